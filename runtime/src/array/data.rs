@@ -1,0 +1,92 @@
+//! Storage for the elements of an array, of any element type.
+
+use num_complex::Complex;
+
+use super::scalar::Stored;
+use super::{AnyScalar, DType, Literal, Type};
+use crate::error::{Error, Result};
+
+/// A vector of elements, tagged with their type.
+#[derive(Clone, PartialEq)]
+#[expect(missing_docs, reason = "each variant is named for its `DType`")]
+pub enum Data {
+    Bool(Vec<bool>),
+    I32(Vec<i32>),
+    I64(Vec<i64>),
+    U32(Vec<u32>),
+    F32(Vec<f32>),
+    F64(Vec<f64>),
+    C32(Vec<Complex<f32>>),
+    C64(Vec<Complex<f64>>),
+}
+
+/// Evaluates an expression with a type alias for the Rust type of a `DType`.
+macro_rules! with_scalar {
+    ($dtype:expr, $T:ident => $body:expr) => {
+        $crate::array::with_scalar!(@arms $dtype, $T, $body; Bool bool, I32 i32, I64 i64, U32 u32, F32 f32,
+            F64 f64, C32 num_complex::Complex<f32>, C64 num_complex::Complex<f64>)
+    };
+    (@arms $dtype:expr, $T:ident, $body:expr; $($variant:ident $scalar:ty),*) => {
+        match $dtype {
+            $($crate::array::DType::$variant => {
+                type $T = $scalar;
+                $body
+            })*
+        }
+    };
+}
+pub(crate) use with_scalar;
+
+impl Data {
+    /// Zeros for an array of this type, or an error if the memory cannot be had.
+    pub(crate) fn zeros(ty: &Type) -> Result<Self> {
+        let data = with_scalar!(ty.dtype(), T => bytemuck::try_zeroed_vec::<T>(ty.size()).map(T::wrap));
+        data.map_err(|()| Error::new(format!("cannot allocate memory for {ty}")))
+    }
+
+    pub(crate) fn dtype(&self) -> DType {
+        match self {
+            Self::Bool(_) => DType::Bool,
+            Self::I32(_) => DType::I32,
+            Self::I64(_) => DType::I64,
+            Self::U32(_) => DType::U32,
+            Self::F32(_) => DType::F32,
+            Self::F64(_) => DType::F64,
+            Self::C32(_) => DType::C32,
+            Self::C64(_) => DType::C64,
+        }
+    }
+
+    /// The elements, whose type the caller has established.
+    pub(crate) fn slice<T: AnyScalar>(&self) -> &[T] {
+        T::unwrap(self).expect("element types were checked while tracing")
+    }
+
+    /// The elements, whose type the caller has established.
+    pub(crate) fn slice_mut<T: AnyScalar>(&mut self) -> &mut [T] {
+        T::unwrap_mut(self).expect("element types were checked while tracing")
+    }
+
+    pub(crate) fn bytes(&self) -> &[u8] {
+        with_scalar!(self.dtype(), T => bytemuck::cast_slice(self.slice::<T>()))
+    }
+
+    pub(crate) fn get(&self, index: usize) -> Literal {
+        with_scalar!(self.dtype(), T => self.slice::<T>()[index].to_literal())
+    }
+
+    pub(crate) fn set(&mut self, index: usize, value: Literal) {
+        with_scalar!(self.dtype(), T => self.slice_mut::<T>()[index] = T::from_literal(value));
+    }
+
+    /// Sets the first `len` elements.
+    pub(crate) fn fill(&mut self, len: usize, value: Literal) {
+        with_scalar!(self.dtype(), T => self.slice_mut::<T>()[..len].fill(T::from_literal(value)));
+    }
+}
+
+impl Default for Data {
+    fn default() -> Self {
+        Self::Bool(Vec::new())
+    }
+}

@@ -1,0 +1,142 @@
+//! One number whose type is known only at run time.
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+
+use num_complex::Complex;
+
+use super::{DType, Kind};
+
+/// A number of any kind, held in that kind's widest type. Floats compare by their bits.
+#[derive(Clone, Copy, Debug)]
+pub enum Literal {
+    /// A `bool`.
+    Bool(bool),
+    /// An `i32`, `i64` or `u32`.
+    Integer(i64),
+    /// An `f32` or `f64`.
+    Real(f64),
+    /// A `c32` or `c64`.
+    Complex(Complex<f64>),
+}
+
+impl Literal {
+    pub(crate) const ZERO: Self = Self::Integer(0);
+    pub(crate) const ONE: Self = Self::Integer(1);
+
+    pub(crate) fn kind(self) -> Kind {
+        match self {
+            Self::Bool(_) => Kind::Bool,
+            Self::Integer(_) => Kind::Integer,
+            Self::Real(_) => Kind::Real,
+            Self::Complex(_) => Kind::Complex,
+        }
+    }
+
+    /// The real part.
+    pub(crate) fn re(self) -> f64 {
+        match self {
+            Self::Bool(x) => x.into(),
+            Self::Integer(x) => x as f64,
+            Self::Real(x) => x,
+            Self::Complex(z) => z.re,
+        }
+    }
+
+    /// The imaginary part.
+    pub(crate) fn im(self) -> f64 {
+        if let Self::Complex(z) = self { z.im } else { 0.0 }
+    }
+
+    /// The real part, truncated.
+    pub(crate) fn integer(self) -> i64 {
+        if let Self::Integer(x) = self { x } else { self.re() as i64 }
+    }
+
+    pub(crate) fn is_zero(self) -> bool {
+        self.re() == 0.0 && self.im() == 0.0
+    }
+
+    /// The value that `dtype` holds for this one. Integers wrap, and floats saturate.
+    pub(crate) fn cast(self, dtype: DType) -> Self {
+        let single = |x: f64| f64::from(x as f32);
+        match (dtype, self) {
+            (DType::Bool, _) => Self::Bool(!self.is_zero()),
+            (DType::I32, Self::Integer(x)) => Self::Integer((x as i32).into()),
+            (DType::U32, Self::Integer(x)) => Self::Integer((x as u32).into()),
+            (DType::I32, _) => Self::Integer((self.re() as i32).into()),
+            (DType::U32, _) => Self::Integer((self.re() as u32).into()),
+            (DType::I64, _) => Self::Integer(self.integer()),
+            // Going through f64 would round twice.
+            (DType::F32, Self::Integer(x)) => Self::Real((x as f32).into()),
+            (DType::F32, _) => Self::Real(single(self.re())),
+            (DType::F64, _) => Self::Real(self.re()),
+            (DType::C32, _) => Self::Complex(Complex::new(self.cast(DType::F32).re(), single(self.im()))),
+            (DType::C64, _) => Self::Complex(Complex::new(self.re(), self.im())),
+        }
+    }
+
+    /// The real part and, for a complex number, the imaginary part.
+    pub(crate) fn parts(self) -> impl Iterator<Item = Self> {
+        let parts = match self {
+            Self::Complex(z) => [Some(Self::Real(z.re)), Some(Self::Real(z.im))],
+            other => [Some(other), None],
+        };
+        parts.into_iter().flatten()
+    }
+
+    /// The inverse of [`parts`](Self::parts): takes one part, or two for a complex type.
+    pub(crate) fn from_parts(dtype: DType, parts: &mut impl Iterator<Item = Self>) -> Self {
+        let mut next = || parts.next().unwrap_or(Self::ZERO);
+        match dtype.kind() {
+            Kind::Complex => Self::Complex(Complex::new(next().re(), next().re())),
+            _ => next(),
+        }
+    }
+
+    fn key(self) -> (Kind, u64, u64) {
+        let low = if let Self::Integer(x) = self { x as u64 } else { self.re().to_bits() };
+        (self.kind(), low, self.im().to_bits())
+    }
+
+    /// Prints the shortest digits that identify this value in `dtype`.
+    pub(crate) fn display(self, dtype: DType) -> String {
+        let real = |x: f64| match dtype.real() {
+            DType::F32 => format!("{:?}", x as f32),
+            _ => format!("{x:?}"),
+        };
+        match self {
+            Self::Bool(x) => x.to_string(),
+            Self::Integer(x) => x.to_string(),
+            Self::Real(x) => real(x),
+            Self::Complex(z) => {
+                format!(
+                    "{}{}{}i",
+                    real(z.re),
+                    if z.im.is_sign_negative() { '-' } else { '+' },
+                    real(z.im.abs())
+                )
+            }
+        }
+    }
+}
+
+impl PartialEq for Literal {
+    fn eq(&self, other: &Self) -> bool {
+        self.key() == other.key()
+    }
+}
+
+impl Eq for Literal {}
+
+impl Hash for Literal {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.key().hash(state);
+    }
+}
+
+impl fmt::Display for Literal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.display(DType::F64))
+    }
+}

@@ -1,0 +1,18 @@
+//! Arrays at rest: element types, shapes and tensors.
+
+mod data;
+mod dtype;
+mod literal;
+mod scalar;
+mod shape;
+mod tensor;
+mod ty;
+
+pub use data::Data;
+pub(crate) use data::with_scalar;
+pub use dtype::{DType, Kind};
+pub use literal::Literal;
+pub use scalar::{AnyScalar, FieldScalar, IntegerScalar, OrderedScalar, RealScalar, Scalar};
+pub use shape::Shape;
+pub use tensor::Tensor;
+pub use ty::Type;

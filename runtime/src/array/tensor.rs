@@ -1,0 +1,150 @@
+//! Concrete arrays.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::{AnyScalar, DType, Data, Literal, Shape, Type, with_scalar};
+use crate::error::{Error, Result, count, list};
+
+/// An immutable row-major array. Clones share their elements.
+///
+/// ```
+/// # use primula_runtime::Tensor;
+/// let m = Tensor::new([2, 2], vec![1.0, 2.0, 3.0, 4.0])?;
+/// assert_eq!(m.shape(), [2, 2]);
+/// assert_eq!(m.as_slice::<f64>()?[2], 3.0);
+/// # Ok::<(), primula_runtime::Error>(())
+/// ```
+#[derive(Clone, PartialEq)]
+pub struct Tensor {
+    ty: Type,
+    data: Arc<Data>,
+}
+
+impl Tensor {
+    /// A tensor of these elements in row-major order, or an error if they do not fill the shape.
+    pub fn new<T: AnyScalar>(shape: impl Into<Shape>, elements: Vec<T>) -> Result<Self> {
+        let ty = Type::new(T::DTYPE, shape);
+        ty.check_size()?;
+        ensure!(
+            ty.size() == elements.len(),
+            "a tensor of type {ty} takes {}, but was given {}",
+            count(ty.size(), "element"),
+            elements.len()
+        );
+        Ok(Self::from_data(ty, T::wrap(elements)))
+    }
+
+    /// A tensor of rank 0.
+    pub fn scalar<T: AnyScalar>(value: T) -> Self {
+        Self::from_data(Type::new(T::DTYPE, []), T::wrap(vec![value]))
+    }
+
+    /// A tensor of zeros, or an error if it is too large.
+    pub fn zeros(ty: &Type) -> Result<Self> {
+        ty.check_size()?;
+        Ok(Self::from_data(ty.clone(), Data::zeros(ty)?))
+    }
+
+    /// The element type and shape.
+    pub fn ty(&self) -> Type {
+        self.ty.clone()
+    }
+
+    /// The element type.
+    pub fn dtype(&self) -> DType {
+        self.ty.dtype()
+    }
+
+    /// The extents.
+    pub fn shape(&self) -> &Shape {
+        self.ty.shape()
+    }
+
+    /// The number of axes.
+    pub fn rank(&self) -> usize {
+        self.ty.rank()
+    }
+
+    /// The elements in row-major order, or an error if they are not of type `T`.
+    pub fn as_slice<T: AnyScalar>(&self) -> Result<&[T]> {
+        T::unwrap(&self.data)
+            .ok_or_else(|| Error::new(format!("cannot read a tensor of type {} as {}", self.ty, T::DTYPE)))
+    }
+
+    /// The only element, or an error if there is not exactly one or it is not of type `T`.
+    pub fn item<T: AnyScalar>(&self) -> Result<T> {
+        match self.as_slice()? {
+            &[item] => Ok(item),
+            _ => bail!("`item` needs a tensor of one element, but this one has type {}", self.ty),
+        }
+    }
+
+    /// A copy with each element converted as by [`AnyScalar::cast`].
+    pub fn cast(&self, dtype: DType) -> Result<Self> {
+        let ty = self.ty.with_dtype(dtype);
+        let mut data = Data::zeros(&ty)?;
+        for index in 0..ty.size() {
+            data.set(index, self.data.get(index));
+        }
+        Ok(Self::from_data(ty, data))
+    }
+
+    pub(crate) fn from_data(ty: Type, data: Data) -> Self {
+        Self { ty, data: Arc::new(data) }
+    }
+
+    pub(crate) fn splat(ty: &Type, value: Literal) -> Result<Self> {
+        let mut data = Data::zeros(ty)?;
+        data.fill(ty.size(), value);
+        Ok(Self::from_data(ty.clone(), data))
+    }
+
+    /// The same elements under a type of the same size.
+    pub(crate) fn reshaped(&self, ty: &Type) -> Self {
+        Self { ty: ty.clone(), data: self.data.clone() }
+    }
+
+    pub(crate) fn data(&self) -> &Data {
+        &self.data
+    }
+
+    /// The value of every element, if there are some and they all have the same bits.
+    pub(crate) fn uniform_value(&self) -> Option<Literal> {
+        let mut elements = (0..self.ty.size()).map(|index| self.data.get(index));
+        elements.next().filter(|&first| elements.all(|element| element == first))
+    }
+
+    /// Checks the tensors given to a graph or a tape against its input types.
+    pub(crate) fn check_all(tensors: &[&Self], types: &[Type]) -> Result<()> {
+        ensure!(
+            tensors.len() == types.len(),
+            "expected {} ({}), but got {} ({})",
+            count(types.len(), "input"),
+            list(types),
+            tensors.len(),
+            list(tensors.iter().map(|tensor| &tensor.ty))
+        );
+        for (position, (tensor, ty)) in tensors.iter().zip(types).enumerate() {
+            ensure!(tensor.ty == *ty, "input {position} was traced as {ty}, but the tensor is {}", tensor.ty);
+        }
+        Ok(())
+    }
+}
+
+impl<T: AnyScalar> From<Vec<T>> for Tensor {
+    /// A tensor of rank 1.
+    fn from(elements: Vec<T>) -> Self {
+        Self::from_data(Type::new(T::DTYPE, [elements.len()]), T::wrap(elements))
+    }
+}
+
+impl fmt::Debug for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const SHOWN: usize = 32;
+        write!(f, "{} ", self.ty)?;
+        let mut entries = f.debug_list();
+        with_scalar!(self.dtype(), T => entries.entries(self.data.slice::<T>().iter().take(SHOWN)));
+        if self.ty.size() > SHOWN { entries.finish_non_exhaustive() } else { entries.finish() }
+    }
+}

@@ -1,0 +1,80 @@
+//! The static type of an array.
+
+use std::fmt;
+
+use super::{DType, Shape};
+use crate::error::Result;
+
+/// An element type and a shape: all that is known of a value while tracing.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Type {
+    dtype: DType,
+    shape: Shape,
+}
+
+macro_rules! constructors {
+    ($($name:ident $dtype:ident),*) => {$(
+        #[doc = concat!("An array of `", stringify!($name), "`. The shape of a scalar is `[]`.")]
+        pub fn $name(shape: impl Into<Shape>) -> Self {
+            Self::new(DType::$dtype, shape)
+        }
+    )*};
+}
+
+impl Type {
+    /// An array with this element type and shape.
+    pub fn new(dtype: DType, shape: impl Into<Shape>) -> Self {
+        Self { dtype, shape: shape.into() }
+    }
+
+    constructors!(bool Bool, i32 I32, i64 I64, u32 U32, f32 F32, f64 F64, c32 C32, c64 C64);
+
+    /// The element type.
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// The extents.
+    pub fn shape(&self) -> &Shape {
+        &self.shape
+    }
+
+    /// The number of axes.
+    pub fn rank(&self) -> usize {
+        self.shape.rank()
+    }
+
+    /// The same element type with another shape.
+    pub fn with_shape(&self, shape: impl Into<Shape>) -> Self {
+        Self::new(self.dtype, shape)
+    }
+
+    /// The same shape with another element type.
+    pub fn with_dtype(&self, dtype: DType) -> Self {
+        Self::new(dtype, &self.shape)
+    }
+
+    pub(crate) fn size(&self) -> usize {
+        self.shape.size()
+    }
+
+    /// Checks that every offset into such an array fits an `isize`. Empty axes count as 1, so that
+    /// the strides of an empty array fit too.
+    pub(crate) fn check_size(&self) -> Result<()> {
+        let bytes = self.shape.iter().try_fold(self.dtype.size(), |n, &extent| n.checked_mul(extent.max(1)));
+        ensure!(bytes.is_some_and(|n| isize::try_from(n).is_ok()), "the element count of {self} overflows");
+        Ok(())
+    }
+}
+
+impl fmt::Display for Type {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.dtype, self.shape)
+    }
+}
+
+impl fmt::Debug for Type {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

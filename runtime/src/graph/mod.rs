@@ -1,0 +1,157 @@
+//! The graph: a flat list of nodes in SSA form, each after its operands.
+
+mod builder;
+mod listing;
+mod node;
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+pub(crate) use builder::Builder;
+pub(crate) use node::{ArrayKernel, Body, Call, Def, Node, Operation};
+
+use crate::array::{Literal, Type};
+use crate::ids::{Id, IdVec, define_id};
+use crate::primitive::Roles;
+
+define_id! {
+    /// An input of a graph, or one result of a node.
+    ValueId, "v"
+}
+
+define_id! {
+    /// A node of a graph.
+    NodeId, "n"
+}
+
+/// The operands or the results of one node.
+pub(crate) type Values = SmallVec<[ValueId; 4]>;
+
+/// A function from arrays to arrays, with static shapes.
+///
+/// It comes from `trace` or from a transform of another graph, and prints as a listing. Equal
+/// computations appear once, and unused ones not at all. Clones are cheap.
+#[derive(Clone)]
+pub struct Graph {
+    pub(crate) nodes: Arc<Nodes>,
+    /// The first values are the inputs.
+    pub(crate) input_count: usize,
+    pub(crate) outputs: Arc<[ValueId]>,
+    pub(crate) roles: &'static Roles,
+}
+
+impl Graph {
+    /// The types of the inputs.
+    pub fn input_types(&self) -> Vec<Type> {
+        self.inputs().map(|input| self.nodes.ty(input).clone()).collect()
+    }
+
+    /// The types of the outputs.
+    pub fn output_types(&self) -> Vec<Type> {
+        self.outputs.iter().map(|&output| self.nodes.ty(output).clone()).collect()
+    }
+
+    /// The number of ops. Inputs and constants are not counted, and a composite counts as one.
+    pub fn op_count(&self) -> usize {
+        self.nodes.iter().filter(|node| node.call().is_some()).count()
+    }
+
+    pub(crate) fn inputs(&self) -> impl Iterator<Item = ValueId> + use<> {
+        (0..self.input_count).map(ValueId::new)
+    }
+
+    /// The nodes after the inputs.
+    pub(crate) fn steps(&self) -> std::slice::Iter<'_, Node> {
+        self.nodes.iter().as_slice()[self.input_count..].iter()
+    }
+
+    /// A table with these entries for the inputs, and the default for every other value.
+    pub(crate) fn table<T: Clone + Default>(&self, inputs: impl IntoIterator<Item = T>) -> IdVec<ValueId, T> {
+        let mut table = self.nodes.owners.table(T::default());
+        self.inputs().zip(inputs).for_each(|(input, entry)| table[input] = entry);
+        table
+    }
+
+    /// Marks the values that are computed from a marked input.
+    pub(crate) fn dependents(&self, inputs: impl IntoIterator<Item = bool>) -> IdVec<ValueId, bool> {
+        let mut marked = self.table(inputs);
+        for node in self.steps() {
+            let depends = node.operands.iter().any(|&operand| marked[operand]);
+            node.results().for_each(|result| marked[result] = depends);
+        }
+        marked
+    }
+
+    /// The graph that computes `outputs` from `inputs`, which may be any values.
+    pub(crate) fn cut(&self, inputs: &[ValueId], outputs: &[ValueId]) -> Self {
+        self.nodes.cut(inputs, outputs, self.roles)
+    }
+}
+
+/// The nodes of a finished graph, or of one being built.
+#[derive(Default)]
+pub(crate) struct Nodes {
+    nodes: IdVec<NodeId, Node>,
+    owners: IdVec<ValueId, NodeId>,
+}
+
+impl Nodes {
+    pub fn iter(&self) -> std::slice::Iter<'_, Node> {
+        self.nodes.values()
+    }
+
+    pub fn owner(&self, value: ValueId) -> &Node {
+        &self.nodes[self.owners[value]]
+    }
+
+    pub fn ty(&self, value: ValueId) -> &Type {
+        let node = self.owner(value);
+        &node.def.results[value.index() - node.first.index()]
+    }
+
+    /// The number that fills this value, if it is such a constant.
+    pub fn splat(&self, value: ValueId) -> Option<Literal> {
+        if let Operation::Splat(literal) = self.owner(value).def.operation { Some(literal) } else { None }
+    }
+
+    fn push(&mut self, def: Arc<Def>, operands: Values) -> NodeId {
+        let (id, first) = (self.nodes.next_id(), self.owners.next_id());
+        for _ in &def.results {
+            self.owners.push(id);
+        }
+        self.nodes.push(Node { def, operands, first })
+    }
+
+    /// Copies the nodes that lie between `inputs` and `outputs`, which leaves dead code behind.
+    fn cut(&self, inputs: &[ValueId], outputs: &[ValueId], roles: &'static Roles) -> Graph {
+        let mut copy = Self::default();
+        let mut renamed: IdVec<ValueId, Option<ValueId>> = self.owners.table(None);
+        for &input in inputs {
+            renamed[input] = Some(copy.owners.next_id());
+            copy.push(Def::input(self.ty(input).clone()), Values::new());
+        }
+
+        let mut live = self.nodes.table(false);
+        let need = |live: &mut IdVec<NodeId, bool>, values: &[ValueId]| {
+            values.iter().filter(|&&v| renamed[v].is_none()).for_each(|&v| live[self.owners[v]] = true);
+        };
+        need(&mut live, outputs);
+        for (id, node) in self.nodes.iter().rev() {
+            if live[id] {
+                need(&mut live, &node.operands);
+            }
+        }
+
+        let rename = |renamed: &IdVec<_, Option<_>>, value| renamed[value].expect("operands come first");
+        for (_, node) in self.nodes.iter().filter(|&(id, _)| live[id]) {
+            let id =
+                copy.push(node.def.clone(), node.operands.iter().map(|&v| rename(&renamed, v)).collect());
+            for (old, new) in node.results().zip(copy.nodes[id].results()) {
+                renamed[old].get_or_insert(new);
+            }
+        }
+        let outputs = outputs.iter().map(|&output| rename(&renamed, output)).collect();
+        Graph { nodes: Arc::new(copy), input_count: inputs.len(), outputs, roles }
+    }
+}

@@ -1,0 +1,143 @@
+//! One step of a graph.
+
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+use rustc_hash::FxBuildHasher;
+use smallvec::{SmallVec, smallvec};
+
+use super::{Graph, ValueId, Values};
+use crate::array::{DType, Data, Literal, Tensor, Type};
+use crate::error::{Error, Result, guard};
+use crate::ids::Id;
+use crate::lane::Program;
+use crate::primitive::{ArrayArgs, Class, Inputs, Op};
+
+pub(crate) struct Node {
+    pub def: Arc<Def>,
+    pub operands: Values,
+    /// The results are consecutive.
+    pub(super) first: ValueId,
+}
+
+impl Node {
+    pub fn results(&self) -> impl ExactSizeIterator<Item = ValueId> + Clone + use<> {
+        (self.first.index()..self.first.index() + self.def.results.len()).map(ValueId::new)
+    }
+
+    pub fn call(&self) -> Option<&Call> {
+        self.def.call()
+    }
+}
+
+/// What a node computes, whatever its operands are. Nodes and graphs share it, so an op is checked
+/// and its kernel recorded once per signature.
+pub(crate) struct Def {
+    pub operation: Operation,
+    pub results: SmallVec<[Type; 1]>,
+    pub(super) hash: u64,
+}
+
+pub(crate) enum Operation {
+    Input,
+    /// An array filled with one number.
+    Splat(Literal),
+    Constant(Tensor),
+    Call(Call),
+}
+
+/// An op, instantiated for the types of its operands.
+pub(crate) struct Call {
+    pub op: Op,
+    pub operands: SmallVec<[Type; 2]>,
+    pub body: Body,
+}
+
+pub(crate) enum Body {
+    /// The lane and scalar forms. Operands broadcast to the shape of the results.
+    Elementwise(Program),
+    Composite(Graph),
+    Array {
+        run: ArrayKernel,
+        class: Option<Class>,
+    },
+}
+
+/// An array kernel with its type arguments.
+pub(crate) struct ArrayKernel {
+    pub function: fn(&Op, &[DType], &mut ArrayArgs<'_>) -> Result<()>,
+    pub type_args: SmallVec<[DType; 2]>,
+}
+
+impl Def {
+    pub fn input(ty: Type) -> Arc<Self> {
+        Arc::new(Self { operation: Operation::Input, results: smallvec![ty], hash: 0 })
+    }
+
+    pub fn splat(value: Literal, ty: Type) -> Arc<Self> {
+        let value = value.cast(ty.dtype());
+        let hash = FxBuildHasher.hash_one((value, &ty));
+        Arc::new(Self { operation: Operation::Splat(value), results: smallvec![ty], hash })
+    }
+
+    pub fn constant(tensor: Tensor) -> Arc<Self> {
+        if let Some(value) = tensor.uniform_value() {
+            return Self::splat(value, tensor.ty());
+        }
+        let hash = FxBuildHasher.hash_one(tensor.data().bytes());
+        Arc::new(Self { results: smallvec![tensor.ty()], operation: Operation::Constant(tensor), hash })
+    }
+
+    pub fn of_call(call: Call, results: SmallVec<[Type; 1]>) -> Arc<Self> {
+        let hash = Call::hash(&call.op, call.operands.iter());
+        Arc::new(Self { operation: Operation::Call(call), results, hash })
+    }
+
+    pub fn call(&self) -> Option<&Call> {
+        if let Operation::Call(call) = &self.operation { Some(call) } else { None }
+    }
+
+    /// Whether both give the same results from the same operands.
+    pub(super) fn is_same(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
+            || self.hash == other.hash
+                && self.results == other.results
+                && match (&self.operation, &other.operation) {
+                    (Operation::Splat(a), Operation::Splat(b)) => a == b,
+                    (Operation::Constant(a), Operation::Constant(b)) => a.data().bytes() == b.data().bytes(),
+                    (Operation::Call(a), Operation::Call(b)) => a.op == b.op && a.operands == b.operands,
+                    _ => false,
+                }
+    }
+}
+
+impl Call {
+    pub(super) fn hash<'a>(op: &Op, operands: impl Iterator<Item = &'a Type>) -> u64 {
+        operands.fold(FxBuildHasher.hash_one(op), |hash, ty| FxBuildHasher.hash_one((hash, ty)))
+    }
+
+    pub fn class(&self) -> Option<&Class> {
+        if let Body::Array { class, .. } = &self.body { class.as_ref() } else { None }
+    }
+
+    /// Puts the op's name and operands before an error.
+    pub fn blame(&self, error: Error) -> Error {
+        error.within(self.op.call(&self.operands))
+    }
+}
+
+impl ArrayKernel {
+    /// Runs the kernel of `call` on outputs that hold zeros.
+    pub fn call<'a>(
+        &self,
+        call: &'a Call,
+        inputs: impl Iterator<Item = &'a Data>,
+        outputs: impl Iterator<Item = (&'a mut Data, &'a Type)>,
+    ) -> Result<()> {
+        let inputs: SmallVec<[_; 4]> = inputs.zip(&call.operands).collect();
+        let outputs: SmallVec<[_; 2]> = outputs.map(|(data, ty)| (&mut *data, ty)).collect();
+        let mut args =
+            ArrayArgs { inputs: Inputs::new(call.op.rule(), &inputs), outputs: outputs.into_iter() };
+        guard("kernel", || (self.function)(&call.op, &self.type_args, &mut args)).map_err(|e| call.blame(e))
+    }
+}

@@ -1,0 +1,95 @@
+//! Builds a lane program, folding constants and sharing subexpressions on the way.
+
+use rustc_hash::FxHashMap;
+
+use super::{Binary, Instr, Program, Reg, ScalarCall, Unary, eval};
+use crate::array::{DType, Kind, Literal};
+use crate::ids::IdVec;
+
+#[derive(Default)]
+pub(crate) struct Builder {
+    program: Program,
+    interned: FxHashMap<(Instr, DType), Reg>,
+}
+
+impl Builder {
+    pub fn program(&self) -> &Program {
+        &self.program
+    }
+
+    pub fn push(&mut self, instr: Instr, dtype: DType) -> Reg {
+        let instr = self.fold(instr, dtype).map_or(instr, Instr::Const);
+        if let Some(reg) = self.existing_value(instr, dtype) {
+            return reg;
+        }
+        let instr = match instr {
+            Instr::Binary(op @ (Binary::Add | Binary::Mul), a, b) => Instr::Binary(op, a.min(b), a.max(b)),
+            other => other,
+        };
+        *self.interned.entry((instr, dtype)).or_insert_with(|| self.program.instrs.push((instr, dtype)))
+    }
+
+    pub fn constant(&mut self, value: Literal, dtype: DType) -> Reg {
+        self.push(Instr::Const(value.cast(dtype)), dtype)
+    }
+
+    pub fn call(&mut self, call: ScalarCall) -> Vec<Reg> {
+        let (id, results) = (self.program.calls.len() as u32, call.results.clone());
+        self.program.calls.push(call);
+        (0..).zip(results).map(|(index, dtype)| self.push(Instr::Result { call: id, index }, dtype)).collect()
+    }
+
+    /// Copies in the live part of another program, and returns its outputs.
+    pub fn splice(&mut self, program: &Program, inputs: &[Reg]) -> Vec<Reg> {
+        let uses = program.uses();
+        let mut regs: IdVec<Reg, Reg> = program.instrs.table(Reg::default());
+        let mut results = vec![None; program.calls.len()];
+        for (reg, &(instr, dtype)) in program.instrs.iter().filter(|&(reg, _)| uses[reg] > 0) {
+            regs[reg] = match instr {
+                Instr::Input(index) => inputs[index as usize],
+                Instr::Result { call, index } => results[call as usize].get_or_insert_with(|| {
+                    let call = &program.calls[call as usize];
+                    self.call(ScalarCall {
+                        args: call.args.iter().map(|&arg| regs[arg]).collect(),
+                        ..call.clone()
+                    })
+                })[index as usize],
+                _ => self.push(instr.map(|operand| regs[operand]), dtype),
+            };
+        }
+        program.outputs.iter().map(|&output| regs[output]).collect()
+    }
+
+    pub fn finish(self, outputs: Vec<Reg>) -> Program {
+        Program { outputs, ..self.program }
+    }
+
+    fn value(&self, reg: Reg) -> Option<Literal> {
+        if let Instr::Const(value) = self.program.instrs[reg].0 { Some(value) } else { None }
+    }
+
+    fn fold(&self, instr: Instr, dtype: DType) -> Option<Literal> {
+        eval::compute(instr, dtype, |reg| self.value(reg))
+    }
+
+    /// A register that already holds the result, by a rewrite that keeps IEEE results.
+    fn existing_value(&self, instr: Instr, dtype: DType) -> Option<Reg> {
+        let is_one = |reg| self.value(reg) == Some(Literal::ONE.cast(dtype));
+        // Only −0 leaves every float as it is: −0 + 0 is +0.
+        let neutral = if dtype.kind() == Kind::Real { Literal::Real(-0.0) } else { Literal::ZERO };
+        match instr {
+            Instr::Convert(a) if self.program.dtype(a) == dtype => Some(a),
+            Instr::Binary(Binary::Mul | Binary::Div, a, b) if is_one(b) => Some(a),
+            Instr::Binary(Binary::Mul, a, b) if is_one(a) => Some(b),
+            Instr::Binary(Binary::Add, a, b) if self.value(b) == Some(neutral) => Some(a),
+            Instr::Binary(Binary::Sub, a, b) if self.value(b) == Some(Literal::ZERO.cast(dtype)) => Some(a),
+            Instr::Select(_, a, b) if a == b => Some(a),
+            Instr::Select(condition, a, b) => self.value(condition).map(|c| if c.is_zero() { b } else { a }),
+            Instr::Unary(op @ (Unary::Neg | Unary::Not), a) => match self.program.instrs[a].0 {
+                Instr::Unary(inner, original) if inner == op => Some(original),
+                _ => None,
+            },
+            _ => None,
+        }
+    }
+}

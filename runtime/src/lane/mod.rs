@@ -1,0 +1,22 @@
+//! Lane kernels, and the programs that they record.
+//!
+//! A lane kernel is run once with a symbolic element, [`Lane`], and leaves a [`Program`] of
+//! micro-ops on bools, integers and reals; a complex number is a pair of reals. The reference
+//! interpreter evaluates that program an element at a time. The tape splices the programs of
+//! neighbouring ops into one, and runs it in SIMD loops.
+
+mod builder;
+mod complex;
+mod eval;
+mod program;
+mod real;
+mod record;
+mod symbolic;
+mod traits;
+
+pub(crate) use builder::Builder;
+pub(crate) use eval::Evaluator;
+pub(crate) use program::{Binary, Compare, Instr, Math, Program, Reg, ScalarCall, Unary};
+pub(crate) use record::record;
+pub use symbolic::{Lane, LaneArgs, Mask};
+pub use traits::{Bits, Comparable, Element, Field, Integer, Number, Ordered, Real};

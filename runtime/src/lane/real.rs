@@ -1,0 +1,100 @@
+//! Real functions that are recorded as formulas over the basic ones, so that no back end needs them.
+
+use std::f64::consts::{LN_2, PI};
+
+use super::{Number, Real};
+use crate::array::Kind;
+
+pub fn powi<T: Number>(x: T, n: i32) -> T {
+    // Inverting first keeps an intermediate from overflowing where the result is subnormal, but
+    // multiplies the rounding error by n. Inverting last is the better trade for a normal result.
+    let (mut square, mut power) = (x, None);
+    let mut bits = n.unsigned_abs();
+    while bits > 0 {
+        if bits & 1 == 1 {
+            power = Some(power.map_or(square, |power| power * square));
+        }
+        square = square * square;
+        bits >>= 1;
+    }
+    let power = power.unwrap_or(T::from(1));
+    match T::KIND {
+        _ if n >= 0 => power,
+        // A power that has wrapped says nothing about the quotient.
+        Kind::Integer => T::select(x.eq(1) | (x + 1).eq(0) | x.eq(0), 1 / power, 0),
+        _ => 1 / power,
+    }
+}
+
+/// `√(1 − x²)`, with one rounding before the root.
+fn cathetus<T: Real>(x: T) -> T {
+    x.mul_add(-x, 1.0).sqrt()
+}
+
+pub fn asin<T: Real>(x: T) -> T {
+    (x / cathetus(x)).atan()
+}
+
+pub fn acos<T: Real>(x: T) -> T {
+    let angle = (cathetus(x) / x.abs()).atan();
+    T::select(x.lt(0.0), PI - angle, angle)
+}
+
+pub fn atan2<T: Real>(y: T, x: T) -> T {
+    let (rise, run) = (y.abs(), x.abs());
+    // The quotients 0/0 and ∞/∞ stand for the axis and the diagonal.
+    let slope = T::select(rise.eq(run), T::select(rise.eq(0.0), 0.0, 1.0), rise / run);
+    let angle = slope.atan();
+    T::select(x.is_sign_negative(), PI - angle, angle).copysign(y)
+}
+
+pub fn hypot<T: Real>(x: T, y: T) -> T {
+    // A power of two brings the squares into range without rounding.
+    let (x, y) = (x.abs(), y.abs());
+    let (largest, bound) = (x.max(y), T::MIN_POSITIVE.sqrt().recip() * T::EPSILON);
+    let shift = T::MIN_POSITIVE.sqrt() * T::EPSILON * T::EPSILON;
+    let scale = T::select(largest.gt(bound), shift, T::select(largest.lt(1.0 / bound), 1.0 / shift, 1.0));
+    let (a, b) = (x * scale, y * scale);
+    T::select(x.is_infinite() | y.is_infinite(), f64::INFINITY, a.mul_add(a, b * b).sqrt() / scale)
+}
+
+/// `e^a / 2` for `a ≥ 0`, which is finite a little beyond where `e^a` is.
+fn half_exp<T: Real>(a: T) -> T {
+    // The subtraction is exact for a large `a`, and e¹⁶ is within a quarter of an ulp in both types.
+    let large = a.gt(32.0);
+    T::select(large, a - 16.0, a).exp() * T::select(large, 0.5 * 16_f64.exp(), 0.5)
+}
+
+pub fn sinh<T: Real>(x: T) -> T {
+    let a = x.abs();
+    let t = a.exp_m1();
+    let moderate = 0.5 * (t + t / (t + 1.0));
+    T::select(a.gt(32.0), half_exp(a), moderate).copysign(x)
+}
+
+pub fn cosh<T: Real>(x: T) -> T {
+    let half = half_exp(x.abs());
+    half + 0.25 / half
+}
+
+/// Beyond this, `√(x² ± 1)` is `x`, and `x²` may overflow.
+const HUGE: f64 = 1e9;
+
+pub fn asinh<T: Real>(x: T) -> T {
+    let a = x.abs();
+    let huge = a.gt(HUGE);
+    let excess = a.mul_add(a / (1.0 + a.mul_add(a, 1.0).sqrt()), a);
+    (T::select(huge, a - 1.0, excess).ln_1p() + T::select(huge, LN_2, 0.0)).copysign(x)
+}
+
+pub fn acosh<T: Real>(x: T) -> T {
+    let (t, huge) = (x - 1.0, x.gt(HUGE));
+    let excess = t + t.mul_add(t, 2.0 * t).sqrt();
+    T::select(x.lt(1.0), f64::NAN, T::select(huge, t, excess).ln_1p() + T::select(huge, LN_2, 0.0))
+}
+
+pub fn atanh<T: Real>(x: T) -> T {
+    let a = x.abs();
+    let twice = a + a;
+    (0.5 * twice.mul_add(a / (1.0 - a), twice).ln_1p()).copysign(x)
+}

@@ -1,0 +1,451 @@
+//! The symbolic element: each of its operations appends micro-ops to the program being recorded.
+
+use std::marker::PhantomData;
+use std::ops;
+
+use num_complex::Complex;
+
+use super::record::{emit, fail, with_builder};
+use super::traits::HasBool;
+use super::{
+    Binary, Bits, Comparable, Compare, Element, Field, Instr, Integer, Math, Number, Real, Reg, Unary,
+    complex, real,
+};
+use crate::array::{AnyScalar, DType, Kind, Literal};
+use crate::error::Error;
+
+/// An element of type `E` inside a lane kernel.
+///
+/// Kernels are generic and seldom name this type. An input declared as `i32`, `i64`, `u32` or `bool`
+/// has it, and [`cast`](Element::cast) takes it as a target: `x.cast::<Lane<f64>>()`.
+pub struct Lane<E>(Parts, PhantomData<*const E>);
+
+/// The result of a comparison in a lane kernel. It has the operators `&`, `|`, `^` and `!`.
+pub type Mask = Lane<bool>;
+
+impl<E> Clone for Lane<E> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<E> Copy for Lane<E> {}
+
+/// The registers of one element. The second is used only by complex types.
+#[derive(Clone, Copy)]
+pub struct Parts(Reg, Reg);
+
+impl Parts {
+    fn one(reg: Reg) -> Self {
+        Self(reg, reg)
+    }
+
+    fn constant(value: Literal, dtype: DType) -> Self {
+        let value = value.cast(dtype);
+        let mut regs = value.parts().map(|part| with_builder(|b| b.constant(part, dtype.real())));
+        let re = regs.next().unwrap_or_default();
+        Self(re, regs.next().unwrap_or(re))
+    }
+
+    pub(super) fn convert(self, from: DType, to: DType) -> Self {
+        let part = |reg| emit(Instr::Convert(reg), to.real());
+        match (from.kind(), to.kind()) {
+            (Kind::Complex, Kind::Complex) => Self(part(self.0), part(self.1)),
+            (Kind::Complex, Kind::Bool) => {
+                Self::one(emit(Instr::Binary(Binary::Or, part(self.0), part(self.1)), to))
+            }
+            (_, Kind::Complex) => Self(part(self.0), Self::constant(Literal::ZERO, to).1),
+            _ => Self::one(part(self.0)),
+        }
+    }
+}
+
+/// Gives the lane traits access to an element's registers, and seals them.
+pub trait Symbolic {
+    #[doc(hidden)]
+    fn regs(self) -> Parts;
+    #[doc(hidden)]
+    fn from_regs(parts: Parts) -> Self;
+}
+
+impl<E> Symbolic for Lane<E> {
+    fn regs(self) -> Parts {
+        self.0
+    }
+
+    fn from_regs(parts: Parts) -> Self {
+        Self(parts, PhantomData)
+    }
+}
+
+/// Carries a lane kernel's inputs and outputs between generated code and the recorder.
+pub struct LaneArgs {
+    inputs: Vec<Parts>,
+    outputs: Vec<Reg>,
+}
+
+impl LaneArgs {
+    pub(super) fn new(dtypes: &[DType]) -> Self {
+        let mut next = 0..;
+        let inputs = dtypes.iter().map(|dtype| {
+            let mut input = || emit(Instr::Input(next.next().unwrap_or_default()), dtype.real());
+            if dtype.kind() == Kind::Complex { Parts(input(), input()) } else { Parts::one(input()) }
+        });
+        Self { inputs: inputs.collect(), outputs: Vec::new() }
+    }
+
+    /// An input, of the type that the kernel's signature gives it.
+    pub fn input<T: Element>(&self, index: usize) -> T {
+        T::from_regs(self.inputs[index])
+    }
+
+    /// Appends an output.
+    pub fn output<T: Element>(&mut self, value: T) {
+        let Parts(re, im) = value.regs();
+        self.outputs.extend(&[re, im][..T::DTYPE.parts()]);
+    }
+
+    pub(super) fn into_outputs(self) -> Vec<Reg> {
+        self.outputs
+    }
+}
+
+impl<E: AnyScalar> Lane<E> {
+    fn emit(instr: Instr) -> Self {
+        Self::from_regs(Parts::one(emit(instr, E::DTYPE)))
+    }
+
+    fn reg(self) -> Reg {
+        self.0.0
+    }
+
+    fn unary(self, op: Unary) -> Self {
+        Self::emit(Instr::Unary(op, self.reg()))
+    }
+
+    fn math(self, function: Math) -> Self {
+        self.unary(Unary::Math(function))
+    }
+
+    fn binary(self, op: Binary, other: impl Into<Self>) -> Self {
+        Self::emit(Instr::Binary(op, self.reg(), other.into().reg()))
+    }
+
+    fn compare(self, op: Compare, other: impl Into<Self>) -> Mask {
+        let (a, b) = (self.0, other.into().0);
+        let (re, im) =
+            (Mask::emit(Instr::Compare(op, a.0, b.0)), || Mask::emit(Instr::Compare(op, a.1, b.1)));
+        match (Self::KIND, op) {
+            (Kind::Complex, Compare::Eq) => re & im(),
+            (Kind::Complex, _) => re | im(),
+            _ => re,
+        }
+    }
+}
+
+impl<E: AnyScalar> From<f64> for Lane<E> {
+    fn from(value: f64) -> Self {
+        let literal = Literal::Real(value);
+        if Self::KIND <= Kind::Integer && literal.cast(E::DTYPE).re() != value {
+            fail(Error::new(format!(
+                "its kernel uses the constant {value:?}, which {} cannot hold",
+                E::DTYPE
+            )));
+        }
+        Self::from_regs(Parts::constant(literal, E::DTYPE))
+    }
+}
+
+impl<E: AnyScalar> From<i32> for Lane<E> {
+    fn from(value: i32) -> Self {
+        Self::from_regs(Parts::constant(Literal::Integer(value.into()), E::DTYPE))
+    }
+}
+
+impl From<bool> for Mask {
+    fn from(value: bool) -> Self {
+        i32::from(value).into()
+    }
+}
+
+impl<E> HasBool for Lane<E> {
+    type Bool = Mask;
+}
+
+impl<E: AnyScalar> Element for Lane<E> {
+    const DTYPE: DType = E::DTYPE;
+
+    fn select(condition: Mask, a: impl Into<Self>, b: impl Into<Self>) -> Self {
+        let (a, b) = (a.into().0, b.into().0);
+        let pick = |a, b| emit(Instr::Select(condition.reg(), a, b), E::DTYPE.real());
+        Self::from_regs(Parts(pick(a.0, b.0), pick(a.1, b.1)))
+    }
+
+    fn eq(self, other: impl Into<Self>) -> Mask {
+        self.compare(Compare::Eq, other)
+    }
+
+    fn ne(self, other: impl Into<Self>) -> Mask {
+        self.compare(Compare::Ne, other)
+    }
+}
+
+/// Implements a binary operator between lanes, with a literal on either side, and in place.
+macro_rules! operator {
+    ($E:ty, $Trait:ident $method:ident, $Assign:ident $assign:ident, $($Literal:ty)*, $body:expr) => {
+        impl ops::$Trait for Lane<$E> {
+            type Output = Self;
+
+            fn $method(self, other: Self) -> Self {
+                let body: fn(Self, Self) -> Self = $body;
+                body(self, other)
+            }
+        }
+
+        impl<R: Into<Self>> ops::$Assign<R> for Lane<$E> {
+            fn $assign(&mut self, other: R) {
+                *self = ops::$Trait::$method(*self, other.into());
+            }
+        }
+        $(
+            impl ops::$Trait<$Literal> for Lane<$E> {
+                type Output = Self;
+
+                fn $method(self, other: $Literal) -> Self {
+                    ops::$Trait::$method(self, Self::from(other))
+                }
+            }
+
+            impl ops::$Trait<Lane<$E>> for $Literal {
+                type Output = Lane<$E>;
+
+                fn $method(self, other: Lane<$E>) -> Lane<$E> {
+                    ops::$Trait::$method(Lane::<$E>::from(self), other)
+                }
+            }
+        )*
+    };
+}
+
+/// Implements methods of one argument, each as a micro-op or a formula.
+macro_rules! methods {
+    ($($name:ident = $body:expr;)*) => {$(
+        fn $name(self) -> Self {
+            let body: fn(Self) -> Self = $body;
+            body(self)
+        }
+    )*};
+}
+
+macro_rules! bits {
+    ($($E:ty),*) => {$(
+        operator!($E, BitAnd bitand, BitAndAssign bitand_assign, i32, |a, b| a.binary(Binary::And, b));
+        operator!($E, BitOr bitor, BitOrAssign bitor_assign, i32, |a, b| a.binary(Binary::Or, b));
+        operator!($E, BitXor bitxor, BitXorAssign bitxor_assign, i32, |a, b| a.binary(Binary::Xor, b));
+
+        impl ops::Not for Lane<$E> {
+            type Output = Self;
+            methods! { not = |x| x.unary(Unary::Not); }
+        }
+
+        impl Bits for Lane<$E> {}
+    )*};
+}
+
+bits!(bool, i32, i64, u32);
+
+macro_rules! ordered {
+    ($($E:ty => $Complex:ty),*) => {$(
+        operator!($E, Add add, AddAssign add_assign, f64 i32, |a, b| a.binary(Binary::Add, b));
+        operator!($E, Sub sub, SubAssign sub_assign, f64 i32, |a, b| a.binary(Binary::Sub, b));
+        operator!($E, Mul mul, MulAssign mul_assign, f64 i32, |a, b| a.binary(Binary::Mul, b));
+        operator!($E, Div div, DivAssign div_assign, f64 i32, |a, b| a.binary(Binary::Div, b));
+        operator!($E, Rem rem, RemAssign rem_assign, f64 i32, |a, b| a.binary(Binary::Rem, b));
+
+        impl ops::Neg for Lane<$E> {
+            type Output = Self;
+            methods! { neg = |x| x.unary(Unary::Neg); }
+        }
+
+        impl Number for Lane<$E> {
+            type Real = Self;
+            type Complex = Lane<Complex<$Complex>>;
+
+            methods! {
+                re = |x| x;
+                im = |_| 0.into();
+                conj = |x| x;
+                abs = |x| x.unary(Unary::Abs);
+            }
+
+            fn from_parts(re: Self, _: Self) -> Self {
+                re
+            }
+
+            fn powi(self, n: i32) -> Self {
+                real::powi(self, n)
+            }
+        }
+
+        impl Comparable for Lane<$E> {
+            fn lt(self, other: impl Into<Self>) -> Mask {
+                self.compare(Compare::Lt, other)
+            }
+
+            fn le(self, other: impl Into<Self>) -> Mask {
+                self.compare(Compare::Le, other)
+            }
+
+            fn min(self, other: impl Into<Self>) -> Self {
+                self.binary(Binary::Min, other)
+            }
+
+            fn max(self, other: impl Into<Self>) -> Self {
+                self.binary(Binary::Max, other)
+            }
+        }
+    )*};
+}
+
+ordered!(i32 => f64, i64 => f64, u32 => f64, f32 => f32, f64 => f64);
+
+macro_rules! integers {
+    ($($E:ty),*) => {$(
+        operator!($E, Shl shl, ShlAssign shl_assign, i32, |a, b| a.binary(Binary::Shl, b));
+        operator!($E, Shr shr, ShrAssign shr_assign, i32, |a, b| a.binary(Binary::Shr, b));
+
+        impl Integer for Lane<$E> {}
+    )*};
+}
+
+integers!(i32, i64, u32);
+
+macro_rules! reals {
+    ($($E:ident),*) => {$(
+        impl Field for Lane<$E> {
+            type Part = Self;
+
+            methods! {
+                recip = |x| 1.0 / x;
+                sqrt = |x| x.unary(Unary::Sqrt);
+                exp = |x| x.math(Math::Exp);
+                exp_m1 = |x| x.math(Math::Expm1);
+                ln = |x| x.math(Math::Log);
+                ln_1p = |x| x.math(Math::Log1p);
+                sin = |x| x.math(Math::Sin);
+                cos = |x| x.math(Math::Cos);
+                tanh = |x| x.math(Math::Tanh);
+            }
+
+            fn powf(self, exponent: impl Into<Self>) -> Self {
+                self.binary(Binary::Pow, exponent)
+            }
+        }
+
+        impl Real for Lane<$E> {
+            const EPSILON: f64 = $E::EPSILON as f64;
+            const MIN_POSITIVE: f64 = $E::MIN_POSITIVE as f64;
+            const MAX: f64 = $E::MAX as f64;
+
+            methods! {
+                floor = |x| x.unary(Unary::Floor);
+                ceil = |x| x.unary(Unary::Ceil);
+                round_ties_even = |x| x.unary(Unary::Round);
+                exp2 = |x| x.math(Math::Exp2);
+                log2 = |x| x.math(Math::Log2);
+                tan = |x| x.math(Math::Tan);
+                atan = |x| x.math(Math::Atan);
+                erf = |x| x.math(Math::Erf);
+                erfc = |x| x.math(Math::Erfc);
+                asin = real::asin;
+                acos = real::acos;
+                sinh = real::sinh;
+                cosh = real::cosh;
+                asinh = real::asinh;
+                acosh = real::acosh;
+                atanh = real::atanh;
+            }
+
+            fn mul_add(self, a: impl Into<Self>, b: impl Into<Self>) -> Self {
+                Self::emit(Instr::MulAdd(self.reg(), a.into().reg(), b.into().reg()))
+            }
+
+            fn copysign(self, sign: impl Into<Self>) -> Self {
+                self.binary(Binary::CopySign, sign)
+            }
+
+            fn atan2(self, x: impl Into<Self>) -> Self {
+                real::atan2(self, x.into())
+            }
+
+            fn hypot(self, other: impl Into<Self>) -> Self {
+                real::hypot(self, other.into())
+            }
+        }
+    )*};
+}
+
+reals!(f32, f64);
+
+macro_rules! complexes {
+    ($($E:ty),*) => {$(
+        operator!(Complex<$E>, Add add, AddAssign add_assign, f64 i32, complex::add);
+        operator!(Complex<$E>, Sub sub, SubAssign sub_assign, f64 i32, complex::sub);
+        operator!(Complex<$E>, Mul mul, MulAssign mul_assign, f64 i32, complex::mul);
+        operator!(Complex<$E>, Div div, DivAssign div_assign, f64 i32, complex::div);
+
+        impl ops::Neg for Lane<Complex<$E>> {
+            type Output = Self;
+            methods! { neg = |z| Self::from_parts(-z.re(), -z.im()); }
+        }
+
+        impl Number for Lane<Complex<$E>> {
+            type Real = Lane<$E>;
+            type Complex = Self;
+
+            methods! { conj = |z| Self::from_parts(z.re(), -z.im()); }
+
+            fn re(self) -> Lane<$E> {
+                Lane::from_regs(Parts::one(self.0.0))
+            }
+
+            fn im(self) -> Lane<$E> {
+                Lane::from_regs(Parts::one(self.0.1))
+            }
+
+            fn from_parts(re: Lane<$E>, im: Lane<$E>) -> Self {
+                Self::from_regs(Parts(re.reg(), im.reg()))
+            }
+
+            fn abs(self) -> Lane<$E> {
+                self.re().hypot(self.im())
+            }
+
+            fn powi(self, n: i32) -> Self {
+                real::powi(self, n)
+            }
+        }
+
+        impl Field for Lane<Complex<$E>> {
+            type Part = Lane<$E>;
+
+            methods! {
+                recip = |z| 1.0 / z;
+                sqrt = complex::sqrt;
+                exp = complex::exp;
+                exp_m1 = complex::exp_m1;
+                ln = complex::ln;
+                ln_1p = complex::ln_1p;
+                sin = complex::sin;
+                cos = complex::cos;
+                tanh = complex::tanh;
+            }
+
+            fn powf(self, exponent: impl Into<Self>) -> Self {
+                complex::pow(self, exponent.into())
+            }
+        }
+    )*};
+}
+
+complexes!(f32, f64);

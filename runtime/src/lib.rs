@@ -1,0 +1,87 @@
+//! Primula's engine. Most users depend on `primula`, which adds the standard ops and re-exports this.
+//!
+//! Data moves one way:
+//!
+//! 1. [`trace`] runs a closure on [`Var`]s, and records a [`Graph`].
+//! 2. Transforms give other graphs. [`Graph::jvp`] calls each op's forward rule, and reverse mode is
+//!    [`Graph::linearize`] followed by [`Graph::linear_transpose`].
+//! 3. [`Graph::compile`] simplifies a graph, fuses its elementwise work into lane programs, and plans
+//!    its buffers.
+//! 4. [`Tape::run`] executes those programs in SIMD loops. [`Graph::interpret`] is the slow yardstick.
+//!
+//! The engine names no op. A set says which of its ops plays each role that the engine needs, so two
+//! declarations are enough to differentiate `x * x`:
+//!
+//! ```
+//! use primula_macros::{primitive, primitive_set};
+//! use primula_runtime::{Real, Tensor, Type, trace};
+//!
+//! #[primitive(crate = primula_runtime)]
+//! fn add<T: Real>(a: T, b: T) -> T {
+//!     transpose!((a, b), |ct| (ct, ct));
+//!     a + b
+//! }
+//!
+//! #[primitive(crate = primula_runtime, residuals = inputs)]
+//! fn mul<T: Real>(a: T, b: T) -> T {
+//!     transpose!(a, |ct| ct * b);
+//!     transpose!(b, |ct| a * ct);
+//!     a * b
+//! }
+//!
+//! primitive_set! {
+//!     #[primitive(crate = primula_runtime)]
+//!     enum Ring { #[role(add)] Add, #[role(mul)] Mul }
+//! }
+//!
+//! let square = trace::<Ring, _, _>([Type::f64([])], |[x]| x * x)?;
+//! let slope = square.grad(&[0])?.compile()?.run(&[&Tensor::scalar(3.0)])?;
+//! assert_eq!(slope[0].item::<f64>()?, 6.0);
+//! # Ok::<(), primula_runtime::Error>(())
+//! ```
+
+#![deny(unsafe_code)]
+
+#[macro_use]
+mod error;
+#[macro_use]
+mod tuples;
+
+mod array;
+mod graph;
+mod ids;
+mod implied;
+mod lane;
+mod primitive;
+mod reference;
+//mod tape;
+mod trace;
+mod transform;
+
+pub use num_complex::Complex;
+
+pub use crate::array::{
+    AnyScalar, DType, FieldScalar, IntegerScalar, Kind, OrderedScalar, RealScalar, Scalar, Shape, Tensor,
+    Type,
+};
+pub use crate::error::{Error, Result};
+pub use crate::graph::Graph;
+pub use crate::lane::{Bits, Comparable, Element, Field, Integer, Lane, Mask, Number, Ordered, Real};
+pub use crate::primitive::{Form, In, OpSet, Out, Primitive, ResidualSpec, Rule};
+//pub use crate::tape::Tape;
+pub use crate::trace::{Constant, Operand, Operands, Tangent, TraceInputs, TraceOutputs, Value, Var, trace};
+
+/// What generated code and the standard set's `lower!` blocks use. None of it is stable.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::lane::LaneArgs;
+    pub use crate::primitive::{
+        Adjoint, ArrayArgs, ByBits, ByEq, Class, Contraction, Declaration, FloatParam, FromParams, IndexMap,
+        Inputs, Jvp, Kernel, KernelResult, NoOps as DefaultSet, Op, Param, Placement, Reduction, Results,
+        RoleOp, Roles, ScalarArgs, Slot, SlotType, Transpose,
+    };
+    pub use crate::trace::{
+        Accepts, Fixed, InputNotInResiduals, Linear, LinearInTranspose, Many, OneLinear, OutputInTranspose,
+        OutputNotInResiduals, RuleArgs, Sole, Tangents, call,
+    };
+}

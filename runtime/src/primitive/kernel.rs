@@ -1,0 +1,195 @@
+//! The arguments and results of an author's kernel.
+
+use std::fmt;
+use std::ops::{Deref, DerefMut};
+
+use smallvec::SmallVec;
+
+use super::Rule;
+use crate::array::{AnyScalar, Data, Literal, Shape, Type};
+use crate::error::{Error, Result};
+
+/// An input of an array kernel: a row-major slice with its shape.
+#[derive(Clone, Copy, Debug)]
+pub struct In<'a, T> {
+    elements: &'a [T],
+    shape: &'a Shape,
+}
+
+/// An output of an array kernel: a mutable row-major slice with its shape. It starts as zeros.
+#[derive(Debug)]
+pub struct Out<'a, T> {
+    elements: &'a mut [T],
+    shape: &'a Shape,
+}
+
+impl<'a, T> In<'a, T> {
+    /// The extents.
+    pub fn shape(&self) -> &'a Shape {
+        self.shape
+    }
+}
+
+impl<'a, T> Out<'a, T> {
+    /// The extents. They do not borrow the elements, so they can be read while writing.
+    pub fn shape(&self) -> &'a Shape {
+        self.shape
+    }
+}
+
+impl<T> Deref for In<'_, T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        self.elements
+    }
+}
+
+impl<T> Deref for Out<'_, T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        self.elements
+    }
+}
+
+impl<T> DerefMut for Out<'_, T> {
+    fn deref_mut(&mut self) -> &mut [T] {
+        self.elements
+    }
+}
+
+/// One item per operand of a call, read by input.
+pub struct Inputs<'a, T> {
+    rule: &'static Rule,
+    operands: &'a [T],
+}
+
+impl<'a, T: Clone> Inputs<'a, T> {
+    pub(crate) fn new(rule: &'static Rule, operands: &'a [T]) -> Self {
+        Self { rule, operands }
+    }
+
+    /// An input that is not a slice.
+    pub fn one(&self, input: usize) -> T {
+        self.many(input)[0].clone()
+    }
+
+    /// A slice of inputs.
+    pub fn many(&self, input: usize) -> &'a [T] {
+        &self.operands[self.rule.operands_of(input, self.operands.len())]
+    }
+}
+
+/// The buffers of one call of an array kernel. They may be longer than their types need.
+pub struct ArrayArgs<'a> {
+    pub(crate) inputs: Inputs<'a, (&'a Data, &'a Type)>,
+    pub(crate) outputs: smallvec::IntoIter<[(&'a mut Data, &'a Type); 2]>,
+}
+
+impl<'a> ArrayArgs<'a> {
+    /// An input that is not a slice.
+    pub fn one<T: AnyScalar>(&self, input: usize) -> In<'a, T> {
+        Self::view(self.inputs.one(input))
+    }
+
+    /// A slice of inputs.
+    pub fn many<T: AnyScalar>(&self, input: usize) -> SmallVec<[In<'a, T>; 4]> {
+        self.inputs.many(input).iter().copied().map(Self::view).collect()
+    }
+
+    /// The next output.
+    pub fn output<T: AnyScalar>(&mut self) -> Out<'a, T> {
+        let (data, ty) = self.outputs.next().expect("`shape!` gave a type per output");
+        Out { elements: &mut data.slice_mut()[..ty.size()], shape: ty.shape() }
+    }
+
+    fn view<T: AnyScalar>((data, ty): (&'a Data, &'a Type)) -> In<'a, T> {
+        In { elements: &data.slice()[..ty.size()], shape: ty.shape() }
+    }
+}
+
+/// One element's inputs and outputs for a scalar kernel, with a complex number as two parts.
+pub struct ScalarArgs<'a> {
+    pub(crate) inputs: std::iter::Copied<std::slice::Iter<'a, Literal>>,
+    pub(crate) outputs: &'a mut Vec<Literal>,
+}
+
+impl ScalarArgs<'_> {
+    /// The next input.
+    #[inline]
+    pub fn input<T: AnyScalar>(&mut self) -> T {
+        T::from_literal(Literal::from_parts(T::DTYPE, &mut self.inputs))
+    }
+
+    /// Appends an output.
+    #[inline]
+    pub fn output<T: AnyScalar>(&mut self, value: T) {
+        self.outputs.extend(value.to_literal().parts());
+    }
+}
+
+/// What an array kernel returns: nothing, or a `Result` with any printable error.
+#[diagnostic::on_unimplemented(
+    message = "an array kernel returns nothing or a `Result<()>`, not `{Self}`",
+    note = "it writes its results to its `Out` arguments"
+)]
+pub trait KernelResult {
+    /// The outcome, with Primula's error.
+    fn into_result(self) -> Result<()>;
+}
+
+impl KernelResult for () {
+    fn into_result(self) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl<E: fmt::Display> KernelResult for Result<(), E> {
+    fn into_result(self) -> Result<()> {
+        self.map_err(Error::new)
+    }
+}
+
+/// What a composite or a `shape!` block gives: `N` values of type `T`, perhaps in a `Result`.
+#[diagnostic::on_unimplemented(
+    message = "expected one `{T}` per output ({N} in all), but this gives `{Self}`",
+    note = "several are written as a tuple"
+)]
+pub trait Results<T, const N: usize> {
+    /// The values in order.
+    fn into_results(self) -> Result<Vec<T>>;
+}
+
+impl Results<Type, 1> for Type {
+    fn into_results(self) -> Result<Vec<Type>> {
+        Ok(vec![self])
+    }
+}
+
+impl Results<Type, 1> for &Type {
+    fn into_results(self) -> Result<Vec<Type>> {
+        Ok(vec![self.clone()])
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<T, R: Results<T, N>, const N: usize> Results<T, N> for Result<R> {
+    fn into_results(self) -> Result<Vec<T>> {
+        self?.into_results()
+    }
+}
+
+macro_rules! tuple_results {
+    ($count:literal $($A:ident $a:ident)*) => {
+        #[diagnostic::do_not_recommend]
+        impl<T, $($A: Results<T, 1>),*> Results<T, $count> for ($($A,)*) {
+            fn into_results(self) -> Result<Vec<T>> {
+                let ($($a,)*) = self;
+                Ok([$($a.into_results()?),*].into_iter().flatten().collect())
+            }
+        }
+    };
+}
+
+for_each_tuple!(tuple_results);

@@ -1,0 +1,35 @@
+//! What a declaration turns into: a type that holds the op's parameters, and one static [`Rule`].
+//!
+//! The macro only describes. Everything that acts on the description lives in the runtime.
+
+mod class;
+mod kernel;
+mod op;
+mod param;
+mod residuals;
+mod roles;
+mod rule;
+mod signature;
+
+use std::fmt::Debug;
+use std::hash::Hash;
+
+pub use class::{Class, Contraction, IndexMap, Placement, Reduction};
+pub use kernel::{ArrayArgs, In, Inputs, KernelResult, Out, Results, ScalarArgs};
+pub use op::Op;
+pub use param::{ByBits, ByEq, FloatParam, Param};
+pub use residuals::ResidualSpec;
+pub(crate) use roles::Operator;
+pub use roles::{FromParams, NoOps, OpSet, RoleOp, Roles};
+pub use rule::{Adjoint, Declaration, Form, Jvp, Kernel, Rule, Slot, SlotType, Transpose};
+pub(crate) use signature::{Given, Signature};
+
+/// An op declared with `#[primitive]`, together with the values of its parameters.
+///
+/// Only the macro implements this trait.
+pub trait Primitive: Clone + Debug + Eq + Hash + Send + Sync + 'static {
+    /// The inputs and outputs that the op's derivative reads.
+    const RESIDUALS: ResidualSpec;
+    /// The op's entry in a rule table.
+    const RULE: &'static Rule;
+}

@@ -1,0 +1,76 @@
+//! An op of any type, as a graph holds it.
+
+use std::any::Any;
+use std::fmt;
+use std::hash::{BuildHasher, Hash, Hasher};
+use std::sync::Arc;
+
+use rustc_hash::FxBuildHasher;
+
+use super::{Primitive, Rule};
+use crate::error::list;
+
+trait Erased: Any + Send + Sync {
+    fn equals(&self, other: &dyn Any) -> bool;
+}
+
+impl<P: Primitive> Erased for P {
+    fn equals(&self, other: &dyn Any) -> bool {
+        other.downcast_ref() == Some(self)
+    }
+}
+
+/// A rule with the values of its parameters. They are hashed once and never copied.
+#[derive(Clone)]
+pub struct Op {
+    rule: &'static Rule,
+    params: Arc<dyn Erased>,
+    hash: u64,
+}
+
+impl Op {
+    /// Erases the type of a primitive.
+    pub fn new<P: Primitive>(primitive: P) -> Self {
+        let hash = FxBuildHasher.hash_one((P::RULE.name(), &primitive));
+        Self { rule: P::RULE, params: Arc::new(primitive), hash }
+    }
+
+    /// The primitive that this was made from.
+    pub fn get<P: Primitive>(&self) -> &P {
+        let params: &dyn Any = &*self.params;
+        params.downcast_ref().expect("a rule is only given its own op")
+    }
+
+    pub(crate) fn rule(&self) -> &'static Rule {
+        self.rule
+    }
+
+    /// Prints a call, such as `reduce_sum(v1, axes=[0])`. Long parameters are cut short.
+    pub(crate) fn call<T: fmt::Display>(&self, operands: impl IntoIterator<Item = T>) -> String {
+        const LONGEST: usize = 60;
+        let params = (self.rule.0.params)(self).into_iter().map(|(name, value)| {
+            let value = format!("{value:?}");
+            match value.char_indices().nth(LONGEST) {
+                Some((end, _)) => format!("{name}={}…", &value[..end]),
+                None => format!("{name}={value}"),
+            }
+        });
+        let operands = operands.into_iter().map(|operand| operand.to_string());
+        format!("{}({})", self.rule.name(), list(operands.chain(params)))
+    }
+}
+
+impl PartialEq for Op {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.params, &other.params)
+            || self.hash == other.hash && self.params.equals(&*other.params)
+    }
+}
+
+impl Eq for Op {}
+
+impl Hash for Op {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(self.hash);
+    }
+}

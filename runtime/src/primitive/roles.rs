@@ -1,0 +1,97 @@
+//! The ops that the engine itself emits. It names none: a set says which of its ops plays each role.
+
+use super::{Op, Primitive, Rule};
+use crate::array::{DType, Shape};
+use crate::error::{Error, Result};
+
+/// A rule table made by `primitive_set!`. A trace takes its operators from one.
+pub trait OpSet {
+    #[doc(hidden)]
+    fn roles() -> &'static Roles;
+}
+
+/// The set of an op that is declared on the runtime alone and names none.
+pub enum NoOps {}
+
+impl OpSet for NoOps {
+    fn roles() -> &'static Roles {
+        &Roles::NONE
+    }
+}
+
+/// Builds a primitive from a tuple of its parameters.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot play this role, which needs the parameters `{Params}`",
+    label = "has other parameters"
+)]
+pub trait FromParams<Params>: Primitive {
+    /// The primitive with these parameters.
+    fn from_params(params: Params) -> Self;
+}
+
+/// The op that plays one role.
+pub struct RoleOp<Params> {
+    rule: &'static Rule,
+    make: fn(Params) -> Op,
+}
+
+impl<Params> RoleOp<Params> {
+    /// Casts `P` in the role.
+    pub const fn of<P: FromParams<Params>>() -> Option<Self> {
+        Some(Self { rule: P::RULE, make: |params| Op::new(P::from_params(params)) })
+    }
+}
+
+macro_rules! roles {
+    ($($role:ident $Operator:ident),*; $($other:ident $params:ty),*) => {
+        /// The roles of one set.
+        pub struct Roles {
+            /// The name of the set.
+            pub set: &'static str,
+            $(#[doc = concat!("`#[role(", stringify!($role), ")]`.")] pub $role: Option<RoleOp<()>>,)*
+            $(#[doc = concat!("`#[role(", stringify!($other), ")]`.")] pub $other: Option<RoleOp<$params>>,)*
+        }
+
+        /// A role whose op has no parameters.
+        #[derive(Clone, Copy, PartialEq, Eq)]
+        pub(crate) enum Operator {
+            $($Operator,)*
+        }
+
+        impl Roles {
+            /// A set with no roles.
+            pub const NONE: Self = Self { set: "NoOps", $($role: None,)* $($other: None,)* };
+
+            pub(crate) fn operator(&self, operator: Operator) -> Result<Op> {
+                match operator {
+                    $(Operator::$Operator => self.make(&self.$role, stringify!($role), ()),)*
+                }
+            }
+
+            /// Whether `op` plays this role.
+            pub(crate) fn plays(&self, op: &Op, operator: Operator) -> bool {
+                let role = match operator {
+                    $(Operator::$Operator => &self.$role,)*
+                };
+                role.as_ref().is_some_and(|role| role.rule == op.rule())
+            }
+
+            $(pub(crate) fn $other(&self, params: $params) -> Result<Op> {
+                self.make(&self.$other, stringify!($other), params)
+            })*
+        }
+    };
+}
+
+roles! {
+    add Add, sub Sub, mul Mul, div Div, rem Rem, neg Neg, and And, or Or, xor Xor, not Not;
+    broadcast (Shape, Vec<usize>), sum (Vec<usize>,), convert (DType,)
+}
+
+impl Roles {
+    fn make<Params>(&self, role: &Option<RoleOp<Params>>, name: &str, params: Params) -> Result<Op> {
+        let missing =
+            || format!("the set `{}` has no op for this: mark one with `#[role({name})]`", self.set);
+        role.as_ref().map(|role| (role.make)(params)).ok_or_else(|| Error::new(missing()))
+    }
+}

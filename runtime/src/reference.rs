@@ -1,0 +1,78 @@
+//! The reference interpreter: one op at a time, one element at a time, with no rewrites.
+//!
+//! Every faster path is tested against it, so it is kept plain.
+
+use crate::array::{Data, Literal, Shape, Tensor, Type};
+use crate::error::Result;
+use crate::graph::{Body, Def, Graph, Operation};
+use crate::lane::{Evaluator, Program};
+
+impl Graph {
+    /// Evaluates the graph with the reference interpreter, which is slow and plain.
+    ///
+    /// It runs each op's kernel as written, so use it to check a [`Tape`](crate::Tape).
+    pub fn interpret(&self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
+        Tensor::check_all(inputs, &self.input_types()).map_err(|error| error.within("interpret"))?;
+        let mut values = self.table(inputs.iter().map(|&input| Some(input.clone())));
+        for node in self.steps() {
+            let operands: Vec<_> =
+                node.operands.iter().filter_map(|&operand| values[operand].as_ref()).collect();
+            let results = evaluate(&node.def, &operands)?;
+            node.results().zip(results).for_each(|(value, tensor)| values[value] = Some(tensor));
+        }
+        Ok(self.outputs.iter().filter_map(|&output| values[output].clone()).collect())
+    }
+}
+
+/// The results of one node.
+pub(crate) fn evaluate(def: &Def, operands: &[&Tensor]) -> Result<Vec<Tensor>> {
+    let call = match &def.operation {
+        Operation::Input => unreachable!("inputs are not among a graph's steps"),
+        Operation::Splat(value) => return Ok(vec![Tensor::splat(&def.results[0], *value)?]),
+        Operation::Constant(tensor) => return Ok(vec![tensor.clone()]),
+        Operation::Call(call) => call,
+    };
+    let zeros = || def.results.iter().map(Data::zeros).collect::<Result<Vec<_>>>().map_err(|e| call.blame(e));
+    let results = match &call.body {
+        Body::Composite(body) => return body.interpret(operands).map_err(|error| call.blame(error)),
+        Body::Elementwise(program) => map(program, operands, &def.results, zeros()?)?,
+        Body::Array { run, .. } => {
+            let mut results = zeros()?;
+            run.call(
+                call,
+                operands.iter().map(|tensor| tensor.data()),
+                results.iter_mut().zip(&def.results),
+            )?;
+            results
+        }
+    };
+    Ok(def.results.iter().cloned().zip(results).map(|(ty, data)| Tensor::from_data(ty, data)).collect())
+}
+
+fn map(program: &Program, operands: &[&Tensor], types: &[Type], mut results: Vec<Data>) -> Result<Vec<Data>> {
+    let shape = types[0].shape();
+    let mut evaluator = Evaluator::new(program);
+    let mut inputs = Vec::new();
+    for index in 0..shape.size() {
+        inputs.clear();
+        for operand in operands {
+            inputs.extend(operand.data().get(broadcast_index(index, shape, operand.shape())).parts());
+        }
+        let mut outputs = evaluator.run(&inputs)?;
+        for result in &mut results {
+            result.set(index, Literal::from_parts(result.dtype(), &mut outputs));
+        }
+    }
+    Ok(results)
+}
+
+/// The element of an operand that broadcasts to this element of a result.
+fn broadcast_index(mut index: usize, result: &Shape, operand: &Shape) -> usize {
+    let (mut found, mut stride) = (0, 1);
+    for (&extent, &own) in result.iter().rev().zip(operand.iter().rev()) {
+        found += index % extent % own * stride;
+        index /= extent;
+        stride *= own;
+    }
+    found
+}

@@ -1,0 +1,191 @@
+//! Adds one call of an op to the innermost graph: promotes its operands, and drops symbolic zeros.
+
+use std::panic::Location;
+
+use smallvec::{SmallVec, smallvec};
+
+use super::instantiate::instantiate;
+use super::{Arg, Tangent, Var, with_builder};
+use crate::array::{DType, Kind, Literal, Type};
+use crate::error::{Error, Result};
+use crate::graph::{Body, Def, ValueId, Values};
+use crate::primitive::{Given, Jvp, Op, Operator, Signature};
+
+/// What is called, and from where.
+pub struct Callee {
+    pub(super) target: Target,
+    location: Option<&'static Location<'static>>,
+}
+
+pub(super) enum Target {
+    Op(Op),
+    /// Whichever op plays this role in the trace's set.
+    Operator(Operator),
+}
+
+impl Callee {
+    /// Blames errors on the caller.
+    #[track_caller]
+    pub(super) fn here(target: Target) -> Self {
+        Self { target, location: Some(Location::caller()) }
+    }
+}
+
+impl From<Op> for Callee {
+    fn from(op: Op) -> Self {
+        Self { target: Target::Op(op), location: None }
+    }
+}
+
+impl From<Operator> for Callee {
+    fn from(operator: Operator) -> Self {
+        Self { target: Target::Operator(operator), location: None }
+    }
+}
+
+/// The results of a call.
+pub(crate) struct Applied {
+    pub values: Values,
+    /// Whether the op was linear in operands that were all symbolic zeros.
+    pub is_zero: bool,
+}
+
+impl Applied {
+    pub fn tangent(&self, index: usize) -> Tangent {
+        Tangent { var: Some(Var::new(self.values[index])), is_zero: self.is_zero }
+    }
+}
+
+/// Applies an op with one result to values of the innermost graph.
+pub(crate) fn apply_to_values(callee: impl Into<Callee>, operands: &[ValueId]) -> Result<ValueId> {
+    let args: SmallVec<[Arg; 2]> = operands.iter().map(|&operand| Arg::Var(Var::new(operand))).collect();
+    Ok(apply(&callee.into(), &args)?.values[0])
+}
+
+pub(crate) fn apply(callee: &Callee, args: &[Arg]) -> Result<Applied> {
+    let here = |error: Error| callee.location.into_iter().fold(error, Error::at);
+    args.iter().try_for_each(Arg::check)?;
+    let op = match &callee.target {
+        Target::Op(op) => op,
+        Target::Operator(operator) => {
+            &with_builder(|builder| builder.roles).operator(*operator).map_err(here)?
+        }
+    };
+    apply_op(op, args).map_err(|error| here(error.within(op.call(args))))
+}
+
+fn apply_op(op: &Op, args: &[Arg]) -> Result<Applied> {
+    let operands = promote(op, args)?;
+    let def = match with_builder(|builder| builder.find_call(op, &operands.values)) {
+        Some(def) => def,
+        None => {
+            let types = with_builder(|b| operands.values.iter().map(|&v| b.nodes.ty(v).clone()).collect());
+            let def = instantiate(op, types, operands.signature.type_args)?;
+            with_builder(|builder| builder.remember_call(&def));
+            def
+        }
+    };
+    let operands = operands.values;
+
+    let mut tangents = args.iter().filter_map(Arg::tangent).peekable();
+    if tangents.peek().is_some() {
+        if tangents.all(|tangent| tangent.is_zero) {
+            let zero = |ty: &Type| with_builder(|builder| builder.splat(Literal::ZERO, ty.clone()));
+            return Ok(Applied { values: def.results.iter().map(zero).collect(), is_zero: true });
+        }
+        ensure!(
+            def.results.iter().any(|ty| ty.dtype().is_differentiable()),
+            "it is not linear here: a tangent cannot become {}",
+            def.results[0].dtype()
+        );
+        if let Some(value) = drop_zero_term(op, args, &operands, &def.results[0])? {
+            return Ok(Applied { values: smallvec![value], is_zero: false });
+        }
+    }
+    let values =
+        if is_identity(&def) { operands } else { with_builder(|builder| builder.push(&def, operands)) };
+    Ok(Applied { values, is_zero: false })
+}
+
+struct Promoted {
+    values: Values,
+    signature: Signature,
+}
+
+/// Makes each operand a value of the type that the op wants.
+fn promote(op: &Op, args: &[Arg]) -> Result<Promoted> {
+    enum Source {
+        Literal(Literal),
+        Value(ValueId, DType),
+    }
+
+    let sources = args.iter().enumerate().map(|(position, arg)| match arg.literal() {
+        Some(literal) => Ok(Source::Literal(literal)),
+        None => {
+            let value = arg.to_value().map_err(|error| error.within(format_args!("operand {position}")))?;
+            Ok(Source::Value(value, with_builder(|builder| builder.nodes.ty(value).dtype())))
+        }
+    });
+    let sources = sources.collect::<Result<SmallVec<[_; 4]>>>()?;
+    let given = sources.iter().map(|source| match source {
+        Source::Literal(literal) => Given::Literal(literal.kind()),
+        Source::Value(_, dtype) => Given::Typed(*dtype),
+    });
+    let signature = Signature::resolve(op, &given.collect::<SmallVec<[_; 4]>>())?;
+
+    let values = sources.iter().zip(&signature.operands).map(|(source, &wanted)| match *source {
+        Source::Literal(literal) => {
+            let integers = literal.kind() == Kind::Integer && wanted.kind() == Kind::Integer;
+            ensure!(!integers || literal.cast(wanted) == literal, "{wanted} cannot hold {literal}");
+            Ok(with_builder(|builder| builder.splat(literal, Type::new(wanted, []))))
+        }
+        Source::Value(value, dtype) if dtype == wanted => Ok(value),
+        Source::Value(value, _) => convert(value, wanted),
+    });
+    Ok(Promoted { values: values.collect::<Result<_>>()?, signature })
+}
+
+/// Converts a value to an element type.
+pub(crate) fn convert(value: ValueId, dtype: DType) -> Result<ValueId> {
+    let (ty, splat, roles) = with_builder(|b| (b.nodes.ty(value).clone(), b.nodes.splat(value), b.roles));
+    match splat {
+        _ if ty.dtype() == dtype => Ok(value),
+        Some(literal) => Ok(with_builder(|builder| builder.splat(literal, ty.with_dtype(dtype)))),
+        None => apply_to_values(roles.convert((dtype,))?, &[value]),
+    }
+}
+
+/// Broadcasts a value to a shape, by NumPy's rule.
+pub(crate) fn broadcast(value: ValueId, to: &Type) -> Result<ValueId> {
+    let (ty, roles) = with_builder(|builder| (builder.nodes.ty(value).clone(), builder.roles));
+    if ty.shape() == to.shape() {
+        return Ok(value);
+    }
+    let dims = (to.rank() - ty.rank()..to.rank()).collect();
+    apply_to_values(roles.broadcast((to.shape().clone(), dims))?, &[value])
+}
+
+/// The result of a sum or a difference of tangents, if one of them is a symbolic zero.
+fn drop_zero_term(op: &Op, args: &[Arg], operands: &[ValueId], result: &Type) -> Result<Option<ValueId>> {
+    let roles = with_builder(|builder| builder.roles);
+    let subtracts = roles.plays(op, Operator::Sub);
+    if !subtracts && !roles.plays(op, Operator::Add) {
+        return Ok(None);
+    }
+    let term = match args.iter().position(|arg| arg.tangent().is_some_and(|tangent| tangent.is_zero)) {
+        None => return Ok(None),
+        Some(0) if subtracts => apply_to_values(Operator::Neg, &[operands[1]])?,
+        Some(zero) => operands[1 - zero],
+    };
+    broadcast(term, result).map(Some)
+}
+
+/// Whether the call and its derivative both pass the operand through, as `conj` of a real does.
+fn is_identity(def: &Def) -> bool {
+    def.call().is_some_and(|call| {
+        matches!(call.op.rule().0.jvp, Jvp::Derived)
+            && call.operands.len() == 1
+            && call.operands[..] == def.results[..]
+            && matches!(&call.body, Body::Elementwise(program) if program.is_identity())
+    })
+}

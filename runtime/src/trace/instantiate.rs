@@ -1,0 +1,89 @@
+//! Specialises an op for the types of its operands: finds its results' types and records its body.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::{Var, build, run_block, with_builder};
+use crate::array::{DType, Literal, Shape, Type};
+use crate::error::{Result, guard};
+use crate::graph::{ArrayKernel, Body, Call, Def};
+use crate::lane::{self, Instr, Program, ScalarCall};
+use crate::primitive::{Inputs, Kernel, Op, ScalarArgs, Slot, SlotType};
+
+type Types = SmallVec<[Type; 1]>;
+
+pub(super) fn instantiate(
+    op: &Op,
+    operands: SmallVec<[Type; 2]>,
+    type_args: SmallVec<[DType; 2]>,
+) -> Result<Arc<Def>> {
+    let rule = op.rule();
+    let dtypes: Vec<DType> = rule.0.outputs.iter().filter_map(|slot| slot.dtype(&type_args)).collect();
+    let elementwise = |program| -> Result<(Body, Types)> {
+        let shape = operands.iter().try_fold(Shape::default(), |shape, ty| shape.broadcast(ty.shape()))?;
+        Ok((Body::Elementwise(program), dtypes.iter().map(|&dtype| Type::new(dtype, &shape)).collect()))
+    };
+    let (body, results) = match rule.0.kernel {
+        Kernel::Lane(kernel) => {
+            let inputs: Vec<_> = operands.iter().map(Type::dtype).collect();
+            elementwise(lane::record(&inputs, |args| kernel(op, &type_args, args))?)?
+        }
+        Kernel::Scalar(kernel) => elementwise(scalar_program(op, kernel, &operands, &dtypes))?,
+        Kernel::Composite(kernel) => {
+            let graph = build(with_builder(|builder| builder.roles), || {
+                let input = |ty: &Type| Var::new(with_builder(|builder| builder.input(ty.clone())));
+                let inputs: Vec<_> = operands.iter().map(input).collect();
+                let outputs = run_block("body", || kernel(op, Inputs::new(rule, &inputs)))?;
+                outputs.into_iter().map(Var::value).collect()
+            })?;
+            let results = graph.output_types().into();
+            (Body::Composite(graph), results)
+        }
+        Kernel::Array { run, shape, class } => {
+            let results = guard("`shape!`", || shape(op, Inputs::new(rule, &operands)))?;
+            for ((ty, &dtype), slot) in results.iter().zip(&dtypes).zip(rule.0.outputs) {
+                ty.check_size()?;
+                ensure!(ty.dtype() == dtype, "its `shape!` gives {ty}, but `{}` holds {dtype}", slot.name);
+            }
+            let class = class.map(|class| class(op, Inputs::new(rule, &operands))).transpose()?;
+            (Body::Array { run: ArrayKernel { function: run, type_args }, class }, results.into())
+        }
+    };
+    results.iter().try_for_each(Type::check_size)?;
+    Ok(Def::of_call(Call { op: op.clone(), operands, body }, results))
+}
+
+/// A program that calls a scalar kernel, with single precision going through double.
+fn scalar_program(
+    op: &Op,
+    kernel: fn(&Op, &mut ScalarArgs<'_>),
+    operands: &[Type],
+    results: &[DType],
+) -> Program {
+    /// For each part of each slot, its type in the graph and in the kernel.
+    fn parts(slots: &[Slot], dtypes: impl Iterator<Item = DType>) -> Vec<(DType, DType)> {
+        let parts = slots.iter().zip(dtypes).flat_map(|(slot, dtype)| {
+            let inner = if matches!(slot.ty, SlotType::Fixed(_)) { dtype.real() } else { DType::F64 };
+            std::iter::repeat_n((dtype.real(), inner), dtype.parts())
+        });
+        parts.collect()
+    }
+
+    let (rule, op) = (op.rule(), op.clone());
+    let mut builder = lane::Builder::default();
+    let inputs = parts(rule.0.inputs, operands.iter().map(Type::dtype)).into_iter().zip(0..);
+    let args = inputs.map(|((outer, inner), index)| {
+        let input = builder.push(Instr::Input(index), outer);
+        builder.push(Instr::Convert(input), inner)
+    });
+    let args = args.collect();
+    let (outer, inner): (Vec<_>, Vec<_>) = parts(rule.0.outputs, results.iter().copied()).into_iter().unzip();
+    let kernel = Arc::new(move |inputs: &[Literal], outputs: &mut Vec<Literal>| {
+        kernel(&op, &mut ScalarArgs { inputs: inputs.iter().copied(), outputs });
+    });
+    let results = builder.call(ScalarCall { name: rule.name(), kernel, args, results: inner });
+    let outputs = results.into_iter().zip(outer).map(|(reg, dtype)| builder.push(Instr::Convert(reg), dtype));
+    let outputs = outputs.collect();
+    builder.finish(outputs)
+}

@@ -1,0 +1,384 @@
+//! The types that an op's function takes, and the type that it returns for them.
+//!
+//! An operand has a *mode*, which says how it is run, and a *role*, which says whether it is a
+//! tangent. The modes of a call join to give the mode of its result. Its roles must be a combination
+//! that the op [`Accepts`]: all fixed, or linear just where one `transpose!` says so.
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use num_complex::Complex;
+use smallvec::SmallVec;
+
+use super::apply::Target;
+use super::{Callee, Constant, Tangent, Var, apply, frame, with_builder};
+use crate::array::{Literal, Tensor, Type};
+use crate::error::Result;
+use crate::graph::{Def, ValueId, Values};
+use crate::primitive::{Op, Primitive};
+
+/// An operand with its static type erased.
+#[expect(missing_docs, reason = "each variant is named for its type")]
+pub enum Arg {
+    Var(Var),
+    Tangent(Tangent),
+    Literal(Literal),
+    Tensor(Tensor),
+    Constant(Constant),
+}
+
+pub(super) type Args = SmallVec<[Arg; 3]>;
+
+impl Arg {
+    /// Returns the error that travels in a constant.
+    pub(super) fn check(&self) -> Result<()> {
+        if let Self::Constant(constant) = self { constant.graph().map(drop) } else { Ok(()) }
+    }
+
+    pub(super) fn tangent(&self) -> Option<Tangent> {
+        if let Self::Tangent(tangent) = self { Some(*tangent) } else { None }
+    }
+
+    /// The number, if this takes its type from the other operands.
+    pub(super) fn literal(&self) -> Option<Literal> {
+        match self {
+            Self::Literal(literal) => Some(*literal),
+            Self::Constant(constant) => constant.literal,
+            Self::Tangent(Tangent { var: None, .. }) => Some(Literal::Bool(false)),
+            _ => None,
+        }
+    }
+
+    /// This operand as a value of the innermost graph.
+    pub(super) fn to_value(&self) -> Result<ValueId> {
+        let splat = |x: Literal| with_builder(|b| b.splat(x, Type::new(x.kind().default_dtype(), [])));
+        match self {
+            Self::Var(var) | Self::Tangent(Tangent { var: Some(var), .. }) => var.value(),
+            Self::Tangent(_) => Ok(splat(Literal::Real(0.0))),
+            Self::Literal(literal) => Ok(splat(*literal)),
+            Self::Tensor(tensor) => {
+                Ok(with_builder(|b| b.push(&Def::constant(tensor.clone()), Values::new())[0]))
+            }
+            Self::Constant(constant) => constant.join(),
+        }
+    }
+}
+
+impl fmt::Display for Arg {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let ty = match self {
+            Self::Var(var) | Self::Tangent(Tangent { var: Some(var), .. }) => var.known_type(),
+            Self::Tangent(_) => return f.write_str("Tangent::ZERO"),
+            Self::Literal(literal) => return write!(f, "{literal}"),
+            Self::Tensor(tensor) => Some(tensor.ty()),
+            Self::Constant(constant) => constant.ty().ok(),
+        };
+        match ty {
+            Some(ty) => write!(f, "{ty}"),
+            None => f.write_str("?"),
+        }
+    }
+}
+
+/// The role of a value.
+pub enum Fixed {}
+
+/// The role of a tangent, and of a slice of tangents.
+pub enum Linear {}
+
+/// The role of a tuple in which one member of several is a tangent.
+pub enum OneLinear {}
+
+/// The role of a tuple whose only member is a tangent.
+pub enum Sole {}
+
+/// A combination of roles that an op takes.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not linear in the operands that are tangents here",
+    label = "not a linear use of a tangent",
+    note = "a tangent goes only where the op has a `transpose!`, and in all the inputs that one names",
+    note = "apply the op to values and scale the tangent, as in `dx * cos(x)`; write `Tangent::ZERO` for a zero"
+)]
+pub trait Accepts<Roles> {
+    /// The role of the results.
+    type Role: Role;
+}
+
+/// Gives the type of a result from its mode.
+pub trait Role {
+    type Of<M: Mode>: Mode;
+}
+
+impl Role for Fixed {
+    type Of<M: Mode> = M;
+}
+
+impl Role for Linear {
+    type Of<M: Mode> = Tangent;
+}
+
+/// A type of result, which knows how to run an op.
+pub trait Mode: Sized {
+    #[doc(hidden)]
+    fn apply<const N: usize>(callee: &Callee, args: &[Arg]) -> [Self; N];
+}
+
+impl Mode for Var {
+    fn apply<const N: usize>(callee: &Callee, args: &[Arg]) -> [Self; N] {
+        let applied = frame::deferring(|| apply(callee, args));
+        std::array::from_fn(|index| applied.as_ref().map_or_else(Var::failed, |a| Var::new(a.values[index])))
+    }
+}
+
+impl Mode for Tangent {
+    fn apply<const N: usize>(callee: &Callee, args: &[Arg]) -> [Self; N] {
+        let applied = frame::deferring(|| apply(callee, args));
+        let failed = Self { var: Some(Var::failed()), is_zero: false };
+        std::array::from_fn(|index| applied.as_ref().map_or(failed, |applied| applied.tangent(index)))
+    }
+}
+
+impl Mode for Constant {
+    fn apply<const N: usize>(callee: &Callee, args: &[Arg]) -> [Self; N] {
+        Self::apply(callee, args)
+    }
+}
+
+/// The mode in which two modes meet.
+pub trait Join<Other> {
+    #[doc(hidden)]
+    type Joined: Mode;
+}
+
+impl<M: Mode> Join<M> for Constant {
+    type Joined = M;
+}
+
+impl Join<Var> for Var {
+    type Joined = Var;
+}
+
+impl Join<Constant> for Var {
+    type Joined = Var;
+}
+
+/// The mode in which a nested list of modes, `(A, (B, ()))`, meets.
+pub trait Modes {
+    type Joined: Mode;
+}
+
+impl Modes for () {
+    type Joined = Constant;
+}
+
+impl<First: Join<Rest::Joined>, Rest: Modes> Modes for (First, Rest) {
+    type Joined = First::Joined;
+}
+
+macro_rules! nested {
+    () => { () };
+    ($first:ty $(, $rest:ty)*) => { ($first, nested!($($rest),*)) };
+}
+
+/// One input of an op: a value, a tangent, a [`Constant`], a [`Tensor`], a literal, or a reference
+/// to one of those.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not an operand of an op",
+    note = "an op takes a `Var`, a `Tensor`, or a literal of type `f64`, `i32`, `bool` or `Complex<f64>`"
+)]
+pub trait Operand {
+    #[doc(hidden)]
+    type Mode: Mode;
+    #[doc(hidden)]
+    type Role;
+    #[doc(hidden)]
+    fn push_to(&self, args: &mut Args);
+}
+
+macro_rules! operands {
+    ($($Type:ty: $Mode:ty, $Role:ty, $to_arg:expr;)*) => {$(
+        impl Operand for $Type {
+            type Mode = $Mode;
+            type Role = $Role;
+
+            fn push_to(&self, args: &mut Args) {
+                let to_arg: fn($Type) -> Arg = $to_arg;
+                args.push(to_arg(Clone::clone(self)));
+            }
+        }
+    )*};
+}
+
+// A second float or integer type here would leave the type of `2.0` or `2` undecided at a method call.
+operands! {
+    Var: Var, Fixed, Arg::Var;
+    Tangent: Var, Linear, Arg::Tangent;
+    Constant: Constant, Fixed, Arg::Constant;
+    Tensor: Constant, Fixed, Arg::Tensor;
+    f64: Constant, Fixed, |x| Arg::Literal(Literal::Real(x));
+    i32: Constant, Fixed, |x| Arg::Literal(Literal::Integer(x.into()));
+    bool: Constant, Fixed, |x| Arg::Literal(Literal::Bool(x));
+    Complex<f64>: Constant, Fixed, |z| Arg::Literal(Literal::Complex(z));
+}
+
+impl<T: Operand> Operand for &T {
+    type Mode = T::Mode;
+    type Role = T::Role;
+
+    fn push_to(&self, args: &mut Args) {
+        T::push_to(self, args);
+    }
+}
+
+/// The argument for a slice of inputs: a slice, an array, a `Vec`, or a tuple of mixed operands.
+pub struct Many<L>(pub L);
+
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a list of operands",
+    note = "pass a slice, an array, a `Vec` or a tuple"
+)]
+pub trait OperandList {
+    type Mode: Mode;
+    type Role;
+    fn push_all(&self, args: &mut Args);
+}
+
+impl<L: OperandList> Operand for Many<L> {
+    type Mode = L::Mode;
+    type Role = L::Role;
+
+    fn push_to(&self, args: &mut Args) {
+        self.0.push_all(args);
+    }
+}
+
+macro_rules! lists {
+    ($([$($generics:tt)*] $List:ty),*) => {$(
+        impl<T: Operand, $($generics)*> OperandList for $List {
+            type Mode = T::Mode;
+            type Role = T::Role;
+
+            fn push_all(&self, args: &mut Args) {
+                self.iter().for_each(|member| member.push_to(args));
+            }
+        }
+    )*};
+}
+
+lists!([] [T], [] Vec<T>, [const N: usize] [T; N]);
+
+impl<L: OperandList + ?Sized> OperandList for &L {
+    type Mode = L::Mode;
+    type Role = L::Role;
+
+    fn push_all(&self, args: &mut Args) {
+        L::push_all(self, args);
+    }
+}
+
+/// The role of a tuple, from a nested list of its members' roles.
+pub trait Roles {
+    type Role;
+}
+
+impl Roles for (Fixed, ()) {
+    type Role = Fixed;
+}
+
+impl Roles for (Linear, ()) {
+    type Role = Sole;
+}
+
+impl<First, Second, Rest> Roles for (First, (Second, Rest))
+where
+    (Second, Rest): Roles,
+    Pair<First, <(Second, Rest) as Roles>::Role>: Mix,
+{
+    type Role = <Pair<First, <(Second, Rest) as Roles>::Role> as Mix>::Role;
+}
+
+pub struct Pair<First, Rest>(PhantomData<(First, Rest)>);
+
+#[diagnostic::on_unimplemented(
+    message = "no op is linear in this mixture of tangents and values",
+    note = "in a tuple of operands, either one member is a tangent or all are"
+)]
+pub trait Mix {
+    type Role;
+}
+
+macro_rules! mixtures {
+    ($($First:ident + $Rest:ident = $Role:ident;)*) => {$(
+        impl Mix for Pair<$First, $Rest> {
+            type Role = $Role;
+        }
+    )*};
+}
+
+mixtures! {
+    Fixed + Fixed = Fixed;
+    Fixed + Sole = OneLinear;
+    Fixed + OneLinear = OneLinear;
+    Linear + Fixed = OneLinear;
+    Linear + Sole = Linear;
+    Linear + Linear = Linear;
+}
+
+/// A tuple of arguments that the op `P` takes.
+///
+/// Each is an [`Operand`]. If some are tangents, `P` is linear in just those.
+pub trait Operands<P> {
+    /// The type of each result: a tangent if an argument is one, else the arguments' kind of value,
+    /// or a [`Constant`] if none is traced.
+    type Output: Mode;
+    #[doc(hidden)]
+    fn to_args(&self) -> Args;
+}
+
+impl<P: Accepts<()>> Operands<P> for () {
+    type Output = Constant;
+
+    fn to_args(&self) -> Args {
+        Args::new()
+    }
+}
+
+macro_rules! tuples {
+    ($count:literal $($A:ident $a:ident)*) => {
+        impl<P, $($A: Operand),*> Operands<P> for ($($A,)*)
+        where
+            P: Accepts<($($A::Role,)*)>,
+            nested!($($A::Mode),*): Modes,
+        {
+            type Output = <P::Role as Role>::Of<<nested!($($A::Mode),*) as Modes>::Joined>;
+
+            fn to_args(&self) -> Args {
+                let (($($a,)*), mut args) = (self, Args::new());
+                $($a.push_to(&mut args);)*
+                args
+            }
+        }
+
+        impl<$($A: Operand),*> OperandList for ($($A,)*)
+        where
+            nested!($($A::Role),*): Roles,
+            nested!($($A::Mode),*): Modes,
+        {
+            type Mode = <nested!($($A::Mode),*) as Modes>::Joined;
+            type Role = <nested!($($A::Role),*) as Roles>::Role;
+
+            fn push_all(&self, args: &mut Args) {
+                let ($($a,)*) = self;
+                $($a.push_to(args);)*
+            }
+        }
+    };
+}
+
+for_each_tuple!(tuples);
+
+/// The body of every op's function.
+#[track_caller]
+pub fn call<P: Primitive, A: Operands<P>, const N: usize>(primitive: P, operands: A) -> [A::Output; N] {
+    Mode::apply(&Callee::here(Target::Op(Op::new(primitive))), &operands.to_args())
+}

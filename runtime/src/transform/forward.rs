@@ -1,0 +1,155 @@
+//! Forward mode. An absent tangent is `None`, and a node with no other kind is only copied.
+
+use smallvec::SmallVec;
+
+use super::{check_wrt, declare, materialize, type_of};
+use crate::array::Type;
+use crate::error::{Result, count};
+use crate::graph::{Body, Call, Graph, Node, ValueId, Values};
+use crate::primitive::{Form, Inputs, Jvp, Operator};
+use crate::trace::{
+    Arg, RuleArgs, Tangent, Var, apply, apply_to_values, broadcast, build, convert, run_block, with_builder,
+};
+
+type Tangents = SmallVec<[Option<ValueId>; 4]>;
+
+impl Graph {
+    /// The Jacobian-vector product by the inputs at the positions `wrt`.
+    ///
+    /// The result takes this graph's inputs, then a tangent for each of `wrt`. It gives this graph's
+    /// outputs, then the tangent of each; that of an integer or a bool is zero.
+    pub fn jvp(&self, wrt: &[usize]) -> Result<Graph> {
+        jvp(self, wrt).map_err(|error| error.within("jvp"))
+    }
+}
+
+pub(super) fn jvp(graph: &Graph, wrt: &[usize]) -> Result<Graph> {
+    check_wrt(graph, wrt)?;
+    build(graph.roles, || {
+        let types = graph.input_types();
+        let primals = declare(types.clone());
+        let mut tangents = vec![None; primals.len()];
+        for (&input, tangent) in wrt.iter().zip(declare(wrt.iter().map(|&input| types[input].clone()))) {
+            tangents[input] = Some(tangent);
+        }
+        let (outputs, tangents) = push_forward(graph, &primals, &tangents)?;
+        let tangents = tangents.into_iter().zip(graph.output_types()).map(|(t, ty)| materialize(t, &ty));
+        Ok(outputs.into_iter().chain(tangents).collect())
+    })
+}
+
+/// Adds a graph and its derivative to the graph being built.
+fn push_forward(
+    graph: &Graph,
+    primals: &[ValueId],
+    tangents: &[Option<ValueId>],
+) -> Result<(Values, Tangents)> {
+    let mut primal = graph.table(primals.iter().copied());
+    let mut tangent = graph.table(tangents.iter().copied());
+    for node in graph.steps() {
+        let operands = node.operands.iter().map(|&operand| primal[operand]).collect();
+        let tangents: Tangents = node.operands.iter().map(|&operand| tangent[operand]).collect();
+        let (results, tangents) = push_node(node, operands, &tangents)?;
+        node.results().zip(results).for_each(|(value, result)| primal[value] = result);
+        node.results().zip(tangents).for_each(|(value, result)| tangent[value] = result);
+    }
+    Ok(graph.outputs.iter().map(|&output| (primal[output], tangent[output])).unzip())
+}
+
+/// A node's results, and their tangents unless all are absent.
+fn push_node(node: &Node, operands: Values, tangents: &[Option<ValueId>]) -> Result<(Values, Tangents)> {
+    let copy = || with_builder(|builder| builder.push(&node.def, operands.clone()));
+    let types = &node.def.results;
+    let active =
+        tangents.iter().any(Option::is_some) && types.iter().any(|ty| ty.dtype().is_differentiable());
+    let Some(call) = node.call().filter(|_| active) else {
+        return Ok((copy(), Tangents::new()));
+    };
+    let outcome = || match (&call.op.rule().0.jvp, &call.body) {
+        (Jvp::Zero, _) => Ok((copy(), Tangents::new())),
+        (Jvp::Body, Body::Composite(body)) => push_forward(body, &operands, tangents),
+        (Jvp::Body | Jvp::Unsupported, _) => bail!("it has no forward rule: its `jvp!` is `unsupported`"),
+        (Jvp::Derived, _) => Ok((copy(), derive(call, &operands, tangents, types)?)),
+        (Jvp::Block(block), _) => {
+            let (rule, results) = (call.op.rule(), copy());
+            let vars =
+                |values: &[ValueId]| values.iter().copied().map(Var::new).collect::<SmallVec<[_; 4]>>();
+            let given = run_block("`jvp!`", || {
+                let (inputs, outputs) = (vars(&operands), vars(&results));
+                let tangents = handles(tangents, &call.operands);
+                let args = RuleArgs {
+                    input_types: Inputs::new(rule, &call.operands),
+                    output_types: types,
+                    inputs: Inputs::new(rule, &inputs),
+                    outputs: &outputs,
+                    tangents: Some(Inputs::new(rule, &tangents)),
+                    cotangents: &[],
+                };
+                block(&call.op, &args)
+            })?;
+            Ok((results, fit_all(call, &given, types)?))
+        }
+    };
+    outcome().map_err(|error| call.blame(error))
+}
+
+/// Handles for a block, with typed zeros for what is absent.
+pub(super) fn handles(tangents: &[Option<ValueId>], types: &[Type]) -> SmallVec<[Tangent; 4]> {
+    let handle = |(tangent, ty): (&Option<_>, &Type)| {
+        tangent.map_or_else(|| Tangent::zero_of(ty.clone()), Tangent::new)
+    };
+    tangents.iter().zip(types).map(handle).collect()
+}
+
+/// The JVP of an op that is linear in each group of its inputs: the sum of the op applied to each
+/// group's tangents, with the other inputs fixed.
+fn derive(
+    call: &Call,
+    operands: &[ValueId],
+    tangents: &[Option<ValueId>],
+    types: &[Type],
+) -> Result<Tangents> {
+    let mut totals: Tangents = types.iter().map(|_| None).collect();
+    for (_, group) in call.op.rule().linear_groups(operands.len()) {
+        if group.iter().all(|&operand| tangents[operand].is_none()) {
+            continue;
+        }
+        let mut args: Vec<_> = operands.iter().map(|&operand| Arg::Var(Var::new(operand))).collect();
+        for &operand in &group {
+            args[operand] = Arg::Tangent(handles(&tangents[operand..=operand], &call.operands[operand..])[0]);
+        }
+        let terms = apply(&call.op.clone().into(), &args)?.values;
+        for ((total, term), ty) in totals.iter_mut().zip(terms).zip(types) {
+            if ty.dtype().is_differentiable() {
+                accumulate(total, term)?;
+            }
+        }
+    }
+    Ok(totals)
+}
+
+pub(super) fn accumulate(total: &mut Option<ValueId>, term: ValueId) -> Result<()> {
+    *total = Some(total.map_or(Ok(term), |total| apply_to_values(Operator::Add, &[total, term]))?);
+    Ok(())
+}
+
+/// Gives each output the tangent that a block returned for it, in the output's own type.
+fn fit_all(call: &Call, given: &[Tangent], types: &[Type]) -> Result<Tangents> {
+    let rule = call.op.rule();
+    let expected = rule.0.outputs.iter().filter(|slot| rule.may_be_differentiable(slot)).count();
+    ensure!(given.len() == expected, "its `jvp!` gives {}, not {expected}", count(given.len(), "tangent"));
+    let mut given = given.iter();
+    let tangents = rule.0.outputs.iter().zip(types).map(|(slot, ty)| {
+        let tangent = if rule.may_be_differentiable(slot) { given.next() } else { None };
+        let value = tangent.map_or(Ok(None), |tangent| tangent.value())?;
+        let Some(value) = value.filter(|_| ty.dtype().is_differentiable()) else { return Ok(None) };
+        let found = type_of(value);
+        let fits = match rule.form() {
+            Form::Array => found.shape() == ty.shape(),
+            _ => found.shape().broadcasts_to(ty.shape()),
+        };
+        ensure!(fits, "its `jvp!` gives a tangent of type {found} for an output of type {ty}");
+        broadcast(convert(value, ty.dtype())?, ty).map(Some)
+    });
+    tangents.collect()
+}

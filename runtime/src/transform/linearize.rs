@@ -1,0 +1,34 @@
+//! Cuts a JVP in two: what depends on the tangents, and what does not.
+
+use super::forward::jvp;
+use crate::error::Result;
+use crate::graph::{Graph, ValueId};
+
+impl Graph {
+    /// Splits the derivative by the inputs at `wrt` into a primal graph and a linear one.
+    ///
+    /// The primal graph takes this graph's inputs, and gives its outputs, then the residuals. The
+    /// linear graph takes those residuals, then a tangent for each of `wrt`, and gives the tangent of
+    /// each output. Run the first once at a point, and the second for any number of directions.
+    pub fn linearize(&self, wrt: &[usize]) -> Result<(Graph, Graph)> {
+        linearize(self, wrt).map_err(|error| error.within("linearize"))
+    }
+}
+
+pub(super) fn linearize(graph: &Graph, wrt: &[usize]) -> Result<(Graph, Graph)> {
+    let both = jvp(graph, wrt)?;
+    let inputs: Vec<ValueId> = both.inputs().collect();
+    let (primals, tangents) = inputs.split_at(graph.input_count);
+    let (outputs, output_tangents) = both.outputs.split_at(graph.outputs.len());
+
+    let linear = both.dependents((0..inputs.len()).map(|input| input >= primals.len()));
+    let linear_nodes = both.steps().filter(|node| node.results().any(|result| linear[result]));
+    let read = linear_nodes.flat_map(|node| &node.operands).chain(output_tangents).copied();
+    // A filled constant costs nothing to state again, so it is no residual.
+    let mut residuals: Vec<_> = read.filter(|&v| !linear[v] && both.nodes.splat(v).is_none()).collect();
+    residuals.sort_unstable();
+    residuals.dedup();
+
+    let primal = both.cut(primals, &[outputs, &residuals].concat());
+    Ok((primal, both.cut(&[&residuals, tangents].concat(), output_tangents)))
+}

@@ -1,0 +1,206 @@
+//! Transposes a graph that is linear in some of its inputs.
+
+use smallvec::SmallVec;
+
+use super::forward::{accumulate, handles};
+use super::{check_wrt, declare, materialize, type_of};
+use crate::array::Type;
+use crate::error::{Result, count, list};
+use crate::graph::{Body, Call, Graph, Node, ValueId};
+use crate::primitive::{Adjoint, Form, Inputs, Jvp, Transpose};
+use crate::trace::{RuleArgs, Var, apply_to_values, build, convert, run_block, with_builder};
+
+/// An operand of a node being transposed.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Operand {
+    /// It depends on the linear inputs, so it has no value here.
+    #[default]
+    Linear,
+    /// Its value in the graph being built.
+    Fixed(ValueId),
+}
+
+type Cotangents = SmallVec<[Option<ValueId>; 4]>;
+
+impl Graph {
+    /// The adjoint of a graph that is linear in the inputs at `wrt`.
+    ///
+    /// The result takes the other inputs, then a cotangent for each output, and gives a cotangent for
+    /// each of `wrt`. If the graph is not linear, the error names the op where it stops being so.
+    pub fn linear_transpose(&self, wrt: &[usize]) -> Result<Graph> {
+        // Folding constants first shows which of them are zero.
+        transpose(&self.tidy(), wrt).map_err(|error| error.within("linear_transpose"))
+    }
+}
+
+pub(super) fn transpose(graph: &Graph, wrt: &[usize]) -> Result<Graph> {
+    check_wrt(graph, wrt)?;
+    build(graph.roles, || {
+        let types = graph.input_types();
+        let mut is_linear = vec![false; types.len()];
+        wrt.iter().for_each(|&input| is_linear[input] = true);
+        let inputs = types.iter().zip(is_linear).map(|(ty, is_linear)| match is_linear {
+            true => Operand::Linear,
+            false => Operand::Fixed(declare([ty.clone()])[0]),
+        });
+        let inputs: Vec<_> = inputs.collect();
+        let seeds: Vec<_> = declare(graph.output_types()).into_iter().map(Some).collect();
+        let cotangents = pull_back(graph, &inputs, &seeds)?;
+        Ok(wrt.iter().map(|&input| materialize(cotangents[input], &types[input])).collect())
+    })
+}
+
+/// Adds the transpose of a graph to the graph being built, and returns a cotangent per input.
+fn pull_back(graph: &Graph, inputs: &[Operand], seeds: &[Option<ValueId>]) -> Result<Cotangents> {
+    let mut values = graph.table(inputs.iter().copied());
+    let mut linear_nodes = Vec::new();
+    for node in graph.steps() {
+        match node.operands.iter().map(|&operand| values[operand].fixed()).collect() {
+            Some(operands) => {
+                let results = with_builder(|builder| builder.push(&node.def, operands));
+                node.results()
+                    .zip(results)
+                    .for_each(|(value, result)| values[value] = Operand::Fixed(result));
+            }
+            None => linear_nodes.push(node),
+        }
+    }
+
+    let mut cotangents = graph.table::<Option<ValueId>>([]);
+    for (position, (&output, &seed)) in graph.outputs.iter().zip(seeds).enumerate() {
+        match (values[output], seed) {
+            (Operand::Linear, Some(seed)) => accumulate(&mut cotangents[output], seed)?,
+            (fixed, Some(_)) => {
+                ensure!(fixed.is_zero(), "output {position} is not linear: it is constant, and not zero")
+            }
+            (_, None) => {}
+        }
+    }
+
+    for node in linear_nodes.into_iter().rev() {
+        let seeds: Cotangents = node.results().map(|result| cotangents[result]).collect();
+        let Some(call) = node.call().filter(|_| seeds.iter().any(Option::is_some)) else { continue };
+        let operands: SmallVec<[_; 4]> = node.operands.iter().map(|&operand| values[operand]).collect();
+        let terms = pull_node(node, call, &operands, &seeds).map_err(|error| call.blame(error))?;
+        for (&operand, term) in node.operands.iter().zip(terms) {
+            if let (Operand::Linear, Some(term)) = (values[operand], term) {
+                accumulate(&mut cotangents[operand], term)?;
+            }
+        }
+    }
+    Ok(graph.inputs().map(|input| cotangents[input]).collect())
+}
+
+impl Operand {
+    fn fixed(self) -> Option<ValueId> {
+        if let Self::Fixed(value) = self { Some(value) } else { None }
+    }
+
+    fn is_zero(self) -> bool {
+        let splat = self.fixed().and_then(|value| with_builder(|builder| builder.nodes.splat(value)));
+        splat.is_some_and(|value| value.is_zero())
+    }
+}
+
+/// A cotangent for each operand of one node.
+fn pull_node(
+    node: &Node,
+    call: &Call,
+    operands: &[Operand],
+    seeds: &[Option<ValueId>],
+) -> Result<Cotangents> {
+    let (rule, types) = (call.op.rule(), &node.def.results);
+    for (ty, _) in types.iter().zip(seeds).filter(|(_, seed)| seed.is_some()) {
+        ensure!(ty.dtype().is_differentiable(), "it is not linear: its result is {}", ty.dtype());
+    }
+    let found = find_transpose(call, operands);
+    let (block, group) = match (found, &call.body) {
+        (Ok((Transpose { adjoint: Adjoint::Block(block), .. }, group)), _) => (block, group),
+        (Ok((Transpose { adjoint: Adjoint::Body, .. }, group)), Body::Composite(body)) => {
+            // A zero beside a linear operand is linear too, and the body may not show that it is zero.
+            let mut operands = operands.to_vec();
+            group.iter().for_each(|&operand| operands[operand] = Operand::Linear);
+            return pull_back(body, &operands, seeds);
+        }
+        (Ok(_), _) => bail!("it has no reverse rule: its `transpose!` is `unsupported`"),
+        (Err(_), Body::Composite(body)) if matches!(rule.0.jvp, Jvp::Body) => {
+            return pull_back(&body.tidy(), operands, seeds);
+        }
+        (Err(error), _) => return Err(error),
+    };
+
+    let inputs = operands.iter().map(|operand| operand.fixed().map_or_else(Var::failed, Var::new));
+    let inputs: SmallVec<[_; 4]> = inputs.collect();
+    let args = RuleArgs {
+        input_types: Inputs::new(rule, &call.operands),
+        output_types: types,
+        inputs: Inputs::new(rule, &inputs),
+        outputs: &[],
+        tangents: None,
+        cotangents: &handles(seeds, types),
+    };
+    let given = run_block("`transpose!`", || block(&call.op, &args))?;
+    ensure!(
+        given.len() == group.len(),
+        "its `transpose!` gives {} for {}",
+        count(given.len(), "cotangent"),
+        count(group.len(), "operand")
+    );
+
+    let mut cotangents: Cotangents = operands.iter().map(|_| None).collect();
+    for (operand, cotangent) in group.into_iter().zip(given) {
+        if let (Operand::Linear, Some(value)) = (operands[operand], cotangent.value()?) {
+            cotangents[operand] = Some(fit(call, value, &call.operands[operand], &types[0])?);
+        }
+    }
+    Ok(cotangents)
+}
+
+/// The block that covers the linear operands, and the operands that it names.
+fn find_transpose(call: &Call, operands: &[Operand]) -> Result<(&'static Transpose, Vec<usize>)> {
+    let rule = call.op.rule();
+    let name = |operand: usize| rule.slots(operands.len()).nth(operand).map_or("", |slot| slot.name);
+    let linear: Vec<_> =
+        (0..operands.len()).filter(|&operand| operands[operand] == Operand::Linear).collect();
+    let linear_in =
+        |group: &[usize]| group.iter().filter(|&&operand| operands[operand] == Operand::Linear).count();
+    let mut groups = rule.linear_groups(operands.len()).into_iter();
+    let Some((transpose, group)) = groups.find(|(_, group)| linear_in(group) == linear.len()) else {
+        let names = list(linear.iter().map(|&operand| format!("`{}`", name(operand))));
+        bail!("it is not linear in {names}{}", if linear.len() > 1 { " together" } else { "" });
+    };
+    for &operand in &group {
+        ensure!(
+            operands[operand] == Operand::Linear || operands[operand].is_zero(),
+            "it is not linear: `{}` is constant, and not zero",
+            name(operand)
+        );
+    }
+    Ok((transpose, group))
+}
+
+/// Brings a block's cotangent to its operand's type, summing over the axes that were broadcast.
+fn fit(call: &Call, cotangent: ValueId, operand: &Type, result: &Type) -> Result<ValueId> {
+    let found = type_of(cotangent);
+    if found.shape() == operand.shape() {
+        return convert(cotangent, operand.dtype());
+    }
+    let was_broadcast = call.op.rule().form() != Form::Array
+        && found.shape() == result.shape()
+        && operand.shape().broadcasts_to(found.shape());
+    ensure!(
+        was_broadcast,
+        "its `transpose!` gives a cotangent of type {found} for an input of type {operand}"
+    );
+
+    let roles = with_builder(|builder| builder.roles);
+    let added = found.rank() - operand.rank();
+    let is_kept = |&axis: &usize| axis >= added && operand.shape()[axis - added] == found.shape()[axis];
+    let (kept, summed): (Vec<_>, Vec<_>) = (0..found.rank()).partition(is_kept);
+    let mut total = apply_to_values(roles.sum((summed,))?, &[cotangent])?;
+    if kept.len() < operand.rank() {
+        let dims = kept.into_iter().map(|axis| axis - added).collect();
+        total = apply_to_values(roles.broadcast((operand.shape().clone(), dims))?, &[total])?;
+    }
+    convert(total, operand.dtype())
+}
