@@ -1,0 +1,166 @@
+//! The blocks, each as a closure that binds the names which it may use.
+
+use proc_macro2::TokenStream;
+use quote::{ToTokens, quote, quote_spanned};
+use syn::spanned::Spanned;
+use syn::visit_mut::{self, VisitMut};
+use syn::{Expr, ExprClosure, Ident, parse_quote};
+
+use super::{Expansion, local, mentions};
+use crate::model::{Adjoint, Forward, JvpRule, Residual, Transpose};
+use crate::scan;
+
+impl Expansion<'_> {
+    pub(super) fn jvp(&self) -> TokenStream {
+        let hidden = &self.hidden;
+        let variant = match self.op.forward() {
+            Forward::Written(JvpRule::Closure(closure)) if self.is_valid => {
+                let block = self.rule(closure, None);
+                quote!(Block(#block))
+            }
+            Forward::Written(JvpRule::Zero) | Forward::NotNeeded => quote!(Zero),
+            Forward::FromTransposes => quote!(Derived),
+            Forward::FromBody => quote!(Body),
+            Forward::Written(_) | Forward::Missing => quote!(Unsupported),
+        };
+        quote!(#hidden::Jvp::#variant)
+    }
+
+    pub(super) fn transposes(&self) -> Vec<TokenStream> {
+        let hidden = &self.hidden;
+        let blocks = self.op.blocks.transposes.iter().map(|block| {
+            let transpose @ Transpose { inputs, each, adjoint } = &block.content;
+            let adjoint = match adjoint {
+                Adjoint::Closure(closure) if self.is_valid => {
+                    let block = self.rule(closure, Some(transpose));
+                    quote!(Block(#block))
+                }
+                Adjoint::Body => quote!(Body),
+                _ => quote!(Unsupported),
+            };
+            quote!(#hidden::Transpose { inputs: &[#(#inputs),*], each: #each, adjoint: #hidden::Adjoint::#adjoint })
+        });
+        blocks.collect()
+    }
+
+    pub(super) fn shape(&self) -> TokenStream {
+        let Self { op, krate, hidden, .. } = self;
+        let count = op.signature.outputs.len();
+        match &op.blocks.shape {
+            Some(block) => self
+                .type_block(&block.content, quote!(#hidden::Results::<#krate::Type, #count>::into_results)),
+            None => quote!(|_, _| ::core::result::Result::Ok(::std::vec::Vec::new())),
+        }
+    }
+
+    pub(super) fn lower(&self) -> Option<TokenStream> {
+        let block = self.op.blocks.lower.as_ref()?;
+        Some(self.type_block(&block.content, quote!(::core::result::Result::Ok)))
+    }
+
+    /// A block that sees each input as a `Type`.
+    fn type_block(&self, body: &Expr, finish: TokenStream) -> TokenStream {
+        let args = local("_args");
+        let inputs = self.op.signature.inputs.iter().enumerate().map(|(index, input)| {
+            (&input.name, if input.many { quote!(#args.many(#index)) } else { quote!(#args.one(#index)) })
+        });
+        self.closure(inputs.collect(), TokenStream::new(), body, &finish)
+    }
+
+    /// A `jvp!` or a `transpose!`. What it may not read is bound to a type that holds no value.
+    fn rule(&self, closure: &ExprClosure, transpose: Option<&Transpose>) -> TokenStream {
+        let Self { op, hidden, .. } = self;
+        let (signature, declared, args) = (&op.signature, op.declared(), local("_args"));
+
+        let inputs = signature.inputs.iter().enumerate().map(|(index, input)| {
+            let unreadable = match transpose {
+                Some(transpose) if transpose.inputs.contains(&index) => {
+                    Some(quote!(#hidden::LinearInTranspose))
+                }
+                _ if declared.contains(&Residual::Input(index)) => None,
+                _ => Some(quote!(#hidden::InputNotInResiduals<#index>)),
+            };
+            let value = match (unreadable, input.many) {
+                (None, false) => quote!(#args.input(#index)),
+                (None, true) => quote!(#args.inputs(#index)),
+                (Some(why), false) => quote!(#args.unreadable_input::<#why>(#index)),
+                (Some(why), true) => quote!(&*#args.unreadable_inputs::<#why>(#index)),
+            };
+            (&input.name, value)
+        });
+        let mut bindings: Vec<_> = inputs.collect();
+
+        let outputs = (0..signature.outputs.len()).map(|index| match transpose {
+            Some(_) => quote!(#args.unreadable_output::<#hidden::OutputInTranspose>(#index)),
+            None if declared.contains(&Residual::Output(index)) => quote!(#args.output(#index)),
+            None => quote!(#args.unreadable_output::<#hidden::OutputNotInResiduals<#index>>(#index)),
+        });
+        let output = if outputs.len() == 1 { quote!(#(#outputs)*) } else { quote!((#(#outputs),*)) };
+        // Each mention is bound at its own span, since `macro_rules!` may have given each its own hygiene.
+        let names = scan::identifiers(closure.body.to_token_stream());
+        let names = names.iter().filter(|&name| name == "output" && !signature.binds("output"));
+        bindings.extend(names.map(|name| (name, output.clone())));
+
+        let (takes, gives) = match transpose {
+            None => (&signature.inputs, signature.differentiable(&signature.outputs).len()),
+            Some(transpose) => (&signature.outputs, transpose.inputs.len()),
+        };
+        let tangents = closure.inputs.iter().zip(signature.differentiable(takes)).map(|(pattern, index)| {
+            match (transpose, takes[index].many) {
+                (Some(_), _) => quote!(let #pattern = #args.cotangent(#index);),
+                (None, false) => quote!(let #pattern = #args.tangent(#index);),
+                (None, true) => quote!(let #pattern = #args.tangents(#index);),
+            }
+        });
+        self.closure(
+            bindings,
+            tangents.collect(),
+            &closure.body,
+            &quote!(#hidden::Tangents::<#gives>::into_tangents),
+        )
+    }
+
+    /// Binds the names that `body` mentions, and passes its value to `finish`, which gives a `Result`.
+    fn closure<'a>(
+        &'a self,
+        mut bindings: Vec<(&'a Ident, TokenStream)>,
+        prelude: TokenStream,
+        body: &Expr,
+        finish: &TokenStream,
+    ) -> TokenStream {
+        let params = self.op.signature.params.iter().enumerate();
+        bindings.extend(params.map(|(index, param)| (&param.name, self.param_value(index))));
+        let bindings = bindings.iter().filter(|(name, _)| mentions(body, name));
+        let bindings = bindings.map(|(name, value)| quote!(#[allow(unused_variables)] let #name = #value;));
+
+        let (this, args) = (local("_op"), local("_args"));
+        let value = Ident::new("value", proc_macro2::Span::mixed_site().located_at(body.span()));
+        let mut body = body.clone();
+        FinishReturns(finish).visit_expr_mut(&mut body);
+        let result = quote_spanned!(value.span()=> #finish(#value));
+        quote!(|#this, #args| {
+            #(#bindings)*
+            #prelude
+            let #value = #body;
+            #result
+        })
+    }
+}
+
+/// Lets a block `return` its value, although the closure around it returns a `Result` for `?`.
+struct FinishReturns<'a>(&'a TokenStream);
+
+impl VisitMut for FinishReturns<'_> {
+    fn visit_expr_return_mut(&mut self, statement: &mut syn::ExprReturn) {
+        visit_mut::visit_expr_return_mut(self, statement);
+        let is_error = |value: &Expr| matches!(value, Expr::Call(call) if call.func.to_token_stream().to_string() == "Err");
+        if let Some(value) = statement.expr.as_mut().filter(|value| !is_error(value)) {
+            let finish = self.0;
+            **value = parse_quote!(#finish(#value));
+        }
+    }
+
+    fn visit_expr_closure_mut(&mut self, _: &mut ExprClosure) {}
+
+    fn visit_item_mut(&mut self, _: &mut syn::Item) {}
+}

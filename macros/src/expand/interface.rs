@@ -1,0 +1,185 @@
+//! What callers see: the op's type and its function.
+
+use proc_macro2::TokenStream;
+use quote::{format_ident, quote, quote_spanned};
+use syn::Attribute;
+use syn::ext::IdentExt;
+use syn::spanned::Spanned;
+
+use super::{Expansion, local};
+use crate::model::{Argument, Param};
+use crate::parse::last_segment;
+
+/// Whether callers pass `impl Into` for this parameter.
+fn is_converted(param: &Param) -> bool {
+    last_segment(&param.ty)
+        .is_some_and(|segment| ["Vec", "String", "Shape"].iter().any(|name| segment.ident == name))
+}
+
+/// Whether an attribute is about the author's code, and not about the function that callers see.
+pub fn is_for_kernel(attribute: &Attribute) -> bool {
+    ["inline", "cold", "expect"].iter().any(|name| attribute.path().is_ident(name))
+}
+
+impl Expansion<'_> {
+    pub(super) fn type_definition(&self) -> TokenStream {
+        let (name, vis) = (&self.name, &self.op.kernel.vis);
+        let doc = format!("The op behind [`{}()`].", self.op.kernel.sig.ident.unraw());
+        let params = &self.op.signature.params;
+        if params.is_empty() {
+            return quote! {
+                #[doc = #doc]
+                #[derive(::core::clone::Clone, ::core::marker::Copy, ::core::fmt::Debug)]
+                #[derive(::core::cmp::PartialEq, ::core::cmp::Eq, ::core::hash::Hash)]
+                #vis struct #name;
+            };
+        }
+        let fields = params.iter().map(|Param { name, ty }| {
+            let doc = format!("The parameter `{}`.", name.unraw());
+            quote!(#[doc = #doc] pub #name: #ty)
+        });
+        quote! {
+            #[doc = #doc]
+            #[derive(::core::clone::Clone, ::core::fmt::Debug)]
+            #[non_exhaustive]
+            #vis struct #name { #(#fields),* }
+        }
+    }
+
+    pub(super) fn function(&self) -> TokenStream {
+        let Self { op, name, krate, hidden, .. } = self;
+        let (signature, vis, function) = (&op.signature, &op.kernel.vis, &op.kernel.sig.ident);
+        let attributes = op.kernel.attrs.iter().filter(|attribute| !is_for_kernel(attribute));
+
+        let generics: Vec<_> =
+            (0..signature.inputs.len()).map(|index| format_ident!("Input{index}")).collect();
+        let arguments = signature.order.iter().filter_map(|argument| match *argument {
+            Argument::Input(index) => {
+                let (name, ty) = (&signature.inputs[index].name, &generics[index]);
+                Some(quote!(#name: #ty))
+            }
+            Argument::Param(index) => {
+                let param @ Param { name, ty } = &signature.params[index];
+                Some(if is_converted(param) {
+                    quote!(#name: impl ::core::convert::Into<#ty>)
+                } else {
+                    quote!(#name: #ty)
+                })
+            }
+            Argument::Output => None,
+        });
+        let (types, values): (Vec<_>, Vec<_>) = (signature.inputs.iter().zip(&generics))
+            .map(|(input, ty)| match (input.many, &input.name) {
+                (true, name) => (quote!(#hidden::Many<#ty>), quote!(#hidden::Many(#name))),
+                (false, name) => (quote!(#ty), quote!(#name)),
+            })
+            .unzip();
+        let fields = signature.params.iter().map(|param @ Param { name, .. }| match is_converted(param) {
+            true => quote!(#name: ::core::convert::Into::into(#name)),
+            false => quote!(#name),
+        });
+        let results: Vec<_> =
+            (0..signature.outputs.len()).map(|index| local(&format!("result{index}"))).collect();
+        let result_types = results.iter().map(|_| quote!(<(#(#types,)*) as #krate::Operands<#name>>::Output));
+        let (result_type, result) = match results.len() {
+            1 => (quote!(#(#result_types)*), quote!(#(#results)*)),
+            _ => (quote!((#(#result_types),*)), quote!((#(#results),*))),
+        };
+        let has_must_use = op.kernel.attrs.iter().any(|attribute| attribute.path().is_ident("must_use"));
+        let must_use = (!has_must_use).then(|| quote!(#[must_use]));
+        quote! {
+            #(#attributes)*
+            #must_use
+            #[track_caller]
+            #[allow(clippy::type_complexity, clippy::too_many_arguments)]
+            #vis fn #function<#(#generics),*>(#(#arguments),*) -> #result_type
+            where
+                (#(#types,)*): #krate::Operands<#name>,
+            {
+                let [#(#results),*] = #hidden::call(#name { #(#fields),* }, (#(#values,)*));
+                #result
+            }
+        }
+    }
+
+    pub(super) fn trait_impls(&self) -> TokenStream {
+        let Self { op, name, hidden, .. } = self;
+        let (names, types): (Vec<_>, Vec<_>) = op.signature.params.iter().map(|p| (&p.name, &p.ty)).unzip();
+        let (accepts, equality) = (self.accepts(), self.equality());
+        quote! {
+            #accepts
+            #equality
+
+            #[automatically_derived]
+            impl #hidden::FromParams<(#(#types,)*)> for #name {
+                fn from_params((#(#names,)*): (#(#types,)*)) -> Self {
+                    Self { #(#names),* }
+                }
+            }
+        }
+    }
+
+    /// One impl for values, and one for each way in which the op takes tangents.
+    fn accepts(&self) -> TokenStream {
+        let Self { op, name, hidden, .. } = self;
+        let inputs = &op.signature.inputs;
+        let accept = |linear: &[usize], slice_role: &str| {
+            let roles =
+                inputs.iter().enumerate().map(|(index, input)| match (linear.contains(&index), input.many) {
+                    (false, _) => format_ident!("Fixed"),
+                    (true, false) => format_ident!("Linear"),
+                    (true, true) => format_ident!("{slice_role}"),
+                });
+            let result = if linear.is_empty() { quote!(Fixed) } else { quote!(Linear) };
+            let tokens = quote! {
+                #[automatically_derived]
+                #[diagnostic::do_not_recommend]
+                impl #hidden::Accepts<(#(#hidden::#roles,)*)> for #name { type Role = #hidden::#result; }
+            };
+            (tokens.to_string(), tokens)
+        };
+        let mut impls = std::collections::BTreeMap::from([accept(&[], "")]);
+        for transpose in op.blocks.transposes.iter().map(|block| &block.content) {
+            let slice_role = if transpose.each { "OneLinear" } else { "Linear" };
+            impls.extend([slice_role, "Sole"].map(|role| accept(&transpose.inputs, role)));
+        }
+        impls.into_values().collect()
+    }
+
+    /// `Eq` and `Hash` over the parameters, with floats by their bits.
+    fn equality(&self) -> TokenStream {
+        let Self { op, name, hidden, .. } = self;
+        if op.signature.params.is_empty() {
+            return TokenStream::new();
+        }
+        let (other, state) = (local("other"), local("state"));
+        let keys = |owner: TokenStream| {
+            let keys = op.signature.params.iter().map(|Param { name, ty }| {
+                let key = quote_spanned!(ty.span()=> key);
+                quote!((&#hidden::Param(&#owner.#name)).#key())
+            });
+            keys.collect::<Vec<_>>()
+        };
+        let (ours, theirs) = (keys(quote!(self)), keys(quote!(#other)));
+        quote! {
+            use #hidden::{ByBits as _, ByEq as _};
+
+            #[automatically_derived]
+            impl ::core::cmp::PartialEq for #name {
+                fn eq(&self, #other: &Self) -> ::core::primitive::bool {
+                    #(#ours == #theirs)&&*
+                }
+            }
+
+            #[automatically_derived]
+            impl ::core::cmp::Eq for #name {}
+
+            #[automatically_derived]
+            impl ::core::hash::Hash for #name {
+                fn hash<__Hasher: ::core::hash::Hasher>(&self, #state: &mut __Hasher) {
+                    #(::core::hash::Hash::hash(&#ours, #state);)*
+                }
+            }
+        }
+    }
+}

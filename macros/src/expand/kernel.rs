@@ -1,0 +1,151 @@
+//! The author's body, and the glue that calls it for each element type.
+
+use proc_macro2::TokenStream;
+use quote::{format_ident, quote};
+use syn::{FnArg, Ident, Pat, ReturnType, Type, Visibility, parse_quote};
+
+use super::interface::is_for_kernel;
+use super::{Expansion, local, mentions, optional};
+use crate::model::{Argument, DType, Form, Slot, SlotType};
+
+fn kernel_name() -> Ident {
+    format_ident!("__primula_kernel")
+}
+
+impl Expansion<'_> {
+    /// The function as written, less its blocks.
+    pub(super) fn kernel_function(&self) -> TokenStream {
+        let signature = &self.op.signature;
+        let mut kernel = self.op.kernel.clone();
+        kernel.sig.ident = kernel_name();
+        kernel.vis = Visibility::Inherited;
+        kernel.attrs.retain(|attribute| is_for_kernel(attribute) || attribute.path().is_ident("allow"));
+
+        for (argument, &role) in kernel.sig.inputs.iter_mut().zip(&signature.order) {
+            let FnArg::Typed(typed) = argument else { continue };
+            let Pat::Ident(pattern) = &mut *typed.pat else { continue };
+            // An argument may serve only the blocks, and an `Out` is there to be written.
+            if self.blocks_mention(&pattern.ident) || matches!(role, Argument::Param(_)) {
+                typed.attrs.push(parse_quote!(#[allow(unused_variables)]));
+            }
+            match role {
+                Argument::Output if pattern.mutability.is_none() => {
+                    pattern.mutability = Some(Default::default());
+                    typed.attrs.push(parse_quote!(#[allow(unused_mut)]));
+                }
+                Argument::Input(index) => self.make_symbolic(&mut typed.ty, &signature.inputs[index]),
+                _ => {}
+            }
+        }
+        if let (Form::Lane, ReturnType::Type(_, returned)) = (signature.form, &mut kernel.sig.output) {
+            match &mut **returned {
+                Type::Tuple(tuple) => {
+                    tuple
+                        .elems
+                        .iter_mut()
+                        .zip(&signature.outputs)
+                        .for_each(|(ty, slot)| self.make_symbolic(ty, slot));
+                }
+                single => self.make_symbolic(single, &signature.outputs[0]),
+            }
+        }
+        quote! {
+            #[allow(clippy::needless_pass_by_value, clippy::too_many_arguments, elided_lifetimes_in_paths)]
+            #kernel
+        }
+    }
+
+    fn blocks_mention(&self, name: &Ident) -> bool {
+        let blocks = &self.op.blocks;
+        self.op.closures().any(|(closure, _)| mentions(closure, name))
+            || blocks.shape.iter().any(|block| mentions(&block.content, name))
+    }
+
+    /// In a lane kernel, an element declared `i32` or `bool` is symbolic like the rest.
+    fn make_symbolic(&self, ty: &mut Type, slot: &Slot) {
+        if let (Form::Lane, SlotType::Fixed(dtype)) = (self.op.signature.form, slot.ty) {
+            let lane = self.element_type(dtype);
+            *ty = parse_quote!(#lane);
+        }
+    }
+
+    /// The type that instantiates the kernel for one element type.
+    fn element_type(&self, dtype: DType) -> TokenStream {
+        let krate = &self.krate;
+        let plain = match dtype {
+            DType::C32 => quote!(#krate::Complex<::core::primitive::f32>),
+            DType::C64 => quote!(#krate::Complex<::core::primitive::f64>),
+            _ => {
+                let name = format_ident!("{}", format!("{dtype:?}").to_lowercase());
+                quote!(::core::primitive::#name)
+            }
+        };
+        if self.op.signature.form == Form::Lane { quote!(#krate::Lane<#plain>) } else { plain }
+    }
+
+    /// The declaration's `kernel` field.
+    pub(super) fn kernel(&self) -> TokenStream {
+        let Self { op, krate, hidden, .. } = self;
+        let signature = &op.signature;
+        let (this, types, args) = (local("_op"), local("_types"), local("_args"));
+        let arguments = signature.order.iter().map(|argument| match (*argument, signature.form) {
+            (Argument::Param(index), _) => self.param_value(index),
+            (Argument::Output, _) => quote!(#args.output()),
+            (Argument::Input(index), Form::Lane) => quote!(#args.input(#index)),
+            (Argument::Input(_), Form::Scalar) => quote!(#args.input()),
+            (Argument::Input(index), _) if !signature.inputs[index].many => quote!(#args.one(#index)),
+            (Argument::Input(index), Form::Array) => quote!(&#args.many(#index)),
+            (Argument::Input(index), _) => quote!(#args.many(#index)),
+        });
+        let arguments = quote!(#(#arguments),*);
+        let (kernel, count) = (kernel_name(), signature.outputs.len());
+        let results: Vec<_> = (0..count).map(|index| local(&format!("result{index}"))).collect();
+        let pattern = if count == 1 { quote!(#(#results)*) } else { quote!((#(#results),*)) };
+        let elementwise = |type_args: &[TokenStream]| {
+            quote!({
+                let #pattern = #kernel::<#(#type_args),*>(#arguments);
+                #(#args.output(#results);)*
+            })
+        };
+        match signature.form {
+            Form::Scalar => {
+                let call = elementwise(&[]);
+                quote!(#hidden::Kernel::Scalar(|#this, #args| #call))
+            }
+            Form::Lane => {
+                let call = self.dispatch(Vec::new(), &elementwise);
+                quote!(#hidden::Kernel::Lane(|#this, #types, #args| #call))
+            }
+            Form::Composite => quote! {
+                #hidden::Kernel::Composite(|#this, #args| {
+                    #hidden::Results::<#krate::Var, #count>::into_results(#kernel(#arguments))
+                })
+            },
+            Form::Array => {
+                let call = self.dispatch(Vec::new(), &|type_args| {
+                    quote!(#hidden::KernelResult::into_result(#kernel::<#(#type_args),*>(#arguments)))
+                });
+                let (shape, class) = (self.shape(), optional(self.lower()));
+                quote!(#hidden::Kernel::Array { run: |#this, #types, #args| #call, shape: #shape, class: #class })
+            }
+        }
+    }
+
+    /// Matches on each type argument that is not yet `chosen`.
+    fn dispatch(
+        &self,
+        chosen: Vec<TokenStream>,
+        call: &dyn Fn(&[TokenStream]) -> TokenStream,
+    ) -> TokenStream {
+        let position = chosen.len();
+        let Some(param) = self.op.signature.type_params.get(position) else { return call(&chosen) };
+        let arms = param.dtypes.iter().map(|&dtype| {
+            let (pattern, chosen) =
+                (self.dtype(dtype), [chosen.clone(), vec![self.element_type(dtype)]].concat());
+            let body = self.dispatch(chosen, call);
+            quote!(#pattern => #body,)
+        });
+        let types = local("_types");
+        quote!(match #types[#position] { #(#arms)* _ => ::core::unreachable!("the runtime checks type arguments") })
+    }
+}

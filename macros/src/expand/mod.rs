@@ -1,0 +1,166 @@
+//! From the model to code.
+//!
+//! An op becomes a type, a function, and one `static` that describes it. The author's tokens keep
+//! their spans, and the locals that we add are hygienic.
+
+mod blocks;
+mod fallback;
+mod interface;
+mod kernel;
+
+use proc_macro2::{Span, TokenStream};
+use quote::{ToTokens, format_ident, quote};
+use syn::ext::IdentExt;
+use syn::{Ident, ItemFn};
+
+use crate::model::{self, DType, Op, Residual, Slot, SlotType};
+use crate::{Errors, parse, scan, validate};
+
+pub fn primitive(options: TokenStream, item: TokenStream) -> TokenStream {
+    let mut errors = Errors::default();
+    let options = parse::options(options, &mut errors);
+    let Ok(function) = syn::parse2::<ItemFn>(item.clone()) else {
+        // The item goes back as it came, so that rustc reports any syntax error in its own words.
+        let error = syn::Error::new(Span::call_site(), "`#[primitive]` goes on a function with a body");
+        return [error.into_compile_error(), item].into_iter().collect();
+    };
+    let krate = options.krate.clone();
+    let code = match parse::op(options, function.clone(), &mut errors) {
+        Some(op) => {
+            if errors.is_empty() {
+                validate::op(&op, &mut errors);
+            }
+            Expansion::new(&op, errors.is_empty()).all()
+        }
+        None => fallback::function(&function, &krate),
+    };
+    [errors.into_tokens(), code].into_iter().collect()
+}
+
+struct Expansion<'a> {
+    op: &'a Op,
+    /// A rejected op is emitted without its rules, so that its callers get no errors of their own.
+    is_valid: bool,
+    /// The op's type.
+    name: Ident,
+    krate: TokenStream,
+    /// The runtime's hidden module.
+    hidden: TokenStream,
+}
+
+/// A name that the author's code cannot see.
+fn local(name: &str) -> Ident {
+    Ident::new(name, Span::mixed_site())
+}
+
+impl<'a> Expansion<'a> {
+    fn new(op: &'a Op, is_valid: bool) -> Self {
+        let krate = op.options.krate.to_token_stream();
+        let hidden = quote!(#krate::__private);
+        Self { op, is_valid, name: model::type_name(&op.kernel.sig.ident), krate, hidden }
+    }
+
+    fn all(&self) -> TokenStream {
+        let Self { op, name, krate, hidden, .. } = self;
+        let signature = &op.signature;
+        let (ty, function, impls) = (self.type_definition(), self.function(), self.trait_impls());
+        let (kernel_function, kernel) = (self.kernel_function(), self.kernel());
+        let (jvp, transposes) = (self.jvp(), self.transposes());
+
+        let text = op.kernel.sig.ident.unraw().to_string();
+        let type_params = signature.type_params.iter().map(|param| {
+            let dtypes = param.dtypes.iter().map(|&dtype| self.dtype(dtype));
+            quote!(&[#(#dtypes),*])
+        });
+        let inputs = signature.inputs.iter().map(|slot| self.slot(slot));
+        let outputs = signature.outputs.iter().map(|slot| self.slot(slot));
+        let this = local("_op");
+        let params = signature.params.iter().map(|param| {
+            let (field, text) = (&param.name, param.name.unraw().to_string());
+            quote!((#text, &#this.get::<#name>().#field))
+        });
+        let selector = optional(signature.selector.map(|index| {
+            let field = &signature.params[index].name;
+            quote!(|#this| #this.get::<#name>().#field)
+        }));
+        let set =
+            op.options.set.as_ref().map_or_else(|| quote!(#hidden::DefaultSet), ToTokens::to_token_stream);
+        let residuals = op.mask().into_iter().map(|residual| match residual {
+            Residual::Input(index) => quote!(#krate::ResidualSpec::input(#index)),
+            Residual::Output(index) => quote!(#krate::ResidualSpec::output(#index)),
+        });
+
+        quote! {
+            #ty
+            #function
+
+            const _: () = {
+                impl #name {
+                    /// The inputs and outputs that this op's derivative reads.
+                    pub const RESIDUALS: #krate::ResidualSpec = #krate::ResidualSpec::NONE #(.union(#residuals))*;
+                }
+
+                #[automatically_derived]
+                impl #krate::Primitive for #name {
+                    const RESIDUALS: #krate::ResidualSpec = #name::RESIDUALS;
+                    const RULE: &'static #krate::Rule = &__PRIMULA_RULE;
+                }
+
+                #impls
+                #kernel_function
+
+                static __PRIMULA_RULE: #krate::Rule = #krate::Rule(#hidden::Declaration {
+                    name: #text,
+                    type_params: &[#(#type_params),*],
+                    inputs: &[#(#inputs),*],
+                    outputs: &[#(#outputs),*],
+                    params: |#this| ::std::vec![#(#params),*],
+                    selector: #selector,
+                    residuals: #name::RESIDUALS,
+                    kernel: #kernel,
+                    jvp: #jvp,
+                    transposes: &[#(#transposes),*],
+                    roles: <#set as #krate::OpSet>::roles,
+                });
+            };
+        }
+    }
+
+    fn dtype(&self, dtype: DType) -> TokenStream {
+        let (krate, variant) = (&self.krate, format_ident!("{dtype:?}"));
+        quote!(#krate::DType::#variant)
+    }
+
+    fn slot(&self, slot: &Slot) -> TokenStream {
+        let (hidden, name, many) = (&self.hidden, slot.name.unraw().to_string(), slot.many);
+        let ty = match slot.ty {
+            SlotType::Param(index) => quote!(Param(#index)),
+            SlotType::RealOf(index) => quote!(RealOf(#index)),
+            SlotType::ComplexOf(index) => quote!(ComplexOf(#index)),
+            SlotType::Fixed(dtype) => {
+                let dtype = self.dtype(dtype);
+                quote!(Fixed(#dtype))
+            }
+            SlotType::Any => quote!(Any),
+        };
+        quote!(#hidden::Slot { name: #name, ty: #hidden::SlotType::#ty, many: #many })
+    }
+
+    /// A copy of a parameter, inside a closure whose op is `_op`.
+    fn param_value(&self, index: usize) -> TokenStream {
+        let (name, this, field) = (&self.name, local("_op"), &self.op.signature.params[index].name);
+        quote!(::core::clone::Clone::clone(&#this.get::<#name>().#field))
+    }
+}
+
+fn optional(value: Option<TokenStream>) -> TokenStream {
+    value.map_or_else(
+        || quote!(::core::option::Option::None),
+        |value| quote!(::core::option::Option::Some(#value)),
+    )
+}
+
+/// Whether some tokens might use a name.
+fn mentions(code: &impl ToTokens, name: &Ident) -> bool {
+    scan::identifiers(code.to_token_stream()).iter().any(|found| found.unraw() == name.unraw())
+}

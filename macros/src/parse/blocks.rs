@@ -1,0 +1,130 @@
+//! The blocks among the function's statements.
+
+use syn::parse::ParseStream;
+use syn::punctuated::Punctuated;
+use syn::{Error, Expr, ExprClosure, Ident, Macro, Result, Stmt, Token};
+
+use crate::Errors;
+use crate::model::{Adjoint, Block, Blocks, JvpRule, Signature, Transpose};
+
+/// Removes the blocks from the body, which leaves the kernel.
+pub fn take(body: &mut syn::Block, signature: &Signature, errors: &mut Errors) -> Blocks {
+    let mut blocks = Blocks::default();
+    body.stmts.retain(|statement| {
+        let call = match statement {
+            Stmt::Macro(statement) => &statement.mac,
+            Stmt::Expr(Expr::Macro(expression), _) => &expression.mac,
+            _ => return true,
+        };
+        let Some(keyword) = call.path.get_ident() else { return true };
+        let outcome = match keyword.to_string().as_str() {
+            "jvp" => set_once(&mut blocks.jvp, keyword, jvp(call)),
+            "shape" => set_once(&mut blocks.shape, keyword, call.parse_body()),
+            "lower" => set_once(&mut blocks.lower, keyword, call.parse_body()),
+            "check" => set_once(&mut blocks.check, keyword, call.parse_body_with(check)),
+            "transpose" => transpose(call, signature)
+                .map(|content| blocks.transposes.push(Block { keyword: keyword.clone(), content })),
+            "vjp" | "batch" => {
+                Err(Error::new_spanned(keyword, format!("`{keyword}!` is reserved, and not supported")))
+            }
+            _ => return true,
+        };
+        errors.keep(outcome);
+        false
+    });
+    blocks
+}
+
+fn set_once<T>(slot: &mut Option<Block<T>>, keyword: &Ident, content: Result<T>) -> Result<()> {
+    if slot.is_some() {
+        return Err(Error::new_spanned(
+            keyword,
+            format!("an op has one `{keyword}!`; merge this into the first"),
+        ));
+    }
+    *slot = Some(Block { keyword: keyword.clone(), content: content? });
+    Ok(())
+}
+
+/// Looks through parentheses, and the invisible groups of `macro_rules!`.
+fn peel(expression: &Expr) -> &Expr {
+    match expression {
+        Expr::Group(group) => peel(&group.expr),
+        Expr::Paren(paren) => peel(&paren.expr),
+        _ => expression,
+    }
+}
+
+fn as_word(expression: &Expr) -> Option<&Ident> {
+    if let Expr::Path(path) = peel(expression) { path.path.get_ident() } else { None }
+}
+
+fn is_word(expression: &Expr, word: &str) -> bool {
+    as_word(expression).is_some_and(|found| found == word)
+}
+
+fn as_closure(expression: &Expr) -> Option<ExprClosure> {
+    if let Expr::Closure(closure) = peel(expression) { Some(closure.clone()) } else { None }
+}
+
+fn arguments(call: &Macro) -> Result<Vec<Expr>> {
+    Ok(call.parse_body_with(Punctuated::<Expr, Token![,]>::parse_terminated)?.into_iter().collect())
+}
+
+fn jvp(call: &Macro) -> Result<JvpRule> {
+    let rule = match &arguments(call)?[..] {
+        [word] if is_word(word, "zero") => Some(JvpRule::Zero),
+        [word] if is_word(word, "unsupported") => Some(JvpRule::Unsupported),
+        [closure] => as_closure(closure).map(JvpRule::Closure),
+        _ => None,
+    };
+    rule.ok_or_else(|| Error::new_spanned(call, "write `jvp!(|dx| …)`, `jvp!(zero)` or `jvp!(unsupported)`"))
+}
+
+fn transpose(call: &Macro, signature: &Signature) -> Result<Transpose> {
+    let mut arguments = arguments(call)?;
+    let adjoint = arguments.last().and_then(|last| match as_closure(last) {
+        Some(closure) => Some(Adjoint::Closure(closure)),
+        None => is_word(last, "unsupported").then_some(Adjoint::Unsupported),
+    });
+    if adjoint.is_some() {
+        arguments.pop();
+    }
+    let input = |expression: &Expr| {
+        let position =
+            as_word(expression).and_then(|name| signature.inputs.iter().position(|i| i.name == *name));
+        let names: Vec<_> = signature.inputs.iter().map(|input| format!("`{}`", input.name)).collect();
+        position
+            .ok_or_else(|| Error::new_spanned(expression, format!("expected an input: {}", names.join(", "))))
+    };
+    let (inputs, each) = match (&arguments[..], &signature.differentiable(&signature.inputs)[..]) {
+        ([], &[only]) => (vec![only], false),
+        ([named], _) => match peel(named) {
+            Expr::Tuple(tuple) if !tuple.elems.is_empty() => {
+                (tuple.elems.iter().map(input).collect::<Result<_>>()?, false)
+            }
+            Expr::Call(each) if is_word(&each.func, "each") && each.args.len() == 1 => {
+                (vec![input(&each.args[0])?], true)
+            }
+            _ => (vec![input(named)?], false),
+        },
+        _ => {
+            let help = "say in which inputs the op is linear: `transpose!(a, |ct| …)` or `transpose!((a, b), |ct| (…, …))`";
+            return Err(Error::new_spanned(&call.path, help));
+        }
+    };
+    Ok(Transpose { inputs, each, adjoint: adjoint.unwrap_or(Adjoint::Body) })
+}
+
+fn check(input: ParseStream<'_>) -> Result<Vec<Ident>> {
+    const EXPECTED: &str = "write `check!(x = 0.1..10.0, n = [1, 2])` or `check!(skip)`";
+    let entries: Vec<_> = Punctuated::<Expr, Token![,]>::parse_terminated(input)?.into_iter().collect();
+    if matches!(&entries[..], [word] if is_word(word, "skip")) {
+        return Ok(Vec::new());
+    }
+    let names = entries.iter().map(|entry| {
+        let name = if let Expr::Assign(assign) = peel(entry) { as_word(&assign.left) } else { None };
+        name.cloned().ok_or_else(|| Error::new_spanned(entry, EXPECTED))
+    });
+    names.collect()
+}

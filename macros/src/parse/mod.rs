@@ -1,0 +1,20 @@
+//! From tokens to the model.
+
+mod blocks;
+mod options;
+mod signature;
+
+use syn::ItemFn;
+
+pub use options::{default_crate, options};
+pub use signature::{is_param, last_segment};
+
+use crate::Errors;
+use crate::model::{Op, Options};
+
+/// Gives `None` only if the signature is unusable. A faulty block is reported and left out.
+pub fn op(options: Options, mut kernel: ItemFn, errors: &mut Errors) -> Option<Op> {
+    let signature = errors.keep(signature::parse(&mut kernel.sig))?;
+    let blocks = blocks::take(&mut kernel.block, &signature, errors);
+    Some(Op { options, kernel, signature, blocks })
+}

@@ -1,0 +1,198 @@
+//! Rejects declarations that parse but are wrong.
+
+use std::collections::BTreeSet;
+
+use syn::{ExprClosure, Ident};
+
+use crate::model::{Adjoint, Form, Forward, Op, Residual, Slot, Term};
+use crate::{Errors, scan};
+
+pub fn op(op: &Op, errors: &mut Errors) {
+    forward_rule(op, errors);
+    transposes(op, errors);
+    other_blocks(op, errors);
+    residual_indices(op, errors);
+    // With a block missing or wrong, the reads say little.
+    if errors.is_empty() {
+        residual_reads(op, errors);
+    }
+}
+
+fn forward_rule(op: &Op, errors: &mut Errors) {
+    let signature = &op.signature;
+    if let Forward::Missing = op.forward() {
+        let tangents = closure_names(op, &signature.inputs, |slot| format!("d{}", slot.name));
+        let help = format!("add `jvp!(|{tangents}| …)`, or `jvp!(zero)` if it is piecewise constant");
+        let problem = match op.blocks.transposes.is_empty() {
+            true => "has no derivative rule",
+            false => "has an input that no `transpose!` covers",
+        };
+        errors.add(&op.kernel.sig.ident, format!("`{}` {problem}\nhelp: {help}", op.kernel.sig.ident));
+    }
+    for (closure, transpose) in op.closures() {
+        match transpose {
+            None => arity(op, closure, &signature.inputs, "a tangent per differentiable input", "d", errors),
+            Some(_) => {
+                arity(op, closure, &signature.outputs, "a cotangent per differentiable output", "ct_", errors)
+            }
+        }
+    }
+}
+
+fn closure_names(op: &Op, slots: &[Slot], name: impl Fn(&Slot) -> String) -> String {
+    op.signature
+        .differentiable(slots)
+        .into_iter()
+        .map(|index| name(&slots[index]))
+        .collect::<Vec<_>>()
+        .join(", ")
+}
+
+fn arity(op: &Op, closure: &ExprClosure, slots: &[Slot], takes: &str, prefix: &str, errors: &mut Errors) {
+    let expected = op.signature.differentiable(slots).len();
+    if closure.inputs.len() != expected {
+        let (begin, inputs, end) = (&closure.inputs_begin, &closure.inputs, &closure.inputs_end);
+        let names = closure_names(op, slots, |slot| format!("{prefix}{}", slot.name));
+        let message =
+            format!("this block takes {takes}: {expected}, not {}\nhelp: write `|{names}|`", inputs.len());
+        errors.add(quote::quote!(#begin #inputs #end), message);
+    }
+}
+
+fn transposes(op: &Op, errors: &mut Errors) {
+    let signature = &op.signature;
+    let differentiable = signature.differentiable(&signature.inputs);
+    let mut covered = BTreeSet::new();
+    for block in &op.blocks.transposes {
+        let transpose = &block.content;
+        let mut reject = |message: String| errors.add(&block.keyword, message);
+        for &input in &transpose.inputs {
+            let Slot { name, many, .. } = &signature.inputs[input];
+            if !differentiable.contains(&input) {
+                reject(format!("`{name}` cannot be real or complex, so the op is not linear in it"));
+            } else if !covered.insert(input) {
+                reject(format!("`{name}` is named twice; an input belongs to one `transpose!`"));
+            } else if transpose.each && !many {
+                reject(format!("`each` is for a slice of inputs; write `transpose!({name})`"));
+            }
+        }
+        match transpose.adjoint {
+            Adjoint::Body if signature.form != Form::Composite => {
+                reject("only a composite can derive its adjoint; give one: `transpose!(…, |ct| …)`".into());
+            }
+            Adjoint::Closure(_) if transpose.each => {
+                reject("`each` derives the adjoint from a composite's body, so it takes no closure".into());
+            }
+            _ => {}
+        }
+    }
+}
+
+fn other_blocks(op: &Op, errors: &mut Errors) {
+    let is_array = op.signature.form == Form::Array;
+    if is_array && op.blocks.shape.is_none() {
+        let help = "add `shape!(…)`, which sees each input as a `Type` and gives a `Type` per output";
+        errors.add(
+            &op.kernel.sig.ident,
+            format!("an array kernel needs the types of its outputs\nhelp: {help}"),
+        );
+    }
+    for block in op.blocks.shape.iter().chain(&op.blocks.lower).filter(|_| !is_array) {
+        errors.add(&block.keyword, format!("`{}!` is derived for this form; remove it", block.keyword));
+    }
+    for name in op.blocks.check.iter().flat_map(|block| &block.content) {
+        if !op.signature.binds(&name.to_string()) {
+            errors.add(name, format!("`{name}` is not an input or a parameter of this op"));
+        }
+    }
+}
+
+fn residual_indices(op: &Op, errors: &mut Errors) {
+    let Some(residuals) = &op.options.residuals else { return };
+    if op.has_implicit_residuals() {
+        let message =
+            "a composite that differentiates its body takes no `residuals`; remove them, or add a `jvp!`";
+        return errors.add(&residuals.keyword, message);
+    }
+    for (term, tokens) in &residuals.terms {
+        let (index, count, kind) = match *term {
+            Term::One(Residual::Input(index)) => (index, op.signature.inputs.len(), "input"),
+            Term::One(Residual::Output(index)) => (index, op.signature.outputs.len(), "output"),
+            Term::AllInputs => continue,
+        };
+        if index >= count {
+            let has = format!("{count} {kind}{}", if count == 1 { "" } else { "s" });
+            errors.add(
+                tokens,
+                format!("this residual is out of range: the op has {has}, counted from 0 without parameters"),
+            );
+        }
+    }
+}
+
+fn residual_reads(op: &Op, errors: &mut Errors) {
+    if op.has_implicit_residuals() {
+        return;
+    }
+    let declared = op.declared();
+    let mut read = BTreeSet::new();
+    let mut missing: Vec<(Residual, Ident, String)> = Vec::new();
+    for (closure, transpose) in op.closures() {
+        for scan::Read { residual, name, is_certain } in scan::reads(closure, &op.signature) {
+            let is_linear = transpose.is_some_and(|transpose| match residual {
+                Residual::Input(input) => transpose.inputs.contains(&input),
+                Residual::Output(_) => true,
+            });
+            if is_linear && is_certain {
+                let help = "write the adjoint with the cotangent and the other inputs";
+                errors
+                    .add(&name, format!("`{name}` is linear here, so it cannot be a residual\nhelp: {help}"));
+            } else if !is_linear {
+                read.insert(residual);
+                missing.extend(
+                    is_certain.then(|| (residual, name.clone(), format!("`{name}` is read by this rule"))),
+                );
+            }
+        }
+    }
+    if let Forward::FromTransposes = op.forward() {
+        for block in &op.blocks.transposes {
+            let inputs = op.signature.inputs.iter().enumerate();
+            for (index, input) in
+                inputs.filter(|(i, _)| block.content.each || !block.content.inputs.contains(i))
+            {
+                read.insert(Residual::Input(index));
+                let reason = format!(
+                    "`{}` is held fixed by this `transpose!`, so the derived `jvp!` reads it,",
+                    input.name
+                );
+                missing.push((Residual::Input(index), block.keyword.clone(), reason));
+            }
+        }
+    }
+
+    missing.retain(|(residual, ..)| !declared.contains(residual));
+    let wanted: BTreeSet<_> =
+        declared.intersection(&read).copied().chain(missing.iter().map(|m| m.0)).collect();
+    let wanted = wanted.iter().map(Residual::to_string).collect::<Vec<_>>().join(" | ");
+    let mut reported = BTreeSet::new();
+    for (residual, at, reason) in missing.iter().filter(|(residual, ..)| reported.insert(*residual)) {
+        let help = format!("add `{residual}`: #[primitive(residuals = {wanted})]");
+        errors.add(at, format!("{reason} but is not a declared residual\nhelp: {help}"));
+    }
+
+    let terms = op.options.residuals.iter().flat_map(|residuals| &residuals.terms);
+    for (term, tokens) in terms.filter(|_| errors.is_empty()).collect::<Vec<_>>() {
+        let is_unread = |residual: &&Residual| match term {
+            Term::One(one) => one == *residual,
+            Term::AllInputs => matches!(residual, Residual::Input(_)),
+        };
+        if let Some(unread) = declared.difference(&read).find(is_unread) {
+            let help = format!("write `residuals = {}`", if wanted.is_empty() { "none" } else { &wanted });
+            errors.add(
+                tokens,
+                format!("no rule reads the residual `{unread}`, so it would only hold memory\nhelp: {help}"),
+            );
+        }
+    }
+}
