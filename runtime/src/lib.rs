@@ -54,7 +54,8 @@ mod implied;
 mod lane;
 mod primitive;
 mod reference;
-//mod tape;
+mod simd;
+mod tape;
 mod trace;
 mod transform;
 
@@ -68,7 +69,7 @@ pub use crate::error::{Error, Result};
 pub use crate::graph::Graph;
 pub use crate::lane::{Bits, Comparable, Element, Field, Integer, Lane, Mask, Number, Ordered, Real};
 pub use crate::primitive::{Form, In, OpSet, Out, Primitive, ResidualSpec, Rule};
-//pub use crate::tape::Tape;
+pub use crate::tape::Tape;
 pub use crate::trace::{Constant, Operand, Operands, Tangent, TraceInputs, TraceOutputs, Value, Var, trace};
 
 /// What generated code and the standard set's `lower!` blocks use. None of it is stable.

@@ -24,7 +24,9 @@ pub fn options(tokens: TokenStream, errors: &mut Errors) -> Options {
                 residuals.replace(Residuals { keyword: key.clone(), terms: terms(meta.value()?)? }).is_some()
             }
             _ => {
-                return Err(meta.error(format!("unknown option `{key}`; write `residuals`, `set` or `crate`")));
+                return Err(
+                    meta.error(format!("unknown option `{key}`; write `residuals`, `set` or `crate`"))
+                );
             }
         };
         if is_repeated { Err(Error::new_spanned(&key, format!("`{key}` is given twice"))) } else { Ok(()) }

@@ -8,7 +8,6 @@ use crate::error::{Error, Result};
 
 /// A vector of elements, tagged with their type.
 #[derive(Clone, PartialEq)]
-#[expect(missing_docs, reason = "each variant is named for its `DType`")]
 pub enum Data {
     Bool(Vec<bool>),
     I32(Vec<i32>),
@@ -69,6 +68,20 @@ impl Data {
 
     pub(crate) fn bytes(&self) -> &[u8] {
         with_scalar!(self.dtype(), T => bytemuck::cast_slice(self.slice::<T>()))
+    }
+
+    /// The bytes of any type but bool, for which not every byte is a value.
+    pub(crate) fn numbers_mut(&mut self) -> Option<&mut [u8]> {
+        Some(match self {
+            Self::Bool(_) => return None,
+            Self::I32(numbers) => bytemuck::cast_slice_mut(numbers),
+            Self::I64(numbers) => bytemuck::cast_slice_mut(numbers),
+            Self::U32(numbers) => bytemuck::cast_slice_mut(numbers),
+            Self::F32(numbers) => bytemuck::cast_slice_mut(numbers),
+            Self::F64(numbers) => bytemuck::cast_slice_mut(numbers),
+            Self::C32(numbers) => bytemuck::cast_slice_mut(numbers),
+            Self::C64(numbers) => bytemuck::cast_slice_mut(numbers),
+        })
     }
 
     pub(crate) fn get(&self, index: usize) -> Literal {

@@ -116,10 +116,6 @@ impl Call {
         operands.fold(FxBuildHasher.hash_one(op), |hash, ty| FxBuildHasher.hash_one((hash, ty)))
     }
 
-    pub fn class(&self) -> Option<&Class> {
-        if let Body::Array { class, .. } = &self.body { class.as_ref() } else { None }
-    }
-
     /// Puts the op's name and operands before an error.
     pub fn blame(&self, error: Error) -> Error {
         error.within(self.op.call(&self.operands))

@@ -13,10 +13,6 @@ pub(crate) struct Builder {
 }
 
 impl Builder {
-    pub fn program(&self) -> &Program {
-        &self.program
-    }
-
     pub fn push(&mut self, instr: Instr, dtype: DType) -> Reg {
         let instr = self.fold(instr, dtype).map_or(instr, Instr::Const);
         if let Some(reg) = self.existing_value(instr, dtype) {

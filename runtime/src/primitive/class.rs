@@ -9,7 +9,7 @@ pub enum Class {
     Reshape,
     /// Each element is its own index along an axis.
     Iota(usize),
-    /// Zeros, with a part of each operand placed among them.
+    /// Zeros, with a part of each operand placed among them. No two parts overlap.
     Place(Vec<Placement>),
     /// The operand, folded over these axes.
     Reduce(Reduction, Vec<usize>),

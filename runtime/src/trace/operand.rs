@@ -18,7 +18,6 @@ use crate::graph::{Def, ValueId, Values};
 use crate::primitive::{Op, Primitive};
 
 /// An operand with its static type erased.
-#[expect(missing_docs, reason = "each variant is named for its type")]
 pub enum Arg {
     Var(Var),
     Tangent(Tangent),

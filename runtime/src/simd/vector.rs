@@ -1,0 +1,234 @@
+//! One interface over 64 bytes of `f32` or of `f64`. On AVX2 that is two registers, whose independent
+//! chains hide each other's latency.
+
+use std::convert::identity;
+use std::ops::{Add, BitAnd, BitOr, Div, Mul, Neg, Not, Sub};
+
+use bytemuck::Pod;
+use fearless_simd::{
+    ExtractToken, Select, Simd, SimdBase, SimdFloat, SimdMask, f32x16, f64x8, mask32x16, mask64x8,
+};
+
+use super::coefficients::{Coefficients, DOUBLE, SINGLE};
+use crate::implied::Arithmetic;
+
+/// An element type that has vectors.
+pub trait Float: Pod {
+    /// A vector in memory.
+    type Block: Pod;
+    type Vector<S: Simd>: Vector;
+
+    fn load<S: Simd>(simd: S, block: Self::Block) -> Self::Vector<S>;
+    fn store<S: Simd>(vector: Self::Vector<S>) -> Self::Block;
+}
+
+/// A vector, or a constant that stands for one.
+pub trait Operand<V>: Copy {
+    fn to_vector(self, like: V) -> V;
+}
+
+impl<V: Vector> Operand<V> for V {
+    #[inline(always)]
+    fn to_vector(self, _: V) -> V {
+        self
+    }
+}
+
+impl<V: Vector> Operand<V> for f64 {
+    #[inline(always)]
+    fn to_vector(self, like: V) -> V {
+        like.splat(self)
+    }
+}
+
+pub trait Vector: Copy + Arithmetic<Self, Self> + Arithmetic<f64, Self> + Neg<Output = Self> {
+    type Mask: Copy + BitAnd<Output = Self::Mask> + BitOr<Output = Self::Mask> + Not<Output = Self::Mask>;
+
+    const FITTED: Coefficients;
+    const IS_SINGLE: bool;
+    /// The width of the stored significand.
+    const FRACTION_BITS: u32;
+    /// The exponent of the largest power of two.
+    const BIAS: f64;
+    /// The gap between 1 and the next number.
+    const EPSILON: f64 = 1.0 / (1_u64 << Self::FRACTION_BITS) as f64;
+
+    /// A constant. `self` only proves that the instruction set is there.
+    fn splat(self, value: f64) -> Self;
+    fn abs(self) -> Self;
+    fn sqrt(self) -> Self;
+    fn floor(self) -> Self;
+    fn ceil(self) -> Self;
+    /// Halves go to even.
+    fn round(self) -> Self;
+    fn copysign(self, sign: Self) -> Self;
+    /// `self * a + b`, in whichever way is fastest.
+    fn mul_add(self, a: impl Operand<Self>, b: impl Operand<Self>) -> Self;
+    /// `self * a + b`, rounded once even where that must be emulated.
+    fn fused_mul_add(self, a: impl Operand<Self>, b: impl Operand<Self>) -> Self;
+    fn eq(self, other: impl Operand<Self>) -> Self::Mask;
+    fn lt(self, other: impl Operand<Self>) -> Self::Mask;
+    fn gt(self, other: impl Operand<Self>) -> Self::Mask;
+    /// `other` in the lanes of `mask`, and `self` in the rest.
+    fn unless(self, mask: Self::Mask, other: impl Operand<Self>) -> Self;
+    fn any(mask: Self::Mask) -> bool;
+    /// `2^self`, for a whole number in the range of normal exponents.
+    fn power_of_two(self) -> Self;
+    /// `(m, e)` such that a positive normal `self` is `m·2^e`, with `√½ ≤ m < √2`.
+    fn split_exponent(self) -> (Self, Self);
+    /// Applies a scalar function to each lane, in double precision.
+    fn map(self, function: fn(f64) -> f64) -> Self;
+
+    /// Limits a number from above. NaN stays.
+    #[inline(always)]
+    fn at_most(self, bound: f64) -> Self {
+        self.unless(self.gt(bound), bound)
+    }
+
+    /// Limits a number from below. NaN stays.
+    #[inline(always)]
+    fn at_least(self, bound: f64) -> Self {
+        self.unless(self.lt(bound), bound)
+    }
+
+    /// Horner's rule on the even and the odd terms apart, which halves the chain of dependencies.
+    #[inline(always)]
+    fn polynomial(self, coefficients: &[f64]) -> Self {
+        let (square, last) = (self * self, coefficients.len() - 1);
+        let mut chains = [self.splat(coefficients[last]), self.splat(coefficients[last - 1])];
+        for power in (0..last - 1).rev() {
+            chains = [chains[1], chains[0].mul_add(square, coefficients[power])];
+        }
+        chains[0].mul_add(self, chains[1])
+    }
+}
+
+macro_rules! operators {
+    ($Name:ident: $($Trait:ident $method:ident),*) => {$(
+        impl<S: Simd> $Trait for $Name<S> {
+            type Output = Self;
+
+            #[inline(always)]
+            fn $method(self, other: Self) -> Self {
+                Self(self.0.$method(other.0))
+            }
+        }
+
+        impl<S: Simd> $Trait<f64> for $Name<S> {
+            type Output = Self;
+
+            #[inline(always)]
+            fn $method(self, other: f64) -> Self {
+                self.$method(self.splat(other))
+            }
+        }
+    )*};
+}
+
+/// Implements methods with the library's own, given each one's other operands.
+macro_rules! delegate {
+    ($($name:ident($($operand:ident),*) -> $Result:ty = $wrap:ident $theirs:ident;)*) => {$(
+        #[inline(always)]
+        fn $name(self, $($operand: impl Operand<Self>),*) -> $Result {
+            $wrap(self.0.$theirs($($operand.to_vector(self).0),*))
+        }
+    )*};
+}
+
+macro_rules! vectors {
+    ($($Name:ident, $float:ident, $Inner:ident, $Mask:ident, $fitted:ident;)*) => {$(
+        #[derive(Clone, Copy)]
+        pub struct $Name<S: Simd>($Inner<S>);
+
+        impl Float for $float {
+            type Block = [$float; 64 / size_of::<$float>()];
+            type Vector<S: Simd> = $Name<S>;
+
+            #[inline(always)]
+            fn load<S: Simd>(simd: S, block: Self::Block) -> $Name<S> {
+                $Name($Inner::load_array(simd, block))
+            }
+
+            #[inline(always)]
+            fn store<S: Simd>(vector: $Name<S>) -> Self::Block {
+                vector.0.to_array()
+            }
+        }
+
+        operators!($Name: Add add, Sub sub, Mul mul, Div div);
+
+        impl<S: Simd> Neg for $Name<S> {
+            type Output = Self;
+            delegate! { neg() -> Self = Self neg; }
+        }
+
+        impl<S: Simd> Vector for $Name<S> {
+            type Mask = $Mask<S>;
+
+            const FITTED: Coefficients = $fitted;
+            const IS_SINGLE: bool = size_of::<$float>() == 4;
+            const FRACTION_BITS: u32 = $float::MANTISSA_DIGITS - 1;
+            const BIAS: f64 = ($float::MAX_EXP - 1) as f64;
+
+            delegate! {
+                abs() -> Self = Self abs;
+                sqrt() -> Self = Self sqrt;
+                floor() -> Self = Self floor;
+                ceil() -> Self = Self ceil;
+                round() -> Self = Self round_ties_even;
+                mul_add(a, b) -> Self = Self mul_add;
+                fused_mul_add(a, b) -> Self = Self mul_add_precise;
+                eq(other) -> Self::Mask = identity simd_eq;
+                lt(other) -> Self::Mask = identity simd_lt;
+                gt(other) -> Self::Mask = identity simd_gt;
+            }
+
+            #[inline(always)]
+            fn splat(self, value: f64) -> Self {
+                Self($Inner::splat(self.0.token(), value as $float))
+            }
+
+            #[inline(always)]
+            fn copysign(self, sign: Self) -> Self {
+                Self(self.0.copysign(sign.0))
+            }
+
+            #[inline(always)]
+            fn unless(self, mask: Self::Mask, other: impl Operand<Self>) -> Self {
+                Self(mask.select(other.to_vector(self).0, self.0))
+            }
+
+            #[inline(always)]
+            fn any(mask: Self::Mask) -> bool {
+                mask.any_true()
+            }
+
+            #[inline(always)]
+            fn power_of_two(self) -> Self {
+                // The sum leaves the biased exponent in the lowest bits.
+                let biased = self + (1.0 / Self::EPSILON + Self::BIAS);
+                Self($Inner::from_bits(biased.0.to_bits() << Self::FRACTION_BITS))
+            }
+
+            #[inline(always)]
+            fn split_exponent(self) -> (Self, Self) {
+                let (one, least) = ($float::to_bits(1.0), std::$float::consts::FRAC_1_SQRT_2.to_bits());
+                let bits = self.0.to_bits() + (one - least);
+                let significand = (bits & ((1 << Self::FRACTION_BITS) - 1)) + least;
+                let exponent = (bits >> Self::FRACTION_BITS) | (1.0 / $float::EPSILON).to_bits();
+                let exponent = Self($Inner::from_bits(exponent)) - (1.0 / Self::EPSILON + Self::BIAS);
+                (Self($Inner::from_bits(significand)), exponent)
+            }
+
+            #[inline(always)]
+            fn map(self, function: fn(f64) -> f64) -> Self {
+                $float::load(self.0.token(), self.0.to_array().map(|x| function(x.into()) as $float))
+            }
+        }
+    )*};
+}
+
+vectors! {
+    Singles, f32, f32x16, mask32x16, SINGLE;
+    Doubles, f64, f64x8, mask64x8, DOUBLE;
+}

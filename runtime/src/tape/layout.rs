@@ -1,0 +1,204 @@
+//! Where the elements of a view lie in memory.
+
+use std::fmt;
+use std::ops::Range;
+
+use smallvec::SmallVec;
+
+use crate::array::Shape;
+use crate::error::list;
+use crate::primitive::IndexMap;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Axis {
+    pub extent: usize,
+    pub stride: isize,
+}
+
+/// Maps each position of a domain to the offset `start + Σ position[i]·stride[i]`.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct Layout {
+    pub start: usize,
+    pub axes: SmallVec<[Axis; 4]>,
+}
+
+/// Consecutive positions whose offsets are evenly spaced.
+pub(super) struct Run {
+    /// The positions, counted from the first that was asked for.
+    pub lanes: Range<usize>,
+    pub start: usize,
+    pub stride: isize,
+}
+
+impl Run {
+    #[inline(always)]
+    pub fn offsets(&self) -> impl Iterator<Item = usize> + use<> {
+        let Self { start, stride, .. } = *self;
+        (0..self.lanes.len()).map(move |step| start.wrapping_add_signed(step as isize * stride))
+    }
+
+    /// The offsets, where the stride is 1.
+    #[inline(always)]
+    pub fn span(&self) -> Range<usize> {
+        self.start..self.start + self.lanes.len()
+    }
+}
+
+impl Layout {
+    pub fn row_major(shape: &Shape) -> Self {
+        let axes = shape.iter().zip(shape.strides());
+        Self {
+            start: 0,
+            axes: axes.map(|(&extent, stride)| Axis { extent, stride: stride as isize }).collect(),
+        }
+    }
+
+    /// Every position at offset 0.
+    pub fn uniform(shape: &Shape) -> Self {
+        Self { start: 0, axes: shape.iter().map(|&extent| Axis { extent, stride: 0 }).collect() }
+    }
+
+    pub fn shape(&self) -> Shape {
+        self.axes.iter().map(|axis| axis.extent).collect()
+    }
+
+    pub fn size(&self) -> usize {
+        self.axes.iter().fold(1, |size, axis| size.saturating_mul(axis.extent))
+    }
+
+    /// The layout of a domain that is not empty, whose positions `map` takes to this layout's.
+    pub fn through(&self, map: &IndexMap, domain: &Shape) -> Self {
+        let mut layout = Self { start: self.start, ..Self::uniform(domain) };
+        for (own, map) in self.axes.iter().zip(&map.0) {
+            layout.start = layout.start.wrapping_add_signed(map.start as isize * own.stride);
+            // A step that is never taken may be large enough to overflow.
+            if let Some(axis) = map.axis.filter(|&axis| domain[axis] > 1) {
+                layout.axes[axis].stride += map.step * own.stride;
+            }
+        }
+        layout
+    }
+
+    /// Stretches to a shape by NumPy's rule.
+    pub fn broadcast(&self, shape: &Shape) -> Self {
+        let axes = self.axes.iter().zip(shape.rank() - self.axes.len()..);
+        self.through(&IndexMap::following(axes.map(|(own, axis)| (own.extent > 1).then_some(axis))), shape)
+    }
+
+    /// Only these axes, in this order.
+    pub fn select(&self, axes: &[usize]) -> Self {
+        Self { start: self.start, axes: axes.iter().map(|&axis| self.axes[axis]).collect() }
+    }
+
+    /// The same offsets in the same order, on as few axes as possible, but at least one.
+    pub fn merged(&self) -> Self {
+        let mut axes = SmallVec::<[Axis; 4]>::new();
+        for &axis in self.axes.iter().filter(|axis| axis.extent != 1) {
+            match axes.last_mut() {
+                Some(outer) if axis.stride.checked_mul(axis.extent as isize) == Some(outer.stride) => {
+                    *outer = Axis { extent: outer.extent * axis.extent, stride: axis.stride };
+                }
+                _ => axes.push(axis),
+            }
+        }
+        if axes.is_empty() {
+            axes.push(Axis { extent: 1, stride: 0 });
+        }
+        Self { start: self.start, axes }
+    }
+
+    /// The one axis that this layout amounts to, if it does.
+    pub fn as_line(&self) -> Option<Axis> {
+        if let [axis] = self.merged().axes[..] { Some(axis) } else { None }
+    }
+
+    /// Whether the offsets count up by one.
+    pub fn is_contiguous(&self) -> bool {
+        self.as_line().is_some_and(|axis| axis.stride == 1 || axis.extent == 1)
+    }
+
+    pub fn is_uniform(&self) -> bool {
+        self.as_line().is_some_and(|axis| axis.stride == 0)
+    }
+
+    /// The same offsets under another shape, if strides can express them.
+    pub fn reshaped(&self, shape: &Shape) -> Option<Self> {
+        let mut remaining = self.merged().axes;
+        let mut layout = Self { start: self.start, ..Self::uniform(shape) };
+        for axis in layout.axes.iter_mut().rev().filter(|axis| axis.extent > 1) {
+            let inner = remaining.pop().filter(|inner| inner.extent % axis.extent == 0)?;
+            axis.stride = inner.stride;
+            if inner.extent > axis.extent {
+                let stride = inner.stride * axis.extent as isize;
+                remaining.push(Axis { extent: inner.extent / axis.extent, stride });
+            }
+        }
+        Some(layout)
+    }
+
+    /// The layout of one part of each element, where an element has several.
+    pub fn part(&self, part: usize, parts: usize) -> Self {
+        let axes = self.axes.iter().map(|axis| Axis { stride: axis.stride * parts as isize, ..*axis });
+        Self { start: self.start * parts + part, axes: axes.collect() }
+    }
+
+    /// Cuts a range of positions, counted in row-major order, into runs. The layout must be merged.
+    #[inline(always)]
+    pub fn runs(&self, positions: Range<usize>) -> Runs<'_> {
+        let (mut rest, mut offset) = (positions.start, self.start);
+        let mut index: SmallVec<[usize; 4]> = smallvec::smallvec![0; self.axes.len()];
+        for (index, axis) in index.iter_mut().zip(&self.axes).rev() {
+            (*index, rest) =
+                if rest < axis.extent { (rest, 0) } else { (rest % axis.extent, rest / axis.extent) };
+            offset = offset.wrapping_add_signed(*index as isize * axis.stride);
+        }
+        Runs { axes: &self.axes, index, offset, lanes: 0..positions.len() }
+    }
+}
+
+pub(super) struct Runs<'a> {
+    axes: &'a [Axis],
+    index: SmallVec<[usize; 4]>,
+    offset: usize,
+    lanes: Range<usize>,
+}
+
+impl Iterator for Runs<'_> {
+    type Item = Run;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Run> {
+        let (inner, outer) = self.axes.split_last().filter(|_| !self.lanes.is_empty())?;
+        let (column, rows) = self.index.split_last_mut()?;
+        let end = self.lanes.end.min(self.lanes.start + inner.extent - *column);
+        let run = Run { lanes: self.lanes.start..end, start: self.offset, stride: inner.stride };
+        self.lanes.start = end;
+
+        let mut step = -(std::mem::take(column) as isize) * inner.stride;
+        for (index, axis) in rows.iter_mut().zip(outer).rev() {
+            if *index + 1 < axis.extent {
+                *index += 1;
+                step += axis.stride;
+                break;
+            }
+            step -= std::mem::take(index) as isize * axis.stride;
+        }
+        self.offset = self.offset.wrapping_add_signed(step);
+        Some(run)
+    }
+}
+
+impl fmt::Display for Layout {
+    /// Prints nothing for a whole array in order, and otherwise `[start; extent×stride, …]`.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.start == 0 && self.is_contiguous() {
+            return Ok(());
+        }
+        write!(
+            f,
+            "[{}; {}]",
+            self.start,
+            list(self.axes.iter().map(|a| format!("{}×{}", a.extent, a.stride)))
+        )
+    }
+}

@@ -1,0 +1,225 @@
+//! One loop per micro-op and element type. A bool is a byte that holds 0 or 1.
+//!
+//! Float arithmetic and math use explicit vectors. The rest are plain loops over a block, which the
+//! compiler vectorizes for the chosen instruction set.
+
+use std::ops::{BitAnd, BitOr, BitXor};
+
+use bytemuck::Pod;
+use num_traits::{
+    AsPrimitive, PrimInt, WrappingAdd, WrappingMul, WrappingNeg, WrappingShl, WrappingShr, WrappingSub,
+};
+
+use super::BLOCK;
+use crate::array::DType;
+use crate::lane::{Binary, Compare, Instr, Math, Unary};
+use crate::simd::{Float, Level, Vector, exponential, logarithm, special, trigonometric, with_simd};
+
+/// Fills a register from three. An operand that is shorter than the result is uniform.
+pub type Kernel = fn(Level, &mut [u8], [&[u8]; 3]);
+
+/// A sum that has absorbed the product `a·b`.
+#[derive(Clone, Copy)]
+pub enum Fused {
+    /// `a·b + c`.
+    Add,
+    /// `a·b − c`.
+    Sub,
+    /// `c − a·b`.
+    SubFrom,
+}
+
+#[inline(always)]
+fn blocks<A: Pod, B: Pod, R: Pod>(result: &mut [u8], [a, b, c]: [&[u8]; 3], f: impl Fn(A, B, B) -> R) {
+    let (a, b, c): (&[A], &[B], &[B]) =
+        (bytemuck::cast_slice(a), bytemuck::cast_slice(b), bytemuck::cast_slice(c));
+    // With this, clamping an index both repeats a uniform operand and stands in for the bounds check.
+    assert!(!a.is_empty() && !b.is_empty() && !c.is_empty());
+    for (i, result) in bytemuck::cast_slice_mut(result).iter_mut().enumerate() {
+        *result = f(a[i.min(a.len() - 1)], b[i.min(b.len() - 1)], c[i.min(c.len() - 1)]);
+    }
+}
+
+/// The kernel of a function on vectors of `T`.
+macro_rules! vectorwise {
+    (|$a:pat_param $(, $b:pat_param $(, $c:pat_param)?)?| $body:expr) => {
+        |level, result, operands| with_simd!(level, simd => blocks(result, operands, #[inline(always)] |a, _b, _c| {
+            let [a, _b, _c] = [T::load(simd, a), T::load(simd, _b), T::load(simd, _c)];
+            let ($a, $($b, $($c,)?)? ..) = (a, _b, _c);
+            T::store($body)
+        }))
+    };
+}
+
+/// The kernel of a function on single elements.
+macro_rules! lanewise {
+    (|$a:ident: $A:ty| $body:expr) => { lanewise!(|$a: $A, _, _: $A| $body) };
+    (|$a:ident, $b:ident: $A:ty| $body:expr) => { lanewise!(|$a: $A, $b, _: $A| $body) };
+    (|$a:ident: $A:ty, $b:tt, $c:tt: $B:ty| $body:expr) => {
+        |level, result, operands| with_simd!(level, _simd => {
+            blocks(result, operands, #[inline(always)] |a, b, c| lanes(a, b, c, |$a: $A, $b: $B, $c: $B| $body))
+        })
+    };
+}
+
+#[inline(always)]
+fn lanes<A: Pod, B: Pod, R: Pod>(
+    a: [A; BLOCK],
+    b: [B; BLOCK],
+    c: [B; BLOCK],
+    f: impl Fn(A, B, B) -> R,
+) -> [R; BLOCK] {
+    let mut result = [R::zeroed(); BLOCK];
+    for lane in 0..BLOCK {
+        result[lane] = f(a[lane], b[lane], c[lane]);
+    }
+    result
+}
+
+/// Evaluates an expression with a type alias for how a register holds a `DType`.
+macro_rules! with_lane_type {
+    ($dtype:expr, $T:ident => $body:expr) => {
+        with_lane_type!(@arms $dtype, $T, $body; Bool u8, I32 i32, I64 i64, U32 u32, F32 f32, F64 f64)
+    };
+    (@arms $dtype:expr, $T:ident, $body:expr; $($variant:ident $lane:ty),*) => {
+        match $dtype {
+            $($crate::array::DType::$variant => {
+                type $T = $lane;
+                $body
+            })*
+            _ => unreachable!("no register is complex"),
+        }
+    };
+}
+pub(super) use with_lane_type;
+
+/// The kernel of an instruction whose first operand has the type `from`.
+pub fn select(instr: Instr, from: DType, to: DType) -> Kernel {
+    match (instr, to) {
+        (Instr::Compare(op, ..), _) => with_lane_type!(from, T => compare::<T>(op)),
+        (Instr::Convert(_), DType::Bool) => with_lane_type!(from, T => is_nonzero::<T>()),
+        (Instr::Convert(_), _) => with_lane_type!(from, A => with_lane_type!(to, R => convert::<A, R>())),
+        (Instr::Select(..), _) => with_lane_type!(to, T => choose::<T>()),
+        (Instr::Unary(Unary::Not, _), DType::Bool) => lanewise!(|a: u8| a ^ 1),
+        (Instr::Binary(op, ..), DType::Bool) => bitwise::<u8>(op),
+        (_, DType::I32) => integer::<i32>(instr),
+        (_, DType::I64) => integer::<i64>(instr),
+        (_, DType::U32) => integer::<u32>(instr),
+        (_, DType::F32) => real::<f32>(instr),
+        _ => real::<f64>(instr),
+    }
+}
+
+pub fn copy(dtype: DType) -> Kernel {
+    with_lane_type!(dtype, T => convert::<T, T>())
+}
+
+pub fn fused(kind: Fused, dtype: DType) -> Kernel {
+    fn of<T: Float>(kind: Fused) -> Kernel {
+        match kind {
+            Fused::Add => vectorwise!(|a, b, c| a.mul_add(b, c)),
+            Fused::Sub => vectorwise!(|a, b, c| a.mul_add(b, -c)),
+            Fused::SubFrom => vectorwise!(|a, b, c| a.mul_add(-b, c)),
+        }
+    }
+
+    if dtype == DType::F32 { of::<f32>(kind) } else { of::<f64>(kind) }
+}
+
+fn compare<T: Pod + PartialOrd>(op: Compare) -> Kernel {
+    match op {
+        Compare::Eq => lanewise!(|a, b: T| u8::from(a == b)),
+        Compare::Ne => lanewise!(|a, b: T| u8::from(a != b)),
+        Compare::Lt => lanewise!(|a, b: T| u8::from(a < b)),
+        Compare::Le => lanewise!(|a, b: T| u8::from(a <= b)),
+    }
+}
+
+fn is_nonzero<T: Pod + PartialEq>() -> Kernel {
+    lanewise!(|a: T| u8::from(a != T::zeroed()))
+}
+
+fn convert<A: Pod + AsPrimitive<R>, R: Pod>() -> Kernel {
+    lanewise!(|a: A| a.as_())
+}
+
+fn choose<T: Pod>() -> Kernel {
+    lanewise!(|condition: u8, a, b: T| std::hint::select_unpredictable(condition != 0, a, b))
+}
+
+fn bitwise<T: Pod + BitAnd<Output = T> + BitOr<Output = T> + BitXor<Output = T>>(op: Binary) -> Kernel {
+    match op {
+        Binary::And => lanewise!(|a, b: T| a & b),
+        Binary::Or => lanewise!(|a, b: T| a | b),
+        Binary::Xor => lanewise!(|a, b: T| a ^ b),
+        _ => unreachable!("the lane traits offer no {op:?} on this type"),
+    }
+}
+
+fn integer<T>(instr: Instr) -> Kernel
+where
+    T: Pod + PrimInt + AsPrimitive<u32>,
+    T: WrappingAdd + WrappingSub + WrappingMul + WrappingNeg + WrappingShl + WrappingShr,
+{
+    match instr {
+        Instr::Unary(Unary::Neg, _) => lanewise!(|a: T| a.wrapping_neg()),
+        Instr::Unary(Unary::Abs, _) => lanewise!(|a: T| if a < T::zero() { a.wrapping_neg() } else { a }),
+        Instr::Unary(Unary::Not, _) => lanewise!(|a: T| !a),
+        Instr::Binary(op, ..) => match op {
+            Binary::Add => lanewise!(|a, b: T| a.wrapping_add(&b)),
+            Binary::Sub => lanewise!(|a, b: T| a.wrapping_sub(&b)),
+            Binary::Mul => lanewise!(|a, b: T| a.wrapping_mul(&b)),
+            Binary::Div => lanewise!(|a, b: T| a.checked_div(&b).unwrap_or(a)),
+            Binary::Rem => {
+                lanewise!(|a, b: T| a.checked_div(&b).map_or(T::zero(), |quotient| a - quotient * b))
+            }
+            Binary::Min => lanewise!(|a, b: T| a.min(b)),
+            Binary::Max => lanewise!(|a, b: T| a.max(b)),
+            Binary::Shl => lanewise!(|a, b: T| a.wrapping_shl(b.as_())),
+            Binary::Shr => lanewise!(|a, b: T| a.wrapping_shr(b.as_())),
+            _ => bitwise::<T>(op),
+        },
+        _ => unreachable!("the lane traits offer no {instr:?} on integers"),
+    }
+}
+
+fn real<T: Float + std::ops::Rem<Output = T>>(instr: Instr) -> Kernel {
+    match instr {
+        Instr::MulAdd(..) => vectorwise!(|a, b, c| a.fused_mul_add(b, c)),
+        Instr::Unary(Unary::Neg, _) => vectorwise!(|x| -x),
+        Instr::Unary(Unary::Abs, _) => vectorwise!(|x| x.abs()),
+        Instr::Unary(Unary::Sqrt, _) => vectorwise!(|x| x.sqrt()),
+        Instr::Unary(Unary::Floor, _) => vectorwise!(|x| x.floor()),
+        Instr::Unary(Unary::Ceil, _) => vectorwise!(|x| x.ceil()),
+        Instr::Unary(Unary::Round, _) => vectorwise!(|x| x.round()),
+        Instr::Unary(Unary::Math(function), _) => math::<T>(function),
+        Instr::Binary(Binary::Add, ..) => vectorwise!(|a, b| a + b),
+        Instr::Binary(Binary::Sub, ..) => vectorwise!(|a, b| a - b),
+        Instr::Binary(Binary::Mul, ..) => vectorwise!(|a, b| a * b),
+        Instr::Binary(Binary::Div, ..) => vectorwise!(|a, b| a / b),
+        Instr::Binary(Binary::Rem, ..) => lanewise!(|a, b: T| a % b),
+        Instr::Binary(Binary::Min, ..) => vectorwise!(|a, b| b.unless(a.lt(b) | !a.eq(a), a)),
+        Instr::Binary(Binary::Max, ..) => vectorwise!(|a, b| b.unless(a.gt(b) | !a.eq(a), a)),
+        Instr::Binary(Binary::CopySign, ..) => vectorwise!(|a, b| a.copysign(b)),
+        Instr::Binary(Binary::Pow, ..) => vectorwise!(|a, b| logarithm::pow(a, b)),
+        _ => unreachable!("the lane traits offer no {instr:?} on reals"),
+    }
+}
+
+fn math<T: Float>(function: Math) -> Kernel {
+    match function {
+        Math::Exp => vectorwise!(|x| exponential::exp(x)),
+        Math::Exp2 => vectorwise!(|x| exponential::exp2(x)),
+        Math::Expm1 => vectorwise!(|x| exponential::expm1(x)),
+        Math::Tanh => vectorwise!(|x| exponential::tanh(x)),
+        Math::Log => vectorwise!(|x| logarithm::ln(x)),
+        Math::Log2 => vectorwise!(|x| logarithm::log2(x)),
+        Math::Log1p => vectorwise!(|x| logarithm::ln_1p(x)),
+        Math::Sin => vectorwise!(|x| trigonometric::sin(x)),
+        Math::Cos => vectorwise!(|x| trigonometric::cos(x)),
+        Math::Tan => vectorwise!(|x| trigonometric::tan(x)),
+        Math::Atan => vectorwise!(|x| trigonometric::atan(x)),
+        Math::Erf => vectorwise!(|x| special::erf(x)),
+        Math::Erfc => vectorwise!(|x| special::erfc(x)),
+    }
+}

@@ -1,0 +1,213 @@
+//! Runs a lane program a tile at a time.
+//!
+//! Each micro-op is one SIMD loop over a tile that stays in the first-level cache, so its dispatch is
+//! paid once per hundreds of elements. A register is a range of bytes in one scratch buffer. A value
+//! that is the same in every lane takes one block, and is computed before the first tile.
+
+mod allocate;
+mod kernels;
+mod reduce;
+mod transfer;
+
+use std::ops::Range;
+
+use self::allocate::{Action, Code, Operand, Operation};
+use super::layout::Layout;
+use crate::array::{DType, Data, Literal};
+use crate::error::Result;
+use crate::lane::{Program, ScalarCall};
+use crate::primitive::Reduction;
+use crate::simd::Level;
+
+/// Kernels work on multiples of this many lanes.
+const BLOCK: usize = 16;
+
+/// A program with the memory that it reads and writes at each of `length` positions.
+pub(super) struct Loop {
+    pub length: usize,
+    pub program: Program,
+    /// One per input of the program.
+    pub loads: Vec<Load>,
+    /// One per output of the program.
+    pub sinks: Vec<Sink>,
+}
+
+pub(super) struct Load {
+    /// Which of the step's reads, or `None` to load the offsets themselves.
+    pub source: Option<usize>,
+    /// Merged, and counted in the parts of a complex element.
+    pub layout: Layout,
+}
+
+pub(super) struct Sink {
+    /// Which of the step's writes.
+    pub target: usize,
+    /// Merged, and counted in whole elements.
+    pub layout: Layout,
+    /// Which of the `parts` of a complex element.
+    pub part: usize,
+    pub parts: usize,
+    pub reduction: Option<Reduction>,
+}
+
+pub(super) struct TileLoop {
+    body: Loop,
+    code: Code,
+    level: Level,
+}
+
+/// Working memory, which grows to what the largest loop needs.
+#[derive(Default)]
+pub(super) struct Scratch {
+    registers: Vec<u64>,
+    /// The running totals of each reduction in turn, as `f64` or `i64`.
+    totals: Vec<u64>,
+}
+
+/// One tile's view of memory.
+struct Tile<'a> {
+    positions: Range<usize>,
+    /// The lanes that kernels compute. Those beyond the positions hold leftovers, which are never stored.
+    lanes: usize,
+    reads: &'a [&'a Data],
+}
+
+impl TileLoop {
+    pub fn new(body: Loop, level: Level) -> Self {
+        Self { code: allocate::allocate(&body, level), body, level }
+    }
+
+    pub fn body(&self) -> &Loop {
+        &self.body
+    }
+
+    pub fn run(&self, reads: &[&Data], writes: &mut [Data], scratch: &mut Scratch) -> Result<()> {
+        let (code, length) = (&self.code, self.body.length);
+        let registers = aligned(&mut scratch.registers, code.bytes)?;
+        let totals: &mut [u64] =
+            bytemuck::cast_slice_mut(aligned(&mut scratch.totals, code.totals.saturating_mul(8))?);
+        let reductions = || {
+            code.reductions
+                .iter()
+                .map(|(sink, dtype, range)| (&self.body.sinks[*sink], *dtype, range.clone()))
+        };
+        reductions().for_each(|(sink, dtype, range)| reduce::start(sink, dtype, &mut totals[range]));
+
+        registers[..code.constants.len()].copy_from_slice(&code.constants);
+        let first = Tile { positions: 0..length.min(BLOCK), lanes: BLOCK, reads };
+        self.execute(&code.prologue, &first, registers, writes, totals)?;
+        for start in (0..length).step_by(code.lanes) {
+            let positions = start..length.min(start + code.lanes);
+            let tile = Tile { lanes: positions.len().next_multiple_of(BLOCK), positions, reads };
+            self.execute(&code.operations, &tile, registers, writes, totals)?;
+        }
+
+        reductions().for_each(|(sink, dtype, range)| {
+            reduce::finish(sink, dtype, &totals[range], &mut writes[sink.target])
+        });
+        Ok(())
+    }
+
+    fn execute(
+        &self,
+        operations: &[Operation],
+        tile: &Tile<'_>,
+        registers: &mut [u8],
+        writes: &mut [Data],
+        totals: &mut [u64],
+    ) -> Result<()> {
+        let Loop { loads, sinks, program, .. } = &self.body;
+        for &Operation { ref action, dtype, target } in operations {
+            let (before, rest) = registers.split_at_mut(target.unwrap_or(0));
+            let (result, after) = rest.split_at_mut(target.map_or(0, |_| tile.lanes * dtype.size()));
+            let (before, after, after_start) = (&*before, &*after, before.len() + result.len());
+            let read = |operand: &Operand| {
+                let (size, offset) = (operand.dtype.size(), operand.offset);
+                let len = if operand.is_uniform { BLOCK } else { tile.lanes } * size;
+                match operand.load.and_then(|load| tile.in_place(&loads[load], size)) {
+                    Some(memory) => memory,
+                    None if offset < before.len() => &before[offset..][..len],
+                    None => &after[offset - after_start..][..len],
+                }
+            };
+            match action {
+                Action::Compute(kernel, [a, b, c]) => kernel(self.level, result, [read(a), read(b), read(c)]),
+                Action::Load(load) if tile.in_place(&loads[*load], dtype.size()).is_some() => {}
+                Action::Load(load) => transfer::load(&loads[*load], dtype, tile, result),
+                Action::Store(sink, value) => {
+                    let sink = &sinks[*sink];
+                    transfer::store(sink, dtype, tile, read(value), &mut writes[sink.target]);
+                }
+                Action::Fold(sink, value, range) => {
+                    reduce::fold(
+                        self.level,
+                        &sinks[*sink],
+                        dtype,
+                        tile,
+                        read(value),
+                        &mut totals[range.clone()],
+                    );
+                }
+                Action::Call(index, arguments, results) => {
+                    call(&program.calls[*index], arguments, results, tile.positions.len(), registers)?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl<'a> Tile<'a> {
+    /// The tile's elements where they already lie, if they are in order and fill its lanes.
+    #[inline]
+    fn in_place(&self, load: &Load, size: usize) -> Option<&'a [u8]> {
+        let is_line = matches!(load.layout.axes[..], [axis] if axis.stride == 1);
+        let source = load.source.filter(|_| is_line && self.positions.len() == self.lanes)?;
+        Some(
+            &self.reads[source].bytes()[(load.layout.start + self.positions.start) * size..]
+                [..self.lanes * size],
+        )
+    }
+}
+
+/// Bytes that start on a cache line.
+fn aligned(words: &mut Vec<u64>, bytes: usize) -> Result<&mut [u8]> {
+    let len = bytes / 8 + 9;
+    if words.len() < len {
+        let Ok(larger) = bytemuck::try_zeroed_vec(len) else {
+            bail!("cannot allocate {bytes} bytes of working memory")
+        };
+        *words = larger;
+    }
+    let skipped = words.as_ptr().addr().wrapping_neg() % 64;
+    Ok(&mut bytemuck::cast_slice_mut(words)[skipped..][..bytes])
+}
+
+/// Calls a scalar kernel on the first `lanes`, so that it never sees a value which is not in its input.
+fn call(
+    call: &ScalarCall,
+    arguments: &[Operand],
+    results: &[(Option<usize>, DType)],
+    lanes: usize,
+    registers: &mut [u8],
+) -> Result<()> {
+    let (mut inputs, mut outputs) = (Vec::<Literal>::new(), Vec::new());
+    call.guard(|kernel| {
+        for lane in 0..lanes {
+            inputs.clear();
+            outputs.clear();
+            inputs.extend(arguments.iter().map(|&Operand { offset, dtype, is_uniform, .. }| {
+                transfer::read_literal(
+                    dtype,
+                    &registers[offset + if is_uniform { 0 } else { lane * dtype.size() }..],
+                )
+            }));
+            kernel(&inputs, &mut outputs);
+            for (&value, &(offset, dtype)) in outputs.iter().zip(results) {
+                if let Some(offset) = offset {
+                    transfer::write_literal(value, dtype, &mut registers[offset + lane * dtype.size()..]);
+                }
+            }
+        }
+    })
+}
