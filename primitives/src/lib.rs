@@ -1,1 +1,94 @@
-//! x
+//! Declare a differentiable op once: its kernel and its derivative, in a few lines. Forward mode,
+//! reverse mode, higher derivatives and a SIMD loop that fuses with its neighbours all follow.
+//!
+//! ```
+//! use primula::prelude::*;
+//!
+//! /// ln(cosh x), without overflow.
+//! #[primitive(residuals = input(0))]
+//! pub fn log_cosh<T: Real>(x: T) -> T {
+//!     jvp!(|dx| dx * tanh(x));
+//!     let a = x.abs();
+//!     a + (-2.0 * a).exp().ln_1p() - std::f64::consts::LN_2
+//! }
+//!
+//! let loss = trace([Type::f64([3]), Type::f64([])], |[x, k]| sum(log_cosh(k * x - 1.0)))?;
+//! let tape = loss.value_and_grad(&[0, 1])?.compile()?;
+//!
+//! let x = Tensor::new([3], vec![0.5, -1.0, 2.0])?;
+//! let out = tape.run(&[&x, &Tensor::scalar(1.5)])?;
+//! let dx: &[f64] = out[1].as_slice()?;
+//! assert!((dx[2] - 1.5 * 2_f64.tanh()).abs() < 1e-15);
+//! # Ok::<(), primula::Error>(())
+//! ```
+//!
+//! | To | See |
+//! |---|---|
+//! | declare an op | [`primitive`] |
+//! | record a function | [`trace`], and the ops in the [`prelude`] |
+//! | differentiate it | [`Graph`] |
+//! | run it | [`Tape`] and [`Tensor`] |
+//! | list ops and their rules | [`PrimitiveOpKind`] and [`primitive_set!`] |
+
+#![forbid(unsafe_code)]
+
+// Generated code names this crate as its users do.
+extern crate self as primula;
+
+mod rules;
+mod set;
+
+#[doc = include_str!("primitive.md")]
+pub use primula_macros::primitive;
+#[doc = include_str!("primitive_set.md")]
+pub use primula_macros::primitive_set;
+pub use primula_runtime::{
+    AnyScalar, Bits, Comparable, Complex, Constant, DType, Element, Error, Field, FieldScalar, Form, Graph,
+    In, Integer, IntegerScalar, Kind, Lane, Mask, Number, OpSet, Operand, Operands, Ordered, OrderedScalar,
+    Out, Primitive, Real, RealScalar, ResidualSpec, Result, Rule, Scalar, Shape, Tangent, Tape, Tensor,
+    TraceInputs, TraceOutputs, Type, Value, Var, bail, ensure,
+};
+
+pub use crate::rules::Comparison;
+pub use crate::set::{PrimitiveOpKind, ops};
+
+/// What it takes to declare and use ops, and the function of every standard op.
+pub mod prelude {
+    pub use crate::set::functions::*;
+    #[doc(no_inline)]
+    pub use crate::{
+        AnyScalar, Bits, Comparable, Comparison, Complex, DType, Element, Field, FieldScalar, Graph, In,
+        Integer, IntegerScalar, Kind, Lane, Mask, Number, Ordered, OrderedScalar, Out, Primitive, Real,
+        RealScalar, Result, Scalar, Shape, Tangent, Tape, Tensor, Type, Value, Var, bail, ensure, primitive,
+        primitive_set, trace,
+    };
+}
+
+/// Records the ops that `function` applies to inputs of these types.
+///
+/// The inputs are an array or a `Vec` of types, and the closure gets the same of [`Var`]s. It returns
+/// a value, or a tuple, array or `Vec` of them, perhaps in a `Result`.
+///
+/// Ops do not fail on the spot, so they need no `?`. The first error is kept with its caller's file
+/// and line, and returned from here:
+///
+/// ```
+/// # use primula::prelude::*;
+/// let error = trace([Type::f32([2]), Type::f32([3])], |[a, b]| sum(a * b)).unwrap_err();
+/// assert!(error.to_string().starts_with("mul(f32[2], f32[3]): shapes [2] and [3] do not broadcast"));
+/// ```
+#[track_caller]
+pub fn trace<I: TraceInputs, O: TraceOutputs>(
+    inputs: I,
+    function: impl FnOnce(I::Vars) -> O,
+) -> Result<Graph> {
+    primula_runtime::trace::<PrimitiveOpKind, I, O>(inputs, function)
+}
+
+/// What generated code uses. None of it is stable.
+#[doc(hidden)]
+pub mod __private {
+    pub use primula_runtime::__private::*;
+
+    pub use crate::PrimitiveOpKind as DefaultSet;
+}

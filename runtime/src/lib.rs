@@ -75,7 +75,7 @@ pub use crate::trace::{Constant, Operand, Operands, Tangent, TraceInputs, TraceO
 /// What generated code and the standard set's `lower!` blocks use. None of it is stable.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::lane::LaneArgs;
+    pub use crate::lane::{LaneArgs, precedes};
     pub use crate::primitive::{
         Adjoint, ArrayArgs, ByBits, ByEq, Class, Contraction, Declaration, FloatParam, FromParams, IndexMap,
         Inputs, Jvp, Kernel, KernelResult, NoOps as DefaultSet, Op, Param, Placement, Reduction, Results,

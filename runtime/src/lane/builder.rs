@@ -20,6 +20,11 @@ impl Builder {
         }
         let instr = match instr {
             Instr::Binary(op @ (Binary::Add | Binary::Mul), a, b) => Instr::Binary(op, a.min(b), a.max(b)),
+            // Lets `f(x)` and `f(−x)` share whatever depends on `|x|`.
+            Instr::Unary(Unary::Abs, a) if dtype.kind() == Kind::Real => match self.program.instrs[a].0 {
+                Instr::Unary(Unary::Neg, original) => Instr::Unary(Unary::Abs, original),
+                _ => instr,
+            },
             other => other,
         };
         *self.interned.entry((instr, dtype)).or_insert_with(|| self.program.instrs.push((instr, dtype)))

@@ -18,5 +18,5 @@ pub(crate) use builder::Builder;
 pub(crate) use eval::Evaluator;
 pub(crate) use program::{Binary, Compare, Instr, Math, Program, Reg, ScalarCall, Unary};
 pub(crate) use record::record;
-pub use symbolic::{Lane, LaneArgs, Mask};
+pub use symbolic::{Lane, LaneArgs, Mask, precedes};
 pub use traits::{Bits, Comparable, Element, Field, Integer, Number, Ordered, Real};

@@ -143,6 +143,14 @@ impl<E: AnyScalar> Lane<E> {
     }
 }
 
+/// `a < b` or `a <= b`, in a kernel that also takes types with no order and is an error for those.
+pub fn precedes<T: Element>(a: T, b: T, or_equal: bool) -> Mask {
+    if !matches!(T::KIND, Kind::Integer | Kind::Real) {
+        fail(Error::new(format!("{} has no order", T::DTYPE)));
+    }
+    Mask::emit(Instr::Compare(if or_equal { Compare::Le } else { Compare::Lt }, a.regs().0, b.regs().0))
+}
+
 impl<E: AnyScalar> From<f64> for Lane<E> {
     fn from(value: f64) -> Self {
         let literal = Literal::Real(value);

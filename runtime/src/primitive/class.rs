@@ -1,5 +1,7 @@
 //! What the tape needs to know of an array op in order not to call its body.
 
+use crate::array::Shape;
+
 /// The class of one call of an array op, as its `lower!` block states it.
 #[derive(Clone)]
 pub enum Class {
@@ -15,6 +17,20 @@ pub enum Class {
     Reduce(Reduction, Vec<usize>),
     /// A batch of matrix products.
     Contract(Contraction),
+}
+
+impl Class {
+    /// Whether a call that has one operand, of its result's type, leaves every element where it is.
+    pub(crate) fn keeps_positions(&self, shape: &Shape) -> bool {
+        match self {
+            Self::View(map) => map.is_identity(shape),
+            Self::Reshape | Self::Reduce(..) => true,
+            Self::Place(parts) => parts.iter().all(|part| {
+                part.domain == *shape && part.from.is_identity(shape) && part.to.is_identity(shape)
+            }),
+            Self::Iota(_) | Self::Contract(_) => false,
+        }
+    }
 }
 
 /// Maps a position in some domain to a position in an array, with one entry per axis of the array.
@@ -40,6 +56,13 @@ impl IndexMap {
         Self((0..).zip(axes).map(|(axis, (start, step))| AxisMap { start, step, axis: Some(axis) }).collect())
     }
 
+    fn is_identity(&self, shape: &Shape) -> bool {
+        let stays = |(axis, map): (usize, &AxisMap)| {
+            map.start == 0 && (shape[axis] == 1 || map.step == 1 && map.axis == Some(axis))
+        };
+        self.0.iter().enumerate().all(stays)
+    }
+
     /// Each position maps to itself.
     pub fn identity(rank: usize) -> Self {
         Self::following((0..rank).map(Some))
@@ -50,7 +73,7 @@ impl IndexMap {
 #[derive(Clone)]
 pub struct Placement {
     /// The extents of the domain.
-    pub domain: crate::Shape,
+    pub domain: Shape,
     /// Where a position lies in the operand.
     pub from: IndexMap,
     /// Where it lies in the result.

@@ -186,6 +186,10 @@ fn is_identity(def: &Def) -> bool {
         matches!(call.op.rule().0.jvp, Jvp::Derived)
             && call.operands.len() == 1
             && call.operands[..] == def.results[..]
-            && matches!(&call.body, Body::Elementwise(program) if program.is_identity())
+            && match &call.body {
+                Body::Elementwise(program) => program.is_identity(),
+                Body::Array { class: Some(class), .. } => class.keeps_positions(call.operands[0].shape()),
+                _ => false,
+            }
     })
 }

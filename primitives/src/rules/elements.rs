@@ -1,0 +1,45 @@
+//! Element types: constants, conversions, and the parts of a complex number.
+
+use crate::prelude::*;
+
+/// A scalar of this type. A value that an integer type cannot hold is an error.
+#[primitive]
+pub fn constant<T: Element>(#[param] dtype: DType, #[param] value: f64) -> T {
+    T::from(value)
+}
+
+/// Converts to an element type. A float truncates and saturates to an integer, with NaN as 0, and a
+/// complex number gives its real part.
+#[primitive]
+pub fn convert<T: Element, U: Element>(x: T, #[param] dtype: DType) -> U {
+    transpose!(|ct| ct);
+    x.cast()
+}
+
+/// `x`, with a derivative of zero.
+#[primitive]
+pub fn stop_gradient<T: Element>(x: T) -> T {
+    jvp!(zero);
+    x
+}
+
+/// The complex conjugate.
+#[primitive]
+pub fn conj<T: Number>(x: T) -> T {
+    transpose!(|ct| conj(ct));
+    x.conj()
+}
+
+/// The real part.
+#[primitive]
+pub fn real<T: Number>(x: T) -> T::Real {
+    transpose!(|ct| ct);
+    x.re()
+}
+
+/// The imaginary part.
+#[primitive]
+pub fn imag<T: Number>(x: T) -> T::Real {
+    transpose!(|ct| if x.dtype().kind() == Kind::Complex { ct * Complex::I } else { Tangent::ZERO });
+    x.im()
+}

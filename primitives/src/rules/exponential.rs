@@ -1,0 +1,92 @@
+//! Exponentials, logarithms, roots and powers. Complex functions take their principal branch.
+
+use std::f64::consts::{LN_2, LOG2_E};
+
+use super::arithmetic::nonzero;
+use crate::Comparison::{Eq, Ne};
+use crate::prelude::*;
+
+/// `eˣ`.
+#[primitive(residuals = output(0))]
+pub fn exp<T: Field>(x: T) -> T {
+    jvp!(|dx| dx * output);
+    x.exp()
+}
+
+/// `2ˣ`.
+#[primitive(residuals = output(0))]
+pub fn exp2<T: Real>(x: T) -> T {
+    jvp!(|dx| dx * (LN_2 * output));
+    x.exp2()
+}
+
+/// `eˣ − 1`, accurate near 0.
+#[primitive(residuals = input(0))]
+pub fn expm1<T: Field>(x: T) -> T {
+    // From the input, since `output + 1` cancels in the left tail.
+    jvp!(|dx| dx * exp(x));
+    x.exp_m1()
+}
+
+/// The natural logarithm.
+#[primitive(residuals = input(0))]
+pub fn log<T: Field>(x: T) -> T {
+    jvp!(|dx| dx / x);
+    x.ln()
+}
+
+/// The logarithm to base 2.
+#[primitive(residuals = input(0))]
+pub fn log2<T: Real>(x: T) -> T {
+    jvp!(|dx| dx * (LOG2_E / x));
+    x.log2()
+}
+
+/// `ln(1 + x)`, accurate near 0.
+#[primitive(residuals = input(0))]
+pub fn log1p<T: Field>(x: T) -> T {
+    jvp!(|dx| dx / (1 + x));
+    x.ln_1p()
+}
+
+/// `ln(eᵃ + eᵇ)`. Equal infinities give that infinity, and split the slope evenly.
+#[primitive(residuals = inputs)]
+pub fn logaddexp<T: Real>(a: T, b: T) -> T {
+    // From the inputs, since `a − output` cancels where both are large.
+    jvp!(|da, db| {
+        let gap = select(compare(a, b, Eq) & compare(a - b, 0, Ne), 0, a - b);
+        da * sigmoid(gap) + db * sigmoid(-gap)
+    });
+    a.max(b) + T::select(a.eq(b), LN_2, (-(a - b).abs()).exp().ln_1p())
+}
+
+/// `√x`.
+#[primitive(residuals = output(0))]
+pub fn sqrt<T: Field>(x: T) -> T {
+    jvp!(|dx| dx / (2 * output));
+    x.sqrt()
+}
+
+/// `1 / √x`.
+#[primitive(residuals = output(0))]
+pub fn rsqrt<T: Field>(x: T) -> T {
+    jvp!(|dx| dx * (-0.5 * output * output * output));
+    x.sqrt().recip()
+}
+
+/// `√(a² + b²)`, without overflow. The slopes at the origin are 0.
+#[primitive(residuals = inputs | output(0))]
+pub fn hypot<T: Real>(a: T, b: T) -> T {
+    jvp!(|da, db| da * (a / nonzero(output)) + db * (b / nonzero(output)));
+    a.hypot(b)
+}
+
+/// `xʸ`. At `x = 0` the slopes are the true ones where those are finite, and both are 0 at (0, 0).
+#[primitive(residuals = inputs | output(0))]
+pub fn pow<T: Field>(x: T, y: T) -> T {
+    jvp!(|dx, dy| {
+        let lower = select(compare(x, 0, Eq) & compare(y, 0, Eq), 1, y - 1);
+        dx * (y * pow(x, lower)) + dy * (output * log(nonzero(x)))
+    });
+    x.powf(y)
+}

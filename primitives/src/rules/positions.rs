@@ -1,0 +1,49 @@
+//! Index arithmetic for the bodies of array ops.
+
+use crate::prelude::*;
+
+/// Visits each position of a shape in row-major order, with its offset.
+pub fn for_each_position(shape: &[usize], mut visit: impl FnMut(usize, &[usize])) {
+    let mut position = vec![0; shape.len()];
+    for index in 0..Shape::from(shape).size() {
+        visit(index, &position);
+        for axis in (0..shape.len()).rev() {
+            position[axis] += 1;
+            if position[axis] < shape[axis] {
+                break;
+            }
+            position[axis] = 0;
+        }
+    }
+}
+
+/// The row-major offset of the position that has this index on each axis.
+pub fn offset(shape: &[usize], index: impl Fn(usize) -> usize) -> usize {
+    (0..shape.len()).fold(0, |offset, axis| offset * shape[axis] + index(axis))
+}
+
+/// Checks that a parameter has an entry for each axis of `x`.
+pub fn per_axis<'a, T>(x: &Type, name: &str, entries: &'a [T]) -> Result<&'a [T]> {
+    ensure!(entries.len() == x.rank(), "`{name}` has length {}, but the rank is {}", entries.len(), x.rank());
+    Ok(entries)
+}
+
+/// A running sum. Floats are added in double precision, so that a long `f32` sum does not drift.
+#[derive(Clone, Copy, Default)]
+pub struct Total<T> {
+    float: Complex<f64>,
+    integer: T,
+}
+
+impl<T: Scalar> Total<T> {
+    pub fn add(&mut self, term: T) {
+        match T::DTYPE.kind() {
+            Kind::Integer => self.integer = self.integer.wrapping_add(term),
+            _ => self.float += term.cast::<Complex<f64>>(),
+        }
+    }
+
+    pub fn value(&self) -> T {
+        if T::DTYPE.kind() == Kind::Integer { self.integer } else { self.float.cast() }
+    }
+}

@@ -1,0 +1,165 @@
+//! Reductions. The listed axes leave the result, so an empty list reduces nothing.
+
+use super::positions::{Total, for_each_position, offset};
+use crate::__private::{Class, Reduction};
+use crate::Comparison::{Eq, Gt, Lt, Ne};
+use crate::prelude::*;
+
+/// The sum over these axes. Single precision is added in double, and the sum of nothing is 0.
+#[primitive]
+pub fn reduce_sum<T: Scalar>(x: In<T>, y: Out<T>, #[param] axes: Vec<usize>) {
+    shape!(reduced(&x, &axes));
+    lower!(Class::Reduce(Reduction::Sum, axes));
+    transpose!(|ct| broadcast_in_dim(ct, x.shape(), x.shape().other_axes(&axes)?));
+    let mut totals = vec![Total::default(); y.len()];
+    for_each_term(x.shape(), &axes, |from, to| totals[to].add(x[from]));
+    y.iter_mut().zip(totals).for_each(|(y, total)| *y = total.value());
+}
+
+/// The sum of every element.
+#[primitive]
+pub fn sum(x: Var) -> Var {
+    transpose!(x);
+    reduce_sum(x, Vec::from_iter(0..x.rank()))
+}
+
+/// The sum of `x·x` over these axes.
+#[primitive(residuals = input(0))]
+pub fn reduce_sum_squares(x: Var, #[param] axes: Vec<usize>) -> Var {
+    jvp!(|dx| 2 * reduce_sum(dx * x, axes));
+    reduce_sum(x * x, axes)
+}
+
+/// The mean over these axes, of real or complex elements. The mean of nothing is NaN.
+#[primitive]
+pub fn mean(x: Var, #[param] axes: Vec<usize>) -> Result<Var> {
+    transpose!(|ct| broadcast_in_dim(
+        ct / terms(&x.shape(), &axes)?,
+        x.shape(),
+        x.shape().other_axes(&axes)?
+    ));
+    ensure!(x.dtype().is_differentiable(), "it is not defined on {}; convert to a float first", x.dtype());
+    let n = terms(&x.shape(), &axes)?;
+    // Dividing last is exact more often. Dividing first serves where the sum overflows.
+    let plain = reduce_sum(x, &axes[..]) / n;
+    Ok(select(compare(abs(plain), f64::INFINITY, Lt) | (n == 0.0), plain, reduce_sum(x * (1.0 / n), axes)))
+}
+
+/// The product over these axes, which is 1 for none. Its derivatives are the true ones at zeros.
+#[primitive]
+pub fn reduce_prod(x: Var, #[param] axes: Vec<usize>) -> Result<Var> {
+    // A tree of products has no division to differentiate.
+    let result = reduced(&x.ty(), &axes)?;
+    let (columns, mut rows) = (result.shape().size(), terms(&x.shape(), &axes)? as usize);
+    let mut table =
+        reshape(transpose(x, [axes.clone(), x.shape().other_axes(&axes)?].concat()), [rows, columns]);
+    let mut product = Var::try_from(broadcast_in_dim(constant(x.dtype(), 1.0), [1, columns], []))?;
+    let mut is_first = true;
+    while rows > 0 {
+        let part = |start, stop| slice(table, [start, 0], [stop, columns], [1, 1]);
+        if rows % 2 == 1 {
+            product = if std::mem::take(&mut is_first) {
+                part(rows - 1, rows)
+            } else {
+                product * part(rows - 1, rows)
+            };
+        }
+        rows /= 2;
+        table = part(0, rows) * part(rows, 2 * rows);
+    }
+    Ok(reshape(product, result.shape()))
+}
+
+/// The largest element over these axes, or NaN if there is one. Ties split the slope evenly.
+#[primitive(residuals = input(0) | output(0))]
+pub fn reduce_max<T: OrderedScalar>(x: In<T>, y: Out<T>, #[param] axes: Vec<usize>) {
+    shape!(reduced_from_some(&x, &axes));
+    lower!(Class::Reduce(Reduction::Max, axes));
+    jvp!(|dx| mean_where(!compare(x, restore(output, x, &axes)?, Lt), dx, &axes));
+    extreme(&x, &mut y, &axes, T::gt);
+}
+
+/// The smallest element over these axes, or NaN if there is one. Ties split the slope evenly.
+#[primitive(residuals = input(0) | output(0))]
+pub fn reduce_min<T: OrderedScalar>(x: In<T>, y: Out<T>, #[param] axes: Vec<usize>) {
+    shape!(reduced_from_some(&x, &axes));
+    lower!(Class::Reduce(Reduction::Min, axes));
+    jvp!(|dx| mean_where(!compare(x, restore(output, x, &axes)?, Gt), dx, &axes));
+    extreme(&x, &mut y, &axes, T::lt);
+}
+
+/// The index of the first largest element along an axis, or of the first NaN, as `i64`.
+#[primitive]
+pub fn argmax(x: Var, #[param] axis: usize) -> Result<Var> {
+    jvp!(zero);
+    first_index(x, reduce_max(x, [axis]), axis)
+}
+
+/// The index of the first smallest element along an axis, or of the first NaN, as `i64`.
+#[primitive]
+pub fn argmin(x: Var, #[param] axis: usize) -> Result<Var> {
+    jvp!(zero);
+    first_index(x, reduce_min(x, [axis]), axis)
+}
+
+/// The running sum along an axis. Single precision is added in double.
+#[primitive]
+pub fn cumsum<T: Scalar>(x: In<T>, y: Out<T>, #[param] axis: usize) {
+    shape!(x.shape().extent(axis).map(|_| x.clone()));
+    transpose!(|ct| reverse(cumsum(reverse(ct, [axis]), axis), [axis]));
+    let (extent, width) = (x.shape()[axis].max(1), x.shape().strides()[axis].max(1));
+    let mut totals = Vec::new();
+    for (x, y) in x.chunks(extent * width).zip(y.chunks_mut(extent * width)) {
+        totals.clear();
+        totals.resize(width, Total::default());
+        for ((&term, y), column) in x.iter().zip(y).zip((0..width).cycle()) {
+            totals[column].add(term);
+            *y = totals[column].value();
+        }
+    }
+}
+
+fn reduced(x: &Type, axes: &[usize]) -> Result<Type> {
+    Ok(x.with_shape(Shape::from_iter(x.shape().other_axes(axes)?.into_iter().map(|axis| x.shape()[axis]))))
+}
+
+fn reduced_from_some(x: &Type, axes: &[usize]) -> Result<Type> {
+    ensure!(terms(x.shape(), axes)? > 0.0, "a reduced axis has no elements");
+    reduced(x, axes)
+}
+
+/// How many elements go into each result.
+fn terms(shape: &Shape, axes: &[usize]) -> Result<f64> {
+    shape.other_axes(axes)?;
+    Ok(axes.iter().map(|&axis| shape[axis] as f64).product())
+}
+
+/// Broadcasts a reduction of `x` back to the shape of `x`.
+pub(super) fn restore(reduction: Var, x: Var, axes: &[usize]) -> Result<Var> {
+    Ok(broadcast_in_dim(reduction, x.shape(), x.shape().other_axes(axes)?))
+}
+
+fn mean_where(is_chosen: Var, dx: Tangent, axes: &[usize]) -> Tangent {
+    reduce_sum(select(is_chosen, dx, Tangent::ZERO), axes) / reduce_sum(convert(is_chosen, dx.dtype()), axes)
+}
+
+fn first_index(x: Var, extreme: Var, axis: usize) -> Result<Var> {
+    let is_match = compare(x, restore(extreme, x, &[axis])?, Eq) | compare(x, x, Ne);
+    Ok(reduce_min(select(is_match, iota(DType::I64, x.shape(), axis), Tensor::scalar(i64::MAX)), [axis]))
+}
+
+/// Visits the offset of each element with that of its result.
+fn for_each_term(shape: &Shape, axes: &[usize], mut visit: impl FnMut(usize, usize)) {
+    let kept =
+        Vec::from_iter((0..shape.rank()).map(|axis| if axes.contains(&axis) { 1 } else { shape[axis] }));
+    for_each_position(shape, |from, at| visit(from, offset(&kept, |axis| at[axis].min(kept[axis] - 1))));
+}
+
+fn extreme<T: OrderedScalar>(x: &In<T>, y: &mut [T], axes: &[usize], beats: fn(&T, &T) -> bool) {
+    for_each_term(x.shape(), axes, |from, to| y[to] = x[from]);
+    for_each_term(x.shape(), axes, |from, to| {
+        if beats(&x[from], &y[to]) || x[from].partial_cmp(&x[from]).is_none() {
+            y[to] = x[from];
+        }
+    });
+}

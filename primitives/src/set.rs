@@ -1,0 +1,59 @@
+//! The standard set: its rule table, and the modules that export its types and its functions.
+
+use crate::{primitive_set, rules};
+
+macro_rules! standard_set {
+    ($($(#[$role:meta])* $Op:ident $function:ident),* $(,)?) => {
+        primitive_set! {
+            /// The standard ops, over a table of their rules.
+            ///
+            /// ```
+            /// use primula::PrimitiveOpKind;
+            ///
+            /// let exp = PrimitiveOpKind::from_name("exp").unwrap();
+            /// assert_eq!(exp.residual_spec().to_string(), "output(0)");
+            /// ```
+            pub enum PrimitiveOpKind { $($(#[$role])* rules::$Op),* }
+        }
+
+        /// The types of the standard ops. Their functions are in the [`prelude`](crate::prelude).
+        pub mod ops {
+            pub use crate::rules::{$($Op),*};
+        }
+
+        pub mod functions {
+            pub use crate::rules::{$($function),*};
+        }
+    };
+}
+
+standard_set! {
+    #[role(add)] Add add, #[role(sub)] Sub sub, #[role(neg)] Neg neg, #[role(mul)] Mul mul,
+    #[role(div)] Div div, #[role(rem)] Rem rem, Recip recip, IntegerPow integer_pow, Abs abs, Sign sign,
+    Floor floor, Ceil ceil, Round round, Maximum maximum, Minimum minimum, Clamp clamp,
+
+    Constant constant, #[role(convert)] Convert convert, StopGradient stop_gradient,
+    Conj conj, Real real, Imag imag,
+
+    Compare compare, Select select,
+    #[role(and)] And and, #[role(or)] Or or, #[role(xor)] Xor xor, #[role(not)] Not not,
+
+    Exp exp, Exp2 exp2, Expm1 expm1, Log log, Log2 log2, Log1p log1p, Logaddexp logaddexp,
+    Sqrt sqrt, Rsqrt rsqrt, Hypot hypot, Pow pow,
+
+    Sin sin, Cos cos, Tan tan, Asin asin, Acos acos, Atan atan, Atan2 atan2,
+    Sinh sinh, Cosh cosh, Tanh tanh, Asinh asinh, Acosh acosh, Atanh atanh,
+
+    Erf erf, Erfc erfc,
+
+    Relu relu, Sigmoid sigmoid, Softplus softplus, Silu silu, Gelu gelu, GeluTanh gelu_tanh,
+
+    Iota iota, Reshape reshape, Transpose transpose, #[role(broadcast)] BroadcastInDim broadcast_in_dim,
+    Slice slice, Reverse reverse, Pad pad, Concatenate concatenate,
+
+    #[role(sum)] ReduceSum reduce_sum, Sum sum, ReduceSumSquares reduce_sum_squares, Mean mean,
+    ReduceProd reduce_prod, ReduceMax reduce_max, ReduceMin reduce_min, Argmax argmax, Argmin argmin,
+    Cumsum cumsum,
+
+    DotGeneral dot_general, Matmul matmul,
+}
