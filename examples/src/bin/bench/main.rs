@@ -1,0 +1,98 @@
+//! Times the value and gradient of each workload, and prints one line of JSON for each.
+//! `docs/performance.md` gives the method.
+
+mod process;
+mod workloads;
+
+use std::hint::black_box;
+use std::io::{self, Write};
+use std::num::NonZero;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use clap::Parser;
+use primula::prelude::{DType, Tensor, Type, trace};
+use serde::Serialize;
+
+use crate::workloads::{Name, Workload};
+
+/// Times the value and gradient of each workload.
+#[derive(Parser)]
+#[command(name = "bench")]
+struct Options {
+    /// How many cores to pin the process to. A tape runs on one.
+    #[arg(long, default_value = "1")]
+    threads: NonZero<usize>,
+    /// The workloads to run; all of them by default
+    #[arg(value_name = "NAME")]
+    names: Vec<Name>,
+}
+
+#[derive(Serialize)]
+struct Report {
+    workload: Name,
+    peer: &'static str,
+    threads: usize,
+    first_call_s: f64,
+    median_s: f64,
+    value: f64,
+    grad_norm: f64,
+}
+
+fn main() -> Result<()> {
+    let Options { threads, names } = Options::parse();
+    process::prepare(threads.get())?;
+    // Starting the library is no part of any first call.
+    trace([Type::f64([])], |[x]| x * x)?.grad(&[0])?.compile()?.run(&[&Tensor::scalar(1.0)])?;
+
+    for &name in if names.is_empty() { clap::ValueEnum::value_variants() } else { &names[..] } {
+        writeln!(io::stdout(), "{}", serde_json::to_string(&measure(name, threads.get())?)?)?;
+    }
+    Ok(())
+}
+
+fn measure(workload: Name, threads: usize) -> Result<Report> {
+    let Workload { inputs, wrt, loss } = workload.build();
+    let inputs = Vec::from_iter(&inputs);
+
+    let start = Instant::now();
+    let types = Vec::from_iter(inputs.iter().map(|input| input.ty()));
+    let tape = trace(types, |vars| loss(&vars))?.value_and_grad(wrt)?.compile()?;
+    let outputs = tape.run(&inputs)?;
+    let first_call_s = start.elapsed().as_secs_f64();
+
+    let mut squares = 0.0;
+    for gradient in &outputs[1..] {
+        squares += gradient.cast(DType::F64)?.as_slice::<f64>()?.iter().map(|x| x * x).sum::<f64>();
+    }
+    let value = outputs[0].cast(DType::F64)?.item()?;
+    let median_s = median(|| tape.run(&inputs).map(black_box).map(drop))?;
+    Ok(Report {
+        workload,
+        peer: "primula",
+        threads,
+        first_call_s,
+        median_s,
+        value,
+        grad_norm: squares.sqrt(),
+    })
+}
+
+/// The median over batches of the seconds per call.
+fn median(call: impl Fn() -> primula::Result<()>) -> Result<f64> {
+    let (start, mut calls) = (Instant::now(), 0_u32);
+    while calls < 3 || start.elapsed() < Duration::from_millis(100) {
+        call()?;
+        calls += 1;
+    }
+    let batch = (1e-3 * f64::from(calls) / start.elapsed().as_secs_f64()).ceil();
+
+    let (start, mut samples) = (Instant::now(), Vec::new());
+    while samples.len() < 5 || start.elapsed() < Duration::from_millis(500) {
+        let sample = Instant::now();
+        (0..batch as u32).try_for_each(|_| call())?;
+        samples.push(sample.elapsed().as_secs_f64() / batch);
+    }
+    samples.sort_by(f64::total_cmp);
+    Ok(samples[(samples.len() - 1) / 2].midpoint(samples[samples.len() / 2]))
+}
