@@ -36,11 +36,42 @@ macro_rules! with_scalar {
 }
 pub(crate) use with_scalar;
 
+/// Evaluates an expression with the vector of a `Data` that does not hold bools.
+macro_rules! with_numbers {
+    ($data:expr, $numbers:ident => $body:expr) => {
+        with_numbers!(@arms $data, $numbers, $body; I32 I64 U32 F32 F64 C32 C64)
+    };
+    (@arms $data:expr, $numbers:ident, $body:expr; $($variant:ident)*) => {
+        match $data {
+            $(Data::$variant($numbers) => $body,)*
+            Data::Bool(_) => unreachable!("bools are not written as bytes"),
+        }
+    };
+}
+
+fn out_of_memory(ty: &Type) -> Error {
+    Error::new(format!("cannot allocate memory for {ty}"))
+}
+
 impl Data {
     /// Zeros for an array of this type, or an error if the memory cannot be had.
     pub(crate) fn zeros(ty: &Type) -> Result<Self> {
         let data = with_scalar!(ty.dtype(), T => bytemuck::try_zeroed_vec::<T>(ty.size()).map(T::wrap));
-        data.map_err(|()| Error::new(format!("cannot allocate memory for {ty}")))
+        data.map_err(|()| out_of_memory(ty))
+    }
+
+    /// No elements, but room for those of this type.
+    pub(crate) fn with_room(ty: &Type) -> Result<Self> {
+        with_scalar!(ty.dtype(), T => {
+            let mut elements = Vec::new();
+            elements.try_reserve_exact(ty.size()).map_err(|_| out_of_memory(ty))?;
+            Ok(T::wrap(elements))
+        })
+    }
+
+    /// Appends the elements in some bytes. The type is not bool.
+    pub(crate) fn append(&mut self, bytes: &[u8]) {
+        with_numbers!(self, numbers => numbers.extend_from_slice(bytemuck::cast_slice(bytes)));
     }
 
     pub(crate) fn dtype(&self) -> DType {
@@ -71,17 +102,8 @@ impl Data {
     }
 
     /// The bytes of any type but bool, for which not every byte is a value.
-    pub(crate) fn numbers_mut(&mut self) -> Option<&mut [u8]> {
-        Some(match self {
-            Self::Bool(_) => return None,
-            Self::I32(numbers) => bytemuck::cast_slice_mut(numbers),
-            Self::I64(numbers) => bytemuck::cast_slice_mut(numbers),
-            Self::U32(numbers) => bytemuck::cast_slice_mut(numbers),
-            Self::F32(numbers) => bytemuck::cast_slice_mut(numbers),
-            Self::F64(numbers) => bytemuck::cast_slice_mut(numbers),
-            Self::C32(numbers) => bytemuck::cast_slice_mut(numbers),
-            Self::C64(numbers) => bytemuck::cast_slice_mut(numbers),
-        })
+    pub(crate) fn bytes_mut(&mut self) -> &mut [u8] {
+        with_numbers!(self, numbers => bytemuck::cast_slice_mut(numbers))
     }
 
     pub(crate) fn get(&self, index: usize) -> Literal {

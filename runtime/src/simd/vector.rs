@@ -1,5 +1,4 @@
-//! One interface over 64 bytes of `f32` or of `f64`. On AVX2 that is two registers, whose independent
-//! chains hide each other's latency.
+//! One interface over 64 bytes of `f32` or of `f64`.
 
 use std::convert::identity;
 use std::ops::{Add, BitAnd, BitOr, Div, Mul, Neg, Not, Sub};
@@ -61,7 +60,7 @@ pub trait Vector: Copy + Arithmetic<Self, Self> + Arithmetic<f64, Self> + Neg<Ou
     fn ceil(self) -> Self;
     /// Halves go to even.
     fn round(self) -> Self;
-    fn copysign(self, sign: Self) -> Self;
+    fn copysign(self, sign: impl Operand<Self>) -> Self;
     /// `self * a + b`, in whichever way is fastest.
     fn mul_add(self, a: impl Operand<Self>, b: impl Operand<Self>) -> Self;
     /// `self * a + b`, rounded once even where that must be emulated.
@@ -176,6 +175,7 @@ macro_rules! vectors {
                 floor() -> Self = Self floor;
                 ceil() -> Self = Self ceil;
                 round() -> Self = Self round_ties_even;
+                copysign(sign) -> Self = Self copysign;
                 mul_add(a, b) -> Self = Self mul_add;
                 fused_mul_add(a, b) -> Self = Self mul_add_precise;
                 eq(other) -> Self::Mask = identity simd_eq;
@@ -186,11 +186,6 @@ macro_rules! vectors {
             #[inline(always)]
             fn splat(self, value: f64) -> Self {
                 Self($Inner::splat(self.0.token(), value as $float))
-            }
-
-            #[inline(always)]
-            fn copysign(self, sign: Self) -> Self {
-                Self(self.0.copysign(sign.0))
             }
 
             #[inline(always)]

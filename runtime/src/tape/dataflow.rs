@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::layout::Layout;
 use super::product::Product;
-use crate::array::{DType, Literal, Tensor, Type};
+use crate::array::{DType, Kind, Literal, Tensor, Type};
 use crate::graph::Def;
 use crate::ids::{IdVec, define_id};
 use crate::lane::Program;
@@ -41,6 +41,8 @@ pub(super) enum Origin {
     Constant(Tensor),
     /// Its writers set every element.
     Computed,
+    /// An output that its one writer fills in order, so that nothing need clear it first.
+    Appended,
     /// Its writers start from zeros.
     Zeros,
 }
@@ -94,6 +96,16 @@ impl View {
 }
 
 impl Dataflow<'_> {
+    pub fn append_if_possible(&mut self, output: ArrayId) {
+        let array = &mut self.arrays[output];
+        let is_plain = matches!(array.ty.dtype().kind(), Kind::Integer | Kind::Real);
+        if is_plain
+            && matches!(array.writers[..], [writer] if matches!(self.tasks[writer].work, Work::Map(_)))
+        {
+            array.origin = Origin::Appended;
+        }
+    }
+
     /// The array that a view shows whole and in order, if it does.
     pub fn whole(&self, view: &View) -> Option<ArrayId> {
         let layout = &view.layout;

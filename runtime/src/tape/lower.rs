@@ -28,6 +28,7 @@ pub(super) fn lower(graph: &Graph) -> Result<Dataflow<'_>> {
     for view in graph.outputs.iter().filter_map(|&output| views[output].as_ref()) {
         let array = lowering.in_order(view)?;
         lowering.flow.outputs.push(array);
+        lowering.flow.append_if_possible(array);
     }
     Ok(lowering.flow)
 }

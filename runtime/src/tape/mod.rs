@@ -106,8 +106,10 @@ impl Tape {
 
     fn workspace(&self) -> Result<Workspace> {
         let buffers = self.plan.buffers.values();
-        let buffers = buffers
-            .map(|buffer| if buffer.is_output { Ok(Data::default()) } else { Data::zeros(&buffer.ty) });
+        let buffers =
+            buffers.map(
+                |buffer| if buffer.output.is_some() { Ok(Data::default()) } else { Data::zeros(&buffer.ty) },
+            );
         Ok(Workspace { buffers: buffers.collect::<Result<_>>()?, scratch: Scratch::default() })
     }
 
@@ -117,8 +119,10 @@ impl Tape {
         inputs: &[&Tensor],
     ) -> Result<Vec<Tensor>> {
         let plan = &self.plan;
-        for (id, buffer) in plan.buffers.iter().take_while(|(_, buffer)| buffer.is_output) {
-            buffers[id] = Data::zeros(&buffer.ty)?;
+        for (id, buffer) in plan.buffers.iter() {
+            if let Some(allocate) = buffer.output {
+                buffers[id] = allocate(&buffer.ty)?;
+            }
         }
         for (step, clears) in self.steps.iter().zip(&plan.clears) {
             clears.iter().for_each(|&(buffer, len)| buffers[buffer].fill(len, Literal::ZERO));
@@ -160,7 +164,7 @@ impl fmt::Display for Tape {
         for step in &self.steps {
             step.to_string().lines().try_for_each(|line| writeln!(f, "  {line}"))?;
         }
-        let kept = self.plan.buffers.values().filter(|buffer| !buffer.is_output);
+        let kept = self.plan.buffers.values().filter(|buffer| buffer.output.is_none());
         writeln!(f, "  return {}", list(self.outputs.iter().map(|output| output.array)))?;
         write!(f, "}} with buffers [{}]", list(kept.map(|buffer| &buffer.ty)))
     }

@@ -6,7 +6,8 @@ use rustc_hash::FxHashMap;
 
 use super::dataflow::{ArrayId, Dataflow, Origin};
 use super::step::Step;
-use crate::array::{DType, Tensor, Type};
+use crate::array::{DType, Data, Tensor, Type};
+use crate::error::Result;
 use crate::ids::{IdVec, define_id};
 
 define_id! {
@@ -27,8 +28,8 @@ pub(super) enum Home {
 pub(super) struct Buffer {
     /// The type of the largest array that it holds.
     pub ty: Type,
-    /// An output's buffer goes to the caller, so each run allocates it. The others are kept.
-    pub is_output: bool,
+    /// How each run allocates an output's buffer, which goes to the caller. The others are kept.
+    pub output: Option<fn(&Type) -> Result<Data>>,
 }
 
 pub(super) struct Plan {
@@ -43,12 +44,15 @@ impl Plan {
         let homes = flow.arrays.values().map(|array| match &array.origin {
             Origin::Input(index) => Home::Input(*index),
             Origin::Constant(tensor) => Home::Constant(tensor.clone()),
-            Origin::Computed | Origin::Zeros => Home::Nowhere,
+            Origin::Computed | Origin::Appended | Origin::Zeros => Home::Nowhere,
         });
         let mut plan = Self { homes: homes.collect(), buffers: IdVec::default(), clears: Vec::new() };
         for &output in &flow.outputs {
             if let Home::Nowhere = plan.homes[output] {
-                let buffer = Buffer { ty: flow.arrays[output].ty.clone(), is_output: true };
+                let array = &flow.arrays[output];
+                let allocate =
+                    if matches!(array.origin, Origin::Appended) { Data::with_room } else { Data::zeros };
+                let buffer = Buffer { ty: array.ty.clone(), output: Some(allocate) };
                 plan.homes[output] = Home::Buffer(plan.buffers.push(buffer));
             }
         }
@@ -70,7 +74,7 @@ impl Plan {
             plan.clears.push(clears);
             for &array in step.reads.iter().chain(&step.writes).filter(|&&array| last_use[array] == index) {
                 if let Home::Buffer(id) = plan.homes[array]
-                    && let Buffer { ty, is_output: false } = &plan.buffers[id]
+                    && let Buffer { ty, output: None } = &plan.buffers[id]
                 {
                     free.entry(ty.dtype()).or_default().insert((ty.size(), id));
                 }
@@ -82,7 +86,7 @@ impl Plan {
     /// The smallest free buffer that is large enough, else the largest made larger, else a new one.
     fn claim(&mut self, ty: &Type, free: &mut BTreeSet<(usize, BufferId)>) -> BufferId {
         let Some(&(size, id)) = free.range((ty.size(), BufferId::default())..).next().or(free.last()) else {
-            return self.buffers.push(Buffer { ty: ty.clone(), is_output: false });
+            return self.buffers.push(Buffer { ty: ty.clone(), output: None });
         };
         free.remove(&(size, id));
         if size < ty.size() {

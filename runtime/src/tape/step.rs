@@ -5,7 +5,7 @@ use std::fmt;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::dataflow::{ArrayId, Base, Dataflow, Routine, Task, TaskId, View, Work};
+use super::dataflow::{ArrayId, Base, Dataflow, Origin, Routine, Task, TaskId, View, Work};
 use super::fuse;
 use super::layout::Layout;
 use super::tile::{Load, Loop, Scratch, Sink, TileLoop};
@@ -102,12 +102,12 @@ impl Splicer {
                         let ty = &flow.arrays[array].ty;
                         let parts: Parts = results.by_ref().take(ty.dtype().parts()).collect();
                         if escapes[array] {
-                            self.write(&parts, array, &Layout::row_major(ty.shape()), None);
+                            self.write(flow, &parts, array, &Layout::row_major(ty.shape()), None);
                         }
                         self.computed.insert(array, parts);
                     }
                 }
-                Work::Send(to, reduction) => self.write(&inputs, task.writes[0], to, *reduction),
+                Work::Send(to, reduction) => self.write(flow, &inputs, task.writes[0], to, *reduction),
                 Work::Routine(_) => unreachable!("a routine is alone in its group"),
             }
         }
@@ -152,10 +152,25 @@ impl Splicer {
         self.builder.push(Instr::Input(self.loads.len() as u32 - 1), dtype)
     }
 
-    fn write(&mut self, parts: &[Reg], array: ArrayId, to: &Layout, reduction: Option<Reduction>) {
-        let target = self.writes.number(array);
+    fn write(
+        &mut self,
+        flow: &Dataflow<'_>,
+        parts: &[Reg],
+        array: ArrayId,
+        to: &Layout,
+        reduction: Option<Reduction>,
+    ) {
+        let (target, appends) =
+            (self.writes.number(array), matches!(flow.arrays[array].origin, Origin::Appended));
         for (part, &reg) in parts.iter().enumerate() {
-            self.sinks.push(Sink { target, layout: to.merged(), part, parts: parts.len(), reduction });
+            self.sinks.push(Sink {
+                target,
+                layout: to.merged(),
+                part,
+                parts: parts.len(),
+                reduction,
+                appends,
+            });
             self.outputs.push(reg);
         }
     }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::kernels::{self, Fused, Kernel};
-use super::{BLOCK, Loop, transfer};
+use super::{BLOCK, Load, Loop, transfer};
 use crate::array::{DType, Kind};
 use crate::ids::IdVec;
 use crate::lane::{Binary, Instr, Program, Reg};
@@ -33,6 +33,8 @@ pub struct Code {
     /// For each sink that reduces: its index, its type and its totals.
     pub reductions: Vec<(usize, DType, Range<usize>)>,
     pub totals: usize,
+    /// The loads whose elements lie in order, each with the size of one.
+    pub streams: Vec<(usize, usize)>,
 }
 
 pub struct Operation {
@@ -57,7 +59,7 @@ pub struct Operand {
     pub offset: usize,
     pub dtype: DType,
     pub is_uniform: bool,
-    /// The load that gives this value. It skips the register for a tile that can be read in place.
+    /// The stream that gives this value. It skips the register for a tile that can be read in place.
     pub load: Option<usize>,
 }
 
@@ -79,8 +81,9 @@ pub fn allocate(body: &Loop, level: Level) -> Code {
 
     let mut is_absorbed = program.instrs.table(false);
     let mut fused = program.instrs.table(None);
-    for &(reg, _) in live.iter().filter(|_| simd::has_fma(level)) {
-        fused[reg] = contraction(program, reg, &uses);
+    // Going backwards, a product is claimed by its reader before it can absorb one itself.
+    for &(reg, _) in live.iter().rev() {
+        fused[reg] = contraction(program, reg, &uses, level).filter(|_| !is_absorbed[reg]);
         fused[reg].iter().for_each(|&(_, product, _)| is_absorbed[product] = true);
     }
     let mut sinks = program.instrs.table(SmallVec::<[usize; 1]>::new());
@@ -109,8 +112,8 @@ pub fn allocate(body: &Loop, level: Level) -> Code {
             (Instr::Result { call, .. }, _) => {
                 allocator.call(call as usize, &std::mem::take(&mut results[call as usize]))
             }
-            (_, Some((kind, product, addend))) => {
-                let operands = [&operands_of(program, product)[..], &[addend]].concat();
+            (_, Some((kind, product, other))) => {
+                let operands = [&operands_of(program, product)[..], &[other]].concat();
                 allocator.compute(reg, kernels::fused(kind, dtype), &operands);
             }
             _ => {
@@ -129,10 +132,17 @@ fn operands_of(program: &Program, reg: Reg) -> SmallVec<[Reg; 3]> {
     operands
 }
 
-/// The product and the addend of a sum that can absorb a product which nothing else reads.
-fn contraction(program: &Program, reg: Reg, uses: &IdVec<Reg, u32>) -> Option<(Fused, Reg, Reg)> {
+/// How an op absorbs a product that nothing else reads, with that product and its other operand.
+fn contraction(
+    program: &Program,
+    reg: Reg,
+    uses: &IdVec<Reg, u32>,
+    level: Level,
+) -> Option<(Fused, Reg, Reg)> {
     let candidates = match program.instrs[reg] {
         (_, dtype) if dtype.kind() != Kind::Real => return None,
+        (Instr::Binary(Binary::Mul, a, b), _) => [(Fused::Mul, b, a), (Fused::Mul, a, b)],
+        _ if !simd::has_fma(level) => return None,
         (Instr::Binary(Binary::Add, a, b), _) => [(Fused::Add, b, a), (Fused::Add, a, b)],
         (Instr::Binary(Binary::Sub, a, b), _) => [(Fused::SubFrom, b, a), (Fused::Sub, a, b)],
         _ => return None,
@@ -183,7 +193,11 @@ impl Allocator<'_> {
 
     fn load(&mut self, reg: Reg, load: usize) {
         let result = self.define(reg, self.hoists() && self.body.loads[load].layout.is_uniform());
-        self.operands[reg] = Some(Operand { load: Some(load), ..result });
+        let Load { source, layout } = &self.body.loads[load];
+        if source.is_some() && layout.is_contiguous() && self.hoists() {
+            self.code.streams.push((load, result.dtype.size()));
+            self.operands[reg] = Some(Operand { load: Some(load), ..result });
+        }
         self.emit(Action::Load(load), result);
     }
 
@@ -207,7 +221,7 @@ impl Allocator<'_> {
         let (call, Some(&(_, first))) = (&self.body.program.calls[index], used.first()) else { return };
         let mut copies = Vec::new();
         let arguments = call.args.iter().map(|&reg| match self.operand(reg) {
-            operand @ Operand { load: Some(_), is_uniform: false, .. } => {
+            operand @ Operand { load: Some(_), .. } => {
                 let copy = self.spread(operand);
                 copies.push(copy.offset);
                 copy

@@ -5,7 +5,7 @@
 
 use std::ops::{BitAnd, BitOr, BitXor};
 
-use bytemuck::Pod;
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use num_traits::{
     AsPrimitive, PrimInt, WrappingAdd, WrappingMul, WrappingNeg, WrappingShl, WrappingShr, WrappingSub,
 };
@@ -13,12 +13,12 @@ use num_traits::{
 use super::BLOCK;
 use crate::array::DType;
 use crate::lane::{Binary, Compare, Instr, Math, Unary};
-use crate::simd::{Float, Level, Vector, exponential, logarithm, special, trigonometric, with_simd};
+use crate::simd::{Float, Level, Pair, Vector, exponential, logarithm, special, trigonometric, with_simd};
 
 /// Fills a register from three. An operand that is shorter than the result is uniform.
 pub type Kernel = fn(Level, &mut [u8], [&[u8]; 3]);
 
-/// A sum that has absorbed the product `a·b`.
+/// An op that has absorbed the product `a·b`.
 #[derive(Clone, Copy)]
 pub enum Fused {
     /// `a·b + c`.
@@ -27,25 +27,54 @@ pub enum Fused {
     Sub,
     /// `c − a·b`.
     SubFrom,
+    /// `(a·b)·c`, which saves a pass over the tile.
+    Mul,
 }
 
+/// Applies `f` to each block.
 #[inline(always)]
 fn blocks<A: Pod, B: Pod, R: Pod>(result: &mut [u8], [a, b, c]: [&[u8]; 3], f: impl Fn(A, B, B) -> R) {
-    let (a, b, c): (&[A], &[B], &[B]) =
-        (bytemuck::cast_slice(a), bytemuck::cast_slice(b), bytemuck::cast_slice(c));
-    // With this, clamping an index both repeats a uniform operand and stands in for the bounds check.
-    assert!(!a.is_empty() && !b.is_empty() && !c.is_empty());
-    for (i, result) in bytemuck::cast_slice_mut(result).iter_mut().enumerate() {
-        *result = f(a[i.min(a.len() - 1)], b[i.min(b.len() - 1)], c[i.min(c.len() - 1)]);
+    let (result, a, b, c): (&mut [R], &[A], &[B], &[B]) =
+        (cast_slice_mut(result), cast_slice(a), cast_slice(b), cast_slice(c));
+    let steps = [a.len(), b.len(), c.len()].map(|len| usize::from(len == result.len()));
+    for (i, result) in result.iter_mut().enumerate() {
+        *result = f(a[i * steps[0]], b[i * steps[1]], c[i * steps[2]]);
     }
+}
+
+/// [`blocks`] for an `f` so cheap that indexing would cost more. It has a loop for each choice of
+/// uniform operands, in which those stay in registers.
+#[inline(always)]
+fn cheap_blocks<T: Pod>(result: &mut [u8], operands: [&[u8]; 3], f: impl Fn(T, T, T) -> T) {
+    let result: &mut [T] = cast_slice_mut(result);
+    let [a, b, c] = operands.map(cast_slice::<_, T>);
+    let len = result.len();
+    macro_rules! branch {
+        ([] $($get:ident)*) => {
+            for (i, result) in result.iter_mut().enumerate() {
+                *result = f($($get(i)),*);
+            }
+        };
+        ([$next:ident $($rest:ident)*] $($get:ident)*) => {
+            if $next.len() == len {
+                let $next = |i: usize| $next[i];
+                branch!([$($rest)*] $($get)* $next)
+            } else {
+                let first = $next[0];
+                let $next = |_| first;
+                branch!([$($rest)*] $($get)* $next)
+            }
+        };
+    }
+    branch!([a b c]);
 }
 
 /// The kernel of a function on vectors of `T`.
 macro_rules! vectorwise {
-    (|$a:pat_param $(, $b:pat_param $(, $c:pat_param)?)?| $body:expr) => {
-        |level, result, operands| with_simd!(level, simd => blocks(result, operands, #[inline(always)] |a, _b, _c| {
-            let [a, _b, _c] = [T::load(simd, a), T::load(simd, _b), T::load(simd, _c)];
-            let ($a, $($b, $($c,)?)? ..) = (a, _b, _c);
+    (|$($operand:ident),*| $body:expr) => { vectorwise!(blocks, |$($operand),*| $body) };
+    ($each:ident, |$($operand:ident),*| $body:expr) => {
+        |level, result, operands| with_simd!(level, simd => $each(result, operands, #[inline(always)] |a, b, c| {
+            let [$($operand,)* ..] = [T::load(simd, a), T::load(simd, b), T::load(simd, c)];
             T::store($body)
         }))
     };
@@ -117,9 +146,10 @@ pub fn copy(dtype: DType) -> Kernel {
 pub fn fused(kind: Fused, dtype: DType) -> Kernel {
     fn of<T: Float>(kind: Fused) -> Kernel {
         match kind {
-            Fused::Add => vectorwise!(|a, b, c| a.mul_add(b, c)),
-            Fused::Sub => vectorwise!(|a, b, c| a.mul_add(b, -c)),
-            Fused::SubFrom => vectorwise!(|a, b, c| a.mul_add(-b, c)),
+            Fused::Add => vectorwise!(cheap_blocks, |a, b, c| a.mul_add(b, c)),
+            Fused::Sub => vectorwise!(cheap_blocks, |a, b, c| a.mul_add(b, -c)),
+            Fused::Mul => vectorwise!(cheap_blocks, |a, b, c| a * b * c),
+            Fused::SubFrom => vectorwise!(cheap_blocks, |a, b, c| a.mul_add(-b, c)),
         }
     }
 
@@ -193,10 +223,10 @@ fn real<T: Float + std::ops::Rem<Output = T>>(instr: Instr) -> Kernel {
         Instr::Unary(Unary::Ceil, _) => vectorwise!(|x| x.ceil()),
         Instr::Unary(Unary::Round, _) => vectorwise!(|x| x.round()),
         Instr::Unary(Unary::Math(function), _) => math::<T>(function),
-        Instr::Binary(Binary::Add, ..) => vectorwise!(|a, b| a + b),
-        Instr::Binary(Binary::Sub, ..) => vectorwise!(|a, b| a - b),
-        Instr::Binary(Binary::Mul, ..) => vectorwise!(|a, b| a * b),
-        Instr::Binary(Binary::Div, ..) => vectorwise!(|a, b| a / b),
+        Instr::Binary(Binary::Add, ..) => vectorwise!(cheap_blocks, |a, b| a + b),
+        Instr::Binary(Binary::Sub, ..) => vectorwise!(cheap_blocks, |a, b| a - b),
+        Instr::Binary(Binary::Mul, ..) => vectorwise!(cheap_blocks, |a, b| a * b),
+        Instr::Binary(Binary::Div, ..) => vectorwise!(cheap_blocks, |a, b| a / b),
         Instr::Binary(Binary::Rem, ..) => lanewise!(|a, b: T| a % b),
         Instr::Binary(Binary::Min, ..) => vectorwise!(|a, b| b.unless(a.lt(b) | !a.eq(a), a)),
         Instr::Binary(Binary::Max, ..) => vectorwise!(|a, b| b.unless(a.gt(b) | !a.eq(a), a)),
@@ -207,19 +237,30 @@ fn real<T: Float + std::ops::Rem<Output = T>>(instr: Instr) -> Kernel {
 }
 
 fn math<T: Float>(function: Math) -> Kernel {
+    macro_rules! pairwise {
+        ($function:path) => {
+            |level, result, operands| with_simd!(level, simd => {
+                blocks(result, operands, #[inline(always)] |[a, b]: [T::Block; 2], _: [T::Block; 2], _| {
+                    let Pair(a, b) = $function(Pair(T::load(simd, a), T::load(simd, b)));
+                    [T::store(a), T::store(b)]
+                })
+            })
+        };
+    }
+
     match function {
-        Math::Exp => vectorwise!(|x| exponential::exp(x)),
-        Math::Exp2 => vectorwise!(|x| exponential::exp2(x)),
-        Math::Expm1 => vectorwise!(|x| exponential::expm1(x)),
-        Math::Tanh => vectorwise!(|x| exponential::tanh(x)),
-        Math::Log => vectorwise!(|x| logarithm::ln(x)),
-        Math::Log2 => vectorwise!(|x| logarithm::log2(x)),
-        Math::Log1p => vectorwise!(|x| logarithm::ln_1p(x)),
-        Math::Sin => vectorwise!(|x| trigonometric::sin(x)),
-        Math::Cos => vectorwise!(|x| trigonometric::cos(x)),
-        Math::Tan => vectorwise!(|x| trigonometric::tan(x)),
-        Math::Atan => vectorwise!(|x| trigonometric::atan(x)),
-        Math::Erf => vectorwise!(|x| special::erf(x)),
-        Math::Erfc => vectorwise!(|x| special::erfc(x)),
+        Math::Exp => pairwise!(exponential::exp),
+        Math::Exp2 => pairwise!(exponential::exp2),
+        Math::Expm1 => pairwise!(exponential::expm1),
+        Math::Tanh => pairwise!(exponential::tanh),
+        Math::Log => pairwise!(logarithm::ln),
+        Math::Log2 => pairwise!(logarithm::log2),
+        Math::Log1p => pairwise!(logarithm::ln_1p),
+        Math::Sin => pairwise!(trigonometric::sin),
+        Math::Cos => pairwise!(trigonometric::cos),
+        Math::Tan => pairwise!(trigonometric::tan),
+        Math::Atan => pairwise!(trigonometric::atan),
+        Math::Erf => pairwise!(special::erf),
+        Math::Erfc => pairwise!(special::erfc),
     }
 }

@@ -11,16 +11,18 @@ mod transfer;
 
 use std::ops::Range;
 
+use smallvec::{SmallVec, smallvec};
+
 use self::allocate::{Action, Code, Operand, Operation};
 use super::layout::Layout;
 use crate::array::{DType, Data, Literal};
 use crate::error::Result;
 use crate::lane::{Program, ScalarCall};
 use crate::primitive::Reduction;
-use crate::simd::Level;
+use crate::simd::{self, Level};
 
 /// Kernels work on multiples of this many lanes.
-const BLOCK: usize = 16;
+const BLOCK: usize = 32;
 
 /// A program with the memory that it reads and writes at each of `length` positions.
 pub(super) struct Loop {
@@ -48,6 +50,8 @@ pub(super) struct Sink {
     pub part: usize,
     pub parts: usize,
     pub reduction: Option<Reduction>,
+    /// Whether the target starts empty, and grows a tile at a time.
+    pub appends: bool,
 }
 
 pub(super) struct TileLoop {
@@ -70,6 +74,8 @@ struct Tile<'a> {
     /// The lanes that kernels compute. Those beyond the positions hold leftovers, which are never stored.
     lanes: usize,
     reads: &'a [&'a Data],
+    /// For each load, all its bytes if they are in order, and otherwise none.
+    streams: &'a [&'a [u8]],
 }
 
 impl TileLoop {
@@ -94,11 +100,18 @@ impl TileLoop {
         reductions().for_each(|(sink, dtype, range)| reduce::start(sink, dtype, &mut totals[range]));
 
         registers[..code.constants.len()].copy_from_slice(&code.constants);
-        let first = Tile { positions: 0..length.min(BLOCK), lanes: BLOCK, reads };
+        let mut streams: SmallVec<[&[u8]; 8]> = smallvec![&[][..]; self.body.loads.len()];
+        for &(index, size) in &code.streams {
+            if let Load { source: Some(source), layout } = &self.body.loads[index] {
+                streams[index] = &reads[*source].bytes()[layout.start * size..][..length * size];
+            }
+        }
+        let streams = &streams[..];
+        let first = Tile { positions: 0..length.min(BLOCK), lanes: BLOCK, reads, streams };
         self.execute(&code.prologue, &first, registers, writes, totals)?;
         for start in (0..length).step_by(code.lanes) {
             let positions = start..length.min(start + code.lanes);
-            let tile = Tile { lanes: positions.len().next_multiple_of(BLOCK), positions, reads };
+            let tile = Tile { lanes: positions.len().next_multiple_of(BLOCK), positions, reads, streams };
             self.execute(&code.operations, &tile, registers, writes, totals)?;
         }
 
@@ -117,14 +130,17 @@ impl TileLoop {
         totals: &mut [u64],
     ) -> Result<()> {
         let Loop { loads, sinks, program, .. } = &self.body;
-        for &Operation { ref action, dtype, target } in operations {
+        for (index, &Operation { ref action, dtype, target }) in operations.iter().enumerate() {
+            if tile.positions.end < self.body.length {
+                tile.prefetch(self.level, &self.code.streams, index, operations.len());
+            }
             let (before, rest) = registers.split_at_mut(target.unwrap_or(0));
             let (result, after) = rest.split_at_mut(target.map_or(0, |_| tile.lanes * dtype.size()));
             let (before, after, after_start) = (&*before, &*after, before.len() + result.len());
             let read = |operand: &Operand| {
                 let (size, offset) = (operand.dtype.size(), operand.offset);
                 let len = if operand.is_uniform { BLOCK } else { tile.lanes } * size;
-                match operand.load.and_then(|load| tile.in_place(&loads[load], size)) {
+                match operand.load.and_then(|load| tile.in_place(load, size)) {
                     Some(memory) => memory,
                     None if offset < before.len() => &before[offset..][..len],
                     None => &after[offset - after_start..][..len],
@@ -132,7 +148,7 @@ impl TileLoop {
             };
             match action {
                 Action::Compute(kernel, [a, b, c]) => kernel(self.level, result, [read(a), read(b), read(c)]),
-                Action::Load(load) if tile.in_place(&loads[*load], dtype.size()).is_some() => {}
+                Action::Load(load) if tile.in_place(*load, dtype.size()).is_some() => {}
                 Action::Load(load) => transfer::load(&loads[*load], dtype, tile, result),
                 Action::Store(sink, value) => {
                     let sink = &sinks[*sink];
@@ -159,14 +175,22 @@ impl TileLoop {
 
 impl<'a> Tile<'a> {
     /// The tile's elements where they already lie, if they are in order and fill its lanes.
-    #[inline]
-    fn in_place(&self, load: &Load, size: usize) -> Option<&'a [u8]> {
-        let is_line = matches!(load.layout.axes[..], [axis] if axis.stride == 1);
-        let source = load.source.filter(|_| is_line && self.positions.len() == self.lanes)?;
-        Some(
-            &self.reads[source].bytes()[(load.layout.start + self.positions.start) * size..]
-                [..self.lanes * size],
-        )
+    #[inline(always)]
+    fn in_place(&self, load: usize, size: usize) -> Option<&'a [u8]> {
+        self.streams[load].get(self.positions.start * size..(self.positions.start + self.lanes) * size)
+    }
+
+    /// Asks for one of `shares` parts of the next tile's inputs, so that memory works while we compute.
+    #[inline(always)]
+    fn prefetch(&self, level: Level, streams: &[(usize, usize)], share: usize, shares: usize) {
+        let lanes = (self.lanes / BLOCK).div_ceil(shares) * BLOCK;
+        let first = self.positions.end + share * lanes;
+        for &(load, size) in streams {
+            simd::prefetch(
+                level,
+                self.streams[load].get(first * size..(first + lanes) * size).unwrap_or_default(),
+            );
+        }
     }
 }
 

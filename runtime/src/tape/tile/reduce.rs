@@ -4,10 +4,13 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use num_traits::AsPrimitive;
 
 use super::kernels::with_lane_type;
-use super::{BLOCK, Sink, Tile};
+use super::{Sink, Tile};
 use crate::array::{DType, Data, Kind};
 use crate::primitive::Reduction;
 use crate::simd::{Level, with_simd};
+
+/// How many partial totals a run keeps, so that its additions do not wait for each other.
+const CHAINS: usize = 16;
 
 trait Total: Pod {
     const LEAST: Self;
@@ -118,12 +121,12 @@ fn fold_runs<T: AsPrimitive<A>, A: Total>(
             }
             continue;
         }
-        let (blocks, rest) = lanes.as_chunks::<BLOCK>();
+        let (blocks, rest) = lanes.as_chunks::<CHAINS>();
         let mut total = rest.iter().fold(identity, |total, lane| combine(total, lane.as_()));
         if !blocks.is_empty() {
-            let mut partial = [identity; BLOCK];
+            let mut partial = [identity; CHAINS];
             for block in blocks {
-                for lane in 0..BLOCK {
+                for lane in 0..CHAINS {
                     partial[lane] = combine(partial[lane], block[lane].as_());
                 }
             }
@@ -134,7 +137,7 @@ fn fold_runs<T: AsPrimitive<A>, A: Total>(
 }
 
 pub fn finish(sink: &Sink, dtype: DType, totals: &[u64], array: &mut Data) {
-    let bytes = array.numbers_mut().expect("only numbers are reduced");
+    let bytes = array.bytes_mut();
     with_lane_type!(dtype, T => {
         let elements = cast_slice_mut::<_, T>(bytes)[sink.part..].iter_mut().step_by(sink.parts);
         for (element, &total) in elements.zip(totals) {

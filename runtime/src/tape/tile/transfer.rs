@@ -43,11 +43,12 @@ fn gather<T: Pod>(array: &[T], runs: impl Iterator<Item = Run>, register: &mut [
 
 pub fn store(sink: &Sink, dtype: DType, tile: &Tile<'_>, register: &[u8], array: &mut Data) {
     let runs = sink.layout.runs(tile.positions.clone());
-    match array.numbers_mut() {
-        Some(bytes) => {
-            with_lane_type!(dtype, T => scatter::<T, T>(cast_slice(register), runs, sink, cast_slice_mut(bytes), |x| x))
-        }
-        None => scatter(register, runs, sink, array.slice_mut(), |byte| byte != 0),
+    match dtype {
+        DType::Bool => scatter(register, runs, sink, array.slice_mut(), |byte| byte != 0),
+        _ if sink.appends => array.append(&register[..tile.positions.len() * dtype.size()]),
+        _ => with_lane_type!(dtype, T => {
+            scatter::<T, T>(cast_slice(register), runs, sink, cast_slice_mut(array.bytes_mut()), |x| x);
+        }),
     }
 }
 
