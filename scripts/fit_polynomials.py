@@ -67,7 +67,7 @@ def fits(bits: int) -> list[Fit]:
             lambda x: x * mp.erfc(x) / mp.erf(x),
             0,
             erf_end,
-            ulps=0.5,
+            ulps=1,
         ),
         Fit(
             "erfc",

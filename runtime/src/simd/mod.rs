@@ -13,7 +13,6 @@ pub(crate) mod trigonometric;
 mod vector;
 
 pub(crate) use fearless_simd::Level;
-pub(crate) use pair::Pair;
 pub(crate) use vector::{Float, Vector};
 
 /// Runs `$body`, compiled for the instruction set of `$level`, with `$simd` as the proof of it.
@@ -53,23 +52,4 @@ pub(crate) fn has_fma(level: Level) -> bool {
     return level.as_avx2().is_some();
     #[cfg(not(target_arch = "x86_64"))]
     return cfg!(target_arch = "aarch64") && !level.is_fallback();
-}
-
-/// Starts to bring some memory into the cache. Other processors than x86-64 are left to guess.
-#[inline(always)]
-pub(crate) fn prefetch(level: Level, bytes: &[u8]) {
-    #[cfg(target_arch = "x86_64")]
-    if let Some(sse2) = level.as_sse2() {
-        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
-
-        fearless_simd::kernel!(
-            #[inline(always)]
-            fn lines(_sse2: Sse2, bytes: &[u8]) {
-                bytes.chunks(64).for_each(|line| _mm_prefetch::<_MM_HINT_T1>(line.as_ptr().cast()));
-            }
-        );
-        lines(sse2, bytes);
-    }
-    #[cfg(not(target_arch = "x86_64"))]
-    let _ = (level, bytes);
 }

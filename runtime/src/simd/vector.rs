@@ -1,4 +1,4 @@
-//! One interface over 64 bytes of `f32` or of `f64`.
+//! One interface over vectors of `f32` or of `f64`.
 
 use std::convert::identity;
 use std::ops::{Add, BitAnd, BitOr, Div, Mul, Neg, Not, Sub};
@@ -9,6 +9,7 @@ use fearless_simd::{
 };
 
 use super::coefficients::{Coefficients, DOUBLE, SINGLE};
+use super::pair::Pair;
 use crate::implied::Arithmetic;
 
 /// An element type that has vectors.
@@ -140,17 +141,17 @@ macro_rules! vectors {
         pub struct $Name<S: Simd>($Inner<S>);
 
         impl Float for $float {
-            type Block = [$float; 64 / size_of::<$float>()];
-            type Vector<S: Simd> = $Name<S>;
+            type Block = [[$float; 64 / size_of::<$float>()]; 2];
+            type Vector<S: Simd> = Pair<$Name<S>>;
 
             #[inline(always)]
-            fn load<S: Simd>(simd: S, block: Self::Block) -> $Name<S> {
-                $Name($Inner::load_array(simd, block))
+            fn load<S: Simd>(simd: S, [a, b]: Self::Block) -> Self::Vector<S> {
+                Pair($Name($Inner::load_array(simd, a)), $Name($Inner::load_array(simd, b)))
             }
 
             #[inline(always)]
-            fn store<S: Simd>(vector: $Name<S>) -> Self::Block {
-                vector.0.to_array()
+            fn store<S: Simd>(Pair(a, b): Self::Vector<S>) -> Self::Block {
+                [a.0.to_array(), b.0.to_array()]
             }
         }
 
@@ -217,7 +218,7 @@ macro_rules! vectors {
 
             #[inline(always)]
             fn map(self, function: fn(f64) -> f64) -> Self {
-                $float::load(self.0.token(), self.0.to_array().map(|x| function(x.into()) as $float))
+                Self($Inner::load_array(self.0.token(), self.0.to_array().map(|x| function(x.into()) as $float)))
             }
         }
     )*};

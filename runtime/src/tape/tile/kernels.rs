@@ -13,7 +13,7 @@ use num_traits::{
 use super::BLOCK;
 use crate::array::DType;
 use crate::lane::{Binary, Compare, Instr, Math, Unary};
-use crate::simd::{Float, Level, Pair, Vector, exponential, logarithm, special, trigonometric, with_simd};
+use crate::simd::{Float, Level, Vector, exponential, logarithm, special, trigonometric, with_simd};
 
 /// Fills a register from three. An operand that is shorter than the result is uniform.
 pub type Kernel = fn(Level, &mut [u8], [&[u8]; 3]);
@@ -45,9 +45,9 @@ fn blocks<A: Pod, B: Pod, R: Pod>(result: &mut [u8], [a, b, c]: [&[u8]; 3], f: i
 /// [`blocks`] for an `f` so cheap that indexing would cost more. It has a loop for each choice of
 /// uniform operands, in which those stay in registers.
 #[inline(always)]
-fn cheap_blocks<T: Pod>(result: &mut [u8], operands: [&[u8]; 3], f: impl Fn(T, T, T) -> T) {
+fn cheap_blocks<T: Pod>(result: &mut [u8], [a, b, c]: [&[u8]; 3], f: impl Fn(T, T, T) -> T) {
     let result: &mut [T] = cast_slice_mut(result);
-    let [a, b, c] = operands.map(cast_slice::<_, T>);
+    let [a, b, c] = [cast_slice::<_, T>(a), cast_slice(b), cast_slice(c)];
     let len = result.len();
     macro_rules! branch {
         ([] $($get:ident)*) => {
@@ -237,30 +237,19 @@ fn real<T: Float + std::ops::Rem<Output = T>>(instr: Instr) -> Kernel {
 }
 
 fn math<T: Float>(function: Math) -> Kernel {
-    macro_rules! pairwise {
-        ($function:path) => {
-            |level, result, operands| with_simd!(level, simd => {
-                blocks(result, operands, #[inline(always)] |[a, b]: [T::Block; 2], _: [T::Block; 2], _| {
-                    let Pair(a, b) = $function(Pair(T::load(simd, a), T::load(simd, b)));
-                    [T::store(a), T::store(b)]
-                })
-            })
-        };
-    }
-
     match function {
-        Math::Exp => pairwise!(exponential::exp),
-        Math::Exp2 => pairwise!(exponential::exp2),
-        Math::Expm1 => pairwise!(exponential::expm1),
-        Math::Tanh => pairwise!(exponential::tanh),
-        Math::Log => pairwise!(logarithm::ln),
-        Math::Log2 => pairwise!(logarithm::log2),
-        Math::Log1p => pairwise!(logarithm::ln_1p),
-        Math::Sin => pairwise!(trigonometric::sin),
-        Math::Cos => pairwise!(trigonometric::cos),
-        Math::Tan => pairwise!(trigonometric::tan),
-        Math::Atan => pairwise!(trigonometric::atan),
-        Math::Erf => pairwise!(special::erf),
-        Math::Erfc => pairwise!(special::erfc),
+        Math::Exp => vectorwise!(|x| exponential::exp(x)),
+        Math::Exp2 => vectorwise!(|x| exponential::exp2(x)),
+        Math::Expm1 => vectorwise!(|x| exponential::expm1(x)),
+        Math::Tanh => vectorwise!(|x| exponential::tanh(x)),
+        Math::Log => vectorwise!(|x| logarithm::ln(x)),
+        Math::Log2 => vectorwise!(|x| logarithm::log2(x)),
+        Math::Log1p => vectorwise!(|x| logarithm::ln_1p(x)),
+        Math::Sin => vectorwise!(|x| trigonometric::sin(x)),
+        Math::Cos => vectorwise!(|x| trigonometric::cos(x)),
+        Math::Tan => vectorwise!(|x| trigonometric::tan(x)),
+        Math::Atan => vectorwise!(|x| trigonometric::atan(x)),
+        Math::Erf => vectorwise!(|x| special::erf(x)),
+        Math::Erfc => vectorwise!(|x| special::erfc(x)),
     }
 }

@@ -6,6 +6,7 @@
 
 mod allocate;
 mod kernels;
+mod prefetch;
 mod reduce;
 mod transfer;
 
@@ -14,12 +15,13 @@ use std::ops::Range;
 use smallvec::{SmallVec, smallvec};
 
 use self::allocate::{Action, Code, Operand, Operation};
+use self::prefetch::Prefetcher;
 use super::layout::Layout;
 use crate::array::{DType, Data, Literal};
 use crate::error::Result;
 use crate::lane::{Program, ScalarCall};
 use crate::primitive::Reduction;
-use crate::simd::{self, Level};
+use crate::simd::Level;
 
 /// Kernels work on multiples of this many lanes.
 const BLOCK: usize = 32;
@@ -76,6 +78,7 @@ struct Tile<'a> {
     reads: &'a [&'a Data],
     /// For each load, all its bytes if they are in order, and otherwise none.
     streams: &'a [&'a [u8]],
+    prefetcher: &'a Prefetcher,
 }
 
 impl TileLoop {
@@ -106,12 +109,18 @@ impl TileLoop {
                 streams[index] = &reads[*source].bytes()[layout.start * size..][..length * size];
             }
         }
-        let streams = &streams[..];
-        let first = Tile { positions: 0..length.min(BLOCK), lanes: BLOCK, reads, streams };
+        let (streams, prefetcher) = (&streams[..], &self.prefetcher(&streams, writes));
+        let first = Tile { positions: 0..length.min(BLOCK), lanes: BLOCK, reads, streams, prefetcher };
         self.execute(&code.prologue, &first, registers, writes, totals)?;
         for start in (0..length).step_by(code.lanes) {
             let positions = start..length.min(start + code.lanes);
-            let tile = Tile { lanes: positions.len().next_multiple_of(BLOCK), positions, reads, streams };
+            let tile = Tile {
+                lanes: positions.len().next_multiple_of(BLOCK),
+                positions,
+                reads,
+                streams,
+                prefetcher,
+            };
             self.execute(&code.operations, &tile, registers, writes, totals)?;
         }
 
@@ -119,6 +128,27 @@ impl TileLoop {
             reduce::finish(sink, dtype, &totals[range], &mut writes[sink.target])
         });
         Ok(())
+    }
+
+    fn prefetcher(&self, streams: &[&[u8]], writes: &[Data]) -> Prefetcher {
+        let (code, mut prefetcher) = (&self.code, Prefetcher::default());
+        if self.body.length > code.lanes {
+            let sinks = self
+                .body
+                .sinks
+                .iter()
+                .filter(|sink| sink.part == 0 && sink.reduction.is_none() && sink.layout.is_contiguous());
+            let outputs = sinks.map(|sink| {
+                let (array, size) = (&writes[sink.target], writes[sink.target].dtype().size());
+                (array.bytes().as_ptr().wrapping_add(sink.layout.start * size), size)
+            });
+            for (first, size) in
+                code.streams.iter().map(|&(load, size)| (streams[load].as_ptr(), size)).chain(outputs)
+            {
+                prefetcher.add(first, size, code.lanes, code.operations.len());
+            }
+        }
+        prefetcher
     }
 
     fn execute(
@@ -131,28 +161,19 @@ impl TileLoop {
     ) -> Result<()> {
         let Loop { loads, sinks, program, .. } = &self.body;
         for (index, &Operation { ref action, dtype, target }) in operations.iter().enumerate() {
-            if tile.positions.end < self.body.length {
-                tile.prefetch(self.level, &self.code.streams, index, operations.len());
-            }
+            tile.prefetcher.step(self.level, tile.positions.end, index);
             let (before, rest) = registers.split_at_mut(target.unwrap_or(0));
             let (result, after) = rest.split_at_mut(target.map_or(0, |_| tile.lanes * dtype.size()));
-            let (before, after, after_start) = (&*before, &*after, before.len() + result.len());
-            let read = |operand: &Operand| {
-                let (size, offset) = (operand.dtype.size(), operand.offset);
-                let len = if operand.is_uniform { BLOCK } else { tile.lanes } * size;
-                match operand.load.and_then(|load| tile.in_place(load, size)) {
-                    Some(memory) => memory,
-                    None if offset < before.len() => &before[offset..][..len],
-                    None => &after[offset - after_start..][..len],
-                }
-            };
+            let sources = Sources { after_start: before.len() + result.len(), before, after, tile };
             match action {
-                Action::Compute(kernel, [a, b, c]) => kernel(self.level, result, [read(a), read(b), read(c)]),
+                Action::Compute(kernel, [a, b, c]) => {
+                    kernel(self.level, result, [sources.read(a), sources.read(b), sources.read(c)])
+                }
                 Action::Load(load) if tile.in_place(*load, dtype.size()).is_some() => {}
                 Action::Load(load) => transfer::load(&loads[*load], dtype, tile, result),
                 Action::Store(sink, value) => {
                     let sink = &sinks[*sink];
-                    transfer::store(sink, dtype, tile, read(value), &mut writes[sink.target]);
+                    transfer::store(sink, dtype, tile, sources.read(value), &mut writes[sink.target]);
                 }
                 Action::Fold(sink, value, range) => {
                     reduce::fold(
@@ -160,7 +181,7 @@ impl TileLoop {
                         &sinks[*sink],
                         dtype,
                         tile,
-                        read(value),
+                        sources.read(value),
                         &mut totals[range.clone()],
                     );
                 }
@@ -179,17 +200,24 @@ impl<'a> Tile<'a> {
     fn in_place(&self, load: usize, size: usize) -> Option<&'a [u8]> {
         self.streams[load].get(self.positions.start * size..(self.positions.start + self.lanes) * size)
     }
+}
 
-    /// Asks for one of `shares` parts of the next tile's inputs, so that memory works while we compute.
+/// Everything that a micro-op may read: the registers on both sides of its result, and the streams.
+struct Sources<'a> {
+    before: &'a [u8],
+    after: &'a [u8],
+    after_start: usize,
+    tile: &'a Tile<'a>,
+}
+
+impl<'a> Sources<'a> {
     #[inline(always)]
-    fn prefetch(&self, level: Level, streams: &[(usize, usize)], share: usize, shares: usize) {
-        let lanes = (self.lanes / BLOCK).div_ceil(shares) * BLOCK;
-        let first = self.positions.end + share * lanes;
-        for &(load, size) in streams {
-            simd::prefetch(
-                level,
-                self.streams[load].get(first * size..(first + lanes) * size).unwrap_or_default(),
-            );
+    fn read(&self, &Operand { offset, dtype, is_uniform, load }: &Operand) -> &'a [u8] {
+        let len = if is_uniform { BLOCK } else { self.tile.lanes } * dtype.size();
+        match load.and_then(|load| self.tile.in_place(load, dtype.size())) {
+            Some(memory) => memory,
+            None if offset < self.before.len() => &self.before[offset..][..len],
+            None => &self.after[offset - self.after_start..][..len],
         }
     }
 }
