@@ -52,7 +52,7 @@ pub fn hypot<T: Real>(x: T, y: T) -> T {
     // A power of two brings the squares into range without rounding.
     let (x, y) = (x.abs(), y.abs());
     let (largest, bound) = (x.max(y), T::MIN_POSITIVE.sqrt().recip() * T::EPSILON);
-    let shift = T::MIN_POSITIVE.sqrt() * T::EPSILON * T::EPSILON;
+    let shift = T::MIN_POSITIVE.sqrt() * T::EPSILON;
     let scale = T::select(largest.gt(bound), shift, T::select(largest.lt(1.0 / bound), 1.0 / shift, 1.0));
     let (a, b) = (x * scale, y * scale);
     T::select(x.is_infinite() | y.is_infinite(), f64::INFINITY, a.mul_add(a, b * b).sqrt() / scale)
@@ -96,5 +96,5 @@ pub fn acosh<T: Real>(x: T) -> T {
 pub fn atanh<T: Real>(x: T) -> T {
     let a = x.abs();
     let twice = a + a;
-    (0.5 * twice.mul_add(a / (1.0 - a), twice).ln_1p()).copysign(x)
+    T::select(a.gt(1.0), f64::NAN, 0.5 * twice.mul_add(a / (1.0 - a), twice).ln_1p()).copysign(x)
 }
