@@ -8,6 +8,8 @@ mod allocate;
 mod kernels;
 mod prefetch;
 mod reduce;
+#[cfg(test)]
+mod tests;
 mod transfer;
 
 use std::ops::Range;

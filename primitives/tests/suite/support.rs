@@ -1,0 +1,84 @@
+//! What the suites share.
+
+use primula::prelude::*;
+
+pub fn vector(elements: &[f64]) -> Tensor {
+    elements.to_vec().into()
+}
+
+/// A tensor whose element at each offset is `element(offset)`, converted.
+pub fn tabulate(ty: &Type, element: impl FnMut(usize) -> Complex<f64>) -> Tensor {
+    Tensor::new(ty.shape(), (0..ty.shape().size()).map(element).collect()).unwrap().cast(ty.dtype()).unwrap()
+}
+
+/// The real parts, in double precision.
+pub fn reals(tensor: &Tensor) -> Vec<f64> {
+    tensor.cast(DType::F64).unwrap().as_slice().unwrap().to_vec()
+}
+
+pub fn complexes(tensor: &Tensor) -> Vec<Complex<f64>> {
+    tensor.cast(DType::C64).unwrap().as_slice().unwrap().to_vec()
+}
+
+/// Traces a function at the types of these tensors.
+#[track_caller]
+pub fn graph_at<const N: usize, O: primula::TraceOutputs>(
+    inputs: [&Tensor; N],
+    function: impl FnOnce([Var; N]) -> O,
+) -> Graph {
+    trace(inputs.map(Tensor::ty), function).unwrap()
+}
+
+/// Runs a graph on the tape, and checks that the reference interpreter agrees to within a multiple of
+/// each output's largest element.
+#[track_caller]
+pub fn run_within(graph: &Graph, inputs: &[&Tensor], tolerance: impl Fn(DType) -> f64) -> Vec<Tensor> {
+    let tape = graph.compile().unwrap();
+    let (outputs, expected) = (tape.run(inputs).unwrap(), graph.interpret(inputs).unwrap());
+    assert_eq!(Vec::from_iter(outputs.iter().map(Tensor::ty)), graph.output_types());
+    for (index, (got, want)) in outputs.iter().zip(&expected).enumerate() {
+        if !got.dtype().is_differentiable() {
+            assert_eq!(got, want, "output {index} of {graph}\n{tape}");
+            continue;
+        }
+        let (dtype, got, want) = (got.dtype(), complexes(got), complexes(want));
+        let scale = want.iter().map(|z| z.norm()).filter(|norm| norm.is_finite()).fold(1.0, f64::max);
+        for (at, (got, want)) in got.into_iter().zip(want).enumerate() {
+            let agrees = got == want
+                || got.is_nan() && want.is_nan()
+                || (got - want).norm() <= tolerance(dtype) * scale;
+            assert!(agrees, "element {at} of output {index} is {got}, not {want}, in {graph}\n{tape}");
+        }
+    }
+    outputs
+}
+
+#[track_caller]
+pub fn run(graph: &Graph, inputs: &[&Tensor]) -> Vec<Tensor> {
+    run_within(graph, inputs, |dtype| if dtype.real() == DType::F32 { 1e-5 } else { 1e-13 })
+}
+
+/// The outputs' real parts.
+#[track_caller]
+pub fn run_reals(graph: &Graph, inputs: &[&Tensor]) -> Vec<Vec<f64>> {
+    run(graph, inputs).iter().map(reals).collect()
+}
+
+/// The first `count` derivatives of a scalar function.
+#[track_caller]
+pub fn derivatives(function: impl FnOnce(Var) -> Var, at: f64, count: usize) -> Vec<f64> {
+    let mut graph = trace([Type::f64([])], |[x]| function(x)).unwrap();
+    let mut next = || {
+        graph = graph.grad(&[0]).unwrap();
+        run(&graph, &[&Tensor::scalar(at)])[0].item::<f64>().unwrap()
+    };
+    (0..count).map(|_| next()).collect()
+}
+
+#[track_caller]
+pub fn assert_fails<T: std::fmt::Debug>(result: Result<T>, parts: &[&str]) {
+    let message = result.unwrap_err().to_string();
+    for part in parts {
+        assert!(message.contains(part), "`{part}` is not in: {message}");
+    }
+}
