@@ -1,1 +1,1 @@
-//! x
+//! Declarations that must not compile. The cases and their messages are in `tests/`.

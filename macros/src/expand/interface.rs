@@ -133,7 +133,6 @@ impl Expansion<'_> {
             let result = if linear.is_empty() { quote!(Fixed) } else { quote!(Linear) };
             let tokens = quote! {
                 #[automatically_derived]
-                #[diagnostic::do_not_recommend]
                 impl #hidden::Accepts<(#(#hidden::#roles,)*)> for #name { type Role = #hidden::#result; }
             };
             (tokens.to_string(), tokens)

@@ -43,7 +43,7 @@ pub(crate) enum Operation {
     /// An array filled with one number.
     Splat(Literal),
     Constant(Tensor),
-    Call(Call),
+    Call(Box<Call>),
 }
 
 /// An op, instantiated for the types of its operands.
@@ -90,7 +90,7 @@ impl Def {
 
     pub fn of_call(call: Call, results: SmallVec<[Type; 1]>) -> Arc<Self> {
         let hash = Call::hash(&call.op, call.operands.iter());
-        Arc::new(Self { operation: Operation::Call(call), results, hash })
+        Arc::new(Self { operation: Operation::Call(Box::new(call)), results, hash })
     }
 
     pub fn call(&self) -> Option<&Call> {

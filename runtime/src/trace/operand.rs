@@ -103,6 +103,38 @@ pub trait Accepts<Roles> {
     type Role: Role;
 }
 
+/// Gives back the op `P`, but only once each of a nested list of roles is known.
+///
+/// Asked too early, the compiler would infer a role from the one impl of [`Accepts`] that could fit, and
+/// then report a bare mismatch in place of that trait's message.
+pub trait Known<P> {
+    type Op;
+}
+
+impl<P> Known<P> for () {
+    type Op = P;
+}
+
+/// The role that an op is asked to accept. An unreadable value plays a fixed one, so that it gets one
+/// error and not two.
+pub trait Plays {
+    type As;
+}
+
+macro_rules! known {
+    ($($Role:ty),*) => {$(
+        impl<P, Rest: Known<P>> Known<P> for ($Role, Rest) {
+            type Op = Rest::Op;
+        }
+
+        impl Plays for $Role {
+            type As = Self;
+        }
+    )*};
+}
+
+known!(Fixed, Linear, OneLinear, Sole);
+
 /// Gives the type of a result from its mode.
 pub trait Role {
     type Of<M: Mode>: Mode;
@@ -346,10 +378,11 @@ macro_rules! tuples {
     ($count:literal $($A:ident $a:ident)*) => {
         impl<P, $($A: Operand),*> Operands<P> for ($($A,)*)
         where
-            P: Accepts<($($A::Role,)*)>,
+            $($A::Role: Plays,)*
+            nested!($($A::Role),*): Known<P, Op: Accepts<($(<$A::Role as Plays>::As,)*)>>,
             nested!($($A::Mode),*): Modes,
         {
-            type Output = <P::Role as Role>::Of<<nested!($($A::Mode),*) as Modes>::Joined>;
+            type Output = <<<nested!($($A::Role),*) as Known<P>>::Op as Accepts<($(<$A::Role as Plays>::As,)*)>>::Role as Role>::Of<<nested!($($A::Mode),*) as Modes>::Joined>;
 
             fn to_args(&self) -> Args {
                 let (($($a,)*), mut args) = (self, Args::new());

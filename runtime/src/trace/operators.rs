@@ -27,7 +27,8 @@ macro_rules! linearity {
             type Role: Role;
         }
 
-        $(impl $Trait for $roles {
+        $(#[diagnostic::do_not_recommend]
+        impl $Trait for $roles {
             type Role = $Role;
         })*
 

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::marker::PhantomData;
 
-use super::operand::Args;
+use super::operand::{Args, Known, Plays};
 use super::var::metadata;
 use super::{Fixed, Operand, Tangent, Var};
 use crate::array::Type;
@@ -40,8 +40,15 @@ impl<Why> fmt::Debug for Unreadable<Why> {
     }
 }
 
-/// Declares a reason why a value is unreadable. Such a value is an operand only if a trait that has
-/// no impls holds, so the compiler prints that trait's message.
+impl<Why> Operand for Unreadable<Why> {
+    type Mode = Var;
+    type Role = Why;
+
+    fn push_to(&self, _: &mut Args) {}
+}
+
+/// Declares a reason why a value is unreadable, which serves as its role. No op accepts that role, and
+/// the bound on a trait with no impls makes the compiler print that trait's message.
 macro_rules! reasons {
     ($($Why:ident [$($I:ident)?] $Trait:ident, $message:literal, $note:literal;)*) => {$(
         #[doc = $message]
@@ -50,14 +57,15 @@ macro_rules! reasons {
         #[diagnostic::on_unimplemented(message = $message, label = "only its type is known here", note = $note)]
         pub trait $Trait<$(const $I: usize)?> {}
 
-        impl<$(const $I: usize)?> Operand for Unreadable<$Why<$($I)?>>
+        impl<P, Rest, $(const $I: usize)?> Known<P> for ($Why<$($I)?>, Rest)
         where
-            for<'binder> Self: $Trait<$($I)?>,
+            P: $Trait<$($I)?>,
         {
-            type Mode = Var;
-            type Role = Fixed;
+            type Op = P;
+        }
 
-            fn push_to(&self, _: &mut Args) {}
+        impl<$(const $I: usize)?> Plays for $Why<$($I)?> {
+            type As = Fixed;
         }
     )*};
 }
@@ -150,12 +158,14 @@ pub trait Tangents<const N: usize> {
     fn into_tangents(self) -> Result<Vec<Tangent>>;
 }
 
+#[diagnostic::do_not_recommend]
 impl Tangents<1> for Tangent {
     fn into_tangents(self) -> Result<Vec<Tangent>> {
         Ok(vec![self])
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl Tangents<1> for Vec<Tangent> {
     fn into_tangents(self) -> Result<Vec<Tangent>> {
         Ok(self)

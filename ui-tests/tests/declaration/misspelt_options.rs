@@ -1,0 +1,9 @@
+use primula::prelude::*;
+
+#[primitive(residual = input(0))]
+fn cube<T: Real>(x: T) -> T {
+    jvp!(|dx| dx * x);
+    x * x * x
+}
+
+fn main() {}

@@ -1,0 +1,8 @@
+use primula::prelude::*;
+
+#[primitive]
+fn cube<T: Real>(x: T) -> T {
+    x * x * x
+}
+
+fn main() {}

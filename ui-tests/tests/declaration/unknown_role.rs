@@ -1,0 +1,5 @@
+primula::primitive_set! {
+    enum Mine { #[role(plus)] primula::ops::Add }
+}
+
+fn main() {}

@@ -1,0 +1,9 @@
+use primula::prelude::*;
+
+#[primitive(residuals = input(1))]
+fn cube<T: Real>(x: T) -> T {
+    jvp!(|dx| dx * x);
+    x * x * x
+}
+
+fn main() {}
