@@ -10,7 +10,7 @@ use rand_pcg::Pcg64;
 use crate::support::*;
 
 /// No value grows beyond this many elements, which is a few tiles.
-const LARGEST: usize = 2500;
+const LARGEST: usize = 3200;
 
 /// Grows a graph. Floats stay bounded and smooth, so that rounding cannot be amplified far or flip a
 /// comparison. Integers are exact, so they take every kink.

@@ -46,7 +46,6 @@ fn buffers_follow_what_is_live() {
 #[test]
 fn rewrites_keep_ieee_results() {
     let x = vector(&[f64::INFINITY, -0.0]);
-    #[expect(clippy::eq_op, reason = "these are the tempting rewrites")]
     let graph = graph_at([&x], |[x]| (x * 0.0, x - x, x / x, 1.0 / (x + 0.0)));
     assert_eq!(
         format!("{:?}", run_reals(&graph, &[&x])),
@@ -57,7 +56,7 @@ fn rewrites_keep_ieee_results() {
 #[test]
 fn every_length_around_a_block_and_a_tile_works() {
     for dtype in [DType::F32, DType::F64, DType::C32] {
-        for length in [0, 1, 2, 15, 16, 17, 31, 32, 33, 511, 512, 513, 1023, 1024, 1025, 2080] {
+        for length in [0, 1, 2, 15, 16, 17, 31, 32, 33, 767, 768, 769, 1535, 1536, 1537, 3104] {
             let (x, k) = (wave(&Type::new(dtype, [length])), Tensor::scalar(0.5_f32));
             let graph = graph_at([&x, &k], |[x, k]| {
                 let y = select(compare(real(x), k, Comparison::Lt), x * k + 1.0, reverse(x, [0]));

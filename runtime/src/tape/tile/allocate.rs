@@ -3,17 +3,18 @@
 
 use std::ops::Range;
 
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 use super::kernels::{self, Fused, Kernel};
 use super::{BLOCK, Load, Loop, transfer};
 use crate::array::{DType, Kind};
 use crate::ids::IdVec;
-use crate::lane::{Binary, Instr, Program, Reg};
+use crate::lane::{Binary, Instr, Program, Reg, Unary};
 use crate::simd::{self, Level};
 
-/// The size of a tile of the widest type in a loop.
-const TILE_BYTES: usize = 4096;
+/// The size of a tile of the widest type in a loop. Smaller tiles pay more for dispatch, and larger ones
+/// spill from the first-level cache.
+const TILE_BYTES: usize = 6144;
 /// Holds a block of any type, as a whole number of cache lines.
 const UNIFORM_BYTES: usize = BLOCK * 8;
 /// Staggers the tiles, which would otherwise all fall in the same sets of the cache.
@@ -45,8 +46,7 @@ pub struct Operation {
 }
 
 pub enum Action {
-    /// A kernel of fewer than three operands gets its last again.
-    Compute(Kernel, [Operand; 3]),
+    Compute(Kernel, SmallVec<[Operand; 3]>),
     Load(usize),
     Store(usize, Operand),
     Fold(usize, Operand, Range<usize>),
@@ -132,7 +132,7 @@ fn operands_of(program: &Program, reg: Reg) -> SmallVec<[Reg; 3]> {
     operands
 }
 
-/// How an op absorbs a product that nothing else reads, with that product and its other operand.
+/// How an op absorbs a product or a negation that nothing else reads, with that register and its other operand.
 fn contraction(
     program: &Program,
     reg: Reg,
@@ -147,8 +147,12 @@ fn contraction(
         (Instr::Binary(Binary::Sub, a, b), _) => [(Fused::SubFrom, b, a), (Fused::Sub, a, b)],
         _ => return None,
     };
-    let is_product = |reg| uses[reg] == 1 && matches!(program.instrs[reg].0, Instr::Binary(Binary::Mul, ..));
-    candidates.into_iter().find(|&(_, product, _)| is_product(product))
+    let mut candidates = candidates.into_iter().filter(|&(_, inner, _)| uses[inner] == 1);
+    candidates.find_map(|(kind, inner, other)| match (kind, program.instrs[inner].0) {
+        (_, Instr::Binary(Binary::Mul, ..)) => Some((kind, inner, other)),
+        (Fused::Mul, Instr::Unary(Unary::Neg, _)) => Some((Fused::NegMul, inner, other)),
+        _ => None,
+    })
 }
 
 impl Allocator<'_> {
@@ -202,7 +206,7 @@ impl Allocator<'_> {
     }
 
     fn compute(&mut self, reg: Reg, kernel: Kernel, regs: &[Reg]) {
-        let operands = std::array::from_fn(|index| self.operand(regs[index.min(regs.len() - 1)]));
+        let operands: SmallVec<_> = regs.iter().map(|&reg| self.operand(reg)).collect();
         let result =
             self.define(reg, self.hoists() && operands.iter().all(|operand: &Operand| operand.is_uniform));
         self.emit(Action::Compute(kernel, operands), result);
@@ -212,7 +216,7 @@ impl Allocator<'_> {
     /// A copy of a value in a whole tile of scratch memory. The caller frees it.
     fn spread(&mut self, value: Operand) -> Operand {
         let copy = Operand { offset: self.claim(false), is_uniform: false, load: None, ..value };
-        self.emit(Action::Compute(kernels::copy(value.dtype), [value; 3]), copy);
+        self.emit(Action::Compute(kernels::copy(value.dtype), smallvec![value]), copy);
         copy
     }
 

@@ -15,10 +15,11 @@ use crate::array::DType;
 use crate::lane::{Binary, Compare, Instr, Math, Unary};
 use crate::simd::{Float, Level, Vector, exponential, logarithm, special, trigonometric, with_simd};
 
-/// Fills a register from three. An operand that is shorter than the result is uniform.
+/// Fills a register from three. An operand that is shorter than the result is uniform, and a kernel
+/// that takes fewer gets its last again.
 pub type Kernel = fn(Level, &mut [u8], [&[u8]; 3]);
 
-/// An op that has absorbed the product `a·b`.
+/// An op that has absorbed the one before it.
 #[derive(Clone, Copy)]
 pub enum Fused {
     /// `a·b + c`.
@@ -29,6 +30,8 @@ pub enum Fused {
     SubFrom,
     /// `(a·b)·c`, which saves a pass over the tile.
     Mul,
+    /// `(−a)·b`.
+    NegMul,
 }
 
 /// Applies `f` to each block.
@@ -149,6 +152,7 @@ pub fn fused(kind: Fused, dtype: DType) -> Kernel {
             Fused::Add => vectorwise!(cheap_blocks, |a, b, c| a.mul_add(b, c)),
             Fused::Sub => vectorwise!(cheap_blocks, |a, b, c| a.mul_add(b, -c)),
             Fused::Mul => vectorwise!(cheap_blocks, |a, b, c| a * b * c),
+            Fused::NegMul => vectorwise!(|a, b| -a * b),
             Fused::SubFrom => vectorwise!(cheap_blocks, |a, b, c| a.mul_add(-b, c)),
         }
     }

@@ -147,7 +147,7 @@ impl TileLoop {
             for (first, size) in
                 code.streams.iter().map(|&(load, size)| (streams[load].as_ptr(), size)).chain(outputs)
             {
-                prefetcher.add(first, size, code.lanes, code.operations.len());
+                prefetcher.add(first, size, code.lanes);
             }
         }
         prefetcher
@@ -162,14 +162,17 @@ impl TileLoop {
         totals: &mut [u64],
     ) -> Result<()> {
         let Loop { loads, sinks, program, .. } = &self.body;
-        for (index, &Operation { ref action, dtype, target }) in operations.iter().enumerate() {
-            tile.prefetcher.step(self.level, tile.positions.end, index);
+        let mut prefetch = tile.prefetcher.tile(self.level, tile.positions.end, operations.len());
+        for &Operation { ref action, dtype, target } in operations {
+            prefetch();
             let (before, rest) = registers.split_at_mut(target.unwrap_or(0));
             let (result, after) = rest.split_at_mut(target.map_or(0, |_| tile.lanes * dtype.size()));
             let sources = Sources { after_start: before.len() + result.len(), before, after, tile };
             match action {
-                Action::Compute(kernel, [a, b, c]) => {
-                    kernel(self.level, result, [sources.read(a), sources.read(b), sources.read(c)])
+                Action::Compute(kernel, operands) => {
+                    let a = sources.read(&operands[0]);
+                    let b = operands.get(1).map_or(a, |b| sources.read(b));
+                    kernel(self.level, result, [a, b, operands.get(2).map_or(b, |c| sources.read(c))]);
                 }
                 Action::Load(load) if tile.in_place(*load, dtype.size()).is_some() => {}
                 Action::Load(load) => transfer::load(&loads[*load], dtype, tile, result),
