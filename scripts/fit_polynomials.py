@@ -1,6 +1,6 @@
 """Fits the polynomials of the SIMD math functions, and prints `runtime/src/simd/coefficients.rs`.
 
-    pip install mpmath
+    pip install -r scripts/requirements.txt
     python scripts/fit_polynomials.py | rustfmt > runtime/src/simd/coefficients.rs
 
 Each fit is weighted least squares at Chebyshev nodes, which is close to minimax. Coefficients are
@@ -116,7 +116,11 @@ def split(x: mp.mpf, *widths: int) -> list[mp.mpf]:
 def table(bits: int) -> list[tuple[str, str, list[mp.mpf]]]:
     exponent_bits = 8 if bits == 24 else 11
     return [
-        ("ln_2", "ln 2 as a sum. The first term times any exponent is exact", split(mp.ln2, bits - exponent_bits, bits)),
+        (
+            "ln_2",
+            "ln 2 as a sum. The first term times any exponent is exact",
+            split(mp.ln2, bits - exponent_bits, bits),
+        ),
         ("half_pi", "π/2 as a sum", split(mp.pi / 2, bits, bits, bits)),
         ("two_thirds", "⅔ as a sum", split(mp.mpf(2) / 3, bits, bits)),
         *((fit.name, fit.doc, solve(fit, bits)) for fit in fits(bits)),

@@ -57,3 +57,7 @@ primitive_set! {
     /// A rule table of the ops above. They work in any graph without it.
     pub enum ExampleOp { LogCosh, LambertW, RoundThrough, Roll }
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+struct Readme;

@@ -108,9 +108,9 @@ fn a_literal_takes_the_other_operands_type_unless_its_kind_is_wider() {
 fn code_that_is_generic_over_values_takes_references_and_literals() {
     fn polynomial<V: Value>(x: &V) -> V {
         let square = x * x;
-        2.0 * &square - x / 4.0 + exp(x * 0) + -square.clone() * (2.0 * std::f64::consts::PI * 0.0)
+        2.0 * &square - x / 4.0 + sqrt(&square) * (2.0 * 0.5) + -square.clone()
     }
-    assert_eq!(derivatives(|x| polynomial(&x), 1.0, 2), [3.75, 4.0]);
+    assert_eq!(derivatives(|x| polynomial(&x), 1.0, 2), [2.75, 2.0]);
 }
 
 #[test]
