@@ -10,8 +10,23 @@ use syn::{Attribute, Ident, Path, Result, Token, Visibility, braced};
 
 use crate::{Errors, parse};
 
-const ROLES: &[&str] =
-    &["add", "sub", "mul", "div", "rem", "neg", "and", "or", "xor", "not", "broadcast", "sum", "convert"];
+const ROLES: &[&str] = &[
+    "add",
+    "sub",
+    "mul",
+    "div",
+    "rem",
+    "neg",
+    "and",
+    "or",
+    "xor",
+    "not",
+    "broadcast",
+    "sum",
+    "convert",
+    "strong_mul",
+    "strong_div",
+];
 
 struct Set {
     attributes: Vec<Attribute>,

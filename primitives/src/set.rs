@@ -51,9 +51,19 @@ standard_set! {
     Iota iota, Reshape reshape, Transpose transpose, #[role(broadcast)] BroadcastInDim broadcast_in_dim,
     Slice slice, Reverse reverse, Pad pad, Concatenate concatenate,
 
+    ExtractDiag extract_diag, EmbedDiag embed_diag, Tril tril, Triu triu,
+
+    Take take, IndexAdd index_add, Gather gather, ScatterAdd scatter_add,
+    DynamicSlice dynamic_slice, DynamicUpdateSlice dynamic_update_slice,
+
     #[role(sum)] ReduceSum reduce_sum, Sum sum, ReduceSumSquares reduce_sum_squares, Mean mean,
     ReduceProd reduce_prod, ReduceMax reduce_max, ReduceMin reduce_min, Argmax argmax, Argmin argmin,
     Cumsum cumsum,
 
-    DotGeneral dot_general, Matmul matmul,
+    DotGeneral dot_general, Matmul matmul, Einsum einsum,
+
+    Softmax softmax, LogSoftmax log_softmax, Logsumexp logsumexp,
+    RootMeanSquare root_mean_square, RmsNorm rms_norm, LayerNorm layer_norm,
+
+    #[role(strong_mul)] StrongMul strong_mul, #[role(strong_div)] StrongDiv strong_div,
 }

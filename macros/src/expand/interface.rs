@@ -102,6 +102,34 @@ impl Expansion<'_> {
         }
     }
 
+    pub(super) fn signature_text(&self) -> String {
+        let signature = &self.op.signature;
+        let arguments = signature.order.iter().filter_map(|argument| match *argument {
+            Argument::Input(index) if signature.inputs[index].many => {
+                Some(format!("[{}]", signature.inputs[index].name))
+            }
+            Argument::Input(index) => Some(signature.inputs[index].name.to_string()),
+            Argument::Param(index) => {
+                let Param { name, ty } = &signature.params[index];
+                let spaced = quote!(#ty).to_string();
+                let ty = [" <", "< ", " >", " ,", " ;", " ::", ":: "]
+                    .iter()
+                    .fold(spaced, |ty, gap| ty.replace(gap, gap.trim()));
+                Some(format!("{name}: {ty}"))
+            }
+            Argument::Output => None,
+        });
+        format!("{}({})", self.op.kernel.sig.ident, arguments.collect::<Vec<_>>().join(", "))
+    }
+
+    /// An expression, since a doc attribute may hold a macro call.
+    pub(super) fn doc_text(&self) -> TokenStream {
+        let docs = self.op.kernel.attrs.iter().filter(|attribute| attribute.path().is_ident("doc"));
+        let lines =
+            docs.filter_map(|attribute| attribute.meta.require_name_value().ok()).map(|doc| &doc.value);
+        quote!(::core::concat!(#(#lines, "\n"),*).trim_ascii())
+    }
+
     pub(super) fn trait_impls(&self) -> TokenStream {
         let Self { op, name, hidden, .. } = self;
         let (names, types): (Vec<_>, Vec<_>) = op.signature.params.iter().map(|p| (&p.name, &p.ty)).unzip();

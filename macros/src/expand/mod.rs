@@ -68,6 +68,7 @@ impl<'a> Expansion<'a> {
         let (jvp, transposes) = (self.jvp(), self.transposes());
 
         let text = op.kernel.sig.ident.unraw().to_string();
+        let (call, doc) = (self.signature_text(), self.doc_text());
         let type_params = signature.type_params.iter().map(|param| {
             let dtypes = param.dtypes.iter().map(|&dtype| self.dtype(dtype));
             quote!(&[#(#dtypes),*])
@@ -111,6 +112,8 @@ impl<'a> Expansion<'a> {
 
                 static __PRIMULA_RULE: #krate::Rule = #krate::Rule(#hidden::Declaration {
                     name: #text,
+                    signature: #call,
+                    doc: #doc,
                     type_params: &[#(#type_params),*],
                     inputs: &[#(#inputs),*],
                     outputs: &[#(#outputs),*],

@@ -36,6 +36,10 @@ pub struct Total<T> {
 }
 
 impl<T: Scalar> Total<T> {
+    pub fn new(first: T) -> Self {
+        Self { float: first.cast(), integer: first }
+    }
+
     pub fn add(&mut self, term: T) {
         match T::DTYPE.kind() {
             Kind::Integer => self.integer = self.integer.wrapping_add(term),

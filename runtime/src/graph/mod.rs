@@ -39,6 +39,7 @@ pub struct Graph {
     pub(crate) input_count: usize,
     pub(crate) outputs: Arc<[ValueId]>,
     pub(crate) roles: &'static Roles,
+    pub(crate) strong_zeros: bool,
 }
 
 impl Graph {
@@ -85,7 +86,7 @@ impl Graph {
 
     /// The graph that computes `outputs` from `inputs`, which may be any values.
     pub(crate) fn cut(&self, inputs: &[ValueId], outputs: &[ValueId]) -> Self {
-        self.nodes.cut(inputs, outputs, self.roles)
+        Self { strong_zeros: self.strong_zeros, ..self.nodes.cut(inputs, outputs, self.roles) }
     }
 }
 
@@ -152,6 +153,6 @@ impl Nodes {
             }
         }
         let outputs = outputs.iter().map(|&output| rename(&renamed, output)).collect();
-        Graph { nodes: Arc::new(copy), input_count: inputs.len(), outputs, roles }
+        Graph { nodes: Arc::new(copy), input_count: inputs.len(), outputs, roles, strong_zeros: false }
     }
 }

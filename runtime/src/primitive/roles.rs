@@ -84,7 +84,8 @@ macro_rules! roles {
 }
 
 roles! {
-    add Add, sub Sub, mul Mul, div Div, rem Rem, neg Neg, and And, or Or, xor Xor, not Not;
+    add Add, sub Sub, mul Mul, div Div, rem Rem, neg Neg, and And, or Or, xor Xor, not Not,
+    strong_mul StrongMul, strong_div StrongDiv;
     broadcast (Shape, Vec<usize>), sum (Vec<usize>,), convert (DType,)
 }
 

@@ -32,6 +32,17 @@ impl Rule {
         self.0.name
     }
 
+    /// How the function is called, as in `reduce_sum(x, axes: Vec<usize>)`. A slice of inputs is in
+    /// brackets.
+    pub fn signature(&self) -> &'static str {
+        self.0.signature
+    }
+
+    /// The function's doc comment.
+    pub fn doc(&self) -> &'static str {
+        self.0.doc
+    }
+
     /// How the kernel is written.
     pub fn form(&self) -> Form {
         match self.0.kernel {
@@ -124,6 +135,10 @@ impl fmt::Debug for Rule {
 pub struct Declaration {
     /// The name of the function.
     pub name: &'static str,
+    /// Its arguments, for people to read.
+    pub signature: &'static str,
+    /// Its doc comment.
+    pub doc: &'static str,
     /// The element types that each type parameter allows.
     pub type_params: &'static [&'static [DType]],
     /// The inputs, without the parameters.

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::{check_wrt, declare, materialize, type_of};
+use super::{check_wrt, declare, materialize, strong, type_of};
 use crate::array::Type;
 use crate::error::{Result, count};
 use crate::graph::{Body, Call, Graph, Node, ValueId, Values};
@@ -25,7 +25,7 @@ impl Graph {
 
 pub(super) fn jvp(graph: &Graph, wrt: &[usize]) -> Result<Graph> {
     check_wrt(graph, wrt)?;
-    build(graph.roles, || {
+    let derived = build(graph.roles, || {
         let types = graph.input_types();
         let primals = declare(types.clone());
         let mut tangents = vec![None; primals.len()];
@@ -35,7 +35,8 @@ pub(super) fn jvp(graph: &Graph, wrt: &[usize]) -> Result<Graph> {
         let (outputs, tangents) = push_forward(graph, &primals, &tangents)?;
         let tangents = tangents.into_iter().zip(graph.output_types()).map(|(t, ty)| materialize(t, &ty));
         Ok(outputs.into_iter().chain(tangents).collect())
-    })
+    })?;
+    strong::inherit(graph, derived, wrt.len())
 }
 
 /// Adds a graph and its derivative to the graph being built.

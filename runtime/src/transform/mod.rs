@@ -8,6 +8,7 @@ mod forward;
 mod linearize;
 mod reverse;
 mod simplify;
+mod strong;
 mod transpose;
 
 use crate::array::{Literal, Type};

@@ -54,5 +54,5 @@ fn reverse(graph: &Graph, wrt: &[usize], seeds: impl FnOnce() -> Vec<ValueId>) -
             Ok([outputs, &builder.inline(&adjoint, &[residuals, &seeds].concat())].concat())
         })
     })?;
-    Ok(both.tidy())
+    Ok(Graph { strong_zeros: graph.strong_zeros, ..both }.tidy())
 }

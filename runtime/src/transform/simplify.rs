@@ -33,7 +33,7 @@ impl Graph {
         let mut builder = Builder::new(self.roles);
         let inputs: Vec<_> = self.input_types().into_iter().map(|ty| builder.input(ty)).collect();
         let outputs = rewrite(&mut builder, self, &inputs, goal);
-        builder.finish(&outputs)
+        Self { strong_zeros: self.strong_zeros, ..builder.finish(&outputs) }
     }
 }
 

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::forward::{accumulate, handles};
-use super::{check_wrt, declare, materialize, type_of};
+use super::{check_wrt, declare, materialize, strong, type_of};
 use crate::array::Type;
 use crate::error::{Result, count, list};
 use crate::graph::{Body, Call, Graph, Node, ValueId};
@@ -35,7 +35,7 @@ impl Graph {
 
 pub(super) fn transpose(graph: &Graph, wrt: &[usize]) -> Result<Graph> {
     check_wrt(graph, wrt)?;
-    build(graph.roles, || {
+    let derived = build(graph.roles, || {
         let types = graph.input_types();
         let mut is_linear = vec![false; types.len()];
         wrt.iter().for_each(|&input| is_linear[input] = true);
@@ -47,7 +47,8 @@ pub(super) fn transpose(graph: &Graph, wrt: &[usize]) -> Result<Graph> {
         let seeds: Vec<_> = declare(graph.output_types()).into_iter().map(Some).collect();
         let cotangents = pull_back(graph, &inputs, &seeds)?;
         Ok(wrt.iter().map(|&input| materialize(cotangents[input], &types[input])).collect())
-    })
+    })?;
+    strong::inherit(graph, derived, graph.outputs.len())
 }
 
 /// Adds the transpose of a graph to the graph being built, and returns a cotangent per input.

@@ -1,0 +1,93 @@
+//! Softmax and norms, of real elements along one axis.
+
+use super::arithmetic::nonzero;
+use super::reductions::restore;
+use crate::Comparison::{Eq, Gt, Lt};
+use crate::prelude::*;
+
+/// `eˣ / Σ eˣ`. An entry of −∞ has weight 0, even if all are, and makes no NaN in a derivative.
+#[primitive(residuals = output(0))]
+pub fn softmax(x: Var, #[param] axis: usize) -> Result<Var> {
+    jvp!(|dx| output * deviation(dx, output, axis)?);
+    let weights = exp(x - restore(peak(x, axis)?, x, &[axis])?);
+    Ok(weights / restore(nonzero(reduce_sum(weights, [axis])), x, &[axis])?)
+}
+
+/// `x − logsumexp(x)`. An entry of −∞ stays so.
+#[primitive(residuals = output(0))]
+pub fn log_softmax(x: Var, #[param] axis: usize) -> Result<Var> {
+    jvp!(|dx| deviation(dx, exp(output), axis)?);
+    let shifted = x - restore(peak(x, axis)?, x, &[axis])?;
+    Ok(shifted - restore(maximum(log_total(shifted, axis), 0), x, &[axis])?)
+}
+
+/// `ln Σ eˣ`, which is −∞ for no entries, or if all are −∞. The slopes are the weights of [`softmax()`].
+#[primitive(residuals = input(0))]
+pub fn logsumexp(x: Var, #[param] axis: usize) -> Result<Var> {
+    // Not `exp(x − output)`, which cancels where `x` is large.
+    jvp!(|dx| reduce_sum(dx * softmax(x, axis), [axis]));
+    let peak = peak(x, axis)?;
+    Ok(peak + log_total(x - restore(peak, x, &[axis])?, axis))
+}
+
+/// `√(mean(x²) + eps)`, without overflow or underflow.
+#[primitive(residuals = input(0) | output(0))]
+pub fn root_mean_square(x: Var, #[param] axis: usize, #[param] eps: f64) -> Result<Var> {
+    jvp!(|dx| mean(dx * (x / restore(output, x, &[axis])?), [axis]));
+    ensure!(eps >= 0.0, "`eps` must not be negative or NaN");
+    let (least, most) = match x.dtype() {
+        DType::F32 => (f32::MIN_POSITIVE.into(), f32::MAX.into()),
+        _ => (f64::MIN_POSITIVE, f64::MAX),
+    };
+    let scale = clamp(largest(abs(real_only(x)?), axis)?, eps.sqrt().max(least), most);
+    let squares = reduce_sum_squares(x * restore(recip(scale), x, &[axis])?, [axis]);
+    Ok(scale * sqrt(squares / x.shape()[axis] as f64 + integer_pow(eps.sqrt() / scale, 2)))
+}
+
+/// `x / √(mean(x²) + eps)`.
+#[primitive]
+pub fn rms_norm(x: Var, #[param] axis: usize, #[param] eps: f64) -> Result<Var> {
+    Ok(x / restore(root_mean_square(x, axis, eps), x, &[axis])?)
+}
+
+/// `(x − mean) / √(variance + eps)`, where the variance divides by the extent.
+#[primitive]
+pub fn layer_norm(x: Var, #[param] axis: usize, #[param] eps: f64) -> Result<Var> {
+    // The first mean is rounded at the size of `x`, which may dwarf the spread. The second removes that.
+    let near = real_only(x)? - restore(stop_gradient(mean(x, [axis])), x, &[axis])?;
+    Ok(rms_norm(near - restore(mean(near, [axis]), x, &[axis])?, axis, eps))
+}
+
+fn real_only(x: Var) -> Result<Var> {
+    ensure!(x.dtype().kind() == Kind::Real, "it is not defined on {}, only on f32, f64", x.dtype());
+    Ok(x)
+}
+
+/// The largest entry, or 0 if there is none.
+fn largest(x: Var, axis: usize) -> Result<Var> {
+    Ok(if x.shape().extent(axis)? == 0 { reduce_sum(x, [axis]) } else { reduce_max(x, [axis]) })
+}
+
+/// What to subtract before `exp`: the largest entry if that is finite, and else 0.
+fn peak(x: Var, axis: usize) -> Result<Var> {
+    let largest = largest(real_only(x)?, axis)?;
+    Ok(select(compare(abs(largest), f64::INFINITY, Lt), largest, 0))
+}
+
+/// `ln Σ eˣ` where the largest entry is 0. Its term of 1 is kept apart, so that tiny ones still count.
+fn log_total(shifted: Var, axis: usize) -> Var {
+    let is_peak = compare(shifted, 0, Eq);
+    let ties = reduce_sum(convert(is_peak, shifted.dtype()), [axis]) - 1;
+    log1p(reduce_sum(select(is_peak, 0, exp(shifted)), [axis]) + ties)
+}
+
+/// `dx` less its mean under weights that sum to 1.
+///
+/// Any shift of `dx` leaves that as it is. Measuring from the entry that has most of the weight, if one
+/// does, avoids the cancellation in `1 − weight`.
+fn deviation(dx: Tangent, weights: Var, axis: usize) -> Result<Tangent> {
+    let others = dx.shape().other_axes(&[axis])?;
+    let total = |terms: Tangent| broadcast_in_dim(reduce_sum(terms, [axis]), dx.shape(), &others[..]);
+    let shifted = dx - total(select(compare(weights, 0.75, Gt), dx, Tangent::ZERO));
+    Ok(shifted - total(shifted * weights))
+}

@@ -1,0 +1,20 @@
+//! What a tangent is scaled by under [`Graph::with_strong_zeros`].
+
+use crate::Comparison::Eq;
+use crate::prelude::*;
+
+/// `a·b`, but 0 wherever `a` is 0, even if `b` is infinite or NaN.
+#[primitive(residuals = inputs)]
+pub fn strong_mul<T: Field>(a: T, b: T) -> T {
+    jvp!(|da, db| strong_mul(da, b) + select(compare(a, 0, Eq), Tangent::ZERO, strong_mul(db, a)));
+    transpose!(a, |ct| strong_mul(ct, conj(b)));
+    T::select(a.eq(0), 0, a * b)
+}
+
+/// `a / b`, but 0 wherever `a` is 0, even if `b` is 0 or NaN.
+#[primitive(residuals = input(1) | output(0))]
+pub fn strong_div<T: Field>(a: T, b: T) -> T {
+    jvp!(|da, db| strong_div(da - select(compare(output, 0, Eq), Tangent::ZERO, strong_mul(db, output)), b));
+    transpose!(a, |ct| strong_div(ct, conj(b)));
+    T::select(a.eq(0), 0, a / b)
+}

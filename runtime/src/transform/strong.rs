@@ -1,0 +1,96 @@
+//! Strong zeros. The rules know nothing of them: once a pass has built a linear map, each product and
+//! quotient of a linear value in it is replaced by the op that keeps its zeros.
+
+use super::declare;
+use crate::array::{Shape, Type};
+use crate::error::Result;
+use crate::graph::{Body, Graph, Node, ValueId, Values};
+use crate::primitive::{Adjoint, Class, Contraction, Jvp, Operator};
+use crate::trace::{apply_to_values, build, with_builder};
+
+impl Graph {
+    /// The same function, in whose derivatives a tangent or cotangent that is exactly zero stays zero
+    /// when it is multiplied by infinity or NaN, or divided by zero or NaN.
+    ///
+    /// That keeps an unused branch, as in `select(x > 0, sqrt(x), 0)`, from putting NaN in a gradient.
+    /// Transforms of the result inherit the option. It costs a comparison per product, and a matrix
+    /// product in a derivative runs without `gemm`. A downstream op that scales a tangent inside
+    /// its own kernel is left as it is.
+    #[must_use]
+    pub fn with_strong_zeros(&self) -> Self {
+        Self { strong_zeros: true, ..self.clone() }
+    }
+}
+
+/// Passes the option from `source` to a graph derived from it, which is linear in its last inputs.
+pub(super) fn inherit(source: &Graph, derived: Graph, linear_inputs: usize) -> Result<Graph> {
+    if !source.strong_zeros {
+        return Ok(derived);
+    }
+    let is_linear = Vec::from_iter((0..derived.input_count).rev().map(|from_end| from_end < linear_inputs));
+    let graph = build(derived.roles, || {
+        Ok(strengthen(&derived, &declare(derived.input_types()), &is_linear)?.to_vec())
+    });
+    Ok(graph?.with_strong_zeros())
+}
+
+fn strengthen(graph: &Graph, inputs: &[ValueId], is_linear: &[bool]) -> Result<Values> {
+    let (mut values, linear) =
+        (graph.table(inputs.iter().copied()), graph.dependents(is_linear.iter().copied()));
+    for node in graph.steps() {
+        let (operands, is_linear): (Values, Vec<_>) =
+            node.operands.iter().map(|&v| (values[v], linear[v])).unzip();
+        let replaced = replacement(graph, node, &operands, &is_linear)?;
+        let results = replaced.unwrap_or_else(|| with_builder(|builder| builder.push(&node.def, operands)));
+        node.results().zip(results).for_each(|(value, result)| values[value] = result);
+    }
+    Ok(graph.outputs.iter().map(|&output| values[output]).collect())
+}
+
+fn replacement(
+    graph: &Graph,
+    node: &Node,
+    operands: &[ValueId],
+    is_linear: &[bool],
+) -> Result<Option<Values>> {
+    let (Some(call), Some(side)) = (node.call(), is_linear.iter().position(|&is_linear| is_linear)) else {
+        return Ok(None);
+    };
+    let rule = &call.op.rule().0;
+    let has_own_rule = !matches!(rule.jvp, Jvp::Derived | Jvp::Body)
+        || rule.transposes.iter().any(|transpose| !matches!(transpose.adjoint, Adjoint::Body));
+    let multiply =
+        |factors: &[ValueId]| apply_to_values(Operator::StrongMul, &[factors[side], factors[1 - side]]);
+    let value = match &call.body {
+        _ if graph.roles.plays(&call.op, Operator::Mul) => multiply(operands)?,
+        _ if graph.roles.plays(&call.op, Operator::Div) => apply_to_values(Operator::StrongDiv, operands)?,
+        Body::Composite(body) if !has_own_rule => return strengthen(body, operands, is_linear).map(Some),
+        Body::Array { class: Some(Class::Contract(axes)), .. } => {
+            let result = &node.def.results[0];
+            let (domain, dims) = spread(axes, &call.operands, result);
+            let factors = dims.into_iter().zip(operands).map(|(dims, &operand)| {
+                apply_to_values(graph.roles.broadcast((domain.clone(), dims))?, &[operand])
+            });
+            let terms = multiply(&factors.collect::<Result<Values>>()?)?;
+            apply_to_values(graph.roles.sum(((result.rank()..domain.rank()).collect(),))?, &[terms])?
+        }
+        _ => return Ok(None),
+    };
+    Ok(Some(Values::from_slice(&[value])))
+}
+
+/// The result's axes and then the contracted ones, with the place there of each axis of each operand.
+fn spread(axes: &Contraction, operands: &[Type], result: &Type) -> (Shape, [Vec<usize>; 2]) {
+    let contracted = axes.contract[0].iter().map(|&axis| operands[0].shape()[axis]);
+    let mut free = axes.batch[0].len()..;
+    let dims = [0, 1].map(|side| {
+        let dims = (0..operands[side].rank()).filter_map(|axis| {
+            let among = |axes: &[usize]| axes.iter().position(|&other| other == axis);
+            among(&axes.batch[side])
+                .or(among(&axes.contract[side]).map(|at| result.rank() + at))
+                .or_else(|| free.next())
+        });
+        dims.collect()
+    });
+    (result.shape().iter().copied().chain(contracted).collect(), dims)
+}
