@@ -107,6 +107,8 @@ pub struct Param {
 
 #[derive(Default)]
 pub struct Blocks {
+    /// The body's constants, functions and imports, which the blocks share with the kernel.
+    pub items: Vec<syn::Stmt>,
     pub jvp: Option<Block<JvpRule>>,
     pub transposes: Vec<Block<Transpose>>,
     pub shape: Option<Block<Expr>>,

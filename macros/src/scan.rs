@@ -47,6 +47,23 @@ pub fn identifiers(tokens: TokenStream) -> Vec<Ident> {
     identifiers.collect()
 }
 
+/// Collects the names that patterns bind.
+#[derive(Default)]
+pub struct Bindings(Vec<PatIdent>);
+
+impl Visit<'_> for Bindings {
+    fn visit_pat_ident(&mut self, pattern: &PatIdent) {
+        self.0.push(pattern.clone());
+        visit::visit_pat_ident(self, pattern);
+    }
+}
+
+pub fn bindings<'a, T>(node: &'a T, visit: fn(&mut Bindings, &'a T)) -> Vec<PatIdent> {
+    let mut bindings = Bindings::default();
+    visit(&mut bindings, node);
+    bindings.0
+}
+
 struct Scan<'a> {
     signature: &'a Signature,
     shadowed: Vec<Ident>,

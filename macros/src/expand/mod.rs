@@ -65,7 +65,7 @@ impl<'a> Expansion<'a> {
         let signature = &op.signature;
         let (ty, function, impls) = (self.type_definition(), self.function(), self.trait_impls());
         let (kernel_function, kernel) = (self.kernel_function(), self.kernel());
-        let (jvp, transposes) = (self.jvp(), self.transposes());
+        let (jvp, transposes, items) = (self.jvp(), self.transposes(), &op.blocks.items);
 
         let text = op.kernel.sig.ident.unraw().to_string();
         let (call, doc) = (self.signature_text(), self.doc_text());
@@ -107,7 +107,11 @@ impl<'a> Expansion<'a> {
                     const RULE: &'static #krate::Rule = &__PRIMULA_RULE;
                 }
 
+                #[automatically_derived]
+                impl #hidden::Declared for #name {}
+
                 #impls
+                #(#items)*
                 #kernel_function
 
                 static __PRIMULA_RULE: #krate::Rule = #krate::Rule(#hidden::Declaration {

@@ -1,38 +1,64 @@
 //! The blocks among the function's statements.
 
+use quote::ToTokens;
 use syn::parse::ParseStream;
 use syn::punctuated::Punctuated;
-use syn::{Error, Expr, ExprClosure, Ident, Macro, Result, Stmt, Token};
+use syn::{Error, Expr, ExprClosure, Ident, Item, ItemFn, Macro, PatIdent, Result, Stmt, Token};
 
-use crate::Errors;
 use crate::model::{Adjoint, Block, Blocks, JvpRule, Signature, Transpose};
+use crate::{Errors, scan};
 
 /// Removes the blocks from the body, which leaves the kernel.
-pub fn take(body: &mut syn::Block, signature: &Signature, errors: &mut Errors) -> Blocks {
+pub fn take(kernel: &mut ItemFn, signature: &Signature, errors: &mut Errors) -> Blocks {
     let mut blocks = Blocks::default();
-    body.stmts.retain(|statement| {
-        let call = match statement {
-            Stmt::Macro(statement) => &statement.mac,
-            Stmt::Expr(Expr::Macro(expression), _) => &expression.mac,
-            _ => return true,
-        };
-        let Some(keyword) = call.path.get_ident() else { return true };
-        let outcome = match keyword.to_string().as_str() {
-            "jvp" => set_once(&mut blocks.jvp, keyword, jvp(call)),
-            "shape" => set_once(&mut blocks.shape, keyword, call.parse_body()),
-            "lower" => set_once(&mut blocks.lower, keyword, call.parse_body()),
-            "check" => set_once(&mut blocks.check, keyword, call.parse_body_with(check)),
-            "transpose" => transpose(call, signature)
-                .map(|content| blocks.transposes.push(Block { keyword: keyword.clone(), content })),
-            "vjp" | "batch" => {
-                Err(Error::new_spanned(keyword, format!("`{keyword}!` is reserved, and not supported")))
+    let is_shared =
+        |statement: &mut Stmt| matches!(statement, Stmt::Item(item) if !matches!(item, Item::Macro(_)));
+    blocks.items = kernel.block.stmts.extract_if(.., is_shared).collect();
+
+    // A block sees the arguments as they were passed. Below a statement that binds or may change a name,
+    // it would seem to see something else.
+    let mut mutable = scan::bindings(&kernel.sig, syn::visit::visit_signature);
+    mutable.retain(|binding| binding.mutability.is_some());
+    let mut changed = Vec::new();
+    kernel.block.stmts.retain(|statement| {
+        let is_block = take_block(statement, signature, &mut blocks, errors);
+        if is_block {
+            let mut names = scan::identifiers(statement.to_token_stream()).into_iter();
+            if let Some(name) = names.find(|name| changed.iter().any(|binding: &PatIdent| binding.ident == *name)) {
+                errors.add(&name, format!("a block cannot see the kernel's own `{name}`\nhelp: move the block to the top of the body"));
             }
-            _ => return true,
-        };
-        errors.keep(outcome);
-        false
+        } else {
+            changed.append(&mut mutable);
+            if let Stmt::Local(local) = statement {
+                changed.extend(scan::bindings(&local.pat, syn::visit::visit_pat));
+            }
+        }
+        !is_block
     });
     blocks
+}
+
+fn take_block(statement: &Stmt, signature: &Signature, blocks: &mut Blocks, errors: &mut Errors) -> bool {
+    let call = match statement {
+        Stmt::Macro(statement) => &statement.mac,
+        Stmt::Expr(Expr::Macro(expression), _) => &expression.mac,
+        _ => return false,
+    };
+    let Some(keyword) = call.path.get_ident() else { return false };
+    let outcome = match keyword.to_string().as_str() {
+        "jvp" => set_once(&mut blocks.jvp, keyword, jvp(call)),
+        "shape" => set_once(&mut blocks.shape, keyword, call.parse_body()),
+        "lower" => set_once(&mut blocks.lower, keyword, call.parse_body()),
+        "check" => set_once(&mut blocks.check, keyword, call.parse_body_with(check)),
+        "transpose" => transpose(call, signature)
+            .map(|content| blocks.transposes.push(Block { keyword: keyword.clone(), content })),
+        "vjp" | "batch" => {
+            Err(Error::new_spanned(keyword, format!("`{keyword}!` is reserved, and not supported")))
+        }
+        _ => return false,
+    };
+    errors.keep(outcome);
+    true
 }
 
 fn set_once<T>(slot: &mut Option<Block<T>>, keyword: &Ident, content: Result<T>) -> Result<()> {

@@ -15,6 +15,6 @@ use crate::model::{Op, Options};
 /// Gives `None` only if the signature is unusable. A faulty block is reported and left out.
 pub fn op(options: Options, mut kernel: ItemFn, errors: &mut Errors) -> Option<Op> {
     let signature = errors.keep(signature::parse(&mut kernel.sig))?;
-    let blocks = blocks::take(&mut kernel.block, &signature, errors);
+    let blocks = blocks::take(&mut kernel, &signature, errors);
     Some(Op { options, kernel, signature, blocks })
 }

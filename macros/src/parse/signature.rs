@@ -169,7 +169,10 @@ fn type_param(param: &syn::TypeParam, generics: &Generics, form: Form) -> Result
 impl Signature {
     fn add_argument(&mut self, name: Ident, ty: Type, is_param: bool) -> Result<Argument> {
         if is_param {
-            if let Type::Reference(_) | Type::ImplTrait(_) = peel(&ty) {
+            let is_static = |lifetime: &syn::Lifetime| lifetime.ident == "static";
+            let is_borrowed =
+                matches!(peel(&ty), Type::Reference(to) if !to.lifetime.as_ref().is_some_and(is_static));
+            if is_borrowed || matches!(peel(&ty), Type::ImplTrait(_)) {
                 return error(
                     ty,
                     "a graph keeps its parameters, so write an owned type, such as `Vec<_>` or `String`",
