@@ -25,7 +25,7 @@
 //! | To | See |
 //! |---|---|
 //! | declare an op | [`primitive`] |
-//! | record a function | [`trace`], and the ops in the [`prelude`] |
+//! | record a function | [`trace`], and the standard [`ops`] |
 //! | differentiate it | [`Graph`] |
 //! | run it | [`Tape`] and [`Tensor`] |
 //! | list ops and their rules | [`PrimitiveOpKind`] and [`primitive_set!`] |
@@ -50,19 +50,7 @@ pub use primula_runtime::{
 };
 
 pub use crate::rules::Comparison;
-pub use crate::set::{PrimitiveOpKind, ops};
-
-/// What it takes to declare and use ops, and the function of every standard op.
-pub mod prelude {
-    pub use crate::set::functions::*;
-    #[doc(no_inline)]
-    pub use crate::{
-        AnyScalar, Bits, Comparable, Comparison, Complex, DType, Element, Field, FieldScalar, Graph, In,
-        Integer, IntegerScalar, Kind, Lane, Mask, Number, Ordered, OrderedScalar, Out, Primitive, Real,
-        RealScalar, Result, Scalar, Shape, Tangent, Tape, Tensor, Type, Value, Var, bail, ensure, primitive,
-        primitive_set, trace,
-    };
-}
+pub use crate::set::{PrimitiveOpKind, ops, prelude};
 
 /// Records the ops that `function` applies to inputs of these types.
 ///

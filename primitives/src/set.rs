@@ -1,4 +1,4 @@
-//! The standard set: its rule table, and the modules that export its types and its functions.
+//! The standard set: its rule table, and the modules that export its ops.
 
 use crate::{primitive_set, rules};
 
@@ -16,13 +16,25 @@ macro_rules! standard_set {
             pub enum PrimitiveOpKind { $($(#[$role])* rules::$Op),* }
         }
 
-        /// The types of the standard ops. Their functions are in the [`prelude`](crate::prelude).
+        /// The standard ops: the function and the type of each.
         pub mod ops {
-            pub use crate::rules::{$($Op),*};
+            pub use crate::rules::{$($Op, $function),*};
         }
 
-        pub mod functions {
-            pub use crate::rules::{$($function),*};
+        /// What it takes to declare and use ops, and the function of every standard op.
+        ///
+        /// A release may add names. An op that you define or import by name takes precedence over this
+        /// glob, so do that in preference to a second glob.
+        pub mod prelude {
+            #[doc(no_inline)]
+            pub use crate::ops::{$($function),*};
+            #[doc(no_inline)]
+            pub use crate::{
+                AnyScalar, Bits, Comparable, Comparison, Complex, DType, Element, Field, FieldScalar, Graph, In,
+                Integer, IntegerScalar, Kind, Lane, Mask, Number, Ordered, OrderedScalar, Out, Primitive, Real,
+                RealScalar, Result, Scalar, Shape, Tangent, Tape, Tensor, Type, Value, Var, bail, ensure,
+                primitive, primitive_set, trace,
+            };
         }
     };
 }

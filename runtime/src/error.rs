@@ -35,7 +35,13 @@ impl Error {
     }
 
     pub(crate) fn within(self, context: impl fmt::Display) -> Self {
-        Self { message: format!("{context}: {}", self.message).into(), ..self }
+        // A composite that calls itself would say the same thing at every level.
+        let context = format!("{context}: ");
+        if self.message.matches(&context).count() >= 4 {
+            self
+        } else {
+            Self { message: (context + &self.message).into(), ..self }
+        }
     }
 }
 

@@ -4,7 +4,7 @@
 //! associated type of a supertrait is implied instead, so `Self: Implies<f64, Type: Mul<Self>>`
 //! lets generic code write `0.5 * x` with no clause of its own.
 
-use std::ops::{Add, Div, Mul, Rem, Sub};
+use std::ops::{Add, AddAssign, Div, DivAssign, Mul, MulAssign, Rem, Sub, SubAssign};
 
 pub trait Names<T> {
     type Type;
@@ -28,6 +28,11 @@ impl<T, Rhs, Out> Arithmetic<Rhs, Out> for T where
     T: Add<Rhs, Output = Out> + Sub<Rhs, Output = Out> + Mul<Rhs, Output = Out> + Div<Rhs, Output = Out>
 {
 }
+
+/// `+=` and its kin, with one right operand.
+pub trait Assignments<Rhs>: AddAssign<Rhs> + SubAssign<Rhs> + MulAssign<Rhs> + DivAssign<Rhs> {}
+
+impl<T: AddAssign<Rhs> + SubAssign<Rhs> + MulAssign<Rhs> + DivAssign<Rhs>, Rhs> Assignments<Rhs> for T {}
 
 /// [`Arithmetic`] and `%`.
 pub trait Operators<Rhs, Out>: Arithmetic<Rhs, Out> + Rem<Rhs, Output = Out> {}

@@ -77,9 +77,9 @@ pub use crate::trace::{Constant, Operand, Operands, Tangent, TraceInputs, TraceO
 pub mod __private {
     pub use crate::lane::{LaneArgs, precedes};
     pub use crate::primitive::{
-        Adjoint, ArrayArgs, ByBits, ByEq, Class, Contraction, Declaration, FloatParam, FromParams, IndexMap,
-        Inputs, Jvp, Kernel, KernelResult, NoOps as DefaultSet, Op, Param, Placement, Reduction, Results,
-        RoleOp, Roles, ScalarArgs, Slot, SlotType, Transpose,
+        Adjoint, ArrayArgs, ByBits, ByEq, Class, Contraction, Declaration, Declared, FloatParam, FromParams,
+        IndexMap, Inputs, Jvp, Kernel, KernelResult, NoOps as DefaultSet, Op, Param, Placement, Reduction,
+        Results, RoleOp, Roles, ScalarArgs, Slot, SlotType, Transpose,
     };
     pub use crate::trace::{
         Accepts, Fixed, InputNotInResiduals, Linear, LinearInTranspose, Many, OneLinear, OutputInTranspose,

@@ -110,6 +110,31 @@ fn wrong_shape<T: RealScalar>(x: In<T>, y: Out<T>) {
     y.copy_from_slice(&x);
 }
 
+#[primitive]
+fn wrong_tangent(x: Var) -> Var {
+    jvp!(|dx| sum(dx));
+    2.0 * x
+}
+
+const SLOPE: f64 = 1.0;
+
+/// Its rule must see the body's constant, and not the module's.
+#[primitive]
+fn line<T: Real>(x: T, #[param] label: &'static str, #[param] offsets: (f64, f64, f64)) -> T {
+    const SLOPE: f64 = 3.0;
+    jvp!(|dx| dx * SLOPE);
+    let mut y = x * SLOPE;
+    y += offsets.0 + offsets.1 + offsets.2;
+    y
+}
+
+/// Real to complex.
+#[primitive(residuals = output(0))]
+fn spiral<T: Real>(t: T) -> T::Complex {
+    jvp!(|dt| dt * (output * Complex::new(1.0, 1.0)));
+    T::Complex::from_parts(t.cos(), t.sin()).scale(t.exp())
+}
+
 macro_rules! exponentials {
     ($($name:ident = $base:literal, $rule:expr;)*) => {$(
         #[primitive(residuals = output(0))]
@@ -202,6 +227,23 @@ fn a_missing_or_wrong_rule_is_an_error_that_names_the_op() {
         graph.grad(&[0]),
         &["wrong_shape(f64[2])", "a cotangent of type f64[] for an input of type f64[2]"],
     );
+}
+
+#[test]
+fn a_composites_tangent_must_have_a_shape_that_it_could_broadcast() {
+    let graph = trace([Type::f64([3])], |[x]| wrong_tangent(x)).unwrap();
+    assert_fails(graph.jvp(&[0]), &["wrong_tangent", "a tangent of type f64[] for an output of type f64[3]"]);
+}
+
+#[test]
+fn a_rule_shares_the_bodys_items() {
+    assert_eq!(derivatives(|x| SLOPE * line(x, "label", (1.0, 2.0, 3.0)), 0.0, 1), [3.0]);
+}
+
+#[test]
+fn a_lane_op_can_change_the_element_type() {
+    // The derivatives of eᵗ·sin t.
+    assert_relative_eq!(derivatives(|t| imag(spiral(t)), 0.0, 4)[..], [1.0, 2.0, 2.0, 0.0]);
 }
 
 #[test]

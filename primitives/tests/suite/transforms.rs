@@ -107,7 +107,8 @@ fn a_literal_takes_the_other_operands_type_unless_its_kind_is_wider() {
 #[test]
 fn code_that_is_generic_over_values_takes_references_and_literals() {
     fn polynomial<V: Value>(x: &V) -> V {
-        let square = x * x;
+        let mut square = x.clone();
+        square *= x;
         2.0 * &square - x / 4.0 + sqrt(&square) * (2.0 * 0.5) + -square.clone()
     }
     assert_eq!(derivatives(|x| polynomial(&x), 1.0, 2), [2.75, 2.0]);
@@ -118,4 +119,29 @@ fn a_chain_of_twenty_thousand_ops_needs_no_deep_stack() {
     let work = || derivatives(|x| (0..10_000).fold(x, |y, _| y * 1.0001 + 0.0), 1.0, 1)[0];
     let slope = std::thread::Builder::new().stack_size(512 << 10).spawn(work).unwrap().join().unwrap();
     assert_relative_eq!(slope, 1.0001_f64.powi(10_000), max_relative = 1e-11);
+}
+
+#[test]
+fn a_value_whose_type_comes_from_literals_does_not_widen_what_it_meets() {
+    let graph = trace([Type::f32([2]), Type::bool([2])], |[x, mask]| {
+        let weak = [
+            x * select(mask, 1.0, 0.0),
+            x * (mask * 0.5),
+            x * clamp(0.5, 0, 1),
+            x * (0.5 * iota(DType::I32, [2], 0)),
+        ];
+        (weak, x * convert(mask * 0.5, DType::F64), x * constant(DType::F64, 0.5))
+    });
+    let dtypes = Vec::from_iter(graph.unwrap().output_types().iter().map(Type::dtype));
+    assert_eq!(dtypes, [[DType::F32; 4].as_slice(), &[DType::F64; 2]].concat());
+}
+
+#[test]
+fn a_long_chain_of_constants_joins_any_trace() {
+    let chain = (0..20_000).fold(iota(DType::F64, [2], 0), |c, _| maximum(&c, &c) + 1.0);
+    for factor in [1.0, 2.0] {
+        let x = Tensor::scalar(factor);
+        let outputs = graph_at([&x], |[x]| x * &chain).interpret(&[&x]).unwrap();
+        assert_eq!(reals(&outputs[0]), [20_000.0 * factor, 20_001.0 * factor]);
+    }
 }

@@ -332,6 +332,7 @@ macro_rules! reals {
     ($($E:ident),*) => {$(
         impl Field for Lane<$E> {
             type Part = Self;
+            type Whole = Lane<Complex<$E>>;
 
             methods! {
                 recip = |x| 1.0 / x;
@@ -436,6 +437,7 @@ macro_rules! complexes {
 
         impl Field for Lane<Complex<$E>> {
             type Part = Lane<$E>;
+            type Whole = Self;
 
             methods! {
                 recip = |z| 1.0 / z;

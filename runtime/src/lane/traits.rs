@@ -1,11 +1,11 @@
 //! What a lane kernel can do with its element type. Each trait names a set of element types.
 
-use std::ops::{AddAssign, BitAnd, BitOr, BitXor, DivAssign, MulAssign, Neg, Not, Rem, Shl, Shr, SubAssign};
+use std::ops::{BitAnd, BitOr, BitXor, Neg, Not, Rem, Shl, Shr};
 
 use super::Mask;
 use super::symbolic::{Parts, Symbolic};
 use crate::array::{DType, Kind};
-use crate::implied::{Arithmetic, WithLiterals};
+use crate::implied::{Arithmetic, Assignments, WithLiterals};
 
 /// Declares `T::Bool` in a supertrait, where [`Element`] can fix it to [`Mask`] for every `T`.
 pub trait HasBool {
@@ -51,10 +51,8 @@ pub trait Number:
     + WithLiterals<Self>
     + WithLiterals<<Self as Number>::Real>
     + Neg<Output = Self>
-    + AddAssign
-    + SubAssign
-    + MulAssign
-    + DivAssign
+    + Assignments<Self>
+    + Assignments<f64>
 {
     /// The type of a complex number's parts. Any other type is its own.
     type Real: Ordered;
@@ -67,6 +65,11 @@ pub trait Number:
     fn im(self) -> Self::Real;
     /// Builds a number from its parts. A type that is not complex keeps only the first.
     fn from_parts(re: Self::Real, im: Self::Real) -> Self;
+    /// Each part times a real number. `x * T::from_parts(k, 0.into())` would turn ∞ into NaN.
+    fn scale(self, factor: impl Into<Self::Real>) -> Self {
+        let factor = factor.into();
+        Self::from_parts(self.re() * factor, self.im() * factor)
+    }
     /// The complex conjugate.
     fn conj(self) -> Self;
     /// The absolute value, or the modulus.
@@ -113,10 +116,13 @@ pub trait Comparable: Number + Rem<Output = Self> {
 pub trait Integer: Ordered + Bits + Shl<Output = Self> + Shr<Output = Self> {}
 
 /// A real or complex number. Complex functions take their principal branch.
-pub trait Field: Number<Real = <Self as Field>::Part> {
+pub trait Field: Number<Real = <Self as Field>::Part, Complex = <Self as Field>::Whole> {
     /// `T::Real`, restated with a stronger bound.
     #[doc(hidden)]
     type Part: Real;
+    /// `T::Complex`, likewise.
+    #[doc(hidden)]
+    type Whole: Field<Part = Self::Part>;
 
     /// `1 / self`.
     fn recip(self) -> Self;

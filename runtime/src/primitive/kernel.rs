@@ -37,6 +37,15 @@ impl<'a, T> Out<'a, T> {
     }
 }
 
+impl<'a, T> IntoIterator for In<'a, T> {
+    type Item = &'a T;
+    type IntoIter = std::slice::Iter<'a, T>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.elements.iter()
+    }
+}
+
 impl<T> Deref for In<'_, T> {
     type Target = [T];
 

@@ -24,10 +24,13 @@ pub use roles::{FromParams, NoOps, OpSet, RoleOp, Roles};
 pub use rule::{Adjoint, Declaration, Form, Jvp, Kernel, Rule, Slot, SlotType, Transpose};
 pub(crate) use signature::{Given, Signature};
 
+/// Seals [`Primitive`].
+pub trait Declared {}
+
 /// An op declared with `#[primitive]`, together with the values of its parameters.
 ///
 /// Only the macro implements this trait.
-pub trait Primitive: Clone + Debug + Eq + Hash + Send + Sync + 'static {
+pub trait Primitive: Declared + Clone + Debug + Eq + Hash + Send + Sync + 'static {
     /// The inputs and outputs that the op's derivative reads.
     const RESIDUALS: ResidualSpec;
     /// The op's entry in a rule table.

@@ -45,7 +45,8 @@ impl<T> ByBits<T> for &Param<'_, T> {
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be a `#[param]`",
     label = "not `Eq + Hash`",
-    note = "graphs share equal ops, so write `#[derive(Clone, Debug, PartialEq, Eq, Hash)]` on the type"
+    note = "graphs share equal ops, so write `#[derive(Clone, Debug, PartialEq, Eq, Hash)]` on the type",
+    note = "if it holds floats, implement `Eq` and `Hash` through `to_bits`, or pass each float on its own"
 )]
 pub trait FloatParam {
     /// Appends words that identify the value.
@@ -68,10 +69,6 @@ float_params! {
     [] f64, |x, bits| bits.push(x.to_bits());
     [] f32, |x, bits| bits.push(x.to_bits().into());
     [T: FloatParam + Copy] Complex<T>, |z, bits| (z.re, z.im).push_bits(bits);
-    [A: FloatParam, B: FloatParam] (A, B), |pair, bits| {
-        pair.0.push_bits(bits);
-        pair.1.push_bits(bits)
-    };
     [T: FloatParam] [T], |items, bits| {
         bits.push(items.len() as u64);
         items.iter().for_each(|item| item.push_bits(bits))
@@ -81,3 +78,16 @@ float_params! {
     [T: FloatParam] Option<T>, |item, bits| item.as_slice().push_bits(bits);
     [T: FloatParam + ?Sized] Arc<T>, |shared, bits| (**shared).push_bits(bits);
 }
+
+macro_rules! tuple_params {
+    ($count:literal $($A:ident $a:ident)*) => {
+        float_params! {
+            [$($A: FloatParam),*] ($($A,)*), |members, bits| {
+                let ($($a,)*) = members;
+                $($a.push_bits(bits);)*
+            };
+        }
+    };
+}
+
+for_each_tuple!(tuple_params);

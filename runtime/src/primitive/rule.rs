@@ -108,7 +108,7 @@ impl Rule {
     }
 
     /// The input that each of a call's `total` operands belongs to.
-    pub(crate) fn slots(&self, total: usize) -> impl Iterator<Item = &'static Slot> {
+    pub(crate) fn slots(&self, total: usize) -> impl Iterator<Item = &'static Slot> + Clone {
         let inputs = self.0.inputs.iter().enumerate();
         inputs.flat_map(move |(input, slot)| self.operands_of(input, total).map(move |_| slot))
     }

@@ -19,6 +19,8 @@ pub(crate) struct Signature {
     pub type_args: SmallVec<[DType; 2]>,
     /// The type that each operand is converted to.
     pub operands: SmallVec<[DType; 4]>,
+    /// Whether literals alone set the types of an elementwise op's results.
+    pub is_weak: bool,
 }
 
 impl Signature {
@@ -27,18 +29,22 @@ impl Signature {
         let slots = || rule.slots(given.len()).zip(given.iter().copied());
 
         let mut type_args = SmallVec::<[DType; 2]>::new();
+        let is_generic = |slot: &Slot| !matches!(slot.ty, SlotType::Fixed(_));
+        let mut is_weak =
+            rule.is_elementwise() && rule.0.selector.is_none() && rule.0.outputs.iter().all(is_generic);
         for (param, allowed) in rule.0.type_params.iter().enumerate() {
             let constraints = slots().filter_map(|(slot, given)| match (slot.ty, given) {
                 (SlotType::Param(p), _) if p == param => Some(given),
                 (SlotType::RealOf(p) | SlotType::ComplexOf(p), _) if p == param => Some(given.real()),
                 _ => None,
             });
-            let dtype = match meet(constraints) {
+            let dtype = match meet(constraints.clone()) {
                 Some(Given::Typed(dtype)) => dtype,
                 Some(Given::Literal(kind)) => literal_dtype(kind, allowed),
                 None => rule.0.selector.map_or(DType::F64, |selector| selector(op)),
             };
             ensure!(allowed.contains(&dtype), "it is not defined on {dtype}, only on {}", list(*allowed));
+            is_weak &= constraints.into_iter().all(|given| !matches!(given, Given::Typed(own) if own.is_differentiable() || own.kind() == dtype.kind()));
             type_args.push(dtype);
         }
 
@@ -57,7 +63,7 @@ impl Signature {
             ensure!(fits, "`{}` must be {wanted}, not {}", slot.name, operand.dtype());
             Ok(wanted)
         });
-        Ok(Self { operands: operands.collect::<Result<_>>()?, type_args })
+        Ok(Self { operands: operands.collect::<Result<_>>()?, type_args, is_weak })
     }
 }
 

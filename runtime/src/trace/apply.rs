@@ -7,7 +7,7 @@ use smallvec::{SmallVec, smallvec};
 use super::instantiate::instantiate;
 use super::{Arg, Tangent, Var, with_builder};
 use crate::array::{DType, Kind, Literal, Type};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, count};
 use crate::graph::{Body, Def, ValueId, Values};
 use crate::primitive::{Given, Jvp, Op, Operator, Signature};
 
@@ -48,6 +48,8 @@ pub(crate) struct Applied {
     pub values: Values,
     /// Whether the op was linear in operands that were all symbolic zeros.
     pub is_zero: bool,
+    /// Whether literals alone set the type of an elementwise op.
+    pub is_weak: bool,
 }
 
 impl Applied {
@@ -75,7 +77,14 @@ pub(crate) fn apply(callee: &Callee, args: &[Arg]) -> Result<Applied> {
 }
 
 fn apply_op(op: &Op, args: &[Arg]) -> Result<Applied> {
+    let inputs = op.rule().0.inputs;
+    ensure!(
+        inputs.len() == args.len() || inputs.iter().any(|slot| slot.many),
+        "its role needs an op of {}",
+        count(args.len(), "input")
+    );
     let operands = promote(op, args)?;
+    let is_weak = operands.signature.is_weak;
     let def = match with_builder(|builder| builder.find_call(op, &operands.values)) {
         Some(def) => def,
         None => {
@@ -91,7 +100,11 @@ fn apply_op(op: &Op, args: &[Arg]) -> Result<Applied> {
     if tangents.peek().is_some() {
         if tangents.all(|tangent| tangent.is_zero) {
             let zero = |ty: &Type| with_builder(|builder| builder.splat(Literal::ZERO, ty.clone()));
-            return Ok(Applied { values: def.results.iter().map(zero).collect(), is_zero: true });
+            return Ok(Applied {
+                values: def.results.iter().map(zero).collect(),
+                is_zero: true,
+                is_weak: false,
+            });
         }
         ensure!(
             def.results.iter().any(|ty| ty.dtype().is_differentiable()),
@@ -99,12 +112,12 @@ fn apply_op(op: &Op, args: &[Arg]) -> Result<Applied> {
             def.results[0].dtype()
         );
         if let Some(value) = drop_zero_term(op, args, &operands, &def.results[0])? {
-            return Ok(Applied { values: smallvec![value], is_zero: false });
+            return Ok(Applied { values: smallvec![value], is_zero: false, is_weak: false });
         }
     }
     let values =
         if is_identity(&def) { operands } else { with_builder(|builder| builder.push(&def, operands)) };
-    Ok(Applied { values, is_zero: false })
+    Ok(Applied { values, is_zero: false, is_weak })
 }
 
 struct Promoted {
@@ -127,8 +140,9 @@ fn promote(op: &Op, args: &[Arg]) -> Result<Promoted> {
         }
     });
     let sources = sources.collect::<Result<SmallVec<[_; 4]>>>()?;
-    let given = sources.iter().map(|source| match source {
+    let given = sources.iter().zip(args).map(|(source, arg)| match source {
         Source::Literal(literal) => Given::Literal(literal.kind()),
+        Source::Value(_, dtype) if arg.is_weak() => Given::Literal(dtype.kind()),
         Source::Value(_, dtype) => Given::Typed(*dtype),
     });
     let signature = Signature::resolve(op, &given.collect::<SmallVec<[_; 4]>>())?;

@@ -1,67 +1,131 @@
 //! Values that belong to no trace.
 
 use std::fmt;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
 
 use super::apply::Target;
-use super::{Arg, Callee, apply, build, with_builder};
+use super::{Arg, Callee, Var, apply, build, frame, with_builder};
 use crate::array::{Literal, Type};
 use crate::error::Result;
 use crate::graph::{Graph, ValueId};
-use crate::primitive::Roles;
+use crate::primitive::{Form, Roles};
 
-/// The result of an op none of whose operands is traced, such as `iota`. It can join any trace.
+/// The result of an op none of whose operands is traced, such as `iota`. It can join any trace, as an
+/// operand or through `Var::try_from`.
 ///
 /// It holds its computation and not its data, so it still fuses with the ops that use it. If the op
 /// failed, the error travels in the value and is returned by the trace that it joins.
 #[derive(Clone)]
 pub struct Constant {
-    /// A graph with no inputs and one output.
-    graph: Result<Graph>,
-    /// Arithmetic on literals gives a literal, which does not widen the type that it meets.
+    call: Result<Arc<Deferred>>,
+    /// Which result of the call this is.
+    index: usize,
+    /// Arithmetic on literals gives a literal.
     pub(super) literal: Option<Literal>,
+    /// Whether literals alone set its type, as for a `Var`.
+    pub(super) is_weak: bool,
 }
+
+/// One call, as a graph whose inputs are the results of earlier calls.
+struct Deferred {
+    graph: Graph,
+    operands: Vec<(Arc<Deferred>, usize)>,
+}
+
+/// The results of the calls that have joined a frame. Holding each call keeps its address from reuse.
+#[derive(Default)]
+pub(super) struct Joined(FxHashMap<*const Deferred, (Arc<Deferred>, Vec<ValueId>)>);
 
 impl Constant {
     /// The element type and shape, or the error of the op that made this.
     pub fn ty(&self) -> Result<Type> {
-        Ok(self.graph.clone()?.output_types().remove(0))
+        Ok(self.call.clone()?.graph.output_types().swap_remove(self.index))
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        self.call.clone().map(drop)
     }
 
     /// Applies an op to literals, tensors and other constants.
     pub(super) fn apply<const N: usize>(callee: &Callee, args: &[Arg]) -> [Self; N] {
-        let inherited = args.iter().find_map(|arg| match arg {
-            Arg::Constant(constant) => {
-                Some(constant.graph.as_ref().map_or(&Roles::NONE, |graph| graph.roles))
-            }
-            _ => None,
-        });
+        let constants = args
+            .iter()
+            .filter_map(|arg| if let Arg::Constant(constant) = arg { Some(constant) } else { None });
         let (roles, keeps_literals) = match &callee.target {
             Target::Op(op) => {
-                ((op.rule().0.roles)(), op.rule().is_elementwise() && op.rule().0.selector.is_none())
+                ((op.rule().0.roles)(), op.rule().form() != Form::Array && op.rule().0.selector.is_none())
             }
-            Target::Operator(_) => (inherited.unwrap_or(&Roles::NONE), true),
+            Target::Operator(_) => {
+                let inherited = constants.clone().find_map(|constant| constant.call.as_ref().ok());
+                (inherited.map_or(&Roles::NONE, |call| call.graph.roles), true)
+            }
         };
+        let (mut operands, mut is_weak) = (Vec::new(), false);
         let graph = build(roles, || {
-            args.iter().try_for_each(Arg::check)?;
-            Ok(apply(callee, args)?.values.to_vec())
+            let stand_in = |arg: &Arg| match arg {
+                Arg::Constant(constant @ Self { literal: None, .. }) => {
+                    operands.push((constant.call.clone()?, constant.index));
+                    let ty = constant.ty()?;
+                    Ok(Arg::Var(
+                        Var::new(with_builder(|builder| builder.input(ty))).weak_if(constant.is_weak),
+                    ))
+                }
+                other => Ok(other.clone()),
+            };
+            let applied = apply(callee, &args.iter().map(stand_in).collect::<Result<Vec<_>>>()?)?;
+            is_weak = applied.is_weak;
+            Ok(applied.values.to_vec())
         });
+
         let is_literal = keeps_literals && !args.is_empty() && args.iter().all(|arg| arg.literal().is_some());
+        let is_plain = |ty: &Type| ty.rank() == 0 && ty.dtype() == ty.dtype().kind().default_dtype();
+        let scalars =
+            graph.as_ref().ok().filter(|graph| is_literal && graph.output_types().iter().all(is_plain));
+        let values = scalars.and_then(|graph| graph.interpret(&[]).ok());
+        let call = graph.map(|graph| Arc::new(Deferred { graph, operands }));
         std::array::from_fn(|index| {
-            let graph = graph.clone().map(|graph| graph.cut(&[], &[graph.outputs[index]]));
-            let value =
-                graph.as_ref().ok().filter(|_| is_literal).and_then(|graph| graph.interpret(&[]).ok());
-            Self { graph, literal: value.map(|outputs| outputs[0].data().get(0)) }
+            let literal = values.as_ref().map(|values| values[index].data().get(0));
+            Self { call: call.clone(), index, literal, is_weak }
         })
     }
 
-    pub(super) fn graph(&self) -> Result<&Graph> {
-        self.graph.as_ref().map_err(Clone::clone)
-    }
-
-    /// Copies the computation into the innermost frame.
+    /// Copies into the innermost frame whatever part of the computation is not there yet.
     pub(super) fn join(&self) -> Result<ValueId> {
-        let graph = self.graph()?;
-        Ok(with_builder(|builder| builder.inline(graph, &[])[0]))
+        let root = self.call.as_ref().map_err(Clone::clone)?;
+        Ok(frame::with_constants(|builder, Joined(joined)| {
+            let mut pending = vec![root];
+            while let Some(call) = pending.pop() {
+                let result = |call, index: usize| {
+                    joined.get(&Arc::as_ptr(call)).map(|(_, results)| results[index]).ok_or(call)
+                };
+                match call
+                    .operands
+                    .iter()
+                    .map(|(call, index)| result(call, *index))
+                    .collect::<Result<Vec<_>, _>>()
+                {
+                    Ok(inputs) => drop(
+                        joined
+                            .insert(Arc::as_ptr(call), (call.clone(), builder.inline(&call.graph, &inputs))),
+                    ),
+                    Err(missing) => pending.extend([call, missing]),
+                }
+            }
+            joined[&Arc::as_ptr(root)].1[self.index]
+        }))
+    }
+}
+
+impl Drop for Deferred {
+    /// Frees a long chain without recursion.
+    fn drop(&mut self) {
+        while let Some((operand, _)) = self.operands.pop() {
+            if let Some(mut last_use) = Arc::into_inner(operand) {
+                self.operands.append(&mut last_use.operands);
+            }
+        }
     }
 }
 

@@ -5,6 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::Var;
+use super::constant::Joined;
 use crate::array::Type;
 use crate::error::{Error, Result, guard};
 use crate::graph::{Builder, Graph, ValueId};
@@ -17,6 +18,7 @@ struct Frame {
     /// Unique in the process, and never 0.
     id: u64,
     builder: Builder,
+    constants: Joined,
     error: Option<Error>,
 }
 
@@ -39,8 +41,12 @@ pub(crate) fn build(roles: &'static Roles, body: impl FnOnce() -> Result<Vec<Val
 
     let depth = FRAMES.with_borrow(Vec::len);
     ensure!(depth < DEEPEST, "traces and composites are nested more than {DEEPEST} deep");
-    let frame =
-        Frame { id: NEXT_ID.fetch_add(1, Ordering::Relaxed), builder: Builder::new(roles), error: None };
+    let frame = Frame {
+        id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+        builder: Builder::new(roles),
+        constants: Joined::default(),
+        error: None,
+    };
     FRAMES.with_borrow_mut(|frames| frames.push(frame));
     let _pop = Pop(depth);
     let outputs = body()?;
@@ -54,6 +60,10 @@ fn with_frame<R>(f: impl FnOnce(&mut Frame) -> R) -> R {
 /// Uses the innermost builder. `f` must not trace.
 pub(crate) fn with_builder<R>(f: impl FnOnce(&mut Builder) -> R) -> R {
     with_frame(|frame| f(&mut frame.builder))
+}
+
+pub(super) fn with_constants<R>(f: impl FnOnce(&mut Builder, &mut Joined) -> R) -> R {
+    with_frame(|frame| f(&mut frame.builder, &mut frame.constants))
 }
 
 /// Runs a user's closure, and returns the first error of an op in it.

@@ -18,6 +18,7 @@ use crate::graph::{Def, ValueId, Values};
 use crate::primitive::{Op, Primitive};
 
 /// An operand with its static type erased.
+#[derive(Clone)]
 pub enum Arg {
     Var(Var),
     Tangent(Tangent),
@@ -31,7 +32,7 @@ pub(super) type Args = SmallVec<[Arg; 3]>;
 impl Arg {
     /// Returns the error that travels in a constant.
     pub(super) fn check(&self) -> Result<()> {
-        if let Self::Constant(constant) = self { constant.graph().map(drop) } else { Ok(()) }
+        if let Self::Constant(constant) = self { constant.check() } else { Ok(()) }
     }
 
     pub(super) fn tangent(&self) -> Option<Tangent> {
@@ -46,6 +47,10 @@ impl Arg {
             Self::Tangent(Tangent { var: None, .. }) => Some(Literal::Bool(false)),
             _ => None,
         }
+    }
+
+    pub(super) fn is_weak(&self) -> bool {
+        matches!(self, Self::Var(Var { is_weak: true, .. }) | Self::Constant(Constant { is_weak: true, .. }))
     }
 
     /// This operand as a value of the innermost graph.
@@ -157,7 +162,9 @@ pub trait Mode: Sized {
 impl Mode for Var {
     fn apply<const N: usize>(callee: &Callee, args: &[Arg]) -> [Self; N] {
         let applied = frame::deferring(|| apply(callee, args));
-        std::array::from_fn(|index| applied.as_ref().map_or_else(Var::failed, |a| Var::new(a.values[index])))
+        std::array::from_fn(|index| {
+            applied.as_ref().map_or_else(Var::failed, |a| Var::new(a.values[index]).weak_if(a.is_weak))
+        })
     }
 }
 

@@ -6,12 +6,18 @@ use crate::error::Result;
 use crate::primitive::Results;
 
 /// The input types of a trace: an array, a `Vec` or a slice.
-pub trait TraceInputs {
+pub trait TraceInputs: Sealed {
     /// What the closure gets: an array of [`Var`]s for an array of types, else a `Vec`.
     type Vars;
     #[doc(hidden)]
     fn declare(self) -> Result<Self::Vars>;
 }
+
+pub trait Sealed {}
+
+impl Sealed for &[Type] {}
+impl Sealed for Vec<Type> {}
+impl<const N: usize> Sealed for [Type; N] {}
 
 impl TraceInputs for &[Type] {
     type Vars = Vec<Var>;
@@ -108,8 +114,10 @@ impl TryFrom<Constant> for Var {
 
     /// Joins the current trace, for code that needs a `Var` itself and not any operand.
     fn try_from(constant: Constant) -> Result<Self> {
-        constant.graph()?;
-        let joined = super::frame::deferring(|| constant.join().map(Self::new));
+        constant.check()?;
+        let joined = super::frame::deferring(|| {
+            Ok(Self::new(constant.join()?).weak_if(constant.is_weak || constant.literal.is_some()))
+        });
         joined.ok_or_else(|| crate::Error::new("a constant can become a `Var` only inside a trace"))
     }
 }

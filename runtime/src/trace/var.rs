@@ -12,7 +12,7 @@ use crate::array::{DType, Shape, Tensor, Type};
 use crate::error::Error;
 use crate::graph::ValueId;
 use crate::ids::Id;
-use crate::implied::{Implies, Operators};
+use crate::implied::{Assignments, Implies, Operators};
 
 /// A value inside a trace. It has a type but no data, and each op on it adds a node to the graph.
 ///
@@ -21,6 +21,8 @@ use crate::implied::{Implies, Operators};
 pub struct Var {
     trace: u64,
     value: ValueId,
+    /// Whether literals alone set its type, as in `select(mask, 1.0, 0.0)`. Then it promotes as they do.
+    pub(super) is_weak: bool,
     not_send: PhantomData<*const ()>,
 }
 
@@ -28,21 +30,25 @@ pub struct Var {
 macro_rules! metadata {
     () => {
         /// The element type.
+        #[track_caller]
         pub fn dtype(&self) -> $crate::DType {
             self.ty().dtype()
         }
 
         /// The extents.
+        #[track_caller]
         pub fn shape(&self) -> $crate::Shape {
             self.ty().shape().clone()
         }
 
         /// The number of axes.
+        #[track_caller]
         pub fn rank(&self) -> usize {
             self.ty().rank()
         }
 
         /// A symbolic zero of the same type, for a rule that needs one with a shape.
+        #[track_caller]
         pub fn zero_tangent(&self) -> $crate::Tangent {
             $crate::Tangent::zero_of(self.ty())
         }
@@ -57,7 +63,11 @@ impl Var {
     }
 
     pub(super) fn from_parts(trace: u64, value: ValueId) -> Self {
-        Self { trace, value, not_send: PhantomData }
+        Self { trace, value, is_weak: false, not_send: PhantomData }
+    }
+
+    pub(super) fn weak_if(self, is_weak: bool) -> Self {
+        Self { is_weak, ..self }
     }
 
     pub(super) fn parts(self) -> (u64, ValueId) {
@@ -131,24 +141,31 @@ pub trait Value:
     + Join<Self, Joined = Self>
     + Join<Constant, Joined = Self>
     + ValueOperators<Self>
+    + Assignments<Self>
+    + for<'a> Assignments<&'a Self>
+    + Assignments<f64>
     + for<'a> Implies<&'a Self, Type: ValueOperators<Self>>
     + Implies<f64, Type: LiteralOperators<f64, Self>>
     + Implies<i32, Type: LiteralOperators<i32, Self>>
 {
     /// The element type and shape.
+    #[track_caller]
     fn ty(&self) -> Type;
 
     /// The element type.
+    #[track_caller]
     fn dtype(&self) -> DType {
         self.ty().dtype()
     }
 
     /// The extents.
+    #[track_caller]
     fn shape(&self) -> Shape {
         self.ty().shape().clone()
     }
 
     /// The number of axes.
+    #[track_caller]
     fn rank(&self) -> usize {
         self.ty().rank()
     }

@@ -146,7 +146,10 @@ fn fit_all(call: &Call, given: &[Tangent], types: &[Type]) -> Result<Tangents> {
         let Some(value) = value.filter(|_| ty.dtype().is_differentiable()) else { return Ok(None) };
         let found = type_of(value);
         let fits = match rule.form() {
-            Form::Array => found.shape() == ty.shape(),
+            _ if found.shape() == ty.shape() => true,
+            Form::Array => false,
+            // A composite may broadcast its inputs, and so their tangents, but no other shape.
+            Form::Composite if call.operands.iter().all(|operand| operand.shape() != found.shape()) => false,
             _ => found.shape().broadcasts_to(ty.shape()),
         };
         ensure!(fits, "its `jvp!` gives a tangent of type {found} for an output of type {ty}");
