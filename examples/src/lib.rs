@@ -61,3 +61,7 @@ primitive_set! {
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
 struct Readme;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/conventions.md")]
+struct Conventions;

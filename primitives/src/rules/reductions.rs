@@ -19,7 +19,7 @@ pub fn reduce_sum<T: Scalar>(x: In<T>, y: Out<T>, #[param] axes: Vec<usize>) {
 /// The sum of every element.
 #[primitive]
 pub fn sum(x: Var) -> Var {
-    transpose!(x);
+    transpose!(|ct| broadcast_in_dim(ct, x.shape(), []));
     reduce_sum(x, Vec::from_iter(0..x.rank()))
 }
 

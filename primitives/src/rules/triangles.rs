@@ -53,14 +53,14 @@ pub fn embed_diag<T: AnyScalar>(x: In<T>, y: Out<T>, #[param] axis_a: usize, #[p
 /// On the last two axes, keeps the elements with `column − row ≤ k`, and zeros the rest.
 #[primitive]
 pub fn tril(x: Var, #[param] k: i32) -> Result<Var> {
-    transpose!(x);
+    transpose!(|ct| tril(ct, k));
     triangle(x, Le, k)
 }
 
 /// On the last two axes, keeps the elements with `column − row ≥ k`, and zeros the rest.
 #[primitive]
 pub fn triu(x: Var, #[param] k: i32) -> Result<Var> {
-    transpose!(x);
+    transpose!(|ct| triu(ct, k));
     triangle(x, Ge, k)
 }
 

@@ -1,7 +1,13 @@
 //! Tests through the public API. They are one program, so that they link once.
 
+mod catalog;
+mod conventions;
 mod declarations;
+mod einsum;
 mod errors;
+mod every_op;
+mod large;
+mod op_reference;
 mod random_graphs;
 mod support;
 mod tape;

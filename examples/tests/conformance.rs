@@ -1,0 +1,87 @@
+//! Runs the conformance cases, and checks that the runner fails whatever it should.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+/// The output, which must be followed by a failure exactly when it reports one.
+fn conformance(mode: &str, file: &Path) -> String {
+    let output =
+        Command::new(env!("CARGO_BIN_EXE_conformance")).args(["--via", mode]).arg(file).output().unwrap();
+    let text = String::from_utf8(output.stdout).unwrap();
+    assert_eq!(output.status.success(), text.ends_with(" 0 failed\n"), "{text}");
+    text
+}
+
+fn passes_every_case(mode: &str) {
+    for (name, count) in [("ops", 592), ("programs", 120), ("corners", 70), ("tails", 174)] {
+        let file = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("cases/{name}.jsonl"));
+        assert_eq!(conformance(mode, &file), format!("{count} passed, 0 failed\n"));
+    }
+}
+
+#[test]
+fn the_tape_passes_every_case() {
+    passes_every_case("tape");
+}
+
+#[test]
+fn the_reference_interpreter_passes_every_case() {
+    passes_every_case("reference");
+}
+
+/// x² at 3, with a tangent of 1.5 and a cotangent of 2.
+fn square() -> String {
+    let tensor = |x: f64| format!(r#"{{"dtype":"f64","shape":[1],"data":[{x}]}}"#);
+    let [x, dx, ct, value, jvp, vjp, hvp] = [3.0, 1.5, 2.0, 9.0, 9.0, 12.0, 6.0].map(tensor);
+    let given = format!(
+        r#""inputs":[{x}],"program":[{{"op":"mul","args":[0,0]}}],"wrt":[0],"tangents":[{dx}],"cotangent":{ct}"#
+    );
+    format!(
+        r#"{{"name":"square",{given},"value":{value},"jvp":{jvp},"vjp":[{vjp}],"hvp":[{hvp}],"rtol":1e-9,"atol":0}}"#
+    )
+}
+
+fn run_text(text: &str) -> String {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("cases.jsonl"), text).unwrap();
+    conformance("tape", &folder.path().join("cases.jsonl"))
+}
+
+#[test]
+fn line_endings_and_blank_lines_do_not_matter() {
+    assert_eq!(run_text(&format!("\u{feff}{0}\r\n\r\n  {0}", square())), "2 passed, 0 failed\n");
+}
+
+#[test]
+fn each_fault_is_reported_with_its_file_and_line() {
+    let faults = [
+        ("[9]", "[9.1]", "square: value at index 0: got 9.0, expected 9.1"),
+        ("[9]", r#"["nan"]"#, "square: jvp at index 0: got 9.0, expected NaN"),
+        ("[12]", r#"["inf"]"#, "square: vjp[0] at index 0: got 12.0, expected inf"),
+        ("[6]", "[-6]", "square: hvp[0] at index 0: got 6.0, expected -6.0"),
+        (r#""value":{"dtype":"f64""#, r#""value":{"dtype":"f32""#, "value: got f64[1], expected f32[1]"),
+        (r#""atol":0"#, r#""error":true"#, "error: expected one, but there was none"),
+        (r#""mul","args":[0,0]}]"#, r#""times","args":[0,0]}],"error":true"#, "unknown op `times`"),
+        (r#"[0,0]}]"#, r#"[0]}],"error":true"#, "`args` has length 1, not 2"),
+        ("[0,0]", "[0,1]", "there is no value 1"),
+        ("[0,0]", r#"[0,0],"axis":0"#, "unknown parameter `axis`"),
+        (r#""mul""#, r#""and""#, "not defined on f64"),
+        (r#""hvp""#, r#""hpv""#, "unknown field `hpv`"),
+        (r#""wrt":[0],"#, "", "a derivative needs `wrt`"),
+        ("[3]", "[3,4]", "f64[1] has `data` of length 2"),
+        (r#","atol":0}"#, "", "malformed case"),
+    ];
+    for (from, to, cause) in faults {
+        let output = run_text(&format!("{}\n\n{}\n", square(), square().replace(from, to)));
+        assert!(output.contains("cases.jsonl:3: ") && output.contains(cause), "{output}");
+        assert!(output.ends_with("1 passed, 1 failed\n"), "{output}");
+    }
+}
+
+#[test]
+fn nothing_to_check_is_a_failure() {
+    assert!(run_text(r#"{"name":"idle","inputs":[],"program":[]}"#).contains("it has none of"));
+    assert!(run_text("\n").contains("there are no cases"));
+    assert!(conformance("tape", Path::new("missing.jsonl")).starts_with("FAILED missing.jsonl: "));
+}

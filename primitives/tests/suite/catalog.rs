@@ -1,0 +1,108 @@
+//! A sample call of every standard op, for the tests that must hold for them all.
+
+use primula::PrimitiveOpKind;
+use primula::prelude::*;
+
+use crate::support::*;
+
+pub struct Sample {
+    pub op: PrimitiveOpKind,
+    /// The shape of each input. Indices and conditions are constants inside `call`.
+    pub shapes: Vec<Shape>,
+    /// The element type is for ops that have no input.
+    pub call: fn(&[Var], DType) -> Result<Var>,
+}
+
+impl Sample {
+    pub fn graph(&self, dtype: DType) -> Result<Graph> {
+        self.graph_for(&self.shapes, dtype)
+    }
+
+    pub fn graph_for(&self, shapes: &[Shape], dtype: DType) -> Result<Graph> {
+        trace(Vec::from_iter(shapes.iter().map(|shape| Type::new(dtype, shape))), |inputs| {
+            (self.call)(&inputs, dtype)
+        })
+    }
+
+    /// Distinct values inside the op's domain and away from its kinks, which `seed` varies.
+    pub fn tensors(&self, types: Vec<Type>, seed: usize) -> Vec<Tensor> {
+        let least = if self.op == PrimitiveOpKind::Acosh { 1.2 } else { 0.15 };
+        let tensors = types.iter().enumerate().map(|(input, ty)| {
+            let fraction = |at: usize, step: f64| ((at + 37 * input + 101 * seed + 1) as f64 * step).fract();
+            let scale = if ty.dtype().is_differentiable() { 0.7 } else { 9.0 };
+            tabulate(ty, |at| {
+                Complex::new(least + scale * fraction(at, 0.618_034), fraction(at, 0.414_214) - 0.5)
+            })
+        });
+        tensors.collect()
+    }
+}
+
+fn indices(shape: impl Into<Shape>, elements: &[i64]) -> Tensor {
+    Tensor::new(shape, elements.to_vec()).unwrap()
+}
+
+pub fn samples() -> Vec<Sample> {
+    let mut samples = Vec::new();
+    macro_rules! samples {
+        ($($($op:ident),+: $inputs:tt $arguments:tt;)*) => { $($(samples!(@one $op $inputs $arguments);)+)* };
+        (@one $op:ident [$($input:ident $shape:expr),*] ($($argument:expr),*)) => {
+            samples.push(Sample {
+                op: PrimitiveOpKind::from_name(stringify!($op)).unwrap(),
+                shapes: vec![$($shape.into()),*],
+                call: |inputs, _| {
+                    let [$($input),*] = inputs.try_into().unwrap();
+                    Ok($op($($argument),*))
+                },
+            })
+        };
+    }
+
+    samples! {
+        neg, recip, abs, sign, floor, ceil, round, stop_gradient, conj, real, imag, not, sum: [x [2, 3]] (x);
+        exp, exp2, expm1, log, log2, log1p, sqrt, rsqrt, erf, erfc: [x [5]] (x);
+        sin, cos, tan, asin, acos, atan, sinh, cosh, tanh, asinh, acosh, atanh: [x [5]] (x);
+        relu, sigmoid, softplus, silu, gelu, gelu_tanh: [x [5]] (x);
+        add, sub, mul, div, rem, pow, maximum, minimum, and, or, xor: [a [2, 3], b [2, 1]] (a, b);
+        atan2, hypot, logaddexp, strong_mul, strong_div: [a [3], b [2, 1]] (a, b);
+        clamp: [x [2, 3], low [3], high []] (x, low, high);
+        compare: [a [3], b []] (a, b, Comparison::Eq);
+        select: [a [2, 3], b []] (Tensor::from(vec![true, false, true]), a, b);
+        integer_pow: [x [3]] (x, 3);
+        convert: [x [3]] (x, DType::C64);
+        reshape: [x [2, 3]] (x, [3, 2]);
+        transpose: [x [2, 3, 4]] (x, [2, 0, 1]);
+        broadcast_in_dim: [x [3, 1, 2]] (x, [2, 2, 4, 3], [3, 1, 0]);
+        slice: [x [3, 6]] (x, [1, 0], [3, 5], [1, 2]);
+        reverse: [x [2, 3]] (x, [1]);
+        pad: [x [3, 4]] (x, [-1, 2], [1, -2], [1, 2]);
+        concatenate: [a [2, 3], b [2, 1]] ([a, b], 1);
+        extract_diag: [x [4, 2, 3]] (x, 0, 2);
+        embed_diag: [x [3, 2]] (x, 0, 1);
+        tril, triu: [x [2, 3, 4]] (x, 1);
+        take: [x [2, 3]] (x, indices([2, 2], &[2, 0, 2, 2]), 1);
+        index_add: [x [2, 3], updates [2, 2]] (x, indices([2], &[1, 1]), updates, 1);
+        gather: [x [2, 3]] (x, indices([2, 2], &[2, 2, 0, 1]), 1);
+        scatter_add: [x [2, 3], updates [2, 2]] (x, indices([2, 2], &[2, 2, 0, 1]), updates, 1);
+        dynamic_slice: [x [3, 4]] (x, indices([2], &[-1, 7]), [2, 2]);
+        dynamic_update_slice: [x [3, 4], update [2, 2]] (x, update, indices([2], &[1, 1]));
+        reduce_sum, reduce_sum_squares, mean, reduce_prod, reduce_max, reduce_min: [x [2, 2, 3]] (x, [2, 0]);
+        argmax, argmin, cumsum, softmax, log_softmax, logsumexp: [x [3, 2]] (x, 0);
+        root_mean_square, rms_norm, layer_norm: [x [4, 2]] (x, 0, 0.01);
+        dot_general: [a [2, 3, 4], b [3, 2, 2]] (a, b, [(1, 0)], [(0, 2)]);
+        matmul: [a [2, 1, 2, 3], b [3, 3, 2]] (a, b);
+        einsum: [a [2, 3, 3], b [3, 4], c [4, 2]] ([a, b, c], "ijj,jk,ki->ki");
+    }
+    let nullary = |op, call| Sample { op, shapes: Vec::new(), call };
+    samples.push(nullary(PrimitiveOpKind::Constant, |_, dtype| constant(dtype, 1.0).try_into()));
+    samples.push(nullary(PrimitiveOpKind::Iota, |_, dtype| iota(dtype, [2, 3], 1).try_into()));
+    samples
+}
+
+#[test]
+fn every_op_has_one_sample() {
+    let samples = samples();
+    for &op in PrimitiveOpKind::ALL {
+        assert_eq!(samples.iter().filter(|sample| sample.op == op).count(), 1, "{op:?}");
+    }
+}

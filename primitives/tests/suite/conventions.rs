@@ -1,0 +1,152 @@
+//! Exact results at kinks, ties, infinities and refusals. The conformance cases hold more of each kind.
+
+use approx::assert_relative_eq;
+use primula::prelude::*;
+
+use crate::support::*;
+
+const INF: f64 = f64::INFINITY;
+const NAN: f64 = f64::NAN;
+
+/// The value, the JVP along ones, and the VJP of ones.
+fn at(graph: &Graph, x: &[f64]) -> [Vec<f64>; 3] {
+    let ones = |ty: &Type| tabulate(ty, |_| 1.0.into());
+    let x = vector(x);
+    let [value, jvp] = run_reals(&graph.jvp(&[0]).unwrap(), &[&x, &ones(&x.ty())]).try_into().unwrap();
+    [value, jvp, run_reals(&graph.vjp(&[0]).unwrap(), &[&x, &ones(&graph.output_types()[0])]).remove(1)]
+}
+
+fn plain(function: impl FnOnce(Var) -> Var, x: &[f64]) -> [Vec<f64>; 3] {
+    at(&graph_at([&vector(x)], |[x]| function(x)), x)
+}
+
+#[test]
+fn ties_split_evenly() {
+    assert_eq!(plain(|x| reduce_min(x, [0]), &[2.0, 1.0, 1.0, 1.0, 1.0])[2], [0.0, 0.25, 0.25, 0.25, 0.25]);
+    assert_eq!(plain(|x| reduce_max(x, [0]), &[-INF, -INF])[2], [0.5, 0.5]);
+    assert_eq!(plain(|x| minimum(x, 1.0), &[0.0, 1.0, 2.0])[1], [1.0, 0.5, 0.0]);
+    assert_eq!(
+        plain(|x| logaddexp(x, reverse(x, [0])), &[INF, -INF, INF]),
+        [[INF, -INF, INF], [1.0; 3], [1.0; 3]]
+    );
+}
+
+#[test]
+fn the_first_extreme_or_nan_gives_the_index() {
+    let x = Tensor::new([3, 3], vec![1.0, 5.0, 5.0, 2.0, NAN, NAN, -INF, -INF, -INF]).unwrap();
+    assert_eq!(
+        run_reals(&graph_at([&x], |[x]| (argmax(x, 1), argmin(x, 1))), &[&x]),
+        [[1.0, 1.0, 0.0], [0.0, 1.0, 0.0]]
+    );
+}
+
+#[test]
+fn slopes_at_zero_are_zero_or_true() {
+    assert_eq!(plain(|x| hypot(x, x), &[0.0]), [[0.0]; 3]);
+    assert_eq!(plain(|x| abs(x * Complex::I) + real(sign(x * Complex::I)), &[0.0]), [[0.0]; 3]);
+    assert_eq!(derivatives(|x| pow(x, 3.0), 0.0, 5), [0.0, 0.0, 6.0, 0.0, 0.0]);
+    assert_eq!(derivatives(|x| integer_pow(x, 2), 0.0, 4), [0.0, 2.0, 0.0, 0.0]);
+    assert_eq!(derivatives(|x| reduce_prod(broadcast_in_dim(x, [3], []), [0]), 0.0, 4), [0.0, 0.0, 6.0, 0.0]);
+    assert_relative_eq!(derivatives(|x| logaddexp(x, 0.0), 0.0, 4)[..], [0.5, 0.25, 0.0, -0.125]);
+}
+
+#[test]
+fn activations_reach_their_limits_at_infinity() {
+    for activation in [relu, softplus, silu, gelu, gelu_tanh] {
+        assert_eq!(plain(activation, &[-INF, INF]), [[0.0, INF], [0.0, 1.0], [0.0, 1.0]]);
+        assert!(plain(activation, &[NAN])[0][0].is_nan());
+    }
+    assert_eq!(plain(tanh, &[-INF, INF]), [[-1.0, 1.0], [0.0; 2], [0.0; 2]]);
+}
+
+#[test]
+fn a_masked_entry_has_no_weight_and_makes_no_nan() {
+    assert_eq!(plain(|x| softmax(x, 0), &[-INF, -INF]), [[0.0; 2]; 3]);
+    assert_eq!(plain(|x| logsumexp(x, 0), &[-INF, -INF]), [&[-INF][..], &[0.0], &[0.0; 2]]);
+    assert_eq!(plain(|x| log_softmax(x, 0), &[-INF, 3.0]), [[-INF, 0.0], [0.0; 2], [1.0, -1.0]]);
+    assert_eq!(plain(|x| logaddexp(x, 1.0), &[-INF]), [[1.0], [0.0], [0.0]]);
+    let x = vector(&[-INF, 0.0, 0.0]);
+    let hessian = graph_at([&x], |[x]| logsumexp(x, 0)).grad(&[0]).unwrap().jvp(&[0]).unwrap();
+    assert_eq!(run_reals(&hessian, &[&x, &vector(&[1.0, 1.0, 0.0])])[1], [0.0, 0.25, -0.25]);
+}
+
+#[test]
+fn strong_zeros_silence_an_unused_branch_at_every_order() {
+    let x = Tensor::scalar(-4.0);
+    let graph =
+        graph_at([&x], |[x]| select(compare(x, 0.0, Comparison::Gt), x * log(x) + sqrt(x), x * x * x));
+    assert!(run_reals(&graph.grad(&[0]).unwrap(), &[&x])[0][0].is_nan());
+    let mut graph = graph.with_strong_zeros();
+    for expected in [48.0, -24.0, 6.0] {
+        let forward = run_reals(&graph.jvp(&[0]).unwrap(), &[&x, &Tensor::scalar(1.0)]);
+        graph = graph.grad(&[0]).unwrap();
+        assert_eq!((forward[1][0], run_reals(&graph, &[&x])[0][0]), (expected, expected));
+    }
+}
+
+#[test]
+fn strong_zeros_reach_matrix_products_and_leave_values_and_true_infinities_alone() {
+    let (x, weights) = (vector(&[0.0, 1.0]), Tensor::new([2, 2], vec![INF, 2.0, NAN, 3.0]).unwrap());
+    let graph = graph_at([&x], |[x]| matmul(x, &weights)).with_strong_zeros();
+    assert_eq!(format!("{:?}", run_reals(&graph.vjp(&[0]).unwrap(), &[&x, &x])), "[[NaN, 3.0], [2.0, 3.0]]");
+    assert_eq!(run_reals(&graph.jvp(&[0]).unwrap(), &[&x, &vector(&[1.0, 0.0])])[1], [INF, 2.0]);
+}
+
+#[test]
+fn many_updates_of_one_single_precision_element_do_not_drift() {
+    let (x, indices) = (Tensor::from(vec![0_f32]), Tensor::from(vec![0_u32; 100_000]));
+    let gradient = graph_at([&x, &indices], |[x, at]| sum(0.1 * take(x, at, 0))).grad(&[0]).unwrap();
+    assert_relative_eq!(run_reals(&gradient, &[&x, &indices])[0][0], 10_000.0, max_relative = 1e-7);
+}
+
+#[test]
+fn bad_axes_and_shapes_are_refused_by_name() {
+    let refuses = |function: fn(Var) -> Var, parts: &[&str]| {
+        assert_fails(trace([Type::f32([2, 3])], |[m]| function(m)), parts)
+    };
+    refuses(|m| softmax(m, 2), &["softmax(f32[2, 3], axis=2)", "axis 2 is out of range"]);
+    refuses(|m| mean(m, [1, 1]), &["mean", "axis 1 is repeated"]);
+    refuses(|m| reverse(m, [usize::MAX]), &["reverse", "out of range"]);
+    refuses(|m| transpose(m, [0]), &["transpose", "`perm` has length 1, but the rank is 2"]);
+    refuses(|m| extract_diag(m, 1, 1), &["extract_diag", "`axis_a` must come before `axis_b`"]);
+    refuses(|m| dot_general(m, m, [(0, 0)], [(0, 0)]), &["dot_general", "axis 0 is repeated"]);
+    refuses(|m| pad(m, [-2, 0], [-1, 0], [0, 0]), &["pad", "axis 0 would have the extent -1"]);
+    refuses(|m| pad(m, [0, 0], [0, 0], [0, usize::MAX]), &["pad", "overflows"]);
+    refuses(|m| reshape(m, [usize::MAX, usize::MAX]), &["reshape", "number of elements"]);
+    refuses(
+        |m| m + broadcast_in_dim(m, [1 << 31, 1 << 31, 2, 3], [2, 3]),
+        &["broadcast_in_dim", "overflows"],
+    );
+    refuses(
+        |m| dynamic_slice(m, Tensor::from(vec![0, 0]), [3, 1]),
+        &["dynamic_slice", "a window of 3 does not fit"],
+    );
+    refuses(|m| take(m, m, 0), &["take", "not defined on f32"]);
+    refuses(|m| rms_norm(m, 0, -1.0), &["rms_norm", "`eps` must not be negative"]);
+    refuses(|m| softmax(convert(m, DType::I32), 0), &["softmax", "not defined on i32"]);
+}
+
+#[test]
+fn a_huge_step_takes_one_element() {
+    assert_eq!(
+        plain(|x| slice(x, [1], [3], [usize::MAX]), &[1.0, 2.0, 3.0]),
+        [&[2.0][..], &[1.0], &[0.0, 1.0, 0.0]]
+    );
+}
+
+#[test]
+fn an_index_out_of_range_is_an_error_in_the_gradient_too() {
+    let x = vector(&[1.0, 2.0]);
+    for index in [-1, 2, i64::MAX] {
+        let at = Tensor::from(vec![index]);
+        for read in [take, gather] {
+            let loss = graph_at([&x, &at], |[x, at]| sum(read(x, at, 0)));
+            for graph in [loss.grad(&[0]).unwrap(), loss] {
+                assert_fails(
+                    graph.compile().unwrap().run(&[&x, &at]),
+                    &[&format!("index {index} is out of range for axis 0")],
+                );
+            }
+        }
+    }
+}

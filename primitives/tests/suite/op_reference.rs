@@ -1,0 +1,81 @@
+//! Generates `docs/ops.md` from the rule table. `UPDATE=1 cargo test -p primula op_reference` writes it.
+
+use std::fmt::Write;
+
+use primula::PrimitiveOpKind;
+use primula::prelude::*;
+
+use crate::catalog::{Sample, samples};
+
+const HEAD: &str = "\
+# Standard ops
+
+This page is generated from the rule table by `UPDATE=1 cargo test -p primula op_reference`.
+[Conventions](conventions.md) has what holds for every op.
+
+- An argument with a type is a static parameter. One in brackets is a list of operands.
+- *Types* are those of the data. Indices may be of any integer type, and a condition is `bool`.
+- *Keeps* is the residual mask. A composite that differentiates its body declares all its inputs.
+- *Linear in* lists where a rule may pass a tangent. Inputs in parentheses are linear together.
+
+| Op | Types | Keeps | Linear in | Meaning, and convention at kinks |
+|---|---|---|---|---|
+";
+
+/// The types for which the sample traces, by kind where a kind is whole.
+fn types(sample: &Sample) -> String {
+    let kinds =
+        [(Kind::Bool, "bool"), (Kind::Integer, "integer"), (Kind::Real, "real"), (Kind::Complex, "complex")];
+    let allowed = kinds.into_iter().filter(|&(kind, _)| {
+        let traces = Vec::from_iter(
+            DType::ALL.iter().filter(|dtype| dtype.kind() == kind).map(|&dtype| sample.graph(dtype).is_ok()),
+        );
+        assert!(
+            traces.iter().all(|&each| each == traces[0]),
+            "{:?} takes only some {kind:?} types",
+            sample.op
+        );
+        traces[0]
+    });
+    match Vec::from_iter(allowed.map(|(_, name)| name)) {
+        names if names.len() == kinds.len() => "all".into(),
+        names => names.join(", "),
+    }
+}
+
+fn row(sample: &Sample) -> [String; 5] {
+    let rule = sample.op.rule();
+    let names = Vec::from_iter(rule.inputs());
+    let groups = rule.linear_inputs().map(|group| match group {
+        &[input] => format!("`{}`", names[input]),
+        _ => format!("`({})`", Vec::from_iter(group.iter().map(|&input| names[input])).join(", ")),
+    });
+    // A link to another op, such as [`take()`], becomes its name.
+    let doc = Vec::from_iter(rule.doc().split_whitespace()).join(" ").replace("[`", "`").replace("()`]", "`");
+    let keeps = rule.residual_spec().to_string().replace(" |", ",");
+    [
+        format!("`{}`", rule.signature()),
+        types(sample),
+        keeps,
+        Vec::from_iter(groups).join(", "),
+        doc.replace('|', "\\|"),
+    ]
+}
+
+#[test]
+fn the_op_reference_is_current() {
+    let (mut page, samples) = (HEAD.to_string(), samples());
+    for &op in PrimitiveOpKind::ALL {
+        writeln!(page, "| {} |", row(samples.iter().find(|sample| sample.op == op).unwrap()).join(" | "))
+            .unwrap();
+    }
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/ops.md");
+    if std::env::var_os("UPDATE").is_some() {
+        std::fs::write(path, &page).unwrap();
+    }
+    let written = std::fs::read_to_string(path).unwrap();
+    assert!(
+        written.lines().eq(page.lines()),
+        "docs/ops.md is stale: run `UPDATE=1 cargo test -p primula op_reference`"
+    );
+}
