@@ -6,6 +6,7 @@
 
 #![forbid(unsafe_code)]
 
+mod branches;
 mod expand;
 mod model;
 mod parse;
@@ -38,6 +39,10 @@ impl Errors {
 
     fn keep<T>(&mut self, result: syn::Result<T>) -> Option<T> {
         result.map_err(|error| self.0.push(error)).ok()
+    }
+
+    fn len(&self) -> usize {
+        self.0.len()
     }
 
     fn is_empty(&self) -> bool {

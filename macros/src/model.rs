@@ -113,8 +113,7 @@ pub struct Blocks {
     pub transposes: Vec<Block<Transpose>>,
     pub shape: Option<Block<Expr>>,
     pub lower: Option<Block<Expr>>,
-    /// The inputs and parameters for which `check!` gives samples.
-    pub check: Option<Block<Vec<Ident>>>,
+    pub check: Option<Block<Check>>,
 }
 
 pub struct Block<T> {
@@ -123,8 +122,15 @@ pub struct Block<T> {
     pub content: T,
 }
 
+pub enum Check {
+    Samples(Vec<(Ident, Expr)>),
+    Skip,
+}
+
 pub enum JvpRule {
     Closure(ExprClosure),
+    /// `vjp!`, which stands in place of `jvp!`.
+    Reverse(ExprClosure),
     Zero,
     Unsupported,
 }
@@ -139,6 +145,20 @@ pub enum Adjoint {
     Closure(ExprClosure),
     Body,
     Unsupported,
+}
+
+/// Which kind of block a closure is in.
+#[derive(Clone, Copy)]
+pub enum Direction<'a> {
+    Forward,
+    Reverse,
+    Transpose(&'a Transpose),
+}
+
+impl<'a> Direction<'a> {
+    pub fn transpose(self) -> Option<&'a Transpose> {
+        if let Self::Transpose(transpose) = self { Some(transpose) } else { None }
+    }
 }
 
 /// Where the forward rule comes from.
@@ -209,14 +229,15 @@ impl Op {
         }
     }
 
-    /// The closures of the derivative blocks, each with the `transpose!` that it belongs to.
-    pub fn closures(&self) -> impl Iterator<Item = (&ExprClosure, Option<&Transpose>)> {
+    /// The closures of the derivative blocks.
+    pub fn closures(&self) -> impl Iterator<Item = (&ExprClosure, Direction<'_>)> {
         let jvp = self.blocks.jvp.iter().filter_map(|block| match &block.content {
-            JvpRule::Closure(closure) => Some((closure, None)),
+            JvpRule::Closure(closure) => Some((closure, Direction::Forward)),
+            JvpRule::Reverse(closure) => Some((closure, Direction::Reverse)),
             _ => None,
         });
         jvp.chain(self.blocks.transposes.iter().filter_map(|block| match &block.content.adjoint {
-            Adjoint::Closure(closure) => Some((closure, Some(&block.content))),
+            Adjoint::Closure(closure) => Some((closure, Direction::Transpose(&block.content))),
             _ => None,
         }))
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use syn::{ExprClosure, Ident};
 
-use crate::model::{Adjoint, Form, Forward, Op, Residual, Slot, Term};
+use crate::model::{Adjoint, Check, Direction, Form, Forward, Op, Residual, Slot, Term};
 use crate::{Errors, scan};
 
 pub fn op(op: &Op, errors: &mut Errors) {
@@ -29,10 +29,12 @@ fn forward_rule(op: &Op, errors: &mut Errors) {
         };
         errors.add(&op.kernel.sig.ident, format!("`{}` {problem}\nhelp: {help}", op.kernel.sig.ident));
     }
-    for (closure, transpose) in op.closures() {
-        match transpose {
-            None => arity(op, closure, &signature.inputs, "a tangent per differentiable input", "d", errors),
-            Some(_) => {
+    for (closure, direction) in op.closures() {
+        match direction {
+            Direction::Forward => {
+                arity(op, closure, &signature.inputs, "a tangent per differentiable input", "d", errors)
+            }
+            _ => {
                 arity(op, closure, &signature.outputs, "a cotangent per differentiable output", "ct_", errors)
             }
         }
@@ -100,9 +102,12 @@ fn other_blocks(op: &Op, errors: &mut Errors) {
     for block in op.blocks.shape.iter().chain(&op.blocks.lower).filter(|_| !is_array) {
         errors.add(&block.keyword, format!("`{}!` is derived for this form; remove it", block.keyword));
     }
-    for name in op.blocks.check.iter().flat_map(|block| &block.content) {
+    let Some(Check::Samples(entries)) = op.blocks.check.as_ref().map(|block| &block.content) else { return };
+    for (position, (name, _)) in entries.iter().enumerate() {
         if !op.signature.binds(&name.to_string()) {
             errors.add(name, format!("`{name}` is not an input or a parameter of this op"));
+        } else if entries[..position].iter().any(|(earlier, _)| earlier == name) {
+            errors.add(name, format!("`{name}` is given twice; remove one"));
         }
     }
 }
@@ -137,9 +142,9 @@ fn residual_reads(op: &Op, errors: &mut Errors) {
     let declared = op.declared();
     let mut read = BTreeSet::new();
     let mut missing: Vec<(Residual, Ident, String)> = Vec::new();
-    for (closure, transpose) in op.closures() {
+    for (closure, direction) in op.closures() {
         for scan::Read { residual, name, is_certain } in scan::reads(closure, &op.signature) {
-            let is_linear = transpose.is_some_and(|transpose| match residual {
+            let is_linear = direction.transpose().is_some_and(|transpose| match residual {
                 Residual::Input(input) => transpose.inputs.contains(&input),
                 Residual::Output(_) => true,
             });

@@ -45,8 +45,8 @@ pub use primula_macros::primitive_set;
 pub use primula_runtime::{
     AnyScalar, Bits, Comparable, Complex, Constant, DType, Element, Error, Field, FieldScalar, Form, Graph,
     In, Integer, IntegerScalar, Kind, Lane, Mask, Number, OpSet, Operand, Operands, Ordered, OrderedScalar,
-    Out, Primitive, Real, RealScalar, ResidualSpec, Result, Rule, Scalar, Shape, Tangent, Tape, Tensor,
-    TraceInputs, TraceOutputs, Type, Value, Var, bail, ensure,
+    Out, Primitive, Real, RealScalar, ResidualSpec, Result, Rng, Rule, Scalar, Shape, Shared, Tangent, Tape,
+    Tensor, TraceInputs, TraceOutputs, Type, Value, Var, bail, check_graph, check_op, ensure,
 };
 
 pub use crate::rules::Comparison;

@@ -32,7 +32,7 @@ macro_rules! standard_set {
             pub use crate::{
                 AnyScalar, Bits, Comparable, Comparison, Complex, DType, Element, Field, FieldScalar, Graph, In,
                 Integer, IntegerScalar, Kind, Lane, Mask, Number, Ordered, OrderedScalar, Out, Primitive, Real,
-                RealScalar, Result, Scalar, Shape, Tangent, Tape, Tensor, Type, Value, Var, bail, ensure,
+                RealScalar, Result, Scalar, Shape, Shared, Tangent, Tape, Tensor, Type, Value, Var, bail, ensure,
                 primitive, primitive_set, trace,
             };
         }

@@ -16,18 +16,36 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub struct Error {
     message: Arc<str>,
     location: Option<&'static Location<'static>>,
+    cause: Cause,
+}
+
+/// What the checks of a rule need to tell apart.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Cause {
+    Panic,
+    /// A transform met a rule that is `unsupported`.
+    Unsupported,
+    Other,
 }
 
 impl Error {
     /// An error with this cause, for use in a kernel or a block. The engine adds the op's name and
     /// operands.
     pub fn new(cause: impl fmt::Display) -> Self {
-        Self { message: cause.to_string().into(), location: None }
+        Self { message: cause.to_string().into(), location: None, cause: Cause::Other }
     }
 
     /// The call that failed, for an error raised while tracing.
     pub fn location(&self) -> Option<&'static Location<'static>> {
         self.location
+    }
+
+    pub(crate) fn cause(&self) -> Cause {
+        self.cause
+    }
+
+    pub(crate) fn because(cause: Cause, message: impl fmt::Display) -> Self {
+        Self { cause, ..Self::new(message) }
     }
 
     pub(crate) fn at(self, location: &'static Location<'static>) -> Self {
@@ -81,8 +99,9 @@ macro_rules! ensure {
 
 /// Runs an author's code, and turns a panic in it into an error.
 pub(crate) fn guard<T>(what: &str, code: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(code))
-        .unwrap_or_else(|payload| bail!("its {what} panicked: {}", panic_message(&*payload)))
+    catch_unwind(AssertUnwindSafe(code)).unwrap_or_else(|payload| {
+        Err(Error::because(Cause::Panic, format!("its {what} panicked: {}", panic_message(&*payload))))
+    })
 }
 
 fn panic_message(payload: &(dyn Any + Send)) -> &str {

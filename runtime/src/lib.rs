@@ -48,6 +48,7 @@ mod error;
 mod tuples;
 
 mod array;
+mod check;
 mod graph;
 mod ids;
 mod implied;
@@ -65,16 +66,18 @@ pub use crate::array::{
     AnyScalar, DType, FieldScalar, IntegerScalar, Kind, OrderedScalar, RealScalar, Scalar, Shape, Tensor,
     Type,
 };
+pub use crate::check::{Rng, check_graph, check_op};
 pub use crate::error::{Error, Result};
 pub use crate::graph::Graph;
 pub use crate::lane::{Bits, Comparable, Element, Field, Integer, Lane, Mask, Number, Ordered, Real};
-pub use crate::primitive::{Form, In, OpSet, Out, Primitive, ResidualSpec, Rule};
+pub use crate::primitive::{Form, In, OpSet, Out, Primitive, ResidualSpec, Rule, Shared};
 pub use crate::tape::Tape;
 pub use crate::trace::{Constant, Operand, Operands, Tangent, TraceInputs, TraceOutputs, Value, Var, trace};
 
 /// What generated code and the standard set's `lower!` blocks use. None of it is stable.
 #[doc(hidden)]
 pub mod __private {
+    pub use crate::check::{Drawn, Interval, Listed, Samples, Source, default_params};
     pub use crate::lane::{LaneArgs, precedes};
     pub use crate::primitive::{
         Adjoint, ArrayArgs, ByBits, ByEq, Class, Contraction, Declaration, Declared, FloatParam, FromParams,

@@ -35,6 +35,12 @@ pub(crate) fn evaluate(def: &Def, operands: &[&Tensor]) -> Result<Vec<Tensor>> {
     let zeros = || def.results.iter().map(Data::zeros).collect::<Result<Vec<_>>>().map_err(|e| call.blame(e));
     let results = match &call.body {
         Body::Composite(body) => return body.interpret(operands).map_err(|error| call.blame(error)),
+        Body::Linearized(linearized) => {
+            return linearized
+                .forward()
+                .and_then(|body| body.interpret(operands))
+                .map_err(|error| call.blame(error));
+        }
         Body::Elementwise(program) => map(program, operands, &def.results, zeros()?)?,
         Body::Array { run, .. } => {
             let mut results = zeros()?;

@@ -7,7 +7,7 @@ use syn::visit_mut::{self, VisitMut};
 use syn::{Expr, ExprClosure, Ident, parse_quote};
 
 use super::{Expansion, local, mentions};
-use crate::model::{Adjoint, Forward, JvpRule, Residual, Transpose};
+use crate::model::{Adjoint, Direction, Forward, JvpRule, Residual, Transpose};
 use crate::scan;
 
 impl Expansion<'_> {
@@ -15,8 +15,12 @@ impl Expansion<'_> {
         let hidden = &self.hidden;
         let variant = match self.op.forward() {
             Forward::Written(JvpRule::Closure(closure)) if self.is_valid => {
-                let block = self.rule(closure, None);
+                let block = self.rule(closure, Direction::Forward);
                 quote!(Block(#block))
+            }
+            Forward::Written(JvpRule::Reverse(closure)) if self.is_valid => {
+                let block = self.rule(closure, Direction::Reverse);
+                quote!(Reverse(#block))
             }
             Forward::Written(JvpRule::Zero) | Forward::NotNeeded => quote!(Zero),
             Forward::FromTransposes => quote!(Derived),
@@ -32,7 +36,7 @@ impl Expansion<'_> {
             let transpose @ Transpose { inputs, each, adjoint } = &block.content;
             let adjoint = match adjoint {
                 Adjoint::Closure(closure) if self.is_valid => {
-                    let block = self.rule(closure, Some(transpose));
+                    let block = self.rule(closure, Direction::Transpose(transpose));
                     quote!(Block(#block))
                 }
                 Adjoint::Body => quote!(Body),
@@ -67,8 +71,9 @@ impl Expansion<'_> {
         self.closure(inputs.collect(), TokenStream::new(), body, &finish)
     }
 
-    /// A `jvp!` or a `transpose!`. What it may not read is bound to a type that holds no value.
-    fn rule(&self, closure: &ExprClosure, transpose: Option<&Transpose>) -> TokenStream {
+    /// A derivative block. What it may not read is bound to a type that holds no value.
+    fn rule(&self, closure: &ExprClosure, direction: Direction<'_>) -> TokenStream {
+        let transpose = direction.transpose();
         let Self { op, hidden, .. } = self;
         let (signature, declared, args) = (&op.signature, op.declared(), local("_args"));
 
@@ -101,15 +106,18 @@ impl Expansion<'_> {
         let names = names.iter().filter(|&name| name == "output" && !signature.binds("output"));
         bindings.extend(names.map(|name| (name, output.clone())));
 
-        let (takes, gives) = match transpose {
-            None => (&signature.inputs, signature.differentiable(&signature.outputs).len()),
-            Some(transpose) => (&signature.outputs, transpose.inputs.len()),
+        let (takes, gives) = match direction {
+            Direction::Forward => (&signature.inputs, signature.differentiable(&signature.outputs).len()),
+            Direction::Reverse => (&signature.outputs, signature.differentiable(&signature.inputs).len()),
+            Direction::Transpose(transpose) => (&signature.outputs, transpose.inputs.len()),
         };
         let tangents = closure.inputs.iter().zip(signature.differentiable(takes)).map(|(pattern, index)| {
-            match (transpose, takes[index].many) {
-                (Some(_), _) => quote!(let #pattern = #args.cotangent(#index);),
-                (None, false) => quote!(let #pattern = #args.tangent(#index);),
-                (None, true) => quote!(let #pattern = #args.tangents(#index);),
+            match (direction, takes[index].many) {
+                (Direction::Reverse | Direction::Transpose(_), _) => {
+                    quote!(let #pattern = #args.cotangent(#index);)
+                }
+                (_, false) => quote!(let #pattern = #args.tangent(#index);),
+                (_, true) => quote!(let #pattern = #args.tangents(#index);),
             }
         });
         self.closure(

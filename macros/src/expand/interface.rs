@@ -11,7 +11,7 @@ use crate::model::{Argument, Param};
 use crate::parse::last_segment;
 
 /// Whether callers pass `impl Into` for this parameter.
-fn is_converted(param: &Param) -> bool {
+pub fn is_converted(param: &Param) -> bool {
     last_segment(&param.ty)
         .is_some_and(|segment| ["Vec", "String", "Shape"].iter().any(|name| segment.ident == name))
 }
@@ -80,7 +80,7 @@ impl Expansion<'_> {
         });
         let results: Vec<_> =
             (0..signature.outputs.len()).map(|index| local(&format!("result{index}"))).collect();
-        let result_types = results.iter().map(|_| quote!(<(#(#types,)*) as #krate::Operands<#name>>::Output));
+        let result_types = results.iter().map(|_| quote!(OpOutput));
         let (result_type, result) = match results.len() {
             1 => (quote!(#(#result_types)*), quote!(#(#results)*)),
             _ => (quote!((#(#result_types),*)), quote!((#(#results),*))),
@@ -92,9 +92,9 @@ impl Expansion<'_> {
             #must_use
             #[track_caller]
             #[allow(clippy::type_complexity, clippy::too_many_arguments)]
-            #vis fn #function<#(#generics),*>(#(#arguments),*) -> #result_type
+            #vis fn #function<#(#generics,)* OpOutput>(#(#arguments),*) -> #result_type
             where
-                (#(#types,)*): #krate::Operands<#name>,
+                (#(#types,)*): #krate::Operands<#name, Output = OpOutput>,
             {
                 let [#(#results),*] = #hidden::call(#name { #(#fields),* }, (#(#values,)*));
                 #result

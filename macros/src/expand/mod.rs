@@ -7,6 +7,7 @@ mod blocks;
 mod fallback;
 mod interface;
 mod kernel;
+mod samples;
 
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, format_ident, quote};
@@ -69,6 +70,7 @@ impl<'a> Expansion<'a> {
 
         let text = op.kernel.sig.ident.unraw().to_string();
         let (call, doc) = (self.signature_text(), self.doc_text());
+        let (test, samples) = (self.test(), self.samples());
         let type_params = signature.type_params.iter().map(|param| {
             let dtypes = param.dtypes.iter().map(|&dtype| self.dtype(dtype));
             quote!(&[#(#dtypes),*])
@@ -94,6 +96,7 @@ impl<'a> Expansion<'a> {
         quote! {
             #ty
             #function
+            #test
 
             const _: () = {
                 impl #name {
@@ -127,6 +130,7 @@ impl<'a> Expansion<'a> {
                     kernel: #kernel,
                     jvp: #jvp,
                     transposes: &[#(#transposes),*],
+                    samples: #samples,
                     roles: <#set as #krate::OpSet>::roles,
                 });
             };
@@ -156,7 +160,12 @@ impl<'a> Expansion<'a> {
     /// A copy of a parameter, inside a closure whose op is `_op`.
     fn param_value(&self, index: usize) -> TokenStream {
         let (name, this, field) = (&self.name, local("_op"), &self.op.signature.params[index].name);
-        quote!(::core::clone::Clone::clone(&#this.get::<#name>().#field))
+        self.clone_param(index, &quote!(#this.get::<#name>().#field))
+    }
+
+    fn clone_param(&self, index: usize, place: &TokenStream) -> TokenStream {
+        let ty = &self.op.signature.params[index].ty;
+        quote!(<#ty as ::core::clone::Clone>::clone(&#place))
     }
 }
 

@@ -5,7 +5,7 @@ use syn::parse::ParseStream;
 use syn::punctuated::Punctuated;
 use syn::{Error, Expr, ExprClosure, Ident, Item, ItemFn, Macro, PatIdent, Result, Stmt, Token};
 
-use crate::model::{Adjoint, Block, Blocks, JvpRule, Signature, Transpose};
+use crate::model::{Adjoint, Block, Blocks, Check, Form, JvpRule, Signature, Transpose};
 use crate::{Errors, scan};
 
 /// Removes the blocks from the body, which leaves the kernel.
@@ -52,28 +52,57 @@ fn take_block(statement: &Stmt, signature: &Signature, blocks: &mut Blocks, erro
         "check" => set_once(&mut blocks.check, keyword, call.parse_body_with(check)),
         "transpose" => transpose(call, signature)
             .map(|content| blocks.transposes.push(Block { keyword: keyword.clone(), content })),
-        "vjp" | "batch" => {
-            Err(Error::new_spanned(keyword, format!("`{keyword}!` is reserved, and not supported")))
-        }
-        _ => return false,
+        "vjp" => set_once(&mut blocks.jvp, keyword, vjp(call)),
+        "batch" => Err(Error::new_spanned(keyword, "`batch!` is reserved, and not supported")),
+        name => match misspelt(name, call, signature) {
+            Some(meant) => Err(Error::new_spanned(
+                keyword,
+                format!("there is no block `{name}!`\nhelp: write `{meant}!`"),
+            )),
+            None => return false,
+        },
     };
     errors.keep(outcome);
     true
 }
 
+/// The block that a macro of a similar name was meant to be, if its argument also looks the part. Any
+/// other macro is the kernel's own.
+fn misspelt(name: &str, call: &Macro, signature: &Signature) -> Option<&'static str> {
+    let distance = |block: &str| strsim::osa_distance(&name.to_lowercase(), block);
+    let nearest =
+        ["jvp", "vjp", "transpose", "shape", "check"].into_iter().min_by_key(|block| distance(block))?;
+    let last = arguments(call).ok()?.pop()?;
+    let looks_the_part = match nearest {
+        "shape" => signature.form == Form::Array,
+        "check" => matches!(last, Expr::Assign(_)) || is_word(&last, "skip"),
+        _ => as_closure(&last).is_some() || is_word(&last, "zero"),
+    };
+    (looks_the_part && distance(nearest) <= 1 + nearest.len() / 8).then_some(nearest)
+}
+
 fn set_once<T>(slot: &mut Option<Block<T>>, keyword: &Ident, content: Result<T>) -> Result<()> {
-    if slot.is_some() {
-        return Err(Error::new_spanned(
-            keyword,
-            format!("an op has one `{keyword}!`; merge this into the first"),
-        ));
+    match slot {
+        Some(first) if first.keyword == *keyword => {
+            return Err(Error::new_spanned(
+                keyword,
+                format!("an op has one `{keyword}!`; merge this into the first"),
+            ));
+        }
+        Some(_) => {
+            return Err(Error::new_spanned(
+                keyword,
+                "an op has a `jvp!` or a `vjp!`, and each gives the other; remove one",
+            ));
+        }
+        None => {}
     }
     *slot = Some(Block { keyword: keyword.clone(), content: content? });
     Ok(())
 }
 
 /// Looks through parentheses, and the invisible groups of `macro_rules!`.
-fn peel(expression: &Expr) -> &Expr {
+pub fn peel(expression: &Expr) -> &Expr {
     match expression {
         Expr::Group(group) => peel(&group.expr),
         Expr::Paren(paren) => peel(&paren.expr),
@@ -105,6 +134,11 @@ fn jvp(call: &Macro) -> Result<JvpRule> {
         _ => None,
     };
     rule.ok_or_else(|| Error::new_spanned(call, "write `jvp!(|dx| …)`, `jvp!(zero)` or `jvp!(unsupported)`"))
+}
+
+fn vjp(call: &Macro) -> Result<JvpRule> {
+    let closure = if let [only] = &arguments(call)?[..] { as_closure(only) } else { None };
+    closure.map(JvpRule::Reverse).ok_or_else(|| Error::new_spanned(call, "write `vjp!(|ct| …)`"))
 }
 
 fn transpose(call: &Macro, signature: &Signature) -> Result<Transpose> {
@@ -142,15 +176,21 @@ fn transpose(call: &Macro, signature: &Signature) -> Result<Transpose> {
     Ok(Transpose { inputs, each, adjoint: adjoint.unwrap_or(Adjoint::Body) })
 }
 
-fn check(input: ParseStream<'_>) -> Result<Vec<Ident>> {
+fn check(input: ParseStream<'_>) -> Result<Check> {
     const EXPECTED: &str = "write `check!(x = 0.1..10.0, n = [1, 2])` or `check!(skip)`";
     let entries: Vec<_> = Punctuated::<Expr, Token![,]>::parse_terminated(input)?.into_iter().collect();
     if matches!(&entries[..], [word] if is_word(word, "skip")) {
-        return Ok(Vec::new());
+        return Ok(Check::Skip);
     }
-    let names = entries.iter().map(|entry| {
-        let name = if let Expr::Assign(assign) = peel(entry) { as_word(&assign.left) } else { None };
-        name.cloned().ok_or_else(|| Error::new_spanned(entry, EXPECTED))
+    let samples = entries.iter().map(|entry| {
+        let sample = if let Expr::Assign(assign) = peel(entry) {
+            as_word(&assign.left).zip(Some(&*assign.right))
+        } else {
+            None
+        };
+        sample
+            .map(|(name, value)| (name.clone(), value.clone()))
+            .ok_or_else(|| Error::new_spanned(entry, EXPECTED))
     });
-    names.collect()
+    samples.collect::<Result<_>>().map(Check::Samples)
 }

@@ -39,6 +39,7 @@ pub fn dot_general<T: Scalar>(
         let product = dot_general(conj(a), ct, summed, paired);
         transpose(product, inverse(&[&right.batch[..], &right.partners(&left), &right.free].concat()))
     });
+    check!(contract = [vec![(1, 0)], vec![]], batch = [vec![], vec![(0, 1)]]);
     let [left, right] = Axes::of([a.shape(), b.shape()], &contract, &batch)?;
     let summed = Vec::from_iter(left.contract.iter().map(|&axis| a.shape()[axis]));
     let (from_a, from_b) = (inverse(&left.all()), inverse(&right.all()));

@@ -10,6 +10,7 @@ use crate::prelude::*;
 #[primitive]
 pub fn einsum(operands: &[Var], #[param] spec: String) -> Result<Var> {
     transpose!(each(operands));
+    check!(spec = ["ij,jk->ki", "ii->i", "i,i,i"]);
     let dtype = operands.iter().map(Var::dtype).fold(DType::Bool, DType::promote);
     let (terms, output) = parse(&spec, operands)?;
     ensure!(dtype != DType::Bool, "it is not defined on bool");

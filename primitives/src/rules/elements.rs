@@ -5,6 +5,7 @@ use crate::prelude::*;
 /// A scalar of this type. A value that an integer type cannot hold is an error.
 #[primitive]
 pub fn constant<T: Element>(#[param] dtype: DType, #[param] value: f64) -> T {
+    check!(value = [1.0]);
     T::from(value)
 }
 
@@ -20,6 +21,8 @@ pub fn convert<T: Element, U: Element>(x: T, #[param] dtype: DType) -> U {
 #[primitive]
 pub fn stop_gradient<T: Element>(x: T) -> T {
     jvp!(zero);
+    // The rule is not the derivative, on purpose.
+    check!(skip);
     x
 }
 

@@ -83,6 +83,7 @@ pub fn dynamic_slice<T: AnyScalar, I: IntegerScalar>(
 ) {
     shape!(check_window(&x, &start, per_axis(&x, "sizes", &sizes)?).map(|()| x.with_shape(&sizes)));
     transpose!(|ct| dynamic_update_slice(x.zero_tangent(), ct, start));
+    check!(start = |rng| rng.integers([2], -1..3), sizes = [[2, 2]]);
     for_each_in_window(x.shape(), &start, &sizes, |part, whole| y[part] = x[whole]);
 }
 
@@ -101,6 +102,7 @@ pub fn dynamic_update_slice<T: AnyScalar, I: IntegerScalar>(
     transpose!((x, update), |ct| {
         (dynamic_update_slice(ct, update.zero_tangent(), start), dynamic_slice(ct, start, update.shape()))
     });
+    check!(start = |rng| rng.integers([2], -1..3));
     y.copy_from_slice(&x);
     for_each_in_window(x.shape(), &start, update.shape(), |part, whole| y[whole] = update[part]);
 }

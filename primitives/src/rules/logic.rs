@@ -24,6 +24,7 @@ pub enum Comparison {
 /// Compares each pair of elements. With a NaN, only `Ne` holds. Complex numbers and bools have no order.
 #[primitive]
 pub fn compare<T: Element>(a: T, b: T, #[param] dir: Comparison) -> T::Bool {
+    check!(dir = [Comparison::Eq, Comparison::Ne, Comparison::Lt, Comparison::Ge]);
     match dir {
         Comparison::Eq => a.eq(b),
         Comparison::Ne => a.ne(b),

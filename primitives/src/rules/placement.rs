@@ -35,6 +35,7 @@ pub fn pad<T: AnyScalar>(
             each(|_| 0),
         )
     });
+    check!(low = [[-1, 2]], high = [[1, -2]], interior = [[0, 0], [1, 2]]);
     let shape = y.shape();
     for_each_position(x.shape(), |index, at| {
         let to = |axis: usize| low[axis] as i128 + at[axis] as i128 * (interior[axis] as i128 + 1);

@@ -63,6 +63,7 @@ pub fn broadcast_in_dim<T: AnyScalar>(x: In<T>, y: Out<T>, #[param] shape: Shape
         let total = reduce_sum(ct, Vec::from_iter((0..shape.rank()).filter(|&dim| source(dim).is_none())));
         broadcast_in_dim(total, x.shape(), Vec::from_iter((0..shape.rank()).filter_map(source)))
     });
+    check!(x = |rng| rng.uniform([3, 1], -1.0..1.0), shape = [[2, 4, 3]], dims = [[2, 0], [2, 1]]);
     let from = x.shape();
     for_each_position(&shape, |index, at| {
         y[index] = x[offset(from, |axis| at[dims[axis]].min(from[axis] - 1))]
@@ -102,6 +103,7 @@ pub fn slice<T: AnyScalar>(
             Vec::from_iter((0..x.rank()).map(|axis| (whole[axis] - start[axis] - span(axis)) as isize));
         pad(ct, low, high, Vec::from_iter(step.iter().map(|step| step - 1)))
     });
+    check!(start = [[1, 0]], stop = [[2, 3]], step = [[1, 1], [3, 2]]);
     for_each_position(y.shape(), |index, at| {
         y[index] = x[offset(x.shape(), |axis| start[axis] + at[axis] * step[axis])]
     });

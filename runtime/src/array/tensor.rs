@@ -94,6 +94,11 @@ impl Tensor {
         Self { ty, data: Arc::new(data) }
     }
 
+    pub(crate) fn from_fn<T: AnyScalar>(shape: Shape, element: impl FnMut() -> T) -> Self {
+        let elements = std::iter::repeat_with(element).take(shape.size()).collect();
+        Self::from_data(Type::new(T::DTYPE, shape), T::wrap(elements))
+    }
+
     pub(crate) fn splat(ty: &Type, value: Literal) -> Result<Self> {
         let mut data = Data::zeros(ty)?;
         data.fill(ty.size(), value);

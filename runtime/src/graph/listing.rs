@@ -24,7 +24,10 @@ impl fmt::Display for Graph {
                 Operation::Input => "input".into(),
                 Operation::Splat(value) => format!("fill({})", value.display(node.def.results[0].dtype())),
                 Operation::Constant(tensor) => format!("constant({tensor:?})"),
-                Operation::Call(call) => call.op.call(node.operands.iter().copied().map(name)),
+                Operation::Call(call) => {
+                    let prefix = if call.is_linearized() { "linearized " } else { "" };
+                    format!("{prefix}{}", call.op.call(node.operands.iter().copied().map(name)))
+                }
             };
             writeln!(f, "  {} = {operation}", list(node.results().map(declare)))?;
         }

@@ -12,6 +12,7 @@ use crate::error::{Error, Result, guard};
 use crate::ids::Id;
 use crate::lane::Program;
 use crate::primitive::{ArrayArgs, Class, Inputs, Op};
+use crate::transform::Linearized;
 
 pub(crate) struct Node {
     pub def: Arc<Def>,
@@ -57,6 +58,8 @@ pub(crate) enum Body {
     /// The lane and scalar forms. Operands broadcast to the shape of the results.
     Elementwise(Program),
     Composite(Graph),
+    /// Not the op, but its derivative, where that comes from a `vjp!`.
+    Linearized(Linearized),
     Array {
         run: ArrayKernel,
         class: Option<Class>,
@@ -105,7 +108,9 @@ impl Def {
                 && match (&self.operation, &other.operation) {
                     (Operation::Splat(a), Operation::Splat(b)) => a == b,
                     (Operation::Constant(a), Operation::Constant(b)) => a.data().bytes() == b.data().bytes(),
-                    (Operation::Call(a), Operation::Call(b)) => a.op == b.op && a.operands == b.operands,
+                    (Operation::Call(a), Operation::Call(b)) => {
+                        a.op == b.op && a.operands == b.operands && !a.is_linearized() && !b.is_linearized()
+                    }
                     _ => false,
                 }
     }
@@ -114,6 +119,10 @@ impl Def {
 impl Call {
     pub(super) fn hash<'a>(op: &Op, operands: impl Iterator<Item = &'a Type>) -> u64 {
         operands.fold(FxBuildHasher.hash_one(op), |hash, ty| FxBuildHasher.hash_one((hash, ty)))
+    }
+
+    pub fn is_linearized(&self) -> bool {
+        matches!(self.body, Body::Linearized(_))
     }
 
     /// Puts the op's name and operands before an error.

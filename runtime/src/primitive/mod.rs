@@ -9,6 +9,7 @@ mod param;
 mod residuals;
 mod roles;
 mod rule;
+mod shared;
 mod signature;
 
 use std::fmt::Debug;
@@ -22,6 +23,7 @@ pub use residuals::ResidualSpec;
 pub(crate) use roles::Operator;
 pub use roles::{FromParams, NoOps, OpSet, RoleOp, Roles};
 pub use rule::{Adjoint, Declaration, Form, Jvp, Kernel, Rule, Slot, SlotType, Transpose};
+pub use shared::Shared;
 pub(crate) use signature::{Given, Signature};
 
 /// Seals [`Primitive`].

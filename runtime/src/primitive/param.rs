@@ -46,7 +46,7 @@ impl<T> ByBits<T> for &Param<'_, T> {
     message = "`{Self}` cannot be a `#[param]`",
     label = "not `Eq + Hash`",
     note = "graphs share equal ops, so write `#[derive(Clone, Debug, PartialEq, Eq, Hash)]` on the type",
-    note = "if it holds floats, implement `Eq` and `Hash` through `to_bits`, or pass each float on its own"
+    note = "if it is large or holds floats, write `Shared<{Self}>`, which is compared by its address"
 )]
 pub trait FloatParam {
     /// Appends words that identify the value.

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use super::{ArrayArgs, Class, Inputs, Op, ResidualSpec, Roles, ScalarArgs};
 use crate::array::{DType, Type};
+use crate::check::Samples;
 use crate::error::Result;
 use crate::lane::LaneArgs;
 use crate::trace::{RuleArgs, Tangent, Var};
@@ -157,6 +158,8 @@ pub struct Declaration {
     pub jvp: Jvp,
     /// The `transpose!` blocks. No input is in two of them.
     pub transposes: &'static [Transpose],
+    /// What its test samples, unless that is skipped.
+    pub samples: Option<fn() -> Samples>,
     /// The roles that serve a call outside any trace.
     pub roles: fn() -> &'static Roles,
 }
@@ -215,6 +218,8 @@ pub enum Kernel {
 pub enum Jvp {
     /// `jvp!(|dx| …)`.
     Block(RuleBlock),
+    /// `vjp!(|ct| …)`.
+    Reverse(RuleBlock),
     /// `jvp!(zero)`, or an op with no differentiable input or output.
     Zero,
     /// The op itself, applied to the tangents of each group in which it is linear.

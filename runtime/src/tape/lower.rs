@@ -56,6 +56,9 @@ impl<'g> Lowering<'g> {
         };
         Ok(match &call.body {
             Body::Composite(_) => unreachable!("composites were inlined"),
+            Body::Linearized(linearized) => {
+                return Err(call.blame(linearized.forward().expect_err("it was inlined unless this fails")));
+            }
             Body::Array { class: None, .. } => {
                 let reads = operands.iter().map(|view| self.copied(view)).collect::<Result<_>>()?;
                 self.task(Work::Routine(Routine::Kernel(node.def.clone())), reads, types, || Origin::Zeros)

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::apply::Target;
 use super::{Arg, Callee, Var, apply, build, frame, with_builder};
-use crate::array::{Literal, Type};
+use crate::array::{Literal, Tensor, Type};
 use crate::error::Result;
 use crate::graph::{Graph, ValueId};
 use crate::primitive::{Form, Roles};
@@ -42,6 +42,12 @@ impl Constant {
     /// The element type and shape, or the error of the op that made this.
     pub fn ty(&self) -> Result<Type> {
         Ok(self.call.clone()?.graph.output_types().swap_remove(self.index))
+    }
+
+    /// Computes the elements, with the reference interpreter.
+    pub(crate) fn evaluate(&self) -> Result<Tensor> {
+        let graph = build(self.call.clone()?.graph.roles, || Ok(vec![self.join()?]))?;
+        Ok(graph.interpret(&[])?.swap_remove(0))
     }
 
     pub(super) fn check(&self) -> Result<()> {

@@ -2,16 +2,16 @@
 
 use smallvec::SmallVec;
 
-use super::{check_wrt, declare, materialize, strong, type_of};
+use super::{check_wrt, declare, materialize, reverse_rule, strong, type_of};
 use crate::array::Type;
-use crate::error::{Result, count};
+use crate::error::{Cause, Error, Result, count};
 use crate::graph::{Body, Call, Graph, Node, ValueId, Values};
 use crate::primitive::{Form, Inputs, Jvp, Operator};
 use crate::trace::{
     Arg, RuleArgs, Tangent, Var, apply, apply_to_values, broadcast, build, convert, run_block, with_builder,
 };
 
-type Tangents = SmallVec<[Option<ValueId>; 4]>;
+pub(super) type Tangents = SmallVec<[Option<ValueId>; 4]>;
 
 impl Graph {
     /// The Jacobian-vector product by the inputs at the positions `wrt`.
@@ -19,11 +19,12 @@ impl Graph {
     /// The result takes this graph's inputs, then a tangent for each of `wrt`. It gives this graph's
     /// outputs, then the tangent of each; that of an integer or a bool is zero.
     pub fn jvp(&self, wrt: &[usize]) -> Result<Graph> {
-        jvp(self, wrt).map_err(|error| error.within("jvp"))
+        jvp(self, wrt, false).map_err(|error| error.within("jvp"))
     }
 }
 
-pub(super) fn jvp(graph: &Graph, wrt: &[usize]) -> Result<Graph> {
+/// If `is_deferred`, each `vjp!` is left as one linear node, for the transpose pass.
+pub(super) fn jvp(graph: &Graph, wrt: &[usize], is_deferred: bool) -> Result<Graph> {
     check_wrt(graph, wrt)?;
     let derived = build(graph.roles, || {
         let types = graph.input_types();
@@ -32,7 +33,7 @@ pub(super) fn jvp(graph: &Graph, wrt: &[usize]) -> Result<Graph> {
         for (&input, tangent) in wrt.iter().zip(declare(wrt.iter().map(|&input| types[input].clone()))) {
             tangents[input] = Some(tangent);
         }
-        let (outputs, tangents) = push_forward(graph, &primals, &tangents)?;
+        let (outputs, tangents) = push_forward(graph, &primals, &tangents, is_deferred)?;
         let tangents = tangents.into_iter().zip(graph.output_types()).map(|(t, ty)| materialize(t, &ty));
         Ok(outputs.into_iter().chain(tangents).collect())
     })?;
@@ -44,13 +45,14 @@ fn push_forward(
     graph: &Graph,
     primals: &[ValueId],
     tangents: &[Option<ValueId>],
+    is_deferred: bool,
 ) -> Result<(Values, Tangents)> {
     let mut primal = graph.table(primals.iter().copied());
     let mut tangent = graph.table(tangents.iter().copied());
     for node in graph.steps() {
         let operands = node.operands.iter().map(|&operand| primal[operand]).collect();
         let tangents: Tangents = node.operands.iter().map(|&operand| tangent[operand]).collect();
-        let (results, tangents) = push_node(node, operands, &tangents)?;
+        let (results, tangents) = push_node(node, operands, &tangents, is_deferred)?;
         node.results().zip(results).for_each(|(value, result)| primal[value] = result);
         node.results().zip(tangents).for_each(|(value, result)| tangent[value] = result);
     }
@@ -58,7 +60,12 @@ fn push_forward(
 }
 
 /// A node's results, and their tangents unless all are absent.
-fn push_node(node: &Node, operands: Values, tangents: &[Option<ValueId>]) -> Result<(Values, Tangents)> {
+fn push_node(
+    node: &Node,
+    operands: Values,
+    tangents: &[Option<ValueId>],
+    is_deferred: bool,
+) -> Result<(Values, Tangents)> {
     let copy = || with_builder(|builder| builder.push(&node.def, operands.clone()));
     let types = &node.def.results;
     let active =
@@ -68,8 +75,18 @@ fn push_node(node: &Node, operands: Values, tangents: &[Option<ValueId>]) -> Res
     };
     let outcome = || match (&call.op.rule().0.jvp, &call.body) {
         (Jvp::Zero, _) => Ok((copy(), Tangents::new())),
-        (Jvp::Body, Body::Composite(body)) => push_forward(body, &operands, tangents),
-        (Jvp::Body | Jvp::Unsupported, _) => bail!("it has no forward rule: its `jvp!` is `unsupported`"),
+        (Jvp::Body, Body::Composite(body)) => push_forward(body, &operands, tangents, is_deferred),
+        (_, Body::Linearized(linearized)) => {
+            push_forward(&linearized.forward()?, &operands, tangents, is_deferred)
+        }
+        (Jvp::Reverse(_), _) => {
+            let results = copy();
+            let values = [&operands[..], &results].concat();
+            Ok((results, reverse_rule::push(&node.def, call, &values, tangents, is_deferred)?))
+        }
+        (Jvp::Body | Jvp::Unsupported, _) => {
+            Err(Error::because(Cause::Unsupported, "it has no forward rule: its `jvp!` is `unsupported`"))
+        }
         (Jvp::Derived, _) => Ok((copy(), derive(call, &operands, tangents, types)?)),
         (Jvp::Block(block), _) => {
             let (rule, results) = (call.op.rule(), copy());

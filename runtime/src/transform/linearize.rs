@@ -16,7 +16,7 @@ impl Graph {
 }
 
 pub(super) fn linearize(graph: &Graph, wrt: &[usize]) -> Result<(Graph, Graph)> {
-    let both = jvp(graph, wrt)?;
+    let both = jvp(graph, wrt, true)?;
     let inputs: Vec<ValueId> = both.inputs().collect();
     let (primals, tangents) = inputs.split_at(graph.input_count);
     let (outputs, output_tangents) = both.outputs.split_at(graph.outputs.len());

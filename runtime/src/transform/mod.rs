@@ -7,9 +7,12 @@
 mod forward;
 mod linearize;
 mod reverse;
+mod reverse_rule;
 mod simplify;
 mod strong;
 mod transpose;
+
+pub(crate) use reverse_rule::Linearized;
 
 use crate::array::{Literal, Type};
 use crate::error::{Result, count};

@@ -43,6 +43,10 @@ fn rewrite(builder: &mut Builder, graph: &Graph, inputs: &[ValueId], goal: Goal)
         let operands: Values = node.operands.iter().map(|&operand| values[operand]).collect();
         let simpler = node.call().and_then(|call| match &call.body {
             Body::Composite(body) if goal == Goal::Compile => Some(rewrite(builder, body, &operands, goal)),
+            // If this fails, the node stays, and lowering reports why.
+            Body::Linearized(linearized) if goal == Goal::Compile => {
+                linearized.forward().ok().map(|body| rewrite(builder, &body, &operands, goal))
+            }
             _ => fold_splats(builder, call, &node.def.results, &operands)
                 .or_else(|| drop_unit_factor(builder, call, &node.def.results[0], &operands))
                 .or_else(|| if goal == Goal::Compile { fold(builder, node, &operands) } else { None }),

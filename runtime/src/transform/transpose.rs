@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use super::forward::{accumulate, handles};
 use super::{check_wrt, declare, materialize, strong, type_of};
 use crate::array::Type;
-use crate::error::{Result, count, list};
+use crate::error::{Cause, Error, Result, count, list};
 use crate::graph::{Body, Call, Graph, Node, ValueId};
 use crate::primitive::{Adjoint, Form, Inputs, Jvp, Transpose};
 use crate::trace::{RuleArgs, Var, apply_to_values, build, convert, run_block, with_builder};
@@ -114,6 +114,18 @@ fn pull_node(
     for (ty, _) in types.iter().zip(seeds).filter(|(_, seed)| seed.is_some()) {
         ensure!(ty.dtype().is_differentiable(), "it is not linear: its result is {}", ty.dtype());
     }
+    if let Body::Linearized(linearized) = &call.body {
+        let (residuals, tangents) = operands.split_at(linearized.residual_count());
+        let residuals: Option<Vec<_>> = residuals.iter().map(|residual| residual.fixed()).collect();
+        return match residuals
+            .filter(|_| tangents.iter().all(|&tangent| tangent == Operand::Linear || tangent.is_zero()))
+        {
+            Some(residuals) => {
+                Ok(residuals.iter().map(|_| None).chain(linearized.pull(&residuals, seeds)?).collect())
+            }
+            None => pull_back(&linearized.forward()?.tidy(), operands, seeds),
+        };
+    }
     let found = find_transpose(call, operands);
     let (block, group) = match (found, &call.body) {
         (Ok((Transpose { adjoint: Adjoint::Block(block), .. }, group)), _) => (block, group),
@@ -123,7 +135,12 @@ fn pull_node(
             group.iter().for_each(|&operand| operands[operand] = Operand::Linear);
             return pull_back(body, &operands, seeds);
         }
-        (Ok(_), _) => bail!("it has no reverse rule: its `transpose!` is `unsupported`"),
+        (Ok(_), _) => {
+            return Err(Error::because(
+                Cause::Unsupported,
+                "it has no reverse rule: its `transpose!` is `unsupported`",
+            ));
+        }
         (Err(_), Body::Composite(body)) if matches!(rule.0.jvp, Jvp::Body) => {
             return pull_back(&body.tidy(), operands, seeds);
         }
@@ -181,7 +198,7 @@ fn find_transpose(call: &Call, operands: &[Operand]) -> Result<(&'static Transpo
 }
 
 /// Brings a block's cotangent to its operand's type, summing over the axes that were broadcast.
-fn fit(call: &Call, cotangent: ValueId, operand: &Type, result: &Type) -> Result<ValueId> {
+pub(super) fn fit(call: &Call, cotangent: ValueId, operand: &Type, result: &Type) -> Result<ValueId> {
     let found = type_of(cotangent);
     if found.shape() == operand.shape() {
         return convert(cotangent, operand.dtype());
@@ -189,10 +206,7 @@ fn fit(call: &Call, cotangent: ValueId, operand: &Type, result: &Type) -> Result
     let was_broadcast = call.op.rule().form() != Form::Array
         && found.shape() == result.shape()
         && operand.shape().broadcasts_to(found.shape());
-    ensure!(
-        was_broadcast,
-        "its `transpose!` gives a cotangent of type {found} for an input of type {operand}"
-    );
+    ensure!(was_broadcast, "its rule gives a cotangent of type {found} for an input of type {operand}");
 
     let roles = with_builder(|builder| builder.roles);
     let added = found.rank() - operand.rank();

@@ -1,0 +1,239 @@
+//! Checks a graph's derivatives at one point.
+
+use super::Rng;
+use super::difference::Line;
+use super::numbers::{
+    Number, Precision, differentiable_part, elements, if_supported, inner, largest, locate, products_agree,
+    run, show,
+};
+use crate::array::{Tensor, Type};
+use crate::error::{Result, list};
+use crate::graph::Graph;
+use crate::tape::Tape;
+
+/// With more inputs than this, only some subsets of them are tried.
+const MOST_FOR_EVERY_SUBSET: usize = 4;
+
+/// How much a point has shown.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Evidence {
+    None,
+    Value,
+    /// The derivative is right, or else there is no rule for it.
+    Derivative,
+}
+
+/// A graph, with the transforms of it that are checked.
+pub struct Checker {
+    first: Order,
+    /// The checks of the first derivative's own graph.
+    second: Option<Order>,
+}
+
+struct Order {
+    graph: Graph,
+    tape: Tape,
+    /// Its real and complex outputs.
+    smooth: Graph,
+    precision: Precision,
+    derivatives: Vec<Derivative>,
+}
+
+/// By one subset of the inputs.
+struct Derivative {
+    wrt: Vec<usize>,
+    jvp: Option<Graph>,
+    vjp: Option<Graph>,
+}
+
+impl Checker {
+    pub fn new(graph: &Graph) -> Result<Self> {
+        let types = graph.input_types();
+        let all = Vec::from_iter((0..types.len()).filter(|&input| types[input].dtype().is_differentiable()));
+        let without =
+            |left_out: usize| Vec::from_iter(all.iter().copied().filter(|&input| input != left_out));
+        let subsets = match all.len() {
+            count @ ..=MOST_FOR_EVERY_SUBSET => Vec::from_iter((1..1 << count).map(|bits: usize| {
+                Vec::from_iter((0..count).filter(|bit| bits >> bit & 1 == 1).map(|bit| all[bit]))
+            })),
+            _ => all.iter().flat_map(|&input| [vec![input], without(input)]).chain([all.clone()]).collect(),
+        };
+        let first = Order::new(graph.clone(), subsets)?;
+        let second = first
+            .derivatives
+            .last()
+            .and_then(|whole| whole.vjp.as_ref().or(whole.jvp.as_ref()))
+            .map(|derived| {
+                let inputs = Vec::from_iter(derived.inputs());
+                Order::new(derived.cut(&inputs, &derived.outputs[first.smooth.outputs.len()..]), vec![all])
+            });
+        Ok(Self {
+            second: second.transpose().map_err(|error| error.within("in the second derivative"))?,
+            first,
+        })
+    }
+
+    pub fn check(&self, point: &[Tensor], rng: &mut Rng) -> Result<Evidence> {
+        let evidence = self.first.check(point, rng)?;
+        if let Some(second) = self.second.as_ref().filter(|_| evidence == Evidence::Derivative) {
+            let seeds = directions(&second.graph.input_types()[point.len()..], rng)?;
+            let checked = second.check(&[point, &seeds].concat(), rng);
+            checked.map_err(|error| {
+                error.within(format_args!("in the second derivative, with the seeds {seeds:?}"))
+            })?;
+        }
+        Ok(evidence)
+    }
+}
+
+pub fn directions(types: &[Type], rng: &mut Rng) -> Result<Vec<Tensor>> {
+    types.iter().map(|ty| rng.direction(ty, 1.0)).collect()
+}
+
+impl Order {
+    fn new(graph: Graph, subsets: Vec<Vec<usize>>) -> Result<Self> {
+        let smooth = differentiable_part(&graph);
+        let derivatives = subsets.into_iter().filter(|_| !smooth.outputs.is_empty()).map(|wrt| {
+            Ok(Derivative { jvp: if_supported(smooth.jvp(&wrt))?, vjp: if_supported(smooth.vjp(&wrt))?, wrt })
+        });
+        let derivatives = derivatives.collect::<Result<_>>()?;
+        Ok(Self { tape: graph.compile()?, precision: Precision::of(&graph), graph, smooth, derivatives })
+    }
+
+    fn check(&self, point: &[Tensor], rng: &mut Rng) -> Result<Evidence> {
+        let mut is_telling = true;
+        for derivative in &self.derivatives {
+            let by = |error: crate::Error| error.within(format_args!("by input {}", list(&derivative.wrt)));
+            is_telling &= self.check_derivative(derivative, point, rng).map_err(by)?;
+        }
+        // Near a jump, the last bit of an intermediate could decide the result.
+        if !is_telling {
+            return Ok(Evidence::None);
+        }
+        self.check_tape(point)?;
+        Ok(if self.derivatives.is_empty() { Evidence::Value } else { Evidence::Derivative })
+    }
+
+    fn check_tape(&self, point: &[Tensor]) -> Result<()> {
+        let (compiled, plain) = (self.tape.run(&Vec::from_iter(point))?, run(&self.graph, &[point])?);
+        let (got, want) = (elements(&compiled), elements(&plain));
+        let allowed = self.precision.tolerance * largest(&want)
+            + 100.0 * self.precision.epsilon * largest(&elements(point));
+        let agrees = |at: usize| !want[at].is_finite() || (got[at] - want[at]).norm() <= allowed;
+        match (0..want.len()).find(|&at| !agrees(at)) {
+            Some(at) => bail!(
+                "the tape gives {}, but the kernel gives {}, in {}",
+                show(got[at]),
+                show(want[at]),
+                locate(&plain, at)
+            ),
+            None => Ok(()),
+        }
+    }
+
+    /// Gives whether the point could tell a wrong rule from a right one.
+    fn check_derivative(
+        &self,
+        Derivative { wrt, jvp, vjp }: &Derivative,
+        point: &[Tensor],
+        rng: &mut Rng,
+    ) -> Result<bool> {
+        let size = |input: usize| {
+            Some(largest(&elements(&point[input..=input]))).filter(|&size| size > 0.0).unwrap_or(1.0)
+        };
+        let tangents = wrt
+            .iter()
+            .map(|&input| rng.direction(&point[input].ty(), size(input)))
+            .collect::<Result<Vec<_>>>()?;
+        let line = Line { graph: &self.smooth, point, wrt, tangents: &tangents };
+        let count = self.smooth.outputs.len();
+
+        let (pushed, is_telling) = match jvp {
+            Some(jvp) => {
+                let pushed = run(jvp, &[point, &tangents])?.split_off(count);
+                (Some((elements(&pushed), self.precision.tolerance)), self.check_jvp(&line, &pushed)?)
+            }
+            None if vjp.is_none() => return Ok(true),
+            None => (self.known_slopes(&line)?.map(|slopes| (slopes, 2e-3)), true),
+        };
+        let Some((pushed, tolerance)) = pushed else { return Ok(false) };
+        if let Some(vjp) = vjp.as_ref().filter(|_| pushed.iter().all(|tangent| tangent.is_finite())) {
+            // One sum could hide an error among large terms, so each output is also pulled back alone.
+            let cotangents = directions(&self.smooth.output_types(), rng)?;
+            for only in (0..count).map(Some).filter(|_| count > 1).chain([None]) {
+                let seed = |(output, seed): (usize, &Tensor)| {
+                    if only.is_none_or(|only| only == output) {
+                        Ok(seed.clone())
+                    } else {
+                        Tensor::zeros(&seed.ty())
+                    }
+                };
+                let seeds = cotangents.iter().enumerate().map(seed).collect::<Result<Vec<_>>>()?;
+                let pulled = elements(&run(vjp, &[point, &seeds])?[count..]);
+                let (reverse, forward) =
+                    (inner(&pulled, &elements(&tangents)), inner(&elements(&seeds), &pushed));
+                ensure!(
+                    products_agree(reverse, forward, tolerance),
+                    "reverse mode gives {:?} for ⟨ct, J·dx⟩, but {} {:?}, with dx = {tangents:?} and ct = {seeds:?}",
+                    reverse.0,
+                    if jvp.is_some() { "forward mode gives" } else { "finite differences give" },
+                    forward.0,
+                );
+            }
+        }
+        Ok(is_telling)
+    }
+
+    /// An element fails if some step resolves its slope, and no such step admits the JVP.
+    fn check_jvp(&self, line: &Line<'_>, pushed: &[Tensor]) -> Result<bool> {
+        let tangents = elements(pushed);
+        let (mut doubted, mut is_settled) = (vec![None; tangents.len()], vec![false; tangents.len()]);
+        let mut is_telling = false;
+        for &step in self.precision.steps {
+            for (at, slope) in line
+                .slopes(step, self.precision)?
+                .into_iter()
+                .enumerate()
+                .filter(|(_, slope)| slope.is_smooth)
+            {
+                match slope.admits(tangents[at]) {
+                    // An estimate that is too rough to tell clears no doubt.
+                    true => is_settled[at] |= slope.is_telling,
+                    false => doubted[at] = doubted[at].or(Some(slope.value)),
+                }
+                is_telling |= slope.is_telling;
+            }
+            if is_telling
+                && doubted.iter().zip(&is_settled).all(|(doubt, &is_settled)| doubt.is_none() || is_settled)
+            {
+                return Ok(true);
+            }
+        }
+        match (0..tangents.len()).find_map(|at| Some((at, doubted[at].filter(|_| !is_settled[at])?))) {
+            Some((at, slope)) => bail!(
+                "the JVP is {}, but finite differences give {}, in {}, with dx = {:?}",
+                show(tangents[at]),
+                show(slope),
+                locate(pushed, at),
+                line.tangents
+            ),
+            None => Ok(tangents.is_empty()),
+        }
+    }
+
+    /// The slope of every element, if one step resolves them all.
+    fn known_slopes(&self, line: &Line<'_>) -> Result<Option<Vec<Number>>> {
+        for &step in self.precision.steps {
+            let slopes = line.slopes(step, self.precision)?;
+            let values = Vec::from_iter(slopes.iter().map(|slope| slope.value));
+            let allowed = 1e-3 * values.iter().map(|value| value.norm()).sum::<f64>();
+            if !slopes.is_empty()
+                && slopes.iter().all(|slope| slope.is_smooth)
+                && slopes.iter().map(|slope| slope.error).sum::<f64>() <= allowed
+            {
+                return Ok(Some(values));
+            }
+        }
+        Ok(None)
+    }
+}

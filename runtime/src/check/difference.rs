@@ -1,0 +1,79 @@
+//! Finite differences that know their own error, so that a kink or a pole is left out and not reported.
+
+use super::numbers::{Number, Precision, elements, largest, moved, run};
+use crate::array::Tensor;
+use crate::error::Result;
+use crate::graph::Graph;
+
+/// A slope counts as known if its error is within this fraction of it. A rule that is off by 1% is
+/// well beyond that.
+const RESOLUTION: f64 = 1e-3;
+
+#[derive(Clone, Copy)]
+pub struct Slope {
+    pub value: Number,
+    pub error: f64,
+    /// Whether the estimates at three steps agree, as they do not near a kink.
+    pub is_smooth: bool,
+    /// Whether rounding leaves enough digits to tell a right rule from a wrong one.
+    pub is_telling: bool,
+}
+
+impl Slope {
+    pub fn admits(&self, tangent: Number) -> bool {
+        (tangent - self.value).norm() <= 2.0 * self.error + RESOLUTION / 4.0 * self.value.norm()
+    }
+}
+
+/// A straight line through a graph's inputs.
+pub struct Line<'a> {
+    pub graph: &'a Graph,
+    pub point: &'a [Tensor],
+    pub wrt: &'a [usize],
+    pub tangents: &'a [Tensor],
+}
+
+impl Line<'_> {
+    /// The outputs, or none where the graph cannot be run.
+    fn at(&self, distance: f64) -> Result<Option<Vec<Number>>> {
+        let mut point = self.point.to_vec();
+        for (&input, tangent) in self.wrt.iter().zip(self.tangents) {
+            point[input] = moved(&point[input], distance, tangent)?;
+        }
+        Ok(run(self.graph, &[&point]).ok().map(|outputs| elements(&outputs)))
+    }
+
+    /// The slope of each output element, or of none if the line leaves the domain.
+    pub fn slopes(&self, step: f64, precision: Precision) -> Result<Vec<Slope>> {
+        let distances = [0.0, 1.0, -1.0, 0.5, -0.5, 0.25, -0.25].map(|fraction| fraction * step);
+        let Some(values) =
+            distances.into_iter().map(|distance| self.at(distance)).collect::<Result<Option<Vec<_>>>>()?
+        else {
+            return Ok(Vec::new());
+        };
+        let secants = |element: usize| {
+            let f = |at: usize| values[at][element];
+            let central = [1, 3, 5].map(|at| (f(at) - f(at + 1)) / (2.0 * distances[at]));
+            // On a smooth curve this halves with the step. At a kink it stays.
+            let bend = [1, 3, 5].map(|at| (f(at) + f(at + 1) - 2.0 * f(0)) / distances[at]);
+            let extrapolated = [0, 1].map(|at| (4.0 * central[at + 1] - central[at]) / 3.0);
+            let unrest = (bend[0] - 2.0 * bend[1]).norm() + (bend[1] - 2.0 * bend[2]).norm();
+            (extrapolated[1], (extrapolated[0] - extrapolated[1]).norm() + unrest / 4.0)
+        };
+        let (slopes, errors): (Vec<_>, Vec<_>) = (0..values[0].len()).map(secants).unzip();
+        // The outputs are rounded, and so are the inputs.
+        let steepest = slopes
+            .iter()
+            .zip(&errors)
+            .filter(|&(slope, &error)| error <= slope.norm())
+            .map(|(&slope, _)| slope);
+        let noise =
+            8.0 * precision.epsilon * (largest(&values[0]) + largest(&Vec::from_iter(steepest))) / step;
+        let slopes = slopes.into_iter().zip(errors).map(|(value, error)| {
+            let is_smooth = value.is_finite() && error <= RESOLUTION * value.norm() + noise;
+            let is_telling = is_smooth && (noise <= RESOLUTION * value.norm() || value.norm() <= noise);
+            Slope { value, error: error + noise, is_smooth, is_telling }
+        });
+        Ok(slopes.collect())
+    }
+}

@@ -1,0 +1,59 @@
+//! Checks a `transpose!` on its own, since an op that also has a `jvp!` may never reach it.
+
+use super::Rng;
+use super::derivative::directions;
+use super::numbers::{
+    Precision, differentiable_part, elements, if_supported, inner, largest, locate, moved, products_agree,
+    run, show,
+};
+use super::sample::Instance;
+use crate::array::Tensor;
+use crate::error::{Result, list};
+
+/// The op must be linear in these operands with the others fixed, and its block must be the adjoint.
+pub fn check(instance: &Instance, group: &[usize], point: &[Tensor], rng: &mut Rng) -> Result<()> {
+    let graph = differentiable_part(&instance.graph);
+    if graph.outputs.is_empty() || group.iter().any(|&operand| !point[operand].dtype().is_differentiable()) {
+        return Ok(());
+    }
+    let (names, precision) = (
+        list(group.iter().map(|&operand| format!("`{}`", instance.operand_name(operand)))),
+        Precision::of(&graph),
+    );
+    let apply = |operands: &[Tensor]| {
+        let mut point = point.to_vec();
+        group.iter().zip(operands).for_each(|(&operand, tensor)| point[operand] = tensor.clone());
+        run(&graph, &[&point])
+    };
+
+    const FACTOR: f64 = -1.7;
+    let u = Vec::from_iter(group.iter().map(|&operand| point[operand].clone()));
+    let v = directions(&Vec::from_iter(u.iter().map(Tensor::ty)), rng)?;
+    let mixed = apply(&u.iter().zip(&v).map(|(u, v)| moved(u, FACTOR, v)).collect::<Result<Vec<_>>>()?)?;
+    let (whole, of_u, of_v) = (elements(&mixed), elements(&apply(&u)?), elements(&apply(&v)?));
+    let allowed = precision.tolerance * (largest(&of_u) + largest(&of_v));
+    for (at, parts) in of_u.iter().zip(&of_v).map(|(u, v)| u + FACTOR * v).enumerate() {
+        ensure!(
+            (whole[at] - parts).norm() <= allowed,
+            "it has a `transpose!` but is not linear in {names}: f(u − 1.7·v) is {}, but f(u) − 1.7·f(v) is {}, in {}, with v = {v:?}",
+            show(whole[at]),
+            show(parts),
+            locate(&mixed, at)
+        );
+    }
+
+    let Some(adjoint) = if_supported(graph.linear_transpose(group))? else { return Ok(()) };
+    let fixed = Vec::from_iter(
+        (0..point.len()).filter(|operand| !group.contains(operand)).map(|operand| point[operand].clone()),
+    );
+    let cotangents = directions(&graph.output_types(), rng)?;
+    let pulled = elements(&run(&adjoint, &[&fixed, &cotangents])?);
+    let (reverse, forward) = (inner(&pulled, &elements(&v)), inner(&elements(&cotangents), &of_v));
+    ensure!(
+        products_agree(reverse, forward, precision.tolerance),
+        "the `transpose!` for {names} is not the adjoint: it gives {:?} for ⟨ct, f(v)⟩, but the kernel gives {:?}, with v = {v:?} and ct = {cotangents:?}",
+        reverse.0,
+        forward.0
+    );
+    Ok(())
+}

@@ -1,0 +1,93 @@
+//! Arithmetic on tensors as flat lists of complex numbers.
+
+use num_complex::Complex;
+
+use crate::array::{DType, Tensor, Type};
+use crate::error::{Cause, Result};
+use crate::graph::Graph;
+
+pub type Number = Complex<f64>;
+
+pub fn elements(tensors: &[Tensor]) -> Vec<Number> {
+    let literals =
+        tensors.iter().flat_map(|tensor| (0..tensor.shape().size()).map(|index| tensor.data().get(index)));
+    literals.map(|literal| Complex::new(literal.re(), literal.im())).collect()
+}
+
+pub fn with_elements(ty: &Type, elements: impl Iterator<Item = Number>) -> Result<Tensor> {
+    Tensor::new(ty.shape(), elements.take(ty.size()).collect())?.cast(ty.dtype())
+}
+
+/// `x + factor·dx`, in the type of `x`.
+pub fn moved(x: &Tensor, factor: f64, dx: &Tensor) -> Result<Tensor> {
+    let [start, step] = [x, dx].map(|tensor| elements(std::slice::from_ref(tensor)));
+    with_elements(&x.ty(), start.into_iter().zip(step).map(|(x, dx)| x + factor * dx))
+}
+
+pub fn is_finite(tensor: &Tensor) -> bool {
+    elements(std::slice::from_ref(tensor)).iter().all(|z| z.is_finite())
+}
+
+/// The largest finite magnitude.
+pub fn largest(numbers: &[Number]) -> f64 {
+    numbers.iter().map(|z| z.norm()).filter(|norm| norm.is_finite()).fold(0.0, f64::max)
+}
+
+/// `Re⟨a, b⟩`, and the size of its terms.
+pub fn inner(a: &[Number], b: &[Number]) -> (f64, f64) {
+    let terms = a.iter().zip(b).map(|(a, b)| a.conj() * b);
+    terms.fold((0.0, 0.0), |(sum, size), term| (sum + term.re, size + term.norm()))
+}
+
+/// Whether two inner products agree. Ones that are not finite do not.
+pub fn products_agree(a: (f64, f64), b: (f64, f64), tolerance: f64) -> bool {
+    (a.0 - b.0).abs() <= tolerance * (a.1 + b.1) && (a.1 + b.1).is_finite()
+}
+
+pub fn show(number: Number) -> String {
+    if number.im == 0.0 { format!("{:?}", number.re) } else { format!("{:?}{:+?}i", number.re, number.im) }
+}
+
+/// Which element of which tensor a position in the flat list is.
+pub fn locate(tensors: &[Tensor], mut position: usize) -> String {
+    let is_before =
+        |tensor: &&Tensor| position.checked_sub(tensor.shape().size()).map(|rest| position = rest).is_some();
+    let output = tensors.iter().take_while(is_before).count();
+    format!("element {position} of output {output}")
+}
+
+pub fn run(graph: &Graph, inputs: &[&[Tensor]]) -> Result<Vec<Tensor>> {
+    graph.interpret(&Vec::from_iter(inputs.iter().copied().flatten()))
+}
+
+/// The result of a transform, unless it needs a rule that is `unsupported`.
+pub fn if_supported(graph: Result<Graph>) -> Result<Option<Graph>> {
+    graph.map(Some).or_else(|error| if error.cause() == Cause::Unsupported { Ok(None) } else { Err(error) })
+}
+
+/// The same graph with only its real and complex outputs.
+pub fn differentiable_part(graph: &Graph) -> Graph {
+    let outputs =
+        graph.outputs.iter().copied().filter(|&output| graph.nodes.ty(output).dtype().is_differentiable());
+    graph.cut(&Vec::from_iter(graph.inputs()), &Vec::from_iter(outputs))
+}
+
+/// What rounding allows in a graph.
+#[derive(Clone, Copy)]
+pub struct Precision {
+    pub epsilon: f64,
+    /// The relative gap allowed between two ways to compute one thing exactly.
+    pub tolerance: f64,
+    /// The relative steps for finite differences, the best first.
+    pub steps: &'static [f64],
+}
+
+impl Precision {
+    pub fn of(graph: &Graph) -> Self {
+        match graph.nodes.iter().flat_map(|node| &node.def.results).any(|ty| ty.dtype().real() == DType::F32)
+        {
+            true => Self { epsilon: f32::EPSILON.into(), tolerance: 3e-4, steps: &[2e-2, 2e-3] },
+            false => Self { epsilon: f64::EPSILON, tolerance: 1e-6, steps: &[1e-4, 1e-2, 1e-6] },
+        }
+    }
+}

@@ -1,0 +1,275 @@
+//! Chooses the types, parameters and points at which an op is checked.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::ops::Range;
+
+use num_complex::Complex;
+
+use super::numbers::{elements, is_finite, run, with_elements};
+use super::{Rng, Samples, Source};
+use crate::array::{DType, Kind, Shape, Tensor, Type};
+use crate::error::{Error, Result, guard, list};
+use crate::graph::Graph;
+use crate::primitive::{Op, Rule, Slot, SlotType};
+use crate::trace::{Arg, Var, apply, build, with_builder};
+
+/// Between them these reach both signs, and lie inside the usual domains.
+const RANGES: [Range<f64>; 4] = [-2.0..2.0, 0.1..0.9, 1.1..3.0, -0.9..-0.1];
+const SHAPES: [&[usize]; 8] = [&[2, 3], &[4], &[3, 3], &[], &[3], &[3, 2], &[2], &[2, 3, 2]];
+/// An elementwise op is run on this many candidates, and checked on the first few with finite results.
+const CANDIDATES: usize = 32;
+const KEPT: usize = 6;
+/// How many choices of types are traced in search of instances, and how many instances are enough.
+const TRIES: usize = 300;
+const ENOUGH: usize = 4;
+
+/// One element type of one type parameter.
+#[derive(Clone, Copy)]
+pub struct Focus {
+    param: usize,
+    pub dtype: DType,
+}
+
+/// A call of the op, for one choice of types and parameters.
+pub struct Instance {
+    pub op: Op,
+    pub graph: Graph,
+    choices: Vec<usize>,
+    /// The input that each operand belongs to.
+    inputs: Vec<usize>,
+}
+
+impl Instance {
+    pub fn has_derivative(&self) -> bool {
+        let has_numbers =
+            |types: Vec<Type>| types.iter().any(|ty| ty.dtype().is_differentiable() && ty.size() > 0);
+        has_numbers(self.graph.input_types()) && has_numbers(self.graph.output_types())
+    }
+
+    pub fn operand_name(&self, operand: usize) -> &'static str {
+        self.op.rule().0.inputs[self.inputs[operand]].name
+    }
+}
+
+impl fmt::Display for Instance {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.op.call(self.graph.input_types()))
+    }
+}
+
+pub struct Sampler {
+    pub rng: Rng,
+    rule: &'static Rule,
+    samples: Samples,
+    /// For each input that has a closure, the type of what that draws.
+    drawn: Vec<Option<Type>>,
+    /// Each parameter and choice that has been in a usable sample.
+    used: BTreeSet<(usize, usize)>,
+    /// Why the latest sample was left out.
+    latest: Option<Error>,
+}
+
+impl Sampler {
+    pub fn new(rule: &'static Rule, samples: Samples) -> Result<Self> {
+        if let Some(param) = samples.params.iter().find(|param| param.count == 0) {
+            bail!("there is no value to try for `{0}`\nhelp: list some with `check!({0} = […])`", param.name);
+        }
+        let mut rng = Rng::new();
+        let drawn = samples.inputs.iter().map(|source| match source {
+            Source::Draw(draw) => guard("`check!`", || draw(&mut rng)).map(|tensor| Some(tensor.ty())),
+            _ => Ok(None),
+        });
+        Ok(Self {
+            drawn: drawn.collect::<Result<_>>()?,
+            rng,
+            rule,
+            samples,
+            used: BTreeSet::new(),
+            latest: None,
+        })
+    }
+
+    /// Double precision comes first, since its failures are the clearest.
+    pub fn foci(&self) -> Vec<Focus> {
+        let params = self.rule.0.type_params;
+        let params = if params.is_empty() && self.rule.0.inputs.iter().any(|slot| slot.ty == SlotType::Any) {
+            &[DType::ALL]
+        } else {
+            params
+        };
+        let foci = params
+            .iter()
+            .enumerate()
+            .flat_map(|(param, dtypes)| dtypes.iter().map(move |&dtype| Focus { param, dtype }));
+        let mut foci = Vec::from_iter(foci);
+        foci.sort_by_key(|focus| focus.dtype.real() != DType::F64);
+        if foci.is_empty() { vec![Focus { param: 0, dtype: DType::F64 }] } else { foci }
+    }
+
+    /// A few calls that trace, which between them take every value of every parameter.
+    pub fn instances(&mut self, focus: Focus) -> Vec<Instance> {
+        let (mut instances, mut tried, mut covered) = (Vec::new(), Vec::new(), BTreeSet::new());
+        let enough = if self.rule.is_elementwise() { 1 } else { ENOUGH };
+        for attempt in 0..TRIES {
+            let choices =
+                Vec::from_iter(self.samples.params.iter().map(|param| self.rng.0.usize(..param.count)));
+            let is_new = choices.iter().copied().enumerate().any(|choice| !covered.contains(&choice));
+            let (inputs, types) = self.operands(focus, attempt);
+            if instances.len() >= enough && !is_new || tried.contains(&(choices.clone(), types.clone())) {
+                continue;
+            }
+            tried.push((choices.clone(), types.clone()));
+            let op = (self.samples.make)(&choices);
+            let graph = build((self.rule.0.roles)(), || {
+                let input = |ty| Arg::Var(Var::new(with_builder(|builder| builder.input(ty))));
+                Ok(apply(&op.clone().into(), &Vec::from_iter(types.into_iter().map(input)))?.values.to_vec())
+            });
+            match graph {
+                Ok(graph) => {
+                    covered.extend(choices.iter().copied().enumerate());
+                    instances.push(Instance { op, graph, choices, inputs });
+                }
+                Err(error) if focus.dtype == DType::F64 => self.latest = Some(error),
+                Err(_) => {}
+            }
+        }
+        instances
+    }
+
+    /// The input and the type of each operand. Every other attempt gives them all one shape.
+    fn operands(&mut self, focus: Focus, attempt: usize) -> (Vec<usize>, Vec<Type>) {
+        let type_args =
+            self.rule.0.type_params.iter().enumerate().map(|(param, allowed)| match param == focus.param {
+                true => focus.dtype,
+                false => allowed.iter().copied().find(|&dtype| dtype == DType::F64).unwrap_or(allowed[0]),
+            });
+        let (type_args, members) = (Vec::from_iter(type_args), [2, 3, 1][attempt % 3]);
+        let slots = self.rule.0.inputs.iter().enumerate();
+        let operands = slots.flat_map(|(input, slot)| {
+            std::iter::repeat_n((input, slot), if slot.many { members } else { 1 })
+        });
+        let typed = operands.map(|(input, slot): (usize, &Slot)| {
+            let drawn = self.drawn[input].as_ref();
+            let dtype = slot.dtype(&type_args).unwrap_or(match (&self.samples.inputs[input], drawn) {
+                (Source::Integers(_), _) => DType::I64,
+                (_, Some(ty)) if !ty.dtype().is_differentiable() => ty.dtype(),
+                _ => focus.dtype,
+            });
+            let shape = match drawn {
+                Some(ty) => ty.shape(),
+                None if self.rule.is_elementwise() => {
+                    self.drawn.iter().flatten().next().map_or(&[KEPT][..], |ty| ty.shape())
+                }
+                None if attempt.is_multiple_of(2) => SHAPES[attempt / 2 % SHAPES.len()],
+                None => SHAPES[self.rng.0.usize(..SHAPES.len())],
+            };
+            (input, Type::new(dtype, shape))
+        });
+        typed.unzip()
+    }
+
+    /// How many points to try for each instance.
+    pub fn points(&self) -> usize {
+        if self.samples.inputs.iter().any(|source| matches!(source, Source::Default)) {
+            RANGES.len()
+        } else {
+            2
+        }
+    }
+
+    /// A point with finite results, or else the reason why this attempt gave none.
+    pub fn point(&mut self, instance: &Instance, attempt: usize) -> Result<Result<Vec<Tensor>>> {
+        let types = instance.graph.input_types();
+        let draw = |sampler: &mut Self| {
+            let operands = instance.inputs.iter().zip(&types);
+            operands.map(|(&input, ty)| sampler.tensor(input, ty, attempt)).collect::<Result<Vec<_>>>()
+        };
+        let outcome = |point: &[Tensor]| {
+            let outputs = run(&instance.graph, &[point])?;
+            ensure!(outputs.iter().all(is_finite), "the result is not finite at {point:?}");
+            Ok(())
+        };
+        let mut point = draw(self)?;
+        // Where elements are independent, those outside the domain are replaced by others.
+        if self.rule.is_elementwise()
+            && types.iter().all(|ty| ty.shape() == [KEPT])
+            && outcome(&point).is_err()
+        {
+            let mut usable = Vec::new();
+            for _ in 0..CANDIDATES {
+                let candidate = draw(self)?
+                    .iter()
+                    .map(|tensor| Tensor::splat(&tensor.ty(), tensor.data().get(0)))
+                    .collect::<Result<Vec<_>>>()?;
+                usable.extend(outcome(&candidate).is_ok().then_some(candidate));
+                if usable.len() == KEPT {
+                    break;
+                }
+            }
+            for (operand, tensor) in point.iter_mut().enumerate().filter(|_| !usable.is_empty()) {
+                *tensor = with_elements(
+                    &tensor.ty(),
+                    usable.iter().cycle().map(|row| elements(&row[operand..=operand])[0]),
+                )?;
+            }
+        }
+        Ok(outcome(&point).map(|()| point))
+    }
+
+    fn tensor(&mut self, input: usize, ty: &Type, attempt: usize) -> Result<Tensor> {
+        let (rng, shape) = (&mut self.rng, Shape::clone(ty.shape()));
+        let (tensor, spread) = match (&self.samples.inputs[input], ty.dtype().kind()) {
+            (Source::Draw(draw), _) => (guard("`check!`", || draw(rng))?, 0.1),
+            (_, Kind::Bool) => (rng.bools(shape), 0.0),
+            (Source::Integers(range), Kind::Integer) => (rng.integers(shape, range.clone()), 0.0),
+            (Source::Default, Kind::Integer) => {
+                (rng.integers(shape, [0..2, 1..4, 0..3, -3..4][attempt % 4].clone()), 0.0)
+            }
+            (Source::Integers(range), _) => (rng.uniform(shape, range.start as f64..range.end as f64), 0.5),
+            (Source::Reals(range), _) => (rng.uniform(shape, range.clone()), 0.5),
+            (Source::Default, _) => (rng.uniform(shape, RANGES[attempt % RANGES.len()].clone()), 0.5),
+        };
+        let name = self.rule.0.inputs[input].name;
+        ensure!(
+            tensor.shape() == ty.shape(),
+            "the closure for `{name}` in `check!` must always give one shape"
+        );
+        if ty.dtype().kind() != Kind::Complex || tensor.dtype().kind() == Kind::Complex {
+            return tensor.cast(ty.dtype());
+        }
+        // A missing `conj` shows only off the real axis.
+        let tilted =
+            elements(&[tensor]).into_iter().map(|x| x * Complex::new(1.0, spread * rng.number(-1.0..1.0)));
+        with_elements(ty, tilted)
+    }
+
+    pub fn note(&mut self, error: Error) -> Error {
+        self.latest.insert(error).clone()
+    }
+
+    pub fn record(&mut self, instance: &Instance, is_usable: bool) {
+        self.used.extend(instance.choices.iter().copied().enumerate().filter(|_| is_usable));
+    }
+
+    /// A value that the author listed, and that no usable sample has had.
+    pub fn unused_param(&self) -> Option<String> {
+        self.samples.params.iter().enumerate().filter(|(_, listed)| listed.is_given).find_map(
+            |(param, listed)| {
+                let choice = (0..listed.count).find(|&choice| !self.used.contains(&(param, choice)))?;
+                Some(format!("value {choice} of `{}`", listed.name))
+            },
+        )
+    }
+
+    pub fn ask_for_samples(&self, problem: impl fmt::Display) -> Error {
+        let latest =
+            self.latest.iter().map(|error| format!("\nnote: one was left out because of this: {error}"));
+        let example = self.rule.inputs().next().unwrap_or("x");
+        Error::new(format!(
+            "{problem}{}\nhelp: say where the op is finite and smooth, with `check!({example} = 0.1..10.0)` or \
+             `check!({example} = |rng| …)`",
+            list(latest)
+        ))
+    }
+}

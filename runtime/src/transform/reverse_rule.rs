@@ -1,0 +1,139 @@
+//! Ops with a `vjp!`. One linearizes to a single node whose transpose is that block, and only forward
+//! mode has to transpose the block itself.
+
+use std::sync::Arc;
+
+use super::forward::{Tangents, handles};
+use super::transpose::{fit, transpose};
+use super::{declare, materialize};
+use crate::array::Type;
+use crate::error::{Result, count};
+use crate::graph::{Body, Call, Def, Graph, ValueId, Values};
+use crate::primitive::{Inputs, Jvp, Roles};
+use crate::trace::{RuleArgs, Var, build, run_block, with_builder};
+
+/// The derivative of one call. It takes the declared residuals, then the tangents that are present, and
+/// gives a tangent for each real or complex result.
+pub(crate) struct Linearized {
+    primal: Arc<Def>,
+    roles: &'static Roles,
+    /// Positions among the call's operands followed by its results.
+    residuals: Vec<usize>,
+    /// The operands that have tangents.
+    active: Vec<usize>,
+}
+
+/// The tangents of a call's results. Unless `is_deferred`, the block is transposed at once.
+pub(super) fn push(
+    primal: &Arc<Def>,
+    call: &Call,
+    values: &[ValueId],
+    tangents: &[Option<ValueId>],
+    is_deferred: bool,
+) -> Result<Tangents> {
+    let (rule, operands) = (call.op.rule(), tangents.len());
+    let spec = rule.residual_spec();
+    let inputs = (0..rule.0.inputs.len())
+        .filter(|&input| spec.has_input(input))
+        .flat_map(|input| rule.operands_of(input, operands));
+    let residuals =
+        Vec::from_iter(inputs.chain((operands..values.len()).filter(|at| spec.has_output(at - operands))));
+    let active = Vec::from_iter((0..operands).filter(|&operand| tangents[operand].is_some()));
+    let given: Values =
+        residuals.iter().map(|&at| values[at]).chain(tangents.iter().flatten().copied()).collect();
+    let linearized = Linearized {
+        primal: primal.clone(),
+        roles: with_builder(|builder| builder.roles),
+        residuals,
+        active,
+    };
+
+    let mut results = if is_deferred {
+        let (types, operands) =
+            (linearized.result_types().collect(), given.iter().map(|&value| super::type_of(value)).collect());
+        let def =
+            Def::of_call(Call { op: call.op.clone(), operands, body: Body::Linearized(linearized) }, types);
+        with_builder(|builder| builder.push(&def, given)).to_vec().into_iter()
+    } else {
+        let forward = linearized.forward()?;
+        with_builder(|builder| builder.inline(&forward, &given)).into_iter()
+    };
+    Ok(primal
+        .results
+        .iter()
+        .map(|ty| if ty.dtype().is_differentiable() { results.next() } else { None })
+        .collect())
+}
+
+impl Linearized {
+    fn call(&self) -> &Call {
+        self.primal.call().expect("only calls have rules")
+    }
+
+    fn result_types(&self) -> impl Iterator<Item = Type> {
+        self.primal.results.iter().filter(|ty| ty.dtype().is_differentiable()).cloned()
+    }
+
+    pub fn residual_count(&self) -> usize {
+        self.residuals.len()
+    }
+
+    /// This node in terms of other ops.
+    pub fn forward(&self) -> Result<Graph> {
+        let call = self.call();
+        let types = [&call.operands[..], &self.primal.results].concat();
+        let adjoint = build(self.roles, || {
+            let residuals = declare(self.residuals.iter().map(|&at| types[at].clone()));
+            let cotangents =
+                self.pull(&residuals, &Vec::from_iter(declare(self.result_types()).into_iter().map(Some)))?;
+            Ok(cotangents
+                .into_iter()
+                .zip(&self.active)
+                .map(|(ct, &operand)| materialize(ct, &types[operand]))
+                .collect())
+        })?;
+        let forward = transpose(&adjoint, &Vec::from_iter(self.residuals.len()..adjoint.input_count));
+        forward.map_err(|error| error.within("forward mode transposes its `vjp!`"))
+    }
+
+    /// Runs the block, and gives a cotangent for each operand that has a tangent.
+    pub(super) fn pull(&self, residuals: &[ValueId], seeds: &[Option<ValueId>]) -> Result<Tangents> {
+        let (call, types) = (self.call(), &self.primal.results);
+        let (rule, operands) = (call.op.rule(), call.operands.len());
+        let Jvp::Reverse(block) = rule.0.jvp else { unreachable!("only a `vjp!` makes this node") };
+        let mut values = vec![Var::failed(); operands + types.len()];
+        self.residuals.iter().zip(residuals).for_each(|(&at, &value)| values[at] = Var::new(value));
+        let mut seeds = seeds.iter().copied();
+        let seeds = Vec::from_iter(
+            types.iter().map(|ty| if ty.dtype().is_differentiable() { seeds.next().flatten() } else { None }),
+        );
+        let args = RuleArgs {
+            input_types: Inputs::new(rule, &call.operands),
+            output_types: types,
+            inputs: Inputs::new(rule, &values[..operands]),
+            outputs: &values[operands..],
+            tangents: None,
+            cotangents: &handles(&seeds, types),
+        };
+        let given = run_block("`vjp!`", || block(&call.op, &args))?;
+
+        let owed = Vec::from_iter(
+            rule.slots(operands)
+                .enumerate()
+                .filter(|(_, slot)| rule.may_be_differentiable(slot))
+                .map(|(operand, _)| operand),
+        );
+        ensure!(
+            given.len() == owed.len(),
+            "its `vjp!` gives {} for {}",
+            count(given.len(), "cotangent"),
+            count(owed.len(), "operand")
+        );
+        let cotangents = owed.into_iter().zip(given).filter(|(operand, _)| self.active.contains(operand));
+        cotangents
+            .map(|(operand, ct)| {
+                ct.value()?.map(|ct| fit(call, ct, &call.operands[operand], &types[0])).transpose()
+            })
+            .collect()
+    }
+}
