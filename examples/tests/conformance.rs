@@ -61,9 +61,7 @@ fn each_fault_is_reported_with_its_file_and_line() {
         ("[12]", r#"["inf"]"#, "square: vjp[0] at index 0: got 12.0, expected inf"),
         ("[6]", "[-6]", "square: hvp[0] at index 0: got 6.0, expected -6.0"),
         (r#""value":{"dtype":"f64""#, r#""value":{"dtype":"f32""#, "value: got f64[1], expected f32[1]"),
-        (r#""atol":0"#, r#""error":true"#, "error: expected one, but there was none"),
-        (r#""mul","args":[0,0]}]"#, r#""times","args":[0,0]}],"error":true"#, "unknown op `times`"),
-        (r#"[0,0]}]"#, r#"[0]}],"error":true"#, "`args` has length 1, not 2"),
+        (r#""atol":0"#, r#""error":true"#, "it needs either"),
         ("[0,0]", "[0,1]", "there is no value 1"),
         ("[0,0]", r#"[0,0],"axis":0"#, "unknown parameter `axis`"),
         (r#""mul""#, r#""and""#, "not defined on f64"),
@@ -80,8 +78,21 @@ fn each_fault_is_reported_with_its_file_and_line() {
 }
 
 #[test]
+fn only_an_error_from_primula_satisfies_an_error_case() {
+    let case = |step: &str| {
+        run_text(&format!(
+            r#"{{"inputs":[{{"dtype":"f64","shape":[],"data":[1]}}],"program":[{step}],"error":true}}"#
+        ))
+    };
+    assert_eq!(case(r#"{"op":"not","args":[0]}"#), "1 passed, 0 failed\n");
+    assert!(case(r#"{"op":"neg","args":[0]}"#).contains("error: expected one, but there was none"));
+    assert!(case(r#"{"op":"negate","args":[0]}"#).contains("unknown op `negate`"));
+    assert!(case(r#"{"op":"not","args":[]}"#).contains("`args` has length 0, not 1"));
+}
+
+#[test]
 fn nothing_to_check_is_a_failure() {
-    assert!(run_text(r#"{"name":"idle","inputs":[],"program":[]}"#).contains("it has none of"));
+    assert!(run_text(r#"{"name":"idle","inputs":[],"program":[]}"#).contains("it needs either"));
     assert!(run_text("\n").contains("there are no cases"));
     assert!(conformance("tape", Path::new("missing.jsonl")).starts_with("FAILED missing.jsonl: "));
 }

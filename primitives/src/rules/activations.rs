@@ -54,6 +54,7 @@ pub fn gelu<T: Real>(x: T) -> T {
 /// `x/2·(1 + tanh(√(2/π)·(x + 0.044715·x³)))`, an approximation of [`gelu()`].
 #[primitive(residuals = input(0))]
 pub fn gelu_tanh<T: Real>(x: T) -> T {
+    // (1 + tanh v) / 2 is sigmoid(2v), which keeps the left tail.
     jvp!(|dx| {
         let t = clamp(x, -FAR, FAR);
         let u = t * (LINEAR + CUBIC * (t * t));

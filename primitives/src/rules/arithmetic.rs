@@ -44,6 +44,7 @@ pub fn div<T: Number>(a: T, b: T) -> T {
 /// The remainder of `a / b`, with the sign of `a`. For integers, `a % 0` is 0.
 #[primitive(residuals = inputs | output(0))]
 pub fn rem<T: Ordered>(a: T, b: T) -> T {
+    // The whole quotient comes from the remainder, since `a / b` may round up to the next one.
     jvp!(|da, db| da - db * round((a - output) / b));
     a % b
 }
@@ -55,7 +56,7 @@ pub fn recip<T: Field>(x: T) -> T {
     x.recip()
 }
 
-/// `xⁿ`, by repeated squaring.
+/// `xⁿ`, by repeated squaring. For integers, a negative `n` gives the quotient `1 / x⁻ⁿ`.
 #[primitive(residuals = input(0))]
 pub fn integer_pow<T: Number>(x: T, #[param] n: i32) -> T {
     jvp!(|dx| match n {
@@ -69,6 +70,7 @@ pub fn integer_pow<T: Number>(x: T, #[param] n: i32) -> T {
 /// `|x|`. The slope at 0 is 0.
 #[primitive(residuals = input(0))]
 pub fn abs<T: Number>(x: T) -> T::Real {
+    // The output is real, so the engine takes the real part.
     jvp!(|dx| dx * conj(sign(x)));
     x.abs()
 }
@@ -76,6 +78,7 @@ pub fn abs<T: Number>(x: T) -> T::Real {
 /// `x / |x|`. The value and the slope at 0 are 0.
 #[primitive(residuals = input(0) | output(0))]
 pub fn sign<T: Number>(x: T) -> T {
+    // A complex sign only turns: by the part of dx across x, over |x|.
     jvp!(|dx| match x.dtype().kind() {
         Kind::Complex => imag(dx * conj(output)) * (Complex::I * output / nonzero(abs(x))),
         _ => Tangent::ZERO,

@@ -54,6 +54,7 @@ pub fn log1p<T: Field>(x: T) -> T {
 pub fn logaddexp<T: Real>(a: T, b: T) -> T {
     // From the inputs, since `a − output` cancels where both are large.
     jvp!(|da, db| {
+        // a − b is NaN for equal infinities, whose gap counts as 0.
         let gap = select(compare(a, b, Eq) & compare(a - b, 0, Ne), 0, a - b);
         da * sigmoid(gap) + db * sigmoid(-gap)
     });

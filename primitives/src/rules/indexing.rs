@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::positions::{Total, for_each_position, offset, per_axis};
+use super::positions::{Total, for_each_position, offset, per_axis, stretched, summed_to};
 use crate::prelude::*;
 
 /// The slices of `x` at `indices` along an axis, which the axes of `indices` replace. An index out of
@@ -14,7 +14,7 @@ pub fn take<T: AnyScalar, I: IntegerScalar>(
     y: Out<T>,
     #[param] axis: usize,
 ) -> Result<()> {
-    shape!(taken(&x, &indices, axis));
+    shape!(x.with_shape(taken(x.shape(), indices.shape(), axis)?));
     transpose!(|ct| index_add(x.zero_tangent(), indices, ct, axis));
     for_each_slice(x.shape(), &checked(&indices, x.shape(), axis)?, axis, |part, whole| {
         y[part].copy_from_slice(&x[whole])
@@ -22,7 +22,8 @@ pub fn take<T: AnyScalar, I: IntegerScalar>(
     Ok(())
 }
 
-/// `x` with `updates` added to the slices that [`take()`] would read. Repeated indices accumulate.
+/// `x` with `updates`, which broadcast, added to the slices that [`take()`] would read. Repeated indices
+/// accumulate.
 #[primitive(residuals = input(1))]
 pub fn index_add<T: Scalar, I: IntegerScalar>(
     x: In<T>,
@@ -31,8 +32,9 @@ pub fn index_add<T: Scalar, I: IntegerScalar>(
     y: Out<T>,
     #[param] axis: usize,
 ) -> Result<()> {
-    shape!(updated(&x, &updates, &taken(&x, &indices, axis)?));
-    transpose!((x, updates), |ct| (ct, take(ct, indices, axis)));
+    shape!(updated(&x, &updates, &taken(x.shape(), indices.shape(), axis)?));
+    transpose!((x, updates), |ct| (ct, summed_to(take(ct, indices, axis), &updates.shape())));
+    let updates = stretched(updates, &taken(x.shape(), indices.shape(), axis)?);
     let indices = checked(&indices, x.shape(), axis)?;
     accumulate(&x, &mut y, |totals| {
         for_each_slice(x.shape(), &indices, axis, |part, whole| {
@@ -42,8 +44,8 @@ pub fn index_add<T: Scalar, I: IntegerScalar>(
     Ok(())
 }
 
-/// At each position of `indices`, the element of `x` with that index along an axis. Their other extents
-/// must agree. An index out of range, or negative, is an error.
+/// At each position of `indices`, the element of `x` with that index along an axis. Their other axes
+/// broadcast. An index out of range, or negative, is an error.
 #[primitive(residuals = input(1))]
 pub fn gather<T: AnyScalar, I: IntegerScalar>(
     x: In<T>,
@@ -51,12 +53,21 @@ pub fn gather<T: AnyScalar, I: IntegerScalar>(
     y: Out<T>,
     #[param] axis: usize,
 ) -> Result<()> {
-    shape!(gathered(&x, &indices, axis));
-    transpose!(|ct| scatter_add(x.zero_tangent(), indices, ct, axis));
-    for_each_element(x.shape(), &indices, axis, |part, whole| y[part] = x[whole])
+    shape!(x.with_shape(
+        x.shape().with_extent(axis, extent_of(&indices, &x, axis)?)?.broadcast(indices.shape())?
+    ));
+    transpose!(|ct| {
+        let all = Vec::from_iter(0..x.rank());
+        let zeros =
+            broadcast_in_dim(x.zero_tangent(), ct.shape().with_extent(axis, x.shape()[axis])?, &all[..]);
+        summed_to(scatter_add(zeros, broadcast_in_dim(indices, ct.shape(), all), ct, axis), &x.shape())
+    });
+    let shape = y.shape();
+    for_each_element(x.shape(), &stretched(indices, shape), shape, axis, |part, whole| y[part] = x[whole])
 }
 
-/// `x` with `updates` added to the elements that [`gather()`] would read. Repeated indices accumulate.
+/// `x` with each of `updates`, which broadcast to `indices`, added at its own position but with that
+/// index along an axis. Repeated indices accumulate.
 #[primitive(residuals = input(1))]
 pub fn scatter_add<T: Scalar, I: IntegerScalar>(
     x: In<T>,
@@ -65,10 +76,26 @@ pub fn scatter_add<T: Scalar, I: IntegerScalar>(
     y: Out<T>,
     #[param] axis: usize,
 ) -> Result<()> {
-    shape!(updated(&x, &updates, &gathered(&x, &indices, axis)?));
-    transpose!((x, updates), |ct| (ct, gather(ct, indices, axis)));
+    shape!({
+        let room = x.shape().with_extent(axis, extent_of(&indices, &x, axis)?)?;
+        ensure!(
+            indices.shape().iter().zip(room.iter()).all(|(a, b)| a <= b),
+            "`indices` is larger than `x` on an axis other than {axis}"
+        );
+        updated(&x, &updates, indices.shape())
+    });
+    transpose!((x, updates), |ct| {
+        let reached = slice(
+            ct,
+            vec![0; x.rank()],
+            indices.shape().with_extent(axis, x.shape()[axis])?,
+            vec![1; x.rank()],
+        );
+        (ct, summed_to(gather(reached, indices, axis), &updates.shape()))
+    });
+    let updates = stretched(updates, indices.shape());
     accumulate(&x, &mut y, |totals| {
-        for_each_element(x.shape(), &indices, axis, |from, to| totals[to].add(updates[from]))
+        for_each_element(x.shape(), &indices, indices.shape(), axis, |from, to| totals[to].add(updates[from]))
     })
 }
 
@@ -107,22 +134,21 @@ pub fn dynamic_update_slice<T: AnyScalar, I: IntegerScalar>(
     for_each_in_window(x.shape(), &start, update.shape(), |part, whole| y[whole] = update[part]);
 }
 
-fn taken(x: &Type, indices: &Type, axis: usize) -> Result<Type> {
-    x.shape().extent(axis)?;
-    Ok(x.with_shape([&x.shape()[..axis], indices.shape(), &x.shape()[axis + 1..]].concat()))
+fn taken(x: &Shape, indices: &Shape, axis: usize) -> Result<Shape> {
+    x.extent(axis)?;
+    Ok([&x[..axis], indices, &x[axis + 1..]].concat().into())
 }
 
-fn gathered(x: &Type, indices: &Type, axis: usize) -> Result<Type> {
-    let result = x.with_shape(x.shape().with_extent(axis, indices.shape().get(axis).copied().unwrap_or(1))?);
+fn extent_of(indices: &Type, x: &Type, axis: usize) -> Result<usize> {
+    ensure!(indices.rank() == x.rank(), "`indices` has rank {}, not {}", indices.rank(), x.rank());
+    indices.shape().extent(axis)
+}
+
+fn updated(x: &Type, updates: &Type, shape: &Shape) -> Result<Type> {
     ensure!(
-        result.shape() == indices.shape(),
-        "`indices` must have the extents of `x` on every axis but {axis}"
+        updates.shape().broadcast(shape).is_ok_and(|both| both == *shape),
+        "`updates` does not broadcast to {shape}"
     );
-    Ok(result)
-}
-
-fn updated(x: &Type, updates: &Type, expected: &Type) -> Result<Type> {
-    ensure!(updates.shape() == expected.shape(), "`updates` must have the shape {}", expected.shape());
     Ok(x.clone())
 }
 
@@ -162,16 +188,17 @@ fn for_each_slice(
     }
 }
 
-/// Visits the offset of each index, with that of the element which it names.
+/// Visits the offset of each index, with that of the element which it names. Extents of 1 stretch.
 fn for_each_element<I: IntegerScalar>(
     shape: &Shape,
-    indices: &In<I>,
+    indices: &[I],
+    domain: &Shape,
     axis: usize,
     mut visit: impl FnMut(usize, usize),
 ) -> Result<()> {
     let targets = checked(indices, shape, axis)?;
-    for_each_position(indices.shape(), |part, at| {
-        visit(part, offset(shape, |i| if i == axis { targets[part] } else { at[i] }))
+    for_each_position(domain, |part, at| {
+        visit(part, offset(shape, |i| if i == axis { targets[part] } else { at[i].min(shape[i] - 1) }))
     });
     Ok(())
 }

@@ -8,7 +8,7 @@ use crate::prelude::*;
 /// `eˣ / Σ eˣ`. An entry of −∞ has weight 0, even if all are, and makes no NaN in a derivative.
 #[primitive(residuals = output(0))]
 pub fn softmax(x: Var, #[param] axis: usize) -> Result<Var> {
-    jvp!(|dx| output * deviation(dx, output, axis)?);
+    jvp!(|dx| unmasked(output * deviation(dx, output, axis)?, output));
     let weights = exp(x - restore(peak(x, axis)?, x, &[axis])?);
     Ok(weights / restore(nonzero(reduce_sum(weights, [axis])), x, &[axis])?)
 }
@@ -18,6 +18,7 @@ pub fn softmax(x: Var, #[param] axis: usize) -> Result<Var> {
 pub fn log_softmax(x: Var, #[param] axis: usize) -> Result<Var> {
     jvp!(|dx| deviation(dx, exp(output), axis)?);
     let shifted = x - restore(peak(x, axis)?, x, &[axis])?;
+    // The logarithm is below 0 only if every entry is −∞, where subtracting it would give NaN.
     Ok(shifted - restore(maximum(log_total(shifted, axis), 0), x, &[axis])?)
 }
 
@@ -25,7 +26,10 @@ pub fn log_softmax(x: Var, #[param] axis: usize) -> Result<Var> {
 #[primitive(residuals = input(0))]
 pub fn logsumexp(x: Var, #[param] axis: usize) -> Result<Var> {
     // Not `exp(x − output)`, which cancels where `x` is large.
-    jvp!(|dx| reduce_sum(dx * softmax(x, axis), [axis]));
+    jvp!(|dx| {
+        let weights = softmax(x, axis);
+        reduce_sum(unmasked(dx, weights) * weights, [axis])
+    });
     let peak = peak(x, axis)?;
     Ok(peak + log_total(x - restore(peak, x, &[axis])?, axis))
 }
@@ -45,9 +49,19 @@ pub fn root_mean_square(x: Var, #[param] axis: usize, #[param] eps: f64) -> Resu
 }
 
 /// `x / √(mean(x²) + eps)`.
-#[primitive]
+#[primitive(residuals = input(0) | output(0))]
 pub fn rms_norm(x: Var, #[param] axis: usize, #[param] eps: f64) -> Result<Var> {
-    Ok(x / restore(root_mean_square(x, axis, eps), x, &[axis])?)
+    // The tangent is (dx − y·mean(y·dx)) / r, which cancels for an entry that dominates. So the multiple
+    // of y that matches that entry is split from dx, and its image is known: y·eps / r³.
+    jvp!(|dx| {
+        let (y, r) = (output, restore(root_mean_square(x, axis, eps), x, &[axis])?);
+        let n = x.shape()[axis] as f64;
+        let leads = compare(y * y, 0.75 * n, Gt);
+        let along = total(select(leads, dx / select(leads, y, 1), Tangent::ZERO), axis)? * y;
+        let rest = select(leads, Tangent::ZERO, dx - along);
+        (rest - y * total(y * rest, axis)? / n + along * integer_pow(eps.sqrt() / r, 2)) / r
+    });
+    normalized(x, axis, eps)
 }
 
 /// `(x − mean) / √(variance + eps)`, where the variance divides by the extent.
@@ -55,7 +69,11 @@ pub fn rms_norm(x: Var, #[param] axis: usize, #[param] eps: f64) -> Result<Var> 
 pub fn layer_norm(x: Var, #[param] axis: usize, #[param] eps: f64) -> Result<Var> {
     // The first mean is rounded at the size of `x`, which may dwarf the spread. The second removes that.
     let near = real_only(x)? - restore(stop_gradient(mean(x, [axis])), x, &[axis])?;
-    Ok(rms_norm(near - restore(mean(near, [axis]), x, &[axis])?, axis, eps))
+    normalized(near - restore(mean(near, [axis]), x, &[axis])?, axis, eps)
+}
+
+fn normalized(x: Var, axis: usize, eps: f64) -> Result<Var> {
+    Ok(x / restore(root_mean_square(x, axis, eps), x, &[axis])?)
 }
 
 fn real_only(x: Var) -> Result<Var> {
@@ -86,8 +104,16 @@ fn log_total(shifted: Var, axis: usize) -> Var {
 /// Any shift of `dx` leaves that as it is. Measuring from the entry that has most of the weight, if one
 /// does, avoids the cancellation in `1 − weight`.
 fn deviation(dx: Tangent, weights: Var, axis: usize) -> Result<Tangent> {
-    let others = dx.shape().other_axes(&[axis])?;
-    let total = |terms: Tangent| broadcast_in_dim(reduce_sum(terms, [axis]), dx.shape(), &others[..]);
-    let shifted = dx - total(select(compare(weights, 0.75, Gt), dx, Tangent::ZERO));
-    Ok(shifted - total(shifted * weights))
+    let shifted = dx - total(select(compare(weights, 0.75, Gt), dx, Tangent::ZERO), axis)?;
+    Ok(shifted - total(unmasked(shifted, weights) * weights, axis)?)
+}
+
+/// Zero where the weight is, so that an infinite tangent or cotangent there makes no NaN.
+fn unmasked(dx: Tangent, weights: Var) -> Tangent {
+    select(compare(weights, 0, Eq), Tangent::ZERO, dx)
+}
+
+/// The sum along an axis, at every position of that axis.
+fn total(terms: Tangent, axis: usize) -> Result<Tangent> {
+    Ok(broadcast_in_dim(reduce_sum(terms, [axis]), terms.shape(), terms.shape().other_axes(&[axis])?))
 }

@@ -22,32 +22,66 @@ pub fn offset(shape: &[usize], index: impl Fn(usize) -> usize) -> usize {
     (0..shape.len()).fold(0, |offset, axis| offset * shape[axis] + index(axis))
 }
 
+/// The elements of `x` broadcast to a shape.
+pub fn stretched<T: Copy>(x: In<T>, shape: &Shape) -> Vec<T> {
+    let (own, mut elements) = (x.shape(), Vec::new());
+    for_each_position(shape, |_, at| {
+        elements.push(x[offset(own, |axis| at[shape.rank() - own.rank() + axis].min(own[axis] - 1))])
+    });
+    elements
+}
+
+/// The adjoint of broadcasting from a shape.
+pub fn summed_to(ct: Tangent, shape: &Shape) -> Tangent {
+    let (wide, added) = (ct.shape(), ct.rank() - shape.rank());
+    reshape(
+        reduce_sum(
+            ct,
+            Vec::from_iter(
+                (0..wide.rank()).filter(|&axis| axis < added || shape[axis - added] != wide[axis]),
+            ),
+        ),
+        shape,
+    )
+}
+
 /// Checks that a parameter has an entry for each axis of `x`.
 pub fn per_axis<'a, T>(x: &Type, name: &str, entries: &'a [T]) -> Result<&'a [T]> {
     ensure!(entries.len() == x.rank(), "`{name}` has length {}, but the rank is {}", entries.len(), x.rank());
     Ok(entries)
 }
 
-/// A running sum. Floats are added in double precision, so that a long `f32` sum does not drift.
+/// A running sum. Floats are added in double precision with their rounding errors kept, so that a long
+/// sum does not drift.
 #[derive(Clone, Copy, Default)]
 pub struct Total<T> {
     float: Complex<f64>,
+    error: Complex<f64>,
     integer: T,
 }
 
 impl<T: Scalar> Total<T> {
     pub fn new(first: T) -> Self {
-        Self { float: first.cast(), integer: first }
+        Self { float: first.cast(), error: Complex::ZERO, integer: first }
     }
 
     pub fn add(&mut self, term: T) {
         match T::DTYPE.kind() {
             Kind::Integer => self.integer = self.integer.wrapping_add(term),
-            _ => self.float += term.cast::<Complex<f64>>(),
+            _ => {
+                let (before, term) = (self.float, term.cast::<Complex<f64>>());
+                self.float += term;
+                let added = self.float - before;
+                self.error += (before - (self.float - added)) + (term - added);
+            }
         }
     }
 
     pub fn value(&self) -> T {
-        if T::DTYPE.kind() == Kind::Integer { self.integer } else { self.float.cast() }
+        match T::DTYPE.kind() {
+            Kind::Integer => self.integer,
+            _ if self.error.is_finite() => (self.float + self.error).cast(),
+            _ => self.float.cast(),
+        }
     }
 }

@@ -45,32 +45,8 @@ pub fn mean(x: Var, #[param] axes: Vec<usize>) -> Result<Var> {
     Ok(select(compare(abs(plain), f64::INFINITY, Lt) | (n == 0.0), plain, reduce_sum(x * (1.0 / n), axes)))
 }
 
-/// The product over these axes, which is 1 for none. Its derivatives are the true ones at zeros.
-#[primitive]
-pub fn reduce_prod(x: Var, #[param] axes: Vec<usize>) -> Result<Var> {
-    // A tree of products has no division to differentiate.
-    let result = reduced(&x.ty(), &axes)?;
-    let (columns, mut rows) = (result.shape().size(), terms(&x.shape(), &axes)? as usize);
-    let mut table =
-        reshape(transpose(x, [axes.clone(), x.shape().other_axes(&axes)?].concat()), [rows, columns]);
-    let mut product = Var::try_from(broadcast_in_dim(constant(x.dtype(), 1.0), [1, columns], []))?;
-    let mut is_first = true;
-    while rows > 0 {
-        let part = |start, stop| slice(table, [start, 0], [stop, columns], [1, 1]);
-        if rows % 2 == 1 {
-            product = if std::mem::take(&mut is_first) {
-                part(rows - 1, rows)
-            } else {
-                product * part(rows - 1, rows)
-            };
-        }
-        rows /= 2;
-        table = part(0, rows) * part(rows, 2 * rows);
-    }
-    Ok(reshape(product, result.shape()))
-}
-
-/// The largest element over these axes, or NaN if there is one. Ties split the slope evenly.
+/// The largest element over these axes, or NaN if there is one. Ties split the slope evenly, and
+/// with a NaN every element ties.
 #[primitive(residuals = input(0) | output(0))]
 pub fn reduce_max<T: OrderedScalar>(x: In<T>, y: Out<T>, #[param] axes: Vec<usize>) {
     shape!(reduced_from_some(&x, &axes));
@@ -79,7 +55,8 @@ pub fn reduce_max<T: OrderedScalar>(x: In<T>, y: Out<T>, #[param] axes: Vec<usiz
     extreme(&x, &mut y, &axes, T::gt);
 }
 
-/// The smallest element over these axes, or NaN if there is one. Ties split the slope evenly.
+/// The smallest element over these axes, or NaN if there is one. Ties split the slope evenly, and
+/// with a NaN every element ties.
 #[primitive(residuals = input(0) | output(0))]
 pub fn reduce_min<T: OrderedScalar>(x: In<T>, y: Out<T>, #[param] axes: Vec<usize>) {
     shape!(reduced_from_some(&x, &axes));
@@ -119,7 +96,7 @@ pub fn cumsum<T: Scalar>(x: In<T>, y: Out<T>, #[param] axis: usize) {
     }
 }
 
-fn reduced(x: &Type, axes: &[usize]) -> Result<Type> {
+pub(super) fn reduced(x: &Type, axes: &[usize]) -> Result<Type> {
     Ok(x.with_shape(Shape::from_iter(x.shape().other_axes(axes)?.into_iter().map(|axis| x.shape()[axis]))))
 }
 
@@ -129,7 +106,7 @@ fn reduced_from_some(x: &Type, axes: &[usize]) -> Result<Type> {
 }
 
 /// How many elements go into each result.
-fn terms(shape: &Shape, axes: &[usize]) -> Result<f64> {
+pub(super) fn terms(shape: &Shape, axes: &[usize]) -> Result<f64> {
     shape.other_axes(axes)?;
     Ok(axes.iter().map(|&axis| shape[axis] as f64).product())
 }

@@ -72,12 +72,8 @@ pub fn cosh<T: Real>(x: T) -> T {
 /// The hyperbolic tangent.
 #[primitive(residuals = input(0))]
 pub fn tanh<T: Field>(x: T) -> T {
-    // From the input, since `1 − output²` cancels in the tails. The slope is even, so folding `x` with
-    // `select` keeps every higher derivative at 0, which `abs` would not.
-    jvp!(|dx| {
-        let e = exp(2 * select(compare(real(x), 0, Lt), x, -x));
-        dx * (4 * e / ((1 + e) * (1 + e)))
-    });
+    // From the input, since `1 − output²` cancels in the tails.
+    jvp!(|dx| dx * sech_squared(x));
     x.tanh()
 }
 
@@ -100,4 +96,17 @@ pub fn acosh<T: Real>(x: T) -> T {
 pub fn atanh<T: Real>(x: T) -> T {
     jvp!(|dx| dx / ((1 - x) * (1 + x)));
     x.atanh()
+}
+
+/// `1 / cosh² x`, without overflow.
+fn sech_squared(x: Var) -> Var {
+    // It is even, so folding `x` with `select` keeps every higher derivative at 0, which `abs` would not.
+    let left = select(compare(real(x), 0, Lt), x, -x);
+    if x.dtype().kind() == Kind::Real {
+        let e = exp(2 * left);
+        return 4 * e / ((1 + e) * (1 + e));
+    }
+    // Near a pole `1 + e` would cancel, so this takes cosh x = cos ix until that is just an exponential.
+    let is_far = compare(real(left), -20, Lt);
+    integer_pow(select(is_far, 2 * exp(left), recip(cos(Complex::I * select(is_far, 0, x)))), 2)
 }

@@ -150,3 +150,66 @@ fn an_index_out_of_range_is_an_error_in_the_gradient_too() {
         }
     }
 }
+
+#[test]
+fn no_partial_product_overflows() {
+    let periodic = Tensor::from([2_f32, 0.5].repeat(300));
+    let graph = graph_at([&periodic], |[x]| reduce_prod(x, [0])).value_and_grad(&[0]).unwrap();
+    assert_eq!(run_reals(&graph, &[&periodic]), [vec![1.0], [0.5, 2.0].repeat(300)]);
+    assert_eq!(plain(|x| reduce_prod(x, [0]), &[0.0, 1e300, 1e300, 1e300])[0], [0.0]);
+    assert_relative_eq!(
+        plain(|x| reduce_prod(x, [0]), &[1e-200, 1e200, 1e-250, 1e100])[0][0],
+        1e-150,
+        epsilon = 0.0,
+        max_relative = 1e-15
+    );
+}
+
+#[test]
+fn strong_products_have_true_derivatives_at_zero() {
+    assert_eq!(derivatives(|x| strong_mul(x, strong_mul(x, x)), 0.0, 4), [0.0, 0.0, 6.0, 0.0]);
+    assert_eq!(derivatives(|x| strong_div(x, 1.0 + x), 0.0, 3), [1.0, -2.0, 6.0]);
+}
+
+#[test]
+fn an_infinite_tangent_at_a_masked_entry_makes_no_nan() {
+    assert_eq!(plain(|p| softmax(log(p), 0), &[0.0, 1.0, 1.0])[1], [0.0; 3]);
+    assert_eq!(plain(|p| logsumexp(log(p), 0), &[0.0, 1.0, 1.0])[1], [1.0]);
+}
+
+#[test]
+fn slopes_do_not_cancel_beside_a_pole_or_a_dominant_entry() {
+    let (z, one) = (Complex::new(1e-9, 1.570_796_3), Tensor::scalar(Complex::new(1.0, 0.0)));
+    let point = Tensor::scalar(z);
+    let slope = complexes(&run(&graph_at([&point], |[z]| tanh(z)).jvp(&[0]).unwrap(), &[&point, &one])[1])[0];
+    assert!((slope * z.cosh() * z.cosh() - 1.0).norm() < 1e-14, "{slope}");
+    // The slope of x / √(x² + eps) is eps / (x² + eps)^1.5.
+    assert_relative_eq!(
+        plain(|x| rms_norm(x, 0, 1e-30), &[2.0])[2][0],
+        1.25e-31,
+        epsilon = 0.0,
+        max_relative = 1e-14
+    );
+}
+
+#[test]
+fn indices_and_updates_broadcast() {
+    let column = |x: Var| reshape(x, [2, 1]);
+    let at = |shape: [usize; 2], indices: &[i32]| Tensor::new(shape, indices.to_vec()).unwrap();
+    let [value, _, vjp] = plain(|x| gather(column(x), at([1, 3], &[1, 1, 0]), 0), &[5.0, 7.0]);
+    assert_eq!((value, vjp), (vec![7.0, 7.0, 5.0], vec![1.0, 2.0]));
+    let [value, _, vjp] = plain(|x| gather(column(x), at([1, 2], &[0, 0]), 1), &[5.0, 7.0]);
+    assert_eq!((value, vjp), (vec![5.0, 5.0, 7.0, 7.0], vec![2.0, 2.0]));
+    let [value, _, vjp] = plain(|x| scatter_add(column(x), at([1, 2], &[0, 0]), sum(x), 1), &[5.0, 7.0]);
+    assert_eq!((value, vjp), (vec![29.0, 7.0], vec![3.0, 3.0]));
+    let [value, _, vjp] = plain(|x| index_add(x, Tensor::from(vec![1, 1, 1]), sum(x), 0), &[5.0, 7.0]);
+    assert_eq!((value, vjp), (vec![5.0, 43.0], vec![4.0, 4.0]));
+}
+
+#[test]
+fn a_complex_number_converts_by_its_real_part_and_has_a_logarithm_when_subnormal() {
+    let z = Tensor::from(vec![Complex::new(0.0, 1.0), Complex::new(5e-324, 5e-324)]);
+    let outputs = run_reals(&graph_at([&z], |[z]| (convert(z, DType::Bool), log(z))), &[&z]);
+    assert_eq!(outputs[0], [0.0, 1.0]);
+    assert_relative_eq!(outputs[1][1], -1073.5 * 2_f64.ln(), max_relative = 1e-15);
+}

@@ -38,6 +38,8 @@ fn checked_log(x: f64) -> f64 {
 #[primitive]
 fn clip_slope(x: Var, #[param] factor: f64) -> Var {
     jvp!(|dx| dx * factor);
+    // The rule is not the derivative, on purpose.
+    check!(skip);
     x
 }
 
@@ -77,8 +79,12 @@ fn pick<T: FieldScalar, I: IntegerScalar>(x: In<T>, at: In<I>, y: Out<T>) -> Res
 /// Jointly linear in two inputs.
 #[primitive(residuals = input(1))]
 fn deposit<T: FieldScalar, I: IntegerScalar>(x: In<T>, at: In<I>, amounts: In<T>, y: Out<T>) {
-    shape!(x);
+    shape!({
+        ensure!(amounts.shape() == at.shape(), "there must be an amount for each index");
+        x
+    });
     transpose!((x, amounts), |ct| (ct, pick(ct, at)));
+    check!(x = |rng| rng.uniform([3], -1.0..1.0), at = 0..3);
     y.copy_from_slice(&x);
     at.iter().zip(amounts.iter()).for_each(|(&at, &amount)| y[at.into() as usize] += amount);
 }
@@ -107,12 +113,16 @@ fn black_box(x: f64) -> f64 {
 fn wrong_shape<T: RealScalar>(x: In<T>, y: Out<T>) {
     shape!(x);
     transpose!(|ct| sum(ct));
+    // It is wrong on purpose.
+    check!(skip);
     y.copy_from_slice(&x);
 }
 
 #[primitive]
 fn wrong_tangent(x: Var) -> Var {
     jvp!(|dx| sum(dx));
+    // It is wrong on purpose.
+    check!(skip);
     2.0 * x
 }
 
@@ -123,6 +133,7 @@ const SLOPE: f64 = 1.0;
 fn line<T: Real>(x: T, #[param] label: &'static str, #[param] offsets: (f64, f64, f64)) -> T {
     const SLOPE: f64 = 3.0;
     jvp!(|dx| dx * SLOPE);
+    check!(label = ["a"], offsets = [(1.0, 2.0, 3.0)]);
     let mut y = x * SLOPE;
     y += offsets.0 + offsets.1 + offsets.2;
     y

@@ -95,6 +95,22 @@ fn a_long_single_precision_sum_does_not_drift_along_either_axis() {
 }
 
 #[test]
+fn nor_does_a_long_double_precision_sum_or_matrix_product() {
+    let tenth = Tensor::scalar(0.1);
+    let graph = graph_at([&tenth], |[x]| reduce_sum(broadcast_in_dim(x, [100_000, 2], []), [0]));
+    assert_eq!(run_within(&graph, &[&tenth], |_| 0.0), [vector(&[10_000.0; 2])]);
+
+    let (tenths, ones) =
+        (Tensor::new([2, 300_001], vec![0.1_f32; 600_002]).unwrap(), Tensor::from(vec![1_f32; 300_001]));
+    let tape = graph_at([&tenths, &ones], |[a, b]| matmul(a, b)).compile().unwrap();
+    assert_relative_eq!(
+        reals(&tape.run(&[&tenths, &ones]).unwrap()[0])[..],
+        [30_000.1; 2],
+        max_relative = 2e-5
+    );
+}
+
+#[test]
 fn matrix_products_read_strided_operands() {
     let views: [fn(Var) -> Var; 5] = [
         |x| x,

@@ -61,7 +61,7 @@ impl Literal {
     pub(crate) fn cast(self, dtype: DType) -> Self {
         let single = |x: f64| f64::from(x as f32);
         match (dtype, self) {
-            (DType::Bool, _) => Self::Bool(!self.is_zero()),
+            (DType::Bool, _) => Self::Bool(self.re() != 0.0),
             (DType::I32, Self::Integer(x)) => Self::Integer((x as i32).into()),
             (DType::U32, Self::Integer(x)) => Self::Integer((x as u32).into()),
             (DType::I32, _) => Self::Integer((self.re() as i32).into()),

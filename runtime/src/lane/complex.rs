@@ -1,7 +1,5 @@
 //! Complex arithmetic and functions, as formulas over the real and imaginary parts.
 
-use std::f64::consts::LN_2;
-
 use super::{Comparable, Element, Field, Number, Real};
 
 pub fn add<T: Field>(a: T, b: T) -> T {
@@ -76,9 +74,13 @@ pub fn exp_m1<T: Field>(z: T) -> T {
 
 /// `ln |z|`, given `|z|² − 1` for use near the unit circle.
 fn ln_modulus<T: Field>(z: T, excess: T::Real) -> T::Real {
-    let huge = magnitude(z).gt(<T::Real>::MAX / 2.0);
-    let scale = <T::Real>::select(huge, 0.5, 1.0);
-    let far = (z.re() * scale).hypot(z.im() * scale).ln() + <T::Real>::select(huge, LN_2, 0.0);
+    // Scaling keeps the modulus finite and normal.
+    let (huge, tiny) = (magnitude(z).gt(<T::Real>::MAX / 2.0), magnitude(z).lt(<T::Real>::MIN_POSITIVE));
+    let pick = |f: fn(f64) -> f64| {
+        <T::Real>::select(huge, f(0.5), <T::Real>::select(tiny, f(1.0 / <T::Real>::EPSILON), f(1.0)))
+    };
+    let scale = pick(|scale| scale);
+    let far = (z.re() * scale).hypot(z.im() * scale).ln() - pick(f64::ln);
     <T::Real>::select(excess.abs().lt(0.5), 0.5 * excess.ln_1p(), far)
 }
 

@@ -51,9 +51,6 @@ impl Parts {
         let part = |reg| emit(Instr::Convert(reg), to.real());
         match (from.kind(), to.kind()) {
             (Kind::Complex, Kind::Complex) => Self(part(self.0), part(self.1)),
-            (Kind::Complex, Kind::Bool) => {
-                Self::one(emit(Instr::Binary(Binary::Or, part(self.0), part(self.1)), to))
-            }
             (_, Kind::Complex) => Self(part(self.0), Self::constant(Literal::ZERO, to).1),
             _ => Self::one(part(self.0)),
         }

@@ -5,7 +5,10 @@
 use num_complex::Complex;
 
 use super::layout::{Axis, Layout};
-use crate::array::{DType, Data, FieldScalar};
+use crate::array::{AnyScalar, DType, Data, FieldScalar};
+
+/// A longer single-precision sum is taken in blocks of this many terms, which are added in double.
+const BLOCK_TERMS: usize = 1024;
 
 /// A batch of strided matrices in one array.
 #[derive(Clone)]
@@ -49,19 +52,36 @@ impl Product {
         assert_eq!(k, b.contracted.extent);
         let operands = a.starts(left.slice::<T>()).zip(b.starts(right.slice::<T>()));
         for (result, (left, right)) in result.slice_mut::<T>().chunks_exact_mut(m * n).zip(operands) {
-            // SAFETY: `starts` checked that the m×k and k×n strided elements lie in their slices.
-            // `result` is an exclusive m×n row-major block, so it overlaps neither. `T` is one of the
-            // four types that `gemm` supports.
-            #[rustfmt::skip]
-            unsafe {
-                gemm::gemm(
-                    m, n, k,
-                    result.as_mut_ptr(), 1, n as isize, false,
-                    left, a.contracted.stride, a.free.stride,
-                    right, b.free.stride, b.contracted.stride,
-                    T::zero(), T::one(), false, false, false, gemm::Parallelism::None,
-                );
+            let multiply = |result: &mut [T], from: usize, terms: usize| {
+                assert!(from + terms <= k && result.len() == m * n);
+                let skipped = [a, b].map(|matrices| from as isize * matrices.contracted.stride);
+                // SAFETY: `starts` checked that the m×k and k×n strided elements lie in their slices, and
+                // these are some of them. `result` is an exclusive m×n row-major block, so it overlaps
+                // neither. `T` is one of the four types that `gemm` supports.
+                #[rustfmt::skip]
+                unsafe {
+                    gemm::gemm(
+                        m, n, terms,
+                        result.as_mut_ptr(), 1, n as isize, false,
+                        left.offset(skipped[0]), a.contracted.stride, a.free.stride,
+                        right.offset(skipped[1]), b.free.stride, b.contracted.stride,
+                        T::zero(), T::one(), false, false, false, gemm::Parallelism::None,
+                    );
+                };
             };
+            if T::DTYPE.real() == DType::F64 || k <= 2 * BLOCK_TERMS {
+                multiply(result, 0, k);
+                continue;
+            }
+            let mut totals = vec![Complex::<f64>::ZERO; m * n];
+            for from in (0..k).step_by(BLOCK_TERMS) {
+                multiply(result, from, BLOCK_TERMS.min(k - from));
+                totals
+                    .iter_mut()
+                    .zip(&*result)
+                    .for_each(|(total, part)| *total += part.cast::<Complex<f64>>());
+            }
+            result.iter_mut().zip(totals).for_each(|(element, total)| *element = total.cast());
         }
     }
 }

@@ -8,6 +8,7 @@ use crate::tensor::Written;
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Case {
+    #[serde(default)]
     pub name: String,
     pub inputs: Vec<Written>,
     pub program: Vec<Step>,

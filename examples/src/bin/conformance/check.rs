@@ -39,8 +39,11 @@ pub fn check(case: &Case, mode: Mode) -> Vec<String> {
 
 fn compare_fields(case: &Case, mode: Mode, faults: &mut Vec<String>) -> Result<(), Stop> {
     let Case { value, jvp, vjp, hvp, .. } = case;
-    if !case.error && value.is_none() && jvp.is_none() && vjp.is_none() && hvp.is_none() {
-        return Err(Stop::Malformed("it has none of `value`, `jvp`, `vjp`, `hvp` and `error`".into()));
+    let has_results = value.is_some() || jvp.is_some() || vjp.is_some() || hvp.is_some();
+    if has_results == case.error {
+        return Err(Stop::Malformed(
+            "it needs either `error`, or some of `value`, `jvp`, `vjp` and `hvp`".into(),
+        ));
     }
     let mut compare = |field: &str, got: &[Tensor], want: &[Written]| {
         if got.len() != want.len() {

@@ -80,7 +80,8 @@ impl Written {
                 false => (if got == want || got.is_nan() && want.is_nan() { 0.0 } else { f64::NAN }, 0.0),
             });
             let error = parts[0].0.hypot(parts[1].0);
-            error.is_finite() && error <= atol + (rtol * parts[0].1).hypot(rtol * parts[1].1)
+            got.is_nan() && want.is_nan()
+                || error.is_finite() && error <= atol + (rtol * parts[0].1).hypot(rtol * parts[1].1)
         };
         Ok(match self.ty.dtype().kind() {
             Kind::Complex => {

@@ -6,7 +6,7 @@ use std::ops::Range;
 use smallvec::{SmallVec, smallvec};
 
 use super::kernels::{self, Fused, Kernel};
-use super::{BLOCK, Load, Loop, transfer};
+use super::{BLOCK, Load, Loop, reduce, transfer};
 use crate::array::{DType, Kind};
 use crate::ids::IdVec;
 use crate::lane::{Binary, Instr, Program, Reg, Unary};
@@ -249,9 +249,8 @@ impl Allocator<'_> {
             self.free.push(value.offset);
         }
         let action = if sink.reduction.is_some() {
-            let kept = sink.layout.axes.iter().filter(|axis| axis.stride != 0);
             let start = self.code.totals;
-            self.code.totals = start.saturating_add(kept.map(|axis| axis.extent).product());
+            self.code.totals = start.saturating_add(reduce::words(sink, value.dtype));
             self.code.reductions.push((index, value.dtype, start..self.code.totals));
             Action::Fold(index, value, start..self.code.totals)
         } else {
