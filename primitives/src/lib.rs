@@ -25,6 +25,7 @@
 //! | To | See |
 //! |---|---|
 //! | declare an op | [`primitive`] |
+//! | test its rules | [`check_op`] and [`check_graph`] |
 //! | record a function | [`trace`], and the standard [`ops`] |
 //! | differentiate it | [`Graph`] |
 //! | run it | [`Tape`] and [`Tensor`] |

@@ -52,6 +52,11 @@ impl Error {
         Self { location: Some(location), ..self }
     }
 
+    /// Adds a line of detail.
+    pub(crate) fn with(self, label: &str, detail: impl fmt::Display) -> Self {
+        Self { message: format!("{}\n{label:>7}: {detail}", self.message).into(), ..self }
+    }
+
     pub(crate) fn within(self, context: impl fmt::Display) -> Self {
         // A composite that calls itself would say the same thing at every level.
         let context = format!("{context}: ");

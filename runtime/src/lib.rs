@@ -16,13 +16,13 @@
 //! use primula_macros::{primitive, primitive_set};
 //! use primula_runtime::{Real, Tensor, Type, trace};
 //!
-//! #[primitive(crate = primula_runtime)]
+//! #[primitive(crate = primula_runtime, set = Ring)]
 //! fn add<T: Real>(a: T, b: T) -> T {
 //!     transpose!((a, b), |ct| (ct, ct));
 //!     a + b
 //! }
 //!
-//! #[primitive(crate = primula_runtime, residuals = inputs)]
+//! #[primitive(crate = primula_runtime, set = Ring, residuals = inputs)]
 //! fn mul<T: Real>(a: T, b: T) -> T {
 //!     transpose!(a, |ct| ct * b);
 //!     transpose!(b, |ct| a * ct);
@@ -77,15 +77,15 @@ pub use crate::trace::{Constant, Operand, Operands, Tangent, TraceInputs, TraceO
 /// What generated code and the standard set's `lower!` blocks use. None of it is stable.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::check::{Drawn, Interval, Listed, Samples, Source, default_params};
+    pub use crate::check::{Drawn, IntoSource, Listed, Samples, Source, default_params};
     pub use crate::lane::{LaneArgs, precedes};
     pub use crate::primitive::{
         Adjoint, ArrayArgs, ByBits, ByEq, Class, Contraction, Declaration, Declared, FloatParam, FromParams,
-        IndexMap, Inputs, Jvp, Kernel, KernelResult, NoOps as DefaultSet, Op, Param, Placement, Reduction,
-        Results, RoleOp, Roles, ScalarArgs, Slot, SlotType, Transpose,
+        IndexMap, Inputs, Jvp, Kernel, KernelResult, NoOps as DefaultSet, Op, Param, Params, Placement,
+        Reduction, Results, RoleOp, Roles, ScalarArgs, Slot, SlotType, Transpose, debug,
     };
     pub use crate::trace::{
         Accepts, Fixed, InputNotInResiduals, Linear, LinearInTranspose, Many, OneLinear, OutputInTranspose,
-        OutputNotInResiduals, RuleArgs, Sole, Tangents, call,
+        OutputNotInResiduals, Rejected, RuleArgs, Sole, Tangents, call,
     };
 }

@@ -1,34 +1,58 @@
-//! What is left of an op whose signature was rejected, so that its callers still find a function.
+//! What is left of a rejected op, so that its callers get no errors of their own.
 
 use proc_macro2::TokenStream;
-use quote::quote;
-use syn::{FnArg, ItemFn, Path, ReturnType, Type};
+use quote::{format_ident, quote};
+use syn::{FnArg, ItemFn, Path, Type};
 
-use crate::parse::{is_param, last_segment};
+use crate::model;
+use crate::parse::{is_param, last_segment, member_of, returned_types};
 
+/// A function of the same arguments that takes a tangent anywhere.
 pub fn function(function: &ItemFn, krate: &Path) -> TokenStream {
-    let (vis, name) = (&function.vis, &function.sig.ident);
-    let is_output = |argument: &&FnArg| {
-        matches!(argument, FnArg::Typed(typed) if !typed.attrs.iter().any(is_param)
-            && last_segment(&typed.ty).is_some_and(|segment| segment.ident == "Out"))
+    let (vis, signature) = (&function.vis, &function.sig);
+    let is_one_of = |ty: &Type, names: &[&str]| {
+        last_segment(ty).is_some_and(|last| names.iter().any(|name| last.ident == name))
     };
-    let (outputs, arguments): (Vec<_>, Vec<_>) = function.sig.inputs.iter().partition(is_output);
-    let returned = match &function.sig.output {
-        ReturnType::Type(_, ty) => {
-            if let Type::Tuple(tuple) = &**ty {
-                tuple.elems.len()
+    let is_operand = |ty: &Type| {
+        is_one_of(ty, &["In", "Var", "Real", "Complex", "Bool", "f32", "f64", "i32", "i64", "u32", "bool"])
+            || signature.generics.type_params().any(|param| is_one_of(ty, &[&param.ident.to_string()]))
+    };
+    let (mut arguments, mut generics, mut operands, mut outs) = (Vec::new(), Vec::new(), Vec::new(), 0);
+    for argument in &signature.inputs {
+        let FnArg::Typed(typed) = argument else { continue };
+        let (member, generic) = (member_of(&typed.ty), format_ident!("Input{}", generics.len()));
+        if is_one_of(&typed.ty, &["Out"]) {
+            outs += 1;
+        } else if typed.attrs.iter().any(is_param)
+            || !is_operand(member.unwrap_or(&typed.ty))
+            || generics.len() == model::MOST_SLOTS
+        {
+            arguments.push(quote!(_: impl ::core::marker::Sized));
+        } else {
+            arguments.push(quote!(_: #generic));
+            operands.push(if member.is_some() {
+                quote!(#krate::__private::Many<#generic>)
             } else {
-                1
-            }
-        }
-        ReturnType::Default => 0,
-    };
-    let arguments = arguments.iter().map(|_| quote!(_: impl ::core::marker::Sized));
-    let results = (0..returned.max(outputs.len()).max(1)).map(|_| quote!(#krate::Var));
-    quote! {
-        #[allow(dead_code, missing_docs, unused_parens)]
-        #vis fn #name(#(#arguments),*) -> (#(#results),*) {
-            ::core::unreachable!("the declaration was rejected")
+                quote!(#generic)
+            });
+            generics.push(generic);
         }
     }
+    let results = (0..returned_types(&signature.output).len().max(outs).max(1)).map(|_| quote!(OpOutput));
+    let name = &signature.ident;
+    quote! {
+        #[allow(unused_parens)]
+        #vis fn #name<#(#generics,)* OpOutput>(#(#arguments),*) -> (#(#results),*)
+        where
+            (#(#operands,)*): #krate::Operands<#krate::__private::Rejected, Output = OpOutput>,
+        {
+            ::core::unreachable!()
+        }
+    }
+}
+
+/// A type that does not exist fits every use, and rustc does not report it beside a macro's own error.
+pub fn op_type(function: &ItemFn) -> TokenStream {
+    let (vis, name) = (&function.vis, model::type_name(&function.sig.ident));
+    quote!(#vis type #name = RejectedByPrimitive;)
 }

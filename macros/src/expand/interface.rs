@@ -1,10 +1,9 @@
 //! What callers see: the op's type and its function.
 
 use proc_macro2::TokenStream;
-use quote::{format_ident, quote, quote_spanned};
+use quote::{format_ident, quote};
 use syn::Attribute;
 use syn::ext::IdentExt;
-use syn::spanned::Spanned;
 
 use super::{Expansion, local};
 use crate::model::{Argument, Param};
@@ -40,7 +39,6 @@ impl Expansion<'_> {
         });
         quote! {
             #[doc = #doc]
-            #[derive(::core::clone::Clone, ::core::fmt::Debug)]
             #[non_exhaustive]
             #vis struct #name { #(#fields),* }
         }
@@ -133,10 +131,10 @@ impl Expansion<'_> {
     pub(super) fn trait_impls(&self) -> TokenStream {
         let Self { op, name, hidden, .. } = self;
         let (names, types): (Vec<_>, Vec<_>) = op.signature.params.iter().map(|p| (&p.name, &p.ty)).unzip();
-        let (accepts, equality) = (self.accepts(), self.equality());
+        let (accepts, params) = (self.accepts(), self.param_impls());
         quote! {
             #accepts
-            #equality
+            #params
 
             #[automatically_derived]
             impl #hidden::FromParams<(#(#types,)*)> for #name {
@@ -171,42 +169,5 @@ impl Expansion<'_> {
             impls.extend([slice_role, "Sole"].map(|role| accept(&transpose.inputs, role)));
         }
         impls.into_values().collect()
-    }
-
-    /// `Eq` and `Hash` over the parameters, with floats by their bits.
-    fn equality(&self) -> TokenStream {
-        let Self { op, name, hidden, .. } = self;
-        if op.signature.params.is_empty() {
-            return TokenStream::new();
-        }
-        let (other, state) = (local("other"), local("state"));
-        let keys = |owner: TokenStream| {
-            let keys = op.signature.params.iter().map(|Param { name, ty }| {
-                let key = quote_spanned!(ty.span()=> key);
-                quote!((&#hidden::Param(&#owner.#name)).#key())
-            });
-            keys.collect::<Vec<_>>()
-        };
-        let (ours, theirs) = (keys(quote!(self)), keys(quote!(#other)));
-        quote! {
-            use #hidden::{ByBits as _, ByEq as _};
-
-            #[automatically_derived]
-            impl ::core::cmp::PartialEq for #name {
-                fn eq(&self, #other: &Self) -> ::core::primitive::bool {
-                    #(#ours == #theirs)&&*
-                }
-            }
-
-            #[automatically_derived]
-            impl ::core::cmp::Eq for #name {}
-
-            #[automatically_derived]
-            impl ::core::hash::Hash for #name {
-                fn hash<__Hasher: ::core::hash::Hasher>(&self, #state: &mut __Hasher) {
-                    #(::core::hash::Hash::hash(&#ours, #state);)*
-                }
-            }
-        }
     }
 }

@@ -7,6 +7,7 @@ mod blocks;
 mod fallback;
 mod interface;
 mod kernel;
+mod params;
 mod samples;
 
 use proc_macro2::{Span, TokenStream};
@@ -26,21 +27,20 @@ pub fn primitive(options: TokenStream, item: TokenStream) -> TokenStream {
         return [error.into_compile_error(), item].into_iter().collect();
     };
     let krate = options.krate.clone();
-    let code = match parse::op(options, function.clone(), &mut errors) {
-        Some(op) => {
-            if errors.is_empty() {
-                validate::op(&op, &mut errors);
-            }
-            Expansion::new(&op, errors.is_empty()).all()
-        }
-        None => fallback::function(&function, &krate),
-    };
-    [errors.into_tokens(), code].into_iter().collect()
+    let op = parse::op(options, function.clone(), &mut errors);
+    if let Some(op) = op.as_ref().filter(|_| errors.is_empty()) {
+        validate::op(op, &mut errors);
+    }
+    let code =
+        op.map_or_else(|| fallback::op_type(&function), |op| Expansion::new(&op, errors.is_empty()).all());
+    let fallback = (!errors.is_empty()).then(|| fallback::function(&function, &krate));
+    let errors = errors.into_tokens();
+    quote!(#errors #fallback #code)
 }
 
 struct Expansion<'a> {
     op: &'a Op,
-    /// A rejected op is emitted without its rules, so that its callers get no errors of their own.
+    /// A rejected op is emitted without its rules and its function. Its kernel is still checked.
     is_valid: bool,
     /// The op's type.
     name: Ident,
@@ -64,7 +64,8 @@ impl<'a> Expansion<'a> {
     fn all(&self) -> TokenStream {
         let Self { op, name, krate, hidden, .. } = self;
         let signature = &op.signature;
-        let (ty, function, impls) = (self.type_definition(), self.function(), self.trait_impls());
+        let (ty, function, impls) =
+            (self.type_definition(), self.is_valid.then(|| self.function()), self.trait_impls());
         let (kernel_function, kernel) = (self.kernel_function(), self.kernel());
         let (jvp, transposes, items) = (self.jvp(), self.transposes(), &op.blocks.items);
 
@@ -78,10 +79,6 @@ impl<'a> Expansion<'a> {
         let inputs = signature.inputs.iter().map(|slot| self.slot(slot));
         let outputs = signature.outputs.iter().map(|slot| self.slot(slot));
         let this = local("_op");
-        let params = signature.params.iter().map(|param| {
-            let (field, text) = (&param.name, param.name.unraw().to_string());
-            quote!((#text, &#this.get::<#name>().#field))
-        });
         let selector = optional(signature.selector.map(|index| {
             let field = &signature.params[index].name;
             quote!(|#this| #this.get::<#name>().#field)
@@ -124,7 +121,7 @@ impl<'a> Expansion<'a> {
                     type_params: &[#(#type_params),*],
                     inputs: &[#(#inputs),*],
                     outputs: &[#(#outputs),*],
-                    params: |#this| ::std::vec![#(#params),*],
+                    params: |#this| __primula_params(#this.get::<#name>()),
                     selector: #selector,
                     residuals: #name::RESIDUALS,
                     kernel: #kernel,
@@ -160,12 +157,12 @@ impl<'a> Expansion<'a> {
     /// A copy of a parameter, inside a closure whose op is `_op`.
     fn param_value(&self, index: usize) -> TokenStream {
         let (name, this, field) = (&self.name, local("_op"), &self.op.signature.params[index].name);
-        self.clone_param(index, &quote!(#this.get::<#name>().#field))
+        Self::clone_param(index, &quote!(#this.get::<#name>().#field))
     }
 
-    fn clone_param(&self, index: usize, place: &TokenStream) -> TokenStream {
-        let ty = &self.op.signature.params[index].ty;
-        quote!(<#ty as ::core::clone::Clone>::clone(&#place))
+    fn clone_param(index: usize, place: &TokenStream) -> TokenStream {
+        let clone = format_ident!("__primula_clone_{index}");
+        quote!(#clone(&#place))
     }
 }
 

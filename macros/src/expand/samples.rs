@@ -22,11 +22,24 @@ impl Expansion<'_> {
         let test = format_ident!("primitive_check_{}", op.kernel.sig.ident.unraw());
         self.is_checked().then(|| {
             quote! {
+                // Inside a function the lint can be allowed only on a module, and a module there cannot
+                // name the op. An inherent method reaches it from anywhere.
                 #[cfg(test)]
                 #[allow(unnameable_test_items, non_snake_case)]
-                #[::core::prelude::v1::test]
-                fn #test() -> #krate::Result<()> {
-                    #krate::check_op::<#name>()
+                mod #test {
+                    pub(super) struct Test;
+
+                    #[::core::prelude::v1::test]
+                    fn rule() -> impl ::std::process::Termination {
+                        Test::run()
+                    }
+                }
+
+                #[cfg(test)]
+                impl #test::Test {
+                    pub(crate) fn run() -> #krate::Result<()> {
+                        #krate::check_op::<#name>()
+                    }
                 }
             }
         })
@@ -46,7 +59,7 @@ impl Expansion<'_> {
             Some(closure @ Expr::Closure(_)) => {
                 quote_spanned!(closure.span()=> #hidden::Source::draw(#closure))
             }
-            Some(range) => quote_spanned!(range.span()=> #hidden::Interval::into_source(#range)),
+            Some(range) => quote_spanned!(range.span()=> #hidden::IntoSource::into_source(#range)),
         });
 
         let (mut lists, mut counts, mut fields) = (Vec::new(), Vec::new(), Vec::new());
@@ -64,7 +77,7 @@ impl Expansion<'_> {
             };
             let (list, text, is_given) =
                 (local(&format!("list{index}")), name.unraw().to_string(), given(name).is_some());
-            let value = self.clone_param(index, &quote!(#list[#choices[#index]]));
+            let value = Self::clone_param(index, &quote!(#list[#choices[#index]]));
             lists.push(quote!(let #list: ::std::vec::Vec<#ty> = #values;));
             counts.push(quote!(#hidden::Listed { name: #text, count: #list.len(), is_given: #is_given }));
             fields.push(quote!(#name: #value));

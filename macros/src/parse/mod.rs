@@ -8,7 +8,7 @@ use syn::ItemFn;
 
 pub use blocks::peel;
 pub use options::{default_crate, options};
-pub use signature::{is_param, last_segment};
+pub use signature::{is_param, last_segment, member_of, returned_types};
 
 use crate::model::{Form, Op, Options};
 use crate::{Errors, branches};

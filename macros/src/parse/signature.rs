@@ -56,7 +56,7 @@ fn argument_of<'a>(ty: &'a Type, name: &str) -> Option<&'a Type> {
 }
 
 /// The `X` in `&[X]`.
-fn member_of(ty: &Type) -> Option<&Type> {
+pub fn member_of(ty: &Type) -> Option<&Type> {
     let Type::Reference(reference) = peel(ty) else { return None };
     if let Type::Slice(slice) = peel(&reference.elem) { Some(&slice.elem) } else { None }
 }
@@ -118,7 +118,7 @@ pub fn parse(function: &mut syn::Signature) -> Result<Signature> {
     Ok(signature)
 }
 
-fn returned_types(output: &ReturnType) -> Vec<&Type> {
+pub fn returned_types(output: &ReturnType) -> Vec<&Type> {
     let ReturnType::Type(_, ty) = output else { return Vec::new() };
     match peel(argument_of(ty, "Result").unwrap_or(ty)) {
         Type::Tuple(tuple) => tuple.elems.iter().collect(),

@@ -179,7 +179,8 @@ fn an_infinite_tangent_at_a_masked_entry_makes_no_nan() {
 
 #[test]
 fn slopes_do_not_cancel_beside_a_pole_or_a_dominant_entry() {
-    let (z, one) = (Complex::new(1e-9, 1.570_796_3), Tensor::scalar(Complex::new(1.0, 0.0)));
+    let (z, one) =
+        (Complex::new(1e-9, std::f64::consts::FRAC_PI_2 - 3e-8), Tensor::scalar(Complex::new(1.0, 0.0)));
     let point = Tensor::scalar(z);
     let slope = complexes(&run(&graph_at([&point], |[z]| tanh(z)).jvp(&[0]).unwrap(), &[&point, &one])[1])[0];
     assert!((slope * z.cosh() * z.cosh() - 1.0).norm() < 1e-14, "{slope}");

@@ -9,6 +9,8 @@ mod every_op;
 mod large;
 mod op_reference;
 mod random_graphs;
+mod reverse_rules;
 mod support;
 mod tape;
 mod transforms;
+mod wrong_rules;

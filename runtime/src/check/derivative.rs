@@ -4,10 +4,10 @@ use super::Rng;
 use super::difference::Line;
 use super::numbers::{
     Number, Precision, differentiable_part, elements, if_supported, inner, largest, locate, products_agree,
-    run, show,
+    run, show, show_all,
 };
 use crate::array::{Tensor, Type};
-use crate::error::{Result, list};
+use crate::error::{Error, Result, list};
 use crate::graph::Graph;
 use crate::tape::Tape;
 
@@ -78,9 +78,8 @@ impl Checker {
         if let Some(second) = self.second.as_ref().filter(|_| evidence == Evidence::Derivative) {
             let seeds = directions(&second.graph.input_types()[point.len()..], rng)?;
             let checked = second.check(&[point, &seeds].concat(), rng);
-            checked.map_err(|error| {
-                error.within(format_args!("in the second derivative, with the seeds {seeds:?}"))
-            })?;
+            checked
+                .map_err(|error| error.within("in the second derivative").with("seeds", show_all(&seeds)))?;
         }
         Ok(evidence)
     }
@@ -103,8 +102,17 @@ impl Order {
     fn check(&self, point: &[Tensor], rng: &mut Rng) -> Result<Evidence> {
         let mut is_telling = true;
         for derivative in &self.derivatives {
-            let by = |error: crate::Error| error.within(format_args!("by input {}", list(&derivative.wrt)));
-            is_telling &= self.check_derivative(derivative, point, rng).map_err(by)?;
+            let size =
+                |input: usize| Some(largest(&elements(&point[input..=input]))).filter(|&size| size > 0.0);
+            let tangents = derivative
+                .wrt
+                .iter()
+                .map(|&input| rng.direction(&point[input].ty(), size(input).unwrap_or(1.0)));
+            let tangents = tangents.collect::<Result<Vec<_>>>()?;
+            let line = Line { graph: &self.smooth, point, wrt: &derivative.wrt, tangents: &tangents };
+            let along =
+                |error: Error| error.with("wrt", list(&derivative.wrt)).with("dx", show_all(&tangents));
+            is_telling &= self.check_derivative(derivative, &line, rng).map_err(along)?;
         }
         // Near a jump, the last bit of an intermediate could decide the result.
         if !is_telling {
@@ -132,56 +140,59 @@ impl Order {
     }
 
     /// Gives whether the point could tell a wrong rule from a right one.
-    fn check_derivative(
-        &self,
-        Derivative { wrt, jvp, vjp }: &Derivative,
-        point: &[Tensor],
-        rng: &mut Rng,
-    ) -> Result<bool> {
-        let size = |input: usize| {
-            Some(largest(&elements(&point[input..=input]))).filter(|&size| size > 0.0).unwrap_or(1.0)
-        };
-        let tangents = wrt
-            .iter()
-            .map(|&input| rng.direction(&point[input].ty(), size(input)))
-            .collect::<Result<Vec<_>>>()?;
-        let line = Line { graph: &self.smooth, point, wrt, tangents: &tangents };
-        let count = self.smooth.outputs.len();
-
-        let (pushed, is_telling) = match jvp {
-            Some(jvp) => {
-                let pushed = run(jvp, &[point, &tangents])?.split_off(count);
-                (Some((elements(&pushed), self.precision.tolerance)), self.check_jvp(&line, &pushed)?)
+    fn check_derivative(&self, derivative: &Derivative, line: &Line<'_>, rng: &mut Rng) -> Result<bool> {
+        match (&derivative.jvp, &derivative.vjp) {
+            (Some(jvp), vjp) => {
+                let pushed = run(jvp, &[line.point, line.tangents])?.split_off(self.smooth.outputs.len());
+                let (is_telling, pushed) = (self.check_jvp(line, &pushed)?, elements(&pushed));
+                if let Some(vjp) = vjp.as_ref().filter(|_| pushed.iter().all(|tangent| tangent.is_finite())) {
+                    self.check_vjp(
+                        vjp,
+                        line,
+                        (&pushed, "forward mode gives"),
+                        self.precision.tolerance,
+                        rng,
+                    )?;
+                }
+                Ok(is_telling)
             }
-            None if vjp.is_none() => return Ok(true),
-            None => (self.known_slopes(&line)?.map(|slopes| (slopes, 2e-3)), true),
-        };
-        let Some((pushed, tolerance)) = pushed else { return Ok(false) };
-        if let Some(vjp) = vjp.as_ref().filter(|_| pushed.iter().all(|tangent| tangent.is_finite())) {
-            // One sum could hide an error among large terms, so each output is also pulled back alone.
-            let cotangents = directions(&self.smooth.output_types(), rng)?;
-            for only in (0..count).map(Some).filter(|_| count > 1).chain([None]) {
-                let seed = |(output, seed): (usize, &Tensor)| {
-                    if only.is_none_or(|only| only == output) {
-                        Ok(seed.clone())
-                    } else {
-                        Tensor::zeros(&seed.ty())
-                    }
-                };
-                let seeds = cotangents.iter().enumerate().map(seed).collect::<Result<Vec<_>>>()?;
-                let pulled = elements(&run(vjp, &[point, &seeds])?[count..]);
-                let (reverse, forward) =
-                    (inner(&pulled, &elements(&tangents)), inner(&elements(&seeds), &pushed));
-                ensure!(
-                    products_agree(reverse, forward, tolerance),
-                    "reverse mode gives {:?} for ⟨ct, J·dx⟩, but {} {:?}, with dx = {tangents:?} and ct = {seeds:?}",
-                    reverse.0,
-                    if jvp.is_some() { "forward mode gives" } else { "finite differences give" },
-                    forward.0,
+            (None, Some(vjp)) => {
+                let Some(slopes) = self.known_slopes(line)? else { return Ok(false) };
+                self.check_vjp(vjp, line, (&slopes, "finite differences give"), 1e-3, rng).map(|()| true)
+            }
+            (None, None) => Ok(true),
+        }
+    }
+
+    /// Holds `⟨Jᵀ·ct, dx⟩` to `⟨ct, J·dx⟩`, given `J·dx` and where that is from.
+    fn check_vjp(
+        &self,
+        vjp: &Graph,
+        line: &Line<'_>,
+        (pushed, source): (&[Number], &str),
+        tolerance: f64,
+        rng: &mut Rng,
+    ) -> Result<()> {
+        // One sum could hide an error among large terms, so each output is also pulled back alone.
+        let (cotangents, count) = (directions(&self.smooth.output_types(), rng)?, self.smooth.outputs.len());
+        for only in (0..count).map(Some).filter(|_| count > 1).chain([None]) {
+            let seeds = cotangents.iter().enumerate().map(|(output, seed)| match only {
+                Some(only) if only != output => Tensor::zeros(&seed.ty()),
+                _ => Ok(seed.clone()),
+            });
+            let seeds = seeds.collect::<Result<Vec<_>>>()?;
+            let pulled = elements(&run(vjp, &[line.point, &seeds])?[count..]);
+            let (reverse, forward) =
+                (inner(&pulled, &elements(line.tangents)), inner(&elements(&seeds), pushed));
+            if !products_agree(reverse, forward, tolerance) {
+                let message = format!(
+                    "reverse mode gives {:?} for ⟨ct, J·dx⟩, but {source} {:?}",
+                    reverse.0, forward.0
                 );
+                return Err(Error::new(message).with("ct", show_all(&seeds)));
             }
         }
-        Ok(is_telling)
+        Ok(())
     }
 
     /// An element fails if some step resolves its slope, and no such step admits the JVP.
@@ -211,11 +222,10 @@ impl Order {
         }
         match (0..tangents.len()).find_map(|at| Some((at, doubted[at].filter(|_| !is_settled[at])?))) {
             Some((at, slope)) => bail!(
-                "the JVP is {}, but finite differences give {}, in {}, with dx = {:?}",
+                "the JVP is {}, but finite differences give {}, in {}",
                 show(tangents[at]),
                 show(slope),
-                locate(pushed, at),
-                line.tangents
+                locate(pushed, at)
             ),
             None => Ok(tangents.is_empty()),
         }

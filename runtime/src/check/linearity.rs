@@ -4,11 +4,11 @@ use super::Rng;
 use super::derivative::directions;
 use super::numbers::{
     Precision, differentiable_part, elements, if_supported, inner, largest, locate, moved, products_agree,
-    run, show,
+    run, show, show_all,
 };
 use super::sample::Instance;
 use crate::array::Tensor;
-use crate::error::{Result, list};
+use crate::error::{Error, Result, list};
 
 /// The op must be linear in these operands with the others fixed, and its block must be the adjoint.
 pub fn check(instance: &Instance, group: &[usize], point: &[Tensor], rng: &mut Rng) -> Result<()> {
@@ -33,13 +33,15 @@ pub fn check(instance: &Instance, group: &[usize], point: &[Tensor], rng: &mut R
     let (whole, of_u, of_v) = (elements(&mixed), elements(&apply(&u)?), elements(&apply(&v)?));
     let allowed = precision.tolerance * (largest(&of_u) + largest(&of_v));
     for (at, parts) in of_u.iter().zip(&of_v).map(|(u, v)| u + FACTOR * v).enumerate() {
-        ensure!(
-            (whole[at] - parts).norm() <= allowed,
-            "it has a `transpose!` but is not linear in {names}: f(u − 1.7·v) is {}, but f(u) − 1.7·f(v) is {}, in {}, with v = {v:?}",
-            show(whole[at]),
-            show(parts),
-            locate(&mixed, at)
-        );
+        if (whole[at] - parts).norm() > allowed || !whole[at].is_finite() {
+            let numbers =
+                format!("f(u − 1.7·v) is {}, but f(u) − 1.7·f(v) is {}", show(whole[at]), show(parts));
+            let message = format!(
+                "it has a `transpose!`, but is not linear in {names}: {numbers}, in {}",
+                locate(&mixed, at)
+            );
+            return Err(Error::new(message).with("v", show_all(&v)));
+        }
     }
 
     let Some(adjoint) = if_supported(graph.linear_transpose(group))? else { return Ok(()) };
@@ -49,11 +51,10 @@ pub fn check(instance: &Instance, group: &[usize], point: &[Tensor], rng: &mut R
     let cotangents = directions(&graph.output_types(), rng)?;
     let pulled = elements(&run(&adjoint, &[&fixed, &cotangents])?);
     let (reverse, forward) = (inner(&pulled, &elements(&v)), inner(&elements(&cotangents), &of_v));
-    ensure!(
-        products_agree(reverse, forward, precision.tolerance),
-        "the `transpose!` for {names} is not the adjoint: it gives {:?} for ⟨ct, f(v)⟩, but the kernel gives {:?}, with v = {v:?} and ct = {cotangents:?}",
-        reverse.0,
-        forward.0
-    );
-    Ok(())
+    if products_agree(reverse, forward, precision.tolerance) {
+        return Ok(());
+    }
+    let numbers = format!("it gives {:?} for ⟨ct, f(v)⟩, but the kernel gives {:?}", reverse.0, forward.0);
+    let error = Error::new(format!("the `transpose!` for {names} is not the adjoint: {numbers}"));
+    Err(error.with("v", show_all(&v)).with("ct", show_all(&cotangents)))
 }

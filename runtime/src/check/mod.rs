@@ -12,9 +12,10 @@ mod sample;
 mod source;
 
 pub use rng::Rng;
-pub use source::{Drawn, Interval, Listed, Samples, Source, default_params};
+pub use source::{Drawn, IntoSource, Listed, Samples, Source, default_params};
 
 use self::derivative::{Checker, Evidence};
+use self::numbers::show_all;
 use self::sample::{Instance, Sampler};
 use crate::array::Tensor;
 use crate::error::{Cause, Error, Result};
@@ -56,8 +57,8 @@ fn check_rule(rule: &'static Rule) -> Result<()> {
     for focus in sampler.foci() {
         let (mut found, mut wanted) = (Evidence::None, Evidence::None);
         for instance in sampler.instances(focus) {
-            let evidence =
-                check_instance(rule, &instance, &mut sampler).map_err(|error| error.within(&instance))?;
+            let evidence = check_instance(rule, &instance, &mut sampler)
+                .map_err(|error| error.with("call", &instance))?;
             sampler.record(&instance, evidence > Evidence::None);
             found = found.max(evidence);
             wanted =
@@ -91,7 +92,7 @@ fn check_instance(rule: &'static Rule, instance: &Instance, sampler: &mut Sample
             }
         };
         has_run = true;
-        let at = |error: Error| error.within(format_args!("at {point:?}"));
+        let at = |error: Error| error.with("at", show_all(&point));
         for (_, group) in rule.linear_groups(point.len()) {
             linearity::check(instance, &group, &point, &mut sampler.rng).map_err(at)?;
         }

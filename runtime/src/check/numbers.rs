@@ -3,7 +3,7 @@
 use num_complex::Complex;
 
 use crate::array::{DType, Tensor, Type};
-use crate::error::{Cause, Result};
+use crate::error::{Cause, Result, list};
 use crate::graph::Graph;
 
 pub type Number = Complex<f64>;
@@ -46,6 +46,10 @@ pub fn products_agree(a: (f64, f64), b: (f64, f64), tolerance: f64) -> bool {
 
 pub fn show(number: Number) -> String {
     if number.im == 0.0 { format!("{:?}", number.re) } else { format!("{:?}{:+?}i", number.re, number.im) }
+}
+
+pub fn show_all(tensors: &[Tensor]) -> String {
+    list(tensors.iter().map(|tensor| format!("{tensor:?}")))
 }
 
 /// Which element of which tensor a position in the flat list is.

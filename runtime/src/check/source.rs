@@ -51,12 +51,12 @@ impl Source {
     }
 }
 
-/// A range in `check!`.
+/// A range or a function in `check!`.
 #[diagnostic::on_unimplemented(
     message = "`check!` cannot sample an input from `{Self}`",
     note = "write a range, as in `x = 0.1..10.0`, or a closure, as in `x = |rng| rng.uniform([3], 0.0..1.0)`"
 )]
-pub trait Interval {
+pub trait IntoSource {
     /// The source of such values.
     fn into_source(self) -> Source;
 }
@@ -64,7 +64,7 @@ pub trait Interval {
 macro_rules! intervals {
     ($($Range:ty, |$range:ident| $source:expr;)*) => {$(
         #[diagnostic::do_not_recommend]
-        impl Interval for $Range {
+        impl IntoSource for $Range {
             fn into_source(self) -> Source {
                 let $range = self;
                 $source
@@ -78,6 +78,13 @@ intervals! {
     RangeInclusive<f64>, |range| Source::Reals(*range.start()..*range.end());
     Range<i32>, |range| Source::Integers(range.start.into()..range.end.into());
     RangeInclusive<i32>, |range| Source::Integers(i64::from(*range.start())..i64::from(*range.end()) + 1);
+}
+
+#[diagnostic::do_not_recommend]
+impl<F: Fn(&mut Rng) -> T + 'static, T: Drawn> IntoSource for F {
+    fn into_source(self) -> Source {
+        Source::draw(self)
+    }
 }
 
 /// What a closure in `check!` gives.

@@ -17,8 +17,9 @@ use std::hash::Hash;
 
 pub use class::{Class, Contraction, IndexMap, Placement, Reduction};
 pub use kernel::{ArrayArgs, In, Inputs, KernelResult, Out, Results, ScalarArgs};
+use op::Erase;
 pub use op::Op;
-pub use param::{ByBits, ByEq, FloatParam, Param};
+pub use param::{ByBits, ByEq, FloatParam, Param, Params, debug};
 pub use residuals::ResidualSpec;
 pub(crate) use roles::Operator;
 pub use roles::{FromParams, NoOps, OpSet, RoleOp, Roles};
@@ -32,7 +33,7 @@ pub trait Declared {}
 /// An op declared with `#[primitive]`, together with the values of its parameters.
 ///
 /// Only the macro implements this trait.
-pub trait Primitive: Declared + Clone + Debug + Eq + Hash + Send + Sync + 'static {
+pub trait Primitive: Declared + Clone + Debug + Eq + Hash + Erase + 'static {
     /// The inputs and outputs that the op's derivative reads.
     const RESIDUALS: ResidualSpec;
     /// The op's entry in a rule table.

@@ -10,13 +10,31 @@ use rustc_hash::FxBuildHasher;
 use super::{Primitive, Rule};
 use crate::error::list;
 
-trait Erased: Any + Send + Sync {
+pub trait Erased: Any + Send + Sync {
     fn equals(&self, other: &dyn Any) -> bool;
 }
 
-impl<P: Primitive> Erased for P {
+impl<P: Any + Eq + Send + Sync> Erased for P {
     fn equals(&self, other: &dyn Any) -> bool {
         other.downcast_ref() == Some(self)
+    }
+}
+
+/// `Send + Sync`, as one bound with one message.
+#[diagnostic::on_unimplemented(
+    message = "a `#[param]` of `{Self}` is not `Send + Sync`",
+    label = "graphs and tapes are shared between threads",
+    note = "write `Arc` in place of `Rc`, and `Mutex` in place of `RefCell`"
+)]
+pub trait Erase {
+    #[doc(hidden)]
+    fn erase(self) -> Arc<dyn Erased>;
+}
+
+#[diagnostic::do_not_recommend]
+impl<P: Erased> Erase for P {
+    fn erase(self) -> Arc<dyn Erased> {
+        Arc::new(self)
     }
 }
 
@@ -32,7 +50,7 @@ impl Op {
     /// Erases the type of a primitive.
     pub fn new<P: Primitive>(primitive: P) -> Self {
         let hash = FxBuildHasher.hash_one((P::RULE.name(), &primitive));
-        Self { rule: P::RULE, params: Arc::new(primitive), hash }
+        Self { rule: P::RULE, params: primitive.erase(), hash }
     }
 
     /// The primitive that this was made from.

@@ -2,10 +2,22 @@
 //!
 //! `(&Param(&value)).key()` picks between the two by method resolution, which tries [`ByEq`] first.
 
+use std::fmt;
 use std::hash::Hash;
 use std::sync::Arc;
 
 use num_complex::Complex;
+
+/// The name and value of each parameter of an op.
+pub type Params<'a> = Vec<(&'static str, &'a dyn fmt::Debug)>;
+
+/// Prints an op as `derive(Debug)` would.
+pub fn debug(f: &mut fmt::Formatter<'_>, name: &str, params: Params<'_>) -> fmt::Result {
+    params
+        .into_iter()
+        .fold(&mut f.debug_struct(name), |fields, (name, value)| fields.field(name, value))
+        .finish()
+}
 
 /// A parameter whose key is wanted.
 pub struct Param<'a, T>(pub &'a T);

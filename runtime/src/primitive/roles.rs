@@ -24,7 +24,7 @@ impl OpSet for NoOps {
     message = "`{Self}` cannot play this role, which needs the parameters `{Params}`",
     label = "has other parameters"
 )]
-pub trait FromParams<Params>: Primitive {
+pub trait FromParams<Params> {
     /// The primitive with these parameters.
     fn from_params(params: Params) -> Self;
 }
@@ -37,7 +37,7 @@ pub struct RoleOp<Params> {
 
 impl<Params> RoleOp<Params> {
     /// Casts `P` in the role.
-    pub const fn of<P: FromParams<Params>>() -> Option<Self> {
+    pub const fn of<P: Primitive + FromParams<Params>>() -> Option<Self> {
         Some(Self { rule: P::RULE, make: |params| Op::new(P::from_params(params)) })
     }
 }

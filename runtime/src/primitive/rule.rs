@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::Range;
 
-use super::{ArrayArgs, Class, Inputs, Op, ResidualSpec, Roles, ScalarArgs};
+use super::{ArrayArgs, Class, Inputs, Op, Params, ResidualSpec, Roles, ScalarArgs};
 use crate::array::{DType, Type};
 use crate::check::Samples;
 use crate::error::Result;
@@ -147,7 +147,7 @@ pub struct Declaration {
     /// The outputs.
     pub outputs: &'static [Slot],
     /// The name and value of each parameter.
-    pub params: fn(&Op) -> Vec<(&'static str, &dyn fmt::Debug)>,
+    pub params: fn(&Op) -> Params<'_>,
     /// Reads the parameter that gives the type parameter which no input uses.
     pub selector: Option<fn(&Op) -> DType>,
     /// The mask.

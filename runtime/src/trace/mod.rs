@@ -11,6 +11,7 @@ mod instantiate;
 mod operand;
 mod operators;
 mod outputs;
+mod rejected;
 mod rule_args;
 mod tangent;
 mod var;
@@ -20,6 +21,7 @@ pub use constant::Constant;
 pub(crate) use frame::{build, run_block, with_builder};
 pub use operand::{Accepts, Arg, Fixed, Linear, Many, OneLinear, Operand, Operands, Sole, call};
 pub use outputs::{TraceInputs, TraceOutputs};
+pub use rejected::Rejected;
 pub use rule_args::{
     InputNotInResiduals, LinearInTranspose, OutputInTranspose, OutputNotInResiduals, RuleArgs, Tangents,
 };

@@ -218,6 +218,8 @@ macro_rules! nested {
     ($first:ty $(, $rest:ty)*) => { ($first, nested!($($rest),*)) };
 }
 
+pub(super) use nested;
+
 /// One input of an op: a value, a tangent, a [`Constant`], a [`Tensor`], a literal, or a reference
 /// to one of those.
 #[diagnostic::on_unimplemented(

@@ -149,7 +149,7 @@ impl<'a> RuleArgs<'a> {
 
 /// What a rule gives: a tangent for each of `N` outputs or inputs, and a `Vec` for a slice of inputs.
 #[diagnostic::on_unimplemented(
-    message = "a rule is linear, so it gives tangents ({N} here), but this gives `{Self}`",
+    message = "a linear rule gives one tangent per result ({N} here), but this gives `{Self}`",
     note = "multiply by the closure's tangent, as in `dx * cos(x)`; several results are a tuple",
     note = "for an op whose derivative is zero, write `jvp!(zero)`"
 )]

@@ -11,5 +11,5 @@ primitive_set! {
 }
 
 fn main() {
-    let _ = (trace([Type::f64([])], |[x]| cube(x) + 1.0), Mine::COUNT, Cube::RESIDUALS);
+    let _ = (trace([Type::f64([])], |[x]| 2.0 * cube(x) + 1.0), Mine::COUNT, Cube::RESIDUALS);
 }

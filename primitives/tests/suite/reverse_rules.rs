@@ -1,0 +1,83 @@
+//! `vjp!`. Each op's generated test also checks whichever modes it supports.
+
+use approx::assert_relative_eq;
+use primula::prelude::*;
+
+use crate::support::*;
+
+/// A block made of ops with rules, which broadcasts and reads an output.
+#[primitive(residuals = input(1) | output(0))]
+fn ratio<T: Field>(a: T, b: T) -> T {
+    vjp!(|ct| (ct / conj(b), -ct * conj(output / b)));
+    a / b
+}
+
+/// Several outputs, one of which has no derivative, and a slice of inputs.
+#[primitive(residuals = inputs)]
+fn squares(parts: &[Var]) -> (Var, Var, Var) {
+    vjp!(|ct_total, ct_first, _| {
+        let mut cotangents = Vec::from_iter(parts.iter().map(|part| ct_total * (2 * conj(part))));
+        cotangents[0] += ct_first;
+        cotangents
+    });
+    let total = parts.iter().map(|part| sum(part * part)).reduce(add).unwrap();
+    (total, parts[0], compare(real(total), 0, Comparison::Gt))
+}
+
+#[primitive(residuals = input(0))]
+fn cube<T: RealScalar>(x: In<T>, y: Out<T>) {
+    shape!(x);
+    vjp!(|ct| cube_backward(x, ct));
+    y.iter_mut().zip(x).for_each(|(y, x)| *y = x.powi(3));
+}
+
+#[primitive]
+fn cube_backward(x: f64, ct: f64) -> f64 {
+    jvp!(unsupported);
+    transpose!(ct, unsupported);
+    3.0 * x * x * ct
+}
+
+#[test]
+fn a_block_of_ops_gives_forward_mode_and_every_order() {
+    assert_eq!(derivatives(|x| ratio(1.0, x), 1.0, 4), [-1.0, 2.0, -6.0, 24.0]);
+    let (a, b) = (vector(&[2.0, 4.0]), Tensor::scalar(2.0));
+    let graph = graph_at([&a, &b], |[a, b]| ratio(a, b));
+    assert_eq!(run_reals(&graph.jvp(&[1]).unwrap(), &[&a, &b, &b])[1], [-1.0, -2.0]);
+    assert_eq!(run_reals(&graph.vjp(&[0, 1]).unwrap(), &[&a, &b, &a])[1..], [vec![1.0, 2.0], vec![-5.0]]);
+}
+
+#[test]
+fn the_op_linearizes_to_one_node_which_runs_and_differentiates() {
+    let (x, dx) = (Tensor::scalar(2.0), Tensor::scalar(3.0));
+    let (primal, linear) = graph_at([&x], |[x]| ratio(1.0, x)).linearize(&[0]).unwrap();
+    assert_eq!(linear.op_count(), 1);
+    assert!(linear.to_string().contains("linearized ratio("), "{linear}");
+    let saved = run(&primal, &[&x]).split_off(1);
+    let inputs = Vec::from_iter(saved.iter().chain([&dx]));
+    assert_eq!(run_reals(&linear, &inputs), [[-0.75]]);
+    assert_eq!(run_reals(&linear.grad(&[saved.len()]).unwrap(), &inputs), [[-0.25]]);
+}
+
+#[test]
+fn an_unused_output_has_a_symbolic_zero_for_its_cotangent() {
+    let x = vector(&[f64::INFINITY]);
+    let gradient = graph_at([&x], |[x]| sum(squares([x]).1)).grad(&[0]).unwrap();
+    assert_eq!(run_reals(&gradient, &[&x]), [[1.0]]);
+}
+
+#[test]
+fn a_backward_kernel_gives_reverse_mode_and_a_clear_error_beyond() {
+    assert_relative_eq!(derivatives(|x| cube(sin(x)), 1.0, 1)[0], 3.0 * 1_f64.sin().powi(2) * 1_f64.cos());
+    let graph = trace([Type::f64([])], |[x]| cube(x)).unwrap();
+    assert_fails(
+        graph.jvp(&[0]),
+        &["cube(f64[])", "forward mode transposes its `vjp!`", "cube_backward", "unsupported"],
+    );
+    assert_fails(graph.grad(&[0]).unwrap().grad(&[0]), &["cube_backward", "unsupported"]);
+
+    let (_, linear) = graph.linearize(&[0]).unwrap();
+    assert_fails(linear.compile(), &["cube_backward", "unsupported"]);
+    let (x, ct) = (Tensor::scalar(2.0), Tensor::scalar(0.5));
+    assert_eq!(run_reals(&linear.linear_transpose(&[1]).unwrap(), &[&x, &ct]), [[6.0]]);
+}

@@ -1,0 +1,10 @@
+use primula::prelude::*;
+
+#[primitive(residuals = input(0))]
+fn cube<T: Real>(x: T) -> T {
+    jvp!(|dx| dx * 3.0 * x * x);
+    check!(x = 1.0);
+    x * x * x
+}
+
+fn main() {}

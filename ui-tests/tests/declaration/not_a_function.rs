@@ -1,0 +1,4 @@
+#[primula::primitive]
+pub struct Cube;
+
+fn main() {}
