@@ -1,8 +1,8 @@
-//! The example ops, one of each form.
+//! The values of the example ops, and their edges. Their generated tests check the derivatives.
 
 use approx::assert_relative_eq;
 use primula::prelude::*;
-use primula_examples::{lambert_w, log_cosh, roll, round_through};
+use primula_examples::*;
 
 /// The value and the gradient of the sum of a function.
 fn value_and_grad(function: impl FnOnce(Var) -> Var, x: &[f64]) -> Result<(f64, Vec<f64>)> {
@@ -44,9 +44,77 @@ fn rounding_passes_its_gradient_through() -> Result<()> {
     Ok(())
 }
 
+fn run<O: primula::TraceOutputs>(x: &Tensor, function: impl FnOnce(Var) -> O) -> Result<Vec<Tensor>> {
+    trace([x.ty()], |[x]| function(x))?.compile()?.run(&[x])
+}
+
+fn matrix(elements: [f64; 4]) -> Tensor {
+    Tensor::new([2, 2], elements.into()).unwrap()
+}
+
 #[test]
-fn rolling_transposes_to_rolling_back() -> Result<()> {
-    let weights = Tensor::from(vec![1.0, 10.0, 100.0]);
-    assert_eq!(value_and_grad(|x| roll(x, 1) * weights, &[1.0, 2.0, 3.0])?, (213.0, vec![10.0, 100.0, 1.0]));
+fn polygamma_has_the_values_of_zeta_at_one() -> Result<()> {
+    use std::f64::consts::{EULER_GAMMA, PI};
+    for (n, expected) in
+        [(0, -EULER_GAMMA), (1, PI.powi(2) / 6.0), (3, PI.powi(4) / 15.0), (5, 8.0 * PI.powi(6) / 63.0)]
+    {
+        assert_relative_eq!(value_and_grad(|x| polygamma(x, n), &[1.0])?.0, expected, max_relative = 1e-14);
+    }
+    Ok(())
+}
+
+#[test]
+fn xlogy_is_flat_where_x_is_zero() -> Result<()> {
+    assert_eq!(value_and_grad(|y| xlogy(0.0, y), &[0.0, 2.0])?, (0.0, vec![0.0; 2]));
+    Ok(())
+}
+
+#[test]
+fn the_factorisations_have_their_known_values() -> Result<()> {
+    let b = Tensor::from(vec![2.0, 7.0]);
+    let out = run(&matrix([4.0, 2.0, 2.0, 10.0]), |a| (cholesky(a), solve(tril(a, 0), b)))?;
+    assert_eq!(out, [matrix([2.0, 0.0, 1.0, 3.0]), vec![0.5, 0.6].into()]);
+    let out = run(&matrix([41.0, 12.0, 12.0, 34.0]), eigh)?;
+    assert_relative_eq!(out[0].as_slice::<f64>()?, &[25.0, 50.0][..], max_relative = 1e-14);
+    assert_relative_eq!(out[1].as_slice::<f64>()?, &[-0.6, 0.8, 0.8, 0.6][..], max_relative = 1e-14);
+    Ok(())
+}
+
+#[test]
+fn a_matrix_that_cannot_be_factored_is_an_error() {
+    let flat = matrix([1.0, 2.0, 2.0, 4.0]);
+    assert!(run(&flat, |a| solve(a, a)).unwrap_err().to_string().contains("singular"));
+    assert!(run(&flat, |a| cholesky(-a)).unwrap_err().to_string().contains("not positive definite"));
+}
+
+#[test]
+fn the_eigenvalues_of_the_identity_have_a_gradient() -> Result<()> {
+    let gradient = value_and_grad(|a| eigh(reshape(a, [2, 2])).0, &[1.0, 0.0, 0.0, 1.0])?.1;
+    assert_eq!(gradient, [1.0, 0.0, 0.0, 1.0]);
+    Ok(())
+}
+
+#[test]
+fn rfft_keeps_half_of_the_spectrum() -> Result<()> {
+    let expected = vec![Complex::new(10.0, 0.0), Complex::new(-2.0, 2.0), Complex::new(-2.0, 0.0)];
+    assert_eq!(run(&vec![1.0, 2.0, 3.0, 4.0].into(), rfft)?, [expected.into()]);
+    Ok(())
+}
+
+#[test]
+fn sorting_gives_the_origins() -> Result<()> {
+    assert_eq!(
+        run(&vec![2.0, 1.0, 2.0, 0.0].into(), sort)?,
+        [vec![0.0, 1.0, 2.0, 2.0].into(), vec![3_i64, 1, 0, 2].into()]
+    );
+    Ok(())
+}
+
+#[test]
+fn a_sparse_matrix_is_shared_by_its_address() -> Result<()> {
+    let matrix = SparseMatrix::new([1, 2], vec![(0, 1, 3.0), (0, 0, 1.0), (0, 1, 1.0)])?;
+    assert_eq!(value_and_grad(|x| spmv(x, matrix.clone(), false), &[5.0, 7.0])?, (33.0, vec![1.0, 4.0]));
+    let twice = trace([Type::f64([2])], |[x]| [(); 2].map(|()| spmv(x, matrix.clone(), false)))?;
+    assert_eq!(twice.op_count(), 1);
     Ok(())
 }

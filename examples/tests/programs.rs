@@ -26,6 +26,12 @@ fn the_quickstart_shows_a_gradient_and_finds_the_line() {
 }
 
 #[test]
+fn a_set_of_four_ops_differentiates_a_square() {
+    let output = run(env!("CARGO_BIN_EXE_own_set"), &[""; 0]).unwrap();
+    assert!(output.ends_with("value 9, tangent 9, cotangent 12\n"), "{output}");
+}
+
+#[test]
 fn nist_fits_a_file_however_its_lines_end() {
     let expected =
         "Decay      start 1  11.0 digits  ok\nDecay      start 2  11.0 digits  ok\n2 passed, 0 failed\n";
