@@ -12,6 +12,8 @@ mod model;
 mod parse;
 mod scan;
 mod set;
+#[cfg(test)]
+mod tests;
 mod validate;
 
 use proc_macro::TokenStream;
