@@ -1,6 +1,8 @@
 //! Times the value and gradient of each workload, and prints one line of JSON for each.
 //! `docs/performance.md` gives the method.
 
+mod inputs;
+mod losses;
 mod process;
 mod workloads;
 
@@ -11,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use clap::Parser;
-use primula::prelude::{DType, Tensor, Type, trace};
+use primula::prelude::{Complex, DType, Tensor, Type, trace};
 use serde::Serialize;
 
 use crate::workloads::{Name, Workload};
@@ -52,18 +54,20 @@ fn main() -> Result<()> {
 }
 
 fn measure(workload: Name, threads: usize) -> Result<Report> {
-    let Workload { inputs, wrt, loss } = workload.build();
-    let inputs = Vec::from_iter(&inputs);
+    let Workload { inputs, parameters, loss, direction } = workload.build()?;
+    let (types, wrt) = (Vec::from_iter(inputs.iter().map(Tensor::ty)), Vec::from_iter(0..parameters));
+    let inputs = Vec::from_iter(inputs.iter().chain(&direction));
 
     let start = Instant::now();
-    let types = Vec::from_iter(inputs.iter().map(|input| input.ty()));
-    let tape = trace(types, |vars| loss(&vars))?.value_and_grad(wrt)?.compile()?;
+    let graph = trace(types, |vars| loss(&vars))?.value_and_grad(&wrt)?;
+    let tape = if direction.is_some() { graph.jvp(&wrt)? } else { graph }.compile()?;
     let outputs = tape.run(&inputs)?;
     let first_call_s = start.elapsed().as_secs_f64();
 
     let mut squares = 0.0;
-    for gradient in &outputs[1..] {
-        squares += gradient.cast(DType::F64)?.as_slice::<f64>()?.iter().map(|x| x * x).sum::<f64>();
+    for gradient in &outputs[outputs.len() - parameters..] {
+        squares +=
+            gradient.cast(DType::C64)?.as_slice::<Complex<f64>>()?.iter().map(Complex::norm_sqr).sum::<f64>();
     }
     let value = outputs[0].cast(DType::F64)?.item()?;
     let median_s = median(|| tape.run(&inputs).map(black_box).map(drop))?;

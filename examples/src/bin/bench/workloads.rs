@@ -1,64 +1,109 @@
-//! The workloads, written as a user would write them.
-
-use std::f64::consts::FRAC_1_SQRT_2;
+//! Each workload's inputs and loss.
 
 use clap::ValueEnum;
 use primula::prelude::*;
 use serde::Serialize;
 
-const LENGTH: u32 = 1 << 20;
+use crate::inputs::{dense, doubles, labels, norm, singles, tabulate, unit};
+use crate::losses;
 
-#[derive(Clone, Copy, ValueEnum, Serialize)]
+const LONG: &[usize] = &[1 << 20];
+
+#[derive(Clone, Copy, PartialEq, ValueEnum, Serialize)]
 #[value(rename_all = "snake_case")]
 #[serde(rename_all = "snake_case")]
 pub enum Name {
     GeluF32,
     GeluF64,
     Rosenbrock,
+    SoftmaxXent,
+    LayerNorm,
+    Mlp,
+    Transformer,
+    TinyMatmul,
+    Logistic,
+    LennardJones,
+    Hvp,
+    CustomOp,
+    Mps,
+    Pendulum,
 }
 
 pub struct Workload {
     pub inputs: Vec<Tensor>,
-    pub wrt: &'static [usize],
+    /// How many of the first inputs have gradients.
+    pub parameters: usize,
     pub loss: fn(&[Var]) -> Var,
+    /// For a product with the Hessian, in place of the gradient.
+    pub direction: Option<Tensor>,
 }
 
 impl Name {
-    pub fn build(self) -> Workload {
-        match self {
-            Self::GeluF32 => Workload {
-                inputs: vec![uniform::<f32>(1), uniform::<f32>(2)],
-                wrt: &[0],
-                loss: weighted_gelu,
-            },
-            Self::GeluF64 => Workload {
-                inputs: vec![uniform::<f64>(1), uniform::<f64>(2)],
-                wrt: &[0],
-                loss: weighted_gelu,
-            },
-            Self::Rosenbrock => Workload { inputs: vec![uniform::<f64>(1)], wrt: &[0], loss: rosenbrock },
-        }
+    pub fn build(self) -> Result<Workload> {
+        let (inputs, parameters, loss): (_, _, fn(&[Var]) -> Var) = match self {
+            Self::GeluF32 => {
+                (vec![singles(1, LONG, 1.0, 0.0)?, singles(2, LONG, 1.0, 0.0)?], 1, losses::weighted_gelu)
+            }
+            Self::GeluF64 => (vec![doubles(1, LONG)?, doubles(2, LONG)?], 1, losses::weighted_gelu),
+            Self::Rosenbrock => (vec![doubles(1, LONG)?], 1, losses::rosenbrock),
+            Self::SoftmaxXent => {
+                let inputs = vec![singles(1, &[1024, 1024], 4.0, 0.0)?, labels(2, 1024, 1024)?];
+                (inputs, 1, |v| losses::cross_entropy(v[0], v[1]))
+            }
+            Self::LayerNorm => {
+                let ([gain, bias], shape) = (norm(2, 768)?, &[2048, 768]);
+                let inputs = vec![singles(1, shape, 1.0, 0.0)?, gain, bias, singles(4, shape, 1.0, 0.0)?];
+                (inputs, 3, |v| sum(losses::normalized(v[0], &v[1..]) * v[3]))
+            }
+            Self::Mlp => {
+                let data = [singles(1, &[256, 784], 1.0, 0.0)?, labels(2, 256, 10)?];
+                (
+                    [dense(3, 784, 512)?, dense(5, 512, 512)?, dense(7, 512, 10)?, data].concat(),
+                    6,
+                    losses::mlp,
+                )
+            }
+            Self::Transformer => {
+                let attention = [norm(2, 256)?, dense(4, 256, 768)?, dense(6, 256, 256)?].concat();
+                let feed_forward = [norm(8, 256)?, dense(10, 256, 1024)?, dense(12, 1024, 256)?].concat();
+                (
+                    [attention, feed_forward, vec![singles(1, &[4, 128, 256], 1.0, 0.0)?]].concat(),
+                    12,
+                    losses::transformer,
+                )
+            }
+            Self::TinyMatmul => (vec![doubles(1, &[2, 3])?, doubles(2, &[3, 2])?], 2, |v| {
+                sum(integer_pow(matmul(v[0], v[1]), 2))
+            }),
+            Self::Logistic => (
+                vec![doubles(1, &[16])?, doubles(2, &[256, 16])?, labels(3, 256, 2)?.cast(DType::F64)?],
+                1,
+                losses::logistic,
+            ),
+            Self::LennardJones => {
+                let lattice = |at: usize| (at / 3 / [64, 8, 1][at % 3] % 8) as f64;
+                (
+                    vec![tabulate(&[512, 3], |at| 1.2 * lattice(at) + 0.1 * unit(1, at))?],
+                    1,
+                    losses::lennard_jones,
+                )
+            }
+            Self::Hvp => (vec![doubles(1, &[512, 512])?, doubles(2, &[512, 512])?], 1, |v| {
+                sum(logsumexp(tanh(v[0]) * v[1], 1))
+            }),
+            Self::CustomOp => (vec![doubles(1, LONG)?, doubles(2, LONG)?], 1, |v| {
+                sum(losses::lambert_w(exp(2 * v[0])) * v[1])
+            }),
+            Self::Mps => {
+                let site = |k: u32| {
+                    let shape = [if k == 0 { 1 } else { 64 }, 2, if k == 15 { 1 } else { 64 }];
+                    tabulate(&shape, |at| 0.125 * Complex::new(unit(2 * k + 1, at), unit(2 * k + 2, at)))
+                };
+                ((0..16).map(site).collect::<Result<_>>()?, 16, losses::matrix_product_state)
+            }
+            Self::Pendulum => ([1.0, 0.5, 9.81, 0.3].map(Tensor::scalar).into(), 4, losses::pendulum),
+        };
+        let direction = (self == Self::Hvp).then(|| doubles(3, &[512, 512])).transpose()?;
+        Ok(Workload { inputs, parameters, loss, direction })
     }
-}
-
-fn weighted_gelu(inputs: &[Var]) -> Var {
-    let (x, w) = (3.0 * inputs[0], inputs[1]);
-    sum(0.5 * x * (1.0 + erf(x * FRAC_1_SQRT_2)) * w)
-}
-
-fn rosenbrock(inputs: &[Var]) -> Var {
-    let (x, n) = (inputs[0], inputs[0].shape()[0]);
-    let (head, tail) = (slice(x, [0], [n - 1], [1]), slice(x, [1], [n], [1]));
-    sum(100.0 * integer_pow(tail - head * head, 2) + integer_pow(1.0 - head, 2))
-}
-
-/// Numbers in [−1, 1) that every peer can reproduce.
-fn uniform<T: RealScalar>(seed: u32) -> Tensor {
-    let number = |index: u32| {
-        let mut hash = index.wrapping_mul(2_654_435_761).wrapping_add(seed.wrapping_mul(40503));
-        hash = (hash ^ hash >> 16).wrapping_mul(0x7feb_352d);
-        hash = (hash ^ hash >> 15).wrapping_mul(0x846c_a68b);
-        (f64::from(hash ^ hash >> 16) / 2_147_483_648.0 - 1.0).cast::<T>()
-    };
-    Vec::from_iter((0..LENGTH).map(number)).into()
 }

@@ -1,0 +1,105 @@
+//! The losses, written as a user would write them.
+
+use std::f64::consts::FRAC_1_SQRT_2;
+
+use primula::prelude::*;
+
+pub fn weighted_gelu(inputs: &[Var]) -> Var {
+    let (x, w) = (3.0 * inputs[0], inputs[1]);
+    sum(0.5 * x * (1.0 + erf(x * FRAC_1_SQRT_2)) * w)
+}
+
+pub fn rosenbrock(inputs: &[Var]) -> Var {
+    let (x, n) = (inputs[0], inputs[0].shape()[0]);
+    let (head, tail) = (slice(x, [0], [n - 1], [1]), slice(x, [1], [n], [1]));
+    sum(100.0 * integer_pow(tail - head * head, 2) + integer_pow(1.0 - head, 2))
+}
+
+pub fn cross_entropy(logits: Var, labels: Var) -> Var {
+    let rows = logits.shape()[0];
+    let picked = gather(logits, reshape(labels, [rows, 1]), 1);
+    mean(logsumexp(logits, 1) - reshape(picked, [rows]), [0])
+}
+
+/// With the gain and the bias at the start of `weights`.
+pub fn normalized(x: Var, weights: &[Var]) -> Var {
+    layer_norm(x, x.rank() - 1, 1e-5) * weights[0] + weights[1]
+}
+
+fn dense(x: Var, weights: &[Var]) -> Var {
+    matmul(x, weights[0]) + weights[1]
+}
+
+pub fn mlp(inputs: &[Var]) -> Var {
+    let hidden = gelu_tanh(dense(gelu_tanh(dense(inputs[6], inputs)), &inputs[2..]));
+    cross_entropy(dense(hidden, &inputs[4..]), inputs[7])
+}
+
+pub fn transformer(inputs: &[Var]) -> Var {
+    const HEADS: usize = 8;
+    let (x, shape) = (inputs[12], inputs[12].shape());
+    let (batch, length, width) = (shape[0], shape[1], shape[2]);
+    let qkv = dense(normalized(x, inputs), &inputs[2..]);
+    let [q, k, v] = [0, 1, 2].map(|part| {
+        let columns = slice(qkv, [0, 0, part * width], [batch, length, (part + 1) * width], [1; 3]);
+        reshape(columns, [batch, length, HEADS, width / HEADS])
+    });
+    let scores = einsum([q, k], "bihd,bjhd->bhij") / ((width / HEADS) as f64).sqrt();
+    let is_seen = tril(broadcast_in_dim(true, [length, length], []), 0);
+    let weights = softmax(select(is_seen, scores, f64::NEG_INFINITY), 3);
+    let x = x + dense(reshape(einsum([weights, v], "bhij,bjhd->bihd"), shape), &inputs[4..]);
+    let x = x + dense(gelu_tanh(dense(normalized(x, &inputs[6..]), &inputs[8..])), &inputs[10..]);
+    mean(x * x, [0, 1, 2])
+}
+
+pub fn logistic(inputs: &[Var]) -> Var {
+    let z = matmul(inputs[1], inputs[0]);
+    mean(softplus(z) - inputs[2] * z, [0])
+}
+
+pub fn lennard_jones(inputs: &[Var]) -> Var {
+    let (p, n) = (transpose(inputs[0], [1, 0]), inputs[0].shape()[0]);
+    let squared = reduce_sum_squares(reshape(p, [3, n, 1]) - reshape(p, [3, 1, n]), [0]);
+    let is_self = compare(iota(DType::I32, [n, 1], 0), iota(DType::I32, [n], 0), Comparison::Eq);
+    let s = integer_pow(recip(select(&is_self, 1, squared)), 3);
+    2 * sum(select(&is_self, 0, s * s - s))
+}
+
+/// Four of Halley's steps towards the `y` with `y·eʸ = z`.
+#[primitive(residuals = input(0) | output(0))]
+pub fn lambert_w<T: Real>(z: T) -> T {
+    jvp!(|dz| dz * (output / (z * (1 + output))));
+    check!(z = 0.1..8.0);
+    (0..4).fold(z.ln_1p(), |y, _| {
+        let e = y.exp();
+        let f = y * e - z;
+        y - f / (e * (y + 1) - (y + 2) * f / (2 * y + 2))
+    })
+}
+
+pub fn matrix_product_state(sites: &[Var]) -> Var {
+    let first = einsum([conj(sites[0]), sites[0]], "asc,asd->cd");
+    let environment = sites[1..]
+        .iter()
+        .fold(first, |e, &site| einsum([conj(site), einsum([e, site], "ab,bsd->asd")], "asc,asd->cd"));
+    log(real(reshape(environment, [])))
+}
+
+/// The square of the angle after 200 steps of Runge and Kutta's method.
+pub fn pendulum(inputs: &[Var]) -> Var {
+    const H: f64 = 0.02;
+    let (mut angle, mut speed) = (inputs[0], inputs[1]);
+    let acceleration = |angle: Var, speed: Var| -inputs[2] * sin(angle) - inputs[3] * speed;
+    for _ in 0..200 {
+        let a1 = acceleration(angle, speed);
+        let v2 = speed + H / 2.0 * a1;
+        let a2 = acceleration(angle + H / 2.0 * speed, v2);
+        let v3 = speed + H / 2.0 * a2;
+        let a3 = acceleration(angle + H / 2.0 * v2, v3);
+        let v4 = speed + H * a3;
+        let a4 = acceleration(angle + H * v3, v4);
+        angle += H / 6.0 * (speed + 2 * (v2 + v3) + v4);
+        speed += H / 6.0 * (a1 + 2 * (a2 + a3) + a4);
+    }
+    angle * angle
+}
