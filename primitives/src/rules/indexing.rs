@@ -1,5 +1,6 @@
 //! Ops that read or write at positions known only at run time. They come in pairs of adjoints.
 
+use std::num::NonZero;
 use std::ops::Range;
 
 use super::positions::{Total, for_each_position, offset, per_axis, stretched, summed_to};
@@ -36,9 +37,9 @@ pub fn index_add<T: Scalar, I: IntegerScalar>(
     transpose!((x, updates), |ct| (ct, summed_to(take(ct, indices, axis), &updates.shape())));
     let updates = stretched(updates, &taken(x.shape(), indices.shape(), axis)?);
     let indices = checked(&indices, x.shape(), axis)?;
-    accumulate(&x, &mut y, |totals| {
+    accumulate(&x, &mut y, |add| {
         for_each_slice(x.shape(), &indices, axis, |part, whole| {
-            part.zip(whole).for_each(|(from, to)| totals[to].add(updates[from]))
+            part.zip(whole).for_each(|(from, to)| add(to, updates[from]))
         });
     });
     Ok(())
@@ -94,8 +95,8 @@ pub fn scatter_add<T: Scalar, I: IntegerScalar>(
         (ct, summed_to(gather(reached, indices, axis), &updates.shape()))
     });
     let updates = stretched(updates, indices.shape());
-    accumulate(&x, &mut y, |totals| {
-        for_each_element(x.shape(), &indices, indices.shape(), axis, |from, to| totals[to].add(updates[from]))
+    accumulate(&x, &mut y, |add| {
+        for_each_element(x.shape(), &indices, indices.shape(), axis, |from, to| add(to, updates[from]))
     })
 }
 
@@ -215,10 +216,18 @@ fn for_each_in_window<I: IntegerScalar>(
     for_each_position(sizes, |part, at| visit(part, offset(shape, |axis| start[axis] + at[axis])));
 }
 
-/// Sets `y` to `x` plus whatever `add` adds. Many updates may meet, so they are summed as in a reduction.
-fn accumulate<T: Scalar, R>(x: &[T], y: &mut [T], add: impl FnOnce(&mut [Total<T>]) -> R) -> R {
-    let mut totals = Vec::from_iter(x.iter().copied().map(Total::new));
-    let outcome = add(&mut totals);
-    y.iter_mut().zip(totals).for_each(|(y, total)| *y = total.value());
+/// Sets `y` to `x` plus whatever `visit` adds at each offset. Many updates may meet, so each element that
+/// gets one is summed as in a reduction.
+fn accumulate<T: Scalar, R>(x: &[T], y: &mut [T], visit: impl FnOnce(&mut dyn FnMut(usize, T)) -> R) -> R {
+    let (mut totals, mut places) = (Vec::new(), vec![None; x.len()]);
+    let outcome = visit(&mut |offset, term| {
+        let place = *places[offset].get_or_insert_with(|| {
+            totals.push((offset, Total::new(x[offset])));
+            NonZero::<usize>::MIN.saturating_add(totals.len() - 1)
+        });
+        totals[place.get() - 1].1.add(term);
+    });
+    y.copy_from_slice(x);
+    totals.into_iter().for_each(|(offset, total)| y[offset] = total.value());
     outcome
 }
