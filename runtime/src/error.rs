@@ -25,6 +25,8 @@ pub(crate) enum Cause {
     Panic,
     /// A transform met a rule that is `unsupported`.
     Unsupported,
+    /// A derivative and finite differences disagree.
+    Slope,
     Other,
 }
 

@@ -25,7 +25,7 @@ pub fn take(kernel: &mut ItemFn, signature: &Signature, errors: &mut Errors) -> 
         if is_block {
             let mut names = scan::identifiers(statement.to_token_stream()).into_iter();
             if let Some(name) = names.find(|name| changed.iter().any(|binding: &PatIdent| binding.ident == *name)) {
-                errors.add(&name, format!("a block cannot see the kernel's own `{name}`\nhelp: move the block to the top of the body"));
+                errors.add(&name, format!("a block cannot see the kernel's own `{name}`\nhelp: move the block to the top of the body, and make what both need a `const`"));
             }
         } else {
             changed.append(&mut mutable);

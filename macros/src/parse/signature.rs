@@ -187,7 +187,10 @@ impl Signature {
         }
         let member = member_of(&ty);
         if member.is_some() && matches!(self.form, Form::Lane | Form::Scalar) {
-            return error(ty, "only the composite and array forms take a slice of inputs");
+            return error(
+                ty,
+                "only a composite or an array op takes a slice of inputs; for a whole array, write `In<T>` and `Out<T>`",
+            );
         }
         if member.is_some() && self.inputs.iter().any(|input| input.many) {
             return error(ty, "an op takes at most one slice of inputs");

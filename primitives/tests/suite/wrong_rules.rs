@@ -18,7 +18,7 @@ macro_rules! fails {
 }
 
 fails! {
-    a_slope_that_is_one_percent_off: ["`op` fails", "the JVP is", "but finite differences give", "at: f64[6] ["] {
+    a_slope_that_is_one_percent_off: ["`op` fails", "the JVP is", "but finite differences give", "at: f64[16] ["] {
         #[primitive(residuals = input(0))]
         fn op<T: Real>(x: T) -> T {
             jvp!(|dx| dx * cos(x) * 1.01);
@@ -26,7 +26,7 @@ fails! {
         }
     }
 
-    one_percent_off_in_single_precision_only: ["the JVP is", "op(f32[6])"] {
+    one_percent_off_in_single_precision_only: ["the JVP is", "op(f32[16])"] {
         #[primitive(residuals = input(0))]
         fn op<T: Real>(x: T) -> T {
             jvp!(|dx| dx * cos(x) * if x.dtype() == DType::F32 { 1.01 } else { 1.0 });
@@ -55,6 +55,38 @@ fails! {
         fn op<T: Real>(x: T) -> T {
             jvp!(|dx| dx);
             x.abs()
+        }
+    }
+
+    a_kernel_that_differs_in_single_precision: ["the JVP is", "op(f32[16])"] {
+        #[primitive]
+        fn op<T: Real>(x: T) -> T {
+            jvp!(|dx| dx);
+            if T::DTYPE == DType::F32 { 1.1 * x } else { x }
+        }
+    }
+
+    a_wrong_sign_under_a_large_offset: ["the JVP is"] {
+        #[primitive(residuals = input(0))]
+        fn op(x: f64) -> f64 {
+            jvp!(|dx| dx * -cos(x));
+            x.sin() + 1e9
+        }
+    }
+
+    a_small_output_beside_a_large_one: ["of output 1"] {
+        #[primitive]
+        fn op(x: f64) -> (f64, f64) {
+            jvp!(|dx| (dx * 1e9, dx * 1.01e-3));
+            (x * 1e9, x * 1e-3)
+        }
+    }
+
+    a_missed_threshold: ["is not linear in `x`"] {
+        #[primitive]
+        fn op<T: Real>(x: T) -> T {
+            transpose!(|ct| ct);
+            x.min(6)
         }
     }
 
@@ -212,7 +244,7 @@ fn kinks_jumps_poles_and_loose_iterations_do_not_fail_a_right_rule() -> Result<(
     fn bisected_root(x: f64) -> f64 {
         jvp!(|dx| dx / (2 * output));
         assert!(x > 0.0);
-        (0..32).fold(0.0, |low: f64, bit| {
+        (-2..32).fold(0.0, |low: f64, bit| {
             Some(low + 0.5_f64.powi(bit)).filter(|next| next * next <= x).unwrap_or(low)
         })
     }
@@ -225,6 +257,30 @@ fn kinks_jumps_poles_and_loose_iterations_do_not_fail_a_right_rule() -> Result<(
     }
 
     check_op::<Sawtooth>().and(check_op::<Poles>()).and(check_op::<BisectedRoot>()).and(check_op::<FarAway>())
+}
+
+#[test]
+fn nor_does_fine_structure_or_cancellation_in_single_precision() -> Result<()> {
+    #[primitive]
+    fn quantize<T: Real>(x: T) -> T {
+        jvp!(zero);
+        (x * 65535).floor() / 65535
+    }
+
+    #[primitive(residuals = input(0))]
+    fn hum<T: Real>(x: T) -> T {
+        jvp!(|dx| dx * (1000 * cos(1000 * x)));
+        (1000 * x).sin()
+    }
+
+    #[primitive(residuals = input(0))]
+    fn versine<T: Real>(x: T) -> T {
+        jvp!(|dx| dx * sin(x));
+        check!(x = 0.001..0.01);
+        1 - x.cos()
+    }
+
+    check_op::<Quantize>().and(check_op::<Hum>()).and(check_op::<Versine>())
 }
 
 #[test]

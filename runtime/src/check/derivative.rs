@@ -7,12 +7,14 @@ use super::numbers::{
     run, show, show_all,
 };
 use crate::array::{Tensor, Type};
-use crate::error::{Error, Result, list};
+use crate::error::{Cause, Error, Result, list};
 use crate::graph::Graph;
 use crate::tape::Tape;
 
 /// With more inputs than this, only some subsets of them are tried.
 const MOST_FOR_EVERY_SUBSET: usize = 4;
+
+const BY_DIFFERENCES: &str = "finite differences give";
 
 /// How much a point has shown.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -158,7 +160,7 @@ impl Order {
             }
             (None, Some(vjp)) => {
                 let Some(slopes) = self.known_slopes(line)? else { return Ok(false) };
-                self.check_vjp(vjp, line, (&slopes, "finite differences give"), 1e-3, rng).map(|()| true)
+                self.check_vjp(vjp, line, (&slopes, BY_DIFFERENCES), 1e-3, rng).map(|()| true)
             }
             (None, None) => Ok(true),
         }
@@ -189,7 +191,8 @@ impl Order {
                     "reverse mode gives {:?} for ⟨ct, J·dx⟩, but {source} {:?}",
                     reverse.0, forward.0
                 );
-                return Err(Error::new(message).with("ct", show_all(&seeds)));
+                let cause = if source == BY_DIFFERENCES { Cause::Slope } else { Cause::Other };
+                return Err(Error::because(cause, message).with("ct", show_all(&seeds)));
             }
         }
         Ok(())
@@ -209,10 +212,10 @@ impl Order {
             {
                 match slope.admits(tangents[at]) {
                     // An estimate that is too rough to tell clears no doubt.
-                    true => is_settled[at] |= slope.is_telling,
+                    true => is_settled[at] |= slope.tells(tangents[at]),
                     false => doubted[at] = doubted[at].or(Some(slope.value)),
                 }
-                is_telling |= slope.is_telling;
+                is_telling |= slope.tells(tangents[at]);
             }
             if is_telling
                 && doubted.iter().zip(&is_settled).all(|(doubt, &is_settled)| doubt.is_none() || is_settled)
@@ -221,12 +224,15 @@ impl Order {
             }
         }
         match (0..tangents.len()).find_map(|at| Some((at, doubted[at].filter(|_| !is_settled[at])?))) {
-            Some((at, slope)) => bail!(
-                "the JVP is {}, but finite differences give {}, in {}",
-                show(tangents[at]),
-                show(slope),
-                locate(pushed, at)
-            ),
+            Some((at, slope)) => Err(Error::because(
+                Cause::Slope,
+                format!(
+                    "the JVP is {}, but finite differences give {}, in {}",
+                    show(tangents[at]),
+                    show(slope),
+                    locate(pushed, at)
+                ),
+            )),
             None => Ok(tangents.is_empty()),
         }
     }

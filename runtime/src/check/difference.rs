@@ -15,13 +15,21 @@ pub struct Slope {
     pub error: f64,
     /// Whether the estimates at three steps agree, as they do not near a kink.
     pub is_smooth: bool,
-    /// Whether rounding leaves enough digits to tell a right rule from a wrong one.
-    pub is_telling: bool,
+    /// The part of the error that is rounding.
+    noise: f64,
+    /// How far off an iterative kernel's own slope may be, where that is small beside its neighbours'.
+    slack: f64,
 }
 
 impl Slope {
     pub fn admits(&self, tangent: Number) -> bool {
-        (tangent - self.value).norm() <= 2.0 * self.error + RESOLUTION / 4.0 * self.value.norm()
+        (tangent - self.value).norm() <= 2.0 * self.error + 3.0 * RESOLUTION * self.value.norm() + self.slack
+    }
+
+    /// Whether rounding leaves enough digits to tell this tangent from a wrong one, or both are zero.
+    pub fn tells(&self, tangent: Number) -> bool {
+        self.noise <= RESOLUTION * self.value.norm()
+            || self.value.norm() <= self.noise && tangent.norm() <= RESOLUTION * self.noise
     }
 }
 
@@ -60,20 +68,20 @@ impl Line<'_> {
             let unrest = (bend[0] - 2.0 * bend[1]).norm() + (bend[1] - 2.0 * bend[2]).norm();
             (extrapolated[1], (extrapolated[0] - extrapolated[1]).norm() + unrest / 4.0)
         };
-        let (slopes, errors): (Vec<_>, Vec<_>) = (0..values[0].len()).map(secants).unzip();
-        // The outputs are rounded, and so are the inputs.
-        let steepest = slopes
-            .iter()
-            .zip(&errors)
-            .filter(|&(slope, &error)| error <= slope.norm())
-            .map(|(&slope, _)| slope);
-        let noise =
-            8.0 * precision.epsilon * (largest(&values[0]) + largest(&Vec::from_iter(steepest))) / step;
-        let slopes = slopes.into_iter().zip(errors).map(|(value, error)| {
-            let is_smooth = value.is_finite() && error <= RESOLUTION * value.norm() + noise;
-            let is_telling = is_smooth && (noise <= RESOLUTION * value.norm() || value.norm() <= noise);
-            Slope { value, error: error + noise, is_smooth, is_telling }
-        });
-        Ok(slopes.collect())
+        let mut slopes = Vec::new();
+        for ty in self.graph.output_types() {
+            let own = slopes.len()..slopes.len() + ty.size();
+            let secants = Vec::from_iter(own.clone().map(secants));
+            let steepest = largest(&Vec::from_iter(
+                secants.iter().filter(|(slope, error)| *error <= slope.norm()).map(|secant| secant.0),
+            ));
+            // The outputs are rounded, and so are the inputs.
+            let noise = 8.0 * precision.epsilon * (largest(&values[0][own]) + steepest) / step;
+            slopes.extend(secants.into_iter().map(|(value, error)| {
+                let is_smooth = value.is_finite() && error <= RESOLUTION * value.norm() + noise;
+                Slope { value, error: error + noise, is_smooth, noise, slack: 1e-5 * steepest }
+            }));
+        }
+        Ok(slopes)
     }
 }

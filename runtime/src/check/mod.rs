@@ -10,6 +10,7 @@ mod numbers;
 mod rng;
 mod sample;
 mod source;
+mod twin;
 
 pub use rng::Rng;
 pub use source::{Drawn, IntoSource, Listed, Samples, Source, default_params};
@@ -31,7 +32,15 @@ use crate::primitive::{Form, Jvp, Primitive, Rule};
 /// that the tape agrees with the kernel. Samples are seeded, and those at a kink or outside the domain
 /// are left out. It is an error if none is left.
 pub fn check_op<P: Primitive>() -> Result<()> {
-    check_rule(P::RULE).map_err(|error| error.within(format_args!("`{}` fails its check", P::RULE.name())))
+    check_rule(P::RULE).map_err(|error| {
+        let is_derived = error.cause() == Cause::Slope && matches!(P::RULE.0.jvp, Jvp::Reverse(_));
+        let error = if is_derived {
+            error.with("note", "the rule to mend is the `vjp!`, which gives both modes")
+        } else {
+            error
+        };
+        error.within(format_args!("`{}` fails its check", P::RULE.name()))
+    })
 }
 
 /// Checks a graph's first two derivatives at one point, by all its real and complex inputs, as
@@ -100,7 +109,12 @@ fn check_instance(rule: &'static Rule, instance: &Instance, sampler: &mut Sample
             Some(checker) => checker,
             None => checker.insert(Checker::new(&instance.graph)?),
         };
-        evidence = evidence.max(checker.check(&point, &mut sampler.rng).map_err(at)?);
+        let found = checker.check(&point, &mut sampler.rng);
+        let is_in_doubt = found
+            .as_ref()
+            .map_or_else(|error| error.cause() == Cause::Slope, |&found| found == Evidence::None);
+        let is_excused = is_in_doubt && twin::vouches(instance, &point);
+        evidence = evidence.max(if is_excused { Evidence::Derivative } else { found.map_err(at)? });
     }
     match panic {
         // A panic at some values marks the domain. One at every value is about the shapes.

@@ -91,7 +91,7 @@ impl Precision {
         match graph.nodes.iter().flat_map(|node| &node.def.results).any(|ty| ty.dtype().real() == DType::F32)
         {
             true => Self { epsilon: f32::EPSILON.into(), tolerance: 3e-4, steps: &[2e-2, 2e-3] },
-            false => Self { epsilon: f64::EPSILON, tolerance: 1e-6, steps: &[1e-4, 1e-2, 1e-6] },
+            false => Self { epsilon: f64::EPSILON, tolerance: 1e-6, steps: &[1e-4, 1e-2, 1e-6, 1e-8] },
         }
     }
 }

@@ -14,12 +14,12 @@ use crate::graph::Graph;
 use crate::primitive::{Op, Rule, Slot, SlotType};
 use crate::trace::{Arg, Var, apply, build, with_builder};
 
-/// Between them these reach both signs, and lie inside the usual domains.
-const RANGES: [Range<f64>; 4] = [-2.0..2.0, 0.1..0.9, 1.1..3.0, -0.9..-0.1];
+/// Between them these reach both signs, the usual domains, and the usual thresholds.
+const RANGES: [Range<f64>; 5] = [-2.0..2.0, 0.1..0.9, 1.1..3.0, -0.9..-0.1, -9.0..9.0];
 const SHAPES: [&[usize]; 8] = [&[2, 3], &[4], &[3, 3], &[], &[3], &[3, 2], &[2], &[2, 3, 2]];
 /// An elementwise op is run on this many candidates, and checked on the first few with finite results.
 const CANDIDATES: usize = 32;
-const KEPT: usize = 6;
+const KEPT: usize = 16;
 /// How many choices of types are traced in search of instances, and how many instances are enough.
 const TRIES: usize = 300;
 const ENOUGH: usize = 4;
@@ -38,6 +38,14 @@ pub struct Instance {
     choices: Vec<usize>,
     /// The input that each operand belongs to.
     inputs: Vec<usize>,
+}
+
+/// The graph of one call of an op.
+pub fn call_graph(op: &Op, types: Vec<Type>) -> Result<Graph> {
+    build((op.rule().0.roles)(), || {
+        let input = |ty| Arg::Var(Var::new(with_builder(|builder| builder.input(ty))));
+        Ok(apply(&op.clone().into(), &Vec::from_iter(types.into_iter().map(input)))?.values.to_vec())
+    })
 }
 
 impl Instance {
@@ -121,11 +129,7 @@ impl Sampler {
             }
             tried.push((choices.clone(), types.clone()));
             let op = (self.samples.make)(&choices);
-            let graph = build((self.rule.0.roles)(), || {
-                let input = |ty| Arg::Var(Var::new(with_builder(|builder| builder.input(ty))));
-                Ok(apply(&op.clone().into(), &Vec::from_iter(types.into_iter().map(input)))?.values.to_vec())
-            });
-            match graph {
+            match call_graph(&op, types) {
                 Ok(graph) => {
                     covered.extend(choices.iter().copied().enumerate());
                     instances.push(Instance { op, graph, choices, inputs });
@@ -266,10 +270,12 @@ impl Sampler {
         let latest =
             self.latest.iter().map(|error| format!("\nnote: one was left out because of this: {error}"));
         let example = self.rule.inputs().next().unwrap_or("x");
-        Error::new(format!(
-            "{problem}{}\nhelp: say where the op is finite and smooth, with `check!({example} = 0.1..10.0)` or \
-             `check!({example} = |rng| …)`",
-            list(latest)
-        ))
+        let help = match self.rule.is_elementwise() {
+            true => format!("say where the op is finite and smooth, as in `check!({example} = 0.1..10.0)`"),
+            false => {
+                format!("give valid inputs, as in `check!({example} = |rng| rng.uniform([2, 3], 0.1..10.0))`")
+            }
+        };
+        Error::new(format!("{problem}{}\nhelp: {help}", list(latest)))
     }
 }

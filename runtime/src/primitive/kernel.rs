@@ -163,7 +163,7 @@ impl<E: fmt::Display> KernelResult for Result<(), E> {
 /// What a composite or a `shape!` block gives: `N` values of type `T`, perhaps in a `Result`.
 #[diagnostic::on_unimplemented(
     message = "expected one `{T}` per output ({N} in all), but this gives `{Self}`",
-    note = "several are written as a tuple"
+    note = "several are written as a tuple; in `shape!`, write `x` or `x.with_shape(…)` for each"
 )]
 pub trait Results<T, const N: usize> {
     /// The values in order.

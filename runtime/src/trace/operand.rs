@@ -101,7 +101,8 @@ pub enum Sole {}
     message = "`{Self}` is not linear in the operands that are tangents here",
     label = "not a linear use of a tangent",
     note = "a tangent goes only where the op has a `transpose!`, and in all the inputs that one names",
-    note = "apply the op to values and scale the tangent, as in `dx * cos(x)`; write `Tangent::ZERO` for a zero"
+    note = "apply the op to values and scale the tangent, as in `dx * cos(x)`; write `Tangent::ZERO` for a zero",
+    note = "if the op is your own backward kernel, give it `transpose!(ct, unsupported)`"
 )]
 pub trait Accepts<Roles> {
     /// The role of the results.
@@ -224,7 +225,8 @@ pub(super) use nested;
 /// to one of those.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not an operand of an op",
-    note = "an op takes a `Var`, a `Tensor`, or a literal of type `f64`, `i32`, `bool` or `Complex<f64>`"
+    note = "an op takes a `Var`, a `Tensor`, or a literal of type `f64`, `i32`, `bool` or `Complex<f64>`",
+    note = "in a lane kernel, call the element's method: `x.sin()`, not `sin(x)`"
 )]
 pub trait Operand {
     #[doc(hidden)]

@@ -1,0 +1,49 @@
+//! Lets double precision vouch for single.
+//!
+//! Finite differences in `f32` need steps so long that they miss fine structure, and drown in any
+//! cancellation inside the kernel. A rule that builds the same graph in both precisions is checked well
+//! in `f64`, so it is enough that the two kernels agree.
+
+use super::numbers::{differentiable_part, elements, largest, run};
+use super::sample::{Instance, call_graph};
+use crate::array::{DType, Tensor};
+use crate::error::Result;
+use crate::graph::{Graph, Node, Operation};
+
+fn widened(dtype: DType) -> DType {
+    if dtype.is_differentiable() { dtype.promote(DType::F64) } else { dtype }
+}
+
+pub fn vouches(instance: &Instance, point: &[Tensor]) -> bool {
+    let vouches = || -> Result<bool> {
+        let wide =
+            point.iter().map(|tensor| tensor.cast(widened(tensor.dtype()))).collect::<Result<Vec<_>>>()?;
+        let twin = call_graph(&instance.op, wide.iter().map(Tensor::ty).collect())?;
+        let wrt = Vec::from_iter((0..point.len()).filter(|&input| point[input].dtype().is_differentiable()));
+        let [ours, theirs] = [&instance.graph, &twin].map(|graph| differentiable_part(graph).vjp(&wrt));
+        let (got, want) = (elements(&run(&instance.graph, &[point])?), elements(&run(&twin, &[&wide])?));
+        let agreeing =
+            got.iter().zip(&want).filter(|&(got, &value)| (got - value).norm() <= 5e-3 * largest(&want));
+        Ok(wide != point && 2 * agreeing.count() > want.len() && is_same_rule(&ours?, &theirs?))
+    };
+    vouches().unwrap_or(false)
+}
+
+/// Whether two graphs differ only in precision.
+fn is_same_rule(single: &Graph, double: &Graph) -> bool {
+    let is_same = |(a, b): (&Node, &Node)| {
+        let dtype = a.def.results[0].dtype();
+        a.operands == b.operands
+            && match (&a.def.operation, &b.def.operation) {
+                (Operation::Splat(a), Operation::Splat(b)) => *a == b.cast(dtype),
+                (Operation::Constant(a), Operation::Constant(b)) => b.cast(dtype).is_ok_and(|b| *a == b),
+                (Operation::Call(a), Operation::Call(b)) => {
+                    a.op == b.op || a.op.rule() == b.op.rule() && a.op.rule().0.selector.is_some()
+                }
+                _ => false,
+            }
+    };
+    single.outputs == double.outputs
+        && single.steps().len() == double.steps().len()
+        && single.steps().zip(double.steps()).all(is_same)
+}
