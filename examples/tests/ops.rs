@@ -41,6 +41,8 @@ fn lambert_w_solves_its_equation() -> Result<()> {
 #[test]
 fn rounding_passes_its_gradient_through() -> Result<()> {
     assert_eq!(value_and_grad(|x| 3.0 * round_through(x), &[0.4, 1.6])?, (6.0, vec![3.0, 3.0]));
+    let second = trace([Type::f64([])], |[x]| integer_pow(round_through(x), 3))?.grad(&[0])?.grad(&[0])?;
+    assert_eq!(second.compile()?.run(&[&Tensor::scalar(1.6)])?[0].item::<f64>()?, 12.0);
     Ok(())
 }
 

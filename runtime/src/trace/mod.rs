@@ -5,10 +5,12 @@
 //! is linear, and an undeclared residual goes nowhere.
 
 mod apply;
+mod arg;
 mod constant;
 mod frame;
 mod instantiate;
 mod operand;
+mod operand_list;
 mod operators;
 mod outputs;
 mod rejected;
@@ -17,9 +19,11 @@ mod tangent;
 mod var;
 
 pub(crate) use apply::{Callee, apply, apply_to_values, broadcast, convert};
+pub use arg::Arg;
 pub use constant::Constant;
 pub(crate) use frame::{build, run_block, with_builder};
-pub use operand::{Accepts, Arg, Fixed, Linear, Many, OneLinear, Operand, Operands, Sole, call};
+pub use operand::{Accepts, Fixed, Linear, OneLinear, Operand, Operands, Sole, call};
+pub use operand_list::Many;
 pub use outputs::{TraceInputs, TraceOutputs};
 pub use rejected::Rejected;
 pub use rule_args::{

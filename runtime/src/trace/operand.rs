@@ -4,85 +4,13 @@
 //! tangent. The modes of a call join to give the mode of its result. Its roles must be a combination
 //! that the op [`Accepts`]: all fixed, or linear just where one `transpose!` says so.
 
-use std::fmt;
-use std::marker::PhantomData;
-
 use num_complex::Complex;
-use smallvec::SmallVec;
 
 use super::apply::Target;
-use super::{Callee, Constant, Tangent, Var, apply, frame, with_builder};
-use crate::array::{Literal, Tensor, Type};
-use crate::error::Result;
-use crate::graph::{Def, ValueId, Values};
+use super::arg::{Arg, Args};
+use super::{Callee, Constant, Tangent, Var, apply, frame};
+use crate::array::{Literal, Tensor};
 use crate::primitive::{Op, Primitive};
-
-/// An operand with its static type erased.
-#[derive(Clone)]
-pub enum Arg {
-    Var(Var),
-    Tangent(Tangent),
-    Literal(Literal),
-    Tensor(Tensor),
-    Constant(Constant),
-}
-
-pub(super) type Args = SmallVec<[Arg; 3]>;
-
-impl Arg {
-    /// Returns the error that travels in a constant.
-    pub(super) fn check(&self) -> Result<()> {
-        if let Self::Constant(constant) = self { constant.check() } else { Ok(()) }
-    }
-
-    pub(super) fn tangent(&self) -> Option<Tangent> {
-        if let Self::Tangent(tangent) = self { Some(*tangent) } else { None }
-    }
-
-    /// The number, if this takes its type from the other operands.
-    pub(super) fn literal(&self) -> Option<Literal> {
-        match self {
-            Self::Literal(literal) => Some(*literal),
-            Self::Constant(constant) => constant.literal,
-            Self::Tangent(Tangent { var: None, .. }) => Some(Literal::Bool(false)),
-            _ => None,
-        }
-    }
-
-    pub(super) fn is_weak(&self) -> bool {
-        matches!(self, Self::Var(Var { is_weak: true, .. }) | Self::Constant(Constant { is_weak: true, .. }))
-    }
-
-    /// This operand as a value of the innermost graph.
-    pub(super) fn to_value(&self) -> Result<ValueId> {
-        let splat = |x: Literal| with_builder(|b| b.splat(x, Type::new(x.kind().default_dtype(), [])));
-        match self {
-            Self::Var(var) | Self::Tangent(Tangent { var: Some(var), .. }) => var.value(),
-            Self::Tangent(_) => Ok(splat(Literal::Real(0.0))),
-            Self::Literal(literal) => Ok(splat(*literal)),
-            Self::Tensor(tensor) => {
-                Ok(with_builder(|b| b.push(&Def::constant(tensor.clone()), Values::new())[0]))
-            }
-            Self::Constant(constant) => constant.join(),
-        }
-    }
-}
-
-impl fmt::Display for Arg {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let ty = match self {
-            Self::Var(var) | Self::Tangent(Tangent { var: Some(var), .. }) => var.known_type(),
-            Self::Tangent(_) => return f.write_str("Tangent::ZERO"),
-            Self::Literal(literal) => return write!(f, "{literal}"),
-            Self::Tensor(tensor) => Some(tensor.ty()),
-            Self::Constant(constant) => constant.ty().ok(),
-        };
-        match ty {
-            Some(ty) => write!(f, "{ty}"),
-            None => f.write_str("?"),
-        }
-    }
-}
 
 /// The role of a value.
 pub enum Fixed {}
@@ -272,100 +200,6 @@ impl<T: Operand> Operand for &T {
     }
 }
 
-/// The argument for a slice of inputs: a slice, an array, a `Vec`, or a tuple of mixed operands.
-pub struct Many<L>(pub L);
-
-#[diagnostic::on_unimplemented(
-    message = "`{Self}` is not a list of operands",
-    note = "pass a slice, an array, a `Vec` or a tuple"
-)]
-pub trait OperandList {
-    type Mode: Mode;
-    type Role;
-    fn push_all(&self, args: &mut Args);
-}
-
-impl<L: OperandList> Operand for Many<L> {
-    type Mode = L::Mode;
-    type Role = L::Role;
-
-    fn push_to(&self, args: &mut Args) {
-        self.0.push_all(args);
-    }
-}
-
-macro_rules! lists {
-    ($([$($generics:tt)*] $List:ty),*) => {$(
-        impl<T: Operand, $($generics)*> OperandList for $List {
-            type Mode = T::Mode;
-            type Role = T::Role;
-
-            fn push_all(&self, args: &mut Args) {
-                self.iter().for_each(|member| member.push_to(args));
-            }
-        }
-    )*};
-}
-
-lists!([] [T], [] Vec<T>, [const N: usize] [T; N]);
-
-impl<L: OperandList + ?Sized> OperandList for &L {
-    type Mode = L::Mode;
-    type Role = L::Role;
-
-    fn push_all(&self, args: &mut Args) {
-        L::push_all(self, args);
-    }
-}
-
-/// The role of a tuple, from a nested list of its members' roles.
-pub trait Roles {
-    type Role;
-}
-
-impl Roles for (Fixed, ()) {
-    type Role = Fixed;
-}
-
-impl Roles for (Linear, ()) {
-    type Role = Sole;
-}
-
-impl<First, Second, Rest> Roles for (First, (Second, Rest))
-where
-    (Second, Rest): Roles,
-    Pair<First, <(Second, Rest) as Roles>::Role>: Mix,
-{
-    type Role = <Pair<First, <(Second, Rest) as Roles>::Role> as Mix>::Role;
-}
-
-pub struct Pair<First, Rest>(PhantomData<(First, Rest)>);
-
-#[diagnostic::on_unimplemented(
-    message = "no op is linear in this mixture of tangents and values",
-    note = "in a tuple of operands, either one member is a tangent or all are"
-)]
-pub trait Mix {
-    type Role;
-}
-
-macro_rules! mixtures {
-    ($($First:ident + $Rest:ident = $Role:ident;)*) => {$(
-        impl Mix for Pair<$First, $Rest> {
-            type Role = $Role;
-        }
-    )*};
-}
-
-mixtures! {
-    Fixed + Fixed = Fixed;
-    Fixed + Sole = OneLinear;
-    Fixed + OneLinear = OneLinear;
-    Linear + Fixed = OneLinear;
-    Linear + Sole = Linear;
-    Linear + Linear = Linear;
-}
-
 /// A tuple of arguments that the op `P` takes.
 ///
 /// Each is an [`Operand`]. If some are tangents, `P` is linear in just those.
@@ -399,20 +233,6 @@ macro_rules! tuples {
                 let (($($a,)*), mut args) = (self, Args::new());
                 $($a.push_to(&mut args);)*
                 args
-            }
-        }
-
-        impl<$($A: Operand),*> OperandList for ($($A,)*)
-        where
-            nested!($($A::Role),*): Roles,
-            nested!($($A::Mode),*): Modes,
-        {
-            type Mode = <nested!($($A::Mode),*) as Modes>::Joined;
-            type Role = <nested!($($A::Role),*) as Roles>::Role;
-
-            fn push_all(&self, args: &mut Args) {
-                let ($($a,)*) = self;
-                $($a.push_to(args);)*
             }
         }
     };

@@ -3,7 +3,8 @@
 use std::fmt;
 use std::marker::PhantomData;
 
-use super::operand::{Args, Known, Plays};
+use super::arg::Args;
+use super::operand::{Known, Plays};
 use super::var::metadata;
 use super::{Fixed, Operand, Tangent, Var};
 use crate::array::Type;

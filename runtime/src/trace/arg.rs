@@ -1,0 +1,77 @@
+//! An operand as the engine sees it.
+
+use std::fmt;
+
+use smallvec::SmallVec;
+
+use super::{Constant, Tangent, Var, with_builder};
+use crate::array::{Literal, Tensor, Type};
+use crate::error::Result;
+use crate::graph::{Def, ValueId, Values};
+
+/// An operand with its static type erased.
+#[derive(Clone)]
+pub enum Arg {
+    Var(Var),
+    Tangent(Tangent),
+    Literal(Literal),
+    Tensor(Tensor),
+    Constant(Constant),
+}
+
+pub(super) type Args = SmallVec<[Arg; 3]>;
+
+impl Arg {
+    /// Returns the error that travels in a constant.
+    pub(super) fn check(&self) -> Result<()> {
+        if let Self::Constant(constant) = self { constant.check() } else { Ok(()) }
+    }
+
+    pub(super) fn tangent(&self) -> Option<Tangent> {
+        if let Self::Tangent(tangent) = self { Some(*tangent) } else { None }
+    }
+
+    /// The number, if this takes its type from the other operands.
+    pub(super) fn literal(&self) -> Option<Literal> {
+        match self {
+            Self::Literal(literal) => Some(*literal),
+            Self::Constant(constant) => constant.literal,
+            Self::Tangent(Tangent { var: None, .. }) => Some(Literal::Bool(false)),
+            _ => None,
+        }
+    }
+
+    pub(super) fn is_weak(&self) -> bool {
+        matches!(self, Self::Var(Var { is_weak: true, .. }) | Self::Constant(Constant { is_weak: true, .. }))
+    }
+
+    /// This operand as a value of the innermost graph.
+    pub(super) fn to_value(&self) -> Result<ValueId> {
+        let splat = |x: Literal| with_builder(|b| b.splat(x, Type::new(x.kind().default_dtype(), [])));
+        match self {
+            Self::Var(var) | Self::Tangent(Tangent { var: Some(var), .. }) => var.value(),
+            Self::Tangent(_) => Ok(splat(Literal::Real(0.0))),
+            Self::Literal(literal) => Ok(splat(*literal)),
+            Self::Tensor(tensor) => {
+                Ok(with_builder(|b| b.push(&Def::constant(tensor.clone()), Values::new())[0]))
+            }
+            Self::Constant(constant) => constant.join(),
+        }
+    }
+}
+
+impl fmt::Display for Arg {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let ty = match self {
+            Self::Var(var) | Self::Tangent(Tangent { var: Some(var), .. }) => var.known_type(),
+            Self::Tangent(_) => return f.write_str("Tangent::ZERO"),
+            Self::Literal(literal) => return write!(f, "{literal}"),
+            Self::Tensor(tensor) => Some(tensor.ty()),
+            Self::Constant(constant) => constant.ty().ok(),
+        };
+        match ty {
+            Some(ty) => write!(f, "{ty}"),
+            None => f.write_str("?"),
+        }
+    }
+}
