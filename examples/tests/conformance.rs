@@ -26,6 +26,11 @@ fn the_tape_passes_every_case() {
 }
 
 #[test]
+fn the_portable_tape_passes_every_case() {
+    passes_every_case("portable");
+}
+
+#[test]
 fn the_reference_interpreter_passes_every_case() {
     passes_every_case("reference");
 }

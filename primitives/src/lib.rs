@@ -44,10 +44,11 @@ pub use primula_macros::primitive;
 #[doc = include_str!("primitive_set.md")]
 pub use primula_macros::primitive_set;
 pub use primula_runtime::{
-    AnyScalar, Bits, Comparable, Complex, Constant, DType, Element, Error, Field, FieldScalar, Form, Graph,
-    In, Integer, IntegerScalar, Kind, Lane, Mask, Number, OpSet, Operand, Operands, Ordered, OrderedScalar,
-    Out, Primitive, Real, RealScalar, ResidualSpec, Result, Rng, Rule, Scalar, Shape, Shared, Tangent, Tape,
-    Tensor, TraceInputs, TraceOutputs, Type, Value, Var, bail, check_graph, check_op, ensure,
+    AnyScalar, Bits, Comparable, CompileOptions, Complex, Constant, DType, Element, Error, Field,
+    FieldScalar, Form, Graph, In, Integer, IntegerScalar, Kind, Lane, Mask, Number, OpSet, Operand, Operands,
+    Ordered, OrderedScalar, Out, Primitive, Profile, Real, RealScalar, ResidualSpec, Result, Rng, Rule,
+    Scalar, Shape, Shared, StepProfile, Tangent, Tape, Tensor, TraceInputs, TraceOutputs, Type, Value, Var,
+    bail, check_graph, check_op, ensure,
 };
 
 pub use crate::rules::Comparison;

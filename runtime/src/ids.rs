@@ -60,6 +60,10 @@ impl<I: Id, T> IdVec<I, T> {
         self.0.iter()
     }
 
+    pub fn into_values(self) -> std::vec::IntoIter<T> {
+        self.0.into_iter()
+    }
+
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = (I, &T)> {
         self.0.iter().enumerate().map(|(index, item)| (I::new(index), item))
     }

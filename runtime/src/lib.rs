@@ -71,7 +71,7 @@ pub use crate::error::{Error, Result};
 pub use crate::graph::Graph;
 pub use crate::lane::{Bits, Comparable, Element, Field, Integer, Lane, Mask, Number, Ordered, Real};
 pub use crate::primitive::{Form, In, OpSet, Out, Primitive, ResidualSpec, Rule, Shared};
-pub use crate::tape::Tape;
+pub use crate::tape::{CompileOptions, Profile, StepProfile, Tape};
 pub use crate::trace::{Constant, Operand, Operands, Tangent, TraceInputs, TraceOutputs, Value, Var, trace};
 
 /// What generated code and the standard set's `lower!` blocks use. None of it is stable.
@@ -81,8 +81,8 @@ pub mod __private {
     pub use crate::lane::{LaneArgs, precedes};
     pub use crate::primitive::{
         Adjoint, ArrayArgs, ByBits, ByEq, Class, Contraction, Declaration, Declared, FloatParam, FromParams,
-        IndexMap, Inputs, Jvp, Kernel, KernelResult, NoOps as DefaultSet, Op, Param, Params, Placement,
-        Reduction, Results, RoleOp, Roles, ScalarArgs, Slot, SlotType, Transpose, debug,
+        IndexMap, Indexing, Inputs, Jvp, Kernel, KernelResult, NoOps as DefaultSet, Op, Param, Params,
+        Placement, Reduction, Results, RoleOp, Roles, ScalarArgs, Slot, SlotType, Transpose, debug,
     };
     pub use crate::trace::{
         Accepts, Fixed, InputNotInResiduals, Linear, LinearInTranspose, Many, OneLinear, OutputInTranspose,

@@ -6,6 +6,7 @@ use crate::array::{Data, Literal, Shape, Tensor, Type};
 use crate::error::Result;
 use crate::graph::{Body, Def, Graph, Operation};
 use crate::lane::{Evaluator, Program};
+use crate::primitive::Storage;
 
 impl Graph {
     /// Evaluates the graph with the reference interpreter, which is slow and plain.
@@ -46,8 +47,8 @@ pub(crate) fn evaluate(def: &Def, operands: &[&Tensor]) -> Result<Vec<Tensor>> {
             let mut results = zeros()?;
             run.call(
                 call,
-                operands.iter().map(|tensor| tensor.data()),
-                results.iter_mut().zip(&def.results),
+                operands.iter().map(|tensor| tensor.data().bytes()),
+                results.iter_mut().map(Storage::Data).zip(&def.results),
             )?;
             results
         }

@@ -4,6 +4,7 @@ use std::num::NonZero;
 use std::ops::Range;
 
 use super::positions::{Total, for_each_position, offset, per_axis, stretched, summed_to};
+use crate::__private::{Class, IndexMap, Indexing};
 use crate::prelude::*;
 
 /// The slices of `x` at `indices` along an axis, which the axes of `indices` replace. An index out of
@@ -16,6 +17,7 @@ pub fn take<T: AnyScalar, I: IntegerScalar>(
     #[param] axis: usize,
 ) -> Result<()> {
     shape!(x.with_shape(taken(x.shape(), indices.shape(), axis)?));
+    lower!(Class::Gather(by_slice(x.shape(), indices.shape(), axis)?));
     transpose!(|ct| index_add(x.zero_tangent(), indices, ct, axis));
     for_each_slice(x.shape(), &checked(&indices, x.shape(), axis)?, axis, |part, whole| {
         y[part].copy_from_slice(&x[whole])
@@ -34,6 +36,7 @@ pub fn index_add<T: Scalar, I: IntegerScalar>(
     #[param] axis: usize,
 ) -> Result<()> {
     shape!(updated(&x, &updates, &taken(x.shape(), indices.shape(), axis)?));
+    lower!(Class::Scatter(by_slice(x.shape(), indices.shape(), axis)?));
     transpose!((x, updates), |ct| (ct, summed_to(take(ct, indices, axis), &updates.shape())));
     let updates = stretched(updates, &taken(x.shape(), indices.shape(), axis)?);
     let indices = checked(&indices, x.shape(), axis)?;
@@ -54,9 +57,8 @@ pub fn gather<T: AnyScalar, I: IntegerScalar>(
     y: Out<T>,
     #[param] axis: usize,
 ) -> Result<()> {
-    shape!(x.with_shape(
-        x.shape().with_extent(axis, extent_of(&indices, &x, axis)?)?.broadcast(indices.shape())?
-    ));
+    shape!(x.with_shape(gathered(&x, &indices, axis)?));
+    lower!(Class::Gather(by_element(x.shape(), indices.shape(), gathered(&x, &indices, axis)?, axis)));
     transpose!(|ct| {
         let all = Vec::from_iter(0..x.rank());
         let zeros =
@@ -85,6 +87,7 @@ pub fn scatter_add<T: Scalar, I: IntegerScalar>(
         );
         updated(&x, &updates, indices.shape())
     });
+    lower!(Class::Scatter(by_element(x.shape(), indices.shape(), indices.shape().clone(), axis)));
     transpose!((x, updates), |ct| {
         let reached = slice(
             ct,
@@ -110,6 +113,7 @@ pub fn dynamic_slice<T: AnyScalar, I: IntegerScalar>(
     #[param] sizes: Shape,
 ) {
     shape!(check_window(&x, &start, per_axis(&x, "sizes", &sizes)?).map(|()| x.with_shape(&sizes)));
+    lower!(Class::Window);
     transpose!(|ct| dynamic_update_slice(x.zero_tangent(), ct, start));
     check!(start = |rng| rng.integers([2], -1..3), sizes = [[2, 2]]);
     for_each_in_window(x.shape(), &start, &sizes, |part, whole| y[part] = x[whole]);
@@ -127,6 +131,7 @@ pub fn dynamic_update_slice<T: AnyScalar, I: IntegerScalar>(
         ensure!(update.rank() == x.rank(), "`update` has rank {}, not {}", update.rank(), x.rank());
         check_window(&x, &start, update.shape()).map(|()| x.clone())
     });
+    lower!(Class::Overwrite);
     transpose!((x, update), |ct| {
         (dynamic_update_slice(ct, update.zero_tangent(), start), dynamic_slice(ct, start, update.shape()))
     });
@@ -138,6 +143,22 @@ pub fn dynamic_update_slice<T: AnyScalar, I: IntegerScalar>(
 fn taken(x: &Shape, indices: &Shape, axis: usize) -> Result<Shape> {
     x.extent(axis)?;
     Ok([&x[..axis], indices, &x[axis + 1..]].concat().into())
+}
+
+fn gathered(x: &Type, indices: &Type, axis: usize) -> Result<Shape> {
+    x.shape().with_extent(axis, extent_of(indices, x, axis)?)?.broadcast(indices.shape())
+}
+
+fn by_slice(x: &Shape, indices: &Shape, axis: usize) -> Result<Indexing> {
+    let after = axis + indices.rank();
+    let array = (0..axis).map(Some).chain([None]).chain((after..).map(Some)).take(x.rank());
+    let (array, listed) = (IndexMap::following(array), IndexMap::following((axis..after).map(Some)));
+    Ok(Indexing { domain: taken(x, indices, axis)?, array, indices: listed, axis })
+}
+
+fn by_element(x: &Shape, indices: &Shape, domain: Shape, axis: usize) -> Indexing {
+    let array = IndexMap::following((0..x.rank()).map(|own| (own != axis && x[own] > 1).then_some(own)));
+    Indexing { array, indices: IndexMap::broadcasting(indices, &domain), domain, axis }
 }
 
 fn extent_of(indices: &Type, x: &Type, axis: usize) -> Result<usize> {

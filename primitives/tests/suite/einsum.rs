@@ -35,8 +35,8 @@ fn the_notation_is_numpys() {
 fn a_chain_is_contracted_from_its_cheap_end() {
     // Any other order builds a matrix.
     for spec in ["ij,jk,k->i", "kj,ji,k->i"] {
-        let listing = traced(spec, &[&[50, 50], &[50, 50], &[50]]).unwrap().compile().unwrap().to_string();
-        assert!(listing.ends_with("with buffers [i64[50]]"), "{listing}");
+        let tape = traced(spec, &[&[50, 50], &[50, 50], &[50]]).unwrap().compile().unwrap();
+        assert!(tape.peak_memory() < 50 * 50 * 8 / 4, "{tape}");
     }
 }
 

@@ -1,6 +1,7 @@
 //! What the suites share.
 
 use primula::prelude::*;
+use primula::{CompileOptions, Tape};
 
 pub fn vector(elements: &[f64]) -> Tensor {
     elements.to_vec().into()
@@ -29,14 +30,34 @@ pub fn graph_at<const N: usize, O: primula::TraceOutputs>(
     trace(inputs.map(Tensor::ty), function).unwrap()
 }
 
-/// Runs a graph on the tape, and checks that the reference interpreter agrees to within a multiple of
-/// each output's largest element.
+/// Both back ends, as they are and as they would treat larger arrays.
+pub fn every_option() -> [CompileOptions; 4] {
+    let [native, portable] = [false, true].map(|is_portable| CompileOptions::new().portable(is_portable));
+    [native.clone().miniature(), portable.clone().miniature(), portable, native]
+}
+
+/// Runs a graph on tapes with every option, and checks that the reference interpreter agrees to within a
+/// multiple of each output's largest element. Returns the default tape's outputs.
 #[track_caller]
 pub fn run_within(graph: &Graph, inputs: &[&Tensor], tolerance: impl Fn(DType) -> f64) -> Vec<Tensor> {
-    let tape = graph.compile().unwrap();
-    let (outputs, expected) = (tape.run(inputs).unwrap(), graph.interpret(inputs).unwrap());
+    let (expected, mut outputs) = (graph.interpret(inputs).unwrap(), Vec::new());
+    for options in every_option() {
+        outputs = compare_tape(graph, &graph.compile_with(&options).unwrap(), inputs, &expected, &tolerance);
+    }
+    outputs
+}
+
+#[track_caller]
+fn compare_tape(
+    graph: &Graph,
+    tape: &Tape,
+    inputs: &[&Tensor],
+    expected: &[Tensor],
+    tolerance: impl Fn(DType) -> f64,
+) -> Vec<Tensor> {
+    let outputs = tape.run(inputs).unwrap();
     assert_eq!(Vec::from_iter(outputs.iter().map(Tensor::ty)), graph.output_types());
-    for (index, (got, want)) in outputs.iter().zip(&expected).enumerate() {
+    for (index, (got, want)) in outputs.iter().zip(expected).enumerate() {
         if !got.dtype().is_differentiable() {
             assert_eq!(got, want, "output {index} of {graph}\n{tape}");
             continue;

@@ -18,29 +18,30 @@ fn a_value_and_its_gradient_are_one_loop_with_no_buffers() {
     let loss = trace(vec![Type::f32([5000]); 2], |v| sum(v[0] * (1.0 + erf(v[0])) * v[1])).unwrap();
     let listing = listing(&loss.value_and_grad(&[0]).unwrap());
     assert_eq!(listing.matches("loop").count(), 1, "{listing}");
-    assert!(listing.ends_with("with buffers []"), "{listing}");
+    assert!(listing.ends_with("with 0 bytes of arrays between steps"), "{listing}");
 }
 
 #[test]
 fn constants_fold_and_views_copy_nothing() {
-    let graph = trace([Type::f64([2, 3])], |[x]| transpose(x, [1, 0]) * (exp(Tensor::scalar(0.0)) + 2.0));
-    let expected = "tape(a0: f64[2, 3]) {
-  a1 = loop 6 {
-    input 0 <- a0[0; 3×1, 2×3]
+    let graph = trace([Type::f64([20, 30])], |[x]| transpose(x, [1, 0]) * (exp(Tensor::scalar(0.0)) + 2.0));
+    let expected = "tape(a0: f64[20, 30]) {
+  a1 = loop 600 {
+    input 0 <- a0[0; 30×1, 20×30]
     r0: f64 = input 0
     r1: f64 = 3.0
     r2: f64 = mul r0, r1
     a1 <- r2
   }
   return a1
-} with buffers []";
+} with 0 bytes of arrays between steps";
     assert_eq!(listing(&graph.unwrap()), expected);
 }
 
 #[test]
 fn buffers_follow_what_is_live() {
     let graph = trace([Type::f64([20, 20])], |[w]| sum((0..50).fold(w, |h, _| tanh(matmul(h, w))))).unwrap();
-    assert!(listing(&graph).ends_with("with buffers [f64[20, 20], f64[20, 20]]"));
+    let peak = graph.compile().unwrap().peak_memory();
+    assert!((2 * 3200..3 * 3200).contains(&peak), "{peak}");
 }
 
 #[test]

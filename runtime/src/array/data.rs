@@ -36,20 +36,20 @@ macro_rules! with_scalar {
 }
 pub(crate) use with_scalar;
 
-/// Evaluates an expression with the vector of a `Data` that does not hold bools.
-macro_rules! with_numbers {
-    ($data:expr, $numbers:ident => $body:expr) => {
-        with_numbers!(@arms $data, $numbers, $body; I32 I64 U32 F32 F64 C32 C64)
+/// Evaluates an expression with the vector of a `Data`.
+macro_rules! with_elements {
+    ($data:expr, $elements:ident => $body:expr) => {
+        $crate::array::with_elements!(@arms $data, $elements, $body; Bool I32 I64 U32 F32 F64 C32 C64)
     };
-    (@arms $data:expr, $numbers:ident, $body:expr; $($variant:ident)*) => {
+    (@arms $data:expr, $elements:ident, $body:expr; $($variant:ident)*) => {
         match $data {
-            $(Data::$variant($numbers) => $body,)*
-            Data::Bool(_) => unreachable!("bools are not written as bytes"),
+            $($crate::array::Data::$variant($elements) => $body,)*
         }
     };
 }
+pub(crate) use with_elements;
 
-fn out_of_memory(ty: &Type) -> Error {
+pub(crate) fn out_of_memory(ty: &Type) -> Error {
     Error::new(format!("cannot allocate memory for {ty}"))
 }
 
@@ -67,11 +67,6 @@ impl Data {
             elements.try_reserve_exact(ty.size()).map_err(|_| out_of_memory(ty))?;
             Ok(T::wrap(elements))
         })
-    }
-
-    /// Appends the elements in some bytes. The type is not bool.
-    pub(crate) fn append(&mut self, bytes: &[u8]) {
-        with_numbers!(self, numbers => numbers.extend_from_slice(bytemuck::cast_slice(bytes)));
     }
 
     pub(crate) fn dtype(&self) -> DType {
@@ -98,12 +93,7 @@ impl Data {
     }
 
     pub(crate) fn bytes(&self) -> &[u8] {
-        with_scalar!(self.dtype(), T => bytemuck::cast_slice(self.slice::<T>()))
-    }
-
-    /// The bytes of any type but bool, for which not every byte is a value.
-    pub(crate) fn bytes_mut(&mut self) -> &mut [u8] {
-        with_numbers!(self, numbers => bytemuck::cast_slice_mut(numbers))
+        with_elements!(self, elements => bytemuck::cast_slice(elements))
     }
 
     pub(crate) fn get(&self, index: usize) -> Literal {
@@ -117,11 +107,5 @@ impl Data {
     /// Sets the first `len` elements.
     pub(crate) fn fill(&mut self, len: usize, value: Literal) {
         with_scalar!(self.dtype(), T => self.slice_mut::<T>()[..len].fill(T::from_literal(value)));
-    }
-}
-
-impl Default for Data {
-    fn default() -> Self {
-        Self::Bool(Vec::new())
     }
 }

@@ -9,7 +9,7 @@ mod tensor;
 mod ty;
 
 pub use data::Data;
-pub(crate) use data::with_scalar;
+pub(crate) use data::{out_of_memory, with_elements, with_scalar};
 pub use dtype::{DType, Kind};
 pub use literal::Literal;
 pub use scalar::{AnyScalar, FieldScalar, IntegerScalar, OrderedScalar, RealScalar, Scalar};

@@ -18,6 +18,10 @@ pub trait Stored: Sized {
     #[doc(hidden)]
     fn unwrap_mut(data: &mut Data) -> Option<&mut [Self]>;
     #[doc(hidden)]
+    fn from_bytes(bytes: &[u8]) -> &[Self];
+    #[doc(hidden)]
+    fn from_bytes_mut(bytes: &mut [u8]) -> &mut [Self];
+    #[doc(hidden)]
     fn to_literal(self) -> Literal;
     #[doc(hidden)]
     fn from_literal(value: Literal) -> Self;
@@ -99,6 +103,16 @@ macro_rules! stored {
             #[inline]
             fn unwrap_mut(data: &mut Data) -> Option<&mut [Self]> {
                 if let Data::$dtype(elements) = data { Some(elements) } else { None }
+            }
+
+            #[inline]
+            fn from_bytes(bytes: &[u8]) -> &[Self] {
+                bytemuck::checked::cast_slice(bytes)
+            }
+
+            #[inline]
+            fn from_bytes_mut(bytes: &mut [u8]) -> &mut [Self] {
+                bytemuck::checked::cast_slice_mut(bytes)
             }
 
             #[inline]

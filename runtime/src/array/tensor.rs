@@ -114,6 +114,15 @@ impl Tensor {
         &self.data
     }
 
+    /// The elements, after copying them if a clone shares them.
+    pub(crate) fn data_mut(&mut self) -> &mut Data {
+        Arc::make_mut(&mut self.data)
+    }
+
+    pub(crate) fn has_type(&self, ty: &Type) -> bool {
+        self.ty == *ty
+    }
+
     /// The value of every element, if there are some and they all have the same bits.
     pub(crate) fn uniform_value(&self) -> Option<Literal> {
         let mut elements = (0..self.ty.size()).map(|index| self.data.get(index));

@@ -58,6 +58,10 @@ impl Type {
         self.shape.size()
     }
 
+    pub(crate) fn bytes(&self) -> usize {
+        self.size().saturating_mul(self.dtype.size())
+    }
+
     /// Checks that every offset into such an array fits an `isize`. Empty axes count as 1, so that
     /// the strides of an empty array fit too.
     pub(crate) fn check_size(&self) -> Result<()> {

@@ -12,6 +12,7 @@ pub(crate) use builder::Builder;
 pub(crate) use node::{ArrayKernel, Body, Call, Def, Node, Operation};
 
 use crate::array::{Literal, Type};
+use crate::error::{Result, count};
 use crate::ids::{Id, IdVec, define_id};
 use crate::primitive::Roles;
 
@@ -56,6 +57,19 @@ impl Graph {
     /// The number of ops. Inputs and constants are not counted, and a composite counts as one.
     pub fn op_count(&self) -> usize {
         self.nodes.iter().filter(|node| node.call().is_some()).count()
+    }
+
+    /// The graph that has only these outputs, in this order, and so does not compute the others.
+    pub fn select_outputs(&self, outputs: &[usize]) -> Result<Self> {
+        let select = |&index: &usize| match self.outputs.get(index) {
+            Some(&output) => Ok(output),
+            None => bail!(
+                "select_outputs: there is no output {index}; the graph has {}",
+                count(self.outputs.len(), "output")
+            ),
+        };
+        let outputs: Vec<_> = outputs.iter().map(select).collect::<Result<_>>()?;
+        Ok(self.cut(&Vec::from_iter(self.inputs()), &outputs))
     }
 
     pub(crate) fn inputs(&self) -> impl Iterator<Item = ValueId> + use<> {

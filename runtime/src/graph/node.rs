@@ -7,11 +7,11 @@ use rustc_hash::FxBuildHasher;
 use smallvec::{SmallVec, smallvec};
 
 use super::{Graph, ValueId, Values};
-use crate::array::{DType, Data, Literal, Tensor, Type};
+use crate::array::{DType, Literal, Tensor, Type};
 use crate::error::{Error, Result, guard};
 use crate::ids::Id;
 use crate::lane::Program;
-use crate::primitive::{ArrayArgs, Class, Inputs, Op};
+use crate::primitive::{ArrayArgs, Class, Inputs, Op, Storage};
 use crate::transform::Linearized;
 
 pub(crate) struct Node {
@@ -136,11 +136,11 @@ impl ArrayKernel {
     pub fn call<'a>(
         &self,
         call: &'a Call,
-        inputs: impl Iterator<Item = &'a Data>,
-        outputs: impl Iterator<Item = (&'a mut Data, &'a Type)>,
+        inputs: impl Iterator<Item = &'a [u8]>,
+        outputs: impl Iterator<Item = (Storage<'a>, &'a Type)>,
     ) -> Result<()> {
         let inputs: SmallVec<[_; 4]> = inputs.zip(&call.operands).collect();
-        let outputs: SmallVec<[_; 2]> = outputs.map(|(data, ty)| (&mut *data, ty)).collect();
+        let outputs: SmallVec<[_; 2]> = outputs.map(|(storage, ty)| (storage as Storage<'_>, ty)).collect();
         let mut args =
             ArrayArgs { inputs: Inputs::new(call.op.rule(), &inputs), outputs: outputs.into_iter() };
         guard("kernel", || (self.function)(&call.op, &self.type_args, &mut args)).map_err(|e| call.blame(e))

@@ -1,10 +1,11 @@
 //! Builds a lane program, folding constants and sharing subexpressions on the way.
 
 use rustc_hash::FxHashMap;
+use smallvec::{SmallVec, smallvec};
 
 use super::{Binary, Instr, Program, Reg, ScalarCall, Unary, eval};
 use crate::array::{DType, Kind, Literal};
-use crate::ids::IdVec;
+use crate::ids::Id;
 
 #[derive(Default)]
 pub(crate) struct Builder {
@@ -40,25 +41,43 @@ impl Builder {
         (0..).zip(results).map(|(index, dtype)| self.push(Instr::Result { call: id, index }, dtype)).collect()
     }
 
-    /// Copies in the live part of another program, and returns its outputs.
-    pub fn splice(&mut self, program: &Program, inputs: &[Reg]) -> Vec<Reg> {
+    /// Copies in a program that has no dead code, and returns its outputs.
+    pub fn splice(&mut self, program: &Program, inputs: &[Reg]) -> SmallVec<[Reg; 2]> {
+        self.copy(program, |_| true, |_, index, _| inputs[index as usize])
+    }
+
+    /// Copies in the live part of any program, with a function that gives each of its inputs.
+    pub fn splice_with(
+        &mut self,
+        program: &Program,
+        input: impl FnMut(&mut Self, u32, DType) -> Reg,
+    ) -> SmallVec<[Reg; 2]> {
         let uses = program.uses();
-        let mut regs: IdVec<Reg, Reg> = program.instrs.table(Reg::default());
+        self.copy(program, |reg| uses[reg] > 0, input)
+    }
+
+    fn copy(
+        &mut self,
+        program: &Program,
+        is_live: impl Fn(Reg) -> bool,
+        mut input: impl FnMut(&mut Self, u32, DType) -> Reg,
+    ) -> SmallVec<[Reg; 2]> {
+        let mut regs: SmallVec<[Reg; 16]> = smallvec![Reg::default(); program.instrs.len()];
         let mut results = vec![None; program.calls.len()];
-        for (reg, &(instr, dtype)) in program.instrs.iter().filter(|&(reg, _)| uses[reg] > 0) {
-            regs[reg] = match instr {
-                Instr::Input(index) => inputs[index as usize],
+        for (reg, &(instr, dtype)) in program.instrs.iter().filter(|&(reg, _)| is_live(reg)) {
+            regs[reg.index()] = match instr {
+                Instr::Input(index) => input(self, index, dtype),
                 Instr::Result { call, index } => results[call as usize].get_or_insert_with(|| {
                     let call = &program.calls[call as usize];
                     self.call(ScalarCall {
-                        args: call.args.iter().map(|&arg| regs[arg]).collect(),
+                        args: call.args.iter().map(|&arg| regs[arg.index()]).collect(),
                         ..call.clone()
                     })
                 })[index as usize],
-                _ => self.push(instr.map(|operand| regs[operand]), dtype),
+                _ => self.push(instr.map(|operand| regs[operand.index()]), dtype),
             };
         }
-        program.outputs.iter().map(|&output| regs[output]).collect()
+        program.outputs.iter().map(|&output| regs[output.index()]).collect()
     }
 
     pub fn finish(self, outputs: Vec<Reg>) -> Program {

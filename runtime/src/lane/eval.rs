@@ -45,7 +45,7 @@ impl<'a> Evaluator<'a> {
 }
 
 /// The result of an instruction, if the values of its operands are known.
-pub(super) fn compute(instr: Instr, dtype: DType, value: impl Fn(Reg) -> Option<Literal>) -> Option<Literal> {
+pub(crate) fn compute(instr: Instr, dtype: DType, value: impl Fn(Reg) -> Option<Literal>) -> Option<Literal> {
     let real = dtype.kind() == Kind::Real;
     let result = match instr {
         Instr::Input(_) | Instr::Result { .. } => return None,
@@ -90,20 +90,27 @@ fn unary_real(op: Unary, x: f64) -> f64 {
         Unary::Floor => x.floor(),
         Unary::Ceil => x.ceil(),
         Unary::Round => x.round_ties_even(),
-        Unary::Math(Math::Exp) => libm::exp(x),
-        Unary::Math(Math::Exp2) => libm::exp2(x),
-        Unary::Math(Math::Expm1) => libm::expm1(x),
-        Unary::Math(Math::Log) => libm::log(x),
-        Unary::Math(Math::Log2) => libm::log2(x),
-        Unary::Math(Math::Log1p) => libm::log1p(x),
-        Unary::Math(Math::Sin) => libm::sin(x),
-        Unary::Math(Math::Cos) => libm::cos(x),
-        Unary::Math(Math::Tan) => libm::tan(x),
-        Unary::Math(Math::Atan) => libm::atan(x),
-        Unary::Math(Math::Tanh) => libm::tanh(x),
-        Unary::Math(Math::Erf) => libm::erf(x),
-        Unary::Math(Math::Erfc) => libm::erfc(x),
+        Unary::Math(function) => math(function, x),
         Unary::Not => unreachable!("the lane traits offer no {op:?} on reals"),
+    }
+}
+
+#[inline]
+pub(crate) fn math(function: Math, x: f64) -> f64 {
+    match function {
+        Math::Exp => libm::exp(x),
+        Math::Exp2 => libm::exp2(x),
+        Math::Expm1 => libm::expm1(x),
+        Math::Log => libm::log(x),
+        Math::Log2 => libm::log2(x),
+        Math::Log1p => libm::log1p(x),
+        Math::Sin => libm::sin(x),
+        Math::Cos => libm::cos(x),
+        Math::Tan => libm::tan(x),
+        Math::Atan => libm::atan(x),
+        Math::Tanh => libm::tanh(x),
+        Math::Erf => libm::erf(x),
+        Math::Erfc => libm::erfc(x),
     }
 }
 
@@ -128,7 +135,8 @@ fn binary_real(op: Binary, a: f64, b: f64) -> f64 {
         Binary::Max if a > b || a.is_nan() => a,
         Binary::Min | Binary::Max => b,
         Binary::CopySign => a.copysign(b),
-        Binary::Pow => libm::pow(a, b),
+        // `libm`'s is off by hundreds of ulp for a base near 1 and a huge exponent.
+        Binary::Pow => a.powf(b),
         _ => unreachable!("the lane traits offer no {op:?} on reals"),
     }
 }

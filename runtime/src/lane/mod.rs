@@ -15,8 +15,10 @@ mod symbolic;
 mod traits;
 
 pub(crate) use builder::Builder;
-pub(crate) use eval::Evaluator;
-pub(crate) use program::{Binary, Compare, Instr, Math, Program, Reg, ScalarCall, Unary};
+#[cfg(target_arch = "x86_64")]
+pub(crate) use eval::math;
+pub(crate) use eval::{Evaluator, compute};
+pub(crate) use program::{Binary, Compare, Instr, MATH_COST, Math, Program, Reg, ScalarCall, Unary};
 pub(crate) use record::record;
 pub use symbolic::{Lane, LaneArgs, Mask, precedes};
 pub use traits::{Bits, Comparable, Element, Field, Integer, Number, Ordered, Real};

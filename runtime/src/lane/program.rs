@@ -3,7 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::array::{DType, Literal};
+use super::Builder;
+use crate::array::{DType, Kind, Literal};
 use crate::error::{Result, list};
 use crate::ids::{IdVec, define_id};
 
@@ -109,6 +110,9 @@ impl Instr {
     }
 }
 
+/// What a math function costs, in additions.
+pub(crate) const MATH_COST: usize = 40;
+
 type ScalarKernel = dyn Fn(&[Literal], &mut Vec<Literal>) + Send + Sync;
 
 /// A call of a scalar-form kernel, which is ordinary Rust and so runs an element at a time.
@@ -170,6 +174,52 @@ impl Program {
             }
         }
         uses
+    }
+
+    /// Roughly how long an element takes, in additions.
+    pub fn cost(&self) -> usize {
+        let uses = self.uses();
+        let costs =
+            self.instrs.iter().filter(|&(reg, _)| uses[reg] > 0).map(|(_, &(instr, _))| match instr {
+                Instr::Input(_) | Instr::Const(_) => 0,
+                Instr::Unary(Unary::Math(_), _) => MATH_COST,
+                Instr::Binary(Binary::Pow | Binary::Rem, ..) | Instr::Result { .. } => 4 * MATH_COST,
+                Instr::Binary(Binary::Div, ..) | Instr::Unary(Unary::Sqrt, _) => 8,
+                _ => 1,
+            });
+        costs.sum()
+    }
+
+    /// The same program with no dead code. With `fuses`, a real sum absorbs a product that only it reads.
+    pub fn compacted(&self, fuses: bool) -> Self {
+        let (uses, mut program) = (self.uses(), self.clone());
+        for reg in
+            self.instrs.ids().filter(|&reg| fuses && uses[reg] > 0 && self.dtype(reg).kind() == Kind::Real)
+        {
+            let factors = |term: Reg| match self.instrs[term].0 {
+                Instr::Binary(Binary::Mul, a, b) if uses[term] == 1 => Some((a, b)),
+                _ => None,
+            };
+            let Instr::Binary(op @ (Binary::Add | Binary::Sub), left, right) = self.instrs[reg].0 else {
+                continue;
+            };
+            // The product's own register is free to hold a negation.
+            let mut signed = |term: Reg, value: Reg, is_negated: bool| {
+                program.instrs[term].0 = Instr::Unary(Unary::Neg, value);
+                if is_negated { term } else { value }
+            };
+            let fused = match (factors(left), factors(right)) {
+                (_, Some((a, b))) => Instr::MulAdd(signed(right, a, op == Binary::Sub), b, left),
+                (Some((a, b)), _) if op == Binary::Add => Instr::MulAdd(a, b, right),
+                (Some((a, b)), _) if right < left => Instr::MulAdd(a, b, signed(left, right, true)),
+                _ => continue,
+            };
+            program.instrs[reg].0 = fused;
+        }
+        let mut builder = Builder::default();
+        let outputs =
+            builder.splice_with(&program, |builder, index, dtype| builder.push(Instr::Input(index), dtype));
+        builder.finish(outputs.into_vec())
     }
 
     /// Whether the outputs are the first inputs, in order.

@@ -17,6 +17,17 @@ pub enum Class {
     Reduce(Reduction, Vec<usize>),
     /// A batch of matrix products.
     Contract(Contraction),
+    /// Of an array and indices: the elements that they name.
+    Gather(Indexing),
+    /// Of an array, indices and updates: the array, with each update added to the element that is named.
+    /// The updates broadcast to the domain.
+    Scatter(Indexing),
+    /// Of an array and a start: the window there, moved as far as it must be to fit.
+    Window,
+    /// Of an array, an update and a start: the array, with the update in place of that window.
+    Overwrite,
+    /// The running sum along an axis.
+    Scan(usize),
 }
 
 impl Class {
@@ -28,7 +39,7 @@ impl Class {
             Self::Place(parts) => parts.iter().all(|part| {
                 part.domain == *shape && part.from.is_identity(shape) && part.to.is_identity(shape)
             }),
-            Self::Iota(_) | Self::Contract(_) => false,
+            _ => false,
         }
     }
 }
@@ -63,6 +74,12 @@ impl IndexMap {
         self.0.iter().enumerate().all(stays)
     }
 
+    /// From a shape to another that broadcasts to it by NumPy's rule.
+    pub fn broadcasting(own: &Shape, domain: &Shape) -> Self {
+        let axes = own.iter().zip(domain.rank() - own.rank()..);
+        Self::following(axes.map(|(&extent, axis)| (extent > 1).then_some(axis)))
+    }
+
     /// Each position maps to itself.
     pub fn identity(rank: usize) -> Self {
         Self::following((0..rank).map(Some))
@@ -80,8 +97,21 @@ pub struct Placement {
     pub to: IndexMap,
 }
 
+/// Names an element of an array at each position of a domain.
+#[derive(Clone)]
+pub struct Indexing {
+    /// The extents of the domain.
+    pub domain: Shape,
+    /// Where a position lies in the array, but for `axis`, on which it stays at 0.
+    pub array: IndexMap,
+    /// Where it lies among the indices.
+    pub indices: IndexMap,
+    /// The axis of the array that an index moves along.
+    pub axis: usize,
+}
+
 /// How a reduction combines elements.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Reduction {
     /// Their sum.
     Sum,

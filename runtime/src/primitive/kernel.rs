@@ -92,8 +92,14 @@ impl<'a, T: Clone> Inputs<'a, T> {
 
 /// The buffers of one call of an array kernel. They may be longer than their types need.
 pub struct ArrayArgs<'a> {
-    pub(crate) inputs: Inputs<'a, (&'a Data, &'a Type)>,
-    pub(crate) outputs: smallvec::IntoIter<[(&'a mut Data, &'a Type); 2]>,
+    pub(crate) inputs: Inputs<'a, (&'a [u8], &'a Type)>,
+    pub(crate) outputs: smallvec::IntoIter<[(Storage<'a>, &'a Type); 2]>,
+}
+
+/// The elements of an output.
+pub(crate) enum Storage<'a> {
+    Data(&'a mut Data),
+    Bytes(&'a mut [u8]),
 }
 
 impl<'a> ArrayArgs<'a> {
@@ -109,12 +115,16 @@ impl<'a> ArrayArgs<'a> {
 
     /// The next output.
     pub fn output<T: AnyScalar>(&mut self) -> Out<'a, T> {
-        let (data, ty) = self.outputs.next().expect("`shape!` gave a type per output");
-        Out { elements: &mut data.slice_mut()[..ty.size()], shape: ty.shape() }
+        let (storage, ty) = self.outputs.next().expect("`shape!` gave a type per output");
+        let elements = match storage {
+            Storage::Data(data) => data.slice_mut(),
+            Storage::Bytes(bytes) => T::from_bytes_mut(bytes),
+        };
+        Out { elements, shape: ty.shape() }
     }
 
-    fn view<T: AnyScalar>((data, ty): (&'a Data, &'a Type)) -> In<'a, T> {
-        In { elements: &data.slice()[..ty.size()], shape: ty.shape() }
+    fn view<T: AnyScalar>((bytes, ty): (&'a [u8], &'a Type)) -> In<'a, T> {
+        In { elements: T::from_bytes(bytes), shape: ty.shape() }
     }
 }
 

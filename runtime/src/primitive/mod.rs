@@ -15,7 +15,7 @@ mod signature;
 use std::fmt::Debug;
 use std::hash::Hash;
 
-pub use class::{Class, Contraction, IndexMap, Placement, Reduction};
+pub use class::{Class, Contraction, IndexMap, Indexing, Placement, Reduction};
 pub use kernel::{ArrayArgs, In, Inputs, KernelResult, Out, Results, ScalarArgs};
 use op::Erase;
 pub use op::Op;
@@ -39,3 +39,4 @@ pub trait Primitive: Declared + Clone + Debug + Eq + Hash + Erase + 'static {
     /// The op's entry in a rule table.
     const RULE: &'static Rule;
 }
+pub(crate) use kernel::Storage;

@@ -10,11 +10,18 @@ fn exponent_limit<V: Vector>() -> f64 {
     V::BIAS + f64::from(V::FRACTION_BITS) + 4.0
 }
 
-/// `(n, r)`.
+/// `(t, r)`, where `t = 1/EPSILON + bias + n`. Adding so large a number is what rounds `n`.
+#[inline(always)]
+fn reduce_biased<V: Vector>(x: V, bias: f64) -> (V, V) {
+    let t = x.mul_add(LOG2_E, 1.0 / V::EPSILON + bias);
+    let n = t - (1.0 / V::EPSILON + bias);
+    (t, n.mul_add(-V::FITTED.ln_2[1], n.mul_add(-V::FITTED.ln_2[0], x)))
+}
+
+/// `n` as [`scale`] takes it, and `r`.
 #[inline(always)]
 pub(super) fn reduce<V: Vector>(x: V) -> (V, V) {
-    let n = (x * LOG2_E).round();
-    (n, n.mul_add(-V::FITTED.ln_2[1], n.mul_add(-V::FITTED.ln_2[0], x)))
+    reduce_biased(x, 2.0 * V::BIAS)
 }
 
 /// `e^r − 1`.
@@ -26,8 +33,8 @@ pub(super) fn excess<V: Vector>(r: V) -> V {
 /// `x·2^n`, in two steps so that `n` may lie beyond the normal exponents.
 #[inline(always)]
 pub(super) fn scale<V: Vector>(x: V, n: V) -> V {
-    let half = (n * 0.5).floor();
-    x * half.power_of_two() * (n - half).power_of_two()
+    let (first, second) = n.factors_of_power();
+    x * first * second
 }
 
 #[inline(always)]
@@ -38,12 +45,6 @@ pub(super) fn clamp<V: Vector>(x: V) -> V {
 
 #[inline(always)]
 pub fn exp<V: Vector>(x: V) -> V {
-    // Both paths give the same bits. The first serves wherever the result is normal.
-    if !V::any(x.abs().gt((V::BIAS - 2.0) * LN_2)) {
-        let (n, r) = reduce(x);
-        let power = n.power_of_two();
-        return excess(r).mul_add(power, power);
-    }
     let (n, r) = reduce(clamp(x));
     scale(excess(r) + 1.0, n)
 }
@@ -51,14 +52,15 @@ pub fn exp<V: Vector>(x: V) -> V {
 #[inline(always)]
 pub fn exp2<V: Vector>(x: V) -> V {
     let x = x.at_most(exponent_limit::<V>()).at_least(-exponent_limit::<V>());
-    let n = x.round();
-    scale(excess((x - n) * LN_2) + 1.0, n)
+    let shift = 1.0 / V::EPSILON + 2.0 * V::BIAS;
+    let n = x + shift;
+    scale(excess((x - (n - shift)) * LN_2) + 1.0, n)
 }
 
 /// `e^x − 1`, where `e^x` is far from overflow and underflow.
 #[inline(always)]
 pub(super) fn moderate_expm1<V: Vector>(x: V) -> V {
-    let (n, r) = reduce(x);
+    let (n, r) = reduce_biased(x, V::BIAS);
     let power = n.power_of_two();
     power.mul_add(excess(r), power - 1.0)
 }
@@ -66,8 +68,8 @@ pub(super) fn moderate_expm1<V: Vector>(x: V) -> V {
 #[inline(always)]
 pub fn expm1<V: Vector>(x: V) -> V {
     // Half of the result is computed, since `2^n` overflows before the result does.
-    let (n, r) = reduce(x.at_most((V::BIAS + 1.25) * LN_2).at_least(-40.0));
-    let power = (n - 1.0).power_of_two();
+    let (n, r) = reduce_biased(x.at_most((V::BIAS + 1.25) * LN_2).at_least(-40.0), V::BIAS - 1.0);
+    let power = n.power_of_two();
     (power.mul_add(excess(r), power - 0.5) * 2.0).unless(x.abs().lt(V::EPSILON / 4.0), x)
 }
 

@@ -14,6 +14,8 @@ mod vector;
 
 pub(crate) use fearless_simd::Level;
 pub(crate) use vector::{Float, Vector};
+#[cfg(target_arch = "x86_64")]
+pub(crate) use {coefficients::*, vector::Operand};
 
 /// Runs `$body`, compiled for the instruction set of `$level`, with `$simd` as the proof of it.
 ///
@@ -45,6 +47,25 @@ macro_rules! with_simd {
     };
 }
 pub(crate) use with_simd;
+
+/// Evaluates an expression with a name for the vector form of a [`Math`](crate::lane::Math) function.
+macro_rules! with_function {
+    ($function:expr, $f:ident => $body:expr) => {
+        $crate::simd::with_function!(@arms $function, $f, $body;
+            Exp exponential::exp, Exp2 exponential::exp2, Expm1 exponential::expm1, Tanh exponential::tanh,
+            Log logarithm::ln, Log2 logarithm::log2, Log1p logarithm::ln_1p, Erf special::erf, Erfc special::erfc,
+            Sin trigonometric::sin, Cos trigonometric::cos, Tan trigonometric::tan, Atan trigonometric::atan)
+    };
+    (@arms $function:expr, $f:ident, $body:expr; $($variant:ident $module:ident::$name:ident),*) => {
+        match $function {
+            $($crate::lane::Math::$variant => {
+                use $crate::simd::$module::$name as $f;
+                $body
+            })*
+        }
+    };
+}
+pub(crate) use with_function;
 
 /// Whether a fused multiply-add is one instruction.
 pub(crate) fn has_fma(level: Level) -> bool {

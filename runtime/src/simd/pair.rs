@@ -87,18 +87,19 @@ impl<V: Vector> Vector for Pair<V> {
     }
 
     #[inline(always)]
-    fn any(mask: Self::Mask) -> bool {
-        V::any(mask.0 | mask.1)
+    fn unless_rare(self, mask: Self::Mask, function: fn(f64) -> f64, x: Self) -> Self {
+        Self(self.0.unless_rare(mask.0, function, x.0), self.1.unless_rare(mask.1, function, x.1))
+    }
+
+    #[inline(always)]
+    fn factors_of_power(self) -> (Self, Self) {
+        let (first, second) = (self.0.factors_of_power(), self.1.factors_of_power());
+        (Self(first.0, second.0), Self(first.1, second.1))
     }
 
     #[inline(always)]
     fn split_exponent(self) -> (Self, Self) {
         let (first, second) = (self.0.split_exponent(), self.1.split_exponent());
         (Self(first.0, second.0), Self(first.1, second.1))
-    }
-
-    #[inline(always)]
-    fn map(self, function: fn(f64) -> f64) -> Self {
-        Self(self.0.map(function), self.1.map(function))
     }
 }

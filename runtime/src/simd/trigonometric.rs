@@ -16,8 +16,7 @@ fn reduce<V: Vector>(x: V) -> (V, V, V) {
 /// Replaces the results for arguments so large that three terms of π/2 are too few.
 #[inline(always)]
 fn with_large<V: Vector>(x: V, result: V, function: fn(f64) -> f64) -> V {
-    let is_large = x.abs().gt(if V::IS_SINGLE { 1e5 } else { 1e12 });
-    if V::any(is_large) { result.unless(is_large, x.map(function)) } else { result }
+    result.unless_rare(x.abs().gt(if V::IS_SINGLE { 1e5 } else { 1e12 }), function, x)
 }
 
 #[inline(always)]

@@ -71,13 +71,14 @@ pub trait Vector: Copy + Arithmetic<Self, Self> + Arithmetic<f64, Self> + Neg<Ou
     fn gt(self, other: impl Operand<Self>) -> Self::Mask;
     /// `other` in the lanes of `mask`, and `self` in the rest.
     fn unless(self, mask: Self::Mask, other: impl Operand<Self>) -> Self;
-    fn any(mask: Self::Mask) -> bool;
-    /// `2^self`, for a whole number in the range of normal exponents.
+    /// `function(x)` in the lanes of `mask`, and `self` in the rest. It is slow unless the mask is empty.
+    fn unless_rare(self, mask: Self::Mask, function: fn(f64) -> f64, x: Self) -> Self;
+    /// `2^n`, from `1/EPSILON + BIAS + n`, whose lowest bits are its exponent. `2^n` must be normal.
     fn power_of_two(self) -> Self;
+    /// Two normal factors of `2^n`, from `1/EPSILON + 2·BIAS + n`.
+    fn factors_of_power(self) -> (Self, Self);
     /// `(m, e)` such that a positive normal `self` is `m·2^e`, with `√½ ≤ m < √2`.
     fn split_exponent(self) -> (Self, Self);
-    /// Applies a scalar function to each lane, in double precision.
-    fn map(self, function: fn(f64) -> f64) -> Self;
 
     /// Limits a number from above. NaN stays.
     #[inline(always)]
@@ -195,15 +196,24 @@ macro_rules! vectors {
             }
 
             #[inline(always)]
-            fn any(mask: Self::Mask) -> bool {
-                mask.any_true()
+            fn unless_rare(self, mask: Self::Mask, function: fn(f64) -> f64, x: Self) -> Self {
+                if !mask.any_true() {
+                    return self;
+                }
+                let results = x.0.to_array().map(|x| function(x.into()) as $float);
+                self.unless(mask, Self($Inner::load_array(self.0.token(), results)))
             }
 
             #[inline(always)]
             fn power_of_two(self) -> Self {
-                // The sum leaves the biased exponent in the lowest bits.
-                let biased = self + (1.0 / Self::EPSILON + Self::BIAS);
-                Self($Inner::from_bits(biased.0.to_bits() << Self::FRACTION_BITS))
+                Self($Inner::from_bits(self.0.to_bits() << Self::FRACTION_BITS))
+            }
+
+            #[inline(always)]
+            fn factors_of_power(self) -> (Self, Self) {
+                let half = (self.0.to_bits() >> 1) << Self::FRACTION_BITS;
+                let rest = (self.0.to_bits() << Self::FRACTION_BITS) - half;
+                (Self($Inner::from_bits(half)), Self($Inner::from_bits(rest)))
             }
 
             #[inline(always)]
@@ -214,11 +224,6 @@ macro_rules! vectors {
                 let exponent = (bits >> Self::FRACTION_BITS) | (1.0 / $float::EPSILON).to_bits();
                 let exponent = Self($Inner::from_bits(exponent)) - (1.0 / Self::EPSILON + Self::BIAS);
                 (Self($Inner::from_bits(significand)), exponent)
-            }
-
-            #[inline(always)]
-            fn map(self, function: fn(f64) -> f64) -> Self {
-                Self($Inner::load_array(self.0.token(), self.0.to_array().map(|x| function(x.into()) as $float)))
             }
         }
     )*};

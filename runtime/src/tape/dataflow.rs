@@ -1,14 +1,11 @@
 //! A graph with its ops forgotten: tasks that read strided views and write arrays.
 
-use std::borrow::Cow;
-use std::sync::Arc;
-
 use smallvec::SmallVec;
 
+use super::body::Loop;
 use super::layout::Layout;
-use super::product::Product;
-use crate::array::{DType, Kind, Literal, Tensor, Type};
-use crate::graph::Def;
+use super::routine::Routine;
+use crate::array::{DType, Literal, Tensor, Type};
 use crate::ids::{IdVec, define_id};
 use crate::lane::Program;
 use crate::primitive::Reduction;
@@ -19,20 +16,27 @@ define_id! {
 }
 
 define_id! {
-    /// A task. Each comes after those that write what it reads.
+    /// A task. Once lowering is over, each comes after those that write what it reads.
     TaskId, "t"
 }
 
+define_id! {
+    /// A lane program that maps share.
+    FormulaId, "f"
+}
+
 #[derive(Default)]
-pub(super) struct Dataflow<'g> {
+pub(super) struct Dataflow {
     pub arrays: IdVec<ArrayId, Array>,
-    pub tasks: IdVec<TaskId, Task<'g>>,
+    pub tasks: IdVec<TaskId, Task>,
+    pub formulas: IdVec<FormulaId, Formula>,
     pub outputs: Vec<ArrayId>,
 }
 
 pub(super) struct Array {
     pub ty: Type,
     pub origin: Origin,
+    /// They write different elements, except that one which also reads the array updates it in place.
     pub writers: SmallVec<[TaskId; 1]>,
 }
 
@@ -41,10 +45,14 @@ pub(super) enum Origin {
     Constant(Tensor),
     /// Its writers set every element.
     Computed,
-    /// An output that its one writer fills in order, so that nothing need clear it first.
-    Appended,
     /// Its writers start from zeros.
     Zeros,
+}
+
+pub(super) struct Formula {
+    pub program: Program,
+    /// As in [`Program::cost`].
+    pub cost: usize,
 }
 
 /// A value of the graph. No view is copied until something needs it in a row-major array.
@@ -53,6 +61,7 @@ pub(super) struct View {
     pub base: Base,
     pub dtype: DType,
     pub layout: Layout,
+    pub is_conjugate: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -61,31 +70,37 @@ pub(super) enum Base {
     Splat(Literal),
     /// The element at each offset is that offset.
     Count,
+    /// Unrolled elements, listed from `first` on. Only lowering sees these.
+    Scalars {
+        first: usize,
+        depth: u32,
+    },
 }
 
-pub(super) struct Task<'g> {
-    pub work: Work<'g>,
+pub(super) struct Task {
+    pub work: Work,
     pub reads: SmallVec<[View; 2]>,
     pub writes: SmallVec<[ArrayId; 1]>,
+    /// The names of the ops that it comes from.
+    pub ops: SmallVec<[&'static str; 2]>,
 }
 
-pub(super) enum Work<'g> {
-    /// Runs a program on each position of views that have the results' shape.
-    Map(Cow<'g, Program>),
+pub(super) enum Work {
+    /// Runs a formula on each position of views that have the results' shape.
+    Map(FormulaId),
     /// Sends each element of a view to the offset that a layout gives, and folds those that meet.
     Send(Layout, Option<Reduction>),
+    /// Straight-line code on single elements of the arrays behind its views.
+    Scalars(Box<Loop>),
     /// Work that does not fuse. It reads the arrays behind its views.
     Routine(Routine),
 }
 
-#[derive(Clone)]
-pub(super) enum Routine {
-    Product(Box<Product>),
-    /// An array kernel that states no class.
-    Kernel(Arc<Def>),
-}
-
 impl View {
+    pub fn new(base: Base, dtype: DType, layout: Layout) -> Self {
+        Self { base, dtype, layout, is_conjugate: false }
+    }
+
     pub fn array(&self) -> Option<ArrayId> {
         if let Base::Array(array) = self.base { Some(array) } else { None }
     }
@@ -95,21 +110,85 @@ impl View {
     }
 }
 
-impl Dataflow<'_> {
-    pub fn append_if_possible(&mut self, output: ArrayId) {
-        let array = &mut self.arrays[output];
-        let is_plain = matches!(array.ty.dtype().kind(), Kind::Integer | Kind::Real);
-        if is_plain
-            && matches!(array.writers[..], [writer] if matches!(self.tasks[writer].work, Work::Map(_)))
-        {
-            array.origin = Origin::Appended;
-        }
+impl Dataflow {
+    pub fn size(&self, array: ArrayId) -> usize {
+        self.arrays[array].ty.size()
+    }
+
+    /// All of an array, in order.
+    pub fn view(&self, array: ArrayId) -> View {
+        let ty = &self.arrays[array].ty;
+        View::new(Base::Array(array), ty.dtype(), Layout::row_major(ty.shape()))
     }
 
     /// The array that a view shows whole and in order, if it does.
     pub fn whole(&self, view: &View) -> Option<ArrayId> {
-        let layout = &view.layout;
-        let is_whole = |&id: &ArrayId| layout.size() == self.arrays[id].ty.size() && layout.is_contiguous();
-        view.array().filter(is_whole)
+        view.array().filter(|&array| view.layout.size() == self.size(array) && view.layout.is_contiguous())
+    }
+
+    /// The map that writes an array, if one does.
+    pub fn map_of(&self, array: ArrayId) -> Option<(TaskId, FormulaId)> {
+        let &task = self.arrays[array].writers.first()?;
+        if let Work::Map(formula) = self.tasks[task].work { Some((task, formula)) } else { None }
+    }
+
+    /// The map whose result a view takes whole and in order, so that both can work on one position at a time.
+    pub fn map_in_step(&self, view: &View) -> Option<TaskId> {
+        Some(self.map_of(self.whole(view)?)?.0)
+    }
+
+    /// The number of positions, for a task that runs in a loop.
+    pub fn length(&self, task: &Task) -> Option<usize> {
+        match &task.work {
+            Work::Map(_) => Some(self.size(task.writes[0])),
+            Work::Send(to, _) => Some(to.size()),
+            Work::Scalars(_) | Work::Routine(_) => None,
+        }
+    }
+
+    /// Keeps the tasks that the outputs need, each as late in the old order as its first reader allows.
+    pub fn sort(&mut self) {
+        let mut is_live = self.tasks.table(false);
+        let mut pending =
+            Vec::from_iter(self.outputs.iter().flat_map(|&array| &self.arrays[array].writers).copied());
+        let mut is_needed = self.arrays.table(false);
+        while let Some(task) = pending.pop() {
+            if !std::mem::replace(&mut is_live[task], true) {
+                let arrays = self.tasks[task].reads.iter().filter_map(View::array);
+                for array in arrays.filter(|&array| !std::mem::replace(&mut is_needed[array], true)) {
+                    pending.extend(&self.arrays[array].writers);
+                }
+            }
+        }
+
+        let mut order = Vec::new();
+        let (mut is_seen, mut is_reached) = (self.tasks.table(false), self.arrays.table(false));
+        let mut pending =
+            Vec::from_iter(self.tasks.ids().rev().filter(|&task| is_live[task]).map(|task| (task, false)));
+        while let Some((task, is_ready)) = pending.pop() {
+            if is_ready {
+                order.push(task);
+            } else if !std::mem::replace(&mut is_seen[task], true) {
+                pending.push((task, true));
+                for array in self.tasks[task].reads.iter().filter_map(View::array) {
+                    // Marking an array spares its many readers a look at each of its many writers.
+                    let writers = &self.arrays[array].writers;
+                    is_reached[array] = is_reached[array] || writers.iter().all(|&writer| is_seen[writer]);
+                    pending.extend(
+                        writers.iter().rev().filter(|_| !is_reached[array]).map(|&writer| (writer, false)),
+                    );
+                }
+            }
+        }
+
+        let mut old: IdVec<TaskId, _> = std::mem::take(&mut self.tasks).into_values().map(Some).collect();
+        self.arrays.ids().for_each(|array| self.arrays[array].writers.clear());
+        order.into_iter().filter_map(|task| old[task].take()).for_each(|task| self.push(task));
+    }
+
+    pub fn push(&mut self, task: Task) {
+        let id = self.tasks.next_id();
+        task.writes.iter().for_each(|&array| self.arrays[array].writers.push(id));
+        self.tasks.push(task);
     }
 }

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::ops::Range;
 
+use num_integer::Integer;
 use smallvec::SmallVec;
 
 use crate::array::Shape;
@@ -79,10 +80,103 @@ impl Layout {
         layout
     }
 
+    /// The one element at an offset.
+    pub fn point(start: usize) -> Self {
+        Self { start, axes: smallvec::smallvec![Axis { extent: 1, stride: 0 }] }
+    }
+
     /// Stretches to a shape by NumPy's rule.
     pub fn broadcast(&self, shape: &Shape) -> Self {
-        let axes = self.axes.iter().zip(shape.rank() - self.axes.len()..);
-        self.through(&IndexMap::following(axes.map(|(own, axis)| (own.extent > 1).then_some(axis))), shape)
+        let mut layout = Self { start: self.start, ..Self::uniform(shape) };
+        for (axis, own) in layout.axes.iter_mut().rev().zip(self.axes.iter().rev()) {
+            axis.stride = if own.extent > 1 { own.stride } else { 0 };
+        }
+        layout
+    }
+
+    /// The offset of a position, counted in row-major order.
+    pub fn offset(&self, mut position: usize) -> usize {
+        self.axes.iter().rev().fold(self.start, |offset, axis| {
+            let index;
+            (position, index) = position.div_rem(&axis.extent);
+            offset.wrapping_add_signed(index as isize * axis.stride)
+        })
+    }
+
+    /// From the least offset to just past the greatest. The domain is not empty.
+    pub fn reach(&self) -> Range<i128> {
+        let steps = self.axes.iter().map(|axis| (axis.extent as i128 - 1) * axis.stride as i128);
+        steps.fold(self.start as i128..self.start as i128 + 1, |reach, step| {
+            reach.start + step.min(0)..reach.end + step.max(0)
+        })
+    }
+
+    /// Each offset once, on the same axes: one that repeats gets the extent 1.
+    pub fn distinct(&self) -> Self {
+        let once = |axis: &Axis| if axis.stride == 0 { Axis { extent: 1, stride: 0 } } else { *axis };
+        Self { start: self.start, axes: self.axes.iter().map(once).collect() }
+    }
+
+    pub fn distinct_size(&self) -> usize {
+        self.axes.iter().filter(|axis| axis.stride != 0).map(|axis| axis.extent).product()
+    }
+
+    /// The layout that a view has in memory, if its offsets are positions of this layout and strides can
+    /// express that.
+    pub fn seen_through(&self, view: &Self) -> Option<Self> {
+        let own = self.merged();
+        let mut result = Self { start: own.offset(view.start), ..Self::uniform(&view.shape()) };
+        let mut unit = 1;
+        for axis in own.axes.iter().rev() {
+            // What the view does to this index alone, which must never carry into the next.
+            let digit = |number: usize| number / unit % axis.extent;
+            let steps = view.axes.iter().map(|viewed| Axis {
+                stride: digit(viewed.stride.unsigned_abs()) as isize * viewed.stride.signum(),
+                ..*viewed
+            });
+            let index = Self { start: digit(view.start), axes: steps.collect() };
+            if index.reach().start < 0 || index.reach().end > axis.extent as i128 {
+                return None;
+            }
+            for (total, step) in result.axes.iter_mut().zip(&index.axes).filter(|(_, step)| step.extent > 1) {
+                total.stride += step.stride * axis.stride;
+            }
+            unit *= axis.extent;
+        }
+        Some(result)
+    }
+
+    /// Into how many equal rows both the positions and an array of this size can be cut, so that each
+    /// row of positions stays in its own row of the array. Any divisor does too.
+    pub fn rows_within(&self, size: usize) -> usize {
+        let mut inner = self.merged();
+        let Axis { extent, stride } = inner.axes.remove(0);
+        let is_aligned = stride as i128 * extent as i128 == size as i128
+            && inner.reach().start >= 0
+            && inner.reach().end <= stride as i128;
+        if is_aligned { extent } else { 1 }
+    }
+
+    /// The shape of the fewest axes on which all these layouts of `length` positions have strides.
+    pub fn common_shape<'a>(length: usize, layouts: impl IntoIterator<Item = &'a Self>) -> Option<Shape> {
+        let mut sizes = vec![length];
+        for layout in layouts {
+            let merged = layout.merged();
+            sizes.extend(merged.axes[1..].iter().rev().scan(1, |size, axis| {
+                *size *= axis.extent;
+                Some(*size)
+            }));
+        }
+        sizes.sort_unstable_by(|a, b| b.cmp(a));
+        sizes.dedup();
+        sizes.push(1);
+        sizes.windows(2).map(|pair| pair[0].is_multiple_of(pair[1]).then(|| pair[0] / pair[1])).collect()
+    }
+
+    /// Layouts of one shape, on their [`common_shape`](Self::common_shape).
+    pub fn merged_together<const N: usize>(layouts: [Self; N]) -> [Self; N] {
+        let shape = Self::common_shape(layouts[0].size(), &layouts).expect("their own shape is a common one");
+        layouts.map(|layout| layout.reshaped(&shape).expect("the shape only splits its axes"))
     }
 
     /// Only these axes, in this order.
@@ -142,11 +236,11 @@ impl Layout {
         Self { start: self.start * parts + part, axes: axes.collect() }
     }
 
-    /// Cuts a range of positions, counted in row-major order, into runs. The layout must be merged.
+    /// Cuts a range of positions, counted in row-major order, into runs. There must be an axis.
     #[inline(always)]
     pub fn runs(&self, positions: Range<usize>) -> Runs<'_> {
         let (mut rest, mut offset) = (positions.start, self.start);
-        let mut index: SmallVec<[usize; 4]> = smallvec::smallvec![0; self.axes.len()];
+        let mut index: SmallVec<[usize; 8]> = smallvec::smallvec![0; self.axes.len()];
         for (index, axis) in index.iter_mut().zip(&self.axes).rev() {
             (*index, rest) =
                 if rest < axis.extent { (rest, 0) } else { (rest % axis.extent, rest / axis.extent) };
@@ -158,7 +252,7 @@ impl Layout {
 
 pub(super) struct Runs<'a> {
     axes: &'a [Axis],
-    index: SmallVec<[usize; 4]>,
+    index: SmallVec<[usize; 8]>,
     offset: usize,
     lanes: Range<usize>,
 }

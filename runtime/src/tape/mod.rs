@@ -1,79 +1,94 @@
 //! The compiled tape.
 //!
-//! A simplified graph is [`lower`]ed to tasks over strided views. [`fuse`] groups the tasks, each group
-//! becomes a [`step`], and a [`plan`] gives buffers to the arrays that pass between steps. A fused
-//! step is one lane program, which [`tile`] runs in SIMD loops.
+//! A simplified graph is [`lower`]ed to tasks over strided views. [`fuse`] groups the tasks into loops and
+//! [`nest`]s, each group becomes a [`step`], and a [`plan`] gives memory to the arrays that pass between
+//! steps. A loop is one lane program, which runs as [`machine`] code or in [`tile`]s.
 
-mod contract;
+mod backend;
+mod body;
 mod dataflow;
 mod fuse;
 mod layout;
+mod listing;
 mod lower;
+#[cfg_attr(not(target_arch = "x86_64"), path = "machine/absent.rs")]
+mod machine;
+mod memory;
+mod nest;
+mod options;
 mod plan;
-mod product;
+mod profile;
+mod routine;
+mod run;
+mod scalar;
+mod splice;
 mod step;
+#[cfg(test)]
+mod tests;
+mod threads;
 mod tile;
+mod total;
 
-use std::fmt;
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
-use smallvec::SmallVec;
-
+use self::backend::Target;
 use self::dataflow::ArrayId;
-use self::plan::{BufferId, Home, Plan};
+use self::machine::{Assembly, Executable};
+pub use self::options::CompileOptions;
+use self::plan::Plan;
+pub use self::profile::{Profile, StepProfile};
+use self::run::Pool;
 use self::step::Step;
-use self::tile::Scratch;
-use crate::array::{Data, Literal, Tensor, Type};
-use crate::error::{Result, list};
+use crate::array::Type;
+use crate::error::Result;
 use crate::graph::Graph;
-use crate::ids::{Id, IdVec};
-use crate::simd::Level;
+use crate::simd::{self, Level};
 
 /// A graph compiled for this processor.
 ///
 /// Any number of threads may run it at once. It keeps its working memory between runs, one set for
 /// each run that has been in progress at the same time. It prints as a listing of its loops.
+///
+/// A large step is shared among the threads of the caller's `rayon` pool, and gives the same bits
+/// however many there are.
 pub struct Tape {
     input_types: Vec<Type>,
-    outputs: Vec<Output>,
+    outputs: Vec<(ArrayId, Type)>,
     steps: Vec<Step>,
     plan: Plan,
-    idle: Mutex<Vec<Workspace>>,
-}
-
-struct Output {
-    array: ArrayId,
-    ty: Type,
-    /// An earlier output with the same elements.
-    same_as: Option<usize>,
-}
-
-struct Workspace {
-    buffers: IdVec<BufferId, Data>,
-    scratch: Scratch,
+    executable: Executable,
+    pool: Pool,
 }
 
 impl Graph {
-    /// Compiles the graph: folds its constants, fuses its elementwise work, and plans its memory.
+    /// Compiles the graph: folds its constants, fuses its work into loops, and plans its memory.
     ///
     /// Results keep IEEE semantics, except that a product may fuse with a sum, a reduction may be
     /// reordered, and math functions are accurate to 4 ulp.
     pub fn compile(&self) -> Result<Tape> {
-        Tape::new(self, Level::new()).map_err(|error| error.within("compile"))
+        self.compile_with(&CompileOptions::new())
+    }
+
+    /// [`compile`](Self::compile) with other options than the default.
+    pub fn compile_with(&self, options: &CompileOptions) -> Result<Tape> {
+        Tape::new(&self.flatten(), options, Level::new()).map_err(|error| error.within("compile"))
     }
 }
 
 impl Tape {
-    fn new(graph: &Graph, level: Level) -> Result<Self> {
-        let graph = graph.flatten();
-        let flow = lower::lower(&graph)?;
-        let steps = step::steps(&flow, &fuse::groups(&flow), level);
-        let mut first = flow.arrays.table(None);
-        let outputs = flow.outputs.iter().zip(graph.output_types()).enumerate();
-        let outputs =
-            outputs.map(|(index, (&array, ty))| Output { array, ty, same_as: first[array].replace(index) });
-        let (outputs, plan) = (outputs.collect(), Plan::new(&flow, &steps));
-        Ok(Self { input_types: graph.input_types(), outputs, steps, plan, idle: Mutex::default() })
+    fn new(graph: &Graph, options: &CompileOptions, level: Level) -> Result<Self> {
+        let (thresholds, assembly) =
+            (options.thresholds, Assembly::new(level).filter(|_| !options.is_portable));
+        let mut target = Target { level, thresholds, assembly };
+        let mut flow = lower::lower(graph, thresholds, simd::has_fma(level))?;
+        let fusion = fuse::fuse(&flow, thresholds);
+        let mut steps = step::steps(&mut flow, &fusion, &mut target)?;
+        let Ok(executable) = target.assembly.map_or_else(|| Ok(Executable::default()), Assembly::finish)
+        else {
+            // The system refuses executable memory.
+            return Self::new(graph, &options.clone().portable(true), level);
+        };
+        let plan = Plan::new(&flow, &mut steps)?;
+        let outputs = flow.outputs.iter().copied().zip(graph.output_types()).collect();
+        Ok(Self { input_types: graph.input_types(), outputs, steps, plan, executable, pool: Pool::default() })
     }
 
     /// The types of the inputs.
@@ -83,95 +98,17 @@ impl Tape {
 
     /// The types of the outputs.
     pub fn output_types(&self) -> Vec<Type> {
-        self.outputs.iter().map(|output| output.ty.clone()).collect()
+        self.outputs.iter().map(|(_, ty)| ty.clone()).collect()
     }
 
-    /// Computes the outputs from tensors of exactly the types that were traced.
-    pub fn run(&self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
-        let run = || {
-            Tensor::check_all(inputs, &self.input_types)?;
-            let idle = self.idle().pop();
-            let mut workspace = idle.map_or_else(|| self.workspace(), Ok)?;
-            // A failed run may have taken buffers out of its workspace, which is dropped.
-            let outputs = self.run_in(&mut workspace, inputs)?;
-            self.idle().push(workspace);
-            Ok(outputs)
-        };
-        run().map_err(|error: crate::Error| error.within("run"))
+    /// The most bytes that a run on one thread holds: its outputs, and the working memory that the tape
+    /// keeps between runs. `gemm` and authors' kernels may allocate more for themselves.
+    pub fn peak_memory(&self) -> usize {
+        self.outputs.iter().fold(self.working_memory(), |total, (_, ty)| total.saturating_add(ty.bytes()))
     }
 
-    fn idle(&self) -> MutexGuard<'_, Vec<Workspace>> {
-        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn workspace(&self) -> Result<Workspace> {
-        let buffers = self.plan.buffers.values();
-        let buffers =
-            buffers.map(
-                |buffer| if buffer.output.is_some() { Ok(Data::default()) } else { Data::zeros(&buffer.ty) },
-            );
-        Ok(Workspace { buffers: buffers.collect::<Result<_>>()?, scratch: Scratch::default() })
-    }
-
-    fn run_in(
-        &self,
-        Workspace { buffers, scratch }: &mut Workspace,
-        inputs: &[&Tensor],
-    ) -> Result<Vec<Tensor>> {
-        let plan = &self.plan;
-        for (id, buffer) in plan.buffers.iter() {
-            if let Some(allocate) = buffer.output {
-                buffers[id] = allocate(&buffer.ty)?;
-            }
-        }
-        for (step, clears) in self.steps.iter().zip(&plan.clears) {
-            clears.iter().for_each(|&(buffer, len)| buffers[buffer].fill(len, Literal::ZERO));
-            let targets = step.writes.iter().map(|&array| plan.buffer(array));
-            let mut writes: SmallVec<[Data; 4]> =
-                targets.clone().map(|id| std::mem::take(&mut buffers[id])).collect();
-            let reads = step.reads.iter().map(|&array| match &plan.homes[array] {
-                Home::Input(index) => inputs[*index].data(),
-                Home::Constant(tensor) => tensor.data(),
-                Home::Buffer(_) | Home::Nowhere => &buffers[plan.buffer(array)],
-            });
-            step.run(&reads.collect::<SmallVec<[_; 8]>>(), &mut writes, scratch)?;
-            targets.zip(writes).for_each(|(id, data)| buffers[id] = data);
-        }
-
-        let mut results: Vec<Tensor> = Vec::with_capacity(self.outputs.len());
-        for Output { array, ty, same_as } in &self.outputs {
-            results.push(match (same_as, &plan.homes[*array]) {
-                (Some(earlier), _) => results[*earlier].reshaped(ty),
-                (_, Home::Input(index)) => inputs[*index].reshaped(ty),
-                (_, Home::Constant(tensor)) => tensor.reshaped(ty),
-                _ => Tensor::from_data(ty.clone(), std::mem::take(&mut buffers[plan.buffer(*array)])),
-            });
-        }
-        Ok(results)
-    }
-}
-
-impl fmt::Display for Tape {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let inputs =
-            self.input_types.iter().enumerate().map(|(index, ty)| format!("{}: {ty}", ArrayId::new(index)));
-        writeln!(f, "tape({}) {{", list(inputs))?;
-        for (array, home) in self.plan.homes.iter() {
-            if let Home::Constant(tensor) = home {
-                writeln!(f, "  {array} = constant({tensor:?})")?;
-            }
-        }
-        for step in &self.steps {
-            step.to_string().lines().try_for_each(|line| writeln!(f, "  {line}"))?;
-        }
-        let kept = self.plan.buffers.values().filter(|buffer| buffer.output.is_none());
-        writeln!(f, "  return {}", list(self.outputs.iter().map(|output| output.array)))?;
-        write!(f, "}} with buffers [{}]", list(kept.map(|buffer| &buffer.ty)))
-    }
-}
-
-impl fmt::Debug for Tape {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
+    fn working_memory(&self) -> usize {
+        let most = |kind: usize| self.steps.iter().map(|step| step.working_bytes[kind]).max().unwrap_or(0);
+        (0..3).map(most).fold(self.plan.arena_bytes, usize::saturating_add)
     }
 }

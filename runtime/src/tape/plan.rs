@@ -1,105 +1,101 @@
-//! The buffer plan: arrays whose lives do not overlap share a buffer.
+//! The memory plan: arrays whose lives do not overlap share their bytes.
 
-use std::collections::BTreeSet;
+use std::ops::Range;
 
+use range_alloc::RangeAllocator;
 use rustc_hash::FxHashMap;
 
 use super::dataflow::{ArrayId, Dataflow, Origin};
+use super::memory::LINE;
 use super::step::Step;
-use crate::array::{DType, Data, Tensor, Type};
+use crate::array::{Tensor, out_of_memory};
 use crate::error::Result;
-use crate::ids::{IdVec, define_id};
-
-define_id! {
-    /// A buffer of a workspace.
-    BufferId, "b"
-}
+use crate::ids::IdVec;
 
 /// Where an array's elements are.
 #[derive(Clone)]
 pub(super) enum Home {
-    /// Fused away.
+    /// Fused away, or kept a few rows at a time by its nest.
     Nowhere,
     Input(usize),
     Constant(Tensor),
-    Buffer(BufferId),
-}
-
-pub(super) struct Buffer {
-    /// The type of the largest array that it holds.
-    pub ty: Type,
-    /// How each run allocates an output's buffer, which goes to the caller. The others are kept.
-    pub output: Option<fn(&Type) -> Result<Data>>,
+    /// The first output with these elements.
+    Output(usize),
+    /// These bytes of the run's arena.
+    Arena(Range<usize>),
 }
 
 pub(super) struct Plan {
     pub homes: IdVec<ArrayId, Home>,
-    pub buffers: IdVec<BufferId, Buffer>,
-    /// For each step, the buffers to clear before it, with the number of elements.
-    pub clears: Vec<Vec<(BufferId, usize)>>,
+    pub arena_bytes: usize,
 }
 
 impl Plan {
-    pub fn new(flow: &Dataflow<'_>, steps: &[Step]) -> Self {
+    /// Also tells each step which arrays to clear.
+    pub fn new(flow: &Dataflow, steps: &mut [Step]) -> Result<Self> {
         let homes = flow.arrays.values().map(|array| match &array.origin {
             Origin::Input(index) => Home::Input(*index),
             Origin::Constant(tensor) => Home::Constant(tensor.clone()),
-            Origin::Computed | Origin::Appended | Origin::Zeros => Home::Nowhere,
+            Origin::Computed | Origin::Zeros => Home::Nowhere,
         });
-        let mut plan = Self { homes: homes.collect(), buffers: IdVec::default(), clears: Vec::new() };
-        for &output in &flow.outputs {
-            if let Home::Nowhere = plan.homes[output] {
-                let array = &flow.arrays[output];
-                let allocate =
-                    if matches!(array.origin, Origin::Appended) { Data::with_room } else { Data::zeros };
-                let buffer = Buffer { ty: array.ty.clone(), output: Some(allocate) };
-                plan.homes[output] = Home::Buffer(plan.buffers.push(buffer));
+        let mut homes: IdVec<ArrayId, Home> = homes.collect();
+        for (index, &output) in flow.outputs.iter().enumerate() {
+            if let Home::Nowhere = homes[output] {
+                homes[output] = Home::Output(index);
             }
         }
 
-        let mut last_use = flow.arrays.table(0);
-        for (index, step) in steps.iter().enumerate() {
-            step.reads.iter().chain(&step.writes).for_each(|&array| last_use[array] = index);
+        let mut is_written = flow.arrays.table(false);
+        for step in steps.iter_mut() {
+            let new =
+                step.writes.iter().copied().filter(|&array| !std::mem::replace(&mut is_written[array], true));
+            step.clears = new.filter(|&array| matches!(flow.arrays[array].origin, Origin::Zeros)).collect();
         }
-        let mut free = FxHashMap::<DType, BTreeSet<(usize, BufferId)>>::default();
-        for (index, step) in steps.iter().enumerate() {
-            let mut clears = Vec::new();
-            for (id, array) in step.writes.iter().map(|&id| (id, &flow.arrays[id])) {
-                if let Home::Nowhere = plan.homes[id] {
-                    let buffer = plan.claim(&array.ty, free.entry(array.ty.dtype()).or_default());
-                    plan.homes[id] = Home::Buffer(buffer);
-                    clears.extend(matches!(array.origin, Origin::Zeros).then_some((buffer, array.ty.size())));
-                }
-            }
-            plan.clears.push(clears);
-            for &array in step.reads.iter().chain(&step.writes).filter(|&&array| last_use[array] == index) {
-                if let Home::Buffer(id) = plan.homes[array]
-                    && let Buffer { ty, output: None } = &plan.buffers[id]
-                {
-                    free.entry(ty.dtype()).or_default().insert((ty.size(), id));
-                }
-            }
-        }
-        plan
+        let is_temporary = |array: &ArrayId| matches!(homes[*array], Home::Nowhere);
+        let uses = steps
+            .iter()
+            .map(|step| step.reads.iter().chain(&step.writes).copied().filter(is_temporary).collect());
+        let packing = pack(&Vec::from_iter(uses), |&array| flow.arrays[array].ty.bytes())
+            .map_err(|array| out_of_memory(&flow.arrays[array].ty))?;
+        packing.ranges.into_iter().for_each(|(array, bytes)| homes[array] = Home::Arena(bytes));
+        Ok(Self { homes, arena_bytes: packing.bytes })
     }
+}
 
-    /// The smallest free buffer that is large enough, else the largest made larger, else a new one.
-    fn claim(&mut self, ty: &Type, free: &mut BTreeSet<(usize, BufferId)>) -> BufferId {
-        let Some(&(size, id)) = free.range((ty.size(), BufferId::default())..).next().or(free.last()) else {
-            return self.buffers.push(Buffer { ty: ty.clone(), output: None });
-        };
-        free.remove(&(size, id));
-        if size < ty.size() {
-            self.buffers[id].ty = ty.clone();
-        }
-        id
-    }
+pub(super) struct Packing<K> {
+    pub ranges: FxHashMap<K, Range<usize>>,
+    pub bytes: usize,
+}
 
-    /// The buffer of an array that some step writes.
-    pub fn buffer(&self, array: ArrayId) -> BufferId {
-        match self.homes[array] {
-            Home::Buffer(buffer) => buffer,
-            _ => unreachable!("inputs and constants are never written"),
+/// Gives each key its bytes from the first turn that uses it to the last, or returns one that cannot fit.
+pub(super) fn pack<K: Copy + Eq + std::hash::Hash>(
+    turns: &[Vec<K>],
+    size: impl Fn(&K) -> usize,
+) -> Result<Packing<K>, K> {
+    let mut last = FxHashMap::default();
+    for (turn, keys) in turns.iter().enumerate() {
+        last.extend(keys.iter().map(|&key| (key, turn)));
+    }
+    // The spare line staggers arrays, which would otherwise fall in the same sets of the cache.
+    let padded =
+        |key: &K| size(key).next_multiple_of(LINE).max(LINE) + if size(key) >= 1024 { LINE } else { 0 };
+    let mut allocator = RangeAllocator::new(0..isize::MAX.cast_unsigned());
+    let mut packing = Packing { ranges: FxHashMap::<K, Range<usize>>::default(), bytes: 0 };
+    for (turn, keys) in turns.iter().enumerate() {
+        for key in keys {
+            if !packing.ranges.contains_key(key) {
+                let range = allocator.allocate_range(padded(key)).map_err(|_| *key)?;
+                packing.bytes = packing.bytes.max(range.end);
+                packing.ranges.insert(*key, range.start..range.start + size(key));
+            }
+        }
+        for key in keys {
+            if last.get(key) == Some(&turn) {
+                let start = packing.ranges[key].start;
+                allocator.free_range(start..start + padded(key));
+                last.remove(key);
+            }
         }
     }
+    Ok(packing)
 }

@@ -1,229 +1,152 @@
-//! What a tape runs: fused loops, and routines.
+//! What a tape runs: nests of fused loops, straight-line code on scalars, and routines.
 
-use std::fmt;
+use std::collections::BTreeSet;
 
-use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
-
-use super::dataflow::{ArrayId, Base, Dataflow, Origin, Routine, Task, TaskId, View, Work};
-use super::fuse;
-use super::layout::Layout;
-use super::tile::{Load, Loop, Scratch, Sink, TileLoop};
-use crate::array::{DType, Data, Literal};
-use crate::error::{Result, list};
-use crate::graph::{Body, Call};
+use super::backend::{Runner, Target};
+use super::body::{Loop, Port};
+use super::dataflow::{ArrayId, Dataflow, Origin, TaskId, View, Work};
+use super::fuse::{Fusion, Group};
+use super::machine::Executable;
+use super::memory::{Buffer, Span};
+use super::nest::{self, Nest};
+use super::routine::Routine;
+use super::splice::splice;
+use super::threads::Workers;
+use crate::error::Result;
 use crate::ids::IdVec;
-use crate::lane::{Builder, Instr, Reg};
-use crate::primitive::Reduction;
-use crate::simd::Level;
 
 pub(super) struct Step {
+    pub action: Action,
+    /// Whole arrays. What a nest keeps to itself is not among them.
     pub reads: Vec<ArrayId>,
     pub writes: Vec<ArrayId>,
-    action: Action,
+    /// Those that it must fill with zeros first.
+    pub clears: Vec<ArrayId>,
+    /// For each loop, or for the whole step if it has none, the names of the ops that it comes from.
+    pub ops: Vec<Vec<&'static str>>,
+    /// How many bytes of whole arrays it reads, and writes.
+    pub traffic: [usize; 2],
+    /// The memory that all threads share, that each needs for rows or totals, and that each needs for registers.
+    pub working_bytes: [usize; 3],
 }
 
-enum Action {
-    Loop(Box<TileLoop>),
+pub(super) enum Action {
+    Nest(Box<Nest>),
+    Scalars(Box<Runner>),
     Routine(Routine),
 }
 
-/// Makes a step of each group. An array that is read only inside its own loop is never stored.
-pub(super) fn steps(flow: &Dataflow<'_>, groups: &[Vec<TaskId>], level: Level) -> Vec<Step> {
-    let mut group_of = flow.tasks.table(0);
-    groups
-        .iter()
-        .enumerate()
-        .for_each(|(index, group)| group.iter().for_each(|&task| group_of[task] = index));
-    let mut escapes = flow.arrays.table(false);
-    flow.outputs.iter().for_each(|&output| escapes[output] = true);
-    for (reader, task) in flow.tasks.iter() {
-        for array in task.reads.iter().filter_map(View::array) {
-            escapes[array] |=
-                flow.arrays[array].writers.iter().any(|&writer| group_of[writer] != group_of[reader]);
+/// What every step of a run can reach.
+#[derive(Clone, Copy)]
+pub(super) struct Context<'a> {
+    pub arrays: &'a IdVec<ArrayId, Span>,
+    pub executable: &'a Executable,
+}
+
+/// A step before its code is chosen.
+struct Draft<'a> {
+    group: &'a Group,
+    loops: Vec<Loop>,
+    reads: Vec<ArrayId>,
+    writes: Vec<ArrayId>,
+    ops: Vec<Vec<&'static str>>,
+}
+
+pub(super) fn steps(flow: &mut Dataflow, fusion: &Fusion, target: &mut Target) -> Result<Vec<Step>> {
+    let drafts = Vec::from_iter(fusion.groups.iter().map(|group| Draft::new(flow, group, &fusion.is_stored)));
+    let mut users = flow.arrays.table(0);
+    for draft in &drafts {
+        draft
+            .reads
+            .iter()
+            .chain(&draft.writes)
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .for_each(|&array| users[array] += 1);
+    }
+    flow.outputs.iter().for_each(|&output| users[output] += 1);
+    let drafts = drafts.into_iter().filter(|draft| !draft.writes.is_empty());
+    drafts.map(|draft| draft.finish(flow, &users, target)).collect()
+}
+
+fn distinct<T: Ord + Copy>(items: impl IntoIterator<Item = T>) -> Vec<T> {
+    let mut seen = BTreeSet::new();
+    items.into_iter().filter(|&item| seen.insert(item)).collect()
+}
+
+impl<'a> Draft<'a> {
+    fn new(flow: &Dataflow, group: &'a Group, is_stored: &IdVec<ArrayId, bool>) -> Self {
+        let first = &flow.tasks[group.loops[0][0]];
+        if flow.length(first).is_none() {
+            let (reads, writes) =
+                (first.reads.iter().filter_map(View::array).collect(), first.writes.to_vec());
+            return Self {
+                group,
+                loops: Vec::new(),
+                reads,
+                writes,
+                ops: vec![distinct(first.ops.iter().copied())],
+            };
         }
+        let (loops, tasks): (Vec<Loop>, Vec<BTreeSet<TaskId>>) =
+            group.loops.iter().filter_map(|tasks| splice(flow, tasks, is_stored)).unzip();
+        let array = |body: &Loop, port: usize| body.ports[port].array();
+        let reads = loops
+            .iter()
+            .flat_map(|body| body.loads.iter().filter_map(move |load| Some(array(body, load.port?))));
+        let writes = loops.iter().flat_map(|body| body.sinks.iter().map(move |sink| array(body, sink.port)));
+        let ops =
+            tasks.iter().map(|tasks| distinct(tasks.iter().flat_map(|&task| &flow.tasks[task].ops).copied()));
+        Self { group, reads: distinct(reads), writes: distinct(writes), ops: ops.collect(), loops }
     }
-    let steps = groups.iter().map(|group| match &flow.tasks[group[0]] {
-        task @ Task { work: Work::Routine(routine), .. } => Step {
-            reads: task.reads.iter().filter_map(View::array).collect(),
-            writes: task.writes.to_vec(),
-            action: Action::Routine(routine.clone()),
-        },
-        _ => Splicer::default().splice(flow, group, &escapes, level),
-    });
-    steps.filter(|step| !step.writes.is_empty()).collect()
-}
 
-/// The registers of one element: two if it is complex.
-type Parts = SmallVec<[Reg; 2]>;
-
-/// Joins the tasks of a group into one lane program.
-#[derive(Default)]
-struct Splicer {
-    builder: Builder,
-    computed: FxHashMap<ArrayId, Parts>,
-    loaded: FxHashMap<View, Parts>,
-    reads: Numbering,
-    writes: Numbering,
-    loads: Vec<Load>,
-    sinks: Vec<Sink>,
-    outputs: Vec<Reg>,
-}
-
-#[derive(Default)]
-struct Numbering {
-    arrays: Vec<ArrayId>,
-    numbers: FxHashMap<ArrayId, usize>,
-}
-
-impl Numbering {
-    fn number(&mut self, array: ArrayId) -> usize {
-        *self.numbers.entry(array).or_insert_with(|| {
-            self.arrays.push(array);
-            self.arrays.len() - 1
-        })
-    }
-}
-
-impl Splicer {
-    fn splice(
-        mut self,
-        flow: &Dataflow<'_>,
-        group: &[TaskId],
-        escapes: &IdVec<ArrayId, bool>,
-        level: Level,
-    ) -> Step {
-        for task in group.iter().map(|&task| &flow.tasks[task]) {
-            let inputs: Vec<Reg> = task.reads.iter().flat_map(|view| self.read(view)).collect();
-            match &task.work {
-                Work::Map(program) => {
-                    let mut results = self.builder.splice(program, &inputs).into_iter();
-                    for &array in &task.writes {
-                        let ty = &flow.arrays[array].ty;
-                        let parts: Parts = results.by_ref().take(ty.dtype().parts()).collect();
-                        if escapes[array] {
-                            self.write(flow, &parts, array, &Layout::row_major(ty.shape()), None);
-                        }
-                        self.computed.insert(array, parts);
-                    }
-                }
-                Work::Send(to, reduction) => self.write(flow, &inputs, task.writes[0], to, *reduction),
-                Work::Routine(_) => unreachable!("a routine is alone in its group"),
+    fn finish(self, flow: &mut Dataflow, users: &IdVec<ArrayId, u32>, target: &mut Target) -> Result<Step> {
+        let Self { group, loops, mut reads, mut writes, ops } = self;
+        let (action, working_bytes) = match &mut flow.tasks[group.loops[0][0]].work {
+            Work::Scalars(body) => {
+                let body = std::mem::take(&mut **body);
+                nest::check_bounds(flow, &body);
+                let runner = Runner::new(body, 1, target);
+                let bytes = [0, 0, runner.scratch_bytes()];
+                (Action::Scalars(Box::new(runner)), bytes)
             }
-        }
-        let length = fuse::length(flow, &flow.tasks[group[0]]).unwrap_or_default();
-        let body =
-            Loop { length, program: self.builder.finish(self.outputs), loads: self.loads, sinks: self.sinks };
-        let action = Action::Loop(Box::new(TileLoop::new(body, level)));
-        Step { reads: self.reads.arrays, writes: self.writes.arrays, action }
-    }
-
-    fn read(&mut self, view: &View) -> Parts {
-        let view = view.with_layout(view.layout.merged());
-        let known =
-            view.array().and_then(|array| self.computed.get(&array)).or_else(|| self.loaded.get(&view));
-        if let Some(parts) = known {
-            return parts.clone();
-        }
-        let (real, count) = (view.dtype.real(), view.dtype.parts());
-        let parts: Parts = match view.base {
-            Base::Splat(value) => value.parts().map(|part| self.builder.constant(part, real)).collect(),
-            Base::Count => {
-                let offset = self.load(Load { source: None, layout: view.layout.clone() }, DType::I64);
-                let parts = [
-                    self.builder.push(Instr::Convert(offset), real),
-                    self.builder.constant(Literal::ZERO, real),
-                ];
-                parts[..count].into()
+            Work::Routine(routine) => {
+                let routine = routine.clone();
+                let bytes = routine.working_bytes(&flow.arrays[writes[0]].ty);
+                (Action::Routine(routine), [0, bytes, 0])
             }
-            Base::Array(array) => {
-                let source = Some(self.reads.number(array));
-                (0..count)
-                    .map(|part| self.load(Load { source, layout: view.layout.part(part, count) }, real))
-                    .collect()
+            Work::Map(_) | Work::Send(..) => {
+                let is_private =
+                    |array| users[array] == 1 && matches!(flow.arrays[array].origin, Origin::Computed);
+                let nest = Nest::new(flow, loops, group.rows, is_private, target)?;
+                let kept = nest.kept();
+                reads.retain(|array| !kept.contains(array));
+                writes.retain(|array| !kept.contains(array));
+                let [shared, rows] = nest.working_bytes();
+                let registers = nest.passes.iter().map(|pass| pass.runner.scratch_bytes()).max().unwrap_or(0);
+                (Action::Nest(Box::new(nest)), [shared, rows, registers])
             }
         };
-        self.loaded.insert(view, parts.clone());
-        parts
-    }
-
-    fn load(&mut self, load: Load, dtype: DType) -> Reg {
-        self.loads.push(load);
-        self.builder.push(Instr::Input(self.loads.len() as u32 - 1), dtype)
-    }
-
-    fn write(
-        &mut self,
-        flow: &Dataflow<'_>,
-        parts: &[Reg],
-        array: ArrayId,
-        to: &Layout,
-        reduction: Option<Reduction>,
-    ) {
-        let (target, appends) =
-            (self.writes.number(array), matches!(flow.arrays[array].origin, Origin::Appended));
-        for (part, &reg) in parts.iter().enumerate() {
-            self.sinks.push(Sink {
-                target,
-                layout: to.merged(),
-                part,
-                parts: parts.len(),
-                reduction,
-                appends,
-            });
-            self.outputs.push(reg);
-        }
+        let traffic = [&reads, &writes].map(|arrays| {
+            arrays.iter().fold(0_usize, |total, &array| total.saturating_add(flow.arrays[array].ty.bytes()))
+        });
+        Ok(Step { action, reads, writes, clears: Vec::new(), ops, traffic, working_bytes })
     }
 }
 
 impl Step {
-    /// Runs on the buffers of `reads` and `writes`, which may be longer than their arrays.
-    pub fn run(&self, reads: &[&Data], writes: &mut [Data], scratch: &mut Scratch) -> Result<()> {
+    #[inline]
+    pub fn run(&self, context: Context<'_>, shared: &mut Buffer, workers: &mut Workers) -> Result<()> {
+        self.clears.iter().for_each(|&array| context.arrays[array].clear());
         match &self.action {
-            Action::Loop(tiles) => tiles.run(reads, writes, scratch),
-            Action::Routine(Routine::Product(product)) => {
-                product.run(reads[0], reads[1], &mut writes[0]);
-                Ok(())
+            Action::Nest(nest) => nest.run(context, shared.span(self.working_bytes[0])?, workers),
+            Action::Scalars(runner) => {
+                let scratch = &mut workers.own().scratch;
+                scratch.ports.clear();
+                scratch.ports.extend(runner.body.ports.iter().map(|&port| context.arrays[Port::array(port)]));
+                runner.run(0..1, context.executable, scratch)
             }
-            Action::Routine(Routine::Kernel(def)) => match def.call() {
-                Some(call @ Call { body: Body::Array { run, .. }, .. }) => {
-                    run.call(call, reads.iter().copied(), writes.iter_mut().zip(&def.results))
-                }
-                _ => unreachable!("only array ops are lowered to kernels"),
-            },
-        }
-    }
-}
-
-impl fmt::Display for Step {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} = ", list(&self.writes))?;
-        match &self.action {
-            Action::Routine(Routine::Product(_)) => write!(f, "gemm({})", list(&self.reads)),
-            Action::Routine(Routine::Kernel(def)) => {
-                def.call().map_or(Ok(()), |call| f.write_str(&call.op.call(&self.reads)))
-            }
-            Action::Loop(tiles) => {
-                let Loop { length, program, loads, sinks } = tiles.body();
-                writeln!(f, "loop {length} {{")?;
-                for (index, Load { source, layout }) in loads.iter().enumerate() {
-                    let source = source.map_or("count".into(), |source| self.reads[source].to_string());
-                    writeln!(f, "  input {index} <- {source}{layout}")?;
-                }
-                program.to_string().lines().try_for_each(|line| writeln!(f, "  {line}"))?;
-                for (sink, reg) in sinks.iter().zip(&program.outputs) {
-                    let part = if sink.parts == 1 { "" } else { [".re", ".im"][sink.part] };
-                    let how = sink.reduction.map(|reduction| format!("{reduction:?} ").to_lowercase());
-                    writeln!(
-                        f,
-                        "  {}{}{part} <- {}{reg}",
-                        self.writes[sink.target],
-                        sink.layout,
-                        how.unwrap_or_default()
-                    )?;
-                }
-                f.write_str("}")
-            }
+            Action::Routine(routine) => routine.run(context.arrays, &self.reads, &self.writes, workers),
         }
     }
 }

@@ -58,8 +58,8 @@ pub fn logistic(inputs: &[Var]) -> Var {
 }
 
 pub fn lennard_jones(inputs: &[Var]) -> Var {
-    let (p, n) = (transpose(inputs[0], [1, 0]), inputs[0].shape()[0]);
-    let squared = reduce_sum_squares(reshape(p, [3, n, 1]) - reshape(p, [3, 1, n]), [0]);
+    let (p, n) = (inputs[0], inputs[0].shape()[0]);
+    let squared = reduce_sum_squares(reshape(p, [n, 1, 3]) - p, [2]);
     let is_self = compare(iota(DType::I32, [n, 1], 0), iota(DType::I32, [n], 0), Comparison::Eq);
     let s = integer_pow(recip(select(&is_self, 1, squared)), 3);
     2 * sum(select(&is_self, 0, s * s - s))
@@ -85,12 +85,12 @@ pub fn matrix_product_state(sites: &[Var]) -> Var {
     log(real(reshape(environment, [])))
 }
 
-/// The square of the angle after 200 steps of Runge and Kutta's method.
-pub fn pendulum(inputs: &[Var]) -> Var {
+/// The square of the angle after some steps of Runge and Kutta's method.
+pub fn pendulum(inputs: &[Var], steps: usize) -> Var {
     const H: f64 = 0.02;
     let (mut angle, mut speed) = (inputs[0], inputs[1]);
     let acceleration = |angle: Var, speed: Var| -inputs[2] * sin(angle) - inputs[3] * speed;
-    for _ in 0..200 {
+    for _ in 0..steps {
         let a1 = acceleration(angle, speed);
         let v2 = speed + H / 2.0 * a1;
         let a2 = acceleration(angle + H / 2.0 * speed, v2);

@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use clap::Parser;
+use primula::CompileOptions;
 use primula::prelude::{Complex, DType, Tensor, Type, trace};
 use serde::Serialize;
 
@@ -22,9 +23,18 @@ use crate::workloads::{Name, Workload};
 #[derive(Parser)]
 #[command(name = "bench")]
 struct Options {
-    /// How many cores to pin the process to. A tape runs on one.
+    /// How many cores to pin the process to, with a thread for each
     #[arg(long, default_value = "1")]
     threads: NonZero<usize>,
+    /// Emit no machine code
+    #[arg(long)]
+    portable: bool,
+    /// Multiply the arithmetic of each workload by this
+    #[arg(long, default_value = "1")]
+    scale: NonZero<usize>,
+    /// Also print each tape's profile, to standard error
+    #[arg(long)]
+    profile: bool,
     /// The workloads to run; all of them by default
     #[arg(value_name = "NAME")]
     names: Vec<Name>,
@@ -36,31 +46,38 @@ struct Report {
     peer: &'static str,
     threads: usize,
     first_call_s: f64,
+    /// The part of the first call that traces, differentiates and compiles.
+    compile_s: f64,
+    peak_bytes: usize,
     median_s: f64,
     value: f64,
     grad_norm: f64,
 }
 
 fn main() -> Result<()> {
-    let Options { threads, names } = Options::parse();
-    process::prepare(threads.get())?;
+    let options = Options::parse();
+    process::prepare(options.threads.get())?;
+    rayon::ThreadPoolBuilder::new().num_threads(options.threads.get()).use_current_thread().build_global()?;
     // Starting the library is no part of any first call.
     trace([Type::f64([])], |[x]| x * x)?.grad(&[0])?.compile()?.run(&[&Tensor::scalar(1.0)])?;
 
-    for &name in if names.is_empty() { clap::ValueEnum::value_variants() } else { &names[..] } {
-        writeln!(io::stdout(), "{}", serde_json::to_string(&measure(name, threads.get())?)?)?;
+    let names = if options.names.is_empty() { clap::ValueEnum::value_variants() } else { &options.names[..] };
+    for &name in names {
+        writeln!(io::stdout(), "{}", serde_json::to_string(&measure(name, &options)?)?)?;
     }
     Ok(())
 }
 
-fn measure(workload: Name, threads: usize) -> Result<Report> {
-    let Workload { inputs, parameters, loss, direction } = workload.build()?;
+fn measure(workload: Name, options: &Options) -> Result<Report> {
+    let Workload { inputs, parameters, loss, direction } = workload.build(options.scale.get())?;
     let (types, wrt) = (Vec::from_iter(inputs.iter().map(Tensor::ty)), Vec::from_iter(0..parameters));
     let inputs = Vec::from_iter(inputs.iter().chain(&direction));
 
     let start = Instant::now();
     let graph = trace(types, |vars| loss(&vars))?.value_and_grad(&wrt)?;
-    let tape = if direction.is_some() { graph.jvp(&wrt)? } else { graph }.compile()?;
+    let graph = if direction.is_some() { graph.jvp(&wrt)?.select_outputs(&[0, 3])? } else { graph };
+    let tape = graph.compile_with(&CompileOptions::new().portable(options.portable))?;
+    let compile_s = start.elapsed().as_secs_f64();
     let outputs = tape.run(&inputs)?;
     let first_call_s = start.elapsed().as_secs_f64();
 
@@ -71,11 +88,19 @@ fn measure(workload: Name, threads: usize) -> Result<Report> {
     }
     let value = outputs[0].cast(DType::F64)?.item()?;
     let median_s = median(|| tape.run(&inputs).map(black_box).map(drop))?;
+    if options.profile {
+        if std::env::var("LIST").is_ok() {
+            eprintln!("{tape}");
+        }
+        writeln!(io::stderr(), "{}", tape.profile(&inputs)?)?;
+    }
     Ok(Report {
         workload,
         peer: "primula",
-        threads,
+        threads: options.threads.get(),
         first_call_s,
+        compile_s,
+        peak_bytes: tape.peak_memory(),
         median_s,
         value,
         grad_norm: squares.sqrt(),

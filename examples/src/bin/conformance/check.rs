@@ -1,6 +1,7 @@
 //! Computes each field that a case has, and compares it.
 
 use clap::ValueEnum;
+use primula::CompileOptions;
 use primula::prelude::{Graph, Tensor};
 
 use crate::case::{Case, Stop};
@@ -11,6 +12,8 @@ use crate::tensor::Written;
 pub enum Mode {
     /// The compiled tape
     Tape,
+    /// The compiled tape, without machine code
+    Portable,
     /// The reference interpreter
     Reference,
 }
@@ -20,6 +23,7 @@ impl Mode {
         let inputs = Vec::from_iter(inputs.iter().copied().flatten());
         match self {
             Self::Tape => graph.compile()?.run(&inputs),
+            Self::Portable => graph.compile_with(&CompileOptions::new().portable(true))?.run(&inputs),
             Self::Reference => graph.interpret(&inputs),
         }
     }

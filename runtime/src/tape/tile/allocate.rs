@@ -1,16 +1,15 @@
 //! Picks a kernel for each micro-op, and a register for each value. A register is reused once its
 //! value is dead, so the scratch memory follows what is live.
 
-use std::ops::Range;
-
 use smallvec::{SmallVec, smallvec};
 
 use super::kernels::{self, Fused, Kernel};
-use super::{BLOCK, Load, Loop, reduce, transfer};
+use super::prefetch::Prefetcher;
+use super::{BLOCK, transfer};
 use crate::array::{DType, Kind};
 use crate::ids::IdVec;
 use crate::lane::{Binary, Instr, Program, Reg, Unary};
-use crate::simd::{self, Level};
+use crate::tape::body::{Fold, Load, Loop};
 
 /// The size of a tile of the widest type in a loop. Smaller tiles pay more for dispatch, and larger ones
 /// spill from the first-level cache.
@@ -31,11 +30,7 @@ pub struct Code {
     /// Computes the other uniform registers.
     pub prologue: Vec<Operation>,
     pub operations: Vec<Operation>,
-    /// For each sink that reduces: its index, its type and its totals.
-    pub reductions: Vec<(usize, DType, Range<usize>)>,
-    pub totals: usize,
-    /// The loads whose elements lie in order, each with the size of one.
-    pub streams: Vec<(usize, usize)>,
+    pub prefetcher: Prefetcher,
 }
 
 pub struct Operation {
@@ -48,8 +43,10 @@ pub struct Operation {
 pub enum Action {
     Compute(Kernel, SmallVec<[Operand; 3]>),
     Load(usize),
+    /// A load whose elements lie in order, and so need no copy.
+    Stream(usize),
     Store(usize, Operand),
-    Fold(usize, Operand, Range<usize>),
+    Fold(usize, Fold, Operand),
     /// A scalar kernel, with the register of each result that is used.
     Call(usize, Vec<Operand>, Vec<(Option<usize>, DType)>),
 }
@@ -73,18 +70,18 @@ struct Allocator<'a> {
     uses: IdVec<Reg, u32>,
 }
 
-pub fn allocate(body: &Loop, level: Level) -> Code {
+pub fn allocate(body: &Loop, block: usize) -> Code {
     let (program, uses) = (&body.program, body.program.uses());
     let live: Vec<_> = program.instrs.iter().filter(|&(reg, _)| uses[reg] > 0).collect();
     let widest = live.iter().map(|(_, (_, dtype))| dtype.size()).fold(4, usize::max);
-    let lanes = (TILE_BYTES / widest).min(body.length.next_multiple_of(BLOCK));
+    let lanes = (TILE_BYTES / widest).min(block.next_multiple_of(BLOCK));
 
     let mut is_absorbed = program.instrs.table(false);
     let mut fused = program.instrs.table(None);
-    // Going backwards, a product is claimed by its reader before it can absorb one itself.
+    // Going backwards, an op is claimed by its reader before it can absorb one itself.
     for &(reg, _) in live.iter().rev() {
-        fused[reg] = contraction(program, reg, &uses, level).filter(|_| !is_absorbed[reg]);
-        fused[reg].iter().for_each(|&(_, product, _)| is_absorbed[product] = true);
+        fused[reg] = absorption(program, reg, &uses).filter(|_| !is_absorbed[reg]);
+        fused[reg].iter().for_each(|(_, inner, _)| is_absorbed[*inner] = true);
     }
     let mut sinks = program.instrs.table(SmallVec::<[usize; 1]>::new());
     program.outputs.iter().enumerate().for_each(|(sink, &reg)| sinks[reg].push(sink));
@@ -106,16 +103,13 @@ pub fn allocate(body: &Loop, level: Level) -> Code {
         }
     }
     for &(reg, &(instr, dtype)) in live.iter().filter(|&&(reg, _)| !is_absorbed[reg]) {
-        match (instr, fused[reg]) {
+        match (instr, &fused[reg]) {
             (Instr::Const(_), _) => {}
             (Instr::Input(load), _) => allocator.load(reg, load as usize),
             (Instr::Result { call, .. }, _) => {
                 allocator.call(call as usize, &std::mem::take(&mut results[call as usize]))
             }
-            (_, Some((kind, product, other))) => {
-                let operands = [&operands_of(program, product)[..], &[other]].concat();
-                allocator.compute(reg, kernels::fused(kind, dtype), &operands);
-            }
+            (_, Some((kind, _, operands))) => allocator.compute(reg, kernels::fused(*kind, dtype), operands),
             _ => {
                 let operands = operands_of(program, reg);
                 allocator.compute(reg, kernels::select(instr, program.dtype(operands[0]), dtype), &operands);
@@ -132,27 +126,26 @@ fn operands_of(program: &Program, reg: Reg) -> SmallVec<[Reg; 3]> {
     operands
 }
 
-/// How an op absorbs a product or a negation that nothing else reads, with that register and its other operand.
-fn contraction(
-    program: &Program,
-    reg: Reg,
-    uses: &IdVec<Reg, u32>,
-    level: Level,
-) -> Option<(Fused, Reg, Reg)> {
-    let candidates = match program.instrs[reg] {
-        (_, dtype) if dtype.kind() != Kind::Real => return None,
-        (Instr::Binary(Binary::Mul, a, b), _) => [(Fused::Mul, b, a), (Fused::Mul, a, b)],
-        _ if !simd::has_fma(level) => return None,
-        (Instr::Binary(Binary::Add, a, b), _) => [(Fused::Add, b, a), (Fused::Add, a, b)],
-        (Instr::Binary(Binary::Sub, a, b), _) => [(Fused::SubFrom, b, a), (Fused::Sub, a, b)],
-        _ => return None,
-    };
-    let mut candidates = candidates.into_iter().filter(|&(_, inner, _)| uses[inner] == 1);
-    candidates.find_map(|(kind, inner, other)| match (kind, program.instrs[inner].0) {
-        (_, Instr::Binary(Binary::Mul, ..)) => Some((kind, inner, other)),
-        (Fused::Mul, Instr::Unary(Unary::Neg, _)) => Some((Fused::NegMul, inner, other)),
+/// How an op absorbs a product or a negation that nothing else reads, with that register and the operands
+/// of the two together. No rounding changes.
+fn absorption(program: &Program, reg: Reg, uses: &IdVec<Reg, u32>) -> Option<(Fused, Reg, Vec<Reg>)> {
+    let sole = |inner: Reg| (uses[inner] == 1).then_some(program.instrs[inner].0);
+    match program.instrs[reg] {
+        (_, dtype) if dtype.kind() != Kind::Real => None,
+        (Instr::Binary(Binary::Mul, a, b), _) => {
+            [(b, a), (a, b)].into_iter().find_map(|(inner, c)| match sole(inner)? {
+                Instr::Binary(Binary::Mul, a, b) => Some((Fused::Mul, inner, vec![a, b, c])),
+                Instr::Unary(Unary::Neg, a) => Some((Fused::NegMul, inner, vec![a, c])),
+                _ => None,
+            })
+        }
+        (Instr::MulAdd(a, b, c), _) => match (sole(a), sole(c)) {
+            (Some(Instr::Unary(Unary::Neg, plain)), _) => Some((Fused::SubFrom, a, vec![plain, b, c])),
+            (_, Some(Instr::Unary(Unary::Neg, plain))) => Some((Fused::Sub, c, vec![a, b, plain])),
+            _ => None,
+        },
         _ => None,
-    })
+    }
 }
 
 impl Allocator<'_> {
@@ -197,12 +190,15 @@ impl Allocator<'_> {
 
     fn load(&mut self, reg: Reg, load: usize) {
         let result = self.define(reg, self.hoists() && self.body.loads[load].layout.is_uniform());
-        let Load { source, layout } = &self.body.loads[load];
-        if source.is_some() && layout.is_contiguous() && self.hoists() {
-            self.code.streams.push((load, result.dtype.size()));
-            self.operands[reg] = Some(Operand { load: Some(load), ..result });
+        let Load { port, layout } = &self.body.loads[load];
+        match port.filter(|_| layout.is_contiguous() && self.hoists()) {
+            Some(port) => {
+                self.code.prefetcher.add(port, layout.start, result.dtype.size(), self.code.lanes);
+                self.operands[reg] = Some(Operand { load: Some(load), ..result });
+                self.emit(Action::Stream(load), result);
+            }
+            None => self.emit(Action::Load(load), result),
         }
-        self.emit(Action::Load(load), result);
     }
 
     fn compute(&mut self, reg: Reg, kernel: Kernel, regs: &[Reg]) {
@@ -248,14 +244,10 @@ impl Allocator<'_> {
             value = self.spread(value);
             self.free.push(value.offset);
         }
-        let action = if sink.reduction.is_some() {
-            let start = self.code.totals;
-            self.code.totals = start.saturating_add(reduce::words(sink, value.dtype));
-            self.code.reductions.push((index, value.dtype, start..self.code.totals));
-            Action::Fold(index, value, start..self.code.totals)
-        } else {
-            Action::Store(index, value)
-        };
+        if sink.fold.is_none() && sink.layout.is_contiguous() && self.hoists() {
+            self.code.prefetcher.add(sink.port, sink.layout.start, value.dtype.size(), self.code.lanes);
+        }
+        let action = sink.fold.map_or(Action::Store(index, value), |fold| Action::Fold(index, fold, value));
         self.code.operations.push(Operation { action, dtype: value.dtype, target: None });
         self.release(reg);
     }

@@ -12,8 +12,9 @@ use num_traits::{
 
 use super::BLOCK;
 use crate::array::DType;
-use crate::lane::{Binary, Compare, Instr, Math, Unary};
-use crate::simd::{Float, Level, Vector, exponential, logarithm, special, trigonometric, with_simd};
+use crate::lane::{Binary, Compare, Instr, Unary};
+use crate::simd::{Float, Level, Vector, logarithm, with_function, with_simd};
+use crate::tape::total::with_lane_type;
 
 /// Fills a register from three. An operand that is shorter than the result is uniform, and a kernel
 /// that takes fewer gets its last again.
@@ -22,8 +23,6 @@ pub type Kernel = fn(Level, &mut [u8], [&[u8]; 3]);
 /// An op that has absorbed the one before it.
 #[derive(Clone, Copy)]
 pub enum Fused {
-    /// `a·b + c`.
-    Add,
     /// `a·b − c`.
     Sub,
     /// `c − a·b`.
@@ -108,23 +107,6 @@ fn lanes<A: Pod, B: Pod, R: Pod>(
     result
 }
 
-/// Evaluates an expression with a type alias for how a register holds a `DType`.
-macro_rules! with_lane_type {
-    ($dtype:expr, $T:ident => $body:expr) => {
-        with_lane_type!(@arms $dtype, $T, $body; Bool u8, I32 i32, I64 i64, U32 u32, F32 f32, F64 f64)
-    };
-    (@arms $dtype:expr, $T:ident, $body:expr; $($variant:ident $lane:ty),*) => {
-        match $dtype {
-            $($crate::array::DType::$variant => {
-                type $T = $lane;
-                $body
-            })*
-            _ => unreachable!("no register is complex"),
-        }
-    };
-}
-pub(super) use with_lane_type;
-
 /// The kernel of an instruction whose first operand has the type `from`.
 pub fn select(instr: Instr, from: DType, to: DType) -> Kernel {
     match (instr, to) {
@@ -149,11 +131,10 @@ pub fn copy(dtype: DType) -> Kernel {
 pub fn fused(kind: Fused, dtype: DType) -> Kernel {
     fn of<T: Float>(kind: Fused) -> Kernel {
         match kind {
-            Fused::Add => vectorwise!(cheap_blocks, |a, b, c| a.mul_add(b, c)),
-            Fused::Sub => vectorwise!(cheap_blocks, |a, b, c| a.mul_add(b, -c)),
+            Fused::Sub => vectorwise!(cheap_blocks, |a, b, c| a.fused_mul_add(b, -c)),
             Fused::Mul => vectorwise!(cheap_blocks, |a, b, c| a * b * c),
             Fused::NegMul => vectorwise!(|a, b| -a * b),
-            Fused::SubFrom => vectorwise!(cheap_blocks, |a, b, c| a.mul_add(-b, c)),
+            Fused::SubFrom => vectorwise!(cheap_blocks, |a, b, c| a.fused_mul_add(-b, c)),
         }
     }
 
@@ -219,14 +200,14 @@ where
 
 fn real<T: Float + std::ops::Rem<Output = T>>(instr: Instr) -> Kernel {
     match instr {
-        Instr::MulAdd(..) => vectorwise!(|a, b, c| a.fused_mul_add(b, c)),
+        Instr::MulAdd(..) => vectorwise!(cheap_blocks, |a, b, c| a.fused_mul_add(b, c)),
         Instr::Unary(Unary::Neg, _) => vectorwise!(|x| -x),
         Instr::Unary(Unary::Abs, _) => vectorwise!(|x| x.abs()),
         Instr::Unary(Unary::Sqrt, _) => vectorwise!(|x| x.sqrt()),
         Instr::Unary(Unary::Floor, _) => vectorwise!(|x| x.floor()),
         Instr::Unary(Unary::Ceil, _) => vectorwise!(|x| x.ceil()),
         Instr::Unary(Unary::Round, _) => vectorwise!(|x| x.round()),
-        Instr::Unary(Unary::Math(function), _) => math::<T>(function),
+        Instr::Unary(Unary::Math(function), _) => with_function!(function, f => vectorwise!(|x| f(x))),
         Instr::Binary(Binary::Add, ..) => vectorwise!(cheap_blocks, |a, b| a + b),
         Instr::Binary(Binary::Sub, ..) => vectorwise!(cheap_blocks, |a, b| a - b),
         Instr::Binary(Binary::Mul, ..) => vectorwise!(cheap_blocks, |a, b| a * b),
@@ -237,23 +218,5 @@ fn real<T: Float + std::ops::Rem<Output = T>>(instr: Instr) -> Kernel {
         Instr::Binary(Binary::CopySign, ..) => vectorwise!(|a, b| a.copysign(b)),
         Instr::Binary(Binary::Pow, ..) => vectorwise!(|a, b| logarithm::pow(a, b)),
         _ => unreachable!("the lane traits offer no {instr:?} on reals"),
-    }
-}
-
-fn math<T: Float>(function: Math) -> Kernel {
-    match function {
-        Math::Exp => vectorwise!(|x| exponential::exp(x)),
-        Math::Exp2 => vectorwise!(|x| exponential::exp2(x)),
-        Math::Expm1 => vectorwise!(|x| exponential::expm1(x)),
-        Math::Tanh => vectorwise!(|x| exponential::tanh(x)),
-        Math::Log => vectorwise!(|x| logarithm::ln(x)),
-        Math::Log2 => vectorwise!(|x| logarithm::log2(x)),
-        Math::Log1p => vectorwise!(|x| logarithm::ln_1p(x)),
-        Math::Sin => vectorwise!(|x| trigonometric::sin(x)),
-        Math::Cos => vectorwise!(|x| trigonometric::cos(x)),
-        Math::Tan => vectorwise!(|x| trigonometric::tan(x)),
-        Math::Atan => vectorwise!(|x| trigonometric::atan(x)),
-        Math::Erf => vectorwise!(|x| special::erf(x)),
-        Math::Erfc => vectorwise!(|x| special::erfc(x)),
     }
 }

@@ -1,8 +1,8 @@
 //! Asks for the next tile's memory a little before each micro-op, so that memory works while we compute.
 
 use crate::simd::Level;
+use crate::tape::memory::{LINE, Span};
 
-const LINE: usize = 64;
 /// How many lines are asked for at once.
 const BURST: usize = 8;
 
@@ -10,23 +10,30 @@ const BURST: usize = 8;
 #[derive(Default)]
 pub struct Prefetcher(Vec<Burst>);
 
-/// Some lines of one array, with the size of its elements.
-struct Burst(*const u8, usize);
+/// Some lines of one array.
+struct Burst {
+    port: usize,
+    offset: usize,
+    element_size: usize,
+}
 
 impl Prefetcher {
-    /// Adds an array, of which `lanes` elements are wanted per tile.
-    pub fn add(&mut self, first: *const u8, element_size: usize, lanes: usize) {
-        let offsets = (0..lanes * element_size).step_by(BURST * LINE);
-        self.0.extend(offsets.map(|offset| Burst(first.wrapping_add(offset), element_size)));
+    /// Adds an array, of which `lanes` elements are wanted per tile, from `first` on.
+    pub fn add(&mut self, port: usize, first: usize, element_size: usize, lanes: usize) {
+        let offsets = (first * element_size..(first + lanes) * element_size).step_by(BURST * LINE);
+        self.0.extend(offsets.map(|offset| Burst { port, offset, element_size }));
     }
 
     /// A function that fetches the tile which starts at `position`, in the course of `calls` calls.
     #[inline(always)]
-    pub fn tile(&self, level: Level, position: usize, calls: usize) -> impl FnMut() {
+    pub fn tile(&self, level: Level, ports: &[Span], position: usize, calls: usize) -> impl FnMut() {
         let mut shares = self.0.chunks(self.0.len().div_ceil(calls.max(1)).max(1));
         move || {
-            for &Burst(first, size) in shares.next().unwrap_or_default() {
-                fetch(level, first.wrapping_add(position * size));
+            for &Burst { port, offset, element_size } in shares.next().unwrap_or_default() {
+                let byte = offset + position * element_size;
+                if ports[port].bytes().contains(&byte) {
+                    fetch(level, ports[port].address(byte.cast_signed()));
+                }
             }
         }
     }

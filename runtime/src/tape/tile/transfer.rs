@@ -2,37 +2,31 @@
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
-use super::kernels::with_lane_type;
-use super::{Load, Sink, Tile};
-use crate::array::{DType, Data, Literal};
+use super::Tile;
+use crate::array::{DType, Literal};
+use crate::tape::body::{Load, Sink};
 use crate::tape::layout::Run;
+use crate::tape::memory::Span;
+use crate::tape::total::with_lane_type;
 
 pub fn load(load: &Load, dtype: DType, tile: &Tile<'_>, register: &mut [u8]) {
     let runs = load.layout.runs(tile.positions.clone());
-    match load.source {
-        Some(source) => with_lane_type!(dtype, T => {
-            gather::<T>(cast_slice(tile.reads[source].bytes()), runs, cast_slice_mut(register));
+    with_lane_type!(dtype, T => match (load.port, cast_slice_mut::<_, T>(register)) {
+        (Some(port), register) => gather(tile.ports[port], runs, register),
+        (None, register) => runs.for_each(|run| {
+            register[run.lanes.clone()].iter_mut().zip(run.offsets()).for_each(|(lane, at)| *lane = at as T);
         }),
-        None => {
-            let register: &mut [i64] = cast_slice_mut(register);
-            for run in runs {
-                register[run.lanes.clone()]
-                    .iter_mut()
-                    .zip(run.offsets())
-                    .for_each(|(lane, at)| *lane = at as i64);
-            }
-        }
-    }
+    });
 }
 
-fn gather<T: Pod>(array: &[T], runs: impl Iterator<Item = Run>, register: &mut [T]) {
+fn gather<T: Pod>(array: Span, runs: impl Iterator<Item = Run>, register: &mut [T]) {
     let mut filled = 0;
     for run in runs {
         let lanes = &mut register[run.lanes.clone()];
         match run.stride {
-            0 => lanes.fill(array[run.start]),
-            1 => lanes.copy_from_slice(&array[run.span()]),
-            _ => lanes.iter_mut().zip(run.offsets()).for_each(|(lane, offset)| *lane = array[offset]),
+            0 => lanes.fill(array.get(run.start)),
+            1 => lanes.copy_from_slice(array.slice(run.span())),
+            _ => lanes.iter_mut().zip(run.offsets()).for_each(|(lane, offset)| *lane = array.get(offset)),
         }
         filled = run.lanes.end;
     }
@@ -41,32 +35,17 @@ fn gather<T: Pod>(array: &[T], runs: impl Iterator<Item = Run>, register: &mut [
     register[filled..].fill(first);
 }
 
-pub fn store(sink: &Sink, dtype: DType, tile: &Tile<'_>, register: &[u8], array: &mut Data) {
+pub fn store(sink: &Sink, dtype: DType, tile: &Tile<'_>, register: &[u8]) {
     let runs = sink.layout.runs(tile.positions.clone());
-    match dtype {
-        DType::Bool => scatter(register, runs, sink, array.slice_mut(), |byte| byte != 0),
-        _ if sink.appends => array.append(&register[..tile.positions.len() * dtype.size()]),
-        _ => with_lane_type!(dtype, T => {
-            scatter::<T, T>(cast_slice(register), runs, sink, cast_slice_mut(array.bytes_mut()), |x| x);
-        }),
-    }
+    with_lane_type!(dtype, T => scatter::<T>(cast_slice(register), runs, tile.ports[sink.port]));
 }
 
-fn scatter<T: Copy, U>(
-    register: &[T],
-    runs: impl Iterator<Item = Run>,
-    sink: &Sink,
-    array: &mut [U],
-    convert: impl Fn(T) -> U,
-) {
+fn scatter<T: Pod>(register: &[T], runs: impl Iterator<Item = Run>, array: Span) {
     for run in runs {
-        let lanes = register[run.lanes.clone()].iter().map(|&lane| convert(lane));
-        match (run.stride, sink.parts) {
-            (1, 1) => array[run.span()].iter_mut().zip(lanes).for_each(|(element, lane)| *element = lane),
-            _ => run
-                .offsets()
-                .zip(lanes)
-                .for_each(|(offset, lane)| array[offset * sink.parts + sink.part] = lane),
+        let lanes = &register[run.lanes.clone()];
+        match run.stride {
+            1 => array.write(run.start, lanes),
+            _ => run.offsets().zip(lanes).for_each(|(offset, &lane)| array.set(offset, lane)),
         }
     }
 }

@@ -6,7 +6,7 @@
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64;
 
-use super::{levels, run};
+use super::{backends, run};
 use crate::array::{DType, Tensor};
 use crate::lane::{Lane, LaneArgs, Program, Real, record};
 
@@ -96,14 +96,14 @@ fn check(
         Vec::from_iter(columns.iter().map(|column| Tensor::from(column.clone()).cast(dtype).unwrap()));
     let point = |row| Vec::from_iter(inputs.iter().map(|input| input.data().get(row).re()));
     let wanted = Vec::from_iter((0..columns[0].len()).map(|row| reference(&point(row))));
-    for (level, set) in levels().into_iter().zip(["native", "baseline"]) {
-        let results = run(program, &inputs, level);
+    for backend in backends() {
+        let results = run(program, &inputs, backend);
         let errors = wanted
             .iter()
             .enumerate()
             .map(|(row, &want)| (ulps(results.data().get(row).re(), want, dtype), row));
         let (error, row) = errors.max_by(|a, b| a.0.total_cmp(&b.0)).unwrap();
-        println!("{name} {dtype} {set}: {error:.2} ulp at {:?}", point(row));
+        println!("{name} {dtype} {backend:?}: {error:.2} ulp at {:?}", point(row));
         assert!(error <= MOST_ULPS, "got {}, not {:?}", results.data().get(row), wanted[row]);
     }
 }

@@ -1,6 +1,6 @@
 //! Each exact micro-op agrees with the reference evaluator, on every combination of awkward values.
 
-use super::{levels, run};
+use super::{backends, run};
 use crate::array::{DType, Data, Kind, Literal, Tensor, Type};
 use crate::lane::{Binary, Builder, Compare, Evaluator, Instr, Reg, Unary};
 
@@ -33,14 +33,14 @@ fn check(inputs: &[DType], result: DType, instr: impl Fn(&[Reg]) -> Instr) {
         Tensor::from_data(ty, data)
     });
     let (columns, mut evaluator) = (Vec::from_iter(columns), Evaluator::new(&program));
-    for level in levels() {
-        let results = run(&program, &columns, level);
+    for backend in backends() {
+        let results = run(&program, &columns, backend);
         for row in 0..length {
             let operands = Vec::from_iter(columns.iter().map(|column| column.data().get(row)));
             let (got, want) = (results.data().get(row), evaluator.run(&operands).unwrap().next().unwrap());
             assert!(
                 got == want || got.re().is_nan() && want.re().is_nan(),
-                "{level:?}\n{program}of {operands:?}: {got}, not {want}"
+                "{backend:?}\n{program}of {operands:?}: {got}, not {want}"
             );
         }
     }

@@ -1,0 +1,80 @@
+//! Picks a back end for each loop: machine code where it can be had, and else tiles or an interpreter.
+
+use std::ops::Range;
+
+use super::body::Loop;
+use super::machine::{self, Assembly, Executable};
+use super::memory::{Buffer, Span};
+use super::options::Thresholds;
+use super::scalar::Interpreter;
+use super::tile::TileLoop;
+use crate::array::Literal;
+use crate::error::Result;
+use crate::simd::Level;
+
+/// What a tape is being compiled for.
+pub(super) struct Target {
+    pub level: Level,
+    pub thresholds: Thresholds,
+    /// The machine code so far, unless the tape is portable.
+    pub assembly: Option<Assembly>,
+}
+
+/// A loop that is ready to run.
+pub(super) struct Runner {
+    pub body: Loop,
+    code: Code,
+}
+
+enum Code {
+    Machine(machine::Kernel),
+    Tiles(TileLoop),
+    Interpreter(Interpreter),
+}
+
+/// What a back end works in.
+#[derive(Default)]
+pub(super) struct Scratch {
+    /// The memory behind each port of the loop, which the caller sets.
+    pub ports: Vec<Span>,
+    pub registers: Buffer,
+    /// The arguments and the results of a scalar kernel.
+    pub literals: [Vec<Literal>; 2],
+}
+
+impl Runner {
+    /// For runs that start at a multiple of `block` positions, and take that many or all that are left.
+    pub fn new(body: Loop, block: usize, target: &mut Target) -> Self {
+        let code = match target.assembly.as_mut().and_then(|assembly| assembly.add(&body, block)) {
+            Some(kernel) => Code::Machine(kernel),
+            None if body.length == 1 => Code::Interpreter(Interpreter::new(&body)),
+            None => Code::Tiles(TileLoop::new(&body, block, target.level)),
+        };
+        Self { body, code }
+    }
+
+    #[inline]
+    pub fn run(&self, positions: Range<usize>, executable: &Executable, scratch: &mut Scratch) -> Result<()> {
+        match &self.code {
+            Code::Machine(kernel) => kernel.run(executable, &self.body.program, positions, scratch),
+            Code::Tiles(tiles) => tiles.run(&self.body, positions, scratch),
+            Code::Interpreter(interpreter) => interpreter.run(&self.body, scratch),
+        }
+    }
+
+    pub fn name(&self) -> &'static str {
+        match self.code {
+            Code::Machine(_) => "machine code",
+            Code::Tiles(_) => "tiles",
+            Code::Interpreter(_) => "interpreter",
+        }
+    }
+
+    pub fn scratch_bytes(&self) -> usize {
+        match &self.code {
+            Code::Machine(kernel) => kernel.frame_bytes(),
+            Code::Tiles(tiles) => tiles.register_bytes(),
+            Code::Interpreter(interpreter) => interpreter.register_bytes(),
+        }
+    }
+}

@@ -1,0 +1,215 @@
+//! Decides which tasks share a loop, and which loops share a nest.
+//!
+//! Tasks of one length share a loop if every edge between them is in step. Loops share a nest if both
+//! can be cut into the same rows, so that a row of one needs only that row of the other, as in a softmax.
+//! Both passes go backwards, so that a task joins the first reader that needs it.
+
+mod clusters;
+mod storage;
+
+use std::collections::BTreeMap;
+
+use num_integer::Integer;
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use self::clusters::{Clusters, Link};
+use super::dataflow::{ArrayId, Dataflow, Task, TaskId, Work};
+use super::options::Thresholds;
+use crate::ids::IdVec;
+
+/// The most large temporaries that one step may need at once. Without a limit, a sum of a thousand matrix
+/// products would become one loop over a thousand arrays.
+const MOST_HELD: usize = 8;
+/// The most readers with which a task tries to merge.
+const MOST_TRIES: usize = 8;
+/// An array with more writers is ready when the last is done, and gets no edge from each to each reader.
+const MOST_WRITERS: usize = 16;
+/// A row of more elements would not stay in the cache.
+const LONGEST_ROW: usize = 1 << 16;
+
+pub(super) struct Fusion {
+    /// In the order in which they run.
+    pub groups: Vec<Group>,
+    /// Whether an array is written to memory. A map's result that is not is computed wherever it is read.
+    pub is_stored: IdVec<ArrayId, bool>,
+}
+
+/// The tasks of one step. A routine or a list of scalars is alone in its group.
+pub(super) struct Group {
+    pub loops: Vec<Vec<TaskId>>,
+    pub rows: usize,
+}
+
+/// What a cluster amounts to.
+#[derive(Clone)]
+struct Summary {
+    /// The longest loop, or 0 for a task that runs in none.
+    length: usize,
+    rows: usize,
+    /// Large temporaries that are in memory while it runs.
+    held: SmallVec<[ArrayId; 4]>,
+}
+
+struct Fuser<'a> {
+    flow: &'a Dataflow,
+    large: usize,
+    readers: IdVec<TaskId, Vec<(TaskId, Link)>>,
+    clusters: Clusters,
+    summaries: IdVec<TaskId, Summary>,
+    is_output: IdVec<ArrayId, bool>,
+}
+
+pub(super) fn fuse(flow: &Dataflow, thresholds: Thresholds) -> Fusion {
+    let (readers, mut is_output) = (readers(flow), flow.arrays.table(false));
+    flow.outputs.iter().for_each(|&output| is_output[output] = true);
+    let lengths = flow.tasks.values().map(|task| flow.length(task).unwrap_or(0));
+    let summaries =
+        lengths.map(|length| Summary { length, rows: length.max(1), held: SmallVec::new() }).collect();
+    let clusters = Clusters::new(readers.clone());
+    let mut fuser = Fuser { flow, large: thresholds.large, readers, clusters, summaries, is_output };
+
+    fuser.form_loops();
+    let loops: IdVec<TaskId, _> = flow.tasks.ids().map(|task| fuser.clusters.place(task)).collect();
+    fuser.form_nests();
+    let nests: IdVec<TaskId, _> = flow.tasks.ids().map(|task| fuser.clusters.place(task)).collect();
+
+    let mut groups = BTreeMap::<_, BTreeMap<_, Vec<_>>>::new();
+    flow.tasks
+        .ids()
+        .for_each(|task| groups.entry(nests[task]).or_default().entry(loops[task]).or_default().push(task));
+    let groups = groups.into_iter().map(|((_, root), loops)| Group {
+        loops: loops.into_values().collect(),
+        rows: fuser.summaries[root].rows,
+    });
+    let homes = flow.tasks.ids().map(|task| [loops[task].1, nests[task].1]).collect();
+    Fusion { groups: groups.collect(), is_stored: storage::choose(flow, &homes) }
+}
+
+fn readers(flow: &Dataflow) -> IdVec<TaskId, Vec<(TaskId, Link)>> {
+    let mut readers = flow.tasks.table(Vec::new());
+    for array in flow.arrays.values().filter(|array| array.writers.len() > MOST_WRITERS) {
+        if let [earlier @ .., last] = &array.writers[..] {
+            earlier.iter().for_each(|&writer| readers[writer].push((*last, Link::BARRIER)));
+        }
+    }
+    for (reader, task) in flow.tasks.iter() {
+        for (view, array) in task.reads.iter().filter_map(|view| Some((view, view.array()?))) {
+            let (writers, size) = (&flow.arrays[array].writers[..], flow.size(array));
+            let is_crowded = writers.len() > MOST_WRITERS;
+            let writers = if is_crowded { &writers[writers.len() - 1..] } else { writers };
+            for &writer in writers.iter().filter(|&&writer| writer != reader) {
+                let rows = || view.layout.rows_within(size);
+                let link = match &flow.tasks[writer].work {
+                    _ if is_crowded || flow.length(task).is_none() => Link::BARRIER,
+                    Work::Map(_) => Link { is_in_step: flow.whole(view).is_some(), rows: rows() },
+                    Work::Send(to, _) => Link { is_in_step: false, rows: to.rows_within(size).gcd(&rows()) },
+                    Work::Scalars(_) | Work::Routine(_) => Link::BARRIER,
+                };
+                readers[writer].push((reader, link));
+            }
+        }
+    }
+    readers
+}
+
+impl Fuser<'_> {
+    fn form_loops(&mut self) {
+        let flow = self.flow;
+        let accepts = |link: Link, a: &Summary, b: &Summary| link.is_in_step && a.length == b.length;
+        for (id, task) in flow.tasks.iter().rev() {
+            let loaded = task.reads.iter().filter(|view| flow.map_in_step(view).is_none());
+            self.hold(id, loaded.filter_map(|view| view.array()));
+            if self.readers[id].iter().any(|(_, link)| !link.is_in_step) {
+                self.hold(id, task.writes.iter().copied());
+            }
+            self.join_readers(id, |link| link.is_in_step, accepts);
+            let root = self.clusters.root(id);
+            if self.readers[id].iter().any(|&(reader, _)| self.clusters.root(reader) != root) {
+                self.hold(id, task.writes.iter().copied());
+            }
+        }
+        self.join_siblings(accepts);
+    }
+
+    fn form_nests(&mut self) {
+        // What passes between the loops of a nest takes only a few rows of memory.
+        let mut is_local = self.flow.arrays.table(false);
+        for (id, task) in self.flow.tasks.iter().filter(|(id, _)| self.summaries[*id].length > 0) {
+            let is_by_rows = self.readers[id].iter().all(|(_, link)| link.rows > 1);
+            task.writes.iter().for_each(|&array| is_local[array] = is_by_rows);
+        }
+        self.flow.tasks.ids().for_each(|task| self.summaries[task].held.retain(|array| !is_local[*array]));
+
+        let accepts = |link: Link, a: &Summary, b: &Summary| {
+            let rows = link.rows.gcd(&a.rows.gcd(&b.rows));
+            rows > 1 && a.length.max(b.length) / rows <= LONGEST_ROW
+        };
+        self.flow.tasks.ids().rev().for_each(|task| self.join_readers(task, |link| link.rows > 1, accepts));
+    }
+
+    /// Counts those of some arrays that are temporaries, and about as large as the task's loop.
+    fn hold(&mut self, task: TaskId, arrays: impl Iterator<Item = ArrayId>) {
+        let root = self.clusters.root(task);
+        let Summary { length, held, .. } = &mut self.summaries[root];
+        for array in
+            arrays.filter(|&array| !self.is_output[array] && !self.flow.arrays[array].writers.is_empty())
+        {
+            if self.flow.size(array) >= self.large.max(*length / 2)
+                && held.len() <= MOST_HELD
+                && !held.contains(&array)
+            {
+                held.push(array);
+            }
+        }
+    }
+
+    fn join_readers(
+        &mut self,
+        task: TaskId,
+        is_candidate: impl Fn(Link) -> bool,
+        accepts: impl Fn(Link, &Summary, &Summary) -> bool + Copy,
+    ) {
+        let candidates = self.readers[task].iter().filter(|&&(_, link)| is_candidate(link));
+        let mut places: SmallVec<[_; 8]> =
+            candidates.map(|&(reader, _)| self.clusters.place(reader)).collect();
+        places.sort_unstable();
+        places.dedup();
+        places.into_iter().take(MOST_TRIES).for_each(|(_, reader)| self.join(task, reader, accepts));
+    }
+
+    /// Joins loops that read the same array, which is then fetched once.
+    fn join_siblings(&mut self, accepts: impl Fn(Link, &Summary, &Summary) -> bool + Copy) {
+        let mut latest = FxHashMap::<_, SmallVec<[TaskId; 4]>>::default();
+        for (id, task @ Task { reads, .. }) in self.flow.tasks.iter() {
+            let Some(length) = self.flow.length(task) else { continue };
+            for array in reads
+                .iter()
+                .filter_map(|view| view.array())
+                .filter(|&array| 2 * self.flow.size(array) >= length)
+            {
+                let siblings = latest.entry((array, length)).or_default();
+                siblings.iter().rev().for_each(|&sibling| self.join(id, sibling, accepts));
+                let root = self.clusters.root(id);
+                siblings.retain(|sibling| self.clusters.root(*sibling) != root);
+                siblings.drain(..siblings.len().saturating_sub(3));
+                siblings.push(id);
+            }
+        }
+    }
+
+    fn join(&mut self, a: TaskId, b: TaskId, accepts: impl Fn(Link, &Summary, &Summary) -> bool) {
+        let (a, b) = (self.clusters.root(a), self.clusters.root(b));
+        let (first, second) = (&self.summaries[a], &self.summaries[b]);
+        let mut held = first.held.clone();
+        held.extend(second.held.iter().copied().filter(|array| !first.held.contains(array)));
+        let is_light = held.len() <= MOST_HELD.max(first.held.len()).max(second.held.len());
+        if a != b
+            && is_light
+            && let Some((root, link)) = self.clusters.merge(a, b, |link| accepts(link, first, second))
+        {
+            let rows = link.rows.gcd(&first.rows.gcd(&second.rows));
+            self.summaries[root] = Summary { length: first.length.max(second.length), rows, held };
+        }
+    }
+}

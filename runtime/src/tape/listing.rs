@@ -1,0 +1,81 @@
+//! Prints a tape.
+
+use std::fmt;
+
+use super::Tape;
+use super::body::{Load, Loop, Port};
+use super::dataflow::ArrayId;
+use super::plan::Home;
+use super::routine::Routine;
+use super::step::{Action, Step};
+use crate::error::list;
+use crate::ids::Id;
+
+fn indented(f: &mut fmt::Formatter<'_>, text: impl fmt::Display) -> fmt::Result {
+    text.to_string().lines().try_for_each(|line| writeln!(f, "  {line}"))
+}
+
+impl fmt::Display for Tape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let inputs =
+            self.input_types.iter().enumerate().map(|(index, ty)| format!("{}: {ty}", ArrayId::new(index)));
+        writeln!(f, "tape({}) {{", list(inputs))?;
+        for (array, home) in self.plan.homes.iter() {
+            if let Home::Constant(tensor) = home {
+                writeln!(f, "  {array} = constant({tensor:?})")?;
+            }
+        }
+        self.steps.iter().try_for_each(|step| indented(f, step))?;
+        writeln!(f, "  return {}", list(self.outputs.iter().map(|(array, _)| array)))?;
+        write!(f, "}} with {} bytes of arrays between steps", self.plan.arena_bytes)
+    }
+}
+
+impl fmt::Debug for Tape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} = ", list(&self.writes))?;
+        match &self.action {
+            Action::Routine(Routine::Kernel(def)) => {
+                def.call().map_or(Ok(()), |call| f.write_str(&call.op.call(&self.reads)))
+            }
+            Action::Routine(routine) => write!(f, "{}({})", routine.name(), list(&self.reads)),
+            Action::Scalars(runner) => write!(f, "scalars {}", runner.body),
+            Action::Nest(nest) => {
+                let loops = nest
+                    .passes
+                    .iter()
+                    .map(|pass| format!("loop {} {}", pass.runner.body.length, pass.runner.body));
+                if nest.passes.len() == 1 {
+                    return f.write_str(&list(loops));
+                }
+                writeln!(f, "rows {}, {} at a time {{", nest.cut.rows, nest.cut.block_rows)?;
+                loops.into_iter().try_for_each(|text| indented(f, text))?;
+                f.write_str("}")
+            }
+        }
+    }
+}
+
+impl fmt::Display for Loop {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{{")?;
+        for (index, Load { port, layout }) in self.loads.iter().enumerate() {
+            let source = port.map_or("count".into(), |port| self.ports[port].array().to_string());
+            writeln!(f, "  input {index} <- {source}{layout}")?;
+        }
+        indented(f, &self.program)?;
+        for (sink, reg) in self.sinks.iter().zip(&self.program.outputs) {
+            let port = self.ports[sink.port];
+            let part = if matches!(port, Port::Totals(_, 1)) { ".im" } else { "" };
+            let how = sink.fold.map(|fold| format!("{:?} ", fold.reduction).to_lowercase());
+            writeln!(f, "  {}{}{part} <- {}{reg}", port.array(), sink.layout, how.unwrap_or_default())?;
+        }
+        f.write_str("}")
+    }
+}

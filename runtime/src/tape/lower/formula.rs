@@ -1,0 +1,161 @@
+//! The lane programs of maps: those of ops, and the few that lowering needs of its own.
+
+use rustc_hash::FxHashMap;
+
+use crate::array::{DType, Kind};
+use crate::graph::{Body, Call, Def};
+use crate::ids::IdVec;
+use crate::lane::{Binary, Builder, Instr, Program, Reg, Unary};
+use crate::primitive::Reduction;
+use crate::tape::dataflow::{Formula, FormulaId};
+
+/// What an op's whole program amounts to, whatever the op is called.
+#[derive(Clone, Copy)]
+pub(super) enum Pattern {
+    /// The first operand.
+    Identity {
+        is_conjugate: bool,
+    },
+    /// The first real operand, negated.
+    Negation,
+    /// The product of these two real operands, which a sum may absorb.
+    Product([usize; 2]),
+    /// The first real operand plus or minus the second.
+    Sum {
+        is_difference: bool,
+    },
+    Other,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Own {
+    Product,
+    MulAdd([bool; 2]),
+    Fold(Reduction),
+}
+
+pub(super) struct Formulas {
+    has_fma: bool,
+    list: IdVec<FormulaId, Formula>,
+    /// By address. The graph keeps each program alive.
+    of_ops: FxHashMap<*const Program, (FormulaId, Pattern)>,
+    own: FxHashMap<(Own, DType), FormulaId>,
+}
+
+impl Formulas {
+    pub fn new(has_fma: bool) -> Self {
+        Self { has_fma, list: IdVec::default(), of_ops: FxHashMap::default(), own: FxHashMap::default() }
+    }
+
+    pub fn get(&self, formula: FormulaId) -> &Formula {
+        &self.list[formula]
+    }
+
+    pub fn finish(self) -> IdVec<FormulaId, Formula> {
+        self.list
+    }
+
+    /// The formula of an elementwise node.
+    pub fn of(&mut self, def: &Def) -> Option<(FormulaId, Pattern)> {
+        let Call { body: Body::Elementwise(program), operands, .. } = def.call()? else { return None };
+        if let Some(&known) = self.of_ops.get(&std::ptr::from_ref(program)) {
+            return Some(known);
+        }
+        let pattern = match &def.results[..] {
+            [result] if operands.iter().all(|ty| ty.dtype() == result.dtype()) => self.pattern(program),
+            _ => Pattern::Other,
+        };
+        let entry = (self.add(program), pattern);
+        self.of_ops.insert(program, entry);
+        Some(entry)
+    }
+
+    /// `a·b`.
+    pub fn product(&mut self, dtype: DType) -> FormulaId {
+        self.own(Own::Product, dtype)
+    }
+
+    /// `a·b + c` of reals, rounded once, with the product or `c` negated.
+    pub fn mul_add(&mut self, dtype: DType, is_negated: [bool; 2]) -> FormulaId {
+        self.own(Own::MulAdd(is_negated), dtype)
+    }
+
+    /// The reduction of two elements.
+    pub fn fold(&mut self, dtype: DType, reduction: Reduction) -> FormulaId {
+        self.own(Own::Fold(reduction), dtype)
+    }
+
+    pub fn has_fma(&self) -> bool {
+        self.has_fma
+    }
+
+    fn add(&mut self, program: &Program) -> FormulaId {
+        let program = program.compacted(self.has_fma);
+        self.list.push(Formula { cost: program.cost(), program })
+    }
+
+    fn own(&mut self, own: Own, dtype: DType) -> FormulaId {
+        if let Some(&formula) = self.own.get(&(own, dtype)) {
+            return formula;
+        }
+        let (mut builder, real) = (Builder::default(), dtype.real());
+        let mut push = |instr| builder.push(instr, real);
+        let [a, b, c, d] = [0, 1, 2, 3].map(|index| push(Instr::Input(index)));
+        let outputs = match (own, dtype.parts()) {
+            (Own::MulAdd(is_negated), _) => {
+                let mut signed =
+                    |reg, is_negated| if is_negated { push(Instr::Unary(Unary::Neg, reg)) } else { reg };
+                let instr = Instr::MulAdd(signed(a, is_negated[0]), b, signed(c, is_negated[1]));
+                vec![push(instr)]
+            }
+            (Own::Product, 1) => vec![push(Instr::Binary(Binary::Mul, a, b))],
+            (Own::Product, _) => {
+                let [ac, bd, ad, bc] =
+                    [(a, c), (b, d), (a, d), (b, c)].map(|(x, y)| push(Instr::Binary(Binary::Mul, x, y)));
+                vec![push(Instr::Binary(Binary::Sub, ac, bd)), push(Instr::Binary(Binary::Add, ad, bc))]
+            }
+            (Own::Fold(reduction), 1) => vec![push(Instr::Binary(reduction.into(), a, b))],
+            (Own::Fold(_), _) => [(a, c), (b, d)].map(|(x, y)| push(Instr::Binary(Binary::Add, x, y))).into(),
+        };
+        let formula = self.add(&builder.finish(outputs));
+        self.own.insert((own, dtype), formula);
+        formula
+    }
+
+    /// For a program with one result, of the type of all its operands.
+    fn pattern(&self, program: &Program) -> Pattern {
+        let input = |reg: Reg| {
+            if let Instr::Input(index) = program.instrs[reg].0 { Some(index as usize) } else { None }
+        };
+        match (&program.outputs[..], program.outputs.last().map(|&reg| program.instrs[reg])) {
+            _ if program.is_identity() => Pattern::Identity { is_conjugate: false },
+            (&[re, _], Some((Instr::Unary(Unary::Neg, im), _)))
+                if [input(re), input(im)] == [Some(0), Some(1)] =>
+            {
+                Pattern::Identity { is_conjugate: true }
+            }
+            ([_], Some((instr, dtype))) if dtype.kind() == Kind::Real => match instr {
+                Instr::Unary(Unary::Neg, a) if input(a) == Some(0) => Pattern::Negation,
+                Instr::Binary(op, a, b) => match (op, input(a), input(b)) {
+                    (Binary::Mul, Some(a), Some(b)) if self.has_fma => Pattern::Product([a, b]),
+                    (Binary::Add | Binary::Sub, Some(0), Some(1)) => {
+                        Pattern::Sum { is_difference: op == Binary::Sub }
+                    }
+                    _ => Pattern::Other,
+                },
+                _ => Pattern::Other,
+            },
+            _ => Pattern::Other,
+        }
+    }
+}
+
+impl From<Reduction> for Binary {
+    fn from(reduction: Reduction) -> Self {
+        match reduction {
+            Reduction::Sum => Self::Add,
+            Reduction::Max => Self::Max,
+            Reduction::Min => Self::Min,
+        }
+    }
+}

@@ -1,0 +1,40 @@
+//! Stands in for the emitter on processors for which there is none.
+
+use std::ops::Range;
+
+use super::backend::Scratch;
+use super::body::Loop;
+use crate::error::Result;
+use crate::lane::Program;
+use crate::simd::Level;
+
+pub(super) enum Assembly {}
+
+pub(super) enum Kernel {}
+
+#[derive(Default)]
+pub(super) struct Executable(());
+
+impl Assembly {
+    pub fn new(_: Level) -> Option<Self> {
+        None
+    }
+
+    pub fn add(&mut self, _: &Loop, _: usize) -> Option<Kernel> {
+        match *self {}
+    }
+
+    pub fn finish(self) -> std::io::Result<Executable> {
+        match self {}
+    }
+}
+
+impl Kernel {
+    pub fn frame_bytes(&self) -> usize {
+        match *self {}
+    }
+
+    pub fn run(&self, _: &Executable, _: &Program, _: Range<usize>, _: &mut Scratch) -> Result<()> {
+        match *self {}
+    }
+}

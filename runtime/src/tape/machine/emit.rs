@@ -1,0 +1,162 @@
+//! Puts the blocks of a loop together into a function of a frame and a number of rows.
+//!
+//! The number of columns is fixed in the code. So a row is a counted loop over full groups of lanes, and
+//! then straight-line code for exactly the lanes that are left.
+
+use iced_x86::Code;
+use iced_x86::Register::{self, R8, R9, R10, R11, R12, R13, R14, R15, RBP, RBX, RCX, RDI, RDX, RSI, RSP};
+
+use super::allocate::assemble;
+use super::assembler::{Assembler, Label, memory, x64};
+use super::block::{Kind, WIDTH};
+use super::calls;
+use super::frame::{CONSTANTS, COUNTERS, FRAME, Frame, TEMPORARY};
+use super::insn::ymm;
+use super::streams::Stream;
+use super::translate::{Ops, Translator};
+use crate::tape::body::Loop;
+
+/// What a function must keep. The last only keeps the stack aligned for calls.
+const KEPT: [Register; 7] = [RBX, RBP, R12, R13, R14, R15, TEMPORARY];
+/// What it may change.
+const CHANGED: [Register; 8] = [RCX, RDX, RSI, RDI, R8, R9, R10, R11];
+
+pub(super) struct Emitter<'a> {
+    asm: &'a mut Assembler,
+    translator: Translator<'a>,
+    streams: &'a [Stream],
+    frame: Frame,
+    is_scalar: bool,
+    /// The lanes of a full group.
+    group: usize,
+    constants: Label,
+    rare: Label,
+    has_rare: bool,
+    frame_bytes: usize,
+}
+
+/// The blocks of one function.
+pub(super) struct Row {
+    groups: usize,
+    full: Ops,
+    rest: Ops,
+}
+
+impl<'a> Emitter<'a> {
+    pub fn new(
+        asm: &'a mut Assembler,
+        body: &Loop,
+        translator: Translator<'a>,
+        streams: &'a [Stream],
+    ) -> Self {
+        let is_scalar = body.length == 1;
+        let frame = Frame::new(streams, translator.accumulators, is_scalar);
+        // Four chains hide the latency of a math function. A long body has enough to overlap with fewer, and
+        // must still fit the cache of decoded instructions.
+        let registers = match body.program.cost() {
+            ..=600 => std::env::var("PARTS").map_or(4, |p| p.parse().unwrap()),
+            601..=2400 => 2,
+            _ => 1,
+        };
+        let uses = body.program.uses();
+        let sizes =
+            body.program.instrs.iter().filter(|&(reg, _)| uses[reg] > 0).map(|(_, (_, dtype))| dtype.size());
+        let group = registers * WIDTH / sizes.fold(4, usize::max);
+        let [constants, rare] = [(); 2].map(|()| asm.label());
+        Self {
+            asm,
+            translator,
+            streams,
+            frame_bytes: frame.spills,
+            frame,
+            is_scalar,
+            group,
+            constants,
+            rare,
+            has_rare: false,
+        }
+    }
+
+    /// Emits nothing yet, since the loop may have a micro-op for which there is no code.
+    pub fn translate(&self, columns: usize) -> Option<Row> {
+        let block = |lanes| if lanes == 0 { Some(Ops::default()) } else { self.translator.group(lanes) };
+        let groups = columns / self.group;
+        Some(Row { groups, full: block(self.group * groups.min(1))?, rest: block(columns % self.group)? })
+    }
+
+    /// Returns where the function starts.
+    pub fn function(&mut self, Row { groups, full, rest }: Row) -> usize {
+        let entry = self.asm.align();
+        KEPT.into_iter().for_each(|register| x64!(self.asm; Push_r64(register)));
+        x64!(self.asm; Mov_r64_rm64(FRAME, RDI); Mov_r64_rm64(COUNTERS[0], RSI));
+        self.asm.address(CONSTANTS, self.constants);
+        self.frame.load_pointers(self.asm);
+        if self.is_scalar {
+            self.block(&rest);
+        } else {
+            let [row, group] = [(); 2].map(|()| self.asm.label());
+            let (streams, lanes) = (self.streams, self.group as isize);
+            let stride = |stream: &Stream, back| stream.strides.iter().nth_back(back).copied().unwrap_or(0);
+            self.asm.place(row);
+            self.block(&self.translator.row_edge(false));
+            if groups > 0 {
+                x64!(self.asm; Mov_r64_imm64(COUNTERS[1], groups as u64));
+                self.asm.place(group);
+                self.block(&full);
+                self.frame.advance(self.asm, streams.iter().map(|stream| lanes * stride(stream, 0)));
+                x64!(self.asm; Dec_rm64(COUNTERS[1]));
+                self.asm.branch(Code::Jne_rel32_64, group);
+            }
+            self.block(&rest);
+            self.block(&self.translator.row_edge(true));
+            let distances = streams.iter().map(|stream| {
+                stride(stream, 1).wrapping_sub(stride(stream, 0).wrapping_mul(groups as isize * lanes))
+            });
+            self.frame.advance(self.asm, distances);
+            x64!(self.asm; Dec_rm64(COUNTERS[0]));
+            self.asm.branch(Code::Jne_rel32_64, row);
+            x64!(self.asm; VEX_Vzeroupper());
+        }
+        KEPT.into_iter().rev().for_each(|register| x64!(self.asm; Pop_r64(register)));
+        x64!(self.asm; Retnq());
+        entry
+    }
+
+    fn block(&mut self, ops: &Ops) {
+        self.has_rare |= ops.values().any(|op| matches!(op.kind, Kind::Rare { .. }));
+        self.frame_bytes =
+            self.frame_bytes.max(assemble(self.asm, &mut self.frame, ops, self.is_scalar, self.rare));
+    }
+
+    /// Emits what the functions share, and returns the size of their frame.
+    pub fn finish(mut self) -> usize {
+        if self.has_rare {
+            self.call_rare();
+        }
+        self.asm.align();
+        self.asm.place(self.constants);
+        self.asm.data(bytemuck::cast_slice(&self.translator.constants.borrow().entries));
+        self.frame_bytes
+    }
+
+    /// Calls `calls::rare` on the exchange and keeps every register but the temporary, which holds the function. The
+    /// word above the return address says whether the lanes are single.
+    fn call_rare(&mut self) {
+        let (asm, vector) = (&mut *self.asm, |number: u8| memory(RSP, i32::from(number) * WIDTH as i32));
+        asm.place(self.rare);
+        CHANGED.into_iter().for_each(|register| x64!(asm; Push_r64(register)));
+        x64!(asm; Mov_r64_rm64(RDX, memory(RSP, 8 * (CHANGED.len() as i32 + 1))); Sub_rm64_imm32(RSP, 16 * WIDTH as i32));
+        (0..16).for_each(|number| x64!(asm; VEX_Vmovups_ymmm256_ymm(vector(number), ymm(number))));
+        x64!(asm;
+            Lea_r64_m(RDI, self.frame.exchange(0));
+            Mov_r64_rm64(RSI, TEMPORARY);
+            VEX_Vzeroupper();
+            Mov_r64_imm64(TEMPORARY, calls::rare as *const () as u64);
+            Call_rm64(TEMPORARY);
+        );
+        (0..16).for_each(|number| x64!(asm; VEX_Vmovups_ymm_ymmm256(ymm(number), vector(number))));
+        x64!(asm; Add_rm64_imm32(RSP, 16 * WIDTH as i32));
+        CHANGED.into_iter().rev().for_each(|register| x64!(asm; Pop_r64(register)));
+        x64!(asm; Retnq());
+    }
+}

@@ -1,0 +1,111 @@
+//! What a kernel keeps in its general registers, and in the frame that its caller gives it.
+//!
+//! The frame is working memory, not the stack, so a program of any length needs little of that. It holds
+//! the address of the caller's [`Callback`](super::calls::Callback), the streams' pointers, the exchange,
+//! the accumulators that have no register, and then the spills.
+
+use iced_x86::MemoryOperand;
+use iced_x86::Register::{self, R8, R9, R10, R11, R12, R13, R14, R15, RAX, RBP, RBX, RCX, RDI, RDX, RSI};
+
+use super::assembler::{Assembler, memory, x64};
+use super::block::{Location, WIDTH};
+use super::calls::EXCHANGE_WORDS;
+use super::insn::Rm;
+use super::streams::Stream;
+
+/// For a pointer that has no register of its own.
+pub(super) const TEMPORARY: Register = RAX;
+pub(super) const CONSTANTS: Register = RBX;
+pub(super) const FRAME: Register = RBP;
+/// How many rows are left, and how many groups of this row.
+pub(super) const COUNTERS: [Register; 2] = [R12, R13];
+const POINTERS: &[Register] = &[RCX, RDX, RSI, RDI, R8, R9, R10, R11, R14, R15];
+/// The registers that survive a call, in a scalar kernel, which counts nothing.
+const SAFE_POINTERS: &[Register] = &[R14, R15, R13, R12];
+const MOST_PINNED: u32 = 5;
+
+pub(super) struct Frame {
+    /// The register of each stream that has one.
+    registers: Vec<Option<Register>>,
+    exchange: i32,
+    accumulators: i32,
+    /// How many of the last vector registers are accumulators.
+    pub pinned: u8,
+    /// Where the spills start.
+    pub spills: usize,
+    /// The stream whose pointer is in the temporary register.
+    pub borrowed: Option<u32>,
+}
+
+impl Frame {
+    pub fn new(streams: &[Stream], accumulators: u32, is_scalar: bool) -> Self {
+        let mut free = if is_scalar { SAFE_POINTERS } else { POINTERS }.iter().copied();
+        let registers = streams.iter().map(|stream| stream.port.and_then(|_| free.next())).collect();
+        let exchange = (8 * (1 + streams.len())).next_multiple_of(WIDTH);
+        let after = exchange + 8 * EXCHANGE_WORDS;
+        let (pinned, spills) = (accumulators.min(MOST_PINNED) as u8, after + WIDTH * accumulators as usize);
+        Self {
+            registers,
+            exchange: exchange as i32,
+            accumulators: after as i32,
+            pinned,
+            spills,
+            borrowed: None,
+        }
+    }
+
+    /// The operand for a location. It lasts only until the next is asked for.
+    pub fn resolve(&mut self, asm: &mut Assembler, location: Location) -> Rm {
+        Rm::Memory(match location {
+            Location::Constant(number) => constant(number),
+            Location::Pointer(stream) => pointer(stream as usize),
+            Location::Exchange(word) => self.exchange(8 * word as usize),
+            Location::Accumulator(number) if number < self.pinned.into() => {
+                return Rm::Register(15 - number as u8);
+            }
+            Location::Accumulator(number) => memory(FRAME, self.accumulators + number as i32 * WIDTH as i32),
+            Location::Stream(stream, offset) => {
+                let register = self.registers[stream as usize];
+                if register.is_none() && self.borrowed.replace(stream) != Some(stream) {
+                    x64!(asm; Mov_r64_rm64(TEMPORARY, pointer(stream as usize)));
+                }
+                memory(register.unwrap_or(TEMPORARY), offset)
+            }
+        })
+    }
+
+    pub fn exchange(&self, byte: usize) -> MemoryOperand {
+        memory(FRAME, self.exchange + byte as i32)
+    }
+
+    pub fn load_pointers(&self, asm: &mut Assembler) {
+        for (stream, register) in self.registers.iter().enumerate() {
+            register.iter().for_each(|&register| x64!(asm; Mov_r64_rm64(register, pointer(stream))));
+        }
+    }
+
+    /// Moves each stream by its distance.
+    pub fn advance(&self, asm: &mut Assembler, distances: impl Iterator<Item = isize>) {
+        for (stream, (&register, distance)) in self.registers.iter().zip(distances).enumerate() {
+            match (register, i32::try_from(distance)) {
+                (_, Ok(0)) => {}
+                (Some(register), Ok(distance)) => x64!(asm; Add_rm64_imm32(register, distance)),
+                (None, Ok(distance)) => x64!(asm; Add_rm64_imm32(pointer(stream), distance)),
+                (Some(register), _) => {
+                    x64!(asm; Mov_r64_imm64(TEMPORARY, distance as i64); Add_rm64_r64(register, TEMPORARY))
+                }
+                _ => {
+                    x64!(asm; Mov_r64_imm64(TEMPORARY, distance as i64); Add_rm64_r64(pointer(stream), TEMPORARY))
+                }
+            }
+        }
+    }
+}
+
+fn pointer(stream: usize) -> MemoryOperand {
+    memory(FRAME, 8 * (1 + stream as i32))
+}
+
+pub(super) fn constant(number: u32) -> MemoryOperand {
+    memory(CONSTANTS, number as i32 * WIDTH as i32)
+}

@@ -1,0 +1,163 @@
+//! From a loop to blocks of vector code.
+
+use std::cell::RefCell;
+
+use super::block::{Block, Constants, Kind, Location, Op, Value};
+use super::calls;
+use super::insn::Insn::*;
+use super::lanes::Lanes;
+use super::reduce::Reducer;
+use super::select::{convert, select};
+use super::streams::{Access, Stream, Streams, mask_of_bytes};
+use crate::array::{DType, Shape};
+use crate::ids::IdVec;
+use crate::lane::{Instr, Program, Reg, Unary};
+use crate::tape::body::Loop;
+use crate::tape::scalar::to_word;
+
+pub(super) type Ops = IdVec<Value, Op>;
+
+enum Outlet {
+    Store(Access),
+    Reduce(Reducer),
+}
+
+pub(super) struct Translator<'a> {
+    body: &'a Loop,
+    uses: IdVec<Reg, u32>,
+    pub constants: RefCell<Constants>,
+    pub accumulators: u32,
+    loads: Vec<Option<Access>>,
+    outlets: Vec<Outlet>,
+}
+
+impl<'a> Translator<'a> {
+    pub fn new(body: &'a Loop, shape: &Shape) -> Option<(Self, Vec<Stream>)> {
+        let (program, mut streams) = (&body.program, Streams::default());
+        let (uses, mut loads) = (program.uses(), vec![None; body.loads.len()]);
+        for (_, &(instr, dtype)) in program.instrs.iter().filter(|&(reg, _)| uses[reg] > 0) {
+            if let Instr::Input(index) = instr {
+                let load = &body.loads[index as usize];
+                loads[index as usize] = Some(streams.add(load.port, &load.layout, dtype.size(), shape)?);
+            }
+        }
+        let (mut outlets, mut accumulators) = (Vec::new(), 0);
+        for (sink, dtype) in body.typed_sinks() {
+            let mut access = |port, size| streams.add(Some(port), &sink.layout, size, shape);
+            let Some(fold) = sink.fold else {
+                outlets.push(Outlet::Store(access(sink.port, dtype.size())?));
+                continue;
+            };
+            let (totals, errors) = (access(sink.port, 8)?, fold.errors.and_then(|port| access(port, 8)));
+            let reducer =
+                Reducer { reduction: fold.reduction, dtype, totals, errors, accumulator: accumulators };
+            accumulators += reducer.accumulators();
+            outlets.push(Outlet::Reduce(reducer));
+        }
+        program
+            .calls
+            .iter()
+            .all(|call| call.args.len().max(call.results.len()) <= calls::EXCHANGE_WORDS)
+            .then_some(())?;
+        Some((Self { body, uses, constants: RefCell::default(), accumulators, loads, outlets }, streams.list))
+    }
+
+    /// The code for the start of a row, or for its end.
+    pub fn row_edge(&self, is_end: bool) -> Ops {
+        let block = Block::new(&self.constants, false);
+        for outlet in &self.outlets {
+            match outlet {
+                Outlet::Reduce(reducer) if is_end => reducer.finish_row(&block),
+                Outlet::Reduce(reducer) => reducer.start_row(&block),
+                Outlet::Store(_) => {}
+            }
+        }
+        block.finish()
+    }
+
+    /// The code for so many consecutive positions.
+    pub fn group(&self, count: usize) -> Option<Ops> {
+        let (program, block) = (&self.body.program, Block::new(&self.constants, self.body.length == 1));
+        // A value is stored as soon as it is known, which frees its registers.
+        let mut outlets = Vec::from_iter(program.outputs.iter().zip(&self.outlets));
+        outlets.sort_by_key(|&(&reg, _)| reg);
+        let (mut outlets, mut latest_call) = (outlets.into_iter().peekable(), None);
+
+        // Each value's size, and where its parts are listed.
+        let (mut known, mut listed) = (program.instrs.table((0, 0)), Vec::new());
+        for (reg, &(instr, dtype)) in program.instrs.iter().filter(|&(reg, _)| self.uses[reg] > 0) {
+            let get = |reg: Reg| {
+                let (size, first): (u8, u32) = known[reg];
+                Lanes::from_fn(&block, count, size.into(), |part| listed[first as usize + part])
+            };
+            let lanes = match instr {
+                Instr::Const(value) if dtype == DType::Bool => {
+                    Lanes::filled(&block, count, 4, to_word(value, dtype).wrapping_neg())
+                }
+                Instr::Const(value) => Lanes::filled(&block, count, dtype.size(), to_word(value, dtype)),
+                Instr::Input(index) => {
+                    match (self.loads[index as usize]?, self.body.loads[index as usize].port) {
+                        (access, Some(_)) => access.load(&block, count, dtype),
+                        (access, None) => access.count(&block, count, dtype.size()),
+                    }
+                }
+                Instr::Unary(Unary::Math(function), a) if block.is_scalar => {
+                    call(calls::math(function), get(a), dtype)?
+                }
+                Instr::Result { call, index } if latest_call.replace(call) == Some(call) => {
+                    exchanged(&block, index, dtype)
+                }
+                _ => {
+                    let mut from = None;
+                    program.for_each_operand(reg, |operand| from = from.or(Some(program.dtype(operand))));
+                    let selected = select(instr, from.unwrap_or(dtype), dtype, get);
+                    selected.or_else(|| block.is_scalar.then(|| evaluate(&block, program, reg, get)))?
+                }
+            };
+            known[reg] = (lanes.size as u8, listed.len() as u32);
+            listed.extend(lanes.parts());
+            while let Some((_, outlet)) = outlets.next_if(|&(&output, _)| output == reg) {
+                match outlet {
+                    Outlet::Store(access) => access.store(lanes, dtype),
+                    Outlet::Reduce(reducer) => reducer.add(lanes),
+                }
+            }
+        }
+        Some(block.finish())
+    }
+}
+
+/// Calls a function of `f64`, which takes less code and less time than its expansion does for one lane.
+fn call(address: usize, x: Lanes<'_>, dtype: DType) -> Option<Lanes<'_>> {
+    let (block, wide) = (x.block, convert(x, dtype, DType::F64)?);
+    convert(
+        wide.map(|_, x| block.push(Kind::Call(block.number([address as u64; 4])), &[x])),
+        DType::F64,
+        dtype,
+    )
+}
+
+fn evaluate<'a>(
+    block: &'a Block<'a>,
+    program: &Program,
+    reg: Reg,
+    get: impl Fn(Reg) -> Lanes<'a>,
+) -> Lanes<'a> {
+    let mut words = 0..;
+    program.for_each_operand(reg, |operand| {
+        block.push(
+            Kind::Write(store_low_64, Location::Exchange(words.next().unwrap_or(0)), 0),
+            get(operand).parts(),
+        );
+    });
+    block.push(Kind::Evaluate(reg), &[]);
+    let (instr, dtype) = program.instrs[reg];
+    exchanged(block, if let Instr::Result { index, .. } = instr { index } else { 0 }, dtype)
+}
+
+fn exchanged<'a>(block: &'a Block<'a>, word: u32, dtype: DType) -> Lanes<'a> {
+    let lanes = Lanes::from_fn(block, 1, dtype.size().max(4), |_| {
+        block.push(Kind::Read(load_64, Location::Exchange(word)), &[])
+    });
+    if dtype == DType::Bool { mask_of_bytes(lanes) } else { lanes }
+}

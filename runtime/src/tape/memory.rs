@@ -1,0 +1,162 @@
+//! The memory of a run, which steps reach through raw pointers.
+//!
+//! Threads write interleaved elements of one array, machine code takes addresses, and an output is not
+//! cleared before it is written, so slices will not do. Every access here checks its bounds. The rest is
+//! the **schedule's invariant**, which [`plan`](super::plan) and [`nest`](super::nest) establish:
+//!
+//! - A span is used only while the run that made it borrows its memory.
+//! - Inputs and constants are never written, and an element is written before it is read.
+//! - No element is written while another thread, or another slice, can reach it.
+
+#![expect(unsafe_code, reason = "steps share arrays in ways that slices cannot express")]
+
+use std::ops::Range;
+
+use bytemuck::Pod;
+
+use crate::array::{Data, Type, with_elements};
+use crate::error::Result;
+
+/// The size of a cache line, on which every array of a run's own starts.
+pub(super) const LINE: usize = 64;
+
+/// A range of the bytes of an array.
+#[derive(Clone, Copy)]
+pub(super) struct Span {
+    /// Where byte 0 would be, which is outside the allocation if the range starts later.
+    origin: *mut u8,
+    start: usize,
+    end: usize,
+}
+
+// SAFETY: by the schedule's invariant, threads that share a span never race on an element.
+unsafe impl Send for Span {}
+// SAFETY: as above.
+unsafe impl Sync for Span {}
+
+impl Span {
+    pub const EMPTY: Self = Self { origin: std::ptr::without_provenance_mut(LINE), start: 0, end: 0 };
+
+    /// An input or a constant.
+    #[inline]
+    pub fn of(data: &Data) -> Self {
+        Self { origin: data.bytes().as_ptr().cast_mut(), start: 0, end: data.bytes().len() }
+    }
+
+    /// An output of this type, whose vector has room for its elements, if not the elements themselves.
+    #[inline]
+    pub fn of_output(data: &mut Data, size: usize) -> Self {
+        let end = size * data.dtype().size();
+        with_elements!(data, elements => {
+            assert!(elements.capacity() >= size);
+            Self { origin: elements.as_mut_ptr().cast(), start: 0, end }
+        })
+    }
+
+    /// The memory from `offset` on, standing for this range of some array's bytes.
+    #[inline]
+    pub fn part(self, offset: usize, bytes: Range<usize>) -> Self {
+        let first = self.pointer::<u8>(offset..offset + bytes.len());
+        Self { origin: first.wrapping_sub(bytes.start), start: bytes.start, end: bytes.end }
+    }
+
+    /// The address of a byte, unchecked, for those who check in their own way.
+    #[inline]
+    pub fn address(self, byte: isize) -> *mut u8 {
+        self.origin.wrapping_offset(byte)
+    }
+
+    /// The first of some elements, once all are known to be inside.
+    #[inline]
+    pub fn pointer<T>(self, Range { start, end }: Range<usize>) -> *mut T {
+        let size = size_of::<T>();
+        assert!(
+            start <= end && end <= self.end / size && start * size >= self.start,
+            "a step left its array"
+        );
+        let first = self.origin.wrapping_add(start * size).cast::<T>();
+        assert!(first.is_aligned());
+        first
+    }
+
+    #[inline]
+    pub fn slice<'a, T: Pod>(self, elements: Range<usize>) -> &'a [T] {
+        // SAFETY: the elements are inside and aligned. By the schedule's invariant they are set, and stay so.
+        unsafe { std::slice::from_raw_parts(self.pointer(elements.clone()), elements.len()) }
+    }
+
+    /// Elements that are already set.
+    #[inline]
+    pub fn slice_mut<'a, T: Pod>(self, elements: Range<usize>) -> &'a mut [T] {
+        // SAFETY: the elements are inside and aligned. By the schedule's invariant nothing else reaches them.
+        unsafe { std::slice::from_raw_parts_mut(self.pointer(elements.clone()), elements.len()) }
+    }
+
+    pub fn bytes(self) -> Range<usize> {
+        self.start..self.end
+    }
+
+    #[inline]
+    pub fn get<T: Pod>(self, index: usize) -> T {
+        self.slice(index..index.wrapping_add(1))[0]
+    }
+
+    #[inline]
+    pub fn set<T: Pod>(self, index: usize, value: T) {
+        self.write(index, &[value]);
+    }
+
+    /// Sets elements, which need not have been set before.
+    #[inline]
+    pub fn write<T: Pod>(self, first: usize, values: &[T]) {
+        let target = self.pointer::<T>(first..first.wrapping_add(values.len()));
+        // SAFETY: the elements are inside and aligned. By the schedule's invariant nothing else reaches them.
+        unsafe { target.copy_from_nonoverlapping(values.as_ptr(), values.len()) }
+    }
+
+    pub fn clear(self) {
+        // SAFETY: as in `write`. Zero bytes are a value of every element type.
+        unsafe { self.pointer::<u8>(self.bytes()).write_bytes(0, self.bytes().len()) }
+    }
+}
+
+/// Gives an output its length, after every step of a run has succeeded.
+#[inline]
+pub(super) fn complete(data: &mut Data, ty: &Type) {
+    with_elements!(data, elements => {
+        assert!(elements.capacity() >= ty.size());
+        // SAFETY: an array's writers set every element, or start from zeros. They store a bool as 0 or 1.
+        unsafe { elements.set_len(ty.size()) }
+    });
+}
+
+/// Working memory, which grows to the most that was ever asked of it.
+#[derive(Default)]
+pub(super) struct Buffer(Vec<u64>);
+
+impl Buffer {
+    /// Bytes that start on a cache line, and hold leftovers.
+    #[inline]
+    pub fn bytes(&mut self, count: usize) -> Result<&mut [u8]> {
+        let words = count / 8 + LINE / 8 + 1;
+        if self.0.len() < words {
+            self.grow(words)?;
+        }
+        let skipped = self.0.as_ptr().addr().wrapping_neg() % LINE;
+        Ok(&mut bytemuck::cast_slice_mut(&mut self.0)[skipped..][..count])
+    }
+
+    #[inline]
+    pub fn span(&mut self, count: usize) -> Result<Span> {
+        Ok(Span { origin: self.bytes(count)?.as_mut_ptr(), start: 0, end: count })
+    }
+
+    #[cold]
+    fn grow(&mut self, words: usize) -> Result<()> {
+        let Ok(larger) = bytemuck::try_zeroed_vec(words) else {
+            bail!("cannot allocate {} bytes of working memory", words.saturating_mul(8))
+        };
+        self.0 = larger;
+        Ok(())
+    }
+}

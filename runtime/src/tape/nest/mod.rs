@@ -1,0 +1,292 @@
+//! A nest runs its loops in turn on one block of rows, and then on the next.
+//!
+//! So an array that only passes between them needs memory for one block, which stays in the cache. A
+//! chunk is a range of blocks for one thread. A reduction across rows has totals for each chunk, which
+//! are combined in order at the end.
+
+mod totals;
+
+use std::ops::Range;
+
+use num_integer::Integer;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use self::totals::Totals;
+use super::backend::{Runner, Target};
+use super::body::{Loop, Port};
+use super::dataflow::{ArrayId, Dataflow};
+use super::memory::{LINE, Span};
+use super::options::Thresholds;
+use super::plan::pack;
+use super::step::Context;
+use super::threads::{Worker, Workers};
+use crate::array::out_of_memory;
+use crate::error::Result;
+
+/// Fewer chunks than this do not pay for waking a thread.
+const FEWEST_CHUNKS: usize = 8;
+const MOST_CHUNKS: usize = 64;
+
+pub(super) struct Nest {
+    pub passes: Vec<Pass>,
+    pub cut: Cut,
+    /// The memory of one block, and of one chunk's totals.
+    block_bytes: usize,
+    chunk_bytes: usize,
+    across_rows: Vec<Reduce>,
+}
+
+pub(super) struct Pass {
+    pub runner: Runner,
+    row_length: usize,
+    /// One per port.
+    places: Vec<Place>,
+    within_rows: Vec<Reduce>,
+}
+
+/// How the rows are shared out.
+#[derive(Clone, Copy)]
+pub(super) struct Cut {
+    pub rows: usize,
+    pub block_rows: usize,
+    chunk_rows: usize,
+}
+
+#[derive(Clone, Copy)]
+enum Place {
+    Array(ArrayId),
+    /// The rows of the current block, in the thread's memory.
+    Block {
+        offset: usize,
+        row_bytes: usize,
+    },
+    /// Among the totals of the current chunk.
+    Chunk {
+        offset: usize,
+        bytes: usize,
+    },
+}
+
+struct Reduce {
+    totals: Totals,
+    /// Of the totals, their errors, and the result.
+    places: (Place, Option<Place>, Place),
+    /// How many totals there are for each row, or in all if they cross rows.
+    count: usize,
+}
+
+/// The memory of one block.
+struct Block<'a> {
+    context: Context<'a>,
+    rows: Range<usize>,
+    own: Span,
+    chunk: Span,
+}
+
+impl Cut {
+    fn new(loops: &[Loop], rows: usize, total_count: usize, thresholds: Thresholds) -> Self {
+        let (mut work, mut row_bytes, mut longest) = (0_usize, 1, 1);
+        for body in loops {
+            let width = body.program.instrs.values().map(|(_, dtype)| dtype.size()).fold(4, usize::max);
+            let cost = (body.program.cost() + 2 * (body.loads.len() + body.sinks.len())) * width / 4;
+            work = work.saturating_add(body.length.saturating_mul(cost));
+            (row_bytes, longest) =
+                (row_bytes.max((body.length / rows).saturating_mul(width)), longest.max(body.length));
+        }
+        let chunks = (work / thresholds.chunk_work).min(MOST_CHUNKS);
+        // Clearing and combining the totals of the chunks must stay a small part of the work.
+        let chunks =
+            if chunks < FEWEST_CHUNKS { 1 } else { chunks.min(longest / total_count.max(1) / 16).max(1) };
+        let cached = 1 << (thresholds.block_bytes / row_bytes).max(1).ilog2();
+        let chunk_rows = rows.div_ceil(chunks).next_multiple_of(cached).min(rows);
+        Self { rows, block_rows: cached.min(chunk_rows), chunk_rows }
+    }
+
+    pub fn chunks(self) -> usize {
+        self.rows.div_ceil(self.chunk_rows)
+    }
+}
+
+/// The number of elements behind a port, and the size of one.
+fn extent(flow: &Dataflow, port: Port) -> (usize, usize) {
+    let ty = &flow.arrays[port.array()].ty;
+    match port {
+        Port::Array(_) => (ty.size() * ty.dtype().parts(), ty.dtype().real().size()),
+        Port::Totals(..) | Port::Errors(..) => (ty.size(), 8),
+    }
+}
+
+/// Checks that a loop stays inside its arrays, on which machine code relies.
+pub(super) fn check_bounds(flow: &Dataflow, body: &Loop) {
+    for (port, layout) in body.accesses() {
+        let (reach, (count, _)) = (layout.reach(), extent(flow, body.ports[port]));
+        assert!(
+            layout.size() == body.length && reach.start >= 0 && reach.end <= count as i128,
+            "a loop leaves its array"
+        );
+    }
+}
+
+impl Nest {
+    /// The loops can be cut into `rows`. An array `is_private` if nothing else needs it.
+    pub fn new(
+        flow: &Dataflow,
+        loops: Vec<Loop>,
+        rows: usize,
+        is_private: impl Fn(ArrayId) -> bool,
+        target: &mut Target,
+    ) -> Result<Self> {
+        // Machine code takes whole runs of the innermost axis.
+        let outer = loops.iter().filter_map(|body| Some(body.length / *body.shape()?[1..].last()?));
+        let rows = outer.fold(rows, |rows, outer| rows.gcd(&outer));
+        let mut is_by_rows = FxHashMap::default();
+        for body in &loops {
+            check_bounds(flow, body);
+            for (port, layout) in body.accesses().map(|(port, layout)| (body.ports[port], layout)) {
+                let is_aligned = layout.rows_within(extent(flow, port).0).is_multiple_of(rows) && rows > 1;
+                for port in [port, Port::Array(port.array())] {
+                    *is_by_rows.entry(port).or_insert(true) &= is_aligned;
+                }
+            }
+        }
+        let is_total = |port: &Port| !matches!(port, Port::Array(_));
+        let in_block = |port: &Port| is_by_rows[port] && (is_total(port) || is_private(port.array()));
+        let ports = || loops.iter().flat_map(|body| &body.ports);
+        let shared = Vec::from_iter(ports().copied().filter(|port| is_total(port) && !in_block(port)));
+        let mut cut =
+            Cut::new(&loops, rows, shared.iter().map(|&port| extent(flow, port).0).sum(), target.thresholds);
+        if loops.len() == 1 && !ports().any(in_block) {
+            cut.block_rows = cut.chunk_rows;
+        }
+
+        let bytes = |port: &Port| {
+            extent(flow, *port).0.saturating_mul(extent(flow, *port).1).min(isize::MAX as usize)
+        };
+        let too_large = |port: Port| out_of_memory(&flow.arrays[port.array()].ty);
+        let turns = loops.iter().map(|body| {
+            body.ports.iter().flat_map(|&port| [port, Port::Array(port.array())]).filter(in_block).collect()
+        });
+        let block =
+            pack(&Vec::from_iter(turns), |port| bytes(port) / rows * cut.block_rows).map_err(too_large)?;
+        let chunk = pack(&[shared], bytes).map_err(too_large)?;
+        let place = |port: Port| match (block.ranges.get(&port), chunk.ranges.get(&port)) {
+            (Some(range), _) => Place::Block { offset: range.start, row_bytes: bytes(&port) / rows },
+            (_, Some(range)) => Place::Chunk { offset: range.start, bytes: range.len() },
+            _ => Place::Array(port.array()),
+        };
+
+        let (mut passes, mut across_rows) = (Vec::new(), Vec::new());
+        for body in loops {
+            let (places, mut within_rows) =
+                (Vec::from_iter(body.ports.iter().copied().map(place)), Vec::new());
+            for (sink, dtype) in body.typed_sinks() {
+                let (Some(fold), Port::Totals(array, part)) = (sink.fold, body.ports[sink.port]) else {
+                    continue;
+                };
+                let totals = Totals {
+                    reduction: fold.reduction,
+                    dtype,
+                    part,
+                    parts: flow.arrays[array].ty.dtype().parts(),
+                };
+                let places =
+                    (places[sink.port], fold.errors.map(|port| places[port]), place(Port::Array(array)));
+                match places.0 {
+                    Place::Block { .. } => {
+                        within_rows.push(Reduce { totals, places, count: flow.size(array) / rows })
+                    }
+                    _ => across_rows.push(Reduce { totals, places, count: flow.size(array) }),
+                }
+            }
+            let row_length = body.length / rows;
+            let runner = Runner::new(body, cut.block_rows * row_length, target);
+            passes.push(Pass { runner, row_length, places, within_rows });
+        }
+        Ok(Self {
+            passes,
+            cut,
+            block_bytes: block.bytes,
+            chunk_bytes: chunk.bytes.next_multiple_of(LINE),
+            across_rows,
+        })
+    }
+
+    /// The arrays of which only a block is ever in memory.
+    pub fn kept(&self) -> FxHashSet<ArrayId> {
+        let ports = self.passes.iter().flat_map(|pass| pass.runner.body.ports.iter().zip(&pass.places));
+        let kept =
+            ports.filter(|(port, place)| matches!((port, place), (Port::Array(_), Place::Block { .. })));
+        kept.map(|(port, _)| port.array()).collect()
+    }
+
+    /// The memory that all threads share, and that each needs for rows.
+    pub fn working_bytes(&self) -> [usize; 2] {
+        [self.chunk_bytes.saturating_mul(self.cut.chunks()), self.block_bytes]
+    }
+
+    pub fn run(&self, context: Context<'_>, shared: Span, workers: &mut Workers) -> Result<()> {
+        let chunk = |index: usize| shared.part(index * self.chunk_bytes, 0..self.chunk_bytes);
+        workers.for_each_chunk(self.cut.chunks(), |index, worker| {
+            self.run_chunk(index, context, chunk(index), worker)
+        })?;
+        for reduce in &self.across_rows {
+            let spans =
+                |index| Block { context, rows: 0..0, own: Span::EMPTY, chunk: chunk(index) }.spans(reduce);
+            let (totals, errors, result) = spans(0);
+            for (others, their_errors, _) in (1..self.cut.chunks()).map(spans) {
+                reduce.totals.merge(0..reduce.count, (totals, errors), (others, their_errors));
+            }
+            reduce.totals.finish(0..reduce.count, (totals, errors), result);
+        }
+        Ok(())
+    }
+
+    fn run_chunk(&self, index: usize, context: Context<'_>, chunk: Span, worker: &mut Worker) -> Result<()> {
+        let Cut { rows, block_rows, chunk_rows } = self.cut;
+        let (first, end) = (index * chunk_rows, rows.min((index + 1) * chunk_rows));
+        let mut block =
+            Block { context, rows: first..first, own: worker.rows.span(self.block_bytes)?, chunk };
+        for reduce in &self.across_rows {
+            let (totals, errors, _) = block.spans(reduce);
+            reduce.totals.start(0..reduce.count, (totals, errors));
+        }
+        while block.rows.end < end {
+            block.rows = block.rows.end..end.min(block.rows.end + block_rows);
+            for Pass { runner, row_length, places, within_rows } in &self.passes {
+                for reduce in within_rows {
+                    let (totals, errors, _) = block.spans(reduce);
+                    reduce.totals.start(block.scaled(reduce.count), (totals, errors));
+                }
+                worker.scratch.ports.clear();
+                worker.scratch.ports.extend(places.iter().map(|&place| block.span(place)));
+                runner.run(block.scaled(*row_length), context.executable, &mut worker.scratch)?;
+                for reduce in within_rows {
+                    let (totals, errors, result) = block.spans(reduce);
+                    reduce.totals.finish(block.scaled(reduce.count), (totals, errors), result);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Block<'_> {
+    #[inline]
+    fn scaled(&self, per_row: usize) -> Range<usize> {
+        self.rows.start * per_row..self.rows.end * per_row
+    }
+
+    #[inline]
+    fn span(&self, place: Place) -> Span {
+        match place {
+            Place::Array(array) => self.context.arrays[array],
+            Place::Block { offset, row_bytes } => self.own.part(offset, self.scaled(row_bytes)),
+            Place::Chunk { offset, bytes } => self.chunk.part(offset, 0..bytes),
+        }
+    }
+
+    #[inline]
+    fn spans(&self, &Reduce { places: (totals, errors, result), .. }: &Reduce) -> (Span, Option<Span>, Span) {
+        (self.span(totals), errors.map(|errors| self.span(errors)), self.span(result))
+    }
+}

@@ -1,0 +1,49 @@
+//! The choices that compiling leaves to the caller, and the sizes at which it changes strategy.
+
+/// How [`Graph::compile_with`](crate::Graph::compile_with) compiles. The default is what
+/// [`compile`](crate::Graph::compile) does.
+#[derive(Clone, Debug, Default)]
+pub struct CompileOptions {
+    pub(super) is_portable: bool,
+    pub(super) thresholds: Thresholds,
+}
+
+impl CompileOptions {
+    /// The default options.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Whether to emit no machine code, and run SIMD loops that were compiled with the library.
+    ///
+    /// That happens anyway without AVX2 and FMA, and where the system refuses executable memory.
+    #[must_use]
+    pub fn portable(self, is_portable: bool) -> Self {
+        Self { is_portable, ..self }
+    }
+
+    /// Treats small arrays as large ones, so that quick tests reach pieces, blocks and threads.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn miniature(self) -> Self {
+        Self { thresholds: Thresholds { unrolled: 1, large: 2, block_bytes: 64, chunk_work: 64 }, ..self }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Thresholds {
+    /// An array of at most this many elements is a list of scalars.
+    pub unrolled: usize,
+    /// From this many elements on, a pass over memory costs more than another loop does.
+    pub large: usize,
+    /// How much of each array the loops of a nest work on before they move to the next rows.
+    pub block_bytes: usize,
+    /// The least work, in additions of one element, that is handed to another thread.
+    pub chunk_work: usize,
+}
+
+impl Default for Thresholds {
+    fn default() -> Self {
+        Self { unrolled: 16, large: 2048, block_bytes: 16 << 10, chunk_work: 1 << 19 }
+    }
+}

@@ -1,0 +1,137 @@
+//! What a tape fused, and where its time and memory go.
+
+use std::fmt;
+use std::time::{Duration, Instant};
+
+use super::Tape;
+use super::routine::Routine;
+use super::step::{Action, Step};
+use crate::array::Tensor;
+use crate::error::{Result, count, list};
+
+/// A profile runs the tape until it has taken this long, or has run this often, and at least three times.
+const PATIENCE: Duration = Duration::from_millis(200);
+const MOST_RUNS: usize = 1000;
+
+/// The steps of a tape, measured. It prints as a table.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Profile {
+    /// In the order in which they run.
+    pub steps: Vec<StepProfile>,
+    /// As [`Tape::peak_memory`] gives it.
+    pub peak_memory: usize,
+}
+
+/// One step of a tape. Whatever it computes between its reads and its writes stays in registers or the cache.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct StepProfile {
+    /// The median over the runs.
+    pub time: Duration,
+    /// The size of the arrays that it reads.
+    pub bytes_read: usize,
+    /// The size of the arrays that it writes.
+    pub bytes_written: usize,
+    /// The memory that it needs besides, on one thread.
+    pub working_bytes: usize,
+    /// The names of the ops that it runs. A composite appears as the ops of its body, and a view not at all.
+    pub ops: Vec<&'static str>,
+    /// What kind of step it is, with a line for each of its loops. The wording may change.
+    pub description: String,
+}
+
+impl Tape {
+    /// Runs the tape for about a fifth of a second, and times each step.
+    ///
+    /// ```
+    /// # use primula_runtime::{Result, Tape, Tensor};
+    /// fn explain(tape: &Tape, inputs: &[&Tensor]) -> Result<()> {
+    ///     println!("{}", tape.profile(inputs)?);
+    ///     Ok(())
+    /// }
+    /// ```
+    pub fn profile(&self, inputs: &[&Tensor]) -> Result<Profile> {
+        let (start, mut times) = (Instant::now(), vec![Vec::new(); self.steps.len()]);
+        for _ in (0..MOST_RUNS).take_while(|&runs| runs < 3 || start.elapsed() < PATIENCE) {
+            let mut samples = times.iter_mut();
+            let outputs = self.run_around(inputs, |_, turn| {
+                let start = Instant::now();
+                turn()?;
+                samples.next().into_iter().for_each(|samples| samples.push(start.elapsed()));
+                Ok(())
+            });
+            outputs.map_err(|error| error.within("profile"))?;
+        }
+        let steps = self.steps.iter().zip(times).map(|(step, mut samples)| {
+            samples.sort_unstable();
+            let mut seen = rustc_hash::FxHashSet::default();
+            StepProfile {
+                time: samples[samples.len() / 2],
+                bytes_read: step.traffic[0],
+                bytes_written: step.traffic[1],
+                working_bytes: step.working_bytes.iter().sum(),
+                ops: step.ops.iter().flatten().copied().filter(|&op| seen.insert(op)).collect(),
+                description: describe(step),
+            }
+        });
+        Ok(Profile { steps: steps.collect(), peak_memory: self.peak_memory() })
+    }
+}
+
+fn describe(step: &Step) -> String {
+    let ops = |index: usize| if step.ops[index].is_empty() { "copy".into() } else { list(&step.ops[index]) };
+    match &step.action {
+        Action::Routine(Routine::Product(product)) => {
+            let ([m, n, k], batch) = (product.sizes(), product.result.batch.size());
+            let times = if batch > 1 { format!(", {batch} times") } else { String::new() };
+            format!("gemm of {m}×{k} by {k}×{n}{times}: {}", ops(0))
+        }
+        Action::Routine(routine) => format!("{}: {}", routine.name(), ops(0)),
+        Action::Scalars(runner) => format!("scalars in {}: {}", runner.name(), ops(0)),
+        Action::Nest(nest) => {
+            let loops = nest.passes.iter().enumerate().map(|(index, pass)| {
+                format!("loop of {} in {}: {}", pass.runner.body.length, pass.runner.name(), ops(index))
+            });
+            let heading = format!(
+                "{} on {} rows, {} at a time",
+                count(nest.passes.len(), "loop"),
+                nest.cut.rows,
+                nest.cut.block_rows
+            );
+            Vec::from_iter((nest.passes.len() > 1).then_some(heading).into_iter().chain(loops)).join("\n  ")
+        }
+    }
+}
+
+/// Three significant digits or so, in a binary unit.
+fn size(bytes: usize) -> String {
+    let power = (bytes.max(1).ilog2() / 10).min(3);
+    let amount = bytes as f64 / f64::from(1 << (10 * power));
+    let decimals = usize::from(power > 0 && amount < 100.0);
+    format!("{amount:.decimals$} {}", ["B", "KiB", "MiB", "GiB"][power as usize])
+}
+
+impl fmt::Display for Profile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let total: Duration = self.steps.iter().map(|step| step.time).sum();
+        writeln!(f, "{:>9} {:>6} {:>9} {:>9} {:>9}  step", "time", "share", "reads", "writes", "working")?;
+        for step in &self.steps {
+            let share = 100.0 * step.time.div_duration_f64(total.max(Duration::from_nanos(1)));
+            let [reads, writes, working] =
+                [step.bytes_read, step.bytes_written, step.working_bytes].map(size);
+            let description = step.description.replace('\n', &format!("\n{:48}", ""));
+            writeln!(
+                f,
+                "{:>9.1?} {share:>5.1}% {reads:>9} {writes:>9} {working:>9}  {description}",
+                step.time
+            )?;
+        }
+        write!(
+            f,
+            "{total:>9.1?} in {}, with a peak memory of {}",
+            count(self.steps.len(), "step"),
+            size(self.peak_memory)
+        )
+    }
+}

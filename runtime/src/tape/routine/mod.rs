@@ -1,0 +1,120 @@
+//! Work that does not fuse: matrix products, indexing, running sums, and authors' array kernels.
+
+mod indexed;
+mod product;
+mod sums;
+mod window;
+
+use std::sync::Arc;
+
+pub(super) use self::indexed::Indexed;
+pub(super) use self::product::{Matrices, Product};
+pub(super) use self::sums::Scan;
+pub(super) use self::window::Window;
+use super::dataflow::ArrayId;
+use super::memory::Span;
+use super::threads::Workers;
+use crate::array::{DType, Type};
+use crate::error::Result;
+use crate::graph::{Body, Call, Def};
+use crate::ids::IdVec;
+use crate::primitive::Storage;
+
+/// Each variant lists the arrays that it reads.
+#[derive(Clone)]
+pub(super) enum Routine {
+    /// The factors.
+    Product(Box<Product>),
+    /// The array and the indices.
+    Gather(Box<Indexed>),
+    /// The array that it updates, the indices and the updates.
+    Scatter(Box<Indexed>),
+    /// The array and the start.
+    Window(Box<Window>),
+    /// The array that it updates, the start and the update.
+    Overwrite(Box<Window>),
+    /// The terms, in order.
+    Scan(Scan),
+    /// The operands of an array kernel that states no class, in order.
+    Kernel(Arc<Def>),
+}
+
+/// Evaluates an expression with a type alias for plain bytes of the size of a `DType`.
+macro_rules! with_bytes_of {
+    ($dtype:expr, $T:ident => $body:expr) => {
+        with_bytes_of!(@arms $dtype, $T, $body; 1 4 8 16)
+    };
+    (@arms $dtype:expr, $T:ident, $body:expr; $($size:literal)*) => {
+        match $dtype.size() {
+            $($size => {
+                type $T = [u8; $size];
+                $body
+            })*
+            _ => unreachable!("no element has another size"),
+        }
+    };
+}
+use with_bytes_of;
+
+/// One element of an array of any integer type.
+#[inline]
+fn integer(array: Span, dtype: DType, offset: usize) -> i64 {
+    match dtype {
+        DType::I32 => array.get::<i32>(offset).into(),
+        DType::U32 => array.get::<u32>(offset).into(),
+        _ => array.get(offset),
+    }
+}
+
+impl Routine {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Product(_) => "gemm",
+            Self::Gather(_) => "gather",
+            Self::Scatter(_) => "scatter",
+            Self::Window(_) => "window",
+            Self::Overwrite(_) => "overwrite",
+            Self::Scan(_) => "scan",
+            Self::Kernel(_) => "kernel",
+        }
+    }
+
+    /// The memory that a thread needs for totals, given the type of the result.
+    pub fn working_bytes(&self, result: &Type) -> usize {
+        match self {
+            Self::Product(product) => product.working_bytes(),
+            Self::Scatter(indexed) if indexed.may_collide() => sums::bytes(result.dtype(), result.size()),
+            Self::Scan(scan) => sums::bytes(result.dtype(), scan.width),
+            _ => 0,
+        }
+    }
+
+    pub fn run(
+        &self,
+        arrays: &IdVec<ArrayId, Span>,
+        reads: &[ArrayId],
+        writes: &[ArrayId],
+        workers: &mut Workers,
+    ) -> Result<()> {
+        let (read, result) = (|index: usize| arrays[reads[index]], arrays[writes[0]]);
+        match self {
+            Self::Product(product) => product.run([read(0), read(1)], result, workers)?,
+            Self::Gather(indexed) => indexed.gather(read(0), read(1), result)?,
+            Self::Scatter(indexed) => indexed.scatter(result, read(1), read(2), &mut workers.own().rows)?,
+            Self::Window(window) => window.read(read(0), read(1), result),
+            Self::Overwrite(window) => window.write(result, read(1), read(2)),
+            Self::Scan(scan) => scan.run(read(0), result, &mut workers.own().rows)?,
+            Self::Kernel(def) => {
+                let Some(call @ Call { body: Body::Array { run, .. }, .. }) = def.call() else {
+                    unreachable!("only array ops are lowered to kernels")
+                };
+                let inputs = reads.iter().map(|&array| arrays[array].slice(arrays[array].bytes()));
+                let outputs = writes
+                    .iter()
+                    .map(|&array| Storage::Bytes(arrays[array].slice_mut(arrays[array].bytes())));
+                run.call(call, inputs, outputs.zip(&def.results))?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,100 @@
+//! Sums that grow a term at a time, and the running sum along an axis.
+
+use bytemuck::{Pod, Zeroable, cast_slice_mut};
+
+use crate::array::DType;
+use crate::error::Result;
+use crate::tape::memory::{Buffer, Span};
+use crate::tape::total::Compensated;
+
+/// A real or an integer, with the type in which a long sum of them does not drift.
+pub(super) trait Summed: Pod {
+    type Sum: Pod;
+
+    fn start(self) -> Self::Sum;
+    fn add(sum: Self::Sum, term: Self) -> Self::Sum;
+    fn value(sum: Self::Sum) -> Self;
+}
+
+macro_rules! summed {
+    ($($T:ty: $Sum:ty = $start:expr, $add:expr, $value:expr;)*) => {$(
+        impl Summed for $T {
+            type Sum = $Sum;
+
+            #[inline]
+            fn start(self) -> $Sum {
+                $start(self)
+            }
+
+            #[inline]
+            fn add(sum: $Sum, term: Self) -> $Sum {
+                $add(sum, term.start())
+            }
+
+            #[inline]
+            fn value(sum: $Sum) -> Self {
+                $value(sum)
+            }
+        }
+    )*};
+}
+
+summed! {
+    u32: u32 = u32::from, u32::wrapping_add, u32::from;
+    u64: u64 = u64::from, u64::wrapping_add, u64::from;
+    f32: f64 = f64::from, std::ops::Add::add, |sum| sum as f32;
+    f64: Compensated = |first| Compensated(first, 0.0), Compensated::plus, Compensated::value;
+}
+
+/// Evaluates an expression with a type alias that adds as a `DType` does.
+macro_rules! with_summed {
+    ($dtype:expr, $T:ident => $body:expr) => {
+        with_summed!(@arms $dtype, $T, $body; F32 f32, F64 f64, I64 u64, I32 u32, U32 u32)
+    };
+    (@arms $dtype:expr, $T:ident, $body:expr; $($variant:ident $type:ty),*) => {
+        match $dtype {
+            $($crate::array::DType::$variant => {
+                type $T = $type;
+                $body
+            })*
+            _ => unreachable!("only the parts of numbers are added"),
+        }
+    };
+}
+pub(super) use with_summed;
+
+/// The size of so many sums.
+pub(super) fn bytes(dtype: DType, count: usize) -> usize {
+    with_summed!(dtype.real(), T => count.saturating_mul(dtype.parts() * size_of::<<T as Summed>::Sum>()))
+}
+
+/// The running sums of a row-major array, along an axis whose neighbours are `width` apart.
+#[derive(Clone)]
+pub(in crate::tape) struct Scan {
+    pub dtype: DType,
+    pub extent: usize,
+    pub width: usize,
+}
+
+impl Scan {
+    pub fn run(&self, terms: Span, result: Span, buffer: &mut Buffer) -> Result<()> {
+        let totals = buffer.bytes(bytes(self.dtype, self.width))?;
+        with_summed!(self.dtype.real(), T => self.add::<T>(terms, result, cast_slice_mut(totals)));
+        Ok(())
+    }
+
+    fn add<T: Summed>(&self, terms: Span, result: Span, totals: &mut [T::Sum]) {
+        let terms = terms.slice::<T>(0..terms.bytes().len() / size_of::<T>());
+        let mut offset = 0;
+        for lines in terms.chunks(self.extent * totals.len()) {
+            totals.fill(Zeroable::zeroed());
+            for line in lines.chunks(totals.len()) {
+                for (total, &term) in totals.iter_mut().zip(line) {
+                    *total = T::add(*total, term);
+                    result.set(offset, T::value(*total));
+                    offset += 1;
+                }
+            }
+        }
+    }
+}

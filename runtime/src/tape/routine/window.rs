@@ -1,0 +1,50 @@
+//! Reads and writes a window whose start is known only at run time.
+
+use super::indexed::copy;
+use super::{integer, with_bytes_of};
+use crate::array::DType;
+use crate::tape::dataflow::View;
+use crate::tape::layout::{Axis, Layout, Run};
+use crate::tape::memory::Span;
+
+#[derive(Clone)]
+pub(in crate::tape) struct Window {
+    dtype: DType,
+    /// On one shape: the window at the array's origin, and the other array.
+    layouts: [Layout; 2],
+    /// For each axis of the array, the number of starts that fit.
+    moves: Vec<Axis>,
+    start: Layout,
+    start_dtype: DType,
+}
+
+impl Window {
+    /// Takes the whole array, the layout of the window's own array, and the start.
+    pub fn new(array: &View, other: &Layout, start: &View) -> Self {
+        let (mut window, mut moves) = (array.layout.clone(), Vec::new());
+        for (axis, &Axis { extent, .. }) in window.axes.iter_mut().zip(&other.axes) {
+            moves.push(Axis { extent: axis.extent - extent + 1, stride: axis.stride });
+            axis.extent = extent;
+        }
+        let layouts = Layout::merged_together([window, other.clone()]);
+        Self { dtype: array.dtype, layouts, moves, start: start.layout.clone(), start_dtype: start.dtype }
+    }
+
+    fn runs(&self, start: Span) -> impl Iterator<Item = (Run, Run)> {
+        let moves = self.moves.iter().enumerate().map(|(axis, &Axis { extent, stride })| {
+            integer(start, self.start_dtype, self.start.offset(axis)).clamp(0, extent as i64 - 1) as isize
+                * stride
+        });
+        let (shift, [window, other]) =
+            (moves.sum(), self.layouts.each_ref().map(|layout| layout.runs(0..layout.size())));
+        window.map(move |run| Run { start: run.start.wrapping_add_signed(shift), ..run }).zip(other)
+    }
+
+    pub fn read(&self, array: Span, start: Span, result: Span) {
+        with_bytes_of!(self.dtype, T => self.runs(start).for_each(|(from, to)| copy::<T>((array, from), (result, to))));
+    }
+
+    pub fn write(&self, array: Span, start: Span, update: Span) {
+        with_bytes_of!(self.dtype, T => self.runs(start).for_each(|(to, from)| copy::<T>((update, from), (array, to))));
+    }
+}

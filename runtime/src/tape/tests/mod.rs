@@ -1,0 +1,64 @@
+//! Tests of each back end by itself, on each instruction set, which the public API does not let a caller choose.
+
+mod accuracy;
+mod micro_ops;
+
+use super::backend::{Runner, Scratch, Target};
+use super::body::{Load, Loop, Port, Sink};
+use super::dataflow::ArrayId;
+use super::layout::Layout;
+use super::machine::{Assembly, Executable};
+use super::memory::Span;
+use crate::array::{Data, Shape, Tensor, Type};
+use crate::lane::Program;
+use crate::simd::Level;
+
+#[derive(Clone, Copy, Debug)]
+struct Backend {
+    level: Level,
+    is_portable: bool,
+    /// Whether it runs a loop of one position again and again, and not one long loop.
+    is_scalar: bool,
+}
+
+fn backends() -> [Backend; 5] {
+    let (native, baseline) = (Level::new(), Level::baseline());
+    [
+        (native, false, false),
+        (native, true, false),
+        (baseline, true, false),
+        (native, false, true),
+        (native, true, true),
+    ]
+    .map(|(level, is_portable, is_scalar)| Backend { level, is_portable, is_scalar })
+}
+
+/// Runs a program with one output on vectors of one length.
+fn run(program: &Program, inputs: &[Tensor], backend: Backend) -> Tensor {
+    let ty = Type::new(program.dtype(program.outputs[0]), inputs[0].shape());
+    let length = if backend.is_scalar { 1 } else { ty.size() };
+    let layout = Layout::row_major(&Shape::from([length]));
+    let body = Loop {
+        length,
+        program: program.clone(),
+        ports: vec![Port::Array(ArrayId::default()); inputs.len() + 1],
+        loads: (0..inputs.len()).map(|port| Load { port: Some(port), layout: layout.clone() }).collect(),
+        sinks: vec![Sink { port: inputs.len(), layout, fold: None }],
+    };
+    let assembly = Assembly::new(backend.level).filter(|_| !backend.is_portable);
+    let mut target = Target { level: backend.level, thresholds: Default::default(), assembly };
+    let runner = Runner::new(body, length, &mut target);
+    let executable = target.assembly.map_or_else(Executable::default, |assembly| assembly.finish().unwrap());
+
+    let (mut result, mut scratch) = (Data::zeros(&ty).unwrap(), Scratch::default());
+    let output = (Span::of_output(&mut result, ty.size()), ty.dtype().size());
+    let arrays = Vec::from_iter(
+        inputs.iter().map(|input| (Span::of(input.data()), input.dtype().size())).chain([output]),
+    );
+    for start in (0..ty.size()).step_by(length) {
+        scratch.ports =
+            arrays.iter().map(|&(span, size)| span.part(start * size, 0..length * size)).collect();
+        runner.run(0..length, &executable, &mut scratch).unwrap();
+    }
+    Tensor::from_data(ty, result)
+}

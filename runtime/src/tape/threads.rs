@@ -1,0 +1,65 @@
+//! Shares the chunks of a step among the threads of the caller's pool.
+//!
+//! A step is cut into chunks when it is compiled, whatever the number of threads, so that its results
+//! do not depend on that number.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Mutex, PoisonError};
+
+use super::backend::Scratch;
+use super::memory::Buffer;
+use crate::error::{Error, Result};
+
+/// The working memory of one thread.
+#[derive(Default)]
+pub(super) struct Worker {
+    /// The rows that pass between the loops of a nest, or a routine's totals.
+    pub rows: Buffer,
+    pub scratch: Scratch,
+}
+
+/// One for each thread that has helped, and the caller's first.
+pub(super) struct Workers(Vec<Worker>);
+
+impl Default for Workers {
+    fn default() -> Self {
+        Self(vec![Worker::default()])
+    }
+}
+
+impl Workers {
+    pub fn own(&mut self) -> &mut Worker {
+        &mut self.0[0]
+    }
+
+    /// Runs every chunk, or gives the error of the first that fails.
+    pub fn for_each_chunk(
+        &mut self,
+        chunks: usize,
+        run: impl Fn(usize, &mut Worker) -> Result<()> + Sync,
+    ) -> Result<()> {
+        // A small step does not even ask, which would start the global pool.
+        let threads = if chunks > 1 { rayon::current_num_threads().min(chunks) } else { 1 };
+        if threads == 1 {
+            return (0..chunks).try_for_each(|chunk| run(chunk, self.own()));
+        }
+        self.0.resize_with(self.0.len().max(threads), Worker::default);
+        let (next, failure) = (AtomicUsize::new(0), Mutex::new(None::<(usize, Error)>));
+        let work = |worker: &mut Worker| {
+            let mut mine = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
+                .take_while(|&chunk| chunk < chunks);
+            if let Some(failed) = mine.find_map(|chunk| run(chunk, worker).err().map(|error| (chunk, error)))
+            {
+                next.store(chunks, Ordering::Relaxed);
+                let mut first = failure.lock().unwrap_or_else(PoisonError::into_inner);
+                *first = first.take().into_iter().chain([failed]).min_by_key(|(chunk, _)| *chunk);
+            }
+        };
+        let (own, helpers) = self.0[..threads].split_at_mut(1);
+        rayon::in_place_scope(|scope| {
+            helpers.iter_mut().for_each(|helper| scope.spawn(|_| work(helper)));
+            work(&mut own[0]);
+        });
+        failure.into_inner().unwrap_or_else(PoisonError::into_inner).map_or(Ok(()), |(_, error)| Err(error))
+    }
+}

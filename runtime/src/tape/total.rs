@@ -1,0 +1,109 @@
+//! Running totals. They are `f64` or `i64`, so that a long `f32` sum does not drift.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::primitive::Reduction;
+
+/// Evaluates an expression with a type alias for how memory and registers hold a `DType` that is not complex.
+macro_rules! with_lane_type {
+    ($dtype:expr, $T:ident => $body:expr) => {
+        with_lane_type!(@arms $dtype, $T, $body; Bool u8, I32 i32, I64 i64, U32 u32, F32 f32, F64 f64)
+    };
+    (@arms $dtype:expr, $T:ident, $body:expr; $($variant:ident $lane:ty),*) => {
+        match $dtype {
+            $($crate::array::DType::$variant => {
+                type $T = $lane;
+                $body
+            })*
+            _ => unreachable!("no register is complex"),
+        }
+    };
+}
+pub(super) use with_lane_type;
+
+pub(super) trait Total: Pod {
+    const LEAST: Self;
+    const GREATEST: Self;
+
+    fn plus(self, other: Self) -> Self;
+    fn larger(self, other: Self) -> Self;
+    fn smaller(self, other: Self) -> Self;
+
+    #[inline(always)]
+    fn identity(reduction: Reduction) -> Self {
+        match reduction {
+            Reduction::Sum => Self::zeroed(),
+            Reduction::Max => Self::LEAST,
+            Reduction::Min => Self::GREATEST,
+        }
+    }
+
+    #[inline(always)]
+    fn fold(self, other: Self, reduction: Reduction) -> Self {
+        match reduction {
+            Reduction::Sum => self.plus(other),
+            Reduction::Max => self.larger(other),
+            Reduction::Min => self.smaller(other),
+        }
+    }
+}
+
+impl Total for f64 {
+    const LEAST: Self = Self::NEG_INFINITY;
+    const GREATEST: Self = Self::INFINITY;
+
+    #[inline(always)]
+    fn plus(self, other: Self) -> Self {
+        self + other
+    }
+
+    #[inline(always)]
+    fn larger(self, other: Self) -> Self {
+        if self > other || self.is_nan() { self } else { other }
+    }
+
+    #[inline(always)]
+    fn smaller(self, other: Self) -> Self {
+        if self < other || self.is_nan() { self } else { other }
+    }
+}
+
+impl Total for i64 {
+    const LEAST: Self = Self::MIN;
+    const GREATEST: Self = Self::MAX;
+
+    #[inline(always)]
+    fn plus(self, other: Self) -> Self {
+        self.wrapping_add(other)
+    }
+
+    #[inline(always)]
+    fn larger(self, other: Self) -> Self {
+        self.max(other)
+    }
+
+    #[inline(always)]
+    fn smaller(self, other: Self) -> Self {
+        self.min(other)
+    }
+}
+
+/// A sum with the rounding errors of its additions.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Compensated(pub f64, pub f64);
+
+impl Compensated {
+    #[inline(always)]
+    pub fn plus(self, other: Self) -> Self {
+        let sum = self.0 + other.0;
+        let added = sum - self.0;
+        Self(sum, self.1 + other.1 + ((self.0 - (sum - added)) + (other.0 - added)))
+    }
+
+    /// After an overflow the error is NaN, and the sum alone is right.
+    #[inline(always)]
+    pub fn value(self) -> f64 {
+        if self.1.is_finite() { self.0 + self.1 } else { self.0 }
+    }
+}
