@@ -10,7 +10,7 @@ use crate::prelude::*;
 pub fn softmax(x: Var, #[param] axis: usize) -> Result<Var> {
     jvp!(|dx| unmasked(output * deviation(dx, output, axis)?, output));
     let weights = exp(x - restore(peak(x, axis)?, x, &[axis])?);
-    Ok(weights / restore(nonzero(reduce_sum(weights, [axis])), x, &[axis])?)
+    Ok(weights * restore(recip(nonzero(reduce_sum(weights, [axis]))), x, &[axis])?)
 }
 
 /// `x − logsumexp(x)`. An entry of −∞ stays so.
@@ -68,7 +68,8 @@ pub fn rms_norm(x: Var, #[param] axis: usize, #[param] eps: f64) -> Result<Var> 
 #[primitive]
 pub fn layer_norm(x: Var, #[param] axis: usize, #[param] eps: f64) -> Result<Var> {
     // The first mean is rounded at the size of `x`, which may dwarf the spread. The second removes that.
-    let near = real_only(x)? - restore(stop_gradient(mean(x, [axis])), x, &[axis])?;
+    let rough = reduce_sum(real_only(x)? * (1.0 / x.shape().extent(axis)? as f64), [axis]);
+    let near = x - restore(stop_gradient(rough), x, &[axis])?;
     normalized(near - restore(mean(near, [axis]), x, &[axis])?, axis, eps)
 }
 
@@ -92,11 +93,12 @@ fn peak(x: Var, axis: usize) -> Result<Var> {
     Ok(select(compare(abs(largest), f64::INFINITY, Lt), largest, 0))
 }
 
-/// `ln Σ eˣ` where the largest entry is 0. Its term of 1 is kept apart, so that tiny ones still count.
+/// `ln Σ eˣ` where the largest entry is 0. If its term of 1 dominates, that is kept apart, so that tiny ones
+/// still count.
 fn log_total(shifted: Var, axis: usize) -> Var {
-    let is_peak = compare(shifted, 0, Eq);
-    let ties = reduce_sum(convert(is_peak, shifted.dtype()), [axis]) - 1;
-    log1p(reduce_sum(select(is_peak, 0, exp(shifted)), [axis]) + ties)
+    let total = reduce_sum(exp(shifted), [axis]);
+    let others = reduce_sum(select(compare(shifted, 0, Eq), 0, exp(shifted)), [axis]);
+    log1p(select(compare(floor(total), 1, Eq), others, total - 1))
 }
 
 /// `dx` less its mean under weights that sum to 1.

@@ -60,15 +60,13 @@ impl Data {
         data.map_err(|()| out_of_memory(ty))
     }
 
-    /// No elements, but room for those of this type.
-    pub(crate) fn with_room(ty: &Type) -> Result<Self> {
-        with_scalar!(ty.dtype(), T => {
-            let mut elements = Vec::new();
-            elements.try_reserve_exact(ty.size()).map_err(|_| out_of_memory(ty))?;
-            Ok(T::wrap(elements))
-        })
+    /// Makes room in an empty vector for the elements of this type.
+    #[inline]
+    pub(crate) fn reserve(&mut self, ty: &Type) -> Result<()> {
+        with_elements!(self, elements => elements.try_reserve_exact(ty.size())).map_err(|_| out_of_memory(ty))
     }
 
+    #[inline]
     pub(crate) fn dtype(&self) -> DType {
         match self {
             Self::Bool(_) => DType::Bool,

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use super::scalar::Stored;
 use super::{AnyScalar, DType, Data, Literal, Shape, Type, with_scalar};
 use crate::error::{Error, Result, count, list};
 
@@ -92,6 +93,12 @@ impl Tensor {
 
     pub(crate) fn from_data(ty: Type, data: Data) -> Self {
         Self { ty, data: Arc::new(data) }
+    }
+
+    /// A tensor that has no elements yet, and must get them before anyone sees it.
+    #[inline(always)]
+    pub(crate) fn unfilled(ty: &Type) -> Self {
+        Self { data: Arc::new(with_scalar!(ty.dtype(), T => T::wrap(Vec::new()))), ty: ty.clone() }
     }
 
     pub(crate) fn from_fn<T: AnyScalar>(shape: Shape, element: impl FnMut() -> T) -> Self {

@@ -23,11 +23,21 @@ fn ln_significand<V: Vector>(f: V) -> V {
     s.mul_add(z.mul_add(z.polynomial(V::FITTED.log), -f), f)
 }
 
-/// `ln x + correction`, for a positive finite `x`.
+/// `ln x + correction`, given `(f, e)`.
 #[inline(always)]
-fn corrected_ln<V: Vector>(x: V, correction: V) -> V {
-    let (f, e) = reduce(x);
+fn corrected_ln<V: Vector>((f, e): (V, V), correction: V) -> V {
     e.mul_add(V::FITTED.ln_2[0], ln_significand(f) + e.mul_add(V::FITTED.ln_2[1], correction))
+}
+
+/// A logarithm of `x`, from a formula of `(f, e)`.
+#[inline(always)]
+fn logarithm<V: Vector>(x: V, formula: impl Fn((V, V)) -> V) -> V {
+    let least = if V::IS_SINGLE { f32::MIN_POSITIVE.into() } else { f64::MIN_POSITIVE };
+    if V::is_spared(x.lt(least) | !x.lt(f64::INFINITY)) {
+        let (significand, e) = x.split_exponent();
+        return formula((significand - 1.0, e));
+    }
+    with_limits(x, formula(reduce(x)))
 }
 
 /// The logarithm of `x`, given its value wherever `x` is positive and finite.
@@ -39,19 +49,31 @@ fn with_limits<V: Vector>(x: V, logarithm: V) -> V {
 
 #[inline(always)]
 pub fn ln<V: Vector>(x: V) -> V {
-    with_limits(x, corrected_ln(x, x.splat(0.0)))
+    logarithm(
+        x,
+        #[inline(always)]
+        |parts| corrected_ln(parts, x.splat(0.0)),
+    )
 }
 
 #[inline(always)]
 pub fn log2<V: Vector>(x: V) -> V {
-    let (f, e) = reduce(x);
-    with_limits(x, ln_significand(f).mul_add(LOG2_E, e))
+    logarithm(
+        x,
+        #[inline(always)]
+        |(f, e)| ln_significand(f).mul_add(LOG2_E, e),
+    )
 }
 
 #[inline(always)]
 pub fn ln_1p<V: Vector>(x: V) -> V {
     let u = x + 1.0;
-    with_limits(u, corrected_ln(u, (x - (u - 1.0)) / u)).unless(x.eq(0.0), x)
+    logarithm(
+        u,
+        #[inline(always)]
+        |parts| corrected_ln(parts, (x - (u - 1.0)) / u),
+    )
+    .unless(x.eq(0.0), x)
 }
 
 /// `ln x` as a sum, with ten more bits than the type has: a power multiplies the error by up to 2¹⁰.

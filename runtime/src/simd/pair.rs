@@ -87,6 +87,11 @@ impl<V: Vector> Vector for Pair<V> {
     }
 
     #[inline(always)]
+    fn is_spared(mask: Self::Mask) -> bool {
+        V::is_spared(mask.0 | mask.1)
+    }
+
+    #[inline(always)]
     fn unless_rare(self, mask: Self::Mask, function: fn(f64) -> f64, x: Self) -> Self {
         Self(self.0.unless_rare(mask.0, function, x.0), self.1.unless_rare(mask.1, function, x.1))
     }

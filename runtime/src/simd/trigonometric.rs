@@ -16,7 +16,8 @@ fn reduce<V: Vector>(x: V) -> (V, V, V) {
 /// Replaces the results for arguments so large that three terms of π/2 are too few.
 #[inline(always)]
 fn with_large<V: Vector>(x: V, result: V, function: fn(f64) -> f64) -> V {
-    result.unless_rare(x.abs().gt(if V::IS_SINGLE { 1e5 } else { 1e12 }), function, x)
+    let is_large = x.abs().gt(if V::IS_SINGLE { 1e5 } else { 1e12 });
+    if V::is_spared(is_large) { result } else { result.unless_rare(is_large, function, x) }
 }
 
 #[inline(always)]

@@ -71,7 +71,10 @@ pub trait Vector: Copy + Arithmetic<Self, Self> + Arithmetic<f64, Self> + Neg<Ou
     fn gt(self, other: impl Operand<Self>) -> Self::Mask;
     /// `other` in the lanes of `mask`, and `self` in the rest.
     fn unless(self, mask: Self::Mask, other: impl Operand<Self>) -> Self;
-    /// `function(x)` in the lanes of `mask`, and `self` in the rest. It is slow unless the mask is empty.
+    /// True only if no lane is in the mask, which is the usual case. The caller may then take a shortcut, if
+    /// that gives the same bits.
+    fn is_spared(mask: Self::Mask) -> bool;
+    /// `function(x)` in the lanes of `mask`, and `self` in the rest. This is slow.
     fn unless_rare(self, mask: Self::Mask, function: fn(f64) -> f64, x: Self) -> Self;
     /// `2^n`, from `1/EPSILON + BIAS + n`, whose lowest bits are its exponent. `2^n` must be normal.
     fn power_of_two(self) -> Self;
@@ -92,10 +95,18 @@ pub trait Vector: Copy + Arithmetic<Self, Self> + Arithmetic<f64, Self> + Neg<Ou
         self.unless(self.lt(bound), bound)
     }
 
-    /// Horner's rule on the even and the odd terms apart, which halves the chain of dependencies.
+    /// Horner's rule. A long polynomial has its even and its odd terms apart, which halves the chain of
+    /// dependencies for the price of more registers.
     #[inline(always)]
     fn polynomial(self, coefficients: &[f64]) -> Self {
         let (square, last) = (self * self, coefficients.len() - 1);
+        if last < 6 {
+            let mut sum = self.splat(coefficients[last]);
+            for power in (0..last).rev() {
+                sum = sum.mul_add(self, coefficients[power]);
+            }
+            return sum;
+        }
         let mut chains = [self.splat(coefficients[last]), self.splat(coefficients[last - 1])];
         for power in (0..last - 1).rev() {
             chains = [chains[1], chains[0].mul_add(square, coefficients[power])];
@@ -196,10 +207,12 @@ macro_rules! vectors {
             }
 
             #[inline(always)]
+            fn is_spared(mask: Self::Mask) -> bool {
+                !mask.any_true()
+            }
+
+            #[inline(always)]
             fn unless_rare(self, mask: Self::Mask, function: fn(f64) -> f64, x: Self) -> Self {
-                if !mask.any_true() {
-                    return self;
-                }
                 let results = x.0.to_array().map(|x| function(x.into()) as $float);
                 self.unless(mask, Self($Inner::load_array(self.0.token(), results)))
             }

@@ -18,6 +18,7 @@ pub(super) struct Loop {
     pub loads: Vec<Load>,
     /// One per output of the program.
     pub sinks: Vec<Sink>,
+    pub hints: Vec<Hint>,
 }
 
 /// A stretch of memory that a loop is given.
@@ -37,6 +38,8 @@ pub(super) struct Load {
     pub port: Option<usize>,
     /// Merged.
     pub layout: Layout,
+    /// Whether it is one part of a complex element. Its start is even for the real part.
+    pub is_paired: bool,
 }
 
 #[derive(Clone)]
@@ -45,6 +48,19 @@ pub(super) struct Sink {
     /// Merged.
     pub layout: Layout,
     pub fold: Option<Fold>,
+    /// Whether it stores one part of a complex element. The sink of the imaginary part is the next.
+    pub is_paired: bool,
+}
+
+/// Memory that will soon be needed, which a back end may ask for. It may lie outside its array.
+#[derive(Clone)]
+pub(super) struct Hint {
+    pub port: usize,
+    pub layout: Layout,
+    /// The size of an element.
+    pub size: usize,
+    /// Whether it is for the even or the odd cache lines.
+    pub parity: usize,
 }
 
 /// How a sink combines a value with the total that is already there.
@@ -75,6 +91,19 @@ impl Loop {
             let errors = sink.fold.and_then(|fold| fold.errors);
             [Some(sink.port), errors].into_iter().flatten().map(|port| (port, &sink.layout))
         }))
+    }
+
+    /// The size of the widest type, but at least 4.
+    pub fn width(&self) -> usize {
+        let uses = self.program.uses();
+        let live = self.program.instrs.iter().filter(|&(reg, _)| uses[reg] > 0);
+        live.map(|(_, (_, dtype))| dtype.size()).fold(4, usize::max)
+    }
+
+    /// Roughly how long it takes, in additions of one `f32`.
+    pub fn work(&self) -> usize {
+        let cost = self.program.cost() + self.loads.len() + 3 * self.sinks.len();
+        self.length.saturating_mul(cost * self.width() / 4)
     }
 
     /// The axes on which every load and sink has strides, if there are such.

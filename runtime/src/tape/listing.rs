@@ -65,7 +65,7 @@ impl fmt::Display for Step {
 impl fmt::Display for Loop {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{{")?;
-        for (index, Load { port, layout }) in self.loads.iter().enumerate() {
+        for (index, Load { port, layout, .. }) in self.loads.iter().enumerate() {
             let source = port.map_or("count".into(), |port| self.ports[port].array().to_string());
             writeln!(f, "  input {index} <- {source}{layout}")?;
         }

@@ -44,7 +44,7 @@ impl Span {
     }
 
     /// An output of this type, whose vector has room for its elements, if not the elements themselves.
-    #[inline]
+    #[inline(always)]
     pub fn of_output(data: &mut Data, size: usize) -> Self {
         let end = size * data.dtype().size();
         with_elements!(data, elements => {

@@ -26,7 +26,16 @@ impl CompileOptions {
     #[doc(hidden)]
     #[must_use]
     pub fn miniature(self) -> Self {
-        Self { thresholds: Thresholds { unrolled: 1, large: 2, block_bytes: 64, chunk_work: 64 }, ..self }
+        Self {
+            thresholds: Thresholds {
+                unrolled: 1,
+                large: 2,
+                block_bytes: 64,
+                chunk_work: 64,
+                terms_per_total: 1,
+            },
+            ..self
+        }
     }
 }
 
@@ -40,10 +49,18 @@ pub(super) struct Thresholds {
     pub block_bytes: usize,
     /// The least work, in additions of one element, that is handed to another thread.
     pub chunk_work: usize,
+    /// The fewest terms that a chunk adds to each of its own totals.
+    pub terms_per_total: usize,
 }
 
 impl Default for Thresholds {
     fn default() -> Self {
-        Self { unrolled: 16, large: 2048, block_bytes: 16 << 10, chunk_work: 1 << 19 }
+        Self {
+            unrolled: 16,
+            large: 2048,
+            block_bytes: std::env::var("BLOCK").map_or(32, |b| b.parse().unwrap()) << 10,
+            chunk_work: 1 << 19,
+            terms_per_total: 64,
+        }
     }
 }

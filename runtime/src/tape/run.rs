@@ -8,7 +8,7 @@ use super::memory::{self, Buffer, Span};
 use super::plan::Home;
 use super::step::{Context, Step};
 use super::threads::Workers;
-use crate::array::{Data, Tensor};
+use crate::array::Tensor;
 use crate::error::{Result, count};
 use crate::ids::{Id, IdVec};
 
@@ -24,8 +24,6 @@ struct Workspace {
     _arena: Buffer,
     shared: Buffer,
     workers: Workers,
-    /// The outputs that are being written.
-    pending: Vec<Data>,
 }
 
 /// Runs a step when it is told to.
@@ -93,27 +91,22 @@ impl Tape {
         around: impl FnMut(&Step, Turn<'_>) -> Result<()>,
     ) -> Result<Vec<Tensor>> {
         self.with_workspace(inputs, |workspace| {
-            for (_, (array, ty)) in self.outputs.iter().enumerate().filter(|&(index, _)| self.computes(index))
-            {
-                let mut data = Data::with_room(ty)?;
-                workspace.arrays[*array] = Span::of_output(&mut data, ty.size());
-                workspace.pending.push(data);
+            let mut results = Vec::from_iter(self.outputs.iter().map(|(_, ty)| Tensor::unfilled(ty)));
+            for (index, ((array, ty), result)) in self.outputs.iter().zip(&mut results).enumerate() {
+                if self.computes(index) {
+                    let data = result.data_mut();
+                    data.reserve(ty)?;
+                    workspace.arrays[*array] = Span::of_output(data, ty.size());
+                }
             }
             self.run_steps(workspace, around)?;
-
-            let (mut results, mut pending) =
-                (Vec::<Tensor>::with_capacity(self.outputs.len()), workspace.pending.drain(..));
-            for (array, ty) in &self.outputs {
-                results.push(match &self.plan.homes[*array] {
-                    Home::Input(index) => inputs[*index].reshaped(ty),
-                    Home::Constant(tensor) => tensor.reshaped(ty),
-                    Home::Output(first) if *first < results.len() => results[*first].reshaped(ty),
-                    _ => {
-                        let mut data = pending.next().expect("each computed output was allocated");
-                        memory::complete(&mut data, ty);
-                        Tensor::from_data(ty.clone(), data)
-                    }
-                });
+            for (index, (array, ty)) in self.outputs.iter().enumerate() {
+                match &self.plan.homes[*array] {
+                    Home::Input(input) => results[index] = inputs[*input].reshaped(ty),
+                    Home::Constant(tensor) => results[index] = tensor.reshaped(ty),
+                    Home::Output(first) if *first < index => results[index] = results[*first].reshaped(ty),
+                    _ => memory::complete(results[index].data_mut(), ty),
+                }
             }
             Ok(results)
         })
@@ -138,7 +131,6 @@ impl Tape {
             workspace.arrays[ArrayId::new(index)] = Span::of(input.data());
         }
         let outcome = run(&mut workspace);
-        workspace.pending.clear();
         self.pool.idle().push(workspace);
         outcome
     }
@@ -152,8 +144,8 @@ impl Tape {
             Home::Arena(bytes) => arena.part(bytes.start, 0..bytes.len()),
             Home::Nowhere | Home::Input(_) | Home::Output(_) => Span::EMPTY,
         });
-        let (shared, workers, pending) = Default::default();
-        Ok(Box::new(Workspace { arrays: arrays.collect(), _arena: buffer, shared, workers, pending }))
+        let (shared, workers) = Default::default();
+        Ok(Box::new(Workspace { arrays: arrays.collect(), _arena: buffer, shared, workers }))
     }
 
     #[inline]

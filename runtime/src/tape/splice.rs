@@ -85,7 +85,10 @@ pub(super) fn splice(
         }
     }
     let Splicer { builder, ports, loads, sinks, outputs, .. } = splicer;
-    Some((Loop { length, program: builder.finish(outputs), ports: ports.list, loads, sinks }, needed))
+    Some((
+        Loop { length, program: builder.finish(outputs), ports: ports.list, loads, sinks, hints: Vec::new() },
+        needed,
+    ))
 }
 
 impl Splicer {
@@ -110,28 +113,41 @@ impl Splicer {
             Base::Splat(value) => value.parts().map(|part| self.builder.constant(part, real)).collect(),
             Base::Count => {
                 let is_narrow = real != DType::I64 && layout.reach().end <= i32::MAX.into();
-                let offset = self.load(None, layout.clone(), if is_narrow { DType::I32 } else { DType::I64 });
+                let offset = self.load(
+                    Load { port: None, layout: layout.clone(), is_paired: false },
+                    if is_narrow { DType::I32 } else { DType::I64 },
+                );
                 [self.builder.push(Instr::Convert(offset), real), self.builder.constant(Literal::ZERO, real)]
                     [..count]
                     .into()
             }
             Base::Array(array) => {
                 let port = self.ports.number(Port::Array(array));
-                (0..count).map(|part| self.load(Some(port), layout.part(part, count), real)).collect()
+                let loads = (0..count).map(|part| Load {
+                    port: Some(port),
+                    layout: layout.part(part, count),
+                    is_paired: count == 2,
+                });
+                loads.map(|load| self.load(load, real)).collect()
             }
             Base::Scalars { .. } => unreachable!("scalars are stored before a task reads them"),
         }
     }
 
-    fn load(&mut self, port: Option<usize>, layout: Layout, dtype: DType) -> Reg {
-        self.loads.push(Load { port, layout });
+    fn load(&mut self, load: Load, dtype: DType) -> Reg {
+        self.loads.push(load);
         self.builder.push(Instr::Input(self.loads.len() as u32 - 1), dtype)
     }
 
     fn store(&mut self, parts: &[Reg], array: ArrayId, to: &Layout) {
         let port = self.ports.number(Port::Array(array));
         let layouts = (0..parts.len()).map(|part| to.merged().part(part, parts.len()));
-        self.sinks.extend(layouts.map(|layout| Sink { port, layout, fold: None }));
+        self.sinks.extend(layouts.map(|layout| Sink {
+            port,
+            layout,
+            fold: None,
+            is_paired: parts.len() == 2,
+        }));
         self.outputs.extend(parts);
     }
 
@@ -139,7 +155,12 @@ impl Splicer {
         for part in 0..parts.len() {
             let port = self.ports.number(Port::Totals(array, part));
             let errors = keeps_errors.then(|| self.ports.number(Port::Errors(array, part)));
-            self.sinks.push(Sink { port, layout: to.merged(), fold: Some(Fold { reduction, errors }) });
+            self.sinks.push(Sink {
+                port,
+                layout: to.merged(),
+                fold: Some(Fold { reduction, errors }),
+                is_paired: false,
+            });
         }
         self.outputs.extend(parts);
     }

@@ -2,6 +2,7 @@
 //! `docs/performance.md` gives the method.
 
 mod inputs;
+mod limits;
 mod losses;
 mod process;
 mod workloads;
@@ -11,7 +12,7 @@ use std::io::{self, Write};
 use std::num::NonZero;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Parser;
 use primula::CompileOptions;
 use primula::prelude::{Complex, DType, Tensor, Type, trace};
@@ -32,6 +33,9 @@ struct Options {
     /// Multiply the arithmetic of each workload by this
     #[arg(long, default_value = "1")]
     scale: NonZero<usize>,
+    /// Also time the loops that were fused by hand, in turns with the tape
+    #[arg(long)]
+    limits: bool,
     /// Also print each tape's profile, to standard error
     #[arg(long)]
     profile: bool,
@@ -50,6 +54,9 @@ struct Report {
     compile_s: f64,
     peak_bytes: usize,
     median_s: f64,
+    /// That of a loop fused by hand, if there is one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    limit_s: Option<f64>,
     value: f64,
     grad_norm: f64,
 }
@@ -73,6 +80,15 @@ fn measure(workload: Name, options: &Options) -> Result<Report> {
     let (types, wrt) = (Vec::from_iter(inputs.iter().map(Tensor::ty)), Vec::from_iter(0..parameters));
     let inputs = Vec::from_iter(inputs.iter().chain(&direction));
 
+    for _ in 0..std::env::var("AGAIN").map_or(0, |n| n.parse().unwrap()) {
+        let t0 = Instant::now();
+        let g = trace(types.clone(), |vars| loss(&vars))?;
+        let t1 = t0.elapsed();
+        let h = g.value_and_grad(&wrt)?;
+        let t2 = t0.elapsed();
+        h.compile()?;
+        eprintln!("{} {} {t1:?} {:?} {:?}", g.op_count(), h.op_count(), t2 - t1, t0.elapsed() - t2);
+    }
     let start = Instant::now();
     let graph = trace(types, |vars| loss(&vars))?.value_and_grad(&wrt)?;
     let graph = if direction.is_some() { graph.jvp(&wrt)?.select_outputs(&[0, 3])? } else { graph };
@@ -81,13 +97,24 @@ fn measure(workload: Name, options: &Options) -> Result<Report> {
     let outputs = tape.run(&inputs)?;
     let first_call_s = start.elapsed().as_secs_f64();
 
-    let mut squares = 0.0;
-    for gradient in &outputs[outputs.len() - parameters..] {
-        squares +=
-            gradient.cast(DType::C64)?.as_slice::<Complex<f64>>()?.iter().map(Complex::norm_sqr).sum::<f64>();
-    }
-    let value = outputs[0].cast(DType::F64)?.item()?;
-    let median_s = median(|| tape.run(&inputs).map(black_box).map(drop))?;
+    let (value, grad_norm) =
+        (outputs[0].cast(DType::F64)?.item()?, norm(&outputs[outputs.len() - parameters..])?);
+    drop(outputs);
+    let ours: Call<'_> = &|| tape.run(&inputs).map(black_box).map(drop);
+    let (median_s, limit_s) = match limits::limit(workload).filter(|_| options.limits) {
+        None => (medians([ours])?[0], None),
+        Some(limit) => {
+            let (their_value, gradient) = limit(&inputs)?;
+            for (ours, theirs) in [(value, their_value), (grad_norm, norm(&[gradient])?)] {
+                ensure!(
+                    (ours - theirs).abs() <= 1e-5 * theirs.abs(),
+                    "the tape gives {ours}, but the limit {theirs}"
+                );
+            }
+            let [ours, theirs] = medians([ours, &|| limit(&inputs).map(black_box).map(drop)])?;
+            (ours, Some(theirs))
+        }
+    };
     if options.profile {
         if std::env::var("LIST").is_ok() {
             eprintln!("{tape}");
@@ -102,26 +129,42 @@ fn measure(workload: Name, options: &Options) -> Result<Report> {
         compile_s,
         peak_bytes: tape.peak_memory(),
         median_s,
+        limit_s,
         value,
-        grad_norm: squares.sqrt(),
+        grad_norm,
     })
 }
 
-/// The median over batches of the seconds per call.
-fn median(call: impl Fn() -> primula::Result<()>) -> Result<f64> {
-    let (start, mut calls) = (Instant::now(), 0_u32);
-    while calls < 3 || start.elapsed() < Duration::from_millis(100) {
-        call()?;
-        calls += 1;
+fn norm(gradients: &[Tensor]) -> Result<f64> {
+    let mut squares = 0.0;
+    for gradient in gradients {
+        squares +=
+            gradient.cast(DType::C64)?.as_slice::<Complex<f64>>()?.iter().map(Complex::norm_sqr).sum::<f64>();
     }
-    let batch = (1e-3 * f64::from(calls) / start.elapsed().as_secs_f64()).ceil();
+    Ok(squares.sqrt())
+}
 
-    let (start, mut samples) = (Instant::now(), Vec::new());
-    while samples.len() < 5 || start.elapsed() < Duration::from_millis(500) {
-        let sample = Instant::now();
-        (0..batch as u32).try_for_each(|_| call())?;
-        samples.push(sample.elapsed().as_secs_f64() / batch);
+type Call<'a> = &'a dyn Fn() -> primula::Result<()>;
+
+/// For each of some calls, which take turns, the median over batches of the seconds that it takes.
+fn medians<const N: usize>(calls: [Call<'_>; N]) -> Result<[f64; N]> {
+    let (start, mut rounds) = (Instant::now(), 0_u32);
+    while rounds < 3 || start.elapsed() < Duration::from_millis(100) {
+        calls.iter().try_for_each(|call| call())?;
+        rounds += 1;
     }
-    samples.sort_by(f64::total_cmp);
-    Ok(samples[(samples.len() - 1) / 2].midpoint(samples[samples.len() / 2]))
+    let batch = (1e-3 * f64::from(rounds * N as u32) / start.elapsed().as_secs_f64()).ceil();
+
+    let (start, mut samples) = (Instant::now(), [const { Vec::new() }; N]);
+    while samples[0].len() < 5 || start.elapsed() < Duration::from_millis(500) * N as u32 {
+        for (call, samples) in calls.iter().zip(&mut samples) {
+            let sample = Instant::now();
+            (0..batch as u32).try_for_each(|_| call())?;
+            samples.push(sample.elapsed().as_secs_f64() / batch);
+        }
+    }
+    Ok(samples.map(|mut samples| {
+        samples.sort_by(f64::total_cmp);
+        samples[(samples.len() - 1) / 2].midpoint(samples[samples.len() / 2])
+    }))
 }

@@ -62,17 +62,16 @@ impl Clusters {
     }
 
     /// Merges two roots where the later one is, if `accepts` the edges between them and no path leaves
-    /// one to come back to the other. Returns the root that remains, and those edges.
-    pub fn merge(
+    /// one to come back to the other. Returns the root that remains, and what `accepts` gave.
+    pub fn merge<T>(
         &mut self,
         a: TaskId,
         b: TaskId,
-        accepts: impl FnOnce(Link) -> bool,
-    ) -> Option<(TaskId, Link)> {
+        accepts: impl Fn(Link) -> Option<T>,
+    ) -> Option<(TaskId, T)> {
         let (early, late) = if self.levels[a] <= self.levels[b] { (a, b) } else { (b, a) };
         let (mut link, mut looked) = (Link::FREE, 0);
         let (mut between, mut seen) = (vec![early], FxHashSet::default());
-        let mut accepts = Some(accepts);
         let mut next = 0;
         while let Some(&cluster) = between.get(next) {
             looked += self.readers[cluster].len();
@@ -88,7 +87,7 @@ impl Clusters {
                     _ => {}
                 }
             }
-            accepts.take().is_none_or(|accepts| accepts(link)).then_some(())?;
+            accepts(link)?;
             next += 1;
         }
         self.postpone(between.split_off(1), self.levels[late])?;
@@ -103,7 +102,7 @@ impl Clusters {
                 None => readers.push((reader, edge)),
             }
         }
-        Some((late, link))
+        Some((late, accepts(link)?))
     }
 
     /// Moves clusters to just after a level, in their order and before their other readers, if there is room.

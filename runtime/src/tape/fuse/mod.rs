@@ -38,7 +38,8 @@ pub(super) struct Fusion {
 /// The tasks of one step. A routine or a list of scalars is alone in its group.
 pub(super) struct Group {
     pub loops: Vec<Vec<TaskId>>,
-    pub rows: usize,
+    /// Into how many rows they can all be cut, or `None` if none needs another.
+    pub rows: Option<usize>,
 }
 
 /// What a cluster amounts to.
@@ -46,10 +47,16 @@ pub(super) struct Group {
 struct Summary {
     /// The longest loop, or 0 for a task that runs in none.
     length: usize,
+    /// 0 for loops that are only neighbours.
     rows: usize,
+    is_nest: bool,
     /// Large temporaries that are in memory while it runs.
     held: SmallVec<[ArrayId; 4]>,
 }
+
+/// Whether two clusters may merge across a link, and if so the rows of the result and whether it is a nest.
+trait Rule: Fn(Link, &Summary, &Summary) -> Option<(usize, bool)> + Copy {}
+impl<F: Fn(Link, &Summary, &Summary) -> Option<(usize, bool)> + Copy> Rule for F {}
 
 struct Fuser<'a> {
     flow: &'a Dataflow,
@@ -64,14 +71,16 @@ pub(super) fn fuse(flow: &Dataflow, thresholds: Thresholds) -> Fusion {
     let (readers, mut is_output) = (readers(flow), flow.arrays.table(false));
     flow.outputs.iter().for_each(|&output| is_output[output] = true);
     let lengths = flow.tasks.values().map(|task| flow.length(task).unwrap_or(0));
-    let summaries =
-        lengths.map(|length| Summary { length, rows: length.max(1), held: SmallVec::new() }).collect();
+    let summaries = lengths
+        .map(|length| Summary { length, rows: length.max(1), is_nest: false, held: SmallVec::new() })
+        .collect();
     let clusters = Clusters::new(readers.clone());
     let mut fuser = Fuser { flow, large: thresholds.large, readers, clusters, summaries, is_output };
 
     fuser.form_loops();
     let loops: IdVec<TaskId, _> = flow.tasks.ids().map(|task| fuser.clusters.place(task)).collect();
     fuser.form_nests();
+    fuser.join_neighbours();
     let nests: IdVec<TaskId, _> = flow.tasks.ids().map(|task| fuser.clusters.place(task)).collect();
 
     let mut groups = BTreeMap::<_, BTreeMap<_, Vec<_>>>::new();
@@ -80,7 +89,7 @@ pub(super) fn fuse(flow: &Dataflow, thresholds: Thresholds) -> Fusion {
         .for_each(|task| groups.entry(nests[task]).or_default().entry(loops[task]).or_default().push(task));
     let groups = groups.into_iter().map(|((_, root), loops)| Group {
         loops: loops.into_values().collect(),
-        rows: fuser.summaries[root].rows,
+        rows: Some(fuser.summaries[root].rows).filter(|&rows| rows > 0),
     });
     let homes = flow.tasks.ids().map(|task| [loops[task].1, nests[task].1]).collect();
     Fusion { groups: groups.collect(), is_stored: storage::choose(flow, &homes) }
@@ -116,7 +125,9 @@ fn readers(flow: &Dataflow) -> IdVec<TaskId, Vec<(TaskId, Link)>> {
 impl Fuser<'_> {
     fn form_loops(&mut self) {
         let flow = self.flow;
-        let accepts = |link: Link, a: &Summary, b: &Summary| link.is_in_step && a.length == b.length;
+        let accepts = |link: Link, a: &Summary, b: &Summary| {
+            (link.is_in_step && a.length == b.length).then_some((a.rows, false))
+        };
         for (id, task) in flow.tasks.iter().rev() {
             let loaded = task.reads.iter().filter(|view| flow.map_in_step(view).is_none());
             self.hold(id, loaded.filter_map(|view| view.array()));
@@ -129,7 +140,7 @@ impl Fuser<'_> {
                 self.hold(id, task.writes.iter().copied());
             }
         }
-        self.join_siblings(accepts);
+        self.join_siblings(|length| length, accepts);
     }
 
     fn form_nests(&mut self) {
@@ -143,9 +154,19 @@ impl Fuser<'_> {
 
         let accepts = |link: Link, a: &Summary, b: &Summary| {
             let rows = link.rows.gcd(&a.rows.gcd(&b.rows));
-            rows > 1 && a.length.max(b.length) / rows <= LONGEST_ROW
+            (rows > 1 && a.length.max(b.length) / rows <= LONGEST_ROW).then_some((rows, true))
         };
         self.flow.tasks.ids().rev().for_each(|task| self.join_readers(task, |link| link.rows > 1, accepts));
+    }
+
+    /// Lets loops of nearly one length take turns on an array that both read, as those of a stencil do.
+    fn join_neighbours(&mut self) {
+        let large = 32 * self.large;
+        let accepts = |link: Link, a: &Summary, b: &Summary| {
+            let (is_alike, is_free) = (a.length.abs_diff(b.length) <= a.length / 8, link.rows == 0);
+            (is_alike && is_free && a.length >= large && !a.is_nest && !b.is_nest).then_some((0, false))
+        };
+        self.join_siblings(|_| 0, accepts);
     }
 
     /// Counts those of some arrays that are temporaries, and about as large as the task's loop.
@@ -164,12 +185,7 @@ impl Fuser<'_> {
         }
     }
 
-    fn join_readers(
-        &mut self,
-        task: TaskId,
-        is_candidate: impl Fn(Link) -> bool,
-        accepts: impl Fn(Link, &Summary, &Summary) -> bool + Copy,
-    ) {
+    fn join_readers(&mut self, task: TaskId, is_candidate: impl Fn(Link) -> bool, accepts: impl Rule) {
         let candidates = self.readers[task].iter().filter(|&&(_, link)| is_candidate(link));
         let mut places: SmallVec<[_; 8]> =
             candidates.map(|&(reader, _)| self.clusters.place(reader)).collect();
@@ -178,8 +194,8 @@ impl Fuser<'_> {
         places.into_iter().take(MOST_TRIES).for_each(|(_, reader)| self.join(task, reader, accepts));
     }
 
-    /// Joins loops that read the same array, which is then fetched once.
-    fn join_siblings(&mut self, accepts: impl Fn(Link, &Summary, &Summary) -> bool + Copy) {
+    /// Joins loops that read the same array, which is then fetched once. Their lengths must give the same key.
+    fn join_siblings(&mut self, key: fn(usize) -> usize, accepts: impl Rule) {
         let mut latest = FxHashMap::<_, SmallVec<[TaskId; 4]>>::default();
         for (id, task @ Task { reads, .. }) in self.flow.tasks.iter() {
             let Some(length) = self.flow.length(task) else { continue };
@@ -188,7 +204,7 @@ impl Fuser<'_> {
                 .filter_map(|view| view.array())
                 .filter(|&array| 2 * self.flow.size(array) >= length)
             {
-                let siblings = latest.entry((array, length)).or_default();
+                let siblings = latest.entry((array, key(length))).or_default();
                 siblings.iter().rev().for_each(|&sibling| self.join(id, sibling, accepts));
                 let root = self.clusters.root(id);
                 siblings.retain(|sibling| self.clusters.root(*sibling) != root);
@@ -198,7 +214,7 @@ impl Fuser<'_> {
         }
     }
 
-    fn join(&mut self, a: TaskId, b: TaskId, accepts: impl Fn(Link, &Summary, &Summary) -> bool) {
+    fn join(&mut self, a: TaskId, b: TaskId, accepts: impl Rule) {
         let (a, b) = (self.clusters.root(a), self.clusters.root(b));
         let (first, second) = (&self.summaries[a], &self.summaries[b]);
         let mut held = first.held.clone();
@@ -206,10 +222,10 @@ impl Fuser<'_> {
         let is_light = held.len() <= MOST_HELD.max(first.held.len()).max(second.held.len());
         if a != b
             && is_light
-            && let Some((root, link)) = self.clusters.merge(a, b, |link| accepts(link, first, second))
+            && let Some((root, (rows, is_nest))) =
+                self.clusters.merge(a, b, |link| accepts(link, first, second))
         {
-            let rows = link.rows.gcd(&first.rows.gcd(&second.rows));
-            self.summaries[root] = Summary { length: first.length.max(second.length), rows, held };
+            self.summaries[root] = Summary { length: first.length.max(second.length), rows, is_nest, held };
         }
     }
 }

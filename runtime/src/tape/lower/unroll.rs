@@ -205,16 +205,18 @@ struct Stage {
 impl Stage {
     fn load(&mut self, Spot(array, offset): Spot, dtype: DType) -> Reg {
         self.reads.push(array);
-        self.body
-            .loads
-            .push(Load { port: Some(self.ports.number(Port::Array(array))), layout: Layout::point(offset) });
+        self.body.loads.push(Load {
+            port: Some(self.ports.number(Port::Array(array))),
+            layout: Layout::point(offset),
+            is_paired: false,
+        });
         self.body.program.instrs.push((Instr::Input(self.body.loads.len() as u32 - 1), dtype))
     }
 
     fn store(&mut self, reg: Reg, Spot(array, offset): Spot) {
         self.writes.push(array);
         let port = self.ports.number(Port::Array(array));
-        self.body.sinks.push(Sink { port, layout: Layout::point(offset), fold: None });
+        self.body.sinks.push(Sink { port, layout: Layout::point(offset), fold: None, is_paired: false });
         self.body.program.outputs.push(reg);
     }
 }

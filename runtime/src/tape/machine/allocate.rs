@@ -27,13 +27,21 @@ struct State {
     next: u32,
 }
 
-pub(super) struct Allocator<'a> {
+/// Where a block may go before its end.
+#[derive(Clone, Copy)]
+pub(super) struct Exits {
+    /// The code that saves every register, and calls [`calls::rare`].
+    pub rare: Label,
+    /// The code that does the whole block again, without shortcuts.
+    pub careful: Label,
+}
+
+struct Allocator<'a> {
     asm: &'a mut Assembler,
     frame: &'a mut Frame,
     ops: &'a Ops,
     is_scalar: bool,
-    /// Of the code that saves every register and calls [`calls::rare`].
-    rare: Label,
+    exits: Exits,
     states: IdVec<Value, State>,
     owners: [Value; 16],
     /// A bit for each register that may be used, and for each that is free.
@@ -52,7 +60,7 @@ pub(super) fn assemble(
     frame: &mut Frame,
     ops: &Ops,
     is_scalar: bool,
-    rare: Label,
+    exits: Exits,
 ) -> usize {
     let mut states = ops.table(State { register: None, slot: None, next: NEVER });
     let mut live = Vec::with_capacity(ops.len());
@@ -73,7 +81,7 @@ pub(super) fn assemble(
         frame,
         ops,
         is_scalar,
-        rare,
+        exits,
         states,
         owners,
         usable,
@@ -128,6 +136,12 @@ impl Allocator<'_> {
                 self.rare(is_single, function, [target, mask, x]);
                 self.release(op);
                 target
+            }
+            (Kind::Guard, &[mask]) => {
+                let mask = ymm(self.in_register(mask));
+                x64!(self.asm; VEX_Vtestps_ymm_ymmm256(mask, mask));
+                self.asm.branch(Code::Jne_rel32_64, self.exits.careful);
+                return self.release(op);
             }
             (Kind::Call(address), &[x]) => self.call(op, address, x),
             (Kind::Evaluate(reg), _) => {
@@ -199,7 +213,7 @@ impl Allocator<'_> {
             x64!(self.asm; VEX_Vmovups_ymmm256_ymm(self.frame.exchange(index * WIDTH), ymm(register)));
         }
         x64!(self.asm; Mov_r64_imm64(TEMPORARY, function as u64); Pushq_imm8(i32::from(is_single)));
-        self.asm.branch(Code::Call_rel32_64, self.rare);
+        self.asm.branch(Code::Call_rel32_64, self.exits.rare);
         x64!(self.asm; Pop_r64(TEMPORARY); VEX_Vmovups_ymm_ymmm256(ymm(registers[0]), self.frame.exchange(0)));
         self.asm.place(done);
         self.frame.borrowed = None;

@@ -1,12 +1,13 @@
 //! Puts the blocks of a loop together into a function of a frame and a number of rows.
 //!
 //! The number of columns is fixed in the code. So a row is a counted loop over full groups of lanes, and
-//! then straight-line code for exactly the lanes that are left.
+//! then straight-line code for exactly the lanes that are left. In a full group, math functions assume
+//! ordinary arguments, and the group starts over in a careful copy if they meet another.
 
 use iced_x86::Code;
 use iced_x86::Register::{self, R8, R9, R10, R11, R12, R13, R14, R15, RBP, RBX, RCX, RDI, RDX, RSI, RSP};
 
-use super::allocate::assemble;
+use super::allocate::{Exits, assemble};
 use super::assembler::{Assembler, Label, memory, x64};
 use super::block::{Kind, WIDTH};
 use super::calls;
@@ -30,7 +31,7 @@ pub(super) struct Emitter<'a> {
     /// The lanes of a full group.
     group: usize,
     constants: Label,
-    rare: Label,
+    exits: Exits,
     has_rare: bool,
     frame_bytes: usize,
 }
@@ -39,6 +40,8 @@ pub(super) struct Emitter<'a> {
 pub(super) struct Row {
     groups: usize,
     full: Ops,
+    /// For a full group in which a guard has failed, if it has any.
+    careful: Option<Ops>,
     rest: Ops,
 }
 
@@ -58,11 +61,8 @@ impl<'a> Emitter<'a> {
             601..=2400 => 2,
             _ => 1,
         };
-        let uses = body.program.uses();
-        let sizes =
-            body.program.instrs.iter().filter(|&(reg, _)| uses[reg] > 0).map(|(_, (_, dtype))| dtype.size());
-        let group = registers * WIDTH / sizes.fold(4, usize::max);
-        let [constants, rare] = [(); 2].map(|()| asm.label());
+        let group = registers * WIDTH / body.width();
+        let (constants, exits) = (asm.label(), Exits { rare: asm.label(), careful: asm.label() });
         Self {
             asm,
             translator,
@@ -72,21 +72,30 @@ impl<'a> Emitter<'a> {
             is_scalar,
             group,
             constants,
-            rare,
+            exits,
             has_rare: false,
         }
     }
 
     /// Emits nothing yet, since the loop may have a micro-op for which there is no code.
     pub fn translate(&self, columns: usize) -> Option<Row> {
-        let block = |lanes| if lanes == 0 { Some(Ops::default()) } else { self.translator.group(lanes) };
+        let block = |lanes, is_hopeful| {
+            if lanes == 0 { Some(Ops::default()) } else { self.translator.group(lanes, is_hopeful) }
+        };
         let groups = columns / self.group;
-        Some(Row { groups, full: block(self.group * groups.min(1))?, rest: block(columns % self.group)? })
+        let full = block(self.group * groups.min(1), true)?;
+        let careful = if full.values().any(|op| op.kind == Kind::Guard) {
+            Some(block(self.group, false)?)
+        } else {
+            None
+        };
+        Some(Row { groups, full, careful, rest: block(columns % self.group, false)? })
     }
 
     /// Returns where the function starts.
-    pub fn function(&mut self, Row { groups, full, rest }: Row) -> usize {
-        let entry = self.asm.align();
+    pub fn function(&mut self, Row { groups, full, careful, rest }: Row) -> usize {
+        let (entry, next_group) = (self.asm.align(), self.asm.label());
+        self.exits.careful = self.asm.label();
         KEPT.into_iter().for_each(|register| x64!(self.asm; Push_r64(register)));
         x64!(self.asm; Mov_r64_rm64(FRAME, RDI); Mov_r64_rm64(COUNTERS[0], RSI));
         self.asm.address(CONSTANTS, self.constants);
@@ -103,6 +112,7 @@ impl<'a> Emitter<'a> {
                 x64!(self.asm; Mov_r64_imm64(COUNTERS[1], groups as u64));
                 self.asm.place(group);
                 self.block(&full);
+                self.asm.place(next_group);
                 self.frame.advance(self.asm, streams.iter().map(|stream| lanes * stride(stream, 0)));
                 x64!(self.asm; Dec_rm64(COUNTERS[1]));
                 self.asm.branch(Code::Jne_rel32_64, group);
@@ -119,13 +129,18 @@ impl<'a> Emitter<'a> {
         }
         KEPT.into_iter().rev().for_each(|register| x64!(self.asm; Pop_r64(register)));
         x64!(self.asm; Retnq());
+        if let Some(careful) = careful {
+            self.asm.place(self.exits.careful);
+            self.block(&careful);
+            self.asm.branch(Code::Jmp_rel32_64, next_group);
+        }
         entry
     }
 
     fn block(&mut self, ops: &Ops) {
         self.has_rare |= ops.values().any(|op| matches!(op.kind, Kind::Rare { .. }));
         self.frame_bytes =
-            self.frame_bytes.max(assemble(self.asm, &mut self.frame, ops, self.is_scalar, self.rare));
+            self.frame_bytes.max(assemble(self.asm, &mut self.frame, ops, self.is_scalar, self.exits));
     }
 
     /// Emits what the functions share, and returns the size of their frame.
@@ -143,7 +158,7 @@ impl<'a> Emitter<'a> {
     /// word above the return address says whether the lanes are single.
     fn call_rare(&mut self) {
         let (asm, vector) = (&mut *self.asm, |number: u8| memory(RSP, i32::from(number) * WIDTH as i32));
-        asm.place(self.rare);
+        asm.place(self.exits.rare);
         CHANGED.into_iter().for_each(|register| x64!(asm; Push_r64(register)));
         x64!(asm; Mov_r64_rm64(RDX, memory(RSP, 8 * (CHANGED.len() as i32 + 1))); Sub_rm64_imm32(RSP, 16 * WIDTH as i32));
         (0..16).for_each(|number| x64!(asm; VEX_Vmovups_ymmm256_ymm(vector(number), ymm(number))));

@@ -160,6 +160,15 @@ impl<'a, const S: bool> Vector for Floats<'a, S> {
         Self(self.0.unless(mask, other.to_vector(self).0))
     }
 
+    fn is_spared(mask: Lanes<'a>) -> bool {
+        let block = mask.block;
+        if block.is_hopeful {
+            let any = mask.parts().iter().copied().reduce(|a, b| block.compute(vorps, &[a, b], 0));
+            block.push(Kind::Guard, any.as_slice());
+        }
+        block.is_hopeful
+    }
+
     fn unless_rare(self, mask: Lanes<'a>, function: fn(f64) -> f64, x: Self) -> Self {
         Self(self.0.ternary(Kind::Rare { is_single: S, function: function as usize }, mask, x.0))
     }

@@ -94,7 +94,7 @@ instructions! {
     plain {
         Binary ymm_ymm_ymmm256 xmm_xmm_xmmm128:
             vandps vandnps vorps vxorps vpaddd vpaddq vpsubd vpsubq vpmulld vpmuludq vpminsd vpmaxsd vpminud vpmaxud
-            vpcmpeqd vpcmpeqq vpcmpgtd vpcmpgtq vpsllvd vpsllvq vpsrlvd vpsrlvq vpsravd vpackssdw vpacksswb;
+            vpcmpeqd vpcmpeqq vpcmpgtd vpcmpgtq vpsllvd vpsllvq vpsrlvd vpsrlvq vpsravd vpackssdw vpacksswb vunpcklps vunpckhps vunpcklpd vunpckhpd;
         Blend ymm_ymm_ymmm256_ymm xmm_xmm_xmmm128_xmm: vblendvps vblendvpd;
         Unary ymm_ymmm256 xmm_xmmm128: vmovups vsqrtps vsqrtpd vcvtdq2ps vpabsd;
         UnaryWithImmediate ymm_ymmm256_imm8 xmm_xmmm128_imm8: vroundps vroundpd;

@@ -147,12 +147,18 @@ impl<'a> Lanes<'a> {
 
     /// The lower 4 bytes of each lane.
     pub fn truncated(self) -> Self {
-        Self::from_fn(self.block, self.count, 4, |index| {
+        if self.block.is_scalar {
+            Self { size: 4, ..self }
+        } else {
+            self.alternate(self.count, 4, 0b10_00_10_00)
+        }
+    }
+
+    /// Half of the bytes, in order. `picks` names two words of 4 out of every four, twice over.
+    pub fn alternate(self, count: usize, size: usize, picks: u8) -> Self {
+        Self::from_fn(self.block, count, size, |index| {
             let pair = [2 * index, 2 * index + 1].map(|part| self.parts[part.min(self.parts().len() - 1)]);
-            if self.block.is_scalar {
-                return pair[0];
-            }
-            self.block.compute(vpermpd, &[self.block.compute(vshufps, &pair, 0b10_00_10_00)], 0b11_01_10_00)
+            self.block.compute(vpermpd, &[self.block.compute(vshufps, &pair, picks)], 0b11_01_10_00)
         })
     }
 }

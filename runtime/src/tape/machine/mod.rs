@@ -65,7 +65,11 @@ impl Assembly {
     pub fn add(&mut self, body: &Loop, block: usize) -> Option<Kernel> {
         let shape = body.shape().filter(|_| body.program.instrs.len() <= LONGEST_PROGRAM)?;
         let (&inner, outer) = shape.split_last()?;
-        let columns = if outer.is_empty() { [block, body.length % block] } else { [inner, 0] };
+        let columns = if outer.is_empty() {
+            [block.min(body.length), body.length % block.min(body.length)]
+        } else {
+            [inner, 0]
+        };
         let (translator, streams) = Translator::new(body, &shape)?;
         let mut emitter = Emitter::new(&mut self.0, body, translator, &streams);
         let rows = [emitter.translate(columns[0])?, emitter.translate(columns[1])?];

@@ -8,6 +8,7 @@ use super::insn::Insn::*;
 use super::lanes::Lanes;
 use crate::array::{DType, Shape};
 use crate::tape::layout::Layout;
+use crate::tape::memory::LINE;
 
 /// Accesses whose starts differ in no higher bit share a pointer. With the next, this keeps every displacement
 /// within 32 bits.
@@ -93,6 +94,37 @@ impl Access {
             })
         });
         if dtype == DType::Bool { mask_of_bytes(lanes) } else { lanes }
+    }
+
+    /// The first or the second part of complex elements.
+    pub fn load_part<'a>(self, block: &'a Block<'a>, count: usize, dtype: DType, part: usize) -> Lanes<'a> {
+        let size = dtype.size() as i32;
+        if self.step != 2 * size {
+            return self.load(block, count, dtype);
+        }
+        let mixed = Self { offset: self.offset - part as i32 * size, step: size, ..self }.load(
+            block,
+            2 * count,
+            dtype,
+        );
+        let picks = mixed.pick([0b10_00_10_00, 0b11_01_11_01], [0b01_00_01_00, 0b11_10_11_10]);
+        mixed.alternate(count, dtype.size(), picks[part])
+    }
+
+    /// Both parts of complex elements that lie in order, through the access of the first.
+    pub fn store_pair(self, parts: [Lanes<'_>; 2], dtype: DType) {
+        let [re, im] = parts.map(|lanes| lanes.unary(vpermpd, 0b11_01_10_00));
+        let halves = re.pick([vunpcklps, vunpckhps], [vunpcklpd, vunpckhpd]).map(|insn| re.binary(insn, im));
+        let mixed =
+            Lanes::from_fn(re.block, 2 * re.count, re.size, |index| halves[index % 2].parts()[index / 2]);
+        Self { step: self.step / 2, ..self }.store(mixed, dtype);
+    }
+
+    /// Asks for every other cache line of some lanes.
+    pub fn prefetch(self, block: &Block<'_>, count: usize, parity: usize) {
+        for byte in (0..count as i32 * self.step).step_by(LINE).skip(parity).step_by(2) {
+            block.push(Kind::Write(prefetch, Location::Stream(self.stream, self.offset + byte), 0), &[]);
+        }
     }
 
     /// The offsets themselves.

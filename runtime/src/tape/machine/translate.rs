@@ -12,14 +12,16 @@ use super::streams::{Access, Stream, Streams, mask_of_bytes};
 use crate::array::{DType, Shape};
 use crate::ids::IdVec;
 use crate::lane::{Instr, Program, Reg, Unary};
-use crate::tape::body::Loop;
+use crate::tape::body::{Load, Loop};
 use crate::tape::scalar::to_word;
 
 pub(super) type Ops = IdVec<Value, Op>;
 
 enum Outlet {
     Store(Access),
-    Reduce(Reducer),
+    /// Both parts of complex elements in order, given the access of the real one.
+    Pair(Access, [Reg; 2]),
+    Reduce(Reducer, Reg),
 }
 
 pub(super) struct Translator<'a> {
@@ -28,7 +30,9 @@ pub(super) struct Translator<'a> {
     pub constants: RefCell<Constants>,
     pub accumulators: u32,
     loads: Vec<Option<Access>>,
-    outlets: Vec<Outlet>,
+    /// With the register after which each can be done.
+    outlets: Vec<(Reg, Outlet)>,
+    hints: Vec<(Access, usize)>,
 }
 
 impl<'a> Translator<'a> {
@@ -42,46 +46,64 @@ impl<'a> Translator<'a> {
             }
         }
         let (mut outlets, mut accumulators) = (Vec::new(), 0);
-        for (sink, dtype) in body.typed_sinks() {
+        let is_math =
+            |&reg: &Reg| uses[reg] > 0 && matches!(program.instrs[reg].0, Instr::Unary(Unary::Math(_), _));
+        let last_math = program.instrs.ids().rfind(is_math);
+        let mut sinks = body.typed_sinks().zip(&program.outputs);
+        while let Some(((sink, dtype), &reg)) = sinks.next() {
             let mut access = |port, size| streams.add(Some(port), &sink.layout, size, shape);
             let Some(fold) = sink.fold else {
-                outlets.push(Outlet::Store(access(sink.port, dtype.size())?));
+                let access = access(sink.port, dtype.size())?;
+                let is_dense_pair = sink.is_paired && access.step == 2 * dtype.size() as i32;
+                outlets.push(match is_dense_pair.then(|| sinks.next()).flatten() {
+                    Some((_, &im)) => (reg.max(im), Outlet::Pair(access, [reg, im])),
+                    None => (reg, Outlet::Store(access)),
+                });
                 continue;
             };
             let (totals, errors) = (access(sink.port, 8)?, fold.errors.and_then(|port| access(port, 8)));
             let reducer =
                 Reducer { reduction: fold.reduction, dtype, totals, errors, accumulator: accumulators };
             accumulators += reducer.accumulators();
-            outlets.push(Outlet::Reduce(reducer));
+            // A store may be done over again after a guard has failed, but a fold may not.
+            outlets.push((reg.max(last_math.unwrap_or(reg)), Outlet::Reduce(reducer, reg)));
         }
+        // A value is stored as soon as it is known, which frees its registers.
+        outlets.sort_by_key(|&(reg, _)| reg);
+        let hints = body.hints.iter().filter_map(|hint| {
+            Some((streams.add(Some(hint.port), &hint.layout, hint.size, shape)?, hint.parity))
+        });
+        let hints = hints.collect();
         program
             .calls
             .iter()
             .all(|call| call.args.len().max(call.results.len()) <= calls::EXCHANGE_WORDS)
             .then_some(())?;
-        Some((Self { body, uses, constants: RefCell::default(), accumulators, loads, outlets }, streams.list))
+        Some((
+            Self { body, uses, constants: RefCell::default(), accumulators, loads, outlets, hints },
+            streams.list,
+        ))
     }
 
     /// The code for the start of a row, or for its end.
     pub fn row_edge(&self, is_end: bool) -> Ops {
         let block = Block::new(&self.constants, false);
-        for outlet in &self.outlets {
+        for (_, outlet) in &self.outlets {
             match outlet {
-                Outlet::Reduce(reducer) if is_end => reducer.finish_row(&block),
-                Outlet::Reduce(reducer) => reducer.start_row(&block),
-                Outlet::Store(_) => {}
+                Outlet::Reduce(reducer, _) if is_end => reducer.finish_row(&block),
+                Outlet::Reduce(reducer, _) => reducer.start_row(&block),
+                Outlet::Store(_) | Outlet::Pair(..) => {}
             }
         }
         block.finish()
     }
 
-    /// The code for so many consecutive positions.
-    pub fn group(&self, count: usize) -> Option<Ops> {
-        let (program, block) = (&self.body.program, Block::new(&self.constants, self.body.length == 1));
-        // A value is stored as soon as it is known, which frees its registers.
-        let mut outlets = Vec::from_iter(program.outputs.iter().zip(&self.outlets));
-        outlets.sort_by_key(|&(&reg, _)| reg);
-        let (mut outlets, mut latest_call) = (outlets.into_iter().peekable(), None);
+    /// The code for so many consecutive positions. If it `is_hopeful`, it may give up at a guard.
+    pub fn group(&self, count: usize, is_hopeful: bool) -> Option<Ops> {
+        let (program, mut block) = (&self.body.program, Block::new(&self.constants, self.body.length == 1));
+        block.is_hopeful = is_hopeful;
+        let (mut outlets, mut latest_call) = (self.outlets.iter().peekable(), None);
+        self.hints.iter().for_each(|&(access, parity)| access.prefetch(&block, count, parity));
 
         // Each value's size, and where its parts are listed.
         let (mut known, mut listed) = (program.instrs.table((0, 0)), Vec::new());
@@ -96,9 +118,12 @@ impl<'a> Translator<'a> {
                 }
                 Instr::Const(value) => Lanes::filled(&block, count, dtype.size(), to_word(value, dtype)),
                 Instr::Input(index) => {
-                    match (self.loads[index as usize]?, self.body.loads[index as usize].port) {
-                        (access, Some(_)) => access.load(&block, count, dtype),
-                        (access, None) => access.count(&block, count, dtype.size()),
+                    match (self.loads[index as usize]?, &self.body.loads[index as usize]) {
+                        (access, Load { port: None, .. }) => access.count(&block, count, dtype.size()),
+                        (access, load @ Load { is_paired: true, .. }) => {
+                            access.load_part(&block, count, dtype, load.layout.start % 2)
+                        }
+                        (access, _) => access.load(&block, count, dtype),
                     }
                 }
                 Instr::Unary(Unary::Math(function), a) if block.is_scalar => {
@@ -114,14 +139,16 @@ impl<'a> Translator<'a> {
                     selected.or_else(|| block.is_scalar.then(|| evaluate(&block, program, reg, get)))?
                 }
             };
-            known[reg] = (lanes.size as u8, listed.len() as u32);
-            listed.extend(lanes.parts());
-            while let Some((_, outlet)) = outlets.next_if(|&(&output, _)| output == reg) {
+            let get = |other: Reg| if other == reg { lanes } else { get(other) };
+            while let Some((_, outlet)) = outlets.next_if(|&&(output, _)| output == reg) {
                 match outlet {
                     Outlet::Store(access) => access.store(lanes, dtype),
-                    Outlet::Reduce(reducer) => reducer.add(lanes),
+                    Outlet::Pair(access, parts) => access.store_pair(parts.map(get), dtype),
+                    Outlet::Reduce(reducer, terms) => reducer.add(get(*terms)),
                 }
             }
+            known[reg] = (lanes.size as u8, listed.len() as u32);
+            listed.extend(lanes.parts());
         }
         Some(block.finish())
     }

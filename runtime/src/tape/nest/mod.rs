@@ -4,28 +4,25 @@
 //! chunk is a range of blocks for one thread. A reduction across rows has totals for each chunk, which
 //! are combined in order at the end.
 
+mod cut;
+mod hints;
 mod totals;
 
 use std::ops::Range;
 
-use num_integer::Integer;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use self::cut::Cut;
 use self::totals::Totals;
 use super::backend::{Runner, Target};
 use super::body::{Loop, Port};
 use super::dataflow::{ArrayId, Dataflow};
 use super::memory::{LINE, Span};
-use super::options::Thresholds;
 use super::plan::pack;
 use super::step::Context;
 use super::threads::{Worker, Workers};
 use crate::array::out_of_memory;
 use crate::error::Result;
-
-/// Fewer chunks than this do not pay for waking a thread.
-const FEWEST_CHUNKS: usize = 8;
-const MOST_CHUNKS: usize = 64;
 
 pub(super) struct Nest {
     pub passes: Vec<Pass>,
@@ -42,14 +39,6 @@ pub(super) struct Pass {
     /// One per port.
     places: Vec<Place>,
     within_rows: Vec<Reduce>,
-}
-
-/// How the rows are shared out.
-#[derive(Clone, Copy)]
-pub(super) struct Cut {
-    pub rows: usize,
-    pub block_rows: usize,
-    chunk_rows: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -83,30 +72,6 @@ struct Block<'a> {
     chunk: Span,
 }
 
-impl Cut {
-    fn new(loops: &[Loop], rows: usize, total_count: usize, thresholds: Thresholds) -> Self {
-        let (mut work, mut row_bytes, mut longest) = (0_usize, 1, 1);
-        for body in loops {
-            let width = body.program.instrs.values().map(|(_, dtype)| dtype.size()).fold(4, usize::max);
-            let cost = (body.program.cost() + 2 * (body.loads.len() + body.sinks.len())) * width / 4;
-            work = work.saturating_add(body.length.saturating_mul(cost));
-            (row_bytes, longest) =
-                (row_bytes.max((body.length / rows).saturating_mul(width)), longest.max(body.length));
-        }
-        let chunks = (work / thresholds.chunk_work).min(MOST_CHUNKS);
-        // Clearing and combining the totals of the chunks must stay a small part of the work.
-        let chunks =
-            if chunks < FEWEST_CHUNKS { 1 } else { chunks.min(longest / total_count.max(1) / 16).max(1) };
-        let cached = 1 << (thresholds.block_bytes / row_bytes).max(1).ilog2();
-        let chunk_rows = rows.div_ceil(chunks).next_multiple_of(cached).min(rows);
-        Self { rows, block_rows: cached.min(chunk_rows), chunk_rows }
-    }
-
-    pub fn chunks(self) -> usize {
-        self.rows.div_ceil(self.chunk_rows)
-    }
-}
-
 /// The number of elements behind a port, and the size of one.
 fn extent(flow: &Dataflow, port: Port) -> (usize, usize) {
     let ty = &flow.arrays[port.array()].ty;
@@ -128,17 +93,16 @@ pub(super) fn check_bounds(flow: &Dataflow, body: &Loop) {
 }
 
 impl Nest {
-    /// The loops can be cut into `rows`. An array `is_private` if nothing else needs it.
+    /// The loops can be cut into `rows`, unless none needs another. An array `is_private` if nothing else needs it.
     pub fn new(
         flow: &Dataflow,
-        loops: Vec<Loop>,
-        rows: usize,
+        mut loops: Vec<Loop>,
+        rows: Option<usize>,
         is_private: impl Fn(ArrayId) -> bool,
         target: &mut Target,
     ) -> Result<Self> {
-        // Machine code takes whole runs of the innermost axis.
-        let outer = loops.iter().filter_map(|body| Some(body.length / *body.shape()?[1..].last()?));
-        let rows = outer.fold(rows, |rows, outer| rows.gcd(&outer));
+        let row_lengths = cut::row_lengths(&loops, rows);
+        let rows = rows.map_or(1, |_| loops[0].length / row_lengths[0]);
         let mut is_by_rows = FxHashMap::default();
         for body in &loops {
             check_bounds(flow, body);
@@ -153,8 +117,12 @@ impl Nest {
         let in_block = |port: &Port| is_by_rows[port] && (is_total(port) || is_private(port.array()));
         let ports = || loops.iter().flat_map(|body| &body.ports);
         let shared = Vec::from_iter(ports().copied().filter(|port| is_total(port) && !in_block(port)));
-        let mut cut =
-            Cut::new(&loops, rows, shared.iter().map(|&port| extent(flow, port).0).sum(), target.thresholds);
+        let mut cut = Cut::new(
+            &loops,
+            &row_lengths,
+            shared.iter().map(|&port| extent(flow, port).0).sum(),
+            target.thresholds,
+        );
         if loops.len() == 1 && !ports().any(in_block) {
             cut.block_rows = cut.chunk_rows;
         }
@@ -175,8 +143,11 @@ impl Nest {
             _ => Place::Array(port.array()),
         };
 
+        let ahead = if loops.len() > 1 { cut.block_rows } else { 0 };
+        hints::add(flow, &mut loops, &row_lengths, ahead, |port| matches!(place(port), Place::Array(_)));
+
         let (mut passes, mut across_rows) = (Vec::new(), Vec::new());
-        for body in loops {
+        for (body, row_length) in loops.into_iter().zip(row_lengths) {
             let (places, mut within_rows) =
                 (Vec::from_iter(body.ports.iter().copied().map(place)), Vec::new());
             for (sink, dtype) in body.typed_sinks() {
@@ -198,7 +169,6 @@ impl Nest {
                     _ => across_rows.push(Reduce { totals, places, count: flow.size(array) }),
                 }
             }
-            let row_length = body.length / rows;
             let runner = Runner::new(body, cut.block_rows * row_length, target);
             passes.push(Pass { runner, row_length, places, within_rows });
         }
@@ -259,7 +229,14 @@ impl Nest {
                 }
                 worker.scratch.ports.clear();
                 worker.scratch.ports.extend(places.iter().map(|&place| block.span(place)));
-                runner.run(block.scaled(*row_length), context.executable, &mut worker.scratch)?;
+                let Range { start, end } = block.scaled(*row_length);
+                if start < runner.body.length {
+                    runner.run(
+                        start..end.min(runner.body.length),
+                        context.executable,
+                        &mut worker.scratch,
+                    )?;
+                }
                 for reduce in within_rows {
                     let (totals, errors, result) = block.spans(reduce);
                     reduce.totals.finish(block.scaled(reduce.count), (totals, errors), result);

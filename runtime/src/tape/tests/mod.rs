@@ -42,8 +42,11 @@ fn run(program: &Program, inputs: &[Tensor], backend: Backend) -> Tensor {
         length,
         program: program.clone(),
         ports: vec![Port::Array(ArrayId::default()); inputs.len() + 1],
-        loads: (0..inputs.len()).map(|port| Load { port: Some(port), layout: layout.clone() }).collect(),
-        sinks: vec![Sink { port: inputs.len(), layout, fold: None }],
+        loads: (0..inputs.len())
+            .map(|port| Load { port: Some(port), layout: layout.clone(), is_paired: false })
+            .collect(),
+        sinks: vec![Sink { port: inputs.len(), layout, fold: None, is_paired: false }],
+        hints: Vec::new(),
     };
     let assembly = Assembly::new(backend.level).filter(|_| !backend.is_portable);
     let mut target = Target { level: backend.level, thresholds: Default::default(), assembly };

@@ -73,7 +73,7 @@ struct Allocator<'a> {
 pub fn allocate(body: &Loop, block: usize) -> Code {
     let (program, uses) = (&body.program, body.program.uses());
     let live: Vec<_> = program.instrs.iter().filter(|&(reg, _)| uses[reg] > 0).collect();
-    let widest = live.iter().map(|(_, (_, dtype))| dtype.size()).fold(4, usize::max);
+    let widest = body.width();
     let lanes = (TILE_BYTES / widest).min(block.next_multiple_of(BLOCK));
 
     let mut is_absorbed = program.instrs.table(false);
@@ -190,7 +190,7 @@ impl Allocator<'_> {
 
     fn load(&mut self, reg: Reg, load: usize) {
         let result = self.define(reg, self.hoists() && self.body.loads[load].layout.is_uniform());
-        let Load { port, layout } = &self.body.loads[load];
+        let Load { port, layout, .. } = &self.body.loads[load];
         match port.filter(|_| layout.is_contiguous() && self.hoists()) {
             Some(port) => {
                 self.code.prefetcher.add(port, layout.start, result.dtype.size(), self.code.lanes);
