@@ -52,6 +52,10 @@ impl<I: Id, T> IdVec<I, T> {
         I::new(self.len() - 1)
     }
 
+    pub fn reserve(&mut self, more: usize) {
+        self.0.reserve(more);
+    }
+
     pub fn ids(&self) -> impl DoubleEndedIterator<Item = I> + use<I, T> {
         (0..self.len()).map(I::new)
     }

@@ -52,6 +52,7 @@ mod check;
 mod graph;
 mod ids;
 mod implied;
+mod interner;
 mod lane;
 mod primitive;
 mod reference;

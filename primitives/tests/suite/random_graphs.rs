@@ -44,6 +44,14 @@ impl Grower {
             (Kind::Integer, 2) => maximum(x, y) ^ minimum(x, 1),
             (Kind::Integer, 3) => select(compare(x, y, Comparison::Le), -x, y),
             (Kind::Integer, 4) => x + iota(x.dtype(), [x.shape().last().copied().unwrap_or(1)], 0),
+            (Kind::Integer, 5) => {
+                // A mask that is stored and viewed, and a trip through other widths.
+                let mask = reverse(compare(x, 2, Comparison::Gt), self.some_axes(x.rank()));
+                convert(
+                    select(mask, convert(convert(x, DType::I32), DType::F64), convert(y % 99, DType::F32)),
+                    x.dtype(),
+                )
+            }
             (Kind::Integer, _) => x - y,
             (_, 0) => 0.5 * (x * y) - 0.25,
             (_, 1) => x / (2 + y * conj(y)),
@@ -108,6 +116,34 @@ impl Grower {
         }
     }
 
+    fn indexing(&mut self, x: Var) -> Var {
+        let shape = x.shape();
+        if x.rank() == 0 || shape.size() == 0 {
+            return x;
+        }
+        let (axis, count) = (self.below(x.rank()), 1 + self.below(4));
+        let mut indices = |domain: Shape, bound: usize| {
+            let dtype = [DType::I32, DType::I64, DType::U32][self.below(3)];
+            tabulate(&Type::new(dtype, domain), |_| (self.below(bound) as f64).into())
+        };
+        let (listed, each) = (
+            indices([count].into(), shape[axis]),
+            indices(shape.with_extent(axis, count).unwrap(), shape[axis]),
+        );
+        let (start, sizes) =
+            (indices([x.rank()].into(), 4), Vec::from_iter(shape.iter().map(|&extent| extent.div_ceil(2))));
+        match self.below(7) {
+            0 => take(x, listed, axis),
+            1 => gather(x, each, axis),
+            2 => -x + index_add(x, &listed, take(reverse(x, [axis]), &listed, axis), axis),
+            3 => scatter_add(-x, &each, gather(x, &each, axis), axis) + x,
+            4 => dynamic_slice(x, start, sizes),
+            5 => dynamic_update_slice(-x, slice(x, vec![0; x.rank()], sizes, vec![1; x.rank()]), start),
+            _ if x.dtype().is_differentiable() => cumsum(x, axis) / shape[axis] as f64,
+            _ => cumsum(x, axis),
+        }
+    }
+
     fn contraction(&mut self, x: Var) -> Var {
         let y = *self.values.choose(&mut self.rng).unwrap();
         let (mut contract, mut batch, mut free) = (Vec::new(), Vec::new(), Vec::from_iter(0..y.rank()));
@@ -144,6 +180,7 @@ impl Grower {
                 Self::view,
                 Self::placement,
                 Self::reduction,
+                Self::indexing,
                 Self::contraction,
             ];
             let value = moves[self.below(moves.len())](&mut self, x);

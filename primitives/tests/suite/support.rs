@@ -12,6 +12,11 @@ pub fn tabulate(ty: &Type, element: impl FnMut(usize) -> Complex<f64>) -> Tensor
     Tensor::new(ty.shape(), (0..ty.shape().size()).map(element).collect()).unwrap().cast(ty.dtype()).unwrap()
 }
 
+/// Elements of either sign, all different.
+pub fn wave(ty: &Type) -> Tensor {
+    tabulate(ty, |at| Complex::new((at as f64).sin(), (at as f64 * 0.7).cos()) * 3.0)
+}
+
 /// The real parts, in double precision.
 pub fn reals(tensor: &Tensor) -> Vec<f64> {
     tensor.cast(DType::F64).unwrap().as_slice().unwrap().to_vec()

@@ -1,13 +1,9 @@
-//! What compiling does, and the edges of the tile loops.
+//! What compiling does, and the edges of its loops.
 
 use approx::assert_relative_eq;
 use primula::prelude::*;
 
 use crate::support::*;
-
-fn wave(ty: &Type) -> Tensor {
-    tabulate(ty, |at| Complex::new((at as f64).sin(), (at as f64 * 0.7).cos()) * 3.0)
-}
 
 fn listing(graph: &Graph) -> String {
     graph.compile().unwrap().to_string()
@@ -55,9 +51,9 @@ fn rewrites_keep_ieee_results() {
 }
 
 #[test]
-fn every_length_around_a_block_and_a_tile_works() {
-    for dtype in [DType::F32, DType::F64, DType::C32] {
-        for length in [0, 1, 2, 15, 16, 17, 31, 32, 33, 767, 768, 769, 1535, 1536, 1537, 3104] {
+fn every_length_around_a_vector_and_a_tile_works() {
+    for dtype in [DType::F32, DType::F64, DType::C32, DType::C64] {
+        for length in (0..=41).chain([63, 64, 65, 767, 768, 769, 1535, 1536, 1537, 3104]) {
             let (x, k) = (wave(&Type::new(dtype, [length])), Tensor::scalar(0.5_f32));
             let graph = graph_at([&x, &k], |[x, k]| {
                 let y = select(compare(real(x), k, Comparison::Lt), x * k + 1.0, reverse(x, [0]));
@@ -69,13 +65,107 @@ fn every_length_around_a_block_and_a_tile_works() {
 }
 
 #[test]
-fn many_values_can_be_live_at_once() {
-    let x = wave(&Type::f64([700]));
-    let graph = graph_at([&x], |[x]| {
-        let terms = Vec::from_iter((0..100).map(|k| x + k));
-        terms.iter().rev().zip(&terms).fold(x, |total, (a, b)| total + a * b)
-    });
-    run(&graph, &[&x]);
+fn rows_of_every_width_reduce_along_either_axis() {
+    for (dtype, width) in [DType::F32, DType::F64, DType::I32, DType::U32]
+        .into_iter()
+        .flat_map(|dtype| (1..=35).map(move |width| (dtype, width)))
+    {
+        let x = tabulate(&Type::new(dtype, [19, width]), |at| (at as f64 * 37.0 % 23.0 - 11.0).into());
+        let graph = graph_at([&x], |[x]| {
+            let both = |axis| {
+                [
+                    reduce_sum(x, [axis]),
+                    reduce_max(x - 12, [axis]),
+                    reduce_min(x + 12, [axis]),
+                    argmax(x, axis),
+                ]
+            };
+            [both(0), both(1)].concat()
+        });
+        run_within(&graph, &[&x], |_| 0.0);
+    }
+}
+
+#[test]
+fn a_nan_anywhere_in_a_row_is_its_maximum_and_minimum() {
+    for dtype in [DType::F32, DType::F64] {
+        let x = tabulate(&Type::new(dtype, [71, 70]), |at| {
+            if at % 71 == 0 { f64::NAN } else { at as f64 }.into()
+        });
+        let extremes = run_reals(
+            &graph_at([&x], |[x]| [0, 1].map(|axis| reduce_max(x, [axis]) + reduce_min(x, [axis]))),
+            &[&x],
+        );
+        assert_eq!(extremes.concat().iter().filter(|extreme| extreme.is_nan()).count(), 140);
+    }
+}
+
+#[test]
+fn more_values_arrays_and_totals_than_registers_can_be_live() {
+    for (dtype, length) in [(DType::F64, 1), (DType::F32, 1), (DType::F64, 700), (DType::F32, 77)] {
+        let inputs = Vec::from_iter(
+            (0..30).map(|k| tabulate(&Type::new(dtype, [length]), |at| ((at + 7 * k) as f64).cos().into())),
+        );
+        let graph = trace(Vec::from_iter(inputs.iter().map(Tensor::ty)), |inputs| {
+            let terms = Vec::from_iter(
+                (0..100).map(|k| if k % 9 == 0 { exp(inputs[k % 30]) } else { inputs[k % 30] + k as f64 }),
+            );
+            let total = terms.iter().rev().zip(&terms).fold(inputs[0], |total, (a, b)| total + a * b);
+            Vec::from_iter(terms.iter().step_by(7).map(|term| sum(term * total)).chain([total]))
+        });
+        run(&graph.unwrap(), &Vec::from_iter(&inputs));
+    }
+}
+
+/// Machine code takes a shortcut for a whole group of lanes, or starts that group over.
+#[test]
+fn an_extreme_argument_leaves_its_neighbours_and_the_totals_alone() {
+    for dtype in [DType::F32, DType::F64] {
+        let tape = trace([Type::new(dtype, [100])], |[x]| {
+            (sum(minimum(x, 2.0)), exp(-x), log(x), sin(x), sum(exp(-x)))
+        });
+        let at = |odd: usize, value: f64| {
+            tabulate(&Type::new(dtype, [100]), |at| {
+                if at == odd { value } else { 1.0 + at as f64 / 64.0 }.into()
+            })
+        };
+        let (graph, ordinary) = (tape.unwrap(), at(100, 0.0));
+        let usual = run_reals(&graph, &[&ordinary]);
+        for (odd, value) in [(0, 1e20), (37, 800.0), (63, 0.0), (99, f64::INFINITY)] {
+            let results = run_reals(&graph, &[&at(odd, value)]);
+            assert!(
+                (1..4).all(|output| (0..100).all(|at| at == odd || results[output][at] == usual[output][at]))
+            );
+        }
+    }
+}
+
+#[test]
+fn an_index_out_of_range_is_the_same_error_as_in_the_reference() {
+    let (x, at) = (wave(&Type::f64([40, 3])), Tensor::new([2, 3], vec![0, 39, 1, 40, -1, 2]).unwrap());
+    let functions: [fn(Var, Var) -> Var; 4] = [
+        |x, at| take(x, at, 0),
+        |x, at| gather(x, at, 0),
+        |x, at| index_add(x, at, 1.0, 0),
+        |x, at| x + scatter_add(x, at, 1.0, 0),
+    ];
+    for function in functions {
+        let graph = graph_at([&x, &at], |[x, at]| function(x, at));
+        let expected = graph.interpret(&[&x, &at]).unwrap_err().to_string();
+        assert_fails(graph.compile().unwrap().run(&[&x, &at]), &[&expected, "index 40 is out of range"]);
+    }
+}
+
+#[test]
+fn selecting_outputs_drops_the_work_of_the_others() {
+    let x = vector(&[1.0, 2.0]);
+    let graph = graph_at([&x], |[x]| (exp(x), -x, x + 1.0));
+    let selected = graph.select_outputs(&[2, 1, 2]).unwrap();
+    assert_eq!(
+        (selected.op_count(), run_reals(&selected, &[&x])),
+        (2, vec![vec![2.0, 3.0], vec![-1.0, -2.0], vec![2.0, 3.0]])
+    );
+    assert_fails(graph.select_outputs(&[3]), &["there is no output 3; the graph has 3 outputs"]);
 }
 
 #[test]
@@ -128,23 +218,4 @@ fn matrix_products_read_strided_operands() {
             run(&graph, &[&x]);
         }
     }
-}
-
-#[test]
-fn threads_share_a_tape_and_no_run_sees_another() {
-    let tape = trace([Type::f64([2000])], |[x]| sum(pad(x + 1.0, [1], [1], [1]) / sum(x)))
-        .unwrap()
-        .compile()
-        .unwrap();
-    std::thread::scope(|scope| {
-        for value in [1.0, 2.0, 4.0, 8.0] {
-            let (tape, x) = (&tape, vector(&[value; 2000]));
-            scope.spawn(move || {
-                for _ in 0..10 {
-                    let ratio: f64 = tape.run(&[&x]).unwrap()[0].item().unwrap();
-                    assert_relative_eq!(ratio, (value + 1.0) / value, max_relative = 1e-12);
-                }
-            });
-        }
-    });
 }

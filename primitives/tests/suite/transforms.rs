@@ -145,3 +145,26 @@ fn a_long_chain_of_constants_joins_any_trace() {
         assert_eq!(reals(&outputs[0]), [20_000.0 * factor, 20_001.0 * factor]);
     }
 }
+
+/// A rule that has run a few times is recorded, and replayed from then on.
+#[test]
+fn a_long_chain_has_the_derivative_of_its_links() {
+    let link = |x: Var, k: Var| {
+        sin(x * k) + select(compare(x, 0.2, Comparison::Lt), x, 0.0) / 4.0 - convert(k, DType::F32) * 0.1
+    };
+    let (mut x, k, mut slopes) = (Tensor::scalar(0.7), Tensor::scalar(1.1), [1.0, 0.0]);
+    let (start, one) = (x.clone(), graph_at([&x, &k], |[x, k]| link(x, k)).value_and_grad(&[0, 1]).unwrap());
+    for _ in 0..30 {
+        let outputs = run(&one, &[&x, &k]);
+        let [by_x, by_k] = [1, 2].map(|index| reals(&outputs[index])[0]);
+        (x, slopes) = (outputs[0].clone(), [by_x * slopes[0], by_x * slopes[1] + by_k]);
+    }
+    let chain = graph_at([&x, &k], |[x, k]| (0..30).fold(x, |x, _| link(x, k)));
+    let reverse = run_reals(&chain.grad(&[0, 1]).unwrap(), &[&start, &k]).concat();
+    let forward = run_reals(&chain.jvp(&[0]).unwrap(), &[&start, &k, &Tensor::scalar(1.0)])[1][0];
+    approx::assert_relative_eq!(
+        [reverse[0], reverse[1], forward][..],
+        [slopes[0], slopes[1], slopes[0]],
+        max_relative = 1e-6
+    );
+}

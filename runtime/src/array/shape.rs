@@ -1,6 +1,7 @@
 //! The extents of an array.
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::ops::Deref;
 
 use smallvec::SmallVec;
@@ -8,8 +9,37 @@ use smallvec::SmallVec;
 use crate::error::Result;
 
 /// The extents of an array, outermost first. It reads as a `[usize]`.
-#[derive(Clone, Default, PartialEq, Eq, Hash)]
+#[derive(Default, Eq)]
 pub struct Shape(SmallVec<[usize; 4]>);
+
+// Every op and every run copies and compares shapes, and the derived forms call `extend` and `memcmp`.
+impl Clone for Shape {
+    #[inline]
+    fn clone(&self) -> Self {
+        match self.rank() {
+            rank @ ..=4 => Self(SmallVec::from_buf_and_len(
+                std::array::from_fn(|axis| *self.get(axis).unwrap_or(&0)),
+                rank,
+            )),
+            _ => Self(self.0.clone()),
+        }
+    }
+}
+
+impl PartialEq for Shape {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        self.rank() == other.rank() && self.iter().zip(other.iter()).all(|(a, b)| a == b)
+    }
+}
+
+impl Hash for Shape {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_usize(self.rank());
+        self.iter().for_each(|&extent| state.write_usize(extent));
+    }
+}
 
 impl Shape {
     /// The number of axes.

@@ -5,23 +5,28 @@ use std::sync::Arc;
 
 use hashbrown::HashTable;
 use rustc_hash::FxBuildHasher;
+use smallvec::SmallVec;
 
-use super::{Call, Def, Graph, NodeId, Nodes, ValueId, Values};
+use super::{Call, Def, Graph, Node, NodeId, Nodes, ValueId, Values};
 use crate::array::{Literal, Type};
-use crate::primitive::{Op, Roles};
+use crate::error::Result;
+use crate::ids::Id;
+use crate::interner::Interner;
+use crate::primitive::{Op, Operator, Roles};
 
 pub(crate) struct Builder {
     pub nodes: Nodes,
     pub roles: &'static Roles,
     inputs: Vec<ValueId>,
-    interned: HashTable<(u64, NodeId)>,
+    interned: Interner,
     calls: HashTable<Arc<Def>>,
+    operators: Vec<(Operator, Op)>,
 }
 
 impl Builder {
     pub fn new(roles: &'static Roles) -> Self {
-        let (interned, calls) = (HashTable::new(), HashTable::new());
-        Self { nodes: Nodes::default(), roles, inputs: Vec::new(), interned, calls }
+        let (nodes, inputs, interned, calls, operators) = Default::default();
+        Self { nodes, roles, inputs, interned, calls, operators }
     }
 
     pub fn input(&mut self, ty: Type) -> ValueId {
@@ -36,26 +41,55 @@ impl Builder {
     }
 
     /// The results of this node, which is added unless the graph has it.
+    #[inline]
     pub fn push(&mut self, def: &Arc<Def>, operands: Values) -> Values {
-        let hash = FxBuildHasher.hash_one((def.hash, &operands));
-        let nodes = &mut self.nodes;
-        let is_same = |&(other, id): &(u64, NodeId)| {
-            other == hash && nodes.nodes[id].operands == operands && nodes.nodes[id].def.is_same(def)
+        let mut results = Values::new();
+        self.add(def, operands).results().for_each(|result| results.push(result));
+        results
+    }
+
+    /// The node that computes this, which is added unless the graph has it.
+    #[inline]
+    pub fn add(&mut self, def: &Arc<Def>, operands: Values) -> &Node {
+        let nodes = &self.nodes.nodes;
+        let is_same = |index| {
+            let node = &nodes[NodeId::new(index)];
+            node.def.hash == def.hash && node.operands.iter().eq(&operands) && node.def.is_same(def)
         };
-        let entry = self.interned.entry(hash, is_same, |&(hash, _)| hash);
-        let (_, id) = *entry.or_insert_with(|| (hash, nodes.push(def.clone(), operands))).get();
-        nodes.nodes[id].results().collect()
+        let (latest, hash) = (operands.iter().max(), || FxBuildHasher.hash_one((def.hash, &operands)));
+        let id =
+            match self.interned.find_or_note(nodes.len(), latest.map(|latest| latest.index()), hash, is_same)
+            {
+                Some(index) => NodeId::new(index),
+                None => self.nodes.push(def.clone(), operands),
+            };
+        &self.nodes.nodes[id]
     }
 
     /// Copies in a graph with these values for its inputs, and returns its outputs.
     pub fn inline(&mut self, graph: &Graph, inputs: &[ValueId]) -> Vec<ValueId> {
-        let mut values = graph.table(inputs.iter().copied());
+        let mut values = inputs.into();
+        self.replay(graph, &mut values);
+        graph.outputs.iter().map(|&output| values[output.index()]).collect()
+    }
+
+    /// Copies in a graph, given its inputs, and appends each of its other values.
+    #[inline]
+    pub fn replay(&mut self, graph: &Graph, values: &mut SmallVec<[ValueId; 16]>) {
+        debug_assert_eq!(values.len(), graph.input_count);
         for node in graph.steps() {
-            let results =
-                self.push(&node.def, node.operands.iter().map(|&operand| values[operand]).collect());
-            node.results().zip(results).for_each(|(old, new)| values[old] = new);
+            let copy = self.add(&node.def, node.map_operands(|operand| values[operand.index()]));
+            copy.results().for_each(|result| values.push(result));
         }
-        graph.outputs.iter().map(|&output| values[output]).collect()
+    }
+
+    /// The op that plays a role.
+    pub fn operator(&mut self, operator: Operator) -> Result<&Op> {
+        let index = self.operators.iter().take_while(|&&(known, _)| known != operator).count();
+        if index == self.operators.len() {
+            self.operators.push((operator, self.roles.operator(operator)?));
+        }
+        Ok(&self.operators[index].1)
     }
 
     /// The op as it was instantiated for operands of these types, if it has been.
@@ -70,6 +104,6 @@ impl Builder {
     }
 
     pub fn finish(self, outputs: &[ValueId]) -> Graph {
-        self.nodes.cut(&self.inputs, outputs, self.roles)
+        self.nodes.into_graph(&self.inputs, outputs, self.roles)
     }
 }

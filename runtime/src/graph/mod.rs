@@ -130,6 +130,7 @@ impl Nodes {
         if let Operation::Splat(literal) = self.owner(value).def.operation { Some(literal) } else { None }
     }
 
+    #[inline]
     fn push(&mut self, def: Arc<Def>, operands: Values) -> NodeId {
         let (id, first) = (self.nodes.next_id(), self.owners.next_id());
         for _ in &def.results {
@@ -138,18 +139,14 @@ impl Nodes {
         self.nodes.push(Node { def, operands, first })
     }
 
-    /// Copies the nodes that lie between `inputs` and `outputs`, which leaves dead code behind.
-    fn cut(&self, inputs: &[ValueId], outputs: &[ValueId], roles: &'static Roles) -> Graph {
-        let mut copy = Self::default();
-        let mut renamed: IdVec<ValueId, Option<ValueId>> = self.owners.table(None);
-        for &input in inputs {
-            renamed[input] = Some(copy.owners.next_id());
-            copy.push(Def::input(self.ty(input).clone()), Values::new());
-        }
-
+    /// Marks the nodes that lie between the outputs and the values that are given.
+    fn live(&self, is_given: impl Fn(ValueId) -> bool, outputs: &[ValueId]) -> IdVec<NodeId, bool> {
         let mut live = self.nodes.table(false);
         let need = |live: &mut IdVec<NodeId, bool>, values: &[ValueId]| {
-            values.iter().filter(|&&v| renamed[v].is_none()).for_each(|&v| live[self.owners[v]] = true);
+            values
+                .iter()
+                .filter(|&&value| !is_given(value))
+                .for_each(|&value| live[self.owners[value]] = true);
         };
         need(&mut live, outputs);
         for (id, node) in self.nodes.iter().rev() {
@@ -157,11 +154,44 @@ impl Nodes {
                 need(&mut live, &node.operands);
             }
         }
+        live
+    }
 
+    /// Like [`cut`](Self::cut), but with no copy if that would be the same.
+    fn into_graph(self, inputs: &[ValueId], outputs: &[ValueId], roles: &'static Roles) -> Graph {
+        let are_first = inputs.iter().enumerate().all(|(index, input)| input.index() == index);
+        if are_first && self.live(|_| false, outputs).values().skip(inputs.len()).all(|&is_live| is_live) {
+            Graph {
+                nodes: Arc::new(self),
+                input_count: inputs.len(),
+                outputs: outputs.into(),
+                roles,
+                strong_zeros: false,
+            }
+        } else {
+            self.cut(inputs, outputs, roles)
+        }
+    }
+
+    /// Copies the nodes that lie between `inputs` and `outputs`, which leaves dead code behind.
+    fn cut(&self, inputs: &[ValueId], outputs: &[ValueId], roles: &'static Roles) -> Graph {
+        let mut copy = Self::default();
+        let mut renamed: IdVec<ValueId, Option<ValueId>> = self.owners.table(None);
+        for &input in inputs {
+            renamed[input] = Some(copy.owners.next_id());
+            let owner = self.owner(input);
+            let is_input = matches!(owner.def.operation, Operation::Input);
+            // Residuals are many, and mostly of the type of the one before.
+            let alike = copy.iter().next_back().filter(|last| last.def.results[0] == *self.ty(input));
+            let def = is_input.then_some(owner).or(alike).map(|node| node.def.clone());
+            copy.push(def.unwrap_or_else(|| Def::input(self.ty(input).clone())), Values::new());
+        }
+
+        let live = self.live(|value| renamed[value].is_some(), outputs);
+        copy.nodes.reserve(live.values().filter(|&&is_live| is_live).count());
         let rename = |renamed: &IdVec<_, Option<_>>, value| renamed[value].expect("operands come first");
         for (_, node) in self.nodes.iter().filter(|&(id, _)| live[id]) {
-            let id =
-                copy.push(node.def.clone(), node.operands.iter().map(|&v| rename(&renamed, v)).collect());
+            let id = copy.push(node.def.clone(), node.map_operands(|operand| rename(&renamed, operand)));
             for (old, new) in node.results().zip(copy.nodes[id].results()) {
                 renamed[old].get_or_insert(new);
             }

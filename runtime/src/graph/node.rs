@@ -26,6 +26,16 @@ impl Node {
         (self.first.index()..self.first.index() + self.def.results.len()).map(ValueId::new)
     }
 
+    /// Spelled out for the usual counts, since every pass does this for every node.
+    #[inline]
+    pub fn map_operands(&self, mut f: impl FnMut(ValueId) -> ValueId) -> Values {
+        match self.operands[..] {
+            [a] => Values::from_buf_and_len([f(a); 4], 1),
+            [a, b] => Values::from_buf_and_len([f(a), f(b), a, a], 2),
+            ref operands => operands.iter().copied().map(f).collect(),
+        }
+    }
+
     pub fn call(&self) -> Option<&Call> {
         self.def.call()
     }

@@ -1,16 +1,19 @@
 //! Builds a lane program, folding constants and sharing subexpressions on the way.
 
-use rustc_hash::FxHashMap;
-use smallvec::{SmallVec, smallvec};
+use std::hash::BuildHasher;
+
+use rustc_hash::FxBuildHasher;
+use smallvec::SmallVec;
 
 use super::{Binary, Instr, Program, Reg, ScalarCall, Unary, eval};
 use crate::array::{DType, Kind, Literal};
 use crate::ids::Id;
+use crate::interner::Interner;
 
 #[derive(Default)]
 pub(crate) struct Builder {
     program: Program,
-    interned: FxHashMap<(Instr, DType), Reg>,
+    interned: Interner,
 }
 
 impl Builder {
@@ -28,7 +31,16 @@ impl Builder {
             },
             other => other,
         };
-        *self.interned.entry((instr, dtype)).or_insert_with(|| self.program.instrs.push((instr, dtype)))
+        let (instrs, mut latest) = (&mut self.program.instrs, None);
+        instr.map(|operand| {
+            latest = latest.max(Some(operand.index()));
+            operand
+        });
+        let (hash, is_same) =
+            (|| FxBuildHasher.hash_one((instr, dtype)), |index| instrs[Reg::new(index)] == (instr, dtype));
+        self.interned
+            .find_or_note(instrs.len(), latest, hash, is_same)
+            .map_or_else(|| instrs.push((instr, dtype)), Reg::new)
     }
 
     pub fn constant(&mut self, value: Literal, dtype: DType) -> Reg {
@@ -62,10 +74,11 @@ impl Builder {
         is_live: impl Fn(Reg) -> bool,
         mut input: impl FnMut(&mut Self, u32, DType) -> Reg,
     ) -> SmallVec<[Reg; 2]> {
-        let mut regs: SmallVec<[Reg; 16]> = smallvec![Reg::default(); program.instrs.len()];
+        let mut regs = SmallVec::<[Reg; 16]>::new();
         let mut results = vec![None; program.calls.len()];
-        for (reg, &(instr, dtype)) in program.instrs.iter().filter(|&(reg, _)| is_live(reg)) {
-            regs[reg.index()] = match instr {
+        for (reg, &(instr, dtype)) in program.instrs.iter() {
+            let copy = match instr {
+                _ if !is_live(reg) => Reg::default(),
                 Instr::Input(index) => input(self, index, dtype),
                 Instr::Result { call, index } => results[call as usize].get_or_insert_with(|| {
                     let call = &program.calls[call as usize];
@@ -76,15 +89,19 @@ impl Builder {
                 })[index as usize],
                 _ => self.push(instr.map(|operand| regs[operand.index()]), dtype),
             };
+            regs.push(copy);
         }
-        program.outputs.iter().map(|&output| regs[output.index()]).collect()
+        let mut outputs = SmallVec::new();
+        program.outputs.iter().for_each(|&output| outputs.push(regs[output.index()]));
+        outputs
     }
 
     pub fn finish(self, outputs: Vec<Reg>) -> Program {
         Program { outputs, ..self.program }
     }
 
-    fn value(&self, reg: Reg) -> Option<Literal> {
+    /// The value of a register that is a constant.
+    pub fn value(&self, reg: Reg) -> Option<Literal> {
         if let Instr::Const(value) = self.program.instrs[reg].0 { Some(value) } else { None }
     }
 
@@ -94,7 +111,7 @@ impl Builder {
 
     /// A register that already holds the result, by a rewrite that keeps IEEE results.
     fn existing_value(&self, instr: Instr, dtype: DType) -> Option<Reg> {
-        let is_one = |reg| self.value(reg) == Some(Literal::ONE.cast(dtype));
+        let is_one = |reg| self.value(reg).is_some_and(|value| value == Literal::ONE.cast(dtype));
         // Only −0 leaves every float as it is: −0 + 0 is +0.
         let neutral = if dtype.kind() == Kind::Real { Literal::Real(-0.0) } else { Literal::ZERO };
         match instr {
@@ -102,7 +119,11 @@ impl Builder {
             Instr::Binary(Binary::Mul | Binary::Div, a, b) if is_one(b) => Some(a),
             Instr::Binary(Binary::Mul, a, b) if is_one(a) => Some(b),
             Instr::Binary(Binary::Add, a, b) if self.value(b) == Some(neutral) => Some(a),
-            Instr::Binary(Binary::Sub, a, b) if self.value(b) == Some(Literal::ZERO.cast(dtype)) => Some(a),
+            Instr::Binary(Binary::Sub, a, b)
+                if self.value(b).is_some_and(|b| b == Literal::ZERO.cast(dtype)) =>
+            {
+                Some(a)
+            }
             Instr::Select(_, a, b) if a == b => Some(a),
             Instr::Select(condition, a, b) => self.value(condition).map(|c| if c.is_zero() { b } else { a }),
             Instr::Unary(op @ (Unary::Neg | Unary::Not), a) => match self.program.instrs[a].0 {

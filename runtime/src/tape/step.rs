@@ -128,7 +128,9 @@ impl<'a> Draft<'a> {
             }
         };
         let traffic = [&reads, &writes].map(|arrays| {
-            arrays.iter().fold(0_usize, |total, &array| total.saturating_add(flow.arrays[array].ty.bytes()))
+            distinct(arrays.iter().copied())
+                .into_iter()
+                .fold(0_usize, |total, array| total.saturating_add(flow.arrays[array].ty.bytes()))
         });
         Ok(Step { action, reads, writes, clears: Vec::new(), ops, traffic, working_bytes })
     }

@@ -9,7 +9,7 @@ use super::{Arg, Tangent, Var, with_builder};
 use crate::array::{DType, Kind, Literal, Type};
 use crate::error::{Error, Result, count};
 use crate::graph::{Body, Def, ValueId, Values};
-use crate::primitive::{Given, Jvp, Op, Operator, Signature};
+use crate::primitive::{Given, Jvp, Op, Operator, Signature, SlotType};
 
 /// What is called, and from where.
 pub struct Callee {
@@ -60,7 +60,8 @@ impl Applied {
 
 /// Applies an op with one result to values of the innermost graph.
 pub(crate) fn apply_to_values(callee: impl Into<Callee>, operands: &[ValueId]) -> Result<ValueId> {
-    let args: SmallVec<[Arg; 2]> = operands.iter().map(|&operand| Arg::Var(Var::new(operand))).collect();
+    let mut args = SmallVec::<[Arg; 2]>::new();
+    operands.iter().for_each(|&operand| args.push(Arg::Var(Var::new(operand))));
     Ok(apply(&callee.into(), &args)?.values[0])
 }
 
@@ -70,10 +71,32 @@ pub(crate) fn apply(callee: &Callee, args: &[Arg]) -> Result<Applied> {
     let op = match &callee.target {
         Target::Op(op) => op,
         Target::Operator(operator) => {
-            &with_builder(|builder| builder.roles).operator(*operator).map_err(here)?
+            &with_builder(|builder| builder.operator(*operator).cloned()).map_err(here)?
         }
     };
+    if let Some(values) = apply_again(op, args) {
+        return Ok(Applied { values, is_zero: false, is_weak: false });
+    }
     apply_op(op, args).map_err(|error| here(error.within(op.call(args))))
+}
+
+/// The usual call: of an op that is already instantiated for just these operands, so that none needs promoting.
+#[inline]
+fn apply_again(op: &Op, args: &[Arg]) -> Option<Values> {
+    let mut operands = Values::new();
+    for arg in args {
+        let (Arg::Var(var) | Arg::Tangent(Tangent { var: Some(var), is_zero: false })) = arg else {
+            return None;
+        };
+        operands.push(var.value().ok().filter(|_| !arg.is_weak())?);
+    }
+    // Then the operands, and no literal, set the type of the results.
+    matches!(op.rule().0.inputs.first()?.ty, SlotType::Param(_)).then_some(())?;
+    with_builder(|builder| {
+        let def =
+            builder.find_call(op, &operands).filter(|def| def.results[0].dtype().is_differentiable())?;
+        Some(if is_identity(&def) { operands } else { builder.push(&def, operands) })
+    })
 }
 
 fn apply_op(op: &Op, args: &[Arg]) -> Result<Applied> {

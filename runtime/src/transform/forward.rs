@@ -2,6 +2,7 @@
 
 use smallvec::SmallVec;
 
+use super::memo::Memo;
 use super::{check_wrt, declare, materialize, reverse_rule, strong, type_of};
 use crate::array::Type;
 use crate::error::{Cause, Error, Result, count};
@@ -49,10 +50,11 @@ fn push_forward(
 ) -> Result<(Values, Tangents)> {
     let mut primal = graph.table(primals.iter().copied());
     let mut tangent = graph.table(tangents.iter().copied());
+    let mut memo = Memo::default();
     for node in graph.steps() {
-        let operands = node.operands.iter().map(|&operand| primal[operand]).collect();
-        let tangents: Tangents = node.operands.iter().map(|&operand| tangent[operand]).collect();
-        let (results, tangents) = push_node(node, operands, &tangents, is_deferred)?;
+        let (operands, mut tangents) = (node.map_operands(|operand| primal[operand]), Tangents::new());
+        node.operands.iter().for_each(|&operand| tangents.push(tangent[operand]));
+        let (results, tangents) = push_node(node, operands, &tangents, is_deferred, &mut memo)?;
         node.results().zip(results).for_each(|(value, result)| primal[value] = result);
         node.results().zip(tangents).for_each(|(value, result)| tangent[value] = result);
     }
@@ -65,15 +67,16 @@ fn push_node(
     operands: Values,
     tangents: &[Option<ValueId>],
     is_deferred: bool,
+    memo: &mut Memo,
 ) -> Result<(Values, Tangents)> {
-    let copy = || with_builder(|builder| builder.push(&node.def, operands.clone()));
+    let copy = || with_builder(|builder| builder.push(&node.def, Values::from_slice(&operands)));
     let types = &node.def.results;
     let active =
         tangents.iter().any(Option::is_some) && types.iter().any(|ty| ty.dtype().is_differentiable());
     let Some(call) = node.call().filter(|_| active) else {
         return Ok((copy(), Tangents::new()));
     };
-    let outcome = || match (&call.op.rule().0.jvp, &call.body) {
+    let mut outcome = || match (&call.op.rule().0.jvp, &call.body) {
         (Jvp::Zero, _) => Ok((copy(), Tangents::new())),
         (Jvp::Body, Body::Composite(body)) => push_forward(body, &operands, tangents, is_deferred),
         (_, Body::Linearized(linearized)) => {
@@ -87,28 +90,38 @@ fn push_node(
         (Jvp::Body | Jvp::Unsupported, _) => {
             Err(Error::because(Cause::Unsupported, "it has no forward rule: its `jvp!` is `unsupported`"))
         }
-        (Jvp::Derived, _) => Ok((copy(), derive(call, &operands, tangents, types)?)),
-        (Jvp::Block(block), _) => {
-            let (rule, results) = (call.op.rule(), copy());
-            let vars =
-                |values: &[ValueId]| values.iter().copied().map(Var::new).collect::<SmallVec<[_; 4]>>();
-            let given = run_block("`jvp!`", || {
-                let (inputs, outputs) = (vars(&operands), vars(&results));
-                let tangents = handles(tangents, &call.operands);
-                let args = RuleArgs {
-                    input_types: Inputs::new(rule, &call.operands),
-                    output_types: types,
-                    inputs: Inputs::new(rule, &inputs),
-                    outputs: &outputs,
-                    tangents: Some(Inputs::new(rule, &tangents)),
-                    cotangents: &[],
-                };
-                block(&call.op, &args)
-            })?;
-            Ok((results, fit_all(call, &given, types)?))
+        (Jvp::Derived | Jvp::Block(_), _) => {
+            let (results, mut arguments) = (copy(), SmallVec::<[_; 8]>::new());
+            operands.iter().chain(&results).for_each(|&value| arguments.push(Some(value)));
+            tangents.iter().for_each(|&tangent| arguments.push(tangent));
+            Ok((results, memo.run(&node.def, &arguments, |arguments| run_rule(call, types, arguments))?))
         }
     };
     outcome().map_err(|error| call.blame(error))
+}
+
+/// The tangents of a call's results, from its operands, its results and the tangents of its operands.
+fn run_rule(call: &Call, types: &[Type], arguments: &[Option<ValueId>]) -> Result<Tangents> {
+    let (values, tangents) = arguments.split_at(call.operands.len() + types.len());
+    let (rule, values) = (call.op.rule(), Vec::from_iter(values.iter().flatten().copied()));
+    let Jvp::Block(block) = &rule.0.jvp else {
+        return derive(call, &values[..tangents.len()], tangents, types);
+    };
+    let given = run_block("`jvp!`", || {
+        let vars = Vec::from_iter(values.into_iter().map(Var::new));
+        let ((inputs, outputs), tangents) =
+            (vars.split_at(tangents.len()), handles(tangents, &call.operands));
+        let args = RuleArgs {
+            input_types: Inputs::new(rule, &call.operands),
+            output_types: types,
+            inputs: Inputs::new(rule, inputs),
+            outputs,
+            tangents: Some(Inputs::new(rule, &tangents)),
+            cotangents: &[],
+        };
+        block(&call.op, &args)
+    })?;
+    fit_all(call, &given, types)
 }
 
 /// Handles for a block, with typed zeros for what is absent.

@@ -6,6 +6,7 @@
 
 mod forward;
 mod linearize;
+mod memo;
 mod reverse;
 mod reverse_rule;
 mod simplify;

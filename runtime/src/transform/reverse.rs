@@ -49,10 +49,10 @@ fn reverse(graph: &Graph, wrt: &[usize], seeds: impl FnOnce() -> Vec<ValueId>) -
     let both = build(graph.roles, || {
         let (inputs, seeds) = (declare(graph.input_types()), seeds());
         with_builder(|builder| {
-            let results = builder.inline(&primal, &inputs);
+            let results = primal.inline_tidily(builder, &inputs);
             let (outputs, residuals) = results.split_at(graph.outputs.len());
-            Ok([outputs, &builder.inline(&adjoint, &[residuals, &seeds].concat())].concat())
+            Ok([outputs, &adjoint.inline_tidily(builder, &[residuals, &seeds].concat())].concat())
         })
     })?;
-    Ok(Graph { strong_zeros: graph.strong_zeros, ..both }.tidy())
+    Ok(Graph { strong_zeros: graph.strong_zeros, ..both })
 }

@@ -1,4 +1,5 @@
-//! Rewrites that keep IEEE results. Rebuilding a graph also shares equal nodes and drops dead ones.
+//! Rewrites that keep IEEE results. Rebuilding a graph also shares equal nodes and drops dead ones, as every
+//! way of building one does.
 
 use smallvec::smallvec;
 
@@ -24,12 +25,31 @@ impl Graph {
         self.simplify(Goal::Tidy)
     }
 
+    /// Copies the graph into another as [`tidy`](Self::tidy) would, and returns its outputs.
+    pub(super) fn inline_tidily(&self, builder: &mut Builder, inputs: &[ValueId]) -> Values {
+        rewrite(builder, self, inputs, Goal::Tidy)
+    }
+
     /// Also inlines composites, which forgets their rules, and folds other small constants.
     pub(crate) fn flatten(&self) -> Self {
         self.simplify(Goal::Compile)
     }
 
     fn simplify(&self, goal: Goal) -> Self {
+        let is_constant = |value| {
+            matches!(self.nodes.owner(value).def.operation, Operation::Splat(_) | Operation::Constant(_))
+        };
+        let is_one = |value| self.nodes.splat(value).is_some_and(|splat| splat.re() == 1.0);
+        let may_change = |node: &Node| {
+            node.call().is_some_and(|call| {
+                goal == Goal::Compile && matches!(call.body, Body::Composite(_) | Body::Linearized(_))
+                    || node.operands.iter().copied().all(is_constant)
+                    || node.operands.iter().copied().any(is_one)
+            })
+        };
+        if !self.steps().any(may_change) {
+            return self.clone();
+        }
         let mut builder = Builder::new(self.roles);
         let inputs: Vec<_> = self.input_types().into_iter().map(|ty| builder.input(ty)).collect();
         let outputs = rewrite(&mut builder, self, &inputs, goal);
@@ -40,7 +60,7 @@ impl Graph {
 fn rewrite(builder: &mut Builder, graph: &Graph, inputs: &[ValueId], goal: Goal) -> Values {
     let mut values = graph.table(inputs.iter().copied());
     for node in graph.steps() {
-        let operands: Values = node.operands.iter().map(|&operand| values[operand]).collect();
+        let operands = node.map_operands(|operand| values[operand]);
         let simpler = node.call().and_then(|call| match &call.body {
             Body::Composite(body) if goal == Goal::Compile => Some(rewrite(builder, body, &operands, goal)),
             // If this fails, the node stays, and lowering reports why.
@@ -51,16 +71,19 @@ fn rewrite(builder: &mut Builder, graph: &Graph, inputs: &[ValueId], goal: Goal)
                 .or_else(|| drop_unit_factor(builder, call, &node.def.results[0], &operands))
                 .or_else(|| if goal == Goal::Compile { fold(builder, node, &operands) } else { None }),
         });
-        let results = simpler.unwrap_or_else(|| builder.push(&node.def, operands));
-        node.results().zip(results).for_each(|(value, result)| values[value] = result);
+        let set = |(value, result)| values[value] = result;
+        match simpler {
+            Some(results) => node.results().zip(results).for_each(set),
+            None => node.results().zip(builder.add(&node.def, operands).results()).for_each(set),
+        }
     }
     graph.outputs.iter().map(|&output| values[output]).collect()
 }
 
 /// An elementwise op or a view of filled constants is one itself, at any size.
 fn fold_splats(builder: &mut Builder, call: &Call, types: &[Type], operands: &[ValueId]) -> Option<Values> {
-    let splats: Vec<Literal> =
-        operands.iter().map(|&operand| builder.nodes.splat(operand)).collect::<Option<_>>()?;
+    let splats = operands.iter().map(|&operand| builder.nodes.splat(operand));
+    let splats = splats.clone().all(|splat| splat.is_some()).then(|| Vec::from_iter(splats.flatten()))?;
     match &call.body {
         Body::Elementwise(program) => {
             let inputs: Vec<_> = splats.into_iter().flat_map(Literal::parts).collect();

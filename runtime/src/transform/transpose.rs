@@ -3,6 +3,7 @@
 use smallvec::SmallVec;
 
 use super::forward::{accumulate, handles};
+use super::memo::Memo;
 use super::{check_wrt, declare, materialize, strong, type_of};
 use crate::array::Type;
 use crate::error::{Cause, Error, Result, count, list};
@@ -56,15 +57,13 @@ fn pull_back(graph: &Graph, inputs: &[Operand], seeds: &[Option<ValueId>]) -> Re
     let mut values = graph.table(inputs.iter().copied());
     let mut linear_nodes = Vec::new();
     for node in graph.steps() {
-        match node.operands.iter().map(|&operand| values[operand].fixed()).collect() {
-            Some(operands) => {
-                let results = with_builder(|builder| builder.push(&node.def, operands));
-                node.results()
-                    .zip(results)
-                    .for_each(|(value, result)| values[value] = Operand::Fixed(result));
-            }
-            None => linear_nodes.push(node),
+        if node.operands.iter().any(|&operand| values[operand] == Operand::Linear) {
+            linear_nodes.push(node);
+            continue;
         }
+        let operands = node.map_operands(|operand| values[operand].fixed().unwrap_or_default());
+        let results = with_builder(|builder| builder.push(&node.def, operands));
+        node.results().zip(results).for_each(|(value, result)| values[value] = Operand::Fixed(result));
     }
 
     let mut cotangents = graph.table::<Option<ValueId>>([]);
@@ -78,11 +77,24 @@ fn pull_back(graph: &Graph, inputs: &[Operand], seeds: &[Option<ValueId>]) -> Re
         }
     }
 
+    let (mut memo, mut arguments) = (Memo::default(), Vec::new());
     for node in linear_nodes.into_iter().rev() {
-        let seeds: Cotangents = node.results().map(|result| cotangents[result]).collect();
-        let Some(call) = node.call().filter(|_| seeds.iter().any(Option::is_some)) else { continue };
-        let operands: SmallVec<[_; 4]> = node.operands.iter().map(|&operand| values[operand]).collect();
-        let terms = pull_node(node, call, &operands, &seeds).map_err(|error| call.blame(error))?;
+        let Some(call) = node.call().filter(|_| node.results().any(|result| cotangents[result].is_some()))
+        else {
+            continue;
+        };
+        arguments.clear();
+        arguments.extend(node.operands.iter().map(|&operand| values[operand].fixed()));
+        arguments.extend(node.results().map(|result| cotangents[result]));
+        let rule = |arguments: &[Option<ValueId>]| {
+            let (operands, seeds) = arguments.split_at(node.operands.len());
+            let operands = operands.iter().map(|operand| operand.map_or(Operand::Linear, Operand::Fixed));
+            pull_node(node, call, &Vec::from_iter(operands), seeds)
+        };
+        // A constant zero counts as linear, which is more than its type tells.
+        let has_zero = node.operands.iter().any(|&operand| values[operand].is_zero());
+        let terms = if has_zero { rule(&arguments) } else { memo.run(&node.def, &arguments, rule) };
+        let terms = terms.map_err(|error| call.blame(error))?;
         for (&operand, term) in node.operands.iter().zip(terms) {
             if let (Operand::Linear, Some(term)) = (values[operand], term) {
                 accumulate(&mut cotangents[operand], term)?;

@@ -80,15 +80,6 @@ fn measure(workload: Name, options: &Options) -> Result<Report> {
     let (types, wrt) = (Vec::from_iter(inputs.iter().map(Tensor::ty)), Vec::from_iter(0..parameters));
     let inputs = Vec::from_iter(inputs.iter().chain(&direction));
 
-    for _ in 0..std::env::var("AGAIN").map_or(0, |n| n.parse().unwrap()) {
-        let t0 = Instant::now();
-        let g = trace(types.clone(), |vars| loss(&vars))?;
-        let t1 = t0.elapsed();
-        let h = g.value_and_grad(&wrt)?;
-        let t2 = t0.elapsed();
-        h.compile()?;
-        eprintln!("{} {} {t1:?} {:?} {:?}", g.op_count(), h.op_count(), t2 - t1, t0.elapsed() - t2);
-    }
     let start = Instant::now();
     let graph = trace(types, |vars| loss(&vars))?.value_and_grad(&wrt)?;
     let graph = if direction.is_some() { graph.jvp(&wrt)?.select_outputs(&[0, 3])? } else { graph };
@@ -116,9 +107,6 @@ fn measure(workload: Name, options: &Options) -> Result<Report> {
         }
     };
     if options.profile {
-        if std::env::var("LIST").is_ok() {
-            eprintln!("{tape}");
-        }
         writeln!(io::stderr(), "{}", tape.profile(&inputs)?)?;
     }
     Ok(Report {

@@ -20,7 +20,7 @@ use crate::ids::IdVec;
 
 /// The most large temporaries that one step may need at once. Without a limit, a sum of a thousand matrix
 /// products would become one loop over a thousand arrays.
-const MOST_HELD: usize = 8;
+const MOST_HELD: usize = 10;
 /// The most readers with which a task tries to merge.
 const MOST_TRIES: usize = 8;
 /// An array with more writers is ready when the last is done, and gets no edge from each to each reader.
@@ -122,6 +122,35 @@ fn readers(flow: &Dataflow) -> IdVec<TaskId, Vec<(TaskId, Link)>> {
     readers
 }
 
+/// For each task, the most edges that no nest can hold on a path to it, and on a path from it.
+struct Barriers {
+    before: IdVec<TaskId, u32>,
+    after: IdVec<TaskId, u32>,
+}
+
+impl Barriers {
+    fn new(readers: &IdVec<TaskId, Vec<(TaskId, Link)>>) -> Self {
+        let edges = || {
+            readers.iter().flat_map(|(writer, readers)| {
+                readers.iter().map(move |&(reader, link)| (writer, reader, link))
+            })
+        };
+        let (mut before, mut after) = (readers.table(0), readers.table(0));
+        for (writer, reader, link) in edges() {
+            before[reader] = before[reader].max(before[writer] + u32::from(link.rows == 1));
+        }
+        for (writer, reader, link) in edges().rev() {
+            after[writer] = after[writer].max(after[reader] + u32::from(link.rows == 1));
+        }
+        Self { before, after }
+    }
+
+    /// Whether two tasks are likely to stay apart, since a barrier lies between them as seen from either end.
+    fn separate(&self, writer: TaskId, reader: TaskId) -> bool {
+        self.before[writer] < self.before[reader] && self.after[writer] > self.after[reader]
+    }
+}
+
 impl Fuser<'_> {
     fn form_loops(&mut self) {
         let flow = self.flow;
@@ -136,8 +165,11 @@ impl Fuser<'_> {
             }
             self.join_readers(id, |link| link.is_in_step, accepts);
             let root = self.clusters.root(id);
-            if self.readers[id].iter().any(|&(reader, _)| self.clusters.root(reader) != root) {
-                self.hold(id, task.writes.iter().copied());
+            for index in 0..self.readers[id].len() {
+                let (reader, _) = self.readers[id][index];
+                if self.clusters.root(reader) != root {
+                    [id, reader].into_iter().for_each(|end| self.hold(end, task.writes.iter().copied()));
+                }
             }
         }
         self.join_siblings(|length| length, accepts);
@@ -145,9 +177,12 @@ impl Fuser<'_> {
 
     fn form_nests(&mut self) {
         // What passes between the loops of a nest takes only a few rows of memory.
+        let barriers = Barriers::new(&self.readers);
         let mut is_local = self.flow.arrays.table(false);
         for (id, task) in self.flow.tasks.iter().filter(|(id, _)| self.summaries[*id].length > 0) {
-            let is_by_rows = self.readers[id].iter().all(|(_, link)| link.rows > 1);
+            let is_by_rows = self.readers[id]
+                .iter()
+                .all(|&(reader, link)| link.rows > 1 && !barriers.separate(id, reader));
             task.writes.iter().for_each(|&array| is_local[array] = is_by_rows);
         }
         self.flow.tasks.ids().for_each(|task| self.summaries[task].held.retain(|array| !is_local[*array]));
@@ -219,9 +254,8 @@ impl Fuser<'_> {
         let (first, second) = (&self.summaries[a], &self.summaries[b]);
         let mut held = first.held.clone();
         held.extend(second.held.iter().copied().filter(|array| !first.held.contains(array)));
-        let is_light = held.len() <= MOST_HELD.max(first.held.len()).max(second.held.len());
         if a != b
-            && is_light
+            && held.len() <= MOST_HELD
             && let Some((root, (rows, is_nest))) =
                 self.clusters.merge(a, b, |link| accepts(link, first, second))
         {

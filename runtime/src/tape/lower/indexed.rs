@@ -59,12 +59,12 @@ impl Lowering<'_> {
         ty: &Type,
     ) -> Option<Value> {
         let (side, scattered) = (0..2).rev().find_map(|side| {
-            let Value::Whole(view) = self.value(operands[side]) else { return None };
+            let Value::Whole(view) = &self.value(operands[side]) else { return None };
             let array = self.flow.whole(view).filter(|&array| self.flow.arrays[array].ty == *ty)?;
             let scattered = self.scattered.get(&array).filter(|_| self.uses[operands[side]] == 1)?;
             (view.layout.shape() == *ty.shape()).then(|| (side, scattered.clone()))
         })?;
-        let terms = [self.value(operands[1 - side]).clone(), scattered.base.clone()];
+        let terms = [self.value(operands[1 - side]), scattered.base.clone()];
         let base = self.apply(add, &terms, std::slice::from_ref(ty)).remove(0);
         Some(self.scatter_onto(Scattered { base, ..scattered }, ty))
     }

@@ -6,7 +6,10 @@
 mod contract;
 mod formula;
 mod indexed;
+mod mul_add;
 mod pieces;
+mod redirect;
+mod stages;
 mod tasks;
 mod unroll;
 
@@ -15,8 +18,9 @@ use smallvec::{SmallVec, smallvec};
 
 use self::formula::{Formulas, Pattern};
 use self::indexed::Scattered;
+use self::mul_add::MulAdds;
 use self::pieces::Value;
-use self::unroll::Scalars;
+use self::unroll::{Scalar, Scalars};
 use super::dataflow::{ArrayId, Base, Dataflow, Origin, View, Work};
 use super::layout::Layout;
 use super::options::Thresholds;
@@ -34,29 +38,32 @@ type Values = SmallVec<[Value; 3]>;
 pub(super) fn lower(graph: &Graph, thresholds: Thresholds, has_fma: bool) -> Result<Dataflow> {
     let mut uses = graph.table([]);
     graph.steps().flat_map(|node| &node.operands).chain(&*graph.outputs).for_each(|&value| uses[value] += 1);
+    let mut formulas = Formulas::new(has_fma);
     let mut lowering = Lowering {
         graph,
+        mul_adds: mul_add::find(graph, &uses, &mut formulas),
         uses,
         values: graph.table([]),
+        singles: graph.table([]),
         thresholds,
         flow: Dataflow::default(),
         notes: IdVec::default(),
-        formulas: Formulas::new(has_fma),
+        formulas,
         scalars: Scalars::default(),
         copies: FxHashMap::default(),
         scattered: FxHashMap::default(),
         ops: SmallVec::new(),
     };
     for (index, (input, ty)) in graph.inputs().zip(graph.input_types()).enumerate() {
-        lowering.values[input] = Some(Value::Whole(lowering.declare(&ty, Origin::Input(index))));
+        lowering.values[input] = Some(Box::new(Value::Whole(lowering.declare(&ty, Origin::Input(index)))));
     }
     for node in graph.steps() {
-        lowering.ops = node.call().map(|call| call.op.rule().name()).into_iter().collect();
         lowering.node(node)?;
     }
     lowering.ops.clear();
     for &output in &*graph.outputs {
-        let view = lowering.joined(&lowering.value(output).clone());
+        let value = lowering.value(output);
+        let view = lowering.joined(&value);
         let array = lowering.in_order(&view)?;
         lowering.flow.outputs.push(array);
     }
@@ -64,13 +71,17 @@ pub(super) fn lower(graph: &Graph, thresholds: Thresholds, has_fma: bool) -> Res
     lowering.scalars.finish(&mut flow);
     flow.formulas = lowering.formulas.finish();
     flow.sort();
+    redirect::redirect_products(&mut flow);
     Ok(flow)
 }
 
 struct Lowering<'g> {
     graph: &'g Graph,
     uses: IdVec<ValueId, u32>,
-    values: IdVec<ValueId, Option<Value>>,
+    mul_adds: MulAdds,
+    values: IdVec<ValueId, Option<Box<Value>>>,
+    /// A value of one real, integer or bool may be here instead, which is far cheaper.
+    singles: IdVec<ValueId, Option<Scalar>>,
     thresholds: Thresholds,
     flow: Dataflow,
     notes: IdVec<ArrayId, Note>,
@@ -97,15 +108,29 @@ fn splat(value: Literal, ty: &Type) -> View {
 }
 
 impl Lowering<'_> {
-    fn value(&self, value: ValueId) -> &Value {
-        self.values[value].as_ref().expect("operands come first")
+    fn value(&mut self, value: ValueId) -> Value {
+        match (&self.values[value], self.singles[value]) {
+            (Some(known), _) => (**known).clone(),
+            (_, single) => {
+                Value::Whole(self.view_of(single.expect("operands come first"), self.graph.nodes.ty(value)))
+            }
+        }
     }
 
-    fn operands(&self, values: &[ValueId]) -> Values {
-        values.iter().map(|&value| self.value(value).clone()).collect()
+    fn operands(&mut self, values: &[ValueId]) -> Values {
+        values.iter().map(|&value| self.value(value)).collect()
+    }
+
+    fn name(&mut self, node: &Node) {
+        node.call().into_iter().for_each(|call| self.ops.push(call.op.rule().name()));
     }
 
     fn node(&mut self, node: &Node) -> Result<()> {
+        if node.results().any(|result| self.mul_adds.is_absorbed[result]) {
+            return Ok(());
+        }
+        self.ops.clear();
+        self.name(node);
         let types = &node.def.results;
         let whole = |view| smallvec![Value::Whole(view)];
         let results: Values = match &node.def.operation {
@@ -130,13 +155,16 @@ impl Lowering<'_> {
                 _ if types[0].size() == 0 => {
                     types.iter().map(|ty| Value::Whole(splat(Literal::ZERO, ty))).collect()
                 }
-                Body::Elementwise(_) => self.elementwise(node),
+                Body::Elementwise(_) => match self.elementwise(node) {
+                    Some(results) => results,
+                    None => return Ok(()),
+                },
                 Body::Array { class: Some(class), .. } => {
                     smallvec![self.class(node, class).map_err(|error| call.blame(error))?]
                 }
             },
         };
-        node.results().zip(results).for_each(|(value, result)| self.values[value] = Some(result));
+        node.results().zip(results).for_each(|(value, result)| self.values[value] = Some(Box::new(result)));
         Ok(())
     }
 
@@ -154,52 +182,35 @@ impl Lowering<'_> {
             .collect())
     }
 
-    fn elementwise(&mut self, node: &Node) -> Values {
-        let (formula, pattern) = self.formulas.of(&node.def).expect("the node is elementwise");
-        let types = &node.def.results;
-        if let Pattern::Identity { is_conjugate } = pattern
-            && let Value::Whole(view) = self.value(node.operands[0])
-        {
-            let layout = view.layout.broadcast(types[0].shape());
-            return smallvec![Value::Whole(View {
-                is_conjugate: view.is_conjugate != is_conjugate,
-                layout,
-                ..*view
-            })];
+    /// Gives nothing if the result went among the singles.
+    fn elementwise(&mut self, node: &Node) -> Option<Values> {
+        let (mut formula, mut pattern) = self.formulas.of(&node.def).expect("the node is elementwise");
+        let (types, result, mut operands) = (&node.def.results, node.results().next()?, &node.operands[..]);
+        let mul_add = matches!(pattern, Pattern::Sum { .. })
+            .then(|| self.mul_adds.sums.get(&result).copied())
+            .flatten();
+        if let Some(mul_add) = &mul_add {
+            self.name(self.graph.nodes.owner(mul_add.product));
+            formula = self.formulas.mul_add(types[0].dtype(), mul_add.is_negated);
+            (operands, pattern) = (&mul_add.operands, Pattern::Other);
         }
-        if let Pattern::Sum { is_difference } = pattern {
-            if !is_difference && let Some(result) = self.scatter_into_sum(formula, &node.operands, &types[0])
-            {
-                return smallvec![result];
-            }
-            // Deciding this once, here, gives a value the same bits in every loop that recomputes it.
-            for side in [1, 0] {
-                if let Some(([a, b], is_negated)) = self.sole_product(node.operands[side], &types[0]) {
-                    let signs = [is_negated != (is_difference && side == 1), is_difference && side == 0];
-                    let formula = self.formulas.mul_add(types[0].dtype(), signs);
-                    return self.apply(formula, &self.operands(&[a, b, node.operands[1 - side]]), types);
-                }
-            }
+        let is_single = |ty: &Type| ty.size() == 1 && ty.dtype().parts() == 1;
+        if matches!(&types[..], [ty] if is_single(ty)) && node.call()?.operands.iter().all(is_single) {
+            self.singles[result] = Some(self.map_single(formula, operands));
+            return None;
         }
-        self.apply(formula, &self.operands(&node.operands), types)
-    }
 
-    /// The factors of a product that has this type and no other reader, and whether it is negated.
-    fn sole_product(&mut self, mut value: ValueId, ty: &Type) -> Option<([ValueId; 2], bool)> {
-        let graph = self.graph;
-        for is_negated in [false, true] {
-            let node = graph.nodes.owner(value);
-            match self.formulas.of(&node.def)?.1 {
-                _ if self.uses[value] > 1 || node.def.results[0] != *ty => return None,
-                Pattern::Product(factors) => {
-                    self.ops.insert(0, node.call()?.op.rule().name());
-                    return Some((factors.map(|factor| node.operands[factor]), is_negated));
-                }
-                Pattern::Negation => value = node.operands[0],
-                _ => return None,
+        let values = self.operands(operands);
+        let shortcut = match (pattern, values.first()) {
+            (Pattern::Identity { is_conjugate }, Some(Value::Whole(view))) => {
+                let (is_conjugate, layout) =
+                    (view.is_conjugate != is_conjugate, view.layout.broadcast(types[0].shape()));
+                Some(Value::Whole(View { is_conjugate, layout, ..*view }))
             }
-        }
-        None
+            (Pattern::Sum { is_difference: false }, _) => self.scatter_into_sum(formula, operands, &types[0]),
+            _ => None,
+        };
+        Some(shortcut.map_or_else(|| self.apply(formula, &values, types), |value| smallvec![value]))
     }
 
     fn class(&mut self, node: &Node, class: &Class) -> Result<Value> {

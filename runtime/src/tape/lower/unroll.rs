@@ -1,20 +1,17 @@
 //! Tiny arrays as lists of scalars.
 //!
 //! All unrolled work goes into one lane program, in which a view costs nothing and a product is a few
-//! multiplications. At the end it is cut by depth, where it must wait for a loop or a routine.
-
-use std::collections::BTreeMap;
+//! multiplications. At the end it is cut into [`stages`](super::stages).
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
-use super::{Lowering, Views};
+use super::{Lowering, Views, splat};
 use crate::array::{DType, Kind, Literal, Shape, Type};
-use crate::ids::IdVec;
-use crate::lane::{Binary, Builder, Instr, MATH_COST, Program, Reg, ScalarCall, Unary};
+use crate::graph::ValueId;
+use crate::lane::{Binary, Builder, Instr, MATH_COST, Reg, Unary};
 use crate::primitive::Reduction;
-use crate::tape::body::{Load, Loop, Port, Ports, Sink};
-use crate::tape::dataflow::{Array, ArrayId, Base, Dataflow, FormulaId, Origin, Task, View, Work};
+use crate::tape::dataflow::{ArrayId, Base, FormulaId, Origin, View};
 use crate::tape::layout::Layout;
 
 /// The registers of one element: two if it is complex.
@@ -22,18 +19,21 @@ type Parts = SmallVec<[Reg; 2]>;
 
 /// One part of one element of an array.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Spot(ArrayId, usize);
+pub(super) struct Spot(pub ArrayId, pub usize);
+
+/// A register, and its depth.
+pub(super) type Scalar = (Reg, u32);
 
 #[derive(Default)]
 pub(super) struct Scalars {
-    builder: Builder,
+    pub builder: Builder,
     /// The parts of the elements of every unrolled array, in turn.
     listed: Vec<Reg>,
     /// For each input of the program, where it is and at what depth.
-    loads: Vec<(Spot, u32)>,
+    pub loads: Vec<(Spot, u32)>,
     loaded: FxHashMap<Spot, Reg>,
-    stores: Vec<(Reg, Spot, u32)>,
-    ops: Vec<(u32, &'static str)>,
+    pub stores: Vec<(Reg, Spot, u32)>,
+    pub ops: Vec<(u32, &'static str)>,
     named: FxHashSet<(u32, *const u8)>,
 }
 
@@ -50,6 +50,36 @@ impl Lowering<'_> {
 
     pub(super) fn unrolls_product(&self, terms: usize, totals: usize) -> bool {
         terms <= 8 * self.thresholds.unrolled && totals <= self.thresholds.unrolled
+    }
+
+    /// [`map_unrolled`](Self::map_unrolled), where the operands and the one result are each one register.
+    pub(super) fn map_single(&mut self, formula: FormulaId, operands: &[ValueId]) -> Scalar {
+        let (mut inputs, mut depth) = (SmallVec::<[Reg; 4]>::new(), 0);
+        for &operand in operands {
+            let single = self.singles[operand].unwrap_or_else(|| {
+                let value = self.value(operand);
+                let mut view = self.joined(&value);
+                self.recompute(&mut view);
+                (self.element(&view, 0)[0], self.depth([&view]))
+            });
+            self.singles[operand] = Some(single);
+            inputs.push(single.0);
+            depth = depth.max(single.1);
+        }
+        self.note_ops(depth);
+        (self.scalars.builder.splice(&self.formulas.get(formula).program, &inputs)[0], depth)
+    }
+
+    pub(super) fn view_of(&mut self, (reg, depth): Scalar, ty: &Type) -> View {
+        if let Some(value) = self.scalars.builder.value(reg) {
+            return splat(value, ty);
+        }
+        self.scalars.listed.push(reg);
+        View::new(
+            Base::Scalars { first: self.scalars.listed.len() - 1, depth },
+            ty.dtype(),
+            Layout::uniform(ty.shape()),
+        )
     }
 
     pub(super) fn map_unrolled(
@@ -154,11 +184,18 @@ impl Lowering<'_> {
     }
 
     fn list(&mut self, regs: impl IntoIterator<Item = Reg>, dtype: DType, shape: &Shape, depth: u32) -> View {
-        let Scalars { listed, ops, named, .. } = &mut self.scalars;
-        ops.extend(self.ops.iter().filter(|op| named.insert((depth, op.as_ptr()))).map(|&op| (depth, op)));
-        let first = listed.len();
-        listed.extend(regs);
+        self.note_ops(depth);
+        let first = self.scalars.listed.len();
+        self.scalars.listed.extend(regs);
+        if let [reg] = self.scalars.listed[first..] {
+            return self.view_of((reg, depth), &Type::new(dtype, shape));
+        }
         View::new(Base::Scalars { first, depth }, dtype, Layout::row_major(shape))
+    }
+
+    fn note_ops(&mut self, depth: u32) {
+        let Scalars { ops, named, .. } = &mut self.scalars;
+        self.ops.iter().filter(|op| named.insert((depth, op.as_ptr()))).for_each(|&op| ops.push((depth, op)));
     }
 
     fn element(&mut self, view: &View, position: usize) -> Parts {
@@ -186,150 +223,5 @@ impl Lowering<'_> {
             parts[1] = builder.push(Instr::Unary(Unary::Neg, parts[1]), real);
         }
         parts
-    }
-}
-
-/// The scalars of one depth.
-#[derive(Default)]
-struct Stage {
-    body: Loop,
-    ports: Ports,
-    reads: Vec<ArrayId>,
-    writes: Vec<ArrayId>,
-    /// The registers of values that have their home at another depth.
-    borrowed: FxHashMap<Reg, Reg>,
-    calls: FxHashMap<u32, u32>,
-    ops: SmallVec<[&'static str; 2]>,
-}
-
-impl Stage {
-    fn load(&mut self, Spot(array, offset): Spot, dtype: DType) -> Reg {
-        self.reads.push(array);
-        self.body.loads.push(Load {
-            port: Some(self.ports.number(Port::Array(array))),
-            layout: Layout::point(offset),
-            is_paired: false,
-        });
-        self.body.program.instrs.push((Instr::Input(self.body.loads.len() as u32 - 1), dtype))
-    }
-
-    fn store(&mut self, reg: Reg, Spot(array, offset): Spot) {
-        self.writes.push(array);
-        let port = self.ports.number(Port::Array(array));
-        self.body.sinks.push(Sink { port, layout: Layout::point(offset), fold: None, is_paired: false });
-        self.body.program.outputs.push(reg);
-    }
-}
-
-/// Deals the program's instructions out to stages.
-struct Dealer<'a> {
-    flow: &'a mut Dataflow,
-    program: &'a Program,
-    loads: &'a [(Spot, u32)],
-    stages: BTreeMap<u32, Stage>,
-    /// The depth of each value, and its register there once it is computed.
-    homes: IdVec<Reg, (u32, Option<Reg>)>,
-    /// Where a value is left for later stages.
-    passed: FxHashMap<Reg, Spot>,
-}
-
-impl Dealer<'_> {
-    /// The register that holds a value at some depth.
-    fn at(&mut self, reg: Reg, depth: u32) -> Reg {
-        let (instr, dtype) = self.program.instrs[reg];
-        let home = self.homes[reg];
-        if let Some(own) = home.1.filter(|_| home.0 == depth) {
-            return own;
-        }
-        if let Some(&own) = self.stage(depth).borrowed.get(&reg) {
-            return own;
-        }
-        let own = match (instr, home.1) {
-            (Instr::Input(index), _) => {
-                let spot = self.loads[index as usize].0;
-                self.stage(depth).load(spot, dtype)
-            }
-            (_, Some(computed)) => {
-                let spot = *self.passed.entry(reg).or_insert_with(|| {
-                    let array = Array {
-                        ty: Type::new(dtype, []),
-                        origin: Origin::Computed,
-                        writers: SmallVec::new(),
-                    };
-                    let spot = Spot(self.flow.arrays.push(array), 0);
-                    self.stages.entry(home.0).or_default().store(computed, spot);
-                    spot
-                });
-                self.stage(depth).load(spot, dtype)
-            }
-            _ => self.stage(depth).body.program.instrs.push((instr, dtype)),
-        };
-        self.stage(depth).borrowed.insert(reg, own);
-        own
-    }
-
-    fn stage(&mut self, depth: u32) -> &mut Stage {
-        self.stages.entry(depth).or_default()
-    }
-
-    fn deal(&mut self, reg: Reg) {
-        let (program, (instr, dtype)) = (self.program, self.program.instrs[reg]);
-        let mut depth = if let Instr::Input(index) = instr { self.loads[index as usize].1 } else { 0 };
-        program.for_each_operand(reg, |operand| depth = depth.max(self.homes[operand].0));
-        let instr = match instr {
-            // Every stage that reads one of these has its own.
-            Instr::Input(_) | Instr::Const(_) => None,
-            Instr::Result { call, index } => Some(Instr::Result { call: self.call(call, depth), index }),
-            _ => Some(instr.map(|operand| self.at(operand, depth))),
-        };
-        self.homes[reg] =
-            (depth, instr.map(|instr| self.stage(depth).body.program.instrs.push((instr, dtype))));
-    }
-
-    fn call(&mut self, call: u32, depth: u32) -> u32 {
-        if let Some(&own) = self.stage(depth).calls.get(&call) {
-            return own;
-        }
-        let original = &self.program.calls[call as usize];
-        let args = original.args.iter().map(|&arg| self.at(arg, depth)).collect();
-        let Stage { body, calls, .. } = self.stage(depth);
-        body.program.calls.push(ScalarCall { args, ..original.clone() });
-        *calls.entry(call).or_insert(body.program.calls.len() as u32 - 1)
-    }
-}
-
-impl Scalars {
-    /// Adds a task for each depth.
-    pub fn finish(self, flow: &mut Dataflow) {
-        let program = &self.builder.finish(self.stores.iter().map(|store| store.0).collect());
-        let (homes, uses) = (program.instrs.table((0, None)), program.uses());
-        let mut dealer = Dealer {
-            flow,
-            program,
-            loads: &self.loads,
-            stages: BTreeMap::new(),
-            homes,
-            passed: FxHashMap::default(),
-        };
-        program.instrs.ids().filter(|&reg| uses[reg] > 0).for_each(|reg| dealer.deal(reg));
-        for (reg, spot, depth) in self.stores {
-            // A store goes where its value is, which is never later than its own depth.
-            let depth = if dealer.homes[reg].1.is_some() { dealer.homes[reg].0 } else { depth };
-            let own = dealer.at(reg, depth);
-            dealer.stage(depth).store(own, spot);
-        }
-        let mut stages = dealer.stages;
-        for (depth, op) in self.ops {
-            stages.entry(depth).and_modify(|stage| stage.ops.push(op));
-        }
-        for Stage { body, ports, mut reads, mut writes, ops, .. } in stages.into_values() {
-            for arrays in [&mut reads, &mut writes] {
-                arrays.sort_unstable();
-                arrays.dedup();
-            }
-            let work = Work::Scalars(Box::new(Loop { length: 1, ports: ports.list, ..body }));
-            let reads = reads.into_iter().map(|array| flow.view(array)).collect();
-            flow.push(Task { work, reads, writes: writes.into(), ops });
-        }
     }
 }

@@ -56,12 +56,12 @@ impl<'a> Emitter<'a> {
         let frame = Frame::new(streams, translator.accumulators, is_scalar);
         // Four chains hide the latency of a math function. A long body has enough to overlap with fewer, and
         // must still fit the cache of decoded instructions.
-        let registers = match body.program.cost() {
-            ..=600 => std::env::var("PARTS").map_or(4, |p| p.parse().unwrap()),
+        let registers = || match body.program.cost() {
+            ..=600 => 4,
             601..=2400 => 2,
             _ => 1,
         };
-        let group = registers * WIDTH / body.width();
+        let group = if is_scalar { usize::MAX } else { registers() * WIDTH / body.width() };
         let (constants, exits) = (asm.label(), Exits { rare: asm.label(), careful: asm.label() });
         Self {
             asm,

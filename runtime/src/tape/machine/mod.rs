@@ -87,9 +87,6 @@ impl Assembly {
         if code.is_empty() {
             return Ok(Executable(None));
         }
-        if let Ok(p) = std::env::var("DUMP") {
-            std::fs::write(p, &code).unwrap();
-        }
         let mut pages = MmapMut::map_anon(code.len())?;
         pages.copy_from_slice(&code);
         Ok(Executable(Some(pages.make_exec()?)))

@@ -1,0 +1,170 @@
+//! What shares a loop or a nest, and what is never stored.
+
+use primula::prelude::*;
+
+use crate::support::*;
+
+/// The steps that take real time, leaving out scalars.
+fn steps(graph: &Graph) -> Vec<String> {
+    let inputs = Vec::from_iter(graph.input_types().iter().map(wave));
+    let profile = graph.compile().unwrap().profile(&Vec::from_iter(&inputs)).unwrap();
+    profile
+        .steps
+        .into_iter()
+        .map(|step| step.description)
+        .filter(|text| !text.starts_with("scalars"))
+        .collect()
+}
+
+/// The memory that a tape needs beyond its outputs, as a share of its first input.
+fn overhead(graph: &Graph) -> f64 {
+    let bytes = |ty: &Type| 8 * ty.shape().size();
+    let outputs: usize = graph.output_types().iter().map(bytes).sum();
+    (graph.compile().unwrap().peak_memory() - outputs) as f64 / bytes(&graph.input_types()[0]) as f64
+}
+
+fn gradient(shape: &[usize], loss: impl FnOnce(Var) -> Var) -> Graph {
+    trace([Type::f64(shape)], |[x]| loss(x)).unwrap().value_and_grad(&[0]).unwrap()
+}
+
+fn rosenbrock(x: Var) -> Var {
+    let n = x.shape()[0];
+    let (head, tail) = (slice(x, [0], [n - 1], [1]), slice(x, [1], [n], [1]));
+    sum(100.0 * integer_pow(tail - head * head, 2) + integer_pow(1.0 - head, 2))
+}
+
+#[test]
+fn a_reduction_that_is_broadcast_back_goes_row_by_row() {
+    let rowwise: [fn(Var) -> Var; 5] = [
+        |x| softmax(x, 1),
+        |x| log_softmax(x, 1),
+        |x| layer_norm(x, 1, 1e-5),
+        |x| rms_norm(x, 1, 1e-5),
+        |x| x / reshape(reduce_max(x, [1]), [x.shape()[0], 1]),
+    ];
+    for function in rowwise {
+        let graph = gradient(&[1000, 300], |x| sum(sin(function(x * x))));
+        assert_eq!(steps(&graph).len(), 1, "{:#?}", steps(&graph));
+        assert!(overhead(&graph) < 0.1, "{:?}", graph.compile());
+    }
+}
+
+#[test]
+fn slices_and_pads_are_loads() {
+    let graph = gradient(&[100_000], rosenbrock);
+    assert_eq!(steps(&graph).len(), 1, "{:#?}", steps(&graph));
+    assert!(overhead(&graph) < 0.01);
+
+    let joined =
+        trace([Type::f64([300, 300])], |[x]| sum(tanh(concatenate([x, pad(x, [1, 0], [-1, 5], [0, 0])], 1))))
+            .unwrap();
+    assert!(overhead(&joined) < 0.05, "{:?}", joined.compile());
+}
+
+#[test]
+fn a_short_axis_is_unrolled_wherever_it_is() {
+    let n = 400;
+    let last = gradient(&[n, 3], |p| sum(exp(-reduce_sum_squares(reshape(p, [n, 1, 3]) - p, [2]))));
+    let first = gradient(&[3, n], |p| {
+        sum(exp(-reduce_sum_squares(reshape(p, [3, n, 1]) - reshape(p, [3, 1, n]), [0])))
+    });
+    for graph in [last, first] {
+        assert!(graph.compile().unwrap().peak_memory() < 8 * n * n / 4, "{:?}", graph.compile());
+    }
+}
+
+#[test]
+fn a_gathered_gradient_is_added_in_place() {
+    let labels = Tensor::new([500, 1], Vec::from_iter((0..500).map(|row| row * 7 % 400))).unwrap();
+    let graph = gradient(&[500, 400], |z| sum(logsumexp(z, 1)) - sum(gather(z, &labels, 1)));
+    assert!(overhead(&graph) < 0.1, "{:?}", graph.compile());
+}
+
+#[test]
+fn a_product_reads_and_writes_through_views() {
+    let z = wave(&Type::c64([2, 12, 12]));
+    let functions: [fn(Var) -> Var; 4] = [
+        |z| transpose(matmul(conj(z), transpose(conj(z), [0, 2, 1])), [0, 2, 1]),
+        |z| einsum([z, conj(z)], "bij,bjk->ibk"),
+        |z| concatenate([matmul(z, z), transpose(matmul(conj(z), z), [0, 2, 1])], 2),
+        |z| pad(matmul(z, conj(z)), [0, 1, 2], [1, 0, 3], [0, 1, 0]),
+    ];
+    for function in functions {
+        let graph = graph_at([&z], |[z]| function(z));
+        assert!(steps(&graph).iter().all(|step| step.starts_with("gemm")), "{:#?}", steps(&graph));
+        run(&graph, &[&z]);
+    }
+}
+
+#[test]
+fn a_tiny_graph_is_one_run_of_scalars() {
+    let graph =
+        gradient(&[3, 3], |a| sum(integer_pow(matmul(a, transpose(a, [1, 0])), 2)) * reduce_max(a, [0, 1]));
+    let listing = graph.compile().unwrap().to_string();
+    assert!(
+        listing.matches("scalars").count() == 1 && !listing.contains("loop") && !listing.contains("gemm"),
+        "{listing}"
+    );
+}
+
+#[test]
+fn memory_does_not_follow_the_number_of_branches() {
+    let branches: [fn(Var, f64) -> Var; 3] = [
+        |y, k| matmul(tanh(y + k), y),
+        |y, k| exp(y * k) / sum(exp(y * k)),
+        |y, k| transpose(sin(y + k), [1, 0]),
+    ];
+    for branch in branches {
+        let overhead = |count: u32| {
+            let total = |x| (1..=count).map(|k| branch(exp(x), k.into())).reduce(|a, b| a + b).unwrap();
+            overhead(&trace([Type::f64([64, 64])], |[x]| total(x)).unwrap())
+        };
+        assert!(
+            overhead(200) < 30.0,
+            "{} arrays for 200 branches, and {} for 20",
+            overhead(200),
+            overhead(20)
+        );
+    }
+}
+
+/// A product that fused with a sum in one loop and not in another would differ from its own maximum.
+#[test]
+fn a_value_has_the_same_bits_in_every_loop() {
+    let scores: [fn(Var) -> Var; 4] = [
+        |x| x * 1e9,
+        |x| x * x * 1e9 + x,
+        |x| x * 0.3 - (x * 0.7) * x,
+        |x| pad(sin(x) * 1e9, [0, 1], [0, 1], [0, 0]),
+    ];
+    for (dtype, score) in
+        [DType::F32, DType::F64].into_iter().flat_map(|dtype| scores.map(|score| (dtype, score)))
+    {
+        let x = wave(&Type::new(dtype, [70, 50]));
+        let graph = graph_at([&x], |[x]| {
+            let (y, columns) = (score(x), score(x).shape()[1]);
+            let gaps = y - reshape(reduce_max(y, [1]), [70, 1]);
+            let shifted = slice(y, [1, 0], [70, columns], [1, 1]);
+            let peaks = slice(reduce_max(y, [1]), [1], [70], [1]);
+            (reduce_max(gaps, [1]), reduce_max(transpose(shifted, [1, 0]) - peaks, [0]))
+        });
+        for options in every_option() {
+            let gaps = graph.compile_with(&options).unwrap().run(&[&x]).unwrap();
+            assert!(gaps.iter().flat_map(reals).all(|gap| gap == 0.0), "{options:?}: {gaps:?}");
+        }
+    }
+}
+
+#[test]
+fn a_profile_names_what_fused_and_what_moved() {
+    let x = wave(&Type::f32([64, 64]));
+    let tape = graph_at([&x], |[x]| sum(tanh(matmul(x, x)) * x)).compile().unwrap();
+    let profile = tape.profile(&[&x]).unwrap();
+    let summary =
+        Vec::from_iter(profile.steps.iter().map(|step| (&step.ops[..], step.bytes_read, step.bytes_written)));
+    assert_eq!(summary, [(&["dot_general"][..], 16384, 16384), (&["tanh", "mul", "reduce_sum"], 32768, 4)]);
+    assert!(profile.steps.iter().all(|step| !step.time.is_zero()));
+    let text = profile.to_string();
+    assert!(text.contains("16.0 KiB") && text.contains("gemm of 64×64 by 64×64"), "{text}");
+    assert_fails(tape.profile(&[]), &["profile: expected 1 input"]);
+}

@@ -1,0 +1,81 @@
+//! Remembers what a rule emits, so that a long graph of few distinct ops does not trace it again and again.
+//!
+//! A rule sees only types and parameters. So the nodes that it adds for one call are those that it would add
+//! for any other call of the same op with the same operands absent.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::forward::Tangents;
+use super::{declare, type_of};
+use crate::error::Result;
+use crate::graph::{Body, Def, Graph, ValueId};
+use crate::ids::Id;
+use crate::trace::{build, with_builder};
+
+/// A rule is recorded once it has been run this often, since recording costs several runs.
+const PATIENCE: u32 = 8;
+
+/// By the address of the op's definition, and a bit for each argument that is present.
+#[derive(Default)]
+pub(super) struct Memo(FxHashMap<(*const Def, u64), Entry>);
+
+struct Entry {
+    /// Keeps the address from being used again.
+    _def: Arc<Def>,
+    runs: u32,
+    /// From the arguments that are present to the results that are, and which those are.
+    recording: Option<(Graph, Vec<bool>)>,
+}
+
+impl Memo {
+    /// Adds what `rule` adds for these arguments to the graph being built.
+    pub fn run(
+        &mut self,
+        def: &Arc<Def>,
+        arguments: &[Option<ValueId>],
+        rule: impl Fn(&[Option<ValueId>]) -> Result<Tangents>,
+    ) -> Result<Tangents> {
+        if !def.call().is_some_and(|call| matches!(call.body, Body::Elementwise(_))) {
+            return rule(arguments);
+        }
+        // An elementwise op has at most twelve inputs and twelve outputs.
+        let present = arguments.iter().fold(0, |bits, argument| bits << 1 | u64::from(argument.is_some()));
+        let entry = self.0.entry((Arc::as_ptr(def), present));
+        let entry = entry.or_insert_with(|| Entry { _def: def.clone(), runs: 0, recording: None });
+        if entry.runs < PATIENCE {
+            entry.runs += 1;
+            return rule(arguments);
+        }
+        let (graph, is_present) = match &mut entry.recording {
+            Some(recording) => recording,
+            empty => empty.insert(record(arguments, rule)?),
+        };
+        let mut values = SmallVec::<[ValueId; 16]>::new();
+        arguments.iter().flatten().for_each(|&argument| values.push(argument));
+        with_builder(|builder| builder.replay(graph, &mut values));
+        let (mut outputs, mut results) = (graph.outputs.iter(), Tangents::new());
+        for &is_present in &*is_present {
+            results.push(is_present.then(|| outputs.next()).flatten().map(|&output| values[output.index()]));
+        }
+        Ok(results)
+    }
+}
+
+fn record(
+    arguments: &[Option<ValueId>],
+    rule: impl Fn(&[Option<ValueId>]) -> Result<Tangents>,
+) -> Result<(Graph, Vec<bool>)> {
+    let (types, mut is_present) =
+        (Vec::from_iter(arguments.iter().flatten().copied().map(type_of)), Vec::new());
+    let graph = build(with_builder(|builder| builder.roles), || {
+        let mut inputs = declare(types).into_iter();
+        let results =
+            rule(&Vec::from_iter(arguments.iter().map(|argument| argument.and_then(|_| inputs.next()))))?;
+        is_present.extend(results.iter().map(Option::is_some));
+        Ok(results.into_iter().flatten().collect())
+    })?;
+    Ok((graph, is_present))
+}
