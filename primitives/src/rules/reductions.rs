@@ -5,7 +5,7 @@ use crate::__private::{Class, Reduction};
 use crate::Comparison::{Eq, Gt, Lt, Ne};
 use crate::prelude::*;
 
-/// The sum over these axes. Single precision is added in double, and the sum of nothing is 0.
+/// The sum over these axes. A long sum does not drift, and the sum of nothing is 0.
 #[primitive]
 pub fn reduce_sum<T: Scalar>(x: In<T>, y: Out<T>, #[param] axes: Vec<usize>) {
     shape!(reduced(&x, &axes));

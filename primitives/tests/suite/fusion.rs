@@ -50,6 +50,14 @@ fn a_reduction_that_is_broadcast_back_goes_row_by_row() {
 }
 
 #[test]
+fn a_nest_that_cannot_be_cut_still_finishes_each_reduction_in_time() {
+    let x = wave(&Type::f64([35, 6]));
+    // The reshape has 7 rows, and the runs of the transpose that it copies allow only 6.
+    let graph = graph_at([&x], |[x]| exp(reduce_sum(reshape(transpose(x, [1, 0]), [7, 30]), [1]) / 30.0));
+    run(&graph, &[&x]);
+}
+
+#[test]
 fn slices_and_pads_are_loads() {
     let graph = gradient(&[100_000], rosenbrock);
     assert_eq!(steps(&graph).len(), 1, "{:#?}", steps(&graph));

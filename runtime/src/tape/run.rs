@@ -14,8 +14,10 @@ use crate::ids::{Id, IdVec};
 
 /// The workspaces that no run is using.
 #[derive(Default)]
-#[expect(clippy::vec_box, reason = "every run takes one out and puts it back")]
-pub(super) struct Pool(Mutex<Vec<Box<Workspace>>>);
+pub(super) struct Pool(Mutex<Vec<Boxed>>);
+
+/// Every run takes one out and puts it back, so it moves as a pointer.
+type Boxed = Box<Workspace>;
 
 struct Workspace {
     /// Those of the inputs and the outputs are set by each run.
@@ -30,7 +32,7 @@ struct Workspace {
 type Turn<'a> = &'a mut dyn FnMut() -> Result<()>;
 
 impl Pool {
-    fn idle(&self) -> MutexGuard<'_, Vec<Box<Workspace>>> {
+    fn idle(&self) -> MutexGuard<'_, Vec<Boxed>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -136,7 +138,7 @@ impl Tape {
     }
 
     #[cold]
-    fn workspace(&self) -> Result<Box<Workspace>> {
+    fn workspace(&self) -> Result<Boxed> {
         let mut buffer = Buffer::default();
         let arena = buffer.span(self.plan.arena_bytes)?;
         let arrays = self.plan.homes.values().map(|home| match home {

@@ -27,11 +27,13 @@ pub enum Name {
     Pendulum,
 }
 
+type Loss = Box<dyn Fn(&[Var]) -> Var>;
+
 pub struct Workload {
     pub inputs: Vec<Tensor>,
     /// How many of the first inputs have gradients.
     pub parameters: usize,
-    pub loss: Box<dyn Fn(&[Var]) -> Var>,
+    pub loss: Loss,
     /// For a product with the Hessian, in place of the gradient.
     pub direction: Option<Tensor>,
 }

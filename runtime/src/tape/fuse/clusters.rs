@@ -3,9 +3,9 @@
 //! Each cluster has a level that rises along every edge. So a path between two clusters can only pass
 //! through the levels between them, and sorting by level gives a schedule.
 
-use num_integer::Integer;
 use rustc_hash::FxHashSet;
 
+use super::edges::{Link, Readers};
 use crate::ids::{Id, IdVec};
 use crate::tape::dataflow::TaskId;
 
@@ -14,35 +14,16 @@ const BUDGET: usize = 512;
 /// The distance between the levels of consecutive tasks, which leaves room to move others between them.
 const GAP: u64 = 1 << 30;
 
-/// What an edge allows.
-#[derive(Clone, Copy)]
-pub(super) struct Link {
-    /// The reader takes each element at the position at which it is computed.
-    pub is_in_step: bool,
-    /// Both ends can be cut into this many rows, each of which needs only the same row.
-    pub rows: usize,
-}
-
-impl Link {
-    /// The link where there is no edge.
-    const FREE: Self = Self { is_in_step: true, rows: 0 };
-    pub const BARRIER: Self = Self { is_in_step: false, rows: 1 };
-
-    fn and(self, other: Self) -> Self {
-        Self { is_in_step: self.is_in_step && other.is_in_step, rows: self.rows.gcd(&other.rows) }
-    }
-}
-
 pub(super) struct Clusters {
     parents: IdVec<TaskId, TaskId>,
     /// This and the next hold for the roots.
     levels: IdVec<TaskId, u64>,
-    readers: IdVec<TaskId, Vec<(TaskId, Link)>>,
+    readers: Readers,
 }
 
 impl Clusters {
     /// Each task by itself. Its readers come after it.
-    pub fn new(readers: IdVec<TaskId, Vec<(TaskId, Link)>>) -> Self {
+    pub fn new(readers: Readers) -> Self {
         let levels = readers.ids().map(|task| task.index() as u64 * GAP).collect();
         Self { parents: readers.ids().collect(), levels, readers }
     }

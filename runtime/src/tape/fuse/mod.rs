@@ -5,6 +5,7 @@
 //! Both passes go backwards, so that a task joins the first reader that needs it.
 
 mod clusters;
+mod edges;
 mod storage;
 
 use std::collections::BTreeMap;
@@ -13,8 +14,9 @@ use num_integer::Integer;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use self::clusters::{Clusters, Link};
-use super::dataflow::{ArrayId, Dataflow, Task, TaskId, Work};
+use self::clusters::Clusters;
+use self::edges::{Barriers, Link, Readers};
+use super::dataflow::{ArrayId, Dataflow, Task, TaskId};
 use super::options::Thresholds;
 use crate::ids::IdVec;
 
@@ -23,8 +25,6 @@ use crate::ids::IdVec;
 const MOST_HELD: usize = 10;
 /// The most readers with which a task tries to merge.
 const MOST_TRIES: usize = 8;
-/// An array with more writers is ready when the last is done, and gets no edge from each to each reader.
-const MOST_WRITERS: usize = 16;
 /// A row of more elements would not stay in the cache.
 const LONGEST_ROW: usize = 1 << 16;
 
@@ -61,14 +61,14 @@ impl<F: Fn(Link, &Summary, &Summary) -> Option<(usize, bool)> + Copy> Rule for F
 struct Fuser<'a> {
     flow: &'a Dataflow,
     large: usize,
-    readers: IdVec<TaskId, Vec<(TaskId, Link)>>,
+    readers: Readers,
     clusters: Clusters,
     summaries: IdVec<TaskId, Summary>,
     is_output: IdVec<ArrayId, bool>,
 }
 
 pub(super) fn fuse(flow: &Dataflow, thresholds: Thresholds) -> Fusion {
-    let (readers, mut is_output) = (readers(flow), flow.arrays.table(false));
+    let (readers, mut is_output) = (edges::readers(flow), flow.arrays.table(false));
     flow.outputs.iter().for_each(|&output| is_output[output] = true);
     let lengths = flow.tasks.values().map(|task| flow.length(task).unwrap_or(0));
     let summaries = lengths
@@ -93,62 +93,6 @@ pub(super) fn fuse(flow: &Dataflow, thresholds: Thresholds) -> Fusion {
     });
     let homes = flow.tasks.ids().map(|task| [loops[task].1, nests[task].1]).collect();
     Fusion { groups: groups.collect(), is_stored: storage::choose(flow, &homes) }
-}
-
-fn readers(flow: &Dataflow) -> IdVec<TaskId, Vec<(TaskId, Link)>> {
-    let mut readers = flow.tasks.table(Vec::new());
-    for array in flow.arrays.values().filter(|array| array.writers.len() > MOST_WRITERS) {
-        if let [earlier @ .., last] = &array.writers[..] {
-            earlier.iter().for_each(|&writer| readers[writer].push((*last, Link::BARRIER)));
-        }
-    }
-    for (reader, task) in flow.tasks.iter() {
-        for (view, array) in task.reads.iter().filter_map(|view| Some((view, view.array()?))) {
-            let (writers, size) = (&flow.arrays[array].writers[..], flow.size(array));
-            let is_crowded = writers.len() > MOST_WRITERS;
-            let writers = if is_crowded { &writers[writers.len() - 1..] } else { writers };
-            for &writer in writers.iter().filter(|&&writer| writer != reader) {
-                let rows = || view.layout.rows_within(size);
-                let link = match &flow.tasks[writer].work {
-                    _ if is_crowded || flow.length(task).is_none() => Link::BARRIER,
-                    Work::Map(_) => Link { is_in_step: flow.whole(view).is_some(), rows: rows() },
-                    Work::Send(to, _) => Link { is_in_step: false, rows: to.rows_within(size).gcd(&rows()) },
-                    Work::Scalars(_) | Work::Routine(_) => Link::BARRIER,
-                };
-                readers[writer].push((reader, link));
-            }
-        }
-    }
-    readers
-}
-
-/// For each task, the most edges that no nest can hold on a path to it, and on a path from it.
-struct Barriers {
-    before: IdVec<TaskId, u32>,
-    after: IdVec<TaskId, u32>,
-}
-
-impl Barriers {
-    fn new(readers: &IdVec<TaskId, Vec<(TaskId, Link)>>) -> Self {
-        let edges = || {
-            readers.iter().flat_map(|(writer, readers)| {
-                readers.iter().map(move |&(reader, link)| (writer, reader, link))
-            })
-        };
-        let (mut before, mut after) = (readers.table(0), readers.table(0));
-        for (writer, reader, link) in edges() {
-            before[reader] = before[reader].max(before[writer] + u32::from(link.rows == 1));
-        }
-        for (writer, reader, link) in edges().rev() {
-            after[writer] = after[writer].max(after[reader] + u32::from(link.rows == 1));
-        }
-        Self { before, after }
-    }
-
-    /// Whether two tasks are likely to stay apart, since a barrier lies between them as seen from either end.
-    fn separate(&self, writer: TaskId, reader: TaskId) -> bool {
-        self.before[writer] < self.before[reader] && self.after[writer] > self.after[reader]
-    }
 }
 
 impl Fuser<'_> {

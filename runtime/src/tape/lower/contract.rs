@@ -1,7 +1,7 @@
 //! Lowers a contraction: to scalars if it is tiny, to matrix products where `gemm` pays, and otherwise
 //! to a sum of products.
 
-use super::pieces::Value;
+use super::grid::Value;
 use super::{Lowering, splat};
 use crate::array::{DType, Literal, Shape, Type};
 use crate::error::Result;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use smallvec::smallvec;
 
 use super::Lowering;
-use super::pieces::Value;
+use super::grid::Value;
 use crate::array::Type;
 use crate::error::Result;
 use crate::graph::{Node, ValueId};

@@ -1,10 +1,11 @@
 //! From a graph to tasks. Only the classes of ops matter here, never their names.
 //!
-//! A value stays as light as it can. A view only changes strides, a pad is a grid of [`pieces`], and a
+//! A value stays as light as it can. A view only changes strides, a pad is a [`grid`] of views, and a
 //! tiny array is a list of scalars ([`unroll`]). [`tasks`] emits what is left.
 
 mod contract;
 mod formula;
+mod grid;
 mod indexed;
 mod mul_add;
 mod pieces;
@@ -17,9 +18,9 @@ use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
 use self::formula::{Formulas, Pattern};
+use self::grid::Value;
 use self::indexed::Scattered;
 use self::mul_add::MulAdds;
-use self::pieces::Value;
 use self::unroll::{Scalar, Scalars};
 use super::dataflow::{ArrayId, Base, Dataflow, Origin, View, Work};
 use super::layout::Layout;

@@ -132,7 +132,7 @@ impl Allocator<'_> {
             (Kind::Fused { is_single, is_negated }, _) => self.fused(op, Insn::fused(is_single, is_negated)),
             (Kind::Rare { is_single, function }, &[result, mask, x]) => {
                 let (mask, x) = (self.in_register(mask), self.in_register(x));
-                let target = self.to_overwrite(op, result);
+                let target = self.overwritable(op, result);
                 self.rare(is_single, function, [target, mask, x]);
                 self.release(op);
                 target
@@ -189,14 +189,14 @@ impl Allocator<'_> {
             (first, last, insn) = (last, first, if insn == form_213 { form_132 } else { insn });
         }
         let (first, last) = (self.in_register(first), self.anywhere(op, last, insn));
-        let target = self.to_overwrite(op, lost);
+        let target = self.overwritable(op, lost);
         self.emit(insn, target, first, last, 0);
         self.release(op);
         target
     }
 
     /// A register with a value that nothing else will read from it.
-    fn to_overwrite(&mut self, op: &Op, value: Value) -> u8 {
+    fn overwritable(&mut self, op: &Op, value: Value) -> u8 {
         if let Some(register) = self.states[value].register.filter(|_| self.next_after(op, value) == NEVER) {
             return register;
         }

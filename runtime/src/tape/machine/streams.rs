@@ -15,18 +15,20 @@ use crate::tape::memory::LINE;
 const NEAR_BITS: u32 = 24;
 const LONGEST_STEP: usize = 1 << 24;
 
+type Strides = SmallVec<[isize; 2]>;
+
 /// In bytes, unless it has no port and so only counts.
 pub(super) struct Stream {
     pub port: Option<usize>,
     pub start: isize,
     /// One for each axis of the kernel.
-    pub strides: SmallVec<[isize; 2]>,
+    pub strides: Strides,
 }
 
 #[derive(Default)]
 pub(super) struct Streams {
     pub list: Vec<Stream>,
-    numbers: FxHashMap<(Option<usize>, isize, SmallVec<[isize; 2]>), u32>,
+    numbers: FxHashMap<(Option<usize>, isize, Strides), u32>,
 }
 
 /// Where the lanes of one load or sink lie.
@@ -50,7 +52,7 @@ impl Streams {
         let (layout, size) = (layout.reshaped(shape)?, if port.is_some() { size as isize } else { 1 });
         let (start, strides) = (
             layout.start as isize * size,
-            SmallVec::<[isize; 2]>::from_iter(layout.axes.iter().map(|axis| axis.stride * size)),
+            Strides::from_iter(layout.axes.iter().map(|axis| axis.stride * size)),
         );
         let step = *strides.last().filter(|step| step.unsigned_abs() <= LONGEST_STEP)? as i32;
         let stream = *self.numbers.entry((port, start >> NEAR_BITS, strides.clone())).or_insert_with(|| {

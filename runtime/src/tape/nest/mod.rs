@@ -102,12 +102,12 @@ impl Nest {
         target: &mut Target,
     ) -> Result<Self> {
         let row_lengths = cut::row_lengths(&loops, rows);
-        let rows = rows.map_or(1, |_| loops[0].length / row_lengths[0]);
+        let (has_rows, rows) = (rows.is_some(), loops[0].length / row_lengths[0]);
         let mut is_by_rows = FxHashMap::default();
         for body in &loops {
             check_bounds(flow, body);
             for (port, layout) in body.accesses().map(|(port, layout)| (body.ports[port], layout)) {
-                let is_aligned = layout.rows_within(extent(flow, port).0).is_multiple_of(rows) && rows > 1;
+                let is_aligned = has_rows && layout.rows_within(extent(flow, port).0).is_multiple_of(rows);
                 for port in [port, Port::Array(port.array())] {
                     *is_by_rows.entry(port).or_insert(true) &= is_aligned;
                 }
