@@ -74,3 +74,26 @@ fn bench_lists_its_workloads_when_given_an_unknown_one() {
     let error = run(env!("CARGO_BIN_EXE_bench"), &["gelu"]).unwrap_err();
     assert!(error.contains("gelu_f32, gelu_f64, rosenbrock"), "{error}");
 }
+
+#[test]
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+fn a_tape_is_portable_where_executable_memory_is_refused() {
+    use std::os::unix::process::CommandExt;
+
+    let mut bench = Command::new(env!("CARGO_BIN_EXE_bench"));
+    let refuse = || {
+        let (flags, unused) = (libc::c_ulong::from(libc::PR_MDWE_REFUSE_EXEC_GAIN), libc::c_ulong::MIN);
+        // SAFETY: the call takes plain integers.
+        let status = unsafe { libc::prctl(libc::PR_SET_MDWE, flags, unused, unused, unused) };
+        if status == 0 { Ok(()) } else { Err(std::io::Error::last_os_error()) }
+    };
+    // SAFETY: the closure makes one system call, and allocates nothing.
+    let outcome = unsafe { bench.args(["--profile", "logistic"]).pre_exec(refuse) }.output();
+    if outcome.as_ref().is_err_and(|error| error.raw_os_error() == Some(libc::EINVAL)) {
+        return eprintln!("skipped: Linux can refuse only from version 6.3 on");
+    }
+    let output = outcome.unwrap();
+    let [report, profile] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    assert!(profile.contains("in tiles") && !profile.contains("machine code"), "{profile}");
+    assert!(report.contains(r#""value":1.0290996"#), "{report}");
+}

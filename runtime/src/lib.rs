@@ -7,7 +7,7 @@
 //!    [`Graph::linearize`] followed by [`Graph::linear_transpose`].
 //! 3. [`Graph::compile`] simplifies a graph, fuses its elementwise work into lane programs, and plans
 //!    its buffers.
-//! 4. [`Tape::run`] executes those programs in SIMD loops. [`Graph::interpret`] is the slow yardstick.
+//! 4. [`Tape::run`] executes those programs, as machine code or in portable SIMD loops. [`Graph::interpret`] is the slow yardstick.
 //!
 //! The engine names no op. A set says which of its ops plays each role that the engine needs, so two
 //! declarations are enough to differentiate `x * x`:

@@ -6,6 +6,7 @@
 
 mod cut;
 mod hints;
+mod order;
 mod totals;
 
 use std::ops::Range;
@@ -101,6 +102,9 @@ impl Nest {
         is_private: impl Fn(ArrayId) -> bool,
         target: &mut Target,
     ) -> Result<Self> {
+        if loops.len() == 1 || rows.is_none() {
+            loops.iter_mut().for_each(order::improve);
+        }
         let row_lengths = cut::row_lengths(&loops, rows);
         let (has_rows, rows) = (rows.is_some(), loops[0].length / row_lengths[0]);
         let mut is_by_rows = FxHashMap::default();
