@@ -70,6 +70,46 @@ fn slices_and_pads_are_loads() {
 }
 
 #[test]
+fn the_gradient_of_many_slices_takes_one_array() {
+    let loss = |x: Var, width: usize| {
+        let rows =
+            Vec::from_iter((0..x.shape()[0] - width).map(|at| slice(x, [at, 0], [at + width, 3], [1, 1])));
+        rows.windows(2).map(|pair| sum(real(pair[0] * pair[1]))).fold(sum(real(x * x)), |a, b| a + b)
+    };
+    for (dtype, width) in [(DType::F64, 1), (DType::F32, 3), (DType::C64, 2)] {
+        let x = wave(&Type::new(dtype, [60, 3]));
+        run(&graph_at([&x], |[x]| loss(x, width)).grad(&[0]).unwrap(), &[&x]);
+    }
+    assert!(overhead(&gradient(&[1000, 3], |x| loss(x, 1))) < 10.0);
+}
+
+#[test]
+fn the_gradient_of_a_filter_does_not_store_each_tap() {
+    let graph = gradient(&[50_030], |x| {
+        let taps = (0..31).map(|tap| slice(x, [tap], [tap + 50_000], [1]) * (tap as f64 + 0.5));
+        sum(tanh(taps.reduce(|a, b| a + b).unwrap()))
+    });
+    assert!(overhead(&graph) < 5.0, "{}", overhead(&graph));
+}
+
+#[test]
+fn transposes_go_by_tiles_at_any_extents() {
+    for shape in [[64, 96], [40, 24], [33, 64], [31, 37]] {
+        let x = wave(&Type::f32(shape));
+        let graph = graph_at([&x], |[x]| {
+            let y = transpose(x, [1, 0]);
+            (
+                reduce_sum(y, [0]),
+                reduce_max(y, [1]),
+                y * iota(DType::F32, y.shape(), 1),
+                sum(y * reshape(x, y.shape())),
+            )
+        });
+        run(&graph, &[&x]);
+    }
+}
+
+#[test]
 fn a_short_axis_is_unrolled_wherever_it_is() {
     let n = 400;
     let last = gradient(&[n, 3], |p| sum(exp(-reduce_sum_squares(reshape(p, [n, 1, 3]) - p, [2]))));

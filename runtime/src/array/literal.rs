@@ -34,6 +34,7 @@ impl Literal {
     }
 
     /// The real part.
+    #[inline]
     pub(crate) fn re(self) -> f64 {
         match self {
             Self::Bool(x) => x.into(),
@@ -44,15 +45,18 @@ impl Literal {
     }
 
     /// The imaginary part.
+    #[inline]
     pub(crate) fn im(self) -> f64 {
         if let Self::Complex(z) = self { z.im } else { 0.0 }
     }
 
     /// The real part, truncated.
+    #[inline]
     pub(crate) fn integer(self) -> i64 {
         if let Self::Integer(x) = self { x } else { self.re() as i64 }
     }
 
+    #[inline]
     pub(crate) fn is_zero(self) -> bool {
         self.re() == 0.0 && self.im() == 0.0
     }
@@ -86,6 +90,7 @@ impl Literal {
     }
 
     /// The inverse of [`parts`](Self::parts): takes one part, or two for a complex type.
+    #[inline]
     pub(crate) fn from_parts(dtype: DType, parts: &mut impl Iterator<Item = Self>) -> Self {
         let mut next = || parts.next().unwrap_or(Self::ZERO);
         match dtype.kind() {

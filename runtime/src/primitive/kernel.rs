@@ -144,7 +144,10 @@ impl ScalarArgs<'_> {
     /// Appends an output.
     #[inline]
     pub fn output<T: AnyScalar>(&mut self, value: T) {
-        self.outputs.extend(value.to_literal().parts());
+        match value.to_literal() {
+            Literal::Complex(z) => self.outputs.extend([z.re, z.im].map(Literal::Real)),
+            real => self.outputs.push(real),
+        }
     }
 }
 

@@ -92,6 +92,17 @@ impl Span {
         unsafe { std::slice::from_raw_parts_mut(self.pointer(elements.clone()), elements.len()) }
     }
 
+    /// A whole array, all of which is set.
+    #[inline]
+    pub fn all<'a, T: Pod>(self) -> &'a [T] {
+        self.slice(0..self.end / size_of::<T>())
+    }
+
+    #[inline]
+    pub fn all_mut<'a, T: Pod>(self) -> &'a mut [T] {
+        self.slice_mut(0..self.end / size_of::<T>())
+    }
+
     pub fn bytes(self) -> Range<usize> {
         self.start..self.end
     }

@@ -12,8 +12,9 @@ use crate::error::{Result, count, list};
 /// A profile runs the tape until it has taken this long, or has run this often, and at least three times.
 const PATIENCE: Duration = Duration::from_millis(200);
 const MOST_RUNS: usize = 1000;
+const MOST_SHOWN: usize = 50;
 
-/// The steps of a tape, measured. It prints as a table.
+/// The steps of a tape, measured. It prints as a table of the fifty slowest, in order.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Profile {
@@ -29,13 +30,14 @@ pub struct Profile {
 pub struct StepProfile {
     /// The median over the runs.
     pub time: Duration,
-    /// The size of the arrays that it reads.
+    /// The size of the arrays that it reads, even if it needs only a part of one.
     pub bytes_read: usize,
-    /// The size of the arrays that it writes.
+    /// Likewise for those that it writes.
     pub bytes_written: usize,
     /// The memory that it needs besides, on one thread.
     pub working_bytes: usize,
-    /// The names of the ops that it runs. A composite appears as the ops of its body, and a view not at all.
+    /// The names of the ops that it runs. A composite appears as the ops of its body, a view not at all, and
+    /// a move of elements as `copy` or `fill`.
     pub ops: Vec<&'static str>,
     /// What kind of step it is, with a line for each of its loops. The wording may change.
     pub description: String,
@@ -91,7 +93,9 @@ fn describe(step: &Step) -> String {
         Action::Scalars(runner) => format!("scalars in {}: {}", runner.name(), ops(0)),
         Action::Nest(nest) => {
             let loops = nest.passes.iter().enumerate().map(|(index, pass)| {
-                format!("loop of {} in {}: {}", pass.runner.body.length, pass.runner.name(), ops(index))
+                let body = &pass.runner.body;
+                let shape = body.shape().unwrap_or_else(|| [body.length].into());
+                format!("loop over {shape} in {}: {}", pass.runner.name(), ops(index))
             });
             let heading = format!(
                 "{} on {} rows, {} at a time",
@@ -116,7 +120,10 @@ impl fmt::Display for Profile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let total: Duration = self.steps.iter().map(|step| step.time).sum();
         writeln!(f, "{:>9} {:>6} {:>9} {:>9} {:>9}  step", "time", "share", "reads", "writes", "working")?;
-        for step in &self.steps {
+        let mut times = Vec::from_iter(self.steps.iter().map(|step| step.time));
+        times.sort_unstable();
+        let least = times[times.len().saturating_sub(MOST_SHOWN)..].first().copied().unwrap_or_default();
+        for step in self.steps.iter().filter(|step| step.time >= least).take(MOST_SHOWN) {
             let share = 100.0 * step.time.div_duration_f64(total.max(Duration::from_nanos(1)));
             let [reads, writes, working] =
                 [step.bytes_read, step.bytes_written, step.working_bytes].map(size);
@@ -125,6 +132,14 @@ impl fmt::Display for Profile {
                 f,
                 "{:>9.1?} {share:>5.1}% {reads:>9} {writes:>9} {working:>9}  {description}",
                 step.time
+            )?;
+        }
+        if let hidden @ 1.. = self.steps.len().saturating_sub(MOST_SHOWN) {
+            writeln!(
+                f,
+                "{:>9.1?} in {} left out",
+                times[..hidden].iter().sum::<Duration>(),
+                count(hidden, "quicker step")
             )?;
         }
         write!(

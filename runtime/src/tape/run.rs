@@ -77,8 +77,7 @@ impl Tape {
                 self.outputs.iter().enumerate().filter(|&(index, _)| !self.computes(index))
             {
                 let source = workspace.arrays[*array];
-                Span::of_output(outputs[index].data_mut(), ty.size())
-                    .write::<u8>(0, source.slice(source.bytes()));
+                Span::of_output(outputs[index].data_mut(), ty.size()).write::<u8>(0, source.all());
             }
             Ok(())
         };

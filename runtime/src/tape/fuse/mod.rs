@@ -16,7 +16,7 @@ use smallvec::SmallVec;
 
 use self::clusters::Clusters;
 use self::edges::{Barriers, Link, Readers};
-use super::dataflow::{ArrayId, Dataflow, Task, TaskId};
+use super::dataflow::{ArrayId, Dataflow, Task, TaskId, Work};
 use super::options::Thresholds;
 use crate::ids::IdVec;
 
@@ -50,8 +50,24 @@ struct Summary {
     /// 0 for loops that are only neighbours.
     rows: usize,
     is_nest: bool,
+    /// The shortest innermost run of any load or store.
+    run: usize,
     /// Large temporaries that are in memory while it runs.
     held: SmallVec<[ArrayId; 4]>,
+}
+
+impl Summary {
+    fn of(flow: &Dataflow, task: &Task) -> Self {
+        let (length, to) = (
+            flow.length(task).unwrap_or(0),
+            if let Work::Send(to, _) = &task.work { Some(to) } else { None },
+        );
+        let layouts = task.reads.iter().map(|view| &view.layout).chain(to).filter(|_| length > 0);
+        let run = layouts
+            .filter_map(|layout| layout.merged().axes.last().map(|axis| axis.extent))
+            .fold(length, usize::min);
+        Self { length, rows: length.max(1), is_nest: false, run, held: SmallVec::new() }
+    }
 }
 
 /// Whether two clusters may merge across a link, and if so the rows of the result and whether it is a nest.
@@ -70,10 +86,7 @@ struct Fuser<'a> {
 pub(super) fn fuse(flow: &Dataflow, thresholds: Thresholds) -> Fusion {
     let (readers, mut is_output) = (edges::readers(flow), flow.arrays.table(false));
     flow.outputs.iter().for_each(|&output| is_output[output] = true);
-    let lengths = flow.tasks.values().map(|task| flow.length(task).unwrap_or(0));
-    let summaries = lengths
-        .map(|length| Summary { length, rows: length.max(1), is_nest: false, held: SmallVec::new() })
-        .collect();
+    let summaries = flow.tasks.values().map(|task| Summary::of(flow, task)).collect();
     let clusters = Clusters::new(readers.clone());
     let mut fuser = Fuser { flow, large: thresholds.large, readers, clusters, summaries, is_output };
 
@@ -99,20 +112,25 @@ impl Fuser<'_> {
     fn form_loops(&mut self) {
         let flow = self.flow;
         let accepts = |link: Link, a: &Summary, b: &Summary| {
-            (link.is_in_step && a.length == b.length).then_some((a.rows, false))
+            // Otherwise the loop would have no common axes, which machine code needs.
+            let runs_agree = a.run.max(b.run).is_multiple_of(a.run.min(b.run));
+            (link.is_in_step && a.length == b.length && runs_agree).then_some((a.rows, false))
         };
         for (id, task) in flow.tasks.iter().rev() {
             let loaded = task.reads.iter().filter(|view| flow.map_in_step(view).is_none());
             self.hold(id, loaded.filter_map(|view| view.array()));
+            // A list of scalars can have thousands of both results and readers.
+            let large = task.writes.iter().copied().filter(|&array| flow.size(array) >= self.large);
+            let results: SmallVec<[_; 4]> = large.take(MOST_HELD + 1).collect();
             if self.readers[id].iter().any(|(_, link)| !link.is_in_step) {
-                self.hold(id, task.writes.iter().copied());
+                self.hold(id, results.iter().copied());
             }
             self.join_readers(id, |link| link.is_in_step, accepts);
             let root = self.clusters.root(id);
             for index in 0..self.readers[id].len() {
                 let (reader, _) = self.readers[id][index];
                 if self.clusters.root(reader) != root {
-                    [id, reader].into_iter().for_each(|end| self.hold(end, task.writes.iter().copied()));
+                    [id, reader].into_iter().for_each(|end| self.hold(end, results.iter().copied()));
                 }
             }
         }
@@ -203,7 +221,13 @@ impl Fuser<'_> {
             && let Some((root, (rows, is_nest))) =
                 self.clusters.merge(a, b, |link| accepts(link, first, second))
         {
-            self.summaries[root] = Summary { length: first.length.max(second.length), rows, is_nest, held };
+            self.summaries[root] = Summary {
+                length: first.length.max(second.length),
+                rows,
+                is_nest,
+                run: first.run.min(second.run),
+                held,
+            };
         }
     }
 }

@@ -57,7 +57,9 @@ impl Lowering<'_> {
             return Ok(Value::Whole(splat(Literal::ZERO, ty)));
         }
         // With a vector for a factor, each element is read once. A loop does that as fast, and fuses.
-        let is_small = [m, n, k].contains(&1) || (m * n).saturating_mul(k) < SMALLEST_PRODUCT;
+        // So it does for a tiny matrix, whose axes it unrolls.
+        let is_small =
+            [m, n, k].contains(&1) || m.min(n).max(k) <= 4 || (m * n).saturating_mul(k) < SMALLEST_PRODUCT;
         if is_small || !ty.dtype().is_differentiable() {
             return self.sum_of_products(&factors, ty);
         }

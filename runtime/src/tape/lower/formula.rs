@@ -20,7 +20,7 @@ pub(super) enum Pattern {
     Negation,
     /// The product of these two real operands, which a sum may absorb.
     Product([usize; 2]),
-    /// The first real operand plus or minus the second.
+    /// The first operand plus the second, or a real one minus the second.
     Sum {
         is_difference: bool,
     },
@@ -127,12 +127,17 @@ impl Formulas {
         let input = |reg: Reg| {
             if let Instr::Input(index) = program.instrs[reg].0 { Some(index as usize) } else { None }
         };
+        let adds = |reg: Reg, terms: [usize; 2]| matches!(program.instrs[reg].0, Instr::Binary(Binary::Add, a, b) if [input(a), input(b)] == terms.map(Some));
         match (&program.outputs[..], program.outputs.last().map(|&reg| program.instrs[reg])) {
             _ if program.is_identity() => Pattern::Identity { is_conjugate: false },
             (&[re, _], Some((Instr::Unary(Unary::Neg, im), _)))
                 if [input(re), input(im)] == [Some(0), Some(1)] =>
             {
                 Pattern::Identity { is_conjugate: true }
+            }
+            (&[re, im], _) if adds(re, [0, 2]) && adds(im, [1, 3]) => Pattern::Sum { is_difference: false },
+            (&[sum], Some((_, dtype))) if dtype.kind() == Kind::Integer && adds(sum, [0, 1]) => {
+                Pattern::Sum { is_difference: false }
             }
             ([_], Some((instr, dtype))) if dtype.kind() == Kind::Real => match instr {
                 Instr::Unary(Unary::Neg, a) if input(a) == Some(0) => Pattern::Negation,

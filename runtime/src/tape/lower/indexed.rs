@@ -99,7 +99,7 @@ impl Lowering<'_> {
         Ok(self.routine(Routine::Scan(scan), reads, ty))
     }
 
-    fn readable(&mut self, value: &Value) -> View {
+    pub(super) fn readable(&mut self, value: &Value) -> View {
         let view = self.joined(value);
         self.in_memory(&view)
     }

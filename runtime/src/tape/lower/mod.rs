@@ -10,6 +10,7 @@ mod indexed;
 mod mul_add;
 mod pieces;
 mod redirect;
+mod sparse;
 mod stages;
 mod tasks;
 mod unroll;
@@ -21,6 +22,7 @@ use self::formula::{Formulas, Pattern};
 use self::grid::Value;
 use self::indexed::Scattered;
 use self::mul_add::MulAdds;
+use self::sparse::Sparse;
 use self::unroll::{Scalar, Scalars};
 use super::dataflow::{ArrayId, Base, Dataflow, Origin, View, Work};
 use super::layout::Layout;
@@ -53,6 +55,8 @@ pub(super) fn lower(graph: &Graph, thresholds: Thresholds, has_fma: bool) -> Res
         scalars: Scalars::default(),
         copies: FxHashMap::default(),
         scattered: FxHashMap::default(),
+        sparse: FxHashMap::default(),
+        nesting: 0,
         ops: SmallVec::new(),
     };
     for (index, (input, ty)) in graph.inputs().zip(graph.input_types()).enumerate() {
@@ -91,6 +95,10 @@ struct Lowering<'g> {
     /// The array that holds a view's elements in order, by the merged view.
     copies: FxHashMap<View, ArrayId>,
     scattered: FxHashMap<ArrayId, Scattered>,
+    /// Values that are not lowered until something other than a sum reads them.
+    sparse: FxHashMap<ValueId, Sparse>,
+    /// How many maps are being computed again for a view, each for the last.
+    nesting: usize,
     /// The names of the ops being lowered.
     ops: SmallVec<[&'static str; 2]>,
 }
@@ -110,6 +118,9 @@ fn splat(value: Literal, ty: &Type) -> View {
 
 impl Lowering<'_> {
     fn value(&mut self, value: ValueId) -> Value {
+        if let Some(sparse) = self.sparse.remove(&value) {
+            self.values[value] = Some(Box::new(self.settle(sparse, self.graph.nodes.ty(value))));
+        }
         match (&self.values[value], self.singles[value]) {
             (Some(known), _) => (**known).clone(),
             (_, single) => {
@@ -156,6 +167,11 @@ impl Lowering<'_> {
                 _ if types[0].size() == 0 => {
                     types.iter().map(|ty| Value::Whole(splat(Literal::ZERO, ty))).collect()
                 }
+                Body::Array { class: Some(Class::Place(placements)), .. }
+                    if node.results().all(|result| self.defer_pad(result, placements, &node.operands)) =>
+                {
+                    return Ok(());
+                }
                 Body::Elementwise(_) => match self.elementwise(node) {
                     Some(results) => results,
                     None => return Ok(()),
@@ -183,7 +199,7 @@ impl Lowering<'_> {
             .collect())
     }
 
-    /// Gives nothing if the result went among the singles.
+    /// Gives nothing if the result went among the singles, or was set aside.
     fn elementwise(&mut self, node: &Node) -> Option<Values> {
         let (mut formula, mut pattern) = self.formulas.of(&node.def).expect("the node is elementwise");
         let (types, result, mut operands) = (&node.def.results, node.results().next()?, &node.operands[..]);
@@ -198,6 +214,10 @@ impl Lowering<'_> {
         let is_single = |ty: &Type| ty.size() == 1 && ty.dtype().parts() == 1;
         if matches!(&types[..], [ty] if is_single(ty)) && node.call()?.operands.iter().all(is_single) {
             self.singles[result] = Some(self.map_single(formula, operands));
+            return None;
+        }
+
+        if matches!(pattern, Pattern::Sum { is_difference: false }) && self.defer_sum(result, operands) {
             return None;
         }
 

@@ -31,7 +31,9 @@ impl Lowering<'_> {
         }
 
         let mut cuts = Cuts::none(shape);
-        for (operand, stretched) in operands.iter().zip(&mut stretched) {
+        let mut finest_last = Vec::from_iter(operands.iter().zip(&mut stretched));
+        finest_last.sort_by_cached_key(|(_, stretched)| stretched.cuts().count());
+        for (operand, stretched) in finest_last {
             let mut finer = cuts.clone();
             stretched.cuts().0.into_iter().enumerate().for_each(|(axis, own)| finer.add(axis, own));
             match finer.count() {

@@ -15,6 +15,9 @@ use crate::tape::layout::Layout;
 /// A math function never is: its last bit depends on the back end, and a value must be the same everywhere.
 const MOST_RECOMPUTED: usize = MATH_COST - 1;
 
+/// The cost of a trivial map, and the most of them that a view passes through.
+const TRIVIAL: usize = 4;
+
 impl Lowering<'_> {
     /// Runs a formula on views of one shape, once for all the positions that have the same operands.
     pub(super) fn map(&mut self, formula: FormulaId, reads: &[View], shape: &Shape, types: &[Type]) -> Views {
@@ -47,11 +50,22 @@ impl Lowering<'_> {
 
     /// Moves a view of a cheap map's result to that map's operands, so that the result need not be stored.
     pub(super) fn recompute(&mut self, view: &mut View) {
-        let Some(array) = view.array().filter(|&array| self.notes[array].cost <= MOST_RECOMPUTED) else {
+        let Some((array, (task, formula))) =
+            view.array().and_then(|array| Some((array, self.flow.map_of(array)?)))
+        else {
             return;
         };
-        let Some((task, formula)) = self.flow.map_of(array) else { return };
         if self.flow.whole(view).is_some() || view.layout.distinct_size() < view.layout.size() {
+            return;
+        }
+        // If a trivial map has one large operand, that can be stored in its stead, and may serve other views too.
+        let large = self.flow.tasks[task]
+            .reads
+            .iter()
+            .filter(|read| read.layout.distinct_size() == read.layout.size());
+        let is_trivial =
+            self.formulas.get(formula).cost <= TRIVIAL && large.count() == 1 && self.nesting < TRIVIAL;
+        if self.notes[array].cost > MOST_RECOMPUTED && !is_trivial {
             return;
         }
         let Task { reads, writes, ops, .. } = &self.flow.tasks[task];
@@ -61,8 +75,9 @@ impl Lowering<'_> {
         let index = writes.iter().take_while(|&&other| other != array).count();
 
         let outer = std::mem::replace(&mut self.ops, ops.clone());
+        self.nesting += 1;
         let result = self.map(formula, &reads, &view.layout.shape(), &types).swap_remove(index);
-        self.ops = outer;
+        (self.ops, self.nesting) = (outer, self.nesting - 1);
         *view = View { is_conjugate: view.is_conjugate, ..result };
     }
 
@@ -99,7 +114,12 @@ impl Lowering<'_> {
         if to.size() <= self.thresholds.unrolled {
             self.send_unrolled(&from, array, &to);
         } else {
+            let ops = std::mem::replace(
+                &mut self.ops,
+                smallvec![if from.array().is_some() { "copy" } else { "fill" }],
+            );
             self.push(Work::Send(to, None), smallvec![from], smallvec![array]);
+            self.ops = ops;
         }
     }
 

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use bytemuck::{Pod, cast_slice_mut};
 
-use super::sums::{self, Summed, with_summed};
-use super::{integer, with_bytes_of};
+use super::sums::{self, Summed, fold_run, with_summed};
+use super::with_bytes_of;
+use crate::array::DType;
 use crate::error::{Error, Result};
 use crate::graph::{Call, Def};
 use crate::tape::layout::{Axis, Layout, Run};
@@ -36,10 +37,25 @@ impl Indexed {
     }
 
     /// Visits the named elements, each run of them with the same run of the result or the updates.
+    ///
+    /// A run is often one element, so `visit` is slow unless it is inlined.
     #[inline]
-    fn for_each_run(&self, indices: Span, mut visit: impl FnMut(Run, Run)) -> Result<()> {
-        let (dtype, Axis { extent, stride }) = (self.call().operands[1].dtype(), self.along);
-        let named = |base: usize, offset: usize| match integer(indices, dtype, offset) {
+    fn for_each_run(&self, indices: Span, visit: impl FnMut(Run, Run)) -> Result<()> {
+        match self.call().operands[1].dtype() {
+            DType::I32 => self.for_each_named::<i32>(indices.all(), visit),
+            DType::U32 => self.for_each_named::<u32>(indices.all(), visit),
+            _ => self.for_each_named::<i64>(indices.all(), visit),
+        }
+    }
+
+    #[inline]
+    fn for_each_named<I: Copy + Into<i64>>(
+        &self,
+        indices: &[I],
+        mut visit: impl FnMut(Run, Run),
+    ) -> Result<()> {
+        let Axis { extent, stride } = self.along;
+        let named = |base: usize, offset: usize| match indices[offset].into() {
             index if (0..extent as i64).contains(&index) => {
                 Ok(base.wrapping_add_signed(index as isize * stride))
             }
@@ -51,7 +67,7 @@ impl Indexed {
                 visit(Run { start: named(array.start, listed.start)?, ..array }, other);
                 continue;
             }
-            let single = |start| Run { lanes: 0..1, start, stride: 0 };
+            let single = |start| Run { lanes: 0..1, start, stride: 1 };
             for ((base, offset), other) in array.offsets().zip(listed.offsets()).zip(other.offsets()) {
                 visit(single(named(base, offset)?), single(other));
             }
@@ -68,7 +84,7 @@ impl Indexed {
 
     pub fn gather(&self, array: Span, indices: Span, result: Span) -> Result<()> {
         with_bytes_of!(self.def.results[0].dtype(), T => {
-            self.for_each_run(indices, |from, to| copy::<T>((array, from), (result, to)))
+            self.for_each_run(indices, #[inline(always)] |from, to| copy::<T>((array, from), (result, to)))
         })
     }
 
@@ -78,35 +94,41 @@ impl Indexed {
 
     fn add<T: Summed>(&self, array: Span, indices: Span, updates: Span, buffer: &mut Buffer) -> Result<()> {
         let ty = &self.def.results[0];
-        let parts = ty.dtype().parts();
-        let elements = array.slice_mut::<T>(0..ty.size() * parts);
-        macro_rules! for_each_part {
-            (|$to:ident, $from:ident| $body:expr) => {
-                self.for_each_run(indices, |named, other| {
-                    for (to, from) in named.offsets().zip(other.offsets()) {
-                        for ($to, $from) in (0..parts).map(|part| (to * parts + part, from * parts + part)) {
-                            $body;
-                        }
-                    }
-                })
-            };
-        }
+        let (parts, elements, updates) = (ty.dtype().parts(), array.all_mut::<T>(), updates.all::<T>());
         if !self.may_collide() {
-            return for_each_part!(
-                |to, from| elements[to] = T::value(T::add(elements[to].start(), updates.get(from)))
+            return self.for_each_run(
+                indices,
+                #[inline(always)]
+                |to, from| fold_run((elements, &to), (updates, &from), parts, T::plus),
             );
         }
         // Many updates may meet, so each element that gets one is summed as in a reduction.
         let totals: &mut [T::Sum] = cast_slice_mut(buffer.bytes(sums::bytes(ty.dtype(), ty.size()))?);
-        for_each_part!(|to, _from| totals[to] = elements[to].start())?;
-        for_each_part!(|to, from| totals[to] = T::add(totals[to], updates.get(from)))?;
-        for_each_part!(|to, _from| elements[to] = T::value(totals[to]))
+        let is_dense = 4 * self.layouts[0].size() >= ty.size();
+        let for_each_target = |visit: &mut dyn FnMut(Run)| match is_dense {
+            true => {
+                visit(Run { lanes: 0..ty.size(), start: 0, stride: 1 });
+                Ok(())
+            }
+            false => self.for_each_run(indices, |named, _| visit(named)),
+        };
+        for_each_target(&mut |run| {
+            fold_run((totals, &run), (elements, &run), parts, |_, first| first.start())
+        })?;
+        self.for_each_run(
+            indices,
+            #[inline(always)]
+            |to, from| fold_run((totals, &to), (updates, &from), parts, T::add),
+        )?;
+        for_each_target(&mut |run| {
+            fold_run((elements, &run), (totals, &run), parts, |_, total| T::value(total))
+        })
     }
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn copy<T: Pod>((source, from): (Span, Run), (target, to): (Span, Run)) {
-    if from.stride == 1 && to.stride == 1 {
+    if from.stride == 1 && to.stride == 1 && from.lanes.len() > 1 {
         target.write::<T>(to.start, source.slice(from.span()));
     } else {
         from.offsets().zip(to.offsets()).for_each(|(from, to)| target.set::<T>(to, source.get(from)));

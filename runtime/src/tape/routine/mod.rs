@@ -9,12 +9,12 @@ use std::sync::Arc;
 
 pub(super) use self::indexed::Indexed;
 pub(super) use self::product::{Matrices, Product};
-pub(super) use self::sums::Scan;
+pub(super) use self::sums::{Parts, Scan};
 pub(super) use self::window::Window;
 use super::dataflow::ArrayId;
 use super::memory::Span;
 use super::threads::Workers;
-use crate::array::{DType, Type};
+use crate::array::Type;
 use crate::error::Result;
 use crate::graph::{Body, Call, Def};
 use crate::ids::IdVec;
@@ -33,6 +33,8 @@ pub(super) enum Routine {
     Window(Box<Window>),
     /// The array that it updates, the start and the update.
     Overwrite(Box<Window>),
+    /// The array that it updates, and each part.
+    AddParts(Parts),
     /// The terms, in order.
     Scan(Scan),
     /// The operands of an array kernel that states no class, in order.
@@ -56,16 +58,6 @@ macro_rules! with_bytes_of {
 }
 use with_bytes_of;
 
-/// One element of an array of any integer type.
-#[inline]
-fn integer(array: Span, dtype: DType, offset: usize) -> i64 {
-    match dtype {
-        DType::I32 => array.get::<i32>(offset).into(),
-        DType::U32 => array.get::<u32>(offset).into(),
-        _ => array.get(offset),
-    }
-}
-
 impl Routine {
     pub fn name(&self) -> &'static str {
         match self {
@@ -74,6 +66,7 @@ impl Routine {
             Self::Scatter(_) => "scatter",
             Self::Window(_) => "window",
             Self::Overwrite(_) => "overwrite",
+            Self::AddParts(_) => "add parts",
             Self::Scan(_) => "scan",
             Self::Kernel(_) => "kernel",
         }
@@ -103,15 +96,14 @@ impl Routine {
             Self::Scatter(indexed) => indexed.scatter(result, read(1), read(2), &mut workers.own().rows)?,
             Self::Window(window) => window.read(read(0), read(1), result),
             Self::Overwrite(window) => window.write(result, read(1), read(2)),
+            Self::AddParts(parts) => parts.add((1..reads.len()).map(read), result),
             Self::Scan(scan) => scan.run(read(0), result, &mut workers.own().rows)?,
             Self::Kernel(def) => {
                 let Some(call @ Call { body: Body::Array { run, .. }, .. }) = def.call() else {
                     unreachable!("only array ops are lowered to kernels")
                 };
-                let inputs = reads.iter().map(|&array| arrays[array].slice(arrays[array].bytes()));
-                let outputs = writes
-                    .iter()
-                    .map(|&array| Storage::Bytes(arrays[array].slice_mut(arrays[array].bytes())));
+                let inputs = reads.iter().map(|&array| arrays[array].all());
+                let outputs = writes.iter().map(|&array| Storage::Bytes(arrays[array].all_mut()));
                 run.call(call, inputs, outputs.zip(&def.results))?;
             }
         }

@@ -1,9 +1,10 @@
-//! Sums that grow a term at a time, and the running sum along an axis.
+//! Sums that grow a term at a time: of parts into a whole, and along an axis.
 
 use bytemuck::{Pod, Zeroable, cast_slice_mut};
 
 use crate::array::DType;
 use crate::error::Result;
+use crate::tape::layout::{Layout, Run};
 use crate::tape::memory::{Buffer, Span};
 use crate::tape::total::Compensated;
 
@@ -14,6 +15,11 @@ pub(super) trait Summed: Pod {
     fn start(self) -> Self::Sum;
     fn add(sum: Self::Sum, term: Self) -> Self::Sum;
     fn value(sum: Self::Sum) -> Self;
+
+    #[inline]
+    fn plus(self, term: Self) -> Self {
+        Self::value(Self::add(self.start(), term))
+    }
 }
 
 macro_rules! summed {
@@ -68,6 +74,47 @@ pub(super) fn bytes(dtype: DType, count: usize) -> usize {
     with_summed!(dtype.real(), T => count.saturating_mul(dtype.parts() * size_of::<<T as Summed>::Sum>()))
 }
 
+/// Folds a run of terms into a run of totals. An element of either has this many `parts`.
+#[inline(always)]
+pub(super) fn fold_run<A: Copy, T: Copy>(
+    (totals, to): (&mut [A], &Run),
+    (terms, from): (&[T], &Run),
+    parts: usize,
+    fold: impl Fn(A, T) -> A,
+) {
+    let mut fold = |to: usize, from: usize, count: usize| {
+        let pairs =
+            totals[to * parts..][..count * parts].iter_mut().zip(&terms[from * parts..][..count * parts]);
+        pairs.for_each(|(total, &term)| *total = fold(*total, term));
+    };
+    if to.stride == 1 && from.stride == 1 {
+        fold(to.start, from.start, to.lanes.len());
+    } else {
+        to.offsets().zip(from.offsets()).for_each(|(to, from)| fold(to, from, 1));
+    }
+}
+
+/// Adds parts to an array in place.
+#[derive(Clone)]
+pub(in crate::tape) struct Parts {
+    pub dtype: DType,
+    /// On one shape: each part in its own array, and its place in the whole.
+    pub layouts: Vec<[Layout; 2]>,
+}
+
+impl Parts {
+    pub fn add(&self, parts: impl Iterator<Item = Span>, whole: Span) {
+        with_summed!(self.dtype.real(), T => {
+            for (part, layouts) in parts.zip(&self.layouts) {
+                let [from, to] = layouts.each_ref().map(|layout| layout.runs(0..layout.size()));
+                for (from, to) in from.zip(to) {
+                    fold_run::<T, T>((whole.all_mut(), &to), (part.all(), &from), self.dtype.parts(), T::plus);
+                }
+            }
+        });
+    }
+}
+
 /// The running sums of a row-major array, along an axis whose neighbours are `width` apart.
 #[derive(Clone)]
 pub(in crate::tape) struct Scan {
@@ -84,9 +131,19 @@ impl Scan {
     }
 
     fn add<T: Summed>(&self, terms: Span, result: Span, totals: &mut [T::Sum]) {
-        let terms = terms.slice::<T>(0..terms.bytes().len() / size_of::<T>());
+        let terms = terms.all::<T>();
         let mut offset = 0;
         for lines in terms.chunks(self.extent * totals.len()) {
+            if totals.len() == 1 {
+                // A total in a register does not wait for its own store.
+                let mut total = Zeroable::zeroed();
+                for &term in lines {
+                    total = T::add(total, term);
+                    result.set(offset, T::value(total));
+                    offset += 1;
+                }
+                continue;
+            }
             totals.fill(Zeroable::zeroed());
             for line in lines.chunks(totals.len()) {
                 for (total, &term) in totals.iter_mut().zip(line) {

@@ -1,7 +1,7 @@
 //! Reads and writes a window whose start is known only at run time.
 
 use super::indexed::copy;
-use super::{integer, with_bytes_of};
+use super::with_bytes_of;
 use crate::array::DType;
 use crate::tape::dataflow::View;
 use crate::tape::layout::{Axis, Layout, Run};
@@ -46,5 +46,14 @@ impl Window {
 
     pub fn write(&self, array: Span, start: Span, update: Span) {
         with_bytes_of!(self.dtype, T => self.runs(start).for_each(|(to, from)| copy::<T>((update, from), (array, to))));
+    }
+}
+
+/// One element of an array of any integer type.
+fn integer(array: Span, dtype: DType, offset: usize) -> i64 {
+    match dtype {
+        DType::I32 => array.get::<i32>(offset).into(),
+        DType::U32 => array.get::<u32>(offset).into(),
+        _ => array.get(offset),
     }
 }

@@ -94,7 +94,7 @@ pub fn allocate(body: &Loop, block: usize) -> Code {
         match instr {
             Instr::Const(value) => {
                 let mut block = [0; UNIFORM_BYTES];
-                block.chunks_mut(dtype.size()).for_each(|lane| transfer::write_literal(value, dtype, lane));
+                block.chunks_mut(dtype.size()).for_each(|lane| transfer::write_literal(&value, dtype, lane));
                 allocator.code.constants.extend(block);
                 allocator.define(reg, true);
             }

@@ -154,14 +154,12 @@ fn call(
         for lane in 0..lanes {
             inputs.clear();
             outputs.clear();
-            inputs.extend(arguments.iter().map(|&Operand { offset, dtype, is_uniform, .. }| {
-                transfer::read_literal(
-                    dtype,
-                    &registers[offset + if is_uniform { 0 } else { lane * dtype.size() }..],
-                )
-            }));
+            for &Operand { offset, dtype, is_uniform, .. } in arguments {
+                let at = offset + if is_uniform { 0 } else { lane * dtype.size() };
+                inputs.push(transfer::read_literal(dtype, &registers[at..]));
+            }
             kernel(inputs, outputs);
-            for (&value, &(offset, dtype)) in outputs.iter().zip(results) {
+            for (value, &(offset, dtype)) in outputs.iter().zip(results) {
                 if let Some(offset) = offset {
                     transfer::write_literal(value, dtype, &mut registers[offset + lane * dtype.size()..]);
                 }

@@ -51,7 +51,7 @@ fn scatter<T: Pod>(register: &[T], runs: impl Iterator<Item = Run>, array: Span)
 }
 
 /// The element that some bytes start with.
-#[inline]
+#[inline(always)]
 pub fn read_literal(dtype: DType, bytes: &[u8]) -> Literal {
     fn read<T: Pod>(bytes: &[u8]) -> T {
         bytemuck::pod_read_unaligned(&bytes[..size_of::<T>()])
@@ -68,8 +68,8 @@ pub fn read_literal(dtype: DType, bytes: &[u8]) -> Literal {
 }
 
 /// Writes an element at the start of some bytes.
-#[inline]
-pub fn write_literal(value: Literal, dtype: DType, bytes: &mut [u8]) {
+#[inline(always)]
+pub fn write_literal(value: &Literal, dtype: DType, bytes: &mut [u8]) {
     let mut write = |element: &[u8]| bytes[..element.len()].copy_from_slice(element);
     match dtype {
         DType::Bool => write(&[u8::from(!value.is_zero())]),
