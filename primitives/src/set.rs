@@ -54,7 +54,7 @@ standard_set! {
     Sqrt sqrt, Rsqrt rsqrt, Hypot hypot, Pow pow,
 
     Sin sin, Cos cos, Tan tan, Asin asin, Acos acos, Atan atan, Atan2 atan2,
-    Sinh sinh, Cosh cosh, Tanh tanh, Asinh asinh, Acosh acosh, Atanh atanh,
+    Sinh sinh, Cosh cosh, Tanh tanh, SechSquared sech_squared, Asinh asinh, Acosh acosh, Atanh atanh,
 
     Erf erf, Erfc erfc,
 

@@ -5,6 +5,9 @@ use super::reductions::restore;
 use crate::Comparison::{Eq, Gt, Lt};
 use crate::prelude::*;
 
+/// From this `eps` on, a root mean square has a finite reciprocal, by which it is faster to multiply than to divide.
+const USUAL_EPS: f64 = 1e-30;
+
 /// `eˣ / Σ eˣ`. An entry of −∞ has weight 0, even if all are, and makes no NaN in a derivative.
 #[primitive(residuals = output(0))]
 pub fn softmax(x: Var, #[param] axis: usize) -> Result<Var> {
@@ -65,16 +68,26 @@ pub fn rms_norm(x: Var, #[param] axis: usize, #[param] eps: f64) -> Result<Var> 
 }
 
 /// `(x − mean) / √(variance + eps)`, where the variance divides by the extent.
-#[primitive]
+#[primitive(residuals = input(0) | output(0))]
 pub fn layer_norm(x: Var, #[param] axis: usize, #[param] eps: f64) -> Result<Var> {
+    jvp!(|dx| {
+        let size = restore(root_mean_square(centred(x, axis)?, axis, eps), x, &[axis])?;
+        let rest = dx - average(dx, axis)? - output * average(output * dx, axis)?;
+        if eps >= USUAL_EPS { rest * recip(size) } else { rest / size }
+    });
+    normalized(centred(x, axis)?, axis, eps)
+}
+
+fn centred(x: Var, axis: usize) -> Result<Var> {
     // The first mean is rounded at the size of `x`, which may dwarf the spread. The second removes that.
     let rough = reduce_sum(real_only(x)? * (1.0 / x.shape().extent(axis)? as f64), [axis]);
     let near = x - restore(stop_gradient(rough), x, &[axis])?;
-    normalized(near - restore(mean(near, [axis]), x, &[axis])?, axis, eps)
+    Ok(near - restore(mean(near, [axis]), x, &[axis])?)
 }
 
 fn normalized(x: Var, axis: usize, eps: f64) -> Result<Var> {
-    Ok(x / restore(root_mean_square(x, axis, eps), x, &[axis])?)
+    let size = restore(root_mean_square(x, axis, eps), x, &[axis])?;
+    Ok(if eps >= USUAL_EPS { x * recip(size) } else { x / size })
 }
 
 fn real_only(x: Var) -> Result<Var> {
@@ -96,8 +109,9 @@ fn peak(x: Var, axis: usize) -> Result<Var> {
 /// `ln Σ eˣ` where the largest entry is 0. If its term of 1 dominates, that is kept apart, so that tiny ones
 /// still count.
 fn log_total(shifted: Var, axis: usize) -> Var {
-    let total = reduce_sum(exp(shifted), [axis]);
-    let others = reduce_sum(select(compare(shifted, 0, Eq), 0, exp(shifted)), [axis]);
+    let terms = exp(shifted);
+    let total = reduce_sum(terms, [axis]);
+    let others = reduce_sum(select(compare(terms, 1, Eq), 0, terms), [axis]);
     log1p(select(compare(floor(total), 1, Eq), others, total - 1))
 }
 
@@ -118,4 +132,9 @@ fn unmasked(dx: Tangent, weights: Var) -> Tangent {
 /// The sum along an axis, at every position of that axis.
 fn total(terms: Tangent, axis: usize) -> Result<Tangent> {
     Ok(broadcast_in_dim(reduce_sum(terms, [axis]), terms.shape(), terms.shape().other_axes(&[axis])?))
+}
+
+/// Likewise the mean.
+fn average(terms: Tangent, axis: usize) -> Result<Tangent> {
+    Ok(broadcast_in_dim(mean(terms, [axis]), terms.shape(), terms.shape().other_axes(&[axis])?))
 }

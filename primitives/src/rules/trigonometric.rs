@@ -77,6 +77,21 @@ pub fn tanh<T: Field>(x: T) -> T {
     x.tanh()
 }
 
+/// `1 / cosh² x`, the slope of [`tanh()`], without overflow.
+#[primitive(residuals = input(0) | output(0))]
+pub fn sech_squared(x: Var) -> Result<Var> {
+    jvp!(|dx| dx * (-2 * tanh(x) * output));
+    ensure!(x.dtype().is_differentiable(), "it is not defined on {}; convert to a float first", x.dtype());
+    if x.dtype().kind() == Kind::Real {
+        let e = exp(-2 * abs(x));
+        return Ok(4 * e / ((1 + e) * (1 + e)));
+    }
+    // Near a pole `1 + e` would cancel, so this takes cosh x = cos ix until that is just an exponential.
+    let left = select(compare(real(x), 0, Lt), x, -x);
+    let is_far = compare(real(left), -20, Lt);
+    Ok(integer_pow(select(is_far, 2 * exp(left), recip(cos(Complex::I * select(is_far, 0, x)))), 2))
+}
+
 /// The inverse hyperbolic sine.
 #[primitive(residuals = input(0))]
 pub fn asinh<T: Real>(x: T) -> T {
@@ -96,17 +111,4 @@ pub fn acosh<T: Real>(x: T) -> T {
 pub fn atanh<T: Real>(x: T) -> T {
     jvp!(|dx| dx / ((1 - x) * (1 + x)));
     x.atanh()
-}
-
-/// `1 / cosh² x`, without overflow.
-fn sech_squared(x: Var) -> Var {
-    // It is even, so folding `x` with `select` keeps every higher derivative at 0, which `abs` would not.
-    let left = select(compare(real(x), 0, Lt), x, -x);
-    if x.dtype().kind() == Kind::Real {
-        let e = exp(2 * left);
-        return 4 * e / ((1 + e) * (1 + e));
-    }
-    // Near a pole `1 + e` would cancel, so this takes cosh x = cos ix until that is just an exponential.
-    let is_far = compare(real(left), -20, Lt);
-    integer_pow(select(is_far, 2 * exp(left), recip(cos(Complex::I * select(is_far, 0, x)))), 2)
 }

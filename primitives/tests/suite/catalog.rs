@@ -61,7 +61,7 @@ pub fn samples() -> Vec<Sample> {
     samples! {
         neg, recip, abs, sign, floor, ceil, round, stop_gradient, conj, real, imag, not, sum: [x [2, 3]] (x);
         exp, exp2, expm1, log, log2, log1p, sqrt, rsqrt, erf, erfc: [x [5]] (x);
-        sin, cos, tan, asin, acos, atan, sinh, cosh, tanh, asinh, acosh, atanh: [x [5]] (x);
+        sin, cos, tan, asin, acos, atan, sinh, cosh, tanh, sech_squared, asinh, acosh, atanh: [x [5]] (x);
         relu, sigmoid, softplus, silu, gelu, gelu_tanh: [x [5]] (x);
         add, sub, mul, div, rem, pow, maximum, minimum, and, or, xor: [a [2, 3], b [2, 1]] (a, b);
         atan2, hypot, logaddexp, strong_mul, strong_div: [a [3], b [2, 1]] (a, b);

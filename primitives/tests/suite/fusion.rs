@@ -216,3 +216,44 @@ fn a_profile_names_what_fused_and_what_moved() {
     assert!(text.contains("16.0 KiB") && text.contains("gemm of 64×64 by 64×64"), "{text}");
     assert_fails(tape.profile(&[]), &["profile: expected 1 input"]);
 }
+
+#[test]
+fn a_sum_over_a_stencil_shares_a_loop_with_its_gradient() {
+    for (dtype, reach, n) in [(DType::F64, 1, 70_001), (DType::F32, 3, 66_000), (DType::C32, 2, 66_003)] {
+        let x = wave(&Type::new(dtype, [n]));
+        let loss = graph_at([&x], |[x]| {
+            let (head, tail) = (slice(x, [0], [n - reach], [1]), slice(x, [reach], [n], [1]));
+            sum(real((tail - head * head) * conj(tail)))
+        });
+        let graph = loss.value_and_grad(&[0]).unwrap();
+        run(&graph, &[&x]);
+        let listing = graph.compile().unwrap().to_string();
+        let lengths =
+            listing.split("loop ").skip(1).map(|rest| rest.split(' ').next().unwrap().parse().unwrap());
+        assert_eq!(lengths.filter(|&length: &usize| length > n / 2).count(), 1, "{listing}");
+    }
+}
+
+#[test]
+fn a_product_is_written_in_the_order_in_which_it_is_read() {
+    let [a, b, c] = [[40, 30], [30, 50], [50, 40]].map(|shape| wave(&Type::c64(shape)));
+    let graph = graph_at([&a, &b, &c], |[a, b, c]| conj(transpose(matmul(a, b), [1, 0])) + c);
+    run(&graph, &[&a, &b, &c]);
+    let profile = graph.compile().unwrap().profile(&[&a, &b, &c]).unwrap();
+    assert!(profile.to_string().contains("loop over [2000]"), "{profile}");
+}
+
+#[test]
+fn single_precision_sums_of_rows_and_of_columns_do_not_drift() {
+    for shape in [[1003, 1024], [203, 1025], [51, 3001]] {
+        let x = Tensor::new(shape, vec![0.1_f32; shape[0] * shape[1]]).unwrap();
+        let tape = graph_at([&x], |[x]| (reduce_sum(x, [0]), reduce_sum(x * x, [1]))).compile().unwrap();
+        let exact = [0.1_f32.into(), f64::from(0.1_f32).powi(2)];
+        for ((totals, terms), term) in tape.run(&[&x]).unwrap().iter().zip(shape).zip(exact) {
+            assert!(
+                reals(totals).iter().all(|total| (total / (term * terms as f64) - 1.0).abs() < 1e-6),
+                "{totals:?}"
+            );
+        }
+    }
+}

@@ -42,7 +42,12 @@ fn loops_give_the_same_bits_on_any_number_of_threads() {
 
 #[test]
 fn so_do_matrix_products() {
-    let shapes: [(DType, &[usize], &[usize]); 3] = [
+    let shapes: [(DType, &[usize], &[usize]); 8] = [
+        (DType::F32, &[171, 600], &[600, 165]),
+        (DType::F64, &[130, 1100], &[1100, 20]),
+        (DType::F64, &[2, 3000], &[3000, 400]),
+        (DType::C32, &[3, 100, 500], &[3, 500, 67]),
+        (DType::C64, &[101, 530], &[530, 163]),
         (DType::F32, &[37, 2500], &[2500, 50]),
         (DType::C64, &[70, 110], &[110, 75]),
         (DType::F64, &[9, 60, 70], &[9, 70, 60]),

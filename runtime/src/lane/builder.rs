@@ -22,13 +22,20 @@ impl Builder {
         if let Some(reg) = self.existing_value(instr, dtype) {
             return reg;
         }
-        let instr = match instr {
+        let instr = match self.join_factors(instr, dtype).unwrap_or(instr) {
             Instr::Binary(op @ (Binary::Add | Binary::Mul), a, b) => Instr::Binary(op, a.min(b), a.max(b)),
             // Lets `f(x)` and `f(−x)` share whatever depends on `|x|`.
             Instr::Unary(Unary::Abs, a) if dtype.kind() == Kind::Real => match self.program.instrs[a].0 {
                 Instr::Unary(Unary::Neg, original) => Instr::Unary(Unary::Abs, original),
                 _ => instr,
             },
+            Instr::Select(condition, a, b) => {
+                let chosen = |reg: Reg, side: usize| match self.program.instrs[reg].0 {
+                    Instr::Select(same, a, b) if same == condition => [a, b][side],
+                    _ => reg,
+                };
+                Instr::Select(condition, chosen(a, 0), chosen(b, 1))
+            }
             other => other,
         };
         let (instrs, mut latest) = (&mut self.program.instrs, None);
@@ -107,6 +114,19 @@ impl Builder {
 
     fn fold(&self, instr: Instr, dtype: DType) -> Option<Literal> {
         eval::compute(instr, dtype, |reg| self.value(reg))
+    }
+
+    /// `(2·x)·c` as `x·(2c)`. Doubling is exact, and if it overflows, so does a product with `|c| ≥ 1`.
+    fn join_factors(&mut self, instr: Instr, dtype: DType) -> Option<Instr> {
+        let scaled = |instr| {
+            let Instr::Binary(Binary::Mul, a, b) = instr else { return None };
+            [(a, b), (b, a)].into_iter().find_map(|(x, factor)| Some((x, self.value(factor)?.re())))
+        };
+        let (inner, factor) = scaled(instr).filter(|_| dtype.kind() == Kind::Real)?;
+        let (x, 2.0) = scaled(self.program.instrs[inner].0)? else { return None };
+        let joined = Literal::Real(2.0 * factor).cast(dtype);
+        (factor.abs() >= 1.0 && joined.re().is_finite())
+            .then(|| Instr::Binary(Binary::Mul, x, self.constant(joined, dtype)))
     }
 
     /// A register that already holds the result, by a rewrite that keeps IEEE results.

@@ -46,7 +46,7 @@ pub(super) fn clamp<V: Vector>(x: V) -> V {
 #[inline(always)]
 pub fn exp<V: Vector>(x: V) -> V {
     // The shortcut serves wherever the result is normal.
-    if V::is_spared(x.abs().gt((V::BIAS - 2.0) * LN_2)) {
+    if x.is_within((V::BIAS - 2.0) * LN_2) {
         let (n, r) = reduce_biased(x, V::BIAS);
         let power = n.power_of_two();
         return excess(r).mul_add(power, power);

@@ -74,6 +74,11 @@ pub trait Vector: Copy + Arithmetic<Self, Self> + Arithmetic<f64, Self> + Neg<Ou
     /// True only if no lane is in the mask, which is the usual case. The caller may then take a shortcut, if
     /// that gives the same bits.
     fn is_spared(mask: Self::Mask) -> bool;
+    /// Like [`is_spared`](Self::is_spared), for the lanes whose magnitude is above a bound.
+    #[inline(always)]
+    fn is_within(self, bound: f64) -> bool {
+        Self::is_spared(self.abs().gt(bound))
+    }
     /// `function(x)` in the lanes of `mask`, and `self` in the rest. This is slow.
     fn unless_rare(self, mask: Self::Mask, function: fn(f64) -> f64, x: Self) -> Self;
     /// `2^n`, from `1/EPSILON + BIAS + n`, whose lowest bits are its exponent. `2^n` must be normal.

@@ -19,6 +19,8 @@ pub(super) struct Loop {
     /// One per output of the program.
     pub sinks: Vec<Sink>,
     pub hints: Vec<Hint>,
+    /// The names of the ops that it comes from, perhaps repeated.
+    pub ops: Vec<&'static str>,
 }
 
 /// A stretch of memory that a loop is given.
@@ -30,6 +32,8 @@ pub(super) enum Port {
     Totals(ArrayId, usize),
     /// The rounding errors of those totals.
     Errors(ArrayId, usize),
+    /// An `f32` for each of those totals, with the terms of the current block.
+    Partials(ArrayId, usize),
 }
 
 #[derive(Clone)]
@@ -69,11 +73,14 @@ pub(super) struct Fold {
     pub reduction: Reduction,
     /// The port of the rounding errors, if the sum is so long that they must be kept.
     pub errors: Option<usize>,
+    /// The port of the partial sums, to which a back end may add in place of the totals.
+    pub partials: Option<usize>,
 }
 
 impl Port {
     pub fn array(self) -> ArrayId {
-        let (Self::Array(array) | Self::Totals(array, _) | Self::Errors(array, _)) = self;
+        let (Self::Array(array) | Self::Totals(array, _) | Self::Errors(array, _) | Self::Partials(array, _)) =
+            self;
         array
     }
 }
@@ -88,8 +95,8 @@ impl Loop {
     pub fn accesses(&self) -> impl Iterator<Item = (usize, &Layout)> {
         let loads = self.loads.iter().filter_map(|load| Some((load.port?, &load.layout)));
         loads.chain(self.sinks.iter().flat_map(|sink| {
-            let errors = sink.fold.and_then(|fold| fold.errors);
-            [Some(sink.port), errors].into_iter().flatten().map(|port| (port, &sink.layout))
+            let others = sink.fold.into_iter().flat_map(|fold| [fold.errors, fold.partials]).flatten();
+            [sink.port].into_iter().chain(others).map(|port| (port, &sink.layout))
         }))
     }
 

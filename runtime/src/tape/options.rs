@@ -55,6 +55,6 @@ pub(super) struct Thresholds {
 
 impl Default for Thresholds {
     fn default() -> Self {
-        Self { unrolled: 16, large: 2048, block_bytes: 32 << 10, chunk_work: 1 << 19, terms_per_total: 64 }
+        Self { unrolled: 16, large: 2048, block_bytes: 64 << 10, chunk_work: 1 << 19, terms_per_total: 64 }
     }
 }

@@ -30,12 +30,8 @@ struct Splicer {
     outputs: Vec<Reg>,
 }
 
-/// The loop that stores what some tasks store, if they store anything, and all the tasks that it runs.
-pub(super) fn splice(
-    flow: &Dataflow,
-    own: &[TaskId],
-    is_stored: &IdVec<ArrayId, bool>,
-) -> Option<(Loop, BTreeSet<TaskId>)> {
+/// The loop that stores what some tasks store, if they store anything.
+pub(super) fn splice(flow: &Dataflow, own: &[TaskId], is_stored: &IdVec<ArrayId, bool>) -> Option<Loop> {
     let is_own = |task: &TaskId| own.binary_search(task).is_ok();
     let stores = |task: &TaskId| flow.tasks[*task].writes.iter().any(|&array| is_stored[array]);
     let (mut pending, mut needed) = (Vec::from_iter(own.iter().copied().filter(stores)), BTreeSet::new());
@@ -85,10 +81,16 @@ pub(super) fn splice(
         }
     }
     let Splicer { builder, ports, loads, sinks, outputs, .. } = splicer;
-    Some((
-        Loop { length, program: builder.finish(outputs), ports: ports.list, loads, sinks, hints: Vec::new() },
-        needed,
-    ))
+    let (program, ops) = (builder.finish(outputs), needed.iter().flat_map(|&task| &flow.tasks[task].ops));
+    Some(Loop {
+        length,
+        program,
+        ports: ports.list,
+        loads,
+        sinks,
+        hints: Vec::new(),
+        ops: ops.copied().collect(),
+    })
 }
 
 impl Splicer {
@@ -158,7 +160,7 @@ impl Splicer {
             self.sinks.push(Sink {
                 port,
                 layout: to.merged(),
-                fold: Some(Fold { reduction, errors }),
+                fold: Some(Fold { reduction, errors, partials: None }),
                 is_paired: false,
             });
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::backend::{Runner, Target};
 use super::body::{Loop, Port};
-use super::dataflow::{ArrayId, Dataflow, Origin, TaskId, View, Work};
+use super::dataflow::{ArrayId, Dataflow, Origin, View, Work};
 use super::fuse::{Fusion, Group};
 use super::machine::Executable;
 use super::memory::{Buffer, Span};
@@ -49,7 +49,6 @@ struct Draft<'a> {
     loops: Vec<Loop>,
     reads: Vec<ArrayId>,
     writes: Vec<ArrayId>,
-    ops: Vec<Vec<&'static str>>,
 }
 
 pub(super) fn steps(flow: &mut Dataflow, fusion: &Fusion, target: &mut Target) -> Result<Vec<Step>> {
@@ -80,28 +79,19 @@ impl<'a> Draft<'a> {
         if flow.length(first).is_none() {
             let (reads, writes) =
                 (first.reads.iter().filter_map(View::array).collect(), first.writes.to_vec());
-            return Self {
-                group,
-                loops: Vec::new(),
-                reads,
-                writes,
-                ops: vec![distinct(first.ops.iter().copied())],
-            };
+            return Self { group, loops: Vec::new(), reads, writes };
         }
-        let (loops, tasks): (Vec<Loop>, Vec<BTreeSet<TaskId>>) =
-            group.loops.iter().filter_map(|tasks| splice(flow, tasks, is_stored)).unzip();
+        let loops = Vec::from_iter(group.loops.iter().filter_map(|tasks| splice(flow, tasks, is_stored)));
         let array = |body: &Loop, port: usize| body.ports[port].array();
         let reads = loops
             .iter()
             .flat_map(|body| body.loads.iter().filter_map(move |load| Some(array(body, load.port?))));
         let writes = loops.iter().flat_map(|body| body.sinks.iter().map(move |sink| array(body, sink.port)));
-        let ops =
-            tasks.iter().map(|tasks| distinct(tasks.iter().flat_map(|&task| &flow.tasks[task].ops).copied()));
-        Self { group, reads: distinct(reads), writes: distinct(writes), ops: ops.collect(), loops }
+        Self { group, reads: distinct(reads), writes: distinct(writes), loops }
     }
 
     fn finish(self, flow: &mut Dataflow, users: &IdVec<ArrayId, u32>, target: &mut Target) -> Result<Step> {
-        let Self { group, loops, mut reads, mut writes, ops } = self;
+        let Self { group, loops, mut reads, mut writes } = self;
         let (action, working_bytes) = match &mut flow.tasks[group.loops[0][0]].work {
             Work::Scalars(body) => {
                 let body = std::mem::take(&mut **body);
@@ -127,6 +117,11 @@ impl<'a> Draft<'a> {
                 (Action::Nest(Box::new(nest)), [shared, rows, registers])
             }
         };
+        let ops = match &action {
+            Action::Nest(nest) => nest.passes.iter().map(|pass| &pass.runner.body.ops[..]).collect(),
+            _ => vec![&flow.tasks[group.loops[0][0]].ops[..]],
+        };
+        let ops = ops.into_iter().map(|ops| distinct(ops.iter().copied())).collect();
         let traffic = [&reads, &writes].map(|arrays| {
             distinct(arrays.iter().copied())
                 .into_iter()

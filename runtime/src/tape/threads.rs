@@ -3,8 +3,11 @@
 //! A step is cut into chunks when it is compiled, whatever the number of threads, so that its results
 //! do not depend on that number.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, PoisonError};
+
+use smallvec::SmallVec;
 
 use super::backend::Scratch;
 use super::memory::Buffer;
@@ -44,21 +47,31 @@ impl Workers {
             return (0..chunks).try_for_each(|chunk| run(chunk, self.own()));
         }
         self.0.resize_with(self.0.len().max(threads), Worker::default);
-        let (next, failure) = (AtomicUsize::new(0), Mutex::new(None::<(usize, Error)>));
-        let work = |worker: &mut Worker| {
-            let mut mine = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
-                .take_while(|&chunk| chunk < chunks);
-            if let Some(failed) = mine.find_map(|chunk| run(chunk, worker).err().map(|error| (chunk, error)))
-            {
-                next.store(chunks, Ordering::Relaxed);
-                let mut first = failure.lock().unwrap_or_else(PoisonError::into_inner);
-                *first = first.take().into_iter().chain([failed]).min_by_key(|(chunk, _)| *chunk);
+        // Each thread starts on its own range, so that it reads in order, and mostly finds what it wrote in the
+        // step before in its own cache. Then it helps the others.
+        let start = |thread: usize| thread * chunks / threads;
+        let nexts =
+            SmallVec::<[_; 16]>::from_iter((0..threads).map(|thread| AtomicUsize::new(start(thread))));
+        let (first_failed, failure) = (AtomicUsize::new(chunks), Mutex::new(None::<(usize, Error)>));
+        let work = |thread: usize, worker: &mut Worker| {
+            for range in (thread..threads).chain(0..thread) {
+                let claimed = std::iter::repeat_with(|| nexts[range].fetch_add(1, Relaxed))
+                    .take_while(|&chunk| chunk < start(range + 1).min(first_failed.load(Relaxed)));
+                for chunk in claimed {
+                    if let Err(error) = run(chunk, worker) {
+                        first_failed.fetch_min(chunk, Relaxed);
+                        let mut first = failure.lock().unwrap_or_else(PoisonError::into_inner);
+                        *first =
+                            first.take().into_iter().chain([(chunk, error)]).min_by_key(|failed| failed.0);
+                    }
+                }
             }
         };
         let (own, helpers) = self.0[..threads].split_at_mut(1);
         rayon::in_place_scope(|scope| {
-            helpers.iter_mut().for_each(|helper| scope.spawn(|_| work(helper)));
-            work(&mut own[0]);
+            let work = &work;
+            (1..).zip(helpers).for_each(|(thread, helper)| scope.spawn(move |_| work(thread, helper)));
+            work(0, &mut own[0]);
         });
         failure.into_inner().unwrap_or_else(PoisonError::into_inner).map_or(Ok(()), |(_, error)| Err(error))
     }

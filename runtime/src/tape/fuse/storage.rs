@@ -7,7 +7,7 @@ use crate::tape::dataflow::{ArrayId, Dataflow, TaskId, Work};
 const LOAD: usize = 3;
 /// The most that an element may cost, loads included, if it is to be computed again in the same nest, where
 /// storing it would only touch the cache. In another nest, storing it costs a pass over memory.
-const MOST_RECOMPUTED: [usize; 2] = [LOAD + 2, 2 * LOAD + 4];
+const MOST_RECOMPUTED: [usize; 2] = [LOAD + 3, 2 * LOAD + 4];
 
 /// Takes the loop and the nest of each task.
 pub(super) fn choose(flow: &Dataflow, homes: &IdVec<TaskId, [TaskId; 2]>) -> IdVec<ArrayId, bool> {

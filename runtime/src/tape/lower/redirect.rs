@@ -1,6 +1,7 @@
-//! Has a matrix product write straight to where its result would only be copied.
+//! Has a matrix product write straight to where its result would only be copied, or in the order of its one reader.
 
-use crate::tape::dataflow::{Dataflow, Task, TaskId, View, Work};
+use crate::ids::IdVec;
+use crate::tape::dataflow::{ArrayId, Dataflow, Task, TaskId, View, Work};
 use crate::tape::layout::{Axis, Layout};
 use crate::tape::routine::{Matrices, Routine};
 
@@ -12,22 +13,11 @@ pub(super) fn redirect_products(flow: &mut Dataflow) {
     let mut is_changed = false;
     for copy in flow.tasks.ids() {
         let Task { work: Work::Send(to, None), reads, writes, .. } = &flow.tasks[copy] else { continue };
-        let Some(array) = reads[0].array().filter(|&array| readers[array] == 1 && !reads[0].is_conjugate)
-        else {
-            continue;
-        };
-        let (&[writer], target): (&[TaskId], _) = (&flow.arrays[array].writers[..], writes[0]) else {
-            continue;
-        };
-        let Some(layout) =
-            destinations(&reads[0].layout, to).filter(|layout| layout.size() == flow.size(array))
-        else {
-            continue;
-        };
-        if let Work::Routine(Routine::Product(product)) = &mut flow.tasks[writer].work
-            && let Some(result) = as_matrices(&layout, product.sizes())
+        let (view, to, target) = (reads[0].clone(), to.clone(), writes[0]);
+        if !view.is_conjugate
+            && let Some(writer) = redirect(flow, &readers, &view, &to)
         {
-            (product.result, is_changed) = (result, true);
+            is_changed = true;
             // Its result is no longer all of an array in order, which a second copy would count on.
             readers[target] += 1;
             flow.tasks[writer].writes[0] = target;
@@ -38,9 +28,30 @@ pub(super) fn redirect_products(flow: &mut Dataflow) {
                 .for_each(|task| *task = writer);
         }
     }
+    for map in flow.tasks.ids() {
+        for read in 0..flow.tasks[map].reads.len() {
+            let Task { work, reads, .. } = &flow.tasks[map];
+            if matches!(work, Work::Map(_)) && flow.whole(&reads[read]).is_none() {
+                let (view, in_order) = (reads[read].clone(), Layout::row_major(&reads[read].layout.shape()));
+                if redirect(flow, &readers, &view, &in_order).is_some() {
+                    flow.tasks[map].reads[read].layout = in_order;
+                }
+            }
+        }
+    }
     if is_changed {
         flow.sort();
     }
+}
+
+/// If a view is all of a product that nothing else reads, has that write each element at its offset in a layout.
+fn redirect(flow: &mut Dataflow, readers: &IdVec<ArrayId, u32>, view: &View, to: &Layout) -> Option<TaskId> {
+    let array =
+        view.array().filter(|&array| readers[array] == 1 && view.layout.size() == flow.size(array))?;
+    let &[writer] = &flow.arrays[array].writers[..] else { return None };
+    let Work::Routine(Routine::Product(product)) = &mut flow.tasks[writer].work else { return None };
+    product.result = as_matrices(&destinations(&view.layout, to)?, product.sizes())?;
+    Some(writer)
 }
 
 /// Where the first elements of an array go, in their order, if a copy takes each of them once.

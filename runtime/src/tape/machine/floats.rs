@@ -7,12 +7,13 @@ use super::insn::Insn::*;
 use super::lanes::Lanes;
 use crate::simd::{Coefficients, DOUBLE, Operand, SINGLE, Vector};
 
-/// The predicates of `vcmpps`. Only `UNEQUAL` and `UNORDERED` hold for NaN.
+/// The predicates of `vcmpps`. Only `UNEQUAL`, `NOT_LESS` and `UNORDERED` hold for NaN.
 pub(super) const EQUAL: u8 = 0;
 pub(super) const LESS: u8 = 1;
 pub(super) const AT_MOST: u8 = 2;
 pub(super) const UNORDERED: u8 = 3;
 pub(super) const UNEQUAL: u8 = 4;
+const NOT_LESS: u8 = 5;
 const GREATER: u8 = 14;
 
 #[derive(Clone, Copy)]
@@ -167,6 +168,14 @@ impl<'a, const S: bool> Vector for Floats<'a, S> {
             block.push(Kind::Guard, any.as_slice());
         }
         block.is_hopeful
+    }
+
+    /// A sum of squares is at least each of them, and takes one instruction for each register.
+    fn is_within(self, bound: f64) -> bool {
+        let registers = self.0.registers();
+        let first = (Self(registers[0]) * Self(registers[0])).0;
+        let squares = registers[1..].iter().fold(first, |sum, &x| x.fused(x, sum));
+        Self::is_spared(squares.compare(NOT_LESS, squares.float(bound * bound)))
     }
 
     fn unless_rare(self, mask: Lanes<'a>, function: fn(f64) -> f64, x: Self) -> Self {

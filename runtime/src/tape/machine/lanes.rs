@@ -49,9 +49,10 @@ impl<'a> Lanes<'a> {
         (self.count - part * WIDTH / self.size).min(WIDTH / self.size)
     }
 
-    /// One whole register, junk included.
-    pub fn part(self, index: usize) -> Self {
-        Self::from_fn(self.block, WIDTH / self.size, self.size, |_| self.parts[index])
+    /// Each whole register, junk included.
+    pub fn registers(self) -> Vec<Self> {
+        let whole = |&part| Self::from_fn(self.block, WIDTH / self.size, self.size, |_| part);
+        self.parts().iter().map(whole).collect()
     }
 
     pub fn splat(self, bits: u64) -> Self {

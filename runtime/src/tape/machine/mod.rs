@@ -70,7 +70,7 @@ impl Assembly {
         } else {
             [inner, 0]
         };
-        let (translator, streams) = Translator::new(body, &shape)?;
+        let (translator, streams) = Translator::new(body, &shape, columns[0])?;
         let mut emitter = Emitter::new(&mut self.0, body, translator, &streams);
         let rows = [emitter.translate(columns[0])?, emitter.translate(columns[1])?];
 

@@ -1,23 +1,32 @@
 //! The code of a reduction.
 //!
 //! If the innermost axis is kept, each lane has its own total in memory. Otherwise a few registers are
-//! combined pairwise, widened, and folded into an accumulator, whose lanes join one total after each row.
+//! combined pairwise and folded into an accumulator, whose lanes join one total after each row. Only a long
+//! row needs an accumulator that is wider than its terms.
 
 use super::block::{Block, Kind, Location, WIDTH};
-use super::floats::Floats;
+use super::floats::{Floats, UNORDERED};
 use super::insn::Insn::*;
 use super::lanes::Lanes;
 use super::select::{binary, convert};
 use super::streams::Access;
 use crate::array::{self, DType, Literal};
+use crate::lane::Binary;
 use crate::primitive::Reduction;
 use crate::tape::scalar::to_word;
+
+/// The most `f32` in a row that is summed in `f32`. Each lane of the accumulator then rounds 32 times.
+const LONGEST_NARROW_SUM: usize = 1 << 10;
 
 pub(super) struct Reducer {
     pub reduction: Reduction,
     pub dtype: DType,
     pub totals: Access,
     pub errors: Option<Access>,
+    /// Where terms are added without being widened, in place of the totals.
+    pub partials: Option<Access>,
+    /// The length of a row.
+    pub columns: usize,
     /// The first of its accumulators, if it has any.
     pub accumulator: u32,
 }
@@ -32,6 +41,16 @@ impl Reducer {
 
     fn wide(&self) -> DType {
         if self.dtype.kind() == array::Kind::Real { DType::F64 } else { DType::I64 }
+    }
+
+    fn is_real_extreme(&self) -> bool {
+        self.reduction != Reduction::Sum && self.dtype.kind() == array::Kind::Real
+    }
+
+    /// The type in an accumulator.
+    fn accumulated(&self) -> DType {
+        let is_short = self.dtype == DType::F32 && self.columns <= LONGEST_NARROW_SUM;
+        if is_short || self.is_real_extreme() { self.dtype } else { self.wide() }
     }
 
     fn identity(&self, dtype: DType) -> u64 {
@@ -66,8 +85,9 @@ impl Reducer {
     }
 
     fn read<'a>(&self, block: &'a Block<'a>) -> Sums<'a> {
+        let size = self.accumulated().size();
         let read = |number| {
-            Lanes::from_fn(block, 4, 8, |_| {
+            Lanes::from_fn(block, WIDTH / size, size, |_| {
                 block.push(Kind::Read(vmovups, Location::Accumulator(number)), &[])
             })
         };
@@ -91,12 +111,17 @@ impl Reducer {
 
     pub fn start_row<'a>(&self, block: &'a Block<'a>) {
         if self.accumulators() > 0 {
-            let totals = Lanes::filled(block, 4, 8, self.identity(self.wide()));
+            let size = self.accumulated().size();
+            let totals = Lanes::filled(block, WIDTH / size, size, self.identity(self.accumulated()));
             self.write((totals, self.errors.map(|_| totals)));
         }
     }
 
     pub fn add(&self, terms: Lanes<'_>) {
+        if let Some(partials) = self.partials {
+            let before = partials.load(terms.block, terms.count, self.dtype);
+            return partials.store(self.combine(terms, before, self.dtype), self.dtype);
+        }
         if self.accumulators() == 0 {
             return self.update((self.widen(terms), None));
         }
@@ -107,35 +132,75 @@ impl Reducer {
                 terms.block.compute(vblendps, &[value, identity], 0xff << (bytes / 4))
             }
         });
-        let wide = self.widen(self.pairwise(clean, 0..clean.parts().len(), self.dtype));
-        self.write(
-            self.fold(
-                self.read(terms.block),
-                (self.pairwise(wide, 0..wide.parts().len(), self.wide()), None),
-            ),
-        );
+        if self.is_real_extreme() {
+            return self.write((self.extreme(clean), None));
+        }
+        self.accumulate(self.fold_parts(clean, self.dtype));
     }
 
-    fn pairwise<'a>(&self, lanes: Lanes<'a>, parts: std::ops::Range<usize>, dtype: DType) -> Lanes<'a> {
-        let middle = parts.start.midpoint(parts.end);
-        match parts.len() {
-            1 => lanes.part(parts.start),
-            _ => self.combine(
-                self.pairwise(lanes, parts.start..middle, dtype),
-                self.pairwise(lanes, middle..parts.end, dtype),
-                dtype,
-            ),
-        }
+    /// Whether [`add_products`](Self::add_products) serves for so many lanes.
+    pub fn takes_products(&self, count: usize) -> bool {
+        (self.reduction, self.dtype.kind()) == (Reduction::Sum, array::Kind::Real)
+            && self.accumulators() > 0
+            && (count * self.dtype.size()).is_multiple_of(WIDTH)
+    }
+
+    pub fn add_products<'a>(&self, a: Lanes<'a>, b: Lanes<'a>) {
+        let (a, b) = (a.registers(), b.registers());
+        let first = binary(Binary::Mul, a[0], b[0], self.dtype).expect("reals have a product");
+        self.accumulate(a.into_iter().zip(b).skip(1).fold(first, |sum, (a, b)| a.fused(b, sum)));
+    }
+
+    /// Folds one register into the accumulator.
+    fn accumulate(&self, terms: Lanes<'_>) {
+        let (before, errors) = self.read(terms.block);
+        let is_widened = self.accumulated() != self.dtype;
+        let terms = if is_widened { self.fold_parts(self.widen(terms), self.wide()) } else { terms };
+        let after = self.combine(terms, before, self.accumulated());
+        // Kahan's correction, which is exact once the accumulator is larger than its terms.
+        let errors = errors.map(|errors| {
+            let [after, before, terms, errors] = [after, before, terms, errors].map(Floats::<false>);
+            (errors + (terms - (after - before))).0
+        });
+        self.write((after, errors));
+    }
+
+    fn fold_parts<'a>(&self, lanes: Lanes<'a>, dtype: DType) -> Lanes<'a> {
+        pairwise(&lanes.registers(), &|a, b| self.combine(a, b, dtype))
+    }
+
+    /// The accumulator with more terms. One comparison finds a NaN in either of two registers.
+    fn extreme<'a>(&self, terms: Lanes<'a>) -> Lanes<'a> {
+        let insn = match self.reduction {
+            Reduction::Max => terms.pick(vmaxps, vmaxpd),
+            _ => terms.pick(vminps, vminpd),
+        };
+        let registers = terms.registers();
+        let are_nan = registers.chunks(2).map(|pair| pair[0].compare(UNORDERED, pair[pair.len() - 1]));
+        let is_nan = pairwise(&Vec::from_iter(are_nan), &|a, b| a | b);
+        // The instruction passes on a NaN in its second operand.
+        pairwise(&registers, &|a, b| a.binary(insn, b)).binary(insn, self.read(terms.block).0) | is_nan
     }
 
     pub fn finish_row<'a>(&self, block: &'a Block<'a>) {
         if self.accumulators() > 0 {
             let swaps = [(vpermpd, 0b01_00_11_10), (vpermilpd, 0b0101)];
-            let (totals, errors) = swaps.into_iter().fold(self.read(block), |sums, (insn, order)| {
+            let mut sums = self.read(block);
+            if self.accumulated() != self.wide() {
+                sums.0 = self.fold_parts(self.widen(sums.0), self.wide());
+            }
+            let (totals, errors) = swaps.into_iter().fold(sums, |sums, (insn, order)| {
                 self.fold(sums, (sums.0.unary(insn, order), sums.1.map(|errors| errors.unary(insn, order))))
             });
             let first = |lanes: Lanes<'a>| Lanes::from_fn(block, 1, 8, |_| lanes.parts()[0]);
             self.update((first(totals), errors.map(first)));
         }
+    }
+}
+
+fn pairwise<'a>(registers: &[Lanes<'a>], combine: &dyn Fn(Lanes<'a>, Lanes<'a>) -> Lanes<'a>) -> Lanes<'a> {
+    match registers.split_at(registers.len() / 2) {
+        ([], only) => only[0],
+        (first, second) => combine(pairwise(first, combine), pairwise(second, combine)),
     }
 }

@@ -72,9 +72,14 @@ fn binary_real<'a, const S: bool>(op: Binary, a: Floats<'a, S>, b: Floats<'a, S>
             _ => a.0.binary(insn, b.0) | a.0.compare(UNORDERED, a.0),
         }
     };
+    let is_two =
+        |x: Floats<'a, S>| x.0.constant() == Some(if S { 2_f32.to_bits().into() } else { 2_f64.to_bits() });
     Some(match op {
         Binary::Add => (a + b).0,
         Binary::Sub => (a - b).0,
+        // Adders are often idle where multipliers are not.
+        Binary::Mul if is_two(a) => (b + b).0,
+        Binary::Mul if is_two(b) => (a + a).0,
         Binary::Mul => (a * b).0,
         Binary::Div => (a / b).0,
         Binary::Min => extreme(a.0.pick(vminps, vminpd)),

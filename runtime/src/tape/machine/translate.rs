@@ -11,7 +11,7 @@ use super::select::{convert, select};
 use super::streams::{Access, Stream, Streams, mask_of_bytes};
 use crate::array::{DType, Shape};
 use crate::ids::IdVec;
-use crate::lane::{Instr, Program, Reg, Unary};
+use crate::lane::{Binary, Instr, Program, Reg, Unary};
 use crate::tape::body::{Load, Loop};
 use crate::tape::scalar::to_word;
 
@@ -36,7 +36,8 @@ pub(super) struct Translator<'a> {
 }
 
 impl<'a> Translator<'a> {
-    pub fn new(body: &'a Loop, shape: &Shape) -> Option<(Self, Vec<Stream>)> {
+    /// For rows of at most so many columns.
+    pub fn new(body: &'a Loop, shape: &Shape, columns: usize) -> Option<(Self, Vec<Stream>)> {
         let (program, mut streams) = (&body.program, Streams::default());
         let (uses, mut loads) = (program.uses(), vec![None; body.loads.len()]);
         for (_, &(instr, dtype)) in program.instrs.iter().filter(|&(reg, _)| uses[reg] > 0) {
@@ -61,9 +62,11 @@ impl<'a> Translator<'a> {
                 });
                 continue;
             };
-            let (totals, errors) = (access(sink.port, 8)?, fold.errors.and_then(|port| access(port, 8)));
+            let partials = fold.partials.and_then(|port| access(port, 4));
+            let totals = partials.or_else(|| access(sink.port, 8))?;
+            let (reduction, errors) = (fold.reduction, fold.errors.and_then(|port| access(port, 8)));
             let reducer =
-                Reducer { reduction: fold.reduction, dtype, totals, errors, accumulator: accumulators };
+                Reducer { reduction, dtype, totals, errors, partials, columns, accumulator: accumulators };
             accumulators += reducer.accumulators();
             // A store may be done over again after a guard has failed, but a fold may not.
             outlets.push((reg.max(last_math.unwrap_or(reg)), Outlet::Reduce(reducer, reg)));
@@ -144,7 +147,14 @@ impl<'a> Translator<'a> {
                 match outlet {
                     Outlet::Store(access) => access.store(lanes, dtype),
                     Outlet::Pair(access, parts) => access.store_pair(parts.map(get), dtype),
-                    Outlet::Reduce(reducer, terms) => reducer.add(get(*terms)),
+                    Outlet::Reduce(reducer, terms) => match program.instrs[*terms].0 {
+                        Instr::Binary(Binary::Mul, a, b)
+                            if self.uses[*terms] == 1 && reducer.takes_products(count) =>
+                        {
+                            reducer.add_products(get(a), get(b))
+                        }
+                        _ => reducer.add(get(*terms)),
+                    },
                 }
             }
             known[reg] = (lanes.size as u8, listed.len() as u32);

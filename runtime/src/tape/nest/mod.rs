@@ -7,6 +7,8 @@
 mod cut;
 mod hints;
 mod order;
+mod overlap;
+mod partials;
 mod totals;
 
 use std::ops::Range;
@@ -24,6 +26,7 @@ use super::step::Context;
 use super::threads::{Worker, Workers};
 use crate::array::out_of_memory;
 use crate::error::Result;
+use crate::simd::Level;
 
 pub(super) struct Nest {
     pub passes: Vec<Pass>,
@@ -32,6 +35,9 @@ pub(super) struct Nest {
     block_bytes: usize,
     chunk_bytes: usize,
     across_rows: Vec<Reduce>,
+    /// Partial sums, with the totals that take them after each block.
+    partials: Vec<(Place, Place)>,
+    level: Level,
 }
 
 pub(super) struct Pass {
@@ -79,6 +85,7 @@ fn extent(flow: &Dataflow, port: Port) -> (usize, usize) {
     match port {
         Port::Array(_) => (ty.size() * ty.dtype().parts(), ty.dtype().real().size()),
         Port::Totals(..) | Port::Errors(..) => (ty.size(), 8),
+        Port::Partials(..) => (ty.size(), 4),
     }
 }
 
@@ -105,6 +112,9 @@ impl Nest {
         if loops.len() == 1 || rows.is_none() {
             loops.iter_mut().for_each(order::improve);
         }
+        if rows.is_none() {
+            loops = overlap::merge(loops);
+        }
         let row_lengths = cut::row_lengths(&loops, rows);
         let (has_rows, rows) = (rows.is_some(), loops[0].length / row_lengths[0]);
         let mut is_by_rows = FxHashMap::default();
@@ -118,16 +128,22 @@ impl Nest {
             }
         }
         let is_total = |port: &Port| !matches!(port, Port::Array(_));
-        let in_block = |port: &Port| is_by_rows[port] && (is_total(port) || is_private(port.array()));
+        let in_block =
+            |port: &Port| is_by_rows.get(port) == Some(&true) && (is_total(port) || is_private(port.array()));
         let ports = || loops.iter().flat_map(|body| &body.ports);
-        let shared = Vec::from_iter(ports().copied().filter(|port| is_total(port) && !in_block(port)));
+        let mut shared = Vec::from_iter(ports().copied().filter(|port| is_total(port) && !in_block(port)));
         let mut cut = Cut::new(
             &loops,
             &row_lengths,
             shared.iter().map(|&port| extent(flow, port).0).sum(),
             target.thresholds,
         );
-        if loops.len() == 1 && !ports().any(in_block) {
+        let (needs_blocks, totals) = (loops.len() > 1 || ports().any(in_block), shared.len());
+        if target.assembly.is_some() && partials::BLOCK_ROWS.contains(&cut.block_rows) {
+            shared
+                .extend(loops.iter_mut().zip(&row_lengths).flat_map(|(body, &row)| partials::add(body, row)));
+        }
+        if !needs_blocks && shared.len() == totals {
             cut.block_rows = cut.chunk_rows;
         }
 
@@ -150,7 +166,8 @@ impl Nest {
         let ahead = if loops.len() > 1 { cut.block_rows } else { 0 };
         hints::add(flow, &mut loops, &row_lengths, ahead, |port| matches!(place(port), Place::Array(_)));
 
-        let (mut passes, mut across_rows) = (Vec::new(), Vec::new());
+        let (mut passes, mut across_rows, mut partials) = (Vec::new(), Vec::new(), Vec::new());
+        let mut reduced = FxHashSet::default();
         for (body, row_length) in loops.into_iter().zip(row_lengths) {
             let (places, mut within_rows) =
                 (Vec::from_iter(body.ports.iter().copied().map(place)), Vec::new());
@@ -158,6 +175,7 @@ impl Nest {
                 let (Some(fold), Port::Totals(array, part)) = (sink.fold, body.ports[sink.port]) else {
                     continue;
                 };
+                partials.extend(fold.partials.map(|port| (places[port], places[sink.port])));
                 let totals = Totals {
                     reduction: fold.reduction,
                     dtype,
@@ -170,7 +188,10 @@ impl Nest {
                     Place::Block { .. } => {
                         within_rows.push(Reduce { totals, places, count: flow.size(array) / rows })
                     }
-                    _ => across_rows.push(Reduce { totals, places, count: flow.size(array) }),
+                    _ if reduced.insert((array, part)) => {
+                        across_rows.push(Reduce { totals, places, count: flow.size(array) })
+                    }
+                    _ => {}
                 }
             }
             let runner = Runner::new(body, cut.block_rows * row_length, target);
@@ -182,6 +203,8 @@ impl Nest {
             block_bytes: block.bytes,
             chunk_bytes: chunk.bytes.next_multiple_of(LINE),
             across_rows,
+            partials,
+            level: target.level,
         })
     }
 
@@ -224,27 +247,28 @@ impl Nest {
             let (totals, errors, _) = block.spans(reduce);
             reduce.totals.start(0..reduce.count, (totals, errors));
         }
+        self.partials.iter().for_each(|&(partials, _)| block.span(partials).clear());
         while block.rows.end < end {
             block.rows = block.rows.end..end.min(block.rows.end + block_rows);
             for Pass { runner, row_length, places, within_rows } in &self.passes {
+                let Range { start, end } = block.scaled(*row_length);
+                if start >= runner.body.length {
+                    continue;
+                }
                 for reduce in within_rows {
                     let (totals, errors, _) = block.spans(reduce);
                     reduce.totals.start(block.scaled(reduce.count), (totals, errors));
                 }
                 worker.scratch.ports.clear();
                 worker.scratch.ports.extend(places.iter().map(|&place| block.span(place)));
-                let Range { start, end } = block.scaled(*row_length);
-                if start < runner.body.length {
-                    runner.run(
-                        start..end.min(runner.body.length),
-                        context.executable,
-                        &mut worker.scratch,
-                    )?;
-                }
+                runner.run(start..end.min(runner.body.length), context.executable, &mut worker.scratch)?;
                 for reduce in within_rows {
                     let (totals, errors, result) = block.spans(reduce);
                     reduce.totals.finish(block.scaled(reduce.count), (totals, errors), result);
                 }
+            }
+            for &(partials, totals) in &self.partials {
+                partials::flush(self.level, block.span(partials), block.span(totals));
             }
         }
         Ok(())

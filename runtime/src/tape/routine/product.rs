@@ -2,21 +2,32 @@
 
 #![expect(unsafe_code, reason = "`gemm` takes pointers and strides")]
 
+use std::ops::Range;
+
 use bytemuck::{Pod, cast_slice_mut};
 use gemm::Parallelism;
 use num_complex::Complex;
+use num_integer::Integer;
 use smallvec::smallvec;
 
 use crate::array::{DType, FieldScalar};
 use crate::error::Result;
 use crate::tape::layout::{Axis, Layout};
 use crate::tape::memory::{Buffer, Span};
-use crate::tape::threads::Workers;
+use crate::tape::threads::{Worker, Workers};
 
 /// A longer single-precision sum is taken in blocks of this many terms, which are added in double.
 const BLOCK_TERMS: usize = 1024;
 /// Fewer multiplications than this, counted in single precision, do not pay for waking a thread.
 const SMALLEST_SHARED: usize = 1 << 22;
+
+/// Strips start at a multiple of this, so that they fill whole vectors.
+const GRAIN: usize = 16;
+/// `gemm` changes its order of summing for a result of at most so many elements. If there are more terms than
+/// these, it also does where no extent is above this one.
+const SMALL_RESULT: usize = 256;
+const SMALL_TERMS: usize = 512;
+const SMALL_EXTENT: usize = 64;
 
 /// A batch of strided matrices in one array.
 #[derive(Clone)]
@@ -38,16 +49,25 @@ pub(in crate::tape) struct Product {
 }
 
 impl Matrices {
-    fn matrix(&self, index: usize) -> Layout {
-        Layout { start: self.batch.offset(index), axes: smallvec![self.rows, self.columns] }
+    /// Some rows and columns of one matrix.
+    fn part(&self, index: usize, rows: &Range<usize>, columns: &Range<usize>) -> Layout {
+        let whole = Layout { start: self.batch.offset(index), axes: smallvec![self.rows, self.columns] };
+        let axes =
+            whole.axes.iter().zip([rows, columns]).map(|(&axis, kept)| Axis { extent: kept.len(), ..axis });
+        Layout { start: whole.offset(rows.start * self.columns.extent + columns.start), axes: axes.collect() }
     }
+}
 
-    /// The first element of a matrix, once all its elements are known to be in the array.
-    fn first<T>(&self, index: usize, array: Span) -> *mut T {
-        let matrix = self.matrix(index);
-        let (least, end) = (matrix.reach().start as usize, matrix.reach().end as usize);
-        array.pointer::<T>(least..end).wrapping_add(matrix.start - least)
-    }
+/// The first element of a matrix, once all its elements are known to be in the array.
+fn first<T>(matrix: &Layout, array: Span) -> *mut T {
+    let (least, end) = (matrix.reach().start as usize, matrix.reach().end as usize);
+    array.pointer::<T>(least..end).wrapping_add(matrix.start - least)
+}
+
+/// One of `count` nearly equal ranges.
+fn strip(index: usize, count: usize, extent: usize) -> Range<usize> {
+    let edge = |index: usize| if index == count { extent } else { extent / GRAIN * index / count * GRAIN };
+    edge(index)..edge(index + 1)
 }
 
 impl Product {
@@ -72,31 +92,52 @@ impl Product {
         let count = self.result.batch.size();
         let work =
             self.sizes().into_iter().fold(self.dtype.size() / 4 * self.dtype.parts(), usize::saturating_mul);
-        if count > 1 && work.saturating_mul(count) >= SMALLEST_SHARED && work < 16 * SMALLEST_SHARED {
-            let each =
-                |index, rows: &mut Buffer| multiply(self, index, factors, result, Parallelism::None, rows);
-            return workers.for_each_chunk(count, |index, worker| each(index, &mut worker.rows));
+        let is_large = work.saturating_mul(count) >= SMALLEST_SHARED;
+        let threads = if is_large { rayon::current_num_threads() } else { 1 };
+        let [down, across] = self.grid(threads.div_ceil(count));
+        let tile = |index: usize, worker: &mut Worker| {
+            let (matrix, tile) = index.div_rem(&(down * across));
+            let ([m, n, _], (row, column)) = (self.sizes(), tile.div_rem(&across));
+            let ranges = [strip(row, down, m), strip(column, across, n)];
+            multiply(self, matrix, ranges, factors, result, &mut worker.rows)
+        };
+        match threads {
+            1 => (0..count).try_for_each(|index| tile(index, workers.own())),
+            _ => workers.for_each_chunk(count * down * across, tile),
         }
-        // `gemm` shares out the result's elements, and sums each in the same order on any number of threads.
-        let threads = if work >= SMALLEST_SHARED { rayon::current_num_threads() } else { 1 };
-        let parallelism = if threads > 1 { Parallelism::Rayon(threads) } else { Parallelism::None };
-        (0..count).try_for_each(|index| {
-            multiply(self, index, factors, result, parallelism, &mut workers.own().rows)
-        })
+    }
+
+    /// Into how many strips to cut the rows and the columns of each result, for so many threads. No tile is small,
+    /// so the bits do not depend on the cut.
+    fn grid(&self, threads: usize) -> [usize; 2] {
+        let [m, n, k] = self.sizes();
+        let least = if k <= SMALL_TERMS { 2 * GRAIN } else { SMALL_EXTENT + 1 };
+        let narrowest = least.max(SMALL_RESULT / m.min(n) + 1).next_multiple_of(GRAIN);
+        let strips = |extent: usize, wanted: usize| wanted.min(extent / narrowest).max(1);
+        // Loops share out rows too, so a thread then finds its rows in its own cache.
+        if 2 * m >= n {
+            [strips(m, threads), strips(n, threads / strips(m, threads))]
+        } else {
+            [strips(m, threads / strips(n, threads)), strips(n, threads)]
+        }
     }
 
     fn multiply<T: FieldScalar + Pod>(
         &self,
         index: usize,
+        [rows, columns]: [Range<usize>; 2],
         arrays: [Span; 2],
         result: Span,
-        parallelism: Parallelism,
         buffer: &mut Buffer,
     ) -> Result<()> {
-        let ([m, n, k], [a, b], c) = (self.sizes(), &self.factors, &self.result);
-        assert!([a.rows.extent, b.rows.extent, b.columns.extent] == [m, n, k]);
-        let [left, right, target] =
-            [a.first::<T>(index, arrays[0]), b.first(index, arrays[1]), c.first(index, result)];
+        let ([m, n, k], [a, b], c) =
+            ([rows.len(), columns.len(), self.sizes()[2]], &self.factors, &self.result);
+        let matrix = c.part(index, &rows, &columns);
+        let [left, right, target] = [
+            first::<T>(&a.part(index, &rows, &(0..k)), arrays[0]),
+            first(&b.part(index, &columns, &(0..k)), arrays[1]),
+            first(&matrix, result),
+        ];
         let multiply = |from: usize, terms: usize| {
             assert!(from + terms <= k);
             let skipped = [a, b].map(|matrices| from as isize * matrices.columns.stride);
@@ -109,7 +150,7 @@ impl Product {
                     target, c.columns.stride, c.rows.stride, false,
                     left.offset(skipped[0]), a.columns.stride, a.rows.stride,
                     right.offset(skipped[1]), b.rows.stride, b.columns.stride,
-                    T::zero(), T::one(), false, a.is_conjugate, b.is_conjugate, parallelism,
+                    T::zero(), T::one(), false, a.is_conjugate, b.is_conjugate, Parallelism::None,
                 );
             };
         };
@@ -117,8 +158,7 @@ impl Product {
             multiply(0, k);
             return Ok(());
         }
-        let (totals, matrix): (&mut [Complex<f64>], _) =
-            (cast_slice_mut(buffer.bytes(self.working_bytes())?), c.matrix(index));
+        let totals: &mut [Complex<f64>] = cast_slice_mut(buffer.bytes(16 * m * n)?);
         let offsets = || matrix.runs(0..m * n).flat_map(|run| run.offsets());
         totals.fill(Complex::ZERO);
         for from in (0..k).step_by(BLOCK_TERMS) {

@@ -46,7 +46,7 @@ fn run(program: &Program, inputs: &[Tensor], backend: Backend) -> Tensor {
             .map(|port| Load { port: Some(port), layout: layout.clone(), is_paired: false })
             .collect(),
         sinks: vec![Sink { port: inputs.len(), layout, fold: None, is_paired: false }],
-        hints: Vec::new(),
+        ..Loop::default()
     };
     let assembly = Assembly::new(backend.level).filter(|_| !backend.is_portable);
     let mut target = Target { level: backend.level, thresholds: Default::default(), assembly };
