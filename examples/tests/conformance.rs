@@ -31,6 +31,11 @@ fn the_portable_tape_passes_every_case() {
 }
 
 #[test]
+fn every_case_passes_in_a_batch() {
+    passes_every_case("vmap");
+}
+
+#[test]
 fn the_reference_interpreter_passes_every_case() {
     passes_every_case("reference");
 }

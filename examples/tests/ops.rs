@@ -46,7 +46,7 @@ fn rounding_passes_its_gradient_through() -> Result<()> {
     Ok(())
 }
 
-fn run<O: primula::TraceOutputs>(x: &Tensor, function: impl FnOnce(Var) -> O) -> Result<Vec<Tensor>> {
+fn run<O: primula::Tree>(x: &Tensor, function: impl FnOnce(Var) -> O) -> Result<Vec<Tensor>> {
     trace([x.ty()], |[x]| function(x))?.compile()?.run(&[x])
 }
 

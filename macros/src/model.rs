@@ -113,6 +113,7 @@ pub struct Blocks {
     pub transposes: Vec<Block<Transpose>>,
     pub shape: Option<Block<Expr>>,
     pub lower: Option<Block<Expr>>,
+    pub batch: Option<Block<ExprClosure>>,
     pub check: Option<Block<Check>>,
 }
 

@@ -26,6 +26,15 @@ const ROLES: &[&str] = &[
     "convert",
     "strong_mul",
     "strong_div",
+    "recip",
+    "select",
+    "stop_gradient",
+    "iota",
+    "reshape",
+    "slice",
+    "concatenate",
+    "take",
+    "argmax",
 ];
 
 struct Set {

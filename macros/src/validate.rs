@@ -99,8 +99,9 @@ fn other_blocks(op: &Op, errors: &mut Errors) {
             format!("an array kernel needs the types of its outputs\nhelp: {help}"),
         );
     }
-    for block in op.blocks.shape.iter().chain(&op.blocks.lower).filter(|_| !is_array) {
-        errors.add(&block.keyword, format!("`{}!` is derived for this form; remove it", block.keyword));
+    let keywords = op.blocks.shape.iter().chain(&op.blocks.lower).map(|block| &block.keyword);
+    for keyword in keywords.chain(op.blocks.batch.iter().map(|block| &block.keyword)).filter(|_| !is_array) {
+        errors.add(keyword, format!("`{keyword}!` is derived for this form; remove it"));
     }
     let Some(Check::Samples(entries)) = op.blocks.check.as_ref().map(|block| &block.content) else { return };
     for (position, (name, _)) in entries.iter().enumerate() {

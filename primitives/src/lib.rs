@@ -28,7 +28,10 @@
 //! | test its rules | [`check_op`] and [`check_graph`] |
 //! | record a function | [`trace`], and the standard [`ops`] |
 //! | differentiate it | [`Graph`] |
-//! | run it | [`Tape`] and [`Tensor`] |
+//! | batch it, or find its Jacobian | [`Graph::vmap`], [`Graph::jacfwd`] and [`Graph::sparse_jacobian`] |
+//! | differentiate or batch a part of it | [`grad`], [`jvp()`] and [`vmap`] |
+//! | branch and loop | [`cond`], [`scan`], [`while_loop`] and [`checkpoint`] |
+//! | run it | [`Tape`] and [`Tensor`], or [`jit`] |
 //! | list ops and their rules | [`PrimitiveOpKind`] and [`primitive_set!`] |
 
 #![forbid(unsafe_code)]
@@ -45,10 +48,11 @@ pub use primula_macros::primitive;
 pub use primula_macros::primitive_set;
 pub use primula_runtime::{
     AnyScalar, Bits, Comparable, CompileOptions, Complex, Constant, DType, Element, Error, Field,
-    FieldScalar, Form, Graph, In, Integer, IntegerScalar, Kind, Lane, Mask, Number, OpSet, Operand, Operands,
-    Ordered, OrderedScalar, Out, Primitive, Profile, Real, RealScalar, ResidualSpec, Result, Rng, Rule,
-    Scalar, Shape, Shared, StepProfile, Tangent, Tape, Tensor, TraceInputs, TraceOutputs, Type, Value, Var,
-    bail, check_graph, check_op, ensure,
+    FieldScalar, Form, Graph, In, Integer, IntegerScalar, Jit, Kind, Lane, Mask, Number, OpSet, Operand,
+    Operands, Ordered, OrderedScalar, Out, Primitive, Profile, Real, RealScalar, ResidualSpec, Result, Rng,
+    Rule, Scalar, Shape, Shared, SimplifyOptions, SparseMatrix, Sparsity, StepProfile, Tangent, Tape, Tensor,
+    TraceInputs, Tree, Type, Value, Var, Vars, bail, bounded_while_loop, check_graph, check_op, checkpoint,
+    cond, ensure, grad, hessian, jacfwd, jacrev, jvp, scan, value_and_grad, vjp, vmap, while_loop,
 };
 
 pub use crate::rules::Comparison;
@@ -68,11 +72,28 @@ pub use crate::set::{PrimitiveOpKind, ops, prelude};
 /// assert!(error.to_string().starts_with("mul(f32[2], f32[3]): shapes [2] and [3] do not broadcast"));
 /// ```
 #[track_caller]
-pub fn trace<I: TraceInputs, O: TraceOutputs>(
-    inputs: I,
-    function: impl FnOnce(I::Vars) -> O,
-) -> Result<Graph> {
+pub fn trace<I: TraceInputs, O: Tree>(inputs: I, function: impl FnOnce(I::Vars) -> O) -> Result<Graph> {
     primula_runtime::trace::<PrimitiveOpKind, I, O>(inputs, function)
+}
+
+/// A function of tensors that is traced and compiled once for each list of their types.
+///
+/// ```
+/// # use primula::prelude::*;
+/// let slope = jit(|[x, k]| grad(x, |x| sum(k * x * x)));
+/// for n in [2, 5, 2] {
+///     let out = slope.run(&[&Tensor::from(vec![1.5; n]), &Tensor::scalar(2.0)])?;
+///     assert_eq!(out[0].as_slice::<f64>()?, vec![6.0; n]);
+/// }
+/// # Ok::<(), primula::Error>(())
+/// ```
+///
+/// [`Jit::new`] takes any number of inputs, and any transforms of a [`Graph`].
+pub fn jit<const N: usize, O: Tree>(function: impl Fn([Var; N]) -> O + Send + Sync + 'static) -> Jit {
+    Jit::new(move |types| match <&[Type; N]>::try_from(types) {
+        Ok(types) => trace(types.clone(), &function),
+        Err(_) => bail!("jit: expected {N} input{}, but got {}", if N == 1 { "" } else { "s" }, types.len()),
+    })
 }
 
 /// What generated code uses. None of it is stable.

@@ -32,8 +32,9 @@ macro_rules! standard_set {
             pub use crate::{
                 AnyScalar, Bits, Comparable, Comparison, Complex, DType, Element, Field, FieldScalar, Graph, In,
                 Integer, IntegerScalar, Kind, Lane, Mask, Number, Ordered, OrderedScalar, Out, Primitive, Real,
-                RealScalar, Result, Scalar, Shape, Shared, Tangent, Tape, Tensor, Type, Value, Var, bail, ensure,
-                primitive, primitive_set, trace,
+                RealScalar, Result, Scalar, Shape, Shared, Tangent, Tape, Tensor, Type, Value, Var, bail,
+                bounded_while_loop, checkpoint, cond, ensure, grad, hessian, jacfwd, jacrev, jit, jvp, primitive,
+                primitive_set, scan, trace, value_and_grad, vjp, vmap, while_loop,
             };
         }
     };
@@ -41,13 +42,13 @@ macro_rules! standard_set {
 
 standard_set! {
     #[role(add)] Add add, #[role(sub)] Sub sub, #[role(neg)] Neg neg, #[role(mul)] Mul mul,
-    #[role(div)] Div div, #[role(rem)] Rem rem, Recip recip, IntegerPow integer_pow, Abs abs, Sign sign,
-    Floor floor, Ceil ceil, Round round, Maximum maximum, Minimum minimum, Clamp clamp,
+    #[role(div)] Div div, #[role(rem)] Rem rem, #[role(recip)] Recip recip, IntegerPow integer_pow, Abs abs,
+    Sign sign, Floor floor, Ceil ceil, Round round, Maximum maximum, Minimum minimum, Clamp clamp,
 
-    Constant constant, #[role(convert)] Convert convert, StopGradient stop_gradient,
+    Constant constant, #[role(convert)] Convert convert, #[role(stop_gradient)] StopGradient stop_gradient,
     Conj conj, Real real, Imag imag,
 
-    Compare compare, Select select,
+    Compare compare, #[role(select)] Select select,
     #[role(and)] And and, #[role(or)] Or or, #[role(xor)] Xor xor, #[role(not)] Not not,
 
     Exp exp, Exp2 exp2, Expm1 expm1, Log log, Log2 log2, Log1p log1p, Logaddexp logaddexp,
@@ -60,17 +61,18 @@ standard_set! {
 
     Relu relu, Sigmoid sigmoid, Softplus softplus, Silu silu, Gelu gelu, GeluTanh gelu_tanh,
 
-    Iota iota, Reshape reshape, Transpose transpose, #[role(broadcast)] BroadcastInDim broadcast_in_dim,
-    Slice slice, Reverse reverse, Pad pad, Concatenate concatenate,
+    #[role(iota)] Iota iota, #[role(reshape)] Reshape reshape, Transpose transpose,
+    #[role(broadcast)] BroadcastInDim broadcast_in_dim, #[role(slice)] Slice slice, Reverse reverse, Pad pad,
+    #[role(concatenate)] Concatenate concatenate,
 
     ExtractDiag extract_diag, EmbedDiag embed_diag, Tril tril, Triu triu,
 
-    Take take, IndexAdd index_add, Gather gather, ScatterAdd scatter_add,
+    #[role(take)] Take take, IndexAdd index_add, Gather gather, ScatterAdd scatter_add,
     DynamicSlice dynamic_slice, DynamicUpdateSlice dynamic_update_slice,
 
     #[role(sum)] ReduceSum reduce_sum, Sum sum, ReduceSumSquares reduce_sum_squares, Mean mean,
-    ReduceProd reduce_prod, ReduceMax reduce_max, ReduceMin reduce_min, Argmax argmax, Argmin argmin,
-    Cumsum cumsum,
+    ReduceProd reduce_prod, ReduceMax reduce_max, ReduceMin reduce_min, #[role(argmax)] Argmax argmax,
+    Argmin argmin, Cumsum cumsum,
 
     DotGeneral dot_general, Matmul matmul, Einsum einsum,
 

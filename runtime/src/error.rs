@@ -25,6 +25,8 @@ pub(crate) enum Cause {
     Panic,
     /// A transform met a rule that is `unsupported`.
     Unsupported,
+    /// The set has no op for something that the engine needs.
+    MissingRole,
     /// A derivative and finite differences disagree.
     Slope,
     Other,
@@ -52,6 +54,11 @@ impl Error {
 
     pub(crate) fn at(self, location: &'static Location<'static>) -> Self {
         Self { location: Some(location), ..self }
+    }
+
+    /// Gives it a location, unless it has one.
+    pub(crate) fn or_at(self, location: &'static Location<'static>) -> Self {
+        Self { location: self.location.or(Some(location)), ..self }
     }
 
     /// Adds a line of detail.
@@ -102,6 +109,11 @@ macro_rules! ensure {
             false => $crate::bail!($($format)+),
         }
     };
+}
+
+/// The result of a transform, unless it needs a rule that is `unsupported`.
+pub(crate) fn if_supported<T>(outcome: Result<T>) -> Result<Option<T>> {
+    outcome.map(Some).or_else(|error| if error.cause() == Cause::Unsupported { Ok(None) } else { Err(error) })
 }
 
 /// Runs an author's code, and turns a panic in it into an error.

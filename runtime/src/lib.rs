@@ -53,10 +53,14 @@ mod graph;
 mod ids;
 mod implied;
 mod interner;
+mod jit;
 mod lane;
+mod layout;
+mod nested;
 mod primitive;
 mod reference;
 mod simd;
+mod sparse;
 mod tape;
 mod trace;
 mod transform;
@@ -70,10 +74,17 @@ pub use crate::array::{
 pub use crate::check::{Rng, check_graph, check_op};
 pub use crate::error::{Error, Result};
 pub use crate::graph::Graph;
+pub use crate::jit::Jit;
 pub use crate::lane::{Bits, Comparable, Element, Field, Integer, Lane, Mask, Number, Ordered, Real};
+pub use crate::nested::{
+    bounded_while_loop, checkpoint, cond, grad, hessian, jacfwd, jacrev, jvp, scan, value_and_grad, vjp,
+    vmap, while_loop,
+};
 pub use crate::primitive::{Form, In, OpSet, Out, Primitive, ResidualSpec, Rule, Shared};
+pub use crate::sparse::{SparseMatrix, Sparsity};
 pub use crate::tape::{CompileOptions, Profile, StepProfile, Tape};
-pub use crate::trace::{Constant, Operand, Operands, Tangent, TraceInputs, TraceOutputs, Value, Var, trace};
+pub use crate::trace::{Constant, Operand, Operands, Tangent, TraceInputs, Tree, Value, Var, Vars, trace};
+pub use crate::transform::SimplifyOptions;
 
 /// What generated code and the standard set's `lower!` blocks use. None of it is stable.
 #[doc(hidden)]
@@ -86,7 +97,7 @@ pub mod __private {
         Placement, Reduction, Results, RoleOp, Roles, ScalarArgs, Slot, SlotType, Transpose, debug,
     };
     pub use crate::trace::{
-        Accepts, Fixed, InputNotInResiduals, Linear, LinearInTranspose, Many, OneLinear, OutputInTranspose,
-        OutputNotInResiduals, Rejected, RuleArgs, Sole, Tangents, call,
+        Accepts, BatchArgs, Batched, Fixed, InputNotInResiduals, Linear, LinearInTranspose, Many, OneLinear,
+        OutputInTranspose, OutputNotInResiduals, Rejected, RuleArgs, Sole, Tangents, call,
     };
 }

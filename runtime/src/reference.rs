@@ -4,7 +4,7 @@
 
 use crate::array::{Data, Literal, Shape, Tensor, Type};
 use crate::error::Result;
-use crate::graph::{Body, Def, Graph, Operation};
+use crate::graph::{Body, Control, Def, Feed, Graph, Operation, Region};
 use crate::lane::{Evaluator, Program};
 use crate::primitive::Storage;
 
@@ -31,6 +31,7 @@ pub(crate) fn evaluate(def: &Def, operands: &[&Tensor]) -> Result<Vec<Tensor>> {
         Operation::Input => unreachable!("inputs are not among a graph's steps"),
         Operation::Splat(value) => return Ok(vec![Tensor::splat(&def.results[0], *value)?]),
         Operation::Constant(tensor) => return Ok(vec![tensor.clone()]),
+        Operation::Region(region) => return run(region, operands, &def.results),
         Operation::Call(call) => call,
     };
     let zeros = || def.results.iter().map(Data::zeros).collect::<Result<Vec<_>>>().map_err(|e| call.blame(e));
@@ -54,6 +55,42 @@ pub(crate) fn evaluate(def: &Def, operands: &[&Tensor]) -> Result<Vec<Tensor>> {
         }
     };
     Ok(def.results.iter().cloned().zip(results).map(|(ty, data)| Tensor::from_data(ty, data)).collect())
+}
+
+fn run(region: &Region, operands: &[&Tensor], types: &[Type]) -> Result<Vec<Tensor>> {
+    let Region { control, graphs, feeds } = region;
+    let (turns, is_reversed) = match *control {
+        Control::Cond => return graphs[usize::from(!operands[0].item::<bool>()?)].interpret(operands),
+        Control::Checkpoint { .. } => return graphs[0].interpret(operands),
+        Control::Scan { length, is_reversed } => (length, is_reversed),
+        Control::Map { size } => (size, false),
+        Control::While { bound } => (bound.unwrap_or(usize::MAX), false),
+    };
+    let sources = region.sources();
+    let start = |(source, ty): (&Option<usize>, &Type)| match *source {
+        Some(operand) => Ok(operands[operand].clone()),
+        None => Tensor::zeros(ty),
+    };
+    let mut results = sources.iter().zip(types).map(start).collect::<Result<Vec<_>>>()?;
+    for turn in 0..turns {
+        let index = if is_reversed { turns - 1 - turn } else { turn };
+        let inputs = Vec::from_iter(operands.iter().zip(feeds).map(|(&operand, feed)| match *feed {
+            Feed::Fixed => operand.clone(),
+            Feed::Sliced => operand.row(index),
+            Feed::Carried(result) => results[result].clone(),
+        }));
+        if control.has_predicate() && !inputs[0].item::<bool>()? {
+            break;
+        }
+        let outputs = graphs[0].interpret(&Vec::from_iter(&inputs)).map_err(|e| control.blame(index, e))?;
+        for ((result, output), source) in results.iter_mut().zip(outputs).zip(&sources) {
+            match source {
+                Some(_) => *result = output,
+                None => result.set_row(index, &output),
+            }
+        }
+    }
+    Ok(results)
 }
 
 fn map(program: &Program, operands: &[&Tensor], types: &[Type], mut results: Vec<Data>) -> Result<Vec<Data>> {

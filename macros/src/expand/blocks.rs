@@ -62,13 +62,31 @@ impl Expansion<'_> {
         Some(self.type_block(&block.content, quote!(::core::result::Result::Ok)))
     }
 
+    /// It sees each input as a value. Its axes are an array, unless their number varies.
+    pub(super) fn batch(&self) -> Option<TokenStream> {
+        let closure = &self.op.blocks.batch.as_ref().filter(|_| self.is_valid)?.content;
+        let (hidden, args, inputs) = (&self.hidden, local("_args"), &self.op.signature.inputs);
+        let (pattern, count) = (&closure.inputs[0], inputs.len());
+        let axes = if inputs.iter().any(|input| input.many) {
+            quote!(#args.axes)
+        } else {
+            quote!(#args.axes::<#count>())
+        };
+        let (prelude, finish) = (quote!(let #pattern = #axes;), quote!(#hidden::Batched::into_batched));
+        Some(self.closure(self.inputs(&quote!(#args.inputs)), prelude, &closure.body, &finish))
+    }
+
+    /// Each input by its name, from a list with an item per operand.
+    fn inputs(&self, list: &TokenStream) -> Vec<(&Ident, TokenStream)> {
+        let inputs = self.op.signature.inputs.iter().enumerate().map(|(index, input)| {
+            (&input.name, if input.many { quote!(#list.many(#index)) } else { quote!(#list.one(#index)) })
+        });
+        inputs.collect()
+    }
+
     /// A block that sees each input as a `Type`.
     fn type_block(&self, body: &Expr, finish: TokenStream) -> TokenStream {
-        let args = local("_args");
-        let inputs = self.op.signature.inputs.iter().enumerate().map(|(index, input)| {
-            (&input.name, if input.many { quote!(#args.many(#index)) } else { quote!(#args.one(#index)) })
-        });
-        self.closure(inputs.collect(), TokenStream::new(), body, &finish)
+        self.closure(self.inputs(&local("_args").into_token_stream()), TokenStream::new(), body, &finish)
     }
 
     /// A derivative block. What it may not read is bound to a type that holds no value.

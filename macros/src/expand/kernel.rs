@@ -59,6 +59,7 @@ impl Expansion<'_> {
         let blocks = &self.op.blocks;
         self.op.closures().any(|(closure, _)| mentions(closure, name))
             || blocks.shape.iter().any(|block| mentions(&block.content, name))
+            || blocks.batch.iter().any(|block| mentions(&block.content, name))
     }
 
     /// In a lane kernel, an element declared `i32` or `bool` is symbolic like the rest.
@@ -125,8 +126,8 @@ impl Expansion<'_> {
                 let call = self.dispatch(Vec::new(), &|type_args| {
                     quote!(#hidden::KernelResult::into_result(#kernel::<#(#type_args),*>(#arguments)))
                 });
-                let (shape, class) = (self.shape(), optional(self.lower()));
-                quote!(#hidden::Kernel::Array { run: |#this, #types, #args| #call, shape: #shape, class: #class })
+                let (shape, class, batch) = (self.shape(), optional(self.lower()), optional(self.batch()));
+                quote!(#hidden::Kernel::Array { run: |#this, #types, #args| #call, shape: #shape, class: #class, batch: #batch })
             }
         }
     }

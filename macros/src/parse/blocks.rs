@@ -53,7 +53,7 @@ fn take_block(statement: &Stmt, signature: &Signature, blocks: &mut Blocks, erro
         "transpose" => transpose(call, signature)
             .map(|content| blocks.transposes.push(Block { keyword: keyword.clone(), content })),
         "vjp" => set_once(&mut blocks.jvp, keyword, vjp(call)),
-        "batch" => Err(Error::new_spanned(keyword, "`batch!` is reserved, and not supported")),
+        "batch" => set_once(&mut blocks.batch, keyword, batch(call)),
         name => match misspelt(name, call, signature) {
             Some(meant) => Err(Error::new_spanned(
                 keyword,
@@ -70,8 +70,9 @@ fn take_block(statement: &Stmt, signature: &Signature, blocks: &mut Blocks, erro
 /// other macro is the kernel's own.
 fn misspelt(name: &str, call: &Macro, signature: &Signature) -> Option<&'static str> {
     let distance = |block: &str| strsim::osa_distance(&name.to_lowercase(), block);
-    let nearest =
-        ["jvp", "vjp", "transpose", "shape", "check"].into_iter().min_by_key(|block| distance(block))?;
+    let nearest = ["jvp", "vjp", "transpose", "shape", "batch", "check"]
+        .into_iter()
+        .min_by_key(|block| distance(block))?;
     let last = arguments(call).ok()?.pop()?;
     let looks_the_part = match nearest {
         "shape" => signature.form == Form::Array,
@@ -139,6 +140,12 @@ fn jvp(call: &Macro) -> Result<JvpRule> {
 fn vjp(call: &Macro) -> Result<JvpRule> {
     let closure = if let [only] = &arguments(call)?[..] { as_closure(only) } else { None };
     closure.map(JvpRule::Reverse).ok_or_else(|| Error::new_spanned(call, "write `vjp!(|ct| …)`"))
+}
+
+fn batch(call: &Macro) -> Result<ExprClosure> {
+    let closure = if let [only] = &arguments(call)?[..] { as_closure(only) } else { None };
+    let closure = closure.filter(|closure| closure.inputs.len() == 1);
+    closure.ok_or_else(|| Error::new_spanned(call, "write `batch!(|axes| (outputs, their_axes))`"))
 }
 
 fn transpose(call: &Macro, signature: &Signature) -> Result<Transpose> {

@@ -1,5 +1,6 @@
 //! Matrix products and their generalisation.
 
+use super::batching::preceded;
 use super::positions::{Total, for_each_position, offset};
 use super::views::inverse;
 use crate::__private::{Class, Contraction};
@@ -38,6 +39,21 @@ pub fn dot_general<T: Scalar>(
         let (summed, paired) = left.against_result(batch.len());
         let product = dot_general(conj(a), ct, summed, paired);
         transpose(product, inverse(&[&right.batch[..], &right.partners(&left), &right.free].concat()))
+    });
+    batch!(|axes| {
+        let [i, j] = axes.map(|axis| axis.map_or(0, |_| 1));
+        let [contract, batch] =
+            [contract, batch].map(|pairs| Pairs::from_iter(pairs.iter().map(|(a, b)| (a + i, b + j))));
+        let paired = batch.len();
+        match axes {
+            [Some(_), Some(_)] => (dot_general(a, b, contract, preceded((0, 0), &batch)), 0),
+            [Some(_), None] => (dot_general(a, b, contract, batch), paired),
+            // A matrix times a batch of vectors. This way round, the result has each example in one piece.
+            _ if b.rank() == 1 + paired + contract.len() => {
+                (dot_general(b, a, swapped(contract), swapped(batch)), paired)
+            }
+            _ => (dot_general(a, b, &contract[..], batch), a.rank() - contract.len()),
+        }
     });
     check!(contract = [vec![(1, 0)], vec![]], batch = [vec![], vec![(0, 1)]]);
     let [left, right] = Axes::of([a.shape(), b.shape()], &contract, &batch)?;

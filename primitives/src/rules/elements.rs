@@ -21,6 +21,7 @@ pub fn convert<T: Element, U: Element>(x: T, #[param] dtype: DType) -> U {
 #[primitive]
 pub fn stop_gradient<T: Element>(x: T) -> T {
     jvp!(zero);
+    transpose!(|ct| ct);
     // The rule is not the derivative, on purpose.
     check!(skip);
     x

@@ -3,8 +3,10 @@
 use std::num::NonZero;
 use std::ops::Range;
 
+use super::batching::{example, examples, lifted, preceded, spread, spread_to};
 use super::positions::{Total, for_each_position, offset, per_axis, stretched, summed_to};
 use crate::__private::{Class, IndexMap, Indexing};
+use crate::Constant;
 use crate::prelude::*;
 
 /// The slices of `x` at `indices` along an axis, which the axes of `indices` replace. An index out of
@@ -19,6 +21,14 @@ pub fn take<T: AnyScalar, I: IntegerScalar>(
     shape!(x.with_shape(taken(x.shape(), indices.shape(), axis)?));
     lower!(Class::Gather(by_slice(x.shape(), indices.shape(), axis)?));
     transpose!(|ct| index_add(x.zero_tangent(), indices, ct, axis));
+    batch!(|axes| match axes {
+        [None, _] => (take(x, indices, axis), axis),
+        [_, None] => (take(x, indices, axis + 1), 0),
+        _ => {
+            let shape = taken(&x.shape(), &example(indices, Some(0)), axis + 1)?;
+            (reshape(gather(x, along(indices, x.rank(), axis + 1), axis + 1), shape), 0)
+        }
+    });
     for_each_slice(x.shape(), &checked(&indices, x.shape(), axis)?, axis, |part, whole| {
         y[part].copy_from_slice(&x[whole])
     });
@@ -38,6 +48,18 @@ pub fn index_add<T: Scalar, I: IntegerScalar>(
     shape!(updated(&x, &updates, &taken(x.shape(), indices.shape(), axis)?));
     lower!(Class::Scatter(by_slice(x.shape(), indices.shape(), axis)?));
     transpose!((x, updates), |ct| (ct, summed_to(take(ct, indices, axis), &updates.shape())));
+    batch!(|axes| {
+        let n = examples(&[x, indices, updates], &axes);
+        let shape = taken(&example(x, axes[0]), &example(indices, axes[1]), axis)?;
+        let (x, updates) = (spread(x, axes[0], n), spread_to(updates, axes[2], n, &shape));
+        if axes[1].is_none() {
+            return (index_add(x, indices, updates, axis + 1), 0);
+        }
+        let indices = along(indices, x.rank(), axis + 1);
+        let flat = x.shape().with_extent(axis + 1, indices.shape()[axis + 1])?;
+        let indices = broadcast_in_dim(indices, &flat, Vec::from_iter(0..x.rank()));
+        (scatter_add(x, indices, reshape(updates, flat), axis + 1), 0)
+    });
     let updates = stretched(updates, &taken(x.shape(), indices.shape(), axis)?);
     let indices = checked(&indices, x.shape(), axis)?;
     accumulate(&x, &mut y, |add| {
@@ -65,6 +87,7 @@ pub fn gather<T: AnyScalar, I: IntegerScalar>(
             broadcast_in_dim(x.zero_tangent(), ct.shape().with_extent(axis, x.shape()[axis])?, &all[..]);
         summed_to(scatter_add(zeros, broadcast_in_dim(indices, ct.shape(), all), ct, axis), &x.shape())
     });
+    batch!(|axes| (gather(lifted(x, axes[0]), lifted(indices, axes[1]), axis + 1), 0));
     let shape = y.shape();
     for_each_element(x.shape(), &stretched(indices, shape), shape, axis, |part, whole| y[part] = x[whole])
 }
@@ -97,6 +120,11 @@ pub fn scatter_add<T: Scalar, I: IntegerScalar>(
         );
         (ct, summed_to(gather(reached, indices, axis), &updates.shape()))
     });
+    batch!(|axes| {
+        let n = examples(&[x, indices, updates], &axes);
+        let updates = spread_to(updates, axes[2], n, &example(indices, axes[1]));
+        (scatter_add(spread(x, axes[0], n), spread(indices, axes[1], n), updates, axis + 1), 0)
+    });
     let updates = stretched(updates, indices.shape());
     accumulate(&x, &mut y, |add| {
         for_each_element(x.shape(), &indices, indices.shape(), axis, |from, to| add(to, updates[from]))
@@ -115,6 +143,22 @@ pub fn dynamic_slice<T: AnyScalar, I: IntegerScalar>(
     shape!(check_window(&x, &start, per_axis(&x, "sizes", &sizes)?).map(|()| x.with_shape(&sizes)));
     lower!(Class::Window);
     transpose!(|ct| dynamic_update_slice(x.zero_tangent(), ct, start));
+    batch!(|axes| {
+        if axes[1].is_none() {
+            return (dynamic_slice(x, pad(start, [1], [0], [0]), preceded(x.shape()[0], &sizes)), 0);
+        }
+        let (shape, n) = (example(x, axes[0]), start.shape()[0]);
+        let firsts = window_starts(start, &shape, &sizes).into_iter().enumerate();
+        (
+            pick(
+                lifted(x, axes[0]),
+                firsts.map(|(axis, first)| first + indices_along(&sizes, axis)),
+                n,
+                &sizes,
+            ),
+            0,
+        )
+    });
     check!(start = |rng| rng.integers([2], -1..3), sizes = [[2, 2]]);
     for_each_in_window(x.shape(), &start, &sizes, |part, whole| y[part] = x[whole]);
 }
@@ -135,9 +179,64 @@ pub fn dynamic_update_slice<T: AnyScalar, I: IntegerScalar>(
     transpose!((x, update), |ct| {
         (dynamic_update_slice(ct, update.zero_tangent(), start), dynamic_slice(ct, start, update.shape()))
     });
+    batch!(|axes| {
+        let (n, shape, sizes) =
+            (examples(&[x, update, start], &axes), example(x, axes[0]), example(update, axes[1]));
+        if axes[2].is_none() {
+            let start = pad(start, [1], [0], [0]);
+            return (dynamic_update_slice(spread(x, axes[0], n), spread(update, axes[1], n), start), 0);
+        } else if sizes.size() == 0 {
+            return (spread(x, axes[0], n), 0);
+        }
+        // Each element takes the nearest one of the update, if that is at its own place.
+        let firsts = window_starts(start, &shape, &sizes).into_iter().enumerate();
+        let places = Vec::from_iter(firsts.map(|(axis, first)| indices_along(&shape, axis) - first));
+        let nearest =
+            Vec::from_iter(places.iter().zip(&*sizes).map(|(place, &size)| clamp(place, 0, long(size - 1))));
+        let is_inside = places.iter().zip(&nearest).map(|(a, b)| compare(a, b, Comparison::Eq)).reduce(and);
+        let picked = pick(lifted(update, axes[1]), nearest.into_iter(), n, &shape);
+        (is_inside.map_or(picked, |is_inside| select(is_inside, picked, x)), 0)
+    });
     check!(start = |rng| rng.integers([2], -1..3));
     y.copy_from_slice(&x);
     for_each_in_window(x.shape(), &start, update.shape(), |part, whole| y[whole] = update[part]);
+}
+
+/// Each example's indices in a row, along one axis of an array of this rank.
+fn along(indices: Var, rank: usize, axis: usize) -> Var {
+    let mut shape = vec![1; rank];
+    (shape[0], shape[axis]) = (indices.shape()[0], example(indices, Some(0)).size());
+    reshape(indices, shape)
+}
+
+fn long(number: usize) -> Tensor {
+    Tensor::scalar(number as i64)
+}
+
+/// The indices along one axis of a shape, which broadcast against it.
+fn indices_along(shape: &Shape, axis: usize) -> Constant {
+    iota(DType::I64, preceded(shape[axis], &vec![1; shape.rank() - 1 - axis]), 0)
+}
+
+/// For each axis, where each example's window starts. They broadcast against the batch.
+fn window_starts(start: Var, shape: &Shape, sizes: &Shape) -> Vec<Var> {
+    let n = start.shape()[0];
+    let firsts = (0..shape.rank()).map(|axis| {
+        let own = convert(slice(start, [0, axis], [n, axis + 1], [1, 1]), DType::I64);
+        reshape(clamp(own, 0, long(shape[axis] - sizes[axis])), preceded(n, &vec![1; shape.rank()]))
+    });
+    firsts.collect()
+}
+
+/// For each of `n` examples and each position of a shape, the element of `x` that has an index on each axis.
+fn pick(x: Var, indices: impl Iterator<Item = Var>, n: usize, shape: &Shape) -> Var {
+    let own = example(x, Some(0));
+    let Some(offsets) = indices.zip(own.strides()).map(|(index, stride)| index * long(stride)).reduce(add)
+    else {
+        return broadcast_in_dim(x, [n], [0]);
+    };
+    let offsets = reshape(spread_to(offsets, Some(0), n, shape), [n, shape.size()]);
+    reshape(gather(reshape(x, [x.shape()[0], own.size()]), offsets, 1), preceded(n, shape))
 }
 
 fn taken(x: &Shape, indices: &Shape, axis: usize) -> Result<Shape> {

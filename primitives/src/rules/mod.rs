@@ -3,6 +3,7 @@
 
 mod activations;
 mod arithmetic;
+mod batching;
 mod contraction;
 mod einsum;
 mod elements;

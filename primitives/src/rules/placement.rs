@@ -1,5 +1,6 @@
 //! Ops that place their operands in a larger array.
 
+use super::batching::{examples, preceded, spread};
 use super::positions::{for_each_position, offset, per_axis};
 use crate::__private::{Class, IndexMap, Placement};
 use crate::prelude::*;
@@ -35,6 +36,7 @@ pub fn pad<T: AnyScalar>(
             each(|_| 0),
         )
     });
+    batch!(|_| (pad(x, preceded(0, &low), preceded(0, &high), preceded(0, &interior)), 0));
     check!(low = [[-1, 2]], high = [[1, -2]], interior = [[0, 0], [1, 2]]);
     let shape = y.shape();
     for_each_position(x.shape(), |index, at| {
@@ -105,6 +107,16 @@ pub fn concatenate<T: AnyScalar>(parts: &[In<T>], y: Out<T>, #[param] axis: usiz
     transpose!(|ct| {
         let windows = windows(parts.iter().map(|part| part.shape()), axis);
         Vec::from_iter(windows.map(|(start, stop, _)| slice(ct, start, stop, vec![1; ct.rank()])))
+    });
+    batch!(|axes| {
+        let n = examples(parts, axes);
+        (
+            concatenate(
+                Vec::from_iter(parts.iter().zip(axes).map(|(&part, &own)| spread(part, own, n))),
+                axis + 1,
+            ),
+            0,
+        )
     });
     let shape = y.shape();
     for (part, (start, ..)) in parts.iter().zip(windows(parts.iter().map(|part| part.shape().clone()), axis))

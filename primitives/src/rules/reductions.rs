@@ -1,5 +1,6 @@
 //! Reductions. The listed axes leave the result, so an empty list reduces nothing.
 
+use super::batching::shifted;
 use super::positions::{Total, for_each_position, offset};
 use crate::__private::{Class, Reduction};
 use crate::Comparison::{Eq, Gt, Lt, Ne};
@@ -11,6 +12,7 @@ pub fn reduce_sum<T: Scalar>(x: In<T>, y: Out<T>, #[param] axes: Vec<usize>) {
     shape!(reduced(&x, &axes));
     lower!(Class::Reduce(Reduction::Sum, axes));
     transpose!(|ct| broadcast_in_dim(ct, x.shape(), x.shape().other_axes(&axes)?));
+    batch!(|_| (reduce_sum(x, shifted(&axes)), 0));
     let mut totals = vec![Total::default(); y.len()];
     for_each_term(x.shape(), &axes, |from, to| totals[to].add(x[from]));
     y.iter_mut().zip(totals).for_each(|(y, total)| *y = total.value());
@@ -52,6 +54,7 @@ pub fn reduce_max<T: OrderedScalar>(x: In<T>, y: Out<T>, #[param] axes: Vec<usiz
     shape!(reduced_from_some(&x, &axes));
     lower!(Class::Reduce(Reduction::Max, axes));
     jvp!(|dx| mean_where(!compare(x, restore(output, x, &axes)?, Lt), dx, &axes));
+    batch!(|_| (reduce_max(x, shifted(&axes)), 0));
     extreme(&x, &mut y, &axes, T::gt);
 }
 
@@ -62,6 +65,7 @@ pub fn reduce_min<T: OrderedScalar>(x: In<T>, y: Out<T>, #[param] axes: Vec<usiz
     shape!(reduced_from_some(&x, &axes));
     lower!(Class::Reduce(Reduction::Min, axes));
     jvp!(|dx| mean_where(!compare(x, restore(output, x, &axes)?, Gt), dx, &axes));
+    batch!(|_| (reduce_min(x, shifted(&axes)), 0));
     extreme(&x, &mut y, &axes, T::lt);
 }
 
@@ -85,6 +89,7 @@ pub fn cumsum<T: Scalar>(x: In<T>, y: Out<T>, #[param] axis: usize) {
     shape!(x.shape().extent(axis).map(|_| x.clone()));
     lower!(Class::Scan(axis));
     transpose!(|ct| reverse(cumsum(reverse(ct, [axis]), axis), [axis]));
+    batch!(|_| (cumsum(x, axis + 1), 0));
     let (extent, width) = (x.shape()[axis].max(1), x.shape().strides()[axis].max(1));
     let mut totals = Vec::new();
     for (x, y) in x.chunks(extent * width).zip(y.chunks_mut(extent * width)) {

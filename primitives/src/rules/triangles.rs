@@ -23,6 +23,7 @@ pub fn extract_diag<T: AnyScalar>(x: In<T>, y: Out<T>, #[param] axis_a: usize, #
             Vec::from_iter((0..x.rank()).map(|axis| (x.shape()[axis] - square.shape()[axis]) as isize));
         pad(square, vec![0; x.rank()], missing, vec![0; x.rank()])
     });
+    batch!(|_| (extract_diag(x, axis_a + 1, axis_b + 1), 0));
     for_each_position(y.shape(), |index, at| {
         y[index] = x[offset(x.shape(), |axis| at[along_diagonal(axis, axis_a, axis_b)])]
     });
@@ -44,6 +45,7 @@ pub fn embed_diag<T: AnyScalar>(x: In<T>, y: Out<T>, #[param] axis_a: usize, #[p
         Class::Place(vec![Placement { domain: x.shape().clone(), from: IndexMap::identity(x.rank()), to }])
     });
     transpose!(|ct| extract_diag(ct, axis_a, axis_b));
+    batch!(|_| (embed_diag(x, axis_a + 1, axis_b + 1), 0));
     let shape = y.shape();
     for_each_position(x.shape(), |index, at| {
         y[offset(shape, |axis| at[along_diagonal(axis, axis_a, axis_b)])] = x[index]

@@ -1,5 +1,6 @@
 //! Ops that only pick elements. On the tape they change strides, and copy nothing.
 
+use super::batching::{preceded, shifted};
 use super::positions::{for_each_position, offset, per_axis};
 use crate::__private::{Class, IndexMap};
 use crate::prelude::*;
@@ -25,6 +26,7 @@ pub fn reshape<T: AnyScalar>(x: In<T>, y: Out<T>, #[param] shape: Shape) {
     });
     lower!(Class::Reshape);
     transpose!(|ct| reshape(ct, x.shape()));
+    batch!(|_| (reshape(x, preceded(x.shape()[0], &shape)), 0));
     y.copy_from_slice(&x);
 }
 
@@ -37,6 +39,7 @@ pub fn transpose<T: AnyScalar>(x: In<T>, y: Out<T>, #[param] perm: Vec<usize>) {
     });
     lower!(Class::View(IndexMap::following(inverse(&perm).into_iter().map(Some))));
     transpose!(|ct| transpose(ct, inverse(&perm)));
+    batch!(|_| (transpose(x, preceded(0, &shifted(&perm))), 0));
     let from = inverse(&perm);
     for_each_position(y.shape(), |index, at| y[index] = x[offset(x.shape(), |axis| at[from[axis]])]);
 }
@@ -63,6 +66,7 @@ pub fn broadcast_in_dim<T: AnyScalar>(x: In<T>, y: Out<T>, #[param] shape: Shape
         let total = reduce_sum(ct, Vec::from_iter((0..shape.rank()).filter(|&dim| source(dim).is_none())));
         broadcast_in_dim(total, x.shape(), Vec::from_iter((0..shape.rank()).filter_map(source)))
     });
+    batch!(|_| (broadcast_in_dim(x, preceded(x.shape()[0], &shape), preceded(0, &shifted(&dims))), 0));
     check!(x = |rng| rng.uniform([3, 1], -1.0..1.0), shape = [[2, 4, 3]], dims = [[2, 0], [2, 1]]);
     let from = x.shape();
     for_each_position(&shape, |index, at| {
@@ -103,6 +107,7 @@ pub fn slice<T: AnyScalar>(
             Vec::from_iter((0..x.rank()).map(|axis| (whole[axis] - start[axis] - span(axis)) as isize));
         pad(ct, low, high, Vec::from_iter(step.iter().map(|step| step - 1)))
     });
+    batch!(|_| (slice(x, preceded(0, &start), preceded(x.shape()[0], &stop), preceded(1, &step)), 0));
     check!(start = [[1, 0]], stop = [[2, 3]], step = [[1, 1], [3, 2]]);
     for_each_position(y.shape(), |index, at| {
         y[index] = x[offset(x.shape(), |axis| start[axis] + at[axis] * step[axis])]
@@ -117,6 +122,7 @@ pub fn reverse<T: AnyScalar>(x: In<T>, y: Out<T>, #[param] axes: Vec<usize>) {
         if axes.contains(&axis) { (extent.saturating_sub(1), -1) } else { (0, 1) }
     }))));
     transpose!(|ct| reverse(ct, axes));
+    batch!(|_| (reverse(x, shifted(&axes)), 0));
     let shape = x.shape();
     for_each_position(shape, |index, at| {
         y[index] =

@@ -28,7 +28,7 @@ pub fn complexes(tensor: &Tensor) -> Vec<Complex<f64>> {
 
 /// Traces a function at the types of these tensors.
 #[track_caller]
-pub fn graph_at<const N: usize, O: primula::TraceOutputs>(
+pub fn graph_at<const N: usize, O: primula::Tree>(
     inputs: [&Tensor; N],
     function: impl FnOnce([Var; N]) -> O,
 ) -> Graph {
@@ -88,6 +88,45 @@ pub fn run(graph: &Graph, inputs: &[&Tensor]) -> Vec<Tensor> {
 #[track_caller]
 pub fn run_reals(graph: &Graph, inputs: &[&Tensor]) -> Vec<Vec<f64>> {
     run(graph, inputs).iter().map(reals).collect()
+}
+
+/// Double-precision results agree but for rounding.
+#[track_caller]
+pub fn assert_close(got: &[Tensor], want: &[Tensor]) {
+    assert_eq!(Vec::from_iter(got.iter().map(Tensor::ty)), Vec::from_iter(want.iter().map(Tensor::ty)));
+    for (index, (got, want)) in got.iter().zip(want).enumerate() {
+        let scale = complexes(want).iter().map(|z| z.norm()).fold(1.0, f64::max);
+        let agrees =
+            complexes(got).into_iter().zip(complexes(want)).all(|(a, b)| (a - b).norm() <= 1e-11 * scale);
+        assert!(agrees, "output {index} is {got:?}, not {want:?}");
+    }
+}
+
+/// The sparse Jacobian has the entries of the dense one, which has no others.
+#[track_caller]
+pub fn assert_sparse_agrees(graph: &Graph, wrt: &[usize], inputs: &[&Tensor]) {
+    let sparse = graph.sparse_jacobian(wrt).unwrap();
+    let (rows, columns) = sparse.sparsity.shape();
+    let mut scattered = vec![0.0; rows * columns];
+    let values = reals(&sparse.graph.compile().unwrap().run(inputs).unwrap()[0]);
+    assert_eq!(values.len(), sparse.sparsity.entries().count());
+    sparse
+        .sparsity
+        .entries()
+        .zip(values)
+        .for_each(|((row, column), value)| scattered[row * columns + column] = value);
+
+    let (blocks, mut dense) =
+        (graph.jacfwd(wrt).unwrap().compile().unwrap().run(inputs).unwrap(), Vec::new());
+    for (blocks, output) in blocks.chunks(wrt.len()).zip(graph.output_types()) {
+        let (blocks, height) = (Vec::from_iter(blocks.iter().map(reals)), output.shape().size());
+        for row in 0..height {
+            blocks
+                .iter()
+                .for_each(|block| dense.extend(&block[row * block.len() / height..][..block.len() / height]));
+        }
+    }
+    assert_close(&[vector(&scattered)], &[vector(&dense)]);
 }
 
 /// The first `count` derivatives of a scalar function.

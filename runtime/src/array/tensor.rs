@@ -112,6 +112,24 @@ impl Tensor {
         Ok(Self::from_data(ty.clone(), data))
     }
 
+    /// The slice at an index of the first axis.
+    pub(crate) fn row(&self, index: usize) -> Self {
+        let ty = self.ty.unstacked();
+        let elements = index * ty.size()..(index + 1) * ty.size();
+        Self::from_data(
+            ty,
+            with_scalar!(self.dtype(), T => T::wrap(self.data.slice::<T>()[elements].to_vec())),
+        )
+    }
+
+    /// Sets the slice at an index of the first axis.
+    pub(crate) fn set_row(&mut self, index: usize, row: &Self) {
+        let size = row.ty.size();
+        with_scalar!(self.dtype(), T => {
+            self.data_mut().slice_mut::<T>()[index * size..][..size].copy_from_slice(row.data.slice());
+        });
+    }
+
     /// The same elements under a type of the same size.
     pub(crate) fn reshaped(&self, ty: &Type) -> Self {
         Self { ty: ty.clone(), data: self.data.clone() }

@@ -54,6 +54,16 @@ impl Type {
         Self::new(dtype, &self.shape)
     }
 
+    /// With a new first axis.
+    pub(crate) fn stacked(&self, extent: usize) -> Self {
+        self.with_shape(Shape::from_iter([extent].into_iter().chain(self.shape.iter().copied())))
+    }
+
+    /// Without its first axis.
+    pub(crate) fn unstacked(&self) -> Self {
+        self.with_shape(&self.shape[1..])
+    }
+
     pub(crate) fn size(&self) -> usize {
         self.shape.size()
     }

@@ -3,11 +3,11 @@
 use super::Rng;
 use super::difference::Line;
 use super::numbers::{
-    Number, Precision, differentiable_part, elements, if_supported, inner, largest, locate, products_agree,
-    run, show, show_all,
+    Number, Precision, differentiable_part, elements, inner, largest, locate, products_agree, run, show,
+    show_all,
 };
 use crate::array::{Tensor, Type};
-use crate::error::{Cause, Error, Result, list};
+use crate::error::{Cause, Error, Result, if_supported, list};
 use crate::graph::Graph;
 use crate::tape::Tape;
 

@@ -3,12 +3,12 @@
 use super::Rng;
 use super::derivative::directions;
 use super::numbers::{
-    Precision, differentiable_part, elements, if_supported, inner, largest, locate, moved, products_agree,
-    run, show, show_all,
+    Precision, differentiable_part, elements, inner, largest, locate, moved, products_agree, run, show,
+    show_all,
 };
 use super::sample::Instance;
 use crate::array::Tensor;
-use crate::error::{Error, Result, list};
+use crate::error::{Error, Result, if_supported, list};
 
 /// The op must be linear in these operands with the others fixed, and its block must be the adjoint.
 pub fn check(instance: &Instance, group: &[usize], point: &[Tensor], rng: &mut Rng) -> Result<()> {

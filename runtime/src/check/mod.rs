@@ -1,8 +1,10 @@
 //! Tests of derivative rules: the one that each declaration brings, and the same for a whole graph.
 //!
 //! [`sample`] picks types and points for an op. [`derivative`] checks a graph at one point, against the
-//! finite differences of [`difference`], and [`linearity`] checks what a `transpose!` claims.
+//! finite differences of [`difference`], [`linearity`] checks what a `transpose!` claims, and [`batching`] what
+//! `vmap` makes of the op.
 
+mod batching;
 mod derivative;
 mod difference;
 mod linearity;
@@ -29,8 +31,8 @@ use crate::primitive::{Form, Jvp, Primitive, Rule};
 /// In each element type, and with each subset of tangents absent, it holds the JVP to finite differences
 /// and the VJP to the JVP, then does the same for the second derivative. It checks that each
 /// `transpose!` is of a linear map and is its adjoint, that the kernel fits what `shape!` accepts, and
-/// that the tape agrees with the kernel. Samples are seeded, and those at a kink or outside the domain
-/// are left out. It is an error if none is left.
+/// that the tape and `vmap` agree with the kernel. Samples are seeded, and those at a kink or outside the
+/// domain are left out. It is an error if none is left.
 pub fn check_op<P: Primitive>() -> Result<()> {
     check_rule(P::RULE).map_err(|error| {
         let is_derived = error.cause() == Cause::Slope && matches!(P::RULE.0.jvp, Jvp::Reverse(_));
@@ -90,7 +92,7 @@ fn check_rule(rule: &'static Rule) -> Result<()> {
 /// Checks one choice of types and parameters at several points.
 fn check_instance(rule: &'static Rule, instance: &Instance, sampler: &mut Sampler) -> Result<Evidence> {
     let (mut checker, mut evidence) = (None, Evidence::None);
-    let (mut panic, mut has_run) = (None, false);
+    let (mut panic, mut has_run, mut points) = (None, false, Vec::new());
     for attempt in 0..sampler.points() {
         let point = match sampler.point(instance, attempt)? {
             Ok(point) => point,
@@ -115,7 +117,9 @@ fn check_instance(rule: &'static Rule, instance: &Instance, sampler: &mut Sample
             .map_or_else(|error| error.cause() == Cause::Slope, |&found| found == Evidence::None);
         let is_excused = is_in_doubt && twin::vouches(instance, &point);
         evidence = evidence.max(if is_excused { Evidence::Derivative } else { found.map_err(at)? });
+        points.push(point);
     }
+    batching::check(&instance.graph, &points)?;
     match panic {
         // A panic at some values marks the domain. One at every value is about the shapes.
         Some(error) if !has_run && rule.form() == Form::Array => bail!(

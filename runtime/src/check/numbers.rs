@@ -3,7 +3,7 @@
 use num_complex::Complex;
 
 use crate::array::{DType, Tensor, Type};
-use crate::error::{Cause, Result, list};
+use crate::error::{Result, list};
 use crate::graph::Graph;
 
 pub type Number = Complex<f64>;
@@ -64,16 +64,11 @@ pub fn run(graph: &Graph, inputs: &[&[Tensor]]) -> Result<Vec<Tensor>> {
     graph.interpret(&Vec::from_iter(inputs.iter().copied().flatten()))
 }
 
-/// The result of a transform, unless it needs a rule that is `unsupported`.
-pub fn if_supported(graph: Result<Graph>) -> Result<Option<Graph>> {
-    graph.map(Some).or_else(|error| if error.cause() == Cause::Unsupported { Ok(None) } else { Err(error) })
-}
-
 /// The same graph with only its real and complex outputs.
 pub fn differentiable_part(graph: &Graph) -> Graph {
     let outputs =
         graph.outputs.iter().copied().filter(|&output| graph.nodes.ty(output).dtype().is_differentiable());
-    graph.cut(&Vec::from_iter(graph.inputs()), &Vec::from_iter(outputs))
+    graph.with_outputs(&Vec::from_iter(outputs))
 }
 
 /// What rounding allows in a graph.

@@ -7,7 +7,7 @@ use hashbrown::HashTable;
 use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
 
-use super::{Call, Def, Graph, Node, NodeId, Nodes, ValueId, Values};
+use super::{Call, Def, Graph, Node, NodeId, Nodes, Region, ValueId, Values};
 use crate::array::{Literal, Type};
 use crate::error::Result;
 use crate::ids::Id;
@@ -29,6 +29,18 @@ impl Builder {
         Self { nodes, roles, inputs, interned, calls, operators }
     }
 
+    /// The graph whose outputs `body` makes from inputs of these types, without tracing.
+    pub fn graph(
+        roles: &'static Roles,
+        types: Vec<Type>,
+        body: impl FnOnce(&mut Self, &[ValueId]) -> Values,
+    ) -> Graph {
+        let mut builder = Self::new(roles);
+        let inputs = Vec::from_iter(types.into_iter().map(|ty| builder.input(ty)));
+        let outputs = body(&mut builder, &inputs);
+        builder.finish(&outputs)
+    }
+
     pub fn input(&mut self, ty: Type) -> ValueId {
         let id = self.nodes.push(Def::input(ty), Values::new());
         let value = self.nodes.nodes[id].first;
@@ -46,6 +58,11 @@ impl Builder {
         let mut results = Values::new();
         self.add(def, operands).results().for_each(|result| results.push(result));
         results
+    }
+
+    /// The results of a region. One that has none is left out.
+    pub fn region(&mut self, region: Region, operands: Values) -> Values {
+        if region.result_count() == 0 { Values::new() } else { self.push(&Def::of_region(region), operands) }
     }
 
     /// The node that computes this, which is added unless the graph has it.

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Graph, Operation, ValueId};
+use super::{Feed, Graph, Operation, ValueId};
 use crate::error::list;
 
 impl fmt::Display for Graph {
@@ -27,6 +27,16 @@ impl fmt::Display for Graph {
                 Operation::Call(call) => {
                     let prefix = if call.is_linearized() { "linearized " } else { "" };
                     format!("{prefix}{}", call.op.call(node.operands.iter().copied().map(name)))
+                }
+                Operation::Region(region) => {
+                    let operands =
+                        node.operands.iter().zip(&region.feeds).map(|(&operand, feed)| match feed {
+                            Feed::Fixed => name(operand),
+                            Feed::Sliced => format!("each {}", name(operand)),
+                            Feed::Carried(output) => format!("{} then output {output}", name(operand)),
+                        });
+                    let graphs = Vec::from_iter(region.graphs.iter().map(Self::to_string)).join(" else ");
+                    format!("{}({}) {}", region.control, list(operands), graphs.replace('\n', "\n  "))
                 }
             };
             writeln!(f, "  {} = {operation}", list(node.results().map(declare)))?;

@@ -1,15 +1,19 @@
 //! The graph: a flat list of nodes in SSA form, each after its operands.
 
+mod analysis;
 mod builder;
 mod listing;
 mod node;
+mod region;
 
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 
 pub(crate) use builder::Builder;
 pub(crate) use node::{ArrayKernel, Body, Call, Def, Node, Operation};
+pub(crate) use region::{Control, Feed, Marks, Region, Wire, marked, ranks};
 
 use crate::array::{Literal, Type};
 use crate::error::{Result, count};
@@ -54,9 +58,11 @@ impl Graph {
         self.outputs.iter().map(|&output| self.nodes.ty(output).clone()).collect()
     }
 
-    /// The number of ops. Inputs and constants are not counted, and a composite counts as one.
+    /// The number of ops. Inputs and constants are not counted, a composite counts as one, and the body of
+    /// a loop counts once.
     pub fn op_count(&self) -> usize {
-        self.nodes.iter().filter(|node| node.call().is_some()).count()
+        let nested = self.steps().filter_map(Node::region).flat_map(|region| &region.graphs);
+        self.steps().filter(|node| node.call().is_some()).count() + nested.map(Self::op_count).sum::<usize>()
     }
 
     /// The graph that has only these outputs, in this order, and so does not compute the others.
@@ -69,7 +75,7 @@ impl Graph {
             ),
         };
         let outputs: Vec<_> = outputs.iter().map(select).collect::<Result<_>>()?;
-        Ok(self.cut(&Vec::from_iter(self.inputs()), &outputs))
+        Ok(self.with_outputs(&outputs))
     }
 
     pub(crate) fn inputs(&self) -> impl Iterator<Item = ValueId> + use<> {
@@ -88,14 +94,29 @@ impl Graph {
         table
     }
 
-    /// Marks the values that are computed from a marked input.
-    pub(crate) fn dependents(&self, inputs: impl IntoIterator<Item = bool>) -> IdVec<ValueId, bool> {
-        let mut marked = self.table(inputs);
-        for node in self.steps() {
-            let depends = node.operands.iter().any(|&operand| marked[operand]);
-            node.results().for_each(|result| marked[result] = depends);
-        }
-        marked
+    /// The graph that computes these values from the same inputs.
+    pub(crate) fn with_outputs(&self, outputs: &[ValueId]) -> Self {
+        self.cut(&Vec::from_iter(self.inputs()), outputs)
+    }
+
+    /// The graph that also takes these values as inputs, in place of computing them.
+    pub(crate) fn given(&self, values: &[ValueId]) -> Self {
+        self.cut(&Vec::from_iter(self.inputs().chain(values.iter().copied())), &self.outputs)
+    }
+
+    /// Whether both have the same nodes in the same order.
+    pub(crate) fn is_same(&self, other: &Self) -> bool {
+        let are_same = |(a, b): (&Node, &Node)| a.operands == b.operands && a.def.is_same(&b.def);
+        self.outputs == other.outputs
+            && self.steps().len() == other.steps().len()
+            && self.input_types() == other.input_types()
+            && self.steps().zip(other.steps()).all(are_same)
+    }
+
+    /// Agrees with [`is_same`](Self::is_same).
+    fn hash_nodes(&self, state: &mut impl Hasher) {
+        self.steps().for_each(|node| (node.def.hash, &node.operands).hash(state));
+        self.outputs.hash(state);
     }
 
     /// The graph that computes `outputs` from `inputs`, which may be any values.

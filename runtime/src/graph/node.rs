@@ -1,12 +1,12 @@
 //! One step of a graph.
 
-use std::hash::BuildHasher;
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use rustc_hash::FxBuildHasher;
 use smallvec::{SmallVec, smallvec};
 
-use super::{Graph, ValueId, Values};
+use super::{Graph, Region, ValueId, Values};
 use crate::array::{DType, Literal, Tensor, Type};
 use crate::error::{Error, Result, guard};
 use crate::ids::Id;
@@ -39,6 +39,10 @@ impl Node {
     pub fn call(&self) -> Option<&Call> {
         self.def.call()
     }
+
+    pub fn region(&self) -> Option<&Region> {
+        self.def.region()
+    }
 }
 
 /// What a node computes, whatever its operands are. Nodes and graphs share it, so an op is checked
@@ -55,6 +59,7 @@ pub(crate) enum Operation {
     Splat(Literal),
     Constant(Tensor),
     Call(Box<Call>),
+    Region(Box<Region>),
 }
 
 /// An op, instantiated for the types of its operands.
@@ -106,6 +111,18 @@ impl Def {
         Arc::new(Self { operation: Operation::Call(Box::new(call)), results, hash })
     }
 
+    pub fn of_region(region: Region) -> Arc<Self> {
+        let mut state = FxBuildHasher.build_hasher();
+        (region.control, &region.feeds).hash(&mut state);
+        region.graphs.iter().for_each(|graph| graph.hash_nodes(&mut state));
+        let (results, hash) = (region.result_types().into(), state.finish());
+        Arc::new(Self { operation: Operation::Region(Box::new(region)), results, hash })
+    }
+
+    pub fn region(&self) -> Option<&Region> {
+        if let Operation::Region(region) = &self.operation { Some(region) } else { None }
+    }
+
     pub fn call(&self) -> Option<&Call> {
         if let Operation::Call(call) = &self.operation { Some(call) } else { None }
     }
@@ -120,6 +137,10 @@ impl Def {
                     (Operation::Constant(a), Operation::Constant(b)) => a.data().bytes() == b.data().bytes(),
                     (Operation::Call(a), Operation::Call(b)) => {
                         a.op == b.op && a.operands == b.operands && !a.is_linearized() && !b.is_linearized()
+                    }
+                    (Operation::Region(a), Operation::Region(b)) => {
+                        (a.control, &a.feeds) == (b.control, &b.feeds)
+                            && a.graphs.iter().zip(&b.graphs).all(|(a, b)| a.is_same(b))
                     }
                     _ => false,
                 }

@@ -1,6 +1,6 @@
 //! What the tape needs to know of an array op in order not to call its body.
 
-use crate::array::Shape;
+use crate::array::{Shape, Type};
 
 /// The class of one call of an array op, as its `lower!` block states it.
 #[derive(Clone)]
@@ -128,4 +128,22 @@ pub struct Contraction {
     pub contract: [Vec<usize>; 2],
     /// The axes that are kept in step.
     pub batch: [Vec<usize>; 2],
+}
+
+impl Contraction {
+    /// The result's axes and then the contracted ones, with the place there of each axis of each operand.
+    pub(crate) fn spread(&self, operands: &[Type], result: &Type) -> (Shape, [Vec<usize>; 2]) {
+        let contracted = self.contract[0].iter().map(|&axis| operands[0].shape()[axis]);
+        let mut free = self.batch[0].len()..;
+        let dims = [0, 1].map(|side| {
+            let dims = (0..operands[side].rank()).filter_map(|axis| {
+                let among = |axes: &[usize]| axes.iter().position(|&other| other == axis);
+                among(&self.batch[side])
+                    .or(among(&self.contract[side]).map(|at| result.rank() + at))
+                    .or_else(|| free.next())
+            });
+            dims.collect()
+        });
+        (result.shape().iter().copied().chain(contracted).collect(), dims)
+    }
 }

@@ -2,7 +2,7 @@
 
 use super::{Op, Primitive, Rule};
 use crate::array::{DType, Shape};
-use crate::error::{Error, Result};
+use crate::error::{Cause, Error, Result};
 
 /// A rule table made by `primitive_set!`. A trace takes its operators from one.
 pub trait OpSet {
@@ -85,14 +85,18 @@ macro_rules! roles {
 
 roles! {
     add Add, sub Sub, mul Mul, div Div, rem Rem, neg Neg, and And, or Or, xor Xor, not Not,
-    strong_mul StrongMul, strong_div StrongDiv;
-    broadcast (Shape, Vec<usize>), sum (Vec<usize>,), convert (DType,)
+    strong_mul StrongMul, strong_div StrongDiv, recip Recip, select Select, stop_gradient StopGradient;
+    broadcast (Shape, Vec<usize>), sum (Vec<usize>,), convert (DType,), iota (DType, Shape, usize),
+    reshape (Shape,), slice (Vec<usize>, Vec<usize>, Vec<usize>), concatenate (usize,), take (usize,),
+    argmax (usize,)
 }
 
 impl Roles {
     fn make<Params>(&self, role: &Option<RoleOp<Params>>, name: &str, params: Params) -> Result<Op> {
         let missing =
             || format!("the set `{}` has no op for this: mark one with `#[role({name})]`", self.set);
-        role.as_ref().map(|role| (role.make)(params)).ok_or_else(|| Error::new(missing()))
+        role.as_ref()
+            .map(|role| (role.make)(params))
+            .ok_or_else(|| Error::because(Cause::MissingRole, missing()))
     }
 }

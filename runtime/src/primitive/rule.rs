@@ -8,7 +8,7 @@ use crate::array::{DType, Type};
 use crate::check::Samples;
 use crate::error::Result;
 use crate::lane::LaneArgs;
-use crate::trace::{RuleArgs, Tangent, Var};
+use crate::trace::{BatchArgs, RuleArgs, Tangent, Var};
 
 /// An op's entry in a rule table: its signature, kernel and derivative rules.
 pub struct Rule(#[doc(hidden)] pub Declaration);
@@ -72,6 +72,12 @@ impl Rule {
     /// Whether the op works on each element alone, and so broadcasts its operands.
     pub(crate) fn is_elementwise(&self) -> bool {
         matches!(self.form(), Form::Lane | Form::Scalar)
+    }
+
+    /// Whether its derivative may differ from that of its body, if it is a composite.
+    pub(crate) fn has_own_derivative(&self) -> bool {
+        !matches!(self.0.jvp, Jvp::Derived | Jvp::Body)
+            || self.0.transposes.iter().any(|transpose| !matches!(transpose.adjoint, Adjoint::Body))
     }
 
     /// Which of a call's `total` operands belong to an input. At most one input is a slice.
@@ -195,6 +201,9 @@ type TypeBlock<T> = fn(&Op, Inputs<'_, Type>) -> Result<T>;
 /// A `jvp!` or `transpose!` closure. It gives a tangent per output, or a cotangent per operand.
 type RuleBlock = fn(&Op, &RuleArgs<'_>) -> Result<Vec<Tangent>>;
 
+/// A `batch!` closure. It gives each output with its batch axis.
+type BatchBlock = fn(&Op, &BatchArgs<'_>) -> Result<Vec<(Var, Option<usize>)>>;
+
 /// An op's body. A slice of `DType`s holds the type arguments.
 pub enum Kernel {
     /// The lane form.
@@ -211,6 +220,8 @@ pub enum Kernel {
         shape: TypeBlock<Vec<Type>>,
         /// The `lower!` block.
         class: Option<TypeBlock<Class>>,
+        /// The `batch!` block.
+        batch: Option<BatchBlock>,
     },
 }
 

@@ -3,9 +3,9 @@
 use rustc_hash::FxHashMap;
 
 use super::dataflow::ArrayId;
-use super::layout::Layout;
 use crate::array::{DType, Shape};
 use crate::lane::Program;
+use crate::layout::Layout;
 use crate::primitive::Reduction;
 
 /// A program with the memory that it reads and writes at each of `length` positions.

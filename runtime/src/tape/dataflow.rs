@@ -1,13 +1,16 @@
 //! A graph with its ops forgotten: tasks that read strided views and write arrays.
 
+use std::sync::Arc;
+
 use smallvec::SmallVec;
 
 use super::body::Loop;
-use super::layout::Layout;
 use super::routine::Routine;
 use crate::array::{DType, Literal, Tensor, Type};
+use crate::graph::Def;
 use crate::ids::{IdVec, define_id};
 use crate::lane::Program;
+use crate::layout::Layout;
 use crate::primitive::Reduction;
 
 define_id! {
@@ -94,6 +97,8 @@ pub(super) enum Work {
     Scalars(Box<Loop>),
     /// Work that does not fuse. It reads the arrays behind its views.
     Routine(Routine),
+    /// A loop or a branch, on whole arrays.
+    Region(Arc<Def>),
 }
 
 impl View {
@@ -142,7 +147,7 @@ impl Dataflow {
         match &task.work {
             Work::Map(_) => Some(self.size(task.writes[0])),
             Work::Send(to, _) => Some(to.size()),
-            Work::Scalars(_) | Work::Routine(_) => None,
+            Work::Scalars(_) | Work::Routine(_) | Work::Region(_) => None,
         }
     }
 

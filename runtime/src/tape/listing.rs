@@ -6,6 +6,7 @@ use super::Tape;
 use super::body::{Load, Loop, Port};
 use super::dataflow::ArrayId;
 use super::plan::Home;
+use super::procedure::Procedure;
 use super::routine::Routine;
 use super::step::{Action, Step};
 use crate::error::list;
@@ -16,6 +17,12 @@ fn indented(f: &mut fmt::Formatter<'_>, text: impl fmt::Display) -> fmt::Result 
 }
 
 impl fmt::Display for Tape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.main.fmt(f)
+    }
+}
+
+impl fmt::Display for Procedure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let inputs =
             self.input_types.iter().enumerate().map(|(index, ty)| format!("{}: {ty}", ArrayId::new(index)));
@@ -45,6 +52,10 @@ impl fmt::Display for Step {
                 def.call().map_or(Ok(()), |call| f.write_str(&call.op.call(&self.reads)))
             }
             Action::Routine(routine) => write!(f, "{}({})", routine.name(), list(&self.reads)),
+            Action::Control(driver) => {
+                let procedures = Vec::from_iter(driver.procedures.iter().map(Procedure::to_string));
+                write!(f, "{}({}) {}", driver.control, list(&self.reads), procedures.join(" else "))
+            }
             Action::Scalars(runner) => write!(f, "scalars {}", runner.body),
             Action::Nest(nest) => {
                 let loops = nest

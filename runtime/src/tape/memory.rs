@@ -125,6 +125,12 @@ impl Span {
         unsafe { target.copy_from_nonoverlapping(values.as_ptr(), values.len()) }
     }
 
+    /// Sets every element to that of another array of the same size.
+    #[inline]
+    pub fn copy_from(self, source: Self) {
+        self.write::<u8>(0, source.all());
+    }
+
     pub fn clear(self) {
         // SAFETY: as in `write`. Zero bytes are a value of every element type.
         unsafe { self.pointer::<u8>(self.bytes()).write_bytes(0, self.bytes().len()) }

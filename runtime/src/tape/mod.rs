@@ -2,13 +2,14 @@
 //!
 //! A simplified graph is [`lower`]ed to tasks over strided views. [`fuse`] groups the tasks into loops and
 //! [`nest`]s, each group becomes a [`step`], and a [`plan`] gives memory to the arrays that pass between
-//! steps. A loop is one lane program, which runs as [`machine`] code or in [`tile`]s.
+//! steps. A loop is one lane program, which runs as [`machine`] code or in [`tile`]s. That much is a
+//! [`procedure`], and each graph in a loop or a branch gets its own, which a [`control`] step calls.
 
 mod backend;
 mod body;
+mod control;
 mod dataflow;
 mod fuse;
-mod layout;
 mod listing;
 mod lower;
 #[cfg_attr(not(target_arch = "x86_64"), path = "machine/absent.rs")]
@@ -17,6 +18,7 @@ mod memory;
 mod nest;
 mod options;
 mod plan;
+mod procedure;
 mod profile;
 mod routine;
 mod run;
@@ -30,17 +32,15 @@ mod tile;
 mod total;
 
 use self::backend::Target;
-use self::dataflow::ArrayId;
 use self::machine::{Assembly, Executable};
 pub use self::options::CompileOptions;
-use self::plan::Plan;
+use self::procedure::Procedure;
 pub use self::profile::{Profile, StepProfile};
 use self::run::Pool;
-use self::step::Step;
 use crate::array::Type;
 use crate::error::Result;
 use crate::graph::Graph;
-use crate::simd::{self, Level};
+use crate::simd::Level;
 
 /// A graph compiled for this processor.
 ///
@@ -50,10 +50,7 @@ use crate::simd::{self, Level};
 /// A large step is shared among the threads of the caller's `rayon` pool, and gives the same bits
 /// however many there are.
 pub struct Tape {
-    input_types: Vec<Type>,
-    outputs: Vec<(ArrayId, Type)>,
-    steps: Vec<Step>,
-    plan: Plan,
+    main: Procedure,
     executable: Executable,
     pool: Pool,
 }
@@ -78,37 +75,35 @@ impl Tape {
         let (thresholds, assembly) =
             (options.thresholds, Assembly::new(level).filter(|_| !options.is_portable));
         let mut target = Target { level, thresholds, assembly };
-        let mut flow = lower::lower(graph, thresholds, simd::has_fma(level))?;
-        let fusion = fuse::fuse(&flow, thresholds);
-        let mut steps = step::steps(&mut flow, &fusion, &mut target)?;
+        let main = Procedure::new(graph, &mut target)?;
         let Ok(executable) = target.assembly.map_or_else(|| Ok(Executable::default()), Assembly::finish)
         else {
             // The system refuses executable memory.
             return Self::new(graph, &options.clone().portable(true), level);
         };
-        let plan = Plan::new(&flow, &mut steps)?;
-        let outputs = flow.outputs.iter().copied().zip(graph.output_types()).collect();
-        Ok(Self { input_types: graph.input_types(), outputs, steps, plan, executable, pool: Pool::default() })
+        Ok(Self { main, executable, pool: Pool::default() })
     }
 
     /// The types of the inputs.
     pub fn input_types(&self) -> Vec<Type> {
-        self.input_types.clone()
+        self.main.input_types.clone()
     }
 
     /// The types of the outputs.
     pub fn output_types(&self) -> Vec<Type> {
-        self.outputs.iter().map(|(_, ty)| ty.clone()).collect()
+        self.main.outputs.iter().map(|(_, ty)| ty.clone()).collect()
     }
 
     /// The most bytes that a run on one thread holds: its outputs, and the working memory that the tape
     /// keeps between runs. `gemm` and authors' kernels may allocate more for themselves.
     pub fn peak_memory(&self) -> usize {
-        self.outputs.iter().fold(self.working_memory(), |total, (_, ty)| total.saturating_add(ty.bytes()))
+        self.main
+            .outputs
+            .iter()
+            .fold(self.working_memory(), |total, (_, ty)| total.saturating_add(ty.bytes()))
     }
 
     fn working_memory(&self) -> usize {
-        let most = |kind: usize| self.steps.iter().map(|step| step.working_bytes[kind]).max().unwrap_or(0);
-        (0..3).map(most).fold(self.plan.arena_bytes, usize::saturating_add)
+        self.main.working_bytes().into_iter().fold(self.main.plan.arena_bytes, usize::saturating_add)
     }
 }

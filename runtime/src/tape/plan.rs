@@ -52,9 +52,7 @@ impl Plan {
             step.clears = new.filter(|&array| matches!(flow.arrays[array].origin, Origin::Zeros)).collect();
         }
         let is_temporary = |array: &ArrayId| matches!(homes[*array], Home::Nowhere);
-        let uses = steps
-            .iter()
-            .map(|step| step.reads.iter().chain(&step.writes).copied().filter(is_temporary).collect());
+        let uses = steps.iter().map(|step| step.arrays().filter(is_temporary).collect());
         let packing = pack(&Vec::from_iter(uses), |&array| flow.arrays[array].ty.bytes())
             .map_err(|array| out_of_memory(&flow.arrays[array].ty))?;
         packing.ranges.into_iter().for_each(|(array, bytes)| homes[array] = Home::Arena(bytes));

@@ -39,7 +39,8 @@ pub struct StepProfile {
     /// The names of the ops that it runs. A composite appears as the ops of its body, a view not at all, and
     /// a move of elements as `copy` or `fill`.
     pub ops: Vec<&'static str>,
-    /// What kind of step it is, with a line for each of its loops. The wording may change.
+    /// What kind of step it is, with a line for each of its loops, or for each step of a `scan` or the like.
+    /// The wording may change.
     pub description: String,
 }
 
@@ -54,7 +55,7 @@ impl Tape {
     /// }
     /// ```
     pub fn profile(&self, inputs: &[&Tensor]) -> Result<Profile> {
-        let (start, mut times) = (Instant::now(), vec![Vec::new(); self.steps.len()]);
+        let (start, mut times) = (Instant::now(), vec![Vec::new(); self.main.steps.len()]);
         for _ in (0..MOST_RUNS).take_while(|&runs| runs < 3 || start.elapsed() < PATIENCE) {
             let mut samples = times.iter_mut();
             let outputs = self.run_around(inputs, |_, turn| {
@@ -65,7 +66,7 @@ impl Tape {
             });
             outputs.map_err(|error| error.within("profile"))?;
         }
-        let steps = self.steps.iter().zip(times).map(|(step, mut samples)| {
+        let steps = self.main.steps.iter().zip(times).map(|(step, mut samples)| {
             samples.sort_unstable();
             let mut seen = rustc_hash::FxHashSet::default();
             StepProfile {
@@ -73,12 +74,21 @@ impl Tape {
                 bytes_read: step.traffic[0],
                 bytes_written: step.traffic[1],
                 working_bytes: step.working_bytes.iter().sum(),
-                ops: step.ops.iter().flatten().copied().filter(|&op| seen.insert(op)).collect(),
+                ops: ops(step).into_iter().filter(|&op| seen.insert(op)).collect(),
                 description: describe(step),
             }
         });
         Ok(Profile { steps: steps.collect(), peak_memory: self.peak_memory() })
     }
+}
+
+fn inner_steps(step: &Step) -> impl Iterator<Item = &Step> {
+    let procedures = if let Action::Control(driver) = &step.action { &driver.procedures[..] } else { &[] };
+    procedures.iter().flat_map(|procedure| &procedure.steps)
+}
+
+fn ops(step: &Step) -> Vec<&'static str> {
+    step.ops.iter().flatten().copied().chain(inner_steps(step).flat_map(ops)).collect()
 }
 
 fn describe(step: &Step) -> String {
@@ -90,6 +100,10 @@ fn describe(step: &Step) -> String {
             format!("gemm of {m}×{k} by {k}×{n}{times}: {}", ops(0))
         }
         Action::Routine(routine) => format!("{}: {}", routine.name(), ops(0)),
+        Action::Control(driver) => {
+            let lines = inner_steps(step).map(|inner| format!("\n{}", describe(inner)).replace('\n', "\n  "));
+            format!("{}{}", driver.control, String::from_iter(lines))
+        }
         Action::Scalars(runner) => format!("scalars in {}: {}", runner.name(), ops(0)),
         Action::Nest(nest) => {
             let loops = nest.passes.iter().enumerate().map(|(index, pass)| {

@@ -3,14 +3,13 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::Tape;
-use super::dataflow::ArrayId;
 use super::memory::{self, Buffer, Span};
 use super::plan::Home;
-use super::step::{Context, Step};
+use super::procedure::{Bindings, Resources, Turn};
+use super::step::Step;
 use super::threads::Workers;
 use crate::array::Tensor;
 use crate::error::{Result, count};
-use crate::ids::{Id, IdVec};
 
 /// The workspaces that no run is using.
 #[derive(Default)]
@@ -20,16 +19,12 @@ pub(super) struct Pool(Mutex<Vec<Boxed>>);
 type Boxed = Box<Workspace>;
 
 struct Workspace {
-    /// Those of the inputs and the outputs are set by each run.
-    arrays: IdVec<ArrayId, Span>,
-    /// Reached only through `arrays`.
+    bindings: Bindings,
+    /// Reached only through `bindings`.
     _arena: Buffer,
     shared: Buffer,
     workers: Workers,
 }
-
-/// Runs a step when it is told to.
-type Turn<'a> = &'a mut dyn FnMut() -> Result<()>;
 
 impl Pool {
     fn idle(&self) -> MutexGuard<'_, Vec<Boxed>> {
@@ -59,27 +54,24 @@ impl Tape {
     /// }
     /// ```
     pub fn run_into(&self, inputs: &[&Tensor], outputs: &mut [Tensor]) -> Result<()> {
-        let run = |workspace: &mut Workspace| {
-            let (expected, given) = (self.outputs.len(), outputs.len());
-            ensure!(given == expected, "expected {}, but got {given}", count(expected, "output"));
-            for (index, ((array, ty), output)) in self.outputs.iter().zip(&mut *outputs).enumerate() {
+        let run = |bindings: &mut Bindings, resources: &mut Resources<'_>| {
+            let types = &self.main.outputs;
+            ensure!(
+                outputs.len() == types.len(),
+                "expected {}, but got {}",
+                count(types.len(), "output"),
+                outputs.len()
+            );
+            for (index, ((_, ty), output)) in types.iter().zip(&*outputs).enumerate() {
                 ensure!(
                     output.has_type(ty),
                     "output {index} has type {ty}, but the tensor is {}",
                     output.ty()
                 );
-                if self.computes(index) {
-                    workspace.arrays[*array] = Span::of_output(output.data_mut(), ty.size());
-                }
             }
-            self.run_steps(workspace, |_, turn| turn())?;
-            for (index, (array, ty)) in
-                self.outputs.iter().enumerate().filter(|&(index, _)| !self.computes(index))
-            {
-                let source = workspace.arrays[*array];
-                Span::of_output(outputs[index].data_mut(), ty.size()).write::<u8>(0, source.all());
-            }
-            Ok(())
+            self.main.call(bindings, resources, |index| {
+                Span::of_output(outputs[index].data_mut(), types[index].1.size())
+            })
         };
         self.with_workspace(inputs, run).map_err(|error| error.within("run_into"))
     }
@@ -91,18 +83,16 @@ impl Tape {
         inputs: &[&Tensor],
         around: impl FnMut(&Step, Turn<'_>) -> Result<()>,
     ) -> Result<Vec<Tensor>> {
-        self.with_workspace(inputs, |workspace| {
-            let mut results = Vec::from_iter(self.outputs.iter().map(|(_, ty)| Tensor::unfilled(ty)));
-            for (index, ((array, ty), result)) in self.outputs.iter().zip(&mut results).enumerate() {
-                if self.computes(index) {
-                    let data = result.data_mut();
-                    data.reserve(ty)?;
-                    workspace.arrays[*array] = Span::of_output(data, ty.size());
-                }
-            }
-            self.run_steps(workspace, around)?;
-            for (index, (array, ty)) in self.outputs.iter().enumerate() {
-                match &self.plan.homes[*array] {
+        self.with_workspace(inputs, |bindings, resources| {
+            let outputs = &self.main.outputs;
+            let mut results = Vec::from_iter(outputs.iter().map(|(_, ty)| Tensor::unfilled(ty)));
+            self.main.aim(bindings, |index| {
+                let (data, ty) = (results[index].data_mut(), &outputs[index].1);
+                data.reserve(ty).map(|()| Span::of_output(data, ty.size()))
+            })?;
+            self.main.run_steps(bindings, resources, around)?;
+            for (index, (array, ty)) in outputs.iter().enumerate() {
+                match &self.main.plan.homes[*array] {
                     Home::Input(input) => results[index] = inputs[*input].reshaped(ty),
                     Home::Constant(tensor) => results[index] = tensor.reshaped(ty),
                     Home::Output(first) if *first < index => results[index] = results[*first].reshaped(ty),
@@ -113,49 +103,26 @@ impl Tape {
         })
     }
 
-    /// Whether the steps write an output, which is else an input, a constant or an earlier output.
-    #[inline]
-    fn computes(&self, output: usize) -> bool {
-        matches!(self.plan.homes[self.outputs[output].0], Home::Output(first) if first == output)
-    }
-
     #[inline]
     fn with_workspace<T>(
         &self,
         inputs: &[&Tensor],
-        run: impl FnOnce(&mut Workspace) -> Result<T>,
+        run: impl FnOnce(&mut Bindings, &mut Resources<'_>) -> Result<T>,
     ) -> Result<T> {
-        Tensor::check_all(inputs, &self.input_types)?;
+        Tensor::check_all(inputs, &self.main.input_types)?;
         let idle = self.pool.idle().pop();
         let mut workspace = idle.map_or_else(|| self.workspace(), Ok)?;
-        for (index, input) in inputs.iter().enumerate() {
-            workspace.arrays[ArrayId::new(index)] = Span::of(input.data());
-        }
-        let outcome = run(&mut workspace);
+        let Workspace { bindings, shared, workers, .. } = &mut *workspace;
+        bindings.set_inputs(inputs.iter().map(|input| Span::of(input.data())));
+        let outcome = run(bindings, &mut Resources { executable: &self.executable, shared, workers });
         self.pool.idle().push(workspace);
         outcome
     }
 
     #[cold]
     fn workspace(&self) -> Result<Boxed> {
-        let mut buffer = Buffer::default();
-        let arena = buffer.span(self.plan.arena_bytes)?;
-        let arrays = self.plan.homes.values().map(|home| match home {
-            Home::Constant(tensor) => Span::of(tensor.data()),
-            Home::Arena(bytes) => arena.part(bytes.start, 0..bytes.len()),
-            Home::Nowhere | Home::Input(_) | Home::Output(_) => Span::EMPTY,
-        });
-        let (shared, workers) = Default::default();
-        Ok(Box::new(Workspace { arrays: arrays.collect(), _arena: buffer, shared, workers }))
-    }
-
-    #[inline]
-    fn run_steps(
-        &self,
-        Workspace { arrays, shared, workers, .. }: &mut Workspace,
-        mut around: impl FnMut(&Step, Turn<'_>) -> Result<()>,
-    ) -> Result<()> {
-        let context = Context { arrays, executable: &self.executable };
-        self.steps.iter().try_for_each(|step| around(step, &mut || step.run(context, shared, workers)))
+        let (mut arena, shared, workers): (Buffer, _, _) = Default::default();
+        let bindings = self.main.bind(arena.span(self.main.plan.arena_bytes)?);
+        Ok(Box::new(Workspace { bindings, _arena: arena, shared, workers }))
     }
 }

@@ -7,10 +7,10 @@ use smallvec::SmallVec;
 
 use super::body::{Fold, Load, Loop, Port, Ports, Sink};
 use super::dataflow::{ArrayId, Base, Dataflow, TaskId, View, Work};
-use super::layout::Layout;
 use crate::array::{DType, Literal};
 use crate::ids::IdVec;
 use crate::lane::{Builder, Instr, Reg, Unary};
+use crate::layout::Layout;
 use crate::primitive::Reduction;
 
 /// A sum of more `f64` than this keeps its rounding errors.
@@ -77,7 +77,9 @@ pub(super) fn splice(flow: &Dataflow, own: &[TaskId], is_stored: &IdVec<ArrayId,
                     is_long && *reduction == Reduction::Sum,
                 );
             }
-            Work::Scalars(_) | Work::Routine(_) => unreachable!("these are alone in their groups"),
+            Work::Scalars(_) | Work::Routine(_) | Work::Region(_) => {
+                unreachable!("these are alone in their groups")
+            }
         }
     }
     let Splicer { builder, ports, loads, sinks, outputs, .. } = splicer;

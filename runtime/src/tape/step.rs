@@ -1,17 +1,18 @@
-//! What a tape runs: nests of fused loops, straight-line code on scalars, and routines.
+//! What a tape runs: nests of fused loops, straight-line code on scalars, routines, and regions.
 
 use std::collections::BTreeSet;
 
 use super::backend::{Runner, Target};
 use super::body::{Loop, Port};
+use super::control::Driver;
 use super::dataflow::{ArrayId, Dataflow, Origin, View, Work};
 use super::fuse::{Fusion, Group};
 use super::machine::Executable;
-use super::memory::{Buffer, Span};
+use super::memory::Span;
 use super::nest::{self, Nest};
+use super::procedure::{Bindings, Procedure, Resources};
 use super::routine::Routine;
 use super::splice::splice;
-use super::threads::Workers;
 use crate::error::Result;
 use crate::ids::IdVec;
 
@@ -34,6 +35,7 @@ pub(super) enum Action {
     Nest(Box<Nest>),
     Scalars(Box<Runner>),
     Routine(Routine),
+    Control(Box<Driver>),
 }
 
 /// What every step of a run can reach.
@@ -105,6 +107,15 @@ impl<'a> Draft<'a> {
                 let bytes = routine.working_bytes(&flow.arrays[writes[0]].ty);
                 (Action::Routine(routine), [0, bytes, 0])
             }
+            Work::Region(def) => {
+                let def = def.clone();
+                let driver =
+                    Driver::new(def.region().expect("it is a region"), [&reads, &writes], flow, target)?;
+                let needs = driver.procedures.iter().map(Procedure::working_bytes);
+                let bytes =
+                    needs.fold([0; 3], |most, own| std::array::from_fn(|kind| own[kind].max(most[kind])));
+                (Action::Control(Box::new(driver)), bytes)
+            }
             Work::Map(_) | Work::Send(..) => {
                 let is_private =
                     |array| users[array] == 1 && matches!(flow.arrays[array].origin, Origin::Computed);
@@ -132,8 +143,21 @@ impl<'a> Draft<'a> {
 }
 
 impl Step {
+    /// The arrays that must be in memory while it runs.
+    pub fn arrays(&self) -> impl Iterator<Item = ArrayId> {
+        let working = if let Action::Control(driver) = &self.action { Some(driver.working) } else { None };
+        self.reads.iter().chain(&self.writes).copied().chain(working)
+    }
+
     #[inline]
-    pub fn run(&self, context: Context<'_>, shared: &mut Buffer, workers: &mut Workers) -> Result<()> {
+    pub fn run(
+        &self,
+        arrays: &IdVec<ArrayId, Span>,
+        nested: &mut [Bindings],
+        resources: &mut Resources<'_>,
+    ) -> Result<()> {
+        let Resources { executable, shared, workers } = resources;
+        let context = Context { arrays, executable };
         self.clears.iter().for_each(|&array| context.arrays[array].clear());
         match &self.action {
             Action::Nest(nest) => nest.run(context, shared.span(self.working_bytes[0])?, workers),
@@ -144,6 +168,7 @@ impl Step {
                 runner.run(0..1, context.executable, scratch)
             }
             Action::Routine(routine) => routine.run(context.arrays, &self.reads, &self.writes, workers),
+            Action::Control(driver) => driver.run(arrays, nested, resources),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::panic::Location;
 use smallvec::{SmallVec, smallvec};
 
 use super::instantiate::instantiate;
-use super::{Arg, Tangent, Var, with_builder};
+use super::{Arg, Tangent, Var, broadcast, convert, with_builder};
 use crate::array::{DType, Kind, Literal, Type};
 use crate::error::{Error, Result, count};
 use crate::graph::{Body, Def, ValueId, Values};
@@ -60,9 +60,14 @@ impl Applied {
 
 /// Applies an op with one result to values of the innermost graph.
 pub(crate) fn apply_to_values(callee: impl Into<Callee>, operands: &[ValueId]) -> Result<ValueId> {
+    Ok(apply_to_all(callee, operands)?[0])
+}
+
+/// Likewise for any number of results.
+pub(crate) fn apply_to_all(callee: impl Into<Callee>, operands: &[ValueId]) -> Result<Values> {
     let mut args = SmallVec::<[Arg; 2]>::new();
     operands.iter().for_each(|&operand| args.push(Arg::Var(Var::new(operand))));
-    Ok(apply(&callee.into(), &args)?.values[0])
+    Ok(apply(&callee.into(), &args)?.values)
 }
 
 pub(crate) fn apply(callee: &Callee, args: &[Arg]) -> Result<Applied> {
@@ -180,26 +185,6 @@ fn promote(op: &Op, args: &[Arg]) -> Result<Promoted> {
         Source::Value(value, _) => convert(value, wanted),
     });
     Ok(Promoted { values: values.collect::<Result<_>>()?, signature })
-}
-
-/// Converts a value to an element type.
-pub(crate) fn convert(value: ValueId, dtype: DType) -> Result<ValueId> {
-    let (ty, splat, roles) = with_builder(|b| (b.nodes.ty(value).clone(), b.nodes.splat(value), b.roles));
-    match splat {
-        _ if ty.dtype() == dtype => Ok(value),
-        Some(literal) => Ok(with_builder(|builder| builder.splat(literal, ty.with_dtype(dtype)))),
-        None => apply_to_values(roles.convert((dtype,))?, &[value]),
-    }
-}
-
-/// Broadcasts a value to a shape, by NumPy's rule.
-pub(crate) fn broadcast(value: ValueId, to: &Type) -> Result<ValueId> {
-    let (ty, roles) = with_builder(|builder| (builder.nodes.ty(value).clone(), builder.roles));
-    if ty.shape() == to.shape() {
-        return Ok(value);
-    }
-    let dims = (to.rank() - ty.rank()..to.rank()).collect();
-    apply_to_values(roles.broadcast((to.shape().clone(), dims))?, &[value])
 }
 
 /// The result of a sum or a difference of tangents, if one of them is a symbolic zero.

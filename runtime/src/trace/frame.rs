@@ -4,6 +4,8 @@ use std::cell::RefCell;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use rustc_hash::FxHashMap;
+
 use super::Var;
 use super::constant::Joined;
 use crate::array::Type;
@@ -20,6 +22,29 @@ struct Frame {
     builder: Builder,
     constants: Joined,
     error: Option<Error>,
+    /// Present if it may use the values of the frame around it.
+    captures: Option<Captures>,
+}
+
+/// The values of the frame around, which are the last inputs of this one.
+#[derive(Default)]
+struct Captures {
+    outer: Vec<ValueId>,
+    inner: FxHashMap<ValueId, ValueId>,
+}
+
+impl Frame {
+    /// This frame's name for a value of the one around it.
+    fn capture(&mut self, outer: &Builder, value: ValueId) -> Option<ValueId> {
+        let (captures, ty) = (self.captures.as_mut()?, outer.nodes.ty(value));
+        Some(*captures.inner.entry(value).or_insert_with(|| match outer.nodes.splat(value) {
+            Some(literal) => self.builder.splat(literal, ty.clone()),
+            None => {
+                captures.outer.push(value);
+                self.builder.input(ty.clone())
+            }
+        }))
+    }
 }
 
 thread_local! {
@@ -28,6 +53,19 @@ thread_local! {
 
 /// Builds the graph whose outputs `body` returns.
 pub(crate) fn build(roles: &'static Roles, body: impl FnOnce() -> Result<Vec<ValueId>>) -> Result<Graph> {
+    Ok(in_frame(roles, None, body)?.0)
+}
+
+/// Likewise, where `body` may use the values of the innermost frame. Also gives those that it has captured.
+pub(crate) fn build_nested(body: impl FnOnce() -> Result<Vec<ValueId>>) -> Result<(Graph, Vec<ValueId>)> {
+    in_frame(with_builder(|builder| builder.roles), Some(Captures::default()), body)
+}
+
+fn in_frame(
+    roles: &'static Roles,
+    captures: Option<Captures>,
+    body: impl FnOnce() -> Result<Vec<ValueId>>,
+) -> Result<(Graph, Vec<ValueId>)> {
     static NEXT_ID: AtomicU64 = AtomicU64::new(1);
 
     /// Removes the frame, also when `body` unwinds.
@@ -46,11 +84,15 @@ pub(crate) fn build(roles: &'static Roles, body: impl FnOnce() -> Result<Vec<Val
         builder: Builder::new(roles),
         constants: Joined::default(),
         error: None,
+        captures,
     };
     FRAMES.with_borrow_mut(|frames| frames.push(frame));
     let _pop = Pop(depth);
     let outputs = body()?;
-    Ok(with_frame(|frame| std::mem::replace(&mut frame.builder, Builder::new(roles))).finish(&outputs))
+    let (builder, captures) = with_frame(|frame| {
+        (std::mem::replace(&mut frame.builder, Builder::new(roles)), frame.captures.take())
+    });
+    Ok((builder.finish(&outputs), captures.unwrap_or_default().outer))
 }
 
 fn with_frame<R>(f: impl FnOnce(&mut Frame) -> R) -> R {
@@ -70,11 +112,11 @@ pub(super) fn with_constants<R>(f: impl FnOnce(&mut Builder, &mut Joined) -> R) 
 ///
 /// After an error, values have no shape, so code that indexes one may panic. The error is the cause,
 /// and is returned instead. Any other panic is the user's own, and goes on.
-pub(super) fn run_closure(closure: impl FnOnce() -> Result<()>) -> Result<()> {
+pub(crate) fn run_closure<T>(closure: impl FnOnce() -> T) -> Result<T> {
     let outcome = catch_unwind(AssertUnwindSafe(closure));
     match with_frame(|frame| frame.error.take()) {
         Some(error) => Err(error),
-        None => outcome.unwrap_or_else(|payload| resume_unwind(payload)),
+        None => Ok(outcome.unwrap_or_else(|payload| resume_unwind(payload))),
     }
 }
 
@@ -88,9 +130,12 @@ pub(crate) fn run_block<T>(what: &str, block: impl FnOnce() -> Result<T>) -> Res
 /// Makes a call that cannot return its error: the innermost frame keeps it, if it is the first.
 ///
 /// Gives `None` after any error, and outside a trace, where the operands can only be stale.
-pub(super) fn deferring<T>(call: impl FnOnce() -> Result<T>) -> Option<T> {
+pub(crate) fn deferring<T>(call: impl FnOnce() -> Result<T>) -> Option<T> {
     let healthy = FRAMES.with_borrow(|frames| frames.last().is_some_and(|frame| frame.error.is_none()));
-    healthy.then(call)?.map_err(|error| with_frame(|frame| frame.error = Some(error))).ok()
+    healthy
+        .then(call)?
+        .map_err(|error| with_frame(|frame| frame.error = frame.error.take().or(Some(error))))
+        .ok()
 }
 
 impl Var {
@@ -99,14 +144,19 @@ impl Var {
         Self::from_parts(with_frame(|frame| frame.id), value)
     }
 
-    /// The value in the innermost frame.
+    /// The value in the innermost frame, which captures it if it must and may.
+    #[inline]
     pub(crate) fn value(self) -> Result<ValueId> {
         let (trace, value) = self.parts();
-        ensure!(
-            trace == with_frame(|frame| frame.id),
-            "this `Var` belongs to another trace; pass the value in as an input"
-        );
-        Ok(value)
+        let captured = FRAMES.with_borrow_mut(|frames| {
+            let owner = frames.iter().rposition(|frame| frame.id == trace)?;
+            (owner + 1..frames.len()).try_fold(value, |value, inner| {
+                let (outer, inner) = frames.split_at_mut(inner);
+                inner[0].capture(&outer.last()?.builder, value)
+            })
+        });
+        captured
+            .ok_or_else(|| Error::new("this `Var` belongs to another trace; pass the value in as an input"))
     }
 
     /// The type, as long as the value's trace is open.

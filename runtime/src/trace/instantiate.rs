@@ -40,7 +40,7 @@ pub(super) fn instantiate(
             let results = graph.output_types().into();
             (Body::Composite(graph), results)
         }
-        Kernel::Array { run, shape, class } => {
+        Kernel::Array { run, shape, class, .. } => {
             let results = guard("`shape!`", || shape(op, Inputs::new(rule, &operands)))?;
             for ((ty, &dtype), slot) in results.iter().zip(&dtypes).zip(rule.0.outputs) {
                 ty.check_size()?;

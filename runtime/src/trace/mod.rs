@@ -6,33 +6,42 @@
 
 mod apply;
 mod arg;
+mod batch_args;
 mod constant;
+mod emit;
 mod frame;
+mod inputs;
 mod instantiate;
 mod operand;
 mod operand_list;
 mod operators;
-mod outputs;
 mod rejected;
 mod rule_args;
 mod tangent;
+pub(crate) mod tree;
 mod var;
 
-pub(crate) use apply::{Callee, apply, apply_to_values, broadcast, convert};
+pub(crate) use apply::{Callee, apply, apply_to_all, apply_to_values};
 pub use arg::Arg;
+pub use batch_args::{BatchArgs, Batched};
 pub use constant::Constant;
-pub(crate) use frame::{build, run_block, with_builder};
+pub(crate) use emit::{
+    broadcast, convert, declare, graph_for, graph_of, move_axis, place_axes, push_region, reshape, roles,
+    type_of, zeros,
+};
+pub(crate) use frame::{build, build_nested, deferring, run_block, run_closure, with_builder};
+pub use inputs::TraceInputs;
 pub use operand::{Accepts, Fixed, Linear, OneLinear, Operand, Operands, Sole, call};
 pub use operand_list::Many;
-pub use outputs::{TraceInputs, TraceOutputs};
 pub use rejected::Rejected;
 pub use rule_args::{
     InputNotInResiduals, LinearInTranspose, OutputInTranspose, OutputNotInResiduals, RuleArgs, Tangents,
 };
 pub use tangent::Tangent;
+pub use tree::{Tree, Vars};
 pub use var::{Value, Var};
 
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::graph::Graph;
 use crate::primitive::OpSet;
 
@@ -42,20 +51,18 @@ use crate::primitive::OpSet;
 /// a value, or a tuple, array or `Vec` of them, perhaps in a `Result`. Ops do not fail on the spot:
 /// the first error is kept with its caller's file and line, and returned from here.
 #[track_caller]
-pub fn trace<S: OpSet, I: TraceInputs, O: TraceOutputs>(
+pub fn trace<S: OpSet, I: TraceInputs, O: Tree>(
     inputs: I,
     function: impl FnOnce(I::Vars) -> O,
 ) -> Result<Graph> {
     let caller = std::panic::Location::caller();
-    let here = |error: Error| if error.location().is_some() { error } else { error.at(caller) };
     let graph = build(S::roles(), || {
         let vars = inputs.declare()?;
-        let mut outputs = Vec::new();
-        frame::run_closure(|| function(vars).collect(&mut outputs))?;
-        let values = outputs.iter().enumerate().map(|(position, output)| {
-            output.to_value().map_err(|error| error.within(format_args!("output {position} of the trace")))
+        let outputs = tree::leaves(&run_closure(|| function(vars).into_vars())?);
+        let values = outputs.into_iter().enumerate().map(|(position, output)| {
+            output.value().map_err(|error| error.within(format_args!("output {position} of the trace")))
         });
         values.collect()
     });
-    graph.map_err(here)
+    graph.map_err(|error| error.or_at(caller))
 }

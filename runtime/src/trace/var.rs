@@ -16,13 +16,14 @@ use crate::implied::{Assignments, Implies, Operators};
 
 /// A value inside a trace. It has a type but no data, and each op on it adds a node to the graph.
 ///
-/// It is valid only in the trace that made it; using it in another is an error.
+/// It is valid in the trace that made it, and in the closures of `scan`, `grad` and the like within that. Using it
+/// in another trace is an error.
 #[derive(Clone, Copy)]
 pub struct Var {
     trace: u64,
     value: ValueId,
     /// Whether literals alone set its type, as in `select(mask, 1.0, 0.0)`. Then it promotes as they do.
-    pub(super) is_weak: bool,
+    pub(crate) is_weak: bool,
     not_send: PhantomData<*const ()>,
 }
 
@@ -66,7 +67,7 @@ impl Var {
         Self { trace, value, is_weak: false, not_send: PhantomData }
     }
 
-    pub(super) fn weak_if(self, is_weak: bool) -> Self {
+    pub(crate) fn weak_if(self, is_weak: bool) -> Self {
         Self { is_weak, ..self }
     }
 

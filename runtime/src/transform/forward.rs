@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::memo::Memo;
-use super::{check_wrt, declare, materialize, reverse_rule, strong, type_of};
+use super::{check_wrt, declare, materialize, regions, reverse_rule, strong, type_of};
 use crate::array::Type;
 use crate::error::{Cause, Error, Result, count};
 use crate::graph::{Body, Call, Graph, Node, ValueId, Values};
@@ -42,7 +42,7 @@ pub(super) fn jvp(graph: &Graph, wrt: &[usize], is_deferred: bool) -> Result<Gra
 }
 
 /// Adds a graph and its derivative to the graph being built.
-fn push_forward(
+pub(super) fn push_forward(
     graph: &Graph,
     primals: &[ValueId],
     tangents: &[Option<ValueId>],
@@ -73,6 +73,9 @@ fn push_node(
     let types = &node.def.results;
     let active =
         tangents.iter().any(Option::is_some) && types.iter().any(|ty| ty.dtype().is_differentiable());
+    if let Some(region) = node.region().filter(|_| active) {
+        return regions::push_forward(region, &operands, tangents, is_deferred);
+    }
     let Some(call) = node.call().filter(|_| active) else {
         return Ok((copy(), Tangents::new()));
     };

@@ -1,6 +1,7 @@
 //! Cuts a JVP in two: what depends on the tangents, and what does not.
 
 use super::forward::jvp;
+use super::regions::unzip;
 use crate::error::Result;
 use crate::graph::{Graph, ValueId};
 
@@ -16,12 +17,14 @@ impl Graph {
 }
 
 pub(super) fn linearize(graph: &Graph, wrt: &[usize]) -> Result<(Graph, Graph)> {
-    let both = jvp(graph, wrt, true)?;
+    let is_linear =
+        Vec::from_iter((0..graph.input_count + wrt.len()).map(|input| input >= graph.input_count));
+    let both = unzip(&jvp(graph, wrt, true)?, &is_linear)?;
     let inputs: Vec<ValueId> = both.inputs().collect();
     let (primals, tangents) = inputs.split_at(graph.input_count);
     let (outputs, output_tangents) = both.outputs.split_at(graph.outputs.len());
 
-    let linear = both.dependents((0..inputs.len()).map(|input| input >= primals.len()));
+    let linear = both.downstream(is_linear);
     let linear_nodes = both.steps().filter(|node| node.results().any(|result| linear[result]));
     let read = linear_nodes.flat_map(|node| &node.operands).chain(output_tangents).copied();
     // A filled constant costs nothing to state again, so it is no residual.

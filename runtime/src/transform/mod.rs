@@ -2,11 +2,15 @@
 //!
 //! Two passes call the ops' rules: [`forward`] pushes tangents through a graph, and [`transpose`]
 //! pulls cotangents back through a linear one. Reverse mode is the first, cut into a primal and a
-//! linear part, followed by the second.
+//! linear part, followed by the second. [`batch`] calls the ops' batching rules, and a [`jacobian`] is a batch of
+//! derivatives. Each pass reaches into loops and branches through [`regions`].
 
+mod batch;
 mod forward;
+pub(crate) mod jacobian;
 mod linearize;
 mod memo;
+mod regions;
 mod reverse;
 mod reverse_rule;
 mod simplify;
@@ -14,11 +18,12 @@ mod strong;
 mod transpose;
 
 pub(crate) use reverse_rule::Linearized;
+pub use simplify::SimplifyOptions;
 
-use crate::array::{Literal, Type};
+use crate::array::Type;
 use crate::error::{Result, count};
 use crate::graph::{Graph, ValueId};
-use crate::trace::with_builder;
+use crate::trace::{declare, type_of, zeros};
 
 /// Checks the inputs that a transform is asked to differentiate by.
 fn check_wrt(graph: &Graph, wrt: &[usize]) -> Result<()> {
@@ -38,16 +43,7 @@ fn check_wrt(graph: &Graph, wrt: &[usize]) -> Result<()> {
     Ok(())
 }
 
-/// Adds inputs to the graph being built.
-fn declare(types: impl IntoIterator<Item = Type>) -> Vec<ValueId> {
-    with_builder(|builder| types.into_iter().map(|ty| builder.input(ty)).collect())
-}
-
 /// Turns a symbolic zero into an array, for an output.
 fn materialize(tangent: Option<ValueId>, ty: &Type) -> ValueId {
-    tangent.unwrap_or_else(|| with_builder(|builder| builder.splat(Literal::ZERO, ty.clone())))
-}
-
-fn type_of(value: ValueId) -> Type {
-    with_builder(|builder| builder.nodes.ty(value).clone())
+    tangent.unwrap_or_else(|| zeros(ty))
 }

@@ -22,7 +22,7 @@ impl Graph {
     /// The result takes this graph's inputs.
     pub fn grad(&self, wrt: &[usize]) -> Result<Graph> {
         let both = value_and_grad(self, wrt).map_err(|error| error.within("grad"))?;
-        Ok(both.cut(&both.inputs().collect::<Vec<_>>(), &both.outputs[1..]))
+        Ok(both.with_outputs(&both.outputs[1..]))
     }
 
     /// Like [`grad`](Self::grad), with the value as the first output.

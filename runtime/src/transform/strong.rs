@@ -2,11 +2,10 @@
 //! quotient of a linear value in it is replaced by the op that keeps its zeros.
 
 use super::declare;
-use crate::array::{Shape, Type};
 use crate::error::Result;
 use crate::graph::{Body, Graph, Node, ValueId, Values};
-use crate::primitive::{Adjoint, Class, Contraction, Jvp, Operator};
-use crate::trace::{apply_to_values, build, with_builder};
+use crate::primitive::{Class, Operator};
+use crate::trace::{apply_to_values, build, graph_of, with_builder};
 
 impl Graph {
     /// The same function, in whose derivatives a tangent or cotangent that is exactly zero stays zero
@@ -53,21 +52,28 @@ fn replacement(
     operands: &[ValueId],
     is_linear: &[bool],
 ) -> Result<Option<Values>> {
+    if let Some(region) = node.region().filter(|_| is_linear.contains(&true)) {
+        let is_linear = region.dependents(is_linear.iter().copied()).operands;
+        let strong = |graph: &Graph| {
+            graph_of(graph.input_types(), |inputs| Ok(strengthen(graph, inputs, &is_linear)?.to_vec()))
+        };
+        let region = region.with_graphs(region.graphs.iter().map(strong).collect::<Result<_>>()?);
+        return Ok(Some(with_builder(|builder| builder.region(region, operands.into()))));
+    }
     let (Some(call), Some(side)) = (node.call(), is_linear.iter().position(|&is_linear| is_linear)) else {
         return Ok(None);
     };
-    let rule = &call.op.rule().0;
-    let has_own_rule = !matches!(rule.jvp, Jvp::Derived | Jvp::Body)
-        || rule.transposes.iter().any(|transpose| !matches!(transpose.adjoint, Adjoint::Body));
     let multiply =
         |factors: &[ValueId]| apply_to_values(Operator::StrongMul, &[factors[side], factors[1 - side]]);
     let value = match &call.body {
         _ if graph.roles.plays(&call.op, Operator::Mul) => multiply(operands)?,
         _ if graph.roles.plays(&call.op, Operator::Div) => apply_to_values(Operator::StrongDiv, operands)?,
-        Body::Composite(body) if !has_own_rule => return strengthen(body, operands, is_linear).map(Some),
+        Body::Composite(body) if !call.op.rule().has_own_derivative() => {
+            return strengthen(body, operands, is_linear).map(Some);
+        }
         Body::Array { class: Some(Class::Contract(axes)), .. } => {
             let result = &node.def.results[0];
-            let (domain, dims) = spread(axes, &call.operands, result);
+            let (domain, dims) = axes.spread(&call.operands, result);
             let factors = dims.into_iter().zip(operands).map(|(dims, &operand)| {
                 apply_to_values(graph.roles.broadcast((domain.clone(), dims))?, &[operand])
             });
@@ -77,20 +83,4 @@ fn replacement(
         _ => return Ok(None),
     };
     Ok(Some(Values::from_slice(&[value])))
-}
-
-/// The result's axes and then the contracted ones, with the place there of each axis of each operand.
-fn spread(axes: &Contraction, operands: &[Type], result: &Type) -> (Shape, [Vec<usize>; 2]) {
-    let contracted = axes.contract[0].iter().map(|&axis| operands[0].shape()[axis]);
-    let mut free = axes.batch[0].len()..;
-    let dims = [0, 1].map(|side| {
-        let dims = (0..operands[side].rank()).filter_map(|axis| {
-            let among = |axes: &[usize]| axes.iter().position(|&other| other == axis);
-            among(&axes.batch[side])
-                .or(among(&axes.contract[side]).map(|at| result.rank() + at))
-                .or_else(|| free.next())
-        });
-        dims.collect()
-    });
-    (result.shape().iter().copied().chain(contracted).collect(), dims)
 }

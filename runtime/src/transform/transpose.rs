@@ -4,16 +4,16 @@ use smallvec::SmallVec;
 
 use super::forward::{accumulate, handles};
 use super::memo::Memo;
-use super::{check_wrt, declare, materialize, strong, type_of};
+use super::{check_wrt, declare, materialize, regions, strong, type_of};
 use crate::array::Type;
 use crate::error::{Cause, Error, Result, count, list};
-use crate::graph::{Body, Call, Graph, Node, ValueId};
+use crate::graph::{Body, Call, Graph, Node, Operation, ValueId};
 use crate::primitive::{Adjoint, Form, Inputs, Jvp, Transpose};
 use crate::trace::{RuleArgs, Var, apply_to_values, build, convert, run_block, with_builder};
 
 /// An operand of a node being transposed.
 #[derive(Clone, Copy, Default, PartialEq)]
-enum Operand {
+pub(super) enum Operand {
     /// It depends on the linear inputs, so it has no value here.
     #[default]
     Linear,
@@ -21,7 +21,7 @@ enum Operand {
     Fixed(ValueId),
 }
 
-type Cotangents = SmallVec<[Option<ValueId>; 4]>;
+pub(super) type Cotangents = SmallVec<[Option<ValueId>; 4]>;
 
 impl Graph {
     /// The adjoint of a graph that is linear in the inputs at `wrt`.
@@ -53,7 +53,9 @@ pub(super) fn transpose(graph: &Graph, wrt: &[usize]) -> Result<Graph> {
 }
 
 /// Adds the transpose of a graph to the graph being built, and returns a cotangent per input.
-fn pull_back(graph: &Graph, inputs: &[Operand], seeds: &[Option<ValueId>]) -> Result<Cotangents> {
+pub(super) fn pull_back(graph: &Graph, inputs: &[Operand], seeds: &[Option<ValueId>]) -> Result<Cotangents> {
+    let graph =
+        &regions::unzip(graph, &Vec::from_iter(inputs.iter().map(|&input| input == Operand::Linear)))?;
     let mut values = graph.table(inputs.iter().copied());
     let mut linear_nodes = Vec::new();
     for node in graph.steps() {
@@ -79,22 +81,28 @@ fn pull_back(graph: &Graph, inputs: &[Operand], seeds: &[Option<ValueId>]) -> Re
 
     let (mut memo, mut arguments) = (Memo::default(), Vec::new());
     for node in linear_nodes.into_iter().rev() {
-        let Some(call) = node.call().filter(|_| node.results().any(|result| cotangents[result].is_some()))
-        else {
+        if node.results().all(|result| cotangents[result].is_none()) {
             continue;
-        };
+        }
         arguments.clear();
         arguments.extend(node.operands.iter().map(|&operand| values[operand].fixed()));
         arguments.extend(node.results().map(|result| cotangents[result]));
         let rule = |arguments: &[Option<ValueId>]| {
             let (operands, seeds) = arguments.split_at(node.operands.len());
             let operands = operands.iter().map(|operand| operand.map_or(Operand::Linear, Operand::Fixed));
-            pull_node(node, call, &Vec::from_iter(operands), seeds)
+            let operands = Vec::from_iter(operands);
+            match &node.def.operation {
+                Operation::Call(call) => {
+                    pull_node(node, call, &operands, seeds).map_err(|error| call.blame(error))
+                }
+                Operation::Region(region) => regions::pull_back(region, &operands, seeds)
+                    .map_err(|error| error.within(region.control.name())),
+                _ => unreachable!("no other node has operands"),
+            }
         };
         // A constant zero counts as linear, which is more than its type tells.
         let has_zero = node.operands.iter().any(|&operand| values[operand].is_zero());
-        let terms = if has_zero { rule(&arguments) } else { memo.run(&node.def, &arguments, rule) };
-        let terms = terms.map_err(|error| call.blame(error))?;
+        let terms = if has_zero { rule(&arguments) } else { memo.run(&node.def, &arguments, rule) }?;
         for (&operand, term) in node.operands.iter().zip(terms) {
             if let (Operand::Linear, Some(term)) = (values[operand], term) {
                 accumulate(&mut cotangents[operand], term)?;
@@ -109,7 +117,7 @@ impl Operand {
         if let Self::Fixed(value) = self { Some(value) } else { None }
     }
 
-    fn is_zero(self) -> bool {
+    pub(super) fn is_zero(self) -> bool {
         let splat = self.fixed().and_then(|value| with_builder(|builder| builder.nodes.splat(value)));
         splat.is_some_and(|value| value.is_zero())
     }

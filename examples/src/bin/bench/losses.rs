@@ -85,21 +85,35 @@ pub fn matrix_product_state(sites: &[Var]) -> Var {
     log(real(reshape(environment, [])))
 }
 
-/// The square of the angle after some steps of Runge and Kutta's method.
+/// One step of Runge and Kutta's method, given the stiffness and the damping.
+fn swing([angle, speed]: [Var; 2], h: f64, constants: &[Var]) -> [Var; 2] {
+    let acceleration = |angle: Var, speed: Var| -constants[0] * sin(angle) - constants[1] * speed;
+    let a1 = acceleration(angle, speed);
+    let v2 = speed + h / 2.0 * a1;
+    let a2 = acceleration(angle + h / 2.0 * speed, v2);
+    let v3 = speed + h / 2.0 * a2;
+    let a3 = acceleration(angle + h / 2.0 * v2, v3);
+    let v4 = speed + h * a3;
+    let a4 = acceleration(angle + h * v3, v4);
+    [angle + h / 6.0 * (speed + 2 * (v2 + v3) + v4), speed + h / 6.0 * (a1 + 2 * (a2 + a3) + a4)]
+}
+
+/// The square of the angle after some steps, which are unrolled.
 pub fn pendulum(inputs: &[Var], steps: usize) -> Var {
-    const H: f64 = 0.02;
-    let (mut angle, mut speed) = (inputs[0], inputs[1]);
-    let acceleration = |angle: Var, speed: Var| -inputs[2] * sin(angle) - inputs[3] * speed;
-    for _ in 0..steps {
-        let a1 = acceleration(angle, speed);
-        let v2 = speed + H / 2.0 * a1;
-        let a2 = acceleration(angle + H / 2.0 * speed, v2);
-        let v3 = speed + H / 2.0 * a2;
-        let a3 = acceleration(angle + H / 2.0 * v2, v3);
-        let v4 = speed + H * a3;
-        let a4 = acceleration(angle + H * v3, v4);
-        angle += H / 6.0 * (speed + 2 * (v2 + v3) + v4);
-        speed += H / 6.0 * (a1 + 2 * (a2 + a3) + a4);
-    }
+    let [angle, _] = (0..steps).fold([inputs[0], inputs[1]], |state, _| swing(state, 0.02, &inputs[2..]));
     angle * angle
+}
+
+/// The same after four seconds, in a loop of any number of steps.
+pub fn pendulum_scan(inputs: &[Var], steps: usize) -> Var {
+    let h = 4.0 / steps as f64;
+    let ([angle, _], ()) =
+        scan([inputs[0], inputs[1]], 0..steps, |state, _| (swing(state, h, &inputs[2..]), ()));
+    angle * angle
+}
+
+/// The loss of a small network on one example.
+pub fn one_example(inputs: &[Var]) -> Var {
+    let logits = dense(tanh(dense(tanh(dense(inputs[6], inputs)), &inputs[2..])), &inputs[4..]);
+    logsumexp(logits, 0) - take(logits, inputs[7], 0)
 }

@@ -18,7 +18,7 @@ use primula::CompileOptions;
 use primula::prelude::{Complex, DType, Tensor, Type, trace};
 use serde::Serialize;
 
-use crate::workloads::{Name, Workload};
+use crate::workloads::Name;
 
 /// Times the value and gradient of each workload.
 #[derive(Parser)]
@@ -76,20 +76,20 @@ fn main() -> Result<()> {
 }
 
 fn measure(workload: Name, options: &Options) -> Result<Report> {
-    let Workload { inputs, parameters, loss, direction } = workload.build(options.scale.get())?;
-    let (types, wrt) = (Vec::from_iter(inputs.iter().map(Tensor::ty)), Vec::from_iter(0..parameters));
-    let inputs = Vec::from_iter(inputs.iter().chain(&direction));
+    let program = workload.build(options.scale.get())?;
+    let (inputs, parameters) = (Vec::from_iter(&program.inputs), program.parameters);
 
     let start = Instant::now();
-    let graph = trace(types, |vars| loss(&vars))?.value_and_grad(&wrt)?;
-    let graph = if direction.is_some() { graph.jvp(&wrt)?.select_outputs(&[0, 3])? } else { graph };
+    let graph = program.graph()?;
     let tape = graph.compile_with(&CompileOptions::new().portable(options.portable))?;
     let compile_s = start.elapsed().as_secs_f64();
     let outputs = tape.run(&inputs)?;
     let first_call_s = start.elapsed().as_secs_f64();
 
-    let (value, grad_norm) =
-        (outputs[0].cast(DType::F64)?.item()?, norm(&outputs[outputs.len() - parameters..])?);
+    let (value, grad_norm) = (
+        outputs[0].cast(DType::F64)?.as_slice::<f64>()?.iter().sum(),
+        norm(&outputs[outputs.len() - parameters..])?,
+    );
     drop(outputs);
     let ours: Call<'_> = &|| tape.run(&inputs).map(black_box).map(drop);
     let (median_s, limit_s) = match limits::limit(workload).filter(|_| options.limits) {

@@ -25,6 +25,8 @@ pub enum Name {
     CustomOp,
     Mps,
     Pendulum,
+    PendulumScan,
+    PerExample,
 }
 
 type Loss = Box<dyn Fn(&[Var]) -> Var>;
@@ -34,8 +36,38 @@ pub struct Workload {
     /// How many of the first inputs have gradients.
     pub parameters: usize,
     pub loss: Loss,
-    /// For a product with the Hessian, in place of the gradient.
-    pub direction: Option<Tensor>,
+    pub derivative: Derivative,
+}
+
+pub enum Derivative {
+    Gradient,
+    /// With the last input.
+    HessianProduct,
+    /// A gradient for each row of the inputs that are not parameters.
+    PerExample,
+}
+
+impl Workload {
+    /// Gives the loss, and last an array for each parameter.
+    pub fn graph(&self) -> Result<Graph> {
+        let (mut types, wrt) =
+            (Vec::from_iter(self.inputs.iter().map(Tensor::ty)), Vec::from_iter(0..self.parameters));
+        let gradient = |types: &[Type]| trace(types, |vars| (self.loss)(&vars))?.value_and_grad(&wrt);
+        match self.derivative {
+            Derivative::Gradient => gradient(&types),
+            Derivative::HessianProduct => {
+                gradient(&types[..types.len() - 1])?.jvp(&wrt)?.select_outputs(&[0, 3])
+            }
+            Derivative::PerExample => {
+                let size = types[self.parameters].shape()[0];
+                types[self.parameters..].iter_mut().for_each(|ty| *ty = ty.with_shape(&ty.shape()[1..]));
+                gradient(&types)?.vmap(
+                    size,
+                    &Vec::from_iter((0..types.len()).map(|at| (at >= self.parameters).then_some(0))),
+                )
+            }
+        }
+    }
 }
 
 impl Name {
@@ -97,9 +129,9 @@ impl Name {
                     losses::lennard_jones,
                 )
             }
-            Self::Hvp => {
-                (vec![doubles(1, square)?, doubles(2, square)?], 1, |v| sum(logsumexp(tanh(v[0]) * v[1], 1)))
-            }
+            Self::Hvp => (vec![doubles(1, square)?, doubles(2, square)?, doubles(3, square)?], 1, |v| {
+                sum(logsumexp(tanh(v[0]) * v[1], 1))
+            }),
             Self::CustomOp => (vec![doubles(1, long)?, doubles(2, long)?], 1, |v| {
                 sum(losses::lambert_w(exp(2 * v[0])) * v[1])
             }),
@@ -115,13 +147,28 @@ impl Name {
                     losses::matrix_product_state,
                 )
             }
-            Self::Pendulum => {
+            Self::Pendulum | Self::PendulumScan => {
                 let inputs = [1.0, 0.5, 9.81, 0.3].map(Tensor::scalar).into();
-                let loss = Box::new(move |inputs: &[Var]| losses::pendulum(inputs, 200 * scale));
-                return Ok(Workload { inputs, parameters: 4, loss, direction: None });
+                let loss = Box::new(move |inputs: &[Var]| match self {
+                    Self::Pendulum => losses::pendulum(inputs, 200 * scale),
+                    _ => losses::pendulum_scan(inputs, 100_000 * scale),
+                });
+                return Ok(Workload { inputs, parameters: 4, loss, derivative: Derivative::Gradient });
+            }
+            Self::PerExample => {
+                let data = [singles(1, &[256 * scale, 32], 1.0, 0.0)?, labels(2, 256 * scale, 10)?];
+                (
+                    [dense(3, 32, 64)?, dense(5, 64, 64)?, dense(7, 64, 10)?, data].concat(),
+                    6,
+                    losses::one_example,
+                )
             }
         };
-        let direction = (self == Self::Hvp).then(|| doubles(3, square)).transpose()?;
-        Ok(Workload { inputs, parameters, loss: Box::new(loss), direction })
+        let derivative = match self {
+            Self::Hvp => Derivative::HessianProduct,
+            Self::PerExample => Derivative::PerExample,
+            _ => Derivative::Gradient,
+        };
+        Ok(Workload { inputs, parameters, loss: Box::new(loss), derivative })
     }
 }

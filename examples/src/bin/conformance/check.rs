@@ -4,6 +4,7 @@ use clap::ValueEnum;
 use primula::CompileOptions;
 use primula::prelude::{Graph, Tensor};
 
+use crate::batched::{self, Mapped};
 use crate::case::{Case, Stop};
 use crate::program;
 use crate::tensor::Written;
@@ -16,14 +17,26 @@ pub enum Mode {
     Portable,
     /// The reference interpreter
     Reference,
+    /// The compiled tape, in three batches that map different inputs along different axes
+    Vmap,
 }
 
-impl Mode {
+/// One of the ways in which a mode runs a case.
+#[derive(Clone, Copy)]
+enum Way {
+    Tape { is_portable: bool },
+    Reference,
+    Batched(Mapped),
+}
+
+impl Way {
     fn run(self, graph: &Graph, inputs: &[&[Tensor]]) -> primula::Result<Vec<Tensor>> {
         let inputs = Vec::from_iter(inputs.iter().copied().flatten());
         match self {
-            Self::Tape => graph.compile()?.run(&inputs),
-            Self::Portable => graph.compile_with(&CompileOptions::new().portable(true))?.run(&inputs),
+            Self::Tape { is_portable } => {
+                graph.compile_with(&CompileOptions::new().portable(is_portable))?.run(&inputs)
+            }
+            Self::Batched(mapped) => batched::run(graph, &inputs, mapped),
             Self::Reference => graph.interpret(&inputs),
         }
     }
@@ -31,8 +44,22 @@ impl Mode {
 
 /// Everything that is wrong with a case's results.
 pub fn check(case: &Case, mode: Mode) -> Vec<String> {
+    let batched = |mapped| {
+        check_one_way(case, Way::Batched(mapped))
+            .into_iter()
+            .map(move |fault| format!("{fault} ({mapped:?} inputs mapped)"))
+    };
+    match mode {
+        Mode::Tape => check_one_way(case, Way::Tape { is_portable: false }),
+        Mode::Portable => check_one_way(case, Way::Tape { is_portable: true }),
+        Mode::Reference => check_one_way(case, Way::Reference),
+        Mode::Vmap => [Mapped::All, Mapped::Even, Mapped::Odd].into_iter().flat_map(batched).collect(),
+    }
+}
+
+fn check_one_way(case: &Case, way: Way) -> Vec<String> {
     let mut faults = Vec::new();
-    match (compare_fields(case, mode, &mut faults), case.error) {
+    match (compare_fields(case, way, &mut faults), case.error) {
         (Ok(()), false) | (Err(Stop::Refused(_)), true) => {}
         (Ok(()), true) => faults.push("error: expected one, but there was none".into()),
         (Err(Stop::Refused(error)), false) => faults.push(error.to_string()),
@@ -41,7 +68,7 @@ pub fn check(case: &Case, mode: Mode) -> Vec<String> {
     faults
 }
 
-fn compare_fields(case: &Case, mode: Mode, faults: &mut Vec<String>) -> Result<(), Stop> {
+fn compare_fields(case: &Case, way: Way, faults: &mut Vec<String>) -> Result<(), Stop> {
     let Case { value, jvp, vjp, hvp, .. } = case;
     let has_results = value.is_some() || jvp.is_some() || vjp.is_some() || hvp.is_some();
     if has_results == case.error {
@@ -67,20 +94,20 @@ fn compare_fields(case: &Case, mode: Mode, faults: &mut Vec<String>) -> Result<(
     let inputs = rounded(&case.inputs)?;
     let graph = program::graph(&case.program, inputs.iter().map(Tensor::ty).collect())?;
     let graph = if case.strong_zeros { graph.with_strong_zeros() } else { graph };
-    let result = mode.run(&graph, &[&inputs])?;
+    let result = way.run(&graph, &[&inputs])?;
     if value.is_some() {
         compare("value", &result, value.as_slice())?;
     }
     if jvp.is_some() || case.error && case.tangents.is_some() {
-        let results = mode.run(&graph.jvp(wrt()?)?, &[&inputs, &tangents()?])?;
+        let results = way.run(&graph.jvp(wrt()?)?, &[&inputs, &tangents()?])?;
         compare("jvp", &results[1..][..jvp.iter().len()], jvp.as_slice())?;
     }
     if vjp.is_some() || case.error && case.cotangent.is_some() {
-        let results = mode.run(&graph.vjp(wrt()?)?, &[&inputs, &cotangent()?])?;
+        let results = way.run(&graph.vjp(wrt()?)?, &[&inputs, &cotangent()?])?;
         vjp.iter().try_for_each(|vjp| compare("vjp", &results[1..], vjp))?;
     }
     if let Some(hvp) = hvp {
-        let results = mode.run(&graph.vjp(wrt()?)?.jvp(wrt()?)?, &[&inputs, &cotangent()?, &tangents()?])?;
+        let results = way.run(&graph.vjp(wrt()?)?.jvp(wrt()?)?, &[&inputs, &cotangent()?, &tangents()?])?;
         compare("hvp", &results[wrt()?.len() + 2..], hvp)?;
     }
     Ok(())

@@ -1,5 +1,6 @@
 //! Runs conformance cases against the standard ops. `docs/conformance.md` gives their format.
 
+mod batched;
 mod case;
 mod check;
 mod program;

@@ -30,16 +30,16 @@ impl Regression {
             model::residual(&dataset.equations, names.iter().copied().zip(values).collect())
         };
 
-        // Each row gets its own copy of the parameters. The gradient of the sum by those copies is then
-        // the whole Jacobian, from one reverse pass.
-        let rows = dataset.columns.first().map_or(0, |column| column.values.len());
-        let types = vec![Type::f64([rows]); names.len()];
-        let residuals = trace(&types[..], residual)?;
-        ensure!(residuals.output_types() == types[..1], "the model uses neither the data nor a parameter");
-        let total = trace(types, |values| residual(values).map(sum))?;
+        let (rows, count) =
+            (dataset.columns.first().map_or(0, |column| column.values.len()), dataset.parameters.len());
+        let types = Vec::from_iter(
+            (0..names.len()).map(|at| if at < count { Type::f64([]) } else { Type::f64([rows]) }),
+        );
+        let residuals = trace(types, residual)?;
+        ensure!(residuals.output_types() == [Type::f64([rows])], "the model does not use the data");
         Ok(Self {
             residuals: residuals.compile()?,
-            jacobian: total.grad(&Vec::from_iter(0..dataset.parameters.len()))?.compile()?,
+            jacobian: residuals.jacfwd(&Vec::from_iter(0..count))?.compile()?,
             columns: dataset.columns.iter().map(|column| column.values.clone().into()).collect(),
             rows,
         })
@@ -55,8 +55,8 @@ impl Regression {
 
     /// The outputs of a tape, as the columns of a matrix.
     fn run(&self, tape: &Tape, parameters: &[f64]) -> Result<DMatrix<f64>> {
-        let copies: Vec<Tensor> = parameters.iter().map(|&value| vec![value; self.rows].into()).collect();
-        let outputs = tape.run(&Vec::from_iter(copies.iter().chain(&self.columns)))?;
+        let parameters = Vec::from_iter(parameters.iter().copied().map(Tensor::scalar));
+        let outputs = tape.run(&Vec::from_iter(parameters.iter().chain(&self.columns)))?;
         let columns = outputs.iter().map(Tensor::as_slice).collect::<Result<Vec<&[f64]>>>()?;
         Ok(DMatrix::from_vec(self.rows, columns.len(), columns.concat()))
     }

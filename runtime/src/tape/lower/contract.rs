@@ -5,9 +5,9 @@ use super::grid::Value;
 use super::{Lowering, splat};
 use crate::array::{DType, Literal, Shape, Type};
 use crate::error::Result;
+use crate::layout::Layout;
 use crate::primitive::{Contraction, IndexMap, Reduction};
 use crate::tape::dataflow::View;
-use crate::tape::layout::Layout;
 use crate::tape::routine::{Matrices, Product, Routine};
 
 /// Below this many multiplications, a call of `gemm` costs more than the product.

@@ -7,9 +7,9 @@ use smallvec::{SmallVec, smallvec};
 
 use super::splat;
 use crate::array::{Literal, Shape, Type};
+use crate::layout::Layout;
 use crate::primitive::IndexMap;
 use crate::tape::dataflow::View;
-use crate::tape::layout::Layout;
 
 /// Each cell is a loop to compile.
 pub(super) const MOST_CELLS: usize = 16;

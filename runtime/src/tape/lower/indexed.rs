@@ -9,9 +9,9 @@ use super::grid::Value;
 use crate::array::Type;
 use crate::error::Result;
 use crate::graph::{Node, ValueId};
+use crate::layout::{Axis, Layout};
 use crate::primitive::Indexing;
 use crate::tape::dataflow::{FormulaId, Origin, View, Work};
-use crate::tape::layout::{Axis, Layout};
 use crate::tape::routine::{Indexed, Routine, Scan, Window};
 
 /// A scatter that has been lowered, so that it can be done again to another array.

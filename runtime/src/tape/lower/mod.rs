@@ -25,13 +25,13 @@ use self::mul_add::MulAdds;
 use self::sparse::Sparse;
 use self::unroll::{Scalar, Scalars};
 use super::dataflow::{ArrayId, Base, Dataflow, Origin, View, Work};
-use super::layout::Layout;
 use super::options::Thresholds;
 use super::routine::Routine;
 use crate::array::{Literal, Shape, Type};
 use crate::error::Result;
-use crate::graph::{Body, Graph, Node, Operation, ValueId};
+use crate::graph::{Body, Control, Graph, Node, Operation, ValueId};
 use crate::ids::IdVec;
+use crate::layout::Layout;
 use crate::primitive::{Class, IndexMap};
 
 type Views = SmallVec<[View; 2]>;
@@ -149,6 +149,12 @@ impl Lowering<'_> {
             Operation::Input => unreachable!("inputs are not among a graph's steps"),
             Operation::Splat(value) => whole(splat(*value, &types[0])),
             Operation::Constant(data) => whole(self.declare(&types[0], Origin::Constant(data.clone()))),
+            Operation::Region(region) if matches!(region.control, Control::Map { .. }) => {
+                return Err(region.batched().expect_err("it was inlined unless this fails"));
+            }
+            Operation::Region(_) => {
+                self.whole_arrays(node, Work::Region(node.def.clone()), || Origin::Computed)?
+            }
             Operation::Call(call) => match &call.body {
                 Body::Composite(_) => unreachable!("composites were inlined"),
                 Body::Linearized(linearized) => {
@@ -186,17 +192,17 @@ impl Lowering<'_> {
     }
 
     fn kernel(&mut self, node: &Node) -> Result<Values> {
+        self.whole_arrays(node, Work::Routine(Routine::Kernel(node.def.clone())), || Origin::Zeros)
+    }
+
+    /// Adds work that takes each operand as a row-major array.
+    fn whole_arrays(&mut self, node: &Node, work: Work, origin: fn() -> Origin) -> Result<Values> {
         let mut reads = Views::new();
         for operand in self.operands(&node.operands) {
             let view = self.joined(&operand);
             reads.push(self.copied(&view)?);
         }
-        let work = Work::Routine(Routine::Kernel(node.def.clone()));
-        Ok(self
-            .task(work, reads, &node.def.results, || Origin::Zeros)
-            .into_iter()
-            .map(Value::Whole)
-            .collect())
+        Ok(self.task(work, reads, &node.def.results, origin).into_iter().map(Value::Whole).collect())
     }
 
     /// Gives nothing if the result went among the singles, or was set aside.

@@ -6,9 +6,9 @@
 use super::grid::{Cuts, MOST_CELLS, Value, cells, side_by_side};
 use super::{Lowering, Values, Views, splat};
 use crate::array::{Literal, Shape, Type};
+use crate::layout::Layout;
 use crate::primitive::{IndexMap, Placement, Reduction};
 use crate::tape::dataflow::{ArrayId, FormulaId, Origin, View};
-use crate::tape::layout::Layout;
 
 /// The longest axis that is unrolled.
 const SHORT: usize = 4;

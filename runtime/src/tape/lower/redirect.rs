@@ -1,8 +1,8 @@
 //! Has a matrix product write straight to where its result would only be copied, or in the order of its one reader.
 
 use crate::ids::IdVec;
+use crate::layout::{Axis, Layout};
 use crate::tape::dataflow::{ArrayId, Dataflow, Task, TaskId, View, Work};
-use crate::tape::layout::{Axis, Layout};
 use crate::tape::routine::{Matrices, Routine};
 
 /// Takes sorted tasks, and leaves them so.

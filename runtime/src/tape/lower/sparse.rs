@@ -9,9 +9,9 @@ use super::grid::Value;
 use super::{Lowering, splat};
 use crate::array::{Literal, Type};
 use crate::graph::ValueId;
+use crate::layout::Layout;
 use crate::primitive::{Placement, Reduction};
 use crate::tape::dataflow::Work;
-use crate::tape::layout::Layout;
 use crate::tape::routine::{Parts, Routine};
 
 /// A part is small if so many would fit in the whole.

@@ -9,9 +9,9 @@ use super::unroll::{Scalars, Spot};
 use crate::array::{DType, Type};
 use crate::ids::IdVec;
 use crate::lane::{Instr, Program, Reg, ScalarCall};
+use crate::layout::Layout;
 use crate::tape::body::{Load, Loop, Port, Ports, Sink};
 use crate::tape::dataflow::{Array, ArrayId, Dataflow, Origin, Task, Work};
-use crate::tape::layout::Layout;
 
 /// The scalars of one depth.
 #[derive(Default)]

@@ -6,9 +6,9 @@ use super::{Lowering, Note, Views, splat};
 use crate::array::{Data, Literal, Shape, Tensor, Type};
 use crate::error::Result;
 use crate::lane::MATH_COST;
+use crate::layout::Layout;
 use crate::primitive::{IndexMap, Reduction};
 use crate::tape::dataflow::{Array, ArrayId, Base, FormulaId, Origin, Task, View, Work};
-use crate::tape::layout::Layout;
 
 /// The most that an element may cost if it is to be computed again for a slice or a transpose.
 ///

@@ -10,9 +10,9 @@ use super::{Lowering, Views, splat};
 use crate::array::{DType, Kind, Literal, Shape, Type};
 use crate::graph::ValueId;
 use crate::lane::{Binary, Builder, Instr, MATH_COST, Reg, Unary};
+use crate::layout::Layout;
 use crate::primitive::Reduction;
 use crate::tape::dataflow::{ArrayId, Base, FormulaId, Origin, View};
-use crate::tape::layout::Layout;
 
 /// The registers of one element: two if it is complex.
 type Parts = SmallVec<[Reg; 2]>;

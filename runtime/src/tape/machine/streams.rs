@@ -7,7 +7,7 @@ use super::block::{Block, Kind, Location, Value, WIDTH};
 use super::insn::Insn::*;
 use super::lanes::Lanes;
 use crate::array::{DType, Shape};
-use crate::tape::layout::Layout;
+use crate::layout::Layout;
 use crate::tape::memory::LINE;
 
 /// Accesses whose starts differ in no higher bit share a pointer. With the next, this keeps every displacement

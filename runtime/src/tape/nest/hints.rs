@@ -6,9 +6,9 @@
 use rustc_hash::FxHashSet;
 
 use super::extent;
+use crate::layout::Layout;
 use crate::tape::body::{Hint, Loop, Port};
 use crate::tape::dataflow::Dataflow;
-use crate::tape::layout::Layout;
 
 /// A smaller array is likely to be in the second-level cache.
 const SMALLEST: usize = 256 << 10;

@@ -6,8 +6,8 @@
 use num_integer::Integer;
 
 use crate::array::Shape;
+use crate::layout::{Axis, Layout};
 use crate::tape::body::Loop;
-use crate::tape::layout::{Axis, Layout};
 
 /// The fewest positions that make a good innermost axis.
 const SHORTEST: usize = 8;

@@ -7,8 +7,8 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 
 use crate::lane::{Builder, Instr};
+use crate::layout::{Axis, Layout};
 use crate::tape::body::{Fold, Load, Loop, Ports, Sink};
-use crate::tape::layout::{Axis, Layout};
 
 /// The most positions by which the loops may differ in length, or be shifted.
 const FARTHEST: usize = 16;

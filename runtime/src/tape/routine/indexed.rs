@@ -9,7 +9,7 @@ use super::with_bytes_of;
 use crate::array::DType;
 use crate::error::{Error, Result};
 use crate::graph::{Call, Def};
-use crate::tape::layout::{Axis, Layout, Run};
+use crate::layout::{Axis, Layout, Run};
 use crate::tape::memory::{Buffer, Span};
 
 #[derive(Clone)]

@@ -12,7 +12,7 @@ use smallvec::smallvec;
 
 use crate::array::{DType, FieldScalar};
 use crate::error::Result;
-use crate::tape::layout::{Axis, Layout};
+use crate::layout::{Axis, Layout};
 use crate::tape::memory::{Buffer, Span};
 use crate::tape::threads::{Worker, Workers};
 

@@ -4,7 +4,7 @@ use bytemuck::{Pod, Zeroable, cast_slice_mut};
 
 use crate::array::DType;
 use crate::error::Result;
-use crate::tape::layout::{Layout, Run};
+use crate::layout::{Layout, Run};
 use crate::tape::memory::{Buffer, Span};
 use crate::tape::total::Compensated;
 

@@ -3,8 +3,8 @@
 use super::indexed::copy;
 use super::with_bytes_of;
 use crate::array::DType;
+use crate::layout::{Axis, Layout, Run};
 use crate::tape::dataflow::View;
-use crate::tape::layout::{Axis, Layout, Run};
 use crate::tape::memory::Span;
 
 #[derive(Clone)]

@@ -6,11 +6,11 @@ mod micro_ops;
 use super::backend::{Runner, Scratch, Target};
 use super::body::{Load, Loop, Port, Sink};
 use super::dataflow::ArrayId;
-use super::layout::Layout;
 use super::machine::{Assembly, Executable};
 use super::memory::Span;
 use crate::array::{Data, Shape, Tensor, Type};
 use crate::lane::Program;
+use crate::layout::Layout;
 use crate::simd::Level;
 
 #[derive(Clone, Copy, Debug)]

@@ -4,8 +4,8 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
 use super::Tile;
 use crate::array::{DType, Literal};
+use crate::layout::Run;
 use crate::tape::body::{Load, Sink};
-use crate::tape::layout::Run;
 use crate::tape::memory::Span;
 use crate::tape::total::with_lane_type;
 

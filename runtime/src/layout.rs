@@ -11,20 +11,20 @@ use crate::error::list;
 use crate::primitive::IndexMap;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Axis {
+pub(crate) struct Axis {
     pub extent: usize,
     pub stride: isize,
 }
 
 /// Maps each position of a domain to the offset `start + Σ position[i]·stride[i]`.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct Layout {
+pub(crate) struct Layout {
     pub start: usize,
     pub axes: SmallVec<[Axis; 4]>,
 }
 
 /// Consecutive positions whose offsets are evenly spaced.
-pub(super) struct Run {
+pub(crate) struct Run {
     /// The positions, counted from the first that was asked for.
     pub lanes: Range<usize>,
     pub start: usize,
@@ -236,6 +236,14 @@ impl Layout {
         Self { start: self.start * parts + part, axes: axes.collect() }
     }
 
+    /// The offset of each position, in row-major order. The domain is not empty.
+    pub fn offsets(&self) -> impl Iterator<Item = usize> + use<> {
+        let mut outer = self.merged();
+        let Axis { extent, stride } = outer.axes.pop().expect("a merged layout has an axis");
+        (0..outer.size())
+            .flat_map(move |row| Run { lanes: 0..extent, start: outer.offset(row), stride }.offsets())
+    }
+
     /// Cuts a range of positions, counted in row-major order, into runs. There must be an axis.
     #[inline(always)]
     pub fn runs(&self, positions: Range<usize>) -> Runs<'_> {
@@ -250,7 +258,7 @@ impl Layout {
     }
 }
 
-pub(super) struct Runs<'a> {
+pub(crate) struct Runs<'a> {
     axes: &'a [Axis],
     index: SmallVec<[usize; 8]>,
     offset: usize,

@@ -1,0 +1,58 @@
+//! Compiling once per signature.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
+
+use primula::Jit;
+use primula::prelude::*;
+
+use crate::support::*;
+
+fn counted() -> (Jit, Arc<AtomicUsize>) {
+    let traces = Arc::new(AtomicUsize::new(0));
+    let counter = traces.clone();
+    let total = jit(move |[x]| {
+        counter.fetch_add(1, SeqCst);
+        reduce_sum(x, [0])
+    });
+    (total, traces)
+}
+
+#[test]
+fn the_least_recently_used_tape_makes_room() {
+    let (total, traces) = counted();
+    let total = total.with_capacity(2);
+    let counts = [1, 2, 1, 3, 1, 2].map(|n| {
+        assert_eq!(total.run(&[&vector(&vec![1.0; n])]).unwrap(), [Tensor::scalar(n as f64)]);
+        traces.load(SeqCst)
+    });
+    assert_eq!(counts, [1, 2, 2, 3, 3, 4]);
+    assert_eq!(total.run(&[&Tensor::from(vec![1, 1])]).unwrap(), [Tensor::scalar(2)]);
+}
+
+#[test]
+fn threads_compile_each_signature_once() {
+    let (total, traces) = counted();
+    std::thread::scope(|scope| {
+        for _ in 0..4 {
+            scope.spawn(|| {
+                (1..6).for_each(|n| {
+                    assert_eq!(reals(&total.run(&[&vector(&vec![2.0; n])]).unwrap()[0]), [2.0 * n as f64])
+                })
+            });
+        }
+    });
+    assert_eq!(traces.load(SeqCst), 5);
+}
+
+#[test]
+fn an_error_leaves_it_usable() {
+    let (total, _) = counted();
+    assert_fails(total.run(&[&Tensor::scalar(1.0)]), &["reduce_sum(f64[]", "jit.rs"]);
+    assert_fails(total.run(&[]), &["expected 1 input, but got 0"]);
+    assert_eq!(total.run(&[&vector(&[1.0, 2.0])]).unwrap(), [Tensor::scalar(3.0)]);
+
+    let gradient = Jit::new(|types| trace(types, |xs| sum(concatenate(xs, 0)))?.grad(&[0]));
+    assert_eq!(gradient.run(&[&vector(&[5.0]), &vector(&[6.0, 7.0])]).unwrap(), [vector(&[1.0])]);
+}

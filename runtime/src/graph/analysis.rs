@@ -1,0 +1,127 @@
+//! Questions about a graph that several passes ask.
+
+use super::{Body, Control, Graph, Marks, Node, Operation, Region, ValueId};
+use crate::ids::IdVec;
+use crate::primitive::Class;
+
+impl Graph {
+    pub(crate) fn has_regions(&self) -> bool {
+        self.steps().any(|node| node.region().is_some())
+    }
+
+    /// Marks the values that are computed from a marked input, looking inside regions.
+    pub(crate) fn dependents(&self, inputs: impl IntoIterator<Item = bool>) -> IdVec<ValueId, bool> {
+        self.mark(inputs, Node::region)
+    }
+
+    /// Marks every result of each node that has a marked operand.
+    pub(crate) fn downstream(&self, inputs: impl IntoIterator<Item = bool>) -> IdVec<ValueId, bool> {
+        self.mark(inputs, |_| None)
+    }
+
+    fn mark(
+        &self,
+        inputs: impl IntoIterator<Item = bool>,
+        open: impl Fn(&Node) -> Option<&Region>,
+    ) -> IdVec<ValueId, bool> {
+        let mut marked = self.table(inputs);
+        for node in self.steps() {
+            if !node.operands.iter().any(|&operand| marked[operand]) {
+                continue;
+            }
+            match open(node) {
+                Some(region) => {
+                    let marks = region.dependents(node.operands.iter().map(|&operand| marked[operand]));
+                    node.results().zip(marks.results).for_each(|(result, mark)| marked[result] = mark);
+                }
+                None => node.results().for_each(|result| marked[result] = true),
+            }
+        }
+        marked
+    }
+
+    /// For each input, whether a node reads it or it is an output.
+    pub(crate) fn used_inputs(&self) -> Vec<bool> {
+        let mut is_used = self.table([]);
+        let read = self.steps().flat_map(|node| &node.operands).chain(&*self.outputs);
+        read.for_each(|&value| is_used[value] = true);
+        self.inputs().map(|input| is_used[input]).collect()
+    }
+
+    /// The values to keep, so that the `late` nodes and some outputs can be computed apart from the others.
+    ///
+    /// A value that `is_at_hand` is not kept, and nor is a view that is no smaller than its operand.
+    pub(crate) fn frontier(
+        &self,
+        late: &IdVec<ValueId, bool>,
+        outputs: impl Iterator<Item = ValueId>,
+        is_at_hand: impl Fn(ValueId) -> bool,
+    ) -> Vec<ValueId> {
+        let late_nodes = self.steps().filter(|node| node.results().any(|result| late[result]));
+        let mut pending = Vec::from_iter(late_nodes.flat_map(|node| &node.operands).copied().chain(outputs));
+        let (mut is_seen, mut kept) = (late.clone(), Vec::new());
+        while let Some(value) = pending.pop() {
+            if !std::mem::replace(&mut is_seen[value], true) && !is_at_hand(value) {
+                match self.nodes.owner(value) {
+                    node if node.is_free() => pending.extend(&node.operands),
+                    _ => kept.push(value),
+                }
+            }
+        }
+        kept.sort_unstable();
+        kept
+    }
+
+    /// Whether some input could give an error, or a run that never ends.
+    pub(crate) fn may_fail(&self) -> bool {
+        self.steps().any(|node| match &node.def.operation {
+            Operation::Input | Operation::Splat(_) | Operation::Constant(_) => false,
+            Operation::Region(region) => {
+                region.control == Control::While { bound: None } || region.graphs.iter().any(Self::may_fail)
+            }
+            Operation::Call(call) => match &call.body {
+                Body::Elementwise(program) => !program.calls.is_empty(),
+                Body::Composite(body) => body.may_fail(),
+                Body::Linearized(_) => true,
+                Body::Array { class, .. } => {
+                    matches!(class, None | Some(Class::Gather(_) | Class::Scatter(_)))
+                }
+            },
+        })
+    }
+}
+
+impl Node {
+    /// Whether it costs nothing to state again, and keeping its result would save no memory.
+    fn is_free(&self) -> bool {
+        match &self.def.operation {
+            Operation::Splat(_) | Operation::Constant(_) => true,
+            Operation::Call(call) => {
+                matches!(
+                    call.body,
+                    Body::Array { class: Some(Class::View(_) | Class::Reshape | Class::Iota(_)), .. }
+                ) && call.operands.iter().all(|operand| operand.size() <= self.def.results[0].size())
+            }
+            Operation::Input | Operation::Region(_) => false,
+        }
+    }
+}
+
+impl Region {
+    /// The inputs of its graphs and the results that depend on a marked operand, in some run.
+    pub fn dependents(&self, operands: impl IntoIterator<Item = bool>) -> Marks {
+        let mut marks =
+            Marks { operands: operands.into_iter().collect(), results: vec![false; self.result_count()] };
+        loop {
+            let is_steered = self.control.has_predicate() && marks.operands[0];
+            for graph in &self.graphs {
+                let marked = graph.dependents(marks.operands.iter().copied());
+                let results = marks.results.iter_mut().zip(&*graph.outputs);
+                results.for_each(|(mark, &output)| *mark |= is_steered || marked[output]);
+            }
+            if let [false, _] = self.link(&mut marks) {
+                return marks;
+            }
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! Nodes that hold graphs: branches, loops, checkpoints and batched calls.
+//!
+//! Every graph of a region has an input for each operand and an output for each result. So the kinds differ
+//! only in how often the graphs run, and a pass treats them mostly alike.
+
+use std::fmt;
+
+use super::{Graph, ValueId};
+use crate::array::Type;
+use crate::error::Error;
+
+#[derive(Clone)]
+pub(crate) struct Region {
+    pub control: Control,
+    pub graphs: Vec<Graph>,
+    /// One for each operand.
+    pub feeds: Vec<Feed>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Control {
+    /// Runs the first graph if operand 0 holds, and else the second.
+    Cond,
+    /// An output that is not carried is stacked along a new first axis.
+    Scan { length: usize, is_reversed: bool },
+    /// Runs while operand 0 holds. That and every output are carried.
+    While { bound: Option<usize> },
+    /// A derivative keeps its operands, and runs its graph again. That copy is sealed: it is never inlined,
+    /// so nothing in it is shared with the first run.
+    Checkpoint { is_sealed: bool },
+    /// A scan with no carry, which is batched once the rules of its composites are no longer needed.
+    Map { size: usize },
+}
+
+/// How an operand reaches each run of the graph.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Feed {
+    Fixed,
+    /// One slice of its first axis at a time.
+    Sliced,
+    /// In the first run, and after that this output of the run before.
+    Carried(usize),
+}
+
+/// An operand of a region.
+pub(crate) type Wire = (ValueId, Feed);
+
+/// A flag for each operand of a region, and for each result.
+#[derive(Clone)]
+pub(crate) struct Marks {
+    pub operands: Vec<bool>,
+    pub results: Vec<bool>,
+}
+
+impl Control {
+    pub fn has_predicate(self) -> bool {
+        matches!(self, Self::Cond | Self::While { .. })
+    }
+
+    /// The extent of the axis that is sliced and stacked, if there is one.
+    pub fn extent(self) -> Option<usize> {
+        match self {
+            Self::Scan { length: extent, .. } | Self::Map { size: extent } => Some(extent),
+            _ => None,
+        }
+    }
+
+    /// Puts the step of a loop before its error.
+    pub fn blame(self, step: usize, error: Error) -> Error {
+        error.within(format_args!("step {step} of a {}", self.name()))
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Cond => "cond",
+            Self::Scan { .. } => "scan",
+            Self::While { .. } => "while_loop",
+            Self::Checkpoint { .. } => "checkpoint",
+            Self::Map { .. } => "vmap",
+        }
+    }
+}
+
+impl fmt::Display for Control {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())?;
+        match *self {
+            Self::Scan { length, is_reversed: true } => write!(f, "[{length}, reversed]"),
+            Self::Scan { length: extent, .. } | Self::Map { size: extent } => write!(f, "[{extent}]"),
+            Self::While { bound: Some(bound) } => write!(f, "[at most {bound}]"),
+            Self::Checkpoint { is_sealed: true } => f.write_str("[recomputed]"),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Feed {
+    /// The type of the input that an operand of this type feeds.
+    pub fn input_type(self, operand: &Type) -> Type {
+        if self == Self::Sliced { operand.unstacked() } else { operand.clone() }
+    }
+
+    /// The same feed after the outputs have been renumbered.
+    pub fn renumbered(self, number: impl FnOnce(usize) -> usize) -> Self {
+        if let Self::Carried(output) = self { Self::Carried(number(output)) } else { self }
+    }
+}
+
+impl Region {
+    /// Each carry, as its operand and its result.
+    pub fn carries(&self) -> impl Iterator<Item = (usize, usize)> {
+        let feeds = self.feeds.iter().enumerate();
+        feeds.filter_map(|(operand, &feed)| match feed {
+            Feed::Carried(result) => Some((operand, result)),
+            _ => None,
+        })
+    }
+
+    /// For each result, the operand from which it is carried.
+    pub fn sources(&self) -> Vec<Option<usize>> {
+        let mut sources = vec![None; self.result_count()];
+        self.carries().for_each(|(operand, result)| sources[result] = Some(operand));
+        sources
+    }
+
+    pub fn result_count(&self) -> usize {
+        self.graphs[0].outputs.len()
+    }
+
+    pub fn result_types(&self) -> Vec<Type> {
+        let types = self.graphs[0].output_types().into_iter().zip(self.sources());
+        let types = types.map(|(ty, source)| match (self.control.extent(), source) {
+            (Some(extent), None) => ty.stacked(extent),
+            _ => ty,
+        });
+        types.collect()
+    }
+
+    /// Marks both ends of each carry that has one end marked. Gives whether that marked an operand, and a result.
+    pub fn link(&self, Marks { operands, results }: &mut Marks) -> [bool; 2] {
+        self.carries().fold([false; 2], |changed, (operand, result)| {
+            let (start, end) = (operands[operand], results[result]);
+            (operands[operand], results[result]) = (start | end, start | end);
+            [changed[0] || end && !start, changed[1] || start && !end]
+        })
+    }
+
+    /// The same region for graphs of the same signature.
+    pub fn with_graphs(&self, graphs: Vec<Graph>) -> Self {
+        Self { control: self.control, graphs, feeds: self.feeds.clone() }
+    }
+
+    /// How many regions lie within each other, counting this one.
+    pub fn depth(&self) -> usize {
+        let nested = self.graphs.iter().flat_map(Graph::steps).filter_map(|node| node.region());
+        1 + nested.map(Self::depth).max().unwrap_or(0)
+    }
+
+    /// A graph of a loop's signature that gives back each carry as it came.
+    pub fn idle_step(&self) -> Graph {
+        let inputs = Vec::from_iter(self.graphs[0].inputs());
+        let outputs = self.sources().into_iter().flatten().map(|operand| inputs[operand]);
+        self.graphs[0].cut(&inputs, &Vec::from_iter(outputs))
+    }
+}
+
+/// The items whose flags are set.
+pub(crate) fn marked<T>(items: impl IntoIterator<Item = T>, flags: &[bool]) -> impl Iterator<Item = T> {
+    items.into_iter().zip(flags).filter_map(|(item, &flag)| flag.then_some(item))
+}
+
+/// For each position, how many flags before it are set.
+pub(crate) fn ranks(flags: &[bool]) -> Vec<usize> {
+    flags.iter().scan(0, |count, &flag| Some(std::mem::replace(count, *count + usize::from(flag)))).collect()
+}

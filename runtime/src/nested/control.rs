@@ -1,0 +1,247 @@
+//! Branches, loops and checkpoints.
+
+use super::{Closure, adapted, attempt, failed_like, inline, record, types};
+use crate::array::Type;
+use crate::error::{Result, count};
+use crate::graph::{Control, Feed, Graph, Region, ValueId, Values, Wire};
+use crate::trace::{Tree, Var, Vars, convert, graph_of, push_region, tree, type_of};
+
+/// Every pass recurses over nested regions, and some add a level or two.
+const DEEPEST: usize = 48;
+
+/// Runs one of two closures, by a `bool[]` that is known only at run time.
+///
+/// Both must give the same types. The one that is not taken does not run, and cannot put a NaN in a gradient.
+/// Under `vmap` with a batched predicate, that holds for each example.
+#[track_caller]
+pub fn cond<T: Tree, F: Tree<Vars = T::Vars>>(
+    predicate: impl Tree<Vars = Var>,
+    if_true: impl FnOnce() -> T,
+    if_false: impl FnOnce() -> F,
+) -> T::Vars {
+    let predicate = predicate.into_vars();
+    attempt("cond", Vars::failed, || {
+        let predicate = checked("the predicate", predicate)?;
+        let branches = [record(&(), Vec::new(), |()| if_true())?, record(&(), Vec::new(), |()| if_false())?];
+        let (like, results) = meet(&branches)?;
+        let operands = [&[predicate], &branches[0].captured[..], &branches[1].captured].concat();
+        let starts = [1, 1 + branches[0].captured.len()];
+        let graphs = branches.iter().zip(starts).map(|(branch, start)| {
+            graph_of(types(&operands), |inputs| {
+                let outputs = inline(&branch.graph, &[&inputs[start..][..branch.captured.len()]]);
+                outputs.zip(&results).map(|(output, ty)| convert(output, ty.dtype())).collect()
+            })
+        });
+        let results = add(Control::Cond, graphs.collect::<Result<_>>()?, fixed(&operands).collect())?;
+        Ok(tree::refilled(&like, &mut results.into_iter()))
+    })
+}
+
+/// The structure and the types in which the results of two branches meet.
+fn meet<O: Vars>([first, second]: &[Closure<O>; 2]) -> Result<(O, Vec<Type>)> {
+    ensure!(first.outputs.is_like(&second.outputs), "the branches give `Vec`s of different lengths");
+    let (mut like, mut met) = (first.outputs.clone(), Vec::new());
+    let [ours, theirs] = [first, second]
+        .map(|branch| tree::leaves(&branch.outputs).into_iter().zip(branch.graph.output_types()));
+    let mut are_weak = Vec::new();
+    for (position, ((a, a_type), (b, b_type))) in ours.zip(theirs).enumerate() {
+        let yields = |var: Var, own: &Type, other: &Type| {
+            var.is_weak && own.shape() == other.shape() && own.dtype().kind() <= other.dtype().kind()
+        };
+        met.push(match () {
+            _ if a_type == b_type || yields(b, &b_type, &a_type) => a_type,
+            _ if yields(a, &a_type, &b_type) => b_type,
+            _ => {
+                bail!("the branches differ in result {position}: one gives {a_type}, and the other {b_type}")
+            }
+        });
+        are_weak.push(a.is_weak && b.is_weak);
+    }
+    let mut are_weak = are_weak.into_iter();
+    like.for_each_leaf(&mut |leaf| leaf.is_weak = are_weak.next() == Some(true));
+    Ok((like, met))
+}
+
+/// Folds `step` over the first axis of `xs`, and gives the last carry and the stack of the steps' other results.
+///
+/// `step` takes the carry and a slice of each of `xs`, and gives the next carry, of the same types, and any
+/// other results. For a loop with no data, pass `0..n`. The body is traced and compiled once, however long the
+/// loop is; a literal in `init` may have it traced again, to find its type.
+#[track_caller]
+pub fn scan<C: Tree, X: Tree, Y: Vars, R: Tree<Vars = (C::Vars, Y)>>(
+    init: C,
+    xs: X,
+    mut step: impl FnMut(C::Vars, X::Vars) -> R,
+) -> (C::Vars, Y) {
+    let (init, xs) = (init.into_vars(), xs.into_vars());
+    attempt(
+        "scan",
+        || (failed_like(&init), Y::failed()),
+        || {
+            let sliced = tree::values(&xs)?;
+            let length = common_length(&types(&sliced))?;
+            let slices = Vec::from_iter(types(&sliced).iter().map(Type::unstacked));
+            let (start, body) = record_loop(&init, &xs, &slices, |carry, x| step(carry, x).into_vars())?;
+            let wires = sliced.into_iter().map(|x| (x, Feed::Sliced));
+            run_loop(Control::Scan { length, is_reversed: false }, wires, &start, body)
+        },
+    )
+}
+
+fn common_length(types: &[Type]) -> Result<usize> {
+    let mut lengths = types.iter().enumerate().map(|(position, ty)| match ty.shape().first() {
+        Some(&length) => Ok((position, length)),
+        None => bail!("array {position} of `xs` is {ty}, which has no axis to scan"),
+    });
+    let Some(first) = lengths.next() else { bail!("`xs` is empty, so the length is unknown; pass `0..n`") };
+    let (_, length) = first?;
+    for other in lengths {
+        let (position, own) = other?;
+        ensure!(own == length, "array {position} of `xs` has length {own}, but array 0 has length {length}");
+    }
+    Ok(length)
+}
+
+/// Applies `step` to a carry for as long as `condition` gives true for it.
+///
+/// It has forward mode, and batches. Reverse mode needs [`bounded_while_loop`].
+#[track_caller]
+pub fn while_loop<C: Tree, P: Tree<Vars = Var>, R: Tree<Vars = C::Vars>>(
+    init: C,
+    condition: impl FnMut(C::Vars) -> P,
+    step: impl FnMut(C::Vars) -> R,
+) -> C::Vars {
+    repeat(None, &init.into_vars(), condition, step)
+}
+
+/// A [`while_loop`] that also stops after `bound` steps, and so has reverse mode.
+///
+/// Reaching the bound is no error: test the result if it matters. Reverse mode keeps room for `bound` steps.
+#[track_caller]
+pub fn bounded_while_loop<C: Tree, P: Tree<Vars = Var>, R: Tree<Vars = C::Vars>>(
+    bound: usize,
+    init: C,
+    condition: impl FnMut(C::Vars) -> P,
+    step: impl FnMut(C::Vars) -> R,
+) -> C::Vars {
+    repeat(Some(bound), &init.into_vars(), condition, step)
+}
+
+/// Each step ends by testing its own result, so that the test fuses with it.
+#[track_caller]
+fn repeat<C: Vars, P: Tree<Vars = Var>, R: Tree<Vars = C>>(
+    bound: Option<usize>,
+    init: &C,
+    mut condition: impl FnMut(C) -> P,
+    mut step: impl FnMut(C) -> R,
+) -> C {
+    attempt(
+        "while_loop",
+        || failed_like(init),
+        || {
+            let (start, body) = record_loop(init, &Var::failed(), &[Type::bool([])], |carry: C, _| {
+                let next = conformed(&step(carry.clone()).into_vars(), &carry).into_vars();
+                (next.clone(), condition(next).into_vars())
+            })?;
+            let first = checked("the condition", condition(start.clone()).into_vars())?;
+            let wire = (first, Feed::Carried(body.graph.outputs.len() - 1));
+            let last = body.graph.output_types().pop().filter(|ty| *ty == Type::bool([]));
+            ensure!(last.is_some(), "the condition must be bool[] at every step");
+            Ok(run_loop(Control::While { bound }, [wire].into_iter(), &start, body)?.0)
+        },
+    )
+}
+
+/// Gives what `body` gives. A derivative keeps only the values that `body` captures, and runs it again in the
+/// backward pass.
+#[track_caller]
+pub fn checkpoint<O: Tree>(body: impl FnOnce() -> O) -> O::Vars {
+    attempt("checkpoint", Vars::failed, || {
+        let Closure { graph, captured, outputs } = record(&(), Vec::new(), |()| body())?;
+        let results = add(Control::Checkpoint { is_sealed: false }, vec![graph], fixed(&captured).collect())?;
+        Ok(tree::refilled(&outputs, &mut results.into_iter()))
+    })
+}
+
+fn checked(noun: &str, predicate: Var) -> Result<ValueId> {
+    let value = predicate.value()?;
+    let ty = type_of(value);
+    ensure!(ty == Type::bool([]), "{noun} must be bool[], not {ty}; `select` chooses element by element");
+    Ok(value)
+}
+
+/// Traces a step that takes a structure like `others` first, and then the carry. Also gives the first carry.
+///
+/// A literal there takes the type that the step gives it.
+fn record_loop<C: Vars, X: Vars, Y: Vars>(
+    init: &C,
+    others: &X,
+    their_types: &[Type],
+    mut step: impl FnMut(C, X) -> (C, Y),
+) -> Result<(C, Closure<(C, Y)>)> {
+    let mut start = init.clone();
+    loop {
+        let carried = types(&tree::values(&start)?);
+        let body =
+            record(&(others.clone(), start.clone()), [their_types, &carried].concat(), |(x, carry)| {
+                let (next, y) = step(carry.clone(), x);
+                (conformed(&next, &carry), y)
+            })?;
+        let ends = tree::leaves(&body.outputs.0).into_iter().zip(body.graph.output_types());
+        let (mut settled, mut is_changed) = (Vec::new(), false);
+        for (position, ((first, ty), (next, next_type))) in
+            tree::leaves(&start).into_iter().zip(carried).zip(ends).enumerate()
+        {
+            let value = adapted(first, next_type.dtype())?;
+            ensure!(
+                type_of(value) == next_type,
+                "carry {position} changes its type: it starts as {ty}, but a step gives {next_type}"
+            );
+            is_changed |= ty != next_type || first.is_weak && !next.is_weak;
+            settled.push(Var::new(value).weak_if(first.is_weak && next.is_weak));
+        }
+        if !is_changed {
+            return Ok((start, body));
+        }
+        let mut settled = settled.into_iter();
+        start.for_each_leaf(&mut |leaf| *leaf = settled.next().unwrap_or(*leaf));
+    }
+}
+
+/// The next carry, with each literal in the type of the carry before.
+fn conformed<C: Vars>(next: &C, before: &C) -> Result<C> {
+    let (given, earlier) = (tree::leaves(next), tree::leaves(before));
+    ensure!(
+        next.is_like(before),
+        "the carry changes the length of a `Vec`: it starts with {}, and a step gives {}",
+        count(earlier.len(), "value"),
+        given.len()
+    );
+    let values = given.into_iter().zip(earlier).map(|(next, before)| adapted(next, before.dtype()));
+    Ok(tree::refilled(next, &mut values.collect::<Result<Vec<_>>>()?.into_iter()))
+}
+
+fn run_loop<C: Vars, Y: Vars>(
+    control: Control,
+    others: impl Iterator<Item = Wire>,
+    start: &C,
+    Closure { graph, captured, outputs }: Closure<(C, Y)>,
+) -> Result<(C, Y)> {
+    let carried = tree::values(start)?.into_iter().zip((0..).map(Feed::Carried));
+    let results =
+        &mut add(control, vec![graph], others.chain(carried).chain(fixed(&captured)).collect())?.into_iter();
+    Ok((tree::refilled(start, results), tree::refilled(&outputs.1, results)))
+}
+
+fn fixed(values: &[ValueId]) -> impl Iterator<Item = Wire> {
+    values.iter().map(|&value| (value, Feed::Fixed))
+}
+
+fn add(control: Control, graphs: Vec<Graph>, wires: Vec<Wire>) -> Result<Values> {
+    let nested = graphs.iter().flat_map(Graph::steps).filter_map(|node| node.region());
+    ensure!(
+        nested.map(Region::depth).all(|depth| depth < DEEPEST),
+        "control flow is nested more than {DEEPEST} deep"
+    );
+    push_region(control, graphs, &wires)
+}

@@ -1,0 +1,105 @@
+//! Functions that take a closure inside a trace: control flow, and transforms of a part of the trace.
+//!
+//! The closure is traced into a graph of its own. An outer value that it uses is captured: it becomes one
+//! more input of that graph. So an inner derivative sees it as a constant, and an outer one does not.
+
+mod control;
+mod transforms;
+
+use std::panic::Location;
+
+pub use control::{bounded_while_loop, checkpoint, cond, scan, while_loop};
+pub use transforms::{grad, hessian, jacfwd, jacrev, jvp, value_and_grad, vjp, vmap};
+
+use crate::array::{DType, Type};
+use crate::error::{Result, count, list};
+use crate::graph::{Graph, ValueId};
+use crate::trace::{
+    Tree, Var, Vars, build_nested, convert, declare, deferring, run_closure, tree, type_of, with_builder,
+};
+
+/// A closure that has been traced.
+struct Closure<O> {
+    /// Takes the leaves of the closure's argument, and then the captured values.
+    graph: Graph,
+    captured: Vec<ValueId>,
+    /// What it returned. Only the structure still means anything.
+    outputs: O,
+}
+
+/// Traces a closure on a structure like `like`, whose leaves have these types.
+fn record<I: Vars, O: Tree>(like: &I, types: Vec<Type>, f: impl FnOnce(I) -> O) -> Result<Closure<O::Vars>> {
+    let mut outputs = Vars::failed();
+    let (graph, captured) = build_nested(|| {
+        let inputs = tree::refilled(like, &mut declare(types).into_iter());
+        outputs = run_closure(|| f(inputs).into_vars())?;
+        tree::values(&outputs)
+    })?;
+    Ok(Closure { graph, captured, outputs })
+}
+
+fn types(values: &[ValueId]) -> Vec<Type> {
+    values.iter().copied().map(type_of).collect()
+}
+
+/// Makes a call that cannot return its error. The trace keeps that, and the call gives `failed`.
+#[track_caller]
+fn defer<R>(failed: impl FnOnce() -> R, call: impl FnOnce() -> Result<R>) -> R {
+    let caller = Location::caller();
+    deferring(|| call().map_err(|error| error.or_at(caller))).unwrap_or_else(failed)
+}
+
+/// Likewise, and puts a name before the error.
+#[track_caller]
+fn attempt<R>(name: &str, failed: impl FnOnce() -> R, call: impl FnOnce() -> Result<R>) -> R {
+    defer(failed, || call().map_err(|error| error.within(name)))
+}
+
+/// The same structure, with the result of a failed op at each leaf.
+fn failed_like<T: Vars>(like: &T) -> T {
+    tree::refilled(like, &mut std::iter::empty())
+}
+
+/// The value of a `Var`. If literals alone set its type, and this one can hold it, it takes that.
+fn adapted(var: Var, dtype: DType) -> Result<ValueId> {
+    let value = var.value()?;
+    if var.is_weak && var.dtype().kind() <= dtype.kind() { convert(value, dtype) } else { Ok(value) }
+}
+
+/// The leaves of a structure, which must have these types.
+fn fitted(noun: &str, given: &impl Vars, expected: &[Type]) -> Result<Vec<ValueId>> {
+    let given = tree::leaves(given);
+    ensure!(
+        given.len() == expected.len(),
+        "expected {} ({}), but got {}",
+        count(expected.len(), noun),
+        list(expected),
+        given.len()
+    );
+    let values = given.into_iter().zip(expected).enumerate().map(|(position, (var, ty))| {
+        let value = adapted(var, ty.dtype())?;
+        ensure!(type_of(value) == *ty, "{noun} {position} must be {ty}, not {}", type_of(value));
+        Ok(value)
+    });
+    values.collect()
+}
+
+fn inline(graph: &Graph, inputs: &[&[ValueId]]) -> std::vec::IntoIter<ValueId> {
+    with_builder(|builder| builder.inline(graph, &inputs.concat())).into_iter()
+}
+
+impl Graph {
+    /// Applies the graph to values of the current trace, and gives its outputs.
+    ///
+    /// Its ops join that trace, where they fuse and are shared like any others. As with an op, an error is
+    /// returned by the trace.
+    #[track_caller]
+    pub fn call(&self, inputs: impl Tree) -> Vec<Var> {
+        let inputs = inputs.into_vars();
+        attempt(
+            "call",
+            || vec![Var::failed(); self.outputs.len()],
+            || Ok(inline(self, &[&fitted("input", &inputs, &self.input_types())?]).map(Var::new).collect()),
+        )
+    }
+}

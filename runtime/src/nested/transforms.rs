@@ -1,0 +1,159 @@
+//! Derivatives and batching of a closure, inside a trace.
+
+use super::{Closure, defer, failed_like, fitted, inline, record, types};
+use crate::error::{Result, count};
+use crate::graph::{Graph, ValueId};
+use crate::trace::{Tree, Var, Vars, move_axis, tree};
+
+/// A closure that is traced at some values.
+struct Point<O> {
+    graph: Graph,
+    /// Those values, and then the captured ones.
+    inputs: Vec<ValueId>,
+    wrt: Vec<usize>,
+    outputs: O,
+}
+
+fn record_at<I: Vars, O: Tree>(at: &I, f: impl FnOnce(I) -> O) -> Result<Point<O::Vars>> {
+    let values = tree::values(at)?;
+    let Closure { graph, captured, outputs } = record(at, types(&values), f)?;
+    Ok(Point { graph, wrt: (0..values.len()).collect(), inputs: [values, captured].concat(), outputs })
+}
+
+/// The gradient at `x` of a closure that gives a real scalar, in the structure of `x`.
+///
+/// The closure may use outer values. They are constants to this derivative, and not to one of the whole trace.
+#[track_caller]
+pub fn grad<X: Tree, O: Tree<Vars = Var>>(x: X, f: impl FnOnce(X::Vars) -> O) -> X::Vars {
+    let x = x.into_vars();
+    defer(
+        || failed_like(&x),
+        || {
+            let Point { graph, inputs, wrt, .. } = record_at(&x, f)?;
+            Ok(tree::refilled(&x, &mut inline(&graph.grad(&wrt)?, &[&inputs])))
+        },
+    )
+}
+
+/// The closure's value, and its [`grad`].
+#[track_caller]
+pub fn value_and_grad<X: Tree, O: Tree<Vars = Var>>(x: X, f: impl FnOnce(X::Vars) -> O) -> (Var, X::Vars) {
+    let x = x.into_vars();
+    defer(
+        || (Var::failed(), failed_like(&x)),
+        || {
+            let Point { graph, inputs, wrt, outputs } = record_at(&x, f)?;
+            Ok(tree::refilled(&(outputs, x.clone()), &mut inline(&graph.value_and_grad(&wrt)?, &[&inputs])))
+        },
+    )
+}
+
+/// The closure's results at `x`, and their derivatives along `tangent`.
+#[track_caller]
+pub fn jvp<X: Tree, O: Tree>(
+    x: X,
+    tangent: impl Tree<Vars = X::Vars>,
+    f: impl FnOnce(X::Vars) -> O,
+) -> (O::Vars, O::Vars) {
+    let (x, tangent) = (x.into_vars(), tangent.into_vars());
+    defer(Vars::failed, || {
+        let Point { graph, inputs, wrt, outputs } = record_at(&x, f)?;
+        let tangents =
+            fitted("tangent", &tangent, &types(&inputs[..wrt.len()])).map_err(|e| e.within("jvp"))?;
+        Ok(tree::refilled(&(outputs.clone(), outputs), &mut inline(&graph.jvp(&wrt)?, &[&inputs, &tangents])))
+    })
+}
+
+/// The closure's results at `x`, and the cotangent of `x` for a cotangent of them.
+#[track_caller]
+pub fn vjp<X: Tree, O: Tree>(
+    x: X,
+    cotangent: impl Tree<Vars = O::Vars>,
+    f: impl FnOnce(X::Vars) -> O,
+) -> (O::Vars, X::Vars) {
+    let (x, cotangent) = (x.into_vars(), cotangent.into_vars());
+    defer(
+        || (failed_like(&cotangent), failed_like(&x)),
+        || {
+            let Point { graph, inputs, wrt, outputs } = record_at(&x, f)?;
+            let seeds =
+                fitted("cotangent", &cotangent, &graph.output_types()).map_err(|e| e.within("vjp"))?;
+            Ok(tree::refilled(&(outputs, x.clone()), &mut inline(&graph.vjp(&wrt)?, &[&inputs, &seeds])))
+        },
+    )
+}
+
+/// The Jacobian of a closure at one array, as [`Graph::jacfwd`] gives it.
+#[track_caller]
+pub fn jacfwd<O: Tree<Vars = Var>>(x: impl Tree<Vars = Var>, f: impl FnOnce(Var) -> O) -> Var {
+    matrix(Graph::jacfwd, x.into_vars(), f)
+}
+
+/// The Jacobian of a closure at one array, as [`Graph::jacrev`] gives it.
+#[track_caller]
+pub fn jacrev<O: Tree<Vars = Var>>(x: impl Tree<Vars = Var>, f: impl FnOnce(Var) -> O) -> Var {
+    matrix(Graph::jacrev, x.into_vars(), f)
+}
+
+/// The Hessian of a closure at one array, as [`Graph::hessian`] gives it.
+#[track_caller]
+pub fn hessian<O: Tree<Vars = Var>>(x: impl Tree<Vars = Var>, f: impl FnOnce(Var) -> O) -> Var {
+    matrix(Graph::hessian, x.into_vars(), f)
+}
+
+#[track_caller]
+fn matrix<O: Tree<Vars = Var>>(
+    derive: fn(&Graph, &[usize]) -> Result<Graph>,
+    x: Var,
+    f: impl FnOnce(Var) -> O,
+) -> Var {
+    defer(Var::failed, || {
+        let Point { graph, inputs, wrt, outputs } = record_at(&x, f)?;
+        Ok(tree::refilled(&outputs, &mut inline(&derive(&graph, &wrt)?, &[&inputs])))
+    })
+}
+
+/// Applies a closure to each example of a batch, with no loop, and stacks its results along a new first axis.
+///
+/// `axes` gives, for each leaf of `inputs`, the axis that runs over the examples, or `None` if they all share
+/// it. So do the outer values that the closure uses.
+#[track_caller]
+pub fn vmap<X: Tree, O: Tree>(inputs: X, axes: &[Option<usize>], f: impl FnOnce(X::Vars) -> O) -> O::Vars {
+    let like = inputs.into_vars();
+    defer(Vars::failed, || {
+        let (size, values) =
+            batch_first(&tree::values(&like)?, axes).map_err(|error| error.within("vmap"))?;
+        let examples = types(&values)
+            .into_iter()
+            .zip(axes)
+            .map(|(ty, axis)| if axis.is_some() { ty.unstacked() } else { ty });
+        let Closure { graph, captured, outputs } = record(&like, examples.collect(), f)?;
+        let axes =
+            Vec::from_iter(axes.iter().map(|axis| axis.and(Some(0))).chain(captured.iter().map(|_| None)));
+        Ok(tree::refilled(&outputs, &mut inline(&graph.vmap(size, &axes)?, &[&values, &captured])))
+    })
+}
+
+/// The size of the batch, and the values with its axis first.
+fn batch_first(values: &[ValueId], axes: &[Option<usize>]) -> Result<(usize, Vec<ValueId>)> {
+    ensure!(
+        axes.len() == values.len(),
+        "`axes` has length {}, for {}",
+        axes.len(),
+        count(values.len(), "input")
+    );
+    let (mut first, mut moved) = (None, values.to_vec());
+    for (position, ((value, ty), axis)) in moved.iter_mut().zip(types(values)).zip(axes).enumerate() {
+        let Some(axis) = *axis else { continue };
+        ensure!(axis < ty.rank(), "input {position} is {ty}, which has no axis {axis}");
+        let (other, size) = *first.get_or_insert((position, ty.shape()[axis]));
+        ensure!(
+            ty.shape()[axis] == size,
+            "the batch sizes differ: input {other} has {size} examples, but input {position}, {ty}, has {} along axis {axis}",
+            ty.shape()[axis]
+        );
+        *value = move_axis(*value, axis, 0)?;
+    }
+    let Some((_, size)) = first else { bail!("no input is mapped, so the batch size is unknown") };
+    Ok((size, moved))
+}

@@ -1,0 +1,205 @@
+//! Finds on which elements of its tangents each element of a derivative's outputs depends.
+//!
+//! The derivative's graph has the ops' rules in it, so a `floor` or a `stop_gradient` needs no case here.
+
+use std::rc::Rc;
+
+use super::set::Set;
+use super::{Sparsity, classes};
+use crate::array::{Tensor, Type};
+use crate::error::Result;
+use crate::graph::{Control, Feed, Graph, Node, Operation, Region};
+use crate::reference;
+
+/// What is known of a value.
+#[derive(Clone, Default, PartialEq)]
+pub(super) enum Fact {
+    /// It depends on the other inputs alone.
+    #[default]
+    Unknown,
+    Constant(Tensor),
+    /// A settled set for each element.
+    Linear(Rc<[Set]>),
+}
+
+/// Takes a JVP or a VJP, and the number of inputs before its tangents.
+pub(super) fn pattern(derived: &Graph, primals: usize) -> Result<Sparsity> {
+    let (mut inputs, mut columns) = (vec![Fact::Unknown; primals], 0);
+    for ty in &derived.input_types()[primals..] {
+        let mut sets = Set::for_each_element(ty)?;
+        sets.iter_mut().zip(columns..).for_each(|(set, column)| *set = Set::of(column));
+        columns += sets.len();
+        inputs.push(Fact::Linear(sets.into()));
+    }
+    let outputs = follow(&derived.flatten(), inputs)?.into_iter().zip(derived.output_types());
+    let outputs = outputs.map(|(fact, ty)| fact.sets(&ty)).collect::<Result<Vec<_>>>()?;
+    let rows = || outputs.iter().flat_map(|sets| sets.iter());
+
+    let (mut row_offsets, mut column_indices) = (vec![0], Vec::new());
+    let entries = rows().map(Set::len).fold(0, usize::saturating_add);
+    ensure!(
+        column_indices.try_reserve_exact(entries).is_ok(),
+        "cannot allocate memory for a pattern of {entries} entries"
+    );
+    for row in rows() {
+        column_indices.extend(row.columns());
+        row_offsets.push(column_indices.len());
+    }
+    Ok(Sparsity { columns, row_offsets, column_indices })
+}
+
+impl Fact {
+    pub fn linear(mut sets: Vec<Set>) -> Self {
+        sets.iter_mut().for_each(Set::settle);
+        Self::Linear(sets.into())
+    }
+
+    pub fn as_linear(&self) -> Option<&[Set]> {
+        if let Self::Linear(sets) = self { Some(sets) } else { None }
+    }
+
+    pub fn as_constant(&self) -> Option<&Tensor> {
+        if let Self::Constant(tensor) = self { Some(tensor) } else { None }
+    }
+
+    fn sets(self, ty: &Type) -> Result<Rc<[Set]>> {
+        if let Self::Linear(sets) = self { Ok(sets) } else { Ok(Set::for_each_element(ty)?.into()) }
+    }
+
+    /// What holds of a value that may be either.
+    fn join(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::Linear(a), Self::Linear(b)) => {
+                let mut sets = a.to_vec();
+                sets.iter_mut().zip(&*b).for_each(|(set, other)| set.add(other));
+                Self::linear(sets)
+            }
+            (linear @ Self::Linear(_), _) | (_, linear @ Self::Linear(_)) => linear,
+            (a, b) if a == b => a,
+            _ => Self::Unknown,
+        }
+    }
+
+    fn row(&self, index: usize, ty: &Type) -> Self {
+        match self {
+            Self::Unknown => Self::Unknown,
+            Self::Constant(tensor) => Self::Constant(tensor.row(index)),
+            Self::Linear(sets) => Self::Linear(sets[index * ty.size()..][..ty.size()].into()),
+        }
+    }
+
+    fn stack(rows: Vec<Self>, ty: &Type) -> Result<Self> {
+        if rows.iter().any(|row| row.as_linear().is_some()) {
+            let mut sets = Set::for_each_element(ty)?;
+            for (target, row) in sets.chunks_mut((ty.size() / rows.len()).max(1)).zip(&rows) {
+                row.as_linear().into_iter().for_each(|row| target.clone_from_slice(row));
+            }
+            return Ok(Self::Linear(sets.into()));
+        }
+        let Some(rows) = rows.iter().map(Self::as_constant).collect::<Option<Vec<_>>>() else {
+            return Ok(Self::Unknown);
+        };
+        let mut stacked = Tensor::zeros(ty)?;
+        rows.into_iter().enumerate().for_each(|(index, row)| stacked.set_row(index, row));
+        Ok(Self::Constant(stacked))
+    }
+}
+
+fn follow(graph: &Graph, inputs: Vec<Fact>) -> Result<Vec<Fact>> {
+    let (mut facts, mut uses) = (graph.table(inputs), graph.table::<u32>([]));
+    graph.steps().flat_map(|node| &node.operands).chain(&*graph.outputs).for_each(|&value| uses[value] += 1);
+    for node in graph.steps() {
+        let operands = node.operands.iter().map(|&operand| {
+            uses[operand] -= 1;
+            if uses[operand] == 0 { std::mem::take(&mut facts[operand]) } else { facts[operand].clone() }
+        });
+        let results = follow_node(graph, node, operands.collect())?;
+        node.results().zip(results).for_each(|(value, fact)| facts[value] = fact);
+    }
+    Ok(graph.outputs.iter().map(|&output| facts[output].clone()).collect())
+}
+
+/// Gives no facts if all the results are unknown.
+fn follow_node(graph: &Graph, node: &Node, operands: Vec<Fact>) -> Result<Vec<Fact>> {
+    match &node.def.operation {
+        Operation::Region(region) => follow_region(region, operands, &node.def.results),
+        Operation::Call(call) if operands.iter().any(|operand| operand.as_linear().is_some()) => {
+            classes::follow(call, graph.roles, &operands, &node.def.results)
+        }
+        // An op that fails on its constants may be in a branch that is never taken.
+        _ => {
+            let constants: Option<Vec<_>> = operands.iter().map(Fact::as_constant).collect();
+            let results = constants.and_then(|constants| reference::evaluate(&node.def, &constants).ok());
+            Ok(results.into_iter().flatten().map(Fact::Constant).collect())
+        }
+    }
+}
+
+fn follow_region(region: &Region, mut operands: Vec<Fact>, types: &[Type]) -> Result<Vec<Fact>> {
+    let graphs = &region.graphs;
+    match region.control {
+        Control::Checkpoint { .. } => follow(&graphs[0], operands),
+        Control::Cond => match operands[0].as_constant() {
+            Some(predicate) => follow(&graphs[usize::from(!predicate.item::<bool>()?)], operands),
+            None => {
+                let pairs =
+                    follow(&graphs[0], operands.clone())?.into_iter().zip(follow(&graphs[1], operands)?);
+                Ok(pairs.map(|(a, b)| a.join(b)).collect())
+            }
+        },
+        Control::Scan { length, is_reversed } => follow_scan(region, length, is_reversed, operands, types),
+        Control::Map { size } => follow_scan(region, size, false, operands, types),
+        // It may end after any step.
+        Control::While { bound } => {
+            for _ in 0..bound.unwrap_or(usize::MAX) {
+                let (before, mut outputs) = (operands.clone(), follow(&graphs[0], operands.clone())?);
+                for (operand, result) in region.carries() {
+                    operands[operand] = before[operand].clone().join(std::mem::take(&mut outputs[result]));
+                }
+                if operands == before {
+                    break;
+                }
+            }
+            Ok(region.sources().into_iter().flatten().map(|operand| operands[operand].clone()).collect())
+        }
+    }
+}
+
+fn follow_scan(
+    region: &Region,
+    length: usize,
+    is_reversed: bool,
+    mut operands: Vec<Fact>,
+    types: &[Type],
+) -> Result<Vec<Fact>> {
+    let (step, sources) = (&region.graphs[0], region.sources());
+    let (mut rows, input_types) = (vec![Vec::new(); types.len()], step.input_types());
+    let mut latest: Option<(Vec<Fact>, Vec<Fact>)> = None;
+    for turn in 0..length {
+        let index = if is_reversed { length - 1 - turn } else { turn };
+        let inputs = operands.iter().zip(&region.feeds).zip(&input_types);
+        let inputs =
+            Vec::from_iter(inputs.map(
+                |((fact, &feed), ty)| if feed == Feed::Sliced { fact.row(index, ty) } else { fact.clone() },
+            ));
+        // The patterns of a long loop often stop changing.
+        let outputs = match latest.take() {
+            Some((before, outputs)) if before == inputs => outputs,
+            _ => follow(step, inputs.clone())?,
+        };
+        for ((output, source), rows) in outputs.iter().cloned().zip(&sources).zip(&mut rows) {
+            match *source {
+                Some(operand) => operands[operand] = output,
+                None => rows.push(output),
+            }
+        }
+        latest = Some((inputs, outputs));
+    }
+    let results = rows.into_iter().zip(sources).zip(types).map(|((mut rows, source), ty)| {
+        if is_reversed {
+            rows.reverse();
+        }
+        source.map_or_else(|| Fact::stack(rows, ty), |operand| Ok(operands[operand].clone()))
+    });
+    results.collect()
+}

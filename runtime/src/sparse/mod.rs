@@ -1,0 +1,220 @@
+//! Sparse Jacobians and Hessians.
+//!
+//! [`detect`] follows each element's [`set`] of inputs through the derivative's graph. [`colour`] groups the
+//! columns that share no row, so that one product with the Jacobian finds a whole group.
+
+mod classes;
+mod colour;
+mod detect;
+mod set;
+
+use std::fmt;
+
+use self::colour::Colouring;
+use crate::array::{Tensor, Type};
+use crate::error::{Result, if_supported};
+use crate::graph::{Def, Graph, ValueId, Values};
+use crate::trace::{apply_to_values, build, declare, reshape, roles, with_builder};
+use crate::transform::jacobian::{Mode, check_matrix, products, starts};
+
+/// Where a matrix may have nonzero entries, in compressed sparse row form.
+///
+/// The rows are the elements of all the outputs, and the columns those of the inputs at `wrt`, each in order.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Sparsity {
+    columns: usize,
+    row_offsets: Vec<usize>,
+    column_indices: Vec<usize>,
+}
+
+/// A sparse Jacobian or Hessian, as a function.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct SparseMatrix {
+    /// Takes the inputs of the original graph, and gives a vector with the value of each entry of the pattern.
+    pub graph: Graph,
+    /// The pattern.
+    pub sparsity: Sparsity,
+    /// How many forward and reverse products the graph computes. They run as a batch.
+    pub passes: usize,
+}
+
+impl Sparsity {
+    /// The numbers of rows and of columns.
+    pub fn shape(&self) -> (usize, usize) {
+        (self.row_offsets.len() - 1, self.columns)
+    }
+
+    /// Where each row starts among the entries, and then their number.
+    pub fn row_offsets(&self) -> &[usize] {
+        &self.row_offsets
+    }
+
+    /// The column of each entry. They ascend within a row.
+    pub fn column_indices(&self) -> &[usize] {
+        &self.column_indices
+    }
+
+    /// The row and the column of each entry.
+    pub fn entries(&self) -> impl Iterator<Item = (usize, usize)> {
+        (0..self.shape().0).flat_map(|row| self.row(row).iter().map(move |&column| (row, column)))
+    }
+
+    fn row(&self, row: usize) -> &[usize] {
+        &self.column_indices[self.row_offsets[row]..self.row_offsets[row + 1]]
+    }
+
+    fn transposed(&self) -> Self {
+        let mut row_offsets = vec![0; self.columns + 1];
+        self.column_indices.iter().for_each(|&column| row_offsets[column + 1] += 1);
+        (0..self.columns).for_each(|column| row_offsets[column + 1] += row_offsets[column]);
+        let (mut next, mut column_indices) = (row_offsets.clone(), vec![0; self.column_indices.len()]);
+        for (row, column) in self.entries() {
+            column_indices[next[column]] = row;
+            next[column] += 1;
+        }
+        Self { columns: self.shape().0, row_offsets, column_indices }
+    }
+}
+
+impl fmt::Display for Sparsity {
+    /// Draws a small pattern, and gives the size of any.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const MOST_DRAWN: usize = 40;
+        let (rows, columns) = self.shape();
+        write!(f, "{rows} × {columns} with {} entries", self.column_indices.len())?;
+        for row in (0..rows).take_while(|_| rows.max(columns) <= MOST_DRAWN) {
+            let marks = (0..columns).map(|column| if self.row(row).contains(&column) { 'x' } else { '.' });
+            write!(f, "\n{}", String::from_iter(marks))?;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Sparsity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl Graph {
+    /// The entries of the Jacobian by the inputs at `wrt` that can be nonzero, for any values of the inputs.
+    ///
+    /// Constant indices, masks and zero factors count. An index that depends on an input may name any element
+    /// along its axis, and each output of an array kernel may depend on all its inputs.
+    pub fn jacobian_sparsity(&self, wrt: &[usize]) -> Result<Sparsity> {
+        Ok(pattern(self, wrt).map_err(|error| error.within("jacobian_sparsity"))?.0)
+    }
+
+    /// Likewise for the Hessian of a real scalar.
+    pub fn hessian_sparsity(&self, wrt: &[usize]) -> Result<Sparsity> {
+        Ok(self
+            .grad(wrt)
+            .and_then(|gradient| pattern(&gradient, wrt))
+            .map_err(|e| e.within("hessian_sparsity"))?
+            .0)
+    }
+
+    /// The Jacobian of real outputs by the real inputs at `wrt`, in as few passes as colouring its pattern allows.
+    pub fn sparse_jacobian(&self, wrt: &[usize]) -> Result<SparseMatrix> {
+        sparse_jacobian(self, wrt).map_err(|error| error.within("sparse_jacobian"))
+    }
+
+    /// Likewise the Hessian of a real scalar, with both its triangles.
+    pub fn sparse_hessian(&self, wrt: &[usize]) -> Result<SparseMatrix> {
+        self.grad(wrt)
+            .and_then(|gradient| sparse_jacobian(&gradient, wrt))
+            .map_err(|e| e.within("sparse_hessian"))
+    }
+}
+
+/// Also gives the JVP, if the graph has forward mode.
+fn pattern(graph: &Graph, wrt: &[usize]) -> Result<(Sparsity, Option<Graph>)> {
+    check_matrix(graph, wrt, &[])?;
+    let forward = if_supported(Mode::Forward.derive(graph, wrt))?;
+    let sparsity = match &forward {
+        Some(forward) => detect::pattern(forward, graph.input_count)?,
+        None => detect::pattern(&Mode::Reverse.derive(graph, wrt)?, graph.input_count)?.transposed(),
+    };
+    Ok((sparsity, forward))
+}
+
+fn sparse_jacobian(graph: &Graph, wrt: &[usize]) -> Result<SparseMatrix> {
+    check_matrix(graph, wrt, &[Mode::Forward, Mode::Reverse])?;
+    ensure!(!graph.outputs.is_empty(), "the graph has no outputs");
+    let (sparsity, forward) = pattern(graph, wrt)?;
+    let mut is_dense =
+        if forward.is_some() { colour::dense_rows(&sparsity) } else { vec![true; sparsity.shape().0] };
+    let reverse = match (&forward, is_dense.contains(&true)) {
+        (None, _) => Some(Mode::Reverse.derive(graph, wrt)?),
+        (_, true) => if_supported(Mode::Reverse.derive(graph, wrt))?,
+        (_, false) => None,
+    };
+    is_dense.iter_mut().for_each(|is_dense| *is_dense &= reverse.is_some());
+    let colourings = [
+        Colouring::new(&sparsity.transposed(), |_, row| !is_dense[row]),
+        Colouring::new(&sparsity, |row, _| is_dense[row]),
+    ];
+
+    let values = build(graph.roles, || {
+        let (primals, mut parts) = (declare(graph.input_types()), Parts::default());
+        let mut run = |derived: &Option<Graph>, colouring| match derived {
+            Some(derived) => parts.add(derived, &primals, colouring),
+            None => Ok(Places::default()),
+        };
+        let (by_columns, by_rows) = (run(&forward, &colourings[0])?, run(&reverse, &colourings[1])?);
+        let places = sparsity.entries().map(|(row, column)| match is_dense[row] {
+            true => by_rows.find(colourings[1].colours[row], column),
+            false => by_columns.find(colourings[0].colours[column], row),
+        });
+        let all = apply_to_values(roles().concatenate((0,))?, &parts.vectors)?;
+        Ok(vec![apply_to_values(roles().take((0,))?, &[all, constant(places.collect())])?])
+    })?;
+    let passes = colourings.iter().map(|colouring| colouring.count).sum();
+    Ok(SparseMatrix { graph: Graph { strong_zeros: graph.strong_zeros, ..values }, sparsity, passes })
+}
+
+fn constant(numbers: Vec<i64>) -> ValueId {
+    with_builder(|builder| builder.push(&Def::constant(Tensor::from(numbers)), Values::new())[0])
+}
+
+/// The products with the seeds, as vectors to be joined.
+#[derive(Default)]
+struct Parts {
+    vectors: Vec<ValueId>,
+    length: usize,
+}
+
+/// Where the products of one mode are in the joined vector. Each output has a row for each of `count` seeds.
+#[derive(Default)]
+struct Places {
+    first: usize,
+    count: usize,
+    starts: Vec<usize>,
+}
+
+impl Parts {
+    fn add(&mut self, derived: &Graph, primals: &[ValueId], colouring: &Colouring) -> Result<Places> {
+        let seeds = starts(&derived.input_types()[primals.len()..]);
+        let labels = Vec::from_iter(
+            seeds.array_windows().map(|&[start, end]| constant(colouring.colours[start..end].into())),
+        );
+        let places =
+            Places { first: self.length, count: colouring.count, starts: starts(&derived.output_types()) };
+        let sizes =
+            derived.output_types().iter().map(Type::size).map(|size| size * places.count).collect::<Vec<_>>();
+        for (product, size) in products(derived, primals, &labels, places.count)?.into_iter().zip(sizes) {
+            self.vectors.push(reshape(product, [size])?);
+            self.length += size;
+        }
+        Ok(places)
+    }
+}
+
+impl Places {
+    fn find(&self, seed: i64, element: usize) -> i64 {
+        let output = self.starts.partition_point(|&start| start <= element) - 1;
+        let (start, size) = (self.starts[output], self.starts[output + 1] - self.starts[output]);
+        (self.first + start * self.count + element - start) as i64 + seed * size as i64
+    }
+}

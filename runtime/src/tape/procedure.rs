@@ -1,0 +1,119 @@
+//! The steps of one graph, with their memory plan. A tape has one for itself, and one for each graph of a region.
+
+use super::backend::Target;
+use super::dataflow::ArrayId;
+use super::machine::Executable;
+use super::memory::{Buffer, Span};
+use super::plan::{Home, Plan};
+use super::step::{self, Action, Step};
+use super::threads::Workers;
+use super::{fuse, lower};
+use crate::array::Type;
+use crate::error::Result;
+use crate::graph::Graph;
+use crate::ids::{Id, IdVec};
+use crate::simd;
+
+pub(super) struct Procedure {
+    pub input_types: Vec<Type>,
+    pub outputs: Vec<(ArrayId, Type)>,
+    pub steps: Vec<Step>,
+    pub plan: Plan,
+    /// The outputs that the steps write, and those that are an input, a constant or an earlier output.
+    computed: Vec<(usize, ArrayId)>,
+    copied: Vec<(usize, ArrayId)>,
+}
+
+/// Where the arrays of a procedure are, in one workspace.
+pub(super) struct Bindings {
+    /// Those of the inputs and the outputs are set by each call.
+    pub arrays: IdVec<ArrayId, Span>,
+    /// For each step, those of its own procedures.
+    nested: Vec<Vec<Bindings>>,
+}
+
+/// What all the steps of a run work with, one at a time.
+pub(super) struct Resources<'a> {
+    pub executable: &'a Executable,
+    pub shared: &'a mut Buffer,
+    pub workers: &'a mut Workers,
+}
+
+/// Runs a step when it is told to.
+pub(super) type Turn<'a> = &'a mut dyn FnMut() -> Result<()>;
+
+impl Procedure {
+    /// Takes a graph that has been flattened.
+    pub fn new(graph: &Graph, target: &mut Target) -> Result<Self> {
+        let mut flow = lower::lower(graph, target.thresholds, simd::has_fma(target.level))?;
+        let fusion = fuse::fuse(&flow, target.thresholds);
+        let mut steps = step::steps(&mut flow, &fusion, target)?;
+        let plan = Plan::new(&flow, &mut steps)?;
+        let is_computed = |&(index, array): &(usize, ArrayId)| matches!(plan.homes[array], Home::Output(first) if first == index);
+        let (computed, copied) = flow.outputs.iter().copied().enumerate().partition(is_computed);
+        let outputs = flow.outputs.iter().copied().zip(graph.output_types()).collect();
+        Ok(Self { input_types: graph.input_types(), outputs, steps, plan, computed, copied })
+    }
+
+    /// The most that any step needs of each kind of working memory.
+    pub fn working_bytes(&self) -> [usize; 3] {
+        std::array::from_fn(|kind| self.steps.iter().map(|step| step.working_bytes[kind]).max().unwrap_or(0))
+    }
+
+    pub fn bind(&self, arena: Span) -> Bindings {
+        let arrays = self.plan.homes.values().map(|home| match home {
+            Home::Constant(tensor) => Span::of(tensor.data()),
+            Home::Arena(bytes) => arena.part(bytes.start, 0..bytes.len()),
+            Home::Nowhere | Home::Input(_) | Home::Output(_) => Span::EMPTY,
+        });
+        let arrays = arrays.collect();
+        let nested = self.steps.iter().map(|step| match &step.action {
+            Action::Control(control) => control.bind(&arrays),
+            _ => Vec::new(),
+        });
+        Bindings { nested: nested.collect(), arrays }
+    }
+
+    /// Says where the steps are to write each output that they compute.
+    #[inline]
+    pub fn aim(&self, bindings: &mut Bindings, mut target: impl FnMut(usize) -> Result<Span>) -> Result<()> {
+        self.computed
+            .iter()
+            .try_for_each(|&(index, array)| target(index).map(|span| bindings.arrays[array] = span))
+    }
+
+    /// Runs with a function around each step.
+    #[inline]
+    pub fn run_steps(
+        &self,
+        Bindings { arrays, nested }: &mut Bindings,
+        resources: &mut Resources<'_>,
+        mut around: impl FnMut(&Step, Turn<'_>) -> Result<()>,
+    ) -> Result<()> {
+        self.steps
+            .iter()
+            .zip(nested)
+            .try_for_each(|(step, nested)| around(step, &mut || step.run(arrays, nested, resources)))
+    }
+
+    /// Writes every output to its target, once the inputs are set. No target overlaps an input or another.
+    #[inline]
+    pub fn call(
+        &self,
+        bindings: &mut Bindings,
+        resources: &mut Resources<'_>,
+        mut target: impl FnMut(usize) -> Span,
+    ) -> Result<()> {
+        self.aim(bindings, |index| Ok(target(index)))?;
+        self.run_steps(bindings, resources, |_, turn| turn())?;
+        self.copied.iter().for_each(|&(index, array)| target(index).copy_from(bindings.arrays[array]));
+        Ok(())
+    }
+}
+
+impl Bindings {
+    #[inline]
+    pub fn set_inputs(&mut self, inputs: impl Iterator<Item = Span>) {
+        inputs.enumerate().for_each(|(index, input)| self.arrays[ArrayId::new(index)] = input);
+    }
+}

@@ -1,0 +1,255 @@
+//! The structures of values that closures take and return.
+
+use std::ops::Range;
+
+use num_complex::Complex;
+
+use super::{Arg, Constant, Var, apply_to_values, frame, with_builder};
+use crate::array::{DType, Literal, Tensor, Type};
+use crate::error::Result;
+use crate::graph::ValueId;
+use crate::primitive::{Operator, Results};
+
+/// An operand, or a tuple, array, `Vec` or `Result` of trees.
+///
+/// A range such as `0..n` stands for the `i64` vector of its numbers.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a value, or a structure of values",
+    note = "use a `Var`, a `Tensor` or a literal, or a tuple, an array or a `Vec` of them"
+)]
+pub trait Tree {
+    /// The same structure with a [`Var`] at each leaf.
+    type Vars: Vars;
+
+    /// An error goes to the innermost trace.
+    #[doc(hidden)]
+    fn into_vars(self) -> Self::Vars;
+}
+
+/// A [`Tree`] all of whose leaves are [`Var`]s.
+pub trait Vars: Tree<Vars = Self> + Clone {
+    #[doc(hidden)]
+    fn for_each_leaf(&mut self, visit: &mut dyn FnMut(&mut Var));
+    /// Whether each `Vec` is as long as its counterpart.
+    #[doc(hidden)]
+    fn is_like(&self, other: &Self) -> bool;
+    /// What a call gives after an error.
+    #[doc(hidden)]
+    fn failed() -> Self;
+}
+
+pub(crate) fn leaves(tree: &impl Vars) -> Vec<Var> {
+    let mut leaves = Vec::new();
+    tree.clone().for_each_leaf(&mut |&mut leaf| leaves.push(leaf));
+    leaves
+}
+
+/// The leaves, as values of the innermost graph.
+pub(crate) fn values(tree: &impl Vars) -> Result<Vec<ValueId>> {
+    leaves(tree).into_iter().map(Var::value).collect()
+}
+
+/// The same structure with other leaves. Each is weak if the one that it replaces is.
+pub(crate) fn refilled<T: Vars>(tree: &T, values: &mut impl Iterator<Item = ValueId>) -> T {
+    let mut tree = tree.clone();
+    tree.for_each_leaf(&mut |leaf| {
+        *leaf = values.next().map_or_else(Var::failed, Var::new).weak_if(leaf.is_weak)
+    });
+    tree
+}
+
+impl Tree for Var {
+    type Vars = Self;
+
+    fn into_vars(self) -> Self {
+        self
+    }
+}
+
+impl Vars for Var {
+    fn for_each_leaf(&mut self, visit: &mut dyn FnMut(&mut Var)) {
+        visit(self);
+    }
+
+    fn is_like(&self, _: &Self) -> bool {
+        true
+    }
+
+    fn failed() -> Self {
+        Var::failed()
+    }
+}
+
+fn join(arg: &Arg) -> Result<Var> {
+    arg.check()?;
+    Ok(Var::new(arg.to_value()?).weak_if(arg.is_weak() || arg.literal().is_some()))
+}
+
+macro_rules! leaves {
+    ($($Leaf:ty = $to_arg:expr;)*) => {$(
+        impl Tree for $Leaf {
+            type Vars = Var;
+
+            fn into_vars(self) -> Var {
+                frame::deferring(|| join(&$to_arg(self))).unwrap_or_else(Var::failed)
+            }
+        }
+    )*};
+}
+
+leaves! {
+    Constant = Arg::Constant;
+    Tensor = Arg::Tensor;
+    f64 = |x| Arg::Literal(Literal::Real(x));
+    i32 = |x: i32| Arg::Literal(Literal::Integer(x.into()));
+    bool = |x| Arg::Literal(Literal::Bool(x));
+    Complex<f64> = |z| Arg::Literal(Literal::Complex(z));
+}
+
+impl Tree for Range<usize> {
+    type Vars = Var;
+
+    fn into_vars(self) -> Var {
+        let numbers = frame::deferring(|| {
+            ensure!(i64::try_from(self.end).is_ok(), "i64 cannot hold the range {self:?}");
+            let iota = with_builder(|builder| builder.roles).iota((DType::I64, [self.len()].into(), 0))?;
+            let counts = apply_to_values(iota, &[])?;
+            let start = with_builder(|b| b.splat(Literal::Integer(self.start as i64), Type::i64([])));
+            if self.start == 0 { Ok(counts) } else { apply_to_values(Operator::Add, &[counts, start]) }
+        });
+        numbers.map_or_else(Var::failed, Var::new)
+    }
+}
+
+impl<T: Tree + Clone> Tree for &T {
+    type Vars = T::Vars;
+
+    fn into_vars(self) -> T::Vars {
+        self.clone().into_vars()
+    }
+}
+
+impl<T: Tree> Tree for Result<T> {
+    type Vars = T::Vars;
+
+    fn into_vars(self) -> T::Vars {
+        frame::deferring(|| self).map_or_else(Vars::failed, T::into_vars)
+    }
+}
+
+impl<T: Tree> Tree for Vec<T> {
+    type Vars = Vec<T::Vars>;
+
+    fn into_vars(self) -> Self::Vars {
+        self.into_iter().map(T::into_vars).collect()
+    }
+}
+
+impl<T: Tree + Clone> Tree for &[T] {
+    type Vars = Vec<T::Vars>;
+
+    fn into_vars(self) -> Self::Vars {
+        self.to_vec().into_vars()
+    }
+}
+
+impl<T: Vars> Vars for Vec<T> {
+    fn for_each_leaf(&mut self, visit: &mut dyn FnMut(&mut Var)) {
+        self.iter_mut().for_each(|member| member.for_each_leaf(visit));
+    }
+
+    fn is_like(&self, other: &Self) -> bool {
+        self.len() == other.len() && self.iter().zip(other).all(|(a, b)| a.is_like(b))
+    }
+
+    fn failed() -> Self {
+        Self::new()
+    }
+}
+
+impl<T: Tree, const N: usize> Tree for [T; N] {
+    type Vars = [T::Vars; N];
+
+    fn into_vars(self) -> Self::Vars {
+        self.map(T::into_vars)
+    }
+}
+
+impl<T: Vars, const N: usize> Vars for [T; N] {
+    fn for_each_leaf(&mut self, visit: &mut dyn FnMut(&mut Var)) {
+        self.iter_mut().for_each(|member| member.for_each_leaf(visit));
+    }
+
+    fn is_like(&self, other: &Self) -> bool {
+        self.iter().zip(other).all(|(a, b)| a.is_like(b))
+    }
+
+    fn failed() -> Self {
+        std::array::from_fn(|_| T::failed())
+    }
+}
+
+impl Tree for () {
+    type Vars = ();
+
+    fn into_vars(self) {}
+}
+
+impl Vars for () {
+    fn for_each_leaf(&mut self, _: &mut dyn FnMut(&mut Var)) {}
+
+    fn is_like(&self, (): &Self) -> bool {
+        true
+    }
+
+    fn failed() {}
+}
+
+macro_rules! tuples {
+    ($count:literal $($A:ident $a:ident)*) => {
+        impl<$($A: Tree),*> Tree for ($($A,)*) {
+            type Vars = ($($A::Vars,)*);
+
+            fn into_vars(self) -> Self::Vars {
+                let ($($a,)*) = self;
+                ($($a.into_vars(),)*)
+            }
+        }
+
+        impl<$($A: Vars),*> Vars for ($($A,)*) {
+            fn for_each_leaf(&mut self, visit: &mut dyn FnMut(&mut Var)) {
+                let ($($a,)*) = self;
+                $($a.for_each_leaf(visit);)*
+            }
+
+            #[expect(non_snake_case, reason = "the names of the types serve as a second set of variables")]
+            fn is_like(&self, ($($A,)*): &Self) -> bool {
+                let ($($a,)*) = self;
+                $($a.is_like($A))&&*
+            }
+
+            fn failed() -> Self {
+                ($($A::failed(),)*)
+            }
+        }
+    };
+}
+
+for_each_tuple!(tuples);
+
+impl Results<Var, 1> for Var {
+    fn into_results(self) -> Result<Vec<Var>> {
+        Ok(vec![self])
+    }
+}
+
+impl TryFrom<Constant> for Var {
+    type Error = crate::Error;
+
+    /// Joins the current trace, for code that needs a `Var` itself and not any operand.
+    fn try_from(constant: Constant) -> Result<Self> {
+        constant.check()?;
+        let joined = frame::deferring(|| join(&Arg::Constant(constant)));
+        joined.ok_or_else(|| crate::Error::new("a constant can become a `Var` only inside a trace"))
+    }
+}

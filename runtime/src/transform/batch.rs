@@ -1,0 +1,175 @@
+//! Batching. Inside the pass, a value that differs between examples has the batch axis first.
+
+use super::regions;
+use crate::array::Type;
+use crate::error::{Result, count};
+use crate::graph::{Body, Call, Control, Feed, Graph, Node, ValueId, Values};
+use crate::primitive::{Inputs, Kernel};
+use crate::trace::{
+    BatchArgs, Var, apply_to_all, broadcast, build, declare, graph_of, move_axis, place_axes, push_region,
+    run_block, type_of, with_builder, zeros,
+};
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Batched {
+    pub value: ValueId,
+    /// Otherwise all the examples share it.
+    pub is_mapped: bool,
+}
+
+impl Batched {
+    pub fn mapped(value: ValueId) -> Self {
+        Self { value, is_mapped: true }
+    }
+
+    pub fn shared(value: ValueId) -> Self {
+        Self { value, is_mapped: false }
+    }
+
+    /// The value for each example.
+    pub fn spread(self, size: usize) -> Result<ValueId> {
+        if self.is_mapped {
+            Ok(self.value)
+        } else {
+            broadcast(self.value, &type_of(self.value).stacked(size))
+        }
+    }
+
+    /// The value in a shape that broadcasts against a batch of examples of this rank.
+    pub fn aligned(self, rank: usize) -> Result<ValueId> {
+        let ty = type_of(self.value);
+        if !self.is_mapped || ty.rank() > rank {
+            return Ok(self.value);
+        }
+        let (shape, added) = (ty.shape(), rank + 1 - ty.rank());
+        let places = [0].into_iter().chain(1 + added..=rank).collect();
+        place_axes(self.value, [&shape[..1], &vec![1; added], &shape[1..]].concat().into(), places)
+    }
+}
+
+impl Graph {
+    /// The same function of a batch of `size` examples, with no loop over them.
+    ///
+    /// Each input gains an axis of that extent at its position in `axes`, or is shared by all the examples if
+    /// that is `None`. Each output gains a first axis. An array op with no `batch!` is called once per example.
+    pub fn vmap(&self, size: usize, axes: &[Option<usize>]) -> Result<Graph> {
+        vmap(self, size, axes).map_err(|error| error.within("vmap"))
+    }
+}
+
+fn vmap(graph: &Graph, size: usize, axes: &[Option<usize>]) -> Result<Graph> {
+    ensure!(
+        axes.len() == graph.input_count,
+        "`axes` has length {}, but the graph has {}",
+        axes.len(),
+        count(graph.input_count, "input")
+    );
+    let types = graph.input_types().into_iter().zip(axes).enumerate().map(|(position, (ty, &axis))| {
+        ensure!(
+            axis <= Some(ty.rank()),
+            "a batch of input {position}, {ty}, has no axis {}",
+            axis.unwrap_or(0)
+        );
+        let ty = with_batch_axis(&ty, size, axis);
+        ty.check_size().map(|()| ty)
+    });
+    let types = types.collect::<Result<Vec<_>>>()?;
+    let batched = build(graph.roles, || {
+        let inputs = declare(types).into_iter().zip(axes).map(|(input, &axis)| batch_first(input, axis));
+        map(graph, &inputs.collect::<Result<Vec<_>>>()?, size)
+    })?;
+    Ok(Graph { strong_zeros: graph.strong_zeros, ..batched })
+}
+
+fn with_batch_axis(ty: &Type, size: usize, axis: Option<usize>) -> Type {
+    let mut extents = ty.shape().to_vec();
+    axis.into_iter().for_each(|axis| extents.insert(axis, size));
+    ty.with_shape(extents)
+}
+
+fn batch_first(value: ValueId, axis: Option<usize>) -> Result<Batched> {
+    axis.map_or(Ok(Batched::shared(value)), |axis| move_axis(value, axis, 0).map(Batched::mapped))
+}
+
+/// Adds a batched graph to the graph being built, and gives each output for each example.
+pub(super) fn map(graph: &Graph, inputs: &[Batched], size: usize) -> Result<Vec<ValueId>> {
+    if size == 0 {
+        return Ok(graph.output_types().iter().map(|ty| zeros(&ty.stacked(0))).collect());
+    }
+    batch(graph, inputs, size)?.into_iter().map(|output| output.spread(size)).collect()
+}
+
+/// Like [`map`], for a batch that is not empty, but an output that is shared stays so.
+pub(super) fn batch(graph: &Graph, inputs: &[Batched], size: usize) -> Result<Vec<Batched>> {
+    let (mut values, mut operands) = (graph.table(inputs.iter().copied()), Vec::new());
+    for node in graph.steps() {
+        operands.clear();
+        operands.extend(node.operands.iter().map(|&operand| values[operand]));
+        let results = match (node.call(), node.region()) {
+            (Some(call), _) if operands.iter().any(|operand| operand.is_mapped) => {
+                batch_call(node, call, &operands, size).map_err(|error| call.blame(error))?
+            }
+            (_, Some(region)) if operands.iter().any(|operand| operand.is_mapped) => {
+                regions::batch(region, &operands, size)?
+            }
+            _ => {
+                let operands = operands.iter().map(|operand| operand.value).collect();
+                with_builder(|builder| builder.push(&node.def, operands))
+                    .into_iter()
+                    .map(Batched::shared)
+                    .collect()
+            }
+        };
+        node.results().zip(results).for_each(|(value, result)| values[value] = result);
+    }
+    Ok(graph.outputs.iter().map(|&output| values[output]).collect())
+}
+
+fn batch_call(node: &Node, call: &Call, operands: &[Batched], size: usize) -> Result<Vec<Batched>> {
+    let (rule, types) = (call.op.rule(), &node.def.results);
+    let one_at_a_time = |control| {
+        let feed = |operand: &Batched| if operand.is_mapped { Feed::Sliced } else { Feed::Fixed };
+        let wires = Vec::from_iter(operands.iter().map(|operand| (operand.value, feed(operand))));
+        let example = graph_of(call.operands.to_vec(), |inputs| {
+            Ok(with_builder(|builder| builder.push(&node.def, inputs.into())).to_vec())
+        });
+        push_region(control, vec![example?], &wires)
+    };
+    let results = match (&call.body, &rule.0.kernel) {
+        (Body::Elementwise(_), _) => {
+            let operands = operands.iter().map(|operand| operand.aligned(types[0].rank()));
+            apply_to_all(call.op.clone(), &operands.collect::<Result<Values>>()?)?
+        }
+        (Body::Composite(body), _) if !rule.has_own_derivative() => return batch(body, operands, size),
+        (Body::Composite(_) | Body::Linearized(_), _) => one_at_a_time(Control::Map { size })?,
+        (Body::Array { .. }, Kernel::Array { batch: Some(block), .. }) => {
+            let given = run_block("`batch!`", || {
+                let inputs = Vec::from_iter(operands.iter().map(|operand| Var::new(operand.value)));
+                let axes = Vec::from_iter(operands.iter().map(|operand| operand.is_mapped.then_some(0)));
+                block(&call.op, &BatchArgs { inputs: Inputs::new(rule, &inputs), axes: &axes })
+            })?;
+            return fit_all(&given, types, size);
+        }
+        (Body::Array { .. }, _) => one_at_a_time(Control::Scan { length: size, is_reversed: false })?,
+    };
+    Ok(results.into_iter().map(Batched::mapped).collect())
+}
+
+/// Checks what a block gives against the types of one example's results.
+fn fit_all(given: &[(Var, Option<usize>)], types: &[Type], size: usize) -> Result<Vec<Batched>> {
+    ensure!(
+        given.len() == types.len(),
+        "its `batch!` gives {}, not {}",
+        count(given.len(), "output"),
+        types.len()
+    );
+    let results = given.iter().zip(types).map(|(&(output, axis), ty)| {
+        let (value, found) = (output.value()?, output.ty());
+        ensure!(
+            axis <= Some(ty.rank()) && found == with_batch_axis(ty, size, axis),
+            "its `batch!` gives {found} with the batch axis {axis:?}, for {size} results of type {ty}"
+        );
+        batch_first(value, axis)
+    });
+    results.collect()
+}

@@ -1,0 +1,146 @@
+//! Jacobians and Hessians: batches of products with the rows of the identity.
+
+use super::batch::{Batched, map};
+use super::check_wrt;
+use crate::array::{DType, Kind, Literal, Type};
+use crate::error::Result;
+use crate::graph::{Graph, ValueId};
+use crate::primitive::Operator;
+use crate::trace::{apply_to_values, build, convert, declare, move_axis, reshape, roles, with_builder};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Mode {
+    Forward,
+    Reverse,
+}
+
+impl Graph {
+    /// The Jacobian by the real inputs at `wrt`, in forward mode, which suits few inputs.
+    ///
+    /// The result takes this graph's inputs. For each output in turn, it gives a block for each of `wrt`, whose
+    /// axes are those of the output and then those of the input.
+    pub fn jacfwd(&self, wrt: &[usize]) -> Result<Graph> {
+        jacobian(self, wrt, Mode::Forward).map_err(|error| error.within("jacfwd"))
+    }
+
+    /// The same blocks as [`jacfwd`](Self::jacfwd) gives, in reverse mode, which suits few outputs. Here it is
+    /// the outputs that must be real, and each row is the [`grad`](Self::grad) of one of their elements.
+    pub fn jacrev(&self, wrt: &[usize]) -> Result<Graph> {
+        jacobian(self, wrt, Mode::Reverse).map_err(|error| error.within("jacrev"))
+    }
+
+    /// The Hessian of a real scalar: the [`jacfwd`](Self::jacfwd) of its [`grad`](Self::grad).
+    pub fn hessian(&self, wrt: &[usize]) -> Result<Graph> {
+        self.grad(wrt)
+            .and_then(|gradient| jacobian(&gradient, wrt, Mode::Forward))
+            .map_err(|e| e.within("hessian"))
+    }
+
+    /// The product of the Hessian of a real scalar with a vector, at a few times the cost of the gradient.
+    ///
+    /// The result takes this graph's inputs, then a tangent for each of `wrt`, and gives one array for each.
+    pub fn hvp(&self, wrt: &[usize]) -> Result<Graph> {
+        self.grad(wrt).and_then(|gradient| Mode::Forward.derive(&gradient, wrt)).map_err(|e| e.within("hvp"))
+    }
+}
+
+impl Mode {
+    /// The JVP or the VJP, without the graph's own outputs.
+    pub fn derive(self, graph: &Graph, wrt: &[usize]) -> Result<Graph> {
+        let both = if self == Self::Forward { graph.jvp(wrt)? } else { graph.vjp(wrt)? };
+        Ok(both.with_outputs(&both.outputs[graph.outputs.len()..]))
+    }
+}
+
+fn jacobian(graph: &Graph, wrt: &[usize], mode: Mode) -> Result<Graph> {
+    check_matrix(graph, wrt, &[mode])?;
+    let (types, outputs, derived) = (graph.input_types(), graph.output_types(), mode.derive(graph, wrt)?);
+    let seeds = derived.input_types().split_off(types.len());
+    let starts = starts(&seeds);
+    let blocks = build(graph.roles, || {
+        let primals = declare(types.clone());
+        let labels = seeds.iter().zip(&starts).map(|(ty, &start)| {
+            let offsets = apply_to_values(roles().iota((DType::I64, [ty.size()].into(), 0))?, &[])?;
+            let start = with_builder(|builder| builder.splat(Literal::Integer(start as i64), Type::i64([])));
+            apply_to_values(Operator::Add, &[offsets, start])
+        });
+        let products =
+            products(&derived, &primals, &labels.collect::<Result<Vec<_>>>()?, starts[seeds.len()])?;
+        let block = |output: usize, input: usize| {
+            let (row, column) = (&outputs[output], &types[wrt[input]]);
+            let (product, seed, width) = if mode == Mode::Forward {
+                (output, input, row.size())
+            } else {
+                (input, output, column.size())
+            };
+            let rows = roles().slice((vec![starts[seed], 0], vec![starts[seed + 1], width], vec![1, 1]))?;
+            let block = move_axis(
+                apply_to_values(rows, &[products[product]])?,
+                0,
+                usize::from(mode == Mode::Forward),
+            )?;
+            reshape(block, [&row.shape()[..], column.shape()].concat())
+        };
+        (0..outputs.len())
+            .flat_map(|output| (0..wrt.len()).map(move |input| (output, input)))
+            .map(|(o, i)| block(o, i))
+            .collect()
+    })?;
+    Ok(Graph { strong_zeros: graph.strong_zeros, ..blocks })
+}
+
+/// Checks that the derivative is one matrix, which these modes can find.
+pub(crate) fn check_matrix(graph: &Graph, wrt: &[usize], modes: &[Mode]) -> Result<()> {
+    const HINT: &str = "so its derivative is no single number; split it with `real` and `imag`";
+    check_wrt(graph, wrt)?;
+    let types = graph.input_types();
+    for (input, ty) in
+        wrt.iter().map(|&input| (input, &types[input])).filter(|_| modes.contains(&Mode::Forward))
+    {
+        ensure!(ty.dtype().kind() == Kind::Real, "input {input} is {ty}, {HINT}");
+    }
+    for (output, ty) in graph.output_types().iter().enumerate() {
+        ensure!(
+            ty.dtype().is_differentiable(),
+            "output {output} is {ty}, which has no derivative; drop it with `select_outputs`"
+        );
+        ensure!(
+            ty.dtype().kind() == Kind::Real || !modes.contains(&Mode::Reverse),
+            "output {output} is {ty}, {HINT}"
+        );
+    }
+    Ok(())
+}
+
+/// Where each array starts among the elements of all, and then their number.
+pub(crate) fn starts(types: &[Type]) -> Vec<usize> {
+    let ends = types.iter().scan(0_usize, |end, ty| {
+        *end = end.saturating_add(ty.size());
+        Some(*end)
+    });
+    [0].into_iter().chain(ends).collect()
+}
+
+/// Runs a JVP or a VJP on `count` seeds at once, and gives each of its outputs as a matrix with a row per seed.
+///
+/// `labels` has an `i64` for each element of each tangent. Seed `k` is 1 where that is `k`, and 0 elsewhere.
+pub(crate) fn products(
+    derived: &Graph,
+    primals: &[ValueId],
+    labels: &[ValueId],
+    count: usize,
+) -> Result<Vec<ValueId>> {
+    let numbers = apply_to_values(roles().iota((DType::I64, [count, 1].into(), 0))?, &[])?;
+    let seeds = labels.iter().zip(derived.input_types().split_off(primals.len())).map(|(&labels, ty)| {
+        let differs = convert(apply_to_values(Operator::Sub, &[numbers, labels])?, DType::Bool)?;
+        let seed = convert(apply_to_values(Operator::Not, &[differs])?, ty.dtype())?;
+        reshape(seed, ty.stacked(count).shape()).map(Batched::mapped)
+    });
+    let inputs = primals.iter().map(|&primal| Ok(Batched::shared(primal))).chain(seeds);
+    let products = map(derived, &inputs.collect::<Result<Vec<_>>>()?, count)?;
+    products
+        .into_iter()
+        .zip(derived.output_types())
+        .map(|(product, ty)| reshape(product, [count, ty.size()]))
+        .collect()
+}

@@ -1,0 +1,126 @@
+//! A batched region is the same region around batched graphs, unless the examples differ in its predicate.
+//!
+//! Then a graph runs on the whole batch if any example takes it. Each of the others lends its place to a copy of
+//! one that does. So the graph never sees an input that it was guarded from, and the gradient of such an input
+//! is exactly zero.
+
+use crate::array::DType;
+use crate::error::Result;
+use crate::graph::{Control, Feed, Graph, Marks, Region, ValueId, Wire};
+use crate::primitive::Operator;
+use crate::trace::{apply_to_values, convert, graph_for, move_axis, push_region, roles, type_of, zeros};
+use crate::transform::batch::{self, Batched};
+
+pub(in crate::transform) fn batch(
+    region: &Region,
+    operands: &[Batched],
+    size: usize,
+) -> Result<Vec<Batched>> {
+    let mapped = region.dependents(operands.iter().map(|operand| operand.is_mapped));
+    let wires =
+        operands.iter().zip(&region.feeds).zip(&mapped.operands).map(|((operand, &feed), &is_mapped)| {
+            let value = if is_mapped { operand.spread(size)? } else { operand.value };
+            Ok((if is_mapped && feed == Feed::Sliced { move_axis(value, 0, 1)? } else { value }, feed))
+        });
+    let wires = wires.collect::<Result<Vec<_>>>()?;
+    let results = match region.control {
+        Control::Cond if mapped.operands[0] => divergent_cond(region, &wires, &mapped, size)?,
+        Control::While { .. } if mapped.operands[0] => divergent_loop(region, &wires, &mapped, size)?,
+        control => {
+            let graphs = region.graphs.iter().map(|graph| {
+                graph_for(&wires, |inputs| {
+                    let outputs =
+                        batch::batch(graph, &tagged(inputs, &mapped), size)?.into_iter().zip(&mapped.results);
+                    outputs
+                        .map(
+                            |(output, &is_mapped)| {
+                                if is_mapped { output.spread(size) } else { Ok(output.value) }
+                            },
+                        )
+                        .collect()
+                })
+            });
+            push_region(control, graphs.collect::<Result<_>>()?, &wires)?.to_vec()
+        }
+    };
+    let results =
+        results.into_iter().zip(region.sources()).zip(mapped.results).map(|((value, source), is_mapped)| {
+            let is_stacked = region.control.extent().is_some() && source.is_none();
+            Ok(Batched {
+                value: if is_mapped && is_stacked { move_axis(value, 1, 0)? } else { value },
+                is_mapped,
+            })
+        });
+    results.collect()
+}
+
+fn tagged(values: &[ValueId], mapped: &Marks) -> Vec<Batched> {
+    values.iter().zip(&mapped.operands).map(|(&value, &is_mapped)| Batched { value, is_mapped }).collect()
+}
+
+fn divergent_cond(region: &Region, wires: &[Wire], mapped: &Marks, size: usize) -> Result<Vec<ValueId>> {
+    let (operands, predicate) = (Vec::from_iter(wires.iter().map(|wire| wire.0)), wires[0].0);
+    let branch = |graph: &Graph, mask: ValueId| {
+        if graph.op_count() == 0 && !graph.has_regions() {
+            return batch::map(graph, &tagged(&operands, mapped), size);
+        }
+        let wires = [&[(any(mask)?, Feed::Fixed), (mask, Feed::Fixed)], wires].concat();
+        let taken =
+            graph_for(&wires, |inputs| run_where(inputs[1], graph, &tagged(&inputs[2..], mapped), size))?;
+        let skipped = graph_for(&wires, |_| Ok(taken.output_types().iter().map(zeros).collect()))?;
+        Ok(push_region(Control::Cond, vec![taken, skipped], &wires)?.to_vec())
+    };
+    let if_true = branch(&region.graphs[0], predicate)?;
+    let if_false = branch(&region.graphs[1], apply_to_values(Operator::Not, &[predicate])?)?;
+    if_true.into_iter().zip(if_false).map(|(a, b)| choose(predicate, a, b)).collect()
+}
+
+/// Runs until every example has finished.
+fn divergent_loop(region: &Region, wires: &[Wire], mapped: &Marks, size: usize) -> Result<Vec<ValueId>> {
+    let (step, count) = (&region.graphs[0], region.result_count());
+    let Feed::Carried(predicate) = region.feeds[0] else {
+        unreachable!("the condition of a loop is carried")
+    };
+    let wires = [&[(any(wires[0].0)?, Feed::Carried(count))], wires].concat();
+    let graph = graph_for(&wires, |inputs| {
+        let (mask, inputs) = (inputs[1], tagged(&inputs[1..], mapped));
+        // Without reverse mode, a step that cannot fail does no harm to an example that has finished.
+        let is_harmless = region.control == Control::While { bound: None } && !step.may_fail();
+        let next = if is_harmless {
+            batch::map(step, &inputs, size)?
+        } else {
+            run_where(mask, step, &inputs, size)?
+        };
+        let before = region.sources().into_iter().flatten().map(|operand| inputs[operand].value);
+        let mut carries =
+            next.into_iter().zip(before).map(|(a, b)| choose(mask, a, b)).collect::<Result<Vec<_>>>()?;
+        carries.push(any(carries[predicate])?);
+        Ok(carries)
+    })?;
+    Ok(push_region(region.control, vec![graph], &wires)?[..count].to_vec())
+}
+
+/// The outputs of a graph for the examples in a mask, of which there is at least one.
+fn run_where(mask: ValueId, graph: &Graph, inputs: &[Batched], size: usize) -> Result<Vec<ValueId>> {
+    let first = apply_to_values(roles().argmax((0,))?, &[convert(mask, DType::I32)?])?;
+    let inputs = inputs.iter().zip(graph.used_inputs()).map(|(&input, is_used)| {
+        if !(input.is_mapped && is_used) {
+            return Ok(input);
+        }
+        let copy = apply_to_values(
+            Operator::StopGradient,
+            &[apply_to_values(roles().take((0,))?, &[input.value, first])?],
+        )?;
+        choose(mask, input.value, copy).map(Batched::mapped)
+    });
+    batch::map(graph, &inputs.collect::<Result<Vec<_>>>()?, size)
+}
+
+/// `a` for the examples in a mask, and `b` for the others.
+fn choose(mask: ValueId, a: ValueId, b: ValueId) -> Result<ValueId> {
+    apply_to_values(Operator::Select, &[Batched::mapped(mask).aligned(type_of(a).rank() - 1)?, a, b])
+}
+
+fn any(mask: ValueId) -> Result<ValueId> {
+    convert(apply_to_values(roles().sum((vec![0],))?, &[convert(mask, DType::I64)?])?, DType::Bool)
+}

@@ -1,0 +1,98 @@
+//! The transpose of a region all of whose results are linear. A scan runs backwards, and carries the sums of
+//! the cotangents of its fixed operands.
+
+use crate::error::{Cause, Error, Result};
+use crate::graph::{Control, Feed, Region, ValueId, Wire};
+use crate::trace::{apply_to_values, graph_for, push_region, roles, zeros};
+use crate::transform::forward::accumulate;
+use crate::transform::materialize;
+use crate::transform::transpose::{self, Cotangents, Operand};
+
+/// What an input of the transposed graph is, with the number of the operand or the result.
+#[derive(Clone, Copy)]
+enum Meaning {
+    Operand(usize),
+    Seed(usize),
+    Sum(usize),
+}
+
+pub(in crate::transform) fn pull_back(
+    region: &Region,
+    operands: &[Operand],
+    seeds: &[Option<ValueId>],
+) -> Result<Cotangents> {
+    let is_linear = region.dependents(operands.iter().map(|&operand| operand == Operand::Linear)).operands;
+    ensure!(!(region.control.has_predicate() && is_linear[0]), "it is not linear in its condition");
+    let control = match region.control {
+        Control::Scan { length, is_reversed } => Control::Scan { length, is_reversed: !is_reversed },
+        Control::Checkpoint { .. } => Control::Checkpoint { is_sealed: true },
+        Control::While { .. } => {
+            let cause = "reverse mode needs a bound on the number of steps; use `bounded_while_loop`, `scan` or forward mode";
+            return Err(Error::because(Cause::Unsupported, cause));
+        }
+        same @ (Control::Cond | Control::Map { .. }) => same,
+    };
+    let types = region.graphs[0].input_types();
+    let owed =
+        Vec::from_iter((0..types.len()).filter(|&at| is_linear[at] && types[at].dtype().is_differentiable()));
+    let carried = |operand: usize| owed.binary_search(&operand).ok().map(Feed::Carried);
+
+    let mut inputs = Vec::<(Wire, Meaning)>::new();
+    for (at, (&operand, &feed)) in operands.iter().zip(&region.feeds).enumerate() {
+        match (operand, carried(at), control) {
+            (Operand::Fixed(value), ..) if !is_linear[at] => {
+                inputs.push(((value, feed), Meaning::Operand(at)))
+            }
+            (Operand::Fixed(_), ..) => {
+                ensure!(operand.is_zero(), "it is not linear: a carry starts at a constant that is not zero")
+            }
+            (_, Some(sum), Control::Scan { .. }) if feed == Feed::Fixed => {
+                inputs.push(((zeros(&types[at]), sum), Meaning::Sum(at)))
+            }
+            _ => {}
+        }
+    }
+    let stacked = if control.extent().is_some() { Feed::Sliced } else { Feed::Fixed };
+    for (at, (&seed, source)) in seeds.iter().zip(region.sources()).enumerate() {
+        let wire = match source {
+            Some(operand) => carried(operand).map(|feed| (materialize(seed, &types[operand]), feed)),
+            None => seed.map(|seed| (seed, stacked)),
+        };
+        inputs.extend(wire.map(|wire| (wire, Meaning::Seed(at))));
+    }
+
+    let (wires, meanings): (Vec<_>, Vec<_>) = inputs.into_iter().unzip();
+    let mut is_reached = vec![false; types.len()];
+    let graphs = region.graphs.iter().map(|graph| {
+        graph_for(&wires, |inputs| {
+            let (mut operands, mut seeds) = (vec![Operand::Linear; types.len()], vec![None; seeds.len()]);
+            let mut totals = vec![None; types.len()];
+            for (&input, &meaning) in inputs.iter().zip(&meanings) {
+                match meaning {
+                    Meaning::Operand(at) => operands[at] = Operand::Fixed(input),
+                    Meaning::Seed(at) => seeds[at] = Some(input),
+                    Meaning::Sum(at) => totals[at] = Some(input),
+                }
+            }
+            let terms = transpose::pull_back(graph, &operands, &seeds)?;
+            for (at, term) in terms.into_iter().enumerate().filter_map(|(at, term)| Some((at, term?))) {
+                is_reached[at] = true;
+                accumulate(&mut totals[at], term)?;
+            }
+            Ok(owed.iter().map(|&at| materialize(totals[at], &types[at])).collect())
+        })
+    });
+    let results = push_region(control, graphs.collect::<Result<_>>()?, &wires)?;
+
+    let mut cotangents: Cotangents = types.iter().map(|_| None).collect();
+    for (at, result) in owed.iter().copied().zip(results) {
+        cotangents[at] = match (control, region.feeds[at]) {
+            // A scan of no steps passes a carry through.
+            (_, Feed::Carried(_)) => Some(result),
+            _ if !is_reached[at] => None,
+            (Control::Map { .. }, Feed::Fixed) => Some(apply_to_values(roles().sum((vec![0],))?, &[result])?),
+            _ => Some(result),
+        };
+    }
+    Ok(cotangents)
+}

@@ -1,0 +1,52 @@
+//! Computes what depends only on constants.
+
+use smallvec::smallvec;
+
+use crate::array::{Literal, Tensor, Type};
+use crate::graph::{Body, Builder, Call, Def, Node, Operation, ValueId, Values};
+use crate::lane::Evaluator;
+use crate::primitive::Class;
+use crate::reference;
+
+/// Larger constants are left to the tape, where they fuse and take no memory between runs.
+const LARGEST_FOLDED: usize = 1024;
+
+/// An elementwise op or a view of filled constants is one itself, at any size.
+pub(super) fn fold_splats(
+    builder: &mut Builder,
+    call: &Call,
+    types: &[Type],
+    operands: &[ValueId],
+) -> Option<Values> {
+    let splats = operands.iter().map(|&operand| builder.nodes.splat(operand));
+    let splats = splats.clone().all(|splat| splat.is_some()).then(|| Vec::from_iter(splats.flatten()))?;
+    match &call.body {
+        Body::Elementwise(program) => {
+            let inputs: Vec<_> = splats.into_iter().flat_map(Literal::parts).collect();
+            let mut evaluator = Evaluator::new(program);
+            let mut parts = evaluator.run(&inputs).ok()?;
+            let splat = |ty: &Type| builder.splat(Literal::from_parts(ty.dtype(), &mut parts), ty.clone());
+            Some(types.iter().map(splat).collect())
+        }
+        Body::Array { class: Some(Class::View(_) | Class::Reshape), .. } => {
+            Some(smallvec![builder.splat(splats[0], types[0].clone())])
+        }
+        _ => None,
+    }
+}
+
+/// Evaluates a small op on constants. One that fails is left to fail when the tape runs.
+pub(super) fn fold(builder: &mut Builder, node: &Node, operands: &[ValueId]) -> Option<Values> {
+    let types = node.def.results.iter().chain(&node.call()?.operands);
+    if types.into_iter().any(|ty| ty.size() > LARGEST_FOLDED) {
+        return None;
+    }
+    let constants = operands.iter().map(|&operand| &builder.nodes.owner(operand).def);
+    if constants.clone().any(|def| !matches!(def.operation, Operation::Splat(_) | Operation::Constant(_))) {
+        return None;
+    }
+    let tensors: Vec<Tensor> =
+        constants.map(|def| reference::evaluate(def, &[]).ok()?.pop()).collect::<Option<_>>()?;
+    let results = reference::evaluate(&node.def, &tensors.iter().collect::<Vec<_>>()).ok()?;
+    Some(results.into_iter().map(|tensor| builder.push(&Def::constant(tensor), Values::new())[0]).collect())
+}

@@ -1,0 +1,150 @@
+//! Rewrites. Rebuilding a graph also shares equal nodes and drops dead ones, as every way of building one does.
+
+mod constants;
+mod identities;
+mod regions;
+
+use smallvec::smallvec;
+
+use self::constants::{fold, fold_splats};
+use crate::graph::{Body, Builder, Call, Graph, Node, Operation, ValueId, Values};
+
+/// What [`Graph::simplify_with`] may do. The default is what [`simplify`](Graph::simplify) does.
+#[derive(Clone, Debug, Default)]
+pub struct SimplifyOptions {
+    is_algebraic: bool,
+}
+
+impl SimplifyOptions {
+    /// The default options.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Whether to rewrite as for real numbers: `x + 0` is `x`; `x * 0`, `0 / x`, `x - x` and `x + (-x)` are 0;
+    /// `x / x` and `x * (1 / x)` are 1. That changes results where there is a NaN, an infinity or a zero.
+    #[must_use]
+    pub fn algebraic(self, is_algebraic: bool) -> Self {
+        Self { is_algebraic }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Goal {
+    /// A quick pass over a graph that is still read and differentiated, so its composites stay.
+    Tidy,
+    /// A thorough one.
+    Simplify {
+        is_algebraic: bool,
+    },
+    Compile,
+}
+
+impl Graph {
+    /// The same function and derivatives, bit for bit, with no rewrite left to make.
+    ///
+    /// It folds constants, applies identities such as `x * 1` and `-(-x)`, resolves branches on constants, moves
+    /// what does not change out of loops, and drops what they carry in vain. Compiling does not need it.
+    #[must_use]
+    pub fn simplify(&self) -> Self {
+        self.simplify_with(&SimplifyOptions::new())
+    }
+
+    /// [`simplify`](Self::simplify) with other options than the default.
+    #[must_use]
+    pub fn simplify_with(&self, &SimplifyOptions { is_algebraic }: &SimplifyOptions) -> Self {
+        let mut graph = self.clone();
+        loop {
+            let simpler = graph.rewritten(Goal::Simplify { is_algebraic });
+            if simpler.is_same(&graph) {
+                return graph;
+            }
+            graph = simpler;
+        }
+    }
+
+    /// Folds ops on filled constants, and drops factors of one.
+    pub(crate) fn tidy(&self) -> Self {
+        self.rewritten(Goal::Tidy)
+    }
+
+    /// Copies the graph into another as [`tidy`](Self::tidy) would, and returns its outputs.
+    pub(super) fn inline_tidily(&self, builder: &mut Builder, inputs: &[ValueId]) -> Values {
+        rewrite(builder, self, inputs, Goal::Tidy)
+    }
+
+    /// Also inlines composites, which forgets their rules, and folds other small constants.
+    pub(crate) fn flatten(&self) -> Self {
+        self.rewritten(Goal::Compile)
+    }
+
+    fn rewritten(&self, goal: Goal) -> Self {
+        let is_constant = |value| {
+            matches!(self.nodes.owner(value).def.operation, Operation::Splat(_) | Operation::Constant(_))
+        };
+        let is_one = |value| self.nodes.splat(value).is_some_and(|splat| splat.re() == 1.0);
+        let may_change = |node: &Node| {
+            node.region().is_some()
+                || node.call().is_some_and(|call| {
+                    goal == Goal::Compile && matches!(call.body, Body::Composite(_) | Body::Linearized(_))
+                        || node.operands.iter().copied().all(is_constant)
+                        || node.operands.iter().copied().any(is_one)
+                })
+        };
+        if !matches!(goal, Goal::Simplify { .. }) && !self.steps().any(may_change) {
+            return self.clone();
+        }
+        let graph = self.prune();
+        let graph = Builder::graph(self.roles, self.input_types(), |builder, inputs| {
+            rewrite(builder, &graph, inputs, goal)
+        });
+        Self { strong_zeros: self.strong_zeros, ..graph.prune() }
+    }
+}
+
+fn rewrite(builder: &mut Builder, graph: &Graph, inputs: &[ValueId], goal: Goal) -> Values {
+    let mut values = graph.table(inputs.iter().copied());
+    for node in graph.steps() {
+        let operands = node.map_operands(|operand| values[operand]);
+        let simpler = match &node.def.operation {
+            Operation::Call(call) => rewrite_call(builder, node, call, &operands, goal),
+            Operation::Region(region) => Some(regions::simplify(builder, region, &operands, goal)),
+            _ => None,
+        };
+        let set = |(value, result)| values[value] = result;
+        match simpler {
+            Some(results) => node.results().zip(results).for_each(set),
+            None => node.results().zip(builder.add(&node.def, operands).results()).for_each(set),
+        }
+    }
+    graph.outputs.iter().map(|&output| values[output]).collect()
+}
+
+fn rewrite_call(
+    builder: &mut Builder,
+    node: &Node,
+    call: &Call,
+    operands: &[ValueId],
+    goal: Goal,
+) -> Option<Values> {
+    let types = &node.def.results;
+    match &call.body {
+        Body::Composite(body) if goal == Goal::Compile => {
+            return Some(rewrite(builder, body, operands, goal));
+        }
+        // If this fails, the node stays, and lowering reports why.
+        Body::Linearized(linearized) if goal == Goal::Compile => {
+            return linearized.forward().ok().map(|body| rewrite(builder, &body, operands, goal));
+        }
+        _ => {}
+    }
+    fold_splats(builder, call, types, operands)
+        .or_else(|| {
+            Some(smallvec![match goal {
+                Goal::Simplify { is_algebraic } =>
+                    identities::apply(builder, call, &types[0], operands, is_algebraic)?,
+                _ => identities::drop_unit_factor(builder, call, &types[0], operands)?,
+            }])
+        })
+        .or_else(|| if goal == Goal::Tidy { None } else { fold(builder, node, operands) })
+}

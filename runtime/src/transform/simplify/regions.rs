@@ -1,0 +1,116 @@
+//! Simplifies a region: constants go in, and what is the same in every step comes out.
+
+use rustc_hash::FxHashMap;
+
+use super::{Goal, rewrite};
+use crate::error::Result;
+use crate::graph::{Builder, Control, Feed, Graph, Region, ValueId, Values};
+use crate::ids::Id;
+
+pub(super) fn simplify(builder: &mut Builder, region: &Region, operands: &[ValueId], goal: Goal) -> Values {
+    let known = operands.first().and_then(|&predicate| builder.nodes.splat(predicate));
+    match (region.control, known) {
+        (Control::Cond, Some(predicate)) => {
+            return rewrite(builder, &region.graphs[usize::from(predicate.is_zero())], operands, goal);
+        }
+        (Control::Checkpoint { is_sealed: false }, _) if goal == Goal::Compile => {
+            return rewrite(builder, &region.graphs[0], operands, goal);
+        }
+        // If this fails, the node stays, and lowering reports why.
+        (Control::Map { .. }, _) if goal == Goal::Compile => {
+            return match region.batched() {
+                Ok(batched) => rewrite(builder, &batched, operands, goal),
+                Err(_) => builder.region(region.clone(), operands.into()),
+            };
+        }
+        _ => {}
+    }
+    let (region, operands, unchanged) = specialize(builder, region, operands, goal);
+    let operands = &operands[..];
+    let mut results = match region.control {
+        Control::Scan { length: 1.., .. } | Control::While { bound: None | Some(1..) }
+            if goal != Goal::Tidy =>
+        {
+            hoist(builder, region, operands)
+        }
+        _ => builder.region(region, operands.into()),
+    };
+    unchanged.into_iter().for_each(|(operand, result)| results[result] = operands[operand]);
+    results
+}
+
+impl Region {
+    /// The graph that a [`Control::Map`] stands for.
+    pub(crate) fn batched(&self) -> Result<Graph> {
+        let axes = Vec::from_iter(self.feeds.iter().map(|&feed| (feed == Feed::Sliced).then_some(0)));
+        self.graphs[0].flatten().vmap(self.control.extent().unwrap_or(0), &axes)
+    }
+}
+
+/// The region with simpler graphs, which read each operand once, and none that is a filled constant.
+///
+/// A carry that no step changes is read from one more operand, which is fixed. Also gives the operands, and those
+/// carries.
+fn specialize(
+    outer: &Builder,
+    region: &Region,
+    operands: &[ValueId],
+    goal: Goal,
+) -> (Region, Values, Vec<(usize, usize)>) {
+    let is_unchanged = |&(operand, result): &(usize, usize)| {
+        region.graphs[0].outputs[result].index() == operand
+            && !(operand == 0 && region.control.has_predicate())
+    };
+    let unchanged = Vec::from_iter(region.carries().filter(is_unchanged));
+    let (mut operands, mut feeds) = (Values::from(operands), region.feeds.clone());
+    let mut sources = Vec::from_iter(0..operands.len());
+    for &(operand, _) in &unchanged {
+        sources[operand] = operands.len();
+        operands.push(operands[operand]);
+        feeds.push(Feed::Fixed);
+    }
+    let types = Vec::from_iter(
+        operands.iter().zip(&feeds).map(|(&operand, feed)| feed.input_type(outer.nodes.ty(operand))),
+    );
+    let graphs = region.graphs.iter().map(|graph| {
+        Builder::graph(graph.roles, types.clone(), |builder, inputs| {
+            let mut firsts = FxHashMap::default();
+            let inputs = sources.iter().map(|&at| match (outer.nodes.splat(operands[at]), feeds[at]) {
+                (_, Feed::Carried(_)) => inputs[at],
+                (Some(value), _) => builder.splat(value, types[at].clone()),
+                (_, feed) => *firsts.entry((operands[at], feed)).or_insert(inputs[at]),
+            });
+            let inputs = Vec::from_iter(inputs);
+            rewrite(builder, graph, &inputs, goal)
+        })
+    });
+    (Region { control: region.control, graphs: graphs.collect(), feeds }, operands, unchanged)
+}
+
+/// Adds a loop, after what it computes from its fixed operands alone.
+fn hoist(builder: &mut Builder, mut region: Region, operands: &[ValueId]) -> Values {
+    let step = region.graphs[0].clone();
+    let varies = step.downstream(region.feeds.iter().map(|&feed| feed != Feed::Fixed));
+    let invariants =
+        step.frontier(&varies, step.outputs.iter().copied(), |value| value.index() < step.input_count);
+    if invariants.is_empty() {
+        return builder.region(region, operands.into());
+    }
+    let (before, idle) = (step.with_outputs(&invariants), region.idle_step());
+    region.graphs[0] = step.given(&invariants);
+    region.feeds.resize(operands.len() + invariants.len(), Feed::Fixed);
+    let needs_guard = region.control.has_predicate() && before.may_fail();
+    let add = |builder: &mut Builder, operands: &[ValueId]| {
+        let hoisted = builder.inline(&before, operands);
+        builder.region(region, operands.iter().copied().chain(hoisted).collect())
+    };
+    if !needs_guard {
+        return add(builder, operands);
+    }
+    // A loop of no steps must not fail.
+    let graphs = vec![Builder::graph(step.roles, step.input_types(), add), idle];
+    builder.region(
+        Region { control: Control::Cond, graphs, feeds: vec![Feed::Fixed; operands.len()] },
+        operands.into(),
+    )
+}
