@@ -177,6 +177,47 @@ fn what_is_the_same_in_every_step_is_computed_once_and_only_if_there_is_a_step()
 }
 
 #[test]
+fn a_step_updates_a_large_carry_in_place() {
+    let x = wave(&Type::f64([60]));
+    let window = |x: Var, i: Var| dynamic_slice(x, reshape(i, [1]), [2]);
+    let filled = graph_at([&x], |[x]| {
+        scan(x, 1..59, |y, i| (dynamic_update_slice(y, sin(window(y, i - 1)), reshape(i, [1])), ())).0
+    });
+    let read = graph_at([&x], |[x]| {
+        sum(scan((), 0..59, |(), i| ((), take(x, i, 0) * take(x, i + 1, 0) * sum(window(x, i)))).1)
+    });
+    for graph in [filled, read.grad(&[0]).unwrap()] {
+        run(&graph, &[&x]);
+        let listing = graph.compile().unwrap().to_string();
+        assert!(!listing.rsplit_once("scan[").unwrap().1.contains("loop 60"), "{listing}");
+    }
+
+    // Here the carry is still needed after its update.
+    let kept = graph_at([&x], |[x]| {
+        scan((x, x), 0..9, |(y, z), i| {
+            let next = index_add(y, i, sum(z), 0);
+            ((next, y), sum(next * y))
+        })
+    });
+    run(&kept, &[&x]);
+}
+
+#[test]
+fn a_loop_of_scalars_stops_at_its_condition_or_at_a_failure() {
+    for n in 0..9 {
+        let start = Tensor::scalar(f64::from(n) - 0.5);
+        let down =
+            graph_at([&start], |[x]| while_loop((x, 0), |(x, _)| compare(x, 0, Gt), |(x, n)| (x - 1, n + 1)));
+        assert_eq!(run_reals(&down, &[&start]), [[-0.5], [n.into()]]);
+        let failing = graph_at([&start], |[x]| scan(x, 0..9, |x, _| (nonnegative(x) - 1, x)));
+        assert_fails(
+            failing.compile().unwrap().run(&[&start]),
+            &[&format!("step {n} of a scan"), "-0.5 is negative"],
+        );
+    }
+}
+
+#[test]
 fn an_error_in_a_loop_names_its_step() {
     let x = vector(&[1.0, 2.0]);
     let graph = graph_at([&x], |[x]| scan((), 0..5, |(), i| ((), take(x, i, 0))));

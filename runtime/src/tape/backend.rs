@@ -62,6 +62,21 @@ impl Runner {
         }
     }
 
+    /// Runs a loop of one position until it fails or `goes_on` is false, unless it is not machine code.
+    ///
+    /// The scratch has the ports of three runs in turn. Those of each later run are as far from those of the run
+    /// before last as the third's are from the first's, and `goes_on` is false before they leave their arrays.
+    #[inline]
+    pub fn repeat(
+        &self,
+        executable: &Executable,
+        scratch: &mut Scratch,
+        goes_on: impl FnMut() -> bool,
+    ) -> Option<Result<()>> {
+        let Code::Machine(kernel) = &self.code else { return None };
+        Some(kernel.repeat(executable, &self.body.program, scratch, goes_on))
+    }
+
     pub fn name(&self) -> &'static str {
         match self.code {
             Code::Machine(_) => "machine code",

@@ -1,7 +1,7 @@
 //! Runs a region: calls the procedure of each graph as often as its control says.
 //!
 //! A step of a scan reads and writes its slices where they lie. A carry takes turns between the result and a
-//! spare array. The spares and the procedure's arena are one temporary of the procedure around, so regions
+//! spare array, unless it is updated in place. The spares and the procedure's arena are one temporary of the procedure around, so regions
 //! that run at different times share their memory.
 
 use std::ops::Range;
@@ -13,7 +13,7 @@ use super::procedure::{Bindings, Procedure, Resources};
 use crate::array::Type;
 use crate::error::Result;
 use crate::graph::{Control, Feed, Region};
-use crate::ids::IdVec;
+use crate::ids::{Id, IdVec};
 
 pub(super) struct Driver {
     pub control: Control,
@@ -34,8 +34,19 @@ struct Outcome {
     array: ArrayId,
     /// The size of the output that makes it.
     bytes: usize,
-    /// For a carry, its first value, and where its spare is in the working memory.
-    carry: Option<(ArrayId, Range<usize>)>,
+    /// For a carry, its first value.
+    first: Option<ArrayId>,
+    /// Where its spare is in the working memory, if it needs one.
+    spare: Option<Range<usize>>,
+}
+
+/// One run of a loop.
+struct Course<'a> {
+    driver: &'a Driver,
+    arrays: &'a IdVec<ArrayId, Span>,
+    /// The most steps that it can take.
+    most: usize,
+    is_reversed: bool,
 }
 
 impl Driver {
@@ -45,20 +56,28 @@ impl Driver {
         flow: &mut Dataflow,
         target: &mut Target,
     ) -> Result<Self> {
-        let procedures =
-            region.graphs.iter().map(|graph| Procedure::new(graph, target)).collect::<Result<Vec<_>>>()?;
+        let carries = Vec::from_iter(region.carries());
+        let carries =
+            matches!(region.control, Control::Scan { .. } | Control::While { .. }).then_some(&carries[..]);
+        let procedures = region
+            .graphs
+            .iter()
+            .map(|graph| Procedure::new(graph, carries, target))
+            .collect::<Result<Vec<_>>>()?;
         let operands = reads.iter().zip(&region.feeds).zip(&procedures[0].input_types);
         let operands =
             operands.map(|((&array, &feed), ty)| Operand { array, feed, bytes: ty.bytes() }).collect();
         let mut end = procedures.iter().map(|procedure| procedure.plan.arena_bytes).max().unwrap_or(0);
         let results = writes.iter().zip(region.sources()).zip(&procedures[0].outputs).map(
             |((&array, source), (_, ty))| {
-                let carry = source.map(|operand| {
+                let is_in_place =
+                    |operand| procedures[0].aliases.iter().any(|&(alias, _)| alias == ArrayId::new(operand));
+                let spare = source.filter(|&operand| !is_in_place(operand)).map(|_| {
                     let start = end.min(isize::MAX as usize).next_multiple_of(LINE);
                     end = start.saturating_add(ty.bytes());
-                    (reads[operand], start..end)
+                    start..end
                 });
-                Outcome { array, bytes: ty.bytes(), carry }
+                Outcome { array, bytes: ty.bytes(), first: source.map(|operand| reads[operand]), spare }
             },
         );
         let results = results.collect();
@@ -78,12 +97,13 @@ impl Driver {
         nested: &mut [Bindings],
         resources: &mut Resources<'_>,
     ) -> Result<()> {
+        let course = |most, is_reversed| Course { driver: self, arrays, most, is_reversed };
         let branch = match self.control {
             Control::Scan { length, is_reversed } => {
-                return self.repeat(length, is_reversed, arrays, &mut nested[0], resources);
+                return course(length, is_reversed).run(&mut nested[0], resources);
             }
             Control::While { bound } => {
-                return self.repeat(bound.unwrap_or(usize::MAX), false, arrays, &mut nested[0], resources);
+                return course(bound.unwrap_or(usize::MAX), false).run(&mut nested[0], resources);
             }
             Control::Map { .. } => unreachable!("a map is batched before it is lowered"),
             Control::Checkpoint { .. } => 0,
@@ -93,54 +113,108 @@ impl Driver {
         self.procedures[branch]
             .call(&mut nested[branch], resources, |index| arrays[self.results[index].array])
     }
+}
 
-    fn repeat(
-        &self,
-        most: usize,
-        is_reversed: bool,
-        arrays: &IdVec<ArrayId, Span>,
-        bindings: &mut Bindings,
-        resources: &mut Resources<'_>,
-    ) -> Result<()> {
-        // Where a carry is after so many steps. After the most, it is in the result.
-        let after = |steps: usize, result: &Outcome, (first, spare): &(ArrayId, Range<usize>)| match steps {
-            0 => arrays[*first],
-            _ if (most - steps).is_multiple_of(2) => arrays[result.array],
-            _ => arrays[self.working].part(spare.start, 0..spare.len()),
-        };
-        let mut steps = 0;
-        while steps < most {
-            let index = if is_reversed { most - 1 - steps } else { steps };
-            let slice = |array: ArrayId, bytes: usize| arrays[array].part(index * bytes, 0..bytes);
-            let input = |operand: &Operand| match operand.feed {
-                Feed::Fixed => arrays[operand.array],
-                Feed::Sliced => slice(operand.array, operand.bytes),
-                Feed::Carried(result) => {
-                    let result = &self.results[result];
-                    result.carry.as_ref().map_or(Span::EMPTY, |carry| after(steps, result, carry))
-                }
-            };
-            if self.control.has_predicate() && !holds(input(&self.operands[0])) {
-                break;
+impl Course<'_> {
+    fn run(&self, bindings: &mut Bindings, resources: &mut Resources<'_>) -> Result<()> {
+        let (Driver { control, procedures, results, .. }, arrays) = (self.driver, self.arrays);
+        let carries = || results.iter().filter_map(|result| Some((result, arrays[result.first?])));
+        carries()
+            .filter(|(result, _)| result.spare.is_none())
+            .for_each(|(result, first)| arrays[result.array].copy_from(first));
+
+        let (mut steps, mut outcome) = (0, Ok(()));
+        while outcome.is_ok() && self.goes_on(steps) {
+            if steps == 1
+                && let Some(hurried) = self.hurry(&mut steps, bindings, resources)
+            {
+                outcome = hurried;
+                continue;
             }
-            bindings.set_inputs(self.operands.iter().map(input));
-            let target = |output: usize| match &self.results[output] {
-                result @ Outcome { carry: Some(carry), .. } => after(steps + 1, result, carry),
-                result => slice(result.array, result.bytes),
-            };
-            self.procedures[0]
-                .call(bindings, resources, target)
-                .map_err(|error| self.control.blame(index, error))?;
+            self.set_inputs(steps, bindings);
+            outcome = procedures[0].call(bindings, resources, |output| self.target(steps, output));
             steps += 1;
         }
-        if steps == 0 || !(most - steps).is_multiple_of(2) {
-            for (result, carry) in
-                self.results.iter().filter_map(|result| Some((result, result.carry.as_ref()?)))
-            {
-                arrays[result.array].copy_from(after(steps, result, carry));
-            }
+        outcome.map_err(|error| control.blame(self.index(steps - 1), error))?;
+
+        if steps == 0 || !(self.most - steps).is_multiple_of(2) {
+            let moved = carries().filter(|(result, _)| result.spare.is_some());
+            moved.for_each(|(result, _)| arrays[result.array].copy_from(self.carry(steps, result)));
         }
         Ok(())
+    }
+
+    /// Takes all the steps after the first at once, if each is one call of machine code.
+    ///
+    /// From then on, each array moves equally far in any two steps.
+    fn hurry(
+        &self,
+        steps: &mut usize,
+        bindings: &mut Bindings,
+        resources: &mut Resources<'_>,
+    ) -> Option<Result<()>> {
+        let (procedure, scratch) = (&self.driver.procedures[0], &mut resources.workers.own().scratch);
+        let runner = procedure.as_scalars().filter(|_| self.most > 3)?;
+        scratch.ports.clear();
+        for step in 1..4 {
+            self.set_inputs(step, bindings);
+            procedure.aim(bindings, |output| Ok(self.target(step, output))).ok()?;
+            scratch.ports.extend(runner.body.ports.iter().map(|port| bindings.arrays[port.array()]));
+        }
+        runner.repeat(resources.executable, scratch, || {
+            *steps += 1;
+            self.goes_on(*steps)
+        })
+    }
+
+    #[inline]
+    fn goes_on(&self, steps: usize) -> bool {
+        steps < self.most
+            && (!self.driver.control.has_predicate() || holds(self.input(steps, &self.driver.operands[0])))
+    }
+
+    #[inline]
+    fn index(&self, step: usize) -> usize {
+        if self.is_reversed { self.most - 1 - step } else { step }
+    }
+
+    #[inline]
+    fn slice(&self, step: usize, array: ArrayId, bytes: usize) -> Span {
+        self.arrays[array].part(self.index(step) * bytes, 0..bytes)
+    }
+
+    /// Where a carry is after so many steps. After the most, it is in the result.
+    #[inline]
+    fn carry(&self, steps: usize, result: &Outcome) -> Span {
+        match (result.first, &result.spare) {
+            (Some(first), Some(_)) if steps == 0 => self.arrays[first],
+            (_, Some(spare)) if (self.most - steps) % 2 == 1 => {
+                self.arrays[self.driver.working].part(spare.start, 0..spare.len())
+            }
+            _ => self.arrays[result.array],
+        }
+    }
+
+    #[inline]
+    fn input(&self, step: usize, operand: &Operand) -> Span {
+        match operand.feed {
+            Feed::Fixed => self.arrays[operand.array],
+            Feed::Sliced => self.slice(step, operand.array, operand.bytes),
+            Feed::Carried(result) => self.carry(step, &self.driver.results[result]),
+        }
+    }
+
+    #[inline]
+    fn set_inputs(&self, step: usize, bindings: &mut Bindings) {
+        bindings.set_inputs(self.driver.operands.iter().map(|operand| self.input(step, operand)));
+    }
+
+    #[inline]
+    fn target(&self, step: usize, output: usize) -> Span {
+        match &self.driver.results[output] {
+            result if result.first.is_some() => self.carry(step + 1, result),
+            result => self.slice(step, result.array, result.bytes),
+        }
     }
 }
 

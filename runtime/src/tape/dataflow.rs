@@ -142,6 +142,13 @@ impl Dataflow {
         Some(self.map_of(self.whole(view)?)?.0)
     }
 
+    /// The array that a task copies in order, if that is all of the array that it writes.
+    pub fn copied(&self, task: TaskId) -> Option<ArrayId> {
+        let Task { work: Work::Send(to, None), reads, writes, .. } = &self.tasks[task] else { return None };
+        let is_plain = to.size() == self.size(writes[0]) && to.is_contiguous() && !reads[0].is_conjugate;
+        self.whole(&reads[0]).filter(|_| is_plain)
+    }
+
     /// The number of positions, for a task that runs in a loop.
     pub fn length(&self, task: &Task) -> Option<usize> {
         match &task.work {

@@ -32,6 +32,9 @@ impl fmt::Display for Procedure {
                 writeln!(f, "  {array} = constant({tensor:?})")?;
             }
         }
+        self.aliases
+            .iter()
+            .try_for_each(|(alias, array)| writeln!(f, "  {alias} is updated in place, as {array}"))?;
         self.steps.iter().try_for_each(|step| indented(f, step))?;
         writeln!(f, "  return {}", list(self.outputs.iter().map(|(array, _)| array)))?;
         write!(f, "}} with {} bytes of arrays between steps", self.plan.arena_bytes)

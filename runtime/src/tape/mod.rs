@@ -10,6 +10,7 @@ mod body;
 mod control;
 mod dataflow;
 mod fuse;
+mod in_place;
 mod listing;
 mod lower;
 #[cfg_attr(not(target_arch = "x86_64"), path = "machine/absent.rs")]
@@ -58,8 +59,8 @@ pub struct Tape {
 impl Graph {
     /// Compiles the graph: folds its constants, fuses its work into loops, and plans its memory.
     ///
-    /// Results keep IEEE semantics, except that a product may fuse with a sum, a reduction may be
-    /// reordered, and math functions are accurate to 4 ulp.
+    /// Results keep IEEE semantics, except that a product may fuse with a sum, a sum may be
+    /// reordered and lose terms that are zero, and math functions are accurate to 4 ulp.
     pub fn compile(&self) -> Result<Tape> {
         self.compile_with(&CompileOptions::new())
     }
@@ -75,7 +76,7 @@ impl Tape {
         let (thresholds, assembly) =
             (options.thresholds, Assembly::new(level).filter(|_| !options.is_portable));
         let mut target = Target { level, thresholds, assembly };
-        let main = Procedure::new(graph, &mut target)?;
+        let main = Procedure::new(graph, None, &mut target)?;
         let Ok(executable) = target.assembly.map_or_else(|| Ok(Executable::default()), Assembly::finish)
         else {
             // The system refuses executable memory.

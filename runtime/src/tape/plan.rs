@@ -6,6 +6,7 @@ use range_alloc::RangeAllocator;
 use rustc_hash::FxHashMap;
 
 use super::dataflow::{ArrayId, Dataflow, Origin};
+use super::in_place::Aliases;
 use super::memory::LINE;
 use super::step::Step;
 use crate::array::{Tensor, out_of_memory};
@@ -15,7 +16,7 @@ use crate::ids::IdVec;
 /// Where an array's elements are.
 #[derive(Clone)]
 pub(super) enum Home {
-    /// Fused away, or kept a few rows at a time by its nest.
+    /// Fused away, kept a few rows at a time by its nest, or an alias.
     Nowhere,
     Input(usize),
     Constant(Tensor),
@@ -32,7 +33,7 @@ pub(super) struct Plan {
 
 impl Plan {
     /// Also tells each step which arrays to clear.
-    pub fn new(flow: &Dataflow, steps: &mut [Step]) -> Result<Self> {
+    pub fn new(flow: &Dataflow, steps: &mut [Step], aliases: &Aliases) -> Result<Self> {
         let homes = flow.arrays.values().map(|array| match &array.origin {
             Origin::Input(index) => Home::Input(*index),
             Origin::Constant(tensor) => Home::Constant(tensor.clone()),
@@ -52,7 +53,9 @@ impl Plan {
             step.clears = new.filter(|&array| matches!(flow.arrays[array].origin, Origin::Zeros)).collect();
         }
         let is_temporary = |array: &ArrayId| matches!(homes[*array], Home::Nowhere);
-        let uses = steps.iter().map(|step| step.arrays().filter(is_temporary).collect());
+        let uses = steps.iter().map(|step| {
+            step.arrays().map(|array| *aliases.get(&array).unwrap_or(&array)).filter(is_temporary).collect()
+        });
         let packing = pack(&Vec::from_iter(uses), |&array| flow.arrays[array].ty.bytes())
             .map_err(|array| out_of_memory(&flow.arrays[array].ty))?;
         packing.ranges.into_iter().for_each(|(array, bytes)| homes[array] = Home::Arena(bytes));

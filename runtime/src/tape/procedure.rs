@@ -1,13 +1,13 @@
 //! The steps of one graph, with their memory plan. A tape has one for itself, and one for each graph of a region.
 
-use super::backend::Target;
+use super::backend::{Runner, Target};
 use super::dataflow::ArrayId;
 use super::machine::Executable;
 use super::memory::{Buffer, Span};
 use super::plan::{Home, Plan};
 use super::step::{self, Action, Step};
 use super::threads::Workers;
-use super::{fuse, lower};
+use super::{fuse, in_place, lower};
 use crate::array::Type;
 use crate::error::Result;
 use crate::graph::Graph;
@@ -22,6 +22,8 @@ pub(super) struct Procedure {
     /// The outputs that the steps write, and those that are an input, a constant or an earlier output.
     computed: Vec<(usize, ArrayId)>,
     copied: Vec<(usize, ArrayId)>,
+    /// Each array that lies where another does.
+    pub aliases: Vec<(ArrayId, ArrayId)>,
 }
 
 /// Where the arrays of a procedure are, in one workspace.
@@ -43,16 +45,38 @@ pub(super) struct Resources<'a> {
 pub(super) type Turn<'a> = &'a mut dyn FnMut() -> Result<()>;
 
 impl Procedure {
-    /// Takes a graph that has been flattened.
-    pub fn new(graph: &Graph, target: &mut Target) -> Result<Self> {
-        let mut flow = lower::lower(graph, target.thresholds, simd::has_fma(target.level))?;
+    /// Takes a graph that has been flattened, and its carries if it is the step of a loop.
+    pub fn new(graph: &Graph, carries: Option<&[(usize, usize)]>, target: &mut Target) -> Result<Self> {
+        let mut flow =
+            lower::lower(graph, target.thresholds, simd::has_fma(target.level), carries.is_some())?;
         let fusion = fuse::fuse(&flow, target.thresholds);
         let mut steps = step::steps(&mut flow, &fusion, target)?;
-        let plan = Plan::new(&flow, &mut steps)?;
+        let aliases = in_place::drop_copies(&flow, &mut steps, carries.unwrap_or_default());
+        let plan = Plan::new(&flow, &mut steps, &aliases)?;
         let is_computed = |&(index, array): &(usize, ArrayId)| matches!(plan.homes[array], Home::Output(first) if first == index);
         let (computed, copied) = flow.outputs.iter().copied().enumerate().partition(is_computed);
         let outputs = flow.outputs.iter().copied().zip(graph.output_types()).collect();
-        Ok(Self { input_types: graph.input_types(), outputs, steps, plan, computed, copied })
+        Ok(Self {
+            input_types: graph.input_types(),
+            outputs,
+            steps,
+            plan,
+            computed,
+            copied,
+            aliases: aliases.into_iter().collect(),
+        })
+    }
+
+    /// The straight-line code that does all its work, if there is such.
+    pub fn as_scalars(&self) -> Option<&Runner> {
+        match &self.steps[..] {
+            [Step { action: Action::Scalars(runner), clears, .. }]
+                if clears.is_empty() && self.copied.is_empty() =>
+            {
+                Some(runner)
+            }
+            _ => None,
+        }
     }
 
     /// The most that any step needs of each kind of working memory.
@@ -90,6 +114,7 @@ impl Procedure {
         resources: &mut Resources<'_>,
         mut around: impl FnMut(&Step, Turn<'_>) -> Result<()>,
     ) -> Result<()> {
+        self.aliases.iter().for_each(|&(alias, array)| arrays[alias] = arrays[array]);
         self.steps
             .iter()
             .zip(nested)

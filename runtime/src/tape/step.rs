@@ -21,6 +21,8 @@ pub(super) struct Step {
     /// Whole arrays. What a nest keeps to itself is not among them.
     pub reads: Vec<ArrayId>,
     pub writes: Vec<ArrayId>,
+    /// Whether it only copies one whole array to another.
+    pub is_copy: bool,
     /// Those that it must fill with zeros first.
     pub clears: Vec<ArrayId>,
     /// For each loop, or for the whole step if it has none, the names of the ops that it comes from.
@@ -94,6 +96,7 @@ impl<'a> Draft<'a> {
 
     fn finish(self, flow: &mut Dataflow, users: &IdVec<ArrayId, u32>, target: &mut Target) -> Result<Step> {
         let Self { group, loops, mut reads, mut writes } = self;
+        let is_copy = matches!(&group.loops[..], [only] if only.len() == 1 && flow.copied(only[0]).as_slice() == reads && !reads.is_empty());
         let (action, working_bytes) = match &mut flow.tasks[group.loops[0][0]].work {
             Work::Scalars(body) => {
                 let body = std::mem::take(&mut **body);
@@ -138,7 +141,7 @@ impl<'a> Draft<'a> {
                 .into_iter()
                 .fold(0_usize, |total, array| total.saturating_add(flow.arrays[array].ty.bytes()))
         });
-        Ok(Step { action, reads, writes, clears: Vec::new(), ops, traffic, working_bytes })
+        Ok(Step { action, reads, writes, is_copy, clears: Vec::new(), ops, traffic, working_bytes })
     }
 }
 

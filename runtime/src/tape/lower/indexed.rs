@@ -11,17 +11,24 @@ use crate::error::Result;
 use crate::graph::{Node, ValueId};
 use crate::layout::{Axis, Layout};
 use crate::primitive::Indexing;
-use crate::tape::dataflow::{FormulaId, Origin, View, Work};
+use crate::tape::dataflow::{Base, FormulaId, Origin, View, Work};
 use crate::tape::routine::{Indexed, Routine, Scan, Window};
 
-/// A scatter that has been lowered, so that it can be done again to another array.
+/// The most scatters that one sum moves past.
+const MOST_MOVED: usize = 32;
+
+/// Additions at some positions of an array, which can be made again to another array.
 #[derive(Clone)]
 pub(super) struct Scattered {
     base: Value,
-    routine: Indexed,
-    /// The indices and the updates.
+    routine: Routine,
+    /// The positions and the updates.
     reads: [View; 2],
     op: &'static str,
+}
+
+fn is_zero(value: &Value) -> bool {
+    matches!(value, Value::Whole(View { base: Base::Splat(number), .. }) if number.is_zero())
 }
 
 impl Lowering<'_> {
@@ -37,14 +44,14 @@ impl Lowering<'_> {
             (&node.def.results[0], [1, 2].map(|index| self.readable(&operands[index])));
         let layouts =
             [&Layout::row_major(ty.shape()), &indices.layout, &updates.layout.broadcast(&indexing.domain)];
-        let (routine, base) = (indexed(node, indexing, layouts), operands[0].clone());
+        let (routine, base) =
+            (Routine::Scatter(Box::new(indexed(node, indexing, layouts))), operands[0].clone());
         self.scatter_onto(Scattered { base, routine, reads: [indices, updates], op: self.ops[0] }, ty)
     }
 
     fn scatter_onto(&mut self, scattered: Scattered, ty: &Type) -> Value {
         let (array, [indices, updates]) = (self.fresh(&scattered.base, ty), scattered.reads.clone());
-        let (work, view) =
-            (Work::Routine(Routine::Scatter(Box::new(scattered.routine.clone()))), self.flow.view(array));
+        let (work, view) = (Work::Routine(scattered.routine.clone()), self.flow.view(array));
         self.ops = smallvec![scattered.op];
         self.push(work, smallvec![view.clone(), indices, updates], smallvec![array]);
         self.scattered.insert(array, scattered);
@@ -58,15 +65,32 @@ impl Lowering<'_> {
         operands: &[ValueId],
         ty: &Type,
     ) -> Option<Value> {
-        let (side, scattered) = (0..2).rev().find_map(|side| {
-            let Value::Whole(view) = &self.value(operands[side]) else { return None };
-            let array = self.flow.whole(view).filter(|&array| self.flow.arrays[array].ty == *ty)?;
-            let scattered = self.scattered.get(&array).filter(|_| self.uses[operands[side]] == 1)?;
-            (view.layout.shape() == *ty.shape()).then(|| (side, scattered.clone()))
+        let side = (0..2).rev().find(|&side| {
+            let term = self.value(operands[side]);
+            self.uses[operands[side]] == 1 && self.as_scattered(&term, ty).is_some()
         })?;
-        let terms = [self.value(operands[1 - side]), scattered.base.clone()];
-        let base = self.apply(add, &terms, std::slice::from_ref(ty)).remove(0);
-        Some(self.scatter_onto(Scattered { base, ..scattered }, ty))
+        let [other, mut base] = [1 - side, side].map(|side| self.value(operands[side]));
+        let mut moved = Vec::new();
+        while let Some(scattered) = self.as_scattered(&base, ty).filter(|_| moved.len() < MOST_MOVED) {
+            base = scattered.base.clone();
+            moved.push(scattered);
+        }
+        let sum = match is_zero(&base) {
+            true => other.broadcast(ty.shape()),
+            false => self.apply(add, &[other, base], std::slice::from_ref(ty)).remove(0),
+        };
+        Some(
+            moved
+                .into_iter()
+                .rfold(sum, |base, scattered| self.scatter_onto(Scattered { base, ..scattered }, ty)),
+        )
+    }
+
+    fn as_scattered(&self, value: &Value, ty: &Type) -> Option<Scattered> {
+        let view = value.view().filter(|view| view.layout.shape() == *ty.shape() && !view.is_conjugate)?;
+        self.scattered
+            .get(&self.flow.whole(view).filter(|&array| self.flow.arrays[array].ty == *ty)?)
+            .cloned()
     }
 
     pub(super) fn window(&mut self, operands: &[Value], ty: &Type) -> Value {
@@ -87,8 +111,17 @@ impl Lowering<'_> {
         let [update, start] = [1, 2].map(|index| self.readable(&operands[index]));
         let array = self.fresh(&operands[0], ty);
         let view = self.flow.view(array);
-        let work = Work::Routine(Routine::Overwrite(Box::new(Window::new(&view, &update.layout, &start))));
-        self.push(work, smallvec![view.clone(), start, update], smallvec![array]);
+        let window = Box::new(Window::new(&view, &update.layout, &start));
+        if is_zero(&operands[0]) {
+            let (routine, reads) = (Routine::AddWindow(window.clone()), [start.clone(), update.clone()]);
+            self.scattered
+                .insert(array, Scattered { base: operands[0].clone(), routine, reads, op: self.ops[0] });
+        }
+        self.push(
+            Work::Routine(Routine::Overwrite(window)),
+            smallvec![view.clone(), start, update],
+            smallvec![array],
+        );
         Value::Whole(view)
     }
 

@@ -15,7 +15,7 @@ mod stages;
 mod tasks;
 mod unroll;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::{SmallVec, smallvec};
 
 use self::formula::{Formulas, Pattern};
@@ -38,7 +38,14 @@ type Views = SmallVec<[View; 2]>;
 type Values = SmallVec<[Value; 3]>;
 
 /// Lowers a graph that has no composites. With `has_fma`, a product joins the sum that alone reads it.
-pub(super) fn lower(graph: &Graph, thresholds: Thresholds, has_fma: bool) -> Result<Dataflow> {
+///
+/// If it `is_repeated`, each tiny output is stored by the scalars' own code, which is faster than a copy.
+pub(super) fn lower(
+    graph: &Graph,
+    thresholds: Thresholds,
+    has_fma: bool,
+    is_repeated: bool,
+) -> Result<Dataflow> {
     let mut uses = graph.table([]);
     graph.steps().flat_map(|node| &node.operands).chain(&*graph.outputs).for_each(|&value| uses[value] += 1);
     let mut formulas = Formulas::new(has_fma);
@@ -66,10 +73,16 @@ pub(super) fn lower(graph: &Graph, thresholds: Thresholds, has_fma: bool) -> Res
         lowering.node(node)?;
     }
     lowering.ops.clear();
-    for &output in &*graph.outputs {
+    let mut seen = FxHashSet::default();
+    for (&output, ty) in graph.outputs.iter().zip(graph.output_types()) {
         let value = lowering.value(output);
         let view = lowering.joined(&value);
-        let array = lowering.in_order(&view)?;
+        let mut array = lowering.in_order(&view)?;
+        let is_own = matches!(lowering.flow.arrays[array].origin, Origin::Computed | Origin::Zeros)
+            && seen.insert(array);
+        if is_repeated && !is_own && (1..=thresholds.unrolled).contains(&ty.size()) {
+            array = lowering.fresh(&value, &ty);
+        }
         lowering.flow.outputs.push(array);
     }
     let mut flow = lowering.flow;

@@ -30,6 +30,16 @@ impl Assembly {
 }
 
 impl Kernel {
+    pub fn repeat(
+        &self,
+        _: &Executable,
+        _: &Program,
+        _: &mut Scratch,
+        _: impl FnMut() -> bool,
+    ) -> Result<()> {
+        match *self {}
+    }
+
     pub fn frame_bytes(&self) -> usize {
         match *self {}
     }

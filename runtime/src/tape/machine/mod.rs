@@ -112,27 +112,18 @@ impl Kernel {
         let mut callback = Callback { program, literals, error: None };
         frame[0] = std::ptr::from_mut(&mut callback).expose_provenance();
         let code = executable.0.as_deref().unwrap_or_default();
-        let mut call = |entry: usize, rows: usize, offset: &dyn Fn(&[isize]) -> isize| {
-            for (pointer, Stream { port, start, strides }) in frame[1..].iter_mut().zip(&self.streams) {
-                let offset = start + offset(strides);
-                *pointer = port
-                    .map_or(offset.cast_unsigned(), |port| ports[port].address(offset).expose_provenance());
+        let mut run = |entry: usize, rows: usize, offset: &dyn Fn(&[isize]) -> isize| {
+            for (pointer, stream) in frame[1..].iter_mut().zip(&self.streams) {
+                *pointer = stream.pointer(ports, offset(&stream.strides));
             }
-            // SAFETY: the entry is that of a function with this signature, for a processor with AVX2 and FMA. It
-            // touches its frame, and the elements at the positions that it is asked for. Those were checked to
-            // lie in their arrays when the nest was built, and the schedule's invariant covers the rest.
-            unsafe {
-                let function: unsafe extern "sysv64" fn(*mut usize, usize) =
-                    std::mem::transmute(code[entry..].as_ptr());
-                function(frame.as_mut_ptr(), rows);
-            }
+            call(code, entry, frame, rows);
         };
 
         assert!(positions.start < positions.end && positions.end <= self.length);
         let Some(&extent) = self.outer.last() else {
             let (columns, entry) = self.functions[usize::from(positions.len() != self.functions[0].0)];
             assert_eq!(columns, positions.len());
-            call(entry, 1, &|strides| positions.start as isize * strides[0]);
+            run(entry, 1, &|strides| positions.start as isize * strides[0]);
             return callback.error.map_or(Ok(()), Err);
         };
         let (columns, entry) = self.functions[0];
@@ -143,7 +134,7 @@ impl Kernel {
         };
         while row < end {
             let rows = (end - row).min(extent - row % extent);
-            call(entry, rows, &|strides| {
+            run(entry, rows, &|strides| {
                 let axes = self.outer.iter().zip(strides).skip(1).rev();
                 let (offset, first) = axes.fold((0, row), |(offset, rest), (extent, stride)| {
                     (offset + (rest % extent) as isize * stride, rest / extent)
@@ -153,5 +144,54 @@ impl Kernel {
             row += rows;
         }
         Ok(())
+    }
+
+    /// As [`Runner::repeat`](super::backend::Runner::repeat). `goes_on` is called after a run that fails too.
+    #[inline]
+    pub fn repeat(
+        &self,
+        executable: &Executable,
+        program: &Program,
+        Scratch { ports, registers, literals }: &mut Scratch,
+        mut goes_on: impl FnMut() -> bool,
+    ) -> Result<()> {
+        assert_eq!(self.length, 1);
+        let (count, code) = (self.streams.len(), executable.0.as_deref().unwrap_or_default());
+        let words: &mut [usize] =
+            bytemuck::cast_slice_mut(registers.bytes(self.frame_bytes + 3 * 8 * count)?);
+        let (frame, pointers) = words.split_at_mut(self.frame_bytes / 8);
+        let streams = (0..3).flat_map(|run| self.streams.iter().map(move |stream| (run, stream)));
+        for (pointer, (run, stream)) in pointers.iter_mut().zip(streams) {
+            *pointer = stream.pointer(&ports[run * ports.len() / 3..], 0);
+        }
+        let (mut now, rest) = pointers.split_at_mut(count);
+        let (mut next, distances) = rest.split_at_mut(count);
+        distances.iter_mut().zip(&*now).for_each(|(third, first)| *third = third.wrapping_sub(*first));
+
+        let mut callback = Callback { program, literals, error: None };
+        loop {
+            frame[0] = std::ptr::from_mut(&mut callback).expose_provenance();
+            for ((slot, pointer), distance) in frame[1..].iter_mut().zip(&mut *now).zip(&*distances) {
+                *slot = std::mem::replace(pointer, pointer.wrapping_add(*distance));
+            }
+            call(code, self.functions[0].1, frame, 1);
+            if !goes_on() || callback.error.is_some() {
+                return callback.error.map_or(Ok(()), Err);
+            }
+            (now, next) = (next, now);
+        }
+    }
+}
+
+/// Calls one of a kernel's functions, once its frame has the pointers.
+#[inline(always)]
+fn call(code: &[u8], entry: usize, frame: &mut [usize], rows: usize) {
+    // SAFETY: the entry is that of a function with this signature, for a processor with AVX2 and FMA. It touches
+    // its frame, and the elements at the positions that it is asked for. Those were checked to lie in their
+    // arrays when the step was built, and the schedule's invariant covers the rest.
+    unsafe {
+        let function: unsafe extern "sysv64" fn(*mut usize, usize) =
+            std::mem::transmute(code[entry..].as_ptr());
+        function(frame.as_mut_ptr(), rows);
     }
 }

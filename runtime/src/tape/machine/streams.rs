@@ -8,7 +8,7 @@ use super::insn::Insn::*;
 use super::lanes::Lanes;
 use crate::array::{DType, Shape};
 use crate::layout::Layout;
-use crate::tape::memory::LINE;
+use crate::tape::memory::{LINE, Span};
 
 /// Accesses whose starts differ in no higher bit share a pointer. With the next, this keeps every displacement
 /// within 32 bits.
@@ -23,6 +23,15 @@ pub(super) struct Stream {
     pub start: isize,
     /// One for each axis of the kernel.
     pub strides: Strides,
+}
+
+impl Stream {
+    /// Where it points once it has moved so far.
+    #[inline]
+    pub fn pointer(&self, ports: &[Span], distance: isize) -> usize {
+        let offset = self.start + distance;
+        self.port.map_or(offset.cast_unsigned(), |port| ports[port].address(offset).expose_provenance())
+    }
 }
 
 #[derive(Default)]

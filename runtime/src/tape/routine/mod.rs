@@ -33,6 +33,8 @@ pub(super) enum Routine {
     Window(Box<Window>),
     /// The array that it updates, the start and the update.
     Overwrite(Box<Window>),
+    /// Likewise.
+    AddWindow(Box<Window>),
     /// The array that it updates, and each part.
     AddParts(Parts),
     /// The terms, in order.
@@ -66,6 +68,7 @@ impl Routine {
             Self::Scatter(_) => "scatter",
             Self::Window(_) => "window",
             Self::Overwrite(_) => "overwrite",
+            Self::AddWindow(_) => "add window",
             Self::AddParts(_) => "add parts",
             Self::Scan(_) => "scan",
             Self::Kernel(_) => "kernel",
@@ -96,6 +99,7 @@ impl Routine {
             Self::Scatter(indexed) => indexed.scatter(result, read(1), read(2), &mut workers.own().rows)?,
             Self::Window(window) => window.read(read(0), read(1), result),
             Self::Overwrite(window) => window.write(result, read(1), read(2)),
+            Self::AddWindow(window) => window.add(result, read(1), read(2)),
             Self::AddParts(parts) => parts.add((1..reads.len()).map(read), result),
             Self::Scan(scan) => scan.run(read(0), result, &mut workers.own().rows)?,
             Self::Kernel(def) => {

@@ -1,6 +1,7 @@
 //! Reads and writes a window whose start is known only at run time.
 
 use super::indexed::copy;
+use super::sums::{Summed, fold_run, with_summed};
 use super::with_bytes_of;
 use crate::array::DType;
 use crate::layout::{Axis, Layout, Run};
@@ -46,6 +47,12 @@ impl Window {
 
     pub fn write(&self, array: Span, start: Span, update: Span) {
         with_bytes_of!(self.dtype, T => self.runs(start).for_each(|(to, from)| copy::<T>((update, from), (array, to))));
+    }
+
+    pub fn add(&self, array: Span, start: Span, update: Span) {
+        with_summed!(self.dtype.real(), T => for (to, from) in self.runs(start) {
+            fold_run::<T, T>((array.all_mut(), &to), (update.all(), &from), self.dtype.parts(), T::plus);
+        });
     }
 }
 

@@ -1,0 +1,51 @@
+//! Drops the copy before an update, where nothing needs the original any more.
+//!
+//! That lets each step of a loop write a few elements of a large carry, without touching the others.
+
+use rustc_hash::FxHashMap;
+
+use super::dataflow::{ArrayId, Dataflow, Origin};
+use super::step::Step;
+use crate::ids::Id;
+
+/// Each array that is to lie where another does. A chain of updates lies where its last array does.
+pub(super) type Aliases = FxHashMap<ArrayId, ArrayId>;
+
+/// `carries` pairs an input with an output that may take its place.
+pub(super) fn drop_copies(flow: &Dataflow, steps: &mut Vec<Step>, carries: &[(usize, usize)]) -> Aliases {
+    let mut aliases = Aliases::default();
+    if !steps.iter().any(|step| step.is_copy) {
+        return aliases;
+    }
+    let (mut last_use, mut next_write) = (flow.arrays.table(0), flow.arrays.table(None));
+    for (index, step) in steps.iter().enumerate() {
+        step.arrays().for_each(|array| last_use[array] = index);
+    }
+    flow.outputs.iter().for_each(|&output| last_use[output] = usize::MAX);
+    let ends = FxHashMap::from_iter(
+        carries.iter().map(|&(input, output)| (ArrayId::new(input), flow.outputs[output])),
+    );
+
+    let mut is_kept = vec![true; steps.len()];
+    for (index, step) in steps.iter().enumerate().rev() {
+        if let (true, &[from], &[to]) = (step.is_copy, &step.reads[..], &step.writes[..]) {
+            let end = aliases.get(&to).copied().unwrap_or(to);
+            let is_ours = match flow.arrays[from].origin {
+                Origin::Input(_) => ends.get(&from) == Some(&end),
+                Origin::Constant(_) => false,
+                Origin::Computed | Origin::Zeros => true,
+            };
+            if is_ours
+                && next_write[to].is_some_and(|update| last_use[from] < update)
+                && !aliases.contains_key(&from)
+            {
+                aliases.insert(from, end);
+                is_kept[index] = false;
+            }
+        }
+        step.writes.iter().for_each(|&array| next_write[array] = Some(index));
+    }
+    let mut is_kept = is_kept.into_iter();
+    steps.retain(|_| is_kept.next() == Some(true));
+    aliases
+}
