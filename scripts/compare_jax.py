@@ -21,9 +21,9 @@ os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
 for option, setting in [(-1, 2**31 - 1), (-4, 0), (-8, 1)]:
     ctypes.CDLL(None).mallopt(option, setting)
 
-import jax  # noqa: E402
-import jax.numpy as jnp  # noqa: E402
-import numpy as np  # noqa: E402
+import jax
+import jax.numpy as jnp
+import numpy as np
 
 ROUNDS = 3
 STEPS = 100_000
@@ -93,7 +93,7 @@ def compare(bench: str, workload: Callable[[], Workload]) -> bool:
     compiled = jax.jit(function)
 
     def call() -> Any:
-        return jax.block_until_ready(compiled(*inputs))
+        return jax.block_until_ready(compiled(*inputs))  # type: ignore[no-untyped-call, unused-ignore]
 
     start = time.perf_counter()
     value, gradients = call()
@@ -120,7 +120,7 @@ def compare(bench: str, workload: Callable[[], Workload]) -> bool:
 def main() -> None:
     if len(sys.argv) != 2:
         sys.exit(__doc__)
-    jax.config.update("jax_enable_x64", True)
+    jax.config.update("jax_enable_x64", True)  # type: ignore[no-untyped-call, unused-ignore]
     jax.jit(jax.grad(jnp.square))(1.0)
     print("| Workload | Primula, µs | JAX, µs | Speed-up | Compiling, ms | JAX's first call, ms |")
     print("|---|--:|--:|--:|--:|--:|")

@@ -25,5 +25,9 @@ struct Readme;
 struct Conventions;
 
 #[cfg(doctest)]
+#[doc = include_str!("../../docs/transforms.md")]
+struct Transforms;
+
+#[cfg(doctest)]
 #[doc = include_str!("../../docs/guide.md")]
 struct Guide;

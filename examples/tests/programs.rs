@@ -32,6 +32,21 @@ fn a_set_of_four_ops_differentiates_a_square() {
 }
 
 #[test]
+fn the_rates_of_an_equation_are_found_through_its_solver() {
+    let output = run(env!("CARGO_BIN_EXE_fit_ode"), &[""; 0]).unwrap();
+    assert!(output.ends_with("at [1.100000, 0.400000, 0.300000, 0.900000]\n"), "{output}");
+}
+
+#[test]
+fn bratus_problem_has_its_known_solution() {
+    // The middle is 2·ln cosh(θ/4), where θ = √2·cosh(θ/4).
+    let theta = (0..50).fold(1.0_f64, |theta, _| 2_f64.sqrt() * (theta / 4.0).cosh());
+    let last = format!("round 3: u(½) = {:.9}", 2.0 * (theta / 4.0).cosh().ln());
+    let output = run(env!("CARGO_BIN_EXE_bratu"), &[""; 0]).unwrap();
+    assert!(output.contains("takes 3 passes") && output.contains(&last), "{output}");
+}
+
+#[test]
 fn nist_fits_a_file_however_its_lines_end() {
     let expected =
         "Decay      start 1  11.0 digits  ok\nDecay      start 2  11.0 digits  ok\n2 passed, 0 failed\n";

@@ -44,6 +44,7 @@ pub mod hostile {
     ) {
         shape!(r#in);
         transpose!(|ct| r#move(ct, r#type));
+        batch!(|[axis]| (r#move(r#in, r#type), axis));
         output.copy_from_slice(&r#in);
     }
 

@@ -17,7 +17,7 @@ pub fn convert<T: Element, U: Element>(x: T, #[param] dtype: DType) -> U {
     x.cast()
 }
 
-/// `x`, with a derivative of zero.
+/// `x`, with a derivative of zero. As a function it is still linear, so `linear_transpose` passes through it.
 #[primitive]
 pub fn stop_gradient<T: Element>(x: T) -> T {
     jvp!(zero);

@@ -45,7 +45,7 @@ fn cumprod<T: RealScalar>(x: In<T>, y: Out<T>) {
     check!(x = 0.5..2.0);
     let mut product = T::one();
     for (y, &x) in y.iter_mut().zip(x) {
-        product = product * x;
+        product *= x;
         *y = product;
     }
 }

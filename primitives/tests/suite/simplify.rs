@@ -22,9 +22,10 @@ fn exact_identities_apply_to_a_fixed_point() {
 
 #[test]
 fn algebra_needs_the_option_since_it_changes_results() {
-    let cases: [(fn(Var) -> Var, f64); 8] = [
-        (|x| x * 0, 0.0),
-        (|x| 0 / x, 0.0),
+    type Function = fn(Var) -> Var;
+    let cases: [(Function, f64); 8] = [
+        (|x| x * 0.0, 0.0),
+        (|x| 0.0 / x, 0.0),
         (|x| x + (-x), 0.0),
         (|x| x - (x + 0), 0.0),
         (|x| x / x, 1.0),
@@ -46,7 +47,7 @@ fn algebra_needs_the_option_since_it_changes_results() {
 #[test]
 fn no_rewrite_changes_a_type_an_integer_quotient_or_a_derivative() {
     let n = Tensor::from(vec![0, 1, 5]);
-    let graph = graph_at([&n], |[n]| (n * (1 / n), n / n, sum(n) + 0 * n));
+    let graph = graph_at([&n], |[n]| (n * (1 / n), n / n, sum(n) + mul(0, n)));
     assert_eq!(run(&algebraic(&graph), &[&n]), run(&graph, &[&n]));
     let straight_through = trace([Type::f64([])], |[x]| x - stop_gradient(x)).unwrap();
     assert_eq!(

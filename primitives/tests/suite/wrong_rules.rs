@@ -18,6 +18,26 @@ macro_rules! fails {
 }
 
 fails! {
+    a_batch_along_the_wrong_axis: ["batched, it gives", "for example", "axes: [Some(0)]"] {
+        #[primitive]
+        fn op<T: RealScalar>(x: In<T>, y: Out<T>) {
+            shape!(x);
+            transpose!(|ct| op(ct));
+            batch!(|_| (op(x), 0));
+            y.iter_mut().zip(x.iter().rev()).for_each(|(y, &x)| *y = x);
+        }
+    }
+
+    a_batch_that_forgets_a_shared_input: ["its `batch!` gives f64[2, 3] with the batch axis Some(0)", "[Some(0), None]"] {
+        #[primitive]
+        fn op<T: RealScalar>(_x: In<T>, w: In<T>, y: Out<T>) {
+            shape!(w);
+            transpose!((_x, w), |ct| (_x.zero_tangent(), ct));
+            batch!(|_| (w, 0));
+            y.copy_from_slice(&w);
+        }
+    }
+
     a_slope_that_is_one_percent_off: ["`op` fails", "the JVP is", "but finite differences give", "at: f64[16] ["] {
         #[primitive(residuals = input(0))]
         fn op<T: Real>(x: T) -> T {
