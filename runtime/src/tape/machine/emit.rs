@@ -57,6 +57,7 @@ impl<'a> Emitter<'a> {
         // Four chains hide the latency of a math function. A long body has enough to overlap with fewer, and
         // must still fit the cache of decoded instructions.
         let registers = || match body.program.cost() {
+            _ if translator.takes_turns => 8,
             ..=600 => 4,
             601..=2400 => 2,
             _ => 1,

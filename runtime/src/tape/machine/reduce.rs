@@ -63,7 +63,7 @@ impl Reducer {
         to_word(Literal::Real(value).cast(dtype), dtype)
     }
 
-    fn combine<'a>(&self, a: Lanes<'a>, b: Lanes<'a>, dtype: DType) -> Lanes<'a> {
+    pub fn combine<'a>(&self, a: Lanes<'a>, b: Lanes<'a>, dtype: DType) -> Lanes<'a> {
         binary(self.reduction.into(), a, b, dtype).expect("there are instructions for every reduction")
     }
 
@@ -117,13 +117,16 @@ impl Reducer {
         }
     }
 
-    pub fn add(&self, terms: Lanes<'_>) {
+    /// Gives a register that is yet to be [`accumulate`](Self::accumulate)d, unless it has done all.
+    pub fn add<'a>(&self, terms: Lanes<'a>) -> Option<Lanes<'a>> {
         if let Some(partials) = self.partials {
             let before = partials.load(terms.block, terms.count, self.dtype);
-            return partials.store(self.combine(terms, before, self.dtype), self.dtype);
+            partials.store(self.combine(terms, before, self.dtype), self.dtype);
+            return None;
         }
         if self.accumulators() == 0 {
-            return self.update((self.widen(terms), None));
+            self.update((self.widen(terms), None));
+            return None;
         }
         let clean = terms.map(|part, value| match terms.count_in(part) * terms.size {
             WIDTH => value,
@@ -133,9 +136,10 @@ impl Reducer {
             }
         });
         if self.is_real_extreme() {
-            return self.write((self.extreme(clean), None));
+            self.write((self.extreme(clean), None));
+            return None;
         }
-        self.accumulate(self.fold_parts(clean, self.dtype));
+        Some(self.fold_parts(clean, self.dtype))
     }
 
     /// Whether [`add_products`](Self::add_products) serves for so many lanes.
@@ -145,14 +149,14 @@ impl Reducer {
             && (count * self.dtype.size()).is_multiple_of(WIDTH)
     }
 
-    pub fn add_products<'a>(&self, a: Lanes<'a>, b: Lanes<'a>) {
+    pub fn add_products<'a>(&self, a: Lanes<'a>, b: Lanes<'a>) -> Lanes<'a> {
         let (a, b) = (a.registers(), b.registers());
         let first = binary(Binary::Mul, a[0], b[0], self.dtype).expect("reals have a product");
-        self.accumulate(a.into_iter().zip(b).skip(1).fold(first, |sum, (a, b)| a.fused(b, sum)));
+        a.into_iter().zip(b).skip(1).fold(first, |sum, (a, b)| a.fused(b, sum))
     }
 
     /// Folds one register into the accumulator.
-    fn accumulate(&self, terms: Lanes<'_>) {
+    pub fn accumulate(&self, terms: Lanes<'_>) {
         let (before, errors) = self.read(terms.block);
         let is_widened = self.accumulated() != self.dtype;
         let terms = if is_widened { self.fold_parts(self.widen(terms), self.wide()) } else { terms };

@@ -78,6 +78,11 @@ pub(super) fn mask_of_bytes(bytes: Lanes<'_>) -> Lanes<'_> {
 }
 
 impl Access {
+    /// The access of the lanes after so many.
+    pub fn skip(self, lanes: usize) -> Self {
+        Self { offset: self.offset + lanes as i32 * self.step, ..self }
+    }
+
     pub fn at(self, lane: usize) -> Location {
         Location::Stream(self.stream, self.offset + lane as i32 * self.step)
     }

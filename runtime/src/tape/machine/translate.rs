@@ -1,8 +1,9 @@
 //! From a loop to blocks of vector code.
 
 use std::cell::RefCell;
+use std::ops::Range;
 
-use super::block::{Block, Constants, Kind, Location, Op, Value};
+use super::block::{Block, Constants, Kind, Location, Op, Value, WIDTH};
 use super::calls;
 use super::insn::Insn::*;
 use super::lanes::Lanes;
@@ -11,7 +12,7 @@ use super::select::{convert, select};
 use super::streams::{Access, Stream, Streams, mask_of_bytes};
 use crate::array::{DType, Shape};
 use crate::ids::IdVec;
-use crate::lane::{Binary, Instr, Program, Reg, Unary};
+use crate::lane::{Binary, Instr, MATH_COST, Program, Reg, Unary};
 use crate::tape::body::{Load, Loop};
 use crate::tape::scalar::to_word;
 
@@ -33,6 +34,9 @@ pub(super) struct Translator<'a> {
     /// With the register after which each can be done.
     outlets: Vec<(Reg, Outlet)>,
     hints: Vec<(Access, usize)>,
+    /// Whether a group is long, and is worked off a few registers at a time. A compensated sum is then folded less
+    /// often, which matters where little else is done.
+    pub takes_turns: bool,
 }
 
 impl<'a> Translator<'a> {
@@ -77,13 +81,28 @@ impl<'a> Translator<'a> {
             Some((streams.add(Some(hint.port), &hint.layout, hint.size, shape)?, hint.parity))
         });
         let hints = hints.collect();
+        let mut reducers = outlets.iter().filter_map(|(_, outlet)| {
+            if let Outlet::Reduce(reducer, _) = outlet { Some(reducer) } else { None }
+        });
+        let takes_turns = program.cost() < MATH_COST
+            && reducers.clone().all(|reducer| reducer.accumulators() > 0)
+            && reducers.any(|reducer| reducer.errors.is_some());
         program
             .calls
             .iter()
             .all(|call| call.args.len().max(call.results.len()) <= calls::EXCHANGE_WORDS)
             .then_some(())?;
         Some((
-            Self { body, uses, constants: RefCell::default(), accumulators, loads, outlets, hints },
+            Self {
+                body,
+                uses,
+                constants: RefCell::default(),
+                accumulators,
+                loads,
+                outlets,
+                hints,
+                takes_turns,
+            },
             streams.list,
         ))
     }
@@ -103,64 +122,93 @@ impl<'a> Translator<'a> {
 
     /// The code for so many consecutive positions. If it `is_hopeful`, it may give up at a guard.
     pub fn group(&self, count: usize, is_hopeful: bool) -> Option<Ops> {
-        let (program, mut block) = (&self.body.program, Block::new(&self.constants, self.body.length == 1));
+        let mut block = Block::new(&self.constants, self.body.length == 1);
         block.is_hopeful = is_hopeful;
-        let (mut outlets, mut latest_call) = (self.outlets.iter().peekable(), None);
         self.hints.iter().for_each(|&(access, parity)| access.prefetch(&block, count, parity));
+        let turn = if self.takes_turns { 2 * WIDTH / self.body.width() } else { count };
+        let mut pending = vec![None; self.outlets.len()];
+        for first in (0..count).step_by(turn) {
+            self.turn(&block, first..count.min(first + turn), first + turn >= count, &mut pending)?;
+        }
+        Some(block.finish())
+    }
 
+    /// `pending` has, for each outlet, the terms that earlier turns have left to the last.
+    fn turn<'b>(
+        &self,
+        block: &'b Block<'b>,
+        positions: Range<usize>,
+        is_last: bool,
+        pending: &mut [Option<Lanes<'b>>],
+    ) -> Option<()> {
+        let (program, count) = (&self.body.program, positions.len());
+        let (mut outlets, mut latest_call) = (self.outlets.iter().zip(pending).peekable(), None);
         // Each value's size, and where its parts are listed.
         let (mut known, mut listed) = (program.instrs.table((0, 0)), Vec::new());
         for (reg, &(instr, dtype)) in program.instrs.iter().filter(|&(reg, _)| self.uses[reg] > 0) {
             let get = |reg: Reg| {
                 let (size, first): (u8, u32) = known[reg];
-                Lanes::from_fn(&block, count, size.into(), |part| listed[first as usize + part])
+                Lanes::from_fn(block, count, size.into(), |part| listed[first as usize + part])
             };
             let lanes = match instr {
                 Instr::Const(value) if dtype == DType::Bool => {
-                    Lanes::filled(&block, count, 4, to_word(value, dtype).wrapping_neg())
+                    Lanes::filled(block, count, 4, to_word(value, dtype).wrapping_neg())
                 }
-                Instr::Const(value) => Lanes::filled(&block, count, dtype.size(), to_word(value, dtype)),
+                Instr::Const(value) => Lanes::filled(block, count, dtype.size(), to_word(value, dtype)),
                 Instr::Input(index) => {
-                    match (self.loads[index as usize]?, &self.body.loads[index as usize]) {
-                        (access, Load { port: None, .. }) => access.count(&block, count, dtype.size()),
+                    match (
+                        self.loads[index as usize]?.skip(positions.start),
+                        &self.body.loads[index as usize],
+                    ) {
+                        (access, Load { port: None, .. }) => access.count(block, count, dtype.size()),
                         (access, load @ Load { is_paired: true, .. }) => {
-                            access.load_part(&block, count, dtype, load.layout.start % 2)
+                            access.load_part(block, count, dtype, load.layout.start % 2)
                         }
-                        (access, _) => access.load(&block, count, dtype),
+                        (access, _) => access.load(block, count, dtype),
                     }
                 }
                 Instr::Unary(Unary::Math(function), a) if block.is_scalar => {
                     call(calls::math(function), get(a), dtype)?
                 }
                 Instr::Result { call, index } if latest_call.replace(call) == Some(call) => {
-                    exchanged(&block, index, dtype)
+                    exchanged(block, index, dtype)
                 }
                 _ => {
                     let mut from = None;
                     program.for_each_operand(reg, |operand| from = from.or(Some(program.dtype(operand))));
                     let selected = select(instr, from.unwrap_or(dtype), dtype, get);
-                    selected.or_else(|| block.is_scalar.then(|| evaluate(&block, program, reg, get)))?
+                    selected.or_else(|| block.is_scalar.then(|| evaluate(block, program, reg, get)))?
                 }
             };
             let get = |other: Reg| if other == reg { lanes } else { get(other) };
-            while let Some((_, outlet)) = outlets.next_if(|&&(output, _)| output == reg) {
+            while let Some(((_, outlet), pending)) = outlets.next_if(|((output, _), _)| *output == reg) {
                 match outlet {
-                    Outlet::Store(access) => access.store(lanes, dtype),
-                    Outlet::Pair(access, parts) => access.store_pair(parts.map(get), dtype),
-                    Outlet::Reduce(reducer, terms) => match program.instrs[*terms].0 {
-                        Instr::Binary(Binary::Mul, a, b)
-                            if self.uses[*terms] == 1 && reducer.takes_products(count) =>
-                        {
-                            reducer.add_products(get(a), get(b))
-                        }
-                        _ => reducer.add(get(*terms)),
-                    },
+                    Outlet::Store(access) => access.skip(positions.start).store(lanes, dtype),
+                    Outlet::Pair(access, parts) => {
+                        access.skip(positions.start).store_pair(parts.map(get), dtype)
+                    }
+                    Outlet::Reduce(reducer, terms) => {
+                        let terms = match program.instrs[*terms].0 {
+                            Instr::Binary(Binary::Mul, a, b)
+                                if self.uses[*terms] == 1 && reducer.takes_products(count) =>
+                            {
+                                Some(reducer.add_products(get(a), get(b)))
+                            }
+                            _ => reducer.add(get(*terms)),
+                        };
+                        *pending = pending
+                            .iter()
+                            .copied()
+                            .chain(terms)
+                            .reduce(|a, b| reducer.combine(a, b, reducer.dtype));
+                        pending.iter().filter(|_| is_last).for_each(|&terms| reducer.accumulate(terms));
+                    }
                 }
             }
             known[reg] = (lanes.size as u8, listed.len() as u32);
             listed.extend(lanes.parts());
         }
-        Some(block.finish())
+        Some(())
     }
 }
 
