@@ -1,7 +1,7 @@
 //! Random graphs hold each transform to a plainer way to get the same result.
 
 use primula::prelude::*;
-use rand::RngExt;
+use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64;
 
 use crate::grower::{for_each_sized, random_tensors};
@@ -195,4 +195,37 @@ fn control_flow_agrees_with_its_unrolled_form_under_any_transforms() {
             assert_sparse_agrees(&both[0], &[1, 0], &Vec::from_iter(&inputs));
         }
     });
+}
+
+#[test]
+fn updates_in_a_loop_never_disturb_a_value_that_is_still_needed() {
+    for seed in 0..std::env::var("GRAPHS").map_or(150, |count| count.parse().unwrap()) {
+        println!("seed {seed}");
+        let rng = &mut Pcg64::seed_from_u64(seed);
+        let moves =
+            Vec::from_iter((0..rng.random_range(1..6)).map(|_| [(); 3].map(|()| rng.random_range(0..840))));
+        let picks = [(); 4].map(|()| rng.random_range(0..5));
+        let step = |carry: [Var; 3], i: Var| {
+            let mut values = carry.to_vec();
+            for &[kind, a, b] in &moves {
+                let [x, y] = [a, b].map(|at| values[at % values.len()]);
+                let (element, start) = (sin(take(y, 7 - i, 0)), reshape(i, [1]));
+                values.push(match kind % 6 {
+                    0 | 1 => index_add(x, i, element, 0),
+                    2 => dynamic_update_slice(x, sin(dynamic_slice(y, start + 1, [2])), start),
+                    3 => x + y,
+                    4 => broadcast_in_dim(element, x.shape(), []),
+                    _ => scan(x, 0..2, |x, j| (index_add(x, i + j, element, 0), ())).0,
+                });
+            }
+            let [a, b, c, y] = picks.map(|back: usize| values[values.len() - 1 - back % values.len()]);
+            ([a, b, c], if seed % 4 == 0 { y } else { take(y, i, 0) })
+        };
+        let graph =
+            trace([(); 3].map(|()| Type::f64([20])), |carry| scan(carry, 0..1 + seed as usize % 5, step))
+                .unwrap();
+        for graph in [graph.vjp(ALL).unwrap(), graph] {
+            assert_same_function(&graph, &graph, rng);
+        }
+    }
 }

@@ -17,14 +17,24 @@ pub(super) fn drop_copies(flow: &Dataflow, steps: &mut Vec<Step>, carries: &[(us
     if !steps.iter().any(|step| step.is_copy) {
         return aliases;
     }
+    // An array that is several outputs is written where the first of them goes.
+    let firsts =
+        FxHashMap::from_iter(flow.outputs.iter().enumerate().rev().map(|(output, &array)| (array, output)));
+    let carries = carries.iter().filter(|&&(_, output)| firsts[&flow.outputs[output]] == output);
+    let ends =
+        FxHashMap::from_iter(carries.map(|&(input, output)| (ArrayId::new(input), flow.outputs[output])));
+    let is_of_a_carry = |step: &&Step| step.is_copy && ends.contains_key(&step.reads[0]);
+    for (carry, copy) in
+        Vec::from_iter(steps.iter().filter(is_of_a_carry).map(|step| (step.reads[0], step.writes[0])))
+    {
+        read_first(flow, steps, carry, copy);
+    }
+
     let (mut last_use, mut next_write) = (flow.arrays.table(0), flow.arrays.table(None));
     for (index, step) in steps.iter().enumerate() {
         step.arrays().for_each(|array| last_use[array] = index);
     }
     flow.outputs.iter().for_each(|&output| last_use[output] = usize::MAX);
-    let ends = FxHashMap::from_iter(
-        carries.iter().map(|&(input, output)| (ArrayId::new(input), flow.outputs[output])),
-    );
 
     let mut is_kept = vec![true; steps.len()];
     for (index, step) in steps.iter().enumerate().rev() {
@@ -48,4 +58,19 @@ pub(super) fn drop_copies(flow: &Dataflow, steps: &mut Vec<Step>, carries: &[(us
     let mut is_kept = is_kept.into_iter();
     steps.retain(|_| is_kept.next() == Some(true));
     aliases
+}
+
+/// Moves the steps that need a copy behind the others that read the original.
+fn read_first(flow: &Dataflow, steps: &mut Vec<Step>, original: ArrayId, copy: ArrayId) {
+    let Some(last) = steps.iter().rposition(|step| step.reads.contains(&original)) else { return };
+    let mut is_late = flow.arrays.table(false);
+    is_late[copy] = true;
+    let late = steps.extract_if(..=last, |step| {
+        let needs_copy = step.arrays().any(|array| is_late[array]);
+        step.writes.iter().for_each(|&array| is_late[array] |= needs_copy);
+        needs_copy
+    });
+    let late = Vec::from_iter(late);
+    let end = last + 1 - late.len();
+    steps.splice(end..end, late);
 }
