@@ -5,6 +5,8 @@ use std::fmt;
 use std::panic::{AssertUnwindSafe, Location, catch_unwind};
 use std::sync::Arc;
 
+use itertools::Itertools;
+
 /// A `Result` whose error is Primula's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -130,7 +132,7 @@ fn panic_message(payload: &(dyn Any + Send)) -> &str {
 
 /// Prints items with commas between them.
 pub(crate) fn list<T: fmt::Display>(items: impl IntoIterator<Item = T>) -> String {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+    items.into_iter().format(", ").to_string()
 }
 
 /// Prints "1 input" or "2 inputs".

@@ -244,6 +244,32 @@ impl Layout {
             .flat_map(move |row| Run { lanes: 0..extent, start: outer.offset(row), stride }.offsets())
     }
 
+    /// Visits each run of the innermost axis, in layouts of one shape. They have an axis, and are not empty.
+    #[inline(always)]
+    pub fn for_each_run<const N: usize, E>(
+        layouts: &[Self; N],
+        mut visit: impl FnMut([Run; N]) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let (rank, axes) = (layouts[0].axes.len(), &layouts[0].axes);
+        let (columns, rows) =
+            (axes[rank - 1].extent, rank.checked_sub(2).map_or(1, |axis| axes[axis].extent));
+        let strides = layouts
+            .each_ref()
+            .map(|layout| [rank.saturating_sub(2), rank - 1].map(|axis| layout.axes[axis].stride));
+        for first in (0..layouts[0].size()).step_by(rows * columns) {
+            let starts =
+                layouts.each_ref().map(|layout| if first == 0 { layout.start } else { layout.offset(first) });
+            for row in 0..rows as isize {
+                visit(std::array::from_fn(|at| Run {
+                    lanes: 0..columns,
+                    start: starts[at].wrapping_add_signed(row * strides[at][0]),
+                    stride: strides[at][1],
+                }))?;
+            }
+        }
+        Ok(())
+    }
+
     /// Cuts a range of positions, counted in row-major order, into runs. There must be an axis.
     #[inline(always)]
     pub fn runs(&self, positions: Range<usize>) -> Runs<'_> {

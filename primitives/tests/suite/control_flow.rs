@@ -186,7 +186,9 @@ fn a_step_updates_a_large_carry_in_place() {
     let read = graph_at([&x], |[x]| {
         sum(scan((), 0..59, |(), i| ((), take(x, i, 0) * take(x, i + 1, 0) * sum(window(x, i)))).1)
     });
-    for graph in [filled, read.grad(&[0]).unwrap()] {
+    let emitting =
+        graph_at([&x], |[x]| scan(x, (0..60).rev(), |y, i| (index_add(y, i, 1.0, 0), take(y, 59 - i, 0))));
+    for graph in [filled, emitting, read.grad(&[0]).unwrap()] {
         run(&graph, &[&x]);
         let listing = graph.compile().unwrap().to_string();
         assert!(!listing.rsplit_once("scan[").unwrap().1.contains("loop 60"), "{listing}");
@@ -200,6 +202,29 @@ fn a_step_updates_a_large_carry_in_place() {
         })
     });
     run(&kept, &[&x]);
+
+    let twice = graph_at([&x], |[x]| scan([-x, x], 1..=3, |[_, y], i| ([index_add(y, i, 1.0, 0); 2], ())).0);
+    run(&twice, &[&x]);
+}
+
+#[test]
+fn reverse_mode_keeps_no_invariant_for_each_step() {
+    let step = |w: Var, h: Var| tanh(matmul(tanh(w), h));
+    let goes_on = |h: Var| compare(sum(h), 1e9, Lt);
+    let loops: [&dyn Fn(Var, Var) -> Var; 3] = [
+        &|w, h| bounded_while_loop(100, h, goes_on, |h| step(w, h)),
+        &|w, h| scan(h, 0..100, |h, _| (cond(goes_on(h), || step(w, h), || h), ())).0,
+        &|w, h| scan((w, h), 0..100, |(w, h), _| ((w, step(w, h)), ())).0.1,
+    ];
+    for repeat in loops {
+        let loss = trace([Type::f64([100, 100]), Type::f64([100])], |[w, h]| sum(repeat(w, h))).unwrap();
+        let matrices = loss.grad(&[0]).unwrap().compile().unwrap().peak_memory() / 80_000;
+        assert!(matrices < 15, "{matrices}");
+    }
+    assert_fails(
+        square_root(Some(usize::MAX)).grad(&[0]),
+        &["the residuals of while_loop[at most", "overflows"],
+    );
 }
 
 #[test]

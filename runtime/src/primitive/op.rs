@@ -5,10 +5,10 @@ use std::fmt;
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::Arc;
 
+use itertools::{Either, Itertools};
 use rustc_hash::FxBuildHasher;
 
 use super::{Primitive, Rule};
-use crate::error::list;
 
 pub trait Erased: Any + Send + Sync {
     fn equals(&self, other: &dyn Any) -> bool;
@@ -73,8 +73,8 @@ impl Op {
                 None => format!("{name}={value}"),
             }
         });
-        let operands = operands.into_iter().map(|operand| operand.to_string());
-        format!("{}({})", self.rule.name(), list(operands.chain(params)))
+        let arguments = operands.into_iter().map(Either::Left).chain(params.map(Either::Right));
+        format!("{}({})", self.rule.name(), arguments.format(", "))
     }
 }
 

@@ -13,7 +13,9 @@ use crate::error::list;
 use crate::ids::Id;
 
 fn indented(f: &mut fmt::Formatter<'_>, text: impl fmt::Display) -> fmt::Result {
-    text.to_string().lines().try_for_each(|line| writeln!(f, "  {line}"))
+    text.to_string()
+        .lines()
+        .try_for_each(|line| ["  ", line, "\n"].into_iter().try_for_each(|part| f.write_str(part)))
 }
 
 impl fmt::Display for Tape {

@@ -1,10 +1,11 @@
 //! The structures of values that closures take and return.
 
-use std::ops::Range;
+use std::iter::Rev;
+use std::ops::{Range, RangeInclusive};
 
 use num_complex::Complex;
 
-use super::{Arg, Constant, Var, apply_to_values, frame, with_builder};
+use super::{Arg, Constant, Var, apply_to_values, frame, roles, with_builder};
 use crate::array::{DType, Literal, Tensor, Type};
 use crate::error::Result;
 use crate::graph::ValueId;
@@ -12,10 +13,11 @@ use crate::primitive::{Operator, Results};
 
 /// An operand, or a tuple, array, `Vec` or `Result` of trees.
 ///
-/// A range such as `0..n` stands for the `i64` vector of its numbers.
+/// A range such as `0..n` or `(1..=n).rev()` stands for the `i64` vector of its numbers.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a value, or a structure of values",
-    note = "use a `Var`, a `Tensor` or a literal, or a tuple, an array or a `Vec` of them"
+    note = "use a `Var`, a `Tensor` or a literal, or a tuple, an array or a `Vec` of them",
+    note = "in a rule, put a loop on a `Tangent` in a composite op with `transpose!(x)`, and call that"
 )]
 pub trait Tree {
     /// The same structure with a [`Var`] at each leaf.
@@ -106,20 +108,34 @@ leaves! {
     Complex<f64> = |z| Arg::Literal(Literal::Complex(z));
 }
 
-impl Tree for Range<usize> {
-    type Vars = Var;
-
-    fn into_vars(self) -> Var {
-        let numbers = frame::deferring(|| {
-            ensure!(i64::try_from(self.end).is_ok(), "i64 cannot hold the range {self:?}");
-            let iota = with_builder(|builder| builder.roles).iota((DType::I64, [self.len()].into(), 0))?;
-            let counts = apply_to_values(iota, &[])?;
-            let start = with_builder(|b| b.splat(Literal::Integer(self.start as i64), Type::i64([])));
-            if self.start == 0 { Ok(counts) } else { apply_to_values(Operator::Add, &[counts, start]) }
-        });
-        numbers.map_or_else(Var::failed, Var::new)
-    }
+/// The vector of `count` numbers from `first` on, which `step` adds to or subtracts from.
+fn counting(first: usize, count: usize, step: Operator) -> Var {
+    let numbers = frame::deferring(|| {
+        ensure!(
+            i64::try_from(first.saturating_add(count)).is_ok(),
+            "i64 cannot hold the numbers of this range"
+        );
+        let counts = apply_to_values(roles().iota((DType::I64, [count].into(), 0))?, &[])?;
+        let start = with_builder(|builder| builder.splat(Literal::Integer(first as i64), Type::i64([])));
+        if first == 0 && step == Operator::Add { Ok(counts) } else { apply_to_values(step, &[start, counts]) }
+    });
+    numbers.map_or_else(Var::failed, Var::new)
 }
+
+macro_rules! ranges {
+    ($($Range:ty: $step:ident),*) => {$(
+        impl Tree for $Range {
+            type Vars = Var;
+
+            fn into_vars(mut self) -> Var {
+                let (count, _) = self.size_hint();
+                counting(self.next().unwrap_or(0), count, Operator::$step)
+            }
+        }
+    )*};
+}
+
+ranges!(Range<usize>: Add, RangeInclusive<usize>: Add, Rev<Range<usize>>: Sub, Rev<RangeInclusive<usize>>: Sub);
 
 impl<T: Tree + Clone> Tree for &T {
     type Vars = T::Vars;

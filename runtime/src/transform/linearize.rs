@@ -17,6 +17,8 @@ impl Graph {
 }
 
 pub(super) fn linearize(graph: &Graph, wrt: &[usize]) -> Result<(Graph, Graph)> {
+    // What moves out of a loop now is differentiated once, and not in every step.
+    let graph = &if graph.has_regions() { graph.simplify() } else { graph.clone() };
     let is_linear =
         Vec::from_iter((0..graph.input_count + wrt.len()).map(|input| input >= graph.input_count));
     let both = unzip(&jvp(graph, wrt, true)?, &is_linear)?;

@@ -61,18 +61,21 @@ impl Indexed {
             }
             index => Err(self.out_of_range(index)),
         };
-        let [array, listed, others] = self.layouts.each_ref().map(|layout| layout.runs(0..layout.size()));
-        for ((array, listed), other) in array.zip(listed).zip(others) {
-            if listed.stride == 0 {
-                visit(Run { start: named(array.start, listed.start)?, ..array }, other);
-                continue;
-            }
-            let single = |start| Run { lanes: 0..1, start, stride: 1 };
-            for ((base, offset), other) in array.offsets().zip(listed.offsets()).zip(other.offsets()) {
-                visit(single(named(base, offset)?), single(other));
-            }
-        }
-        Ok(())
+        Layout::for_each_run(
+            &self.layouts,
+            #[inline(always)]
+            |[array, listed, other]| {
+                if listed.stride == 0 {
+                    visit(Run { start: named(array.start, listed.start)?, ..array }, other);
+                    return Ok(());
+                }
+                let single = |start| Run { lanes: 0..1, start, stride: 1 };
+                for ((base, offset), other) in array.offsets().zip(listed.offsets()).zip(other.offsets()) {
+                    visit(single(named(base, offset)?), single(other));
+                }
+                Ok(())
+            },
+        )
     }
 
     #[cold]

@@ -1,5 +1,7 @@
 //! Reads and writes a window whose start is known only at run time.
 
+use std::convert::Infallible;
+
 use super::indexed::copy;
 use super::sums::{Summed, fold_run, with_summed};
 use super::with_bytes_of;
@@ -31,28 +33,32 @@ impl Window {
         Self { dtype: array.dtype, layouts, moves, start: start.layout.clone(), start_dtype: start.dtype }
     }
 
-    fn runs(&self, start: Span) -> impl Iterator<Item = (Run, Run)> {
+    /// Visits each run of the window, with that of the other array.
+    #[inline]
+    fn for_each_run(&self, start: Span, mut visit: impl FnMut(Run, Run)) {
         let moves = self.moves.iter().enumerate().map(|(axis, &Axis { extent, stride })| {
             integer(start, self.start_dtype, self.start.offset(axis)).clamp(0, extent as i64 - 1) as isize
                 * stride
         });
-        let (shift, [window, other]) =
-            (moves.sum(), self.layouts.each_ref().map(|layout| layout.runs(0..layout.size())));
-        window.map(move |run| Run { start: run.start.wrapping_add_signed(shift), ..run }).zip(other)
+        let shift = moves.sum();
+        let Ok(()) = Layout::for_each_run::<2, Infallible>(&self.layouts, |[window, other]| {
+            visit(Run { start: window.start.wrapping_add_signed(shift), ..window }, other);
+            Ok(())
+        });
     }
 
     pub fn read(&self, array: Span, start: Span, result: Span) {
-        with_bytes_of!(self.dtype, T => self.runs(start).for_each(|(from, to)| copy::<T>((array, from), (result, to))));
+        with_bytes_of!(self.dtype, T => self.for_each_run(start, |from, to| copy::<T>((array, from), (result, to))));
     }
 
     pub fn write(&self, array: Span, start: Span, update: Span) {
-        with_bytes_of!(self.dtype, T => self.runs(start).for_each(|(to, from)| copy::<T>((update, from), (array, to))));
+        with_bytes_of!(self.dtype, T => self.for_each_run(start, |to, from| copy::<T>((update, from), (array, to))));
     }
 
     pub fn add(&self, array: Span, start: Span, update: Span) {
-        with_summed!(self.dtype.real(), T => for (to, from) in self.runs(start) {
+        with_summed!(self.dtype.real(), T => self.for_each_run(start, |to, from| {
             fold_run::<T, T>((array.all_mut(), &to), (update.all(), &from), self.dtype.parts(), T::plus);
-        });
+        }));
     }
 }
 

@@ -8,10 +8,15 @@ use crate::ids::Id;
 use crate::trace::{build, declare, graph_of, with_builder, zeros};
 
 pub(in crate::transform) fn unzip(graph: &Graph, is_linear: &[bool]) -> Result<Graph> {
+    unzip_step(graph, is_linear, &vec![true; is_linear.len()])
+}
+
+/// Also takes which inputs vary from step to step of the loop around the graph. No other value is kept for each step.
+fn unzip_step(graph: &Graph, is_linear: &[bool], varies: &[bool]) -> Result<Graph> {
     if !graph.has_regions() {
         return Ok(graph.clone());
     }
-    let linear = graph.dependents(is_linear.iter().copied());
+    let [linear, varies] = [is_linear, varies].map(|inputs| graph.dependents(inputs.iter().copied()));
     let unzipped = build(graph.roles, || {
         let mut values = graph.table(declare(graph.input_types()));
         for node in graph.steps() {
@@ -21,7 +26,9 @@ pub(in crate::transform) fn unzip(graph: &Graph, is_linear: &[bool]) -> Result<G
                 Some(region)
                     if is_linear().any(|mark| mark) && node.results().any(|result| !linear[result]) =>
                 {
-                    split(region, &operands, &region.dependents(is_linear()))?
+                    let varies = Vec::from_iter(node.operands.iter().map(|&operand| varies[operand]));
+                    split(region, &operands, &region.dependents(is_linear()), &varies)
+                        .map_err(|error| error.within(format_args!("the residuals of {}", region.control)))?
                 }
                 _ => with_builder(|builder| builder.push(&node.def, operands)),
             };
@@ -32,15 +39,22 @@ pub(in crate::transform) fn unzip(graph: &Graph, is_linear: &[bool]) -> Result<G
     Ok(Graph { strong_zeros: graph.strong_zeros, ..unzipped })
 }
 
-fn split(region: &Region, operands: &[ValueId], linear: &Marks) -> Result<Values> {
+fn split(region: &Region, operands: &[ValueId], linear: &Marks, varies: &[bool]) -> Result<Values> {
     let [first, second] = match region.control {
-        Control::While { bound: Some(length) } => return split(&as_scan(region, length), operands, linear),
+        Control::While { bound: Some(length) } => {
+            return split(&as_scan(region, length), operands, linear, varies);
+        }
         // With no residuals, the linear region computes again whatever it needs.
         Control::While { .. } => [region.clone(), region.clone()],
         Control::Checkpoint { .. } => {
             [region.clone(), Region { control: Control::Checkpoint { is_sealed: true }, ..region.clone() }]
         }
-        Control::Cond | Control::Scan { .. } | Control::Map { .. } => with_residuals(region, linear)?,
+        Control::Cond => with_residuals(region, linear, varies)?,
+        Control::Scan { .. } | Control::Map { .. } => with_residuals(
+            region,
+            linear,
+            &Vec::from_iter(region.feeds.iter().map(|&feed| feed != Feed::Fixed)),
+        )?,
     };
     let count = region.result_count();
     let wanted = (0..first.result_count()).map(|result| result >= count || !linear.results[result]);
@@ -72,10 +86,13 @@ fn as_scan(region: &Region, length: usize) -> Region {
 }
 
 /// The region with the residuals of all its graphs as more results, and with them as more operands.
-fn with_residuals(region: &Region, linear: &Marks) -> Result<[Region; 2]> {
-    let graphs =
-        region.graphs.iter().map(|graph| unzip(graph, &linear.operands)).collect::<Result<Vec<_>>>()?;
-    let residuals = Vec::from_iter(graphs.iter().map(|graph| residuals(region, graph, linear)));
+fn with_residuals(region: &Region, linear: &Marks, varies: &[bool]) -> Result<[Region; 2]> {
+    let graphs = region
+        .graphs
+        .iter()
+        .map(|graph| unzip_step(graph, &linear.operands, varies))
+        .collect::<Result<Vec<_>>>()?;
+    let residuals = Vec::from_iter(graphs.iter().map(|graph| residuals(region, graph, linear, varies)));
     let types = graphs
         .iter()
         .zip(&residuals)
@@ -105,10 +122,9 @@ fn with_residuals(region: &Region, linear: &Marks) -> Result<[Region; 2]> {
     Ok([first, second])
 }
 
-/// A value that is the same in every step is none. It is computed again, and later moved out of the loop.
-fn residuals(region: &Region, graph: &Graph, linear: &Marks) -> Vec<ValueId> {
-    let varies = graph
-        .dependents(region.feeds.iter().map(|&feed| feed != Feed::Fixed || region.control == Control::Cond));
+/// A value that is the same in every step is none. It is computed again.
+fn residuals(region: &Region, graph: &Graph, linear: &Marks, varies: &[bool]) -> Vec<ValueId> {
+    let varies = graph.dependents(varies.iter().copied());
     let is_at_hand = |value: ValueId| match graph.nodes.owner(value).def.operation {
         Operation::Input => !matches!(region.feeds[value.index()], Feed::Carried(_)),
         _ => !varies[value],
