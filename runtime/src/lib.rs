@@ -4,10 +4,11 @@
 //!
 //! 1. [`trace`] runs a closure on [`Var`]s, and records a [`Graph`].
 //! 2. Transforms give other graphs. [`Graph::jvp`] calls each op's forward rule, and reverse mode is
-//!    [`Graph::linearize`] followed by [`Graph::linear_transpose`].
+//!    [`Graph::linearize`] followed by [`Graph::linear_transpose`]. [`Graph::vmap`] batches.
 //! 3. [`Graph::compile`] simplifies a graph, fuses its elementwise work into lane programs, and plans
 //!    its buffers.
-//! 4. [`Tape::run`] executes those programs, as machine code or in portable SIMD loops. [`Graph::interpret`] is the slow yardstick.
+//! 4. [`Tape::run`] executes those programs, as machine code or in portable SIMD loops.
+//!    [`Graph::interpret`] is the slow yardstick.
 //!
 //! The engine names no op. A set says which of its ops plays each role that the engine needs, so two
 //! declarations are enough to differentiate `x * x`:

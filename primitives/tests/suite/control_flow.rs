@@ -149,6 +149,24 @@ fn a_while_loop_has_forward_mode_and_with_a_bound_reverse_mode() {
 }
 
 #[test]
+fn a_rule_loops_over_a_tangent_through_a_linear_composite() {
+    #[primitive]
+    fn scaled_twice(t: Var, k: Var) -> Var {
+        transpose!(t);
+        scan(t, 0..2, |t, _| (t * k, ())).0
+    }
+
+    #[primitive(residuals = input(0))]
+    fn cubed<T: Real>(x: T) -> T {
+        vjp!(|ct| scaled_twice(3 * ct, x));
+        x * x * x
+    }
+
+    assert_eq!(derivatives(cubed, 2.0, 3), [12.0, 12.0, 6.0]);
+    primula::check_op::<Cubed>().unwrap();
+}
+
+#[test]
 fn a_loop_that_the_gradient_does_not_pass_through_needs_no_bound() {
     let steps = |x: Var| while_loop((0, x), |(_, y)| compare(y, 10, Lt), |(n, y)| (n + 1, 2 * y)).0;
     assert_eq!(derivatives(|x| x * steps(x), 1.0, 1), [4.0]);

@@ -116,7 +116,8 @@ pub fn while_loop<C: Tree, P: Tree<Vars = Var>, R: Tree<Vars = C::Vars>>(
 
 /// A [`while_loop`] that also stops after `bound` steps, and so has reverse mode.
 ///
-/// Reaching the bound is no error: test the result if it matters. Reverse mode keeps room for `bound` steps.
+/// Reaching the bound is no error: test the result if it matters. Reverse mode takes time and memory for
+/// `bound` steps.
 #[track_caller]
 pub fn bounded_while_loop<C: Tree, P: Tree<Vars = Var>, R: Tree<Vars = C::Vars>>(
     bound: usize,
