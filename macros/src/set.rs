@@ -180,6 +180,10 @@ fn table(set: &Set, members: &[Member], roles: &[TokenStream], krate: &Path) -> 
                     #krate::__private::Roles { set: #text, #(#roles,)* ..#krate::__private::Roles::NONE };
                 &__PRIMULA_ROLES
             }
+
+            fn from_rule(rule: &#krate::Rule) -> ::core::option::Option<Self> {
+                ::core::iter::Iterator::find(&mut Self::ALL.iter(), |op| op.rule() == rule).copied()
+            }
         }
     }
 }

@@ -32,6 +32,8 @@
 //! | differentiate or batch a part of it | [`grad`], [`jvp()`] and [`vmap`] |
 //! | branch and loop | [`cond`], [`scan`], [`while_loop`] and [`checkpoint`] |
 //! | run it | [`Tape`] and [`Tensor`], or [`jit`] |
+//! | run each op at once, and call `backward` | [`Eager`] |
+//! | use the rules with your own tensors | [`foreign`] |
 //! | list ops and their rules | [`PrimitiveOpKind`] and [`primitive_set!`] |
 
 #![forbid(unsafe_code)]
@@ -47,16 +49,37 @@ pub use primula_macros::primitive;
 #[doc = include_str!("primitive_set.md")]
 pub use primula_macros::primitive_set;
 pub use primula_runtime::{
-    AnyScalar, Bits, Comparable, CompileOptions, Complex, Constant, DType, Element, Error, Field,
-    FieldScalar, Form, Graph, In, Integer, IntegerScalar, Jit, Kind, Lane, Mask, Number, OpSet, Operand,
-    Operands, Ordered, OrderedScalar, Out, Primitive, Profile, Real, RealScalar, ResidualSpec, Result, Rng,
-    Rule, Scalar, Shape, Shared, SimplifyOptions, SparseMatrix, Sparsity, StepProfile, Tangent, Tape, Tensor,
-    TraceInputs, Tree, Type, Value, Var, Vars, bail, bounded_while_loop, check_graph, check_op, checkpoint,
-    cond, ensure, grad, hessian, jacfwd, jacrev, jvp, scan, value_and_grad, vjp, vmap, while_loop,
+    AnyScalar, BackwardOptions, Bits, Comparable, CompileOptions, Complex, Constant, DType, Element, Error,
+    Field, FieldScalar, Form, Graph, In, Integer, IntegerScalar, Jit, Kind, Lane, Mask, Number, OpSet,
+    Operand, Operands, Ordered, OrderedScalar, Out, Primitive, Profile, Real, RealScalar, ResidualSpec,
+    Result, Rng, Rule, Scalar, Shape, Shared, SimplifyOptions, SparseMatrix, Sparsity, StepProfile, Tangent,
+    Tape, Tensor, TraceInputs, Tree, Type, Value, Var, Vars, bail, bounded_while_loop, check_graph, check_op,
+    checkpoint, cond, ensure, foreign, grad, hessian, jacfwd, jacrev, jvp, no_grad, scan, value_and_grad,
+    vjp, vmap, while_loop, with_strong_zeros,
 };
 
 pub use crate::rules::Comparison;
 pub use crate::set::{PrimitiveOpKind, ops, prelude};
+
+/// A tensor on which ops run at once.
+///
+/// One that comes from a [`leaf`](Eager::leaf) remembers how, so that [`backward`](Eager::backward) can find the
+/// gradients. Rust's own `if` and `while` may depend on its elements:
+///
+/// ```
+/// # use primula::prelude::*;
+/// let x = Eager::leaf(vec![0.5, 1.0]);
+/// let mut y = sum(&x * &x);
+/// while y.item::<f64>()? < 8.0 {
+///     y *= 2;
+/// }
+/// y.backward()?;
+/// assert_eq!(x.grad()?.as_slice::<f64>()?, [8.0, 16.0]);
+/// # Ok::<(), primula::Error>(())
+/// ```
+///
+/// An op that fails gives a value that holds the error. Later ops pass it on, and reading the value returns it.
+pub type Eager = primula_runtime::Eager<PrimitiveOpKind>;
 
 /// Records the ops that `function` applies to inputs of these types.
 ///

@@ -30,11 +30,11 @@ macro_rules! standard_set {
             pub use crate::ops::{$($function),*};
             #[doc(no_inline)]
             pub use crate::{
-                AnyScalar, Bits, Comparable, Comparison, Complex, DType, Element, Field, FieldScalar, Graph, In,
-                Integer, IntegerScalar, Kind, Lane, Mask, Number, Ordered, OrderedScalar, Out, Primitive, Real,
+                AnyScalar, Bits, Comparable, Comparison, Complex, DType, Eager, Element, Field, FieldScalar, Graph,
+                In, Integer, IntegerScalar, Kind, Lane, Mask, Number, Ordered, OrderedScalar, Out, Primitive, Real,
                 RealScalar, Result, Scalar, Shape, Shared, Tangent, Tape, Tensor, Type, Value, Var, bail,
-                bounded_while_loop, checkpoint, cond, ensure, grad, hessian, jacfwd, jacrev, jit, jvp, primitive,
-                primitive_set, scan, trace, value_and_grad, vjp, vmap, while_loop,
+                bounded_while_loop, checkpoint, cond, ensure, grad, hessian, jacfwd, jacrev, jit, jvp, no_grad,
+                primitive, primitive_set, scan, trace, value_and_grad, vjp, vmap, while_loop,
             };
         }
     };

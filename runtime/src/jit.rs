@@ -1,20 +1,21 @@
 //! A function that compiles itself for each signature with which it is called.
 
 use std::fmt;
-use std::num::NonZero;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
-
-use lru::LruCache;
+use std::sync::{Arc, OnceLock};
 
 use crate::array::{Tensor, Type};
+use crate::cache::Cache;
 use crate::error::Result;
 use crate::graph::Graph;
-use crate::tape::{CompileOptions, Tape};
+use crate::record::Function;
+use crate::tape::CompileOptions;
+use crate::trace::{Tree, tree};
+use crate::value::{Callable, Value};
 
-const CAPACITY: NonZero<usize> = NonZero::new(32).unwrap();
+const CAPACITY: usize = 32;
 
-/// Empty until the first caller has compiled it. Others with that signature wait, and the rest go on.
-type Entry = Arc<OnceLock<Result<Tape>>>;
+/// Empty until the first caller has traced it. Others with that signature wait, and the rest go on.
+type Entry = Arc<OnceLock<Result<Arc<Function>>>>;
 
 type Source = dyn Fn(&[Type]) -> Result<Graph> + Send + Sync;
 
@@ -24,49 +25,52 @@ type Source = dyn Fn(&[Type]) -> Result<Graph> + Send + Sync;
 pub struct Jit {
     source: Box<Source>,
     options: CompileOptions,
-    tapes: Mutex<LruCache<Vec<Type>, Entry>>,
+    functions: Cache<Vec<Type>, Entry>,
 }
 
 impl Jit {
     /// Takes a function that builds the graph for inputs of some types.
     pub fn new(source: impl Fn(&[Type]) -> Result<Graph> + Send + Sync + 'static) -> Self {
-        Self {
-            source: Box::new(source),
-            options: CompileOptions::new(),
-            tapes: Mutex::new(LruCache::new(CAPACITY)),
-        }
+        Self { source: Box::new(source), options: CompileOptions::new(), functions: Cache::new(CAPACITY) }
     }
 
     /// Starts again with room for this many tapes, or for one if that is 0.
     #[must_use]
     pub fn with_capacity(self, capacity: usize) -> Self {
-        let mut tapes = LruCache::unbounded();
-        tapes.resize(NonZero::new(capacity).unwrap_or(NonZero::<usize>::MIN));
-        Self { tapes: Mutex::new(tapes), ..self }
+        Self { functions: Cache::new(capacity), ..self }
     }
 
     /// Compiles with these options from now on.
     #[must_use]
-    pub fn with_options(mut self, options: CompileOptions) -> Self {
-        self.tapes.get_mut().unwrap_or_else(PoisonError::into_inner).clear();
+    pub fn with_options(self, options: CompileOptions) -> Self {
+        self.functions.entries().clear();
         Self { options, ..self }
     }
 
     /// Computes the outputs, after compiling for the types of these tensors unless that has been done.
     pub fn run(&self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
-        let types = Vec::from_iter(inputs.iter().map(|input| input.ty()));
-        let tapes = self.tapes.lock();
-        let entry =
-            tapes.unwrap_or_else(PoisonError::into_inner).get_or_insert_ref(&types, Entry::default).clone();
-        let tape = entry.get_or_init(|| (self.source)(&types)?.compile_with(&self.options));
-        tape.as_ref().map_err(Clone::clone)?.run(inputs)
+        self.function(&Vec::from_iter(inputs.iter().map(|input| input.ty())))?.tape()?.run(inputs)
+    }
+
+    /// Applies the function to traced or eager values, as [`Graph::call`] applies a graph.
+    ///
+    /// If it cannot be traced for their types, the one result holds the error.
+    #[track_caller]
+    pub fn call<V: Value>(&self, inputs: impl Tree<V>) -> Vec<V> {
+        V::call(&tree::leaves(&inputs.into_vars()), Callable::Jit(self))
+    }
+
+    pub(crate) fn function(&self, types: &[Type]) -> Result<Arc<Function>> {
+        let entry = self.functions.entries().get_or_insert_ref(types, Entry::default).clone();
+        let trace = || Ok(Arc::new(Function::new((self.source)(types)?, None, self.options.clone())));
+        entry.get_or_init(trace).clone()
     }
 }
 
 impl fmt::Debug for Jit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let tapes = self.tapes.lock().unwrap_or_else(PoisonError::into_inner);
-        let signatures = Vec::from_iter(tapes.iter().map(|(types, _)| types));
+        let functions = self.functions.entries();
+        let signatures = Vec::from_iter(functions.iter().map(|(types, _)| types));
         f.debug_struct("Jit").field("signatures", &signatures).finish_non_exhaustive()
     }
 }

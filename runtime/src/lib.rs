@@ -10,6 +10,8 @@
 //! 4. [`Tape::run`] executes those programs, as machine code or in portable SIMD loops.
 //!    [`Graph::interpret`] is the slow yardstick.
 //!
+//! An [`Eager`] value takes those steps for each op as it is called, and a [`foreign`] runtime replaces the last two.
+//!
 //! The engine names no op. A set says which of its ops plays each role that the engine needs, so two
 //! declarations are enough to differentiate `x * x`:
 //!
@@ -49,7 +51,10 @@ mod error;
 mod tuples;
 
 mod array;
+mod cache;
 mod check;
+mod eager;
+pub mod foreign;
 mod graph;
 mod ids;
 mod implied;
@@ -59,12 +64,14 @@ mod lane;
 mod layout;
 mod nested;
 mod primitive;
+mod record;
 mod reference;
 mod simd;
 mod sparse;
 mod tape;
 mod trace;
 mod transform;
+mod value;
 
 pub use num_complex::Complex;
 
@@ -73,19 +80,21 @@ pub use crate::array::{
     Type,
 };
 pub use crate::check::{Rng, check_graph, check_op};
+pub use crate::eager::{Eager, no_grad, with_strong_zeros};
 pub use crate::error::{Error, Result};
 pub use crate::graph::Graph;
 pub use crate::jit::Jit;
 pub use crate::lane::{Bits, Comparable, Element, Field, Integer, Lane, Mask, Number, Ordered, Real};
 pub use crate::nested::{
-    bounded_while_loop, checkpoint, cond, grad, hessian, jacfwd, jacrev, jvp, scan, value_and_grad, vjp,
-    vmap, while_loop,
+    bounded_while_loop, checkpoint, cond, hessian, jacfwd, jacrev, scan, vmap, while_loop,
 };
 pub use crate::primitive::{Form, In, OpSet, Out, Primitive, ResidualSpec, Rule, Shared};
+pub use crate::record::BackwardOptions;
 pub use crate::sparse::{SparseMatrix, Sparsity};
 pub use crate::tape::{CompileOptions, Profile, StepProfile, Tape};
-pub use crate::trace::{Constant, Operand, Operands, Tangent, TraceInputs, Tree, Value, Var, Vars, trace};
+pub use crate::trace::{Constant, Operand, Operands, Tangent, TraceInputs, Tree, Var, Vars, trace};
 pub use crate::transform::SimplifyOptions;
+pub use crate::value::{Value, grad, jvp, value_and_grad, vjp};
 
 /// What generated code and the standard set's `lower!` blocks use. None of it is stable.
 #[doc(hidden)]

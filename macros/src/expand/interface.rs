@@ -15,6 +15,16 @@ pub fn is_converted(param: &Param) -> bool {
         .is_some_and(|segment| ["Vec", "String", "Shape"].iter().any(|name| segment.ident == name))
 }
 
+/// A parameter as callers pass it.
+fn parameter(param @ Param { name, ty }: &Param) -> TokenStream {
+    if is_converted(param) { quote!(#name: impl ::core::convert::Into<#ty>) } else { quote!(#name: #ty) }
+}
+
+/// Sets a parameter's field from its argument.
+fn field(param @ Param { name, .. }: &Param) -> TokenStream {
+    if is_converted(param) { quote!(#name: ::core::convert::Into::into(#name)) } else { quote!(#name) }
+}
+
 /// Whether an attribute is about the author's code, and not about the function that callers see.
 pub fn is_for_kernel(attribute: &Attribute) -> bool {
     ["inline", "cold", "expect"].iter().any(|name| attribute.path().is_ident(name))
@@ -37,10 +47,20 @@ impl Expansion<'_> {
             let doc = format!("The parameter `{}`.", name.unraw());
             quote!(#[doc = #doc] pub #name: #ty)
         });
+        let (arguments, values) = (params.iter().map(parameter), params.iter().map(field));
         quote! {
             #[doc = #doc]
             #[non_exhaustive]
             #vis struct #name { #(#fields),* }
+
+            impl #name {
+                /// The op with these parameters, for a `Recorder`.
+                #[must_use]
+                #[allow(dead_code, clippy::too_many_arguments)]
+                #vis fn new(#(#arguments),*) -> Self {
+                    Self { #(#values),* }
+                }
+            }
         }
     }
 
@@ -56,14 +76,7 @@ impl Expansion<'_> {
                 let (name, ty) = (&signature.inputs[index].name, &generics[index]);
                 Some(quote!(#name: #ty))
             }
-            Argument::Param(index) => {
-                let param @ Param { name, ty } = &signature.params[index];
-                Some(if is_converted(param) {
-                    quote!(#name: impl ::core::convert::Into<#ty>)
-                } else {
-                    quote!(#name: #ty)
-                })
-            }
+            Argument::Param(index) => Some(parameter(&signature.params[index])),
             Argument::Output => None,
         });
         let (types, values): (Vec<_>, Vec<_>) = (signature.inputs.iter().zip(&generics))
@@ -72,10 +85,7 @@ impl Expansion<'_> {
                 (false, name) => (quote!(#ty), quote!(#name)),
             })
             .unzip();
-        let fields = signature.params.iter().map(|param @ Param { name, .. }| match is_converted(param) {
-            true => quote!(#name: ::core::convert::Into::into(#name)),
-            false => quote!(#name),
-        });
+        let fields = signature.params.iter().map(field);
         let results: Vec<_> =
             (0..signature.outputs.len()).map(|index| local(&format!("result{index}"))).collect();
         let result_types = results.iter().map(|_| quote!(OpOutput));

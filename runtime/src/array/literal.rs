@@ -6,6 +6,7 @@ use std::hash::{Hash, Hasher};
 use num_complex::Complex;
 
 use super::{DType, Kind};
+use crate::error::Result;
 
 /// A number of any kind, held in that kind's widest type. Floats compare by their bits.
 #[derive(Clone, Copy, Debug)]
@@ -78,6 +79,14 @@ impl Literal {
             (DType::C32, _) => Self::Complex(Complex::new(self.cast(DType::F32).re(), single(self.im()))),
             (DType::C64, _) => Self::Complex(Complex::new(self.re(), self.im())),
         }
+    }
+
+    /// Checks that an integer would not wrap in an integer type.
+    #[inline]
+    pub(crate) fn check_fits(self, dtype: DType) -> Result<()> {
+        let are_integers = self.kind() == Kind::Integer && dtype.kind() == Kind::Integer;
+        ensure!(!are_integers || self.cast(dtype) == self, "{dtype} cannot hold {self}");
+        Ok(())
     }
 
     /// The real part and, for a complex number, the imaginary part.

@@ -112,6 +112,11 @@ impl Tensor {
         Ok(Self::from_data(ty.clone(), data))
     }
 
+    #[inline]
+    pub(crate) fn of_literal(value: Literal, dtype: DType) -> Self {
+        with_scalar!(dtype, T => Self::scalar(T::from_literal(value)))
+    }
+
     /// The slice at an index of the first axis.
     pub(crate) fn row(&self, index: usize) -> Self {
         let ty = self.ty.unstacked();
@@ -142,6 +147,11 @@ impl Tensor {
     /// The elements, after copying them if a clone shares them.
     pub(crate) fn data_mut(&mut self) -> &mut Data {
         Arc::make_mut(&mut self.data)
+    }
+
+    #[inline]
+    pub(crate) fn type_ref(&self) -> &Type {
+        &self.ty
     }
 
     pub(crate) fn has_type(&self, ty: &Type) -> bool {

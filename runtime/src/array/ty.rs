@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use super::{DType, Shape};
-use crate::error::Result;
+use super::{DType, Kind, Shape};
+use crate::error::{Result, count, list};
 
 /// An element type and a shape: all that is known of a value while tracing.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -77,6 +77,33 @@ impl Type {
     pub(crate) fn check_size(&self) -> Result<()> {
         let bytes = self.shape.iter().try_fold(self.dtype.size(), |n, &extent| n.checked_mul(extent.max(1)));
         ensure!(bytes.is_some_and(|n| isize::try_from(n).is_ok()), "the element count of {self} overflows");
+        Ok(())
+    }
+
+    /// Checks that there is an input, a tangent or the like for each of these types.
+    pub(crate) fn check_count(noun: &str, given: usize, types: &[Self]) -> Result<()> {
+        ensure!(
+            given == types.len(),
+            "expected {} ({}), but got {given}",
+            count(types.len(), noun),
+            list(types)
+        );
+        Ok(())
+    }
+
+    /// Checks that one of them has this type.
+    pub(crate) fn check_is(&self, noun: &str, position: usize, given: &Self) -> Result<()> {
+        ensure!(given == self, "{noun} {position} must be {self}, not {given}");
+        Ok(())
+    }
+
+    /// Checks that a function with these outputs has a gradient.
+    pub(crate) fn check_is_loss(outputs: &[Self]) -> Result<()> {
+        ensure!(
+            matches!(outputs, [ty] if ty.rank() == 0 && ty.dtype().kind() == Kind::Real),
+            "a gradient needs one output that is a real scalar, but the function gives ({}); reduce it, or use `vjp`",
+            list(outputs)
+        );
         Ok(())
     }
 }

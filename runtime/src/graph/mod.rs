@@ -4,6 +4,7 @@ mod analysis;
 mod builder;
 mod listing;
 mod node;
+pub(crate) mod reading;
 mod region;
 
 use std::hash::{Hash, Hasher};
@@ -13,7 +14,8 @@ use smallvec::SmallVec;
 
 pub(crate) use builder::Builder;
 pub(crate) use node::{ArrayKernel, Body, Call, Def, Node, Operation};
-pub(crate) use region::{Control, Feed, Marks, Region, Wire, marked, ranks};
+pub use region::Feed;
+pub(crate) use region::{Control, Marks, Region, Wire, marked, ranks};
 
 use crate::array::{Literal, Type};
 use crate::error::{Result, count};

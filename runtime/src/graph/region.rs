@@ -32,9 +32,11 @@ pub(crate) enum Control {
     Map { size: usize },
 }
 
-/// How an operand reaches each run of the graph.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) enum Feed {
+/// How an operand of a loop reaches each run of its graph.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Feed {
+    /// As it is.
     Fixed,
     /// One slice of its first axis at a time.
     Sliced,
@@ -96,12 +98,12 @@ impl fmt::Display for Control {
 
 impl Feed {
     /// The type of the input that an operand of this type feeds.
-    pub fn input_type(self, operand: &Type) -> Type {
+    pub(crate) fn input_type(self, operand: &Type) -> Type {
         if self == Self::Sliced { operand.unstacked() } else { operand.clone() }
     }
 
     /// The same feed after the outputs have been renumbered.
-    pub fn renumbered(self, number: impl FnOnce(usize) -> usize) -> Self {
+    pub(crate) fn renumbered(self, number: impl FnOnce(usize) -> usize) -> Self {
         if let Self::Carried(output) = self { Self::Carried(number(output)) } else { self }
     }
 }

@@ -20,7 +20,7 @@ pub fn cond<T: Tree, F: Tree<Vars = T::Vars>>(
     if_false: impl FnOnce() -> F,
 ) -> T::Vars {
     let predicate = predicate.into_vars();
-    attempt("cond", Vars::failed, || {
+    attempt("cond", tree::failed, || {
         let predicate = checked("the predicate", predicate)?;
         let branches = [record(&(), Vec::new(), |()| if_true())?, record(&(), Vec::new(), |()| if_false())?];
         let (like, results) = meet(&branches)?;
@@ -76,7 +76,7 @@ pub fn scan<C: Tree, X: Tree, Y: Vars, R: Tree<Vars = (C::Vars, Y)>>(
     let (init, xs) = (init.into_vars(), xs.into_vars());
     attempt(
         "scan",
-        || (failed_like(&init), Y::failed()),
+        || (failed_like(&init), tree::failed()),
         || {
             let sliced = tree::values(&xs)?;
             let length = common_length(&types(&sliced))?;
@@ -157,7 +157,7 @@ fn repeat<C: Vars, P: Tree<Vars = Var>, R: Tree<Vars = C>>(
 /// backward pass.
 #[track_caller]
 pub fn checkpoint<O: Tree>(body: impl FnOnce() -> O) -> O::Vars {
-    attempt("checkpoint", Vars::failed, || {
+    attempt("checkpoint", tree::failed, || {
         let Closure { graph, captured, outputs } = record(&(), Vec::new(), |()| body())?;
         let results = add(Control::Checkpoint { is_sealed: false }, vec![graph], fixed(&captured).collect())?;
         Ok(tree::refilled(&outputs, &mut results.into_iter()))

@@ -5,14 +5,15 @@
 
 mod control;
 mod transforms;
+mod value;
 
 use std::panic::Location;
 
 pub use control::{bounded_while_loop, checkpoint, cond, scan, while_loop};
-pub use transforms::{grad, hessian, jacfwd, jacrev, jvp, value_and_grad, vjp, vmap};
+pub use transforms::{hessian, jacfwd, jacrev, vmap};
 
 use crate::array::{DType, Type};
-use crate::error::{Result, count, list};
+use crate::error::Result;
 use crate::graph::{Graph, ValueId};
 use crate::trace::{
     Tree, Var, Vars, build_nested, convert, declare, deferring, run_closure, tree, type_of, with_builder,
@@ -29,13 +30,28 @@ struct Closure<O> {
 
 /// Traces a closure on a structure like `like`, whose leaves have these types.
 fn record<I: Vars, O: Tree>(like: &I, types: Vec<Type>, f: impl FnOnce(I) -> O) -> Result<Closure<O::Vars>> {
-    let mut outputs = Vars::failed();
+    let mut outputs = tree::failed();
     let (graph, captured) = build_nested(|| {
         let inputs = tree::refilled(like, &mut declare(types).into_iter());
         outputs = run_closure(|| f(inputs).into_vars())?;
         tree::values(&outputs)
     })?;
     Ok(Closure { graph, captured, outputs })
+}
+
+/// A closure that is traced at some values.
+struct Point<O> {
+    graph: Graph,
+    /// Those values, and then the captured ones.
+    inputs: Vec<ValueId>,
+    wrt: Vec<usize>,
+    outputs: O,
+}
+
+fn record_at<I: Vars, O: Tree>(at: &I, f: impl FnOnce(I) -> O) -> Result<Point<O::Vars>> {
+    let values = tree::values(at)?;
+    let Closure { graph, captured, outputs } = record(at, types(&values), f)?;
+    Ok(Point { graph, wrt: (0..values.len()).collect(), inputs: [values, captured].concat(), outputs })
 }
 
 fn types(values: &[ValueId]) -> Vec<Type> {
@@ -57,7 +73,7 @@ fn attempt<R>(name: &str, failed: impl FnOnce() -> R, call: impl FnOnce() -> Res
 
 /// The same structure, with the result of a failed op at each leaf.
 fn failed_like<T: Vars>(like: &T) -> T {
-    tree::refilled(like, &mut std::iter::empty())
+    tree::overwritten(like, &Var::failed())
 }
 
 /// The value of a `Var`. If literals alone set its type, and this one can hold it, it takes that.
@@ -69,37 +85,14 @@ fn adapted(var: Var, dtype: DType) -> Result<ValueId> {
 /// The leaves of a structure, which must have these types.
 fn fitted(noun: &str, given: &impl Vars, expected: &[Type]) -> Result<Vec<ValueId>> {
     let given = tree::leaves(given);
-    ensure!(
-        given.len() == expected.len(),
-        "expected {} ({}), but got {}",
-        count(expected.len(), noun),
-        list(expected),
-        given.len()
-    );
+    Type::check_count(noun, given.len(), expected)?;
     let values = given.into_iter().zip(expected).enumerate().map(|(position, (var, ty))| {
         let value = adapted(var, ty.dtype())?;
-        ensure!(type_of(value) == *ty, "{noun} {position} must be {ty}, not {}", type_of(value));
-        Ok(value)
+        ty.check_is(noun, position, &type_of(value)).map(|()| value)
     });
     values.collect()
 }
 
 fn inline(graph: &Graph, inputs: &[&[ValueId]]) -> std::vec::IntoIter<ValueId> {
     with_builder(|builder| builder.inline(graph, &inputs.concat())).into_iter()
-}
-
-impl Graph {
-    /// Applies the graph to values of the current trace, and gives its outputs.
-    ///
-    /// Its ops join that trace, where they fuse and are shared like any others. As with an op, an error is
-    /// returned by the trace.
-    #[track_caller]
-    pub fn call(&self, inputs: impl Tree) -> Vec<Var> {
-        let inputs = inputs.into_vars();
-        attempt(
-            "call",
-            || vec![Var::failed(); self.outputs.len()],
-            || Ok(inline(self, &[&fitted("input", &inputs, &self.input_types())?]).map(Var::new).collect()),
-        )
-    }
 }

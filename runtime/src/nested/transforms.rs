@@ -1,87 +1,9 @@
-//! Derivatives and batching of a closure, inside a trace.
+//! Jacobians and batching of a closure, inside a trace.
 
-use super::{Closure, defer, failed_like, fitted, inline, record, types};
+use super::{Closure, Point, defer, inline, record, record_at, types};
 use crate::error::{Result, count};
 use crate::graph::{Graph, ValueId};
-use crate::trace::{Tree, Var, Vars, move_axis, tree};
-
-/// A closure that is traced at some values.
-struct Point<O> {
-    graph: Graph,
-    /// Those values, and then the captured ones.
-    inputs: Vec<ValueId>,
-    wrt: Vec<usize>,
-    outputs: O,
-}
-
-fn record_at<I: Vars, O: Tree>(at: &I, f: impl FnOnce(I) -> O) -> Result<Point<O::Vars>> {
-    let values = tree::values(at)?;
-    let Closure { graph, captured, outputs } = record(at, types(&values), f)?;
-    Ok(Point { graph, wrt: (0..values.len()).collect(), inputs: [values, captured].concat(), outputs })
-}
-
-/// The gradient at `x` of a closure that gives a real scalar, in the structure of `x`.
-///
-/// The closure may use outer values. They are constants to this derivative, and not to one of the whole trace.
-#[track_caller]
-pub fn grad<X: Tree, O: Tree<Vars = Var>>(x: X, f: impl FnOnce(X::Vars) -> O) -> X::Vars {
-    let x = x.into_vars();
-    defer(
-        || failed_like(&x),
-        || {
-            let Point { graph, inputs, wrt, .. } = record_at(&x, f)?;
-            Ok(tree::refilled(&x, &mut inline(&graph.grad(&wrt)?, &[&inputs])))
-        },
-    )
-}
-
-/// The closure's value, and its [`grad`].
-#[track_caller]
-pub fn value_and_grad<X: Tree, O: Tree<Vars = Var>>(x: X, f: impl FnOnce(X::Vars) -> O) -> (Var, X::Vars) {
-    let x = x.into_vars();
-    defer(
-        || (Var::failed(), failed_like(&x)),
-        || {
-            let Point { graph, inputs, wrt, outputs } = record_at(&x, f)?;
-            Ok(tree::refilled(&(outputs, x.clone()), &mut inline(&graph.value_and_grad(&wrt)?, &[&inputs])))
-        },
-    )
-}
-
-/// The closure's results at `x`, and their derivatives along `tangent`.
-#[track_caller]
-pub fn jvp<X: Tree, O: Tree>(
-    x: X,
-    tangent: impl Tree<Vars = X::Vars>,
-    f: impl FnOnce(X::Vars) -> O,
-) -> (O::Vars, O::Vars) {
-    let (x, tangent) = (x.into_vars(), tangent.into_vars());
-    defer(Vars::failed, || {
-        let Point { graph, inputs, wrt, outputs } = record_at(&x, f)?;
-        let tangents =
-            fitted("tangent", &tangent, &types(&inputs[..wrt.len()])).map_err(|e| e.within("jvp"))?;
-        Ok(tree::refilled(&(outputs.clone(), outputs), &mut inline(&graph.jvp(&wrt)?, &[&inputs, &tangents])))
-    })
-}
-
-/// The closure's results at `x`, and the cotangent of `x` for a cotangent of them.
-#[track_caller]
-pub fn vjp<X: Tree, O: Tree>(
-    x: X,
-    cotangent: impl Tree<Vars = O::Vars>,
-    f: impl FnOnce(X::Vars) -> O,
-) -> (O::Vars, X::Vars) {
-    let (x, cotangent) = (x.into_vars(), cotangent.into_vars());
-    defer(
-        || (failed_like(&cotangent), failed_like(&x)),
-        || {
-            let Point { graph, inputs, wrt, outputs } = record_at(&x, f)?;
-            let seeds =
-                fitted("cotangent", &cotangent, &graph.output_types()).map_err(|e| e.within("vjp"))?;
-            Ok(tree::refilled(&(outputs, x.clone()), &mut inline(&graph.vjp(&wrt)?, &[&inputs, &seeds])))
-        },
-    )
-}
+use crate::trace::{Tree, Var, move_axis, tree};
 
 /// The Jacobian of a closure at one array, as [`Graph::jacfwd`] gives it.
 #[track_caller]
@@ -120,7 +42,7 @@ fn matrix<O: Tree<Vars = Var>>(
 #[track_caller]
 pub fn vmap<X: Tree, O: Tree>(inputs: X, axes: &[Option<usize>], f: impl FnOnce(X::Vars) -> O) -> O::Vars {
     let like = inputs.into_vars();
-    defer(Vars::failed, || {
+    defer(tree::failed, || {
         let (size, values) =
             batch_first(&tree::values(&like)?, axes).map_err(|error| error.within("vmap"))?;
         let examples = types(&values)

@@ -5,9 +5,11 @@ use crate::array::{DType, Shape};
 use crate::error::{Cause, Error, Result};
 
 /// A rule table made by `primitive_set!`. A trace takes its operators from one.
-pub trait OpSet {
+pub trait OpSet: Sized + 'static {
     #[doc(hidden)]
     fn roles() -> &'static Roles;
+    #[doc(hidden)]
+    fn from_rule(rule: &Rule) -> Option<Self>;
 }
 
 /// The set of an op that is declared on the runtime alone and names none.
@@ -16,6 +18,10 @@ pub enum NoOps {}
 impl OpSet for NoOps {
     fn roles() -> &'static Roles {
         &Roles::NONE
+    }
+
+    fn from_rule(_: &Rule) -> Option<Self> {
+        None
     }
 }
 
@@ -53,7 +59,7 @@ macro_rules! roles {
         }
 
         /// A role whose op has no parameters.
-        #[derive(Clone, Copy, PartialEq, Eq)]
+        #[derive(Clone, Copy, PartialEq, Eq, Hash)]
         pub(crate) enum Operator {
             $($Operator,)*
         }

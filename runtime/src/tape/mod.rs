@@ -43,6 +43,9 @@ use crate::error::Result;
 use crate::graph::Graph;
 use crate::simd::Level;
 
+/// The most working memory that a frugal tape keeps.
+const FRUGAL_BYTES: usize = 32 << 10;
+
 /// A graph compiled for this processor.
 ///
 /// Any number of threads may run it at once. It keeps its working memory between runs, one set for
@@ -54,6 +57,7 @@ pub struct Tape {
     main: Procedure,
     executable: Executable,
     pool: Pool,
+    keeps_memory: bool,
 }
 
 impl Graph {
@@ -82,7 +86,8 @@ impl Tape {
             // The system refuses executable memory.
             return Self::new(graph, &options.clone().portable(true), level);
         };
-        Ok(Self { main, executable, pool: Pool::default() })
+        let tape = Self { main, executable, pool: Pool::default(), keeps_memory: true };
+        Ok(Self { keeps_memory: !options.is_frugal || tape.working_memory() <= FRUGAL_BYTES, ..tape })
     }
 
     /// The types of the inputs.

@@ -5,6 +5,7 @@
 #[derive(Clone, Debug, Default)]
 pub struct CompileOptions {
     pub(super) is_portable: bool,
+    pub(super) is_frugal: bool,
     pub(super) thresholds: Thresholds,
 }
 
@@ -20,6 +21,11 @@ impl CompileOptions {
     #[must_use]
     pub fn portable(self, is_portable: bool) -> Self {
         Self { is_portable, ..self }
+    }
+
+    /// For one of thousands of cached tapes, which must not keep much memory between runs.
+    pub(crate) fn frugal(self) -> Self {
+        Self { is_frugal: true, ..self }
     }
 
     /// Treats small arrays as large ones, so that quick tests reach pieces, blocks and threads.

@@ -1,5 +1,6 @@
 //! Runs a tape: gives each array its memory, and then runs the steps in order.
 
+use std::ops::DerefMut;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::Tape;
@@ -10,6 +11,10 @@ use super::step::Step;
 use super::threads::Workers;
 use crate::array::Tensor;
 use crate::error::{Result, count};
+
+pub(crate) trait List: FromIterator<Tensor> + DerefMut<Target = [Tensor]> {}
+
+impl<L: FromIterator<Tensor> + DerefMut<Target = [Tensor]>> List for L {}
 
 /// The workspaces that no run is using.
 #[derive(Default)]
@@ -38,7 +43,13 @@ impl Tape {
     /// After the first, a run on one thread allocates only its outputs, apart from what `gemm` and
     /// authors' kernels do.
     pub fn run(&self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
-        self.run_around(inputs, |_, turn| turn()).map_err(|error| error.within("run"))
+        self.results(inputs).map_err(|error| error.within("run"))
+    }
+
+    /// Runs, and gives the outputs in any kind of list.
+    #[inline]
+    pub(crate) fn results<L: List>(&self, inputs: &[&Tensor]) -> Result<L> {
+        self.run_around(inputs, |_, turn| turn())
     }
 
     /// Like [`run`](Self::run), but overwrites tensors of the output types, and so allocates nothing.
@@ -78,14 +89,14 @@ impl Tape {
 
     /// Runs with a function around each step.
     #[inline]
-    pub(super) fn run_around(
+    pub(super) fn run_around<L: List>(
         &self,
         inputs: &[&Tensor],
         around: impl FnMut(&Step, Turn<'_>) -> Result<()>,
-    ) -> Result<Vec<Tensor>> {
+    ) -> Result<L> {
         self.with_workspace(inputs, |bindings, resources| {
             let outputs = &self.main.outputs;
-            let mut results = Vec::from_iter(outputs.iter().map(|(_, ty)| Tensor::unfilled(ty)));
+            let mut results = L::from_iter(outputs.iter().map(|(_, ty)| Tensor::unfilled(ty)));
             self.main.aim(bindings, |index| {
                 let (data, ty) = (results[index].data_mut(), &outputs[index].1);
                 data.reserve(ty).map(|()| Span::of_output(data, ty.size()))
@@ -115,7 +126,9 @@ impl Tape {
         let Workspace { bindings, shared, workers, .. } = &mut *workspace;
         bindings.set_inputs(inputs.iter().map(|input| Span::of(input.data())));
         let outcome = run(bindings, &mut Resources { executable: &self.executable, shared, workers });
-        self.pool.idle().push(workspace);
+        if self.keeps_memory {
+            self.pool.idle().push(workspace);
+        }
         outcome
     }
 

@@ -6,18 +6,19 @@ use smallvec::{SmallVec, smallvec};
 
 use super::instantiate::instantiate;
 use super::{Arg, Tangent, Var, broadcast, convert, with_builder};
-use crate::array::{DType, Kind, Literal, Type};
+use crate::array::{DType, Literal, Type};
 use crate::error::{Error, Result, count};
 use crate::graph::{Body, Def, ValueId, Values};
 use crate::primitive::{Given, Jvp, Op, Operator, Signature, SlotType};
 
 /// What is called, and from where.
 pub struct Callee {
-    pub(super) target: Target,
-    location: Option<&'static Location<'static>>,
+    pub(crate) target: Target,
+    pub(crate) location: Option<&'static Location<'static>>,
 }
 
-pub(super) enum Target {
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) enum Target {
     Op(Op),
     /// Whichever op plays this role in the trace's set.
     Operator(Operator),
@@ -177,8 +178,7 @@ fn promote(op: &Op, args: &[Arg]) -> Result<Promoted> {
 
     let values = sources.iter().zip(&signature.operands).map(|(source, &wanted)| match *source {
         Source::Literal(literal) => {
-            let integers = literal.kind() == Kind::Integer && wanted.kind() == Kind::Integer;
-            ensure!(!integers || literal.cast(wanted) == literal, "{wanted} cannot hold {literal}");
+            literal.check_fits(wanted)?;
             Ok(with_builder(|builder| builder.splat(literal, Type::new(wanted, []))))
         }
         Source::Value(value, dtype) if dtype == wanted => Ok(value),

@@ -4,8 +4,9 @@ use std::fmt;
 
 use smallvec::SmallVec;
 
-use super::{Constant, Tangent, Var, with_builder};
+use super::{Constant, Operand, Tangent, Var, with_builder};
 use crate::array::{Literal, Tensor, Type};
+use crate::eager::Handle;
 use crate::error::Result;
 use crate::graph::{Def, ValueId, Values};
 
@@ -17,14 +18,26 @@ pub enum Arg {
     Literal(Literal),
     Tensor(Tensor),
     Constant(Constant),
+    Eager(Handle),
 }
 
-pub(super) type Args = SmallVec<[Arg; 3]>;
+pub(crate) type Args = SmallVec<[Arg; 3]>;
 
 impl Arg {
-    /// Returns the error that travels in a constant.
+    /// An operand that is not a list.
+    pub(crate) fn of(operand: &impl Operand) -> Self {
+        let mut args = Args::new();
+        operand.push_to(&mut args);
+        args.remove(0)
+    }
+
+    /// Returns the error that travels in it.
     pub(super) fn check(&self) -> Result<()> {
-        if let Self::Constant(constant) = self { constant.check() } else { Ok(()) }
+        match self {
+            Self::Constant(constant) => constant.check(),
+            Self::Eager(handle) => handle.check(),
+            _ => Ok(()),
+        }
     }
 
     pub(super) fn tangent(&self) -> Option<Tangent> {
@@ -32,7 +45,8 @@ impl Arg {
     }
 
     /// The number, if this takes its type from the other operands.
-    pub(super) fn literal(&self) -> Option<Literal> {
+    #[inline]
+    pub(crate) fn literal(&self) -> Option<Literal> {
         match self {
             Self::Literal(literal) => Some(*literal),
             Self::Constant(constant) => constant.literal,
@@ -41,8 +55,14 @@ impl Arg {
         }
     }
 
-    pub(super) fn is_weak(&self) -> bool {
-        matches!(self, Self::Var(Var { is_weak: true, .. }) | Self::Constant(Constant { is_weak: true, .. }))
+    #[inline]
+    pub(crate) fn is_weak(&self) -> bool {
+        match self {
+            Self::Var(Var { is_weak, .. })
+            | Self::Constant(Constant { is_weak, .. })
+            | Self::Eager(Handle { is_weak, .. }) => *is_weak,
+            _ => false,
+        }
     }
 
     /// This operand as a value of the innermost graph.
@@ -56,6 +76,7 @@ impl Arg {
                 Ok(with_builder(|b| b.push(&Def::constant(tensor.clone()), Values::new())[0]))
             }
             Self::Constant(constant) => constant.join(),
+            Self::Eager(handle) => Self::Tensor(handle.to_constant()?).to_value(),
         }
     }
 }
@@ -68,6 +89,7 @@ impl fmt::Display for Arg {
             Self::Literal(literal) => return write!(f, "{literal}"),
             Self::Tensor(tensor) => Some(tensor.ty()),
             Self::Constant(constant) => constant.ty().ok(),
+            Self::Eager(handle) => Some(handle.ty()),
         };
         match ty {
             Some(ty) => write!(f, "{ty}"),

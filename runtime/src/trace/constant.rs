@@ -1,7 +1,7 @@
 //! Values that belong to no trace.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use rustc_hash::FxHashMap;
 
@@ -12,8 +12,8 @@ use crate::error::Result;
 use crate::graph::{Graph, ValueId};
 use crate::primitive::{Form, Roles};
 
-/// The result of an op none of whose operands is traced, such as `iota`. It can join any trace, as an
-/// operand or through `Var::try_from`.
+/// The result of an op none of whose operands is traced or eager, such as `iota`. It can join either mode, as an
+/// operand or through [`Value::lift`](crate::Value::lift).
 ///
 /// It holds its computation and not its data, so it still fuses with the ops that use it. If the op
 /// failed, the error travels in the value and is returned by the trace that it joins.
@@ -32,6 +32,8 @@ pub struct Constant {
 struct Deferred {
     graph: Graph,
     operands: Vec<(Arc<Deferred>, usize)>,
+    /// The results, once eager mode has needed them.
+    tensors: OnceLock<Vec<Tensor>>,
 }
 
 /// The results of the calls that have joined a frame. Holding each call keeps its address from reuse.
@@ -44,10 +46,20 @@ impl Constant {
         Ok(self.call.clone()?.graph.output_types().swap_remove(self.index))
     }
 
-    /// Computes the elements, with the reference interpreter.
+    /// Computes the elements, the first time that they are asked for.
     pub(crate) fn evaluate(&self) -> Result<Tensor> {
-        let graph = build(self.call.clone()?.graph.roles, || Ok(vec![self.join()?]))?;
-        Ok(graph.interpret(&[])?.swap_remove(0))
+        /// With no array larger than this, interpreting is faster than compiling.
+        const SMALL: usize = 256;
+        let call = self.call.as_ref().map_err(Clone::clone)?;
+        let evaluate = || {
+            let graph = build(call.graph.roles, || Ok(Self::join_all(call)))?;
+            let is_small = graph.steps().flat_map(|node| &node.def.results).all(|ty| ty.size() <= SMALL);
+            if is_small { graph.interpret(&[]) } else { graph.compile()?.run(&[]) }
+        };
+        if call.tensors.get().is_none() {
+            _ = call.tensors.set(evaluate()?);
+        }
+        Ok(call.tensors.wait()[self.index].clone())
     }
 
     pub(super) fn check(&self) -> Result<()> {
@@ -90,7 +102,7 @@ impl Constant {
         let scalars =
             graph.as_ref().ok().filter(|graph| is_literal && graph.output_types().iter().all(is_plain));
         let values = scalars.and_then(|graph| graph.interpret(&[]).ok());
-        let call = graph.map(|graph| Arc::new(Deferred { graph, operands }));
+        let call = graph.map(|graph| Arc::new(Deferred { graph, operands, tensors: OnceLock::new() }));
         std::array::from_fn(|index| {
             let literal = values.as_ref().map(|values| values[index].data().get(0));
             Self { call: call.clone(), index, literal, is_weak }
@@ -99,8 +111,11 @@ impl Constant {
 
     /// Copies into the innermost frame whatever part of the computation is not there yet.
     pub(super) fn join(&self) -> Result<ValueId> {
-        let root = self.call.as_ref().map_err(Clone::clone)?;
-        Ok(frame::with_constants(|builder, Joined(joined)| {
+        Ok(Self::join_all(self.call.as_ref().map_err(Clone::clone)?)[self.index])
+    }
+
+    fn join_all(root: &Arc<Deferred>) -> Vec<ValueId> {
+        frame::with_constants(|builder, Joined(joined)| {
             let mut pending = vec![root];
             while let Some(call) = pending.pop() {
                 let result = |call, index: usize| {
@@ -119,8 +134,8 @@ impl Constant {
                     Err(missing) => pending.extend([call, missing]),
                 }
             }
-            joined[&Arc::as_ptr(root)].1[self.index]
-        }))
+            joined[&Arc::as_ptr(root)].1.clone()
+        })
     }
 }
 

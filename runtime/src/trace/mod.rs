@@ -21,8 +21,9 @@ mod tangent;
 pub(crate) mod tree;
 mod var;
 
-pub(crate) use apply::{Callee, apply, apply_to_all, apply_to_values};
+pub(crate) use apply::{Callee, Target, apply, apply_to_all, apply_to_values};
 pub use arg::Arg;
+pub(crate) use arg::Args;
 pub use batch_args::{BatchArgs, Batched};
 pub use constant::Constant;
 pub(crate) use emit::{
@@ -31,15 +32,15 @@ pub(crate) use emit::{
 };
 pub(crate) use frame::{build, build_nested, deferring, run_block, run_closure, with_builder};
 pub use inputs::TraceInputs;
-pub use operand::{Accepts, Fixed, Linear, OneLinear, Operand, Operands, Sole, call};
+pub use operand::{Accepts, Fixed, Join, Linear, Mode, OneLinear, Operand, Operands, Sole, call};
 pub use operand_list::Many;
 pub use rejected::Rejected;
 pub use rule_args::{
     InputNotInResiduals, LinearInTranspose, OutputInTranspose, OutputNotInResiduals, RuleArgs, Tangents,
 };
 pub use tangent::Tangent;
-pub use tree::{Tree, Vars};
-pub use var::{Value, Var};
+pub use tree::{Leaf, Tree, Vars};
+pub use var::Var;
 
 use crate::error::Result;
 use crate::graph::Graph;

@@ -153,7 +153,7 @@ pub(super) use nested;
 /// to one of those.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not an operand of an op",
-    note = "an op takes a `Var`, a `Tensor`, or a literal of type `f64`, `i32`, `bool` or `Complex<f64>`",
+    note = "an op takes a `Var`, an `Eager`, a `Tensor`, or a literal of type `f64`, `i32`, `bool` or `Complex<f64>`",
     note = "in a lane kernel, call the element's method: `x.sin()`, not `sin(x)`"
 )]
 pub trait Operand {
@@ -204,8 +204,8 @@ impl<T: Operand> Operand for &T {
 ///
 /// Each is an [`Operand`]. If some are tangents, `P` is linear in just those.
 pub trait Operands<P> {
-    /// The type of each result: a tangent if an argument is one, else the arguments' kind of value,
-    /// or a [`Constant`] if none is traced.
+    /// The type of each result: a tangent if an argument is one, else a `Var` if one is, else an
+    /// `Eager` if one is, and else a [`Constant`].
     type Output: Mode;
     #[doc(hidden)]
     fn to_args(&self) -> Args;

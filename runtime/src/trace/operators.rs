@@ -9,6 +9,7 @@ use super::operand::{Mode, Role};
 use super::rule_args::Unreadable;
 use super::{Accepts, Callee, Constant, Fixed, Linear, Operands, Tangent, Var};
 use crate::array::Tensor;
+use crate::eager::Eager;
 use crate::primitive::Operator;
 
 #[track_caller]
@@ -122,6 +123,8 @@ operators! {
     ['a,] &'a Var;
     [] Tangent;
     ['a,] &'a Tangent;
+    [S,] Eager<S>;
+    ['a, S,] &'a Eager<S>;
     [] Constant;
     ['a,] &'a Constant;
     [Why,] Unreadable<Why>;
@@ -129,23 +132,23 @@ operators! {
 }
 
 macro_rules! assignments {
-    ($($Handle:ty),*) => {$(
-        assignments!(@one $Handle, AddAssign add_assign Add add);
-        assignments!(@one $Handle, SubAssign sub_assign Sub sub);
-        assignments!(@one $Handle, MulAssign mul_assign Mul mul);
-        assignments!(@one $Handle, DivAssign div_assign Div div);
+    ($($generics:tt $Handle:ty),*) => {$(
+        assignments!(@one $generics $Handle, AddAssign add_assign Add add);
+        assignments!(@one $generics $Handle, SubAssign sub_assign Sub sub);
+        assignments!(@one $generics $Handle, MulAssign mul_assign Mul mul);
+        assignments!(@one $generics $Handle, DivAssign div_assign Div div);
     )*};
-    (@one $Handle:ty, $Assign:ident $assign:ident $Trait:ident $method:ident) => {
-        impl<Right> ops::$Assign<Right> for $Handle
+    (@one [$($S:ident)?] $Handle:ty, $Assign:ident $assign:ident $Trait:ident $method:ident) => {
+        impl<Right, $($S)?> ops::$Assign<Right> for $Handle
         where
             Self: ops::$Trait<Right, Output = Self>,
         {
             #[track_caller]
             fn $assign(&mut self, right: Right) {
-                *self = ops::$Trait::$method(*self, right);
+                *self = ops::$Trait::$method(Clone::clone(self), right);
             }
         }
     };
 }
 
-assignments!(Var, Tangent);
+assignments!([] Var, [] Tangent, [S] Eager<S>);

@@ -7,43 +7,68 @@ use num_complex::Complex;
 
 use super::{Arg, Constant, Var, apply_to_values, frame, roles, with_builder};
 use crate::array::{DType, Literal, Tensor, Type};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::graph::ValueId;
 use crate::primitive::{Operator, Results};
 
-/// An operand, or a tuple, array, `Vec` or `Result` of trees.
+/// A value of type `V`, or a tuple, array, `Vec` or `Result` of trees.
 ///
-/// A range such as `0..n` or `(1..=n).rev()` stands for the `i64` vector of its numbers.
+/// In a trace, a tensor, a literal and a [`Constant`] are values too. A range such as `0..n` or `(1..=n).rev()` stands for the `i64` vector of its numbers.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a value, or a structure of values",
     note = "use a `Var`, a `Tensor` or a literal, or a tuple, an array or a `Vec` of them",
+    note = "eagerly, every leaf is an `Eager`; for control flow, use Rust's own, or `call` a traced graph",
     note = "in a rule, put a loop on a `Tangent` in a composite op with `transpose!(x)`, and call that"
 )]
-pub trait Tree {
-    /// The same structure with a [`Var`] at each leaf.
-    type Vars: Vars;
+pub trait Tree<V = Var> {
+    /// The same structure with a `V` at each leaf.
+    type Vars: Vars<V>;
 
-    /// An error goes to the innermost trace.
+    /// An error goes where an op's would.
     #[doc(hidden)]
     fn into_vars(self) -> Self::Vars;
 }
 
-/// A [`Tree`] all of whose leaves are [`Var`]s.
-pub trait Vars: Tree<Vars = Self> + Clone {
+/// A [`Tree`] all of whose leaves are of type `V`.
+pub trait Vars<V = Var>: Tree<V, Vars = Self> + Clone {
     #[doc(hidden)]
-    fn for_each_leaf(&mut self, visit: &mut dyn FnMut(&mut Var));
+    fn for_each_leaf(&mut self, visit: &mut dyn FnMut(&mut V));
     /// Whether each `Vec` is as long as its counterpart.
     #[doc(hidden)]
     fn is_like(&self, other: &Self) -> bool;
-    /// What a call gives after an error.
+    /// With this at each leaf, and one member in each `Vec`.
     #[doc(hidden)]
-    fn failed() -> Self;
+    fn filled(leaf: &V) -> Self;
 }
 
-pub(crate) fn leaves(tree: &impl Vars) -> Vec<Var> {
+/// A value that can stand for an error.
+pub trait Leaf: Clone {
+    #[doc(hidden)]
+    fn from_error(error: Error) -> Self;
+}
+
+impl Leaf for Var {
+    fn from_error(error: Error) -> Self {
+        frame::deferring(|| Err(error)).unwrap_or_else(Self::failed)
+    }
+}
+
+pub(crate) fn leaves<V: Clone>(tree: &impl Vars<V>) -> Vec<V> {
     let mut leaves = Vec::new();
-    tree.clone().for_each_leaf(&mut |&mut leaf| leaves.push(leaf));
+    tree.clone().for_each_leaf(&mut |leaf| leaves.push(leaf.clone()));
     leaves
+}
+
+/// The same structure with one value at every leaf.
+pub(crate) fn overwritten<V: Clone, T: Vars<V>>(tree: &T, value: &V) -> T {
+    let mut tree = tree.clone();
+    tree.for_each_leaf(&mut |leaf| *leaf = value.clone());
+    tree
+}
+
+/// What a traced call gives after an error.
+pub(crate) fn failed<T: Vars>() -> T {
+    T::filled(&Var::failed())
 }
 
 /// The leaves, as values of the innermost graph.
@@ -77,9 +102,14 @@ impl Vars for Var {
         true
     }
 
-    fn failed() -> Self {
-        Var::failed()
+    fn filled(leaf: &Self) -> Self {
+        *leaf
     }
+}
+
+/// Any operand as a value of the current trace.
+pub(crate) fn joined(arg: &Arg) -> Var {
+    frame::deferring(|| join(arg)).unwrap_or_else(Var::failed)
 }
 
 fn join(arg: &Arg) -> Result<Var> {
@@ -88,25 +118,18 @@ fn join(arg: &Arg) -> Result<Var> {
 }
 
 macro_rules! leaves {
-    ($($Leaf:ty = $to_arg:expr;)*) => {$(
+    ($($Leaf:ty),*) => {$(
         impl Tree for $Leaf {
             type Vars = Var;
 
             fn into_vars(self) -> Var {
-                frame::deferring(|| join(&$to_arg(self))).unwrap_or_else(Var::failed)
+                joined(&Arg::of(&self))
             }
         }
     )*};
 }
 
-leaves! {
-    Constant = Arg::Constant;
-    Tensor = Arg::Tensor;
-    f64 = |x| Arg::Literal(Literal::Real(x));
-    i32 = |x: i32| Arg::Literal(Literal::Integer(x.into()));
-    bool = |x| Arg::Literal(Literal::Bool(x));
-    Complex<f64> = |z| Arg::Literal(Literal::Complex(z));
-}
+leaves!(Constant, Tensor, f64, i32, bool, Complex<f64>);
 
 /// The vector of `count` numbers from `first` on, which `step` adds to or subtracts from.
 fn counting(first: usize, count: usize, step: Operator) -> Var {
@@ -137,7 +160,7 @@ macro_rules! ranges {
 
 ranges!(Range<usize>: Add, RangeInclusive<usize>: Add, Rev<Range<usize>>: Sub, Rev<RangeInclusive<usize>>: Sub);
 
-impl<T: Tree + Clone> Tree for &T {
+impl<V, T: Tree<V> + Clone> Tree<V> for &T {
     type Vars = T::Vars;
 
     fn into_vars(self) -> T::Vars {
@@ -145,15 +168,15 @@ impl<T: Tree + Clone> Tree for &T {
     }
 }
 
-impl<T: Tree> Tree for Result<T> {
+impl<V: Leaf, T: Tree<V>> Tree<V> for Result<T> {
     type Vars = T::Vars;
 
     fn into_vars(self) -> T::Vars {
-        frame::deferring(|| self).map_or_else(Vars::failed, T::into_vars)
+        self.map_or_else(|error| Vars::filled(&V::from_error(error)), T::into_vars)
     }
 }
 
-impl<T: Tree> Tree for Vec<T> {
+impl<V, T: Tree<V>> Tree<V> for Vec<T> {
     type Vars = Vec<T::Vars>;
 
     fn into_vars(self) -> Self::Vars {
@@ -161,7 +184,7 @@ impl<T: Tree> Tree for Vec<T> {
     }
 }
 
-impl<T: Tree + Clone> Tree for &[T] {
+impl<V, T: Tree<V> + Clone> Tree<V> for &[T] {
     type Vars = Vec<T::Vars>;
 
     fn into_vars(self) -> Self::Vars {
@@ -169,8 +192,8 @@ impl<T: Tree + Clone> Tree for &[T] {
     }
 }
 
-impl<T: Vars> Vars for Vec<T> {
-    fn for_each_leaf(&mut self, visit: &mut dyn FnMut(&mut Var)) {
+impl<V, T: Vars<V>> Vars<V> for Vec<T> {
+    fn for_each_leaf(&mut self, visit: &mut dyn FnMut(&mut V)) {
         self.iter_mut().for_each(|member| member.for_each_leaf(visit));
     }
 
@@ -178,12 +201,12 @@ impl<T: Vars> Vars for Vec<T> {
         self.len() == other.len() && self.iter().zip(other).all(|(a, b)| a.is_like(b))
     }
 
-    fn failed() -> Self {
-        Self::new()
+    fn filled(leaf: &V) -> Self {
+        vec![T::filled(leaf)]
     }
 }
 
-impl<T: Tree, const N: usize> Tree for [T; N] {
+impl<V, T: Tree<V>, const N: usize> Tree<V> for [T; N] {
     type Vars = [T::Vars; N];
 
     fn into_vars(self) -> Self::Vars {
@@ -191,8 +214,8 @@ impl<T: Tree, const N: usize> Tree for [T; N] {
     }
 }
 
-impl<T: Vars, const N: usize> Vars for [T; N] {
-    fn for_each_leaf(&mut self, visit: &mut dyn FnMut(&mut Var)) {
+impl<V, T: Vars<V>, const N: usize> Vars<V> for [T; N] {
+    fn for_each_leaf(&mut self, visit: &mut dyn FnMut(&mut V)) {
         self.iter_mut().for_each(|member| member.for_each_leaf(visit));
     }
 
@@ -200,30 +223,30 @@ impl<T: Vars, const N: usize> Vars for [T; N] {
         self.iter().zip(other).all(|(a, b)| a.is_like(b))
     }
 
-    fn failed() -> Self {
-        std::array::from_fn(|_| T::failed())
+    fn filled(leaf: &V) -> Self {
+        std::array::from_fn(|_| T::filled(leaf))
     }
 }
 
-impl Tree for () {
+impl<V> Tree<V> for () {
     type Vars = ();
 
     fn into_vars(self) {}
 }
 
-impl Vars for () {
-    fn for_each_leaf(&mut self, _: &mut dyn FnMut(&mut Var)) {}
+impl<V> Vars<V> for () {
+    fn for_each_leaf(&mut self, _: &mut dyn FnMut(&mut V)) {}
 
     fn is_like(&self, (): &Self) -> bool {
         true
     }
 
-    fn failed() {}
+    fn filled(_: &V) {}
 }
 
 macro_rules! tuples {
     ($count:literal $($A:ident $a:ident)*) => {
-        impl<$($A: Tree),*> Tree for ($($A,)*) {
+        impl<V, $($A: Tree<V>),*> Tree<V> for ($($A,)*) {
             type Vars = ($($A::Vars,)*);
 
             fn into_vars(self) -> Self::Vars {
@@ -232,8 +255,8 @@ macro_rules! tuples {
             }
         }
 
-        impl<$($A: Vars),*> Vars for ($($A,)*) {
-            fn for_each_leaf(&mut self, visit: &mut dyn FnMut(&mut Var)) {
+        impl<V, $($A: Vars<V>),*> Vars<V> for ($($A,)*) {
+            fn for_each_leaf(&mut self, visit: &mut dyn FnMut(&mut V)) {
                 let ($($a,)*) = self;
                 $($a.for_each_leaf(visit);)*
             }
@@ -244,8 +267,8 @@ macro_rules! tuples {
                 $($a.is_like($A))&&*
             }
 
-            fn failed() -> Self {
-                ($($A::failed(),)*)
+            fn filled(leaf: &V) -> Self {
+                ($($A::filled(leaf),)*)
             }
         }
     };
@@ -260,12 +283,12 @@ impl Results<Var, 1> for Var {
 }
 
 impl TryFrom<Constant> for Var {
-    type Error = crate::Error;
+    type Error = Error;
 
     /// Joins the current trace, for code that needs a `Var` itself and not any operand.
     fn try_from(constant: Constant) -> Result<Self> {
         constant.check()?;
         let joined = frame::deferring(|| join(&Arg::Constant(constant)));
-        joined.ok_or_else(|| crate::Error::new("a constant can become a `Var` only inside a trace"))
+        joined.ok_or_else(|| Error::new("a constant can become a `Var` only inside a trace"))
     }
 }

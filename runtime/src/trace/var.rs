@@ -2,17 +2,12 @@
 
 use std::fmt;
 use std::marker::PhantomData;
-use std::ops::{BitAnd, BitOr, BitXor, Neg, Not};
 
-use num_complex::Complex;
-
-use super::operand::{Join, Mode};
-use super::{Constant, Fixed, Operand, frame};
-use crate::array::{DType, Shape, Tensor, Type};
+use super::frame;
+use crate::array::Type;
 use crate::error::Error;
 use crate::graph::ValueId;
 use crate::ids::Id;
-use crate::implied::{Assignments, Implies, Operators};
 
 /// A value inside a trace. It has a type but no data, and each op on it adds a node to the graph.
 ///
@@ -97,83 +92,5 @@ impl fmt::Debug for Var {
             Some(ty) => write!(f, "Var({ty})"),
             None => f.write_str("Var(outside its trace)"),
         }
-    }
-}
-
-/// The operators whose right operand is a `V`, a borrowed one, or a constant, and which give a `V`.
-pub trait ValueOperators<V>:
-    Sized
-    + Operators<V, V>
-    + for<'a> Operators<&'a V, V>
-    + Operators<f64, V>
-    + Operators<i32, V>
-    + Operators<Complex<f64>, V>
-    + Operators<Constant, V>
-    + for<'a> Operators<&'a Constant, V>
-    + for<'a> Operators<&'a Tensor, V>
-    + Neg<Output = V>
-    + Not<Output = V>
-    + BitAnd<V, Output = V>
-    + BitOr<V, Output = V>
-    + BitXor<V, Output = V>
-    + for<'a> BitAnd<&'a V, Output = V>
-    + for<'a> BitOr<&'a V, Output = V>
-    + for<'a> BitXor<&'a V, Output = V>
-{
-}
-
-impl ValueOperators<Var> for Var {}
-impl ValueOperators<Var> for &Var {}
-
-/// The operators of a literal `L` on the left of a `V`, beside those between plain numbers.
-pub trait LiteralOperators<L, V>: Operators<V, V> + for<'a> Operators<&'a V, V> + Operators<L, L> {}
-
-impl<L: Operators<V, V> + for<'a> Operators<&'a V, V> + Operators<L, L>, V> LiteralOperators<L, V> for L {}
-
-/// What ops work on. Code that is generic over `V: Value` does not depend on how it is run.
-///
-/// A `Value` is `Clone` and need not be `Copy`, so every op and operator also takes `&V`.
-pub trait Value:
-    Clone
-    + fmt::Debug
-    + 'static
-    + Operand<Mode = Self, Role = Fixed>
-    + Mode
-    + Join<Self, Joined = Self>
-    + Join<Constant, Joined = Self>
-    + ValueOperators<Self>
-    + Assignments<Self>
-    + for<'a> Assignments<&'a Self>
-    + Assignments<f64>
-    + for<'a> Implies<&'a Self, Type: ValueOperators<Self>>
-    + Implies<f64, Type: LiteralOperators<f64, Self>>
-    + Implies<i32, Type: LiteralOperators<i32, Self>>
-{
-    /// The element type and shape.
-    #[track_caller]
-    fn ty(&self) -> Type;
-
-    /// The element type.
-    #[track_caller]
-    fn dtype(&self) -> DType {
-        self.ty().dtype()
-    }
-
-    /// The extents.
-    #[track_caller]
-    fn shape(&self) -> Shape {
-        self.ty().shape().clone()
-    }
-
-    /// The number of axes.
-    #[track_caller]
-    fn rank(&self) -> usize {
-        self.ty().rank()
-    }
-}
-
-impl Value for Var {
-    fn ty(&self) -> Type {
-        Var::ty(self)
     }
 }

@@ -10,6 +10,7 @@ mod forward;
 pub(crate) mod jacobian;
 mod linearize;
 mod memo;
+mod pullback;
 mod regions;
 mod reverse;
 mod reverse_rule;
@@ -17,6 +18,8 @@ mod simplify;
 mod strong;
 mod transpose;
 
+pub(crate) use pullback::{Sparing, Stages};
+pub(crate) use reverse::value_and_grad;
 pub(crate) use reverse_rule::Linearized;
 pub use simplify::SimplifyOptions;
 

@@ -3,8 +3,8 @@
 use super::declare;
 use super::linearize::linearize;
 use super::transpose::transpose;
-use crate::array::{Kind, Literal};
-use crate::error::{Result, list};
+use crate::array::{Literal, Type};
+use crate::error::Result;
 use crate::graph::{Graph, ValueId};
 use crate::trace::{build, with_builder};
 
@@ -31,13 +31,9 @@ impl Graph {
     }
 }
 
-fn value_and_grad(graph: &Graph, wrt: &[usize]) -> Result<Graph> {
+pub(crate) fn value_and_grad(graph: &Graph, wrt: &[usize]) -> Result<Graph> {
     let outputs = graph.output_types();
-    ensure!(
-        matches!(&outputs[..], [ty] if ty.rank() == 0 && ty.dtype().kind() == Kind::Real),
-        "a gradient needs one output that is a real scalar, but the graph gives ({}); reduce it, or use `vjp`",
-        list(&outputs)
-    );
+    Type::check_is_loss(&outputs)?;
     reverse(graph, wrt, || vec![with_builder(|builder| builder.splat(Literal::ONE, outputs[0].clone()))])
 }
 

@@ -1,0 +1,194 @@
+//! A tensor under a layer for each derivative that follows it.
+//!
+//! A call takes off the highest layer, and calls a function on what is below: the JVP, or the function itself while it
+//! keeps residuals. A backward pass also runs on what is below. So lower layers differentiate the higher ones, no
+//! derivative confuses another's tangents with its own, and no history can refer to itself.
+
+use std::panic::Location;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use smallvec::SmallVec;
+
+use super::scope::{Level, Scope};
+use crate::array::{Tensor, Type};
+use crate::error::Result;
+use crate::primitive::Roles;
+use crate::record::{self, Executor, Flags, Function, Results, signatures};
+
+pub(super) type Link = record::Link<Array, Slot>;
+
+/// It never changes.
+#[derive(Clone)]
+pub enum Array {
+    Plain(Tensor),
+    Layered(Arc<Layer>),
+}
+
+pub struct Layer {
+    level: Level,
+    below: Array,
+    mark: Mark,
+}
+
+pub(super) enum Mark {
+    History(Link),
+    Tangent(Array),
+}
+
+/// The gradient of a leaf so far.
+#[derive(Default)]
+pub(super) struct Slot(Mutex<Option<Array>>);
+
+impl Slot {
+    pub fn lock(&self) -> MutexGuard<'_, Option<Array>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Array {
+    #[inline]
+    pub(super) fn under(self, level: Level, mark: Option<Mark>) -> Self {
+        match mark {
+            Some(mark) => Self::Layered(Arc::new(Layer { level, below: self, mark })),
+            None => self,
+        }
+    }
+
+    #[inline]
+    pub(super) fn tensor(&self) -> &Tensor {
+        let mut array = self;
+        loop {
+            match array {
+                Self::Plain(tensor) => return tensor,
+                Self::Layered(layer) => array = &layer.below,
+            }
+        }
+    }
+
+    /// That of its highest layer.
+    #[inline]
+    pub(super) fn level(&self) -> Option<Level> {
+        if let Self::Layered(layer) = self { Some(layer.level) } else { None }
+    }
+
+    /// What is below a level, and the mark there. Any layer above is that of a closure which has ended.
+    #[inline]
+    pub(super) fn split(&self, level: Level) -> (&Self, Option<&Mark>) {
+        let mut array = self;
+        while let Self::Layered(layer) = array
+            && layer.level >= level
+        {
+            array = &layer.below;
+            if layer.level == level {
+                return (array, Some(&layer.mark));
+            }
+        }
+        (array, None)
+    }
+}
+
+impl Mark {
+    #[inline]
+    pub fn link(&self) -> Option<&Link> {
+        if let Self::History(link) = self { Some(link) } else { None }
+    }
+
+    pub fn tangent(&self) -> Option<&Array> {
+        if let Self::Tangent(tangent) = self { Some(tangent) } else { None }
+    }
+}
+
+/// Runs functions on tapes, and through every layer.
+pub(super) struct Processor {
+    pub roles: &'static Roles,
+    pub scope: Scope,
+    /// What to blame in a later backward pass.
+    pub location: Option<&'static Location<'static>>,
+}
+
+impl Processor {
+    #[inline]
+    pub fn new(roles: &'static Roles, location: Option<&'static Location<'static>>) -> Self {
+        Self { roles, scope: Scope::current(), location }
+    }
+
+    /// Runs a function that the user has named.
+    #[inline]
+    pub fn call(&mut self, function: &Function, operands: &[&Array]) -> Result<Results<Array>> {
+        self.run(if self.scope.has_strong_zeros { function.with_strong_zeros() } else { function }, operands)
+    }
+
+    pub fn add(&mut self, total: Option<&Array>, term: Array) -> Result<Array> {
+        let Some(total) = total else { return Ok(term) };
+        Ok(self.run(&*signatures::sum(self.roles, term.tensor().type_ref())?, &[total, &term])?.remove(0))
+    }
+
+    fn push_forward(
+        &mut self,
+        function: &Function,
+        level: Level,
+        primals: &[&Array],
+        marks: &[Option<&Mark>],
+    ) -> Result<Results<Array>> {
+        let jvp = function.jvp(Flags::from_iter(marks.iter().map(Option::is_some)))?;
+        let tangents = marks.iter().flatten().copied().filter_map(Mark::tangent);
+        let operands = SmallVec::<[_; 4]>::from_iter(primals.iter().copied().chain(tangents));
+        let mut values = self.run(&jvp.function, &operands)?;
+        let mut tangents = Results::from_iter(values.drain(jvp.is_given.len()..)).into_iter();
+        let marks = jvp
+            .is_given
+            .iter()
+            .map(|is_given| is_given.then(|| tangents.next()).flatten().map(Mark::Tangent));
+        Ok(values.into_iter().zip(marks).map(|(value, mark)| value.under(level, mark)).collect())
+    }
+}
+
+impl Executor for Processor {
+    type Array = Array;
+    type Slot = Slot;
+
+    fn type_of(&self, array: &Array) -> Type {
+        array.tensor().ty()
+    }
+
+    fn array(&mut self, tensor: Tensor) -> Result<Array> {
+        Ok(Array::Plain(tensor))
+    }
+
+    fn run(&mut self, function: &Function, operands: &[&Array]) -> Result<Results<Array>> {
+        let highest = operands.iter().filter_map(|operand| operand.level()).max();
+        let Some(level) = highest.filter(|&level| level >= self.scope.floor) else {
+            let tensors = SmallVec::<[_; 4]>::from_iter(operands.iter().map(|operand| operand.tensor()));
+            return Ok(function
+                .tape()?
+                .results::<Results<_>>(&tensors)?
+                .into_iter()
+                .map(Array::Plain)
+                .collect());
+        };
+        let (below, marks): (SmallVec<[_; 4]>, SmallVec<[_; 4]>) =
+            operands.iter().map(|operand| operand.split(level)).unzip();
+        if marks.iter().flatten().any(|mark| mark.tangent().is_some()) {
+            return self.push_forward(function, level, &below, &marks);
+        }
+        let (links, location) = (marks.iter().map(|mark| mark.and_then(Mark::link)), self.location);
+        record::record(self, function, &below, links, location, |(array, link)| {
+            array.under(level, link.map(Mark::History))
+        })
+    }
+
+    fn accumulate(&mut self, slot: &Slot, gradient: Array) -> Result<()> {
+        // The lock is not held while adding: a thread that waits in rayon may take up another backward pass.
+        let address =
+            |held: &Option<Array>| held.as_ref().map(|array| std::ptr::from_ref(array.tensor().data()));
+        loop {
+            let earlier = slot.lock().clone();
+            let total = self.add(earlier.as_ref(), gradient.clone())?;
+            let mut held = slot.lock();
+            if address(&held) == address(&earlier) {
+                *held = Some(total);
+                return Ok(());
+            }
+        }
+    }
+}

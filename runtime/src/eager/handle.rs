@@ -1,0 +1,188 @@
+//! An eager value whatever its set, and the call of an op on such values.
+
+use std::borrow::Cow;
+use std::panic::Location;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use smallvec::SmallVec;
+
+use super::array::{Array, Processor};
+use super::scope::Scope;
+use crate::array::{Literal, Tensor, Type};
+use crate::error::{Error, Result};
+use crate::primitive::Roles;
+use crate::record::signatures::{self, Shaped};
+use crate::record::{Function, Results};
+use crate::trace::{Arg, Callee};
+
+#[derive(Clone)]
+pub struct Handle {
+    pub(super) state: State,
+    /// Whether literals alone set its type, as for a `Var`.
+    pub(crate) is_weak: bool,
+}
+
+#[derive(Clone)]
+pub(super) enum State {
+    Fixed(Array),
+    /// Clones share it, and see each new array that it is set to.
+    Leaf(Arc<Mutex<Array>>),
+    /// With a likely type, so that code which asks for an extent can go on to where the error is read.
+    Failed(Arc<(Error, Type)>),
+}
+
+impl Handle {
+    #[inline]
+    pub(super) fn new(array: Result<Array>) -> Self {
+        array.map_or_else(
+            |error| Self::failed(error, Type::f64([])),
+            |array| Self { state: State::Fixed(array), is_weak: false },
+        )
+    }
+
+    fn failed(error: Error, ty: Type) -> Self {
+        Self { state: State::Failed(Arc::new((error, ty))), is_weak: false }
+    }
+
+    #[inline]
+    pub(super) fn array(&self) -> Result<Cow<'_, Array>> {
+        match &self.state {
+            State::Fixed(array) => Ok(Cow::Borrowed(array)),
+            State::Leaf(shared) => {
+                Ok(Cow::Owned(shared.lock().unwrap_or_else(PoisonError::into_inner).clone()))
+            }
+            State::Failed(failure) => Err(failure.0.clone()),
+        }
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        self.array().map(drop)
+    }
+
+    pub(crate) fn ty(&self) -> Type {
+        match (&self.state, self.array()) {
+            (State::Failed(failure), _) => failure.1.clone(),
+            (_, array) => array.map_or_else(|_| Type::f64([]), |array| array.tensor().ty()),
+        }
+    }
+
+    /// The tensor, for a trace. That cannot carry a derivative on.
+    pub(crate) fn to_constant(&self) -> Result<Tensor> {
+        let array = self.array()?;
+        ensure!(
+            array.level().is_none_or(|level| level < Scope::current().floor),
+            "this eager value requires a gradient, which a trace would lose; `detach` it, or make it an input and \
+             `call` the graph on it"
+        );
+        Ok(array.tensor().clone())
+    }
+
+    /// Any operand that is not traced.
+    pub(super) fn of(arg: &Arg) -> Self {
+        Self {
+            is_weak: arg.is_weak() || arg.literal().is_some(),
+            ..Self::new(array_of(arg).map(Cow::into_owned))
+        }
+    }
+}
+
+fn array_of(arg: &Arg) -> Result<Cow<'_, Array>> {
+    let tensor = match arg {
+        Arg::Eager(handle) => return handle.array(),
+        Arg::Tensor(tensor) => tensor.clone(),
+        Arg::Constant(constant) => constant.evaluate()?,
+        Arg::Literal(literal) => Tensor::of_literal(*literal, literal.kind().default_dtype()),
+        Arg::Var(_) | Arg::Tangent(_) => unreachable!("a traced operand makes the call traced"),
+    };
+    Ok(Cow::Owned(Array::Plain(tensor)))
+}
+
+enum Source<'a> {
+    Array(Cow<'a, Array>),
+    Literal(Literal),
+}
+
+/// Runs an op.
+pub(super) fn apply<const N: usize>(roles: &'static Roles, callee: &Callee, args: &[Arg]) -> [Handle; N] {
+    match run_op(roles, callee, args) {
+        Ok((results, is_weak)) => {
+            let mut results = results.into_iter().map(|array| Handle { state: State::Fixed(array), is_weak });
+            std::array::from_fn(|_| results.next().expect("the function has the op's outputs"))
+        }
+        Err(error) => {
+            let types = args
+                .iter()
+                .filter_map(|arg| if let Arg::Eager(handle) = arg { Some(handle.ty()) } else { None });
+            let likely = types.rev().max_by_key(Type::rank).unwrap_or_else(|| Type::f64([]));
+            let failed = Handle::failed(callee.location.into_iter().fold(error, Error::or_at), likely);
+            std::array::from_fn(|_| failed.clone())
+        }
+    }
+}
+
+fn run_op(roles: &'static Roles, callee: &Callee, args: &[Arg]) -> Result<(Results<Array>, bool)> {
+    let mut sources = SmallVec::<[_; 3]>::new();
+    for arg in args {
+        sources.push(
+            arg.literal().map_or_else(|| array_of(arg).map(Source::Array), |x| Ok(Source::Literal(x)))?,
+        );
+    }
+    let shapes = sources.iter().zip(args).map(|(source, arg)| match source {
+        Source::Literal(literal) => Shaped::Literal(literal.kind()),
+        Source::Array(array) if arg.is_weak() => Shaped::Weak(array.tensor().type_ref()),
+        Source::Array(array) => Shaped::Typed(array.tensor().type_ref()),
+    });
+    let instance = signatures::op(roles, &callee.target, &SmallVec::<[_; 3]>::from_iter(shapes))?;
+
+    let graph = &instance.function.graph;
+    for (source, input) in sources.iter_mut().zip(graph.inputs()) {
+        if let Source::Literal(literal) = *source {
+            let dtype = graph.nodes.ty(input).dtype();
+            literal.check_fits(dtype).map_err(|error| error.within(instance.op.call(args)))?;
+            *source = Source::Array(Cow::Owned(Array::Plain(Tensor::of_literal(literal, dtype))));
+        }
+    }
+    let arrays = sources
+        .iter()
+        .filter_map(|source| if let Source::Array(array) = source { Some(&**array) } else { None });
+    let results = Processor::new(roles, callee.location)
+        .call(&instance.function, &SmallVec::<[_; 3]>::from_iter(arrays));
+    Ok((results?, instance.is_weak))
+}
+
+/// The arrays of some values, which must have these types. A weak one takes its type if that can hold it.
+pub(super) fn fitted(
+    processor: &mut Processor,
+    noun: &str,
+    given: &[Handle],
+    types: &[Type],
+) -> Result<Vec<Array>> {
+    given.iter().try_for_each(Handle::check)?;
+    Type::check_count(noun, given.len(), types)?;
+    let arrays = given.iter().zip(types).enumerate().map(|(position, (handle, ty))| {
+        let (mut array, own) = (handle.array()?.into_owned(), handle.ty());
+        if handle.is_weak && own.dtype() != ty.dtype() && own.dtype().kind() <= ty.dtype().kind() {
+            let target = crate::trace::Target::Op(processor.roles.convert((ty.dtype(),))?);
+            let convert = signatures::op(processor.roles, &target, &[Shaped::Typed(&own)])?;
+            array = processor.call(&convert.function, &[&array])?.remove(0);
+        }
+        ty.check_is(noun, position, array.tensor().type_ref()).map(|()| array)
+    });
+    arrays.collect()
+}
+
+/// Runs a graph as one call.
+#[track_caller]
+pub(super) fn call(roles: &'static Roles, function: &Function, inputs: &[Handle]) -> Vec<Handle> {
+    let (graph, caller) = (&function.graph, Location::caller());
+    let processor = &mut Processor::new(roles, Some(caller));
+    let results = fitted(processor, "input", inputs, &graph.input_types())
+        .and_then(|inputs| processor.call(function, &Vec::from_iter(&inputs)));
+    match results {
+        Ok(results) => results.into_iter().map(|array| Handle::new(Ok(array))).collect(),
+        Err(error) => {
+            let error = error.within("call").or_at(caller);
+            graph.output_types().into_iter().map(|ty| Handle::failed(error.clone(), ty)).collect()
+        }
+    }
+}

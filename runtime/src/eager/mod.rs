@@ -1,0 +1,207 @@
+//! Eager mode: each op runs at once, on a tape that was compiled for its signature.
+//!
+//! An [`Eager`] is a [`handle`] on an [`array`], which has a layer for each derivative that follows it.
+
+mod array;
+mod handle;
+mod operands;
+mod scope;
+mod transforms;
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::panic::Location;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use self::array::{Array, Link, Mark, Processor, Slot};
+pub use self::handle::Handle;
+use self::handle::State;
+pub use self::scope::{no_grad, with_strong_zeros};
+use crate::array::{AnyScalar, DType, Shape, Tensor, Type};
+use crate::error::Result;
+use crate::primitive::OpSet;
+use crate::record::{BackwardOptions, backward};
+use crate::trace::{Arg, Constant, Fixed, Operand};
+
+/// A tensor on which ops run at once, with the operators of the set `S`.
+///
+/// One that comes from a [`leaf`](Self::leaf) remembers how, so that [`backward`](Self::backward) can find the
+/// gradients. An op that fails gives a value that holds the error. Later ops pass it on, and reading the value returns it.
+pub struct Eager<S> {
+    handle: Handle,
+    set: PhantomData<fn() -> S>,
+}
+
+impl<S: OpSet> Eager<S> {
+    fn wrap(handle: Handle) -> Self {
+        Self { handle, set: PhantomData }
+    }
+
+    /// A value that requires a gradient. Its clones share their gradient, and what is [`set`](Self::set).
+    #[track_caller]
+    pub fn leaf(tensor: impl Into<Tensor>) -> Self {
+        let tensor = tensor.into();
+        Self::wrap(match Link::leaf(Slot::default(), tensor.ty()) {
+            Ok(link) => {
+                let array = Array::Plain(tensor).under(0, Some(Mark::History(link)));
+                Handle { state: State::Leaf(Arc::new(Mutex::new(array))), is_weak: false }
+            }
+            Err(error) => Handle::new(Err(error.within("leaf").at(Location::caller()))),
+        })
+    }
+
+    /// The elements, or the error of the first op that failed on the way to them.
+    pub fn tensor(&self) -> Result<Tensor> {
+        Ok(self.handle.array()?.tensor().clone())
+    }
+
+    /// The only element, as [`Tensor::item`] gives it.
+    pub fn item<T: AnyScalar>(&self) -> Result<T> {
+        self.handle.array()?.tensor().item()
+    }
+
+    /// The element type and shape. After an op has failed, they are only a guess.
+    pub fn ty(&self) -> Type {
+        self.handle.ty()
+    }
+
+    /// The element type.
+    pub fn dtype(&self) -> DType {
+        self.ty().dtype()
+    }
+
+    /// The extents.
+    pub fn shape(&self) -> Shape {
+        self.ty().shape().clone()
+    }
+
+    /// The number of axes.
+    pub fn rank(&self) -> usize {
+        self.ty().rank()
+    }
+
+    /// Whether a derivative follows it: whether it comes from a leaf, or from the argument of a `grad` or a `jvp`.
+    pub fn requires_grad(&self) -> bool {
+        self.handle.array().is_ok_and(|array| array.level().is_some())
+    }
+
+    /// The same elements, as a constant to every derivative. It keeps nothing else alive.
+    #[must_use]
+    pub fn detach(&self) -> Self {
+        Self::wrap(Handle { is_weak: self.handle.is_weak, ..Handle::new(self.tensor().map(Array::Plain)) })
+    }
+
+    /// Adds the gradient of this real scalar to that of each leaf from which it comes.
+    ///
+    /// The recorded ops are freed on the way, so a second pass through any of them is an error. After an error, no
+    /// gradient has changed.
+    pub fn backward(&self) -> Result<()> {
+        self.backward_with(BackwardOptions::new())
+    }
+
+    /// [`backward`](Self::backward) from a seed, or keeping the graph.
+    pub fn backward_with(&self, BackwardOptions { seed, keeps_graph }: BackwardOptions) -> Result<()> {
+        let array = self.handle.array()?;
+        ensure!(
+            array.level() <= Some(0),
+            "backward: this value comes from the argument of a `grad`, `vjp` or `jvp`, whose derivative would be lost; \
+             use `grad` inside such a closure, and `backward` outside"
+        );
+        let (below, mark) = array.split(0);
+        let options = BackwardOptions { seed: seed.map(Array::Plain), keeps_graph };
+        backward(&mut Processor::new(S::roles(), None), below, mark.and_then(Mark::link), options)
+            .map_err(|error| error.within("backward"))
+    }
+
+    /// The sum of this leaf's gradients, or an error if no backward pass has reached it since it was reset.
+    pub fn grad(&self) -> Result<Tensor> {
+        self.with_slot("grad", |slot| slot.clone())?
+            .map_or_else(|| Self::unreached("grad"), |array| Ok(array.tensor().clone()))
+    }
+
+    /// Like [`grad`](Self::grad), and resets it.
+    pub fn take_grad(&self) -> Result<Tensor> {
+        self.with_slot("take_grad", Option::take)?
+            .map_or_else(|| Self::unreached("take_grad"), |array| Ok(array.tensor().clone()))
+    }
+
+    /// Forgets this leaf's gradient, if it has one.
+    pub fn reset_grad(&self) -> Result<()> {
+        self.with_slot("reset_grad", |slot| *slot = None)
+    }
+
+    /// Gives this leaf and its clones other elements of the same type, as an optimiser's step does.
+    ///
+    /// The leaf keeps its gradient, and takes no history from `value`. Ops that have run keep the elements that they saw.
+    pub fn set(&self, value: impl Into<Self>) -> Result<()> {
+        let (tensor, (shared, link)) = (value.into().tensor()?, self.as_leaf("set")?);
+        ensure!(
+            tensor.has_type(&self.ty()),
+            "set: the leaf is {}, but the value is {}",
+            self.ty(),
+            tensor.ty()
+        );
+        let array = Array::Plain(tensor).under(0, Some(Mark::History(link)));
+        *shared.lock().unwrap_or_else(PoisonError::into_inner) = array;
+        Ok(())
+    }
+
+    fn as_leaf(&self, name: &str) -> Result<(&Mutex<Array>, Link)> {
+        match (&self.handle.state, self.handle.array()?.split(0).1.and_then(Mark::link)) {
+            (State::Leaf(shared), Some(link)) => Ok((shared, link.clone())),
+            _ => bail!(
+                "{name}: this {} is not a leaf; make one with `Eager::leaf`, and update it with `set`, not `-=`",
+                self.ty()
+            ),
+        }
+    }
+
+    fn with_slot<T>(&self, name: &str, f: impl FnOnce(&mut Option<Array>) -> T) -> Result<T> {
+        let (_, link) = self.as_leaf(name)?;
+        Ok(f(&mut link.slot().expect("a leaf has a slot").lock()))
+    }
+
+    fn unreached(name: &str) -> Result<Tensor> {
+        bail!("{name}: no backward pass has reached this leaf since it was made or reset")
+    }
+
+    /// Any operand that is not traced.
+    fn of(operand: &impl Operand<Role = Fixed>) -> Self {
+        Self::wrap(Handle::of(&Arg::of(operand)))
+    }
+}
+
+impl<S> Clone for Eager<S> {
+    fn clone(&self) -> Self {
+        Self { handle: self.handle.clone(), set: PhantomData }
+    }
+}
+
+impl<S: OpSet> From<&Self> for Eager<S> {
+    fn from(value: &Self) -> Self {
+        value.clone()
+    }
+}
+
+macro_rules! conversions {
+    ($($Source:ty),*) => {$(
+        impl<S: OpSet> From<$Source> for Eager<S> {
+            /// A value that requires no gradient.
+            fn from(source: $Source) -> Self {
+                Self::of(&source)
+            }
+        }
+    )*};
+}
+
+conversions!(Tensor, &Tensor, Constant);
+
+impl<S: OpSet> fmt::Debug for Eager<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.tensor() {
+            Ok(tensor) if self.requires_grad() => write!(f, "Eager({tensor:?}, requires a gradient)"),
+            Ok(tensor) => write!(f, "Eager({tensor:?})"),
+            Err(error) => write!(f, "Eager(error: {error})"),
+        }
+    }
+}

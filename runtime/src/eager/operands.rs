@@ -1,0 +1,132 @@
+//! Makes an [`Eager`] a [`Value`]: an operand of ops, and the argument of graphs and derivatives.
+
+use std::panic::Location;
+
+use super::handle::{self, Handle};
+use super::{Eager, transforms};
+use crate::array::Type;
+use crate::error::Error;
+use crate::primitive::OpSet;
+use crate::record::signatures;
+use crate::trace::{Arg, Args, Callee, Constant, Fixed, Join, Leaf, Mode, Operand, Tree, Var, Vars, tree};
+use crate::value::{Callable, Engine, Value, ValueOperators};
+
+impl<S: OpSet> Operand for Eager<S> {
+    type Mode = Self;
+    type Role = Fixed;
+
+    #[inline]
+    fn push_to(&self, args: &mut Args) {
+        args.push(Arg::Eager(self.handle.clone()));
+    }
+}
+
+impl<S: OpSet> Mode for Eager<S> {
+    fn apply<const N: usize>(callee: &Callee, args: &[Arg]) -> [Self; N] {
+        handle::apply(S::roles(), callee, args).map(Self::wrap)
+    }
+}
+
+impl<S: OpSet> Join<Self> for Eager<S> {
+    type Joined = Self;
+}
+
+impl<S: OpSet> Join<Constant> for Eager<S> {
+    type Joined = Self;
+}
+
+impl<S> Join<Var> for Eager<S> {
+    type Joined = Var;
+}
+
+impl<S> Join<Eager<S>> for Var {
+    type Joined = Self;
+}
+
+impl<S: OpSet> Leaf for Eager<S> {
+    fn from_error(error: Error) -> Self {
+        Self::wrap(Handle::new(Err(error)))
+    }
+}
+
+impl<S: OpSet> Tree<Self> for Eager<S> {
+    type Vars = Self;
+
+    fn into_vars(self) -> Self {
+        self
+    }
+}
+
+impl<S: OpSet> Vars<Self> for Eager<S> {
+    fn for_each_leaf(&mut self, visit: &mut dyn FnMut(&mut Self)) {
+        visit(self);
+    }
+
+    fn is_like(&self, _: &Self) -> bool {
+        true
+    }
+
+    fn filled(leaf: &Self) -> Self {
+        leaf.clone()
+    }
+}
+
+impl<S: OpSet> ValueOperators<Self> for Eager<S> {}
+impl<S: OpSet> ValueOperators<Eager<S>> for &Eager<S> {}
+
+impl<S: OpSet> Value for Eager<S> {
+    fn ty(&self) -> Type {
+        self.ty()
+    }
+
+    fn lift(constant: impl Operand<Mode = Constant, Role = Fixed>) -> Self {
+        Self::of(&constant)
+    }
+}
+
+impl<S: OpSet> Eager<S> {
+    #[track_caller]
+    fn blamed(name: &str, error: Error) -> Self {
+        Self::from_error(error.within(name).or_at(Location::caller()))
+    }
+}
+
+impl<S: OpSet> Engine for Eager<S> {
+    fn call(inputs: &[Self], callee: Callable<'_>) -> Vec<Self> {
+        let inputs = Vec::from_iter(inputs.iter().map(|input| input.handle.clone()));
+        let function = match callee {
+            Callable::Graph(graph) => signatures::graph(graph),
+            Callable::Jit(jit) => jit.function(&Vec::from_iter(inputs.iter().map(Handle::ty))),
+        };
+        match function {
+            Ok(function) => {
+                handle::call(S::roles(), &function, &inputs).into_iter().map(Self::wrap).collect()
+            }
+            Err(error) => {
+                vec![Self::blamed("call", inputs.iter().try_for_each(Handle::check).err().unwrap_or(error))]
+            }
+        }
+    }
+
+    fn jvp<X: Vars<Self>, O: Vars<Self>>(x: X, tangent: X, f: impl FnOnce(X) -> O) -> (O, O) {
+        match transforms::jvp(&x, &tangent, f) {
+            Ok(both) => both,
+            Err(error) => Vars::filled(&Self::blamed("jvp", error)),
+        }
+    }
+
+    fn vjp<X: Vars<Self>, O: Vars<Self>>(
+        name: &str,
+        x: X,
+        cotangent: Option<O>,
+        f: impl FnOnce(X) -> O,
+    ) -> (O, X) {
+        match transforms::vjp(&x, cotangent.as_ref(), f) {
+            Ok(both) => both,
+            Err(error) => {
+                let failed = Self::blamed(name, error);
+                tree::overwritten(&(cotangent.unwrap_or_else(|| O::filled(&failed)), x), &failed)
+            }
+        }
+    }
+}

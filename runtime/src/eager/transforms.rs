@@ -1,0 +1,127 @@
+//! Derivatives of a closure on eager values. Each puts a layer of its own on the closure's argument.
+
+use std::panic::Location;
+
+use rustc_hash::FxHashMap;
+
+use super::Eager;
+use super::array::{Array, Link, Mark, Processor, Slot};
+use super::handle::{Handle, fitted};
+use super::scope::{Level, new_level};
+use crate::array::{Literal, Tensor, Type};
+use crate::error::Result;
+use crate::primitive::OpSet;
+use crate::record::pull_back;
+use crate::trace::{Vars, tree};
+
+/// A closure that has run.
+struct Run<O> {
+    processor: Processor,
+    level: Level,
+    /// Its argument's leaves and its results, with their layers at that level.
+    inputs: Vec<Array>,
+    outputs: Vec<Array>,
+    results: O,
+}
+
+fn handles<S: OpSet>(values: &impl Vars<Eager<S>>) -> Vec<Handle> {
+    tree::leaves(values).into_iter().map(|leaf| leaf.handle).collect()
+}
+
+fn arrays<S: OpSet>(values: &impl Vars<Eager<S>>) -> Result<Vec<Array>> {
+    handles(values).iter().map(|handle| Ok(handle.array()?.into_owned())).collect()
+}
+
+fn types(arrays: &[Array]) -> Vec<Type> {
+    arrays.iter().map(|array| array.tensor().ty()).collect()
+}
+
+/// The same structure with other leaves. Each is weak if the one that it replaces is.
+fn refilled<S: OpSet, T: Vars<Eager<S>>>(like: &T, arrays: impl IntoIterator<Item = Array>) -> T {
+    let (mut tree, mut arrays) = (like.clone(), arrays.into_iter());
+    tree.for_each_leaf(&mut |Eager { handle, .. }| {
+        let array = arrays.next().expect("there is one for each leaf");
+        *handle = Handle { is_weak: handle.is_weak, ..Handle::new(Ok(array)) };
+    });
+    tree
+}
+
+fn zeros(like: &Array) -> Result<Array> {
+    Tensor::zeros(like.tensor().type_ref()).map(Array::Plain)
+}
+
+#[track_caller]
+fn run<S: OpSet, X: Vars<Eager<S>>, O: Vars<Eager<S>>>(
+    x: &X,
+    marks: impl FnOnce(&mut Processor, &[Type]) -> Result<Vec<Mark>>,
+    f: impl FnOnce(X) -> O,
+) -> Result<Run<O>> {
+    let (mut processor, level) = (Processor::new(S::roles(), Some(Location::caller())), new_level());
+    let inputs = arrays(x)?;
+    ensure!(!inputs.is_empty(), "there is nothing to differentiate by");
+    for (position, ty) in types(&inputs).iter().enumerate() {
+        ensure!(ty.dtype().is_differentiable(), "input {position} is {ty}, which has no derivative");
+    }
+    let marks = marks(&mut processor, &types(&inputs))?;
+    let inputs =
+        Vec::from_iter(inputs.into_iter().zip(marks).map(|(input, mark)| input.under(level, Some(mark))));
+    let results = f(refilled(x, inputs.iter().cloned()));
+    Ok(Run { processor, level, inputs, outputs: arrays(&results)?, results })
+}
+
+impl<O> Run<O> {
+    fn values<S: OpSet>(&self) -> O
+    where
+        O: Vars<Eager<S>>,
+    {
+        refilled(&self.results, self.outputs.iter().map(|output| output.split(self.level).0.clone()))
+    }
+}
+
+#[track_caller]
+pub(super) fn jvp<S: OpSet, X: Vars<Eager<S>>, O: Vars<Eager<S>>>(
+    x: &X,
+    tangent: &X,
+    f: impl FnOnce(X) -> O,
+) -> Result<(O, O)> {
+    let marks = |processor: &mut Processor, types: &[Type]| {
+        Ok(fitted(processor, "tangent", &handles(tangent), types)?.into_iter().map(Mark::Tangent).collect())
+    };
+    let run = run(x, marks, f)?;
+    let tangents = run.outputs.iter().map(|output| {
+        output.split(run.level).1.and_then(Mark::tangent).cloned().map_or_else(|| zeros(output), Ok)
+    });
+    Ok((run.values(), refilled(&run.results, tangents.collect::<Result<Vec<_>>>()?)))
+}
+
+/// With no cotangent, the closure must give a real scalar.
+#[track_caller]
+pub(super) fn vjp<S: OpSet, X: Vars<Eager<S>>, O: Vars<Eager<S>>>(
+    x: &X,
+    cotangent: Option<&O>,
+    f: impl FnOnce(X) -> O,
+) -> Result<(O, X)> {
+    let leaf = |ty: &Type| Link::leaf(Slot::default(), ty.clone()).map(Mark::History);
+    let mut run = run(x, |_, types| types.iter().map(leaf).collect(), f)?;
+    let (level, outputs) = (run.level, types(&run.outputs));
+    let link = |array: &Array| array.split(level).1.and_then(Mark::link).cloned();
+    let seeds = match cotangent {
+        Some(cotangent) => fitted(&mut run.processor, "cotangent", &handles(cotangent), &outputs)?,
+        None => {
+            Type::check_is_loss(&outputs)?;
+            vec![Array::Plain(Tensor::splat(&outputs[0], Literal::ONE)?)]
+        }
+    };
+
+    let mut totals = FxHashMap::default();
+    for (link, seed) in run.outputs.iter().zip(seeds).filter_map(|(output, seed)| Some((link(output)?, seed)))
+    {
+        let total = run.processor.add(totals.get(&link), seed)?;
+        totals.insert(link, total);
+    }
+    pull_back(&mut run.processor, totals, false)?;
+    let gradients = run.inputs.iter().map(|input| {
+        link(input).and_then(|link| link.slot()?.lock().take()).map_or_else(|| zeros(input), Ok)
+    });
+    Ok((run.values(), refilled(x, gradients.collect::<Result<Vec<_>>>()?)))
+}

@@ -1,0 +1,193 @@
+//! Runs a graph on a foreign runtime, one op at a time.
+
+use super::{Call, Feed, Node, Operation, Runtime};
+use crate::array::{Tensor, Type};
+use crate::error::{Result, list};
+use crate::graph::{Graph, ValueId};
+use crate::primitive::Roles;
+use crate::trace::{apply_to_values, build, declare, reshape};
+
+impl Graph {
+    /// Computes the outputs with a runtime's own ops. Each value is dropped after its last use.
+    ///
+    /// A `scan` takes the runtime's `slice`, `reshape` and `concatenate`.
+    pub fn evaluate<R: Runtime + ?Sized>(
+        &self,
+        runtime: &mut R,
+        inputs: &[&R::Tensor],
+    ) -> Result<Vec<R::Tensor>> {
+        check_inputs(self, runtime, inputs)
+            .and_then(|()| evaluate(self, runtime, inputs))
+            .map_err(|e| e.within("evaluate"))
+    }
+}
+
+pub(super) fn check_inputs<R: Runtime + ?Sized>(
+    graph: &Graph,
+    runtime: &R,
+    inputs: &[&R::Tensor],
+) -> Result<()> {
+    let types = graph.input_types();
+    Type::check_count("input", inputs.len(), &types)?;
+    (0..).zip(&types).try_for_each(|(at, ty)| ty.check_is("input", at, &runtime.type_of(inputs[at])))
+}
+
+/// Guards against a mistake in the runtime, which would else show far from its cause or not at all.
+pub(super) fn check_results<R: Runtime + ?Sized>(
+    runtime: &R,
+    results: &[R::Tensor],
+    types: &[Type],
+) -> Result<()> {
+    let given = Vec::from_iter(results.iter().map(|result| runtime.type_of(result)));
+    ensure!(given == types, "the runtime gives ({}), not ({})", list(&given), list(types));
+    Ok(())
+}
+
+pub(super) fn evaluate<R: Runtime + ?Sized>(
+    graph: &Graph,
+    runtime: &mut R,
+    inputs: &[&R::Tensor],
+) -> Result<Vec<R::Tensor>> {
+    let mut uses = vec![0_usize; graph.nodes().next_back().map_or(inputs.len(), |node| node.results().end)];
+    graph.nodes().flat_map(|node| node.operands()).chain(graph.outputs()).for_each(|value| uses[value] += 1);
+    let mut values = Vec::from_iter(inputs.iter().map(|&input| Some(input.clone())));
+    for node in graph.nodes() {
+        let numbers = node.operands();
+        let operands = Vec::from_iter(numbers.iter().filter_map(|&operand| values[operand].as_ref()));
+        let results = Evaluation { runtime, roles: graph.roles }.node(node, &operands)?;
+        values.extend(
+            results
+                .into_iter()
+                .zip(node.results())
+                .map(|(result, value)| (uses[value] > 0).then_some(result)),
+        );
+        for operand in numbers {
+            uses[operand] -= 1;
+            values[operand].take_if(|_| uses[operand] == 0);
+        }
+    }
+    Ok(graph.outputs().into_iter().filter_map(|output| values[output].clone()).collect())
+}
+
+struct Evaluation<'r, R: ?Sized> {
+    runtime: &'r mut R,
+    roles: &'static Roles,
+}
+
+/// How a loop goes.
+struct Course<'g> {
+    step: &'g Graph,
+    feeds: &'g [Feed],
+    most: usize,
+    is_reversed: bool,
+    has_predicate: bool,
+}
+
+impl<R: Runtime + ?Sized> Evaluation<'_, R> {
+    fn node(&mut self, node: Node<'_>, operands: &[&R::Tensor]) -> Result<Vec<R::Tensor>> {
+        let types = node.result_types();
+        let constant = match node.operation()? {
+            Operation::Fill(scalar) => self.runtime.fill(&scalar, &types[0]),
+            Operation::Constant(tensor) => self.runtime.upload(tensor),
+            Operation::Call(call) => return self.call(call, operands).map_err(|error| error.within(call)),
+            Operation::Graph(graph) => return evaluate(&graph, self.runtime, operands),
+            Operation::Cond { if_true, if_false } => {
+                let holds = self.runtime.is_true(operands[0]).map_err(|error| error.within("cond"))?;
+                return evaluate(if holds { if_true } else { if_false }, self.runtime, operands);
+            }
+            Operation::Scan { step, feeds, length, is_reversed } => {
+                let course = Course { step, feeds, most: length, is_reversed, has_predicate: false };
+                return self.repeat(&course, operands, types).map_err(|error| error.within("scan"));
+            }
+            Operation::While { step, feeds, bound } => {
+                let most = bound.unwrap_or(usize::MAX);
+                let course = Course { step, feeds, most, is_reversed: false, has_predicate: true };
+                return self.repeat(&course, operands, types).map_err(|error| error.within("while_loop"));
+            }
+        };
+        let results = constant.map(|constant| vec![constant]);
+        let checked =
+            results.and_then(|results| check_results(self.runtime, &results, types).map(|()| results));
+        checked.map_err(|error| error.within(format_args!("a constant of type {}", types[0])))
+    }
+
+    fn call(&mut self, call: Call<'_>, operands: &[&R::Tensor]) -> Result<Vec<R::Tensor>> {
+        match (self.runtime.execute(call, operands)?, call.body()) {
+            (Some(results), _) => {
+                check_results(self.runtime, &results, call.result_types()).map(|()| results)
+            }
+            (None, Some(body)) => evaluate(body, self.runtime, operands),
+            (None, None) => bail!("the runtime lacks the op `{}`", call.rule().name()),
+        }
+    }
+
+    fn repeat(
+        &mut self,
+        course: &Course<'_>,
+        operands: &[&R::Tensor],
+        types: &[Type],
+    ) -> Result<Vec<R::Tensor>> {
+        let &Course { step, feeds, most, is_reversed, has_predicate } = course;
+        let (mut carries, mut stacks) = (vec![None; types.len()], vec![Vec::new(); types.len()]);
+        for (&operand, feed) in operands.iter().zip(feeds) {
+            if let Feed::Carried(result) = *feed {
+                carries[result] = Some(operand.clone());
+            }
+        }
+        for turn in 0..most {
+            let inputs = operands.iter().zip(feeds).map(|(&operand, feed)| match *feed {
+                Feed::Fixed => Ok(operand.clone()),
+                Feed::Sliced => self.row(operand, if is_reversed { most - 1 - turn } else { turn }),
+                Feed::Carried(result) => Ok(carries[result].as_ref().unwrap_or(operand).clone()),
+            });
+            let inputs = inputs.collect::<Result<Vec<_>>>()?;
+            if has_predicate && !self.runtime.is_true(&inputs[0])? {
+                break;
+            }
+            for (result, output) in
+                evaluate(step, self.runtime, &Vec::from_iter(&inputs))?.into_iter().enumerate()
+            {
+                match &mut carries[result] {
+                    Some(carry) => *carry = output,
+                    None => stacks[result].push(output),
+                }
+            }
+        }
+        let results = carries.into_iter().zip(stacks).zip(types).map(|((carry, mut rows), ty)| {
+            if is_reversed {
+                rows.reverse();
+            }
+            carry.map_or_else(|| self.stack(&rows, ty), Ok)
+        });
+        results.collect()
+    }
+
+    fn row(&mut self, array: &R::Tensor, index: usize) -> Result<R::Tensor> {
+        let ty = self.runtime.type_of(array);
+        let (mut start, mut stop) = (vec![0; ty.rank()], ty.shape().to_vec());
+        (start[0], stop[0]) = (index, index + 1);
+        let slice = self.roles.slice((start, stop, vec![1; ty.rank()]))?;
+        self.apply(&[array], |array| reshape(apply_to_values(slice, array)?, ty.unstacked().shape()))
+    }
+
+    fn stack(&mut self, rows: &[R::Tensor], ty: &Type) -> Result<R::Tensor> {
+        if rows.is_empty() {
+            return self.runtime.upload(&Tensor::zeros(ty)?);
+        }
+        let (concatenate, row_type) = (self.roles.concatenate((0,))?, ty.unstacked().stacked(1));
+        self.apply(&Vec::from_iter(rows), |rows| {
+            let rows = rows.iter().map(|&row| reshape(row, row_type.shape()));
+            apply_to_values(concatenate, &rows.collect::<Result<Vec<_>>>()?)
+        })
+    }
+
+    fn apply(
+        &mut self,
+        operands: &[&R::Tensor],
+        ops: impl FnOnce(&[ValueId]) -> Result<ValueId>,
+    ) -> Result<R::Tensor> {
+        let types = Vec::from_iter(operands.iter().map(|operand| self.runtime.type_of(operand)));
+        let graph = build(self.roles, || Ok(vec![ops(&declare(types))?]))?;
+        Ok(evaluate(&graph, self.runtime, operands)?.remove(0))
+    }
+}

@@ -1,0 +1,55 @@
+//! Primula's rules and transforms, for a crate that has its own tensors and its own device.
+//!
+//! Implement [`Runtime`], and [`Graph::evaluate`] runs any graph on it. Add [`GradientSlots`], and a [`Recorder`]
+//! gives its tensors a backward pass. To translate a graph instead, read its [`Node`]s.
+
+mod evaluate;
+mod recorder;
+
+pub use self::recorder::{Recorded, Recorder};
+use crate::array::{Tensor, Type};
+use crate::error::Result;
+pub use crate::graph::Feed;
+use crate::graph::Graph;
+pub use crate::graph::reading::{Call, Node, Operation};
+
+/// Owns tensors, and runs ops on them.
+pub trait Runtime {
+    /// A handle on an array. A clone should be cheap, and must not see what is later written to the original.
+    type Tensor: Clone;
+
+    /// The element type and shape.
+    fn type_of(&self, tensor: &Self::Tensor) -> Type;
+
+    /// Copies a constant in.
+    fn upload(&mut self, tensor: &Tensor) -> Result<Self::Tensor>;
+
+    /// Gives the results of an op, or `None` if the runtime lacks it.
+    ///
+    /// A composite that it lacks is replaced by its body. Any other op is then an error that names it.
+    fn execute(&mut self, call: Call<'_>, operands: &[&Self::Tensor]) -> Result<Option<Vec<Self::Tensor>>>;
+
+    /// Reads a `bool[]`. Only `cond` and `while_loop` need that.
+    fn is_true(&mut self, _predicate: &Self::Tensor) -> Result<bool> {
+        bail!("the runtime cannot branch, since it does not implement `is_true`")
+    }
+
+    /// An array of a type, every element of which is a scalar. By default it is made here, and uploaded.
+    fn fill(&mut self, scalar: &Tensor, ty: &Type) -> Result<Self::Tensor> {
+        self.upload(&Tensor::splat(ty, scalar.data().get(0))?)
+    }
+
+    /// Runs a graph for a [`Recorder`]. By default that is one op at a time; a runtime that fuses can compile it.
+    fn run(&mut self, graph: &Graph, inputs: &[&Self::Tensor]) -> Result<Vec<Self::Tensor>> {
+        evaluate::evaluate(graph, self, inputs)
+    }
+}
+
+/// A runtime that keeps gradients.
+pub trait GradientSlots: Runtime {
+    /// Says where the gradient of a leaf goes: a shared cell, say, or the key of a table.
+    type Slot;
+
+    /// Adds to what a slot holds. A backward pass calls it once for each leaf that it reaches, after all else.
+    fn accumulate(&mut self, slot: &Self::Slot, gradient: Self::Tensor) -> Result<()>;
+}

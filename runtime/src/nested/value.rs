@@ -1,0 +1,70 @@
+//! Makes a [`Var`] a [`Value`]: calls of graphs, and derivatives of closures, inside a trace.
+
+use super::{Point, attempt, defer, failed_like, fitted, inline, record_at, types};
+use crate::array::Type;
+use crate::trace::{Arg, Constant, Fixed, Operand, Var, Vars, tree};
+use crate::transform::value_and_grad;
+use crate::value::{Callable, Engine, Value, ValueOperators};
+
+impl ValueOperators<Var> for Var {}
+impl ValueOperators<Var> for &Var {}
+
+impl Value for Var {
+    fn ty(&self) -> Type {
+        Var::ty(self)
+    }
+
+    fn lift(constant: impl Operand<Mode = Constant, Role = Fixed>) -> Self {
+        tree::joined(&Arg::of(&constant))
+    }
+}
+
+impl Engine for Var {
+    fn call(inputs: &[Self], callee: Callable<'_>) -> Vec<Self> {
+        let count = if let Callable::Graph(graph) = callee { graph.outputs.len() } else { 1 };
+        attempt(
+            "call",
+            || vec![Var::failed(); count],
+            || {
+                let (inputs, graph) = (
+                    inputs.to_vec(),
+                    &match callee {
+                        Callable::Graph(graph) => graph.clone(),
+                        Callable::Jit(jit) => {
+                            jit.function(&Vec::from_iter(inputs.iter().map(Var::ty)))?.graph.clone()
+                        }
+                    },
+                );
+                Ok(inline(graph, &[&fitted("input", &inputs, &graph.input_types())?]).map(Var::new).collect())
+            },
+        )
+    }
+
+    fn jvp<X: Vars, O: Vars>(x: X, tangent: X, f: impl FnOnce(X) -> O) -> (O, O) {
+        defer(tree::failed, || {
+            let Point { graph, inputs, wrt, outputs } = record_at(&x, f)?;
+            let tangents =
+                fitted("tangent", &tangent, &types(&inputs[..wrt.len()])).map_err(|e| e.within("jvp"))?;
+            Ok(tree::refilled(
+                &(outputs.clone(), outputs),
+                &mut inline(&graph.jvp(&wrt)?, &[&inputs, &tangents]),
+            ))
+        })
+    }
+
+    fn vjp<X: Vars, O: Vars>(name: &str, x: X, cotangent: Option<O>, f: impl FnOnce(X) -> O) -> (O, X) {
+        defer(
+            || (cotangent.as_ref().map_or_else(tree::failed, failed_like), failed_like(&x)),
+            || {
+                let Point { graph, inputs, wrt, outputs } = record_at(&x, f)?;
+                let seeds = cotangent.as_ref().map(|seeds| fitted("cotangent", seeds, &graph.output_types()));
+                let both = match &seeds {
+                    Some(_) => graph.vjp(&wrt)?,
+                    None => value_and_grad(&graph, &wrt).map_err(|error| error.within(name))?,
+                };
+                let seeds = seeds.transpose().map_err(|error| error.within(name))?.unwrap_or_default();
+                Ok(tree::refilled(&(outputs, x.clone()), &mut inline(&both, &[&inputs, &seeds])))
+            },
+        )
+    }
+}

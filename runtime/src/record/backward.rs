@@ -1,0 +1,176 @@
+//! The backward pass over recorded calls.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, PoisonError};
+
+use smallvec::SmallVec;
+
+use super::function::Reverse;
+use super::history::{Held, Node, Origin};
+use super::{Executor, Flags, Function, Link, Results};
+use crate::array::{Kind, Literal, Tensor};
+use crate::error::{Error, Result};
+use crate::ids::Id;
+
+/// How a backward pass starts, and what it leaves. `T` is the type of a tensor.
+#[derive(Clone, Debug)]
+pub struct BackwardOptions<T = Tensor> {
+    pub(crate) seed: Option<T>,
+    pub(crate) keeps_graph: bool,
+}
+
+impl<T> BackwardOptions<T> {
+    /// Starts from 1, and frees the graph.
+    pub fn new() -> Self {
+        Self { seed: None, keeps_graph: false }
+    }
+
+    /// Starts from this cotangent, which has the type of the value. Any value but a real scalar needs one.
+    #[must_use]
+    pub fn seed(self, cotangent: T) -> Self {
+        Self { seed: Some(cotangent), ..self }
+    }
+
+    /// Whether to keep the recorded calls and their residuals, for another pass.
+    #[must_use]
+    pub fn keep_graph(self, keeps_graph: bool) -> Self {
+        Self { keeps_graph, ..self }
+    }
+}
+
+impl<T> Default for BackwardOptions<T> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+/// Adds the gradients of one array to the slots of its leaves.
+pub(crate) fn backward<E: Executor>(
+    executor: &mut E,
+    array: &E::Array,
+    link: Option<&Link<E::Array, E::Slot>>,
+    BackwardOptions { seed, keeps_graph }: BackwardOptions<E::Array>,
+) -> Result<()> {
+    let ty = executor.type_of(array);
+    let Some(link) = link else {
+        bail!(
+            "this {ty} requires no gradient: it comes from no leaf, or only through integers, `detach`, \
+             `stop_gradient` or `no_grad`"
+        )
+    };
+    let seed = match seed {
+        Some(seed) => seed,
+        None if ty.size() == 1 && ty.dtype().kind() == Kind::Real => {
+            executor.array(Tensor::splat(&ty, Literal::ONE)?)?
+        }
+        None => bail!("{ty} is not a real scalar; reduce it, or give `backward_with` a seed"),
+    };
+    ensure!(executor.type_of(&seed) == ty, "the seed must be {ty}, not {}", executor.type_of(&seed));
+    pull_back(executor, [(link.clone(), seed)], keeps_graph)
+}
+
+/// Takes the cotangents of distinct arrays. No slot changes unless every call has been differentiated.
+pub(crate) fn pull_back<E: Executor>(
+    executor: &mut E,
+    seeds: impl IntoIterator<Item = (Link<E::Array, E::Slot>, E::Array)>,
+    keeps_graph: bool,
+) -> Result<()> {
+    let mut pass = Pass { executor, pending: BTreeMap::new(), keeps_graph };
+    for (link, seed) in seeds {
+        *waiting(&mut pass.pending, link) = Some(seed);
+    }
+    let mut gradients = Vec::new();
+    while let Some((_, (node, mut cotangents))) = pass.pending.pop_last() {
+        match &node.origin {
+            Origin::Leaf(_, ty) => {
+                let zeros = || pass.executor.array(Tensor::zeros(ty)?);
+                let gradient = cotangents.pop().flatten().map_or_else(zeros, Ok)?;
+                gradients.push((node, gradient));
+            }
+            Origin::Call { reverse, location, held } => {
+                let held =
+                    pass.release(&mut held.lock().unwrap_or_else(PoisonError::into_inner), &cotangents);
+                let outcome = pass.visit(reverse, held, &cotangents);
+                outcome.map_err(|error| location.iter().copied().fold(error, Error::at))?;
+            }
+        }
+    }
+    gradients.into_iter().try_for_each(|(node, gradient)| match &node.origin {
+        Origin::Leaf(slot, _) => pass.executor.accumulate(slot, gradient),
+        Origin::Call { .. } => Ok(()),
+    })
+}
+
+/// One for each result of a node. A symbolic zero is `None`.
+type Cotangents<A> = SmallVec<[Option<A>; 1]>;
+
+/// The nodes that have been reached, by their order.
+type Pending<A, S> = BTreeMap<u64, (Arc<Node<A, S>>, Cotangents<A>)>;
+
+#[inline]
+fn waiting<A, S>(pending: &mut Pending<A, S>, Link { node, result }: Link<A, S>) -> &mut Option<A> {
+    let (_, cotangents) = pending.entry(node.order).or_insert_with(|| {
+        let count =
+            if let Origin::Call { reverse, .. } = &node.origin { reverse.is_tracked.len() } else { 1 };
+        (node, std::iter::repeat_with(|| None).take(count).collect())
+    });
+    &mut cotangents[result]
+}
+
+struct Pass<'a, E: Executor> {
+    executor: &'a mut E,
+    pending: Pending<E::Array, E::Slot>,
+    keeps_graph: bool,
+}
+
+type Holding<E> = Option<Held<<E as Executor>::Array, <E as Executor>::Slot>>;
+
+impl<E: Executor> Pass<'_, E> {
+    /// A call that only zeros reach is not used up.
+    #[inline]
+    fn release(&self, held: &mut Holding<E>, cotangents: &[Option<E::Array>]) -> Holding<E> {
+        if !self.keeps_graph && cotangents.iter().any(Option::is_some) {
+            return held.take();
+        }
+        held.as_ref().map(|held| Held { residuals: held.residuals.clone(), parents: held.parents.clone() })
+    }
+
+    #[inline]
+    fn visit(&mut self, reverse: &Reverse, held: Holding<E>, cotangents: &[Option<E::Array>]) -> Result<()> {
+        let is_seeded = Flags::from_iter(cotangents.iter().map(Option::is_some));
+        if !is_seeded.contains(&true) {
+            held.into_iter()
+                .flat_map(|held| held.parents)
+                .for_each(|parent| _ = waiting(&mut self.pending, parent));
+            return Ok(());
+        }
+        let Some(Held { residuals, parents }) = held else {
+            bail!(
+                "an earlier backward pass has freed {}; run that one with `keep_graph(true)`, or compute the value again",
+                reverse.name
+            )
+        };
+        let pullback = reverse.pullback(&is_seeded)?;
+        let operands = SmallVec::<[_; 4]>::from_iter(residuals.iter().chain(cotangents.iter().flatten()));
+        let mut terms = self.run(&pullback.function, &operands)?.into_iter();
+        drop(operands);
+        drop(residuals);
+        for (active, (parent, &is_given)) in parents.into_iter().zip(&pullback.is_given).enumerate() {
+            let total = waiting(&mut self.pending, parent);
+            *total = match (total.take(), is_given.then(|| terms.next()).flatten()) {
+                (Some(total), Some(term)) => self.executor.run(reverse.sum(active)?, &[&total, &term])?.pop(),
+                (total, term) => total.or(term),
+            };
+        }
+        Ok(())
+    }
+
+    /// The pullback of a sum only hands its cotangent on.
+    #[inline]
+    fn run(&mut self, function: &Function, operands: &[&E::Array]) -> Result<Results<E::Array>> {
+        match function.graph.steps().len() {
+            0 => Ok(function.graph.outputs.iter().map(|output| operands[output.index()].clone()).collect()),
+            _ => self.executor.run(function, operands),
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! A graph with what calls of it need, each part made when it is first asked for.
+
+use std::sync::{Arc, OnceLock};
+
+use smallvec::SmallVec;
+
+use super::signatures;
+use crate::array::Type;
+use crate::cache::Cache;
+use crate::error::Result;
+use crate::graph::{Graph, marked};
+use crate::primitive::{Op, Operator};
+use crate::tape::{CompileOptions, Tape};
+use crate::transform::{Sparing, Stages};
+
+/// One for each input, or for each output.
+pub(crate) type Flags = SmallVec<[bool; 16]>;
+
+/// For how many sets of active inputs, or of outputs with a cotangent, a derivative is kept.
+const VARIANTS: usize = 8;
+
+pub struct Function {
+    pub(crate) graph: Graph,
+    /// The op, if the graph is one call of it.
+    op: Option<Op>,
+    options: CompileOptions,
+    tape: OnceLock<Result<Tape>>,
+    strong: OnceLock<Arc<Self>>,
+    jvps: Cache<Flags, Arc<Derivative>>,
+    reverses: Cache<Flags, Arc<Reverse>>,
+}
+
+/// A function that gives only those tangents or cotangents which are not symbolic zeros.
+pub(crate) struct Derivative {
+    pub function: Function,
+    pub is_given: Vec<bool>,
+}
+
+/// Reverse mode for one set of active inputs.
+pub(crate) struct Reverse {
+    /// What runs in place of the function, so as to give more outputs.
+    pub first: Option<Function>,
+    /// For each output, whether it has a history.
+    pub is_tracked: Flags,
+    /// The op's call, for errors.
+    pub name: String,
+    /// An error waits for the backward pass, since the values may be all that is wanted.
+    stages: Result<Stages>,
+    options: CompileOptions,
+    whole: OnceLock<Result<Arc<Derivative>>>,
+    partial: Cache<Flags, Arc<Derivative>>,
+    /// For each active input, its type and the sum of two of that type.
+    sums: Vec<(Type, OnceLock<Result<Arc<Function>>>)>,
+    roles: &'static crate::primitive::Roles,
+}
+
+impl Function {
+    pub(crate) fn new(graph: Graph, op: Option<Op>, options: CompileOptions) -> Self {
+        let (tape, strong) = Default::default();
+        Self { graph, op, options, tape, strong, jvps: Cache::new(VARIANTS), reverses: Cache::new(VARIANTS) }
+    }
+
+    #[inline]
+    pub(crate) fn tape(&self) -> Result<&Tape> {
+        self.tape.get_or_init(|| self.graph.compile_with(&self.options)).as_ref().map_err(Clone::clone)
+    }
+
+    pub(crate) fn with_strong_zeros(&self) -> &Self {
+        let strong = || Self::new(self.graph.with_strong_zeros(), self.op.clone(), self.options.clone());
+        self.strong.get_or_init(|| Arc::new(strong()))
+    }
+
+    /// Takes the inputs, then the tangents of the active ones. Gives the outputs, then their tangents.
+    pub(crate) fn jvp(&self, is_active: Flags) -> Result<Arc<Derivative>> {
+        self.jvps.get_or_make(is_active.clone(), || {
+            let both = self.graph.jvp(&Vec::from_iter(marked(0.., &is_active)))?;
+            let both = Sparing::new(&both, self.graph.input_count, self.graph.outputs.len());
+            Ok(Derivative::new(both, &self.options))
+        })
+    }
+
+    #[inline]
+    pub(super) fn reverse(&self, is_active: &Flags) -> Result<Arc<Reverse>> {
+        self.reverses.get_or_make(is_active.clone(), || Ok(Arc::new(Reverse::new(self, is_active))))
+    }
+}
+
+impl Derivative {
+    fn new(Sparing { graph, is_given }: Sparing, options: &CompileOptions) -> Arc<Self> {
+        Arc::new(Self { function: Function::new(graph, None, options.clone()), is_given })
+    }
+}
+
+impl Reverse {
+    fn new(Function { graph, op, options, .. }: &Function, is_active: &[bool]) -> Self {
+        let wrt = Vec::from_iter(marked(0.., is_active));
+        let stages = Stages::new(graph, &wrt, op.as_ref().map(|op| op.rule().residual_spec()));
+        // Another op with no slope passes zeros on, but this one also lets go of what came before.
+        let is_stopped = op.as_ref().is_some_and(|op| graph.roles.plays(op, Operator::StopGradient));
+        let first = stages.as_ref().ok().and_then(|stages| stages.first.clone());
+        Self {
+            first: first.map(|first| Function::new(first, None, options.clone())),
+            is_tracked: (graph.output_types().iter())
+                .map(|ty| ty.dtype().is_differentiable() && !is_stopped)
+                .collect(),
+            name: op.as_ref().map_or_else(|| "a graph".into(), |op| op.call(graph.input_types())),
+            stages,
+            options: options.clone(),
+            whole: OnceLock::new(),
+            partial: Cache::new(VARIANTS),
+            sums: marked(graph.input_types(), is_active).map(|ty| (ty, OnceLock::new())).collect(),
+            roles: graph.roles,
+        }
+    }
+
+    /// The values to keep, as positions among the operands followed by the results.
+    pub fn kept(&self) -> &[usize] {
+        self.stages.as_ref().map_or(&[], |stages| &stages.kept)
+    }
+
+    /// Takes the values that were kept, then the cotangents that are present.
+    #[inline]
+    pub fn pullback(&self, is_seeded: &Flags) -> Result<Arc<Derivative>> {
+        let make = || {
+            let stages = self.stages.as_ref().map_err(Clone::clone)?;
+            Ok(Derivative::new(stages.second(is_seeded)?, &self.options))
+        };
+        match *is_seeded == self.is_tracked {
+            true => self.whole.get_or_init(make).clone(),
+            false => self.partial.get_or_make(is_seeded.clone(), make),
+        }
+    }
+
+    /// Adds two cotangents of an active input.
+    #[inline]
+    pub fn sum(&self, active: usize) -> Result<&Function> {
+        let (ty, sum) = &self.sums[active];
+        sum.get_or_init(|| signatures::sum(self.roles, ty)).as_deref().map_err(Clone::clone)
+    }
+}

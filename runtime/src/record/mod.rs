@@ -1,0 +1,34 @@
+//! Running now and differentiating later: what eager mode and foreign runtimes share.
+//!
+//! Whatever is called, be it one op or a whole graph, is a [`Function`], which a [`signatures`] cache finds. A call
+//! leaves one node of [`history`], which holds what the derivative reads. [`backward`] walks the nodes from the latest
+//! on. Each derivative is a function too, so an [`Executor`] that records what it runs gives higher orders.
+
+mod backward;
+mod function;
+mod history;
+pub(crate) mod signatures;
+
+use smallvec::SmallVec;
+
+pub use self::backward::BackwardOptions;
+pub(crate) use self::backward::{backward, pull_back};
+pub(crate) use self::function::{Flags, Function};
+pub(crate) use self::history::{Link, record};
+use crate::array::{Tensor, Type};
+use crate::error::Result;
+
+/// One item for each result of a call.
+pub(crate) type Results<T> = SmallVec<[T; 2]>;
+
+/// Owns the arrays, and computes.
+pub(crate) trait Executor {
+    type Array: Clone;
+    /// Where the gradient of a leaf goes.
+    type Slot;
+
+    fn type_of(&self, array: &Self::Array) -> Type;
+    fn array(&mut self, tensor: Tensor) -> Result<Self::Array>;
+    fn run(&mut self, function: &Function, operands: &[&Self::Array]) -> Result<Results<Self::Array>>;
+    fn accumulate(&mut self, slot: &Self::Slot, gradient: Self::Array) -> Result<()>;
+}

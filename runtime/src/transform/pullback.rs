@@ -1,0 +1,123 @@
+//! Reverse mode in two stages, for a call that runs now and is differentiated later.
+//!
+//! The first stage keeps a few of its values. The second computes the rules' coefficients from those again, where
+//! they fuse with the cotangents.
+
+use super::linearize::linearize;
+use super::transpose::transpose;
+use crate::array::Literal;
+use crate::error::Result;
+use crate::graph::{Body, Builder, Graph, Node, Operation, ValueId, marked};
+use crate::ids::Id;
+use crate::primitive::{Class, ResidualSpec};
+
+/// The derivative of a graph by some of its inputs.
+pub(crate) struct Stages {
+    /// The graph with more outputs, if the second stage needs some.
+    pub first: Option<Graph>,
+    /// What the second stage reads, as positions among the inputs of the first followed by its outputs.
+    pub kept: Vec<usize>,
+    /// From what is kept to the residuals that are read, and which those are.
+    replay: Graph,
+    is_read: Vec<bool>,
+    linear: Graph,
+}
+
+/// A graph whose last results may be zeros, which it leaves out.
+pub(crate) struct Sparing {
+    pub graph: Graph,
+    pub is_given: Vec<bool>,
+}
+
+impl Stages {
+    /// With the mask of an op, only inputs and the outputs in it are kept. Without, so is whatever costs more to
+    /// compute again than to read.
+    pub fn new(graph: &Graph, wrt: &[usize], mask: Option<ResidualSpec>) -> Result<Self> {
+        let (primal, linear) = linearize(graph, wrt)?;
+        let (outputs, residuals) = primal.outputs.split_at(graph.outputs.len());
+        let mut is_read = adjoint(&linear, residuals.len())?.used_inputs();
+        is_read.truncate(residuals.len());
+        let read = Vec::from_iter(marked(residuals.iter().copied(), &is_read));
+
+        let mut positions = primal.table::<Option<usize>>((0..).map(Some));
+        for (index, &output) in outputs.iter().enumerate() {
+            if mask.is_none_or(|mask| mask.has_output(index)) {
+                positions[output].get_or_insert(graph.input_count + index);
+            }
+        }
+        let (mut pending, mut is_seen, mut kept) = (read.clone(), primal.table::<bool>([]), Vec::new());
+        while let Some(value) = pending.pop() {
+            let owner = primal.nodes.owner(value);
+            match std::mem::replace(&mut is_seen[value], true) {
+                true => {}
+                false if positions[value].is_some() || mask.is_none() && is_costly(owner) => kept.push(value),
+                false => pending.extend(&owner.operands),
+            }
+        }
+
+        let mut results = outputs.to_vec();
+        let position = |&value: &ValueId| {
+            positions[value].unwrap_or_else(|| {
+                results.push(value);
+                graph.input_count + results.len() - 1
+            })
+        };
+        Ok(Self {
+            replay: primal.cut(&kept, &read),
+            kept: kept.iter().map(position).collect(),
+            first: (results.len() > outputs.len()).then(|| primal.with_outputs(&results)),
+            is_read,
+            linear,
+        })
+    }
+
+    /// Takes what was kept, then a cotangent for each marked output. Gives one for each of `wrt`.
+    pub fn second(&self, is_seeded: &[bool]) -> Result<Sparing> {
+        let linear =
+            self.linear.with_outputs(&Vec::from_iter(marked(self.linear.outputs.to_vec(), is_seeded)));
+        let adjoint = adjoint(&linear, self.is_read.len())?;
+        let types = [self.replay.input_types(), linear.output_types()].concat();
+        let both = Builder::graph(linear.roles, types, |builder, inputs| {
+            let (kept, seeds) = inputs.split_at(self.replay.input_count);
+            let mut read = self.replay.inline_tidily(builder, kept).into_iter();
+            let residuals = self.is_read.iter().zip(adjoint.input_types()).map(|(&is_read, ty)| {
+                is_read.then(|| read.next()).flatten().unwrap_or_else(|| builder.splat(Literal::ZERO, ty))
+            });
+            let inputs = Vec::from_iter(residuals.chain(seeds.iter().copied()));
+            adjoint.inline_tidily(builder, &inputs)
+        });
+        Ok(Sparing::new(&Graph { strong_zeros: linear.strong_zeros, ..both }, self.replay.input_count, 0))
+    }
+}
+
+impl Sparing {
+    /// For a graph whose outputs after the first `values` are linear in its inputs after the first `primals`.
+    pub fn new(graph: &Graph, primals: usize, values: usize) -> Self {
+        let linear = graph.dependents(graph.inputs().map(|input| input.index() >= primals));
+        let (values, tangents) = graph.outputs.split_at(values);
+        let has_derivative = |value| graph.nodes.ty(value).dtype().is_differentiable();
+        let is_given = Vec::from_iter(tangents.iter().map(|&value| linear[value] && has_derivative(value)));
+        let outputs = Vec::from_iter(values.iter().chain(marked(tangents, &is_given)).copied());
+        Self { graph: graph.with_outputs(&outputs), is_given }
+    }
+}
+
+fn adjoint(linear: &Graph, residuals: usize) -> Result<Graph> {
+    transpose(linear, &Vec::from_iter(residuals..linear.input_count))
+}
+
+/// Whether it does more than a fused pass over its results would.
+fn is_costly(node: &Node) -> bool {
+    match &node.def.operation {
+        Operation::Input | Operation::Splat(_) | Operation::Constant(_) => false,
+        Operation::Region(_) => true,
+        Operation::Call(call) => match &call.body {
+            Body::Elementwise(program) => !program.calls.is_empty(),
+            Body::Composite(body) => body.steps().any(is_costly),
+            Body::Linearized(_) => true,
+            Body::Array { class, .. } => {
+                !matches!(class, Some(Class::View(_) | Class::Reshape | Class::Iota(_) | Class::Place(_)))
+            }
+        },
+    }
+}

@@ -1,0 +1,166 @@
+//! What traced and eager values have in common, and the functions that take either.
+
+use std::fmt;
+use std::ops::{BitAnd, BitOr, BitXor, Neg, Not};
+
+use num_complex::Complex;
+
+use crate::array::{DType, Shape, Tensor, Type};
+use crate::graph::Graph;
+use crate::implied::{Assignments, Implies, Operators};
+use crate::jit::Jit;
+use crate::trace::{Constant, Fixed, Join, Leaf, Mode, Operand, Tree, Vars, tree};
+
+/// The operators whose right operand is a `V`, a borrowed one, or a constant, and which give a `V`.
+pub trait ValueOperators<V>:
+    Sized
+    + Operators<V, V>
+    + for<'a> Operators<&'a V, V>
+    + Operators<f64, V>
+    + Operators<i32, V>
+    + Operators<Complex<f64>, V>
+    + Operators<Constant, V>
+    + for<'a> Operators<&'a Constant, V>
+    + for<'a> Operators<&'a Tensor, V>
+    + Neg<Output = V>
+    + Not<Output = V>
+    + BitAnd<V, Output = V>
+    + BitOr<V, Output = V>
+    + BitXor<V, Output = V>
+    + for<'a> BitAnd<&'a V, Output = V>
+    + for<'a> BitOr<&'a V, Output = V>
+    + for<'a> BitXor<&'a V, Output = V>
+{
+}
+
+/// The operators of a literal `L` on the left of a `V`, beside those between plain numbers.
+pub trait LiteralOperators<L, V>: Operators<V, V> + for<'a> Operators<&'a V, V> + Operators<L, L> {}
+
+impl<L: Operators<V, V> + for<'a> Operators<&'a V, V> + Operators<L, L>, V> LiteralOperators<L, V> for L {}
+
+/// What ops work on. Code that is generic over `V: Value` runs both traced and eagerly.
+///
+/// A `Value` is `Clone` and need not be `Copy`, so every op and operator also takes `&V`.
+pub trait Value:
+    Clone
+    + fmt::Debug
+    + 'static
+    + Operand<Mode = Self, Role = Fixed>
+    + Mode
+    + Vars<Self>
+    + Leaf
+    + Engine
+    + Join<Self, Joined = Self>
+    + Join<Constant, Joined = Self>
+    + ValueOperators<Self>
+    + Assignments<Self>
+    + for<'a> Assignments<&'a Self>
+    + Assignments<f64>
+    + for<'a> Implies<&'a Self, Type: ValueOperators<Self>>
+    + Implies<f64, Type: LiteralOperators<f64, Self>>
+    + Implies<i32, Type: LiteralOperators<i32, Self>>
+{
+    /// The element type and shape.
+    #[track_caller]
+    fn ty(&self) -> Type;
+
+    /// A tensor, a literal or a [`Constant`] as a value, for code that needs a `Self` and not any operand.
+    fn lift(constant: impl Operand<Mode = Constant, Role = Fixed>) -> Self;
+
+    /// The element type.
+    #[track_caller]
+    fn dtype(&self) -> DType {
+        self.ty().dtype()
+    }
+
+    /// The extents.
+    #[track_caller]
+    fn shape(&self) -> Shape {
+        self.ty().shape().clone()
+    }
+
+    /// The number of axes.
+    #[track_caller]
+    fn rank(&self) -> usize {
+        self.ty().rank()
+    }
+}
+
+/// What takes a list of values.
+#[derive(Clone, Copy)]
+pub enum Callable<'a> {
+    Graph(&'a Graph),
+    Jit(&'a Jit),
+}
+
+/// How a kind of value calls a graph, and differentiates a closure.
+pub trait Engine: Leaf {
+    #[doc(hidden)]
+    #[track_caller]
+    fn call(inputs: &[Self], callee: Callable<'_>) -> Vec<Self>;
+
+    #[doc(hidden)]
+    #[track_caller]
+    fn jvp<X: Vars<Self>, O: Vars<Self>>(x: X, tangent: X, f: impl FnOnce(X) -> O) -> (O, O);
+
+    /// With no cotangent, the closure gives a real scalar.
+    #[doc(hidden)]
+    #[track_caller]
+    fn vjp<X: Vars<Self>, O: Vars<Self>>(
+        name: &str,
+        x: X,
+        cotangent: Option<O>,
+        f: impl FnOnce(X) -> O,
+    ) -> (O, X);
+}
+
+/// The gradient at `x` of a closure that gives a real scalar, in the structure of `x`.
+///
+/// The closure may use outer values. They are constants to this derivative, and not to one around it: that of
+/// another closure, of the whole trace, or of `backward`. With eager values, it changes no leaf's gradient.
+#[track_caller]
+pub fn grad<V: Value, X: Tree<V>, O: Tree<V, Vars = V>>(x: X, f: impl FnOnce(X::Vars) -> O) -> X::Vars {
+    V::vjp("grad", x.into_vars(), None, |x| f(x).into_vars()).1
+}
+
+/// The closure's value, and its [`grad`].
+#[track_caller]
+pub fn value_and_grad<V: Value, X: Tree<V>, O: Tree<V, Vars = V>>(
+    x: X,
+    f: impl FnOnce(X::Vars) -> O,
+) -> (V, X::Vars) {
+    V::vjp("value_and_grad", x.into_vars(), None, |x| f(x).into_vars())
+}
+
+/// The closure's results at `x`, and their derivatives along `tangent`.
+///
+/// Eagerly, each op computes its tangent with its value, and nothing is recorded.
+#[track_caller]
+pub fn jvp<V: Value, X: Tree<V>, O: Tree<V>>(
+    x: X,
+    tangent: impl Tree<V, Vars = X::Vars>,
+    f: impl FnOnce(X::Vars) -> O,
+) -> (O::Vars, O::Vars) {
+    V::jvp(x.into_vars(), tangent.into_vars(), |x| f(x).into_vars())
+}
+
+/// The closure's results at `x`, and the cotangent of `x` for a cotangent of them.
+#[track_caller]
+pub fn vjp<V: Value, X: Tree<V>, O: Tree<V>>(
+    x: X,
+    cotangent: impl Tree<V, Vars = O::Vars>,
+    f: impl FnOnce(X::Vars) -> O,
+) -> (O::Vars, X::Vars) {
+    V::vjp("vjp", x.into_vars(), Some(cotangent.into_vars()), |x| f(x).into_vars())
+}
+
+impl Graph {
+    /// Applies the graph to traced or eager values, and gives its outputs. An error goes where an op's would.
+    ///
+    /// In a trace its ops join the others, and fuse with them. Eagerly it runs compiled and records as one node, which
+    /// holds what the derivative reads of its inputs, its outputs and its costly values, such as matrix products.
+    #[track_caller]
+    pub fn call<V: Value>(&self, inputs: impl Tree<V>) -> Vec<V> {
+        V::call(&tree::leaves(&inputs.into_vars()), Callable::Graph(self))
+    }
+}
