@@ -36,6 +36,11 @@ fn every_case_passes_in_a_batch() {
 }
 
 #[test]
+fn eager_mode_passes_every_case() {
+    passes_every_case("eager");
+}
+
+#[test]
 fn the_reference_interpreter_passes_every_case() {
     passes_every_case("reference");
 }

@@ -13,9 +13,9 @@ use std::num::NonZero;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use clap::Parser;
+use clap::{Parser, ValueEnum};
 use primula::CompileOptions;
-use primula::prelude::{Complex, DType, Tensor, Type, trace};
+use primula::prelude::{Complex, DType, Tape, Tensor, Type, trace};
 use serde::Serialize;
 
 use crate::workloads::Name;
@@ -30,6 +30,9 @@ struct Options {
     /// Emit no machine code
     #[arg(long)]
     portable: bool,
+    /// Run one op at a time, and call `backward`
+    #[arg(long, conflicts_with_all = ["portable", "profile"])]
+    eager: bool,
     /// Multiply the arithmetic of each workload by this
     #[arg(long, default_value = "1")]
     scale: NonZero<usize>,
@@ -51,8 +54,10 @@ struct Report {
     threads: usize,
     first_call_s: f64,
     /// The part of the first call that traces, differentiates and compiles.
-    compile_s: f64,
-    peak_bytes: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    compile_s: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    peak_bytes: Option<usize>,
     median_s: f64,
     /// That of a loop fused by hand, if there is one.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -68,8 +73,8 @@ fn main() -> Result<()> {
     // Starting the library is no part of any first call.
     trace([Type::f64([])], |[x]| x * x)?.grad(&[0])?.compile()?.run(&[&Tensor::scalar(1.0)])?;
 
-    let names = if options.names.is_empty() { clap::ValueEnum::value_variants() } else { &options.names[..] };
-    for &name in names {
+    let all = Name::value_variants().iter().copied().filter(|name| !options.eager || name.is_eager());
+    for name in if options.names.is_empty() { all.collect() } else { options.names.clone() } {
         writeln!(io::stdout(), "{}", serde_json::to_string(&measure(name, &options)?)?)?;
     }
     Ok(())
@@ -80,10 +85,14 @@ fn measure(workload: Name, options: &Options) -> Result<Report> {
     let (inputs, parameters) = (Vec::from_iter(&program.inputs), program.parameters);
 
     let start = Instant::now();
-    let graph = program.graph()?;
-    let tape = graph.compile_with(&CompileOptions::new().portable(options.portable))?;
-    let compile_s = start.elapsed().as_secs_f64();
-    let outputs = tape.run(&inputs)?;
+    let compile = || program.graph()?.compile_with(&CompileOptions::new().portable(options.portable));
+    let tape = (!options.eager).then(compile).transpose()?;
+    let compile_s = tape.as_ref().map(|_| start.elapsed().as_secs_f64());
+    let run: &dyn Fn() -> primula::Result<Vec<Tensor>> = match &tape {
+        Some(tape) => &|| tape.run(&inputs),
+        None => &program.eager()?,
+    };
+    let outputs = run()?;
     let first_call_s = start.elapsed().as_secs_f64();
 
     let (value, grad_norm) = (
@@ -91,7 +100,7 @@ fn measure(workload: Name, options: &Options) -> Result<Report> {
         norm(&outputs[outputs.len() - parameters..])?,
     );
     drop(outputs);
-    let ours: Call<'_> = &|| tape.run(&inputs).map(black_box).map(drop);
+    let ours: Call<'_> = &|| run().map(black_box).map(drop);
     let (median_s, limit_s) = match limits::limit(workload).filter(|_| options.limits) {
         None => (medians([ours])?[0], None),
         Some(limit) => {
@@ -106,7 +115,7 @@ fn measure(workload: Name, options: &Options) -> Result<Report> {
             (ours, Some(theirs))
         }
     };
-    if options.profile {
+    if let Some(tape) = tape.as_ref().filter(|_| options.profile) {
         writeln!(io::stderr(), "{}", tape.profile(&inputs)?)?;
     }
     Ok(Report {
@@ -115,7 +124,7 @@ fn measure(workload: Name, options: &Options) -> Result<Report> {
         threads: options.threads.get(),
         first_call_s,
         compile_s,
-        peak_bytes: tape.peak_memory(),
+        peak_bytes: tape.as_ref().map(Tape::peak_memory),
         median_s,
         limit_s,
         value,

@@ -29,146 +29,129 @@ pub enum Name {
     PerExample,
 }
 
-type Loss = Box<dyn Fn(&[Var]) -> Var>;
-
 pub struct Workload {
+    name: Name,
+    /// How many times the arithmetic of the standard workload it has.
+    scale: usize,
     pub inputs: Vec<Tensor>,
     /// How many of the first inputs have gradients.
     pub parameters: usize,
-    pub loss: Loss,
-    pub derivative: Derivative,
-}
-
-pub enum Derivative {
-    Gradient,
-    /// With the last input.
-    HessianProduct,
-    /// A gradient for each row of the inputs that are not parameters.
-    PerExample,
 }
 
 impl Workload {
+    fn loss<V: Value>(&self, v: &[V]) -> V {
+        match self.name {
+            Name::GeluF32 | Name::GeluF64 => losses::weighted_gelu(v),
+            Name::Rosenbrock => losses::rosenbrock(&v[0]),
+            Name::SoftmaxXent => losses::cross_entropy(&v[0], &v[1]),
+            Name::LayerNorm => sum(losses::normalized(&v[0], &v[1..]) * &v[3]),
+            Name::Mlp => losses::mlp(v),
+            Name::Transformer => losses::transformer(v),
+            Name::TinyMatmul => sum(integer_pow(matmul(&v[0], &v[1]), 2)),
+            Name::Logistic => losses::logistic(v),
+            Name::LennardJones => losses::lennard_jones(&v[0]),
+            Name::Hvp => sum(logsumexp(tanh(&v[0]) * &v[1], 1)),
+            Name::CustomOp => sum(losses::lambert_w(exp(2 * &v[0])) * &v[1]),
+            Name::Mps => losses::matrix_product_state(v),
+            Name::Pendulum | Name::PendulumScan => losses::pendulum(v, 200 * self.scale),
+            Name::PerExample => losses::one_example(v),
+        }
+    }
+
     /// Gives the loss, and last an array for each parameter.
     pub fn graph(&self) -> Result<Graph> {
         let (mut types, wrt) =
             (Vec::from_iter(self.inputs.iter().map(Tensor::ty)), Vec::from_iter(0..self.parameters));
-        let gradient = |types: &[Type]| trace(types, |vars| (self.loss)(&vars))?.value_and_grad(&wrt);
-        match self.derivative {
-            Derivative::Gradient => gradient(&types),
-            Derivative::HessianProduct => {
-                gradient(&types[..types.len() - 1])?.jvp(&wrt)?.select_outputs(&[0, 3])
+        let gradient = |types: &[Type]| trace(types, |vars| self.loss(&vars))?.value_and_grad(&wrt);
+        match self.name {
+            Name::Hvp => gradient(&types[..2])?.jvp(&wrt)?.select_outputs(&[0, 3]),
+            Name::PendulumScan => {
+                trace(types, |vars| losses::pendulum_scan(&vars, 100_000 * self.scale))?.value_and_grad(&wrt)
             }
-            Derivative::PerExample => {
+            Name::PerExample => {
                 let size = types[self.parameters].shape()[0];
                 types[self.parameters..].iter_mut().for_each(|ty| *ty = ty.with_shape(&ty.shape()[1..]));
-                gradient(&types)?.vmap(
-                    size,
-                    &Vec::from_iter((0..types.len()).map(|at| (at >= self.parameters).then_some(0))),
-                )
+                let axes = (0..types.len()).map(|at| (at >= self.parameters).then_some(0));
+                gradient(&types)?.vmap(size, &Vec::from_iter(axes))
             }
+            _ => gradient(&types),
         }
+    }
+
+    /// A call that gives the same, one op at a time.
+    pub fn eager(&self) -> Result<impl Fn() -> Result<Vec<Tensor>>> {
+        ensure!(self.name.is_eager(), "`scan` and `vmap` have no eager form");
+        let leaves = if self.name == Name::Hvp { 0 } else { self.parameters };
+        let inputs = self.inputs.iter().cloned().enumerate();
+        let v = Vec::from_iter(
+            inputs.map(|(at, input)| if at < leaves { Eager::leaf(input) } else { input.into() }),
+        );
+        Ok(move || {
+            if self.name == Name::Hvp {
+                let ((loss, _), (_, product)) =
+                    jvp(&v[0], &v[2], |x| value_and_grad(x, |x| self.loss(&[x, v[1].clone()])));
+                return Ok(vec![loss.tensor()?, product.tensor()?]);
+            }
+            let loss = self.loss(&v);
+            loss.backward()?;
+            [loss.tensor()].into_iter().chain(v[..leaves].iter().map(Eager::take_grad)).collect()
+        })
     }
 }
 
 impl Name {
+    pub fn is_eager(self) -> bool {
+        !matches!(self, Self::PendulumScan | Self::PerExample)
+    }
+
     /// With `scale` times the arithmetic of the standard workload.
     pub fn build(self, scale: usize) -> Result<Workload> {
         let (long, square) = (&[scale << 20], &[512 * scale, 512]);
-        let (inputs, parameters, loss): (_, _, fn(&[Var]) -> Var) = match self {
-            Self::GeluF32 => {
-                (vec![singles(1, long, 1.0, 0.0)?, singles(2, long, 1.0, 0.0)?], 1, losses::weighted_gelu)
-            }
-            Self::GeluF64 => (vec![doubles(1, long)?, doubles(2, long)?], 1, losses::weighted_gelu),
-            Self::Rosenbrock => (vec![doubles(1, long)?], 1, losses::rosenbrock),
+        let (inputs, parameters) = match self {
+            Self::GeluF32 => (vec![singles(1, long, 1.0, 0.0)?, singles(2, long, 1.0, 0.0)?], 1),
+            Self::GeluF64 | Self::CustomOp => (vec![doubles(1, long)?, doubles(2, long)?], 1),
+            Self::Rosenbrock => (vec![doubles(1, long)?], 1),
             Self::SoftmaxXent => {
-                let inputs =
-                    vec![singles(1, &[1024 * scale, 1024], 4.0, 0.0)?, labels(2, 1024 * scale, 1024)?];
-                (inputs, 1, |v| losses::cross_entropy(v[0], v[1]))
+                (vec![singles(1, &[1024 * scale, 1024], 4.0, 0.0)?, labels(2, 1024 * scale, 1024)?], 1)
             }
             Self::LayerNorm => {
                 let ([gain, bias], shape) = (norm(2, 768)?, &[2048 * scale, 768]);
-                let inputs = vec![singles(1, shape, 1.0, 0.0)?, gain, bias, singles(4, shape, 1.0, 0.0)?];
-                (inputs, 3, |v| sum(losses::normalized(v[0], &v[1..]) * v[3]))
+                (vec![singles(1, shape, 1.0, 0.0)?, gain, bias, singles(4, shape, 1.0, 0.0)?], 3)
             }
             Self::Mlp => {
                 let data = [singles(1, &[256 * scale, 784], 1.0, 0.0)?, labels(2, 256 * scale, 10)?];
-                (
-                    [dense(3, 784, 512)?, dense(5, 512, 512)?, dense(7, 512, 10)?, data].concat(),
-                    6,
-                    losses::mlp,
-                )
+                ([dense(3, 784, 512)?, dense(5, 512, 512)?, dense(7, 512, 10)?, data].concat(), 6)
             }
             Self::Transformer => {
                 let attention = [norm(2, 256)?, dense(4, 256, 768)?, dense(6, 256, 256)?].concat();
                 let feed_forward = [norm(8, 256)?, dense(10, 256, 1024)?, dense(12, 1024, 256)?].concat();
-                (
-                    [attention, feed_forward, vec![singles(1, &[4 * scale, 128, 256], 1.0, 0.0)?]].concat(),
-                    12,
-                    losses::transformer,
-                )
+                ([attention, feed_forward, vec![singles(1, &[4 * scale, 128, 256], 1.0, 0.0)?]].concat(), 12)
             }
-            Self::TinyMatmul => (vec![doubles(1, &[2 * scale, 3])?, doubles(2, &[3, 2])?], 2, |v| {
-                sum(integer_pow(matmul(v[0], v[1]), 2))
-            }),
-            Self::Logistic => (
-                vec![
-                    doubles(1, &[16])?,
-                    doubles(2, &[256 * scale, 16])?,
-                    labels(3, 256 * scale, 2)?.cast(DType::F64)?,
-                ],
-                1,
-                losses::logistic,
-            ),
+            Self::TinyMatmul => (vec![doubles(1, &[2 * scale, 3])?, doubles(2, &[3, 2])?], 2),
+            Self::Logistic => {
+                let outcomes = labels(3, 256 * scale, 2)?.cast(DType::F64)?;
+                (vec![doubles(1, &[16])?, doubles(2, &[256 * scale, 16])?, outcomes], 1)
+            }
             Self::LennardJones => {
                 let lattice = |at: usize| [at / 3 / 64, at / 3 / 8 % 8, at / 3 % 8][at % 3] as f64;
-                (
-                    vec![tabulate(&[(512.0 * (scale as f64).sqrt()) as usize, 3], |at| {
-                        1.2 * lattice(at) + 0.1 * unit(1, at)
-                    })?],
-                    1,
-                    losses::lennard_jones,
-                )
+                let shape = [(512.0 * (scale as f64).sqrt()) as usize, 3];
+                (vec![tabulate(&shape, |at| 1.2 * lattice(at) + 0.1 * unit(1, at))?], 1)
             }
-            Self::Hvp => (vec![doubles(1, square)?, doubles(2, square)?, doubles(3, square)?], 1, |v| {
-                sum(logsumexp(tanh(v[0]) * v[1], 1))
-            }),
-            Self::CustomOp => (vec![doubles(1, long)?, doubles(2, long)?], 1, |v| {
-                sum(losses::lambert_w(exp(2 * v[0])) * v[1])
-            }),
+            Self::Hvp => (vec![doubles(1, square)?, doubles(2, square)?, doubles(3, square)?], 1),
             Self::Mps => {
                 let site = |k: u32| {
                     let shape =
                         [if k == 0 { 1 } else { 64 }, 2, if k + 1 == 16 * scale as u32 { 1 } else { 64 }];
                     tabulate(&shape, |at| 0.125 * Complex::new(unit(2 * k + 1, at), unit(2 * k + 2, at)))
                 };
-                (
-                    (0..16 * scale as u32).map(site).collect::<Result<_>>()?,
-                    16 * scale,
-                    losses::matrix_product_state,
-                )
+                ((0..16 * scale as u32).map(site).collect::<Result<_>>()?, 16 * scale)
             }
-            Self::Pendulum | Self::PendulumScan => {
-                let inputs = [1.0, 0.5, 9.81, 0.3].map(Tensor::scalar).into();
-                let loss = Box::new(move |inputs: &[Var]| match self {
-                    Self::Pendulum => losses::pendulum(inputs, 200 * scale),
-                    _ => losses::pendulum_scan(inputs, 100_000 * scale),
-                });
-                return Ok(Workload { inputs, parameters: 4, loss, derivative: Derivative::Gradient });
-            }
+            Self::Pendulum | Self::PendulumScan => ([1.0, 0.5, 9.81, 0.3].map(Tensor::scalar).into(), 4),
             Self::PerExample => {
                 let data = [singles(1, &[256 * scale, 32], 1.0, 0.0)?, labels(2, 256 * scale, 10)?];
-                (
-                    [dense(3, 32, 64)?, dense(5, 64, 64)?, dense(7, 64, 10)?, data].concat(),
-                    6,
-                    losses::one_example,
-                )
+                ([dense(3, 32, 64)?, dense(5, 64, 64)?, dense(7, 64, 10)?, data].concat(), 6)
             }
         };
-        let derivative = match self {
-            Self::Hvp => Derivative::HessianProduct,
-            Self::PerExample => Derivative::PerExample,
-            _ => Derivative::Gradient,
-        };
-        Ok(Workload { inputs, parameters, loss: Box::new(loss), derivative })
+        Ok(Workload { name: self, scale, inputs, parameters })
     }
 }

@@ -6,8 +6,9 @@ use primula::prelude::{Graph, Tensor};
 
 use crate::batched::{self, Mapped};
 use crate::case::{Case, Stop};
-use crate::program;
+use crate::eager::Eagerly;
 use crate::tensor::Written;
+use crate::way::{Traced, Way};
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Mode {
@@ -19,45 +20,32 @@ pub enum Mode {
     Reference,
     /// The compiled tape, in three batches that map different inputs along different axes
     Vmap,
-}
-
-/// One of the ways in which a mode runs a case.
-#[derive(Clone, Copy)]
-enum Way {
-    Tape { is_portable: bool },
-    Reference,
-    Batched(Mapped),
-}
-
-impl Way {
-    fn run(self, graph: &Graph, inputs: &[&[Tensor]]) -> primula::Result<Vec<Tensor>> {
-        let inputs = Vec::from_iter(inputs.iter().copied().flatten());
-        match self {
-            Self::Tape { is_portable } => {
-                graph.compile_with(&CompileOptions::new().portable(is_portable))?.run(&inputs)
-            }
-            Self::Batched(mapped) => batched::run(graph, &inputs, mapped),
-            Self::Reference => graph.interpret(&inputs),
-        }
-    }
+    /// One op at a time, with `backward`
+    Eager,
 }
 
 /// Everything that is wrong with a case's results.
 pub fn check(case: &Case, mode: Mode) -> Vec<String> {
+    let tape = |is_portable| {
+        Traced(move |graph: &Graph, inputs: &[&Tensor]| {
+            graph.compile_with(&CompileOptions::new().portable(is_portable))?.run(inputs)
+        })
+    };
     let batched = |mapped| {
-        check_one_way(case, Way::Batched(mapped))
+        check_one_way(case, &Traced(|graph: &Graph, inputs: &[&Tensor]| batched::run(graph, inputs, mapped)))
             .into_iter()
             .map(move |fault| format!("{fault} ({mapped:?} inputs mapped)"))
     };
     match mode {
-        Mode::Tape => check_one_way(case, Way::Tape { is_portable: false }),
-        Mode::Portable => check_one_way(case, Way::Tape { is_portable: true }),
-        Mode::Reference => check_one_way(case, Way::Reference),
+        Mode::Tape => check_one_way(case, &tape(false)),
+        Mode::Portable => check_one_way(case, &tape(true)),
+        Mode::Reference => check_one_way(case, &Traced(Graph::interpret)),
         Mode::Vmap => [Mapped::All, Mapped::Even, Mapped::Odd].into_iter().flat_map(batched).collect(),
+        Mode::Eager => check_one_way(case, &Eagerly),
     }
 }
 
-fn check_one_way(case: &Case, way: Way) -> Vec<String> {
+fn check_one_way(case: &Case, way: &dyn Way) -> Vec<String> {
     let mut faults = Vec::new();
     match (compare_fields(case, way, &mut faults), case.error) {
         (Ok(()), false) | (Err(Stop::Refused(_)), true) => {}
@@ -68,7 +56,7 @@ fn check_one_way(case: &Case, way: Way) -> Vec<String> {
     faults
 }
 
-fn compare_fields(case: &Case, way: Way, faults: &mut Vec<String>) -> Result<(), Stop> {
+fn compare_fields(case: &Case, way: &dyn Way, faults: &mut Vec<String>) -> Result<(), Stop> {
     let Case { value, jvp, vjp, hvp, .. } = case;
     let has_results = value.is_some() || jvp.is_some() || vjp.is_some() || hvp.is_some();
     if has_results == case.error {
@@ -89,26 +77,23 @@ fn compare_fields(case: &Case, way: Way, faults: &mut Vec<String>) -> Result<(),
     };
     let wrt = || needed(case.wrt.as_deref(), "wrt");
     let tangents = || rounded(needed(case.tangents.as_deref(), "tangents")?);
-    let cotangent = || rounded(needed(case.cotangent.as_ref().map(std::slice::from_ref), "cotangent")?);
+    let cotangent = || Ok::<_, Stop>(needed(case.cotangent.as_ref(), "cotangent")?.rounded()?);
 
-    let inputs = rounded(&case.inputs)?;
-    let graph = program::graph(&case.program, inputs.iter().map(Tensor::ty).collect())?;
-    let graph = if case.strong_zeros { graph.with_strong_zeros() } else { graph };
-    let result = way.run(&graph, &[&inputs])?;
+    let inputs = &rounded(&case.inputs)?;
+    let result = way.value(case, inputs)?;
     if value.is_some() {
-        compare("value", &result, value.as_slice())?;
+        compare("value", &[result], value.as_slice())?;
     }
     if jvp.is_some() || case.error && case.tangents.is_some() {
-        let results = way.run(&graph.jvp(wrt()?)?, &[&inputs, &tangents()?])?;
-        compare("jvp", &results[1..][..jvp.iter().len()], jvp.as_slice())?;
+        let tangent = way.jvp(case, inputs, wrt()?, &tangents()?)?;
+        compare("jvp", &[tangent][..jvp.iter().len()], jvp.as_slice())?;
     }
     if vjp.is_some() || case.error && case.cotangent.is_some() {
-        let results = way.run(&graph.vjp(wrt()?)?, &[&inputs, &cotangent()?])?;
-        vjp.iter().try_for_each(|vjp| compare("vjp", &results[1..], vjp))?;
+        let cotangents = way.vjp(case, inputs, wrt()?, &cotangent()?)?;
+        vjp.iter().try_for_each(|vjp| compare("vjp", &cotangents, vjp))?;
     }
     if let Some(hvp) = hvp {
-        let results = way.run(&graph.vjp(wrt()?)?.jvp(wrt()?)?, &[&inputs, &cotangent()?, &tangents()?])?;
-        compare("hvp", &results[wrt()?.len() + 2..], hvp)?;
+        compare("hvp", &way.hvp(case, inputs, wrt()?, &cotangent()?, &tangents()?)?, hvp)?;
     }
     Ok(())
 }

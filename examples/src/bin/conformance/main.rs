@@ -3,8 +3,10 @@
 mod batched;
 mod case;
 mod check;
+mod eager;
 mod program;
 mod tensor;
+mod way;
 
 use std::fs;
 use std::io::{self, Write};

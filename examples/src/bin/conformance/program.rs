@@ -1,4 +1,4 @@
-//! Traces a case's steps, each through the op's ordinary function.
+//! Runs a case's steps, each through the op's ordinary function.
 
 use primula::prelude::*;
 use primula::{Error, PrimitiveOpKind};
@@ -9,21 +9,12 @@ use crate::case::{Step, Stop};
 use crate::tensor;
 
 pub fn graph(steps: &[Step], inputs: Vec<Type>) -> Result<Graph, Stop> {
-    // This comes first, so that an earlier error cannot hide it in a case that expects one.
-    if let Some(step) = steps.iter().find(|step| PrimitiveOpKind::from_name(&step.op).is_none()) {
-        return Err(Stop::Malformed(format!("unknown op `{}`", step.op)));
-    }
     let mut malformed = None;
-    let graph = trace(inputs, |mut values| {
-        for (index, step) in steps.iter().enumerate() {
-            values.push(apply(step, &values).map_err(|stop| match stop {
-                Stop::Refused(error) => error,
-                Stop::Malformed(cause) => {
-                    Error::new(malformed.insert(format!("step {index}, `{}`: {cause}", step.op)))
-                }
-            })?);
-        }
-        values.pop().ok_or_else(|| Error::new(malformed.insert("it has no inputs and no steps".into())))
+    let graph = trace(inputs, |values| {
+        run(steps, values).map_err(|stop| match stop {
+            Stop::Refused(error) => error,
+            Stop::Malformed(cause) => Error::new(malformed.insert(cause)),
+        })
     });
     match malformed {
         Some(cause) => Err(Stop::Malformed(cause)),
@@ -31,9 +22,24 @@ pub fn graph(steps: &[Step], inputs: Vec<Type>) -> Result<Graph, Stop> {
     }
 }
 
-fn apply(step: &Step, values: &[Var]) -> Result<Var, Stop> {
+/// The result, from the inputs.
+pub fn run<V: Value>(steps: &[Step], mut values: Vec<V>) -> Result<V, Stop> {
+    // This comes first, so that an earlier error cannot hide it in a case that expects one.
+    if let Some(step) = steps.iter().find(|step| PrimitiveOpKind::from_name(&step.op).is_none()) {
+        return Err(Stop::Malformed(format!("unknown op `{}`", step.op)));
+    }
+    for (index, step) in steps.iter().enumerate() {
+        values.push(apply(step, &values).map_err(|stop| match stop {
+            Stop::Malformed(cause) => Stop::Malformed(format!("step {index}, `{}`: {cause}", step.op)),
+            refused => refused,
+        })?);
+    }
+    values.pop().ok_or_else(|| Stop::Malformed("it has no inputs and no steps".into()))
+}
+
+fn apply<V: Value>(step: &Step, values: &[V]) -> Result<V, Stop> {
     let value = |&index: &usize| {
-        values.get(index).copied().ok_or_else(|| Stop::Malformed(format!("there is no value {index}")))
+        values.get(index).ok_or_else(|| Stop::Malformed(format!("there is no value {index}")))
     };
     let args = step.args.iter().map(value).collect::<Result<Vec<_>, _>>()?;
     let mut params = Params(step.params.clone());
@@ -84,11 +90,11 @@ fn apply(step: &Step, values: &[Var]) -> Result<Var, Stop> {
 }
 
 /// The ops whose arguments are not written as Rust takes them.
-fn irregular(op: &str, args: &[Var], params: &mut Params) -> Result<Var, Stop> {
+fn irregular<V: Value>(op: &str, args: &[&V], params: &mut Params) -> Result<V, Stop> {
     Ok(match op {
         "concatenate" => concatenate(args, params.get("axis")?),
         "einsum" => einsum(args, params.get::<String>("spec")?),
-        "convert" => convert(exactly::<1>(args)?[0], params.dtype()?),
+        "convert" => convert(exactly::<_, 1>(args)?[0], params.dtype()?),
         "compare" => {
             let [a, b] = exactly(args)?;
             compare(a, b, params.comparison()?)
@@ -101,23 +107,22 @@ fn irregular(op: &str, args: &[Var], params: &mut Params) -> Result<Var, Stop> {
             let ([], dtype, value) = (exactly(args)?, params.dtype()?, params.get::<Json>("value")?);
             // The op takes an f64, which holds neither a complex number nor every i64.
             let exact = value.as_i64().is_none_or(|n| n.unsigned_abs() < 1 << 53);
-            match tensor::real(&value).filter(|_| exact) {
+            V::lift(match tensor::real(&value).filter(|_| exact) {
                 Some(value) => constant(dtype, value),
                 None => stop_gradient(
                     tensor::scalar(dtype, value).map_err(|error| Stop::Malformed(error.to_string()))?,
                 ),
-            }
-            .try_into()?
+            })
         }
         "iota" => {
             let [] = exactly(args)?;
-            iota(params.dtype()?, params.get::<Vec<usize>>("shape")?, params.get("axis")?).try_into()?
+            V::lift(iota(params.dtype()?, params.get::<Vec<usize>>("shape")?, params.get("axis")?))
         }
         _ => return Err(Stop::Malformed("this program cannot call it".into())),
     })
 }
 
-fn exactly<const N: usize>(args: &[Var]) -> Result<[Var; N], Stop> {
+fn exactly<T: Copy, const N: usize>(args: &[T]) -> Result<[T; N], Stop> {
     args.try_into().map_err(|_| Stop::Malformed(format!("`args` has length {}, not {N}", args.len())))
 }
 
