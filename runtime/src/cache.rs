@@ -9,14 +9,19 @@ use rustc_hash::FxBuildHasher;
 
 use crate::error::Result;
 
+/// One that threads share.
 pub(crate) struct Cache<K, V>(Mutex<LruCache<K, V, FxBuildHasher>>);
 
+/// With room for at least one entry. It takes memory only as it fills.
+pub(crate) fn bounded<K: Hash + Eq, V>(capacity: usize) -> LruCache<K, V, FxBuildHasher> {
+    let mut entries = LruCache::unbounded_with_hasher(FxBuildHasher);
+    entries.resize(NonZero::new(capacity).unwrap_or(NonZero::<usize>::MIN));
+    entries
+}
+
 impl<K: Hash + Eq, V: Clone> Cache<K, V> {
-    /// With room for at least one entry. It takes memory only as it fills.
     pub fn new(capacity: usize) -> Self {
-        let mut entries = LruCache::unbounded_with_hasher(FxBuildHasher);
-        entries.resize(NonZero::new(capacity).unwrap_or(NonZero::<usize>::MIN));
-        Self(Mutex::new(entries))
+        Self(Mutex::new(bounded(capacity)))
     }
 
     pub fn entries(&self) -> MutexGuard<'_, LruCache<K, V, FxBuildHasher>> {
@@ -26,18 +31,7 @@ impl<K: Hash + Eq, V: Clone> Cache<K, V> {
     /// `make` may use the cache, and two threads may both run it.
     #[inline]
     pub fn get_or_make(&self, key: K, make: impl FnOnce() -> Result<V>) -> Result<V> {
-        self.get_if_or_make(key, |_| true, make)
-    }
-
-    /// Likewise, and replaces an entry that does not fit.
-    #[inline]
-    pub fn get_if_or_make(
-        &self,
-        key: K,
-        fits: impl FnOnce(&V) -> bool,
-        make: impl FnOnce() -> Result<V>,
-    ) -> Result<V> {
-        if let Some(found) = self.entries().get(&key).filter(|found| fits(found)) {
+        if let Some(found) = self.entries().get(&key) {
             return Ok(found.clone());
         }
         let made = make()?;

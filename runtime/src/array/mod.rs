@@ -12,6 +12,7 @@ pub use data::Data;
 pub(crate) use data::{out_of_memory, with_elements, with_scalar};
 pub use dtype::{DType, Kind};
 pub use literal::Literal;
+pub(crate) use scalar::Stored;
 pub use scalar::{AnyScalar, FieldScalar, IntegerScalar, OrderedScalar, RealScalar, Scalar};
 pub use shape::Shape;
 pub use tensor::Tensor;

@@ -114,13 +114,28 @@ impl Processor {
 
     /// Runs a function that the user has named.
     #[inline]
-    pub fn call(&mut self, function: &Function, operands: &[&Array]) -> Result<Results<Array>> {
-        self.run(if self.scope.has_strong_zeros { function.with_strong_zeros() } else { function }, operands)
+    pub fn call(
+        &mut self,
+        function: &Function,
+        operands: &[&Array],
+        result: &mut dyn FnMut(Array),
+    ) -> Result<()> {
+        self.run(
+            if self.scope.has_strong_zeros { function.with_strong_zeros() } else { function },
+            operands,
+            result,
+        )
+    }
+
+    pub fn results(&mut self, function: &Function, operands: &[&Array]) -> Result<Results<Array>> {
+        let mut results = Results::new();
+        self.run(function, operands, &mut |result| results.push(result))?;
+        Ok(results)
     }
 
     pub fn add(&mut self, total: Option<&Array>, term: Array) -> Result<Array> {
         let Some(total) = total else { return Ok(term) };
-        Ok(self.run(&*signatures::sum(self.roles, term.tensor().type_ref())?, &[total, &term])?.remove(0))
+        Ok(self.results(&*signatures::sum(self.roles, term.tensor().type_ref())?, &[total, &term])?.remove(0))
     }
 
     fn push_forward(
@@ -129,23 +144,24 @@ impl Processor {
         level: Level,
         primals: &[&Array],
         marks: &[Option<&Mark>],
-    ) -> Result<Results<Array>> {
+        result: &mut dyn FnMut(Array),
+    ) -> Result<()> {
         let jvp = function.jvp(Flags::from_iter(marks.iter().map(Option::is_some)))?;
         let tangents = marks.iter().flatten().copied().filter_map(Mark::tangent);
         let operands = SmallVec::<[_; 4]>::from_iter(primals.iter().copied().chain(tangents));
-        let mut values = self.run(&jvp.function, &operands)?;
+        let mut values = self.results(&jvp.function, &operands)?;
         let mut tangents = Results::from_iter(values.drain(jvp.is_given.len()..)).into_iter();
-        let marks = jvp
-            .is_given
-            .iter()
-            .map(|is_given| is_given.then(|| tangents.next()).flatten().map(Mark::Tangent));
-        Ok(values.into_iter().zip(marks).map(|(value, mark)| value.under(level, mark)).collect())
+        for (value, is_given) in values.into_iter().zip(&jvp.is_given) {
+            result(value.under(level, is_given.then(|| tangents.next()).flatten().map(Mark::Tangent)));
+        }
+        Ok(())
     }
 }
 
 impl Executor for Processor {
     type Array = Array;
     type Slot = Slot;
+    const FUSES: bool = true;
 
     fn type_of(&self, array: &Array) -> Type {
         array.tensor().ty()
@@ -155,25 +171,24 @@ impl Executor for Processor {
         Ok(Array::Plain(tensor))
     }
 
-    fn run(&mut self, function: &Function, operands: &[&Array]) -> Result<Results<Array>> {
+    fn run(&mut self, function: &Function, operands: &[&Array], result: &mut dyn FnMut(Array)) -> Result<()> {
         let highest = operands.iter().filter_map(|operand| operand.level()).max();
         let Some(level) = highest.filter(|&level| level >= self.scope.floor) else {
-            let tensors = SmallVec::<[_; 4]>::from_iter(operands.iter().map(|operand| operand.tensor()));
-            return Ok(function
-                .tape()?
-                .results::<Results<_>>(&tensors)?
-                .into_iter()
-                .map(Array::Plain)
-                .collect());
+            let mut tensors = SmallVec::<[_; 4]>::new();
+            operands.iter().for_each(|operand| tensors.push(operand.tensor()));
+            return function.tape()?.run_each(&tensors, |tensor| result(Array::Plain(tensor)));
         };
-        let (below, marks): (SmallVec<[_; 4]>, SmallVec<[_; 4]>) =
-            operands.iter().map(|operand| operand.split(level)).unzip();
+        let (mut below, mut marks) = (SmallVec::<[_; 4]>::new(), SmallVec::<[_; 4]>::new());
+        for (array, mark) in operands.iter().map(|operand| operand.split(level)) {
+            below.push(array);
+            marks.push(mark);
+        }
         if marks.iter().flatten().any(|mark| mark.tangent().is_some()) {
-            return self.push_forward(function, level, &below, &marks);
+            return self.push_forward(function, level, &below, &marks, result);
         }
         let (links, location) = (marks.iter().map(|mark| mark.and_then(Mark::link)), self.location);
-        record::record(self, function, &below, links, location, |(array, link)| {
-            array.under(level, link.map(Mark::History))
+        record::record(self, function, &below, links, location, |array, link| {
+            result(array.under(level, link.map(Mark::History)))
         })
     }
 

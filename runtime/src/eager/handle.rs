@@ -8,12 +8,12 @@ use smallvec::SmallVec;
 
 use super::array::{Array, Processor};
 use super::scope::Scope;
-use crate::array::{Literal, Tensor, Type};
+use crate::array::{Kind, Literal, Tensor, Type};
 use crate::error::{Error, Result};
 use crate::primitive::Roles;
+use crate::record::Function;
 use crate::record::signatures::{self, Shaped};
-use crate::record::{Function, Results};
-use crate::trace::{Arg, Callee};
+use crate::trace::{Arg, Callee, Target};
 
 #[derive(Clone)]
 pub struct Handle {
@@ -97,17 +97,16 @@ fn array_of(arg: &Arg) -> Result<Cow<'_, Array>> {
     Ok(Cow::Owned(Array::Plain(tensor)))
 }
 
-enum Source<'a> {
-    Array(Cow<'a, Array>),
-    Literal(Literal),
-}
-
 /// Runs an op.
 pub(super) fn apply<const N: usize>(roles: &'static Roles, callee: &Callee, args: &[Arg]) -> [Handle; N] {
-    match run_op(roles, callee, args) {
-        Ok((results, is_weak)) => {
-            let mut results = results.into_iter().map(|array| Handle { state: State::Fixed(array), is_weak });
-            std::array::from_fn(|_| results.next().expect("the function has the op's outputs"))
+    let (mut results, mut count) = ([const { None }; N], 0);
+    let outcome = run_op(roles, callee, args, &mut |array| {
+        results[count] = Some(array);
+        count += 1;
+    });
+    match outcome {
+        Ok(is_weak) => {
+            results.map(|array| Handle { state: State::Fixed(array.expect("the op has N outputs")), is_weak })
         }
         Err(error) => {
             let types = args
@@ -120,34 +119,36 @@ pub(super) fn apply<const N: usize>(roles: &'static Roles, callee: &Callee, args
     }
 }
 
-fn run_op(roles: &'static Roles, callee: &Callee, args: &[Arg]) -> Result<(Results<Array>, bool)> {
-    let mut sources = SmallVec::<[_; 3]>::new();
+/// Gives whether the results are weak.
+fn run_op(
+    roles: &'static Roles,
+    callee: &Callee,
+    args: &[Arg],
+    result: &mut dyn FnMut(Array),
+) -> Result<bool> {
+    // A literal waits for its type.
+    let mut arrays = SmallVec::<[_; 3]>::new();
     for arg in args {
-        sources.push(
-            arg.literal().map_or_else(|| array_of(arg).map(Source::Array), |x| Ok(Source::Literal(x)))?,
-        );
+        arrays.push(if arg.literal().is_some() { None } else { Some(array_of(arg)?) });
     }
-    let shapes = sources.iter().zip(args).map(|(source, arg)| match source {
-        Source::Literal(literal) => Shaped::Literal(literal.kind()),
-        Source::Array(array) if arg.is_weak() => Shaped::Weak(array.tensor().type_ref()),
-        Source::Array(array) => Shaped::Typed(array.tensor().type_ref()),
+    let shapes = arrays.iter().zip(args).map(|(array, arg)| match array {
+        None => Shaped::Literal(arg.literal().map_or(Kind::Bool, Literal::kind)),
+        Some(array) if arg.is_weak() => Shaped::Weak(array.tensor().type_ref()),
+        Some(array) => Shaped::Typed(array.tensor().type_ref()),
     });
-    let instance = signatures::op(roles, &callee.target, &SmallVec::<[_; 3]>::from_iter(shapes))?;
+    let instance = signatures::op(roles, &callee.target, shapes)?;
 
-    let graph = &instance.function.graph;
-    for (source, input) in sources.iter_mut().zip(graph.inputs()) {
-        if let Source::Literal(literal) = *source {
+    let (graph, mut operands) = (&instance.function.graph, SmallVec::<[&Array; 4]>::new());
+    for ((array, arg), input) in arrays.iter_mut().zip(args).zip(graph.inputs()) {
+        if let Some(literal) = arg.literal() {
             let dtype = graph.nodes.ty(input).dtype();
             literal.check_fits(dtype).map_err(|error| error.within(instance.op.call(args)))?;
-            *source = Source::Array(Cow::Owned(Array::Plain(Tensor::of_literal(literal, dtype))));
+            *array = Some(Cow::Owned(Array::Plain(Tensor::of_literal(literal, dtype))));
         }
+        array.iter().for_each(|array| operands.push(array));
     }
-    let arrays = sources
-        .iter()
-        .filter_map(|source| if let Source::Array(array) = source { Some(&**array) } else { None });
-    let results = Processor::new(roles, callee.location)
-        .call(&instance.function, &SmallVec::<[_; 3]>::from_iter(arrays));
-    Ok((results?, instance.is_weak))
+    Processor::new(roles, callee.location).call(&instance.function, &operands, result)?;
+    Ok(instance.is_weak)
 }
 
 /// The arrays of some values, which must have these types. A weak one takes its type if that can hold it.
@@ -162,9 +163,9 @@ pub(super) fn fitted(
     let arrays = given.iter().zip(types).enumerate().map(|(position, (handle, ty))| {
         let (mut array, own) = (handle.array()?.into_owned(), handle.ty());
         if handle.is_weak && own.dtype() != ty.dtype() && own.dtype().kind() <= ty.dtype().kind() {
-            let target = crate::trace::Target::Op(processor.roles.convert((ty.dtype(),))?);
-            let convert = signatures::op(processor.roles, &target, &[Shaped::Typed(&own)])?;
-            array = processor.call(&convert.function, &[&array])?.remove(0);
+            let target = Target::Op(processor.roles.convert((ty.dtype(),))?);
+            let convert = signatures::op(processor.roles, &target, [Shaped::Typed(&own)].into_iter())?;
+            array = processor.results(&convert.function, &[&array])?.remove(0);
         }
         ty.check_is(noun, position, array.tensor().type_ref()).map(|()| array)
     });
@@ -176,10 +177,12 @@ pub(super) fn fitted(
 pub(super) fn call(roles: &'static Roles, function: &Function, inputs: &[Handle]) -> Vec<Handle> {
     let (graph, caller) = (&function.graph, Location::caller());
     let processor = &mut Processor::new(roles, Some(caller));
-    let results = fitted(processor, "input", inputs, &graph.input_types())
-        .and_then(|inputs| processor.call(function, &Vec::from_iter(&inputs)));
-    match results {
-        Ok(results) => results.into_iter().map(|array| Handle::new(Ok(array))).collect(),
+    let mut results = Vec::new();
+    let outcome = fitted(processor, "input", inputs, &graph.input_types()).and_then(|inputs| {
+        processor.call(function, &Vec::from_iter(&inputs), &mut |array| results.push(Handle::new(Ok(array))))
+    });
+    match outcome {
+        Ok(()) => results,
         Err(error) => {
             let error = error.within("call").or_at(caller);
             graph.output_types().into_iter().map(|ty| Handle::failed(error.clone(), ty)).collect()

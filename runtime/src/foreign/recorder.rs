@@ -10,7 +10,7 @@ use crate::error::{Result, count};
 use crate::graph::Graph;
 use crate::primitive::{Op, Primitive};
 use crate::record::signatures::{self, Shaped};
-use crate::record::{BackwardOptions, Executor, Function, Link, Results, backward, record};
+use crate::record::{BackwardOptions, Executor, Function, Link, backward, record};
 use crate::trace::Target;
 
 /// Runs ops and graphs on a runtime, and notes in their results what a backward pass will need.
@@ -62,8 +62,7 @@ impl<R: GradientSlots> Recorder<R> {
             rule.signature,
             count(types.len(), "operand")
         );
-        let shapes = Vec::from_iter(types.iter().map(Shaped::Typed));
-        signatures::op((rule.roles)(), &Target::Op(Op::new(op)), &shapes)
+        signatures::op((rule.roles)(), &Target::Op(Op::new(op)), types.iter().map(Shaped::Typed))
             .and_then(|instance| self.record(&instance.function, operands, caller))
             .map_err(|error| error.or_at(caller))
     }
@@ -99,8 +98,10 @@ impl<R: GradientSlots> Recorder<R> {
     ) -> Result<Vec<Recorded<R>>> {
         let tensors = Vec::from_iter(operands.iter().map(|operand| &operand.tensor));
         let links = operands.iter().map(|operand| operand.link.as_ref());
-        let wrap = |(tensor, link)| Recorded { tensor, link };
-        Ok(record(&mut self.runtime, function, &tensors, links, Some(caller), wrap)?.into_vec())
+        let mut results = Vec::new();
+        let output = |tensor, link| results.push(Recorded { tensor, link });
+        record(&mut self.runtime, function, &tensors, links, Some(caller), output)?;
+        Ok(results)
     }
 }
 
@@ -147,6 +148,7 @@ struct Adapter<R>(R);
 impl<R: GradientSlots> Executor for Adapter<R> {
     type Array = R::Tensor;
     type Slot = R::Slot;
+    const FUSES: bool = false;
 
     fn type_of(&self, array: &R::Tensor) -> Type {
         self.0.type_of(array)
@@ -156,10 +158,16 @@ impl<R: GradientSlots> Executor for Adapter<R> {
         self.0.upload(&tensor)
     }
 
-    fn run(&mut self, function: &Function, operands: &[&R::Tensor]) -> Result<Results<R::Tensor>> {
+    fn run(
+        &mut self,
+        function: &Function,
+        operands: &[&R::Tensor],
+        result: &mut dyn FnMut(R::Tensor),
+    ) -> Result<()> {
         let results = self.0.run(&function.graph, operands)?;
         check_results(&self.0, &results, &function.graph.output_types())?;
-        Ok(results.into())
+        results.into_iter().for_each(result);
+        Ok(())
     }
 
     fn accumulate(&mut self, slot: &R::Slot, gradient: R::Tensor) -> Result<()> {

@@ -7,10 +7,10 @@ use smallvec::SmallVec;
 
 use super::function::Reverse;
 use super::history::{Held, Node, Origin};
-use super::{Executor, Flags, Function, Link, Results};
+use super::window::{Cotangent, Window};
+use super::{Executor, Link};
 use crate::array::{Kind, Literal, Tensor};
 use crate::error::{Error, Result};
-use crate::ids::Id;
 
 /// How a backward pass starts, and what it leaves. `T` is the type of a tensor.
 #[derive(Clone, Debug)]
@@ -75,50 +75,55 @@ pub(crate) fn pull_back<E: Executor>(
     seeds: impl IntoIterator<Item = (Link<E::Array, E::Slot>, E::Array)>,
     keeps_graph: bool,
 ) -> Result<()> {
-    let mut pass = Pass { executor, pending: BTreeMap::new(), keeps_graph };
+    let mut pass = Pass { window: Window::new(executor), pending: BTreeMap::new(), keeps_graph };
     for (link, seed) in seeds {
-        *waiting(&mut pass.pending, link) = Some(seed);
+        *waiting(&mut pass.pending, link) = Some(Cotangent::Ready(seed));
     }
-    let mut gradients = Vec::new();
+    let mut leaves = Vec::new();
     while let Some((_, (node, mut cotangents))) = pass.pending.pop_last() {
         match &node.origin {
             Origin::Leaf(_, ty) => {
-                let zeros = || pass.executor.array(Tensor::zeros(ty)?);
+                let zeros = || pass.window.executor.array(Tensor::zeros(ty)?).map(Cotangent::Ready);
                 let gradient = cotangents.pop().flatten().map_or_else(zeros, Ok)?;
-                gradients.push((node, gradient));
+                leaves.push((node, gradient));
             }
             Origin::Call { reverse, location, held } => {
                 let held =
                     pass.release(&mut held.lock().unwrap_or_else(PoisonError::into_inner), &cotangents);
-                let outcome = pass.visit(reverse, held, &cotangents);
+                let outcome = pass.visit(reverse, held, cotangents);
                 outcome.map_err(|error| location.iter().copied().fold(error, Error::at))?;
             }
         }
     }
-    gradients.into_iter().try_for_each(|(node, gradient)| match &node.origin {
-        Origin::Leaf(slot, _) => pass.executor.accumulate(slot, gradient),
-        Origin::Call { .. } => Ok(()),
+    leaves.into_iter().try_for_each(|(node, gradient)| {
+        let (Origin::Leaf(slot, _), gradient) = (&node.origin, pass.window.finish(gradient)?) else {
+            return Ok(());
+        };
+        pass.window.executor.accumulate(slot, gradient)
     })
 }
 
 /// One for each result of a node. A symbolic zero is `None`.
-type Cotangents<A> = SmallVec<[Option<A>; 1]>;
+type Cotangents<A> = SmallVec<[Option<Cotangent<A>>; 1]>;
 
 /// The nodes that have been reached, by their order.
 type Pending<A, S> = BTreeMap<u64, (Arc<Node<A, S>>, Cotangents<A>)>;
 
 #[inline]
-fn waiting<A, S>(pending: &mut Pending<A, S>, Link { node, result }: Link<A, S>) -> &mut Option<A> {
+fn waiting<A, S>(
+    pending: &mut Pending<A, S>,
+    Link { node, result }: Link<A, S>,
+) -> &mut Option<Cotangent<A>> {
     let (_, cotangents) = pending.entry(node.order).or_insert_with(|| {
         let count =
             if let Origin::Call { reverse, .. } = &node.origin { reverse.is_tracked.len() } else { 1 };
-        (node, std::iter::repeat_with(|| None).take(count).collect())
+        (node, if count == 1 { SmallVec::from_buf([None]) } else { (0..count).map(|_| None).collect() })
     });
     &mut cotangents[result]
 }
 
 struct Pass<'a, E: Executor> {
-    executor: &'a mut E,
+    window: Window<'a, E>,
     pending: Pending<E::Array, E::Slot>,
     keeps_graph: bool,
 }
@@ -128,7 +133,7 @@ type Holding<E> = Option<Held<<E as Executor>::Array, <E as Executor>::Slot>>;
 impl<E: Executor> Pass<'_, E> {
     /// A call that only zeros reach is not used up.
     #[inline]
-    fn release(&self, held: &mut Holding<E>, cotangents: &[Option<E::Array>]) -> Holding<E> {
+    fn release(&self, held: &mut Holding<E>, cotangents: &Cotangents<E::Array>) -> Holding<E> {
         if !self.keeps_graph && cotangents.iter().any(Option::is_some) {
             return held.take();
         }
@@ -136,9 +141,8 @@ impl<E: Executor> Pass<'_, E> {
     }
 
     #[inline]
-    fn visit(&mut self, reverse: &Reverse, held: Holding<E>, cotangents: &[Option<E::Array>]) -> Result<()> {
-        let is_seeded = Flags::from_iter(cotangents.iter().map(Option::is_some));
-        if !is_seeded.contains(&true) {
+    fn visit(&mut self, reverse: &Reverse, held: Holding<E>, cotangents: Cotangents<E::Array>) -> Result<()> {
+        if cotangents.iter().all(Option::is_none) {
             held.into_iter()
                 .flat_map(|held| held.parents)
                 .for_each(|parent| _ = waiting(&mut self.pending, parent));
@@ -150,27 +154,18 @@ impl<E: Executor> Pass<'_, E> {
                 reverse.name
             )
         };
-        let pullback = reverse.pullback(&is_seeded)?;
-        let operands = SmallVec::<[_; 4]>::from_iter(residuals.iter().chain(cotangents.iter().flatten()));
-        let mut terms = self.run(&pullback.function, &operands)?.into_iter();
-        drop(operands);
+        let pullback = reverse.pullback(cotangents.iter().map(Option::is_some))?;
+        let mut terms = self.window.call(&pullback.function, &residuals, &cotangents)?.into_iter();
         drop(residuals);
+        drop(cotangents);
         for (active, (parent, &is_given)) in parents.into_iter().zip(&pullback.is_given).enumerate() {
             let total = waiting(&mut self.pending, parent);
-            *total = match (total.take(), is_given.then(|| terms.next()).flatten()) {
-                (Some(total), Some(term)) => self.executor.run(reverse.sum(active)?, &[&total, &term])?.pop(),
-                (total, term) => total.or(term),
-            };
+            match is_given.then(|| terms.next()).flatten() {
+                None => {}
+                term if total.is_none() => *total = term,
+                term => *total = self.window.call(reverse.sum(active)?, &[], &[total.take(), term])?.pop(),
+            }
         }
         Ok(())
-    }
-
-    /// The pullback of a sum only hands its cotangent on.
-    #[inline]
-    fn run(&mut self, function: &Function, operands: &[&E::Array]) -> Result<Results<E::Array>> {
-        match function.graph.steps().len() {
-            0 => Ok(function.graph.outputs.iter().map(|output| operands[output.index()].clone()).collect()),
-            _ => self.executor.run(function, operands),
-        }
     }
 }

@@ -1,5 +1,6 @@
 //! A graph with what calls of it need, each part made when it is first asked for.
 
+use std::borrow::Cow;
 use std::sync::{Arc, OnceLock};
 
 use smallvec::SmallVec;
@@ -8,8 +9,8 @@ use super::signatures;
 use crate::array::Type;
 use crate::cache::Cache;
 use crate::error::Result;
-use crate::graph::{Graph, marked};
-use crate::primitive::{Op, Operator};
+use crate::graph::{Body, Graph, marked};
+use crate::primitive::{Class, Op, Operator, Roles};
 use crate::tape::{CompileOptions, Tape};
 use crate::transform::{Sparing, Stages};
 
@@ -18,6 +19,8 @@ pub(crate) type Flags = SmallVec<[bool; 16]>;
 
 /// For how many sets of active inputs, or of outputs with a cotangent, a derivative is kept.
 const VARIANTS: usize = 8;
+/// From this many elements on, the passes over memory that fusing saves soon pay for compiling.
+const LARGE: usize = 1 << 16;
 
 pub struct Function {
     pub(crate) graph: Graph,
@@ -27,12 +30,16 @@ pub struct Function {
     tape: OnceLock<Result<Tape>>,
     strong: OnceLock<Arc<Self>>,
     jvps: Cache<Flags, Arc<Derivative>>,
+    /// By a bit for each of a few inputs, which is faster than the cache.
+    few_reverses: [OnceLock<Arc<Reverse>>; VARIANTS],
     reverses: Cache<Flags, Arc<Reverse>>,
+    /// Whether it is a cheap op on large arrays, whose time goes to memory.
+    pub(super) is_worth_fusing: bool,
 }
 
 /// A function that gives only those tangents or cotangents which are not symbolic zeros.
 pub(crate) struct Derivative {
-    pub function: Function,
+    pub function: Arc<Function>,
     pub is_given: Vec<bool>,
 }
 
@@ -51,13 +58,19 @@ pub(crate) struct Reverse {
     partial: Cache<Flags, Arc<Derivative>>,
     /// For each active input, its type and the sum of two of that type.
     sums: Vec<(Type, OnceLock<Result<Arc<Function>>>)>,
-    roles: &'static crate::primitive::Roles,
+    roles: &'static Roles,
 }
 
 impl Function {
     pub(crate) fn new(graph: Graph, op: Option<Op>, options: CompileOptions) -> Self {
-        let (tape, strong) = Default::default();
-        Self { graph, op, options, tape, strong, jvps: Cache::new(VARIANTS), reverses: Cache::new(VARIANTS) }
+        let (tape, strong, few_reverses) = Default::default();
+        let (jvps, reverses) = (Cache::new(VARIANTS), Cache::new(VARIANTS));
+        let is_large = graph
+            .inputs()
+            .chain(graph.outputs.iter().copied())
+            .any(|value| graph.nodes.ty(value).size() >= LARGE);
+        let is_worth_fusing = options.is_frugal && is_large && !graph.may_fail() && is_cheap(&graph);
+        Self { graph, op, options, tape, strong, jvps, few_reverses, reverses, is_worth_fusing }
     }
 
     #[inline]
@@ -81,13 +94,27 @@ impl Function {
 
     #[inline]
     pub(super) fn reverse(&self, is_active: &Flags) -> Result<Arc<Reverse>> {
-        self.reverses.get_or_make(is_active.clone(), || Ok(Arc::new(Reverse::new(self, is_active))))
+        let make = || Arc::new(Reverse::new(self, is_active));
+        if is_active.len() > VARIANTS.ilog2() as usize {
+            return self.reverses.get_or_make(is_active.clone(), || Ok(make()));
+        }
+        let bits = is_active.iter().fold(0, |bits, &is_active| bits << 1 | usize::from(is_active));
+        Ok(self.few_reverses[bits].get_or_init(make).clone())
     }
+}
+
+/// Whether it has no matrix product and no control flow.
+fn is_cheap(graph: &Graph) -> bool {
+    graph.steps().all(|node| match node.call().map(|call| &call.body) {
+        Some(Body::Composite(body)) => is_cheap(body),
+        Some(Body::Array { class: Some(Class::Contract(axes)), .. }) => axes.contract[0].is_empty(),
+        _ => node.region().is_none(),
+    })
 }
 
 impl Derivative {
     fn new(Sparing { graph, is_given }: Sparing, options: &CompileOptions) -> Arc<Self> {
-        Arc::new(Self { function: Function::new(graph, None, options.clone()), is_given })
+        Arc::new(Self { function: Arc::new(Function::new(graph, None, options.clone())), is_given })
     }
 }
 
@@ -120,21 +147,24 @@ impl Reverse {
 
     /// Takes the values that were kept, then the cotangents that are present.
     #[inline]
-    pub fn pullback(&self, is_seeded: &Flags) -> Result<Arc<Derivative>> {
+    pub fn pullback(
+        &self,
+        is_seeded: impl Iterator<Item = bool> + Clone,
+    ) -> Result<Cow<'_, Arc<Derivative>>> {
         let make = || {
             let stages = self.stages.as_ref().map_err(Clone::clone)?;
-            Ok(Derivative::new(stages.second(is_seeded)?, &self.options))
+            Ok(Derivative::new(stages.second(&Flags::from_iter(is_seeded.clone()))?, &self.options))
         };
-        match *is_seeded == self.is_tracked {
-            true => self.whole.get_or_init(make).clone(),
-            false => self.partial.get_or_make(is_seeded.clone(), make),
+        match is_seeded.clone().eq(self.is_tracked.iter().copied()) {
+            true => self.whole.get_or_init(make).as_ref().map(Cow::Borrowed).map_err(Clone::clone),
+            false => self.partial.get_or_make(is_seeded.clone().collect(), make).map(Cow::Owned),
         }
     }
 
     /// Adds two cotangents of an active input.
     #[inline]
-    pub fn sum(&self, active: usize) -> Result<&Function> {
+    pub fn sum(&self, active: usize) -> Result<&Arc<Function>> {
         let (ty, sum) = &self.sums[active];
-        sum.get_or_init(|| signatures::sum(self.roles, ty)).as_deref().map_err(Clone::clone)
+        sum.get_or_init(|| signatures::sum(self.roles, ty)).as_ref().map_err(Clone::clone)
     }
 }

@@ -95,41 +95,38 @@ impl<A, S> Hash for Link<A, S> {
     }
 }
 
-type Linked<E> = (<E as Executor>::Array, Option<Link<<E as Executor>::Array, <E as Executor>::Slot>>);
+type Linked<E> = Link<<E as Executor>::Array, <E as Executor>::Slot>;
 
-/// Runs a function, and gives each result with its link, if it depends on an operand that has one.
+/// Runs a function, and hands on each result with its link, if it depends on an operand that has one.
 #[inline]
-pub(crate) fn record<'a, E: Executor<Array: 'a, Slot: 'a>, T>(
+pub(crate) fn record<'a, E: Executor<Array: 'a, Slot: 'a>>(
     executor: &mut E,
     function: &Function,
     operands: &[&E::Array],
-    links: impl Iterator<Item = Option<&'a Link<E::Array, E::Slot>>> + Clone,
+    links: impl Iterator<Item = Option<&'a Linked<E>>>,
     location: Option<&'static Location<'static>>,
-    wrap: impl Fn(Linked<E>) -> T,
-) -> Result<Results<T>> {
-    let is_active = Flags::from_iter(links.clone().map(|link| link.is_some()));
-    if !is_active.contains(&true) {
-        return Ok(executor
-            .run(function, operands)?
-            .into_iter()
-            .map(|result| wrap((result, None)))
-            .collect());
+    mut output: impl FnMut(E::Array, Option<Linked<E>>),
+) -> Result<()> {
+    let (mut is_active, mut held) =
+        (Flags::new(), Held { residuals: SmallVec::new(), parents: SmallVec::new() });
+    for link in links {
+        is_active.push(link.is_some());
+        link.into_iter().for_each(|link| held.parents.push(link.clone()));
     }
-    let reverse = function.reverse(&is_active)?;
-    let results = executor.run(reverse.first.as_ref().unwrap_or(function), operands)?;
-    let value = |position: usize| {
-        operands.get(position).copied().unwrap_or_else(|| &results[position - operands.len()])
-    };
-    let held = Held {
-        residuals: reverse.kept().iter().map(|&position| value(position).clone()).collect(),
-        parents: links.flatten().cloned().collect(),
-    };
-    let is_tracked = reverse.is_tracked.clone();
+    if held.parents.is_empty() {
+        return executor.run(function, operands, &mut |result| output(result, None));
+    }
+    let (reverse, mut results) = (function.reverse(&is_active)?, Results::new());
+    executor.run(reverse.first.as_ref().unwrap_or(function), operands, &mut |result| results.push(result))?;
+    for &position in reverse.kept() {
+        let value = operands.get(position).copied().unwrap_or_else(|| &results[position - operands.len()]);
+        held.residuals.push(value.clone());
+    }
+    let is_tracked = Flags::from_slice(&reverse.is_tracked);
     let node = Node::new(Origin::Call { reverse, location, held: Mutex::new(Some(held)) });
-    let results = results.into_iter().zip(is_tracked).enumerate();
-    Ok(results
-        .map(|(result, (array, is_tracked))| {
-            wrap((array, is_tracked.then(|| Link { node: node.clone(), result })))
-        })
-        .collect())
+    let nodes = std::iter::repeat_n(node, is_tracked.len());
+    for (result, (array, node)) in results.into_iter().zip(nodes).enumerate() {
+        output(array, is_tracked[result].then_some(Link { node, result }));
+    }
+    Ok(())
 }

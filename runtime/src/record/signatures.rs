@@ -1,13 +1,16 @@
 //! Finds the function for a call. Each thread has its own caches, so none waits for another.
 
-use std::hash::BuildHasher;
+use std::cell::RefCell;
+use std::hash::{BuildHasher, Hash, Hasher};
+use std::rc::Rc;
 use std::sync::Arc;
 
+use lru::LruCache;
 use rustc_hash::FxBuildHasher;
 
 use super::Function;
 use crate::array::{Kind, Type};
-use crate::cache::Cache;
+use crate::cache::{Cache, bounded};
 use crate::error::Result;
 use crate::graph::Graph;
 use crate::primitive::{Given, Op, Operator, Roles, Signature};
@@ -38,7 +41,7 @@ pub(crate) struct Instance {
 
 thread_local! {
     /// By the hash of the call.
-    static INSTANCES: Cache<u64, Arc<Instance>> = Cache::new(OPS);
+    static INSTANCES: RefCell<LruCache<u64, Rc<Instance>, FxBuildHasher>> = RefCell::new(bounded(OPS));
     /// By the addresses of the graph's parts, which its function keeps from being used again.
     static FUNCTIONS: Cache<(usize, usize, bool), Arc<Function>> = Cache::new(GRAPHS);
 }
@@ -55,24 +58,33 @@ impl Shaped<Type> {
 
 /// Its function takes each literal as a scalar of the type that the op wants.
 #[inline]
-pub(crate) fn op(
+pub(crate) fn op<'a>(
     roles: &'static Roles,
     target: &Target,
-    operands: &[Shaped<&Type>],
-) -> Result<Arc<Instance>> {
-    let hash = FxBuildHasher.hash_one((std::ptr::from_ref(roles), target, operands));
-    let fits = |found: &Arc<Instance>| {
+    operands: impl Iterator<Item = Shaped<&'a Type>> + Clone,
+) -> Result<Rc<Instance>> {
+    let mut state = FxBuildHasher.build_hasher();
+    (std::ptr::from_ref(roles), target).hash(&mut state);
+    operands.clone().for_each(|operand| operand.hash(&mut state));
+    let fits = |found: &Rc<Instance>| {
         std::ptr::eq(found.function.graph.roles, roles)
             && found.target == *target
-            && found.operands.iter().map(Shaped::as_ref).eq(operands.iter().cloned())
+            && found.operands.len() == operands.clone().count()
+            && found.operands.iter().zip(operands.clone()).all(|(own, other)| own.as_ref() == other)
     };
-    INSTANCES
-        .with(|cache| cache.get_if_or_make(hash, fits, || instantiate(roles, target, operands).map(Arc::new)))
+    if let Some(found) = INSTANCES.with_borrow_mut(|cache| cache.get(&state.finish()).cloned()).filter(fits) {
+        return Ok(found);
+    }
+    let made = Rc::new(instantiate(roles, target, &Vec::from_iter(operands))?);
+    let _evicted = INSTANCES.with_borrow_mut(|cache| cache.push(state.finish(), made.clone()));
+    Ok(made)
 }
 
 /// The sum of two arrays of a type.
 pub(crate) fn sum(roles: &'static Roles, ty: &Type) -> Result<Arc<Function>> {
-    Ok(op(roles, &Target::Operator(Operator::Add), &[Shaped::Typed(ty), Shaped::Typed(ty)])?.function.clone())
+    Ok(op(roles, &Target::Operator(Operator::Add), std::iter::repeat_n(Shaped::Typed(ty), 2))?
+        .function
+        .clone())
 }
 
 pub(crate) fn graph(graph: &Graph) -> Result<Arc<Function>> {

@@ -5,7 +5,7 @@
 #[derive(Clone, Debug, Default)]
 pub struct CompileOptions {
     pub(super) is_portable: bool,
-    pub(super) is_frugal: bool,
+    pub(crate) is_frugal: bool,
     pub(super) thresholds: Thresholds,
 }
 

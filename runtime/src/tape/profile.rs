@@ -58,7 +58,7 @@ impl Tape {
         let (start, mut times) = (Instant::now(), vec![Vec::new(); self.main.steps.len()]);
         for _ in (0..MOST_RUNS).take_while(|&runs| runs < 3 || start.elapsed() < PATIENCE) {
             let mut samples = times.iter_mut();
-            let outputs = self.run_around::<Vec<_>>(inputs, |_, turn| {
+            let outputs = self.run_around(inputs, |_, turn| {
                 let start = Instant::now();
                 turn()?;
                 samples.next().into_iter().for_each(|samples| samples.push(start.elapsed()));

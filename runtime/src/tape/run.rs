@@ -1,20 +1,24 @@
 //! Runs a tape: gives each array its memory, and then runs the steps in order.
 
-use std::ops::DerefMut;
+use std::cell::Cell;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use smallvec::SmallVec;
+
 use super::Tape;
+use super::backend::Scratch;
 use super::memory::{self, Buffer, Span};
 use super::plan::Home;
 use super::procedure::{Bindings, Resources, Turn};
 use super::step::Step;
 use super::threads::Workers;
-use crate::array::Tensor;
+use crate::array::{Stored, Tensor, with_scalar};
 use crate::error::{Result, count};
 
-pub(crate) trait List: FromIterator<Tensor> + DerefMut<Target = [Tensor]> {}
-
-impl<L: FromIterator<Tensor> + DerefMut<Target = [Tensor]>> List for L {}
+thread_local! {
+    /// For tapes that need no other working memory.
+    static SCRATCH: Cell<Option<Box<Scratch>>> = const { Cell::new(None) };
+}
 
 /// The workspaces that no run is using.
 #[derive(Default)]
@@ -43,13 +47,46 @@ impl Tape {
     /// After the first, a run on one thread allocates only its outputs, apart from what `gemm` and
     /// authors' kernels do.
     pub fn run(&self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
-        self.results(inputs).map_err(|error| error.within("run"))
+        self.run_around(inputs, |_, turn| turn()).map_err(|error| error.within("run"))
     }
 
-    /// Runs, and gives the outputs in any kind of list.
+    /// Runs, and hands on each output. A tape of scalars then takes no lock and binds no array.
     #[inline]
-    pub(crate) fn results<L: List>(&self, inputs: &[&Tensor]) -> Result<L> {
-        self.run_around(inputs, |_, turn| turn())
+    pub(crate) fn run_each(&self, inputs: &[&Tensor], mut output: impl FnMut(Tensor)) -> Result<()> {
+        let Some(runner) = self
+            .main
+            .as_scalars()
+            .filter(|_| self.main.plan.arena_bytes == 0 && self.main.aliases.is_empty())
+        else {
+            self.run_around(inputs, |_, turn| turn())?.into_iter().for_each(output);
+            return Ok(());
+        };
+        Tensor::check_all(inputs, &self.main.input_types)?;
+        let (outputs, mut results, mut spans) =
+            (&self.main.outputs, SmallVec::<[_; 2]>::new(), SmallVec::<[_; 2]>::new());
+        for (_, ty) in outputs {
+            let mut data = with_scalar!(ty.dtype(), T => T::wrap(Vec::with_capacity(ty.size())));
+            spans.push(Span::of_output(&mut data, ty.size()));
+            results.push(data);
+        }
+        let mut scratch = SCRATCH.take().unwrap_or_default();
+        scratch.ports.clear();
+        scratch.ports.extend(runner.body.ports.iter().map(|port| {
+            match &self.main.plan.homes[port.array()] {
+                Home::Input(input) => Span::of(inputs[*input].data()),
+                Home::Constant(tensor) => Span::of(tensor.data()),
+                Home::Output(index) => spans[*index],
+                Home::Arena(_) | Home::Nowhere => Span::EMPTY,
+            }
+        }));
+        let outcome = runner.run(0..1, &self.executable, &mut scratch);
+        SCRATCH.set(Some(scratch));
+        outcome?;
+        for (mut data, (_, ty)) in results.into_iter().zip(outputs) {
+            memory::complete(&mut data, ty);
+            output(Tensor::from_data(ty.clone(), data));
+        }
+        Ok(())
     }
 
     /// Like [`run`](Self::run), but overwrites tensors of the output types, and so allocates nothing.
@@ -89,14 +126,14 @@ impl Tape {
 
     /// Runs with a function around each step.
     #[inline]
-    pub(super) fn run_around<L: List>(
+    pub(super) fn run_around(
         &self,
         inputs: &[&Tensor],
         around: impl FnMut(&Step, Turn<'_>) -> Result<()>,
-    ) -> Result<L> {
+    ) -> Result<Vec<Tensor>> {
         self.with_workspace(inputs, |bindings, resources| {
             let outputs = &self.main.outputs;
-            let mut results = L::from_iter(outputs.iter().map(|(_, ty)| Tensor::unfilled(ty)));
+            let mut results = Vec::from_iter(outputs.iter().map(|(_, ty)| Tensor::unfilled(ty)));
             self.main.aim(bindings, |index| {
                 let (data, ty) = (results[index].data_mut(), &outputs[index].1);
                 data.reserve(ty).map(|()| Span::of_output(data, ty.size()))

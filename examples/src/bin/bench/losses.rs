@@ -4,9 +4,26 @@ use std::f64::consts::FRAC_1_SQRT_2;
 
 use primula::prelude::*;
 
+/// One op, as in PyTorch, and so one eager pass. A tape inlines it.
+#[primitive]
+fn gelu_erf(x: Var) -> Var {
+    0.5 * x * (1.0 + erf(x * FRAC_1_SQRT_2))
+}
+
+/// Likewise, a layer norm with its gain and bias.
+#[primitive]
+fn affine_norm(x: Var, gain: Var, bias: Var) -> Result<Var> {
+    ensure!(x.rank() > 0, "a scalar has no axis to normalise");
+    Ok(layer_norm(x, x.rank() - 1, 1e-5) * gain + bias)
+}
+
+/// `sum(y·w)`, as a dot product.
+pub fn weighted_sum<V: Value>(y: &V, w: &V) -> V {
+    einsum([y, w], "...,...->")
+}
+
 pub fn weighted_gelu<V: Value>(inputs: &[V]) -> V {
-    let x = 3.0 * &inputs[0];
-    sum(0.5 * &x * (1.0 + erf(x * FRAC_1_SQRT_2)) * &inputs[1])
+    weighted_sum(&gelu_erf(3.0 * &inputs[0]), &inputs[1])
 }
 
 pub fn rosenbrock<V: Value>(x: &V) -> V {
@@ -23,7 +40,7 @@ pub fn cross_entropy<V: Value>(logits: &V, labels: &V) -> V {
 
 /// With the gain and the bias at the start of `weights`.
 pub fn normalized<V: Value>(x: &V, weights: &[V]) -> V {
-    layer_norm(x, x.rank() - 1, 1e-5) * &weights[0] + &weights[1]
+    affine_norm(x, &weights[0], &weights[1])
 }
 
 fn dense<V: Value>(x: &V, weights: &[V]) -> V {

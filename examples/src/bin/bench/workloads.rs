@@ -44,7 +44,7 @@ impl Workload {
             Name::GeluF32 | Name::GeluF64 => losses::weighted_gelu(v),
             Name::Rosenbrock => losses::rosenbrock(&v[0]),
             Name::SoftmaxXent => losses::cross_entropy(&v[0], &v[1]),
-            Name::LayerNorm => sum(losses::normalized(&v[0], &v[1..]) * &v[3]),
+            Name::LayerNorm => losses::weighted_sum(&losses::normalized(&v[0], &v[1..]), &v[3]),
             Name::Mlp => losses::mlp(v),
             Name::Transformer => losses::transformer(v),
             Name::TinyMatmul => sum(integer_pow(matmul(&v[0], &v[1]), 2)),
