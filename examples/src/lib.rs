@@ -29,5 +29,13 @@ struct Conventions;
 struct Transforms;
 
 #[cfg(doctest)]
+#[doc = include_str!("../../docs/eager.md")]
+struct Eagerly;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/foreign.md")]
+struct Foreign;
+
+#[cfg(doctest)]
 #[doc = include_str!("../../docs/guide.md")]
 struct Guide;

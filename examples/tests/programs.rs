@@ -47,6 +47,18 @@ fn bratus_problem_has_its_known_solution() {
 }
 
 #[test]
+fn ndarray_learns_exclusive_or_through_the_recorder() {
+    let output = run(env!("CARGO_BIN_EXE_ndarray_backward"), &[""; 0]).unwrap();
+    assert!(output.contains("step 400: loss 0.0000") && output.contains("lacks the op `erf`"), "{output}");
+}
+
+#[test]
+fn a_network_trains_eagerly_and_then_compiled() {
+    let output = run(env!("CARGO_BIN_EXE_train"), &[""; 0]).unwrap();
+    assert!(output.ends_with("200 of 200 points are classified correctly\n"), "{output}");
+}
+
+#[test]
 fn nist_fits_a_file_however_its_lines_end() {
     let expected =
         "Decay      start 1  11.0 digits  ok\nDecay      start 2  11.0 digits  ok\n2 passed, 0 failed\n";

@@ -1,7 +1,7 @@
 //! Gives `ndarray`'s arrays a `backward()`. Primula supplies the rules, and `ndarray` does all the arithmetic.
 
 use std::cell::RefCell;
-use std::ops::{Add, Mul, Sub};
+use std::ops::{Add, Sub};
 use std::rc::Rc;
 
 use ndarray::{ArcArray, ArrayD, Axis, Ix2, IxDyn, array};
@@ -132,7 +132,7 @@ macro_rules! operators {
     )*};
 }
 
-operators!(Add add, Sub sub, Mul mul);
+operators!(Add add, Sub sub);
 
 fn main() -> Result<()> {
     let inputs = Variable::constant(array![[0.0, 0.0], [0.0, 1.0], [1.0, 0.0], [1.0, 1.0]].into_dyn());

@@ -29,10 +29,6 @@ fn gradients() -> Vec<Graph> {
     graphs.map(|graph| graph.unwrap().value_and_grad(&[0]).unwrap()).collect()
 }
 
-fn on_one_thread(test: impl FnOnce() + Send) {
-    rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap().install(test);
-}
-
 #[test]
 fn a_warm_run_allocates_only_its_outputs_and_run_into_nothing() {
     on_one_thread(|| {

@@ -35,6 +35,11 @@ pub fn graph_at<const N: usize, O: primula::Tree>(
     trace(inputs.map(Tensor::ty), function).unwrap()
 }
 
+/// So that a counting allocator sees everything.
+pub fn on_one_thread<T: Send>(test: impl FnOnce() -> T + Send) -> T {
+    rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap().install(test)
+}
+
 /// Both back ends, as they are and as they would treat larger arrays.
 pub fn every_option() -> [CompileOptions; 4] {
     let [native, portable] = [false, true].map(|is_portable| CompileOptions::new().portable(is_portable));

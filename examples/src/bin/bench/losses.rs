@@ -13,6 +13,12 @@ fn gelu_erf(x: Var) -> Var {
 /// Likewise, a layer norm with its gain and bias.
 #[primitive]
 fn affine_norm(x: Var, gain: Var, bias: Var) -> Result<Var> {
+    // A row of two always becomes ±1, so its slope is only rounding.
+    check!(
+        x = |rng| rng.uniform([2, 5], -2.0..2.0),
+        gain = |rng| rng.uniform([5], 0.5..2.0),
+        bias = |rng| rng.uniform([5], -1.0..1.0)
+    );
     ensure!(x.rank() > 0, "a scalar has no axis to normalise");
     Ok(layer_norm(x, x.rank() - 1, 1e-5) * gain + bias)
 }
