@@ -86,6 +86,7 @@ pub enum SlotType {
     ComplexOf(usize),
     Fixed(DType),
     Any,
+    Index,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -182,7 +183,7 @@ impl SlotType {
     pub fn param(self) -> Option<usize> {
         match self {
             Self::Param(param) | Self::RealOf(param) | Self::ComplexOf(param) => Some(param),
-            Self::Fixed(_) | Self::Any => None,
+            Self::Fixed(_) | Self::Any | Self::Index => None,
         }
     }
 }
@@ -196,6 +197,7 @@ impl Signature {
             }
             SlotType::Fixed(dtype) => dtype.is_differentiable(),
             SlotType::ComplexOf(_) | SlotType::Any => true,
+            SlotType::Index => false,
         };
         (0..slots.len()).filter(can_be).collect()
     }

@@ -21,6 +21,8 @@ const ROLES: &[&str] = &[
     "or",
     "xor",
     "not",
+    "shl",
+    "shr",
     "broadcast",
     "sum",
     "convert",

@@ -30,7 +30,7 @@
 //! | differentiate it | [`Graph`] |
 //! | batch it, or find its Jacobian | [`Graph::vmap`], [`Graph::jacfwd`] and [`Graph::sparse_jacobian`] |
 //! | differentiate or batch a part of it | [`grad`], [`jvp()`] and [`vmap`] |
-//! | branch and loop | [`cond`], [`scan`], [`while_loop`] and [`checkpoint`] |
+//! | branch and loop | [`cond`], [`scan`], [`while_loop`], [`for_range`] and [`checkpoint`] |
 //! | run it | [`Tape`] and [`Tensor`], or [`jit`] |
 //! | run each op at once, and call `backward` | [`Eager`] |
 //! | use the rules with your own tensors | [`foreign`] |
@@ -41,6 +41,7 @@
 // Generated code names this crate as its users do.
 extern crate self as primula;
 
+mod range;
 mod rules;
 mod set;
 
@@ -58,6 +59,7 @@ pub use primula_runtime::{
     vjp, vmap, while_loop, with_strong_zeros,
 };
 
+pub use crate::range::for_range;
 pub use crate::rules::Comparison;
 pub use crate::set::{PrimitiveOpKind, ops, prelude};
 

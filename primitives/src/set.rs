@@ -33,7 +33,7 @@ macro_rules! standard_set {
                 AnyScalar, Bits, Comparable, Comparison, Complex, DType, Eager, Element, Field, FieldScalar, Graph,
                 In, Integer, IntegerScalar, Kind, Lane, Mask, Number, Ordered, OrderedScalar, Out, Primitive, Real,
                 RealScalar, Result, Scalar, Shape, Shared, Tangent, Tape, Tensor, Type, Value, Var, bail,
-                bounded_while_loop, checkpoint, cond, ensure, grad, hessian, jacfwd, jacrev, jit, jvp, no_grad,
+                bounded_while_loop, checkpoint, cond, ensure, for_range, grad, hessian, jacfwd, jacrev, jit, jvp, no_grad,
                 primitive, primitive_set, scan, trace, value_and_grad, vjp, vmap, while_loop,
             };
         }
@@ -50,6 +50,8 @@ standard_set! {
 
     Compare compare, #[role(select)] Select select,
     #[role(and)] And and, #[role(or)] Or or, #[role(xor)] Xor xor, #[role(not)] Not not,
+
+    #[role(shl)] Shl shl, #[role(shr)] Shr shr, Clz clz, MulHi mul_hi, MulWide mul_wide, Bitcast bitcast,
 
     Exp exp, Exp2 exp2, Expm1 expm1, Log log, Log2 log2, Log1p log1p, Logaddexp logaddexp,
     Sqrt sqrt, Rsqrt rsqrt, Hypot hypot, Pow pow,
@@ -69,6 +71,8 @@ standard_set! {
 
     #[role(take)] Take take, IndexAdd index_add, Gather gather, ScatterAdd scatter_add,
     DynamicSlice dynamic_slice, DynamicUpdateSlice dynamic_update_slice,
+
+    Load load, Store store, LoadU8 load_u8, LoadI8 load_i8, StoreU8 store_u8,
 
     #[role(sum)] ReduceSum reduce_sum, Sum sum, ReduceSumSquares reduce_sum_squares, Mean mean,
     ReduceProd reduce_prod, ReduceMax reduce_max, ReduceMin reduce_min, #[role(argmax)] Argmax argmax,

@@ -4,7 +4,9 @@
 //! associated type of a supertrait is implied instead, so `Self: Implies<f64, Type: Mul<Self>>`
 //! lets generic code write `0.5 * x` with no clause of its own.
 
-use std::ops::{Add, AddAssign, Div, DivAssign, Mul, MulAssign, Rem, Sub, SubAssign};
+use std::ops::{
+    Add, AddAssign, BitAnd, BitOr, BitXor, Div, DivAssign, Mul, MulAssign, Rem, Shl, Shr, Sub, SubAssign,
+};
 
 pub trait Names<T> {
     type Type;
@@ -38,6 +40,25 @@ impl<T: AddAssign<Rhs> + SubAssign<Rhs> + MulAssign<Rhs> + DivAssign<Rhs>, Rhs> 
 pub trait Operators<Rhs, Out>: Arithmetic<Rhs, Out> + Rem<Rhs, Output = Out> {}
 
 impl<T: Arithmetic<Rhs, Out> + Rem<Rhs, Output = Out>, Rhs, Out> Operators<Rhs, Out> for T {}
+
+/// `&`, `|`, `^` and the shifts.
+pub trait Bitwise<Rhs, Out>:
+    BitAnd<Rhs, Output = Out>
+    + BitOr<Rhs, Output = Out>
+    + BitXor<Rhs, Output = Out>
+    + Shl<Rhs, Output = Out>
+    + Shr<Rhs, Output = Out>
+{
+}
+
+impl<T, Rhs, Out> Bitwise<Rhs, Out> for T where
+    T: BitAnd<Rhs, Output = Out>
+        + BitOr<Rhs, Output = Out>
+        + BitXor<Rhs, Output = Out>
+        + Shl<Rhs, Output = Out>
+        + Shr<Rhs, Output = Out>
+{
+}
 
 /// Number literals on either side of an operator with a `T`.
 ///

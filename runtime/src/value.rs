@@ -1,13 +1,13 @@
 //! What traced and eager values have in common, and the functions that take either.
 
 use std::fmt;
-use std::ops::{BitAnd, BitOr, BitXor, Neg, Not};
+use std::ops::{Neg, Not};
 
 use num_complex::Complex;
 
 use crate::array::{DType, Shape, Tensor, Type};
 use crate::graph::Graph;
-use crate::implied::{Assignments, Implies, Operators};
+use crate::implied::{Assignments, Bitwise, Implies, Operators};
 use crate::jit::Jit;
 use crate::trace::{Constant, Fixed, Join, Leaf, Mode, Operand, Tree, Vars, tree};
 
@@ -24,12 +24,9 @@ pub trait ValueOperators<V>:
     + for<'a> Operators<&'a Tensor, V>
     + Neg<Output = V>
     + Not<Output = V>
-    + BitAnd<V, Output = V>
-    + BitOr<V, Output = V>
-    + BitXor<V, Output = V>
-    + for<'a> BitAnd<&'a V, Output = V>
-    + for<'a> BitOr<&'a V, Output = V>
-    + for<'a> BitXor<&'a V, Output = V>
+    + Bitwise<V, V>
+    + for<'a> Bitwise<&'a V, V>
+    + Bitwise<i32, V>
 {
 }
 

@@ -150,6 +150,7 @@ impl<'a> Expansion<'a> {
                 quote!(Fixed(#dtype))
             }
             SlotType::Any => quote!(Any),
+            SlotType::Index => quote!(Index),
         };
         quote!(#hidden::Slot { name: #name, ty: #hidden::SlotType::#ty, many: #many })
     }

@@ -28,6 +28,10 @@ pub fn is_param(attribute: &Attribute) -> bool {
     attribute.path().is_ident("param")
 }
 
+fn is_index(attribute: &Attribute) -> bool {
+    attribute.path().is_ident("index")
+}
+
 /// Looks through parentheses, and the invisible groups of `macro_rules!`.
 fn peel(ty: &Type) -> &Type {
     match ty {
@@ -61,12 +65,12 @@ pub fn member_of(ty: &Type) -> Option<&Type> {
     if let Type::Slice(slice) = peel(&reference.elem) { Some(&slice.elem) } else { None }
 }
 
-/// Also removes the `#[param]` marks.
+/// Also removes the `#[param]` and `#[index]` marks.
 pub fn parse(function: &mut syn::Signature) -> Result<Signature> {
     if let Some(token) = function.asyncness {
         return error(token, "a kernel cannot be `async`");
     }
-    let mut arguments = Vec::new();
+    let (mut arguments, mut indices) = (Vec::new(), Vec::new());
     for argument in &mut function.inputs {
         let FnArg::Typed(typed) = argument else {
             return error(argument, "an op is a free function, with no `self`");
@@ -75,7 +79,8 @@ pub fn parse(function: &mut syn::Signature) -> Result<Signature> {
             return error(&typed.pat, "give this argument a plain name");
         };
         arguments.push((pattern.ident.clone(), (*typed.ty).clone(), typed.attrs.iter().any(is_param)));
-        typed.attrs.retain(|attribute| !is_param(attribute));
+        indices.push(typed.attrs.iter().find(|attribute| is_index(attribute)).cloned());
+        typed.attrs.retain(|attribute| !is_param(attribute) && !is_index(attribute));
     }
     let returned = returned_types(&function.output);
     let operands =
@@ -97,8 +102,20 @@ pub fn parse(function: &mut syn::Signature) -> Result<Signature> {
         order: Vec::new(),
         selector: None,
     };
-    for (name, ty, is_param) in arguments {
+    for ((name, ty, is_param), index) in arguments.into_iter().zip(indices) {
         let argument = signature.add_argument(name, ty, is_param)?;
+        match (index, argument, form) {
+            (None, ..) => {}
+            (Some(_), Argument::Input(input), Form::Composite) => {
+                signature.inputs[input].ty = SlotType::Index
+            }
+            (Some(mark), ..) => {
+                return error(
+                    mark,
+                    "`#[index]` marks a `Var` of a composite; in a kernel, write an integer type",
+                );
+            }
+        }
         signature.order.push(argument);
     }
     if form != Form::Array {

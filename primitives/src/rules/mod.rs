@@ -4,11 +4,13 @@
 mod activations;
 mod arithmetic;
 mod batching;
+mod buffers;
 mod contraction;
 mod einsum;
 mod elements;
 mod exponential;
 mod indexing;
+mod integers;
 mod logic;
 mod normalization;
 mod placement;
@@ -23,11 +25,13 @@ mod views;
 
 pub use activations::*;
 pub use arithmetic::*;
+pub use buffers::*;
 pub use contraction::*;
 pub use einsum::*;
 pub use elements::*;
 pub use exponential::*;
 pub use indexing::*;
+pub use integers::*;
 pub use logic::*;
 pub use normalization::*;
 pub use placement::*;

@@ -128,7 +128,8 @@ fn mean_where(is_chosen: Var, dx: Tangent, axes: &[usize]) -> Tangent {
 
 fn first_index(x: Var, extreme: Var, axis: usize) -> Result<Var> {
     let is_match = compare(x, restore(extreme, x, &[axis])?, Eq) | compare(x, x, Ne);
-    Ok(reduce_min(select(is_match, iota(DType::I64, x.shape(), axis), Tensor::scalar(i64::MAX)), [axis]))
+    let last = Tensor::scalar(x.shape()[axis] as i64 - 1);
+    Ok(reduce_min(select(is_match, iota(DType::I64, x.shape(), axis), last), [axis]))
 }
 
 /// Visits the offset of each element with that of its result.

@@ -42,6 +42,13 @@ fn indices(shape: impl Into<Shape>, elements: &[i64]) -> Tensor {
     Tensor::new(shape, elements.to_vec()).unwrap()
 }
 
+fn same_size(dtype: DType) -> DType {
+    match dtype {
+        DType::I64 | DType::F64 => DType::I64,
+        _ => DType::U32,
+    }
+}
+
 pub fn samples() -> Vec<Sample> {
     let mut samples = Vec::new();
     macro_rules! samples {
@@ -59,11 +66,15 @@ pub fn samples() -> Vec<Sample> {
     }
 
     samples! {
-        neg, recip, abs, sign, floor, ceil, round, stop_gradient, conj, real, imag, not, sum: [x [2, 3]] (x);
+        neg, recip, abs, sign, floor, ceil, round, stop_gradient, conj, real, imag, not, clz, sum: [x [2, 3]] (x);
         exp, exp2, expm1, log, log2, log1p, sqrt, rsqrt, erf, erfc: [x [5]] (x);
         sin, cos, tan, asin, acos, atan, sinh, cosh, tanh, sech_squared, asinh, acosh, atanh: [x [5]] (x);
         relu, sigmoid, softplus, silu, gelu, gelu_tanh: [x [5]] (x);
         add, sub, mul, div, rem, pow, maximum, minimum, and, or, xor: [a [2, 3], b [2, 1]] (a, b);
+        shl, shr, mul_hi: [a [2, 3], b [2, 1]] (a, b);
+        bitcast: [x [3]] (x, same_size(x.dtype()));
+        load, load_u8, load_i8: [x [3]] (x, indices([2, 2], &[2, -1, 0, 12]));
+        store, store_u8: [x [3], value []] (x, 2, value);
         atan2, hypot, logaddexp, strong_mul, strong_div: [a [3], b [2, 1]] (a, b);
         clamp: [x [2, 3], low [3], high []] (x, low, high);
         compare: [a [3], b []] (a, b, Comparison::Eq);
@@ -93,6 +104,11 @@ pub fn samples() -> Vec<Sample> {
         matmul: [a [2, 1, 2, 3], b [3, 3, 2]] (a, b);
         einsum: [a [2, 3, 3], b [3, 4], c [4, 2]] ([a, b, c], "ijj,jk,ki->ki");
     }
+    samples.push(Sample {
+        op: PrimitiveOpKind::MulWide,
+        shapes: vec![[3].into(), [].into()],
+        call: |inputs, _| Ok(concatenate(<[_; 2]>::from(mul_wide(inputs[0] << 29, inputs[1])), 0)),
+    });
     let nullary = |op, call| Sample { op, shapes: Vec::new(), call };
     samples.push(nullary(PrimitiveOpKind::Constant, |_, dtype| constant(dtype, 1.0).try_into()));
     samples.push(nullary(PrimitiveOpKind::Iota, |_, dtype| iota(dtype, [2, 3], 1).try_into()));

@@ -26,19 +26,15 @@ This page is generated from the rule table by `UPDATE=1 cargo test -p primula op
 fn types(sample: &Sample) -> String {
     let kinds =
         [(Kind::Bool, "bool"), (Kind::Integer, "integer"), (Kind::Real, "real"), (Kind::Complex, "complex")];
-    let allowed = kinds.into_iter().filter(|&(kind, _)| {
-        let traces = Vec::from_iter(
-            DType::ALL.iter().filter(|dtype| dtype.kind() == kind).map(|&dtype| sample.graph(dtype).is_ok()),
+    let allowed = kinds.into_iter().flat_map(|(kind, name)| {
+        let all = DType::ALL.iter().filter(|dtype| dtype.kind() == kind);
+        let traced = Vec::from_iter(
+            all.clone().filter(|&&dtype| sample.graph(dtype).is_ok()).map(|dtype| dtype.name()),
         );
-        assert!(
-            traces.iter().all(|&each| each == traces[0]),
-            "{:?} takes only some {kind:?} types",
-            sample.op
-        );
-        traces[0]
+        if traced.len() == all.count() { vec![name] } else { traced }
     });
-    match Vec::from_iter(allowed.map(|(_, name)| name)) {
-        names if names.len() == kinds.len() => "all".into(),
+    match Vec::from_iter(allowed) {
+        names if names == kinds.map(|(_, name)| name) => "all".into(),
         names => names.join(", "),
     }
 }

@@ -64,7 +64,7 @@ impl Literal {
 
     /// The value that `dtype` holds for this one. Integers wrap, and floats saturate.
     pub(crate) fn cast(self, dtype: DType) -> Self {
-        let single = |x: f64| f64::from(x as f32);
+        let single = |x: f64| widen(narrow(x));
         match (dtype, self) {
             (DType::Bool, _) => Self::Bool(self.re() != 0.0),
             (DType::I32, Self::Integer(x)) => Self::Integer((x as i32).into()),
@@ -78,6 +78,31 @@ impl Literal {
             (DType::F64, _) => Self::Real(self.re()),
             (DType::C32, _) => Self::Complex(Complex::new(self.cast(DType::F32).re(), single(self.im()))),
             (DType::C64, _) => Self::Complex(Complex::new(self.re(), self.im())),
+        }
+    }
+
+    /// The bits of this value in a type that is not complex, in the low bytes of a word.
+    #[inline]
+    pub(crate) fn to_word(self, dtype: DType) -> u64 {
+        match dtype {
+            DType::Bool => (!self.is_zero()).into(),
+            DType::I32 | DType::U32 => (self.integer() as u32).into(),
+            DType::I64 => self.integer().cast_unsigned(),
+            DType::F32 => narrow(self.re()).to_bits().into(),
+            _ => self.re().to_bits(),
+        }
+    }
+
+    /// The value in the low bytes of a word.
+    #[inline]
+    pub(crate) fn from_word(word: u64, dtype: DType) -> Self {
+        match dtype {
+            DType::Bool => Self::Bool(word as u8 != 0),
+            DType::I32 => Self::Integer((word as i32).into()),
+            DType::U32 => Self::Integer((word as u32).into()),
+            DType::I64 => Self::Integer(word.cast_signed()),
+            DType::F32 => Self::Real(widen(f32::from_bits(word as u32))),
+            _ => Self::Real(f64::from_bits(word)),
         }
     }
 
@@ -133,6 +158,31 @@ impl Literal {
             }
         }
     }
+}
+
+/// How many more bits an `f64` has in its significand than an `f32`.
+const EXTRA_BITS: u32 = f64::MANTISSA_DIGITS - f32::MANTISSA_DIGITS;
+const SIGNIFICAND: u32 = (1 << (f32::MANTISSA_DIGITS - 1)) - 1;
+
+/// `x as f64`, except that a NaN keeps every bit, since `bitcast` can show them.
+#[inline]
+pub(super) fn widen(x: f32) -> f64 {
+    if !x.is_nan() {
+        return x.into();
+    }
+    let infinity = if x.is_sign_negative() { f64::NEG_INFINITY } else { f64::INFINITY };
+    f64::from_bits(infinity.to_bits() | u64::from(x.to_bits() & SIGNIFICAND) << EXTRA_BITS)
+}
+
+/// `x as f32`, and the inverse of [`widen`].
+#[inline]
+pub(super) fn narrow(x: f64) -> f32 {
+    let payload = (x.to_bits() >> EXTRA_BITS) as u32 & SIGNIFICAND;
+    if !x.is_nan() || payload == 0 {
+        return x as f32;
+    }
+    let infinity = if x.is_sign_negative() { f32::NEG_INFINITY } else { f32::INFINITY };
+    f32::from_bits(infinity.to_bits() | payload)
 }
 
 impl PartialEq for Literal {

@@ -7,6 +7,7 @@ use std::ops::Neg;
 use num_complex::Complex;
 use num_traits::{Float, FloatConst, FromPrimitive, NumAssign, NumCast, PrimInt};
 
+use super::literal::{narrow, widen};
 use super::{DType, Data, Literal};
 
 /// Moves elements in and out of the runtime's untyped containers, and seals the traits below.
@@ -135,7 +136,7 @@ stored! {
     i32, I32, |x| Literal::Integer(x.into()), |value| value.integer() as i32;
     i64, I64, |x| Literal::Integer(x), |value| value.integer();
     u32, U32, |x| Literal::Integer(x.into()), |value| value.integer() as u32;
-    f32, F32, |x| Literal::Real(x.into()), |value| value.re() as f32;
+    f32, F32, |x| Literal::Real(widen(x)), |value| narrow(value.re());
     f64, F64, |x| Literal::Real(x), |value| value.re();
     Complex<f32>, C32, |z| Literal::Complex(Complex::new(z.re.into(), z.im.into())),
         |value| Complex::new(value.re() as f32, value.im() as f32);

@@ -47,6 +47,13 @@ impl Tensor {
         Ok(Self::from_data(ty.clone(), Data::zeros(ty)?))
     }
 
+    /// A `u32` vector that holds these bytes four to a word, the first in the lowest bits. Zeros fill the last word.
+    pub fn packed(bytes: &[u8]) -> Self {
+        let words =
+            bytes.chunks(4).map(|word| word.iter().rfold(0, |high, &byte| high << 8 | u32::from(byte)));
+        Vec::from_iter(words).into()
+    }
+
     /// The element type and shape.
     pub fn ty(&self) -> Type {
         self.ty.clone()

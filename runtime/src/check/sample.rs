@@ -158,6 +158,7 @@ impl Sampler {
             let dtype = slot.dtype(&type_args).unwrap_or(match (&self.samples.inputs[input], drawn) {
                 (Source::Integers(_), _) => DType::I64,
                 (_, Some(ty)) if !ty.dtype().is_differentiable() => ty.dtype(),
+                _ if slot.ty == SlotType::Index => DType::I64,
                 _ => focus.dtype,
             });
             let shape = match drawn {

@@ -135,7 +135,7 @@ impl Builder {
         // Only −0 leaves every float as it is: −0 + 0 is +0.
         let neutral = if dtype.kind() == Kind::Real { Literal::Real(-0.0) } else { Literal::ZERO };
         match instr {
-            Instr::Convert(a) if self.program.dtype(a) == dtype => Some(a),
+            Instr::Convert(a) | Instr::Bitcast(a) if self.program.dtype(a) == dtype => Some(a),
             Instr::Binary(Binary::Mul | Binary::Div, a, b) if is_one(b) => Some(a),
             Instr::Binary(Binary::Mul, a, b) if is_one(a) => Some(b),
             Instr::Binary(Binary::Add, a, b) if self.value(b) == Some(neutral) => Some(a),

@@ -51,6 +51,15 @@ pub(crate) fn compute(instr: Instr, dtype: DType, value: impl Fn(Reg) -> Option<
         Instr::Input(_) | Instr::Result { .. } => return None,
         Instr::Const(constant) => constant,
         Instr::Convert(a) => value(a)?,
+        Instr::Bitcast(a) => {
+            let (value, is_single) = (value(a)?, dtype.size() == 4);
+            let from = match value.kind() {
+                Kind::Real if is_single => DType::F32,
+                Kind::Real => DType::F64,
+                _ => DType::I64,
+            };
+            Literal::from_word(value.to_word(from), dtype)
+        }
         Instr::Select(condition, a, b) => value(if value(condition)?.is_zero() { b } else { a })?,
         Instr::Compare(op, a, b) => Literal::Bool(match (value(a)?, value(b)?) {
             (Literal::Real(a), Literal::Real(b)) => compare(op, a, b),
@@ -91,7 +100,7 @@ fn unary_real(op: Unary, x: f64) -> f64 {
         Unary::Ceil => x.ceil(),
         Unary::Round => x.round_ties_even(),
         Unary::Math(function) => math(function, x),
-        Unary::Not => unreachable!("the lane traits offer no {op:?} on reals"),
+        Unary::Not | Unary::LeadingZeros => unreachable!("the lane traits offer no {op:?} on reals"),
     }
 }
 
@@ -120,6 +129,8 @@ fn unary_integer(op: Unary, x: i64, dtype: DType) -> i64 {
         Unary::Abs => x.wrapping_abs(),
         Unary::Not if dtype == DType::Bool => 1 - x,
         Unary::Not => !x,
+        Unary::LeadingZeros if dtype == DType::I64 => x.leading_zeros().into(),
+        Unary::LeadingZeros => (x as u32).leading_zeros().into(),
         _ => unreachable!("the lane traits offer no {op:?} on {dtype}"),
     }
 }
@@ -147,6 +158,7 @@ fn binary_integer(op: Binary, a: i64, b: i64, dtype: DType) -> i64 {
         Binary::Add => a.wrapping_add(b),
         Binary::Sub => a.wrapping_sub(b),
         Binary::Mul => a.wrapping_mul(b),
+        Binary::MulHigh => ((i128::from(a) * i128::from(b)) >> (8 * dtype.size())) as i64,
         Binary::Div => a.checked_div(b).unwrap_or(a),
         Binary::Rem => a.checked_rem(b).unwrap_or(0),
         Binary::Min => a.min(b),

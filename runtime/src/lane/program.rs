@@ -3,6 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use smallvec::SmallVec;
+
 use super::Builder;
 use crate::array::{DType, Kind, Literal};
 use crate::error::{Result, list};
@@ -18,6 +20,7 @@ pub(crate) enum Unary {
     Neg,
     Abs,
     Not,
+    LeadingZeros,
     Sqrt,
     Floor,
     Ceil,
@@ -50,6 +53,8 @@ pub(crate) enum Binary {
     Add,
     Sub,
     Mul,
+    /// The upper half of the exact product of two integers.
+    MulHigh,
     Div,
     Rem,
     /// NaN if either operand is, and the second operand on a tie.
@@ -88,6 +93,8 @@ pub(crate) enum Instr {
     Select(Reg, Reg, Reg),
     /// From any type, as `Literal::cast` does.
     Convert(Reg),
+    /// The same bits, from a number of the same size.
+    Bitcast(Reg),
     /// One result of an entry in `Program::calls`.
     Result {
         call: u32,
@@ -106,7 +113,18 @@ impl Instr {
             Self::MulAdd(a, b, c) => Self::MulAdd(f(a), f(b), f(c)),
             Self::Select(c, a, b) => Self::Select(f(c), f(a), f(b)),
             Self::Convert(a) => Self::Convert(f(a)),
+            Self::Bitcast(a) => Self::Bitcast(f(a)),
         }
+    }
+
+    /// Its operands in order, without the arguments of a call.
+    pub fn operands(self) -> SmallVec<[Reg; 3]> {
+        let mut operands = SmallVec::new();
+        self.map(|operand| {
+            operands.push(operand);
+            operand
+        });
+        operands
     }
 }
 
@@ -242,6 +260,7 @@ impl fmt::Display for Program {
                 Instr::MulAdd(..) => "mul_add".into(),
                 Instr::Select(..) => "select".into(),
                 Instr::Convert(_) => "convert".into(),
+                Instr::Bitcast(_) => "bitcast".into(),
                 Instr::Result { call, index } => format!("call {}.{index}", self.calls[call as usize].name),
             };
             let mut operands = Vec::new();

@@ -55,6 +55,13 @@ impl Parts {
             _ => Self::one(part(self.0)),
         }
     }
+
+    pub(super) fn bitcast(self, from: DType, to: DType) -> Self {
+        if from.size() != to.size() {
+            fail(Error::new(format!("{from} has {} bits, but {to} has {}", 8 * from.size(), 8 * to.size())));
+        }
+        Self::one(emit(Instr::Bitcast(self.0), to))
+    }
 }
 
 /// Gives the lane traits access to an element's registers, and seals them.
@@ -319,7 +326,13 @@ macro_rules! integers {
         operator!($E, Shl shl, ShlAssign shl_assign, i32, |a, b| a.binary(Binary::Shl, b));
         operator!($E, Shr shr, ShrAssign shr_assign, i32, |a, b| a.binary(Binary::Shr, b));
 
-        impl Integer for Lane<$E> {}
+        impl Integer for Lane<$E> {
+            methods! { leading_zeros = |x| x.unary(Unary::LeadingZeros); }
+
+            fn mul_high(self, other: impl Into<Self>) -> Self {
+                self.binary(Binary::MulHigh, other)
+            }
+        }
     )*};
 }
 

@@ -106,6 +106,11 @@ pub trait Comparable: Number + Rem<Output = Self> {
         other.into().le(self)
     }
 
+    /// The same bits, as a type of the same size.
+    fn bitcast<U: Comparable>(self) -> U {
+        U::from_regs(Parts::bitcast(self.regs(), Self::DTYPE, U::DTYPE))
+    }
+
     /// Whether this is NaN.
     fn is_nan(self) -> Mask {
         self.ne(self)
@@ -113,7 +118,12 @@ pub trait Comparable: Number + Rem<Output = Self> {
 }
 
 /// An `i32`, `i64` or `u32`. Shifts are taken modulo the width.
-pub trait Integer: Ordered + Bits + Shl<Output = Self> + Shr<Output = Self> {}
+pub trait Integer: Ordered + Bits + Shl<Output = Self> + Shr<Output = Self> {
+    /// How many zero bits come before the first one, which for 0 is the width.
+    fn leading_zeros(self) -> Self;
+    /// The upper half of the exact product. `*` gives the lower half.
+    fn mul_high(self, other: impl Into<Self>) -> Self;
+}
 
 /// A real or complex number. Complex functions take their principal branch.
 pub trait Field: Number<Real = <Self as Field>::Part, Complex = <Self as Field>::Whole> {

@@ -111,6 +111,7 @@ impl Rule {
             }
             SlotType::Fixed(dtype) => dtype.is_differentiable(),
             SlotType::ComplexOf(_) | SlotType::Any => true,
+            SlotType::Index => false,
         }
     }
 
@@ -193,6 +194,8 @@ pub enum SlotType {
     Fixed(DType),
     /// A composite's `Var`.
     Any,
+    /// A composite's `#[index]`.
+    Index,
 }
 
 /// A block that sees the types of a call's inputs.

@@ -28,6 +28,14 @@ impl Signature {
         let rule = op.rule();
         let slots = || rule.slots(given.len()).zip(given.iter().copied());
 
+        let integer = |allowed: &[DType]| {
+            let is_all_integers =
+                rule.is_elementwise() && allowed.iter().all(|dtype| dtype.kind() == Kind::Integer);
+            meet(given.iter().copied())
+                .map(Given::dtype)
+                .filter(|dtype| is_all_integers && allowed.contains(dtype))
+        };
+
         let mut type_args = SmallVec::<[DType; 2]>::new();
         let is_generic = |slot: &Slot| !matches!(slot.ty, SlotType::Fixed(_));
         let mut is_weak =
@@ -40,6 +48,8 @@ impl Signature {
             });
             let dtype = match meet(constraints.clone()) {
                 Some(Given::Typed(dtype)) => dtype,
+                // `1 << n` has the type of `n`.
+                Some(Given::Literal(Kind::Integer)) if let Some(dtype) = integer(allowed) => dtype,
                 Some(Given::Literal(kind)) => literal_dtype(kind, allowed),
                 None => rule.0.selector.map_or(DType::F64, |selector| selector(op)),
             };
@@ -49,11 +59,17 @@ impl Signature {
         }
 
         let operands = slots().map(|(slot, operand)| {
+            if slot.ty == SlotType::Index {
+                let dtype = operand.dtype();
+                ensure!(dtype.kind() == Kind::Integer, "`{}` must be an integer, not {dtype}", slot.name);
+                return Ok(dtype);
+            }
             let Some(wanted) = slot.dtype(&type_args) else {
                 // A composite's literal takes the type in which all the operands would meet.
+                let data = slots().filter(|(slot, _)| slot.ty != SlotType::Index).map(|(_, given)| given);
                 return Ok(match operand {
                     Given::Typed(dtype) => dtype,
-                    Given::Literal(_) => meet(given.iter().copied()).unwrap_or(operand).dtype(),
+                    Given::Literal(_) => meet(data).unwrap_or(operand).dtype(),
                 });
             };
             let fits = match operand {
@@ -91,7 +107,7 @@ impl Slot {
             SlotType::RealOf(param) => Some(type_args[param].real()),
             SlotType::ComplexOf(param) => Some(type_args[param].complex()),
             SlotType::Fixed(dtype) => Some(dtype),
-            SlotType::Any => None,
+            SlotType::Any | SlotType::Index => None,
         }
     }
 }

@@ -13,29 +13,6 @@ use crate::error::Result;
 use crate::ids::Id;
 use crate::lane::{self, Binary, Instr, Program, Reg, Unary};
 
-/// The word that holds a value.
-pub(super) fn to_word(value: Literal, dtype: DType) -> u64 {
-    match dtype {
-        DType::Bool => (!value.is_zero()).into(),
-        DType::I32 | DType::U32 => (value.integer() as u32).into(),
-        DType::I64 => value.integer().cast_unsigned(),
-        DType::F32 => (value.re() as f32).to_bits().into(),
-        _ => value.re().to_bits(),
-    }
-}
-
-/// The value in the low bytes of a word.
-pub(super) fn from_word(word: u64, dtype: DType) -> Literal {
-    match dtype {
-        DType::Bool => Literal::Bool(word as u8 != 0),
-        DType::I32 => Literal::Integer((word as i32).into()),
-        DType::U32 => Literal::Integer((word as u32).into()),
-        DType::I64 => Literal::Integer(word.cast_signed()),
-        DType::F32 => Literal::Real(f32::from_bits(word as u32).into()),
-        _ => Literal::Real(f64::from_bits(word)),
-    }
-}
-
 /// Computes an instruction from the words of its operands, in order. Gives all the results of a call.
 pub(super) fn evaluate<'a>(
     program: &Program,
@@ -48,8 +25,9 @@ pub(super) fn evaluate<'a>(
     program.for_each_operand(reg, |operand| regs.push(operand));
     arguments.clear();
     results.clear();
-    arguments
-        .extend(regs.iter().zip(&mut words).map(|(&operand, word)| from_word(word, program.dtype(operand))));
+    arguments.extend(
+        regs.iter().zip(&mut words).map(|(&operand, word)| Literal::from_word(word, program.dtype(operand))),
+    );
     match instr {
         Instr::Result { call, .. } => {
             program.calls[call as usize].guard(|kernel| kernel(arguments, results))?
@@ -131,7 +109,7 @@ impl Interpreter {
                     slots.next().into_iter().for_each(|slot| *slot = operand)
                 });
                 let code = match (instr, Arithmetic::of(instr), dtype) {
-                    (Instr::Const(value), ..) => Code::Constant(to_word(value, dtype)),
+                    (Instr::Const(value), ..) => Code::Constant(value.to_word(dtype)),
                     (Instr::Input(index), ..) => Code::Load(index),
                     (Instr::Result { call, index }, ..) if latest_call.replace(call) == Some(call) => {
                         Code::Result(index)
@@ -168,7 +146,7 @@ impl Interpreter {
                         (Some(array), offset, _) => array.get(offset),
                     }
                 }
-                Code::Result(index) => to_word(literals[1][index as usize], program.dtype(result)),
+                Code::Result(index) => literals[1][index as usize].to_word(program.dtype(result)),
                 Code::Other => {
                     let (operands, index) = match program.instrs[result].0 {
                         Instr::Result { call, index } => {
@@ -177,7 +155,7 @@ impl Interpreter {
                         _ => (&operands[..], 0),
                     };
                     let words = operands.iter().map(|operand| registers[operand.index()]);
-                    to_word(evaluate(program, result, words, literals)?[index], program.dtype(result))
+                    evaluate(program, result, words, literals)?[index].to_word(program.dtype(result))
                 }
             };
         }

@@ -70,6 +70,8 @@ macro_rules! binary {
         binary!($generics $Left, $Right, BitAnd bitand And Nonlinear);
         binary!($generics $Left, $Right, BitOr bitor Or Nonlinear);
         binary!($generics $Left, $Right, BitXor bitxor Xor Nonlinear);
+        binary!($generics $Left, $Right, Shl shl Shl Nonlinear);
+        binary!($generics $Left, $Right, Shr shr Shr Nonlinear);
     };
     // The binder lets a bound be written that never holds, as for `1.0 + dx`:
     // the impl must exist for its message to be shown.
@@ -137,6 +139,12 @@ macro_rules! assignments {
         assignments!(@one $generics $Handle, SubAssign sub_assign Sub sub);
         assignments!(@one $generics $Handle, MulAssign mul_assign Mul mul);
         assignments!(@one $generics $Handle, DivAssign div_assign Div div);
+        assignments!(@one $generics $Handle, RemAssign rem_assign Rem rem);
+        assignments!(@one $generics $Handle, BitAndAssign bitand_assign BitAnd bitand);
+        assignments!(@one $generics $Handle, BitOrAssign bitor_assign BitOr bitor);
+        assignments!(@one $generics $Handle, BitXorAssign bitxor_assign BitXor bitxor);
+        assignments!(@one $generics $Handle, ShlAssign shl_assign Shl shl);
+        assignments!(@one $generics $Handle, ShrAssign shr_assign Shr shr);
     )*};
     (@one [$($S:ident)?] $Handle:ty, $Assign:ident $assign:ident $Trait:ident $method:ident) => {
         impl<Right, $($S)?> ops::$Assign<Right> for $Handle

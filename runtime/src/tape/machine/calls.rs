@@ -5,7 +5,7 @@ use crate::array::Literal;
 use crate::error::Error;
 use crate::ids::Id;
 use crate::lane::{self, Instr, Math, Program, Reg};
-use crate::tape::scalar::{self, to_word};
+use crate::tape::scalar;
 
 /// What a scalar kernel hands back to [`evaluate`].
 pub(super) struct Callback<'a> {
@@ -37,7 +37,7 @@ pub(super) extern "sysv64" fn evaluate(
             exchange
                 .iter_mut()
                 .zip(results.iter().zip(dtypes))
-                .for_each(|(word, (&value, &dtype))| *word = to_word(value, dtype));
+                .for_each(|(word, (&value, &dtype))| *word = value.to_word(dtype));
         }
     }
 }

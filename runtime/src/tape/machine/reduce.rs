@@ -13,7 +13,6 @@ use super::streams::Access;
 use crate::array::{self, DType, Literal};
 use crate::lane::Binary;
 use crate::primitive::Reduction;
-use crate::tape::scalar::to_word;
 
 /// The most `f32` in a row that is summed in `f32`. Each lane of the accumulator then rounds 32 times.
 const LONGEST_NARROW_SUM: usize = 1 << 10;
@@ -60,7 +59,7 @@ impl Reducer {
             Reduction::Max => f64::NEG_INFINITY,
             Reduction::Min => f64::INFINITY,
         };
-        to_word(Literal::Real(value).cast(dtype), dtype)
+        Literal::Real(value).cast(dtype).to_word(dtype)
     }
 
     pub fn combine<'a>(&self, a: Lanes<'a>, b: Lanes<'a>, dtype: DType) -> Lanes<'a> {

@@ -15,6 +15,7 @@ pub(super) fn select<'a>(
     get: impl Fn(Reg) -> Lanes<'a>,
 ) -> Option<Lanes<'a>> {
     match instr {
+        Instr::Unary(Unary::LeadingZeros, _) => None,
         Instr::Unary(op, a) => match to {
             DType::F32 => Some(unary_real(op, Floats::<true>(get(a))).0),
             DType::F64 => Some(unary_real(op, Floats::<false>(get(a))).0),
@@ -25,6 +26,7 @@ pub(super) fn select<'a>(
         Instr::MulAdd(a, b, c) => Some(get(a).fused(get(b), get(c))),
         Instr::Select(condition, a, b) => Some(get(b).unless(get(condition), get(a).mask_of(get(b).size))),
         Instr::Convert(a) => convert(get(a), from, to),
+        Instr::Bitcast(a) => Some(get(a)),
         Instr::Input(_) | Instr::Const(_) | Instr::Result { .. } => None,
     }
 }
@@ -38,7 +40,7 @@ fn unary_real<V: Vector>(op: Unary, x: V) -> V {
         Unary::Ceil => x.ceil(),
         Unary::Round => x.round(),
         Unary::Math(function) => simd::with_function!(function, f => f(x)),
-        Unary::Not => unreachable!("the lane traits offer no {op:?} on reals"),
+        Unary::Not | Unary::LeadingZeros => unreachable!("the lane traits offer no {op:?} on reals"),
     }
 }
 

@@ -14,7 +14,6 @@ use crate::array::{DType, Shape};
 use crate::ids::IdVec;
 use crate::lane::{Binary, Instr, MATH_COST, Program, Reg, Unary};
 use crate::tape::body::{Load, Loop};
-use crate::tape::scalar::to_word;
 
 pub(super) type Ops = IdVec<Value, Op>;
 
@@ -152,9 +151,9 @@ impl<'a> Translator<'a> {
             };
             let lanes = match instr {
                 Instr::Const(value) if dtype == DType::Bool => {
-                    Lanes::filled(block, count, 4, to_word(value, dtype).wrapping_neg())
+                    Lanes::filled(block, count, 4, value.to_word(dtype).wrapping_neg())
                 }
-                Instr::Const(value) => Lanes::filled(block, count, dtype.size(), to_word(value, dtype)),
+                Instr::Const(value) => Lanes::filled(block, count, dtype.size(), value.to_word(dtype)),
                 Instr::Input(index) => {
                     match (
                         self.loads[index as usize]?.skip(positions.start),

@@ -54,7 +54,10 @@ fn arithmetic_and_bit_operations() {
     for dtype in TYPES {
         let (unary, binary): (&[_], &[_]) = match dtype.kind() {
             Kind::Bool => (&[Not], &[And, Or, Xor]),
-            Kind::Integer => (&[Neg, Abs, Not], &[Add, Sub, Mul, Div, Rem, Min, Max, And, Or, Xor, Shl, Shr]),
+            Kind::Integer => (
+                &[Neg, Abs, Not, LeadingZeros],
+                &[Add, Sub, Mul, MulHigh, Div, Rem, Min, Max, And, Or, Xor, Shl, Shr],
+            ),
             _ => (&[Neg, Abs, Sqrt, Floor, Ceil, Round], &[Add, Sub, Mul, Div, Rem, Min, Max, CopySign]),
         };
         unary.iter().for_each(|&op| check(&[dtype], dtype, |r| Instr::Unary(op, r[0])));
@@ -77,5 +80,7 @@ fn comparisons_selections_and_conversions() {
         }
         check(&[DType::Bool, dtype, dtype], dtype, |r| Instr::Select(r[0], r[1], r[2]));
         TYPES.into_iter().for_each(|to| check(&[dtype], to, |r| Instr::Convert(r[0])));
+        let alike = TYPES.into_iter().filter(|to| to.size() == dtype.size());
+        alike.for_each(|to| check(&[dtype], to, |r| Instr::Bitcast(r[0])));
     }
 }

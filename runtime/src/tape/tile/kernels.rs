@@ -113,6 +113,7 @@ pub fn select(instr: Instr, from: DType, to: DType) -> Kernel {
         (Instr::Compare(op, ..), _) => with_lane_type!(from, T => compare::<T>(op)),
         (Instr::Convert(_), DType::Bool) => with_lane_type!(from, T => is_nonzero::<T>()),
         (Instr::Convert(_), _) => with_lane_type!(from, A => with_lane_type!(to, R => convert::<A, R>())),
+        (Instr::Bitcast(_), _) => copy(to),
         (Instr::Select(..), _) => with_lane_type!(to, T => choose::<T>()),
         (Instr::Unary(Unary::Not, _), DType::Bool) => lanewise!(|a: u8| a ^ 1),
         (Instr::Binary(op, ..), DType::Bool) => bitwise::<u8>(op),
@@ -173,17 +174,22 @@ fn bitwise<T: Pod + BitAnd<Output = T> + BitOr<Output = T> + BitXor<Output = T>>
 
 fn integer<T>(instr: Instr) -> Kernel
 where
-    T: Pod + PrimInt + AsPrimitive<u32>,
+    T: Pod + PrimInt + AsPrimitive<u32> + Into<i128>,
+    i128: AsPrimitive<T>,
     T: WrappingAdd + WrappingSub + WrappingMul + WrappingNeg + WrappingShl + WrappingShr,
 {
     match instr {
         Instr::Unary(Unary::Neg, _) => lanewise!(|a: T| a.wrapping_neg()),
         Instr::Unary(Unary::Abs, _) => lanewise!(|a: T| if a < T::zero() { a.wrapping_neg() } else { a }),
         Instr::Unary(Unary::Not, _) => lanewise!(|a: T| !a),
+        Instr::Unary(Unary::LeadingZeros, _) => {
+            lanewise!(|a: T| <i128 as From<u32>>::from(a.leading_zeros()).as_())
+        }
         Instr::Binary(op, ..) => match op {
             Binary::Add => lanewise!(|a, b: T| a.wrapping_add(&b)),
             Binary::Sub => lanewise!(|a, b: T| a.wrapping_sub(&b)),
             Binary::Mul => lanewise!(|a, b: T| a.wrapping_mul(&b)),
+            Binary::MulHigh => lanewise!(|a, b: T| ((a.into() * b.into()) >> (8 * size_of::<T>())).as_()),
             Binary::Div => lanewise!(|a, b: T| a.checked_div(&b).unwrap_or(a)),
             Binary::Rem => {
                 lanewise!(|a, b: T| a.checked_div(&b).map_or(T::zero(), |quotient| a - quotient * b))
