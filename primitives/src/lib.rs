@@ -119,6 +119,7 @@ pub fn jit<const N: usize, O: Tree>(function: impl Fn([Var; N]) -> O + Send + Sy
         Ok(types) => trace(types.clone(), &function),
         Err(_) => bail!("jit: expected {N} input{}, but got {}", if N == 1 { "" } else { "s" }, types.len()),
     })
+    .returning::<O>()
 }
 
 /// What generated code uses. None of it is stable.

@@ -26,12 +26,26 @@ pub struct Jit {
     source: Box<Source>,
     options: CompileOptions,
     functions: Cache<Vec<Type>, Entry>,
+    /// As far as it is known without tracing.
+    pub(crate) output_count: usize,
 }
 
 impl Jit {
     /// Takes a function that builds the graph for inputs of some types.
     pub fn new(source: impl Fn(&[Type]) -> Result<Graph> + Send + Sync + 'static) -> Self {
-        Self { source: Box::new(source), options: CompileOptions::new(), functions: Cache::new(CAPACITY) }
+        Self {
+            source: Box::new(source),
+            options: CompileOptions::new(),
+            functions: Cache::new(CAPACITY),
+            output_count: 1,
+        }
+    }
+
+    /// Says what the traced closure returns.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn returning<O: Tree>(self) -> Self {
+        Self { output_count: tree::leaves(&tree::failed::<O::Vars>()).len().max(1), ..self }
     }
 
     /// Starts again with room for this many tapes, or for one if that is 0.
@@ -54,7 +68,8 @@ impl Jit {
 
     /// Applies the function to traced or eager values, as [`Graph::call`] applies a graph.
     ///
-    /// If it cannot be traced for their types, the one result holds the error.
+    /// If it cannot be traced for their types, the results hold the error. There is then only one for a `Vec`, or
+    /// after [`new`](Self::new).
     #[track_caller]
     pub fn call<V: Value>(&self, inputs: impl Tree<V>) -> Vec<V> {
         V::call(&tree::leaves(&inputs.into_vars()), Callable::Jit(self))

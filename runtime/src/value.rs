@@ -90,6 +90,16 @@ pub enum Callable<'a> {
     Jit(&'a Jit),
 }
 
+impl Callable<'_> {
+    /// How many results a call gives if it fails.
+    pub(crate) fn output_count(self) -> usize {
+        match self {
+            Self::Graph(graph) => graph.outputs.len(),
+            Self::Jit(jit) => jit.output_count,
+        }
+    }
+}
+
 /// How a kind of value calls a graph, and differentiates a closure.
 pub trait Engine: Leaf {
     #[doc(hidden)]

@@ -107,7 +107,7 @@ pub fn samples() -> Vec<Sample> {
     samples.push(Sample {
         op: PrimitiveOpKind::MulWide,
         shapes: vec![[3].into(), [].into()],
-        call: |inputs, _| Ok(concatenate(<[_; 2]>::from(mul_wide(inputs[0] << 29, inputs[1])), 0)),
+        call: |inputs, _| Ok(concatenate(<[_; 2]>::from(mul_wide(inputs[0] * (1 << 29), inputs[1])), 0)),
     });
     let nullary = |op, call| Sample { op, shapes: Vec::new(), call };
     samples.push(nullary(PrimitiveOpKind::Constant, |_, dtype| constant(dtype, 1.0).try_into()));

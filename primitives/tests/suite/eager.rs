@@ -237,3 +237,58 @@ fn a_panic_in_a_kernel_leaves_the_thread_usable() {
     sum(fragile(&x)).backward().unwrap();
     assert_eq!(gradient(&x), [4.0; 3]);
 }
+
+#[test]
+fn a_value_kept_from_inside_a_derivative_is_an_ordinary_one_afterwards() {
+    let (mut average, k) = (scalar(0.0), Eager::leaf(Tensor::scalar(3.0)));
+    for _ in 0..5_000 {
+        let (mut loss, mut square) = (scalar(0.0), scalar(0.0));
+        grad(scalar(2.0), |w| {
+            loss = &w * &w;
+            loss.clone()
+        });
+        jvp(scalar(2.0), scalar(1.0), |w| {
+            square = &w * &w;
+            w
+        });
+        average = (average + loss + square) / 3;
+    }
+    assert!(!average.requires_grad());
+    approx::assert_relative_eq!(number(&average), 4.0, epsilon = 1e-12);
+
+    let mut energy = scalar(0.0);
+    let force = grad(scalar(1.0), |x| {
+        energy = x * &k * &k;
+        energy.clone()
+    });
+    (force + energy).backward().unwrap();
+    assert_eq!(gradient(&k), [12.0]);
+}
+
+#[test]
+fn a_trace_refuses_the_scopes_of_eager_mode_and_a_leaf_even_under_no_grad() {
+    assert_fails(
+        trace([Type::f64([])], |[x]| x * no_grad(|| x * x)),
+        &["no_grad", "stop_gradient", "eager.rs"],
+    );
+    assert_fails(trace([Type::f64([])], |[x]| with_strong_zeros(|| sqrt(x))), &["Graph::with_strong_zeros"]);
+    let w = Eager::leaf(Tensor::scalar(2.0));
+    let scaled = jit(move |[x]| x * &w);
+    assert_fails(no_grad(|| scaled.call(scalar(3.0)))[0].tensor(), &["requires a gradient"]);
+}
+
+#[test]
+fn every_result_of_a_failed_jit_holds_the_error() {
+    let results = jit(|[a, b]| (a + b, a * b)).call([2, 3].map(|n| Eager::from(vector(&vec![0.0; n]))));
+    assert_fails(results[1].tensor(), &["do not broadcast"]);
+}
+
+#[test]
+fn an_output_with_no_reverse_mode_blocks_only_itself() {
+    let doubled = |x| while_loop(x, |x| compare(x, 10, Comparison::Lt), |x| 2 * x);
+    let (graph, x) =
+        (trace([Type::f64([])], |[x]| (x * x, doubled(x))).unwrap(), Eager::leaf(Tensor::scalar(3.0)));
+    graph.call(&x)[0].backward().unwrap();
+    assert_eq!(gradient(&x), [6.0]);
+    assert_fails(graph.call(&x)[1].backward(), &["bound"]);
+}

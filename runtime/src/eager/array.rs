@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use smallvec::SmallVec;
 
-use super::scope::{Level, Scope};
+use super::scope::{Level, Scope, Tier};
 use crate::array::{Tensor, Type};
 use crate::error::Result;
 use crate::primitive::Roles;
@@ -25,7 +25,7 @@ pub enum Array {
 }
 
 pub struct Layer {
-    level: Level,
+    tier: Tier,
     below: Array,
     mark: Mark,
 }
@@ -47,9 +47,9 @@ impl Slot {
 
 impl Array {
     #[inline]
-    pub(super) fn under(self, level: Level, mark: Option<Mark>) -> Self {
+    pub(super) fn under(self, tier: &Tier, mark: Option<Mark>) -> Self {
         match mark {
-            Some(mark) => Self::Layered(Arc::new(Layer { level, below: self, mark })),
+            Some(mark) => Self::Layered(Arc::new(Layer { tier: tier.clone(), below: self, mark })),
             None => self,
         }
     }
@@ -67,8 +67,25 @@ impl Array {
 
     /// That of its highest layer.
     #[inline]
+    fn tier(&self) -> Option<&Tier> {
+        if let Self::Layered(layer) = self { Some(&layer.tier) } else { None }
+    }
+
+    #[inline]
     pub(super) fn level(&self) -> Option<Level> {
-        if let Self::Layered(layer) = self { Some(layer.level) } else { None }
+        self.tier().map(|tier| tier.level)
+    }
+
+    /// Without the layers of closures that have ended, which a value has if it was kept from inside one.
+    #[inline]
+    pub(super) fn current(&self) -> &Self {
+        let mut array = self;
+        while let Self::Layered(layer) = array
+            && layer.tier.has_ended()
+        {
+            array = &layer.below;
+        }
+        array
     }
 
     /// What is below a level, and the mark there. Any layer above is that of a closure which has ended.
@@ -76,10 +93,10 @@ impl Array {
     pub(super) fn split(&self, level: Level) -> (&Self, Option<&Mark>) {
         let mut array = self;
         while let Self::Layered(layer) = array
-            && layer.level >= level
+            && layer.tier.level >= level
         {
             array = &layer.below;
-            if layer.level == level {
+            if layer.tier.level == level {
                 return (array, Some(&layer.mark));
             }
         }
@@ -141,7 +158,7 @@ impl Processor {
     fn push_forward(
         &mut self,
         function: &Function,
-        level: Level,
+        tier: &Tier,
         primals: &[&Array],
         marks: &[Option<&Mark>],
         result: &mut dyn FnMut(Array),
@@ -152,7 +169,7 @@ impl Processor {
         let mut values = self.results(&jvp.function, &operands)?;
         let mut tangents = Results::from_iter(values.drain(jvp.is_given.len()..)).into_iter();
         for (value, is_given) in values.into_iter().zip(&jvp.is_given) {
-            result(value.under(level, is_given.then(|| tangents.next()).flatten().map(Mark::Tangent)));
+            result(value.under(tier, is_given.then(|| tangents.next()).flatten().map(Mark::Tangent)));
         }
         Ok(())
     }
@@ -172,23 +189,23 @@ impl Executor for Processor {
     }
 
     fn run(&mut self, function: &Function, operands: &[&Array], result: &mut dyn FnMut(Array)) -> Result<()> {
-        let highest = operands.iter().filter_map(|operand| operand.level()).max();
-        let Some(level) = highest.filter(|&level| level >= self.scope.floor) else {
+        let highest = operands.iter().filter_map(|operand| operand.tier()).max_by_key(|tier| tier.level);
+        let Some(tier) = highest.filter(|tier| tier.level >= self.scope.floor) else {
             let mut tensors = SmallVec::<[_; 4]>::new();
             operands.iter().for_each(|operand| tensors.push(operand.tensor()));
             return function.tape()?.run_each(&tensors, |tensor| result(Array::Plain(tensor)));
         };
         let (mut below, mut marks) = (SmallVec::<[_; 4]>::new(), SmallVec::<[_; 4]>::new());
-        for (array, mark) in operands.iter().map(|operand| operand.split(level)) {
+        for (array, mark) in operands.iter().map(|operand| operand.split(tier.level)) {
             below.push(array);
             marks.push(mark);
         }
         if marks.iter().flatten().any(|mark| mark.tangent().is_some()) {
-            return self.push_forward(function, level, &below, &marks, result);
+            return self.push_forward(function, tier, &below, &marks, result);
         }
         let (links, location) = (marks.iter().map(|mark| mark.and_then(Mark::link)), self.location);
         record::record(self, function, &below, links, location, |array, link| {
-            result(array.under(level, link.map(Mark::History)))
+            result(array.under(tier, link.map(Mark::History)))
         })
     }
 

@@ -7,7 +7,6 @@ use std::sync::{Arc, Mutex, PoisonError};
 use smallvec::SmallVec;
 
 use super::array::{Array, Processor};
-use super::scope::Scope;
 use crate::array::{Kind, Literal, Tensor, Type};
 use crate::error::{Error, Result};
 use crate::primitive::Roles;
@@ -47,7 +46,7 @@ impl Handle {
     #[inline]
     pub(super) fn array(&self) -> Result<Cow<'_, Array>> {
         match &self.state {
-            State::Fixed(array) => Ok(Cow::Borrowed(array)),
+            State::Fixed(array) => Ok(Cow::Borrowed(array.current())),
             State::Leaf(shared) => {
                 Ok(Cow::Owned(shared.lock().unwrap_or_else(PoisonError::into_inner).clone()))
             }
@@ -66,11 +65,11 @@ impl Handle {
         }
     }
 
-    /// The tensor, for a trace. That cannot carry a derivative on.
+    /// The tensor, for a trace. That cannot carry a derivative on, and outlives any `no_grad` around it.
     pub(crate) fn to_constant(&self) -> Result<Tensor> {
         let array = self.array()?;
         ensure!(
-            array.level().is_none_or(|level| level < Scope::current().floor),
+            array.level().is_none(),
             "this eager value requires a gradient, which a trace would lose; `detach` it, or make it an input and \
              `call` the graph on it"
         );

@@ -16,6 +16,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use self::array::{Array, Link, Mark, Processor, Slot};
 pub use self::handle::Handle;
 use self::handle::State;
+use self::scope::Tier;
 pub use self::scope::{no_grad, with_strong_zeros};
 use crate::array::{AnyScalar, DType, Shape, Tensor, Type};
 use crate::error::Result;
@@ -43,7 +44,7 @@ impl<S: OpSet> Eager<S> {
         let tensor = tensor.into();
         Self::wrap(match Link::leaf(Slot::default(), tensor.ty()) {
             Ok(link) => {
-                let array = Array::Plain(tensor).under(0, Some(Mark::History(link)));
+                let array = Array::Plain(tensor).under(&Tier::LEAVES, Some(Mark::History(link)));
                 Handle { state: State::Leaf(Arc::new(Mutex::new(array))), is_weak: false }
             }
             Err(error) => Handle::new(Err(error.within("leaf").at(Location::caller()))),
@@ -91,7 +92,7 @@ impl<S: OpSet> Eager<S> {
         Self::wrap(Handle { is_weak: self.handle.is_weak, ..Handle::new(self.tensor().map(Array::Plain)) })
     }
 
-    /// Adds the gradient of this real scalar to that of each leaf from which it comes.
+    /// Adds the gradient of this one real number to that of each leaf from which it comes.
     ///
     /// The recorded ops are freed on the way, so a second pass through any of them is an error. After an error, no
     /// gradient has changed.
@@ -141,7 +142,7 @@ impl<S: OpSet> Eager<S> {
             self.ty(),
             tensor.ty()
         );
-        let array = Array::Plain(tensor).under(0, Some(Mark::History(link)));
+        let array = Array::Plain(tensor).under(&Tier::LEAVES, Some(Mark::History(link)));
         *shared.lock().unwrap_or_else(PoisonError::into_inner) = array;
         Ok(())
     }

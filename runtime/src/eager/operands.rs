@@ -87,7 +87,8 @@ impl<S: OpSet> Value for Eager<S> {
 impl<S: OpSet> Eager<S> {
     #[track_caller]
     fn blamed(name: &str, error: Error) -> Self {
-        Self::from_error(error.within(name).or_at(Location::caller()))
+        let is_named = error.to_string().starts_with(&format!("{name}: "));
+        Self::from_error(if is_named { error } else { error.within(name) }.or_at(Location::caller()))
     }
 }
 
@@ -103,7 +104,8 @@ impl<S: OpSet> Engine for Eager<S> {
                 handle::call(S::roles(), &function, &inputs).into_iter().map(Self::wrap).collect()
             }
             Err(error) => {
-                vec![Self::blamed("call", inputs.iter().try_for_each(Handle::check).err().unwrap_or(error))]
+                let error = inputs.iter().try_for_each(Handle::check).err().unwrap_or(error);
+                vec![Self::blamed("call", error); callee.output_count()]
             }
         }
     }

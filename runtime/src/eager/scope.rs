@@ -1,14 +1,51 @@
 //! The settings of eager mode on this thread.
 
 use std::cell::Cell;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::panic::Location;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+use crate::error::Error;
+use crate::trace::deferring;
 
 /// Tells derivatives apart. That of `backward` is 0, and a closure's is above that of every one around it.
 pub(super) type Level = u64;
 
-pub(super) fn new_level() -> Level {
+fn new_level() -> Level {
     static NEXT: AtomicU64 = AtomicU64::new(1);
     NEXT.fetch_add(1, Ordering::Relaxed)
+}
+
+/// One derivative.
+#[derive(Clone)]
+pub(super) struct Tier {
+    pub level: Level,
+    has_ended: Option<Arc<AtomicBool>>,
+}
+
+impl Tier {
+    /// That of `backward`, which never ends.
+    pub const LEAVES: Self = Self { level: 0, has_ended: None };
+
+    #[inline]
+    pub fn has_ended(&self) -> bool {
+        self.has_ended.as_ref().is_some_and(|flag| flag.load(Ordering::Relaxed))
+    }
+}
+
+/// The derivative of a closure, which ends when this is dropped.
+pub(super) struct OpenTier(pub Tier);
+
+impl OpenTier {
+    pub fn new() -> Self {
+        Self(Tier { level: new_level(), has_ended: Some(Arc::default()) })
+    }
+}
+
+impl Drop for OpenTier {
+    fn drop(&mut self) {
+        self.0.has_ended.iter().for_each(|flag| flag.store(true, Ordering::Relaxed));
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -46,12 +83,27 @@ impl Scope {
 /// Runs a closure in which the eager ops of this thread record nothing.
 ///
 /// Their results are constants to `backward`, and to every `grad` or `jvp` around. One that starts inside still works.
+/// Inside a trace it is an error; `stop_gradient` works in both modes.
+#[track_caller]
 pub fn no_grad<T>(body: impl FnOnce() -> T) -> T {
+    refuse_in_a_trace("no_grad", "`stop_gradient`");
     Scope { floor: new_level(), ..Scope::current() }.run(body)
 }
 
 /// Runs a closure in which the eager ops of this thread have the derivatives of
-/// [`Graph::with_strong_zeros`](crate::Graph::with_strong_zeros), also in a later backward pass.
+/// [`Graph::with_strong_zeros`](crate::Graph::with_strong_zeros), also in a later backward pass. Inside a trace it is an
+/// error.
+#[track_caller]
 pub fn with_strong_zeros<T>(body: impl FnOnce() -> T) -> T {
+    refuse_in_a_trace("with_strong_zeros", "`Graph::with_strong_zeros`");
     Scope { has_strong_zeros: true, ..Scope::current() }.run(body)
+}
+
+#[track_caller]
+fn refuse_in_a_trace(name: &str, instead: &str) {
+    let caller = Location::caller();
+    deferring::<()>(|| {
+        Err(Error::new(format!("`{name}` is for eager ops, and a trace would ignore it; use {instead}"))
+            .at(caller))
+    });
 }

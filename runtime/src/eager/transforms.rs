@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::Eager;
 use super::array::{Array, Link, Mark, Processor, Slot};
 use super::handle::{Handle, fitted};
-use super::scope::{Level, new_level};
+use super::scope::OpenTier;
 use crate::array::{Literal, Tensor, Type};
 use crate::error::Result;
 use crate::primitive::OpSet;
@@ -17,7 +17,7 @@ use crate::trace::{Vars, tree};
 /// A closure that has run.
 struct Run<O> {
     processor: Processor,
-    level: Level,
+    tier: OpenTier,
     /// Its argument's leaves and its results, with their layers at that level.
     inputs: Vec<Array>,
     outputs: Vec<Array>,
@@ -56,7 +56,7 @@ fn run<S: OpSet, X: Vars<Eager<S>>, O: Vars<Eager<S>>>(
     marks: impl FnOnce(&mut Processor, &[Type]) -> Result<Vec<Mark>>,
     f: impl FnOnce(X) -> O,
 ) -> Result<Run<O>> {
-    let (mut processor, level) = (Processor::new(S::roles(), Some(Location::caller())), new_level());
+    let (mut processor, tier) = (Processor::new(S::roles(), Some(Location::caller())), OpenTier::new());
     let inputs = arrays(x)?;
     ensure!(!inputs.is_empty(), "there is nothing to differentiate by");
     for (position, ty) in types(&inputs).iter().enumerate() {
@@ -64,9 +64,9 @@ fn run<S: OpSet, X: Vars<Eager<S>>, O: Vars<Eager<S>>>(
     }
     let marks = marks(&mut processor, &types(&inputs))?;
     let inputs =
-        Vec::from_iter(inputs.into_iter().zip(marks).map(|(input, mark)| input.under(level, Some(mark))));
+        Vec::from_iter(inputs.into_iter().zip(marks).map(|(input, mark)| input.under(&tier.0, Some(mark))));
     let results = f(refilled(x, inputs.iter().cloned()));
-    Ok(Run { processor, level, inputs, outputs: arrays(&results)?, results })
+    Ok(Run { processor, tier, inputs, outputs: arrays(&results)?, results })
 }
 
 impl<O> Run<O> {
@@ -74,7 +74,7 @@ impl<O> Run<O> {
     where
         O: Vars<Eager<S>>,
     {
-        refilled(&self.results, self.outputs.iter().map(|output| output.split(self.level).0.clone()))
+        refilled(&self.results, self.outputs.iter().map(|output| output.split(self.tier.0.level).0.clone()))
     }
 }
 
@@ -89,7 +89,7 @@ pub(super) fn jvp<S: OpSet, X: Vars<Eager<S>>, O: Vars<Eager<S>>>(
     };
     let run = run(x, marks, f)?;
     let tangents = run.outputs.iter().map(|output| {
-        output.split(run.level).1.and_then(Mark::tangent).cloned().map_or_else(|| zeros(output), Ok)
+        output.split(run.tier.0.level).1.and_then(Mark::tangent).cloned().map_or_else(|| zeros(output), Ok)
     });
     Ok((run.values(), refilled(&run.results, tangents.collect::<Result<Vec<_>>>()?)))
 }
@@ -103,7 +103,7 @@ pub(super) fn vjp<S: OpSet, X: Vars<Eager<S>>, O: Vars<Eager<S>>>(
 ) -> Result<(O, X)> {
     let leaf = |ty: &Type| Link::leaf(Slot::default(), ty.clone()).map(Mark::History);
     let mut run = run(x, |_, types| types.iter().map(leaf).collect(), f)?;
-    let (level, outputs) = (run.level, types(&run.outputs));
+    let (level, outputs) = (run.tier.0.level, types(&run.outputs));
     let link = |array: &Array| array.split(level).1.and_then(Mark::link).cloned();
     let seeds = match cotangent {
         Some(cotangent) => fitted(&mut run.processor, "cotangent", &handles(cotangent), &outputs)?,

@@ -21,10 +21,9 @@ impl Value for Var {
 
 impl Engine for Var {
     fn call(inputs: &[Self], callee: Callable<'_>) -> Vec<Self> {
-        let count = if let Callable::Graph(graph) = callee { graph.outputs.len() } else { 1 };
         attempt(
             "call",
-            || vec![Var::failed(); count],
+            || vec![Var::failed(); callee.output_count()],
             || {
                 let (inputs, graph) = (
                     inputs.to_vec(),

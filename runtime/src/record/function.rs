@@ -53,12 +53,28 @@ pub(crate) struct Reverse {
     pub name: String,
     /// An error waits for the backward pass, since the values may be all that is wanted.
     stages: Result<Stages>,
+    /// After such an error, a graph of several outputs keeps its inputs, in case the outputs with a cotangent are sound.
+    fallback: Option<Fallback>,
     options: CompileOptions,
     whole: OnceLock<Result<Arc<Derivative>>>,
     partial: Cache<Flags, Arc<Derivative>>,
     /// For each active input, its type and the sum of two of that type.
     sums: Vec<(Type, OnceLock<Result<Arc<Function>>>)>,
     roles: &'static Roles,
+}
+
+struct Fallback {
+    graph: Graph,
+    wrt: Vec<usize>,
+    kept: Vec<usize>,
+}
+
+impl Fallback {
+    fn pullback(&self, is_seeded: &[bool]) -> Result<Sparing> {
+        let chosen = self.graph.select_outputs(&Vec::from_iter(marked(0.., is_seeded)))?;
+        let both = chosen.vjp(&self.wrt)?;
+        Ok(Sparing::new(&both.with_outputs(&both.outputs[chosen.outputs.len()..]), chosen.input_count, 0))
+    }
 }
 
 impl Function {
@@ -131,6 +147,11 @@ impl Reverse {
                 .map(|ty| ty.dtype().is_differentiable() && !is_stopped)
                 .collect(),
             name: op.as_ref().map_or_else(|| "a graph".into(), |op| op.call(graph.input_types())),
+            fallback: (stages.is_err() && graph.outputs.len() > 1).then(|| Fallback {
+                graph: graph.clone(),
+                wrt,
+                kept: (0..graph.input_count).collect(),
+            }),
             stages,
             options: options.clone(),
             whole: OnceLock::new(),
@@ -142,7 +163,10 @@ impl Reverse {
 
     /// The values to keep, as positions among the operands followed by the results.
     pub fn kept(&self) -> &[usize] {
-        self.stages.as_ref().map_or(&[], |stages| &stages.kept)
+        match (&self.stages, &self.fallback) {
+            (Ok(Stages { kept, .. }), _) | (_, Some(Fallback { kept, .. })) => kept,
+            _ => &[],
+        }
     }
 
     /// Takes the values that were kept, then the cotangents that are present.
@@ -152,8 +176,12 @@ impl Reverse {
         is_seeded: impl Iterator<Item = bool> + Clone,
     ) -> Result<Cow<'_, Arc<Derivative>>> {
         let make = || {
-            let stages = self.stages.as_ref().map_err(Clone::clone)?;
-            Ok(Derivative::new(stages.second(&Flags::from_iter(is_seeded.clone()))?, &self.options))
+            let is_seeded = Flags::from_iter(is_seeded.clone());
+            let second = match &self.fallback {
+                Some(fallback) => fallback.pullback(&is_seeded),
+                None => self.stages.as_ref().map_err(Clone::clone)?.second(&is_seeded),
+            };
+            Ok(Derivative::new(second?, &self.options))
         };
         match is_seeded.clone().eq(self.is_tracked.iter().copied()) {
             true => self.whole.get_or_init(make).as_ref().map(Cow::Borrowed).map_err(Clone::clone),
