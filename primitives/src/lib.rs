@@ -32,6 +32,7 @@
 //! | differentiate or batch a part of it | [`grad`], [`jvp()`] and [`vmap`] |
 //! | branch and loop | [`cond`], [`scan`], [`while_loop`], [`for_range`] and [`checkpoint`] |
 //! | run it | [`Tape`] and [`Tensor`], or [`jit`] |
+//! | turn it into Rust or WGSL source | [`Graph::to_rust`], [`Graph::to_wgsl`] and [`Interface`] |
 //! | run each op at once, and call `backward` | [`Eager`] |
 //! | use the rules with your own tensors | [`foreign`] |
 //! | list ops and their rules | [`PrimitiveOpKind`] and [`primitive_set!`] |
@@ -51,12 +52,12 @@ pub use primula_macros::primitive;
 pub use primula_macros::primitive_set;
 pub use primula_runtime::{
     AnyScalar, BackwardOptions, Bits, Comparable, CompileOptions, Complex, Constant, DType, Element, Error,
-    Field, FieldScalar, Form, Graph, In, Integer, IntegerScalar, Jit, Kind, Lane, Mask, Number, OpSet,
-    Operand, Operands, Ordered, OrderedScalar, Out, Primitive, Profile, Real, RealScalar, ResidualSpec,
-    Result, Rng, Rule, Scalar, Shape, Shared, SimplifyOptions, SparseMatrix, Sparsity, StepProfile, Tangent,
-    Tape, Tensor, TraceInputs, Tree, Type, Value, Var, Vars, bail, bounded_while_loop, check_graph, check_op,
-    checkpoint, cond, ensure, foreign, grad, hessian, jacfwd, jacrev, jvp, no_grad, scan, value_and_grad,
-    vjp, vmap, while_loop, with_strong_zeros,
+    Field, FieldScalar, Form, Graph, In, Integer, IntegerScalar, Interface, Jit, Kind, Lane, Mask, Number,
+    OpSet, Operand, Operands, Ordered, OrderedScalar, Out, Primitive, Profile, Real, RealScalar,
+    ResidualSpec, Result, Rng, Rule, Scalar, Shape, Shared, SimplifyOptions, SparseMatrix, Sparsity,
+    StepProfile, Tangent, Tape, Tensor, TraceInputs, Tree, Type, Value, Var, Vars, bail, bounded_while_loop,
+    check_graph, check_op, checkpoint, cond, ensure, foreign, grad, hessian, jacfwd, jacrev, jvp, no_grad,
+    scan, value_and_grad, vjp, vmap, while_loop, with_strong_zeros,
 };
 
 pub use crate::range::for_range;

@@ -89,6 +89,7 @@ pub fn gather<T: AnyScalar, I: IntegerScalar>(
     });
     batch!(|axes| (gather(lifted(x, axes[0]), lifted(indices, axes[1]), axis + 1), 0));
     let shape = y.shape();
+    checked(&indices, x.shape(), axis)?;
     for_each_element(x.shape(), &stretched(indices, shape), shape, axis, |part, whole| y[part] = x[whole])
 }
 
@@ -222,8 +223,13 @@ fn indices_along(shape: &Shape, axis: usize) -> Constant {
 fn window_starts(start: Var, shape: &Shape, sizes: &Shape) -> Vec<Var> {
     let n = start.shape()[0];
     let firsts = (0..shape.rank()).map(|axis| {
-        let own = convert(slice(start, [0, axis], [n, axis + 1], [1, 1]), DType::I64);
-        reshape(clamp(own, 0, long(shape[axis] - sizes[axis])), preceded(n, &vec![1; shape.rank()]))
+        let (own, last) = (slice(start, [0, axis], [n, axis + 1], [1, 1]), shape[axis] - sizes[axis]);
+        // Clamped before it is widened, a start never needs 64 bits, which WGSL lacks.
+        let own = match i32::try_from(last) {
+            Ok(last) => clamp(own, 0, last),
+            Err(_) => clamp(convert(own, DType::I64), 0, long(last)),
+        };
+        reshape(convert(own, DType::I64), preceded(n, &vec![1; shape.rank()]))
     });
     firsts.collect()
 }

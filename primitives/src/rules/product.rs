@@ -13,13 +13,15 @@ pub fn reduce_prod(x: Var, #[param] axes: Vec<usize>) -> Result<Var> {
     ensure!(x.dtype() != DType::Bool, "it is not defined on bool");
     let mut table =
         reshape(transpose(x, [axes.clone(), x.shape().other_axes(&axes)?].concat()), [rows, columns]);
+    // The exponents are summed in 32 bits where they must fit, since WGSL has no more.
+    let counter = if rows < 1 << 19 { DType::I32 } else { DType::I64 };
     let (mut odd_rows, mut exponents) = (Vec::new(), Vec::new());
     while rows > 0 {
         // Each level is brought near 1 by powers of two, which rounds nothing.
         if x.dtype().is_differentiable() {
             let exponent = exponent(table);
             table *= exp2(-exponent);
-            exponents.push(reduce_sum(convert(exponent, DType::I64), [0]));
+            exponents.push(reduce_sum(convert(exponent, counter), [0]));
         }
         let part = |start, stop| slice(table, [start, 0], [stop, columns], [1, 1]);
         odd_rows.extend((rows % 2 == 1).then(|| part(rows - 1, rows)));

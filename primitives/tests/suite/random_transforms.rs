@@ -19,7 +19,7 @@ fn assert_same_function(graph: &Graph, plain: &Graph, rng: &mut Pcg64) {
     let inputs = Vec::from_iter(&inputs);
     let expected = plain.compile().unwrap().run(&inputs).unwrap();
     assert_close(&graph.interpret(&inputs).unwrap(), &expected);
-    let options = &every_option()[rng.random_range(0..4)];
+    let options = &every_option()[rng.random_range(0..5)];
     assert_close(&graph.compile_with(options).unwrap().run(&inputs).unwrap(), &expected);
 }
 

@@ -5,7 +5,7 @@
 
 use std::fmt;
 
-use super::{Graph, ValueId};
+use super::{Builder, Graph, ValueId};
 use crate::array::Type;
 use crate::error::Error;
 
@@ -102,6 +102,14 @@ impl Feed {
         if self == Self::Sliced { operand.unstacked() } else { operand.clone() }
     }
 
+    /// The inverse of [`input_type`](Self::input_type).
+    pub(crate) fn operand_type(self, input: Type, control: Control) -> Type {
+        control
+            .extent()
+            .filter(|_| self == Self::Sliced)
+            .map_or(input.clone(), |extent| input.stacked(extent))
+    }
+
     /// The same feed after the outputs have been renumbered.
     pub(crate) fn renumbered(self, number: impl FnOnce(usize) -> usize) -> Self {
         if let Self::Carried(output) = self { Self::Carried(number(output)) } else { self }
@@ -163,6 +171,16 @@ impl Region {
         let inputs = Vec::from_iter(self.graphs[0].inputs());
         let outputs = self.sources().into_iter().flatten().map(|operand| inputs[operand]);
         self.graphs[0].cut(&inputs, &Vec::from_iter(outputs))
+    }
+}
+
+impl Graph {
+    /// The same function as one region, which is never inlined.
+    pub(crate) fn sealed(self) -> Self {
+        Builder::graph(self.roles, self.input_types(), |builder, inputs| {
+            let (control, feeds) = (Control::Checkpoint { is_sealed: true }, vec![Feed::Fixed; inputs.len()]);
+            builder.region(Region { control, graphs: vec![self], feeds }, inputs.into())
+        })
     }
 }
 

@@ -19,7 +19,7 @@ pub(crate) struct Builder {
 impl Builder {
     pub fn push(&mut self, instr: Instr, dtype: DType) -> Reg {
         let instr = self.fold(instr, dtype).map_or(instr, Instr::Const);
-        if let Some(reg) = self.existing_value(instr, dtype) {
+        if let Some(reg) = self.program.existing_value(instr, dtype) {
             return reg;
         }
         let instr = match self.join_factors(instr, dtype).unwrap_or(instr) {
@@ -109,7 +109,7 @@ impl Builder {
 
     /// The value of a register that is a constant.
     pub fn value(&self, reg: Reg) -> Option<Literal> {
-        if let Instr::Const(value) = self.program.instrs[reg].0 { Some(value) } else { None }
+        self.program.value(reg)
     }
 
     fn fold(&self, instr: Instr, dtype: DType) -> Option<Literal> {
@@ -127,30 +127,5 @@ impl Builder {
         let joined = Literal::Real(2.0 * factor).cast(dtype);
         (factor.abs() >= 1.0 && joined.re().is_finite())
             .then(|| Instr::Binary(Binary::Mul, x, self.constant(joined, dtype)))
-    }
-
-    /// A register that already holds the result, by a rewrite that keeps IEEE results.
-    fn existing_value(&self, instr: Instr, dtype: DType) -> Option<Reg> {
-        let is_one = |reg| self.value(reg).is_some_and(|value| value == Literal::ONE.cast(dtype));
-        // Only −0 leaves every float as it is: −0 + 0 is +0.
-        let neutral = if dtype.kind() == Kind::Real { Literal::Real(-0.0) } else { Literal::ZERO };
-        match instr {
-            Instr::Convert(a) | Instr::Bitcast(a) if self.program.dtype(a) == dtype => Some(a),
-            Instr::Binary(Binary::Mul | Binary::Div, a, b) if is_one(b) => Some(a),
-            Instr::Binary(Binary::Mul, a, b) if is_one(a) => Some(b),
-            Instr::Binary(Binary::Add, a, b) if self.value(b) == Some(neutral) => Some(a),
-            Instr::Binary(Binary::Sub, a, b)
-                if self.value(b).is_some_and(|b| b == Literal::ZERO.cast(dtype)) =>
-            {
-                Some(a)
-            }
-            Instr::Select(_, a, b) if a == b => Some(a),
-            Instr::Select(condition, a, b) => self.value(condition).map(|c| if c.is_zero() { b } else { a }),
-            Instr::Unary(op @ (Unary::Neg | Unary::Not), a) => match self.program.instrs[a].0 {
-                Instr::Unary(inner, original) if inner == op => Some(original),
-                _ => None,
-            },
-            _ => None,
-        }
     }
 }

@@ -168,6 +168,36 @@ impl Program {
         self.instrs[reg].1
     }
 
+    /// The value of a register that is a constant.
+    pub fn value(&self, reg: Reg) -> Option<Literal> {
+        if let Instr::Const(value) = self.instrs[reg].0 { Some(value) } else { None }
+    }
+
+    /// A register that already holds the result, by a rewrite that keeps IEEE results.
+    pub fn existing_value(&self, instr: Instr, dtype: DType) -> Option<Reg> {
+        let is_one = |reg| self.value(reg).is_some_and(|value| value == Literal::ONE.cast(dtype));
+        // Only −0 leaves every float as it is: −0 + 0 is +0.
+        let neutral = if dtype.kind() == Kind::Real { Literal::Real(-0.0) } else { Literal::ZERO };
+        match instr {
+            Instr::Convert(a) | Instr::Bitcast(a) if self.dtype(a) == dtype => Some(a),
+            Instr::Binary(Binary::Mul | Binary::Div, a, b) if is_one(b) => Some(a),
+            Instr::Binary(Binary::Mul, a, b) if is_one(a) => Some(b),
+            Instr::Binary(Binary::Add, a, b) if self.value(b) == Some(neutral) => Some(a),
+            Instr::Binary(Binary::Sub, a, b)
+                if self.value(b).is_some_and(|b| b == Literal::ZERO.cast(dtype)) =>
+            {
+                Some(a)
+            }
+            Instr::Select(_, a, b) if a == b => Some(a),
+            Instr::Select(condition, a, b) => self.value(condition).map(|c| if c.is_zero() { b } else { a }),
+            Instr::Unary(op @ (Unary::Neg | Unary::Not), a) => match self.instrs[a].0 {
+                Instr::Unary(inner, original) if inner == op => Some(original),
+                _ => None,
+            },
+            _ => None,
+        }
+    }
+
     /// Visits the registers that `reg` is computed from.
     pub fn for_each_operand(&self, reg: Reg, mut visit: impl FnMut(Reg)) {
         let instr = self.instrs[reg].0;

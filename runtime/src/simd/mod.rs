@@ -12,10 +12,11 @@ pub(crate) mod special;
 pub(crate) mod trigonometric;
 mod vector;
 
+pub(crate) use coefficients::*;
 pub(crate) use fearless_simd::Level;
-pub(crate) use vector::{Float, Vector};
 #[cfg(target_arch = "x86_64")]
-pub(crate) use {coefficients::*, vector::Operand};
+pub(crate) use vector::Operand;
+pub(crate) use vector::{Float, Vector};
 
 /// Runs `$body`, compiled for the instruction set of `$level`, with `$simd` as the proof of it.
 ///

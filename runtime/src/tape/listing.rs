@@ -61,6 +61,9 @@ impl fmt::Display for Step {
                 let procedures = Vec::from_iter(driver.procedures.iter().map(Procedure::to_string));
                 write!(f, "{}({}) {}", driver.control, list(&self.reads), procedures.join(" else "))
             }
+            Action::Bytecode(code) => {
+                write!(f, "{}({}) in {} ops of bytecode", code.control, list(&self.reads), code.len())
+            }
             Action::Scalars(runner) => write!(f, "scalars {}", runner.body),
             Action::Nest(nest) => {
                 let loops = nest

@@ -117,6 +117,25 @@ impl Span {
         self.write(index, &[value]);
     }
 
+    /// An element of this size, in the low bytes of a word.
+    #[inline]
+    pub fn word(self, index: usize, size: usize) -> u64 {
+        match size {
+            1 => self.get::<u8>(index).into(),
+            4 => self.get::<u32>(index).into(),
+            _ => self.get(index),
+        }
+    }
+
+    #[inline]
+    pub fn set_word(self, index: usize, size: usize, word: u64) {
+        match size {
+            1 => self.set(index, word as u8),
+            4 => self.set(index, word as u32),
+            _ => self.set(index, word),
+        }
+    }
+
     /// Sets elements, which need not have been set before.
     #[inline]
     pub fn write<T: Pod>(self, first: usize, values: &[T]) {

@@ -4,9 +4,11 @@
 //! [`nest`]s, each group becomes a [`step`], and a [`plan`] gives memory to the arrays that pass between
 //! steps. A loop is one lane program, which runs as [`machine`] code or in [`tile`]s. That much is a
 //! [`procedure`], and each graph in a loop or a branch gets its own, which a [`control`] step calls.
+//! A loop that mostly moves single elements runs as [`bytecode`] instead.
 
 mod backend;
 mod body;
+mod bytecode;
 mod control;
 mod dataflow;
 mod fuse;
@@ -71,7 +73,8 @@ impl Graph {
 
     /// [`compile`](Self::compile) with other options than the default.
     pub fn compile_with(&self, options: &CompileOptions) -> Result<Tape> {
-        Tape::new(&self.flatten(), options, Level::new()).map_err(|error| error.within("compile"))
+        let graph = if options.is_scheduled { self.flatten().sealed() } else { self.flatten() };
+        Tape::new(&graph, options, Level::new()).map_err(|error| error.within("compile"))
     }
 }
 

@@ -6,6 +6,7 @@
 pub struct CompileOptions {
     pub(super) is_portable: bool,
     pub(crate) is_frugal: bool,
+    pub(super) is_scheduled: bool,
     pub(super) thresholds: Thresholds,
 }
 
@@ -39,7 +40,19 @@ impl CompileOptions {
                 block_bytes: 64,
                 chunk_work: 64,
                 terms_per_total: 1,
+                ops_per_step: 0.0,
             },
+            ..self
+        }
+    }
+
+    /// Interprets the schedule of the whole graph, so that quick tests reach all that the emitters print.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn scheduled(self) -> Self {
+        Self {
+            is_scheduled: true,
+            thresholds: Thresholds { ops_per_step: f64::INFINITY, ..self.thresholds },
             ..self
         }
     }
@@ -57,10 +70,19 @@ pub(super) struct Thresholds {
     pub chunk_work: usize,
     /// The fewest terms that a chunk adds to each of its own totals.
     pub terms_per_total: usize,
+    /// How many ops of bytecode take as long as one small step of a procedure.
+    pub ops_per_step: f64,
 }
 
 impl Default for Thresholds {
     fn default() -> Self {
-        Self { unrolled: 16, large: 2048, block_bytes: 64 << 10, chunk_work: 1 << 19, terms_per_total: 64 }
+        Self {
+            unrolled: 16,
+            large: 2048,
+            block_bytes: 64 << 10,
+            chunk_work: 1 << 19,
+            terms_per_total: 64,
+            ops_per_step: 12.0,
+        }
     }
 }

@@ -104,6 +104,7 @@ fn describe(step: &Step) -> String {
             let lines = inner_steps(step).map(|inner| format!("\n{}", describe(inner)).replace('\n', "\n  "));
             format!("{}{}", driver.control, String::from_iter(lines))
         }
+        Action::Bytecode(code) => format!("{} in bytecode: {}", code.control, ops(0)),
         Action::Scalars(runner) => format!("scalars in {}: {}", runner.name(), ops(0)),
         Action::Nest(nest) => {
             let loops = nest.passes.iter().enumerate().map(|(index, pass)| {

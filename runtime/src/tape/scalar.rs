@@ -138,13 +138,8 @@ impl Interpreter {
                 Code::Constant(word) => word,
                 Code::Load(index) => {
                     let load = &body.loads[index as usize];
-                    match (load.port.map(|port| ports[port]), load.layout.start, program.dtype(result).size())
-                    {
-                        (None, offset, _) => offset as u64,
-                        (Some(array), offset, 1) => array.get::<u8>(offset).into(),
-                        (Some(array), offset, 4) => array.get::<u32>(offset).into(),
-                        (Some(array), offset, _) => array.get(offset),
-                    }
+                    let (offset, size) = (load.layout.start, program.dtype(result).size());
+                    load.port.map_or(offset as u64, |port| ports[port].word(offset, size))
                 }
                 Code::Result(index) => literals[1][index as usize].to_word(program.dtype(result)),
                 Code::Other => {
@@ -160,12 +155,7 @@ impl Interpreter {
             };
         }
         for (sink, &reg) in body.sinks.iter().zip(&program.outputs) {
-            let (array, offset, word) = (ports[sink.port], sink.layout.start, registers[reg.index()]);
-            match program.dtype(reg).size() {
-                1 => array.set(offset, word as u8),
-                4 => array.set(offset, word as u32),
-                _ => array.set(offset, word),
-            }
+            ports[sink.port].set_word(sink.layout.start, program.dtype(reg).size(), registers[reg.index()]);
         }
         Ok(())
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::backend::{Runner, Target};
 use super::body::{Loop, Port};
+use super::bytecode::Bytecode;
 use super::control::Driver;
 use super::dataflow::{ArrayId, Dataflow, Origin, View, Work};
 use super::fuse::{Fusion, Group};
@@ -38,6 +39,7 @@ pub(super) enum Action {
     Scalars(Box<Runner>),
     Routine(Routine),
     Control(Box<Driver>),
+    Bytecode(Box<Bytecode>),
 }
 
 /// What every step of a run can reach.
@@ -110,6 +112,10 @@ impl<'a> Draft<'a> {
                 let bytes = routine.working_bytes(&flow.arrays[writes[0]].ty);
                 (Action::Routine(routine), [0, bytes, 0])
             }
+            Work::Region(def) if let Some(code) = Bytecode::new(def, target.thresholds) => {
+                let bytes = [0, 0, code.scratch_bytes()];
+                (Action::Bytecode(Box::new(code)), bytes)
+            }
             Work::Region(def) => {
                 let def = def.clone();
                 let driver =
@@ -132,10 +138,12 @@ impl<'a> Draft<'a> {
             }
         };
         let ops = match &action {
-            Action::Nest(nest) => nest.passes.iter().map(|pass| &pass.runner.body.ops[..]).collect(),
-            _ => vec![&flow.tasks[group.loops[0][0]].ops[..]],
+            Action::Nest(nest) => {
+                nest.passes.iter().map(|pass| distinct(pass.runner.body.ops.iter().copied())).collect()
+            }
+            Action::Bytecode(code) => vec![distinct(code.op_names())],
+            _ => vec![distinct(flow.tasks[group.loops[0][0]].ops.iter().copied())],
         };
-        let ops = ops.into_iter().map(|ops| distinct(ops.iter().copied())).collect();
         let traffic = [&reads, &writes].map(|arrays| {
             distinct(arrays.iter().copied())
                 .into_iter()
@@ -172,6 +180,9 @@ impl Step {
             }
             Action::Routine(routine) => routine.run(context.arrays, &self.reads, &self.writes, workers),
             Action::Control(driver) => driver.run(arrays, nested, resources),
+            Action::Bytecode(code) => {
+                code.run(arrays, [&self.reads, &self.writes], &mut workers.own().scratch)
+            }
         }
     }
 }

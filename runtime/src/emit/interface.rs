@@ -1,0 +1,223 @@
+//! The names of emitted code, and how its arrays are passed.
+
+use std::fmt::Display;
+
+use rustc_hash::FxHashSet;
+
+use super::keywords::Language;
+use crate::array::Type;
+use crate::error::{Result, count, list};
+use crate::graph::Graph;
+use crate::schedule::{Destination, Formulas, Schedule};
+
+/// The name of the flag that fallible WGSL sets.
+pub(super) const VALIDITY: &str = "is_valid";
+
+/// How code from [`Graph::to_rust`] or [`Graph::to_wgsl`] is called.
+///
+/// A name has ASCII letters, digits and `_`, starts with a letter, and is no reserved word of the target. Any other
+/// is an error when the code is emitted.
+///
+/// ```
+/// # use primula_runtime::Interface;
+/// // `model` is updated in place, and `text` is written to the caller's array.
+/// let decode = Interface::new("decode").inputs(["stream", "model"]).outputs(["text", "model"]).buffer("text");
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Interface {
+    name: String,
+    inputs: Option<Vec<String>>,
+    outputs: Option<Vec<String>>,
+    buffers: Vec<(String, Buffer)>,
+    is_fallible: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Buffer {
+    pub array: String,
+    pub base: Option<String>,
+}
+
+impl Interface {
+    /// A function of this name, with the inputs `x0`, `x1`, … and the outputs `y0`, `y1`, ….
+    pub fn new(name: impl Into<String>) -> Self {
+        Self { name: name.into(), inputs: None, outputs: None, buffers: Vec::new(), is_fallible: false }
+    }
+
+    /// Names every input.
+    pub fn inputs(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { inputs: Some(names.into_iter().map(Into::into).collect()), ..self }
+    }
+
+    /// Names every output. One that has the name of an input replaces that input in place, as a scratch buffer: it is a
+    /// `&mut` in Rust, and a pointer in a WGSL function.
+    pub fn outputs(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { outputs: Some(names.into_iter().map(Into::into).collect()), ..self }
+    }
+
+    /// Keeps an input or an output in the caller's memory.
+    ///
+    /// In Rust, such an output is a `&mut` parameter after the inputs. In a WGSL function or body, the host declares an
+    /// array of this name, with a bool as a `u32`. In a kernel, all invocations share the input.
+    pub fn buffer(mut self, name: impl Into<String>) -> Self {
+        let name = name.into();
+        self.buffers.push((name.clone(), Buffer { array: name, base: None }));
+        self
+    }
+
+    /// Like [`buffer`](Self::buffer), but in WGSL the elements lie in the host's `array`, from index `base` on. That is
+    /// a number, or the name of an integer that is in scope. No other buffer may overlap one that is written.
+    pub fn buffer_in(
+        mut self,
+        name: impl Into<String>,
+        array: impl Into<String>,
+        base: impl Display,
+    ) -> Self {
+        self.buffers.push((name.into(), Buffer { array: array.into(), base: Some(base.to_string()) }));
+        self
+    }
+
+    /// Whether the code reports an index that is out of range, as `take` and its kin must. Rust then returns a
+    /// `Result` with a `&'static str` for the error, and WGSL has one more output, the bool `is_valid`.
+    ///
+    /// Without this, it is an error to emit a graph whose indices are not known to be in range.
+    pub fn fallible(self, is_fallible: bool) -> Self {
+        Self { is_fallible, ..self }
+    }
+}
+
+impl From<&str> for Interface {
+    fn from(name: &str) -> Self {
+        Self::new(name)
+    }
+}
+
+impl From<&Interface> for Interface {
+    fn from(interface: &Self) -> Self {
+        interface.clone()
+    }
+}
+
+/// An interface that fits a graph and a language.
+pub(super) struct Signature {
+    pub name: String,
+    pub inputs: Vec<Port>,
+    pub outputs: Vec<Port>,
+    pub is_fallible: bool,
+}
+
+pub(super) struct Port {
+    pub name: String,
+    pub ty: Type,
+    pub buffer: Option<Buffer>,
+    /// Whether it is both an input and an output.
+    pub is_updated: bool,
+}
+
+impl Port {
+    /// How many numbers it has.
+    pub fn length(&self) -> usize {
+        self.ty.size() * self.ty.dtype().parts()
+    }
+
+    pub fn is_scalar(&self) -> bool {
+        self.ty.rank() == 0 && self.length() == 1
+    }
+}
+
+impl Signature {
+    pub fn new(interface: &Interface, graph: &Graph, language: Language) -> Result<Self> {
+        let Interface { name, buffers, is_fallible, .. } = interface;
+        let ports = |noun: &str, prefix: char, names: &Option<Vec<String>>, types: Vec<Type>| {
+            let names =
+                names.clone().unwrap_or_else(|| (0..types.len()).map(|at| format!("{prefix}{at}")).collect());
+            let (given, wanted) = (count(names.len(), "name"), count(types.len(), noun));
+            ensure!(
+                names.len() == types.len(),
+                "the graph has {wanted} ({}), but the interface gives {given}",
+                list(types)
+            );
+            let mut seen = FxHashSet::default();
+            if let Some(twice) = names.iter().find(|&name| !seen.insert(name)) {
+                bail!("two {noun}s are named {twice:?}");
+            }
+            let ports = names.into_iter().zip(types).map(|(name, ty)| {
+                let buffer = buffers.iter().rfind(|(own, _)| *own == name).map(|(_, buffer)| buffer.clone());
+                Port { name, ty, buffer, is_updated: false }
+            });
+            Ok(Vec::from_iter(ports))
+        };
+        let mut inputs = ports("input", 'x', &interface.inputs, graph.input_types())?;
+        let mut outputs = ports("output", 'y', &interface.outputs, graph.output_types())?;
+        for output in &mut outputs {
+            if let Some(input) = inputs.iter_mut().find(|input| input.name == output.name) {
+                let (name, old, new) = (&input.name, &input.ty, &output.ty);
+                ensure!(
+                    old == new,
+                    "the output {name:?} is {new}, so it cannot replace the input of that name, which is {old}"
+                );
+                (input.is_updated, output.is_updated) = (true, true);
+            }
+        }
+        let signature = Self { name: name.clone(), inputs, outputs, is_fallible: *is_fallible };
+        for (name, _) in buffers {
+            ensure!(
+                signature.ports().any(|port| port.name == *name),
+                "the buffer {name:?} is neither an input nor an output"
+            );
+        }
+        signature.check_names(language)?;
+        Ok(signature)
+    }
+
+    fn check_names(&self, language: Language) -> Result<()> {
+        for (position, name) in self.names().enumerate() {
+            language.check(name)?;
+            ensure!(position == 0 || name != self.name, "{name:?} is already the name of the function");
+            ensure!(
+                !self.is_fallible || name != VALIDITY,
+                "{name:?} is the name of the flag that fallible code sets"
+            );
+        }
+        for Buffer { array, .. } in self.ports().filter_map(|port| port.buffer.as_ref()) {
+            let is_hidden = self.ports().any(|port| port.name == *array && port.buffer.is_none());
+            ensure!(!is_hidden, "{array:?} names both a host's array and a value that is not a buffer");
+        }
+        Ok(())
+    }
+
+    /// The inputs, and the outputs that do not replace one.
+    pub fn ports(&self) -> impl Iterator<Item = &Port> {
+        self.inputs.iter().chain(self.outputs.iter().filter(|output| !output.is_updated))
+    }
+
+    /// Every word that the user chose, and the function's name first.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        let buffers = self.ports().filter_map(|port| port.buffer.as_ref());
+        let is_number = |base: &&String| base.parse::<i32>().is_ok_and(|n| n >= 0 && n.to_string() == **base);
+        let hosts = buffers.flat_map(move |buffer| {
+            buffer.base.iter().filter(move |base| !is_number(base)).chain([&buffer.array])
+        });
+        [&self.name].into_iter().chain(self.ports().map(|port| &port.name)).chain(hosts).map(String::as_str)
+    }
+
+    /// With `are_stored`, every output goes to the caller's memory.
+    pub fn schedule(&self, graph: &Graph, formulas: Formulas, are_stored: bool) -> Result<Schedule> {
+        let destinations = self.outputs.iter().map(|output| {
+            match self.inputs.iter().position(|input| input.name == output.name) {
+                Some(input) => Destination::Input(input),
+                None if are_stored || output.buffer.is_some() => Destination::Memory,
+                None => Destination::Value,
+            }
+        });
+        let schedule = Schedule::of_graph(&graph.flatten(), &Vec::from_iter(destinations), Some(formulas))?;
+        if let Some(check) = schedule.checks().next().filter(|_| !self.is_fallible) {
+            bail!(
+                "{}; `clamp` it, use `load`, or make the interface `fallible`",
+                check.error("an index may be")
+            );
+        }
+        Ok(schedule)
+    }
+}

@@ -1,0 +1,220 @@
+//! What surrounds the statements of WGSL: a function, a bare block or a compute kernel.
+
+use super::expression::{Expression, Grip};
+use super::formulas;
+use super::interface::{Buffer, Interface, Port, Signature, VALIDITY};
+use super::keywords::Language;
+use super::printer::{Names, Printer};
+use super::wgsl::{self, Binding, Wgsl};
+use crate::array::DType;
+use crate::error::{Result, list};
+use crate::graph::Graph;
+use crate::schedule::Outcome;
+
+/// How many invocations a kernel has in a workgroup.
+const WORKGROUP: usize = 64;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Frame {
+    Function,
+    Body,
+    Kernel,
+}
+
+struct Shader<'a> {
+    signature: &'a Signature,
+    dialect: &'a Wgsl<'a>,
+    names: Names,
+}
+
+pub(super) fn shader(graph: &Graph, interface: &Interface, frame: Frame) -> Result<String> {
+    let signature = &Signature::new(interface, graph, Language::Wgsl)?;
+    let schedule = &signature.schedule(graph, formulas::for_wgsl, frame == Frame::Kernel)?;
+    wgsl::check_types(schedule)?;
+    for Port { name, ty, .. } in signature.ports() {
+        let dtype = ty.dtype().real();
+        ensure!(!matches!(dtype, DType::F64 | DType::I64), "{name:?} is {ty}, and WGSL has no {dtype}");
+    }
+    if frame == Frame::Kernel {
+        check_kernel(signature)?;
+    }
+
+    let names = Names::new(signature);
+    let instance = Expression::atom(names.like("n"));
+    let bind = |port: &Port| match &port.buffer {
+        Some(Buffer { array, base }) => Binding::Host {
+            array: array.clone(),
+            base: base.as_ref().map(|base| Expression::call("i32", [base])),
+        },
+        None if frame == Frame::Kernel => {
+            let stride = (port.length() > 1).then(|| Expression::atom(port.length().to_string()));
+            let base = stride.map_or(instance.clone(), |stride| stride.infix("*", &instance));
+            Binding::Host { array: port.name.clone(), base: Some(base) }
+        }
+        None => {
+            let (name, is_pointer) =
+                (Expression::atom(&port.name), frame == Frame::Function && port.is_updated);
+            Binding::Value {
+                whole: if is_pointer { name.prefixed('*') } else { name },
+                is_scalar: port.is_scalar(),
+            }
+        }
+    };
+    let [inputs, outputs] =
+        [&signature.inputs, &signature.outputs].map(|ports| ports.iter().map(bind).collect());
+    let flag = if frame == Frame::Kernel { names.like("is_inside") } else { VALIDITY.into() };
+    let validity = signature.is_fallible.then_some(flag);
+    let dialect = &Wgsl { schedule, inputs, outputs, zero: names.like("zero_bits"), validity };
+
+    let mut printer = Printer::new(schedule, signature, dialect, Names::new(signature));
+    let shader = Shader { signature, dialect, names };
+    match frame {
+        Frame::Function => shader.function(&mut printer),
+        Frame::Body => shader.block(&mut printer),
+        Frame::Kernel => shader.kernel(&mut printer, &instance),
+    }
+    Ok(printer.finish())
+}
+
+fn check_kernel(signature: &Signature) -> Result<()> {
+    for Port { name, buffer, .. } in signature.ports() {
+        let is_placed = buffer.as_ref().is_some_and(|buffer| buffer.base.is_some());
+        ensure!(!is_placed, "a kernel declares its own bindings, so {name:?} cannot lie in a host's array");
+    }
+    if let Some(Port { name, .. }) = signature.outputs.iter().find(|output| output.buffer.is_some()) {
+        bail!("all invocations would write the buffer {name:?} at once; only an input can be shared");
+    }
+    Ok(())
+}
+
+fn type_of(port: &Port) -> String {
+    match (port.ty.dtype().real(), port.length()) {
+        (dtype, _) if port.is_scalar() => dtype.to_string(),
+        (dtype, length @ 2..=4) if port.ty.rank() <= 1 => format!("vec{length}<{dtype}>"),
+        (dtype, length) => format!("array<{dtype}, {length}>"),
+    }
+}
+
+type Text<'a> = Printer<'a, Wgsl<'a>>;
+
+impl Shader<'_> {
+    /// The outputs that are values. WGSL has no empty arrays, so those are left out everywhere.
+    fn returned(&self) -> impl Iterator<Item = (&Port, &Outcome)> {
+        let outputs = self.signature.outputs.iter().zip(&self.dialect.schedule.outcomes);
+        outputs.filter(|(port, outcome)| port.length() > 0 && !matches!(outcome, Outcome::Delivered))
+    }
+
+    fn value(printer: &Text<'_>, port: &Port, outcome: &Outcome) -> Expression {
+        match outcome {
+            Outcome::Registers(regs) if port.is_scalar() => printer.expression(regs[0]),
+            Outcome::Registers(regs) => {
+                Expression::call(&type_of(port), regs.iter().map(|&reg| printer.expression(reg).bare()))
+            }
+            Outcome::Array(array) => Expression::atom(printer.array(*array).expect("an output is written")),
+            Outcome::Delivered => unreachable!("those are not returned"),
+        }
+    }
+
+    fn statements(&self, printer: &mut Text<'_>, declaration: &str) {
+        if let Some(flag) = &self.dialect.validity {
+            printer.line(format!("{declaration}{flag} = true;"));
+        }
+        if self.dialect.needs_zero() {
+            printer.line(format!("var {} = 0u;", self.dialect.zero));
+        }
+        printer.body();
+    }
+
+    fn function(&self, printer: &mut Text<'_>) {
+        let (Signature { name, inputs, .. }, flag) = (self.signature, &self.dialect.validity);
+        let fields = self.returned().map(|(port, _)| (&port.name, type_of(port)));
+        let fields = Vec::from_iter(fields.chain(flag.iter().map(|flag| (flag, "bool".into()))));
+        let record = self.names.like(format!("{name}_outputs"));
+        let result = match &fields[..] {
+            [] => String::new(),
+            [(_, ty)] => format!(" -> {ty}"),
+            _ => {
+                printer.braced(format!("struct {record}"), |printer| {
+                    fields.iter().for_each(|(name, ty)| printer.line(format!("{name}: {ty},")));
+                });
+                printer.line("");
+                format!(" -> {record}")
+            }
+        };
+        let parameters =
+            inputs.iter().filter(|port| port.length() > 0 && port.buffer.is_none()).map(|port| {
+                let ty =
+                    if port.is_updated { format!("ptr<function, {}>", type_of(port)) } else { type_of(port) };
+                format!("{}: {ty}", port.name)
+            });
+        printer.braced(format!("fn {name}({}){result}", list(parameters)), |printer| {
+            self.statements(printer, "var ");
+            let values = self.returned().map(|(port, outcome)| Self::value(printer, port, outcome));
+            match &Vec::from_iter(values.chain(flag.iter().map(Expression::atom)))[..] {
+                [] => {}
+                [value] => printer.line(format!("return {value};")),
+                // Without parentheses, `a < b, c >> d` would read as the arguments of a template.
+                values => printer.line(format!(
+                    "return {record}({});",
+                    list(values.iter().map(|value| value.held(Grip::Sum)))
+                )),
+            }
+        });
+    }
+
+    fn block(&self, printer: &mut Text<'_>) {
+        printer.line(format!("// {}", self.signature.name));
+        printer.braced("", |printer| {
+            self.statements(printer, "");
+            for (port, outcome) in self.returned() {
+                printer.line(format!("{} = {};", port.name, Self::value(printer, port, outcome)));
+            }
+        });
+    }
+
+    fn kernel(&self, printer: &mut Text<'_>, instance: &Expression) {
+        let Signature { name, inputs, outputs, .. } = self.signature;
+        let mut bindings = Vec::from_iter(self.signature.ports().enumerate().map(|(index, port)| {
+            let dtype = if port.ty.dtype() == DType::Bool { DType::U32 } else { port.ty.dtype().real() };
+            (port.name.as_str(), port.length(), dtype, port.is_updated || index >= inputs.len())
+        }));
+        bindings.extend(self.signature.is_fallible.then_some((VALIDITY, 1, DType::U32, true)));
+        for (index, &(name, _, dtype, is_written)) in
+            bindings.iter().enumerate().filter(|(_, binding)| binding.1 > 0)
+        {
+            let access = if is_written { "read_write" } else { "read" };
+            printer
+                .line(format!("@group(0) @binding({index}) var<storage, {access}> {name}: array<{dtype}>;"));
+        }
+
+        let (id, groups) = (self.names.like("id"), self.names.like("groups"));
+        let builtins = format!(
+            "@builtin(global_invocation_id) {id}: vec3<u32>, @builtin(num_workgroups) {groups}: vec3<u32>"
+        );
+        printer.line(format!("\n@compute @workgroup_size({WORKGROUP})"));
+        printer.braced(format!("fn {name}({builtins})"), |printer| {
+            // A pipeline whose layout is inferred has only the bindings that the shader mentions.
+            for &(name, ..) in bindings.iter().filter(|binding| binding.1 > 0 && binding.0 != VALIDITY) {
+                if !printer.touches(name) {
+                    printer.line(format!("_ = {name}[0];"));
+                }
+            }
+            let sized = outputs
+                .iter()
+                .map(|port| (port.name.as_str(), port.length()))
+                .find(|&(_, length)| length > 0);
+            let Some((first, length)) = sized.or(self.signature.is_fallible.then_some((VALIDITY, 1))) else {
+                return;
+            };
+            printer.line(format!("let {instance} = i32({id}.x + {id}.y * {groups}.x * {WORKGROUP}u);"));
+            let divisor = if length > 1 { format!(" / {length}u") } else { String::new() };
+            printer.braced(format!("if u32({instance}) >= arrayLength(&{first}){divisor}"), |printer| {
+                printer.line("return;")
+            });
+            self.statements(printer, "var ");
+            if let Some(flag) = &self.dialect.validity {
+                printer.line(format!("{VALIDITY}[{instance}] = u32({flag});"));
+            }
+        });
+    }
+}

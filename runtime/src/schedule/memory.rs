@@ -1,0 +1,186 @@
+//! Puts values in arrays, and decides when an array may be overwritten.
+//!
+//! A value holds a share of each array that it reads, and is dropped after its last use. So the sole holder of an array
+//! may update it in place, and an array that nobody holds is free for another value.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use super::lower::Lowering;
+use super::value::{Parts, Position, Recipe, UNROLLED, Value};
+use super::{Array, ArrayId, Bounds, Home, Offset, Source, Statement};
+use crate::array::{Shape, Type};
+use crate::lane::Reg;
+
+/// The local arrays that nobody holds.
+pub(super) type Pool = Rc<RefCell<Vec<ArrayId>>>;
+
+pub(super) struct Slot {
+    pub array: ArrayId,
+    access: Access,
+}
+
+enum Access {
+    /// Nothing ever writes it.
+    Fixed(Bounds),
+    /// It belongs to the caller, or to a loop or a branch around.
+    Lent,
+    Local(Pool),
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        if let Access::Local(pool) = &self.access {
+            pool.borrow_mut().push(self.array);
+        }
+    }
+}
+
+impl Value {
+    fn stored(ty: &Type, array: ArrayId, access: Access) -> Self {
+        Self::new(ty.clone(), Recipe::Stored(Rc::new(Slot { array, access })))
+    }
+
+    /// Whether it is an array that nothing else reads, and that may be written.
+    pub fn is_owned(&self) -> bool {
+        matches!(&self.recipe, Recipe::Stored(slot)
+            if Rc::strong_count(slot) == 1 && !matches!(slot.access, Access::Fixed(_)))
+    }
+
+    /// An owned array, for a body to use as its own.
+    pub fn lend(&self) -> Self {
+        Self::stored(&self.ty, self.array().expect("it is owned"), Access::Lent)
+    }
+}
+
+impl Lowering {
+    fn declare(&mut self, ty: &Type, home: Home) -> ArrayId {
+        let (dtype, length) = (ty.dtype().real(), ty.size() * ty.dtype().parts());
+        self.builder.schedule.arrays.push(Array { dtype, length, home })
+    }
+
+    /// An array whose home is not local.
+    pub fn outside(&mut self, ty: &Type, home: Home, is_written: bool) -> Value {
+        let array = self.declare(ty, home);
+        let bounds = Bounds::of_array(&self.builder.schedule.arrays[array]);
+        Value::stored(ty, array, if is_written { Access::Lent } else { Access::Fixed(bounds) })
+    }
+
+    /// An owned array that holds leftovers.
+    pub fn allocate(&mut self, ty: &Type) -> Value {
+        let (arrays, wanted) =
+            (&self.builder.schedule.arrays, (ty.dtype().real(), ty.size() * ty.dtype().parts()));
+        let found =
+            self.pool.borrow().iter().rposition(|&free| (arrays[free].dtype, arrays[free].length) == wanted);
+        let reused = found.map(|index| self.pool.borrow_mut().remove(index));
+        let array = reused.unwrap_or_else(|| self.declare(ty, Home::Local));
+        Value::stored(ty, array, Access::Local(self.pool.clone()))
+    }
+
+    fn offsets(ty: &Type, position: &[Offset]) -> impl Iterator<Item = Offset> + use<> {
+        let first = Offset::within(ty.shape(), position) * ty.dtype().parts() as i64;
+        (0..ty.dtype().parts()).map(move |part| first.clone() + &Offset::fixed(part))
+    }
+
+    pub fn load(&mut self, slot: &Slot, ty: &Type, position: &[Offset]) -> Parts {
+        let (builder, dtype) = (&mut self.builder, ty.dtype().real());
+        let parts = Self::offsets(ty, position).enumerate().map(|(part, offset)| {
+            match (&slot.access, &builder.schedule.arrays[slot.array].home, offset.as_fixed()) {
+                (_, Home::Constant(tensor), Some(offset)) => {
+                    let value = tensor.data().get(offset / ty.dtype().parts()).parts().nth(part);
+                    builder.constant(value.expect("the type has that part"), dtype)
+                }
+                (&Access::Fixed(bounds), ..) => builder.load_fixed(slot.array, offset, bounds),
+                _ => builder.read(Source::Element(slot.array, offset), dtype),
+            }
+        });
+        parts.collect()
+    }
+
+    pub fn store(&mut self, target: &Value, position: &[Offset], parts: &[Reg]) {
+        let array = target.array().expect("a target is an array");
+        for (offset, &part) in Self::offsets(&target.ty, position).zip(parts) {
+            self.builder.add(Statement::Store(array, offset, part));
+        }
+    }
+
+    /// Emits the work for each position of a shape, in row-major order.
+    pub fn for_each(&mut self, shape: &Shape, mut work: impl FnMut(&mut Self, &[Offset])) {
+        if shape.size() <= UNROLLED {
+            let strides = shape.strides();
+            for offset in 0..shape.size() {
+                let indices = shape
+                    .iter()
+                    .zip(&strides)
+                    .map(|(extent, stride)| Offset::fixed(offset / stride % extent));
+                work(self, &Position::from_iter(indices));
+            }
+            return;
+        }
+        let loops =
+            Vec::from_iter(shape.iter().map(|&n| (n > 1).then(|| self.builder.open_loop(Some(n), None))));
+        let indices =
+            loops.iter().map(|opened| opened.as_ref().map_or(Offset::default(), |l| Offset::of(l.counter)));
+        work(self, &Position::from_iter(indices));
+        loops.into_iter().rev().flatten().for_each(|opened| self.builder.close_loop(opened));
+    }
+
+    /// Computes every element now.
+    pub fn tabulate(&mut self, ty: &Type, mut element: impl FnMut(&mut Self, &[Offset]) -> Parts) -> Value {
+        if ty.size() <= UNROLLED {
+            let mut elements = Vec::new();
+            self.for_each(ty.shape(), |this, position| elements.push(element(this, position)));
+            return Value::new(ty.clone(), Recipe::Registers(elements.into()));
+        }
+        let target = self.allocate(ty);
+        self.for_each(ty.shape(), |this, position| {
+            let parts = element(this, position);
+            this.store(&target, position, &parts);
+        });
+        target
+    }
+
+    pub fn computed(&mut self, value: &Value) -> Value {
+        self.tabulate(&value.ty, |this, position| this.element(value, position))
+    }
+
+    /// The same value, in a form that is cheap to read many times.
+    pub fn settled(&mut self, value: Value) -> Value {
+        if value.is_costly { self.computed(&value) } else { value }
+    }
+
+    /// Every part of a small value, in order.
+    pub fn registers(&mut self, value: &Value) -> Vec<Reg> {
+        let mut regs = Vec::new();
+        self.for_each(value.ty.shape(), |this, position| regs.extend(this.element(value, position)));
+        regs
+    }
+
+    /// Writes a value to the slice of an array that has these first indices.
+    pub fn copy(&mut self, target: &Value, outer: &[Offset], value: &Value) {
+        self.for_each(value.ty.shape(), |this, position| {
+            let parts = this.element(value, position);
+            this.store(target, &[outer, position].concat(), &parts);
+        });
+    }
+
+    /// The same value in an array that may be written.
+    pub fn owned(&mut self, value: Value) -> Value {
+        if value.is_owned() {
+            return value;
+        }
+        let target = self.allocate(&value.ty);
+        self.copy(&target, &[], &value);
+        target
+    }
+
+    /// Writes values to arrays as if all at once.
+    pub fn assign(&mut self, mut moves: Vec<(&Value, Value)>) {
+        moves.retain(|(target, value)| target.array() != value.array());
+        let changed = Vec::from_iter(moves.iter().filter_map(|(target, _)| target.array()));
+        for (_, value) in moves.iter_mut().filter(|(_, value)| value.reads(&changed)) {
+            *value = self.computed(value);
+        }
+        moves.iter().for_each(|(target, value)| self.copy(target, &[], value));
+    }
+}

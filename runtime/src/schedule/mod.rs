@@ -1,0 +1,251 @@
+//! A graph as scalar code: loops, branches, loads and stores around the micro-ops of lane programs.
+//!
+//! The emitters print a [`Schedule`], and the tape interprets one for a loop that mostly moves single elements. So
+//! the order of every load and store is decided once, here.
+//!
+//! [`lower`] walks a graph in an [`order`] that lets updates happen in place. It keeps each array as a lazy [`value`]
+//! until that has to be in [`memory`], and hands micro-ops to a [`builder`], which [`fold`]s, shares and hoists them.
+//! [`prune`] then drops what nothing reads.
+
+mod bounds;
+mod builder;
+mod classes;
+mod fold;
+mod lower;
+mod memory;
+mod offset;
+mod order;
+mod prune;
+mod regions;
+mod total;
+mod value;
+
+use std::fmt;
+use std::sync::Arc;
+
+pub(crate) use self::bounds::Bounds;
+pub(crate) use self::offset::Offset;
+pub(crate) use self::order::is_indexing;
+use crate::array::{DType, Literal, Tensor};
+use crate::error::Error;
+use crate::graph::{Control, Def};
+use crate::ids::{IdVec, define_id};
+use crate::lane::{Instr, Program, Reg};
+
+define_id! {
+    /// A flat array. The first ones are the inputs.
+    ArrayId, "t"
+}
+
+define_id! {
+    /// A scalar that can be assigned.
+    VariableId, "s"
+}
+
+/// Indices and counters are `i32`, which every target has. This is the longest array, and the longest counted loop.
+pub(crate) const LONGEST: usize = i32::MAX as usize;
+
+pub(crate) struct Schedule {
+    /// Every register. `Input(k)` stands for entry `k` of `sources`, and there are no calls.
+    pub program: Program,
+    pub sources: Vec<Source>,
+    pub facts: IdVec<Reg, Facts>,
+    pub arrays: IdVec<ArrayId, Array>,
+    pub variables: IdVec<VariableId, DType>,
+    pub body: Vec<Statement>,
+    pub outcomes: Vec<Outcome>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Facts {
+    /// How many blocks lie around its definition.
+    pub level: usize,
+    pub bounds: Bounds,
+    /// The op that first needed it, if any did.
+    pub op: Option<&'static str>,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) enum Source {
+    /// The offset is always in range.
+    Element(ArrayId, Offset),
+    Variable(VariableId),
+    /// How many turns a loop has taken.
+    Counter,
+}
+
+/// What a statement can change.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Place {
+    Array(ArrayId),
+    Variable(VariableId),
+}
+
+/// A complex array holds the two parts of each element in turn.
+pub(crate) struct Array {
+    pub dtype: DType,
+    pub length: usize,
+    pub home: Home,
+}
+
+#[derive(Clone)]
+pub(crate) enum Home {
+    Input(usize),
+    Output(usize),
+    Constant(Tensor),
+    Local,
+}
+
+pub(crate) enum Statement {
+    /// Computes a register. Constants and counters have no such statement.
+    Let(Reg),
+    /// Introduces a variable. Without a first value, both arms of the next branch assign it.
+    Declare(VariableId, Option<Reg>),
+    Assign(VariableId, Reg),
+    Store(ArrayId, Offset, Reg),
+    Check(Box<Check>),
+    Branch(Reg, [Vec<Statement>; 2]),
+    Loop(Loop),
+}
+
+/// Runs its body at most `turns` times, and only while `condition` holds. It has one of the two, or both.
+pub(crate) struct Loop {
+    pub counter: Reg,
+    pub turns: Option<usize>,
+    pub condition: Option<VariableId>,
+    pub body: Vec<Statement>,
+}
+
+/// Fails if an index is out of range. What follows is safe even then.
+pub(crate) struct Check {
+    pub is_inside: Reg,
+    pub index: Reg,
+    pub def: Arc<Def>,
+    pub axis: usize,
+    pub extent: usize,
+    /// The loops of the graph that lie around it, outermost first, with their counters.
+    pub loops: Vec<(Control, Reg)>,
+}
+
+/// Where the caller wants an output.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Destination {
+    /// Wherever it happens to be.
+    Value,
+    /// In an array of the caller's.
+    Memory,
+    /// In place of this input, which has its type.
+    Input(usize),
+}
+
+/// Where an output is at the end.
+pub(crate) enum Outcome {
+    Registers(Vec<Reg>),
+    Array(ArrayId),
+    /// At a destination other than [`Destination::Value`].
+    Delivered,
+}
+
+/// A program to use in place of a micro-op that a target lacks, given the types of its first operand and its result.
+pub(crate) type Formulas = fn(Instr, DType, DType) -> Option<Program>;
+
+impl Schedule {
+    pub fn source(&self, reg: Reg) -> Option<&Source> {
+        if let Instr::Input(index) = self.program.instrs[reg].0 {
+            Some(&self.sources[index as usize])
+        } else {
+            None
+        }
+    }
+
+    /// Visits the registers that `reg` is computed from, or loaded through.
+    pub fn for_each_operand(&self, reg: Reg, visit: impl FnMut(Reg)) {
+        match self.source(reg) {
+            Some(Source::Element(_, offset)) => offset.regs().for_each(visit),
+            _ => self.program.for_each_operand(reg, visit),
+        }
+    }
+
+    /// Every statement, each before those that it holds.
+    pub fn statements(&self) -> impl Iterator<Item = &Statement> {
+        let mut open = vec![self.body.iter()];
+        std::iter::from_fn(move || {
+            loop {
+                match open.last_mut()?.next() {
+                    Some(statement) => {
+                        open.extend(statement.blocks().iter().rev().map(|block| block.iter()));
+                        return Some(statement);
+                    }
+                    None => drop(open.pop()),
+                }
+            }
+        })
+    }
+
+    pub fn checks(&self) -> impl Iterator<Item = &Check> {
+        self.statements().filter_map(|statement| match statement {
+            Statement::Check(check) => Some(&**check),
+            _ => None,
+        })
+    }
+}
+
+impl Source {
+    pub fn place(&self) -> Option<Place> {
+        match *self {
+            Self::Element(array, _) => Some(Place::Array(array)),
+            Self::Variable(variable) => Some(Place::Variable(variable)),
+            Self::Counter => None,
+        }
+    }
+}
+
+impl Array {
+    /// The elements of a constant.
+    pub fn elements(&self) -> Option<impl Iterator<Item = Literal>> {
+        let Home::Constant(tensor) = &self.home else { return None };
+        Some((0..tensor.shape().size()).flat_map(|index| tensor.data().get(index).parts()))
+    }
+}
+
+impl Statement {
+    pub fn blocks(&self) -> &[Vec<Self>] {
+        match self {
+            Self::Branch(_, arms) => arms,
+            Self::Loop(Loop { body, .. }) => std::slice::from_ref(body),
+            _ => &[],
+        }
+    }
+
+    /// What it changes itself, and to what.
+    pub fn write(&self) -> Option<(Place, Reg)> {
+        match *self {
+            Self::Declare(variable, Some(value)) | Self::Assign(variable, value) => {
+                Some((Place::Variable(variable), value))
+            }
+            Self::Store(array, _, value) => Some((Place::Array(array), value)),
+            _ => None,
+        }
+    }
+
+    /// Visits the registers that it reads itself, other than those of a `Let`.
+    pub fn for_each_operand(&self, mut visit: impl FnMut(Reg)) {
+        match self {
+            Self::Store(_, offset, value) => offset.regs().chain([*value]).for_each(visit),
+            Self::Declare(_, Some(reg)) | Self::Assign(_, reg) | Self::Branch(reg, _) => visit(*reg),
+            Self::Check(check) => visit(check.is_inside),
+            Self::Let(_) | Self::Declare(_, None) | Self::Loop(_) => {}
+        }
+    }
+}
+
+impl Check {
+    /// Takes words such as "index 7 is".
+    pub fn error(&self, subject: impl fmt::Display) -> Error {
+        let error = Error::new(format_args!(
+            "{subject} out of range for axis {}, of extent {}",
+            self.axis, self.extent
+        ));
+        self.def.call().expect("only a call has indices").blame(error)
+    }
+}

@@ -1,0 +1,175 @@
+//! Lowers the loops and branches of a graph.
+
+use super::lower::Lowering;
+use super::value::{Parts, Recipe, UNROLLED, Value};
+use super::{LONGEST, Offset, Source, Statement, VariableId, order};
+use crate::array::{Literal, Type};
+use crate::error::Result;
+use crate::graph::{Control, Feed, Region};
+
+/// Where a result is kept while a region runs.
+enum Cell {
+    /// One for each part of each element.
+    Variables(Type, Vec<VariableId>),
+    Array(Value),
+    /// A loop writes one slice in each turn.
+    Stack(Value),
+}
+
+impl Lowering {
+    pub fn region(&mut self, region: &Region, operands: Vec<Value>, types: &[Type]) -> Result<Vec<Value>> {
+        let turns = match region.control {
+            Control::Map { .. } => {
+                return Err(region.batched().expect_err("it was inlined unless this fails"));
+            }
+            Control::Checkpoint { .. } => return self.graph(&region.graphs[0], operands),
+            Control::Cond => return self.branch(region, operands, types),
+            Control::Scan { length, .. } => Some(length),
+            Control::While { bound } => bound,
+        };
+        ensure!(
+            turns.is_none_or(|turns| turns <= LONGEST),
+            "{} has more than {LONGEST} steps",
+            region.control
+        );
+        if turns == Some(0) {
+            let results = region.sources().into_iter().zip(types);
+            let result = |(source, ty): (Option<usize>, _)| {
+                source.map_or_else(|| self.splat(Literal::ZERO, ty), |at| operands[at].clone())
+            };
+            return Ok(results.map(result).collect());
+        }
+        self.repeat(region, turns, operands, types)
+    }
+
+    fn branch(&mut self, region: &Region, operands: Vec<Value>, types: &[Type]) -> Result<Vec<Value>> {
+        let condition = self.element(&operands[0], &[])[0];
+        // Each arm may overwrite what nothing else reads, and leaves an array that it updates where it is.
+        let is_owned = Vec::from_iter(operands.iter().map(Value::is_owned));
+        let (mut is_free, mut cells) = (is_owned.clone(), Vec::new());
+        for (ty, origin) in types.iter().zip(order::shared_origins(&region.graphs)) {
+            cells.push(match origin.filter(|&operand| std::mem::take(&mut is_free[operand])) {
+                Some(operand) => Cell::Array(operands[operand].clone().reshaped(ty.clone())),
+                None if ty.size() > UNROLLED => Cell::Array(self.allocate(ty)),
+                None => {
+                    let parts = (0..ty.size() * ty.dtype().parts())
+                        .map(|_| self.builder.declare(ty.dtype().real(), None));
+                    Cell::Variables(ty.clone(), parts.collect())
+                }
+            });
+        }
+        let mut arms = [Vec::new(), Vec::new()];
+        for (arm, graph) in arms.iter_mut().zip(&region.graphs) {
+            self.builder.open_arm();
+            let inputs = operands
+                .iter()
+                .zip(&is_owned)
+                .map(|(value, &is)| if is { value.lend() } else { value.clone() });
+            let outputs = self.graph(graph, inputs.collect())?;
+            self.set(&cells, outputs, &Offset::default());
+            *arm = self.builder.close();
+        }
+        self.builder.add(Statement::Branch(condition, arms));
+        Ok(cells.into_iter().map(|cell| self.result(cell)).collect())
+    }
+
+    fn repeat(
+        &mut self,
+        region: &Region,
+        turns: Option<usize>,
+        operands: Vec<Value>,
+        types: &[Type],
+    ) -> Result<Vec<Value>> {
+        let (graph, is_indexed) = (&region.graphs[0], order::indexed(&region.graphs[0]));
+        let (mut cells, mut invariants) = (Vec::from_iter(types.iter().map(|_| None)), Vec::new());
+        for ((input, operand), feed) in graph.inputs().zip(operands).zip(&region.feeds) {
+            let ty = operand.ty.clone();
+            match *feed {
+                Feed::Carried(result) if ty.size() > UNROLLED || ty.size() > 1 && is_indexed[input] => {
+                    cells[result] = Some(Cell::Array(self.owned(operand)));
+                }
+                Feed::Carried(result) => {
+                    let parts = self.registers(&operand).into_iter();
+                    let variables = parts.map(|part| self.builder.declare(ty.dtype().real(), Some(part)));
+                    cells[result] = Some(Cell::Variables(ty.clone(), variables.collect()));
+                }
+                Feed::Fixed => invariants.push(self.settled(operand)),
+                Feed::Sliced => invariants.push(operand),
+            }
+        }
+        let cells = cells
+            .into_iter()
+            .zip(types)
+            .map(|(cell, ty)| cell.unwrap_or_else(|| Cell::Stack(self.allocate(ty))));
+        let cells = Vec::from_iter(cells);
+        let condition = match region.feeds.first() {
+            Some(&Feed::Carried(result)) if region.control.has_predicate() => match &cells[result] {
+                Cell::Variables(_, variables) => Some(variables[0]),
+                _ => unreachable!("a predicate is one bool"),
+            },
+            _ => None,
+        };
+
+        let opened = self.builder.open_loop(turns, condition);
+        let index = match region.control {
+            _ if turns == Some(1) => Offset::default(),
+            Control::Scan { length, is_reversed: true } => {
+                Offset::of(opened.counter) * -1 + &Offset::fixed(length - 1)
+            }
+            _ => Offset::of(opened.counter),
+        };
+        let mut fixed = invariants.iter().cloned();
+        let inputs = region.feeds.iter().filter_map(|feed| match *feed {
+            Feed::Fixed => fixed.next(),
+            Feed::Sliced => Some(fixed.next()?.row(index.clone())),
+            Feed::Carried(result) => Some(self.current(&cells[result])),
+        });
+        let inputs = inputs.collect();
+        self.loops.push((region.control, opened.counter));
+        let outputs = self.graph(graph, inputs)?;
+        self.loops.pop();
+        self.set(&cells, outputs, &index);
+        self.builder.close_loop(opened);
+        Ok(cells.into_iter().map(|cell| self.result(cell)).collect())
+    }
+
+    /// What a cell holds now, which a body may overwrite.
+    fn current(&mut self, cell: &Cell) -> Value {
+        match cell {
+            Cell::Array(array) | Cell::Stack(array) => array.lend(),
+            Cell::Variables(ty, variables) => {
+                let elements = variables.chunks(ty.dtype().parts());
+                let elements =
+                    elements.map(|parts| Parts::from_iter(parts.iter().map(|&part| self.builder.get(part))));
+                Value::new(ty.clone(), Recipe::Registers(elements.collect()))
+            }
+        }
+    }
+
+    fn result(&mut self, cell: Cell) -> Value {
+        match cell {
+            Cell::Array(array) | Cell::Stack(array) => array,
+            Cell::Variables(..) => self.current(&cell),
+        }
+    }
+
+    /// Gives each cell its next value, all of which are computed from the present ones.
+    fn set(&mut self, cells: &[Cell], values: Vec<Value>, slice: &Offset) {
+        let (mut assignments, mut moves) = (Vec::new(), Vec::new());
+        for (cell, value) in cells.iter().zip(values) {
+            match cell {
+                Cell::Variables(_, variables) => {
+                    assignments.extend(variables.iter().zip(self.registers(&value)))
+                }
+                Cell::Array(array) => moves.push((array, value)),
+                Cell::Stack(stack) => self.copy(stack, std::slice::from_ref(slice), &value),
+            }
+        }
+        self.assign(moves);
+        for (&variable, value) in assignments {
+            if self.builder.schedule.source(value) != Some(&Source::Variable(variable)) {
+                self.builder.add(Statement::Assign(variable, value));
+            }
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! Estimates whether bytecode or procedures run a loop faster. Both costs are in ops of bytecode.
+
+use super::words;
+use crate::graph::{Control, Graph, Node, Region};
+use crate::lane::Instr;
+use crate::schedule::{Schedule, Statement, is_indexing};
+use crate::tape::options::Thresholds;
+
+/// The turns that a loop is taken to make if its count is not known.
+const GUESSED_TURNS: f64 = 8.0;
+
+/// What a micro-op costs that has no function of its own.
+const SLOW_OP: f64 = 12.0;
+
+/// The most that the bytecode of a region may cost, if it is a candidate at all.
+pub(super) fn budget(region: &Region, thresholds: Thresholds) -> Option<f64> {
+    let is_loop = matches!(region.control, Control::Scan { .. } | Control::While { .. });
+    let is_cut = |node: &Node| is_indexing(node) || node.region().is_some();
+    let is_candidate = is_loop && region.graphs[0].steps().any(is_cut);
+    (is_candidate || thresholds.ops_per_step.is_infinite())
+        .then(|| thresholds.ops_per_step * steps_of(region))
+}
+
+/// Roughly how many steps of procedures a region takes.
+fn steps_of(region: &Region) -> f64 {
+    let turns = match region.control {
+        Control::Scan { length, .. } => length as f64,
+        Control::While { bound } => guess(bound),
+        _ => 1.0,
+    };
+    2.0 + turns * region.graphs.iter().map(steps).sum::<f64>()
+}
+
+/// An indexing op is a step, and cuts the scalars around it into another. Other work on arrays mostly fuses.
+fn steps(graph: &Graph) -> f64 {
+    let each = graph.steps().map(|node| match node.region() {
+        Some(region) => steps_of(region),
+        None if is_indexing(node) => 1.5,
+        None => {
+            0.25 * f64::from(node.call().is_some_and(|call| call.operands.iter().any(|ty| ty.size() > 16)))
+        }
+    });
+    0.25 + each.sum::<f64>()
+}
+
+fn guess(bound: Option<usize>) -> f64 {
+    bound.map_or(GUESSED_TURNS, |bound| GUESSED_TURNS.min(bound as f64))
+}
+
+pub(super) fn cost(schedule: &Schedule, block: &[Statement]) -> f64 {
+    let program = &schedule.program;
+    let each = block.iter().map(|statement| match statement {
+        Statement::Let(reg) => match program.instrs[*reg] {
+            (Instr::Input(_) | Instr::Select(..), _) => 1.0,
+            (instr, to) => {
+                words::function(instr, program.dtype(instr.operands()[0]), to).map_or(SLOW_OP, |_| 1.0)
+            }
+        },
+        Statement::Loop(repeated) => {
+            let known = repeated.turns.filter(|_| repeated.condition.is_none());
+            known.map_or(guess(repeated.turns), |turns| turns as f64) * (1.0 + cost(schedule, &repeated.body))
+        }
+        _ => 1.0 + statement.blocks().iter().map(|arm| cost(schedule, arm)).sum::<f64>(),
+    });
+    each.sum()
+}

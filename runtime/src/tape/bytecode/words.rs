@@ -1,0 +1,116 @@
+//! The common micro-ops as functions of words. A word has its value in the low bytes, and zeros above.
+
+use num_traits::{
+    AsPrimitive, Float, PrimInt, WrappingAdd, WrappingMul, WrappingShl, WrappingShr, WrappingSub,
+};
+
+use crate::array::{DType, Kind};
+use crate::lane::{Binary, Compare, Instr, Unary};
+
+/// One of a single operand ignores the second.
+pub(super) type Function = fn(u64, u64) -> u64;
+
+trait Word: Copy + PartialOrd {
+    fn get(word: u64) -> Self;
+    fn word(self) -> u64;
+}
+
+macro_rules! words {
+    ($($T:ty: $get:expr, $word:expr;)*) => {$(
+        impl Word for $T {
+            fn get(word: u64) -> Self {
+                $get(word)
+            }
+
+            fn word(self) -> u64 {
+                $word(self)
+            }
+        }
+    )*};
+}
+
+words! {
+    i32: |word| word as i32, |x: i32| x.cast_unsigned().into();
+    u32: |word| word as u32, u64::from;
+    i64: u64::cast_signed, i64::cast_unsigned;
+    f32: |word| f32::from_bits(word as u32), |x: f32| x.to_bits().into();
+    f64: f64::from_bits, f64::to_bits;
+}
+
+macro_rules! on_words {
+    (|$a:ident, $b:pat_param| $body:expr) => {
+        |a, b| {
+            let ($a, $b) = (T::get(a), T::get(b));
+            $body
+        }
+    };
+}
+
+/// Takes the types of the first operand and of the result.
+pub(super) fn function(instr: Instr, from: DType, to: DType) -> Option<Function> {
+    match (instr, from) {
+        (Instr::Bitcast(_), _) => Some(|a, _| a),
+        (Instr::Unary(Unary::Not, _), DType::Bool) => Some(|a, _| a ^ 1),
+        (Instr::Convert(_), DType::I32) if to == DType::I64 => Some(|a, _| i64::from(i32::get(a)).word()),
+        (Instr::Convert(_), DType::I64) if to.kind() == Kind::Integer => Some(|a, _| u32::get(a).word()),
+        (Instr::Convert(_), DType::Bool | DType::I32 | DType::U32) if to.kind() == Kind::Integer => {
+            Some(|a, _| a)
+        }
+        (_, DType::Bool | DType::U32) => on_integers::<u32>(instr),
+        (_, DType::I32) => on_integers::<i32>(instr),
+        (_, DType::I64) => on_integers::<i64>(instr),
+        (_, DType::F32) => on_reals::<f32>(instr),
+        _ => on_reals::<f64>(instr),
+    }
+}
+
+fn comparison<T: Word>(op: Compare) -> Function {
+    match op {
+        Compare::Eq => on_words!(|a, b| (a == b).into()),
+        Compare::Ne => on_words!(|a, b| (a != b).into()),
+        Compare::Lt => on_words!(|a, b| (a < b).into()),
+        Compare::Le => on_words!(|a, b| (a <= b).into()),
+    }
+}
+
+fn on_integers<T>(instr: Instr) -> Option<Function>
+where
+    T: Word
+        + PrimInt
+        + AsPrimitive<u32>
+        + WrappingAdd
+        + WrappingSub
+        + WrappingMul
+        + WrappingShl
+        + WrappingShr,
+{
+    Some(match instr {
+        Instr::Compare(op, ..) => comparison::<T>(op),
+        Instr::Unary(Unary::Not, _) => on_words!(|a, _| (!a).word()),
+        Instr::Binary(Binary::Add, ..) => on_words!(|a, b| a.wrapping_add(&b).word()),
+        Instr::Binary(Binary::Sub, ..) => on_words!(|a, b| a.wrapping_sub(&b).word()),
+        Instr::Binary(Binary::Mul, ..) => on_words!(|a, b| a.wrapping_mul(&b).word()),
+        Instr::Binary(Binary::Div, ..) => on_words!(|a, b| a.checked_div(&b).unwrap_or(a).word()),
+        Instr::Binary(Binary::Min, ..) => on_words!(|a, b| a.min(b).word()),
+        Instr::Binary(Binary::Max, ..) => on_words!(|a, b| a.max(b).word()),
+        Instr::Binary(Binary::And, ..) => |a, b| a & b,
+        Instr::Binary(Binary::Or, ..) => |a, b| a | b,
+        Instr::Binary(Binary::Xor, ..) => |a, b| a ^ b,
+        Instr::Binary(Binary::Shl, ..) => on_words!(|a, b| a.wrapping_shl(b.as_()).word()),
+        Instr::Binary(Binary::Shr, ..) => on_words!(|a, b| a.wrapping_shr(b.as_()).word()),
+        _ => return None,
+    })
+}
+
+fn on_reals<T: Word + Float>(instr: Instr) -> Option<Function> {
+    Some(match instr {
+        Instr::Compare(op, ..) => comparison::<T>(op),
+        Instr::Unary(Unary::Neg, _) => on_words!(|a, _| (-a).word()),
+        Instr::Unary(Unary::Abs, _) => on_words!(|a, _| a.abs().word()),
+        Instr::Binary(Binary::Add, ..) => on_words!(|a, b| (a + b).word()),
+        Instr::Binary(Binary::Sub, ..) => on_words!(|a, b| (a - b).word()),
+        Instr::Binary(Binary::Mul, ..) => on_words!(|a, b| (a * b).word()),
+        Instr::Binary(Binary::Div, ..) => on_words!(|a, b| (a / b).word()),
+        _ => return None,
+    })
+}
