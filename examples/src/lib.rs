@@ -1,6 +1,6 @@
 //! Hard ops, declared as an outside author would: through the public API alone.
 //!
-//! Each brings its own test, which checks it to second order.
+//! Each brings its own test, which checks it to second order. Apart from them, [`targets`] runs emitted code.
 
 #![forbid(unsafe_code)]
 
@@ -9,6 +9,7 @@ mod fourier;
 mod linalg;
 mod sorting;
 mod sparse;
+pub mod targets;
 
 pub use elementwise::*;
 pub use fourier::*;

@@ -43,6 +43,11 @@ pub enum Stop {
     Refused(primula::Error),
     /// The case itself makes no sense.
     Malformed(String),
+    /// The target lacks something that the case needs.
+    #[cfg_attr(not(feature = "wgsl"), expect(dead_code, reason = "Rust has every type"))]
+    Inexpressible(String),
+    /// Emitted code did not compile, or crashed.
+    Broken(String),
 }
 
 impl From<primula::Error> for Stop {

@@ -7,6 +7,7 @@ use primula::prelude::{Graph, Tensor};
 use crate::batched::{self, Mapped};
 use crate::case::{Case, Stop};
 use crate::eager::Eagerly;
+use crate::emitted;
 use crate::tensor::Written;
 use crate::way::{Traced, Way};
 
@@ -22,38 +23,86 @@ pub enum Mode {
     Vmap,
     /// One op at a time, with `backward`
     Eager,
+    /// Emitted Rust, compiled by rustc
+    Rust,
+    /// Emitted WGSL, validated by naga and run by wgpu; needs the feature `wgsl`
+    Wgsl,
 }
 
-/// Everything that is wrong with a case's results.
-pub fn check(case: &Case, mode: Mode) -> Vec<String> {
+pub enum Verdict {
+    Passed,
+    /// The numbers that are not as expected.
+    Differs(Vec<String>),
+    Failed(String),
+    Skipped(String),
+}
+
+pub type Checker = Box<dyn Fn(&Case) -> Verdict>;
+
+/// Does what a mode needs to do once for all cases.
+pub fn checker<'a>(mode: Mode, cases: impl Iterator<Item = &'a Case>) -> anyhow::Result<Checker> {
+    let one_way = |way: Box<dyn Way>| Box::new(move |case: &Case| check_one_way(case, &*way)) as Checker;
     let tape = |is_portable| {
-        Traced(move |graph: &Graph, inputs: &[&Tensor]| {
+        one_way(Box::new(Traced(move |graph: &Graph, inputs: &[&Tensor]| {
             graph.compile_with(&CompileOptions::new().portable(is_portable))?.run(inputs)
-        })
+        })))
     };
-    let batched = |mapped| {
-        check_one_way(case, &Traced(|graph: &Graph, inputs: &[&Tensor]| batched::run(graph, inputs, mapped)))
+    Ok(match mode {
+        Mode::Tape => tape(false),
+        Mode::Portable => tape(true),
+        Mode::Reference => one_way(Box::new(Traced(Graph::interpret))),
+        Mode::Vmap => Box::new(check_batched),
+        Mode::Eager => one_way(Box::new(Eagerly)),
+        Mode::Rust => {
+            let compiled = emitted::compile(cases)?;
+            one_way(Box::new(Traced(move |graph: &Graph, inputs: &[&Tensor]| compiled.run(graph, inputs))))
+        }
+        #[cfg(feature = "wgsl")]
+        Mode::Wgsl => {
+            let gpu = primula_examples::targets::Gpu::new()?;
+            Box::new(move |case| emitted::check_wgsl(case, &gpu))
+        }
+        #[cfg(not(feature = "wgsl"))]
+        Mode::Wgsl => anyhow::bail!("this build cannot run WGSL; pass `--features wgsl` to cargo"),
+    })
+}
+
+fn check_batched(case: &Case) -> Verdict {
+    let faults = [Mapped::All, Mapped::Even, Mapped::Odd].into_iter().flat_map(|mapped| {
+        let way = Traced(|graph: &Graph, inputs: &[&Tensor]| batched::run(graph, inputs, mapped));
+        check_one_way(case, &way)
+            .faults()
             .into_iter()
             .map(move |fault| format!("{fault} ({mapped:?} inputs mapped)"))
-    };
-    match mode {
-        Mode::Tape => check_one_way(case, &tape(false)),
-        Mode::Portable => check_one_way(case, &tape(true)),
-        Mode::Reference => check_one_way(case, &Traced(Graph::interpret)),
-        Mode::Vmap => [Mapped::All, Mapped::Even, Mapped::Odd].into_iter().flat_map(batched).collect(),
-        Mode::Eager => check_one_way(case, &Eagerly),
+    });
+    Verdict::of(faults.collect())
+}
+
+impl Verdict {
+    fn of(faults: Vec<String>) -> Self {
+        if faults.is_empty() { Self::Passed } else { Self::Differs(faults) }
+    }
+
+    pub fn faults(self) -> Vec<String> {
+        match self {
+            Self::Differs(faults) => faults,
+            Self::Failed(fault) => vec![fault],
+            Self::Passed | Self::Skipped(_) => Vec::new(),
+        }
     }
 }
 
-fn check_one_way(case: &Case, way: &dyn Way) -> Vec<String> {
+pub fn check_one_way(case: &Case, way: &dyn Way) -> Verdict {
     let mut faults = Vec::new();
     match (compare_fields(case, way, &mut faults), case.error) {
-        (Ok(()), false) | (Err(Stop::Refused(_)), true) => {}
-        (Ok(()), true) => faults.push("error: expected one, but there was none".into()),
-        (Err(Stop::Refused(error)), false) => faults.push(error.to_string()),
-        (Err(Stop::Malformed(cause)), _) => faults.push(format!("malformed case: {cause}")),
+        (Ok(()), false) | (Err(Stop::Refused(_)), true) => Verdict::of(faults),
+        (Ok(()), true) => Verdict::Failed("error: expected one, but there was none".into()),
+        (Err(Stop::Refused(error)), false) => Verdict::Failed(error.to_string()),
+        (Err(Stop::Malformed(cause)), _) => Verdict::Failed(format!("malformed case: {cause}")),
+        (Err(Stop::Broken(cause)), _) => Verdict::Failed(cause),
+        (Err(Stop::Inexpressible(reason)), _) if faults.is_empty() => Verdict::Skipped(reason),
+        (Err(Stop::Inexpressible(_)), _) => Verdict::Differs(faults),
     }
-    faults
 }
 
 fn compare_fields(case: &Case, way: &dyn Way, faults: &mut Vec<String>) -> Result<(), Stop> {

@@ -21,7 +21,7 @@ fn run(case: &Case, inputs: &[Tensor], wrt: &[usize], varied: &[Eager]) -> Resul
 fn rerun(case: &Case, inputs: &[Tensor], wrt: &[usize], varied: &[Eager]) -> Result<Eager> {
     run(case, inputs, wrt, varied).map_err(|stop| match stop {
         Stop::Refused(error) => error,
-        Stop::Malformed(cause) => Error::new(cause),
+        Stop::Malformed(cause) | Stop::Inexpressible(cause) | Stop::Broken(cause) => Error::new(cause),
     })
 }
 

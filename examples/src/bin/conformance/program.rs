@@ -13,11 +13,14 @@ pub fn graph(steps: &[Step], inputs: Vec<Type>) -> Result<Graph, Stop> {
     let graph = trace(inputs, |values| {
         run(steps, values).map_err(|stop| match stop {
             Stop::Refused(error) => error,
-            Stop::Malformed(cause) => Error::new(malformed.insert(cause)),
+            other => {
+                malformed = Some(other);
+                Error::new("the case is malformed")
+            }
         })
     });
     match malformed {
-        Some(cause) => Err(Stop::Malformed(cause)),
+        Some(stop) => Err(stop),
         None => Ok(graph?),
     }
 }
@@ -59,13 +62,13 @@ fn apply<V: Value>(step: &Step, values: &[V]) -> Result<V, Stop> {
     }
 
     let result = ops! {
-        neg, recip, abs, sign, floor, ceil, round, stop_gradient, conj, real, imag, not, sum: (x);
+        neg, recip, abs, sign, floor, ceil, round, stop_gradient, conj, real, imag, not, clz, sum: (x);
         exp, exp2, expm1, log, log2, log1p, sqrt, rsqrt, erf, erfc: (x);
         relu, sigmoid, softplus, silu, gelu, gelu_tanh: (x);
         sin, cos, tan, asin, acos, atan, sinh, cosh, tanh, asinh, acosh, atanh: (x);
         add, sub, mul, div, rem, pow, maximum, minimum, and, or, xor, atan2, hypot, logaddexp, matmul: (a, b);
-        strong_mul, strong_div: (a, b);
-        select, clamp, dynamic_update_slice: (a, b, c);
+        strong_mul, strong_div, shl, shr, mul_hi, load, load_u8, load_i8: (a, b);
+        select, clamp, dynamic_update_slice, store, store_u8: (a, b, c);
         integer_pow: (x; n: i32);
         tril, triu: (x; k: i32);
         reshape: (x; shape: Vec<usize>);
@@ -95,6 +98,7 @@ fn irregular<V: Value>(op: &str, args: &[&V], params: &mut Params) -> Result<V, 
         "concatenate" => concatenate(args, params.get("axis")?),
         "einsum" => einsum(args, params.get::<String>("spec")?),
         "convert" => convert(exactly::<_, 1>(args)?[0], params.dtype()?),
+        "bitcast" => bitcast(exactly::<_, 1>(args)?[0], params.dtype()?),
         "compare" => {
             let [a, b] = exactly(args)?;
             compare(a, b, params.comparison()?)

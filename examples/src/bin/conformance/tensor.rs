@@ -67,6 +67,13 @@ impl Written {
         self.wide.cast(self.ty.dtype())
     }
 
+    /// Whether some float is neither 0 nor a normal `f32`.
+    #[cfg(feature = "wgsl")]
+    pub fn is_beyond_normal_singles(&self) -> bool {
+        let mut parts = self.wide.as_slice::<Complex<f64>>().into_iter().flatten().flat_map(|z| [z.re, z.im]);
+        parts.any(|x| x != 0.0 && !(x as f32).is_normal())
+    }
+
     /// Describes the first element of `got` that is not as written, and counts the others.
     pub fn mismatch(&self, got: &Tensor, rtol: f64, atol: f64) -> Result<Option<String>> {
         if got.ty() != self.ty {

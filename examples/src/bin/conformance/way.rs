@@ -26,9 +26,9 @@ pub trait Way {
 /// Runs each graph with this function.
 pub struct Traced<F>(pub F);
 
-impl<F: Fn(&Graph, &[&Tensor]) -> primula::Result<Vec<Tensor>>> Traced<F> {
+impl<E: Into<Stop>, F: Fn(&Graph, &[&Tensor]) -> Result<Vec<Tensor>, E>> Traced<F> {
     fn run(&self, graph: &Graph, inputs: &[&[Tensor]]) -> Result<Vec<Tensor>, Stop> {
-        Ok(self.0(graph, &Vec::from_iter(inputs.iter().copied().flatten()))?)
+        self.0(graph, &Vec::from_iter(inputs.iter().copied().flatten())).map_err(Into::into)
     }
 }
 
@@ -37,7 +37,7 @@ fn graph(case: &Case, inputs: &[Tensor]) -> Result<Graph, Stop> {
     Ok(if case.strong_zeros { graph.with_strong_zeros() } else { graph })
 }
 
-impl<F: Fn(&Graph, &[&Tensor]) -> primula::Result<Vec<Tensor>>> Way for Traced<F> {
+impl<E: Into<Stop>, F: Fn(&Graph, &[&Tensor]) -> Result<Vec<Tensor>, E>> Way for Traced<F> {
     fn value(&self, case: &Case, inputs: &[Tensor]) -> Result<Tensor, Stop> {
         Ok(self.run(&graph(case, inputs)?, &[inputs])?.remove(0))
     }
