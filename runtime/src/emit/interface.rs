@@ -8,7 +8,7 @@ use super::keywords::Language;
 use crate::array::Type;
 use crate::error::{Result, count, list};
 use crate::graph::Graph;
-use crate::schedule::{Destination, Formulas, Schedule};
+use crate::schedule::{Destination, Formulas, LONGEST, Schedule};
 
 /// The name of the flag that fallible WGSL sets.
 pub(super) const VALIDITY: &str = "is_valid";
@@ -30,6 +30,7 @@ pub struct Interface {
     inputs: Option<Vec<String>>,
     outputs: Option<Vec<String>>,
     buffers: Vec<(String, Buffer)>,
+    workspace: Option<(String, usize)>,
     is_fallible: bool,
 }
 
@@ -42,7 +43,14 @@ pub(super) struct Buffer {
 impl Interface {
     /// A function of this name, with the inputs `x0`, `x1`, … and the outputs `y0`, `y1`, ….
     pub fn new(name: impl Into<String>) -> Self {
-        Self { name: name.into(), inputs: None, outputs: None, buffers: Vec::new(), is_fallible: false }
+        Self {
+            name: name.into(),
+            inputs: None,
+            outputs: None,
+            buffers: Vec::new(),
+            workspace: None,
+            is_fallible: false,
+        }
     }
 
     /// Names every input.
@@ -78,6 +86,16 @@ impl Interface {
         self
     }
 
+    /// Keeps the temporary arrays of WGSL in so many `u32` words of the caller's, and not in the function, where a device
+    /// need only have room for 8 KiB. It is an error, which gives the right number, if they are too few.
+    ///
+    /// For a function or a body, the host declares an array of this name, or places it with
+    /// [`buffer_in`](Self::buffer_in). A kernel has one more binding, with so many words for each invocation. Rust keeps
+    /// its temporaries on the stack regardless.
+    pub fn workspace(self, name: impl Into<String>, words: usize) -> Self {
+        Self { workspace: Some((name.into(), words)), ..self }
+    }
+
     /// Whether the code reports an index that is out of range, as `take` and its kin must. Rust then returns a
     /// `Result` with a `&'static str` for the error, and WGSL has one more output, the bool `is_valid`.
     ///
@@ -104,6 +122,7 @@ pub(super) struct Signature {
     pub name: String,
     pub inputs: Vec<Port>,
     pub outputs: Vec<Port>,
+    pub workspace: Option<Port>,
     pub is_fallible: bool,
 }
 
@@ -129,6 +148,10 @@ impl Port {
 impl Signature {
     pub fn new(interface: &Interface, graph: &Graph, language: Language) -> Result<Self> {
         let Interface { name, buffers, is_fallible, .. } = interface;
+        let port = |name: String, ty| {
+            let buffer = buffers.iter().rfind(|(own, _)| *own == name).map(|(_, buffer)| buffer.clone());
+            Port { name, ty, buffer, is_updated: false }
+        };
         let ports = |noun: &str, prefix: char, names: &Option<Vec<String>>, types: Vec<Type>| {
             let names =
                 names.clone().unwrap_or_else(|| (0..types.len()).map(|at| format!("{prefix}{at}")).collect());
@@ -142,11 +165,7 @@ impl Signature {
             if let Some(twice) = names.iter().find(|&name| !seen.insert(name)) {
                 bail!("two {noun}s are named {twice:?}");
             }
-            let ports = names.into_iter().zip(types).map(|(name, ty)| {
-                let buffer = buffers.iter().rfind(|(own, _)| *own == name).map(|(_, buffer)| buffer.clone());
-                Port { name, ty, buffer, is_updated: false }
-            });
-            Ok(Vec::from_iter(ports))
+            Ok(Vec::from_iter(names.into_iter().zip(types).map(|(name, ty)| port(name, ty))))
         };
         let mut inputs = ports("input", 'x', &interface.inputs, graph.input_types())?;
         let mut outputs = ports("output", 'y', &interface.outputs, graph.output_types())?;
@@ -160,10 +179,18 @@ impl Signature {
                 (input.is_updated, output.is_updated) = (true, true);
             }
         }
-        let signature = Self { name: name.clone(), inputs, outputs, is_fallible: *is_fallible };
+        let workspace = interface.workspace.clone().map(|(name, words)| {
+            let is_taken = inputs.iter().chain(&outputs).any(|port| port.name == name);
+            ensure!(!is_taken, "the workspace {name:?} has the name of an input or an output");
+            ensure!(words <= LONGEST, "the workspace {name:?} has more than {LONGEST} words");
+            let own = port(name.clone(), Type::u32([words]));
+            Ok(Port { buffer: own.buffer.or(Some(Buffer { array: name, base: None })), ..own })
+        });
+        let workspace = workspace.transpose()?;
+        let signature = Self { name: name.clone(), inputs, outputs, workspace, is_fallible: *is_fallible };
         for (name, _) in buffers {
             ensure!(
-                signature.ports().any(|port| port.name == *name),
+                signature.every_port().any(|port| port.name == *name),
                 "the buffer {name:?} is neither an input nor an output"
             );
         }
@@ -180,7 +207,7 @@ impl Signature {
                 "{name:?} is the name of the flag that fallible code sets"
             );
         }
-        for Buffer { array, .. } in self.ports().filter_map(|port| port.buffer.as_ref()) {
+        for Buffer { array, .. } in self.every_port().filter_map(|port| port.buffer.as_ref()) {
             let is_hidden = self.ports().any(|port| port.name == *array && port.buffer.is_none());
             ensure!(!is_hidden, "{array:?} names both a host's array and a value that is not a buffer");
         }
@@ -192,14 +219,23 @@ impl Signature {
         self.inputs.iter().chain(self.outputs.iter().filter(|output| !output.is_updated))
     }
 
+    /// Those, and the workspace.
+    pub fn every_port(&self) -> impl Iterator<Item = &Port> {
+        self.ports().chain(&self.workspace)
+    }
+
     /// Every word that the user chose, and the function's name first.
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        let buffers = self.ports().filter_map(|port| port.buffer.as_ref());
+        let buffers = self.every_port().filter_map(|port| port.buffer.as_ref());
         let is_number = |base: &&String| base.parse::<i32>().is_ok_and(|n| n >= 0 && n.to_string() == **base);
         let hosts = buffers.flat_map(move |buffer| {
             buffer.base.iter().filter(move |base| !is_number(base)).chain([&buffer.array])
         });
-        [&self.name].into_iter().chain(self.ports().map(|port| &port.name)).chain(hosts).map(String::as_str)
+        [&self.name]
+            .into_iter()
+            .chain(self.every_port().map(|port| &port.name))
+            .chain(hosts)
+            .map(String::as_str)
     }
 
     /// With `are_stored`, every output goes to the caller's memory.

@@ -49,8 +49,8 @@ impl Graph {
 
     /// A whole WGSL compute shader that maps this graph over storage buffers, once in each invocation.
     ///
-    /// Group 0 has a binding for each input, then for each output that does not update one, and then for the validity
-    /// flags if it is [`fallible`](Interface::fallible). Each holds one value after another, with a bool as a `u32`,
+    /// Group 0 has a binding for each input, then for each output that does not update one, then for the validity
+    /// flags if it is [`fallible`](Interface::fallible), and last for any [`workspace`](Interface::workspace). Each holds one value after another, with a bool as a `u32`,
     /// except that an input marked as a [`buffer`](Interface::buffer) is shared by all. The length of the first output
     /// decides how many values there are. A workgroup takes 64 of them, and workgroups may span two dimensions.
     pub fn to_wgsl_kernel(&self, interface: impl Into<Interface>) -> Result<String> {

@@ -10,7 +10,7 @@ use super::naming;
 use crate::array::{DType, Literal};
 use crate::ids::IdVec;
 use crate::lane::{Instr, Reg};
-use crate::schedule::{ArrayId, Check, Home, Loop, Offset, Place, Schedule, Source, Statement, VariableId};
+use crate::schedule::{ArrayId, Check, Home, Loop, Offset, Schedule, Source, Statement, VariableId};
 
 pub(super) trait Dialect {
     fn literal(&self, value: Literal, dtype: DType) -> Expression;
@@ -19,8 +19,8 @@ pub(super) trait Dialect {
     /// The index is `None` where it is 0.
     fn load(&self, array: ArrayId, name: &str, index: Option<Expression>) -> Expression;
     fn store(&self, array: ArrayId, name: &str, index: Option<Expression>, value: Expression) -> String;
-    /// Declares a constant, with its elements, or a local array.
-    fn array(&self, array: ArrayId, name: &str, elements: Option<String>) -> String;
+    /// Declares a constant, with its elements, or a local array, unless it lies elsewhere.
+    fn array(&self, array: ArrayId, name: &str, elements: Option<String>) -> Option<String>;
     fn variable(&self, name: &str, dtype: DType, first: Option<Expression>, is_assigned: bool) -> String;
     /// The head of a loop. It gets a name for the counter, with whether the body reads it.
     fn counted(&self, counter: &str, is_read: bool, turns: usize) -> String;
@@ -78,19 +78,11 @@ const ROW: usize = 8;
 
 impl<'a, D: Dialect> Printer<'a, D> {
     pub fn new(schedule: &'a Schedule, signature: &Signature, dialect: &'a D, mut names: Names) -> Self {
-        let (mut is_used, mut assigned) = (schedule.arrays.table(false), FxHashSet::default());
-        for statement in schedule.statements() {
-            match *statement {
-                Statement::Store(array, ..) => is_used[array] = true,
-                Statement::Assign(variable, _) => drop(assigned.insert(variable)),
-                Statement::Let(reg)
-                    if let Some(Place::Array(array)) = schedule.source(reg).and_then(Source::place) =>
-                {
-                    is_used[array] = true;
-                }
-                _ => {}
-            }
-        }
+        let assigned = schedule.statements().filter_map(|statement| match *statement {
+            Statement::Assign(variable, _) => Some(variable),
+            _ => None,
+        });
+        let (assigned, is_used) = (assigned.collect(), schedule.touched());
         let arrays = schedule.arrays.iter().map(|(id, array)| {
             is_used[id].then(|| match array.home {
                 Home::Input(index) => signature.inputs[index].name.clone(),
@@ -157,7 +149,9 @@ impl<'a, D: Dialect> Printer<'a, D> {
                 let rows = Vec::from_iter(numbers.chunks(ROW).map(|row| row.join(", ")));
                 if rows.len() > 1 { format!("\n    {},\n", rows.join(",\n    ")) } else { rows.concat() }
             });
-            self.line(self.dialect.array(id, name, elements));
+            if let Some(declaration) = self.dialect.array(id, name, elements) {
+                self.line(declaration);
+            }
         }
         self.block(&self.schedule.body);
     }

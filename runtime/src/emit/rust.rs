@@ -249,14 +249,14 @@ impl Dialect for Rust<'_> {
         format!("{} = {};", self.element(array, name, index), value.bare())
     }
 
-    fn array(&self, array: ArrayId, name: &str, elements: Option<String>) -> String {
+    fn array(&self, array: ArrayId, name: &str, elements: Option<String>) -> Option<String> {
         let (dtype, length) = (self.schedule.arrays[array].dtype, self.schedule.arrays[array].length);
-        match elements {
+        Some(match elements {
             Some(elements) => format!("static {name}: [{dtype}; {length}] = [{elements}];"),
             None => {
                 format!("let mut {name} = [{}; {length}];", self.literal(Literal::ZERO.cast(dtype), dtype))
             }
-        }
+        })
     }
 
     fn variable(&self, name: &str, dtype: DType, first: Option<Expression>, is_assigned: bool) -> String {

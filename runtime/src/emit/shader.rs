@@ -1,5 +1,7 @@
 //! What surrounds the statements of WGSL: a function, a bare block or a compute kernel.
 
+use rustc_hash::FxHashMap;
+
 use super::expression::{Expression, Grip};
 use super::formulas;
 use super::interface::{Buffer, Interface, Port, Signature, VALIDITY};
@@ -9,7 +11,7 @@ use super::wgsl::{self, Binding, Wgsl};
 use crate::array::DType;
 use crate::error::{Result, list};
 use crate::graph::Graph;
-use crate::schedule::Outcome;
+use crate::schedule::{ArrayId, Home, Outcome, Schedule};
 
 /// How many invocations a kernel has in a workgroup.
 const WORKGROUP: usize = 64;
@@ -41,16 +43,17 @@ pub(super) fn shader(graph: &Graph, interface: &Interface, frame: Frame) -> Resu
 
     let names = Names::new(signature);
     let instance = Expression::atom(names.like("n"));
+    let own_part = |port: &Port| {
+        let stride = (port.length() > 1).then(|| Expression::atom(port.length().to_string()));
+        let base = stride.map_or(instance.clone(), |stride| stride.infix("*", &instance));
+        Binding::Host { array: port.name.clone(), base: Some(base) }
+    };
     let bind = |port: &Port| match &port.buffer {
         Some(Buffer { array, base }) => Binding::Host {
             array: array.clone(),
             base: base.as_ref().map(|base| Expression::call("i32", [base])),
         },
-        None if frame == Frame::Kernel => {
-            let stride = (port.length() > 1).then(|| Expression::atom(port.length().to_string()));
-            let base = stride.map_or(instance.clone(), |stride| stride.infix("*", &instance));
-            Binding::Host { array: port.name.clone(), base: Some(base) }
-        }
+        None if frame == Frame::Kernel => own_part(port),
         None => {
             let (name, is_pointer) =
                 (Expression::atom(&port.name), frame == Frame::Function && port.is_updated);
@@ -64,7 +67,16 @@ pub(super) fn shader(graph: &Graph, interface: &Interface, frame: Frame) -> Resu
         [&signature.inputs, &signature.outputs].map(|ports| ports.iter().map(bind).collect());
     let flag = if frame == Frame::Kernel { names.like("is_inside") } else { VALIDITY.into() };
     let validity = signature.is_fallible.then_some(flag);
-    let dialect = &Wgsl { schedule, inputs, outputs, zero: names.like("zero_bits"), validity };
+    let temporaries = match &signature.workspace {
+        Some(port) => {
+            place(schedule, port, if frame == Frame::Kernel { own_part(port) } else { bind(port) })?
+        }
+        None => FxHashMap::default(),
+    };
+    let is_rolled = frame == Frame::Kernel && signature.workspace.is_some();
+    let first = if is_rolled { names.like("first") } else { "0".into() };
+    let dialect =
+        &Wgsl { schedule, inputs, outputs, temporaries, first, zero: names.like("zero_bits"), validity };
 
     let mut printer = Printer::new(schedule, signature, dialect, Names::new(signature));
     let shader = Shader { signature, dialect, names };
@@ -76,8 +88,30 @@ pub(super) fn shader(graph: &Graph, interface: &Interface, frame: Frame) -> Resu
     Ok(printer.finish())
 }
 
+/// Lays the local arrays end to end in a workspace, except for those that are returned whole.
+fn place(schedule: &Schedule, workspace: &Port, start: Binding) -> Result<FxHashMap<ArrayId, Binding>> {
+    let Binding::Host { array: host, base } = start else { unreachable!("a workspace is a buffer") };
+    let (mut is_placed, mut places, mut words) = (schedule.touched(), FxHashMap::default(), 0);
+    for outcome in &schedule.outcomes {
+        if let Outcome::Array(array) = *outcome {
+            is_placed[array] = false;
+        }
+    }
+    for (id, array) in
+        schedule.arrays.iter().filter(|&(id, array)| is_placed[id] && matches!(array.home, Home::Local))
+    {
+        let offset = (words > 0).then(|| Expression::atom(words.to_string()));
+        let base = base.clone().into_iter().chain(offset).reduce(|base, offset| base.infix("+", &offset));
+        places.insert(id, Binding::Host { array: host.clone(), base });
+        words += array.length;
+    }
+    let (name, given) = (&workspace.name, workspace.length());
+    ensure!(words <= given, "the workspace {name:?} needs {words} words, but has {given}");
+    Ok(places)
+}
+
 fn check_kernel(signature: &Signature) -> Result<()> {
-    for Port { name, buffer, .. } in signature.ports() {
+    for Port { name, buffer, .. } in signature.every_port() {
         let is_placed = buffer.as_ref().is_some_and(|buffer| buffer.base.is_some());
         ensure!(!is_placed, "a kernel declares its own bindings, so {name:?} cannot lie in a host's array");
     }
@@ -173,12 +207,13 @@ impl Shader<'_> {
     }
 
     fn kernel(&self, printer: &mut Text<'_>, instance: &Expression) {
-        let Signature { name, inputs, outputs, .. } = self.signature;
+        let Signature { name, inputs, outputs, workspace, .. } = self.signature;
         let mut bindings = Vec::from_iter(self.signature.ports().enumerate().map(|(index, port)| {
             let dtype = if port.ty.dtype() == DType::Bool { DType::U32 } else { port.ty.dtype().real() };
             (port.name.as_str(), port.length(), dtype, port.is_updated || index >= inputs.len())
         }));
         bindings.extend(self.signature.is_fallible.then_some((VALIDITY, 1, DType::U32, true)));
+        bindings.extend(workspace.iter().map(|port| (port.name.as_str(), port.length(), DType::U32, true)));
         for (index, &(name, _, dtype, is_written)) in
             bindings.iter().enumerate().filter(|(_, binding)| binding.1 > 0)
         {
@@ -211,6 +246,10 @@ impl Shader<'_> {
             printer.braced(format!("if u32({instance}) >= arrayLength(&{first}){divisor}"), |printer| {
                 printer.line("return;")
             });
+            if workspace.is_some() {
+                printer.line("// Always 0. It keeps drivers from unrolling loops over storage, which can take them minutes.");
+                printer.line(format!("let {} = i32({groups}.x == 0u);", self.dialect.first));
+            }
             self.statements(printer, "var ");
             if let Some(flag) = &self.dialect.validity {
                 printer.line(format!("{VALIDITY}[{instance}] = u32({flag});"));

@@ -1,5 +1,7 @@
 //! The statements and expressions of WGSL.
 
+use rustc_hash::FxHashMap;
+
 use super::expression::{Expression, Grip, comparison, operator};
 use super::interface::VALIDITY;
 use super::printer::Dialect;
@@ -13,6 +15,10 @@ pub(super) struct Wgsl<'a> {
     pub schedule: &'a Schedule,
     pub inputs: Vec<Binding>,
     pub outputs: Vec<Binding>,
+    /// The local arrays that lie in the workspace.
+    pub temporaries: FxHashMap<ArrayId, Binding>,
+    /// What loops count from.
+    pub first: String,
     /// The name of a `u32` that is 0, but not a constant. WGSL rejects a constant that is infinite or NaN.
     pub zero: String,
     /// The name of the flag that checks clear, if there are any.
@@ -87,13 +93,18 @@ impl Wgsl<'_> {
         match self.schedule.arrays[array].home {
             Home::Input(index) => Some(&self.inputs[index]),
             Home::Output(index) => Some(&self.outputs[index]),
-            Home::Constant(_) | Home::Local => None,
+            Home::Constant(_) | Home::Local => self.temporaries.get(&array),
         }
     }
 
-    fn is_word_for_bool(&self, array: ArrayId) -> bool {
-        self.schedule.arrays[array].dtype == DType::Bool
-            && matches!(self.binding(array), Some(Binding::Host { .. }))
+    /// The conversions from and to the `u32` that holds an element of another type, if one does.
+    fn conversions(&self, array: ArrayId) -> Option<[String; 2]> {
+        match (self.schedule.arrays[array].dtype, self.binding(array)?) {
+            (DType::Bool, Binding::Host { .. }) => Some(["bool", "u32"].map(String::from)),
+            (DType::U32, _) => None,
+            (dtype, _) => (self.temporaries.contains_key(&array))
+                .then(|| [type_name(dtype), "u32"].map(|to| format!("bitcast<{to}>"))),
+        }
     }
 
     fn element(&self, array: ArrayId, name: &str, index: Option<Expression>) -> Expression {
@@ -172,22 +183,21 @@ impl Dialect for Wgsl<'_> {
 
     fn load(&self, array: ArrayId, name: &str, index: Option<Expression>) -> Expression {
         let element = self.element(array, name, index);
-        if self.is_word_for_bool(array) { Expression::call("bool", [element]) } else { element }
+        self.conversions(array).map_or(element.clone(), |[from, _]| Expression::call(&from, [element]))
     }
 
     fn store(&self, array: ArrayId, name: &str, index: Option<Expression>, value: Expression) -> String {
-        let value =
-            if self.is_word_for_bool(array) { Expression::call("u32", [value]) } else { value.bare() };
+        let value = self.conversions(array).map_or(value.bare(), |[_, to]| Expression::call(&to, [value]));
         format!("{} = {value};", self.element(array, name, index))
     }
 
-    fn array(&self, array: ArrayId, name: &str, elements: Option<String>) -> String {
-        let array = &self.schedule.arrays[array];
+    fn array(&self, id: ArrayId, name: &str, elements: Option<String>) -> Option<String> {
+        let array = &self.schedule.arrays[id];
         let ty = format!("array<{}, {}>", type_name(array.dtype), array.length);
-        elements.map_or_else(
-            || format!("var {name}: {ty};"),
-            |elements| format!("var {name} = {ty}({elements});"),
-        )
+        match elements {
+            Some(elements) => Some(format!("var {name} = {ty}({elements});")),
+            None => self.binding(id).is_none().then(|| format!("var {name}: {ty};")),
+        }
     }
 
     fn variable(&self, name: &str, dtype: DType, first: Option<Expression>, _: bool) -> String {
@@ -198,7 +208,7 @@ impl Dialect for Wgsl<'_> {
     }
 
     fn counted(&self, counter: &str, _: bool, turns: usize) -> String {
-        format!("for (var {counter} = 0; {counter} < {turns}; {counter}++)")
+        format!("for (var {counter} = {}; {counter} < {turns}; {counter}++)", self.first)
     }
 
     /// A loop might never end on the wrong numbers that follow a failed check.

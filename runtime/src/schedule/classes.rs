@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::lower::Lowering;
 use super::total::is_compensated;
-use super::value::{Position, Recipe, UNROLLED, Value, mapped};
+use super::value::{Parts, Position, Recipe, UNROLLED, Value, mapped};
 use super::{Check, Offset, Statement};
 use crate::array::{Literal, Shape, Type};
 use crate::graph::Def;
@@ -18,6 +18,12 @@ fn exactly<const N: usize>(operands: Vec<Value>) -> [Value; N] {
 impl Lowering {
     pub fn class(&mut self, def: &Arc<Def>, class: &Class, operands: Vec<Value>) -> Value {
         let ty = &def.results[0];
+        match class {
+            Class::View(_) | Class::Reshape | Class::Contract(_) => {}
+            // A deferred value that reads the array would keep it from being updated in place.
+            Class::Scatter(_) | Class::Overwrite => self.force_all(),
+            _ => operands.iter().for_each(|operand| self.force(operand)),
+        }
         match class {
             Class::Gather(indexing) => self.gather(def, indexing, exactly(operands)),
             Class::Scatter(indexing) => self.scatter(def, indexing, exactly(operands)),
@@ -89,6 +95,7 @@ impl Lowering {
         let (whole, axes) = contraction.spread(&operands.each_ref().map(|operand| operand.ty.clone()), ty);
         let (operands, summed) =
             (operands.map(|operand| self.spread(operand, &whole)), whole[ty.rank()..].into());
+        operands.iter().for_each(|operand| self.force(operand));
         self.tabulate(ty, |this, kept| {
             this.reduce(Reduction::Sum, ty.dtype(), &summed, |this, inner| {
                 let position = [kept, inner].concat();
@@ -184,6 +191,7 @@ impl Lowering {
 
     fn gather(&mut self, def: &Arc<Def>, indexing: &Indexing, [array, indices]: [Value; 2]) -> Value {
         let (array, indices) = (self.spread(array, &indexing.domain), self.spread(indices, &indexing.domain));
+        [&array, &indices].into_iter().for_each(|operand| self.force(operand));
         if !self.check(def, indexing, &indices) {
             return self.splat(Literal::ZERO, &def.results[0]);
         }
@@ -201,11 +209,12 @@ impl Lowering {
     ) -> Value {
         let (indices, updates) =
             (self.spread(indices, &indexing.domain), self.spread(updates, &indexing.domain));
+        self.force_all();
         if !self.check(def, indexing, &indices) {
             return array;
         }
         let (ty, target) = (&def.results[0], self.owned(array));
-        // Errors take a pass over the whole array, so they are kept only if most of it gets several terms.
+        // Errors take an array of their own, so they are kept only if most of it gets several terms.
         let errors = is_compensated(ty.dtype(), indexing.domain.size() / ty.size()).then(|| {
             let zeros = self.splat(Literal::ZERO, ty);
             self.owned(zeros)
@@ -213,23 +222,19 @@ impl Lowering {
         self.for_each(&indexing.domain, |this, position| {
             let named = this.named(indexing, ty.shape(), &indices, position);
             let (before, term) = (this.element(&target, &named), this.stretched(&updates, position));
-            let after = this.each_part(Binary::Add, &before, &term);
-            if let Some(errors) = &errors {
-                let parts = this.element(errors, &named).into_iter().enumerate();
-                let grown = parts
-                    .map(|(at, error)| this.with_rounding_error(error, [before[at], term[at], after[at]]));
-                let grown = Vec::from_iter(grown);
-                this.store(errors, &named, &grown);
-            }
+            let after = match &errors {
+                None => this.each_part(Binary::Add, &before, &term),
+                Some(errors) => {
+                    let parts = this.element(errors, &named).into_iter().enumerate();
+                    let (after, lost): (Parts, Parts) = parts
+                        .map(|(at, carried)| this.compensated_sum(before[at], carried, term[at]))
+                        .unzip();
+                    this.store(errors, &named, &lost);
+                    after
+                }
+            };
             this.store(&target, &named, &after);
         });
-        if let Some(errors) = &errors {
-            self.for_each(ty.shape(), |this, position| {
-                let parts = this.element(&target, position).into_iter().zip(this.element(errors, position));
-                let sums = Vec::from_iter(parts.map(|(sum, error)| this.corrected(sum, error)));
-                this.store(&target, position, &sums);
-            });
-        }
         target
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::batch::Batch;
 use super::builder::Builder;
 use super::memory::Pool;
 use super::value::{Parts, Recipe, UNROLLED, Value};
@@ -18,6 +19,8 @@ const HEAVIEST: usize = 48;
 pub(super) struct Lowering {
     pub builder: Builder,
     pub pool: Pool,
+    /// The values that have been deferred.
+    pub batches: Vec<Batch>,
     /// The loops of the graph that are open, with their counters.
     pub loops: Vec<(Control, Reg)>,
 }
@@ -25,7 +28,7 @@ pub(super) struct Lowering {
 impl Schedule {
     /// Takes a graph that has been flattened, and a destination for each output.
     pub fn of_graph(graph: &Graph, destinations: &[Destination], formulas: Option<Formulas>) -> Result<Self> {
-        Self::new(&graph.input_types(), destinations, formulas, |this, inputs| this.graph(graph, inputs))
+        Self::new(&graph.input_types(), destinations, formulas, |this, inputs| this.walk(graph, inputs))
     }
 
     /// Takes one node of such a graph, and the types of its operands.
@@ -40,7 +43,12 @@ impl Schedule {
         lower: impl FnOnce(&mut Lowering, Vec<Value>) -> Result<Vec<Value>>,
     ) -> Result<Self> {
         check_sizes(types)?;
-        let mut this = Lowering { builder: Builder::new(formulas), pool: Pool::default(), loops: Vec::new() };
+        let mut this = Lowering {
+            builder: Builder::new(formulas),
+            pool: Pool::default(),
+            batches: Vec::new(),
+            loops: Vec::new(),
+        };
         let is_updated = |index| destinations.contains(&Destination::Input(index));
         let inputs = types
             .iter()
@@ -74,6 +82,12 @@ impl Lowering {
         inputs: &[Value],
         destinations: &[Destination],
     ) -> Vec<Outcome> {
+        let outputs = outputs.into_iter().zip(destinations).map(|(value, destination)| match destination {
+            Destination::Input(_) => value,
+            Destination::Value | Destination::Memory => self.settled(value),
+        });
+        let outputs = Vec::from_iter(outputs);
+        self.force_all();
         let (mut outcomes, mut updates, mut held) = (Vec::new(), Vec::new(), Vec::new());
         for (index, (value, destination)) in outputs.into_iter().zip(destinations).enumerate() {
             let arrays = &mut self.builder.schedule.arrays;
@@ -108,7 +122,14 @@ impl Lowering {
         outcomes
     }
 
+    /// The body of a region. Nothing stays deferred beyond it.
     pub fn graph(&mut self, graph: &Graph, inputs: Vec<Value>) -> Result<Vec<Value>> {
+        let outputs = self.walk(graph, inputs)?;
+        self.force_all();
+        Ok(outputs)
+    }
+
+    fn walk(&mut self, graph: &Graph, inputs: Vec<Value>) -> Result<Vec<Value>> {
         let mut readers: IdVec<_, usize> = graph.table([]);
         let reads = graph.steps().flat_map(order::distinct_operands).chain(graph.outputs.iter().copied());
         reads.for_each(|value| readers[value] += 1);
@@ -133,7 +154,7 @@ impl Lowering {
     fn kept(&mut self, value: Value, readers: usize) -> Option<Value> {
         let is_lazy = !matches!(value.recipe, Recipe::Registers(_) | Recipe::Stored(_));
         let is_due = value.ty.size() <= UNROLLED || value.weight > HEAVIEST || value.is_costly && readers > 1;
-        (readers > 0).then(|| if is_lazy && is_due { self.computed(&value) } else { value })
+        (readers > 0).then(|| if is_lazy && is_due { self.deferred(value) } else { value })
     }
 
     fn node(&mut self, def: &Arc<Def>, operands: Vec<Value>) -> Result<Vec<Value>> {
@@ -147,7 +168,10 @@ impl Lowering {
             Operation::Constant(tensor) => {
                 return Ok(vec![self.outside(&tensor.ty(), Home::Constant(tensor.clone()), false)]);
             }
-            Operation::Region(region) => return self.region(region, operands, &def.results),
+            Operation::Region(region) => {
+                self.force_all();
+                return self.region(region, operands, &def.results);
+            }
             Operation::Call(call) => call,
         };
         let opaque = |form: &str| {
@@ -178,6 +202,7 @@ impl Lowering {
             return vec![Value::new(ty.clone(), Recipe::Computed(def.clone(), operands.into()))];
         }
         // Several results are computed together, and so at once.
+        operands.iter().for_each(|operand| self.force(operand));
         let is_small = shape.size() <= UNROLLED;
         let mut elements = vec![Vec::new(); types.len()];
         let targets = Vec::from_iter(types.iter().filter(|_| !is_small).map(|ty| self.allocate(ty)));

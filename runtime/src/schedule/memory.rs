@@ -16,8 +16,16 @@ use crate::lane::Reg;
 pub(super) type Pool = Rc<RefCell<Vec<ArrayId>>>;
 
 pub(super) struct Slot {
-    pub array: ArrayId,
+    content: RefCell<Content>,
     access: Access,
+}
+
+enum Content {
+    Array(ArrayId),
+    /// It is to come from the batch of this shape.
+    Awaited(Shape),
+    /// The loop of that batch is open, and has just computed this.
+    Element(Parts),
 }
 
 enum Access {
@@ -28,17 +36,36 @@ enum Access {
     Local(Pool),
 }
 
+impl Slot {
+    pub fn array(&self) -> Option<ArrayId> {
+        if let Content::Array(array) = *self.content.borrow() { Some(array) } else { None }
+    }
+
+    pub fn awaited(&self) -> Option<Shape> {
+        if let Content::Awaited(shape) = &*self.content.borrow() { Some(shape.clone()) } else { None }
+    }
+}
+
 impl Drop for Slot {
     fn drop(&mut self) {
         if let Access::Local(pool) = &self.access {
-            pool.borrow_mut().push(self.array);
+            pool.borrow_mut().extend(self.array());
         }
     }
 }
 
 impl Value {
-    fn stored(ty: &Type, array: ArrayId, access: Access) -> Self {
-        Self::new(ty.clone(), Recipe::Stored(Rc::new(Slot { array, access })))
+    fn stored(ty: &Type, content: Content, access: Access) -> Self {
+        Self::new(ty.clone(), Recipe::Stored(Rc::new(Slot { content: content.into(), access })))
+    }
+
+    fn fulfil(&self, content: Content) {
+        let Recipe::Stored(slot) = &self.recipe else { unreachable!("a promise has a slot") };
+        slot.content.replace(content);
+    }
+
+    pub fn fulfil_with_element(&self, parts: Parts) {
+        self.fulfil(Content::Element(parts));
     }
 
     /// Whether it is an array that nothing else reads, and that may be written.
@@ -49,7 +76,7 @@ impl Value {
 
     /// An owned array, for a body to use as its own.
     pub fn lend(&self) -> Self {
-        Self::stored(&self.ty, self.array().expect("it is owned"), Access::Lent)
+        Self::stored(&self.ty, Content::Array(self.array().expect("it is owned")), Access::Lent)
     }
 }
 
@@ -63,18 +90,33 @@ impl Lowering {
     pub fn outside(&mut self, ty: &Type, home: Home, is_written: bool) -> Value {
         let array = self.declare(ty, home);
         let bounds = Bounds::of_array(&self.builder.schedule.arrays[array]);
-        Value::stored(ty, array, if is_written { Access::Lent } else { Access::Fixed(bounds) })
+        Value::stored(
+            ty,
+            Content::Array(array),
+            if is_written { Access::Lent } else { Access::Fixed(bounds) },
+        )
     }
 
     /// An owned array that holds leftovers.
     pub fn allocate(&mut self, ty: &Type) -> Value {
+        let target = self.promise(ty);
+        self.fulfil_with_array(&target);
+        target
+    }
+
+    /// A value that has no array yet, and may never need one.
+    pub fn promise(&self, ty: &Type) -> Value {
+        Value::stored(ty, Content::Awaited(ty.shape().clone()), Access::Local(self.pool.clone()))
+    }
+
+    pub fn fulfil_with_array(&mut self, promise: &Value) {
+        let ty = &promise.ty;
         let (arrays, wanted) =
             (&self.builder.schedule.arrays, (ty.dtype().real(), ty.size() * ty.dtype().parts()));
         let found =
             self.pool.borrow().iter().rposition(|&free| (arrays[free].dtype, arrays[free].length) == wanted);
         let reused = found.map(|index| self.pool.borrow_mut().remove(index));
-        let array = reused.unwrap_or_else(|| self.declare(ty, Home::Local));
-        Value::stored(ty, array, Access::Local(self.pool.clone()))
+        promise.fulfil(Content::Array(reused.unwrap_or_else(|| self.declare(ty, Home::Local))));
     }
 
     fn offsets(ty: &Type, position: &[Offset]) -> impl Iterator<Item = Offset> + use<> {
@@ -83,15 +125,20 @@ impl Lowering {
     }
 
     pub fn load(&mut self, slot: &Slot, ty: &Type, position: &[Offset]) -> Parts {
+        let array = match &*slot.content.borrow() {
+            Content::Array(array) => *array,
+            Content::Element(parts) => return parts.clone(),
+            Content::Awaited(_) => unreachable!("a value is forced before it is read"),
+        };
         let (builder, dtype) = (&mut self.builder, ty.dtype().real());
         let parts = Self::offsets(ty, position).enumerate().map(|(part, offset)| {
-            match (&slot.access, &builder.schedule.arrays[slot.array].home, offset.as_fixed()) {
+            match (&slot.access, &builder.schedule.arrays[array].home, offset.as_fixed()) {
                 (_, Home::Constant(tensor), Some(offset)) => {
                     let value = tensor.data().get(offset / ty.dtype().parts()).parts().nth(part);
                     builder.constant(value.expect("the type has that part"), dtype)
                 }
-                (&Access::Fixed(bounds), ..) => builder.load_fixed(slot.array, offset, bounds),
-                _ => builder.read(Source::Element(slot.array, offset), dtype),
+                (&Access::Fixed(bounds), ..) => builder.load_fixed(array, offset, bounds),
+                _ => builder.read(Source::Element(array, offset), dtype),
             }
         });
         parts.collect()
@@ -141,12 +188,13 @@ impl Lowering {
     }
 
     pub fn computed(&mut self, value: &Value) -> Value {
+        self.force(value);
         self.tabulate(&value.ty, |this, position| this.element(value, position))
     }
 
     /// The same value, in a form that is cheap to read many times.
     pub fn settled(&mut self, value: Value) -> Value {
-        if value.is_costly { self.computed(&value) } else { value }
+        if value.is_costly { self.deferred(value) } else { value }
     }
 
     /// Every part of a small value, in order.
@@ -158,7 +206,7 @@ impl Lowering {
 
     /// Writes a value to the slice of an array that has these first indices.
     pub fn copy(&mut self, target: &Value, outer: &[Offset], value: &Value) {
-        self.for_each(value.ty.shape(), |this, position| {
+        self.for_each_of(value, |this, position| {
             let parts = this.element(value, position);
             this.store(target, &[outer, position].concat(), &parts);
         });

@@ -4,9 +4,10 @@
 //! the order of every load and store is decided once, here.
 //!
 //! [`lower`] walks a graph in an [`order`] that lets updates happen in place. It keeps each array as a lazy [`value`]
-//! until that has to be in [`memory`], and hands micro-ops to a [`builder`], which [`fold`]s, shares and hoists them.
-//! [`prune`] then drops what nothing reads.
+//! until that has to be in [`memory`], and fills a [`batch`] of arrays in one loop. It hands micro-ops to a [`builder`],
+//! which [`fold`]s, shares and hoists them. [`prune`] then drops what nothing reads.
 
+mod batch;
 mod bounds;
 mod builder;
 mod classes;
@@ -180,6 +181,21 @@ impl Schedule {
                 }
             }
         })
+    }
+
+    /// For each array, whether some statement reads or writes it.
+    pub fn touched(&self) -> IdVec<ArrayId, bool> {
+        let mut is_touched = self.arrays.table(false);
+        for statement in self.statements() {
+            match *statement {
+                Statement::Store(array, ..) => is_touched[array] = true,
+                Statement::Let(reg) if let Some(&Source::Element(array, _)) = self.source(reg) => {
+                    is_touched[array] = true;
+                }
+                _ => {}
+            }
+        }
+        is_touched
     }
 
     pub fn checks(&self) -> impl Iterator<Item = &Check> {

@@ -110,6 +110,7 @@ impl Lowering {
             _ => None,
         };
 
+        self.force_all();
         let opened = self.builder.open_loop(turns, condition);
         let index = match region.control {
             _ if turns == Some(1) => Offset::default(),

@@ -86,44 +86,35 @@ impl Lowering {
     pub fn add_to(&mut self, total: &Total, term: &[Reg]) {
         for (&(sum, error), &term) in total.parts.iter().zip(term) {
             let before = self.builder.get(sum);
-            let after = self.builder.binary(total.op, before, term);
-            if let Some(error) = error {
-                let so_far = self.builder.get(error);
-                let grown = self.with_rounding_error(so_far, [before, term, after]);
-                self.builder.add(Statement::Assign(error, grown));
-            }
+            let after = match error {
+                None => self.builder.binary(total.op, before, term),
+                Some(error) => {
+                    let carried = self.builder.get(error);
+                    let (after, lost) = self.compensated_sum(before, carried, term);
+                    self.builder.add(Statement::Assign(error, lost));
+                    after
+                }
+            };
             self.builder.add(Statement::Assign(sum, after));
         }
     }
 
     pub fn total(&mut self, total: &Total) -> Parts {
-        let parts = total.parts.iter().map(|&(sum, error)| {
-            let (sum, error) = (self.builder.get(sum), error.map(|error| self.builder.get(error)));
-            error.map_or(sum, |error| self.corrected(sum, error))
-        });
-        parts.collect()
+        total.parts.iter().map(|&(sum, _)| self.builder.get(sum)).collect()
     }
 
-    /// `error` plus what was lost when `a + b` was rounded to `sum`.
-    pub fn with_rounding_error(&mut self, error: Reg, [a, b, sum]: [Reg; 3]) -> Reg {
-        let mut op = |op, a, b| self.builder.binary(op, a, b);
-        let of_b = op(Binary::Sub, sum, a);
-        let of_a = op(Binary::Sub, sum, of_b);
-        let lost = [op(Binary::Sub, a, of_a), op(Binary::Sub, b, of_b)];
-        let lost = op(Binary::Add, lost[0], lost[1]);
-        op(Binary::Add, error, lost)
-    }
-
-    /// After an overflow the error is NaN, and the sum alone is right.
-    pub fn corrected(&mut self, sum: Reg, error: Reg) -> Reg {
-        let dtype = self.builder.dtype(sum);
+    /// A step of Kahan's summation: the next sum, and what its rounding lost, which joins the next term.
+    pub fn compensated_sum(&mut self, sum: Reg, carried: Reg, term: Reg) -> (Reg, Reg) {
+        let (dtype, builder) = (self.builder.dtype(sum), &mut self.builder);
+        let term = builder.binary(Binary::Add, term, carried);
+        let next = builder.binary(Binary::Add, sum, term);
+        let gained = builder.binary(Binary::Sub, next, sum);
+        let lost = builder.binary(Binary::Sub, term, gained);
+        // Once the sum is infinite, the loss is NaN and must not reach it.
         let largest = Literal::Real(if dtype == DType::F32 { f32::MAX.into() } else { f64::MAX });
-        let (size, largest) = (
-            self.builder.push(Instr::Unary(Unary::Abs, error), dtype),
-            self.builder.constant(largest, dtype),
-        );
-        let (is_finite, both) =
-            (self.builder.compare(Compare::Le, size, largest), self.builder.binary(Binary::Add, sum, error));
-        self.builder.select(is_finite, both, sum)
+        let [largest, zero] = [largest, Literal::ZERO].map(|value| builder.constant(value, dtype));
+        let size = builder.push(Instr::Unary(Unary::Abs, lost), dtype);
+        let is_finite = builder.compare(Compare::Le, size, largest);
+        (next, builder.select(is_finite, lost, zero))
     }
 }

@@ -82,7 +82,7 @@ impl Value {
 
     /// The array that it is, if it is a whole one.
     pub fn array(&self) -> Option<ArrayId> {
-        if let Recipe::Stored(slot) = &self.recipe { Some(slot.array) } else { None }
+        if let Recipe::Stored(slot) = &self.recipe { slot.array() } else { None }
     }
 
     pub fn reads(&self, arrays: &[ArrayId]) -> bool {
@@ -92,7 +92,7 @@ impl Value {
 }
 
 impl Recipe {
-    fn operands(&self) -> &[Value] {
+    pub fn operands(&self) -> &[Value] {
         match self {
             Self::Registers(_) | Self::Stored(_) | Self::Iota(_) => &[],
             Self::Reshaped(inner) => std::slice::from_ref(inner),

@@ -1,0 +1,68 @@
+//! Floats in emitted code, where the conformance cases do not reach.
+
+use primula::prelude::*;
+use primula_examples::targets::Compiled;
+
+use crate::support::{Trial, assert_everywhere};
+
+fn is_close(got: &Tensor, want: &Tensor) -> bool {
+    let pairs = got.as_slice::<f32>().unwrap().iter().zip(want.as_slice::<f32>().unwrap());
+    got.ty() == want.ty() && pairs.into_iter().all(|(a, b)| (a - b).abs() <= 2e-4 * b.abs().max(1.0))
+}
+
+fn wave(ty: &Type, phase: usize) -> Tensor {
+    Tensor::new(ty.shape(), (0..ty.shape().size()).map(|at| ((3 * at + phase) as f32).sin()).collect())
+        .unwrap()
+}
+
+fn against_the_reference(graph: Graph) -> Trial {
+    let runs = (0..3).map(|phase| {
+        let inputs = Vec::from_iter(graph.input_types().iter().map(|ty| wave(ty, phase)));
+        let outputs = graph.interpret(&Vec::from_iter(&inputs)).unwrap();
+        (inputs, outputs)
+    });
+    Trial { runs: runs.collect(), graph }
+}
+
+#[test]
+fn layers_loops_and_their_derivatives_agree() -> Result<()> {
+    let layers = trace([Type::f32([6, 3]), Type::f32([3]), Type::f32([2, 6])], |[w, x, v]| {
+        logsumexp(matmul(v, tanh(matmul(w, x))), 0)
+    })?;
+    let recurrence = trace([Type::f32([5]), Type::f32([7, 5])], |[first, xs]| {
+        let (last, states) = scan(first, xs, |state, x| {
+            let next = cond(compare(sum(x), 0, Comparison::Gt), || sin(state) + x, || state * x);
+            (next, sum(next))
+        });
+        sum(last) * sum(cumsum(states, 0))
+    })?;
+    let root = trace([Type::f32([])], |[x]| {
+        let square = 2 + x;
+        let is_far = |root| compare(abs(root * root - square), 1e-5, Comparison::Gt);
+        bounded_while_loop(9, square, is_far, |root| (root + square / root) / 2)
+    })?;
+    let mut trials = Vec::new();
+    for graph in [layers, recurrence, root] {
+        trials.extend([graph.value_and_grad(&[0])?, graph.hessian(&[0])?].map(against_the_reference));
+    }
+    assert_everywhere(&trials, is_close);
+    Ok(())
+}
+
+#[test]
+fn long_sums_in_rust_neither_drift_nor_lose_an_infinity() -> Result<()> {
+    const TERMS: usize = 1 << 21;
+    let graph = trace([Type::f32([]), Type::i32([])], |[x, at]| {
+        let terms = broadcast_in_dim(x, [TERMS], []);
+        let places = broadcast_in_dim(at, [TERMS], []);
+        let scattered = scatter_add(Tensor::from(vec![0.0_f32]), places, terms, 0);
+        [sum(terms), load(cumsum(terms, 0), TERMS as i32 - 1), sum(scattered)]
+    })?;
+    let compiled = Compiled::new([&graph]).unwrap();
+    for term in [0.1_f32, 1e35, f32::NEG_INFINITY] {
+        for total in compiled.run(&graph, &[&Tensor::scalar(term), &Tensor::scalar(0)]).unwrap() {
+            approx::assert_ulps_eq!(total.item::<f32>()?, term * TERMS as f32, max_ulps = 2);
+        }
+    }
+    Ok(())
+}
