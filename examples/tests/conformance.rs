@@ -1,7 +1,7 @@
 //! Runs the conformance cases, and checks that the runner fails whatever it should.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 /// The output, which must be followed by a failure exactly when it reports one.
@@ -9,14 +9,61 @@ fn conformance(mode: &str, file: &Path) -> String {
     let output =
         Command::new(env!("CARGO_BIN_EXE_conformance")).args(["--via", mode]).arg(file).output().unwrap();
     let text = String::from_utf8(output.stdout).unwrap();
-    assert_eq!(output.status.success(), text.ends_with(" 0 failed\n"), "{text}");
+    assert_eq!(output.status.success(), text.lines().last().unwrap().contains(" 0 failed"), "{text}");
     text
+}
+
+fn cases(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("cases/{name}.jsonl"))
 }
 
 fn passes_every_case(mode: &str) {
     for (name, count) in [("ops", 592), ("programs", 120), ("corners", 70), ("tails", 174)] {
-        let file = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("cases/{name}.jsonl"));
-        assert_eq!(conformance(mode, &file), format!("{count} passed, 0 failed\n"));
+        assert_eq!(conformance(mode, &cases(name)), format!("{count} passed, 0 failed\n"));
+    }
+}
+
+/// The count of skips is fixed, so that a case cannot turn into one unseen.
+fn emitted_code_passes(mode: &str, name: &str, passed: usize, skipped: usize) {
+    let output = conformance(mode, &cases(name));
+    assert_eq!(output.lines().last().unwrap(), format!("{passed} passed, 0 failed, {skipped} skipped"), "{output}");
+}
+
+#[test]
+fn emitted_rust_passes_every_program() {
+    emitted_code_passes("rust", "programs", 120, 0);
+}
+
+#[test]
+#[ignore = "takes minutes"]
+fn emitted_rust_passes_every_other_case() {
+    for (name, count) in [("ops", 592), ("corners", 70), ("tails", 174)] {
+        emitted_code_passes("rust", name, count, 0);
+    }
+}
+
+#[cfg(feature = "wgsl")]
+mod wgsl {
+    use super::emitted_code_passes;
+
+    #[test]
+    fn passes_the_ops_that_it_can_express() {
+        emitted_code_passes("wgsl", "ops", 0, 0);
+    }
+
+    #[test]
+    fn passes_the_programs_in_single_precision() {
+        emitted_code_passes("wgsl", "programs", 30, 90);
+    }
+
+    /// Which of these are skipped depends on the device.
+    #[test]
+    fn fails_no_corner_and_no_tail() {
+        for (name, least) in [("corners", 20), ("tails", 60)] {
+            let output = super::conformance("wgsl", &super::cases(name));
+            let (passed, rest) = output.lines().last().unwrap().split_once(" passed, ").unwrap();
+            assert!(passed.parse::<usize>().unwrap() >= least && rest.starts_with("0 failed"), "{output}");
+        }
     }
 }
 
@@ -58,9 +105,13 @@ fn square() -> String {
 }
 
 fn run_text(text: &str) -> String {
+    run_text_via("tape", text)
+}
+
+fn run_text_via(mode: &str, text: &str) -> String {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("cases.jsonl"), text).unwrap();
-    conformance("tape", &folder.path().join("cases.jsonl"))
+    conformance(mode, &folder.path().join("cases.jsonl"))
 }
 
 #[test]
@@ -110,4 +161,13 @@ fn nothing_to_check_is_a_failure() {
     assert!(run_text(r#"{"name":"idle","inputs":[],"program":[]}"#).contains("it needs either"));
     assert!(run_text("\n").contains("there are no cases"));
     assert!(conformance("tape", Path::new("missing.jsonl")).starts_with("FAILED missing.jsonl: "));
+}
+
+#[test]
+fn a_wrong_number_from_emitted_code_is_no_skip() {
+    let single = square().replace("f64", "f32");
+    for mode in ["rust"].into_iter().chain(cfg!(feature = "wgsl").then_some("wgsl")) {
+        let output = run_text_via(mode, &format!("{single}\n{}", single.replace("[12]", "[12.001]")));
+        assert!(output.ends_with("expected 12.001 (1 of 1 differ)\n1 passed, 1 failed, 0 skipped\n"), "{output}");
+    }
 }

@@ -124,3 +124,31 @@ fn a_tape_is_portable_where_executable_memory_is_refused() {
     assert!(profile.contains("in tiles") && !profile.contains("machine code"), "{profile}");
     assert!(report.contains(r#""value":1.0290996"#), "{report}");
 }
+
+#[test]
+fn one_decoder_restores_a_file_on_every_back_end() {
+    let folder = tempfile::tempdir().unwrap();
+    let every_byte = Vec::from_iter((0..1025_u32).map(|at| (at * 167) as u8));
+    for contents in [&include_bytes!("../../README.md")[..], &every_byte, &[0; 600], &[]] {
+        fs::write(folder.path().join("file"), contents).unwrap();
+        let output = run(env!("CARGO_BIN_EXE_rans"), &[folder.path().join("file")]).unwrap();
+        assert_eq!(output.matches("restores every byte").count(), 2 + usize::from(cfg!(feature = "wgsl")));
+    }
+}
+
+#[cfg(feature = "wgsl")]
+#[test]
+fn the_distance_field_looks_as_the_docs_show_it() {
+    let pixels = |png: &[u8]| {
+        let mut reader = png::Decoder::new(std::io::Cursor::new(png)).read_info().unwrap();
+        let mut pixels = vec![0; reader.output_buffer_size().unwrap()];
+        reader.next_frame(&mut pixels).unwrap();
+        pixels
+    };
+    let file = tempfile::NamedTempFile::new().unwrap();
+    run(env!("CARGO_BIN_EXE_sdf"), &[file.path()]).unwrap();
+    let (drawn, shown) = (pixels(&fs::read(&file).unwrap()), pixels(include_bytes!("../../docs/sdf.png")));
+    // Devices round differently, which moves an edge here and there.
+    let changed = drawn.iter().zip(&shown).filter(|(a, b)| a.abs_diff(**b) > 4).count();
+    assert!(drawn.len() == shown.len() && changed < shown.len() / 500, "{changed} bytes differ");
+}

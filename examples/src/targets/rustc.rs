@@ -1,4 +1,4 @@
-//! Compiles the Rust of many graphs into one program, since starting `rustc` takes longer than a small function does.
+//! Compiles the Rust of many graphs into a few programs, since starting `rustc` takes longer than a small function does.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -8,6 +8,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use primula::Interface;
 use primula::prelude::{Graph, Kind, Tensor, Type};
+use rayon::prelude::*;
 use tempfile::TempDir;
 
 use super::{blank, check_types, from_bytes, to_bytes};
@@ -17,9 +18,12 @@ const DRIVER: &str = include_str!("driver.rs.in");
 /// The status with which the driver passes on the error of a function.
 const REFUSED: i32 = 2;
 
-/// A program that can run each of some graphs.
+/// How many functions go into one program. Several programs compile at once.
+const SHARE: usize = 128;
+
+/// Programs that can run each of some graphs.
 pub struct Compiled {
-    folder: TempDir,
+    folders: Vec<TempDir>,
     /// The number of each function, by its source.
     numbers: HashMap<String, usize>,
 }
@@ -61,25 +65,29 @@ fn caller(graph: &Graph) -> String {
 impl Compiled {
     /// Leaves out the graphs that Primula refuses, so that running one gives that error.
     pub fn new<'a>(graphs: impl IntoIterator<Item = &'a Graph>) -> Result<Self> {
-        let (mut numbers, mut program) = (HashMap::new(), DRIVER.to_string());
+        let (mut numbers, mut modules) = (HashMap::new(), Vec::new());
         for graph in graphs {
             let (number, Ok(source)) = (numbers.len(), source(graph)) else { continue };
             numbers.entry(source).or_insert_with_key(|source| {
-                program += &format!("mod m{number} {{\n{source}{}\n}}\n", caller(graph));
+                modules.push(format!("mod m{} {{\n{source}{}\n}}\n", number % SHARE, caller(graph)));
                 number
             });
         }
-        let calls = String::from_iter((0..numbers.len()).map(|number| format!("m{number}::call, ")));
-        Ok(Self { folder: rustc(&format!("{program}static CALLS: &[Call] = &[{calls}];"), &[])?, numbers })
+        let folders = modules.par_chunks(SHARE).map(|modules| {
+            let calls = String::from_iter((0..modules.len()).map(|number| format!("m{number}::call, ")));
+            rustc(&format!("{DRIVER}{}static CALLS: &[Call] = &[{calls}];", modules.concat()), &[])
+        });
+        Ok(Self { folders: folders.collect::<Result<_>>()?, numbers })
     }
 
     /// Runs one of the graphs that were compiled.
     pub fn run(&self, graph: &Graph, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
         let number = self.numbers.get(&source(graph)?).context("this graph was not compiled")?;
         check_types(inputs, &graph.input_types())?;
-        let file = tempfile::NamedTempFile::new_in(&self.folder)?;
+        let (folder, number) = (&self.folders[number / SHARE], number % SHARE);
+        let file = tempfile::NamedTempFile::new_in(folder)?;
         fs::write(&file, inputs.iter().map(|input| to_bytes(input)).collect::<Result<Vec<_>>>()?.concat())?;
-        let output = Command::new(self.folder.path().join("out"))
+        let output = Command::new(folder.path().join("out"))
             .arg(number.to_string())
             .stdin(File::open(&file)?)
             .output()?;

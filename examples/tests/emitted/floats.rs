@@ -66,3 +66,23 @@ fn long_sums_in_rust_neither_drift_nor_lose_an_infinity() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn functions_that_wgsl_defines_less_widely_keep_their_meaning() {
+    let f = |elements: &[f32]| Tensor::from(elements.to_vec());
+    let trials = [
+        Trial::new(
+            [f(&[-2.0, -2.0, 0.5, 0.0, 0.0]), f(&[3.0, 2.0, -3.0, 2.0, 0.0])],
+            |[x, y]| pow(x, y),
+            [f(&[-8.0, 4.0, 8.0, 0.0, 1.0])],
+        ),
+        Trial::new(
+            [f(&[1e-9, -1e-9])],
+            |[x]| [expm1(x), log1p(x), tanh(x), erf(x)].map(|y| y / x),
+            [1.0, 1.0, 1.0, std::f32::consts::FRAC_2_SQRT_PI].map(|slope| f(&[slope; 2])),
+        ),
+        Trial::new([f(&[1.0 + f32::EPSILON])], |[x]| log(x) / (x - 1), [f(&[1.0])]),
+        Trial::new([f(&[200.0, -200.0])], |[x]| tanh(x), [f(&[1.0, -1.0])]),
+    ];
+    assert_everywhere(&trials, is_close);
+}

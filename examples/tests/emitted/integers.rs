@@ -85,7 +85,7 @@ fn buffers_keep_their_order_and_their_bounds() {
         ),
         Trial::new(
             [u(&[0x1122_3344, 0]), Tensor::scalar(2)],
-            |[words, at]| store_u8(store_u8(store_u8(words, at, -2), at + 6, 1), at - 3, 1),
+            |[words, at]| store_u8(store_u8(store_u8(words, at, -at), at + 6, 1), at - 3, 1),
             [u(&[0x11fe_3344, 0])],
         ),
         Trial::new(

@@ -11,7 +11,7 @@ const EMITTERS: [Emitter; 4] = [Graph::to_rust, Graph::to_wgsl, Graph::to_wgsl_b
 
 #[primitive(residuals = output(0))]
 fn cube_root(x: f32) -> f32 {
-    jvp!(|dx, y| dx / (3.0 * y * y));
+    jvp!(|dx| dx / (3.0 * output * output));
     check!(x = 0.5..2.0);
     x.cbrt()
 }

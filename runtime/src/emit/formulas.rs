@@ -3,7 +3,7 @@
 //! A formula is printed as it stands, so it calls the others that it needs. None uses `mul_add`, which a small
 //! processor has only as a slow routine.
 
-use std::f64::consts::{FRAC_1_SQRT_2, LN_2, SQRT_2};
+use std::f64::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E, SQRT_2};
 
 use crate::array::{AnyScalar, DType, Kind};
 use crate::lane::{
@@ -53,7 +53,9 @@ pub(super) fn for_wgsl(instr: Instr, from: DType, to: DType) -> Option<Program> 
     match (instr, to) {
         (Instr::Unary(Unary::Math(function), _), DType::F32) => match function {
             Math::Expm1 => unary(exp_m1),
-            Math::Log1p => unary(ln_1p),
+            Math::Log1p => unary(|x| near_one(x, 1.0, (x + 1.0).ln())),
+            Math::Log => unary(|x: Single| near_one(x - 1.0, 1.0, x.ln())),
+            Math::Log2 => unary(|x: Single| near_one(x - 1.0, LOG2_E, x.log2())),
             Math::Tanh => unary(tanh),
             Math::Erf => unary(|x| copysign(erf(x, exp_m1), x)),
             Math::Erfc => unary(erfc::<Single>),
@@ -108,11 +110,11 @@ fn exp_m1(x: Single) -> Single {
     Single::select(x.abs().lt(0.5 * LN_2), x * x * polynomial(x, SINGLE.exp) + x, x.exp() - 1.0)
 }
 
-/// WGSL's `log` has an absolute error near 1.
-fn ln_1p(x: Single) -> Single {
+/// `scale · ln(1 + x)` from a series near 0, where WGSL bounds only the absolute error of `elsewhere`.
+fn near_one(x: Single, scale: f64, elsewhere: Single) -> Single {
     let s = x / (x + 2.0);
     let series = s * (s * s * polynomial(s * s, SINGLE.log) - x) + x;
-    Single::select(x.gt(FRAC_1_SQRT_2 - 1.0) & x.lt(SQRT_2 - 1.0), series, (x + 1.0).ln())
+    Single::select(x.gt(FRAC_1_SQRT_2 - 1.0) & x.lt(SQRT_2 - 1.0), series * scale, elsewhere)
 }
 
 /// WGSL's own may be a quotient of exponentials, which loses a small argument and overflows on a large one.
@@ -121,9 +123,9 @@ fn tanh(x: Single) -> Single {
     copysign(t / (t + 2.0), x)
 }
 
+/// Not by masks: Mesa 22 miscompiles those inside [`pow`].
 fn copysign(x: Single, sign: Single) -> Single {
-    let (x, sign) = (x.bitcast::<Lane<i32>>(), sign.bitcast::<Lane<i32>>());
-    ((x & i32::MAX) | (sign & i32::MIN)).bitcast()
+    Single::select(sign.bitcast::<Lane<i32>>().lt(0), -x.abs(), x.abs())
 }
 
 /// WGSL's own is defined only for a positive base.

@@ -60,7 +60,7 @@ pub fn checker<'a>(mode: Mode, cases: impl Iterator<Item = &'a Case>) -> anyhow:
         #[cfg(feature = "wgsl")]
         Mode::Wgsl => {
             let gpu = primula_examples::targets::Gpu::new()?;
-            Box::new(move |case| emitted::check_wgsl(case, &gpu))
+            Box::new(move |case| crate::wgsl::check(case, &gpu))
         }
         #[cfg(not(feature = "wgsl"))]
         Mode::Wgsl => anyhow::bail!("this build cannot run WGSL; pass `--features wgsl` to cargo"),
@@ -93,8 +93,13 @@ impl Verdict {
 }
 
 pub fn check_one_way(case: &Case, way: &dyn Way) -> Verdict {
+    check_excusing(case, way, &|_| false)
+}
+
+/// Also lets a float pass if the size of its error is excused.
+pub fn check_excusing(case: &Case, way: &dyn Way, is_excused: &dyn Fn(f64) -> bool) -> Verdict {
     let mut faults = Vec::new();
-    match (compare_fields(case, way, &mut faults), case.error) {
+    match (compare_fields(case, way, is_excused, &mut faults), case.error) {
         (Ok(()), false) | (Err(Stop::Refused(_)), true) => Verdict::of(faults),
         (Ok(()), true) => Verdict::Failed("error: expected one, but there was none".into()),
         (Err(Stop::Refused(error)), false) => Verdict::Failed(error.to_string()),
@@ -105,7 +110,12 @@ pub fn check_one_way(case: &Case, way: &dyn Way) -> Verdict {
     }
 }
 
-fn compare_fields(case: &Case, way: &dyn Way, faults: &mut Vec<String>) -> Result<(), Stop> {
+fn compare_fields(
+    case: &Case,
+    way: &dyn Way,
+    is_excused: &dyn Fn(f64) -> bool,
+    faults: &mut Vec<String>,
+) -> Result<(), Stop> {
     let Case { value, jvp, vjp, hvp, .. } = case;
     let has_results = value.is_some() || jvp.is_some() || vjp.is_some() || hvp.is_some();
     if has_results == case.error {
@@ -120,7 +130,9 @@ fn compare_fields(case: &Case, way: &dyn Way, faults: &mut Vec<String>) -> Resul
         for (index, (got, want)) in got.iter().zip(want).enumerate() {
             let field =
                 if matches!(field, "vjp" | "hvp") { format!("{field}[{index}]") } else { field.into() };
-            faults.extend(want.mismatch(got, case.rtol, case.atol)?.map(|mismatch| field + &mismatch));
+            faults.extend(
+                want.mismatch(got, case.rtol, case.atol, is_excused)?.map(|mismatch| field + &mismatch),
+            );
         }
         Ok(())
     };

@@ -8,6 +8,8 @@ mod emitted;
 mod program;
 mod tensor;
 mod way;
+#[cfg(feature = "wgsl")]
+mod wgsl;
 
 use std::fs;
 use std::io::{self, Write};

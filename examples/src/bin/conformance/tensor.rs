@@ -67,15 +67,20 @@ impl Written {
         self.wide.cast(self.ty.dtype())
     }
 
-    /// Whether some float is neither 0 nor a normal `f32`.
+    /// The absolute value of each part of each float.
     #[cfg(feature = "wgsl")]
-    pub fn is_beyond_normal_singles(&self) -> bool {
-        let mut parts = self.wide.as_slice::<Complex<f64>>().into_iter().flatten().flat_map(|z| [z.re, z.im]);
-        parts.any(|x| x != 0.0 && !(x as f32).is_normal())
+    pub fn sizes(&self) -> impl Iterator<Item = f64> {
+        self.wide.as_slice::<Complex<f64>>().into_iter().flatten().flat_map(|z| [z.re.abs(), z.im.abs()])
     }
 
     /// Describes the first element of `got` that is not as written, and counts the others.
-    pub fn mismatch(&self, got: &Tensor, rtol: f64, atol: f64) -> Result<Option<String>> {
+    pub fn mismatch(
+        &self,
+        got: &Tensor,
+        rtol: f64,
+        atol: f64,
+        is_excused: &dyn Fn(f64) -> bool,
+    ) -> Result<Option<String>> {
         if got.ty() != self.ty {
             return Ok(Some(format!(": got {}, expected {}", got.ty(), self.ty)));
         }
@@ -88,6 +93,7 @@ impl Written {
             });
             let error = parts[0].0.hypot(parts[1].0);
             got.is_nan() && want.is_nan()
+                || is_excused(error)
                 || error.is_finite() && error <= atol + (rtol * parts[0].1).hypot(rtol * parts[1].1)
         };
         Ok(match self.ty.dtype().kind() {
