@@ -38,5 +38,9 @@ struct Eagerly;
 struct Foreign;
 
 #[cfg(doctest)]
+#[doc = include_str!("../../docs/emitting.md")]
+struct Emitting;
+
+#[cfg(doctest)]
 #[doc = include_str!("../../docs/guide.md")]
 struct Guide;

@@ -26,7 +26,11 @@ fn passes_every_case(mode: &str) {
 /// The count of skips is fixed, so that a case cannot turn into one unseen.
 fn emitted_code_passes(mode: &str, name: &str, passed: usize, skipped: usize) {
     let output = conformance(mode, &cases(name));
-    assert_eq!(output.lines().last().unwrap(), format!("{passed} passed, 0 failed, {skipped} skipped"), "{output}");
+    assert_eq!(
+        output.lines().last().unwrap(),
+        format!("{passed} passed, 0 failed, {skipped} skipped"),
+        "{output}"
+    );
 }
 
 #[test]
@@ -48,7 +52,7 @@ mod wgsl {
 
     #[test]
     fn passes_the_ops_that_it_can_express() {
-        emitted_code_passes("wgsl", "ops", 0, 0);
+        emitted_code_passes("wgsl", "ops", 230, 362);
     }
 
     #[test]
@@ -168,6 +172,9 @@ fn a_wrong_number_from_emitted_code_is_no_skip() {
     let single = square().replace("f64", "f32");
     for mode in ["rust"].into_iter().chain(cfg!(feature = "wgsl").then_some("wgsl")) {
         let output = run_text_via(mode, &format!("{single}\n{}", single.replace("[12]", "[12.001]")));
-        assert!(output.ends_with("expected 12.001 (1 of 1 differ)\n1 passed, 1 failed, 0 skipped\n"), "{output}");
+        assert!(
+            output.ends_with("expected 12.001 (1 of 1 differ)\n1 passed, 1 failed, 0 skipped\n"),
+            "{output}"
+        );
     }
 }
