@@ -98,3 +98,26 @@ fn arithmetic_needs_no_standard_library() -> Result<()> {
     assert!(library(&trace([Type::f32([])], |[x]| exp(x))?).is_err());
     Ok(())
 }
+
+#[test]
+fn the_gradient_of_a_lookup_takes_no_pass_over_the_table_in_each_step() -> Result<()> {
+    let graph = trace([Type::f64([500]), Type::i32([5])], |[table, keys]| {
+        let step =
+            |total, key| (total + load(table, key) * load(table, key + 1) + take(table, key & 7, 0), ());
+        scan(0.0, keys, step).0
+    })?;
+    let source = graph.grad(&[0])?.to_rust("slopes")?;
+    assert!(!source.lines().any(|line| line.starts_with("        for ") && line.contains("500")), "{source}");
+    let caller =
+        r#"print!("{:?}", &slopes(&std::array::from_fn(|at| at as f64), &[1, 2, 499, -9, 12])[..4]);"#;
+    assert_eq!(output_of(&source, caller), "[0.0, 3.0, 5.0, 3.0]");
+    Ok(())
+}
+
+#[test]
+fn arrays_of_one_shape_share_a_loop_and_need_no_memory() -> Result<()> {
+    let graph = trace([Type::f32([5, 7])], |[x]| sum(gelu(x) * tanh(x * x)))?.grad(&[0])?;
+    let source = graph.to_rust("slopes")?;
+    assert_eq!([source.matches("for ").count(), source.matches("let mut ").count()], [1, 1], "{source}");
+    Ok(())
+}

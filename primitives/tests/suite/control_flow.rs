@@ -387,3 +387,18 @@ fn regions_nest_deeply_and_then_fail_clearly() {
     assert!(depth > 40);
     assert_fails(graph, &["nested more than 48 deep"]);
 }
+
+#[test]
+fn only_a_loop_that_moves_single_elements_becomes_bytecode() {
+    let (keys, matrix) = (Tensor::from(vec![3, 1, 3, 9]), wave(&Type::f64([32, 32])));
+    let counting = graph_at([&keys], |[keys]| {
+        let count = |at, counts| store(counts, load(keys, at), load(counts, load(keys, at)) + 1);
+        for_range(0, 4, Tensor::from(vec![0; 5]), count)
+    });
+    let mixing = graph_at([&matrix], |[matrix]| {
+        scan(take(matrix, 0, 0), 0..9, |state, at| (tanh(matmul(matrix, state) + take(matrix, at, 0)), ())).0
+    });
+    assert_eq!(run_reals(&counting, &[&keys]), [[0.0, 1.0, 0.0, 2.0, 0.0]]);
+    let is_bytecode = |graph: Graph| graph.compile().unwrap().to_string().contains("bytecode");
+    assert_eq!([counting, mixing].map(is_bytecode), [true, false]);
+}

@@ -51,7 +51,7 @@ impl Bounds {
         self.low <= other.low && other.high <= self.high
     }
 
-    fn join(self, other: Self) -> Self {
+    pub(super) fn join(self, other: Self) -> Self {
         Self::new(self.low.min(other.low), self.high.max(other.high))
     }
 

@@ -144,8 +144,8 @@ impl Builder {
     }
 
     /// Reads a variable or an array as it is now.
-    pub fn read(&mut self, source: Source, dtype: DType) -> Reg {
-        let reg = self.source(source, dtype, self.blocks.len() - 1, Bounds::of(dtype));
+    pub fn read(&mut self, source: Source, dtype: DType, bounds: Bounds) -> Reg {
+        let reg = self.source(source, dtype, self.blocks.len() - 1, bounds);
         self.add(Statement::Let(reg));
         reg
     }
@@ -157,7 +157,8 @@ impl Builder {
     }
 
     pub fn get(&mut self, variable: VariableId) -> Reg {
-        self.read(Source::Variable(variable), self.schedule.variables[variable])
+        let dtype = self.schedule.variables[variable];
+        self.read(Source::Variable(variable), dtype, Bounds::of(dtype))
     }
 
     pub fn add(&mut self, statement: Statement) {

@@ -11,7 +11,7 @@ use crate::graph::Def;
 use crate::lane::{Binary, Compare, Reg};
 use crate::primitive::{Class, Contraction, IndexMap, Indexing, Placement, Reduction};
 
-fn exactly<const N: usize>(operands: Vec<Value>) -> [Value; N] {
+pub(super) fn exactly<const N: usize>(operands: Vec<Value>) -> [Value; N] {
     operands.try_into().ok().expect("the class says how many operands there are")
 }
 
@@ -42,7 +42,7 @@ impl Lowering {
                 let start = self.start(&start, array.ty.shape(), ty.shape());
                 array.view(IndexMap::identity(ty.rank()), start, ty.shape())
             }
-            Class::Overwrite => self.overwrite(exactly(operands)),
+            Class::Overwrite => self.overwrite(exactly(operands), false),
             Class::Scan(axis) => self.running_sum(&operands[0], *axis),
         }
     }
@@ -143,16 +143,21 @@ impl Lowering {
         firsts.collect()
     }
 
-    fn overwrite(&mut self, [array, update, start]: [Value; 3]) -> Value {
-        if update.ty.size() == array.ty.size() {
+    /// Puts an update in place of a window, or adds it there.
+    pub fn overwrite(&mut self, [array, update, start]: [Value; 3], is_added: bool) -> Value {
+        if update.ty.size() == array.ty.size() && !is_added {
             return update;
         }
         let (start, map) =
             (self.start(&start, array.ty.shape(), update.ty.shape()), IndexMap::identity(array.ty.rank()));
         let target = self.owned(array);
         self.for_each(update.ty.shape(), |this, position| {
-            let parts = this.element(&update, position);
-            this.store(&target, &mapped(&map, &start, position), &parts);
+            let (mut parts, position) = (this.element(&update, position), mapped(&map, &start, position));
+            if is_added {
+                let before = this.element(&target, &position);
+                parts = this.each_part(Binary::Add, &before, &parts);
+            }
+            this.store(&target, &position, &parts);
         });
         target
     }

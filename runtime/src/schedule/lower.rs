@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::batch::Batch;
 use super::builder::Builder;
 use super::memory::Pool;
+use super::patch::Patches;
 use super::value::{Parts, Recipe, UNROLLED, Value};
 use super::{Destination, Formulas, Home, LONGEST, Outcome, Schedule, order};
 use crate::array::{Literal, Type};
@@ -135,6 +136,7 @@ impl Lowering {
         reads.for_each(|value| readers[value] += 1);
         let inputs = graph.inputs().zip(inputs).map(|(input, value)| self.kept(value, readers[input]));
         let mut values = graph.table(Vec::from_iter(inputs));
+        let mut patches = Patches::new(graph, &readers);
         for node in order::readers_first(graph) {
             let operands =
                 node.operands.iter().map(|&operand| values[operand].clone().expect("operands come first"));
@@ -143,7 +145,11 @@ impl Lowering {
                 readers[operand] -= 1;
                 values[operand].take_if(|_| readers[operand] == 0);
             }
-            for (result, value) in node.results().zip(self.node(&node.def, operands)?) {
+            let results = match patches.lower(self, node, operands) {
+                Ok(result) => vec![result],
+                Err(operands) => self.node(&node.def, operands)?,
+            };
+            for (result, value) in node.results().zip(results) {
                 values[result] = self.kept(value, readers[result]);
             }
         }

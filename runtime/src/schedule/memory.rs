@@ -3,7 +3,7 @@
 //! A value holds a share of each array that it reads, and is dropped after its last use. So the sole holder of an array
 //! may update it in place, and an array that nobody holds is free for another value.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use super::lower::Lowering;
@@ -18,6 +18,8 @@ pub(super) type Pool = Rc<RefCell<Vec<ArrayId>>>;
 pub(super) struct Slot {
     content: RefCell<Content>,
     access: Access,
+    /// What has been stored so far. That covers every load, unless the array is updated in place.
+    bounds: Cell<Option<Bounds>>,
 }
 
 enum Content {
@@ -30,7 +32,7 @@ enum Content {
 
 enum Access {
     /// Nothing ever writes it.
-    Fixed(Bounds),
+    Fixed,
     /// It belongs to the caller, or to a loop or a branch around.
     Lent,
     Local(Pool),
@@ -56,27 +58,41 @@ impl Drop for Slot {
 
 impl Value {
     fn stored(ty: &Type, content: Content, access: Access) -> Self {
-        Self::new(ty.clone(), Recipe::Stored(Rc::new(Slot { content: content.into(), access })))
+        Self::new(
+            ty.clone(),
+            Recipe::Stored(Rc::new(Slot { content: content.into(), access, bounds: None.into() })),
+        )
     }
 
-    fn fulfil(&self, content: Content) {
-        let Recipe::Stored(slot) = &self.recipe else { unreachable!("a promise has a slot") };
-        slot.content.replace(content);
+    fn slot(&self) -> &Slot {
+        let Recipe::Stored(slot) = &self.recipe else { unreachable!("a target is an array") };
+        slot
+    }
+
+    fn may_hold(&self, bounds: Bounds) {
+        self.slot().bounds.update(|so_far| Some(so_far.map_or(bounds, |so_far| so_far.join(bounds))));
+    }
+
+    /// In a loop, a load may see what a later store writes.
+    fn updated(self) -> Self {
+        self.may_hold(Bounds::of(self.ty.dtype().real()));
+        self
     }
 
     pub fn fulfil_with_element(&self, parts: Parts) {
-        self.fulfil(Content::Element(parts));
+        self.slot().content.replace(Content::Element(parts));
     }
 
     /// Whether it is an array that nothing else reads, and that may be written.
     pub fn is_owned(&self) -> bool {
         matches!(&self.recipe, Recipe::Stored(slot)
-            if Rc::strong_count(slot) == 1 && !matches!(slot.access, Access::Fixed(_)))
+            if Rc::strong_count(slot) == 1 && !matches!(slot.access, Access::Fixed))
     }
 
     /// An owned array, for a body to use as its own.
     pub fn lend(&self) -> Self {
-        Self::stored(&self.ty, Content::Array(self.array().expect("it is owned")), Access::Lent)
+        let array = self.clone().updated().array().expect("it is owned");
+        Self::stored(&self.ty, Content::Array(array), Access::Lent).updated()
     }
 }
 
@@ -89,12 +105,10 @@ impl Lowering {
     /// An array whose home is not local.
     pub fn outside(&mut self, ty: &Type, home: Home, is_written: bool) -> Value {
         let array = self.declare(ty, home);
-        let bounds = Bounds::of_array(&self.builder.schedule.arrays[array]);
-        Value::stored(
-            ty,
-            Content::Array(array),
-            if is_written { Access::Lent } else { Access::Fixed(bounds) },
-        )
+        let value =
+            Value::stored(ty, Content::Array(array), if is_written { Access::Lent } else { Access::Fixed });
+        value.may_hold(Bounds::of_array(&self.builder.schedule.arrays[array]));
+        value
     }
 
     /// An owned array that holds leftovers.
@@ -116,7 +130,10 @@ impl Lowering {
         let found =
             self.pool.borrow().iter().rposition(|&free| (arrays[free].dtype, arrays[free].length) == wanted);
         let reused = found.map(|index| self.pool.borrow_mut().remove(index));
-        promise.fulfil(Content::Array(reused.unwrap_or_else(|| self.declare(ty, Home::Local))));
+        promise
+            .slot()
+            .content
+            .replace(Content::Array(reused.unwrap_or_else(|| self.declare(ty, Home::Local))));
     }
 
     fn offsets(ty: &Type, position: &[Offset]) -> impl Iterator<Item = Offset> + use<> {
@@ -131,14 +148,15 @@ impl Lowering {
             Content::Awaited(_) => unreachable!("a value is forced before it is read"),
         };
         let (builder, dtype) = (&mut self.builder, ty.dtype().real());
+        let bounds = slot.bounds.get().unwrap_or(Bounds::of(dtype));
         let parts = Self::offsets(ty, position).enumerate().map(|(part, offset)| {
             match (&slot.access, &builder.schedule.arrays[array].home, offset.as_fixed()) {
                 (_, Home::Constant(tensor), Some(offset)) => {
                     let value = tensor.data().get(offset / ty.dtype().parts()).parts().nth(part);
                     builder.constant(value.expect("the type has that part"), dtype)
                 }
-                (&Access::Fixed(bounds), ..) => builder.load_fixed(array, offset, bounds),
-                _ => builder.read(Source::Element(array, offset), dtype),
+                (Access::Fixed, ..) => builder.load_fixed(array, offset, bounds),
+                _ => builder.read(Source::Element(array, offset), dtype, bounds),
             }
         });
         parts.collect()
@@ -147,6 +165,7 @@ impl Lowering {
     pub fn store(&mut self, target: &Value, position: &[Offset], parts: &[Reg]) {
         let array = target.array().expect("a target is an array");
         for (offset, &part) in Self::offsets(&target.ty, position).zip(parts) {
+            target.may_hold(self.builder.schedule.facts[part].bounds);
             self.builder.add(Statement::Store(array, offset, part));
         }
     }
@@ -215,11 +234,11 @@ impl Lowering {
     /// The same value in an array that may be written.
     pub fn owned(&mut self, value: Value) -> Value {
         if value.is_owned() {
-            return value;
+            return value.updated();
         }
         let target = self.allocate(&value.ty);
         self.copy(&target, &[], &value);
-        target
+        target.updated()
     }
 
     /// Writes values to arrays as if all at once.

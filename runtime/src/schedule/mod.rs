@@ -16,6 +16,7 @@ mod lower;
 mod memory;
 mod offset;
 mod order;
+mod patch;
 mod prune;
 mod regions;
 mod total;

@@ -11,7 +11,7 @@ use crate::primitive::Class;
 /// How many waiting updates are searched for one that is the last reader of its array.
 const SEARCHED: usize = 16;
 
-fn class(node: &Node) -> Option<&Class> {
+pub(super) fn class(node: &Node) -> Option<&Class> {
     if let Body::Array { class, .. } = &node.call()?.body { class.as_ref() } else { None }
 }
 
