@@ -54,7 +54,7 @@ pub use primula_runtime::{
     AnyScalar, BackwardOptions, Bits, Comparable, CompileOptions, Complex, Constant, DType, Element, Error,
     Field, FieldScalar, Form, Graph, In, Integer, IntegerScalar, Interface, Jit, Kind, Lane, Mask, Number,
     OpSet, Operand, Operands, Ordered, OrderedScalar, Out, Primitive, Profile, Real, RealScalar,
-    ResidualSpec, Result, Rng, Rule, Scalar, Shape, Shared, SimplifyOptions, SparseMatrix, Sparsity,
+    ResidualSpec, Result, Rng, Rule, Scalar, Shape, Shared, SimplifyOptions, Source, SparseMatrix, Sparsity,
     StepProfile, Tangent, Tape, Tensor, TraceInputs, Tree, Type, Value, Var, Vars, bail, bounded_while_loop,
     check_graph, check_op, checkpoint, cond, ensure, foreign, grad, hessian, jacfwd, jacrev, jvp, no_grad,
     scan, value_and_grad, vjp, vmap, while_loop, with_strong_zeros,

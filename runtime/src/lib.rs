@@ -83,7 +83,7 @@ pub use crate::array::{
 };
 pub use crate::check::{Rng, check_graph, check_op};
 pub use crate::eager::{Eager, no_grad, with_strong_zeros};
-pub use crate::emit::Interface;
+pub use crate::emit::{Interface, Source};
 pub use crate::error::{Error, Result};
 pub use crate::graph::Graph;
 pub use crate::jit::Jit;

@@ -48,8 +48,8 @@ fn main() -> anyhow::Result<()> {
     let [width, height] = SIZE;
     let shader = [
         format!("const SIZE = vec2({width}u, {height}u);\n"),
-        distance.to_wgsl(Interface::new("field").inputs(["p"]))?,
-        distance.grad(&[0])?.to_wgsl(Interface::new("field_gradient").inputs(["p"]))?,
+        distance.to_wgsl(Interface::new("field").inputs(["p"]))?.into(),
+        distance.grad(&[0])?.to_wgsl(Interface::new("field_gradient").inputs(["p"]))?.into(),
         include_str!("sdf.wgsl").into(),
     ];
     let blank = vec![0; (4 * width * height) as usize];

@@ -13,8 +13,6 @@ use super::{blank, check_types, from_bytes, to_bytes};
 
 /// A kernel with more loops than this gets a workspace, since a software device takes long to compile it otherwise.
 const PLAIN_LOOPS: usize = 6;
-/// The words of a workspace, for each invocation.
-const WORKSPACE: usize = 1 << 18;
 
 /// The first device that the system offers.
 pub struct Gpu {
@@ -104,8 +102,7 @@ impl Gpu {
         let interface = Interface::new("main").fallible(true);
         let plain = graph.to_wgsl_kernel(&interface)?;
         let is_large = plain.matches("for (").count() > PLAIN_LOOPS;
-        let source =
-            if is_large { graph.to_wgsl_kernel(interface.workspace("work", WORKSPACE))? } else { plain };
+        let source = if is_large { graph.to_wgsl_kernel(interface.workspace("work"))? } else { plain };
         let (inputs, mut outputs) = (graph.input_types(), graph.output_types());
         outputs.push(Type::bool([]));
         let mut buffers = vec![Vec::new(); inputs.len() + outputs.len()];
@@ -117,7 +114,7 @@ impl Gpu {
                 .zip(contents)
                 .try_for_each(|(buffer, bytes)| bytes.map(|bytes| buffer.extend(bytes)))?;
         }
-        buffers.extend(is_large.then(|| vec![0; 4 * WORKSPACE * sets.len()]));
+        buffers.push(vec![0; 4 * source.workspace_words() * sets.len()]);
         let results = self.dispatch(&source, &buffers, [u32::try_from(sets.len().div_ceil(64))?, 1])?;
         let each = (0..sets.len()).map(|set| {
             let own = |(ty, all): (&Type, &Vec<u8>)| {

@@ -42,7 +42,7 @@ pub fn rustc(source: &str, arguments: &[&str]) -> Result<TempDir> {
 }
 
 fn source(graph: &Graph) -> primula::Result<String> {
-    graph.to_rust(Interface::new("function").fallible(true))
+    graph.to_rust(Interface::new("function").fallible(true)).map(String::from)
 }
 
 /// A function that reads the graph's inputs, calls its code, and writes its outputs.

@@ -1,5 +1,7 @@
 //! Floats in emitted code, where the conformance cases do not reach.
 
+use std::f32::consts::{FRAC_2_SQRT_PI, FRAC_PI_2};
+
 use primula::prelude::*;
 use primula_examples::targets::Compiled;
 
@@ -79,9 +81,14 @@ fn functions_that_wgsl_defines_less_widely_keep_their_meaning() {
         Trial::new(
             [f(&[1e-9, -1e-9])],
             |[x]| [expm1(x), log1p(x), tanh(x), erf(x)].map(|y| y / x),
-            [1.0, 1.0, 1.0, std::f32::consts::FRAC_2_SQRT_PI].map(|slope| f(&[slope; 2])),
+            [1.0, 1.0, 1.0, FRAC_2_SQRT_PI].map(|slope| f(&[slope; 2])),
         ),
         Trial::new([f(&[1.0 + f32::EPSILON])], |[x]| log(x) / (x - 1), [f(&[1.0])]),
+        Trial::new(
+            [f(&[1.0, -1.0])],
+            |[x]| [atan2(x, 0.0), asin(x), x * acos(x * x - 1)],
+            [(); 3].map(|()| f(&[FRAC_PI_2, -FRAC_PI_2])),
+        ),
         Trial::new([f(&[200.0, -200.0])], |[x]| tanh(x), [f(&[1.0, -1.0])]),
     ];
     assert_everywhere(&trials, is_close);

@@ -5,7 +5,7 @@ use primula::prelude::*;
 
 use crate::support::assert_fails;
 
-type Emitter = fn(&Graph, Interface) -> Result<String>;
+type Emitter = fn(&Graph, Interface) -> Result<primula::Source>;
 
 const EMITTERS: [Emitter; 4] = [Graph::to_rust, Graph::to_wgsl, Graph::to_wgsl_body, Graph::to_wgsl_kernel];
 
@@ -64,7 +64,7 @@ fn an_index_that_may_fail_needs_a_way_to_say_so() {
 #[test]
 fn a_name_cannot_carry_code_or_be_a_keyword() {
     let places: [fn(&str) -> Interface; 6] = [
-        |name| Interface::new("f").workspace(name, 8),
+        |name| Interface::new("f").workspace(name),
         |name| name.into(),
         |name| Interface::new("f").inputs(["a", name]),
         |name| Interface::new("f").outputs([name, "b"]),
@@ -72,7 +72,9 @@ fn a_name_cannot_carry_code_or_be_a_keyword() {
         |name| Interface::new("f").buffer_in("x1", "heap", name),
     ];
     for (emit, place) in EMITTERS.into_iter().flat_map(|emit| places.map(|place| (emit, place))) {
-        for name in ["", "_", "__x", "2x", "-1", "a b", "x\n", "f() {} fn g", "x*/", "größe", "r#fn"] {
+        for name in
+            ["", "_", "__x", "2x", "-1", "a b", "x\n", "f() {} fn g", "x*/", "a.b()", "a.", "größe", "r#fn"]
+        {
             assert_fails(emit(&pair(), place(name)), "is not a name");
         }
         for name in ["fn", "loop", "self", "true", "f32"] {
@@ -90,7 +92,9 @@ fn an_interface_must_fit_its_graph() {
         (f().inputs(["a"]), "the graph has 2 inputs (f32[], f32[8]), but the interface gives 1 name"),
         (f().outputs(["a", "a"]), r#"two outputs are named "a""#),
         (f().inputs(["a", "b"]).outputs(["b", "c"]), "cannot replace the input of that name"),
-        (f().workspace("y0", 8), "has the name of an input or an output"),
+        (f().workspace("y0"), "has the name of an input or an output"),
+        (f().inputs(["y0", "b"]), "has the default name of an output"),
+        (f().outputs(["x0", "b"]).buffer_in("x1", "heap", "x0"), "so it cannot be a base"),
         (f().buffer("table"), "is neither an input nor an output"),
         (f().inputs(["f", "b"]), "is already the name of the function"),
         (f().inputs(["is_valid", "b"]).fallible(true), "the flag that fallible code sets"),
@@ -99,6 +103,12 @@ fn an_interface_must_fit_its_graph() {
     for (interface, cause) in misfits {
         EMITTERS.iter().for_each(|emit| assert_fails(emit(&pair(), interface.clone()), cause));
     }
+    let placed = |first: &str, second: &str| {
+        pair().to_wgsl(f().buffer_in("x1", "heap", first).buffer_in("y1", "heap", second))
+    };
+    assert_fails(placed("3", "10"), r#""x1" and "y1" overlap in "heap""#);
+    assert_fails(placed("params.base", "params.base"), "overlap");
+    placed("3", "11").and(placed("params.first", "params.last")).unwrap();
     assert_fails(pair().to_wgsl_kernel(f().buffer("y1")), "only an input can be shared");
     assert_fails(pair().to_wgsl_kernel(f().buffer_in("x1", "heap", 4)), "a kernel declares its own bindings");
 }

@@ -121,3 +121,34 @@ fn arrays_of_one_shape_share_a_loop_and_need_no_memory() -> Result<()> {
     assert_eq!([source.matches("for ").count(), source.matches("let mut ").count()], [1, 1], "{source}");
     Ok(())
 }
+
+#[test]
+fn arrays_of_different_lengths_share_memory() -> Result<()> {
+    let graph = trace([Type::i32([40])], |[x]| {
+        (0..30).fold(x, |x, step| cumsum(slice(x, [1], [40 - step], [1]), 0) & 255)
+    })?;
+    let source = graph.to_rust("shrink")?;
+    assert!(source.matches("let mut t").count() <= 3, "{source}");
+    let expected = graph.interpret(&[&vec![3; 40].into()])?.remove(0);
+    assert_eq!(
+        output_of(&source, r#"print!("{:?}", shrink(&[3; 40]));"#),
+        format!("{:?}", expected.as_slice::<i32>()?)
+    );
+    Ok(())
+}
+
+#[test]
+fn an_update_needs_a_copy_only_if_it_reads_other_positions() -> Result<()> {
+    let updates: [(fn(Var) -> Var, _, _); 2] =
+        [(|x| 2 * x + 1, 0, "[3, 5, 7, 9, 11]"), (|x| x + 10 * reverse(x, [0]), 1, "[51, 42, 33, 24, 15]")];
+    for (update, copies, expected) in updates {
+        let source =
+            trace([Type::i32([5])], |[x]| update(x))?.to_rust(Interface::new("step").outputs(["x0"]))?;
+        assert_eq!(source.matches("let mut t").count(), copies, "{source}");
+        assert_eq!(
+            output_of(&source, r#"let mut x = [1, 2, 3, 4, 5]; step(&mut x); print!("{x:?}");"#),
+            expected
+        );
+    }
+    Ok(())
+}

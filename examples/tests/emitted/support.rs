@@ -55,7 +55,7 @@ pub fn assert_everywhere(trials: &[Trial], agrees: impl Fn(&Tensor, &Tensor) -> 
 }
 
 #[track_caller]
-pub fn assert_fails(result: Result<String>, cause: &str) {
+pub fn assert_fails(result: Result<primula::Source>, cause: &str) {
     let message = result.unwrap_err().to_string();
     assert!(message.contains(cause), "`{cause}` is not in: {message}");
 }

@@ -4,7 +4,7 @@ use bytemuck::{cast_slice, pod_collect_to_vec};
 use primula::Interface;
 use primula::prelude::*;
 
-use crate::support::{GPU, assert_fails};
+use crate::support::GPU;
 
 /// Runs two invocations of these statements, which see `id` and the words `heap`. Gives those words.
 fn heap_after(items: &str, statements: &str, heap: &[u32]) -> Vec<u32> {
@@ -35,7 +35,10 @@ fn a_function_takes_vectors_and_pointers() -> Result<()> {
         let sums = count(&counts, 2u + id, 10u);
         let v = doubled(vec3(sums.before, sums.after, counts[2]));
         heap[3u * id] = v.x; heap[3u * id + 1u] = v.y; heap[3u * id + 2u] = v.z;";
-    assert_eq!(heap_after(&(graph.to_wgsl(names)? + &doubled), caller, &[0; 6]), [30, 70, 6, 30, 90, 26]);
+    assert_eq!(
+        heap_after(&format!("{}{doubled}", graph.to_wgsl(names)?), caller, &[0; 6]),
+        [30, 70, 6, 30, 90, 26]
+    );
     Ok(())
 }
 
@@ -88,20 +91,34 @@ fn a_kernel_maps_over_two_dimensions_of_workgroups_and_shares_a_buffer() -> Resu
 }
 
 #[test]
-fn temporaries_of_every_type_fit_in_the_workspace_that_an_error_asks_for() -> Result<()> {
+fn temporaries_of_every_type_keep_to_the_workspace() -> Result<()> {
     let graph = trace([Type::u32([]), Type::u32([])], |[n, at]| {
         let counts = cumsum(n * Tensor::from(vec![1_u32; 6]), 0);
         let halves = cumsum(convert(counts, DType::F32) / 2, 0);
         let flags = store(compare(halves, 4, Comparison::Gt), at, false);
         sum(select(flags, convert(halves, DType::U32) + counts, 0))
     })?;
-    let function =
-        |words| graph.to_wgsl(Interface::new("f").workspace("work", words).buffer_in("work", "heap", "base"));
-    assert_fails(function(17), r#"the workspace "work" needs 18 words, but has 17"#);
-    let items = format!("var<private> base: u32;\n{}", function(18)?);
-    assert!(!function(18)?.contains("array<f32"), "{items}");
+    let function = graph.to_wgsl(Interface::new("f").workspace("work").buffer_in("work", "heap", "base"))?;
+    assert!(function.workspace_words() == 18 && !function.contains("array<f32"), "{function}");
+    let items = format!("var<private> base: u32;\n{function}");
     let heap = heap_after(&items, "base = 2u + 19u * id; heap[id] = f(2u, 3u + id);", &[7; 40]);
     // The counts are 2, 4, …, 12, and the halves 1, 3, 6, 10, 15, 21.
     assert_eq!([heap[0], heap[1], heap[20], heap[39]], [12 + 25 + 33, 12 + 18 + 33, 7, 7]);
+    Ok(())
+}
+
+#[test]
+fn a_hosts_array_of_another_type_does_not_compile() -> Result<()> {
+    let function = trace([Type::i32([])], |[x]| compare(x, 1, Comparison::Lt))?
+        .to_wgsl(Interface::new("f").buffer("x0"))?;
+    let run = |dtype| {
+        let source = format!(
+            "@group(0) @binding(0) var<storage, read_write> x0: array<{dtype}>;\n{function}
+            @compute @workgroup_size(1) fn main() {{ x0[0] = {dtype}(f()); }}"
+        );
+        GPU.dispatch(&source, &[cast_slice(&[-1_i32]).into()], [1, 1])
+    };
+    assert_eq!(run("i32").unwrap()[0], 1_i32.to_ne_bytes());
+    assert!(run("u32").unwrap_err().to_string().contains("must be an array of i32"));
     Ok(())
 }

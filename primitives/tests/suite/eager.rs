@@ -133,7 +133,7 @@ fn an_error_travels_in_the_value() {
 fn changing_a_saved_tensor_leaves_the_gradient_alone() {
     let mut factor = vector(&[3.0, 4.0]);
     let x = Eager::leaf(vec![1.0, 2.0]);
-    let mut power = exp(0 * &x);
+    let mut power = exp(0.0 * &x);
     let loss = sum(&x * &x * &factor + &power * &x);
     let negate = graph_at([&factor], |[x]| -x).compile().unwrap();
     for target in [&mut factor, &mut x.tensor().unwrap(), &mut power.tensor().unwrap()] {
@@ -149,9 +149,9 @@ fn changing_a_saved_tensor_leaves_the_gradient_alone() {
 #[test]
 fn strong_zeros_reach_a_later_backward_pass() {
     let x = Eager::leaf(Tensor::scalar(0.0));
-    (0 * sqrt(&x)).backward().unwrap();
+    (0.0 * sqrt(&x)).backward().unwrap();
     assert!(reals(&x.take_grad().unwrap())[0].is_nan());
-    with_strong_zeros(|| 0 * sqrt(&x)).backward().unwrap();
+    with_strong_zeros(|| 0.0 * sqrt(&x)).backward().unwrap();
     assert_eq!(gradient(&x), [0.0]);
 }
 

@@ -113,6 +113,7 @@ pub(super) fn vjp<S: OpSet, X: Vars<Eager<S>>, O: Vars<Eager<S>>>(
         }
     };
 
+    #[expect(clippy::mutable_key_type, reason = "a link is hashed by its address")]
     let mut totals = FxHashMap::default();
     for (link, seed) in run.outputs.iter().zip(seeds).filter_map(|(output, seed)| Some((link(output)?, seed)))
     {

@@ -8,7 +8,7 @@ use super::keywords::Language;
 use crate::array::Type;
 use crate::error::{Result, count, list};
 use crate::graph::Graph;
-use crate::schedule::{Destination, Formulas, LONGEST, Schedule};
+use crate::schedule::{Destination, Formulas, Schedule};
 
 /// The name of the flag that fallible WGSL sets.
 pub(super) const VALIDITY: &str = "is_valid";
@@ -30,7 +30,7 @@ pub struct Interface {
     inputs: Option<Vec<String>>,
     outputs: Option<Vec<String>>,
     buffers: Vec<(String, Buffer)>,
-    workspace: Option<(String, usize)>,
+    workspace: Option<String>,
     is_fallible: bool,
 }
 
@@ -67,7 +67,7 @@ impl Interface {
     /// Keeps an input or an output in the caller's memory.
     ///
     /// In Rust, such an output is a `&mut` parameter after the inputs. In a WGSL function or body, the host declares an
-    /// array of this name, with a bool as a `u32`. In a kernel, all invocations share the input.
+    /// array of this name and element type, with a `u32` for a bool. In a kernel, all invocations share the input.
     pub fn buffer(mut self, name: impl Into<String>) -> Self {
         let name = name.into();
         self.buffers.push((name.clone(), Buffer { array: name, base: None }));
@@ -75,7 +75,8 @@ impl Interface {
     }
 
     /// Like [`buffer`](Self::buffer), but in WGSL the elements lie in the host's `array`, from index `base` on. That is
-    /// a number, or the name of an integer that is in scope. No other buffer may overlap one that is written.
+    /// a number, or the name of an integer that is in scope and that the code does not change, such as `params.base`.
+    /// No other buffer may overlap one that is written.
     pub fn buffer_in(
         mut self,
         name: impl Into<String>,
@@ -86,14 +87,14 @@ impl Interface {
         self
     }
 
-    /// Keeps the temporary arrays of WGSL in so many `u32` words of the caller's, and not in the function, where a device
-    /// need only have room for 8 KiB. It is an error, which gives the right number, if they are too few.
+    /// Keeps the temporary arrays of WGSL in the caller's `u32` words, and not in the function, where a device need only
+    /// have room for 8 KiB. [`Source::workspace_words`](crate::Source::workspace_words) says how many it takes.
     ///
     /// For a function or a body, the host declares an array of this name, or places it with
     /// [`buffer_in`](Self::buffer_in). A kernel has one more binding, with so many words for each invocation. Rust keeps
     /// its temporaries on the stack regardless.
-    pub fn workspace(self, name: impl Into<String>, words: usize) -> Self {
-        Self { workspace: Some((name.into(), words)), ..self }
+    pub fn workspace(self, name: impl Into<String>) -> Self {
+        Self { workspace: Some(name.into()), ..self }
     }
 
     /// Whether the code reports an index that is out of range, as `take` and its kin must. Rust then returns a
@@ -122,6 +123,7 @@ pub(super) struct Signature {
     pub name: String,
     pub inputs: Vec<Port>,
     pub outputs: Vec<Port>,
+    /// It is empty until the temporaries have been placed.
     pub workspace: Option<Port>,
     pub is_fallible: bool,
 }
@@ -132,6 +134,13 @@ pub(super) struct Port {
     pub buffer: Option<Buffer>,
     /// Whether it is both an input and an output.
     pub is_updated: bool,
+}
+
+impl Buffer {
+    fn fixed_base(&self) -> Option<usize> {
+        let Some(base) = &self.base else { return Some(0) };
+        base.parse::<i32>().ok().filter(|number| number.to_string() == *base)?.try_into().ok()
+    }
 }
 
 impl Port {
@@ -172,6 +181,7 @@ impl Signature {
         for output in &mut outputs {
             if let Some(input) = inputs.iter_mut().find(|input| input.name == output.name) {
                 let (name, old, new) = (&input.name, &input.ty, &output.ty);
+                ensure!(interface.outputs.is_some(), "the input {name:?} has the default name of an output");
                 ensure!(
                     old == new,
                     "the output {name:?} is {new}, so it cannot replace the input of that name, which is {old}"
@@ -179,11 +189,10 @@ impl Signature {
                 (input.is_updated, output.is_updated) = (true, true);
             }
         }
-        let workspace = interface.workspace.clone().map(|(name, words)| {
+        let workspace = interface.workspace.clone().map(|name| {
             let is_taken = inputs.iter().chain(&outputs).any(|port| port.name == name);
             ensure!(!is_taken, "the workspace {name:?} has the name of an input or an output");
-            ensure!(words <= LONGEST, "the workspace {name:?} has more than {LONGEST} words");
-            let own = port(name.clone(), Type::u32([words]));
+            let own = port(name.clone(), Type::u32([0]));
             Ok(Port { buffer: own.buffer.or(Some(Buffer { array: name, base: None })), ..own })
         });
         let workspace = workspace.transpose()?;
@@ -207,7 +216,18 @@ impl Signature {
                 "{name:?} is the name of the flag that fallible code sets"
             );
         }
-        for Buffer { array, .. } in self.every_port().filter_map(|port| port.buffer.as_ref()) {
+        for Buffer { array, base } in self.every_port().filter_map(|port| port.buffer.as_ref()) {
+            base.iter()
+                .flat_map(|base| base.split('.').skip(1))
+                .try_for_each(|field| language.check(field))?;
+            let mut written =
+                self.outputs.iter().chain(self.every_port().filter(|port| port.buffer.is_some()));
+            if let Some(port) = written.find(|port| Some(&port.name) == base.as_ref()) {
+                bail!(
+                    "{:?} is an output or a buffer, so it cannot be a base; give the base a name of its own",
+                    port.name
+                );
+            }
             let is_hidden = self.ports().any(|port| port.name == *array && port.buffer.is_none());
             ensure!(!is_hidden, "{array:?} names both a host's array and a value that is not a buffer");
         }
@@ -227,15 +247,35 @@ impl Signature {
     /// Every word that the user chose, and the function's name first.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         let buffers = self.every_port().filter_map(|port| port.buffer.as_ref());
-        let is_number = |base: &&String| base.parse::<i32>().is_ok_and(|n| n >= 0 && n.to_string() == **base);
-        let hosts = buffers.flat_map(move |buffer| {
-            buffer.base.iter().filter(move |base| !is_number(base)).chain([&buffer.array])
+        let hosts = buffers.flat_map(|buffer| {
+            let variable = buffer.base.as_ref().filter(|_| buffer.fixed_base().is_none());
+            variable.and_then(|base| base.split('.').next()).into_iter().chain([&*buffer.array])
         });
-        [&self.name]
-            .into_iter()
-            .chain(self.every_port().map(|port| &port.name))
-            .chain(hosts)
-            .map(String::as_str)
+        [&*self.name].into_iter().chain(self.every_port().map(|port| &*port.name)).chain(hosts)
+    }
+
+    /// Finds a buffer that is written and meets another, where their bases show that.
+    pub fn check_overlaps(&self) -> Result<()> {
+        let placed = self.every_port().enumerate().filter_map(|(index, port)| {
+            Some((port, port.buffer.as_ref()?, port.is_updated || index >= self.inputs.len()))
+        });
+        let placed = Vec::from_iter(placed);
+        let pairs =
+            placed.iter().enumerate().flat_map(|(index, b)| placed[..index].iter().map(move |a| (*a, *b)));
+        for ((a, first, is_written), (b, second, is_also)) in pairs {
+            let bases =
+                first.fixed_base().zip(second.fixed_base()).or((first.base == second.base).then_some((0, 0)));
+            let meets = bases.is_some_and(|(x, y)| x.max(y) < (x + a.length()).min(y + b.length()));
+            let is_clash = meets && first.array == second.array && (is_written || is_also);
+            ensure!(
+                !is_clash,
+                "{:?} and {:?} overlap in {:?}, and one of them is written",
+                a.name,
+                b.name,
+                first.array
+            );
+        }
+        Ok(())
     }
 
     /// With `are_stored`, every output goes to the caller's memory.

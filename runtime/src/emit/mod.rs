@@ -12,10 +12,12 @@ mod naming;
 mod printer;
 mod rust;
 mod shader;
+mod source;
 mod wgsl;
 
 pub use self::interface::Interface;
 use self::shader::Frame;
+pub use self::source::Source;
 use crate::error::Result;
 use crate::graph::Graph;
 
@@ -26,7 +28,7 @@ impl Graph {
     /// make a tuple. It needs `std` only for float functions such as `exp` and `sqrt`.
     ///
     /// Pass the function's name, or an [`Interface`]. It is an error if an op has a kernel of ordinary Rust.
-    pub fn to_rust(&self, interface: impl Into<Interface>) -> Result<String> {
+    pub fn to_rust(&self, interface: impl Into<Interface>) -> Result<Source> {
         rust::function(self, &interface.into()).map_err(|error| error.within("to_rust"))
     }
 
@@ -35,7 +37,7 @@ impl Graph {
     /// A vector of two to four elements is a `vecN`, and any other array is a flat `array`. Several outputs make a
     /// struct. Beyond the errors of [`to_rust`](Self::to_rust), it is one if an op needs `f64`, or more than 32 bits
     /// of an integer.
-    pub fn to_wgsl(&self, interface: impl Into<Interface>) -> Result<String> {
+    pub fn to_wgsl(&self, interface: impl Into<Interface>) -> Result<Source> {
         shader::shader(self, &interface.into(), Frame::Function).map_err(|error| error.within("to_wgsl"))
     }
 
@@ -43,7 +45,7 @@ impl Graph {
     ///
     /// It reads each input by its name, and assigns each output to a `var` of its name that the host has declared. They
     /// have the types that they have in [`to_wgsl`](Self::to_wgsl).
-    pub fn to_wgsl_body(&self, interface: impl Into<Interface>) -> Result<String> {
+    pub fn to_wgsl_body(&self, interface: impl Into<Interface>) -> Result<Source> {
         shader::shader(self, &interface.into(), Frame::Body).map_err(|error| error.within("to_wgsl_body"))
     }
 
@@ -53,7 +55,7 @@ impl Graph {
     /// flags if it is [`fallible`](Interface::fallible), and last for any [`workspace`](Interface::workspace). Each holds one value after another, with a bool as a `u32`,
     /// except that an input marked as a [`buffer`](Interface::buffer) is shared by all. The length of the first output
     /// decides how many values there are. A workgroup takes 64 of them, and workgroups may span two dimensions.
-    pub fn to_wgsl_kernel(&self, interface: impl Into<Interface>) -> Result<String> {
+    pub fn to_wgsl_kernel(&self, interface: impl Into<Interface>) -> Result<Source> {
         shader::shader(self, &interface.into(), Frame::Kernel).map_err(|error| error.within("to_wgsl_kernel"))
     }
 }

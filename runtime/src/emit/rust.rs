@@ -1,10 +1,10 @@
 //! A schedule as a Rust function.
 
 use super::expression::{Expression, Grip, comparison, operator};
-use super::formulas;
 use super::interface::{Interface, Port, Signature};
 use super::keywords::Language;
 use super::printer::{Dialect, Names, Printer};
+use super::{Source, formulas};
 use crate::array::{DType, Kind, Literal};
 use crate::error::{Result, list};
 use crate::graph::Graph;
@@ -16,7 +16,7 @@ struct Rust<'a> {
     signature: &'a Signature,
 }
 
-pub(super) fn function(graph: &Graph, interface: &Interface) -> Result<String> {
+pub(super) fn function(graph: &Graph, interface: &Interface) -> Result<Source> {
     let signature = &Signature::new(interface, graph, Language::Rust)?;
     let schedule = &signature.schedule(graph, formulas::for_rust, false)?;
     let dialect = Rust { schedule, signature };
@@ -74,7 +74,7 @@ pub(super) fn function(graph: &Graph, interface: &Interface) -> Result<String> {
             values => printer.line(values),
         }
     });
-    Ok(printer.finish())
+    Ok(Source { text: printer.finish(), workspace_words: 0 })
 }
 
 fn tuple(items: impl ExactSizeIterator<Item = String>) -> String {

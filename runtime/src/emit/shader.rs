@@ -1,17 +1,17 @@
 //! What surrounds the statements of WGSL: a function, a bare block or a compute kernel.
 
-use rustc_hash::FxHashMap;
+use std::collections::BTreeSet;
 
 use super::expression::{Expression, Grip};
-use super::formulas;
 use super::interface::{Buffer, Interface, Port, Signature, VALIDITY};
 use super::keywords::Language;
 use super::printer::{Names, Printer};
 use super::wgsl::{self, Binding, Wgsl};
-use crate::array::DType;
+use super::{Source, formulas};
+use crate::array::{DType, Type};
 use crate::error::{Result, list};
 use crate::graph::Graph;
-use crate::schedule::{ArrayId, Home, Outcome, Schedule};
+use crate::schedule::{ArrayId, Home, LONGEST, Outcome, Schedule};
 
 /// How many invocations a kernel has in a workgroup.
 const WORKGROUP: usize = 64;
@@ -29,13 +29,21 @@ struct Shader<'a> {
     names: Names,
 }
 
-pub(super) fn shader(graph: &Graph, interface: &Interface, frame: Frame) -> Result<String> {
-    let signature = &Signature::new(interface, graph, Language::Wgsl)?;
+pub(super) fn shader(graph: &Graph, interface: &Interface, frame: Frame) -> Result<Source> {
+    let mut signature = Signature::new(interface, graph, Language::Wgsl)?;
     let schedule = &signature.schedule(graph, formulas::for_wgsl, frame == Frame::Kernel)?;
     wgsl::check_types(schedule)?;
+    let (offsets, workspace_words) =
+        if signature.workspace.is_some() { lay_out(schedule)? } else { (Vec::new(), 0) };
+    signature.workspace.iter_mut().for_each(|port| port.ty = Type::u32([workspace_words]));
+    let signature = &signature;
+    signature.check_overlaps()?;
     for Port { name, ty, .. } in signature.ports() {
         let dtype = ty.dtype().real();
-        ensure!(!matches!(dtype, DType::F64 | DType::I64), "{name:?} is {ty}, and WGSL has no {dtype}");
+        ensure!(
+            !matches!(dtype, DType::F64 | DType::I64),
+            "{name:?} is {ty}, and WGSL has no {dtype}; `convert` it"
+        );
     }
     if frame == Frame::Kernel {
         check_kernel(signature)?;
@@ -67,12 +75,20 @@ pub(super) fn shader(graph: &Graph, interface: &Interface, frame: Frame) -> Resu
         [&signature.inputs, &signature.outputs].map(|ports| ports.iter().map(bind).collect());
     let flag = if frame == Frame::Kernel { names.like("is_inside") } else { VALIDITY.into() };
     let validity = signature.is_fallible.then_some(flag);
-    let temporaries = match &signature.workspace {
-        Some(port) => {
-            place(schedule, port, if frame == Frame::Kernel { own_part(port) } else { bind(port) })?
-        }
-        None => FxHashMap::default(),
+    let place = |workspace: &Port, &(id, offset): &(ArrayId, usize)| {
+        let start = if frame == Frame::Kernel { own_part(workspace) } else { bind(workspace) };
+        let Binding::Host { array, base } = start else { unreachable!("a workspace is a buffer") };
+        let offset = (offset > 0).then(|| Expression::atom(offset.to_string()));
+        (
+            id,
+            Binding::Host {
+                array,
+                base: base.into_iter().chain(offset).reduce(|base, at| base.infix("+", &at)),
+            },
+        )
     };
+    let temporaries =
+        signature.workspace.iter().flat_map(|port| offsets.iter().map(|at| place(port, at))).collect();
     let is_rolled = frame == Frame::Kernel && signature.workspace.is_some();
     let first = if is_rolled { names.like("first") } else { "0".into() };
     let dialect =
@@ -85,13 +101,12 @@ pub(super) fn shader(graph: &Graph, interface: &Interface, frame: Frame) -> Resu
         Frame::Body => shader.block(&mut printer),
         Frame::Kernel => shader.kernel(&mut printer, &instance),
     }
-    Ok(printer.finish())
+    Ok(Source { text: printer.finish(), workspace_words })
 }
 
-/// Lays the local arrays end to end in a workspace, except for those that are returned whole.
-fn place(schedule: &Schedule, workspace: &Port, start: Binding) -> Result<FxHashMap<ArrayId, Binding>> {
-    let Binding::Host { array: host, base } = start else { unreachable!("a workspace is a buffer") };
-    let (mut is_placed, mut places, mut words) = (schedule.touched(), FxHashMap::default(), 0);
+/// Lays the local arrays end to end, except for those that are returned whole. Gives their offsets, and the end.
+fn lay_out(schedule: &Schedule) -> Result<(Vec<(ArrayId, usize)>, usize)> {
+    let (mut is_placed, mut offsets, mut words) = (schedule.touched(), Vec::new(), 0);
     for outcome in &schedule.outcomes {
         if let Outcome::Array(array) = *outcome {
             is_placed[array] = false;
@@ -100,14 +115,11 @@ fn place(schedule: &Schedule, workspace: &Port, start: Binding) -> Result<FxHash
     for (id, array) in
         schedule.arrays.iter().filter(|&(id, array)| is_placed[id] && matches!(array.home, Home::Local))
     {
-        let offset = (words > 0).then(|| Expression::atom(words.to_string()));
-        let base = base.clone().into_iter().chain(offset).reduce(|base, offset| base.infix("+", &offset));
-        places.insert(id, Binding::Host { array: host.clone(), base });
+        offsets.push((id, words));
         words += array.length;
     }
-    let (name, given) = (&workspace.name, workspace.length());
-    ensure!(words <= given, "the workspace {name:?} needs {words} words, but has {given}");
-    Ok(places)
+    ensure!(words <= LONGEST, "the workspace would have more than {LONGEST} words");
+    Ok((offsets, words))
 }
 
 fn check_kernel(signature: &Signature) -> Result<()> {
@@ -127,6 +139,11 @@ fn type_of(port: &Port) -> String {
         (dtype, length @ 2..=4) if port.ty.rank() <= 1 => format!("vec{length}<{dtype}>"),
         (dtype, length) => format!("array<{dtype}, {length}>"),
     }
+}
+
+/// The element type of a host's array or a binding.
+fn stored_type(port: &Port) -> DType {
+    if port.ty.dtype() == DType::Bool { DType::U32 } else { port.ty.dtype().real() }
 }
 
 type Text<'a> = Printer<'a, Wgsl<'a>>;
@@ -159,6 +176,19 @@ impl Shader<'_> {
         printer.body();
     }
 
+    /// Literals adapt to what they meet, so code might otherwise compile on a host's array of another type.
+    fn assert_host_types(&self, printer: &mut Text<'_>) {
+        let arrays = self
+            .signature
+            .every_port()
+            .filter(|port| port.length() > 0)
+            .filter_map(|port| Some((&port.buffer.as_ref()?.array, stored_type(port).name())));
+        for (array, dtype) in BTreeSet::from_iter(arrays) {
+            printer
+                .line(format!("_ = vec2<{dtype}>({array}[0], 0); // `{array}` must be an array of {dtype}."));
+        }
+    }
+
     fn function(&self, printer: &mut Text<'_>) {
         let (Signature { name, inputs, .. }, flag) = (self.signature, &self.dialect.validity);
         let fields = self.returned().map(|(port, _)| (&port.name, type_of(port)));
@@ -182,6 +212,7 @@ impl Shader<'_> {
                 format!("{}: {ty}", port.name)
             });
         printer.braced(format!("fn {name}({}){result}", list(parameters)), |printer| {
+            self.assert_host_types(printer);
             self.statements(printer, "var ");
             let values = self.returned().map(|(port, outcome)| Self::value(printer, port, outcome));
             match &Vec::from_iter(values.chain(flag.iter().map(Expression::atom)))[..] {
@@ -199,6 +230,7 @@ impl Shader<'_> {
     fn block(&self, printer: &mut Text<'_>) {
         printer.line(format!("// {}", self.signature.name));
         printer.braced("", |printer| {
+            self.assert_host_types(printer);
             self.statements(printer, "");
             for (port, outcome) in self.returned() {
                 printer.line(format!("{} = {};", port.name, Self::value(printer, port, outcome)));
@@ -209,7 +241,7 @@ impl Shader<'_> {
     fn kernel(&self, printer: &mut Text<'_>, instance: &Expression) {
         let Signature { name, inputs, outputs, workspace, .. } = self.signature;
         let mut bindings = Vec::from_iter(self.signature.ports().enumerate().map(|(index, port)| {
-            let dtype = if port.ty.dtype() == DType::Bool { DType::U32 } else { port.ty.dtype().real() };
+            let dtype = stored_type(port);
             (port.name.as_str(), port.length(), dtype, port.is_updated || index >= inputs.len())
         }));
         bindings.extend(self.signature.is_fallible.then_some((VALIDITY, 1, DType::U32, true)));

@@ -1,6 +1,6 @@
 //! Real functions that are recorded as formulas over the basic ones, so that no back end needs them.
 
-use std::f64::consts::{LN_2, PI};
+use std::f64::consts::{FRAC_PI_2, LN_2, PI};
 
 use super::{Number, Real};
 use crate::array::Kind;
@@ -31,20 +31,26 @@ fn cathetus<T: Real>(x: T) -> T {
     x.mul_add(-x, 1.0).sqrt()
 }
 
+/// The angle of a point in the first quadrant. No quotient is infinite, since WGSL need not keep that.
+fn angle<T: Real>(rise: T, run: T) -> T {
+    let is_steep = rise.gt(run);
+    let slope = T::select(is_steep, run, rise) / T::select(is_steep, rise, run);
+    // The quotients 0/0 and ∞/∞ stand for the axis and the diagonal.
+    let least = T::select(rise.eq(run), T::select(rise.eq(0.0), 0.0, 1.0), slope).atan();
+    T::select(is_steep, FRAC_PI_2 - least, least)
+}
+
 pub fn asin<T: Real>(x: T) -> T {
-    (x / cathetus(x)).atan()
+    angle(x.abs(), cathetus(x)).copysign(x)
 }
 
 pub fn acos<T: Real>(x: T) -> T {
-    let angle = (cathetus(x) / x.abs()).atan();
+    let angle = angle(cathetus(x), x.abs());
     T::select(x.lt(0.0), PI - angle, angle)
 }
 
 pub fn atan2<T: Real>(y: T, x: T) -> T {
-    let (rise, run) = (y.abs(), x.abs());
-    // The quotients 0/0 and ∞/∞ stand for the axis and the diagonal.
-    let slope = T::select(rise.eq(run), T::select(rise.eq(0.0), 0.0, 1.0), rise / run);
-    let angle = slope.atan();
+    let angle = angle(y.abs(), x.abs());
     T::select(x.is_sign_negative(), PI - angle, angle).copysign(y)
 }
 

@@ -17,7 +17,7 @@ pub(super) struct Batch {
 
 impl Value {
     /// Visits the slots that it reads, with whether it does so only at its own position in this shape.
-    fn for_each_slot(&self, shape: Option<&Shape>, visit: &mut impl FnMut(&Slot, Option<&Shape>)) {
+    pub fn for_each_slot(&self, shape: Option<&Shape>, visit: &mut impl FnMut(&Slot, Option<&Shape>)) {
         let shape = shape.filter(|&shape| shape == self.ty.shape());
         match &self.recipe {
             Recipe::Stored(slot) => visit(slot, shape),

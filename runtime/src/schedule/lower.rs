@@ -7,7 +7,7 @@ use super::builder::Builder;
 use super::memory::Pool;
 use super::patch::Patches;
 use super::value::{Parts, Recipe, UNROLLED, Value};
-use super::{Destination, Formulas, Home, LONGEST, Outcome, Schedule, order};
+use super::{Array, Destination, Formulas, Home, LONGEST, Outcome, Schedule, order};
 use crate::array::{Literal, Type};
 use crate::error::Result;
 use crate::graph::{Body, Control, Def, Graph, Operation};
@@ -22,6 +22,8 @@ pub(super) struct Lowering {
     pub pool: Pool,
     /// The values that have been deferred.
     pub batches: Vec<Batch>,
+    /// Whether the arrays that are filled now may become outputs.
+    pub is_delivering: bool,
     /// The loops of the graph that are open, with their counters.
     pub loops: Vec<(Control, Reg)>,
 }
@@ -48,6 +50,7 @@ impl Schedule {
             builder: Builder::new(formulas),
             pool: Pool::default(),
             batches: Vec::new(),
+            is_delivering: false,
             loops: Vec::new(),
         };
         let is_updated = |index| destinations.contains(&Destination::Input(index));
@@ -83,6 +86,7 @@ impl Lowering {
         inputs: &[Value],
         destinations: &[Destination],
     ) -> Vec<Outcome> {
+        self.is_delivering = true;
         let outputs = outputs.into_iter().zip(destinations).map(|(value, destination)| match destination {
             Destination::Input(_) => value,
             Destination::Value | Destination::Memory => self.settled(value),
@@ -92,8 +96,11 @@ impl Lowering {
         let (mut outcomes, mut updates, mut held) = (Vec::new(), Vec::new(), Vec::new());
         for (index, (value, destination)) in outputs.into_iter().zip(destinations).enumerate() {
             let arrays = &mut self.builder.schedule.arrays;
-            let local =
-                value.array().filter(|&array| value.is_owned() && matches!(arrays[array].home, Home::Local));
+            let is_whole = |array: &Array| {
+                matches!(array.home, Home::Local)
+                    && array.length == value.ty.size() * value.ty.dtype().parts()
+            };
+            let local = value.array().filter(|&array| value.is_owned() && is_whole(&arrays[array]));
             outcomes.push(match (*destination, local) {
                 (Destination::Input(input), _) => {
                     updates.push((&inputs[input], value));

@@ -123,17 +123,22 @@ impl Lowering {
         Value::stored(ty, Content::Awaited(ty.shape().clone()), Access::Local(self.pool.clone()))
     }
 
+    /// Takes the free array that is nearest in length, and lengthens it if need be.
     pub fn fulfil_with_array(&mut self, promise: &Value) {
-        let ty = &promise.ty;
-        let (arrays, wanted) =
-            (&self.builder.schedule.arrays, (ty.dtype().real(), ty.size() * ty.dtype().parts()));
-        let found =
-            self.pool.borrow().iter().rposition(|&free| (arrays[free].dtype, arrays[free].length) == wanted);
-        let reused = found.map(|index| self.pool.borrow_mut().remove(index));
-        promise
-            .slot()
-            .content
-            .replace(Content::Array(reused.unwrap_or_else(|| self.declare(ty, Home::Local))));
+        let (ty, arrays, mut pool) = (&promise.ty, &mut self.builder.schedule.arrays, self.pool.take());
+        let length = ty.size() * ty.dtype().parts();
+        // An output must have its own length.
+        let fits =
+            |free: &Array| free.dtype == ty.dtype().real() && (!self.is_delivering || free.length == length);
+        let found = (0..pool.len()).rev().filter(|&index| fits(&arrays[pool[index]]));
+        let reused = found
+            .min_by_key(|&index| arrays[pool[index]].length.abs_diff(length))
+            .map(|index| pool.remove(index));
+        self.pool.replace(pool);
+        let array = reused.unwrap_or_else(|| self.declare(ty, Home::Local));
+        let own = &mut self.builder.schedule.arrays[array].length;
+        *own = length.max(*own);
+        promise.slot().content.replace(Content::Array(array));
     }
 
     fn offsets(ty: &Type, position: &[Offset]) -> impl Iterator<Item = Offset> + use<> {
@@ -245,8 +250,16 @@ impl Lowering {
     pub fn assign(&mut self, mut moves: Vec<(&Value, Value)>) {
         moves.retain(|(target, value)| target.array() != value.array());
         let changed = Vec::from_iter(moves.iter().filter_map(|(target, _)| target.array()));
-        for (_, value) in moves.iter_mut().filter(|(_, value)| value.reads(&changed)) {
-            *value = self.computed(value);
+        for (target, value) in &mut moves {
+            let mut is_overtaken = false;
+            value.for_each_slot(Some(target.ty.shape()), &mut |slot, aligned| {
+                // An element may replace the one that it is computed from.
+                let is_own = slot.array() == target.array() && aligned.is_some();
+                is_overtaken |= !is_own && slot.array().is_some_and(|array| changed.contains(&array));
+            });
+            if is_overtaken {
+                *value = self.computed(value);
+            }
         }
         moves.iter().for_each(|(target, value)| self.copy(target, &[], value));
     }

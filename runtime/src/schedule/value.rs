@@ -84,11 +84,6 @@ impl Value {
     pub fn array(&self) -> Option<ArrayId> {
         if let Recipe::Stored(slot) = &self.recipe { slot.array() } else { None }
     }
-
-    pub fn reads(&self, arrays: &[ArrayId]) -> bool {
-        self.array().is_some_and(|own| arrays.contains(&own))
-            || self.recipe.operands().iter().any(|operand| operand.reads(arrays))
-    }
 }
 
 impl Recipe {

@@ -22,7 +22,8 @@ const WIDE_ANGLE: f64 = 1e3;
 pub fn check(case: &Case, gpu: &Gpu) -> Verdict {
     let longest_loop = Cell::new(0);
     let way = Traced(|graph: &Graph, inputs: &[&Tensor]| {
-        let source = graph.to_wgsl(Interface::new("main").fallible(true)).unwrap_or_default();
+        let source =
+            graph.to_wgsl(Interface::new("main").fallible(true)).map(String::from).unwrap_or_default();
         let heads = source.lines().filter(|line| line.trim_start().starts_with("for ("));
         let ends = heads.flat_map(|head| head.split([';', '<'])).filter_map(|part| part.trim().parse().ok());
         longest_loop.set(ends.fold(longest_loop.get(), usize::max));
