@@ -42,5 +42,9 @@ struct Foreign;
 struct Emitting;
 
 #[cfg(doctest)]
+#[doc = include_str!("../../docs/using.md")]
+struct Using;
+
+#[cfg(doctest)]
 #[doc = include_str!("../../docs/guide.md")]
 struct Guide;

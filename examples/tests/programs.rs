@@ -152,3 +152,16 @@ fn the_distance_field_looks_as_the_docs_show_it() {
     let changed = drawn.iter().zip(&shown).filter(|(a, b)| a.abs_diff(**b) > 4).count();
     assert!(drawn.len() == shown.len() && changed < shown.len() / 500, "{changed} bytes differ");
 }
+
+#[test]
+fn a_mixture_is_found_from_its_points() {
+    let output = run(env!("CARGO_BIN_EXE_mixture"), &[""; 0]).unwrap();
+    let fit = "weights [0.3 0.7]\nmeans\n[[-2.  1.]\n [ 3.  2.]]\nwidths\n[[1.  0.5]\n [1.5 2. ]]\n";
+    assert!(output.ends_with(fit), "{output}");
+}
+
+#[test]
+fn a_model_with_named_parameters_learns_the_majority() {
+    let output = run(env!("CARGO_BIN_EXE_recurrent"), &[""; 0]).unwrap();
+    assert!(output.contains("128 of 128 right") && output.contains("proposal.bias   f32[8]"), "{output}");
+}

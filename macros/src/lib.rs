@@ -14,6 +14,7 @@ mod scan;
 mod set;
 #[cfg(test)]
 mod tests;
+mod tree;
 mod validate;
 
 use proc_macro::TokenStream;
@@ -28,6 +29,12 @@ pub fn primitive(options: TokenStream, item: TokenStream) -> TokenStream {
 #[proc_macro]
 pub fn primitive_set(input: TokenStream) -> TokenStream {
     set::expand(input.into()).into()
+}
+
+/// Makes a struct a structure of values.
+#[proc_macro_derive(Tree, attributes(tree))]
+pub fn derive_tree(input: TokenStream) -> TokenStream {
+    tree::expand(input.into()).into()
 }
 
 /// Gathers independent mistakes, so that they are reported together.

@@ -5,7 +5,7 @@ use expect_test::expect_file;
 use proc_macro2::{Group, TokenStream, TokenTree};
 use quote::quote;
 
-use crate::{expand, set};
+use crate::{expand, set, tree};
 
 fn lane() -> (TokenStream, TokenStream) {
     let item = quote! {
@@ -89,5 +89,15 @@ fn a_damaged_declaration_gives_code_or_an_error_and_never_a_panic() {
     for input in mutations(&quote!(#[primitive(crate = a)] pub enum Set { #[role(add)] Add, ops::Mul })) {
         let code = set::expand(input.clone()).to_string();
         assert!(code.contains("compile_error") || code.contains("__PRIMULA_TABLE"), "{input}");
+    }
+    for input in mutations(&quote!(
+        #[tree(crate = a)]
+        struct Model<T, const N: usize> {
+            w: T,
+            layers: [Layer<T>; N],
+        }
+    )) {
+        let code = tree::expand(input.clone()).to_string();
+        assert!(code.contains("compile_error") || code.contains("fn walk"), "{input}");
     }
 }

@@ -26,7 +26,9 @@
 //! |---|---|
 //! | declare an op | [`primitive`] |
 //! | test its rules | [`check_op`] and [`check_graph`] |
-//! | record a function | [`trace`], and the standard [`ops`] |
+//! | compile a function of tensors, or of structs of them | [`compile`], [`Tree`](derive@Tree) and [`Structure`] |
+//! | write it | the standard [`ops`], their [`Methods`], and [`Traceable`] |
+//! | record it as a graph | [`trace`] or [`GraphBuilder`] |
 //! | differentiate it | [`Graph`] |
 //! | batch it, or find its Jacobian | [`Graph::vmap`], [`Graph::jacfwd`] and [`Graph::sparse_jacobian`] |
 //! | differentiate or batch a part of it | [`grad`], [`jvp()`] and [`vmap`] |
@@ -35,34 +37,69 @@
 //! | turn it into Rust or WGSL source | [`Graph::to_rust`], [`Graph::to_wgsl`] and [`Interface`] |
 //! | run each op at once, and call `backward` | [`Eager`] |
 //! | use the rules with your own tensors | [`foreign`] |
+//! | draw it | [`Picture`] |
 //! | list ops and their rules | [`PrimitiveOpKind`] and [`primitive_set!`] |
+//!
+//! The features `ndarray` and `nalgebra` add conversions of a [`Tensor`], `approx` its comparisons, and `argmin` a module.
 
 #![forbid(unsafe_code)]
 
 // Generated code names this crate as its users do.
 extern crate self as primula;
 
+#[cfg(feature = "argmin")]
+pub mod argmin;
+mod methods;
 mod range;
 mod rules;
 mod set;
+mod subscripts;
+mod traceable;
 
+/// Makes a struct a [`Tree`](trait@Tree) and a [`Structure`], so that it goes wherever a tuple of values does.
+///
+/// The struct is `Clone`, and has one type parameter, for its leaves. Each field is a leaf, or a structure of them.
+///
+/// ```
+/// # use primula::prelude::*;
+/// #[derive(Clone, Tree)]
+/// struct Line<T> {
+///     slope: T,
+///     offset: T,
+/// }
+///
+/// let line = Line { slope: Tensor::scalar(2.0), offset: Tensor::scalar(1.0) };
+/// let slopes = compile(&line, |line| grad(line, |line| (line.slope * 3 + line.offset).integer_pow(2)))?;
+/// let gradient: Line<Tensor> = slopes.run(&line)?;
+/// assert_eq!(gradient.slope.item::<f64>()?, 42.0);
+/// # Ok::<(), primula::Error>(())
+/// ```
+///
+/// If the crate has another name than `primula`, add `#[tree(crate = name)]`.
+pub use primula_macros::Tree;
 #[doc = include_str!("primitive.md")]
 pub use primula_macros::primitive;
 #[doc = include_str!("primitive_set.md")]
 pub use primula_macros::primitive_set;
 pub use primula_runtime::{
-    AnyScalar, BackwardOptions, Bits, Comparable, CompileOptions, Complex, Constant, DType, Element, Error,
-    Field, FieldScalar, Form, Graph, In, Integer, IntegerScalar, Interface, Jit, Kind, Lane, Mask, Number,
-    OpSet, Operand, Operands, Ordered, OrderedScalar, Out, Primitive, Profile, Real, RealScalar,
-    ResidualSpec, Result, Rng, Rule, Scalar, Shape, Shared, SimplifyOptions, Source, SparseMatrix, Sparsity,
-    StepProfile, Tangent, Tape, Tensor, TraceInputs, Tree, Type, Value, Var, Vars, bail, bounded_while_loop,
-    check_graph, check_op, checkpoint, cond, ensure, foreign, grad, hessian, jacfwd, jacrev, jvp, no_grad,
-    scan, value_and_grad, vjp, vmap, while_loop, with_strong_zeros,
+    AnyScalar, BackwardOptions, Bits, Comparable, CompileOptions, Compiled, Complex, Constant, DType,
+    Element, Error, Field, FieldScalar, Form, Graph, In, Integer, IntegerScalar, Interface, Jit, Kind, Lane,
+    Mask, Number, OpSet, Operand, Operands, Ordered, OrderedScalar, Out, Picture, Primitive, Profile, Real,
+    RealScalar, ResidualSpec, Result, Rng, Rule, Scalar, Shape, Shared, SimplifyOptions, Source,
+    SparseMatrix, Sparsity, StepProfile, Structure, Tangent, Tape, Tensor, TraceInputs, Tree, Type, Value,
+    Var, bail, bounded_while_loop, check_graph, check_op, checkpoint, cond, ensure, foreign, grad, hessian,
+    jacfwd, jacrev, jvp, no_grad, scan, value_and_grad, value_and_grad_with_aux, vjp, vmap, while_loop,
+    with_strong_zeros,
 };
 
+use primula_runtime::__private::Typed;
+
+pub use crate::methods::Methods;
 pub use crate::range::for_range;
 pub use crate::rules::Comparison;
 pub use crate::set::{PrimitiveOpKind, ops, prelude};
+pub use crate::subscripts::Subscripts;
+pub use crate::traceable::{Traceable, TraceableMethods};
 
 /// A tensor on which ops run at once.
 ///
@@ -101,6 +138,43 @@ pub type Eager = primula_runtime::Eager<PrimitiveOpKind>;
 pub fn trace<I: TraceInputs, O: Tree>(inputs: I, function: impl FnOnce(I::Vars) -> O) -> Result<Graph> {
     primula_runtime::trace::<PrimitiveOpKind, I, O>(inputs, function)
 }
+
+/// Traces a closure on a [`Structure`] of values, and compiles it into a function of such structures.
+///
+/// The leaves of `inputs` are [`Type`]s, or tensors of which only the types count.
+///
+/// ```
+/// # use primula::prelude::*;
+/// let (w, x) = (Tensor::from([1.0, 2.0]), Tensor::from([3.0, 4.0]));
+/// let step = compile((&w, &x), |(w, x)| value_and_grad(w, |w| (w * x).sum()))?;
+/// let (loss, slope) = step.run((&w, &x))?;
+/// assert_eq!((loss.item::<f64>()?, slope), (11.0, x));
+/// # Ok::<(), primula::Error>(())
+/// ```
+#[track_caller]
+pub fn compile<L: Typed, I: Structure<L>, O: Tree<Vars: Structure<Var, With<Tensor> = R>>, R>(
+    inputs: I,
+    function: impl FnOnce(I::With<Var>) -> O,
+) -> Result<Compiled<I::With<Tensor>, R>> {
+    primula_runtime::compile::<PrimitiveOpKind, L, I, O, R>(inputs, function)
+}
+
+/// Builds a graph step by step, where a closure would be in the way, as in a parser.
+///
+/// ```
+/// # use primula::prelude::*;
+/// let mut builder = primula::GraphBuilder::new();
+/// let mut total = builder.input(Type::f64([]));
+/// for _ in 0..2 {
+///     total += builder.input(Type::f64([])).sin();
+/// }
+/// assert_eq!(builder.finish(total)?.grad(&[1])?.input_types().len(), 3);
+/// # Ok::<(), primula::Error>(())
+/// ```
+///
+/// From `new` until `finish`, the ops on this thread go to its graph. Builders and traces nest, and only the latest can
+/// be used.
+pub type GraphBuilder = primula_runtime::GraphBuilder<PrimitiveOpKind>;
 
 /// A function of tensors that is traced and compiled once for each list of their types.
 ///

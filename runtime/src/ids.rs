@@ -35,7 +35,7 @@ macro_rules! define_id {
 pub(crate) use define_id;
 
 /// An arena that issues ids, or a table of one pass's facts about them.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct IdVec<I, T>(Vec<T>, PhantomData<fn(I)>);
 
 impl<I: Id, T> IdVec<I, T> {

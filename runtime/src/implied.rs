@@ -16,6 +16,7 @@ impl<S, T> Names<T> for S {
     type Type = T;
 }
 
+/// Its `Type` is `T`.
 pub trait Implies<T>: Names<T, Type = T> {}
 
 impl<S, T> Implies<T> for S {}

@@ -8,9 +8,9 @@ use crate::cache::Cache;
 use crate::error::Result;
 use crate::graph::Graph;
 use crate::record::Function;
+use crate::structure::Structure;
 use crate::tape::CompileOptions;
 use crate::trace::{Tree, tree};
-use crate::value::{Callable, Value};
 
 const CAPACITY: usize = 32;
 
@@ -45,7 +45,7 @@ impl Jit {
     #[doc(hidden)]
     #[must_use]
     pub fn returning<O: Tree>(self) -> Self {
-        Self { output_count: tree::leaves(&tree::failed::<O::Vars>()).len().max(1), ..self }
+        Self { output_count: tree::failed::<O::Vars>().leaves().len().max(1), ..self }
     }
 
     /// Starts again with room for this many tapes, or for one if that is 0.
@@ -64,15 +64,6 @@ impl Jit {
     /// Computes the outputs, after compiling for the types of these tensors unless that has been done.
     pub fn run(&self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
         self.function(&Vec::from_iter(inputs.iter().map(|input| input.ty())))?.tape()?.run(inputs)
-    }
-
-    /// Applies the function to traced or eager values, as [`Graph::call`] applies a graph.
-    ///
-    /// If it cannot be traced for their types, the results hold the error. There is then only one for a `Vec`, or
-    /// after [`new`](Self::new).
-    #[track_caller]
-    pub fn call<V: Value>(&self, inputs: impl Tree<V>) -> Vec<V> {
-        V::call(&tree::leaves(&inputs.into_vars()), Callable::Jit(self))
     }
 
     pub(crate) fn function(&self, types: &[Type]) -> Result<Arc<Function>> {

@@ -53,6 +53,7 @@ mod tuples;
 mod array;
 mod cache;
 mod check;
+mod compiled;
 mod eager;
 mod emit;
 pub mod foreign;
@@ -64,12 +65,14 @@ mod jit;
 mod lane;
 mod layout;
 mod nested;
+mod picture;
 mod primitive;
 mod record;
 mod reference;
 mod schedule;
 mod simd;
 mod sparse;
+mod structure;
 mod tape;
 mod trace;
 mod transform;
@@ -82,6 +85,7 @@ pub use crate::array::{
     Type,
 };
 pub use crate::check::{Rng, check_graph, check_op};
+pub use crate::compiled::{Compiled, compile};
 pub use crate::eager::{Eager, no_grad, with_strong_zeros};
 pub use crate::emit::{Interface, Source};
 pub use crate::error::{Error, Result};
@@ -91,26 +95,31 @@ pub use crate::lane::{Bits, Comparable, Element, Field, Integer, Lane, Mask, Num
 pub use crate::nested::{
     bounded_while_loop, checkpoint, cond, hessian, jacfwd, jacrev, scan, vmap, while_loop,
 };
+pub use crate::picture::Picture;
 pub use crate::primitive::{Form, In, OpSet, Out, Primitive, ResidualSpec, Rule, Shared};
 pub use crate::record::BackwardOptions;
 pub use crate::sparse::{SparseMatrix, Sparsity};
+pub use crate::structure::Structure;
 pub use crate::tape::{CompileOptions, Profile, StepProfile, Tape};
-pub use crate::trace::{Constant, Operand, Operands, Tangent, TraceInputs, Tree, Var, Vars, trace};
+pub use crate::trace::{Constant, GraphBuilder, Operand, Operands, Tangent, TraceInputs, Tree, Var, trace};
 pub use crate::transform::SimplifyOptions;
-pub use crate::value::{Value, grad, jvp, value_and_grad, vjp};
+pub use crate::value::{Value, grad, jvp, value_and_grad, value_and_grad_with_aux, vjp};
 
 /// What generated code and the standard set's `lower!` blocks use. None of it is stable.
 #[doc(hidden)]
 pub mod __private {
     pub use crate::check::{Drawn, IntoSource, Listed, Samples, Source, default_params};
+    pub use crate::compiled::Typed;
+    pub use crate::implied::{Arithmetic, Assignments, Implies};
     pub use crate::lane::{LaneArgs, precedes};
     pub use crate::primitive::{
         Adjoint, ArrayArgs, ByBits, ByEq, Class, Contraction, Declaration, Declared, FloatParam, FromParams,
         IndexMap, Indexing, Inputs, Jvp, Kernel, KernelResult, NoOps as DefaultSet, Op, Param, Params,
         Placement, Reduction, Results, RoleOp, Roles, ScalarArgs, Slot, SlotType, Transpose, debug,
     };
+    pub use crate::structure::Path;
     pub use crate::trace::{
         Accepts, BatchArgs, Batched, Fixed, InputNotInResiduals, Linear, LinearInTranspose, Many, OneLinear,
-        OutputInTranspose, OutputNotInResiduals, Rejected, RuleArgs, Sole, Tangents, call,
+        OutputInTranspose, OutputNotInResiduals, Rejected, RuleArgs, Sole, Tangents, Vars, call,
     };
 }

@@ -1,6 +1,7 @@
 //! What traced and eager values have in common, and the functions that take either.
 
 use std::fmt;
+use std::iter::{Product, Sum};
 use std::ops::{Neg, Not};
 
 use num_complex::Complex;
@@ -9,7 +10,8 @@ use crate::array::{DType, Shape, Tensor, Type};
 use crate::graph::Graph;
 use crate::implied::{Assignments, Bitwise, Implies, Operators};
 use crate::jit::Jit;
-use crate::trace::{Constant, Fixed, Join, Leaf, Mode, Operand, Tree, Vars, tree};
+use crate::structure::Structure;
+use crate::trace::{Constant, Fixed, Join, Leaf, Mode, Operand, Tree, Vars};
 
 /// The operators whose right operand is a `V`, a borrowed one, or a constant, and which give a `V`.
 pub trait ValueOperators<V>:
@@ -53,6 +55,8 @@ pub trait Value:
     + Assignments<Self>
     + for<'a> Assignments<&'a Self>
     + Assignments<f64>
+    + Sum
+    + Product
     + for<'a> Implies<&'a Self, Type: ValueOperators<Self>>
     + Implies<f64, Type: LiteralOperators<f64, Self>>
     + Implies<i32, Type: LiteralOperators<i32, Self>>
@@ -110,7 +114,7 @@ pub trait Engine: Leaf {
     #[track_caller]
     fn jvp<X: Vars<Self>, O: Vars<Self>>(x: X, tangent: X, f: impl FnOnce(X) -> O) -> (O, O);
 
-    /// With no cotangent, the closure gives a real scalar.
+    /// With no cotangent, the closure's first result is a loss, and the others are not differentiated.
     #[doc(hidden)]
     #[track_caller]
     fn vjp<X: Vars<Self>, O: Vars<Self>>(
@@ -125,6 +129,13 @@ pub trait Engine: Leaf {
 ///
 /// The closure may use outer values. They are constants to this derivative, and not to one around it: that of
 /// another closure, of the whole trace, or of `backward`. With eager values, it changes no leaf's gradient.
+///
+/// ```
+/// # use primula::prelude::*;
+/// let x = Eager::from(Tensor::from([1.0, 2.0]));
+/// assert_eq!(grad(&x, |x| (&x * &x).sum()).tensor()?, [2.0, 4.0].into());
+/// # Ok::<(), primula::Error>(())
+/// ```
 #[track_caller]
 pub fn grad<V: Value, X: Tree<V>, O: Tree<V, Vars = V>>(x: X, f: impl FnOnce(X::Vars) -> O) -> X::Vars {
     V::vjp("grad", x.into_vars(), None, |x| f(x).into_vars()).1
@@ -139,9 +150,34 @@ pub fn value_and_grad<V: Value, X: Tree<V>, O: Tree<V, Vars = V>>(
     V::vjp("value_and_grad", x.into_vars(), None, |x| f(x).into_vars())
 }
 
+/// Like [`value_and_grad`], for a closure that gives a loss and other results, such as metrics. Those are not
+/// differentiated.
+///
+/// ```
+/// # use primula::prelude::*;
+/// let step = compile(Type::f64([2]), |x| value_and_grad_with_aux(x, |x| ((x * x).sum(), x.gt(0))))?;
+/// let ((loss, is_positive), slope) = step.run(Tensor::from([-1.0, 2.0]))?;
+/// assert_eq!([loss, is_positive, slope], [5.0.into(), [false, true].into(), [-2.0, 4.0].into()]);
+/// # Ok::<(), primula::Error>(())
+/// ```
+#[track_caller]
+pub fn value_and_grad_with_aux<V: Value, X: Tree<V>, L: Tree<V, Vars = V>, A: Tree<V>>(
+    x: X,
+    f: impl FnOnce(X::Vars) -> (L, A),
+) -> ((V, A::Vars), X::Vars) {
+    V::vjp("value_and_grad_with_aux", x.into_vars(), None, |x| f(x).into_vars())
+}
+
 /// The closure's results at `x`, and their derivatives along `tangent`.
 ///
 /// Eagerly, each op computes its tangent with its value, and nothing is recorded.
+///
+/// ```
+/// # use primula::prelude::*;
+/// let along = compile(Type::f64([]), |x| jvp(x, 0.5, |x| x * x))?;
+/// assert_eq!(along.run(Tensor::scalar(3.0))?, (9.0.into(), 3.0.into()));
+/// # Ok::<(), primula::Error>(())
+/// ```
 #[track_caller]
 pub fn jvp<V: Value, X: Tree<V>, O: Tree<V>>(
     x: X,
@@ -152,6 +188,13 @@ pub fn jvp<V: Value, X: Tree<V>, O: Tree<V>>(
 }
 
 /// The closure's results at `x`, and the cotangent of `x` for a cotangent of them.
+///
+/// ```
+/// # use primula::prelude::*;
+/// let back = compile(Type::f64([]), |x| vjp(x, (1.0, 10.0), |x| (x * x, -x)).1)?;
+/// assert_eq!(back.run(Tensor::scalar(3.0))?, (-4.0).into());
+/// # Ok::<(), primula::Error>(())
+/// ```
 #[track_caller]
 pub fn vjp<V: Value, X: Tree<V>, O: Tree<V>>(
     x: X,
@@ -168,6 +211,33 @@ impl Graph {
     /// holds what the derivative reads of its inputs, its outputs and its costly values, such as matrix products.
     #[track_caller]
     pub fn call<V: Value>(&self, inputs: impl Tree<V>) -> Vec<V> {
-        V::call(&tree::leaves(&inputs.into_vars()), Callable::Graph(self))
+        V::call(&inputs.into_vars().leaves(), Callable::Graph(self))
     }
 }
+
+impl Jit {
+    /// Applies the function to traced or eager values, as [`Graph::call`] applies a graph.
+    ///
+    /// If it cannot be traced for their types, the results hold the error. There is then only one for a `Vec`, or
+    /// after [`new`](Self::new).
+    #[track_caller]
+    pub fn call<V: Value>(&self, inputs: impl Tree<V>) -> Vec<V> {
+        V::call(&inputs.into_vars().leaves(), Callable::Jit(self))
+    }
+}
+
+/// Implements `Sum` and `Product` for a kind of value.
+macro_rules! folds {
+    ([$($generics:tt)*] $Value:ty) => {
+        $crate::value::folds!([$($generics)*] $Value, Sum sum + 0.0);
+        $crate::value::folds!([$($generics)*] $Value, Product product * 1.0);
+    };
+    ([$($generics:tt)*] $Value:ty, $Trait:ident $method:ident $operator:tt $empty:literal) => {
+        impl<$($generics)*> std::iter::$Trait for $Value {
+            fn $method<I: Iterator<Item = Self>>(values: I) -> Self {
+                values.reduce(|a, b| a $operator b).unwrap_or_else(|| Self::lift($empty))
+            }
+        }
+    };
+}
+pub(crate) use folds;

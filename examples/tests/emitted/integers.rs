@@ -14,6 +14,7 @@ fn i(elements: &[i32]) -> Tensor {
 }
 
 #[test]
+#[expect(clippy::modulo_one, reason = "it is one of the edges")]
 fn arithmetic_wraps_and_never_traps() {
     const MIN: i32 = i32::MIN;
     const MAX: i32 = i32::MAX;

@@ -139,7 +139,8 @@ fn arrays_of_different_lengths_share_memory() -> Result<()> {
 
 #[test]
 fn an_update_needs_a_copy_only_if_it_reads_other_positions() -> Result<()> {
-    let updates: [(fn(Var) -> Var, _, _); 2] =
+    type Update = fn(Var) -> Var;
+    let updates: [(Update, _, _); 2] =
         [(|x| 2 * x + 1, 0, "[3, 5, 7, 9, 11]"), (|x| x + 10 * reverse(x, [0]), 1, "[51, 42, 33, 24, 15]")];
     for (update, copies, expected) in updates {
         let source =

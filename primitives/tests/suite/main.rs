@@ -1,5 +1,6 @@
 //! Tests through the public API. They are one program, so that they link once.
 
+mod bad_use;
 mod batching;
 mod catalog;
 mod control_flow;
@@ -23,6 +24,7 @@ mod random_transforms;
 mod reverse_rules;
 mod simplify;
 mod sparsity;
+mod structures;
 mod support;
 mod tape;
 mod threads;

@@ -2,7 +2,9 @@
 
 mod data;
 mod dtype;
+mod interop;
 mod literal;
+mod print;
 mod scalar;
 mod shape;
 mod tensor;

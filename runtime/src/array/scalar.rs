@@ -19,6 +19,8 @@ pub trait Stored: Sized {
     #[doc(hidden)]
     fn unwrap_mut(data: &mut Data) -> Option<&mut [Self]>;
     #[doc(hidden)]
+    fn into_vec(data: Data) -> Vec<Self>;
+    #[doc(hidden)]
     fn from_bytes(bytes: &[u8]) -> &[Self];
     #[doc(hidden)]
     fn from_bytes_mut(bytes: &mut [u8]) -> &mut [Self];
@@ -104,6 +106,10 @@ macro_rules! stored {
             #[inline]
             fn unwrap_mut(data: &mut Data) -> Option<&mut [Self]> {
                 if let Data::$dtype(elements) = data { Some(elements) } else { None }
+            }
+
+            fn into_vec(data: Data) -> Vec<Self> {
+                if let Data::$dtype(elements) = data { elements } else { unreachable!("the caller checks the type") }
             }
 
             #[inline]

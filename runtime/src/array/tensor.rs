@@ -7,7 +7,9 @@ use super::scalar::Stored;
 use super::{AnyScalar, DType, Data, Literal, Shape, Type, with_scalar};
 use crate::error::{Error, Result, count, list};
 
-/// An immutable row-major array. Clones share their elements.
+/// A row-major array. Clones share their elements, until one is changed.
+///
+/// It converts from a number, a slice, an array, a `Vec`, rows or an iterator, and prints as NumPy's arrays do.
 ///
 /// ```
 /// # use primula_runtime::Tensor;
@@ -47,6 +49,32 @@ impl Tensor {
         Ok(Self::from_data(ty.clone(), Data::zeros(ty)?))
     }
 
+    /// A tensor whose element at each position is what a function gives, or an error if it is too large.
+    ///
+    /// ```
+    /// # use primula_runtime::Tensor;
+    /// let identity = Tensor::from_fn([2, 2], |at| f64::from(at[0] == at[1]))?;
+    /// assert_eq!(identity.to_string(), "[[1. 0.]\n [0. 1.]]");
+    /// # Ok::<(), primula_runtime::Error>(())
+    /// ```
+    pub fn from_fn<T: AnyScalar>(
+        shape: impl Into<Shape>,
+        mut element: impl FnMut(&[usize]) -> T,
+    ) -> Result<Self> {
+        let shape = shape.into();
+        let (mut tensor, mut position) = (Self::zeros(&Type::new(T::DTYPE, &shape))?, vec![0; shape.rank()]);
+        for slot in tensor.as_mut_slice()? {
+            *slot = element(&position);
+            for (index, extent) in position.iter_mut().zip(shape.iter()).rev() {
+                *index = (*index + 1) % extent;
+                if *index > 0 {
+                    break;
+                }
+            }
+        }
+        Ok(tensor)
+    }
+
     /// A `u32` vector that holds these bytes four to a word, the first in the lowest bits. Zeros fill the last word.
     pub fn packed(bytes: &[u8]) -> Self {
         let words =
@@ -80,6 +108,26 @@ impl Tensor {
             .ok_or_else(|| Error::new(format!("cannot read a tensor of type {} as {}", self.ty, T::DTYPE)))
     }
 
+    /// The elements to change, after copying them if a clone shares them.
+    pub fn as_mut_slice<T: AnyScalar>(&mut self) -> Result<&mut [T]> {
+        self.as_slice::<T>()?;
+        Ok(self.data_mut().slice_mut())
+    }
+
+    /// The elements in row-major order, with no copy unless a clone shares them.
+    pub fn into_vec<T: AnyScalar>(self) -> Result<Vec<T>> {
+        self.as_slice::<T>()?;
+        Ok(T::into_vec(Arc::unwrap_or_clone(self.data)))
+    }
+
+    /// The same elements in another shape, or an error if they do not fill it.
+    pub fn reshape(&self, shape: impl Into<Shape>) -> Result<Self> {
+        let ty = self.ty.with_shape(shape);
+        ty.check_size()?;
+        ensure!(ty.size() == self.ty.size(), "cannot reshape {} to {}", self.ty, ty.shape());
+        Ok(self.reshaped(&ty))
+    }
+
     /// The only element, or an error if there is not exactly one or it is not of type `T`.
     pub fn item<T: AnyScalar>(&self) -> Result<T> {
         match self.as_slice()? {
@@ -108,7 +156,7 @@ impl Tensor {
         Self { data: Arc::new(with_scalar!(ty.dtype(), T => T::wrap(Vec::new()))), ty: ty.clone() }
     }
 
-    pub(crate) fn from_fn<T: AnyScalar>(shape: Shape, element: impl FnMut() -> T) -> Self {
+    pub(crate) fn repeating<T: AnyScalar>(shape: Shape, element: impl FnMut() -> T) -> Self {
         let elements = std::iter::repeat_with(element).take(shape.size()).collect();
         Self::from_data(Type::new(T::DTYPE, shape), T::wrap(elements))
     }
@@ -185,13 +233,6 @@ impl Tensor {
             ensure!(tensor.ty == *ty, "input {position} was traced as {ty}, but the tensor is {}", tensor.ty);
         }
         Ok(())
-    }
-}
-
-impl<T: AnyScalar> From<Vec<T>> for Tensor {
-    /// A tensor of rank 1.
-    fn from(elements: Vec<T>) -> Self {
-        Self::from_data(Type::new(T::DTYPE, [elements.len()]), T::wrap(elements))
     }
 }
 

@@ -5,6 +5,11 @@ use std::fmt;
 use super::{DType, Kind, Shape};
 use crate::error::{Result, count, list};
 
+/// As in NumPy.
+const MOST_AXES: usize = 64;
+/// Some terabytes.
+const MOST_ELEMENTS: u64 = 1 << 40;
+
 /// An element type and a shape: all that is known of a value while tracing.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Type {
@@ -72,11 +77,16 @@ impl Type {
         self.size().saturating_mul(self.dtype.size())
     }
 
-    /// Checks that every offset into such an array fits an `isize`. Empty axes count as 1, so that
-    /// the strides of an empty array fit too.
+    /// Checks the limits on rank and size. Empty axes count as 1, so that the strides of an empty array fit too.
     pub(crate) fn check_size(&self) -> Result<()> {
-        let bytes = self.shape.iter().try_fold(self.dtype.size(), |n, &extent| n.checked_mul(extent.max(1)));
-        ensure!(bytes.is_some_and(|n| isize::try_from(n).is_ok()), "the element count of {self} overflows");
+        let rank = self.rank();
+        ensure!(rank <= MOST_AXES, "an array of {} has {rank} axes, and the most is {MOST_AXES}", self.dtype);
+        let size = self.shape.iter().fold(1_u64, |size, &extent| size.saturating_mul(extent.max(1) as u64));
+        ensure!(size <= MOST_ELEMENTS, "the element count of {self} overflows the limit of 2⁴⁰");
+        ensure!(
+            isize::try_from(size * self.dtype.size() as u64).is_ok(),
+            "{self} is too large for this processor"
+        );
         Ok(())
     }
 

@@ -33,6 +33,12 @@ use crate::primitive::{Form, Jvp, Primitive, Rule};
 /// `transpose!` is of a linear map and is its adjoint, that the kernel fits what `shape!` accepts, and
 /// that the tape and `vmap` agree with the kernel. Samples are seeded, and those at a kink or outside the
 /// domain are left out. It is an error if none is left.
+///
+/// ```
+/// # use primula::prelude::*;
+/// primula::check_op::<primula::ops::Tanh>()?;
+/// # Ok::<(), primula::Error>(())
+/// ```
 pub fn check_op<P: Primitive>() -> Result<()> {
     check_rule(P::RULE).map_err(|error| {
         let is_derived = error.cause() == Cause::Slope && matches!(P::RULE.0.jvp, Jvp::Reverse(_));

@@ -22,30 +22,31 @@ impl Rng {
 
     /// An `f64` tensor of such numbers.
     pub fn uniform(&mut self, shape: impl Into<Shape>, range: Range<f64>) -> Tensor {
-        Tensor::from_fn(shape.into(), || self.number(range.clone()))
+        Tensor::repeating(shape.into(), || self.number(range.clone()))
     }
 
     /// A `c64` tensor whose real and imaginary parts are such numbers.
     pub fn complex(&mut self, shape: impl Into<Shape>, range: Range<f64>) -> Tensor {
-        Tensor::from_fn(shape.into(), || Complex::new(self.number(range.clone()), self.number(range.clone())))
+        Tensor::repeating(shape.into(), || {
+            Complex::new(self.number(range.clone()), self.number(range.clone()))
+        })
     }
 
     /// An `i64` tensor of integers from a range. An empty range gives its start.
     pub fn integers(&mut self, shape: impl Into<Shape>, range: Range<i64>) -> Tensor {
-        Tensor::from_fn(
-            shape.into(),
-            || if range.is_empty() { range.start } else { self.0.i64(range.clone()) },
-        )
+        Tensor::repeating(shape.into(), || {
+            if range.is_empty() { range.start } else { self.0.i64(range.clone()) }
+        })
     }
 
     /// A `bool` tensor.
     pub fn bools(&mut self, shape: impl Into<Shape>) -> Tensor {
-        Tensor::from_fn(shape.into(), || self.0.bool())
+        Tensor::repeating(shape.into(), || self.0.bool())
     }
 
     /// A tangent of about this size, in which no part is near zero.
     pub(super) fn direction(&mut self, ty: &Type, size: f64) -> crate::Result<Tensor> {
         let mut part = || self.number(0.4..1.0) * if self.0.bool() { size } else { -size };
-        Tensor::from_fn(ty.shape().clone(), || Complex::new(part(), part())).cast(ty.dtype())
+        Tensor::repeating(ty.shape().clone(), || Complex::new(part(), part())).cast(ty.dtype())
     }
 }

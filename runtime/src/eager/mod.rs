@@ -206,3 +206,13 @@ impl<S: OpSet> fmt::Debug for Eager<S> {
         }
     }
 }
+
+impl<S: OpSet> fmt::Display for Eager<S> {
+    /// As its tensor prints, or its error.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.tensor() {
+            Ok(tensor) => fmt::Display::fmt(&tensor, f),
+            Err(error) => write!(f, "error: {error}"),
+        }
+    }
+}

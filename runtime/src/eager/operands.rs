@@ -8,8 +8,9 @@ use crate::array::Type;
 use crate::error::Error;
 use crate::primitive::OpSet;
 use crate::record::signatures;
+use crate::structure::leaf;
 use crate::trace::{Arg, Args, Callee, Constant, Fixed, Join, Leaf, Mode, Operand, Tree, Var, Vars, tree};
-use crate::value::{Callable, Engine, Value, ValueOperators};
+use crate::value::{Callable, Engine, Value, ValueOperators, folds};
 
 impl<S: OpSet> Operand for Eager<S> {
     type Mode = Self;
@@ -49,6 +50,8 @@ impl<S: OpSet> Leaf for Eager<S> {
     }
 }
 
+leaf!([S] Eager<S>);
+
 impl<S: OpSet> Tree<Self> for Eager<S> {
     type Vars = Self;
 
@@ -58,14 +61,6 @@ impl<S: OpSet> Tree<Self> for Eager<S> {
 }
 
 impl<S: OpSet> Vars<Self> for Eager<S> {
-    fn for_each_leaf(&mut self, visit: &mut dyn FnMut(&mut Self)) {
-        visit(self);
-    }
-
-    fn is_like(&self, _: &Self) -> bool {
-        true
-    }
-
     fn filled(leaf: &Self) -> Self {
         leaf.clone()
     }
@@ -73,6 +68,8 @@ impl<S: OpSet> Vars<Self> for Eager<S> {
 
 impl<S: OpSet> ValueOperators<Self> for Eager<S> {}
 impl<S: OpSet> ValueOperators<Eager<S>> for &Eager<S> {}
+
+folds!([S: OpSet] Eager<S>);
 
 impl<S: OpSet> Value for Eager<S> {
     fn ty(&self) -> Type {

@@ -84,6 +84,13 @@ impl Scope {
 ///
 /// Their results are constants to `backward`, and to every `grad` or `jvp` around. One that starts inside still works.
 /// Inside a trace it is an error; `stop_gradient` works in both modes.
+///
+/// ```
+/// # use primula::prelude::*;
+/// let x = Eager::leaf(2.0);
+/// assert!(!no_grad(|| &x * 3).requires_grad());
+/// # Ok::<(), primula::Error>(())
+/// ```
 #[track_caller]
 pub fn no_grad<T>(body: impl FnOnce() -> T) -> T {
     refuse_in_a_trace("no_grad", "`stop_gradient`");

@@ -12,7 +12,7 @@ use crate::array::{Literal, Tensor, Type};
 use crate::error::Result;
 use crate::primitive::OpSet;
 use crate::record::pull_back;
-use crate::trace::{Vars, tree};
+use crate::trace::Vars;
 
 /// A closure that has run.
 struct Run<O> {
@@ -25,7 +25,7 @@ struct Run<O> {
 }
 
 fn handles<S: OpSet>(values: &impl Vars<Eager<S>>) -> Vec<Handle> {
-    tree::leaves(values).into_iter().map(|leaf| leaf.handle).collect()
+    values.leaves().into_iter().map(|leaf| leaf.handle).collect()
 }
 
 fn arrays<S: OpSet>(values: &impl Vars<Eager<S>>) -> Result<Vec<Array>> {
@@ -38,12 +38,11 @@ fn types(arrays: &[Array]) -> Vec<Type> {
 
 /// The same structure with other leaves. Each is weak if the one that it replaces is.
 fn refilled<S: OpSet, T: Vars<Eager<S>>>(like: &T, arrays: impl IntoIterator<Item = Array>) -> T {
-    let (mut tree, mut arrays) = (like.clone(), arrays.into_iter());
-    tree.for_each_leaf(&mut |Eager { handle, .. }| {
+    let mut arrays = arrays.into_iter();
+    like.map_leaves(|Eager { handle, .. }| {
         let array = arrays.next().expect("there is one for each leaf");
-        *handle = Handle { is_weak: handle.is_weak, ..Handle::new(Ok(array)) };
-    });
-    tree
+        Eager::wrap(Handle { is_weak: handle.is_weak, ..Handle::new(Ok(array)) })
+    })
 }
 
 fn zeros(like: &Array) -> Result<Array> {
@@ -94,7 +93,7 @@ pub(super) fn jvp<S: OpSet, X: Vars<Eager<S>>, O: Vars<Eager<S>>>(
     Ok((run.values(), refilled(&run.results, tangents.collect::<Result<Vec<_>>>()?)))
 }
 
-/// With no cotangent, the closure must give a real scalar.
+/// With no cotangent, the closure's first result is a loss, and the others are not differentiated.
 #[track_caller]
 pub(super) fn vjp<S: OpSet, X: Vars<Eager<S>>, O: Vars<Eager<S>>>(
     x: &X,
@@ -108,7 +107,7 @@ pub(super) fn vjp<S: OpSet, X: Vars<Eager<S>>, O: Vars<Eager<S>>>(
     let seeds = match cotangent {
         Some(cotangent) => fitted(&mut run.processor, "cotangent", &handles(cotangent), &outputs)?,
         None => {
-            Type::check_is_loss(&outputs)?;
+            Type::check_is_loss(&outputs[..1])?;
             vec![Array::Plain(Tensor::splat(&outputs[0], Literal::ONE)?)]
         }
     };

@@ -28,6 +28,13 @@ impl Graph {
     /// make a tuple. It needs `std` only for float functions such as `exp` and `sqrt`.
     ///
     /// Pass the function's name, or an [`Interface`]. It is an error if an op has a kernel of ordinary Rust.
+    ///
+    /// ```
+    /// # use primula::prelude::*;
+    /// let cube = trace([Type::f64([])], |[x]| x * x * x)?;
+    /// assert!(cube.grad(&[0])?.to_rust("slope")?.contains("pub fn slope(x0: f64) -> f64"));
+    /// # Ok::<(), primula::Error>(())
+    /// ```
     pub fn to_rust(&self, interface: impl Into<Interface>) -> Result<Source> {
         rust::function(self, &interface.into()).map_err(|error| error.within("to_rust"))
     }
@@ -37,6 +44,13 @@ impl Graph {
     /// A vector of two to four elements is a `vecN`, and any other array is a flat `array`. Several outputs make a
     /// struct. Beyond the errors of [`to_rust`](Self::to_rust), it is one if an op needs `f64`, or more than 32 bits
     /// of an integer.
+    ///
+    /// ```
+    /// # use primula::prelude::*;
+    /// let normal = trace([Type::f32([3])], |[p]| (p * p).sum().sqrt())?.grad(&[0])?;
+    /// assert!(normal.to_wgsl("normal")?.starts_with("fn normal(x0: vec3<f32>) -> vec3<f32>"));
+    /// # Ok::<(), primula::Error>(())
+    /// ```
     pub fn to_wgsl(&self, interface: impl Into<Interface>) -> Result<Source> {
         shader::shader(self, &interface.into(), Frame::Function).map_err(|error| error.within("to_wgsl"))
     }

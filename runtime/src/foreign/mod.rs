@@ -4,14 +4,15 @@
 //! gives its tensors a backward pass. To translate a graph instead, read its [`Node`]s.
 
 mod evaluate;
+mod reading;
 mod recorder;
 
+pub use self::reading::{Call, Node, Operation};
 pub use self::recorder::{Recorded, Recorder};
 use crate::array::{Tensor, Type};
 use crate::error::Result;
 pub use crate::graph::Feed;
 use crate::graph::Graph;
-pub use crate::graph::reading::{Call, Node, Operation};
 
 /// Owns tensors, and runs ops on them.
 pub trait Runtime {

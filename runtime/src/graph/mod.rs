@@ -2,9 +2,9 @@
 
 mod analysis;
 mod builder;
+pub(crate) mod drawing;
 mod listing;
 mod node;
-pub(crate) mod reading;
 mod region;
 
 use std::hash::{Hash, Hasher};
@@ -13,7 +13,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 pub(crate) use builder::Builder;
-pub(crate) use node::{ArrayKernel, Body, Call, Def, Node, Operation};
+pub(crate) use node::{ArrayKernel, Body, Call, Def, Linearized, Node, Operation};
 pub use region::Feed;
 pub(crate) use region::{Control, Marks, Region, Wire, marked, ranks};
 
@@ -39,6 +39,14 @@ pub(crate) type Values = SmallVec<[ValueId; 4]>;
 ///
 /// It comes from `trace` or from a transform of another graph, and prints as a listing. Equal
 /// computations appear once, and unused ones not at all. Clones are cheap.
+///
+/// ```
+/// # use primula::prelude::*;
+/// let cube = trace([Type::f64([])], |[x]| x * x * x)?;
+/// let curvature = cube.grad(&[0])?.grad(&[0])?.compile()?;
+/// assert_eq!(curvature.run(&[&2.0.into()])?, [12.0.into()]);
+/// # Ok::<(), primula::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Graph {
     pub(crate) nodes: Arc<Nodes>,

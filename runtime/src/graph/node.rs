@@ -11,14 +11,14 @@ use crate::array::{DType, Literal, Tensor, Type};
 use crate::error::{Error, Result, guard};
 use crate::ids::Id;
 use crate::lane::Program;
+use crate::primitive::Roles;
 use crate::primitive::{ArrayArgs, Class, Inputs, Op, Storage};
-use crate::transform::Linearized;
 
 pub(crate) struct Node {
     pub def: Arc<Def>,
     pub operands: Values,
     /// The results are consecutive.
-    pub(super) first: ValueId,
+    pub first: ValueId,
 }
 
 impl Node {
@@ -176,4 +176,15 @@ impl ArrayKernel {
             ArrayArgs { inputs: Inputs::new(call.op.rule(), &inputs), outputs: outputs.into_iter() };
         guard("kernel", || (self.function)(&call.op, &self.type_args, &mut args)).map_err(|e| call.blame(e))
     }
+}
+
+/// The derivative of one call with a `vjp!`. It takes the declared residuals, then the tangents that are present, and
+/// gives a tangent for each real or complex result.
+pub(crate) struct Linearized {
+    pub primal: Arc<Def>,
+    pub roles: &'static Roles,
+    /// Positions among the call's operands followed by its results.
+    pub residuals: Vec<usize>,
+    /// The operands that have tangents.
+    pub active: Vec<usize>,
 }

@@ -13,6 +13,13 @@ const DEEPEST: usize = 48;
 ///
 /// Both must give the same types. The one that is not taken does not run, and cannot put a NaN in a gradient.
 /// Under `vmap` with a batched predicate, that holds for each example.
+///
+/// ```
+/// # use primula::prelude::*;
+/// let root = compile(Type::f64([]), |x| cond(x.gt(0), || x.sqrt(), || 0.0))?;
+/// assert_eq!(root.run(Tensor::scalar(-4.0))?, 0.0.into());
+/// # Ok::<(), primula::Error>(())
+/// ```
 #[track_caller]
 pub fn cond<T: Tree, F: Tree<Vars = T::Vars>>(
     predicate: impl Tree<Vars = Var>,
@@ -39,10 +46,13 @@ pub fn cond<T: Tree, F: Tree<Vars = T::Vars>>(
 
 /// The structure and the types in which the results of two branches meet.
 fn meet<O: Vars>([first, second]: &[Closure<O>; 2]) -> Result<(O, Vec<Type>)> {
-    ensure!(first.outputs.is_like(&second.outputs), "the branches give `Vec`s of different lengths");
-    let (mut like, mut met) = (first.outputs.clone(), Vec::new());
-    let [ours, theirs] = [first, second]
-        .map(|branch| tree::leaves(&branch.outputs).into_iter().zip(branch.graph.output_types()));
+    ensure!(
+        tree::are_alike(&first.outputs, &second.outputs),
+        "the branches give `Vec`s of different lengths, or `Option`s that differ"
+    );
+    let mut met = Vec::new();
+    let [ours, theirs] =
+        [first, second].map(|branch| branch.outputs.leaves().into_iter().zip(branch.graph.output_types()));
     let mut are_weak = Vec::new();
     for (position, ((a, a_type), (b, b_type))) in ours.zip(theirs).enumerate() {
         let yields = |var: Var, own: &Type, other: &Type| {
@@ -58,8 +68,7 @@ fn meet<O: Vars>([first, second]: &[Closure<O>; 2]) -> Result<(O, Vec<Type>)> {
         are_weak.push(a.is_weak && b.is_weak);
     }
     let mut are_weak = are_weak.into_iter();
-    like.for_each_leaf(&mut |leaf| leaf.is_weak = are_weak.next() == Some(true));
-    Ok((like, met))
+    Ok((first.outputs.map_leaves(|leaf| leaf.weak_if(are_weak.next() == Some(true))), met))
 }
 
 /// Folds `step` over the first axis of `xs`, and gives the last carry and the stack of the steps' other results.
@@ -67,6 +76,13 @@ fn meet<O: Vars>([first, second]: &[Closure<O>; 2]) -> Result<(O, Vec<Type>)> {
 /// `step` takes the carry and a slice of each of `xs`, and gives the next carry, of the same types, and any
 /// other results. For a loop with no data, pass `0..n`. The body is traced and compiled once, however long the
 /// loop is; a literal in `init` may have it traced again, to find its type.
+///
+/// ```
+/// # use primula::prelude::*;
+/// let running = compile(Type::i32([3]), |xs| scan(1, xs, |product, x| (product * x, product)))?;
+/// assert_eq!(running.run(Tensor::from([2, 3, 4]))?, (24.into(), [1, 2, 6].into()));
+/// # Ok::<(), primula::Error>(())
+/// ```
 #[track_caller]
 pub fn scan<C: Tree, X: Tree, Y: Vars, R: Tree<Vars = (C::Vars, Y)>>(
     init: C,
@@ -105,6 +121,13 @@ fn common_length(types: &[Type]) -> Result<usize> {
 /// Applies `step` to a carry for as long as `condition` gives true for it.
 ///
 /// It has forward mode, and batches. Reverse mode needs [`bounded_while_loop`].
+///
+/// ```
+/// # use primula::prelude::*;
+/// let gcd = compile([Type::i32([]), Type::i32([])], |pair| while_loop(pair, |[_, b]| b.ne(0), |[a, b]| [b, a % b])[0])?;
+/// assert_eq!(gcd.run([Tensor::scalar(12), Tensor::scalar(18)])?, 6.into());
+/// # Ok::<(), primula::Error>(())
+/// ```
 #[track_caller]
 pub fn while_loop<C: Tree, P: Tree<Vars = Var>, R: Tree<Vars = C::Vars>>(
     init: C,
@@ -155,6 +178,13 @@ fn repeat<C: Vars, P: Tree<Vars = Var>, R: Tree<Vars = C>>(
 
 /// Gives what `body` gives. A derivative keeps only the values that `body` captures, and runs it again in the
 /// backward pass.
+///
+/// ```
+/// # use primula::prelude::*;
+/// let slope = compile(Type::f64([]), |x| grad(x, |x| checkpoint(|| x * x * x)))?;
+/// assert_eq!(slope.run(Tensor::scalar(2.0))?, 12.0.into());
+/// # Ok::<(), primula::Error>(())
+/// ```
 #[track_caller]
 pub fn checkpoint<O: Tree>(body: impl FnOnce() -> O) -> O::Vars {
     attempt("checkpoint", tree::failed, || {
@@ -188,10 +218,10 @@ fn record_loop<C: Vars, X: Vars, Y: Vars>(
                 let (next, y) = step(carry.clone(), x);
                 (conformed(&next, &carry), y)
             })?;
-        let ends = tree::leaves(&body.outputs.0).into_iter().zip(body.graph.output_types());
+        let ends = body.outputs.0.leaves().into_iter().zip(body.graph.output_types());
         let (mut settled, mut is_changed) = (Vec::new(), false);
         for (position, ((first, ty), (next, next_type))) in
-            tree::leaves(&start).into_iter().zip(carried).zip(ends).enumerate()
+            start.leaves().into_iter().zip(carried).zip(ends).enumerate()
         {
             let value = adapted(first, next_type.dtype())?;
             ensure!(
@@ -205,15 +235,15 @@ fn record_loop<C: Vars, X: Vars, Y: Vars>(
             return Ok((start, body));
         }
         let mut settled = settled.into_iter();
-        start.for_each_leaf(&mut |leaf| *leaf = settled.next().unwrap_or(*leaf));
+        start = start.map_leaves(|leaf| settled.next().unwrap_or(*leaf));
     }
 }
 
 /// The next carry, with each literal in the type of the carry before.
 fn conformed<C: Vars>(next: &C, before: &C) -> Result<C> {
-    let (given, earlier) = (tree::leaves(next), tree::leaves(before));
+    let (given, earlier) = (next.leaves(), before.leaves());
     ensure!(
-        next.is_like(before),
+        tree::are_alike(next, before),
         "the carry changes the length of a `Vec`: it starts with {}, and a step gives {}",
         count(earlier.len(), "value"),
         given.len()

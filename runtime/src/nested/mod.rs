@@ -84,7 +84,7 @@ fn adapted(var: Var, dtype: DType) -> Result<ValueId> {
 
 /// The leaves of a structure, which must have these types.
 fn fitted(noun: &str, given: &impl Vars, expected: &[Type]) -> Result<Vec<ValueId>> {
-    let given = tree::leaves(given);
+    let given = given.leaves();
     Type::check_count(noun, given.len(), expected)?;
     let values = given.into_iter().zip(expected).enumerate().map(|(position, (var, ty))| {
         let value = adapted(var, ty.dtype())?;

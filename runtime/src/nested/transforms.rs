@@ -39,6 +39,14 @@ fn matrix<O: Tree<Vars = Var>>(
 ///
 /// `axes` gives, for each leaf of `inputs`, the axis that runs over the examples, or `None` if they all share
 /// it. So do the outer values that the closure uses.
+///
+/// ```
+/// # use primula::prelude::*;
+/// let columns = Tensor::from([[1, 2], [3, 4]]);
+/// let products = compile(&columns, |m| vmap(m, &[Some(1)], |column| column.at(0) * column.at(1)))?;
+/// assert_eq!(products.run(&columns)?, [3, 8].into());
+/// # Ok::<(), primula::Error>(())
+/// ```
 #[track_caller]
 pub fn vmap<X: Tree, O: Tree>(inputs: X, axes: &[Option<usize>], f: impl FnOnce(X::Vars) -> O) -> O::Vars {
     let like = inputs.into_vars();

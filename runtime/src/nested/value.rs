@@ -3,11 +3,13 @@
 use super::{Point, attempt, defer, failed_like, fitted, inline, record_at, types};
 use crate::array::Type;
 use crate::trace::{Arg, Constant, Fixed, Operand, Var, Vars, tree};
-use crate::transform::value_and_grad;
-use crate::value::{Callable, Engine, Value, ValueOperators};
+use crate::transform::with_aux;
+use crate::value::{Callable, Engine, Value, ValueOperators, folds};
 
 impl ValueOperators<Var> for Var {}
 impl ValueOperators<Var> for &Var {}
+
+folds!([] Var);
 
 impl Value for Var {
     fn ty(&self) -> Type {
@@ -59,7 +61,7 @@ impl Engine for Var {
                 let seeds = cotangent.as_ref().map(|seeds| fitted("cotangent", seeds, &graph.output_types()));
                 let both = match &seeds {
                     Some(_) => graph.vjp(&wrt)?,
-                    None => value_and_grad(&graph, &wrt).map_err(|error| error.within(name))?,
+                    None => with_aux(&graph, &wrt).map_err(|error| error.within(name))?,
                 };
                 let seeds = seeds.transpose().map_err(|error| error.within(name))?.unwrap_or_default();
                 Ok(tree::refilled(&(outputs, x.clone()), &mut inline(&both, &[&inputs, &seeds])))

@@ -116,6 +116,14 @@ impl Graph {
     }
 
     /// The Jacobian of real outputs by the real inputs at `wrt`, in as few passes as colouring its pattern allows.
+    ///
+    /// ```
+    /// # use primula::prelude::*;
+    /// let jacobian = trace([Type::f64([3])], |[x]| x.at(1..) - x.at(..2))?.sparse_jacobian(&[0])?;
+    /// assert_eq!(Vec::from_iter(jacobian.sparsity.entries()), [(0, 0), (0, 1), (1, 1), (1, 2)]);
+    /// assert_eq!(jacobian.graph.compile()?.run(&[&[0.0; 3].into()])?, [[-1.0, 1.0, -1.0, 1.0].into()]);
+    /// # Ok::<(), primula::Error>(())
+    /// ```
     pub fn sparse_jacobian(&self, wrt: &[usize]) -> Result<SparseMatrix> {
         sparse_jacobian(self, wrt).map_err(|error| error.within("sparse_jacobian"))
     }

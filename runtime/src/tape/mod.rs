@@ -11,6 +11,7 @@ mod body;
 mod bytecode;
 mod control;
 mod dataflow;
+mod drawing;
 mod fuse;
 mod in_place;
 mod listing;
@@ -55,6 +56,13 @@ const FRUGAL_BYTES: usize = 32 << 10;
 ///
 /// A large step is shared among the threads of the caller's `rayon` pool, and gives the same bits
 /// however many there are.
+///
+/// ```
+/// # use primula::prelude::*;
+/// let tape = trace([Type::f32([2])], |[x]| (x + 1, x.sum()))?.compile()?;
+/// assert_eq!(tape.run(&[&[1.0_f32, 2.0].into()])?, [[2.0_f32, 3.0].into(), 3.0_f32.into()]);
+/// # Ok::<(), primula::Error>(())
+/// ```
 pub struct Tape {
     main: Procedure,
     executable: Executable,

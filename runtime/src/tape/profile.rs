@@ -91,7 +91,7 @@ fn ops(step: &Step) -> Vec<&'static str> {
     step.ops.iter().flatten().copied().chain(inner_steps(step).flat_map(ops)).collect()
 }
 
-fn describe(step: &Step) -> String {
+pub(super) fn describe(step: &Step) -> String {
     let ops = |index: usize| if step.ops[index].is_empty() { "copy".into() } else { list(&step.ops[index]) };
     match &step.action {
         Action::Routine(Routine::Product(product)) => {

@@ -1,8 +1,9 @@
 //! What a `batch!` block is given, and what it gives back.
 
-use super::{Tree, Var, tree};
+use super::{Tree, Var};
 use crate::error::{Result, count};
 use crate::primitive::Inputs;
+use crate::structure::Structure;
 
 /// The values of one call of a `batch!` block.
 pub struct BatchArgs<'a> {
@@ -32,7 +33,7 @@ pub trait Batched {
 #[diagnostic::do_not_recommend]
 impl<O: Tree, A: Axes> Batched for (O, A) {
     fn into_batched(self) -> Result<Vec<(Var, Option<usize>)>> {
-        let (outputs, axes) = (tree::leaves(&self.0.into_vars()), self.1.into_axes());
+        let (outputs, axes) = (self.0.into_vars().leaves(), self.1.into_axes());
         ensure!(
             axes.len() == 1 || axes.len() == outputs.len(),
             "its `batch!` gives {}, but the number of axes is {}",

@@ -28,7 +28,7 @@ struct Frame {
 
 /// The values of the frame around, which are the last inputs of this one.
 #[derive(Default)]
-struct Captures {
+pub(super) struct Captures {
     outer: Vec<ValueId>,
     inner: FxHashMap<ValueId, ValueId>,
 }
@@ -66,33 +66,76 @@ fn in_frame(
     captures: Option<Captures>,
     body: impl FnOnce() -> Result<Vec<ValueId>>,
 ) -> Result<(Graph, Vec<ValueId>)> {
-    static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+    let frame = Open::new(roles, captures)?;
+    Ok(frame.finish(&body()?))
+}
 
-    /// Removes the frame, also when `body` unwinds.
-    struct Pop(usize);
+/// Keeps the frame with this id on the stack.
+pub(super) struct Open(u64);
 
-    impl Drop for Pop {
-        fn drop(&mut self) {
-            drop(FRAMES.with_borrow_mut(|frames| frames.split_off(self.0)));
-        }
+impl Open {
+    pub fn new(roles: &'static Roles, captures: Option<Captures>) -> Result<Self> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        ensure!(
+            FRAMES.with_borrow(Vec::len) < DEEPEST,
+            "traces and composites are nested more than {DEEPEST} deep"
+        );
+        let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
+        let frame =
+            Frame { id, builder: Builder::new(roles), constants: Joined::default(), error: None, captures };
+        FRAMES.with_borrow_mut(|frames| frames.push(frame));
+        Ok(Self(id))
     }
 
-    let depth = FRAMES.with_borrow(Vec::len);
-    ensure!(depth < DEEPEST, "traces and composites are nested more than {DEEPEST} deep");
-    let frame = Frame {
-        id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
-        builder: Builder::new(roles),
-        constants: Joined::default(),
-        error: None,
-        captures,
-    };
-    FRAMES.with_borrow_mut(|frames| frames.push(frame));
-    let _pop = Pop(depth);
-    let outputs = body()?;
-    let (builder, captures) = with_frame(|frame| {
-        (std::mem::replace(&mut frame.builder, Builder::new(roles)), frame.captures.take())
+    pub fn check_is_innermost(&self) -> Result<()> {
+        ensure!(
+            FRAMES.with_borrow(|frames| frames.last().is_some_and(|frame| frame.id == self.0)),
+            "this builder is not the latest trace on its thread: finish any that began after it, and finish it inside any \
+             closure in which it began"
+        );
+        Ok(())
+    }
+
+    /// Keeps an error, if it is the first.
+    pub fn fail(&self, error: Error) {
+        FRAMES.with_borrow_mut(|frames| {
+            frames
+                .iter_mut()
+                .rfind(|frame| frame.id == self.0)
+                .map(|frame| _ = frame.error.get_or_insert(error))
+        });
+    }
+
+    /// The graph of the innermost frame, which this must be, and the values that it has captured.
+    pub fn finish(self, outputs: &[ValueId]) -> (Graph, Vec<ValueId>) {
+        let frame = FRAMES.with_borrow_mut(Vec::pop).expect("its frame is open");
+        std::mem::forget(self);
+        (frame.builder.finish(outputs), frame.captures.unwrap_or_default().outer)
+    }
+}
+
+impl Drop for Open {
+    fn drop(&mut self) {
+        let remove = |frames: &mut Vec<Frame>| {
+            let index = frames.iter().rposition(|frame| frame.id == self.0)?;
+            for inner in frames[index + 1..].iter_mut().take_while(|inner| inner.captures.is_some()) {
+                inner.error.get_or_insert_with(|| Error::new("the builder around this closure was dropped"));
+            }
+            Some(frames.remove(index))
+        };
+        drop(FRAMES.try_with(|frames| remove(&mut frames.borrow_mut())));
+    }
+}
+
+/// Runs a user's code, and takes the first error of an op in it. A builder that it leaves open is closed.
+fn watching<T>(code: impl FnOnce() -> T) -> (T, Option<Error>) {
+    let (id, outcome) = (with_frame(|frame| frame.id), code());
+    let error = FRAMES.with_borrow_mut(|frames| {
+        let index = frames.iter().rposition(|frame| frame.id == id)?;
+        frames.truncate(index + 1);
+        frames[index].error.take()
     });
-    Ok((builder.finish(&outputs), captures.unwrap_or_default().outer))
+    (outcome, error)
 }
 
 fn with_frame<R>(f: impl FnOnce(&mut Frame) -> R) -> R {
@@ -113,8 +156,8 @@ pub(super) fn with_constants<R>(f: impl FnOnce(&mut Builder, &mut Joined) -> R) 
 /// After an error, values have no shape, so code that indexes one may panic. The error is the cause,
 /// and is returned instead. Any other panic is the user's own, and goes on.
 pub(crate) fn run_closure<T>(closure: impl FnOnce() -> T) -> Result<T> {
-    let outcome = catch_unwind(AssertUnwindSafe(closure));
-    match with_frame(|frame| frame.error.take()) {
+    let (outcome, error) = watching(|| catch_unwind(AssertUnwindSafe(closure)));
+    match error {
         Some(error) => Err(error),
         None => Ok(outcome.unwrap_or_else(|payload| resume_unwind(payload))),
     }
@@ -122,9 +165,8 @@ pub(crate) fn run_closure<T>(closure: impl FnOnce() -> T) -> Result<T> {
 
 /// Runs an author's block. The first error of an op in it comes before its own error or panic.
 pub(crate) fn run_block<T>(what: &str, block: impl FnOnce() -> Result<T>) -> Result<T> {
-    let outcome = guard(what, block);
-    with_frame(|frame| frame.error.take())
-        .map_or(outcome, |error| Err(error.within(format_args!("in its {what}"))))
+    let (outcome, error) = watching(|| guard(what, block));
+    error.map_or(outcome, |error| Err(error.within(format_args!("in its {what}"))))
 }
 
 /// Makes a call that cannot return its error: the innermost frame keeps it, if it is the first.
@@ -132,10 +174,10 @@ pub(crate) fn run_block<T>(what: &str, block: impl FnOnce() -> Result<T>) -> Res
 /// Gives `None` after any error, and outside a trace, where the operands can only be stale.
 pub(crate) fn deferring<T>(call: impl FnOnce() -> Result<T>) -> Option<T> {
     let healthy = FRAMES.with_borrow(|frames| frames.last().is_some_and(|frame| frame.error.is_none()));
-    healthy
-        .then(call)?
-        .map_err(|error| with_frame(|frame| frame.error = frame.error.take().or(Some(error))))
-        .ok()
+    let keep = |error| {
+        FRAMES.with_borrow_mut(|frames| frames.last_mut().map(|frame| _ = frame.error.get_or_insert(error)))
+    };
+    healthy.then(call)?.map_err(keep).ok()
 }
 
 impl Var {

@@ -9,7 +9,7 @@ use crate::array::{DType, Literal, Shape, Type};
 use crate::error::{Result, guard};
 use crate::graph::{ArrayKernel, Body, Call, Def};
 use crate::lane::{self, Instr, Program, ScalarCall};
-use crate::primitive::{Inputs, Kernel, Op, ScalarArgs, Slot, SlotType};
+use crate::primitive::{Class, Inputs, Kernel, Op, ScalarArgs, Slot, SlotType};
 
 type Types = SmallVec<[Type; 1]>;
 
@@ -47,6 +47,10 @@ pub(super) fn instantiate(
                 ensure!(ty.dtype() == dtype, "its `shape!` gives {ty}, but `{}` holds {dtype}", slot.name);
             }
             let class = class.map(|class| class(op, Inputs::new(rule, &operands))).transpose()?;
+            if let Some(Class::Scatter(indexing)) = &class {
+                // Its updates broadcast, so no operand need be as large as they are.
+                results[0].with_shape(&indexing.domain).check_size()?;
+            }
             (Body::Array { run: ArrayKernel { function: run, type_args }, class }, results.into())
         }
     };

@@ -17,6 +17,7 @@ mod operand_list;
 mod operators;
 mod rejected;
 mod rule_args;
+mod stepwise;
 mod tangent;
 pub(crate) mod tree;
 mod var;
@@ -38,13 +39,15 @@ pub use rejected::Rejected;
 pub use rule_args::{
     InputNotInResiduals, LinearInTranspose, OutputInTranspose, OutputNotInResiduals, RuleArgs, Tangents,
 };
+pub use stepwise::GraphBuilder;
 pub use tangent::Tangent;
 pub use tree::{Leaf, Tree, Vars};
 pub use var::Var;
 
 use crate::error::Result;
-use crate::graph::Graph;
+use crate::graph::{Graph, ValueId};
 use crate::primitive::OpSet;
+use crate::structure::Structure;
 
 /// Records the ops that `function` applies to inputs of these types, with the operators of set `S`.
 ///
@@ -59,11 +62,16 @@ pub fn trace<S: OpSet, I: TraceInputs, O: Tree>(
     let caller = std::panic::Location::caller();
     let graph = build(S::roles(), || {
         let vars = inputs.declare()?;
-        let outputs = tree::leaves(&run_closure(|| function(vars).into_vars())?);
-        let values = outputs.into_iter().enumerate().map(|(position, output)| {
-            output.value().map_err(|error| error.within(format_args!("output {position} of the trace")))
-        });
-        values.collect()
+        outputs_of(|| function(vars))
     });
     graph.map_err(|error| error.or_at(caller))
+}
+
+/// The values that a closure returns, or the first error of an op in the innermost graph.
+fn outputs_of<O: Tree>(closure: impl FnOnce() -> O) -> Result<Vec<ValueId>> {
+    let outputs = run_closure(|| closure().into_vars())?.leaves().into_iter().enumerate();
+    let value = |(position, output): (usize, Var)| {
+        output.value().map_err(|error| error.within(format_args!("output {position} of the trace")))
+    };
+    outputs.map(value).collect()
 }

@@ -10,13 +10,14 @@ use crate::array::{DType, Literal, Tensor, Type};
 use crate::error::{Error, Result};
 use crate::graph::ValueId;
 use crate::primitive::{Operator, Results};
+use crate::structure::{Outline, Structure, leaf};
 
-/// A value of type `V`, or a tuple, array, `Vec` or `Result` of trees.
+/// A value of type `V`, or a tuple, array, `Vec`, `Option`, `Result` or `#[derive(Tree)]` struct of trees.
 ///
 /// In a trace, a tensor, a literal and a [`Constant`] are values too. A range such as `0..n` or `(1..=n).rev()` stands for the `i64` vector of its numbers.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a value, or a structure of values",
-    note = "use a `Var`, a `Tensor` or a literal, or a tuple, an array or a `Vec` of them",
+    note = "use a `Var`, a `Tensor` or a literal, or a tuple, an array, a `Vec` or a `#[derive(Tree)]` struct of them",
     note = "eagerly, every leaf is an `Eager`; for control flow, use Rust's own, or `call` a traced graph",
     note = "in a rule, put a loop on a `Tangent` in a composite op with `transpose!(x)`, and call that"
 )]
@@ -30,12 +31,7 @@ pub trait Tree<V = Var> {
 }
 
 /// A [`Tree`] all of whose leaves are of type `V`.
-pub trait Vars<V = Var>: Tree<V, Vars = Self> + Clone {
-    #[doc(hidden)]
-    fn for_each_leaf(&mut self, visit: &mut dyn FnMut(&mut V));
-    /// Whether each `Vec` is as long as its counterpart.
-    #[doc(hidden)]
-    fn is_like(&self, other: &Self) -> bool;
+pub trait Vars<V = Var>: Tree<V, Vars = Self> + Structure<V, With<V> = Self> + Clone {
     /// With this at each leaf, and one member in each `Vec`.
     #[doc(hidden)]
     fn filled(leaf: &V) -> Self;
@@ -53,17 +49,14 @@ impl Leaf for Var {
     }
 }
 
-pub(crate) fn leaves<V: Clone>(tree: &impl Vars<V>) -> Vec<V> {
-    let mut leaves = Vec::new();
-    tree.clone().for_each_leaf(&mut |leaf| leaves.push(leaf.clone()));
-    leaves
-}
-
 /// The same structure with one value at every leaf.
 pub(crate) fn overwritten<V: Clone, T: Vars<V>>(tree: &T, value: &V) -> T {
-    let mut tree = tree.clone();
-    tree.for_each_leaf(&mut |leaf| *leaf = value.clone());
-    tree
+    tree.map_leaves(|_| value.clone())
+}
+
+/// Whether each `Vec` is as long as its counterpart, and each `Option` as full.
+pub(crate) fn are_alike<T: Vars>(a: &T, b: &T) -> bool {
+    Outline::of(a) == Outline::of(b)
 }
 
 /// What a traced call gives after an error.
@@ -73,17 +66,15 @@ pub(crate) fn failed<T: Vars>() -> T {
 
 /// The leaves, as values of the innermost graph.
 pub(crate) fn values(tree: &impl Vars) -> Result<Vec<ValueId>> {
-    leaves(tree).into_iter().map(Var::value).collect()
+    tree.leaves().into_iter().map(Var::value).collect()
 }
 
 /// The same structure with other leaves. Each is weak if the one that it replaces is.
 pub(crate) fn refilled<T: Vars>(tree: &T, values: &mut impl Iterator<Item = ValueId>) -> T {
-    let mut tree = tree.clone();
-    tree.for_each_leaf(&mut |leaf| {
-        *leaf = values.next().map_or_else(Var::failed, Var::new).weak_if(leaf.is_weak)
-    });
-    tree
+    tree.map_leaves(|leaf| values.next().map_or_else(Var::failed, Var::new).weak_if(leaf.is_weak))
 }
+
+leaf!([] Var);
 
 impl Tree for Var {
     type Vars = Self;
@@ -94,14 +85,6 @@ impl Tree for Var {
 }
 
 impl Vars for Var {
-    fn for_each_leaf(&mut self, visit: &mut dyn FnMut(&mut Var)) {
-        visit(self);
-    }
-
-    fn is_like(&self, _: &Self) -> bool {
-        true
-    }
-
     fn filled(leaf: &Self) -> Self {
         *leaf
     }
@@ -193,14 +176,6 @@ impl<V, T: Tree<V> + Clone> Tree<V> for &[T] {
 }
 
 impl<V, T: Vars<V>> Vars<V> for Vec<T> {
-    fn for_each_leaf(&mut self, visit: &mut dyn FnMut(&mut V)) {
-        self.iter_mut().for_each(|member| member.for_each_leaf(visit));
-    }
-
-    fn is_like(&self, other: &Self) -> bool {
-        self.len() == other.len() && self.iter().zip(other).all(|(a, b)| a.is_like(b))
-    }
-
     fn filled(leaf: &V) -> Self {
         vec![T::filled(leaf)]
     }
@@ -215,16 +190,22 @@ impl<V, T: Tree<V>, const N: usize> Tree<V> for [T; N] {
 }
 
 impl<V, T: Vars<V>, const N: usize> Vars<V> for [T; N] {
-    fn for_each_leaf(&mut self, visit: &mut dyn FnMut(&mut V)) {
-        self.iter_mut().for_each(|member| member.for_each_leaf(visit));
-    }
-
-    fn is_like(&self, other: &Self) -> bool {
-        self.iter().zip(other).all(|(a, b)| a.is_like(b))
-    }
-
     fn filled(leaf: &V) -> Self {
         std::array::from_fn(|_| T::filled(leaf))
+    }
+}
+
+impl<V, T: Tree<V>> Tree<V> for Option<T> {
+    type Vars = Option<T::Vars>;
+
+    fn into_vars(self) -> Self::Vars {
+        self.map(T::into_vars)
+    }
+}
+
+impl<V, T: Vars<V>> Vars<V> for Option<T> {
+    fn filled(leaf: &V) -> Self {
+        Some(T::filled(leaf))
     }
 }
 
@@ -235,12 +216,6 @@ impl<V> Tree<V> for () {
 }
 
 impl<V> Vars<V> for () {
-    fn for_each_leaf(&mut self, _: &mut dyn FnMut(&mut V)) {}
-
-    fn is_like(&self, (): &Self) -> bool {
-        true
-    }
-
     fn filled(_: &V) {}
 }
 
@@ -256,17 +231,6 @@ macro_rules! tuples {
         }
 
         impl<V, $($A: Vars<V>),*> Vars<V> for ($($A,)*) {
-            fn for_each_leaf(&mut self, visit: &mut dyn FnMut(&mut V)) {
-                let ($($a,)*) = self;
-                $($a.for_each_leaf(visit);)*
-            }
-
-            #[expect(non_snake_case, reason = "the names of the types serve as a second set of variables")]
-            fn is_like(&self, ($($A,)*): &Self) -> bool {
-                let ($($a,)*) = self;
-                $($a.is_like($A))&&*
-            }
-
             fn filled(leaf: &V) -> Self {
                 ($($A::filled(leaf),)*)
             }
@@ -279,6 +243,13 @@ for_each_tuple!(tuples);
 impl Results<Var, 1> for Var {
     fn into_results(self) -> Result<Vec<Var>> {
         Ok(vec![self])
+    }
+}
+
+impl From<f64> for Var {
+    /// A literal in the current trace, which takes the type of the operands that it meets.
+    fn from(literal: f64) -> Self {
+        literal.into_vars()
     }
 }
 

@@ -52,6 +52,14 @@ impl Graph {
     ///
     /// Each input gains an axis of that extent at its position in `axes`, or is shared by all the examples if
     /// that is `None`. Each output gains a first axis. An array op with no `batch!` is called once per example.
+    ///
+    /// ```
+    /// # use primula::prelude::*;
+    /// let dot = trace([Type::i32([2]), Type::i32([2])], |[a, b]| (a * b).sum())?;
+    /// let each_row = dot.vmap(2, &[Some(0), None])?.compile()?;
+    /// assert_eq!(each_row.run(&[&[[1, 2], [3, 4]].into(), &[10, 1].into()])?, [[12, 34].into()]);
+    /// # Ok::<(), primula::Error>(())
+    /// ```
     pub fn vmap(&self, size: usize, axes: &[Option<usize>]) -> Result<Graph> {
         vmap(self, size, axes).map_err(|error| error.within("vmap"))
     }

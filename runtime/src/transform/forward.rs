@@ -7,6 +7,7 @@ use super::{check_wrt, declare, materialize, regions, reverse_rule, strong, type
 use crate::array::Type;
 use crate::error::{Cause, Error, Result, count};
 use crate::graph::{Body, Call, Graph, Node, ValueId, Values};
+use crate::ids::IdVec;
 use crate::primitive::{Form, Inputs, Jvp, Operator};
 use crate::trace::{
     Arg, RuleArgs, Tangent, Var, apply, apply_to_values, broadcast, build, convert, run_block, with_builder,
@@ -19,13 +20,20 @@ impl Graph {
     ///
     /// The result takes this graph's inputs, then a tangent for each of `wrt`. It gives this graph's
     /// outputs, then the tangent of each; that of an integer or a bool is zero.
+    ///
+    /// ```
+    /// # use primula::prelude::*;
+    /// let cube = trace([Type::f64([])], |[x]| x * x * x)?;
+    /// assert_eq!(cube.jvp(&[0])?.compile()?.run(&[&2.0.into(), &0.5.into()])?, [8.0.into(), 6.0.into()]);
+    /// # Ok::<(), primula::Error>(())
+    /// ```
     pub fn jvp(&self, wrt: &[usize]) -> Result<Graph> {
-        jvp(self, wrt, false).map_err(|error| error.within("jvp"))
+        jvp(self, wrt, self.outputs.len(), false).map_err(|error| error.within("jvp"))
     }
 }
 
-/// If `is_deferred`, each `vjp!` is left as one linear node, for the transpose pass.
-pub(super) fn jvp(graph: &Graph, wrt: &[usize], is_deferred: bool) -> Result<Graph> {
+/// Gives the tangents of the first `seeded` outputs. If `is_deferred`, each `vjp!` is left as one linear node, for the transpose pass.
+pub(super) fn jvp(graph: &Graph, wrt: &[usize], seeded: usize, is_deferred: bool) -> Result<Graph> {
     check_wrt(graph, wrt)?;
     let derived = build(graph.roles, || {
         let types = graph.input_types();
@@ -34,8 +42,9 @@ pub(super) fn jvp(graph: &Graph, wrt: &[usize], is_deferred: bool) -> Result<Gra
         for (&input, tangent) in wrt.iter().zip(declare(wrt.iter().map(|&input| types[input].clone()))) {
             tangents[input] = Some(tangent);
         }
-        let (outputs, tangents) = push_forward(graph, &primals, &tangents, is_deferred)?;
-        let tangents = tangents.into_iter().zip(graph.output_types()).map(|(t, ty)| materialize(t, &ty));
+        let (outputs, tangents) = push_to(graph, seeded, &primals, &tangents, is_deferred)?;
+        let tangents =
+            tangents.into_iter().take(seeded).zip(graph.output_types()).map(|(t, ty)| materialize(t, &ty));
         Ok(outputs.into_iter().chain(tangents).collect())
     })?;
     strong::inherit(graph, derived, wrt.len())
@@ -48,12 +57,39 @@ pub(super) fn push_forward(
     tangents: &[Option<ValueId>],
     is_deferred: bool,
 ) -> Result<(Values, Tangents)> {
+    push_to(graph, graph.outputs.len(), primals, tangents, is_deferred)
+}
+
+/// For each value, whether its tangent can reach one of the first `seeded` outputs.
+fn needed(graph: &Graph, seeded: usize) -> IdVec<ValueId, bool> {
+    let mut is_needed = graph.table([]);
+    graph.outputs[..seeded].iter().for_each(|&output| is_needed[output] = true);
+    for node in graph.steps().rev() {
+        let carries = |result| is_needed[result] && graph.nodes.ty(result).dtype().is_differentiable();
+        let is_stopped = node.call().is_some_and(|call| matches!(call.op.rule().0.jvp, Jvp::Zero));
+        if !is_stopped && node.results().any(carries) {
+            node.operands.iter().for_each(|&operand| is_needed[operand] = true);
+        }
+    }
+    is_needed
+}
+
+/// Calls no rule whose result could not reach one of the first `seeded` outputs, since it may be `unsupported`.
+fn push_to(
+    graph: &Graph,
+    seeded: usize,
+    primals: &[ValueId],
+    tangents: &[Option<ValueId>],
+    is_deferred: bool,
+) -> Result<(Values, Tangents)> {
+    let is_needed = needed(graph, seeded);
     let mut primal = graph.table(primals.iter().copied());
     let mut tangent = graph.table(tangents.iter().copied());
     let mut memo = Memo::default();
     for node in graph.steps() {
         let (operands, mut tangents) = (node.map_operands(|operand| primal[operand]), Tangents::new());
-        node.operands.iter().for_each(|&operand| tangents.push(tangent[operand]));
+        let is_wanted = node.results().any(|result| is_needed[result]);
+        node.operands.iter().for_each(|&operand| tangents.push(tangent[operand].filter(|_| is_wanted)));
         let (results, tangents) = push_node(node, operands, &tangents, is_deferred, &mut memo)?;
         node.results().zip(results).for_each(|(value, result)| primal[value] = result);
         node.results().zip(tangents).for_each(|(value, result)| tangent[value] = result);

@@ -19,6 +19,13 @@ impl Graph {
     ///
     /// The result takes this graph's inputs. For each output in turn, it gives a block for each of `wrt`, whose
     /// axes are those of the output and then those of the input.
+    ///
+    /// ```
+    /// # use primula::prelude::*;
+    /// let jacobian = trace([Type::f64([2])], |[x]| x * x.at(0))?.jacfwd(&[0])?.compile()?;
+    /// assert_eq!(jacobian.run(&[&[2.0, 3.0].into()])?, [[[4.0, 0.0], [3.0, 2.0]].into()]);
+    /// # Ok::<(), primula::Error>(())
+    /// ```
     pub fn jacfwd(&self, wrt: &[usize]) -> Result<Graph> {
         jacobian(self, wrt, Mode::Forward).map_err(|error| error.within("jacfwd"))
     }

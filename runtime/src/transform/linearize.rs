@@ -3,7 +3,9 @@
 use super::forward::jvp;
 use super::regions::unzip;
 use crate::error::Result;
+use crate::graph::drawing::{draw_inputs, draw_outputs};
 use crate::graph::{Graph, ValueId};
+use crate::picture::{Line, Look, Picture};
 
 impl Graph {
     /// Splits the derivative by the inputs at `wrt` into a primal graph and a linear one.
@@ -11,17 +13,48 @@ impl Graph {
     /// The primal graph takes this graph's inputs, and gives its outputs, then the residuals. The
     /// linear graph takes those residuals, then a tangent for each of `wrt`, and gives the tangent of
     /// each output. Run the first once at a point, and the second for any number of directions.
+    ///
+    /// ```
+    /// # use primula::prelude::*;
+    /// let cube = trace([Type::f64([])], |[x]| x * x * x)?;
+    /// let (primal, linear) = cube.linearize(&[0])?;
+    /// let residuals = primal.compile()?.run(&[&2.0.into()])?.split_off(1);
+    /// let direction = Tensor::scalar(0.5);
+    /// assert_eq!(linear.compile()?.run(&Vec::from_iter(residuals.iter().chain([&direction])))?, [6.0.into()]);
+    /// # Ok::<(), primula::Error>(())
+    /// ```
     pub fn linearize(&self, wrt: &[usize]) -> Result<(Graph, Graph)> {
-        linearize(self, wrt).map_err(|error| error.within("linearize"))
+        linearize(self, wrt, self.outputs.len()).map_err(|error| error.within("linearize"))
+    }
+
+    /// A drawing of what [`linearize`](Self::linearize) gives: the primal part, the linear part, and the residuals that pass
+    /// between them. Its inputs and its outputs are those of [`jvp`](Self::jvp).
+    pub fn linearized_picture(&self, wrt: &[usize]) -> Result<Picture> {
+        let ((primal, linear), mut picture) = (self.linearize(wrt)?, Picture::blank());
+        let types = self.input_types();
+        let tangent_types = wrt.iter().map(|&input| types[input].clone()).collect();
+        let inputs = draw_inputs(&mut picture, "input", types);
+        let tangents = draw_inputs(&mut picture, "tangent", tangent_types);
+
+        let frame = picture.group("primal", Look::Primal, None);
+        let mut outputs = primal.draw(&mut picture, inputs, Some(frame));
+        let residuals =
+            outputs.split_off(self.outputs.len()).into_iter().map(|origin| origin.drawn_as(Line::Residual));
+        let frame = picture.group("linear", Look::Linear, None);
+        let tangents = linear.draw(&mut picture, residuals.chain(tangents).collect(), Some(frame));
+        draw_outputs(&mut picture, "output", &outputs);
+        draw_outputs(&mut picture, "tangent of output", &tangents);
+        Ok(picture)
     }
 }
 
-pub(super) fn linearize(graph: &Graph, wrt: &[usize]) -> Result<(Graph, Graph)> {
+/// Only the first `seeded` outputs get a tangent.
+pub(super) fn linearize(graph: &Graph, wrt: &[usize], seeded: usize) -> Result<(Graph, Graph)> {
     // What moves out of a loop now is differentiated once, and not in every step.
     let graph = &if graph.has_regions() { graph.simplify() } else { graph.clone() };
     let is_linear =
         Vec::from_iter((0..graph.input_count + wrt.len()).map(|input| input >= graph.input_count));
-    let both = unzip(&jvp(graph, wrt, true)?, &is_linear)?;
+    let both = unzip(&jvp(graph, wrt, seeded, true)?, &is_linear)?;
     let inputs: Vec<ValueId> = both.inputs().collect();
     let (primals, tangents) = inputs.split_at(graph.input_count);
     let (outputs, output_tangents) = both.outputs.split_at(graph.outputs.len());

@@ -19,8 +19,7 @@ mod strong;
 mod transpose;
 
 pub(crate) use pullback::{Sparing, Stages};
-pub(crate) use reverse::value_and_grad;
-pub(crate) use reverse_rule::Linearized;
+pub(crate) use reverse::with_aux;
 pub use simplify::SimplifyOptions;
 
 use crate::array::Type;

@@ -33,7 +33,7 @@ impl Stages {
     /// With the mask of an op, only inputs and the outputs in it are kept. Without, so is whatever costs more to
     /// compute again than to read.
     pub fn new(graph: &Graph, wrt: &[usize], mask: Option<ResidualSpec>) -> Result<Self> {
-        let (primal, linear) = linearize(graph, wrt)?;
+        let (primal, linear) = linearize(graph, wrt, graph.outputs.len())?;
         let (outputs, residuals) = primal.outputs.split_at(graph.outputs.len());
         let mut is_read = adjoint(&linear, residuals.len())?.used_inputs();
         is_read.truncate(residuals.len());

@@ -13,13 +13,29 @@ impl Graph {
     ///
     /// The result takes this graph's inputs, then a cotangent for each output; that of an integer or
     /// a bool is ignored. It gives this graph's outputs, then a cotangent for each of `wrt`.
+    ///
+    /// ```
+    /// # use primula::prelude::*;
+    /// let scaled = trace([Type::f64([2]), Type::f64([])], |[x, k]| k * x)?.vjp(&[1])?.compile()?;
+    /// let out = scaled.run(&[&[1.0, 2.0].into(), &3.0.into(), &[10.0, 100.0].into()])?;
+    /// assert_eq!(out, [[3.0, 6.0].into(), 210.0.into()]);
+    /// # Ok::<(), primula::Error>(())
+    /// ```
     pub fn vjp(&self, wrt: &[usize]) -> Result<Graph> {
-        reverse(self, wrt, || declare(self.output_types())).map_err(|error| error.within("vjp"))
+        reverse(self, wrt, self.outputs.len(), || declare(self.output_types()))
+            .map_err(|error| error.within("vjp"))
     }
 
     /// The gradient of a real scalar by each of the inputs at the positions `wrt`.
     ///
     /// The result takes this graph's inputs.
+    ///
+    /// ```
+    /// # use primula::prelude::*;
+    /// let slopes = trace([Type::f64([]), Type::f64([])], |[x, y]| x * x * y)?.grad(&[0, 1])?.compile()?;
+    /// assert_eq!(slopes.run(&[&3.0.into(), &5.0.into()])?, [30.0.into(), 9.0.into()]);
+    /// # Ok::<(), primula::Error>(())
+    /// ```
     pub fn grad(&self, wrt: &[usize]) -> Result<Graph> {
         let both = value_and_grad(self, wrt).map_err(|error| error.within("grad"))?;
         Ok(both.with_outputs(&both.outputs[1..]))
@@ -29,17 +45,33 @@ impl Graph {
     pub fn value_and_grad(&self, wrt: &[usize]) -> Result<Graph> {
         value_and_grad(self, wrt).map_err(|error| error.within("value_and_grad"))
     }
+
+    /// Like [`value_and_grad`](Self::value_and_grad), for a graph whose first output is the loss. The result gives all its
+    /// outputs, and then the gradients.
+    pub fn value_and_grad_with_aux(&self, wrt: &[usize]) -> Result<Graph> {
+        with_aux(self, wrt).map_err(|error| error.within("value_and_grad_with_aux"))
+    }
 }
 
-pub(crate) fn value_and_grad(graph: &Graph, wrt: &[usize]) -> Result<Graph> {
-    let outputs = graph.output_types();
-    Type::check_is_loss(&outputs)?;
-    reverse(graph, wrt, || vec![with_builder(|builder| builder.splat(Literal::ONE, outputs[0].clone()))])
+fn value_and_grad(graph: &Graph, wrt: &[usize]) -> Result<Graph> {
+    Type::check_is_loss(&graph.output_types())?;
+    with_aux(graph, wrt)
 }
 
-/// The outputs, then the cotangents of `wrt` for the output cotangents that `seeds` adds.
-fn reverse(graph: &Graph, wrt: &[usize], seeds: impl FnOnce() -> Vec<ValueId>) -> Result<Graph> {
-    let (primal, linear) = linearize(graph, wrt)?;
+pub(crate) fn with_aux(graph: &Graph, wrt: &[usize]) -> Result<Graph> {
+    let loss = Vec::from_iter(graph.output_types().into_iter().take(1));
+    Type::check_is_loss(&loss)?;
+    reverse(graph, wrt, 1, || vec![with_builder(|builder| builder.splat(Literal::ONE, loss[0].clone()))])
+}
+
+/// The outputs, then the cotangents of `wrt` for those that `seeds` adds for the first `seeded` outputs.
+fn reverse(
+    graph: &Graph,
+    wrt: &[usize],
+    seeded: usize,
+    seeds: impl FnOnce() -> Vec<ValueId>,
+) -> Result<Graph> {
+    let (primal, linear) = linearize(graph, wrt, seeded)?;
     let tangents: Vec<_> = (linear.input_count - wrt.len()..linear.input_count).collect();
     let adjoint = transpose(&linear, &tangents)?;
     let both = build(graph.roles, || {

@@ -8,20 +8,9 @@ use super::transpose::{fit, transpose};
 use super::{declare, materialize};
 use crate::array::Type;
 use crate::error::{Result, count};
-use crate::graph::{Body, Call, Def, Graph, ValueId, Values};
-use crate::primitive::{Inputs, Jvp, Roles};
+use crate::graph::{Body, Call, Def, Graph, Linearized, ValueId, Values};
+use crate::primitive::{Inputs, Jvp};
 use crate::trace::{RuleArgs, Var, build, run_block, with_builder};
-
-/// The derivative of one call. It takes the declared residuals, then the tangents that are present, and
-/// gives a tangent for each real or complex result.
-pub(crate) struct Linearized {
-    primal: Arc<Def>,
-    roles: &'static Roles,
-    /// Positions among the call's operands followed by its results.
-    residuals: Vec<usize>,
-    /// The operands that have tangents.
-    active: Vec<usize>,
-}
 
 /// The tangents of a call's results. Unless `is_deferred`, the block is transposed at once.
 pub(super) fn push(

@@ -28,6 +28,13 @@ impl Graph {
     ///
     /// The result takes the other inputs, then a cotangent for each output, and gives a cotangent for
     /// each of `wrt`. If the graph is not linear, the error names the op where it stops being so.
+    ///
+    /// ```
+    /// # use primula::prelude::*;
+    /// let total = trace([Type::f64([2])], |[x]| 3 * x.sum())?;
+    /// assert_eq!(total.linear_transpose(&[0])?.compile()?.run(&[&1.0.into()])?, [[3.0, 3.0].into()]);
+    /// # Ok::<(), primula::Error>(())
+    /// ```
     pub fn linear_transpose(&self, wrt: &[usize]) -> Result<Graph> {
         // Folding constants first shows which of them are zero.
         transpose(&self.tidy(), wrt).map_err(|error| error.within("linear_transpose"))

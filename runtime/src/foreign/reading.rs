@@ -3,9 +3,9 @@
 use std::fmt;
 use std::ops::Range;
 
-use super::{Body, Builder, Control, Feed, Graph, Operation as Stored};
 use crate::array::{Tensor, Type};
 use crate::error::Result;
+use crate::graph::{self, Body, Builder, Control, Feed, Graph, Operation as Stored};
 use crate::ids::Id;
 use crate::primitive::{OpSet, Primitive, Rule};
 
@@ -27,7 +27,7 @@ impl Graph {
 #[derive(Clone, Copy)]
 pub struct Node<'g> {
     graph: &'g Graph,
-    node: &'g super::Node,
+    node: &'g graph::Node,
 }
 
 /// What a [`Node`] computes. Each graph in it has an input for each operand, and an output for each result.
@@ -126,7 +126,7 @@ impl<'g> Node<'g> {
 #[derive(Clone, Copy)]
 pub struct Call<'g> {
     node: Node<'g>,
-    call: &'g super::Call,
+    call: &'g graph::Call,
 }
 
 impl<'g> Call<'g> {

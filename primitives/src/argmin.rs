@@ -1,0 +1,125 @@
+//! Losses as problems for the solvers of [`argmin`]. It needs the feature `argmin`.
+
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+
+use argmin::core::{CostFunction, Error as SolverError, Gradient, Hessian};
+
+use crate::prelude::*;
+
+/// A real loss of a structure of parameters, as a function of one `Vec<f64>`.
+///
+/// It implements [`CostFunction`], [`Gradient`] and [`Hessian`]. The Hessian is compiled when a solver first asks for it.
+/// Clones are cheap, so keep one to [`unflatten`](Self::unflatten) the solution.
+///
+/// ```
+/// use argmin::core::{Executor, State};
+/// use argmin::solver::{linesearch::MoreThuenteLineSearch, quasinewton::LBFGS};
+/// use primula::argmin::Objective;
+/// use primula::prelude::*;
+///
+/// let start = (Tensor::scalar(-1.2), Tensor::scalar(1.0));
+/// let valley = Objective::new(&start, |(x, y)| (1 - x).integer_pow(2) + 100 * (y - x * x).integer_pow(2))?;
+/// let solver = LBFGS::new(MoreThuenteLineSearch::new(), 7);
+/// let run = Executor::new(valley.clone(), solver).configure(|state| state.param(valley.start()).max_iters(99)).run()?;
+/// let (x, _) = valley.unflatten(run.state().get_best_param().unwrap())?;
+/// assert!((x.item::<f64>()? - 1.0).abs() < 1e-6);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone)]
+pub struct Objective<P> {
+    start: P,
+    tapes: Arc<Tapes>,
+}
+
+struct Tapes {
+    start: Vec<f64>,
+    graph: Graph,
+    cost: Tape,
+    gradient: Tape,
+    hessian: OnceLock<Result<Tape>>,
+}
+
+impl<P: Structure<Tensor, With<Tensor> = P>> Objective<P> {
+    /// Traces and compiles a loss, for parameters like `start`. Each of them is `f32` or `f64`.
+    #[track_caller]
+    pub fn new<O: Tree<Vars = Var>>(start: &P, loss: impl FnOnce(P::With<Var>) -> O) -> Result<Self> {
+        let mut numbers = Vec::new();
+        for (name, leaf) in start.leaf_names().iter().zip(start.leaves()) {
+            ensure!(
+                leaf.dtype().kind() == Kind::Real,
+                "the parameter `{name}` is {}, which is not real",
+                leaf.ty()
+            );
+            numbers.extend(leaf.cast(DType::F64)?.into_vec::<f64>()?);
+        }
+        let graph = trace([Type::f64([numbers.len()])], |[all]| {
+            let mut end = 0;
+            let parameters = start.map_leaves(|leaf| {
+                end += leaf.shape().size();
+                all.at(end - leaf.shape().size()..end).reshape(leaf.shape()).convert(leaf.dtype())
+            });
+            loss(parameters).into_vars()
+        })?;
+        let (gradient, cost) = (graph.grad(&[0])?.compile()?, graph.compile()?);
+        let tapes = Tapes { start: numbers, graph, cost, gradient, hessian: OnceLock::new() };
+        Ok(Self { start: start.map_leaves(Tensor::clone), tapes: Arc::new(tapes) })
+    }
+
+    /// The numbers of the starting point, leaf by leaf, each in row-major order.
+    pub fn start(&self) -> Vec<f64> {
+        self.tapes.start.clone()
+    }
+
+    /// The parameters that have these numbers.
+    pub fn unflatten(&self, numbers: &[f64]) -> Result<P> {
+        let (mut rest, expected) = (numbers, self.tapes.start.len());
+        ensure!(rest.len() == expected, "the parameters have {expected} numbers, but got {}", rest.len());
+        let leaves = self.start.leaves().into_iter().map(|like| {
+            let own;
+            (own, rest) = rest.split_at(like.shape().size());
+            Tensor::new(like.shape(), own.to_vec())?.cast(like.dtype())
+        });
+        let mut leaves = leaves.collect::<Result<Vec<_>>>()?.into_iter();
+        Ok(self.start.map_leaves(|_| leaves.next().expect("there is one for each")))
+    }
+}
+
+fn numbers_of(tape: &Tape, point: &[f64]) -> Result<Vec<f64>> {
+    tape.run(&[&point.into()])?.remove(0).cast(DType::F64)?.into_vec()
+}
+
+impl<P> CostFunction for Objective<P> {
+    type Param = Vec<f64>;
+    type Output = f64;
+
+    fn cost(&self, point: &Vec<f64>) -> Result<f64, SolverError> {
+        Ok(numbers_of(&self.tapes.cost, point)?[0])
+    }
+}
+
+impl<P> Gradient for Objective<P> {
+    type Param = Vec<f64>;
+    type Gradient = Vec<f64>;
+
+    fn gradient(&self, point: &Vec<f64>) -> Result<Vec<f64>, SolverError> {
+        Ok(numbers_of(&self.tapes.gradient, point)?)
+    }
+}
+
+impl<P> Hessian for Objective<P> {
+    type Param = Vec<f64>;
+    type Hessian = Vec<Vec<f64>>;
+
+    fn hessian(&self, point: &Vec<f64>) -> Result<Vec<Vec<f64>>, SolverError> {
+        let tape = self.tapes.hessian.get_or_init(|| self.tapes.graph.hessian(&[0])?.compile());
+        let entries = numbers_of(tape.as_ref().map_err(Clone::clone)?, point)?;
+        Ok(entries.chunks(point.len().max(1)).map(<[f64]>::to_vec).collect())
+    }
+}
+
+impl<P: fmt::Debug> fmt::Debug for Objective<P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Objective").field("start", &self.start).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,118 @@
+//! The standard ops as methods.
+
+use crate::prelude::*;
+use crate::subscripts::{Subscripts, at};
+use crate::{Operands, ops};
+
+macro_rules! forward {
+    ($($name:ident($($parameter:ident: $Type:ty),*))*) => {$(
+        #[doc = concat!("[`", stringify!($name), "`](ops::", stringify!($name), "()) of this.")]
+        #[must_use]
+        #[track_caller]
+        fn $name(&self, $($parameter: $Type),*) -> Self {
+            ops::$name(self, $($parameter),*)
+        }
+    )*};
+}
+
+macro_rules! forward_with_operands {
+    ($($Op:ident $name:ident($($operand:ident: $Operand:ident),* $(; $parameter:ident: $Type:ty)?))*) => {$(
+        #[doc = concat!("[`", stringify!($name), "`](ops::", stringify!($name), "()), with this as the first operand.")]
+        #[must_use]
+        #[track_caller]
+        fn $name<$($Operand),*>(&self, $($operand: $Operand,)* $($parameter: $Type)?) -> Self
+        where
+            (Self, $($Operand),*): Operands<ops::$Op, Output = Self>,
+        {
+            ops::$name(self.clone(), $($operand,)* $($parameter)?)
+        }
+    )*};
+}
+
+macro_rules! comparisons {
+    ($($name:ident $Comparison:ident $symbol:literal,)*) => {$(
+        #[doc = concat!("`self ", $symbol, " other` for each element, as bools.")]
+        #[must_use]
+        #[track_caller]
+        fn $name<B>(&self, other: B) -> Self
+        where
+            (Self, B): Operands<ops::Compare, Output = Self>,
+        {
+            compare(self.clone(), other, Comparison::$Comparison)
+        }
+    )*};
+}
+
+/// The standard ops as methods of traced and eager values, with comparisons and subscripts.
+///
+/// ```
+/// # use primula::prelude::*;
+/// let x = Eager::from(Tensor::from([[1.0, -2.0, 3.0], [4.0, 5.0, -6.0]]));
+/// assert_eq!(x.at((.., 1..)).relu().sum().item::<f64>()?, 8.0);
+/// assert_eq!(x.matmul(x.t()).at((0, -1)).item::<f64>()?, -24.0);
+/// assert_eq!(x.at(0).gt(0).tensor()?, Tensor::from([true, false, true]));
+/// # Ok::<(), primula::Error>(())
+/// ```
+///
+/// Only the functions take a [`Tangent`].
+pub trait Methods: Value {
+    /// The part that NumPy's `x[…]` gives, for one subscript or a tuple of them, from the first axis on.
+    ///
+    /// An integer picks one position and drops its axis, and a range keeps its axis. A negative number counts from the
+    /// end. Anything out of range is an error. For an index that is itself a value, use [`take`](Self::take).
+    ///
+    /// Clippy mistakes `1..-1` for an empty range; allow `reversed_empty_ranges` there.
+    #[must_use]
+    #[track_caller]
+    fn at(&self, subscripts: impl Subscripts) -> Self {
+        at(self, subscripts.into_list())
+    }
+
+    /// With the axes in reverse order, which for a matrix is its transpose.
+    #[must_use]
+    #[track_caller]
+    fn t(&self) -> Self {
+        transpose(self, Vec::from_iter((0..self.rank()).rev()))
+    }
+
+    /// With a new axis of extent 1 at this position, along which it then broadcasts.
+    #[must_use]
+    #[track_caller]
+    fn expand_dims(&self, axis: usize) -> Self {
+        expand_dims(self, axis)
+    }
+
+    comparisons!(lt Lt "<", le Le "<=", gt Gt ">", ge Ge ">=", eq Eq "==", ne Ne "!=",);
+
+    forward! {
+        recip() abs() sign() floor() ceil() round() stop_gradient() conj() real() imag()
+        exp() exp2() expm1() log() log2() log1p() sqrt() rsqrt() erf() erfc()
+        sin() cos() tan() asin() acos() atan() sinh() cosh() tanh() asinh() acosh() atanh()
+        relu() sigmoid() softplus() silu() gelu() gelu_tanh()
+        integer_pow(n: i32) convert(dtype: DType)
+        reshape(shape: impl Into<Shape>) transpose(perm: impl Into<Vec<usize>>) reverse(axes: impl Into<Vec<usize>>)
+        tril(k: i32) triu(k: i32)
+        sum() reduce_sum(axes: impl Into<Vec<usize>>) mean(axes: impl Into<Vec<usize>>)
+        reduce_prod(axes: impl Into<Vec<usize>>) reduce_max(axes: impl Into<Vec<usize>>)
+        reduce_min(axes: impl Into<Vec<usize>>) argmax(axis: usize) argmin(axis: usize) cumsum(axis: usize)
+        softmax(axis: usize) log_softmax(axis: usize) logsumexp(axis: usize)
+        rms_norm(axis: usize, eps: f64) layer_norm(axis: usize, eps: f64)
+    }
+
+    forward_with_operands! {
+        Matmul matmul(other: B) Pow pow(exponent: B) Maximum maximum(other: B) Minimum minimum(other: B)
+        Atan2 atan2(x: B) Hypot hypot(other: B) Clamp clamp(low: B, high: C) Select select(yes: B, no: C)
+        Take take(indices: B; axis: usize) Gather gather(indices: B; axis: usize)
+    }
+}
+
+impl<V: Value> Methods for V {}
+
+#[primitive]
+fn expand_dims(x: Var, #[param] axis: usize) -> Result<Var> {
+    transpose!(x);
+    let mut extents = x.shape().to_vec();
+    ensure!(axis <= extents.len(), "a new axis can be at most number {}", extents.len());
+    extents.insert(axis, 1);
+    Ok(reshape(x, extents))
+}

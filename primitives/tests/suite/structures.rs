@@ -1,0 +1,205 @@
+//! Structs of parameters, other results beside a loss, and graphs that are built step by step.
+
+use primula::GraphBuilder;
+use primula::prelude::*;
+
+use crate::support::{assert_fails, run_reals, vector};
+
+#[derive(Clone, Debug, PartialEq, Tree)]
+struct Layer<T>(T, Option<T>);
+
+#[derive(Clone, Debug, PartialEq, Tree)]
+struct Model<T, const N: usize> {
+    r#in: T,
+    layers: Vec<Layer<T>>,
+    scales: [T; N],
+}
+
+fn model() -> Model<f64, 1> {
+    Model { r#in: 2.0, layers: vec![Layer(3.0, Some(1.0)), Layer(5.0, None)], scales: [7.0] }
+}
+
+/// `((2·3 + 1)·5)·7` at [`model`].
+fn loss<V: Value>(model: Model<V, 1>) -> V {
+    let layer = |x: V, Layer(weight, bias): Layer<V>| x * weight + bias.unwrap_or_else(|| V::lift(0.0));
+    model.layers.into_iter().fold(model.r#in, layer) * &model.scales[0]
+}
+
+fn slopes() -> Model<f64, 1> {
+    Model { r#in: 105.0, layers: vec![Layer(70.0, Some(35.0)), Layer(49.0, None)], scales: [35.0] }
+}
+
+#[test]
+fn a_struct_of_parameters_gives_that_struct_of_gradients() -> Result<()> {
+    let tensors = model().map_leaves(|&x| Tensor::scalar(x));
+    let compiled = compile(&tensors, |model| grad(model, loss))?;
+    assert_eq!(compiled.run(&tensors)?.map_leaves(|x| x.item::<f64>().unwrap()), slopes());
+    assert_eq!(compiled.output_names(), ["in", "layers[0].0", "layers[0].1", "layers[1].0", "scales[0]"]);
+
+    let eager = tensors.map_leaves(|x| Eager::from(x));
+    assert_eq!(grad(&eager, loss).map_leaves(|x| x.item::<f64>().unwrap()), slopes());
+    Ok(())
+}
+
+#[test]
+fn a_struct_is_a_carry_and_the_result_of_a_branch() -> Result<()> {
+    let grow = compile(Type::f64([]), |x| {
+        let step = |layer: Layer<Var>| cond(layer.0.lt(5), || layer.map_leaves(|x| 2 * x), || layer.clone());
+        scan(Layer(x, Some(-x)), 0..9, |layer, _| (step(layer), ())).0
+    })?;
+    assert_eq!(grow.run(Tensor::scalar(1.0))?, Layer(8.0.into(), Some((-8.0).into())));
+    assert_fails(
+        trace([Type::f64([])], |[x]| cond(x.lt(0), || Layer(x, None), || Layer(x, Some(x)))),
+        &["differ"],
+    );
+    Ok(())
+}
+
+#[test]
+fn a_leaf_that_does_not_fit_is_named() -> Result<()> {
+    let mut tensors = model().map_leaves(|&x| Tensor::scalar(x));
+    let compiled = compile(&tensors, loss)?;
+    tensors.layers[1].0 = vector(&[1.0]);
+    assert_fails(
+        compiled.run(&tensors),
+        &["the input `layers[1].0` was compiled for f64[], but the tensor is f64[1]"],
+    );
+    // It has as many leaves as before, all of the right type.
+    let mut moved = model();
+    moved.layers.reverse();
+    assert_fails(
+        compiled.run(moved.map_leaves(|&x| Tensor::scalar(x))),
+        &["expected `layers[0].1`, but got `layers[1].0`"],
+    );
+    assert_fails(model().zip_leaves(&moved, |a, b| a + b), &["zip_leaves: the structures differ"]);
+    Ok(())
+}
+
+#[primitive]
+fn sealed<T: Real>(x: T) -> T {
+    jvp!(unsupported);
+    x + 1.0
+}
+
+#[test]
+fn results_beside_a_loss_are_not_differentiated() -> Result<()> {
+    let halvings = |x: Var| while_loop(x, |x| x.gt(1), |x| x / 2);
+    let both = |x: Var| (x * x, (sealed(x), halvings(x), x.gt(0)));
+    let three = Tensor::scalar(3.0);
+    let expected = [[9.0], [4.0], [0.75], [1.0], [6.0]];
+    assert_eq!(run_reals(&trace([three.ty()], |[x]| value_and_grad_with_aux(x, both))?, &[&three]), expected);
+    assert_eq!(
+        run_reals(&trace([three.ty()], |[x]| both(x))?.value_and_grad_with_aux(&[0])?, &[&three]),
+        expected
+    );
+    assert_eq!(
+        run_reals(&trace([three.ty()], |[x]| x * sealed(x).stop_gradient())?.grad(&[0])?, &[&three]),
+        [[4.0]]
+    );
+
+    let ((loss, other), slope) = value_and_grad_with_aux(Eager::from(three), |x| (&x * &x, x.exp2()));
+    assert_eq!([loss, other, slope].map(|x| x.item::<f64>().unwrap()), [9.0, 8.0, 6.0]);
+    assert_fails(
+        trace([Type::f64([2])], |[x]| value_and_grad_with_aux(x, |x| (x, x.sum()))),
+        &["a real scalar"],
+    );
+    Ok(())
+}
+
+#[test]
+fn a_builder_takes_inputs_between_its_ops() -> Result<()> {
+    let mut builder = GraphBuilder::new();
+    let doubled = 2 * builder.input(Type::f64([2]));
+    let inner = trace([Type::f64([2])], |[x]| x + 1)?;
+    let scale = builder.input(Type::f64([]));
+    let graph = builder.finish(scan(0.0, inner.call(doubled)[0], |total, x| (total + scale * x, ())).0)?;
+    assert_eq!(run_reals(&graph, &[&vector(&[1.0, 2.0]), &10.0.into()]), [[80.0]]);
+    Ok(())
+}
+
+#[test]
+fn builders_that_are_misused_give_errors_and_leave_the_thread_clean() {
+    let started = || {
+        let mut builder = GraphBuilder::new();
+        (builder.input(Type::f64([2])), builder)
+    };
+    let (x, builder) = started();
+    assert_fails(builder.finish(x.at(2)), &["2 is out of range for axis 0", "structures.rs"]);
+
+    let ((x, first), (y, second)) = (started(), started());
+    assert_fails(first.finish(x), &["not the latest trace"]);
+    assert_eq!(second.finish(y + y).unwrap().op_count(), 1);
+
+    let mut escaped = None;
+    trace([Type::f64([])], |[x]| (x, escaped = Some(started()))).unwrap();
+    let (x, builder) = escaped.unwrap();
+    assert_fails(builder.finish(x), &["not the latest trace"]);
+
+    let (x, builder) = started();
+    _ = grad(x, |x| {
+        drop(builder);
+        x.sum()
+    });
+    // A leaf is an error while any trace is open.
+    Eager::leaf(1.0).tensor().unwrap();
+}
+
+#[test]
+fn a_scalar_function_gives_the_same_plain_and_traced() -> Result<()> {
+    fn all<T: Traceable>(x: T, y: T) -> Vec<T> {
+        let mut results =
+            vec![x.abs(), x.recip(), x.sqrt(), x.floor(), x.ceil(), x.round_ties_even(), x.powi(-3)];
+        results.extend([
+            x.exp(),
+            x.exp2(),
+            x.exp_m1(),
+            x.ln(),
+            x.log2(),
+            x.ln_1p(),
+            x.powf(y),
+            x.erf(),
+            x.erfc(),
+        ]);
+        results.extend([x.sin(), x.cos(), x.tan(), x.asin(), x.acos(), x.atan(), x.atan2(y), x.hypot(y)]);
+        results.extend([x.sinh(), x.cosh(), x.tanh(), x.asinh(), x.acosh(), x.atanh(), x.min(y), x.max(0.0)]);
+        results
+            .extend([x.lt(y), x.le(y), x.gt(y), !x.ge(y) & x.lt(1.0)].map(|holds| T::select(holds, y, 7.0)));
+        results.extend([[x, y].into_iter().sum(), [x, y].into_iter().product(), 1.0 - -x / (2.0 * y)]);
+        results
+    }
+    let traced = compile([Type::f64([]), Type::f64([])], |[x, y]| all(x, y))?;
+    for point in [[0.5, 0.5], [-0.3, 2.0], [2.5, -1.5], [f64::NAN, 1.0], [1.0, f64::NAN]] {
+        let results = traced.run(point.map(Tensor::scalar))?;
+        for (index, (got, want)) in results.iter().zip(all(point[0], point[1])).enumerate() {
+            let got = got.item::<f64>()?;
+            assert!(
+                approx::ulps_eq!(got, want) || got.is_nan() && want.is_nan(),
+                "{index} at {point:?}: {got}, {want}"
+            );
+        }
+    }
+    Ok(())
+}
+
+#[test]
+#[expect(clippy::reversed_empty_ranges, reason = "a negative end counts from the end")]
+fn subscripts_are_numpys_but_never_clamp() -> Result<()> {
+    let x = Eager::from(Tensor::from_fn([3, 4], |at| (10 * at[0] + at[1]) as i32)?);
+    let last: usize = 2;
+    let parts = [
+        x.at(-1),
+        x.at((.., 1)),
+        x.at((1.., ..-2)),
+        x.at((last, 1..=-1)),
+        x.at((..=0, 0)),
+        x.at(3..),
+        x.t().at((3, 2)),
+    ];
+    let expected = ["[20 21 22 23]", "[ 1 11 21]", "[[10 11]\n [20 21]]", "[21 22 23]", "[0]", "[]", "23"];
+    assert_eq!(parts.map(|part| part.to_string()), expected);
+    for wrong in [x.at(3), x.at(-4), x.at((0, ..5)), x.at(-1..1), x.at(usize::MAX), x.at(..=3)] {
+        assert_fails(wrong.tensor(), &["is out of range for axis"]);
+    }
+    assert_fails(x.at((0, 0, 0)).tensor(), &["more subscripts than axes"]);
+    Ok(())
+}

@@ -1,0 +1,78 @@
+//! The matrices of `nalgebra`. They are column-major, so a vector or a strided view needs no copy, and a matrix does.
+
+use nalgebra::{DMatrix, DMatrixView, DVector, DVectorView, Dim, Dyn, Matrix, RawStorage};
+
+use super::tensor;
+use crate::array::{AnyScalar, Tensor};
+use crate::error::{Error, Result};
+
+fn extents<const N: usize>(tensor: &Tensor, noun: &str) -> Result<[usize; N]> {
+    let refusal = |_| Error::new(format_args!("cannot read a tensor of type {} as a {noun}", tensor.ty()));
+    tensor.shape()[..].try_into().map_err(refusal)
+}
+
+impl<T: AnyScalar, R: Dim, C: Dim, S: RawStorage<T, R, C>> From<&Matrix<T, R, C, S>> for Tensor {
+    /// A copy of a matrix or a view, in any layout. It has rank 1 if the type is that of a column vector, and else rank 2.
+    fn from(matrix: &Matrix<T, R, C, S>) -> Self {
+        let (rows, columns) = matrix.shape();
+        let elements = (0..rows).flat_map(|row| (0..columns).map(move |column| matrix[(row, column)]));
+        tensor(&[rows, columns][..if C::try_to_usize() == Some(1) { 1 } else { 2 }], elements.collect())
+    }
+}
+
+impl<T: AnyScalar> From<DVector<T>> for Tensor {
+    /// It takes over the vector's memory.
+    fn from(vector: DVector<T>) -> Self {
+        Vec::from(vector.data).into()
+    }
+}
+
+impl<T: AnyScalar> From<DMatrix<T>> for Tensor {
+    /// A copy in row-major order.
+    fn from(matrix: DMatrix<T>) -> Self {
+        Self::from(&matrix)
+    }
+}
+
+impl<'a, T: AnyScalar> TryFrom<&'a Tensor> for DVectorView<'a, T> {
+    type Error = Error;
+
+    /// A view of a tensor of rank 1.
+    fn try_from(tensor: &'a Tensor) -> Result<Self> {
+        let [length] = extents(tensor, "vector")?;
+        Ok(Self::from_slice(tensor.as_slice()?, length))
+    }
+}
+
+impl<'a, T: AnyScalar> TryFrom<&'a Tensor> for DMatrixView<'a, T, Dyn, Dyn> {
+    type Error = Error;
+
+    /// A strided view of a tensor of rank 2.
+    fn try_from(tensor: &'a Tensor) -> Result<Self> {
+        let ([rows, columns], elements) = (extents(tensor, "matrix")?, tensor.as_slice()?);
+        // nalgebra accepts an empty view only with a stride along the empty axis, and none along the other.
+        let [down, across] =
+            if elements.is_empty() { [rows == 0, columns == 0].map(usize::from) } else { [columns, 1] };
+        Ok(Self::from_slice_with_strides(elements, rows, columns, down, across))
+    }
+}
+
+impl<T: AnyScalar> TryFrom<Tensor> for DVector<T> {
+    type Error = Error;
+
+    /// A vector of what [`Tensor::into_vec`] gives, for a tensor of rank 1.
+    fn try_from(tensor: Tensor) -> Result<Self> {
+        extents::<1>(&tensor, "vector")?;
+        Ok(Self::from_vec(tensor.into_vec()?))
+    }
+}
+
+impl<T: AnyScalar> TryFrom<Tensor> for DMatrix<T> {
+    type Error = Error;
+
+    /// A copy of a tensor of rank 2.
+    fn try_from(tensor: Tensor) -> Result<Self> {
+        let [rows, columns] = extents(&tensor, "matrix")?;
+        Ok(Self::from_row_slice(rows, columns, tensor.as_slice()?))
+    }
+}

@@ -1,0 +1,142 @@
+//! Prints a tensor as NumPy's `print` does, with its default options.
+
+use std::fmt;
+
+use super::{DType, Kind, Literal, Tensor};
+
+/// A tensor of more elements than this shows only the ends of each long axis.
+const ABRIDGED_ABOVE: usize = 1000;
+/// How many positions that is, at each end.
+const EDGE: usize = 3;
+const LINE_WIDTH: usize = 75;
+/// The most digits after the point, unless the format gives a precision.
+const DIGITS: usize = 8;
+
+impl fmt::Display for Tensor {
+    /// As NumPy prints it. A precision, as in `{:.3}`, limits the digits after the point.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let is_abridged = self.shape().size() > ABRIDGED_ABOVE;
+        // For each axis, its positions that are shown, with `None` for the gap.
+        let shown =
+            Vec::from_iter(self.shape().iter().map(|&extent| match is_abridged && extent > 2 * EDGE {
+                _ if self.shape().size() == 0 => Vec::new(),
+                true => (0..EDGE).map(Some).chain([None]).chain((extent - EDGE..extent).map(Some)).collect(),
+                false => (0..extent).map(Some).collect(),
+            }));
+        let offsets = shown.iter().zip(self.shape().iter()).fold(vec![0], |offsets, (positions, extent)| {
+            offsets
+                .iter()
+                .flat_map(|offset| positions.iter().flatten().map(move |at| offset * extent + at))
+                .collect()
+        });
+        let elements = Vec::from_iter(offsets.into_iter().map(|offset| self.data().get(offset)));
+        let mut words = words(&elements, self.dtype(), f.precision(), self.rank() == 0).into_iter();
+        f.write_str(&nested(&shown, 0, &mut words))
+    }
+}
+
+fn nested(shown: &[Vec<Option<usize>>], depth: usize, words: &mut impl Iterator<Item = String>) -> String {
+    let Some(positions) = shown.get(depth) else { return words.next().unwrap_or_default() };
+    let (mut text, indent) = (String::from("["), " ".repeat(depth + 1));
+    let (below, mut column) = (shown.len() - depth - 1, indent.len());
+    for (index, position) in positions.iter().enumerate() {
+        let part = position.map_or("...".into(), |_| nested(shown, depth + 1, words));
+        if index > 0 && (below > 0 || column + 1 + part.len() > LINE_WIDTH - shown.len()) {
+            text.truncate(text.trim_end().len());
+            text += &("\n".repeat(below.max(1)) + &indent);
+            column = indent.len();
+        } else if index > 0 {
+            text.push(' ');
+            column += 1;
+        }
+        column += part.len();
+        text += &part;
+    }
+    text + "]"
+}
+
+/// The elements, all of one width.
+fn words(elements: &[Literal], dtype: DType, precision: Option<usize>, is_alone: bool) -> Vec<String> {
+    let part = |index, sign| {
+        let numbers = elements.iter().filter_map(|element| element.parts().nth(index)).map(Literal::re);
+        floats(&Vec::from_iter(numbers), dtype.real(), precision.unwrap_or(DIGITS), sign)
+    };
+    let word = |element: &Literal| match element {
+        Literal::Bool(true) if !is_alone => " True".into(),
+        Literal::Bool(value) => if *value { "True" } else { "False" }.into(),
+        _ => element.integer().to_string(),
+    };
+    match dtype.kind() {
+        Kind::Real | Kind::Complex if is_alone && precision.is_none() => vec![alone(elements[0], dtype)],
+        Kind::Real => part(0, ""),
+        Kind::Complex => {
+            let both = part(0, "").into_iter().zip(part(1, "+"));
+            both.map(|(re, im)| format!("{re}{:1$}", im.trim_end().to_owned() + "j", im.len() + 1)).collect()
+        }
+        _ => aligned(elements.iter().map(word).collect()),
+    }
+}
+
+/// A scalar has all its digits, as in Python.
+fn alone(element: Literal, dtype: DType) -> String {
+    let parts = Vec::from_iter(element.parts().map(|part| {
+        let is_large_single = dtype.real() == DType::F32 && part.re().abs() >= 1e6;
+        let text = if is_large_single {
+            format!("{:e}", part.re() as f32)
+        } else {
+            part.display(dtype.real()).to_lowercase()
+        };
+        let exponent =
+            text.split_once('e').and_then(|(digits, power)| Some((digits, power.parse::<i32>().ok()?)));
+        exponent.map_or(text.clone(), |(digits, power)| format!("{digits}e{power:+03}"))
+    }));
+    let [re, im] = &parts[..] else { return parts.concat() };
+    let [re, im] = [re, im].map(|part| part.trim_end_matches(".0"));
+    if re == "0" {
+        format!("{im}j")
+    } else {
+        format!("({re}{}{im}j)", if im.starts_with('-') { "" } else { "+" })
+    }
+}
+
+fn aligned(words: Vec<String>) -> Vec<String> {
+    let width = words.iter().map(String::len).max().unwrap_or(0);
+    words.iter().map(|word| format!("{word:>width$}")).collect()
+}
+
+/// Each has the fewest digits that identify it, and their points line up. They take exponents if their sizes call for it.
+fn floats(numbers: &[f64], dtype: DType, digits: usize, plus: &str) -> Vec<String> {
+    let sizes = || numbers.iter().map(|x| x.abs()).filter(|size| size.is_finite() && *size > 0.0);
+    let (least, most) = (sizes().fold(f64::INFINITY, f64::min), sizes().fold(0.0, f64::max));
+    let has_exponents =
+        most >= if dtype == DType::F32 { 1e6 } else { 1e8 } || least < 1e-4 || most / least > 1e3;
+    let sign = |x: f64| if x.is_sign_negative() && !x.is_nan() { "-" } else { plus };
+    let split = |x: f64| {
+        let size = x.abs();
+        let (shortest, rounded) = match (has_exponents, dtype == DType::F32) {
+            (true, true) => (format!("{:e}", size as f32), format!("{size:.digits$e}")),
+            (true, false) => (format!("{size:e}"), format!("{size:.digits$e}")),
+            (false, true) => ((size as f32).to_string(), format!("{size:.digits$}")),
+            (false, false) => (size.to_string(), format!("{size:.digits$}")),
+        };
+        let text = if shortest.len() <= rounded.len() { shortest } else { rounded };
+        let (mantissa, exponent) = text.split_once('e').unwrap_or((&text, "0"));
+        let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+        (
+            format!("{}{whole}", sign(x)),
+            fraction.trim_end_matches('0').to_owned(),
+            exponent.parse::<i32>().unwrap_or(0),
+        )
+    };
+    let parts = Vec::from_iter(numbers.iter().map(|&x| x.is_finite().then(|| split(x))));
+    let places = parts.iter().flatten().map(|(_, fraction, _)| fraction.len()).max().unwrap_or(0);
+    let exponent_width = if parts.iter().flatten().any(|(.., exponent)| exponent.abs() > 99) { 4 } else { 3 };
+    let words = numbers.iter().zip(parts).map(|(&x, parts)| match parts {
+        Some((whole, fraction, exponent)) if has_exponents => {
+            format!("{whole}.{fraction:0<places$}e{exponent:+0exponent_width$}")
+        }
+        Some((whole, fraction, _)) => format!("{whole}.{fraction:places$}"),
+        None => format!("{}{}", sign(x), if x.is_nan() { "nan" } else { "inf" }),
+    });
+    aligned(words.collect())
+}

@@ -1,0 +1,116 @@
+//! A tape that takes and gives structures of tensors.
+
+use std::fmt;
+
+use crate::array::{Tensor, Type};
+use crate::error::Result;
+use crate::graph::Graph;
+use crate::primitive::OpSet;
+use crate::structure::{Outline, Structure, mismatch};
+use crate::tape::Tape;
+use crate::trace::{Tree, Var, trace};
+
+/// A [`Type`], or a [`Tensor`] that stands for its type.
+pub trait Typed {
+    #[doc(hidden)]
+    fn type_of(&self) -> Type;
+}
+
+impl Typed for Type {
+    fn type_of(&self) -> Type {
+        self.clone()
+    }
+}
+
+impl Typed for Tensor {
+    fn type_of(&self) -> Type {
+        self.ty()
+    }
+}
+
+/// A function from one [`Structure`] of tensors to another, for inputs of fixed types. It comes from `compile`.
+///
+/// Any number of threads may run it at once.
+pub struct Compiled<I, O> {
+    graph: Graph,
+    tape: Tape,
+    outline: Outline,
+    /// Only the structures of these two mean anything.
+    inputs: I,
+    outputs: O,
+}
+
+/// Traces a closure on a structure like `inputs`, with the operators of set `S`, and compiles it.
+#[track_caller]
+pub fn compile<S: OpSet, L: Typed, I: Structure<L>, O: Tree<Vars: Structure<Var, With<Tensor> = R>>, R>(
+    inputs: I,
+    function: impl FnOnce(I::With<Var>) -> O,
+) -> Result<Compiled<I::With<Tensor>, R>> {
+    let (blank, mut types, mut outputs) = (Tensor::scalar(false), Vec::new(), None);
+    inputs.map_leaves(|leaf| types.push(leaf.type_of()));
+    let graph = trace::<S, _, _>(types, |vars| {
+        let mut vars = vars.into_iter();
+        let results = function(inputs.map_leaves(|_| vars.next().expect("each leaf has a type"))).into_vars();
+        outputs = Some(results.map_leaves(|_| blank.clone()));
+        results
+    })?;
+    let (tape, outputs) = (graph.compile()?, outputs.expect("the closure has returned"));
+    Ok(Compiled {
+        graph,
+        tape,
+        outline: Outline::of(&inputs),
+        inputs: inputs.map_leaves(|_| blank.clone()),
+        outputs,
+    })
+}
+
+impl<I: Structure<Tensor>, O: Structure<Tensor, With<Tensor> = O>> Compiled<I, O> {
+    /// Computes the outputs. Any part of the inputs may be a reference. An error names a leaf that has another type than
+    /// it was compiled for.
+    pub fn run(&self, inputs: impl Structure<Tensor, With<Tensor> = I>) -> Result<O> {
+        if Outline::of(&inputs) != self.outline {
+            return Err(mismatch(&self.input_names(), &inputs.leaf_names()));
+        }
+        let tensors = inputs.leaves();
+        let results = self.tape.run(&Vec::from_iter(&tensors)).or_else(|error| {
+            for ((name, ty), tensor) in self.input_names().iter().zip(self.graph.input_types()).zip(&tensors)
+            {
+                let name = if name.is_empty() { "the input".into() } else { format!("the input `{name}`") };
+                ensure!(
+                    tensor.has_type(&ty),
+                    "{name} was compiled for {ty}, but the tensor is {}",
+                    tensor.ty()
+                );
+            }
+            Err(error)
+        });
+        let mut results = results?.into_iter();
+        Ok(self.outputs.map_leaves(|_| results.next().expect("each leaf is an output")))
+    }
+
+    /// The function of the leaves, in their order, for further transforms or for emitting.
+    pub fn graph(&self) -> &Graph {
+        &self.graph
+    }
+
+    /// The compiled form of [`graph`](Self::graph).
+    pub fn tape(&self) -> &Tape {
+        &self.tape
+    }
+
+    /// The [name](Structure::leaf_names) of each input of the graph.
+    pub fn input_names(&self) -> Vec<String> {
+        self.inputs.leaf_names()
+    }
+
+    /// The [name](Structure::leaf_names) of each output of the graph.
+    pub fn output_names(&self) -> Vec<String> {
+        self.outputs.leaf_names()
+    }
+}
+
+impl<I, O> fmt::Debug for Compiled<I, O> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Compiled").field(&self.graph).finish()
+    }
+}
