@@ -2,7 +2,7 @@
 
 use approx::{assert_abs_diff_eq, assert_relative_eq, assert_relative_ne, assert_ulps_eq};
 use argmin::core::{CostFunction, Gradient, Hessian};
-use nalgebra::{DMatrix, DMatrixView, DVector, DVectorView, Dyn, Matrix2x3, RowVector2, Vector2};
+use nalgebra::{DMatrix, DVector, DVectorView, Matrix2x3, RowVector2, Vector2};
 use ndarray::{Array1, Array2, ArrayD, ArrayView2, ArrayViewMut2, ShapeBuilder, array, s};
 use primula::argmin::Objective;
 use primula::prelude::*;
@@ -34,8 +34,6 @@ fn memory_is_handed_over_where_the_layout_allows() -> Result<()> {
     let (address, mut tensor) = (array.as_ptr(), Tensor::from(array));
     ArrayViewMut2::try_from(&mut tensor)?[[1, 0]] = 40;
     assert_eq!(ArrayView2::<i32>::try_from(&tensor)?.as_ptr(), address);
-    let view = DMatrixView::<i32, Dyn, Dyn>::try_from(&tensor)?;
-    assert_eq!((view.as_ptr(), view[(1, 0)], view[(0, 2)]), (address, 40, 3));
 
     let flat = Tensor::from(ArrayD::<i32>::try_from(tensor)?).reshape([6])?;
     assert_eq!(DVectorView::<i32>::try_from(&flat)?.as_ptr(), address);
@@ -59,12 +57,7 @@ fn nalgebra_is_read_by_rows() -> Result<()> {
     );
     let dynamic = DMatrix::<i32>::try_from(matrix())?;
     assert!(dynamic == fixed && Tensor::from(dynamic) == matrix());
-    for shape in [[0, 3], [3, 0]] {
-        assert_eq!(
-            DMatrixView::<f32, Dyn, Dyn>::try_from(&Tensor::zeros(&Type::f32(shape))?)?.shape(),
-            shape.into()
-        );
-    }
+    assert_eq!(DMatrix::<f32>::try_from(Tensor::zeros(&Type::f32([0, 3]))?)?.shape(), (0, 3));
     Ok(())
 }
 
@@ -87,6 +80,7 @@ fn approx_compares_each_part_in_its_own_precision() {
     let complex = |im: f64| Tensor::from([Complex::new(1.0, im)]);
     assert_abs_diff_eq!(complex(2.0), complex(2.001), epsilon = 0.01);
     assert_relative_ne!(complex(2.0), complex(2.001), max_relative = 1e-4);
+    assert_relative_eq!(Tensor::scalar(1.0_f32), Tensor::scalar(1.0_f32.next_up()));
     assert_ulps_eq!(Tensor::scalar(1.0_f32), Tensor::scalar(1.0_f32.next_up()));
     assert_relative_eq!(Tensor::from([0.0_f32; 0]), Tensor::from([0.0_f32; 0]));
     assert_relative_ne!(Tensor::from([1.0]), Tensor::scalar(1.0));
@@ -134,6 +128,10 @@ fn tensors_print_as_numpy_does() {
         }
     }
     assert!(faults.is_empty(), "{faults}");
+    assert_eq!(
+        format!("{:7.2}|{:3}|{:.2}", Tensor::scalar(2.0), Tensor::scalar(7), Tensor::from([0.126])),
+        "   2.00|  7|[0.13]"
+    );
 }
 
 #[primitive]

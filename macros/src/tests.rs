@@ -98,6 +98,6 @@ fn a_damaged_declaration_gives_code_or_an_error_and_never_a_panic() {
         }
     )) {
         let code = tree::expand(input.clone()).to_string();
-        assert!(code.contains("compile_error") || code.contains("fn walk"), "{input}");
+        assert!(code.contains("compile_error") || code.contains("fn __walk"), "{input}");
     }
 }

@@ -23,7 +23,7 @@ fn leaf(input: &DeriveInput) -> Result<&Ident> {
     let (name, generics) = (&input.ident, &input.generics);
     let [param] = Vec::from_iter(generics.type_params())[..] else {
         let advice = format!(
-            "a `Tree` has one type parameter, for its leaves: write `struct {name}<T> {{ weights: T }}`"
+            "a `Tree` has one type parameter, which stands for every leaf, as in `struct {name}<T> {{ weights: T, layers: Vec<Layer<T>> }}`"
         );
         return Err(Error::new_spanned(name, advice));
     };
@@ -71,7 +71,8 @@ fn derive(input: &DeriveInput) -> Result<TokenStream> {
         quote!(#name<#(#arguments),*>)
     };
     let hidden = quote!(#krate::__private);
-    let [path, visit, filler] = ["path", "visit", "filler"].map(|name| Ident::new(name, Span::mixed_site()));
+    let [path, visit, depth, filler] =
+        ["path", "visit", "depth", "filler"].map(|name| Ident::new(name, Span::mixed_site()));
     let literal = |value: &dyn Fn(&Member, Span) -> TokenStream| {
         let values = data.fields.members().zip(&data.fields).map(|(member, field)| {
             let value = value(&member, field.ty.span());
@@ -84,18 +85,19 @@ fn derive(input: &DeriveInput) -> Result<TokenStream> {
             Member::Named(name) => name.unraw().to_string(),
             Member::Unnamed(index) => index.index.to_string(),
         };
-        quote_spanned!(span=> #krate::Structure::<__Leaf>::walk(&self.#member, #path.field(#text), #visit))
+        quote_spanned!(span=> #krate::Structure::<__Leaf>::__walk(&self.#member, #path.field(#text), #visit))
     });
     let converted =
         literal(&|member, span| quote_spanned!(span=> #krate::Tree::<__Leaf>::into_vars(self.#member)));
-    let filled = literal(&|_, span| quote_spanned!(span=> #hidden::Vars::<__Leaf>::filled(#filler)));
+    let filled =
+        literal(&|_, span| quote_spanned!(span=> #krate::Vars::<__Leaf>::filled_to(#depth, #filler)));
     let [own, mapped, traced] = [quote!(#leaf), quote!(#leaf::With<__Other>), quote!(#leaf::Vars)].map(with);
     Ok(quote! {
         #[automatically_derived]
         impl<__Leaf, #leaf: #krate::Structure<__Leaf>, #constants> #krate::Structure<__Leaf> for #own {
             type With<__Other> = #mapped;
 
-            fn walk<__Other>(
+            fn __walk<__Other>(
                 &self,
                 #path: #hidden::Path<'_>,
                 #visit: &mut impl ::core::ops::FnMut(#hidden::Path<'_>, &__Leaf) -> __Other,
@@ -114,8 +116,8 @@ fn derive(input: &DeriveInput) -> Result<TokenStream> {
         }
 
         #[automatically_derived]
-        impl<__Leaf, #leaf: #hidden::Vars<__Leaf>, #constants> #hidden::Vars<__Leaf> for #own {
-            fn filled(#filler: &__Leaf) -> Self {
+        impl<__Leaf, #leaf: #krate::Vars<__Leaf>, #constants> #krate::Vars<__Leaf> for #own {
+            fn filled_to(#depth: ::core::primitive::usize, #filler: &__Leaf) -> Self {
                 #filled
             }
         }

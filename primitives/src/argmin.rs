@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use argmin::core::{CostFunction, Error as SolverError, Gradient, Hessian};
 
+use crate::Parameters;
 use crate::prelude::*;
 
 /// A real loss of a structure of parameters, as a function of one `Vec<f64>`.
@@ -19,7 +20,7 @@ use crate::prelude::*;
 /// use primula::prelude::*;
 ///
 /// let start = (Tensor::scalar(-1.2), Tensor::scalar(1.0));
-/// let valley = Objective::new(&start, |(x, y)| (1 - x).integer_pow(2) + 100 * (y - x * x).integer_pow(2))?;
+/// let valley = Objective::new(&start, |(x, y)| (1 - x).powi(2) + 100 * (y - x * x).powi(2))?;
 /// let solver = LBFGS::new(MoreThuenteLineSearch::new(), 7);
 /// let run = Executor::new(valley.clone(), solver).configure(|state| state.param(valley.start()).max_iters(99)).run()?;
 /// let (x, _) = valley.unflatten(run.state().get_best_param().unwrap())?;
@@ -40,10 +41,10 @@ struct Tapes {
     hessian: OnceLock<Result<Tape>>,
 }
 
-impl<P: Structure<Tensor, With<Tensor> = P>> Objective<P> {
+impl<P: Parameters> Objective<P> {
     /// Traces and compiles a loss, for parameters like `start`. Each of them is `f32` or `f64`.
     #[track_caller]
-    pub fn new<O: Tree<Vars = Var>>(start: &P, loss: impl FnOnce(P::With<Var>) -> O) -> Result<Self> {
+    pub fn new<O: Tree<Vars = Var>>(start: &P, loss: impl FnOnce(P::Traced) -> O) -> Result<Self> {
         let mut numbers = Vec::new();
         for (name, leaf) in start.leaf_names().iter().zip(start.leaves()) {
             ensure!(
@@ -63,7 +64,7 @@ impl<P: Structure<Tensor, With<Tensor> = P>> Objective<P> {
         })?;
         let (gradient, cost) = (graph.grad(&[0])?.compile()?, graph.compile()?);
         let tapes = Tapes { start: numbers, graph, cost, gradient, hessian: OnceLock::new() };
-        Ok(Self { start: start.map_leaves(Tensor::clone), tapes: Arc::new(tapes) })
+        Ok(Self { start: start.clone(), tapes: Arc::new(tapes) })
     }
 
     /// The numbers of the starting point, leaf by leaf, each in row-major order.

@@ -69,7 +69,7 @@ mod traceable;
 /// }
 ///
 /// let line = Line { slope: Tensor::scalar(2.0), offset: Tensor::scalar(1.0) };
-/// let slopes = compile(&line, |line| grad(line, |line| (line.slope * 3 + line.offset).integer_pow(2)))?;
+/// let slopes = compile(&line, |line| grad(line, |line| (line.slope * 3 + line.offset).powi(2)))?;
 /// let gradient: Line<Tensor> = slopes.run(&line)?;
 /// assert_eq!(gradient.slope.item::<f64>()?, 42.0);
 /// # Ok::<(), primula::Error>(())
@@ -84,22 +84,20 @@ pub use primula_macros::primitive_set;
 pub use primula_runtime::{
     AnyScalar, BackwardOptions, Bits, Comparable, CompileOptions, Compiled, Complex, Constant, DType,
     Element, Error, Field, FieldScalar, Form, Graph, In, Integer, IntegerScalar, Interface, Jit, Kind, Lane,
-    Mask, Number, OpSet, Operand, Operands, Ordered, OrderedScalar, Out, Picture, Primitive, Profile, Real,
-    RealScalar, ResidualSpec, Result, Rng, Rule, Scalar, Shape, Shared, SimplifyOptions, Source,
-    SparseMatrix, Sparsity, StepProfile, Structure, Tangent, Tape, Tensor, TraceInputs, Tree, Type, Value,
-    Var, bail, bounded_while_loop, check_graph, check_op, checkpoint, cond, ensure, foreign, grad, hessian,
-    jacfwd, jacrev, jvp, no_grad, scan, value_and_grad, value_and_grad_with_aux, vjp, vmap, while_loop,
-    with_strong_zeros,
+    Mask, Number, OpSet, Operand, Operands, Ordered, OrderedScalar, Out, Parameters, Picture, Primitive,
+    Profile, Real, RealScalar, ResidualSpec, Result, Rng, Rule, Scalar, Shape, Shared, SimplifyOptions,
+    Source, SparseMatrix, Sparsity, StepProfile, Structure, Tangent, Tape, Tensor, TraceInputs, Tree, Type,
+    Typed, Value, Var, Vars, bail, bounded_while_loop, check_graph, check_op, checkpoint, cond, ensure,
+    foreign, grad, hessian, jacfwd, jacrev, jvp, no_grad, scan, value_and_grad, value_and_grad_with_aux, vjp,
+    vmap, while_loop, with_strong_zeros,
 };
-
-use primula_runtime::__private::Typed;
 
 pub use crate::methods::Methods;
 pub use crate::range::for_range;
 pub use crate::rules::Comparison;
 pub use crate::set::{PrimitiveOpKind, ops, prelude};
 pub use crate::subscripts::Subscripts;
-pub use crate::traceable::{Traceable, TraceableMethods};
+pub use crate::traceable::Traceable;
 
 /// A tensor on which ops run at once.
 ///

@@ -4,29 +4,41 @@ use crate::prelude::*;
 use crate::subscripts::{Subscripts, at};
 use crate::{Operands, ops};
 
-macro_rules! forward {
-    ($($name:ident($($parameter:ident: $Type:ty),*))*) => {$(
-        #[doc = concat!("[`", stringify!($name), "`](ops::", stringify!($name), "()) of this.")]
+/// Calls a macro with the name of a method and that of its op, which is the same unless it is given.
+macro_rules! named {
+    ($define:ident $name:ident $(= $op:ident)?; $($rest:tt)*) => { named!(@first $define $name $($op)? $name; $($rest)*); };
+    (@first $define:ident $name:ident $op:ident $($unused:ident)?; $($rest:tt)*) => { $define!($name $op $($rest)*); };
+}
+
+macro_rules! unary {
+    ($name:ident $op:ident $($parameter:ident: $Type:ty),*) => {
+        #[doc = concat!("[`", stringify!($op), "`](ops::", stringify!($op), "()) of this.")]
         #[must_use]
         #[track_caller]
         fn $name(&self, $($parameter: $Type),*) -> Self {
-            ops::$name(self, $($parameter),*)
+            ops::$op(self, $($parameter),*)
         }
-    )*};
+    };
 }
 
-macro_rules! forward_with_operands {
-    ($($Op:ident $name:ident($($operand:ident: $Operand:ident),* $(; $parameter:ident: $Type:ty)?))*) => {$(
-        #[doc = concat!("[`", stringify!($name), "`](ops::", stringify!($name), "()), with this as the first operand.")]
+macro_rules! with_operands {
+    ($name:ident $op:ident $Op:ident $($operand:ident: $Operand:ident),* $(; $parameter:ident: $Type:ty)?) => {
+        #[doc = concat!("[`", stringify!($op), "`](ops::", stringify!($op), "()), with this as the first operand.")]
         #[must_use]
         #[track_caller]
         fn $name<$($Operand),*>(&self, $($operand: $Operand,)* $($parameter: $Type)?) -> Self
         where
             (Self, $($Operand),*): Operands<ops::$Op, Output = Self>,
         {
-            ops::$name(self.clone(), $($operand,)* $($parameter)?)
+            ops::$op(self.clone(), $($operand,)* $($parameter)?)
         }
-    )*};
+    };
+}
+
+macro_rules! forward {
+    ($define:ident: $($name:ident $(= $op:ident)? ($($rest:tt)*))*) => {
+        $(named!($define $name $(= $op)?; $($rest)*);)*
+    };
 }
 
 macro_rules! comparisons {
@@ -54,7 +66,8 @@ macro_rules! comparisons {
 /// # Ok::<(), primula::Error>(())
 /// ```
 ///
-/// Only the functions take a [`Tangent`].
+/// Where `f64` has the same function, the method has its name there, as in a lane kernel: `x.ln()` is `log(x)`. Only
+/// the functions take a [`Tangent`].
 pub trait Methods: Value {
     /// The part that NumPy's `x[…]` gives, for one subscript or a tuple of them, from the first axis on.
     ///
@@ -65,7 +78,7 @@ pub trait Methods: Value {
     #[must_use]
     #[track_caller]
     fn at(&self, subscripts: impl Subscripts) -> Self {
-        at(self, subscripts.into_list())
+        at(self, subscripts.__subscripts())
     }
 
     /// With the axes in reverse order, which for a matrix is its transpose.
@@ -82,27 +95,34 @@ pub trait Methods: Value {
         expand_dims(self, axis)
     }
 
+    /// The mean of all the elements.
+    #[must_use]
+    #[track_caller]
+    fn mean(&self) -> Self {
+        mean(self, Vec::from_iter(0..self.rank()))
+    }
+
     comparisons!(lt Lt "<", le Le "<=", gt Gt ">", ge Ge ">=", eq Eq "==", ne Ne "!=",);
 
-    forward! {
-        recip() abs() sign() floor() ceil() round() stop_gradient() conj() real() imag()
-        exp() exp2() expm1() log() log2() log1p() sqrt() rsqrt() erf() erfc()
+    forward! { unary:
+        recip() abs() sign() floor() ceil() round_ties_even = round() stop_gradient() conj() real() imag()
+        exp() exp2() exp_m1 = expm1() ln = log() log2() ln_1p = log1p() sqrt() rsqrt() erf() erfc()
         sin() cos() tan() asin() acos() atan() sinh() cosh() tanh() asinh() acosh() atanh()
         relu() sigmoid() softplus() silu() gelu() gelu_tanh()
-        integer_pow(n: i32) convert(dtype: DType)
+        powi = integer_pow(n: i32) convert(dtype: DType)
         reshape(shape: impl Into<Shape>) transpose(perm: impl Into<Vec<usize>>) reverse(axes: impl Into<Vec<usize>>)
         tril(k: i32) triu(k: i32)
-        sum() reduce_sum(axes: impl Into<Vec<usize>>) mean(axes: impl Into<Vec<usize>>)
+        sum() reduce_sum(axes: impl Into<Vec<usize>>) reduce_mean = mean(axes: impl Into<Vec<usize>>)
         reduce_prod(axes: impl Into<Vec<usize>>) reduce_max(axes: impl Into<Vec<usize>>)
         reduce_min(axes: impl Into<Vec<usize>>) argmax(axis: usize) argmin(axis: usize) cumsum(axis: usize)
         softmax(axis: usize) log_softmax(axis: usize) logsumexp(axis: usize)
         rms_norm(axis: usize, eps: f64) layer_norm(axis: usize, eps: f64)
     }
 
-    forward_with_operands! {
-        Matmul matmul(other: B) Pow pow(exponent: B) Maximum maximum(other: B) Minimum minimum(other: B)
-        Atan2 atan2(x: B) Hypot hypot(other: B) Clamp clamp(low: B, high: C) Select select(yes: B, no: C)
-        Take take(indices: B; axis: usize) Gather gather(indices: B; axis: usize)
+    forward! { with_operands:
+        matmul(Matmul other: B) powf = pow(Pow exponent: B) max = maximum(Maximum other: B) min = minimum(Minimum other: B)
+        atan2(Atan2 x: B) hypot(Hypot other: B) clamp(Clamp low: B, high: C) select(Select yes: B, no: C)
+        take(Take indices: B; axis: usize) gather(Gather indices: B; axis: usize)
     }
 }
 

@@ -13,7 +13,7 @@ use crate::prelude::*;
 )]
 pub trait Subscripts {
     #[doc(hidden)]
-    fn into_list(self) -> Vec<Subscript>;
+    fn __subscripts(self) -> Vec<Subscript>;
 }
 
 /// A negative position counts from the end.
@@ -27,7 +27,7 @@ pub enum Subscript {
 macro_rules! subscripts {
     ($($Type:ty, |$it:pat_param| $subscript:expr;)*) => {$(
         impl Subscripts for $Type {
-            fn into_list(self) -> Vec<Subscript> {
+            fn __subscripts(self) -> Vec<Subscript> {
                 let $it = self;
                 vec![$subscript]
             }
@@ -54,9 +54,9 @@ subscripts!(RangeFull, |_| Subscript::Until(0, None););
 macro_rules! tuples {
     ($(($($A:ident $a:ident),*))*) => {$(
         impl<$($A: Subscripts),*> Subscripts for ($($A,)*) {
-            fn into_list(self) -> Vec<Subscript> {
+            fn __subscripts(self) -> Vec<Subscript> {
                 let ($($a,)*) = self;
-                [$($a.into_list()),*].concat()
+                [$($a.__subscripts()),*].concat()
             }
         }
     )*};
@@ -92,7 +92,7 @@ impl fmt::Debug for Subscript {
 #[primitive]
 pub(crate) fn at(x: Var, #[param] subscripts: Vec<Subscript>) -> Result<Var> {
     transpose!(x);
-    check!(subscripts = [(-1).into_list(), (1..).into_list(), (.., 0).into_list()]);
+    check!(subscripts = [(-1).__subscripts(), (1..).__subscripts(), (.., 0).__subscripts()]);
     let shape = x.shape();
     ensure!(subscripts.len() <= shape.rank(), "there are more subscripts than axes");
     let (mut start, mut stop, mut kept) = (Vec::new(), Vec::new(), Vec::new());

@@ -9,7 +9,13 @@ use crate::{Comparison, Var, ops};
 
 /// A plain `f64` or a traced [`Var`], so that one scalar function runs directly and is differentiated.
 ///
-/// Its [methods](TraceableMethods) have the names that they have on `f64` and in a lane kernel. Literals are floats, as in `2.0 * x`.
+/// Literals are floats, as in `2.0 * x`. Its methods are named as on `f64` and in a lane kernel:
+///
+/// - `abs`, `recip`, `sqrt`, `powi`, `powf`, `hypot`, `floor`, `ceil` and `round_ties_even`;
+/// - `exp`, `exp2`, `exp_m1`, `ln`, `log2`, `ln_1p`, `erf` and `erfc`;
+/// - `sin`, `cos`, `tan`, `sinh`, `cosh`, `tanh`, their inverses, and `atan2`;
+/// - `min` and `max`, which keep a NaN where `f64`'s own drop it;
+/// - `lt`, `le`, `gt` and `ge`, which give a `T::Condition` for `&`, `|`, `!` and `T::select`.
 ///
 /// ```
 /// use primula::prelude::*;
@@ -49,7 +55,7 @@ macro_rules! traceable {
         functions: $($name:ident($($other:ident)?) $op:ident $plain:expr,)*;
         comparisons: $($test:ident $Comparison:ident $symbol:tt,)*
     ) => {
-        /// The methods of [`Traceable`]. That bound brings them; importing this would hide those of `f64` and [`Var`].
+        /// The methods of [`Traceable`]. It is not exported, since an import would hide those of `f64` and [`Var`].
         pub trait TraceableMethods: Sealed + Sized {
             /// The result of a comparison, which `&`, `|` and `!` combine.
             type Condition: Copy

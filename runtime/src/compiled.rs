@@ -1,6 +1,7 @@
 //! A tape that takes and gives structures of tensors.
 
 use std::fmt;
+use std::sync::Arc;
 
 use crate::array::{Tensor, Type};
 use crate::error::Result;
@@ -8,32 +9,65 @@ use crate::graph::Graph;
 use crate::primitive::OpSet;
 use crate::structure::{Outline, Structure, mismatch};
 use crate::tape::Tape;
-use crate::trace::{Tree, Var, trace};
+use crate::trace::{Tree, Var, Vars, trace};
 
 /// A [`Type`], or a [`Tensor`] that stands for its type.
-pub trait Typed {
-    #[doc(hidden)]
+pub trait Typed: HasType {}
+
+impl Typed for Type {}
+impl Typed for Tensor {}
+
+pub trait HasType {
     fn type_of(&self) -> Type;
 }
 
-impl Typed for Type {
+impl HasType for Type {
     fn type_of(&self) -> Type {
         self.clone()
     }
 }
 
-impl Typed for Tensor {
+impl HasType for Tensor {
     fn type_of(&self) -> Type {
         self.ty()
     }
 }
 
+/// Any owned [`Structure`] of tensors, with the bounds that code needs to be generic over a model.
+///
+/// ```
+/// # use primula::prelude::*;
+/// fn descend<P: primula::Parameters>(start: P, loss: impl FnOnce(P::Traced) -> Var) -> Result<P> {
+///     let step = compile(&start, |p| p.zip_leaves(&grad(&p, loss), |x, slope| x - 0.25 * slope))?;
+///     (0..2).try_fold(start, |p, _| step.run(&p))
+/// }
+///
+/// let end = descend((Tensor::scalar(4.0), Tensor::scalar(1.0)), |(x, y)| x * x + y)?;
+/// assert_eq!(end, (1.0.into(), 0.5.into()));
+/// # Ok::<(), primula::Error>(())
+/// ```
+pub trait Parameters:
+    Clone + Structure<Tensor, With<Tensor> = Self> + Structure<Tensor, With<Var> = <Self as Parameters>::Traced>
+{
+    /// The same structure inside a trace.
+    type Traced: Vars + Structure<Var, With<Tensor> = Self>;
+}
+
+impl<P, T> Parameters for P
+where
+    P: Clone + Structure<Tensor, With<Tensor> = P> + Structure<Tensor, With<Var> = T>,
+    T: Vars + Structure<Var, With<Tensor> = P>,
+{
+    type Traced = T;
+}
+
 /// A function from one [`Structure`] of tensors to another, for inputs of fixed types. It comes from `compile`.
 ///
-/// Any number of threads may run it at once.
+/// Any number of threads may run it at once. Clones share their tape.
+#[derive(Clone)]
 pub struct Compiled<I, O> {
     graph: Graph,
-    tape: Tape,
+    tape: Arc<Tape>,
     outline: Outline,
     /// Only the structures of these two mean anything.
     inputs: I,
@@ -54,7 +88,7 @@ pub fn compile<S: OpSet, L: Typed, I: Structure<L>, O: Tree<Vars: Structure<Var,
         outputs = Some(results.map_leaves(|_| blank.clone()));
         results
     })?;
-    let (tape, outputs) = (graph.compile()?, outputs.expect("the closure has returned"));
+    let (tape, outputs) = (Arc::new(graph.compile()?), outputs.expect("the closure has returned"));
     Ok(Compiled {
         graph,
         tape,

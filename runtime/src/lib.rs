@@ -85,7 +85,7 @@ pub use crate::array::{
     Type,
 };
 pub use crate::check::{Rng, check_graph, check_op};
-pub use crate::compiled::{Compiled, compile};
+pub use crate::compiled::{Compiled, Parameters, Typed, compile};
 pub use crate::eager::{Eager, no_grad, with_strong_zeros};
 pub use crate::emit::{Interface, Source};
 pub use crate::error::{Error, Result};
@@ -101,7 +101,9 @@ pub use crate::record::BackwardOptions;
 pub use crate::sparse::{SparseMatrix, Sparsity};
 pub use crate::structure::Structure;
 pub use crate::tape::{CompileOptions, Profile, StepProfile, Tape};
-pub use crate::trace::{Constant, GraphBuilder, Operand, Operands, Tangent, TraceInputs, Tree, Var, trace};
+pub use crate::trace::{
+    Constant, GraphBuilder, Operand, Operands, Tangent, TraceInputs, Tree, Var, Vars, trace,
+};
 pub use crate::transform::SimplifyOptions;
 pub use crate::value::{Value, grad, jvp, value_and_grad, value_and_grad_with_aux, vjp};
 
@@ -109,7 +111,6 @@ pub use crate::value::{Value, grad, jvp, value_and_grad, value_and_grad_with_aux
 #[doc(hidden)]
 pub mod __private {
     pub use crate::check::{Drawn, IntoSource, Listed, Samples, Source, default_params};
-    pub use crate::compiled::Typed;
     pub use crate::implied::{Arithmetic, Assignments, Implies};
     pub use crate::lane::{LaneArgs, precedes};
     pub use crate::primitive::{
@@ -120,6 +121,6 @@ pub mod __private {
     pub use crate::structure::Path;
     pub use crate::trace::{
         Accepts, BatchArgs, Batched, Fixed, InputNotInResiduals, Linear, LinearInTranspose, Many, OneLinear,
-        OutputInTranspose, OutputNotInResiduals, Rejected, RuleArgs, Sole, Tangents, Vars, call,
+        OutputInTranspose, OutputNotInResiduals, Rejected, RuleArgs, Sole, Tangents, call,
     };
 }

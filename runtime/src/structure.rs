@@ -8,6 +8,7 @@ use crate::error::Result;
 /// A leaf of type `L`, or a tuple, array, `Vec`, `Option` or `#[derive(Tree)]` struct of structures.
 ///
 /// A leaf is a [`Tensor`], a [`Type`], an `f64`, or a traced or eager value. Leaves are in the order of their fields.
+/// Only the derive implements this trait outside Primula.
 ///
 /// ```
 /// # use primula_runtime::Structure;
@@ -26,11 +27,11 @@ pub trait Structure<L> {
     type With<U>;
 
     #[doc(hidden)]
-    fn walk<U>(&self, path: Path<'_>, visit: &mut impl FnMut(Path<'_>, &L) -> U) -> Self::With<U>;
+    fn __walk<U>(&self, path: Path<'_>, visit: &mut impl FnMut(Path<'_>, &L) -> U) -> Self::With<U>;
 
     /// The same structure, with what a function gives for each leaf.
     fn map_leaves<U>(&self, mut f: impl FnMut(&L) -> U) -> Self::With<U> {
-        self.walk(Path::ROOT, &mut |_, leaf| f(leaf))
+        self.__walk(Path::ROOT, &mut |_, leaf| f(leaf))
     }
 
     /// The same structure, with what a function gives for each leaf and its counterpart in another. It is an error if
@@ -60,7 +61,7 @@ pub trait Structure<L> {
     /// The way to each leaf, such as `layers[1].bias`.
     fn leaf_names(&self) -> Vec<String> {
         let mut names = Vec::new();
-        self.walk(Path::ROOT, &mut |path, _| names.push(path.name()));
+        self.__walk(Path::ROOT, &mut |path, _| names.push(path.name()));
         names
     }
 }
@@ -68,8 +69,11 @@ pub trait Structure<L> {
 /// Names the first leaf that only one side has.
 pub(crate) fn mismatch(expected: &[String], given: &[String]) -> crate::Error {
     let at = expected.iter().zip(given).take_while(|(a, b)| a == b).count();
-    let [expected, given] = [expected, given]
-        .map(|names| names.get(at).map_or("no more leaves".into(), |name| format!("`{name}`")));
+    let [expected, given] = [expected, given].map(|names| {
+        names.get(at).map_or("no more leaves".into(), |name| {
+            if name.is_empty() { "a single leaf".into() } else { format!("`{name}`") }
+        })
+    });
     crate::Error::new(format_args!("the structures differ: expected {expected}, but got {given}"))
 }
 
@@ -109,13 +113,13 @@ impl<'a> Path<'a> {
 }
 
 /// The paths of all leaves, in a form that is quick to make and to compare.
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 pub(crate) struct Outline(Vec<Step>);
 
 impl Outline {
     pub fn of<L>(structure: &(impl Structure<L> + ?Sized)) -> Self {
         let mut steps = Vec::new();
-        structure.walk(Path::ROOT, &mut |path, _| {
+        structure.__walk(Path::ROOT, &mut |path, _| {
             steps.extend(std::iter::successors(path.0, |(parent, _)| parent.0).map(|(_, step)| step));
             steps.push(Step::Leaf);
         });
@@ -128,7 +132,7 @@ macro_rules! leaf {
         impl<$($generics)*> $crate::structure::Structure<$Leaf> for $Leaf {
             type With<U> = U;
 
-            fn walk<U>(
+            fn __walk<U>(
                 &self,
                 path: $crate::structure::Path<'_>,
                 visit: &mut impl FnMut($crate::structure::Path<'_>, &Self) -> U,
@@ -145,47 +149,47 @@ leaf!([] Tensor, [] Type, [] f64);
 impl<L, T: Structure<L> + ?Sized> Structure<L> for &T {
     type With<U> = T::With<U>;
 
-    fn walk<U>(&self, path: Path<'_>, visit: &mut impl FnMut(Path<'_>, &L) -> U) -> Self::With<U> {
-        T::walk(self, path, visit)
+    fn __walk<U>(&self, path: Path<'_>, visit: &mut impl FnMut(Path<'_>, &L) -> U) -> Self::With<U> {
+        T::__walk(self, path, visit)
     }
 }
 
 impl<L, T: Structure<L>> Structure<L> for [T] {
     type With<U> = Vec<T::With<U>>;
 
-    fn walk<U>(&self, path: Path<'_>, visit: &mut impl FnMut(Path<'_>, &L) -> U) -> Self::With<U> {
-        self.iter().enumerate().map(|(index, member)| member.walk(path.index(index), visit)).collect()
+    fn __walk<U>(&self, path: Path<'_>, visit: &mut impl FnMut(Path<'_>, &L) -> U) -> Self::With<U> {
+        self.iter().enumerate().map(|(index, member)| member.__walk(path.index(index), visit)).collect()
     }
 }
 
 impl<L, T: Structure<L>> Structure<L> for Vec<T> {
     type With<U> = Vec<T::With<U>>;
 
-    fn walk<U>(&self, path: Path<'_>, visit: &mut impl FnMut(Path<'_>, &L) -> U) -> Self::With<U> {
-        self[..].walk(path, visit)
+    fn __walk<U>(&self, path: Path<'_>, visit: &mut impl FnMut(Path<'_>, &L) -> U) -> Self::With<U> {
+        self[..].__walk(path, visit)
     }
 }
 
 impl<L, T: Structure<L>, const N: usize> Structure<L> for [T; N] {
     type With<U> = [T::With<U>; N];
 
-    fn walk<U>(&self, path: Path<'_>, visit: &mut impl FnMut(Path<'_>, &L) -> U) -> Self::With<U> {
-        std::array::from_fn(|index| self[index].walk(path.index(index), visit))
+    fn __walk<U>(&self, path: Path<'_>, visit: &mut impl FnMut(Path<'_>, &L) -> U) -> Self::With<U> {
+        std::array::from_fn(|index| self[index].__walk(path.index(index), visit))
     }
 }
 
 impl<L, T: Structure<L>> Structure<L> for Option<T> {
     type With<U> = Option<T::With<U>>;
 
-    fn walk<U>(&self, path: Path<'_>, visit: &mut impl FnMut(Path<'_>, &L) -> U) -> Self::With<U> {
-        self.as_ref().map(|inner| inner.walk(path, visit))
+    fn __walk<U>(&self, path: Path<'_>, visit: &mut impl FnMut(Path<'_>, &L) -> U) -> Self::With<U> {
+        self.as_ref().map(|inner| inner.__walk(path, visit))
     }
 }
 
 impl<L> Structure<L> for () {
     type With<U> = ();
 
-    fn walk<U>(&self, _: Path<'_>, _: &mut impl FnMut(Path<'_>, &L) -> U) {}
+    fn __walk<U>(&self, _: Path<'_>, _: &mut impl FnMut(Path<'_>, &L) -> U) {}
 }
 
 const POSITIONS: [&str; 12] = ["0", "1", "2", "3", "4", "5", "6", "7", "8", "9", "10", "11"];
@@ -195,9 +199,9 @@ macro_rules! tuples {
         impl<Leaf, $($A: Structure<Leaf>),*> Structure<Leaf> for ($($A,)*) {
             type With<U> = ($($A::With<U>,)*);
 
-            fn walk<U>(&self, path: Path<'_>, visit: &mut impl FnMut(Path<'_>, &Leaf) -> U) -> Self::With<U> {
+            fn __walk<U>(&self, path: Path<'_>, visit: &mut impl FnMut(Path<'_>, &Leaf) -> U) -> Self::With<U> {
                 let (($($a,)*), mut positions) = (self, POSITIONS.into_iter());
-                ($($a.walk(path.field(positions.next().unwrap_or_default()), visit),)*)
+                ($($a.__walk(path.field(positions.next().unwrap_or_default()), visit),)*)
             }
         }
     };

@@ -23,6 +23,7 @@ pub trait ValueOperators<V>:
     + Operators<Complex<f64>, V>
     + Operators<Constant, V>
     + for<'a> Operators<&'a Constant, V>
+    + Operators<Tensor, V>
     + for<'a> Operators<&'a Tensor, V>
     + Neg<Output = V>
     + Not<Output = V>
@@ -56,7 +57,9 @@ pub trait Value:
     + for<'a> Assignments<&'a Self>
     + Assignments<f64>
     + Sum
+    + for<'a> Sum<&'a Self>
     + Product
+    + for<'a> Product<&'a Self>
     + for<'a> Implies<&'a Self, Type: ValueOperators<Self>>
     + Implies<f64, Type: LiteralOperators<f64, Self>>
     + Implies<i32, Type: LiteralOperators<i32, Self>>
@@ -126,6 +129,9 @@ pub trait Engine: Leaf {
 }
 
 /// The gradient at `x` of a closure that gives a real scalar, in the structure of `x`.
+///
+/// Call it inside `compile` or `trace`, or on eager values. On a plain tensor outside a trace, nothing runs, and the
+/// result is a `Var` that every use refuses.
 ///
 /// The closure may use outer values. They are constants to this derivative, and not to one around it: that of
 /// another closure, of the whole trace, or of `backward`. With eager values, it changes no leaf's gradient.
@@ -236,6 +242,12 @@ macro_rules! folds {
         impl<$($generics)*> std::iter::$Trait for $Value {
             fn $method<I: Iterator<Item = Self>>(values: I) -> Self {
                 values.reduce(|a, b| a $operator b).unwrap_or_else(|| Self::lift($empty))
+            }
+        }
+
+        impl<'a, $($generics)*> std::iter::$Trait<&'a Self> for $Value {
+            fn $method<I: Iterator<Item = &'a Self>>(values: I) -> Self {
+                values.cloned().$method()
             }
         }
     };

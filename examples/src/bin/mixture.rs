@@ -21,7 +21,7 @@ fn mean_log_likelihood(mixture: Mixture<Var>, points: Var) -> Var {
     // The axes are those of the point, the component and the coordinate.
     let z = (points.expand_dims(1) - mixture.means) / mixture.log_widths.exp();
     let log_densities = -(z * z / 2 + mixture.log_widths + TAU.ln() / 2.0).reduce_sum([2]);
-    (log_densities + mixture.logits.log_softmax(0)).logsumexp(1).mean([0])
+    (log_densities + mixture.logits.log_softmax(0)).logsumexp(1).mean()
 }
 
 /// Points that are spread as a Gaussian's are, along a golden spiral.
@@ -36,10 +36,11 @@ fn cloud(count: u32, [x, y]: [f64; 2], [width, height]: [f64; 2]) -> impl Iterat
 fn main() -> anyhow::Result<()> {
     let points =
         Tensor::from_iter(cloud(600, [-2.0, 1.0], [1.0, 0.5]).chain(cloud(1400, [3.0, 2.0], [1.5, 2.0])));
+    // The likelihood has other maxima, so the start is a rough guess at the two clouds.
     let start: Mixture<Tensor> = Mixture {
         logits: [0.0; 2].into(),
-        means: [[-1.0, 0.0], [1.0, 0.0]].into(),
-        log_widths: [[0.0; 2]; 2].into(),
+        means: [[-3.0, 0.0], [4.0, 3.0]].into(),
+        log_widths: [[0.5; 2]; 2].into(),
     };
     let misfit = Objective::new(&start, |mixture| -mean_log_likelihood(mixture, Var::lift(&points)))?;
 

@@ -62,10 +62,10 @@ fn main() -> Result<()> {
     let mut model = untrained()?;
 
     let step = compile((&model, &bits), |(model, bits)| {
-        let signs = (bits.mean([0]) - 0.5).sign();
+        let signs = (bits.reduce_mean([0]) - 0.5).sign();
         let (progress, slopes) = value_and_grad_with_aux(&model, |model| {
             let margins = signs * model.predict(bits);
-            ((-margins).softplus().mean([0]), margins.gt(0).convert(DType::I32).sum())
+            ((-margins).softplus().mean(), margins.gt(0).convert(DType::I32).sum())
         });
         Ok((model.zip_leaves(&slopes, |weight, slope| weight - RATE * slope)?, progress))
     })?;

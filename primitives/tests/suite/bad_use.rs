@@ -24,7 +24,7 @@ impl Wild {
                 64,
                 1 << 20,
                 1 << 31,
-                1 << 39,
+                1 << 47,
                 1 << 62,
                 usize::MAX / 2,
                 usize::MAX - 1,
@@ -198,13 +198,35 @@ fn the_limits_on_rank_and_size_are_where_the_docs_say() {
     assert_fails(trace([deepest.ty()], |[x]| x.expand_dims(0)), &["has 65 axes, and the most is 64"]);
     assert_fails(graph.vmap(2, &[Some(0)]), &["has 65 axes"]);
 
-    let largest = trace([Type::f64([])], |[x]| broadcast_in_dim(x, [1 << 20, 1 << 20], [])).unwrap();
+    let largest = trace([Type::f64([])], |[x]| broadcast_in_dim(x, [1 << 24, 1 << 24], [])).unwrap();
     assert_fails(largest.compile().unwrap().run(&[&1.0.into()]), &["cannot allocate memory"]);
-    assert_fails(largest.vmap(2, &[Some(0)]), &["overflows the limit of 2⁴⁰"]);
+    assert_fails(largest.vmap(2, &[Some(0)]), &["overflows the limit of 2⁴⁸"]);
     let scattered =
-        trace([Type::f64([2, 1 << 39]), Type::i32([1 << 39])], |[x, at]| index_add(x, at, 1.0, 0));
+        trace([Type::f64([2, 1 << 47]), Type::i32([1 << 47])], |[x, at]| index_add(x, at, 1.0, 0));
     assert_fails(scattered, &["index_add", "overflows"]);
-    assert_fails(Tensor::from_fn([1 << 40], |_| 0.0), &["cannot allocate memory"]);
+    assert_fails(Tensor::from_fn([1 << 48], |_| 0.0), &["cannot allocate memory"]);
+}
+
+#[primitive]
+fn touchy(x: In<f64>, y: Out<f64>) -> Result<()> {
+    shape!(x);
+    jvp!(|dx| dx);
+    check!(x = 1.0..2.0);
+    y.copy_from_slice(&x);
+    assert!(x.iter().all(|&x| x != 0.0), "it met a zero");
+    ensure!(x.iter().all(|&x| x > 0.0), "it met a negative number");
+    Ok(())
+}
+
+#[test]
+fn an_array_kernel_that_fails_leaves_its_tape_usable() {
+    let total =
+        compile(Type::f64([2, 1]), |rows| scan(0.0, rows, |total, row| (total + touchy(row).sum(), ())).0)
+            .unwrap();
+    for (last, cause) in [(0.0, "panicked: it met a zero"), (-1.0, "it met a negative number")] {
+        assert_fails(total.run(Tensor::from([[1.0], [last]])), &["step 1", "touchy", cause]);
+        assert_eq!(total.run(Tensor::from([[1.0], [2.0]])).unwrap(), 3.0.into());
+    }
 }
 
 #[test]

@@ -96,6 +96,6 @@ fn the_wrong_tensors_are_refused() {
 #[test]
 fn an_array_too_large_for_memory_is_an_error() {
     assert_fails(trace([Type::f32([1 << 40, 1 << 40])], |[x]| x), &["input 0", "overflows"]);
-    let graph = trace([Type::f64([])], |[x]| exp(broadcast_in_dim(x, [1 << 58], []))).unwrap();
+    let graph = trace([Type::f64([])], |[x]| exp(broadcast_in_dim(x, [1 << 48], []))).unwrap();
     assert_fails(graph.compile().unwrap().run(&[&Tensor::scalar(1.0)]), &["cannot allocate"]);
 }

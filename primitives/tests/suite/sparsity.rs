@@ -137,7 +137,7 @@ fn a_pattern_may_be_empty_or_need_many_colours_or_be_refused() {
         &["sparse_jacobian: input 0 is c64[2]"],
     );
     assert_fails(
-        trace([Type::f32([1 << 50])], |[x]| x).unwrap().jacobian_sparsity(&[0]),
+        trace([Type::f32([1 << 48])], |[x]| x).unwrap().jacobian_sparsity(&[0]),
         &["cannot allocate"],
     );
 }

@@ -36,7 +36,7 @@ fn a_struct_of_parameters_gives_that_struct_of_gradients() -> Result<()> {
     assert_eq!(compiled.run(&tensors)?.map_leaves(|x| x.item::<f64>().unwrap()), slopes());
     assert_eq!(compiled.output_names(), ["in", "layers[0].0", "layers[0].1", "layers[1].0", "scales[0]"]);
 
-    let eager = tensors.map_leaves(|x| Eager::from(x));
+    let eager = tensors.map_leaves(|x| Eager::leaf(x));
     assert_eq!(grad(&eager, loss).map_leaves(|x| x.item::<f64>().unwrap()), slopes());
     Ok(())
 }
@@ -201,5 +201,20 @@ fn subscripts_are_numpys_but_never_clamp() -> Result<()> {
         assert_fails(wrong.tensor(), &["is out of range for axis"]);
     }
     assert_fails(x.at((0, 0, 0)).tensor(), &["more subscripts than axes"]);
+    Ok(())
+}
+
+#[test]
+fn a_struct_may_hold_itself() -> Result<()> {
+    #[derive(Clone, Debug, PartialEq, Tree)]
+    struct Node<T>(T, Vec<Node<T>>);
+
+    let tree = Node(2.0, vec![Node(3.0, vec![]), Node(5.0, vec![])]).map_leaves(|&x| Tensor::scalar(x));
+    let slopes = compile(&tree, |tree| grad(tree, |tree| tree.leaves().iter().product::<Var>()))?;
+    assert_eq!(slopes.run(&tree)?.leaves(), [15.0, 10.0, 6.0].map(Tensor::scalar));
+    assert_fails(
+        compile(&tree, |tree| tree.zip_leaves(&tree.1[0], |a, b| a + b)),
+        &["the structures differ"],
+    );
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{DType, Kind, Literal, Tensor};
+use super::{DType, Kind, Literal, Tensor, with_scalar};
 
 /// A tensor of more elements than this shows only the ends of each long axis.
 const ABRIDGED_ABOVE: usize = 1000;
@@ -13,8 +13,12 @@ const LINE_WIDTH: usize = 75;
 const DIGITS: usize = 8;
 
 impl fmt::Display for Tensor {
-    /// As NumPy prints it. A precision, as in `{:.3}`, limits the digits after the point.
+    /// As NumPy prints it. A precision, as in `{:.3}`, limits the digits after the point. A scalar
+    /// takes a precision and a width as a number does.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.rank() == 0 && (f.precision().is_some() || f.width().is_some()) {
+            return with_scalar!(self.dtype(), T => fmt::Display::fmt(&self.data().slice::<T>()[0], f));
+        }
         let is_abridged = self.shape().size() > ABRIDGED_ABOVE;
         // For each axis, its positions that are shown, with `None` for the gap.
         let shown =
@@ -67,7 +71,7 @@ fn words(elements: &[Literal], dtype: DType, precision: Option<usize>, is_alone:
         _ => element.integer().to_string(),
     };
     match dtype.kind() {
-        Kind::Real | Kind::Complex if is_alone && precision.is_none() => vec![alone(elements[0], dtype)],
+        Kind::Real | Kind::Complex if is_alone => vec![alone(elements[0], dtype)],
         Kind::Real => part(0, ""),
         Kind::Complex => {
             let both = part(0, "").into_iter().zip(part(1, "+"));

@@ -7,8 +7,8 @@ use crate::error::{Result, count, list};
 
 /// As in NumPy.
 const MOST_AXES: usize = 64;
-/// Some terabytes.
-const MOST_ELEMENTS: u64 = 1 << 40;
+/// Far beyond any memory, and small enough that no offset in bytes overflows.
+const MOST_ELEMENTS: u64 = 1 << 48;
 
 /// An element type and a shape: all that is known of a value while tracing.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -82,7 +82,7 @@ impl Type {
         let rank = self.rank();
         ensure!(rank <= MOST_AXES, "an array of {} has {rank} axes, and the most is {MOST_AXES}", self.dtype);
         let size = self.shape.iter().fold(1_u64, |size, &extent| size.saturating_mul(extent.max(1) as u64));
-        ensure!(size <= MOST_ELEMENTS, "the element count of {self} overflows the limit of 2⁴⁰");
+        ensure!(size <= MOST_ELEMENTS, "the element count of {self} overflows the limit of 2⁴⁸");
         ensure!(
             isize::try_from(size * self.dtype.size() as u64).is_ok(),
             "{self} is too large for this processor"

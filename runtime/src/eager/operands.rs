@@ -61,7 +61,7 @@ impl<S: OpSet> Tree<Self> for Eager<S> {
 }
 
 impl<S: OpSet> Vars<Self> for Eager<S> {
-    fn filled(leaf: &Self) -> Self {
+    fn filled_to(_: usize, leaf: &Self) -> Self {
         leaf.clone()
     }
 }
@@ -110,7 +110,7 @@ impl<S: OpSet> Engine for Eager<S> {
     fn jvp<X: Vars<Self>, O: Vars<Self>>(x: X, tangent: X, f: impl FnOnce(X) -> O) -> (O, O) {
         match transforms::jvp(&x, &tangent, f) {
             Ok(both) => both,
-            Err(error) => Vars::filled(&Self::blamed("jvp", error)),
+            Err(error) => tree::filled(&Self::blamed("jvp", error)),
         }
     }
 
@@ -124,7 +124,7 @@ impl<S: OpSet> Engine for Eager<S> {
             Ok(both) => both,
             Err(error) => {
                 let failed = Self::blamed(name, error);
-                tree::overwritten(&(cotangent.unwrap_or_else(|| O::filled(&failed)), x), &failed)
+                tree::overwritten(&(cotangent.unwrap_or_else(|| tree::filled(&failed)), x), &failed)
             }
         }
     }

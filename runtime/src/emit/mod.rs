@@ -1,6 +1,6 @@
 //! Prints a graph as source code.
 //!
-//! The caller's [`interface`] is checked, and the graph becomes a [`schedule`](crate::schedule), with [`formulas`] for what the target
+//! The caller's [`interface`] is checked into a [`signature`], and the graph becomes a [`schedule`](crate::schedule), with [`formulas`] for what the target
 //! lacks. [`naming`] picks the registers that get a name, and the [`printer`] writes the statements, in the words of
 //! [`rust`] or [`wgsl`]. A [`shader`] has one of three frames around those.
 
@@ -12,6 +12,7 @@ mod naming;
 mod printer;
 mod rust;
 mod shader;
+mod signature;
 mod source;
 mod wgsl;
 

@@ -5,8 +5,8 @@ use std::fmt::{Display, Write};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::expression::Expression;
-use super::interface::Signature;
 use super::naming;
+use super::signature::Signature;
 use crate::array::{DType, Literal};
 use crate::ids::IdVec;
 use crate::lane::{Instr, Reg};

@@ -1,9 +1,10 @@
 //! A schedule as a Rust function.
 
 use super::expression::{Expression, Grip, comparison, operator};
-use super::interface::{Interface, Port, Signature};
+use super::interface::Interface;
 use super::keywords::Language;
 use super::printer::{Dialect, Names, Printer};
+use super::signature::{Port, Signature};
 use super::{Source, formulas};
 use crate::array::{DType, Kind, Literal};
 use crate::error::{Result, list};

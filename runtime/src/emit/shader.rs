@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 
 use super::expression::{Expression, Grip};
-use super::interface::{Buffer, Interface, Port, Signature, VALIDITY};
+use super::interface::{Buffer, Interface};
 use super::keywords::Language;
 use super::printer::{Names, Printer};
+use super::signature::{Port, Signature, VALIDITY};
 use super::wgsl::{self, Binding, Wgsl};
 use super::{Source, formulas};
 use crate::array::{DType, Type};

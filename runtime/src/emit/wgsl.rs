@@ -3,8 +3,8 @@
 use rustc_hash::FxHashMap;
 
 use super::expression::{Expression, Grip, comparison, operator};
-use super::interface::VALIDITY;
 use super::printer::Dialect;
+use super::signature::VALIDITY;
 use crate::array::{DType, Literal};
 use crate::error::Result;
 use crate::ids::IdVec;

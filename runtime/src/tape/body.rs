@@ -58,6 +58,7 @@ pub(super) struct Sink {
 
 /// Memory that will soon be needed, which a back end may ask for. It may lie outside its array.
 #[derive(Clone)]
+#[cfg_attr(not(target_arch = "x86_64"), expect(dead_code, reason = "only machine code reads them"))]
 pub(super) struct Hint {
     pub port: usize,
     pub layout: Layout,

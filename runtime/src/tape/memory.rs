@@ -2,7 +2,7 @@
 //!
 //! Threads write interleaved elements of one array, machine code takes addresses, and an output is not
 //! cleared before it is written, so slices will not do. Every access here checks its bounds. The rest is
-//! the **schedule's invariant**, which [`plan`](super::plan) and [`nest`](super::nest) establish:
+//! the **plan's invariant**, which [`plan`](super::plan) and [`nest`](super::nest) establish:
 //!
 //! - A span is used only while the run that made it borrows its memory.
 //! - Inputs and constants are never written, and an element is written before it is read.
@@ -29,7 +29,7 @@ pub(super) struct Span {
     end: usize,
 }
 
-// SAFETY: by the schedule's invariant, threads that share a span never race on an element.
+// SAFETY: by the plan's invariant, threads that share a span never race on an element.
 unsafe impl Send for Span {}
 // SAFETY: as above.
 unsafe impl Sync for Span {}
@@ -81,14 +81,14 @@ impl Span {
 
     #[inline]
     pub fn slice<'a, T: Pod>(self, elements: Range<usize>) -> &'a [T] {
-        // SAFETY: the elements are inside and aligned. By the schedule's invariant they are set, and stay so.
+        // SAFETY: the elements are inside and aligned. By the plan's invariant they are set, and stay so.
         unsafe { std::slice::from_raw_parts(self.pointer(elements.clone()), elements.len()) }
     }
 
     /// Elements that are already set.
     #[inline]
     pub fn slice_mut<'a, T: Pod>(self, elements: Range<usize>) -> &'a mut [T] {
-        // SAFETY: the elements are inside and aligned. By the schedule's invariant nothing else reaches them.
+        // SAFETY: the elements are inside and aligned. By the plan's invariant nothing else reaches them.
         unsafe { std::slice::from_raw_parts_mut(self.pointer(elements.clone()), elements.len()) }
     }
 
@@ -140,7 +140,7 @@ impl Span {
     #[inline]
     pub fn write<T: Pod>(self, first: usize, values: &[T]) {
         let target = self.pointer::<T>(first..first.wrapping_add(values.len()));
-        // SAFETY: the elements are inside and aligned. By the schedule's invariant nothing else reaches them.
+        // SAFETY: the elements are inside and aligned. By the plan's invariant nothing else reaches them.
         unsafe { target.copy_from_nonoverlapping(values.as_ptr(), values.len()) }
     }
 

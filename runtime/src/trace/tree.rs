@@ -32,9 +32,14 @@ pub trait Tree<V = Var> {
 
 /// A [`Tree`] all of whose leaves are of type `V`.
 pub trait Vars<V = Var>: Tree<V, Vars = Self> + Structure<V, With<V> = Self> + Clone {
-    /// With this at each leaf, and one member in each `Vec`.
+    /// With this at each leaf, and one member in each `Vec` and `Option` down to a depth, since a struct may hold itself.
     #[doc(hidden)]
-    fn filled(leaf: &V) -> Self;
+    fn filled_to(depth: usize, leaf: &V) -> Self;
+}
+
+/// A structure that stands for an error, where its real form is not known.
+pub(crate) fn filled<V, T: Vars<V>>(leaf: &V) -> T {
+    T::filled_to(6, leaf)
 }
 
 /// A value that can stand for an error.
@@ -61,7 +66,7 @@ pub(crate) fn are_alike<T: Vars>(a: &T, b: &T) -> bool {
 
 /// What a traced call gives after an error.
 pub(crate) fn failed<T: Vars>() -> T {
-    T::filled(&Var::failed())
+    filled(&Var::failed())
 }
 
 /// The leaves, as values of the innermost graph.
@@ -85,7 +90,7 @@ impl Tree for Var {
 }
 
 impl Vars for Var {
-    fn filled(leaf: &Self) -> Self {
+    fn filled_to(_: usize, leaf: &Self) -> Self {
         *leaf
     }
 }
@@ -155,7 +160,7 @@ impl<V: Leaf, T: Tree<V>> Tree<V> for Result<T> {
     type Vars = T::Vars;
 
     fn into_vars(self) -> T::Vars {
-        self.map_or_else(|error| Vars::filled(&V::from_error(error)), T::into_vars)
+        self.map_or_else(|error| filled(&V::from_error(error)), T::into_vars)
     }
 }
 
@@ -176,8 +181,8 @@ impl<V, T: Tree<V> + Clone> Tree<V> for &[T] {
 }
 
 impl<V, T: Vars<V>> Vars<V> for Vec<T> {
-    fn filled(leaf: &V) -> Self {
-        vec![T::filled(leaf)]
+    fn filled_to(depth: usize, leaf: &V) -> Self {
+        Vec::from_iter(Option::filled_to(depth, leaf))
     }
 }
 
@@ -190,8 +195,8 @@ impl<V, T: Tree<V>, const N: usize> Tree<V> for [T; N] {
 }
 
 impl<V, T: Vars<V>, const N: usize> Vars<V> for [T; N] {
-    fn filled(leaf: &V) -> Self {
-        std::array::from_fn(|_| T::filled(leaf))
+    fn filled_to(depth: usize, leaf: &V) -> Self {
+        std::array::from_fn(|_| T::filled_to(depth, leaf))
     }
 }
 
@@ -204,8 +209,8 @@ impl<V, T: Tree<V>> Tree<V> for Option<T> {
 }
 
 impl<V, T: Vars<V>> Vars<V> for Option<T> {
-    fn filled(leaf: &V) -> Self {
-        Some(T::filled(leaf))
+    fn filled_to(depth: usize, leaf: &V) -> Self {
+        Some(T::filled_to(depth.checked_sub(1)?, leaf))
     }
 }
 
@@ -216,7 +221,7 @@ impl<V> Tree<V> for () {
 }
 
 impl<V> Vars<V> for () {
-    fn filled(_: &V) {}
+    fn filled_to(_: usize, _: &V) {}
 }
 
 macro_rules! tuples {
@@ -231,8 +236,8 @@ macro_rules! tuples {
         }
 
         impl<V, $($A: Vars<V>),*> Vars<V> for ($($A,)*) {
-            fn filled(leaf: &V) -> Self {
-                ($($A::filled(leaf),)*)
+            fn filled_to(depth: usize, leaf: &V) -> Self {
+                ($($A::filled_to(depth, leaf),)*)
             }
         }
     };

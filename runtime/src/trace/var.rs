@@ -90,7 +90,9 @@ impl fmt::Debug for Var {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.known_type() {
             Some(ty) => write!(f, "Var({ty})"),
-            None => f.write_str("Var(outside its trace)"),
+            None => f.write_str(
+                "Var(outside any trace; use it inside `compile` or `trace`, or start from an `Eager`)",
+            ),
         }
     }
 }

@@ -23,7 +23,12 @@ fn all_pairs(
         }
 }
 
-/// Tensors of different types are never close. The default tolerances are those of `f64`.
+/// A tolerance in single precision. The default one becomes that type's own.
+fn single(tolerance: f64) -> f32 {
+    if tolerance == f64::EPSILON { f32::EPSILON } else { tolerance as f32 }
+}
+
+/// Tensors of different types are never close. The default tolerances are those of the elements.
 impl AbsDiffEq for Tensor {
     type Epsilon = f64;
 
@@ -32,7 +37,7 @@ impl AbsDiffEq for Tensor {
     }
 
     fn abs_diff_eq(&self, other: &Self, epsilon: f64) -> bool {
-        all_pairs(self, other, |a, b| a.abs_diff_eq(b, epsilon as f32), |a, b| a.abs_diff_eq(b, epsilon))
+        all_pairs(self, other, |a, b| a.abs_diff_eq(b, single(epsilon)), |a, b| a.abs_diff_eq(b, epsilon))
     }
 }
 
@@ -42,8 +47,8 @@ impl RelativeEq for Tensor {
     }
 
     fn relative_eq(&self, other: &Self, epsilon: f64, relative: f64) -> bool {
-        let single = |a: &f32, b: &f32| a.relative_eq(b, epsilon as f32, relative as f32);
-        all_pairs(self, other, single, |a, b| a.relative_eq(b, epsilon, relative))
+        let singles = |a: &f32, b: &f32| a.relative_eq(b, single(epsilon), single(relative));
+        all_pairs(self, other, singles, |a, b| a.relative_eq(b, epsilon, relative))
     }
 }
 
@@ -53,6 +58,6 @@ impl UlpsEq for Tensor {
     }
 
     fn ulps_eq(&self, other: &Self, epsilon: f64, ulps: u32) -> bool {
-        all_pairs(self, other, |a, b| a.ulps_eq(b, epsilon as f32, ulps), |a, b| a.ulps_eq(b, epsilon, ulps))
+        all_pairs(self, other, |a, b| a.ulps_eq(b, single(epsilon), ulps), |a, b| a.ulps_eq(b, epsilon, ulps))
     }
 }

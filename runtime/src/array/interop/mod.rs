@@ -35,6 +35,20 @@ impl<T: AnyScalar> From<&[T]> for Tensor {
     }
 }
 
+impl<T: AnyScalar> From<&Vec<T>> for Tensor {
+    /// A tensor of rank 1.
+    fn from(elements: &Vec<T>) -> Self {
+        elements[..].into()
+    }
+}
+
+impl From<&Self> for Tensor {
+    /// A clone, which shares the elements.
+    fn from(tensor: &Self) -> Self {
+        tensor.clone()
+    }
+}
+
 impl<T: AnyScalar, const N: usize> From<[T; N]> for Tensor {
     /// A tensor of rank 1.
     fn from(elements: [T; N]) -> Self {

@@ -1,6 +1,8 @@
-//! The matrices of `nalgebra`. They are column-major, so a vector or a strided view needs no copy, and a matrix does.
+//! The matrices of `nalgebra`. They are column-major, so a vector needs no copy, and a matrix does.
+//!
+//! There is no strided view of a matrix: nalgebra 0.34 writes out of bounds when it multiplies one whose rows are not adjacent.
 
-use nalgebra::{DMatrix, DMatrixView, DVector, DVectorView, Dim, Dyn, Matrix, RawStorage};
+use nalgebra::{DMatrix, DVector, DVectorView, Dim, Matrix, RawStorage};
 
 use super::tensor;
 use crate::array::{AnyScalar, Tensor};
@@ -41,19 +43,6 @@ impl<'a, T: AnyScalar> TryFrom<&'a Tensor> for DVectorView<'a, T> {
     fn try_from(tensor: &'a Tensor) -> Result<Self> {
         let [length] = extents(tensor, "vector")?;
         Ok(Self::from_slice(tensor.as_slice()?, length))
-    }
-}
-
-impl<'a, T: AnyScalar> TryFrom<&'a Tensor> for DMatrixView<'a, T, Dyn, Dyn> {
-    type Error = Error;
-
-    /// A strided view of a tensor of rank 2.
-    fn try_from(tensor: &'a Tensor) -> Result<Self> {
-        let ([rows, columns], elements) = (extents(tensor, "matrix")?, tensor.as_slice()?);
-        // nalgebra accepts an empty view only with a stride along the empty axis, and none along the other.
-        let [down, across] =
-            if elements.is_empty() { [rows == 0, columns == 0].map(usize::from) } else { [columns, 1] };
-        Ok(Self::from_slice_with_strides(elements, rows, columns, down, across))
     }
 }
 

@@ -1,6 +1,6 @@
 //! The arrays of `ndarray`.
 
-use ndarray::{Array, ArrayBase, ArrayView, ArrayViewMut, Data, Dimension, IxDyn};
+use ndarray::{Array, ArrayBase, ArrayRef, ArrayView, ArrayViewMut, Data, Dimension, IxDyn};
 
 use super::tensor;
 use crate::array::{AnyScalar, Tensor};
@@ -31,6 +31,13 @@ impl<T: AnyScalar, D: Dimension> From<Array<T, D>> for Tensor {
 impl<T: AnyScalar, S: Data<Elem = T>, D: Dimension> From<&ArrayBase<S, D>> for Tensor {
     /// A copy of an array or a view, in any layout.
     fn from(array: &ArrayBase<S, D>) -> Self {
+        Self::from(&**array)
+    }
+}
+
+impl<T: AnyScalar, D: Dimension> From<&ArrayRef<T, D>> for Tensor {
+    /// A copy, from any layout.
+    fn from(array: &ArrayRef<T, D>) -> Self {
         tensor(array.shape(), array.iter().copied().collect())
     }
 }

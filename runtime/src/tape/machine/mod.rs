@@ -188,7 +188,7 @@ impl Kernel {
 fn call(code: &[u8], entry: usize, frame: &mut [usize], rows: usize) {
     // SAFETY: the entry is that of a function with this signature, for a processor with AVX2 and FMA. It touches
     // its frame, and the elements at the positions that it is asked for. Those were checked to lie in their
-    // arrays when the step was built, and the schedule's invariant covers the rest.
+    // arrays when the step was built, and the plan's invariant covers the rest.
     unsafe {
         let function: unsafe extern "sysv64" fn(*mut usize, usize) =
             std::mem::transmute(code[entry..].as_ptr());

@@ -142,7 +142,7 @@ impl Product {
             assert!(from + terms <= k);
             let skipped = [a, b].map(|matrices| from as isize * matrices.columns.stride);
             // SAFETY: `first` checked that all three matrices lie in their arrays, and the factors here are parts
-            // of two. By the schedule's invariant nothing else reaches the result. `gemm` supports `T`.
+            // of two. By the plan's invariant nothing else reaches the result. `gemm` supports `T`.
             #[rustfmt::skip]
             unsafe {
                 gemm::gemm(
