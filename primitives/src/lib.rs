@@ -174,25 +174,26 @@ pub fn compile<L: Typed, I: Structure<L>, O: Tree<Vars: Structure<Var, With<Tens
 /// be used.
 pub type GraphBuilder = primula_runtime::GraphBuilder<PrimitiveOpKind>;
 
-/// A function of tensors that is traced and compiled once for each list of their types.
+/// Like [`compile`], but traces and compiles again for each list of input types that it meets.
+///
+/// The closure states the type of its argument, which is a [`Var`] or a structure of them.
 ///
 /// ```
 /// # use primula::prelude::*;
-/// let slope = jit(|[x, k]| grad(x, |x| sum(k * x * x)));
+/// let slope = jit(|(x, k): (Var, Var)| grad(x, |x| (k * x * x).sum()));
 /// for n in [2, 5, 2] {
-///     let out = slope.run(&[&Tensor::from(vec![1.5; n]), &Tensor::scalar(2.0)])?;
-///     assert_eq!(out[0].as_slice::<f64>()?, vec![6.0; n]);
+///     assert_eq!(slope.run((Tensor::from(vec![1.5; n]), Tensor::scalar(2.0)))?, vec![6.0; n].into());
 /// }
 /// # Ok::<(), primula::Error>(())
 /// ```
-///
-/// [`Jit::new`] takes any number of inputs, and any transforms of a [`Graph`].
-pub fn jit<const N: usize, O: Tree>(function: impl Fn([Var; N]) -> O + Send + Sync + 'static) -> Jit {
-    Jit::new(move |types| match <&[Type; N]>::try_from(types) {
-        Ok(types) => trace(types.clone(), &function),
-        Err(_) => bail!("jit: expected {N} input{}, but got {}", if N == 1 { "" } else { "s" }, types.len()),
-    })
-    .returning::<O>()
+#[track_caller]
+pub fn jit<X, Y, I, O>(function: impl Fn(X) -> Y + Send + Sync + 'static) -> Jit<I, O>
+where
+    X: Structure<Var, With<Tensor> = I>,
+    I: Structure<Tensor, With<Var> = X>,
+    Y: Tree<Vars: Structure<Var, With<Tensor> = O>>,
+{
+    primula_runtime::jit::<PrimitiveOpKind, X, Y, I, O>(function)
 }
 
 /// What generated code uses. None of it is stable.

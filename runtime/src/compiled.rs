@@ -1,6 +1,7 @@
 //! A tape that takes and gives structures of tensors.
 
 use std::fmt;
+use std::panic::Location;
 use std::sync::Arc;
 
 use crate::array::{Tensor, Type};
@@ -9,7 +10,7 @@ use crate::graph::Graph;
 use crate::primitive::OpSet;
 use crate::structure::{Outline, Structure, mismatch};
 use crate::tape::Tape;
-use crate::trace::{Tree, Var, Vars, trace};
+use crate::trace::{Tree, Var, Vars, trace_for};
 
 /// A [`Type`], or a [`Tensor`] that stands for its type.
 pub trait Typed: HasType {}
@@ -80,22 +81,46 @@ pub fn compile<S: OpSet, L: Typed, I: Structure<L>, O: Tree<Vars: Structure<Var,
     inputs: I,
     function: impl FnOnce(I::With<Var>) -> O,
 ) -> Result<Compiled<I::With<Tensor>, R>> {
-    let (blank, mut types, mut outputs) = (Tensor::scalar(false), Vec::new(), None);
+    let mut types = Vec::new();
     inputs.map_leaves(|leaf| types.push(leaf.type_of()));
-    let graph = trace::<S, _, _>(types, |vars| {
-        let mut vars = vars.into_iter();
-        let results = function(inputs.map_leaves(|_| vars.next().expect("each leaf has a type"))).into_vars();
-        outputs = Some(results.map_leaves(|_| blank.clone()));
+    let (graph, outputs) = trace_structure::<S, L, I, O, R>(&inputs, types, function, Location::caller())?;
+    let tape = Arc::new(graph.compile()?);
+    Ok(Compiled { graph, tape, outline: Outline::of(&inputs), inputs: blank(&inputs), outputs })
+}
+
+/// The graph of a closure on a structure like `inputs`, whose leaves have these types, and the structure of its outputs.
+pub(crate) fn trace_structure<
+    S: OpSet,
+    L,
+    I: Structure<L>,
+    O: Tree<Vars: Structure<Var, With<Tensor> = R>>,
+    R,
+>(
+    inputs: &I,
+    types: Vec<Type>,
+    function: impl FnOnce(I::With<Var>) -> O,
+    caller: &'static Location<'static>,
+) -> Result<(Graph, R)> {
+    let mut outputs = None;
+    let traced = |vars| {
+        let results = function(refilled(inputs, vars)).into_vars();
+        outputs = Some(blank(&results));
         results
-    })?;
-    let (tape, outputs) = (Arc::new(graph.compile()?), outputs.expect("the closure has returned"));
-    Ok(Compiled {
-        graph,
-        tape,
-        outline: Outline::of(&inputs),
-        inputs: inputs.map_leaves(|_| blank.clone()),
-        outputs,
-    })
+    };
+    let graph = trace_for::<S, _, _>(caller, types, traced)?;
+    Ok((graph, outputs.expect("the closure has returned")))
+}
+
+/// The same structure, in a form that holds no data and may cross threads.
+pub(crate) fn blank<L, T: Structure<L>>(structure: &T) -> T::With<Tensor> {
+    let nothing = Tensor::scalar(false);
+    structure.map_leaves(|_| nothing.clone())
+}
+
+/// The same structure with these leaves.
+pub(crate) fn refilled<L, T: Structure<L>, U>(structure: &T, leaves: Vec<U>) -> T::With<U> {
+    let mut leaves = leaves.into_iter();
+    structure.map_leaves(|_| leaves.next().expect("there is one for each leaf"))
 }
 
 impl<I: Structure<Tensor>, O: Structure<Tensor, With<Tensor> = O>> Compiled<I, O> {
@@ -118,8 +143,7 @@ impl<I: Structure<Tensor>, O: Structure<Tensor, With<Tensor> = O>> Compiled<I, O
             }
             Err(error)
         });
-        let mut results = results?.into_iter();
-        Ok(self.outputs.map_leaves(|_| results.next().expect("each leaf is an output")))
+        Ok(refilled(&self.outputs, results?))
     }
 
     /// The function of the leaves, in their order, for further transforms or for emitting.

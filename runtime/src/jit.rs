@@ -1,82 +1,110 @@
 //! A function that compiles itself for each signature with which it is called.
 
 use std::fmt;
+use std::panic::Location;
 use std::sync::{Arc, OnceLock};
 
 use crate::array::{Tensor, Type};
 use crate::cache::Cache;
+use crate::compiled::{blank, refilled, trace_structure};
 use crate::error::Result;
 use crate::graph::Graph;
+use crate::primitive::OpSet;
 use crate::record::Function;
-use crate::structure::Structure;
+use crate::structure::{Outline, Structure};
 use crate::tape::CompileOptions;
-use crate::trace::{Tree, tree};
+use crate::trace::{Tree, Var, Vars, tree};
+use crate::value::{Callable, Value};
 
 const CAPACITY: usize = 32;
 
+/// A function, and the structure of its outputs.
+type Instance<O> = Arc<(Arc<Function>, O)>;
+
 /// Empty until the first caller has traced it. Others with that signature wait, and the rest go on.
-type Entry = Arc<OnceLock<Result<Arc<Function>>>>;
+type Entry<O> = Arc<OnceLock<Result<Instance<O>>>>;
 
-type Source = dyn Fn(&[Type]) -> Result<Graph> + Send + Sync;
+/// Takes the structure of the inputs, and their types.
+type Source<I, O> = dyn Fn(&I, Vec<Type>) -> Result<(Graph, O)> + Send + Sync;
 
-/// A function that is traced and compiled once for each list of input types.
+/// A function from one [`Structure`] of tensors to another, which is traced and compiled once for each list of input
+/// types. It comes from `jit`.
 ///
 /// It keeps the tapes of the 32 lists that were used last, and any number of threads may run it.
-pub struct Jit {
-    source: Box<Source>,
+pub struct Jit<I, O> {
+    source: Box<Source<I, O>>,
     options: CompileOptions,
-    functions: Cache<Vec<Type>, Entry>,
-    /// As far as it is known without tracing.
-    pub(crate) output_count: usize,
+    instances: Cache<(Outline, Vec<Type>), Entry<O>>,
 }
 
-impl Jit {
-    /// Takes a function that builds the graph for inputs of some types.
-    pub fn new(source: impl Fn(&[Type]) -> Result<Graph> + Send + Sync + 'static) -> Self {
-        Self {
-            source: Box::new(source),
-            options: CompileOptions::new(),
-            functions: Cache::new(CAPACITY),
-            output_count: 1,
-        }
-    }
+/// Makes a [`Jit`] of a closure, with the operators of set `S`.
+#[track_caller]
+pub fn jit<S: OpSet, X, Y, I, O>(function: impl Fn(X) -> Y + Send + Sync + 'static) -> Jit<I, O>
+where
+    X: Structure<Var, With<Tensor> = I>,
+    I: Structure<Tensor, With<Var> = X>,
+    Y: Tree<Vars: Structure<Var, With<Tensor> = O>>,
+{
+    let caller = Location::caller();
+    let source = move |like: &I, types| trace_structure::<S, _, _, _, _>(like, types, &function, caller);
+    Jit { source: Box::new(source), options: CompileOptions::new(), instances: Cache::new(CAPACITY) }
+}
 
-    /// Says what the traced closure returns.
-    #[doc(hidden)]
-    #[must_use]
-    pub fn returning<O: Tree>(self) -> Self {
-        Self { output_count: tree::failed::<O::Vars>().leaves().len().max(1), ..self }
-    }
-
+impl<I, O: Structure<Tensor, With<Tensor> = O>> Jit<I, O> {
     /// Starts again with room for this many tapes, or for one if that is 0.
     #[must_use]
     pub fn with_capacity(self, capacity: usize) -> Self {
-        Self { functions: Cache::new(capacity), ..self }
+        Self { instances: Cache::new(capacity), ..self }
     }
 
     /// Compiles with these options from now on.
     #[must_use]
     pub fn with_options(self, options: CompileOptions) -> Self {
-        self.functions.entries().clear();
+        self.instances.entries().clear();
         Self { options, ..self }
     }
 
-    /// Computes the outputs, after compiling for the types of these tensors unless that has been done.
-    pub fn run(&self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
-        self.function(&Vec::from_iter(inputs.iter().map(|input| input.ty())))?.tape()?.run(inputs)
+    /// Computes the outputs, after compiling for the types of these tensors unless that has been done. Any part of the
+    /// inputs may be a reference.
+    pub fn run(&self, inputs: impl Structure<Tensor, With<Tensor> = I>) -> Result<O> {
+        let tensors = inputs.leaves();
+        let (function, outputs) = &*self.instance(&inputs, tensors.iter().map(Tensor::ty).collect())?;
+        Ok(refilled(outputs, function.tape()?.run(&Vec::from_iter(&tensors))?))
     }
 
-    pub(crate) fn function(&self, types: &[Type]) -> Result<Arc<Function>> {
-        let entry = self.functions.entries().get_or_insert_ref(types, Entry::default).clone();
-        let trace = || Ok(Arc::new(Function::new((self.source)(types)?, None, self.options.clone())));
+    /// Applies the function to traced or eager values, as [`Graph::call`] applies a graph. An error goes where an op's would.
+    #[track_caller]
+    pub fn call<V: Value>(&self, inputs: impl Tree<V, Vars: Structure<V, With<Tensor> = I>>) -> O::With<V>
+    where
+        O::With<V>: Vars<V>,
+    {
+        let inputs = inputs.into_vars();
+        let values = inputs.leaves();
+        match self.instance(&inputs, values.iter().map(V::ty).collect()) {
+            Ok(instance) => refilled(&instance.1, V::call(&values, Callable::Function(&instance.0))),
+            Err(error) => tree::filled(&V::call(&values, Callable::Failed(&error))[0]),
+        }
+    }
+
+    fn instance<L>(
+        &self,
+        inputs: &impl Structure<L, With<Tensor> = I>,
+        types: Vec<Type>,
+    ) -> Result<Instance<O>> {
+        let key = (Outline::of(inputs), types);
+        let entry = self.instances.entries().get_or_insert_ref(&key, Entry::default).clone();
+        let trace = || {
+            let (graph, outputs) = (self.source)(&blank(inputs), key.1)?;
+            Ok(Arc::new((Arc::new(Function::new(graph, None, self.options.clone())), outputs)))
+        };
         entry.get_or_init(trace).clone()
     }
 }
 
-impl fmt::Debug for Jit {
+impl<I, O> fmt::Debug for Jit<I, O> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let functions = self.functions.entries();
-        let signatures = Vec::from_iter(functions.iter().map(|(types, _)| types));
+        let instances = self.instances.entries();
+        let signatures = Vec::from_iter(instances.iter().map(|((_, types), _)| types));
         f.debug_struct("Jit").field("signatures", &signatures).finish_non_exhaustive()
     }
 }

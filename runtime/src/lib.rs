@@ -90,7 +90,7 @@ pub use crate::eager::{Eager, no_grad, with_strong_zeros};
 pub use crate::emit::{Interface, Source};
 pub use crate::error::{Error, Result};
 pub use crate::graph::Graph;
-pub use crate::jit::Jit;
+pub use crate::jit::{Jit, jit};
 pub use crate::lane::{Bits, Comparable, Element, Field, Integer, Lane, Mask, Number, Ordered, Real};
 pub use crate::nested::{
     bounded_while_loop, checkpoint, cond, hessian, jacfwd, jacrev, scan, vmap, while_loop,

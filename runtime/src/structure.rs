@@ -81,7 +81,7 @@ pub(crate) fn mismatch(expected: &[String], given: &[String]) -> crate::Error {
 #[derive(Clone, Copy)]
 pub struct Path<'a>(Option<(&'a Path<'a>, Step)>);
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Step {
     Field(&'static str),
     Index(usize),
@@ -113,7 +113,7 @@ impl<'a> Path<'a> {
 }
 
 /// The paths of all leaves, in a form that is quick to make and to compare.
-#[derive(Clone, PartialEq)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Outline(Vec<Step>);
 
 impl Outline {

@@ -3,13 +3,15 @@
 use std::fmt;
 use std::iter::{Product, Sum};
 use std::ops::{Neg, Not};
+use std::sync::Arc;
 
 use num_complex::Complex;
 
 use crate::array::{DType, Shape, Tensor, Type};
+use crate::error::Error;
 use crate::graph::Graph;
 use crate::implied::{Assignments, Bitwise, Implies, Operators};
-use crate::jit::Jit;
+use crate::record::Function;
 use crate::structure::Structure;
 use crate::trace::{Constant, Fixed, Join, Leaf, Mode, Operand, Tree, Vars};
 
@@ -94,7 +96,9 @@ pub trait Value:
 #[derive(Clone, Copy)]
 pub enum Callable<'a> {
     Graph(&'a Graph),
-    Jit(&'a Jit),
+    Function(&'a Arc<Function>),
+    /// One that could not be traced. An error in an input comes before this.
+    Failed(&'a Error),
 }
 
 impl Callable<'_> {
@@ -102,7 +106,8 @@ impl Callable<'_> {
     pub(crate) fn output_count(self) -> usize {
         match self {
             Self::Graph(graph) => graph.outputs.len(),
-            Self::Jit(jit) => jit.output_count,
+            Self::Function(function) => function.graph.outputs.len(),
+            Self::Failed(_) => 1,
         }
     }
 }
@@ -218,17 +223,6 @@ impl Graph {
     #[track_caller]
     pub fn call<V: Value>(&self, inputs: impl Tree<V>) -> Vec<V> {
         V::call(&inputs.into_vars().leaves(), Callable::Graph(self))
-    }
-}
-
-impl Jit {
-    /// Applies the function to traced or eager values, as [`Graph::call`] applies a graph.
-    ///
-    /// If it cannot be traced for their types, the results hold the error. There is then only one for a `Vec`, or
-    /// after [`new`](Self::new).
-    #[track_caller]
-    pub fn call<V: Value>(&self, inputs: impl Tree<V>) -> Vec<V> {
-        V::call(&inputs.into_vars().leaves(), Callable::Jit(self))
     }
 }
 

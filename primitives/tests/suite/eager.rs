@@ -196,8 +196,8 @@ fn so_is_each_op_and_control_flow() {
     });
     assert_call_agrees(&graph, &[x], &[Tensor::scalar(2.0), vector(&[1.0, -2.0, 3.0, 0.5])]);
 
-    let (norm, y) = (jit(|[x]| sqrt(sum(x * x))), Eager::leaf(vec![3.0, 4.0]));
-    (5 * &norm.call(&y)[0]).backward().unwrap();
+    let (norm, y) = (jit(|x: Var| sqrt(sum(x * x))), Eager::leaf(vec![3.0, 4.0]));
+    (5 * norm.call(&y)).backward().unwrap();
     assert_close(&[y.grad().unwrap()], &[vector(&[3.0, 4.0])]);
     assert_fails(graph.call(&y)[0].tensor(), &["call: ", "f64[4]", "f64[2]"]);
 }
@@ -273,14 +273,15 @@ fn a_trace_refuses_the_scopes_of_eager_mode_and_a_leaf_even_under_no_grad() {
     );
     assert_fails(trace([Type::f64([])], |[x]| with_strong_zeros(|| sqrt(x))), &["Graph::with_strong_zeros"]);
     let w = Eager::leaf(Tensor::scalar(2.0));
-    let scaled = jit(move |[x]| x * &w);
-    assert_fails(no_grad(|| scaled.call(scalar(3.0)))[0].tensor(), &["requires a gradient"]);
+    let scaled = jit(move |x: Var| x * &w);
+    assert_fails(no_grad(|| scaled.call(scalar(3.0))).tensor(), &["requires a gradient"]);
 }
 
 #[test]
 fn every_result_of_a_failed_jit_holds_the_error() {
-    let results = jit(|[a, b]| (a + b, a * b)).call([2, 3].map(|n| Eager::from(vector(&vec![0.0; n]))));
-    assert_fails(results[1].tensor(), &["do not broadcast"]);
+    let results =
+        jit(|[a, b]: [Var; 2]| (a + b, a * b)).call([2, 3].map(|n| Eager::from(vector(&vec![0.0; n]))));
+    assert_fails(results.1.tensor(), &["do not broadcast"]);
 }
 
 #[test]

@@ -9,10 +9,10 @@ use primula::prelude::*;
 
 use crate::support::*;
 
-fn counted() -> (Jit, Arc<AtomicUsize>) {
+fn counted() -> (Jit<Tensor, Tensor>, Arc<AtomicUsize>) {
     let traces = Arc::new(AtomicUsize::new(0));
     let counter = traces.clone();
-    let total = jit(move |[x]| {
+    let total = jit(move |x: Var| {
         counter.fetch_add(1, SeqCst);
         reduce_sum(x, [0])
     });
@@ -24,11 +24,11 @@ fn the_least_recently_used_tape_makes_room() {
     let (total, traces) = counted();
     let total = total.with_capacity(2);
     let counts = [1, 2, 1, 3, 1, 2].map(|n| {
-        assert_eq!(total.run(&[&vector(&vec![1.0; n])]).unwrap(), [Tensor::scalar(n as f64)]);
+        assert_eq!(total.run(vector(&vec![1.0; n])).unwrap(), Tensor::scalar(n as f64));
         traces.load(SeqCst)
     });
     assert_eq!(counts, [1, 2, 2, 3, 3, 4]);
-    assert_eq!(total.run(&[&Tensor::from(vec![1, 1])]).unwrap(), [Tensor::scalar(2)]);
+    assert_eq!(total.run(Tensor::from(vec![1, 1])).unwrap(), Tensor::scalar(2));
 }
 
 #[test]
@@ -38,7 +38,7 @@ fn threads_compile_each_signature_once() {
         for _ in 0..4 {
             scope.spawn(|| {
                 (1..6).for_each(|n| {
-                    assert_eq!(reals(&total.run(&[&vector(&vec![2.0; n])]).unwrap()[0]), [2.0 * n as f64])
+                    assert_eq!(reals(&total.run(vector(&vec![2.0; n])).unwrap()), [2.0 * n as f64])
                 })
             });
         }
@@ -49,10 +49,18 @@ fn threads_compile_each_signature_once() {
 #[test]
 fn an_error_leaves_it_usable() {
     let (total, _) = counted();
-    assert_fails(total.run(&[&Tensor::scalar(1.0)]), &["reduce_sum(f64[]", "jit.rs"]);
-    assert_fails(total.run(&[]), &["expected 1 input, but got 0"]);
-    assert_eq!(total.run(&[&vector(&[1.0, 2.0])]).unwrap(), [Tensor::scalar(3.0)]);
+    assert_fails(total.run(Tensor::scalar(1.0)), &["reduce_sum(f64[]", "jit.rs"]);
+    assert_fails(trace([Type::f64([])], |[x]| total.call(x)), &["reduce_sum(f64[]"]);
+    assert_eq!(total.run(vector(&[1.0, 2.0])).unwrap(), Tensor::scalar(3.0));
+}
 
-    let gradient = Jit::new(|types| trace(types, |xs| sum(concatenate(xs, 0)))?.grad(&[0]));
-    assert_eq!(gradient.run(&[&vector(&[5.0]), &vector(&[6.0, 7.0])]).unwrap(), [vector(&[1.0])]);
+#[test]
+fn the_lengths_of_lists_are_part_of_a_signature() {
+    let scaled =
+        jit(|(xs, ks): (Vec<Var>, Vec<Var>)| Vec::from_iter(xs.iter().map(|x| x * ks.iter().sum::<Var>())));
+    let numbers = [2.0, 3.0, 5.0].map(Tensor::scalar);
+    assert_eq!(scaled.run(numbers.split_at(1)).unwrap(), [16.0.into()]);
+    assert_eq!(scaled.run(numbers.split_at(2)).unwrap(), [10.0.into(), 15.0.into()]);
+    let slope = compile(&numbers[0], |x| grad(x, |x| scaled.call((vec![x], vec![x, x]))[0])).unwrap();
+    assert_eq!(slope.run(&numbers[0]).unwrap(), 8.0.into());
 }

@@ -94,7 +94,8 @@ impl<S: OpSet> Engine for Eager<S> {
         let inputs = Vec::from_iter(inputs.iter().map(|input| input.handle.clone()));
         let function = match callee {
             Callable::Graph(graph) => signatures::graph(graph),
-            Callable::Jit(jit) => jit.function(&Vec::from_iter(inputs.iter().map(Handle::ty))),
+            Callable::Function(function) => Ok(function.clone()),
+            Callable::Failed(error) => Err(error.clone()),
         };
         match function {
             Ok(function) => {

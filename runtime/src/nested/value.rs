@@ -27,16 +27,14 @@ impl Engine for Var {
             "call",
             || vec![Var::failed(); callee.output_count()],
             || {
-                let (inputs, graph) = (
-                    inputs.to_vec(),
-                    &match callee {
-                        Callable::Graph(graph) => graph.clone(),
-                        Callable::Jit(jit) => {
-                            jit.function(&Vec::from_iter(inputs.iter().map(Var::ty)))?.graph.clone()
-                        }
-                    },
-                );
-                Ok(inline(graph, &[&fitted("input", &inputs, &graph.input_types())?]).map(Var::new).collect())
+                let graph = match callee {
+                    Callable::Graph(graph) => graph,
+                    Callable::Function(function) => &function.graph,
+                    Callable::Failed(error) => return Err(error.clone()),
+                };
+                Ok(inline(graph, &[&fitted("input", &inputs.to_vec(), &graph.input_types())?])
+                    .map(Var::new)
+                    .collect())
             },
         )
     }

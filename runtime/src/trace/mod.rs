@@ -22,6 +22,8 @@ mod tangent;
 pub(crate) mod tree;
 mod var;
 
+use std::panic::Location;
+
 pub(crate) use apply::{Callee, Target, apply, apply_to_all, apply_to_values};
 pub use arg::Arg;
 pub(crate) use arg::Args;
@@ -59,7 +61,15 @@ pub fn trace<S: OpSet, I: TraceInputs, O: Tree>(
     inputs: I,
     function: impl FnOnce(I::Vars) -> O,
 ) -> Result<Graph> {
-    let caller = std::panic::Location::caller();
+    trace_for::<S, I, O>(Location::caller(), inputs, function)
+}
+
+/// An error that no op has placed is put at `caller`.
+pub(crate) fn trace_for<S: OpSet, I: TraceInputs, O: Tree>(
+    caller: &'static Location<'static>,
+    inputs: I,
+    function: impl FnOnce(I::Vars) -> O,
+) -> Result<Graph> {
     let graph = build(S::roles(), || {
         let vars = inputs.declare()?;
         outputs_of(|| function(vars))
