@@ -35,7 +35,7 @@ MORE_SHAPES = [[0], [2, 0], [2, 2, 2], [2, 1, 2, 13], [40, 40], [7, 2, 100]]
 for name, cycles in CYCLES.items():
     for index, cycle in enumerate(cycles):
         for shape in SHAPES + (MORE_SHAPES if index == 0 else []):
-            array = np.resize(np.array(cycle), shape).astype(DTYPES[name])
+            array: np.ndarray = np.resize(np.array(cycle), shape).astype(DTYPES[name])
             parts = [[repr(float(z.real)), repr(float(z.imag))] for z in cycle]
             case = {"dtype": name, "shape": shape, "cycle": parts, "text": str(array)}
             print(json.dumps(case))

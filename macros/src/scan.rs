@@ -5,6 +5,7 @@
 
 use proc_macro2::{TokenStream, TokenTree};
 use quote::ToTokens;
+use syn::ext::IdentExt;
 use syn::visit::{self, Visit};
 use syn::{Expr, ExprClosure, Ident, Member, PatIdent};
 
@@ -173,4 +174,9 @@ impl<'ast> Visit<'ast> for Scan<'_> {
     fn visit_macro(&mut self, call: &'ast syn::Macro) {
         identifiers(call.tokens.to_token_stream()).iter().for_each(|name| self.mention(name, None, false));
     }
+}
+
+/// Whether some tokens might use a name.
+pub fn mentions(code: &impl quote::ToTokens, name: &Ident) -> bool {
+    identifiers(code.to_token_stream()).iter().any(|found| found.unraw() == name.unraw())
 }

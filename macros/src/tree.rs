@@ -1,21 +1,16 @@
 //! `#[derive(Tree)]`, which treats a struct as the tuple of its fields.
 
-use proc_macro2::{Span, TokenStream, TokenTree};
+use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::ext::IdentExt;
 use syn::spanned::Spanned;
-use syn::{Data, DeriveInput, Error, GenericParam, Ident, Member, Path, Result, parse_quote};
+use syn::{Data, DeriveInput, Error, GenericParam, Ident, Member, Path, Result};
+
+use crate::parse::{default_crate, path};
+use crate::scan::mentions;
 
 pub fn expand(input: TokenStream) -> TokenStream {
     syn::parse2(input).and_then(|input| derive(&input)).unwrap_or_else(Error::into_compile_error)
-}
-
-fn mentions(tokens: TokenStream, name: &Ident) -> bool {
-    tokens.into_iter().any(|token| match token {
-        TokenTree::Ident(ident) => ident == *name,
-        TokenTree::Group(group) => mentions(group.stream(), name),
-        _ => false,
-    })
 }
 
 /// The one type parameter, which stands for the leaves.
@@ -38,13 +33,13 @@ fn leaf(input: &DeriveInput) -> Result<&Ident> {
 }
 
 fn crate_path(input: &DeriveInput) -> Result<Path> {
-    let mut krate = parse_quote!(::primula);
+    let mut krate = default_crate();
     for attribute in input.attrs.iter().filter(|attribute| attribute.path().is_ident("tree")) {
         attribute.parse_nested_meta(|option| {
             if !option.path.is_ident("crate") {
                 return Err(option.error("the only option is `crate = path`"));
             }
-            option.value()?.parse().map(|path| krate = path)
+            path(&option).map(|path| krate = path)
         })?;
     }
     Ok(krate)
@@ -55,7 +50,7 @@ fn derive(input: &DeriveInput) -> Result<TokenStream> {
         return Err(Error::new_spanned(&input.ident, "only a struct can be a `Tree`"));
     };
     let (name, leaf, krate) = (&input.ident, leaf(input)?, crate_path(input)?);
-    if let Some(field) = data.fields.iter().find(|field| !mentions(field.ty.to_token_stream(), leaf)) {
+    if let Some(field) = data.fields.iter().find(|field| !mentions(&field.ty, leaf)) {
         let advice =
             format!("each field of a `Tree` holds leaves of type `{leaf}`; keep settings outside it");
         return Err(Error::new_spanned(&field.ty, advice));

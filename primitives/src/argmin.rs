@@ -1,4 +1,4 @@
-//! Losses as problems for the solvers of [`argmin`]. It needs the feature `argmin`.
+//! Losses as problems for the solvers of the crate `argmin`. It needs the feature `argmin`.
 
 use std::fmt;
 use std::sync::{Arc, OnceLock};

@@ -21,7 +21,7 @@ pub struct Error {
     cause: Cause,
 }
 
-/// What the checks of a rule need to tell apart.
+/// What the engine and the checks of a rule need to tell apart.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Cause {
     Panic,

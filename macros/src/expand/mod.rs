@@ -16,7 +16,8 @@ use syn::ext::IdentExt;
 use syn::{Ident, ItemFn};
 
 use crate::model::{self, DType, Op, Residual, Slot, SlotType};
-use crate::{Errors, parse, scan, validate};
+use crate::scan::mentions;
+use crate::{Errors, parse, validate};
 
 pub fn primitive(options: TokenStream, item: TokenStream) -> TokenStream {
     let mut errors = Errors::default();
@@ -172,9 +173,4 @@ fn optional(value: Option<TokenStream>) -> TokenStream {
         || quote!(::core::option::Option::None),
         |value| quote!(::core::option::Option::Some(#value)),
     )
-}
-
-/// Whether some tokens might use a name.
-fn mentions(code: &impl ToTokens, name: &Ident) -> bool {
-    scan::identifiers(code.to_token_stream()).iter().any(|found| found.unraw() == name.unraw())
 }

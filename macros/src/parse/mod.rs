@@ -7,7 +7,7 @@ mod signature;
 use syn::ItemFn;
 
 pub use blocks::peel;
-pub use options::{default_crate, options};
+pub use options::{default_crate, options, path};
 pub use signature::{is_param, last_segment, member_of, returned_types};
 
 use crate::model::{Form, Op, Options};

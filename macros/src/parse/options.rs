@@ -35,7 +35,7 @@ pub fn options(tokens: TokenStream, errors: &mut Errors) -> Options {
     Options { krate: krate.unwrap_or_else(default_crate), set, residuals }
 }
 
-fn path(meta: &ParseNestedMeta<'_>) -> Result<Path> {
+pub fn path(meta: &ParseNestedMeta<'_>) -> Result<Path> {
     let input = meta.value()?;
     if input.peek(LitStr) { input.parse::<LitStr>()?.parse() } else { input.parse() }
 }

@@ -23,13 +23,13 @@ pub fn clz<T: Integer>(x: T) -> T {
 /// The upper half of the exact product.
 #[primitive]
 pub fn mul_hi<T: Integer>(a: T, b: T) -> T {
-    a.mul_high(b)
+    a.mul_hi(b)
 }
 
 /// The exact product, as its lower half and its upper half.
 #[primitive]
 pub fn mul_wide<T: Integer>(a: T, b: T) -> (T, T) {
-    (a * b, a.mul_high(b))
+    (a * b, a.mul_hi(b))
 }
 
 /// The same bits, as a type of the same size. No derivative passes through an integer.

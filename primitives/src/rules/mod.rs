@@ -1,5 +1,6 @@
 //! The standard ops, by family. Each is declared as an outside author would declare it, except that an
-//! array op may state in `lower!` which class of the tape it belongs to.
+//! array op may state in `lower!` which class of the tape it belongs to, and that `compare` uses one
+//! private helper.
 
 mod activations;
 mod arithmetic;
@@ -19,9 +20,11 @@ mod product;
 mod reductions;
 mod special;
 mod strong;
+mod total;
 mod triangles;
 mod trigonometric;
 mod views;
+mod windows;
 
 pub use activations::*;
 pub use arithmetic::*;
@@ -42,3 +45,4 @@ pub use strong::*;
 pub use triangles::*;
 pub use trigonometric::*;
 pub use views::*;
+pub use windows::*;

@@ -1,7 +1,8 @@
 //! Reductions. The listed axes leave the result, so an empty list reduces nothing.
 
 use super::batching::shifted;
-use super::positions::{Total, for_each_position, offset};
+use super::positions::{for_each_position, offset};
+use super::total::Total;
 use crate::__private::{Class, Reduction};
 use crate::Comparison::{Eq, Gt, Lt, Ne};
 use crate::prelude::*;

@@ -104,7 +104,7 @@ fn a_graph_can_be_read() {
     let graph = trace([Type::f32([2, 3])], |[x]| reduce_sum(x * 2, [1])).unwrap();
     let [two, product, total] = Vec::from_iter(graph.nodes()).try_into().unwrap();
     assert!(matches!(two.operation(), Ok(Operation::Fill(scalar)) if scalar == Tensor::scalar(2_f32)));
-    assert_eq!((product.operands(), total.operands(), graph.outputs()), (vec![0, 1], vec![2], vec![3]));
+    assert!(product.operands().eq([0, 1]) && total.operands().eq([2]) && graph.outputs().eq([3]));
     let Ok(Operation::Call(call)) = total.operation() else { panic!("{total:?}") };
     assert_eq!(call.kind(), Some(PrimitiveOpKind::ReduceSum));
     assert_eq!(call.params::<ops::ReduceSum>().unwrap().axes, [1]);

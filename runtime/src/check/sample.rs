@@ -270,7 +270,7 @@ impl Sampler {
     pub fn ask_for_samples(&self, problem: impl fmt::Display) -> Error {
         let latest =
             self.latest.iter().map(|error| format!("\nnote: one was left out because of this: {error}"));
-        let example = self.rule.inputs().next().unwrap_or("x");
+        let example = self.rule.input_names().next().unwrap_or("x");
         let help = match self.rule.is_elementwise() {
             true => format!("say where the op is finite and smooth, as in `check!({example} = 0.1..10.0)`"),
             false => {

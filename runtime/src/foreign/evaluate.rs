@@ -52,8 +52,7 @@ pub(super) fn evaluate<R: Runtime + ?Sized>(
     graph.nodes().flat_map(|node| node.operands()).chain(graph.outputs()).for_each(|value| uses[value] += 1);
     let mut values = Vec::from_iter(inputs.iter().map(|&input| Some(input.clone())));
     for node in graph.nodes() {
-        let numbers = node.operands();
-        let operands = Vec::from_iter(numbers.iter().filter_map(|&operand| values[operand].as_ref()));
+        let operands = Vec::from_iter(node.operands().filter_map(|operand| values[operand].as_ref()));
         let results = Evaluation { runtime, roles: graph.roles }.node(node, &operands)?;
         values.extend(
             results
@@ -61,12 +60,12 @@ pub(super) fn evaluate<R: Runtime + ?Sized>(
                 .zip(node.results())
                 .map(|(result, value)| (uses[value] > 0).then_some(result)),
         );
-        for operand in numbers {
+        for operand in node.operands() {
             uses[operand] -= 1;
             values[operand].take_if(|_| uses[operand] == 0);
         }
     }
-    Ok(graph.outputs().into_iter().filter_map(|output| values[output].clone()).collect())
+    Ok(graph.outputs().filter_map(|output| values[output].clone()).collect())
 }
 
 struct Evaluation<'r, R: ?Sized> {

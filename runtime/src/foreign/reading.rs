@@ -18,8 +18,8 @@ impl Graph {
     }
 
     /// The numbers of the values that are the outputs.
-    pub fn outputs(&self) -> Vec<usize> {
-        self.outputs.iter().map(|output| output.index()).collect()
+    pub fn outputs(&self) -> impl ExactSizeIterator<Item = usize> + DoubleEndedIterator {
+        self.outputs.iter().map(|output| output.index())
     }
 }
 
@@ -76,8 +76,8 @@ pub enum Operation<'g> {
 
 impl<'g> Node<'g> {
     /// The numbers of the values that it reads.
-    pub fn operands(&self) -> Vec<usize> {
-        self.node.operands.iter().map(|operand| operand.index()).collect()
+    pub fn operands(&self) -> impl ExactSizeIterator<Item = usize> + DoubleEndedIterator + use<'g> {
+        self.node.operands.iter().map(|operand| operand.index())
     }
 
     /// The numbers of the values that it gives.
@@ -185,7 +185,7 @@ impl fmt::Debug for Call<'_> {
 impl fmt::Debug for Node<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = f.debug_struct("Node");
-        fields.field("operation", &self.operation()).field("operands", &self.operands());
+        fields.field("operation", &self.operation()).field("operands", &Vec::from_iter(self.operands()));
         fields.field("results", &self.results()).finish()
     }
 }

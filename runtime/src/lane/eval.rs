@@ -1,7 +1,7 @@
 //! What each micro-op means, one element at a time.
 //!
-//! This is the yardstick for the SIMD loops, so it shares no arithmetic with them. An `f32` is
-//! computed in `f64` and rounded, which is exact for arithmetic and nearly so for `libm`'s functions.
+//! This is the yardstick for the SIMD loops, so it shares no arithmetic with them. Interpreters, and machine code for its
+//! rare cases, call it instead. An `f32` is computed in `f64` and rounded, which is exact for arithmetic and nearly so for `libm`'s functions.
 
 use super::{Binary, Compare, Instr, Math, Program, Reg, Unary};
 use crate::array::{DType, Kind, Literal};

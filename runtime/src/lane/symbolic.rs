@@ -329,7 +329,7 @@ macro_rules! integers {
         impl Integer for Lane<$E> {
             methods! { leading_zeros = |x| x.unary(Unary::LeadingZeros); }
 
-            fn mul_high(self, other: impl Into<Self>) -> Self {
+            fn mul_hi(self, other: impl Into<Self>) -> Self {
                 self.binary(Binary::MulHigh, other)
             }
         }

@@ -122,7 +122,7 @@ pub trait Integer: Ordered + Bits + Shl<Output = Self> + Shr<Output = Self> {
     /// How many zero bits come before the first one, which for 0 is the width.
     fn leading_zeros(self) -> Self;
     /// The upper half of the exact product. `*` gives the lower half.
-    fn mul_high(self, other: impl Into<Self>) -> Self;
+    fn mul_hi(self, other: impl Into<Self>) -> Self;
 }
 
 /// A real or complex number. Complex functions take their principal branch.

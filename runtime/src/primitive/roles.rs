@@ -4,7 +4,7 @@ use super::{Op, Primitive, Rule};
 use crate::array::{DType, Shape};
 use crate::error::{Cause, Error, Result};
 
-/// A rule table made by `primitive_set!`. A trace takes its operators from one.
+/// A rule table made by `primitive_set!`. A trace takes its operators from one. Only that macro implements this trait.
 pub trait OpSet: Sized + 'static {
     #[doc(hidden)]
     fn roles() -> &'static Roles;

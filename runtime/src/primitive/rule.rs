@@ -60,11 +60,13 @@ impl Rule {
     }
 
     /// The names of the inputs, without the parameters.
-    pub fn inputs(&self) -> impl ExactSizeIterator<Item = &'static str> {
+    pub fn input_names(&self) -> impl ExactSizeIterator<Item = &'static str> {
         self.0.inputs.iter().map(|slot| slot.name)
     }
 
-    /// The groups of inputs in which the op is linear, each with the other inputs fixed.
+    /// The groups of inputs in which the op is linear, each with the other inputs fixed. It is for the op reference,
+    /// and does not tell a slice that is linear as a whole from one that is in each member.
+    #[doc(hidden)]
     pub fn linear_inputs(&self) -> impl ExactSizeIterator<Item = &'static [usize]> {
         self.0.transposes.iter().map(|transpose| transpose.inputs)
     }

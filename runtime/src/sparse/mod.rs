@@ -6,26 +6,16 @@
 mod classes;
 mod colour;
 mod detect;
+mod pattern;
 mod set;
 
-use std::fmt;
-
 use self::colour::Colouring;
+pub use self::pattern::Sparsity;
 use crate::array::{Tensor, Type};
 use crate::error::{Result, if_supported};
 use crate::graph::{Def, Graph, ValueId, Values};
 use crate::trace::{apply_to_values, build, declare, reshape, roles, with_builder};
 use crate::transform::jacobian::{Mode, check_matrix, products, starts};
-
-/// Where a matrix may have nonzero entries, in compressed sparse row form.
-///
-/// The rows are the elements of all the outputs, and the columns those of the inputs at `wrt`, each in order.
-#[derive(Clone, PartialEq, Eq)]
-pub struct Sparsity {
-    columns: usize,
-    row_offsets: Vec<usize>,
-    column_indices: Vec<usize>,
-}
 
 /// A sparse Jacobian or Hessian, as a function.
 #[derive(Clone, Debug)]
@@ -37,64 +27,6 @@ pub struct SparseMatrix {
     pub sparsity: Sparsity,
     /// How many forward and reverse products the graph computes. They run as a batch.
     pub passes: usize,
-}
-
-impl Sparsity {
-    /// The numbers of rows and of columns.
-    pub fn shape(&self) -> (usize, usize) {
-        (self.row_offsets.len() - 1, self.columns)
-    }
-
-    /// Where each row starts among the entries, and then their number.
-    pub fn row_offsets(&self) -> &[usize] {
-        &self.row_offsets
-    }
-
-    /// The column of each entry. They ascend within a row.
-    pub fn column_indices(&self) -> &[usize] {
-        &self.column_indices
-    }
-
-    /// The row and the column of each entry.
-    pub fn entries(&self) -> impl Iterator<Item = (usize, usize)> {
-        (0..self.shape().0).flat_map(|row| self.row(row).iter().map(move |&column| (row, column)))
-    }
-
-    fn row(&self, row: usize) -> &[usize] {
-        &self.column_indices[self.row_offsets[row]..self.row_offsets[row + 1]]
-    }
-
-    fn transposed(&self) -> Self {
-        let mut row_offsets = vec![0; self.columns + 1];
-        self.column_indices.iter().for_each(|&column| row_offsets[column + 1] += 1);
-        (0..self.columns).for_each(|column| row_offsets[column + 1] += row_offsets[column]);
-        let (mut next, mut column_indices) = (row_offsets.clone(), vec![0; self.column_indices.len()]);
-        for (row, column) in self.entries() {
-            column_indices[next[column]] = row;
-            next[column] += 1;
-        }
-        Self { columns: self.shape().0, row_offsets, column_indices }
-    }
-}
-
-impl fmt::Display for Sparsity {
-    /// Draws a small pattern, and gives the size of any.
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const MOST_DRAWN: usize = 40;
-        let (rows, columns) = self.shape();
-        write!(f, "{rows} × {columns} with {} entries", self.column_indices.len())?;
-        for row in (0..rows).take_while(|_| rows.max(columns) <= MOST_DRAWN) {
-            let marks = (0..columns).map(|column| if self.row(row).contains(&column) { 'x' } else { '.' });
-            write!(f, "\n{}", String::from_iter(marks))?;
-        }
-        Ok(())
-    }
-}
-
-impl fmt::Debug for Sparsity {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
-    }
 }
 
 impl Graph {

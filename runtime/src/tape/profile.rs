@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::Tape;
 use super::routine::Routine;
-use super::step::{Action, Step};
+use super::step::{Action, Step, distinct};
 use crate::array::Tensor;
 use crate::error::{Result, count, list};
 
@@ -68,13 +68,12 @@ impl Tape {
         }
         let steps = self.main.steps.iter().zip(times).map(|(step, mut samples)| {
             samples.sort_unstable();
-            let mut seen = rustc_hash::FxHashSet::default();
             StepProfile {
                 time: samples[samples.len() / 2],
                 bytes_read: step.traffic[0],
                 bytes_written: step.traffic[1],
                 working_bytes: step.working_bytes.iter().sum(),
-                ops: ops(step).into_iter().filter(|&op| seen.insert(op)).collect(),
+                ops: distinct(ops(step)),
                 description: describe(step),
             }
         });

@@ -61,20 +61,14 @@ pub(super) fn steps(flow: &mut Dataflow, fusion: &Fusion, target: &mut Target) -
     let drafts = Vec::from_iter(fusion.groups.iter().map(|group| Draft::new(flow, group, &fusion.is_stored)));
     let mut users = flow.arrays.table(0);
     for draft in &drafts {
-        draft
-            .reads
-            .iter()
-            .chain(&draft.writes)
-            .collect::<BTreeSet<_>>()
-            .into_iter()
-            .for_each(|&array| users[array] += 1);
+        distinct(draft.reads.iter().chain(&draft.writes)).into_iter().for_each(|&array| users[array] += 1);
     }
     flow.outputs.iter().for_each(|&output| users[output] += 1);
     let drafts = drafts.into_iter().filter(|draft| !draft.writes.is_empty());
     drafts.map(|draft| draft.finish(flow, &users, target)).collect()
 }
 
-fn distinct<T: Ord + Copy>(items: impl IntoIterator<Item = T>) -> Vec<T> {
+pub(super) fn distinct<T: Ord + Copy>(items: impl IntoIterator<Item = T>) -> Vec<T> {
     let mut seen = BTreeSet::new();
     items.into_iter().filter(|&item| seen.insert(item)).collect()
 }

@@ -14,6 +14,8 @@ use crate::structure::{Outline, Structure, leaf};
 
 /// A value of type `V`, or a tuple, array, `Vec`, `Option`, `Result` or `#[derive(Tree)]` struct of trees.
 ///
+/// Only the derive implements this trait outside Primula.
+///
 /// In a trace, a tensor, a literal and a [`Constant`] are values too. A range such as `0..n` or `(1..=n).rev()` stands for the `i64` vector of its numbers.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a value, or a structure of values",

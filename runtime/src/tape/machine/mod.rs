@@ -4,13 +4,12 @@
 //! with registers, and [`emit`] puts loops around them. A tape's kernels share one mapping, which is
 //! written, and only then made executable.
 
-#![expect(unsafe_code, reason = "calling emitted code")]
-
 mod allocate;
 mod assembler;
 mod block;
 mod calls;
 mod emit;
+mod enter;
 mod floats;
 mod frame;
 mod insn;
@@ -29,6 +28,7 @@ use num_integer::Integer;
 use self::assembler::Assembler;
 use self::calls::Callback;
 use self::emit::Emitter;
+use self::enter::call;
 use self::streams::Stream;
 use self::translate::Translator;
 use super::backend::Scratch;
@@ -180,18 +180,5 @@ impl Kernel {
             }
             (now, next) = (next, now);
         }
-    }
-}
-
-/// Calls one of a kernel's functions, once its frame has the pointers.
-#[inline(always)]
-fn call(code: &[u8], entry: usize, frame: &mut [usize], rows: usize) {
-    // SAFETY: the entry is that of a function with this signature, for a processor with AVX2 and FMA. It touches
-    // its frame, and the elements at the positions that it is asked for. Those were checked to lie in their
-    // arrays when the step was built, and the plan's invariant covers the rest.
-    unsafe {
-        let function: unsafe extern "sysv64" fn(*mut usize, usize) =
-            std::mem::transmute(code[entry..].as_ptr());
-        function(frame.as_mut_ptr(), rows);
     }
 }

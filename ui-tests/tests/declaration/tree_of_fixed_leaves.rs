@@ -1,0 +1,8 @@
+use primula::prelude::*;
+
+#[derive(Clone, Tree)]
+struct Line {
+    slope: Tensor,
+}
+
+fn main() {}
