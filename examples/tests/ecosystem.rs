@@ -57,7 +57,7 @@ fn nalgebra_is_read_by_rows() -> Result<()> {
     );
     let dynamic = DMatrix::<i32>::try_from(matrix())?;
     assert!(dynamic == fixed && Tensor::from(dynamic) == matrix());
-    assert_eq!(DMatrix::<f32>::try_from(Tensor::zeros(&Type::f32([0, 3]))?)?.shape(), (0, 3));
+    assert_eq!(DMatrix::<f32>::try_from(Tensor::zeros(Type::f32([0, 3]))?)?.shape(), (0, 3));
     Ok(())
 }
 
@@ -121,7 +121,7 @@ fn tensors_print_as_numpy_does() {
             .map(|[re, im]| Complex::<f64>::new(re.parse().unwrap(), im.parse().unwrap()));
         let tensor = Tensor::from_fn(shape, |_| elements.next().unwrap())
             .unwrap()
-            .cast(dtype.parse().unwrap())
+            .convert(dtype.parse().unwrap())
             .unwrap();
         if tensor.to_string() != text {
             faults += &format!("{} prints as\n{tensor}\nand not as\n{text}\n", tensor.ty());

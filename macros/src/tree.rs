@@ -3,8 +3,9 @@
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::ext::IdentExt;
+use syn::meta::ParseNestedMeta;
 use syn::spanned::Spanned;
-use syn::{Data, DeriveInput, Error, GenericParam, Ident, Member, Path, Result};
+use syn::{Attribute, Data, DeriveInput, Error, Field, GenericParam, Ident, Member, Path, Result};
 
 use crate::parse::{default_crate, path};
 use crate::scan::mentions;
@@ -32,29 +33,44 @@ fn leaf(input: &DeriveInput) -> Result<&Ident> {
     }
 }
 
-fn crate_path(input: &DeriveInput) -> Result<Path> {
-    let mut krate = default_crate();
-    for attribute in input.attrs.iter().filter(|attribute| attribute.path().is_ident("tree")) {
-        attribute.parse_nested_meta(|option| {
-            if !option.path.is_ident("crate") {
-                return Err(option.error("the only option is `crate = path`"));
+/// Reads the one option that these attributes may have, if they have it.
+fn option<T>(
+    attributes: &[Attribute],
+    (name, spelling): (&str, &str),
+    read: impl Fn(&ParseNestedMeta<'_>) -> Result<T>,
+) -> Result<Option<T>> {
+    let mut value = None;
+    for attribute in attributes.iter().filter(|attribute| attribute.path().is_ident("tree")) {
+        attribute.parse_nested_meta(|option| match () {
+            _ if !option.path.is_ident(name) => {
+                Err(option.error(format!("the only option here is `{spelling}`")))
             }
-            path(&option).map(|path| krate = path)
+            _ if value.is_some() => Err(option.error(format!("`{name}` is given twice"))),
+            _ => read(&option).map(|read| value = Some(read)),
         })?;
     }
-    Ok(krate)
+    Ok(value)
+}
+
+fn is_setting(field: &Field, leaf: &Ident) -> Result<bool> {
+    let is_marked = option(&field.attrs, ("setting", "setting"), |_| Ok(()))?.is_some();
+    let advice = match (is_marked, mentions(&field.ty, leaf)) {
+        (true, true) => format!("a setting cannot hold leaves of type `{leaf}`; remove `#[tree(setting)]`"),
+        (false, false) => format!(
+            "this field holds no leaf of type `{leaf}`; make it one, or mark it `#[tree(setting)]` if it needs no gradient"
+        ),
+        _ => return Ok(is_marked),
+    };
+    Err(Error::new_spanned(&field.ty, advice))
 }
 
 fn derive(input: &DeriveInput) -> Result<TokenStream> {
     let Data::Struct(data) = &input.data else {
         return Err(Error::new_spanned(&input.ident, "only a struct can be a `Tree`"));
     };
-    let (name, leaf, krate) = (&input.ident, leaf(input)?, crate_path(input)?);
-    if let Some(field) = data.fields.iter().find(|field| !mentions(&field.ty, leaf)) {
-        let advice =
-            format!("each field of a `Tree` holds leaves of type `{leaf}`; keep settings outside it");
-        return Err(Error::new_spanned(&field.ty, advice));
-    }
+    let (name, leaf) = (&input.ident, leaf(input)?);
+    let krate: Path = option(&input.attrs, ("crate", "crate = path"), path)?.unwrap_or_else(default_crate);
+    let settings = data.fields.iter().map(|field| is_setting(field, leaf)).collect::<Result<Vec<_>>>()?;
 
     let constants = input.generics.const_params().map(|param| (&param.ident, &param.ty));
     let constants = TokenStream::from_iter(constants.map(|(name, ty)| quote!(const #name: #ty,)));
@@ -68,24 +84,34 @@ fn derive(input: &DeriveInput) -> Result<TokenStream> {
     let hidden = quote!(#krate::__private);
     let [path, visit, depth, filler] =
         ["path", "visit", "depth", "filler"].map(|name| Ident::new(name, Span::mixed_site()));
-    let literal = |value: &dyn Fn(&Member, Span) -> TokenStream| {
-        let values = data.fields.members().zip(&data.fields).map(|(member, field)| {
-            let value = value(&member, field.ty.span());
-            quote!(#member: #value)
-        });
+    let literal = |value: &dyn Fn(&Member, Span, bool) -> TokenStream| {
+        let values =
+            data.fields.members().zip(&data.fields).zip(&settings).map(|((member, field), &is_setting)| {
+                let value = value(&member, field.ty.span(), is_setting);
+                quote!(#member: #value)
+            });
         quote!(#name { #(#values),* })
     };
-    let walked = literal(&|member, span| {
+    let walked = literal(&|member, span, is_setting| {
         let text = match member {
             Member::Named(name) => name.unraw().to_string(),
             Member::Unnamed(index) => index.index.to_string(),
         };
-        quote_spanned!(span=> #krate::Structure::<__Leaf>::__walk(&self.#member, #path.field(#text), #visit))
+        match is_setting {
+            true => quote_spanned!(span=> #hidden::Path::setting(&#path.field(#text), &self.#member)),
+            false => {
+                quote_spanned!(span=> #krate::Structure::<__Leaf>::__walk(&self.#member, &#path.field(#text), #visit))
+            }
+        }
     });
-    let converted =
-        literal(&|member, span| quote_spanned!(span=> #krate::Tree::<__Leaf>::into_vars(self.#member)));
-    let filled =
-        literal(&|_, span| quote_spanned!(span=> #krate::Vars::<__Leaf>::filled_to(#depth, #filler)));
+    let converted = literal(&|member, span, is_setting| match is_setting {
+        true => quote!(self.#member),
+        false => quote_spanned!(span=> #krate::Tree::<__Leaf>::__try_into_vars(self.#member)?),
+    });
+    let filled = literal(&|_, span, is_setting| match is_setting {
+        true => quote_spanned!(span=> ::core::default::Default::default()),
+        false => quote_spanned!(span=> #krate::Vars::<__Leaf>::__filled(#depth, #filler)),
+    });
     let [own, mapped, traced] = [quote!(#leaf), quote!(#leaf::With<__Other>), quote!(#leaf::Vars)].map(with);
     Ok(quote! {
         #[automatically_derived]
@@ -94,8 +120,8 @@ fn derive(input: &DeriveInput) -> Result<TokenStream> {
 
             fn __walk<__Other>(
                 &self,
-                #path: #hidden::Path<'_>,
-                #visit: &mut impl ::core::ops::FnMut(#hidden::Path<'_>, &__Leaf) -> __Other,
+                #path: &#hidden::Path<'_>,
+                #visit: &mut impl ::core::ops::FnMut(&#hidden::Path<'_>, &__Leaf) -> __Other,
             ) -> Self::With<__Other> {
                 #walked
             }
@@ -105,14 +131,14 @@ fn derive(input: &DeriveInput) -> Result<TokenStream> {
         impl<__Leaf, #leaf: #krate::Tree<__Leaf>, #constants> #krate::Tree<__Leaf> for #own {
             type Vars = #traced;
 
-            fn into_vars(self) -> Self::Vars {
-                #converted
+            fn __try_into_vars(self) -> #krate::Result<Self::Vars> {
+                ::core::result::Result::Ok(#converted)
             }
         }
 
         #[automatically_derived]
         impl<__Leaf, #leaf: #krate::Vars<__Leaf>, #constants> #krate::Vars<__Leaf> for #own {
-            fn filled_to(#depth: ::core::primitive::usize, #filler: &__Leaf) -> Self {
+            fn __filled(#depth: ::core::primitive::usize, #filler: &__Leaf) -> Self {
                 #filled
             }
         }

@@ -52,7 +52,7 @@ impl<P: Parameters> Objective<P> {
                 "the parameter `{name}` is {}, which is not real",
                 leaf.ty()
             );
-            numbers.extend(leaf.cast(DType::F64)?.into_vec::<f64>()?);
+            numbers.extend(leaf.convert(DType::F64)?.into_vec::<f64>()?);
         }
         let graph = trace([Type::f64([numbers.len()])], |[all]| {
             let mut end = 0;
@@ -79,7 +79,7 @@ impl<P: Parameters> Objective<P> {
         let leaves = self.start.leaves().into_iter().map(|like| {
             let own;
             (own, rest) = rest.split_at(like.shape().size());
-            Tensor::new(like.shape(), own.to_vec())?.cast(like.dtype())
+            Tensor::new(like.shape(), own.to_vec())?.convert(like.dtype())
         });
         let mut leaves = leaves.collect::<Result<Vec<_>>>()?.into_iter();
         Ok(self.start.map_leaves(|_| leaves.next().expect("there is one for each")))
@@ -87,7 +87,7 @@ impl<P: Parameters> Objective<P> {
 }
 
 fn numbers_of(tape: &Tape, point: &[f64]) -> Result<Vec<f64>> {
-    tape.run(&[&point.into()])?.remove(0).cast(DType::F64)?.into_vec()
+    tape.run(&[&point.into()])?.remove(0).convert(DType::F64)?.into_vec()
 }
 
 impl<P> CostFunction for Objective<P> {

@@ -75,6 +75,10 @@ mod traceable;
 /// # Ok::<(), primula::Error>(())
 /// ```
 ///
+/// Mark any other field `#[tree(setting)]`, as for a number of heads or a choice of activation. It is plain data while
+/// tracing, and has no gradient. [`jit`] compiles again when it changes, and a [`Compiled`] then gives an error. Its type is
+/// `Clone + Debug + Default + PartialEq + Send + Sync`.
+///
 /// If the crate has another name than `primula`, add `#[tree(crate = name)]`.
 pub use primula_macros::Tree;
 #[doc = include_str!("primitive.md")]
@@ -82,14 +86,14 @@ pub use primula_macros::primitive;
 #[doc = include_str!("primitive_set.md")]
 pub use primula_macros::primitive_set;
 pub use primula_runtime::{
-    AnyScalar, BackwardOptions, Bits, Comparable, CompileOptions, Compiled, Complex, Constant, DType,
-    Element, Error, Field, FieldScalar, Form, Graph, In, Integer, IntegerScalar, Interface, Jit, Kind, Lane,
-    Mask, Number, OpSet, Operand, Operands, Ordered, OrderedScalar, Out, Parameters, Picture, Primitive,
-    Profile, Real, RealScalar, ResidualSpec, Result, Rng, Rule, Scalar, Shape, Shared, SimplifyOptions,
-    Source, SparseMatrix, Sparsity, StepProfile, Structure, Tangent, Tape, Tensor, TraceInputs, Tree, Type,
-    Typed, Value, Var, Vars, bail, bounded_while_loop, check_graph, check_op, checkpoint, cond, ensure,
-    foreign, grad, hessian, jacfwd, jacrev, jvp, no_grad, scan, value_and_grad, value_and_grad_with_aux, vjp,
-    vmap, while_loop, with_strong_zeros,
+    AnyScalar, BackwardOptions, BatchAxes, Bits, Comparable, CompileOptions, Compiled, Complex, Constant,
+    DType, Element, Error, Field, FieldScalar, Form, Graph, In, Integer, IntegerScalar, Interface, Jit, Kind,
+    Lane, Mask, Number, OpSet, Operand, Operands, Ordered, OrderedScalar, Out, Parameters, Picture,
+    Primitive, Profile, Real, RealScalar, ResidualSpec, Result, Rng, Rule, Scalar, Shape, Shared,
+    SimplifyOptions, Source, SparseMatrix, Sparsity, StepProfile, Structure, Tangent, Tape, Tensor,
+    TraceInputs, Tree, Type, Typed, Value, Var, Vars, bail, bounded_while_loop, check_graph, check_op,
+    checkpoint, cond, ensure, foreign, grad, hessian, jacfwd, jacrev, jvp, no_grad, scan, value_and_grad,
+    value_and_grad_with_aux, vjp, vmap, while_loop, with_strong_zeros,
 };
 
 pub use crate::methods::Methods;
@@ -174,7 +178,7 @@ pub fn compile<L: Typed, I: Structure<L>, O: Tree<Vars: Structure<Var, With<Tens
 /// be used.
 pub type GraphBuilder = primula_runtime::GraphBuilder<PrimitiveOpKind>;
 
-/// Like [`compile`], but traces and compiles again for each list of input types that it meets.
+/// Like [`compile`], but traces and compiles again for each signature that it meets.
 ///
 /// The closure states the type of its argument, which is a [`Var`] or a structure of them.
 ///

@@ -1,6 +1,7 @@
 //! A tape that takes and gives structures of tensors.
 
 use std::fmt;
+use std::marker::PhantomData;
 use std::panic::Location;
 use std::sync::Arc;
 
@@ -8,8 +9,8 @@ use crate::array::{Tensor, Type};
 use crate::error::Result;
 use crate::graph::Graph;
 use crate::primitive::OpSet;
-use crate::structure::{Outline, Structure, mismatch};
-use crate::tape::Tape;
+use crate::structure::{Outline, Structure};
+use crate::tape::{CompileOptions, Tape};
 use crate::trace::{Tree, Var, Vars, trace_for};
 
 /// A [`Type`], or a [`Tensor`] that stands for its type.
@@ -70,9 +71,9 @@ pub struct Compiled<I, O> {
     graph: Graph,
     tape: Arc<Tape>,
     outline: Outline,
-    /// Only the structures of these two mean anything.
-    inputs: I,
+    /// Only its structure means anything.
     outputs: O,
+    inputs: PhantomData<fn(I)>,
 }
 
 /// Traces a closure on a structure like `inputs`, with the operators of set `S`, and compiles it.
@@ -85,7 +86,7 @@ pub fn compile<S: OpSet, L: Typed, I: Structure<L>, O: Tree<Vars: Structure<Var,
     inputs.map_leaves(|leaf| types.push(leaf.type_of()));
     let (graph, outputs) = trace_structure::<S, L, I, O, R>(&inputs, types, function, Location::caller())?;
     let tape = Arc::new(graph.compile()?);
-    Ok(Compiled { graph, tape, outline: Outline::of(&inputs), inputs: blank(&inputs), outputs })
+    Ok(Compiled { graph, tape, outline: Outline::of(&inputs), outputs, inputs: PhantomData })
 }
 
 /// The graph of a closure on a structure like `inputs`, whose leaves have these types, and the structure of its outputs.
@@ -127,9 +128,7 @@ impl<I: Structure<Tensor>, O: Structure<Tensor, With<Tensor> = O>> Compiled<I, O
     /// Computes the outputs. Any part of the inputs may be a reference. An error names a leaf that has another type than
     /// it was compiled for.
     pub fn run(&self, inputs: impl Structure<Tensor, With<Tensor> = I>) -> Result<O> {
-        if Outline::of(&inputs) != self.outline {
-            return Err(mismatch(&self.input_names(), &inputs.leaf_names()));
-        }
+        self.outline.check(&inputs)?;
         let tensors = inputs.leaves();
         let results = self.tape.run(&Vec::from_iter(&tensors)).or_else(|error| {
             for ((name, ty), tensor) in self.input_names().iter().zip(self.graph.input_types()).zip(&tensors)
@@ -146,6 +145,11 @@ impl<I: Structure<Tensor>, O: Structure<Tensor, With<Tensor> = O>> Compiled<I, O
         Ok(refilled(&self.outputs, results?))
     }
 
+    /// The same function, compiled again with these options.
+    pub fn with_options(self, options: &CompileOptions) -> Result<Self> {
+        Ok(Self { tape: Arc::new(self.graph.compile_with(options)?), ..self })
+    }
+
     /// The function of the leaves, in their order, for further transforms or for emitting.
     pub fn graph(&self) -> &Graph {
         &self.graph
@@ -158,7 +162,7 @@ impl<I: Structure<Tensor>, O: Structure<Tensor, With<Tensor> = O>> Compiled<I, O
 
     /// The [name](Structure::leaf_names) of each input of the graph.
     pub fn input_names(&self) -> Vec<String> {
-        self.inputs.leaf_names()
+        self.outline.leaf_names()
     }
 
     /// The [name](Structure::leaf_names) of each output of the graph.

@@ -27,10 +27,10 @@ type Entry<O> = Arc<OnceLock<Result<Instance<O>>>>;
 /// Takes the structure of the inputs, and their types.
 type Source<I, O> = dyn Fn(&I, Vec<Type>) -> Result<(Graph, O)> + Send + Sync;
 
-/// A function from one [`Structure`] of tensors to another, which is traced and compiled once for each list of input
-/// types. It comes from `jit`.
+/// A function from one [`Structure`] of tensors to another, which is traced and compiled once for each signature: the
+/// structure of the inputs with their types and settings. It comes from `jit`.
 ///
-/// It keeps the tapes of the 32 lists that were used last, and any number of threads may run it.
+/// It keeps the tapes of the 32 signatures that were used last, and any number of threads may run it.
 pub struct Jit<I, O> {
     source: Box<Source<I, O>>,
     options: CompileOptions,
@@ -59,9 +59,9 @@ impl<I, O: Structure<Tensor, With<Tensor> = O>> Jit<I, O> {
 
     /// Compiles with these options from now on.
     #[must_use]
-    pub fn with_options(self, options: CompileOptions) -> Self {
+    pub fn with_options(self, options: &CompileOptions) -> Self {
         self.instances.entries().clear();
-        Self { options, ..self }
+        Self { options: options.clone(), ..self }
     }
 
     /// Computes the outputs, after compiling for the types of these tensors unless that has been done. Any part of the

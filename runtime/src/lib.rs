@@ -65,6 +65,7 @@ mod jit;
 mod lane;
 mod layout;
 mod nested;
+mod operators;
 mod picture;
 mod primitive;
 mod record;
@@ -93,7 +94,7 @@ pub use crate::graph::Graph;
 pub use crate::jit::{Jit, jit};
 pub use crate::lane::{Bits, Comparable, Element, Field, Integer, Lane, Mask, Number, Ordered, Real};
 pub use crate::nested::{
-    bounded_while_loop, checkpoint, cond, hessian, jacfwd, jacrev, scan, vmap, while_loop,
+    BatchAxes, bounded_while_loop, checkpoint, cond, hessian, jacfwd, jacrev, scan, vmap, while_loop,
 };
 pub use crate::picture::Picture;
 pub use crate::primitive::{Form, In, OpSet, Out, Primitive, ResidualSpec, Rule, Shared};

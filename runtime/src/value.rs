@@ -8,7 +8,7 @@ use std::sync::Arc;
 use num_complex::Complex;
 
 use crate::array::{DType, Shape, Tensor, Type};
-use crate::error::Error;
+use crate::error::{Error, Result};
 use crate::graph::Graph;
 use crate::implied::{Assignments, Bitwise, Implies, Operators};
 use crate::record::Function;
@@ -43,6 +43,11 @@ impl<L: Operators<V, V> + for<'a> Operators<&'a V, V> + Operators<L, L>, V> Lite
 /// What ops work on. Code that is generic over `V: Value` runs both traced and eagerly.
 ///
 /// A `Value` is `Clone` and need not be `Copy`, so every op and operator also takes `&V`.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a traced or an eager value",
+    note = "to run at once, make one with `Eager::from(tensor)`",
+    note = "or do this in the closure of `compile`, where `Var::lift` makes one of a constant"
+)]
 pub trait Value:
     Clone
     + fmt::Debug
@@ -120,7 +125,7 @@ pub trait Engine: Leaf {
 
     #[doc(hidden)]
     #[track_caller]
-    fn jvp<X: Vars<Self>, O: Vars<Self>>(x: X, tangent: X, f: impl FnOnce(X) -> O) -> (O, O);
+    fn jvp<X: Vars<Self>, O: Vars<Self>>(x: X, tangent: X, f: impl FnOnce(X) -> Result<O>) -> (O, O);
 
     /// With no cotangent, the closure's first result is a loss, and the others are not differentiated.
     #[doc(hidden)]
@@ -129,14 +134,15 @@ pub trait Engine: Leaf {
         name: &str,
         x: X,
         cotangent: Option<O>,
-        f: impl FnOnce(X) -> O,
+        f: impl FnOnce(X) -> Result<O>,
     ) -> (O, X);
 }
 
+// `Given` is `V` in every call that compiles. It rules out plain tensors, which outside a trace would join nothing.
+
 /// The gradient at `x` of a closure that gives a real scalar, in the structure of `x`.
 ///
-/// Call it inside `compile` or `trace`, or on eager values. On a plain tensor outside a trace, nothing runs, and the
-/// result is a `Var` that every use refuses.
+/// The leaves of `x` are eager values, or those of a `compile` or a `trace`.
 ///
 /// The closure may use outer values. They are constants to this derivative, and not to one around it: that of
 /// another closure, of the whole trace, or of `backward`. With eager values, it changes no leaf's gradient.
@@ -148,17 +154,20 @@ pub trait Engine: Leaf {
 /// # Ok::<(), primula::Error>(())
 /// ```
 #[track_caller]
-pub fn grad<V: Value, X: Tree<V>, O: Tree<V, Vars = V>>(x: X, f: impl FnOnce(X::Vars) -> O) -> X::Vars {
-    V::vjp("grad", x.into_vars(), None, |x| f(x).into_vars()).1
+pub fn grad<V: Value, X: Tree<V> + Structure<Given>, Given: Value, O: Tree<V, Vars = V>>(
+    x: X,
+    f: impl FnOnce(X::Vars) -> O,
+) -> X::Vars {
+    V::vjp("grad", x.into_vars(), None, |x| f(x).__try_into_vars()).1
 }
 
 /// The closure's value, and its [`grad`].
 #[track_caller]
-pub fn value_and_grad<V: Value, X: Tree<V>, O: Tree<V, Vars = V>>(
+pub fn value_and_grad<V: Value, X: Tree<V> + Structure<Given>, Given: Value, O: Tree<V, Vars = V>>(
     x: X,
     f: impl FnOnce(X::Vars) -> O,
 ) -> (V, X::Vars) {
-    V::vjp("value_and_grad", x.into_vars(), None, |x| f(x).into_vars())
+    V::vjp("value_and_grad", x.into_vars(), None, |x| f(x).__try_into_vars())
 }
 
 /// Like [`value_and_grad`], for a closure that gives a loss and other results, such as metrics. Those are not
@@ -172,11 +181,17 @@ pub fn value_and_grad<V: Value, X: Tree<V>, O: Tree<V, Vars = V>>(
 /// # Ok::<(), primula::Error>(())
 /// ```
 #[track_caller]
-pub fn value_and_grad_with_aux<V: Value, X: Tree<V>, L: Tree<V, Vars = V>, A: Tree<V>>(
+pub fn value_and_grad_with_aux<
+    V: Value,
+    X: Tree<V> + Structure<Given>,
+    Given: Value,
+    L: Tree<V, Vars = V>,
+    A: Tree<V>,
+>(
     x: X,
     f: impl FnOnce(X::Vars) -> (L, A),
 ) -> ((V, A::Vars), X::Vars) {
-    V::vjp("value_and_grad_with_aux", x.into_vars(), None, |x| f(x).into_vars())
+    V::vjp("value_and_grad_with_aux", x.into_vars(), None, |x| f(x).__try_into_vars())
 }
 
 /// The closure's results at `x`, and their derivatives along `tangent`.
@@ -190,12 +205,12 @@ pub fn value_and_grad_with_aux<V: Value, X: Tree<V>, L: Tree<V, Vars = V>, A: Tr
 /// # Ok::<(), primula::Error>(())
 /// ```
 #[track_caller]
-pub fn jvp<V: Value, X: Tree<V>, O: Tree<V>>(
+pub fn jvp<V: Value, X: Tree<V> + Structure<Given>, Given: Value, O: Tree<V>>(
     x: X,
     tangent: impl Tree<V, Vars = X::Vars>,
     f: impl FnOnce(X::Vars) -> O,
 ) -> (O::Vars, O::Vars) {
-    V::jvp(x.into_vars(), tangent.into_vars(), |x| f(x).into_vars())
+    V::jvp(x.into_vars(), tangent.into_vars(), |x| f(x).__try_into_vars())
 }
 
 /// The closure's results at `x`, and the cotangent of `x` for a cotangent of them.
@@ -207,12 +222,12 @@ pub fn jvp<V: Value, X: Tree<V>, O: Tree<V>>(
 /// # Ok::<(), primula::Error>(())
 /// ```
 #[track_caller]
-pub fn vjp<V: Value, X: Tree<V>, O: Tree<V>>(
+pub fn vjp<V: Value, X: Tree<V> + Structure<Given>, Given: Value, O: Tree<V>>(
     x: X,
     cotangent: impl Tree<V, Vars = O::Vars>,
     f: impl FnOnce(X::Vars) -> O,
 ) -> (O::Vars, X::Vars) {
-    V::vjp("vjp", x.into_vars(), Some(cotangent.into_vars()), |x| f(x).into_vars())
+    V::vjp("vjp", x.into_vars(), Some(cotangent.into_vars()), |x| f(x).__try_into_vars())
 }
 
 impl Graph {

@@ -18,7 +18,7 @@ pub use self::rustc::{Compiled, rustc};
 /// The elements of a tensor in the processor's byte order, with a `u32` for each bool.
 pub fn to_bytes(tensor: &Tensor) -> Result<Vec<u8>> {
     Ok(match tensor.dtype() {
-        DType::Bool => to_bytes(&tensor.cast(DType::U32)?)?,
+        DType::Bool => to_bytes(&tensor.convert(DType::U32)?)?,
         DType::I32 => cast_slice(tensor.as_slice::<i32>()?).into(),
         DType::I64 => cast_slice(tensor.as_slice::<i64>()?).into(),
         DType::U32 => cast_slice(tensor.as_slice::<u32>()?).into(),
@@ -32,7 +32,7 @@ pub fn to_bytes(tensor: &Tensor) -> Result<Vec<u8>> {
 /// The inverse of [`to_bytes`].
 pub fn from_bytes(ty: &Type, bytes: &[u8]) -> Result<Tensor> {
     fn read<T: AnyScalar + bytemuck::Pod>(ty: &Type, bytes: &[u8]) -> primula::Result<Tensor> {
-        Tensor::new::<T>(ty.shape(), pod_collect_to_vec(bytes))?.cast(ty.dtype())
+        Tensor::new::<T>(ty.shape(), pod_collect_to_vec(bytes))?.convert(ty.dtype())
     }
     Ok(match ty.dtype() {
         DType::Bool | DType::U32 => read::<u32>(ty, bytes),

@@ -16,7 +16,7 @@ fn inputs_are_mapped_along_any_axis_or_shared() {
     assert_eq!(one.vmap(0, &[Some(0), None]).unwrap().output_types(), [Type::f64([0]), Type::f64([0, 2])]);
 
     let outer = graph_at([&rows, &w], |[rows, w]| {
-        vmap(w, &[Some(0)], |k| vmap((rows, k), &[Some(1), None], |(x, k)| k * sum(x)))
+        vmap(w, 0, |k| vmap((rows, k), &[Some(1), None], |(x, k)| k * sum(x)))
     });
     assert_eq!(run_reals(&outer, &[&rows, &w]), [[5.0, 7.0, 9.0, 50.0, 70.0, 90.0]]);
 }
@@ -71,7 +71,7 @@ fn damped(x: Var, _other: Var) -> Var {
 #[test]
 fn a_downstream_op_batches_by_its_rule_or_by_a_loop() {
     let x = Tensor::new([2, 3], vec![1.0, 2.0, 3.0, 4.0, 5.0, 6.0]).unwrap();
-    let graph = graph_at([&x], |[x]| sum(vmap(x, &[Some(1)], |x| cumprod(both(x, x).0))));
+    let graph = graph_at([&x], |[x]| sum(vmap(x, 1, |x| cumprod(both(x, x).0))));
     assert_eq!(
         run_reals(&graph.value_and_grad(&[0]).unwrap(), &[&x]),
         [vec![38.0], vec![5.0, 6.0, 7.0, 1.0, 2.0, 3.0]]
@@ -82,8 +82,7 @@ fn a_downstream_op_batches_by_its_rule_or_by_a_loop() {
 #[test]
 fn a_batched_composite_keeps_its_own_rule() {
     let (x, k) = (Tensor::new([2, 2], vec![1.0; 4]).unwrap(), Tensor::scalar(0.0));
-    let graph =
-        graph_at([&x, &k], |[x, k]| sum(vmap(x, &[Some(0)], |row| vmap(row, &[Some(0)], |x| damped(x, k)))));
+    let graph = graph_at([&x, &k], |[x, k]| sum(vmap(x, 0, |row| vmap(row, 0, |x| damped(x, k)))));
     assert_eq!(run_reals(&graph.grad(&[0, 1]).unwrap(), &[&x, &k]), [vec![0.1; 4], vec![4.0]]);
 
     let (_, linear) = graph_at([&k, &k], |[x, k]| damped(x, k)).linearize(&[0]).unwrap();
@@ -129,7 +128,7 @@ fn a_jacobian_needs_a_real_side() {
 
 #[test]
 fn nested_derivatives_do_not_confuse_their_perturbations() {
-    assert_eq!(derivatives(|x| x * grad(1.0, |y| x + y), 1.0, 1), [1.0]);
+    assert_eq!(derivatives(|x| x * grad(Var::lift(1.0), |y| x + y), 1.0, 1), [1.0]);
     assert_eq!(derivatives(|x| x * grad(x, |y| x + y), 1.0, 1), [1.0]);
     assert_eq!(derivatives(|x| x * jvp(x, 1.0, |y| x * y).1, 3.0, 2), [6.0, 2.0]);
     assert_eq!(derivatives(|x| grad(x, |y| y * grad(y, |z| x * y * z * z)), 2.0, 1), [72.0]);
@@ -158,11 +157,11 @@ fn bad_batches_and_tangents_are_errors_that_name_the_cause() {
         |x| vmap((x, x), &[Some(0), Some(1)], |(a, _)| a),
         &["vmap: the batch sizes differ", "has 2", "has 3"],
     );
-    fails(|x| vmap(x, &[Some(2)], |a| a), &["f32[2, 3], which has no axis 2"]);
+    fails(|x| vmap(x, 2, |a| a), &["f32[2, 3], which has no axis 2"]);
     fails(|x| vmap(x, &[None], |a| a), &["no input is mapped"]);
     fails(|x| vmap(x, &[], |a| a), &["`axes` has length 0, for 1 input"]);
     fails(|x| grad(x, |a| a), &["grad", "real scalar"]);
-    fails(|x| grad(3, |n| sum(x) * n), &["i32[] has no derivative"]);
+    fails(|x| grad(Var::lift(3), |n| sum(x) * n), &["i32[] has no derivative"]);
     fails(|x| jvp(x, 1.0, |a| a).1, &["jvp: tangent 0 must be f32[2, 3], not f32[]"]);
     fails(|x| trace([x.ty(), x.ty()], |[a, b]| a + b).unwrap().call(x)[0], &["call: expected 2 inputs"]);
 

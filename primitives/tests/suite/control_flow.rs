@@ -85,7 +85,7 @@ fn a_branch_that_is_not_taken_neither_runs_nor_spoils_a_gradient() {
         ([0.0, -4.0, 1.0], [f64::INFINITY, -2.0, 1.0], 5.0),
     ] {
         let xs = vector(&xs);
-        let total = graph_at([&xs, &k], |[xs, k]| sum(vmap(xs, &[Some(0)], |x| f(x, k))));
+        let total = graph_at([&xs, &k], |[xs, k]| sum(vmap(xs, 0, |x| f(x, k))));
         assert_eq!(run_reals(&total.grad(&[0, 1]).unwrap(), &[&xs, &k]), [slopes.to_vec(), vec![by_k]]);
         assert_eq!(
             run_reals(&one.grad(&[0]).unwrap().vmap(3, &[Some(0), None]).unwrap(), &[&xs, &k]),
@@ -98,7 +98,7 @@ fn a_branch_that_is_not_taken_neither_runs_nor_spoils_a_gradient() {
 fn an_example_that_has_left_a_loop_takes_no_more_steps() {
     let (table, counts) = (vector(&[1.0, 2.0, 4.0]), Tensor::from(vec![3, 0, 1]));
     let graph = graph_at([&table, &counts], |[table, counts]| {
-        vmap(counts, &[Some(0)], |n| {
+        vmap(counts, 0, |n| {
             while_loop(
                 (3 - n, 0.0),
                 |(i, _)| compare(i, 3, Lt),
@@ -344,7 +344,7 @@ fn bad_control_flow_is_an_error_that_names_the_cause() {
     fails(|x, p| cond(p, || x, || convert(x, DType::F64)), &["one gives f32[3], and the other f64[3]"]);
     fails(
         |x, p| concatenate([vec![x], cond(p, || vec![x], || vec![x, x])].concat(), 0),
-        &["different lengths"],
+        &["cond: the second branch", "expected no more, but got `[1]`"],
     );
     fails(
         |x, _| cond(compare(x, 0, Gt), || x, || x),
@@ -352,7 +352,7 @@ fn bad_control_flow_is_an_error_that_names_the_cause() {
     );
     fails(|x, _| scan(x, x, |y, _| (sum(y), ())).0, &["scan: carry 0 changes its type", "f32[3]", "f32[]"]);
     fails(|x, _| scan(0.0, x, |y, _| (y + x, ())).0, &["carry 0 changes its type", "f64[]", "f32[3]"]);
-    fails(|x, _| scan(vec![x], x, |y, _| (vec![y[0]; 2], ())).0[0], &["changes the length of a `Vec`"]);
+    fails(|x, _| scan(vec![x], x, |y, _| (vec![y[0]; 2], ())).0[0], &["the carry after a step", "got `[1]`"]);
     fails(
         |x, _| scan(x, (x, 0..4), |y, _| (y, ())).0,
         &["array 1 of `xs` has length 4, but array 0 has length 3"],

@@ -2,6 +2,7 @@
 
 use approx::assert_relative_eq;
 use primula::prelude::*;
+use primula::with_strong_zeros;
 
 use crate::support::*;
 
@@ -82,6 +83,42 @@ fn strong_zeros_silence_an_unused_branch_at_every_order() {
         graph = graph.grad(&[0]).unwrap();
         assert_eq!((forward[1][0], run_reals(&graph, &[&x])[0][0]), (expected, expected));
     }
+}
+
+#[test]
+fn strong_zeros_in_a_trace_reach_the_derivatives_within_and_around_them_and_no_other() -> Result<()> {
+    let guarded = |x: Var| x.gt(0).select(x.sqrt(), 3 * x);
+    let looped = |x: Var| scan(x, 0..2, |x, _| (guarded(x), ())).0;
+    let strong = trace([Type::f64([])], |[x]| guarded(x))?.with_strong_zeros();
+    let slopes = compile(Type::f64([]), |x| {
+        [
+            with_strong_zeros(|| grad(x, guarded)),
+            with_strong_zeros(|| jvp(x, 1.0, |x| grad(x, |x| x * guarded(x))).1),
+            with_strong_zeros(|| grad(x, looped)),
+            grad(x, |x| with_strong_zeros(|| looped(x))),
+            grad(x, |x| scan(x, 0..2, |x, _| (with_strong_zeros(|| guarded(x)), ())).0),
+            grad(x, |x| strong.call(x)[0]),
+            grad(x, guarded),
+        ]
+    })?;
+    let slopes = slopes.run(Tensor::scalar(-4.0))?.map(|slope| slope.to_string());
+    assert_eq!(slopes, ["3.0", "6.0", "9.0", "9.0", "9.0", "3.0", "nan"]);
+    assert_eq!(plain(|x| with_strong_zeros(|| guarded(x)), &[-4.0])[2], [3.0]);
+    Ok(())
+}
+
+#[primitive]
+fn strong_root(x: Var) -> Var {
+    check!(skip);
+    with_strong_zeros(|| sqrt(x))
+}
+
+#[test]
+fn an_op_cannot_ask_for_strong_zeros() {
+    assert_fails(
+        trace([Type::f64([])], |[x]| strong_root(x)),
+        &["strong_root", "put it around the op's call"],
+    );
 }
 
 #[test]

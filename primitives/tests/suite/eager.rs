@@ -266,12 +266,11 @@ fn a_value_kept_from_inside_a_derivative_is_an_ordinary_one_afterwards() {
 }
 
 #[test]
-fn a_trace_refuses_the_scopes_of_eager_mode_and_a_leaf_even_under_no_grad() {
+fn a_trace_refuses_no_grad_and_a_leaf_even_under_it() {
     assert_fails(
         trace([Type::f64([])], |[x]| x * no_grad(|| x * x)),
         &["no_grad", "stop_gradient", "eager.rs"],
     );
-    assert_fails(trace([Type::f64([])], |[x]| with_strong_zeros(|| sqrt(x))), &["Graph::with_strong_zeros"]);
     let w = Eager::leaf(Tensor::scalar(2.0));
     let scaled = jit(move |x: Var| x * &w);
     assert_fails(no_grad(|| scaled.call(scalar(3.0))).tensor(), &["requires a gradient"]);

@@ -1,7 +1,9 @@
 //! Structs of parameters, other results beside a loss, and graphs that are built step by step.
 
-use primula::GraphBuilder;
+use std::collections::BTreeMap;
+
 use primula::prelude::*;
+use primula::{CompileOptions, Error, GraphBuilder};
 
 use crate::support::{assert_fails, run_reals, vector};
 
@@ -69,7 +71,7 @@ fn a_leaf_that_does_not_fit_is_named() -> Result<()> {
     moved.layers.reverse();
     assert_fails(
         compiled.run(moved.map_leaves(|&x| Tensor::scalar(x))),
-        &["expected `layers[0].1`, but got `layers[1].0`"],
+        &["expected `layers[0].1`, but got an empty `layers[0].1`"],
     );
     assert_fails(model().zip_leaves(&moved, |a, b| a + b), &["zip_leaves: the structures differ"]);
     Ok(())
@@ -217,4 +219,88 @@ fn a_struct_may_hold_itself() -> Result<()> {
         &["the structures differ"],
     );
     Ok(())
+}
+
+#[derive(Clone, Debug, PartialEq, Tree)]
+struct Power<T> {
+    base: T,
+    #[tree(setting)]
+    exponent: i32,
+    #[tree(setting)]
+    scale: f64,
+}
+
+#[test]
+fn a_setting_is_plain_data_and_a_change_in_it_is_never_missed() -> Result<()> {
+    let value = |power: Power<Var>| power.scale * power.base.powi(power.exponent);
+    let cube = Power { base: Tensor::scalar(2.0), exponent: 3, scale: 0.5 };
+    let square = Power { exponent: 2, ..cube.clone() };
+    let compiled = compile(&cube, |power| grad(power, value))?;
+    assert_eq!(compiled.run(&cube)?, Power { base: 6.0.into(), ..cube.clone() });
+    assert_eq!(compiled.input_names(), ["base"]);
+    assert_fails(compiled.run(&square), &["expected `exponent` = 3, but got `exponent` = 2"]);
+
+    let jitted = jit(value);
+    let doubled = Power { scale: 1.0, ..cube.clone() };
+    let values = [&cube, &square, &doubled, &cube].map(|power| jitted.run(power).unwrap());
+    assert_eq!(values, [4.0, 2.0, 8.0, 4.0].map(Tensor::scalar));
+    assert_fails(
+        compile(&cube, |power| scan(power, 0..2, |power, _| (Power { exponent: 1, ..power }, ())).0),
+        &["the carry after a step", "`exponent` = 1"],
+    );
+    Ok(())
+}
+
+#[test]
+fn jit_tells_structures_apart_by_their_empty_parts() -> Result<()> {
+    let count = jit(|(x, extras): (Var, Vec<Option<Vec<Var>>>)| {
+        x * (10 * extras.len() + extras.iter().flatten().count()) as f64
+    });
+    let cases = [(vec![], 0.0), (vec![None], 10.0), (vec![None, None], 20.0), (vec![Some(vec![])], 11.0)];
+    for (extras, expected) in cases {
+        assert_eq!(count.run((Tensor::scalar(1.0), extras as Vec<Option<Vec<Tensor>>>))?, expected.into());
+    }
+    Ok(())
+}
+
+#[test]
+fn maps_and_boxes_are_structures() -> Result<()> {
+    let named = |names: [&str; 2]| {
+        BTreeMap::from_iter(
+            names.map(String::from).into_iter().zip([2.0, 3.0].map(|x| Box::new(Tensor::scalar(x)))),
+        )
+    };
+    let slopes = compile(named(["w", "b"]), |map| grad(map, |map| *map["w"] * map["b"].powi(2)))?;
+    let slopes = slopes.with_options(&CompileOptions::new().portable(true))?;
+    assert_eq!(slopes.input_names(), [r#"["b"]"#, r#"["w"]"#]);
+    assert_eq!(slopes.run(named(["w", "b"]))?.leaves(), [12.0.into(), 9.0.into()]);
+    assert_fails(slopes.run(named(["v", "b"])), &[r#"expected `["w"]`, but got `["v"]`"#]);
+    Ok(())
+}
+
+#[test]
+fn a_tangent_or_cotangent_with_as_many_leaves_in_other_places_is_refused() {
+    fn both<V: Value>(x: &V) -> (V, V) {
+        let (first, second) = ([Some(x.clone()), None], [None, Some(x.clone())]);
+        (jvp(&first, &second, |pair| pair.leaves()[0].sin()).1, vjp(x, &second, |x| [Some(x), None]).1)
+    }
+    let (forward, back) = both(&Eager::from(Tensor::scalar(1.0)));
+    assert_fails(forward.tensor(), &["jvp: the tangent", "expected `[0]`, but got an empty `[0]`"]);
+    assert_fails(back.tensor(), &["vjp: the cotangent", "expected `[0]`"]);
+    assert_fails(trace([Type::f64([])], |[x]| both(&x)), &["jvp: the tangent"]);
+    assert_fails(
+        trace([Type::f64([])], |[x]| vjp(x, [None, Some(x)], |x| [Some(x), None])),
+        &["vjp: the cotangent"],
+    );
+}
+
+#[test]
+fn an_error_beside_a_loss_is_kept_and_failed_results_keep_their_structure() {
+    let x = Eager::from(Tensor::from([1.0, 2.0]));
+    let ((loss, ()), slope) =
+        value_and_grad_with_aux(&x, |x| (x.sum(), Err::<(), _>(Error::new("no metrics"))));
+    [loss, slope].iter().for_each(|value| assert_fails(value.tensor(), &["no metrics"]));
+
+    let ((_, parts), _) = value_and_grad_with_aux(&x, |x| (x.at(5), vec![x.at(0), x.at(1)]));
+    assert_fails(parts[1].tensor(), &["5 is out of range"]);
 }

@@ -9,7 +9,10 @@ pub fn vector(elements: &[f64]) -> Tensor {
 
 /// A tensor whose element at each offset is `element(offset)`, converted.
 pub fn tabulate(ty: &Type, element: impl FnMut(usize) -> Complex<f64>) -> Tensor {
-    Tensor::new(ty.shape(), (0..ty.shape().size()).map(element).collect()).unwrap().cast(ty.dtype()).unwrap()
+    Tensor::new(ty.shape(), (0..ty.shape().size()).map(element).collect())
+        .unwrap()
+        .convert(ty.dtype())
+        .unwrap()
 }
 
 /// Elements of either sign, all different.
@@ -19,11 +22,11 @@ pub fn wave(ty: &Type) -> Tensor {
 
 /// The real parts, in double precision.
 pub fn reals(tensor: &Tensor) -> Vec<f64> {
-    tensor.cast(DType::F64).unwrap().as_slice().unwrap().to_vec()
+    tensor.convert(DType::F64).unwrap().as_slice().unwrap().to_vec()
 }
 
 pub fn complexes(tensor: &Tensor) -> Vec<Complex<f64>> {
-    tensor.cast(DType::C64).unwrap().as_slice().unwrap().to_vec()
+    tensor.convert(DType::C64).unwrap().as_slice().unwrap().to_vec()
 }
 
 /// Traces a function at the types of these tensors.

@@ -1,5 +1,6 @@
 //! Concrete arrays.
 
+use std::borrow::Borrow;
 use std::fmt;
 use std::sync::Arc;
 
@@ -44,7 +45,8 @@ impl Tensor {
     }
 
     /// A tensor of zeros, or an error if it is too large.
-    pub fn zeros(ty: &Type) -> Result<Self> {
+    pub fn zeros(ty: impl Borrow<Type>) -> Result<Self> {
+        let ty = ty.borrow();
         ty.check_size()?;
         Ok(Self::from_data(ty.clone(), Data::zeros(ty)?))
     }
@@ -136,8 +138,8 @@ impl Tensor {
         }
     }
 
-    /// A copy with each element converted as by [`AnyScalar::cast`].
-    pub fn cast(&self, dtype: DType) -> Result<Self> {
+    /// A copy with each element converted by [`AnyScalar::cast`], as the op `convert` does.
+    pub fn convert(&self, dtype: DType) -> Result<Self> {
         let ty = self.ty.with_dtype(dtype);
         let mut data = Data::zeros(&ty)?;
         for index in 0..ty.size() {

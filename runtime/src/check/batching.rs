@@ -49,7 +49,7 @@ fn compare(graph: &Graph, batched: &Graph, is_mapped: &[bool], points: &[Vec<Ten
 
     let mut inputs = points[0].clone();
     for (at, input) in inputs.iter_mut().enumerate().filter(|&(at, _)| is_mapped[at]) {
-        *input = Tensor::zeros(&input.ty().stacked(SIZE))?;
+        *input = Tensor::zeros(input.ty().stacked(SIZE))?;
         examples().for_each(|(index, (example, _))| input.set_row(index, &example[at]));
     }
     let (results, tolerance) = (run(&batched.flatten(), &[&inputs])?, Precision::of(graph).tolerance);

@@ -179,7 +179,7 @@ impl Order {
         let (cotangents, count) = (directions(&self.smooth.output_types(), rng)?, self.smooth.outputs.len());
         for only in (0..count).map(Some).filter(|_| count > 1).chain([None]) {
             let seeds = cotangents.iter().enumerate().map(|(output, seed)| match only {
-                Some(only) if only != output => Tensor::zeros(&seed.ty()),
+                Some(only) if only != output => Tensor::zeros(seed.ty()),
                 _ => Ok(seed.clone()),
             });
             let seeds = seeds.collect::<Result<Vec<_>>>()?;

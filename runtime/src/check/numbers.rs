@@ -15,7 +15,7 @@ pub fn elements(tensors: &[Tensor]) -> Vec<Number> {
 }
 
 pub fn with_elements(ty: &Type, elements: impl Iterator<Item = Number>) -> Result<Tensor> {
-    Tensor::new(ty.shape(), elements.take(ty.size()).collect())?.cast(ty.dtype())
+    Tensor::new(ty.shape(), elements.take(ty.size()).collect())?.convert(ty.dtype())
 }
 
 /// `x + factor·dx`, in the type of `x`.

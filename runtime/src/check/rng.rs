@@ -26,7 +26,7 @@ impl Rng {
     }
 
     /// A `c64` tensor whose real and imaginary parts are such numbers.
-    pub fn complex(&mut self, shape: impl Into<Shape>, range: Range<f64>) -> Tensor {
+    pub fn uniform_complex(&mut self, shape: impl Into<Shape>, range: Range<f64>) -> Tensor {
         Tensor::repeating(shape.into(), || {
             Complex::new(self.number(range.clone()), self.number(range.clone()))
         })
@@ -47,6 +47,6 @@ impl Rng {
     /// A tangent of about this size, in which no part is near zero.
     pub(super) fn direction(&mut self, ty: &Type, size: f64) -> crate::Result<Tensor> {
         let mut part = || self.number(0.4..1.0) * if self.0.bool() { size } else { -size };
-        Tensor::repeating(ty.shape().clone(), || Complex::new(part(), part())).cast(ty.dtype())
+        Tensor::repeating(ty.shape().clone(), || Complex::new(part(), part())).convert(ty.dtype())
     }
 }

@@ -241,7 +241,7 @@ impl Sampler {
             "the closure for `{name}` in `check!` must always give one shape"
         );
         if ty.dtype().kind() != Kind::Complex || tensor.dtype().kind() == Kind::Complex {
-            return tensor.cast(ty.dtype());
+            return tensor.convert(ty.dtype());
         }
         // A missing `conj` shows only off the real axis.
         let tilted =

@@ -17,7 +17,7 @@ fn widened(dtype: DType) -> DType {
 pub fn vouches(instance: &Instance, point: &[Tensor]) -> bool {
     let vouches = || -> Result<bool> {
         let wide =
-            point.iter().map(|tensor| tensor.cast(widened(tensor.dtype()))).collect::<Result<Vec<_>>>()?;
+            point.iter().map(|tensor| tensor.convert(widened(tensor.dtype()))).collect::<Result<Vec<_>>>()?;
         let twin = call_graph(&instance.op, wide.iter().map(Tensor::ty).collect())?;
         let wrt = Vec::from_iter((0..point.len()).filter(|&input| point[input].dtype().is_differentiable()));
         let [ours, theirs] = [&instance.graph, &twin].map(|graph| differentiable_part(graph).vjp(&wrt));
@@ -36,7 +36,7 @@ fn is_same_rule(single: &Graph, double: &Graph) -> bool {
         a.operands == b.operands
             && match (&a.def.operation, &b.def.operation) {
                 (Operation::Splat(a), Operation::Splat(b)) => *a == b.cast(dtype),
-                (Operation::Constant(a), Operation::Constant(b)) => b.cast(dtype).is_ok_and(|b| *a == b),
+                (Operation::Constant(a), Operation::Constant(b)) => b.convert(dtype).is_ok_and(|b| *a == b),
                 (Operation::Call(a), Operation::Call(b)) => {
                     a.op == b.op || a.op.rule() == b.op.rule() && a.op.rule().0.selector.is_some()
                 }

@@ -1,5 +1,6 @@
 //! An eager value whatever its set, and the call of an op on such values.
 
+use std::any::Any;
 use std::borrow::Cow;
 use std::panic::Location;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -12,13 +13,13 @@ use crate::error::{Error, Result};
 use crate::primitive::Roles;
 use crate::record::Function;
 use crate::record::signatures::{self, Shaped};
-use crate::trace::{Arg, Callee, Target};
+use crate::trace::{Arg, Callee, Computed, Target};
 
 #[derive(Clone)]
-pub struct Handle {
+pub(super) struct Handle {
     pub(super) state: State,
     /// Whether literals alone set its type, as for a `Var`.
-    pub(crate) is_weak: bool,
+    pub(super) is_weak: bool,
 }
 
 #[derive(Clone)]
@@ -54,28 +55,6 @@ impl Handle {
         }
     }
 
-    pub(crate) fn check(&self) -> Result<()> {
-        self.array().map(drop)
-    }
-
-    pub(crate) fn ty(&self) -> Type {
-        match (&self.state, self.array()) {
-            (State::Failed(failure), _) => failure.1.clone(),
-            (_, array) => array.map_or_else(|_| Type::f64([]), |array| array.tensor().ty()),
-        }
-    }
-
-    /// The tensor, for a trace. That cannot carry a derivative on, and outlives any `no_grad` around it.
-    pub(crate) fn to_constant(&self) -> Result<Tensor> {
-        let array = self.array()?;
-        ensure!(
-            array.level().is_none(),
-            "this eager value requires a gradient, which a trace would lose; `detach` it, or make it an input and \
-             `call` the graph on it"
-        );
-        Ok(array.tensor().clone())
-    }
-
     /// Any operand that is not traced.
     pub(super) fn of(arg: &Arg) -> Self {
         Self {
@@ -85,9 +64,38 @@ impl Handle {
     }
 }
 
-fn array_of(arg: &Arg) -> Result<Cow<'_, Array>> {
+impl Computed for Handle {
+    fn check(&self) -> Result<()> {
+        self.array().map(drop)
+    }
+
+    fn ty(&self) -> Type {
+        match (&self.state, self.array()) {
+            (State::Failed(failure), _) => failure.1.clone(),
+            (_, array) => array.map_or_else(|_| Type::f64([]), |array| array.tensor().ty()),
+        }
+    }
+
+    fn is_weak(&self) -> bool {
+        self.is_weak
+    }
+
+    fn to_constant(&self) -> Result<Tensor> {
+        let array = self.array()?;
+        ensure!(
+            array.level().is_none(),
+            "this eager value requires a gradient, which a trace would lose; `detach` it, or make it an input and \
+             `call` the graph on it"
+        );
+        Ok(array.tensor().clone())
+    }
+}
+
+fn array_of<'a>(arg: &Arg<'a>) -> Result<Cow<'a, Array>> {
     let tensor = match arg {
-        Arg::Eager(handle) => return handle.array(),
+        &Arg::Eager(handle) => {
+            return (handle as &dyn Any).downcast_ref::<Handle>().expect("no other type is computed").array();
+        }
         Arg::Tensor(tensor) => tensor.clone(),
         Arg::Constant(constant) => constant.evaluate()?,
         Arg::Literal(literal) => Tensor::of_literal(*literal, literal.kind().default_dtype()),

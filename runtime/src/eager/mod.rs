@@ -14,15 +14,14 @@ use std::panic::Location;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use self::array::{Array, Link, Mark, Processor, Slot};
-pub use self::handle::Handle;
-use self::handle::State;
+use self::handle::{Handle, State};
 use self::scope::Tier;
 pub use self::scope::{no_grad, with_strong_zeros};
 use crate::array::{AnyScalar, DType, Shape, Tensor, Type};
 use crate::error::Result;
 use crate::primitive::OpSet;
 use crate::record::{BackwardOptions, backward};
-use crate::trace::{Arg, Constant, Fixed, Operand};
+use crate::trace::{Arg, Computed, Constant, Fixed, Operand};
 
 /// A tensor on which ops run at once, with the operators of the set `S`.
 ///

@@ -5,11 +5,13 @@ use std::panic::Location;
 use super::handle::{self, Handle};
 use super::{Eager, transforms};
 use crate::array::Type;
-use crate::error::Error;
+use crate::error::{Error, Result};
 use crate::primitive::OpSet;
 use crate::record::signatures;
 use crate::structure::leaf;
-use crate::trace::{Arg, Args, Callee, Constant, Fixed, Join, Leaf, Mode, Operand, Tree, Var, Vars, tree};
+use crate::trace::{
+    Arg, Args, Callee, Computed, Constant, Fixed, Join, Leaf, Mode, Operand, Tree, Var, Vars, tree,
+};
 use crate::value::{Callable, Engine, Value, ValueOperators, folds};
 
 impl<S: OpSet> Operand for Eager<S> {
@@ -17,8 +19,8 @@ impl<S: OpSet> Operand for Eager<S> {
     type Role = Fixed;
 
     #[inline]
-    fn push_to(&self, args: &mut Args) {
-        args.push(Arg::Eager(self.handle.clone()));
+    fn push_to<'s>(&'s self, args: &mut Args<'s>) {
+        args.push(Arg::Eager(&self.handle));
     }
 }
 
@@ -55,13 +57,13 @@ leaf!([S] Eager<S>);
 impl<S: OpSet> Tree<Self> for Eager<S> {
     type Vars = Self;
 
-    fn into_vars(self) -> Self {
-        self
+    fn __try_into_vars(self) -> Result<Self> {
+        Ok(self)
     }
 }
 
 impl<S: OpSet> Vars<Self> for Eager<S> {
-    fn filled_to(_: usize, leaf: &Self) -> Self {
+    fn __filled(_: usize, leaf: &Self) -> Self {
         leaf.clone()
     }
 }
@@ -108,10 +110,14 @@ impl<S: OpSet> Engine for Eager<S> {
         }
     }
 
-    fn jvp<X: Vars<Self>, O: Vars<Self>>(x: X, tangent: X, f: impl FnOnce(X) -> O) -> (O, O) {
-        match transforms::jvp(&x, &tangent, f) {
+    fn jvp<X: Vars<Self>, O: Vars<Self>>(x: X, tangent: X, f: impl FnOnce(X) -> Result<O>) -> (O, O) {
+        let mut seen = None;
+        match transforms::jvp(&x, &tangent, |x| f(x).inspect(|results| seen = Some(results.clone()))) {
             Ok(both) => both,
-            Err(error) => tree::filled(&Self::blamed("jvp", error)),
+            Err(error) => {
+                let results = failed_like(seen, &Self::blamed("jvp", error));
+                (results.clone(), results)
+            }
         }
     }
 
@@ -119,14 +125,22 @@ impl<S: OpSet> Engine for Eager<S> {
         name: &str,
         x: X,
         cotangent: Option<O>,
-        f: impl FnOnce(X) -> O,
+        f: impl FnOnce(X) -> Result<O>,
     ) -> (O, X) {
-        match transforms::vjp(&x, cotangent.as_ref(), f) {
+        let mut seen = None;
+        match transforms::vjp(&x, cotangent.as_ref(), |x| {
+            f(x).inspect(|results| seen = Some(results.clone()))
+        }) {
             Ok(both) => both,
             Err(error) => {
                 let failed = Self::blamed(name, error);
-                tree::overwritten(&(cotangent.unwrap_or_else(|| tree::filled(&failed)), x), &failed)
+                (failed_like(seen.or(cotangent), &failed), tree::overwritten(&x, &failed))
             }
         }
     }
+}
+
+/// Results that all hold an error, in their real structure if that is known.
+fn failed_like<V: Clone, T: Vars<V>>(like: Option<T>, failed: &V) -> T {
+    like.map_or_else(|| tree::filled(failed), |like| tree::overwritten(&like, failed))
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use crate::error::Error;
-use crate::trace::deferring;
+use crate::trace::{deferring, set_strong_scope, strengthen_zeros};
 
 /// Tells derivatives apart. That of `backward` is 0, and a closure's is above that of every one around it.
 pub(super) type Level = u64;
@@ -93,24 +93,37 @@ impl Scope {
 /// ```
 #[track_caller]
 pub fn no_grad<T>(body: impl FnOnce() -> T) -> T {
-    refuse_in_a_trace("no_grad", "`stop_gradient`");
+    refuse_in_a_trace("`no_grad` is for eager ops, and a trace would ignore it; use `stop_gradient`");
     Scope { floor: new_level(), ..Scope::current() }.run(body)
 }
 
-/// Runs a closure in which the eager ops of this thread have the derivatives of
-/// [`Graph::with_strong_zeros`](crate::Graph::with_strong_zeros), also in a later backward pass. Inside a trace it is an
-/// error.
+/// Runs a closure whose ops have the derivatives of [`Graph::with_strong_zeros`](crate::Graph::with_strong_zeros).
+///
+/// Eagerly, that also holds in a later backward pass. In a trace, it holds for each derivative within the closure, and for
+/// the whole of any that is taken around it.
+///
+/// ```
+/// # use primula::{prelude::*, with_strong_zeros};
+/// let slope = compile(Type::f64([]), |x| with_strong_zeros(|| grad(x, |x| x.gt(0).select(x.sqrt(), 0))))?;
+/// assert_eq!(slope.run(Tensor::scalar(-1.0))?, 0.0.into());
+/// # Ok::<(), primula::Error>(())
+/// ```
 #[track_caller]
 pub fn with_strong_zeros<T>(body: impl FnOnce() -> T) -> T {
-    refuse_in_a_trace("with_strong_zeros", "`Graph::with_strong_zeros`");
-    Scope { has_strong_zeros: true, ..Scope::current() }.run(body)
+    let before = set_strong_scope(true);
+    match before {
+        Some(_) => strengthen_zeros(),
+        None => refuse_in_a_trace(
+            "an op's body or rule would ignore `with_strong_zeros`; put it around the op's call",
+        ),
+    }
+    let result = Scope { has_strong_zeros: true, ..Scope::current() }.run(body);
+    before.map(set_strong_scope);
+    result
 }
 
 #[track_caller]
-fn refuse_in_a_trace(name: &str, instead: &str) {
+fn refuse_in_a_trace(message: &str) {
     let caller = Location::caller();
-    deferring::<()>(|| {
-        Err(Error::new(format!("`{name}` is for eager ops, and a trace would ignore it; use {instead}"))
-            .at(caller))
-    });
+    deferring::<()>(|| Err(Error::new(message).at(caller)));
 }

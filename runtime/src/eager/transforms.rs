@@ -12,7 +12,8 @@ use crate::array::{Literal, Tensor, Type};
 use crate::error::Result;
 use crate::primitive::OpSet;
 use crate::record::pull_back;
-use crate::trace::Vars;
+use crate::structure::Outline;
+use crate::trace::{Computed, Vars};
 
 /// A closure that has run.
 struct Run<O> {
@@ -45,6 +46,20 @@ fn refilled<S: OpSet, T: Vars<Eager<S>>>(like: &T, arrays: impl IntoIterator<Ite
     })
 }
 
+/// The arrays of a tangent or cotangent of `like`, whose own have these types.
+fn fitted_to<S: OpSet, T: Vars<Eager<S>>>(
+    processor: &mut Processor,
+    like: &T,
+    noun: &str,
+    given: &T,
+    types: &[Type],
+) -> Result<Vec<Array>> {
+    let handles = handles(given);
+    handles.iter().try_for_each(Handle::check)?;
+    Outline::of(like).check(given).map_err(|error| error.within(format_args!("the {noun}")))?;
+    fitted(processor, noun, &handles, types)
+}
+
 fn zeros(like: &Array) -> Result<Array> {
     Tensor::zeros(like.tensor().type_ref()).map(Array::Plain)
 }
@@ -53,7 +68,7 @@ fn zeros(like: &Array) -> Result<Array> {
 fn run<S: OpSet, X: Vars<Eager<S>>, O: Vars<Eager<S>>>(
     x: &X,
     marks: impl FnOnce(&mut Processor, &[Type]) -> Result<Vec<Mark>>,
-    f: impl FnOnce(X) -> O,
+    f: impl FnOnce(X) -> Result<O>,
 ) -> Result<Run<O>> {
     let (mut processor, tier) = (Processor::new(S::roles(), Some(Location::caller())), OpenTier::new());
     let inputs = arrays(x)?;
@@ -64,7 +79,7 @@ fn run<S: OpSet, X: Vars<Eager<S>>, O: Vars<Eager<S>>>(
     let marks = marks(&mut processor, &types(&inputs))?;
     let inputs =
         Vec::from_iter(inputs.into_iter().zip(marks).map(|(input, mark)| input.under(&tier.0, Some(mark))));
-    let results = f(refilled(x, inputs.iter().cloned()));
+    let results = f(refilled(x, inputs.iter().cloned()))?;
     Ok(Run { processor, tier, inputs, outputs: arrays(&results)?, results })
 }
 
@@ -81,10 +96,10 @@ impl<O> Run<O> {
 pub(super) fn jvp<S: OpSet, X: Vars<Eager<S>>, O: Vars<Eager<S>>>(
     x: &X,
     tangent: &X,
-    f: impl FnOnce(X) -> O,
+    f: impl FnOnce(X) -> Result<O>,
 ) -> Result<(O, O)> {
     let marks = |processor: &mut Processor, types: &[Type]| {
-        Ok(fitted(processor, "tangent", &handles(tangent), types)?.into_iter().map(Mark::Tangent).collect())
+        Ok(fitted_to(processor, x, "tangent", tangent, types)?.into_iter().map(Mark::Tangent).collect())
     };
     let run = run(x, marks, f)?;
     let tangents = run.outputs.iter().map(|output| {
@@ -98,14 +113,14 @@ pub(super) fn jvp<S: OpSet, X: Vars<Eager<S>>, O: Vars<Eager<S>>>(
 pub(super) fn vjp<S: OpSet, X: Vars<Eager<S>>, O: Vars<Eager<S>>>(
     x: &X,
     cotangent: Option<&O>,
-    f: impl FnOnce(X) -> O,
+    f: impl FnOnce(X) -> Result<O>,
 ) -> Result<(O, X)> {
     let leaf = |ty: &Type| Link::leaf(Slot::default(), ty.clone()).map(Mark::History);
     let mut run = run(x, |_, types| types.iter().map(leaf).collect(), f)?;
     let (level, outputs) = (run.tier.0.level, types(&run.outputs));
     let link = |array: &Array| array.split(level).1.and_then(Mark::link).cloned();
     let seeds = match cotangent {
-        Some(cotangent) => fitted(&mut run.processor, "cotangent", &handles(cotangent), &outputs)?,
+        Some(cotangent) => fitted_to(&mut run.processor, &run.results, "cotangent", cotangent, &outputs)?,
         None => {
             Type::check_is_loss(&outputs[..1])?;
             vec![Array::Plain(Tensor::splat(&outputs[0], Literal::ONE)?)]

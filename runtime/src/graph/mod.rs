@@ -131,7 +131,12 @@ impl Graph {
 
     /// The graph that computes `outputs` from `inputs`, which may be any values.
     pub(crate) fn cut(&self, inputs: &[ValueId], outputs: &[ValueId]) -> Self {
-        Self { strong_zeros: self.strong_zeros, ..self.nodes.cut(inputs, outputs, self.roles) }
+        self.nodes.cut(inputs, outputs, self.roles).derived_from(self)
+    }
+
+    /// With the options that a transform passes on from its source.
+    pub(crate) fn derived_from(self, source: &Self) -> Self {
+        Self { strong_zeros: source.strong_zeros, ..self }
     }
 }
 

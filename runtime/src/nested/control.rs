@@ -2,8 +2,9 @@
 
 use super::{Closure, adapted, attempt, failed_like, inline, record, types};
 use crate::array::Type;
-use crate::error::{Result, count};
+use crate::error::Result;
 use crate::graph::{Control, Feed, Graph, Region, ValueId, Values, Wire};
+use crate::structure::Outline;
 use crate::trace::{Tree, Var, Vars, convert, graph_of, push_region, tree, type_of};
 
 /// Every pass recurses over nested regions, and some add a level or two.
@@ -46,10 +47,7 @@ pub fn cond<T: Tree, F: Tree<Vars = T::Vars>>(
 
 /// The structure and the types in which the results of two branches meet.
 fn meet<O: Vars>([first, second]: &[Closure<O>; 2]) -> Result<(O, Vec<Type>)> {
-    ensure!(
-        tree::are_alike(&first.outputs, &second.outputs),
-        "the branches give `Vec`s of different lengths, or `Option`s that differ"
-    );
+    Outline::of(&first.outputs).check(&second.outputs).map_err(|error| error.within("the second branch"))?;
     let mut met = Vec::new();
     let [ours, theirs] =
         [first, second].map(|branch| branch.outputs.leaves().into_iter().zip(branch.graph.output_types()));
@@ -241,14 +239,9 @@ fn record_loop<C: Vars, X: Vars, Y: Vars>(
 
 /// The next carry, with each literal in the type of the carry before.
 fn conformed<C: Vars>(next: &C, before: &C) -> Result<C> {
-    let (given, earlier) = (next.leaves(), before.leaves());
-    ensure!(
-        tree::are_alike(next, before),
-        "the carry changes the length of a `Vec`: it starts with {}, and a step gives {}",
-        count(earlier.len(), "value"),
-        given.len()
-    );
-    let values = given.into_iter().zip(earlier).map(|(next, before)| adapted(next, before.dtype()));
+    Outline::of(before).check(next).map_err(|error| error.within("the carry after a step"))?;
+    let values =
+        next.leaves().into_iter().zip(before.leaves()).map(|(next, before)| adapted(next, before.dtype()));
     Ok(tree::refilled(next, &mut values.collect::<Result<Vec<_>>>()?.into_iter()))
 }
 

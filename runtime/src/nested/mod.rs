@@ -10,7 +10,7 @@ mod value;
 use std::panic::Location;
 
 pub use control::{bounded_while_loop, checkpoint, cond, scan, while_loop};
-pub use transforms::{hessian, jacfwd, jacrev, vmap};
+pub use transforms::{BatchAxes, hessian, jacfwd, jacrev, vmap};
 
 use crate::array::{DType, Type};
 use crate::error::Result;

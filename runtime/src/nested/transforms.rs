@@ -3,24 +3,25 @@
 use super::{Closure, Point, defer, inline, record, record_at, types};
 use crate::error::{Result, count};
 use crate::graph::{Graph, ValueId};
+use crate::structure::Structure;
 use crate::trace::{Tree, Var, move_axis, tree};
 
 /// The Jacobian of a closure at one array, as [`Graph::jacfwd`] gives it.
 #[track_caller]
-pub fn jacfwd<O: Tree<Vars = Var>>(x: impl Tree<Vars = Var>, f: impl FnOnce(Var) -> O) -> Var {
-    matrix(Graph::jacfwd, x.into_vars(), f)
+pub fn jacfwd<O: Tree<Vars = Var>>(x: Var, f: impl FnOnce(Var) -> O) -> Var {
+    matrix(Graph::jacfwd, x, f)
 }
 
 /// The Jacobian of a closure at one array, as [`Graph::jacrev`] gives it.
 #[track_caller]
-pub fn jacrev<O: Tree<Vars = Var>>(x: impl Tree<Vars = Var>, f: impl FnOnce(Var) -> O) -> Var {
-    matrix(Graph::jacrev, x.into_vars(), f)
+pub fn jacrev<O: Tree<Vars = Var>>(x: Var, f: impl FnOnce(Var) -> O) -> Var {
+    matrix(Graph::jacrev, x, f)
 }
 
 /// The Hessian of a closure at one array, as [`Graph::hessian`] gives it.
 #[track_caller]
-pub fn hessian<O: Tree<Vars = Var>>(x: impl Tree<Vars = Var>, f: impl FnOnce(Var) -> O) -> Var {
-    matrix(Graph::hessian, x.into_vars(), f)
+pub fn hessian<O: Tree<Vars = Var>>(x: Var, f: impl FnOnce(Var) -> O) -> Var {
+    matrix(Graph::hessian, x, f)
 }
 
 #[track_caller]
@@ -35,21 +36,44 @@ fn matrix<O: Tree<Vars = Var>>(
     })
 }
 
+/// The axes of a [`vmap`]: one number for all the leaves, or a list with an entry for each. `None` there marks a leaf that
+/// the examples share.
+pub trait BatchAxes: EachLeaf {}
+
+impl<T: EachLeaf> BatchAxes for T {}
+
+pub trait EachLeaf {
+    fn for_leaves(self, count: usize) -> Vec<Option<usize>>;
+}
+
+impl EachLeaf for usize {
+    fn for_leaves(self, count: usize) -> Vec<Option<usize>> {
+        vec![Some(self); count]
+    }
+}
+
+impl<T: AsRef<[Option<usize>]> + ?Sized> EachLeaf for &T {
+    fn for_leaves(self, _: usize) -> Vec<Option<usize>> {
+        self.as_ref().to_vec()
+    }
+}
+
 /// Applies a closure to each example of a batch, with no loop, and stacks its results along a new first axis.
 ///
-/// `axes` gives, for each leaf of `inputs`, the axis that runs over the examples, or `None` if they all share
-/// it. So do the outer values that the closure uses.
+/// `axes` says which axis of the leaves of `inputs` runs over the examples. They all share the outer values that the
+/// closure uses.
 ///
 /// ```
 /// # use primula::prelude::*;
 /// let columns = Tensor::from([[1, 2], [3, 4]]);
-/// let products = compile(&columns, |m| vmap(m, &[Some(1)], |column| column.at(0) * column.at(1)))?;
+/// let products = compile(&columns, |m| vmap(m, 1, |column| column.at(0) * column.at(1)))?;
 /// assert_eq!(products.run(&columns)?, [3, 8].into());
 /// # Ok::<(), primula::Error>(())
 /// ```
 #[track_caller]
-pub fn vmap<X: Tree, O: Tree>(inputs: X, axes: &[Option<usize>], f: impl FnOnce(X::Vars) -> O) -> O::Vars {
+pub fn vmap<X: Tree, O: Tree>(inputs: X, axes: impl BatchAxes, f: impl FnOnce(X::Vars) -> O) -> O::Vars {
     let like = inputs.into_vars();
+    let axes = &axes.for_leaves(like.leaves().len());
     defer(tree::failed, || {
         let (size, values) =
             batch_first(&tree::values(&like)?, axes).map_err(|error| error.within("vmap"))?;

@@ -2,7 +2,10 @@
 
 use super::{Point, attempt, defer, failed_like, fitted, inline, record_at, types};
 use crate::array::Type;
-use crate::trace::{Arg, Constant, Fixed, Operand, Var, Vars, tree};
+use crate::error::Result;
+use crate::graph::ValueId;
+use crate::structure::Outline;
+use crate::trace::{Arg, Constant, Fixed, Operand, Var, Vars, strengthen_zeros, tree};
 use crate::transform::with_aux;
 use crate::value::{Callable, Engine, Value, ValueOperators, folds};
 
@@ -32,6 +35,9 @@ impl Engine for Var {
                     Callable::Function(function) => &function.graph,
                     Callable::Failed(error) => return Err(error.clone()),
                 };
+                if graph.strong_zeros {
+                    strengthen_zeros();
+                }
                 Ok(inline(graph, &[&fitted("input", &inputs.to_vec(), &graph.input_types())?])
                     .map(Var::new)
                     .collect())
@@ -39,11 +45,11 @@ impl Engine for Var {
         )
     }
 
-    fn jvp<X: Vars, O: Vars>(x: X, tangent: X, f: impl FnOnce(X) -> O) -> (O, O) {
+    fn jvp<X: Vars, O: Vars>(x: X, tangent: X, f: impl FnOnce(X) -> Result<O>) -> (O, O) {
         defer(tree::failed, || {
             let Point { graph, inputs, wrt, outputs } = record_at(&x, f)?;
-            let tangents =
-                fitted("tangent", &tangent, &types(&inputs[..wrt.len()])).map_err(|e| e.within("jvp"))?;
+            let tangents = fitted_to(&x, "tangent", &tangent, &types(&inputs[..wrt.len()]))
+                .map_err(|error| error.within("jvp"))?;
             Ok(tree::refilled(
                 &(outputs.clone(), outputs),
                 &mut inline(&graph.jvp(&wrt)?, &[&inputs, &tangents]),
@@ -51,12 +57,19 @@ impl Engine for Var {
         })
     }
 
-    fn vjp<X: Vars, O: Vars>(name: &str, x: X, cotangent: Option<O>, f: impl FnOnce(X) -> O) -> (O, X) {
+    fn vjp<X: Vars, O: Vars>(
+        name: &str,
+        x: X,
+        cotangent: Option<O>,
+        f: impl FnOnce(X) -> Result<O>,
+    ) -> (O, X) {
         defer(
             || (cotangent.as_ref().map_or_else(tree::failed, failed_like), failed_like(&x)),
             || {
                 let Point { graph, inputs, wrt, outputs } = record_at(&x, f)?;
-                let seeds = cotangent.as_ref().map(|seeds| fitted("cotangent", seeds, &graph.output_types()));
+                let seeds = cotangent
+                    .as_ref()
+                    .map(|seeds| fitted_to(&outputs, "cotangent", seeds, &graph.output_types()));
                 let both = match &seeds {
                     Some(_) => graph.vjp(&wrt)?,
                     None => with_aux(&graph, &wrt).map_err(|error| error.within(name))?,
@@ -66,4 +79,10 @@ impl Engine for Var {
             },
         )
     }
+}
+
+/// The leaves of a tangent or cotangent of `like`, whose own have these types.
+fn fitted_to<T: Vars>(like: &T, noun: &str, given: &T, types: &[Type]) -> Result<Vec<ValueId>> {
+    Outline::of(like).check(given).map_err(|error| error.within(format_args!("the {noun}")))?;
+    fitted(noun, given, types)
 }

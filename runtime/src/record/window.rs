@@ -179,5 +179,5 @@ fn compose(functions: &[Arc<Function>], wires: &[Wire], is_wanted: &[bool]) -> G
         }
         marked(results, is_wanted).collect()
     });
-    Graph { strong_zeros: first.strong_zeros, ..graph }
+    graph.derived_from(first)
 }

@@ -111,7 +111,7 @@ fn sparse_jacobian(graph: &Graph, wrt: &[usize]) -> Result<SparseMatrix> {
         Ok(vec![apply_to_values(roles().take((0,))?, &[all, constant(places.collect())])?])
     })?;
     let passes = colourings.iter().map(|colouring| colouring.count).sum();
-    Ok(SparseMatrix { graph: Graph { strong_zeros: graph.strong_zeros, ..values }, sparsity, passes })
+    Ok(SparseMatrix { graph: values.derived_from(graph), sparsity, passes })
 }
 
 fn constant(numbers: Vec<i64>) -> ValueId {

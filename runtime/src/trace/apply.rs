@@ -27,7 +27,7 @@ pub(crate) enum Target {
 impl Callee {
     /// Blames errors on the caller.
     #[track_caller]
-    pub(super) fn here(target: Target) -> Self {
+    pub(crate) fn here(target: Target) -> Self {
         Self { target, location: Some(Location::caller()) }
     }
 }

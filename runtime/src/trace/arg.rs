@@ -1,31 +1,41 @@
 //! An operand as the engine sees it.
 
+use std::any::Any;
 use std::fmt;
 
 use smallvec::SmallVec;
 
 use super::{Constant, Operand, Tangent, Var, with_builder};
 use crate::array::{Literal, Tensor, Type};
-use crate::eager::Handle;
 use crate::error::Result;
 use crate::graph::{Def, ValueId, Values};
 
 /// An operand with its static type erased.
 #[derive(Clone)]
-pub enum Arg {
+pub enum Arg<'a> {
     Var(Var),
     Tangent(Tangent),
     Literal(Literal),
     Tensor(Tensor),
     Constant(Constant),
-    Eager(Handle),
+    Eager(&'a dyn Computed),
 }
 
-pub(crate) type Args = SmallVec<[Arg; 3]>;
+/// What a trace needs to know of an eager value.
+pub trait Computed: Any {
+    /// Returns the error that travels in it.
+    fn check(&self) -> Result<()>;
+    fn ty(&self) -> Type;
+    fn is_weak(&self) -> bool;
+    /// The tensor, unless a derivative follows it. A trace cannot carry that on, and outlives any `no_grad` around it.
+    fn to_constant(&self) -> Result<Tensor>;
+}
 
-impl Arg {
+pub(crate) type Args<'a> = SmallVec<[Arg<'a>; 3]>;
+
+impl<'a> Arg<'a> {
     /// An operand that is not a list.
-    pub(crate) fn of(operand: &impl Operand) -> Self {
+    pub(crate) fn of(operand: &'a impl Operand) -> Self {
         let mut args = Args::new();
         operand.push_to(&mut args);
         args.remove(0)
@@ -58,9 +68,8 @@ impl Arg {
     #[inline]
     pub(crate) fn is_weak(&self) -> bool {
         match self {
-            Self::Var(Var { is_weak, .. })
-            | Self::Constant(Constant { is_weak, .. })
-            | Self::Eager(Handle { is_weak, .. }) => *is_weak,
+            Self::Var(Var { is_weak, .. }) | Self::Constant(Constant { is_weak, .. }) => *is_weak,
+            Self::Eager(handle) => handle.is_weak(),
             _ => false,
         }
     }
@@ -81,7 +90,7 @@ impl Arg {
     }
 }
 
-impl fmt::Display for Arg {
+impl fmt::Display for Arg<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let ty = match self {
             Self::Var(var) | Self::Tangent(Tangent { var: Some(var), .. }) => var.known_type(),

@@ -67,7 +67,7 @@ impl Constant {
     }
 
     /// Applies an op to literals, tensors and other constants.
-    pub(super) fn apply<const N: usize>(callee: &Callee, args: &[Arg]) -> [Self; N] {
+    pub(super) fn apply<'a, const N: usize>(callee: &Callee, args: &[Arg<'a>]) -> [Self; N] {
         let constants = args
             .iter()
             .filter_map(|arg| if let Arg::Constant(constant) = arg { Some(constant) } else { None });
@@ -82,7 +82,7 @@ impl Constant {
         };
         let (mut operands, mut is_weak) = (Vec::new(), false);
         let graph = build(roles, || {
-            let stand_in = |arg: &Arg| match arg {
+            let stand_in = |arg: &Arg<'a>| match arg {
                 Arg::Constant(constant @ Self { literal: None, .. }) => {
                     operands.push((constant.call.clone()?, constant.index));
                     let ty = constant.ty()?;

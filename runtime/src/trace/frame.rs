@@ -24,11 +24,31 @@ struct Frame {
     error: Option<Error>,
     /// Present if it may use the values of the frame around it.
     captures: Option<Captures>,
+    /// Present in a user's trace. The graph of an op's body or rule is shared by all its callers.
+    zeros: Option<Zeros>,
+}
+
+/// How `with_strong_zeros` bears on a frame.
+#[derive(Clone, Copy, Default)]
+struct Zeros {
+    /// Whether its closure is running.
+    is_in_scope: bool,
+    /// Whether it has run, here or in a frame within.
+    are_strong: bool,
+}
+
+/// Whose code a frame records.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Author {
+    Engine,
+    User,
+    /// That of the frame around, whose values it may use.
+    Same,
 }
 
 /// The values of the frame around, which are the last inputs of this one.
 #[derive(Default)]
-pub(super) struct Captures {
+struct Captures {
     outer: Vec<ValueId>,
     inner: FxHashMap<ValueId, ValueId>,
 }
@@ -53,20 +73,28 @@ thread_local! {
 
 /// Builds the graph whose outputs `body` returns.
 pub(crate) fn build(roles: &'static Roles, body: impl FnOnce() -> Result<Vec<ValueId>>) -> Result<Graph> {
-    Ok(in_frame(roles, None, body)?.0)
+    Ok(in_frame(roles, Author::Engine, body)?.0)
+}
+
+/// Likewise, for a user's closure.
+pub(super) fn build_trace(
+    roles: &'static Roles,
+    body: impl FnOnce() -> Result<Vec<ValueId>>,
+) -> Result<Graph> {
+    Ok(in_frame(roles, Author::User, body)?.0)
 }
 
 /// Likewise, where `body` may use the values of the innermost frame. Also gives those that it has captured.
 pub(crate) fn build_nested(body: impl FnOnce() -> Result<Vec<ValueId>>) -> Result<(Graph, Vec<ValueId>)> {
-    in_frame(with_builder(|builder| builder.roles), Some(Captures::default()), body)
+    in_frame(with_builder(|builder| builder.roles), Author::Same, body)
 }
 
 fn in_frame(
     roles: &'static Roles,
-    captures: Option<Captures>,
+    author: Author,
     body: impl FnOnce() -> Result<Vec<ValueId>>,
 ) -> Result<(Graph, Vec<ValueId>)> {
-    let frame = Open::new(roles, captures)?;
+    let frame = Open::new(roles, author)?;
     Ok(frame.finish(&body()?))
 }
 
@@ -74,15 +102,22 @@ fn in_frame(
 pub(super) struct Open(u64);
 
 impl Open {
-    pub fn new(roles: &'static Roles, captures: Option<Captures>) -> Result<Self> {
+    pub fn new(roles: &'static Roles, author: Author) -> Result<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         ensure!(
             FRAMES.with_borrow(Vec::len) < DEEPEST,
             "traces and composites are nested more than {DEEPEST} deep"
         );
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
-        let frame =
-            Frame { id, builder: Builder::new(roles), constants: Joined::default(), error: None, captures };
+        let zeros = match author {
+            Author::Engine => None,
+            Author::User => Some(Zeros::default()),
+            Author::Same => {
+                with_frame(|outer| outer.zeros.map(|zeros| Zeros { are_strong: zeros.is_in_scope, ..zeros }))
+            }
+        };
+        let (builder, captures) = (Builder::new(roles), (author == Author::Same).then(Captures::default));
+        let frame = Frame { id, builder, constants: Joined::default(), error: None, captures, zeros };
         FRAMES.with_borrow_mut(|frames| frames.push(frame));
         Ok(Self(id))
     }
@@ -110,7 +145,8 @@ impl Open {
     pub fn finish(self, outputs: &[ValueId]) -> (Graph, Vec<ValueId>) {
         let frame = FRAMES.with_borrow_mut(Vec::pop).expect("its frame is open");
         std::mem::forget(self);
-        (frame.builder.finish(outputs), frame.captures.unwrap_or_default().outer)
+        let strong_zeros = frame.zeros.is_some_and(|zeros| zeros.are_strong);
+        (Graph { strong_zeros, ..frame.builder.finish(outputs) }, frame.captures.unwrap_or_default().outer)
     }
 }
 
@@ -178,6 +214,25 @@ pub(crate) fn deferring<T>(call: impl FnOnce() -> Result<T>) -> Option<T> {
         FRAMES.with_borrow_mut(|frames| frames.last_mut().map(|frame| _ = frame.error.get_or_insert(error)))
     };
     healthy.then(call)?.map_err(keep).ok()
+}
+
+/// Gives strong zeros to the graph of the innermost frame, and to those of the closures and the trace around it.
+pub(crate) fn strengthen_zeros() {
+    FRAMES.with_borrow_mut(|frames| {
+        let root = frames.iter().rposition(|frame| frame.captures.is_none()).unwrap_or(0);
+        frames[root..]
+            .iter_mut()
+            .flat_map(|frame| &mut frame.zeros)
+            .for_each(|zeros| zeros.are_strong = true);
+    });
+}
+
+/// Says whether the closures that are traced from now on have strong zeros, and gives what held before. That is `None`
+/// if the innermost frame is not a user's.
+pub(crate) fn set_strong_scope(is_in_scope: bool) -> Option<bool> {
+    FRAMES.with_borrow_mut(|frames| {
+        Some(std::mem::replace(&mut frames.last_mut()?.zeros.as_mut()?.is_in_scope, is_in_scope))
+    })
 }
 
 impl Var {

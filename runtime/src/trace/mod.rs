@@ -8,13 +8,13 @@ mod apply;
 mod arg;
 mod batch_args;
 mod constant;
+mod containers;
 mod emit;
 mod frame;
 mod inputs;
 mod instantiate;
 mod operand;
 mod operand_list;
-mod operators;
 mod rejected;
 mod rule_args;
 mod stepwise;
@@ -26,20 +26,23 @@ use std::panic::Location;
 
 pub(crate) use apply::{Callee, Target, apply, apply_to_all, apply_to_values};
 pub use arg::Arg;
-pub(crate) use arg::Args;
+pub(crate) use arg::{Args, Computed};
 pub use batch_args::{BatchArgs, Batched};
 pub use constant::Constant;
 pub(crate) use emit::{
     broadcast, convert, declare, graph_for, graph_of, move_axis, place_axes, push_region, reshape, roles,
     type_of, zeros,
 };
-pub(crate) use frame::{build, build_nested, deferring, run_block, run_closure, with_builder};
+pub(crate) use frame::{
+    build, build_nested, deferring, run_block, run_closure, set_strong_scope, strengthen_zeros, with_builder,
+};
 pub use inputs::TraceInputs;
-pub use operand::{Accepts, Fixed, Join, Linear, Mode, OneLinear, Operand, Operands, Sole, call};
+pub use operand::{Accepts, Fixed, Join, Linear, Mode, OneLinear, Operand, Operands, Role, Sole, call};
 pub use operand_list::Many;
 pub use rejected::Rejected;
 pub use rule_args::{
     InputNotInResiduals, LinearInTranspose, OutputInTranspose, OutputNotInResiduals, RuleArgs, Tangents,
+    Unreadable,
 };
 pub use stepwise::GraphBuilder;
 pub use tangent::Tangent;
@@ -70,7 +73,7 @@ pub(crate) fn trace_for<S: OpSet, I: TraceInputs, O: Tree>(
     inputs: I,
     function: impl FnOnce(I::Vars) -> O,
 ) -> Result<Graph> {
-    let graph = build(S::roles(), || {
+    let graph = frame::build_trace(S::roles(), || {
         let vars = inputs.declare()?;
         outputs_of(|| function(vars))
     });

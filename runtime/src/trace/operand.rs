@@ -154,6 +154,7 @@ pub(super) use nested;
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not an operand of an op",
     note = "an op takes a `Var`, an `Eager`, a `Tensor`, or a literal of type `f64`, `i32`, `bool` or `Complex<f64>`",
+    note = "for another number, write `n as f64`, which takes the type that it meets, or `Tensor::scalar(n)`",
     note = "in a lane kernel, call the element's method: `x.sin()`, not `sin(x)`"
 )]
 pub trait Operand {
@@ -162,7 +163,7 @@ pub trait Operand {
     #[doc(hidden)]
     type Role;
     #[doc(hidden)]
-    fn push_to(&self, args: &mut Args);
+    fn push_to<'s>(&'s self, args: &mut Args<'s>);
 }
 
 macro_rules! operands {
@@ -171,8 +172,8 @@ macro_rules! operands {
             type Mode = $Mode;
             type Role = $Role;
 
-            fn push_to(&self, args: &mut Args) {
-                let to_arg: fn($Type) -> Arg = $to_arg;
+            fn push_to<'s>(&'s self, args: &mut Args<'s>) {
+                let to_arg: fn($Type) -> Arg<'s> = $to_arg;
                 args.push(to_arg(Clone::clone(self)));
             }
         }
@@ -195,7 +196,7 @@ impl<T: Operand> Operand for &T {
     type Mode = T::Mode;
     type Role = T::Role;
 
-    fn push_to(&self, args: &mut Args) {
+    fn push_to<'s>(&'s self, args: &mut Args<'s>) {
         T::push_to(self, args);
     }
 }
@@ -208,13 +209,13 @@ pub trait Operands<P> {
     /// `Eager` if one is, and else a [`Constant`].
     type Output: Mode;
     #[doc(hidden)]
-    fn to_args(&self) -> Args;
+    fn to_args(&self) -> Args<'_>;
 }
 
 impl<P: Accepts<()>> Operands<P> for () {
     type Output = Constant;
 
-    fn to_args(&self) -> Args {
+    fn to_args(&self) -> Args<'_> {
         Args::new()
     }
 }
@@ -229,7 +230,7 @@ macro_rules! tuples {
         {
             type Output = <<<nested!($($A::Role),*) as Known<P>>::Op as Accepts<($(<$A::Role as Plays>::As,)*)>>::Role as Role>::Of<<nested!($($A::Mode),*) as Modes>::Joined>;
 
-            fn to_args(&self) -> Args {
+            fn to_args(&self) -> Args<'_> {
                 let (($($a,)*), mut args) = (self, Args::new());
                 $($a.push_to(&mut args);)*
                 args

@@ -16,14 +16,14 @@ pub struct Many<L>(pub L);
 pub trait OperandList {
     type Mode: Mode;
     type Role;
-    fn push_all(&self, args: &mut Args);
+    fn push_all<'s>(&'s self, args: &mut Args<'s>);
 }
 
 impl<L: OperandList> Operand for Many<L> {
     type Mode = L::Mode;
     type Role = L::Role;
 
-    fn push_to(&self, args: &mut Args) {
+    fn push_to<'s>(&'s self, args: &mut Args<'s>) {
         self.0.push_all(args);
     }
 }
@@ -34,7 +34,7 @@ macro_rules! lists {
             type Mode = T::Mode;
             type Role = T::Role;
 
-            fn push_all(&self, args: &mut Args) {
+            fn push_all<'s>(&'s self, args: &mut Args<'s>) {
                 self.iter().for_each(|member| member.push_to(args));
             }
         }
@@ -47,7 +47,7 @@ impl<L: OperandList + ?Sized> OperandList for &L {
     type Mode = L::Mode;
     type Role = L::Role;
 
-    fn push_all(&self, args: &mut Args) {
+    fn push_all<'s>(&'s self, args: &mut Args<'s>) {
         L::push_all(self, args);
     }
 }
@@ -110,7 +110,7 @@ macro_rules! tuples {
             type Mode = <nested!($($A::Mode),*) as Modes>::Joined;
             type Role = <nested!($($A::Role),*) as Roles>::Role;
 
-            fn push_all(&self, args: &mut Args) {
+            fn push_all<'s>(&'s self, args: &mut Args<'s>) {
                 let ($($a,)*) = self;
                 $($a.push_to(args);)*
             }

@@ -45,7 +45,7 @@ impl<Why> Operand for Unreadable<Why> {
     type Mode = Var;
     type Role = Why;
 
-    fn push_to(&self, _: &mut Args) {}
+    fn push_to<'s>(&'s self, _: &mut Args<'s>) {}
 }
 
 /// Declares a reason why a value is unreadable, which serves as its role. No op accepts that role, and

@@ -10,13 +10,14 @@ use crate::array::{DType, Literal, Tensor, Type};
 use crate::error::{Error, Result};
 use crate::graph::ValueId;
 use crate::primitive::{Operator, Results};
-use crate::structure::{Outline, Structure, leaf};
+use crate::structure::{Structure, leaf};
 
-/// A value of type `V`, or a tuple, array, `Vec`, `Option`, `Result` or `#[derive(Tree)]` struct of trees.
+/// A value of type `V`, a `Result` of a tree, or any container that a [`Structure`] allows, of trees.
 ///
 /// Only the derive implements this trait outside Primula.
 ///
-/// In a trace, a tensor, a literal and a [`Constant`] are values too. A range such as `0..n` or `(1..=n).rev()` stands for the `i64` vector of its numbers.
+/// In a trace, a tensor, a literal and a [`Constant`] are values too. A range such as `0..n` or `(1..=n).rev()` stands
+/// for the `i64` vector of its numbers.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a value, or a structure of values",
     note = "use a `Var`, a `Tensor` or a literal, or a tuple, an array, a `Vec` or a `#[derive(Tree)]` struct of them",
@@ -27,21 +28,29 @@ pub trait Tree<V = Var> {
     /// The same structure with a `V` at each leaf.
     type Vars: Vars<V>;
 
-    /// An error goes where an op's would.
     #[doc(hidden)]
-    fn into_vars(self) -> Self::Vars;
+    fn __try_into_vars(self) -> Result<Self::Vars>;
+
+    /// That structure. An `Err` anywhere in this one goes where an op's error would.
+    fn into_vars(self) -> Self::Vars
+    where
+        Self: Sized,
+        V: Leaf,
+    {
+        self.__try_into_vars().unwrap_or_else(|error| filled(&V::from_error(error)))
+    }
 }
 
 /// A [`Tree`] all of whose leaves are of type `V`.
 pub trait Vars<V = Var>: Tree<V, Vars = Self> + Structure<V, With<V> = Self> + Clone {
-    /// With this at each leaf, and one member in each `Vec` and `Option` down to a depth, since a struct may hold itself.
+    /// With this at each leaf, and one member in each container down to a depth, since a struct may hold itself.
     #[doc(hidden)]
-    fn filled_to(depth: usize, leaf: &V) -> Self;
+    fn __filled(depth: usize, leaf: &V) -> Self;
 }
 
 /// A structure that stands for an error, where its real form is not known.
 pub(crate) fn filled<V, T: Vars<V>>(leaf: &V) -> T {
-    T::filled_to(6, leaf)
+    T::__filled(6, leaf)
 }
 
 /// A value that can stand for an error.
@@ -59,11 +68,6 @@ impl Leaf for Var {
 /// The same structure with one value at every leaf.
 pub(crate) fn overwritten<V: Clone, T: Vars<V>>(tree: &T, value: &V) -> T {
     tree.map_leaves(|_| value.clone())
-}
-
-/// Whether each `Vec` is as long as its counterpart, and each `Option` as full.
-pub(crate) fn are_alike<T: Vars>(a: &T, b: &T) -> bool {
-    Outline::of(a) == Outline::of(b)
 }
 
 /// What a traced call gives after an error.
@@ -86,13 +90,13 @@ leaf!([] Var);
 impl Tree for Var {
     type Vars = Self;
 
-    fn into_vars(self) -> Self {
-        self
+    fn __try_into_vars(self) -> Result<Self> {
+        Ok(self)
     }
 }
 
 impl Vars for Var {
-    fn filled_to(_: usize, leaf: &Self) -> Self {
+    fn __filled(_: usize, leaf: &Self) -> Self {
         *leaf
     }
 }
@@ -112,8 +116,8 @@ macro_rules! leaves {
         impl Tree for $Leaf {
             type Vars = Var;
 
-            fn into_vars(self) -> Var {
-                joined(&Arg::of(&self))
+            fn __try_into_vars(self) -> Result<Var> {
+                Ok(joined(&Arg::of(&self)))
             }
         }
     )*};
@@ -140,112 +144,15 @@ macro_rules! ranges {
         impl Tree for $Range {
             type Vars = Var;
 
-            fn into_vars(mut self) -> Var {
+            fn __try_into_vars(mut self) -> Result<Var> {
                 let (count, _) = self.size_hint();
-                counting(self.next().unwrap_or(0), count, Operator::$step)
+                Ok(counting(self.next().unwrap_or(0), count, Operator::$step))
             }
         }
     )*};
 }
 
 ranges!(Range<usize>: Add, RangeInclusive<usize>: Add, Rev<Range<usize>>: Sub, Rev<RangeInclusive<usize>>: Sub);
-
-impl<V, T: Tree<V> + Clone> Tree<V> for &T {
-    type Vars = T::Vars;
-
-    fn into_vars(self) -> T::Vars {
-        self.clone().into_vars()
-    }
-}
-
-impl<V: Leaf, T: Tree<V>> Tree<V> for Result<T> {
-    type Vars = T::Vars;
-
-    fn into_vars(self) -> T::Vars {
-        self.map_or_else(|error| filled(&V::from_error(error)), T::into_vars)
-    }
-}
-
-impl<V, T: Tree<V>> Tree<V> for Vec<T> {
-    type Vars = Vec<T::Vars>;
-
-    fn into_vars(self) -> Self::Vars {
-        self.into_iter().map(T::into_vars).collect()
-    }
-}
-
-impl<V, T: Tree<V> + Clone> Tree<V> for &[T] {
-    type Vars = Vec<T::Vars>;
-
-    fn into_vars(self) -> Self::Vars {
-        self.to_vec().into_vars()
-    }
-}
-
-impl<V, T: Vars<V>> Vars<V> for Vec<T> {
-    fn filled_to(depth: usize, leaf: &V) -> Self {
-        Vec::from_iter(Option::filled_to(depth, leaf))
-    }
-}
-
-impl<V, T: Tree<V>, const N: usize> Tree<V> for [T; N] {
-    type Vars = [T::Vars; N];
-
-    fn into_vars(self) -> Self::Vars {
-        self.map(T::into_vars)
-    }
-}
-
-impl<V, T: Vars<V>, const N: usize> Vars<V> for [T; N] {
-    fn filled_to(depth: usize, leaf: &V) -> Self {
-        std::array::from_fn(|_| T::filled_to(depth, leaf))
-    }
-}
-
-impl<V, T: Tree<V>> Tree<V> for Option<T> {
-    type Vars = Option<T::Vars>;
-
-    fn into_vars(self) -> Self::Vars {
-        self.map(T::into_vars)
-    }
-}
-
-impl<V, T: Vars<V>> Vars<V> for Option<T> {
-    fn filled_to(depth: usize, leaf: &V) -> Self {
-        Some(T::filled_to(depth.checked_sub(1)?, leaf))
-    }
-}
-
-impl<V> Tree<V> for () {
-    type Vars = ();
-
-    fn into_vars(self) {}
-}
-
-impl<V> Vars<V> for () {
-    fn filled_to(_: usize, _: &V) {}
-}
-
-macro_rules! tuples {
-    ($count:literal $($A:ident $a:ident)*) => {
-        impl<V, $($A: Tree<V>),*> Tree<V> for ($($A,)*) {
-            type Vars = ($($A::Vars,)*);
-
-            fn into_vars(self) -> Self::Vars {
-                let ($($a,)*) = self;
-                ($($a.into_vars(),)*)
-            }
-        }
-
-        impl<V, $($A: Vars<V>),*> Vars<V> for ($($A,)*) {
-            fn filled_to(depth: usize, leaf: &V) -> Self {
-                ($($A::filled_to(depth, leaf),)*)
-            }
-        }
-    };
-}
-
-for_each_tuple!(tuples);
 
 impl Results<Var, 1> for Var {
     fn into_results(self) -> Result<Vec<Var>> {

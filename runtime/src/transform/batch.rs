@@ -86,7 +86,7 @@ fn vmap(graph: &Graph, size: usize, axes: &[Option<usize>]) -> Result<Graph> {
         let inputs = declare(types).into_iter().zip(axes).map(|(input, &axis)| batch_first(input, axis));
         map(graph, &inputs.collect::<Result<Vec<_>>>()?, size)
     })?;
-    Ok(Graph { strong_zeros: graph.strong_zeros, ..batched })
+    Ok(batched.derived_from(graph))
 }
 
 fn with_batch_axis(ty: &Type, size: usize, axis: Option<usize>) -> Type {

@@ -93,7 +93,7 @@ fn jacobian(graph: &Graph, wrt: &[usize], mode: Mode) -> Result<Graph> {
             .map(|(o, i)| block(o, i))
             .collect()
     })?;
-    Ok(Graph { strong_zeros: graph.strong_zeros, ..blocks })
+    Ok(blocks.derived_from(graph))
 }
 
 /// Checks that the derivative is one matrix, which these modes can find.

@@ -82,5 +82,5 @@ fn reverse(
             Ok([outputs, &adjoint.inline_tidily(builder, &[residuals, &seeds].concat())].concat())
         })
     })?;
-    Ok(Graph { strong_zeros: graph.strong_zeros, ..both })
+    Ok(both.derived_from(graph))
 }

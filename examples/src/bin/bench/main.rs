@@ -96,7 +96,7 @@ fn measure(workload: Name, options: &Options) -> Result<Report> {
     let first_call_s = start.elapsed().as_secs_f64();
 
     let (value, grad_norm) = (
-        outputs[0].cast(DType::F64)?.as_slice::<f64>()?.iter().sum(),
+        outputs[0].convert(DType::F64)?.as_slice::<f64>()?.iter().sum(),
         norm(&outputs[outputs.len() - parameters..])?,
     );
     drop(outputs);
@@ -135,8 +135,12 @@ fn measure(workload: Name, options: &Options) -> Result<Report> {
 fn norm(gradients: &[Tensor]) -> Result<f64> {
     let mut squares = 0.0;
     for gradient in gradients {
-        squares +=
-            gradient.cast(DType::C64)?.as_slice::<Complex<f64>>()?.iter().map(Complex::norm_sqr).sum::<f64>();
+        squares += gradient
+            .convert(DType::C64)?
+            .as_slice::<Complex<f64>>()?
+            .iter()
+            .map(Complex::norm_sqr)
+            .sum::<f64>();
     }
     Ok(squares.sqrt())
 }

@@ -129,7 +129,7 @@ impl Name {
             }
             Self::TinyMatmul => (vec![doubles(1, &[2 * scale, 3])?, doubles(2, &[3, 2])?], 2),
             Self::Logistic => {
-                let outcomes = labels(3, 256 * scale, 2)?.cast(DType::F64)?;
+                let outcomes = labels(3, 256 * scale, 2)?.convert(DType::F64)?;
                 (vec![doubles(1, &[16])?, doubles(2, &[256 * scale, 16])?, outcomes], 1)
             }
             Self::LennardJones => {

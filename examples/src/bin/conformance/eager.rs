@@ -62,7 +62,7 @@ impl Way for Eagerly {
         // A case has zeros for an input that the result does not come from.
         Ok(leaves
             .iter()
-            .map(|leaf| leaf.grad().or_else(|_| Tensor::zeros(&leaf.ty())))
+            .map(|leaf| leaf.grad().or_else(|_| Tensor::zeros(leaf.ty())))
             .collect::<Result<_>>()?)
     }
 

@@ -64,7 +64,7 @@ impl TryFrom<Fields> for Written {
 
 impl Written {
     pub fn rounded(&self) -> Result<Tensor> {
-        self.wide.cast(self.ty.dtype())
+        self.wide.convert(self.ty.dtype())
     }
 
     /// The absolute value of each part of each float.
@@ -84,7 +84,7 @@ impl Written {
         if got.ty() != self.ty {
             return Ok(Some(format!(": got {}, expected {}", got.ty(), self.ty)));
         }
-        let (got, want) = (got.cast(self.wide.dtype())?, &self.wide);
+        let (got, want) = (got.convert(self.wide.dtype())?, &self.wide);
         let is_near = |got: Complex<f64>, want: Complex<f64>| {
             // A part that is infinite or NaN must match exactly, and then counts for nothing.
             let parts = [(got.re, want.re), (got.im, want.im)].map(|(got, want)| match want.is_finite() {

@@ -93,7 +93,7 @@ fn check(
     reference: impl Fn(&[f64]) -> f64,
 ) {
     let inputs =
-        Vec::from_iter(columns.iter().map(|column| Tensor::from(column.clone()).cast(dtype).unwrap()));
+        Vec::from_iter(columns.iter().map(|column| Tensor::from(column.clone()).convert(dtype).unwrap()));
     let point = |row| Vec::from_iter(inputs.iter().map(|input| input.data().get(row).re()));
     let wanted = Vec::from_iter((0..columns[0].len()).map(|row| reference(&point(row))));
     for backend in backends() {

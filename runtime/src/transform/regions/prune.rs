@@ -86,6 +86,6 @@ impl Graph {
             }
             self.outputs.iter().map(|&output| values[output]).collect()
         });
-        Self { strong_zeros: self.strong_zeros, ..pruned }
+        pruned.derived_from(self)
     }
 }

@@ -36,7 +36,7 @@ fn unzip_step(graph: &Graph, is_linear: &[bool], varies: &[bool]) -> Result<Grap
         }
         Ok(graph.outputs.iter().map(|&output| values[output]).collect())
     })?;
-    Ok(Graph { strong_zeros: graph.strong_zeros, ..unzipped })
+    Ok(unzipped.derived_from(graph))
 }
 
 fn split(region: &Region, operands: &[ValueId], linear: &Marks, varies: &[bool]) -> Result<Values> {

@@ -98,7 +98,7 @@ impl Graph {
         let graph = Builder::graph(self.roles, self.input_types(), |builder, inputs| {
             rewrite(builder, &graph, inputs, goal)
         });
-        Self { strong_zeros: self.strong_zeros, ..graph.prune() }
+        graph.prune().derived_from(self)
     }
 }
 

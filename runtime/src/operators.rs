@@ -4,13 +4,12 @@ use std::ops;
 
 use num_complex::Complex;
 
-use super::apply::Target;
-use super::operand::{Mode, Role};
-use super::rule_args::Unreadable;
-use super::{Accepts, Callee, Constant, Fixed, Linear, Operands, Tangent, Var};
 use crate::array::Tensor;
 use crate::eager::Eager;
 use crate::primitive::Operator;
+use crate::trace::{
+    Accepts, Callee, Constant, Fixed, Linear, Mode, Operands, Role, Tangent, Target, Unreadable, Var,
+};
 
 #[track_caller]
 fn operate<P, A: Operands<P>>(operator: Operator, operands: A) -> A::Output {

@@ -1,0 +1,167 @@
+//! All that there is to a structure, other than the values of its leaves.
+
+use std::any::Any;
+use std::cell::RefCell;
+use std::fmt::{Debug, Write};
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use itertools::Itertools;
+
+use super::Structure;
+use crate::error::Result;
+
+/// The way from the root of a structure to one of its parts.
+pub struct Path<'a> {
+    last: Option<(&'a Path<'a>, Step)>,
+    /// Present while an outline is taken.
+    outline: Option<&'a RefCell<Vec<Step>>>,
+}
+
+/// The last three end a path.
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Step {
+    Field(&'static str),
+    Index(usize),
+    Key(Arc<str>),
+    /// Into a `Some`, which is no part of a name.
+    Inside,
+    Leaf,
+    Nothing,
+    Setting(Held),
+}
+
+impl<'a> Path<'a> {
+    pub(super) const ROOT: Self = Self { last: None, outline: None };
+
+    fn then(&'a self, step: Step) -> Self {
+        Self { last: Some((self, step)), outline: self.outline }
+    }
+
+    /// The way on, into a field.
+    pub fn field(&'a self, name: &'static str) -> Self {
+        self.then(Step::Field(name))
+    }
+
+    pub(super) fn index(&'a self, index: usize) -> Self {
+        self.then(Step::Index(index))
+    }
+
+    pub(super) fn inside(&'a self) -> Self {
+        self.then(Step::Inside)
+    }
+
+    pub(super) fn key(&'a self, key: &impl Debug) -> Self {
+        self.then(Step::Key(format!("{key:?}").into()))
+    }
+
+    /// Notes that a setting is here, and gives a clone of it.
+    pub fn setting<T: Setting>(&self, value: &T) -> T {
+        self.end(|| Step::Setting(Held(Arc::new(value.clone()))));
+        value.clone()
+    }
+
+    /// Notes a container that has no members. A function can tell that it is there, as by the length of a `Vec`.
+    pub(super) fn end_if(&self, is_empty: bool) {
+        if is_empty {
+            self.end(|| Step::Nothing);
+        }
+    }
+
+    fn end(&self, end: impl FnOnce() -> Step) {
+        if let Some(outline) = self.outline {
+            let steps = std::iter::successors(self.last.as_ref(), |(parent, _)| parent.last.as_ref());
+            outline.borrow_mut().extend(steps.map(|(_, step)| step.clone()).chain([end()]));
+        }
+    }
+}
+
+/// The type of a field that is marked `#[tree(setting)]`.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be a setting",
+    note = "write `#[derive(Clone, Debug, Default, PartialEq)]` on the type"
+)]
+pub trait Setting: Clone + Debug + Default + PartialEq + Send + Sync + 'static {}
+
+#[diagnostic::do_not_recommend]
+impl<T: Clone + Debug + Default + PartialEq + Send + Sync + 'static> Setting for T {}
+
+trait AnySetting: Any + Debug + Send + Sync {
+    fn equals(&self, other: &dyn Any) -> bool;
+}
+
+impl<T: Setting> AnySetting for T {
+    fn equals(&self, other: &dyn Any) -> bool {
+        other.downcast_ref() == Some(self)
+    }
+}
+
+#[derive(Clone)]
+struct Held(Arc<dyn AnySetting>);
+
+impl PartialEq for Held {
+    fn eq(&self, other: &Self) -> bool {
+        AnySetting::equals(&*self.0, &*other.0)
+    }
+}
+
+impl Eq for Held {}
+
+impl Hash for Held {
+    /// Floats have no hash, and a program has few settings.
+    fn hash<H: Hasher>(&self, _: &mut H) {}
+}
+
+/// Each path to an end of a structure, from that end back to the root. It is quick to make and to compare.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Outline(Vec<Step>);
+
+impl Outline {
+    pub fn of<L>(structure: &(impl Structure<L> + ?Sized)) -> Self {
+        let steps = RefCell::default();
+        structure.__walk(&Path { last: None, outline: Some(&steps) }, &mut |path, _| path.end(|| Step::Leaf));
+        Self(steps.into_inner())
+    }
+
+    fn paths(&self) -> impl Iterator<Item = &[Step]> {
+        self.0.split_inclusive(|step| matches!(step, Step::Leaf | Step::Nothing | Step::Setting(_)))
+    }
+
+    pub fn leaf_names(&self) -> Vec<String> {
+        self.paths().filter(|path| path.last() == Some(&Step::Leaf)).map(name).collect()
+    }
+
+    /// An error names the first part in which the structure differs from this.
+    pub fn check<L>(&self, structure: &(impl Structure<L> + ?Sized)) -> Result<()> {
+        let given = Self::of(structure);
+        if *self == given {
+            return Ok(());
+        }
+        let mut pairs = self.paths().zip_longest(given.paths()).map(|pair| pair.left_and_right());
+        let (expected, given) = pairs.find(|(expected, given)| expected != given).unwrap_or_default();
+        bail!("the structures differ: expected {}, but got {}", describe(expected), describe(given))
+    }
+}
+
+fn name(path: &[Step]) -> String {
+    path.iter().rfold(String::new(), |mut name, step| {
+        _ = match step {
+            Step::Field(field) => write!(name, "{}{field}", if name.is_empty() { "" } else { "." }),
+            Step::Index(index) => write!(name, "[{index}]"),
+            Step::Key(key) => write!(name, "[{key}]"),
+            Step::Inside | Step::Leaf | Step::Nothing | Step::Setting(_) => Ok(()),
+        };
+        name
+    })
+}
+
+fn describe(path: Option<&[Step]>) -> String {
+    match path {
+        None => "no more".into(),
+        Some(path @ [.., Step::Leaf]) if name(path).is_empty() => "a single leaf".into(),
+        Some(path) if name(path).is_empty() => "nothing".into(),
+        Some(path @ [.., Step::Nothing]) => format!("an empty `{}`", name(path)),
+        Some(path @ [.., Step::Setting(value)]) => format!("`{}` = {:?}", name(path), value.0),
+        Some(path) => format!("`{}`", name(path)),
+    }
+}
