@@ -6,10 +6,29 @@
 
 use crate::array::DType;
 use crate::error::Result;
-use crate::graph::{Control, Feed, Graph, Marks, Region, ValueId, Wire};
+use crate::graph::{Body, Call, Control, Feed, Graph, Marks, Region, ValueId, Wire};
 use crate::primitive::Operator;
 use crate::trace::{apply_to_values, convert, graph_for, move_axis, push_region, roles, type_of, zeros};
 use crate::transform::batch::{self, Batched};
+
+impl Region {
+    /// The graph that a [`Control::Map`] stands for.
+    pub(crate) fn batched(&self) -> Result<Graph> {
+        let example = self.graphs[0].flatten();
+        // What could not be flattened would only be batched into another map.
+        for node in example.steps() {
+            match (node.call(), node.region()) {
+                (Some(call @ Call { body: Body::Linearized(linearized), .. }), _) => {
+                    linearized.forward().map_err(|error| call.blame(error))?
+                }
+                (_, Some(region @ Self { control: Control::Map { .. }, .. })) => region.batched()?,
+                _ => continue,
+            };
+        }
+        let axes = Vec::from_iter(self.feeds.iter().map(|&feed| (feed == Feed::Sliced).then_some(0)));
+        example.vmap(self.control.extent().unwrap_or(0), &axes)
+    }
+}
 
 pub(in crate::transform) fn batch(
     region: &Region,

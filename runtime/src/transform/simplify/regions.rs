@@ -3,8 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::{Goal, rewrite};
-use crate::error::Result;
-use crate::graph::{Builder, Control, Feed, Graph, Region, ValueId, Values};
+use crate::graph::{Builder, Control, Feed, Region, ValueId, Values};
 use crate::ids::Id;
 
 pub(super) fn simplify(builder: &mut Builder, region: &Region, operands: &[ValueId], goal: Goal) -> Values {
@@ -37,14 +36,6 @@ pub(super) fn simplify(builder: &mut Builder, region: &Region, operands: &[Value
     };
     unchanged.into_iter().for_each(|(operand, result)| results[result] = operands[operand]);
     results
-}
-
-impl Region {
-    /// The graph that a [`Control::Map`] stands for.
-    pub(crate) fn batched(&self) -> Result<Graph> {
-        let axes = Vec::from_iter(self.feeds.iter().map(|&feed| (feed == Feed::Sliced).then_some(0)));
-        self.graphs[0].flatten().vmap(self.control.extent().unwrap_or(0), &axes)
-    }
 }
 
 /// The region with simpler graphs, which read each operand once, and none that is a filled constant.
