@@ -251,3 +251,10 @@ fn a_complex_number_converts_by_its_real_part_and_has_a_logarithm_when_subnormal
     assert_eq!(outputs[0], [0.0, 1.0]);
     assert_relative_eq!(outputs[1][1], -1073.5 * 2_f64.ln(), max_relative = 1e-15);
 }
+
+#[test]
+fn a_negative_power_of_an_integer_is_its_truncated_quotient() {
+    let power = |x: Tensor, n| run(&graph_at([&x], |[x]| integer_pow(x, n)), &[&x]).remove(0);
+    assert_eq!(power([1, 2, 1 << 16, u32::MAX].into(), -2), [1_u32, 0, 0, 0].into());
+    assert_eq!(power([1, -1, 1 << 16, i32::MIN].into(), -3), [1, -1, 0, 0].into());
+}

@@ -3,7 +3,7 @@
 use std::f64::consts::{FRAC_PI_2, LN_2, PI};
 
 use super::{Number, Real};
-use crate::array::Kind;
+use crate::array::{DType, Kind};
 
 pub fn powi<T: Number>(x: T, n: i32) -> T {
     // Inverting first keeps an intermediate from overflowing where the result is subnormal, but
@@ -21,6 +21,7 @@ pub fn powi<T: Number>(x: T, n: i32) -> T {
     match T::KIND {
         _ if n >= 0 => power,
         // A power that has wrapped says nothing about the quotient.
+        _ if T::DTYPE == DType::U32 => T::select(x.eq(1) | x.eq(0), 1 / power, 0),
         Kind::Integer => T::select(x.eq(1) | (x + 1).eq(0) | x.eq(0), 1 / power, 0),
         _ => 1 / power,
     }
