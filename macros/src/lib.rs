@@ -1,12 +1,13 @@
 //! Primula's macros. Use them through the `primula` crate, which documents them.
 //!
-//! A declaration goes through three stages. `parse` turns it into the `model`. `validate` rejects
+//! A `declaration` goes through three stages. `parse` turns it into the `model`. `validate` rejects
 //! mistakes, with the help of `scan`, which finds the residuals that each block reads. `expand` cannot
 //! fail: it emits a description of the op, on which the runtime acts.
 
 #![forbid(unsafe_code)]
 
 mod branches;
+mod declaration;
 mod expand;
 mod model;
 mod parse;
@@ -22,7 +23,7 @@ use proc_macro::TokenStream;
 /// Declares an op from its kernel and its derivative rules.
 #[proc_macro_attribute]
 pub fn primitive(options: TokenStream, item: TokenStream) -> TokenStream {
-    expand::primitive(options.into(), item.into()).into()
+    declaration::expand(options.into(), item.into()).into()
 }
 
 /// Declares an enum of ops, with a table of their rules.

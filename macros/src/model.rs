@@ -189,7 +189,7 @@ impl SlotType {
 }
 
 impl Signature {
-    /// The positions of the slots whose type can be real or complex.
+    /// The positions of the slots whose type can be real or complex. The runtime's `Rule::may_be_differentiable` must agree.
     pub fn differentiable(&self, slots: &[Slot]) -> Vec<usize> {
         let can_be = |&index: &usize| match slots[index].ty {
             SlotType::Param(param) | SlotType::RealOf(param) => {

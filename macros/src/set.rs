@@ -10,6 +10,7 @@ use syn::{Attribute, Ident, Path, Result, Token, Visibility, braced};
 
 use crate::{Errors, parse};
 
+/// The fields of the runtime's `Roles`.
 const ROLES: &[&str] = &[
     "add",
     "sub",

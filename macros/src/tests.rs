@@ -5,7 +5,7 @@ use expect_test::expect_file;
 use proc_macro2::{Group, TokenStream, TokenTree};
 use quote::quote;
 
-use crate::{expand, set, tree};
+use crate::{declaration, set, tree};
 
 fn lane() -> (TokenStream, TokenStream) {
     let item = quote! {
@@ -42,7 +42,7 @@ fn composite() -> (TokenStream, TokenStream) {
 }
 
 fn pretty((options, item): (TokenStream, TokenStream)) -> String {
-    prettyplease::unparse(&syn::parse2(expand::primitive(options, item)).unwrap())
+    prettyplease::unparse(&syn::parse2(declaration::expand(options, item)).unwrap())
 }
 
 #[test]
@@ -82,7 +82,7 @@ fn a_damaged_declaration_gives_code_or_an_error_and_never_a_panic() {
         for (options, item) in
             with_options.chain(mutations(&item).into_iter().map(|item| (options.clone(), item)))
         {
-            let code = expand::primitive(options, item.clone()).to_string();
+            let code = declaration::expand(options, item.clone()).to_string();
             assert!(code.contains("compile_error") || code.contains("__PRIMULA_RULE"), "{item}");
         }
     }

@@ -4,7 +4,7 @@
 //! their spans, and the locals that we add are hygienic.
 
 mod blocks;
-mod fallback;
+pub mod fallback;
 mod interface;
 mod kernel;
 mod params;
@@ -12,31 +12,15 @@ mod samples;
 
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, format_ident, quote};
+use syn::Ident;
 use syn::ext::IdentExt;
-use syn::{Ident, ItemFn};
 
 use crate::model::{self, DType, Op, Residual, Slot, SlotType};
 use crate::scan::mentions;
-use crate::{Errors, parse, validate};
 
-pub fn primitive(options: TokenStream, item: TokenStream) -> TokenStream {
-    let mut errors = Errors::default();
-    let options = parse::options(options, &mut errors);
-    let Ok(function) = syn::parse2::<ItemFn>(item.clone()) else {
-        // The item goes back as it came, so that rustc reports any syntax error in its own words.
-        let error = syn::Error::new(Span::call_site(), "`#[primitive]` goes on a function with a body");
-        return [error.into_compile_error(), item].into_iter().collect();
-    };
-    let krate = options.krate.clone();
-    let op = parse::op(options, function.clone(), &mut errors);
-    if let Some(op) = op.as_ref().filter(|_| errors.is_empty()) {
-        validate::op(op, &mut errors);
-    }
-    let code =
-        op.map_or_else(|| fallback::op_type(&function), |op| Expansion::new(&op, errors.is_empty()).all());
-    let fallback = (!errors.is_empty()).then(|| fallback::function(&function, &krate));
-    let errors = errors.into_tokens();
-    quote!(#errors #fallback #code)
+/// The code of an op. If it is not valid, that has no rules and no function.
+pub fn op(op: &Op, is_valid: bool) -> TokenStream {
+    Expansion::new(op, is_valid).all()
 }
 
 struct Expansion<'a> {

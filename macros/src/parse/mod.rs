@@ -10,21 +10,12 @@ pub use blocks::peel;
 pub use options::{default_crate, options, path};
 pub use signature::{is_param, last_segment, member_of, returned_types};
 
-use crate::model::{Form, Op, Options};
-use crate::{Errors, branches};
+use crate::Errors;
+use crate::model::{Op, Options};
 
 /// Gives `None` only if the signature is unusable. A faulty block is reported and left out.
 pub fn op(options: Options, mut kernel: ItemFn, errors: &mut Errors) -> Option<Op> {
     let signature = errors.keep(signature::parse(&mut kernel.sig))?;
     let blocks = blocks::take(&mut kernel, &signature, errors);
-    let before = errors.len();
-    if signature.form == Form::Lane {
-        branches::check(&kernel, &signature, errors);
-    }
-    if errors.len() > before {
-        // The compiler would report the same branch again.
-        kernel.block = syn::parse_quote!({ ::core::unreachable!() });
-        kernel.attrs.push(syn::parse_quote!(#[allow(unused_variables)]));
-    }
     Some(Op { options, kernel, signature, blocks })
 }
