@@ -76,13 +76,11 @@ impl<P: Parameters> Objective<P> {
     pub fn unflatten(&self, numbers: &[f64]) -> Result<P> {
         let (mut rest, expected) = (numbers, self.tapes.start.len());
         ensure!(rest.len() == expected, "the parameters have {expected} numbers, but got {}", rest.len());
-        let leaves = self.start.leaves().into_iter().map(|like| {
+        self.start.try_map_leaves(|like| {
             let own;
             (own, rest) = rest.split_at(like.shape().size());
             Tensor::new(like.shape(), own.to_vec())?.convert(like.dtype())
-        });
-        let mut leaves = leaves.collect::<Result<Vec<_>>>()?.into_iter();
-        Ok(self.start.map_leaves(|_| leaves.next().expect("there is one for each")))
+        })
     }
 }
 

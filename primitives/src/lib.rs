@@ -90,7 +90,7 @@ pub use primula_runtime::{
     DType, Element, Error, Field, FieldScalar, Form, Graph, In, Integer, IntegerScalar, Interface, Jit, Kind,
     Lane, Mask, Number, OpSet, Operand, Operands, Ordered, OrderedScalar, Out, Parameters, Picture,
     Primitive, Profile, Real, RealScalar, ResidualSpec, Result, Rng, Rule, Scalar, Shape, Shared,
-    SimplifyOptions, Source, SparseMatrix, Sparsity, StepProfile, Structure, Tangent, Tape, Tensor,
+    SimplifyOptions, Source, SparseDerivative, Sparsity, StepProfile, Structure, Tangent, Tape, Tensor,
     TraceInputs, Tree, Type, Typed, Value, Var, Vars, bail, bounded_while_loop, check_graph, check_op,
     checkpoint, cond, ensure, foreign, grad, hessian, jacfwd, jacrev, jvp, no_grad, scan, value_and_grad,
     value_and_grad_with_aux, vjp, vmap, while_loop, with_strong_zeros,

@@ -66,8 +66,9 @@ macro_rules! comparisons {
 /// # Ok::<(), primula::Error>(())
 /// ```
 ///
-/// Where `f64` has the same function, the method has its name there, as in a lane kernel: `x.ln()` is `log(x)`. Only
-/// the functions take a [`Tangent`].
+/// Where `f64` or a lane kernel has the same function, the method has its name there: `x.ln()` is `log(x)`, and `x.re()`
+/// is `real(x)`. `sum` and `mean` take all the elements, and `reduce_sum` and `reduce_mean` take axes. Only the functions
+/// take a [`Tangent`].
 pub trait Methods: Value {
     /// The part that NumPy's `x[…]` gives, for one subscript or a tuple of them, from the first axis on.
     ///
@@ -88,13 +89,6 @@ pub trait Methods: Value {
         transpose(self, Vec::from_iter((0..self.rank()).rev()))
     }
 
-    /// With a new axis of extent 1 at this position, along which it then broadcasts.
-    #[must_use]
-    #[track_caller]
-    fn expand_dims(&self, axis: usize) -> Self {
-        expand_dims(self, axis)
-    }
-
     /// The mean of all the elements.
     #[must_use]
     #[track_caller]
@@ -105,13 +99,13 @@ pub trait Methods: Value {
     comparisons!(lt Lt "<", le Le "<=", gt Gt ">", ge Ge ">=", eq Eq "==", ne Ne "!=",);
 
     forward! { unary:
-        recip() abs() sign() floor() ceil() round_ties_even = round() stop_gradient() conj() real() imag()
+        recip() abs() sign() floor() ceil() round_ties_even = round() stop_gradient() conj() re = real() im = imag()
         exp() exp2() exp_m1 = expm1() ln = log() log2() ln_1p = log1p() sqrt() rsqrt() erf() erfc()
         sin() cos() tan() asin() acos() atan() sinh() cosh() tanh() asinh() acosh() atanh()
         relu() sigmoid() softplus() silu() gelu() gelu_tanh()
         powi = integer_pow(n: i32) convert(dtype: DType)
         reshape(shape: impl Into<Shape>) transpose(perm: impl Into<Vec<usize>>) reverse(axes: impl Into<Vec<usize>>)
-        tril(k: i32) triu(k: i32)
+        expand_dims(axis: usize) tril(k: i32) triu(k: i32)
         sum() reduce_sum(axes: impl Into<Vec<usize>>) reduce_mean = mean(axes: impl Into<Vec<usize>>)
         reduce_prod(axes: impl Into<Vec<usize>>) reduce_max(axes: impl Into<Vec<usize>>)
         reduce_min(axes: impl Into<Vec<usize>>) argmax(axis: usize) argmin(axis: usize) cumsum(axis: usize)
@@ -127,12 +121,3 @@ pub trait Methods: Value {
 }
 
 impl<V: Value> Methods for V {}
-
-#[primitive]
-fn expand_dims(x: Var, #[param] axis: usize) -> Result<Var> {
-    transpose!(x);
-    let mut extents = x.shape().to_vec();
-    ensure!(axis <= extents.len(), "a new axis can be at most number {}", extents.len());
-    extents.insert(axis, 1);
-    Ok(reshape(x, extents))
-}

@@ -63,7 +63,7 @@ standard_set! {
 
     Relu relu, Sigmoid sigmoid, Softplus softplus, Silu silu, Gelu gelu, GeluTanh gelu_tanh,
 
-    #[role(iota)] Iota iota, #[role(reshape)] Reshape reshape, Transpose transpose,
+    #[role(iota)] Iota iota, #[role(reshape)] Reshape reshape, ExpandDims expand_dims, Transpose transpose,
     #[role(broadcast)] BroadcastInDim broadcast_in_dim, #[role(slice)] Slice slice, Reverse reverse, Pad pad,
     #[role(concatenate)] Concatenate concatenate,
 

@@ -9,7 +9,7 @@ use crate::array::{Tensor, Type};
 use crate::error::Result;
 use crate::graph::Graph;
 use crate::primitive::OpSet;
-use crate::structure::{Outline, Structure};
+use crate::structure::{Outline, Structure, refilled};
 use crate::tape::{CompileOptions, Tape};
 use crate::trace::{Tree, Var, Vars, trace_for};
 
@@ -116,12 +116,6 @@ pub(crate) fn trace_structure<
 pub(crate) fn blank<L, T: Structure<L>>(structure: &T) -> T::With<Tensor> {
     let nothing = Tensor::scalar(false);
     structure.map_leaves(|_| nothing.clone())
-}
-
-/// The same structure with these leaves.
-pub(crate) fn refilled<L, T: Structure<L>, U>(structure: &T, leaves: Vec<U>) -> T::With<U> {
-    let mut leaves = leaves.into_iter();
-    structure.map_leaves(|_| leaves.next().expect("there is one for each leaf"))
 }
 
 impl<I: Structure<Tensor>, O: Structure<Tensor, With<Tensor> = O>> Compiled<I, O> {

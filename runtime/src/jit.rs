@@ -6,12 +6,12 @@ use std::sync::{Arc, OnceLock};
 
 use crate::array::{Tensor, Type};
 use crate::cache::Cache;
-use crate::compiled::{blank, refilled, trace_structure};
+use crate::compiled::{blank, trace_structure};
 use crate::error::Result;
 use crate::graph::Graph;
 use crate::primitive::OpSet;
 use crate::record::Function;
-use crate::structure::{Outline, Structure};
+use crate::structure::{Outline, Structure, refilled};
 use crate::tape::CompileOptions;
 use crate::trace::{Tree, Var, Vars, tree};
 use crate::value::{Callable, Value};

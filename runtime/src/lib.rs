@@ -85,7 +85,7 @@ pub use crate::array::{
     AnyScalar, DType, FieldScalar, IntegerScalar, Kind, OrderedScalar, RealScalar, Scalar, Shape, Tensor,
     Type,
 };
-pub use crate::check::{Rng, check_graph, check_op};
+pub use crate::check::{check_graph, check_op};
 pub use crate::compiled::{Compiled, Parameters, Typed, compile};
 pub use crate::eager::{Eager, no_grad, with_strong_zeros};
 pub use crate::emit::{Interface, Source};
@@ -97,9 +97,9 @@ pub use crate::nested::{
     BatchAxes, bounded_while_loop, checkpoint, cond, hessian, jacfwd, jacrev, scan, vmap, while_loop,
 };
 pub use crate::picture::Picture;
-pub use crate::primitive::{Form, In, OpSet, Out, Primitive, ResidualSpec, Rule, Shared};
+pub use crate::primitive::{Form, In, OpSet, Out, Primitive, ResidualSpec, Rng, Rule, Shared};
 pub use crate::record::BackwardOptions;
-pub use crate::sparse::{SparseMatrix, Sparsity};
+pub use crate::sparse::{SparseDerivative, Sparsity};
 pub use crate::structure::Structure;
 pub use crate::tape::{CompileOptions, Profile, StepProfile, Tape};
 pub use crate::trace::{
@@ -111,13 +111,13 @@ pub use crate::value::{Value, grad, jvp, value_and_grad, value_and_grad_with_aux
 /// What generated code and the standard set's `lower!` blocks use. None of it is stable.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::check::{Drawn, IntoSource, Listed, Samples, Source, default_params};
     pub use crate::implied::{Arithmetic, Assignments, Implies};
     pub use crate::lane::{LaneArgs, precedes};
     pub use crate::primitive::{
-        Adjoint, ArrayArgs, ByBits, ByEq, Class, Contraction, Declaration, Declared, FloatParam, FromParams,
-        IndexMap, Indexing, Inputs, Jvp, Kernel, KernelResult, NoOps as DefaultSet, Op, Param, Params,
-        Placement, Reduction, Results, RoleOp, Roles, ScalarArgs, Slot, SlotType, Transpose, debug,
+        Adjoint, ArrayArgs, ByBits, ByEq, Class, Contraction, Declaration, Declared, Drawn, FloatParam,
+        FromParams, IndexMap, Indexing, Inputs, IntoSource, Jvp, Kernel, KernelResult, Listed,
+        NoOps as DefaultSet, Op, Param, Params, Placement, Reduction, Results, RoleOp, Roles, Samples,
+        ScalarArgs, Slot, SlotType, Source, Transpose, debug, default_params,
     };
     pub use crate::structure::Path;
     pub use crate::trace::{

@@ -3,6 +3,7 @@
 //! A store gives a new vector, and the order of loads and stores is that of the values which they take. Each back end
 //! updates a vector in place once nothing needs the old one.
 
+use super::positions::long;
 use crate::Comparison::{Ge, Lt};
 use crate::prelude::*;
 
@@ -77,7 +78,7 @@ fn unsigned(words: Var) -> Result<Var> {
 }
 
 fn number(value: usize, dtype: DType) -> crate::Constant {
-    convert(Tensor::scalar(value as i64), dtype)
+    convert(long(value), dtype)
 }
 
 /// The index in the type that is cheapest to test, and whether it is in range.

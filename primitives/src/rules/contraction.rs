@@ -1,9 +1,8 @@
 //! Matrix products and their generalisation.
 
 use super::batching::preceded;
-use super::positions::{for_each_position, offset};
+use super::positions::{for_each_position, inverse, offset};
 use super::total::Total;
-use super::views::inverse;
 use crate::__private::{Class, Contraction};
 use crate::prelude::*;
 

@@ -6,7 +6,8 @@ use std::fmt;
 use crate::prelude::*;
 
 /// Sums products as a spec such as `"ij,jk->ik"` says, with NumPy's rules for repeated labels, `...`,
-/// extents of 1 and a missing `->`. At each step it contracts the cheapest pair that shares a label.
+/// extents of 1 and a missing `->`. As in JAX, an output without `...` sums over those axes. At each step it contracts
+/// the cheapest pair that shares a label.
 #[primitive]
 pub fn einsum(operands: &[Var], #[param] spec: String) -> Result<Var> {
     transpose!(each(operands));

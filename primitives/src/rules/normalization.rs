@@ -1,7 +1,7 @@
 //! Softmax and norms, of real elements along one axis.
 
 use super::arithmetic::nonzero;
-use super::reductions::restore;
+use super::reductions::{restore, restore_tangent};
 use crate::Comparison::{Eq, Gt, Lt};
 use crate::prelude::*;
 
@@ -131,10 +131,10 @@ fn unmasked(dx: Tangent, weights: Var) -> Tangent {
 
 /// The sum along an axis, at every position of that axis.
 fn total(terms: Tangent, axis: usize) -> Result<Tangent> {
-    Ok(broadcast_in_dim(reduce_sum(terms, [axis]), terms.shape(), terms.shape().other_axes(&[axis])?))
+    restore_tangent(reduce_sum(terms, [axis]), &terms.shape(), &[axis])
 }
 
 /// Likewise the mean.
 fn average(terms: Tangent, axis: usize) -> Result<Tangent> {
-    Ok(broadcast_in_dim(mean(terms, [axis]), terms.shape(), terms.shape().other_axes(&[axis])?))
+    restore_tangent(mean(terms, [axis]), &terms.shape(), &[axis])
 }

@@ -50,3 +50,15 @@ pub fn per_axis<'a, T>(x: &Type, name: &str, entries: &'a [T]) -> Result<&'a [T]
     ensure!(entries.len() == x.rank(), "`{name}` has length {}, but the rank is {}", entries.len(), x.rank());
     Ok(entries)
 }
+
+/// The permutation that undoes `perm`.
+pub fn inverse(perm: &[usize]) -> Vec<usize> {
+    let mut inverse = vec![0; perm.len()];
+    perm.iter().enumerate().for_each(|(position, &axis)| inverse[axis] = position);
+    inverse
+}
+
+/// A position or an extent as an `i64` operand.
+pub fn long(number: usize) -> Tensor {
+    Tensor::scalar(number as i64)
+}

@@ -12,7 +12,7 @@ use crate::prelude::*;
 pub fn reduce_sum<T: Scalar>(x: In<T>, y: Out<T>, #[param] axes: Vec<usize>) {
     shape!(reduced(&x, &axes));
     lower!(Class::Reduce(Reduction::Sum, axes));
-    transpose!(|ct| broadcast_in_dim(ct, x.shape(), x.shape().other_axes(&axes)?));
+    transpose!(|ct| restore_tangent(ct, &x.shape(), &axes)?);
     batch!(|_| (reduce_sum(x, shifted(&axes)), 0));
     let mut totals = vec![Total::default(); y.len()];
     for_each_term(x.shape(), &axes, |from, to| totals[to].add(x[from]));
@@ -36,11 +36,7 @@ pub fn reduce_sum_squares(x: Var, #[param] axes: Vec<usize>) -> Var {
 /// The mean over these axes, of real or complex elements. The mean of nothing is NaN.
 #[primitive]
 pub fn mean(x: Var, #[param] axes: Vec<usize>) -> Result<Var> {
-    transpose!(|ct| broadcast_in_dim(
-        ct / terms(&x.shape(), &axes)?,
-        x.shape(),
-        x.shape().other_axes(&axes)?
-    ));
+    transpose!(|ct| restore_tangent(ct / terms(&x.shape(), &axes)?, &x.shape(), &axes)?);
     ensure!(x.dtype().is_differentiable(), "it is not defined on {}; convert to a float first", x.dtype());
     let n = terms(&x.shape(), &axes)?;
     // Dividing last is exact more often. Dividing first serves where the sum overflows.
@@ -121,6 +117,11 @@ pub(super) fn terms(shape: &Shape, axes: &[usize]) -> Result<f64> {
 /// Broadcasts a reduction of `x` back to the shape of `x`.
 pub(super) fn restore(reduction: Var, x: Var, axes: &[usize]) -> Result<Var> {
     Ok(broadcast_in_dim(reduction, x.shape(), x.shape().other_axes(axes)?))
+}
+
+/// Likewise for a tangent.
+pub(super) fn restore_tangent(reduction: Tangent, shape: &Shape, axes: &[usize]) -> Result<Tangent> {
+    Ok(broadcast_in_dim(reduction, shape, shape.other_axes(axes)?))
 }
 
 fn mean_where(is_chosen: Var, dx: Tangent, axes: &[usize]) -> Tangent {

@@ -1,7 +1,7 @@
 //! Ops that only pick elements. On the tape they change strides, and copy nothing.
 
 use super::batching::{preceded, shifted};
-use super::positions::{for_each_position, offset, per_axis};
+use super::positions::{for_each_position, inverse, offset, per_axis};
 use crate::__private::{Class, IndexMap};
 use crate::prelude::*;
 
@@ -28,6 +28,16 @@ pub fn reshape<T: AnyScalar>(x: In<T>, y: Out<T>, #[param] shape: Shape) {
     transpose!(|ct| reshape(ct, x.shape()));
     batch!(|_| (reshape(x, preceded(x.shape()[0], &shape)), 0));
     y.copy_from_slice(&x);
+}
+
+/// With a new axis of extent 1 at this position, along which it then broadcasts.
+#[primitive]
+pub fn expand_dims(x: Var, #[param] axis: usize) -> Result<Var> {
+    transpose!(|ct| reshape(ct, x.shape()));
+    let mut extents = x.shape().to_vec();
+    ensure!(axis <= extents.len(), "a new axis can be at most number {}", extents.len());
+    extents.insert(axis, 1);
+    Ok(reshape(x, extents))
 }
 
 /// Reorders the axes: axis `i` of the result is axis `perm[i]` of `x`.
@@ -128,11 +138,4 @@ pub fn reverse<T: AnyScalar>(x: In<T>, y: Out<T>, #[param] axes: Vec<usize>) {
         y[index] =
             x[offset(shape, |axis| if axes.contains(&axis) { shape[axis] - 1 - at[axis] } else { at[axis] })];
     });
-}
-
-/// The permutation that undoes `perm`.
-pub(super) fn inverse(perm: &[usize]) -> Vec<usize> {
-    let mut inverse = vec![0; perm.len()];
-    perm.iter().enumerate().for_each(|(position, &axis)| inverse[axis] = position);
-    inverse
 }

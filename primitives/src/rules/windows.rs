@@ -1,7 +1,7 @@
 //! Ops that read or write a block whose start is known only at run time. Each is the other's adjoint.
 
 use super::batching::{example, examples, lifted, preceded, spread, spread_to};
-use super::positions::{for_each_position, offset, per_axis};
+use super::positions::{for_each_position, long, offset, per_axis};
 use crate::__private::Class;
 use crate::Constant;
 use crate::prelude::*;
@@ -75,10 +75,6 @@ pub fn dynamic_update_slice<T: AnyScalar, I: IntegerScalar>(
     check!(start = |rng| rng.integers([2], -1..3));
     y.copy_from_slice(&x);
     for_each_in_window(x.shape(), &start, update.shape(), |part, whole| y[whole] = update[part]);
-}
-
-fn long(number: usize) -> Tensor {
-    Tensor::scalar(number as i64)
 }
 
 /// The indices along one axis of a shape, which broadcast against it.

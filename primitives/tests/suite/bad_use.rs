@@ -91,7 +91,8 @@ impl Wild {
             MulHi mul_hi Logaddexp logaddexp Hypot hypot Pow pow Atan2 atan2 Load load LoadU8 load_u8 LoadI8 load_i8
             Matmul matmul StrongMul strong_mul StrongDiv strong_div;
             Clamp clamp Select select DynamicUpdateSlice dynamic_update_slice Store store StoreU8 store_u8;
-            Argmax argmax Argmin argmin Cumsum cumsum Softmax softmax LogSoftmax log_softmax Logsumexp logsumexp;
+            Argmax argmax Argmin argmin Cumsum cumsum Softmax softmax LogSoftmax log_softmax Logsumexp logsumexp
+            ExpandDims expand_dims;
             Reshape reshape Reverse reverse ReduceSum reduce_sum ReduceSumSquares reduce_sum_squares Mean mean
             ReduceProd reduce_prod ReduceMax reduce_max ReduceMin reduce_min;
             IntegerPow => integer_pow(a, self.power()),

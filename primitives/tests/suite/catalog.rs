@@ -82,6 +82,7 @@ pub fn samples() -> Vec<Sample> {
         integer_pow: [x [3]] (x, 3);
         convert: [x [3]] (x, DType::C64);
         reshape: [x [2, 3]] (x, [3, 2]);
+        expand_dims: [x [2, 3]] (x, 1);
         transpose: [x [2, 3, 4]] (x, [2, 0, 1]);
         broadcast_in_dim: [x [3, 1, 2]] (x, [2, 2, 4, 3], [3, 1, 0]);
         slice: [x [3, 6]] (x, [1, 0], [3, 5], [1, 2]);

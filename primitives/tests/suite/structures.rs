@@ -35,7 +35,8 @@ fn slopes() -> Model<f64, 1> {
 fn a_struct_of_parameters_gives_that_struct_of_gradients() -> Result<()> {
     let tensors = model().map_leaves(|&x| Tensor::scalar(x));
     let compiled = compile(&tensors, |model| grad(model, loss))?;
-    assert_eq!(compiled.run(&tensors)?.map_leaves(|x| x.item::<f64>().unwrap()), slopes());
+    assert_eq!(compiled.run(&tensors)?.try_map_leaves(Tensor::item)?, slopes());
+    assert_fails(tensors.try_map_leaves(Tensor::item::<i32>), &["as i32"]);
     assert_eq!(compiled.output_names(), ["in", "layers[0].0", "layers[0].1", "layers[1].0", "scales[0]"]);
 
     let eager = tensors.map_leaves(|x| Eager::leaf(x));

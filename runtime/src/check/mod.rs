@@ -9,13 +9,8 @@ mod derivative;
 mod difference;
 mod linearity;
 mod numbers;
-mod rng;
 mod sample;
-mod source;
 mod twin;
-
-pub use rng::Rng;
-pub use source::{Drawn, IntoSource, Listed, Samples, Source, default_params};
 
 use self::derivative::{Checker, Evidence};
 use self::numbers::show_all;
@@ -23,7 +18,7 @@ use self::sample::{Instance, Sampler};
 use crate::array::Tensor;
 use crate::error::{Cause, Error, Result};
 use crate::graph::Graph;
-use crate::primitive::{Form, Jvp, Primitive, Rule};
+use crate::primitive::{Form, Jvp, Primitive, Rng, Rule};
 
 /// Runs the checks of an op's generated test. Call it for an op that is declared inside a function,
 /// where Rust runs no test.

@@ -7,11 +7,10 @@ use std::ops::Range;
 use num_complex::Complex;
 
 use super::numbers::{elements, is_finite, run, with_elements};
-use super::{Rng, Samples, Source};
 use crate::array::{DType, Kind, Shape, Tensor, Type};
 use crate::error::{Error, Result, guard, list};
 use crate::graph::Graph;
-use crate::primitive::{Op, Rule, Slot, SlotType};
+use crate::primitive::{Op, Rng, Rule, Samples, Slot, SlotType, Source};
 use crate::trace::{Arg, Var, apply, build, with_builder};
 
 /// Between them these reach both signs, the usual domains, and the usual thresholds.

@@ -104,6 +104,21 @@ impl Graph {
         table
     }
 
+    /// Follows the graph from what stands for its inputs to what stands for its outputs. `visit` does so for each node.
+    pub(crate) fn walk<T: Clone + Default, R: IntoIterator<Item = T>>(
+        &self,
+        inputs: &[T],
+        mut visit: impl FnMut(&Node, &[T]) -> Result<R>,
+    ) -> Result<Vec<T>> {
+        let (mut values, mut operands) = (self.table(inputs.iter().cloned()), Vec::new());
+        for node in self.steps() {
+            operands.clear();
+            operands.extend(node.operands.iter().map(|&operand| values[operand].clone()));
+            node.results().zip(visit(node, &operands)?).for_each(|(value, result)| values[value] = result);
+        }
+        Ok(self.outputs.iter().map(|&output| values[output].clone()).collect())
+    }
+
     /// The graph that computes these values from the same inputs.
     pub(crate) fn with_outputs(&self, outputs: &[ValueId]) -> Self {
         self.cut(&Vec::from_iter(self.inputs()), outputs)

@@ -11,6 +11,7 @@ mod eval;
 mod program;
 mod real;
 mod record;
+mod rewrite;
 mod symbolic;
 mod traits;
 

@@ -7,8 +7,10 @@ mod kernel;
 mod op;
 mod param;
 mod residuals;
+mod rng;
 mod roles;
 mod rule;
+mod samples;
 mod shared;
 mod signature;
 
@@ -16,14 +18,17 @@ use std::fmt::Debug;
 use std::hash::Hash;
 
 pub use class::{Class, Contraction, IndexMap, Indexing, Placement, Reduction};
+pub(crate) use kernel::Storage;
 pub use kernel::{ArrayArgs, In, Inputs, KernelResult, Out, Results, ScalarArgs};
 use op::Erase;
 pub use op::Op;
 pub use param::{ByBits, ByEq, FloatParam, Param, Params, debug};
 pub use residuals::ResidualSpec;
+pub use rng::Rng;
 pub(crate) use roles::Operator;
 pub use roles::{FromParams, NoOps, OpSet, RoleOp, Roles};
 pub use rule::{Adjoint, Declaration, Form, Jvp, Kernel, Rule, Slot, SlotType, Transpose};
+pub use samples::{Drawn, IntoSource, Listed, Samples, Source, default_params};
 pub use shared::Shared;
 pub(crate) use signature::{Given, Signature};
 
@@ -39,4 +44,3 @@ pub trait Primitive: Declared + Clone + Debug + Eq + Hash + Erase + 'static {
     /// The op's entry in a rule table.
     const RULE: &'static Rule;
 }
-pub(crate) use kernel::Storage;

@@ -3,9 +3,8 @@
 use std::fmt;
 use std::ops::Range;
 
-use super::{ArrayArgs, Class, Inputs, Op, Params, ResidualSpec, Roles, ScalarArgs};
+use super::{ArrayArgs, Class, Inputs, Op, Params, ResidualSpec, Roles, Samples, ScalarArgs};
 use crate::array::{DType, Type};
-use crate::check::Samples;
 use crate::error::Result;
 use crate::lane::LaneArgs;
 use crate::trace::{BatchArgs, RuleArgs, Tangent, Var};
@@ -105,7 +104,8 @@ impl Rule {
         groups
     }
 
-    /// Whether a slot can hold a real or complex type, and so has a place in the rules.
+    /// Whether a slot can hold a real or complex type, and so has a place in the rules. The macros'
+    /// `Signature::differentiable` must agree.
     pub(crate) fn may_be_differentiable(&self, slot: &Slot) -> bool {
         match slot.ty {
             SlotType::Param(param) | SlotType::RealOf(param) => {

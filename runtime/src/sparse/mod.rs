@@ -20,7 +20,7 @@ use crate::transform::jacobian::{Mode, check_matrix, products, starts};
 /// A sparse Jacobian or Hessian, as a function.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct SparseMatrix {
+pub struct SparseDerivative {
     /// Takes the inputs of the original graph, and gives a vector with the value of each entry of the pattern.
     pub graph: Graph,
     /// The pattern.
@@ -56,12 +56,12 @@ impl Graph {
     /// assert_eq!(jacobian.graph.compile()?.run(&[&[0.0; 3].into()])?, [[-1.0, 1.0, -1.0, 1.0].into()]);
     /// # Ok::<(), primula::Error>(())
     /// ```
-    pub fn sparse_jacobian(&self, wrt: &[usize]) -> Result<SparseMatrix> {
+    pub fn sparse_jacobian(&self, wrt: &[usize]) -> Result<SparseDerivative> {
         sparse_jacobian(self, wrt).map_err(|error| error.within("sparse_jacobian"))
     }
 
     /// Likewise the Hessian of a real scalar, with both its triangles.
-    pub fn sparse_hessian(&self, wrt: &[usize]) -> Result<SparseMatrix> {
+    pub fn sparse_hessian(&self, wrt: &[usize]) -> Result<SparseDerivative> {
         self.grad(wrt)
             .and_then(|gradient| sparse_jacobian(&gradient, wrt))
             .map_err(|e| e.within("sparse_hessian"))
@@ -79,7 +79,7 @@ fn pattern(graph: &Graph, wrt: &[usize]) -> Result<(Sparsity, Option<Graph>)> {
     Ok((sparsity, forward))
 }
 
-fn sparse_jacobian(graph: &Graph, wrt: &[usize]) -> Result<SparseMatrix> {
+fn sparse_jacobian(graph: &Graph, wrt: &[usize]) -> Result<SparseDerivative> {
     check_matrix(graph, wrt, &[Mode::Forward, Mode::Reverse])?;
     ensure!(!graph.outputs.is_empty(), "the graph has no outputs");
     let (sparsity, forward) = pattern(graph, wrt)?;
@@ -111,7 +111,7 @@ fn sparse_jacobian(graph: &Graph, wrt: &[usize]) -> Result<SparseMatrix> {
         Ok(vec![apply_to_values(roles().take((0,))?, &[all, constant(places.collect())])?])
     })?;
     let passes = colourings.iter().map(|colouring| colouring.count).sum();
-    Ok(SparseMatrix { graph: values.derived_from(graph), sparsity, passes })
+    Ok(SparseDerivative { graph: values.derived_from(graph), sparsity, passes })
 }
 
 fn constant(numbers: Vec<i64>) -> ValueId {

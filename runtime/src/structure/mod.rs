@@ -39,6 +39,17 @@ pub trait Structure<L> {
         self.__walk(&Path::ROOT, &mut |_, leaf| f(leaf))
     }
 
+    /// Like [`map_leaves`](Self::map_leaves), for a function that may fail. It stops at the first error.
+    fn try_map_leaves<U, E>(&self, mut f: impl FnMut(&L) -> Result<U, E>) -> Result<Self::With<U>, E> {
+        let (mut mapped, mut outcome) = (Vec::new(), Ok(()));
+        self.map_leaves(|leaf| {
+            if outcome.is_ok() {
+                outcome = f(leaf).map(|leaf| mapped.push(leaf));
+            }
+        });
+        outcome.map(|()| refilled(self, mapped))
+    }
+
     /// The same structure, with what a function gives for each leaf and its counterpart in another. It is an error if
     /// they differ, as in the length of a `Vec`.
     fn zip_leaves<M: Clone, U>(
@@ -65,6 +76,12 @@ pub trait Structure<L> {
     fn leaf_names(&self) -> Vec<String> {
         Outline::of(self).leaf_names()
     }
+}
+
+/// The same structure with these leaves.
+pub(crate) fn refilled<L, T: Structure<L> + ?Sized, U>(structure: &T, leaves: Vec<U>) -> T::With<U> {
+    let mut leaves = leaves.into_iter();
+    structure.map_leaves(|_| leaves.next().expect("there is one for each leaf"))
 }
 
 macro_rules! leaf {

@@ -76,15 +76,15 @@ impl<'a> Path<'a> {
     }
 }
 
-/// The type of a field that is marked `#[tree(setting)]`.
+/// The type of a field that is marked `#[tree(setting)]`. The derive asks for `Default` apart.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be a setting",
     note = "write `#[derive(Clone, Debug, Default, PartialEq)]` on the type"
 )]
-pub trait Setting: Clone + Debug + Default + PartialEq + Send + Sync + 'static {}
+pub trait Setting: Clone + Debug + PartialEq + Send + Sync + 'static {}
 
 #[diagnostic::do_not_recommend]
-impl<T: Clone + Debug + Default + PartialEq + Send + Sync + 'static> Setting for T {}
+impl<T: Clone + Debug + PartialEq + Send + Sync + 'static> Setting for T {}
 
 trait AnySetting: Any + Debug + Send + Sync {
     fn equals(&self, other: &dyn Any) -> bool;

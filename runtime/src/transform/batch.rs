@@ -109,28 +109,20 @@ pub(super) fn map(graph: &Graph, inputs: &[Batched], size: usize) -> Result<Vec<
 
 /// Like [`map`], for a batch that is not empty, but an output that is shared stays so.
 pub(super) fn batch(graph: &Graph, inputs: &[Batched], size: usize) -> Result<Vec<Batched>> {
-    let (mut values, mut operands) = (graph.table(inputs.iter().copied()), Vec::new());
-    for node in graph.steps() {
-        operands.clear();
-        operands.extend(node.operands.iter().map(|&operand| values[operand]));
-        let results = match (node.call(), node.region()) {
-            (Some(call), _) if operands.iter().any(|operand| operand.is_mapped) => {
-                batch_call(node, call, &operands, size).map_err(|error| call.blame(error))?
+    graph.walk(inputs, |node, operands| {
+        let is_mapped = operands.iter().any(|operand| operand.is_mapped);
+        match (node.call(), node.region()) {
+            (Some(call), _) if is_mapped => {
+                batch_call(node, call, operands, size).map_err(|error| call.blame(error))
             }
-            (_, Some(region)) if operands.iter().any(|operand| operand.is_mapped) => {
-                regions::batch(region, &operands, size)?
-            }
+            (_, Some(region)) if is_mapped => regions::batch(region, operands, size),
             _ => {
                 let operands = operands.iter().map(|operand| operand.value).collect();
-                with_builder(|builder| builder.push(&node.def, operands))
-                    .into_iter()
-                    .map(Batched::shared)
-                    .collect()
+                let results = with_builder(|builder| builder.push(&node.def, operands));
+                Ok(results.into_iter().map(Batched::shared).collect())
             }
-        };
-        node.results().zip(results).for_each(|(value, result)| values[value] = result);
-    }
-    Ok(graph.outputs.iter().map(|&output| values[output]).collect())
+        }
+    })
 }
 
 fn batch_call(node: &Node, call: &Call, operands: &[Batched], size: usize) -> Result<Vec<Batched>> {

@@ -3,17 +3,16 @@
 use smallvec::SmallVec;
 
 use super::memo::Memo;
-use super::{check_wrt, declare, materialize, regions, reverse_rule, strong, type_of};
+use super::tangents::{Tangents, accumulate, handles, materialize};
+use super::{check_wrt, regions, reverse_rule, strong};
 use crate::array::Type;
 use crate::error::{Cause, Error, Result, count};
 use crate::graph::{Body, Call, Graph, Node, ValueId, Values};
 use crate::ids::IdVec;
-use crate::primitive::{Form, Inputs, Jvp, Operator};
+use crate::primitive::{Form, Inputs, Jvp};
 use crate::trace::{
-    Arg, RuleArgs, Tangent, Var, apply, apply_to_values, broadcast, build, convert, run_block, with_builder,
+    Arg, RuleArgs, Tangent, Var, apply, broadcast, build, convert, declare, run_block, type_of, with_builder,
 };
-
-pub(super) type Tangents = SmallVec<[Option<ValueId>; 4]>;
 
 impl Graph {
     /// The Jacobian-vector product by the inputs at the positions `wrt`.
@@ -163,14 +162,6 @@ fn run_rule(call: &Call, types: &[Type], arguments: &[Option<ValueId>]) -> Resul
     fit_all(call, &given, types)
 }
 
-/// Handles for a block, with typed zeros for what is absent.
-pub(super) fn handles(tangents: &[Option<ValueId>], types: &[Type]) -> SmallVec<[Tangent; 4]> {
-    let handle = |(tangent, ty): (&Option<_>, &Type)| {
-        tangent.map_or_else(|| Tangent::zero_of(ty.clone()), Tangent::new)
-    };
-    tangents.iter().zip(types).map(handle).collect()
-}
-
 /// The JVP of an op that is linear in each group of its inputs: the sum of the op applied to each
 /// group's tangents, with the other inputs fixed.
 fn derive(
@@ -196,11 +187,6 @@ fn derive(
         }
     }
     Ok(totals)
-}
-
-pub(super) fn accumulate(total: &mut Option<ValueId>, term: ValueId) -> Result<()> {
-    *total = Some(total.map_or(Ok(term), |total| apply_to_values(Operator::Add, &[total, term]))?);
-    Ok(())
 }
 
 /// Gives each output the tangent that a block returned for it, in the output's own type.

@@ -8,12 +8,11 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::forward::Tangents;
-use super::{declare, type_of};
+use super::tangents::Tangents;
 use crate::error::Result;
 use crate::graph::{Body, Def, Graph, ValueId};
 use crate::ids::Id;
-use crate::trace::{build, with_builder};
+use crate::trace::{build, declare, type_of, with_builder};
 
 /// A rule is recorded once it has been run this often, since recording costs several runs.
 const PATIENCE: u32 = 8;

@@ -6,6 +6,7 @@
 //! derivatives. Each pass reaches into loops and branches through [`regions`].
 
 mod batch;
+mod drawing;
 mod forward;
 pub(crate) mod jacobian;
 mod linearize;
@@ -16,16 +17,15 @@ mod reverse;
 mod reverse_rule;
 mod simplify;
 mod strong;
+mod tangents;
 mod transpose;
 
 pub(crate) use pullback::{Sparing, Stages};
 pub(crate) use reverse::with_aux;
 pub use simplify::SimplifyOptions;
 
-use crate::array::Type;
 use crate::error::{Result, count};
-use crate::graph::{Graph, ValueId};
-use crate::trace::{declare, type_of, zeros};
+use crate::graph::Graph;
 
 /// Checks the inputs that a transform is asked to differentiate by.
 fn check_wrt(graph: &Graph, wrt: &[usize]) -> Result<()> {
@@ -43,9 +43,4 @@ fn check_wrt(graph: &Graph, wrt: &[usize]) -> Result<()> {
         ensure!(ty.dtype().is_differentiable(), "`wrt` names input {input}, but {ty} has no derivative");
     }
     Ok(())
-}
-
-/// Turns a symbolic zero into an array, for an output.
-fn materialize(tangent: Option<ValueId>, ty: &Type) -> ValueId {
-    tangent.unwrap_or_else(|| zeros(ty))
 }

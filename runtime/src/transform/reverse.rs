@@ -1,12 +1,11 @@
 //! Reverse mode: linearize, then transpose.
 
-use super::declare;
 use super::linearize::linearize;
 use super::transpose::transpose;
 use crate::array::{Literal, Type};
 use crate::error::Result;
 use crate::graph::{Graph, ValueId};
-use crate::trace::{build, with_builder};
+use crate::trace::{build, declare, with_builder};
 
 impl Graph {
     /// The vector-Jacobian product by the inputs at the positions `wrt`.

@@ -3,14 +3,13 @@
 
 use std::sync::Arc;
 
-use super::forward::{Tangents, handles};
+use super::tangents::{Tangents, handles, materialize};
 use super::transpose::{fit, transpose};
-use super::{declare, materialize};
 use crate::array::Type;
 use crate::error::{Result, count};
 use crate::graph::{Body, Call, Def, Graph, Linearized, ValueId, Values};
 use crate::primitive::{Inputs, Jvp};
-use crate::trace::{RuleArgs, Var, build, run_block, with_builder};
+use crate::trace::{RuleArgs, Var, build, declare, run_block, type_of, with_builder};
 
 /// The tangents of a call's results. Unless `is_deferred`, the block is transposed at once.
 pub(super) fn push(
@@ -39,7 +38,7 @@ pub(super) fn push(
 
     let mut results = if is_deferred {
         let (types, operands) =
-            (linearized.result_types().collect(), given.iter().map(|&value| super::type_of(value)).collect());
+            (linearized.result_types().collect(), given.iter().map(|&value| type_of(value)).collect());
         let def =
             Def::of_call(Call { op: call.op.clone(), operands, body: Body::Linearized(linearized) }, types);
         with_builder(|builder| builder.push(&def, given)).to_vec().into_iter()

@@ -1,11 +1,10 @@
 //! Strong zeros. The rules know nothing of them: once a pass has built a linear map, each product and
 //! quotient of a linear value in it is replaced by the op that keeps its zeros.
 
-use super::declare;
 use crate::error::Result;
 use crate::graph::{Body, Graph, Node, ValueId, Values};
 use crate::primitive::{Class, Operator};
-use crate::trace::{apply_to_values, build, graph_of, with_builder};
+use crate::trace::{apply_to_values, build, declare, graph_of, with_builder};
 
 impl Graph {
     /// The same function, in whose derivatives a tangent or cotangent that is exactly zero stays zero
@@ -27,23 +26,17 @@ pub(super) fn inherit(source: &Graph, derived: Graph, linear_inputs: usize) -> R
         return Ok(derived);
     }
     let is_linear = Vec::from_iter((0..derived.input_count).rev().map(|from_end| from_end < linear_inputs));
-    let graph = build(derived.roles, || {
-        Ok(strengthen(&derived, &declare(derived.input_types()), &is_linear)?.to_vec())
-    });
+    let graph = build(derived.roles, || strengthen(&derived, &declare(derived.input_types()), &is_linear));
     Ok(graph?.with_strong_zeros())
 }
 
-fn strengthen(graph: &Graph, inputs: &[ValueId], is_linear: &[bool]) -> Result<Values> {
-    let (mut values, linear) =
-        (graph.table(inputs.iter().copied()), graph.dependents(is_linear.iter().copied()));
-    for node in graph.steps() {
-        let (operands, is_linear): (Values, Vec<_>) =
-            node.operands.iter().map(|&v| (values[v], linear[v])).unzip();
-        let replaced = replacement(graph, node, &operands, &is_linear)?;
-        let results = replaced.unwrap_or_else(|| with_builder(|builder| builder.push(&node.def, operands)));
-        node.results().zip(results).for_each(|(value, result)| values[value] = result);
-    }
-    Ok(graph.outputs.iter().map(|&output| values[output]).collect())
+fn strengthen(graph: &Graph, inputs: &[ValueId], is_linear: &[bool]) -> Result<Vec<ValueId>> {
+    let linear = graph.dependents(is_linear.iter().copied());
+    graph.walk(inputs, |node, operands| {
+        let is_linear = Vec::from_iter(node.operands.iter().map(|&operand| linear[operand]));
+        let replaced = replacement(graph, node, operands, &is_linear)?;
+        Ok(replaced.unwrap_or_else(|| with_builder(|builder| builder.push(&node.def, operands.into()))))
+    })
 }
 
 fn replacement(
@@ -54,9 +47,8 @@ fn replacement(
 ) -> Result<Option<Values>> {
     if let Some(region) = node.region().filter(|_| is_linear.contains(&true)) {
         let is_linear = region.dependents(is_linear.iter().copied()).operands;
-        let strong = |graph: &Graph| {
-            graph_of(graph.input_types(), |inputs| Ok(strengthen(graph, inputs, &is_linear)?.to_vec()))
-        };
+        let strong =
+            |graph: &Graph| graph_of(graph.input_types(), |inputs| strengthen(graph, inputs, &is_linear));
         let region = region.with_graphs(region.graphs.iter().map(strong).collect::<Result<_>>()?);
         return Ok(Some(with_builder(|builder| builder.region(region, operands.into()))));
     }
@@ -69,7 +61,7 @@ fn replacement(
         _ if graph.roles.plays(&call.op, Operator::Mul) => multiply(operands)?,
         _ if graph.roles.plays(&call.op, Operator::Div) => apply_to_values(Operator::StrongDiv, operands)?,
         Body::Composite(body) if !call.op.rule().has_own_derivative() => {
-            return strengthen(body, operands, is_linear).map(Some);
+            return Ok(Some(strengthen(body, operands, is_linear)?.into()));
         }
         Body::Array { class: Some(Class::Contract(axes)), .. } => {
             let result = &node.def.results[0];

@@ -2,14 +2,16 @@
 
 use smallvec::SmallVec;
 
-use super::forward::{accumulate, handles};
 use super::memo::Memo;
-use super::{check_wrt, declare, materialize, regions, strong, type_of};
+use super::tangents::{Tangents, accumulate, handles, materialize};
+use super::{check_wrt, regions, strong};
 use crate::array::Type;
 use crate::error::{Cause, Error, Result, count, list};
 use crate::graph::{Body, Call, Graph, Node, Operation, ValueId};
 use crate::primitive::{Adjoint, Form, Inputs, Jvp, Transpose};
-use crate::trace::{RuleArgs, Var, apply_to_values, build, convert, run_block, with_builder};
+use crate::trace::{
+    RuleArgs, Var, apply_to_values, build, convert, declare, run_block, type_of, with_builder,
+};
 
 /// An operand of a node being transposed.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -20,8 +22,6 @@ pub(super) enum Operand {
     /// Its value in the graph being built.
     Fixed(ValueId),
 }
-
-pub(super) type Cotangents = SmallVec<[Option<ValueId>; 4]>;
 
 impl Graph {
     /// The adjoint of a graph that is linear in the inputs at `wrt`.
@@ -60,7 +60,7 @@ pub(super) fn transpose(graph: &Graph, wrt: &[usize]) -> Result<Graph> {
 }
 
 /// Adds the transpose of a graph to the graph being built, and returns a cotangent per input.
-pub(super) fn pull_back(graph: &Graph, inputs: &[Operand], seeds: &[Option<ValueId>]) -> Result<Cotangents> {
+pub(super) fn pull_back(graph: &Graph, inputs: &[Operand], seeds: &[Option<ValueId>]) -> Result<Tangents> {
     let graph =
         &regions::unzip(graph, &Vec::from_iter(inputs.iter().map(|&input| input == Operand::Linear)))?;
     let mut values = graph.table(inputs.iter().copied());
@@ -131,12 +131,7 @@ impl Operand {
 }
 
 /// A cotangent for each operand of one node.
-fn pull_node(
-    node: &Node,
-    call: &Call,
-    operands: &[Operand],
-    seeds: &[Option<ValueId>],
-) -> Result<Cotangents> {
+fn pull_node(node: &Node, call: &Call, operands: &[Operand], seeds: &[Option<ValueId>]) -> Result<Tangents> {
     let (rule, types) = (call.op.rule(), &node.def.results);
     for (ty, _) in types.iter().zip(seeds).filter(|(_, seed)| seed.is_some()) {
         ensure!(ty.dtype().is_differentiable(), "it is not linear: its result is {}", ty.dtype());
@@ -192,7 +187,7 @@ fn pull_node(
         count(group.len(), "operand")
     );
 
-    let mut cotangents: Cotangents = operands.iter().map(|_| None).collect();
+    let mut cotangents: Tangents = operands.iter().map(|_| None).collect();
     for (operand, cotangent) in group.into_iter().zip(given) {
         if let (Operand::Linear, Some(value)) = (operands[operand], cotangent.value()?) {
             cotangents[operand] = Some(fit(call, value, &call.operands[operand], &types[0])?);

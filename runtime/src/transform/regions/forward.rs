@@ -3,8 +3,8 @@
 use crate::error::Result;
 use crate::graph::{Graph, Marks, Region, ValueId, Values, marked, ranks};
 use crate::trace::{graph_of, push_region, type_of};
-use crate::transform::forward::{self, Tangents};
-use crate::transform::materialize;
+use crate::transform::forward::{self};
+use crate::transform::tangents::{Tangents, materialize};
 
 pub(in crate::transform) fn push_forward(
     region: &Region,

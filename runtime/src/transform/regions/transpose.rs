@@ -4,9 +4,8 @@
 use crate::error::{Cause, Error, Result};
 use crate::graph::{Control, Feed, Region, ValueId, Wire};
 use crate::trace::{apply_to_values, graph_for, push_region, roles, zeros};
-use crate::transform::forward::accumulate;
-use crate::transform::materialize;
-use crate::transform::transpose::{self, Cotangents, Operand};
+use crate::transform::tangents::{Tangents, accumulate, materialize};
+use crate::transform::transpose::{self, Operand};
 
 /// What an input of the transposed graph is, with the number of the operand or the result.
 #[derive(Clone, Copy)]
@@ -20,7 +19,7 @@ pub(in crate::transform) fn pull_back(
     region: &Region,
     operands: &[Operand],
     seeds: &[Option<ValueId>],
-) -> Result<Cotangents> {
+) -> Result<Tangents> {
     let is_linear = region.dependents(operands.iter().map(|&operand| operand == Operand::Linear)).operands;
     ensure!(!(region.control.has_predicate() && is_linear[0]), "it is not linear in its condition");
     let control = match region.control {
@@ -84,7 +83,7 @@ pub(in crate::transform) fn pull_back(
     });
     let results = push_region(control, graphs.collect::<Result<_>>()?, &wires)?;
 
-    let mut cotangents: Cotangents = types.iter().map(|_| None).collect();
+    let mut cotangents: Tangents = types.iter().map(|_| None).collect();
     for (at, result) in owed.iter().copied().zip(results) {
         cotangents[at] = match (control, region.feeds[at]) {
             // A scan of no steps passes a carry through.

@@ -18,23 +18,19 @@ fn unzip_step(graph: &Graph, is_linear: &[bool], varies: &[bool]) -> Result<Grap
     }
     let [linear, varies] = [is_linear, varies].map(|inputs| graph.dependents(inputs.iter().copied()));
     let unzipped = build(graph.roles, || {
-        let mut values = graph.table(declare(graph.input_types()));
-        for node in graph.steps() {
-            let operands = node.map_operands(|operand| values[operand]);
+        graph.walk(&declare(graph.input_types()), |node, operands| {
             let is_linear = || node.operands.iter().map(|&operand| linear[operand]);
-            let results = match node.region() {
+            match node.region() {
                 Some(region)
                     if is_linear().any(|mark| mark) && node.results().any(|result| !linear[result]) =>
                 {
                     let varies = Vec::from_iter(node.operands.iter().map(|&operand| varies[operand]));
-                    split(region, &operands, &region.dependents(is_linear()), &varies)
-                        .map_err(|error| error.within(format_args!("the residuals of {}", region.control)))?
+                    split(region, operands, &region.dependents(is_linear()), &varies)
+                        .map_err(|error| error.within(format_args!("the residuals of {}", region.control)))
                 }
-                _ => with_builder(|builder| builder.push(&node.def, operands)),
-            };
-            node.results().zip(results).for_each(|(value, result)| values[value] = result);
-        }
-        Ok(graph.outputs.iter().map(|&output| values[output]).collect())
+                _ => Ok(with_builder(|builder| builder.push(&node.def, operands.into()))),
+            }
+        })
     })?;
     Ok(unzipped.derived_from(graph))
 }

@@ -3,10 +3,9 @@
 use std::any::Any;
 use std::ops::{Range, RangeInclusive};
 
-use super::Rng;
+use super::{Op, Rng};
 use crate::array::{DType, Shape, Tensor};
 use crate::error::Result;
-use crate::primitive::Op;
 use crate::trace::Constant;
 
 /// Where an op's test takes its inputs and parameters from.

@@ -8,10 +8,10 @@ use crate::array::{Shape, Tensor, Type};
 
 /// The seeded generator that a closure in `check!` is given.
 #[derive(Debug)]
-pub struct Rng(pub(super) fastrand::Rng);
+pub struct Rng(pub(crate) fastrand::Rng);
 
 impl Rng {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self(fastrand::Rng::with_seed(1))
     }
 
@@ -45,7 +45,7 @@ impl Rng {
     }
 
     /// A tangent of about this size, in which no part is near zero.
-    pub(super) fn direction(&mut self, ty: &Type, size: f64) -> crate::Result<Tensor> {
+    pub(crate) fn direction(&mut self, ty: &Type, size: f64) -> crate::Result<Tensor> {
         let mut part = || self.number(0.4..1.0) * if self.0.bool() { size } else { -size };
         Tensor::repeating(ty.shape().clone(), || Complex::new(part(), part())).convert(ty.dtype())
     }

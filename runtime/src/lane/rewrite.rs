@@ -1,0 +1,63 @@
+//! Rewrites of a lane program.
+
+use super::{Binary, Builder, Instr, Program, Reg, Unary};
+use crate::array::{DType, Kind, Literal};
+
+impl Program {
+    /// A register that already holds the result, by a rewrite that keeps IEEE results.
+    pub fn existing_value(&self, instr: Instr, dtype: DType) -> Option<Reg> {
+        let is_one = |reg| self.value(reg).is_some_and(|value| value == Literal::ONE.cast(dtype));
+        // Only −0 leaves every float as it is: −0 + 0 is +0.
+        let neutral = if dtype.kind() == Kind::Real { Literal::Real(-0.0) } else { Literal::ZERO };
+        match instr {
+            Instr::Convert(a) | Instr::Bitcast(a) if self.dtype(a) == dtype => Some(a),
+            Instr::Binary(Binary::Mul | Binary::Div, a, b) if is_one(b) => Some(a),
+            Instr::Binary(Binary::Mul, a, b) if is_one(a) => Some(b),
+            Instr::Binary(Binary::Add, a, b) if self.value(b) == Some(neutral) => Some(a),
+            Instr::Binary(Binary::Sub, a, b)
+                if self.value(b).is_some_and(|b| b == Literal::ZERO.cast(dtype)) =>
+            {
+                Some(a)
+            }
+            Instr::Select(_, a, b) if a == b => Some(a),
+            Instr::Select(condition, a, b) => self.value(condition).map(|c| if c.is_zero() { b } else { a }),
+            Instr::Unary(op @ (Unary::Neg | Unary::Not), a) => match self.instrs[a].0 {
+                Instr::Unary(inner, original) if inner == op => Some(original),
+                _ => None,
+            },
+            _ => None,
+        }
+    }
+
+    /// The same program with no dead code. With `fuses`, a real sum absorbs a product that only it reads.
+    pub fn compacted(&self, fuses: bool) -> Self {
+        let (uses, mut program) = (self.uses(), self.clone());
+        for reg in
+            self.instrs.ids().filter(|&reg| fuses && uses[reg] > 0 && self.dtype(reg).kind() == Kind::Real)
+        {
+            let factors = |term: Reg| match self.instrs[term].0 {
+                Instr::Binary(Binary::Mul, a, b) if uses[term] == 1 => Some((a, b)),
+                _ => None,
+            };
+            let Instr::Binary(op @ (Binary::Add | Binary::Sub), left, right) = self.instrs[reg].0 else {
+                continue;
+            };
+            // The product's own register is free to hold a negation.
+            let mut signed = |term: Reg, value: Reg, is_negated: bool| {
+                program.instrs[term].0 = Instr::Unary(Unary::Neg, value);
+                if is_negated { term } else { value }
+            };
+            let fused = match (factors(left), factors(right)) {
+                (_, Some((a, b))) => Instr::MulAdd(signed(right, a, op == Binary::Sub), b, left),
+                (Some((a, b)), _) if op == Binary::Add => Instr::MulAdd(a, b, right),
+                (Some((a, b)), _) if right < left => Instr::MulAdd(a, b, signed(left, right, true)),
+                _ => continue,
+            };
+            program.instrs[reg].0 = fused;
+        }
+        let mut builder = Builder::default();
+        let outputs =
+            builder.splice_with(&program, |builder, index, dtype| builder.push(Instr::Input(index), dtype));
+        builder.finish(outputs.into_vec())
+    }
+}

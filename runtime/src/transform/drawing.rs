@@ -1,0 +1,28 @@
+//! Draws a derivative.
+
+use crate::error::Result;
+use crate::graph::Graph;
+use crate::graph::drawing::{draw_inputs, draw_outputs};
+use crate::picture::{Line, Look, Picture};
+
+impl Graph {
+    /// A drawing of what [`linearize`](Self::linearize) gives: the primal part, the linear part, and the residuals that pass
+    /// between them. Its inputs and its outputs are those of [`jvp`](Self::jvp).
+    pub fn linearized_picture(&self, wrt: &[usize]) -> Result<Picture> {
+        let ((primal, linear), mut picture) = (self.linearize(wrt)?, Picture::blank());
+        let types = self.input_types();
+        let tangent_types = wrt.iter().map(|&input| types[input].clone()).collect();
+        let inputs = draw_inputs(&mut picture, "input", types);
+        let tangents = draw_inputs(&mut picture, "tangent", tangent_types);
+
+        let frame = picture.group("primal", Look::Primal, None);
+        let mut outputs = primal.draw(&mut picture, inputs, Some(frame));
+        let residuals =
+            outputs.split_off(self.outputs.len()).into_iter().map(|origin| origin.drawn_as(Line::Residual));
+        let frame = picture.group("linear", Look::Linear, None);
+        let tangents = linear.draw(&mut picture, residuals.chain(tangents).collect(), Some(frame));
+        draw_outputs(&mut picture, "output", &outputs);
+        draw_outputs(&mut picture, "tangent of output", &tangents);
+        Ok(picture)
+    }
+}

@@ -1,0 +1,29 @@
+//! Tangents and cotangents as the passes hold them. An absent one is `None`, and stands for zero.
+
+use smallvec::SmallVec;
+
+use crate::array::Type;
+use crate::error::Result;
+use crate::graph::ValueId;
+use crate::primitive::Operator;
+use crate::trace::{Tangent, apply_to_values, zeros};
+
+pub(super) type Tangents = SmallVec<[Option<ValueId>; 4]>;
+
+/// Handles for a block, with typed zeros for what is absent.
+pub(super) fn handles(tangents: &[Option<ValueId>], types: &[Type]) -> SmallVec<[Tangent; 4]> {
+    let handle = |(tangent, ty): (&Option<_>, &Type)| {
+        tangent.map_or_else(|| Tangent::zero_of(ty.clone()), Tangent::new)
+    };
+    tangents.iter().zip(types).map(handle).collect()
+}
+
+pub(super) fn accumulate(total: &mut Option<ValueId>, term: ValueId) -> Result<()> {
+    *total = Some(total.map_or(Ok(term), |total| apply_to_values(Operator::Add, &[total, term]))?);
+    Ok(())
+}
+
+/// Turns a symbolic zero into an array, for an output.
+pub(super) fn materialize(tangent: Option<ValueId>, ty: &Type) -> ValueId {
+    tangent.unwrap_or_else(|| zeros(ty))
+}
