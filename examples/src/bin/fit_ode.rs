@@ -15,7 +15,7 @@ fn growth([prey, predators]: [Var; 2], rates: [Var; 4]) -> [Var; 2] {
 
 /// The logarithms of both populations at each count, by the midpoint method.
 fn simulate(rates: Var) -> Var {
-    let rates = [0, 1, 2, 3].map(|index| take(rates, index, 0));
+    let rates = [0, 1, 2, 3].map(|index| rates.at(index));
     let moved = |state: [Var; 2], time: f64, slope: [Var; 2]| [0, 1].map(|at| state[at] + time * slope[at]);
     let (_, counts) = scan([4.0, 2.0], 0..COUNTS, |state, _| {
         let (state, ()) = scan(state, 0..STEPS_PER_COUNT, |state, _| {
@@ -28,19 +28,15 @@ fn simulate(rates: Var) -> Var {
 }
 
 fn main() -> Result<()> {
-    let model = trace([Type::f64([4])], |[rates]| simulate(rates))?;
-    let observed = model.compile()?.run(&[&Tensor::from(vec![1.1, 0.4, 0.3, 0.9])])?.remove(0);
-
-    let linearized =
-        trace([Type::f64([4])], |[rates]| (simulate(rates) - &observed, jacfwd(rates, simulate)))?;
-    let tape = linearized.compile()?;
+    let truth = Tensor::from([1.1, 0.4, 0.3, 0.9]);
+    let observed = compile(&truth, simulate)?.run(&truth)?;
+    let linearized = compile(&truth, |rates| (simulate(rates) - &observed, jacfwd(rates, simulate)))?;
 
     // Gauss and Newton's method.
     let mut rates = DVector::from(vec![1.0, 0.5, 0.4, 1.0]);
     for round in 0..7 {
-        let outputs = tape.run(&[&rates.as_slice().to_vec().into()])?;
-        let misfit = DVector::<f64>::from_column_slice(outputs[0].as_slice()?);
-        let jacobian = DMatrix::<f64>::from_row_slice(2 * COUNTS, 4, outputs[1].as_slice()?);
+        let (misfit, jacobian) = linearized.run(Tensor::from(rates.clone()))?;
+        let (misfit, jacobian) = (DVector::<f64>::try_from(misfit)?, DMatrix::<f64>::try_from(jacobian)?);
         println!("round {round}: misfit {:.1e} at {:.6?}", misfit.norm(), rates.as_slice());
         rates -= jacobian.svd(true, true).solve(&misfit, 1e-12).map_err(Error::new)?;
     }

@@ -10,6 +10,12 @@ pub fn log_cosh<T: Real>(x: T) -> T {
     a + (-2.0 * a).exp().ln_1p() - std::f64::consts::LN_2
 }
 
+#[derive(Clone, Tree)]
+struct Line<T> {
+    slope: T,
+    offset: T,
+}
+
 fn main() -> Result<()> {
     // Points on y = 2x + 1, one of them far off.
     let x: Vec<f64> = (0..=200).map(|i| f64::from(i) / 100.0 - 1.0).collect();
@@ -17,21 +23,20 @@ fn main() -> Result<()> {
     y[150] += 100.0;
     let (x, y) = (Tensor::from(x), Tensor::from(y));
 
-    let inputs = [Type::f64([]), Type::f64([]), x.ty(), y.ty()];
-    let loss = trace(inputs, |[slope, offset, x, y]| sum(log_cosh(slope * x + offset - y)))?;
-    let gradient = loss.value_and_grad(&[0, 1])?;
+    let mut line = Line { slope: Tensor::scalar(0.0), offset: Tensor::scalar(0.0) };
+    let step = compile((&line, &x, &y), |(line, x, y)| {
+        let (loss, gradient) = value_and_grad(&line, |line| log_cosh(line.slope * x + line.offset - y).sum());
+        Ok((loss, line.zip_leaves(&gradient, |value, gradient| value - 0.005 * gradient)?))
+    })?;
     println!("log_cosh keeps {} for its derivative.\n", LogCosh::RESIDUALS);
-    println!("The loss:\n{loss}\n\nIts value and gradient:\n{gradient}\n");
+    println!("The loss, its gradient and a step along that:\n{}\n", step.graph());
 
-    let tape = gradient.compile()?;
-    let (mut slope, mut offset) = (0.0, 0.0);
-    for step in 0..=50 {
-        let out = tape.run(&[&Tensor::scalar(slope), &Tensor::scalar(offset), &x, &y])?;
-        if step % 10 == 0 {
-            println!("step {step:2}: loss {:7.3}, y = {slope:.3}x + {offset:.3}", out[0].item::<f64>()?);
+    for round in 0..=50 {
+        let (loss, next) = step.run((&line, &x, &y))?;
+        if round % 10 == 0 {
+            println!("step {round:2}: loss {loss:.3}, y = {:.3}x + {:.3}", line.slope, line.offset);
         }
-        slope -= 0.005 * out[1].item::<f64>()?;
-        offset -= 0.005 * out[2].item::<f64>()?;
+        line = next;
     }
     Ok(())
 }

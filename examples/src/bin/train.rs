@@ -10,70 +10,73 @@ const WIDTH: usize = 24;
 const STEPS: usize = 1000;
 const RATE: f64 = 0.3;
 
-/// The log-odds that each point is on the first spiral.
-fn model<V: Value>(weights: &[V], points: &V) -> V {
-    let layer = |x: &V, index: usize| matmul(x, &weights[2 * index]) + &weights[2 * index + 1];
-    layer(&tanh(layer(&tanh(layer(points, 0)), 1)), 2)
+#[derive(Clone, Tree)]
+struct Layer<T> {
+    weights: T,
+    bias: T,
 }
 
-fn loss<V: Value>(weights: &[V], points: &V, signs: &V) -> V {
-    mean(softplus(-signs * model(weights, points)), [0, 1])
+/// The log-odds that each point is on the first spiral.
+fn predict<V: Value>([first, others @ ..]: &[Layer<V>; 3], points: &Tensor) -> V {
+    let apply = |x: V, layer: &Layer<V>| x.matmul(&layer.weights) + &layer.bias;
+    others.iter().fold(apply(V::lift(points), first), |x, layer| apply(x.tanh(), layer))
+}
+
+fn loss<V: Value>(model: &[Layer<V>; 3], points: &Tensor, signs: &Tensor) -> V {
+    (-predict(model, points) * signs).softplus().mean()
+}
+
+fn untrained(rows: usize, columns: usize) -> Result<Layer<Eager>> {
+    let scattered =
+        |at: &[usize]| (((at[0] * columns + at[1]).pow(2) + rows) as f64).sin() * (2.0 / rows as f64).sqrt();
+    Ok(Layer {
+        weights: Eager::leaf(Tensor::from_fn([rows, columns], scattered)?),
+        bias: Eager::leaf(vec![0.0; columns]),
+    })
 }
 
 fn main() -> Result<()> {
     let signs = Vec::from_iter((0..POINTS).map(|point| if point % 2 == 0 { 1.0 } else { -1.0 }));
-    let points = signs.iter().enumerate().flat_map(|(point, sign)| {
+    let points = Tensor::from_iter(signs.iter().enumerate().map(|(point, sign)| {
         let radius = 0.2 + 1.8 * point as f64 / POINTS as f64;
         [(PI * radius).cos(), (PI * radius).sin()].map(|part| sign * radius * part)
-    });
-    let points = Eager::from(Tensor::new([POINTS, 2], points.collect())?);
-    let signs = Eager::from(Tensor::new([POINTS, 1], signs)?);
-
-    let mut weights = Vec::new();
-    for (rows, columns) in [(2, WIDTH), (WIDTH, WIDTH), (WIDTH, 1)] {
-        let scattered =
-            (0..rows * columns).map(|at| ((at * at + rows) as f64).sin() * (2.0 / rows as f64).sqrt());
-        weights.push(Eager::leaf(Tensor::new([rows, columns], scattered.collect())?));
-        weights.push(Eager::leaf(vec![0.0; columns]));
-    }
+    }));
+    let signs = Tensor::new([POINTS, 1], signs)?;
+    let model = [untrained(2, WIDTH)?, untrained(WIDTH, WIDTH)?, untrained(WIDTH, 1)?];
 
     let start = Instant::now();
     for step in 0..STEPS {
-        let loss = loss(&weights, &points, &signs);
+        let loss = loss(&model, &points, &signs);
         loss.backward()?;
-        for weight in &weights {
-            weight.set(weight - RATE * Eager::from(weight.take_grad()?))?;
+        for leaf in model.leaves() {
+            leaf.set(&leaf - RATE * Eager::from(leaf.take_grad()?))?;
         }
         if step % 200 == 0 {
-            println!("eager step {step:4}: loss {:.4}", loss.item::<f64>()?);
+            println!("eager step {step:4}: loss {loss:.4}");
         }
     }
     println!("{:.0?} per step\n", start.elapsed() / STEPS as u32);
 
-    // One graph has the loss, its gradients and the update.
-    let mut state = weights.iter().map(Eager::tensor).collect::<Result<Vec<_>>>()?;
-    let graph = trace(Vec::from_iter(state.iter().map(Tensor::ty)), |weights| {
-        let (points, signs) = (Var::lift(points.tensor()?), Var::lift(signs.tensor()?));
-        let (loss, gradients) = value_and_grad(&weights, |weights| loss(&weights, &points, &signs));
-        Ok((
-            Vec::from_iter(weights.iter().zip(gradients).map(|(weight, gradient)| weight - RATE * gradient)),
-            loss,
-        ))
+    // One tape has the loss, its gradients and the update.
+    let mut model = model.try_map_leaves(Eager::tensor)?;
+    let update = compile(&model, |model| {
+        let (loss, slopes) = value_and_grad(&model, |model| loss(&model, &points, &signs));
+        Ok((model.zip_leaves(&slopes, |weight, slope| weight - RATE * slope)?, loss))
     })?;
-    let (tape, start) = (graph.compile()?, Instant::now());
+    let start = Instant::now();
     for step in STEPS..2 * STEPS {
-        state = tape.run(&Vec::from_iter(&state[..weights.len()]))?;
+        let loss;
+        (model, loss) = update.run(&model)?;
         if step % 200 == 0 {
-            println!("compiled step {step:4}: loss {:.4}", state[weights.len()].item::<f64>()?);
+            println!("compiled step {step:4}: loss {loss:.4}");
         }
     }
     println!("{:.0?} per step\n", start.elapsed() / STEPS as u32);
 
-    weights.iter().zip(state).try_for_each(|(weight, trained)| weight.set(trained))?;
-    let is_right = no_grad(|| compare(&signs * model(&weights, &points), 0, Comparison::Gt));
+    let margins = predict(&model.map_leaves(|leaf| Eager::from(leaf)), &points) * &signs;
     println!(
         "{} of {POINTS} points are classified correctly",
-        sum(convert(is_right, DType::I32)).item::<i32>()?
+        margins.gt(0).convert(DType::I32).sum().tensor()?
     );
     Ok(())
 }
