@@ -219,3 +219,17 @@ fn matrix_products_read_strided_operands() {
         }
     }
 }
+
+#[test]
+fn a_signalling_nan_in_a_constant_keeps_its_bits() {
+    const BITS: u32 = 0x7f80_0001;
+    let x = wave(&Type::f32([100]));
+    let graph = graph_at([&x], |[x]| {
+        let chosen = select(compare(x, 9.0, Comparison::Lt), Tensor::scalar(f32::from_bits(BITS)), x);
+        bitcast(chosen, DType::U32)
+    });
+    for options in every_option() {
+        let outputs = graph.compile_with(&options).unwrap().run(&[&x]).unwrap();
+        assert_eq!(outputs[0].as_slice::<u32>().unwrap(), [BITS; 100], "{options:?}");
+    }
+}

@@ -57,25 +57,22 @@ pub fn read_literal(dtype: DType, bytes: &[u8]) -> Literal {
         bytemuck::pod_read_unaligned(&bytes[..size_of::<T>()])
     }
 
-    match dtype {
-        DType::Bool => Literal::Bool(bytes[0] != 0),
-        DType::I32 => Literal::Integer(read::<i32>(bytes).into()),
-        DType::U32 => Literal::Integer(read::<u32>(bytes).into()),
-        DType::I64 => Literal::Integer(read(bytes)),
-        DType::F32 => Literal::Real(read::<f32>(bytes).into()),
-        _ => Literal::Real(read(bytes)),
-    }
+    let word = match dtype.size() {
+        1 => bytes[0].into(),
+        4 => read::<u32>(bytes).into(),
+        _ => read(bytes),
+    };
+    Literal::from_word(word, dtype)
 }
 
 /// Writes an element at the start of some bytes.
 #[inline(always)]
 pub fn write_literal(value: &Literal, dtype: DType, bytes: &mut [u8]) {
     let mut write = |element: &[u8]| bytes[..element.len()].copy_from_slice(element);
-    match dtype {
-        DType::Bool => write(&[u8::from(!value.is_zero())]),
-        DType::I32 | DType::U32 => write(&(value.integer() as u32).to_ne_bytes()),
-        DType::I64 => write(&value.integer().to_ne_bytes()),
-        DType::F32 => write(&(value.re() as f32).to_ne_bytes()),
-        _ => write(&value.re().to_ne_bytes()),
+    let word = value.to_word(dtype);
+    match dtype.size() {
+        1 => write(&[word as u8]),
+        4 => write(&(word as u32).to_ne_bytes()),
+        _ => write(&word.to_ne_bytes()),
     }
 }
