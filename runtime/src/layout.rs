@@ -121,6 +121,17 @@ impl Layout {
         self.axes.iter().filter(|axis| axis.stride != 0).map(|axis| axis.extent).product()
     }
 
+    /// Whether each axis steps over all the finer ones, so that no two positions have the same offset.
+    pub fn is_injective(&self) -> bool {
+        let mut axes = self.axes.clone();
+        axes.sort_unstable_by_key(|axis| axis.stride.unsigned_abs());
+        let covered = axes.iter().filter(|axis| axis.extent > 1).try_fold(0_usize, |covered, axis| {
+            let stride = axis.stride.unsigned_abs();
+            (stride > covered).then(|| covered.saturating_add(stride.saturating_mul(axis.extent - 1)))
+        });
+        covered.is_some()
+    }
+
     /// The layout that a view has in memory, if its offsets are positions of this layout and strides can
     /// express that.
     pub fn seen_through(&self, view: &Self) -> Option<Self> {

@@ -92,6 +92,16 @@ impl Loop {
         self.sinks.iter().zip(self.program.outputs.iter().map(|&reg| self.program.dtype(reg)))
     }
 
+    /// The array of each load that has one.
+    pub fn reads(&self) -> impl Iterator<Item = ArrayId> {
+        self.loads.iter().filter_map(|load| Some(self.ports[load.port?].array()))
+    }
+
+    /// The array of each sink.
+    pub fn writes(&self) -> impl Iterator<Item = ArrayId> {
+        self.sinks.iter().map(|sink| self.ports[sink.port].array())
+    }
+
     /// Each port that is read or written, with the offsets.
     pub fn accesses(&self) -> impl Iterator<Item = (usize, &Layout)> {
         let loads = self.loads.iter().filter_map(|load| Some((load.port?, &load.layout)));

@@ -7,9 +7,10 @@
 use std::ops::Range;
 
 use super::backend::Target;
-use super::dataflow::{Array, ArrayId, Dataflow, Origin};
+use super::dataflow::{ArrayId, Dataflow, Origin};
 use super::memory::{LINE, Span};
 use super::procedure::{Bindings, Procedure, Resources};
+use super::verify;
 use crate::array::Type;
 use crate::error::Result;
 use crate::graph::{Control, Feed, Region};
@@ -64,6 +65,7 @@ impl Driver {
             .iter()
             .map(|graph| Procedure::new(graph, carries, target))
             .collect::<Result<Vec<_>>>()?;
+        procedures.iter().try_for_each(|procedure| verify::call(flow, region, [reads, writes], procedure))?;
         let operands = reads.iter().zip(&region.feeds).zip(&procedures[0].input_types);
         let operands =
             operands.map(|((&array, &feed), ty)| Operand { array, feed, bytes: ty.bytes() }).collect();
@@ -83,7 +85,7 @@ impl Driver {
         let results = results.collect();
         let ty = Type::bool([end]);
         ty.check_size()?;
-        let working = flow.arrays.push(Array { ty, origin: Origin::Computed, writers: Default::default() });
+        let working = flow.add_array(ty, Origin::Computed);
         Ok(Self { control: region.control, procedures, working, operands, results })
     }
 

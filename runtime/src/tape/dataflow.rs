@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::body::Loop;
+use super::body::{Loop, Port};
 use super::routine::Routine;
 use crate::array::{DType, Literal, Tensor, Type};
 use crate::graph::Def;
@@ -116,8 +116,22 @@ impl View {
 }
 
 impl Dataflow {
+    pub fn add_array(&mut self, ty: Type, origin: Origin) -> ArrayId {
+        self.arrays.push(Array { ty, origin, writers: SmallVec::new() })
+    }
+
     pub fn size(&self, array: ArrayId) -> usize {
         self.arrays[array].ty.size()
+    }
+
+    /// The number of elements behind a port, and the size of one.
+    pub fn extent(&self, port: Port) -> (usize, usize) {
+        let ty = &self.arrays[port.array()].ty;
+        match port {
+            Port::Array(_) => (ty.size() * ty.dtype().parts(), ty.dtype().real().size()),
+            Port::Totals(..) | Port::Errors(..) => (ty.size(), 8),
+            Port::Partials(..) => (ty.size(), 4),
+        }
     }
 
     /// All of an array, in order.

@@ -34,6 +34,7 @@ mod tests;
 mod threads;
 mod tile;
 mod total;
+mod verify;
 
 use self::backend::Target;
 use self::machine::{Assembly, Executable};

@@ -7,7 +7,7 @@ use super::memory::{Buffer, Span};
 use super::plan::{Home, Plan};
 use super::step::{self, Action, Step};
 use super::threads::Workers;
-use super::{fuse, in_place, lower};
+use super::{fuse, in_place, lower, verify};
 use crate::array::Type;
 use crate::error::Result;
 use crate::graph::Graph;
@@ -56,7 +56,7 @@ impl Procedure {
         let is_computed = |&(index, array): &(usize, ArrayId)| matches!(plan.homes[array], Home::Output(first) if first == index);
         let (computed, copied) = flow.outputs.iter().copied().enumerate().partition(is_computed);
         let outputs = flow.outputs.iter().copied().zip(graph.output_types()).collect();
-        Ok(Self {
+        let procedure = Self {
             input_types: graph.input_types(),
             outputs,
             steps,
@@ -64,7 +64,9 @@ impl Procedure {
             computed,
             copied,
             aliases: aliases.into_iter().collect(),
-        })
+        };
+        verify::procedure(&flow, &procedure)?;
+        Ok(procedure)
     }
 
     /// The straight-line code that does all its work, if there is such.

@@ -10,10 +10,11 @@ use super::dataflow::{ArrayId, Dataflow, Origin, View, Work};
 use super::fuse::{Fusion, Group};
 use super::machine::Executable;
 use super::memory::Span;
-use super::nest::{self, Nest};
+use super::nest::Nest;
 use super::procedure::{Bindings, Procedure, Resources};
 use super::routine::Routine;
 use super::splice::splice;
+use super::verify;
 use crate::error::Result;
 use crate::ids::IdVec;
 
@@ -82,12 +83,9 @@ impl<'a> Draft<'a> {
             return Self { group, loops: Vec::new(), reads, writes };
         }
         let loops = Vec::from_iter(group.loops.iter().filter_map(|tasks| splice(flow, tasks, is_stored)));
-        let array = |body: &Loop, port: usize| body.ports[port].array();
-        let reads = loops
-            .iter()
-            .flat_map(|body| body.loads.iter().filter_map(move |load| Some(array(body, load.port?))));
-        let writes = loops.iter().flat_map(|body| body.sinks.iter().map(move |sink| array(body, sink.port)));
-        Self { group, reads: distinct(reads), writes: distinct(writes), loops }
+        let reads = distinct(loops.iter().flat_map(Loop::reads));
+        let writes = distinct(loops.iter().flat_map(Loop::writes));
+        Self { group, loops, reads, writes }
     }
 
     fn finish(self, flow: &mut Dataflow, users: &IdVec<ArrayId, u32>, target: &mut Target) -> Result<Step> {
@@ -96,7 +94,7 @@ impl<'a> Draft<'a> {
         let (action, working_bytes) = match &mut flow.tasks[group.loops[0][0]].work {
             Work::Scalars(body) => {
                 let body = std::mem::take(&mut **body);
-                nest::check_bounds(flow, &body);
+                verify::body(flow, &body)?;
                 let runner = Runner::new(body, 1, target);
                 let bytes = [0, 0, runner.scratch_bytes()];
                 (Action::Scalars(Box::new(runner)), bytes)
@@ -123,6 +121,7 @@ impl<'a> Draft<'a> {
                 let is_private =
                     |array| users[array] == 1 && matches!(flow.arrays[array].origin, Origin::Computed);
                 let nest = Nest::new(flow, loops, group.rows, is_private, target)?;
+                nest.passes.iter().try_for_each(|pass| verify::body(flow, &pass.runner.body))?;
                 let kept = nest.kept();
                 reads.retain(|array| !kept.contains(array));
                 writes.retain(|array| !kept.contains(array));

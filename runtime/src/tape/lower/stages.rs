@@ -11,7 +11,7 @@ use crate::ids::IdVec;
 use crate::lane::{Instr, Program, Reg, ScalarCall};
 use crate::layout::Layout;
 use crate::tape::body::{Load, Loop, Port, Ports, Sink};
-use crate::tape::dataflow::{Array, ArrayId, Dataflow, Origin, Task, Work};
+use crate::tape::dataflow::{ArrayId, Dataflow, Origin, Task, Work};
 
 /// The scalars of one depth.
 #[derive(Default)]
@@ -75,12 +75,7 @@ impl Dealer<'_> {
             }
             (_, Some(computed)) => {
                 let spot = *self.passed.entry(reg).or_insert_with(|| {
-                    let array = Array {
-                        ty: Type::new(dtype, []),
-                        origin: Origin::Computed,
-                        writers: SmallVec::new(),
-                    };
-                    let spot = Spot(self.flow.arrays.push(array), 0);
+                    let spot = Spot(self.flow.add_array(Type::new(dtype, []), Origin::Computed), 0);
                     self.stages.entry(home.0).or_default().store(computed, spot);
                     spot
                 });

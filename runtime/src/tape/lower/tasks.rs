@@ -8,7 +8,7 @@ use crate::error::Result;
 use crate::lane::MATH_COST;
 use crate::layout::Layout;
 use crate::primitive::{IndexMap, Reduction};
-use crate::tape::dataflow::{Array, ArrayId, Base, FormulaId, Origin, Task, View, Work};
+use crate::tape::dataflow::{ArrayId, Base, FormulaId, Origin, Task, View, Work};
 
 /// The most that an element may cost if it is to be computed again for a slice or a transpose.
 ///
@@ -163,7 +163,7 @@ impl Lowering<'_> {
 
     pub(super) fn new_array(&mut self, ty: &Type, origin: Origin) -> ArrayId {
         self.notes.push(Note::default());
-        self.flow.arrays.push(Array { ty: ty.clone(), origin, writers: SmallVec::new() })
+        self.flow.add_array(ty.clone(), origin)
     }
 
     pub(super) fn declare(&mut self, ty: &Type, origin: Origin) -> View {

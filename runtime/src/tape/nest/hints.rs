@@ -5,7 +5,6 @@
 
 use rustc_hash::FxHashSet;
 
-use super::extent;
 use crate::layout::Layout;
 use crate::tape::body::{Hint, Loop, Port};
 use crate::tape::dataflow::Dataflow;
@@ -26,7 +25,7 @@ pub(super) fn add(
     let (mut seen, mut wanted) = (FxHashSet::default(), Vec::new());
     for (body, &row_length) in loops.iter().zip(row_lengths) {
         for (port, layout) in body.accesses().map(|(port, layout)| (body.ports[port], layout)) {
-            let (size, step) = (extent(flow, port).1, layout.axes[layout.axes.len() - 1].stride);
+            let (size, step) = (flow.extent(port).1, layout.axes[layout.axes.len() - 1].stride);
             let ahead = LEAD.div_ceil(row_length * size).max(block_rows) * row_length;
             let is_large = layout.distinct_size() * size >= SMALLEST && ahead < body.length;
             if is_large && matches!(step, 1 | 2) && is_whole(port) && seen.insert(port) {

@@ -79,27 +79,6 @@ struct Block<'a> {
     chunk: Span,
 }
 
-/// The number of elements behind a port, and the size of one.
-fn extent(flow: &Dataflow, port: Port) -> (usize, usize) {
-    let ty = &flow.arrays[port.array()].ty;
-    match port {
-        Port::Array(_) => (ty.size() * ty.dtype().parts(), ty.dtype().real().size()),
-        Port::Totals(..) | Port::Errors(..) => (ty.size(), 8),
-        Port::Partials(..) => (ty.size(), 4),
-    }
-}
-
-/// Checks that a loop stays inside its arrays, on which machine code relies.
-pub(super) fn check_bounds(flow: &Dataflow, body: &Loop) {
-    for (port, layout) in body.accesses() {
-        let (reach, (count, _)) = (layout.reach(), extent(flow, body.ports[port]));
-        assert!(
-            layout.size() == body.length && reach.start >= 0 && reach.end <= count as i128,
-            "a loop leaves its array"
-        );
-    }
-}
-
 impl Nest {
     /// The loops can be cut into `rows`, unless none needs another. An array `is_private` if nothing else needs it.
     pub fn new(
@@ -119,9 +98,8 @@ impl Nest {
         let (has_rows, rows) = (rows.is_some(), loops[0].length / row_lengths[0]);
         let mut is_by_rows = FxHashMap::default();
         for body in &loops {
-            check_bounds(flow, body);
             for (port, layout) in body.accesses().map(|(port, layout)| (body.ports[port], layout)) {
-                let is_aligned = has_rows && layout.rows_within(extent(flow, port).0).is_multiple_of(rows);
+                let is_aligned = has_rows && layout.rows_within(flow.extent(port).0).is_multiple_of(rows);
                 for port in [port, Port::Array(port.array())] {
                     *is_by_rows.entry(port).or_insert(true) &= is_aligned;
                 }
@@ -135,7 +113,7 @@ impl Nest {
         let mut cut = Cut::new(
             &loops,
             &row_lengths,
-            shared.iter().map(|&port| extent(flow, port).0).sum(),
+            shared.iter().map(|&port| flow.extent(port).0).sum(),
             target.thresholds,
         );
         let (needs_blocks, totals) = (loops.len() > 1 || ports().any(in_block), shared.len());
@@ -147,9 +125,8 @@ impl Nest {
             cut.block_rows = cut.chunk_rows;
         }
 
-        let bytes = |port: &Port| {
-            extent(flow, *port).0.saturating_mul(extent(flow, *port).1).min(isize::MAX as usize)
-        };
+        let bytes =
+            |port: &Port| flow.extent(*port).0.saturating_mul(flow.extent(*port).1).min(isize::MAX as usize);
         let too_large = |port: Port| out_of_memory(&flow.arrays[port.array()].ty);
         let turns = loops.iter().map(|body| {
             body.ports.iter().flat_map(|&port| [port, Port::Array(port.array())]).filter(in_block).collect()

@@ -1,7 +1,8 @@
-//! Tests of each back end by itself, on each instruction set, which the public API does not let a caller choose.
+//! Tests of what the public API does not reach: each back end by itself on each instruction set, and broken tapes.
 
 mod accuracy;
 mod micro_ops;
+mod verify;
 
 use super::backend::{Runner, Scratch, Target};
 use super::body::{Load, Loop, Port, Sink};

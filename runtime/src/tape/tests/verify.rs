@@ -1,0 +1,135 @@
+//! Each check of a tape fails once its invariant is broken.
+
+use std::ops::Range;
+
+use crate::array::{DType, Shape, Type};
+use crate::error::Result;
+use crate::graph::{Builder, Control, Feed, Graph, Region};
+use crate::ids::Id;
+use crate::lane::{self, Instr};
+use crate::layout::Layout;
+use crate::primitive::{NoOps, OpSet, Reduction};
+use crate::simd::Level;
+use crate::tape::backend::Target;
+use crate::tape::body::{Fold, Load, Loop, Port, Sink};
+use crate::tape::dataflow::{ArrayId, Dataflow, Origin};
+use crate::tape::plan::{Home, Plan};
+use crate::tape::procedure::Procedure;
+use crate::tape::routine::{Routine, Scan};
+use crate::tape::step::{Action, Step};
+use crate::tape::verify;
+
+fn a(index: usize) -> ArrayId {
+    ArrayId::new(index)
+}
+
+/// An input and three computed arrays, each of 64 bytes.
+fn flow() -> Dataflow {
+    let mut flow = Dataflow::default();
+    for origin in [Origin::Input(0), Origin::Computed, Origin::Computed, Origin::Computed] {
+        flow.add_array(Type::f64([8]), origin);
+    }
+    flow
+}
+
+#[track_caller]
+fn assert_broken(outcome: Result<()>, cause: &str) {
+    let message = outcome.unwrap_err().to_string();
+    assert!(message.starts_with("internal error: ") && message.contains(cause), "{message}");
+}
+
+/// Checks a loop that copies `a0` to `a1`, after a change.
+fn copy(change: impl FnOnce(&mut Loop, &mut Dataflow)) -> Result<()> {
+    let (mut builder, layout) = (lane::Builder::default(), Layout::row_major(&Shape::from([8])));
+    let value = builder.push(Instr::Input(0), DType::F64);
+    let mut body = Loop {
+        length: 8,
+        program: builder.finish(vec![value]),
+        ports: vec![Port::Array(a(0)), Port::Array(a(1))],
+        loads: vec![Load { port: Some(0), layout: layout.clone(), is_paired: false }],
+        sinks: vec![Sink { port: 1, layout, fold: None, is_paired: false }],
+        ..Loop::default()
+    };
+    let mut flow = flow();
+    change(&mut body, &mut flow);
+    verify::body(&flow, &body)
+}
+
+#[test]
+fn a_broken_loop_is_refused() {
+    copy(|_, _| ()).unwrap();
+    assert_broken(copy(|body, _| body.loads[0].layout.start = 1), "leaves a0");
+    assert_broken(copy(|body, _| body.sinks[0].layout.axes[0].stride = -1), "leaves a1");
+    assert_broken(copy(|_, flow| flow.arrays[a(0)].ty = Type::f32([8])), "loads f64 from a0");
+    assert_broken(copy(|_, flow| flow.arrays[a(1)].ty = Type::f32([8])), "stores f64 in a1");
+    assert_broken(copy(|body, _| body.sinks[0].port = 0), "writes a0");
+    assert_broken(copy(|body, _| body.sinks[0].layout.axes[0].stride = 0), "an element of a1 twice");
+
+    let fold = Some(Fold { reduction: Reduction::Sum, errors: None, partials: None });
+    assert_broken(copy(|body, _| body.sinks[0].fold = fold), "not into its totals");
+    let backwards = copy(|Loop { ports, sinks, .. }, _| {
+        (ports[1], sinks[0].fold) = (Port::Totals(a(1), 0), fold);
+        (sinks[0].layout.start, sinks[0].layout.axes[0].stride) = (7, -1);
+    });
+    assert_broken(backwards, "out of order");
+}
+
+/// A graph that returns its input of 64 bytes, and its procedure.
+fn identity() -> (Graph, Procedure) {
+    let graph = Builder::graph(NoOps::roles(), vec![Type::f64([8])], |_, inputs| inputs.into());
+    let mut target = Target { level: Level::new(), thresholds: Default::default(), assembly: None };
+    let procedure = Procedure::new(&graph, None, &mut target).unwrap();
+    (graph, procedure)
+}
+
+/// Checks a procedure that goes from `a0` through `a1` and `a2` to `a3`, after a change.
+fn chain(change: impl FnOnce(&mut Procedure)) -> Result<()> {
+    let step = |index| Step {
+        action: Action::Routine(Routine::Scan(Scan { dtype: DType::F64, extent: 8, width: 1 })),
+        reads: vec![a(index)],
+        writes: vec![a(index + 1)],
+        is_copy: false,
+        clears: Vec::new(),
+        ops: Vec::new(),
+        traffic: [64; 2],
+        working_bytes: Default::default(),
+    };
+    let homes = [Home::Input(0), Home::Arena(0..64), Home::Arena(64..128), Home::Output(0)];
+    let (_, mut procedure) = identity();
+    procedure.steps = (0..3).map(step).collect();
+    procedure.plan = Plan { homes: homes.into_iter().collect(), arena_bytes: 128 };
+    procedure.outputs[0].0 = a(3);
+    change(&mut procedure);
+    verify::procedure(&flow(), &procedure)
+}
+
+#[test]
+fn a_broken_plan_is_refused() {
+    chain(|_| ()).unwrap();
+    let moved = |bytes: Range<usize>| chain(|chain| chain.plan.homes[a(2)] = Home::Arena(bytes));
+    assert_broken(moved(56..120), "a2 overlaps");
+    assert_broken(moved(64..120), "a2 does not fit");
+    assert_broken(moved(128..192), "a2 does not fit");
+    assert_broken(chain(|chain| chain.plan.homes[a(2)] = Home::Nowhere), "a2 has no memory");
+    assert_broken(chain(|chain| chain.steps[1].writes[0] = a(0)), "writes a0");
+    assert_broken(chain(|chain| chain.steps[1].writes.push(a(2))), "writes a2 twice");
+    assert_broken(chain(|chain| chain.aliases.push((a(1), a(2)))), "writes a1 under another name");
+    assert_broken(chain(|chain| chain.aliases = vec![(a(1), a(2)), (a(2), a(3))]), "a1 cannot lie");
+    assert_broken(chain(|chain| chain.steps.swap(0, 1)), "a1 is read before");
+    assert_broken(chain(|chain| chain.steps.truncate(2)), "a3 is never written");
+    assert_broken(chain(|chain| chain.outputs[0].1 = Type::f64([9])), "not the size of f64[9]");
+}
+
+#[test]
+fn a_region_on_the_wrong_arrays_is_refused() {
+    let (graph, procedure) = identity();
+    let scan = |feed, writes: &[ArrayId]| {
+        let control = Control::Scan { length: 2, is_reversed: false };
+        let region = Region { control, graphs: vec![graph.clone()], feeds: vec![feed] };
+        verify::call(&flow(), &region, [&[a(0)], writes], &procedure)
+    };
+    scan(Feed::Carried(0), &[a(1)]).unwrap();
+    assert_broken(scan(Feed::Carried(0), &[]), "wrong number");
+    assert_broken(scan(Feed::Sliced, &[a(1)]), "takes a0 for f64[2, 8]");
+    assert_broken(scan(Feed::Fixed, &[a(1)]), "takes a1 for f64[2, 8]");
+}
