@@ -233,3 +233,44 @@ fn a_signalling_nan_in_a_constant_keeps_its_bits() {
         assert_eq!(outputs[0].as_slice::<u32>().unwrap(), [BITS; 100], "{options:?}");
     }
 }
+
+#[test]
+fn a_class_that_does_not_fit_its_types_is_refused() {
+    use primula::__private::{Class, Contraction, IndexMap, Indexing, Placement, Reduction};
+
+    /// Each is wrong for two vectors of 40 elements and a result of 80, or for the first vector alone.
+    fn class(case: usize) -> Class {
+        let line = |start, step| IndexMap::strided([(start, step)]);
+        let part = |to| Placement { domain: [40].into(), from: line(0, 1), to };
+        match case {
+            0 => Class::Place(vec![part(line(0, 1)), part(line(39, 1))]),
+            1 => Class::Place(vec![part(line(0, 1)), part(line(40, 0))]),
+            2 => Class::Place(vec![part(line(0, 1)), part(line(41, 1))]),
+            3 => Class::Gather(Indexing {
+                domain: [40].into(),
+                array: line(0, 0),
+                indices: line(0, 1),
+                axis: 0,
+            }),
+            4 => Class::Contract(Contraction { contract: [vec![], vec![]], batch: [vec![0], vec![0]] }),
+            5 => Class::Window,
+            6 => Class::View(line(0, 1)),
+            7 => Class::Reshape,
+            8 => Class::Reduce(Reduction::Sum, vec![]),
+            _ => Class::Scan(0),
+        }
+    }
+
+    #[primitive]
+    fn op<T: IntegerScalar>(parts: &[In<T>], y: Out<T>, #[param] case: usize) {
+        shape!(parts[0].with_shape([80]));
+        lower!(class(case));
+        y.fill(parts[0][case]);
+    }
+
+    for case in 0..10 {
+        let count = if case < 6 { 2 } else { 1 };
+        let graph = trace(vec![Type::i32([40]); count], |parts| op(parts.to_vec(), case));
+        assert_fails(graph, &["op(", "its `lower!`"]);
+    }
+}

@@ -51,6 +51,10 @@ pub(super) fn instantiate(
                 // Its updates broadcast, so no operand need be as large as they are.
                 results[0].with_shape(&indexing.domain).check_size()?;
             }
+            if let Some(class) = &class {
+                let [result] = &results[..] else { bail!("its `lower!` needs exactly one result") };
+                class.check(&operands, result).map_err(|error| error.within("its `lower!` is wrong"))?;
+            }
             (Body::Array { run: ArrayKernel { function: run, type_args }, class }, results.into())
         }
     };
