@@ -76,7 +76,9 @@ impl Tape {
                 Home::Input(input) => Span::of(inputs[*input].data()),
                 Home::Constant(tensor) => Span::of(tensor.data()),
                 Home::Output(index) => spans[*index],
-                Home::Arena(_) | Home::Nowhere => Span::EMPTY,
+                Home::Arena(_) | Home::Nowhere => {
+                    unreachable!("there is no arena, and only an alias has no home")
+                }
             }
         }));
         let outcome = runner.run(0..1, &self.executable, &mut scratch);

@@ -11,6 +11,7 @@ use super::allocate::{Exits, assemble};
 use super::assembler::{Assembler, Label, memory, x64};
 use super::block::{Kind, WIDTH};
 use super::calls;
+use super::enter::Entry;
 use super::frame::{CONSTANTS, COUNTERS, FRAME, Frame, TEMPORARY};
 use super::insn::ymm;
 use super::streams::Stream;
@@ -94,8 +95,8 @@ impl<'a> Emitter<'a> {
     }
 
     /// Returns where the function starts.
-    pub fn function(&mut self, Row { groups, full, careful, rest }: Row) -> usize {
-        let (entry, next_group) = (self.asm.align(), self.asm.label());
+    pub fn function(&mut self, Row { groups, full, careful, rest }: Row) -> Entry {
+        let (entry, next_group) = (Entry::begin(self.asm), self.asm.label());
         self.exits.careful = self.asm.label();
         KEPT.into_iter().for_each(|register| x64!(self.asm; Push_r64(register)));
         x64!(self.asm; Mov_r64_rm64(FRAME, RDI); Mov_r64_rm64(COUNTERS[0], RSI));

@@ -1,8 +1,7 @@
 //! Machine code for loops, on x86-64 with AVX2 and FMA.
 //!
 //! [`translate`] turns a lane program into blocks of vector instructions, [`allocate`] assembles each
-//! with registers, and [`emit`] puts loops around them. A tape's kernels share one mapping, which is
-//! written, and only then made executable.
+//! with registers, and [`emit`] puts loops around them. A tape's kernels share one [`Executable`].
 
 mod allocate;
 mod assembler;
@@ -22,13 +21,13 @@ mod translate;
 use std::io;
 use std::ops::Range;
 
-use memmap2::{Mmap, MmapMut};
 use num_integer::Integer;
 
 use self::assembler::Assembler;
 use self::calls::Callback;
 use self::emit::Emitter;
-use self::enter::call;
+pub(super) use self::enter::Executable;
+use self::enter::{Entry, call};
 use self::streams::Stream;
 use self::translate::Translator;
 use super::backend::Scratch;
@@ -43,16 +42,13 @@ const LONGEST_PROGRAM: usize = 1 << 24;
 /// The kernels of a tape that is being compiled.
 pub(super) struct Assembly(Assembler);
 
-#[derive(Default)]
-pub(super) struct Executable(Option<Mmap>);
-
 pub(super) struct Kernel {
     streams: Vec<Stream>,
     length: usize,
     /// The extents of all the axes but the innermost.
     outer: Vec<usize>,
-    /// The functions, by their columns. On one axis, the second is for a last block that is shorter.
-    functions: [(usize, usize); 2],
+    /// The functions, by their columns. On one axis, the second is for a last block that is shorter, if any is.
+    functions: [(usize, Entry); 2],
     frame_bytes: usize,
 }
 
@@ -72,24 +68,16 @@ impl Assembly {
         };
         let (translator, streams) = Translator::new(body, &shape, columns[0])?;
         let mut emitter = Emitter::new(&mut self.0, body, translator, &streams);
-        let rows = [emitter.translate(columns[0])?, emitter.translate(columns[1])?];
+        let [full, short] = [emitter.translate(columns[0])?, emitter.translate(columns[1])?];
 
-        let mut functions = columns.map(|columns| (columns, 0));
-        for ((_, entry), row) in functions.iter_mut().zip(rows).filter(|((columns, _), _)| *columns > 0) {
-            *entry = emitter.function(row);
-        }
+        let first = (columns[0], emitter.function(full));
+        let functions = [first, if columns[1] > 0 { (columns[1], emitter.function(short)) } else { first }];
         let frame_bytes = emitter.finish();
         Some(Kernel { streams, length: body.length, outer: outer.into(), functions, frame_bytes })
     }
 
     pub fn finish(self) -> io::Result<Executable> {
-        let code = self.0.finish().ok_or(io::ErrorKind::OutOfMemory)?;
-        if code.is_empty() {
-            return Ok(Executable(None));
-        }
-        let mut pages = MmapMut::map_anon(code.len())?;
-        pages.copy_from_slice(&code);
-        Ok(Executable(Some(pages.make_exec()?)))
+        Executable::new(self.0)
     }
 }
 
@@ -111,12 +99,11 @@ impl Kernel {
         let frame: &mut [usize] = bytemuck::cast_slice_mut(registers.bytes(self.frame_bytes)?);
         let mut callback = Callback { program, literals, error: None };
         frame[0] = std::ptr::from_mut(&mut callback).expose_provenance();
-        let code = executable.0.as_deref().unwrap_or_default();
-        let mut run = |entry: usize, rows: usize, offset: &dyn Fn(&[isize]) -> isize| {
+        let mut run = |entry: Entry, rows: usize, offset: &dyn Fn(&[isize]) -> isize| {
             for (pointer, stream) in frame[1..].iter_mut().zip(&self.streams) {
                 *pointer = stream.pointer(ports, offset(&stream.strides));
             }
-            call(code, entry, frame, rows);
+            call(executable, entry, frame, rows);
         };
 
         assert!(positions.start < positions.end && positions.end <= self.length);
@@ -156,7 +143,7 @@ impl Kernel {
         mut goes_on: impl FnMut() -> bool,
     ) -> Result<()> {
         assert_eq!(self.length, 1);
-        let (count, code) = (self.streams.len(), executable.0.as_deref().unwrap_or_default());
+        let count = self.streams.len();
         let words: &mut [usize] =
             bytemuck::cast_slice_mut(registers.bytes(self.frame_bytes + 3 * 8 * count)?);
         let (frame, pointers) = words.split_at_mut(self.frame_bytes / 8);
@@ -174,7 +161,7 @@ impl Kernel {
             for ((slot, pointer), distance) in frame[1..].iter_mut().zip(&mut *now).zip(&*distances) {
                 *slot = std::mem::replace(pointer, pointer.wrapping_add(*distance));
             }
-            call(code, self.functions[0].1, frame, 1);
+            call(executable, self.functions[0].1, frame, 1);
             if !goes_on() || callback.error.is_some() {
                 return callback.error.map_or(Ok(()), Err);
             }

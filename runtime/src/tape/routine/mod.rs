@@ -1,5 +1,6 @@
 //! Work that does not fuse: matrix products, indexing, running sums, and authors' array kernels.
 
+mod gemm;
 mod indexed;
 mod product;
 mod sums;

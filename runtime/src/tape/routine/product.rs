@@ -1,15 +1,13 @@
 //! Batches of matrix products, through `gemm`.
 
-#![expect(unsafe_code, reason = "`gemm` takes pointers and strides")]
-
 use std::ops::Range;
 
 use bytemuck::{Pod, cast_slice_mut};
-use gemm::Parallelism;
 use num_complex::Complex;
 use num_integer::Integer;
 use smallvec::smallvec;
 
+use super::gemm::{self, Matrix};
 use crate::array::{DType, FieldScalar};
 use crate::error::Result;
 use crate::layout::{Axis, Layout};
@@ -50,18 +48,13 @@ pub(in crate::tape) struct Product {
 
 impl Matrices {
     /// Some rows and columns of one matrix.
-    fn part(&self, index: usize, rows: &Range<usize>, columns: &Range<usize>) -> Layout {
+    fn part(&self, array: Span, index: usize, rows: &Range<usize>, columns: &Range<usize>) -> Matrix {
         let whole = Layout { start: self.batch.offset(index), axes: smallvec![self.rows, self.columns] };
         let axes =
             whole.axes.iter().zip([rows, columns]).map(|(&axis, kept)| Axis { extent: kept.len(), ..axis });
-        Layout { start: whole.offset(rows.start * self.columns.extent + columns.start), axes: axes.collect() }
+        let start = whole.offset(rows.start * self.columns.extent + columns.start);
+        Matrix { array, layout: Layout { start, axes: axes.collect() }, is_conjugate: self.is_conjugate }
     }
-}
-
-/// The first element of a matrix, once all its elements are known to be in the array.
-fn first<T>(matrix: &Layout, array: Span) -> *mut T {
-    let (least, end) = (matrix.reach().start as usize, matrix.reach().end as usize);
-    array.pointer::<T>(least..end).wrapping_add(matrix.start - least)
 }
 
 /// One of `count` nearly equal ranges.
@@ -130,39 +123,21 @@ impl Product {
         result: Span,
         buffer: &mut Buffer,
     ) -> Result<()> {
-        let ([m, n, k], [a, b], c) =
-            ([rows.len(), columns.len(), self.sizes()[2]], &self.factors, &self.result);
-        let matrix = c.part(index, &rows, &columns);
-        let [left, right, target] = [
-            first::<T>(&a.part(index, &rows, &(0..k)), arrays[0]),
-            first(&b.part(index, &columns, &(0..k)), arrays[1]),
-            first(&matrix, result),
-        ];
-        let multiply = |from: usize, terms: usize| {
-            assert!(from + terms <= k);
-            let skipped = [a, b].map(|matrices| from as isize * matrices.columns.stride);
-            // SAFETY: `first` checked that all three matrices lie in their arrays, and the factors here are parts
-            // of two. By the plan's invariant nothing else reaches the result. `gemm` supports `T`.
-            #[rustfmt::skip]
-            unsafe {
-                gemm::gemm(
-                    m, n, terms,
-                    target, c.columns.stride, c.rows.stride, false,
-                    left.offset(skipped[0]), a.columns.stride, a.rows.stride,
-                    right.offset(skipped[1]), b.rows.stride, b.columns.stride,
-                    T::zero(), T::one(), false, a.is_conjugate, b.is_conjugate, Parallelism::None,
-                );
-            };
+        let [m, n, k] = [rows.len(), columns.len(), self.sizes()[2]];
+        let target = self.result.part(result, index, &rows, &columns);
+        let multiply = |terms: Range<usize>| {
+            let left = self.factors[0].part(arrays[0], index, &rows, &terms);
+            gemm::multiply::<T>(&left, &self.factors[1].part(arrays[1], index, &columns, &terms), &target);
         };
         if self.working_bytes() == 0 {
-            multiply(0, k);
+            multiply(0..k);
             return Ok(());
         }
         let totals: &mut [Complex<f64>] = cast_slice_mut(buffer.bytes(16 * m * n)?);
-        let offsets = || matrix.runs(0..m * n).flat_map(|run| run.offsets());
+        let offsets = || target.layout.runs(0..m * n).flat_map(|run| run.offsets());
         totals.fill(Complex::ZERO);
         for from in (0..k).step_by(BLOCK_TERMS) {
-            multiply(from, BLOCK_TERMS.min(k - from));
+            multiply(from..k.min(from + BLOCK_TERMS));
             totals
                 .iter_mut()
                 .zip(offsets())
