@@ -4,11 +4,10 @@ use std::ops::Range;
 
 use super::body::Loop;
 use super::machine::{self, Assembly, Executable};
-use super::memory::{Buffer, Span};
 use super::options::Thresholds;
 use super::scalar::Interpreter;
+use super::scratch::Scratch;
 use super::tile::TileLoop;
-use crate::array::Literal;
 use crate::error::Result;
 use crate::simd::Level;
 
@@ -30,16 +29,6 @@ enum Code {
     Machine(machine::Kernel),
     Tiles(TileLoop),
     Interpreter(Interpreter),
-}
-
-/// What a back end works in.
-#[derive(Default)]
-pub(super) struct Scratch {
-    /// The memory behind each port of the loop, which the caller sets.
-    pub ports: Vec<Span>,
-    pub registers: Buffer,
-    /// The arguments and the results of a scalar kernel.
-    pub literals: [Vec<Literal>; 2],
 }
 
 impl Runner {

@@ -15,7 +15,6 @@ use std::ops::Range;
 use bytemuck::Pod;
 
 use crate::array::{Data, Type, with_elements};
-use crate::error::Result;
 
 /// The size of a cache line, on which every array of a run's own starts.
 pub(super) const LINE: usize = 64;
@@ -51,6 +50,12 @@ impl Span {
             assert!(elements.capacity() >= size);
             Self { origin: elements.as_mut_ptr().cast(), start: 0, end }
         })
+    }
+
+    /// Working memory.
+    #[inline]
+    pub fn of_working(bytes: &mut [u8]) -> Self {
+        Self { origin: bytes.as_mut_ptr(), start: 0, end: bytes.len() }
     }
 
     /// The memory from `offset` on, standing for this range of some array's bytes.
@@ -164,35 +169,4 @@ pub(super) fn complete(data: &mut Data, ty: &Type) {
         // SAFETY: an array's writers set every element, or start from zeros. They store a bool as 0 or 1.
         unsafe { elements.set_len(ty.size()) }
     });
-}
-
-/// Working memory, which grows to the most that was ever asked of it.
-#[derive(Default)]
-pub(super) struct Buffer(Vec<u64>);
-
-impl Buffer {
-    /// Bytes that start on a cache line, and hold leftovers.
-    #[inline]
-    pub fn bytes(&mut self, count: usize) -> Result<&mut [u8]> {
-        let words = count / 8 + LINE / 8 + 1;
-        if self.0.len() < words {
-            self.grow(words)?;
-        }
-        let skipped = self.0.as_ptr().addr().wrapping_neg() % LINE;
-        Ok(&mut bytemuck::cast_slice_mut(&mut self.0)[skipped..][..count])
-    }
-
-    #[inline]
-    pub fn span(&mut self, count: usize) -> Result<Span> {
-        Ok(Span { origin: self.bytes(count)?.as_mut_ptr(), start: 0, end: count })
-    }
-
-    #[cold]
-    fn grow(&mut self, words: usize) -> Result<()> {
-        let Ok(larger) = bytemuck::try_zeroed_vec(words) else {
-            bail!("cannot allocate {} bytes of working memory", words.saturating_mul(8))
-        };
-        self.0 = larger;
-        Ok(())
-    }
 }

@@ -27,6 +27,7 @@ mod profile;
 mod routine;
 mod run;
 mod scalar;
+mod scratch;
 mod splice;
 mod step;
 #[cfg(test)]

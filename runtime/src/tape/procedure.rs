@@ -3,8 +3,9 @@
 use super::backend::{Runner, Target};
 use super::dataflow::ArrayId;
 use super::machine::Executable;
-use super::memory::{Buffer, Span};
+use super::memory::Span;
 use super::plan::{Home, Plan};
+use super::scratch::Buffer;
 use super::step::{self, Action, Step};
 use super::threads::Workers;
 use super::{fuse, in_place, lower, verify};

@@ -6,10 +6,10 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use smallvec::SmallVec;
 
 use super::Tape;
-use super::backend::Scratch;
-use super::memory::{self, Buffer, Span};
+use super::memory::{self, Span};
 use super::plan::Home;
 use super::procedure::{Bindings, Resources, Turn};
+use super::scratch::{Buffer, Scratch};
 use super::step::Step;
 use super::threads::Workers;
 use crate::array::{Stored, Tensor, with_scalar};

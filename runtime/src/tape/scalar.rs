@@ -6,8 +6,8 @@
 use bytemuck::cast_slice_mut;
 use smallvec::SmallVec;
 
-use super::backend::Scratch;
 use super::body::Loop;
+use super::scratch::{Literals, Scratch};
 use crate::array::{DType, Literal};
 use crate::error::Result;
 use crate::ids::Id;
@@ -18,7 +18,7 @@ pub(super) fn evaluate<'a>(
     program: &Program,
     reg: Reg,
     mut words: impl Iterator<Item = u64>,
-    [arguments, results]: &'a mut [Vec<Literal>; 2],
+    Literals { arguments, results }: &'a mut Literals,
 ) -> Result<&'a [Literal]> {
     let (instr, dtype) = program.instrs[reg];
     let mut regs = SmallVec::<[Reg; 24]>::new();
@@ -141,7 +141,7 @@ impl Interpreter {
                     let (offset, size) = (load.layout.start, program.dtype(result).size());
                     load.port.map_or(offset as u64, |port| ports[port].word(offset, size))
                 }
-                Code::Result(index) => literals[1][index as usize].to_word(program.dtype(result)),
+                Code::Result(index) => literals.results[index as usize].to_word(program.dtype(result)),
                 Code::Other => {
                     let (operands, index) = match program.instrs[result].0 {
                         Instr::Result { call, index } => {

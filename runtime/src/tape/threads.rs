@@ -9,8 +9,7 @@ use std::sync::{Mutex, PoisonError};
 
 use smallvec::SmallVec;
 
-use super::backend::Scratch;
-use super::memory::Buffer;
+use super::scratch::{Buffer, Scratch};
 use crate::error::{Error, Result};
 
 /// The working memory of one thread.

@@ -11,11 +11,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use self::assemble::{Op, assemble};
-use super::backend::Scratch;
 use super::dataflow::ArrayId;
 use super::memory::Span;
 use super::options::Thresholds;
 use super::scalar::evaluate;
+use super::scratch::{Literals, Scratch};
 use crate::array::Literal;
 use crate::error::{Error, Result};
 use crate::graph::{Control, Def};
@@ -103,7 +103,7 @@ impl Bytecode {
         self.interpret(memory.slice_mut(0..self.words.len()), ports, literals)
     }
 
-    fn interpret(&self, words: &mut [u64], ports: &[Span], literals: &mut [Vec<Literal>; 2]) -> Result<()> {
+    fn interpret(&self, words: &mut [u64], ports: &[Span], literals: &mut Literals) -> Result<()> {
         let (program, mut next) = (&self.schedule.program, 0);
         while let Some(op) = self.ops.get(next) {
             next += 1;

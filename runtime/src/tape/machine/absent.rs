@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use super::backend::Scratch;
 use super::body::Loop;
+use super::scratch::Scratch;
 use crate::error::Result;
 use crate::lane::Program;
 use crate::simd::Level;

@@ -1,16 +1,16 @@
 //! The functions that emitted code calls. None of them unwinds.
 
 use super::block::WIDTH;
-use crate::array::Literal;
 use crate::error::Error;
 use crate::ids::Id;
 use crate::lane::{self, Instr, Math, Program, Reg};
 use crate::tape::scalar;
+use crate::tape::scratch::Literals;
 
 /// What a scalar kernel hands back to [`evaluate`].
 pub(super) struct Callback<'a> {
     pub program: &'a Program,
-    pub literals: &'a mut [Vec<Literal>; 2],
+    pub literals: &'a mut Literals,
     /// The first failure, after which the kernel runs on to its end on junk, and calls no author's code.
     pub error: Option<Error>,
 }

@@ -10,7 +10,8 @@ use crate::array::DType;
 use crate::error::{Error, Result};
 use crate::graph::{Call, Def};
 use crate::layout::{Axis, Layout, Run};
-use crate::tape::memory::{Buffer, Span};
+use crate::tape::memory::Span;
+use crate::tape::scratch::Buffer;
 
 #[derive(Clone)]
 pub(in crate::tape) struct Indexed {

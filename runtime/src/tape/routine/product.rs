@@ -11,7 +11,8 @@ use super::gemm::{self, Matrix};
 use crate::array::{DType, FieldScalar};
 use crate::error::Result;
 use crate::layout::{Axis, Layout};
-use crate::tape::memory::{Buffer, Span};
+use crate::tape::memory::Span;
+use crate::tape::scratch::Buffer;
 use crate::tape::threads::{Worker, Workers};
 
 /// A longer single-precision sum is taken in blocks of this many terms, which are added in double.

@@ -5,7 +5,8 @@ use bytemuck::{Pod, Zeroable, cast_slice_mut};
 use crate::array::DType;
 use crate::error::Result;
 use crate::layout::{Layout, Run};
-use crate::tape::memory::{Buffer, Span};
+use crate::tape::memory::Span;
+use crate::tape::scratch::Buffer;
 use crate::tape::total::Compensated;
 
 /// A real or an integer, with the type in which a long sum of them does not drift.

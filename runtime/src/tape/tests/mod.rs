@@ -4,11 +4,12 @@ mod accuracy;
 mod micro_ops;
 mod verify;
 
-use super::backend::{Runner, Scratch, Target};
+use super::backend::{Runner, Target};
 use super::body::{Load, Loop, Port, Sink};
 use super::dataflow::ArrayId;
 use super::machine::{Assembly, Executable};
 use super::memory::Span;
+use super::scratch::Scratch;
 use crate::array::{Data, Shape, Tensor, Type};
 use crate::lane::Program;
 use crate::layout::Layout;

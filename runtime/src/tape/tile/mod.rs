@@ -13,10 +13,10 @@ mod transfer;
 use std::ops::Range;
 
 use self::allocate::{Action, Code, Operand, Operation};
-use super::backend::Scratch;
 use super::body::Loop;
 use super::memory::Span;
-use crate::array::{DType, Literal};
+use super::scratch::{Literals, Scratch};
+use crate::array::DType;
 use crate::error::Result;
 use crate::lane::ScalarCall;
 use crate::simd::Level;
@@ -68,7 +68,7 @@ impl TileLoop {
         operations: &[Operation],
         tile: &Tile<'_>,
         registers: &mut [u8],
-        literals: &mut [Vec<Literal>; 2],
+        literals: &mut Literals,
     ) -> Result<()> {
         let Loop { loads, sinks, program, .. } = tile.body;
         let mut prefetch =
@@ -148,7 +148,7 @@ fn call(
     results: &[(Option<usize>, DType)],
     lanes: usize,
     registers: &mut [u8],
-    [inputs, outputs]: &mut [Vec<Literal>; 2],
+    Literals { arguments: inputs, results: outputs }: &mut Literals,
 ) -> Result<()> {
     call.guard(|kernel| {
         for lane in 0..lanes {

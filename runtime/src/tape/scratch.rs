@@ -1,0 +1,52 @@
+//! Working memory, which is kept from run to run.
+
+use super::memory::{LINE, Span};
+use crate::array::Literal;
+use crate::error::Result;
+
+/// What a back end works in.
+#[derive(Default)]
+pub(super) struct Scratch {
+    /// The memory behind each port of the loop, which the caller sets.
+    pub ports: Vec<Span>,
+    pub registers: Buffer,
+    pub literals: Literals,
+}
+
+/// What a scalar kernel takes and gives.
+#[derive(Default)]
+pub(super) struct Literals {
+    pub arguments: Vec<Literal>,
+    pub results: Vec<Literal>,
+}
+
+/// Memory that grows to the most that was ever asked of it.
+#[derive(Default)]
+pub(super) struct Buffer(Vec<u64>);
+
+impl Buffer {
+    /// Bytes that start on a cache line, and hold leftovers.
+    #[inline]
+    pub fn bytes(&mut self, count: usize) -> Result<&mut [u8]> {
+        let words = count / 8 + LINE / 8 + 1;
+        if self.0.len() < words {
+            self.grow(words)?;
+        }
+        let skipped = self.0.as_ptr().addr().wrapping_neg() % LINE;
+        Ok(&mut bytemuck::cast_slice_mut(&mut self.0)[skipped..][..count])
+    }
+
+    #[inline]
+    pub fn span(&mut self, count: usize) -> Result<Span> {
+        self.bytes(count).map(Span::of_working)
+    }
+
+    #[cold]
+    fn grow(&mut self, words: usize) -> Result<()> {
+        let Ok(larger) = bytemuck::try_zeroed_vec(words) else {
+            bail!("cannot allocate {} bytes of working memory", words.saturating_mul(8))
+        };
+        self.0 = larger;
+        Ok(())
+    }
+}
