@@ -59,21 +59,18 @@ pub(crate) fn evaluate(def: &Def, operands: &[&Tensor]) -> Result<Vec<Tensor>> {
 
 fn run(region: &Region, operands: &[&Tensor], types: &[Type]) -> Result<Vec<Tensor>> {
     let Region { control, graphs, feeds } = region;
-    let (turns, is_reversed) = match *control {
+    match control {
         Control::Cond => return graphs[usize::from(!operands[0].item::<bool>()?)].interpret(operands),
         Control::Checkpoint { .. } => return graphs[0].interpret(operands),
-        Control::Scan { length, is_reversed } => (length, is_reversed),
-        Control::Map { size } => (size, false),
-        Control::While { bound } => (bound.unwrap_or(usize::MAX), false),
-    };
+        Control::Scan { .. } | Control::Map { .. } | Control::While { .. } => {}
+    }
     let sources = region.sources();
     let start = |(source, ty): (&Option<usize>, &Type)| match *source {
         Some(operand) => Ok(operands[operand].clone()),
         None => Tensor::zeros(ty),
     };
     let mut results = sources.iter().zip(types).map(start).collect::<Result<Vec<_>>>()?;
-    for turn in 0..turns {
-        let index = if is_reversed { turns - 1 - turn } else { turn };
+    for index in (0..control.turns()).map(|turn| control.index(turn)) {
         let inputs = Vec::from_iter(operands.iter().zip(feeds).map(|(&operand, feed)| match *feed {
             Feed::Fixed => operand.clone(),
             Feed::Sliced => operand.row(index),

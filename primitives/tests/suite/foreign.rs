@@ -100,6 +100,16 @@ fn a_missing_op_and_a_wrong_input_are_named() {
 }
 
 #[test]
+fn an_error_in_a_loop_names_its_step() {
+    let inputs = [vector(&[1.0, 2.0]), vec![0_i32, 1, 2, 0].into()];
+    let graph = graph_at(inputs.each_ref(), |[table, indices]| {
+        scan(sum(table), indices, |total, index| (total + take(table, index, 0), ())).0
+    });
+    let outcome = evaluate(&graph, &mut Device::default(), &inputs);
+    assert_fails(outcome, &["evaluate: step 2 of a scan: ", "index 2 is out of range"]);
+}
+
+#[test]
 fn a_graph_can_be_read() {
     let graph = trace([Type::f32([2, 3])], |[x]| reduce_sum(x * 2, [1])).unwrap();
     let [two, product, total] = Vec::from_iter(graph.nodes()).try_into().unwrap();

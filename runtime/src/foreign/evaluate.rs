@@ -3,7 +3,7 @@
 use super::{Call, Feed, Node, Operation, Runtime};
 use crate::array::{Tensor, Type};
 use crate::error::{Result, list};
-use crate::graph::{Graph, ValueId};
+use crate::graph::{Control, Graph, ValueId};
 use crate::primitive::Roles;
 use crate::trace::{apply_to_values, build, declare, reshape};
 
@@ -73,15 +73,6 @@ struct Evaluation<'r, R: ?Sized> {
     roles: &'static Roles,
 }
 
-/// How a loop goes.
-struct Course<'g> {
-    step: &'g Graph,
-    feeds: &'g [Feed],
-    most: usize,
-    is_reversed: bool,
-    has_predicate: bool,
-}
-
 impl<R: Runtime + ?Sized> Evaluation<'_, R> {
     fn node(&mut self, node: Node<'_>, operands: &[&R::Tensor]) -> Result<Vec<R::Tensor>> {
         let types = node.result_types();
@@ -95,13 +86,10 @@ impl<R: Runtime + ?Sized> Evaluation<'_, R> {
                 return evaluate(if holds { if_true } else { if_false }, self.runtime, operands);
             }
             Operation::Scan { step, feeds, length, is_reversed } => {
-                let course = Course { step, feeds, most: length, is_reversed, has_predicate: false };
-                return self.repeat(&course, operands, types).map_err(|error| error.within("scan"));
+                return self.repeat(Control::Scan { length, is_reversed }, step, feeds, operands, types);
             }
             Operation::While { step, feeds, bound } => {
-                let most = bound.unwrap_or(usize::MAX);
-                let course = Course { step, feeds, most, is_reversed: false, has_predicate: true };
-                return self.repeat(&course, operands, types).map_err(|error| error.within("while_loop"));
+                return self.repeat(Control::While { bound }, step, feeds, operands, types);
             }
         };
         let results = constant.map(|constant| vec![constant]);
@@ -122,30 +110,31 @@ impl<R: Runtime + ?Sized> Evaluation<'_, R> {
 
     fn repeat(
         &mut self,
-        course: &Course<'_>,
+        control: Control,
+        step: &Graph,
+        feeds: &[Feed],
         operands: &[&R::Tensor],
         types: &[Type],
     ) -> Result<Vec<R::Tensor>> {
-        let &Course { step, feeds, most, is_reversed, has_predicate } = course;
         let (mut carries, mut stacks) = (vec![None; types.len()], vec![Vec::new(); types.len()]);
         for (&operand, feed) in operands.iter().zip(feeds) {
             if let Feed::Carried(result) = *feed {
                 carries[result] = Some(operand.clone());
             }
         }
-        for turn in 0..most {
+        for index in (0..control.turns()).map(|turn| control.index(turn)) {
+            let blame = |error| control.blame(index, error);
             let inputs = operands.iter().zip(feeds).map(|(&operand, feed)| match *feed {
                 Feed::Fixed => Ok(operand.clone()),
-                Feed::Sliced => self.row(operand, if is_reversed { most - 1 - turn } else { turn }),
+                Feed::Sliced => self.row(operand, index),
                 Feed::Carried(result) => Ok(carries[result].as_ref().unwrap_or(operand).clone()),
             });
-            let inputs = inputs.collect::<Result<Vec<_>>>()?;
-            if has_predicate && !self.runtime.is_true(&inputs[0])? {
+            let inputs = inputs.collect::<Result<Vec<_>>>().map_err(blame)?;
+            if control.has_predicate() && !self.runtime.is_true(&inputs[0]).map_err(blame)? {
                 break;
             }
-            for (result, output) in
-                evaluate(step, self.runtime, &Vec::from_iter(&inputs))?.into_iter().enumerate()
-            {
+            let outputs = evaluate(step, self.runtime, &Vec::from_iter(&inputs)).map_err(blame)?;
+            for (result, output) in outputs.into_iter().enumerate() {
                 match &mut carries[result] {
                     Some(carry) => *carry = output,
                     None => stacks[result].push(output),
@@ -153,10 +142,10 @@ impl<R: Runtime + ?Sized> Evaluation<'_, R> {
             }
         }
         let results = carries.into_iter().zip(stacks).zip(types).map(|((carry, mut rows), ty)| {
-            if is_reversed {
+            if control.is_reversed() {
                 rows.reverse();
             }
-            carry.map_or_else(|| self.stack(&rows, ty), Ok)
+            carry.map_or_else(|| self.stack(&rows, ty).map_err(|error| error.within(control.name())), Ok)
         });
         results.collect()
     }

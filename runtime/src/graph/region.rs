@@ -59,6 +59,30 @@ impl Control {
         matches!(self, Self::Cond | Self::While { .. })
     }
 
+    /// Whether it is a `scan` or a `while_loop`, which may have carries.
+    pub fn is_loop(self) -> bool {
+        matches!(self, Self::Scan { .. } | Self::While { .. })
+    }
+
+    pub fn is_reversed(self) -> bool {
+        matches!(self, Self::Scan { is_reversed: true, .. })
+    }
+
+    /// The most times that a graph runs.
+    pub fn turns(self) -> usize {
+        match self {
+            Self::Scan { length: turns, .. } | Self::Map { size: turns } => turns,
+            Self::While { bound } => bound.unwrap_or(usize::MAX),
+            Self::Cond | Self::Checkpoint { .. } => 1,
+        }
+    }
+
+    /// The step that a turn takes, which is also the slice that it reads and writes.
+    #[inline]
+    pub fn index(self, turn: usize) -> usize {
+        if let Self::Scan { length, is_reversed: true } = self { length - 1 - turn } else { turn }
+    }
+
     /// The extent of the axis that is sliced and stacked, if there is one.
     pub fn extent(self) -> Option<usize> {
         match self {

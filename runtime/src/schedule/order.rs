@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use smallvec::SmallVec;
 
-use crate::graph::{Body, Control, Graph, Node, ValueId};
+use crate::graph::{Body, Graph, Node, ValueId};
 use crate::ids::{Id, IdVec};
 use crate::primitive::Class;
 
@@ -43,9 +43,7 @@ pub(super) fn origins(graph: &Graph) -> Vec<Option<usize>> {
     let mut origins = graph.table(graph.inputs().map(|input| Some(input.index())));
     for node in graph.steps() {
         let operands = match node.region() {
-            Some(region) if matches!(region.control, Control::Scan { .. } | Control::While { .. }) => {
-                region.sources()
-            }
+            Some(region) if region.control.is_loop() => region.sources(),
             Some(region) => shared_origins(&region.graphs),
             None => vec![(is_update(node) || matches!(class(node), Some(Class::Reshape))).then_some(0)],
         };

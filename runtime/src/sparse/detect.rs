@@ -147,11 +147,10 @@ fn follow_region(region: &Region, mut operands: Vec<Fact>, types: &[Type]) -> Re
                 Ok(pairs.map(|(a, b)| a.join(b)).collect())
             }
         },
-        Control::Scan { length, is_reversed } => follow_scan(region, length, is_reversed, operands, types),
-        Control::Map { size } => follow_scan(region, size, false, operands, types),
+        Control::Scan { .. } | Control::Map { .. } => follow_scan(region, operands, types),
         // It may end after any step.
-        Control::While { bound } => {
-            for _ in 0..bound.unwrap_or(usize::MAX) {
+        Control::While { .. } => {
+            for _ in 0..region.control.turns() {
                 let (before, mut outputs) = (operands.clone(), follow(&graphs[0], operands.clone())?);
                 for (operand, result) in region.carries() {
                     operands[operand] = before[operand].clone().join(std::mem::take(&mut outputs[result]));
@@ -165,18 +164,11 @@ fn follow_region(region: &Region, mut operands: Vec<Fact>, types: &[Type]) -> Re
     }
 }
 
-fn follow_scan(
-    region: &Region,
-    length: usize,
-    is_reversed: bool,
-    mut operands: Vec<Fact>,
-    types: &[Type],
-) -> Result<Vec<Fact>> {
-    let (step, sources) = (&region.graphs[0], region.sources());
+fn follow_scan(region: &Region, mut operands: Vec<Fact>, types: &[Type]) -> Result<Vec<Fact>> {
+    let (control, step, sources) = (region.control, &region.graphs[0], region.sources());
     let (mut rows, input_types) = (vec![Vec::new(); types.len()], step.input_types());
     let mut latest: Option<(Vec<Fact>, Vec<Fact>)> = None;
-    for turn in 0..length {
-        let index = if is_reversed { length - 1 - turn } else { turn };
+    for index in (0..control.turns()).map(|turn| control.index(turn)) {
         let inputs = operands.iter().zip(&region.feeds).zip(&input_types);
         let inputs =
             Vec::from_iter(inputs.map(
@@ -196,7 +188,7 @@ fn follow_scan(
         latest = Some((inputs, outputs));
     }
     let results = rows.into_iter().zip(sources).zip(types).map(|((mut rows, source), ty)| {
-        if is_reversed {
+        if control.is_reversed() {
             rows.reverse();
         }
         source.map_or_else(|| Fact::stack(rows, ty), |operand| Ok(operands[operand].clone()))

@@ -47,7 +47,6 @@ struct Course<'a> {
     arrays: &'a IdVec<ArrayId, Span>,
     /// The most steps that it can take.
     most: usize,
-    is_reversed: bool,
 }
 
 impl Driver {
@@ -58,8 +57,7 @@ impl Driver {
         target: &mut Target,
     ) -> Result<Self> {
         let carries = Vec::from_iter(region.carries());
-        let carries =
-            matches!(region.control, Control::Scan { .. } | Control::While { .. }).then_some(&carries[..]);
+        let carries = region.control.is_loop().then_some(&carries[..]);
         let procedures = region
             .graphs
             .iter()
@@ -99,13 +97,10 @@ impl Driver {
         nested: &mut [Bindings],
         resources: &mut Resources<'_>,
     ) -> Result<()> {
-        let course = |most, is_reversed| Course { driver: self, arrays, most, is_reversed };
         let branch = match self.control {
-            Control::Scan { length, is_reversed } => {
-                return course(length, is_reversed).run(&mut nested[0], resources);
-            }
-            Control::While { bound } => {
-                return course(bound.unwrap_or(usize::MAX), false).run(&mut nested[0], resources);
+            Control::Scan { .. } | Control::While { .. } => {
+                return Course { driver: self, arrays, most: self.control.turns() }
+                    .run(&mut nested[0], resources);
             }
             Control::Map { .. } => unreachable!("a map is batched before it is lowered"),
             Control::Checkpoint { .. } => 0,
@@ -137,7 +132,7 @@ impl Course<'_> {
             outcome = procedures[0].call(bindings, resources, |output| self.target(steps, output));
             steps += 1;
         }
-        outcome.map_err(|error| control.blame(self.index(steps - 1), error))?;
+        outcome.map_err(|error| control.blame(control.index(steps - 1), error))?;
 
         if steps == 0 || !(self.most - steps).is_multiple_of(2) {
             let moved = carries().filter(|(result, _)| result.spare.is_some());
@@ -176,13 +171,8 @@ impl Course<'_> {
     }
 
     #[inline]
-    fn index(&self, step: usize) -> usize {
-        if self.is_reversed { self.most - 1 - step } else { step }
-    }
-
-    #[inline]
     fn slice(&self, step: usize, array: ArrayId, bytes: usize) -> Span {
-        self.arrays[array].part(self.index(step) * bytes, 0..bytes)
+        self.arrays[array].part(self.driver.control.index(step) * bytes, 0..bytes)
     }
 
     /// Where a carry is after so many steps. After the most, it is in the result.

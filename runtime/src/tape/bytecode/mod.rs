@@ -143,19 +143,11 @@ impl Bytecode {
     fn failure(&self, check: usize, words: &[u64]) -> Error {
         let check = self.schedule.checks().nth(check).expect("checks are numbered in order");
         let index = Literal::from_word(words[check.index.index()], self.schedule.program.dtype(check.index));
-        check.loops.iter().rfold(
-            check.error(format_args!("index {index} is")),
-            |error, &(control, counter)| {
-                let turn = words[counter.index()] as usize;
-                control.blame(
-                    if let Control::Scan { length, is_reversed: true } = control {
-                        length - 1 - turn
-                    } else {
-                        turn
-                    },
-                    error,
-                )
-            },
-        )
+        check
+            .loops
+            .iter()
+            .rfold(check.error(format_args!("index {index} is")), |error, &(control, counter)| {
+                control.blame(control.index(words[counter.index()] as usize), error)
+            })
     }
 }
