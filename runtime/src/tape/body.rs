@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::dataflow::ArrayId;
+use super::array_id::ArrayId;
 use crate::array::{DType, Shape};
 use crate::lane::Program;
 use crate::layout::Layout;

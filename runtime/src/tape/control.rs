@@ -6,8 +6,9 @@
 
 use std::ops::Range;
 
+use super::array_id::ArrayId;
 use super::backend::Target;
-use super::dataflow::{ArrayId, Dataflow, Origin};
+use super::dataflow::{Dataflow, Origin};
 use super::memory::{LINE, Span};
 use super::procedure::{Bindings, Procedure, Resources};
 use super::verify;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::array_id::ArrayId;
 use super::body::{Loop, Port};
 use super::routine::Routine;
 use crate::array::{DType, Literal, Tensor, Type};
@@ -12,11 +13,6 @@ use crate::ids::{IdVec, define_id};
 use crate::lane::Program;
 use crate::layout::Layout;
 use crate::primitive::Reduction;
-
-define_id! {
-    /// A row-major array. It takes memory only if fusion leaves a step that writes it.
-    ArrayId, "a"
-}
 
 define_id! {
     /// A task. Once lowering is over, each comes after those that write what it reads.

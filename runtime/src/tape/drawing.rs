@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::Tape;
-use super::dataflow::ArrayId;
+use super::array_id::ArrayId;
 use super::plan::Home;
 use super::profile::describe;
 use super::step::Action;

@@ -4,7 +4,8 @@
 
 use rustc_hash::FxHashMap;
 
-use super::dataflow::{ArrayId, Dataflow, Origin};
+use super::array_id::ArrayId;
+use super::dataflow::{Dataflow, Origin};
 use super::step::Step;
 use crate::ids::Id;
 

@@ -3,8 +3,8 @@
 use std::fmt;
 
 use super::Tape;
+use super::array_id::ArrayId;
 use super::body::{Load, Loop, Port};
-use super::dataflow::ArrayId;
 use super::plan::Home;
 use super::procedure::Procedure;
 use super::routine::Routine;

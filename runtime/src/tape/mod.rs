@@ -5,7 +5,10 @@
 //! steps. A loop is one lane program, which runs as [`machine`] code or in [`tile`]s. That much is a
 //! [`procedure`], and each graph in a loop or a branch gets its own, which a [`control`] step calls.
 //! A loop that mostly moves single elements runs as [`bytecode`] instead.
+//!
+//! So `step`, `procedure` and `control` need each other on purpose: they recurse as regions do.
 
+mod array_id;
 mod backend;
 mod body;
 mod bytecode;
@@ -21,6 +24,7 @@ mod machine;
 mod memory;
 mod nest;
 mod options;
+mod pack;
 mod plan;
 mod procedure;
 mod profile;

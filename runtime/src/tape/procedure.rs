@@ -1,7 +1,7 @@
 //! The steps of one graph, with their memory plan. A tape has one for itself, and one for each graph of a region.
 
+use super::array_id::ArrayId;
 use super::backend::{Runner, Target};
-use super::dataflow::ArrayId;
 use super::machine::Executable;
 use super::memory::Span;
 use super::plan::{Home, Plan};

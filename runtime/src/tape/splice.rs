@@ -5,8 +5,9 @@ use std::collections::BTreeSet;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use super::array_id::ArrayId;
 use super::body::{Fold, Load, Loop, Port, Ports, Sink};
-use super::dataflow::{ArrayId, Base, Dataflow, TaskId, View, Work};
+use super::dataflow::{Base, Dataflow, TaskId, View, Work};
 use crate::array::{DType, Literal};
 use crate::ids::IdVec;
 use crate::lane::{Builder, Instr, Reg, Unary};

@@ -2,15 +2,15 @@
 
 use std::collections::BTreeSet;
 
+use super::array_id::ArrayId;
 use super::backend::{Runner, Target};
 use super::body::{Loop, Port};
 use super::bytecode::Bytecode;
 use super::control::Driver;
-use super::dataflow::{ArrayId, Dataflow, Origin, View, Work};
+use super::dataflow::{Dataflow, Origin, View, Work};
 use super::fuse::{Fusion, Group};
-use super::machine::Executable;
 use super::memory::Span;
-use super::nest::Nest;
+use super::nest::{Context, Nest};
 use super::procedure::{Bindings, Procedure, Resources};
 use super::routine::Routine;
 use super::splice::splice;
@@ -41,13 +41,6 @@ pub(super) enum Action {
     Routine(Routine),
     Control(Box<Driver>),
     Bytecode(Box<Bytecode>),
-}
-
-/// What every step of a run can reach.
-#[derive(Clone, Copy)]
-pub(super) struct Context<'a> {
-    pub arrays: &'a IdVec<ArrayId, Span>,
-    pub executable: &'a Executable,
 }
 
 /// A step before its code is chosen.
@@ -161,17 +154,18 @@ impl Step {
         resources: &mut Resources<'_>,
     ) -> Result<()> {
         let Resources { executable, shared, workers } = resources;
-        let context = Context { arrays, executable };
-        self.clears.iter().for_each(|&array| context.arrays[array].clear());
+        self.clears.iter().for_each(|&array| arrays[array].clear());
         match &self.action {
-            Action::Nest(nest) => nest.run(context, shared.span(self.working_bytes[0])?, workers),
+            Action::Nest(nest) => {
+                nest.run(Context { arrays, executable }, shared.span(self.working_bytes[0])?, workers)
+            }
             Action::Scalars(runner) => {
                 let scratch = &mut workers.own().scratch;
                 scratch.ports.clear();
-                scratch.ports.extend(runner.body.ports.iter().map(|&port| context.arrays[Port::array(port)]));
-                runner.run(0..1, context.executable, scratch)
+                scratch.ports.extend(runner.body.ports.iter().map(|&port| arrays[Port::array(port)]));
+                runner.run(0..1, executable, scratch)
             }
-            Action::Routine(routine) => routine.run(context.arrays, &self.reads, &self.writes, workers),
+            Action::Routine(routine) => routine.run(arrays, &self.reads, &self.writes, workers),
             Action::Control(driver) => driver.run(arrays, nested, resources),
             Action::Bytecode(code) => {
                 code.run(arrays, [&self.reads, &self.writes], &mut workers.own().scratch)

@@ -6,8 +6,9 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use super::array_id::ArrayId;
 use super::body::{Loop, Port};
-use super::dataflow::{ArrayId, Dataflow, Origin};
+use super::dataflow::{Dataflow, Origin};
 use super::plan::Home;
 use super::procedure::Procedure;
 use super::step::{Action, Step};

@@ -11,7 +11,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use self::assemble::{Op, assemble};
-use super::dataflow::ArrayId;
+use super::array_id::ArrayId;
 use super::memory::Span;
 use super::options::Thresholds;
 use super::scalar::evaluate;

@@ -16,7 +16,8 @@ use smallvec::SmallVec;
 
 use self::clusters::Clusters;
 use self::edges::{Barriers, Link, Readers};
-use super::dataflow::{ArrayId, Dataflow, Task, TaskId, Work};
+use super::array_id::ArrayId;
+use super::dataflow::{Dataflow, Task, TaskId, Work};
 use super::options::Thresholds;
 use crate::ids::IdVec;
 

@@ -1,7 +1,8 @@
 //! Decides whether a map's result is stored for later loops, or computed again in each.
 
 use crate::ids::IdVec;
-use crate::tape::dataflow::{ArrayId, Dataflow, TaskId, Work};
+use crate::tape::array_id::ArrayId;
+use crate::tape::dataflow::{Dataflow, TaskId, Work};
 
 /// What it costs to load an element, in additions.
 const LOAD: usize = 3;

@@ -8,7 +8,8 @@ use super::{Lowering, Values, Views, splat};
 use crate::array::{Literal, Shape, Type};
 use crate::layout::Layout;
 use crate::primitive::{IndexMap, Placement, Reduction};
-use crate::tape::dataflow::{ArrayId, FormulaId, Origin, View};
+use crate::tape::array_id::ArrayId;
+use crate::tape::dataflow::{FormulaId, Origin, View};
 
 /// The longest axis that is unrolled.
 const SHORT: usize = 4;

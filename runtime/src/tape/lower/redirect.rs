@@ -2,7 +2,8 @@
 
 use crate::ids::IdVec;
 use crate::layout::{Axis, Layout};
-use crate::tape::dataflow::{ArrayId, Dataflow, Task, TaskId, View, Work};
+use crate::tape::array_id::ArrayId;
+use crate::tape::dataflow::{Dataflow, Task, TaskId, View, Work};
 use crate::tape::routine::{Matrices, Routine};
 
 /// Takes sorted tasks, and leaves them so.

@@ -10,8 +10,9 @@ use crate::array::{DType, Type};
 use crate::ids::IdVec;
 use crate::lane::{Instr, Program, Reg, ScalarCall};
 use crate::layout::Layout;
+use crate::tape::array_id::ArrayId;
 use crate::tape::body::{Load, Loop, Port, Ports, Sink};
-use crate::tape::dataflow::{ArrayId, Dataflow, Origin, Task, Work};
+use crate::tape::dataflow::{Dataflow, Origin, Task, Work};
 
 /// The scalars of one depth.
 #[derive(Default)]

@@ -8,7 +8,8 @@ use crate::error::Result;
 use crate::lane::MATH_COST;
 use crate::layout::Layout;
 use crate::primitive::{IndexMap, Reduction};
-use crate::tape::dataflow::{ArrayId, Base, FormulaId, Origin, Task, View, Work};
+use crate::tape::array_id::ArrayId;
+use crate::tape::dataflow::{Base, FormulaId, Origin, Task, View, Work};
 
 /// The most that an element may cost if it is to be computed again for a slice or a transpose.
 ///

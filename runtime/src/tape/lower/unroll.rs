@@ -12,7 +12,8 @@ use crate::graph::ValueId;
 use crate::lane::{Binary, Builder, Instr, MATH_COST, Reg, Unary};
 use crate::layout::Layout;
 use crate::primitive::Reduction;
-use crate::tape::dataflow::{ArrayId, Base, FormulaId, Origin, View};
+use crate::tape::array_id::ArrayId;
+use crate::tape::dataflow::{Base, FormulaId, Origin, View};
 
 /// The registers of one element: two if it is complex.
 type Parts = SmallVec<[Reg; 2]>;

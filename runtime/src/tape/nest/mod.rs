@@ -17,15 +17,17 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::cut::Cut;
 use self::totals::Totals;
+use super::array_id::ArrayId;
 use super::backend::{Runner, Target};
 use super::body::{Loop, Port};
-use super::dataflow::{ArrayId, Dataflow};
+use super::dataflow::Dataflow;
+use super::machine::Executable;
 use super::memory::{LINE, Span};
-use super::plan::pack;
-use super::step::Context;
+use super::pack::pack;
 use super::threads::{Worker, Workers};
 use crate::array::out_of_memory;
 use crate::error::Result;
+use crate::ids::IdVec;
 use crate::simd::Level;
 
 pub(super) struct Nest {
@@ -69,6 +71,13 @@ struct Reduce {
     places: (Place, Option<Place>, Place),
     /// How many totals there are for each row, or in all if they cross rows.
     count: usize,
+}
+
+/// What every thread of a run can reach.
+#[derive(Clone, Copy)]
+pub(super) struct Context<'a> {
+    pub arrays: &'a IdVec<ArrayId, Span>,
+    pub executable: &'a Executable,
 }
 
 /// The memory of one block.

@@ -12,7 +12,7 @@ pub(super) use self::indexed::Indexed;
 pub(super) use self::product::{Matrices, Product};
 pub(super) use self::sums::{Parts, Scan};
 pub(super) use self::window::Window;
-use super::dataflow::ArrayId;
+use super::array_id::ArrayId;
 use super::memory::Span;
 use super::threads::Workers;
 use crate::array::Type;

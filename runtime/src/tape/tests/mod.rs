@@ -4,9 +4,9 @@ mod accuracy;
 mod micro_ops;
 mod verify;
 
+use super::array_id::ArrayId;
 use super::backend::{Runner, Target};
 use super::body::{Load, Loop, Port, Sink};
-use super::dataflow::ArrayId;
 use super::machine::{Assembly, Executable};
 use super::memory::Span;
 use super::scratch::Scratch;
