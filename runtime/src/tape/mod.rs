@@ -1,12 +1,13 @@
 //! The compiled tape.
 //!
 //! A simplified graph is [`lower`]ed to tasks over strided views. [`fuse`] groups the tasks into loops and
-//! [`nest`]s, each group becomes a [`step`], and a [`plan`] gives memory to the arrays that pass between
-//! steps. A loop is one lane program, which runs as [`machine`] code or in [`tile`]s. That much is a
+//! [`nest`]s, each group is [`draft`]ed as a [`step`], and a [`plan`] gives memory to the arrays that pass
+//! between steps. A loop is one lane program, which runs as [`machine`] code or in [`tile`]s. That much is a
 //! [`procedure`], and each graph in a loop or a branch gets its own, which a [`control`] step calls.
-//! A loop that mostly moves single elements runs as [`bytecode`] instead.
+//! A loop that mostly moves single elements runs as [`bytecode`] instead. [`verify`] checks the result.
 //!
-//! So `step`, `procedure` and `control` need each other on purpose: they recurse as regions do.
+//! `step`, `procedure` and `control` need each other on purpose: they recurse as regions do. So do the passes
+//! that build and check them.
 
 mod array_id;
 mod backend;
@@ -14,6 +15,7 @@ mod body;
 mod bytecode;
 mod control;
 mod dataflow;
+mod draft;
 mod drawing;
 mod fuse;
 mod in_place;
@@ -127,6 +129,6 @@ impl Tape {
     }
 
     fn working_memory(&self) -> usize {
-        self.main.working_bytes().into_iter().fold(self.main.plan.arena_bytes, usize::saturating_add)
+        self.main.working_bytes().total().saturating_add(self.main.plan.arena_bytes)
     }
 }

@@ -5,10 +5,10 @@ use super::backend::{Runner, Target};
 use super::machine::Executable;
 use super::memory::Span;
 use super::plan::{Home, Plan};
-use super::scratch::Buffer;
-use super::step::{self, Action, Step};
+use super::scratch::{Buffer, WorkingBytes};
+use super::step::{Action, Step};
 use super::threads::Workers;
-use super::{fuse, in_place, lower, verify};
+use super::{draft, fuse, in_place, lower, verify};
 use crate::array::Type;
 use crate::error::Result;
 use crate::graph::Graph;
@@ -51,7 +51,7 @@ impl Procedure {
         let mut flow =
             lower::lower(graph, target.thresholds, simd::has_fma(target.level), carries.is_some())?;
         let fusion = fuse::fuse(&flow, target.thresholds);
-        let mut steps = step::steps(&mut flow, &fusion, target)?;
+        let mut steps = draft::steps(&mut flow, &fusion, target)?;
         let aliases = in_place::drop_copies(&flow, &mut steps, carries.unwrap_or_default());
         let plan = Plan::new(&flow, &mut steps, &aliases)?;
         let is_computed = |&(index, array): &(usize, ArrayId)| matches!(plan.homes[array], Home::Output(first) if first == index);
@@ -83,8 +83,8 @@ impl Procedure {
     }
 
     /// The most that any step needs of each kind of working memory.
-    pub fn working_bytes(&self) -> [usize; 3] {
-        std::array::from_fn(|kind| self.steps.iter().map(|step| step.working_bytes[kind]).max().unwrap_or(0))
+    pub fn working_bytes(&self) -> WorkingBytes {
+        self.steps.iter().map(|step| step.working_bytes).fold(WorkingBytes::default(), WorkingBytes::max)
     }
 
     pub fn bind(&self, arena: Span) -> Bindings {

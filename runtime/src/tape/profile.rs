@@ -72,7 +72,7 @@ impl Tape {
                 time: samples[samples.len() / 2],
                 bytes_read: step.traffic[0],
                 bytes_written: step.traffic[1],
-                working_bytes: step.working_bytes.iter().sum(),
+                working_bytes: step.working_bytes.total(),
                 ops: distinct(ops(step)),
                 description: describe(step),
             }

@@ -4,6 +4,33 @@ use super::memory::{LINE, Span};
 use crate::array::Literal;
 use crate::error::Result;
 
+/// How much working memory a step needs, of each kind.
+#[derive(Clone, Copy, Default)]
+pub(super) struct WorkingBytes {
+    /// For all threads together.
+    pub shared: usize,
+    /// For each thread's rows or totals.
+    pub rows: usize,
+    /// For each thread's registers.
+    pub registers: usize,
+}
+
+impl WorkingBytes {
+    /// Enough for either of two steps.
+    pub fn max(self, other: Self) -> Self {
+        Self {
+            shared: self.shared.max(other.shared),
+            rows: self.rows.max(other.rows),
+            registers: self.registers.max(other.registers),
+        }
+    }
+
+    /// On one thread.
+    pub fn total(self) -> usize {
+        self.shared.saturating_add(self.rows).saturating_add(self.registers)
+    }
+}
+
 /// What a back end works in.
 #[derive(Default)]
 pub(super) struct Scratch {

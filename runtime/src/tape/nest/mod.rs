@@ -24,6 +24,7 @@ use super::dataflow::Dataflow;
 use super::machine::Executable;
 use super::memory::{LINE, Span};
 use super::pack::pack;
+use super::scratch::WorkingBytes;
 use super::threads::{Worker, Workers};
 use crate::array::out_of_memory;
 use crate::error::Result;
@@ -202,9 +203,12 @@ impl Nest {
         kept.map(|(port, _)| port.array()).collect()
     }
 
-    /// The memory that all threads share, and that each needs for rows.
-    pub fn working_bytes(&self) -> [usize; 2] {
-        [self.chunk_bytes.saturating_mul(self.cut.chunks()), self.block_bytes]
+    pub fn working_bytes(&self) -> WorkingBytes {
+        WorkingBytes {
+            shared: self.chunk_bytes.saturating_mul(self.cut.chunks()),
+            rows: self.block_bytes,
+            registers: self.passes.iter().map(|pass| pass.runner.scratch_bytes()).max().unwrap_or(0),
+        }
     }
 
     pub fn run(&self, context: Context<'_>, shared: Span, workers: &mut Workers) -> Result<()> {

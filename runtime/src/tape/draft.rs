@@ -1,0 +1,107 @@
+//! Turns each group of tasks into a step, and chooses its code.
+
+use super::array_id::ArrayId;
+use super::backend::{Runner, Target};
+use super::body::Loop;
+use super::bytecode::Bytecode;
+use super::control::Driver;
+use super::dataflow::{Dataflow, Origin, View, Work};
+use super::fuse::{Fusion, Group};
+use super::nest::Nest;
+use super::procedure::Procedure;
+use super::scratch::WorkingBytes;
+use super::splice::splice;
+use super::step::{Action, Step, distinct};
+use super::verify;
+use crate::error::Result;
+use crate::ids::IdVec;
+
+/// A step before its code is chosen.
+struct Draft<'a> {
+    group: &'a Group,
+    loops: Vec<Loop>,
+    reads: Vec<ArrayId>,
+    writes: Vec<ArrayId>,
+}
+
+pub(super) fn steps(flow: &mut Dataflow, fusion: &Fusion, target: &mut Target) -> Result<Vec<Step>> {
+    let drafts = Vec::from_iter(fusion.groups.iter().map(|group| Draft::new(flow, group, &fusion.is_stored)));
+    let mut users = flow.arrays.table(0);
+    for draft in &drafts {
+        distinct(draft.reads.iter().chain(&draft.writes)).into_iter().for_each(|&array| users[array] += 1);
+    }
+    flow.outputs.iter().for_each(|&output| users[output] += 1);
+    let drafts = drafts.into_iter().filter(|draft| !draft.writes.is_empty());
+    drafts.map(|draft| draft.finish(flow, &users, target)).collect()
+}
+
+impl<'a> Draft<'a> {
+    fn new(flow: &Dataflow, group: &'a Group, is_stored: &IdVec<ArrayId, bool>) -> Self {
+        let first = &flow.tasks[group.loops[0][0]];
+        if flow.length(first).is_none() {
+            let (reads, writes) =
+                (first.reads.iter().filter_map(View::array).collect(), first.writes.to_vec());
+            return Self { group, loops: Vec::new(), reads, writes };
+        }
+        let loops = Vec::from_iter(group.loops.iter().filter_map(|tasks| splice(flow, tasks, is_stored)));
+        let reads = distinct(loops.iter().flat_map(Loop::reads));
+        let writes = distinct(loops.iter().flat_map(Loop::writes));
+        Self { group, loops, reads, writes }
+    }
+
+    fn finish(self, flow: &mut Dataflow, users: &IdVec<ArrayId, u32>, target: &mut Target) -> Result<Step> {
+        let Self { group, loops, mut reads, mut writes } = self;
+        let is_copy = matches!(&group.loops[..], [only] if only.len() == 1 && flow.copied(only[0]).as_slice() == reads && !reads.is_empty());
+        let none = WorkingBytes::default();
+        let (action, working_bytes) = match &mut flow.tasks[group.loops[0][0]].work {
+            Work::Scalars(body) => {
+                let body = std::mem::take(&mut **body);
+                verify::body(flow, &body)?;
+                let runner = Runner::new(body, 1, target);
+                let bytes = WorkingBytes { registers: runner.scratch_bytes(), ..none };
+                (Action::Scalars(Box::new(runner)), bytes)
+            }
+            Work::Routine(routine) => {
+                let routine = routine.clone();
+                let rows = routine.working_bytes(&flow.arrays[writes[0]].ty);
+                (Action::Routine(routine), WorkingBytes { rows, ..none })
+            }
+            Work::Region(def) if let Some(code) = Bytecode::new(def, target.thresholds) => {
+                let bytes = WorkingBytes { registers: code.scratch_bytes(), ..none };
+                (Action::Bytecode(Box::new(code)), bytes)
+            }
+            Work::Region(def) => {
+                let def = def.clone();
+                let driver =
+                    Driver::new(def.region().expect("it is a region"), [&reads, &writes], flow, target)?;
+                let bytes =
+                    driver.procedures.iter().map(Procedure::working_bytes).fold(none, WorkingBytes::max);
+                (Action::Control(Box::new(driver)), bytes)
+            }
+            Work::Map(_) | Work::Send(..) => {
+                let is_private =
+                    |array| users[array] == 1 && matches!(flow.arrays[array].origin, Origin::Computed);
+                let nest = Nest::new(flow, loops, group.rows, is_private, target)?;
+                nest.passes.iter().try_for_each(|pass| verify::body(flow, &pass.runner.body))?;
+                let kept = nest.kept();
+                reads.retain(|array| !kept.contains(array));
+                writes.retain(|array| !kept.contains(array));
+                let bytes = nest.working_bytes();
+                (Action::Nest(Box::new(nest)), bytes)
+            }
+        };
+        let ops = match &action {
+            Action::Nest(nest) => {
+                nest.passes.iter().map(|pass| distinct(pass.runner.body.ops.iter().copied())).collect()
+            }
+            Action::Bytecode(code) => vec![distinct(code.op_names())],
+            _ => vec![distinct(flow.tasks[group.loops[0][0]].ops.iter().copied())],
+        };
+        let traffic = [&reads, &writes].map(|arrays| {
+            distinct(arrays.iter().copied())
+                .into_iter()
+                .fold(0_usize, |total, array| total.saturating_add(flow.arrays[array].ty.bytes()))
+        });
+        Ok(Step { action, reads, writes, is_copy, clears: Vec::new(), ops, traffic, working_bytes })
+    }
+}
