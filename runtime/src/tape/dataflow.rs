@@ -102,6 +102,11 @@ impl View {
         Self { base, dtype, layout, is_conjugate: false }
     }
 
+    /// One value at every position of a type.
+    pub fn splat(value: Literal, ty: &Type) -> Self {
+        Self::new(Base::Splat(value.cast(ty.dtype())), ty.dtype(), Layout::uniform(ty.shape()))
+    }
+
     pub fn array(&self) -> Option<ArrayId> {
         if let Base::Array(array) = self.base { Some(array) } else { None }
     }

@@ -4,8 +4,8 @@ use rustc_hash::FxHashMap;
 
 use super::Tape;
 use super::array_id::ArrayId;
+use super::listing::describe;
 use super::plan::Home;
-use super::profile::describe;
 use super::step::Action;
 use crate::ids::Id;
 use crate::picture::{Line, Look, Picture};

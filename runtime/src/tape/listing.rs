@@ -1,4 +1,4 @@
-//! Prints a tape.
+//! Prints a tape in full, and a step in brief.
 
 use std::fmt;
 
@@ -9,7 +9,7 @@ use super::plan::Home;
 use super::procedure::Procedure;
 use super::routine::Routine;
 use super::step::{Action, Step};
-use crate::error::list;
+use crate::error::{count, list};
 use crate::ids::Id;
 
 fn indented(f: &mut fmt::Formatter<'_>, text: impl fmt::Display) -> fmt::Result {
@@ -96,5 +96,39 @@ impl fmt::Display for Loop {
             writeln!(f, "  {}{}{part} <- {}{reg}", port.array(), sink.layout, how.unwrap_or_default())?;
         }
         f.write_str("}")
+    }
+}
+
+/// A step in brief, with a line for each of its loops or inner steps.
+pub(super) fn describe(step: &Step) -> String {
+    let ops = |index: usize| if step.ops[index].is_empty() { "copy".into() } else { list(&step.ops[index]) };
+    match &step.action {
+        Action::Routine(Routine::Product(product)) => {
+            let ([m, n, k], batch) = (product.sizes(), product.result.batch.size());
+            let times = if batch > 1 { format!(", {batch} times") } else { String::new() };
+            format!("gemm of {m}×{k} by {k}×{n}{times}: {}", ops(0))
+        }
+        Action::Routine(routine) => format!("{}: {}", routine.name(), ops(0)),
+        Action::Control(driver) => {
+            let lines =
+                step.inner_steps().map(|inner| format!("\n{}", describe(inner)).replace('\n', "\n  "));
+            format!("{}{}", driver.control, String::from_iter(lines))
+        }
+        Action::Bytecode(code) => format!("{} in bytecode: {}", code.control, ops(0)),
+        Action::Scalars(runner) => format!("scalars in {}: {}", runner.name(), ops(0)),
+        Action::Nest(nest) => {
+            let loops = nest.passes.iter().enumerate().map(|(index, pass)| {
+                let body = &pass.runner.body;
+                let shape = body.shape().unwrap_or_else(|| [body.length].into());
+                format!("loop over {shape} in {}: {}", pass.runner.name(), ops(index))
+            });
+            let heading = format!(
+                "{} on {} rows, {} at a time",
+                count(nest.passes.len(), "loop"),
+                nest.cut.rows,
+                nest.cut.block_rows
+            );
+            Vec::from_iter((nest.passes.len() > 1).then_some(heading).into_iter().chain(loops)).join("\n  ")
+        }
     }
 }

@@ -15,6 +15,7 @@ mod body;
 mod bytecode;
 mod control;
 mod dataflow;
+mod dispatch;
 mod draft;
 mod drawing;
 mod fuse;

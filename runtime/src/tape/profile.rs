@@ -4,10 +4,10 @@ use std::fmt;
 use std::time::{Duration, Instant};
 
 use super::Tape;
-use super::routine::Routine;
-use super::step::{Action, Step, distinct};
+use super::listing::describe;
+use super::step::{Step, distinct};
 use crate::array::Tensor;
-use crate::error::{Result, count, list};
+use crate::error::{Result, count};
 
 /// A profile runs the tape until it has taken this long, or has run this often, and at least three times.
 const PATIENCE: Duration = Duration::from_millis(200);
@@ -81,45 +81,8 @@ impl Tape {
     }
 }
 
-fn inner_steps(step: &Step) -> impl Iterator<Item = &Step> {
-    let procedures = if let Action::Control(driver) = &step.action { &driver.procedures[..] } else { &[] };
-    procedures.iter().flat_map(|procedure| &procedure.steps)
-}
-
 fn ops(step: &Step) -> Vec<&'static str> {
-    step.ops.iter().flatten().copied().chain(inner_steps(step).flat_map(ops)).collect()
-}
-
-pub(super) fn describe(step: &Step) -> String {
-    let ops = |index: usize| if step.ops[index].is_empty() { "copy".into() } else { list(&step.ops[index]) };
-    match &step.action {
-        Action::Routine(Routine::Product(product)) => {
-            let ([m, n, k], batch) = (product.sizes(), product.result.batch.size());
-            let times = if batch > 1 { format!(", {batch} times") } else { String::new() };
-            format!("gemm of {m}×{k} by {k}×{n}{times}: {}", ops(0))
-        }
-        Action::Routine(routine) => format!("{}: {}", routine.name(), ops(0)),
-        Action::Control(driver) => {
-            let lines = inner_steps(step).map(|inner| format!("\n{}", describe(inner)).replace('\n', "\n  "));
-            format!("{}{}", driver.control, String::from_iter(lines))
-        }
-        Action::Bytecode(code) => format!("{} in bytecode: {}", code.control, ops(0)),
-        Action::Scalars(runner) => format!("scalars in {}: {}", runner.name(), ops(0)),
-        Action::Nest(nest) => {
-            let loops = nest.passes.iter().enumerate().map(|(index, pass)| {
-                let body = &pass.runner.body;
-                let shape = body.shape().unwrap_or_else(|| [body.length].into());
-                format!("loop over {shape} in {}: {}", pass.runner.name(), ops(index))
-            });
-            let heading = format!(
-                "{} on {} rows, {} at a time",
-                count(nest.passes.len(), "loop"),
-                nest.cut.rows,
-                nest.cut.block_rows
-            );
-            Vec::from_iter((nest.passes.len() > 1).then_some(heading).into_iter().chain(loops)).join("\n  ")
-        }
-    }
+    step.ops.iter().flatten().copied().chain(step.inner_steps().flat_map(ops)).collect()
 }
 
 /// Three significant digits or so, in a binary unit.

@@ -51,6 +51,13 @@ impl Step {
         self.reads.iter().chain(&self.writes).copied().chain(working)
     }
 
+    /// The steps of a region's procedures.
+    pub fn inner_steps(&self) -> impl Iterator<Item = &Self> {
+        let procedures =
+            if let Action::Control(driver) = &self.action { &driver.procedures[..] } else { &[] };
+        procedures.iter().flat_map(|procedure| &procedure.steps)
+    }
+
     #[inline]
     pub fn run(
         &self,

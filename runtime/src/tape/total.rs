@@ -4,23 +4,6 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::primitive::Reduction;
 
-/// Evaluates an expression with a type alias for how memory and registers hold a `DType` that is not complex.
-macro_rules! with_lane_type {
-    ($dtype:expr, $T:ident => $body:expr) => {
-        with_lane_type!(@arms $dtype, $T, $body; Bool u8, I32 i32, I64 i64, U32 u32, F32 f32, F64 f64)
-    };
-    (@arms $dtype:expr, $T:ident, $body:expr; $($variant:ident $lane:ty),*) => {
-        match $dtype {
-            $($crate::array::DType::$variant => {
-                type $T = $lane;
-                $body
-            })*
-            _ => unreachable!("no register is complex"),
-        }
-    };
-}
-pub(super) use with_lane_type;
-
 pub(super) trait Total: Pod {
     const LEAST: Self;
     const GREATEST: Self;

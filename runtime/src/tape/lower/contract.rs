@@ -1,8 +1,8 @@
 //! Lowers a contraction: to scalars if it is tiny, to matrix products where `gemm` pays, and otherwise
 //! to a sum of products.
 
+use super::Lowering;
 use super::grid::Value;
-use super::{Lowering, splat};
 use crate::array::{DType, Literal, Shape, Type};
 use crate::error::Result;
 use crate::layout::Layout;
@@ -54,7 +54,7 @@ impl Lowering<'_> {
         let [[_, m, k], [_, n, _]] =
             factors.each_ref().map(|factor| factor.groups().map(|group| group.size()));
         if k == 0 {
-            return Ok(Value::Whole(splat(Literal::ZERO, ty)));
+            return Ok(Value::Whole(View::splat(Literal::ZERO, ty)));
         }
         // With a vector for a factor, each element is read once. A loop does that as fast, and fuses.
         // So it does for a tiny matrix, whose axes it unrolls.

@@ -5,7 +5,6 @@ use std::rc::Rc;
 
 use smallvec::{SmallVec, smallvec};
 
-use super::splat;
 use crate::array::{Literal, Shape, Type};
 use crate::layout::Layout;
 use crate::primitive::IndexMap;
@@ -216,7 +215,7 @@ pub(super) fn side_by_side(parts: &[(&IndexMap, Value)], ty: &Type) -> Option<Va
             let start = (0..ty.rank()).map(inside).collect::<Option<_>>()?;
             Some(part.cell(&Cell { start, shape: cell.shape.clone() }))
         });
-        covering.unwrap_or_else(|| splat(Literal::ZERO, &ty.with_shape(cell.shape)))
+        covering.unwrap_or_else(|| View::splat(Literal::ZERO, &ty.with_shape(cell.shape)))
     });
     let cells = cells.collect();
     Some(Value::new(cuts, cells))

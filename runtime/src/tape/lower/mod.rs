@@ -126,10 +126,6 @@ struct Note {
     cost: usize,
 }
 
-fn splat(value: Literal, ty: &Type) -> View {
-    View::new(Base::Splat(value.cast(ty.dtype())), ty.dtype(), Layout::uniform(ty.shape()))
-}
-
 impl Lowering<'_> {
     fn value(&mut self, value: ValueId) -> Value {
         if let Some(sparse) = self.sparse.remove(&value) {
@@ -161,7 +157,7 @@ impl Lowering<'_> {
         let whole = |view| smallvec![Value::Whole(view)];
         let results: Values = match &node.def.operation {
             Operation::Input => unreachable!("inputs are not among a graph's steps"),
-            Operation::Splat(value) => whole(splat(*value, &types[0])),
+            Operation::Splat(value) => whole(View::splat(*value, &types[0])),
             Operation::Constant(data) => whole(self.declare(&types[0], Origin::Constant(data.clone()))),
             Operation::Region(region) if matches!(region.control, Control::Map { .. }) => {
                 return Err(region.batched().expect_err("it was inlined unless this fails"));
@@ -185,7 +181,7 @@ impl Lowering<'_> {
                 }
                 // From here on no domain is empty.
                 _ if types[0].size() == 0 => {
-                    types.iter().map(|ty| Value::Whole(splat(Literal::ZERO, ty))).collect()
+                    types.iter().map(|ty| Value::Whole(View::splat(Literal::ZERO, ty))).collect()
                 }
                 Body::Array { class: Some(Class::Place(placements)), .. }
                     if node.results().all(|result| self.defer_pad(result, placements, &node.operands)) =>

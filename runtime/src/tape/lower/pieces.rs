@@ -4,7 +4,7 @@
 //! same way, which unrolls it.
 
 use super::grid::{Cuts, MOST_CELLS, Value, cells, side_by_side};
-use super::{Lowering, Values, Views, splat};
+use super::{Lowering, Values, Views};
 use crate::array::{Literal, Shape, Type};
 use crate::layout::Layout;
 use crate::primitive::{IndexMap, Placement, Reduction};
@@ -113,7 +113,7 @@ impl Lowering<'_> {
             parts.map(|(part, operand)| (&part.to, operand.through(&part.from, &part.domain))),
         );
         let origin = match parts.iter().map(|(_, part)| part.shape().size()).sum() {
-            0 => return Value::Whole(splat(Literal::ZERO, ty)),
+            0 => return Value::Whole(View::splat(Literal::ZERO, ty)),
             placed if placed == ty.size() => Origin::Computed,
             _ => Origin::Zeros,
         };

@@ -5,13 +5,13 @@
 
 use smallvec::smallvec;
 
+use super::Lowering;
 use super::grid::Value;
-use super::{Lowering, splat};
 use crate::array::{Literal, Type};
 use crate::graph::ValueId;
 use crate::layout::Layout;
 use crate::primitive::{Placement, Reduction};
-use crate::tape::dataflow::Work;
+use crate::tape::dataflow::{View, Work};
 use crate::tape::routine::{Parts, Routine};
 
 /// A part is small if so many would fit in the whole.
@@ -78,7 +78,7 @@ impl Lowering<'_> {
             );
             return dense.into_iter().chain(pads).reduce(|a, b| self.add(a, b, ty)).expect("there is a part");
         }
-        let array = self.fresh(&dense.unwrap_or_else(|| Value::Whole(splat(Literal::ZERO, ty))), ty);
+        let array = self.fresh(&dense.unwrap_or_else(|| Value::Whole(View::splat(Literal::ZERO, ty))), ty);
         let whole = self.flow.view(array);
         let (mut reads, mut layouts) = (super::Views::from_elem(whole.clone(), 1), Vec::new());
         for (Placement { domain, from, to }, part) in parts {

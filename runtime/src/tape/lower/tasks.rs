@@ -2,7 +2,7 @@
 
 use smallvec::{SmallVec, smallvec};
 
-use super::{Lowering, Note, Views, splat};
+use super::{Lowering, Note, Views};
 use crate::array::{Data, Literal, Shape, Tensor, Type};
 use crate::error::Result;
 use crate::lane::MATH_COST;
@@ -86,7 +86,7 @@ impl Lowering<'_> {
     pub(super) fn fold(&mut self, reduction: Reduction, operand: &View, axes: &[usize], ty: &Type) -> View {
         let domain = operand.layout.shape();
         if domain.size() == 0 || matches!(operand.base, Base::Splat(value) if value.is_zero()) {
-            return splat(Literal::ZERO, ty);
+            return View::splat(Literal::ZERO, ty);
         }
         let kept = Vec::from_iter((0..domain.rank()).filter(|axis| !axes.contains(axis)));
         if ty.size() == domain.size()

@@ -6,7 +6,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
-use super::{Lowering, Views, splat};
+use super::{Lowering, Views};
 use crate::array::{DType, Kind, Literal, Shape, Type};
 use crate::graph::ValueId;
 use crate::lane::{Binary, Builder, Instr, MATH_COST, Reg, Unary};
@@ -73,7 +73,7 @@ impl Lowering<'_> {
 
     pub(super) fn view_of(&mut self, (reg, depth): Scalar, ty: &Type) -> View {
         if let Some(value) = self.scalars.builder.value(reg) {
-            return splat(value, ty);
+            return View::splat(value, ty);
         }
         self.scalars.listed.push(reg);
         View::new(

@@ -6,8 +6,9 @@ use num_traits::AsPrimitive;
 
 use crate::array::{DType, Kind};
 use crate::primitive::Reduction;
+use crate::tape::dispatch::with_lane_type;
 use crate::tape::memory::Span;
-use crate::tape::total::{Compensated, Total, with_lane_type};
+use crate::tape::total::{Compensated, Total};
 
 /// The totals, and their rounding errors if those are kept.
 type Spans = (Span, Option<Span>);

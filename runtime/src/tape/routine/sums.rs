@@ -56,16 +56,8 @@ summed! {
 /// Evaluates an expression with a type alias that adds as a `DType` does.
 macro_rules! with_summed {
     ($dtype:expr, $T:ident => $body:expr) => {
-        with_summed!(@arms $dtype, $T, $body; F32 f32, F64 f64, I64 u64, I32 u32, U32 u32)
-    };
-    (@arms $dtype:expr, $T:ident, $body:expr; $($variant:ident $type:ty),*) => {
-        match $dtype {
-            $($crate::array::DType::$variant => {
-                type $T = $type;
-                $body
-            })*
-            _ => unreachable!("only the parts of numbers are added"),
-        }
+        $crate::tape::dispatch::with_type!($dtype, $T => $body;
+            F32 f32, F64 f64, I64 u64, I32 u32, U32 u32; "only the parts of numbers are added")
     };
 }
 pub(super) use with_summed;

@@ -14,7 +14,7 @@ use super::BLOCK;
 use crate::array::DType;
 use crate::lane::{Binary, Compare, Instr, Unary};
 use crate::simd::{Float, Level, Vector, logarithm, with_function, with_simd};
-use crate::tape::total::with_lane_type;
+use crate::tape::dispatch::with_lane_type;
 
 /// Fills a register from three. An operand that is shorter than the result is uniform, and a kernel
 /// that takes fewer gets its last again.

@@ -6,8 +6,8 @@ use super::Tile;
 use crate::array::{DType, Literal};
 use crate::layout::Run;
 use crate::tape::body::{Load, Sink};
+use crate::tape::dispatch::with_lane_type;
 use crate::tape::memory::Span;
-use crate::tape::total::with_lane_type;
 
 pub fn load(load: &Load, dtype: DType, tile: &Tile<'_>, register: &mut [u8]) {
     let runs = load.layout.runs(tile.positions.clone());
