@@ -43,6 +43,7 @@ mod threads;
 mod tile;
 mod total;
 mod verify;
+mod words;
 
 use self::backend::Target;
 use self::machine::{Assembly, Executable};

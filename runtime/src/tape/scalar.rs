@@ -1,43 +1,16 @@
 //! Interprets a loop of one position, where machine code is not to be had.
 //!
-//! A register is a word, with its value in the low bytes. Float arithmetic has its own instructions, and
-//! the rest goes through [`evaluate`], which machine code also calls for what it has no instruction for.
+//! Each register holds one of the [`words`].
 
 use bytemuck::cast_slice_mut;
-use smallvec::SmallVec;
 
 use super::body::Loop;
-use super::scratch::{Literals, Scratch};
-use crate::array::{DType, Literal};
+use super::scratch::Scratch;
+use super::words::{self, evaluate};
+use crate::array::{DType, Kind};
 use crate::error::Result;
 use crate::ids::Id;
-use crate::lane::{self, Binary, Instr, Program, Reg, Unary};
-
-/// Computes an instruction from the words of its operands, in order. Gives all the results of a call.
-pub(super) fn evaluate<'a>(
-    program: &Program,
-    reg: Reg,
-    mut words: impl Iterator<Item = u64>,
-    Literals { arguments, results }: &'a mut Literals,
-) -> Result<&'a [Literal]> {
-    let (instr, dtype) = program.instrs[reg];
-    let mut regs = SmallVec::<[Reg; 24]>::new();
-    program.for_each_operand(reg, |operand| regs.push(operand));
-    arguments.clear();
-    results.clear();
-    arguments.extend(
-        regs.iter().zip(&mut words).map(|(&operand, word)| Literal::from_word(word, program.dtype(operand))),
-    );
-    match instr {
-        Instr::Result { call, .. } => {
-            program.calls[call as usize].guard(|kernel| kernel(arguments, results))?
-        }
-        _ => results.extend(lane::compute(instr, dtype, |operand| {
-            regs.iter().position(|&reg| reg == operand).map(|index| arguments[index])
-        })),
-    }
-    Ok(results)
-}
+use crate::lane::{Instr, Reg};
 
 pub(super) struct Interpreter {
     operations: Vec<Operation>,
@@ -55,47 +28,11 @@ struct Operation {
 enum Code {
     Constant(u64),
     Load(u32),
-    Single(Arithmetic),
-    Double(Arithmetic),
+    Compute(words::Function),
+    MulAdd(DType),
     /// A later result of the call that has just run.
     Result(u32),
     Other,
-}
-
-#[derive(Clone, Copy)]
-enum Arithmetic {
-    Neg,
-    Add,
-    Sub,
-    Mul,
-    Div,
-    MulAdd,
-}
-
-impl Arithmetic {
-    fn of(instr: Instr) -> Option<Self> {
-        Some(match instr {
-            Instr::Unary(Unary::Neg, _) => Self::Neg,
-            Instr::Binary(Binary::Add, ..) => Self::Add,
-            Instr::Binary(Binary::Sub, ..) => Self::Sub,
-            Instr::Binary(Binary::Mul, ..) => Self::Mul,
-            Instr::Binary(Binary::Div, ..) => Self::Div,
-            Instr::MulAdd(..) => Self::MulAdd,
-            _ => return None,
-        })
-    }
-
-    #[inline]
-    fn apply<T: num_traits::Float>(self, [a, b, c]: [T; 3]) -> T {
-        match self {
-            Self::Neg => -a,
-            Self::Add => a + b,
-            Self::Sub => a - b,
-            Self::Mul => a * b,
-            Self::Div => a / b,
-            Self::MulAdd => a.mul_add(b, c),
-        }
-    }
 }
 
 impl Interpreter {
@@ -108,15 +45,15 @@ impl Interpreter {
                 program.for_each_operand(result, |operand| {
                     slots.next().into_iter().for_each(|slot| *slot = operand)
                 });
-                let code = match (instr, Arithmetic::of(instr), dtype) {
-                    (Instr::Const(value), ..) => Code::Constant(value.to_word(dtype)),
-                    (Instr::Input(index), ..) => Code::Load(index),
-                    (Instr::Result { call, index }, ..) if latest_call.replace(call) == Some(call) => {
+                let code = match instr {
+                    Instr::Const(value) => Code::Constant(value.to_word(dtype)),
+                    Instr::Input(index) => Code::Load(index),
+                    Instr::Result { call, index } if latest_call.replace(call) == Some(call) => {
                         Code::Result(index)
                     }
-                    (_, Some(arithmetic), DType::F32) => Code::Single(arithmetic),
-                    (_, Some(arithmetic), DType::F64) => Code::Double(arithmetic),
-                    _ => Code::Other,
+                    Instr::MulAdd(..) if dtype.kind() == Kind::Real => Code::MulAdd(dtype),
+                    _ => words::function(instr, program.dtype(operands[0]), dtype)
+                        .map_or(Code::Other, Code::Compute),
                 };
                 Operation { code, result, operands }
             });
@@ -131,10 +68,10 @@ impl Interpreter {
         let (program, registers): (_, &mut [u64]) =
             (&body.program, cast_slice_mut(registers.bytes(self.register_bytes())?));
         for &Operation { code, result, operands } in &self.operations {
-            let words = operands.map(|operand| registers[operand.index()]);
+            let [a, b, c] = operands.map(|operand| registers[operand.index()]);
             registers[result.index()] = match code {
-                Code::Double(op) => op.apply(words.map(f64::from_bits)).to_bits(),
-                Code::Single(op) => op.apply(words.map(|word| f32::from_bits(word as u32))).to_bits().into(),
+                Code::Compute(function) => function(a, b),
+                Code::MulAdd(dtype) => words::mul_add(dtype, [a, b, c]),
                 Code::Constant(word) => word,
                 Code::Load(index) => {
                     let load = &body.loads[index as usize];

@@ -1,9 +1,9 @@
 //! From the statements of a schedule to a flat list of ops.
 
-use super::words;
 use crate::ids::Id;
 use crate::lane::{Instr, Reg};
 use crate::schedule::{ArrayId, Loop, Offset, Schedule, Source, Statement, VariableId};
+use crate::tape::words;
 
 /// The numbers are those of words, except for targets, which are those of ops.
 pub(super) enum Op {

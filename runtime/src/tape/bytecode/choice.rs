@@ -1,10 +1,10 @@
 //! Estimates whether bytecode or procedures run a loop faster. Both costs are in ops of bytecode.
 
-use super::words;
 use crate::graph::{Control, Graph, Node, Region};
 use crate::lane::Instr;
 use crate::schedule::{Schedule, Statement, is_indexing};
 use crate::tape::options::Thresholds;
+use crate::tape::words;
 
 /// The turns that a loop is taken to make if its count is not known.
 const GUESSED_TURNS: f64 = 8.0;

@@ -5,7 +5,6 @@
 
 mod assemble;
 mod choice;
-mod words;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -14,8 +13,8 @@ use self::assemble::{Op, assemble};
 use super::array_id::ArrayId;
 use super::memory::Span;
 use super::options::Thresholds;
-use super::scalar::evaluate;
 use super::scratch::{Literals, Scratch};
+use super::words::evaluate;
 use crate::array::Literal;
 use crate::error::{Error, Result};
 use crate::graph::{Control, Def};

@@ -4,8 +4,8 @@ use super::block::WIDTH;
 use crate::error::Error;
 use crate::ids::Id;
 use crate::lane::{self, Instr, Math, Program, Reg};
-use crate::tape::scalar;
 use crate::tape::scratch::Literals;
+use crate::tape::words;
 
 /// What a scalar kernel hands back to [`evaluate`].
 pub(super) struct Callback<'a> {
@@ -27,7 +27,7 @@ pub(super) extern "sysv64" fn evaluate(
     if callback.error.is_some() {
         return;
     }
-    match scalar::evaluate(program, reg, exchange.iter().copied(), callback.literals) {
+    match words::evaluate(program, reg, exchange.iter().copied(), callback.literals) {
         Err(error) => callback.error = Some(error),
         Ok(results) => {
             let dtypes = match &program.instrs[reg] {

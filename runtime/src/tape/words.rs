@@ -1,11 +1,17 @@
-//! The common micro-ops as functions of words. A word has its value in the low bytes, and zeros above.
+//! Micro-ops on words. A word has its value in the low bytes, and zeros above.
+//!
+//! A common micro-op has a [`function`]. The rest go through [`evaluate`], which machine code also calls for what
+//! it has no instruction for.
 
 use num_traits::{
     AsPrimitive, Float, PrimInt, WrappingAdd, WrappingMul, WrappingShl, WrappingShr, WrappingSub,
 };
+use smallvec::SmallVec;
 
-use crate::array::{DType, Kind};
-use crate::lane::{Binary, Compare, Instr, Unary};
+use super::scratch::Literals;
+use crate::array::{DType, Kind, Literal};
+use crate::error::Result;
+use crate::lane::{self, Binary, Compare, Instr, Program, Reg, Unary};
 
 /// One of a single operand ignores the second.
 pub(super) type Function = fn(u64, u64) -> u64;
@@ -44,6 +50,43 @@ macro_rules! on_words {
             $body
         }
     };
+}
+
+/// Computes an instruction from the words of its operands, in order. Gives all the results of a call.
+pub(super) fn evaluate<'a>(
+    program: &Program,
+    reg: Reg,
+    mut words: impl Iterator<Item = u64>,
+    Literals { arguments, results }: &'a mut Literals,
+) -> Result<&'a [Literal]> {
+    let (instr, dtype) = program.instrs[reg];
+    let mut regs = SmallVec::<[Reg; 24]>::new();
+    program.for_each_operand(reg, |operand| regs.push(operand));
+    arguments.clear();
+    results.clear();
+    arguments.extend(
+        regs.iter().zip(&mut words).map(|(&operand, word)| Literal::from_word(word, program.dtype(operand))),
+    );
+    match instr {
+        Instr::Result { call, .. } => {
+            program.calls[call as usize].guard(|kernel| kernel(arguments, results))?
+        }
+        _ => results.extend(lane::compute(instr, dtype, |operand| {
+            regs.iter().position(|&reg| reg == operand).map(|index| arguments[index])
+        })),
+    }
+    Ok(results)
+}
+
+/// `a·b + c`, rounded once. It has too many operands for a [`Function`].
+#[inline]
+pub(super) fn mul_add(dtype: DType, words: [u64; 3]) -> u64 {
+    fn fused<T: Word + Float>(words: [u64; 3]) -> u64 {
+        let [a, b, c] = words.map(T::get);
+        a.mul_add(b, c).word()
+    }
+
+    if dtype == DType::F32 { fused::<f32>(words) } else { fused::<f64>(words) }
 }
 
 /// Takes the types of the first operand and of the result.
