@@ -85,6 +85,16 @@ fn a_pattern_passes_through_loops_and_branches() {
 }
 
 #[test]
+fn a_loop_that_reads_a_nan_has_a_pattern() {
+    let graph = graph_at([&vector(&[4.0, 1.0])], |[x]| {
+        let missing = Var::lift(vector(&[f64::NAN, 0.0]));
+        let is_large = |y: Var| compare(sum(y), 2, Comparison::Gt);
+        while_loop(x, is_large, |y| select(compare(y, missing, Comparison::Eq), y, y / 2))
+    });
+    assert_eq!(Vec::from_iter(graph.sparse_jacobian(&[0]).unwrap().sparsity.entries()), [(0, 0), (1, 1)]);
+}
+
+#[test]
 fn a_graph_with_only_one_mode_uses_that() {
     let x = vector(&[1.0, 2.0, 4.0]);
     let sparse = graph_at([&x], |[x]| doubled(part(x, 1, 3))).sparse_jacobian(&[0]).unwrap();

@@ -2,7 +2,7 @@
 
 use std::iter::repeat;
 
-use super::detect::Fact;
+use super::fact::Fact;
 use super::set::Set;
 use crate::array::{Shape, Tensor, Type};
 use crate::error::Result;

@@ -2,25 +2,13 @@
 //!
 //! The derivative's graph has the ops' rules in it, so a `floor` or a `stop_gradient` needs no case here.
 
-use std::rc::Rc;
-
+use super::fact::Fact;
 use super::set::Set;
 use super::{Sparsity, classes};
-use crate::array::{Tensor, Type};
+use crate::array::Type;
 use crate::error::Result;
 use crate::graph::{Control, Feed, Graph, Node, Operation, Region};
 use crate::reference;
-
-/// What is known of a value.
-#[derive(Clone, Default, PartialEq)]
-pub(super) enum Fact {
-    /// It depends on the other inputs alone.
-    #[default]
-    Unknown,
-    Constant(Tensor),
-    /// A settled set for each element.
-    Linear(Rc<[Set]>),
-}
 
 /// Takes a JVP or a VJP, and the number of inputs before its tangents.
 pub(super) fn pattern(derived: &Graph, primals: usize) -> Result<Sparsity> {
@@ -46,63 +34,6 @@ pub(super) fn pattern(derived: &Graph, primals: usize) -> Result<Sparsity> {
         row_offsets.push(column_indices.len());
     }
     Ok(Sparsity { columns, row_offsets, column_indices })
-}
-
-impl Fact {
-    pub fn linear(mut sets: Vec<Set>) -> Self {
-        sets.iter_mut().for_each(Set::settle);
-        Self::Linear(sets.into())
-    }
-
-    pub fn as_linear(&self) -> Option<&[Set]> {
-        if let Self::Linear(sets) = self { Some(sets) } else { None }
-    }
-
-    pub fn as_constant(&self) -> Option<&Tensor> {
-        if let Self::Constant(tensor) = self { Some(tensor) } else { None }
-    }
-
-    fn sets(self, ty: &Type) -> Result<Rc<[Set]>> {
-        if let Self::Linear(sets) = self { Ok(sets) } else { Ok(Set::for_each_element(ty)?.into()) }
-    }
-
-    /// What holds of a value that may be either.
-    fn join(self, other: Self) -> Self {
-        match (self, other) {
-            (Self::Linear(a), Self::Linear(b)) => {
-                let mut sets = a.to_vec();
-                sets.iter_mut().zip(&*b).for_each(|(set, other)| set.add(other));
-                Self::linear(sets)
-            }
-            (linear @ Self::Linear(_), _) | (_, linear @ Self::Linear(_)) => linear,
-            (a, b) if a == b => a,
-            _ => Self::Unknown,
-        }
-    }
-
-    fn row(&self, index: usize, ty: &Type) -> Self {
-        match self {
-            Self::Unknown => Self::Unknown,
-            Self::Constant(tensor) => Self::Constant(tensor.row(index)),
-            Self::Linear(sets) => Self::Linear(sets[index * ty.size()..][..ty.size()].into()),
-        }
-    }
-
-    fn stack(rows: Vec<Self>, ty: &Type) -> Result<Self> {
-        if rows.iter().any(|row| row.as_linear().is_some()) {
-            let mut sets = Set::for_each_element(ty)?;
-            for (target, row) in sets.chunks_mut((ty.size() / rows.len()).max(1)).zip(&rows) {
-                row.as_linear().into_iter().for_each(|row| target.clone_from_slice(row));
-            }
-            return Ok(Self::Linear(sets.into()));
-        }
-        let Some(rows) = rows.iter().map(Self::as_constant).collect::<Option<Vec<_>>>() else {
-            return Ok(Self::Unknown);
-        };
-        let mut stacked = Tensor::zeros(ty)?;
-        rows.into_iter().enumerate().for_each(|(index, row)| stacked.set_row(index, row));
-        Ok(Self::Constant(stacked))
-    }
 }
 
 fn follow(graph: &Graph, inputs: Vec<Fact>) -> Result<Vec<Fact>> {

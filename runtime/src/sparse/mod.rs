@@ -6,6 +6,7 @@
 mod classes;
 mod colour;
 mod detect;
+mod fact;
 mod pattern;
 mod set;
 
