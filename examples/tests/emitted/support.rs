@@ -42,8 +42,12 @@ pub fn assert_everywhere(trials: &[Trial], agrees: impl Fn(&Tensor, &Tensor) -> 
             }
         };
         let native = CompileOptions::new();
-        let options =
-            [native.clone().portable(true), native.clone().miniature(), native.clone().scheduled(), native];
+        let options = [
+            native.clone().portable(true),
+            native.clone().__miniature(),
+            native.clone().__scheduled(),
+            native,
+        ];
         for options in options {
             let tape = graph.compile_with(&options).unwrap();
             check(&format!("{options:?}"), sets.iter().map(|set| tape.run(set).unwrap()).collect());

@@ -265,5 +265,5 @@ fn a_set_is_a_table_of_rules() {
     assert_eq!((Pick::RESIDUALS, Moments::RESIDUALS), (ResidualSpec::input(1), ResidualSpec::input(0)));
     let forms = Vec::from_iter(Local::ALL[1..5].iter().map(|op| op.rule().form()));
     assert_eq!(forms, [Form::Lane, Form::Scalar, Form::Composite, Form::Array]);
-    assert_eq!(Vec::from_iter(Deposit::RULE.linear_inputs()), [[0, 2]]);
+    assert_eq!(Vec::from_iter(Deposit::RULE.__linear_inputs()), [[0, 2]]);
 }

@@ -103,7 +103,7 @@ fn a_derivative_in_single_precision_never_widens() {
         for graph in [DType::F32, DType::C32].into_iter().filter_map(|dtype| sample.graph(dtype).ok()) {
             // An unrolled sum would show its totals, which are double on purpose.
             let (graph, options) =
-                (graph.vjp(&Vec::from_iter(0..sample.shapes.len())), CompileOptions::new().miniature());
+                (graph.vjp(&Vec::from_iter(0..sample.shapes.len())), CompileOptions::new().__miniature());
             let listing = graph.unwrap().compile_with(&options).unwrap().to_string();
             assert!(!listing.contains("f64") && !listing.contains("c64"), "{:?}: {listing}", sample.op);
         }

@@ -42,7 +42,7 @@ fn types(sample: &Sample) -> String {
 fn row(sample: &Sample) -> [String; 5] {
     let rule = sample.op.rule();
     let names = Vec::from_iter(rule.input_names());
-    let groups = rule.linear_inputs().map(|group| match group {
+    let groups = rule.__linear_inputs().map(|group| match group {
         &[input] => format!("`{}`", names[input]),
         _ => format!("`({})`", Vec::from_iter(group.iter().map(|&input| names[input])).join(", ")),
     });

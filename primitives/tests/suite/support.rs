@@ -46,7 +46,13 @@ pub fn on_one_thread<T: Send>(test: impl FnOnce() -> T + Send) -> T {
 /// Both back ends, as they are and as they would treat larger arrays, and the schedule that the emitters print.
 pub fn every_option() -> [CompileOptions; 5] {
     let [native, portable] = [false, true].map(|is_portable| CompileOptions::new().portable(is_portable));
-    [native.clone().scheduled(), native.clone().miniature(), portable.clone().miniature(), portable, native]
+    [
+        native.clone().__scheduled(),
+        native.clone().__miniature(),
+        portable.clone().__miniature(),
+        portable,
+        native,
+    ]
 }
 
 /// Runs a graph on tapes with every option, and checks that the reference interpreter agrees to within a

@@ -76,7 +76,7 @@ fn visit(x: f64) -> f64 {
 #[test]
 fn a_large_step_runs_in_the_pool_of_its_caller() {
     let x = wave(&Type::f64([500]));
-    let tape = graph_at([&x], |[x]| visit(x)).compile_with(&CompileOptions::new().miniature()).unwrap();
+    let tape = graph_at([&x], |[x]| visit(x)).compile_with(&CompileOptions::new().__miniature()).unwrap();
     let pool = rayon::ThreadPoolBuilder::new().num_threads(2).build().unwrap();
     pool.install(|| tape.run(&[&x])).unwrap();
     let members = HashSet::<_>::from_iter(pool.broadcast(|_| thread::current().id()));

@@ -66,7 +66,7 @@ impl Rule {
     /// The groups of inputs in which the op is linear, each with the other inputs fixed. It is for the op reference,
     /// and does not tell a slice that is linear as a whole from one that is in each member.
     #[doc(hidden)]
-    pub fn linear_inputs(&self) -> impl ExactSizeIterator<Item = &'static [usize]> {
+    pub fn __linear_inputs(&self) -> impl ExactSizeIterator<Item = &'static [usize]> {
         self.0.transposes.iter().map(|transpose| transpose.inputs)
     }
 

@@ -91,7 +91,7 @@ impl Graph {
 
     /// [`compile`](Self::compile) with other options than the default.
     pub fn compile_with(&self, options: &CompileOptions) -> Result<Tape> {
-        let graph = if options.is_scheduled { self.flatten().sealed() } else { self.flatten() };
+        let graph = if options.thresholds.is_all_bytecode { self.flatten().sealed() } else { self.flatten() };
         Tape::new(&graph, options, Level::new()).map_err(|error| error.within("compile"))
     }
 }

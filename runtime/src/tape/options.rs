@@ -6,7 +6,6 @@
 pub struct CompileOptions {
     pub(super) is_portable: bool,
     pub(crate) is_frugal: bool,
-    pub(super) is_scheduled: bool,
     pub(super) thresholds: Thresholds,
 }
 
@@ -32,7 +31,7 @@ impl CompileOptions {
     /// Treats small arrays as large ones, so that quick tests reach pieces, blocks and threads.
     #[doc(hidden)]
     #[must_use]
-    pub fn miniature(self) -> Self {
+    pub fn __miniature(self) -> Self {
         Self {
             thresholds: Thresholds {
                 unrolled: 1,
@@ -41,6 +40,7 @@ impl CompileOptions {
                 chunk_work: 64,
                 terms_per_total: 1,
                 ops_per_step: 0.0,
+                ..self.thresholds
             },
             ..self
         }
@@ -49,12 +49,8 @@ impl CompileOptions {
     /// Interprets the schedule of the whole graph, so that quick tests reach all that the emitters print.
     #[doc(hidden)]
     #[must_use]
-    pub fn scheduled(self) -> Self {
-        Self {
-            is_scheduled: true,
-            thresholds: Thresholds { ops_per_step: f64::INFINITY, ..self.thresholds },
-            ..self
-        }
+    pub fn __scheduled(self) -> Self {
+        Self { thresholds: Thresholds { is_all_bytecode: true, ..self.thresholds }, ..self }
     }
 }
 
@@ -72,6 +68,8 @@ pub(super) struct Thresholds {
     pub terms_per_total: usize,
     /// How many ops of bytecode take as long as one small step of a procedure.
     pub ops_per_step: f64,
+    /// Whether the whole graph is bytecode, whatever that costs.
+    pub is_all_bytecode: bool,
 }
 
 impl Default for Thresholds {
@@ -83,6 +81,7 @@ impl Default for Thresholds {
             chunk_work: 1 << 19,
             terms_per_total: 64,
             ops_per_step: 12.0,
+            is_all_bytecode: false,
         }
     }
 }

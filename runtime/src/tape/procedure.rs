@@ -124,7 +124,9 @@ impl Procedure {
             .try_for_each(|(step, nested)| around(step, &mut || step.run(arrays, nested, resources)))
     }
 
-    /// Writes every output to its target, once the inputs are set. No target overlaps an input or another.
+    /// Writes every output to its target, once the inputs are set.
+    ///
+    /// No target overlaps another. Only a carry that is updated in place overlaps an input, which is its own.
     #[inline]
     pub fn call(
         &self,

@@ -14,10 +14,12 @@ const SLOW_OP: f64 = 12.0;
 
 /// The most that the bytecode of a region may cost, if it is a candidate at all.
 pub(super) fn budget(region: &Region, thresholds: Thresholds) -> Option<f64> {
+    if thresholds.is_all_bytecode {
+        return Some(f64::INFINITY);
+    }
     let is_cut = |node: &Node| is_indexing(node) || node.region().is_some();
     let is_candidate = region.control.is_loop() && region.graphs[0].steps().any(is_cut);
-    (is_candidate || thresholds.ops_per_step.is_infinite())
-        .then(|| thresholds.ops_per_step * steps_of(region))
+    is_candidate.then(|| thresholds.ops_per_step * steps_of(region))
 }
 
 /// Roughly how many steps of procedures a region takes.

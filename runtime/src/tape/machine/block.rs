@@ -96,7 +96,7 @@ impl<'a> Block<'a> {
         op.operands[..operands.len()].copy_from_slice(operands);
         let add = || self.ops.borrow_mut().push(op);
         match kind {
-            // A scalar program has no expanded functions, and so nothing more to share.
+            // A scalar program expands few functions, and so has little more to share.
             Kind::Compute(..) | Kind::Fused { .. } if self.is_scalar => add(),
             Kind::Fetch(..) | Kind::Compute(..) | Kind::Fused { .. } | Kind::Guard => {
                 *self.known.borrow_mut().entry(op).or_insert_with(add)
