@@ -154,7 +154,7 @@ impl<L, T: Structure<L>> Structure<L> for Box<T> {
     }
 }
 
-impl<L, K: Clone + Debug + Ord, T: Structure<L>> Structure<L> for BTreeMap<K, T> {
+impl<L, K: Clone + Debug + Ord + Send + Sync + 'static, T: Structure<L>> Structure<L> for BTreeMap<K, T> {
     type With<U> = BTreeMap<K, T::With<U>>;
 
     fn __walk<U>(&self, path: &Path<'_>, visit: &mut impl FnMut(&Path<'_>, &L) -> U) -> Self::With<U> {

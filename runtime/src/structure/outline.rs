@@ -23,7 +23,7 @@ pub struct Path<'a> {
 enum Step {
     Field(&'static str),
     Index(usize),
-    Key(Arc<str>),
+    Key(Held),
     /// Into a `Some`, which is no part of a name.
     Inside,
     Leaf,
@@ -51,8 +51,8 @@ impl<'a> Path<'a> {
         self.then(Step::Inside)
     }
 
-    pub(super) fn key(&'a self, key: &impl Debug) -> Self {
-        self.then(Step::Key(format!("{key:?}").into()))
+    pub(super) fn key(&'a self, key: &impl Setting) -> Self {
+        self.then(Step::Key(Held(Arc::new(key.clone()))))
     }
 
     /// Notes that a setting is here, and gives a clone of it.
@@ -91,11 +91,16 @@ trait AnySetting: Any + Debug + Send + Sync {
 }
 
 impl<T: Setting> AnySetting for T {
+    /// One that holds a NaN differs from itself, which a cache cannot allow. Two such are compared as text.
+    #[expect(clippy::eq_op, reason = "it finds a NaN")]
     fn equals(&self, other: &dyn Any) -> bool {
-        other.downcast_ref() == Some(self)
+        other.downcast_ref::<T>().is_some_and(|other| {
+            self == other || self != self && other != other && format!("{self:?}") == format!("{other:?}")
+        })
     }
 }
 
+/// A setting or a key.
 #[derive(Clone)]
 struct Held(Arc<dyn AnySetting>);
 
@@ -148,7 +153,7 @@ fn name(path: &[Step]) -> String {
         _ = match step {
             Step::Field(field) => write!(name, "{}{field}", if name.is_empty() { "" } else { "." }),
             Step::Index(index) => write!(name, "[{index}]"),
-            Step::Key(key) => write!(name, "[{key}]"),
+            Step::Key(key) => write!(name, "[{:?}]", key.0),
             Step::Inside | Step::Leaf | Step::Nothing | Step::Setting(_) => Ok(()),
         };
         name

@@ -32,7 +32,7 @@ trees! {
         let members = Vec::from(trees).__try_into_vars()?;
         Ok(members.try_into().ok().expect("there are N of them"))
     };
-    [K: Clone + Debug + Default + Ord, T: Tree<V>] BTreeMap<K, T> => BTreeMap<K, T::Vars>, |trees| {
+    [K: Clone + Debug + Default + Ord + Send + Sync + 'static, T: Tree<V>] BTreeMap<K, T> => BTreeMap<K, T::Vars>, |trees| {
         trees.into_iter().map(|(key, tree)| Ok((key, tree.__try_into_vars()?))).collect()
     };
 }
@@ -53,7 +53,7 @@ fillings! {
     [T: Vars<V>] Option<T>, |depth, leaf| Some(T::__filled(depth.checked_sub(1)?, leaf));
     [T: Vars<V>] Vec<T>, |depth, leaf| Vec::from_iter(Option::__filled(depth, leaf));
     [T: Vars<V>, const N: usize] [T; N], |depth, leaf| std::array::from_fn(|_| T::__filled(depth, leaf));
-    [K: Clone + Debug + Default + Ord, T: Vars<V>] BTreeMap<K, T>, |depth, leaf| {
+    [K: Clone + Debug + Default + Ord + Send + Sync + 'static, T: Vars<V>] BTreeMap<K, T>, |depth, leaf| {
         BTreeMap::from_iter(Option::__filled(depth, leaf).map(|member| (K::default(), member)))
     };
 }
