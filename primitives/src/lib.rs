@@ -77,7 +77,7 @@ mod traceable;
 ///
 /// Mark any other field `#[tree(setting)]`, as for a number of heads or a choice of activation. It is plain data while
 /// tracing, and has no gradient. [`jit`] compiles again when it changes, and a [`Compiled`] then gives an error. Its type is
-/// `Clone + Debug + Default + PartialEq + Send + Sync`.
+/// `Clone + Debug + Default + PartialEq + Send + Sync`, and `==` says whether it has changed.
 ///
 /// If the crate has another name than `primula`, add `#[tree(crate = name)]`.
 pub use primula_macros::Tree;

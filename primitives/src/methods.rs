@@ -67,8 +67,8 @@ macro_rules! comparisons {
 /// ```
 ///
 /// Where `f64` or a lane kernel has the same function, the method has its name there: `x.ln()` is `log(x)`, and `x.re()`
-/// is `real(x)`. `sum` and `mean` take all the elements, and `reduce_sum` and `reduce_mean` take axes. Only the functions
-/// take a [`Tangent`].
+/// is `real(x)`. `sum` and `mean` take all the elements, and `reduce_sum` and `reduce_mean` take axes. There is no
+/// `max`, since `x.max(1)` could mean `x.maximum(1)` or `x.reduce_max([1])`. Only the functions take a [`Tangent`].
 pub trait Methods: Value {
     /// The part that NumPy's `x[…]` gives, for one subscript or a tuple of them, from the first axis on.
     ///
@@ -114,7 +114,7 @@ pub trait Methods: Value {
     }
 
     forward! { with_operands:
-        matmul(Matmul other: B) powf = pow(Pow exponent: B) max = maximum(Maximum other: B) min = minimum(Minimum other: B)
+        matmul(Matmul other: B) powf = pow(Pow exponent: B) maximum(Maximum other: B) minimum(Minimum other: B)
         atan2(Atan2 x: B) hypot(Hypot other: B) clamp(Clamp low: B, high: C) select(Select yes: B, no: C)
         take(Take indices: B; axis: usize) gather(Gather indices: B; axis: usize)
     }

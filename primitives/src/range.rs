@@ -15,6 +15,7 @@ use crate::prelude::*;
 /// assert_eq!(squares.compile()?.run(&[&Tensor::scalar(10_u32)])?[0].item::<u32>()?, 285);
 /// # Ok::<(), primula::Error>(())
 /// ```
+#[must_use]
 #[track_caller]
 pub fn for_range<C: Tree, R: Tree<Vars = C::Vars>>(
     start: impl Tree<Vars = Var>,

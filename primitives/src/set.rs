@@ -31,10 +31,10 @@ macro_rules! standard_set {
             #[doc(no_inline)]
             pub use crate::{
                 AnyScalar, Bits, Comparable, Comparison, Complex, DType, Eager, Element, Field, FieldScalar, Graph,
-                In, Integer, IntegerScalar, Kind, Lane, Mask, Methods, Structure, Traceable, Tree, compile, value_and_grad_with_aux, Number, Ordered, OrderedScalar, Out, Primitive, Real,
+                In, Integer, IntegerScalar, Kind, Lane, Mask, Methods, Structure, Traceable, Tree, compile, value_and_grad_with_aux, Number, Ordered, OrderedScalar, Out, Parameters, Primitive, Real,
                 RealScalar, Result, Scalar, Shape, Shared, Tangent, Tape, Tensor, Type, Value, Var, bail,
                 bounded_while_loop, checkpoint, cond, ensure, for_range, grad, hessian, jacfwd, jacrev, jit, jvp, no_grad,
-                primitive, primitive_set, scan, trace, value_and_grad, vjp, vmap, while_loop,
+                primitive, primitive_set, scan, trace, value_and_grad, vjp, vmap, while_loop, with_strong_zeros,
             };
         }
     };

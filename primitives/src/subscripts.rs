@@ -6,6 +6,8 @@ use std::ops::{Range, RangeFrom, RangeFull, RangeInclusive, RangeTo, RangeToIncl
 use crate::prelude::*;
 
 /// What [`at`](Methods::at) takes: an `i32` or a `usize`, a range of them, or a tuple of up to six of those.
+///
+/// Only Primula implements this trait.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a subscript",
     note = "write an integer, a range, or a tuple of them, as in `x.at((0, 1..))`",

@@ -39,7 +39,7 @@ impl HasType for Tensor {
 ///
 /// ```
 /// # use primula::prelude::*;
-/// fn descend<P: primula::Parameters>(start: P, loss: impl FnOnce(P::Traced) -> Var) -> Result<P> {
+/// fn descend<P: Parameters>(start: P, loss: impl FnOnce(P::Traced) -> Var) -> Result<P> {
 ///     let step = compile(&start, |p| p.zip_leaves(&grad(&p, loss), |x, slope| x - 0.25 * slope))?;
 ///     (0..2).try_fold(start, |p, _| step.run(&p))
 /// }
@@ -84,12 +84,14 @@ pub fn compile<S: OpSet, L: Typed, I: Structure<L>, O: Tree<Vars: Structure<Var,
 ) -> Result<Compiled<I::With<Tensor>, R>> {
     let mut types = Vec::new();
     inputs.map_leaves(|leaf| types.push(leaf.type_of()));
-    let (graph, outputs) = trace_structure::<S, L, I, O, R>(&inputs, types, function, Location::caller())?;
+    let (graph, outputs) = trace_structure::<S, L, I, O, R>(&inputs, types, function, Location::caller());
+    let (graph, outputs) = (graph?, outputs.expect("the closure has returned"));
     let tape = Arc::new(graph.compile()?);
     Ok(Compiled { graph, tape, outline: Outline::of(&inputs), outputs, inputs: PhantomData })
 }
 
-/// The graph of a closure on a structure like `inputs`, whose leaves have these types, and the structure of its outputs.
+/// The graph of a closure on a structure like `inputs`, whose leaves have these types. Also the structure of its outputs,
+/// if it has returned, as it may after an error.
 pub(crate) fn trace_structure<
     S: OpSet,
     L,
@@ -101,15 +103,14 @@ pub(crate) fn trace_structure<
     types: Vec<Type>,
     function: impl FnOnce(I::With<Var>) -> O,
     caller: &'static Location<'static>,
-) -> Result<(Graph, R)> {
+) -> (Result<Graph>, Option<R>) {
     let mut outputs = None;
     let traced = |vars| {
         let results = function(refilled(inputs, vars)).into_vars();
         outputs = Some(blank(&results));
         results
     };
-    let graph = trace_for::<S, _, _>(caller, types, traced)?;
-    Ok((graph, outputs.expect("the closure has returned")))
+    (trace_for::<S, _, _>(caller, types, traced), outputs)
 }
 
 /// The same structure, in a form that holds no data and may cross threads.

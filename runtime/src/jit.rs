@@ -13,19 +13,30 @@ use crate::primitive::OpSet;
 use crate::record::Function;
 use crate::structure::{Outline, Structure, refilled};
 use crate::tape::CompileOptions;
-use crate::trace::{Tree, Var, Vars, tree};
+use crate::trace::{Tree, Var, Vars, starts_with_strong_zeros, tree};
 use crate::value::{Callable, Value};
 
 const CAPACITY: usize = 32;
 
-/// A function, and the structure of its outputs.
-type Instance<O> = Arc<(Arc<Function>, O)>;
+/// What tracing has given for one signature.
+struct Instance<O> {
+    function: Result<Arc<Function>>,
+    /// Their structure, if the closure has returned.
+    outputs: Option<O>,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Signature {
+    outline: Outline,
+    types: Vec<Type>,
+    has_strong_zeros: bool,
+}
 
 /// Empty until the first caller has traced it. Others with that signature wait, and the rest go on.
-type Entry<O> = Arc<OnceLock<Result<Instance<O>>>>;
+type Entry<O> = Arc<OnceLock<Instance<O>>>;
 
 /// Takes the structure of the inputs, and their types.
-type Source<I, O> = dyn Fn(&I, Vec<Type>) -> Result<(Graph, O)> + Send + Sync;
+type Source<I, O> = dyn Fn(&I, Vec<Type>) -> (Result<Graph>, Option<O>) + Send + Sync;
 
 /// A function from one [`Structure`] of tensors to another, which is traced and compiled once for each signature: the
 /// structure of the inputs with their types and settings. It comes from `jit`.
@@ -34,7 +45,7 @@ type Source<I, O> = dyn Fn(&I, Vec<Type>) -> Result<(Graph, O)> + Send + Sync;
 pub struct Jit<I, O> {
     source: Box<Source<I, O>>,
     options: CompileOptions,
-    instances: Cache<(Outline, Vec<Type>), Entry<O>>,
+    instances: Cache<Signature, Entry<O>>,
 }
 
 /// Makes a [`Jit`] of a closure, with the operators of set `S`.
@@ -53,8 +64,8 @@ where
 impl<I, O: Structure<Tensor, With<Tensor> = O>> Jit<I, O> {
     /// Starts again with room for this many tapes, or for one if that is 0.
     #[must_use]
-    pub fn with_capacity(self, capacity: usize) -> Self {
-        Self { instances: Cache::new(capacity), ..self }
+    pub fn with_cache_size(self, tapes: usize) -> Self {
+        Self { instances: Cache::new(tapes), ..self }
     }
 
     /// Compiles with these options from now on.
@@ -68,11 +79,14 @@ impl<I, O: Structure<Tensor, With<Tensor> = O>> Jit<I, O> {
     /// inputs may be a reference.
     pub fn run(&self, inputs: impl Structure<Tensor, With<Tensor> = I>) -> Result<O> {
         let tensors = inputs.leaves();
-        let (function, outputs) = &*self.instance(&inputs, tensors.iter().map(Tensor::ty).collect())?;
-        Ok(refilled(outputs, function.tape()?.run(&Vec::from_iter(&tensors))?))
+        let entry = self.entry(&inputs, tensors.iter().map(Tensor::ty).collect());
+        let Instance { function, outputs } = entry.wait();
+        let results = function.as_ref().map_err(Clone::clone)?.tape()?.run(&Vec::from_iter(&tensors))?;
+        Ok(refilled(outputs.as_ref().expect("the closure has returned"), results))
     }
 
     /// Applies the function to traced or eager values, as [`Graph::call`] applies a graph. An error goes where an op's would.
+    #[must_use]
     #[track_caller]
     pub fn call<V: Value>(&self, inputs: impl Tree<V, Vars: Structure<V, With<Tensor> = I>>) -> O::With<V>
     where
@@ -80,31 +94,34 @@ impl<I, O: Structure<Tensor, With<Tensor> = O>> Jit<I, O> {
     {
         let inputs = inputs.into_vars();
         let values = inputs.leaves();
-        match self.instance(&inputs, values.iter().map(V::ty).collect()) {
-            Ok(instance) => refilled(&instance.1, V::call(&values, Callable::Function(&instance.0))),
-            Err(error) => tree::filled(&V::call(&values, Callable::Failed(&error))[0]),
+        let entry = self.entry(&inputs, values.iter().map(V::ty).collect());
+        let Instance { function, outputs } = entry.wait();
+        let results = V::call(&values, function.as_ref().map_or_else(Callable::Failed, Callable::Function));
+        match (function, outputs) {
+            (Ok(_), Some(outputs)) => refilled(outputs, results),
+            (Err(_), Some(outputs)) => outputs.map_leaves(|_| results[0].clone()),
+            (_, None) => tree::filled(&results[0]),
         }
     }
 
-    fn instance<L>(
-        &self,
-        inputs: &impl Structure<L, With<Tensor> = I>,
-        types: Vec<Type>,
-    ) -> Result<Instance<O>> {
-        let key = (Outline::of(inputs), types);
+    /// One that has been filled.
+    fn entry<L>(&self, inputs: &impl Structure<L, With<Tensor> = I>, types: Vec<Type>) -> Entry<O> {
+        let key =
+            Signature { outline: Outline::of(inputs), types, has_strong_zeros: starts_with_strong_zeros() };
         let entry = self.instances.entries().get_or_insert_ref(&key, Entry::default).clone();
-        let trace = || {
-            let (graph, outputs) = (self.source)(&blank(inputs), key.1)?;
-            Ok(Arc::new((Arc::new(Function::new(graph, None, self.options.clone())), outputs)))
-        };
-        entry.get_or_init(trace).clone()
+        entry.get_or_init(|| {
+            let (graph, outputs) = (self.source)(&blank(inputs), key.types);
+            let function = graph.map(|graph| Arc::new(Function::new(graph, None, self.options.clone())));
+            Instance { function, outputs }
+        });
+        entry
     }
 }
 
 impl<I, O> fmt::Debug for Jit<I, O> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let instances = self.instances.entries();
-        let signatures = Vec::from_iter(instances.iter().map(|((_, types), _)| types));
+        let signatures = Vec::from_iter(instances.iter().map(|(signature, _)| &signature.types));
         f.debug_struct("Jit").field("signatures", &signatures).finish_non_exhaustive()
     }
 }

@@ -87,7 +87,7 @@ pub use crate::array::{
 };
 pub use crate::check::{check_graph, check_op};
 pub use crate::compiled::{Compiled, Parameters, Typed, compile};
-pub use crate::eager::{Eager, no_grad, with_strong_zeros};
+pub use crate::eager::{Eager, no_grad};
 pub use crate::emit::{Interface, Source};
 pub use crate::error::{Error, Result};
 pub use crate::graph::Graph;
@@ -102,6 +102,7 @@ pub use crate::record::BackwardOptions;
 pub use crate::sparse::{SparseDerivative, Sparsity};
 pub use crate::structure::Structure;
 pub use crate::tape::{CompileOptions, Profile, StepProfile, Tape};
+pub use crate::trace::with_strong_zeros;
 pub use crate::trace::{
     Constant, GraphBuilder, Operand, Operands, Tangent, TraceInputs, Tree, Var, Vars, trace,
 };

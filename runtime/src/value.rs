@@ -153,6 +153,7 @@ pub trait Engine: Leaf {
 /// assert_eq!(grad(&x, |x| (&x * &x).sum()).tensor()?, [2.0, 4.0].into());
 /// # Ok::<(), primula::Error>(())
 /// ```
+#[must_use]
 #[track_caller]
 pub fn grad<V: Value, X: Tree<V> + Structure<Given>, Given: Value, O: Tree<V, Vars = V>>(
     x: X,
@@ -162,6 +163,7 @@ pub fn grad<V: Value, X: Tree<V> + Structure<Given>, Given: Value, O: Tree<V, Va
 }
 
 /// The closure's value, and its [`grad`].
+#[must_use]
 #[track_caller]
 pub fn value_and_grad<V: Value, X: Tree<V> + Structure<Given>, Given: Value, O: Tree<V, Vars = V>>(
     x: X,
@@ -180,17 +182,18 @@ pub fn value_and_grad<V: Value, X: Tree<V> + Structure<Given>, Given: Value, O: 
 /// assert_eq!([loss, is_positive, slope], [5.0.into(), [false, true].into(), [-2.0, 4.0].into()]);
 /// # Ok::<(), primula::Error>(())
 /// ```
+#[must_use]
 #[track_caller]
 pub fn value_and_grad_with_aux<
     V: Value,
     X: Tree<V> + Structure<Given>,
     Given: Value,
-    L: Tree<V, Vars = V>,
-    A: Tree<V>,
+    A: Vars<V>,
+    O: Tree<V, Vars = (V, A)>,
 >(
     x: X,
-    f: impl FnOnce(X::Vars) -> (L, A),
-) -> ((V, A::Vars), X::Vars) {
+    f: impl FnOnce(X::Vars) -> O,
+) -> ((V, A), X::Vars) {
     V::vjp("value_and_grad_with_aux", x.into_vars(), None, |x| f(x).__try_into_vars())
 }
 
@@ -204,6 +207,7 @@ pub fn value_and_grad_with_aux<
 /// assert_eq!(along.run(Tensor::scalar(3.0))?, (9.0.into(), 3.0.into()));
 /// # Ok::<(), primula::Error>(())
 /// ```
+#[must_use]
 #[track_caller]
 pub fn jvp<V: Value, X: Tree<V> + Structure<Given>, Given: Value, O: Tree<V>>(
     x: X,
@@ -221,6 +225,7 @@ pub fn jvp<V: Value, X: Tree<V> + Structure<Given>, Given: Value, O: Tree<V>>(
 /// assert_eq!(back.run(Tensor::scalar(3.0))?, (-4.0).into());
 /// # Ok::<(), primula::Error>(())
 /// ```
+#[must_use]
 #[track_caller]
 pub fn vjp<V: Value, X: Tree<V> + Structure<Given>, Given: Value, O: Tree<V>>(
     x: X,
@@ -235,6 +240,7 @@ impl Graph {
     ///
     /// In a trace its ops join the others, and fuse with them. Eagerly it runs compiled and records as one node, which
     /// holds what the derivative reads of its inputs, its outputs and its costly values, such as matrix products.
+    #[must_use]
     #[track_caller]
     pub fn call<V: Value>(&self, inputs: impl Tree<V>) -> Vec<V> {
         V::call(&inputs.into_vars().leaves(), Callable::Graph(self))

@@ -29,7 +29,7 @@ pub fn reduce_prod(x: Var, #[param] axes: Vec<usize>) -> Result<Var> {
         table = part(0, rows) * part(rows, 2 * rows);
     }
     let Some(mut product) = odd_rows.into_iter().reduce(mul) else {
-        return broadcast_in_dim(constant(x.dtype(), 1.0), result.shape(), []).try_into();
+        return Ok(Var::lift(broadcast_in_dim(constant(x.dtype(), 1.0), result.shape(), [])));
     };
     if let Some(total) = exponents.into_iter().reduce(add) {
         // Two finite factors reach every result, and leave a product of 0 as it is.

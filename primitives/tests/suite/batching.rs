@@ -16,7 +16,7 @@ fn inputs_are_mapped_along_any_axis_or_shared() {
     assert_eq!(one.vmap(0, &[Some(0), None]).unwrap().output_types(), [Type::f64([0]), Type::f64([0, 2])]);
 
     let outer = graph_at([&rows, &w], |[rows, w]| {
-        vmap(w, 0, |k| vmap((rows, k), &[Some(1), None], |(x, k)| k * sum(x)))
+        vmap(w, 0, |k| vmap((rows, k), [Some(1), None], |(x, k)| k * sum(x)))
     });
     assert_eq!(run_reals(&outer, &[&rows, &w]), [[5.0, 7.0, 9.0, 50.0, 70.0, 90.0]]);
 }
@@ -154,12 +154,12 @@ fn bad_batches_and_tangents_are_errors_that_name_the_cause() {
         assert_fails(trace([Type::f32([2, 3])], |[x]| function(x)), &[parts, &["batching.rs"]].concat());
     };
     fails(
-        |x| vmap((x, x), &[Some(0), Some(1)], |(a, _)| a),
+        |x| vmap((x, x), [Some(0), Some(1)], |(a, _)| a),
         &["vmap: the batch sizes differ", "has 2", "has 3"],
     );
     fails(|x| vmap(x, 2, |a| a), &["f32[2, 3], which has no axis 2"]);
-    fails(|x| vmap(x, &[None], |a| a), &["no input is mapped"]);
-    fails(|x| vmap(x, &[], |a| a), &["`axes` has length 0, for 1 input"]);
+    fails(|x| vmap(x, [None], |a| a), &["no input is mapped"]);
+    fails(|x| vmap(x, [], |a| a), &["`axes` has length 0, for 1 input"]);
     fails(|x| grad(x, |a| a), &["grad", "real scalar"]);
     fails(|x| grad(Var::lift(3), |n| sum(x) * n), &["i32[] has no derivative"]);
     fails(|x| jvp(x, 1.0, |a| a).1, &["jvp: tangent 0 must be f32[2, 3], not f32[]"]);

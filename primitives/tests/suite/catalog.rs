@@ -111,8 +111,8 @@ pub fn samples() -> Vec<Sample> {
         call: |inputs, _| Ok(concatenate(<[_; 2]>::from(mul_wide(inputs[0] * (1 << 29), inputs[1])), 0)),
     });
     let nullary = |op, call| Sample { op, shapes: Vec::new(), call };
-    samples.push(nullary(PrimitiveOpKind::Constant, |_, dtype| constant(dtype, 1.0).try_into()));
-    samples.push(nullary(PrimitiveOpKind::Iota, |_, dtype| iota(dtype, [2, 3], 1).try_into()));
+    samples.push(nullary(PrimitiveOpKind::Constant, |_, dtype| Ok(Var::lift(constant(dtype, 1.0)))));
+    samples.push(nullary(PrimitiveOpKind::Iota, |_, dtype| Ok(Var::lift(iota(dtype, [2, 3], 1)))));
     samples
 }
 

@@ -366,7 +366,7 @@ fn bad_control_flow_is_an_error_that_names_the_cause() {
     fails(
         |x, _| {
             let mut leaked = x;
-            checkpoint(|| leaked = sin(x));
+            () = checkpoint(|| leaked = sin(x));
             leaked + 1
         },
         &["belongs to another trace"],

@@ -107,6 +107,19 @@ fn strong_zeros_in_a_trace_reach_the_derivatives_within_and_around_them_and_no_o
     Ok(())
 }
 
+#[test]
+fn strong_zeros_reach_what_their_closure_compiles_and_no_later_run() -> Result<()> {
+    let guarded = |x: Var| x.gt(0).select(x.sqrt(), 3 * x);
+    let (x, jitted) = (Tensor::scalar(-4.0), jit(move |x: Var| grad(x, guarded)));
+    let slopes = || -> Result<_> {
+        let whole = trace([x.ty()], |[x]| guarded(x))?.grad(&[0])?.interpret(&[&x])?.remove(0);
+        Ok([whole, compile(&x, |x| grad(x, guarded))?.run(&x)?, jitted.run(&x)?]
+            .map(|slope| slope.to_string()))
+    };
+    assert_eq!([slopes()?, with_strong_zeros(slopes)?, slopes()?], [["nan"; 3], ["3.0"; 3], ["nan"; 3]]);
+    Ok(())
+}
+
 #[primitive]
 fn strong_root(x: Var) -> Var {
     check!(skip);

@@ -243,11 +243,11 @@ fn a_value_kept_from_inside_a_derivative_is_an_ordinary_one_afterwards() {
     let (mut average, k) = (scalar(0.0), Eager::leaf(Tensor::scalar(3.0)));
     for _ in 0..5_000 {
         let (mut loss, mut square) = (scalar(0.0), scalar(0.0));
-        grad(scalar(2.0), |w| {
+        _ = grad(scalar(2.0), |w| {
             loss = &w * &w;
             loss.clone()
         });
-        jvp(scalar(2.0), scalar(1.0), |w| {
+        _ = jvp(scalar(2.0), scalar(1.0), |w| {
             square = &w * &w;
             w
         });

@@ -22,7 +22,7 @@ fn counted() -> (Jit<Tensor, Tensor>, Arc<AtomicUsize>) {
 #[test]
 fn the_least_recently_used_tape_makes_room() {
     let (total, traces) = counted();
-    let total = total.with_capacity(2);
+    let total = total.with_cache_size(2);
     let counts = [1, 2, 1, 3, 1, 2].map(|n| {
         assert_eq!(total.run(vector(&vec![1.0; n])).unwrap(), Tensor::scalar(n as f64));
         traces.load(SeqCst)
@@ -63,4 +63,12 @@ fn the_lengths_of_lists_are_part_of_a_signature() {
     assert_eq!(scaled.run(numbers.split_at(2)).unwrap(), [10.0.into(), 15.0.into()]);
     let slope = compile(&numbers[0], |x| grad(x, |x| scaled.call((vec![x], vec![x, x]))[0])).unwrap();
     assert_eq!(slope.run(&numbers[0]).unwrap(), 8.0.into());
+}
+
+#[test]
+fn a_failed_call_has_the_structure_that_the_closure_gave() {
+    let rows = jit(|x: Var| Vec::from_iter((0..3).map(|row| x.at(row))));
+    let results = rows.call(Eager::from(vector(&[1.0, 2.0])));
+    assert_eq!(results.len(), 3);
+    results.iter().for_each(|row| assert_fails(row.tensor(), &["2 is out of range"]));
 }

@@ -172,7 +172,7 @@ fn control_flow_agrees_with_its_unrolled_form_under_any_transforms() {
         let flow = Flow::random(rng.random_range(1..3), rng);
         let mut both = [false, true].map(|is_unrolled| {
             let whole = trace(graph.input_types(), |inputs| {
-                let fixed = broadcast_in_dim(0.5, inputs[0].shape(), []).try_into()?;
+                let fixed = Var::lift(broadcast_in_dim(0.5, inputs[0].shape(), []));
                 Ok(flow.trace(graph, ([inputs[0], fixed], [inputs[1], inputs[2]]), is_unrolled))
             });
             whole.unwrap()

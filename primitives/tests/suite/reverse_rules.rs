@@ -80,7 +80,7 @@ fn a_backward_kernel_gives_reverse_mode_and_a_clear_error_beyond() {
     let batched = linear.vmap(2, &[None, Some(0)]).unwrap();
     for graph in [&linear, &batched, &batched.vmap(3, &[None, Some(0)]).unwrap()] {
         assert_fails(graph.compile(), &["cube_backward", "unsupported"]);
-        assert_fails(graph.to_rust(&primula::Interface::new("linear")), &["cube_backward", "unsupported"]);
+        assert_fails(graph.to_rust(primula::Interface::new("linear")), &["cube_backward", "unsupported"]);
     }
     let (x, ct) = (Tensor::scalar(2.0), Tensor::scalar(0.5));
     assert_eq!(run_reals(&linear.linear_transpose(&[1]).unwrap(), &[&x, &ct]), [[6.0]]);

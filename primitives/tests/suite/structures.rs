@@ -305,3 +305,49 @@ fn an_error_beside_a_loss_is_kept_and_failed_results_keep_their_structure() {
     let ((_, parts), _) = value_and_grad_with_aux(&x, |x| (x.at(5), vec![x.at(0), x.at(1)]));
     assert_fails(parts[1].tensor(), &["5 is out of range"]);
 }
+
+#[test]
+fn keys_that_print_alike_are_told_apart() -> Result<()> {
+    #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
+    struct Secret(i32);
+
+    impl std::fmt::Debug for Secret {
+        fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            f.write_str("Secret")
+        }
+    }
+
+    let weighted = jit(|map: BTreeMap<Secret, Var>| map.iter().map(|(key, x)| key.0 * x).sum::<Var>());
+    for key in [2, 3] {
+        assert_eq!(
+            weighted.run(BTreeMap::from([(Secret(key), Tensor::scalar(1.0))]))?,
+            f64::from(key).into()
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn a_setting_that_holds_a_nan_is_the_same_as_itself() -> Result<()> {
+    let value = |power: Power<Var>| power.base.powi(power.exponent);
+    let unset = |exponent| Power { base: Tensor::scalar(2.0), exponent, scale: f64::NAN };
+    let compiled = compile(unset(3), value)?;
+    assert_eq!(compiled.run(unset(3))?, 8.0.into());
+    assert_fails(compiled.run(Power { scale: 1.0, ..unset(3) }), &["expected `scale` = NaN"]);
+    let jitted = jit(value).with_cache_size(1);
+    assert_eq!([3, 2, 3].map(|n| jitted.run(unset(n)).unwrap()), [8.0, 4.0, 8.0].map(Tensor::scalar));
+    Ok(())
+}
+
+#[test]
+fn the_closure_of_a_loss_with_other_results_may_fail() {
+    let x = Eager::from(Tensor::scalar(3.0));
+    let checked = |limit: f64| {
+        value_and_grad_with_aux(&x, |x| {
+            ensure!(x.item::<f64>()? < limit, "too large");
+            Ok((&x * &x, x))
+        })
+    };
+    assert_eq!(checked(4.0).1.tensor().unwrap(), 6.0.into());
+    assert_fails(checked(2.0).1.tensor(), &["too large"]);
+}

@@ -121,6 +121,12 @@ fn a_chain_of_twenty_thousand_ops_needs_no_deep_stack() {
     assert_relative_eq!(slope, 1.0001_f64.powi(10_000), max_relative = 1e-11);
 }
 
+#[primitive]
+fn widened(x: Var) -> Var {
+    check!(skip);
+    convert(x, DType::F64)
+}
+
 #[test]
 fn a_value_whose_type_comes_from_literals_does_not_widen_what_it_meets() {
     let graph = trace([Type::f32([2]), Type::bool([2])], |[x, mask]| {
@@ -129,11 +135,19 @@ fn a_value_whose_type_comes_from_literals_does_not_widen_what_it_meets() {
             x * (mask * 0.5),
             x * clamp(0.5, 0, 1),
             x * (0.5 * iota(DType::I32, [2], 0)),
+            x * (mask * 0.5).reshape([2, 1]).t().at(0),
+            x * (mask * 0.5).sum() * (mask * 0.5).mean(),
+            x * take(mask * 0.5, iota(DType::I32, [2], 0), 0).softmax(0),
+            x * broadcast_in_dim(0.5, [2], []),
         ];
-        (weak, x * convert(mask * 0.5, DType::F64), x * constant(DType::F64, 0.5))
+        let wide = convert(mask * 0.5, DType::F64);
+        (weak, [x * wide, x * wide.mean(), x * constant(DType::F64, 0.5), x * widened(mask * 2)])
     });
     let dtypes = Vec::from_iter(graph.unwrap().output_types().iter().map(Type::dtype));
-    assert_eq!(dtypes, [[DType::F32; 4].as_slice(), &[DType::F64; 2]].concat());
+    assert_eq!(dtypes, [[DType::F32; 8].as_slice(), &[DType::F64; 4]].concat());
+
+    let (x, mask) = (Eager::from(Tensor::scalar(3_f32)), Eager::from(Tensor::from([true, false])));
+    assert_eq!((x * mask.select(1.0, 0.0).mean()).tensor().unwrap(), Tensor::scalar(1.5_f32));
 }
 
 #[test]

@@ -64,7 +64,7 @@ impl Tensor {
         mut element: impl FnMut(&[usize]) -> T,
     ) -> Result<Self> {
         let shape = shape.into();
-        let (mut tensor, mut position) = (Self::zeros(&Type::new(T::DTYPE, &shape))?, vec![0; shape.rank()]);
+        let (mut tensor, mut position) = (Self::zeros(Type::new(T::DTYPE, &shape))?, vec![0; shape.rank()]);
         for slot in tensor.as_mut_slice()? {
             *slot = element(&position);
             for (index, extent) in position.iter_mut().zip(shape.iter()).rev() {

@@ -9,11 +9,12 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use smallvec::SmallVec;
 
-use super::scope::{Level, Scope, Tier};
+use super::scope::{Level, Tier, floor};
 use crate::array::{Tensor, Type};
 use crate::error::Result;
 use crate::primitive::Roles;
 use crate::record::{self, Executor, Flags, Function, Results, signatures};
+use crate::trace::are_zeros_strong;
 
 pub(super) type Link = record::Link<Array, Slot>;
 
@@ -118,7 +119,8 @@ impl Mark {
 /// Runs functions on tapes, and through every layer.
 pub(super) struct Processor {
     pub roles: &'static Roles,
-    pub scope: Scope,
+    floor: Level,
+    has_strong_zeros: bool,
     /// What to blame in a later backward pass.
     pub location: Option<&'static Location<'static>>,
 }
@@ -126,7 +128,7 @@ pub(super) struct Processor {
 impl Processor {
     #[inline]
     pub fn new(roles: &'static Roles, location: Option<&'static Location<'static>>) -> Self {
-        Self { roles, scope: Scope::current(), location }
+        Self { roles, floor: floor(), has_strong_zeros: are_zeros_strong(), location }
     }
 
     /// Runs a function that the user has named.
@@ -138,7 +140,7 @@ impl Processor {
         result: &mut dyn FnMut(Array),
     ) -> Result<()> {
         self.run(
-            if self.scope.has_strong_zeros { function.with_strong_zeros() } else { function },
+            if self.has_strong_zeros { function.with_strong_zeros() } else { function },
             operands,
             result,
         )
@@ -190,7 +192,7 @@ impl Executor for Processor {
 
     fn run(&mut self, function: &Function, operands: &[&Array], result: &mut dyn FnMut(Array)) -> Result<()> {
         let highest = operands.iter().filter_map(|operand| operand.tier()).max_by_key(|tier| tier.level);
-        let Some(tier) = highest.filter(|tier| tier.level >= self.scope.floor) else {
+        let Some(tier) = highest.filter(|tier| tier.level >= self.floor) else {
             let mut tensors = SmallVec::<[_; 4]>::new();
             operands.iter().for_each(|operand| tensors.push(operand.tensor()));
             return function.tape()?.run_each(&tensors, |tensor| result(Array::Plain(tensor)));

@@ -16,7 +16,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use self::array::{Array, Link, Mark, Processor, Slot};
 use self::handle::{Handle, State};
 use self::scope::Tier;
-pub use self::scope::{no_grad, with_strong_zeros};
+pub use self::scope::no_grad;
 use crate::array::{AnyScalar, DType, Shape, Tensor, Type};
 use crate::error::Result;
 use crate::primitive::OpSet;

@@ -1,12 +1,10 @@
-//! The settings of eager mode on this thread.
+//! Which derivatives see the eager ops of this thread.
 
 use std::cell::Cell;
-use std::panic::Location;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-use crate::error::Error;
-use crate::trace::{deferring, set_strong_scope, strengthen_zeros};
+use crate::trace::refuse;
 
 /// Tells derivatives apart. That of `backward` is 0, and a closure's is above that of every one around it.
 pub(super) type Level = u64;
@@ -48,36 +46,14 @@ impl Drop for OpenTier {
     }
 }
 
-#[derive(Clone, Copy)]
-pub(super) struct Scope {
-    /// The derivatives below this level see no op.
-    pub floor: Level,
-    pub has_strong_zeros: bool,
-}
-
 thread_local! {
-    static SCOPE: Cell<Scope> = const { Cell::new(Scope { floor: 0, has_strong_zeros: false }) };
+    static FLOOR: Cell<Level> = const { Cell::new(0) };
 }
 
-impl Scope {
-    #[inline]
-    pub fn current() -> Self {
-        SCOPE.get()
-    }
-
-    fn run<T>(self, body: impl FnOnce() -> T) -> T {
-        /// Also when `body` unwinds.
-        struct Restore(Scope);
-
-        impl Drop for Restore {
-            fn drop(&mut self) {
-                SCOPE.set(self.0);
-            }
-        }
-
-        let _restore = Restore(SCOPE.replace(self));
-        body()
-    }
+/// The derivatives below this level see no op of this thread.
+#[inline]
+pub(super) fn floor() -> Level {
+    FLOOR.get()
 }
 
 /// Runs a closure in which the eager ops of this thread record nothing.
@@ -93,37 +69,7 @@ impl Scope {
 /// ```
 #[track_caller]
 pub fn no_grad<T>(body: impl FnOnce() -> T) -> T {
-    refuse_in_a_trace("`no_grad` is for eager ops, and a trace would ignore it; use `stop_gradient`");
-    Scope { floor: new_level(), ..Scope::current() }.run(body)
-}
-
-/// Runs a closure whose ops have the derivatives of [`Graph::with_strong_zeros`](crate::Graph::with_strong_zeros).
-///
-/// Eagerly, that also holds in a later backward pass. In a trace, it holds for each derivative within the closure, and for
-/// the whole of any that is taken around it.
-///
-/// ```
-/// # use primula::{prelude::*, with_strong_zeros};
-/// let slope = compile(Type::f64([]), |x| with_strong_zeros(|| grad(x, |x| x.gt(0).select(x.sqrt(), 0))))?;
-/// assert_eq!(slope.run(Tensor::scalar(-1.0))?, 0.0.into());
-/// # Ok::<(), primula::Error>(())
-/// ```
-#[track_caller]
-pub fn with_strong_zeros<T>(body: impl FnOnce() -> T) -> T {
-    let before = set_strong_scope(true);
-    match before {
-        Some(_) => strengthen_zeros(),
-        None => refuse_in_a_trace(
-            "an op's body or rule would ignore `with_strong_zeros`; put it around the op's call",
-        ),
-    }
-    let result = Scope { has_strong_zeros: true, ..Scope::current() }.run(body);
-    before.map(set_strong_scope);
-    result
-}
-
-#[track_caller]
-fn refuse_in_a_trace(message: &str) {
-    let caller = Location::caller();
-    deferring::<()>(|| Err(Error::new(message).at(caller)));
+    refuse("`no_grad` is for eager ops, and a trace would ignore it; use `stop_gradient`");
+    let _restore = scopeguard::guard(FLOOR.replace(new_level()), |before| FLOOR.set(before));
+    body()
 }

@@ -21,6 +21,7 @@ const DEEPEST: usize = 48;
 /// assert_eq!(root.run(Tensor::scalar(-4.0))?, 0.0.into());
 /// # Ok::<(), primula::Error>(())
 /// ```
+#[must_use]
 #[track_caller]
 pub fn cond<T: Tree, F: Tree<Vars = T::Vars>>(
     predicate: impl Tree<Vars = Var>,
@@ -81,6 +82,7 @@ fn meet<O: Vars>([first, second]: &[Closure<O>; 2]) -> Result<(O, Vec<Type>)> {
 /// assert_eq!(running.run(Tensor::from([2, 3, 4]))?, (24.into(), [1, 2, 6].into()));
 /// # Ok::<(), primula::Error>(())
 /// ```
+#[must_use]
 #[track_caller]
 pub fn scan<C: Tree, X: Tree, Y: Vars, R: Tree<Vars = (C::Vars, Y)>>(
     init: C,
@@ -126,6 +128,7 @@ fn common_length(types: &[Type]) -> Result<usize> {
 /// assert_eq!(gcd.run([Tensor::scalar(12), Tensor::scalar(18)])?, 6.into());
 /// # Ok::<(), primula::Error>(())
 /// ```
+#[must_use]
 #[track_caller]
 pub fn while_loop<C: Tree, P: Tree<Vars = Var>, R: Tree<Vars = C::Vars>>(
     init: C,
@@ -139,6 +142,7 @@ pub fn while_loop<C: Tree, P: Tree<Vars = Var>, R: Tree<Vars = C::Vars>>(
 ///
 /// Reaching the bound is no error: test the result if it matters. Reverse mode takes time and memory for
 /// `bound` steps.
+#[must_use]
 #[track_caller]
 pub fn bounded_while_loop<C: Tree, P: Tree<Vars = Var>, R: Tree<Vars = C::Vars>>(
     bound: usize,
@@ -183,6 +187,7 @@ fn repeat<C: Vars, P: Tree<Vars = Var>, R: Tree<Vars = C>>(
 /// assert_eq!(slope.run(Tensor::scalar(2.0))?, 12.0.into());
 /// # Ok::<(), primula::Error>(())
 /// ```
+#[must_use]
 #[track_caller]
 pub fn checkpoint<O: Tree>(body: impl FnOnce() -> O) -> O::Vars {
     attempt("checkpoint", tree::failed, || {

@@ -7,21 +7,24 @@ use crate::structure::Structure;
 use crate::trace::{Tree, Var, move_axis, tree};
 
 /// The Jacobian of a closure at one array, as [`Graph::jacfwd`] gives it.
+#[must_use]
 #[track_caller]
-pub fn jacfwd<O: Tree<Vars = Var>>(x: Var, f: impl FnOnce(Var) -> O) -> Var {
-    matrix(Graph::jacfwd, x, f)
+pub fn jacfwd<O: Tree<Vars = Var>>(x: impl Tree<Vars = Var>, f: impl FnOnce(Var) -> O) -> Var {
+    matrix(Graph::jacfwd, x.into_vars(), f)
 }
 
 /// The Jacobian of a closure at one array, as [`Graph::jacrev`] gives it.
+#[must_use]
 #[track_caller]
-pub fn jacrev<O: Tree<Vars = Var>>(x: Var, f: impl FnOnce(Var) -> O) -> Var {
-    matrix(Graph::jacrev, x, f)
+pub fn jacrev<O: Tree<Vars = Var>>(x: impl Tree<Vars = Var>, f: impl FnOnce(Var) -> O) -> Var {
+    matrix(Graph::jacrev, x.into_vars(), f)
 }
 
 /// The Hessian of a closure at one array, as [`Graph::hessian`] gives it.
+#[must_use]
 #[track_caller]
-pub fn hessian<O: Tree<Vars = Var>>(x: Var, f: impl FnOnce(Var) -> O) -> Var {
-    matrix(Graph::hessian, x, f)
+pub fn hessian<O: Tree<Vars = Var>>(x: impl Tree<Vars = Var>, f: impl FnOnce(Var) -> O) -> Var {
+    matrix(Graph::hessian, x.into_vars(), f)
 }
 
 #[track_caller]
@@ -52,10 +55,19 @@ impl EachLeaf for usize {
     }
 }
 
-impl<T: AsRef<[Option<usize>]> + ?Sized> EachLeaf for &T {
-    fn for_leaves(self, _: usize) -> Vec<Option<usize>> {
-        self.as_ref().to_vec()
-    }
+macro_rules! lists {
+    ($([$($generics:tt)*] $List:ty),*) => {$(
+        impl<$($generics)*> EachLeaf for $List {
+            fn for_leaves(self, _: usize) -> Vec<Option<usize>> {
+                self[..].to_vec()
+            }
+        }
+    )*};
+}
+
+lists! {
+    [] &[Option<usize>], [] Vec<Option<usize>>, [] &Vec<Option<usize>>,
+    [const N: usize] [Option<usize>; N], [const N: usize] &[Option<usize>; N]
 }
 
 /// Applies a closure to each example of a batch, with no loop, and stacks its results along a new first axis.
@@ -70,6 +82,7 @@ impl<T: AsRef<[Option<usize>]> + ?Sized> EachLeaf for &T {
 /// assert_eq!(products.run(&columns)?, [3, 8].into());
 /// # Ok::<(), primula::Error>(())
 /// ```
+#[must_use]
 #[track_caller]
 pub fn vmap<X: Tree, O: Tree>(inputs: X, axes: impl BatchAxes, f: impl FnOnce(X::Vars) -> O) -> O::Vars {
     let like = inputs.into_vars();

@@ -19,7 +19,7 @@ pub(crate) struct Signature {
     pub type_args: SmallVec<[DType; 2]>,
     /// The type that each operand is converted to.
     pub operands: SmallVec<[DType; 4]>,
-    /// Whether literals alone set the types of an elementwise op's results.
+    /// Whether literals alone set the types of the results.
     pub is_weak: bool,
 }
 
@@ -38,8 +38,10 @@ impl Signature {
 
         let mut type_args = SmallVec::<[DType; 2]>::new();
         let is_generic = |slot: &Slot| !matches!(slot.ty, SlotType::Fixed(_));
-        let mut is_weak =
-            rule.is_elementwise() && rule.0.selector.is_none() && rule.0.outputs.iter().all(is_generic);
+        let data = || slots().filter(|(slot, _)| slot.ty != SlotType::Index).map(|(_, given)| given);
+        let mut is_weak = rule.0.selector.is_none()
+            && rule.0.outputs.iter().all(is_generic)
+            && (rule.is_elementwise() || matches!(meet(data()), Some(Given::Literal(_))));
         for (param, allowed) in rule.0.type_params.iter().enumerate() {
             let constraints = slots().filter_map(|(slot, given)| match (slot.ty, given) {
                 (SlotType::Param(p), _) if p == param => Some(given),
@@ -66,10 +68,9 @@ impl Signature {
             }
             let Some(wanted) = slot.dtype(&type_args) else {
                 // A composite's literal takes the type in which all the operands would meet.
-                let data = slots().filter(|(slot, _)| slot.ty != SlotType::Index).map(|(_, given)| given);
                 return Ok(match operand {
                     Given::Typed(dtype) => dtype,
-                    Given::Literal(_) => meet(data).unwrap_or(operand).dtype(),
+                    Given::Literal(_) => meet(data()).unwrap_or(operand).dtype(),
                 });
             };
             let fits = match operand {

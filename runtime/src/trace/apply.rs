@@ -49,7 +49,7 @@ pub(crate) struct Applied {
     pub values: Values,
     /// Whether the op was linear in operands that were all symbolic zeros.
     pub is_zero: bool,
-    /// Whether literals alone set the type of an elementwise op.
+    /// Whether literals alone set the types of the results.
     pub is_weak: bool,
 }
 
@@ -124,6 +124,10 @@ fn apply_op(op: &Op, args: &[Arg]) -> Result<Applied> {
         }
     };
     let operands = operands.values;
+    // A composite chooses the types of its results, and one that no operand has is its own.
+    let is_inherited =
+        |ty: &Type| with_builder(|b| operands.iter().any(|&v| b.nodes.ty(v).dtype() == ty.dtype()));
+    let is_weak = is_weak && (op.rule().is_elementwise() || def.results.iter().all(is_inherited));
 
     let mut tangents = args.iter().filter_map(Arg::tangent).peekable();
     if tangents.peek().is_some() {

@@ -1,13 +1,15 @@
 //! The graphs under construction on this thread. Ops go to the innermost.
 
 use std::cell::RefCell;
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::panic::{AssertUnwindSafe, Location, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use rustc_hash::FxHashMap;
 
 use super::Var;
 use super::constant::Joined;
+use super::strong_zeros::are_zeros_strong;
+use super::var::STALE;
 use crate::array::Type;
 use crate::error::{Error, Result, guard};
 use crate::graph::{Builder, Graph, ValueId};
@@ -24,17 +26,8 @@ struct Frame {
     error: Option<Error>,
     /// Present if it may use the values of the frame around it.
     captures: Option<Captures>,
-    /// Present in a user's trace. The graph of an op's body or rule is shared by all its callers.
-    zeros: Option<Zeros>,
-}
-
-/// How `with_strong_zeros` bears on a frame.
-#[derive(Clone, Copy, Default)]
-struct Zeros {
-    /// Whether its closure is running.
-    is_in_scope: bool,
-    /// Whether it has run, here or in a frame within.
-    are_strong: bool,
+    /// Whether it has strong zeros. Only a user's trace has a choice, since all its callers share the graph of an op's body or rule.
+    strong_zeros: Option<bool>,
 }
 
 /// Whose code a frame records.
@@ -109,15 +102,13 @@ impl Open {
             "traces and composites are nested more than {DEEPEST} deep"
         );
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
-        let zeros = match author {
+        let strong_zeros = match author {
             Author::Engine => None,
-            Author::User => Some(Zeros::default()),
-            Author::Same => {
-                with_frame(|outer| outer.zeros.map(|zeros| Zeros { are_strong: zeros.is_in_scope, ..zeros }))
-            }
+            Author::User => Some(starts_with_strong_zeros()),
+            Author::Same => with_frame(|outer| outer.strong_zeros).map(|_| starts_with_strong_zeros()),
         };
         let (builder, captures) = (Builder::new(roles), (author == Author::Same).then(Captures::default));
-        let frame = Frame { id, builder, constants: Joined::default(), error: None, captures, zeros };
+        let frame = Frame { id, builder, constants: Joined::default(), error: None, captures, strong_zeros };
         FRAMES.with_borrow_mut(|frames| frames.push(frame));
         Ok(Self(id))
     }
@@ -145,7 +136,7 @@ impl Open {
     pub fn finish(self, outputs: &[ValueId]) -> (Graph, Vec<ValueId>) {
         let frame = FRAMES.with_borrow_mut(Vec::pop).expect("its frame is open");
         std::mem::forget(self);
-        let strong_zeros = frame.zeros.is_some_and(|zeros| zeros.are_strong);
+        let strong_zeros = frame.strong_zeros == Some(true);
         (Graph { strong_zeros, ..frame.builder.finish(outputs) }, frame.captures.unwrap_or_default().outer)
     }
 }
@@ -222,17 +213,26 @@ pub(crate) fn strengthen_zeros() {
         let root = frames.iter().rposition(|frame| frame.captures.is_none()).unwrap_or(0);
         frames[root..]
             .iter_mut()
-            .flat_map(|frame| &mut frame.zeros)
-            .for_each(|zeros| zeros.are_strong = true);
+            .flat_map(|frame| &mut frame.strong_zeros)
+            .for_each(|are_strong| *are_strong = true);
     });
 }
 
-/// Says whether the closures that are traced from now on have strong zeros, and gives what held before. That is `None`
-/// if the innermost frame is not a user's.
-pub(crate) fn set_strong_scope(is_in_scope: bool) -> Option<bool> {
-    FRAMES.with_borrow_mut(|frames| {
-        Some(std::mem::replace(&mut frames.last_mut()?.zeros.as_mut()?.is_in_scope, is_in_scope))
-    })
+/// Whether an op's body or rule is being traced, in the innermost frame or around it.
+pub(super) fn is_in_an_op() -> bool {
+    FRAMES.with_borrow(|frames| frames.iter().any(|frame| frame.strong_zeros.is_none()))
+}
+
+/// Whether a user's closure that is traced now has strong zeros.
+pub(crate) fn starts_with_strong_zeros() -> bool {
+    are_zeros_strong() && !is_in_an_op()
+}
+
+/// Fails the innermost trace, if there is one.
+#[track_caller]
+pub(crate) fn refuse(message: &str) {
+    let caller = Location::caller();
+    deferring::<()>(|| Err(Error::new(message).at(caller)));
 }
 
 impl Var {
@@ -252,8 +252,7 @@ impl Var {
                 inner[0].capture(&outer.last()?.builder, value)
             })
         });
-        captured
-            .ok_or_else(|| Error::new("this `Var` belongs to another trace; pass the value in as an input"))
+        captured.ok_or_else(|| Error::new(STALE))
     }
 
     /// The type, as long as the value's trace is open.

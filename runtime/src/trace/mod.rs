@@ -18,6 +18,7 @@ mod operand_list;
 mod rejected;
 mod rule_args;
 mod stepwise;
+mod strong_zeros;
 mod tangent;
 pub(crate) mod tree;
 mod var;
@@ -34,7 +35,8 @@ pub(crate) use emit::{
     type_of, zeros,
 };
 pub(crate) use frame::{
-    build, build_nested, deferring, run_block, run_closure, set_strong_scope, strengthen_zeros, with_builder,
+    build, build_nested, deferring, refuse, run_block, run_closure, starts_with_strong_zeros,
+    strengthen_zeros, with_builder,
 };
 pub use inputs::TraceInputs;
 pub use operand::{Accepts, Fixed, Join, Linear, Mode, OneLinear, Operand, Operands, Role, Sole, call};
@@ -45,6 +47,8 @@ pub use rule_args::{
     Unreadable,
 };
 pub use stepwise::GraphBuilder;
+pub(crate) use strong_zeros::are_zeros_strong;
+pub use strong_zeros::with_strong_zeros;
 pub use tangent::Tangent;
 pub use tree::{Leaf, Tree, Vars};
 pub use var::Var;

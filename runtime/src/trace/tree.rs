@@ -166,14 +166,3 @@ impl From<f64> for Var {
         literal.into_vars()
     }
 }
-
-impl TryFrom<Constant> for Var {
-    type Error = Error;
-
-    /// Joins the current trace, for code that needs a `Var` itself and not any operand.
-    fn try_from(constant: Constant) -> Result<Self> {
-        constant.check()?;
-        let joined = frame::deferring(|| join(&Arg::Constant(constant)));
-        joined.ok_or_else(|| Error::new("a constant can become a `Var` only inside a trace"))
-    }
-}

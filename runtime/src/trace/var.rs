@@ -5,9 +5,11 @@ use std::marker::PhantomData;
 
 use super::frame;
 use crate::array::Type;
-use crate::error::Error;
 use crate::graph::ValueId;
 use crate::ids::Id;
+
+pub(super) const STALE: &str =
+    "this `Var` belongs to another trace; pass it in as an input, or return it from the closure that made it";
 
 /// A value inside a trace. It has a type but no data, and each op on it adds a node to the graph.
 ///
@@ -76,11 +78,11 @@ impl Var {
     /// and fails the current trace.
     #[track_caller]
     pub fn ty(&self) -> Type {
-        let caller = std::panic::Location::caller();
-        self.known_type().unwrap_or_else(|| {
-            frame::deferring::<()>(|| Err(Error::new("this `Var` belongs to another trace").at(caller)));
-            Type::f64([])
-        })
+        let Some(ty) = self.known_type() else {
+            frame::refuse(STALE);
+            return Type::f64([]);
+        };
+        ty
     }
 
     metadata!();

@@ -15,7 +15,7 @@ pub fn residual<'a>(equations: &'a [Equation], mut names: HashMap<&'a str, Var>)
     let Some((model, constants)) = equations.split_last() else { bail!("there is no model") };
     // The error term is what the residual measures.
     for (name, value) in [("pi", PI), ("e", 0.0)] {
-        names.entry(name).or_insert(number(value)?);
+        names.entry(name).or_insert(number(value));
     }
     for Equation { line, left, right } in constants {
         let value = evaluate(*line, right, &names)?;
@@ -32,8 +32,8 @@ fn evaluate(line: usize, text: &str, names: &HashMap<&str, Var>) -> Result<Var> 
     value.or_else(|error| bail!("line {line}: {error}"))
 }
 
-fn number(value: f64) -> Result<Var> {
-    constant(DType::F64, value).try_into()
+fn number(value: f64) -> Var {
+    Var::lift(constant(DType::F64, value))
 }
 
 struct Parser<'a> {
@@ -121,7 +121,7 @@ impl<'a> Parser<'a> {
             len => self.take(len),
         };
         if is_number {
-            return number(word.parse().or_else(|_| bail!("`{word}` is not a number"))?);
+            return word.parse().map(number).or_else(|_| bail!("`{word}` is not a number"));
         }
         Ok(match (word, self.bracketed()?) {
             ("exp", Some(x)) => exp(x),
