@@ -38,10 +38,7 @@ impl Signature {
 
         let mut type_args = SmallVec::<[DType; 2]>::new();
         let is_generic = |slot: &Slot| !matches!(slot.ty, SlotType::Fixed(_));
-        let data = || slots().filter(|(slot, _)| slot.ty != SlotType::Index).map(|(_, given)| given);
-        let mut is_weak = rule.0.selector.is_none()
-            && rule.0.outputs.iter().all(is_generic)
-            && (rule.is_elementwise() || matches!(meet(data()), Some(Given::Literal(_))));
+        let mut is_set_by_literals = true;
         for (param, allowed) in rule.0.type_params.iter().enumerate() {
             let constraints = slots().filter_map(|(slot, given)| match (slot.ty, given) {
                 (SlotType::Param(p), _) if p == param => Some(given),
@@ -56,9 +53,23 @@ impl Signature {
                 None => rule.0.selector.map_or(DType::F64, |selector| selector(op)),
             };
             ensure!(allowed.contains(&dtype), "it is not defined on {dtype}, only on {}", list(*allowed));
-            is_weak &= constraints.into_iter().all(|given| !matches!(given, Given::Typed(own) if own.is_differentiable() || own.kind() == dtype.kind()));
+            is_set_by_literals &= constraints.into_iter().all(|given| !matches!(given, Given::Typed(own) if own.is_differentiable() || own.kind() == dtype.kind()));
             type_args.push(dtype);
         }
+
+        // An array op's indices have a type of their own, which does not count.
+        let sets_results = |slot: &Slot| {
+            let is_shared = |param| rule.0.outputs.iter().any(|output| output.param() == Some(param));
+            slot.ty == SlotType::Any || slot.param().is_some_and(is_shared)
+        };
+        let sources = || slots().filter(|(slot, _)| sets_results(slot)).map(|(_, given)| given);
+        let is_weak = rule.0.selector.is_none()
+            && rule.0.outputs.iter().all(is_generic)
+            && if rule.is_elementwise() {
+                is_set_by_literals
+            } else {
+                matches!(meet(sources()), Some(Given::Literal(_)))
+            };
 
         let operands = slots().map(|(slot, operand)| {
             if slot.ty == SlotType::Index {
@@ -68,9 +79,10 @@ impl Signature {
             }
             let Some(wanted) = slot.dtype(&type_args) else {
                 // A composite's literal takes the type in which all the operands would meet.
+                let data = slots().filter(|(slot, _)| slot.ty != SlotType::Index).map(|(_, given)| given);
                 return Ok(match operand {
                     Given::Typed(dtype) => dtype,
-                    Given::Literal(_) => meet(data()).unwrap_or(operand).dtype(),
+                    Given::Literal(_) => meet(data).unwrap_or(operand).dtype(),
                 });
             };
             let fits = match operand {
@@ -101,6 +113,14 @@ impl Given {
 }
 
 impl Slot {
+    /// The type parameter that sets its element type.
+    fn param(&self) -> Option<usize> {
+        match self.ty {
+            SlotType::Param(param) | SlotType::RealOf(param) | SlotType::ComplexOf(param) => Some(param),
+            SlotType::Fixed(_) | SlotType::Any | SlotType::Index => None,
+        }
+    }
+
     /// The element type of this slot, unless it is a composite's.
     pub(crate) fn dtype(&self, type_args: &[DType]) -> Option<DType> {
         match self.ty {
