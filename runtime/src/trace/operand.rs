@@ -151,6 +151,8 @@ pub(super) use nested;
 
 /// One input of an op: a value, a tangent, a [`Constant`], a [`Tensor`], a literal, or a reference
 /// to one of those.
+///
+/// Only Primula implements this trait.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not an operand of an op",
     note = "an op takes a `Var`, an `Eager`, a `Tensor`, or a literal of type `f64`, `i32`, `bool` or `Complex<f64>`",
