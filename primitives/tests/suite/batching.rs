@@ -161,7 +161,7 @@ fn bad_batches_and_tangents_are_errors_that_name_the_cause() {
     fails(|x| vmap(x, [None], |a| a), &["no input is mapped"]);
     fails(|x| vmap(x, [], |a| a), &["`axes` has length 0, for 1 input"]);
     fails(|x| grad(x, |a| a), &["grad", "real scalar"]);
-    fails(|x| grad(Var::lift(3), |n| sum(x) * n), &["i32[] has no derivative"]);
+    fails(|x| grad(Var::lift(3), |n| sum(x) * n), &["grad: input 0 is i32[], which has no derivative"]);
     fails(|x| jvp(x, 1.0, |a| a).1, &["jvp: tangent 0 must be f32[2, 3], not f32[]"]);
     fails(|x| trace([x.ty(), x.ty()], |[a, b]| a + b).unwrap().call(x)[0], &["call: expected 2 inputs"]);
 

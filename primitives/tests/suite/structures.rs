@@ -351,3 +351,29 @@ fn the_closure_of_a_loss_with_other_results_may_fail() {
     assert_eq!(checked(4.0).1.tensor().unwrap(), 6.0.into());
     assert_fails(checked(2.0).1.tensor(), &["too large"]);
 }
+
+#[test]
+fn transforms_and_loops_name_the_leaf_at_fault() {
+    fn derivatives<V: Value>(good: &Model<V, 1>) -> [V; 2] {
+        let mut bad = good.clone();
+        bad.layers[1].0 = V::lift(Tensor::from([1, 2]));
+        [grad(&bad, loss).r#in, jvp(good, &bad, loss).1]
+    }
+    let tensors = model().map_leaves(|&x| Tensor::scalar(x));
+    let causes =
+        ["input `layers[1].0` is i32[2], which has no derivative", "tangent `layers[1].0` must be f64[]"];
+    for (index, cause) in causes.into_iter().enumerate() {
+        assert_fails(derivatives(&tensors.map_leaves(|x| Eager::from(x)))[index].tensor(), &[cause]);
+    }
+    assert_fails(compile(&tensors, |good| derivatives(&good)), &causes[..1]);
+
+    let fails = |function: fn(Model<Var, 1>, Model<Var, 1>) -> Var, cause| {
+        let widened = |model: &Model<Var, 1>| Model { scales: [model.r#in.reshape([1])], ..model.clone() };
+        assert_fails(compile(&tensors, |model| function(model.clone(), widened(&model))), &[cause]);
+    };
+    fails(|good, bad| jvp(good, bad, loss).1, "tangent `scales[0]` must be f64[]");
+    fails(|good, bad| scan(good, 0..2, |_, _| (bad.clone(), ())).0.r#in, "carry `scales[0]` changes");
+    fails(|good, bad| cond(true, || good, || bad).r#in, "differ in result `scales[0]`");
+    fails(|_, bad| scan((), bad, |(), model| ((), model.r#in)).1, "array `in` of `xs` is f64[]");
+    fails(|_, bad| vmap(bad, 0, loss), "input `in` is f64[], which has no axis 0");
+}

@@ -102,8 +102,8 @@ impl Type {
     }
 
     /// Checks that one of them has this type.
-    pub(crate) fn check_is(&self, noun: &str, position: usize, given: &Self) -> Result<()> {
-        ensure!(given == self, "{noun} {position} must be {self}, not {given}");
+    pub(crate) fn check_is(&self, noun: &str, which: impl fmt::Display, given: &Self) -> Result<()> {
+        ensure!(given == self, "{noun} {which} must be {self}, not {given}");
         Ok(())
     }
 

@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::borrow::Cow;
+use std::fmt::Display;
 use std::panic::Location;
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -159,9 +160,10 @@ fn run_op(
 }
 
 /// The arrays of some values, which must have these types. A weak one takes its type if that can hold it.
-pub(super) fn fitted(
+pub(super) fn fitted<D: Display>(
     processor: &mut Processor,
     noun: &str,
+    label: impl Fn(usize) -> D,
     given: &[Handle],
     types: &[Type],
 ) -> Result<Vec<Array>> {
@@ -174,7 +176,7 @@ pub(super) fn fitted(
             let convert = signatures::op(processor.roles, &target, [Shaped::Typed(&own)].into_iter())?;
             array = processor.results(&convert.function, &[&array])?.remove(0);
         }
-        ty.check_is(noun, position, array.tensor().type_ref()).map(|()| array)
+        ty.check_is(noun, label(position), array.tensor().type_ref()).map(|()| array)
     });
     arrays.collect()
 }
@@ -185,9 +187,11 @@ pub(super) fn call(roles: &'static Roles, function: &Function, inputs: &[Handle]
     let (graph, caller) = (&function.graph, Location::caller());
     let processor = &mut Processor::new(roles, Some(caller));
     let mut results = Vec::new();
-    let outcome = fitted(processor, "input", inputs, &graph.input_types()).and_then(|inputs| {
-        processor.call(function, &Vec::from_iter(&inputs), &mut |array| results.push(Handle::new(Ok(array))))
-    });
+    let outcome =
+        fitted(processor, "input", |position| position, inputs, &graph.input_types()).and_then(|inputs| {
+            processor
+                .call(function, &Vec::from_iter(&inputs), &mut |array| results.push(Handle::new(Ok(array))))
+        });
     match outcome {
         Ok(()) => results,
         Err(error) => {

@@ -12,7 +12,7 @@ use crate::array::{Literal, Tensor, Type};
 use crate::error::Result;
 use crate::primitive::OpSet;
 use crate::record::pull_back;
-use crate::structure::Outline;
+use crate::structure::{Outline, check_is_differentiable, label};
 use crate::trace::{Computed, Vars};
 
 /// A closure that has run.
@@ -57,7 +57,7 @@ fn fitted_to<S: OpSet, T: Vars<Eager<S>>>(
     let handles = handles(given);
     handles.iter().try_for_each(Handle::check)?;
     Outline::of(like).check(given).map_err(|error| error.within(format_args!("the {noun}")))?;
-    fitted(processor, noun, &handles, types)
+    fitted(processor, noun, |position| label(given, position), &handles, types)
 }
 
 fn zeros(like: &Array) -> Result<Array> {
@@ -72,10 +72,7 @@ fn run<S: OpSet, X: Vars<Eager<S>>, O: Vars<Eager<S>>>(
 ) -> Result<Run<O>> {
     let (mut processor, tier) = (Processor::new(S::roles(), Some(Location::caller())), OpenTier::new());
     let inputs = arrays(x)?;
-    ensure!(!inputs.is_empty(), "there is nothing to differentiate by");
-    for (position, ty) in types(&inputs).iter().enumerate() {
-        ensure!(ty.dtype().is_differentiable(), "input {position} is {ty}, which has no derivative");
-    }
+    check_is_differentiable(x, &types(&inputs))?;
     let marks = marks(&mut processor, &types(&inputs))?;
     let inputs =
         Vec::from_iter(inputs.into_iter().zip(marks).map(|(input, mark)| input.under(&tier.0, Some(mark))));

@@ -4,7 +4,7 @@ use super::{Closure, adapted, attempt, failed_like, inline, record, types};
 use crate::array::Type;
 use crate::error::Result;
 use crate::graph::{Control, Feed, Graph, Region, ValueId, Values, Wire};
-use crate::structure::Outline;
+use crate::structure::{Outline, label};
 use crate::trace::{Tree, Var, Vars, convert, graph_of, push_region, tree, type_of};
 
 /// Every pass recurses over nested regions, and some add a level or two.
@@ -61,7 +61,8 @@ fn meet<O: Vars>([first, second]: &[Closure<O>; 2]) -> Result<(O, Vec<Type>)> {
             _ if a_type == b_type || yields(b, &b_type, &a_type) => a_type,
             _ if yields(a, &a_type, &b_type) => b_type,
             _ => {
-                bail!("the branches differ in result {position}: one gives {a_type}, and the other {b_type}")
+                let which = label(&first.outputs, position);
+                bail!("the branches differ in result {which}: one gives {a_type}, and the other {b_type}")
             }
         });
         are_weak.push(a.is_weak && b.is_weak);
@@ -95,7 +96,7 @@ pub fn scan<C: Tree, X: Tree, Y: Vars, R: Tree<Vars = (C::Vars, Y)>>(
         || (failed_like(&init), tree::failed()),
         || {
             let sliced = tree::values(&xs)?;
-            let length = common_length(&types(&sliced))?;
+            let length = common_length(&xs, &types(&sliced))?;
             let slices = Vec::from_iter(types(&sliced).iter().map(Type::unstacked));
             let (start, body) = record_loop(&init, &xs, &slices, |carry, x| step(carry, x).into_vars())?;
             let wires = sliced.into_iter().map(|x| (x, Feed::Sliced));
@@ -104,16 +105,21 @@ pub fn scan<C: Tree, X: Tree, Y: Vars, R: Tree<Vars = (C::Vars, Y)>>(
     )
 }
 
-fn common_length(types: &[Type]) -> Result<usize> {
+fn common_length(xs: &impl Vars, types: &[Type]) -> Result<usize> {
     let mut lengths = types.iter().enumerate().map(|(position, ty)| match ty.shape().first() {
         Some(&length) => Ok((position, length)),
-        None => bail!("array {position} of `xs` is {ty}, which has no axis to scan"),
+        None => bail!("array {} of `xs` is {ty}, which has no axis to scan", label(xs, position)),
     });
     let Some(first) = lengths.next() else { bail!("`xs` is empty, so the length is unknown; pass `0..n`") };
     let (_, length) = first?;
     for other in lengths {
         let (position, own) = other?;
-        ensure!(own == length, "array {position} of `xs` has length {own}, but array 0 has length {length}");
+        ensure!(
+            own == length,
+            "array {} of `xs` has length {own}, but array {} has length {length}",
+            label(xs, position),
+            label(xs, 0)
+        );
     }
     Ok(length)
 }
@@ -229,7 +235,8 @@ fn record_loop<C: Vars, X: Vars, Y: Vars>(
             let value = adapted(first, next_type.dtype())?;
             ensure!(
                 type_of(value) == next_type,
-                "carry {position} changes its type: it starts as {ty}, but a step gives {next_type}"
+                "carry {} changes its type: it starts as {ty}, but a step gives {next_type}",
+                label(init, position)
             );
             is_changed |= ty != next_type || first.is_weak && !next.is_weak;
             settled.push(Var::new(value).weak_if(first.is_weak && next.is_weak));

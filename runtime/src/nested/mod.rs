@@ -15,6 +15,7 @@ pub use transforms::{BatchAxes, hessian, jacfwd, jacrev, vmap};
 use crate::array::{DType, Type};
 use crate::error::Result;
 use crate::graph::{Graph, ValueId};
+use crate::structure::{check_is_differentiable, label};
 use crate::trace::{
     Tree, Var, Vars, build_nested, convert, declare, deferring, run_closure, tree, type_of, with_builder,
 };
@@ -48,8 +49,10 @@ struct Point<O> {
     outputs: O,
 }
 
-fn record_at<I: Vars, O: Tree>(at: &I, f: impl FnOnce(I) -> O) -> Result<Point<O::Vars>> {
+/// Traces the closure of the derivative with this name.
+fn record_at<I: Vars, O: Tree>(name: &str, at: &I, f: impl FnOnce(I) -> O) -> Result<Point<O::Vars>> {
     let values = tree::values(at)?;
+    check_is_differentiable(at, &types(&values)).map_err(|error| error.within(name))?;
     let Closure { graph, captured, outputs } = record(at, types(&values), f)?;
     Ok(Point { graph, wrt: (0..values.len()).collect(), inputs: [values, captured].concat(), outputs })
 }
@@ -84,11 +87,11 @@ fn adapted(var: Var, dtype: DType) -> Result<ValueId> {
 
 /// The leaves of a structure, which must have these types.
 fn fitted(noun: &str, given: &impl Vars, expected: &[Type]) -> Result<Vec<ValueId>> {
-    let given = given.leaves();
-    Type::check_count(noun, given.len(), expected)?;
-    let values = given.into_iter().zip(expected).enumerate().map(|(position, (var, ty))| {
+    let leaves = given.leaves();
+    Type::check_count(noun, leaves.len(), expected)?;
+    let values = leaves.into_iter().zip(expected).enumerate().map(|(position, (var, ty))| {
         let value = adapted(var, ty.dtype())?;
-        ty.check_is(noun, position, &type_of(value)).map(|()| value)
+        ty.check_is(noun, label(given, position), &type_of(value)).map(|()| value)
     });
     values.collect()
 }

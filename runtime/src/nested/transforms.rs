@@ -3,38 +3,39 @@
 use super::{Closure, Point, defer, inline, record, record_at, types};
 use crate::error::{Result, count};
 use crate::graph::{Graph, ValueId};
-use crate::structure::Structure;
-use crate::trace::{Tree, Var, move_axis, tree};
+use crate::structure::{Structure, label};
+use crate::trace::{Tree, Var, Vars, move_axis, tree};
 
 /// The Jacobian of a closure at one array, as [`Graph::jacfwd`] gives it.
 #[must_use]
 #[track_caller]
 pub fn jacfwd<O: Tree<Vars = Var>>(x: impl Tree<Vars = Var>, f: impl FnOnce(Var) -> O) -> Var {
-    matrix(Graph::jacfwd, x.into_vars(), f)
+    matrix("jacfwd", Graph::jacfwd, x.into_vars(), f)
 }
 
 /// The Jacobian of a closure at one array, as [`Graph::jacrev`] gives it.
 #[must_use]
 #[track_caller]
 pub fn jacrev<O: Tree<Vars = Var>>(x: impl Tree<Vars = Var>, f: impl FnOnce(Var) -> O) -> Var {
-    matrix(Graph::jacrev, x.into_vars(), f)
+    matrix("jacrev", Graph::jacrev, x.into_vars(), f)
 }
 
 /// The Hessian of a closure at one array, as [`Graph::hessian`] gives it.
 #[must_use]
 #[track_caller]
 pub fn hessian<O: Tree<Vars = Var>>(x: impl Tree<Vars = Var>, f: impl FnOnce(Var) -> O) -> Var {
-    matrix(Graph::hessian, x.into_vars(), f)
+    matrix("hessian", Graph::hessian, x.into_vars(), f)
 }
 
 #[track_caller]
 fn matrix<O: Tree<Vars = Var>>(
+    name: &str,
     derive: fn(&Graph, &[usize]) -> Result<Graph>,
     x: Var,
     f: impl FnOnce(Var) -> O,
 ) -> Var {
     defer(Var::failed, || {
-        let Point { graph, inputs, wrt, outputs } = record_at(&x, f)?;
+        let Point { graph, inputs, wrt, outputs } = record_at(name, &x, f)?;
         Ok(tree::refilled(&outputs, &mut inline(&derive(&graph, &wrt)?, &[&inputs])))
     })
 }
@@ -88,8 +89,7 @@ pub fn vmap<X: Tree, O: Tree>(inputs: X, axes: impl BatchAxes, f: impl FnOnce(X:
     let like = inputs.into_vars();
     let axes = &axes.for_leaves(like.leaves().len());
     defer(tree::failed, || {
-        let (size, values) =
-            batch_first(&tree::values(&like)?, axes).map_err(|error| error.within("vmap"))?;
+        let (size, values) = batch_first(&like, axes).map_err(|error| error.within("vmap"))?;
         let examples = types(&values)
             .into_iter()
             .zip(axes)
@@ -102,7 +102,8 @@ pub fn vmap<X: Tree, O: Tree>(inputs: X, axes: impl BatchAxes, f: impl FnOnce(X:
 }
 
 /// The size of the batch, and the values with its axis first.
-fn batch_first(values: &[ValueId], axes: &[Option<usize>]) -> Result<(usize, Vec<ValueId>)> {
+fn batch_first(inputs: &impl Vars, axes: &[Option<usize>]) -> Result<(usize, Vec<ValueId>)> {
+    let values = &tree::values(inputs)?;
     ensure!(
         axes.len() == values.len(),
         "`axes` has length {}, for {}",
@@ -112,11 +113,13 @@ fn batch_first(values: &[ValueId], axes: &[Option<usize>]) -> Result<(usize, Vec
     let (mut first, mut moved) = (None, values.to_vec());
     for (position, ((value, ty), axis)) in moved.iter_mut().zip(types(values)).zip(axes).enumerate() {
         let Some(axis) = *axis else { continue };
-        ensure!(axis < ty.rank(), "input {position} is {ty}, which has no axis {axis}");
+        let which = label(inputs, position);
+        ensure!(axis < ty.rank(), "input {which} is {ty}, which has no axis {axis}");
         let (other, size) = *first.get_or_insert((position, ty.shape()[axis]));
         ensure!(
             ty.shape()[axis] == size,
-            "the batch sizes differ: input {other} has {size} examples, but input {position}, {ty}, has {} along axis {axis}",
+            "the batch sizes differ: input {} has {size} examples, but input {which}, {ty}, has {} along axis {axis}",
+            label(inputs, other),
             ty.shape()[axis]
         );
         *value = move_axis(*value, axis, 0)?;

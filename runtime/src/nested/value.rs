@@ -47,7 +47,7 @@ impl Engine for Var {
 
     fn jvp<X: Vars, O: Vars>(x: X, tangent: X, f: impl FnOnce(X) -> Result<O>) -> (O, O) {
         defer(tree::failed, || {
-            let Point { graph, inputs, wrt, outputs } = record_at(&x, f)?;
+            let Point { graph, inputs, wrt, outputs } = record_at("jvp", &x, f)?;
             let tangents = fitted_to(&x, "tangent", &tangent, &types(&inputs[..wrt.len()]))
                 .map_err(|error| error.within("jvp"))?;
             Ok(tree::refilled(
@@ -66,7 +66,7 @@ impl Engine for Var {
         defer(
             || (cotangent.as_ref().map_or_else(tree::failed, failed_like), failed_like(&x)),
             || {
-                let Point { graph, inputs, wrt, outputs } = record_at(&x, f)?;
+                let Point { graph, inputs, wrt, outputs } = record_at(name, &x, f)?;
                 let seeds = cotangent
                     .as_ref()
                     .map(|seeds| fitted_to(&outputs, "cotangent", seeds, &graph.output_types()));

@@ -3,7 +3,7 @@
 mod outline;
 
 use std::collections::BTreeMap;
-use std::fmt::Debug;
+use std::fmt::{self, Debug, Display};
 
 pub(crate) use self::outline::Outline;
 pub use self::outline::Path;
@@ -82,6 +82,29 @@ pub trait Structure<L> {
 pub(crate) fn refilled<L, T: Structure<L> + ?Sized, U>(structure: &T, leaves: Vec<U>) -> T::With<U> {
     let mut leaves = leaves.into_iter();
     structure.map_leaves(|_| leaves.next().expect("there is one for each leaf"))
+}
+
+/// What an error calls a leaf: its name, or its position if that says as much.
+pub(crate) fn label<L>(structure: &(impl Structure<L> + ?Sized), position: usize) -> impl Display {
+    fmt::from_fn(move |f| match structure.leaf_names().swap_remove(position) {
+        name if name.is_empty() || name.trim_matches(['[', ']']) == position.to_string() => {
+            write!(f, "{position}")
+        }
+        name => write!(f, "`{name}`"),
+    })
+}
+
+/// Checks the argument of a derivative, whose leaves have these types.
+pub(crate) fn check_is_differentiable<L>(argument: &impl Structure<L>, types: &[Type]) -> Result<()> {
+    ensure!(!types.is_empty(), "there is nothing to differentiate by");
+    for (position, ty) in types.iter().enumerate() {
+        ensure!(
+            ty.dtype().is_differentiable(),
+            "input {} is {ty}, which has no derivative",
+            label(argument, position)
+        );
+    }
+    Ok(())
 }
 
 macro_rules! leaf {
