@@ -59,11 +59,11 @@ pub fn dot_general<T: Scalar>(
     let [left, right] = Axes::of([a.shape(), b.shape()], &contract, &batch)?;
     let summed = Vec::from_iter(left.contract.iter().map(|&axis| a.shape()[axis]));
     let (from_a, from_b) = (inverse(&left.all()), inverse(&right.all()));
-    for_each_position(y.shape(), |index, at| {
+    for_each_position(y.shape(), &mut |index, at| {
         let (both, free) = at.split_at(batch.len());
         let (free_a, free_b) = free.split_at(left.free.len());
         let mut total = Total::default();
-        for_each_position(&summed, |_, k| {
+        for_each_position(&summed, &mut |_, k| {
             let (at_a, at_b) = ([both, free_a, k].concat(), [both, free_b, k].concat());
             let (i, j) =
                 (offset(a.shape(), |axis| at_a[from_a[axis]]), offset(b.shape(), |axis| at_b[from_b[axis]]));

@@ -29,7 +29,7 @@ pub fn take<T: AnyScalar, I: IntegerScalar>(
             (reshape(gather(x, along(indices, x.rank(), axis + 1), axis + 1), shape), 0)
         }
     });
-    for_each_slice(x.shape(), &checked(&indices, x.shape(), axis)?, axis, |part, whole| {
+    for_each_slice(x.shape(), &checked(&indices, x.shape(), axis)?, axis, &mut |part, whole| {
         y[part].copy_from_slice(&x[whole])
     });
     Ok(())
@@ -62,8 +62,8 @@ pub fn index_add<T: Scalar, I: IntegerScalar>(
     });
     let updates = stretched(updates, &taken(x.shape(), indices.shape(), axis)?);
     let indices = checked(&indices, x.shape(), axis)?;
-    accumulate(&x, &mut y, |add| {
-        for_each_slice(x.shape(), &indices, axis, |part, whole| {
+    accumulate(&x, &mut y, &|add| {
+        for_each_slice(x.shape(), &indices, axis, &mut |part, whole| {
             part.zip(whole).for_each(|(from, to)| add(to, updates[from]))
         });
     });
@@ -90,7 +90,9 @@ pub fn gather<T: AnyScalar, I: IntegerScalar>(
     batch!(|axes| (gather(lifted(x, axes[0]), lifted(indices, axes[1]), axis + 1), 0));
     let shape = y.shape();
     checked(&indices, x.shape(), axis)?;
-    for_each_element(x.shape(), &stretched(indices, shape), shape, axis, |part, whole| y[part] = x[whole])
+    let targets = checked(&stretched(indices, shape), x.shape(), axis)?;
+    for_each_element(x.shape(), &targets, shape, axis, &mut |part, whole| y[part] = x[whole]);
+    Ok(())
 }
 
 /// `x` with each of `updates`, which broadcast to `indices`, added at its own position but with that
@@ -126,10 +128,11 @@ pub fn scatter_add<T: Scalar, I: IntegerScalar>(
         let updates = spread_to(updates, axes[2], n, &example(indices, axes[1]));
         (scatter_add(spread(x, axes[0], n), spread(indices, axes[1], n), updates, axis + 1), 0)
     });
-    let updates = stretched(updates, indices.shape());
-    accumulate(&x, &mut y, |add| {
-        for_each_element(x.shape(), &indices, indices.shape(), axis, |from, to| add(to, updates[from]))
-    })
+    let (updates, targets) = (stretched(updates, indices.shape()), checked(&indices, x.shape(), axis)?);
+    accumulate(&x, &mut y, &|add| {
+        for_each_element(x.shape(), &targets, indices.shape(), axis, &mut |from, to| add(to, updates[from]))
+    });
+    Ok(())
 }
 
 /// Each example's indices in a row, along one axis of an array of this rank.
@@ -186,7 +189,7 @@ fn for_each_slice(
     shape: &Shape,
     indices: &[usize],
     axis: usize,
-    mut visit: impl FnMut(Range<usize>, Range<usize>),
+    visit: &mut dyn FnMut(Range<usize>, Range<usize>),
 ) {
     let width = shape.strides()[axis];
     let row = |index: usize| index * width..(index + 1) * width;
@@ -198,25 +201,26 @@ fn for_each_slice(
 }
 
 /// Visits the offset of each index, with that of the element which it names. Extents of 1 stretch.
-fn for_each_element<I: IntegerScalar>(
+fn for_each_element(
     shape: &Shape,
-    indices: &[I],
+    targets: &[usize],
     domain: &Shape,
     axis: usize,
-    mut visit: impl FnMut(usize, usize),
-) -> Result<()> {
-    let targets = checked(indices, shape, axis)?;
-    for_each_position(domain, |part, at| {
+    visit: &mut dyn FnMut(usize, usize),
+) {
+    for_each_position(domain, &mut |part, at| {
         visit(part, offset(shape, |i| if i == axis { targets[part] } else { at[i].min(shape[i] - 1) }))
     });
-    Ok(())
 }
+
+/// Takes an offset, and a term to add there.
+type Adder<'a, T> = &'a mut dyn FnMut(usize, T);
 
 /// Sets `y` to `x` plus whatever `visit` adds at each offset. Many updates may meet, so each element that
 /// gets one is summed as in a reduction.
-fn accumulate<T: Scalar, R>(x: &[T], y: &mut [T], visit: impl FnOnce(&mut dyn FnMut(usize, T)) -> R) -> R {
+fn accumulate<T: Scalar>(x: &[T], y: &mut [T], visit: &dyn Fn(Adder<T>)) {
     let (mut totals, mut places) = (Vec::new(), vec![None; x.len()]);
-    let outcome = visit(&mut |offset, term| {
+    visit(&mut |offset, term| {
         let place = *places[offset].get_or_insert_with(|| {
             totals.push((offset, Total::new(x[offset])));
             NonZero::<usize>::MIN.saturating_add(totals.len() - 1)
@@ -225,5 +229,4 @@ fn accumulate<T: Scalar, R>(x: &[T], y: &mut [T], visit: impl FnOnce(&mut dyn Fn
     });
     y.copy_from_slice(x);
     totals.into_iter().for_each(|(offset, total)| y[offset] = total.value());
-    outcome
 }

@@ -39,7 +39,7 @@ pub fn pad<T: AnyScalar>(
     batch!(|_| (pad(x, preceded(0, &low), preceded(0, &high), preceded(0, &interior)), 0));
     check!(low = [[-1, 2]], high = [[1, -2]], interior = [[0, 0], [1, 2]]);
     let shape = y.shape();
-    for_each_position(x.shape(), |index, at| {
+    for_each_position(x.shape(), &mut |index, at| {
         let to = |axis: usize| low[axis] as i128 + at[axis] as i128 * (interior[axis] as i128 + 1);
         if (0..at.len()).all(|axis| (0..shape[axis] as i128).contains(&to(axis))) {
             y[offset(shape, |axis| to(axis) as usize)] = x[index];
@@ -121,7 +121,7 @@ pub fn concatenate<T: AnyScalar>(parts: &[In<T>], y: Out<T>, #[param] axis: usiz
     let shape = y.shape();
     for (part, (start, ..)) in parts.iter().zip(windows(parts.iter().map(|part| part.shape().clone()), axis))
     {
-        for_each_position(part.shape(), |index, at| {
+        for_each_position(part.shape(), &mut |index, at| {
             y[offset(shape, |axis| start[axis] + at[axis])] = part[index]
         });
     }

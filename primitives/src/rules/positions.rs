@@ -1,9 +1,12 @@
 //! Index arithmetic for the bodies of array ops.
+//!
+//! A body is compiled for every element type, and a tape runs the op's class in its place. So what walks
+//! positions takes a `dyn` closure, and is compiled once.
 
 use crate::prelude::*;
 
 /// Visits each position of a shape in row-major order, with its offset.
-pub fn for_each_position(shape: &[usize], mut visit: impl FnMut(usize, &[usize])) {
+pub fn for_each_position(shape: &[usize], visit: &mut dyn FnMut(usize, &[usize])) {
     let mut position = vec![0; shape.len()];
     for index in 0..Shape::from(shape).size() {
         visit(index, &position);
@@ -25,7 +28,7 @@ pub fn offset(shape: &[usize], index: impl Fn(usize) -> usize) -> usize {
 /// The elements of `x` broadcast to a shape.
 pub fn stretched<T: Copy>(x: In<T>, shape: &Shape) -> Vec<T> {
     let (own, mut elements) = (x.shape(), Vec::new());
-    for_each_position(shape, |_, at| {
+    for_each_position(shape, &mut |_, at| {
         elements.push(x[offset(own, |axis| at[shape.rank() - own.rank() + axis].min(own[axis] - 1))])
     });
     elements

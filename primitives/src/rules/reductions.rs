@@ -15,7 +15,7 @@ pub fn reduce_sum<T: Scalar>(x: In<T>, y: Out<T>, #[param] axes: Vec<usize>) {
     transpose!(|ct| restore_tangent(ct, &x.shape(), &axes)?);
     batch!(|_| (reduce_sum(x, shifted(&axes)), 0));
     let mut totals = vec![Total::default(); y.len()];
-    for_each_term(x.shape(), &axes, |from, to| totals[to].add(x[from]));
+    for_each_term(x.shape(), &axes, &mut |from, to| totals[to].add(x[from]));
     y.iter_mut().zip(totals).for_each(|(y, total)| *y = total.value());
 }
 
@@ -135,15 +135,15 @@ fn first_index(x: Var, extreme: Var, axis: usize) -> Result<Var> {
 }
 
 /// Visits the offset of each element with that of its result.
-fn for_each_term(shape: &Shape, axes: &[usize], mut visit: impl FnMut(usize, usize)) {
+fn for_each_term(shape: &Shape, axes: &[usize], visit: &mut dyn FnMut(usize, usize)) {
     let kept =
         Vec::from_iter((0..shape.rank()).map(|axis| if axes.contains(&axis) { 1 } else { shape[axis] }));
-    for_each_position(shape, |from, at| visit(from, offset(&kept, |axis| at[axis].min(kept[axis] - 1))));
+    for_each_position(shape, &mut |from, at| visit(from, offset(&kept, |axis| at[axis].min(kept[axis] - 1))));
 }
 
 fn extreme<T: OrderedScalar>(x: &In<T>, y: &mut [T], axes: &[usize], beats: fn(&T, &T) -> bool) {
-    for_each_term(x.shape(), axes, |from, to| y[to] = x[from]);
-    for_each_term(x.shape(), axes, |from, to| {
+    for_each_term(x.shape(), axes, &mut |from, to| y[to] = x[from]);
+    for_each_term(x.shape(), axes, &mut |from, to| {
         if beats(&x[from], &y[to]) || x[from].partial_cmp(&x[from]).is_none() {
             y[to] = x[from];
         }

@@ -24,7 +24,7 @@ pub fn extract_diag<T: AnyScalar>(x: In<T>, y: Out<T>, #[param] axis_a: usize, #
         pad(square, vec![0; x.rank()], missing, vec![0; x.rank()])
     });
     batch!(|_| (extract_diag(x, axis_a + 1, axis_b + 1), 0));
-    for_each_position(y.shape(), |index, at| {
+    for_each_position(y.shape(), &mut |index, at| {
         y[index] = x[offset(x.shape(), |axis| at[along_diagonal(axis, axis_a, axis_b)])]
     });
 }
@@ -47,7 +47,7 @@ pub fn embed_diag<T: AnyScalar>(x: In<T>, y: Out<T>, #[param] axis_a: usize, #[p
     transpose!(|ct| extract_diag(ct, axis_a, axis_b));
     batch!(|_| (embed_diag(x, axis_a + 1, axis_b + 1), 0));
     let shape = y.shape();
-    for_each_position(x.shape(), |index, at| {
+    for_each_position(x.shape(), &mut |index, at| {
         y[offset(shape, |axis| at[along_diagonal(axis, axis_a, axis_b)])] = x[index]
     });
 }

@@ -10,7 +10,7 @@ use crate::prelude::*;
 pub fn iota<T: Scalar>(y: Out<T>, #[param] dtype: DType, #[param] shape: Shape, #[param] axis: usize) {
     shape!(shape.extent(axis).map(|_| Type::new(dtype, &shape)));
     lower!(Class::Iota(axis));
-    for_each_position(&shape, |index, at| y[index] = (at[axis] as i64).cast());
+    for_each_position(&shape, &mut |index, at| y[index] = (at[axis] as i64).cast());
 }
 
 /// The same elements in row-major order, under another shape.
@@ -51,7 +51,7 @@ pub fn transpose<T: AnyScalar>(x: In<T>, y: Out<T>, #[param] perm: Vec<usize>) {
     transpose!(|ct| transpose(ct, inverse(&perm)));
     batch!(|_| (transpose(x, preceded(0, &shifted(&perm))), 0));
     let from = inverse(&perm);
-    for_each_position(y.shape(), |index, at| y[index] = x[offset(x.shape(), |axis| at[from[axis]])]);
+    for_each_position(y.shape(), &mut |index, at| y[index] = x[offset(x.shape(), |axis| at[from[axis]])]);
 }
 
 /// Stretches `x` to `shape`. Its axis `i` becomes axis `dims[i]`, whose extent it has unless its own is 1.
@@ -79,7 +79,7 @@ pub fn broadcast_in_dim<T: AnyScalar>(x: In<T>, y: Out<T>, #[param] shape: Shape
     batch!(|_| (broadcast_in_dim(x, preceded(x.shape()[0], &shape), preceded(0, &shifted(&dims))), 0));
     check!(x = |rng| rng.uniform([3, 1], -1.0..1.0), shape = [[2, 4, 3]], dims = [[2, 0], [2, 1]]);
     let from = x.shape();
-    for_each_position(&shape, |index, at| {
+    for_each_position(&shape, &mut |index, at| {
         y[index] = x[offset(from, |axis| at[dims[axis]].min(from[axis] - 1))]
     });
 }
@@ -119,7 +119,7 @@ pub fn slice<T: AnyScalar>(
     });
     batch!(|_| (slice(x, preceded(0, &start), preceded(x.shape()[0], &stop), preceded(1, &step)), 0));
     check!(start = [[1, 0]], stop = [[2, 3]], step = [[1, 1], [3, 2]]);
-    for_each_position(y.shape(), |index, at| {
+    for_each_position(y.shape(), &mut |index, at| {
         y[index] = x[offset(x.shape(), |axis| start[axis] + at[axis] * step[axis])]
     });
 }
@@ -134,7 +134,7 @@ pub fn reverse<T: AnyScalar>(x: In<T>, y: Out<T>, #[param] axes: Vec<usize>) {
     transpose!(|ct| reverse(ct, axes));
     batch!(|_| (reverse(x, shifted(&axes)), 0));
     let shape = x.shape();
-    for_each_position(shape, |index, at| {
+    for_each_position(shape, &mut |index, at| {
         y[index] =
             x[offset(shape, |axis| if axes.contains(&axis) { shape[axis] - 1 - at[axis] } else { at[axis] })];
     });

@@ -35,7 +35,7 @@ pub fn dynamic_slice<T: AnyScalar, I: IntegerScalar>(
         )
     });
     check!(start = |rng| rng.integers([2], -1..3), sizes = [[2, 2]]);
-    for_each_in_window(x.shape(), &start, &sizes, |part, whole| y[part] = x[whole]);
+    for_each_in_window(x.shape(), &start, &sizes, &mut |part, whole| y[part] = x[whole]);
 }
 
 /// `x` with `update` in place of the window that [`dynamic_slice()`] would read.
@@ -74,7 +74,7 @@ pub fn dynamic_update_slice<T: AnyScalar, I: IntegerScalar>(
     });
     check!(start = |rng| rng.integers([2], -1..3));
     y.copy_from_slice(&x);
-    for_each_in_window(x.shape(), &start, update.shape(), |part, whole| y[whole] = update[part]);
+    for_each_in_window(x.shape(), &start, update.shape(), &mut |part, whole| y[whole] = update[part]);
 }
 
 /// The indices along one axis of a shape, which broadcast against it.
@@ -124,10 +124,10 @@ fn for_each_in_window<I: IntegerScalar>(
     shape: &Shape,
     start: &[I],
     sizes: &[usize],
-    mut visit: impl FnMut(usize, usize),
+    visit: &mut dyn FnMut(usize, usize),
 ) {
     let start = Vec::from_iter(
         (0..shape.rank()).map(|axis| start[axis].to_usize().unwrap_or(0).min(shape[axis] - sizes[axis])),
     );
-    for_each_position(sizes, |part, at| visit(part, offset(shape, |axis| start[axis] + at[axis])));
+    for_each_position(sizes, &mut |part, at| visit(part, offset(shape, |axis| start[axis] + at[axis])));
 }
