@@ -16,14 +16,18 @@ pub(crate) use coefficients::*;
 pub(crate) use fearless_simd::Level;
 #[cfg(target_arch = "x86_64")]
 pub(crate) use vector::Operand;
-pub(crate) use vector::{Float, Vector};
+pub(crate) use vector::{Float, Lanes, Vector};
 
 /// Runs `$body`, compiled for the instruction set of `$level`, with `$simd` as the proof of it.
 ///
 /// x86-64 gets AVX2 with FMA, and the baseline. Its two other levels would double the build time.
+/// The baseline may be given a body of its own.
 #[cfg(target_arch = "x86_64")]
 macro_rules! with_simd {
     ($level:expr, $simd:ident => $body:expr) => {
+        $crate::simd::with_simd!($level, $simd => $body, sse2 => $body)
+    };
+    ($level:expr, $simd:ident => $body:expr, sse2 => $baseline:expr) => {
         if let Some($simd) = $level.as_avx2() {
             fearless_simd::Simd::vectorize(
                 $simd,
@@ -35,7 +39,7 @@ macro_rules! with_simd {
             fearless_simd::Simd::vectorize(
                 $simd,
                 #[inline(always)]
-                || $body,
+                || $baseline,
             )
         }
     };
@@ -43,7 +47,7 @@ macro_rules! with_simd {
 
 #[cfg(not(target_arch = "x86_64"))]
 macro_rules! with_simd {
-    ($level:expr, $simd:ident => $body:expr) => {
+    ($level:expr, $simd:ident => $body:expr $(, sse2 => $baseline:expr)?) => {
         fearless_simd::dispatch!($level, $simd => $body)
     };
 }

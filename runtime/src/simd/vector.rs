@@ -14,12 +14,29 @@ use crate::implied::Arithmetic;
 
 /// An element type that has vectors.
 pub trait Float: Pod {
-    /// A vector in memory.
-    type Block: Pod;
+    type Lanes: Lanes;
+}
+
+/// A vector in memory.
+pub trait Lanes: Pod {
     type Vector<S: Simd>: Vector;
 
-    fn load<S: Simd>(simd: S, block: Self::Block) -> Self::Vector<S>;
-    fn store<S: Simd>(vector: Self::Vector<S>) -> Self::Block;
+    fn load<S: Simd>(self, simd: S) -> Self::Vector<S>;
+    fn store<S: Simd>(vector: Self::Vector<S>) -> Self;
+}
+
+impl<L: Lanes> Lanes for [L; 2] {
+    type Vector<S: Simd> = Pair<L::Vector<S>>;
+
+    #[inline(always)]
+    fn load<S: Simd>(self, simd: S) -> Self::Vector<S> {
+        Pair(self[0].load(simd), self[1].load(simd))
+    }
+
+    #[inline(always)]
+    fn store<S: Simd>(Pair(a, b): Self::Vector<S>) -> Self {
+        [L::store(a), L::store(b)]
+    }
 }
 
 /// A vector, or a constant that stands for one.
@@ -158,17 +175,20 @@ macro_rules! vectors {
         pub struct $Name<S: Simd>($Inner<S>);
 
         impl Float for $float {
-            type Block = [[$float; 64 / size_of::<$float>()]; 2];
-            type Vector<S: Simd> = Pair<$Name<S>>;
+            type Lanes = [$float; 64 / size_of::<$float>()];
+        }
+
+        impl Lanes for [$float; 64 / size_of::<$float>()] {
+            type Vector<S: Simd> = $Name<S>;
 
             #[inline(always)]
-            fn load<S: Simd>(simd: S, [a, b]: Self::Block) -> Self::Vector<S> {
-                Pair($Name($Inner::load_array(simd, a)), $Name($Inner::load_array(simd, b)))
+            fn load<S: Simd>(self, simd: S) -> $Name<S> {
+                $Name($Inner::load_array(simd, self))
             }
 
             #[inline(always)]
-            fn store<S: Simd>(Pair(a, b): Self::Vector<S>) -> Self::Block {
-                [a.0.to_array(), b.0.to_array()]
+            fn store<S: Simd>(vector: $Name<S>) -> Self {
+                vector.0.to_array()
             }
         }
 

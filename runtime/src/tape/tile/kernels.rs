@@ -13,7 +13,7 @@ use num_traits::{
 use super::BLOCK;
 use crate::array::DType;
 use crate::lane::{Binary, Compare, Instr, Unary};
-use crate::simd::{Float, Level, Vector, logarithm, with_function, with_simd};
+use crate::simd::{Float, Lanes, Level, Vector, logarithm, with_function, with_simd};
 use crate::tape::dispatch::with_lane_type;
 
 /// Fills a register from three. An operand that is shorter than the result is uniform, and a kernel
@@ -33,14 +33,36 @@ pub enum Fused {
     NegMul,
 }
 
+/// The blocks of an operand.
+struct Blocks<'a, T> {
+    blocks: &'a [T],
+    /// 0 for a uniform operand.
+    step: usize,
+}
+
+impl<'a, T: Pod> Blocks<'a, T> {
+    #[inline]
+    fn new(register: &'a [u8], wanted: usize) -> Self {
+        let blocks = cast_slice(register);
+        Self { blocks, step: usize::from(blocks.len() == wanted) }
+    }
+
+    #[inline]
+    fn get(&self, index: usize) -> T {
+        self.blocks[index * self.step]
+    }
+}
+
 /// Applies `f` to each block.
+///
+/// This is compiled hundreds of times, and a closure of its own would be too.
 #[inline(always)]
 fn blocks<A: Pod, B: Pod, R: Pod>(result: &mut [u8], [a, b, c]: [&[u8]; 3], f: impl Fn(A, B, B) -> R) {
-    let (result, a, b, c): (&mut [R], &[A], &[B], &[B]) =
-        (cast_slice_mut(result), cast_slice(a), cast_slice(b), cast_slice(c));
-    let steps = [a.len(), b.len(), c.len()].map(|len| usize::from(len == result.len()));
+    let result: &mut [R] = cast_slice_mut(result);
+    let (a, b, c) =
+        (Blocks::new(a, result.len()), Blocks::new(b, result.len()), Blocks::new(c, result.len()));
     for (i, result) in result.iter_mut().enumerate() {
-        *result = f(a[i * steps[0]], b[i * steps[1]], c[i * steps[2]]);
+        *result = f(a.get(i), b.get(i), c.get(i));
     }
 }
 
@@ -72,13 +94,21 @@ fn cheap_blocks<T: Pod>(result: &mut [u8], [a, b, c]: [&[u8]; 3], f: impl Fn(T, 
 }
 
 /// The kernel of a function on vectors of `T`.
+///
+/// A pair of vectors would fill half the registers of SSE2, which therefore takes them one at a time.
 macro_rules! vectorwise {
     (|$($operand:ident),*| $body:expr) => { vectorwise!(blocks, |$($operand),*| $body) };
     ($each:ident, |$($operand:ident),*| $body:expr) => {
-        |level, result, operands| with_simd!(level, simd => $each(result, operands, #[inline(always)] |a, b, c| {
-            let [$($operand,)* ..] = [T::load(simd, a), T::load(simd, b), T::load(simd, c)];
-            T::store($body)
-        }))
+        |level, result, operands| with_simd!(
+            level, simd => vectorwise!(@on [T::Lanes; 2], $each(result, operands), simd, |$($operand),*| $body),
+            sse2 => vectorwise!(@on T::Lanes, blocks(result, operands), simd, |$($operand),*| $body)
+        )
+    };
+    (@on $Lanes:ty, $each:ident($($register:expr),*), $simd:ident, |$($operand:ident),*| $body:expr) => {
+        $each($($register,)* #[inline(always)] |a: $Lanes, b: $Lanes, c: $Lanes| {
+            let [$($operand,)* ..] = [a.load($simd), b.load($simd), c.load($simd)];
+            <$Lanes>::store($body)
+        })
     };
 }
 
