@@ -8,12 +8,12 @@ use crate::array::Tensor;
 use crate::eager::Eager;
 use crate::primitive::Operator;
 use crate::trace::{
-    Accepts, Callee, Constant, Fixed, Linear, Mode, Operands, Role, Tangent, Target, Unreadable, Var,
+    Accepts, Constant, Fixed, Linear, Operands, Role, Tangent, Target, Unreadable, Var, call_target,
 };
 
 #[track_caller]
 fn operate<P, A: Operands<P>>(operator: Operator, operands: A) -> A::Output {
-    let [result] = Mode::apply(&Callee::here(Target::Operator(operator)), &operands.to_args());
+    let [result] = call_target(Target::Operator(operator), &operands.to_args());
     result
 }
 
@@ -81,6 +81,7 @@ macro_rules! binary {
         {
             type Output = <($Left, $Right) as Operands<$Family>>::Output;
 
+            #[inline]
             #[track_caller]
             fn $method(self, right: $Right) -> Self::Output {
                 operate::<$Family, _>(Operator::$operator, (self, right))
@@ -97,6 +98,7 @@ macro_rules! unary {
         {
             type Output = <($Type,) as Operands<$Family>>::Output;
 
+            #[inline]
             #[track_caller]
             fn $method(self) -> Self::Output {
                 operate::<$Family, _>(Operator::$Trait, (self,))

@@ -91,6 +91,8 @@ impl<'a, T: Clone> Inputs<'a, T> {
 }
 
 /// The buffers of one call of an array kernel. They may be longer than their types need.
+///
+/// Its methods are not inlined, since a kernel is compiled for every choice of element types.
 pub struct ArrayArgs<'a> {
     pub(crate) inputs: Inputs<'a, (&'a [u8], &'a Type)>,
     pub(crate) outputs: smallvec::IntoIter<[(Storage<'a>, &'a Type); 2]>,
@@ -104,16 +106,19 @@ pub(crate) enum Storage<'a> {
 
 impl<'a> ArrayArgs<'a> {
     /// An input that is not a slice.
+    #[inline(never)]
     pub fn one<T: AnyScalar>(&self, input: usize) -> In<'a, T> {
         Self::view(self.inputs.one(input))
     }
 
     /// A slice of inputs.
+    #[inline(never)]
     pub fn many<T: AnyScalar>(&self, input: usize) -> SmallVec<[In<'a, T>; 4]> {
         self.inputs.many(input).iter().copied().map(Self::view).collect()
     }
 
     /// The next output.
+    #[inline(never)]
     pub fn output<T: AnyScalar>(&mut self) -> Out<'a, T> {
         let (storage, ty) = self.outputs.next().expect("`shape!` gave a type per output");
         let elements = match storage {

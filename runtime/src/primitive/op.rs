@@ -49,8 +49,12 @@ pub struct Op {
 impl Op {
     /// Erases the type of a primitive.
     pub fn new<P: Primitive>(primitive: P) -> Self {
-        let hash = FxBuildHasher.hash_one((P::RULE.name(), &primitive));
-        Self { rule: P::RULE, params: primitive.erase(), hash }
+        Self::with_params(P::RULE, FxBuildHasher.hash_one(&primitive), primitive.erase())
+    }
+
+    /// The part of [`new`](Self::new) that need not be compiled for each op.
+    fn with_params(rule: &'static Rule, hash: u64, params: Arc<dyn Erased>) -> Self {
+        Self { rule, params, hash: FxBuildHasher.hash_one((rule.name(), hash)) }
     }
 
     /// The primitive that this was made from.

@@ -116,7 +116,12 @@ impl<T: Drawn> Drawn for Result<T> {
 
 /// Values to try for a parameter that `check!` does not list. There are none for an unknown type.
 pub fn default_params<T: 'static>() -> Vec<T> {
-    let lists: [Box<dyn Any>; 14] = [
+    default_lists().into_iter().find_map(|list| list.downcast().ok()).map_or_else(Vec::new, |list| *list)
+}
+
+/// A `Vec` of each type that has defaults.
+fn default_lists() -> [Box<dyn Any>; 14] {
+    [
         Box::new(vec![false, true]),
         Box::new(vec![1_usize, 0, 2]),
         Box::new(vec![1_u8, 0, 2]),
@@ -131,6 +136,5 @@ pub fn default_params<T: 'static>() -> Vec<T> {
         Box::new(vec![vec![0_usize], vec![1], vec![1, 0]]),
         Box::new(vec![Shape::from([3]), Shape::from([3, 2])]),
         Box::new(DType::ALL.to_vec()),
-    ];
-    lists.into_iter().find_map(|list| list.downcast().ok()).map_or_else(Vec::new, |list| *list)
+    ]
 }

@@ -39,6 +39,7 @@ pub(crate) use frame::{
     strengthen_zeros, with_builder,
 };
 pub use inputs::TraceInputs;
+pub(crate) use operand::call_target;
 pub use operand::{Accepts, Fixed, Join, Linear, Mode, OneLinear, Operand, Operands, Role, Sole, call};
 pub use operand_list::Many;
 pub use rejected::Rejected;

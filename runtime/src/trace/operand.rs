@@ -246,5 +246,12 @@ for_each_tuple!(tuples);
 /// The body of every op's function.
 #[track_caller]
 pub fn call<P: Primitive, A: Operands<P>, const N: usize>(primitive: P, operands: A) -> [A::Output; N] {
-    Mode::apply(&Callee::here(Target::Op(Op::new(primitive))), &operands.to_args())
+    call_target(Target::Op(Op::new(primitive)), &operands.to_args())
+}
+
+/// The part of [`call`] that need not be compiled for each op.
+#[inline(never)]
+#[track_caller]
+pub(crate) fn call_target<M: Mode, const N: usize>(target: Target, args: &Args) -> [M; N] {
+    M::apply(&Callee::here(target), args)
 }
