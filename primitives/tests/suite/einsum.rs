@@ -36,8 +36,8 @@ fn the_notation_is_numpys() {
 fn a_chain_is_contracted_from_its_cheap_end() {
     // Any other order builds a matrix.
     for spec in ["ij,jk,k->i", "kj,ji,k->i"] {
-        let tape = traced(spec, &[&[50, 50], &[50, 50], &[50]]).unwrap().compile().unwrap();
-        assert!(tape.peak_memory() < 50 * 50 * 8 / 4, "{tape}");
+        let graph = traced(spec, &[&[500, 500], &[500, 500], &[500]]).unwrap();
+        assert!(peak_memory(&graph) < 500 * 500 * 8 / 4, "{:?}", graph.compile());
     }
 }
 

@@ -20,7 +20,7 @@ fn steps(graph: &Graph) -> Vec<String> {
 fn overhead(graph: &Graph) -> f64 {
     let bytes = |ty: &Type| 8 * ty.shape().size();
     let outputs: usize = graph.output_types().iter().map(bytes).sum();
-    (graph.compile().unwrap().peak_memory() - outputs) as f64 / bytes(&graph.input_types()[0]) as f64
+    (peak_memory(graph) - outputs) as f64 / bytes(&graph.input_types()[0]) as f64
 }
 
 fn gradient(shape: &[usize], loss: impl FnOnce(Var) -> Var) -> Graph {
@@ -59,7 +59,7 @@ fn a_nest_that_cannot_be_cut_still_finishes_each_reduction_in_time() {
 
 #[test]
 fn slices_and_pads_are_loads() {
-    let graph = gradient(&[100_000], rosenbrock);
+    let graph = gradient(&[1_000_000], rosenbrock);
     assert_eq!(steps(&graph).len(), 1, "{:#?}", steps(&graph));
     assert!(overhead(&graph) < 0.01);
 
@@ -117,7 +117,7 @@ fn a_short_axis_is_unrolled_wherever_it_is() {
         sum(exp(-reduce_sum_squares(reshape(p, [3, n, 1]) - reshape(p, [3, 1, n]), [0])))
     });
     for graph in [last, first] {
-        assert!(graph.compile().unwrap().peak_memory() < 8 * n * n / 4, "{:?}", graph.compile());
+        assert!(peak_memory(&graph) < 8 * n * n / 4, "{:?}", graph.compile());
     }
 }
 

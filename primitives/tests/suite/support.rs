@@ -55,6 +55,14 @@ pub fn every_option() -> [CompileOptions; 5] {
     ]
 }
 
+/// The peak memory of the native tape or the portable one, whichever is more. A portable loop has some kilobytes
+/// of registers, so it takes arrays far larger than that to tell whether one of them is stored.
+pub fn peak_memory(graph: &Graph) -> usize {
+    let peak =
+        |is_portable| graph.compile_with(&CompileOptions::new().portable(is_portable)).unwrap().peak_memory();
+    peak(false).max(peak(true))
+}
+
 /// Runs a graph on tapes with every option, and checks that the reference interpreter agrees to within a
 /// multiple of each output's largest element. Returns the default tape's outputs.
 #[track_caller]

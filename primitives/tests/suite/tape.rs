@@ -35,9 +35,10 @@ fn constants_fold_and_views_copy_nothing() {
 
 #[test]
 fn buffers_follow_what_is_live() {
-    let graph = trace([Type::f64([20, 20])], |[w]| sum((0..50).fold(w, |h, _| tanh(matmul(h, w))))).unwrap();
-    let peak = graph.compile().unwrap().peak_memory();
-    assert!((2 * 3200..3 * 3200).contains(&peak), "{peak}");
+    let graph =
+        trace([Type::f64([100, 100])], |[w]| sum((0..50).fold(w, |h, _| tanh(matmul(h, w))))).unwrap();
+    let peak = peak_memory(&graph);
+    assert!((2 * 80_000..3 * 80_000).contains(&peak), "{peak}");
 }
 
 #[test]
