@@ -28,7 +28,7 @@ pub(crate) enum Control {
     /// A derivative keeps its operands, and runs its graph again. That copy is sealed: it is never inlined,
     /// so nothing in it is shared with the first run.
     Checkpoint { is_sealed: bool },
-    /// A scan with no carry, which is batched once the rules of its composites are no longer needed.
+    /// A scan with no carry, which is batched after the last use of its composites' rules.
     Map { size: usize },
 }
 

@@ -19,7 +19,7 @@ pub(super) fn redirect_products(flow: &mut Dataflow) {
             && let Some(writer) = redirect(flow, &readers, &view, &to)
         {
             is_changed = true;
-            // Its result is no longer all of an array in order, which a second copy would count on.
+            // A second copy would need the result to be all of an array in order, and a redirected one is not.
             readers[target] += 1;
             flow.tasks[writer].writes[0] = target;
             flow.arrays[target]
