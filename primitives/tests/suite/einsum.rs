@@ -36,8 +36,10 @@ fn the_notation_is_numpys() {
 fn a_chain_is_contracted_from_its_cheap_end() {
     // Any other order builds a matrix.
     for spec in ["ij,jk,k->i", "kj,ji,k->i"] {
-        let graph = traced(spec, &[&[500, 500], &[500, 500], &[500]]).unwrap();
-        assert!(peak_memory(&graph) < 500 * 500 * 8 / 4, "{:?}", graph.compile());
+        for (n, options) in back_ends(50, 500) {
+            let tape = traced(spec, &[&[n, n], &[n, n], &[n]]).unwrap().compile_with(&options).unwrap();
+            assert!(tape.peak_memory() < n * n * 8 / 4, "{tape}");
+        }
     }
 }
 

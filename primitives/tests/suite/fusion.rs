@@ -59,9 +59,12 @@ fn a_nest_that_cannot_be_cut_still_finishes_each_reduction_in_time() {
 
 #[test]
 fn slices_and_pads_are_loads() {
-    let graph = gradient(&[1_000_000], rosenbrock);
-    assert_eq!(steps(&graph).len(), 1, "{:#?}", steps(&graph));
-    assert!(overhead(&graph) < 0.01);
+    for (n, options) in back_ends(100_000, 1_000_000) {
+        let graph = gradient(&[n], rosenbrock);
+        assert_eq!(steps(&graph).len(), 1, "{:#?}", steps(&graph));
+        let (tape, outputs) = (graph.compile_with(&options).unwrap(), 8 * (1 + n));
+        assert!(tape.peak_memory() - outputs < 8 * n / 100, "{tape}");
+    }
 
     let joined =
         trace([Type::f64([300, 300])], |[x]| sum(tanh(concatenate([x, pad(x, [1, 0], [-1, 5], [0, 0])], 1))))

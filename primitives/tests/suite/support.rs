@@ -55,8 +55,14 @@ pub fn every_option() -> [CompileOptions; 5] {
     ]
 }
 
-/// The peak memory of the native tape or the portable one, whichever is more. A portable loop has some kilobytes
-/// of registers, so it takes arrays far larger than that to tell whether one of them is stored.
+/// Each back end, with the size at which to bound its memory. A portable loop has some kilobytes of registers, so
+/// it takes arrays far larger than that to tell whether one of them is stored.
+pub fn back_ends(native_size: usize, portable_size: usize) -> Vec<(usize, CompileOptions)> {
+    let native = cfg!(target_arch = "x86_64").then(|| (native_size, CompileOptions::new()));
+    native.into_iter().chain([(portable_size, CompileOptions::new().portable(true))]).collect()
+}
+
+/// The peak memory of the native tape or the portable one, whichever is more.
 pub fn peak_memory(graph: &Graph) -> usize {
     let peak =
         |is_portable| graph.compile_with(&CompileOptions::new().portable(is_portable)).unwrap().peak_memory();

@@ -35,10 +35,12 @@ fn constants_fold_and_views_copy_nothing() {
 
 #[test]
 fn buffers_follow_what_is_live() {
-    let graph =
-        trace([Type::f64([100, 100])], |[w]| sum((0..50).fold(w, |h, _| tanh(matmul(h, w))))).unwrap();
-    let peak = peak_memory(&graph);
-    assert!((2 * 80_000..3 * 80_000).contains(&peak), "{peak}");
+    for (n, options) in back_ends(20, 100) {
+        let graph =
+            trace([Type::f64([n, n])], |[w]| sum((0..50).fold(w, |h, _| tanh(matmul(h, w))))).unwrap();
+        let peak = graph.compile_with(&options).unwrap().peak_memory();
+        assert_eq!(peak / (8 * n * n), 2, "{peak}");
+    }
 }
 
 #[test]
