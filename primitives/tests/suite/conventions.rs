@@ -144,9 +144,11 @@ fn strong_zeros_reach_matrix_products_and_leave_values_and_true_infinities_alone
 
 #[test]
 fn many_updates_of_one_single_precision_element_do_not_drift() {
-    let (x, indices) = (Tensor::from(vec![0_f32]), Tensor::from(vec![0_u32; 100_000]));
-    let gradient = graph_at([&x, &indices], |[x, at]| sum(0.1 * take(x, at, 0))).grad(&[0]).unwrap();
-    assert_relative_eq!(run_reals(&gradient, &[&x, &indices])[0][0], 10_000.0, max_relative = 1e-7);
+    for length in [1, 10_000, 100_000] {
+        let (x, indices) = (Tensor::from(vec![0_f32; length]), Tensor::from(vec![0_u32; 100_000]));
+        let gradient = graph_at([&x, &indices], |[x, at]| sum(0.1 * take(x, at, 0))).grad(&[0]).unwrap();
+        assert_relative_eq!(run_reals(&gradient, &[&x, &indices])[0][0], 10_000.0, max_relative = 1e-7);
+    }
 }
 
 #[test]

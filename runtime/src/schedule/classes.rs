@@ -9,6 +9,7 @@ use super::{Check, Offset, Statement};
 use crate::array::{Literal, Shape, Type};
 use crate::graph::Def;
 use crate::lane::{Binary, Compare, Reg};
+use crate::layout::Layout;
 use crate::primitive::{Class, Contraction, IndexMap, Indexing, Placement, Reduction};
 
 pub(super) fn exactly<const N: usize>(operands: Vec<Value>) -> [Value; N] {
@@ -219,11 +220,15 @@ impl Lowering {
             return array;
         }
         let (ty, target) = (&def.results[0], self.owned(array));
-        // Errors take an array of their own, so they are kept only if most of it gets several terms.
-        let errors = is_compensated(ty.dtype(), indexing.domain.size() / ty.size()).then(|| {
-            let zeros = self.splat(Literal::ZERO, ty);
-            self.owned(zeros)
-        });
+        // The indices may all be equal, and then updates meet wherever they differ in nothing else.
+        let places = Layout::row_major(ty.shape()).through(&indexing.array, &indexing.domain);
+        // Errors take an array like the target on the stack, which a few updates of a large one must not cost.
+        let is_dense = places.size() >= ty.size();
+        let errors =
+            (is_dense && is_compensated(ty.dtype(), places.size() / places.distinct_size())).then(|| {
+                let zeros = self.splat(Literal::ZERO, ty);
+                self.owned(zeros)
+            });
         self.for_each(&indexing.domain, |this, position| {
             let named = this.named(indexing, ty.shape(), &indices, position);
             let (before, term) = (this.element(&target, &named), this.stretched(&updates, position));
