@@ -22,6 +22,7 @@ mod op_reference;
 mod random_graphs;
 mod random_transforms;
 mod reverse_rules;
+mod same_bits;
 mod simplify;
 mod sparsity;
 mod structures;

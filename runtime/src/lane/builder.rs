@@ -22,12 +22,21 @@ impl Builder {
         if let Some(reg) = self.program.existing_value(instr, dtype) {
             return reg;
         }
+        if let Some(reg) = self.without_negation(instr, dtype) {
+            return reg;
+        }
         let instr = match self.join_factors(instr, dtype).unwrap_or(instr) {
             Instr::Binary(op @ (Binary::Add | Binary::Mul), a, b) => Instr::Binary(op, a.min(b), a.max(b)),
             // Lets `f(x)` and `f(−x)` share whatever depends on `|x|`.
             Instr::Unary(Unary::Abs, a) if dtype.kind() == Kind::Real => match self.program.instrs[a].0 {
                 Instr::Unary(Unary::Neg, original) => Instr::Unary(Unary::Abs, original),
-                _ => instr,
+                product => match self.scaled(product) {
+                    Some((x, factor)) if factor < 0.0 => {
+                        let factor = self.constant(Literal::Real(-factor), dtype);
+                        Instr::Unary(Unary::Abs, self.push(Instr::Binary(Binary::Mul, x, factor), dtype))
+                    }
+                    _ => instr,
+                },
             },
             Instr::Select(condition, a, b) => {
                 let chosen = |reg: Reg, side: usize| match self.program.instrs[reg].0 {
@@ -116,14 +125,40 @@ impl Builder {
         eval::compute(instr, dtype, |reg| self.value(reg))
     }
 
+    /// Moves a negation to where it is free: into a constant factor, or into the sum that reads it. No rounding changes.
+    fn without_negation(&mut self, instr: Instr, dtype: DType) -> Option<Reg> {
+        let instrs = &self.program.instrs;
+        let negated = |reg: Reg| if let Instr::Unary(Unary::Neg, a) = instrs[reg].0 { Some(a) } else { None };
+
+        let instr = match instr {
+            _ if dtype.kind() != Kind::Real => return None,
+            Instr::Binary(Binary::Add, a, b) => [(a, b), (b, a)]
+                .into_iter()
+                .find_map(|(a, b)| Some(Instr::Binary(Binary::Sub, a, negated(b)?)))?,
+            Instr::Binary(Binary::Sub, a, b) => Instr::Binary(Binary::Add, a, negated(b)?),
+            Instr::Binary(Binary::Mul, ..) => {
+                let (x, factor) = self.scaled(instr)?;
+                Instr::Binary(Binary::Mul, negated(x)?, self.constant(Literal::Real(-factor), dtype))
+            }
+            Instr::Unary(Unary::Neg, a) => {
+                let (x, factor) = self.scaled(instrs[a].0)?;
+                Instr::Binary(Binary::Mul, x, self.constant(Literal::Real(-factor), dtype))
+            }
+            _ => return None,
+        };
+        Some(self.push(instr, dtype))
+    }
+
+    /// The factors of a product, if one is a constant.
+    fn scaled(&self, instr: Instr) -> Option<(Reg, f64)> {
+        let Instr::Binary(Binary::Mul, a, b) = instr else { return None };
+        [(a, b), (b, a)].into_iter().find_map(|(x, factor)| Some((x, self.value(factor)?.re())))
+    }
+
     /// `(2·x)·c` as `x·(2c)`. Doubling is exact, and if it overflows, so does a product with `|c| ≥ 1`.
     fn join_factors(&mut self, instr: Instr, dtype: DType) -> Option<Instr> {
-        let scaled = |instr| {
-            let Instr::Binary(Binary::Mul, a, b) = instr else { return None };
-            [(a, b), (b, a)].into_iter().find_map(|(x, factor)| Some((x, self.value(factor)?.re())))
-        };
-        let (inner, factor) = scaled(instr).filter(|_| dtype.kind() == Kind::Real)?;
-        let (x, 2.0) = scaled(self.program.instrs[inner].0)? else { return None };
+        let (inner, factor) = self.scaled(instr).filter(|_| dtype.kind() == Kind::Real)?;
+        let (x, 2.0) = self.scaled(self.program.instrs[inner].0)? else { return None };
         let joined = Literal::Real(2.0 * factor).cast(dtype);
         (factor.abs() >= 1.0 && joined.re().is_finite())
             .then(|| Instr::Binary(Binary::Mul, x, self.constant(joined, dtype)))

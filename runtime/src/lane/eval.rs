@@ -104,8 +104,7 @@ fn unary_real(op: Unary, x: f64) -> f64 {
     }
 }
 
-#[inline]
-pub(crate) fn math(function: Math, x: f64) -> f64 {
+fn math(function: Math, x: f64) -> f64 {
     match function {
         Math::Exp => libm::exp(x),
         Math::Exp2 => libm::exp2(x),

@@ -16,8 +16,7 @@ mod symbolic;
 mod traits;
 
 pub(crate) use builder::Builder;
-#[cfg(target_arch = "x86_64")]
-pub(crate) use eval::math;
+
 pub(crate) use eval::{Evaluator, compute};
 pub(crate) use program::{Binary, Compare, Instr, MATH_COST, Math, Program, Reg, ScalarCall, Unary};
 pub(crate) use record::record;

@@ -29,35 +29,11 @@ impl Program {
         }
     }
 
-    /// The same program with no dead code. With `fuses`, a real sum absorbs a product that only it reads.
-    pub fn compacted(&self, fuses: bool) -> Self {
-        let (uses, mut program) = (self.uses(), self.clone());
-        for reg in
-            self.instrs.ids().filter(|&reg| fuses && uses[reg] > 0 && self.dtype(reg).kind() == Kind::Real)
-        {
-            let factors = |term: Reg| match self.instrs[term].0 {
-                Instr::Binary(Binary::Mul, a, b) if uses[term] == 1 => Some((a, b)),
-                _ => None,
-            };
-            let Instr::Binary(op @ (Binary::Add | Binary::Sub), left, right) = self.instrs[reg].0 else {
-                continue;
-            };
-            // The product's own register is free to hold a negation.
-            let mut signed = |term: Reg, value: Reg, is_negated: bool| {
-                program.instrs[term].0 = Instr::Unary(Unary::Neg, value);
-                if is_negated { term } else { value }
-            };
-            let fused = match (factors(left), factors(right)) {
-                (_, Some((a, b))) => Instr::MulAdd(signed(right, a, op == Binary::Sub), b, left),
-                (Some((a, b)), _) if op == Binary::Add => Instr::MulAdd(a, b, right),
-                (Some((a, b)), _) if right < left => Instr::MulAdd(a, b, signed(left, right, true)),
-                _ => continue,
-            };
-            program.instrs[reg].0 = fused;
-        }
+    /// The same program with no dead code.
+    pub fn compacted(&self) -> Self {
         let mut builder = Builder::default();
         let outputs =
-            builder.splice_with(&program, |builder, index, dtype| builder.push(Instr::Input(index), dtype));
+            builder.splice_with(self, |builder, index, dtype| builder.push(Instr::Input(index), dtype));
         builder.finish(outputs.into_vec())
     }
 }

@@ -8,12 +8,14 @@ mod double_word;
 pub(crate) mod exponential;
 pub(crate) mod logarithm;
 mod pair;
+mod scalar;
 pub(crate) mod special;
 pub(crate) mod trigonometric;
 mod vector;
 
 pub(crate) use coefficients::*;
 pub(crate) use fearless_simd::Level;
+pub(crate) use scalar::ScalarMath;
 #[cfg(target_arch = "x86_64")]
 pub(crate) use vector::Operand;
 pub(crate) use vector::{Float, Lanes, Vector};

@@ -83,8 +83,8 @@ pub struct Tape {
 impl Graph {
     /// Compiles the graph: folds its constants, fuses its work into loops, and plans its memory.
     ///
-    /// Results keep IEEE semantics, except that a product may fuse with a sum, a sum may be
-    /// reordered and lose terms that are zero, and math functions are accurate to 4 ulp.
+    /// Results keep IEEE semantics, except that a long sum or a matrix product may be reordered, a sum may lose terms
+    /// that are zero, and math functions are accurate to 4 ulp.
     pub fn compile(&self) -> Result<Tape> {
         self.compile_with(&CompileOptions::new())
     }

@@ -11,7 +11,8 @@ use smallvec::SmallVec;
 use super::scratch::Literals;
 use crate::array::{DType, Kind, Literal};
 use crate::error::Result;
-use crate::lane::{self, Binary, Compare, Instr, Program, Reg, Unary};
+use crate::lane::{self, Binary, Compare, Instr, Math, Program, Reg, Unary};
+use crate::simd::ScalarMath;
 
 /// One of a single operand ignores the second.
 pub(super) type Function = fn(u64, u64) -> u64;
@@ -145,7 +146,7 @@ where
     })
 }
 
-fn on_reals<T: Word + Float>(instr: Instr) -> Option<Function> {
+fn on_reals<T: Word + Float + ScalarMath>(instr: Instr) -> Option<Function> {
     Some(match instr {
         Instr::Compare(op, ..) => comparison::<T>(op),
         Instr::Unary(Unary::Neg, _) => on_words!(|a, _| (-a).word()),
@@ -154,6 +155,19 @@ fn on_reals<T: Word + Float>(instr: Instr) -> Option<Function> {
         Instr::Binary(Binary::Sub, ..) => on_words!(|a, b| (a - b).word()),
         Instr::Binary(Binary::Mul, ..) => on_words!(|a, b| (a * b).word()),
         Instr::Binary(Binary::Div, ..) => on_words!(|a, b| (a / b).word()),
+        Instr::Binary(Binary::Pow, ..) => on_words!(|a, b| T::power()(a, b).word()),
+        Instr::Unary(Unary::Math(function), _) => math::<T>(function),
         _ => return None,
     })
+}
+
+fn math<T: Word + ScalarMath>(function: Math) -> Function {
+    macro_rules! functions {
+        ($($name:ident)*) => {
+            match function {
+                $(Math::$name => on_words!(|a, _| T::math(Math::$name)(a, a).word()),)*
+            }
+        };
+}
+    functions!(Exp Exp2 Expm1 Log Log2 Log1p Sin Cos Tan Atan Tanh Erf Erfc)
 }

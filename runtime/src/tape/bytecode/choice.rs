@@ -1,7 +1,7 @@
 //! Estimates whether bytecode or procedures run a loop faster. Both costs are in ops of bytecode.
 
 use crate::graph::{Control, Graph, Node, Region};
-use crate::lane::Instr;
+use crate::lane::{Binary, Instr, Unary};
 use crate::schedule::{Schedule, Statement, is_indexing};
 use crate::tape::options::Thresholds;
 use crate::tape::words;
@@ -9,7 +9,7 @@ use crate::tape::words;
 /// The turns that a loop is taken to make if its count is not known.
 const GUESSED_TURNS: f64 = 8.0;
 
-/// What a micro-op costs that has no function of its own.
+/// What a math function costs, or a micro-op that has no function of its own.
 const SLOW_OP: f64 = 12.0;
 
 /// The most that the bytecode of a region may cost, if it is a candidate at all.
@@ -53,6 +53,7 @@ pub(super) fn cost(schedule: &Schedule, block: &[Statement]) -> f64 {
     let each = block.iter().map(|statement| match statement {
         Statement::Let(reg) => match program.instrs[*reg] {
             (Instr::Input(_) | Instr::Select(..), _) => 1.0,
+            (Instr::Unary(Unary::Math(_), _) | Instr::Binary(Binary::Pow, ..), _) => SLOW_OP,
             (instr, to) => {
                 words::function(instr, program.dtype(instr.operands()[0]), to).map_or(SLOW_OP, |_| 1.0)
             }

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::array::{DType, Kind};
+use crate::array::DType;
 use crate::graph::{Body, Call, Def};
 use crate::ids::IdVec;
 use crate::lane::{Binary, Builder, Instr, Program, Reg, Unary};
@@ -16,26 +16,20 @@ pub(super) enum Pattern {
     Identity {
         is_conjugate: bool,
     },
-    /// The first real operand, negated.
-    Negation,
-    /// The product of these two real operands, which a sum may absorb.
-    Product([usize; 2]),
-    /// The first operand plus the second, or a real one minus the second.
-    Sum {
-        is_difference: bool,
-    },
+    /// The first operand plus the second.
+    Sum,
     Other,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Own {
     Product,
-    MulAdd([bool; 2]),
+
     Fold(Reduction),
 }
 
+#[derive(Default)]
 pub(super) struct Formulas {
-    has_fma: bool,
     list: IdVec<FormulaId, Formula>,
     /// By address. The graph keeps each program alive.
     of_ops: FxHashMap<*const Program, (FormulaId, Pattern)>,
@@ -43,10 +37,6 @@ pub(super) struct Formulas {
 }
 
 impl Formulas {
-    pub fn new(has_fma: bool) -> Self {
-        Self { has_fma, list: IdVec::default(), of_ops: FxHashMap::default(), own: FxHashMap::default() }
-    }
-
     pub fn get(&self, formula: FormulaId) -> &Formula {
         &self.list[formula]
     }
@@ -75,22 +65,13 @@ impl Formulas {
         self.own(Own::Product, dtype)
     }
 
-    /// `a·b + c` of reals, rounded once, with the product or `c` negated.
-    pub fn mul_add(&mut self, dtype: DType, is_negated: [bool; 2]) -> FormulaId {
-        self.own(Own::MulAdd(is_negated), dtype)
-    }
-
     /// The reduction of two elements.
     pub fn fold(&mut self, dtype: DType, reduction: Reduction) -> FormulaId {
         self.own(Own::Fold(reduction), dtype)
     }
 
-    pub fn has_fma(&self) -> bool {
-        self.has_fma
-    }
-
     fn add(&mut self, program: &Program) -> FormulaId {
-        let program = program.compacted(self.has_fma);
+        let program = program.compacted();
         self.list.push(Formula { cost: program.cost(), program })
     }
 
@@ -102,12 +83,6 @@ impl Formulas {
         let mut push = |instr| builder.push(instr, real);
         let [a, b, c, d] = [0, 1, 2, 3].map(|index| push(Instr::Input(index)));
         let outputs = match (own, dtype.parts()) {
-            (Own::MulAdd(is_negated), _) => {
-                let mut signed =
-                    |reg, is_negated| if is_negated { push(Instr::Unary(Unary::Neg, reg)) } else { reg };
-                let instr = Instr::MulAdd(signed(a, is_negated[0]), b, signed(c, is_negated[1]));
-                vec![push(instr)]
-            }
             (Own::Product, 1) => vec![push(Instr::Binary(Binary::Mul, a, b))],
             (Own::Product, _) => {
                 let [ac, bd, ad, bc] =
@@ -135,21 +110,8 @@ impl Formulas {
             {
                 Pattern::Identity { is_conjugate: true }
             }
-            (&[re, im], _) if adds(re, [0, 2]) && adds(im, [1, 3]) => Pattern::Sum { is_difference: false },
-            (&[sum], Some((_, dtype))) if dtype.kind() == Kind::Integer && adds(sum, [0, 1]) => {
-                Pattern::Sum { is_difference: false }
-            }
-            ([_], Some((instr, dtype))) if dtype.kind() == Kind::Real => match instr {
-                Instr::Unary(Unary::Neg, a) if input(a) == Some(0) => Pattern::Negation,
-                Instr::Binary(op, a, b) => match (op, input(a), input(b)) {
-                    (Binary::Mul, Some(a), Some(b)) if self.has_fma => Pattern::Product([a, b]),
-                    (Binary::Add | Binary::Sub, Some(0), Some(1)) => {
-                        Pattern::Sum { is_difference: op == Binary::Sub }
-                    }
-                    _ => Pattern::Other,
-                },
-                _ => Pattern::Other,
-            },
+            (&[re, im], _) if adds(re, [0, 2]) && adds(im, [1, 3]) => Pattern::Sum,
+            (&[sum], _) if adds(sum, [0, 1]) => Pattern::Sum,
             _ => Pattern::Other,
         }
     }

@@ -7,7 +7,7 @@ mod contract;
 mod formula;
 mod grid;
 mod indexed;
-mod mul_add;
+
 mod pieces;
 mod redirect;
 mod sparse;
@@ -21,7 +21,7 @@ use smallvec::{SmallVec, smallvec};
 use self::formula::{Formulas, Pattern};
 use self::grid::Value;
 use self::indexed::Scattered;
-use self::mul_add::MulAdds;
+
 use self::sparse::Sparse;
 use self::unroll::{Scalar, Scalars};
 use super::array_id::ArrayId;
@@ -38,7 +38,7 @@ use crate::primitive::{Class, IndexMap};
 type Views = SmallVec<[View; 2]>;
 type Values = SmallVec<[Value; 3]>;
 
-/// Lowers a graph that has no composites. With `has_fma`, a product joins the sum that alone reads it.
+/// Lowers a graph that has no composites. With `has_fma`, a tiny contraction uses fused multiply-adds, as `gemm` does.
 ///
 /// If it `is_repeated`, each tiny output is stored by the scalars' own code, which is faster than a copy.
 pub(super) fn lower(
@@ -49,17 +49,17 @@ pub(super) fn lower(
 ) -> Result<Dataflow> {
     let mut uses = graph.table([]);
     graph.steps().flat_map(|node| &node.operands).chain(&*graph.outputs).for_each(|&value| uses[value] += 1);
-    let mut formulas = Formulas::new(has_fma);
+
     let mut lowering = Lowering {
         graph,
-        mul_adds: mul_add::find(graph, &uses, &mut formulas),
+        has_fma,
         uses,
         values: graph.table([]),
         singles: graph.table([]),
         thresholds,
         flow: Dataflow::default(),
         notes: IdVec::default(),
-        formulas,
+        formulas: Formulas::default(),
         scalars: Scalars::default(),
         copies: FxHashMap::default(),
         scattered: FxHashMap::default(),
@@ -97,7 +97,7 @@ pub(super) fn lower(
 struct Lowering<'g> {
     graph: &'g Graph,
     uses: IdVec<ValueId, u32>,
-    mul_adds: MulAdds,
+    has_fma: bool,
     values: IdVec<ValueId, Option<Box<Value>>>,
     /// A value of one real, integer or bool may be here instead, which is far cheaper.
     singles: IdVec<ValueId, Option<Scalar>>,
@@ -143,16 +143,9 @@ impl Lowering<'_> {
         values.iter().map(|&value| self.value(value)).collect()
     }
 
-    fn name(&mut self, node: &Node) {
-        node.call().into_iter().for_each(|call| self.ops.push(call.op.rule().name()));
-    }
-
     fn node(&mut self, node: &Node) -> Result<()> {
-        if node.results().any(|result| self.mul_adds.is_absorbed[result]) {
-            return Ok(());
-        }
         self.ops.clear();
-        self.name(node);
+        self.ops.extend(node.call().map(|call| call.op.rule().name()));
         let types = &node.def.results;
         let whole = |view| smallvec![Value::Whole(view)];
         let results: Values = match &node.def.operation {
@@ -217,23 +210,15 @@ impl Lowering<'_> {
 
     /// Gives nothing if the result went among the singles, or was set aside.
     fn elementwise(&mut self, node: &Node) -> Option<Values> {
-        let (mut formula, mut pattern) = self.formulas.of(&node.def).expect("the node is elementwise");
-        let (types, result, mut operands) = (&node.def.results, node.results().next()?, &node.operands[..]);
-        let mul_add = matches!(pattern, Pattern::Sum { .. })
-            .then(|| self.mul_adds.sums.get(&result).copied())
-            .flatten();
-        if let Some(mul_add) = &mul_add {
-            self.name(self.graph.nodes.owner(mul_add.product));
-            formula = self.formulas.mul_add(types[0].dtype(), mul_add.is_negated);
-            (operands, pattern) = (&mul_add.operands, Pattern::Other);
-        }
+        let (formula, pattern) = self.formulas.of(&node.def).expect("the node is elementwise");
+        let (types, result, operands) = (&node.def.results, node.results().next()?, &node.operands[..]);
         let is_single = |ty: &Type| ty.size() == 1 && ty.dtype().parts() == 1;
         if matches!(&types[..], [ty] if is_single(ty)) && node.call()?.operands.iter().all(is_single) {
             self.singles[result] = Some(self.map_single(formula, operands));
             return None;
         }
 
-        if matches!(pattern, Pattern::Sum { is_difference: false }) && self.defer_sum(result, operands) {
+        if matches!(pattern, Pattern::Sum) && self.defer_sum(result, operands) {
             return None;
         }
 
@@ -244,7 +229,7 @@ impl Lowering<'_> {
                     (view.is_conjugate != is_conjugate, view.layout.broadcast(types[0].shape()));
                 Some(Value::Whole(View { is_conjugate, layout, ..*view }))
             }
-            (Pattern::Sum { is_difference: false }, _) => self.scatter_into_sum(formula, operands, &types[0]),
+            (Pattern::Sum, _) => self.scatter_into_sum(formula, operands, &types[0]),
             _ => None,
         };
         Some(shortcut.map_or_else(|| self.apply(formula, &values, types), |value| smallvec![value]))

@@ -12,8 +12,6 @@ use crate::tape::array_id::ArrayId;
 use crate::tape::dataflow::{Base, FormulaId, Origin, Task, View, Work};
 
 /// The most that an element may cost if it is to be computed again for a slice or a transpose.
-///
-/// A math function never is: its last bit depends on the back end, and a value must be the same everywhere.
 const MOST_RECOMPUTED: usize = MATH_COST - 1;
 
 /// The cost of a trivial map, and the most of them that a view passes through.

@@ -136,7 +136,7 @@ impl Lowering<'_> {
     /// Each element of the result is the sum of the products at the next `terms` positions.
     pub(super) fn contract_unrolled(&mut self, factors: &[View; 2], terms: usize, ty: &Type) -> View {
         let real = ty.dtype().real();
-        let is_fused = self.formulas.has_fma() && real.kind() == Kind::Real;
+        let is_fused = self.has_fma && real.kind() == Kind::Real;
         let mut results = Vec::new();
         for first in (0..ty.size()).map(|element| element * terms) {
             let mut totals = [None; 2];

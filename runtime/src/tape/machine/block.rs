@@ -46,7 +46,7 @@ pub(super) enum Kind {
     Guard,
     /// Of a result, a mask and arguments: the result, with a scalar function's in the lanes of the mask.
     Rare { is_single: bool, function: usize },
-    /// Calls a function of an `f64`, whose address is a constant. Only in a scalar kernel.
+    /// Calls a function of one float, whose address is a constant. Only in a scalar kernel.
     Call(u32),
     /// Has the interpreter compute an instruction in the exchange. Only in a scalar kernel.
     Evaluate(Reg),

@@ -3,7 +3,7 @@
 use super::block::WIDTH;
 use crate::error::Error;
 use crate::ids::Id;
-use crate::lane::{self, Instr, Math, Program, Reg};
+use crate::lane::{Instr, Program, Reg};
 use crate::tape::scratch::Literals;
 use crate::tape::words;
 
@@ -61,21 +61,4 @@ pub(super) extern "sysv64" fn rare(
     }
 
     if is_single { replace(vectors, |x: f32| function(x.into()) as f32) } else { replace(vectors, function) }
-}
-
-/// The address of a math function.
-pub(super) fn math(function: Math) -> usize {
-    macro_rules! addresses {
-        ($($name:ident)*) => {
-            match function {
-                $(Math::$name => {
-                    extern "sysv64" fn call(x: f64) -> f64 {
-                        lane::math(Math::$name, x)
-                    }
-                    call as *const () as usize
-                })*
-            }
-        };
-    }
-    addresses!(Exp Exp2 Expm1 Log Log2 Log1p Sin Cos Tan Atan Tanh Erf Erfc)
 }

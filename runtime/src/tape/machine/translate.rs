@@ -8,11 +8,12 @@ use super::calls;
 use super::insn::Insn::*;
 use super::lanes::Lanes;
 use super::reduce::Reducer;
-use super::select::{convert, select};
+use super::select::select;
 use super::streams::{Access, Stream, Streams, mask_of_bytes};
 use crate::array::{DType, Shape};
 use crate::ids::IdVec;
-use crate::lane::{Binary, Instr, MATH_COST, Program, Reg, Unary};
+use crate::lane::{Binary, Instr, MATH_COST, Math, Program, Reg, Unary};
+use crate::simd::ScalarMath;
 use crate::tape::body::{Load, Loop};
 
 pub(super) type Ops = IdVec<Value, Op>;
@@ -166,9 +167,7 @@ impl<'a> Translator<'a> {
                         (access, _) => access.load(block, count, dtype),
                     }
                 }
-                Instr::Unary(Unary::Math(function), a) if block.is_scalar => {
-                    call(calls::math(function), get(a), dtype)?
-                }
+                Instr::Unary(Unary::Math(function), a) if block.is_scalar => call(function, get(a)),
                 Instr::Result { call, index } if latest_call.replace(call) == Some(call) => {
                     exchanged(block, index, dtype)
                 }
@@ -211,14 +210,10 @@ impl<'a> Translator<'a> {
     }
 }
 
-/// Calls a function of `f64`, which takes less code and less time than its expansion does for one lane.
-fn call(address: usize, x: Lanes<'_>, dtype: DType) -> Option<Lanes<'_>> {
-    let (block, wide) = (x.block, convert(x, dtype, DType::F64)?);
-    convert(
-        wide.map(|_, x| block.push(Kind::Call(block.number([address as u64; 4])), &[x])),
-        DType::F64,
-        dtype,
-    )
+/// Calls a math function, which takes less code and less time than its expansion does for one lane.
+fn call(function: Math, x: Lanes<'_>) -> Lanes<'_> {
+    let address = x.pick(f32::math(function) as usize, f64::math(function) as usize);
+    x.map(|_, value| x.block.push(Kind::Call(x.block.number([address as u64; 4])), &[value]))
 }
 
 fn evaluate<'a>(

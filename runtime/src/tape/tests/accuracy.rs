@@ -96,8 +96,18 @@ fn check(
         Vec::from_iter(columns.iter().map(|column| Tensor::from(column.clone()).convert(dtype).unwrap()));
     let point = |row| Vec::from_iter(inputs.iter().map(|input| input.data().get(row).re()));
     let wanted = Vec::from_iter((0..columns[0].len()).map(|row| reference(&point(row))));
+    let native = run(program, &inputs, backends()[0]);
     for backend in backends() {
         let results = run(program, &inputs, backend);
+        // A recomputed value must have the bits that it had, whichever back end of this processor computes it.
+        for row in (0..wanted.len()).filter(|_| backend.is_native) {
+            let (got, first) = (results.data().get(row), native.data().get(row));
+            assert!(
+                got == first || got.re().is_nan() && first.re().is_nan(),
+                "{backend:?} differs at {:?}",
+                point(row)
+            );
+        }
         let errors = wanted
             .iter()
             .enumerate()

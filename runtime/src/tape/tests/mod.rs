@@ -17,22 +17,16 @@ use crate::simd::Level;
 
 #[derive(Clone, Copy, Debug)]
 struct Backend {
-    level: Level,
+    /// Whether it has this processor's instruction set, or only the baseline.
+    is_native: bool,
     is_portable: bool,
     /// Whether it runs a loop of one position again and again, and not one long loop.
     is_scalar: bool,
 }
 
 fn backends() -> [Backend; 5] {
-    let (native, baseline) = (Level::new(), Level::baseline());
-    [
-        (native, false, false),
-        (native, true, false),
-        (baseline, true, false),
-        (native, false, true),
-        (native, true, true),
-    ]
-    .map(|(level, is_portable, is_scalar)| Backend { level, is_portable, is_scalar })
+    [(true, false, false), (true, true, false), (false, true, false), (true, false, true), (true, true, true)]
+        .map(|(is_native, is_portable, is_scalar)| Backend { is_native, is_portable, is_scalar })
 }
 
 /// Runs a program with one output on vectors of one length.
@@ -50,8 +44,9 @@ fn run(program: &Program, inputs: &[Tensor], backend: Backend) -> Tensor {
         sinks: vec![Sink { port: inputs.len(), layout, fold: None, is_paired: false }],
         ..Loop::default()
     };
-    let assembly = Assembly::new(backend.level).filter(|_| !backend.is_portable);
-    let mut target = Target { level: backend.level, thresholds: Default::default(), assembly };
+    let level = if backend.is_native { Level::new() } else { Level::baseline() };
+    let assembly = Assembly::new(level).filter(|_| !backend.is_portable);
+    let mut target = Target { level, thresholds: Default::default(), assembly };
     let runner = Runner::new(body, length, &mut target);
     let executable = target.assembly.map_or_else(Executable::default, |assembly| assembly.finish().unwrap());
 

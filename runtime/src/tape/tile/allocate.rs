@@ -139,11 +139,13 @@ fn absorption(program: &Program, reg: Reg, uses: &IdVec<Reg, u32>) -> Option<(Fu
                 _ => None,
             })
         }
-        (Instr::MulAdd(a, b, c), _) => match (sole(a), sole(c)) {
-            (Some(Instr::Unary(Unary::Neg, plain)), _) => Some((Fused::SubFrom, a, vec![plain, b, c])),
-            (_, Some(Instr::Unary(Unary::Neg, plain))) => Some((Fused::Sub, c, vec![a, b, plain])),
-            _ => None,
-        },
+        (Instr::Binary(op @ (Binary::Add | Binary::Sub), a, b), _) => {
+            let kinds = if op == Binary::Add { [Fused::Add; 2] } else { [Fused::SubFrom, Fused::Sub] };
+            [(b, a), (a, b)].into_iter().zip(kinds).find_map(|((inner, c), kind)| match sole(inner)? {
+                Instr::Binary(Binary::Mul, a, b) => Some((kind, inner, vec![a, b, c])),
+                _ => None,
+            })
+        }
         _ => None,
     }
 }

@@ -20,9 +20,11 @@ use crate::tape::dispatch::with_lane_type;
 /// that takes fewer gets its last again.
 pub type Kernel = fn(Level, &mut [u8], [&[u8]; 3]);
 
-/// An op that has absorbed the one before it.
+/// An op that has absorbed the one before it. Each of the two still rounds.
 #[derive(Clone, Copy)]
 pub enum Fused {
+    /// `a·b + c`.
+    Add,
     /// `a·b − c`.
     Sub,
     /// `c − a·b`.
@@ -162,10 +164,11 @@ pub fn copy(dtype: DType) -> Kernel {
 pub fn fused(kind: Fused, dtype: DType) -> Kernel {
     fn of<T: Float>(kind: Fused) -> Kernel {
         match kind {
-            Fused::Sub => vectorwise!(cheap_blocks, |a, b, c| a.fused_mul_add(b, -c)),
+            Fused::Add => vectorwise!(cheap_blocks, |a, b, c| a * b + c),
+            Fused::Sub => vectorwise!(cheap_blocks, |a, b, c| a * b - c),
             Fused::Mul => vectorwise!(cheap_blocks, |a, b, c| a * b * c),
             Fused::NegMul => vectorwise!(|a, b| -a * b),
-            Fused::SubFrom => vectorwise!(cheap_blocks, |a, b, c| a.fused_mul_add(-b, c)),
+            Fused::SubFrom => vectorwise!(cheap_blocks, |a, b, c| c - a * b),
         }
     }
 
@@ -236,7 +239,7 @@ where
 
 fn real<T: Float + std::ops::Rem<Output = T>>(instr: Instr) -> Kernel {
     match instr {
-        Instr::MulAdd(..) => vectorwise!(cheap_blocks, |a, b, c| a.fused_mul_add(b, c)),
+        Instr::MulAdd(..) => vectorwise!(|a, b, c| a.fused_mul_add(b, c)),
         Instr::Unary(Unary::Neg, _) => vectorwise!(|x| -x),
         Instr::Unary(Unary::Abs, _) => vectorwise!(|x| x.abs()),
         Instr::Unary(Unary::Sqrt, _) => vectorwise!(|x| x.sqrt()),

@@ -35,16 +35,21 @@ pub(super) fn fold_splats(
     }
 }
 
+/// Whether a value is a constant that is small enough to compute with.
+pub(super) fn is_foldable(builder: &Builder, value: ValueId) -> bool {
+    matches!(builder.nodes.owner(value).def.operation, Operation::Splat(_) | Operation::Constant(_))
+        && builder.nodes.ty(value).size() <= LARGEST_FOLDED
+}
+
 /// Evaluates a small op on constants. One that fails is left to fail when the tape runs.
 pub(super) fn fold(builder: &mut Builder, node: &Node, operands: &[ValueId]) -> Option<Values> {
-    let types = node.def.results.iter().chain(&node.call()?.operands);
-    if types.into_iter().any(|ty| ty.size() > LARGEST_FOLDED) {
+    node.call()?;
+    if node.def.results.iter().any(|ty| ty.size() > LARGEST_FOLDED)
+        || !operands.iter().all(|&operand| is_foldable(builder, operand))
+    {
         return None;
     }
     let constants = operands.iter().map(|&operand| &builder.nodes.owner(operand).def);
-    if constants.clone().any(|def| !matches!(def.operation, Operation::Splat(_) | Operation::Constant(_))) {
-        return None;
-    }
     let tensors: Vec<Tensor> =
         constants.map(|def| reference::evaluate(def, &[]).ok()?.pop()).collect::<Option<_>>()?;
     let results = reference::evaluate(&node.def, &tensors.iter().collect::<Vec<_>>()).ok()?;

@@ -2,6 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
+use super::constants::is_foldable;
 use super::{Goal, rewrite};
 use crate::graph::{Builder, Control, Feed, Region, ValueId, Values};
 use crate::ids::Id;
@@ -63,12 +64,17 @@ fn specialize(
     let types = Vec::from_iter(
         operands.iter().zip(&feeds).map(|(&operand, feed)| feed.input_type(outer.nodes.ty(operand))),
     );
+    // The first run of a checkpoint is inlined, and folds its constants. The second must get the same bits.
+    let is_recomputed = matches!(region.control, Control::Checkpoint { .. });
     let graphs = region.graphs.iter().map(|graph| {
         Builder::graph(graph.roles, types.clone(), |builder, inputs| {
             let mut firsts = FxHashMap::default();
             let inputs = sources.iter().map(|&at| match (outer.nodes.splat(operands[at]), feeds[at]) {
                 (_, Feed::Carried(_)) => inputs[at],
                 (Some(value), _) => builder.splat(value, types[at].clone()),
+                _ if is_recomputed && is_foldable(outer, operands[at]) => {
+                    builder.push(&outer.nodes.owner(operands[at]).def, Values::new())[0]
+                }
                 (_, feed) => *firsts.entry((operands[at], feed)).or_insert(inputs[at]),
             });
             let inputs = Vec::from_iter(inputs);

@@ -1,0 +1,100 @@
+//! Fusing and recomputing change no bit of an elementwise result, and so no choice that depends on one.
+
+use primula::prelude::*;
+
+use crate::support::*;
+
+#[primitive(residuals = inputs)]
+fn difference_of_squares<T: Real>(a: T, b: T) -> T {
+    jvp!(|da, db| da * (2 * a) - db * (2 * b));
+    a * a - b * b
+}
+
+#[test]
+fn equal_products_cancel() {
+    for ty in [Type::f32([]), Type::f64([7]), Type::f32([100]), Type::f64([100])] {
+        let x = tabulate(&ty, |at| (0.3 + at as f64).into());
+        let graph = graph_at([&x, &x], |[a, b]| {
+            let slope = grad(a, |t| (a * (t * b) - b * (t * a)).sum());
+            [
+                (a * a - b * b).sqrt(),
+                a * a + -b * b,
+                a.powi(2) - b.powi(2),
+                difference_of_squares(a, b),
+                slope,
+            ]
+        });
+        for output in run_within(&graph, &[&x, &x], |_| 0.0) {
+            assert!(reals(&output).iter().all(|&x| x == 0.0), "{output}");
+        }
+    }
+    let z = wave(&Type::c64([100]));
+    let graph = graph_at([&z], |[z]| imag(z * conj(z)));
+    assert_eq!(reals(&run_within(&graph, &[&z], |_| 0.0)[0]), [0.0; 100]);
+}
+
+#[test]
+fn arithmetic_on_a_tape_has_the_bits_of_plain_rust() {
+    let x = wave(&Type::f32([100]));
+    let graph = graph_at([&x], |[x]| 0.37 * x + 0.1 - x * x);
+    let plain = x.as_slice::<f32>().unwrap().iter().map(|x| 0.37 * x + 0.1 - x * x);
+    assert_eq!(run_within(&graph, &[&x], |_| 0.0), [plain.collect()]);
+}
+
+#[test]
+fn a_called_graph_finds_its_maximum_again() {
+    let loss = jit(|x: Var| {
+        let scaled = 0.37 * x;
+        (scaled + 0.1).reduce_max([1]).sum() + scaled.sum()
+    });
+    let x = Eager::leaf(wave(&Type::f64([20, 3])));
+    loss.call(&x).backward().unwrap();
+    for row in reals(&x.grad().unwrap()).chunks(3) {
+        approx::assert_relative_eq!(row.iter().sum::<f64>(), 4.0 * 0.37, epsilon = 1e-12);
+    }
+}
+
+#[test]
+fn a_called_graph_subtracts_its_own_maximum_exactly() {
+    let soft_maximum = jit(|(x, sharpness): (Var, Var)| {
+        let y = x * sharpness;
+        let top = y.reduce_max([0]).stop_gradient();
+        ((y - top).exp().sum().ln() + top) / sharpness
+    });
+    let x = Eager::leaf(Tensor::from([0.9_f32, 2.7, -1.3]));
+    soft_maximum.call((&x, &Eager::from(Tensor::scalar(3.3e11_f32)))).backward().unwrap();
+    approx::assert_relative_eq!(reals(&x.grad().unwrap())[..], [0.0, 1.0, 0.0], epsilon = 1e-6);
+}
+
+/// The forward pass takes `exp` of one scalar. The backward pass has only the broadcast, and so takes it of a vector.
+#[test]
+fn a_math_function_is_the_same_for_a_scalar_and_in_a_vector() {
+    let spread = jit(|x: Var| {
+        let copies = broadcast_in_dim(x, [64], []);
+        (copies, copies.exp().reduce_max([0]))
+    });
+    for at in 0..200 {
+        let x = Eager::leaf(0.01 * f64::from(at));
+        let (_, top) = spread.call(&x);
+        top.backward().unwrap();
+        approx::assert_relative_eq!(
+            x.grad().unwrap().item::<f64>().unwrap(),
+            top.item().unwrap(),
+            epsilon = 1e-13
+        );
+    }
+}
+
+#[test]
+fn a_checkpoint_folds_its_constants_in_both_passes() {
+    let x = Tensor::from(vec![1.0; 200]);
+    let graph = graph_at([&x], |[x]| {
+        let table = Var::lift(wave(&Type::f64([200])));
+        value_and_grad_with_aux(x, |x| {
+            let y = checkpoint(|| table.tanh() * x);
+            (y.sum(), y)
+        })
+    });
+    let outputs = graph.compile().unwrap().run(&[&x]).unwrap();
+    assert_eq!(outputs[1], outputs[2]);
+}
