@@ -30,6 +30,7 @@ const ROLES: &[&str] = &[
     "strong_mul",
     "strong_div",
     "recip",
+    "eq",
     "select",
     "stop_gradient",
     "iota",

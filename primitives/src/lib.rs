@@ -93,7 +93,7 @@ pub use primula_runtime::{
     SimplifyOptions, Source, SparseDerivative, Sparsity, StepProfile, Structure, Tangent, Tape, Tensor,
     TraceInputs, Tree, Type, Typed, Value, Var, Vars, bail, bounded_while_loop, check_graph, check_op,
     checkpoint, cond, ensure, foreign, grad, hessian, jacfwd, jacrev, jvp, no_grad, scan, value_and_grad,
-    value_and_grad_with_aux, vjp, vmap, while_loop, with_strong_zeros,
+    value_and_grad_with_aux, vjp, vmap, while_loop,
 };
 
 pub use crate::methods::Methods;

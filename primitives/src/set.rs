@@ -34,7 +34,7 @@ macro_rules! standard_set {
                 In, Integer, IntegerScalar, Kind, Lane, Mask, Methods, Structure, Traceable, Tree, compile, value_and_grad_with_aux, Number, Ordered, OrderedScalar, Out, Parameters, Primitive, Real,
                 RealScalar, Result, Scalar, Shape, Shared, Tangent, Tape, Tensor, Type, Value, Var, bail,
                 bounded_while_loop, checkpoint, cond, ensure, for_range, grad, hessian, jacfwd, jacrev, jit, jvp, no_grad,
-                primitive, primitive_set, scan, trace, value_and_grad, vjp, vmap, while_loop, with_strong_zeros,
+                primitive, primitive_set, scan, trace, value_and_grad, vjp, vmap, while_loop,
             };
         }
     };
@@ -48,7 +48,7 @@ standard_set! {
     Constant constant, #[role(convert)] Convert convert, #[role(stop_gradient)] StopGradient stop_gradient,
     Conj conj, Real real, Imag imag,
 
-    Compare compare, #[role(select)] Select select,
+    #[role(eq)] Compare compare, #[role(select)] Select select,
     #[role(and)] And and, #[role(or)] Or or, #[role(xor)] Xor xor, #[role(not)] Not not,
 
     #[role(shl)] Shl shl, #[role(shr)] Shr shr, Clz clz, MulHi mul_hi, MulWide mul_wide, Bitcast bitcast,

@@ -13,7 +13,7 @@ use crate::primitive::OpSet;
 use crate::record::Function;
 use crate::structure::{Outline, Structure, refilled};
 use crate::tape::CompileOptions;
-use crate::trace::{Tree, Var, Vars, starts_with_strong_zeros, tree};
+use crate::trace::{Tree, Var, Vars, tree};
 use crate::value::{Callable, Value};
 
 const CAPACITY: usize = 32;
@@ -29,7 +29,6 @@ struct Instance<O> {
 struct Signature {
     outline: Outline,
     types: Vec<Type>,
-    has_strong_zeros: bool,
 }
 
 /// Empty until the first caller has traced it. Others with that signature wait, and the rest go on.
@@ -106,8 +105,7 @@ impl<I, O: Structure<Tensor, With<Tensor> = O>> Jit<I, O> {
 
     /// One that has been filled.
     fn entry<L>(&self, inputs: &impl Structure<L, With<Tensor> = I>, types: Vec<Type>) -> Entry<O> {
-        let key =
-            Signature { outline: Outline::of(inputs), types, has_strong_zeros: starts_with_strong_zeros() };
+        let key = Signature { outline: Outline::of(inputs), types };
         let entry = self.instances.entries().get_or_insert_ref(&key, Entry::default).clone();
         entry.get_or_init(|| {
             let (graph, outputs) = (self.source)(&blank(inputs), key.types);

@@ -102,7 +102,7 @@ pub use crate::record::BackwardOptions;
 pub use crate::sparse::{SparseDerivative, Sparsity};
 pub use crate::structure::Structure;
 pub use crate::tape::{CompileOptions, Profile, StepProfile, Tape};
-pub use crate::trace::with_strong_zeros;
+
 pub use crate::trace::{
     Constant, GraphBuilder, Operand, Operands, Tangent, TraceInputs, Tree, Var, Vars, trace,
 };

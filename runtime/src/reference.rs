@@ -2,11 +2,13 @@
 //!
 //! Every faster path is tested against it, so it is kept plain.
 
+use num_complex::Complex;
+
 use crate::array::{Data, Literal, Shape, Tensor, Type};
 use crate::error::Result;
-use crate::graph::{Body, Control, Def, Feed, Graph, Operation, Region};
+use crate::graph::{Body, Call, Control, Def, Feed, Graph, Operation, Region};
 use crate::lane::{Evaluator, Program};
-use crate::primitive::Storage;
+use crate::primitive::{Class, Contraction, Storage};
 
 impl Graph {
     /// Evaluates the graph with the reference interpreter, which is slow and plain.
@@ -44,17 +46,45 @@ pub(crate) fn evaluate(def: &Def, operands: &[&Tensor]) -> Result<Vec<Tensor>> {
                 .map_err(|error| call.blame(error));
         }
         Body::Elementwise(program) => map(program, operands, &def.results, zeros()?)?,
-        Body::Array { run, .. } => {
+        Body::Array { run, class } => {
             let mut results = zeros()?;
             run.call(
                 call,
                 operands.iter().map(|tensor| tensor.data().bytes()),
                 results.iter_mut().map(Storage::Data).zip(&def.results),
             )?;
+            if let (Some(Class::Contract(axes)), Some(_)) = (class, &call.strong) {
+                guard_contraction(call, axes, operands, &def.results[0], &mut results[0]);
+            }
             results
         }
     };
     Ok(def.results.iter().cloned().zip(results).map(|(ty, data)| Tensor::from_data(ty, data)).collect())
+}
+
+/// Sums each NaN of a contraction again, without the terms in which a tangent is zero.
+fn guard_contraction(call: &Call, axes: &Contraction, operands: &[&Tensor], ty: &Type, result: &mut Data) {
+    let (domain, dims) = axes.spread(&call.operands, ty);
+    let (strides, terms) = (domain.strides(), domain[ty.rank()..].iter().product::<usize>());
+    let factor = |side: usize, position: usize| {
+        let offset = dims[side]
+            .iter()
+            .fold(0, |offset, &dim| offset * domain[dim] + position / strides[dim] % domain[dim]);
+        operands[side].data().get(offset)
+    };
+    for index in 0..ty.size() {
+        if !result.get(index).parts().any(|part| part.re().is_nan()) {
+            continue;
+        }
+        let pairs =
+            (index * terms..(index + 1) * terms).map(|position| [0, 1].map(|side| factor(side, position)));
+        let live = pairs.filter(|pair| !call.strong_operands().iter().any(|&side| pair[side].is_zero()));
+        let products = live.map(|pair| match pair {
+            [Literal::Complex(a), Literal::Complex(b)] => a * b,
+            [a, b] => Complex::from(a.re() * b.re()),
+        });
+        result.set(index, Literal::Complex(products.sum()).cast(ty.dtype()));
+    }
 }
 
 fn run(region: &Region, operands: &[&Tensor], types: &[Type]) -> Result<Vec<Tensor>> {

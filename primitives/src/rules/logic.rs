@@ -1,6 +1,6 @@
 //! Comparisons, selection and bit operations.
 
-use crate::__private::precedes;
+use crate::__private::{FromParams, precedes};
 use crate::prelude::*;
 
 /// How [`compare()`] relates its operands.
@@ -32,6 +32,13 @@ pub fn compare<T: Element>(a: T, b: T, #[param] dir: Comparison) -> T::Bool {
         Comparison::Le => precedes(a, b, true),
         Comparison::Gt => precedes(b, a, false),
         Comparison::Ge => precedes(b, a, true),
+    }
+}
+
+/// The role `eq` has no parameters.
+impl FromParams<()> for Compare {
+    fn from_params((): ()) -> Self {
+        Self::new(Comparison::Eq)
     }
 }
 

@@ -325,14 +325,6 @@ fn a_linear_loop_transposes_beside_a_carry_that_is_not_linear() {
 }
 
 #[test]
-fn strong_zeros_reach_into_a_loop() {
-    let x = Tensor::scalar(-1.0);
-    let graph = graph_at([&x], |[x]| scan(x, 0..2, |y, _| (select(compare(y, 0, Gt), sqrt(y), 3 * y), ())).0);
-    assert!(run_reals(&graph.grad(&[0]).unwrap(), &[&x])[0][0].is_nan());
-    assert_eq!(run_reals(&graph.with_strong_zeros().grad(&[0]).unwrap(), &[&x]), [[9.0]]);
-}
-
-#[test]
 fn bad_control_flow_is_an_error_that_names_the_cause() {
     let fails = |function: fn(Var, Var) -> Var, parts: &[&str]| {
         assert_fails(

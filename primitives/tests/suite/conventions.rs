@@ -2,7 +2,6 @@
 
 use approx::assert_relative_eq;
 use primula::prelude::*;
-use primula::with_strong_zeros;
 
 use crate::support::*;
 
@@ -69,77 +68,6 @@ fn a_masked_entry_has_no_weight_and_makes_no_nan() {
     let x = vector(&[-INF, 0.0, 0.0]);
     let hessian = graph_at([&x], |[x]| logsumexp(x, 0)).grad(&[0]).unwrap().jvp(&[0]).unwrap();
     assert_eq!(run_reals(&hessian, &[&x, &vector(&[1.0, 1.0, 0.0])])[1], [0.0, 0.25, -0.25]);
-}
-
-#[test]
-fn strong_zeros_silence_an_unused_branch_at_every_order() {
-    let x = Tensor::scalar(-4.0);
-    let graph =
-        graph_at([&x], |[x]| select(compare(x, 0.0, Comparison::Gt), x * log(x) + sqrt(x), x * x * x));
-    assert!(run_reals(&graph.grad(&[0]).unwrap(), &[&x])[0][0].is_nan());
-    let mut graph = graph.with_strong_zeros();
-    for expected in [48.0, -24.0, 6.0] {
-        let forward = run_reals(&graph.jvp(&[0]).unwrap(), &[&x, &Tensor::scalar(1.0)]);
-        graph = graph.grad(&[0]).unwrap();
-        assert_eq!((forward[1][0], run_reals(&graph, &[&x])[0][0]), (expected, expected));
-    }
-}
-
-#[test]
-fn strong_zeros_in_a_trace_reach_the_derivatives_within_and_around_them_and_no_other() -> Result<()> {
-    let guarded = |x: Var| x.gt(0).select(x.sqrt(), 3 * x);
-    let looped = |x: Var| scan(x, 0..2, |x, _| (guarded(x), ())).0;
-    let strong = trace([Type::f64([])], |[x]| guarded(x))?.with_strong_zeros();
-    let slopes = compile(Type::f64([]), |x| {
-        [
-            with_strong_zeros(|| grad(x, guarded)),
-            with_strong_zeros(|| jvp(x, 1.0, |x| grad(x, |x| x * guarded(x))).1),
-            with_strong_zeros(|| grad(x, looped)),
-            grad(x, |x| with_strong_zeros(|| looped(x))),
-            grad(x, |x| scan(x, 0..2, |x, _| (with_strong_zeros(|| guarded(x)), ())).0),
-            grad(x, |x| strong.call(x)[0]),
-            grad(x, guarded),
-        ]
-    })?;
-    let slopes = slopes.run(Tensor::scalar(-4.0))?.map(|slope| slope.to_string());
-    assert_eq!(slopes, ["3.0", "6.0", "9.0", "9.0", "9.0", "3.0", "nan"]);
-    assert_eq!(plain(|x| with_strong_zeros(|| guarded(x)), &[-4.0])[2], [3.0]);
-    Ok(())
-}
-
-#[test]
-fn strong_zeros_reach_what_their_closure_compiles_and_no_later_run() -> Result<()> {
-    let guarded = |x: Var| x.gt(0).select(x.sqrt(), 3 * x);
-    let (x, jitted) = (Tensor::scalar(-4.0), jit(move |x: Var| grad(x, guarded)));
-    let slopes = || -> Result<_> {
-        let whole = trace([x.ty()], |[x]| guarded(x))?.grad(&[0])?.interpret(&[&x])?.remove(0);
-        Ok([whole, compile(&x, |x| grad(x, guarded))?.run(&x)?, jitted.run(&x)?]
-            .map(|slope| slope.to_string()))
-    };
-    assert_eq!([slopes()?, with_strong_zeros(slopes)?, slopes()?], [["nan"; 3], ["3.0"; 3], ["nan"; 3]]);
-    Ok(())
-}
-
-#[primitive]
-fn strong_root(x: Var) -> Var {
-    check!(skip);
-    with_strong_zeros(|| sqrt(x))
-}
-
-#[test]
-fn an_op_cannot_ask_for_strong_zeros() {
-    assert_fails(
-        trace([Type::f64([])], |[x]| strong_root(x)),
-        &["strong_root", "put it around the op's call"],
-    );
-}
-
-#[test]
-fn strong_zeros_reach_matrix_products_and_leave_values_and_true_infinities_alone() {
-    let (x, weights) = (vector(&[0.0, 1.0]), Tensor::new([2, 2], vec![INF, 2.0, NAN, 3.0]).unwrap());
-    let graph = graph_at([&x], |[x]| matmul(x, &weights)).with_strong_zeros();
-    assert_eq!(format!("{:?}", run_reals(&graph.vjp(&[0]).unwrap(), &[&x, &x])), "[[NaN, 3.0], [2.0, 3.0]]");
-    assert_eq!(run_reals(&graph.jvp(&[0]).unwrap(), &[&x, &vector(&[1.0, 0.0])])[1], [INF, 2.0]);
 }
 
 #[test]

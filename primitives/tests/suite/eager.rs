@@ -1,7 +1,7 @@
 //! Eager mode gives what a trace gives, and refuses what would lose a gradient.
 
+use primula::BackwardOptions;
 use primula::prelude::*;
-use primula::{BackwardOptions, with_strong_zeros};
 
 use crate::catalog::samples;
 use crate::grower::{for_each_graph, random_tensors};
@@ -144,15 +144,6 @@ fn changing_a_saved_tensor_leaves_the_gradient_alone() {
     loss.backward().unwrap();
     assert_eq!(gradient(&x), [7.0, 17.0]);
     assert_fails(x.set(vector(&[1.0])), &["the leaf is f64[2], but the value is f64[1]"]);
-}
-
-#[test]
-fn strong_zeros_reach_a_later_backward_pass() {
-    let x = Eager::leaf(Tensor::scalar(0.0));
-    (0.0 * sqrt(&x)).backward().unwrap();
-    assert!(reals(&x.take_grad().unwrap())[0].is_nan());
-    with_strong_zeros(|| 0.0 * sqrt(&x)).backward().unwrap();
-    assert_eq!(gradient(&x), [0.0]);
 }
 
 /// Calls a graph as one node, and differentiates its first output, and then all.

@@ -60,13 +60,11 @@ fn check_derivative(sample: &Sample, graph: &Graph, wrt: &[usize]) {
 }
 
 #[test]
-fn the_first_two_derivatives_match_finite_differences_with_or_without_strong_zeros() {
+fn the_first_two_derivatives_match_finite_differences() {
     for_each_differentiable(|sample, graph, wrt| {
         if sample.op != PrimitiveOpKind::StopGradient {
-            for graph in [graph.with_strong_zeros(), graph] {
-                check_derivative(sample, &graph, wrt);
-                check_derivative(sample, &graph.vjp(wrt).unwrap(), wrt);
-            }
+            check_derivative(sample, &graph, wrt);
+            check_derivative(sample, &graph.vjp(wrt).unwrap(), wrt);
         }
     });
 }

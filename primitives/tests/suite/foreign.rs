@@ -13,7 +13,7 @@ use crate::support::*;
 /// It has no composites, and borrows each other kernel from the interpreter.
 #[derive(Debug, Default)]
 struct Device {
-    lacks: Option<PrimitiveOpKind>,
+    lacks: Vec<PrimitiveOpKind>,
     executed: Vec<&'static str>,
     gradients: BTreeMap<&'static str, Vec<Tensor>>,
 }
@@ -30,7 +30,8 @@ impl Runtime for Device {
     }
 
     fn execute(&mut self, call: Call<'_>, operands: &[&Rc<Tensor>]) -> Result<Option<Vec<Rc<Tensor>>>> {
-        if call.rule().form() == Form::Composite || call.kind() == self.lacks {
+        if call.rule().form() == Form::Composite || call.kind().is_some_and(|kind| self.lacks.contains(&kind))
+        {
             return Ok(None);
         }
         self.executed.push(call.rule().name());
@@ -94,7 +95,7 @@ fn control_flow_evaluates_under_every_transform() {
 #[test]
 fn a_missing_op_and_a_wrong_input_are_named() {
     let graph = trace([Type::f64([2])], |[x]| softmax(x, 0)).unwrap();
-    let device = &mut Device { lacks: Some(PrimitiveOpKind::Exp), ..Device::default() };
+    let device = &mut Device { lacks: vec![PrimitiveOpKind::Exp], ..Device::default() };
     assert_fails(evaluate(&graph, device, &[vector(&[1.0, 2.0])]), &["softmax(", "lacks the op `exp`"]);
     assert_fails(evaluate(&graph, device, &[vector(&[1.0])]), &["input 0", "f64[2]", "f64[1]"]);
 }
@@ -158,9 +159,58 @@ fn the_recorder_takes_ops_and_graphs_and_frees_the_runtimes_tensors() {
 
 #[test]
 fn an_op_that_only_the_derivative_needs_is_named_too() {
-    let mut recorder = Recorder::new(Device { lacks: Some(PrimitiveOpKind::Cos), ..Device::default() });
+    let mut recorder = Recorder::new(Device { lacks: vec![PrimitiveOpKind::Cos], ..Device::default() });
     let x = recorder.leaf(Tensor::scalar(1.0).into(), "x").unwrap();
     let y = recorder.apply(ops::Sin, &[&x]).unwrap().remove(0);
     assert_fails(recorder.backward(&y), &["lacks the op `cos`"]);
     assert!(recorder.runtime().gradients.is_empty());
+}
+
+/// A device that cannot read a predicate.
+struct Straight(Device);
+
+impl Runtime for Straight {
+    type Tensor = Rc<Tensor>;
+
+    fn type_of(&self, tensor: &Rc<Tensor>) -> Type {
+        tensor.ty()
+    }
+
+    fn upload(&mut self, tensor: &Tensor) -> Result<Rc<Tensor>> {
+        self.0.upload(tensor)
+    }
+
+    fn execute(&mut self, call: Call<'_>, operands: &[&Rc<Tensor>]) -> Result<Option<Vec<Rc<Tensor>>>> {
+        self.0.execute(call, operands)
+    }
+}
+
+#[test]
+fn zeros_are_strong_with_whichever_ops_the_runtime_has() {
+    use PrimitiveOpKind::{Compare, StrongDiv, StrongMul};
+
+    let inputs = [Tensor::from([[1.0, 3.0], [2.0, 1.0]]), Tensor::from([[2.0, 1.0], [f64::NAN, 1.0]])];
+    let loss = graph_at(inputs.each_ref(), |[w, x]| {
+        select(Tensor::from([[true], [false]]), x.matmul(w).sqrt(), 0).sum()
+    });
+    let gradient = loss.grad(&[0]).unwrap();
+    let second = graph_at(inputs.each_ref(), |[w, x]| jvp(w, w, |w| gradient.call((w, x))[0]));
+    let expected = second.interpret(&inputs.each_ref()).unwrap();
+    assert!(expected.iter().flat_map(reals).all(f64::is_finite));
+    for lacks in [vec![], vec![StrongMul, StrongDiv]] {
+        let mut device = Device { lacks, ..Device::default() };
+        assert_close(&evaluate(&second, &mut device, &inputs).unwrap(), &expected);
+        let inputs = inputs.clone().map(Rc::new);
+        let outputs = second.evaluate(&mut Straight(device), &inputs.each_ref()).unwrap();
+        assert_close(&Vec::from_iter(outputs.into_iter().map(Rc::unwrap_or_clone)), &expected);
+    }
+
+    let x = [Tensor::scalar(0.0)];
+    let squared_root = graph_at(x.each_ref(), |[x]| grad(x, |x| x.sqrt().powi(2)));
+    let slope = |lacks| {
+        reals(&evaluate(&squared_root, &mut Device { lacks, ..Device::default() }, &x).unwrap()[0])[0]
+    };
+    assert_eq!(slope(vec![Compare]), 0.0);
+    assert!(slope(vec![Compare, StrongMul, StrongDiv]).is_nan(), "nothing is left to guard with");
+    assert!(squared_root.nodes().any(|node| matches!(node.operation(), Ok(Operation::Graph(_)))));
 }

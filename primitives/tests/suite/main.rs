@@ -25,6 +25,7 @@ mod reverse_rules;
 mod same_bits;
 mod simplify;
 mod sparsity;
+mod strong_zeros;
 mod structures;
 mod support;
 mod tape;

@@ -14,7 +14,6 @@ use crate::array::{Tensor, Type};
 use crate::error::Result;
 use crate::primitive::Roles;
 use crate::record::{self, Executor, Flags, Function, Results, signatures};
-use crate::trace::are_zeros_strong;
 
 pub(super) type Link = record::Link<Array, Slot>;
 
@@ -120,7 +119,7 @@ impl Mark {
 pub(super) struct Processor {
     pub roles: &'static Roles,
     floor: Level,
-    has_strong_zeros: bool,
+
     /// What to blame in a later backward pass.
     pub location: Option<&'static Location<'static>>,
 }
@@ -128,22 +127,7 @@ pub(super) struct Processor {
 impl Processor {
     #[inline]
     pub fn new(roles: &'static Roles, location: Option<&'static Location<'static>>) -> Self {
-        Self { roles, floor: floor(), has_strong_zeros: are_zeros_strong(), location }
-    }
-
-    /// Runs a function that the user has named.
-    #[inline]
-    pub fn call(
-        &mut self,
-        function: &Function,
-        operands: &[&Array],
-        result: &mut dyn FnMut(Array),
-    ) -> Result<()> {
-        self.run(
-            if self.has_strong_zeros { function.with_strong_zeros() } else { function },
-            operands,
-            result,
-        )
+        Self { roles, floor: floor(), location }
     }
 
     pub fn results(&mut self, function: &Function, operands: &[&Array]) -> Result<Results<Array>> {

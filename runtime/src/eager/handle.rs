@@ -12,8 +12,8 @@ use super::array::{Array, Processor};
 use crate::array::{Kind, Literal, Tensor, Type};
 use crate::error::{Error, Result};
 use crate::primitive::Roles;
-use crate::record::Function;
 use crate::record::signatures::{self, Shaped};
+use crate::record::{Executor, Function};
 use crate::trace::{Arg, Callee, Computed, Target};
 
 #[derive(Clone)]
@@ -155,7 +155,7 @@ fn run_op(
         }
         array.iter().for_each(|array| operands.push(array));
     }
-    Processor::new(roles, callee.location).call(&instance.function, &operands, result)?;
+    Processor::new(roles, callee.location).run(&instance.function, &operands, result)?;
     Ok(instance.is_weak)
 }
 
@@ -190,7 +190,7 @@ pub(super) fn call(roles: &'static Roles, function: &Function, inputs: &[Handle]
     let outcome =
         fitted(processor, "input", |position| position, inputs, &graph.input_types()).and_then(|inputs| {
             processor
-                .call(function, &Vec::from_iter(&inputs), &mut |array| results.push(Handle::new(Ok(array))))
+                .run(function, &Vec::from_iter(&inputs), &mut |array| results.push(Handle::new(Ok(array))))
         });
     match outcome {
         Ok(()) => results,

@@ -2,7 +2,7 @@
 
 use super::{Call, Feed, Node, Operation, Runtime};
 use crate::array::{Tensor, Type};
-use crate::error::{Result, list};
+use crate::error::{Cause, Error, Result, list};
 use crate::graph::{Control, Graph, ValueId};
 use crate::primitive::Roles;
 use crate::trace::{apply_to_values, build, declare, reshape};
@@ -75,8 +75,15 @@ struct Evaluation<'r, R: ?Sized> {
 
 impl<R: Runtime + ?Sized> Evaluation<'_, R> {
     fn node(&mut self, node: Node<'_>, operands: &[&R::Tensor]) -> Result<Vec<R::Tensor>> {
+        // A runtime that can run no guard at all gets the plain op.
+        for expansion in node.expansions() {
+            match evaluate(expansion, self.runtime, operands) {
+                Err(error) if error.cause() == Cause::Lacking => {}
+                outcome => return outcome,
+            }
+        }
         let types = node.result_types();
-        let constant = match node.operation()? {
+        let constant = match node.unguarded()? {
             Operation::Fill(scalar) => self.runtime.fill(&scalar, &types[0]),
             Operation::Constant(tensor) => self.runtime.upload(tensor),
             Operation::Call(call) => return self.call(call, operands).map_err(|error| error.within(call)),
@@ -104,7 +111,10 @@ impl<R: Runtime + ?Sized> Evaluation<'_, R> {
                 check_results(self.runtime, &results, call.result_types()).map(|()| results)
             }
             (None, Some(body)) => evaluate(body, self.runtime, operands),
-            (None, None) => bail!("the runtime lacks the op `{}`", call.rule().name()),
+            (None, None) => Err(Error::because(
+                Cause::Lacking,
+                format_args!("the runtime lacks the op `{}`", call.rule().name()),
+            )),
         }
     }
 

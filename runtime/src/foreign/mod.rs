@@ -6,11 +6,12 @@
 mod evaluate;
 mod reading;
 mod recorder;
+mod strong;
 
 pub use self::reading::{Call, Node, Operation};
 pub use self::recorder::{Recorded, Recorder};
 use crate::array::{Tensor, Type};
-use crate::error::Result;
+use crate::error::{Cause, Error, Result};
 pub use crate::graph::Feed;
 use crate::graph::Graph;
 
@@ -30,9 +31,13 @@ pub trait Runtime {
     /// A composite that it lacks is replaced by its body. Any other op is then an error that names it.
     fn execute(&mut self, call: Call<'_>, operands: &[&Self::Tensor]) -> Result<Option<Vec<Self::Tensor>>>;
 
-    /// Reads a `bool[]`. Only `cond` and `while_loop` need that.
+    /// Reads a `bool[]`. Only `cond` and `while_loop` need that, but it also saves the derivative of a matrix product two
+    /// more products.
     fn is_true(&mut self, _predicate: &Self::Tensor) -> Result<bool> {
-        bail!("the runtime cannot branch, since it does not implement `is_true`")
+        Err(Error::because(
+            Cause::Lacking,
+            "the runtime cannot branch, since it does not implement `is_true`",
+        ))
     }
 
     /// An array of a type, every element of which is a scalar. By default it is made here, and uploaded.

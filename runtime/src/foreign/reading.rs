@@ -26,8 +26,8 @@ impl Graph {
 /// One step of a [`Graph`].
 #[derive(Clone, Copy)]
 pub struct Node<'g> {
-    graph: &'g Graph,
-    node: &'g graph::Node,
+    pub(super) graph: &'g Graph,
+    pub(super) node: &'g graph::Node,
 }
 
 /// What a [`Node`] computes. Each graph in it has an input for each operand, and an output for each result.
@@ -40,7 +40,7 @@ pub enum Operation<'g> {
     Constant(&'g Tensor),
     /// An op.
     Call(Call<'g>),
-    /// The outputs of this graph, as for a checkpoint.
+    /// The outputs of this graph, as for a checkpoint, or for a product that has to keep a zero tangent zero.
     Graph(Graph),
     /// The outputs of one graph, which operand 0 chooses.
     #[non_exhaustive]
@@ -92,6 +92,12 @@ impl<'g> Node<'g> {
 
     /// What it computes. That is an error if it would take a rule which an op does not have.
     pub fn operation(&self) -> Result<Operation<'g>> {
+        self.expansions()
+            .first()
+            .map_or_else(|| self.unguarded(), |graph| Ok(Operation::Graph(graph.clone())))
+    }
+
+    pub(super) fn unguarded(&self) -> Result<Operation<'g>> {
         Ok(match &self.node.def.operation {
             Stored::Input => unreachable!("inputs are not among a graph's steps"),
             Stored::Splat(value) => {

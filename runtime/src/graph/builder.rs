@@ -7,6 +7,7 @@ use hashbrown::HashTable;
 use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
 
+use super::strong::GuardedCalls;
 use super::{Call, Def, Graph, Node, NodeId, Nodes, Region, ValueId, Values};
 use crate::array::{Literal, Type};
 use crate::error::Result;
@@ -21,12 +22,13 @@ pub(crate) struct Builder {
     interned: Interner,
     calls: HashTable<Arc<Def>>,
     operators: Vec<(Operator, Op)>,
+    pub(super) guarded: GuardedCalls,
 }
 
 impl Builder {
     pub fn new(roles: &'static Roles) -> Self {
-        let (nodes, inputs, interned, calls, operators) = Default::default();
-        Self { nodes, roles, inputs, interned, calls, operators }
+        let (nodes, inputs, interned, calls, operators, guarded) = Default::default();
+        Self { nodes, roles, inputs, interned, calls, operators, guarded }
     }
 
     /// The graph whose outputs `body` makes from inputs of these types, without tracing.

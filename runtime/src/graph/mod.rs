@@ -6,6 +6,7 @@ pub(crate) mod drawing;
 mod listing;
 mod node;
 mod region;
+mod strong;
 
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
@@ -13,9 +14,10 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 pub(crate) use builder::Builder;
-pub(crate) use node::{ArrayKernel, Body, Call, Def, Linearized, Node, Operation};
+pub(crate) use node::{ArrayKernel, Body, Call, Def, Linearized, Node, Operation, Strong};
 pub use region::Feed;
 pub(crate) use region::{Control, Marks, Region, Wire, marked, ranks};
+pub(crate) use strong::Positions;
 
 use crate::array::{Literal, Type};
 use crate::error::{Result, count};
@@ -54,7 +56,6 @@ pub struct Graph {
     pub(crate) input_count: usize,
     pub(crate) outputs: Arc<[ValueId]>,
     pub(crate) roles: &'static Roles,
-    pub(crate) strong_zeros: bool,
 }
 
 impl Graph {
@@ -146,12 +147,7 @@ impl Graph {
 
     /// The graph that computes `outputs` from `inputs`, which may be any values.
     pub(crate) fn cut(&self, inputs: &[ValueId], outputs: &[ValueId]) -> Self {
-        self.nodes.cut(inputs, outputs, self.roles).derived_from(self)
-    }
-
-    /// With the options that a transform passes on from its source.
-    pub(crate) fn derived_from(self, source: &Self) -> Self {
-        Self { strong_zeros: source.strong_zeros, ..self }
+        self.nodes.cut(inputs, outputs, self.roles)
     }
 }
 
@@ -212,13 +208,7 @@ impl Nodes {
     fn into_graph(self, inputs: &[ValueId], outputs: &[ValueId], roles: &'static Roles) -> Graph {
         let are_first = inputs.iter().enumerate().all(|(index, input)| input.index() == index);
         if are_first && self.live(|_| false, outputs).values().skip(inputs.len()).all(|&is_live| is_live) {
-            Graph {
-                nodes: Arc::new(self),
-                input_count: inputs.len(),
-                outputs: outputs.into(),
-                roles,
-                strong_zeros: false,
-            }
+            Graph { nodes: Arc::new(self), input_count: inputs.len(), outputs: outputs.into(), roles }
         } else {
             self.cut(inputs, outputs, roles)
         }
@@ -248,6 +238,6 @@ impl Nodes {
             }
         }
         let outputs = outputs.iter().map(|&output| rename(&renamed, output)).collect();
-        Graph { nodes: Arc::new(copy), input_count: inputs.len(), outputs, roles, strong_zeros: false }
+        Graph { nodes: Arc::new(copy), input_count: inputs.len(), outputs, roles }
     }
 }

@@ -1,7 +1,7 @@
 //! One step of a graph.
 
 use std::hash::{BuildHasher, Hash, Hasher};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use rustc_hash::FxBuildHasher;
 use smallvec::{SmallVec, smallvec};
@@ -67,6 +67,19 @@ pub(crate) struct Call {
     pub op: Op,
     pub operands: SmallVec<[Type; 2]>,
     pub body: Body,
+    /// Present if it scales a tangent, and so has to keep that tangent's zeros.
+    pub strong: Option<Strong>,
+}
+
+/// How a call differs from the plain op. The program or the body of such a call has its guards in it. A contraction is
+/// guarded by each back end.
+pub(crate) struct Strong {
+    /// The operands whose zeros outweigh an infinity or a NaN, in order.
+    pub operands: Vec<usize>,
+    /// The same call with no guards.
+    pub plain: Arc<Def>,
+    /// The same function in plain ops, in each way that a foreign runtime might be able to run, once that is asked for.
+    pub expansions: OnceLock<Vec<Graph>>,
 }
 
 pub(crate) enum Body {
@@ -82,6 +95,7 @@ pub(crate) enum Body {
 }
 
 /// An array kernel with its type arguments.
+#[derive(Clone)]
 pub(crate) struct ArrayKernel {
     pub function: fn(&Op, &[DType], &mut ArrayArgs<'_>) -> Result<()>,
     pub type_args: SmallVec<[DType; 2]>,
@@ -136,7 +150,11 @@ impl Def {
                     (Operation::Splat(a), Operation::Splat(b)) => a == b,
                     (Operation::Constant(a), Operation::Constant(b)) => a.data().bytes() == b.data().bytes(),
                     (Operation::Call(a), Operation::Call(b)) => {
-                        a.op == b.op && a.operands == b.operands && !a.is_linearized() && !b.is_linearized()
+                        a.op == b.op
+                            && a.operands == b.operands
+                            && a.strong_operands() == b.strong_operands()
+                            && !a.is_linearized()
+                            && !b.is_linearized()
                     }
                     (Operation::Region(a), Operation::Region(b)) => {
                         (a.control, &a.feeds) == (b.control, &b.feeds)
@@ -150,6 +168,10 @@ impl Def {
 impl Call {
     pub(super) fn hash<'a>(op: &Op, operands: impl Iterator<Item = &'a Type>) -> u64 {
         operands.fold(FxBuildHasher.hash_one(op), |hash, ty| FxBuildHasher.hash_one((hash, ty)))
+    }
+
+    pub fn strong_operands(&self) -> &[usize] {
+        self.strong.as_ref().map_or(&[], |strong| &strong.operands)
     }
 
     pub fn is_linearized(&self) -> bool {

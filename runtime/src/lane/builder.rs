@@ -5,7 +5,7 @@ use std::hash::BuildHasher;
 use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
 
-use super::{Binary, Instr, Program, Reg, ScalarCall, Unary, eval};
+use super::{Binary, Compare, Instr, Program, Reg, ScalarCall, Unary, eval};
 use crate::array::{DType, Kind, Literal};
 use crate::ids::Id;
 use crate::interner::Interner;
@@ -57,6 +57,21 @@ impl Builder {
         self.interned
             .find_or_note(instrs.len(), latest, hash, is_same)
             .map_or_else(|| instrs.push((instr, dtype)), Reg::new)
+    }
+
+    /// `value`, or `fallback` where that is NaN and `tangent` is zero in all its parts.
+    pub fn guard(&mut self, tangent: &[Reg], fallback: Reg, value: Reg) -> Reg {
+        let mut is_zero = None;
+        for &part in tangent {
+            let zero = self.constant(Literal::ZERO, self.program.dtype(part));
+            let own = self.push(Instr::Compare(Compare::Eq, part, zero), DType::Bool);
+            is_zero = Some(
+                is_zero.map_or(own, |rest| self.push(Instr::Binary(Binary::And, rest, own), DType::Bool)),
+            );
+        }
+        is_zero.map_or(value, |is_zero| {
+            self.push(Instr::Guard(is_zero, fallback, value), self.program.dtype(value))
+        })
     }
 
     pub fn constant(&mut self, value: Literal, dtype: DType) -> Reg {

@@ -61,6 +61,10 @@ pub(crate) fn compute(instr: Instr, dtype: DType, value: impl Fn(Reg) -> Option<
             Literal::from_word(value.to_word(from), dtype)
         }
         Instr::Select(condition, a, b) => value(if value(condition)?.is_zero() { b } else { a })?,
+        Instr::Guard(condition, a, b) => match value(b)? {
+            plain if plain.re().is_nan() && !value(condition)?.is_zero() => value(a)?,
+            plain => plain,
+        },
         Instr::Compare(op, a, b) => Literal::Bool(match (value(a)?, value(b)?) {
             (Literal::Real(a), Literal::Real(b)) => compare(op, a, b),
             (a, b) => compare(op, a.integer(), b.integer()),

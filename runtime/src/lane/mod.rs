@@ -8,10 +8,12 @@
 mod builder;
 mod complex;
 mod eval;
+mod guard;
 mod program;
 mod real;
 mod record;
 mod rewrite;
+mod speculate;
 mod symbolic;
 mod traits;
 
@@ -20,5 +22,6 @@ pub(crate) use builder::Builder;
 pub(crate) use eval::{Evaluator, compute};
 pub(crate) use program::{Binary, Compare, Instr, MATH_COST, Math, Program, Reg, ScalarCall, Unary};
 pub(crate) use record::record;
+pub(crate) use speculate::Speculation;
 pub use symbolic::{Lane, LaneArgs, Mask, precedes};
 pub use traits::{Bits, Comparable, Element, Field, Integer, Number, Ordered, Real};

@@ -90,6 +90,10 @@ pub(crate) enum Instr {
     MulAdd(Reg, Reg, Reg),
     /// A bool picks the first or the second value.
     Select(Reg, Reg, Reg),
+    /// The second value, except that the first replaces a NaN there if the bool holds. This keeps a zero tangent zero.
+    ///
+    /// A back end may [speculate](Program::speculated) that there is no NaN.
+    Guard(Reg, Reg, Reg),
     /// From any type, as `Literal::cast` does.
     Convert(Reg),
     /// The same bits, from a number of the same size.
@@ -111,6 +115,7 @@ impl Instr {
             Self::Compare(op, a, b) => Self::Compare(op, f(a), f(b)),
             Self::MulAdd(a, b, c) => Self::MulAdd(f(a), f(b), f(c)),
             Self::Select(c, a, b) => Self::Select(f(c), f(a), f(b)),
+            Self::Guard(c, a, b) => Self::Guard(f(c), f(a), f(b)),
             Self::Convert(a) => Self::Convert(f(a)),
             Self::Bitcast(a) => Self::Bitcast(f(a)),
         }
@@ -198,8 +203,12 @@ impl Program {
         uses
     }
 
-    /// Roughly how long an element takes, in additions.
+    /// Roughly how long an element takes, in additions. Guards are not counted, since they seldom run.
     pub fn cost(&self) -> usize {
+        self.speculated().as_ref().map_or(self, |speculation| &speculation.program).exact_cost()
+    }
+
+    fn exact_cost(&self) -> usize {
         let uses = self.uses();
         let costs =
             self.instrs.iter().filter(|&(reg, _)| uses[reg] > 0).map(|(_, &(instr, _))| match instr {
@@ -231,6 +240,7 @@ impl fmt::Display for Program {
                 Instr::Compare(op, ..) => format!("{op:?}").to_lowercase(),
                 Instr::MulAdd(..) => "mul_add".into(),
                 Instr::Select(..) => "select".into(),
+                Instr::Guard(..) => "guard".into(),
                 Instr::Convert(_) => "convert".into(),
                 Instr::Bitcast(_) => "bitcast".into(),
                 Instr::Result { call, index } => format!("call {}.{index}", self.calls[call as usize].name),

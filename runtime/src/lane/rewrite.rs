@@ -19,6 +19,7 @@ impl Program {
             {
                 Some(a)
             }
+            Instr::Guard(condition, _, value) if !self.may_act(condition, value) => Some(value),
             Instr::Select(_, a, b) if a == b => Some(a),
             Instr::Select(condition, a, b) => self.value(condition).map(|c| if c.is_zero() { b } else { a }),
             Instr::Unary(op @ (Unary::Neg | Unary::Not), a) => match self.instrs[a].0 {

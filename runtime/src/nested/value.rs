@@ -5,7 +5,7 @@ use crate::array::Type;
 use crate::error::Result;
 use crate::graph::ValueId;
 use crate::structure::Outline;
-use crate::trace::{Arg, Constant, Fixed, Operand, Var, Vars, strengthen_zeros, tree};
+use crate::trace::{Arg, Constant, Fixed, Operand, Var, Vars, tree};
 use crate::transform::with_aux;
 use crate::value::{Callable, Engine, Value, ValueOperators, folds};
 
@@ -35,9 +35,7 @@ impl Engine for Var {
                     Callable::Function(function) => &function.graph,
                     Callable::Failed(error) => return Err(error.clone()),
                 };
-                if graph.strong_zeros {
-                    strengthen_zeros();
-                }
+
                 Ok(inline(graph, &[&fitted("input", &inputs.to_vec(), &graph.input_types())?])
                     .map(Var::new)
                     .collect())

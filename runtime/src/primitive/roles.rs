@@ -92,7 +92,7 @@ macro_rules! roles {
 // The macros have a list of these names, for their errors.
 roles! {
     add Add, sub Sub, mul Mul, div Div, rem Rem, neg Neg, and And, or Or, xor Xor, not Not, shl Shl, shr Shr,
-    strong_mul StrongMul, strong_div StrongDiv, recip Recip, select Select, stop_gradient StopGradient;
+    strong_mul StrongMul, strong_div StrongDiv, recip Recip, eq Eq, select Select, stop_gradient StopGradient;
     broadcast (Shape, Vec<usize>), sum (Vec<usize>,), convert (DType,), iota (DType, Shape, usize),
     reshape (Shape,), slice (Vec<usize>, Vec<usize>, Vec<usize>), concatenate (usize,), take (usize,),
     argmax (usize,)

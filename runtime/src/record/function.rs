@@ -28,7 +28,7 @@ pub struct Function {
     op: Option<Op>,
     options: CompileOptions,
     tape: OnceLock<Result<Tape>>,
-    strong: OnceLock<Arc<Self>>,
+
     jvps: Cache<Flags, Arc<Derivative>>,
     /// By a bit for each of a few inputs, which is faster than the cache.
     few_reverses: [OnceLock<Arc<Reverse>>; VARIANTS],
@@ -79,24 +79,19 @@ impl Fallback {
 
 impl Function {
     pub(crate) fn new(graph: Graph, op: Option<Op>, options: CompileOptions) -> Self {
-        let (tape, strong, few_reverses) = Default::default();
+        let (tape, few_reverses) = Default::default();
         let (jvps, reverses) = (Cache::new(VARIANTS), Cache::new(VARIANTS));
         let is_large = graph
             .inputs()
             .chain(graph.outputs.iter().copied())
             .any(|value| graph.nodes.ty(value).size() >= LARGE);
         let is_worth_fusing = options.is_frugal && is_large && !graph.may_fail() && is_cheap(&graph);
-        Self { graph, op, options, tape, strong, jvps, few_reverses, reverses, is_worth_fusing }
+        Self { graph, op, options, tape, jvps, few_reverses, reverses, is_worth_fusing }
     }
 
     #[inline]
     pub(crate) fn tape(&self) -> Result<&Tape> {
         self.tape.get_or_init(|| self.graph.compile_with(&self.options)).as_ref().map_err(Clone::clone)
-    }
-
-    pub(crate) fn with_strong_zeros(&self) -> &Self {
-        let strong = || Self::new(self.graph.with_strong_zeros(), self.op.clone(), self.options.clone());
-        self.strong.get_or_init(|| Arc::new(strong()))
     }
 
     /// Takes the inputs, then the tangents of the active ones. Gives the outputs, then their tangents.

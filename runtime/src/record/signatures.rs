@@ -43,7 +43,7 @@ thread_local! {
     /// By the hash of the call.
     static INSTANCES: RefCell<LruCache<u64, Rc<Instance>, FxBuildHasher>> = RefCell::new(bounded(OPS));
     /// By the addresses of the graph's parts, which its function keeps from being used again.
-    static FUNCTIONS: Cache<(usize, usize, bool), Arc<Function>> = Cache::new(GRAPHS);
+    static FUNCTIONS: Cache<(usize, usize), Arc<Function>> = Cache::new(GRAPHS);
 }
 
 impl Shaped<Type> {
@@ -88,7 +88,7 @@ pub(crate) fn sum(roles: &'static Roles, ty: &Type) -> Result<Arc<Function>> {
 }
 
 pub(crate) fn graph(graph: &Graph) -> Result<Arc<Function>> {
-    let key = (Arc::as_ptr(&graph.nodes).addr(), Arc::as_ptr(&graph.outputs).addr(), graph.strong_zeros);
+    let key = (Arc::as_ptr(&graph.nodes).addr(), Arc::as_ptr(&graph.outputs).addr());
     let make = || Ok(Arc::new(Function::new(graph.clone(), None, CompileOptions::new())));
     FUNCTIONS.with(|cache| cache.get_or_make(key, make))
 }

@@ -116,10 +116,11 @@ impl<'a, E: Executor> Window<'a, E> {
     where
         E::Array: 'c,
     {
-        let kind =
-            |function: &Function| (std::ptr::from_ref(function.graph.roles), function.graph.strong_zeros);
         if self.functions.len() == LONGEST
-            || self.functions.first().is_some_and(|first| kind(first) != kind(function))
+            || self
+                .functions
+                .first()
+                .is_some_and(|first| !std::ptr::eq(first.graph.roles, function.graph.roles))
         {
             self.flush()?;
         }
@@ -167,8 +168,8 @@ impl<'a, E: Executor> Window<'a, E> {
 fn compose(functions: &[Arc<Function>], wires: &[Wire], is_wanted: &[bool]) -> Graph {
     let operands = functions.iter().flat_map(|function| function.graph.input_types()).zip(wires);
     let types = operands.filter_map(|(ty, wire)| matches!(wire, Wire::Input(_)).then_some(ty));
-    let first = &functions[0].graph;
-    let graph = Builder::graph(first.roles, types.collect(), |builder, inputs| {
+
+    Builder::graph(functions[0].graph.roles, types.collect(), |builder, inputs| {
         let (mut wires, mut results) = (wires.iter(), Vec::new());
         for function in functions {
             let operands = wires.by_ref().take(function.graph.input_count).map(|wire| match *wire {
@@ -178,6 +179,5 @@ fn compose(functions: &[Arc<Function>], wires: &[Wire], is_wanted: &[bool]) -> G
             results.extend(builder.inline(&function.graph, &Vec::from_iter(operands)));
         }
         marked(results, is_wanted).collect()
-    });
-    graph.derived_from(first)
+    })
 }

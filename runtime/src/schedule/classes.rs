@@ -7,7 +7,7 @@ use super::total::is_compensated;
 use super::value::{Parts, Position, Recipe, UNROLLED, Value, mapped};
 use super::{Check, Offset, Statement};
 use crate::array::{Literal, Shape, Type};
-use crate::graph::Def;
+use crate::graph::{Call, Def};
 use crate::lane::{Binary, Compare, Reg};
 use crate::layout::Layout;
 use crate::primitive::{Class, Contraction, IndexMap, Indexing, Placement, Reduction};
@@ -37,7 +37,10 @@ impl Lowering {
             Class::Iota(axis) => Value::new(ty.clone(), Recipe::Iota(*axis)),
             Class::Place(placements) => self.place(placements, &operands, ty),
             Class::Reduce(reduction, axes) => self.reduce_axes(*reduction, &operands[0], axes, ty),
-            Class::Contract(contraction) => self.contract(contraction, exactly(operands), ty),
+            Class::Contract(contraction) => {
+                let strong = def.call().map_or(&[][..], Call::strong_operands);
+                self.contract(contraction, strong, exactly(operands), ty)
+            }
             Class::Window => {
                 let [array, start] = exactly(operands);
                 let start = self.start(&start, array.ty.shape(), ty.shape());
@@ -92,7 +95,13 @@ impl Lowering {
         })
     }
 
-    fn contract(&mut self, contraction: &Contraction, operands: [Value; 2], ty: &Type) -> Value {
+    fn contract(
+        &mut self,
+        contraction: &Contraction,
+        strong: &[usize],
+        operands: [Value; 2],
+        ty: &Type,
+    ) -> Value {
         let (whole, axes) = contraction.spread(&operands.each_ref().map(|operand| operand.ty.clone()), ty);
         let (operands, summed) =
             (operands.map(|operand| self.spread(operand, &whole)), whole[ty.rank()..].into());
@@ -100,13 +109,14 @@ impl Lowering {
         self.tabulate(ty, |this, kept| {
             this.reduce(Reduction::Sum, ty.dtype(), &summed, |this, inner| {
                 let position = [kept, inner].concat();
-                let [a, b] = [0, 1].map(|side| {
+                let factors = [0, 1].map(|side| {
                     this.element(
                         &operands[side],
                         &Position::from_iter(axes[side].iter().map(|&at| position[at].clone())),
                     )
                 });
-                this.product(&a, &b)
+                let product = this.product(&factors[0], &factors[1]);
+                strong.iter().fold(product, |product, &side| this.guarded(&factors[side], &product))
             })
         })
     }

@@ -1,4 +1,4 @@
-//! Rewrites of micro-ops that keep every bit.
+//! Rewrites of micro-ops that keep every result.
 
 use super::{Bounds, Schedule};
 use crate::array::{DType, Kind, Literal};
@@ -45,6 +45,10 @@ impl Schedule {
             Instr::Binary(Binary::Add, a, b) if program.value(a) == Some(Literal::Real(-0.0)) => {
                 Folded::Existing(b)
             }
+            // WGSL cannot test for NaN. Replacing the value whenever the tangent is zero only drops the sign of a zero.
+            Instr::Guard(condition, a, b) => program
+                .existing_value(instr, dtype)
+                .map_or(Folded::Instr(Instr::Select(condition, a, b)), Folded::Existing),
             Instr::Unary(Unary::Abs, a) if is_exact && of(a).low >= 0 => Folded::Existing(a),
             Instr::Compare(op, a, b) if is_nan(a) || is_nan(b) => {
                 Folded::Constant(Literal::Bool(op == Compare::Ne))

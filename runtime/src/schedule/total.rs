@@ -71,6 +71,18 @@ impl Lowering {
             .collect()
     }
 
+    /// A product that is zero if its factor `tangent` is.
+    pub fn guarded(&mut self, tangent: &[Reg], product: &[Reg]) -> Parts {
+        let (dtype, builder) = (self.builder.dtype(product[0]), &mut self.builder);
+        let zero = builder.constant(Literal::ZERO, dtype);
+        let are_zero = Parts::from_iter(tangent.iter().map(|&part| builder.compare(Compare::Eq, part, zero)));
+        let is_zero = are_zero
+            .into_iter()
+            .reduce(|re, im| builder.binary(Binary::And, re, im))
+            .expect("a number has a part");
+        product.iter().map(|&part| builder.push(Instr::Guard(is_zero, zero, part), dtype)).collect()
+    }
+
     pub fn start_total(&mut self, op: Binary, first: &[Reg], is_compensated: bool) -> Total {
         let parts = first.iter().map(|&part| {
             let dtype = self.builder.dtype(part);

@@ -112,7 +112,7 @@ fn sparse_jacobian(graph: &Graph, wrt: &[usize]) -> Result<SparseDerivative> {
         Ok(vec![apply_to_values(roles().take((0,))?, &[all, constant(places.collect())])?])
     })?;
     let passes = colourings.iter().map(|colouring| colouring.count).sum();
-    Ok(SparseDerivative { graph: values.derived_from(graph), sparsity, passes })
+    Ok(SparseDerivative { graph: values, sparsity, passes })
 }
 
 fn constant(numbers: Vec<i64>) -> ValueId {

@@ -7,7 +7,7 @@ use bytemuck::cast_slice_mut;
 use super::body::Loop;
 use super::scratch::Scratch;
 use super::words::{self, evaluate};
-use crate::array::{DType, Kind};
+use crate::array::{DType, Kind, Literal};
 use crate::error::Result;
 use crate::ids::Id;
 use crate::lane::{Instr, Reg};
@@ -30,6 +30,7 @@ enum Code {
     Load(u32),
     Compute(words::Function),
     MulAdd(DType),
+    Guard(DType),
     /// A later result of the call that has just run.
     Result(u32),
     Other,
@@ -52,6 +53,7 @@ impl Interpreter {
                         Code::Result(index)
                     }
                     Instr::MulAdd(..) if dtype.kind() == Kind::Real => Code::MulAdd(dtype),
+                    Instr::Guard(..) => Code::Guard(dtype),
                     _ => words::function(instr, program.dtype(operands[0]), dtype)
                         .map_or(Code::Other, Code::Compute),
                 };
@@ -72,6 +74,13 @@ impl Interpreter {
             registers[result.index()] = match code {
                 Code::Compute(function) => function(a, b),
                 Code::MulAdd(dtype) => words::mul_add(dtype, [a, b, c]),
+                Code::Guard(dtype) => {
+                    if a != 0 && Literal::from_word(c, dtype).re().is_nan() {
+                        b
+                    } else {
+                        c
+                    }
+                }
                 Code::Constant(word) => word,
                 Code::Load(index) => {
                     let load = &body.loads[index as usize];

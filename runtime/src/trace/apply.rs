@@ -1,6 +1,7 @@
 //! Adds one call of an op to the innermost graph: promotes its operands, and drops symbolic zeros.
 
 use std::panic::Location;
+use std::sync::Arc;
 
 use smallvec::{SmallVec, smallvec};
 
@@ -8,7 +9,7 @@ use super::instantiate::instantiate;
 use super::{Arg, Tangent, Var, broadcast, convert, with_builder};
 use crate::array::{DType, Literal, Type};
 use crate::error::{Error, Result, count};
-use crate::graph::{Body, Def, ValueId, Values};
+use crate::graph::{Body, Builder, Def, Positions, ValueId, Values};
 use crate::primitive::{Given, Jvp, Op, Operator, Signature, SlotType};
 
 /// What is called, and from where.
@@ -61,13 +62,18 @@ impl Applied {
 
 /// Applies an op with one result to values of the innermost graph.
 pub(crate) fn apply_to_values(callee: impl Into<Callee>, operands: &[ValueId]) -> Result<ValueId> {
-    Ok(apply_to_all(callee, operands)?[0])
+    Ok(apply_linear(callee, operands, &[])?[0])
 }
 
-/// Likewise for any number of results.
-pub(crate) fn apply_to_all(callee: impl Into<Callee>, operands: &[ValueId]) -> Result<Values> {
+/// Likewise for any number of results, where the operands at some positions are tangents.
+pub(crate) fn apply_linear(
+    callee: impl Into<Callee>,
+    operands: &[ValueId],
+    tangents: &[usize],
+) -> Result<Values> {
     let mut args = SmallVec::<[Arg; 2]>::new();
     operands.iter().for_each(|&operand| args.push(Arg::Var(Var::new(operand))));
+    tangents.iter().for_each(|&at| args[at] = Arg::Tangent(Tangent::new(operands[at])));
     Ok(apply(&callee.into(), &args)?.values)
 }
 
@@ -101,8 +107,16 @@ fn apply_again(op: &Op, args: &[Arg]) -> Option<Values> {
     with_builder(|builder| {
         let def =
             builder.find_call(op, &operands).filter(|def| def.results[0].dtype().is_differentiable())?;
-        Some(if is_identity(&def) { operands } else { builder.push(&def, operands) })
+        Some(push(builder, &def, operands, args))
     })
+}
+
+/// Adds a call that keeps the zeros of the arguments that are tangents.
+#[inline]
+fn push(builder: &mut Builder, def: &Arc<Def>, operands: Values, args: &[Arg]) -> Values {
+    let mut tangents = Positions::new();
+    (0..args.len()).filter(|&at| args[at].tangent().is_some()).for_each(|at| tangents.push(at));
+    if is_identity(def) { operands } else { builder.push_linear(def, operands, tangents) }
 }
 
 fn apply_op(op: &Op, args: &[Arg]) -> Result<Applied> {
@@ -148,8 +162,7 @@ fn apply_op(op: &Op, args: &[Arg]) -> Result<Applied> {
             return Ok(Applied { values: smallvec![value], is_zero: false, is_weak: false });
         }
     }
-    let values =
-        if is_identity(&def) { operands } else { with_builder(|builder| builder.push(&def, operands)) };
+    let values = with_builder(|builder| push(builder, &def, operands, args));
     Ok(Applied { values, is_zero: false, is_weak })
 }
 

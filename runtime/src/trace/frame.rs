@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::Var;
 use super::constant::Joined;
-use super::strong_zeros::are_zeros_strong;
+
 use super::var::STALE;
 use crate::array::Type;
 use crate::error::{Error, Result, guard};
@@ -26,17 +26,6 @@ struct Frame {
     error: Option<Error>,
     /// Present if it may use the values of the frame around it.
     captures: Option<Captures>,
-    /// Whether it has strong zeros. Only a user's trace has a choice, since all its callers share the graph of an op's body or rule.
-    strong_zeros: Option<bool>,
-}
-
-/// Whose code a frame records.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Author {
-    Engine,
-    User,
-    /// That of the frame around, whose values it may use.
-    Same,
 }
 
 /// The values of the frame around, which are the last inputs of this one.
@@ -66,28 +55,15 @@ thread_local! {
 
 /// Builds the graph whose outputs `body` returns.
 pub(crate) fn build(roles: &'static Roles, body: impl FnOnce() -> Result<Vec<ValueId>>) -> Result<Graph> {
-    Ok(in_frame(roles, Author::Engine, body)?.0)
-}
-
-/// Likewise, for a user's closure.
-pub(super) fn build_trace(
-    roles: &'static Roles,
-    body: impl FnOnce() -> Result<Vec<ValueId>>,
-) -> Result<Graph> {
-    Ok(in_frame(roles, Author::User, body)?.0)
+    Ok(in_frame(Open::new(roles)?, body)?.0)
 }
 
 /// Likewise, where `body` may use the values of the innermost frame. Also gives those that it has captured.
 pub(crate) fn build_nested(body: impl FnOnce() -> Result<Vec<ValueId>>) -> Result<(Graph, Vec<ValueId>)> {
-    in_frame(with_builder(|builder| builder.roles), Author::Same, body)
+    in_frame(Open::with(with_builder(|builder| builder.roles), Some(Captures::default()))?, body)
 }
 
-fn in_frame(
-    roles: &'static Roles,
-    author: Author,
-    body: impl FnOnce() -> Result<Vec<ValueId>>,
-) -> Result<(Graph, Vec<ValueId>)> {
-    let frame = Open::new(roles, author)?;
+fn in_frame(frame: Open, body: impl FnOnce() -> Result<Vec<ValueId>>) -> Result<(Graph, Vec<ValueId>)> {
     Ok(frame.finish(&body()?))
 }
 
@@ -95,20 +71,19 @@ fn in_frame(
 pub(super) struct Open(u64);
 
 impl Open {
-    pub fn new(roles: &'static Roles, author: Author) -> Result<Self> {
+    pub fn new(roles: &'static Roles) -> Result<Self> {
+        Self::with(roles, None)
+    }
+
+    fn with(roles: &'static Roles, captures: Option<Captures>) -> Result<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         ensure!(
             FRAMES.with_borrow(Vec::len) < DEEPEST,
             "traces and composites are nested more than {DEEPEST} deep"
         );
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
-        let strong_zeros = match author {
-            Author::Engine => None,
-            Author::User => Some(starts_with_strong_zeros()),
-            Author::Same => with_frame(|outer| outer.strong_zeros).map(|_| starts_with_strong_zeros()),
-        };
-        let (builder, captures) = (Builder::new(roles), (author == Author::Same).then(Captures::default));
-        let frame = Frame { id, builder, constants: Joined::default(), error: None, captures, strong_zeros };
+        let frame =
+            Frame { id, builder: Builder::new(roles), constants: Joined::default(), error: None, captures };
         FRAMES.with_borrow_mut(|frames| frames.push(frame));
         Ok(Self(id))
     }
@@ -136,8 +111,7 @@ impl Open {
     pub fn finish(self, outputs: &[ValueId]) -> (Graph, Vec<ValueId>) {
         let frame = FRAMES.with_borrow_mut(Vec::pop).expect("its frame is open");
         std::mem::forget(self);
-        let strong_zeros = frame.strong_zeros == Some(true);
-        (Graph { strong_zeros, ..frame.builder.finish(outputs) }, frame.captures.unwrap_or_default().outer)
+        (frame.builder.finish(outputs), frame.captures.unwrap_or_default().outer)
     }
 }
 
@@ -205,27 +179,6 @@ pub(crate) fn deferring<T>(call: impl FnOnce() -> Result<T>) -> Option<T> {
         FRAMES.with_borrow_mut(|frames| frames.last_mut().map(|frame| _ = frame.error.get_or_insert(error)))
     };
     healthy.then(call)?.map_err(keep).ok()
-}
-
-/// Gives strong zeros to the graph of the innermost frame, and to those of the closures and the trace around it.
-pub(crate) fn strengthen_zeros() {
-    FRAMES.with_borrow_mut(|frames| {
-        let root = frames.iter().rposition(|frame| frame.captures.is_none()).unwrap_or(0);
-        frames[root..]
-            .iter_mut()
-            .flat_map(|frame| &mut frame.strong_zeros)
-            .for_each(|are_strong| *are_strong = true);
-    });
-}
-
-/// Whether an op's body or rule is being traced, in the innermost frame or around it.
-pub(super) fn is_in_an_op() -> bool {
-    FRAMES.with_borrow(|frames| frames.iter().any(|frame| frame.strong_zeros.is_none()))
-}
-
-/// Whether a user's closure that is traced now has strong zeros.
-pub(crate) fn starts_with_strong_zeros() -> bool {
-    are_zeros_strong() && !is_in_an_op()
 }
 
 /// Fails the innermost trace, if there is one.

@@ -59,7 +59,7 @@ pub(super) fn instantiate(
         }
     };
     results.iter().try_for_each(Type::check_size)?;
-    Ok(Def::of_call(Call { op: op.clone(), operands, body }, results))
+    Ok(Def::of_call(Call { op: op.clone(), operands, body, strong: None }, results))
 }
 
 /// A program that calls a scalar kernel, with single precision going through double.

@@ -18,14 +18,14 @@ mod operand_list;
 mod rejected;
 mod rule_args;
 mod stepwise;
-mod strong_zeros;
+
 mod tangent;
 pub(crate) mod tree;
 mod var;
 
 use std::panic::Location;
 
-pub(crate) use apply::{Callee, Target, apply, apply_to_all, apply_to_values};
+pub(crate) use apply::{Callee, Target, apply, apply_linear, apply_to_values};
 pub use arg::Arg;
 pub(crate) use arg::{Args, Computed};
 pub use batch_args::{BatchArgs, Batched};
@@ -34,10 +34,7 @@ pub(crate) use emit::{
     broadcast, convert, declare, graph_for, graph_of, move_axis, place_axes, push_region, reshape, roles,
     type_of, zeros,
 };
-pub(crate) use frame::{
-    build, build_nested, deferring, refuse, run_block, run_closure, starts_with_strong_zeros,
-    strengthen_zeros, with_builder,
-};
+pub(crate) use frame::{build, build_nested, deferring, refuse, run_block, run_closure, with_builder};
 pub use inputs::TraceInputs;
 pub(crate) use operand::call_target;
 pub use operand::{Accepts, Fixed, Join, Linear, Mode, OneLinear, Operand, Operands, Role, Sole, call};
@@ -48,8 +45,7 @@ pub use rule_args::{
     Unreadable,
 };
 pub use stepwise::GraphBuilder;
-pub(crate) use strong_zeros::are_zeros_strong;
-pub use strong_zeros::with_strong_zeros;
+
 pub use tangent::Tangent;
 pub use tree::{Leaf, Tree, Vars};
 pub use var::Var;
@@ -78,7 +74,7 @@ pub(crate) fn trace_for<S: OpSet, I: TraceInputs, O: Tree>(
     inputs: I,
     function: impl FnOnce(I::Vars) -> O,
 ) -> Result<Graph> {
-    let graph = frame::build_trace(S::roles(), || {
+    let graph = build(S::roles(), || {
         let vars = inputs.declare()?;
         outputs_of(|| function(vars))
     });

@@ -4,7 +4,7 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::panic::Location;
 
-use super::frame::{Author, Open};
+use super::frame::Open;
 use super::{TraceInputs, Tree, Var, outputs_of};
 use crate::array::Type;
 use crate::error::Result;
@@ -23,7 +23,7 @@ pub struct GraphBuilder<S> {
 impl<S: OpSet> GraphBuilder<S> {
     /// Starts a graph that has no inputs yet.
     pub fn new() -> Self {
-        Self { frame: Open::new(S::roles(), Author::User), set: PhantomData }
+        Self { frame: Open::new(S::roles()), set: PhantomData }
     }
 
     /// Adds the next input. An error goes where an op's would.

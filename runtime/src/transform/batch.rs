@@ -1,12 +1,12 @@
 //! Batching. Inside the pass, a value that differs between examples has the batch axis first.
 
-use super::regions;
+use super::{regions, strong};
 use crate::array::Type;
 use crate::error::{Result, count};
 use crate::graph::{Body, Call, Control, Feed, Graph, Node, ValueId, Values};
 use crate::primitive::{Inputs, Kernel};
 use crate::trace::{
-    BatchArgs, Var, apply_to_all, broadcast, build, declare, graph_of, move_axis, place_axes, push_region,
+    BatchArgs, Var, apply_linear, broadcast, build, declare, graph_of, move_axis, place_axes, push_region,
     run_block, type_of, with_builder, zeros,
 };
 
@@ -82,11 +82,10 @@ fn vmap(graph: &Graph, size: usize, axes: &[Option<usize>]) -> Result<Graph> {
         ty.check_size().map(|()| ty)
     });
     let types = types.collect::<Result<Vec<_>>>()?;
-    let batched = build(graph.roles, || {
+    build(graph.roles, || {
         let inputs = declare(types).into_iter().zip(axes).map(|(input, &axis)| batch_first(input, axis));
         map(graph, &inputs.collect::<Result<Vec<_>>>()?, size)
-    })?;
-    Ok(batched.derived_from(graph))
+    })
 }
 
 fn with_batch_axis(ty: &Type, size: usize, axis: Option<usize>) -> Type {
@@ -138,17 +137,31 @@ fn batch_call(node: &Node, call: &Call, operands: &[Batched], size: usize) -> Re
     let results = match (&call.body, &rule.0.kernel) {
         (Body::Elementwise(_), _) => {
             let operands = operands.iter().map(|operand| operand.aligned(types[0].rank()));
-            apply_to_all(call.op.clone(), &operands.collect::<Result<Values>>()?)?
+            apply_linear(call.op.clone(), &operands.collect::<Result<Values>>()?, call.strong_operands())?
         }
         (Body::Composite(body), _) if !rule.has_own_derivative() => return batch(body, operands, size),
         (Body::Composite(_) | Body::Linearized(_), _) => one_at_a_time(Control::Map { size })?,
         (Body::Array { .. }, Kernel::Array { batch: Some(block), .. }) => {
-            let given = run_block("`batch!`", || {
-                let inputs = Vec::from_iter(operands.iter().map(|operand| Var::new(operand.value)));
-                let axes = Vec::from_iter(operands.iter().map(|operand| operand.is_mapped.then_some(0)));
-                block(&call.op, &BatchArgs { inputs: Inputs::new(rule, &inputs), axes: &axes })
-            })?;
-            return fit_all(&given, types, size);
+            let (axes, mut results) =
+                (Vec::from_iter(operands.iter().map(|operand| operand.is_mapped.then_some(0))), Vec::new());
+            let arguments = Vec::from_iter(operands.iter().map(|operand| Some(operand.value)));
+            let values = strong::inherit(
+                &arguments,
+                |at| call.strong_operands().contains(&at),
+                |arguments| {
+                    let given = run_block("`batch!`", || {
+                        let inputs = Vec::from_iter(arguments.iter().flatten().copied().map(Var::new));
+                        block(&call.op, &BatchArgs { inputs: Inputs::new(rule, &inputs), axes: &axes })
+                    })?;
+                    results = fit_all(&given, types, size)?;
+                    Ok(results.iter().map(|result| Some(result.value)).collect())
+                },
+            )?;
+            return Ok(results
+                .into_iter()
+                .zip(values.into_iter().flatten())
+                .map(|(result, value)| Batched { value, ..result })
+                .collect());
         }
         (Body::Array { .. }, _) => one_at_a_time(Control::Scan { length: size, is_reversed: false })?,
     };

@@ -34,7 +34,7 @@ impl Graph {
 /// Gives the tangents of the first `seeded` outputs. If `is_deferred`, each `vjp!` is left as one linear node, for the transpose pass.
 pub(super) fn jvp(graph: &Graph, wrt: &[usize], seeded: usize, is_deferred: bool) -> Result<Graph> {
     check_wrt(graph, wrt)?;
-    let derived = build(graph.roles, || {
+    build(graph.roles, || {
         let types = graph.input_types();
         let primals = declare(types.clone());
         let mut tangents = vec![None; primals.len()];
@@ -45,8 +45,7 @@ pub(super) fn jvp(graph: &Graph, wrt: &[usize], seeded: usize, is_deferred: bool
         let tangents =
             tangents.into_iter().take(seeded).zip(graph.output_types()).map(|(t, ty)| materialize(t, &ty));
         Ok(outputs.into_iter().chain(tangents).collect())
-    })?;
-    strong::inherit(graph, derived, wrt.len())
+    })
 }
 
 /// Adds a graph and its derivative to the graph being built.
@@ -132,7 +131,16 @@ fn push_node(
             let (results, mut arguments) = (copy(), SmallVec::<[_; 8]>::new());
             operands.iter().chain(&results).for_each(|&value| arguments.push(Some(value)));
             tangents.iter().for_each(|&tangent| arguments.push(tangent));
-            Ok((results, memo.run(&node.def, &arguments, |arguments| run_rule(call, types, arguments))?))
+            // What is linear in a strong operand: that operand, its tangent, and the results.
+            let (strong, first_tangent) = (call.strong_operands(), operands.len() + types.len());
+            let is_tangent = |at: usize| match at.checked_sub(first_tangent) {
+                Some(operand) => strong.contains(&operand),
+                None => strong.contains(&at) || at >= operands.len() && !strong.is_empty(),
+            };
+            let rule = |arguments: &[Option<ValueId>]| {
+                strong::inherit(arguments, is_tangent, |arguments| run_rule(call, types, arguments))
+            };
+            Ok((results, memo.run(&node.def, &arguments, rule)?))
         }
     };
     outcome().map_err(|error| call.blame(error))

@@ -64,7 +64,7 @@ fn jacobian(graph: &Graph, wrt: &[usize], mode: Mode) -> Result<Graph> {
     let (types, outputs, derived) = (graph.input_types(), graph.output_types(), mode.derive(graph, wrt)?);
     let seeds = derived.input_types().split_off(types.len());
     let starts = starts(&seeds);
-    let blocks = build(graph.roles, || {
+    build(graph.roles, || {
         let primals = declare(types.clone());
         let labels = seeds.iter().zip(&starts).map(|(ty, &start)| {
             let offsets = apply_to_values(roles().iota((DType::I64, [ty.size()].into(), 0))?, &[])?;
@@ -92,8 +92,7 @@ fn jacobian(graph: &Graph, wrt: &[usize], mode: Mode) -> Result<Graph> {
             .flat_map(|output| (0..wrt.len()).map(move |input| (output, input)))
             .map(|(o, i)| block(o, i))
             .collect()
-    })?;
-    Ok(blocks.derived_from(graph))
+    })
 }
 
 /// Checks that the derivative is one matrix, which these modes can find.

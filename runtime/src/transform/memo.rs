@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::tangents::Tangents;
+use crate::array::Literal;
 use crate::error::Result;
 use crate::graph::{Body, Def, Graph, ValueId};
 use crate::ids::Id;
@@ -50,7 +51,7 @@ impl Memo {
         }
         let (graph, is_present) = match &mut entry.recording {
             Some(recording) => recording,
-            empty => empty.insert(record(arguments, rule)?),
+            empty => empty.insert(record(arguments, &[], rule)?),
         };
         let mut values = SmallVec::<[ValueId; 16]>::new();
         arguments.iter().flatten().for_each(|&argument| values.push(argument));
@@ -63,14 +64,24 @@ impl Memo {
     }
 }
 
-fn record(
+/// What a rule adds, as a graph from the arguments that are present to the results that are, and which those are.
+///
+/// An argument that has an entry in `splats` is known to the rule as that constant.
+pub(super) fn record(
     arguments: &[Option<ValueId>],
-    rule: impl Fn(&[Option<ValueId>]) -> Result<Tangents>,
+    splats: &[Option<Literal>],
+    rule: impl FnOnce(&[Option<ValueId>]) -> Result<Tangents>,
 ) -> Result<(Graph, Vec<bool>)> {
     let (types, mut is_present) =
         (Vec::from_iter(arguments.iter().flatten().copied().map(type_of)), Vec::new());
     let graph = build(with_builder(|builder| builder.roles), || {
-        let mut inputs = declare(types).into_iter();
+        let mut inputs = declare(types);
+        for (input, &splat) in inputs.iter_mut().zip(splats) {
+            if let Some(value) = splat {
+                *input = with_builder(|builder| builder.splat(value, builder.nodes.ty(*input).clone()));
+            }
+        }
+        let mut inputs = inputs.into_iter();
         let results =
             rule(&Vec::from_iter(arguments.iter().map(|argument| argument.and_then(|_| inputs.next()))))?;
         is_present.extend(results.iter().map(Option::is_some));

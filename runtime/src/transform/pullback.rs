@@ -86,7 +86,7 @@ impl Stages {
             let inputs = Vec::from_iter(residuals.chain(seeds.iter().copied()));
             adjoint.inline_tidily(builder, &inputs)
         });
-        Ok(Sparing::new(&both.derived_from(&linear), self.replay.input_count, 0))
+        Ok(Sparing::new(&both, self.replay.input_count, 0))
     }
 }
 

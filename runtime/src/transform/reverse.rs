@@ -73,13 +73,12 @@ fn reverse(
     let (primal, linear) = linearize(graph, wrt, seeded)?;
     let tangents: Vec<_> = (linear.input_count - wrt.len()..linear.input_count).collect();
     let adjoint = transpose(&linear, &tangents)?;
-    let both = build(graph.roles, || {
+    build(graph.roles, || {
         let (inputs, seeds) = (declare(graph.input_types()), seeds());
         with_builder(|builder| {
             let results = primal.inline_tidily(builder, &inputs);
             let (outputs, residuals) = results.split_at(graph.outputs.len());
             Ok([outputs, &adjoint.inline_tidily(builder, &[residuals, &seeds].concat())].concat())
         })
-    })?;
-    Ok(both.derived_from(graph))
+    })
 }

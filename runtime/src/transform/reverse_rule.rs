@@ -39,8 +39,10 @@ pub(super) fn push(
     let mut results = if is_deferred {
         let (types, operands) =
             (linearized.result_types().collect(), given.iter().map(|&value| type_of(value)).collect());
-        let def =
-            Def::of_call(Call { op: call.op.clone(), operands, body: Body::Linearized(linearized) }, types);
+        let def = Def::of_call(
+            Call { op: call.op.clone(), operands, body: Body::Linearized(linearized), strong: None },
+            types,
+        );
         with_builder(|builder| builder.push(&def, given)).to_vec().into_iter()
     } else {
         let forward = linearized.forward()?;

@@ -43,7 +43,7 @@ impl Graph {
 
 pub(super) fn transpose(graph: &Graph, wrt: &[usize]) -> Result<Graph> {
     check_wrt(graph, wrt)?;
-    let derived = build(graph.roles, || {
+    build(graph.roles, || {
         let types = graph.input_types();
         let mut is_linear = vec![false; types.len()];
         wrt.iter().for_each(|&input| is_linear[input] = true);
@@ -55,8 +55,7 @@ pub(super) fn transpose(graph: &Graph, wrt: &[usize]) -> Result<Graph> {
         let seeds: Vec<_> = declare(graph.output_types()).into_iter().map(Some).collect();
         let cotangents = pull_back(graph, &inputs, &seeds)?;
         Ok(wrt.iter().map(|&input| materialize(cotangents[input], &types[input])).collect())
-    })?;
-    strong::inherit(graph, derived, graph.outputs.len())
+    })
 }
 
 /// Adds the transpose of a graph to the graph being built, and returns a cotangent per input.
@@ -94,7 +93,7 @@ pub(super) fn pull_back(graph: &Graph, inputs: &[Operand], seeds: &[Option<Value
         arguments.clear();
         arguments.extend(node.operands.iter().map(|&operand| values[operand].fixed()));
         arguments.extend(node.results().map(|result| cotangents[result]));
-        let rule = |arguments: &[Option<ValueId>]| {
+        let pull = |arguments: &[Option<ValueId>]| {
             let (operands, seeds) = arguments.split_at(node.operands.len());
             let operands = operands.iter().map(|operand| operand.map_or(Operand::Linear, Operand::Fixed));
             let operands = Vec::from_iter(operands);
@@ -107,6 +106,9 @@ pub(super) fn pull_back(graph: &Graph, inputs: &[Operand], seeds: &[Option<Value
                 _ => unreachable!("no other node has operands"),
             }
         };
+        let strong = node.call().map_or(&[][..], Call::strong_operands);
+        let rule =
+            |arguments: &[Option<ValueId>]| strong::inherit(arguments, |at| strong.contains(&at), pull);
         // A constant zero counts as linear, which is more than its type tells.
         let has_zero = node.operands.iter().any(|&operand| values[operand].is_zero());
         let terms = if has_zero { rule(&arguments) } else { memo.run(&node.def, &arguments, rule) }?;

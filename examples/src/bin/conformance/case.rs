@@ -23,8 +23,7 @@ pub struct Case {
     pub rtol: f64,
     #[serde(default)]
     pub atol: f64,
-    #[serde(default)]
-    pub strong_zeros: bool,
+
     #[serde(default)]
     pub error: bool,
 }

@@ -1,7 +1,7 @@
 //! Runs a case one op at a time.
 
 use primula::prelude::*;
-use primula::{BackwardOptions, Error, with_strong_zeros};
+use primula::{BackwardOptions, Error};
 
 use crate::case::{Case, Stop};
 use crate::program;
@@ -13,8 +13,7 @@ pub struct Eagerly;
 fn run(case: &Case, inputs: &[Tensor], wrt: &[usize], varied: &[Eager]) -> Result<Eager, Stop> {
     let mut values = constants(inputs);
     wrt.iter().zip(varied).for_each(|(&input, value)| values[input] = value.clone());
-    let run = || program::run(&case.program, values);
-    if case.strong_zeros { with_strong_zeros(run) } else { run() }
+    program::run(&case.program, values)
 }
 
 /// Likewise, for a program that is known to be well formed.

@@ -33,8 +33,7 @@ impl<E: Into<Stop>, F: Fn(&Graph, &[&Tensor]) -> Result<Vec<Tensor>, E>> Traced<
 }
 
 fn graph(case: &Case, inputs: &[Tensor]) -> Result<Graph, Stop> {
-    let graph = program::graph(&case.program, inputs.iter().map(Tensor::ty).collect())?;
-    Ok(if case.strong_zeros { graph.with_strong_zeros() } else { graph })
+    Ok(program::graph(&case.program, inputs.iter().map(Tensor::ty).collect())?)
 }
 
 impl<E: Into<Stop>, F: Fn(&Graph, &[&Tensor]) -> Result<Vec<Tensor>, E>> Way for Traced<F> {

@@ -47,7 +47,14 @@ impl Factor {
 }
 
 impl Lowering<'_> {
-    pub(super) fn contract(&mut self, axes: &Contraction, operands: [&Value; 2], ty: &Type) -> Result<Value> {
+    /// The zeros of a factor that `is_strong` outweigh whatever the other has.
+    pub(super) fn contract(
+        &mut self,
+        axes: &Contraction,
+        operands: [&Value; 2],
+        is_strong: [bool; 2],
+        ty: &Type,
+    ) -> Result<Value> {
         ensure!(ty.dtype() != DType::Bool, "a contraction needs numbers");
         let mut factors = [0, 1]
             .map(|side| Factor::new(&self.joined(operands[side]), &axes.batch[side], &axes.contract[side]));
@@ -61,7 +68,7 @@ impl Lowering<'_> {
         let is_small =
             [m, n, k].contains(&1) || m.min(n).max(k) <= 4 || (m * n).saturating_mul(k) < SMALLEST_PRODUCT;
         if is_small || !ty.dtype().is_differentiable() {
-            return self.sum_of_products(&factors, ty);
+            return self.sum_of_products(&factors, is_strong, ty);
         }
         for factor in factors.iter_mut().filter(|factor| factor.as_matrices().is_none()) {
             factor.view = self.copied(&factor.view)?;
@@ -69,6 +76,7 @@ impl Lowering<'_> {
         let whole = Layout::row_major(&Shape::from([ty.size() / (m * n), m, n]));
         let product = Product {
             dtype: ty.dtype(),
+            is_strong,
             factors: factors.each_ref().map(|factor| factor.as_matrices().expect("a copy is row-major")),
             result: Matrices {
                 batch: whole.select(&[0]),
@@ -81,7 +89,7 @@ impl Lowering<'_> {
     }
 
     /// Multiplies over the result's axes and the contracted ones, and sums over the latter.
-    fn sum_of_products(&mut self, factors: &[Factor; 2], ty: &Type) -> Result<Value> {
+    fn sum_of_products(&mut self, factors: &[Factor; 2], is_strong: [bool; 2], ty: &Type) -> Result<Value> {
         let [_, _, contracted] = factors[0].groups();
         let domain: Shape = ty.shape().iter().chain(contracted.shape().iter()).copied().collect();
         ty.with_shape(&domain).check_size()?;
@@ -92,7 +100,7 @@ impl Lowering<'_> {
                 factor.view.with_layout(factor.view.layout.through(&map, &domain))
             });
         if self.unrolls_product(domain.size(), ty.size()) {
-            return Ok(Value::Whole(self.contract_unrolled(&spread, contracted.size(), ty)));
+            return Ok(Value::Whole(self.contract_unrolled(&spread, is_strong, contracted.size(), ty)));
         }
 
         // The loop follows the larger factor through memory, with the result's axes still in their order.
@@ -106,7 +114,8 @@ impl Lowering<'_> {
         let order = Vec::from_iter((0..first).chain(summed.iter().copied()).chain(first..ty.rank()));
 
         let operands = spread.map(|view| Value::Whole(view.with_layout(view.layout.select(&order))));
-        let (formula, terms) = (self.formulas.product(ty.dtype()), ty.with_shape(operands[0].shape()));
+        let (formula, terms) =
+            (self.formulas.product(ty.dtype(), is_strong), ty.with_shape(operands[0].shape()));
         let products = self.apply(formula, &operands, &[terms]);
         Ok(self.reduce(Reduction::Sum, &products[0], &Vec::from_iter(first..first + summed.len()), ty))
     }

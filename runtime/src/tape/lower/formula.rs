@@ -2,8 +2,8 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::array::DType;
-use crate::graph::{Body, Call, Def};
+use crate::array::{DType, Literal};
+use crate::graph::{Body, Call, Def, marked};
 use crate::ids::IdVec;
 use crate::lane::{Binary, Builder, Instr, Program, Reg, Unary};
 use crate::primitive::Reduction;
@@ -23,7 +23,7 @@ pub(super) enum Pattern {
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Own {
-    Product,
+    Product { is_strong: [bool; 2] },
 
     Fold(Reduction),
 }
@@ -60,9 +60,9 @@ impl Formulas {
         Some(entry)
     }
 
-    /// `a·b`.
-    pub fn product(&mut self, dtype: DType) -> FormulaId {
-        self.own(Own::Product, dtype)
+    /// `a·b`, which is zero wherever a strong factor is.
+    pub fn product(&mut self, dtype: DType, is_strong: [bool; 2]) -> FormulaId {
+        self.own(Own::Product { is_strong }, dtype)
     }
 
     /// The reduction of two elements.
@@ -82,9 +82,9 @@ impl Formulas {
         let (mut builder, real) = (Builder::default(), dtype.real());
         let mut push = |instr| builder.push(instr, real);
         let [a, b, c, d] = [0, 1, 2, 3].map(|index| push(Instr::Input(index)));
-        let outputs = match (own, dtype.parts()) {
-            (Own::Product, 1) => vec![push(Instr::Binary(Binary::Mul, a, b))],
-            (Own::Product, _) => {
+        let mut outputs = match (own, dtype.parts()) {
+            (Own::Product { .. }, 1) => vec![push(Instr::Binary(Binary::Mul, a, b))],
+            (Own::Product { .. }, _) => {
                 let [ac, bd, ad, bc] =
                     [(a, c), (b, d), (a, d), (b, c)].map(|(x, y)| push(Instr::Binary(Binary::Mul, x, y)));
                 vec![push(Instr::Binary(Binary::Sub, ac, bd)), push(Instr::Binary(Binary::Add, ad, bc))]
@@ -92,6 +92,12 @@ impl Formulas {
             (Own::Fold(reduction), 1) => vec![push(Instr::Binary(reduction.into(), a, b))],
             (Own::Fold(_), _) => [(a, c), (b, d)].map(|(x, y)| push(Instr::Binary(Binary::Add, x, y))).into(),
         };
+        if let Own::Product { is_strong } = own {
+            let zero = builder.constant(Literal::ZERO, real);
+            for tangent in marked([a, b, c, d].chunks(dtype.parts()), &is_strong) {
+                outputs.iter_mut().for_each(|part| *part = builder.guard(tangent, zero, *part));
+            }
+        }
         let formula = self.add(&builder.finish(outputs));
         self.own.insert((own, dtype), formula);
         formula

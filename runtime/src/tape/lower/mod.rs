@@ -30,7 +30,7 @@ use super::options::Thresholds;
 use super::routine::Routine;
 use crate::array::{Literal, Shape, Type};
 use crate::error::Result;
-use crate::graph::{Body, Control, Graph, Node, Operation, ValueId};
+use crate::graph::{Body, Call, Control, Graph, Node, Operation, ValueId};
 use crate::ids::IdVec;
 use crate::layout::Layout;
 use crate::primitive::{Class, IndexMap};
@@ -248,7 +248,15 @@ impl Lowering<'_> {
             }
             Class::Place(placements) => self.place(placements, &operands, ty),
             Class::Reduce(reduction, axes) => self.reduce(*reduction, &operands[0], axes, ty),
-            Class::Contract(contraction) => self.contract(contraction, [&operands[0], &operands[1]], ty)?,
+            Class::Contract(contraction) => {
+                let strong = node.call().map_or(&[][..], Call::strong_operands);
+                self.contract(
+                    contraction,
+                    [&operands[0], &operands[1]],
+                    [0, 1].map(|side| strong.contains(&side)),
+                    ty,
+                )?
+            }
             Class::Gather(indexing) => self.gather(node, indexing, &operands),
             Class::Scatter(indexing) => self.scatter(node, indexing, &operands),
             Class::Window => self.window(&operands, ty),

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::{Lowering, Views};
 use crate::array::{DType, Kind, Literal, Shape, Type};
-use crate::graph::ValueId;
+use crate::graph::{ValueId, marked};
 use crate::lane::{Binary, Builder, Instr, MATH_COST, Reg, Unary};
 use crate::layout::Layout;
 use crate::primitive::Reduction;
@@ -134,7 +134,13 @@ impl Lowering<'_> {
     }
 
     /// Each element of the result is the sum of the products at the next `terms` positions.
-    pub(super) fn contract_unrolled(&mut self, factors: &[View; 2], terms: usize, ty: &Type) -> View {
+    pub(super) fn contract_unrolled(
+        &mut self,
+        factors: &[View; 2],
+        is_strong: [bool; 2],
+        terms: usize,
+        ty: &Type,
+    ) -> View {
         let real = ty.dtype().real();
         let is_fused = self.has_fma && real.kind() == Kind::Real;
         let mut results = Vec::new();
@@ -142,7 +148,8 @@ impl Lowering<'_> {
             let mut totals = [None; 2];
             for position in first..first + terms {
                 let [a, b] = factors.each_ref().map(|factor| self.element(factor, position));
-                let mut push = |instr| self.scalars.builder.push(instr, real);
+                let (before, builder) = (totals, &mut self.scalars.builder);
+                let mut push = |instr| builder.push(instr, real);
                 for (i, j) in (0..a.len()).flat_map(|i| (0..b.len()).map(move |j| (i, j))) {
                     let a = if i + j == 2 { push(Instr::Unary(Unary::Neg, a[i])) } else { a[i] };
                     let instr = match totals[i ^ j] {
@@ -153,6 +160,12 @@ impl Lowering<'_> {
                         }
                     };
                     totals[i ^ j] = Some(push(instr));
+                }
+                for tangent in marked([&a, &b], &is_strong) {
+                    for (total, before) in totals.iter_mut().flatten().zip(before) {
+                        let before = before.unwrap_or_else(|| builder.constant(Literal::ZERO, real));
+                        *total = builder.guard(tangent, before, *total);
+                    }
                 }
             }
             results.extend(totals.into_iter().flatten());

@@ -137,7 +137,7 @@ impl Allocator<'_> {
                 self.release(op);
                 target
             }
-            (Kind::Guard, &[mask]) => {
+            (Kind::Exit, &[mask]) => {
                 let mask = ymm(self.in_register(mask));
                 x64!(self.asm; VEX_Vtestps_ymm_ymmm256(mask, mask));
                 self.asm.branch(Code::Jne_rel32_64, self.exits.careful);

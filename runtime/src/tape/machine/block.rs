@@ -42,8 +42,8 @@ pub(super) enum Kind {
     Compute(Insn, u8),
     /// `a·b + c`, with the product or the term negated.
     Fused { is_single: bool, is_negated: [bool; 2] },
-    /// Leaves the block, for one that takes no shortcuts, if any lane is in a mask.
-    Guard,
+    /// A side exit: leaves the block for its careful copy if any lane is in a mask.
+    Exit,
     /// Of a result, a mask and arguments: the result, with a scalar function's in the lanes of the mask.
     Rare { is_single: bool, function: usize },
     /// Calls a function of one float, whose address is a constant. Only in a scalar kernel.
@@ -69,8 +69,8 @@ pub(super) struct Constants {
 pub(super) struct Block<'a> {
     /// Whether only the lowest lane of each value means anything.
     pub is_scalar: bool,
-    /// Whether it has guards, and takes the shortcuts that they allow.
-    pub is_hopeful: bool,
+    /// Whether math functions assume ordinary arguments, and exit if they meet another.
+    pub takes_shortcuts: bool,
     constants: &'a RefCell<Constants>,
     ops: RefCell<IdVec<Value, Op>>,
     known: RefCell<FxHashMap<Op, Value>>,
@@ -82,13 +82,19 @@ impl Op {
     }
 
     pub fn has_effect(&self) -> bool {
-        matches!(self.kind, Kind::Write(..) | Kind::Guard | Kind::Evaluate(_))
+        matches!(self.kind, Kind::Write(..) | Kind::Exit | Kind::Evaluate(_))
     }
 }
 
 impl<'a> Block<'a> {
     pub fn new(constants: &'a RefCell<Constants>, is_scalar: bool) -> Self {
-        Self { is_scalar, is_hopeful: false, constants, ops: RefCell::default(), known: RefCell::default() }
+        Self {
+            is_scalar,
+            takes_shortcuts: false,
+            constants,
+            ops: RefCell::default(),
+            known: RefCell::default(),
+        }
     }
 
     pub fn push(&self, kind: Kind, operands: &[Value]) -> Value {
@@ -98,7 +104,7 @@ impl<'a> Block<'a> {
         match kind {
             // A scalar program expands few functions, and so has little more to share.
             Kind::Compute(..) | Kind::Fused { .. } if self.is_scalar => add(),
-            Kind::Fetch(..) | Kind::Compute(..) | Kind::Fused { .. } | Kind::Guard => {
+            Kind::Fetch(..) | Kind::Compute(..) | Kind::Fused { .. } | Kind::Exit => {
                 *self.known.borrow_mut().entry(op).or_insert_with(add)
             }
             _ => add(),

@@ -1,8 +1,9 @@
 //! Puts the blocks of a loop together into a function of a frame and a number of rows.
 //!
 //! The number of columns is fixed in the code. So a row is a counted loop over full groups of lanes, and
-//! then straight-line code for exactly the lanes that are left. In a full group, math functions assume
-//! ordinary arguments, and the group starts over in a careful copy if they meet another.
+//! then straight-line code for exactly the lanes that are left. Both run without the guards of strong zeros, and in a
+//! full group math functions assume ordinary arguments. A block that finds its assumption false starts over in a careful
+//! copy.
 
 use iced_x86::Code;
 use iced_x86::Register::{self, R8, R9, R10, R11, R12, R13, R14, R15, RBP, RBX, RCX, RDI, RDX, RSI, RSP};
@@ -15,7 +16,7 @@ use super::enter::Entry;
 use super::frame::{CONSTANTS, COUNTERS, FRAME, Frame, TEMPORARY};
 use super::insn::ymm;
 use super::streams::Stream;
-use super::translate::{Ops, Translator};
+use super::translate::{Assumption, Ops, Translator};
 use crate::tape::body::Loop;
 
 /// What a function must keep. The last only keeps the stack aligned for calls.
@@ -37,13 +38,22 @@ pub(super) struct Emitter<'a> {
     frame_bytes: usize,
 }
 
+/// After an exit, the careful copy runs up to this many groups, since such arguments tend to come in runs.
+const CAREFUL_GROUPS: i32 = 16;
+
+/// The code for some lanes.
+#[derive(Default)]
+struct Blocks {
+    fast: Ops,
+    /// Where that exits to, if it has exits.
+    careful: Option<Ops>,
+}
+
 /// The blocks of one function.
 pub(super) struct Row {
     groups: usize,
-    full: Ops,
-    /// For a full group in which a guard has failed, if it has any.
-    careful: Option<Ops>,
-    rest: Ops,
+    full: Blocks,
+    rest: Blocks,
 }
 
 impl<'a> Emitter<'a> {
@@ -81,46 +91,49 @@ impl<'a> Emitter<'a> {
 
     /// Emits nothing yet, since the loop may have a micro-op for which there is no code.
     pub fn translate(&self, columns: usize) -> Option<Row> {
-        let block = |lanes, is_hopeful| {
-            if lanes == 0 { Some(Ops::default()) } else { self.translator.group(lanes, is_hopeful) }
+        let blocks = |lanes, assumption| {
+            if lanes == 0 {
+                return Some(Blocks::default());
+            }
+            let fast = self.translator.group(lanes, assumption)?;
+            let has_exits = fast.values().any(|op| op.kind == Kind::Exit);
+            let careful =
+                if has_exits { Some(self.translator.group(lanes, Assumption::Nothing)?) } else { None };
+            Some(Blocks { fast, careful })
         };
         let groups = columns / self.group;
-        let full = block(self.group * groups.min(1), true)?;
-        let careful = if full.values().any(|op| op.kind == Kind::Guard) {
-            Some(block(self.group, false)?)
-        } else {
-            None
-        };
-        Some(Row { groups, full, careful, rest: block(columns % self.group, false)? })
+        let full = blocks(self.group * groups.min(1), Assumption::Ordinary)?;
+        Some(Row { groups, full, rest: blocks(columns % self.group, Assumption::NoNan)? })
     }
 
     /// Returns where the function starts.
-    pub fn function(&mut self, Row { groups, full, careful, rest }: Row) -> Entry {
-        let (entry, next_group) = (Entry::begin(self.asm), self.asm.label());
-        self.exits.careful = self.asm.label();
+    pub fn function(&mut self, Row { groups, full, rest }: Row) -> Entry {
+        let entry = Entry::begin(self.asm);
+        let [row, group, after_groups, after_rest, careful_group, careful_rest] =
+            [(); 6].map(|()| self.asm.label());
         KEPT.into_iter().for_each(|register| x64!(self.asm; Push_r64(register)));
         x64!(self.asm; Mov_r64_rm64(FRAME, RDI); Mov_r64_rm64(COUNTERS[0], RSI));
         self.asm.address(CONSTANTS, self.constants);
         self.frame.load_pointers(self.asm);
-        if self.is_scalar {
-            self.block(&rest);
-        } else {
-            let [row, group] = [(); 2].map(|()| self.asm.label());
-            let (streams, lanes) = (self.streams, self.group as isize);
-            let stride = |stream: &Stream, back| stream.strides.iter().nth_back(back).copied().unwrap_or(0);
+        if !self.is_scalar {
             self.asm.place(row);
             self.block(&self.translator.row_edge(false));
-            if groups > 0 {
-                x64!(self.asm; Mov_r64_imm64(COUNTERS[1], groups as u64));
-                self.asm.place(group);
-                self.block(&full);
-                self.asm.place(next_group);
-                self.frame.advance(self.asm, streams.iter().map(|stream| lanes * stride(stream, 0)));
-                x64!(self.asm; Dec_rm64(COUNTERS[1]));
-                self.asm.branch(Code::Jne_rel32_64, group);
-            }
-            self.block(&rest);
+        }
+        if groups > 0 {
+            x64!(self.asm; Mov_r64_imm64(COUNTERS[1], groups as u64));
+            self.asm.place(group);
+            self.exits.careful = careful_group;
+            self.block(&full.fast);
+            self.next_group();
+            self.asm.branch(Code::Jne_rel32_64, group);
+            self.asm.place(after_groups);
+        }
+        self.exits.careful = careful_rest;
+        self.block(&rest.fast);
+        self.asm.place(after_rest);
+        if !self.is_scalar {
             self.block(&self.translator.row_edge(true));
+            let (streams, lanes) = (self.streams, self.group as isize);
             let distances = streams.iter().map(|stream| {
                 stride(stream, 1).wrapping_sub(stride(stream, 0).wrapping_mul(groups as isize * lanes))
             });
@@ -131,12 +144,28 @@ impl<'a> Emitter<'a> {
         }
         KEPT.into_iter().rev().for_each(|register| x64!(self.asm; Pop_r64(register)));
         x64!(self.asm; Retnq());
-        if let Some(careful) = careful {
-            self.asm.place(self.exits.careful);
+        if let Some(careful) = full.careful {
+            self.asm.place(careful_group);
             self.block(&careful);
-            self.asm.branch(Code::Jmp_rel32_64, next_group);
+            self.next_group();
+            self.asm.branch(Code::Je_rel32_64, after_groups);
+            x64!(self.asm; Test_rm64_imm32(COUNTERS[1], CAREFUL_GROUPS - 1));
+            self.asm.branch(Code::Jne_rel32_64, careful_group);
+            self.asm.branch(Code::Jmp_rel32_64, group);
+        }
+        if let Some(careful) = rest.careful {
+            self.asm.place(careful_rest);
+            self.block(&careful);
+            self.asm.branch(Code::Jmp_rel32_64, after_rest);
         }
         entry
+    }
+
+    /// Moves past a full group, and sets the zero flag if that was the last.
+    fn next_group(&mut self) {
+        self.frame
+            .advance(self.asm, self.streams.iter().map(|stream| self.group as isize * stride(stream, 0)));
+        x64!(self.asm; Dec_rm64(COUNTERS[1]));
     }
 
     fn block(&mut self, ops: &Ops) {
@@ -176,4 +205,9 @@ impl<'a> Emitter<'a> {
         CHANGED.into_iter().rev().for_each(|register| x64!(asm; Pop_r64(register)));
         x64!(asm; Retnq());
     }
+}
+
+/// A stream's stride along an axis, counted from the innermost.
+fn stride(stream: &Stream, back: usize) -> isize {
+    stream.strides.iter().nth_back(back).copied().unwrap_or(0)
 }

@@ -163,11 +163,11 @@ impl<'a, const S: bool> Vector for Floats<'a, S> {
 
     fn is_spared(mask: Lanes<'a>) -> bool {
         let block = mask.block;
-        if block.is_hopeful {
+        if block.takes_shortcuts {
             let any = mask.parts().iter().copied().reduce(|a, b| block.compute(vorps, &[a, b], 0));
-            block.push(Kind::Guard, any.as_slice());
+            block.push(Kind::Exit, any.as_slice());
         }
-        block.is_hopeful
+        block.takes_shortcuts
     }
 
     /// A sum of squares is at least each of them, and takes one instruction for each register.

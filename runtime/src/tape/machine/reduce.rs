@@ -141,6 +141,11 @@ impl Reducer {
         Some(self.fold_parts(clean, self.dtype))
     }
 
+    /// Whether [`add`](Self::add) changes no total, and leaves that to [`accumulate`](Self::accumulate).
+    pub fn defers(&self) -> bool {
+        self.partials.is_none() && self.accumulators() > 0 && !self.is_real_extreme()
+    }
+
     /// Whether [`add_products`](Self::add_products) serves for so many lanes.
     pub fn takes_products(&self, count: usize) -> bool {
         (self.reduction, self.dtype.kind()) == (Reduction::Sum, array::Kind::Real)

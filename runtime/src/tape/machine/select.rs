@@ -25,6 +25,9 @@ pub(super) fn select<'a>(
         Instr::Compare(op, a, b) => Some(compare(op, get(a), get(b), from)),
         Instr::MulAdd(a, b, c) => Some(get(a).fused(get(b), get(c))),
         Instr::Select(condition, a, b) => Some(get(b).unless(get(condition), get(a).mask_of(get(b).size))),
+        Instr::Guard(condition, a, b) => {
+            Some(get(b).unless(get(b).compare(UNORDERED, get(b)) & get(condition), get(a)))
+        }
         Instr::Convert(a) => convert(get(a), from, to),
         Instr::Bitcast(a) => Some(get(a)),
         Instr::Input(_) | Instr::Const(_) | Instr::Result { .. } => None,

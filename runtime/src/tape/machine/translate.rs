@@ -1,10 +1,12 @@
 //! From a loop to blocks of vector code.
 
+use std::borrow::Cow;
 use std::cell::RefCell;
 use std::ops::Range;
 
 use super::block::{Block, Constants, Kind, Location, Op, Value, WIDTH};
 use super::calls;
+use super::floats::UNORDERED;
 use super::insn::Insn::*;
 use super::lanes::Lanes;
 use super::reduce::Reducer;
@@ -12,31 +14,109 @@ use super::select::select;
 use super::streams::{Access, Stream, Streams, mask_of_bytes};
 use crate::array::{DType, Shape};
 use crate::ids::IdVec;
-use crate::lane::{Binary, Instr, MATH_COST, Math, Program, Reg, Unary};
+use crate::lane::{Binary, Instr, MATH_COST, Math, Program, Reg, Speculation, Unary};
 use crate::simd::ScalarMath;
 use crate::tape::body::{Load, Loop};
 
 pub(super) type Ops = IdVec<Value, Op>;
 
+/// What becomes of one output of the program.
 enum Outlet {
     Store(Access),
-    /// Both parts of complex elements in order, given the access of the real one.
-    Pair(Access, [Reg; 2]),
-    Reduce(Reducer, Reg),
+    /// Both parts of complex elements in order, given the access of the real one. The next output is the other part.
+    Pair(Access),
+    Reduce(Reducer),
+}
+
+/// The loop's program, or the same without its guards.
+struct Variant<'a> {
+    program: Cow<'a, Program>,
+    uses: IdVec<Reg, u32>,
+    /// As in [`Speculation`].
+    is_checked: IdVec<Reg, bool>,
+    /// The number of each outlet, in order of the register after which it is done.
+    schedule: Vec<(Reg, usize)>,
+}
+
+/// How much a block takes for granted. Where that fails, it exits to a block that takes nothing.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub(super) enum Assumption {
+    Nothing,
+    /// No guard has to act.
+    NoNan,
+    /// Also, math functions have ordinary arguments.
+    Ordinary,
+}
+
+/// What the turns of a block leave to its end.
+struct Pending<'a> {
+    /// For each outlet, the terms that are still to be accumulated.
+    terms: Vec<Option<Lanes<'a>>>,
+    /// A mask of the lanes in which a checked register was NaN.
+    nans: Option<Value>,
 }
 
 pub(super) struct Translator<'a> {
     body: &'a Loop,
-    uses: IdVec<Reg, u32>,
+    guarded: Variant<'a>,
+    speculative: Option<Variant<'a>>,
     pub constants: RefCell<Constants>,
     pub accumulators: u32,
     loads: Vec<Option<Access>>,
-    /// With the register after which each can be done.
-    outlets: Vec<(Reg, Outlet)>,
+    /// With the number of the output that each takes.
+    outlets: Vec<(usize, Outlet)>,
     hints: Vec<(Access, usize)>,
     /// Whether a group is long, and is worked off a few registers at a time. A compensated sum is then folded less
     /// often, which matters where little else is done.
     pub takes_turns: bool,
+}
+
+impl<'a> Variant<'a> {
+    fn new(program: Cow<'a, Program>, is_checked: IdVec<Reg, bool>, outlets: &[(usize, Outlet)]) -> Self {
+        let uses = program.uses();
+        let may_exit = |&reg: &Reg| {
+            is_checked[reg]
+                || uses[reg] > 0
+                    && matches!(
+                        program.instrs[reg].0,
+                        Instr::Unary(Unary::Math(_), _) | Instr::Binary(Binary::Pow, ..)
+                    )
+        };
+        let last_exit = program.instrs.ids().rfind(may_exit);
+        let ready = outlets.iter().map(|&(output, ref outlet)| {
+            let reg = program.outputs[output];
+            match outlet {
+                Outlet::Pair(_) => (reg.max(program.outputs[output + 1]), false),
+                // A store may be done over again after an exit, but a fold may not.
+                Outlet::Reduce(reducer) if !reducer.defers() => (reg.max(last_exit.unwrap_or(reg)), true),
+                // A value is stored as soon as it is known, which frees its registers.
+                Outlet::Store(_) | Outlet::Reduce(_) => (reg, false),
+            }
+        });
+        let mut order = Vec::from_iter(ready.zip(0..));
+        order.sort_unstable();
+        let schedule = order.into_iter().map(|((reg, _), outlet)| (reg, outlet)).collect();
+        Self { program, uses, is_checked, schedule }
+    }
+}
+
+impl<'a> Pending<'a> {
+    /// One comparison finds a NaN in either of two registers.
+    fn look_for_nan(&mut self, lanes: Lanes<'a>) {
+        for pair in lanes.registers().chunks(2) {
+            let found = pair[0].compare(UNORDERED, pair[pair.len() - 1]).parts()[0];
+            self.nans =
+                Some(self.nans.map_or(found, |earlier| lanes.block.compute(vorps, &[earlier, found], 0)));
+        }
+    }
+
+    fn exit_on_nan(&mut self, block: &Block<'_>) {
+        let Some(mut nans) = self.nans.take() else { return };
+        if block.is_scalar {
+            nans = block.compute(vandps, &[nans, block.constant([u32::MAX.into(), 0, 0, 0])], 0);
+        }
+        block.push(Kind::Exit, &[nans]);
+    }
 }
 
 impl<'a> Translator<'a> {
@@ -51,19 +131,14 @@ impl<'a> Translator<'a> {
             }
         }
         let (mut outlets, mut accumulators) = (Vec::new(), 0);
-        let is_math =
-            |&reg: &Reg| uses[reg] > 0 && matches!(program.instrs[reg].0, Instr::Unary(Unary::Math(_), _));
-        let last_math = program.instrs.ids().rfind(is_math);
-        let mut sinks = body.typed_sinks().zip(&program.outputs);
-        while let Some(((sink, dtype), &reg)) = sinks.next() {
+        let mut sinks = body.typed_sinks().enumerate();
+        while let Some((output, (sink, dtype))) = sinks.next() {
             let mut access = |port, size| streams.add(Some(port), &sink.layout, size, shape);
             let Some(fold) = sink.fold else {
                 let access = access(sink.port, dtype.size())?;
                 let is_dense_pair = sink.is_paired && access.step == 2 * dtype.size() as i32;
-                outlets.push(match is_dense_pair.then(|| sinks.next()).flatten() {
-                    Some((_, &im)) => (reg.max(im), Outlet::Pair(access, [reg, im])),
-                    None => (reg, Outlet::Store(access)),
-                });
+                let is_paired = is_dense_pair && sinks.next().is_some();
+                outlets.push((output, if is_paired { Outlet::Pair(access) } else { Outlet::Store(access) }));
                 continue;
             };
             let partials = fold.partials.and_then(|port| access(port, 4));
@@ -72,17 +147,14 @@ impl<'a> Translator<'a> {
             let reducer =
                 Reducer { reduction, dtype, totals, errors, partials, columns, accumulator: accumulators };
             accumulators += reducer.accumulators();
-            // A store may be done over again after a guard has failed, but a fold may not.
-            outlets.push((reg.max(last_math.unwrap_or(reg)), Outlet::Reduce(reducer, reg)));
+            outlets.push((output, Outlet::Reduce(reducer)));
         }
-        // A value is stored as soon as it is known, which frees its registers.
-        outlets.sort_by_key(|&(reg, _)| reg);
         let hints = body.hints.iter().filter_map(|hint| {
             Some((streams.add(Some(hint.port), &hint.layout, hint.size, shape)?, hint.parity))
         });
         let hints = hints.collect();
         let mut reducers = outlets.iter().filter_map(|(_, outlet)| {
-            if let Outlet::Reduce(reducer, _) = outlet { Some(reducer) } else { None }
+            if let Outlet::Reduce(reducer) = outlet { Some(reducer) } else { None }
         });
         let takes_turns = program.cost() < MATH_COST
             && reducers.clone().all(|reducer| reducer.accumulators() > 0)
@@ -95,7 +167,10 @@ impl<'a> Translator<'a> {
         Some((
             Self {
                 body,
-                uses,
+                guarded: Variant::new(Cow::Borrowed(program), program.instrs.table(false), &outlets),
+                speculative: program.speculated().map(|Speculation { program, is_checked }| {
+                    Variant::new(Cow::Owned(program), is_checked, &outlets)
+                }),
                 constants: RefCell::default(),
                 accumulators,
                 loads,
@@ -112,40 +187,47 @@ impl<'a> Translator<'a> {
         let block = Block::new(&self.constants, false);
         for (_, outlet) in &self.outlets {
             match outlet {
-                Outlet::Reduce(reducer, _) if is_end => reducer.finish_row(&block),
-                Outlet::Reduce(reducer, _) => reducer.start_row(&block),
+                Outlet::Reduce(reducer) if is_end => reducer.finish_row(&block),
+                Outlet::Reduce(reducer) => reducer.start_row(&block),
                 Outlet::Store(_) | Outlet::Pair(..) => {}
             }
         }
         block.finish()
     }
 
-    /// The code for so many consecutive positions. If it `is_hopeful`, it may give up at a guard.
-    pub fn group(&self, count: usize, is_hopeful: bool) -> Option<Ops> {
+    /// The code for so many consecutive positions.
+    pub fn group(&self, count: usize, assumption: Assumption) -> Option<Ops> {
         let mut block = Block::new(&self.constants, self.body.length == 1);
-        block.is_hopeful = is_hopeful;
+        block.takes_shortcuts = assumption == Assumption::Ordinary;
+        let variant =
+            self.speculative.as_ref().filter(|_| assumption >= Assumption::NoNan).unwrap_or(&self.guarded);
         self.hints.iter().for_each(|&(access, parity)| access.prefetch(&block, count, parity));
         let turn = if self.takes_turns { 2 * WIDTH / self.body.width() } else { count };
-        let mut pending = vec![None; self.outlets.len()];
+        let mut pending = Pending { terms: vec![None; self.outlets.len()], nans: None };
         for first in (0..count).step_by(turn) {
-            self.turn(&block, first..count.min(first + turn), first + turn >= count, &mut pending)?;
+            self.turn(&block, variant, first..count.min(first + turn), &mut pending)?;
+        }
+        pending.exit_on_nan(&block);
+        for ((_, outlet), terms) in self.outlets.iter().zip(pending.terms) {
+            if let (Outlet::Reduce(reducer), Some(terms)) = (outlet, terms) {
+                reducer.accumulate(terms);
+            }
         }
         Some(block.finish())
     }
 
-    /// `pending` has, for each outlet, the terms that earlier turns have left to the last.
     fn turn<'b>(
         &self,
         block: &'b Block<'b>,
+        variant: &Variant<'_>,
         positions: Range<usize>,
-        is_last: bool,
-        pending: &mut [Option<Lanes<'b>>],
+        pending: &mut Pending<'b>,
     ) -> Option<()> {
-        let (program, count) = (&self.body.program, positions.len());
-        let (mut outlets, mut latest_call) = (self.outlets.iter().zip(pending).peekable(), None);
+        let (Variant { program, uses, is_checked, schedule }, count) = (variant, positions.len());
+        let (mut schedule, mut latest_call) = (schedule.iter().peekable(), None);
         // Each value's size, and where its parts are listed.
         let (mut known, mut listed) = (program.instrs.table((0, 0)), Vec::new());
-        for (reg, &(instr, dtype)) in program.instrs.iter().filter(|&(reg, _)| self.uses[reg] > 0) {
+        for (reg, &(instr, dtype)) in program.instrs.iter().filter(|&(reg, _)| uses[reg] > 0) {
             let get = |reg: Reg| {
                 let (size, first): (u8, u32) = known[reg];
                 Lanes::from_fn(block, count, size.into(), |part| listed[first as usize + part])
@@ -172,6 +254,9 @@ impl<'a> Translator<'a> {
                     exchanged(block, index, dtype)
                 }
                 _ => {
+                    if matches!(instr, Instr::Result { .. }) {
+                        pending.exit_on_nan(block);
+                    }
                     let mut from = None;
                     program.for_each_operand(reg, |operand| from = from.or(Some(program.dtype(operand))));
                     let selected = select(instr, from.unwrap_or(dtype), dtype, get);
@@ -179,29 +264,45 @@ impl<'a> Translator<'a> {
                 }
             };
             let get = |other: Reg| if other == reg { lanes } else { get(other) };
-            while let Some(((_, outlet), pending)) = outlets.next_if(|((output, _), _)| *output == reg) {
+            let mut is_unchecked = is_checked[reg];
+            while let Some(&(_, index)) = schedule.next_if(|&&(ready, _)| ready == reg) {
+                let (output, outlet) = &self.outlets[index];
+                let value = program.outputs[*output];
                 match outlet {
                     Outlet::Store(access) => access.skip(positions.start).store(lanes, dtype),
-                    Outlet::Pair(access, parts) => {
-                        access.skip(positions.start).store_pair(parts.map(get), dtype)
+                    Outlet::Pair(access) => {
+                        let parts = [value, program.outputs[output + 1]].map(get);
+                        access.skip(positions.start).store_pair(parts, dtype);
                     }
-                    Outlet::Reduce(reducer, terms) => {
-                        let terms = match program.instrs[*terms].0 {
+                    Outlet::Reduce(reducer) => {
+                        if !reducer.defers() {
+                            if std::mem::take(&mut is_unchecked) {
+                                pending.look_for_nan(lanes);
+                            }
+                            pending.exit_on_nan(block);
+                        }
+                        let terms = match program.instrs[value].0 {
                             Instr::Binary(Binary::Mul, a, b)
-                                if self.uses[*terms] == 1 && reducer.takes_products(count) =>
+                                if uses[value] == 1 && reducer.takes_products(count) =>
                             {
                                 Some(reducer.add_products(get(a), get(b)))
                             }
-                            _ => reducer.add(get(*terms)),
+                            _ => reducer.add(get(value)),
                         };
-                        *pending = pending
-                            .iter()
-                            .copied()
-                            .chain(terms)
-                            .reduce(|a, b| reducer.combine(a, b, reducer.dtype));
-                        pending.iter().filter(|_| is_last).for_each(|&terms| reducer.accumulate(terms));
+                        let Some(terms) = terms else { continue };
+                        // A sum shows any NaN among its terms, in one register.
+                        if std::mem::take(&mut is_unchecked) {
+                            pending.look_for_nan(terms);
+                        }
+                        let earlier = pending.terms[index];
+                        pending.terms[index] = Some(
+                            earlier.map_or(terms, |earlier| reducer.combine(earlier, terms, reducer.dtype)),
+                        );
                     }
                 }
+            }
+            if is_unchecked {
+                pending.look_for_nan(lanes);
             }
             known[reg] = (lanes.size as u8, listed.len() as u32);
             listed.extend(lanes.parts());

@@ -3,6 +3,7 @@
 mod gemm;
 mod indexed;
 mod product;
+mod strong;
 mod sums;
 mod window;
 

@@ -8,6 +8,7 @@ use num_integer::Integer;
 use smallvec::smallvec;
 
 use super::gemm::{self, Matrix};
+use super::strong;
 use crate::array::{DType, FieldScalar};
 use crate::error::Result;
 use crate::layout::{Axis, Layout};
@@ -42,6 +43,8 @@ pub(in crate::tape) struct Matrices {
 #[derive(Clone)]
 pub(in crate::tape) struct Product {
     pub dtype: DType,
+    /// For each factor, whether it is a tangent, whose zeros outweigh an infinity or a NaN in the other.
+    pub is_strong: [bool; 2],
     pub factors: [Matrices; 2],
     /// No two of its elements are at the same offset.
     pub result: Matrices,
@@ -124,30 +127,46 @@ impl Product {
         result: Span,
         buffer: &mut Buffer,
     ) -> Result<()> {
-        let [m, n, k] = [rows.len(), columns.len(), self.sizes()[2]];
         let target = self.result.part(result, index, &rows, &columns);
-        let multiply = |terms: Range<usize>| {
-            let left = self.factors[0].part(arrays[0], index, &rows, &terms);
-            gemm::multiply::<T>(&left, &self.factors[1].part(arrays[1], index, &columns, &terms), &target);
+        let terms = 0..self.sizes()[2];
+        let factors = [(0, &rows), (1, &columns)]
+            .map(|(side, lines)| self.factors[side].part(arrays[side], index, lines, &terms));
+        let mut multiply = |factors: &[Matrix; 2], target: &Matrix| match self.working_bytes() {
+            0 => {
+                gemm::multiply::<T>(&factors[0], &factors[1], target);
+                Ok(())
+            }
+            _ => multiply_in_blocks::<T>(factors, target, buffer),
         };
-        if self.working_bytes() == 0 {
-            multiply(0..k);
-            return Ok(());
-        }
-        let totals: &mut [Complex<f64>] = cast_slice_mut(buffer.bytes(16 * m * n)?);
-        let offsets = || target.layout.runs(0..m * n).flat_map(|run| run.offsets());
-        totals.fill(Complex::ZERO);
-        for from in (0..k).step_by(BLOCK_TERMS) {
-            multiply(from..k.min(from + BLOCK_TERMS));
-            totals
-                .iter_mut()
-                .zip(offsets())
-                .for_each(|(total, at)| *total += result.get::<T>(at).cast::<Complex<f64>>());
-        }
-        totals
-            .iter()
-            .zip(offsets())
-            .for_each(|(total, at)| result.set::<T>(at, crate::AnyScalar::cast(*total)));
-        Ok(())
+        multiply(&factors, &target)?;
+        strong::repair::<T>(&factors, self.is_strong, &target, multiply)
     }
+}
+
+fn multiply_in_blocks<T: FieldScalar + Pod>(
+    factors: &[Matrix; 2],
+    target: &Matrix,
+    buffer: &mut Buffer,
+) -> Result<()> {
+    let (size, k) = (target.layout.size(), factors[0].layout.axes[1].extent);
+    let totals: &mut [Complex<f64>] = cast_slice_mut(buffer.bytes(16 * size)?);
+    let offsets = || target.layout.runs(0..size).flat_map(|run| run.offsets());
+    totals.fill(Complex::ZERO);
+    for from in (0..k).step_by(BLOCK_TERMS) {
+        let [left, right] = factors.each_ref().map(|factor| {
+            let mut layout = Layout { start: factor.layout.offset(from), ..factor.layout.clone() };
+            layout.axes[1].extent = BLOCK_TERMS.min(k - from);
+            Matrix { layout, ..*factor }
+        });
+        gemm::multiply::<T>(&left, &right, target);
+        totals
+            .iter_mut()
+            .zip(offsets())
+            .for_each(|(total, at)| *total += target.array.get::<T>(at).cast::<Complex<f64>>());
+    }
+    totals
+        .iter()
+        .zip(offsets())
+        .for_each(|(total, at)| target.array.set::<T>(at, crate::AnyScalar::cast(*total)));
+    Ok(())
 }

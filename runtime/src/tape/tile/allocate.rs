@@ -8,7 +8,7 @@ use super::prefetch::Prefetcher;
 use super::{BLOCK, transfer};
 use crate::array::{DType, Kind};
 use crate::ids::IdVec;
-use crate::lane::{Binary, Instr, Program, Reg, Unary};
+use crate::lane::{Binary, Instr, Program, Reg, Speculation, Unary};
 use crate::tape::body::{Fold, Load, Loop};
 
 /// The size of a tile of the widest type in a loop. Smaller tiles pay more for dispatch, and larger ones
@@ -47,6 +47,8 @@ pub enum Action {
     Stream(usize),
     Store(usize, Operand),
     Fold(usize, Fold, Operand),
+    /// Gives the tile up if a value has a NaN, which a guard might have replaced.
+    Check(Operand),
     /// A scalar kernel, with the register of each result that is used.
     Call(usize, Vec<Operand>, Vec<(Option<usize>, DType)>),
 }
@@ -62,6 +64,7 @@ pub struct Operand {
 
 struct Allocator<'a> {
     body: &'a Loop,
+    program: &'a Program,
     code: Code,
     tile_bytes: usize,
     free: Vec<usize>,
@@ -70,8 +73,12 @@ struct Allocator<'a> {
     uses: IdVec<Reg, u32>,
 }
 
-pub fn allocate(body: &Loop, block: usize) -> Code {
-    let (program, uses) = (&body.program, body.program.uses());
+/// The code for a loop's own program, or for a speculation on it.
+pub fn allocate(body: &Loop, speculation: Option<&Speculation>, block: usize) -> Code {
+    let program = speculation.map_or(&body.program, |speculation| &speculation.program);
+    let mut uses = program.uses();
+    let is_checked = |reg: Reg| speculation.is_some_and(|speculation| speculation.is_checked[reg]);
+    program.instrs.ids().filter(|&reg| is_checked(reg)).for_each(|reg| uses[reg] += 1);
     let live: Vec<_> = program.instrs.iter().filter(|&(reg, _)| uses[reg] > 0).collect();
     let widest = body.width();
     let lanes = (TILE_BYTES / widest).min(block.next_multiple_of(BLOCK));
@@ -84,11 +91,16 @@ pub fn allocate(body: &Loop, block: usize) -> Code {
         fused[reg].iter().for_each(|(_, inner, _)| is_absorbed[*inner] = true);
     }
     let mut sinks = program.instrs.table(SmallVec::<[usize; 1]>::new());
-    program.outputs.iter().enumerate().for_each(|(sink, &reg)| sinks[reg].push(sink));
+    let last_check = program.instrs.ids().rfind(|&reg| is_checked(reg));
+    for (sink, &reg) in program.outputs.iter().enumerate() {
+        // A store can be done again after a check has failed, but a fold cannot.
+        let last_check = last_check.filter(|_| body.sinks[sink].fold.is_some());
+        sinks[reg.max(last_check.unwrap_or(reg))].push(sink);
+    }
     let mut results = vec![Vec::new(); program.calls.len()];
     let (code, operands) = (Code { lanes, ..Code::default() }, program.instrs.table(None));
     let mut allocator =
-        Allocator { body, code, tile_bytes: lanes * widest + GAP, free: Vec::new(), operands, uses };
+        Allocator { body, program, code, tile_bytes: lanes * widest + GAP, free: Vec::new(), operands, uses };
 
     for &(reg, &(instr, dtype)) in &live {
         match instr {
@@ -115,7 +127,10 @@ pub fn allocate(body: &Loop, block: usize) -> Code {
                 allocator.compute(reg, kernels::select(instr, program.dtype(operands[0]), dtype), &operands);
             }
         }
-        sinks[reg].iter().for_each(|&sink| allocator.sink(sink, reg));
+        if is_checked(reg) {
+            allocator.check(reg);
+        }
+        sinks[reg].iter().for_each(|&sink| allocator.sink(sink, program.outputs[sink]));
     }
     allocator.code
 }
@@ -167,7 +182,7 @@ impl Allocator<'_> {
     fn define(&mut self, reg: Reg, is_uniform: bool) -> Operand {
         let operand = Operand {
             offset: self.claim(is_uniform),
-            dtype: self.body.program.dtype(reg),
+            dtype: self.program.dtype(reg),
             is_uniform,
             load: None,
         };
@@ -220,7 +235,7 @@ impl Allocator<'_> {
 
     /// Calls a scalar kernel, unless an earlier result already has and left `used` empty.
     fn call(&mut self, index: usize, used: &[(usize, Reg)]) {
-        let (call, Some(&(_, first))) = (&self.body.program.calls[index], used.first()) else { return };
+        let (call, Some(&(_, first))) = (&self.program.calls[index], used.first()) else { return };
         let mut copies = Vec::new();
         let arguments = call.args.iter().map(|&reg| match self.operand(reg) {
             operand @ Operand { load: Some(_), .. } => {
@@ -233,11 +248,21 @@ impl Allocator<'_> {
         let arguments = arguments.collect();
         let mut results: Vec<_> = call.results.iter().map(|&dtype| (None, dtype)).collect();
         used.iter().for_each(|&(index, reg)| results[index].0 = Some(self.define(reg, false).offset));
-        let (action, dtype) = (Action::Call(index, arguments, results), self.body.program.dtype(first));
+        let (action, dtype) = (Action::Call(index, arguments, results), self.program.dtype(first));
         self.code.operations.push(Operation { action, dtype, target: None });
         // Each result that is used counts as a read of every argument.
         used.iter().flat_map(|_| &call.args).for_each(|&reg| self.release(reg));
         self.free.extend(copies);
+    }
+
+    fn check(&mut self, reg: Reg) {
+        let value = self.operand(reg);
+        self.code.operations.push(Operation {
+            action: Action::Check(value),
+            dtype: value.dtype,
+            target: None,
+        });
+        self.release(reg);
     }
 
     fn sink(&mut self, index: usize, reg: Reg) {

@@ -147,6 +147,8 @@ pub fn select(instr: Instr, from: DType, to: DType) -> Kernel {
         (Instr::Convert(_), _) => with_lane_type!(from, A => with_lane_type!(to, R => convert::<A, R>())),
         (Instr::Bitcast(_), _) => copy(to),
         (Instr::Select(..), _) => with_lane_type!(to, T => choose::<T>()),
+        (Instr::Guard(..), DType::F32) => guard::<f32>(),
+        (Instr::Guard(..), _) => guard::<f64>(),
         (Instr::Unary(Unary::Not, _), DType::Bool) => lanewise!(|a: u8| a ^ 1),
         (Instr::Binary(op, ..), DType::Bool) => bitwise::<u8>(op),
         (_, DType::I32) => integer::<i32>(instr),
@@ -194,6 +196,19 @@ fn convert<A: Pod + AsPrimitive<R>, R: Pod>() -> Kernel {
 
 fn choose<T: Pod>() -> Kernel {
     lanewise!(|condition: u8, a, b: T| std::hint::select_unpredictable(condition != 0, a, b))
+}
+
+fn guard<T: Pod + num_traits::Float>() -> Kernel {
+    lanewise!(|condition: u8, a, b: T| std::hint::select_unpredictable((condition != 0) & b.is_nan(), a, b))
+}
+
+/// Whether any float of a register is NaN.
+pub fn has_nan(level: Level, dtype: DType, register: &[u8]) -> bool {
+    #[inline(always)]
+    fn any<T: Pod + num_traits::Float>(register: &[u8]) -> bool {
+        cast_slice::<_, T>(register).iter().fold(false, |found, x| found | x.is_nan())
+    }
+    with_simd!(level, _simd => if dtype == DType::F32 { any::<f32>(register) } else { any::<f64>(register) })
 }
 
 fn bitwise<T: Pod + BitAnd<Output = T> + BitOr<Output = T> + BitXor<Output = T>>(op: Binary) -> Kernel {

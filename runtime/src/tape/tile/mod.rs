@@ -25,6 +25,8 @@ use crate::simd::Level;
 const BLOCK: usize = 32;
 
 pub(super) struct TileLoop {
+    /// The code without guards, if the loop has any.
+    speculative: Option<Code>,
     code: Code,
     level: Level,
 }
@@ -41,38 +43,53 @@ struct Tile<'a> {
 impl TileLoop {
     /// For runs of at most `block` positions.
     pub fn new(body: &Loop, block: usize, level: Level) -> Self {
-        Self { code: allocate::allocate(body, block), level }
+        let speculative =
+            body.program.speculated().map(|speculation| allocate::allocate(body, Some(&speculation), block));
+        Self { speculative, code: allocate::allocate(body, None, block), level }
     }
 
     pub fn register_bytes(&self) -> usize {
-        self.code.bytes
+        self.speculative.as_ref().map_or(0, |code| code.bytes).max(self.code.bytes)
     }
 
-    pub fn run(&self, body: &Loop, positions: Range<usize>, scratch: &mut Scratch) -> Result<()> {
-        let (code, Scratch { ports, registers, literals }) = (&self.code, scratch);
-        let registers = registers.bytes(code.bytes)?;
-        registers[..code.constants.len()].copy_from_slice(&code.constants);
+    /// From the first tile in which the speculation fails, the rest of the positions run with guards.
+    pub fn run(&self, body: &Loop, mut positions: Range<usize>, scratch: &mut Scratch) -> Result<()> {
+        let Scratch { ports, registers, literals } = scratch;
+        let (registers, end) = (registers.bytes(self.register_bytes())?, positions.end);
         let tile = |start: usize, most: usize| {
-            let positions = start..positions.end.min(start + most);
+            let positions = start..end.min(start + most);
             Tile { lanes: positions.len().next_multiple_of(BLOCK), positions, body, ports }
         };
-        self.execute(&code.prologue, &tile(positions.start, BLOCK), registers, literals)?;
-        let mut starts = positions.clone().step_by(code.lanes);
-        starts.try_for_each(|start| {
-            self.execute(&code.operations, &tile(start, code.lanes), registers, literals)
-        })
+        for code in self.speculative.iter().chain([&self.code]) {
+            registers[..code.constants.len()].copy_from_slice(&code.constants);
+            self.execute(code, &code.prologue, &tile(positions.start, BLOCK), registers, literals)?;
+            while self.execute(
+                code,
+                &code.operations,
+                &tile(positions.start, code.lanes),
+                registers,
+                literals,
+            )? {
+                positions.start += code.lanes;
+                if positions.is_empty() {
+                    return Ok(());
+                }
+            }
+        }
+        unreachable!("code with guards has no checks")
     }
 
+    /// Gives whether every check has passed.
     fn execute(
         &self,
+        code: &Code,
         operations: &[Operation],
         tile: &Tile<'_>,
         registers: &mut [u8],
         literals: &mut Literals,
-    ) -> Result<()> {
+    ) -> Result<bool> {
         let Loop { loads, sinks, program, .. } = tile.body;
-        let mut prefetch =
-            self.code.prefetcher.tile(self.level, tile.ports, tile.positions.end, operations.len());
+        let mut prefetch = code.prefetcher.tile(self.level, tile.ports, tile.positions.end, operations.len());
         for &Operation { ref action, dtype, target } in operations {
             prefetch();
             let (before, rest) = registers.split_at_mut(target.unwrap_or(0));
@@ -94,6 +111,12 @@ impl TileLoop {
                 Action::Fold(sink, fold, value) => {
                     reduce::fold(self.level, &sinks[*sink], *fold, dtype, tile, sources.read(value));
                 }
+                Action::Check(value) => {
+                    let lanes = if value.is_uniform { 1 } else { tile.positions.len() };
+                    if kernels::has_nan(self.level, dtype, &sources.read(value)[..lanes * dtype.size()]) {
+                        return Ok(false);
+                    }
+                }
                 Action::Call(index, arguments, results) => {
                     call(
                         &program.calls[*index],
@@ -106,7 +129,7 @@ impl TileLoop {
                 }
             }
         }
-        Ok(())
+        Ok(true)
     }
 }
 

@@ -70,7 +70,7 @@ impl Graph {
                 }
             }
         }
-        let pruned = Builder::graph(self.roles, self.input_types(), |builder, inputs| {
+        Builder::graph(self.roles, self.input_types(), |builder, inputs| {
             let mut values = self.table(inputs.iter().copied());
             let live =
                 self.steps().enumerate().filter(|(_, node)| node.results().any(|result| is_live[result]));
@@ -85,7 +85,6 @@ impl Graph {
                 node.results().zip(results).for_each(|(value, result)| values[value] = result);
             }
             self.outputs.iter().map(|&output| values[output]).collect()
-        });
-        pruned.derived_from(self)
+        })
     }
 }

@@ -17,7 +17,7 @@ fn unzip_step(graph: &Graph, is_linear: &[bool], varies: &[bool]) -> Result<Grap
         return Ok(graph.clone());
     }
     let [linear, varies] = [is_linear, varies].map(|inputs| graph.dependents(inputs.iter().copied()));
-    let unzipped = build(graph.roles, || {
+    build(graph.roles, || {
         graph.walk(&declare(graph.input_types()), |node, operands| {
             let is_linear = || node.operands.iter().map(|&operand| linear[operand]);
             match node.region() {
@@ -31,8 +31,7 @@ fn unzip_step(graph: &Graph, is_linear: &[bool], varies: &[bool]) -> Result<Grap
                 _ => Ok(with_builder(|builder| builder.push(&node.def, operands.into()))),
             }
         })
-    })?;
-    Ok(unzipped.derived_from(graph))
+    })
 }
 
 fn split(region: &Region, operands: &[ValueId], linear: &Marks, varies: &[bool]) -> Result<Values> {

@@ -98,7 +98,7 @@ impl Graph {
         let graph = Builder::graph(self.roles, self.input_types(), |builder, inputs| {
             rewrite(builder, &graph, inputs, goal)
         });
-        graph.prune().derived_from(self)
+        graph.prune()
     }
 }
 

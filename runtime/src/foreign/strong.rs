@@ -1,0 +1,108 @@
+//! Spells out the guards of strong zeros in plain ops, for a runtime that has only those.
+
+use super::Node;
+use crate::array::{Literal, Type};
+use crate::error::Result;
+use crate::graph::{Body, Call, Control, Feed, Graph, Strong, ValueId};
+use crate::primitive::Operator::{self, Add, Div, Eq, Mul, Select, StrongDiv, StrongMul, Sub};
+use crate::trace::{apply_to_values, build, declare, graph_for, push_region, roles, type_of, with_builder};
+
+impl<'g> Node<'g> {
+    /// The ways to compute a guarded call, from the fewest ops to the most widely available. There are none for any other
+    /// node, or if the set lacks the roles.
+    pub(super) fn expansions(&self) -> &'g [Graph] {
+        let Some(call @ Call { strong: Some(strong), .. }) = self.node.call() else { return &[] };
+        if !self.graph.needs_guard(call, &self.node.operands) {
+            return &[];
+        }
+        strong.expansions.get_or_init(|| {
+            let ways: &[fn(&Call, &Strong, &[ValueId]) -> Result<Vec<ValueId>>] = match &call.body {
+                Body::Composite(body) => return vec![body.clone()],
+                Body::Elementwise(_) => &[by_strong_op, by_selecting],
+                _ => &[contraction_if_needed, contraction],
+            };
+            let graphs = ways
+                .iter()
+                .map(|way| build(self.graph.roles, || way(call, strong, &declare(call.operands.to_vec()))));
+            graphs.flatten().collect()
+        })
+    }
+}
+
+fn plain(strong: &Strong, operands: &[ValueId]) -> Vec<ValueId> {
+    with_builder(|builder| builder.push(&strong.plain, operands.into())).to_vec()
+}
+
+fn number(value: Literal, like: ValueId) -> ValueId {
+    let ty = Type::new(type_of(like).dtype(), []);
+    with_builder(|builder| builder.splat(value, ty))
+}
+
+fn is_zero(x: ValueId) -> Result<ValueId> {
+    apply_to_values(Eq, &[x, number(Literal::ZERO, x)])
+}
+
+fn is_finite(x: ValueId) -> Result<ValueId> {
+    is_zero(apply_to_values(Sub, &[x, x])?)
+}
+
+fn by_strong_op(call: &Call, strong: &Strong, operands: &[ValueId]) -> Result<Vec<ValueId>> {
+    let plays = |operator: Operator| roles().plays(&call.op, operator);
+    Ok(vec![match strong.operands[..] {
+        [tangent] if plays(Mul) => apply_to_values(StrongMul, &[operands[tangent], operands[1 - tangent]])?,
+        [0] if plays(Div) => apply_to_values(StrongDiv, operands)?,
+        _ => bail!("no one op has these guards"),
+    }])
+}
+
+/// Each result is zero where a whole group of linear operands is.
+fn by_selecting(call: &Call, strong: &Strong, operands: &[ValueId]) -> Result<Vec<ValueId>> {
+    let groups = call.op.rule().linear_groups(operands.len()).into_iter().map(|(_, group)| group);
+    let masks = groups
+        .filter(|group| group.iter().all(|operand| strong.operands.contains(operand)))
+        .map(|group| group.into_iter().map(|operand| is_zero(operands[operand])).collect());
+    let masks = masks.collect::<Result<Vec<Vec<_>>>>()?;
+    let guarded = |result| {
+        masks.iter().try_fold(result, |result, group| {
+            let zero = number(Literal::ZERO, result);
+            group.iter().try_fold(zero, |inner, &mask| apply_to_values(Select, &[mask, inner, result]))
+        })
+    };
+    let results = plain(strong, operands).into_iter();
+    results
+        .map(|result| if type_of(result).dtype().is_differentiable() { guarded(result) } else { Ok(result) })
+        .collect()
+}
+
+/// The plain product where a non-finite coefficient meets a tangent that is not zero, and elsewhere the product of the
+/// finite coefficients.
+fn contraction(_: &Call, strong: &Strong, operands: &[ValueId]) -> Result<Vec<ValueId>> {
+    let [zero, one] = [Literal::ZERO, Literal::ONE].map(|value| number(value, operands[0]));
+    let (mut finite, mut meetings) = (operands.to_vec(), None);
+    for &tangent in &strong.operands {
+        let (coefficient, mut counted) = (1 - tangent, operands.to_vec());
+        let mask = is_finite(operands[coefficient])?;
+        finite[coefficient] = apply_to_values(Select, &[mask, operands[coefficient], zero])?;
+        counted[coefficient] = apply_to_values(Select, &[mask, zero, one])?;
+        counted[tangent] = apply_to_values(Select, &[is_zero(operands[tangent])?, zero, one])?;
+        let count = plain(strong, &counted)[0];
+        meetings = Some(meetings.map_or(Ok(count), |others| apply_to_values(Add, &[others, count]))?);
+    }
+    let is_safe = is_zero(meetings.unwrap_or(zero))?;
+    Ok(vec![apply_to_values(Select, &[is_safe, plain(strong, &finite)[0], plain(strong, operands)[0]])?])
+}
+
+/// The plain product if the coefficients have a finite sum, as they nearly always do.
+fn contraction_if_needed(call: &Call, strong: &Strong, operands: &[ValueId]) -> Result<Vec<ValueId>> {
+    let mut total = None;
+    for coefficient in strong.operands.iter().map(|tangent| operands[1 - tangent]) {
+        let own =
+            apply_to_values(roles().sum(((0..type_of(coefficient).rank()).collect(),))?, &[coefficient])?;
+        total = Some(total.map_or(Ok(own), |other| apply_to_values(Add, &[other, own]))?);
+    }
+    let predicate = is_finite(total.expect("a guarded call has a strong operand"))?;
+    let wires = [predicate, operands[0], operands[1]].map(|value| (value, Feed::Fixed));
+    let usual = graph_for(&wires, |inputs| Ok(plain(strong, &inputs[1..])))?;
+    let careful = graph_for(&wires, |inputs| contraction(call, strong, &inputs[1..]))?;
+    Ok(push_region(Control::Cond, vec![usual, careful], &wires)?.to_vec())
+}

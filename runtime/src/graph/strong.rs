@@ -1,0 +1,132 @@
+//! Strong zeros: a tangent or cotangent that is exactly zero stays zero, even times an infinity or a NaN.
+//!
+//! Rules know nothing of this. A call that takes a tangent is still the same op, but its definition is a guarded
+//! variant of the plain one. So listings and op counts read as the formula does, and a set needs no further ops.
+
+use std::sync::{Arc, OnceLock};
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::{Body, Builder, Call, Def, Graph, Nodes, Strong, ValueId, Values};
+use crate::array::Kind;
+use crate::primitive::{Class, Operator, Roles};
+
+/// Positions among the operands of a call.
+pub(crate) type Positions = SmallVec<[usize; 2]>;
+
+/// The guarded variant of a definition, by its address and its tangents. Holding the original keeps the address in use.
+pub(super) type GuardedCalls = FxHashMap<(usize, Positions), [Arc<Def>; 2]>;
+
+impl Builder {
+    /// Adds a call in which the operands at these positions are tangents.
+    #[inline]
+    pub fn push_linear(&mut self, def: &Arc<Def>, operands: Values, tangents: Positions) -> Values {
+        let is_plain = |call| is_harmless(&self.nodes, self.roles, call, &operands, &tangents);
+        if tangents.is_empty() || def.call().is_none_or(is_plain) {
+            return self.push(def, operands);
+        }
+        let entry = self.guarded.entry((Arc::as_ptr(def).addr(), tangents.clone()));
+        let [_, guarded] =
+            entry.or_insert_with(|| [def.clone(), guarded(def, &tangents).unwrap_or(def.clone())]);
+        let guarded = guarded.clone();
+        self.push(&guarded, operands)
+    }
+
+    /// Copies in a graph whose marked inputs are tangents, with a guard wherever it scales one.
+    pub fn inline_linear(&mut self, graph: &Graph, inputs: &[ValueId], is_tangent: &[bool]) -> Values {
+        let (linear, mut values) =
+            (graph.dependents(is_tangent.iter().copied()), graph.table(inputs.iter().copied()));
+        for node in graph.steps() {
+            let (operands, marks) =
+                (node.map_operands(|at| values[at]), node.operands.iter().map(|&at| linear[at]));
+            let results = match node.region() {
+                Some(region) if marks.clone().any(|mark| mark) => {
+                    let marks = region.dependents(marks).operands;
+                    let graphs = region.graphs.iter().map(|graph| graph.with_guards(&marks));
+                    self.region(region.with_graphs(graphs.collect()), operands)
+                }
+                _ => self.push_linear(
+                    &node.def,
+                    operands,
+                    (0..).zip(marks).filter(|at| at.1).map(|at| at.0).collect(),
+                ),
+            };
+            node.results().zip(results).for_each(|(value, result)| values[value] = result);
+        }
+        graph.outputs.iter().map(|&output| values[output]).collect()
+    }
+}
+
+impl Graph {
+    fn with_guards(&self, is_tangent: &[bool]) -> Self {
+        Builder::graph(self.roles, self.input_types(), |builder, inputs| {
+            builder.inline_linear(self, inputs, is_tangent)
+        })
+    }
+
+    /// Whether a call among its nodes has guards that can act, given which of its operands are constants.
+    pub(crate) fn needs_guard(&self, call: &Call, operands: &[ValueId]) -> bool {
+        call.strong.is_some() && !is_harmless(&self.nodes, self.roles, call, operands, call.strong_operands())
+    }
+}
+
+/// Whether this is a product or a quotient that has a constant operand, by which it cannot be `0·∞` or `0/0`.
+fn is_harmless(nodes: &Nodes, roles: &Roles, call: &Call, operands: &[ValueId], tangents: &[usize]) -> bool {
+    let &[a, b] = operands else { return false };
+    let is_ordinary =
+        |value| nodes.splat(value).is_some_and(|x| x.re().is_finite() && x.im().is_finite() && !x.is_zero());
+    let scales =
+        || roles.plays(&call.op, Operator::Mul) || roles.plays(&call.op, Operator::Div) && tangents == [0];
+    (is_ordinary(a) || is_ordinary(b)) && scales()
+}
+
+/// The variant of a call that keeps the zeros of these operands too, unless the call keeps them as it is.
+fn guarded(def: &Arc<Def>, tangents: &[usize]) -> Option<Arc<Def>> {
+    let call = def.call()?;
+    let is_new = |operand: &usize| tangents.contains(operand) && !call.strong_operands().contains(operand);
+    let groups = call.op.rule().linear_groups(call.operands.len()).into_iter().map(|(_, group)| group);
+    let groups = Vec::from_iter(groups.filter(|group| group.iter().any(is_new)));
+    let mut operands = groups.concat();
+    let body = match &call.body {
+        Body::Elementwise(program) => {
+            let mut guarded = None;
+            for group in &groups {
+                // A complex operand is two inputs of the program.
+                let owners =
+                    call.operands.iter().enumerate().flat_map(|(at, ty)| vec![at; ty.dtype().parts()]);
+                let inputs =
+                    (0..).zip(owners).filter(|(_, owner)| group.contains(owner)).map(|(input, _)| input);
+                let is_complex = group.iter().any(|&at| call.operands[at].dtype().kind() == Kind::Complex);
+                guarded = guarded
+                    .as_ref()
+                    .unwrap_or(program)
+                    .guarded(&Vec::from_iter(inputs), is_complex)
+                    .or(guarded);
+            }
+            Body::Elementwise(guarded?)
+        }
+        Body::Composite(body) => {
+            operands = tangents.iter().copied().filter(is_new).collect();
+            let is_tangent = Vec::from_iter((0..call.operands.len()).map(|at| operands.contains(&at)));
+            Body::Composite(Some(body.with_guards(&is_tangent)).filter(|guarded| !guarded.is_same(body))?)
+        }
+        Body::Array { run, class: class @ Some(Class::Contract(_)) }
+            if !groups.is_empty() && def.results[0].dtype().is_differentiable() =>
+        {
+            Body::Array { run: run.clone(), class: class.clone() }
+        }
+        Body::Array { .. } | Body::Linearized(_) => return None,
+    };
+    operands.extend(call.strong_operands());
+    operands.sort_unstable();
+    operands.dedup();
+    let plain = call.strong.as_ref().map_or(def, |strong| &strong.plain).clone();
+    let call = Call {
+        op: call.op.clone(),
+        operands: call.operands.clone(),
+        body,
+        strong: Some(Strong { operands, plain, expansions: OnceLock::new() }),
+    };
+    Some(Def::of_call(call, def.results.clone()))
+}
