@@ -17,6 +17,10 @@ pub(crate) struct Builder {
 }
 
 impl Builder {
+    pub(super) fn program(&self) -> &Program {
+        &self.program
+    }
+
     pub fn push(&mut self, instr: Instr, dtype: DType) -> Reg {
         let instr = self.fold(instr, dtype).map_or(instr, Instr::Const);
         if let Some(reg) = self.program.existing_value(instr, dtype) {

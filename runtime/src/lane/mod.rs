@@ -16,6 +16,7 @@ mod rewrite;
 mod speculate;
 mod symbolic;
 mod traits;
+mod types;
 
 pub(crate) use builder::Builder;
 

@@ -5,7 +5,7 @@ use std::ops;
 
 use num_complex::Complex;
 
-use super::record::{emit, fail, with_builder};
+use super::record::{Handle, constant, emit, fail};
 use super::traits::HasBool;
 use super::{
     Binary, Bits, Comparable, Compare, Element, Field, Instr, Integer, Math, Number, Real, Reg, Unary,
@@ -17,7 +17,8 @@ use crate::error::Error;
 /// An element of type `E` inside a lane kernel.
 ///
 /// Kernels are generic and seldom name this type. An input declared as `i32`, `i64`, `u32` or `bool`
-/// has it, and [`cast`](Element::cast) takes it as a target: `x.cast::<Lane<f64>>()`.
+/// has it, and [`cast`](Element::cast) takes it as a target: `x.cast::<Lane<f64>>()`. It belongs to the call of the kernel
+/// that made it, and using it in any other is an error.
 pub struct Lane<E>(Parts, PhantomData<*const E>);
 
 /// The result of a comparison in a lane kernel. It has the operators `&`, `|`, `^` and `!`.
@@ -33,22 +34,22 @@ impl<E> Copy for Lane<E> {}
 
 /// The registers of one element. The second is used only by complex types.
 #[derive(Clone, Copy)]
-pub struct Parts(Reg, Reg);
+pub struct Parts(Handle, Handle);
 
 impl Parts {
-    fn one(reg: Reg) -> Self {
+    fn one(reg: Handle) -> Self {
         Self(reg, reg)
     }
 
     fn constant(value: Literal, dtype: DType) -> Self {
         let value = value.cast(dtype);
-        let mut regs = value.parts().map(|part| with_builder(|b| b.constant(part, dtype.real())));
+        let mut regs = value.parts().map(|part| constant(part, dtype.real()));
         let re = regs.next().unwrap_or_default();
         Self(re, regs.next().unwrap_or(re))
     }
 
     pub(super) fn convert(self, from: DType, to: DType) -> Self {
-        let part = |reg| emit(Instr::Convert(reg), to.real());
+        let part = |part: Handle| emit(Instr::Convert(part.reg()), to.real());
         match (from.kind(), to.kind()) {
             (Kind::Complex, Kind::Complex) => Self(part(self.0), part(self.1)),
             (_, Kind::Complex) => Self(part(self.0), Self::constant(Literal::ZERO, to).1),
@@ -60,7 +61,7 @@ impl Parts {
         if from.size() != to.size() {
             fail(Error::new(format!("{from} has {} bits, but {to} has {}", 8 * from.size(), 8 * to.size())));
         }
-        Self::one(emit(Instr::Bitcast(self.0), to))
+        Self::one(emit(Instr::Bitcast(self.0.reg()), to))
     }
 }
 
@@ -106,7 +107,7 @@ impl LaneArgs {
     /// Appends an output.
     pub fn output<T: Element>(&mut self, value: T) {
         let Parts(re, im) = value.regs();
-        self.outputs.extend(&[re, im][..T::DTYPE.parts()]);
+        self.outputs.extend([re, im][..T::DTYPE.parts()].iter().map(|part| part.reg()));
     }
 
     pub(super) fn into_outputs(self) -> Vec<Reg> {
@@ -120,7 +121,7 @@ impl<E: AnyScalar> Lane<E> {
     }
 
     fn reg(self) -> Reg {
-        self.0.0
+        self.0.0.reg()
     }
 
     fn unary(self, op: Unary) -> Self {
@@ -137,8 +138,9 @@ impl<E: AnyScalar> Lane<E> {
 
     fn compare(self, op: Compare, other: impl Into<Self>) -> Mask {
         let (a, b) = (self.0, other.into().0);
-        let (re, im) =
-            (Mask::emit(Instr::Compare(op, a.0, b.0)), || Mask::emit(Instr::Compare(op, a.1, b.1)));
+        let (re, im) = (Mask::emit(Instr::Compare(op, a.0.reg(), b.0.reg())), || {
+            Mask::emit(Instr::Compare(op, a.1.reg(), b.1.reg()))
+        });
         match (Self::KIND, op) {
             (Kind::Complex, Compare::Eq) => re & im(),
             (Kind::Complex, _) => re | im(),
@@ -152,7 +154,11 @@ pub fn precedes<T: Element>(a: T, b: T, or_equal: bool) -> Mask {
     if !matches!(T::KIND, Kind::Integer | Kind::Real) {
         fail(Error::new(format!("{} has no order", T::DTYPE)));
     }
-    Mask::emit(Instr::Compare(if or_equal { Compare::Le } else { Compare::Lt }, a.regs().0, b.regs().0))
+    Mask::emit(Instr::Compare(
+        if or_equal { Compare::Le } else { Compare::Lt },
+        a.regs().0.reg(),
+        b.regs().0.reg(),
+    ))
 }
 
 impl<E: AnyScalar> From<f64> for Lane<E> {
@@ -189,7 +195,8 @@ impl<E: AnyScalar> Element for Lane<E> {
 
     fn select(condition: Mask, a: impl Into<Self>, b: impl Into<Self>) -> Self {
         let (a, b) = (a.into().0, b.into().0);
-        let pick = |a, b| emit(Instr::Select(condition.reg(), a, b), E::DTYPE.real());
+        let pick =
+            |a: Handle, b: Handle| emit(Instr::Select(condition.reg(), a.reg(), b.reg()), E::DTYPE.real());
         Self::from_regs(Parts(pick(a.0, b.0), pick(a.1, b.1)))
     }
 
@@ -433,7 +440,7 @@ macro_rules! complexes {
             }
 
             fn from_parts(re: Lane<$E>, im: Lane<$E>) -> Self {
-                Self::from_regs(Parts(re.reg(), im.reg()))
+                Self::from_regs(Parts(re.0.0, im.0.0))
             }
 
             fn abs(self) -> Lane<$E> {

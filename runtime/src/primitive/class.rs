@@ -41,6 +41,16 @@ impl Class {
     /// The tape takes that on trust, and does not clear a result first.
     pub(crate) fn check(&self, operands: &[Type], result: &Type) -> Result<()> {
         let (shape, is_alike) = (result.shape(), |ty: &Type| ty.dtype() == result.dtype());
+        let (kind, dtype) = (result.dtype().kind(), result.dtype());
+        match self {
+            Self::Reduce(Reduction::Max | Reduction::Min, _) => {
+                ensure!(matches!(kind, Kind::Integer | Kind::Real), "{dtype} has no order")
+            }
+            Self::Reduce(Reduction::Sum, _) | Self::Contract(_) | Self::Scatter(_) | Self::Scan(_) => {
+                ensure!(kind != Kind::Bool, "{dtype} cannot be summed")
+            }
+            _ => {}
+        }
         let fits = match (self, operands) {
             (Self::View(map), [x]) => is_alike(x) && map.stays_inside(shape, x.shape()),
             (Self::Reshape, [x]) => is_alike(x) && x.size() == result.size(),

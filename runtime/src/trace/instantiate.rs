@@ -27,7 +27,9 @@ pub(super) fn instantiate(
     let (body, results) = match rule.0.kernel {
         Kernel::Lane(kernel) => {
             let inputs: Vec<_> = operands.iter().map(Type::dtype).collect();
-            elementwise(lane::record(&inputs, |args| kernel(op, &type_args, args))?)?
+            let program = lane::record(&inputs, |args| kernel(op, &type_args, args))?;
+            program.check_results(&dtypes)?;
+            elementwise(program)?
         }
         Kernel::Scalar(kernel) => elementwise(scalar_program(op, kernel, &operands, &dtypes))?,
         Kernel::Composite(kernel) => {
