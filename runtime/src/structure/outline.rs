@@ -28,7 +28,8 @@ enum Step {
     Inside,
     Leaf,
     Nothing,
-    Setting(Held),
+    /// With its text, if that shows a −0. It equals 0, and yet a function can tell them apart.
+    Setting(Held, Option<String>),
 }
 
 impl<'a> Path<'a> {
@@ -57,7 +58,12 @@ impl<'a> Path<'a> {
 
     /// Notes that a setting is here, and gives a clone of it.
     pub fn setting<T: Setting>(&self, value: &T) -> T {
-        self.end(|| Step::Setting(Held(Arc::new(value.clone()))));
+        let shows_minus_zero = |text: &String| {
+            text.split("-0.0").skip(1).any(|rest| !rest.starts_with(|c: char| c.is_ascii_digit()))
+        };
+        self.end(|| {
+            Step::Setting(Held(Arc::new(value.clone())), Some(format!("{value:?}")).filter(shows_minus_zero))
+        });
         value.clone()
     }
 
@@ -129,7 +135,7 @@ impl Outline {
     }
 
     fn paths(&self) -> impl Iterator<Item = &[Step]> {
-        self.0.split_inclusive(|step| matches!(step, Step::Leaf | Step::Nothing | Step::Setting(_)))
+        self.0.split_inclusive(|step| matches!(step, Step::Leaf | Step::Nothing | Step::Setting(..)))
     }
 
     pub fn leaf_names(&self) -> Vec<String> {
@@ -154,7 +160,7 @@ fn name(path: &[Step]) -> String {
             Step::Field(field) => write!(name, "{}{field}", if name.is_empty() { "" } else { "." }),
             Step::Index(index) => write!(name, "[{index}]"),
             Step::Key(key) => write!(name, "[{:?}]", key.0),
-            Step::Inside | Step::Leaf | Step::Nothing | Step::Setting(_) => Ok(()),
+            Step::Inside | Step::Leaf | Step::Nothing | Step::Setting(..) => Ok(()),
         };
         name
     })
@@ -166,7 +172,7 @@ fn describe(path: Option<&[Step]>) -> String {
         Some(path @ [.., Step::Leaf]) if name(path).is_empty() => "a single leaf".into(),
         Some(path) if name(path).is_empty() => "nothing".into(),
         Some(path @ [.., Step::Nothing]) => format!("an empty `{}`", name(path)),
-        Some(path @ [.., Step::Setting(value)]) => format!("`{}` = {:?}", name(path), value.0),
+        Some(path @ [.., Step::Setting(value, _)]) => format!("`{}` = {:?}", name(path), value.0),
         Some(path) => format!("`{}`", name(path)),
     }
 }
