@@ -2,13 +2,14 @@
 
 use std::fmt;
 use std::panic::Location;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use crate::array::{Tensor, Type};
 use crate::cache::Cache;
 use crate::compiled::{blank, trace_structure};
 use crate::error::Result;
 use crate::graph::Graph;
+use crate::once::Once;
 use crate::primitive::OpSet;
 use crate::record::Function;
 use crate::structure::{Outline, Structure, refilled};
@@ -32,7 +33,7 @@ struct Signature {
 }
 
 /// Empty until the first caller has traced it. Others with that signature wait, and the rest go on.
-type Entry<O> = Arc<OnceLock<Instance<O>>>;
+type Entry<O> = Arc<Once<Instance<O>>>;
 
 /// Takes the structure of the inputs, and their types.
 type Source<I, O> = dyn Fn(&I, Vec<Type>) -> (Result<Graph>, Option<O>) + Send + Sync;
@@ -78,8 +79,8 @@ impl<I, O: Structure<Tensor, With<Tensor> = O>> Jit<I, O> {
     /// inputs may be a reference.
     pub fn run(&self, inputs: impl Structure<Tensor, With<Tensor> = I>) -> Result<O> {
         let tensors = inputs.leaves();
-        let entry = self.entry(&inputs, tensors.iter().map(Tensor::ty).collect());
-        let Instance { function, outputs } = entry.wait();
+        let (entry, types) = self.entry(&inputs, tensors.iter().map(Tensor::ty).collect());
+        let Instance { function, outputs } = entry.get_or_init(|| self.instantiate(&inputs, types));
         let results = function.as_ref().map_err(Clone::clone)?.tape()?.run(&Vec::from_iter(&tensors))?;
         Ok(refilled(outputs.as_ref().expect("the closure has returned"), results))
     }
@@ -93,8 +94,8 @@ impl<I, O: Structure<Tensor, With<Tensor> = O>> Jit<I, O> {
     {
         let inputs = inputs.into_vars();
         let values = inputs.leaves();
-        let entry = self.entry(&inputs, values.iter().map(V::ty).collect());
-        let Instance { function, outputs } = entry.wait();
+        let (entry, types) = self.entry(&inputs, values.iter().map(V::ty).collect());
+        let Instance { function, outputs } = entry.get_or_init(|| self.instantiate(&inputs, types));
         let results = V::call(&values, function.as_ref().map_or_else(Callable::Failed, Callable::Function));
         match (function, outputs) {
             (Ok(_), Some(outputs)) => refilled(outputs, results),
@@ -103,16 +104,17 @@ impl<I, O: Structure<Tensor, With<Tensor> = O>> Jit<I, O> {
         }
     }
 
-    /// One that has been filled.
-    fn entry<L>(&self, inputs: &impl Structure<L, With<Tensor> = I>, types: Vec<Type>) -> Entry<O> {
+    /// Also gives the types back.
+    fn entry<L>(&self, inputs: &impl Structure<L>, types: Vec<Type>) -> (Entry<O>, Vec<Type>) {
         let key = Signature { outline: Outline::of(inputs), types };
         let entry = self.instances.entries().get_or_insert_ref(&key, Entry::default).clone();
-        entry.get_or_init(|| {
-            let (graph, outputs) = (self.source)(&blank(inputs), key.types);
-            let function = graph.map(|graph| Arc::new(Function::new(graph, None, self.options.clone())));
-            Instance { function, outputs }
-        });
-        entry
+        (entry, key.types)
+    }
+
+    fn instantiate<L>(&self, inputs: &impl Structure<L, With<Tensor> = I>, types: Vec<Type>) -> Instance<O> {
+        let (graph, outputs) = (self.source)(&blank(inputs), types);
+        let function = graph.map(|graph| Arc::new(Function::new(graph, None, self.options.clone())));
+        Instance { function, outputs }
     }
 }
 

@@ -65,6 +65,7 @@ mod jit;
 mod lane;
 mod layout;
 mod nested;
+mod once;
 mod operators;
 mod picture;
 mod primitive;

@@ -6,7 +6,7 @@ use num_complex::Complex;
 
 use crate::array::{Data, Literal, Shape, Tensor, Type};
 use crate::error::Result;
-use crate::graph::{Body, Call, Control, Def, Feed, Graph, Operation, Region};
+use crate::graph::{BLOCK, Body, Call, Control, Def, Feed, Graph, Operation, PartialSums, Region};
 use crate::lane::{Evaluator, Program};
 use crate::primitive::{Class, Contraction, Storage};
 
@@ -100,7 +100,16 @@ fn run(region: &Region, operands: &[&Tensor], types: &[Type]) -> Result<Vec<Tens
         None => Tensor::zeros(ty),
     };
     let mut results = sources.iter().zip(types).map(start).collect::<Result<Vec<_>>>()?;
-    for index in (0..control.turns()).map(|turn| control.index(turn)) {
+    let mut sums = Vec::from_iter(region.long_sums().into_iter().map(|sum| (sum, PartialSums::new())));
+    let add = |def: &Def, a: &Tensor, b: &Tensor| Ok(evaluate(def, &[a, b])?.remove(0));
+    for turn in 0..control.turns() {
+        for (sum, blocks) in sums.iter_mut().filter(|_| turn % BLOCK == BLOCK - 1) {
+            blocks.push(
+                std::mem::replace(&mut results[sum.result], Tensor::zeros(&types[sum.result])?),
+                |a, b| add(&sum.add, a, b),
+            )?;
+        }
+        let index = control.index(turn);
         let inputs = Vec::from_iter(operands.iter().zip(feeds).map(|(&operand, feed)| match *feed {
             Feed::Fixed => operand.clone(),
             Feed::Sliced => operand.row(index),
@@ -117,7 +126,13 @@ fn run(region: &Region, operands: &[&Tensor], types: &[Type]) -> Result<Vec<Tens
             }
         }
     }
-    Ok(results)
+    for (sum, blocks) in sums {
+        results[sum.result] = blocks.total(results[sum.result].clone(), |a, b| add(&sum.add, a, b))?;
+    }
+    match region.condition() {
+        Some(result) if results[result].item::<bool>()? => Err(control.unfinished()),
+        _ => Ok(results),
+    }
 }
 
 fn map(program: &Program, operands: &[&Tensor], types: &[Type], mut results: Vec<Data>) -> Result<Vec<Data>> {

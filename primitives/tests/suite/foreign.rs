@@ -211,6 +211,6 @@ fn zeros_are_strong_with_whichever_ops_the_runtime_has() {
         reals(&evaluate(&squared_root, &mut Device { lacks, ..Device::default() }, &x).unwrap()[0])[0]
     };
     assert_eq!(slope(vec![Compare]), 0.0);
-    assert!(slope(vec![Compare, StrongMul, StrongDiv]).is_nan(), "nothing is left to guard with");
+    assert_eq!(slope(vec![Compare, StrongMul, StrongDiv]), 0.0, "the graph of a call has its guard");
     assert!(squared_root.nodes().any(|node| matches!(node.operation(), Ok(Operation::Graph(_)))));
 }

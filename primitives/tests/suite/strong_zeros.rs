@@ -79,6 +79,7 @@ fn one_masked_element_anywhere_leaves_the_others_and_their_sums_as_they_are() {
 #[primitive]
 fn reject_nan(x: f64) -> f64 {
     jvp!(zero);
+    check!(skip);
     assert!(!x.is_nan());
     x
 }
@@ -205,7 +206,7 @@ fn scalar_root_backward(x: f64, ct: f64) -> f64 {
     ct / (2.0 * x.sqrt())
 }
 
-#[primitive(residuals = input(1))]
+#[primitive]
 fn scaled_thrice(x: Var, factor: Var) -> Var {
     transpose!(x);
     transpose!(factor, unsupported);

@@ -118,10 +118,19 @@ fails! {
         }
     }
 
-    a_slope_that_is_nan_in_an_unused_branch: ["reverse mode gives NaN"] {
+    an_array_kernel_that_loses_a_zero_in_an_unused_branch: ["reverse mode gives NaN"] {
+        #[primitive(residuals = input(1))]
+        fn over(t: In<f64>, is_kept: In<bool>, y: Out<f64>) {
+            shape!(t);
+            transpose!(t, |ct| over(ct, is_kept));
+            for ((y, t), &is_kept) in y.iter_mut().zip(t.iter()).zip(is_kept.iter()) {
+                *y = t / f64::from(is_kept);
+            }
+        }
+
         #[primitive]
         fn op(x: Var) -> Var {
-            select(compare(x, 0, Comparison::Gt), sqrt(x), x)
+            select(x.gt(0), over(x, x.gt(0)), x)
         }
     }
 

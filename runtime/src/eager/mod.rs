@@ -17,6 +17,7 @@ use self::array::{Array, Link, Mark, Processor, Slot};
 use self::handle::{Handle, State};
 use self::scope::Tier;
 pub use self::scope::no_grad;
+pub(crate) use self::scope::unscoped;
 use crate::array::{AnyScalar, DType, Shape, Tensor, Type};
 use crate::error::Result;
 use crate::primitive::OpSet;

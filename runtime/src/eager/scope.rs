@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-use crate::trace::refuse;
+use crate::trace::{refuse, untraced};
 
 /// Tells derivatives apart. That of `backward` is 0, and a closure's is above that of every one around it.
 pub(super) type Level = u64;
@@ -54,6 +54,13 @@ thread_local! {
 #[inline]
 pub(super) fn floor() -> Level {
     FLOOR.get()
+}
+
+/// Runs an author's kernel outside this thread's `no_grad` and its traces. If the kernel waits for rayon, the thread
+/// runs other jobs meanwhile, and those must see neither.
+pub(crate) fn unscoped<T>(kernel: impl FnOnce() -> T) -> T {
+    let _restore = scopeguard::guard(FLOOR.replace(0), |before| FLOOR.set(before));
+    untraced(kernel)
 }
 
 /// Runs a closure in which the eager ops of this thread record nothing.

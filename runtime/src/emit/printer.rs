@@ -26,7 +26,7 @@ pub(super) trait Dialect {
     fn counted(&self, counter: &str, is_read: bool, turns: usize) -> String;
     /// What a loop tests before each turn.
     fn goes_on(&self, condition: &str) -> Expression;
-    /// What to do about an index that is out of range.
+    /// What to do when a check fails.
     fn failure(&self, check: &Check) -> String;
     /// What the names of constant arrays start with.
     const TABLE: &str;
@@ -222,7 +222,7 @@ impl<'a, D: Dialect> Printer<'a, D> {
                 ));
             }
             Statement::Check(ref check) => {
-                let head = format!("if {}", self.expression(check.is_inside).prefixed('!'));
+                let head = format!("if {}", self.expression(check.holds).prefixed('!'));
                 self.braced(head, |this| this.line(this.dialect.failure(check)));
             }
             Statement::Branch(condition, [ref yes, ref no]) => {

@@ -276,6 +276,6 @@ impl Dialect for Rust<'_> {
     }
 
     fn failure(&self, check: &Check) -> String {
-        format!("return ::core::result::Result::Err({:?});", check.error("an index is").to_string())
+        format!("return ::core::result::Result::Err({:?});", check.error(|_| "an index is").to_string())
     }
 }

@@ -7,7 +7,7 @@ use super::keywords::Language;
 use crate::array::Type;
 use crate::error::{Result, count, list};
 use crate::graph::Graph;
-use crate::schedule::{Destination, Formulas, Schedule};
+use crate::schedule::{Destination, Failure, Formulas, Schedule};
 
 /// The name of the flag that fallible WGSL sets.
 pub(super) const VALIDITY: &str = "is_valid";
@@ -183,10 +183,16 @@ impl Signature {
         });
         let schedule = Schedule::of_graph(&graph.flatten(), &Vec::from_iter(destinations), Some(formulas))?;
         if let Some(check) = schedule.checks().next().filter(|_| !self.is_fallible) {
-            bail!(
-                "{}; `clamp` it, use `load`, or make the interface `fallible`",
-                check.error("an index may be")
-            );
+            match check.failure {
+                Failure::Index { .. } => bail!(
+                    "{}; `clamp` it, use `load`, or make the interface `fallible`",
+                    check.error(|_| "an index may be")
+                ),
+                Failure::Unfinished(control) => bail!(
+                    "a `bounded_while_loop` may reach its bound of {}; make the interface `fallible`, or use `while_loop`",
+                    count(control.turns(), "step")
+                ),
+            }
         }
         Ok(schedule)
     }

@@ -1,10 +1,10 @@
 //! Runs a graph on a foreign runtime, one op at a time.
 
 use super::{Call, Feed, Node, Operation, Runtime};
-use crate::array::{Tensor, Type};
+use crate::array::{Literal, Tensor, Type};
 use crate::error::{Cause, Error, Result, list};
-use crate::graph::{Control, Graph, ValueId};
-use crate::primitive::Roles;
+use crate::graph::{BLOCK, Control, Graph, PartialSums, Region, ValueId};
+use crate::primitive::{Operator, Roles};
 use crate::trace::{apply_to_values, build, declare, reshape};
 
 impl Graph {
@@ -92,11 +92,8 @@ impl<R: Runtime + ?Sized> Evaluation<'_, R> {
                 let holds = self.runtime.is_true(operands[0]).map_err(|error| error.within("cond"))?;
                 return evaluate(if holds { if_true } else { if_false }, self.runtime, operands);
             }
-            Operation::Scan { step, feeds, length, is_reversed } => {
-                return self.repeat(Control::Scan { length, is_reversed }, step, feeds, operands, types);
-            }
-            Operation::While { step, feeds, bound } => {
-                return self.repeat(Control::While { bound }, step, feeds, operands, types);
+            Operation::Scan { .. } | Operation::While { .. } => {
+                return self.repeat(node.node.region().expect("a loop is a region"), operands, types);
             }
         };
         let results = constant.map(|constant| vec![constant]);
@@ -118,21 +115,26 @@ impl<R: Runtime + ?Sized> Evaluation<'_, R> {
         }
     }
 
-    fn repeat(
-        &mut self,
-        control: Control,
-        step: &Graph,
-        feeds: &[Feed],
-        operands: &[&R::Tensor],
-        types: &[Type],
-    ) -> Result<Vec<R::Tensor>> {
+    fn repeat(&mut self, region: &Region, operands: &[&R::Tensor], types: &[Type]) -> Result<Vec<R::Tensor>> {
+        let (control, step, feeds) = (region.control, &region.graphs[0], &region.feeds);
         let (mut carries, mut stacks) = (vec![None; types.len()], vec![Vec::new(); types.len()]);
         for (&operand, feed) in operands.iter().zip(feeds) {
             if let Feed::Carried(result) = *feed {
                 carries[result] = Some(operand.clone());
             }
         }
-        for index in (0..control.turns()).map(|turn| control.index(turn)) {
+        let mut sums =
+            Vec::from_iter(region.long_sums().into_iter().map(|sum| (sum.result, PartialSums::new())));
+        for turn in 0..control.turns() {
+            for (result, blocks) in sums.iter_mut().filter(|_| turn % BLOCK == BLOCK - 1) {
+                let zeros = self
+                    .runtime
+                    .fill(&Tensor::of_literal(Literal::ZERO, types[*result].dtype()), &types[*result])?;
+                blocks.push(carries[*result].replace(zeros).expect("a sum is carried"), |a, b| {
+                    self.add(a, b)
+                })?;
+            }
+            let index = control.index(turn);
             let blame = |error| control.blame(index, error);
             let inputs = operands.iter().zip(feeds).map(|(&operand, feed)| match *feed {
                 Feed::Fixed => Ok(operand.clone()),
@@ -151,6 +153,16 @@ impl<R: Runtime + ?Sized> Evaluation<'_, R> {
                 }
             }
         }
+        for (result, blocks) in sums {
+            carries[result] =
+                Some(blocks.total(carries[result].take().expect("a sum is carried"), |a, b| self.add(a, b))?);
+        }
+        if let (Control::While { bound: Some(_) }, Some(last)) =
+            (control, region.condition().and_then(|result| carries[result].as_ref()))
+            && self.runtime.is_true(last).map_err(|error| error.within(control.name()))?
+        {
+            return Err(control.unfinished());
+        }
         let results = carries.into_iter().zip(stacks).zip(types).map(|((carry, mut rows), ty)| {
             if control.is_reversed() {
                 rows.reverse();
@@ -158,6 +170,10 @@ impl<R: Runtime + ?Sized> Evaluation<'_, R> {
             carry.map_or_else(|| self.stack(&rows, ty).map_err(|error| error.within(control.name())), Ok)
         });
         results.collect()
+    }
+
+    fn add(&mut self, a: &R::Tensor, b: &R::Tensor) -> Result<R::Tensor> {
+        self.apply(&[a, b], |terms| apply_to_values(Operator::Add, terms))
     }
 
     fn row(&mut self, array: &R::Tensor, index: usize) -> Result<R::Tensor> {

@@ -69,7 +69,7 @@ pub enum Operation<'g> {
         step: &'g Graph,
         /// One for each operand.
         feeds: &'g [Feed],
-        /// The most steps, if there is a limit.
+        /// The most steps, if there is a limit. It is an error if the loop would go on after so many.
         bound: Option<usize>,
     },
 }
@@ -114,7 +114,7 @@ impl<'g> Node<'g> {
                 let (step, feeds) = (&region.graphs[0], &region.feeds[..]);
                 match region.control {
                     Control::Cond => Operation::Cond { if_true: step, if_false: &region.graphs[1] },
-                    Control::Scan { length, is_reversed } => {
+                    Control::Scan { length, is_reversed, .. } => {
                         Operation::Scan { step, feeds, length, is_reversed }
                     }
                     Control::While { bound } => Operation::While { step, feeds, bound },

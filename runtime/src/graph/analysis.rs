@@ -1,6 +1,6 @@
 //! Questions about a graph that several passes ask.
 
-use super::{Body, Control, Graph, Marks, Node, Operation, Region, ValueId};
+use super::{Body, Control, Graph, Node, Operation, ValueId};
 use crate::ids::IdVec;
 use crate::primitive::Class;
 
@@ -9,35 +9,8 @@ impl Graph {
         self.steps().any(|node| node.region().is_some())
     }
 
-    /// Marks the values that are computed from a marked input, looking inside regions.
-    pub(crate) fn dependents(&self, inputs: impl IntoIterator<Item = bool>) -> IdVec<ValueId, bool> {
-        self.mark(inputs, Node::region)
-    }
-
-    /// Marks every result of each node that has a marked operand.
-    pub(crate) fn downstream(&self, inputs: impl IntoIterator<Item = bool>) -> IdVec<ValueId, bool> {
-        self.mark(inputs, |_| None)
-    }
-
-    fn mark(
-        &self,
-        inputs: impl IntoIterator<Item = bool>,
-        open: impl Fn(&Node) -> Option<&Region>,
-    ) -> IdVec<ValueId, bool> {
-        let mut marked = self.table(inputs);
-        for node in self.steps() {
-            if !node.operands.iter().any(|&operand| marked[operand]) {
-                continue;
-            }
-            match open(node) {
-                Some(region) => {
-                    let marks = region.dependents(node.operands.iter().map(|&operand| marked[operand]));
-                    node.results().zip(marks.results).for_each(|(result, mark)| marked[result] = mark);
-                }
-                None => node.results().for_each(|result| marked[result] = true),
-            }
-        }
-        marked
+    pub(super) fn has_distinct_calls(&self) -> bool {
+        self.steps().any(|node| node.def.is_distinct)
     }
 
     /// For each input, whether a node reads it or it is an output.
@@ -77,7 +50,7 @@ impl Graph {
         self.steps().any(|node| match &node.def.operation {
             Operation::Input | Operation::Splat(_) | Operation::Constant(_) => false,
             Operation::Region(region) => {
-                region.control == Control::While { bound: None } || region.graphs.iter().any(Self::may_fail)
+                matches!(region.control, Control::While { .. }) || region.graphs.iter().any(Self::may_fail)
             }
             Operation::Call(call) => match &call.body {
                 Body::Elementwise(program) => !program.calls.is_empty(),
@@ -103,25 +76,6 @@ impl Node {
                 ) && call.operands.iter().all(|operand| operand.size() <= self.def.results[0].size())
             }
             Operation::Input | Operation::Region(_) => false,
-        }
-    }
-}
-
-impl Region {
-    /// The inputs of its graphs and the results that depend on a marked operand, in some run.
-    pub fn dependents(&self, operands: impl IntoIterator<Item = bool>) -> Marks {
-        let mut marks =
-            Marks { operands: operands.into_iter().collect(), results: vec![false; self.result_count()] };
-        loop {
-            let is_steered = self.control.has_predicate() && marks.operands[0];
-            for graph in &self.graphs {
-                let marked = graph.dependents(marks.operands.iter().copied());
-                let results = marks.results.iter_mut().zip(&*graph.outputs);
-                results.for_each(|(mark, &output)| *mark |= is_steered || marked[output]);
-            }
-            if let [false, _] = self.link(&mut marks) {
-                return marks;
-            }
         }
     }
 }

@@ -18,6 +18,8 @@ use crate::primitive::{Op, Operator, Roles};
 pub(crate) struct Builder {
     pub nodes: Nodes,
     pub roles: &'static Roles,
+    /// Whether no derivative will be taken of the graph, so that even [distinct](Def::is_distinct) calls may be merged.
+    pub is_final: bool,
     inputs: Vec<ValueId>,
     interned: Interner,
     calls: HashTable<Arc<Def>>,
@@ -28,7 +30,7 @@ pub(crate) struct Builder {
 impl Builder {
     pub fn new(roles: &'static Roles) -> Self {
         let (nodes, inputs, interned, calls, operators, guarded) = Default::default();
-        Self { nodes, roles, inputs, interned, calls, operators, guarded }
+        Self { nodes, roles, is_final: false, inputs, interned, calls, operators, guarded }
     }
 
     /// The graph whose outputs `body` makes from inputs of these types, without tracing.
@@ -70,6 +72,10 @@ impl Builder {
     /// The node that computes this, which is added unless the graph has it.
     #[inline]
     pub fn add(&mut self, def: &Arc<Def>, operands: Values) -> &Node {
+        if def.is_distinct && !self.is_final {
+            let id = self.nodes.push(def.clone(), operands);
+            return &self.nodes.nodes[id];
+        }
         let nodes = &self.nodes.nodes;
         let is_same = |index| {
             let node = &nodes[NodeId::new(index)];

@@ -3,10 +3,12 @@
 mod analysis;
 mod builder;
 pub(crate) mod drawing;
+mod flow;
 mod listing;
 mod node;
 mod region;
 mod strong;
+mod sums;
 
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
@@ -14,10 +16,12 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 pub(crate) use builder::Builder;
+pub(crate) use flow::{Finding, Findings, Need, add_marks};
 pub(crate) use node::{ArrayKernel, Body, Call, Def, Linearized, Node, Operation, Strong};
 pub use region::Feed;
 pub(crate) use region::{Control, Marks, Region, Wire, marked, ranks};
 pub(crate) use strong::Positions;
+pub(crate) use sums::{BLOCK, PartialSums};
 
 use crate::array::{Literal, Type};
 use crate::error::{Result, count};

@@ -8,11 +8,12 @@ use smallvec::{SmallVec, smallvec};
 
 use super::{Graph, Region, ValueId, Values};
 use crate::array::{DType, Literal, Tensor, Type};
+use crate::eager::unscoped;
 use crate::error::{Error, Result, guard};
 use crate::ids::Id;
 use crate::lane::Program;
 use crate::primitive::Roles;
-use crate::primitive::{ArrayArgs, Class, Inputs, Op, Storage};
+use crate::primitive::{ArrayArgs, Class, Inputs, Jvp, Op, Storage};
 
 pub(crate) struct Node {
     pub def: Arc<Def>,
@@ -50,6 +51,9 @@ impl Node {
 pub(crate) struct Def {
     pub operation: Operation,
     pub results: SmallVec<[Type; 1]>,
+    /// Whether it is or holds a call with a `vjp!`. That block need not be linear, as one that clips shows. So each such
+    /// call gets its own cotangent: until the last derivative has been taken, it is neither merged with an equal one nor moved out of a loop.
+    pub is_distinct: bool,
     pub(super) hash: u64,
 }
 
@@ -103,13 +107,18 @@ pub(crate) struct ArrayKernel {
 
 impl Def {
     pub fn input(ty: Type) -> Arc<Self> {
-        Arc::new(Self { operation: Operation::Input, results: smallvec![ty], hash: 0 })
+        Arc::new(Self { operation: Operation::Input, results: smallvec![ty], is_distinct: false, hash: 0 })
     }
 
     pub fn splat(value: Literal, ty: Type) -> Arc<Self> {
         let value = value.cast(ty.dtype());
         let hash = FxBuildHasher.hash_one((value, &ty));
-        Arc::new(Self { operation: Operation::Splat(value), results: smallvec![ty], hash })
+        Arc::new(Self {
+            operation: Operation::Splat(value),
+            results: smallvec![ty],
+            is_distinct: false,
+            hash,
+        })
     }
 
     pub fn constant(tensor: Tensor) -> Arc<Self> {
@@ -117,12 +126,21 @@ impl Def {
             return Self::splat(value, tensor.ty());
         }
         let hash = FxBuildHasher.hash_one(tensor.data().bytes());
-        Arc::new(Self { results: smallvec![tensor.ty()], operation: Operation::Constant(tensor), hash })
+        Arc::new(Self {
+            results: smallvec![tensor.ty()],
+            operation: Operation::Constant(tensor),
+            is_distinct: false,
+            hash,
+        })
     }
 
     pub fn of_call(call: Call, results: SmallVec<[Type; 1]>) -> Arc<Self> {
         let hash = Call::hash(&call.op, call.operands.iter());
-        Arc::new(Self { operation: Operation::Call(Box::new(call)), results, hash })
+        let is_distinct = match (&call.op.rule().0.jvp, &call.body) {
+            (Jvp::Body, Body::Composite(body)) => body.has_distinct_calls(),
+            (jvp, _) => matches!(jvp, Jvp::Reverse(_)),
+        };
+        Arc::new(Self { operation: Operation::Call(Box::new(call)), results, is_distinct, hash })
     }
 
     pub fn of_region(region: Region) -> Arc<Self> {
@@ -130,7 +148,8 @@ impl Def {
         (region.control, &region.feeds).hash(&mut state);
         region.graphs.iter().for_each(|graph| graph.hash_nodes(&mut state));
         let (results, hash) = (region.result_types().into(), state.finish());
-        Arc::new(Self { operation: Operation::Region(Box::new(region)), results, hash })
+        let is_distinct = region.graphs.iter().any(Graph::has_distinct_calls);
+        Arc::new(Self { operation: Operation::Region(Box::new(region)), results, is_distinct, hash })
     }
 
     pub fn region(&self) -> Option<&Region> {
@@ -196,7 +215,8 @@ impl ArrayKernel {
         let outputs: SmallVec<[_; 2]> = outputs.map(|(storage, ty)| (storage as Storage<'_>, ty)).collect();
         let mut args =
             ArrayArgs { inputs: Inputs::new(call.op.rule(), &inputs), outputs: outputs.into_iter() };
-        guard("kernel", || (self.function)(&call.op, &self.type_args, &mut args)).map_err(|e| call.blame(e))
+        unscoped(|| guard("kernel", || (self.function)(&call.op, &self.type_args, &mut args)))
+            .map_err(|e| call.blame(e))
     }
 }
 

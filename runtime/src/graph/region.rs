@@ -7,7 +7,7 @@ use std::fmt;
 
 use super::{Builder, Graph, ValueId};
 use crate::array::Type;
-use crate::error::Error;
+use crate::error::{Error, count};
 
 #[derive(Clone)]
 pub(crate) struct Region {
@@ -21,9 +21,9 @@ pub(crate) struct Region {
 pub(crate) enum Control {
     /// Runs the first graph if operand 0 holds, and else the second.
     Cond,
-    /// An output that is not carried is stacked along a new first axis.
-    Scan { length: usize, is_reversed: bool },
-    /// Runs while operand 0 holds. That and every output are carried.
+    /// An output that is not carried is stacked along a new first axis. A transposed scan keeps its [sums](super::sums) from drifting.
+    Scan { length: usize, is_reversed: bool, is_transposed: bool },
+    /// Runs while operand 0 holds. That and every output are carried. It fails if that still holds at the bound.
     While { bound: Option<usize> },
     /// A derivative keeps its operands, and runs its graph again. That copy is sealed: it is never inlined,
     /// so nothing in it is shared with the first run.
@@ -48,13 +48,18 @@ pub enum Feed {
 pub(crate) type Wire = (ValueId, Feed);
 
 /// A flag for each operand of a region, and for each result.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct Marks {
     pub operands: Vec<bool>,
     pub results: Vec<bool>,
 }
 
 impl Control {
+    /// The scan that a user writes.
+    pub fn scan(length: usize) -> Self {
+        Self::Scan { length, is_reversed: false, is_transposed: false }
+    }
+
     pub fn has_predicate(self) -> bool {
         matches!(self, Self::Cond | Self::While { .. })
     }
@@ -80,7 +85,7 @@ impl Control {
     /// The step that a turn takes, which is also the slice that it reads and writes.
     #[inline]
     pub fn index(self, turn: usize) -> usize {
-        if let Self::Scan { length, is_reversed: true } = self { length - 1 - turn } else { turn }
+        if let Self::Scan { length, is_reversed: true, .. } = self { length - 1 - turn } else { turn }
     }
 
     /// The extent of the axis that is sliced and stacked, if there is one.
@@ -94,6 +99,15 @@ impl Control {
     /// Puts the step of a loop before its error.
     pub fn blame(self, step: usize, error: Error) -> Error {
         error.within(format_args!("step {step} of a {}", self.name()))
+    }
+
+    /// The error of a loop whose condition still holds after its last turn.
+    #[cold]
+    pub fn unfinished(self) -> Error {
+        Error::new(format_args!(
+            "bounded_while_loop: the condition still holds at the bound of {}",
+            count(self.turns(), "step")
+        ))
     }
 
     pub fn name(self) -> &'static str {
@@ -111,7 +125,7 @@ impl fmt::Display for Control {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.name())?;
         match *self {
-            Self::Scan { length, is_reversed: true } => write!(f, "[{length}, reversed]"),
+            Self::Scan { length, is_reversed: true, .. } => write!(f, "[{length}, reversed]"),
             Self::Scan { length: extent, .. } | Self::Map { size: extent } => write!(f, "[{extent}]"),
             Self::While { bound: Some(bound) } => write!(f, "[at most {bound}]"),
             Self::Checkpoint { is_sealed: true } => f.write_str("[recomputed]"),
@@ -155,6 +169,14 @@ impl Region {
         let mut sources = vec![None; self.result_count()];
         self.carries().for_each(|(operand, result)| sources[result] = Some(operand));
         sources
+    }
+
+    /// The result that is the condition, if this is a `while_loop`.
+    pub fn condition(&self) -> Option<usize> {
+        match self.feeds.first() {
+            Some(&Feed::Carried(result)) if self.control.has_predicate() => Some(result),
+            _ => None,
+        }
     }
 
     pub fn result_count(&self) -> usize {

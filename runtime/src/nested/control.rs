@@ -1,6 +1,7 @@
 //! Branches, loops and checkpoints.
 
-use super::{Closure, adapted, attempt, failed_like, inline, record, types};
+use super::carry::{conformed, record_loop};
+use super::{Closure, attempt, failed_like, inline, record, types};
 use crate::array::Type;
 use crate::error::Result;
 use crate::graph::{Control, Feed, Graph, Region, ValueId, Values, Wire};
@@ -100,7 +101,7 @@ pub fn scan<C: Tree, X: Tree, Y: Vars, R: Tree<Vars = (C::Vars, Y)>>(
             let slices = Vec::from_iter(types(&sliced).iter().map(Type::unstacked));
             let (start, body) = record_loop(&init, &xs, &slices, |carry, x| step(carry, x).into_vars())?;
             let wires = sliced.into_iter().map(|x| (x, Feed::Sliced));
-            run_loop(Control::Scan { length, is_reversed: false }, wires, &start, body)
+            run_loop(Control::scan(length), wires, &start, body)
         },
     )
 }
@@ -144,10 +145,18 @@ pub fn while_loop<C: Tree, P: Tree<Vars = Var>, R: Tree<Vars = C::Vars>>(
     repeat(None, &init.into_vars(), condition, step)
 }
 
-/// A [`while_loop`] that also stops after `bound` steps, and so has reverse mode.
+/// A [`while_loop`] of at most `bound` steps, which has reverse mode.
 ///
-/// Reaching the bound is no error: test the result if it matters. Reverse mode takes time and memory for
-/// `bound` steps.
+/// A run fails if the condition still holds after `bound` steps. To stop there on purpose, count the steps in the
+/// carry, and test the count in the condition. Reverse mode takes time and memory for `bound` steps.
+///
+/// ```
+/// # use primula::prelude::*;
+/// let halved = compile(Type::f64([]), |x| bounded_while_loop(3, x, |x| x.gt(1), |x| x / 2))?;
+/// assert_eq!(halved.run(Tensor::scalar(6.0))?, 0.75.into());
+/// assert!(halved.run(Tensor::scalar(60.0)).is_err());
+/// # Ok::<(), primula::Error>(())
+/// ```
 #[must_use]
 #[track_caller]
 pub fn bounded_while_loop<C: Tree, P: Tree<Vars = Var>, R: Tree<Vars = C::Vars>>(
@@ -208,53 +217,6 @@ fn checked(noun: &str, predicate: Var) -> Result<ValueId> {
     let ty = type_of(value);
     ensure!(ty == Type::bool([]), "{noun} must be bool[], not {ty}; `select` chooses element by element");
     Ok(value)
-}
-
-/// Traces a step that takes a structure like `others` first, and then the carry. Also gives the first carry.
-///
-/// A literal there takes the type that the step gives it.
-fn record_loop<C: Vars, X: Vars, Y: Vars>(
-    init: &C,
-    others: &X,
-    their_types: &[Type],
-    mut step: impl FnMut(C, X) -> (C, Y),
-) -> Result<(C, Closure<(C, Y)>)> {
-    let mut start = init.clone();
-    loop {
-        let carried = types(&tree::values(&start)?);
-        let body =
-            record(&(others.clone(), start.clone()), [their_types, &carried].concat(), |(x, carry)| {
-                let (next, y) = step(carry.clone(), x);
-                (conformed(&next, &carry), y)
-            })?;
-        let ends = body.outputs.0.leaves().into_iter().zip(body.graph.output_types());
-        let (mut settled, mut is_changed) = (Vec::new(), false);
-        for (position, ((first, ty), (next, next_type))) in
-            start.leaves().into_iter().zip(carried).zip(ends).enumerate()
-        {
-            let value = adapted(first, next_type.dtype())?;
-            ensure!(
-                type_of(value) == next_type,
-                "carry {} changes its type: it starts as {ty}, but a step gives {next_type}",
-                label(init, position)
-            );
-            is_changed |= ty != next_type || first.is_weak && !next.is_weak;
-            settled.push(Var::new(value).weak_if(first.is_weak && next.is_weak));
-        }
-        if !is_changed {
-            return Ok((start, body));
-        }
-        let mut settled = settled.into_iter();
-        start = start.map_leaves(|leaf| settled.next().unwrap_or(*leaf));
-    }
-}
-
-/// The next carry, with each literal in the type of the carry before.
-fn conformed<C: Vars>(next: &C, before: &C) -> Result<C> {
-    Outline::of(before).check(next).map_err(|error| error.within("the carry after a step"))?;
-    let values =
-        next.leaves().into_iter().zip(before.leaves()).map(|(next, before)| adapted(next, before.dtype()));
-    Ok(tree::refilled(next, &mut values.collect::<Result<Vec<_>>>()?.into_iter()))
 }
 
 fn run_loop<C: Vars, Y: Vars>(

@@ -3,6 +3,7 @@
 //! The closure is traced into a graph of its own. An outer value that it uses is captured: it becomes one
 //! more input of that graph. So an inner derivative sees it as a constant, and an outer one does not.
 
+mod carry;
 mod control;
 mod transforms;
 mod value;

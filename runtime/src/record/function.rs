@@ -1,7 +1,7 @@
 //! A graph with what calls of it need, each part made when it is first asked for.
 
 use std::borrow::Cow;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use smallvec::SmallVec;
 
@@ -10,6 +10,7 @@ use crate::array::Type;
 use crate::cache::Cache;
 use crate::error::Result;
 use crate::graph::{Body, Graph, marked};
+use crate::once::Once;
 use crate::primitive::{Class, Op, Operator, Roles};
 use crate::tape::{CompileOptions, Tape};
 use crate::transform::{Sparing, Stages};
@@ -27,11 +28,11 @@ pub struct Function {
     /// The op, if the graph is one call of it.
     op: Option<Op>,
     options: CompileOptions,
-    tape: OnceLock<Result<Tape>>,
+    tape: Once<Result<Tape>>,
 
     jvps: Cache<Flags, Arc<Derivative>>,
     /// By a bit for each of a few inputs, which is faster than the cache.
-    few_reverses: [OnceLock<Arc<Reverse>>; VARIANTS],
+    few_reverses: [Once<Arc<Reverse>>; VARIANTS],
     reverses: Cache<Flags, Arc<Reverse>>,
     /// Whether it is a cheap op on large arrays, whose time goes to memory.
     pub(super) is_worth_fusing: bool,
@@ -56,10 +57,10 @@ pub(crate) struct Reverse {
     /// After such an error, a graph of several outputs keeps its inputs, in case the outputs with a cotangent are sound.
     fallback: Option<Fallback>,
     options: CompileOptions,
-    whole: OnceLock<Result<Arc<Derivative>>>,
+    whole: Once<Result<Arc<Derivative>>>,
     partial: Cache<Flags, Arc<Derivative>>,
     /// For each active input, its type and the sum of two of that type.
-    sums: Vec<(Type, OnceLock<Result<Arc<Function>>>)>,
+    sums: Vec<(Type, Once<Result<Arc<Function>>>)>,
     roles: &'static Roles,
 }
 
@@ -149,9 +150,9 @@ impl Reverse {
             }),
             stages,
             options: options.clone(),
-            whole: OnceLock::new(),
+            whole: Once::default(),
             partial: Cache::new(VARIANTS),
-            sums: marked(graph.input_types(), is_active).map(|ty| (ty, OnceLock::new())).collect(),
+            sums: marked(graph.input_types(), is_active).map(|ty| (ty, Once::default())).collect(),
             roles: graph.roles,
         }
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::batch::Batch;
 use super::builder::Builder;
 use super::memory::Pool;
-use super::patch::Patches;
+use super::patch::{LongSums, Patches};
 use super::value::{Parts, Recipe, UNROLLED, Value};
 use super::{Array, Destination, Formulas, Home, LONGEST, Outcome, Schedule, order};
 use crate::array::{Literal, Type};
@@ -31,7 +31,9 @@ pub(super) struct Lowering {
 impl Schedule {
     /// Takes a graph that has been flattened, and a destination for each output.
     pub fn of_graph(graph: &Graph, destinations: &[Destination], formulas: Option<Formulas>) -> Result<Self> {
-        Self::new(&graph.input_types(), destinations, formulas, |this, inputs| this.walk(graph, inputs))
+        Self::new(&graph.input_types(), destinations, formulas, |this, inputs| {
+            this.walk(graph, inputs, &LongSums::default())
+        })
     }
 
     /// Takes one node of such a graph, and the types of its operands.
@@ -131,19 +133,19 @@ impl Lowering {
     }
 
     /// The body of a region. Nothing stays deferred beyond it.
-    pub fn graph(&mut self, graph: &Graph, inputs: Vec<Value>) -> Result<Vec<Value>> {
-        let outputs = self.walk(graph, inputs)?;
+    pub fn graph(&mut self, graph: &Graph, inputs: Vec<Value>, sums: &LongSums) -> Result<Vec<Value>> {
+        let outputs = self.walk(graph, inputs, sums)?;
         self.force_all();
         Ok(outputs)
     }
 
-    fn walk(&mut self, graph: &Graph, inputs: Vec<Value>) -> Result<Vec<Value>> {
+    fn walk(&mut self, graph: &Graph, inputs: Vec<Value>, sums: &LongSums) -> Result<Vec<Value>> {
         let mut readers: IdVec<_, usize> = graph.table([]);
         let reads = graph.steps().flat_map(order::distinct_operands).chain(graph.outputs.iter().copied());
         reads.for_each(|value| readers[value] += 1);
         let inputs = graph.inputs().zip(inputs).map(|(input, value)| self.kept(value, readers[input]));
         let mut values = graph.table(Vec::from_iter(inputs));
-        let mut patches = Patches::new(graph, &readers);
+        let mut patches = Patches::new(graph, &readers, sums);
         for node in order::readers_first(graph) {
             let operands =
                 node.operands.iter().map(|&operand| values[operand].clone().expect("operands come first"));

@@ -12,6 +12,7 @@ mod bounds;
 mod builder;
 mod classes;
 mod fold;
+mod indexing;
 mod lower;
 mod memory;
 mod offset;
@@ -118,15 +119,19 @@ pub(crate) struct Loop {
     pub body: Vec<Statement>,
 }
 
-/// Fails if an index is out of range. What follows is safe even then.
+/// Fails unless a register holds. What follows is safe even then.
 pub(crate) struct Check {
-    pub is_inside: Reg,
-    pub index: Reg,
-    pub def: Arc<Def>,
-    pub axis: usize,
-    pub extent: usize,
+    pub holds: Reg,
+    pub failure: Failure,
     /// The loops of the graph that lie around it, outermost first, with their counters.
     pub loops: Vec<(Control, Reg)>,
+}
+
+pub(crate) enum Failure {
+    /// An index is out of range.
+    Index { index: Reg, def: Arc<Def>, axis: usize, extent: usize },
+    /// A loop has reached its bound.
+    Unfinished(Control),
 }
 
 /// Where the caller wants an output.
@@ -250,19 +255,24 @@ impl Statement {
         match self {
             Self::Store(_, offset, value) => offset.regs().chain([*value]).for_each(visit),
             Self::Declare(_, Some(reg)) | Self::Assign(_, reg) | Self::Branch(reg, _) => visit(*reg),
-            Self::Check(check) => visit(check.is_inside),
+            Self::Check(check) => visit(check.holds),
             Self::Let(_) | Self::Declare(_, None) | Self::Loop(_) => {}
         }
     }
 }
 
 impl Check {
-    /// Takes words such as "index 7 is".
-    pub fn error(&self, subject: impl fmt::Display) -> Error {
-        let error = Error::new(format_args!(
-            "{subject} out of range for axis {}, of extent {}",
-            self.axis, self.extent
-        ));
-        self.def.call().expect("only a call has indices").blame(error)
+    /// `subject` gives words such as "index 7 is" for the register of an index.
+    pub fn error<S: fmt::Display>(&self, subject: impl FnOnce(Reg) -> S) -> Error {
+        match self.failure {
+            Failure::Index { index, ref def, axis, extent } => {
+                let error = Error::new(format_args!(
+                    "{} out of range for axis {axis}, of extent {extent}",
+                    subject(index)
+                ));
+                def.call().expect("only a call has indices").blame(error)
+            }
+            Failure::Unfinished(control) => control.unfinished(),
+        }
     }
 }

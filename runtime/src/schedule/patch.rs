@@ -5,7 +5,10 @@
 
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
+
 use super::classes::exactly;
+use super::indexing::Update;
 use super::lower::Lowering;
 use super::order;
 use super::value::{UNROLLED, Value};
@@ -18,12 +21,16 @@ use crate::primitive::{Class, Operator};
 #[derive(Clone)]
 struct Patch(Arc<Def>, Class, [Value; 2]);
 
+/// For the result of each addition to a long sum of a loop, which operand is that sum, and its rounding errors.
+pub(super) type LongSums = FxHashMap<ValueId, (usize, Value)>;
+
 /// The values of a graph that stand for sums of patches.
 pub(super) struct Patches<'a> {
     graph: &'a Graph,
     /// Whether a sum is the only reader.
     is_term: IdVec<ValueId, bool>,
     waiting: IdVec<ValueId, Vec<Patch>>,
+    long_sums: &'a LongSums,
 }
 
 fn is_sum(graph: &Graph, node: &Node) -> bool {
@@ -35,15 +42,15 @@ fn is_sum(graph: &Graph, node: &Node) -> bool {
 }
 
 impl<'a> Patches<'a> {
-    pub fn new(graph: &'a Graph, readers: &IdVec<ValueId, usize>) -> Self {
+    pub fn new(graph: &'a Graph, readers: &IdVec<ValueId, usize>, long_sums: &'a LongSums) -> Self {
         let mut is_term = graph.table([]);
         for &term in graph.steps().filter(|node| is_sum(graph, node)).flat_map(|node| &node.operands) {
             is_term[term] = readers[term] == 1;
         }
-        Self { graph, is_term, waiting: graph.table([]) }
+        Self { graph, is_term, waiting: graph.table([]), long_sums }
     }
 
-    /// Gives the result of a node that makes or adds patches, and the operands back for any other. The result of one that
+    /// Gives the result of a node that makes or adds patches, or adds to a long sum, and the operands back for any other. The result of one that
     /// is still waiting is zero.
     pub fn lower(
         &mut self,
@@ -61,8 +68,11 @@ impl<'a> Patches<'a> {
             self.waiting[result].push(Patch(node.def.clone(), class.clone(), [first, second]));
             return Ok(zeros);
         }
+        let long_sum = self.long_sums.get(&result);
         if node.operands.iter().all(|&operand| self.waiting[operand].is_empty()) {
-            return Err(operands);
+            let Some((side, errors)) = long_sum else { return Err(operands) };
+            let mut operands = operands;
+            return Ok(lowering.accumulate(operands.remove(*side), &operands[0], errors));
         }
         let [a, b] = [0, 1].map(|side| std::mem::take(&mut self.waiting[node.operands[side]]));
         let is_sparse = !a.is_empty() && !b.is_empty();
@@ -71,12 +81,13 @@ impl<'a> Patches<'a> {
             self.waiting[result] = a.into_iter().chain(b).collect();
             return Ok(total);
         }
+        let errors = long_sum.map(|(_, errors)| errors);
         for Patch(def, class, [first, second]) in a.into_iter().chain(b) {
             lowering.builder.op = def.call().map(|call| call.op.rule().name());
             lowering.force_all();
             total = match class {
-                Class::Overwrite => lowering.overwrite([total, first, second], true),
-                _ => lowering.class(&def, &class, vec![total, first, second]),
+                Class::Scatter(indexing) => lowering.scatter(&def, &indexing, [total, first, second], errors),
+                _ => lowering.overwrite([total, first, second], Update::Add(errors)),
             };
         }
         Ok(total)

@@ -1,11 +1,13 @@
 //! Lowers the loops and branches of a graph.
 
 use super::lower::Lowering;
+use super::patch::LongSums;
 use super::value::{Parts, Recipe, UNROLLED, Value};
-use super::{LONGEST, Offset, Source, Statement, VariableId, order};
-use crate::array::{Literal, Type};
+use super::{Failure, LONGEST, Offset, Source, Statement, VariableId, order};
+use crate::array::{DType, Literal, Type};
 use crate::error::Result;
 use crate::graph::{Control, Feed, Region};
+use crate::lane::{Instr, Unary};
 
 /// Where a result is kept while a region runs.
 enum Cell {
@@ -22,7 +24,9 @@ impl Lowering {
             Control::Map { .. } => {
                 return Err(region.batched().expect_err("it was inlined unless this fails"));
             }
-            Control::Checkpoint { .. } => return self.graph(&region.graphs[0], operands),
+            Control::Checkpoint { .. } => {
+                return self.graph(&region.graphs[0], operands, &LongSums::default());
+            }
             Control::Cond => return self.branch(region, operands, types),
             Control::Scan { length, .. } => Some(length),
             Control::While { bound } => bound,
@@ -32,14 +36,21 @@ impl Lowering {
             "{} has more than {LONGEST} steps",
             region.control
         );
-        if turns == Some(0) {
+        let results = if turns == Some(0) {
             let results = region.sources().into_iter().zip(types);
             let result = |(source, ty): (Option<usize>, _)| {
                 source.map_or_else(|| self.splat(Literal::ZERO, ty), |at| operands[at].clone())
             };
-            return Ok(results.map(result).collect());
+            results.map(result).collect()
+        } else {
+            self.repeat(region, turns, operands, types)?
+        };
+        if let Some(condition) = region.condition().filter(|_| turns.is_some()) {
+            let goes_on = self.element(&results[condition], &[])[0];
+            let has_ended = self.builder.push(Instr::Unary(Unary::Not, goes_on), DType::Bool);
+            self.require(has_ended, Failure::Unfinished(region.control));
         }
-        self.repeat(region, turns, operands, types)
+        Ok(results)
     }
 
     fn branch(&mut self, region: &Region, operands: Vec<Value>, types: &[Type]) -> Result<Vec<Value>> {
@@ -65,7 +76,7 @@ impl Lowering {
                 .iter()
                 .zip(&is_owned)
                 .map(|(value, &is)| if is { value.lend() } else { value.clone() });
-            let outputs = self.graph(graph, inputs.collect())?;
+            let outputs = self.graph(graph, inputs.collect(), &LongSums::default())?;
             self.set(&cells, outputs, &Offset::default());
             *arm = self.builder.close();
         }
@@ -102,19 +113,21 @@ impl Lowering {
             .zip(types)
             .map(|(cell, ty)| cell.unwrap_or_else(|| Cell::Stack(self.allocate(ty))));
         let cells = Vec::from_iter(cells);
-        let condition = match region.feeds.first() {
-            Some(&Feed::Carried(result)) if region.control.has_predicate() => match &cells[result] {
-                Cell::Variables(_, variables) => Some(variables[0]),
-                _ => unreachable!("a predicate is one bool"),
-            },
-            _ => None,
-        };
+        let condition = region.condition().map(|result| match &cells[result] {
+            Cell::Variables(_, variables) => variables[0],
+            _ => unreachable!("a predicate is one bool"),
+        });
+        let mut sums = LongSums::default();
+        for sum in region.long_sums() {
+            let errors = self.zeros(&types[sum.result]);
+            sums.extend(sum.additions.into_iter().map(|(value, side)| (value, (side, errors.clone()))));
+        }
 
         self.force_all();
         let opened = self.builder.open_loop(turns, condition);
         let index = match region.control {
             _ if turns == Some(1) => Offset::default(),
-            Control::Scan { length, is_reversed: true } => {
+            Control::Scan { length, is_reversed: true, .. } => {
                 Offset::of(opened.counter) * -1 + &Offset::fixed(length - 1)
             }
             _ => Offset::of(opened.counter),
@@ -127,7 +140,7 @@ impl Lowering {
         });
         let inputs = inputs.collect();
         self.loops.push((region.control, opened.counter));
-        let outputs = self.graph(graph, inputs)?;
+        let outputs = self.graph(graph, inputs, &sums)?;
         self.loops.pop();
         self.set(&cells, outputs, &index);
         self.builder.close_loop(opened);

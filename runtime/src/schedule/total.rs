@@ -1,9 +1,9 @@
 //! Sums and extremes of many terms.
 
 use super::lower::Lowering;
-use super::value::{Parts, UNROLLED};
+use super::value::{Parts, UNROLLED, Value};
 use super::{Offset, Statement, VariableId};
-use crate::array::{DType, Literal, Shape};
+use crate::array::{DType, Literal, Shape, Type};
 use crate::lane::{Binary, Compare, Instr, Reg, Unary};
 use crate::primitive::Reduction;
 
@@ -115,8 +115,49 @@ impl Lowering {
         total.parts.iter().map(|&(sum, _)| self.builder.get(sum)).collect()
     }
 
+    /// An element of `sums` plus a term. With `errors`, it is compensated, and that element of them is updated.
+    pub fn sum_at(
+        &mut self,
+        sums: &Value,
+        errors: Option<&Value>,
+        position: &[Offset],
+        term: &[Reg],
+    ) -> Parts {
+        let before = self.element(sums, position);
+        let Some(errors) = errors else { return self.each_part(Binary::Add, &before, term) };
+        let carried = self.element(errors, position).into_iter().enumerate();
+        let (after, lost): (Parts, Parts) =
+            carried.map(|(at, carried)| self.compensated_sum(before[at], carried, term[at])).unzip();
+        self.store(errors, position, &lost);
+        after
+    }
+
+    /// The compensated sum of two arrays, in place of the first.
+    pub fn accumulate(&mut self, sums: Value, terms: &Value, errors: &Value) -> Value {
+        self.force_all();
+        let next = |this: &mut Self, sums: &Value, position: &[Offset]| {
+            let term = this.element(terms, position);
+            this.sum_at(sums, Some(errors), position, &term)
+        };
+        if sums.ty.size() <= UNROLLED {
+            return self.tabulate(&sums.ty, |this, position| next(this, &sums, position));
+        }
+        let sums = self.owned(sums);
+        self.for_each_of(terms, |this, position| {
+            let after = next(this, &sums, position);
+            this.store(&sums, position, &after);
+        });
+        sums
+    }
+
+    /// An array of zeros that may be written.
+    pub fn zeros(&mut self, ty: &Type) -> Value {
+        let zeros = self.splat(Literal::ZERO, ty);
+        self.owned(zeros)
+    }
+
     /// A step of Kahan's summation: the next sum, and what its rounding lost, which joins the next term.
-    pub fn compensated_sum(&mut self, sum: Reg, carried: Reg, term: Reg) -> (Reg, Reg) {
+    fn compensated_sum(&mut self, sum: Reg, carried: Reg, term: Reg) -> (Reg, Reg) {
         let (dtype, builder) = (self.builder.dtype(sum), &mut self.builder);
         let term = builder.binary(Binary::Add, term, carried);
         let next = builder.binary(Binary::Add, sum, term);

@@ -9,12 +9,13 @@ use std::ops::Range;
 use super::array_id::ArrayId;
 use super::backend::Target;
 use super::dataflow::{Dataflow, Origin};
+use super::long_sum::LongSum;
 use super::memory::{LINE, Span};
 use super::procedure::{Bindings, Procedure, Resources};
 use super::verify;
 use crate::array::Type;
 use crate::error::Result;
-use crate::graph::{Control, Feed, Region};
+use crate::graph::{BLOCK, Control, Feed, Region};
 use crate::ids::{Id, IdVec};
 
 pub(super) struct Driver {
@@ -23,6 +24,7 @@ pub(super) struct Driver {
     pub working: ArrayId,
     operands: Vec<Operand>,
     results: Vec<Outcome>,
+    sums: Vec<LongSum>,
 }
 
 struct Operand {
@@ -69,15 +71,21 @@ impl Driver {
         let operands =
             operands.map(|((&array, &feed), ty)| Operand { array, feed, bytes: ty.bytes() }).collect();
         let mut end = procedures.iter().map(|procedure| procedure.plan.arena_bytes).max().unwrap_or(0);
+        let mut reserve = |ty: &Type| {
+            let start = end.min(isize::MAX as usize).next_multiple_of(LINE);
+            end = start.saturating_add(ty.bytes());
+            start..end
+        };
+        let sums = region.long_sums().into_iter().map(|sum| {
+            let ty = &procedures[0].outputs[sum.result].1;
+            LongSum::new(sum.result, ty, reserve(ty))
+        });
+        let sums = sums.collect();
         let results = writes.iter().zip(region.sources()).zip(&procedures[0].outputs).map(
             |((&array, source), (_, ty))| {
                 let is_in_place =
                     |operand| procedures[0].aliases.iter().any(|&(alias, _)| alias == ArrayId::new(operand));
-                let spare = source.filter(|&operand| !is_in_place(operand)).map(|_| {
-                    let start = end.min(isize::MAX as usize).next_multiple_of(LINE);
-                    end = start.saturating_add(ty.bytes());
-                    start..end
-                });
+                let spare = source.filter(|&operand| !is_in_place(operand)).map(|_| reserve(ty));
                 Outcome { array, bytes: ty.bytes(), first: source.map(|operand| reads[operand]), spare }
             },
         );
@@ -85,7 +93,7 @@ impl Driver {
         let ty = Type::bool([end]);
         ty.check_size()?;
         let working = flow.add_array(ty, Origin::Computed);
-        Ok(Self { control: region.control, procedures, working, operands, results })
+        Ok(Self { control: region.control, procedures, working, operands, results, sums })
     }
 
     pub fn bind(&self, arrays: &IdVec<ArrayId, Span>) -> Vec<Bindings> {
@@ -115,11 +123,13 @@ impl Driver {
 
 impl Course<'_> {
     fn run(&self, bindings: &mut Bindings, resources: &mut Resources<'_>) -> Result<()> {
-        let (Driver { control, procedures, results, .. }, arrays) = (self.driver, self.arrays);
+        let (Driver { control, procedures, results, sums, working, .. }, arrays) = (self.driver, self.arrays);
         let carries = || results.iter().filter_map(|result| Some((result, arrays[result.first?])));
         carries()
             .filter(|(result, _)| result.spare.is_none())
             .for_each(|(result, first)| arrays[result.array].copy_from(first));
+
+        sums.iter().for_each(|sum| sum.total(arrays[*working]).clear());
 
         let (mut steps, mut outcome) = (0, Ok(()));
         while outcome.is_ok() && self.goes_on(steps) {
@@ -131,15 +141,34 @@ impl Course<'_> {
             }
             self.set_inputs(steps, bindings);
             outcome = procedures[0].call(bindings, resources, |output| self.target(steps, output));
-            steps += 1;
+            self.count(&mut steps, outcome.is_ok());
         }
         outcome.map_err(|error| control.blame(control.index(steps - 1), error))?;
+        if control.has_predicate() && holds(self.input(steps, &self.driver.operands[0])) {
+            return Err(control.unfinished());
+        }
 
         if steps == 0 || !(self.most - steps).is_multiple_of(2) {
             let moved = carries().filter(|(result, _)| result.spare.is_some());
             moved.for_each(|(result, _)| arrays[result.array].copy_from(self.carry(steps, result)));
         }
+        sums.iter()
+            .for_each(|sum| sum.settle(arrays[results[sum.result].array], sum.total(arrays[*working])));
         Ok(())
+    }
+
+    /// Counts a step. One that `has_written` its outputs may end a block of each long sum.
+    #[inline]
+    fn count(&self, steps: &mut usize, has_written: bool) {
+        *steps += 1;
+        if steps.is_multiple_of(BLOCK) && has_written {
+            for sum in self.driver.sums.iter().filter(|sum| steps.is_multiple_of(sum.period)) {
+                sum.settle(
+                    sum.total(self.arrays[self.driver.working]),
+                    self.carry(*steps, &self.driver.results[sum.result]),
+                );
+            }
+        }
     }
 
     /// Takes all the steps after the first at once, if each is one call of machine code.
@@ -160,7 +189,7 @@ impl Course<'_> {
             scratch.ports.extend(runner.body.ports.iter().map(|port| bindings.arrays[port.array()]));
         }
         runner.repeat(resources.executable, scratch, || {
-            *steps += 1;
+            self.count(steps, true);
             self.goes_on(*steps)
         })
     }

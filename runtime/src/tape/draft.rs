@@ -82,7 +82,7 @@ impl<'a> Draft<'a> {
                 let is_private =
                     |array| users[array] == 1 && matches!(flow.arrays[array].origin, Origin::Computed);
                 let nest = Nest::new(flow, loops, group.rows, is_private, target)?;
-                nest.passes.iter().try_for_each(|pass| verify::body(flow, &pass.runner.body))?;
+                verify::nest(flow, &nest)?;
                 let kept = nest.kept();
                 reads.retain(|array| !kept.contains(array));
                 writes.retain(|array| !kept.contains(array));

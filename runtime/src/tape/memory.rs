@@ -3,7 +3,7 @@
 //! Threads write interleaved elements of one array, machine code takes addresses, and an output is not
 //! cleared before it is written, so slices will not do. Every read and write here checks its bounds. The rest
 //! is the **plan's invariant**, which lowering, [`plan`](super::plan) and [`nest`](super::nest) establish, and
-//! [`verify`](super::verify) checks for whole arrays:
+//! [`verify`](super::verify) checks:
 //!
 //! - A span is used only while the run that made it borrows its memory.
 //! - Inputs and constants are never written, and an element is written before it is read.

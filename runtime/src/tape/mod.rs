@@ -14,6 +14,7 @@ mod backend;
 mod body;
 mod bytecode;
 mod control;
+mod crew;
 mod dataflow;
 mod dispatch;
 mod draft;
@@ -21,6 +22,7 @@ mod drawing;
 mod fuse;
 mod in_place;
 mod listing;
+mod long_sum;
 mod lower;
 #[cfg_attr(not(target_arch = "x86_64"), path = "machine/absent.rs")]
 mod machine;

@@ -9,6 +9,7 @@ use std::sync::{Mutex, PoisonError};
 
 use smallvec::SmallVec;
 
+use super::crew::with_help;
 use super::scratch::{Buffer, Scratch};
 use crate::error::{Error, Result};
 
@@ -67,11 +68,12 @@ impl Workers {
             }
         };
         let (own, helpers) = self.0[..threads].split_at_mut(1);
-        rayon::in_place_scope(|scope| {
-            let work = &work;
-            (1..).zip(helpers).for_each(|(thread, helper)| scope.spawn(move |_| work(thread, helper)));
-            work(0, &mut own[0]);
-        });
+        let seats = Mutex::new((1..).zip(helpers));
+        let help = || {
+            let seat = seats.lock().unwrap_or_else(PoisonError::into_inner).next();
+            seat.into_iter().for_each(|(thread, helper)| work(thread, helper));
+        };
+        with_help(threads - 1, &help, || work(0, &mut own[0]));
         failure.into_inner().unwrap_or_else(PoisonError::into_inner).map_or(Ok(()), |(_, error)| Err(error))
     }
 }

@@ -26,6 +26,8 @@ struct Frame {
     error: Option<Error>,
     /// Present if it may use the values of the frame around it.
     captures: Option<Captures>,
+    /// Present while the closures within are a [`draft`]. It says whether any of them has guessed.
+    draft: Option<bool>,
 }
 
 /// The values of the frame around, which are the last inputs of this one.
@@ -82,8 +84,14 @@ impl Open {
             "traces and composites are nested more than {DEEPEST} deep"
         );
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
-        let frame =
-            Frame { id, builder: Builder::new(roles), constants: Joined::default(), error: None, captures };
+        let frame = Frame {
+            id,
+            builder: Builder::new(roles),
+            constants: Joined::default(),
+            error: None,
+            captures,
+            draft: None,
+        };
         FRAMES.with_borrow_mut(|frames| frames.push(frame));
         Ok(Self(id))
     }
@@ -179,6 +187,50 @@ pub(crate) fn deferring<T>(call: impl FnOnce() -> Result<T>) -> Option<T> {
         FRAMES.with_borrow_mut(|frames| frames.last_mut().map(|frame| _ = frame.error.get_or_insert(error)))
     };
     healthy.then(call)?.map_err(keep).ok()
+}
+
+/// Uses the state of the draft that the innermost frame is a part of.
+fn with_draft<R>(f: impl FnOnce(&mut bool) -> R) -> Option<R> {
+    FRAMES.with_borrow_mut(|frames| {
+        let outermost = frames.iter().rposition(|frame| frame.captures.is_none())?;
+        frames[outermost..].iter_mut().find_map(|frame| frame.draft.as_mut()).map(f)
+    })
+}
+
+/// Traces closures that may [`guess`] at types. Also gives whether one has, so that its graph must be thrown away.
+///
+/// Within another draft, the guesses count against that one.
+pub(crate) fn draft<T>(trace: impl FnOnce() -> T) -> (T, bool) {
+    if with_draft(|_| ()).is_some() {
+        return (trace(), false);
+    }
+    let id = with_frame(|frame| {
+        frame.draft = Some(false);
+        frame.id
+    });
+    let end =
+        || FRAMES.with_borrow_mut(|frames| frames.iter_mut().rfind(|frame| frame.id == id)?.draft.take());
+    let _on_panic = scopeguard::guard_on_unwind((), |()| _ = end());
+    (trace(), end() == Some(true))
+}
+
+/// Whether the graph being built is a [`draft`], which is then marked as one that holds a guess.
+pub(crate) fn guess() -> bool {
+    with_draft(|has_guessed| *has_guessed = true).is_some()
+}
+
+/// Runs code as on a thread that is not tracing.
+pub(crate) fn untraced<T>(code: impl FnOnce() -> T) -> T {
+    let take = |frames: &RefCell<Vec<Frame>>| {
+        frames
+            .try_borrow_mut()
+            .ok()
+            .filter(|open| !open.is_empty())
+            .map(|mut open| std::mem::take(&mut *open))
+    };
+    let _restore =
+        FRAMES.try_with(take).ok().flatten().map(|open| scopeguard::guard(open, |open| FRAMES.set(open)));
+    code()
 }
 
 /// Fails the innermost trace, if there is one.

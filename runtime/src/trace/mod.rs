@@ -34,7 +34,9 @@ pub(crate) use emit::{
     broadcast, convert, declare, graph_for, graph_of, move_axis, place_axes, push_region, reshape, roles,
     type_of, zeros,
 };
-pub(crate) use frame::{build, build_nested, deferring, refuse, run_block, run_closure, with_builder};
+pub(crate) use frame::{
+    build, build_nested, deferring, draft, guess, refuse, run_block, run_closure, untraced, with_builder,
+};
 pub use inputs::TraceInputs;
 pub(crate) use operand::call_target;
 pub use operand::{Accepts, Fixed, Join, Linear, Mode, OneLinear, Operand, Operands, Role, Sole, call};

@@ -163,7 +163,7 @@ fn batch_call(node: &Node, call: &Call, operands: &[Batched], size: usize) -> Re
                 .map(|(result, value)| Batched { value, ..result })
                 .collect());
         }
-        (Body::Array { .. }, _) => one_at_a_time(Control::Scan { length: size, is_reversed: false })?,
+        (Body::Array { .. }, _) => one_at_a_time(Control::scan(size))?,
     };
     Ok(results.into_iter().map(Batched::mapped).collect())
 }

@@ -7,7 +7,7 @@ use super::tangents::{Tangents, accumulate, handles, materialize};
 use super::{check_wrt, regions, reverse_rule, strong};
 use crate::array::Type;
 use crate::error::{Cause, Error, Result, count};
-use crate::graph::{Body, Call, Graph, Node, ValueId, Values};
+use crate::graph::{Body, Call, Findings, Graph, Need, Node, ValueId, Values};
 use crate::ids::IdVec;
 use crate::primitive::{Form, Inputs, Jvp};
 use crate::trace::{
@@ -41,7 +41,9 @@ pub(super) fn jvp(graph: &Graph, wrt: &[usize], seeded: usize, is_deferred: bool
         for (&input, tangent) in wrt.iter().zip(declare(wrt.iter().map(|&input| types[input].clone()))) {
             tangents[input] = Some(tangent);
         }
-        let (outputs, tangents) = push_to(graph, seeded, &primals, &tangents, is_deferred)?;
+        let wanted = Vec::from_iter((0..graph.outputs.len()).map(|output| output < seeded));
+        let (outputs, tangents) =
+            push_to(graph, &wanted, &primals, &tangents, is_deferred, &mut Findings::default())?;
         let tangents =
             tangents.into_iter().take(seeded).zip(graph.output_types()).map(|(t, ty)| materialize(t, &ty));
         Ok(outputs.into_iter().chain(tangents).collect())
@@ -49,38 +51,17 @@ pub(super) fn jvp(graph: &Graph, wrt: &[usize], seeded: usize, is_deferred: bool
 }
 
 /// Adds a graph and its derivative to the graph being built.
-pub(super) fn push_forward(
+///
+/// It calls no rule whose result could not reach a `wanted` output, since that rule may be `unsupported`.
+pub(super) fn push_to(
     graph: &Graph,
+    wanted: &[bool],
     primals: &[ValueId],
     tangents: &[Option<ValueId>],
     is_deferred: bool,
+    findings: &mut Findings,
 ) -> Result<(Values, Tangents)> {
-    push_to(graph, graph.outputs.len(), primals, tangents, is_deferred)
-}
-
-/// For each value, whether its tangent can reach one of the first `seeded` outputs.
-fn needed(graph: &Graph, seeded: usize) -> IdVec<ValueId, bool> {
-    let mut is_needed = graph.table([]);
-    graph.outputs[..seeded].iter().for_each(|&output| is_needed[output] = true);
-    for node in graph.steps().rev() {
-        let carries = |result| is_needed[result] && graph.nodes.ty(result).dtype().is_differentiable();
-        let is_stopped = node.call().is_some_and(|call| matches!(call.op.rule().0.jvp, Jvp::Zero));
-        if !is_stopped && node.results().any(carries) {
-            node.operands.iter().for_each(|&operand| is_needed[operand] = true);
-        }
-    }
-    is_needed
-}
-
-/// Calls no rule whose result could not reach one of the first `seeded` outputs, since it may be `unsupported`.
-fn push_to(
-    graph: &Graph,
-    seeded: usize,
-    primals: &[ValueId],
-    tangents: &[Option<ValueId>],
-    is_deferred: bool,
-) -> Result<(Values, Tangents)> {
-    let is_needed = needed(graph, seeded);
+    let is_needed = graph.needed(Need::Tangents, wanted, &mut Findings::default());
     let mut primal = graph.table(primals.iter().copied());
     let mut tangent = graph.table(tangents.iter().copied());
     let mut memo = Memo::default();
@@ -88,7 +69,8 @@ fn push_to(
         let (operands, mut tangents) = (node.map_operands(|operand| primal[operand]), Tangents::new());
         let is_wanted = node.results().any(|result| is_needed[result]);
         node.operands.iter().for_each(|&operand| tangents.push(tangent[operand].filter(|_| is_wanted)));
-        let (results, tangents) = push_node(node, operands, &tangents, is_deferred, &mut memo)?;
+        let (results, tangents) =
+            push_node(node, operands, &tangents, &is_needed, is_deferred, &mut memo, findings)?;
         node.results().zip(results).for_each(|(value, result)| primal[value] = result);
         node.results().zip(tangents).for_each(|(value, result)| tangent[value] = result);
     }
@@ -100,25 +82,29 @@ fn push_node(
     node: &Node,
     operands: Values,
     tangents: &[Option<ValueId>],
+    is_needed: &IdVec<ValueId, bool>,
     is_deferred: bool,
     memo: &mut Memo,
+    findings: &mut Findings,
 ) -> Result<(Values, Tangents)> {
     let copy = || with_builder(|builder| builder.push(&node.def, Values::from_slice(&operands)));
     let types = &node.def.results;
     let active =
         tangents.iter().any(Option::is_some) && types.iter().any(|ty| ty.dtype().is_differentiable());
+    let wanted = || node.results().map(|result| is_needed[result]);
     if let Some(region) = node.region().filter(|_| active) {
-        return regions::push_forward(region, &operands, tangents, is_deferred);
+        return regions::push_forward(region, &operands, tangents, wanted(), is_deferred, findings.of(node));
     }
     let Some(call) = node.call().filter(|_| active) else {
         return Ok((copy(), Tangents::new()));
     };
+    let mut push_forward = |body: &Graph, wanted: &[bool]| {
+        push_to(body, wanted, &operands, tangents, is_deferred, &mut findings.of(node).graphs[0])
+    };
     let mut outcome = || match (&call.op.rule().0.jvp, &call.body) {
         (Jvp::Zero, _) => Ok((copy(), Tangents::new())),
-        (Jvp::Body, Body::Composite(body)) => push_forward(body, &operands, tangents, is_deferred),
-        (_, Body::Linearized(linearized)) => {
-            push_forward(&linearized.forward()?, &operands, tangents, is_deferred)
-        }
+        (Jvp::Body, Body::Composite(body)) => push_forward(body, &Vec::from_iter(wanted())),
+        (_, Body::Linearized(linearized)) => push_forward(&linearized.forward()?, &Vec::from_iter(wanted())),
         (Jvp::Reverse(_), _) => {
             let results = copy();
             let values = [&operands[..], &results].concat();

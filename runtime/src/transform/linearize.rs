@@ -37,7 +37,7 @@ pub(super) fn linearize(graph: &Graph, wrt: &[usize], seeded: usize) -> Result<(
     let (primals, tangents) = inputs.split_at(graph.input_count);
     let (outputs, output_tangents) = both.outputs.split_at(graph.outputs.len());
 
-    let linear = both.downstream(is_linear);
+    let linear = both.downstream(is_linear, |_| false);
     let linear_nodes = both.steps().filter(|node| node.results().any(|result| linear[result]));
     let read = linear_nodes.flat_map(|node| &node.operands).chain(output_tangents).copied();
     // A filled constant costs nothing to state again, so it is no residual.

@@ -27,7 +27,7 @@ pub(super) enum Op {
     Store(usize, Address),
     /// Has the number of a check.
     Check {
-        is_inside: usize,
+        holds: usize,
         check: usize,
     },
     Jump {
@@ -97,7 +97,7 @@ impl Assembler<'_> {
                 }
                 Statement::Check(ref check) => {
                     self.checks += 1;
-                    Op::Check { is_inside: check.is_inside.index(), check: self.checks - 1 }
+                    Op::Check { holds: check.holds.index(), check: self.checks - 1 }
                 }
                 Statement::Branch(condition, [ref yes, ref no]) => {
                     let (test, skip) = (self.skippable(yes), self.skippable(no));

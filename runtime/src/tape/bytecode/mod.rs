@@ -19,6 +19,7 @@ use crate::array::Literal;
 use crate::error::{Error, Result};
 use crate::graph::{Control, Def};
 use crate::ids::{Id, IdVec};
+use crate::lane::Reg;
 use crate::schedule::{self, Destination, Home, Schedule};
 
 pub(super) struct Bytecode {
@@ -121,7 +122,7 @@ impl Bytecode {
                 Op::Clear(counter) => words[counter] = 0,
                 Op::Load(to, ref at) => words[to] = ports[at.array].word(at.index(words), at.size),
                 Op::Store(from, ref at) => ports[at.array].set_word(at.index(words), at.size, words[from]),
-                Op::Check { is_inside, check } if words[is_inside] == 0 => {
+                Op::Check { holds, check } if words[holds] == 0 => {
                     return Err(self.failure(check, words));
                 }
                 Op::Unless { condition, target } if words[condition] == 0 => next = target,
@@ -141,12 +142,14 @@ impl Bytecode {
     #[cold]
     fn failure(&self, check: usize, words: &[u64]) -> Error {
         let check = self.schedule.checks().nth(check).expect("checks are numbered in order");
-        let index = Literal::from_word(words[check.index.index()], self.schedule.program.dtype(check.index));
-        check
-            .loops
-            .iter()
-            .rfold(check.error(format_args!("index {index} is")), |error, &(control, counter)| {
-                control.blame(control.index(words[counter.index()] as usize), error)
-            })
+        let subject = |index: Reg| {
+            format!(
+                "index {} is",
+                Literal::from_word(words[index.index()], self.schedule.program.dtype(index))
+            )
+        };
+        check.loops.iter().rfold(check.error(subject), |error, &(control, counter)| {
+            control.blame(control.index(words[counter.index()] as usize), error)
+        })
     }
 }

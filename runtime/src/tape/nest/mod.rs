@@ -16,7 +16,8 @@ mod totals;
 use rustc_hash::FxHashSet;
 
 use self::cut::Cut;
-use self::places::{Place, Places};
+pub(super) use self::places::Place;
+use self::places::Places;
 pub(super) use self::run::Context;
 use self::totals::Totals;
 use super::array_id::ArrayId;
@@ -42,9 +43,9 @@ pub(super) struct Nest {
 
 pub(super) struct Pass {
     pub runner: Runner,
-    row_length: usize,
+    pub row_length: usize,
     /// One per port.
-    places: Vec<Place>,
+    pub places: Vec<Place>,
     within_rows: Vec<Reduce>,
 }
 

@@ -11,7 +11,7 @@ use crate::tape::dataflow::Dataflow;
 use crate::tape::pack::{Packing, pack};
 
 #[derive(Clone, Copy)]
-pub(super) enum Place {
+pub(in crate::tape) enum Place {
     Array(ArrayId),
     /// The rows of the current block, in the thread's memory.
     Block {

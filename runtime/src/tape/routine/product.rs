@@ -51,6 +51,14 @@ pub(in crate::tape) struct Product {
 }
 
 impl Matrices {
+    /// Where every element of the batch lies.
+    pub fn layout(&self) -> Layout {
+        Layout {
+            start: self.batch.start,
+            axes: self.batch.axes.iter().copied().chain([self.rows, self.columns]).collect(),
+        }
+    }
+
     /// Some rows and columns of one matrix.
     fn part(&self, array: Span, index: usize, rows: &Range<usize>, columns: &Range<usize>) -> Matrix {
         let whole = Layout { start: self.batch.offset(index), axes: smallvec![self.rows, self.columns] };

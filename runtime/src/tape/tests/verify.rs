@@ -6,14 +6,15 @@ use crate::array::{DType, Shape, Type};
 use crate::error::Result;
 use crate::graph::{Builder, Control, Feed, Graph, Region};
 use crate::ids::Id;
-use crate::lane::{self, Instr};
-use crate::layout::Layout;
+use crate::lane::{self, Instr, Reg, Unary};
+use crate::layout::{Axis, Layout};
 use crate::primitive::{NoOps, OpSet, Reduction};
 use crate::simd::Level;
 use crate::tape::array_id::ArrayId;
 use crate::tape::backend::Target;
 use crate::tape::body::{Fold, Load, Loop, Port, Sink};
 use crate::tape::dataflow::{Dataflow, Origin};
+use crate::tape::nest::Nest;
 use crate::tape::plan::{Home, Plan};
 use crate::tape::procedure::Procedure;
 use crate::tape::routine::{Routine, Scan};
@@ -41,19 +42,26 @@ fn assert_broken(outcome: Result<()>, cause: &str) {
 
 /// Checks a loop that copies `a0` to `a1`, after a change.
 fn copy(change: impl FnOnce(&mut Loop, &mut Dataflow)) -> Result<()> {
+    let (mut body, mut flow) = (copying(0, 1), flow());
+    change(&mut body, &mut flow);
+    verify::body(&flow, &body)
+}
+
+fn copying(from: usize, to: usize) -> Loop {
     let (mut builder, layout) = (lane::Builder::default(), Layout::row_major(&Shape::from([8])));
     let value = builder.push(Instr::Input(0), DType::F64);
-    let mut body = Loop {
+    Loop {
         length: 8,
         program: builder.finish(vec![value]),
-        ports: vec![Port::Array(a(0)), Port::Array(a(1))],
+        ports: vec![Port::Array(a(from)), Port::Array(a(to))],
         loads: vec![Load { port: Some(0), layout: layout.clone(), is_paired: false }],
         sinks: vec![Sink { port: 1, layout, fold: None, is_paired: false }],
         ..Loop::default()
-    };
-    let mut flow = flow();
-    change(&mut body, &mut flow);
-    verify::body(&flow, &body)
+    }
+}
+
+fn target() -> Target {
+    Target { level: Level::new(), thresholds: Default::default(), assembly: None }
 }
 
 #[test]
@@ -65,6 +73,11 @@ fn a_broken_loop_is_refused() {
     assert_broken(copy(|_, flow| flow.arrays[a(1)].ty = Type::f32([8])), "stores f64 in a1");
     assert_broken(copy(|body, _| body.sinks[0].port = 0), "writes a0");
     assert_broken(copy(|body, _| body.sinks[0].layout.axes[0].stride = 0), "an element of a1 twice");
+
+    let ill_typed = |instr, dtype| copy(|body, _| _ = body.program.instrs.push((instr, dtype)));
+    assert_broken(ill_typed(Instr::Unary(Unary::Not, Reg::new(0)), DType::Bool), "cannot give bool");
+    assert_broken(ill_typed(Instr::Bitcast(Reg::new(0)), DType::F32), "cannot give f32");
+    assert_broken(ill_typed(Instr::Convert(Reg::new(1)), DType::F64), "cannot give f64");
 
     let fold = Some(Fold { reduction: Reduction::Sum, errors: None, partials: None });
     assert_broken(copy(|body, _| body.sinks[0].fold = fold), "not into its totals");
@@ -78,8 +91,7 @@ fn a_broken_loop_is_refused() {
 /// A graph that returns its input of 64 bytes, and its procedure.
 fn identity() -> (Graph, Procedure) {
     let graph = Builder::graph(NoOps::roles(), vec![Type::f64([8])], |_, inputs| inputs.into());
-    let mut target = Target { level: Level::new(), thresholds: Default::default(), assembly: None };
-    let procedure = Procedure::new(&graph, None, &mut target).unwrap();
+    let procedure = Procedure::new(&graph, None, &mut target()).unwrap();
     (graph, procedure)
 }
 
@@ -125,7 +137,7 @@ fn a_broken_plan_is_refused() {
 fn a_region_on_the_wrong_arrays_is_refused() {
     let (graph, procedure) = identity();
     let scan = |feed, writes: &[ArrayId]| {
-        let control = Control::Scan { length: 2, is_reversed: false };
+        let control = Control::scan(2);
         let region = Region { control, graphs: vec![graph.clone()], feeds: vec![feed] };
         verify::call(&flow(), &region, [&[a(0)], writes], &procedure)
     };
@@ -133,4 +145,38 @@ fn a_region_on_the_wrong_arrays_is_refused() {
     assert_broken(scan(Feed::Carried(0), &[]), "wrong number");
     assert_broken(scan(Feed::Sliced, &[a(1)]), "takes a0 for f64[2, 8]");
     assert_broken(scan(Feed::Fixed, &[a(1)]), "takes a1 for f64[2, 8]");
+}
+
+#[test]
+fn the_stores_of_an_output_must_cover_it_exactly() {
+    let store = |parts: &[(usize, usize, isize)]| {
+        let loops = parts.iter().map(|&(start, extent, stride)| {
+            let (mut body, layout) =
+                (copying(2, 3), Layout { start, axes: [Axis { extent, stride }].into_iter().collect() });
+            (body.length, body.loads[0].layout, body.sinks[0].layout) = (extent, layout.clone(), layout);
+            body
+        });
+        let nest = Nest::new(&flow(), loops.collect(), None, |_| false, &mut target()).unwrap();
+        chain(|chain| chain.steps[2].action = Action::Nest(Box::new(nest)))
+    };
+    store(&[(0, 4, 2), (7, 4, -2)]).unwrap();
+    store(&[(5, 3, 1), (0, 5, 1)]).unwrap();
+    for parts in [&[(0, 7, 1)][..], &[(0, 4, 2), (1, 3, 2)], &[(0, 4, 2), (4, 4, 1)], &[(0, 4, 1), (0, 4, 1)]]
+    {
+        assert_broken(store(parts), "some of the output a3 is never written");
+    }
+}
+
+#[test]
+fn a_block_that_reads_the_rows_of_another_is_refused() {
+    let check = |start, stride| {
+        let mut second = copying(1, 2);
+        (second.loads[0].layout.start, second.loads[0].layout.axes[0].stride) = (start, stride);
+        verify::nest(
+            &flow(),
+            &Nest::new(&flow(), vec![copying(0, 1), second], Some(2), |_| false, &mut target())?,
+        )
+    };
+    check(0, 1).unwrap();
+    assert_broken(check(7, -1), "a block of a1 reaches into another");
 }

@@ -97,9 +97,7 @@ fn divergent_cond(region: &Region, wires: &[Wire], mapped: &Marks, size: usize) 
 /// Runs until every example has finished.
 fn divergent_loop(region: &Region, wires: &[Wire], mapped: &Marks, size: usize) -> Result<Vec<ValueId>> {
     let (step, count) = (&region.graphs[0], region.result_count());
-    let Feed::Carried(predicate) = region.feeds[0] else {
-        unreachable!("the condition of a loop is carried")
-    };
+    let predicate = region.condition().expect("a `while_loop` has a condition");
     let wires = [&[(any(wires[0].0)?, Feed::Carried(count))], wires].concat();
     let graph = graph_for(&wires, |inputs| {
         let (mask, inputs) = (inputs[1], tagged(&inputs[1..], mapped));

@@ -1,25 +1,35 @@
 //! The derivative of a region is the same region around the derivatives of its graphs.
 
+use super::prune::scattered;
 use crate::error::Result;
-use crate::graph::{Graph, Marks, Region, ValueId, Values, marked, ranks};
+use crate::graph::{
+    Finding, Findings, Graph, Marks, Need, Region, ValueId, Values, add_marks, marked, ranks,
+};
 use crate::trace::{graph_of, push_region, type_of};
 use crate::transform::forward::{self};
 use crate::transform::tangents::{Tangents, materialize};
 
+/// Only the results that are `wanted`, and the carries that they need, get a tangent.
 pub(in crate::transform) fn push_forward(
     region: &Region,
     operands: &[ValueId],
     tangents: &[Option<ValueId>],
+    wanted: impl Iterator<Item = bool>,
     is_deferred: bool,
+    Finding { marks: active, graphs: findings }: &mut Finding,
 ) -> Result<(Values, Tangents)> {
-    let count = region.result_count();
-    let mut active =
-        Marks { operands: tangents.iter().map(Option::is_some).collect(), results: vec![false; count] };
+    let (count, needed) = (region.result_count(), region.needed(Need::Tangents, wanted).marks);
+    add_marks(
+        &mut active.operands,
+        tangents.iter().zip(&needed.operands).map(|(t, &is_needed)| t.is_some() && is_needed),
+    );
     // A carry that starts with no tangent may gain one, and pass it to another.
     let graphs = loop {
-        let graphs = region.graphs.iter().map(|graph| derive(graph, &mut active, is_deferred));
+        let graphs = region.graphs.iter().zip(&mut *findings);
+        let graphs =
+            graphs.map(|(graph, findings)| derive(graph, &needed.results, active, is_deferred, findings));
         let graphs = graphs.collect::<Result<Vec<_>>>()?;
-        if let [false, _] = region.link(&mut active) {
+        if let [false, _] = region.link(active) {
             break graphs;
         }
     };
@@ -35,21 +45,26 @@ pub(in crate::transform) fn push_forward(
     let mut results =
         push_region(region.control, graphs.collect(), &Vec::from_iter(primals.chain(added)))?.into_iter();
     let values = results.by_ref().take(count).collect();
-    Ok((
-        values,
-        active.results.iter().map(|&is_active| is_active.then(|| results.next()).flatten()).collect(),
-    ))
+    Ok((values, scattered(results, &active.results).collect()))
 }
 
-/// The JVP by the marked inputs, with a tangent for every output. Marks the outputs for which that is not zero.
-fn derive(graph: &Graph, active: &mut Marks, is_deferred: bool) -> Result<Graph> {
+/// The JVP by the marked inputs, with a tangent for every output. Marks the wanted outputs for which that is not zero.
+fn derive(
+    graph: &Graph,
+    wanted: &[bool],
+    active: &mut Marks,
+    is_deferred: bool,
+    findings: &mut Findings,
+) -> Result<Graph> {
     let types = graph.input_types();
     graph_of(types.iter().chain(marked(&types, &active.operands)).cloned().collect(), |inputs| {
-        let (primals, mut given) = (&inputs[..types.len()], inputs[types.len()..].iter().copied());
-        let tangents = active.operands.iter().map(|&is_active| is_active.then(|| given.next()).flatten());
-        let (outputs, tangents) =
-            forward::push_forward(graph, primals, &Vec::from_iter(tangents), is_deferred)?;
-        active.results.iter_mut().zip(&tangents).for_each(|(mark, tangent)| *mark |= tangent.is_some());
+        let (primals, given) = inputs.split_at(types.len());
+        let tangents = Vec::from_iter(scattered(given.iter().copied(), &active.operands));
+        let (outputs, tangents) = forward::push_to(graph, wanted, primals, &tangents, is_deferred, findings)?;
+        add_marks(
+            &mut active.results,
+            tangents.iter().zip(wanted).map(|(t, &is_wanted)| t.is_some() && is_wanted),
+        );
         let tangents = tangents.into_iter().zip(graph.output_types()).map(|(t, ty)| materialize(t, &ty));
         Ok(outputs.into_iter().chain(tangents).collect())
     })

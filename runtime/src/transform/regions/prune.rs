@@ -1,52 +1,43 @@
 //! Drops the results of regions that nothing reads, and the operands that only those needed.
 
-use rustc_hash::FxHashMap;
-
-use crate::graph::{Builder, Graph, Marks, Region, ValueId, Values, marked, ranks};
+use crate::graph::{Builder, Finding, Findings, Graph, Marks, Need, Region, ValueId, Values, marked, ranks};
 
 /// Some of the operands and results of a region.
 pub(super) struct Pruned {
-    region: Region,
-    kept: Marks,
+    pub region: Region,
+    pub kept: Marks,
 }
 
 impl Pruned {
     /// Adds it, and gives the results that are kept.
     pub fn push(self, builder: &mut Builder, operands: &[ValueId]) -> Vec<Option<ValueId>> {
         let operands = marked(operands.iter().copied(), &self.kept.operands).collect();
-        let mut results = builder.region(self.region, operands).into_iter();
-        self.kept.results.iter().map(|&is_kept| is_kept.then(|| results.next()).flatten()).collect()
+        scattered(builder.region(self.region, operands), &self.kept.results).collect()
     }
+}
+
+/// Puts each item at the next position whose flag is set.
+pub(super) fn scattered<T>(
+    items: impl IntoIterator<Item = T>,
+    flags: &[bool],
+) -> impl Iterator<Item = Option<T>> {
+    let mut items = items.into_iter();
+    flags.iter().map(move |&flag| flag.then(|| items.next()).flatten())
 }
 
 impl Region {
     /// What it takes to compute the marked results.
-    pub(super) fn pruned(&self, wanted: Vec<bool>) -> Pruned {
-        let mut kept = Marks { operands: vec![false; self.feeds.len()], results: wanted };
-        kept.operands.iter_mut().take(1).for_each(|predicate| *predicate = self.control.has_predicate());
-        self.link(&mut kept);
-        let graphs = loop {
-            let outputs =
-                |graph: &Graph| Vec::from_iter(marked(graph.outputs.iter().copied(), &kept.results));
-            let graphs =
-                Vec::from_iter(self.graphs.iter().map(|graph| graph.with_outputs(&outputs(graph)).prune()));
-            for graph in &graphs {
-                kept.operands
-                    .iter_mut()
-                    .zip(graph.used_inputs())
-                    .for_each(|(mark, is_used)| *mark |= is_used);
-            }
-            if let [_, false] = self.link(&mut kept) {
-                break graphs;
-            }
-        };
-        let graphs =
-            graphs.iter().map(|g| g.cut(&Vec::from_iter(marked(g.inputs(), &kept.operands)), &g.outputs));
-        let places = ranks(&kept.results);
-        let feeds = marked(&self.feeds, &kept.operands).map(|feed| feed.renumbered(|result| places[result]));
+    pub(super) fn pruned(&self, wanted: impl IntoIterator<Item = bool>) -> Pruned {
+        self.cut_down(&mut self.needed(Need::Values, wanted))
+    }
+
+    fn cut_down(&self, Finding { marks, graphs }: &mut Finding) -> Pruned {
+        let graphs = self.graphs.iter().zip(graphs).map(|(graph, findings)| graph.cut_down(marks, findings));
+        let places = ranks(&marks.results);
+        let feeds = marked(&self.feeds, &marks.operands).map(|feed| feed.renumbered(|result| places[result]));
         Pruned {
             region: Region { control: self.control, graphs: graphs.collect(), feeds: feeds.collect() },
-            kept,
+            kept: marks.clone(),
         }
     }
 }
@@ -56,35 +47,33 @@ impl Graph {
         if !self.has_regions() {
             return self.clone();
         }
-        let (mut is_live, mut regions) = (self.table([]), FxHashMap::default());
-        self.outputs.iter().for_each(|&output| is_live[output] = true);
-        for (index, node) in self.steps().enumerate().rev() {
-            match node.region() {
-                _ if !node.results().any(|result| is_live[result]) => {}
-                None => node.operands.iter().for_each(|&operand| is_live[operand] = true),
-                Some(region) => {
-                    let pruned = region.pruned(node.results().map(|result| is_live[result]).collect());
-                    marked(&node.operands, &pruned.kept.operands)
-                        .for_each(|&operand| is_live[operand] = true);
-                    regions.insert(index, pruned);
-                }
-            }
+        let all = Marks { operands: vec![true; self.input_count], results: vec![true; self.outputs.len()] };
+        self.cut_down(&all, &mut Findings::default())
+    }
+
+    /// The graph from the marked inputs to the marked outputs.
+    fn cut_down(&self, kept: &Marks, findings: &mut Findings) -> Self {
+        let outputs = marked(self.outputs.iter().copied(), &kept.results);
+        if !self.has_regions() {
+            return self
+                .cut(&Vec::from_iter(marked(self.inputs(), &kept.operands)), &Vec::from_iter(outputs));
         }
-        Builder::graph(self.roles, self.input_types(), |builder, inputs| {
-            let mut values = self.table(inputs.iter().copied());
-            let live =
-                self.steps().enumerate().filter(|(_, node)| node.results().any(|result| is_live[result]));
-            for (index, node) in live {
+        let is_live = self.needed(Need::Values, &kept.results, findings);
+        Builder::graph(self.roles, marked(self.input_types(), &kept.operands).collect(), |builder, inputs| {
+            let mut values =
+                self.table(scattered(inputs.iter().copied(), &kept.operands).map(Option::unwrap_or_default));
+            for node in self.steps().filter(|node| node.results().any(|result| is_live[result])) {
                 let operands = node.map_operands(|operand| values[operand]);
-                let results: Values = match regions.remove(&index) {
-                    Some(pruned) => {
-                        pruned.push(builder, &operands).into_iter().map(Option::unwrap_or_default).collect()
+                let results: Values = match node.region() {
+                    Some(region) => {
+                        let results = region.cut_down(findings.of(node)).push(builder, &operands);
+                        results.into_iter().map(Option::unwrap_or_default).collect()
                     }
                     None => builder.push(&node.def, operands),
                 };
                 node.results().zip(results).for_each(|(value, result)| values[value] = result);
             }
-            self.outputs.iter().map(|&output| values[output]).collect()
+            outputs.map(|output| values[output]).collect()
         })
     }
 }

@@ -1,8 +1,9 @@
 //! The transpose of a region all of whose results are linear. A scan runs backwards, and carries the sums of
 //! the cotangents of its fixed operands.
 
+use super::prune::{Pruned, scattered};
 use crate::error::{Cause, Error, Result};
-use crate::graph::{Control, Feed, Region, ValueId, Wire};
+use crate::graph::{Control, Feed, Region, ValueId, Wire, marked};
 use crate::trace::{apply_to_values, graph_for, push_region, roles, zeros};
 use crate::transform::tangents::{Tangents, accumulate, materialize};
 use crate::transform::transpose::{self, Operand};
@@ -15,15 +16,26 @@ enum Meaning {
     Sum(usize),
 }
 
+/// A carry that has no seed, and that no seeded result reads, gets no cotangent.
 pub(in crate::transform) fn pull_back(
     region: &Region,
     operands: &[Operand],
     seeds: &[Option<ValueId>],
 ) -> Result<Tangents> {
+    let Pruned { region, kept } = region.pruned(seeds.iter().map(Option::is_some));
+    let operands = Vec::from_iter(marked(operands.iter().copied(), &kept.operands));
+    let cotangents =
+        transposed(&region, &operands, &Vec::from_iter(marked(seeds.iter().copied(), &kept.results)))?;
+    Ok(scattered(cotangents, &kept.operands).map(Option::flatten).collect())
+}
+
+fn transposed(region: &Region, operands: &[Operand], seeds: &[Option<ValueId>]) -> Result<Tangents> {
     let is_linear = region.dependents(operands.iter().map(|&operand| operand == Operand::Linear)).operands;
     ensure!(!(region.control.has_predicate() && is_linear[0]), "it is not linear in its condition");
     let control = match region.control {
-        Control::Scan { length, is_reversed } => Control::Scan { length, is_reversed: !is_reversed },
+        Control::Scan { length, is_reversed, .. } => {
+            Control::Scan { length, is_reversed: !is_reversed, is_transposed: true }
+        }
         Control::Checkpoint { .. } => Control::Checkpoint { is_sealed: true },
         Control::While { .. } => {
             let cause = "reverse mode needs a bound on the number of steps; use `bounded_while_loop`, `scan` or forward mode";

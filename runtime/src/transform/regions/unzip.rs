@@ -2,6 +2,7 @@
 //!
 //! The first region gives the other results and the residuals. A loop stacks those. The second is linear.
 
+use crate::array::{DType, Literal, Type};
 use crate::error::Result;
 use crate::graph::{Builder, Control, Def, Feed, Graph, Marks, Operation, Region, ValueId, Values, marked};
 use crate::ids::Id;
@@ -37,7 +38,8 @@ fn unzip_step(graph: &Graph, is_linear: &[bool], varies: &[bool]) -> Result<Grap
 fn split(region: &Region, operands: &[ValueId], linear: &Marks, varies: &[bool]) -> Result<Values> {
     let [first, second] = match region.control {
         Control::While { bound: Some(length) } => {
-            return split(&as_scan(region, length), operands, linear, varies);
+            let varies = Vec::from_iter(region.feeds.iter().map(|&feed| feed != Feed::Fixed));
+            with_residuals(&as_scan(region, length), linear, &varies)?
         }
         // With no residuals, the linear region computes again whatever it needs.
         Control::While { .. } => [region.clone(), region.clone()],
@@ -53,9 +55,12 @@ fn split(region: &Region, operands: &[ValueId], linear: &Marks, varies: &[bool])
     };
     let count = region.result_count();
     let wanted = (0..first.result_count()).map(|result| result >= count || !linear.results[result]);
-    let (first, second) = (first.pruned(wanted.collect()), second.pruned(linear.results.clone()));
+    let (first, second) = (first.pruned(wanted), second.pruned(linear.results.iter().copied()));
     Ok(with_builder(|builder| {
-        let fixed = first.push(builder, operands);
+        let mut fixed = first.push(builder, operands);
+        if let Control::While { bound: Some(_) } = region.control {
+            check_bound(builder, region, &mut fixed);
+        }
         let operands = Vec::from_iter(operands.iter().chain(fixed[count..].iter().flatten()).copied());
         let results = second.push(builder, &operands).into_iter().zip(fixed).zip(&linear.results);
         results.filter_map(|((linear, fixed), &is_linear)| if is_linear { linear } else { fixed }).collect()
@@ -73,11 +78,34 @@ fn as_scan(region: &Region, length: usize) -> Region {
     let step = Builder::graph(step.roles, step.input_types(), |builder, inputs| {
         builder.push(&guarded, inputs.into())
     });
-    Region {
-        control: Control::Scan { length, is_reversed: false },
-        graphs: vec![step],
-        feeds: region.feeds.clone(),
-    }
+    Region { control: Control::scan(length), graphs: vec![step], feeds: region.feeds.clone() }
+}
+
+/// Makes the results of [`as_scan`] fail where the loop would. The linear scan reads the stack of conditions, so it fails too.
+fn check_bound(builder: &mut Builder, region: &Region, results: &mut [Option<ValueId>]) {
+    let Some(last) = region.condition().and_then(|condition| results[condition]) else { return };
+    // With the same bound, a loop that changes nothing fails exactly if the last condition holds.
+    let idle = Builder::graph(builder.roles, vec![Type::bool([])], |_, inputs| inputs.into());
+    let check = Region { control: region.control, graphs: vec![idle], feeds: vec![Feed::Carried(0)] };
+    let mut operands = builder.region(check, [last][..].into());
+
+    let is_gated =
+        |at: usize, value| at < region.result_count() || builder.nodes.ty(value).dtype() == DType::Bool;
+    let gated = results
+        .iter_mut()
+        .enumerate()
+        .filter_map(|(at, result)| result.as_mut().filter(|value| is_gated(at, **value)));
+    let gated = Vec::from_iter(gated);
+    operands.extend(gated.iter().map(|value| **value));
+    let types = Vec::from_iter(operands.iter().map(|&value| builder.nodes.ty(value).clone()));
+    let never = Builder::graph(builder.roles, types.clone(), |builder, _| {
+        types[1..].iter().map(|ty| builder.splat(Literal::ZERO, ty.clone())).collect()
+    });
+    let feeds = vec![Feed::Fixed; types.len()];
+    let always = Builder::graph(builder.roles, types, |_, inputs| inputs[1..].into());
+    let passed =
+        builder.region(Region { control: Control::Cond, graphs: vec![never, always], feeds }, operands);
+    gated.into_iter().zip(passed).for_each(|(value, passed)| *value = passed);
 }
 
 /// The region with the residuals of all its graphs as more results, and with them as more operands.

@@ -86,7 +86,7 @@ impl Graph {
         let may_change = |node: &Node| {
             node.region().is_some()
                 || node.call().is_some_and(|call| {
-                    goal == Goal::Compile && matches!(call.body, Body::Composite(_) | Body::Linearized(_))
+                    goal == Goal::Compile && (node.def.is_distinct || matches!(call.body, Body::Composite(_)))
                         || node.operands.iter().copied().all(is_constant)
                         || node.operands.iter().copied().any(is_one)
                 })
@@ -103,6 +103,7 @@ impl Graph {
 }
 
 fn rewrite(builder: &mut Builder, graph: &Graph, inputs: &[ValueId], goal: Goal) -> Values {
+    builder.is_final |= goal == Goal::Compile;
     let mut values = graph.table(inputs.iter().copied());
     for node in graph.steps() {
         let operands = node.map_operands(|operand| values[operand]);

@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::constants::is_foldable;
 use super::{Goal, rewrite};
-use crate::graph::{Builder, Control, Feed, Region, ValueId, Values};
+use crate::graph::{Builder, Control, Feed, Node, Region, ValueId, Values};
 use crate::ids::Id;
 
 pub(super) fn simplify(builder: &mut Builder, region: &Region, operands: &[ValueId], goal: Goal) -> Values {
@@ -87,7 +87,8 @@ fn specialize(
 /// Adds a loop, after what it computes from its fixed operands alone.
 fn hoist(builder: &mut Builder, mut region: Region, operands: &[ValueId]) -> Values {
     let step = region.graphs[0].clone();
-    let varies = step.downstream(region.feeds.iter().map(|&feed| feed != Feed::Fixed));
+    let stays = |node: &Node| node.def.is_distinct && !builder.is_final;
+    let varies = step.downstream(region.feeds.iter().map(|&feed| feed != Feed::Fixed), stays);
     let invariants =
         step.frontier(&varies, step.outputs.iter().copied(), |value| value.index() < step.input_count);
     if invariants.is_empty() {

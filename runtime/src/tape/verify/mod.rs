@@ -11,7 +11,7 @@ use super::body::{Loop, Port};
 use super::dataflow::{Dataflow, Origin};
 use super::plan::Home;
 use super::procedure::Procedure;
-use super::step::{Action, Step};
+use super::step::Step;
 use crate::error::Result;
 use crate::graph::Region;
 use crate::ids::IdVec;
@@ -24,8 +24,14 @@ macro_rules! invariant {
     };
 }
 
-/// A loop stays inside its arrays, and stores each element at most once for each sink.
+mod coverage;
+mod windows;
+
+pub(super) use self::windows::nest;
+
+/// A loop is well typed, stays inside its arrays, and stores each element at most once for each sink.
 pub(super) fn body(flow: &Dataflow, body: &Loop) -> Result<()> {
+    body.program.check().map_err(|error| error.within("internal error"))?;
     for (port, layout) in body.accesses().map(|(port, layout)| (body.ports[port], layout)) {
         let (reach, (count, _)) = (layout.reach(), flow.extent(port));
         let is_inside = layout.size() == body.length && reach.start >= 0 && reach.end <= count as i128;
@@ -99,7 +105,7 @@ pub(super) fn procedure(flow: &Dataflow, procedure: &Procedure) -> Result<()> {
     }
     arena(flow, procedure, &owners)?;
     exclusive_writes(procedure, &owners)?;
-    writes_before_reads(flow, procedure, &owners)
+    coverage::writes_before_reads(flow, procedure, &owners)
 }
 
 /// For each array, the one whose home it uses: itself, unless it is an alias.
@@ -151,38 +157,6 @@ fn exclusive_writes(Procedure { steps, plan, .. }: &Procedure, owners: &Owners) 
             let is_apart = latest[owners[array]].is_none_or(|(step, name)| step < index || name == array);
             invariant!(is_apart, "a step writes {array} under another name while it reads it");
         }
-    }
-    Ok(())
-}
-
-/// This follows whole arrays. That the writers of one cover all of it is up to lowering, and to `Class::check`.
-fn writes_before_reads(flow: &Dataflow, procedure: &Procedure, owners: &Owners) -> Result<()> {
-    let mut is_set = owners.table(false);
-    for (id, array) in flow.arrays.iter() {
-        is_set[owners[id]] |=
-            matches!(array.origin, Origin::Input(_) | Origin::Constant(_)) || array.ty.size() == 0;
-    }
-    let mut take_turn = |reads: &mut dyn Iterator<Item = ArrayId>,
-                         writes: &mut dyn Iterator<Item = ArrayId>| {
-        for array in reads {
-            invariant!(is_set[owners[array]], "{array} is read before it is written");
-        }
-        writes.for_each(|array| is_set[owners[array]] = true);
-        Ok(())
-    };
-    for step in &procedure.steps {
-        let Action::Nest(nest) = &step.action else {
-            take_turn(&mut step.reads.iter().copied(), &mut step.writes.iter().copied())?;
-            continue;
-        };
-        // A loop of a nest may read what an earlier one writes.
-        for body in nest.passes.iter().map(|pass| &pass.runner.body) {
-            take_turn(&mut body.reads(), &mut body.writes())?;
-        }
-    }
-    for &(array, ref ty) in &procedure.outputs {
-        invariant!(is_set[owners[array]], "the output {array} is never written");
-        invariant!(flow.arrays[array].ty.bytes() == ty.bytes(), "the output {array} is not the size of {ty}");
     }
     Ok(())
 }

@@ -1,0 +1,182 @@
+//! What depends on what, through regions.
+//!
+//! Carries make each question a fixpoint, and regions nest. An inner fixpoint that started afresh in each round of an
+//! outer one would cost time exponential in the depth, so it resumes from what the round before has found.
+
+use rustc_hash::FxHashMap;
+
+use super::{Graph, Marks, Node, Region, ValueId};
+use crate::ids::IdVec;
+use crate::primitive::Jvp;
+
+/// What is known so far about each region of a graph, by its first result.
+#[derive(Default)]
+pub(crate) struct Findings(FxHashMap<ValueId, Finding>);
+
+/// What is known so far about one region. Marks are only ever added.
+#[derive(Default)]
+pub(crate) struct Finding {
+    pub marks: Marks,
+    /// One for each graph of the region, or for the body of a composite.
+    pub graphs: [Findings; 2],
+}
+
+/// What the outputs are needed for.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Need {
+    Values,
+    /// No tangent passes through an integer, a bool or an op whose derivative is zero.
+    Tangents,
+}
+
+impl Findings {
+    pub fn of(&mut self, node: &Node) -> &mut Finding {
+        self.0.entry(node.first).or_insert_with(|| Finding::new(node.operands.len(), node.def.results.len()))
+    }
+}
+
+impl Finding {
+    fn new(operands: usize, results: usize) -> Self {
+        Self {
+            marks: Marks { operands: vec![false; operands], results: vec![false; results] },
+            ..Self::default()
+        }
+    }
+}
+
+/// Adds marks, and gives whether any was new.
+pub(crate) fn add_marks(marks: &mut [bool], more: impl IntoIterator<Item = bool>) -> bool {
+    marks.iter_mut().zip(more).fold(false, |any, (mark, more)| (more && !std::mem::replace(mark, true)) | any)
+}
+
+impl Graph {
+    /// Marks the values that are computed from a marked input, looking inside regions.
+    pub(crate) fn dependents(&self, inputs: impl IntoIterator<Item = bool>) -> IdVec<ValueId, bool> {
+        self.spread(inputs, &mut Findings::default())
+    }
+
+    fn spread(
+        &self,
+        inputs: impl IntoIterator<Item = bool>,
+        findings: &mut Findings,
+    ) -> IdVec<ValueId, bool> {
+        let mut marked = self.table(inputs);
+        for node in self.steps() {
+            if !node.operands.iter().any(|&operand| marked[operand]) {
+                continue;
+            }
+            match node.region() {
+                Some(region) => {
+                    let marks = region
+                        .spread(node.operands.iter().map(|&operand| marked[operand]), findings.of(node));
+                    node.results().zip(&marks.results).for_each(|(result, &mark)| marked[result] = mark);
+                }
+                None => node.results().for_each(|result| marked[result] = true),
+            }
+        }
+        marked
+    }
+
+    /// Marks every result of each node that has a marked operand, or that is a source itself.
+    pub(crate) fn downstream(
+        &self,
+        inputs: impl IntoIterator<Item = bool>,
+        is_source: impl Fn(&Node) -> bool,
+    ) -> IdVec<ValueId, bool> {
+        let mut marked = self.table(inputs);
+        for node in self.steps() {
+            if node.operands.iter().any(|&operand| marked[operand]) || is_source(node) {
+                node.results().for_each(|result| marked[result] = true);
+            }
+        }
+        marked
+    }
+
+    /// Marks the values that the marked outputs need.
+    pub(crate) fn needed(
+        &self,
+        need: Need,
+        outputs: &[bool],
+        findings: &mut Findings,
+    ) -> IdVec<ValueId, bool> {
+        let mut is_needed = self.table([]);
+        super::marked(&*self.outputs, outputs).for_each(|&output| is_needed[output] = true);
+        for node in self.steps().rev() {
+            let passes = |result| {
+                is_needed[result]
+                    && (need == Need::Values || self.nodes.ty(result).dtype().is_differentiable())
+            };
+            let is_stopped = || {
+                need == Need::Tangents
+                    && node.call().is_some_and(|call| matches!(call.op.rule().0.jvp, Jvp::Zero))
+            };
+            if !node.results().any(passes) || is_stopped() {
+                continue;
+            }
+            match node.region() {
+                Some(region) => {
+                    let marks = region.gather(need, node.results().map(passes), findings.of(node));
+                    super::marked(&node.operands, &marks.operands)
+                        .for_each(|&operand| is_needed[operand] = true);
+                }
+                None => node.operands.iter().for_each(|&operand| is_needed[operand] = true),
+            }
+        }
+        is_needed
+    }
+}
+
+impl Region {
+    /// The inputs of its graphs and the results that depend on a marked operand, in some run.
+    pub fn dependents(&self, operands: impl IntoIterator<Item = bool>) -> Marks {
+        let mut finding = Finding::new(self.feeds.len(), self.result_count());
+        self.spread(operands, &mut finding);
+        finding.marks
+    }
+
+    fn spread<'f>(
+        &self,
+        operands: impl IntoIterator<Item = bool>,
+        Finding { marks, graphs }: &'f mut Finding,
+    ) -> &'f Marks {
+        let mut has_news = add_marks(&mut marks.operands, operands);
+        while has_news {
+            let is_steered = self.control.has_predicate() && marks.operands[0];
+            for (graph, findings) in self.graphs.iter().zip(&mut *graphs) {
+                let marked = graph.spread(marks.operands.iter().copied(), findings);
+                add_marks(
+                    &mut marks.results,
+                    graph.outputs.iter().map(|&output| is_steered || marked[output]),
+                );
+            }
+            [has_news, _] = self.link(marks);
+        }
+        marks
+    }
+
+    /// The operands and the results that the marked results need, in some run.
+    pub fn needed(&self, need: Need, results: impl IntoIterator<Item = bool>) -> Finding {
+        let mut finding = Finding::new(self.feeds.len(), self.result_count());
+        self.gather(need, results, &mut finding);
+        finding
+    }
+
+    fn gather<'f>(
+        &self,
+        need: Need,
+        results: impl IntoIterator<Item = bool>,
+        Finding { marks, graphs }: &'f mut Finding,
+    ) -> &'f Marks {
+        let mut has_news = add_marks(&mut marks.results, results);
+        has_news |= add_marks(&mut marks.operands, [need == Need::Values && self.control.has_predicate()]);
+        self.link(marks);
+        while has_news {
+            for (graph, findings) in self.graphs.iter().zip(&mut *graphs) {
+                let is_needed = graph.needed(need, &marks.results, findings);
+                add_marks(&mut marks.operands, graph.inputs().map(|input| is_needed[input]));
+            }
+            [_, has_news] = self.link(marks);
+        }
+        marks
+    }
+}

@@ -1,0 +1,53 @@
+//! A value that is made when it is first asked for, by code that may use rayon.
+
+use std::sync::{Condvar, Mutex, OnceLock, PoisonError};
+use std::thread::{self, ThreadId};
+use std::time::Duration;
+
+/// How long a rayon worker waits for another thread to make the value.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+/// Like a `OnceLock`, but it cannot deadlock.
+///
+/// A user's closure or rule may wait for rayon, and meanwhile run another job that asks for the same value. It may also wait
+/// for a worker that is waiting here. In both cases the value is made once more, and the first to be finished is kept.
+pub(crate) struct Once<T> {
+    value: OnceLock<T>,
+    maker: Mutex<Option<ThreadId>>,
+    is_free: Condvar,
+}
+
+impl<T> Default for Once<T> {
+    fn default() -> Self {
+        Self { value: OnceLock::new(), maker: Mutex::new(None), is_free: Condvar::new() }
+    }
+}
+
+impl<T> Once<T> {
+    #[inline]
+    pub fn get_or_init(&self, make: impl FnOnce() -> T) -> &T {
+        self.value.get().unwrap_or_else(|| self.init(make))
+    }
+
+    #[cold]
+    fn init(&self, make: impl FnOnce() -> T) -> &T {
+        let (own, lock) =
+            (thread::current().id(), || self.maker.lock().unwrap_or_else(PoisonError::into_inner));
+        let is_taken = |maker: &mut Option<ThreadId>| maker.is_some_and(|maker| maker != own);
+        let patience = if rayon::current_thread_index().is_some() { PATIENCE } else { Duration::MAX };
+        let (mut maker, _) = self
+            .is_free
+            .wait_timeout_while(lock(), patience, is_taken)
+            .unwrap_or_else(PoisonError::into_inner);
+        maker.get_or_insert(own);
+        drop(maker);
+        let _release = scopeguard::guard((), |()| {
+            *lock() = None;
+            self.is_free.notify_all();
+        });
+        self.value.get().unwrap_or_else(|| {
+            let value = make();
+            self.value.get_or_init(|| value)
+        })
+    }
+}

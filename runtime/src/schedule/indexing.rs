@@ -1,0 +1,184 @@
+//! Lowers the ops that read or write at positions known only at run time.
+
+use std::sync::Arc;
+
+use super::lower::Lowering;
+use super::total::is_compensated;
+use super::value::{Position, Value, mapped};
+use super::{Check, Failure, Offset, Statement};
+use crate::array::{DType, Literal, Shape};
+use crate::graph::Def;
+use crate::lane::{Binary, Compare, Instr, Reg};
+use crate::layout::Layout;
+use crate::primitive::{IndexMap, Indexing};
+
+/// An `f32` can number this many updates.
+const NUMBERED: usize = 1 << f32::MANTISSA_DIGITS;
+
+/// What an update does to the elements that it meets.
+#[derive(Clone, Copy)]
+pub(super) enum Update<'a> {
+    Replace,
+    /// It may have an array for the rounding error of each sum.
+    Add(Option<&'a Value>),
+}
+
+impl Lowering {
+    fn clamped(&mut self, index: Reg, highest: usize) -> Offset {
+        let index = self.builder.binary_with(Binary::Max, index, 0);
+        let index = self.builder.binary_with(Binary::Min, index, highest as i64);
+        self.builder.offset(index)
+    }
+
+    /// Where a window begins, once it has been moved to fit.
+    pub fn start(&mut self, start: &Value, whole: &Shape, window: &Shape) -> Position {
+        let firsts = (0..whole.rank()).map(|axis| {
+            let first = self.element(start, &[Offset::fixed(axis)])[0];
+            self.clamped(first, whole[axis] - window[axis])
+        });
+        firsts.collect()
+    }
+
+    /// Puts an update in place of a window, or adds it there.
+    pub fn overwrite(&mut self, [array, update, start]: [Value; 3], how: Update<'_>) -> Value {
+        if update.ty.size() == array.ty.size() && matches!(how, Update::Replace) {
+            return update;
+        }
+        let (start, map) =
+            (self.start(&start, array.ty.shape(), update.ty.shape()), IndexMap::identity(array.ty.rank()));
+        let target = self.owned(array);
+        self.for_each(update.ty.shape(), |this, position| {
+            let (mut parts, position) = (this.element(&update, position), mapped(&map, &start, position));
+            if let Update::Add(errors) = how {
+                parts = this.sum_at(&target, errors, &position, &parts);
+            }
+            this.store(&target, &position, &parts);
+        });
+        target
+    }
+
+    pub fn require(&mut self, holds: Reg, failure: Failure) {
+        if self.builder.schedule.program.value(holds) != Some(Literal::Bool(true)) {
+            self.builder.add(Statement::Check(Box::new(Check { holds, failure, loops: self.loops.clone() })));
+        }
+    }
+
+    /// Checks every index, even one that names nothing because another axis is empty. Gives whether any element is named.
+    fn check(&mut self, def: &Arc<Def>, indexing: &Indexing, indices: &Value) -> bool {
+        let shape = def.call().expect("only a call has a class").operands[0].shape();
+        let (axis, extent) = (indexing.axis, shape[indexing.axis]);
+        self.for_each(indices.ty.shape(), |this, position| {
+            let (index, builder) = (this.element(indices, position)[0], &mut this.builder);
+            let [zero, end] =
+                [0, extent as i64].map(|n| builder.constant(Literal::Integer(n), indices.ty.dtype()));
+            let sides = [builder.compare(Compare::Le, zero, index), builder.compare(Compare::Lt, index, end)];
+            let is_inside = builder.binary(Binary::And, sides[0], sides[1]);
+            this.require(is_inside, Failure::Index { index, def: def.clone(), axis, extent });
+        });
+        extent > 0 && indexing.domain.size() > 0
+    }
+
+    fn named(
+        &mut self,
+        indexing: &Indexing,
+        shape: &Shape,
+        indices: &Value,
+        position: &[Offset],
+    ) -> Position {
+        let index = self.element(indices, &mapped(&indexing.indices, &[], position))[0];
+        let mut named = mapped(&indexing.array, &[], position);
+        named[indexing.axis] = self.clamped(index, shape[indexing.axis] - 1);
+        named
+    }
+
+    pub fn gather(&mut self, def: &Arc<Def>, indexing: &Indexing, [array, indices]: [Value; 2]) -> Value {
+        let (array, indices) = (self.spread(array, &indexing.domain), self.spread(indices, &indexing.domain));
+        [&array, &indices].into_iter().for_each(|operand| self.force(operand));
+        if !self.check(def, indexing, &indices) {
+            return self.splat(Literal::ZERO, &def.results[0]);
+        }
+        self.tabulate(&def.results[0], |this, position| {
+            let named = this.named(indexing, array.ty.shape(), &indices, position);
+            this.element(&array, &named)
+        })
+    }
+
+    /// `errors` holds the rounding error of each element of the array, if it is a longer sum than this op's.
+    pub fn scatter(
+        &mut self,
+        def: &Arc<Def>,
+        indexing: &Indexing,
+        [array, indices, updates]: [Value; 3],
+        errors: Option<&Value>,
+    ) -> Value {
+        let (indices, updates) =
+            (self.spread(indices, &indexing.domain), self.spread(updates, &indexing.domain));
+        self.force_all();
+        if !self.check(def, indexing, &indices) {
+            return array;
+        }
+        let (ty, target) = (&def.results[0], self.owned(array));
+        // The indices may all be equal, and then updates meet wherever they differ in nothing else.
+        let places = Layout::row_major(ty.shape()).through(&indexing.array, &indexing.domain);
+        let needs_errors =
+            errors.is_none() && is_compensated(ty.dtype(), places.size() / places.distinct_size());
+        let named =
+            |this: &mut Self, position: &[Offset]| this.named(indexing, ty.shape(), &indices, position);
+        if needs_errors && places.size() <= NUMBERED.min(ty.size() / 2) {
+            self.scatter_sparsely(&target, &indexing.domain, named, &updates);
+            return target;
+        }
+        let own = needs_errors.then(|| self.zeros(ty));
+        self.for_each(&indexing.domain, |this, position| {
+            let (named, term) = (named(this, position), this.stretched(&updates, position));
+            let after = this.sum_at(&target, errors.or(own.as_ref()), &named, &term);
+            this.store(&target, &named, &after);
+        });
+        target
+    }
+
+    /// Compensates a few updates of a large target with memory for each update, and not for each element.
+    ///
+    /// While the sums are made, each element that is named holds the number of its last update, which keeps its sum.
+    fn scatter_sparsely(
+        &mut self,
+        target: &Value,
+        domain: &Shape,
+        named: impl Fn(&mut Self, &[Offset]) -> Position,
+        updates: &Value,
+    ) {
+        let (dtype, count) = (target.ty.dtype(), domain.size());
+        let flat = target.ty.with_shape([count]);
+        let (sums, errors) = (self.allocate(&flat), self.zeros(&flat));
+        let number = |this: &mut Self, position: &[Offset]| {
+            let own = this.builder.evaluate(&Offset::within(domain, position));
+            this.builder.push(Instr::Convert(own), dtype.real())
+        };
+        self.for_each(domain, |this, position| {
+            let named = named(this, position);
+            let before = this.element(target, &named);
+            this.store(&sums, &[Offset::within(domain, position)], &before);
+        });
+        self.for_each(domain, |this, position| {
+            let (named, own) = (named(this, position), number(this, position));
+            this.store(target, &named, &[own]);
+        });
+        self.for_each(domain, |this, position| {
+            let (named, term) = (named(this, position), this.stretched(updates, position));
+            let last = this.element(target, &named)[0];
+            let last = this.builder.push(Instr::Convert(last), DType::I32);
+            let keeper = [this.clamped(last, count - 1)];
+            let after = this.sum_at(&sums, Some(&errors), &keeper, &term);
+            this.store(&sums, &keeper, &after);
+        });
+        self.for_each(domain, |this, position| {
+            let (named, own) = (named(this, position), number(this, position));
+            let (held, sum) =
+                (this.element(target, &named), this.element(&sums, &[Offset::within(domain, position)]));
+            let is_last = this.builder.compare(Compare::Eq, held[0], own);
+            let parts = sum.iter().zip(held).map(|(&sum, held)| this.builder.select(is_last, sum, held));
+            let parts = Vec::from_iter(parts);
+            this.store(target, &named, &parts);
+        });
+    }
+}
