@@ -2,21 +2,26 @@
 
 use proc_macro2::{Span, TokenStream};
 use quote::quote;
-use syn::ItemFn;
+use syn::{AttrStyle, ItemFn};
 
 use crate::expand::{self, fallback};
 use crate::model::{Form, Op};
-use crate::{Errors, branches, parse, validate};
+use crate::{Errors, branches, conditions, parse, validate};
 
-pub fn expand(options: TokenStream, item: TokenStream) -> TokenStream {
+pub fn expand(option_tokens: TokenStream, item: TokenStream) -> TokenStream {
     let mut errors = Errors::default();
-    let options = parse::options(options, &mut errors);
-    let Ok(function) = syn::parse2::<ItemFn>(item.clone()) else {
+    let options = parse::options(option_tokens.clone(), &mut errors);
+    let Ok(mut function) = syn::parse2::<ItemFn>(item.clone()) else {
         // The item goes back as it came, so that rustc reports any syntax error in its own words.
         let error = syn::Error::new(Span::call_site(), "`#[primitive]` goes on a function with a body");
         return [error.into_compile_error(), item].into_iter().collect();
     };
     let krate = options.krate.clone();
+    if let Some(both) = conditions::split(&krate, &option_tokens, &item) {
+        return both;
+    }
+    conditions::strip(&mut function);
+    function.attrs.iter_mut().for_each(|attribute| attribute.style = AttrStyle::Outer);
     let mut op = parse::op(options, function.clone(), &mut errors);
     op.iter_mut().for_each(|op| reject_branches(op, &mut errors));
     if let Some(op) = op.as_ref().filter(|_| errors.is_empty()) {

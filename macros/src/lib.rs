@@ -1,14 +1,16 @@
 //! Primula's macros. Use them through the `primula` crate, which documents them.
 //!
-//! A `declaration` goes through three stages. `parse` turns it into the `model`. `validate` rejects
+//! Once its `conditions` are resolved, a `declaration` goes through three stages. `parse` turns it into the `model`. `validate` rejects
 //! mistakes, with the help of `scan`, which finds the residuals that each block reads. `expand` cannot
 //! fail: it emits a description of the op, on which the runtime acts.
 
 #![forbid(unsafe_code)]
 
 mod branches;
+mod conditions;
 mod declaration;
 mod expand;
+mod lints;
 mod model;
 mod parse;
 mod scan;

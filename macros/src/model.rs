@@ -121,7 +121,14 @@ pub struct Blocks {
 pub struct Block<T> {
     /// The macro's name.
     pub keyword: Ident,
+    pub attributes: Vec<syn::Attribute>,
     pub content: T,
+}
+
+impl Block<()> {
+    pub fn with<T>(self, content: T) -> Block<T> {
+        Block { keyword: self.keyword, attributes: self.attributes, content }
+    }
 }
 
 pub enum Check {

@@ -143,7 +143,6 @@ fn table(set: &Set, members: &[Member], roles: &[TokenStream], krate: &Path) -> 
         #[non_exhaustive]
         #vis enum #name { #(#variants),* }
 
-        #[allow(dead_code, reason = "the author of a private set need not call every method")]
         impl #name {
             /// Every op of the set. The order may change between releases.
             pub const ALL: &'static [Self] = &[#(#all),*];

@@ -64,11 +64,17 @@ fn is_setting(field: &Field, leaf: &Ident) -> Result<bool> {
     Err(Error::new_spanned(&field.ty, advice))
 }
 
+/// The same place, as a part of this derive's code. rustc reports no use of a deprecated item there, as for `Clone`.
+fn derived(span: Span) -> Span {
+    span.resolved_at(Span::call_site())
+}
+
 fn derive(input: &DeriveInput) -> Result<TokenStream> {
     let Data::Struct(data) = &input.data else {
         return Err(Error::new_spanned(&input.ident, "only a struct can be a `Tree`"));
     };
-    let (name, leaf) = (&input.ident, leaf(input)?);
+    let (mut name, leaf) = (input.ident.clone(), leaf(input)?);
+    name.set_span(derived(name.span()));
     let krate: Path = option(&input.attrs, ("crate", "crate = path"), path)?.unwrap_or_else(default_crate);
     let settings = data.fields.iter().map(|field| is_setting(field, leaf)).collect::<Result<Vec<_>>>()?;
 
@@ -85,11 +91,16 @@ fn derive(input: &DeriveInput) -> Result<TokenStream> {
     let [path, visit, depth, filler] =
         ["path", "visit", "depth", "filler"].map(|name| Ident::new(name, Span::mixed_site()));
     let literal = |value: &dyn Fn(&Member, Span, bool) -> TokenStream| {
-        let values =
-            data.fields.members().zip(&data.fields).zip(&settings).map(|((member, field), &is_setting)| {
-                let value = value(&member, field.ty.span(), is_setting);
+        let values = data.fields.members().zip(&data.fields).zip(&settings).map(
+            |((mut member, field), &is_setting)| {
+                match &mut member {
+                    Member::Named(name) => name.set_span(derived(name.span())),
+                    Member::Unnamed(index) => index.span = derived(index.span),
+                }
+                let value = value(&member, derived(field.ty.span()), is_setting);
                 quote!(#member: #value)
-            });
+            },
+        );
         quote!(#name { #(#values),* })
     };
     let walked = literal(&|member, span, is_setting| {

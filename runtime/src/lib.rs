@@ -113,6 +113,8 @@ pub use crate::value::{Value, grad, jvp, value_and_grad, value_and_grad_with_aux
 /// What generated code and the standard set's `lower!` blocks use. None of it is stable.
 #[doc(hidden)]
 pub mod __private {
+    pub use primula_macros::primitive;
+
     pub use crate::implied::{Arithmetic, Assignments, Implies};
     pub use crate::lane::{LaneArgs, precedes};
     pub use crate::primitive::{

@@ -6,3 +6,6 @@ pub use primula as reexported;
 
 #[path = "../hygiene/cases.rs"]
 pub mod cases;
+
+#[path = "../hygiene/attributes.rs"]
+pub mod attributes;

@@ -4,22 +4,23 @@ use proc_macro2::TokenStream;
 use quote::{ToTokens, quote, quote_spanned};
 use syn::spanned::Spanned;
 use syn::visit_mut::{self, VisitMut};
-use syn::{Expr, ExprClosure, Ident, parse_quote};
+use syn::{Attribute, Expr, ExprClosure, Ident, parse_quote};
 
-use super::{Expansion, local, mentions};
-use crate::model::{Adjoint, Direction, Forward, JvpRule, Residual, Transpose};
-use crate::scan;
+use super::{Expansion, local, mark_used, mentions, with_levels};
+use crate::model::{Adjoint, Block, Direction, Forward, JvpRule, Residual, Transpose};
+use crate::{lints, scan};
 
 impl Expansion<'_> {
     pub(super) fn jvp(&self) -> TokenStream {
         let hidden = &self.hidden;
+        let attributes = self.op.blocks.jvp.as_ref().map_or(&[][..], |block| &block.attributes);
         let variant = match self.op.forward() {
             Forward::Written(JvpRule::Closure(closure)) if self.is_valid => {
-                let block = self.rule(closure, Direction::Forward);
+                let block = self.rule(closure, Direction::Forward, attributes);
                 quote!(Block(#block))
             }
             Forward::Written(JvpRule::Reverse(closure)) if self.is_valid => {
-                let block = self.rule(closure, Direction::Reverse);
+                let block = self.rule(closure, Direction::Reverse, attributes);
                 quote!(Reverse(#block))
             }
             Forward::Written(JvpRule::Zero) | Forward::NotNeeded => quote!(Zero),
@@ -36,7 +37,7 @@ impl Expansion<'_> {
             let transpose @ Transpose { inputs, each, adjoint } = &block.content;
             let adjoint = match adjoint {
                 Adjoint::Closure(closure) if self.is_valid => {
-                    let block = self.rule(closure, Direction::Transpose(transpose));
+                    let block = self.rule(closure, Direction::Transpose(transpose), &block.attributes);
                     quote!(Block(#block))
                 }
                 Adjoint::Body => quote!(Body),
@@ -51,20 +52,22 @@ impl Expansion<'_> {
         let Self { op, krate, hidden, .. } = self;
         let count = op.signature.outputs.len();
         match &op.blocks.shape {
-            Some(block) => self
-                .type_block(&block.content, quote!(#hidden::Results::<#krate::Type, #count>::into_results)),
+            Some(block) => {
+                self.type_block(block, quote!(#hidden::Results::<#krate::Type, #count>::into_results))
+            }
             None => quote!(|_, _| ::core::result::Result::Ok(::std::vec::Vec::new())),
         }
     }
 
     pub(super) fn lower(&self) -> Option<TokenStream> {
         let block = self.op.blocks.lower.as_ref()?;
-        Some(self.type_block(&block.content, quote!(::core::result::Result::Ok)))
+        Some(self.type_block(block, quote!(::core::result::Result::Ok)))
     }
 
     /// It sees each input as a value. Its axes are an array, unless their number varies.
     pub(super) fn batch(&self) -> Option<TokenStream> {
-        let closure = &self.op.blocks.batch.as_ref().filter(|_| self.is_valid)?.content;
+        let Block { content: closure, attributes, .. } =
+            self.op.blocks.batch.as_ref().filter(|_| self.is_valid)?;
         let (hidden, args, inputs) = (&self.hidden, local("_args"), &self.op.signature.inputs);
         let (pattern, count) = (&closure.inputs[0], inputs.len());
         let axes = if inputs.iter().any(|input| input.many) {
@@ -73,7 +76,7 @@ impl Expansion<'_> {
             quote!(#args.axes::<#count>())
         };
         let (prelude, finish) = (quote!(let #pattern = #axes;), quote!(#hidden::Batched::into_batched));
-        Some(self.closure(self.inputs(&quote!(#args.inputs)), prelude, &closure.body, &finish))
+        Some(self.closure(self.inputs(&quote!(#args.inputs)), prelude, &closure.body, &finish, attributes))
     }
 
     /// Each input by its name, from a list with an item per operand.
@@ -85,12 +88,18 @@ impl Expansion<'_> {
     }
 
     /// A block that sees each input as a `Type`.
-    fn type_block(&self, body: &Expr, finish: TokenStream) -> TokenStream {
-        self.closure(self.inputs(&local("_args").into_token_stream()), TokenStream::new(), body, &finish)
+    fn type_block(&self, block: &Block<Expr>, finish: TokenStream) -> TokenStream {
+        self.closure(
+            self.inputs(&local("_args").into_token_stream()),
+            TokenStream::new(),
+            &block.content,
+            &finish,
+            &block.attributes,
+        )
     }
 
     /// A derivative block. What it may not read is bound to a type that holds no value.
-    fn rule(&self, closure: &ExprClosure, direction: Direction<'_>) -> TokenStream {
+    fn rule(&self, closure: &ExprClosure, direction: Direction<'_>, attributes: &[Attribute]) -> TokenStream {
         let transpose = direction.transpose();
         let Self { op, hidden, .. } = self;
         let (signature, declared, args) = (&op.signature, op.declared(), local("_args"));
@@ -143,6 +152,7 @@ impl Expansion<'_> {
             tangents.collect(),
             &closure.body,
             &quote!(#hidden::Tangents::<#gives>::into_tangents),
+            attributes,
         )
     }
 
@@ -153,23 +163,29 @@ impl Expansion<'_> {
         prelude: TokenStream,
         body: &Expr,
         finish: &TokenStream,
+        attributes: &[Attribute],
     ) -> TokenStream {
         let params = self.op.signature.params.iter().enumerate();
         bindings.extend(params.map(|(index, param)| (&param.name, self.param_value(index))));
         let bindings = bindings.iter().filter(|(name, _)| mentions(body, name));
-        let bindings = bindings.map(|(name, value)| quote!(#[allow(unused_variables)] let #name = #value;));
+        let bindings = bindings.map(|(name, value)| {
+            let (levels, used) = (lints::repeated(self.argument_attributes(Some(name))), mark_used(name));
+            quote!(#levels let #name = #value; #used)
+        });
 
         let (this, args) = (local("_op"), local("_args"));
         let value = Ident::new("value", proc_macro2::Span::mixed_site().located_at(body.span()));
         let mut body = body.clone();
         FinishReturns(finish).visit_expr_mut(&mut body);
         let result = quote_spanned!(value.span()=> #finish(#value));
-        quote!(|#this, #args| {
+        let code = quote!({
             #(#bindings)*
             #prelude
             let #value = #body;
             #result
-        })
+        });
+        let code = with_levels(attributes, code);
+        quote!(|#this, #args| #code)
     }
 }
 

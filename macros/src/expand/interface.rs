@@ -6,6 +6,7 @@ use syn::Attribute;
 use syn::ext::IdentExt;
 
 use super::{Expansion, local};
+use crate::lints::{self, Raiser};
 use crate::model::{Argument, Param};
 use crate::parse::last_segment;
 
@@ -27,17 +28,18 @@ fn field(param @ Param { name, .. }: &Param) -> TokenStream {
 
 /// Whether an attribute is about the author's code, and not about the function that callers see.
 pub fn is_for_kernel(attribute: &Attribute) -> bool {
-    ["inline", "cold", "expect"].iter().any(|name| attribute.path().is_ident(name))
+    ["inline", "cold"].iter().any(|name| attribute.path().is_ident(name))
 }
 
 impl Expansion<'_> {
     pub(super) fn type_definition(&self) -> TokenStream {
         let (name, vis) = (&self.name, &self.op.kernel.vis);
         let doc = format!("The op behind [`{}()`].", self.op.kernel.sig.ident.unraw());
-        let params = &self.op.signature.params;
+        let (params, levels) = (&self.op.signature.params, self.repeated_levels());
         if params.is_empty() {
             return quote! {
                 #[doc = #doc]
+                #levels
                 #[derive(::core::clone::Clone, ::core::marker::Copy, ::core::fmt::Debug)]
                 #[derive(::core::cmp::PartialEq, ::core::cmp::Eq, ::core::hash::Hash)]
                 #vis struct #name;
@@ -48,15 +50,18 @@ impl Expansion<'_> {
             quote!(#[doc = #doc] pub #name: #ty)
         });
         let (arguments, values) = (params.iter().map(parameter), params.iter().map(field));
+        let excuse = self.excuse_arguments();
         quote! {
             #[doc = #doc]
+            #levels
             #[non_exhaustive]
             #vis struct #name { #(#fields),* }
 
+            #levels
             impl #name {
                 /// The op with these parameters, for a `Recorder`.
                 #[must_use]
-                #[allow(dead_code, clippy::too_many_arguments)]
+                #excuse
                 #vis fn new(#(#arguments),*) -> Self {
                     Self { #(#values),* }
                 }
@@ -64,10 +69,23 @@ impl Expansion<'_> {
         }
     }
 
+    /// An op cannot group its arguments in a struct.
+    pub(super) fn excuse_arguments(&self) -> Option<TokenStream> {
+        const CLIPPY_LIMIT: usize = 7;
+        lints::excuse(&self.op.kernel.attrs, "too_many_arguments")
+            .filter(|_| self.op.signature.order.len() > CLIPPY_LIMIT)
+    }
+
     pub(super) fn function(&self) -> TokenStream {
         let Self { op, name, krate, hidden, .. } = self;
         let (signature, vis, function) = (&op.signature, &op.kernel.vis, &op.kernel.sig.ident);
-        let attributes = op.kernel.attrs.iter().filter(|attribute| !is_for_kernel(attribute));
+        let attributes = op
+            .kernel
+            .attrs
+            .iter()
+            .filter(|attribute| !is_for_kernel(attribute) && !lints::is_level(attribute));
+        let levels = lints::levels(&op.kernel.attrs, |lint| lints::raiser(lint, function) == Raiser::Interface);
+        let (repeated, excuse) = (lints::repeated(self.argument_attributes(None)), self.excuse_arguments());
 
         let generics: Vec<_> =
             (0..signature.inputs.len()).map(|index| format_ident!("Input{index}")).collect();
@@ -99,7 +117,9 @@ impl Expansion<'_> {
             #(#attributes)*
             #must_use
             #[track_caller]
-            #[allow(clippy::type_complexity, clippy::too_many_arguments)]
+            #levels
+            #repeated
+            #excuse
             #vis fn #function<#(#generics,)* OpOutput>(#(#arguments),*) -> #result_type
             where
                 (#(#types,)*): #krate::Operands<#name, Output = OpOutput>,
@@ -142,14 +162,15 @@ impl Expansion<'_> {
         let Self { op, name, hidden, .. } = self;
         let (names, types): (Vec<_>, Vec<_>) = op.signature.params.iter().map(|p| (&p.name, &p.ty)).unzip();
         let (accepts, params) = (self.accepts(), self.param_impls());
+        let values = Vec::from_iter((0..names.len()).map(|index| local(&format!("param{index}"))));
         quote! {
             #accepts
             #params
 
             #[automatically_derived]
             impl #hidden::FromParams<(#(#types,)*)> for #name {
-                fn from_params((#(#names,)*): (#(#types,)*)) -> Self {
-                    Self { #(#names),* }
+                fn from_params((#(#values,)*): (#(#types,)*)) -> Self {
+                    Self { #(#names: #values),* }
                 }
             }
         }

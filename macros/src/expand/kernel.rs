@@ -2,14 +2,30 @@
 
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote};
-use syn::{FnArg, Ident, Pat, ReturnType, Type, Visibility, parse_quote};
+use syn::visit_mut::VisitMut;
+use syn::{FnArg, Ident, Pat, PathArguments, PathSegment, ReturnType, Type, Visibility, parse_quote};
 
 use super::interface::is_for_kernel;
-use super::{Expansion, local, mentions, optional};
+use super::{Expansion, local, mark_used, mentions, optional};
+use crate::lints;
 use crate::model::{Argument, DType, Form, Slot, SlotType};
 
 fn kernel_name() -> Ident {
     format_ident!("__primula_kernel")
+}
+
+/// Writes `In<T>` as `In<'_, T>`, and likewise `Out<T>`.
+struct ElideLifetimes;
+
+impl VisitMut for ElideLifetimes {
+    fn visit_path_segment_mut(&mut self, segment: &mut PathSegment) {
+        if let PathArguments::AngleBracketed(list) = &mut segment.arguments
+            && (segment.ident == "In" || segment.ident == "Out")
+            && list.args.len() == 1
+        {
+            list.args.insert(0, parse_quote!('_));
+        }
+    }
 }
 
 impl Expansion<'_> {
@@ -19,19 +35,28 @@ impl Expansion<'_> {
         let mut kernel = self.op.kernel.clone();
         kernel.sig.ident = kernel_name();
         kernel.vis = Visibility::Inherited;
-        kernel.attrs.retain(|attribute| is_for_kernel(attribute) || attribute.path().is_ident("allow"));
+        kernel.attrs.retain(is_for_kernel);
+        let mut uses = TokenStream::new();
 
         for (argument, &role) in kernel.sig.inputs.iter_mut().zip(&signature.order) {
             let FnArg::Typed(typed) = argument else { continue };
             let Pat::Ident(pattern) = &mut *typed.pat else { continue };
+            let unused = format_ident!("unused_variables");
+            let mut attributes = self.op.kernel.attrs.iter().chain(&typed.attrs);
+            let is_expected = attributes
+                .any(|attribute| attribute.path().is_ident("expect") && mentions(attribute, &unused));
+            if signature.form == Form::Array {
+                ElideLifetimes.visit_type_mut(&mut typed.ty);
+            }
             // An argument may serve only the blocks, and an `Out` is there to be written.
             if self.blocks_mention(&pattern.ident) || matches!(role, Argument::Param(_)) {
-                typed.attrs.push(parse_quote!(#[allow(unused_variables)]));
+                uses.extend(mark_used(&pattern.ident).filter(|_| !is_expected));
             }
             match role {
                 Argument::Output if pattern.mutability.is_none() => {
                     pattern.mutability = Some(Default::default());
-                    typed.attrs.push(parse_quote!(#[allow(unused_mut)]));
+                    let name = &pattern.ident;
+                    uses.extend(quote!(let _ = &mut #name;));
                 }
                 Argument::Input(index) => self.make_symbolic(&mut typed.ty, &signature.inputs[index]),
                 _ => {}
@@ -49,10 +74,14 @@ impl Expansion<'_> {
                 single => self.make_symbolic(single, &signature.outputs[0]),
             }
         }
-        quote! {
-            #[allow(clippy::needless_pass_by_value, clippy::too_many_arguments, elided_lifetimes_in_paths)]
-            #kernel
-        }
+        let uses: syn::Block = parse_quote!({ #uses });
+        kernel.block.stmts.splice(..0, uses.stmts);
+        // Views and parameters are passed by value, whatever the kernel does with them.
+        let takes_values = signature.form == Form::Array || !signature.params.is_empty();
+        let by_value =
+            lints::excuse(&self.op.kernel.attrs, "needless_pass_by_value").filter(|_| takes_values);
+        let many = self.excuse_arguments();
+        quote!(#by_value #many #kernel)
     }
 
     fn blocks_mention(&self, name: &Ident) -> bool {

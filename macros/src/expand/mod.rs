@@ -12,9 +12,10 @@ mod samples;
 
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, format_ident, quote};
-use syn::Ident;
 use syn::ext::IdentExt;
+use syn::{Attribute, FnArg, Ident};
 
+use crate::lints::{self, Raiser};
 use crate::model::{self, DType, Op, Residual, Slot, SlotType};
 use crate::scan::mentions;
 
@@ -37,6 +38,17 @@ struct Expansion<'a> {
 /// A name that the author's code cannot see.
 fn local(name: &str) -> Ident {
     Ident::new(name, Span::mixed_site())
+}
+
+/// A statement that keeps a variable from being reported as unused, if it would be.
+fn mark_used(name: &Ident) -> Option<TokenStream> {
+    (!name.unraw().to_string().starts_with('_')).then(|| quote!(let _ = &#name;))
+}
+
+/// A block of code, under the lint levels among the attributes of the author's block.
+fn with_levels(attributes: &[Attribute], code: TokenStream) -> TokenStream {
+    let levels = lints::levels(attributes, |_| true);
+    if levels.is_empty() { code } else { quote!({ #levels #code }) }
 }
 
 impl<'a> Expansion<'a> {
@@ -75,11 +87,15 @@ impl<'a> Expansion<'a> {
             Residual::Output(index) => quote!(#krate::ResidualSpec::output(#index)),
         });
 
+        let levels =
+            lints::levels(&op.kernel.attrs, |lint| lints::raiser(lint, &op.kernel.sig.ident) == Raiser::Code);
+
         quote! {
             #ty
             #function
             #test
 
+            #levels
             const _: () = {
                 impl #name {
                     /// The inputs and outputs that this op's derivative reads.
@@ -119,6 +135,19 @@ impl<'a> Expansion<'a> {
         }
     }
 
+    /// The attributes of the argument of this name, or of them all.
+    fn argument_attributes(&self, name: Option<&Ident>) -> impl Iterator<Item = &Attribute> {
+        self.op.kernel.sig.inputs.iter().flat_map(move |argument| match argument {
+            FnArg::Typed(typed) if name.is_none_or(|name| mentions(&typed.pat, name)) => &typed.attrs[..],
+            _ => &[],
+        })
+    }
+
+    /// The lint levels for an item that repeats the names and the types of the arguments.
+    fn repeated_levels(&self) -> TokenStream {
+        lints::repeated(self.op.kernel.attrs.iter().chain(self.argument_attributes(None)))
+    }
+
     fn dtype(&self, dtype: DType) -> TokenStream {
         let (krate, variant) = (&self.krate, format_ident!("{dtype:?}"));
         quote!(#krate::DType::#variant)
@@ -147,7 +176,7 @@ impl<'a> Expansion<'a> {
     }
 
     fn clone_param(index: usize, place: &TokenStream) -> TokenStream {
-        let clone = format_ident!("__primula_clone_{index}");
+        let clone = format_ident!("__PRIMULA_CLONE_{index}");
         quote!(#clone(&#place))
     }
 }

@@ -27,8 +27,8 @@ impl Expansion<'_> {
         }
 
         let clones = params.iter().enumerate().map(|(index, Param { ty, .. })| {
-            let clone = format_ident!("__primula_clone_{index}");
-            quote!(#[allow(non_upper_case_globals)] const #clone: fn(&#ty) -> #ty = <#ty as ::core::clone::Clone>::clone;)
+            let clone = format_ident!("__PRIMULA_CLONE_{index}");
+            quote!(const #clone: fn(&#ty) -> #ty = <#ty as ::core::clone::Clone>::clone;)
         });
         let fields = params.iter().enumerate().map(|(index, Param { name, .. })| {
             let value = Self::clone_param(index, &quote!(self.#name));

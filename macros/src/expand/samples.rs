@@ -1,13 +1,13 @@
 //! The op's test, and the samples that `check!` gives it.
 
-use proc_macro2::TokenStream;
+use proc_macro2::{Span, TokenStream};
 use quote::{format_ident, quote, quote_spanned};
 use syn::Expr;
 use syn::ext::IdentExt;
 use syn::spanned::Spanned;
 
 use super::interface::is_converted;
-use super::{Expansion, local, optional};
+use super::{Expansion, local, optional, with_levels};
 use crate::model::{Check, Param};
 use crate::parse::peel;
 
@@ -19,13 +19,13 @@ impl Expansion<'_> {
 
     pub(super) fn test(&self) -> Option<TokenStream> {
         let Self { op, name, krate, .. } = self;
-        let test = format_ident!("primitive_check_{}", op.kernel.sig.ident.unraw());
+        let test = format_ident!("primitive_check_{}", op.kernel.sig.ident.unraw(), span = Span::call_site());
         self.is_checked().then(|| {
             quote! {
                 // Inside a function the lint can be allowed only on a module, and a module there cannot
                 // name the op. An inherent method reaches it from anywhere.
                 #[cfg(test)]
-                #[allow(unnameable_test_items, non_snake_case)]
+                #[allow(unnameable_test_items)]
                 mod #test {
                     pub(super) struct Test;
 
@@ -83,14 +83,16 @@ impl Expansion<'_> {
             fields.push(quote!(#name: #value));
         }
         optional(self.is_checked().then(|| {
-            quote!(|| {
+            let code = quote!({
                 #(#lists)*
                 #hidden::Samples {
                     inputs: ::std::vec![#(#inputs),*],
                     params: ::std::vec![#(#counts),*],
                     make: ::std::boxed::Box::new(move |#choices| #hidden::Op::new(#name { #(#fields),* })),
                 }
-            })
+            });
+            let code = with_levels(op.blocks.check.as_ref().map_or(&[], |block| &block.attributes), code);
+            quote!(|| #code)
         }))
     }
 }

@@ -21,8 +21,8 @@ pub fn take(kernel: &mut ItemFn, signature: &Signature, errors: &mut Errors) -> 
     mutable.retain(|binding| binding.mutability.is_some());
     let mut changed = Vec::new();
     kernel.block.stmts.retain(|statement| {
-        let is_block = take_block(statement, signature, &mut blocks, errors);
-        if is_block {
+        let is_taken = take_block(statement, signature, &mut blocks, errors);
+        if is_taken {
             let mut names = scan::identifiers(statement.to_token_stream()).into_iter();
             if let Some(name) = names.find(|name| changed.iter().any(|binding: &PatIdent| binding.ident == *name)) {
                 errors.add(&name, format!("a block cannot see the kernel's own `{name}`\nhelp: move the block to the top of the body, and make what both need a `const`"));
@@ -33,27 +33,33 @@ pub fn take(kernel: &mut ItemFn, signature: &Signature, errors: &mut Errors) -> 
                 changed.extend(scan::bindings(&local.pat, syn::visit::visit_pat));
             }
         }
-        !is_block
+        !is_taken
     });
     blocks
 }
 
+pub fn is_block(call: &Macro) -> bool {
+    ["jvp", "vjp", "transpose", "shape", "lower", "batch", "check"]
+        .iter()
+        .any(|name| call.path.is_ident(name))
+}
+
 fn take_block(statement: &Stmt, signature: &Signature, blocks: &mut Blocks, errors: &mut Errors) -> bool {
-    let call = match statement {
-        Stmt::Macro(statement) => &statement.mac,
-        Stmt::Expr(Expr::Macro(expression), _) => &expression.mac,
+    let (call, attributes) = match statement {
+        Stmt::Macro(statement) => (&statement.mac, &statement.attrs),
+        Stmt::Expr(Expr::Macro(expression), _) => (&expression.mac, &expression.attrs),
         _ => return false,
     };
     let Some(keyword) = call.path.get_ident() else { return false };
+    let head = Block { keyword: keyword.clone(), attributes: attributes.clone(), content: () };
     let outcome = match keyword.to_string().as_str() {
-        "jvp" => set_once(&mut blocks.jvp, keyword, jvp(call)),
-        "shape" => set_once(&mut blocks.shape, keyword, call.parse_body()),
-        "lower" => set_once(&mut blocks.lower, keyword, call.parse_body()),
-        "check" => set_once(&mut blocks.check, keyword, call.parse_body_with(check)),
-        "transpose" => transpose(call, signature)
-            .map(|content| blocks.transposes.push(Block { keyword: keyword.clone(), content })),
-        "vjp" => set_once(&mut blocks.jvp, keyword, vjp(call)),
-        "batch" => set_once(&mut blocks.batch, keyword, batch(call)),
+        "jvp" => set_once(&mut blocks.jvp, head, jvp(call)),
+        "shape" => set_once(&mut blocks.shape, head, call.parse_body()),
+        "lower" => set_once(&mut blocks.lower, head, call.parse_body()),
+        "check" => set_once(&mut blocks.check, head, call.parse_body_with(check)),
+        "transpose" => transpose(call, signature).map(|content| blocks.transposes.push(head.with(content))),
+        "vjp" => set_once(&mut blocks.jvp, head, vjp(call)),
+        "batch" => set_once(&mut blocks.batch, head, batch(call)),
         name => match misspelt(name, call, signature) {
             Some(meant) => Err(Error::new_spanned(
                 keyword,
@@ -82,7 +88,8 @@ fn misspelt(name: &str, call: &Macro, signature: &Signature) -> Option<&'static 
     (looks_the_part && distance(nearest) <= 1 + nearest.len() / 8).then_some(nearest)
 }
 
-fn set_once<T>(slot: &mut Option<Block<T>>, keyword: &Ident, content: Result<T>) -> Result<()> {
+fn set_once<T>(slot: &mut Option<Block<T>>, head: Block<()>, content: Result<T>) -> Result<()> {
+    let keyword = &head.keyword;
     match slot {
         Some(first) if first.keyword == *keyword => {
             return Err(Error::new_spanned(
@@ -98,7 +105,7 @@ fn set_once<T>(slot: &mut Option<Block<T>>, keyword: &Ident, content: Result<T>)
         }
         None => {}
     }
-    *slot = Some(Block { keyword: keyword.clone(), content: content? });
+    *slot = Some(head.with(content?));
     Ok(())
 }
 

@@ -6,7 +6,7 @@ mod signature;
 
 use syn::ItemFn;
 
-pub use blocks::peel;
+pub use blocks::{is_block, peel};
 pub use options::{default_crate, options, path};
 pub use signature::{is_param, last_segment, member_of, returned_types};
 
