@@ -56,7 +56,7 @@ pub fn recip<T: Field>(x: T) -> T {
     x.recip()
 }
 
-/// `xⁿ`, by repeated squaring. For integers, a negative `n` gives the quotient `1 / x⁻ⁿ`.
+/// `xⁿ`, by repeated squaring, or as `pow` for a real `x` and an `n` beyond ±256. For integers, a negative `n` gives the quotient `1 / x⁻ⁿ`.
 #[primitive(residuals = input(0))]
 pub fn integer_pow<T: Number>(x: T, #[param] n: i32) -> T {
     jvp!(|dx| match n {
@@ -137,4 +137,18 @@ pub fn clamp(x: Var, low: Var, high: Var) -> Var {
 /// `x`, with 1 in place of 0: a safe divisor or argument of `log` where the other factor is 0.
 pub(super) fn nonzero(x: Var) -> Var {
     select(compare(x, 0, Eq), 1, x)
+}
+
+/// The least and the greatest normal number of a float type.
+pub(super) fn normal_range(dtype: DType) -> (f64, f64) {
+    match dtype.real() {
+        DType::F32 => (f32::MIN_POSITIVE.into(), f32::MAX.into()),
+        _ => (f64::MIN_POSITIVE, f64::MAX),
+    }
+}
+
+/// A power of two that takes a size away from the subnormal numbers, or 1 if it is far from them.
+pub(super) fn magnifier(size: Var) -> Var {
+    const STEP: f64 = (1_u64 << 60) as f64;
+    select(size.lt(normal_range(size.dtype()).0 * STEP), constant(size.dtype(), STEP), 1)
 }

@@ -2,7 +2,7 @@
 
 use std::f64::consts::{LN_2, LOG2_E};
 
-use super::arithmetic::nonzero;
+use super::arithmetic::{magnifier, nonzero, normal_range};
 use crate::Comparison::{Eq, Ne};
 use crate::prelude::*;
 
@@ -78,7 +78,12 @@ pub fn rsqrt<T: Field>(x: T) -> T {
 /// `√(a² + b²)`, without overflow. The slopes at the origin are 0.
 #[primitive(residuals = inputs | output(0))]
 pub fn hypot<T: Real>(a: T, b: T) -> T {
-    jvp!(|da, db| da * (a / nonzero(output)) + db * (b / nonzero(output)));
+    // The slopes do not depend on the scale, so it is moved to where the length is a normal number.
+    jvp!(|da, db| {
+        let scale = select(output.lt(f64::INFINITY), magnifier(output), 0.5);
+        let length = nonzero(hypot(a * scale, b * scale));
+        da * (a * scale / length) + db * (b * scale / length)
+    });
     a.hypot(b)
 }
 
@@ -87,7 +92,14 @@ pub fn hypot<T: Real>(a: T, b: T) -> T {
 pub fn pow<T: Field>(x: T, y: T) -> T {
     jvp!(|dx, dy| {
         let lower = select(compare(x, 0, Eq) & compare(y, 0, Eq), 1, y - 1);
-        dx * (y * pow(x, lower)) + dy * (output * log(nonzero(x)))
+        let mut slope = y * pow(x, lower);
+        if x.dtype().kind() == Kind::Real {
+            // A large `y` is even, and `y − 1` rounds to another even number.
+            slope = select(x.lt(0) & y.abs().gt(2) & (y - lower).ne(1), -slope, slope);
+        }
+        // The power of a subnormal may overflow where the slope does not.
+        let is_tiny = x.ne(0) & x.abs().lt(normal_range(x.dtype()).0) & y.abs().lt(0.5);
+        dx * select(is_tiny, y * output / x, slope) + dy * (output * log(nonzero(x)))
     });
     x.powf(y)
 }

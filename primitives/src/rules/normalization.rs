@@ -1,6 +1,6 @@
 //! Softmax and norms, of real elements along one axis.
 
-use super::arithmetic::nonzero;
+use super::arithmetic::{magnifier, nonzero, normal_range};
 use super::reductions::{restore, restore_tangent};
 use crate::Comparison::{Eq, Gt, Lt};
 use crate::prelude::*;
@@ -37,15 +37,16 @@ pub fn logsumexp(x: Var, #[param] axis: usize) -> Result<Var> {
     Ok(peak + log_total(x - restore(peak, x, &[axis])?, axis))
 }
 
-/// `√(mean(x²) + eps)`, without overflow or underflow.
+/// `√(mean(x²) + eps)`, without overflow or underflow. The slopes where it is 0 are 0.
 #[primitive(residuals = input(0) | output(0))]
 pub fn root_mean_square(x: Var, #[param] axis: usize, #[param] eps: f64) -> Result<Var> {
-    jvp!(|dx| mean(dx * (x / restore(output, x, &[axis])?), [axis]));
+    jvp!(|dx| {
+        let x = magnified(x, axis, eps)?;
+        let size = if eps > 0.0 { output } else { root_mean_square(x, axis, eps) };
+        mean(dx * (x / restore(nonzero(size), x, &[axis])?), [axis])
+    });
     ensure!(eps >= 0.0, "`eps` must not be negative or NaN");
-    let (least, most) = match x.dtype() {
-        DType::F32 => (f32::MIN_POSITIVE.into(), f32::MAX.into()),
-        _ => (f64::MIN_POSITIVE, f64::MAX),
-    };
+    let (least, most) = normal_range(x.dtype());
     let scale = clamp(largest(abs(real_only(x)?), axis)?, eps.sqrt().max(least), most);
     let squares = reduce_sum_squares(x * restore(recip(scale), x, &[axis])?, [axis]);
     Ok(scale * sqrt(squares / x.shape()[axis] as f64 + integer_pow(eps.sqrt() / scale, 2)))
@@ -64,24 +65,33 @@ pub fn rms_norm(x: Var, #[param] axis: usize, #[param] eps: f64) -> Result<Var> 
         let rest = select(leads, Tangent::ZERO, dx - along);
         (rest - y * total(y * rest, axis)? / n + along * integer_pow(eps.sqrt() / r, 2)) / r
     });
-    normalized(x, axis, eps)
+    normalized(magnified(x, axis, eps)?, axis, eps)
 }
 
 /// `(x − mean) / √(variance + eps)`, where the variance divides by the extent.
 #[primitive(residuals = input(0) | output(0))]
 pub fn layer_norm(x: Var, #[param] axis: usize, #[param] eps: f64) -> Result<Var> {
     jvp!(|dx| {
-        let size = restore(root_mean_square(centred(x, axis)?, axis, eps), x, &[axis])?;
+        let size = restore(2 * root_mean_square(half_centred(x, axis)?, axis, eps / 4.0), x, &[axis])?;
         let rest = dx - average(dx, axis)? - output * average(output * dx, axis)?;
         if eps >= USUAL_EPS { rest * recip(size) } else { rest / size }
     });
-    normalized(centred(x, axis)?, axis, eps)
+    normalized(half_centred(magnified(x, axis, eps)?, axis)?, axis, eps / 4.0)
 }
 
-fn centred(x: Var, axis: usize) -> Result<Var> {
+/// With no `eps`, a norm does not depend on the scale. So this moves tiny entries to where their norm has all its digits.
+fn magnified(x: Var, axis: usize, eps: f64) -> Result<Var> {
+    if eps != 0.0 {
+        return Ok(x);
+    }
+    Ok(x * restore(magnifier(largest(abs(real_only(x)?), axis)?), x, &[axis])?)
+}
+
+/// Half of `x − mean`, which cannot overflow.
+fn half_centred(x: Var, axis: usize) -> Result<Var> {
     // The first mean is rounded at the size of `x`, which may dwarf the spread. The second removes that.
-    let rough = reduce_sum(real_only(x)? * (1.0 / x.shape().extent(axis)? as f64), [axis]);
-    let near = x - restore(stop_gradient(rough), x, &[axis])?;
+    let rough = reduce_sum(real_only(x)? * (0.5 / x.shape().extent(axis)? as f64), [axis]);
+    let near = 0.5 * x - restore(stop_gradient(rough), x, &[axis])?;
     Ok(near - restore(mean(near, [axis]), x, &[axis])?)
 }
 

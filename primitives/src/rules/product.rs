@@ -4,21 +4,40 @@ use super::reductions::{reduced, terms};
 use crate::Comparison::Lt;
 use crate::prelude::*;
 
-/// The product over these axes, which is 1 for none. No partial product overflows, and the derivatives
-/// are the true ones at zeros.
-#[primitive]
+/// The product over these axes, which is 1 for none. No partial product overflows. The derivatives are the true ones
+/// at zeros, and the slopes also where the product itself overflows or underflows.
+#[primitive(residuals = input(0))]
 pub fn reduce_prod(x: Var, #[param] axes: Vec<usize>) -> Result<Var> {
-    let result = reduced(&x.ty(), &axes)?;
-    let (columns, mut rows) = (result.shape().size(), terms(&x.shape(), &axes)? as usize);
+    jvp!(|dx| {
+        let (order, shape) = as_table(&x.ty(), &axes)?;
+        let others = products_of_others(reshape(transpose(x, &order[..]), shape));
+        reshape(
+            reduce_sum(reshape(transpose(dx, order), shape) * others, [0]),
+            reduced(&x.ty(), &axes)?.shape(),
+        )
+    });
     ensure!(x.dtype() != DType::Bool, "it is not defined on bool");
-    let mut table =
-        reshape(transpose(x, [axes.clone(), x.shape().other_axes(&axes)?].concat()), [rows, columns]);
-    // The exponents are summed in 32 bits where they must fit, since WGSL has no more.
-    let counter = if rows < 1 << 19 { DType::I32 } else { DType::I64 };
+    let (order, shape) = as_table(&x.ty(), &axes)?;
+    let (product, exponent) = tree(reshape(transpose(x, order), shape));
+    Ok(reshape(
+        exponent.map_or(product, |exponent| scaled(product, exponent)),
+        reduced(&x.ty(), &axes)?.shape(),
+    ))
+}
+
+/// The order of axes and the shape that make a table, in which each column has the factors of one product.
+fn as_table(x: &Type, axes: &[usize]) -> Result<(Vec<usize>, [usize; 2])> {
+    let columns = reduced(x, axes)?.shape().size();
+    Ok(([axes, &x.shape().other_axes(axes)?].concat(), [terms(x.shape(), axes)? as usize, columns]))
+}
+
+/// The product of each column as one row. For floats that is near 1, and there is a power of two to multiply it by.
+fn tree(mut table: Var) -> (Var, Option<Var>) {
+    let (mut rows, columns, counter) = (table.shape()[0], table.shape()[1], counter(table));
     let (mut odd_rows, mut exponents) = (Vec::new(), Vec::new());
     while rows > 0 {
         // Each level is brought near 1 by powers of two, which rounds nothing.
-        if x.dtype().is_differentiable() {
+        if table.dtype().is_differentiable() {
             let exponent = exponent(table);
             table *= exp2(-exponent);
             exponents.push(reduce_sum(convert(exponent, counter), [0]));
@@ -28,17 +47,29 @@ pub fn reduce_prod(x: Var, #[param] axes: Vec<usize>) -> Result<Var> {
         rows /= 2;
         table = part(0, rows) * part(rows, 2 * rows);
     }
-    let Some(mut product) = odd_rows.into_iter().reduce(mul) else {
-        return Ok(Var::lift(broadcast_in_dim(constant(x.dtype(), 1.0), result.shape(), [])));
-    };
-    if let Some(total) = exponents.into_iter().reduce(add) {
-        // Two finite factors reach every result, and leave a product of 0 as it is.
-        let limit = 2 * largest_exponent(x.dtype());
-        let total = convert(clamp(total, -limit, limit), x.dtype().real());
-        let half = floor(total / 2);
-        product = product * exp2(half) * exp2(total - half);
-    }
-    Ok(reshape(product, result.shape()))
+    let ones = || Var::lift(broadcast_in_dim(constant(table.dtype(), 1.0), [1, columns], []));
+    (odd_rows.into_iter().reduce(mul).unwrap_or_else(ones), exponents.into_iter().reduce(add))
+}
+
+/// For each factor, the product of the others in its column. It is the slope of the tree, with the powers of two kept apart.
+fn products_of_others(table: Var) -> Var {
+    let own = exponent(table);
+    let (mantissas, own) = (table * exp2(-own), convert(own, counter(table)));
+    let Some(rest) = tree(mantissas).1 else { return table };
+    scaled(conj(grad(mantissas, |mantissas| real(sum(tree(mantissas).0)))), reduce_sum(own, [0]) + rest - own)
+}
+
+/// The type in which exponents are summed. It has 32 bits where they must fit, since WGSL has no more.
+fn counter(table: Var) -> DType {
+    if table.shape()[0] < 1 << 19 { DType::I32 } else { DType::I64 }
+}
+
+/// `x` times a power of two. Two finite factors reach every result, and leave 0 as it is.
+fn scaled(x: Var, exponent: Var) -> Var {
+    let limit = 2 * largest_exponent(x.dtype());
+    let total = convert(clamp(exponent, -limit, limit), x.dtype().real());
+    let half = floor(total / 2);
+    x * exp2(half) * exp2(total - half)
 }
 
 fn largest_exponent(dtype: DType) -> i32 {

@@ -1,5 +1,6 @@
 //! Reductions. The listed axes leave the result, so an empty list reduces nothing.
 
+use super::arithmetic::normal_range;
 use super::batching::shifted;
 use super::positions::{for_each_position, offset};
 use super::total::Total;
@@ -41,7 +42,12 @@ pub fn mean(x: Var, #[param] axes: Vec<usize>) -> Result<Var> {
     let n = terms(&x.shape(), &axes)?;
     // Dividing last is exact more often. Dividing first serves where the sum overflows.
     let plain = reduce_sum(x, &axes[..]) / n;
-    Ok(select(compare(abs(plain), f64::INFINITY, Lt) | (n == 0.0), plain, reduce_sum(x * (1.0 / n), axes)))
+    let (mut half, most) = (reduce_sum(x * (0.5 / n), axes), normal_range(x.dtype()).1 / 2.0);
+    if x.dtype().kind() == Kind::Real {
+        // Rounding may take the mean of finite numbers past the largest one.
+        half = select(half.abs().lt(f64::INFINITY), clamp(half, -most, most), half);
+    }
+    Ok(select(compare(abs(plain), f64::INFINITY, Lt) | (n == 0.0), plain, half + half))
 }
 
 /// The largest element over these axes, or NaN if there is one. Ties split the slope evenly, and

@@ -273,6 +273,9 @@ macro_rules! bits {
 
 bits!(bool, i32, i64, u32);
 
+/// Repeated squaring loses up to an ulp for each unit of the exponent, so a larger one goes to `pow`.
+const MOST_SQUARED: u32 = 256;
+
 macro_rules! ordered {
     ($($E:ty => $Complex:ty),*) => {$(
         operator!($E, Add add, AddAssign add_assign, f64 i32, |a, b| a.binary(Binary::Add, b));
@@ -302,7 +305,13 @@ macro_rules! ordered {
             }
 
             fn powi(self, n: i32) -> Self {
-                real::powi(self, n)
+                if Self::KIND != Kind::Real || n.unsigned_abs() <= MOST_SQUARED {
+                    return real::powi(self, n);
+                }
+                // An `f32` holds each part of the exponent exactly.
+                let low = if n.unsigned_abs() <= 1 << f32::MANTISSA_DIGITS { 0 } else { n % 4096 };
+                let high = self.binary(Binary::Pow, n - low);
+                if low == 0 { high } else { high * self.binary(Binary::Pow, low) }
             }
         }
 
