@@ -2,6 +2,7 @@
 
 import json
 import math
+import random
 
 import numpy as np
 
@@ -32,10 +33,26 @@ CYCLES: dict[str, list[list[complex]]] = {
 SHAPES = [[], [3], [2, 2], [23], [1001]]
 MORE_SHAPES = [[0], [2, 0], [2, 2, 2], [2, 1, 2, 13], [40, 40], [7, 2, 100]]
 
+
+def emit(name: str, cycle: list[complex], shape: list[int]) -> None:
+    array: np.ndarray = np.resize(np.array(cycle), shape).astype(DTYPES[name])
+    parts = [[repr(float(z.real)), repr(float(z.imag))] for z in cycle]
+    print(json.dumps({"dtype": name, "shape": shape, "cycle": parts, "text": str(array)}))
+
+
 for name, cycles in CYCLES.items():
     for index, cycle in enumerate(cycles):
         for shape in SHAPES + (MORE_SHAPES if index == 0 else []):
-            array: np.ndarray = np.resize(np.array(cycle), shape).astype(DTYPES[name])
-            parts = [[repr(float(z.real)), repr(float(z.imag))] for z in cycle]
-            case = {"dtype": name, "shape": shape, "cycle": parts, "text": str(array)}
-            print(json.dumps(case))
+            emit(name, cycle, shape)
+
+# Numbers of few digits and of many, at the sizes where the notation changes and far from them.
+generator = random.Random(0)
+for name in ["f32", "f64"]:
+    for edge in [[1e-4, 0.001], [8.088, -7.8371526e17], [0.001, 1], [1e-45, 2.5], [1e16, 1e6]]:
+        emit(name, list(edge), [])
+        emit(name, list(edge), [2])
+    for _ in range(40):
+        sizes = [generator.choice([-30, -5, -4, -3, 0, 5, 6, 8, 16]) for _ in range(2)]
+        mantissas = [round(generator.uniform(-9, 9), generator.choice([0, 2, 9])) for _ in sizes]
+        numbers = [float(f"{mantissa}e{size}") for mantissa, size in zip(mantissas, sizes, strict=True)]
+        emit(name, list(numbers), generator.choice([[], [2], [2]]))

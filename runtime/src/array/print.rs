@@ -84,8 +84,9 @@ fn words(elements: &[Literal], dtype: DType, precision: Option<usize>, is_alone:
 /// A scalar has all its digits, as in Python.
 fn alone(element: Literal, dtype: DType) -> String {
     let parts = Vec::from_iter(element.parts().map(|part| {
-        let is_large_single = dtype.real() == DType::F32 && part.re().abs() >= 1e6;
-        let text = if is_large_single {
+        let size = part.re().abs();
+        let has_exponent = dtype.real() == DType::F32 && (size >= 1e6 || size > 0.0 && size < 1e-4);
+        let text = if has_exponent {
             format!("{:e}", part.re() as f32)
         } else {
             part.display(dtype.real()).to_lowercase()
@@ -112,8 +113,11 @@ fn aligned(words: Vec<String>) -> Vec<String> {
 fn floats(numbers: &[f64], dtype: DType, digits: usize, plus: &str) -> Vec<String> {
     let sizes = || numbers.iter().map(|x| x.abs()).filter(|size| size.is_finite() && *size > 0.0);
     let (least, most) = (sizes().fold(f64::INFINITY, f64::min), sizes().fold(0.0, f64::max));
-    let has_exponents =
-        most >= if dtype == DType::F32 { 1e6 } else { 1e8 } || least < 1e-4 || most / least > 1e3;
+    // NumPy compares in the type of the elements.
+    let has_exponents = match dtype {
+        DType::F32 => most >= 1e6 || (least as f32) < 1e-4 || most as f32 / least as f32 > 1e3,
+        _ => most >= 1e8 || least < 1e-4 || most / least > 1e3,
+    };
     let sign = |x: f64| if x.is_sign_negative() && !x.is_nan() { "-" } else { plus };
     let split = |x: f64| {
         let size = x.abs();
@@ -136,8 +140,14 @@ fn floats(numbers: &[f64], dtype: DType, digits: usize, plus: &str) -> Vec<Strin
     let places = parts.iter().flatten().map(|(_, fraction, _)| fraction.len()).max().unwrap_or(0);
     let exponent_width = if parts.iter().flatten().any(|(.., exponent)| exponent.abs() > 99) { 4 } else { 3 };
     let words = numbers.iter().zip(parts).map(|(&x, parts)| match parts {
+        // A short mantissa is filled with its true digits, and not with zeros.
+        Some((_, fraction, _)) if has_exponents && fraction.len() < places => {
+            let text = format!("{:.places$e}", x.abs());
+            let (mantissa, exponent) = text.split_once('e').unwrap_or((&text, "0"));
+            format!("{}{mantissa}e{:+0exponent_width$}", sign(x), exponent.parse::<i32>().unwrap_or(0))
+        }
         Some((whole, fraction, exponent)) if has_exponents => {
-            format!("{whole}.{fraction:0<places$}e{exponent:+0exponent_width$}")
+            format!("{whole}.{fraction}e{exponent:+0exponent_width$}")
         }
         Some((whole, fraction, _)) => format!("{whole}.{fraction:places$}"),
         None => format!("{}{}", sign(x), if x.is_nan() { "nan" } else { "inf" }),
