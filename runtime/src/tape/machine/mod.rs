@@ -13,6 +13,7 @@ mod floats;
 mod frame;
 mod insn;
 mod lanes;
+mod pages;
 mod reduce;
 mod select;
 mod streams;
