@@ -178,3 +178,20 @@ fn a_wrong_number_from_emitted_code_is_no_skip() {
         );
     }
 }
+
+#[cfg(feature = "wgsl")]
+#[test]
+fn a_nan_excuses_no_other_element() {
+    let case = |values: &str| {
+        let tensor = |data: &str| format!(r#"{{"dtype":"f32","shape":[2],"data":[{data}]}}"#);
+        let (x, value) = (tensor(r#""nan",3"#), tensor(values));
+        run_text_via(
+            "wgsl",
+            &format!(
+                r#"{{"inputs":[{x}],"program":[{{"op":"neg","args":[0]}}],"value":{value},"rtol":1e-6,"atol":0}}"#
+            ),
+        )
+    };
+    assert!(case(r#""nan",-3"#).contains("0 failed"));
+    assert!(case(r#""nan",-4"#).contains("value at index 1: got -3.0, expected -4.0"));
+}

@@ -1,4 +1,4 @@
-//! Validates WGSL with naga, and runs it through wgpu.
+//! Validates WGSL with naga and Tint, and runs it through wgpu.
 
 use std::slice::from_ref;
 
@@ -9,7 +9,7 @@ use wgpu::naga::valid::{Capabilities, ValidationFlags, Validator};
 use wgpu::util::{BufferInitDescriptor, DeviceExt};
 use wgpu::{BufferUsages, naga};
 
-use super::{blank, check_types, from_bytes, to_bytes};
+use super::{blank, check_types, check_with_tint, from_bytes, to_bytes};
 
 /// A kernel with more loops than this gets a workspace, since a software device takes long to compile it otherwise.
 const PLAIN_LOOPS: usize = 6;
@@ -38,6 +38,7 @@ impl Gpu {
             naga::front::wgsl::parse_str(source).map_err(|error| anyhow!(error.emit_to_string(source)))?;
         let validation = Validator::new(ValidationFlags::all(), Capabilities::empty()).validate(&module);
         validation.map_err(|error| anyhow!(error.emit_to_string(source)))?;
+        check_with_tint(source)?;
 
         let (device, scope) = (&self.device, self.device.push_error_scope(wgpu::ErrorFilter::Validation));
         let descriptor =
@@ -123,7 +124,11 @@ impl Gpu {
             let mut tensors =
                 outputs.iter().zip(&results[inputs.len()..]).map(own).collect::<Result<Vec<_>>>()?;
             let is_valid: bool = tensors.remove(outputs.len() - 1).item()?;
-            if is_valid { Ok(tensors) } else { Err(primula::Error::new("an index is out of range").into()) }
+            if is_valid {
+                Ok(tensors)
+            } else {
+                Err(primula::Error::new("an index is out of range, or a loop has reached its bound").into())
+            }
         });
         each.collect()
     }

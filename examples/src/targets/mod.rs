@@ -1,11 +1,12 @@
 //! Runs emitted code, for the programs and the tests here: Rust through `rustc`, and WGSL through `wgpu`.
 //!
-//! An error is a [`primula::Error`] if Primula refused the graph, or if the code reported an index out of range. Any
+//! An error is a [`primula::Error`] if Primula refused the graph, or if the code reported a failed check. Any
 //! other means that the code is wrong, or that the tools are missing.
 
 #[cfg(feature = "wgsl")]
 mod gpu;
 mod rustc;
+mod tint;
 
 use anyhow::Result;
 use bytemuck::{cast_slice, pod_collect_to_vec};
@@ -14,6 +15,7 @@ use primula::prelude::{AnyScalar, Complex, DType, Tensor, Type};
 #[cfg(feature = "wgsl")]
 pub use self::gpu::Gpu;
 pub use self::rustc::{Compiled, rustc};
+pub use self::tint::check_with_tint;
 
 /// The elements of a tensor in the processor's byte order, with a `u32` for each bool.
 pub fn to_bytes(tensor: &Tensor) -> Result<Vec<u8>> {

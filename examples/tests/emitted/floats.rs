@@ -93,3 +93,35 @@ fn functions_that_wgsl_defines_less_widely_keep_their_meaning() {
     ];
     assert_everywhere(&trials, is_close);
 }
+
+#[test]
+fn a_few_updates_of_a_large_array_do_not_drift() -> Result<()> {
+    const UPDATES: usize = 6000;
+    let at = Tensor::from(Vec::from_iter((0..UPDATES as i32).map(|k| [7, 7, 19_999, k][k as usize % 4])));
+    for dtype in [DType::F32, DType::C32] {
+        let (x, terms) = (
+            Tensor::from_fn([20_000], |at| at[0] as f32)?.convert(dtype)?,
+            Tensor::from(vec![0.1_f32; UPDATES]).convert(dtype)?,
+        );
+        let graph = trace([x.ty(), at.ty(), terms.ty()], |[x, at, terms]| index_add(x, at, terms, 0))?;
+        let inputs = [&x, &at, &terms];
+        let [got, want] =
+            [Compiled::new([&graph]).unwrap().run(&graph, &inputs).unwrap(), graph.interpret(&inputs)?]
+                .map(|outputs| outputs[0].convert(DType::F32).unwrap());
+        approx::assert_ulps_eq!(got.as_slice::<f32>()?, want.as_slice::<f32>()?, max_ulps = 2);
+    }
+    Ok(())
+}
+
+#[test]
+fn sparse_scatters_long_gradients_and_unused_branches_agree() -> Result<()> {
+    let rows = trace([Type::f32([60, 2]), Type::f32([20, 2])], |[x, terms]| {
+        index_add(x, convert(terms.reduce_sum([1]).abs() * 9, DType::I32) % 60, terms, 0)
+    })?;
+    let steps = trace([Type::f32([6]), Type::f32([70])], |[w, xs]| {
+        scan(0.0, (xs, 0..70), |h, (x, i)| (tanh(0.3 * h + (w * x).sum() + load(w, i % 6)), ())).0
+    })?;
+    let unused = trace([Type::f32([9])], |[x]| select(x.gt(2), (x - 2).sqrt(), x * x).sum())?;
+    assert_everywhere(&[rows, steps.grad(&[0])?, unused.grad(&[0])?].map(against_the_reference), is_close);
+    Ok(())
+}

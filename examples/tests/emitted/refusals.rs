@@ -112,3 +112,38 @@ fn an_interface_must_fit_its_graph() {
     assert_fails(pair().to_wgsl_kernel(f().buffer("y1")), "only an input can be shared");
     assert_fails(pair().to_wgsl_kernel(f().buffer_in("x1", "heap", 4)), "a kernel declares its own bindings");
 }
+
+#[test]
+fn what_exceeds_the_limits_of_webgpu_is_refused_or_reported() -> Result<()> {
+    let total = |count| trace(vec![Type::f32([]); count], |terms| terms.into_iter().reduce(add).unwrap());
+    total(255)?.to_wgsl("f")?;
+    total(256)?.to_wgsl_body("f")?;
+    assert_fails(total(256)?.to_wgsl("f"), "256 parameters, and WebGPU guarantees only 255");
+    let many = trace([Type::i32([])], |[x]| Vec::from_iter((0..1024).map(|k| x + k)))?;
+    assert_fails(many.to_wgsl("f"), "1024 results");
+
+    for (inputs, is_reported) in [(7, false), (8, true)] {
+        let kernel = total(inputs)?.to_wgsl_kernel("f")?;
+        assert_eq!(
+            (kernel.storage_buffers(), kernel.contains("maxStorageBuffersPerShaderStage")),
+            (inputs + 1, is_reported)
+        );
+    }
+
+    let table = |length| trace([Type::i32([])], |[at]| load(Tensor::from(Vec::from_iter(0..length)), at));
+    for emit in &EMITTERS[1..] {
+        emit(&table(2047)?, "f".into())?;
+        assert_fails(emit(&table(2048)?, "f".into()), "2048 numbers, and WebGPU guarantees only 2047");
+    }
+    Ok(())
+}
+
+#[test]
+fn no_literal_of_wgsl_is_above_the_largest_float() -> Result<()> {
+    let source = trace([Type::f32([17])], |[x]| x.sum().maximum(f32::MIN))?.to_wgsl_kernel("total")?;
+    let words = source.split(|c: char| !c.is_ascii_alphanumeric() && c != '.');
+    let literals = words.filter_map(|word| word.trim_end_matches('f').parse::<f64>().ok());
+    assert_eq!(literals.fold(0.0, f64::max), f32::MAX.into());
+    primula_examples::targets::check_with_tint(&source).unwrap();
+    Ok(())
+}

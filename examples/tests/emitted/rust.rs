@@ -153,3 +153,33 @@ fn an_update_needs_a_copy_only_if_it_reads_other_positions() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_store_that_bounds_make_dead_is_left_out() -> Result<()> {
+    let graph = trace([Type::f32([7]), Type::u32([]), Type::f32([])], |[x, i, v]| {
+        cumsum(x, 0).at(3) + select(i.lt(0), sum(store(x, i, v)), v)
+    })?;
+    assert_eq!(output_of(&graph.to_rust("f")?, r#"print!("{}", f(&[1.0; 7], 2, 10.0));"#), "14");
+    Ok(())
+}
+
+#[test]
+fn a_loop_reports_its_bound() -> Result<()> {
+    let halved = trace([Type::f32([])], |[x]| bounded_while_loop(2, x, |x| x.gt(1), |x| x / 2))?;
+    for (graph, result) in [(halved.grad(&[0])?, 0.25), (halved, 1.0)] {
+        crate::support::assert_fails(
+            graph.to_rust("f"),
+            "may reach its bound of 2 steps; make the interface `fallible`",
+        );
+        assert_eq!(
+            output_of(
+                &graph.to_rust(Interface::new("f").fallible(true))?,
+                r#"print!("{:?}", [f(4.0), f(5.0)]);"#
+            ),
+            format!(
+                r#"[Ok({result:?}), Err("bounded_while_loop: the condition still holds at the bound of 2 steps")]"#
+            )
+        );
+    }
+    Ok(())
+}

@@ -75,7 +75,7 @@ pub(super) fn function(graph: &Graph, interface: &Interface) -> Result<Source> {
             values => printer.line(values),
         }
     });
-    Ok(Source { text: printer.finish(), workspace_words: 0 })
+    Ok(Source { text: printer.finish(), workspace_words: 0, storage_buffers: 0 })
 }
 
 fn tuple(items: impl ExactSizeIterator<Item = String>) -> String {

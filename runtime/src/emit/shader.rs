@@ -17,6 +17,12 @@ use crate::schedule::{ArrayId, Home, LONGEST, Outcome, Schedule};
 /// How many invocations a kernel has in a workgroup.
 const WORKGROUP: usize = 64;
 
+/// The most that WebGPU guarantees of each.
+const PARAMETERS: usize = 255;
+const FIELDS: usize = 1023;
+const CONSTRUCTOR_ELEMENTS: usize = 2047;
+const STORAGE_BUFFERS: usize = 8;
+
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Frame {
     Function,
@@ -34,6 +40,7 @@ pub(super) fn shader(graph: &Graph, interface: &Interface, frame: Frame) -> Resu
     let mut signature = Signature::new(interface, graph, Language::Wgsl)?;
     let schedule = &signature.schedule(graph, formulas::for_wgsl, frame == Frame::Kernel)?;
     wgsl::check_types(schedule)?;
+    check_constants(schedule)?;
     let (offsets, workspace_words) =
         if signature.workspace.is_some() { lay_out(schedule)? } else { (Vec::new(), 0) };
     signature.workspace.iter_mut().for_each(|port| port.ty = Type::u32([workspace_words]));
@@ -97,12 +104,13 @@ pub(super) fn shader(graph: &Graph, interface: &Interface, frame: Frame) -> Resu
 
     let mut printer = Printer::new(schedule, signature, dialect, Names::new(signature));
     let shader = Shader { signature, dialect, names };
+    let mut storage_buffers = 0;
     match frame {
-        Frame::Function => shader.function(&mut printer),
+        Frame::Function => shader.function(&mut printer)?,
         Frame::Body => shader.block(&mut printer),
-        Frame::Kernel => shader.kernel(&mut printer, &instance),
+        Frame::Kernel => storage_buffers = shader.kernel(&mut printer, &instance),
     }
-    Ok(Source { text: printer.finish(), workspace_words })
+    Ok(Source { text: printer.finish(), workspace_words, storage_buffers })
 }
 
 /// Lays the local arrays end to end, except for those that are returned whole. Gives their offsets, and the end.
@@ -121,6 +129,22 @@ fn lay_out(schedule: &Schedule) -> Result<(Vec<(ArrayId, usize)>, usize)> {
     }
     ensure!(words <= LONGEST, "the workspace would have more than {LONGEST} words");
     Ok((offsets, words))
+}
+
+fn check_constants(schedule: &Schedule) -> Result<()> {
+    let is_touched = schedule.touched();
+    for (_, array) in schedule
+        .arrays
+        .iter()
+        .filter(|&(id, array)| is_touched[id] && matches!(array.home, Home::Constant(_)))
+    {
+        ensure!(
+            array.length <= CONSTRUCTOR_ELEMENTS,
+            "a constant has {} numbers, and WebGPU guarantees only {CONSTRUCTOR_ELEMENTS} in a constructor; make it an input, and that a `buffer`",
+            array.length
+        );
+    }
+    Ok(())
 }
 
 fn check_kernel(signature: &Signature) -> Result<()> {
@@ -190,10 +214,19 @@ impl Shader<'_> {
         }
     }
 
-    fn function(&self, printer: &mut Text<'_>) {
+    fn function(&self, printer: &mut Text<'_>) -> Result<()> {
         let (Signature { name, inputs, .. }, flag) = (self.signature, &self.dialect.validity);
         let fields = self.returned().map(|(port, _)| (&port.name, type_of(port)));
         let fields = Vec::from_iter(fields.chain(flag.iter().map(|flag| (flag, "bool".into()))));
+        let passed = || inputs.iter().filter(|port| port.length() > 0 && port.buffer.is_none());
+        for (noun, count, most) in
+            [("parameters", passed().count(), PARAMETERS), ("results", fields.len(), FIELDS)]
+        {
+            ensure!(
+                count <= most,
+                "the function has {count} {noun}, and WebGPU guarantees only {most}; join some in an array, or make them `buffer`s"
+            );
+        }
         let record = self.names.like(format!("{name}_outputs"));
         let result = match &fields[..] {
             [] => String::new(),
@@ -206,12 +239,11 @@ impl Shader<'_> {
                 format!(" -> {record}")
             }
         };
-        let parameters =
-            inputs.iter().filter(|port| port.length() > 0 && port.buffer.is_none()).map(|port| {
-                let ty =
-                    if port.is_updated { format!("ptr<function, {}>", type_of(port)) } else { type_of(port) };
-                format!("{}: {ty}", port.name)
-            });
+        let parameters = passed().map(|port| {
+            let ty =
+                if port.is_updated { format!("ptr<function, {}>", type_of(port)) } else { type_of(port) };
+            format!("{}: {ty}", port.name)
+        });
         printer.braced(format!("fn {name}({}){result}", list(parameters)), |printer| {
             self.assert_host_types(printer);
             self.statements(printer, "var ");
@@ -226,6 +258,7 @@ impl Shader<'_> {
                 )),
             }
         });
+        Ok(())
     }
 
     fn block(&self, printer: &mut Text<'_>) {
@@ -239,7 +272,8 @@ impl Shader<'_> {
         });
     }
 
-    fn kernel(&self, printer: &mut Text<'_>, instance: &Expression) {
+    /// Gives how many storage buffers it declares.
+    fn kernel(&self, printer: &mut Text<'_>, instance: &Expression) -> usize {
         let Signature { name, inputs, outputs, workspace, .. } = self.signature;
         let mut bindings = Vec::from_iter(self.signature.ports().enumerate().map(|(index, port)| {
             let dtype = stored_type(port);
@@ -247,6 +281,10 @@ impl Shader<'_> {
         }));
         bindings.extend(self.signature.is_fallible.then_some((VALIDITY, 1, DType::U32, true)));
         bindings.extend(workspace.iter().map(|port| (port.name.as_str(), port.length(), DType::U32, true)));
+        let declared = bindings.iter().filter(|binding| binding.1 > 0).count();
+        if declared > STORAGE_BUFFERS {
+            printer.line(format!("// This needs a device whose `maxStorageBuffersPerShaderStage` is {declared}. WebGPU guarantees only {STORAGE_BUFFERS}."));
+        }
         for (index, &(name, _, dtype, is_written)) in
             bindings.iter().enumerate().filter(|(_, binding)| binding.1 > 0)
         {
@@ -288,5 +326,6 @@ impl Shader<'_> {
                 printer.line(format!("{VALIDITY}[{instance}] = u32({flag});"));
             }
         });
+        declared
     }
 }

@@ -8,9 +8,17 @@ use std::ops::Deref;
 pub struct Source {
     pub(super) text: String,
     pub(super) workspace_words: usize,
+    pub(super) storage_buffers: usize,
 }
 
 impl Source {
+    /// How many storage buffers a kernel binds, and 0 for any other code.
+    ///
+    /// WebGPU guarantees 8. For more, ask the device for so high a `maxStorageBuffersPerShaderStage`.
+    pub fn storage_buffers(&self) -> usize {
+        self.storage_buffers
+    }
+
     /// How many words of its [`workspace`](crate::Interface::workspace) one call uses.
     pub fn workspace_words(&self) -> usize {
         self.workspace_words

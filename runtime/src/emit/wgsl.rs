@@ -148,6 +148,8 @@ impl Dialect for Wgsl<'_> {
             _ if !value.re().is_finite() => {
                 Expression::atom(format!("bitcast<f32>({:#x}u | {})", value.to_word(dtype), self.zero))
             }
+            // The shortest digits of the largest float are above it, which Tint rejects.
+            _ if value.re().abs() == f32::MAX.into() => Expression::number(format!("{:e}f", value.re()), ""),
             // Read as a double, the digits of an extreme number may round to another float, or to none.
             _ if digits.contains('e') => Expression::number(digits + "f", ""),
             _ => Expression::number(digits, "f"),

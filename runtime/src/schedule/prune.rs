@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashSet;
 
-use super::{Home, Loop, Outcome, Place, Schedule, Source, Statement};
+use super::{ArrayId, Home, Loop, Outcome, Place, Schedule, Source, Statement};
 use crate::ids::IdVec;
 use crate::lane::Reg;
 
@@ -15,23 +15,77 @@ struct Liveness<'a> {
 impl Schedule {
     pub(super) fn pruned(mut self) -> Self {
         let mut body = std::mem::take(&mut self.body);
-        let outside = self.arrays.iter().filter(|(_, array)| !matches!(array.home, Home::Local));
-        let places = outside.map(|(array, _)| Place::Array(array)).collect();
-        let mut live = Liveness { schedule: &self, regs: self.facts.table(false), places };
+        self.drop_unread(&mut body);
+        while self.drop_last_stores(&mut body, &mut self.results()) {
+            self.drop_unread(&mut body);
+        }
+        Self { body, ..self }
+    }
+
+    /// The arrays that are read after the code has run.
+    fn results(&self) -> FxHashSet<ArrayId> {
+        let outside = self
+            .arrays
+            .iter()
+            .filter(|(_, array)| !matches!(array.home, Home::Local))
+            .map(|(array, _)| array);
+        let returned = self
+            .outcomes
+            .iter()
+            .filter_map(|outcome| if let Outcome::Array(array) = outcome { Some(*array) } else { None });
+        outside.chain(returned).collect()
+    }
+
+    /// Drops each store that no load of its array follows, and gives whether there was one. Values share arrays, so an array that
+    /// is read somewhere may still have such stores.
+    fn drop_last_stores(&self, block: &mut Vec<Statement>, read_later: &mut FxHashSet<ArrayId>) -> bool {
+        let (mut has_dropped, before) = (false, block.len());
+        block.reverse();
+        block.retain_mut(|statement| {
+            if let Statement::Store(array, ..) = statement {
+                return read_later.contains(array);
+            }
+            if let Statement::Branch(_, [yes, no]) = statement {
+                let mut other = read_later.clone();
+                has_dropped |= self.drop_last_stores(yes, read_later) | self.drop_last_stores(no, &mut other);
+                read_later.extend(other);
+                return true;
+            }
+            // Every load in a loop may follow every store there.
+            self.note_loads(statement, read_later);
+            if let Statement::Loop(Loop { body, .. }) = statement {
+                has_dropped |= self.drop_last_stores(body, read_later);
+            }
+            true
+        });
+        block.reverse();
+        has_dropped || block.len() < before
+    }
+
+    fn note_loads(&self, statement: &Statement, arrays: &mut FxHashSet<ArrayId>) {
+        if let Statement::Let(reg) = *statement
+            && let Some(&Source::Element(array, _)) = self.source(reg)
+        {
+            arrays.insert(array);
+        }
+        statement.blocks().iter().flatten().for_each(|inner| self.note_loads(inner, arrays));
+    }
+
+    /// Drops what no output or check depends on, wherever in the code those are.
+    fn drop_unread(&self, body: &mut Vec<Statement>) {
+        let places = self.results().into_iter().map(Place::Array).collect();
+        let mut live = Liveness { schedule: self, regs: self.facts.table(false), places };
         for outcome in &self.outcomes {
-            match outcome {
-                Outcome::Registers(regs) => regs.iter().for_each(|&reg| live.regs[reg] = true),
-                Outcome::Array(array) => live.places.extend([Place::Array(*array)]),
-                Outcome::Delivered => {}
+            if let Outcome::Registers(regs) = outcome {
+                regs.iter().for_each(|&reg| live.regs[reg] = true);
             }
         }
         // A loop may read a place before it writes it, so this repeats until no place is new.
         let mut known = None;
         while known.replace(live.places.len()) != Some(live.places.len()) {
-            live.mark(&body);
+            live.mark(body);
         }
-        live.sweep(&mut body);
-        Self { body, ..self }
+        live.sweep(body);
     }
 }
 

@@ -25,7 +25,7 @@ pub enum Mode {
     Eager,
     /// Emitted Rust, compiled by rustc
     Rust,
-    /// Emitted WGSL, validated by naga and run by wgpu; needs the feature `wgsl`
+    /// Emitted WGSL, validated by naga and Tint, and run by wgpu; needs the feature `wgsl`
     Wgsl,
 }
 
@@ -93,11 +93,13 @@ impl Verdict {
 }
 
 pub fn check_one_way(case: &Case, way: &dyn Way) -> Verdict {
-    check_excusing(case, way, &|_| false)
+    check_excusing(case, way, &|_, _, _, _| false)
 }
 
-/// Also lets a float pass if the size of its error is excused.
-pub fn check_excusing(case: &Case, way: &dyn Way, is_excused: &dyn Fn(f64) -> bool) -> Verdict {
+/// Whether an element may be wrong. It takes the name of a field, what is written there, the index and the size of the error.
+pub type Excuse<'a> = &'a dyn Fn(&str, &Written, usize, f64) -> bool;
+
+pub fn check_excusing(case: &Case, way: &dyn Way, is_excused: Excuse<'_>) -> Verdict {
     let mut faults = Vec::new();
     match (compare_fields(case, way, is_excused, &mut faults), case.error) {
         (Ok(()), false) | (Err(Stop::Refused(_)), true) => Verdict::of(faults),
@@ -113,7 +115,7 @@ pub fn check_excusing(case: &Case, way: &dyn Way, is_excused: &dyn Fn(f64) -> bo
 fn compare_fields(
     case: &Case,
     way: &dyn Way,
-    is_excused: &dyn Fn(f64) -> bool,
+    is_excused: Excuse<'_>,
     faults: &mut Vec<String>,
 ) -> Result<(), Stop> {
     let Case { value, jvp, vjp, hvp, .. } = case;
@@ -130,9 +132,10 @@ fn compare_fields(
         for (index, (got, want)) in got.iter().zip(want).enumerate() {
             let field =
                 if matches!(field, "vjp" | "hvp") { format!("{field}[{index}]") } else { field.into() };
-            faults.extend(
-                want.mismatch(got, case.rtol, case.atol, is_excused)?.map(|mismatch| field + &mismatch),
-            );
+            let mismatch = want.mismatch(got, case.rtol, case.atol, &|index, error| {
+                is_excused(&field, want, index, error)
+            })?;
+            faults.extend(mismatch.map(|mismatch| field + &mismatch));
         }
         Ok(())
     };

@@ -67,25 +67,26 @@ impl Written {
         self.wide.convert(self.ty.dtype())
     }
 
-    /// The absolute value of each part of each float.
+    /// The elements, if they are floats.
     #[cfg(feature = "wgsl")]
-    pub fn sizes(&self) -> impl Iterator<Item = f64> {
-        self.wide.as_slice::<Complex<f64>>().into_iter().flatten().flat_map(|z| [z.re.abs(), z.im.abs()])
+    pub fn floats(&self) -> &[Complex<f64>] {
+        self.wide.as_slice().unwrap_or_default()
     }
 
-    /// Describes the first element of `got` that is not as written, and counts the others.
+    /// Describes the first element of `got` that is not as written, and counts the others. One is not wrong if it `is_excused`, by its
+    /// index and the size of its error.
     pub fn mismatch(
         &self,
         got: &Tensor,
         rtol: f64,
         atol: f64,
-        is_excused: &dyn Fn(f64) -> bool,
+        is_excused: &dyn Fn(usize, f64) -> bool,
     ) -> Result<Option<String>> {
         if got.ty() != self.ty {
             return Ok(Some(format!(": got {}, expected {}", got.ty(), self.ty)));
         }
         let (got, want) = (got.convert(self.wide.dtype())?, &self.wide);
-        let is_near = |got: Complex<f64>, want: Complex<f64>| {
+        let is_near = |index, got: Complex<f64>, want: Complex<f64>| {
             // A part that is infinite or NaN must match exactly, and then counts for nothing.
             let parts = [(got.re, want.re), (got.im, want.im)].map(|(got, want)| match want.is_finite() {
                 true => (got - want, want),
@@ -93,15 +94,20 @@ impl Written {
             });
             let error = parts[0].0.hypot(parts[1].0);
             got.is_nan() && want.is_nan()
-                || is_excused(error)
                 || error.is_finite() && error <= atol + (rtol * parts[0].1).hypot(rtol * parts[1].1)
+                || is_excused(index, error)
         };
         Ok(match self.ty.dtype().kind() {
             Kind::Complex => {
                 describe(got.as_slice()?, want.as_slice()?, is_near, |z| format!("[{:?}, {:?}]", z.re, z.im))
             }
             Kind::Real => describe(got.as_slice()?, want.as_slice()?, is_near, |z| format!("{:?}", z.re)),
-            _ => describe(got.as_slice()?, want.as_slice()?, |got: i64, want| got == want, |n| n.to_string()),
+            _ => describe(
+                got.as_slice()?,
+                want.as_slice()?,
+                |index, got: i64, want| got == want || is_excused(index, 1.0),
+                |n| n.to_string(),
+            ),
         })
     }
 }
@@ -109,10 +115,10 @@ impl Written {
 fn describe<T: Copy>(
     got: &[T],
     want: &[T],
-    agrees: impl Fn(T, T) -> bool,
+    agrees: impl Fn(usize, T, T) -> bool,
     show: fn(T) -> String,
 ) -> Option<String> {
-    let mut wrong = (0..want.len()).filter(|&index| !agrees(got[index], want[index]));
+    let mut wrong = (0..want.len()).filter(|&index| !agrees(index, got[index], want[index]));
     let (first, count) = (wrong.next()?, 1 + wrong.count());
     Some(format!(
         " at index {first}: got {}, expected {} ({count} of {} differ)",
