@@ -25,7 +25,7 @@ fn loops_of_any_length_swap_their_carries_and_may_not_run_at_all() {
         let inputs = [&vector(&[1.0; 20]), &vector(&[2.0; 20])];
         let swaps = graph_at(inputs, |[a, b]| {
             let looped = while_loop((0, a, b), |(i, ..)| compare(i, n as i32, Lt), |(i, a, b)| (i + 1, b, a));
-            let bounded = bounded_while_loop(n, (a, b), |_| true, |(a, b)| (b, a));
+            let bounded = capped_loop(n, (a, b), |_| Var::lift(true), |(a, b)| (b, a));
             (scan((a, b), 0..n, |(a, b), _| ((b, a), ())).0.0, looped.1, bounded.0)
         });
         assert_eq!(run(&swaps, &inputs), [inputs[n % 2]; 3].map(Tensor::clone));
@@ -136,7 +136,6 @@ fn a_while_loop_has_forward_mode_and_with_a_bound_reverse_mode() {
     let slope = square_root(Some(20)).grad(&[0]).unwrap();
     assert_close(&run(&slope, &[&a]), &scalars([0.25]));
     assert_close(&run(&slope.grad(&[0]).unwrap(), &[&a]), &scalars([-1.0 / 32.0]));
-    assert_eq!(run_reals(&square_root(Some(1)), &[&a]), [[2.5]]);
 
     let batch = vector(&[4.0, 1e4, 0.25]);
     let slopes = [vector(&[0.25, 0.005, 1.0])];

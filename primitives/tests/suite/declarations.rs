@@ -267,3 +267,40 @@ fn a_set_is_a_table_of_rules() {
     assert_eq!(forms, [Form::Lane, Form::Scalar, Form::Composite, Form::Array]);
     assert_eq!(Vec::from_iter(Deposit::RULE.__linear_inputs()), [[0, 2]]);
 }
+
+#[test]
+fn a_lane_from_outside_its_kernel_is_an_error() {
+    use std::cell::Cell;
+
+    use primula::Mask;
+
+    thread_local!(static KEPT: Cell<Option<Mask>> = const { Cell::new(None) });
+
+    #[primitive]
+    fn as_before<T: Real>(x: T) -> bool {
+        !KEPT.replace(Some(x.gt(0))).unwrap_or(x.gt(0))
+    }
+
+    let call = || trace([Type::f64([100])], |[x]| as_before(x));
+    call().unwrap();
+    assert_fails(call(), &["as_before(f64[100])", "made outside this call"]);
+    KEPT.set(Some(true.into()));
+    assert_fails(call(), &["made outside this call"]);
+}
+
+#[test]
+fn a_class_must_suit_its_element_type() {
+    use primula::__private::{Class, Reduction};
+
+    #[primitive]
+    fn folded<T: AnyScalar>(x: In<T>, y: Out<T>, #[param] reduction: Reduction) {
+        shape!(x.with_shape([]));
+        lower!(Class::Reduce(reduction, vec![0]));
+        jvp!(zero);
+        check!(skip);
+        y[0] = x[0];
+    }
+
+    assert_fails(trace([Type::bool([9])], |[x]| folded(x, Reduction::Sum)), &["bool cannot be summed"]);
+    assert_fails(trace([Type::c64([9])], |[x]| folded(x, Reduction::Max)), &["c64 has no order"]);
+}

@@ -99,3 +99,21 @@ fn an_array_too_large_for_memory_is_an_error() {
     let graph = trace([Type::f64([])], |[x]| exp(broadcast_in_dim(x, [1 << 48], []))).unwrap();
     assert_fails(graph.compile().unwrap().run(&[&Tensor::scalar(1.0)]), &["cannot allocate"]);
 }
+
+#[test]
+fn an_index_into_an_empty_array_is_out_of_range() {
+    let inputs = [&vector(&[]), &Tensor::from([2_i64])];
+    let programs: [fn(Var, Var) -> Var; 4] = [
+        |x, at| take(x, at, 0),
+        |x, at| index_add(x, at, 1.0, 0),
+        |x, at| scatter_add(x, at, 1.0, 0).sum(),
+        |x, at| index_add(x, at, 1.0, 0).sin(),
+    ];
+    for program in programs {
+        let graph = graph_at(inputs, |[x, at]| program(x, at));
+        assert_fails(graph.interpret(&inputs), &["index 2 is out of range"]);
+        for options in every_option() {
+            assert_fails(graph.compile_with(&options).unwrap().run(&inputs), &["index 2 is out of range"]);
+        }
+    }
+}

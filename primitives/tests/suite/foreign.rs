@@ -80,7 +80,7 @@ fn control_flow_evaluates_under_every_transform() {
             let (last, all) = scan(y, xs, |y, x| {
                 let is_large = |y| compare(sum(y * y), 0.5, Comparison::Gt);
                 let y = cond(is_large(x), || checkpoint(|| softmax(y * x, 0)), || y + x);
-                (bounded_while_loop(3, y, is_large, |y| 0.7 * sin(y)), y)
+                (capped_loop(3, y, is_large, |y| 0.7 * sin(y)), y)
             });
             sum(last) + sum(all * all)
         });
@@ -213,4 +213,19 @@ fn zeros_are_strong_with_whichever_ops_the_runtime_has() {
     assert_eq!(slope(vec![Compare]), 0.0);
     assert_eq!(slope(vec![Compare, StrongMul, StrongDiv]), 0.0, "the graph of a call has its guard");
     assert!(squared_root.nodes().any(|node| matches!(node.operation(), Ok(Operation::Graph(_)))));
+}
+
+#[test]
+fn a_loop_reports_its_bound_and_sums_a_gradient_without_drift() {
+    let halved = trace([Type::f64([])], |[x]| bounded_while_loop(2, x, |x| x.gt(1), |x| x / 2)).unwrap();
+    assert_eq!(evaluate(&halved, &mut Device::default(), &[4.0.into()]).unwrap(), [1.0.into()]);
+    assert_fails(evaluate(&halved, &mut Device::default(), &[5.0.into()]), &["bound of 2 steps"]);
+
+    let xs = [Tensor::from(vec![0.1_f32; 2000])];
+    let slope = graph_at(xs.each_ref(), |[xs]| grad(xs.at(0), |w| scan((), xs, |(), x| ((), w * x)).1.sum()));
+    approx::assert_relative_eq!(
+        reals(&evaluate(&slope, &mut Device::default(), &xs).unwrap()[0])[0],
+        200.0,
+        max_relative = 2e-6
+    );
 }

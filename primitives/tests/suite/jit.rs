@@ -72,3 +72,19 @@ fn a_failed_call_has_the_structure_that_the_closure_gave() {
     assert_eq!(results.len(), 3);
     results.iter().for_each(|row| assert_fails(row.tensor(), &["2 is out of range"]));
 }
+
+#[test]
+fn settings_of_zero_and_minus_zero_are_two_signatures() {
+    #[derive(Clone, Tree)]
+    struct Ray<T> {
+        x: T,
+        #[tree(setting)]
+        ys: Vec<Option<f32>>,
+    }
+
+    let angle = jit(|ray: Ray<Var>| atan2(f64::from(ray.ys[1].unwrap()), ray.x));
+    for y in [0.0, -0.0, 0.0] {
+        let found = angle.run(Ray { x: Tensor::scalar(-1.0), ys: vec![Some(-0.01), Some(y)] }).unwrap();
+        assert_eq!(found, f64::from(y).atan2(-1.0).into());
+    }
+}

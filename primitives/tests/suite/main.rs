@@ -1,5 +1,6 @@
 //! Tests through the public API. They are one program, so that they link once.
 
+mod back_ends;
 mod bad_use;
 mod batching;
 mod catalog;
@@ -15,8 +16,10 @@ mod foreign;
 mod fusion;
 mod grower;
 mod jit;
+mod jobs;
 mod large;
 mod long_graphs;
+mod loop_gradients;
 mod memory;
 mod op_reference;
 mod random_graphs;
@@ -28,7 +31,9 @@ mod sparsity;
 mod strong_zeros;
 mod structures;
 mod support;
+mod tails;
 mod tape;
 mod threads;
 mod transforms;
+mod unused_values;
 mod wrong_rules;

@@ -16,7 +16,7 @@ fn gradients() -> Vec<Graph> {
     let at = Tensor::from(vec![3, 1, 3, 0]);
     let losses: [&dyn Fn(Var) -> Var; 7] = [
         &|x| sum(scan(x, x, |y, row| (checkpoint(|| sin(y * row)), ())).0),
-        &|x| bounded_while_loop(9, sum(x), |y| compare(abs(y), 0.1, Comparison::Gt), |y| cube(sin(y))),
+        &|x| capped_loop(9, sum(x), |y| compare(abs(y), 0.1, Comparison::Gt), |y| cube(sin(y))),
         &|x| sum(layer_norm(softmax(x, 1), 1, 1e-5) * reduce_max(x, [0])),
         &|x| sum(cube(pad(transpose(x, [1, 0]), [1, 2], [3, -1], [1, 0]))) * cube(sum(x)),
         &|x| sum(sin(cumsum(take(x, &at, 0), 1)) * sum(matmul(x, reduce_sum(x, [0])))),

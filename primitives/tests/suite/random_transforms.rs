@@ -23,6 +23,12 @@ fn assert_same_function(graph: &Graph, plain: &Graph, rng: &mut Pcg64) {
     assert_close(&graph.compile_with(options).unwrap().run(&inputs).unwrap(), &expected);
 }
 
+/// The VJP by every input that can have one.
+fn pullback(graph: &Graph) -> Graph {
+    let wrt = ALL.iter().copied().filter(|&input| graph.input_types()[input].dtype().is_differentiable());
+    graph.vjp(&Vec::from_iter(wrt)).unwrap()
+}
+
 fn stack(rows: Vec<Var>) -> Var {
     concatenate(
         Vec::from_iter(rows.into_iter().map(|row| reshape(row, [&[1], &row.shape()[..]].concat()))),
@@ -58,7 +64,7 @@ fn batched_both_ways(graph: &Graph, rng: &mut Pcg64) -> [Graph; 2] {
 #[test]
 fn vmap_of_a_derivative_is_the_derivative_of_each_example() {
     for_each_graph(&[DType::F64, DType::C64, DType::I64], 45, |graph, rng| {
-        let [batched, looped] = batched_both_ways(&graph.vjp(ALL).unwrap_or_else(|_| graph.clone()), rng);
+        let [batched, looped] = batched_both_ways(&pullback(graph), rng);
         assert_same_function(&batched, &looped, rng);
     });
 }
@@ -85,7 +91,7 @@ fn jacobians_agree_forward_in_reverse_and_sparse() {
 #[test]
 fn simplifying_keeps_every_bit_and_reaches_a_fixed_point() {
     for_each_graph(&[DType::F32, DType::C64, DType::I32], 60, |graph, rng| {
-        let graph = graph.vjp(ALL).unwrap_or_else(|_| graph.clone());
+        let graph = pullback(graph);
         let (simple, inputs) = (graph.simplify(), random_tensors(graph.input_types(), rng));
         assert_eq!(
             simple.interpret(&Vec::from_iter(&inputs)).unwrap(),
@@ -157,9 +163,7 @@ impl Flow {
             (Self::While(n, flow), true) => {
                 (0..*n).fold([a, b], |carry, _| choose(holds(carry), inner(flow, carry, u), carry))
             }
-            (Self::While(n, flow), false) => {
-                bounded_while_loop(*n, [a, b], holds, |carry| inner(flow, carry, u))
-            }
+            (Self::While(n, flow), false) => capped_loop(*n, [a, b], holds, |carry| inner(flow, carry, u)),
             (Self::Checkpoint(flow), true) => inner(flow, [a, b], u),
             (Self::Checkpoint(flow), false) => checkpoint(|| inner(flow, [a, b], u)),
         }

@@ -85,3 +85,54 @@ fn a_backward_kernel_gives_reverse_mode_and_a_clear_error_beyond() {
     let (x, ct) = (Tensor::scalar(2.0), Tensor::scalar(0.5));
     assert_eq!(run_reals(&linear.linear_transpose(&[1]).unwrap(), &[&x, &ct]), [[6.0]]);
 }
+
+#[primitive]
+fn clip_gradient(x: Var) -> Var {
+    vjp!(|ct| clip(ct));
+    check!(skip);
+    x
+}
+
+#[primitive]
+fn clip(ct: f64) -> f64 {
+    jvp!(unsupported);
+    transpose!(ct, unsupported);
+    ct.clamp(-1.0, 1.0)
+}
+
+#[primitive]
+fn clipped_inside(x: Var) -> Var {
+    check!(skip);
+    clip_gradient(x)
+}
+
+#[test]
+fn each_call_gets_its_own_cotangent() {
+    let leaf = Eager::leaf(2.0);
+    (0.5 * clip_gradient(&leaf) + 3 * clip_gradient(&leaf)).backward().unwrap();
+    assert_eq!(leaf.grad().unwrap(), 1.5.into());
+
+    let (x, weights) = (Tensor::scalar(2.0), vector(&[0.5, 3.0]));
+    let called = graph_at([&x], |[x]| clip_gradient(x));
+    let calls: [&dyn Fn(Var) -> Var; 5] = [
+        &clip_gradient,
+        &clipped_inside,
+        &|x| called.call(x)[0],
+        &|x| checkpoint(|| clip_gradient(x)),
+        &|x| cond(x.gt(0), || clip_gradient(x), || x),
+    ];
+    for call in calls {
+        let unrolled = graph_at([&x], |[x]| 0.5 * call(x) + 3 * call(x));
+        let looped =
+            graph_at([&x], |[x]| scan(0.0, &weights, |total, weight| (total + weight * call(x), ())).0);
+        for graph in [unrolled.simplify(), looped.simplify(), unrolled, looped] {
+            assert_eq!(run_reals(&graph.grad(&[0]).unwrap(), &[&x]), [[1.5]]);
+        }
+    }
+}
+
+#[test]
+fn a_tape_still_computes_equal_calls_once() {
+    let twice = trace([Type::f64([9])], |[x]| cube(x) + cube(x)).unwrap();
+    assert_eq!((twice.op_count(), twice.compile().unwrap().to_string().matches("cube").count()), (3, 1));
+}

@@ -81,7 +81,7 @@ fn a_pattern_passes_through_loops_and_branches() {
     assert_pattern(3, |x, _| cond(compare(sum(x), 0, Comparison::Gt), || x, || shift(x)), "x.. xx. .xx");
     assert_pattern(3, |x, _| checkpoint(|| vmap(x, 0, |x| sum(x * x))), "x.. .x. ..x");
     let is_large = |y: Var| compare(sum(abs(y)), 1, Comparison::Gt);
-    assert_pattern(3, |x, _| bounded_while_loop(9, x, is_large, shift), "x.. xx. xxx");
+    assert_pattern(3, |x, _| capped_loop(9, x, is_large, shift), "x.. xx. xxx");
 }
 
 #[test]

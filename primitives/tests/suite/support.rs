@@ -175,3 +175,14 @@ pub fn assert_fails<T: std::fmt::Debug>(result: Result<T>, parts: &[&str]) {
         assert!(message.contains(part), "`{part}` is not in: {message}");
     }
 }
+
+/// A loop that stops after `cap` steps on purpose.
+pub fn capped_loop<C: primula::Vars + primula::Tree<Vars = C>>(
+    cap: usize,
+    init: C,
+    goes_on: impl Fn(C) -> Var,
+    step: impl Fn(C) -> C,
+) -> C {
+    let condition = |(steps, carry): (Var, C)| steps.lt(cap as i32) & goes_on(carry);
+    bounded_while_loop(cap, (0, init), condition, |(steps, carry)| (steps + 1, step(carry))).1
+}

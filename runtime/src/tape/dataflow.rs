@@ -30,6 +30,8 @@ pub(super) struct Dataflow {
     pub tasks: IdVec<TaskId, Task>,
     pub formulas: IdVec<FormulaId, Formula>,
     pub outputs: Vec<ArrayId>,
+    /// Until the tasks are sorted, those that must run for their errors, even if no element of their results is read.
+    pub checks: Vec<TaskId>,
 }
 
 pub(super) struct Array {
@@ -178,6 +180,7 @@ impl Dataflow {
         let mut is_live = self.tasks.table(false);
         let mut pending =
             Vec::from_iter(self.outputs.iter().flat_map(|&array| &self.arrays[array].writers).copied());
+        pending.append(&mut self.checks);
         let mut is_needed = self.arrays.table(false);
         while let Some(task) = pending.pop() {
             if !std::mem::replace(&mut is_live[task], true) {

@@ -170,7 +170,9 @@ impl Lowering<'_> {
                 Body::Array { class: Some(Class::Gather(_) | Class::Scatter(_)), .. }
                     if call.operands.iter().any(|ty| ty.size() == 0) =>
                 {
-                    self.kernel(node)?
+                    let results = self.kernel(node)?;
+                    self.flow.checks.extend(self.flow.tasks.ids().next_back());
+                    results
                 }
                 // From here on no domain is empty.
                 _ if types[0].size() == 0 => {
