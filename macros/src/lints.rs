@@ -13,12 +13,12 @@ use crate::scan::mentions;
 /// Which of the items that an op becomes can raise a lint.
 #[derive(PartialEq)]
 pub enum Raiser {
-/// The function that callers see.
-Interface,
-/// The author's kernel and blocks.
-Code,
-/// A plain function would raise it, but one that a macro has written does not.
-Neither,
+    /// The function that callers see.
+    Interface,
+    /// The author's kernel and blocks.
+    Code,
+    /// A plain function would raise it, but one that a macro has written does not.
+    Neither,
 }
 
 pub fn is_level(attribute: &Attribute) -> bool {
@@ -26,13 +26,22 @@ pub fn is_level(attribute: &Attribute) -> bool {
 }
 
 pub fn raiser(lint: &Path, function: &Ident) -> Raiser {
-match &*lint.segments.last().map(|last| last.ident.to_string()).unwrap_or_default() {
-"dead_code" | "unreachable_pub" | "missing_errors_doc" | "missing_panics_doc" | "module_name_repetitions" | "must_use_candidate" => Raiser::Neither,
-"missing_docs" | "too_long_first_doc_paragraph" => Raiser::Interface,
-"non_snake_case" if function.to_string().contains(char::is_uppercase) => Raiser::Interface,
-name if name.starts_with("doc_") || lint.segments.first().is_some_and(|tool| tool.ident == "rustdoc") => Raiser::Interface,
-_ => Raiser::Code,
-}
+    match &*lint.segments.last().map(|last| last.ident.to_string()).unwrap_or_default() {
+        "dead_code"
+        | "unreachable_pub"
+        | "missing_errors_doc"
+        | "missing_panics_doc"
+        | "module_name_repetitions"
+        | "must_use_candidate" => Raiser::Neither,
+        "missing_docs" | "too_long_first_doc_paragraph" => Raiser::Interface,
+        "non_snake_case" if function.to_string().contains(char::is_uppercase) => Raiser::Interface,
+        name if name.starts_with("doc_")
+            || lint.segments.first().is_some_and(|tool| tool.ident == "rustdoc") =>
+        {
+            Raiser::Interface
+        }
+        _ => Raiser::Code,
+    }
 }
 
 /// The levels among these attributes. Each copy of an `expect` must be met, so it is an `allow` unless the lint `is_raised` here.

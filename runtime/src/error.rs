@@ -29,8 +29,7 @@ pub(crate) enum Cause {
     Unsupported,
     /// The set has no op for something that the engine needs.
     MissingRole,
-    /// A foreign runtime lacks an op, or cannot branch.
-    Lacking,
+
     /// A derivative and finite differences disagree.
     Slope,
     Other,

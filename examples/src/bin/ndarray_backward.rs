@@ -32,6 +32,12 @@ impl Runtime for Ndarray {
             (Some(Op::Sub), &[a, b]) => a - b,
             (Some(Op::Mul), &[a, b]) => a * b,
             (Some(Op::Div), &[a, b]) => a / b,
+            // With these, a zero cotangent stays zero beside an infinite slope.
+            (Some(op @ (Op::StrongMul | Op::StrongDiv)), &[a, b]) => {
+                let mut plain = if op == Op::StrongMul { a * b } else { a / b };
+                plain.zip_mut_with(a, |result, &a| *result = if a == 0.0 { 0.0 } else { *result });
+                plain
+            }
             (Some(Op::Neg), &[x]) => -x,
             (Some(Op::Abs), &[x]) => x.abs(),
             (Some(Op::Exp), &[x]) => x.exp(),

@@ -140,7 +140,8 @@ fn what_exceeds_the_limits_of_webgpu_is_refused_or_reported() -> Result<()> {
 
 #[test]
 fn no_literal_of_wgsl_is_above_the_largest_float() -> Result<()> {
-    let source = trace([Type::f32([17])], |[x]| x.sum().maximum(f32::MIN))?.to_wgsl_kernel("total")?;
+    let source =
+        trace([Type::f32([17])], |[x]| x.sum().maximum(f64::from(f32::MIN)))?.to_wgsl_kernel("total")?;
     let words = source.split(|c: char| !c.is_ascii_alphanumeric() && c != '.');
     let literals = words.filter_map(|word| word.trim_end_matches('f').parse::<f64>().ok());
     assert_eq!(literals.fold(0.0, f64::max), f32::MAX.into());

@@ -84,7 +84,8 @@ impl Expansion<'_> {
             .attrs
             .iter()
             .filter(|attribute| !is_for_kernel(attribute) && !lints::is_level(attribute));
-        let levels = lints::levels(&op.kernel.attrs, |lint| lints::raiser(lint, function) == Raiser::Interface);
+        let levels =
+            lints::levels(&op.kernel.attrs, |lint| lints::raiser(lint, function) == Raiser::Interface);
         let (repeated, excuse) = (lints::repeated(self.argument_attributes(None)), self.excuse_arguments());
 
         let generics: Vec<_> =

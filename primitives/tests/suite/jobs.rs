@@ -65,7 +65,7 @@ fn jobs_in_a_parallel_iterator_keep_their_own_scopes() {
         let (tape, x) = shared_work();
         let work = || {
             tape.run(&[&x]).unwrap();
-            yielding(Eager::from(1.0)).item::<f64>().unwrap()
+            yielding(Eager::from(Tensor::scalar(1.0))).item::<f64>().unwrap()
         };
         (0..150).into_par_iter().with_max_len(1).for_each(|job| match job % 3 {
             0 => assert!(!no_grad(|| Eager::leaf(1.0) * work()).requires_grad()),
@@ -78,7 +78,7 @@ fn jobs_in_a_parallel_iterator_keep_their_own_scopes() {
 #[test]
 fn a_job_that_runs_inside_a_kernel_sees_no_scope_around_it() {
     in_time(1, || {
-        let work = || yielding(Eager::from(1.0)).item::<f64>().unwrap();
+        let work = || yielding(Eager::from(Tensor::scalar(1.0))).item::<f64>().unwrap();
         rayon::scope(|scope| {
             scope.spawn(|_| assert_records());
             no_grad(work);

@@ -23,10 +23,11 @@ fn assert_same_function(graph: &Graph, plain: &Graph, rng: &mut Pcg64) {
     assert_close(&graph.compile_with(options).unwrap().run(&inputs).unwrap(), &expected);
 }
 
-/// The VJP by every input that can have one.
+/// The VJP by every input that can have one, or the graph itself if they are all integers.
 fn pullback(graph: &Graph) -> Graph {
     let wrt = ALL.iter().copied().filter(|&input| graph.input_types()[input].dtype().is_differentiable());
-    graph.vjp(&Vec::from_iter(wrt)).unwrap()
+    let wrt = Vec::from_iter(wrt);
+    if wrt.is_empty() { graph.clone() } else { graph.vjp(&wrt).unwrap() }
 }
 
 fn stack(rows: Vec<Var>) -> Var {

@@ -97,6 +97,7 @@ fn clip_gradient(x: Var) -> Var {
 fn clip(ct: f64) -> f64 {
     jvp!(unsupported);
     transpose!(ct, unsupported);
+    check!(skip);
     ct.clamp(-1.0, 1.0)
 }
 

@@ -2,7 +2,7 @@
 
 use super::{Call, Feed, Node, Operation, Runtime};
 use crate::array::{Literal, Tensor, Type};
-use crate::error::{Cause, Error, Result, list};
+use crate::error::{Result, list};
 use crate::graph::{BLOCK, Control, Graph, PartialSums, Region, ValueId};
 use crate::primitive::{Operator, Roles};
 use crate::trace::{apply_to_values, build, declare, reshape};
@@ -75,12 +75,11 @@ struct Evaluation<'r, R: ?Sized> {
 
 impl<R: Runtime + ?Sized> Evaluation<'_, R> {
     fn node(&mut self, node: Node<'_>, operands: &[&R::Tensor]) -> Result<Vec<R::Tensor>> {
-        // A runtime that can run no guard at all gets the plain op.
-        for expansion in node.expansions() {
-            match evaluate(expansion, self.runtime, operands) {
-                Err(error) if error.cause() == Cause::Lacking => {}
-                outcome => return outcome,
-            }
+        // A runtime that refuses every guard gets the plain op. That reports any failure which was not a guard's.
+        if let Some(results) =
+            node.expansions().iter().find_map(|guarded| evaluate(guarded, self.runtime, operands).ok())
+        {
+            return Ok(results);
         }
         let types = node.result_types();
         let constant = match node.unguarded()? {
@@ -108,10 +107,7 @@ impl<R: Runtime + ?Sized> Evaluation<'_, R> {
                 check_results(self.runtime, &results, call.result_types()).map(|()| results)
             }
             (None, Some(body)) => evaluate(body, self.runtime, operands),
-            (None, None) => Err(Error::because(
-                Cause::Lacking,
-                format_args!("the runtime lacks the op `{}`", call.rule().name()),
-            )),
+            (None, None) => bail!("the runtime lacks the op `{}`", call.rule().name()),
         }
     }
 

@@ -11,7 +11,7 @@ mod strong;
 pub use self::reading::{Call, Node, Operation};
 pub use self::recorder::{Recorded, Recorder};
 use crate::array::{Tensor, Type};
-use crate::error::{Cause, Error, Result};
+use crate::error::Result;
 pub use crate::graph::Feed;
 use crate::graph::Graph;
 
@@ -34,10 +34,7 @@ pub trait Runtime {
     /// Reads a `bool[]`. Only `cond` and `while_loop` need that, but it also saves the derivative of a matrix product two
     /// more products.
     fn is_true(&mut self, _predicate: &Self::Tensor) -> Result<bool> {
-        Err(Error::because(
-            Cause::Lacking,
-            "the runtime cannot branch, since it does not implement `is_true`",
-        ))
+        bail!("the runtime cannot branch, since it does not implement `is_true`")
     }
 
     /// An array of a type, every element of which is a scalar. By default it is made here, and uploaded.

@@ -30,8 +30,8 @@ pub(super) struct Dataflow {
     pub tasks: IdVec<TaskId, Task>,
     pub formulas: IdVec<FormulaId, Formula>,
     pub outputs: Vec<ArrayId>,
-    /// Until the tasks are sorted, those that must run for their errors, even if no element of their results is read.
-    pub checks: Vec<TaskId>,
+    /// Arrays whose writers must run for their errors, even if nothing reads an element.
+    pub checked: Vec<ArrayId>,
 }
 
 pub(super) struct Array {
@@ -178,9 +178,10 @@ impl Dataflow {
     /// Keeps the tasks that the outputs need, each as late in the old order as its first reader allows.
     pub fn sort(&mut self) {
         let mut is_live = self.tasks.table(false);
-        let mut pending =
-            Vec::from_iter(self.outputs.iter().flat_map(|&array| &self.arrays[array].writers).copied());
-        pending.append(&mut self.checks);
+        let mut pending = Vec::from_iter(
+            self.outputs.iter().chain(&self.checked).flat_map(|&array| &self.arrays[array].writers).copied(),
+        );
+
         let mut is_needed = self.arrays.table(false);
         while let Some(task) = pending.pop() {
             if !std::mem::replace(&mut is_live[task], true) {

@@ -171,7 +171,8 @@ impl Lowering<'_> {
                     if call.operands.iter().any(|ty| ty.size() == 0) =>
                 {
                     let results = self.kernel(node)?;
-                    self.flow.checks.extend(self.flow.tasks.ids().next_back());
+                    let last = self.flow.tasks.values().next_back();
+                    self.flow.checked.extend(last.into_iter().flat_map(|task| &task.writes));
                     results
                 }
                 // From here on no domain is empty.
