@@ -22,6 +22,10 @@ pub use sparse::*;
 struct Readme;
 
 #[cfg(doctest)]
+#[doc = include_str!("../../CHANGELOG.md")]
+struct Changelog;
+
+#[cfg(doctest)]
 #[doc = include_str!("../../docs/conventions.md")]
 struct Conventions;
 

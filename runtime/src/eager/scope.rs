@@ -68,6 +68,8 @@ pub(crate) fn unscoped<T>(kernel: impl FnOnce() -> T) -> T {
 /// Their results are constants to `backward`, and to every `grad` or `jvp` around. One that starts inside still works.
 /// Inside a trace it is an error; `stop_gradient` works in both modes.
 ///
+/// It covers only this thread, so put it inside the closure of a parallel iterator, and not around it.
+///
 /// ```
 /// # use primula::prelude::*;
 /// let x = Eager::leaf(2.0);
