@@ -72,11 +72,11 @@ pub fn rms_norm(x: Var, #[param] axis: usize, #[param] eps: f64) -> Result<Var> 
 #[primitive(residuals = input(0) | output(0))]
 pub fn layer_norm(x: Var, #[param] axis: usize, #[param] eps: f64) -> Result<Var> {
     jvp!(|dx| {
-        let half_size = restore(root_mean_square(half_centred(x, axis)?, axis, eps / 4.0), x, &[axis])?;
+        let size = restore(root_mean_square(centred(x, axis)?, axis, eps), x, &[axis])?;
         let rest = dx - average(dx, axis)? - output * average(output * dx, axis)?;
-        if eps >= USUAL_EPS { rest * (0.5 / half_size) } else { rest / (2 * half_size) }
+        if eps >= USUAL_EPS { rest * recip(size) } else { rest / size }
     });
-    normalized(half_centred(magnified(x, axis, eps)?, axis)?, axis, eps / 4.0)
+    normalized(centred(magnified(x, axis, eps)?, axis)?, axis, eps)
 }
 
 /// With no `eps`, a norm does not depend on the scale. So this moves tiny entries to where their norm has all its digits.
@@ -87,11 +87,10 @@ fn magnified(x: Var, axis: usize, eps: f64) -> Result<Var> {
     Ok(x * restore(magnifier(largest(abs(real_only(x)?), axis)?), x, &[axis])?)
 }
 
-/// Half of `x − mean`, which cannot overflow.
-fn half_centred(x: Var, axis: usize) -> Result<Var> {
+fn centred(x: Var, axis: usize) -> Result<Var> {
     // The first mean is rounded at the size of `x`, which may dwarf the spread. The second removes that.
-    let rough = reduce_sum(real_only(x)? * (0.5 / x.shape().extent(axis)? as f64), [axis]);
-    let near = 0.5 * x - restore(rough, x, &[axis])?;
+    let rough = reduce_sum(real_only(x)? * (1.0 / x.shape().extent(axis)? as f64), [axis]);
+    let near = x - restore(stop_gradient(rough), x, &[axis])?;
     Ok(near - restore(mean(near, [axis]), x, &[axis])?)
 }
 

@@ -1,4 +1,4 @@
-//! Fusing and recomputing change no bit of an elementwise result, and so no choice that depends on one.
+//! A value that is computed twice has the same bits both times, and so no choice that depends on it changes.
 
 use primula::prelude::*;
 
@@ -34,11 +34,31 @@ fn equal_products_cancel() {
 }
 
 #[test]
-fn arithmetic_on_a_tape_has_the_bits_of_plain_rust() {
+fn a_product_cancels_one_that_was_folded_moved_or_carried() {
+    let (a, xs) = (Tensor::scalar(0.3), vector(&[0.3; 40]));
+    let graph = graph_at([&a, &xs], |[a, xs]| {
+        [
+            xs * xs - Var::lift(0.3) * 0.3,
+            xs * xs - broadcast_in_dim(a * a, [40], []),
+            xs * 0.3 - select(xs.gt(0), reverse(xs * a, [0]), 1).abs(),
+            xs * xs * 1.0 - 2 * (a * a) / 2,
+            scan((), xs, |(), x| ((), x * x - a * a)).1,
+            scan((), (xs, xs * a), |(), (x, product)| ((), x * x - product)).1,
+            scan(a * a, xs, |before, x| (x * a, x * x - before)).1,
+            cond(a.gt(0), || xs * a, || xs) - a * reverse(xs, [0]),
+        ]
+    });
+    for (index, output) in run_within(&graph, &[&a, &xs], |_| 0.0).iter().enumerate() {
+        assert_eq!(reals(output), [0.0; 40], "output {index}");
+    }
+}
+
+#[test]
+fn a_checkpoint_and_a_called_graph_round_each_product() {
     let x = wave(&Type::f32([100]));
-    let graph = graph_at([&x], |[x]| 0.37 * x + 0.1 - x * x);
-    let plain = x.as_slice::<f32>().unwrap().iter().map(|x| 0.37 * x + 0.1 - x * x);
-    assert_eq!(run_within(&graph, &[&x], |_| 0.0), [plain.collect()]);
+    let plain = Tensor::from_iter(x.as_slice::<f32>().unwrap().iter().map(|x| x - 0.37 * x));
+    assert_eq!(run_within(&graph_at([&x], |[x]| checkpoint(|| x - 0.37 * x)), &[&x], |_| 0.0)[0], plain);
+    assert_eq!(jit(|x: Var| x - 0.37 * x).call(&Eager::from(&x)).tensor().unwrap(), plain);
 }
 
 #[test]

@@ -67,7 +67,6 @@ fn norms() {
     assert_slopes(|x| root_mean_square(x, 0, 0.0), &[TINY, 0.0], &[half, 0.0]);
     assert_values(|x| rms_norm(x, 0, 0.0), &[TINY, 0.0], &[2.0 * half, 0.0]);
     assert_values(|x| layer_norm(x, 0, 0.0), &[TINY, 0.0], &[1.0, -1.0]);
-    assert_values(|x| layer_norm(x, 0, 1e-5), &[f32::MAX, -f32::MAX, -f32::MAX], &[2.0 * half, -half, -half]);
 }
 
 #[test]

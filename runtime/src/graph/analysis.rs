@@ -9,6 +9,17 @@ impl Graph {
         self.steps().any(|node| node.region().is_some())
     }
 
+    pub(crate) fn has_checkpoints(&self) -> bool {
+        self.steps().any(|node| match (node.region(), node.call().map(|call| &call.body)) {
+            (Some(region), _) => {
+                matches!(region.control, Control::Checkpoint { .. })
+                    || region.graphs.iter().any(Self::has_checkpoints)
+            }
+            (_, Some(Body::Composite(body))) => body.has_checkpoints(),
+            _ => false,
+        })
+    }
+
     pub(super) fn has_distinct_calls(&self) -> bool {
         self.steps().any(|node| node.def.is_distinct)
     }

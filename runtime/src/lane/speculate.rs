@@ -4,7 +4,7 @@
 //! leaves the program, or meets an op that could swallow it, such as a comparison. If there is none, every result is
 //! the one that the guards would give. Otherwise the back end runs the same positions again, with the guards.
 
-use super::{Binary, Instr, Program, Reg};
+use super::{Binary, Instr, Program, Reg, Unary};
 use crate::array::Kind;
 use crate::ids::IdVec;
 
@@ -41,7 +41,11 @@ impl Program {
         let (uses, mut escapes) = (program.uses(), self.instrs.table(false));
         // Whether a NaN in a register is sure to reach one that is checked.
         let (mut is_covered, mut is_checked) = (escapes.clone(), escapes.clone());
-        program.outputs.iter().for_each(|&output| escapes[output] = true);
+        for &output in &program.outputs {
+            // A negation is NaN just where its operand is, which other outputs may share.
+            let plain = if let Instr::Unary(Unary::Neg, a) = program.instrs[output].0 { a } else { output };
+            escapes[plain] = true;
+        }
         for (reg, &(instr, dtype)) in program.instrs.iter().rev().filter(|&(reg, _)| uses[reg] > 0) {
             is_checked[reg] |= is_suspect[reg] && escapes[reg] && !is_covered[reg];
             let is_seen = is_checked[reg] || is_covered[reg];

@@ -87,7 +87,8 @@ impl Function {
             .chain(graph.outputs.iter().copied())
             .any(|value| graph.nodes.ty(value).size() >= LARGE);
         let is_worth_fusing = options.is_frugal && is_large && !graph.may_fail() && is_cheap(&graph);
-        Self { graph, op, options, tape, jvps, few_reverses, reverses, is_worth_fusing }
+        // A backward pass computes again what the call has not kept.
+        Self { graph, op, options: options.repeatable(), tape, jvps, few_reverses, reverses, is_worth_fusing }
     }
 
     #[inline]

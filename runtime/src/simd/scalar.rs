@@ -116,6 +116,7 @@ macro_rules! floats {
 
             const FITTED: Coefficients = $fitted;
             const IS_SINGLE: bool = size_of::<$float>() == 4;
+            const IS_LONE: bool = true;
             const FRACTION_BITS: u32 = $float::MANTISSA_DIGITS - 1;
             const BIAS: f64 = ($float::MAX_EXP - 1) as f64;
 

@@ -9,8 +9,25 @@ use super::Vector;
 fn reduce<V: Vector>(x: V) -> (V, V, V) {
     let (n, half_pi) = ((x * FRAC_2_PI).round(), V::FITTED.half_pi);
     let r = n.fused_mul_add(-half_pi[2], n.fused_mul_add(-half_pi[1], n.fused_mul_add(-half_pi[0], x)));
+    (n, small_sin(r), small_cos(r))
+}
+
+#[inline(always)]
+fn small_sin<V: Vector>(r: V) -> V {
     let z = r * r;
-    (n, (r * z).mul_add(z.polynomial(V::FITTED.sin), r), z.mul_add(z.polynomial(V::FITTED.cos), 1.0))
+    (r * z).mul_add(z.polynomial(V::FITTED.sin), r)
+}
+
+#[inline(always)]
+fn small_cos<V: Vector>(r: V) -> V {
+    let z = r * r;
+    z.mul_add(z.polynomial(V::FITTED.cos), 1.0)
+}
+
+/// Whether this is a single number whose `n` is 0, so that a branch can skip the reduction and keep every bit.
+#[inline(always)]
+fn is_reduced<V: Vector>(x: V) -> bool {
+    V::IS_LONE && x.is_within(0.785) && V::is_spared(x.eq(0.0))
 }
 
 /// Replaces the results for arguments so large that three terms of π/2 are too few.
@@ -34,12 +51,18 @@ fn in_quadrant<V: Vector>(n: V, sine: V, cosine: V) -> V {
 
 #[inline(always)]
 pub fn sin<V: Vector>(x: V) -> V {
+    if is_reduced(x) {
+        return small_sin(x);
+    }
     let (n, sine, cosine) = reduce(x);
     with_large(x, in_quadrant(n, sine, cosine).unless(x.eq(0.0), x), libm::sin)
 }
 
 #[inline(always)]
 pub fn cos<V: Vector>(x: V) -> V {
+    if is_reduced(x) {
+        return small_cos(x);
+    }
     let (n, sine, cosine) = reduce(x);
     with_large(x, in_quadrant(n + 1.0, sine, cosine), libm::cos)
 }

@@ -63,6 +63,8 @@ pub trait Vector: Copy + Arithmetic<Self, Self> + Arithmetic<f64, Self> + Neg<Ou
 
     const FITTED: Coefficients;
     const IS_SINGLE: bool;
+    /// Whether it has one lane, so that a branch on its value is cheap and seldom wrong.
+    const IS_LONE: bool = false;
     /// The width of the stored significand.
     const FRACTION_BITS: u32;
     /// The exponent of the largest power of two.
@@ -122,7 +124,7 @@ pub trait Vector: Copy + Arithmetic<Self, Self> + Arithmetic<f64, Self> + Neg<Ou
     #[inline(always)]
     fn polynomial(self, coefficients: &[f64]) -> Self {
         let (square, last) = (self * self, coefficients.len() - 1);
-        if last < 6 {
+        if last < 5 {
             let mut sum = self.splat(coefficients[last]);
             for power in (0..last).rev() {
                 sum = sum.mul_add(self, coefficients[power]);

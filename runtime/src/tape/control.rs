@@ -10,6 +10,7 @@ use super::array_id::ArrayId;
 use super::backend::Target;
 use super::dataflow::{Dataflow, Origin};
 use super::long_sum::LongSum;
+use super::lower::Rounded;
 use super::memory::{LINE, Span};
 use super::procedure::{Bindings, Procedure, Resources};
 use super::verify;
@@ -56,6 +57,7 @@ impl Driver {
     pub fn new(
         region: &Region,
         [reads, writes]: [&[ArrayId]; 2],
+        inputs: Option<&[Rounded]>,
         flow: &mut Dataflow,
         target: &mut Target,
     ) -> Result<Self> {
@@ -64,7 +66,7 @@ impl Driver {
         let procedures = region
             .graphs
             .iter()
-            .map(|graph| Procedure::new(graph, carries, target))
+            .map(|graph| Procedure::new(graph, carries, inputs, target))
             .collect::<Result<Vec<_>>>()?;
         procedures.iter().try_for_each(|procedure| verify::call(flow, region, [reads, writes], procedure))?;
         let operands = reads.iter().zip(&region.feeds).zip(&procedures[0].input_types);

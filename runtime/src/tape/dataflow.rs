@@ -6,6 +6,7 @@ use smallvec::SmallVec;
 
 use super::array_id::ArrayId;
 use super::body::{Loop, Port};
+use super::lower::Rounded;
 use super::routine::Routine;
 use crate::array::{DType, Literal, Tensor, Type};
 use crate::graph::Def;
@@ -95,8 +96,8 @@ pub(super) enum Work {
     Scalars(Box<Loop>),
     /// Work that does not fuse. It reads the arrays behind its views.
     Routine(Routine),
-    /// A loop or a branch, on whole arrays.
-    Region(Arc<Def>),
+    /// A loop or a branch, on whole arrays, with what [`lower`](super::lower::lower) is to know of its inputs.
+    Region(Arc<Def>, Option<Vec<Rounded>>),
 }
 
 impl View {
@@ -171,7 +172,7 @@ impl Dataflow {
         match &task.work {
             Work::Map(_) => Some(self.size(task.writes[0])),
             Work::Send(to, _) => Some(to.size()),
-            Work::Scalars(_) | Work::Routine(_) | Work::Region(_) => None,
+            Work::Scalars(_) | Work::Routine(_) | Work::Region(..) => None,
         }
     }
 

@@ -66,14 +66,19 @@ impl<'a> Draft<'a> {
                 let rows = routine.working_bytes(&flow.arrays[writes[0]].ty);
                 (Action::Routine(routine), WorkingBytes { rows, ..none })
             }
-            Work::Region(def) if let Some(code) = Bytecode::new(def, target.thresholds) => {
+            Work::Region(def, _) if let Some(code) = Bytecode::new(def, target.thresholds) => {
                 let bytes = WorkingBytes { registers: code.scratch_bytes(), ..none };
                 (Action::Bytecode(Box::new(code)), bytes)
             }
-            Work::Region(def) => {
-                let def = def.clone();
-                let driver =
-                    Driver::new(def.region().expect("it is a region"), [&reads, &writes], flow, target)?;
+            Work::Region(def, inputs) => {
+                let (def, inputs) = (def.clone(), inputs.take());
+                let driver = Driver::new(
+                    def.region().expect("it is a region"),
+                    [&reads, &writes],
+                    inputs.as_deref(),
+                    flow,
+                    target,
+                )?;
                 let bytes =
                     driver.procedures.iter().map(Procedure::working_bytes).fold(none, WorkingBytes::max);
                 (Action::Control(Box::new(driver)), bytes)

@@ -48,6 +48,7 @@ mod verify;
 mod words;
 
 use self::backend::Target;
+use self::lower::Rounded;
 use self::machine::{Assembly, Executable};
 pub use self::options::CompileOptions;
 use self::procedure::Procedure;
@@ -93,6 +94,8 @@ impl Graph {
 
     /// [`compile`](Self::compile) with other options than the default.
     pub fn compile_with(&self, options: &CompileOptions) -> Result<Tape> {
+        // A checkpoint's two runs are different graphs, which would not agree on what to fuse.
+        let options = &if self.has_checkpoints() { options.clone().repeatable() } else { options.clone() };
         let graph = if options.thresholds.is_all_bytecode { self.flatten().sealed() } else { self.flatten() };
         Tape::new(&graph, options, Level::new()).map_err(|error| error.within("compile"))
     }
@@ -103,7 +106,8 @@ impl Tape {
         let (thresholds, assembly) =
             (options.thresholds, Assembly::new(level).filter(|_| !options.is_portable));
         let mut target = Target { level, thresholds, assembly };
-        let main = Procedure::new(graph, None, &mut target)?;
+        let inputs = (!options.is_repeatable).then(|| vec![Rounded::No; graph.input_count]);
+        let main = Procedure::new(graph, None, inputs.as_deref(), &mut target)?;
         let Ok(executable) = target.assembly.map_or_else(|| Ok(Executable::default()), Assembly::finish)
         else {
             // The system refuses executable memory.

@@ -6,6 +6,7 @@
 pub struct CompileOptions {
     pub(super) is_portable: bool,
     pub(crate) is_frugal: bool,
+    pub(super) is_repeatable: bool,
     pub(super) thresholds: Thresholds,
 }
 
@@ -26,6 +27,11 @@ impl CompileOptions {
     /// For one of thousands of cached tapes, which must not keep much memory between runs.
     pub(crate) fn frugal(self) -> Self {
         Self { is_frugal: true, ..self }
+    }
+
+    /// For a tape whose values other code computes again, and must get the same bits. No product then fuses with a sum.
+    pub(crate) fn repeatable(self) -> Self {
+        Self { is_repeatable: true, ..self }
     }
 
     /// Treats small arrays as large ones, so that quick tests reach pieces, blocks and threads.

@@ -2,6 +2,7 @@
 
 use super::array_id::ArrayId;
 use super::backend::{Runner, Target};
+use super::lower::Rounded;
 use super::machine::Executable;
 use super::memory::Span;
 use super::plan::{Home, Plan};
@@ -46,10 +47,15 @@ pub(super) struct Resources<'a> {
 pub(super) type Turn<'a> = &'a mut dyn FnMut() -> Result<()>;
 
 impl Procedure {
-    /// Takes a graph that has been flattened, and its carries if it is the step of a loop.
-    pub fn new(graph: &Graph, carries: Option<&[(usize, usize)]>, target: &mut Target) -> Result<Self> {
+    /// Takes a graph that has been flattened, and its carries if it is the step of a loop. `inputs` is as for [`lower::lower`].
+    pub fn new(
+        graph: &Graph,
+        carries: Option<&[(usize, usize)]>,
+        inputs: Option<&[Rounded]>,
+        target: &mut Target,
+    ) -> Result<Self> {
         let mut flow =
-            lower::lower(graph, target.thresholds, simd::has_fma(target.level), carries.is_some())?;
+            lower::lower(graph, target.thresholds, simd::has_fma(target.level), inputs, carries.is_some())?;
         let fusion = fuse::fuse(&flow, target.thresholds);
         let mut steps = draft::steps(&mut flow, &fusion, target)?;
         let aliases = in_place::drop_copies(&flow, &mut steps, carries.unwrap_or_default());

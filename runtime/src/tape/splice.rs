@@ -78,7 +78,7 @@ pub(super) fn splice(flow: &Dataflow, own: &[TaskId], is_stored: &IdVec<ArrayId,
                     is_long && *reduction == Reduction::Sum,
                 );
             }
-            Work::Scalars(_) | Work::Routine(_) | Work::Region(_) => {
+            Work::Scalars(_) | Work::Routine(_) | Work::Region(..) => {
                 unreachable!("these are alone in their groups")
             }
         }

@@ -48,7 +48,7 @@ pub(super) fn readers(flow: &Dataflow) -> Readers {
                     _ if is_crowded || flow.length(task).is_none() => Link::BARRIER,
                     Work::Map(_) => Link { is_in_step: flow.whole(view).is_some(), rows: rows() },
                     Work::Send(to, _) => Link { is_in_step: false, rows: to.rows_within(size).gcd(&rows()) },
-                    Work::Scalars(_) | Work::Routine(_) | Work::Region(_) => Link::BARRIER,
+                    Work::Scalars(_) | Work::Routine(_) | Work::Region(..) => Link::BARRIER,
                 };
                 readers[writer].push((reader, link));
             }

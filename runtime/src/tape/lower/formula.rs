@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::array::{DType, Literal};
+use crate::array::{DType, Kind, Literal};
 use crate::graph::{Body, Call, Def, marked};
 use crate::ids::IdVec;
 use crate::lane::{Binary, Builder, Instr, Program, Reg, Unary};
@@ -18,13 +18,18 @@ pub(super) enum Pattern {
     },
     /// The first operand plus the second.
     Sum,
+    /// A real first operand minus the second.
+    Difference,
+    /// A real first operand, negated.
+    Negation,
+    /// It ends in a real product, perhaps with guards, which a sum may absorb.
+    Product,
     Other,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Own {
     Product { is_strong: [bool; 2] },
-
     Fold(Reduction),
 }
 
@@ -34,6 +39,7 @@ pub(super) struct Formulas {
     /// By address. The graph keeps each program alive.
     of_ops: FxHashMap<*const Program, (FormulaId, Pattern)>,
     own: FxHashMap<(Own, DType), FormulaId>,
+    mul_adds: FxHashMap<(FormulaId, [bool; 2]), FormulaId>,
 }
 
 impl Formulas {
@@ -51,11 +57,14 @@ impl Formulas {
         if let Some(&known) = self.of_ops.get(&std::ptr::from_ref(program)) {
             return Some(known);
         }
+        let formula = self.add(program);
         let pattern = match &def.results[..] {
-            [result] if operands.iter().all(|ty| ty.dtype() == result.dtype()) => self.pattern(program),
+            [result] if operands.iter().all(|ty| ty.dtype() == result.dtype()) => {
+                self.pattern(&self.list[formula].program)
+            }
             _ => Pattern::Other,
         };
-        let entry = (self.add(program), pattern);
+        let entry = (formula, pattern);
         self.of_ops.insert(program, entry);
         Some(entry)
     }
@@ -63,6 +72,33 @@ impl Formulas {
     /// `a·b`, which is zero wherever a strong factor is.
     pub fn product(&mut self, dtype: DType, is_strong: [bool; 2]) -> FormulaId {
         self.own(Own::Product { is_strong }, dtype)
+    }
+
+    /// A [product](Pattern::Product) of so many operands plus one more, rounded once. Either may be negated.
+    pub fn mul_add(&mut self, product: FormulaId, operands: usize, is_negated: [bool; 2]) -> FormulaId {
+        if let Some(&formula) = self.mul_adds.get(&(product, is_negated)) {
+            return formula;
+        }
+        let (mut builder, program) = (Builder::default(), &self.list[product].program);
+        let dtype = program.dtype(program.outputs[0]);
+        let (factors, conditions) = unguarded_product(program).expect("it has the pattern");
+        let inputs =
+            Vec::from_iter((0..=operands).map(|index| builder.push(Instr::Input(index as u32), dtype)));
+        let parts = builder
+            .splice(&Program { outputs: [&factors[..], &conditions].concat(), ..program.clone() }, &inputs);
+        let [a, term] =
+            [(parts[0], is_negated[0]), (inputs[operands], is_negated[1])].map(|(reg, is_negated)| {
+                if is_negated { builder.push(Instr::Unary(Unary::Neg, reg), dtype) } else { reg }
+            });
+        let sum = builder.push(Instr::MulAdd(a, parts[1], term), dtype);
+        let guarded = parts[2..]
+            .iter()
+            .fold(sum, |sum, &is_zero| builder.push(Instr::Guard(is_zero, term, sum), dtype));
+        let formula = self.add(&builder.finish(vec![guarded]));
+        // The instruction absorbs the negations.
+        self.list[formula].cost = self.list[product].cost;
+        self.mul_adds.insert((product, is_negated), formula);
+        formula
     }
 
     /// The reduction of two elements.
@@ -118,7 +154,32 @@ impl Formulas {
             }
             (&[re, im], _) if adds(re, [0, 2]) && adds(im, [1, 3]) => Pattern::Sum,
             (&[sum], _) if adds(sum, [0, 1]) => Pattern::Sum,
+            ([_], Some((instr, dtype))) if dtype.kind() == Kind::Real => match instr {
+                Instr::Unary(Unary::Neg, a) if input(a) == Some(0) => Pattern::Negation,
+                Instr::Binary(Binary::Sub, a, b) if [input(a), input(b)] == [Some(0), Some(1)] => {
+                    Pattern::Difference
+                }
+                _ if unguarded_product(program).is_some() => Pattern::Product,
+                _ => Pattern::Other,
+            },
             _ => Pattern::Other,
+        }
+    }
+}
+
+/// The factors of the product that a program of one output ends in, and the conditions on which that is zero.
+fn unguarded_product(program: &Program) -> Option<([Reg; 2], Vec<Reg>)> {
+    let (mut reg, mut conditions) = (program.outputs[0], Vec::new());
+    loop {
+        match program.instrs[reg].0 {
+            Instr::Binary(Binary::Mul, a, b) => return Some(([a, b], conditions)),
+            Instr::Guard(condition, fallback, value)
+                if program.value(fallback).is_some_and(Literal::is_zero) =>
+            {
+                conditions.push(condition);
+                reg = value;
+            }
+            _ => return None,
         }
     }
 }

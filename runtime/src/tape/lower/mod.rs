@@ -8,6 +8,7 @@ mod formula;
 mod grid;
 mod indexed;
 
+mod mul_add;
 mod pieces;
 mod redirect;
 mod sparse;
@@ -21,6 +22,8 @@ use smallvec::{SmallVec, smallvec};
 use self::formula::{Formulas, Pattern};
 use self::grid::Value;
 use self::indexed::Scattered;
+use self::mul_add::MulAdds;
+pub(super) use self::mul_add::Rounded;
 
 use self::sparse::Sparse;
 use self::unroll::{Scalar, Scalars};
@@ -40,18 +43,23 @@ type Values = SmallVec<[Value; 3]>;
 
 /// Lowers a graph that has no composites. With `has_fma`, a tiny contraction uses fused multiply-adds, as `gemm` does.
 ///
-/// If it `is_repeated`, each tiny output is stored by the scalars' own code, which is faster than a copy.
+/// Products fuse with sums only if it is told which of its `inputs` may be products themselves. If it `is_repeated`, each tiny output is stored by the scalars' own code, which is faster than a copy.
 pub(super) fn lower(
     graph: &Graph,
     thresholds: Thresholds,
     has_fma: bool,
+    inputs: Option<&[Rounded]>,
     is_repeated: bool,
 ) -> Result<Dataflow> {
     let mut uses = graph.table([]);
     graph.steps().flat_map(|node| &node.operands).chain(&*graph.outputs).for_each(|&value| uses[value] += 1);
 
+    let mut formulas = Formulas::default();
+    let mul_adds =
+        inputs.filter(|_| has_fma).map(|inputs| mul_add::find(graph, inputs, &uses, &mut formulas));
     let mut lowering = Lowering {
         graph,
+        mul_adds,
         has_fma,
         uses,
         values: graph.table([]),
@@ -59,7 +67,7 @@ pub(super) fn lower(
         thresholds,
         flow: Dataflow::default(),
         notes: IdVec::default(),
-        formulas: Formulas::default(),
+        formulas,
         scalars: Scalars::default(),
         copies: FxHashMap::default(),
         scattered: FxHashMap::default(),
@@ -98,6 +106,7 @@ struct Lowering<'g> {
     graph: &'g Graph,
     uses: IdVec<ValueId, u32>,
     has_fma: bool,
+    mul_adds: Option<MulAdds>,
     values: IdVec<ValueId, Option<Box<Value>>>,
     /// A value of one real, integer or bool may be here instead, which is far cheaper.
     singles: IdVec<ValueId, Option<Scalar>>,
@@ -144,6 +153,9 @@ impl Lowering<'_> {
     }
 
     fn node(&mut self, node: &Node) -> Result<()> {
+        if self.mul_adds.as_ref().is_some_and(|found| found.is_absorbed[node.first]) {
+            return Ok(());
+        }
         self.ops.clear();
         self.ops.extend(node.call().map(|call| call.op.rule().name()));
         let types = &node.def.results;
@@ -155,8 +167,13 @@ impl Lowering<'_> {
             Operation::Region(region) if matches!(region.control, Control::Map { .. }) => {
                 return Err(region.batched().expect_err("it was inlined unless this fails"));
             }
-            Operation::Region(_) => {
-                self.whole_arrays(node, Work::Region(node.def.clone()), || Origin::Computed)?
+            Operation::Region(region) => {
+                let operands = self
+                    .mul_adds
+                    .as_ref()
+                    .map(|found| node.operands.iter().map(|&operand| found.rounded[operand]).collect());
+                let inputs = operands.map(|operands| mul_add::inputs_of(region, operands));
+                self.whole_arrays(node, Work::Region(node.def.clone(), inputs), || Origin::Computed)?
             }
             Operation::Call(call) => match &call.body {
                 Body::Composite(_) => unreachable!("composites were inlined"),
@@ -213,8 +230,16 @@ impl Lowering<'_> {
 
     /// Gives nothing if the result went among the singles, or was set aside.
     fn elementwise(&mut self, node: &Node) -> Option<Values> {
-        let (formula, pattern) = self.formulas.of(&node.def).expect("the node is elementwise");
-        let (types, result, operands) = (&node.def.results, node.results().next()?, &node.operands[..]);
+        let (types, result) = (&node.def.results, node.results().next()?);
+        let mul_add = self.mul_adds.as_mut().and_then(|found| found.sums.remove(&result));
+        let ((formula, pattern), operands) = match &mul_add {
+            Some(mul_add) => {
+                self.ops
+                    .extend(self.graph.nodes.owner(mul_add.product).call().map(|call| call.op.rule().name()));
+                ((mul_add.formula, Pattern::Other), &mul_add.operands[..])
+            }
+            None => (self.formulas.of(&node.def).expect("the node is elementwise"), &node.operands[..]),
+        };
         let is_single = |ty: &Type| ty.size() == 1 && ty.dtype().parts() == 1;
         if matches!(&types[..], [ty] if is_single(ty)) && node.call()?.operands.iter().all(is_single) {
             self.singles[result] = Some(self.map_single(formula, operands));

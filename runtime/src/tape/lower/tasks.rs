@@ -10,6 +10,7 @@ use crate::layout::Layout;
 use crate::primitive::{IndexMap, Reduction};
 use crate::tape::array_id::ArrayId;
 use crate::tape::dataflow::{Base, FormulaId, Origin, Task, View, Work};
+use crate::tape::options::Thresholds;
 
 /// The most that an element may cost if it is to be computed again for a slice or a transpose.
 const MOST_RECOMPUTED: usize = MATH_COST - 1;
@@ -27,6 +28,7 @@ impl Lowering<'_> {
         for view in &mut reads {
             view.layout.axes.iter_mut().zip(&*domain).for_each(|(axis, &extent)| axis.extent = extent);
             self.recompute(view);
+            self.pack(view);
         }
         let mut results = if self.unrolls_map(formula, domain.size()) {
             self.map_unrolled(formula, &reads, &domain, types)
@@ -45,6 +47,25 @@ impl Lowering<'_> {
             results.iter_mut().for_each(|view| view.layout = view.layout.broadcast(shape));
         }
         results
+    }
+
+    /// Copies the elements of a view into order if they lie apart and are read many times, as one coordinate is in a sum over pairs.
+    fn pack(&mut self, view: &mut View) {
+        let (layout, Thresholds { large, unrolled, .. }) = (&view.layout, self.thresholds);
+        let is_spread = || {
+            layout
+                .axes
+                .iter()
+                .rfind(|axis| axis.extent > 1)
+                .is_some_and(|axis| axis.stride.abs() > 1 && axis.extent > unrolled)
+        };
+        if layout.size() >= large
+            && view.array().is_some()
+            && is_spread()
+            && layout.size() / layout.distinct_size() >= 2 * unrolled
+        {
+            *view = self.packed(view);
+        }
     }
 
     /// Moves a view of a cheap map's result to that map's operands, so that the result need not be stored.
@@ -140,9 +161,11 @@ impl Lowering<'_> {
 
     /// The same elements, as a plain view of some array. The domain is not empty.
     pub(super) fn in_memory(&mut self, view: &View) -> View {
-        if view.array().is_some() && !view.is_conjugate {
-            return view.clone();
-        }
+        if view.array().is_some() && !view.is_conjugate { view.clone() } else { self.packed(view) }
+    }
+
+    /// The same elements, after each has been copied once to an array in order.
+    fn packed(&mut self, view: &View) -> View {
         let distinct = view.with_layout(view.layout.distinct());
         let layout = Layout::row_major(&distinct.layout.shape()).broadcast(&view.layout.shape());
         View::new(Base::Array(self.copy(&distinct)), view.dtype, layout)

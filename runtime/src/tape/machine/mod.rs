@@ -16,6 +16,7 @@ mod lanes;
 mod pages;
 mod reduce;
 mod select;
+mod shortcuts;
 mod streams;
 mod translate;
 

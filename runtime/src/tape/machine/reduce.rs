@@ -9,6 +9,7 @@ use super::floats::{Floats, UNORDERED};
 use super::insn::Insn::*;
 use super::lanes::Lanes;
 use super::select::{binary, convert};
+use super::shortcuts::{negated, unsigned};
 use super::streams::Access;
 use crate::array::{self, DType, Literal};
 use crate::lane::Binary;
@@ -124,8 +125,20 @@ impl Reducer {
             return None;
         }
         if self.accumulators() == 0 {
+            if let (Reduction::Sum, DType::F64, None, Some(plain)) =
+                (self.reduction, self.dtype, self.errors, unsigned(terms))
+            {
+                let before = self.totals.load(terms.block, terms.count, self.dtype);
+                self.totals.store((Floats::<false>(before) - Floats(plain)).0, self.dtype);
+                return None;
+            }
             self.update((self.widen(terms), None));
             return None;
+        }
+        if let (Reduction::Sum, array::Kind::Real, Some(plain)) =
+            (self.reduction, self.dtype.kind(), unsigned(terms))
+        {
+            return self.add(plain).map(negated);
         }
         let clean = terms.map(|part, value| match terms.count_in(part) * terms.size {
             WIDTH => value,

@@ -11,6 +11,7 @@ use super::insn::Insn::*;
 use super::lanes::Lanes;
 use super::reduce::Reducer;
 use super::select::select;
+use super::shortcuts::Shortcuts;
 use super::streams::{Access, Stream, Streams, mask_of_bytes};
 use crate::array::{DType, Shape};
 use crate::ids::IdVec;
@@ -36,6 +37,7 @@ struct Variant<'a> {
     is_checked: IdVec<Reg, bool>,
     /// The number of each outlet, in order of the register after which it is done.
     schedule: Vec<(Reg, usize)>,
+    shortcuts: Shortcuts,
 }
 
 /// How much a block takes for granted. Where that fails, it exits to a block that takes nothing.
@@ -96,7 +98,7 @@ impl<'a> Variant<'a> {
         let mut order = Vec::from_iter(ready.zip(0..));
         order.sort_unstable();
         let schedule = order.into_iter().map(|((reg, _), outlet)| (reg, outlet)).collect();
-        Self { program, uses, is_checked, schedule }
+        Self { shortcuts: Shortcuts::new(&program, &uses), program, uses, is_checked, schedule }
     }
 }
 
@@ -223,7 +225,7 @@ impl<'a> Translator<'a> {
         positions: Range<usize>,
         pending: &mut Pending<'b>,
     ) -> Option<()> {
-        let (Variant { program, uses, is_checked, schedule }, count) = (variant, positions.len());
+        let (Variant { program, uses, is_checked, schedule, shortcuts }, count) = (variant, positions.len());
         let (mut schedule, mut latest_call) = (schedule.iter().peekable(), None);
         // Each value's size, and where its parts are listed.
         let (mut known, mut listed) = (program.instrs.table((0, 0)), Vec::new());
@@ -259,7 +261,9 @@ impl<'a> Translator<'a> {
                     }
                     let mut from = None;
                     program.for_each_operand(reg, |operand| from = from.or(Some(program.dtype(operand))));
-                    let selected = select(instr, from.unwrap_or(dtype), dtype, get);
+                    let selected = shortcuts
+                        .find(reg, instr, dtype, get)
+                        .or_else(|| select(instr, from.unwrap_or(dtype), dtype, get));
                     selected.or_else(|| block.is_scalar.then(|| evaluate(block, program, reg, get)))?
                 }
             };

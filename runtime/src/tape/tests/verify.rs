@@ -91,7 +91,7 @@ fn a_broken_loop_is_refused() {
 /// A graph that returns its input of 64 bytes, and its procedure.
 fn identity() -> (Graph, Procedure) {
     let graph = Builder::graph(NoOps::roles(), vec![Type::f64([8])], |_, inputs| inputs.into());
-    let procedure = Procedure::new(&graph, None, &mut target()).unwrap();
+    let procedure = Procedure::new(&graph, None, None, &mut target()).unwrap();
     (graph, procedure)
 }
 
