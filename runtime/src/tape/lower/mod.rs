@@ -187,10 +187,7 @@ impl Lowering<'_> {
                 Body::Array { class: Some(Class::Gather(_) | Class::Scatter(_)), .. }
                     if call.operands.iter().any(|ty| ty.size() == 0) =>
                 {
-                    let results = self.kernel(node)?;
-                    let last = self.flow.tasks.values().next_back();
-                    self.flow.checked.extend(last.into_iter().flat_map(|task| &task.writes));
-                    results
+                    self.kernel(node)?
                 }
                 // From here on no domain is empty.
                 _ if types[0].size() == 0 => {
@@ -225,7 +222,12 @@ impl Lowering<'_> {
             let view = self.joined(&operand);
             reads.push(self.copied(&view)?);
         }
-        Ok(self.task(work, reads, &node.def.results, origin).into_iter().map(Value::Whole).collect())
+        let results = self.task(work, reads, &node.def.results, origin);
+        // Nothing reads an empty result, and yet the work may fail.
+        self.flow
+            .checked
+            .extend(results.iter().filter(|view| view.layout.size() == 0).filter_map(View::array));
+        Ok(results.into_iter().map(Value::Whole).collect())
     }
 
     /// Gives nothing if the result went among the singles, or was set aside.
