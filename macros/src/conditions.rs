@@ -5,12 +5,11 @@
 
 use proc_macro2::{Delimiter, Group, TokenStream, TokenTree};
 use quote::{ToTokens, quote};
-use syn::parse::{ParseStream, Parser};
 use syn::punctuated::Punctuated;
 use syn::visit_mut::{self, VisitMut};
-use syn::{Attribute, Expr, ItemFn, Meta, Path, Token};
+use syn::{Expr, ItemFn, Meta, Path, Token};
 
-use crate::parse::is_block;
+use crate::parse::{is_block, split_attributes};
 
 /// The two declarations, unless this one has no open predicate.
 pub fn split(krate: &Path, options: &TokenStream, item: &TokenStream) -> Option<TokenStream> {
@@ -99,15 +98,13 @@ pub fn strip(function: &mut ItemFn) {
 struct Strip;
 
 fn is_enabled(node: &impl ToTokens) -> bool {
-    let attributes =
-        |input: ParseStream<'_>| Ok((Attribute::parse_outer(input)?, input.parse::<TokenStream>()?));
-    let (attributes, _) = attributes.parse2(node.to_token_stream()).unwrap_or_default();
+    let (attributes, _) = split_attributes(node);
     !attributes.iter().any(|attribute| is_same(&attribute.meta, &never()))
 }
 
 fn retain_enabled<T: ToTokens + Clone>(list: &mut Punctuated<T, Token![,]>) {
     if !list.iter().all(is_enabled) {
-        *list = list.iter().filter(|item| is_enabled(item)).cloned().collect();
+        *list = list.iter().filter(is_enabled).cloned().collect();
     }
 }
 

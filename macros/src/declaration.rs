@@ -6,10 +6,10 @@ use syn::{AttrStyle, ItemFn};
 
 use crate::expand::{self, fallback};
 use crate::model::{Form, Op};
-use crate::{Errors, branches, conditions, parse, validate};
+use crate::{Errors, branches, conditions, grouping, parse, validate};
 
 pub fn expand(option_tokens: TokenStream, item: TokenStream) -> TokenStream {
-    let mut errors = Errors::default();
+    let (mut errors, item) = (Errors::default(), grouping::parenthesize(item));
     let options = parse::options(option_tokens.clone(), &mut errors);
     let Ok(mut function) = syn::parse2::<ItemFn>(item.clone()) else {
         // The item goes back as it came, so that rustc reports any syntax error in its own words.

@@ -10,6 +10,7 @@ mod branches;
 mod conditions;
 mod declaration;
 mod expand;
+mod grouping;
 mod lints;
 mod model;
 mod parse;

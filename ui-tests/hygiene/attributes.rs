@@ -126,3 +126,40 @@ fn what_is_disabled_is_no_part_of_the_op() -> Result<()> {
     assert_eq!(both.run(Tensor::scalar(3.0))?, (10.0.into(), 6.0.into()));
     Ok(())
 }
+
+macro_rules! from_fragments {
+    ($factor:expr, $negative:expr, $ty:ty, $body:block) => {
+        /// `factor·x²`, in which each fragment must stay whole.
+        #[primitive(residuals = input(0))]
+        pub fn fragments(x: f64, unused: f64, #[param] other: $ty) -> f64 {
+            jvp!(|dx, #[allow(unused_variables)] other| dx * x * $factor * 2);
+            check!(other = [&()]);
+            let _ = unused;
+            let whole = x * x * $factor * $negative.abs();
+            #[cfg(false)]
+            {
+                0.0
+            }
+            #[cfg(true)]
+            {
+                whole
+            }
+        }
+
+        /// A constant.
+        #[primitive]
+        pub fn constant_body(_x: f64) -> f64 {
+            jvp!(zero);
+            $body
+        }
+    };
+}
+
+from_fragments!(1.0 + 2.0, -1_f64, &'static (), { 1.0 });
+
+#[test]
+fn an_expression_from_a_macro_keeps_its_grouping() -> Result<()> {
+    let both = compile(Type::f64([]), |x| value_and_grad(x, |x| fragments(x, 0.0, &())))?;
+    assert_eq!(both.run(Tensor::scalar(10.0))?, (300.0.into(), 60.0.into()));
+    Ok(())
+}

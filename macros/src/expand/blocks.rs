@@ -4,10 +4,11 @@ use proc_macro2::TokenStream;
 use quote::{ToTokens, quote, quote_spanned};
 use syn::spanned::Spanned;
 use syn::visit_mut::{self, VisitMut};
-use syn::{Attribute, Expr, ExprClosure, Ident, parse_quote};
+use syn::{Attribute, Expr, ExprClosure, Ident, Pat, parse_quote};
 
 use super::{Expansion, local, mark_used, mentions, with_levels};
 use crate::model::{Adjoint, Block, Direction, Forward, JvpRule, Residual, Transpose};
+use crate::parse::split_attributes;
 use crate::{lints, scan};
 
 impl Expansion<'_> {
@@ -75,7 +76,7 @@ impl Expansion<'_> {
         } else {
             quote!(#args.axes::<#count>())
         };
-        let (prelude, finish) = (quote!(let #pattern = #axes;), quote!(#hidden::Batched::into_batched));
+        let (prelude, finish) = (bind(pattern, &axes), quote!(#hidden::Batched::into_batched));
         Some(self.closure(self.inputs(&quote!(#args.inputs)), prelude, &closure.body, &finish, attributes))
     }
 
@@ -141,10 +142,10 @@ impl Expansion<'_> {
         let tangents = closure.inputs.iter().zip(signature.differentiable(takes)).map(|(pattern, index)| {
             match (direction, takes[index].many) {
                 (Direction::Reverse | Direction::Transpose(_), _) => {
-                    quote!(let #pattern = #args.cotangent(#index);)
+                    bind(pattern, &quote!(#args.cotangent(#index)))
                 }
-                (_, false) => quote!(let #pattern = #args.tangent(#index);),
-                (_, true) => quote!(let #pattern = #args.tangents(#index);),
+                (_, false) => bind(pattern, &quote!(#args.tangent(#index))),
+                (_, true) => bind(pattern, &quote!(#args.tangents(#index))),
             }
         });
         self.closure(
@@ -187,6 +188,12 @@ impl Expansion<'_> {
         let code = with_levels(attributes, code);
         quote!(|#this, #args| #code)
     }
+}
+
+/// Binds an argument of a block's closure, under its attributes.
+fn bind(pattern: &Pat, value: &TokenStream) -> TokenStream {
+    let (attributes, pattern) = split_attributes(pattern);
+    quote!(#(#attributes)* let #pattern = #value;)
 }
 
 /// Lets a block `return` its value, although the closure around it returns a `Result` for `?`.

@@ -3,12 +3,15 @@
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote};
 use syn::visit_mut::VisitMut;
-use syn::{FnArg, Ident, Pat, PathArguments, PathSegment, ReturnType, Type, Visibility, parse_quote};
+use syn::{
+    Expr, FnArg, Ident, Pat, PathArguments, PathSegment, ReturnType, Stmt, Type, Visibility, parse_quote,
+};
 
 use super::interface::is_for_kernel;
 use super::{Expansion, local, mark_used, mentions, optional};
 use crate::lints;
 use crate::model::{Argument, DType, Form, Slot, SlotType};
+use crate::parse::peel;
 
 fn kernel_name() -> Ident {
     format_ident!("__primula_kernel")
@@ -73,6 +76,12 @@ impl Expansion<'_> {
                 }
                 single => self.make_symbolic(single, &signature.outputs[0]),
             }
+        }
+        // A last block may owe its braces to a `cfg`, or to `macro_rules!`. No lint calls them unnecessary under an attribute.
+        if let Some(Stmt::Expr(last, None)) = kernel.block.stmts.last_mut()
+            && let Expr::Block(block) = peel(last)
+        {
+            *last = parse_quote!(#[cfg(true)] #block);
         }
         let uses: syn::Block = parse_quote!({ #uses });
         kernel.block.stmts.splice(..0, uses.stmts);

@@ -4,7 +4,10 @@ mod blocks;
 mod options;
 mod signature;
 
-use syn::ItemFn;
+use proc_macro2::TokenStream;
+use quote::ToTokens;
+use syn::parse::{ParseStream, Parser};
+use syn::{Attribute, ItemFn};
 
 pub use blocks::{is_block, peel};
 pub use options::{default_crate, options, path};
@@ -18,4 +21,10 @@ pub fn op(options: Options, mut kernel: ItemFn, errors: &mut Errors) -> Option<O
     let signature = errors.keep(signature::parse(&mut kernel.sig))?;
     let blocks = blocks::take(&mut kernel, &signature, errors);
     Some(Op { options, kernel, signature, blocks })
+}
+
+/// The outer attributes of any piece of syntax, and the rest of it.
+pub fn split_attributes(node: &impl ToTokens) -> (Vec<Attribute>, TokenStream) {
+    let split = |input: ParseStream<'_>| Ok((Attribute::parse_outer(input)?, input.parse()?));
+    split.parse2(node.to_token_stream()).unwrap_or_else(|_| (Vec::new(), node.to_token_stream()))
 }
