@@ -39,6 +39,8 @@ fn a_product_cancels_one_that_was_folded_moved_or_carried() {
     let graph = graph_at([&a, &xs], |[a, xs]| {
         [
             xs * xs - Var::lift(0.3) * 0.3,
+            0 + xs * 0.3 - reverse(xs, [0]) * a,
+            0 - xs.powi(2) + (xs - a) + a * broadcast_in_dim(a, [40], []) * (xs / xs),
             xs * xs - broadcast_in_dim(a * a, [40], []),
             xs * 0.3 - select(xs.gt(0), reverse(xs * a, [0]), 1).abs(),
             xs * xs * 1.0 - 2 * (a * a) / 2,

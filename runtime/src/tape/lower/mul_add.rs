@@ -20,7 +20,7 @@ use crate::tape::dataflow::FormulaId;
 pub(in crate::tape) enum Rounded {
     #[default]
     No,
-    /// It is a constant, which may have been folded from one, or it comes from code that is not looked into.
+    /// It is a sum that holds one, a constant that may have been folded from one, or the result of code that is not looked into.
     Perhaps,
     Yes,
 }
@@ -88,13 +88,18 @@ fn follow(program: &Program, operand: impl Fn(usize) -> (Facts, ValueId)) -> IdV
                 is_power_of_two: false,
                 is_exact: facts[a].is_power_of_two || facts[b].is_power_of_two,
             },
-            Instr::Binary(Binary::Add, a, b) => Facts { is_never_negative: both(a, b), ..Facts::default() },
+            // The other term may be zero.
+            Instr::Binary(op @ (Binary::Add | Binary::Sub), a, b) => Facts {
+                rounded: facts[a].rounded.max(facts[b].rounded).min(Rounded::Perhaps),
+                is_never_negative: op == Binary::Add && both(a, b),
+                ..Facts::default()
+            },
+            Instr::MulAdd(..) => Facts::moved([Rounded::Perhaps]),
             Instr::Binary(Binary::Pow, ..) | Instr::Result { .. } => Facts::moved([Rounded::Perhaps]),
             Instr::Binary(Binary::Div, a, b) if facts[b].is_power_of_two => Facts::moved([facts[a].rounded]),
-            Instr::Binary(Binary::Sub | Binary::Div, ..)
+            Instr::Binary(Binary::Div, ..)
             | Instr::Unary(Unary::Math(_) | Unary::Sqrt, _)
-            | Instr::Compare(..)
-            | Instr::MulAdd(..) => Facts::default(),
+            | Instr::Compare(..) => Facts::default(),
             _ => Facts::moved(instr.operands().into_iter().map(|operand| facts[operand].rounded)),
         };
     }
@@ -175,7 +180,7 @@ pub(super) fn find(
             let product =
                 if let Some(((_, Pattern::Negation), owner)) = sole(term) { owner.operands[0] } else { term };
             let ((formula, Pattern::Product), owner) = sole(product)? else { return None };
-            // A constant beside a tangent is a seed, and no folded product.
+            // A tangent joins a running total or a seed, and is kept apart only from a plain product.
             let most = if owner.call()?.strong.is_some() { Rounded::Perhaps } else { Rounded::No };
             let have_one_sign =
                 !is_difference && known[term].is_never_negative && known[other].is_never_negative;
