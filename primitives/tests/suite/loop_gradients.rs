@@ -80,6 +80,40 @@ fn a_gradient_that_is_summed_over_steps_does_not_drift() {
 }
 
 #[test]
+fn nor_does_that_of_a_weight_in_the_carry_or_in_an_eager_loop() {
+    type State = (Var, Var);
+    fn plain((w, total): State) -> State {
+        (w, total + 0.1 * w)
+    }
+    let steps: [fn(State) -> State; 3] = [
+        |state| checkpoint(|| plain(state)),
+        |state| cond(state.1.ge(0), || plain(state), || state),
+        |state| checkpoint(|| scan(state, 0..1, |state, _| (plain(state), ())).0),
+    ];
+    let w = Tensor::scalar(1_f32);
+    let mut losses = Vec::from(
+        steps.map(|step| graph_at([&w], |[w]| scan((w, 0.0), 0..STEPS, |state, _| (step(state), ())).0.1)),
+    );
+    losses.push(graph_at([&w], |[w]| {
+        let each = |count| {
+            bounded_while_loop(STEPS, (0, (w, 0.0)), |(i, _)| i.lt(count), |(i, state)| (i + 1, plain(state)))
+                .1
+                .1
+        };
+        vmap(Tensor::from([STEPS as i32, 0]), 0, each).sum()
+    }));
+    let mut slopes = Vec::from_iter(
+        losses.iter().map(|loss| loss.grad(&[0]).unwrap().compile().unwrap().run(&[&w]).unwrap().remove(0)),
+    );
+    slopes.push(
+        grad(Eager::from(&w), |w| (1..STEPS).fold(0.1 * &w, |total, _| total + 0.1 * &w)).tensor().unwrap(),
+    );
+    slopes
+        .iter()
+        .for_each(|slope| assert_relative_eq!(reals(slope)[0], 0.1 * STEPS as f64, max_relative = 3e-6));
+}
+
+#[test]
 fn a_long_sum_keeps_an_infinity_and_a_users_own_sum_keeps_its_order() {
     let xs = Tensor::from_fn([200], |at| if at[0] == 150 { f32::INFINITY } else { 0.1 }).unwrap();
     let slope = graph_at([&xs], |[xs]| grad(xs.at(0), |w| scan((), xs, |(), x| ((), w * x)).1.sum()));
@@ -144,6 +178,25 @@ fn nested_loops_trace_their_steps_a_few_times_each() {
         graph.value_and_grad(&[0]).unwrap().compile().unwrap().run(&[&x]).unwrap(),
         [x, Tensor::scalar(1_f32)]
     );
+}
+
+#[test]
+fn so_do_loops_whose_literals_take_their_types_from_each_other() {
+    fn nest(kind: usize, x: Var, depth: usize, traces: &Cell<usize>) -> Var {
+        traces.update(|count| count + 1);
+        let inner = |x: Var| if depth == 0 { x.sin() } else { nest(kind, x, depth - 1, traces) };
+        let step = |[a, b]: [Var; 2], _| match kind {
+            0 => ([a + 0.1 * b, b + inner(a + x)], ()),
+            1 => ([inner(b + x), a], ()),
+            _ => ([a + inner(b), b + x], ()),
+        };
+        scan([0.0, 0.0], 0..2, step).0[usize::from(kind == 1)]
+    }
+    for (kind, ty) in (0..3).flat_map(|kind| [(kind, Type::f32([])), (kind, Type::f64([]))]) {
+        let traces = Cell::new(0);
+        assert_eq!(trace([ty.clone()], |[x]| nest(kind, x, 14, &traces)).unwrap().output_types(), [ty]);
+        assert!(traces.get() < 3 * 15 * 15, "{traces:?} for kind {kind}");
+    }
 }
 
 #[test]

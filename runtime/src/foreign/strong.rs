@@ -7,6 +7,9 @@ use crate::graph::{Body, Call, Control, Feed, Graph, Strong, ValueId};
 use crate::primitive::Operator::{self, Add, Div, Eq, Mul, Select, StrongDiv, StrongMul, Sub};
 use crate::trace::{apply_to_values, build, declare, graph_for, push_region, roles, type_of, with_builder};
 
+/// Traces a guarded call on its operands.
+type Way = fn(&Call, &Strong, &[ValueId]) -> Result<Vec<ValueId>>;
+
 impl<'g> Node<'g> {
     /// The ways to compute a guarded call, from the fewest ops to the most widely available. There are none for any other
     /// node, or if the set lacks the roles.
@@ -16,7 +19,7 @@ impl<'g> Node<'g> {
             return &[];
         }
         strong.expansions.get_or_init(|| {
-            let ways: &[fn(&Call, &Strong, &[ValueId]) -> Result<Vec<ValueId>>] = match &call.body {
+            let ways: &[Way] = match &call.body {
                 Body::Composite(body) => return vec![body.clone()],
                 Body::Elementwise(_) => &[by_strong_op, by_selecting],
                 _ => &[contraction_if_needed, contraction],

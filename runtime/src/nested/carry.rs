@@ -1,13 +1,15 @@
 //! Finds the types of the carries of a loop. One that starts as a literal takes the type that the step gives it.
 //!
 //! That takes a trace of the step to learn the type, and another with it. Loops within each other would double the
-//! traces at each level. So the first trace is a draft, in which an inner loop guesses at its results after one trace of its own.
+//! traces at each level. So a trace that may be repeated is a draft, in which an inner loop guesses at its results after one trace of its own.
 
-use super::{Closure, adapted, record, types};
+use super::{Closure, adapted, inline, record, types};
 use crate::array::{DType, Type};
 use crate::error::Result;
+use crate::graph::{Findings, Graph, Need, ValueId};
+use crate::ids::Id;
 use crate::structure::{Outline, label};
-use crate::trace::{Var, Vars, draft, graph_of, guess, tree, type_of, zeros};
+use crate::trace::{Var, Vars, convert, draft, graph_of, guess, tree, type_of};
 
 /// Traces a step that takes a structure like `others` first, and then the carry. Also gives the first carry.
 pub(super) fn record_loop<C: Vars, X: Vars, Y: Vars>(
@@ -17,7 +19,8 @@ pub(super) fn record_loop<C: Vars, X: Vars, Y: Vars>(
     mut step: impl FnMut(C, X) -> (C, Y),
 ) -> Result<(C, Closure<(C, Y)>)> {
     let mut start = init.clone();
-    let mut is_draft = start.leaves().iter().any(|leaf| leaf.is_weak);
+    let has_literals = |carry: &C| carry.leaves().iter().any(|leaf| leaf.is_weak);
+    let mut is_draft = has_literals(&start);
     loop {
         let mut attempt = || {
             let inputs = [their_types, &types(&tree::values(&start)?)].concat();
@@ -32,9 +35,10 @@ pub(super) fn record_loop<C: Vars, X: Vars, Y: Vars>(
         match outcome {
             Ok((None, body)) if !has_guessed => return Ok((start, body)),
             Ok((Some(next), body)) if guess() => {
-                return Ok((next.clone(), stand_in(&start, &next, their_types, body)?));
+                let next = foreseen(&start, next, their_types.len(), &body.graph)?;
+                return Ok((next.clone(), stand_in(&start, &next, their_types.len(), body)?));
             }
-            Ok((Some(next), _)) => start = next,
+            Ok((Some(next), _)) => (is_draft, start) = (has_literals(&next), next),
             Err(error) if !has_guessed => return Err(error),
             Ok((None, _)) | Err(_) => {}
         }
@@ -59,23 +63,66 @@ fn settled<C: Vars, Y>(start: &C, body: &Closure<(C, Y)>) -> Result<Option<C>> {
     Ok(is_changed.then(|| start.map_leaves(|leaf| leaves.next().unwrap_or(*leaf))))
 }
 
-/// A step that has the types of `body` once its carry is like `after`, and computes nothing.
+/// Guesses what further traces would find: a literal takes the type of an earlier one that it is computed from.
+///
+/// The carries are the inputs of the step from `first` on.
+fn foreseen<C: Vars>(before: &C, after: C, first: usize, step: &Graph) -> Result<C> {
+    let (before, mut leaves) = (before.leaves(), after.leaves());
+    let sources = (0..leaves.len()).map(|carry| {
+        let wanted =
+            Vec::from_iter((0..step.outputs.len()).map(|output| output == carry && leaves[carry].is_weak));
+        let is_read = step.needed(Need::Tangents, &wanted, &mut Findings::default());
+        let is_source = |&other: &usize| {
+            before[other].is_weak
+                && before[other].dtype() == before[carry].dtype()
+                && is_read[ValueId::new(first + other)]
+        };
+        Vec::from_iter((0..before.len()).filter(is_source))
+    });
+    let sources = Vec::from_iter(sources);
+    let lead = |leaves: &[Var], carry: usize| {
+        let dtypes = sources[carry]
+            .iter()
+            .filter(|&&other| !leaves[other].is_weak)
+            .map(|&other| leaves[other].dtype());
+        Some((
+            carry,
+            dtypes.max_by_key(|dtype| (dtype.kind(), dtype.size())).filter(|_| leaves[carry].is_weak)?,
+        ))
+    };
+    while let Some((carry, dtype)) = (0..leaves.len()).find_map(|carry| lead(&leaves, carry)) {
+        leaves[carry] = Var::new(adapted(leaves[carry], dtype)?);
+    }
+    let mut leaves = leaves.into_iter();
+    Ok(after.map_leaves(|leaf| leaves.next().unwrap_or(*leaf)))
+}
+
+/// `body`, which was traced for a carry like `before`, converted to take and give one like `after`.
 ///
 /// Another result may owe its element type to a literal of `before`. It is weak, so that no loop around commits to it.
 fn stand_in<C: Vars, Y: Vars>(
     before: &C,
     after: &C,
-    their_types: &[Type],
+    first: usize,
     body: Closure<(C, Y)>,
 ) -> Result<Closure<(C, Y)>> {
     let changed =
         before.leaves().into_iter().zip(after.leaves()).filter(|(old, new)| old.dtype() != new.dtype());
     let outdated: Vec<DType> = changed.map(|(old, _)| old.dtype()).collect();
-    let (carried, results) = (types(&tree::values(after)?), body.graph.output_types());
-    let graph = graph_of([their_types, &carried].concat(), |_| Ok(results.iter().map(zeros).collect()))?;
+    let (carried, [mut inputs, mut results]) =
+        (types(&tree::values(after)?), [body.graph.input_types(), body.graph.output_types()]);
+    inputs[first..][..carried.len()].clone_from_slice(&carried);
+    results[..carried.len()].clone_from_slice(&carried);
+    let converted = |values: &[ValueId], types: &[Type]| {
+        values.iter().zip(types).map(|(&value, ty)| convert(value, ty.dtype())).collect::<Result<Vec<_>>>()
+    };
+    let graph = graph_of(inputs, |inputs| {
+        let outputs = inline(&body.graph, &[&converted(inputs, &body.graph.input_types())?]);
+        converted(outputs.as_slice(), &results)
+    })?;
     let mut others = results[carried.len()..].iter().map(|ty| outdated.contains(&ty.dtype()));
     let others = body.outputs.1.map_leaves(|leaf| leaf.weak_if((others.next() == Some(true)) | leaf.is_weak));
-    Ok(Closure { graph, captured: Vec::new(), outputs: (body.outputs.0, others) })
+    Ok(Closure { graph, captured: body.captured, outputs: (body.outputs.0, others) })
 }
 
 /// The next carry, with each literal in the type of the carry before.

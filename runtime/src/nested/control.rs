@@ -5,6 +5,7 @@ use super::{Closure, attempt, failed_like, inline, record, types};
 use crate::array::Type;
 use crate::error::Result;
 use crate::graph::{Control, Feed, Graph, Region, ValueId, Values, Wire};
+use crate::ids::Id;
 use crate::structure::{Outline, label};
 use crate::trace::{Tree, Var, Vars, convert, graph_of, push_region, tree, type_of};
 
@@ -241,5 +242,22 @@ fn add(control: Control, graphs: Vec<Graph>, wires: Vec<Wire>) -> Result<Values>
         nested.map(Region::depth).all(|depth| depth < DEEPEST),
         "control flow is nested more than {DEEPEST} deep"
     );
-    push_region(control, graphs, &wires)
+    let unchanged = Vec::from_iter(
+        (0..graphs[0].outputs.len()).map(|result| handed_on(control, &graphs, &wires, result)),
+    );
+    let results = push_region(control, graphs, &wires)?.into_iter().zip(unchanged);
+    Ok(results.map(|(result, operand)| operand.unwrap_or(result)).collect())
+}
+
+/// The operand that a result always is. So a loop around sees that a weight in its carry never changes, and sums its gradient as one.
+fn handed_on(control: Control, graphs: &[Graph], wires: &[Wire], result: usize) -> Option<ValueId> {
+    let feed = if control.is_loop() { Feed::Carried(result) } else { Feed::Fixed };
+    let operands = graphs.iter().map(|graph| {
+        let input = graph.outputs[result].index();
+        wires
+            .get(input)
+            .filter(|wire| wire.1 == feed && !(input == 0 && control.has_predicate()))
+            .map(|wire| wire.0)
+    });
+    operands.reduce(|first, second| first.filter(|_| first == second))?
 }

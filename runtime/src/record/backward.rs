@@ -3,14 +3,16 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, PoisonError};
 
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::function::Reverse;
+use super::function::{Function, Reverse};
 use super::history::{Held, Node, Origin};
 use super::window::{Cotangent, Window};
 use super::{Executor, Link};
 use crate::array::{Kind, Literal, Tensor};
 use crate::error::{Error, Result};
+use crate::graph::{BLOCK, PartialSums};
 
 /// How a backward pass starts, and what it leaves. `T` is the type of a tensor.
 #[derive(Clone, Debug)]
@@ -75,12 +77,20 @@ pub(crate) fn pull_back<E: Executor>(
     seeds: impl IntoIterator<Item = (Link<E::Array, E::Slot>, E::Array)>,
     keeps_graph: bool,
 ) -> Result<()> {
-    let mut pass = Pass { window: Window::new(executor), pending: BTreeMap::new(), keeps_graph };
+    let mut pass = Pass {
+        window: Window::new(executor),
+        pending: BTreeMap::new(),
+        long_sums: FxHashMap::default(),
+        keeps_graph,
+    };
     for (link, seed) in seeds {
-        *waiting(&mut pass.pending, link) = Some(Cotangent::Ready(seed));
+        *waiting(&mut pass.pending, link).0 = Some(Cotangent::Ready(seed));
     }
     let mut leaves = Vec::new();
-    while let Some((_, (node, mut cotangents))) = pass.pending.pop_last() {
+    while let Some((order, (node, mut cotangents, additions))) = pass.pending.pop_last() {
+        if additions > BLOCK {
+            pass.finish_long_sums(order, &mut cotangents)?;
+        }
         match &node.origin {
             Origin::Leaf(_, ty) => {
                 let zeros = || pass.window.executor.array(Tensor::zeros(ty)?).map(Cotangent::Ready);
@@ -106,31 +116,60 @@ pub(crate) fn pull_back<E: Executor>(
 /// One for each result of a node. A symbolic zero is `None`.
 type Cotangents<A> = SmallVec<[Option<Cotangent<A>>; 1]>;
 
-/// The nodes that have been reached, by their order.
-type Pending<A, S> = BTreeMap<u64, (Arc<Node<A, S>>, Cotangents<A>)>;
+/// The nodes that have been reached, by their order, with how many terms have been added to their cotangents.
+type Pending<A, S> = BTreeMap<u64, (Arc<Node<A, S>>, Cotangents<A>, usize)>;
+
+/// The earlier terms of a cotangent that has many, as that of a weight in a long loop has. They are summed pairwise.
+struct LongSum<A> {
+    terms: usize,
+    blocks: PartialSums<Cotangent<A>>,
+    add: Arc<Function>,
+}
 
 #[inline]
 fn waiting<A, S>(
     pending: &mut Pending<A, S>,
     Link { node, result }: Link<A, S>,
-) -> &mut Option<Cotangent<A>> {
-    let (_, cotangents) = pending.entry(node.order).or_insert_with(|| {
+) -> (&mut Option<Cotangent<A>>, &mut usize) {
+    let (_, cotangents, additions) = pending.entry(node.order).or_insert_with(|| {
         let count =
             if let Origin::Call { reverse, .. } = &node.origin { reverse.is_tracked.len() } else { 1 };
-        (node, if count == 1 { SmallVec::from_buf([None]) } else { (0..count).map(|_| None).collect() })
+        (node, if count == 1 { SmallVec::from_buf([None]) } else { (0..count).map(|_| None).collect() }, 0)
     });
-    &mut cotangents[result]
+    (&mut cotangents[result], additions)
+}
+
+fn sum<E: Executor>(
+    window: &mut Window<'_, E>,
+    add: &Arc<Function>,
+    terms: [&Cotangent<E::Array>; 2],
+) -> Result<Cotangent<E::Array>> {
+    Ok(window.call(add, &[], &terms.map(|term| Some(term.clone())))?.remove(0))
 }
 
 struct Pass<'a, E: Executor> {
     window: Window<'a, E>,
     pending: Pending<E::Array, E::Slot>,
+    /// By the order of a node, and the number of its result.
+    long_sums: FxHashMap<(u64, usize), LongSum<E::Array>>,
     keeps_graph: bool,
 }
 
 type Holding<E> = Option<Held<<E as Executor>::Array, <E as Executor>::Slot>>;
 
 impl<E: Executor> Pass<'_, E> {
+    fn finish_long_sums(&mut self, order: u64, cotangents: &mut Cotangents<E::Array>) -> Result<()> {
+        for (result, cotangent) in cotangents.iter_mut().enumerate() {
+            if let Some(LongSum { blocks, add, .. }) = self.long_sums.remove(&(order, result)) {
+                *cotangent = cotangent
+                    .take()
+                    .map(|last| blocks.total(last, |a, b| sum(&mut self.window, &add, [a, b])))
+                    .transpose()?;
+            }
+        }
+        Ok(())
+    }
+
     /// A call that only zeros reach is not used up.
     #[inline]
     fn release(&self, held: &mut Holding<E>, cotangents: &Cotangents<E::Array>) -> Holding<E> {
@@ -159,11 +198,29 @@ impl<E: Executor> Pass<'_, E> {
         drop(residuals);
         drop(cotangents);
         for (active, (parent, &is_given)) in parents.into_iter().zip(&pullback.is_given).enumerate() {
-            let total = waiting(&mut self.pending, parent);
+            let key = (parent.node.order, parent.result);
+            let (total, additions) = waiting(&mut self.pending, parent);
             match is_given.then(|| terms.next()).flatten() {
                 None => {}
                 term if total.is_none() => *total = term,
-                term => *total = self.window.call(reverse.sum(active)?, &[], &[total.take(), term])?.pop(),
+                term => {
+                    let add = reverse.sum(active)?;
+                    *additions += 1;
+                    if *additions > BLOCK {
+                        let long = self.long_sums.entry(key).or_insert_with(|| LongSum {
+                            terms: 0,
+                            blocks: PartialSums::new(),
+                            add: add.clone(),
+                        });
+                        long.terms += 1;
+                        if let Some(block) = total.take_if(|_| long.terms.is_multiple_of(BLOCK)) {
+                            long.blocks.push(block, |a, b| sum(&mut self.window, add, [a, b]))?;
+                            *total = term;
+                            continue;
+                        }
+                    }
+                    *total = self.window.call(add, &[], &[total.take(), term])?.pop();
+                }
             }
         }
         Ok(())

@@ -33,7 +33,7 @@ impl<E: Into<Stop>, F: Fn(&Graph, &[&Tensor]) -> Result<Vec<Tensor>, E>> Traced<
 }
 
 fn graph(case: &Case, inputs: &[Tensor]) -> Result<Graph, Stop> {
-    Ok(program::graph(&case.program, inputs.iter().map(Tensor::ty).collect())?)
+    program::graph(&case.program, inputs.iter().map(Tensor::ty).collect())
 }
 
 impl<E: Into<Stop>, F: Fn(&Graph, &[&Tensor]) -> Result<Vec<Tensor>, E>> Way for Traced<F> {

@@ -111,8 +111,8 @@ fn redo<T: FieldScalar + Pod>(
             let mut live = left.set_aside[a] & right.nonzero[b] | left.nonzero[a] & right.set_aside[b];
             while live != 0 && !is_nan(total) {
                 let term = 64 * word + live.trailing_zeros() as usize;
-                total = total
-                    + element(&factors[0], row * terms + term) * element(&factors[1], column * terms + term);
+                total +=
+                    element(&factors[0], row * terms + term) * element(&factors[1], column * terms + term);
                 live &= live - 1;
             }
         }

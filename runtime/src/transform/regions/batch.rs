@@ -7,6 +7,7 @@
 use crate::array::DType;
 use crate::error::Result;
 use crate::graph::{Body, Call, Control, Feed, Graph, Marks, Region, ValueId, Wire};
+use crate::ids::Id;
 use crate::primitive::Operator;
 use crate::trace::{apply_to_values, convert, graph_for, move_axis, push_region, roles, type_of, zeros};
 use crate::transform::batch::{self, Batched};
@@ -108,9 +109,13 @@ fn divergent_loop(region: &Region, wires: &[Wire], mapped: &Marks, size: usize) 
         } else {
             run_where(mask, step, &inputs, size)?
         };
-        let before = region.sources().into_iter().flatten().map(|operand| inputs[operand].value);
-        let mut carries =
-            next.into_iter().zip(before).map(|(a, b)| choose(mask, a, b)).collect::<Result<Vec<_>>>()?;
+        let carries = region.sources().into_iter().flatten().zip(&*step.outputs).zip(next).map(
+            |((operand, output), next)| {
+                let before = inputs[operand].value;
+                if output.index() == operand { Ok(before) } else { choose(mask, next, before) }
+            },
+        );
+        let mut carries = carries.collect::<Result<Vec<_>>>()?;
         carries.push(any(carries[predicate])?);
         Ok(carries)
     })?;
