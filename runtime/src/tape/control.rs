@@ -160,16 +160,21 @@ impl Course<'_> {
     }
 
     /// Counts a step. One that `has_written` its outputs may end a block of each long sum.
-    #[inline]
+    #[inline(always)]
     fn count(&self, steps: &mut usize, has_written: bool) {
         *steps += 1;
         if steps.is_multiple_of(BLOCK) && has_written {
-            for sum in self.driver.sums.iter().filter(|sum| steps.is_multiple_of(sum.period)) {
-                sum.settle(
-                    sum.total(self.arrays[self.driver.working]),
-                    self.carry(*steps, &self.driver.results[sum.result]),
-                );
-            }
+            self.end_block(*steps);
+        }
+    }
+
+    #[cold]
+    fn end_block(&self, steps: usize) {
+        for sum in self.driver.sums.iter().filter(|sum| steps.is_multiple_of(sum.period)) {
+            sum.settle(
+                sum.total(self.arrays[self.driver.working]),
+                self.carry(steps, &self.driver.results[sum.result]),
+            );
         }
     }
 
