@@ -81,7 +81,7 @@ standard_set! {
     DotGeneral dot_general, Matmul matmul, Einsum einsum,
 
     Softmax softmax, LogSoftmax log_softmax, Logsumexp logsumexp,
-    RootMeanSquare root_mean_square, RmsNorm rms_norm, LayerNorm layer_norm,
+    RootMeanSquare root_mean_square, RmsNorm rms_norm, LayerNorm layer_norm, StandardDeviation standard_deviation,
 
     #[role(strong_mul)] StrongMul strong_mul, #[role(strong_div)] StrongDiv strong_div,
 }

@@ -45,9 +45,14 @@ pub fn root_mean_square(x: Var, #[param] axis: usize, #[param] eps: f64) -> Resu
         let size = if eps > 0.0 { output } else { root_mean_square(x, axis, eps) };
         mean(dx * (x / restore(nonzero(size), x, &[axis])?), [axis])
     });
+    scaled_root_mean_square(x, x, axis, eps)
+}
+
+/// Divides by the largest entry of `like` before it squares. No entry of `x` may be far larger than that.
+fn scaled_root_mean_square(x: Var, like: Var, axis: usize, eps: f64) -> Result<Var> {
     ensure!(eps >= 0.0, "`eps` must not be negative or NaN");
     let (least, most) = normal_range(x.dtype());
-    let scale = clamp(largest(abs(real_only(x)?), axis)?, eps.sqrt().max(least), most);
+    let scale = clamp(largest(abs(real_only(like)?), axis)?, eps.sqrt().max(least), most);
     let squares = reduce_sum_squares(x * restore(recip(scale), x, &[axis])?, [axis]);
     Ok(scale * sqrt(squares / x.shape()[axis] as f64 + integer_pow(eps.sqrt() / scale, 2)))
 }
@@ -65,18 +70,30 @@ pub fn rms_norm(x: Var, #[param] axis: usize, #[param] eps: f64) -> Result<Var> 
         let rest = select(leads, Tangent::ZERO, dx - along);
         (rest - y * total(y * rest, axis)? / n + along * integer_pow(eps.sqrt() / r, 2)) / r
     });
-    normalized(magnified(x, axis, eps)?, axis, eps)
+    let x = magnified(x, axis, eps)?;
+    Ok(divided(x, restore(root_mean_square(x, axis, eps), x, &[axis])?, eps))
+}
+
+/// `√(variance + eps)`, where the variance divides by the extent. The slopes where it is 0 are 0.
+#[primitive(residuals = input(0))]
+pub fn standard_deviation(x: Var, #[param] axis: usize, #[param] eps: f64) -> Result<Var> {
+    jvp!(|dx| {
+        let (centred, size) = half_centred(magnified(x, axis, eps)?, axis, eps)?;
+        mean(dx * (centred / restore(nonzero(size), x, &[axis])?), [axis])
+    });
+    Ok(2 * half_centred(x, axis, eps)?.1)
 }
 
 /// `(x − mean) / √(variance + eps)`, where the variance divides by the extent.
 #[primitive(residuals = input(0) | output(0))]
 pub fn layer_norm(x: Var, #[param] axis: usize, #[param] eps: f64) -> Result<Var> {
     jvp!(|dx| {
-        let size = restore(root_mean_square(centred(x, axis)?, axis, eps), x, &[axis])?;
+        let size = restore(standard_deviation(x, axis, eps), x, &[axis])?;
         let rest = dx - average(dx, axis)? - output * average(output * dx, axis)?;
         if eps >= USUAL_EPS { rest * recip(size) } else { rest / size }
     });
-    normalized(centred(magnified(x, axis, eps)?, axis)?, axis, eps)
+    let (centred, size) = half_centred(magnified(x, axis, eps)?, axis, eps)?;
+    Ok(divided(centred, restore(size, x, &[axis])?, eps))
 }
 
 /// With no `eps`, a norm does not depend on the scale. So this moves tiny entries to where their norm has all its digits.
@@ -87,16 +104,21 @@ fn magnified(x: Var, axis: usize, eps: f64) -> Result<Var> {
     Ok(x * restore(magnifier(largest(abs(real_only(x)?), axis)?), x, &[axis])?)
 }
 
-fn centred(x: Var, axis: usize) -> Result<Var> {
-    // The first mean is rounded at the size of `x`, which may dwarf the spread. The second removes that.
-    let rough = reduce_sum(real_only(x)? * (1.0 / x.shape().extent(axis)? as f64), [axis]);
-    let near = x - restore(stop_gradient(rough), x, &[axis])?;
-    Ok(near - restore(mean(near, [axis]), x, &[axis])?)
+/// Half of `x − mean`, since the whole could overflow, and half of `√(variance + eps)`.
+fn half_centred(x: Var, axis: usize, eps: f64) -> Result<(Var, Var)> {
+    // The first mean is rounded at the size of `x`, which may dwarf the spread. The second removes that error, which is
+    // negligible if the spread is so large that the second sum overflows.
+    let count = x.shape().extent(axis)? as f64;
+    let rough = reduce_sum(real_only(x)? * (0.5 / count), [axis]);
+    let near = 0.5 * x - restore(stop_gradient(rough), x, &[axis])?;
+    let total = reduce_sum(near, [axis]);
+    let centred = near - restore(select(total.abs().lt(f64::INFINITY), total / count, 0), x, &[axis])?;
+    // Taking the scale from `near` lets one pass find both it and the second mean.
+    Ok((centred, scaled_root_mean_square(centred, stop_gradient(near), axis, eps / 4.0)?))
 }
 
-fn normalized(x: Var, axis: usize, eps: f64) -> Result<Var> {
-    let size = restore(root_mean_square(x, axis, eps), x, &[axis])?;
-    Ok(if eps >= USUAL_EPS { x * recip(size) } else { x / size })
+fn divided(x: Var, size: Var, eps: f64) -> Var {
+    if eps >= USUAL_EPS { x * recip(size) } else { x / size }
 }
 
 fn real_only(x: Var) -> Result<Var> {

@@ -82,46 +82,47 @@ impl Wild {
         let sizes = |this: &mut Self| this.list(rank, Self::size);
         let pairs = |this: &mut Self| this.list(1, |this| (this.size(), this.size()));
         calls! {
-            Neg neg Recip recip Abs abs Sign sign Floor floor Ceil ceil Round round StopGradient stop_gradient Conj conj
-            Real real Imag imag Not not Clz clz Exp exp Exp2 exp2 Expm1 expm1 Log log Log2 log2 Log1p log1p Sqrt sqrt
-            Rsqrt rsqrt Sin sin Cos cos Tan tan Asin asin Acos acos Atan atan Sinh sinh Cosh cosh Tanh tanh
-            SechSquared sech_squared Asinh asinh Acosh acosh Atanh atanh Erf erf Erfc erfc Relu relu Sigmoid sigmoid
-            Softplus softplus Silu silu Gelu gelu GeluTanh gelu_tanh Sum sum;
-            Add add Sub sub Mul mul Div div Rem rem Maximum maximum Minimum minimum And and Or or Xor xor Shl shl Shr shr
-            MulHi mul_hi Logaddexp logaddexp Hypot hypot Pow pow Atan2 atan2 Load load LoadU8 load_u8 LoadI8 load_i8
-            Matmul matmul StrongMul strong_mul StrongDiv strong_div;
-            Clamp clamp Select select DynamicUpdateSlice dynamic_update_slice Store store StoreU8 store_u8;
-            Argmax argmax Argmin argmin Cumsum cumsum Softmax softmax LogSoftmax log_softmax Logsumexp logsumexp
-            ExpandDims expand_dims;
-            Reshape reshape Reverse reverse ReduceSum reduce_sum ReduceSumSquares reduce_sum_squares Mean mean
-            ReduceProd reduce_prod ReduceMax reduce_max ReduceMin reduce_min;
-            IntegerPow => integer_pow(a, self.power()),
-            Constant => a + constant(self.dtype(), self.float()),
-            Convert => convert(a, self.dtype()),
-            Bitcast => bitcast(a, self.dtype()),
-            Compare => a.lt(b),
-            MulWide => mul_wide(a, b).1,
-            Iota => Var::lift(iota(self.dtype(), sizes(self), self.size())),
-            Transpose => transpose(a, sizes(self)),
-            BroadcastInDim => broadcast_in_dim(a, self.list(rank + 1, Self::size), sizes(self)),
-            Slice => slice(a, sizes(self), sizes(self), sizes(self)),
-            Pad => pad(a, self.list(rank, Self::signed), self.list(rank, Self::signed), sizes(self)),
-            Concatenate => concatenate(self.list(2, |this| this.one_of(&[a, a, b])), self.size()),
-            ExtractDiag => extract_diag(a, self.size(), self.size()),
-            EmbedDiag => embed_diag(a, self.size(), self.size()),
-            Tril => tril(a, self.power()),
-            Triu => triu(a, self.power()),
-            Take => take(a, b, self.size()),
-            Gather => gather(a, b, self.size()),
-            IndexAdd => index_add(a, b, c, self.size()),
-            ScatterAdd => scatter_add(a, b, c, self.size()),
-            DynamicSlice => dynamic_slice(a, b, sizes(self)),
-            DotGeneral => dot_general(a, b, pairs(self), pairs(self)),
-            Einsum => einsum(self.list(2, |this| this.one_of(&[a, b])), self.einsum()),
-            RootMeanSquare => root_mean_square(a, self.size(), self.float()),
-            RmsNorm => rms_norm(a, self.size(), self.float()),
-            LayerNorm => layer_norm(a, self.size(), self.float()),
-        }
+                    Neg neg Recip recip Abs abs Sign sign Floor floor Ceil ceil Round round StopGradient stop_gradient Conj conj
+                    Real real Imag imag Not not Clz clz Exp exp Exp2 exp2 Expm1 expm1 Log log Log2 log2 Log1p log1p Sqrt sqrt
+                    Rsqrt rsqrt Sin sin Cos cos Tan tan Asin asin Acos acos Atan atan Sinh sinh Cosh cosh Tanh tanh
+                    SechSquared sech_squared Asinh asinh Acosh acosh Atanh atanh Erf erf Erfc erfc Relu relu Sigmoid sigmoid
+                    Softplus softplus Silu silu Gelu gelu GeluTanh gelu_tanh Sum sum;
+                    Add add Sub sub Mul mul Div div Rem rem Maximum maximum Minimum minimum And and Or or Xor xor Shl shl Shr shr
+                    MulHi mul_hi Logaddexp logaddexp Hypot hypot Pow pow Atan2 atan2 Load load LoadU8 load_u8 LoadI8 load_i8
+                    Matmul matmul StrongMul strong_mul StrongDiv strong_div;
+                    Clamp clamp Select select DynamicUpdateSlice dynamic_update_slice Store store StoreU8 store_u8;
+                    Argmax argmax Argmin argmin Cumsum cumsum Softmax softmax LogSoftmax log_softmax Logsumexp logsumexp
+                    ExpandDims expand_dims;
+                    Reshape reshape Reverse reverse ReduceSum reduce_sum ReduceSumSquares reduce_sum_squares Mean mean
+                    ReduceProd reduce_prod ReduceMax reduce_max ReduceMin reduce_min;
+                    IntegerPow => integer_pow(a, self.power()),
+                    Constant => a + constant(self.dtype(), self.float()),
+                    Convert => convert(a, self.dtype()),
+                    Bitcast => bitcast(a, self.dtype()),
+                    Compare => a.lt(b),
+                    MulWide => mul_wide(a, b).1,
+                    Iota => Var::lift(iota(self.dtype(), sizes(self), self.size())),
+                    Transpose => transpose(a, sizes(self)),
+                    BroadcastInDim => broadcast_in_dim(a, self.list(rank + 1, Self::size), sizes(self)),
+                    Slice => slice(a, sizes(self), sizes(self), sizes(self)),
+                    Pad => pad(a, self.list(rank, Self::signed), self.list(rank, Self::signed), sizes(self)),
+                    Concatenate => concatenate(self.list(2, |this| this.one_of(&[a, a, b])), self.size()),
+                    ExtractDiag => extract_diag(a, self.size(), self.size()),
+                    EmbedDiag => embed_diag(a, self.size(), self.size()),
+                    Tril => tril(a, self.power()),
+                    Triu => triu(a, self.power()),
+                    Take => take(a, b, self.size()),
+                    Gather => gather(a, b, self.size()),
+                    IndexAdd => index_add(a, b, c, self.size()),
+                    ScatterAdd => scatter_add(a, b, c, self.size()),
+                    DynamicSlice => dynamic_slice(a, b, sizes(self)),
+                    DotGeneral => dot_general(a, b, pairs(self), pairs(self)),
+                    Einsum => einsum(self.list(2, |this| this.one_of(&[a, b])), self.einsum()),
+                    RootMeanSquare => root_mean_square(a, self.size(), self.float()),
+        StandardDeviation => standard_deviation(a, self.size(), self.float()),
+                    RmsNorm => rms_norm(a, self.size(), self.float()),
+                    LayerNorm => layer_norm(a, self.size(), self.float()),
+                }
     }
 
     /// An op, perhaps with sugar or control flow around it.

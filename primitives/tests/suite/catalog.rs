@@ -100,7 +100,7 @@ pub fn samples() -> Vec<Sample> {
         dynamic_update_slice: [x [3, 4], update [2, 2]] (x, update, indices([2], &[1, 1]));
         reduce_sum, reduce_sum_squares, mean, reduce_prod, reduce_max, reduce_min: [x [2, 2, 3]] (x, [2, 0]);
         argmax, argmin, cumsum, softmax, log_softmax, logsumexp: [x [3, 2]] (x, 0);
-        root_mean_square, rms_norm, layer_norm: [x [4, 2]] (x, 0, 0.01);
+        root_mean_square, rms_norm, layer_norm, standard_deviation: [x [4, 2]] (x, 0, 0.01);
         dot_general: [a [2, 3, 4], b [3, 2, 2]] (a, b, [(1, 0)], [(0, 2)]);
         matmul: [a [2, 1, 2, 3], b [3, 3, 2]] (a, b);
         einsum: [a [2, 3, 3], b [3, 4], c [4, 2]] ([a, b, c], "ijj,jk,ki->ki");

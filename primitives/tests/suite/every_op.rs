@@ -158,5 +158,5 @@ fn gradient_graphs_stay_small() {
     let functions: [fn(Var) -> Var; 5] = [erf, sigmoid, gelu, |x| softmax(x, 0), |x| layer_norm(x, 0, 1e-5)];
     let sizes = functions
         .map(|function| trace([Type::f64([4])], |[x]| function(x)).unwrap().vjp(&[0]).unwrap().op_count());
-    assert_eq!(sizes, [6, 5, 12, 16, 24]);
+    assert_eq!(sizes, [6, 5, 12, 16, 16]);
 }

@@ -83,7 +83,7 @@ fn apply<V: Value>(step: &Step, values: &[V]) -> Result<V, Stop> {
         reverse, mean: (x; axes: Vec<usize>);
         reduce_sum, reduce_sum_squares, reduce_prod, reduce_max, reduce_min: (x; axes: Vec<usize>);
         argmax, argmin, cumsum, softmax, log_softmax, logsumexp: (x; axis: usize);
-        root_mean_square, rms_norm, layer_norm: (x; axis: usize, eps: f64);
+        root_mean_square, rms_norm, layer_norm, standard_deviation: (x; axis: usize, eps: f64);
         _ => irregular(&step.op, &args, &mut params)?
     };
     match params.0.keys().next() {
