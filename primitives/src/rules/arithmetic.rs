@@ -56,7 +56,7 @@ pub fn recip<T: Field>(x: T) -> T {
     x.recip()
 }
 
-/// `xⁿ`, by repeated squaring, or as `pow` for a real `x` and an `n` beyond ±256. For integers, a negative `n` gives the quotient `1 / x⁻ⁿ`.
+/// `xⁿ`. For integers, a negative `n` gives the quotient `1 / x⁻ⁿ`.
 #[primitive(residuals = input(0))]
 pub fn integer_pow<T: Number>(x: T, #[param] n: i32) -> T {
     jvp!(|dx| match n {

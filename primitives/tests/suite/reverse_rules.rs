@@ -133,6 +133,20 @@ fn each_call_gets_its_own_cotangent() {
 }
 
 #[test]
+fn each_example_of_a_batch_gets_its_own_cotangent() {
+    let (xs, weights) = (vector(&[2.0, 2.0]), vector(&[0.5, 3.0]));
+    let around = graph_at([&xs, &weights], |[xs, weights]| {
+        grad(xs, |xs| vmap((xs, weights), 0, |(x, weight): (Var, Var)| weight * clip_gradient(x)).sum())
+    });
+    let inside = graph_at([&xs, &weights], |[xs, weights]| {
+        vmap(weights, 0, |weight| grad(xs.at(0), |shared| weight * clip_gradient(shared)))
+    });
+    for graph in [around, inside] {
+        assert_eq!(run_reals(&graph, &[&xs, &weights]), [[0.5, 1.0]]);
+    }
+}
+
+#[test]
 fn a_tape_still_computes_equal_calls_once() {
     let twice = trace([Type::f64([9])], |[x]| cube(x) + cube(x)).unwrap();
     assert_eq!((twice.op_count(), twice.compile().unwrap().to_string().matches("cube").count()), (3, 1));

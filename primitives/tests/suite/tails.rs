@@ -49,6 +49,18 @@ fn powers() {
 }
 
 #[test]
+fn large_powers_of_complex_numbers() {
+    let narrow = Complex::new(0.6_f32, 0.8);
+    let wide = Complex::new(f64::from(narrow.re), f64::from(narrow.im));
+    for n in [257, 100_003, -10_000_019] {
+        let z = Tensor::scalar(narrow);
+        let power = run(&graph_at([&z], |[z]| z.powi(n)), &[&z])[0].item::<Complex<f32>>().unwrap();
+        let error = Complex::new(f64::from(power.re), f64::from(power.im)) / wide.powi(n) - 1.0;
+        assert!(error.norm() < 1e-6, "the power {n} is off by {error}");
+    }
+}
+
+#[test]
 fn products() {
     let product = |x: Var| x.reduce_prod([0]);
     assert_slopes(product, &[1e-30, 1e-30], &[1e-30; 2]);
@@ -67,6 +79,12 @@ fn norms() {
     assert_slopes(|x| root_mean_square(x, 0, 0.0), &[TINY, 0.0], &[half, 0.0]);
     assert_values(|x| rms_norm(x, 0, 0.0), &[TINY, 0.0], &[2.0 * half, 0.0]);
     assert_values(|x| layer_norm(x, 0, 0.0), &[TINY, 0.0], &[1.0, -1.0]);
+    let lopsided = [f32::MAX, -f32::MAX, -f32::MAX];
+    assert_values(|x| layer_norm(x, 0, 1e-5), &lopsided, &[2.0 * half, -half, -half]);
+    assert_slopes(|x| standard_deviation(x, 0, 0.0), &[f32::MAX, -f32::MAX], &[0.5, -0.5]);
+    assert_slopes(|x| standard_deviation(x, 0, 0.0), &[3.0; 4], &[0.0; 4]);
+    let halves = [[f32::MAX; 40], [-f32::MAX; 40]].concat();
+    assert_values(|x| layer_norm(x, 0, 1e-5), &halves, &[[1.0; 40], [-1.0; 40]].concat());
 }
 
 #[test]

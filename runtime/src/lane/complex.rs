@@ -101,6 +101,35 @@ pub fn pow<T: Field>(z: T, w: T) -> T {
     T::select(w.eq(0.0), 1.0, T::select(vanishes, 0.0, exp(w * ln(z))))
 }
 
+/// `a·b + c·d` as a rounded value and its rounding error.
+fn exact_dot<R: Real>(a: R, b: R, c: R, d: R) -> (R, R) {
+    let (left, right) = (a * b, c * d);
+    let sum = left + right;
+    let share = sum - left;
+    (sum, (left - (sum - share)) + (right - share) + (a.mul_add(b, -left) + c.mul_add(d, -right)))
+}
+
+/// The product of two double-word numbers, each a value and a small correction.
+fn double_word_product<T: Field>((a, a_low): (T, T), (b, b_low): (T, T)) -> (T, T) {
+    let (re, re_error) = exact_dot(a.re(), b.re(), -a.im(), b.im());
+    let (im, im_error) = exact_dot(a.re(), b.im(), a.im(), b.re());
+    let (rounded, low) = (T::from_parts(re, im), T::from_parts(re_error, im_error) + (a * b_low + a_low * b));
+    // Once a product has overflowed, its correction is NaN.
+    let is_finite = magnitude(low).is_finite();
+    let high = T::select(is_finite & low.ne(0.0), rounded + low, rounded);
+    (high, T::select(is_finite, low - (high - rounded), 0.0))
+}
+
+/// `zⁿ` by repeated squaring in double-word arithmetic, so that the error does not grow with `n`.
+pub fn large_power<T: Field>(z: T, n: i32) -> T {
+    let (base, bits) = ((z, T::from(0.0)), n.unsigned_abs());
+    let (power, _) = (0..bits.ilog2()).rev().fold(base, |power, bit| {
+        let square = double_word_product(power, power);
+        if bits >> bit & 1 == 1 { double_word_product(square, base) } else { square }
+    });
+    if n < 0 { power.recip() } else { power }
+}
+
 /// `a·cosh y + i·b·sinh y`, finite whenever its parts are.
 fn hyperbolic_mix<T: Field>(a: T::Real, b: T::Real, y: T::Real) -> T {
     let (re, im) = exp_times(y.abs(), 0.5 * a, 0.5 * b * <T::Real>::from(1.0).copysign(y));

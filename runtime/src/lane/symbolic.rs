@@ -273,7 +273,7 @@ macro_rules! bits {
 
 bits!(bool, i32, i64, u32);
 
-/// Repeated squaring loses up to an ulp for each unit of the exponent, so a larger one goes to `pow`.
+/// Repeated squaring loses up to an ulp for each unit of the exponent, so a larger one takes a more accurate method.
 const MOST_SQUARED: u32 = 256;
 
 macro_rules! ordered {
@@ -457,8 +457,8 @@ macro_rules! complexes {
             }
 
             fn powi(self, n: i32) -> Self {
-                real::powi(self, n)
-            }
+if n.unsigned_abs() <= MOST_SQUARED { real::powi(self, n) } else { complex::large_power(self, n) }
+}
         }
 
         impl Field for Lane<Complex<$E>> {
