@@ -183,3 +183,15 @@ fn a_loop_reports_its_bound() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_gradient_that_is_summed_over_steps_does_not_drift() -> Result<()> {
+    let graph = trace([Type::f32([]), Type::f32([])], |[w, x]| {
+        scan(0.0, 0..100_000, |total, _| (total + w * x, ())).0
+    })?;
+    let source = graph.grad(&[0])?.to_rust("slope")?;
+    let slope: f64 = output_of(&source, r#"print!("{}", slope(1.0, 0.1));"#).parse().unwrap();
+    // A plain sum gives 9998.56.
+    approx::assert_relative_eq!(slope, 1e4, max_relative = 1e-6);
+    Ok(())
+}

@@ -122,3 +122,13 @@ fn a_hosts_array_of_another_type_does_not_compile() -> Result<()> {
     assert!(run("u32").unwrap_err().to_string().contains("must be an array of i32"));
     Ok(())
 }
+
+#[test]
+fn a_loop_reports_its_bound() -> Result<()> {
+    let halved = trace([Type::f32([])], |[x]| bounded_while_loop(2, x, |x| x.gt(1), |x| x / 2))?;
+    crate::support::assert_fails(halved.to_wgsl("f"), "may reach its bound of 2 steps");
+    let function = halved.to_wgsl(Interface::new("f").outputs(["y"]).fallible(true))?;
+    let caller = "let result = f(4.0 + f32(id)); heap[id] = select(99u, u32(result.y), result.is_valid);";
+    assert_eq!(heap_after(&function, caller, &[0; 2]), [1, 99]);
+    Ok(())
+}

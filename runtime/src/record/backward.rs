@@ -120,7 +120,7 @@ type Cotangents<A> = SmallVec<[Option<Cotangent<A>>; 1]>;
 type Pending<A, S> = BTreeMap<u64, (Arc<Node<A, S>>, Cotangents<A>, usize)>;
 
 /// The earlier terms of a cotangent that has many, as that of a weight in a long loop has. They are summed pairwise.
-struct LongSum<A> {
+struct PairwiseSum<A> {
     terms: usize,
     blocks: PartialSums<Cotangent<A>>,
     add: Arc<Function>,
@@ -151,7 +151,7 @@ struct Pass<'a, E: Executor> {
     window: Window<'a, E>,
     pending: Pending<E::Array, E::Slot>,
     /// By the order of a node, and the number of its result.
-    long_sums: FxHashMap<(u64, usize), LongSum<E::Array>>,
+    long_sums: FxHashMap<(u64, usize), PairwiseSum<E::Array>>,
     keeps_graph: bool,
 }
 
@@ -160,7 +160,7 @@ type Holding<E> = Option<Held<<E as Executor>::Array, <E as Executor>::Slot>>;
 impl<E: Executor> Pass<'_, E> {
     fn finish_long_sums(&mut self, order: u64, cotangents: &mut Cotangents<E::Array>) -> Result<()> {
         for (result, cotangent) in cotangents.iter_mut().enumerate() {
-            if let Some(LongSum { blocks, add, .. }) = self.long_sums.remove(&(order, result)) {
+            if let Some(PairwiseSum { blocks, add, .. }) = self.long_sums.remove(&(order, result)) {
                 *cotangent = cotangent
                     .take()
                     .map(|last| blocks.total(last, |a, b| sum(&mut self.window, &add, [a, b])))
@@ -207,7 +207,7 @@ impl<E: Executor> Pass<'_, E> {
                     let add = reverse.sum(active)?;
                     *additions += 1;
                     if *additions > BLOCK {
-                        let long = self.long_sums.entry(key).or_insert_with(|| LongSum {
+                        let long = self.long_sums.entry(key).or_insert_with(|| PairwiseSum {
                             terms: 0,
                             blocks: PartialSums::new(),
                             add: add.clone(),
