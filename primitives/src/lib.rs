@@ -87,9 +87,9 @@ pub use primula_macros::primitive;
 pub use primula_macros::primitive_set;
 pub use primula_runtime::{
     AnyScalar, BackwardOptions, BatchAxes, Bits, Comparable, CompileOptions, Compiled, Complex, Constant,
-    DType, Element, Error, Field, FieldScalar, Form, Graph, In, Integer, IntegerScalar, Interface, Jit, Kind,
-    Lane, Mask, Number, OpSet, Operand, Operands, Ordered, OrderedScalar, Out, Parameters, Picture,
-    Primitive, Profile, Real, RealScalar, ResidualSpec, Result, Rng, Rule, Scalar, Shape, Shared,
+    DType, Element, Error, ErrorKind, Field, FieldScalar, Form, Graph, In, Integer, IntegerScalar, Interface,
+    Jit, Kind, Lane, Mask, Number, OpSet, Operand, Operands, Ordered, OrderedScalar, Out, Parameters,
+    Picture, Primitive, Profile, Real, RealScalar, ResidualSpec, Result, Rng, Rule, Scalar, Shape, Shared,
     SimplifyOptions, Source, SparseDerivative, Sparsity, StepProfile, Structure, Tangent, Tape, Tensor,
     TraceInputs, Tree, Type, Typed, Value, Var, Vars, bail, bounded_while_loop, check_graph, check_op,
     checkpoint, cond, ensure, foreign, grad, hessian, jacfwd, jacrev, jvp, no_grad, scan, value_and_grad,

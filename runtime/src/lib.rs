@@ -90,7 +90,7 @@ pub use crate::check::{check_graph, check_op};
 pub use crate::compiled::{Compiled, Parameters, Typed, compile};
 pub use crate::eager::{Eager, no_grad};
 pub use crate::emit::{Interface, Source};
-pub use crate::error::{Error, Result};
+pub use crate::error::{Error, ErrorKind, Result};
 pub use crate::graph::Graph;
 pub use crate::jit::{Jit, jit};
 pub use crate::lane::{Bits, Comparable, Element, Field, Integer, Lane, Mask, Number, Ordered, Real};
@@ -120,8 +120,8 @@ pub mod __private {
     pub use crate::primitive::{
         Adjoint, ArrayArgs, ByBits, ByEq, Class, Contraction, Declaration, Declared, Drawn, FloatParam,
         FromParams, IndexMap, Indexing, Inputs, IntoSource, Jvp, Kernel, KernelResult, Listed,
-        NoOps as DefaultSet, Op, Param, Params, Placement, Reduction, Results, RoleOp, Roles, Samples,
-        ScalarArgs, Slot, SlotType, Source, Transpose, debug, default_params,
+        NoOps as DefaultSet, Op, Param, Params, Placement, Printable, Reduction, Results, RoleOp, Roles,
+        Samples, ScalarArgs, Slot, SlotType, Source, Transpose, debug, default_params,
     };
     pub use crate::structure::Path;
     pub use crate::trace::{

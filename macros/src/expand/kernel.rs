@@ -161,8 +161,14 @@ impl Expansion<'_> {
                 })
             },
             Form::Array => {
+                let error = local("error");
                 let call = self.dispatch(Vec::new(), &|type_args| {
-                    quote!(#hidden::KernelResult::into_result(#kernel::<#(#type_args),*>(#arguments)))
+                    quote! {
+                        #hidden::KernelResult::into_result(#kernel::<#(#type_args),*>(#arguments)).map_err(|#error| {
+                            use #hidden::Printable as _;
+                            #error.into_error()
+                        })
+                    }
                 });
                 let (shape, class, batch) = (self.shape(), optional(self.lower()), optional(self.batch()));
                 quote!(#hidden::Kernel::Array { run: |#this, #types, #args| #call, shape: #shape, class: #class, batch: #batch })

@@ -7,6 +7,7 @@ use super::batching::{example, examples, lifted, spread, spread_to};
 use super::positions::{for_each_position, offset, stretched, summed_to};
 use super::total::Total;
 use crate::__private::{Class, IndexMap, Indexing};
+use crate::ErrorKind;
 use crate::prelude::*;
 
 /// The slices of `x` at `indices` along an axis, which the axes of `indices` replace. An index out of
@@ -179,7 +180,9 @@ fn updated(x: &Type, updates: &Type, shape: &Shape) -> Result<Type> {
 fn checked<I: IntegerScalar>(indices: &[I], shape: &Shape, axis: usize) -> Result<Vec<usize>> {
     let check = |index: &I| match index.to_usize() {
         Some(index) if index < shape[axis] => Ok(index),
-        _ => bail!("index {index} is out of range for axis {axis}, of extent {}", shape[axis]),
+        _ => {
+            bail!(ErrorKind::IndexOutOfRange => "index {index} is out of range for axis {axis}, of extent {}", shape[axis])
+        }
     };
     indices.iter().map(check).collect()
 }

@@ -50,7 +50,7 @@ macro_rules! with_elements {
 pub(crate) use with_elements;
 
 pub(crate) fn out_of_memory(ty: &Type) -> Error {
-    Error::new(format!("cannot allocate memory for {ty}"))
+    Error::new(format!("cannot allocate memory for {ty}")).with_kind(crate::ErrorKind::OutOfMemory)
 }
 
 impl Data {

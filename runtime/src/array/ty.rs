@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::{DType, Kind, Shape};
+use crate::error::ErrorKind;
 use crate::error::{Result, count, list};
 
 /// As in NumPy.
@@ -80,12 +81,12 @@ impl Type {
     /// Checks the limits on rank and size. Empty axes count as 1, so that the strides of an empty array fit too.
     pub(crate) fn check_size(&self) -> Result<()> {
         let rank = self.rank();
-        ensure!(rank <= MOST_AXES, "an array of {} has {rank} axes, and the most is {MOST_AXES}", self.dtype);
+        ensure!(rank <= MOST_AXES, ErrorKind::TooLarge => "an array of {} has {rank} axes, and the most is {MOST_AXES}", self.dtype);
         let size = self.shape.iter().fold(1_u64, |size, &extent| size.saturating_mul(extent.max(1) as u64));
-        ensure!(size <= MOST_ELEMENTS, "the element count of {self} overflows the limit of 2⁴⁸");
+        ensure!(size <= MOST_ELEMENTS, ErrorKind::TooLarge => "the element count of {self} overflows the limit of 2⁴⁸");
         ensure!(
             isize::try_from(size * self.dtype.size() as u64).is_ok(),
-            "{self} is too large for this processor"
+            ErrorKind::TooLarge => "{self} is too large for this processor"
         );
         Ok(())
     }

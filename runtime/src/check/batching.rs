@@ -2,7 +2,7 @@
 
 use super::numbers::{Precision, elements, largest, locate, run, show, show_all};
 use crate::array::Tensor;
-use crate::error::{Cause, Result};
+use crate::error::{ErrorKind, Result};
 use crate::graph::Graph;
 
 /// Unlike the extents of the usual samples, so that a wrong axis shows in the shape.
@@ -26,7 +26,7 @@ pub fn check(graph: &Graph, points: &[Vec<Tensor>]) -> Result<()> {
         let axes = Vec::from_iter(is_mapped.iter().map(|&is_mapped| is_mapped.then_some(0)));
         let checked = match graph.vmap(SIZE, &axes) {
             // A small set need not have the ops that batching takes.
-            Err(error) if error.cause() == Cause::MissingRole => Ok(()),
+            Err(error) if error.kind() == ErrorKind::MissingOp => Ok(()),
             batched => batched.and_then(|batched| compare(graph, &batched, &is_mapped, points)),
         };
         checked.map_err(|error| error.with("axes", format_args!("{axes:?}")))?;

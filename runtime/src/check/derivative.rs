@@ -7,7 +7,7 @@ use super::numbers::{
     show_all,
 };
 use crate::array::{Tensor, Type};
-use crate::error::{Cause, Error, Result, if_supported, list};
+use crate::error::{Error, ErrorKind, Result, if_supported, list};
 use crate::graph::Graph;
 use crate::tape::Tape;
 
@@ -191,8 +191,12 @@ impl Order {
                     "reverse mode gives {:?} for ⟨ct, J·dx⟩, but {source} {:?}",
                     reverse.0, forward.0
                 );
-                let cause = if source == BY_DIFFERENCES { Cause::Slope } else { Cause::Other };
-                return Err(Error::because(cause, message).with("ct", show_all(&seeds)));
+                let kind = if source == BY_DIFFERENCES {
+                    ErrorKind::WrongDerivative
+                } else {
+                    ErrorKind::WrongTranspose
+                };
+                return Err(Error::new(message).with_kind(kind).with("ct", show_all(&seeds)));
             }
         }
         Ok(())
@@ -224,15 +228,12 @@ impl Order {
             }
         }
         match (0..tangents.len()).find_map(|at| Some((at, doubted[at].filter(|_| !is_settled[at])?))) {
-            Some((at, slope)) => Err(Error::because(
-                Cause::Slope,
-                format!(
+            Some((at, slope)) => bail!(ErrorKind::WrongDerivative =>
                     "the JVP is {}, but finite differences give {}, in {}",
                     show(tangents[at]),
                     show(slope),
                     locate(pushed, at)
-                ),
-            )),
+            ),
             None => Ok(tangents.is_empty()),
         }
     }

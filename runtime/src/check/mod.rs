@@ -16,7 +16,7 @@ use self::derivative::{Checker, Evidence};
 use self::numbers::show_all;
 use self::sample::{Instance, Sampler};
 use crate::array::Tensor;
-use crate::error::{Cause, Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::graph::Graph;
 use crate::primitive::{Form, Jvp, Primitive, Rng, Rule};
 
@@ -36,7 +36,8 @@ use crate::primitive::{Form, Jvp, Primitive, Rng, Rule};
 /// ```
 pub fn check_op<P: Primitive>() -> Result<()> {
     check_rule(P::RULE).map_err(|error| {
-        let is_derived = error.cause() == Cause::Slope && matches!(P::RULE.0.jvp, Jvp::Reverse(_));
+        let is_derived =
+            error.kind() == ErrorKind::WrongDerivative && matches!(P::RULE.0.jvp, Jvp::Reverse(_));
         let error = if is_derived {
             error.with("note", "the rule to mend is the `vjp!`, which gives both modes")
         } else {
@@ -98,7 +99,7 @@ fn check_instance(rule: &'static Rule, instance: &Instance, sampler: &mut Sample
         let point = match sampler.point(instance, attempt)? {
             Ok(point) => point,
             Err(error) => {
-                has_run |= error.cause() != Cause::Panic;
+                has_run |= error.kind() != ErrorKind::Panic;
                 panic = Some(sampler.note(error));
                 continue;
             }
@@ -113,9 +114,10 @@ fn check_instance(rule: &'static Rule, instance: &Instance, sampler: &mut Sample
             None => checker.insert(Checker::new(&instance.graph)?),
         };
         let found = checker.check(&point, &mut sampler.rng);
-        let is_in_doubt = found
-            .as_ref()
-            .map_or_else(|error| error.cause() == Cause::Slope, |&found| found == Evidence::None);
+        let is_in_doubt = found.as_ref().map_or_else(
+            |error| error.kind() == ErrorKind::WrongDerivative,
+            |&found| found == Evidence::None,
+        );
         let is_excused = is_in_doubt && twin::vouches(instance, &point);
         evidence = evidence.max(if is_excused { Evidence::Derivative } else { found.map_err(at)? });
         points.push(point);

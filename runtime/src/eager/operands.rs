@@ -86,8 +86,7 @@ impl<S: OpSet> Value for Eager<S> {
 impl<S: OpSet> Eager<S> {
     #[track_caller]
     fn blamed(name: &str, error: Error) -> Self {
-        let is_named = error.to_string().starts_with(&format!("{name}: "));
-        Self::from_error(if is_named { error } else { error.within(name) }.or_at(Location::caller()))
+        Self::from_error(error.once_within(name).or_at(Location::caller()))
     }
 }
 

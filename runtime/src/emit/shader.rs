@@ -10,6 +10,7 @@ use super::signature::{Port, Signature, VALIDITY};
 use super::wgsl::{self, Binding, Wgsl};
 use super::{Source, formulas};
 use crate::array::{DType, Type};
+use crate::error::ErrorKind;
 use crate::error::{Result, list};
 use crate::graph::Graph;
 use crate::schedule::{ArrayId, Home, LONGEST, Outcome, Schedule};
@@ -50,7 +51,7 @@ pub(super) fn shader(graph: &Graph, interface: &Interface, frame: Frame) -> Resu
         let dtype = ty.dtype().real();
         ensure!(
             !matches!(dtype, DType::F64 | DType::I64),
-            "{name:?} is {ty}, and WGSL has no {dtype}; `convert` it"
+            ErrorKind::UnsupportedType => "{name:?} is {ty}, and WGSL has no {dtype}; `convert` it"
         );
     }
     if frame == Frame::Kernel {
@@ -127,7 +128,7 @@ fn lay_out(schedule: &Schedule) -> Result<(Vec<(ArrayId, usize)>, usize)> {
         offsets.push((id, words));
         words += array.length;
     }
-    ensure!(words <= LONGEST, "the workspace would have more than {LONGEST} words");
+    ensure!(words <= LONGEST, ErrorKind::TooLarge => "the workspace would have more than {LONGEST} words");
     Ok((offsets, words))
 }
 
@@ -140,7 +141,7 @@ fn check_constants(schedule: &Schedule) -> Result<()> {
     {
         ensure!(
             array.length <= CONSTRUCTOR_ELEMENTS,
-            "a constant has {} numbers, and WebGPU guarantees only {CONSTRUCTOR_ELEMENTS} in a constructor; make it an input, and that a `buffer`",
+            ErrorKind::TooLarge => "a constant has {} numbers, and WebGPU guarantees only {CONSTRUCTOR_ELEMENTS} in a constructor; make it an input, and that a `buffer`",
             array.length
         );
     }
@@ -224,7 +225,7 @@ impl Shader<'_> {
         {
             ensure!(
                 count <= most,
-                "the function has {count} {noun}, and WebGPU guarantees only {most}; join some in an array, or make them `buffer`s"
+                ErrorKind::TooLarge => "the function has {count} {noun}, and WebGPU guarantees only {most}; join some in an array, or make them `buffer`s"
             );
         }
         let record = self.names.like(format!("{name}_outputs"));

@@ -6,6 +6,7 @@ use super::expression::{Expression, Grip, comparison, operator};
 use super::printer::Dialect;
 use super::signature::VALIDITY;
 use crate::array::{DType, Literal};
+use crate::error::ErrorKind;
 use crate::error::Result;
 use crate::ids::IdVec;
 use crate::lane::{Binary, Instr, Reg, Unary};
@@ -70,11 +71,11 @@ pub(super) fn check_types(schedule: &Schedule) -> Result<()> {
     for reg in registers(schedule) {
         let (instr, dtype) = schedule.program.instrs[reg];
         let Some(op) = schedule.facts[reg].op else { continue };
-        ensure!(dtype != DType::F64, "`{op}` computes in f64, and WGSL has no f64");
+        ensure!(dtype != DType::F64, ErrorKind::UnsupportedType => "`{op}` computes in f64, and WGSL has no f64");
         let fits = Bounds::of(DType::I32).contains(bounds[reg]) && !depends_on_width(instr);
         ensure!(
             dtype != DType::I64 || fits,
-            "`{op}` computes an i64 that may not fit in 32 bits, and WGSL has no i64"
+            ErrorKind::UnsupportedType => "`{op}` computes an i64 that may not fit in 32 bits, and WGSL has no i64"
         );
     }
     Ok(())

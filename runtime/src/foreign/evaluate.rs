@@ -2,6 +2,7 @@
 
 use super::{Call, Feed, Node, Operation, Runtime};
 use crate::array::{Literal, Tensor, Type};
+use crate::error::ErrorKind;
 use crate::error::{Result, list};
 use crate::graph::{BLOCK, Control, Graph, PartialSums, Region, ValueId};
 use crate::primitive::{Operator, Roles};
@@ -107,7 +108,9 @@ impl<R: Runtime + ?Sized> Evaluation<'_, R> {
                 check_results(self.runtime, &results, call.result_types()).map(|()| results)
             }
             (None, Some(body)) => evaluate(body, self.runtime, operands),
-            (None, None) => bail!("the runtime lacks the op `{}`", call.rule().name()),
+            (None, None) => {
+                bail!(ErrorKind::MissingOp => "the runtime lacks the op `{}`", call.rule().name())
+            }
         }
     }
 

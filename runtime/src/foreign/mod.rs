@@ -11,6 +11,7 @@ mod strong;
 pub use self::reading::{Call, Node, Operation};
 pub use self::recorder::{Recorded, Recorder};
 use crate::array::{Tensor, Type};
+use crate::error::ErrorKind;
 use crate::error::Result;
 pub use crate::graph::Feed;
 use crate::graph::Graph;
@@ -34,7 +35,7 @@ pub trait Runtime {
     /// Reads a `bool[]`. Only `cond` and `while_loop` need that, but it also saves the derivative of a matrix product two
     /// more products.
     fn is_true(&mut self, _predicate: &Self::Tensor) -> Result<bool> {
-        bail!("the runtime cannot branch, since it does not implement `is_true`")
+        bail!(ErrorKind::MissingOp => "the runtime cannot branch, since it does not implement `is_true`")
     }
 
     /// An array of a type, every element of which is a scalar. By default it is made here, and uploaded.

@@ -108,6 +108,7 @@ impl Control {
             "bounded_while_loop: the condition still holds at the bound of {}",
             count(self.turns(), "step")
         ))
+        .with_kind(crate::ErrorKind::IterationLimit)
     }
 
     pub fn name(self) -> &'static str {

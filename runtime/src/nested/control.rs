@@ -3,6 +3,7 @@
 use super::carry::{conformed, record_loop};
 use super::{Closure, attempt, failed_like, inline, record, types};
 use crate::array::Type;
+use crate::error::ErrorKind;
 use crate::error::Result;
 use crate::graph::{Control, Feed, Graph, Region, ValueId, Values, Wire};
 use crate::ids::Id;
@@ -240,7 +241,7 @@ fn add(control: Control, graphs: Vec<Graph>, wires: Vec<Wire>) -> Result<Values>
     let nested = graphs.iter().flat_map(Graph::steps).filter_map(|node| node.region());
     ensure!(
         nested.map(Region::depth).all(|depth| depth < DEEPEST),
-        "control flow is nested more than {DEEPEST} deep"
+        ErrorKind::TooLarge => "control flow is nested more than {DEEPEST} deep"
     );
     let unchanged = Vec::from_iter(
         (0..graphs[0].outputs.len()).map(|result| handed_on(control, &graphs, &wires, result)),

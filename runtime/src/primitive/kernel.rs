@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::Rule;
 use crate::array::{AnyScalar, Data, Literal, Shape, Type};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 /// An input of an array kernel: a row-major slice with its shape.
 #[derive(Clone, Copy, Debug)]
@@ -162,19 +162,48 @@ impl ScalarArgs<'_> {
     note = "it writes its results to its `Out` arguments"
 )]
 pub trait KernelResult {
-    /// The outcome, with Primula's error.
-    fn into_result(self) -> Result<()>;
+    /// What the kernel fails with.
+    type Error;
+    /// The outcome as a `Result`.
+    fn into_result(self) -> Result<(), KernelError<Self::Error>>;
 }
 
 impl KernelResult for () {
-    fn into_result(self) -> Result<()> {
+    type Error = Error;
+
+    fn into_result(self) -> Result<(), KernelError<Error>> {
         Ok(())
     }
 }
 
 impl<E: fmt::Display> KernelResult for Result<(), E> {
-    fn into_result(self) -> Result<()> {
-        self.map_err(Error::new)
+    type Error = E;
+
+    fn into_result(self) -> Result<(), KernelError<E>> {
+        self.map_err(KernelError)
+    }
+}
+
+/// The error of an array kernel. Generated code calls `into_error`, which is the inherent method where that applies.
+pub struct KernelError<E>(E);
+
+impl<E: Into<Box<dyn std::error::Error + Send + Sync>>> KernelError<E> {
+    /// Keeps the error as the source. One of Primula's own keeps its kind, if the kernel has chosen one.
+    pub fn into_error(self) -> Error {
+        let error = Error::from_source(self.0);
+        if error.kind() == ErrorKind::InvalidArgument { error.with_kind(ErrorKind::Kernel) } else { error }
+    }
+}
+
+/// The fallback for an error that can only be printed.
+pub trait Printable {
+    /// Keeps the error's text.
+    fn into_error(self) -> Error;
+}
+
+impl<E: fmt::Display> Printable for KernelError<E> {
+    fn into_error(self) -> Error {
+        KernelError(self.0.to_string()).into_error()
     }
 }
 

@@ -19,7 +19,7 @@ use std::hash::Hash;
 
 pub use class::{Class, Contraction, IndexMap, Indexing, Placement, Reduction};
 pub(crate) use kernel::Storage;
-pub use kernel::{ArrayArgs, In, Inputs, KernelResult, Out, Results, ScalarArgs};
+pub use kernel::{ArrayArgs, In, Inputs, KernelResult, Out, Printable, Results, ScalarArgs};
 use op::Erase;
 pub use op::Op;
 pub use param::{ByBits, ByEq, FloatParam, Param, Params, debug};

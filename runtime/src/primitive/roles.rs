@@ -2,7 +2,7 @@
 
 use super::{Op, Primitive, Rule};
 use crate::array::{DType, Shape};
-use crate::error::{Cause, Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 /// A rule table made by `primitive_set!`. A trace takes its operators from one. Only that macro implements this trait.
 pub trait OpSet: Sized + 'static {
@@ -104,6 +104,6 @@ impl Roles {
             || format!("the set `{}` has no op for this: mark one with `#[role({name})]`", self.set);
         role.as_ref()
             .map(|role| (role.make)(params))
-            .ok_or_else(|| Error::because(Cause::MissingRole, missing()))
+            .ok_or_else(|| Error::new(missing()).with_kind(ErrorKind::MissingOp))
     }
 }

@@ -9,6 +9,7 @@ use super::patch::{LongSums, Patches};
 use super::value::{Parts, Recipe, UNROLLED, Value};
 use super::{Array, Destination, Formulas, Home, LONGEST, Outcome, Schedule, order};
 use crate::array::{Literal, Type};
+use crate::error::ErrorKind;
 use crate::error::Result;
 use crate::graph::{Body, Control, Def, Graph, Operation};
 use crate::ids::IdVec;
@@ -75,7 +76,7 @@ fn check_sizes(types: &[Type]) -> Result<()> {
         let length = ty.size().saturating_mul(ty.dtype().parts());
         ensure!(
             ty.shape().iter().fold(length, |a, &b| a.max(b)) <= LONGEST,
-            "{ty} has more than {LONGEST} numbers"
+            ErrorKind::TooLarge => "{ty} has more than {LONGEST} numbers"
         );
     }
     Ok(())
@@ -193,7 +194,7 @@ impl Lowering {
             let cause = format_args!(
                 "its kernel is {form} of ordinary Rust, which cannot be translated; write it as a lane kernel or a composite"
             );
-            Err(call.blame(crate::Error::new(cause)))
+            Err(call.blame(crate::Error::new(cause).with_kind(ErrorKind::OpaqueKernel)))
         };
         match &call.body {
             Body::Composite(_) => unreachable!("composites were inlined"),

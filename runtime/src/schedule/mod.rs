@@ -270,7 +270,9 @@ impl Check {
                     "{} out of range for axis {axis}, of extent {extent}",
                     subject(index)
                 ));
-                def.call().expect("only a call has indices").blame(error)
+                def.call()
+                    .expect("only a call has indices")
+                    .blame(error.with_kind(crate::ErrorKind::IndexOutOfRange))
             }
             Failure::Unfinished(control) => control.unfinished(),
         }

@@ -5,6 +5,7 @@ use super::patch::LongSums;
 use super::value::{Parts, Recipe, UNROLLED, Value};
 use super::{Failure, LONGEST, Offset, Source, Statement, VariableId, order};
 use crate::array::{DType, Literal, Type};
+use crate::error::ErrorKind;
 use crate::error::Result;
 use crate::graph::{Control, Feed, Region};
 use crate::lane::{Instr, Unary};
@@ -33,7 +34,7 @@ impl Lowering {
         };
         ensure!(
             turns.is_none_or(|turns| turns <= LONGEST),
-            "{} has more than {LONGEST} steps",
+            ErrorKind::TooLarge => "{} has more than {LONGEST} steps",
             region.control
         );
         let results = if turns == Some(0) {

@@ -6,6 +6,7 @@ use super::fact::Fact;
 use super::set::Set;
 use super::{Sparsity, classes};
 use crate::array::Type;
+use crate::error::ErrorKind;
 use crate::error::Result;
 use crate::graph::{Control, Feed, Graph, Node, Operation, Region};
 use crate::reference;
@@ -27,7 +28,7 @@ pub(super) fn pattern(derived: &Graph, primals: usize) -> Result<Sparsity> {
     let entries = rows().map(Set::len).fold(0, usize::saturating_add);
     ensure!(
         column_indices.try_reserve_exact(entries).is_ok(),
-        "cannot allocate memory for a pattern of {entries} entries"
+        ErrorKind::OutOfMemory => "cannot allocate memory for a pattern of {entries} entries"
     );
     for row in rows() {
         column_indices.extend(row.columns());

@@ -2,6 +2,7 @@
 
 use super::memory::{LINE, Span};
 use crate::array::Literal;
+use crate::error::ErrorKind;
 use crate::error::Result;
 
 /// How much working memory a step needs, of each kind.
@@ -71,7 +72,7 @@ impl Buffer {
     #[cold]
     fn grow(&mut self, words: usize) -> Result<()> {
         let Ok(larger) = bytemuck::try_zeroed_vec(words) else {
-            bail!("cannot allocate {} bytes of working memory", words.saturating_mul(8))
+            bail!(ErrorKind::OutOfMemory => "cannot allocate {} bytes of working memory", words.saturating_mul(8))
         };
         self.0 = larger;
         Ok(())

@@ -11,6 +11,7 @@ use super::constant::Joined;
 
 use super::var::STALE;
 use crate::array::Type;
+use crate::error::ErrorKind;
 use crate::error::{Error, Result, guard};
 use crate::graph::{Builder, Graph, ValueId};
 use crate::primitive::Roles;
@@ -81,7 +82,7 @@ impl Open {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         ensure!(
             FRAMES.with_borrow(Vec::len) < DEEPEST,
-            "traces and composites are nested more than {DEEPEST} deep"
+            ErrorKind::TooLarge => "traces and composites are nested more than {DEEPEST} deep"
         );
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
         let frame = Frame {

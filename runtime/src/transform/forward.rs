@@ -6,7 +6,7 @@ use super::memo::Memo;
 use super::tangents::{Tangents, accumulate, handles, materialize};
 use super::{check_wrt, regions, reverse_rule, strong};
 use crate::array::Type;
-use crate::error::{Cause, Error, Result, count};
+use crate::error::{ErrorKind, Result, count};
 use crate::graph::{Body, Call, Findings, Graph, Need, Node, ValueId, Values};
 use crate::ids::IdVec;
 use crate::primitive::{Form, Inputs, Jvp};
@@ -111,7 +111,7 @@ fn push_node(
             Ok((results, reverse_rule::push(&node.def, call, &values, tangents, is_deferred)?))
         }
         (Jvp::Body | Jvp::Unsupported, _) => {
-            Err(Error::because(Cause::Unsupported, "it has no forward rule: its `jvp!` is `unsupported`"))
+            bail!(ErrorKind::NoDerivative => "it has no forward rule: its `jvp!` is `unsupported`")
         }
         (Jvp::Derived | Jvp::Block(_), _) => {
             let (results, mut arguments) = (copy(), SmallVec::<[_; 8]>::new());

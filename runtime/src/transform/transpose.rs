@@ -6,7 +6,7 @@ use super::memo::Memo;
 use super::tangents::{Tangents, accumulate, handles, materialize};
 use super::{check_wrt, regions, strong};
 use crate::array::Type;
-use crate::error::{Cause, Error, Result, count, list};
+use crate::error::{ErrorKind, Result, count, list};
 use crate::graph::{Body, Call, Graph, Node, Operation, ValueId};
 use crate::primitive::{Adjoint, Form, Inputs, Jvp, Transpose};
 use crate::trace::{
@@ -160,10 +160,7 @@ fn pull_node(node: &Node, call: &Call, operands: &[Operand], seeds: &[Option<Val
             return pull_back(body, &operands, seeds);
         }
         (Ok(_), _) => {
-            return Err(Error::because(
-                Cause::Unsupported,
-                "it has no reverse rule: its `transpose!` is `unsupported`",
-            ));
+            bail!(ErrorKind::NoDerivative => "it has no reverse rule: its `transpose!` is `unsupported`")
         }
         (Err(_), Body::Composite(body)) if matches!(rule.0.jvp, Jvp::Body) => {
             return pull_back(&body.tidy(), operands, seeds);

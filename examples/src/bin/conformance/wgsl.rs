@@ -3,8 +3,8 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 
-use primula::Interface;
 use primula::prelude::{Complex, DType, Graph, Tensor};
+use primula::{ErrorKind, Interface};
 use primula_examples::targets::Gpu;
 
 use crate::case::{Case, Stop};
@@ -30,7 +30,7 @@ pub fn check(case: &Case, gpu: &Gpu) -> Verdict {
         let ends = heads.flat_map(|head| head.split([';', '<'])).filter_map(|part| part.trim().parse().ok());
         longest_loop.set(ends.fold(longest_loop.get(), usize::max));
         match gpu.run(graph, inputs).map_err(Stop::from) {
-            Err(Stop::Refused(error)) if error.to_string().contains("WGSL has no") => {
+            Err(Stop::Refused(error)) if error.kind() == ErrorKind::UnsupportedType => {
                 Err(Stop::Inexpressible(error.to_string()))
             }
             outcome => outcome,

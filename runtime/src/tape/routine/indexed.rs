@@ -82,8 +82,10 @@ impl Indexed {
     #[cold]
     fn out_of_range(&self, index: i64) -> Error {
         let (axis, extent) = (self.axis, self.along.extent);
-        self.call()
-            .blame(Error::new(format!("index {index} is out of range for axis {axis}, of extent {extent}")))
+        self.call().blame(
+            Error::new(format!("index {index} is out of range for axis {axis}, of extent {extent}"))
+                .with_kind(crate::ErrorKind::IndexOutOfRange),
+        )
     }
 
     pub fn gather(&self, array: Span, indices: Span, result: Span) -> Result<()> {

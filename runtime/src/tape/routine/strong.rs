@@ -39,8 +39,10 @@ fn is_nan<T: FieldScalar>(x: T) -> bool {
 }
 
 fn zeros<T: Zeroable>(count: usize) -> Result<Vec<T>> {
-    let refused =
-        |()| Error::new(format_args!("cannot allocate {count} elements to redo a product that has NaN"));
+    let refused = |()| {
+        Error::new(format_args!("cannot allocate {count} elements to redo a product that has NaN"))
+            .with_kind(crate::ErrorKind::OutOfMemory)
+    };
     bytemuck::try_zeroed_vec(count).map_err(refused)
 }
 

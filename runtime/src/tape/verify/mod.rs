@@ -20,7 +20,7 @@ use crate::lane::Instr;
 /// `ensure!`, for what is no fault of the caller's.
 macro_rules! invariant {
     ($condition:expr, $($format:tt)+) => {
-        ensure!($condition, "internal error: {}", format_args!($($format)+))
+        ensure!($condition, $crate::ErrorKind::Internal => "internal error: {}", format_args!($($format)+))
     };
 }
 
@@ -31,7 +31,9 @@ pub(super) use self::windows::nest;
 
 /// A loop is well typed, stays inside its arrays, and stores each element at most once for each sink.
 pub(super) fn body(flow: &Dataflow, body: &Loop) -> Result<()> {
-    body.program.check().map_err(|error| error.within("internal error"))?;
+    body.program
+        .check()
+        .map_err(|error| error.within("internal error").with_kind(crate::ErrorKind::Internal))?;
     for (port, layout) in body.accesses().map(|(port, layout)| (body.ports[port], layout)) {
         let (reach, (count, _)) = (layout.reach(), flow.extent(port));
         let is_inside = layout.size() == body.length && reach.start >= 0 && reach.end <= count as i128;

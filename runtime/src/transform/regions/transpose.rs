@@ -2,7 +2,7 @@
 //! the cotangents of its fixed operands.
 
 use super::prune::{Pruned, scattered};
-use crate::error::{Cause, Error, Result};
+use crate::error::{ErrorKind, Result};
 use crate::graph::{Control, Feed, Region, ValueId, Wire, marked};
 use crate::trace::{apply_to_values, graph_for, push_region, roles, zeros};
 use crate::transform::tangents::{Tangents, accumulate, materialize};
@@ -39,7 +39,7 @@ fn transposed(region: &Region, operands: &[Operand], seeds: &[Option<ValueId>]) 
         Control::Checkpoint { .. } => Control::Checkpoint { is_sealed: true },
         Control::While { .. } => {
             let cause = "reverse mode needs a bound on the number of steps; use `bounded_while_loop`, `scan` or forward mode";
-            return Err(Error::because(Cause::Unsupported, cause));
+            bail!(ErrorKind::NoDerivative => "{cause}");
         }
         same @ (Control::Cond | Control::Map { .. }) => same,
     };
