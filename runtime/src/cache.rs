@@ -7,7 +7,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use lru::LruCache;
 use rustc_hash::FxBuildHasher;
 
-use crate::error::Result;
+use crate::prelude::*;
 
 /// One that threads share.
 pub(crate) struct Cache<K, V>(Mutex<LruCache<K, V, FxBuildHasher>>);

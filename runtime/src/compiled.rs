@@ -5,9 +5,8 @@ use std::marker::PhantomData;
 use std::panic::Location;
 use std::sync::Arc;
 
-use crate::array::{Tensor, Type};
-use crate::error::Result;
 use crate::graph::Graph;
+use crate::prelude::*;
 use crate::primitive::OpSet;
 use crate::structure::{Outline, Structure, refilled};
 use crate::tape::{CompileOptions, Tape};

@@ -120,6 +120,10 @@ impl Error {
         if self.location().is_some() { self } else { self.at(location) }
     }
 
+    pub(crate) fn unlocated(self) -> Self {
+        self.changed(|report| report.location = None)
+    }
+
     /// Appends a labelled line of detail.
     pub(crate) fn with(self, label: &str, detail: impl fmt::Display) -> Self {
         self.changed(|report| report.message += &format!("\n{label:>7}: {detail}"))

@@ -4,12 +4,11 @@ use std::fmt;
 use std::panic::Location;
 use std::sync::Arc;
 
-use crate::array::{Tensor, Type};
 use crate::cache::Cache;
 use crate::compiled::{blank, trace_structure};
-use crate::error::Result;
 use crate::graph::Graph;
 use crate::once::Once;
+use crate::prelude::*;
 use crate::primitive::OpSet;
 use crate::record::Function;
 use crate::structure::{Outline, Structure, refilled};
@@ -113,7 +112,13 @@ impl<I, O: Structure<Tensor, With<Tensor> = O>> Jit<I, O> {
 
     fn instantiate<L>(&self, inputs: &impl Structure<L, With<Tensor> = I>, types: Vec<Type>) -> Instance<O> {
         let (graph, outputs) = (self.source)(&blank(inputs), types);
-        let function = graph.map(|graph| Arc::new(Function::new(graph, None, self.options.clone())));
+        let function = graph.map(|graph| {
+            Arc::new(Function::new(
+                graph,
+                None,
+                crate::record::Settings { compile: self.options.clone(), is_frugal: false },
+            ))
+        });
         Instance { function, outputs }
     }
 }

@@ -51,11 +51,13 @@ mod error;
 mod tuples;
 
 mod array;
+mod back_ends;
 mod cache;
 mod check;
 mod compiled;
 mod eager;
 mod emit;
+mod flatten;
 pub mod foreign;
 mod graph;
 mod ids;
@@ -64,16 +66,21 @@ mod interner;
 mod jit;
 mod lane;
 mod layout;
+mod module;
 mod nested;
 mod once;
 mod operators;
+mod pairwise;
+mod passes;
 mod picture;
+mod prelude;
 mod primitive;
 mod record;
 mod reference;
 mod schedule;
 mod simd;
 mod sparse;
+mod ssa;
 mod structure;
 mod tape;
 mod trace;
@@ -115,6 +122,7 @@ pub use crate::value::{Value, grad, jvp, value_and_grad, value_and_grad_with_aux
 pub mod __private {
     pub use primula_macros::primitive;
 
+    pub use crate::flatten::flatten;
     pub use crate::implied::{Arithmetic, Assignments, Implies};
     pub use crate::lane::{LaneArgs, precedes};
     pub use crate::primitive::{

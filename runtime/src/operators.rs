@@ -4,8 +4,8 @@ use std::ops;
 
 use num_complex::Complex;
 
-use crate::array::Tensor;
 use crate::eager::Eager;
+use crate::prelude::*;
 use crate::primitive::Operator;
 use crate::trace::{
     Accepts, Constant, Fixed, Linear, Operands, Role, Tangent, Target, Unreadable, Var, call_target,

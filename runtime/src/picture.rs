@@ -2,8 +2,8 @@
 
 use std::fmt::{self, Write};
 
-use crate::error::{Result, count};
-use crate::ids::{Id, IdVec, define_id};
+use crate::ids::define_id;
+use crate::prelude::*;
 
 define_id! {
     /// A box.

@@ -4,11 +4,13 @@
 
 use num_complex::Complex;
 
-use crate::array::{Data, Literal, Shape, Tensor, Type};
-use crate::error::Result;
-use crate::graph::{BLOCK, Body, Call, Control, Def, Feed, Graph, Operation, PartialSums, Region};
+use crate::array::Data;
+use crate::graph::{Body, Call, Control, Def, Feed, Graph, Region};
 use crate::lane::{Evaluator, Program};
+use crate::pairwise::PartialSums;
+use crate::prelude::*;
 use crate::primitive::{Class, Contraction, Storage};
+use crate::ssa::{BLOCK, Operation};
 
 impl Graph {
     /// Evaluates the graph with the reference interpreter, which is slow and plain.
@@ -20,7 +22,7 @@ impl Graph {
         for node in self.steps() {
             let operands: Vec<_> =
                 node.operands.iter().filter_map(|&operand| values[operand].as_ref()).collect();
-            let results = evaluate(&node.def, &operands)?;
+            let results = evaluate(&node.def, &operands).map_err(|error| node.site.blame(error))?;
             node.results().zip(results).for_each(|(value, tensor)| values[value] = Some(tensor));
         }
         Ok(self.outputs.iter().filter_map(|&output| values[output].clone()).collect())
@@ -37,13 +39,12 @@ pub(crate) fn evaluate(def: &Def, operands: &[&Tensor]) -> Result<Vec<Tensor>> {
         Operation::Call(call) => call,
     };
     let zeros = || def.results.iter().map(Data::zeros).collect::<Result<Vec<_>>>().map_err(|e| call.blame(e));
+    // The location of an error in a body gives way to that of the call.
+    let blame = |error: Error| call.blame(error.unlocated());
     let results = match &call.body {
-        Body::Composite(body) => return body.interpret(operands).map_err(|error| call.blame(error)),
+        Body::Composite(body) => return body.interpret(operands).map_err(blame),
         Body::Linearized(linearized) => {
-            return linearized
-                .forward()
-                .and_then(|body| body.interpret(operands))
-                .map_err(|error| call.blame(error));
+            return linearized.forward().and_then(|body| body.interpret(operands)).map_err(blame);
         }
         Body::Elementwise(program) => map(program, operands, &def.results, zeros()?)?,
         Body::Array { run, class } => {
@@ -100,14 +101,11 @@ fn run(region: &Region, operands: &[&Tensor], types: &[Type]) -> Result<Vec<Tens
         None => Tensor::zeros(ty),
     };
     let mut results = sources.iter().zip(types).map(start).collect::<Result<Vec<_>>>()?;
-    let mut sums = Vec::from_iter(region.long_sums().into_iter().map(|sum| (sum, PartialSums::new())));
-    let add = |def: &Def, a: &Tensor, b: &Tensor| Ok(evaluate(def, &[a, b])?.remove(0));
+    let mut sums =
+        Vec::from_iter(region.long_sums().into_iter().map(|(_, sum)| (sum.output, PartialSums::new())));
     for turn in 0..control.turns() {
-        for (sum, blocks) in sums.iter_mut().filter(|_| turn % BLOCK == BLOCK - 1) {
-            blocks.push(
-                std::mem::replace(&mut results[sum.result], Tensor::zeros(&types[sum.result])?),
-                |a, b| add(&sum.add, a, b),
-            )?;
+        for (result, blocks) in sums.iter_mut().filter(|_| turn % BLOCK == BLOCK - 1) {
+            blocks.push(std::mem::replace(&mut results[*result], Tensor::zeros(&types[*result])?), add)?;
         }
         let index = control.index(turn);
         let inputs = Vec::from_iter(operands.iter().zip(feeds).map(|(&operand, feed)| match *feed {
@@ -126,13 +124,23 @@ fn run(region: &Region, operands: &[&Tensor], types: &[Type]) -> Result<Vec<Tens
             }
         }
     }
-    for (sum, blocks) in sums {
-        results[sum.result] = blocks.total(results[sum.result].clone(), |a, b| add(&sum.add, a, b))?;
+    for (result, blocks) in sums {
+        results[result] = blocks.total(results[result].clone(), add)?;
     }
     match region.condition() {
         Some(result) if results[result].item::<bool>()? => Err(control.unfinished()),
         _ => Ok(results),
     }
+}
+
+fn add(a: &Tensor, b: &Tensor) -> Result<Tensor> {
+    let (mut sum, dtype) = (a.clone(), a.dtype());
+    for index in 0..a.shape().size() {
+        let [a, b] = [a, b].map(|term| term.data().get(index));
+        sum.data_mut()
+            .set(index, Literal::Complex(Complex::new(a.re() + b.re(), a.im() + b.im())).cast(dtype));
+    }
+    Ok(sum)
 }
 
 fn map(program: &Program, operands: &[&Tensor], types: &[Type], mut results: Vec<Data>) -> Result<Vec<Data>> {

@@ -7,10 +7,9 @@ use std::sync::Arc;
 
 use num_complex::Complex;
 
-use crate::array::{DType, Shape, Tensor, Type};
-use crate::error::{Error, Result};
 use crate::graph::Graph;
 use crate::implied::{Assignments, Bitwise, Implies, Operators};
+use crate::prelude::*;
 use crate::record::Function;
 use crate::structure::Structure;
 use crate::trace::{Constant, Fixed, Join, Leaf, Mode, Operand, Tree, Vars};

@@ -4,7 +4,7 @@ use num_complex::Complex;
 
 use super::scalar::Stored;
 use super::{AnyScalar, DType, Literal, Type};
-use crate::error::{Error, Result};
+use crate::prelude::*;
 
 /// A vector of elements, tagged with their type.
 #[derive(Clone, PartialEq)]
@@ -50,7 +50,7 @@ macro_rules! with_elements {
 pub(crate) use with_elements;
 
 pub(crate) fn out_of_memory(ty: &Type) -> Error {
-    Error::new(format!("cannot allocate memory for {ty}")).with_kind(crate::ErrorKind::OutOfMemory)
+    Error::new(format!("cannot allocate memory for {ty}")).with_kind(ErrorKind::OutOfMemory)
 }
 
 impl Data {

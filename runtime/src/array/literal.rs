@@ -6,7 +6,7 @@ use std::hash::{Hash, Hasher};
 use num_complex::Complex;
 
 use super::{DType, Kind};
-use crate::error::Result;
+use crate::prelude::*;
 
 /// A number of any kind, held in that kind's widest type. Floats compare by their bits.
 #[derive(Clone, Copy, Debug)]
@@ -60,6 +60,11 @@ impl Literal {
     #[inline]
     pub(crate) fn is_zero(self) -> bool {
         self.re() == 0.0 && self.im() == 0.0
+    }
+
+    /// Whether it is a real ±2ⁿ, by which a product is exact unless it overflows or is subnormal.
+    pub(crate) fn is_power_of_two(self) -> bool {
+        matches!(self, Self::Real(x) if x.is_normal() && x.to_bits() << 12 == 0)
     }
 
     /// The value that `dtype` holds for this one. Integers wrap, and floats saturate.

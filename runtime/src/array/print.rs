@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::{DType, Kind, Literal, Tensor, with_scalar};
+use crate::prelude::*;
 
 /// A tensor of more elements than this shows only the ends of each long axis.
 const ABRIDGED_ABOVE: usize = 1000;

@@ -6,7 +6,7 @@ use std::ops::Deref;
 
 use smallvec::SmallVec;
 
-use crate::error::Result;
+use crate::prelude::*;
 
 /// The extents of an array, outermost first. It reads as a `[usize]`.
 #[derive(Default, Eq)]

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::scalar::Stored;
 use super::{AnyScalar, DType, Data, Literal, Shape, Type, with_scalar};
-use crate::error::{Error, Result, count, list};
+use crate::prelude::*;
 
 /// A row-major array. Clones share their elements, until one is changed.
 ///

@@ -3,8 +3,7 @@
 use std::fmt;
 
 use super::{DType, Kind, Shape};
-use crate::error::ErrorKind;
-use crate::error::{Result, count, list};
+use crate::prelude::*;
 
 /// As in NumPy.
 const MOST_AXES: usize = 64;

@@ -1,9 +1,8 @@
 //! Holds an op's batched form to the op itself, called on each example.
 
 use super::numbers::{Precision, elements, largest, locate, run, show, show_all};
-use crate::array::Tensor;
-use crate::error::{ErrorKind, Result};
 use crate::graph::Graph;
+use crate::prelude::*;
 
 /// Unlike the extents of the usual samples, so that a wrong axis shows in the shape.
 const SIZE: usize = 5;
@@ -52,7 +51,7 @@ fn compare(graph: &Graph, batched: &Graph, is_mapped: &[bool], points: &[Vec<Ten
         *input = Tensor::zeros(input.ty().stacked(SIZE))?;
         examples().for_each(|(index, (example, _))| input.set_row(index, &example[at]));
     }
-    let (results, tolerance) = (run(&batched.flatten(), &[&inputs])?, Precision::of(graph).tolerance);
+    let (results, tolerance) = (run(&batched.inlined(), &[&inputs])?, Precision::of(graph).tolerance);
     for (index, (example, expected)) in examples() {
         let (got, want) =
             (elements(&Vec::from_iter(results.iter().map(|result| result.row(index)))), elements(expected));
@@ -60,7 +59,7 @@ fn compare(graph: &Graph, batched: &Graph, is_mapped: &[bool], points: &[Vec<Ten
         let agrees = |at: usize| !want[at].is_finite() || (got[at] - want[at]).norm() <= allowed;
         if let Some(at) = (0..want.len()).find(|&at| !agrees(at)) {
             let (got, want, place) = (show(got[at]), show(want[at]), locate(expected, at));
-            let error = crate::Error::new(format!(
+            let error = Error::new(format!(
                 "batched, it gives {got} for example {index}, but alone it gives {want}, in {place}"
             ));
             return Err(error.with("at", show_all(example)));

@@ -6,9 +6,9 @@ use super::numbers::{
     Number, Precision, differentiable_part, elements, inner, largest, locate, products_agree, run, show,
     show_all,
 };
-use crate::array::{Tensor, Type};
-use crate::error::{Error, ErrorKind, Result, if_supported, list};
+use crate::error::if_supported;
 use crate::graph::Graph;
+use crate::prelude::*;
 use crate::tape::Tape;
 
 /// With more inputs than this, only some subsets of them are tried.

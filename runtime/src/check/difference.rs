@@ -1,9 +1,8 @@
 //! Finite differences that know their own error, so that a kink or a pole is left out and not reported.
 
 use super::numbers::{Number, Precision, elements, largest, moved, run};
-use crate::array::Tensor;
-use crate::error::Result;
 use crate::graph::Graph;
+use crate::prelude::*;
 
 /// A slope counts as known if its error is within this fraction of it. A rule that is off by 1% is
 /// well beyond that.

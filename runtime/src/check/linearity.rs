@@ -7,8 +7,8 @@ use super::numbers::{
     show_all,
 };
 use super::sample::Instance;
-use crate::array::Tensor;
-use crate::error::{Error, Result, if_supported, list};
+use crate::error::if_supported;
+use crate::prelude::*;
 
 /// The op must be linear in these operands with the others fixed, and its block must be the adjoint.
 pub fn check(instance: &Instance, group: &[usize], point: &[Tensor], rng: &mut Rng) -> Result<()> {

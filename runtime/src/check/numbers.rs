@@ -2,9 +2,8 @@
 
 use num_complex::Complex;
 
-use crate::array::{DType, Tensor, Type};
-use crate::error::{Result, list};
 use crate::graph::Graph;
+use crate::prelude::*;
 
 pub type Number = Complex<f64>;
 

@@ -7,9 +7,9 @@ use std::ops::Range;
 use num_complex::Complex;
 
 use super::numbers::{elements, is_finite, run, with_elements};
-use crate::array::{DType, Kind, Shape, Tensor, Type};
-use crate::error::{Error, Result, guard, list};
+use crate::error::guard;
 use crate::graph::Graph;
+use crate::prelude::*;
 use crate::primitive::{Op, Rng, Rule, Samples, Slot, SlotType, Source};
 use crate::trace::{Arg, Var, apply, build, with_builder};
 

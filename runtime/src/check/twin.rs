@@ -6,9 +6,9 @@
 
 use super::numbers::{differentiable_part, elements, largest, run};
 use super::sample::{Instance, call_graph};
-use crate::array::{DType, Tensor};
-use crate::error::Result;
-use crate::graph::{Graph, Node, Operation};
+use crate::graph::{Graph, Node};
+use crate::prelude::*;
+use crate::ssa::Operation;
 
 fn widened(dtype: DType) -> DType {
     if dtype.is_differentiable() { dtype.promote(DType::F64) } else { dtype }

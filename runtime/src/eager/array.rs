@@ -10,8 +10,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use smallvec::SmallVec;
 
 use super::scope::{Level, Tier, floor};
-use crate::array::{Tensor, Type};
-use crate::error::Result;
+use crate::prelude::*;
 use crate::primitive::Roles;
 use crate::record::{self, Executor, Flags, Function, Results, signatures};
 

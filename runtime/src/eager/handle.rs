@@ -9,8 +9,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use smallvec::SmallVec;
 
 use super::array::{Array, Processor};
-use crate::array::{Kind, Literal, Tensor, Type};
-use crate::error::{Error, Result};
+use crate::prelude::*;
 use crate::primitive::Roles;
 use crate::record::signatures::{self, Shaped};
 use crate::record::{Executor, Function};

@@ -4,8 +4,7 @@ use std::panic::Location;
 
 use super::handle::{self, Handle};
 use super::{Eager, transforms};
-use crate::array::Type;
-use crate::error::{Error, Result};
+use crate::prelude::*;
 use crate::primitive::OpSet;
 use crate::record::signatures;
 use crate::structure::leaf;

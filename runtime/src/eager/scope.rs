@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
+use crate::prelude::*;
 use crate::trace::{refuse, untraced};
 
 /// Tells derivatives apart. That of `backward` is 0, and a closure's is above that of every one around it.

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use crate::error::list;
 use crate::lane::{Binary, Compare};
+use crate::prelude::*;
 
 /// How tightly an expression holds together, loosest first.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]

@@ -5,10 +5,11 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E, SQRT_2};
 
-use crate::array::{AnyScalar, DType, Kind};
+use crate::array::AnyScalar;
 use crate::lane::{
     self, Binary, Comparable, Element, Field, Instr, Integer, Lane, Math, Number, Program, Real, Unary,
 };
+use crate::prelude::*;
 use crate::simd::{Coefficients, DOUBLE, SINGLE};
 
 type Single = Lane<f32>;

@@ -1,6 +1,6 @@
 //! The names that a user cannot have in emitted code.
 
-use crate::error::Result;
+use crate::prelude::*;
 
 #[derive(Clone, Copy)]
 pub(super) enum Language {

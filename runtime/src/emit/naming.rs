@@ -5,8 +5,8 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::ids::IdVec;
 use crate::lane::Reg;
+use crate::prelude::*;
 use crate::schedule::{Outcome, Place, Schedule, Source, Statement};
 
 /// The most operations that lie within each other in one expression.

@@ -7,9 +7,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::expression::Expression;
 use super::naming;
 use super::signature::Signature;
-use crate::array::{DType, Literal};
-use crate::ids::IdVec;
 use crate::lane::{Instr, Reg};
+use crate::prelude::*;
 use crate::schedule::{ArrayId, Check, Home, Loop, Offset, Schedule, Source, Statement, VariableId};
 
 pub(super) trait Dialect {

@@ -6,10 +6,9 @@ use super::keywords::Language;
 use super::printer::{Dialect, Names, Printer};
 use super::signature::{Port, Signature};
 use super::{Source, formulas};
-use crate::array::{DType, Kind, Literal};
-use crate::error::{Result, list};
-use crate::graph::Graph;
 use crate::lane::{Binary, Compare, Instr, Math, Reg, Unary};
+use crate::module::Module;
+use crate::prelude::*;
 use crate::schedule::{ArrayId, Bounds, Check, Home, Outcome, Schedule};
 
 struct Rust<'a> {
@@ -17,9 +16,9 @@ struct Rust<'a> {
     signature: &'a Signature,
 }
 
-pub(super) fn function(graph: &Graph, interface: &Interface) -> Result<Source> {
-    let signature = &Signature::new(interface, graph, Language::Rust)?;
-    let schedule = &signature.schedule(graph, formulas::for_rust, false)?;
+pub(crate) fn to_rust(module: &Module, interface: &Interface) -> Result<Source> {
+    let signature = &Signature::new(interface, module, Language::Rust)?;
+    let schedule = &signature.schedule(module, formulas::for_rust, false)?;
     let dialect = Rust { schedule, signature };
     let mut printer = Printer::new(schedule, signature, &dialect, Names::new(signature));
 

@@ -9,10 +9,8 @@ use super::printer::{Names, Printer};
 use super::signature::{Port, Signature, VALIDITY};
 use super::wgsl::{self, Binding, Wgsl};
 use super::{Source, formulas};
-use crate::array::{DType, Type};
-use crate::error::ErrorKind;
-use crate::error::{Result, list};
-use crate::graph::Graph;
+use crate::module::Module;
+use crate::prelude::*;
 use crate::schedule::{ArrayId, Home, LONGEST, Outcome, Schedule};
 
 /// How many invocations a kernel has in a workgroup.
@@ -25,7 +23,7 @@ const CONSTRUCTOR_ELEMENTS: usize = 2047;
 const STORAGE_BUFFERS: usize = 8;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Frame {
+pub(crate) enum WgslForm {
     Function,
     Body,
     Kernel,
@@ -37,9 +35,9 @@ struct Shader<'a> {
     names: Names,
 }
 
-pub(super) fn shader(graph: &Graph, interface: &Interface, frame: Frame) -> Result<Source> {
-    let mut signature = Signature::new(interface, graph, Language::Wgsl)?;
-    let schedule = &signature.schedule(graph, formulas::for_wgsl, frame == Frame::Kernel)?;
+pub(crate) fn to_wgsl(module: &Module, interface: &Interface, form: WgslForm) -> Result<Source> {
+    let mut signature = Signature::new(interface, module, Language::Wgsl)?;
+    let schedule = &signature.schedule(module, formulas::for_wgsl, form == WgslForm::Kernel)?;
     wgsl::check_types(schedule)?;
     check_constants(schedule)?;
     let (offsets, workspace_words) =
@@ -54,7 +52,7 @@ pub(super) fn shader(graph: &Graph, interface: &Interface, frame: Frame) -> Resu
             ErrorKind::UnsupportedType => "{name:?} is {ty}, and WGSL has no {dtype}; `convert` it"
         );
     }
-    if frame == Frame::Kernel {
+    if form == WgslForm::Kernel {
         check_kernel(signature)?;
     }
 
@@ -70,10 +68,10 @@ pub(super) fn shader(graph: &Graph, interface: &Interface, frame: Frame) -> Resu
             array: array.clone(),
             base: base.as_ref().map(|base| Expression::call("i32", [base])),
         },
-        None if frame == Frame::Kernel => own_part(port),
+        None if form == WgslForm::Kernel => own_part(port),
         None => {
             let (name, is_pointer) =
-                (Expression::atom(&port.name), frame == Frame::Function && port.is_updated);
+                (Expression::atom(&port.name), form == WgslForm::Function && port.is_updated);
             Binding::Value {
                 whole: if is_pointer { name.prefixed('*') } else { name },
                 is_scalar: port.is_scalar(),
@@ -82,10 +80,10 @@ pub(super) fn shader(graph: &Graph, interface: &Interface, frame: Frame) -> Resu
     };
     let [inputs, outputs] =
         [&signature.inputs, &signature.outputs].map(|ports| ports.iter().map(bind).collect());
-    let flag = if frame == Frame::Kernel { names.like("is_inside") } else { VALIDITY.into() };
+    let flag = if form == WgslForm::Kernel { names.like("is_inside") } else { VALIDITY.into() };
     let validity = signature.is_fallible.then_some(flag);
     let place = |workspace: &Port, &(id, offset): &(ArrayId, usize)| {
-        let start = if frame == Frame::Kernel { own_part(workspace) } else { bind(workspace) };
+        let start = if form == WgslForm::Kernel { own_part(workspace) } else { bind(workspace) };
         let Binding::Host { array, base } = start else { unreachable!("a workspace is a buffer") };
         let offset = (offset > 0).then(|| Expression::atom(offset.to_string()));
         (
@@ -98,7 +96,7 @@ pub(super) fn shader(graph: &Graph, interface: &Interface, frame: Frame) -> Resu
     };
     let temporaries =
         signature.workspace.iter().flat_map(|port| offsets.iter().map(|at| place(port, at))).collect();
-    let is_rolled = frame == Frame::Kernel && signature.workspace.is_some();
+    let is_rolled = form == WgslForm::Kernel && signature.workspace.is_some();
     let first = if is_rolled { names.like("first") } else { "0".into() };
     let dialect =
         &Wgsl { schedule, inputs, outputs, temporaries, first, zero: names.like("zero_bits"), validity };
@@ -106,10 +104,10 @@ pub(super) fn shader(graph: &Graph, interface: &Interface, frame: Frame) -> Resu
     let mut printer = Printer::new(schedule, signature, dialect, Names::new(signature));
     let shader = Shader { signature, dialect, names };
     let mut storage_buffers = 0;
-    match frame {
-        Frame::Function => shader.function(&mut printer)?,
-        Frame::Body => shader.block(&mut printer),
-        Frame::Kernel => storage_buffers = shader.kernel(&mut printer, &instance),
+    match form {
+        WgslForm::Function => shader.function(&mut printer)?,
+        WgslForm::Body => shader.block(&mut printer),
+        WgslForm::Kernel => storage_buffers = shader.kernel(&mut printer, &instance),
     }
     Ok(Source { text: printer.finish(), workspace_words, storage_buffers })
 }

@@ -4,9 +4,8 @@ use rustc_hash::FxHashSet;
 
 use super::interface::{Buffer, Interface};
 use super::keywords::Language;
-use crate::array::Type;
-use crate::error::{Result, count, list};
-use crate::graph::Graph;
+use crate::module::Module;
+use crate::prelude::*;
 use crate::schedule::{Destination, Failure, Formulas, Schedule};
 
 /// The name of the flag that fallible WGSL sets.
@@ -49,7 +48,7 @@ impl Port {
 }
 
 impl Signature {
-    pub fn new(interface: &Interface, graph: &Graph, language: Language) -> Result<Self> {
+    pub fn new(interface: &Interface, module: &Module, language: Language) -> Result<Self> {
         let Interface { name, buffers, is_fallible, .. } = interface;
         let port = |name: String, ty| {
             let buffer = buffers.iter().rfind(|(own, _)| *own == name).map(|(_, buffer)| buffer.clone());
@@ -70,8 +69,8 @@ impl Signature {
             }
             Ok(Vec::from_iter(names.into_iter().zip(types).map(|(name, ty)| port(name, ty))))
         };
-        let mut inputs = ports("input", 'x', &interface.inputs, graph.input_types())?;
-        let mut outputs = ports("output", 'y', &interface.outputs, graph.output_types())?;
+        let mut inputs = ports("input", 'x', &interface.inputs, module.input_types())?;
+        let mut outputs = ports("output", 'y', &interface.outputs, module.output_types())?;
         for output in &mut outputs {
             if let Some(input) = inputs.iter_mut().find(|input| input.name == output.name) {
                 let (name, old, new) = (&input.name, &input.ty, &output.ty);
@@ -173,7 +172,7 @@ impl Signature {
     }
 
     /// With `are_stored`, every output goes to the caller's memory.
-    pub fn schedule(&self, graph: &Graph, formulas: Formulas, are_stored: bool) -> Result<Schedule> {
+    pub fn schedule(&self, module: &Module, formulas: Formulas, are_stored: bool) -> Result<Schedule> {
         let destinations = self.outputs.iter().map(|output| {
             match self.inputs.iter().position(|input| input.name == output.name) {
                 Some(input) => Destination::Input(input),
@@ -181,7 +180,7 @@ impl Signature {
                 None => Destination::Value,
             }
         });
-        let schedule = Schedule::of_graph(&graph.flatten(), &Vec::from_iter(destinations), Some(formulas))?;
+        let schedule = Schedule::new(module, &Vec::from_iter(destinations), Some(formulas))?;
         if let Some(check) = schedule.checks().next().filter(|_| !self.is_fallible) {
             match check.failure {
                 Failure::Index { .. } => bail!(

@@ -5,11 +5,8 @@ use rustc_hash::FxHashMap;
 use super::expression::{Expression, Grip, comparison, operator};
 use super::printer::Dialect;
 use super::signature::VALIDITY;
-use crate::array::{DType, Literal};
-use crate::error::ErrorKind;
-use crate::error::Result;
-use crate::ids::IdVec;
 use crate::lane::{Binary, Instr, Reg, Unary};
+use crate::prelude::*;
 use crate::schedule::{ArrayId, Bounds, Check, Home, Outcome, Schedule, Statement};
 
 pub(super) struct Wgsl<'a> {
@@ -70,7 +67,7 @@ pub(super) fn check_types(schedule: &Schedule) -> Result<()> {
     };
     for reg in registers(schedule) {
         let (instr, dtype) = schedule.program.instrs[reg];
-        let Some(op) = schedule.facts[reg].op else { continue };
+        let Some(crate::ssa::Label { op, .. }) = schedule.facts[reg].label else { continue };
         ensure!(dtype != DType::F64, ErrorKind::UnsupportedType => "`{op}` computes in f64, and WGSL has no f64");
         let fits = Bounds::of(DType::I32).contains(bounds[reg]) && !depends_on_width(instr);
         ensure!(

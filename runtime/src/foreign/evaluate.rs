@@ -1,11 +1,11 @@
 //! Runs a graph on a foreign runtime, one op at a time.
 
 use super::{Call, Feed, Node, Operation, Runtime};
-use crate::array::{Literal, Tensor, Type};
-use crate::error::ErrorKind;
-use crate::error::{Result, list};
-use crate::graph::{BLOCK, Control, Graph, PartialSums, Region, ValueId};
+use crate::graph::{Control, Graph, Region};
+use crate::pairwise::PartialSums;
+use crate::prelude::*;
 use crate::primitive::{Operator, Roles};
+use crate::ssa::BLOCK;
 use crate::trace::{apply_to_values, build, declare, reshape};
 
 impl Graph {
@@ -123,7 +123,7 @@ impl<R: Runtime + ?Sized> Evaluation<'_, R> {
             }
         }
         let mut sums =
-            Vec::from_iter(region.long_sums().into_iter().map(|sum| (sum.result, PartialSums::new())));
+            Vec::from_iter(region.long_sums().into_iter().map(|(_, sum)| (sum.output, PartialSums::new())));
         for turn in 0..control.turns() {
             for (result, blocks) in sums.iter_mut().filter(|_| turn % BLOCK == BLOCK - 1) {
                 let zeros = self

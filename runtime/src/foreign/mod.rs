@@ -10,11 +10,9 @@ mod strong;
 
 pub use self::reading::{Call, Node, Operation};
 pub use self::recorder::{Recorded, Recorder};
-use crate::array::{Tensor, Type};
-use crate::error::ErrorKind;
-use crate::error::Result;
-pub use crate::graph::Feed;
 use crate::graph::Graph;
+use crate::prelude::*;
+pub use crate::ssa::Feed;
 
 /// Owns tensors, and runs ops on them.
 pub trait Runtime {

@@ -3,11 +3,11 @@
 use std::fmt;
 use std::ops::Range;
 
-use crate::array::{Tensor, Type};
-use crate::error::Result;
-use crate::graph::{self, Body, Builder, Control, Feed, Graph, Operation as Stored};
-use crate::ids::Id;
+use crate::graph::{self, Body, Builder, Control, Feed, Graph};
+use crate::prelude::*;
 use crate::primitive::{OpSet, Primitive, Rule};
+use crate::ssa::Operation as Stored;
+use crate::transform::RegionMap;
 
 impl Graph {
     /// The nodes, each after those whose results it reads.

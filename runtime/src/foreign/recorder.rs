@@ -5,9 +5,8 @@ use std::panic::Location;
 
 use super::GradientSlots;
 use super::evaluate::{check_inputs, check_results};
-use crate::array::{Tensor, Type};
-use crate::error::{Result, count};
 use crate::graph::Graph;
+use crate::prelude::*;
 use crate::primitive::{Op, Primitive};
 use crate::record::signatures::{self, Shaped};
 use crate::record::{BackwardOptions, Executor, Function, Link, backward, record};

@@ -1,9 +1,8 @@
 //! Spells out the guards of strong zeros in plain ops, for a runtime that has only those.
 
 use super::Node;
-use crate::array::{Literal, Type};
-use crate::error::Result;
-use crate::graph::{Body, Call, Control, Feed, Graph, Strong, ValueId};
+use crate::graph::{Body, Call, Control, Feed, Graph, Strong};
+use crate::prelude::*;
 use crate::primitive::Operator::{self, Add, Div, Eq, Mul, Select, StrongDiv, StrongMul, Sub};
 use crate::trace::{apply_to_values, build, declare, graph_for, push_region, roles, type_of, with_builder};
 

@@ -1,8 +1,9 @@
 //! Questions about a graph that several passes ask.
 
-use super::{Body, Control, Graph, Node, Operation, ValueId};
-use crate::ids::IdVec;
+use super::{Body, Control, Graph, Node};
+use crate::prelude::*;
 use crate::primitive::Class;
+use crate::ssa::Operation;
 
 impl Graph {
     pub(crate) fn has_regions(&self) -> bool {
@@ -21,15 +22,13 @@ impl Graph {
     }
 
     pub(super) fn has_distinct_calls(&self) -> bool {
-        self.steps().any(|node| node.def.is_distinct)
+        self.steps().any(|node| node.def.meta.is_distinct)
     }
 
     /// For each input, whether a node reads it or it is an output.
     pub(crate) fn used_inputs(&self) -> Vec<bool> {
-        let mut is_used = self.table([]);
-        let read = self.steps().flat_map(|node| &node.operands).chain(&*self.outputs);
-        read.for_each(|&value| is_used[value] = true);
-        self.inputs().map(|input| is_used[input]).collect()
+        let uses = self.use_counts();
+        self.inputs().map(|input| uses[input] > 0).collect()
     }
 
     /// The values to keep, so that the `late` nodes and some outputs can be computed apart from the others.
@@ -47,7 +46,7 @@ impl Graph {
         while let Some(value) = pending.pop() {
             if !std::mem::replace(&mut is_seen[value], true) && !is_at_hand(value) {
                 match self.nodes.owner(value) {
-                    node if node.is_free() => pending.extend(&node.operands),
+                    node if is_free(node) => pending.extend(&node.operands),
                     _ => kept.push(value),
                 }
             }
@@ -75,18 +74,16 @@ impl Graph {
     }
 }
 
-impl Node {
-    /// Whether it costs nothing to state again, and keeping its result would save no memory.
-    fn is_free(&self) -> bool {
-        match &self.def.operation {
-            Operation::Splat(_) | Operation::Constant(_) => true,
-            Operation::Call(call) => {
-                matches!(
-                    call.body,
-                    Body::Array { class: Some(Class::View(_) | Class::Reshape | Class::Iota(_)), .. }
-                ) && call.operands.iter().all(|operand| operand.size() <= self.def.results[0].size())
-            }
-            Operation::Input | Operation::Region(_) => false,
+/// Whether a node costs nothing to state again, and keeping its result would save no memory.
+fn is_free(node: &Node) -> bool {
+    match &node.def.operation {
+        Operation::Splat(_) | Operation::Constant(_) => true,
+        Operation::Call(call) => {
+            matches!(
+                call.body,
+                Body::Array { class: Some(Class::View(_) | Class::Reshape | Class::Iota(_)), .. }
+            ) && call.operands.iter().all(|operand| operand.size() <= node.def.results[0].size())
         }
+        Operation::Input | Operation::Region(_) => false,
     }
 }

@@ -1,6 +1,7 @@
 //! Builds a graph, interning each node so that equal computations are one value.
 
 use std::hash::BuildHasher;
+use std::panic::Location;
 use std::sync::Arc;
 
 use hashbrown::HashTable;
@@ -8,18 +9,21 @@ use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
 
 use super::strong::GuardedCalls;
-use super::{Call, Def, Graph, Node, NodeId, Nodes, Region, ValueId, Values};
-use crate::array::{Literal, Type};
-use crate::error::Result;
-use crate::ids::Id;
+use super::{Call, Def, Graph, Node, Nodes, Region, Values};
 use crate::interner::Interner;
+use crate::prelude::*;
 use crate::primitive::{Op, Operator, Roles};
+use crate::ssa::Site;
 
 pub(crate) struct Builder {
     pub nodes: Nodes,
     pub roles: &'static Roles,
-    /// Whether no derivative will be taken of the graph, so that even [distinct](Def::is_distinct) calls may be merged.
+    /// Whether no derivative will be taken of the graph, so that even distinct calls may be merged.
     pub is_final: bool,
+    /// The source location of the nodes that are added next.
+    pub site: Site,
+    /// Whether a rule or a composite is being expanded. Its nodes all get the site of its call.
+    pub is_pinned: bool,
     inputs: Vec<ValueId>,
     interned: Interner,
     calls: HashTable<Arc<Def>>,
@@ -30,7 +34,18 @@ pub(crate) struct Builder {
 impl Builder {
     pub fn new(roles: &'static Roles) -> Self {
         let (nodes, inputs, interned, calls, operators, guarded) = Default::default();
-        Self { nodes, roles, is_final: false, inputs, interned, calls, operators, guarded }
+        Self {
+            nodes,
+            roles,
+            is_final: false,
+            site: Site::UNKNOWN,
+            is_pinned: false,
+            inputs,
+            interned,
+            calls,
+            operators,
+            guarded,
+        }
     }
 
     /// The graph whose outputs `body` makes from inputs of these types, without tracing.
@@ -46,8 +61,7 @@ impl Builder {
     }
 
     pub fn input(&mut self, ty: Type) -> ValueId {
-        let id = self.nodes.push(Def::input(ty), Values::new());
-        let value = self.nodes.nodes[id].first;
+        let value = self.nodes.push(Def::input(ty), Values::new(), Site::UNKNOWN).first;
         self.inputs.push(value);
         value
     }
@@ -72,23 +86,38 @@ impl Builder {
     /// The node that computes this, which is added unless the graph has it.
     #[inline]
     pub fn add(&mut self, def: &Arc<Def>, operands: Values) -> &Node {
-        if def.is_distinct && !self.is_final {
-            let id = self.nodes.push(def.clone(), operands);
-            return &self.nodes.nodes[id];
-        }
-        let nodes = &self.nodes.nodes;
-        let is_same = |index| {
-            let node = &nodes[NodeId::new(index)];
-            node.def.hash == def.hash && node.operands.iter().eq(&operands) && node.def.is_same(def)
+        let nodes = self.nodes.iter().as_slice();
+        let is_same = |index: usize| {
+            let node = &nodes[index];
+            node.def.meta.hash == def.meta.hash && node.operands.iter().eq(&operands) && node.def.is_same(def)
         };
-        let (latest, hash) = (operands.iter().max(), || FxBuildHasher.hash_one((def.hash, &operands)));
-        let id =
-            match self.interned.find_or_note(nodes.len(), latest.map(|latest| latest.index()), hash, is_same)
-            {
-                Some(index) => NodeId::new(index),
-                None => self.nodes.push(def.clone(), operands),
-            };
-        &self.nodes.nodes[id]
+        let (latest, hash) = (operands.iter().max(), || FxBuildHasher.hash_one((def.meta.hash, &operands)));
+        let found = match def.meta.is_distinct && !self.is_final {
+            true => None,
+            false => {
+                self.interned.find_or_note(nodes.len(), latest.map(|latest| latest.index()), hash, is_same)
+            }
+        };
+        match found {
+            Some(index) => &self.nodes.iter().as_slice()[index],
+            None => self.nodes.push(def.clone(), operands, self.site),
+        }
+    }
+
+    /// Gives the nodes that are added next the source location of one that a pass has reached.
+    #[inline]
+    pub fn visit(&mut self, node: &Node) -> &mut Self {
+        if !self.is_pinned {
+            self.site = node.site;
+        }
+        self
+    }
+
+    /// Gives them that of a call in the user's code.
+    pub fn locate(&mut self, op: &'static str, location: &'static Location<'static>) {
+        if !self.is_pinned {
+            self.site = Site::new(op, location);
+        }
     }
 
     /// Copies in a graph with these values for its inputs, and returns its outputs.
@@ -102,10 +131,12 @@ impl Builder {
     #[inline]
     pub fn replay(&mut self, graph: &Graph, values: &mut SmallVec<[ValueId; 16]>) {
         debug_assert_eq!(values.len(), graph.input_count);
+        let site = self.site;
         for node in graph.steps() {
-            let copy = self.add(&node.def, node.map_operands(|operand| values[operand.index()]));
+            let copy = self.visit(node).add(&node.def, node.map_operands(|operand| values[operand.index()]));
             copy.results().for_each(|result| values.push(result));
         }
+        self.site = site;
     }
 
     /// The op that plays a role.
@@ -125,10 +156,11 @@ impl Builder {
     }
 
     pub fn remember_call(&mut self, def: &Arc<Def>) {
-        self.calls.insert_unique(def.hash, def.clone(), |def| def.hash);
+        self.calls.insert_unique(def.meta.hash, def.clone(), |def| def.meta.hash);
     }
 
     pub fn finish(self, outputs: &[ValueId]) -> Graph {
-        self.nodes.into_graph(&self.inputs, outputs, self.roles)
+        let (nodes, outputs) = self.nodes.trimmed(&self.inputs, outputs);
+        Graph { nodes: Arc::new(nodes), input_count: self.inputs.len(), outputs, roles: self.roles }
     }
 }

@@ -1,8 +1,9 @@
 //! Draws a graph.
 
-use super::{Call, Feed, Graph, Node, Operation, Region};
-use crate::array::Type;
+use super::{Call, Feed, Graph, Node, Region};
 use crate::picture::{BoxId, GroupId, Line, Look, Picture};
+use crate::prelude::*;
+use crate::ssa::Operation;
 
 /// Where a value comes from in a picture.
 #[derive(Clone)]

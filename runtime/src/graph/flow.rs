@@ -5,8 +5,8 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{Graph, Marks, Node, Region, ValueId};
-use crate::ids::IdVec;
+use super::{Graph, Marks, Node, Region};
+use crate::prelude::*;
 use crate::primitive::Jvp;
 
 /// What is known so far about each region of a graph, by its first result.
@@ -126,19 +126,17 @@ impl Graph {
     }
 }
 
-impl Region {
+#[easy_ext::ext(RegionFlow)]
+pub(crate) impl Region {
     /// The inputs of its graphs and the results that depend on a marked operand, in some run.
-    pub fn dependents(&self, operands: impl IntoIterator<Item = bool>) -> Marks {
+    fn dependents(&self, operands: impl IntoIterator<Item = bool>) -> Marks {
         let mut finding = Finding::new(self.feeds.len(), self.result_count());
         self.spread(operands, &mut finding);
         finding.marks
     }
 
-    fn spread<'f>(
-        &self,
-        operands: impl IntoIterator<Item = bool>,
-        Finding { marks, graphs }: &'f mut Finding,
-    ) -> &'f Marks {
+    fn spread<'f>(&self, operands: impl IntoIterator<Item = bool>, finding: &'f mut Finding) -> &'f Marks {
+        let Finding { marks, graphs } = finding;
         let mut has_news = add_marks(&mut marks.operands, operands);
         while has_news {
             let is_steered = self.control.has_predicate() && marks.operands[0];
@@ -155,7 +153,7 @@ impl Region {
     }
 
     /// The operands and the results that the marked results need, in some run.
-    pub fn needed(&self, need: Need, results: impl IntoIterator<Item = bool>) -> Finding {
+    fn needed(&self, need: Need, results: impl IntoIterator<Item = bool>) -> Finding {
         let mut finding = Finding::new(self.feeds.len(), self.result_count());
         self.gather(need, results, &mut finding);
         finding
@@ -165,8 +163,9 @@ impl Region {
         &self,
         need: Need,
         results: impl IntoIterator<Item = bool>,
-        Finding { marks, graphs }: &'f mut Finding,
+        finding: &'f mut Finding,
     ) -> &'f Marks {
+        let Finding { marks, graphs } = finding;
         let mut has_news = add_marks(&mut marks.results, results);
         has_news |= add_marks(&mut marks.operands, [need == Need::Values && self.control.has_predicate()]);
         self.link(marks);

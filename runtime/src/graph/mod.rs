@@ -4,47 +4,34 @@ mod analysis;
 mod builder;
 pub(crate) mod drawing;
 mod flow;
-mod listing;
 mod node;
 mod region;
 mod strong;
-mod sums;
 
+use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use smallvec::SmallVec;
+pub(crate) use self::builder::Builder;
+pub(crate) use self::flow::{Finding, Findings, Need, RegionFlow, add_marks};
+use self::node::Identity;
+pub(crate) use self::node::{ArrayKernel, Body, Call, DefExt, Linearized, Strong};
+pub(crate) use self::region::{Marks, RegionExt, Wire, ranks};
+pub(crate) use self::strong::Positions;
+use crate::prelude::*;
+use crate::primitive::{Operator, Roles};
+use crate::ssa;
+pub(crate) use crate::ssa::{Control, Feed, Values, marked};
 
-pub(crate) use builder::Builder;
-pub(crate) use flow::{Finding, Findings, Need, add_marks};
-pub(crate) use node::{ArrayKernel, Body, Call, Def, Linearized, Node, Operation, Strong};
-pub use region::Feed;
-pub(crate) use region::{Control, Marks, Region, Wire, marked, ranks};
-pub(crate) use strong::Positions;
-pub(crate) use sums::{BLOCK, PartialSums};
-
-use crate::array::{Literal, Type};
-use crate::error::{Result, count};
-use crate::ids::{Id, IdVec, define_id};
-use crate::primitive::Roles;
-
-define_id! {
-    /// An input of a graph, or one result of a node.
-    ValueId, "v"
-}
-
-define_id! {
-    /// A node of a graph.
-    NodeId, "n"
-}
-
-/// The operands or the results of one node.
-pub(crate) type Values = SmallVec<[ValueId; 4]>;
+pub(crate) type Def = ssa::Def<Graph>;
+pub(crate) type Node = ssa::Node<Graph>;
+pub(crate) type Nodes = ssa::Nodes<Graph>;
+pub(crate) type Region = ssa::Region<Graph>;
 
 /// A function from arrays to arrays, with static shapes.
 ///
 /// It comes from `trace` or from a transform of another graph, and prints as a listing. Equal
-/// computations appear once, and unused ones not at all. Clones are cheap.
+/// computations appear once, and unused ones not at all. `{:#}` adds the source line of each. Clones are cheap.
 ///
 /// ```
 /// # use primula::prelude::*;
@@ -65,12 +52,12 @@ pub struct Graph {
 impl Graph {
     /// The types of the inputs.
     pub fn input_types(&self) -> Vec<Type> {
-        self.inputs().map(|input| self.nodes.ty(input).clone()).collect()
+        Ssa::input_types(self)
     }
 
     /// The types of the outputs.
     pub fn output_types(&self) -> Vec<Type> {
-        self.outputs.iter().map(|&output| self.nodes.ty(output).clone()).collect()
+        Ssa::output_types(self)
     }
 
     /// The number of ops. Inputs and constants are not counted, a composite counts as one, and the body of
@@ -91,22 +78,6 @@ impl Graph {
         };
         let outputs: Vec<_> = outputs.iter().map(select).collect::<Result<_>>()?;
         Ok(self.with_outputs(&outputs))
-    }
-
-    pub(crate) fn inputs(&self) -> impl Iterator<Item = ValueId> + use<> {
-        (0..self.input_count).map(ValueId::new)
-    }
-
-    /// The nodes after the inputs.
-    pub(crate) fn steps(&self) -> std::slice::Iter<'_, Node> {
-        self.nodes.iter().as_slice()[self.input_count..].iter()
-    }
-
-    /// A table with these entries for the inputs, and the default for every other value.
-    pub(crate) fn table<T: Clone + Default>(&self, inputs: impl IntoIterator<Item = T>) -> IdVec<ValueId, T> {
-        let mut table = self.nodes.owners.table(T::default());
-        self.inputs().zip(inputs).for_each(|(input, entry)| table[input] = entry);
-        table
     }
 
     /// Follows the graph from what stands for its inputs to what stands for its outputs. `visit` does so for each node.
@@ -145,103 +116,40 @@ impl Graph {
 
     /// Agrees with [`is_same`](Self::is_same).
     fn hash_nodes(&self, state: &mut impl Hasher) {
-        self.steps().for_each(|node| (node.def.hash, &node.operands).hash(state));
+        self.steps().for_each(|node| (node.def.meta.hash, &node.operands).hash(state));
         self.outputs.hash(state);
     }
 
     /// The graph that computes `outputs` from `inputs`, which may be any values.
     pub(crate) fn cut(&self, inputs: &[ValueId], outputs: &[ValueId]) -> Self {
-        self.nodes.cut(inputs, outputs, self.roles)
+        let (nodes, outputs) = self.nodes.cut(inputs, outputs);
+        Self { nodes: Arc::new(nodes), input_count: inputs.len(), outputs, roles: self.roles }
     }
 }
 
-/// The nodes of a finished graph, or of one being built.
-#[derive(Default)]
-pub(crate) struct Nodes {
-    nodes: IdVec<NodeId, Node>,
-    owners: IdVec<ValueId, NodeId>,
+impl Ssa for Graph {
+    type Call = Call;
+    type Meta = Identity;
+
+    fn parts(&self) -> (&Nodes, usize, &[ValueId]) {
+        (&self.nodes, self.input_count, &self.outputs)
+    }
+
+    fn adds_to(&self, call: &Call, _: usize) -> bool {
+        self.roles.plays(&call.op, Operator::Add) && call.operands[0] == call.operands[1]
+    }
 }
 
-impl Nodes {
-    pub fn iter(&self) -> std::slice::Iter<'_, Node> {
-        self.nodes.values()
+impl fmt::Display for Graph {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        ssa::write_listing(f, "graph", self, |call, operands| {
+            format!("{}{}", if call.is_linearized() { "linearized " } else { "" }, call.op.call(operands))
+        })
     }
+}
 
-    pub fn owner(&self, value: ValueId) -> &Node {
-        &self.nodes[self.owners[value]]
-    }
-
-    pub fn ty(&self, value: ValueId) -> &Type {
-        let node = self.owner(value);
-        &node.def.results[value.index() - node.first.index()]
-    }
-
-    /// The number that fills this value, if it is such a constant.
-    pub fn splat(&self, value: ValueId) -> Option<Literal> {
-        if let Operation::Splat(literal) = self.owner(value).def.operation { Some(literal) } else { None }
-    }
-
-    #[inline]
-    fn push(&mut self, def: Arc<Def>, operands: Values) -> NodeId {
-        let (id, first) = (self.nodes.next_id(), self.owners.next_id());
-        for _ in &def.results {
-            self.owners.push(id);
-        }
-        self.nodes.push(Node { def, operands, first })
-    }
-
-    /// Marks the nodes that lie between the outputs and the values that are given.
-    fn live(&self, is_given: impl Fn(ValueId) -> bool, outputs: &[ValueId]) -> IdVec<NodeId, bool> {
-        let mut live = self.nodes.table(false);
-        let need = |live: &mut IdVec<NodeId, bool>, values: &[ValueId]| {
-            values
-                .iter()
-                .filter(|&&value| !is_given(value))
-                .for_each(|&value| live[self.owners[value]] = true);
-        };
-        need(&mut live, outputs);
-        for (id, node) in self.nodes.iter().rev() {
-            if live[id] {
-                need(&mut live, &node.operands);
-            }
-        }
-        live
-    }
-
-    /// Like [`cut`](Self::cut), but with no copy if that would be the same.
-    fn into_graph(self, inputs: &[ValueId], outputs: &[ValueId], roles: &'static Roles) -> Graph {
-        let are_first = inputs.iter().enumerate().all(|(index, input)| input.index() == index);
-        if are_first && self.live(|_| false, outputs).values().skip(inputs.len()).all(|&is_live| is_live) {
-            Graph { nodes: Arc::new(self), input_count: inputs.len(), outputs: outputs.into(), roles }
-        } else {
-            self.cut(inputs, outputs, roles)
-        }
-    }
-
-    /// Copies the nodes that lie between `inputs` and `outputs`, which leaves dead code behind.
-    fn cut(&self, inputs: &[ValueId], outputs: &[ValueId], roles: &'static Roles) -> Graph {
-        let mut copy = Self::default();
-        let mut renamed: IdVec<ValueId, Option<ValueId>> = self.owners.table(None);
-        for &input in inputs {
-            renamed[input] = Some(copy.owners.next_id());
-            let owner = self.owner(input);
-            let is_input = matches!(owner.def.operation, Operation::Input);
-            // Residuals are many, and mostly of the type of the one before.
-            let alike = copy.iter().next_back().filter(|last| last.def.results[0] == *self.ty(input));
-            let def = is_input.then_some(owner).or(alike).map(|node| node.def.clone());
-            copy.push(def.unwrap_or_else(|| Def::input(self.ty(input).clone())), Values::new());
-        }
-
-        let live = self.live(|value| renamed[value].is_some(), outputs);
-        copy.nodes.reserve(live.values().filter(|&&is_live| is_live).count());
-        let rename = |renamed: &IdVec<_, Option<_>>, value| renamed[value].expect("operands come first");
-        for (_, node) in self.nodes.iter().filter(|&(id, _)| live[id]) {
-            let id = copy.push(node.def.clone(), node.map_operands(|operand| rename(&renamed, operand)));
-            for (old, new) in node.results().zip(copy.nodes[id].results()) {
-                renamed[old].get_or_insert(new);
-            }
-        }
-        let outputs = outputs.iter().map(|&output| rename(&renamed, output)).collect();
-        Graph { nodes: Arc::new(copy), input_count: inputs.len(), outputs, roles }
+impl fmt::Debug for Graph {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{self}")
     }
 }

@@ -6,73 +6,30 @@ use std::sync::{Arc, OnceLock};
 use rustc_hash::FxBuildHasher;
 use smallvec::{SmallVec, smallvec};
 
-use super::{Graph, Region, ValueId, Values};
-use crate::array::{DType, Literal, Tensor, Type};
+use super::{Def, Graph, Region};
 use crate::eager::unscoped;
-use crate::error::{Error, Result, guard};
-use crate::ids::Id;
+use crate::error::guard;
 use crate::lane::Program;
-use crate::primitive::Roles;
-use crate::primitive::{ArrayArgs, Class, Inputs, Jvp, Op, Storage};
+use crate::prelude::*;
+use crate::primitive::{ArrayArgs, Class, Inputs, Jvp, Op, Roles, Storage};
+use crate::ssa::Operation;
 
-pub(crate) struct Node {
-    pub def: Arc<Def>,
-    pub operands: Values,
-    /// The results are consecutive.
-    pub first: ValueId,
-}
-
-impl Node {
-    pub fn results(&self) -> impl ExactSizeIterator<Item = ValueId> + Clone + use<> {
-        (self.first.index()..self.first.index() + self.def.results.len()).map(ValueId::new)
-    }
-
-    /// Spelled out for the usual counts, since every pass does this for every node.
-    #[inline]
-    pub fn map_operands(&self, mut f: impl FnMut(ValueId) -> ValueId) -> Values {
-        match self.operands[..] {
-            [a] => Values::from_buf_and_len([f(a); 4], 1),
-            [a, b] => Values::from_buf_and_len([f(a), f(b), a, a], 2),
-            ref operands => operands.iter().copied().map(f).collect(),
-        }
-    }
-
-    pub fn call(&self) -> Option<&Call> {
-        self.def.call()
-    }
-
-    pub fn region(&self) -> Option<&Region> {
-        self.def.region()
-    }
-}
-
-/// What a node computes, whatever its operands are. Nodes and graphs share it, so an op is checked
-/// and its kernel recorded once per signature.
-pub(crate) struct Def {
-    pub operation: Operation,
-    pub results: SmallVec<[Type; 1]>,
+/// What decides whether two nodes are merged.
+#[derive(Default)]
+pub struct Identity {
     /// Whether it is or holds a call with a `vjp!`. That block need not be linear, as one that clips shows. So each such
     /// call gets its own cotangent: until the last derivative has been taken, it is neither merged with an equal one nor moved out of a loop.
-    pub is_distinct: bool,
+    pub(crate) is_distinct: bool,
     pub(super) hash: u64,
 }
 
-pub(crate) enum Operation {
-    Input,
-    /// An array filled with one number.
-    Splat(Literal),
-    Constant(Tensor),
-    Call(Box<Call>),
-    Region(Box<Region>),
-}
-
 /// An op, instantiated for the types of its operands.
-pub(crate) struct Call {
-    pub op: Op,
-    pub operands: SmallVec<[Type; 2]>,
-    pub body: Body,
+pub struct Call {
+    pub(crate) op: Op,
+    pub(crate) operands: SmallVec<[Type; 2]>,
+    pub(crate) body: Body,
     /// Present if it scales a tangent, and so has to keep that tangent's zeros.
-    pub strong: Option<Strong>,
+    pub(crate) strong: Option<Strong>,
 }
 
 /// How a call differs from the plain op. The program or the body of such a call has its guards in it. A contraction is
@@ -105,65 +62,53 @@ pub(crate) struct ArrayKernel {
     pub type_args: SmallVec<[DType; 2]>,
 }
 
-impl Def {
-    pub fn input(ty: Type) -> Arc<Self> {
-        Arc::new(Self { operation: Operation::Input, results: smallvec![ty], is_distinct: false, hash: 0 })
-    }
+fn interned(
+    operation: Operation<Graph>,
+    results: SmallVec<[Type; 1]>,
+    hash: u64,
+    is_distinct: bool,
+) -> Arc<Def> {
+    Arc::new(Def { operation, results, meta: Identity { is_distinct, hash } })
+}
 
-    pub fn splat(value: Literal, ty: Type) -> Arc<Self> {
+#[easy_ext::ext(DefExt)]
+pub(crate) impl Def {
+    fn splat(value: Literal, ty: Type) -> Arc<Self> {
         let value = value.cast(ty.dtype());
         let hash = FxBuildHasher.hash_one((value, &ty));
-        Arc::new(Self {
-            operation: Operation::Splat(value),
-            results: smallvec![ty],
-            is_distinct: false,
-            hash,
-        })
+        interned(Operation::Splat(value), smallvec![ty], hash, false)
     }
 
-    pub fn constant(tensor: Tensor) -> Arc<Self> {
+    fn constant(tensor: Tensor) -> Arc<Self> {
         if let Some(value) = tensor.uniform_value() {
             return Self::splat(value, tensor.ty());
         }
-        let hash = FxBuildHasher.hash_one(tensor.data().bytes());
-        Arc::new(Self {
-            results: smallvec![tensor.ty()],
-            operation: Operation::Constant(tensor),
-            is_distinct: false,
-            hash,
-        })
+        let (ty, hash) = (tensor.ty(), FxBuildHasher.hash_one(tensor.data().bytes()));
+        interned(Operation::Constant(tensor), smallvec![ty], hash, false)
     }
 
-    pub fn of_call(call: Call, results: SmallVec<[Type; 1]>) -> Arc<Self> {
+    fn of_call(call: Call, results: SmallVec<[Type; 1]>) -> Arc<Self> {
         let hash = Call::hash(&call.op, call.operands.iter());
         let is_distinct = match (&call.op.rule().0.jvp, &call.body) {
             (Jvp::Body, Body::Composite(body)) => body.has_distinct_calls(),
             (jvp, _) => matches!(jvp, Jvp::Reverse(_)),
         };
-        Arc::new(Self { operation: Operation::Call(Box::new(call)), results, is_distinct, hash })
+        interned(Operation::Call(Box::new(call)), results, hash, is_distinct)
     }
 
-    pub fn of_region(region: Region) -> Arc<Self> {
+    fn of_region(region: Region) -> Arc<Self> {
         let mut state = FxBuildHasher.build_hasher();
         (region.control, &region.feeds).hash(&mut state);
         region.graphs.iter().for_each(|graph| graph.hash_nodes(&mut state));
         let (results, hash) = (region.result_types().into(), state.finish());
         let is_distinct = region.graphs.iter().any(Graph::has_distinct_calls);
-        Arc::new(Self { operation: Operation::Region(Box::new(region)), results, is_distinct, hash })
-    }
-
-    pub fn region(&self) -> Option<&Region> {
-        if let Operation::Region(region) = &self.operation { Some(region) } else { None }
-    }
-
-    pub fn call(&self) -> Option<&Call> {
-        if let Operation::Call(call) = &self.operation { Some(call) } else { None }
+        interned(Operation::Region(Box::new(region)), results, hash, is_distinct)
     }
 
     /// Whether both give the same results from the same operands.
-    pub(super) fn is_same(&self, other: &Self) -> bool {
+    fn is_same(&self, other: &Self) -> bool {
         std::ptr::eq(self, other)
-            || self.hash == other.hash
+            || self.meta.hash == other.meta.hash
                 && self.results == other.results
                 && match (&self.operation, &other.operation) {
                     (Operation::Splat(a), Operation::Splat(b)) => a == b,

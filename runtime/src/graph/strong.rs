@@ -8,8 +8,8 @@ use std::sync::{Arc, OnceLock};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::{Body, Builder, Call, Def, Graph, Nodes, Strong, ValueId, Values};
-use crate::array::Kind;
+use super::{Body, Builder, Call, Def, Graph, Nodes, Strong, Values};
+use crate::prelude::*;
 use crate::primitive::{Class, Operator, Roles};
 
 /// Positions among the operands of a call.
@@ -40,6 +40,7 @@ impl Builder {
         for node in graph.steps() {
             let (operands, marks) =
                 (node.map_operands(|at| values[at]), node.operands.iter().map(|&at| linear[at]));
+            self.visit(node);
             let results = match node.region() {
                 Some(region) if marks.clone().any(|mark| mark) => {
                     let marks = region.dependents(marks).operands;

@@ -6,9 +6,8 @@ use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
 
 use super::{Binary, Compare, Instr, Program, Reg, ScalarCall, Unary, eval};
-use crate::array::{DType, Kind, Literal};
-use crate::ids::Id;
 use crate::interner::Interner;
+use crate::prelude::*;
 
 #[derive(Default)]
 pub(crate) struct Builder {

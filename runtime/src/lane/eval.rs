@@ -4,9 +4,7 @@
 //! rare cases, call it instead. An `f32` is computed in `f64` and rounded, which is exact for arithmetic and nearly so for `libm`'s functions.
 
 use super::{Binary, Compare, Instr, Math, Program, Reg, Unary};
-use crate::array::{DType, Kind, Literal};
-use crate::error::Result;
-use crate::ids::IdVec;
+use crate::prelude::*;
 
 /// Runs one program on many elements.
 pub(crate) struct Evaluator<'a> {

@@ -1,7 +1,7 @@
 //! Strong zeros in a lane program: guards that keep a zero tangent zero, whatever scales it.
 
 use super::{Binary, Builder, Compare, Instr, Program, Reg, ScalarCall, Unary};
-use crate::array::{Kind, Literal};
+use crate::prelude::*;
 
 /// How many constant factors are looked through to find what a value is a multiple of.
 const MOST_FACTORS: usize = 4;

@@ -5,9 +5,8 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use crate::array::{DType, Literal};
-use crate::error::{Result, list};
-use crate::ids::{IdVec, define_id};
+use crate::ids::define_id;
+use crate::prelude::*;
 
 define_id! {
     /// The result of one micro-op.
@@ -219,6 +218,14 @@ impl Program {
                 _ => 1,
             });
         costs.sum()
+    }
+
+    /// Whether it adds its two operands of this type. A complex operand is two inputs.
+    pub fn is_sum(&self, dtype: DType) -> bool {
+        let is_input =
+            |reg: Reg, index: usize| self.instrs[reg] == (Instr::Input(index as u32), dtype.real());
+        let adds = |(part, &output): (usize, &Reg)| matches!(self.instrs[output].0, Instr::Binary(Binary::Add, a, b) if is_input(a, part) && is_input(b, part + dtype.parts()));
+        self.outputs.len() == dtype.parts() && self.outputs.iter().enumerate().all(adds)
     }
 
     /// Whether the outputs are the first inputs, in order.

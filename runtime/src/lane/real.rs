@@ -3,7 +3,7 @@
 use std::f64::consts::{FRAC_PI_2, LN_2, PI};
 
 use super::{Number, Real};
-use crate::array::{DType, Kind};
+use crate::prelude::*;
 
 pub fn powi<T: Number>(x: T, n: i32) -> T {
     // Inverting first keeps an intermediate from overflowing where the result is subnormal, but

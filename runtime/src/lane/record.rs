@@ -4,8 +4,8 @@ use std::cell::RefCell;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::{Builder, Instr, LaneArgs, Program, Reg};
-use crate::array::{DType, Literal};
-use crate::error::{Error, Result, guard};
+use crate::error::guard;
+use crate::prelude::*;
 
 struct Recording {
     /// Unique in the process, and never 0.

@@ -1,7 +1,7 @@
 //! Rewrites of a lane program.
 
 use super::{Binary, Builder, Instr, Program, Reg, Unary};
-use crate::array::{DType, Kind, Literal};
+use crate::prelude::*;
 
 impl Program {
     /// A register that already holds the result, by a rewrite that keeps IEEE results.

@@ -5,8 +5,7 @@
 //! the one that the guards would give. Otherwise the back end runs the same positions again, with the guards.
 
 use super::{Binary, Instr, Program, Reg, Unary};
-use crate::array::Kind;
-use crate::ids::IdVec;
+use crate::prelude::*;
 
 pub(crate) struct Speculation {
     /// It has the registers of the original, among which the guards and their conditions are dead code.

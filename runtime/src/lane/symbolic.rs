@@ -11,8 +11,8 @@ use super::{
     Binary, Bits, Comparable, Compare, Element, Field, Instr, Integer, Math, Number, Real, Reg, Unary,
     complex, real,
 };
-use crate::array::{AnyScalar, DType, Kind, Literal};
-use crate::error::Error;
+use crate::array::AnyScalar;
+use crate::prelude::*;
 
 /// An element of type `E` inside a lane kernel.
 ///

@@ -4,8 +4,8 @@ use std::ops::{BitAnd, BitOr, BitXor, Neg, Not, Rem, Shl, Shr};
 
 use super::Mask;
 use super::symbolic::{Parts, Symbolic};
-use crate::array::{DType, Kind};
 use crate::implied::{Arithmetic, Assignments, WithLiterals};
+use crate::prelude::*;
 
 /// Declares `T::Bool` in a supertrait, where [`Element`] can fix it to [`Mask`] for every `T`.
 pub trait HasBool {

@@ -1,9 +1,7 @@
 //! The type rules of micro-ops. Back ends rely on them for the width of a register, and for every bool being 0 or 1.
 
 use super::{Binary, Instr, Program, Reg, Unary};
-use crate::array::{DType, Kind};
-use crate::error::Result;
-use crate::ids::Id;
+use crate::prelude::*;
 
 impl Program {
     /// Checks that every micro-op is well typed, and comes after its operands.

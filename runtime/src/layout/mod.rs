@@ -9,9 +9,8 @@ use num_integer::Integer;
 use smallvec::SmallVec;
 
 pub(crate) use self::runs::Run;
-use crate::array::Shape;
-use crate::error::list;
-use crate::primitive::IndexMap;
+use crate::module::IndexMap;
+use crate::prelude::*;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Axis {

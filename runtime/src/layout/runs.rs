@@ -5,6 +5,7 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::{Axis, Layout};
+use crate::prelude::*;
 
 /// Consecutive positions whose offsets are evenly spaced.
 pub(crate) struct Run {

@@ -4,10 +4,8 @@
 //! traces at each level. So a trace that may be repeated is a draft, in which an inner loop guesses at its results after one trace of its own.
 
 use super::{Closure, adapted, inline, record, types};
-use crate::array::{DType, Type};
-use crate::error::Result;
-use crate::graph::{Findings, Graph, Need, ValueId};
-use crate::ids::Id;
+use crate::graph::{Findings, Graph, Need};
+use crate::prelude::*;
 use crate::structure::{Outline, label};
 use crate::trace::{Var, Vars, convert, draft, graph_of, guess, tree, type_of};
 

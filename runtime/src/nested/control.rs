@@ -2,11 +2,8 @@
 
 use super::carry::{conformed, record_loop};
 use super::{Closure, attempt, failed_like, inline, record, types};
-use crate::array::Type;
-use crate::error::ErrorKind;
-use crate::error::Result;
-use crate::graph::{Control, Feed, Graph, Region, ValueId, Values, Wire};
-use crate::ids::Id;
+use crate::graph::{Control, Feed, Graph, Region, Values, Wire};
+use crate::prelude::*;
 use crate::structure::{Outline, label};
 use crate::trace::{Tree, Var, Vars, convert, graph_of, push_region, tree, type_of};
 

@@ -10,16 +10,14 @@ mod value;
 
 use std::panic::Location;
 
-pub use control::{bounded_while_loop, checkpoint, cond, scan, while_loop};
-pub use transforms::{BatchAxes, hessian, jacfwd, jacrev, vmap};
-
-use crate::array::{DType, Type};
-use crate::error::Result;
-use crate::graph::{Graph, ValueId};
+use crate::graph::Graph;
+use crate::prelude::*;
 use crate::structure::{check_is_differentiable, label};
 use crate::trace::{
     Tree, Var, Vars, build_nested, convert, declare, deferring, run_closure, tree, type_of, with_builder,
 };
+pub use control::{bounded_while_loop, checkpoint, cond, scan, while_loop};
+pub use transforms::{BatchAxes, hessian, jacfwd, jacrev, vmap};
 
 /// A closure that has been traced.
 struct Closure<O> {
@@ -71,8 +69,12 @@ fn defer<R>(failed: impl FnOnce() -> R, call: impl FnOnce() -> Result<R>) -> R {
 
 /// Likewise, and puts a name before the error.
 #[track_caller]
-fn attempt<R>(name: &str, failed: impl FnOnce() -> R, call: impl FnOnce() -> Result<R>) -> R {
-    defer(failed, || call().map_err(|error| error.within(name)))
+fn attempt<R>(name: &'static str, failed: impl FnOnce() -> R, call: impl FnOnce() -> Result<R>) -> R {
+    let caller = Location::caller();
+    defer(failed, || {
+        with_builder(|builder| builder.locate(name, caller));
+        call().map_err(|error| error.within(name))
+    })
 }
 
 /// The same structure, with the result of a failed op at each leaf.

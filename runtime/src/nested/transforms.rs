@@ -1,8 +1,8 @@
 //! Jacobians and batching of a closure, inside a trace.
 
 use super::{Closure, Point, defer, inline, record, record_at, types};
-use crate::error::{Result, count};
-use crate::graph::{Graph, ValueId};
+use crate::graph::Graph;
+use crate::prelude::*;
 use crate::structure::{Structure, label};
 use crate::trace::{Tree, Var, Vars, move_axis, tree};
 

@@ -1,9 +1,7 @@
 //! Makes a [`Var`] a [`Value`]: calls of graphs, and derivatives of closures, inside a trace.
 
 use super::{Point, attempt, defer, failed_like, fitted, inline, record_at, types};
-use crate::array::Type;
-use crate::error::Result;
-use crate::graph::ValueId;
+use crate::prelude::*;
 use crate::structure::Outline;
 use crate::trace::{Arg, Constant, Fixed, Operand, Var, Vars, tree};
 use crate::transform::with_aux;

@@ -6,8 +6,8 @@ use std::ops::{Deref, DerefMut};
 use smallvec::SmallVec;
 
 use super::Rule;
-use crate::array::{AnyScalar, Data, Literal, Shape, Type};
-use crate::error::{Error, ErrorKind, Result};
+use crate::array::{AnyScalar, Data};
+use crate::prelude::*;
 
 /// An input of an array kernel: a row-major slice with its shape.
 #[derive(Clone, Copy, Debug)]

@@ -2,7 +2,6 @@
 //!
 //! The macro only describes. Everything that acts on the description lives in the runtime.
 
-mod class;
 mod kernel;
 mod op;
 mod param;
@@ -17,7 +16,7 @@ mod signature;
 use std::fmt::Debug;
 use std::hash::Hash;
 
-pub use class::{Class, Contraction, IndexMap, Indexing, Placement, Reduction};
+pub use crate::module::{Class, Contraction, IndexMap, Indexing, Placement, Reduction};
 pub(crate) use kernel::Storage;
 pub use kernel::{ArrayArgs, In, Inputs, KernelResult, Out, Printable, Results, ScalarArgs};
 use op::Erase;

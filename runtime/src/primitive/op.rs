@@ -3,12 +3,14 @@
 use std::any::Any;
 use std::fmt;
 use std::hash::{BuildHasher, Hash, Hasher};
+use std::io::{Cursor, Write};
 use std::sync::Arc;
 
-use itertools::{Either, Itertools};
 use rustc_hash::FxBuildHasher;
 
 use super::{Primitive, Rule};
+use crate::module;
+use crate::prelude::*;
 
 pub trait Erased: Any + Send + Sync {
     fn equals(&self, other: &dyn Any) -> bool;
@@ -67,18 +69,24 @@ impl Op {
         self.rule
     }
 
-    /// Prints a call, such as `reduce_sum(v1, axes=[0])`. Long parameters are cut short.
-    pub(crate) fn call<T: fmt::Display>(&self, operands: impl IntoIterator<Item = T>) -> String {
+    /// Each parameter as `name=value`. A long value is cut short, without being printed whole first.
+    pub(crate) fn params(&self) -> Vec<String> {
         const LONGEST: usize = 60;
         let params = (self.rule.0.params)(self).into_iter().map(|(name, value)| {
-            let value = format!("{value:?}");
+            let mut start = Cursor::new([0; 4 * (LONGEST + 1)]);
+            _ = write!(start, "{value:?}");
+            let value = String::from_utf8_lossy(&start.get_ref()[..start.position() as usize]);
             match value.char_indices().nth(LONGEST) {
                 Some((end, _)) => format!("{name}={}…", &value[..end]),
                 None => format!("{name}={value}"),
             }
         });
-        let arguments = operands.into_iter().map(Either::Left).chain(params.map(Either::Right));
-        format!("{}({})", self.rule.name(), arguments.format(", "))
+        params.collect()
+    }
+
+    /// Prints a call, such as `reduce_sum(v1, axes=[0])`.
+    pub(crate) fn call<T: fmt::Display>(&self, operands: impl IntoIterator<Item = T>) -> String {
+        module::call_text(self.rule.name(), operands, &self.params())
     }
 }
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use num_complex::Complex;
 
-use crate::array::{Shape, Tensor, Type};
+use crate::prelude::*;
 
 /// The seeded generator that a closure in `check!` is given.
 #[derive(Debug)]

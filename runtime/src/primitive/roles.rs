@@ -1,8 +1,7 @@
 //! The ops that the engine itself emits. It names none: a set says which of its ops plays each role.
 
 use super::{Op, Primitive, Rule};
-use crate::array::{DType, Shape};
-use crate::error::{Error, ErrorKind, Result};
+use crate::prelude::*;
 
 /// A rule table made by `primitive_set!`. A trace takes its operators from one. Only that macro implements this trait.
 pub trait OpSet: Sized + 'static {

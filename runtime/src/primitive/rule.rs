@@ -4,9 +4,8 @@ use std::fmt;
 use std::ops::Range;
 
 use super::{ArrayArgs, Class, Inputs, Op, Params, ResidualSpec, Roles, Samples, ScalarArgs};
-use crate::array::{DType, Type};
-use crate::error::Result;
 use crate::lane::LaneArgs;
+use crate::prelude::*;
 use crate::trace::{BatchArgs, RuleArgs, Tangent, Var};
 
 /// An op's entry in a rule table: its signature, kernel and derivative rules.

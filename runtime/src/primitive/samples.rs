@@ -4,8 +4,7 @@ use std::any::Any;
 use std::ops::{Range, RangeInclusive};
 
 use super::{Op, Rng};
-use crate::array::{DType, Shape, Tensor};
-use crate::error::Result;
+use crate::prelude::*;
 use crate::trace::Constant;
 
 /// Where an op's test takes its inputs and parameters from.

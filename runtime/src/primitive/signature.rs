@@ -3,8 +3,7 @@
 use smallvec::SmallVec;
 
 use super::{Op, Slot, SlotType};
-use crate::array::{DType, Kind};
-use crate::error::{Result, list};
+use crate::prelude::*;
 
 /// What is known of an operand's element type.
 #[derive(Clone, Copy)]

@@ -10,9 +10,9 @@ use super::function::{Function, Reverse};
 use super::history::{Held, Node, Origin};
 use super::window::{Cotangent, Window};
 use super::{Executor, Link};
-use crate::array::{Kind, Literal, Tensor};
-use crate::error::{Error, Result};
-use crate::graph::{BLOCK, PartialSums};
+use crate::pairwise::PartialSums;
+use crate::prelude::*;
+use crate::ssa::BLOCK;
 
 /// How a backward pass starts, and what it leaves. `T` is the type of a tensor.
 #[derive(Clone, Debug)]

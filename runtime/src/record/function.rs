@@ -6,13 +6,12 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::signatures;
-use crate::array::Type;
 use crate::cache::Cache;
-use crate::error::Result;
 use crate::graph::{Body, Graph, marked};
 use crate::once::Once;
+use crate::prelude::*;
 use crate::primitive::{Class, Op, Operator, Roles};
-use crate::tape::{CompileOptions, Tape};
+use crate::tape::{CompileOptions, Tape, Usage};
 use crate::transform::{Sparing, Stages};
 
 /// One for each input, or for each output.
@@ -23,11 +22,25 @@ const VARIANTS: usize = 8;
 /// From this many elements on, the passes over memory that fusing saves soon pay for compiling.
 const LARGE: usize = 1 << 16;
 
+/// How a function and its derivatives are compiled.
+#[derive(Clone, Default)]
+pub(crate) struct Settings {
+    pub compile: CompileOptions,
+    /// As in [`Usage`].
+    pub is_frugal: bool,
+}
+
+impl Settings {
+    pub fn frugal() -> Self {
+        Self { is_frugal: true, ..Self::default() }
+    }
+}
+
 pub struct Function {
     pub(crate) graph: Graph,
     /// The op, if the graph is one call of it.
     op: Option<Op>,
-    options: CompileOptions,
+    options: Settings,
     tape: Once<Result<Tape>>,
 
     jvps: Cache<Flags, Arc<Derivative>>,
@@ -56,7 +69,7 @@ pub(crate) struct Reverse {
     stages: Result<Stages>,
     /// After such an error, a graph of several outputs keeps its inputs, in case the outputs with a cotangent are sound.
     fallback: Option<Fallback>,
-    options: CompileOptions,
+    options: Settings,
     whole: Once<Result<Arc<Derivative>>>,
     partial: Cache<Flags, Arc<Derivative>>,
     /// For each active input, its type and the sum of two of that type.
@@ -79,7 +92,7 @@ impl Fallback {
 }
 
 impl Function {
-    pub(crate) fn new(graph: Graph, op: Option<Op>, options: CompileOptions) -> Self {
+    pub(crate) fn new(graph: Graph, op: Option<Op>, options: Settings) -> Self {
         let (tape, few_reverses) = Default::default();
         let (jvps, reverses) = (Cache::new(VARIANTS), Cache::new(VARIANTS));
         let is_large = graph
@@ -87,13 +100,17 @@ impl Function {
             .chain(graph.outputs.iter().copied())
             .any(|value| graph.nodes.ty(value).size() >= LARGE);
         let is_worth_fusing = options.is_frugal && is_large && !graph.may_fail() && is_cheap(&graph);
-        // A backward pass computes again what the call has not kept.
-        Self { graph, op, options: options.repeatable(), tape, jvps, few_reverses, reverses, is_worth_fusing }
+        Self { graph, op, options, tape, jvps, few_reverses, reverses, is_worth_fusing }
     }
 
     #[inline]
     pub(crate) fn tape(&self) -> Result<&Tape> {
-        self.tape.get_or_init(|| self.graph.compile_with(&self.options)).as_ref().map_err(Clone::clone)
+        // A backward pass computes again what the call has not kept.
+        let usage = Usage { is_frugal: self.options.is_frugal, is_reproducible: true };
+        self.tape
+            .get_or_init(|| self.graph.compile_for(&self.options.compile, usage))
+            .as_ref()
+            .map_err(Clone::clone)
     }
 
     /// Takes the inputs, then the tangents of the active ones. Gives the outputs, then their tangents.
@@ -126,7 +143,7 @@ fn is_cheap(graph: &Graph) -> bool {
 }
 
 impl Derivative {
-    fn new(Sparing { graph, is_given }: Sparing, options: &CompileOptions) -> Arc<Self> {
+    fn new(Sparing { graph, is_given }: Sparing, options: &Settings) -> Arc<Self> {
         Arc::new(Self { function: Arc::new(Function::new(graph, None, options.clone())), is_given })
     }
 }

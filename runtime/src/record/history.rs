@@ -9,8 +9,7 @@ use smallvec::SmallVec;
 
 use super::function::Reverse;
 use super::{Executor, Flags, Function, Results};
-use crate::array::Type;
-use crate::error::Result;
+use crate::prelude::*;
 
 /// Where an array came from: a leaf, or one result of a call.
 pub(crate) struct Link<A, S> {

@@ -15,10 +15,9 @@ use smallvec::SmallVec;
 
 pub use self::backward::BackwardOptions;
 pub(crate) use self::backward::{backward, pull_back};
-pub(crate) use self::function::{Flags, Function};
+pub(crate) use self::function::{Flags, Function, Settings};
 pub(crate) use self::history::{Link, record};
-use crate::array::{Tensor, Type};
-use crate::error::Result;
+use crate::prelude::*;
 
 /// One item for each result of a call.
 pub(crate) type Results<T> = SmallVec<[T; 2]>;

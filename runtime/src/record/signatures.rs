@@ -8,13 +8,11 @@ use std::sync::Arc;
 use lru::LruCache;
 use rustc_hash::FxBuildHasher;
 
-use super::Function;
-use crate::array::{Kind, Type};
+use super::{Function, Settings};
 use crate::cache::{Cache, bounded};
-use crate::error::Result;
 use crate::graph::Graph;
+use crate::prelude::*;
 use crate::primitive::{Given, Op, Operator, Roles, Signature};
-use crate::tape::CompileOptions;
 use crate::trace::{Arg, Target, Var, apply, build, declare};
 
 const OPS: usize = 2048;
@@ -89,7 +87,7 @@ pub(crate) fn sum(roles: &'static Roles, ty: &Type) -> Result<Arc<Function>> {
 
 pub(crate) fn graph(graph: &Graph) -> Result<Arc<Function>> {
     let key = (Arc::as_ptr(&graph.nodes).addr(), Arc::as_ptr(&graph.outputs).addr());
-    let make = || Ok(Arc::new(Function::new(graph.clone(), None, CompileOptions::new())));
+    let make = || Ok(Arc::new(Function::new(graph.clone(), None, Settings::default())));
     FUNCTIONS.with(|cache| cache.get_or_make(key, make))
 }
 
@@ -126,6 +124,6 @@ fn instantiate(roles: &'static Roles, target: &Target, operands: &[Shaped<&Type>
         is_weak = applied.is_weak;
         Ok(applied.values.to_vec())
     })?;
-    let function = Arc::new(Function::new(graph, Some(op.clone()), CompileOptions::new().frugal()));
+    let function = Arc::new(Function::new(graph, Some(op.clone()), Settings::frugal()));
     Ok(Instance { function, op, is_weak, target: target.clone(), operands })
 }

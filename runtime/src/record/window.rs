@@ -9,12 +9,10 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::{Executor, Function, Results};
+use super::{Executor, Function, Results, Settings};
 use crate::cache::Cache;
-use crate::error::Result;
 use crate::graph::{Builder, Graph, marked};
-use crate::ids::Id;
-use crate::tape::CompileOptions;
+use crate::prelude::*;
 
 /// The most calls in a window. Their residuals are freed together.
 const LONGEST: usize = 8;
@@ -154,7 +152,7 @@ impl<'a, E: Executor> Window<'a, E> {
         let key = (addresses, wires.clone(), is_wanted.clone());
         let fuse = || {
             let graph = compose(&functions, &wires, &is_wanted);
-            Ok(Arc::new((Function::new(graph, None, CompileOptions::new().frugal()), functions)))
+            Ok(Arc::new((Function::new(graph, None, Settings::frugal()), functions)))
         };
         let (fused, mut cells) =
             (FUSED.with(|cache| cache.get_or_make(key, fuse))?, cells.into_iter().flatten());

@@ -7,7 +7,7 @@ use super::Offset;
 use super::lower::Lowering;
 use super::memory::Slot;
 use super::value::{Recipe, UNROLLED, Value};
-use crate::array::Shape;
+use crate::prelude::*;
 
 pub(super) struct Batch {
     shape: Shape,

@@ -5,9 +5,8 @@
 use rustc_hash::FxHashMap;
 
 use super::{Array, Home, Place, Schedule, Source, Statement};
-use crate::array::{DType, Kind, Literal};
-use crate::ids::IdVec;
 use crate::lane::{Binary, Compare, Instr, Program, Reg, Unary};
+use crate::prelude::*;
 
 /// Both ends are included. A bool is 0 or 1, and the bounds of a float say nothing.
 #[derive(Clone, Copy, PartialEq)]

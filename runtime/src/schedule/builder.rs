@@ -6,14 +6,14 @@ use smallvec::SmallVec;
 
 use super::fold::Folded;
 use super::{ArrayId, Bounds, Facts, Formulas, Loop, Offset, Schedule, Source, Statement, VariableId};
-use crate::array::{DType, Literal};
-use crate::ids::IdVec;
 use crate::lane::{Binary, Compare, Instr, Program, Reg};
+use crate::prelude::*;
+use crate::ssa::Label;
 
 pub(super) struct Builder {
     pub schedule: Schedule,
-    /// The op that is being lowered.
-    pub op: Option<&'static str>,
+    /// The node that is being lowered.
+    pub label: Option<Label>,
     formulas: Option<Formulas>,
     /// The blocks that are open, outermost first.
     blocks: Vec<Block>,
@@ -45,7 +45,7 @@ impl Builder {
             body: Vec::new(),
             outcomes: Vec::new(),
         };
-        Self { schedule, op: None, formulas, blocks: vec![Block::default()], known: FxHashMap::default() }
+        Self { schedule, label: None, formulas, blocks: vec![Block::default()], known: FxHashMap::default() }
     }
 
     pub fn finish(mut self) -> Schedule {
@@ -223,7 +223,7 @@ impl Builder {
     }
 
     fn register(&mut self, instr: Instr, dtype: DType, level: usize, bounds: Bounds) -> Reg {
-        self.schedule.facts.push(Facts { level, bounds, op: self.op });
+        self.schedule.facts.push(Facts { level, bounds, label: self.label });
         self.schedule.program.instrs.push((instr, dtype))
     }
 }

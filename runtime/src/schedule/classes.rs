@@ -7,27 +7,30 @@ use super::indexing::Update;
 use super::lower::Lowering;
 use super::total::is_compensated;
 use super::value::{Position, Recipe, UNROLLED, Value, mapped};
-use crate::array::{Literal, Shape, Type};
-use crate::graph::{Call, Def};
 use crate::lane::Binary;
-use crate::primitive::{Class, Contraction, IndexMap, Placement, Reduction};
+use crate::module::{Class, Contraction, Def, IndexMap, Placement, Reduction};
+use crate::prelude::*;
 
 pub(super) fn exactly<const N: usize>(operands: Vec<Value>) -> [Value; N] {
     operands.try_into().ok().expect("the class says how many operands there are")
 }
 
 impl Lowering {
-    pub fn class(&mut self, def: &Arc<Def>, class: &Class, operands: Vec<Value>) -> Value {
+    pub fn class(
+        &mut self,
+        def: &Arc<Def>,
+        class: &Class,
+        operands: Vec<Value>,
+        errors: Option<&Value>,
+    ) -> Value {
         let ty = &def.results[0];
         match class {
-            Class::View(_) | Class::Reshape | Class::Contract(_) => {}
-            // A deferred value that reads the array would keep it from being updated in place.
-            Class::Scatter(_) | Class::Overwrite => self.force_all(),
+            Class::View(_) | Class::Reshape | Class::Contract(_) | Class::Scatter(_) | Class::Overwrite => {}
             _ => operands.iter().for_each(|operand| self.force(operand)),
         }
         match class {
             Class::Gather(indexing) => self.gather(def, indexing, exactly(operands)),
-            Class::Scatter(indexing) => self.scatter(def, indexing, exactly(operands), None),
+            Class::Scatter(indexing) => self.scatter(def, indexing, exactly(operands), errors),
             _ if ty.size() == 0 => self.splat(Literal::ZERO, ty),
             Class::View(map) => {
                 let [operand] = exactly(operands);
@@ -38,7 +41,7 @@ impl Lowering {
             Class::Place(placements) => self.place(placements, &operands, ty),
             Class::Reduce(reduction, axes) => self.reduce_axes(*reduction, &operands[0], axes, ty),
             Class::Contract(contraction) => {
-                let strong = def.call().map_or(&[][..], Call::strong_operands);
+                let strong = def.call().map_or(&[][..], |call| &call.strong);
                 self.contract(contraction, strong, exactly(operands), ty)
             }
             Class::Window => {

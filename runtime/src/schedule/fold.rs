@@ -1,8 +1,8 @@
 //! Rewrites of micro-ops that keep every result.
 
 use super::{Bounds, Schedule};
-use crate::array::{DType, Kind, Literal};
 use crate::lane::{self, Binary, Compare, Instr, Reg, Unary};
+use crate::prelude::*;
 
 pub(super) enum Folded {
     Constant(Literal),

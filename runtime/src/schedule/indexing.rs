@@ -6,11 +6,11 @@ use super::lower::Lowering;
 use super::total::is_compensated;
 use super::value::{Position, Value, mapped};
 use super::{Check, Failure, Offset, Statement};
-use crate::array::{DType, Literal, Shape};
-use crate::graph::Def;
 use crate::lane::{Binary, Compare, Instr, Reg};
 use crate::layout::Layout;
-use crate::primitive::{IndexMap, Indexing};
+use crate::module::{Def, IndexMap, Indexing, Placement};
+use crate::prelude::*;
+use crate::ssa::Site;
 
 /// An `f32` can number this many updates.
 const NUMBERED: usize = 1 << f32::MANTISSA_DIGITS;
@@ -41,6 +41,8 @@ impl Lowering {
 
     /// Puts an update in place of a window, or adds it there.
     pub fn overwrite(&mut self, [array, update, start]: [Value; 3], how: Update<'_>) -> Value {
+        // A deferred value that reads the array would keep it from being updated in place.
+        self.force_all();
         if update.ty.size() == array.ty.size() && matches!(how, Update::Replace) {
             return update;
         }
@@ -57,9 +59,36 @@ impl Lowering {
         target
     }
 
+    /// Adds each part to an array at its place.
+    pub fn add_parts(
+        &mut self,
+        array: Value,
+        places: &[Placement],
+        parts: &[Value],
+        errors: Option<&Value>,
+    ) -> Value {
+        self.force_all();
+        let target = self.owned(array);
+        for (Placement { domain, from, to }, part) in places.iter().zip(parts) {
+            self.for_each(domain, |this, position| {
+                let (term, position) =
+                    (this.element(part, &mapped(from, &[], position)), mapped(to, &[], position));
+                let sum = this.sum_at(&target, errors, &position, &term);
+                this.store(&target, &position, &sum);
+            });
+        }
+        target
+    }
+
     pub fn require(&mut self, holds: Reg, failure: Failure) {
         if self.builder.schedule.program.value(holds) != Some(Literal::Bool(true)) {
-            self.builder.add(Statement::Check(Box::new(Check { holds, failure, loops: self.loops.clone() })));
+            let site = self.builder.label.map_or(Site::UNKNOWN, |label| label.site);
+            self.builder.add(Statement::Check(Box::new(Check {
+                holds,
+                failure,
+                site,
+                loops: self.loops.clone(),
+            })));
         }
     }
 
@@ -73,7 +102,7 @@ impl Lowering {
                 [0, extent as i64].map(|n| builder.constant(Literal::Integer(n), indices.ty.dtype()));
             let sides = [builder.compare(Compare::Le, zero, index), builder.compare(Compare::Lt, index, end)];
             let is_inside = builder.binary(Binary::And, sides[0], sides[1]);
-            this.require(is_inside, Failure::Index { index, def: def.clone(), axis, extent });
+            this.require(is_inside, Failure::Index { index, def: def.clone(), axis });
         });
         extent > 0 && indexing.domain.size() > 0
     }

@@ -1,19 +1,19 @@
 //! From a graph to a schedule. Only the classes of ops matter here, never their names.
 
-use std::sync::Arc;
+use rustc_hash::FxHashMap;
 
 use super::batch::Batch;
 use super::builder::Builder;
+use super::classes::exactly;
+use super::indexing::Update;
 use super::memory::Pool;
-use super::patch::{LongSums, Patches};
 use super::value::{Parts, Recipe, UNROLLED, Value};
-use super::{Array, Destination, Formulas, Home, LONGEST, Outcome, Schedule, order};
-use crate::array::{Literal, Type};
-use crate::error::ErrorKind;
-use crate::error::Result;
-use crate::graph::{Body, Control, Def, Graph, Operation};
-use crate::ids::IdVec;
+use super::{Array, Destination, Formulas, Home, LONGEST, Outcome, Schedule};
 use crate::lane::Reg;
+use crate::module::{Body, Module, Node};
+use crate::passes::{Footprint, readers_first};
+use crate::prelude::*;
+use crate::ssa::{Accumulations, Control, Operation, Values};
 
 /// A value whose elements take more recipes than this is computed before it grows further.
 const HEAVIEST: usize = 48;
@@ -30,24 +30,9 @@ pub(super) struct Lowering {
 }
 
 impl Schedule {
-    /// Takes a graph that has been flattened, and a destination for each output.
-    pub fn of_graph(graph: &Graph, destinations: &[Destination], formulas: Option<Formulas>) -> Result<Self> {
-        Self::new(&graph.input_types(), destinations, formulas, |this, inputs| {
-            this.walk(graph, inputs, &LongSums::default())
-        })
-    }
-
-    /// Takes one node of such a graph, and the types of its operands.
-    pub fn of_node(def: &Arc<Def>, operands: &[Type], destinations: &[Destination]) -> Result<Self> {
-        Self::new(operands, destinations, None, |this, inputs| this.node(def, inputs))
-    }
-
-    fn new(
-        types: &[Type],
-        destinations: &[Destination],
-        formulas: Option<Formulas>,
-        lower: impl FnOnce(&mut Lowering, Vec<Value>) -> Result<Vec<Value>>,
-    ) -> Result<Self> {
+    /// Takes a destination for each output.
+    pub fn new(module: &Module, destinations: &[Destination], formulas: Option<Formulas>) -> Result<Self> {
+        let types = &module.input_types();
         check_sizes(types)?;
         let mut this = Lowering {
             builder: Builder::new(formulas),
@@ -64,11 +49,46 @@ impl Schedule {
         let inputs = Vec::from_iter(inputs);
         let given =
             inputs.iter().map(|input| if input.is_owned() { input.lend() } else { input.clone() }).collect();
-        let outputs = lower(&mut this, given)?;
-        this.builder.op = None;
+        let outputs = this.walk(module, given, &[])?;
+        this.builder.label = None;
         this.builder.schedule.outcomes = this.deliver(outputs, &inputs, destinations);
         Ok(this.builder.finish().pruned())
     }
+}
+
+/// An operand or an input that is an accumulator, by its position, with the array of its rounding errors.
+pub(super) type LongSum = (usize, Value);
+
+fn distinct_operands(node: &Node) -> Values {
+    let mut operands = node.operands.clone();
+    operands.sort_unstable();
+    operands.dedup();
+    operands
+}
+
+/// The steps of a module, with the readers of each array before any node that may overwrite it.
+fn in_update_order(module: &Module) -> impl Iterator<Item = &Node> {
+    let nodes = module.steps().as_slice();
+    let work = nodes.iter().map(|node| {
+        let reads = distinct_operands(node);
+        let overwrites = match node.call() {
+            Some(call) => call.is_update().then_some(&node.operands[..call.operands.len().min(1)]),
+            None => node.region().map(|_| &reads[..]),
+        };
+        let overwrites = overwrites.map(|values| {
+            values
+                .iter()
+                .filter(|&&value| module.nodes.ty(value).rank() > 0)
+                .map(|value| value.index())
+                .collect()
+        });
+        Footprint {
+            reads: reads.into_iter().map(Id::index).collect(),
+            writes: node.results().map(Id::index).collect(),
+            overwrites,
+        }
+    });
+    readers_first(&Vec::from_iter(work), module.table::<()>([]).len()).into_iter().map(|index| &nodes[index])
 }
 
 fn check_sizes(types: &[Type]) -> Result<()> {
@@ -134,36 +154,42 @@ impl Lowering {
     }
 
     /// The body of a region. Nothing stays deferred beyond it.
-    pub fn graph(&mut self, graph: &Graph, inputs: Vec<Value>, sums: &LongSums) -> Result<Vec<Value>> {
-        let outputs = self.walk(graph, inputs, sums)?;
+    pub fn body(&mut self, module: &Module, inputs: Vec<Value>, sums: &[LongSum]) -> Result<Vec<Value>> {
+        let outputs = self.walk(module, inputs, sums)?;
         self.force_all();
         Ok(outputs)
     }
 
-    fn walk(&mut self, graph: &Graph, inputs: Vec<Value>, sums: &LongSums) -> Result<Vec<Value>> {
-        let mut readers: IdVec<_, usize> = graph.table([]);
-        let reads = graph.steps().flat_map(order::distinct_operands).chain(graph.outputs.iter().copied());
+    fn walk(&mut self, module: &Module, inputs: Vec<Value>, sums: &[LongSum]) -> Result<Vec<Value>> {
+        let mut readers: IdVec<_, usize> = module.table([]);
+        let reads = module.steps().flat_map(distinct_operands).chain(module.outputs.iter().copied());
         reads.for_each(|value| readers[value] += 1);
-        let inputs = graph.inputs().zip(inputs).map(|(input, value)| self.kept(value, readers[input]));
-        let mut values = graph.table(Vec::from_iter(inputs));
-        let mut patches = Patches::new(graph, &readers, sums);
-        for node in order::readers_first(graph) {
+        let inputs = module.inputs().zip(inputs).map(|(input, value)| self.kept(value, readers[input]));
+        let mut values = module.table(Vec::from_iter(inputs));
+        let mut additions = FxHashMap::default();
+        let accumulations = (!sums.is_empty()).then(|| Accumulations::new(module));
+        for (input, errors) in sums {
+            let chain =
+                accumulations.as_ref().and_then(|found| found.chain(*input)).expect("it is an accumulator");
+            additions.extend(
+                chain.additions.into_iter().map(|(result, operand)| (result, (operand, errors.clone()))),
+            );
+        }
+        for node in in_update_order(module) {
             let operands =
                 node.operands.iter().map(|&operand| values[operand].clone().expect("operands come first"));
             let operands = operands.collect();
-            for operand in order::distinct_operands(node) {
+            for operand in distinct_operands(node) {
                 readers[operand] -= 1;
                 values[operand].take_if(|_| readers[operand] == 0);
             }
-            let results = match patches.lower(self, node, operands) {
-                Ok(result) => vec![result],
-                Err(operands) => self.node(&node.def, operands)?,
-            };
+            let sums = Vec::from_iter(node.results().filter_map(|result| additions.remove(&result)));
+            let results = self.node(node, operands, &sums).map_err(|error| node.site.blame(error))?;
             for (result, value) in node.results().zip(results) {
                 values[result] = self.kept(value, readers[result]);
             }
         }
-        Ok(graph.outputs.iter().filter_map(|&output| values[output].clone()).collect())
+        Ok(module.outputs.iter().filter_map(|&output| values[output].clone()).collect())
     }
 
     /// The form in which a value waits for so many readers.
@@ -173,20 +199,21 @@ impl Lowering {
         (readers > 0).then(|| if is_lazy && is_due { self.deferred(value) } else { value })
     }
 
-    fn node(&mut self, def: &Arc<Def>, operands: Vec<Value>) -> Result<Vec<Value>> {
-        self.builder.op =
-            def.call().map(|call| call.op.rule().name()).or(def.region().map(|region| region.control.name()));
+    /// `sums` has the operands that are long sums, to which it adds.
+    fn node(&mut self, node: &Node, mut operands: Vec<Value>, sums: &[LongSum]) -> Result<Vec<Value>> {
+        let def = &node.def;
+        self.builder.label = node.label();
         check_sizes(&def.results)
             .map_err(|error| def.call().into_iter().fold(error, |error, call| call.blame(error)))?;
         let call = match &def.operation {
-            Operation::Input => unreachable!("inputs are not among a graph's steps"),
+            Operation::Input => unreachable!("inputs are not among a module's steps"),
             Operation::Splat(value) => return Ok(vec![self.splat(*value, &def.results[0])]),
             Operation::Constant(tensor) => {
                 return Ok(vec![self.outside(&tensor.ty(), Home::Constant(tensor.clone()), false)]);
             }
             Operation::Region(region) => {
                 self.force_all();
-                return self.region(region, operands, &def.results);
+                return self.region(region, operands, &def.results, sums);
             }
             Operation::Call(call) => call,
         };
@@ -196,26 +223,29 @@ impl Lowering {
             );
             Err(call.blame(crate::Error::new(cause).with_kind(ErrorKind::OpaqueKernel)))
         };
-        match &call.body {
-            Body::Composite(_) => unreachable!("composites were inlined"),
-            Body::Linearized(linearized) => {
-                Err(call.blame(linearized.forward().expect_err("it was inlined unless this fails")))
+        let errors = sums.first().map(|(_, errors)| errors);
+        Ok(vec![match (&call.body, sums) {
+            (Body::Kernel(_), _) => return opaque("an array function"),
+            (Body::Map(program), _) if !program.calls.is_empty() => return opaque("a scalar function"),
+            (Body::Map(_), [(total, errors)]) => {
+                self.accumulate(operands.remove(*total), &operands[0], errors)
             }
-            Body::Array { class: None, .. } => opaque("an array function"),
-            Body::Array { class: Some(class), .. } => Ok(vec![self.class(def, class, operands)]),
-            Body::Elementwise(program) if !program.calls.is_empty() => opaque("a scalar function"),
-            Body::Elementwise(_) => Ok(self.elementwise(def, operands)),
-        }
+            (Body::Map(_), _) => return Ok(self.elementwise(node, operands)),
+            (Body::Array(class), _) => self.class(def, class, operands, errors),
+            (Body::AddWindow, _) => self.overwrite(exactly(operands), Update::Add(errors)),
+            (Body::AddParts(places), _) => self.add_parts(operands.remove(0), places, &operands, errors),
+        }])
     }
 
-    fn elementwise(&mut self, def: &Arc<Def>, operands: Vec<Value>) -> Vec<Value> {
+    fn elementwise(&mut self, node: &Node, operands: Vec<Value>) -> Vec<Value> {
+        let (def, label) = (&node.def, node.label());
         let (types, shape) = (&def.results, def.results[0].shape());
         if shape.size() == 0 {
             return types.iter().map(|ty| self.splat(Literal::ZERO, ty)).collect();
         }
         let operands = Vec::from_iter(operands.into_iter().map(|operand| self.spread(operand, shape)));
         if let [ty] = &types[..] {
-            return vec![Value::new(ty.clone(), Recipe::Computed(def.clone(), operands.into()))];
+            return vec![Value::new(ty.clone(), Recipe::Computed((def.clone(), label), operands.into()))];
         }
         // Several results are computed together, and so at once.
         operands.iter().for_each(|operand| self.force(operand));
@@ -223,7 +253,7 @@ impl Lowering {
         let mut elements = vec![Vec::new(); types.len()];
         let targets = Vec::from_iter(types.iter().filter(|_| !is_small).map(|ty| self.allocate(ty)));
         self.for_each(shape, |this, position| {
-            let mut all = this.apply(def, &operands, position).into_iter();
+            let mut all = this.apply(def, label, &operands, position).into_iter();
             for (index, ty) in types.iter().enumerate() {
                 let parts = Parts::from_iter(all.by_ref().take(ty.dtype().parts()));
                 if is_small {

@@ -9,8 +9,8 @@ use std::rc::Rc;
 use super::lower::Lowering;
 use super::value::{Parts, Position, Recipe, UNROLLED, Value};
 use super::{Array, ArrayId, Bounds, Home, Offset, Source, Statement};
-use crate::array::{Shape, Type};
 use crate::lane::Reg;
+use crate::prelude::*;
 
 /// The local arrays that nobody holds.
 pub(super) type Pool = Rc<RefCell<Vec<ArrayId>>>;

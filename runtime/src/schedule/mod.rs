@@ -3,7 +3,7 @@
 //! The emitters print a [`Schedule`], and the tape interprets one for a loop that mostly moves single elements. So
 //! the order of every load and store is decided once, here.
 //!
-//! [`lower`] walks a graph in an [`order`] that lets updates happen in place. It keeps each array as a lazy [`value`]
+//! [`lower`] walks a graph in an order that lets updates happen in place. It keeps each array as a lazy [`value`]
 //! until that has to be in [`memory`], and fills a [`batch`] of arrays in one loop. It hands micro-ops to a [`builder`],
 //! which [`fold`]s, shares and hoists them. [`prune`] then drops what nothing reads.
 
@@ -16,8 +16,6 @@ mod indexing;
 mod lower;
 mod memory;
 mod offset;
-mod order;
-mod patch;
 mod prune;
 mod regions;
 mod total;
@@ -28,12 +26,11 @@ use std::sync::Arc;
 
 pub(crate) use self::bounds::Bounds;
 pub(crate) use self::offset::Offset;
-pub(crate) use self::order::is_indexing;
-use crate::array::{DType, Literal, Tensor};
-use crate::error::Error;
-use crate::graph::{Control, Def};
-use crate::ids::{IdVec, define_id};
+use crate::ids::define_id;
 use crate::lane::{Instr, Program, Reg};
+use crate::module::Def;
+use crate::prelude::*;
+use crate::ssa::{Control, Label, Site};
 
 define_id! {
     /// A flat array. The first ones are the inputs.
@@ -64,8 +61,8 @@ pub(crate) struct Facts {
     /// How many blocks lie around its definition.
     pub level: usize,
     pub bounds: Bounds,
-    /// The op that first needed it, if any did.
-    pub op: Option<&'static str>,
+    /// The node that first needed it, if any did.
+    pub label: Option<Label>,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -123,13 +120,14 @@ pub(crate) struct Loop {
 pub(crate) struct Check {
     pub holds: Reg,
     pub failure: Failure,
+    pub site: Site,
     /// The loops of the graph that lie around it, outermost first, with their counters.
     pub loops: Vec<(Control, Reg)>,
 }
 
 pub(crate) enum Failure {
     /// An index is out of range.
-    Index { index: Reg, def: Arc<Def>, axis: usize, extent: usize },
+    Index { index: Reg, def: Arc<Def>, axis: usize },
     /// A loop has reached its bound.
     Unfinished(Control),
 }
@@ -265,14 +263,8 @@ impl Check {
     /// `subject` gives words such as "index 7 is" for the register of an index.
     pub fn error<S: fmt::Display>(&self, subject: impl FnOnce(Reg) -> S) -> Error {
         match self.failure {
-            Failure::Index { index, ref def, axis, extent } => {
-                let error = Error::new(format_args!(
-                    "{} out of range for axis {axis}, of extent {extent}",
-                    subject(index)
-                ));
-                def.call()
-                    .expect("only a call has indices")
-                    .blame(error.with_kind(crate::ErrorKind::IndexOutOfRange))
+            Failure::Index { index, ref def, axis } => {
+                def.call().expect("only a call has indices").out_of_range(subject(index), axis)
             }
             Failure::Unfinished(control) => control.unfinished(),
         }

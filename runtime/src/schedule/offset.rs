@@ -5,6 +5,7 @@ use std::ops::{Add, Mul};
 use smallvec::{SmallVec, smallvec};
 
 use crate::lane::Reg;
+use crate::prelude::*;
 
 /// A constant plus multiples of `i32` registers, none of which is negative.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]

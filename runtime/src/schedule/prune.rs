@@ -3,8 +3,8 @@
 use rustc_hash::FxHashSet;
 
 use super::{ArrayId, Home, Loop, Outcome, Place, Schedule, Source, Statement};
-use crate::ids::IdVec;
 use crate::lane::Reg;
+use crate::prelude::*;
 
 struct Liveness<'a> {
     schedule: &'a Schedule,

@@ -1,14 +1,13 @@
 //! Lowers the loops and branches of a graph.
 
-use super::lower::Lowering;
-use super::patch::LongSums;
+use super::lower::{LongSum, Lowering};
 use super::value::{Parts, Recipe, UNROLLED, Value};
-use super::{Failure, LONGEST, Offset, Source, Statement, VariableId, order};
-use crate::array::{DType, Literal, Type};
-use crate::error::ErrorKind;
-use crate::error::Result;
-use crate::graph::{Control, Feed, Region};
+use super::{Failure, LONGEST, Offset, Source, Statement, VariableId};
 use crate::lane::{Instr, Unary};
+use crate::module::Region;
+use crate::passes::indexed_values;
+use crate::prelude::*;
+use crate::ssa::{Control, Feed};
 
 /// Where a result is kept while a region runs.
 enum Cell {
@@ -20,15 +19,18 @@ enum Cell {
 }
 
 impl Lowering {
-    pub fn region(&mut self, region: &Region, operands: Vec<Value>, types: &[Type]) -> Result<Vec<Value>> {
+    pub fn region(
+        &mut self,
+        region: &Region,
+        operands: Vec<Value>,
+        types: &[Type],
+        sums: &[LongSum],
+    ) -> Result<Vec<Value>> {
+        let label = self.builder.label;
         let turns = match region.control {
-            Control::Map { .. } => {
-                return Err(region.batched().expect_err("it was inlined unless this fails"));
-            }
-            Control::Checkpoint { .. } => {
-                return self.graph(&region.graphs[0], operands, &LongSums::default());
-            }
-            Control::Cond => return self.branch(region, operands, types),
+            Control::Map { .. } => unreachable!("flattening has batched it"),
+            Control::Checkpoint { .. } => return self.body(&region.graphs[0], operands, sums),
+            Control::Cond => return self.branch(region, operands, types, sums),
             Control::Scan { length, .. } => Some(length),
             Control::While { bound } => bound,
         };
@@ -44,8 +46,9 @@ impl Lowering {
             };
             results.map(result).collect()
         } else {
-            self.repeat(region, turns, operands, types)?
+            self.repeat(region, turns, operands, types, sums.to_vec())?
         };
+        self.builder.label = label;
         if let Some(condition) = region.condition().filter(|_| turns.is_some()) {
             let goes_on = self.element(&results[condition], &[])[0];
             let has_ended = self.builder.push(Instr::Unary(Unary::Not, goes_on), DType::Bool);
@@ -54,30 +57,41 @@ impl Lowering {
         Ok(results)
     }
 
-    fn branch(&mut self, region: &Region, operands: Vec<Value>, types: &[Type]) -> Result<Vec<Value>> {
+    fn branch(
+        &mut self,
+        region: &Region,
+        operands: Vec<Value>,
+        types: &[Type],
+        sums: &[LongSum],
+    ) -> Result<Vec<Value>> {
         let condition = self.element(&operands[0], &[])[0];
         // Each arm may overwrite what nothing else reads, and leaves an array that it updates where it is.
         let is_owned = Vec::from_iter(operands.iter().map(Value::is_owned));
         let (mut is_free, mut cells) = (is_owned.clone(), Vec::new());
-        for (ty, origin) in types.iter().zip(order::shared_origins(&region.graphs)) {
-            cells.push(match origin.filter(|&operand| std::mem::take(&mut is_free[operand])) {
-                Some(operand) => Cell::Array(operands[operand].clone().reshaped(ty.clone())),
-                None if ty.size() > UNROLLED => Cell::Array(self.allocate(ty)),
-                None => {
-                    let parts = (0..ty.size() * ty.dtype().parts())
-                        .map(|_| self.builder.declare(ty.dtype().real(), None));
-                    Cell::Variables(ty.clone(), parts.collect())
-                }
-            });
+        for (ty, origin) in types.iter().zip(region.lineages()) {
+            cells.push(
+                match origin
+                    .map(|lineage| lineage.input)
+                    .filter(|&operand| std::mem::take(&mut is_free[operand]))
+                {
+                    Some(operand) => Cell::Array(operands[operand].clone().reshaped(ty.clone())),
+                    None if ty.size() > UNROLLED => Cell::Array(self.allocate(ty)),
+                    None => {
+                        let parts = (0..ty.size() * ty.dtype().parts())
+                            .map(|_| self.builder.declare(ty.dtype().real(), None));
+                        Cell::Variables(ty.clone(), parts.collect())
+                    }
+                },
+            );
         }
         let mut arms = [Vec::new(), Vec::new()];
-        for (arm, graph) in arms.iter_mut().zip(&region.graphs) {
+        for (arm, module) in arms.iter_mut().zip(&region.graphs) {
             self.builder.open_arm();
             let inputs = operands
                 .iter()
                 .zip(&is_owned)
                 .map(|(value, &is)| if is { value.lend() } else { value.clone() });
-            let outputs = self.graph(graph, inputs.collect(), &LongSums::default())?;
+            let outputs = self.body(module, inputs.collect(), sums)?;
             self.set(&cells, outputs, &Offset::default());
             *arm = self.builder.close();
         }
@@ -91,10 +105,11 @@ impl Lowering {
         turns: Option<usize>,
         operands: Vec<Value>,
         types: &[Type],
+        mut sums: Vec<LongSum>,
     ) -> Result<Vec<Value>> {
-        let (graph, is_indexed) = (&region.graphs[0], order::indexed(&region.graphs[0]));
+        let (module, is_indexed) = (&region.graphs[0], indexed_values(&region.graphs[0]));
         let (mut cells, mut invariants) = (Vec::from_iter(types.iter().map(|_| None)), Vec::new());
-        for ((input, operand), feed) in graph.inputs().zip(operands).zip(&region.feeds) {
+        for ((input, operand), feed) in module.inputs().zip(operands).zip(&region.feeds) {
             let ty = operand.ty.clone();
             match *feed {
                 Feed::Carried(result) if ty.size() > UNROLLED || ty.size() > 1 && is_indexed[input] => {
@@ -118,10 +133,10 @@ impl Lowering {
             Cell::Variables(_, variables) => variables[0],
             _ => unreachable!("a predicate is one bool"),
         });
-        let mut sums = LongSums::default();
-        for sum in region.long_sums() {
-            let errors = self.zeros(&types[sum.result]);
-            sums.extend(sum.additions.into_iter().map(|(value, side)| (value, (side, errors.clone()))));
+        for (operand, sum) in region.long_sums() {
+            if sums.iter().all(|&(known, _)| known != operand) {
+                sums.push((operand, self.zeros(&types[sum.output])));
+            }
         }
 
         self.force_all();
@@ -141,7 +156,7 @@ impl Lowering {
         });
         let inputs = inputs.collect();
         self.loops.push((region.control, opened.counter));
-        let outputs = self.graph(graph, inputs, &sums)?;
+        let outputs = self.body(module, inputs, &sums)?;
         self.loops.pop();
         self.set(&cells, outputs, &index);
         self.builder.close_loop(opened);

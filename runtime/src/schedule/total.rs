@@ -3,9 +3,9 @@
 use super::lower::Lowering;
 use super::value::{Parts, UNROLLED, Value};
 use super::{Offset, Statement, VariableId};
-use crate::array::{DType, Literal, Shape, Type};
 use crate::lane::{Binary, Compare, Instr, Reg, Unary};
-use crate::primitive::Reduction;
+use crate::module::Reduction;
+use crate::prelude::*;
 
 /// A sum of more floats than this keeps its rounding errors, so that it does not drift.
 const PLAIN_TERMS: usize = 16;

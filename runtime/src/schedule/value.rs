@@ -8,10 +8,10 @@ use smallvec::{SmallVec, smallvec};
 use super::lower::Lowering;
 use super::memory::Slot;
 use super::{ArrayId, Bounds, Offset};
-use crate::array::{DType, Literal, Shape, Type};
-use crate::graph::{Body, Def};
 use crate::lane::{Binary, Compare, Instr, Reg};
-use crate::primitive::IndexMap;
+use crate::module::{Body, Def, IndexMap};
+use crate::prelude::*;
+use crate::ssa::Label;
 
 /// An array of at most this many elements is kept in registers, and a loop over so few is written out.
 pub(super) const UNROLLED: usize = 4;
@@ -44,7 +44,7 @@ pub(super) enum Recipe {
     /// The element of another value at a map of the position, plus a shift.
     View(Rc<(Value, IndexMap, Position)>),
     /// An elementwise op that has one result.
-    Computed(Arc<Def>, Rc<[Value]>),
+    Computed((Arc<Def>, Option<Label>), Rc<[Value]>),
 }
 
 impl Value {
@@ -128,7 +128,7 @@ impl Lowering {
                 self.element(inner, &position)
             }
             Recipe::View(view) => self.element(&view.0, &mapped(&view.1, &view.2, position)),
-            Recipe::Computed(def, operands) => self.apply(def, operands, position),
+            Recipe::Computed((def, label), operands) => self.apply(def, *label, operands, position),
         }
     }
 
@@ -140,13 +140,20 @@ impl Lowering {
     }
 
     /// The parts of all the results of an elementwise op at one position.
-    pub fn apply(&mut self, def: &Def, operands: &[Value], position: &[Offset]) -> Parts {
-        let call = def.call().expect("it is a call");
-        let Body::Elementwise(program) = &call.body else { unreachable!("the call is elementwise") };
-        let outer = self.builder.op.replace(call.op.rule().name());
+    pub fn apply(
+        &mut self,
+        def: &Def,
+        label: Option<Label>,
+        operands: &[Value],
+        position: &[Offset],
+    ) -> Parts {
+        let Some(Body::Map(program)) = def.call().map(|call| &call.body) else {
+            unreachable!("the node is a map")
+        };
+        let outer = std::mem::replace(&mut self.builder.label, label);
         let inputs = Vec::from_iter(operands.iter().flat_map(|operand| self.stretched(operand, position)));
         let results = self.builder.splice(program, &inputs);
-        self.builder.op = outer;
+        self.builder.label = outer;
         results
     }
 

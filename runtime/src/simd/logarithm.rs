@@ -5,6 +5,7 @@ use std::f64::consts::LOG2_E;
 
 use super::double_word::{product, sum};
 use super::{Vector, exponential};
+use crate::prelude::*;
 
 /// `(f, e)`, for a positive finite `x`.
 #[inline(always)]

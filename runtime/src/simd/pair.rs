@@ -5,6 +5,7 @@ use std::ops::{Add, BitAnd, BitOr, Div, Mul, Neg, Not, Sub};
 
 use super::coefficients::Coefficients;
 use super::vector::{Operand, Vector};
+use crate::prelude::*;
 
 #[derive(Clone, Copy)]
 pub struct Pair<V>(pub V, pub V);

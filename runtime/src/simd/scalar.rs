@@ -9,6 +9,7 @@ use super::coefficients::{Coefficients, DOUBLE, SINGLE};
 use super::vector::{Operand, Vector};
 use super::{Level, logarithm, with_function, with_simd};
 use crate::lane::Math;
+use crate::prelude::*;
 
 /// A vector of one lane. `HAS_FMA` says whether the vectors of this instruction set fuse a multiply-add.
 #[derive(Clone, Copy)]

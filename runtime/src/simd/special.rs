@@ -3,6 +3,7 @@
 
 use super::double_word::product;
 use super::{Vector, exponential};
+use crate::prelude::*;
 
 /// `1 − e^(−g)`, where `g = −ln erfc` is nearly quadratic. The result is 1 beyond the fitted range.
 #[inline(always)]

@@ -3,6 +3,7 @@
 use std::f64::consts::{FRAC_2_PI, SQRT_2};
 
 use super::Vector;
+use crate::prelude::*;
 
 /// `(n, sin r, cos r)`.
 #[inline(always)]

@@ -11,6 +11,7 @@ use fearless_simd::{
 use super::coefficients::{Coefficients, DOUBLE, SINGLE};
 use super::pair::Pair;
 use crate::implied::Arithmetic;
+use crate::prelude::*;
 
 /// An element type that has vectors.
 pub trait Float: Pod {

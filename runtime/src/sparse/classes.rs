@@ -4,10 +4,9 @@ use std::iter::repeat;
 
 use super::fact::Fact;
 use super::set::Set;
-use crate::array::{Shape, Tensor, Type};
-use crate::error::Result;
 use crate::graph::{Body, Call};
 use crate::layout::Layout;
+use crate::prelude::*;
 use crate::primitive::{Class, Contraction, IndexMap, Indexing, Operator, Roles};
 
 /// One call, some of whose operands are linear.

@@ -3,6 +3,7 @@
 use smallvec::SmallVec;
 
 use super::Sparsity;
+use crate::prelude::*;
 
 /// A bit for each colour.
 type Palette = SmallVec<[u64; 1]>;

@@ -5,11 +5,10 @@
 use super::fact::Fact;
 use super::set::Set;
 use super::{Sparsity, classes};
-use crate::array::Type;
-use crate::error::ErrorKind;
-use crate::error::Result;
-use crate::graph::{Control, Feed, Graph, Node, Operation, Region};
+use crate::graph::{Control, Feed, Graph, Node, Region};
+use crate::prelude::*;
 use crate::reference;
+use crate::ssa::Operation;
 
 /// Takes a JVP or a VJP, and the number of inputs before its tangents.
 pub(super) fn pattern(derived: &Graph, primals: usize) -> Result<Sparsity> {
@@ -20,7 +19,7 @@ pub(super) fn pattern(derived: &Graph, primals: usize) -> Result<Sparsity> {
         columns += sets.len();
         inputs.push(Fact::Linear(sets.into()));
     }
-    let outputs = follow(&derived.flatten(), inputs)?.into_iter().zip(derived.output_types());
+    let outputs = follow(&derived.inlined(), inputs)?.into_iter().zip(derived.output_types());
     let outputs = outputs.map(|(fact, ty)| fact.sets(&ty)).collect::<Result<Vec<_>>>()?;
     let rows = || outputs.iter().flat_map(|sets| sets.iter());
 

@@ -3,8 +3,7 @@
 use std::rc::Rc;
 
 use super::set::Set;
-use crate::array::{Tensor, Type};
-use crate::error::Result;
+use crate::prelude::*;
 
 #[derive(Clone, Default)]
 pub(super) enum Fact {

@@ -12,9 +12,9 @@ mod set;
 
 use self::colour::Colouring;
 pub use self::pattern::Sparsity;
-use crate::array::{Tensor, Type};
-use crate::error::{Result, if_supported};
-use crate::graph::{Def, Graph, ValueId, Values};
+use crate::error::if_supported;
+use crate::graph::{Def, Graph, Values};
+use crate::prelude::*;
 use crate::trace::{apply_to_values, build, declare, reshape, roles, with_builder};
 use crate::transform::jacobian::{Mode, check_matrix, products, starts};
 

@@ -2,8 +2,8 @@
 
 use smallvec::{SmallVec, smallvec};
 
-use crate::array::{Type, out_of_memory};
-use crate::error::Result;
+use crate::array::out_of_memory;
+use crate::prelude::*;
 
 /// Runs of consecutive columns, as their starts and ends. So a band, a running sum and a dense row are all small.
 ///

@@ -7,8 +7,7 @@ use std::fmt::{self, Debug, Display};
 
 pub(crate) use self::outline::Outline;
 pub use self::outline::Path;
-use crate::array::{Tensor, Type};
-use crate::error::Result;
+use crate::prelude::*;
 
 /// A leaf of type `L`, or a tuple, array, `Vec`, `Option`, `Box`, `BTreeMap` or `#[derive(Tree)]` struct of structures.
 ///

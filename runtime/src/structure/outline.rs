@@ -9,7 +9,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 
 use super::Structure;
-use crate::error::Result;
+use crate::prelude::*;
 
 /// The way from the root of a structure to one of its parts.
 pub struct Path<'a> {

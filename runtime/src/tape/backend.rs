@@ -8,7 +8,7 @@ use super::options::Thresholds;
 use super::scalar::Interpreter;
 use super::scratch::Scratch;
 use super::tile::TileLoop;
-use crate::error::Result;
+use crate::prelude::*;
 use crate::simd::Level;
 
 /// What a tape is being compiled for.

@@ -3,10 +3,11 @@
 use rustc_hash::FxHashMap;
 
 use super::array_id::ArrayId;
-use crate::array::{DType, Shape};
 use crate::lane::Program;
 use crate::layout::Layout;
-use crate::primitive::Reduction;
+use crate::module::Reduction;
+use crate::prelude::*;
+use crate::ssa::Label;
 
 /// A program with the memory that it reads and writes at each of `length` positions.
 #[derive(Clone, Default)]
@@ -19,8 +20,8 @@ pub(super) struct Loop {
     /// One per output of the program.
     pub sinks: Vec<Sink>,
     pub hints: Vec<Hint>,
-    /// The names of the ops that it comes from, perhaps repeated.
-    pub ops: Vec<&'static str>,
+    /// The nodes that it comes from, perhaps repeated.
+    pub ops: Vec<Label>,
 }
 
 /// A stretch of memory that a loop is given.

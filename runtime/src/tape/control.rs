@@ -6,18 +6,19 @@
 
 use std::ops::Range;
 
+use rustc_hash::FxHashMap;
+
 use super::array_id::ArrayId;
 use super::backend::Target;
 use super::dataflow::{Dataflow, Origin};
 use super::long_sum::LongSum;
 use super::lower::Rounded;
 use super::memory::{LINE, Span};
-use super::procedure::{Bindings, Procedure, Resources};
+use super::procedure::{Bindings, Caller, Procedure, Resources};
 use super::verify;
-use crate::array::Type;
-use crate::error::Result;
-use crate::graph::{BLOCK, Control, Feed, Region};
-use crate::ids::{Id, IdVec};
+use crate::module::Region;
+use crate::prelude::*;
+use crate::ssa::{Control, Feed};
 
 pub(super) struct Driver {
     pub control: Control,
@@ -26,6 +27,8 @@ pub(super) struct Driver {
     operands: Vec<Operand>,
     results: Vec<Outcome>,
     sums: Vec<LongSum>,
+    /// A block of some long sum may end when the count of steps has none of these bits.
+    block_mask: usize,
 }
 
 struct Operand {
@@ -39,8 +42,8 @@ struct Outcome {
     array: ArrayId,
     /// The size of the output that makes it.
     bytes: usize,
-    /// For a carry, its first value.
-    first: Option<ArrayId>,
+    /// For a carry, or for a result that shares its operand's array, that operand.
+    operand: Option<usize>,
     /// Where its spare is in the working memory, if it needs one.
     spare: Option<Range<usize>>,
 }
@@ -53,6 +56,17 @@ struct Course<'a> {
     most: usize,
 }
 
+/// For each result, the operand that a loop carries to it, or that lowering has given the same array.
+pub(super) fn shared_operands(region: &Region, [reads, writes]: [&[ArrayId]; 2]) -> Vec<Option<usize>> {
+    let operands = FxHashMap::from_iter(reads.iter().zip(0..));
+    region
+        .sources()
+        .into_iter()
+        .zip(writes)
+        .map(|(source, array)| source.or(operands.get(array).copied()))
+        .collect()
+}
+
 impl Driver {
     pub fn new(
         region: &Region,
@@ -61,12 +75,15 @@ impl Driver {
         flow: &mut Dataflow,
         target: &mut Target,
     ) -> Result<Self> {
-        let carries = Vec::from_iter(region.carries());
-        let carries = region.control.is_loop().then_some(&carries[..]);
+        let is_loop = region.control.is_loop();
+        let sources = shared_operands(region, [reads, writes]);
+        let in_place =
+            Vec::from_iter((0..).zip(&sources).filter_map(|(result, &operand)| Some((operand?, result))));
+        let caller = Caller { in_place: &in_place, is_loop, inputs };
         let procedures = region
             .graphs
             .iter()
-            .map(|graph| Procedure::new(graph, carries, inputs, target))
+            .map(|module| Procedure::new(module, &caller, target))
             .collect::<Result<Vec<_>>>()?;
         procedures.iter().try_for_each(|procedure| verify::call(flow, region, [reads, writes], procedure))?;
         let operands = reads.iter().zip(&region.feeds).zip(&procedures[0].input_types);
@@ -78,24 +95,25 @@ impl Driver {
             end = start.saturating_add(ty.bytes());
             start..end
         };
-        let sums = region.long_sums().into_iter().map(|sum| {
-            let ty = &procedures[0].outputs[sum.result].1;
-            LongSum::new(sum.result, ty, reserve(ty))
+        let sums = region.long_sums().into_iter().filter_map(|(_, sum)| {
+            LongSum::new(&sum, &procedures[0].outputs[sum.output].1, region.control.turns(), &mut reserve)
         });
-        let sums = sums.collect();
-        let results = writes.iter().zip(region.sources()).zip(&procedures[0].outputs).map(
-            |((&array, source), (_, ty))| {
-                let is_in_place =
-                    |operand| procedures[0].aliases.iter().any(|&(alias, _)| alias == ArrayId::new(operand));
-                let spare = source.filter(|&operand| !is_in_place(operand)).map(|_| reserve(ty));
-                Outcome { array, bytes: ty.bytes(), first: source.map(|operand| reads[operand]), spare }
-            },
-        );
+        let sums = Vec::from_iter(sums);
+        let block_mask =
+            sums.iter().fold(usize::MAX, |mask, sum| mask & ((1 << sum.period.trailing_zeros()) - 1));
+        let results =
+            procedures[0].outputs.iter().zip(sources).enumerate().map(|(result, ((_, ty), operand))| {
+                let needs_spare = |&operand: &usize| {
+                    !procedures.iter().all(|procedure| procedure.runs_in_place((operand, result)))
+                };
+                let spare = operand.filter(needs_spare).map(|_| reserve(ty));
+                Outcome { array: writes[result], bytes: ty.bytes(), operand, spare }
+            });
         let results = results.collect();
         let ty = Type::bool([end]);
         ty.check_size()?;
         let working = flow.add_array(ty, Origin::Computed);
-        Ok(Self { control: region.control, procedures, working, operands, results, sums })
+        Ok(Self { control: region.control, procedures, working, operands, results, sums, block_mask })
     }
 
     pub fn bind(&self, arrays: &IdVec<ArrayId, Span>) -> Vec<Bindings> {
@@ -113,11 +131,21 @@ impl Driver {
                 return Course { driver: self, arrays, most: self.control.turns() }
                     .run(&mut nested[0], resources);
             }
-            Control::Map { .. } => unreachable!("a map is batched before it is lowered"),
+            Control::Map { .. } => unreachable!("flattening has batched it"),
             Control::Checkpoint { .. } => 0,
             Control::Cond => usize::from(!holds(arrays[self.operands[0].array])),
         };
         nested[branch].set_inputs(self.operands.iter().map(|operand| arrays[operand.array]));
+        for (index, result) in self.results.iter().enumerate() {
+            // An arm that cannot update an array in place reads a copy of it.
+            if let (Some(operand), Some(spare)) = (result.operand, &result.spare)
+                && !self.procedures[branch].runs_in_place((operand, index))
+            {
+                let copy = arrays[self.working].part(spare.start, 0..spare.len());
+                copy.copy_from(arrays[result.array]);
+                nested[branch].arrays[ArrayId::new(operand)] = copy;
+            }
+        }
         self.procedures[branch]
             .call(&mut nested[branch], resources, |index| arrays[self.results[index].array])
     }
@@ -126,11 +154,8 @@ impl Driver {
 impl Course<'_> {
     fn run(&self, bindings: &mut Bindings, resources: &mut Resources<'_>) -> Result<()> {
         let (Driver { control, procedures, results, sums, working, .. }, arrays) = (self.driver, self.arrays);
-        let carries = || results.iter().filter_map(|result| Some((result, arrays[result.first?])));
-        carries()
-            .filter(|(result, _)| result.spare.is_none())
-            .for_each(|(result, first)| arrays[result.array].copy_from(first));
-
+        let carries = || results.iter().filter_map(|result| Some((result, self.first(result)?)));
+        carries().for_each(|(result, first)| self.carry(0, result).copy_from(arrays[first]));
         sums.iter().for_each(|sum| sum.total(arrays[*working]).clear());
 
         let (mut steps, mut outcome) = (0, Ok(()));
@@ -150,10 +175,7 @@ impl Course<'_> {
             return Err(control.unfinished());
         }
 
-        if steps == 0 || !(self.most - steps).is_multiple_of(2) {
-            let moved = carries().filter(|(result, _)| result.spare.is_some());
-            moved.for_each(|(result, _)| arrays[result.array].copy_from(self.carry(steps, result)));
-        }
+        carries().for_each(|(result, _)| arrays[result.array].copy_from(self.carry(steps, result)));
         sums.iter()
             .for_each(|sum| sum.settle(arrays[results[sum.result].array], sum.total(arrays[*working])));
         Ok(())
@@ -163,7 +185,7 @@ impl Course<'_> {
     #[inline(always)]
     fn count(&self, steps: &mut usize, has_written: bool) {
         *steps += 1;
-        if steps.is_multiple_of(BLOCK) && has_written {
+        if *steps & self.driver.block_mask == 0 && has_written {
             self.end_block(*steps);
         }
     }
@@ -212,12 +234,23 @@ impl Course<'_> {
         self.arrays[array].part(self.driver.control.index(step) * bytes, 0..bytes)
     }
 
+    /// The array that holds the first value of a carry.
+    #[inline]
+    fn first(&self, result: &Outcome) -> Option<ArrayId> {
+        result.operand.map(|operand| self.driver.operands[operand].array)
+    }
+
     /// Where a carry is after so many steps. After the most, it is in the result.
     #[inline]
     fn carry(&self, steps: usize, result: &Outcome) -> Span {
-        match (result.first, &result.spare) {
-            (Some(first), Some(_)) if steps == 0 => self.arrays[first],
-            (_, Some(spare)) if (self.most - steps) % 2 == 1 => {
+        match &result.spare {
+            Some(_)
+                if steps == 0
+                    && let Some(first) = self.first(result).filter(|&first| first != result.array) =>
+            {
+                self.arrays[first]
+            }
+            Some(spare) if (self.most - steps) % 2 == 1 => {
                 self.arrays[self.driver.working].part(spare.start, 0..spare.len())
             }
             _ => self.arrays[result.array],
@@ -241,7 +274,7 @@ impl Course<'_> {
     #[inline]
     fn target(&self, step: usize, output: usize) -> Span {
         match &self.driver.results[output] {
-            result if result.first.is_some() => self.carry(step + 1, result),
+            result if result.operand.is_some() => self.carry(step + 1, result),
             result => self.slice(step, result.array, result.bytes),
         }
     }

@@ -13,6 +13,8 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
+use crate::prelude::*;
+
 type Task<'a> = &'a (dyn Fn() + Sync);
 
 /// What one thread shares with its helpers, from call to call.

@@ -8,12 +8,12 @@ use super::array_id::ArrayId;
 use super::body::{Loop, Port};
 use super::lower::Rounded;
 use super::routine::Routine;
-use crate::array::{DType, Literal, Tensor, Type};
-use crate::graph::Def;
-use crate::ids::{IdVec, define_id};
+use crate::ids::define_id;
 use crate::lane::Program;
 use crate::layout::Layout;
-use crate::primitive::Reduction;
+use crate::module::{Def, Reduction};
+use crate::prelude::*;
+use crate::ssa::Label;
 
 define_id! {
     /// A task. Once lowering is over, each comes after those that write what it reads.
@@ -83,8 +83,8 @@ pub(super) struct Task {
     pub work: Work,
     pub reads: SmallVec<[View; 2]>,
     pub writes: SmallVec<[ArrayId; 1]>,
-    /// The names of the ops that it comes from.
-    pub ops: SmallVec<[&'static str; 2]>,
+    /// The nodes that it comes from.
+    pub ops: SmallVec<[Label; 2]>,
 }
 
 pub(super) enum Work {

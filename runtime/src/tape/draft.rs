@@ -13,8 +13,8 @@ use super::scratch::WorkingBytes;
 use super::splice::splice;
 use super::step::{Action, Step, distinct};
 use super::verify;
-use crate::error::Result;
-use crate::ids::IdVec;
+use crate::prelude::*;
+use crate::ssa::Site;
 
 /// A step before its code is chosen.
 struct Draft<'a> {
@@ -53,6 +53,7 @@ impl<'a> Draft<'a> {
         let Self { group, loops, mut reads, mut writes } = self;
         let is_copy = matches!(&group.loops[..], [only] if only.len() == 1 && flow.copied(only[0]).as_slice() == reads && !reads.is_empty());
         let none = WorkingBytes::default();
+        let site = flow.tasks[group.loops[0][0]].ops.first().map_or(Site::UNKNOWN, |label| label.site);
         let (action, working_bytes) = match &mut flow.tasks[group.loops[0][0]].work {
             Work::Scalars(body) => {
                 let body = std::mem::take(&mut **body);
@@ -66,7 +67,9 @@ impl<'a> Draft<'a> {
                 let rows = routine.working_bytes(&flow.arrays[writes[0]].ty);
                 (Action::Routine(routine), WorkingBytes { rows, ..none })
             }
-            Work::Region(def, _) if let Some(code) = Bytecode::new(def, target.thresholds) => {
+            Work::Region(def, _)
+                if let Some(code) = Bytecode::new(def, site, [&reads, &writes], target.thresholds) =>
+            {
                 let bytes = WorkingBytes { registers: code.scratch_bytes(), ..none };
                 (Action::Bytecode(Box::new(code)), bytes)
             }
@@ -99,7 +102,7 @@ impl<'a> Draft<'a> {
             Action::Nest(nest) => {
                 nest.passes.iter().map(|pass| distinct(pass.runner.body.ops.iter().copied())).collect()
             }
-            Action::Bytecode(code) => vec![distinct(code.op_names())],
+            Action::Bytecode(code) => vec![distinct(code.labels())],
             _ => vec![distinct(flow.tasks[group.loops[0][0]].ops.iter().copied())],
         };
         let traffic = [&reads, &writes].map(|arrays| {

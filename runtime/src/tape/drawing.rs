@@ -7,8 +7,8 @@ use super::array_id::ArrayId;
 use super::listing::describe;
 use super::plan::Home;
 use super::step::Action;
-use crate::ids::Id;
 use crate::picture::{Line, Look, Picture};
+use crate::prelude::*;
 
 impl Tape {
     /// A drawing with a box for each step, which lists its ops and is green if they are fused. An arrow is an array that

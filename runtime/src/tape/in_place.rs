@@ -6,8 +6,9 @@ use rustc_hash::FxHashMap;
 
 use super::array_id::ArrayId;
 use super::dataflow::{Dataflow, Origin};
-use super::step::Step;
-use crate::ids::Id;
+use super::step::{Step, distinct};
+use crate::passes::{Footprint, readers_first};
+use crate::prelude::*;
 
 /// Each array that is to lie where another does. A chain of updates lies where its last array does.
 pub(super) type Aliases = FxHashMap<ArrayId, ArrayId>;
@@ -24,11 +25,17 @@ pub(super) fn drop_copies(flow: &Dataflow, steps: &mut Vec<Step>, carries: &[(us
     let carries = carries.iter().filter(|&&(_, output)| firsts[&flow.outputs[output]] == output);
     let ends =
         FxHashMap::from_iter(carries.map(|&(input, output)| (ArrayId::new(input), flow.outputs[output])));
-    let is_of_a_carry = |step: &&Step| step.is_copy && ends.contains_key(&step.reads[0]);
-    for (carry, copy) in
-        Vec::from_iter(steps.iter().filter(is_of_a_carry).map(|step| (step.reads[0], step.writes[0])))
-    {
-        read_first(flow, steps, carry, copy);
+    let is_of_a_carry = |step: &Step| step.is_copy && ends.contains_key(&step.reads[0]);
+    if steps.iter().any(is_of_a_carry) {
+        let numbers = |arrays: &[ArrayId]| distinct(arrays.iter().map(|array| array.index())).into();
+        let work = steps.iter().map(|step| Footprint {
+            reads: numbers(&step.reads),
+            writes: numbers(&step.writes),
+            overwrites: is_of_a_carry(step).then(|| numbers(&step.reads)),
+        });
+        let order = readers_first(&Vec::from_iter(work), flow.arrays.len());
+        let mut unordered = Vec::from_iter(steps.drain(..).map(Some));
+        steps.extend(order.into_iter().filter_map(|index| unordered[index].take()));
     }
 
     let (mut last_use, mut next_write) = (flow.arrays.table(0), flow.arrays.table(None));
@@ -59,19 +66,4 @@ pub(super) fn drop_copies(flow: &Dataflow, steps: &mut Vec<Step>, carries: &[(us
     let mut is_kept = is_kept.into_iter();
     steps.retain(|_| is_kept.next() == Some(true));
     aliases
-}
-
-/// Moves the steps that need a copy behind the others that read the original.
-fn read_first(flow: &Dataflow, steps: &mut Vec<Step>, original: ArrayId, copy: ArrayId) {
-    let Some(last) = steps.iter().rposition(|step| step.reads.contains(&original)) else { return };
-    let mut is_late = flow.arrays.table(false);
-    is_late[copy] = true;
-    let late = steps.extract_if(..=last, |step| {
-        let needs_copy = step.arrays().any(|array| is_late[array]);
-        step.writes.iter().for_each(|&array| is_late[array] |= needs_copy);
-        needs_copy
-    });
-    let late = Vec::from_iter(late);
-    let end = last + 1 - late.len();
-    steps.splice(end..end, late);
 }

@@ -9,8 +9,7 @@ use super::plan::Home;
 use super::procedure::Procedure;
 use super::routine::Routine;
 use super::step::{Action, Step};
-use crate::error::{count, list};
-use crate::ids::Id;
+use crate::prelude::*;
 
 fn indented(f: &mut fmt::Formatter<'_>, text: impl fmt::Display) -> fmt::Result {
     text.to_string()
@@ -53,9 +52,9 @@ impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} = ", list(&self.writes))?;
         match &self.action {
-            Action::Routine(Routine::Kernel(def)) => {
-                def.call().map_or(Ok(()), |call| f.write_str(&call.op.call(&self.reads)))
-            }
+            Action::Routine(Routine::Kernel(def)) => def.call().map_or(Ok(()), |call| {
+                f.write_str(&crate::module::call_text(call.name, &self.reads, &call.params))
+            }),
             Action::Routine(routine) => write!(f, "{}({})", routine.name(), list(&self.reads)),
             Action::Control(driver) => {
                 let procedures = Vec::from_iter(driver.procedures.iter().map(Procedure::to_string));
@@ -101,7 +100,13 @@ impl fmt::Display for Loop {
 
 /// A step in brief, with a line for each of its loops or inner steps.
 pub(super) fn describe(step: &Step) -> String {
-    let ops = |index: usize| if step.ops[index].is_empty() { "copy".into() } else { list(&step.ops[index]) };
+    let ops = |index: usize| {
+        if step.ops[index].is_empty() {
+            "copy".into()
+        } else {
+            list(super::step::distinct(step.ops[index].iter().map(|label| label.op)))
+        }
+    };
     match &step.action {
         Action::Routine(Routine::Product(product)) => {
             let ([m, n, k], batch) = (product.sizes(), product.result.batch.size());

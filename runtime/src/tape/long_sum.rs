@@ -9,8 +9,8 @@ use bytemuck::Pod;
 use num_traits::Float;
 
 use super::memory::Span;
-use crate::array::{DType, Type};
-use crate::graph::BLOCK;
+use crate::prelude::*;
+use crate::ssa::{BLOCK, Chain};
 
 /// The most elements that a loop settles for each of its steps, which may each touch only one.
 const ELEMENTS_PER_STEP: usize = 1024;
@@ -20,14 +20,26 @@ pub(super) struct LongSum {
     /// Where the total is in the loop's working memory.
     total: Range<usize>,
     dtype: DType,
-    /// How many steps make a block. It is a multiple of [`BLOCK`].
+    /// How many steps make a block.
     pub period: usize,
 }
 
 impl LongSum {
-    pub fn new(result: usize, ty: &Type, total: Range<usize>) -> Self {
-        let period = (ty.size() / ELEMENTS_PER_STEP).max(1).next_multiple_of(BLOCK);
-        Self { result, total, dtype: ty.dtype().real(), period }
+    /// Gives nothing if a loop of so many steps is all one block. `reserve` takes working memory for an array.
+    pub fn new(
+        sum: &Chain,
+        ty: &Type,
+        steps: usize,
+        reserve: impl FnOnce(&Type) -> Range<usize>,
+    ) -> Option<Self> {
+        let unit = 1 << (BLOCK / sum.repeats).max(1).ilog2();
+        let period = (ty.size() / ELEMENTS_PER_STEP).max(1).next_multiple_of(unit);
+        (period < steps).then(|| Self {
+            result: sum.output,
+            total: reserve(ty),
+            dtype: ty.dtype().real(),
+            period,
+        })
     }
 
     pub fn total(&self, working: Span) -> Span {

@@ -15,7 +15,8 @@ use std::ops::Range;
 
 use bytemuck::Pod;
 
-use crate::array::{Data, Type, with_elements};
+use crate::array::{Data, with_elements};
+use crate::prelude::*;
 
 /// The size of a cache line, on which every array of a run's own starts.
 pub(super) const LINE: usize = 64;
@@ -150,10 +151,12 @@ impl Span {
         unsafe { target.copy_from_nonoverlapping(values.as_ptr(), values.len()) }
     }
 
-    /// Sets every element to that of another array of the same size.
+    /// Sets every element to that of another array of the same size, unless that is this array.
     #[inline]
     pub fn copy_from(self, source: Self) {
-        self.write::<u8>(0, source.all());
+        if self.origin != source.origin {
+            self.write::<u8>(0, source.all());
+        }
     }
 
     pub fn clear(self) {

@@ -51,12 +51,12 @@ use self::backend::Target;
 use self::lower::Rounded;
 use self::machine::{Assembly, Executable};
 pub use self::options::CompileOptions;
-use self::procedure::Procedure;
+pub(crate) use self::options::Usage;
+use self::procedure::{Caller, Procedure};
 pub use self::profile::{Profile, StepProfile};
 use self::run::Pool;
-use crate::array::Type;
-use crate::error::Result;
-use crate::graph::Graph;
+use crate::module::Module;
+use crate::prelude::*;
 use crate::simd::Level;
 
 /// The most working memory that a frugal tape keeps.
@@ -83,40 +83,25 @@ pub struct Tape {
     keeps_memory: bool,
 }
 
-impl Graph {
-    /// Compiles the graph: folds its constants, fuses its work into loops, and plans its memory.
-    ///
-    /// Results keep IEEE semantics, except that a long sum or a matrix product may be reordered, a sum may lose terms
-    /// that are zero, and math functions are accurate to 4 ulp.
-    pub fn compile(&self) -> Result<Tape> {
-        self.compile_with(&CompileOptions::new())
-    }
-
-    /// [`compile`](Self::compile) with other options than the default.
-    pub fn compile_with(&self, options: &CompileOptions) -> Result<Tape> {
-        // A checkpoint's two runs are different graphs, which would not agree on what to fuse.
-        let options = &if self.has_checkpoints() { options.clone().repeatable() } else { options.clone() };
-        let graph = if options.thresholds.is_all_bytecode { self.flatten().sealed() } else { self.flatten() };
-        Tape::new(&graph, options, Level::new()).map_err(|error| error.within("compile"))
-    }
+/// Compiles a module for this processor.
+pub(crate) fn compile(module: &Module, options: &CompileOptions, usage: Usage) -> Result<Tape> {
+    let (thresholds, level) = (options.thresholds, Level::new());
+    let mut target =
+        Target { level, thresholds, assembly: Assembly::new(level).filter(|_| !options.is_portable) };
+    let inputs = (!usage.is_reproducible).then(|| vec![Rounded::No; module.input_count]);
+    let whole =
+        if thresholds.is_all_bytecode && !module.outputs.is_empty() { &module.wrapped() } else { module };
+    let main =
+        Procedure::new(whole, &Caller { inputs: inputs.as_deref(), ..Caller::default() }, &mut target)?;
+    let Ok(executable) = target.assembly.map_or_else(|| Ok(Executable::default()), Assembly::finish) else {
+        // The system refuses executable memory.
+        return compile(module, &options.clone().portable(true), usage);
+    };
+    let tape = Tape { main, executable, pool: Pool::default(), keeps_memory: true };
+    Ok(Tape { keeps_memory: !usage.is_frugal || tape.working_memory() <= FRUGAL_BYTES, ..tape })
 }
 
 impl Tape {
-    fn new(graph: &Graph, options: &CompileOptions, level: Level) -> Result<Self> {
-        let (thresholds, assembly) =
-            (options.thresholds, Assembly::new(level).filter(|_| !options.is_portable));
-        let mut target = Target { level, thresholds, assembly };
-        let inputs = (!options.is_repeatable).then(|| vec![Rounded::No; graph.input_count]);
-        let main = Procedure::new(graph, None, inputs.as_deref(), &mut target)?;
-        let Ok(executable) = target.assembly.map_or_else(|| Ok(Executable::default()), Assembly::finish)
-        else {
-            // The system refuses executable memory.
-            return Self::new(graph, &options.clone().portable(true), level);
-        };
-        let tape = Self { main, executable, pool: Pool::default(), keeps_memory: true };
-        Ok(Self { keeps_memory: !options.is_frugal || tape.working_memory() <= FRUGAL_BYTES, ..tape })
-    }
-
     /// The types of the inputs.
     pub fn input_types(&self) -> Vec<Type> {
         self.main.input_types.clone()

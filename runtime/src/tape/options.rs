@@ -5,8 +5,6 @@
 #[derive(Clone, Debug, Default)]
 pub struct CompileOptions {
     pub(super) is_portable: bool,
-    pub(crate) is_frugal: bool,
-    pub(super) is_repeatable: bool,
     pub(super) thresholds: Thresholds,
 }
 
@@ -22,16 +20,6 @@ impl CompileOptions {
     #[must_use]
     pub fn portable(self, is_portable: bool) -> Self {
         Self { is_portable, ..self }
-    }
-
-    /// For one of thousands of cached tapes, which must not keep much memory between runs.
-    pub(crate) fn frugal(self) -> Self {
-        Self { is_frugal: true, ..self }
-    }
-
-    /// For a tape whose values other code computes again, and must get the same bits. No product then fuses with a sum.
-    pub(crate) fn repeatable(self) -> Self {
-        Self { is_repeatable: true, ..self }
     }
 
     /// Treats small arrays as large ones, so that quick tests reach pieces, blocks and threads.
@@ -58,6 +46,15 @@ impl CompileOptions {
     pub fn __scheduled(self) -> Self {
         Self { thresholds: Thresholds { is_all_bytecode: true, ..self.thresholds }, ..self }
     }
+}
+
+/// What the front end knows of how a tape will be used.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Usage {
+    /// It is one of thousands of cached tapes, and must not keep much memory between runs.
+    pub is_frugal: bool,
+    /// Other code computes its values again, and must get the same bits. No product then fuses with a sum.
+    pub is_reproducible: bool,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -6,6 +6,7 @@ use range_alloc::RangeAllocator;
 use rustc_hash::FxHashMap;
 
 use super::memory::LINE;
+use crate::prelude::*;
 
 pub(super) struct Packing<K> {
     pub ranges: FxHashMap<K, Range<usize>>,

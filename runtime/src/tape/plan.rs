@@ -7,9 +7,8 @@ use super::dataflow::{Dataflow, Origin};
 use super::in_place::Aliases;
 use super::pack::pack;
 use super::step::Step;
-use crate::array::{Tensor, out_of_memory};
-use crate::error::Result;
-use crate::ids::IdVec;
+use crate::array::out_of_memory;
+use crate::prelude::*;
 
 /// Where an array's elements are.
 #[derive(Clone)]

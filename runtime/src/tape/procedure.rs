@@ -2,18 +2,16 @@
 
 use super::array_id::ArrayId;
 use super::backend::{Runner, Target};
-use super::lower::Rounded;
+use super::lower::{self, Rounded};
 use super::machine::Executable;
 use super::memory::Span;
 use super::plan::{Home, Plan};
 use super::scratch::{Buffer, WorkingBytes};
 use super::step::{Action, Step};
 use super::threads::Workers;
-use super::{draft, fuse, in_place, lower, verify};
-use crate::array::Type;
-use crate::error::Result;
-use crate::graph::Graph;
-use crate::ids::{Id, IdVec};
+use super::{draft, fuse, in_place, verify};
+use crate::module::Module;
+use crate::prelude::*;
 use crate::simd;
 
 pub(super) struct Procedure {
@@ -46,25 +44,34 @@ pub(super) struct Resources<'a> {
 /// Runs a step when it is told to.
 pub(super) type Turn<'a> = &'a mut dyn FnMut() -> Result<()>;
 
+/// What a procedure may assume of the code that calls it.
+#[derive(Default)]
+pub(super) struct Caller<'a> {
+    /// Pairs of an input and an output that the caller can put in one buffer.
+    pub in_place: &'a [(usize, usize)],
+    pub is_loop: bool,
+    /// As for [`lower::lower`].
+    pub inputs: Option<&'a [Rounded]>,
+}
+
 impl Procedure {
-    /// Takes a graph that has been flattened, and its carries if it is the step of a loop. `inputs` is as for [`lower::lower`].
-    pub fn new(
-        graph: &Graph,
-        carries: Option<&[(usize, usize)]>,
-        inputs: Option<&[Rounded]>,
-        target: &mut Target,
-    ) -> Result<Self> {
-        let mut flow =
-            lower::lower(graph, target.thresholds, simd::has_fma(target.level), inputs, carries.is_some())?;
+    pub fn new(module: &Module, caller: &Caller<'_>, target: &mut Target) -> Result<Self> {
+        let mut flow = lower::lower(
+            module,
+            target.thresholds,
+            simd::has_fma(target.level),
+            caller.inputs,
+            caller.is_loop,
+        )?;
         let fusion = fuse::fuse(&flow, target.thresholds);
         let mut steps = draft::steps(&mut flow, &fusion, target)?;
-        let aliases = in_place::drop_copies(&flow, &mut steps, carries.unwrap_or_default());
+        let aliases = in_place::drop_copies(&flow, &mut steps, caller.in_place);
         let plan = Plan::new(&flow, &mut steps, &aliases)?;
         let is_computed = |&(index, array): &(usize, ArrayId)| matches!(plan.homes[array], Home::Output(first) if first == index);
         let (computed, copied) = flow.outputs.iter().copied().enumerate().partition(is_computed);
-        let outputs = flow.outputs.iter().copied().zip(graph.output_types()).collect();
+        let outputs = flow.outputs.iter().copied().zip(module.output_types()).collect();
         let procedure = Self {
-            input_types: graph.input_types(),
+            input_types: module.input_types(),
             outputs,
             steps,
             plan,
@@ -74,6 +81,14 @@ impl Procedure {
         };
         verify::procedure(&flow, &procedure)?;
         Ok(procedure)
+    }
+
+    /// Whether an input and an output may be one buffer, because it updates that input in place or returns it as it is.
+    pub fn runs_in_place(&self, (input, output): (usize, usize)) -> bool {
+        let input = ArrayId::new(input);
+        let is_only_output = || self.outputs.iter().filter(|(array, _)| *array == input).count() == 1;
+        self.aliases.iter().any(|&(alias, _)| alias == input)
+            || self.outputs[output].0 == input && is_only_output()
     }
 
     /// The straight-line code that does all its work, if there is such.
@@ -132,7 +147,7 @@ impl Procedure {
 
     /// Writes every output to its target, once the inputs are set.
     ///
-    /// No target overlaps another. Only a carry that is updated in place overlaps an input, which is its own.
+    /// No target overlaps another. One overlaps an input only if that pair [runs in place](Self::runs_in_place).
     #[inline]
     pub fn call(
         &self,

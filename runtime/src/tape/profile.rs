@@ -1,13 +1,17 @@
 //! What a tape fused, and where its time and memory go.
 
+use std::collections::BTreeSet;
 use std::fmt;
+use std::panic::Location;
 use std::time::{Duration, Instant};
+
+use itertools::Itertools;
 
 use super::Tape;
 use super::listing::describe;
 use super::step::{Step, distinct};
-use crate::array::Tensor;
-use crate::error::{Result, count};
+use crate::prelude::*;
+use crate::ssa::Label;
 
 /// A profile runs the tape until it has taken this long, or has run this often, and at least three times.
 const PATIENCE: Duration = Duration::from_millis(200);
@@ -39,6 +43,8 @@ pub struct StepProfile {
     /// The names of the ops that it runs. A composite appears as the ops of its body, a view not at all, and
     /// a move of elements as `copy` or `fill`.
     pub ops: Vec<&'static str>,
+    /// The calls in your code that those ops come from, directly or through a derivative.
+    pub locations: Vec<&'static Location<'static>>,
     /// What kind of step it is, with a line for each of its loops, or for each step of a `scan` or the like.
     /// The wording may change.
     pub description: String,
@@ -73,7 +79,12 @@ impl Tape {
                 bytes_read: step.traffic[0],
                 bytes_written: step.traffic[1],
                 working_bytes: step.working_bytes.total(),
-                ops: distinct(ops(step)),
+                ops: distinct(labels(step).iter().map(|label| label.op)),
+                locations: BTreeSet::from_iter(
+                    labels(step).iter().filter_map(|label| Some(label.site.call()?.1)),
+                )
+                .into_iter()
+                .collect(),
                 description: describe(step),
             }
         });
@@ -81,8 +92,8 @@ impl Tape {
     }
 }
 
-fn ops(step: &Step) -> Vec<&'static str> {
-    step.ops.iter().flatten().copied().chain(step.inner_steps().flat_map(ops)).collect()
+fn labels(step: &Step) -> Vec<Label> {
+    step.ops.iter().flatten().copied().chain(step.inner_steps().flat_map(labels)).collect()
 }
 
 /// Three significant digits or so, in a binary unit.
@@ -104,7 +115,16 @@ impl fmt::Display for Profile {
             let share = 100.0 * step.time.div_duration_f64(total.max(Duration::from_nanos(1)));
             let [reads, writes, working] =
                 [step.bytes_read, step.bytes_written, step.working_bytes].map(size);
-            let description = step.description.replace('\n', &format!("\n{:48}", ""));
+            let files = step.locations.chunk_by(|a, b| a.file() == b.file());
+            let files = files.map(|calls| {
+                format!(
+                    "\n  at {}:{}",
+                    calls[0].file(),
+                    calls.iter().map(|call| call.line()).dedup().format(", ")
+                )
+            });
+            let description =
+                (step.description.clone() + &String::from_iter(files)).replace('\n', &format!("\n{:48}", ""));
             writeln!(
                 f,
                 "{:>9.1?} {share:>5.1}% {reads:>9} {writes:>9} {working:>9}  {description}",

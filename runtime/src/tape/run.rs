@@ -12,8 +12,8 @@ use super::procedure::{Bindings, Resources, Turn};
 use super::scratch::{Buffer, Scratch};
 use super::step::Step;
 use super::threads::Workers;
-use crate::array::{Stored, Tensor, with_scalar};
-use crate::error::{Result, count};
+use crate::array::{Stored, with_scalar};
+use crate::prelude::*;
 
 thread_local! {
     /// For tapes that need no other working memory.

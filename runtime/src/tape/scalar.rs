@@ -7,10 +7,8 @@ use bytemuck::cast_slice_mut;
 use super::body::Loop;
 use super::scratch::Scratch;
 use super::words::{self, evaluate};
-use crate::array::{DType, Kind, Literal};
-use crate::error::Result;
-use crate::ids::Id;
 use crate::lane::{Instr, Reg};
+use crate::prelude::*;
 
 pub(super) struct Interpreter {
     operations: Vec<Operation>,

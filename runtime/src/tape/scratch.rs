@@ -1,9 +1,7 @@
 //! Working memory, which is kept from run to run.
 
 use super::memory::{LINE, Span};
-use crate::array::Literal;
-use crate::error::ErrorKind;
-use crate::error::Result;
+use crate::prelude::*;
 
 /// How much working memory a step needs, of each kind.
 #[derive(Clone, Copy, Default)]

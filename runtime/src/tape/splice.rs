@@ -8,11 +8,10 @@ use smallvec::SmallVec;
 use super::array_id::ArrayId;
 use super::body::{Fold, Load, Loop, Port, Ports, Sink};
 use super::dataflow::{Base, Dataflow, TaskId, View, Work};
-use crate::array::{DType, Literal};
-use crate::ids::IdVec;
 use crate::lane::{Builder, Instr, Reg, Unary};
 use crate::layout::Layout;
-use crate::primitive::Reduction;
+use crate::module::Reduction;
+use crate::prelude::*;
 
 /// A sum of more `f64` than this keeps its rounding errors.
 const LONGEST_PLAIN_SUM: usize = 1 << 13;

@@ -12,8 +12,8 @@ use super::nest::{Context, Nest};
 use super::procedure::{Bindings, Resources};
 use super::routine::Routine;
 use super::scratch::WorkingBytes;
-use crate::error::Result;
-use crate::ids::IdVec;
+use crate::prelude::*;
+use crate::ssa::Label;
 
 pub(super) struct Step {
     pub action: Action,
@@ -24,8 +24,8 @@ pub(super) struct Step {
     pub is_copy: bool,
     /// Those that it must fill with zeros first.
     pub clears: Vec<ArrayId>,
-    /// For each loop, or for the whole step if it has none, the names of the ops that it comes from.
-    pub ops: Vec<Vec<&'static str>>,
+    /// For each loop, or for the whole step if it has none, the nodes that it comes from.
+    pub ops: Vec<Vec<Label>>,
     /// How many bytes of whole arrays it reads, and writes.
     pub traffic: [usize; 2],
     pub working_bytes: WorkingBytes,
@@ -67,7 +67,7 @@ impl Step {
     ) -> Result<()> {
         let Resources { executable, shared, workers } = resources;
         self.clears.iter().for_each(|&array| arrays[array].clear());
-        match &self.action {
+        let outcome = match &self.action {
             Action::Nest(nest) => {
                 nest.run(Context { arrays, executable }, shared.span(self.working_bytes.shared)?, workers)
             }
@@ -82,6 +82,16 @@ impl Step {
             Action::Bytecode(code) => {
                 code.run(arrays, [&self.reads, &self.writes], &mut workers.own().scratch)
             }
+        };
+        outcome.map_err(|error| self.blame(error))
+    }
+
+    /// Gives an error the source location of the node that has failed, if only one of the step's nodes can.
+    #[cold]
+    fn blame(&self, error: Error) -> Error {
+        match distinct(self.ops.iter().flatten().filter(|label| label.can_fail).map(|label| label.site))[..] {
+            [site] => site.blame(error),
+            _ => error,
         }
     }
 }

@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 
 use super::crew::with_help;
 use super::scratch::{Buffer, Scratch};
-use crate::error::{Error, Result};
+use crate::prelude::*;
 
 /// The working memory of one thread.
 #[derive(Default)]

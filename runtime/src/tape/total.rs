@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::primitive::Reduction;
+use crate::module::Reduction;
 
 pub(super) trait Total: Pod {
     const LEAST: Self;

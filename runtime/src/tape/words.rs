@@ -9,9 +9,8 @@ use num_traits::{
 use smallvec::SmallVec;
 
 use super::scratch::Literals;
-use crate::array::{DType, Kind, Literal};
-use crate::error::Result;
 use crate::lane::{self, Binary, Compare, Instr, Math, Program, Reg, Unary};
+use crate::prelude::*;
 use crate::simd::ScalarMath;
 
 /// One of a single operand ignores the second.

@@ -7,9 +7,8 @@ use smallvec::{SmallVec, smallvec};
 
 use super::instantiate::instantiate;
 use super::{Arg, Tangent, Var, broadcast, convert, with_builder};
-use crate::array::{DType, Literal, Type};
-use crate::error::{Error, Result, count};
-use crate::graph::{Body, Builder, Def, Positions, ValueId, Values};
+use crate::graph::{Body, Builder, Def, Positions, Values};
+use crate::prelude::*;
 use crate::primitive::{Given, Jvp, Op, Operator, Signature, SlotType};
 
 /// What is called, and from where.
@@ -86,6 +85,9 @@ pub(crate) fn apply(callee: &Callee, args: &[Arg]) -> Result<Applied> {
             &with_builder(|builder| builder.operator(*operator).cloned()).map_err(here)?
         }
     };
+    if let Some(location) = callee.location {
+        with_builder(|builder| builder.locate(op.rule().name(), location));
+    }
     if let Some(values) = apply_again(op, args) {
         return Ok(Applied { values, is_zero: false, is_weak: false });
     }

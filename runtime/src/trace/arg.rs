@@ -6,9 +6,8 @@ use std::fmt;
 use smallvec::SmallVec;
 
 use super::{Constant, Operand, Tangent, Var, with_builder};
-use crate::array::{Literal, Tensor, Type};
-use crate::error::Result;
-use crate::graph::{Def, ValueId, Values};
+use crate::graph::{Def, Values};
+use crate::prelude::*;
 
 /// An operand with its static type erased.
 #[derive(Clone)]

@@ -1,7 +1,7 @@
 //! What a `batch!` block is given, and what it gives back.
 
 use super::{Tree, Var};
-use crate::error::{Result, count};
+use crate::prelude::*;
 use crate::primitive::Inputs;
 use crate::structure::Structure;
 

@@ -5,11 +5,11 @@ use std::sync::{Arc, OnceLock};
 
 use rustc_hash::FxHashMap;
 
+use super::apply;
 use super::apply::Target;
-use super::{Arg, Callee, Var, apply, build, frame, with_builder};
-use crate::array::{Literal, Tensor, Type};
-use crate::error::Result;
-use crate::graph::{Graph, ValueId};
+use super::{Arg, Callee, Var, build, frame, with_builder};
+use crate::graph::Graph;
+use crate::prelude::*;
 use crate::primitive::{Form, Roles};
 
 /// The result of an op none of whose operands is traced or eager, such as `iota`. It can join either mode, as an

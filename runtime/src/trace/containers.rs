@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Debug;
 
 use super::{Tree, Vars};
-use crate::error::Result;
+use crate::prelude::*;
 
 /// Takes what a container of trees is, what it becomes, and how.
 macro_rules! trees {

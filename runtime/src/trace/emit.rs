@@ -1,9 +1,8 @@
 //! What the engine itself adds to the innermost graph: inputs, regions, and the ops that play its roles.
 
 use super::{apply_to_values, build, with_builder};
-use crate::array::{DType, Literal, Shape, Type};
-use crate::error::Result;
-use crate::graph::{Control, Graph, Region, ValueId, Values, Wire};
+use crate::graph::{Control, Graph, Region, Values, Wire};
+use crate::prelude::*;
 use crate::primitive::Roles;
 
 pub(crate) fn roles() -> &'static Roles {

@@ -1,6 +1,7 @@
 //! The graphs under construction on this thread. Ops go to the innermost.
 
 use std::cell::RefCell;
+use std::mem::replace;
 use std::panic::{AssertUnwindSafe, Location, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -8,12 +9,10 @@ use rustc_hash::FxHashMap;
 
 use super::Var;
 use super::constant::Joined;
-
 use super::var::STALE;
-use crate::array::Type;
-use crate::error::ErrorKind;
-use crate::error::{Error, Result, guard};
-use crate::graph::{Builder, Graph, ValueId};
+use crate::error::guard;
+use crate::graph::{Builder, Graph};
+use crate::prelude::*;
 use crate::primitive::Roles;
 
 /// Tracing a composite nests a frame, so this stops one that calls itself before the stack ends.
@@ -155,6 +154,17 @@ fn with_frame<R>(f: impl FnOnce(&mut Frame) -> R) -> R {
 /// Uses the innermost builder. `f` must not trace.
 pub(crate) fn with_builder<R>(f: impl FnOnce(&mut Builder) -> R) -> R {
     with_frame(|frame| f(&mut frame.builder))
+}
+
+/// Expands a rule or a composite. Every node that this adds gets the current site, or that of its derivative.
+pub(crate) fn expanding<T>(is_derivative: bool, expand: impl FnOnce() -> T) -> T {
+    let before = with_builder(|builder| {
+        let site = if is_derivative { builder.site.derivative() } else { builder.site };
+        (replace(&mut builder.site, site), replace(&mut builder.is_pinned, true))
+    });
+    let outcome = expand();
+    with_builder(|builder| (builder.site, builder.is_pinned) = before);
+    outcome
 }
 
 pub(super) fn with_constants<R>(f: impl FnOnce(&mut Builder, &mut Joined) -> R) -> R {

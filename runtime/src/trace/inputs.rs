@@ -1,8 +1,7 @@
 //! The input types of a trace.
 
 use super::{Var, with_builder};
-use crate::array::Type;
-use crate::error::Result;
+use crate::prelude::*;
 
 /// The input types of a trace: an array, a `Vec` or a slice.
 pub trait TraceInputs: Sealed {

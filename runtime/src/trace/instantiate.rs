@@ -5,10 +5,10 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::{Var, build, run_block, with_builder};
-use crate::array::{DType, Literal, Shape, Type};
-use crate::error::{Result, guard};
+use crate::error::guard;
 use crate::graph::{ArrayKernel, Body, Call, Def};
 use crate::lane::{self, Instr, Program, ScalarCall};
+use crate::prelude::*;
 use crate::primitive::{Class, Inputs, Kernel, Op, ScalarArgs, Slot, SlotType};
 
 type Types = SmallVec<[Type; 1]>;

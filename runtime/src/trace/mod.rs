@@ -25,6 +25,10 @@ mod var;
 
 use std::panic::Location;
 
+use crate::graph::Graph;
+use crate::prelude::*;
+use crate::primitive::OpSet;
+use crate::structure::Structure;
 pub(crate) use apply::{Callee, Target, apply, apply_linear, apply_to_values};
 pub use arg::Arg;
 pub(crate) use arg::{Args, Computed};
@@ -35,7 +39,8 @@ pub(crate) use emit::{
     type_of, zeros,
 };
 pub(crate) use frame::{
-    build, build_nested, deferring, draft, guess, refuse, run_block, run_closure, untraced, with_builder,
+    build, build_nested, deferring, draft, expanding, guess, refuse, run_block, run_closure, untraced,
+    with_builder,
 };
 pub use inputs::TraceInputs;
 pub(crate) use operand::call_target;
@@ -51,11 +56,6 @@ pub use stepwise::GraphBuilder;
 pub use tangent::Tangent;
 pub use tree::{Leaf, Tree, Vars};
 pub use var::Var;
-
-use crate::error::Result;
-use crate::graph::{Graph, ValueId};
-use crate::primitive::OpSet;
-use crate::structure::Structure;
 
 /// Records the ops that `function` applies to inputs of these types, with the operators of set `S`.
 ///

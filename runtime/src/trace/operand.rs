@@ -6,10 +6,11 @@
 
 use num_complex::Complex;
 
+use super::apply;
 use super::apply::Target;
 use super::arg::{Arg, Args};
-use super::{Callee, Constant, Tangent, Var, apply, frame};
-use crate::array::{Literal, Tensor};
+use super::{Callee, Constant, Tangent, Var, frame};
+use crate::prelude::*;
 use crate::primitive::{Op, Primitive};
 
 /// The role of a value.

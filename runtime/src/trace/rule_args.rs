@@ -7,8 +7,7 @@ use super::arg::Args;
 use super::operand::{Known, Plays};
 use super::var::metadata;
 use super::{Fixed, Operand, Tangent, Var};
-use crate::array::Type;
-use crate::error::Result;
+use crate::prelude::*;
 use crate::primitive::Inputs;
 
 /// An input or output that a block may not read. It offers metadata, and holds no value at all.

@@ -6,9 +6,8 @@ use std::panic::Location;
 
 use super::frame::Open;
 use super::{TraceInputs, Tree, Var, outputs_of};
-use crate::array::Type;
-use crate::error::Result;
 use crate::graph::Graph;
+use crate::prelude::*;
 use crate::primitive::OpSet;
 
 /// Builds a graph step by step, with the operators of the set `S`.

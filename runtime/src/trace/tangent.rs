@@ -5,8 +5,7 @@ use std::iter::Sum;
 
 use super::var::metadata;
 use super::{Var, frame, with_builder};
-use crate::array::{Literal, Type};
-use crate::graph::ValueId;
+use crate::prelude::*;
 
 /// A tangent or a cotangent inside a rule.
 ///

@@ -6,9 +6,7 @@ use std::ops::{Range, RangeInclusive};
 use num_complex::Complex;
 
 use super::{Arg, Constant, Var, apply_to_values, frame, roles, with_builder};
-use crate::array::{DType, Literal, Tensor, Type};
-use crate::error::{Error, Result};
-use crate::graph::ValueId;
+use crate::prelude::*;
 use crate::primitive::{Operator, Results};
 use crate::structure::{Structure, leaf};
 

@@ -4,9 +4,7 @@ use std::fmt;
 use std::marker::PhantomData;
 
 use super::frame;
-use crate::array::Type;
-use crate::graph::ValueId;
-use crate::ids::Id;
+use crate::prelude::*;
 
 pub(super) const STALE: &str =
     "this `Var` belongs to another trace; pass it in as an input, or return it from the closure that made it";

@@ -1,13 +1,12 @@
 //! Batching. Inside the pass, a value that differs between examples has the batch axis first.
 
 use super::{regions, strong};
-use crate::array::Type;
-use crate::error::{Result, count};
-use crate::graph::{Body, Call, Control, Feed, Graph, Node, ValueId, Values};
+use crate::graph::{Body, Call, Control, Feed, Graph, Node, Values};
+use crate::prelude::*;
 use crate::primitive::{Inputs, Kernel};
 use crate::trace::{
-    BatchArgs, Var, apply_linear, broadcast, build, declare, graph_of, move_axis, place_axes, push_region,
-    run_block, type_of, with_builder, zeros,
+    BatchArgs, Var, apply_linear, broadcast, build, declare, expanding, graph_of, move_axis, place_axes,
+    push_region, run_block, type_of, with_builder, zeros,
 };
 
 #[derive(Clone, Copy, Default)]
@@ -109,10 +108,11 @@ pub(super) fn map(graph: &Graph, inputs: &[Batched], size: usize) -> Result<Vec<
 /// Like [`map`], for a batch that is not empty, but an output that is shared stays so.
 pub(super) fn batch(graph: &Graph, inputs: &[Batched], size: usize) -> Result<Vec<Batched>> {
     graph.walk(inputs, |node, operands| {
+        with_builder(|builder| _ = builder.visit(node));
         let is_mapped = operands.iter().any(|operand| operand.is_mapped);
         match (node.call(), node.region()) {
             (Some(call), _) if is_mapped => {
-                batch_call(node, call, operands, size).map_err(|error| call.blame(error))
+                expanding(false, || batch_call(node, call, operands, size)).map_err(|error| call.blame(error))
             }
             (_, Some(region)) if is_mapped => regions::batch(region, operands, size),
             _ => {
@@ -130,7 +130,7 @@ fn batch_call(node: &Node, call: &Call, operands: &[Batched], size: usize) -> Re
         let feed = |operand: &Batched| if operand.is_mapped { Feed::Sliced } else { Feed::Fixed };
         let wires = Vec::from_iter(operands.iter().map(|operand| (operand.value, feed(operand))));
         let example = graph_of(call.operands.to_vec(), |inputs| {
-            Ok(with_builder(|builder| builder.push(&node.def, inputs.into())).to_vec())
+            Ok(with_builder(|builder| builder.visit(node).push(&node.def, inputs.into())).to_vec())
         });
         push_region(control, vec![example?], &wires)
     };

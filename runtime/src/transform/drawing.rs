@@ -1,9 +1,9 @@
 //! Draws a derivative.
 
-use crate::error::Result;
 use crate::graph::Graph;
 use crate::graph::drawing::{draw_inputs, draw_outputs};
 use crate::picture::{Line, Look, Picture};
+use crate::prelude::*;
 
 impl Graph {
     /// A drawing of what [`linearize`](Self::linearize) gives: the primal part, the linear part, and the residuals that pass

@@ -5,13 +5,12 @@ use smallvec::SmallVec;
 use super::memo::Memo;
 use super::tangents::{Tangents, accumulate, handles, materialize};
 use super::{check_wrt, regions, reverse_rule, strong};
-use crate::array::Type;
-use crate::error::{ErrorKind, Result, count};
-use crate::graph::{Body, Call, Findings, Graph, Need, Node, ValueId, Values};
-use crate::ids::IdVec;
+use crate::graph::{Body, Call, Findings, Graph, Need, Node, Values};
+use crate::prelude::*;
 use crate::primitive::{Form, Inputs, Jvp};
 use crate::trace::{
-    Arg, RuleArgs, Tangent, Var, apply, broadcast, build, convert, declare, run_block, type_of, with_builder,
+    Arg, RuleArgs, Tangent, Var, apply, broadcast, build, convert, declare, expanding, run_block, type_of,
+    with_builder,
 };
 
 impl Graph {
@@ -67,6 +66,7 @@ pub(super) fn push_to(
     let mut memo = Memo::default();
     for node in graph.steps() {
         let (operands, mut tangents) = (node.map_operands(|operand| primal[operand]), Tangents::new());
+        with_builder(|builder| _ = builder.visit(node));
         let is_wanted = node.results().any(|result| is_needed[result]);
         node.operands.iter().for_each(|&operand| tangents.push(tangent[operand].filter(|_| is_wanted)));
         let (results, tangents) =
@@ -99,7 +99,9 @@ fn push_node(
         return Ok((copy(), Tangents::new()));
     };
     let mut push_forward = |body: &Graph, wanted: &[bool]| {
-        push_to(body, wanted, &operands, tangents, is_deferred, &mut findings.of(node).graphs[0])
+        expanding(false, || {
+            push_to(body, wanted, &operands, tangents, is_deferred, &mut findings.of(node).graphs[0])
+        })
     };
     let mut outcome = || match (&call.op.rule().0.jvp, &call.body) {
         (Jvp::Zero, _) => Ok((copy(), Tangents::new())),
@@ -108,7 +110,10 @@ fn push_node(
         (Jvp::Reverse(_), _) => {
             let results = copy();
             let values = [&operands[..], &results].concat();
-            Ok((results, reverse_rule::push(&node.def, call, &values, tangents, is_deferred)?))
+            Ok((
+                results,
+                expanding(true, || reverse_rule::push(&node.def, call, &values, tangents, is_deferred))?,
+            ))
         }
         (Jvp::Body | Jvp::Unsupported, _) => {
             bail!(ErrorKind::NoDerivative => "it has no forward rule: its `jvp!` is `unsupported`")
@@ -126,7 +131,7 @@ fn push_node(
             let rule = |arguments: &[Option<ValueId>]| {
                 strong::inherit(arguments, is_tangent, |arguments| run_rule(call, types, arguments))
             };
-            Ok((results, memo.run(&node.def, &arguments, rule)?))
+            Ok((results, expanding(true, || memo.run(&node.def, &arguments, rule))?))
         }
     };
     outcome().map_err(|error| call.blame(error))

@@ -2,9 +2,8 @@
 
 use super::batch::{Batched, map};
 use super::check_wrt;
-use crate::array::{DType, Kind, Literal, Type};
-use crate::error::Result;
-use crate::graph::{Graph, ValueId};
+use crate::graph::Graph;
+use crate::prelude::*;
 use crate::primitive::Operator;
 use crate::trace::{apply_to_values, build, convert, declare, move_axis, reshape, roles, with_builder};
 

@@ -2,8 +2,8 @@
 
 use super::forward::jvp;
 use super::regions::unzip;
-use crate::error::Result;
-use crate::graph::{Graph, ValueId};
+use crate::graph::Graph;
+use crate::prelude::*;
 
 impl Graph {
     /// Splits the derivative by the inputs at `wrt` into a primal graph and a linear one.

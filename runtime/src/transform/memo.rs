@@ -9,10 +9,8 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::tangents::Tangents;
-use crate::array::Literal;
-use crate::error::Result;
-use crate::graph::{Body, Def, Graph, ValueId};
-use crate::ids::Id;
+use crate::graph::{Body, Def, Graph};
+use crate::prelude::*;
 use crate::trace::{build, declare, type_of, with_builder};
 
 /// A rule is recorded once it has been run this often, since recording costs several runs.

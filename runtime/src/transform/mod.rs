@@ -21,11 +21,12 @@ mod tangents;
 mod transpose;
 
 pub(crate) use pullback::{Sparing, Stages};
+pub(crate) use regions::RegionMap;
 pub(crate) use reverse::with_aux;
 pub use simplify::SimplifyOptions;
 
-use crate::error::{Result, count};
 use crate::graph::Graph;
+use crate::prelude::*;
 
 /// Checks the inputs that a transform is asked to differentiate by.
 fn check_wrt(graph: &Graph, wrt: &[usize]) -> Result<()> {

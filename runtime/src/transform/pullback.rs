@@ -5,11 +5,10 @@
 
 use super::linearize::linearize;
 use super::transpose::transpose;
-use crate::array::Literal;
-use crate::error::Result;
-use crate::graph::{Body, Builder, Graph, Node, Operation, ValueId, marked};
-use crate::ids::Id;
+use crate::graph::{Body, Builder, Graph, Node, marked};
+use crate::prelude::*;
 use crate::primitive::{Class, ResidualSpec};
+use crate::ssa::Operation;
 
 /// The derivative of a graph by some of its inputs.
 pub(crate) struct Stages {

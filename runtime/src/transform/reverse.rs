@@ -2,9 +2,8 @@
 
 use super::linearize::linearize;
 use super::transpose::transpose;
-use crate::array::{Literal, Type};
-use crate::error::Result;
-use crate::graph::{Graph, ValueId};
+use crate::graph::Graph;
+use crate::prelude::*;
 use crate::trace::{build, declare, with_builder};
 
 impl Graph {

@@ -5,9 +5,8 @@ use std::sync::Arc;
 
 use super::tangents::{Tangents, handles, materialize};
 use super::transpose::{fit, transpose};
-use crate::array::Type;
-use crate::error::{Result, count};
-use crate::graph::{Body, Call, Def, Graph, Linearized, ValueId, Values};
+use crate::graph::{Body, Call, Def, Graph, Linearized, Values};
+use crate::prelude::*;
 use crate::primitive::{Inputs, Jvp};
 use crate::trace::{RuleArgs, Var, build, declare, run_block, type_of, with_builder};
 

@@ -6,8 +6,7 @@
 
 use super::memo::record;
 use super::tangents::Tangents;
-use crate::error::Result;
-use crate::graph::ValueId;
+use crate::prelude::*;
 use crate::trace::with_builder;
 
 /// Adds what `rule` adds for these arguments, of which those that `is_tangent` picks are tangents of an earlier derivative.

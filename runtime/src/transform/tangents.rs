@@ -2,9 +2,7 @@
 
 use smallvec::SmallVec;
 
-use crate::array::Type;
-use crate::error::Result;
-use crate::graph::ValueId;
+use crate::prelude::*;
 use crate::primitive::Operator;
 use crate::trace::{Tangent, apply_to_values, zeros};
 

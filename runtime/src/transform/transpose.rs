@@ -5,12 +5,12 @@ use smallvec::SmallVec;
 use super::memo::Memo;
 use super::tangents::{Tangents, accumulate, handles, materialize};
 use super::{check_wrt, regions, strong};
-use crate::array::Type;
-use crate::error::{ErrorKind, Result, count, list};
-use crate::graph::{Body, Call, Graph, Node, Operation, ValueId};
+use crate::graph::{Body, Call, Graph, Node};
+use crate::prelude::*;
 use crate::primitive::{Adjoint, Form, Inputs, Jvp, Transpose};
+use crate::ssa::Operation;
 use crate::trace::{
-    RuleArgs, Var, apply_to_values, build, convert, declare, run_block, type_of, with_builder,
+    RuleArgs, Var, apply_to_values, build, convert, declare, expanding, run_block, type_of, with_builder,
 };
 
 /// An operand of a node being transposed.
@@ -70,7 +70,7 @@ pub(super) fn pull_back(graph: &Graph, inputs: &[Operand], seeds: &[Option<Value
             continue;
         }
         let operands = node.map_operands(|operand| values[operand].fixed().unwrap_or_default());
-        let results = with_builder(|builder| builder.push(&node.def, operands));
+        let results = with_builder(|builder| builder.visit(node).push(&node.def, operands));
         node.results().zip(results).for_each(|(value, result)| values[value] = Operand::Fixed(result));
     }
 
@@ -90,6 +90,7 @@ pub(super) fn pull_back(graph: &Graph, inputs: &[Operand], seeds: &[Option<Value
         if node.results().all(|result| cotangents[result].is_none()) {
             continue;
         }
+        with_builder(|builder| _ = builder.visit(node));
         arguments.clear();
         arguments.extend(node.operands.iter().map(|&operand| values[operand].fixed()));
         arguments.extend(node.results().map(|result| cotangents[result]));
@@ -111,7 +112,11 @@ pub(super) fn pull_back(graph: &Graph, inputs: &[Operand], seeds: &[Option<Value
             |arguments: &[Option<ValueId>]| strong::inherit(arguments, |at| strong.contains(&at), pull);
         // A constant zero counts as linear, which is more than its type tells.
         let has_zero = node.operands.iter().any(|&operand| values[operand].is_zero());
-        let terms = if has_zero { rule(&arguments) } else { memo.run(&node.def, &arguments, rule) }?;
+        let terms =
+            expanding(
+                true,
+                || if has_zero { rule(&arguments) } else { memo.run(&node.def, &arguments, rule) },
+            )?;
         for (&operand, term) in node.operands.iter().zip(terms) {
             if let (Operand::Linear, Some(term)) = (values[operand], term) {
                 accumulate(&mut cotangents[operand], term)?;

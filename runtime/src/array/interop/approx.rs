@@ -2,7 +2,7 @@
 
 use approx::{AbsDiffEq, RelativeEq, UlpsEq};
 
-use crate::array::{DType, Tensor};
+use crate::prelude::*;
 
 /// Tensors of one type are compared by each part of each element, in their own precision. Integers and bools must be equal.
 fn all_pairs(

@@ -8,6 +8,7 @@ mod nalgebra;
 mod ndarray;
 
 use super::{AnyScalar, Shape, Tensor, Type};
+use crate::prelude::*;
 
 /// Takes a shape that fits the elements.
 fn tensor<T: AnyScalar>(shape: impl Into<Shape>, elements: Vec<T>) -> Tensor {

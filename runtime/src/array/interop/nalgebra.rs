@@ -5,8 +5,8 @@
 use nalgebra::{DMatrix, DVector, DVectorView, Dim, Matrix, RawStorage};
 
 use super::tensor;
-use crate::array::{AnyScalar, Tensor};
-use crate::error::{Error, Result};
+use crate::array::AnyScalar;
+use crate::prelude::*;
 
 fn extents<const N: usize>(tensor: &Tensor, noun: &str) -> Result<[usize; N]> {
     let refusal = |_| Error::new(format_args!("cannot read a tensor of type {} as a {noun}", tensor.ty()));

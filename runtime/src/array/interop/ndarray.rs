@@ -3,8 +3,8 @@
 use ndarray::{Array, ArrayBase, ArrayRef, ArrayView, ArrayViewMut, Data, Dimension, IxDyn};
 
 use super::tensor;
-use crate::array::{AnyScalar, Tensor};
-use crate::error::{Error, Result};
+use crate::array::AnyScalar;
+use crate::prelude::*;
 
 fn dimension<D: Dimension>(tensor: &Tensor) -> Result<D> {
     D::from_dimension(&IxDyn(tensor.shape())).ok_or_else(|| {

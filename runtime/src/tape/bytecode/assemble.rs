@@ -1,7 +1,7 @@
 //! From the statements of a schedule to a flat list of ops.
 
-use crate::ids::Id;
 use crate::lane::{Instr, Reg};
+use crate::prelude::*;
 use crate::schedule::{ArrayId, Loop, Offset, Schedule, Source, Statement, VariableId};
 use crate::tape::words;
 

@@ -1,8 +1,10 @@
 //! Estimates whether bytecode or procedures run a loop faster. Both costs are in ops of bytecode.
 
-use crate::graph::{Control, Graph, Node, Region};
 use crate::lane::{Binary, Instr, Unary};
-use crate::schedule::{Schedule, Statement, is_indexing};
+use crate::module::{Module, Node, Region};
+use crate::prelude::*;
+use crate::schedule::{Schedule, Statement};
+use crate::ssa::Control;
 use crate::tape::options::Thresholds;
 use crate::tape::words;
 
@@ -33,8 +35,8 @@ fn steps_of(region: &Region) -> f64 {
 }
 
 /// An indexing op is a step, and cuts the scalars around it into another. Other work on arrays mostly fuses.
-fn steps(graph: &Graph) -> f64 {
-    let each = graph.steps().map(|node| match node.region() {
+fn steps(module: &Module) -> f64 {
+    let each = module.steps().map(|node| match node.region() {
         Some(region) => steps_of(region),
         None if is_indexing(node) => 1.5,
         None => {
@@ -42,6 +44,10 @@ fn steps(graph: &Graph) -> f64 {
         }
     });
     0.25 + each.sum::<f64>()
+}
+
+fn is_indexing(node: &Node) -> bool {
+    node.call().is_some_and(|call| call.is_indexing())
 }
 
 fn guess(bound: Option<usize>) -> f64 {

@@ -11,16 +11,16 @@ use std::sync::Arc;
 
 use self::assemble::{Op, assemble};
 use super::array_id::ArrayId;
+use super::control::shared_operands;
 use super::memory::Span;
 use super::options::Thresholds;
 use super::scratch::{Literals, Scratch};
 use super::words::evaluate;
-use crate::array::Literal;
-use crate::error::{Error, Result};
-use crate::graph::{Control, Def};
-use crate::ids::{Id, IdVec};
 use crate::lane::Reg;
+use crate::module::{Def, Module};
+use crate::prelude::*;
 use crate::schedule::{self, Destination, Home, Schedule};
+use crate::ssa::{Control, Label, Site};
 
 pub(super) struct Bytecode {
     pub control: Control,
@@ -37,14 +37,17 @@ pub(super) struct Bytecode {
 
 impl Bytecode {
     /// The code for a region, unless procedures would be faster or it has an opaque kernel.
-    pub fn new(def: &Arc<Def>, thresholds: Thresholds) -> Option<Self> {
+    pub fn new(def: &Arc<Def>, site: Site, arrays: [&[ArrayId]; 2], thresholds: Thresholds) -> Option<Self> {
         let region = def.region()?;
         let budget = choice::budget(region, thresholds)?;
         let types = region.graphs[0].input_types().into_iter().zip(&region.feeds);
         let types = Vec::from_iter(types.map(|(ty, feed)| feed.operand_type(ty, region.control)));
+        let sources = shared_operands(region, arrays);
         let destinations =
-            region.sources().into_iter().map(|source| source.map_or(Destination::Memory, Destination::Input));
-        let schedule = Schedule::of_node(def, &types, &Vec::from_iter(destinations)).ok()?;
+            sources.iter().map(|source| source.map_or(Destination::Memory, Destination::Input));
+        let schedule =
+            Schedule::new(&Module::of_node(def.clone(), types, site), &Vec::from_iter(destinations), None)
+                .ok()?;
         if choice::cost(&schedule, &schedule.body) > budget {
             return None;
         }
@@ -63,7 +66,11 @@ impl Bytecode {
             bytes += length.next_multiple_of(8);
             start..start + length
         });
-        let (locals, ops, carries) = (locals.collect(), assemble(&schedule), region.carries().collect());
+        let (locals, ops, carries) = (
+            locals.collect(),
+            assemble(&schedule),
+            (0..).zip(sources).filter_map(|(result, operand)| Some((operand?, result))).collect(),
+        );
         Some(Self { control: region.control, schedule, ops, words, locals, carries, bytes })
     }
 
@@ -75,9 +82,9 @@ impl Bytecode {
         self.bytes
     }
 
-    /// The names of the ops that it comes from.
-    pub fn op_names(&self) -> impl Iterator<Item = &'static str> {
-        self.schedule.facts.values().filter_map(|facts| facts.op)
+    /// The nodes that it comes from.
+    pub fn labels(&self) -> impl Iterator<Item = Label> {
+        self.schedule.facts.values().filter_map(|facts| facts.label)
     }
 
     pub fn run(
@@ -148,7 +155,7 @@ impl Bytecode {
                 Literal::from_word(words[index.index()], self.schedule.program.dtype(index))
             )
         };
-        check.loops.iter().rfold(check.error(subject), |error, &(control, counter)| {
+        check.loops.iter().rfold(check.site.blame(check.error(subject)), |error, &(control, counter)| {
             control.blame(control.index(words[counter.index()] as usize), error)
         })
     }

@@ -6,7 +6,7 @@
 use rustc_hash::FxHashSet;
 
 use super::edges::{Link, Readers};
-use crate::ids::{Id, IdVec};
+use crate::prelude::*;
 use crate::tape::dataflow::TaskId;
 
 /// How many edges a merge may look at. This keeps fusion linear in the size of the graph.

@@ -2,7 +2,7 @@
 
 use num_integer::Integer;
 
-use crate::ids::IdVec;
+use crate::prelude::*;
 use crate::tape::dataflow::{Dataflow, TaskId, Work};
 
 /// An array with more writers is ready when the last is done, and gets no edge from each to each reader.

@@ -19,7 +19,7 @@ use self::edges::{Barriers, Link, Readers};
 use super::array_id::ArrayId;
 use super::dataflow::{Dataflow, Task, TaskId, Work};
 use super::options::Thresholds;
-use crate::ids::IdVec;
+use crate::prelude::*;
 
 /// The most large temporaries that one step may need at once. Without a limit, a sum of a thousand matrix
 /// products would become one loop over a thousand arrays.

@@ -1,6 +1,6 @@
 //! Decides whether a map's result is stored for later loops, or computed again in each.
 
-use crate::ids::IdVec;
+use crate::prelude::*;
 use crate::tape::array_id::ArrayId;
 use crate::tape::dataflow::{Dataflow, TaskId, Work};
 

@@ -3,10 +3,9 @@
 
 use super::Lowering;
 use super::grid::Value;
-use crate::array::{DType, Literal, Shape, Type};
-use crate::error::Result;
 use crate::layout::Layout;
-use crate::primitive::{Contraction, IndexMap, Reduction};
+use crate::module::{Contraction, IndexMap, Reduction};
+use crate::prelude::*;
 use crate::tape::dataflow::View;
 use crate::tape::routine::{Matrices, Product, Routine};
 

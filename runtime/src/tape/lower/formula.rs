@@ -2,11 +2,10 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::array::{DType, Kind, Literal};
-use crate::graph::{Body, Call, Def, marked};
-use crate::ids::IdVec;
 use crate::lane::{Binary, Builder, Instr, Program, Reg, Unary};
-use crate::primitive::Reduction;
+use crate::module::{Body, Call, Def, Reduction};
+use crate::prelude::*;
+use crate::ssa::marked;
 use crate::tape::dataflow::{Formula, FormulaId};
 
 /// What an op's whole program amounts to, whatever the op is called.
@@ -16,7 +15,7 @@ pub(super) enum Pattern {
     Identity {
         is_conjugate: bool,
     },
-    /// The first operand plus the second.
+    /// A real or integer first operand plus the second.
     Sum,
     /// A real first operand minus the second.
     Difference,
@@ -53,7 +52,7 @@ impl Formulas {
 
     /// The formula of an elementwise node.
     pub fn of(&mut self, def: &Def) -> Option<(FormulaId, Pattern)> {
-        let Call { body: Body::Elementwise(program), operands, .. } = def.call()? else { return None };
+        let Call { body: Body::Map(program), operands, .. } = def.call()? else { return None };
         if let Some(&known) = self.of_ops.get(&std::ptr::from_ref(program)) {
             return Some(known);
         }
@@ -144,7 +143,7 @@ impl Formulas {
         let input = |reg: Reg| {
             if let Instr::Input(index) = program.instrs[reg].0 { Some(index as usize) } else { None }
         };
-        let adds = |reg: Reg, terms: [usize; 2]| matches!(program.instrs[reg].0, Instr::Binary(Binary::Add, a, b) if [input(a), input(b)] == terms.map(Some));
+
         match (&program.outputs[..], program.outputs.last().map(|&reg| program.instrs[reg])) {
             _ if program.is_identity() => Pattern::Identity { is_conjugate: false },
             (&[re, _], Some((Instr::Unary(Unary::Neg, im), _)))
@@ -152,8 +151,7 @@ impl Formulas {
             {
                 Pattern::Identity { is_conjugate: true }
             }
-            (&[re, im], _) if adds(re, [0, 2]) && adds(im, [1, 3]) => Pattern::Sum,
-            (&[sum], _) if adds(sum, [0, 1]) => Pattern::Sum,
+            (_, Some((_, dtype))) if program.is_sum(dtype) => Pattern::Sum,
             ([_], Some((instr, dtype))) if dtype.kind() == Kind::Real => match instr {
                 Instr::Unary(Unary::Neg, a) if input(a) == Some(0) => Pattern::Negation,
                 Instr::Binary(Binary::Sub, a, b) if [input(a), input(b)] == [Some(0), Some(1)] => {

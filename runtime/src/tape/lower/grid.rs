@@ -5,9 +5,9 @@ use std::rc::Rc;
 
 use smallvec::{SmallVec, smallvec};
 
-use crate::array::{Literal, Shape, Type};
 use crate::layout::Layout;
-use crate::primitive::IndexMap;
+use crate::module::IndexMap;
+use crate::prelude::*;
 use crate::tape::dataflow::View;
 
 /// Each cell is a loop to compile.

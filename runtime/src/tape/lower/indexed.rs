@@ -6,30 +6,11 @@ use smallvec::smallvec;
 
 use super::Lowering;
 use super::grid::Value;
-use crate::array::Type;
-use crate::error::Result;
-use crate::graph::{Node, ValueId};
 use crate::layout::{Axis, Layout};
-use crate::primitive::Indexing;
-use crate::tape::dataflow::{Base, FormulaId, Origin, View, Work};
-use crate::tape::routine::{Indexed, Routine, Scan, Window};
-
-/// The most scatters that one sum moves past.
-const MOST_MOVED: usize = 32;
-
-/// Additions at some positions of an array, which can be made again to another array.
-#[derive(Clone)]
-pub(super) struct Scattered {
-    base: Value,
-    routine: Routine,
-    /// The positions and the updates.
-    reads: [View; 2],
-    op: &'static str,
-}
-
-fn is_zero(value: &Value) -> bool {
-    matches!(value, Value::Whole(View { base: Base::Splat(number), .. }) if number.is_zero())
-}
+use crate::module::{Indexing, Node, Placement};
+use crate::prelude::*;
+use crate::tape::dataflow::{Origin, View, Work};
+use crate::tape::routine::{Indexed, Parts, Routine, Scan, Window};
 
 impl Lowering<'_> {
     pub(super) fn gather(&mut self, node: &Node, indexing: &Indexing, operands: &[Value]) -> Value {
@@ -44,53 +25,53 @@ impl Lowering<'_> {
             (&node.def.results[0], [1, 2].map(|index| self.readable(&operands[index])));
         let layouts =
             [&Layout::row_major(ty.shape()), &indices.layout, &updates.layout.broadcast(&indexing.domain)];
-        let (routine, base) =
-            (Routine::Scatter(Box::new(indexed(node, indexing, layouts))), operands[0].clone());
-        self.scatter_onto(Scattered { base, routine, reads: [indices, updates], op: self.ops[0] }, ty)
+        let routine = Routine::Scatter(Box::new(indexed(node, indexing, layouts)));
+        self.update(&operands[0], ty, |_| routine, [indices, updates])
     }
 
-    fn scatter_onto(&mut self, scattered: Scattered, ty: &Type) -> Value {
-        let (array, [indices, updates]) = (self.fresh(&scattered.base, ty), scattered.reads.clone());
-        let (work, view) = (Work::Routine(scattered.routine.clone()), self.flow.view(array));
-        self.ops = smallvec![scattered.op];
-        self.push(work, smallvec![view.clone(), indices, updates], smallvec![array]);
-        self.scattered.insert(array, scattered);
+    /// Checks the indices of a gather or a scatter that has an empty operand, and so moves no element.
+    pub(super) fn check_indices(&mut self, node: &Node, axis: usize, operands: &[Value]) {
+        if operands[1].shape().size() > 0 {
+            let (indices, along) =
+                (self.readable(&operands[1]), Axis { extent: operands[0].shape()[axis], stride: 0 });
+            let nowhere = Layout::uniform(&indices.layout.shape());
+            let check = Indexed::new(
+                Arc::clone(&node.def),
+                axis,
+                along,
+                [nowhere.clone(), indices.layout.clone(), nowhere],
+            );
+            let nothing = self.routine(Routine::CheckIndices(Box::new(check)), [indices], &Type::bool([0]));
+            self.flow.checked.extend(nothing.view().and_then(View::array));
+        }
+    }
+
+    /// Copies a value to a new array, and runs a routine that updates that array. The routine is given a view of it.
+    fn update(
+        &mut self,
+        value: &Value,
+        ty: &Type,
+        routine: impl FnOnce(&View) -> Routine,
+        reads: impl IntoIterator<Item = View>,
+    ) -> Value {
+        let array = self.fresh(value, ty);
+        let view = self.flow.view(array);
+        self.push(
+            Work::Routine(routine(&view)),
+            [view.clone()].into_iter().chain(reads).collect(),
+            smallvec![array],
+        );
         Value::Whole(view)
     }
 
-    /// Turns `a + scatter(x)` into `scatter(a + x)`, which saves a pass and an array, and only reorders a sum.
-    pub(super) fn scatter_into_sum(
-        &mut self,
-        add: FormulaId,
-        operands: &[ValueId],
-        ty: &Type,
-    ) -> Option<Value> {
-        let side = (0..2).rev().find(|&side| {
-            let term = self.value(operands[side]);
-            self.uses[operands[side]] == 1 && self.as_scattered(&term, ty).is_some()
-        })?;
-        let [other, mut base] = [1 - side, side].map(|side| self.value(operands[side]));
-        let mut moved = Vec::new();
-        while let Some(scattered) = self.as_scattered(&base, ty).filter(|_| moved.len() < MOST_MOVED) {
-            base = scattered.base.clone();
-            moved.push(scattered);
+    pub(super) fn add_parts(&mut self, places: &[Placement], operands: &[Value], ty: &Type) -> Value {
+        let (whole, mut reads, mut layouts) = (Layout::row_major(ty.shape()), Vec::new(), Vec::new());
+        for (Placement { domain, from, to }, part) in places.iter().zip(&operands[1..]) {
+            let view = self.readable(&part.through(from, domain));
+            layouts.push(Layout::merged_together([view.layout.clone(), whole.through(to, domain)]));
+            reads.push(view);
         }
-        let sum = match is_zero(&base) {
-            true => other.broadcast(ty.shape()),
-            false => self.apply(add, &[other, base], std::slice::from_ref(ty)).remove(0),
-        };
-        Some(
-            moved
-                .into_iter()
-                .rfold(sum, |base, scattered| self.scatter_onto(Scattered { base, ..scattered }, ty)),
-        )
-    }
-
-    fn as_scattered(&self, value: &Value, ty: &Type) -> Option<Scattered> {
-        let view = value.view().filter(|view| view.layout.shape() == *ty.shape() && !view.is_conjugate)?;
-        self.scattered
-            .get(&self.flow.whole(view).filter(|&array| self.flow.arrays[array].ty == *ty)?)
-            .cloned()
+        self.update(&operands[0], ty, |_| Routine::AddParts(Parts { dtype: ty.dtype(), layouts }), reads)
     }
 
     pub(super) fn window(&mut self, operands: &[Value], ty: &Type) -> Value {
@@ -104,25 +85,26 @@ impl Lowering<'_> {
 
     pub(super) fn overwrite(&mut self, operands: &[Value], ty: &Type) -> Value {
         match operands[1].shape().size() {
-            0 => return operands[0].clone(),
-            size if size == ty.size() => return operands[1].clone(),
-            _ => {}
+            0 => operands[0].clone(),
+            size if size == ty.size() => operands[1].clone(),
+            _ => self.update_window(Routine::Overwrite, operands, ty),
         }
+    }
+
+    pub(super) fn update_window(
+        &mut self,
+        routine: fn(Box<Window>) -> Routine,
+        operands: &[Value],
+        ty: &Type,
+    ) -> Value {
         let [update, start] = [1, 2].map(|index| self.readable(&operands[index]));
-        let array = self.fresh(&operands[0], ty);
-        let view = self.flow.view(array);
-        let window = Box::new(Window::new(&view, &update.layout, &start));
-        if is_zero(&operands[0]) {
-            let (routine, reads) = (Routine::AddWindow(window.clone()), [start.clone(), update.clone()]);
-            self.scattered
-                .insert(array, Scattered { base: operands[0].clone(), routine, reads, op: self.ops[0] });
-        }
-        self.push(
-            Work::Routine(Routine::Overwrite(window)),
-            smallvec![view.clone(), start, update],
-            smallvec![array],
-        );
-        Value::Whole(view)
+        let reads = [start.clone(), update.clone()];
+        self.update(
+            &operands[0],
+            ty,
+            |array| routine(Box::new(Window::new(array, &update.layout, &start))),
+            reads,
+        )
     }
 
     pub(super) fn scan(&mut self, axis: usize, operand: &Value, ty: &Type) -> Result<Value> {

@@ -11,7 +11,6 @@ mod indexed;
 mod mul_add;
 mod pieces;
 mod redirect;
-mod sparse;
 mod stages;
 mod tasks;
 mod unroll;
@@ -21,22 +20,17 @@ use smallvec::{SmallVec, smallvec};
 
 use self::formula::{Formulas, Pattern};
 use self::grid::Value;
-use self::indexed::Scattered;
 use self::mul_add::MulAdds;
 pub(super) use self::mul_add::Rounded;
-
-use self::sparse::Sparse;
 use self::unroll::{Scalar, Scalars};
 use super::array_id::ArrayId;
 use super::dataflow::{Base, Dataflow, Origin, View, Work};
 use super::options::Thresholds;
 use super::routine::Routine;
-use crate::array::{Literal, Shape, Type};
-use crate::error::Result;
-use crate::graph::{Body, Call, Control, Graph, Node, Operation, ValueId};
-use crate::ids::IdVec;
 use crate::layout::Layout;
-use crate::primitive::{Class, IndexMap};
+use crate::module::{Body, Class, IndexMap, Module, Node};
+use crate::prelude::*;
+use crate::ssa::{Label, Operation};
 
 type Views = SmallVec<[View; 2]>;
 type Values = SmallVec<[Value; 3]>;
@@ -45,45 +39,40 @@ type Values = SmallVec<[Value; 3]>;
 ///
 /// Products fuse with sums only if it is told which of its `inputs` may be products themselves. If it `is_repeated`, each tiny output is stored by the scalars' own code, which is faster than a copy.
 pub(super) fn lower(
-    graph: &Graph,
+    module: &Module,
     thresholds: Thresholds,
     has_fma: bool,
     inputs: Option<&[Rounded]>,
     is_repeated: bool,
 ) -> Result<Dataflow> {
-    let mut uses = graph.table([]);
-    graph.steps().flat_map(|node| &node.operands).chain(&*graph.outputs).for_each(|&value| uses[value] += 1);
-
     let mut formulas = Formulas::default();
-    let mul_adds =
-        inputs.filter(|_| has_fma).map(|inputs| mul_add::find(graph, inputs, &uses, &mut formulas));
+    let mul_adds = inputs
+        .filter(|_| has_fma)
+        .map(|inputs| mul_add::find(module, inputs, &module.use_counts(), &mut formulas));
     let mut lowering = Lowering {
-        graph,
+        module,
         mul_adds,
         has_fma,
-        uses,
-        values: graph.table([]),
-        singles: graph.table([]),
+        values: module.table([]),
+        singles: module.table([]),
         thresholds,
         flow: Dataflow::default(),
         notes: IdVec::default(),
         formulas,
         scalars: Scalars::default(),
         copies: FxHashMap::default(),
-        scattered: FxHashMap::default(),
-        sparse: FxHashMap::default(),
         nesting: 0,
         ops: SmallVec::new(),
     };
-    for (index, (input, ty)) in graph.inputs().zip(graph.input_types()).enumerate() {
+    for (index, (input, ty)) in module.inputs().zip(module.input_types()).enumerate() {
         lowering.values[input] = Some(Box::new(Value::Whole(lowering.declare(&ty, Origin::Input(index)))));
     }
-    for node in graph.steps() {
+    for node in module.steps() {
         lowering.node(node)?;
     }
     lowering.ops.clear();
     let mut seen = FxHashSet::default();
-    for (&output, ty) in graph.outputs.iter().zip(graph.output_types()) {
+    for (&output, ty) in module.outputs.iter().zip(module.output_types()) {
         let value = lowering.value(output);
         let view = lowering.joined(&value);
         let mut array = lowering.in_order(&view)?;
@@ -103,8 +92,7 @@ pub(super) fn lower(
 }
 
 struct Lowering<'g> {
-    graph: &'g Graph,
-    uses: IdVec<ValueId, u32>,
+    module: &'g Module,
     has_fma: bool,
     mul_adds: Option<MulAdds>,
     values: IdVec<ValueId, Option<Box<Value>>>,
@@ -117,13 +105,10 @@ struct Lowering<'g> {
     scalars: Scalars,
     /// The array that holds a view's elements in order, by the merged view.
     copies: FxHashMap<View, ArrayId>,
-    scattered: FxHashMap<ArrayId, Scattered>,
-    /// Values that are not lowered until something other than a sum reads them.
-    sparse: FxHashMap<ValueId, Sparse>,
     /// How many maps are being computed again for a view, each for the last.
     nesting: usize,
     /// The names of the ops being lowered.
-    ops: SmallVec<[&'static str; 2]>,
+    ops: SmallVec<[Label; 2]>,
 }
 
 /// What lowering knows of an array.
@@ -137,13 +122,10 @@ struct Note {
 
 impl Lowering<'_> {
     fn value(&mut self, value: ValueId) -> Value {
-        if let Some(sparse) = self.sparse.remove(&value) {
-            self.values[value] = Some(Box::new(self.settle(sparse, self.graph.nodes.ty(value))));
-        }
         match (&self.values[value], self.singles[value]) {
             (Some(known), _) => (**known).clone(),
             (_, single) => {
-                Value::Whole(self.view_of(single.expect("operands come first"), self.graph.nodes.ty(value)))
+                Value::Whole(self.view_of(single.expect("operands come first"), self.module.nodes.ty(value)))
             }
         }
     }
@@ -157,53 +139,66 @@ impl Lowering<'_> {
             return Ok(());
         }
         self.ops.clear();
-        self.ops.extend(node.call().map(|call| call.op.rule().name()));
+        self.ops.extend(node.label());
         let types = &node.def.results;
         let whole = |view| smallvec![Value::Whole(view)];
         let results: Values = match &node.def.operation {
-            Operation::Input => unreachable!("inputs are not among a graph's steps"),
+            Operation::Input => unreachable!("inputs are not among a module's steps"),
             Operation::Splat(value) => whole(View::splat(*value, &types[0])),
             Operation::Constant(data) => whole(self.declare(&types[0], Origin::Constant(data.clone()))),
-            Operation::Region(region) if matches!(region.control, Control::Map { .. }) => {
-                return Err(region.batched().expect_err("it was inlined unless this fails"));
-            }
             Operation::Region(region) => {
                 let operands = self
                     .mul_adds
                     .as_ref()
                     .map(|found| node.operands.iter().map(|&operand| found.rounded[operand]).collect());
                 let inputs = operands.map(|operands| mul_add::inputs_of(region, operands));
-                self.whole_arrays(node, Work::Region(node.def.clone(), inputs), || Origin::Computed)?
+                let updates = region
+                    .lineages()
+                    .into_iter()
+                    .map(|lineage| Some(lineage.filter(|own| own.is_updated)?.input));
+                self.whole_arrays(
+                    node,
+                    Work::Region(node.def.clone(), inputs),
+                    || Origin::Computed,
+                    &Vec::from_iter(updates),
+                )?
             }
             Operation::Call(call) => match &call.body {
-                Body::Composite(_) => unreachable!("composites were inlined"),
-                Body::Linearized(linearized) => {
-                    return Err(
-                        call.blame(linearized.forward().expect_err("it was inlined unless this fails"))
-                    );
-                }
-                Body::Array { class: None, .. } => self.kernel(node)?,
-                // An index may be out of range even where there is nothing to fetch.
-                Body::Array { class: Some(Class::Gather(_) | Class::Scatter(_)), .. }
+                Body::Kernel(_) => self.whole_arrays(
+                    node,
+                    Work::Routine(Routine::Kernel(node.def.clone())),
+                    || Origin::Zeros,
+                    &[],
+                )?,
+                Body::Array(class @ (Class::Gather(indexing) | Class::Scatter(indexing)))
                     if call.operands.iter().any(|ty| ty.size() == 0) =>
                 {
-                    self.kernel(node)?
+                    let mut operands = self.operands(&node.operands);
+                    self.check_indices(node, indexing.axis, &operands);
+                    if matches!(class, Class::Scatter(_)) {
+                        smallvec![operands.remove(0)]
+                    } else {
+                        whole(View::splat(Literal::ZERO, &types[0]))
+                    }
                 }
                 // From here on no domain is empty.
                 _ if types[0].size() == 0 => {
                     types.iter().map(|ty| Value::Whole(View::splat(Literal::ZERO, ty))).collect()
                 }
-                Body::Array { class: Some(Class::Place(placements)), .. }
-                    if node.results().all(|result| self.defer_pad(result, placements, &node.operands)) =>
-                {
-                    return Ok(());
-                }
-                Body::Elementwise(_) => match self.elementwise(node) {
+                Body::Map(_) => match self.elementwise(node) {
                     Some(results) => results,
                     None => return Ok(()),
                 },
-                Body::Array { class: Some(class), .. } => {
-                    smallvec![self.class(node, class).map_err(|error| call.blame(error))?]
+                Body::Array(class) => {
+                    smallvec![self.class(node, class).map_err(|error| node.site.blame(call.blame(error)))?]
+                }
+                Body::AddWindow => {
+                    let operands = self.operands(&node.operands);
+                    smallvec![self.update_window(Routine::AddWindow, &operands, &types[0])]
+                }
+                Body::AddParts(places) => {
+                    let operands = self.operands(&node.operands);
+                    smallvec![self.add_parts(places, &operands, &types[0])]
                 }
             },
         };
@@ -211,18 +206,43 @@ impl Lowering<'_> {
         Ok(())
     }
 
-    fn kernel(&mut self, node: &Node) -> Result<Values> {
-        self.whole_arrays(node, Work::Routine(Routine::Kernel(node.def.clone())), || Origin::Zeros)
-    }
-
-    /// Adds work that takes each operand as a row-major array.
-    fn whole_arrays(&mut self, node: &Node, work: Work, origin: fn() -> Origin) -> Result<Values> {
-        let mut reads = Views::new();
-        for operand in self.operands(&node.operands) {
-            let view = self.joined(&operand);
-            reads.push(self.copied(&view)?);
+    /// Adds work that takes each operand as a row-major array. For each result, `updates` has the operand that it updates.
+    ///
+    /// The work changes a copy of that operand in place. Planning drops the copy if nothing needs the original.
+    fn whole_arrays(
+        &mut self,
+        node: &Node,
+        work: Work,
+        origin: fn() -> Origin,
+        updates: &[Option<usize>],
+    ) -> Result<Values> {
+        let (operands, mut results) = (self.operands(&node.operands), Views::new());
+        let mut reads = vec![None; operands.len()];
+        for (index, ty) in node.def.results.iter().enumerate() {
+            let updated = updates
+                .get(index)
+                .copied()
+                .flatten()
+                .filter(|&at| reads[at].is_none() && ty.size() > self.thresholds.unrolled);
+            results.push(match updated {
+                Some(at) => {
+                    let array = self.fresh(&operands[at], self.module.nodes.ty(node.operands[at]));
+                    reads[at].insert(self.flow.view(array)).with_layout(Layout::row_major(ty.shape()))
+                }
+                None => self.declare(ty, origin()),
+            });
         }
-        let results = self.task(work, reads, &node.def.results, origin);
+        let reads = reads.into_iter().zip(&operands).map(|(read, operand)| {
+            read.map_or_else(
+                || {
+                    let view = self.joined(operand);
+                    self.copied(&view)
+                },
+                Ok,
+            )
+        });
+        let reads = reads.collect::<Result<_>>()?;
+        self.push(work, reads, results.iter().filter_map(View::array).collect());
         // Nothing reads an empty result, and yet the work may fail.
         self.flow
             .checked
@@ -230,14 +250,13 @@ impl Lowering<'_> {
         Ok(results.into_iter().map(Value::Whole).collect())
     }
 
-    /// Gives nothing if the result went among the singles, or was set aside.
+    /// Gives nothing if the result went among the singles.
     fn elementwise(&mut self, node: &Node) -> Option<Values> {
         let (types, result) = (&node.def.results, node.results().next()?);
         let mul_add = self.mul_adds.as_mut().and_then(|found| found.sums.remove(&result));
         let ((formula, pattern), operands) = match &mul_add {
             Some(mul_add) => {
-                self.ops
-                    .extend(self.graph.nodes.owner(mul_add.product).call().map(|call| call.op.rule().name()));
+                self.ops.extend(self.module.nodes.owner(mul_add.product).label());
                 ((mul_add.formula, Pattern::Other), &mul_add.operands[..])
             }
             None => (self.formulas.of(&node.def).expect("the node is elementwise"), &node.operands[..]),
@@ -248,21 +267,15 @@ impl Lowering<'_> {
             return None;
         }
 
-        if matches!(pattern, Pattern::Sum) && self.defer_sum(result, operands) {
-            return None;
-        }
-
         let values = self.operands(operands);
-        let shortcut = match (pattern, values.first()) {
+        Some(match (pattern, values.first()) {
             (Pattern::Identity { is_conjugate }, Some(Value::Whole(view))) => {
                 let (is_conjugate, layout) =
                     (view.is_conjugate != is_conjugate, view.layout.broadcast(types[0].shape()));
-                Some(Value::Whole(View { is_conjugate, layout, ..*view }))
+                smallvec![Value::Whole(View { is_conjugate, layout, ..*view })]
             }
-            (Pattern::Sum, _) => self.scatter_into_sum(formula, operands, &types[0]),
-            _ => None,
-        };
-        Some(shortcut.map_or_else(|| self.apply(formula, &values, types), |value| smallvec![value]))
+            _ => self.apply(formula, &values, types),
+        })
     }
 
     fn class(&mut self, node: &Node, class: &Class) -> Result<Value> {
@@ -279,7 +292,7 @@ impl Lowering<'_> {
             Class::Place(placements) => self.place(placements, &operands, ty),
             Class::Reduce(reduction, axes) => self.reduce(*reduction, &operands[0], axes, ty),
             Class::Contract(contraction) => {
-                let strong = node.call().map_or(&[][..], Call::strong_operands);
+                let strong = node.call().map_or(&[][..], |call| &call.strong);
                 self.contract(
                     contraction,
                     [&operands[0], &operands[1]],

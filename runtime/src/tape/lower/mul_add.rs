@@ -9,10 +9,10 @@
 use rustc_hash::FxHashMap;
 
 use super::formula::{Formulas, Pattern};
-use crate::graph::{Body, Graph, Node, Operation, Region, ValueId};
-use crate::ids::IdVec;
 use crate::lane::{Binary, Instr, Program, Reg, Unary};
-use crate::primitive::Class;
+use crate::module::{Body, Class, Module, Node, Region};
+use crate::prelude::*;
+use crate::ssa::Operation;
 use crate::tape::dataflow::FormulaId;
 
 /// Whether a value is a rounded product, perhaps negated, selected or moved.
@@ -58,7 +58,7 @@ impl Facts {
         Self {
             rounded: Rounded::Perhaps,
             is_never_negative: x >= 0.0,
-            is_power_of_two: x.is_normal() && x.to_bits() << 12 == 0,
+            is_power_of_two: Literal::Real(x).is_power_of_two(),
             is_exact: false,
         }
     }
@@ -106,25 +106,21 @@ fn follow(program: &Program, operand: impl Fn(usize) -> (Facts, ValueId)) -> IdV
     facts
 }
 
-fn facts(graph: &Graph, inputs: &[Rounded]) -> IdVec<ValueId, Facts> {
-    let mut known = graph.table(inputs.iter().map(|&rounded| Facts::moved([rounded])));
-    for node in graph.steps() {
+fn facts(module: &Module, inputs: &[Rounded]) -> IdVec<ValueId, Facts> {
+    let mut known = module.table(inputs.iter().map(|&rounded| Facts::moved([rounded])));
+    for node in module.steps() {
         let operands = node.operands.iter().map(|&operand| known[operand].rounded);
         let own = match (&node.def.operation, node.call().map(|call| (&call.body, &call.operands))) {
             (Operation::Splat(value), _) => Facts::of_number(value.re()),
-            (_, Some((Body::Elementwise(program), types)))
-                if types.iter().all(|ty| ty.dtype().parts() == 1) =>
-            {
+            (_, Some((Body::Map(program), types))) if types.iter().all(|ty| ty.dtype().parts() == 1) => {
                 let regs = follow(program, |index| (known[node.operands[index]], node.operands[index]));
                 match program.outputs[..] {
                     [only] => regs[only],
                     ref several => Facts::moved(several.iter().map(|&output| regs[output].rounded)),
                 }
             }
-            (_, Some((Body::Array { class: Some(Class::Contract(_)), .. }, _))) => {
-                Facts::moved([Rounded::Perhaps])
-            }
-            (_, Some((Body::Array { class: Some(_), .. }, _))) => Facts::moved(operands),
+            (_, Some((Body::Array(Class::Contract(_)), _))) => Facts::moved([Rounded::Perhaps]),
+            (_, Some((Body::Array(_), _))) => Facts::moved(operands),
             _ => Facts::moved(operands.chain([Rounded::Perhaps])),
         };
         node.results().for_each(|result| known[result] = own);
@@ -153,25 +149,25 @@ pub(super) fn inputs_of(region: &Region, mut operands: Vec<Rounded>) -> Vec<Roun
 }
 
 pub(super) fn find(
-    graph: &Graph,
+    module: &Module,
     inputs: &[Rounded],
     uses: &IdVec<ValueId, u32>,
     formulas: &mut Formulas,
 ) -> MulAdds {
-    let known = facts(graph, inputs);
+    let known = facts(module, inputs);
     let mut found = MulAdds {
         sums: FxHashMap::default(),
-        is_absorbed: graph.table([]),
+        is_absorbed: module.table([]),
         rounded: known.values().map(|facts| facts.rounded).collect(),
     };
-    for node in graph.steps() {
+    for node in module.steps() {
         let is_difference = match formulas.of(&node.def) {
             Some((_, Pattern::Sum)) => false,
             Some((_, Pattern::Difference)) => true,
             _ => continue,
         };
         let mut sole = |value: ValueId| {
-            let owner: &Node = graph.nodes.owner(value);
+            let owner: &Node = module.nodes.owner(value);
             let is_sole = uses[value] == 1 && owner.def.results == node.def.results;
             is_sole.then(|| formulas.of(&owner.def)).flatten().map(|formula| (formula, owner))
         };
@@ -181,7 +177,7 @@ pub(super) fn find(
                 if let Some(((_, Pattern::Negation), owner)) = sole(term) { owner.operands[0] } else { term };
             let ((formula, Pattern::Product), owner) = sole(product)? else { return None };
             // A tangent joins a running total or a seed, and is kept apart only from a plain product.
-            let most = if owner.call()?.strong.is_some() { Rounded::Perhaps } else { Rounded::No };
+            let most = if !owner.call()?.strong.is_empty() { Rounded::Perhaps } else { Rounded::No };
             let have_one_sign =
                 !is_difference && known[term].is_never_negative && known[other].is_never_negative;
             let is_negated = [(product != term) != (is_difference && side == 1), is_difference && side == 0];

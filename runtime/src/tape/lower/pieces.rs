@@ -5,9 +5,9 @@
 
 use super::grid::{Cuts, MOST_CELLS, Value, cells, side_by_side};
 use super::{Lowering, Values, Views};
-use crate::array::{Literal, Shape, Type};
 use crate::layout::Layout;
-use crate::primitive::{IndexMap, Placement, Reduction};
+use crate::module::{IndexMap, Placement, Reduction};
+use crate::prelude::*;
 use crate::tape::array_id::ArrayId;
 use crate::tape::dataflow::{FormulaId, Origin, View};
 

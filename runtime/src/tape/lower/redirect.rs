@@ -1,7 +1,7 @@
 //! Has a matrix product write straight to where its result would only be copied, or in the order of its one reader.
 
-use crate::ids::IdVec;
 use crate::layout::{Axis, Layout};
+use crate::prelude::*;
 use crate::tape::array_id::ArrayId;
 use crate::tape::dataflow::{Dataflow, Task, TaskId, View, Work};
 use crate::tape::routine::{Matrices, Routine};

@@ -6,10 +6,10 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::unroll::{Scalars, Spot};
-use crate::array::{DType, Type};
-use crate::ids::IdVec;
 use crate::lane::{Instr, Program, Reg, ScalarCall};
 use crate::layout::Layout;
+use crate::prelude::*;
+use crate::ssa::Label;
 use crate::tape::array_id::ArrayId;
 use crate::tape::body::{Load, Loop, Port, Ports, Sink};
 use crate::tape::dataflow::{Dataflow, Origin, Task, Work};
@@ -24,7 +24,7 @@ struct Stage {
     /// The registers of values that have their home at another depth.
     borrowed: FxHashMap<Reg, Reg>,
     calls: FxHashMap<u32, u32>,
-    ops: SmallVec<[&'static str; 2]>,
+    ops: SmallVec<[Label; 2]>,
 }
 
 impl Stage {

@@ -3,11 +3,11 @@
 use smallvec::{SmallVec, smallvec};
 
 use super::{Lowering, Note, Views};
-use crate::array::{Data, Literal, Shape, Tensor, Type};
-use crate::error::Result;
+use crate::array::Data;
 use crate::lane::MATH_COST;
 use crate::layout::Layout;
-use crate::primitive::{IndexMap, Reduction};
+use crate::module::{IndexMap, Reduction};
+use crate::prelude::*;
 use crate::tape::array_id::ArrayId;
 use crate::tape::dataflow::{Base, FormulaId, Origin, Task, View, Work};
 use crate::tape::options::Thresholds;
@@ -134,10 +134,12 @@ impl Lowering<'_> {
         if to.size() <= self.thresholds.unrolled {
             self.send_unrolled(&from, array, &to);
         } else {
-            let ops = std::mem::replace(
-                &mut self.ops,
-                smallvec![if from.array().is_some() { "copy" } else { "fill" }],
+            let (op, site) = (
+                if from.array().is_some() { "copy" } else { "fill" },
+                self.ops.first().map(|label| label.site).unwrap_or_default(),
             );
+            let ops =
+                std::mem::replace(&mut self.ops, smallvec![crate::ssa::Label { op, site, can_fail: false }]);
             self.push(Work::Send(to, None), smallvec![from], smallvec![array]);
             self.ops = ops;
         }

@@ -7,11 +7,11 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use super::{Lowering, Views};
-use crate::array::{DType, Kind, Literal, Shape, Type};
-use crate::graph::{ValueId, marked};
 use crate::lane::{Binary, Builder, Instr, MATH_COST, Reg, Unary};
 use crate::layout::Layout;
-use crate::primitive::Reduction;
+use crate::module::Reduction;
+use crate::prelude::*;
+use crate::ssa::{Label, marked};
 use crate::tape::array_id::ArrayId;
 use crate::tape::dataflow::{Base, FormulaId, Origin, View};
 
@@ -34,8 +34,8 @@ pub(super) struct Scalars {
     pub loads: Vec<(Spot, u32)>,
     loaded: FxHashMap<Spot, Reg>,
     pub stores: Vec<(Reg, Spot, u32)>,
-    pub ops: Vec<(u32, &'static str)>,
-    named: FxHashSet<(u32, *const u8)>,
+    pub ops: Vec<(u32, Label)>,
+    named: FxHashSet<(u32, *const u8, crate::ssa::Site)>,
 }
 
 impl Lowering<'_> {
@@ -209,7 +209,10 @@ impl Lowering<'_> {
 
     fn note_ops(&mut self, depth: u32) {
         let Scalars { ops, named, .. } = &mut self.scalars;
-        self.ops.iter().filter(|op| named.insert((depth, op.as_ptr()))).for_each(|&op| ops.push((depth, op)));
+        self.ops
+            .iter()
+            .filter(|op| named.insert((depth, op.op.as_ptr(), op.site)))
+            .for_each(|&op| ops.push((depth, op)));
     }
 
     fn element(&mut self, view: &View, position: usize) -> Parts {

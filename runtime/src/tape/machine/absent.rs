@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use super::body::Loop;
 use super::scratch::Scratch;
-use crate::error::Result;
 use crate::lane::Program;
+use crate::prelude::*;
 use crate::simd::Level;
 
 pub(super) enum Assembly {}

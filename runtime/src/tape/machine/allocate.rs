@@ -12,7 +12,7 @@ use super::calls;
 use super::frame::{FRAME, Frame, TEMPORARY, constant};
 use super::insn::{Insn, Operands, Rm, ymm};
 use super::translate::Ops;
-use crate::ids::{Id, IdVec};
+use crate::prelude::*;
 
 const NEVER: u32 = u32::MAX;
 /// A value in memory that is needed again within so many ops is worth a free register.

@@ -2,7 +2,8 @@
 
 use iced_x86::{Code, Encoder, IcedError, Instruction, MemoryOperand, Register};
 
-use crate::ids::{IdVec, define_id};
+use crate::ids::define_id;
+use crate::prelude::*;
 
 define_id! {
     /// A place in the code.

@@ -5,8 +5,9 @@ use std::cell::RefCell;
 use rustc_hash::FxHashMap;
 
 use super::insn::Insn;
-use crate::ids::{IdVec, define_id};
+use crate::ids::define_id;
 use crate::lane::Reg;
+use crate::prelude::*;
 
 define_id! {
     /// The contents of one vector register.

@@ -1,9 +1,8 @@
 //! The functions that emitted code calls. None of them unwinds.
 
 use super::block::WIDTH;
-use crate::error::Error;
-use crate::ids::Id;
 use crate::lane::{Instr, Program, Reg};
+use crate::prelude::*;
 use crate::tape::scratch::Literals;
 use crate::tape::words;
 

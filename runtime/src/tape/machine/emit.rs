@@ -17,6 +17,7 @@ use super::frame::{CONSTANTS, COUNTERS, FRAME, Frame, TEMPORARY};
 use super::insn::ymm;
 use super::streams::Stream;
 use super::translate::{Assumption, Ops, Translator};
+use crate::prelude::*;
 use crate::tape::body::Loop;
 
 /// What a function must keep. The last only keeps the stack aligned for calls.

@@ -6,6 +6,7 @@ use std::io;
 
 use super::assembler::Assembler;
 use super::pages::Pages;
+use crate::prelude::*;
 
 /// The code of all the kernels of a tape.
 #[derive(Default)]

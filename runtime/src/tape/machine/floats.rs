@@ -5,6 +5,7 @@ use std::ops::{Add, BitAnd, BitOr, Div, Mul, Neg, Not, Sub};
 use super::block::Kind;
 use super::insn::Insn::*;
 use super::lanes::Lanes;
+use crate::prelude::*;
 use crate::simd::{Coefficients, DOUBLE, Operand, SINGLE, Vector};
 
 /// The predicates of `vcmpps`. Only `UNEQUAL`, `NOT_LESS` and `UNORDERED` hold for NaN.

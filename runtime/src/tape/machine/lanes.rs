@@ -4,7 +4,9 @@
 //! lets types of different widths share a loop. A bool is a mask as wide as what was compared.
 
 use super::block::{Block, Kind, Value, WIDTH};
-use super::insn::Insn::{self, *};
+use super::insn::Insn;
+use super::insn::Insn::*;
+use crate::prelude::*;
 
 const MOST_PARTS: usize = 8;
 

@@ -34,8 +34,8 @@ use self::streams::Stream;
 use self::translate::Translator;
 use super::body::Loop;
 use super::scratch::Scratch;
-use crate::error::Result;
 use crate::lane::Program;
+use crate::prelude::*;
 use crate::simd::Level;
 
 /// Displacements into a longer program's frame or constants might not fit 32 bits.

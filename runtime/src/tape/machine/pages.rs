@@ -13,6 +13,8 @@ use memmap2::{MmapMut, MmapRaw};
 use range_alloc::RangeAllocator;
 use region::Protection;
 
+use crate::prelude::*;
+
 const CHUNK_BYTES: usize = 1 << 20;
 
 struct Chunk {

@@ -11,9 +11,10 @@ use super::lanes::Lanes;
 use super::select::{binary, convert};
 use super::shortcuts::{negated, unsigned};
 use super::streams::Access;
-use crate::array::{self, DType, Literal};
+use crate::array;
 use crate::lane::Binary;
-use crate::primitive::Reduction;
+use crate::module::Reduction;
+use crate::prelude::*;
 
 /// The most `f32` in a row that is summed in `f32`. Each lane of the accumulator then rounds 32 times.
 const LONGEST_NARROW_SUM: usize = 1 << 10;

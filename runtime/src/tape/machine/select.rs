@@ -3,8 +3,8 @@
 use super::floats::{AT_MOST, EQUAL, Floats, LESS, UNEQUAL, UNORDERED};
 use super::insn::Insn::*;
 use super::lanes::Lanes;
-use crate::array::{DType, Kind};
 use crate::lane::{Binary, Compare, Instr, Reg, Unary};
+use crate::prelude::*;
 use crate::simd::{self, Vector, logarithm};
 
 /// An instruction with operands, of which the first has the type `from`.

@@ -6,9 +6,8 @@ use rustc_hash::FxHashMap;
 
 use super::lanes::Lanes;
 use super::select::binary;
-use crate::array::{DType, Kind};
-use crate::ids::IdVec;
 use crate::lane::{Binary, Instr, Program, Reg};
+use crate::prelude::*;
 
 #[derive(Default)]
 pub(super) struct Shortcuts {
@@ -27,7 +26,7 @@ impl Shortcuts {
                 .into_iter()
                 .find_map(|[x, factor]| Some((x, factor, program.value(factor)?.re())));
             let Some((x, factor, value)) = scaled else { continue };
-            if uses[reg] == 1 && value.is_normal() && value.to_bits() << 12 == 0 {
+            if uses[reg] == 1 && Literal::Real(value).is_power_of_two() {
                 shortcuts.exact.insert(reg, [x, factor]);
             } else {
                 shortcuts

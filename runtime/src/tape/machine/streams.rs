@@ -6,8 +6,8 @@ use smallvec::SmallVec;
 use super::block::{Block, Kind, Location, Value, WIDTH};
 use super::insn::Insn::*;
 use super::lanes::Lanes;
-use crate::array::{DType, Shape};
 use crate::layout::Layout;
+use crate::prelude::*;
 use crate::tape::memory::{LINE, Span};
 
 /// Accesses whose starts differ in no higher bit share a pointer. With the next, this keeps every displacement

@@ -13,9 +13,8 @@ use super::reduce::Reducer;
 use super::select::select;
 use super::shortcuts::Shortcuts;
 use super::streams::{Access, Stream, Streams, mask_of_bytes};
-use crate::array::{DType, Shape};
-use crate::ids::IdVec;
 use crate::lane::{Binary, Instr, MATH_COST, Math, Program, Reg, Speculation, Unary};
+use crate::prelude::*;
 use crate::simd::ScalarMath;
 use crate::tape::body::{Load, Loop};
 

@@ -6,6 +6,7 @@
 use rustc_hash::FxHashSet;
 
 use crate::layout::Layout;
+use crate::prelude::*;
 use crate::tape::body::{Hint, Loop, Port};
 use crate::tape::dataflow::Dataflow;
 

@@ -26,7 +26,7 @@ use super::body::{Loop, Port};
 use super::dataflow::Dataflow;
 use super::memory::LINE;
 use super::scratch::WorkingBytes;
-use crate::error::Result;
+use crate::prelude::*;
 use crate::simd::Level;
 
 pub(super) struct Nest {

@@ -5,8 +5,8 @@
 
 use num_integer::Integer;
 
-use crate::array::Shape;
 use crate::layout::{Axis, Layout};
+use crate::prelude::*;
 use crate::tape::body::Loop;
 
 /// The fewest positions that make a good innermost axis.

@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 
 use crate::lane::{Builder, Instr};
 use crate::layout::{Axis, Layout};
+use crate::prelude::*;
 use crate::tape::body::{Fold, Load, Loop, Ports, Sink};
 
 /// The most positions by which the loops may differ in length, or be shifted.

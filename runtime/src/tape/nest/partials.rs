@@ -4,8 +4,8 @@
 
 use std::ops::RangeInclusive;
 
-use crate::array::DType;
-use crate::primitive::Reduction;
+use crate::module::Reduction;
+use crate::prelude::*;
 use crate::simd::{Level, with_simd};
 use crate::tape::body::{Loop, Port};
 use crate::tape::memory::Span;

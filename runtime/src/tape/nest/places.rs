@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::cut::Cut;
 use crate::array::out_of_memory;
-use crate::error::Result;
+use crate::prelude::*;
 use crate::tape::array_id::ArrayId;
 use crate::tape::body::{Loop, Port};
 use crate::tape::dataflow::Dataflow;

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use num_traits::AsPrimitive;
 
-use crate::array::{DType, Kind};
-use crate::primitive::Reduction;
+use crate::module::Reduction;
+use crate::prelude::*;
 use crate::tape::dispatch::with_lane_type;
 use crate::tape::memory::Span;
 use crate::tape::total::{Compensated, Total};

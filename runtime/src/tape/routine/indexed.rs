@@ -6,10 +6,9 @@ use bytemuck::{Pod, cast_slice_mut};
 
 use super::sums::{self, Summed, fold_run, with_summed};
 use super::with_bytes_of;
-use crate::array::DType;
-use crate::error::{Error, Result};
-use crate::graph::{Call, Def};
 use crate::layout::{Axis, Layout, Run};
+use crate::module::{Call, Def};
+use crate::prelude::*;
 use crate::tape::memory::Span;
 use crate::tape::scratch::Buffer;
 
@@ -60,7 +59,7 @@ impl Indexed {
             index if (0..extent as i64).contains(&index) => {
                 Ok(base.wrapping_add_signed(index as isize * stride))
             }
-            index => Err(self.out_of_range(index)),
+            index => Err(self.call().out_of_range(format_args!("index {index} is"), self.axis)),
         };
         Layout::for_each_run(
             &self.layouts,
@@ -79,13 +78,8 @@ impl Indexed {
         )
     }
 
-    #[cold]
-    fn out_of_range(&self, index: i64) -> Error {
-        let (axis, extent) = (self.axis, self.along.extent);
-        self.call().blame(
-            Error::new(format!("index {index} is out of range for axis {axis}, of extent {extent}"))
-                .with_kind(crate::ErrorKind::IndexOutOfRange),
-        )
+    pub fn check(&self, indices: Span) -> Result<()> {
+        self.for_each_run(indices, |_, _| ())
     }
 
     pub fn gather(&self, array: Span, indices: Span, result: Span) -> Result<()> {

@@ -9,6 +9,8 @@ mod window;
 
 use std::sync::Arc;
 
+use smallvec::SmallVec;
+
 pub(super) use self::indexed::Indexed;
 pub(super) use self::product::{Matrices, Product};
 pub(super) use self::sums::{Parts, Scan};
@@ -16,11 +18,8 @@ pub(super) use self::window::Window;
 use super::array_id::ArrayId;
 use super::memory::Span;
 use super::threads::Workers;
-use crate::array::Type;
-use crate::error::Result;
-use crate::graph::{Body, Call, Def};
-use crate::ids::IdVec;
-use crate::primitive::Storage;
+use crate::module::{Body, Def};
+use crate::prelude::*;
 
 /// Each variant lists the arrays that it reads.
 #[derive(Clone)]
@@ -31,6 +30,8 @@ pub(super) enum Routine {
     Gather(Box<Indexed>),
     /// The array that it updates, the indices and the updates.
     Scatter(Box<Indexed>),
+    /// The indices of a gather or a scatter that names no element. They may still be out of range.
+    CheckIndices(Box<Indexed>),
     /// The array and the start.
     Window(Box<Window>),
     /// The array that it updates, the start and the update.
@@ -60,6 +61,7 @@ macro_rules! with_bytes_of {
         }
     };
 }
+
 use with_bytes_of;
 
 impl Routine {
@@ -68,6 +70,7 @@ impl Routine {
             Self::Product(_) => "gemm",
             Self::Gather(_) => "gather",
             Self::Scatter(_) => "scatter",
+            Self::CheckIndices(_) => "check indices",
             Self::Window(_) => "window",
             Self::Overwrite(_) => "overwrite",
             Self::AddWindow(_) => "add window",
@@ -99,18 +102,21 @@ impl Routine {
             Self::Product(product) => product.run([read(0), read(1)], result, workers)?,
             Self::Gather(indexed) => indexed.gather(read(0), read(1), result)?,
             Self::Scatter(indexed) => indexed.scatter(result, read(1), read(2), &mut workers.own().rows)?,
+            Self::CheckIndices(indexed) => indexed.check(read(0))?,
             Self::Window(window) => window.read(read(0), read(1), result),
             Self::Overwrite(window) => window.write(result, read(1), read(2)),
             Self::AddWindow(window) => window.add(result, read(1), read(2)),
             Self::AddParts(parts) => parts.add((1..reads.len()).map(read), result),
             Self::Scan(scan) => scan.run(read(0), result, &mut workers.own().rows)?,
             Self::Kernel(def) => {
-                let Some(call @ Call { body: Body::Array { run, .. }, .. }) = def.call() else {
-                    unreachable!("only array ops are lowered to kernels")
+                let Some(Body::Kernel(kernel)) = def.call().map(|call| &call.body) else {
+                    unreachable!("the node calls a kernel")
                 };
-                let inputs = reads.iter().map(|&array| arrays[array].all());
-                let outputs = writes.iter().map(|&array| Storage::Bytes(arrays[array].all_mut()));
-                run.call(call, inputs, outputs.zip(&def.results))?;
+                let inputs = SmallVec::<[_; 4]>::from_iter(reads.iter().map(|&array| arrays[array].all()));
+                kernel(
+                    &inputs,
+                    &mut SmallVec::<[_; 2]>::from_iter(writes.iter().map(|&array| arrays[array].all_mut())),
+                )?;
             }
         }
         Ok(())

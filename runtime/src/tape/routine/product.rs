@@ -9,9 +9,9 @@ use smallvec::smallvec;
 
 use super::gemm::{self, Matrix};
 use super::strong;
-use crate::array::{DType, FieldScalar};
-use crate::error::Result;
+use crate::array::FieldScalar;
 use crate::layout::{Axis, Layout};
+use crate::prelude::*;
 use crate::tape::memory::Span;
 use crate::tape::scratch::Buffer;
 use crate::tape::threads::{Worker, Workers};

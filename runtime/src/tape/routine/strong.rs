@@ -8,9 +8,9 @@ use bytemuck::{Pod, Zeroable, cast_slice_mut};
 use num_complex::Complex;
 
 use super::gemm::Matrix;
-use crate::array::{FieldScalar, Shape};
-use crate::error::{Error, Result};
+use crate::array::FieldScalar;
 use crate::layout::Layout;
+use crate::prelude::*;
 use crate::tape::memory::Span;
 
 /// Mends each NaN in `result`, the product of the first factor and the transpose of the second, that a zero in a strong
@@ -41,7 +41,7 @@ fn is_nan<T: FieldScalar>(x: T) -> bool {
 fn zeros<T: Zeroable>(count: usize) -> Result<Vec<T>> {
     let refused = |()| {
         Error::new(format_args!("cannot allocate {count} elements to redo a product that has NaN"))
-            .with_kind(crate::ErrorKind::OutOfMemory)
+            .with_kind(ErrorKind::OutOfMemory)
     };
     bytemuck::try_zeroed_vec(count).map_err(refused)
 }

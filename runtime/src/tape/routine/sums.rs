@@ -2,9 +2,8 @@
 
 use bytemuck::{Pod, Zeroable, cast_slice_mut};
 
-use crate::array::DType;
-use crate::error::Result;
 use crate::layout::{Layout, Run};
+use crate::prelude::*;
 use crate::tape::memory::Span;
 use crate::tape::scratch::Buffer;
 use crate::tape::total::Compensated;

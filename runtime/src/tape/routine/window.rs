@@ -5,8 +5,8 @@ use std::convert::Infallible;
 use super::indexed::copy;
 use super::sums::{Summed, fold_run, with_summed};
 use super::with_bytes_of;
-use crate::array::DType;
 use crate::layout::{Axis, Layout, Run};
+use crate::prelude::*;
 use crate::tape::dataflow::View;
 use crate::tape::memory::Span;
 

@@ -7,8 +7,8 @@ use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64;
 
 use super::{backends, run};
-use crate::array::{DType, Tensor};
 use crate::lane::{Lane, LaneArgs, Program, Real, record};
+use crate::prelude::*;
 
 const MOST_ULPS: f64 = 4.0;
 

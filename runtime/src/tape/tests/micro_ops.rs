@@ -1,8 +1,9 @@
 //! Each exact micro-op agrees with the reference evaluator, on every combination of awkward values.
 
 use super::{backends, run};
-use crate::array::{DType, Data, Kind, Literal, Tensor, Type};
+use crate::array::Data;
 use crate::lane::{Binary, Builder, Compare, Evaluator, Instr, Reg, Unary};
+use crate::prelude::*;
 
 const TYPES: [DType; 6] = [DType::Bool, DType::I32, DType::I64, DType::U32, DType::F32, DType::F64];
 

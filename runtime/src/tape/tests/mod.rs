@@ -10,9 +10,10 @@ use super::body::{Load, Loop, Port, Sink};
 use super::machine::{Assembly, Executable};
 use super::memory::Span;
 use super::scratch::Scratch;
-use crate::array::{Data, Shape, Tensor, Type};
+use crate::array::Data;
 use crate::lane::Program;
 use crate::layout::Layout;
+use crate::prelude::*;
 use crate::simd::Level;
 
 #[derive(Clone, Copy, Debug)]

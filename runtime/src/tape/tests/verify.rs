@@ -2,14 +2,12 @@
 
 use std::ops::Range;
 
-use crate::array::{DType, Shape, Type};
-use crate::error::Result;
-use crate::graph::{Builder, Control, Feed, Graph, Region};
-use crate::ids::Id;
 use crate::lane::{self, Instr, Reg, Unary};
 use crate::layout::{Axis, Layout};
-use crate::primitive::{NoOps, OpSet, Reduction};
+use crate::module::{Def, Module, Nodes, Reduction, Region};
+use crate::prelude::*;
 use crate::simd::Level;
+use crate::ssa::{Control, Feed};
 use crate::tape::array_id::ArrayId;
 use crate::tape::backend::Target;
 use crate::tape::body::{Fold, Load, Loop, Port, Sink};
@@ -36,8 +34,8 @@ fn flow() -> Dataflow {
 
 #[track_caller]
 fn assert_broken(outcome: Result<()>, cause: &str) {
-    let message = outcome.unwrap_err().to_string();
-    assert!(message.starts_with("internal error: ") && message.contains(cause), "{message}");
+    let error = outcome.unwrap_err();
+    assert!(error.kind() == ErrorKind::Internal && error.to_string().contains(cause), "{error}");
 }
 
 /// Checks a loop that copies `a0` to `a1`, after a change.
@@ -89,10 +87,12 @@ fn a_broken_loop_is_refused() {
 }
 
 /// A graph that returns its input of 64 bytes, and its procedure.
-fn identity() -> (Graph, Procedure) {
-    let graph = Builder::graph(NoOps::roles(), vec![Type::f64([8])], |_, inputs| inputs.into());
-    let procedure = Procedure::new(&graph, None, None, &mut target()).unwrap();
-    (graph, procedure)
+fn identity() -> (Module, Procedure) {
+    let mut nodes = Nodes::default();
+    let input = nodes.push(Def::input(Type::f64([8])), Default::default(), Default::default()).first;
+    let module = Module::new(nodes, 1, &[input]);
+    let procedure = Procedure::new(&module, &Default::default(), &mut target()).unwrap();
+    (module, procedure)
 }
 
 /// Checks a procedure that goes from `a0` through `a1` and `a2` to `a3`, after a change.
@@ -135,10 +135,10 @@ fn a_broken_plan_is_refused() {
 
 #[test]
 fn a_region_on_the_wrong_arrays_is_refused() {
-    let (graph, procedure) = identity();
+    let (module, procedure) = identity();
     let scan = |feed, writes: &[ArrayId]| {
         let control = Control::scan(2);
-        let region = Region { control, graphs: vec![graph.clone()], feeds: vec![feed] };
+        let region = Region { control, graphs: vec![module.clone()], feeds: vec![feed] };
         verify::call(&flow(), &region, [&[a(0)], writes], &procedure)
     };
     scan(Feed::Carried(0), &[a(1)]).unwrap();

@@ -6,9 +6,8 @@ use smallvec::{SmallVec, smallvec};
 use super::kernels::{self, Fused, Kernel};
 use super::prefetch::Prefetcher;
 use super::{BLOCK, transfer};
-use crate::array::{DType, Kind};
-use crate::ids::IdVec;
 use crate::lane::{Binary, Instr, Program, Reg, Speculation, Unary};
+use crate::prelude::*;
 use crate::tape::body::{Fold, Load, Loop};
 
 /// The size of a tile of the widest type in a loop. Smaller tiles pay more for dispatch, and larger ones

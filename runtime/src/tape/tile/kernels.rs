@@ -11,8 +11,8 @@ use num_traits::{
 };
 
 use super::BLOCK;
-use crate::array::DType;
 use crate::lane::{Binary, Compare, Instr, Unary};
+use crate::prelude::*;
 use crate::simd::{Float, Lanes, Level, Vector, logarithm, with_function, with_simd};
 use crate::tape::dispatch::with_lane_type;
 

@@ -16,9 +16,8 @@ use self::allocate::{Action, Code, Operand, Operation};
 use super::body::Loop;
 use super::memory::Span;
 use super::scratch::{Literals, Scratch};
-use crate::array::DType;
-use crate::error::Result;
 use crate::lane::ScalarCall;
+use crate::prelude::*;
 use crate::simd::Level;
 
 /// Kernels work on multiples of this many lanes.

@@ -4,8 +4,8 @@ use bytemuck::{Pod, cast_slice};
 use num_traits::AsPrimitive;
 
 use super::Tile;
-use crate::array::DType;
-use crate::primitive::Reduction;
+use crate::module::Reduction;
+use crate::prelude::*;
 use crate::simd::{Level, with_simd};
 use crate::tape::body::{Fold, Sink};
 use crate::tape::memory::Span;

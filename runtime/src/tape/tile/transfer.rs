@@ -3,8 +3,8 @@
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
 use super::Tile;
-use crate::array::{DType, Literal};
 use crate::layout::Run;
+use crate::prelude::*;
 use crate::tape::body::{Load, Sink};
 use crate::tape::dispatch::with_lane_type;
 use crate::tape::memory::Span;

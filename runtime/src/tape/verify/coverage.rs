@@ -5,9 +5,8 @@
 //! their polynomials add up to the whole array's. That is tested at one point, modulo a prime.
 
 use super::Owners;
-use crate::error::Result;
-use crate::ids::IdVec;
 use crate::layout::Layout;
+use crate::prelude::*;
 use crate::tape::array_id::ArrayId;
 use crate::tape::body::{Loop, Port};
 use crate::tape::dataflow::{Dataflow, Origin};

@@ -12,10 +12,9 @@ use super::dataflow::{Dataflow, Origin};
 use super::plan::Home;
 use super::procedure::Procedure;
 use super::step::Step;
-use crate::error::Result;
-use crate::graph::Region;
-use crate::ids::IdVec;
 use crate::lane::Instr;
+use crate::module::Region;
+use crate::prelude::*;
 
 /// `ensure!`, for what is no fault of the caller's.
 macro_rules! invariant {
@@ -31,9 +30,7 @@ pub(super) use self::windows::nest;
 
 /// A loop is well typed, stays inside its arrays, and stores each element at most once for each sink.
 pub(super) fn body(flow: &Dataflow, body: &Loop) -> Result<()> {
-    body.program
-        .check()
-        .map_err(|error| error.within("internal error").with_kind(crate::ErrorKind::Internal))?;
+    body.program.check().map_err(|error| error.within("internal error").with_kind(ErrorKind::Internal))?;
     for (port, layout) in body.accesses().map(|(port, layout)| (body.ports[port], layout)) {
         let (reach, (count, _)) = (layout.reach(), flow.extent(port));
         let is_inside = layout.size() == body.length && reach.start >= 0 && reach.end <= count as i128;

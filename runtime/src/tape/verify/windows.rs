@@ -4,7 +4,7 @@
 
 use rustc_hash::FxHashSet;
 
-use crate::error::Result;
+use crate::prelude::*;
 use crate::tape::body::Port;
 use crate::tape::dataflow::Dataflow;
 use crate::tape::nest::{Nest, Place};

@@ -4,18 +4,17 @@
 //! one that does. So the graph never sees an input that it was guarded from, and the gradient of such an input
 //! is exactly zero.
 
-use crate::array::DType;
-use crate::error::Result;
-use crate::graph::{Body, Call, Control, Feed, Graph, Marks, Region, ValueId, Wire};
-use crate::ids::Id;
+use crate::graph::{Body, Call, Control, Feed, Graph, Marks, Region, Wire};
+use crate::prelude::*;
 use crate::primitive::Operator;
 use crate::trace::{apply_to_values, convert, graph_for, move_axis, push_region, roles, type_of, zeros};
 use crate::transform::batch::{self, Batched};
 
-impl Region {
+#[easy_ext::ext(RegionMap)]
+pub(crate) impl Region {
     /// The graph that a [`Control::Map`] stands for.
-    pub(crate) fn batched(&self) -> Result<Graph> {
-        let example = self.graphs[0].flatten();
+    fn batched(&self) -> Result<Graph> {
+        let example = self.graphs[0].inlined();
         // What could not be flattened would only be batched into another map.
         for node in example.steps() {
             match (node.call(), node.region()) {

@@ -1,12 +1,10 @@
 //! The derivative of a region is the same region around the derivatives of its graphs.
 
 use super::prune::scattered;
-use crate::error::Result;
-use crate::graph::{
-    Finding, Findings, Graph, Marks, Need, Region, ValueId, Values, add_marks, marked, ranks,
-};
+use crate::graph::{Finding, Findings, Graph, Marks, Need, Region, Values, add_marks, marked, ranks};
+use crate::prelude::*;
 use crate::trace::{graph_of, push_region, type_of};
-use crate::transform::forward::{self};
+use crate::transform::forward;
 use crate::transform::tangents::{Tangents, materialize};
 
 /// Only the results that are `wanted`, and the carries that they need, get a tangent.

@@ -6,6 +6,7 @@ mod prune;
 mod transpose;
 mod unzip;
 
+pub(crate) use self::batch::RegionMap;
 pub(super) use self::batch::batch;
 pub(super) use self::forward::push_forward;
 pub(super) use self::transpose::pull_back;

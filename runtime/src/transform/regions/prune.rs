@@ -1,6 +1,7 @@
 //! Drops the results of regions that nothing reads, and the operands that only those needed.
 
-use crate::graph::{Builder, Finding, Findings, Graph, Marks, Need, Region, ValueId, Values, marked, ranks};
+use crate::graph::{Builder, Finding, Findings, Graph, Marks, Need, Region, Values, marked, ranks};
+use crate::prelude::*;
 
 /// Some of the operands and results of a region.
 pub(super) struct Pruned {
@@ -25,20 +26,18 @@ pub(super) fn scattered<T>(
     flags.iter().map(move |&flag| flag.then(|| items.next()).flatten())
 }
 
-impl Region {
-    /// What it takes to compute the marked results.
-    pub(super) fn pruned(&self, wanted: impl IntoIterator<Item = bool>) -> Pruned {
-        self.cut_down(&mut self.needed(Need::Values, wanted))
-    }
+/// What it takes to compute the marked results.
+pub(super) fn pruned(region: &Region, wanted: impl IntoIterator<Item = bool>) -> Pruned {
+    cut_down(region, &mut region.needed(Need::Values, wanted))
+}
 
-    fn cut_down(&self, Finding { marks, graphs }: &mut Finding) -> Pruned {
-        let graphs = self.graphs.iter().zip(graphs).map(|(graph, findings)| graph.cut_down(marks, findings));
-        let places = ranks(&marks.results);
-        let feeds = marked(&self.feeds, &marks.operands).map(|feed| feed.renumbered(|result| places[result]));
-        Pruned {
-            region: Region { control: self.control, graphs: graphs.collect(), feeds: feeds.collect() },
-            kept: marks.clone(),
-        }
+fn cut_down(region: &Region, Finding { marks, graphs }: &mut Finding) -> Pruned {
+    let graphs = region.graphs.iter().zip(graphs).map(|(graph, findings)| graph.cut_down(marks, findings));
+    let places = ranks(&marks.results);
+    let feeds = marked(&region.feeds, &marks.operands).map(|feed| feed.renumbered(|result| places[result]));
+    Pruned {
+        region: Region { control: region.control, graphs: graphs.collect(), feeds: feeds.collect() },
+        kept: marks.clone(),
     }
 }
 
@@ -64,9 +63,10 @@ impl Graph {
                 self.table(scattered(inputs.iter().copied(), &kept.operands).map(Option::unwrap_or_default));
             for node in self.steps().filter(|node| node.results().any(|result| is_live[result])) {
                 let operands = node.map_operands(|operand| values[operand]);
+                builder.visit(node);
                 let results: Values = match node.region() {
                     Some(region) => {
-                        let results = region.cut_down(findings.of(node)).push(builder, &operands);
+                        let results = cut_down(region, findings.of(node)).push(builder, &operands);
                         results.into_iter().map(Option::unwrap_or_default).collect()
                     }
                     None => builder.push(&node.def, operands),

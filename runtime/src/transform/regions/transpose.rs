@@ -2,8 +2,8 @@
 //! the cotangents of its fixed operands.
 
 use super::prune::{Pruned, scattered};
-use crate::error::{ErrorKind, Result};
-use crate::graph::{Control, Feed, Region, ValueId, Wire, marked};
+use crate::graph::{Control, Feed, Region, Wire, marked};
+use crate::prelude::*;
 use crate::trace::{apply_to_values, graph_for, push_region, roles, zeros};
 use crate::transform::tangents::{Tangents, accumulate, materialize};
 use crate::transform::transpose::{self, Operand};
@@ -22,7 +22,7 @@ pub(in crate::transform) fn pull_back(
     operands: &[Operand],
     seeds: &[Option<ValueId>],
 ) -> Result<Tangents> {
-    let Pruned { region, kept } = region.pruned(seeds.iter().map(Option::is_some));
+    let Pruned { region, kept } = super::prune::pruned(region, seeds.iter().map(Option::is_some));
     let operands = Vec::from_iter(marked(operands.iter().copied(), &kept.operands));
     let cotangents =
         transposed(&region, &operands, &Vec::from_iter(marked(seeds.iter().copied(), &kept.results)))?;

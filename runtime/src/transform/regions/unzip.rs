@@ -2,10 +2,10 @@
 //!
 //! The first region gives the other results and the residuals. A loop stacks those. The second is linear.
 
-use crate::array::{DType, Literal, Type};
-use crate::error::Result;
-use crate::graph::{Builder, Control, Def, Feed, Graph, Marks, Operation, Region, ValueId, Values, marked};
-use crate::ids::Id;
+use super::prune::pruned;
+use crate::graph::{Builder, Control, Def, Feed, Graph, Marks, Region, Values, marked};
+use crate::prelude::*;
+use crate::ssa::Operation;
 use crate::trace::{build, declare, graph_of, with_builder, zeros};
 
 pub(in crate::transform) fn unzip(graph: &Graph, is_linear: &[bool]) -> Result<Graph> {
@@ -20,6 +20,7 @@ fn unzip_step(graph: &Graph, is_linear: &[bool], varies: &[bool]) -> Result<Grap
     let [linear, varies] = [is_linear, varies].map(|inputs| graph.dependents(inputs.iter().copied()));
     build(graph.roles, || {
         graph.walk(&declare(graph.input_types()), |node, operands| {
+            with_builder(|builder| _ = builder.visit(node));
             let is_linear = || node.operands.iter().map(|&operand| linear[operand]);
             match node.region() {
                 Some(region)
@@ -55,7 +56,7 @@ fn split(region: &Region, operands: &[ValueId], linear: &Marks, varies: &[bool])
     };
     let count = region.result_count();
     let wanted = (0..first.result_count()).map(|result| result >= count || !linear.results[result]);
-    let (first, second) = (first.pruned(wanted), second.pruned(linear.results.iter().copied()));
+    let (first, second) = (pruned(&first, wanted), pruned(&second, linear.results.iter().copied()));
     Ok(with_builder(|builder| {
         let mut fixed = first.push(builder, operands);
         if let Control::While { bound: Some(_) } = region.control {

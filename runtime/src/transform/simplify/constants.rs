@@ -2,11 +2,12 @@
 
 use smallvec::smallvec;
 
-use crate::array::{Literal, Tensor, Type};
-use crate::graph::{Body, Builder, Call, Def, Node, Operation, ValueId, Values};
+use crate::graph::{Body, Builder, Call, Def, Node, Values};
 use crate::lane::Evaluator;
+use crate::prelude::*;
 use crate::primitive::Class;
 use crate::reference;
+use crate::ssa::Operation;
 
 /// Larger constants are left to the tape, where they fuse and take no memory between runs.
 const LARGEST_FOLDED: usize = 1024;

@@ -1,7 +1,7 @@
 //! Identities of the operators. Each gives an earlier value or a filled constant, so none undoes another.
 
-use crate::array::{Kind, Literal, Type};
-use crate::graph::{Builder, Call, Nodes, ValueId};
+use crate::graph::{Builder, Call, Nodes};
+use crate::prelude::*;
 use crate::primitive::Operator::{self, Add, Div, Mul, Neg, Not, Recip, Select, Sub};
 
 /// `1 * x` is `x`, except for complex numbers, where it can turn an infinity into NaN.

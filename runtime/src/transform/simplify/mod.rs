@@ -7,7 +7,9 @@ mod regions;
 use smallvec::smallvec;
 
 use self::constants::{fold, fold_splats};
-use crate::graph::{Body, Builder, Call, Graph, Node, Operation, ValueId, Values};
+use crate::graph::{Body, Builder, Call, Graph, Node, Values};
+use crate::prelude::*;
+use crate::ssa::Operation;
 
 /// What [`Graph::simplify_with`] may do. The default is what [`simplify`](Graph::simplify) does.
 #[derive(Clone, Debug, Default)]
@@ -74,7 +76,7 @@ impl Graph {
     }
 
     /// Also inlines composites, which forgets their rules, and folds other small constants.
-    pub(crate) fn flatten(&self) -> Self {
+    pub(crate) fn inlined(&self) -> Self {
         self.rewritten(Goal::Compile)
     }
 
@@ -86,7 +88,8 @@ impl Graph {
         let may_change = |node: &Node| {
             node.region().is_some()
                 || node.call().is_some_and(|call| {
-                    goal == Goal::Compile && (node.def.is_distinct || matches!(call.body, Body::Composite(_)))
+                    goal == Goal::Compile
+                        && (node.def.meta.is_distinct || matches!(call.body, Body::Composite(_)))
                         || node.operands.iter().copied().all(is_constant)
                         || node.operands.iter().copied().any(is_one)
                 })
@@ -107,6 +110,7 @@ fn rewrite(builder: &mut Builder, graph: &Graph, inputs: &[ValueId], goal: Goal)
     let mut values = graph.table(inputs.iter().copied());
     for node in graph.steps() {
         let operands = node.map_operands(|operand| values[operand]);
+        builder.visit(node);
         let simpler = match &node.def.operation {
             Operation::Call(call) => rewrite_call(builder, node, call, &operands, goal),
             Operation::Region(region) => Some(regions::simplify(builder, region, &operands, goal)),
@@ -121,6 +125,14 @@ fn rewrite(builder: &mut Builder, graph: &Graph, inputs: &[ValueId], goal: Goal)
     graph.outputs.iter().map(|&output| values[output]).collect()
 }
 
+/// Inlines the body of a call. Its nodes get the source location of that call.
+fn expand(builder: &mut Builder, body: &Graph, operands: &[ValueId]) -> Values {
+    let was_pinned = std::mem::replace(&mut builder.is_pinned, true);
+    let results = rewrite(builder, body, operands, Goal::Compile);
+    builder.is_pinned = was_pinned;
+    results
+}
+
 fn rewrite_call(
     builder: &mut Builder,
     node: &Node,
@@ -131,11 +143,11 @@ fn rewrite_call(
     let types = &node.def.results;
     match &call.body {
         Body::Composite(body) if goal == Goal::Compile => {
-            return Some(rewrite(builder, body, operands, goal));
+            return Some(expand(builder, body, operands));
         }
-        // If this fails, the node stays, and lowering reports why.
+        // If this fails, the node stays, and flattening reports why.
         Body::Linearized(linearized) if goal == Goal::Compile => {
-            return linearized.forward().ok().map(|body| rewrite(builder, &body, operands, goal));
+            return linearized.forward().ok().map(|body| expand(builder, &body, operands));
         }
         _ => {}
     }

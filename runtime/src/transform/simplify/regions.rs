@@ -4,8 +4,9 @@ use rustc_hash::FxHashMap;
 
 use super::constants::is_foldable;
 use super::{Goal, rewrite};
-use crate::graph::{Builder, Control, Feed, Node, Region, ValueId, Values};
-use crate::ids::Id;
+use crate::graph::{Builder, Control, Feed, Node, Region, Values};
+use crate::prelude::*;
+use crate::transform::RegionMap;
 
 pub(super) fn simplify(builder: &mut Builder, region: &Region, operands: &[ValueId], goal: Goal) -> Values {
     let known = operands.first().and_then(|&predicate| builder.nodes.splat(predicate));
@@ -16,7 +17,7 @@ pub(super) fn simplify(builder: &mut Builder, region: &Region, operands: &[Value
         (Control::Checkpoint { is_sealed: false }, _) if goal == Goal::Compile => {
             return rewrite(builder, &region.graphs[0], operands, goal);
         }
-        // If this fails, the node stays, and lowering reports why.
+        // If this fails, the node stays, and flattening reports why.
         (Control::Map { .. }, _) if goal == Goal::Compile => {
             return match region.batched() {
                 Ok(batched) => rewrite(builder, &batched, operands, goal),
@@ -87,7 +88,7 @@ fn specialize(
 /// Adds a loop, after what it computes from its fixed operands alone.
 fn hoist(builder: &mut Builder, mut region: Region, operands: &[ValueId]) -> Values {
     let step = region.graphs[0].clone();
-    let stays = |node: &Node| node.def.is_distinct && !builder.is_final;
+    let stays = |node: &Node| node.def.meta.is_distinct && !builder.is_final;
     let varies = step.downstream(region.feeds.iter().map(|&feed| feed != Feed::Fixed), stays);
     let invariants =
         step.frontier(&varies, step.outputs.iter().copied(), |value| value.index() < step.input_count);
@@ -98,7 +99,9 @@ fn hoist(builder: &mut Builder, mut region: Region, operands: &[ValueId]) -> Val
     region.graphs[0] = step.given(&invariants);
     region.feeds.resize(operands.len() + invariants.len(), Feed::Fixed);
     let needs_guard = region.control.has_predicate() && before.may_fail();
+    let site = builder.site;
     let add = |builder: &mut Builder, operands: &[ValueId]| {
+        builder.site = site;
         let hoisted = builder.inline(&before, operands);
         builder.region(region, operands.iter().copied().chain(hoisted).collect())
     };

@@ -4,8 +4,7 @@ use std::ops::RangeInclusive;
 
 use itertools::Itertools;
 
-use crate::array::{Kind, Shape, Type};
-use crate::error::Result;
+use crate::prelude::*;
 
 /// The class of one call of an array op, as its `lower!` block states it.
 #[derive(Clone)]
@@ -36,6 +35,22 @@ pub enum Class {
 }
 
 impl Class {
+    pub(crate) fn name(&self) -> &'static str {
+        match self {
+            Self::View(_) => "view",
+            Self::Reshape => "reshape",
+            Self::Iota(_) => "iota",
+            Self::Place(_) => "place",
+            Self::Reduce(..) => "reduce",
+            Self::Contract(_) => "contract",
+            Self::Gather(_) => "gather",
+            Self::Scatter(_) => "scatter",
+            Self::Window => "window",
+            Self::Overwrite => "overwrite",
+            Self::Scan(_) => "prefix_sum",
+        }
+    }
+
     /// Checks that it fits the types of a call, so that it reads only inside the operands and sets all of the result.
     ///
     /// The tape takes that on trust, and does not clear a result first.

@@ -1,0 +1,130 @@
+//! Sparse gradients and updates stay in place inside branches, loops and checkpoints.
+
+use primula::CompileOptions;
+use primula::prelude::*;
+
+use crate::support::*;
+
+const SIZE: usize = 4096;
+
+/// Ways to read a few elements of a table, given an index.
+const READS: [fn(Var, Var) -> Var; 4] = [
+    |table, at| take(table, at, 0) * take(table, at + 1, 0),
+    |table, at| load(table, at).powi(2),
+    |table, at| dynamic_slice(table, reshape(at, [1]), [3]).powi(2).sum(),
+    |table, at| table.at(5) * convert(at, DType::F64),
+];
+
+type Body<'a> = &'a dyn Fn(Var) -> Var;
+
+/// Regions around a function of an index.
+const REGIONS: [fn(Var, Body<'_>) -> Var; 6] = [
+    |at, body| body(at),
+    |at, body| cond(at.gt(2), || body(at), || 1.0),
+    |at, body| cond(at.gt(2), || body(at), || cond(at.gt(0), || 2 * body(at), || body(at + 7))),
+    |at, body| checkpoint(|| body(at)),
+    |at, body| scan(0.0, 0..3, |total, offset| (total + body(at + offset), ())).0,
+    |at, body| {
+        scan(0.0, 0..3, |total, offset| (total + cond(offset.gt(0), || body(at + offset), || 0.0), ())).0
+    },
+];
+
+/// Checks the results on every back end, and that no step inside a loop passes over a whole table.
+#[track_caller]
+fn assert_in_place(graph: &Graph, inputs: &[&Tensor]) {
+    let expected = graph.interpret(inputs).unwrap();
+    let options = CompileOptions::new();
+    for options in [
+        options.clone().__miniature(),
+        options.clone().__scheduled(),
+        options.clone().portable(true),
+        options,
+    ] {
+        let tape = graph.compile_with(&options).unwrap();
+        assert_eq!(tape.run(inputs).unwrap(), expected, "{tape}");
+        let listing = tape.to_string();
+        let mut inner_steps = listing.lines().filter(|line| line.starts_with("    "));
+        assert!(!inner_steps.any(|line| line.contains(&format!("loop {SIZE}"))), "{listing}");
+    }
+    let source = graph.to_rust(primula::Interface::new("f").fallible(true)).unwrap();
+    let mut inner_lines = source.lines().filter(|line| line.starts_with("        "));
+    assert!(!inner_lines.any(|line| line.contains(&format!("..{SIZE}"))), "{source}");
+}
+
+#[test]
+fn the_gradient_of_a_lookup_is_added_in_place_through_any_region() {
+    let (table, keys) = (Tensor::from_iter((0..SIZE).map(|at| at as f64)), Tensor::from([4_i64, 0, 9, 1, 4]));
+    for read in READS {
+        for region in REGIONS {
+            let loss = graph_at([&table, &keys], |[table, keys]| {
+                scan(0.0, keys, |total, key| (total + region(key, &|at| read(table, at)), ())).0
+            });
+            assert_in_place(&loss.grad(&[0]).unwrap(), &[&table, &keys]);
+        }
+    }
+}
+
+#[test]
+fn a_buffer_is_updated_in_place_through_any_region() {
+    let (buffer, keys) =
+        (Tensor::from_iter((0..SIZE).map(|at| at as f64)), Tensor::from([4_i64, 0, 9, 1, 4]));
+    fn bump(buffer: Var, at: Var) -> Var {
+        store(buffer, at, load(buffer, at + 1) + 1)
+    }
+    let updates: [fn(Var, Var) -> Var; 4] = [
+        |buffer, at| cond(at.gt(2), || bump(buffer, at), || buffer),
+        |buffer, at| {
+            cond(at.gt(2), || bump(buffer, at), || cond(at.gt(0), || buffer, || bump(buffer, at + 7)))
+        },
+        |buffer, at| scan(buffer, 0..3, |buffer, offset| (bump(buffer, at + offset), ())).0,
+        |buffer, at| {
+            while_loop(
+                (at, buffer),
+                |(at, _)| at.lt(6),
+                |(at, buffer)| (at + 1, cond(at.gt(1), || bump(buffer, at), || buffer)),
+            )
+            .1
+        },
+    ];
+    for update in updates {
+        let graph = graph_at([&buffer, &keys], |[buffer, keys]| {
+            scan(buffer, keys, |buffer, key| (update(buffer, key), load(buffer, key)))
+        });
+        assert_in_place(&graph, &[&buffer, &keys]);
+    }
+}
+
+#[test]
+fn an_arm_that_cannot_run_in_place_and_a_reader_after_the_update_see_the_old_elements() {
+    let (buffer, keys) = (Tensor::from_iter((0..40).map(f64::from)), Tensor::from([4_i64, 0, 9, 1]));
+    let steps: [fn(Var, Var) -> (Var, Var); 4] = [
+        |buffer, at| (cond(at.gt(2), || store(buffer, at, -1), || reverse(buffer, [0])), buffer.sum()),
+        |buffer, at| cond(at.gt(2), || (store(buffer, at, -1), buffer), || (buffer, buffer)),
+        |buffer, at| {
+            let next = cond(at.gt(2), || store(buffer, at, -1), || buffer);
+            (next, next * buffer)
+        },
+        |buffer, at| {
+            scan(buffer, 0..3, |old, offset| {
+                (store(old, at + offset, -1), store(old, at, 5) * store(old, at + offset, -1))
+            })
+        },
+    ];
+    for step in steps {
+        let graph = graph_at([&buffer, &keys], |[buffer, keys]| scan(buffer, keys, step));
+        assert_in_place(&graph, &[&buffer, &keys]);
+    }
+}
+
+#[test]
+fn a_sparse_gradient_from_inner_loops_does_not_drift() {
+    let table = Tensor::from(vec![1.0_f32; 40]);
+    let loss = graph_at([&table], |[table]| {
+        let repeated = |body: &dyn Fn(Var) -> Var| scan(0.0, 0..50, |total, at| (total + body(at), ())).0;
+        repeated(&|a| repeated(&|b| repeated(&|c| 0.1 * load(table, minimum(a + b + c, 0)))))
+    });
+    for options in [CompileOptions::new().__miniature(), CompileOptions::new().__scheduled()] {
+        let slopes = loss.grad(&[0]).unwrap().compile_with(&options).unwrap().run(&[&table]).unwrap();
+        approx::assert_relative_eq!(slopes[0].as_slice::<f32>().unwrap()[0], 12_500.0, max_relative = 5e-6);
+    }
+}
