@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use super::body::Loop;
+use super::bytecode::Interpreter;
 use super::machine::{self, Assembly, Executable};
 use super::options::Thresholds;
-use super::scalar::Interpreter;
 use super::scratch::Scratch;
 use super::tile::TileLoop;
 use crate::prelude::*;
@@ -36,7 +36,7 @@ impl Runner {
     pub fn new(body: Loop, block: usize, target: &mut Target) -> Self {
         let code = match target.assembly.as_mut().and_then(|assembly| assembly.add(&body, block)) {
             Some(kernel) => Code::Machine(kernel),
-            None if body.length == 1 => Code::Interpreter(Interpreter::new(&body)),
+            None if body.length == 1 => Code::Interpreter(Interpreter::of_point(&body)),
             None => Code::Tiles(TileLoop::new(&body, block, target.level)),
         };
         Self { body, code }
@@ -47,7 +47,10 @@ impl Runner {
         match &self.code {
             Code::Machine(kernel) => kernel.run(executable, &self.body.program, positions, scratch),
             Code::Tiles(tiles) => tiles.run(&self.body, positions, scratch),
-            Code::Interpreter(interpreter) => interpreter.run(&self.body, scratch),
+            Code::Interpreter(interpreter) => {
+                let memory = scratch.registers.span(interpreter.register_bytes())?;
+                interpreter.run(&self.body.program, memory, &scratch.ports, &mut scratch.literals).map(drop)
+            }
         }
     }
 

@@ -35,7 +35,6 @@ mod procedure;
 mod profile;
 mod routine;
 mod run;
-mod scalar;
 mod scratch;
 mod splice;
 mod step;

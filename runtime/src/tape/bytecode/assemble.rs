@@ -1,68 +1,70 @@
-//! From the statements of a schedule to a flat list of ops.
+//! Assembles bytecode, from a schedule or from a loop of one position.
 
-use crate::lane::{Instr, Reg};
+use super::interpreter::{Address, Interpreter, Op};
+use crate::lane::{Instr, Program, Reg};
 use crate::prelude::*;
 use crate::schedule::{ArrayId, Loop, Offset, Schedule, Source, Statement, VariableId};
-use crate::tape::words;
+use crate::tape::{body, words};
 
-/// The numbers are those of words, except for targets, which are those of ops.
-pub(super) enum Op {
-    Compute {
-        function: words::Function,
-        to: usize,
-        operands: [usize; 2],
-    },
-    Select {
-        to: usize,
-        operands: [usize; 3],
-    },
-    /// A micro-op that has no function of its own.
-    Other(Reg),
-    Move {
-        to: usize,
-        from: usize,
-    },
-    Clear(usize),
-    Load(usize, Address),
-    Store(usize, Address),
-    /// Has the number of a check.
-    Check {
-        holds: usize,
-        check: usize,
-    },
-    Jump {
-        target: usize,
-    },
-    Unless {
-        condition: usize,
-        target: usize,
-    },
-    /// Counts a turn, and goes back if there are more.
-    Next {
-        counter: usize,
-        turns: u64,
-        target: usize,
-    },
-}
+impl Interpreter {
+    pub fn of_schedule(schedule: &Schedule) -> Self {
+        let mut assembler = Assembler { schedule, ops: Vec::new(), checks: 0 };
+        assembler.block(&schedule.body);
+        Self {
+            ops: assembler.ops,
+            words: constants(&schedule.program).chain(schedule.variables.values().map(|_| 0)).collect(),
+        }
+    }
 
-pub(super) struct Address {
-    pub array: usize,
-    pub size: usize,
-    offset: Offset,
-}
-
-impl Address {
-    #[inline]
-    pub fn index(&self, words: &[u64]) -> usize {
-        let terms = self.offset.terms.iter().map(|&(reg, factor)| words[reg.index()] as i64 * factor);
-        (self.offset.constant + terms.sum::<i64>()) as usize
+    pub fn of_point(body::Loop { program, loads, sinks, .. }: &body::Loop) -> Self {
+        let (mut ops, mut words) = (Vec::new(), Vec::from_iter(constants(program)));
+        let address = |array, offset, reg| Address {
+            array,
+            size: program.dtype(reg).size(),
+            offset: Offset::fixed(offset),
+        };
+        let (uses, mut latest_call) = (program.uses(), None);
+        for (reg, &(instr, _)) in program.instrs.iter().filter(|&(reg, _)| uses[reg] > 0) {
+            match instr {
+                Instr::Const(_) => {}
+                Instr::Input(index) => match &loads[index as usize] {
+                    body::Load { port: Some(port), layout, .. } => {
+                        ops.push(Op::Load(reg.index(), address(*port, layout.start, reg)))
+                    }
+                    body::Load { layout, .. } => words[reg.index()] = layout.start as u64,
+                },
+                Instr::Result { call, index } => {
+                    let op = if latest_call.replace(call) == Some(call) { Op::Result } else { Op::Other };
+                    ops.push(op(reg, index as usize));
+                }
+                _ => ops.push(compute(program, reg)),
+            }
+        }
+        let stores = sinks.iter().zip(&program.outputs);
+        ops.extend(
+            stores.map(|(sink, &reg)| Op::Store(reg.index(), address(sink.port, sink.layout.start, reg))),
+        );
+        Self { ops, words }
     }
 }
 
-pub(super) fn assemble(schedule: &Schedule) -> Vec<Op> {
-    let mut assembler = Assembler { schedule, ops: Vec::new(), checks: 0 };
-    assembler.block(&schedule.body);
-    assembler.ops
+fn constants(program: &Program) -> impl Iterator<Item = u64> {
+    program.instrs.iter().map(|(reg, &(_, dtype))| program.value(reg).map_or(0, |value| value.to_word(dtype)))
+}
+
+fn compute(program: &Program, reg: Reg) -> Op {
+    let (to, (instr, dtype)) = (reg.index(), program.instrs[reg]);
+    match instr {
+        Instr::Select(a, b, c) => Op::Select { to, operands: [a, b, c].map(Id::index) },
+        Instr::MulAdd(a, b, c) => Op::MulAdd { dtype, to, operands: [a, b, c].map(Id::index) },
+        Instr::Guard(a, b, c) => Op::Guard { dtype, to, operands: [a, b, c].map(Id::index) },
+        _ => {
+            let regs = instr.operands();
+            let operands = [regs[0], regs[regs.len() - 1]].map(Id::index);
+            let function = words::function(instr, program.dtype(regs[0]), dtype);
+            function.map_or(Op::Other(reg, 0), |function| Op::Compute { function, to, operands })
+        }
+    }
 }
 
 struct Assembler<'a> {
@@ -132,19 +134,10 @@ impl Assembler<'_> {
     }
 
     fn define(&self, reg: Reg) -> Op {
-        let (program, to) = (&self.schedule.program, reg.index());
-        match (self.schedule.source(reg), program.instrs[reg]) {
-            (Some(Source::Element(array, offset)), _) => Op::Load(to, self.address(*array, offset)),
-            (Some(&Source::Variable(variable)), _) => Op::Move { to, from: self.word(variable) },
-            (_, (Instr::Select(condition, a, b), _)) => {
-                Op::Select { to, operands: [condition, a, b].map(Id::index) }
-            }
-            (_, (instr, dtype)) => {
-                let regs = instr.operands();
-                let operands = [regs[0], regs[regs.len() - 1]].map(Id::index);
-                let function = words::function(instr, program.dtype(regs[0]), dtype);
-                function.map_or(Op::Other(reg), |function| Op::Compute { function, to, operands })
-            }
+        match self.schedule.source(reg) {
+            Some(Source::Element(array, offset)) => Op::Load(reg.index(), self.address(*array, offset)),
+            Some(&Source::Variable(variable)) => Op::Move { to: reg.index(), from: self.word(variable) },
+            _ => compute(&self.schedule.program, reg),
         }
     }
 }

@@ -5,17 +5,17 @@
 
 mod assemble;
 mod choice;
+mod interpreter;
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use self::assemble::{Op, assemble};
+pub(super) use self::interpreter::Interpreter;
 use super::array_id::ArrayId;
 use super::control::shared_operands;
 use super::memory::Span;
 use super::options::Thresholds;
-use super::scratch::{Literals, Scratch};
-use super::words::evaluate;
+use super::scratch::Scratch;
 use crate::lane::Reg;
 use crate::module::{Def, Module};
 use crate::prelude::*;
@@ -25,9 +25,7 @@ use crate::ssa::{Control, Label, Site};
 pub(super) struct Bytecode {
     pub control: Control,
     schedule: Schedule,
-    ops: Vec<Op>,
-    /// The first value of each word: the registers, and then the variables.
-    words: Vec<u64>,
+    interpreter: Interpreter,
     /// For each array of the schedule, its bytes after the words, if it is local.
     locals: IdVec<schedule::ArrayId, Range<usize>>,
     /// Each operand that is copied to a result, and updated there.
@@ -52,12 +50,8 @@ impl Bytecode {
             return None;
         }
 
-        let constants =
-            schedule.program.instrs.iter().map(|(reg, &(_, dtype))| {
-                schedule.program.value(reg).map_or(0, |value| value.to_word(dtype))
-            });
-        let words = Vec::from_iter(constants.chain(schedule.variables.values().map(|_| 0)));
-        let mut bytes = 8 * words.len();
+        let interpreter = Interpreter::of_schedule(&schedule);
+        let mut bytes = interpreter.register_bytes();
         let locals = schedule.arrays.values().map(|array| {
             let (start, length) = (
                 bytes,
@@ -66,16 +60,15 @@ impl Bytecode {
             bytes += length.next_multiple_of(8);
             start..start + length
         });
-        let (locals, ops, carries) = (
+        let (locals, carries) = (
             locals.collect(),
-            assemble(&schedule),
             (0..).zip(sources).filter_map(|(result, operand)| Some((operand?, result))).collect(),
         );
-        Some(Self { control: region.control, schedule, ops, words, locals, carries, bytes })
+        Some(Self { control: region.control, schedule, interpreter, locals, carries, bytes })
     }
 
     pub fn len(&self) -> usize {
-        self.ops.len()
+        self.interpreter.ops.len()
     }
 
     pub fn scratch_bytes(&self) -> usize {
@@ -106,44 +99,8 @@ impl Bytecode {
             arrays[writes[result]].copy_from(ports[operand]);
             ports[operand] = arrays[writes[result]];
         }
-        memory.write(0, &self.words);
-        self.interpret(memory.slice_mut(0..self.words.len()), ports, literals)
-    }
-
-    fn interpret(&self, words: &mut [u64], ports: &[Span], literals: &mut Literals) -> Result<()> {
-        let (program, mut next) = (&self.schedule.program, 0);
-        while let Some(op) = self.ops.get(next) {
-            next += 1;
-            match *op {
-                Op::Compute { function, to, operands: [a, b] } => words[to] = function(words[a], words[b]),
-                Op::Select { to, operands: [condition, a, b] } => {
-                    words[to] = words[if words[condition] != 0 { a } else { b }]
-                }
-                Op::Other(reg) => {
-                    let operands =
-                        program.instrs[reg].0.operands().into_iter().map(|operand| words[operand.index()]);
-                    words[reg.index()] =
-                        evaluate(program, reg, operands, literals)?[0].to_word(program.dtype(reg));
-                }
-                Op::Move { to, from } => words[to] = words[from],
-                Op::Clear(counter) => words[counter] = 0,
-                Op::Load(to, ref at) => words[to] = ports[at.array].word(at.index(words), at.size),
-                Op::Store(from, ref at) => ports[at.array].set_word(at.index(words), at.size, words[from]),
-                Op::Check { holds, check } if words[holds] == 0 => {
-                    return Err(self.failure(check, words));
-                }
-                Op::Unless { condition, target } if words[condition] == 0 => next = target,
-                Op::Check { .. } | Op::Unless { .. } => {}
-                Op::Jump { target } => next = target,
-                Op::Next { counter, turns, target } => {
-                    words[counter] += 1;
-                    if words[counter] < turns {
-                        next = target;
-                    }
-                }
-            }
-        }
-        Ok(())
+        let failed = self.interpreter.run(&self.schedule.program, memory, ports, literals)?;
+        failed.map_or(Ok(()), |check| Err(self.failure(check, memory.slice(0..self.interpreter.words.len()))))
     }
 
     #[cold]
