@@ -8,6 +8,7 @@ use std::sync::Arc;
 use crate::graph::Graph;
 use crate::prelude::*;
 use crate::primitive::OpSet;
+use crate::record::Function;
 use crate::structure::{Outline, Structure, refilled};
 use crate::tape::{CompileOptions, Tape};
 use crate::trace::{Tree, Var, Vars, trace_for};
@@ -67,8 +68,7 @@ where
 /// Any number of threads may run it at once. Clones share their tape.
 #[derive(Clone)]
 pub struct Compiled<I, O> {
-    graph: Graph,
-    tape: Arc<Tape>,
+    function: Arc<Function>,
     outline: Outline,
     /// Only its structure means anything.
     outputs: O,
@@ -85,8 +85,18 @@ pub fn compile<S: OpSet, L: Typed, I: Structure<L>, O: Tree<Vars: Structure<Var,
     inputs.map_leaves(|leaf| types.push(leaf.type_of()));
     let (graph, outputs) = trace_structure::<S, L, I, O, R>(&inputs, types, function, Location::caller());
     let (graph, outputs) = (graph?, outputs.expect("the closure has returned"));
-    let tape = Arc::new(graph.compile()?);
-    Ok(Compiled { graph, tape, outline: Outline::of(&inputs), outputs, inputs: PhantomData })
+    Ok(Compiled {
+        function: compiled(graph, &CompileOptions::new())?,
+        outline: Outline::of(&inputs),
+        outputs,
+        inputs: PhantomData,
+    })
+}
+
+fn compiled(graph: Graph, options: &CompileOptions) -> Result<Arc<Function>> {
+    let function = Function::of_user(graph, options);
+    function.standalone_tape()?;
+    Ok(function)
 }
 
 /// The graph of a closure on a structure like `inputs`, whose leaves have these types. Also the structure of its outputs,
@@ -124,8 +134,9 @@ impl<I: Structure<Tensor>, O: Structure<Tensor, With<Tensor> = O>> Compiled<I, O
     pub fn run(&self, inputs: impl Structure<Tensor, With<Tensor> = I>) -> Result<O> {
         self.outline.check(&inputs)?;
         let tensors = inputs.leaves();
-        let results = self.tape.run(&Vec::from_iter(&tensors)).or_else(|error| {
-            for ((name, ty), tensor) in self.input_names().iter().zip(self.graph.input_types()).zip(&tensors)
+        let results = self.tape().run(&Vec::from_iter(&tensors)).or_else(|error| {
+            for ((name, ty), tensor) in
+                self.input_names().iter().zip(self.graph().input_types()).zip(&tensors)
             {
                 let name = if name.is_empty() { "the input".into() } else { format!("the input `{name}`") };
                 ensure!(
@@ -141,17 +152,17 @@ impl<I: Structure<Tensor>, O: Structure<Tensor, With<Tensor> = O>> Compiled<I, O
 
     /// The same function, compiled again with these options.
     pub fn with_options(self, options: &CompileOptions) -> Result<Self> {
-        Ok(Self { tape: Arc::new(self.graph.compile_with(options)?), ..self })
+        Ok(Self { function: compiled(self.graph().clone(), options)?, ..self })
     }
 
     /// The function of the leaves, in their order, for further transforms or for emitting.
     pub fn graph(&self) -> &Graph {
-        &self.graph
+        &self.function.graph
     }
 
     /// The compiled form of [`graph`](Self::graph).
     pub fn tape(&self) -> &Tape {
-        &self.tape
+        self.function.standalone_tape().expect("it was compiled at once")
     }
 
     /// The [name](Structure::leaf_names) of each input of the graph.
@@ -167,6 +178,6 @@ impl<I: Structure<Tensor>, O: Structure<Tensor, With<Tensor> = O>> Compiled<I, O
 
 impl<I, O> fmt::Debug for Compiled<I, O> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Compiled").field(&self.graph).finish()
+        f.debug_tuple("Compiled").field(&self.function.graph).finish()
     }
 }

@@ -80,7 +80,8 @@ impl<I, O: Structure<Tensor, With<Tensor> = O>> Jit<I, O> {
         let tensors = inputs.leaves();
         let (entry, types) = self.entry(&inputs, tensors.iter().map(Tensor::ty).collect());
         let Instance { function, outputs } = entry.get_or_init(|| self.instantiate(&inputs, types));
-        let results = function.as_ref().map_err(Clone::clone)?.tape()?.run(&Vec::from_iter(&tensors))?;
+        let results =
+            function.as_ref().map_err(Clone::clone)?.standalone_tape()?.run(&Vec::from_iter(&tensors))?;
         Ok(refilled(outputs.as_ref().expect("the closure has returned"), results))
     }
 
@@ -112,13 +113,7 @@ impl<I, O: Structure<Tensor, With<Tensor> = O>> Jit<I, O> {
 
     fn instantiate<L>(&self, inputs: &impl Structure<L, With<Tensor> = I>, types: Vec<Type>) -> Instance<O> {
         let (graph, outputs) = (self.source)(&blank(inputs), types);
-        let function = graph.map(|graph| {
-            Arc::new(Function::new(
-                graph,
-                None,
-                crate::record::Settings { compile: self.options.clone(), is_frugal: false },
-            ))
-        });
+        let function = graph.map(|graph| Function::of_user(graph, &self.options));
         Instance { function, outputs }
     }
 }

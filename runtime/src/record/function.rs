@@ -42,7 +42,7 @@ pub struct Function {
     op: Option<Op>,
     options: Settings,
     tape: Once<Result<Tape>>,
-
+    standalone_tape: Once<Result<Tape>>,
     jvps: Cache<Flags, Arc<Derivative>>,
     /// By a bit for each of a few inputs, which is faster than the cache.
     few_reverses: [Once<Arc<Reverse>>; VARIANTS],
@@ -93,14 +93,27 @@ impl Fallback {
 
 impl Function {
     pub(crate) fn new(graph: Graph, op: Option<Op>, options: Settings) -> Self {
-        let (tape, few_reverses) = Default::default();
+        let (tape, standalone_tape, few_reverses) = Default::default();
         let (jvps, reverses) = (Cache::new(VARIANTS), Cache::new(VARIANTS));
         let is_large = graph
             .inputs()
             .chain(graph.outputs.iter().copied())
             .any(|value| graph.nodes.ty(value).size() >= LARGE);
         let is_worth_fusing = options.is_frugal && is_large && !graph.may_fail() && is_cheap(&graph);
-        Self { graph, op, options, tape, jvps, few_reverses, reverses, is_worth_fusing }
+        Self { graph, op, options, tape, standalone_tape, jvps, few_reverses, reverses, is_worth_fusing }
+    }
+
+    /// The function behind `compile` or `jit`.
+    pub(crate) fn of_user(graph: Graph, options: &CompileOptions) -> Arc<Self> {
+        Arc::new(Self::new(graph, None, Settings { compile: options.clone(), is_frugal: false }))
+    }
+
+    /// The tape for a run that no backward pass follows, which is free to fuse multiply-adds.
+    pub(crate) fn standalone_tape(&self) -> Result<&Tape> {
+        self.standalone_tape
+            .get_or_init(|| self.graph.compile_with(&self.options.compile))
+            .as_ref()
+            .map_err(Clone::clone)
     }
 
     #[inline]
