@@ -1,7 +1,7 @@
-"""Fits the polynomials of the SIMD math functions, and prints `runtime/src/simd/coefficients.rs`.
+"""Fits the polynomials of the SIMD math functions, and prints `runtime/ir/src/lane/coefficients.rs`.
 
     pip install -r scripts/requirements.txt
-    python scripts/fit_polynomials.py | rustfmt > runtime/src/simd/coefficients.rs
+    python scripts/fit_polynomials.py | rustfmt > runtime/ir/src/lane/coefficients.rs
 
 Each fit is weighted least squares at Chebyshev nodes, which is close to minimax. Coefficients are
 rounded one at a time, and the rest are fitted again to absorb each rounding. The degree is the

@@ -43,97 +43,68 @@
 //! # Ok::<(), primula_runtime::Error>(())
 //! ```
 
-#![deny(unsafe_code)]
+#![forbid(unsafe_code)]
 
-#[macro_use]
-mod error;
 #[macro_use]
 mod tuples;
 
-mod array;
-mod back_ends;
-mod cache;
+mod autograd;
 mod check;
-mod compiled;
+mod closures;
+mod compile;
+mod declare;
 mod eager;
-mod emit;
-mod flatten;
 pub mod foreign;
 mod graph;
-mod ids;
-mod implied;
-mod interner;
-mod jit;
-mod lane;
-mod layout;
-mod module;
-mod nested;
-mod once;
-mod operators;
-mod pairwise;
-mod passes;
-mod picture;
 mod prelude;
-mod primitive;
-mod record;
-mod reference;
-mod schedule;
-mod simd;
-mod sparse;
-mod ssa;
-mod structure;
-mod tape;
 mod trace;
 mod transform;
-mod value;
 
-pub use num_complex::Complex;
-
-pub use crate::array::{
-    AnyScalar, DType, FieldScalar, IntegerScalar, Kind, OrderedScalar, RealScalar, Scalar, Shape, Tensor,
-    Type,
+pub use primula_cpu::{CompileOptions, Profile, StepProfile, Tape};
+pub use primula_emit::{Interface, Source};
+pub use primula_ir::picture::Picture;
+pub use primula_ir::{
+    AnyScalar, Bits, Comparable, Complex, DType, Element, Error, ErrorKind, Field, FieldScalar, Integer,
+    IntegerScalar, Kind, Lane, Mask, Number, Ordered, OrderedScalar, Real, RealScalar, Result, Scalar, Shape,
+    Tensor, Type, bail, ensure,
 };
+
+pub use crate::autograd::BackwardOptions;
 pub use crate::check::{check_graph, check_op};
-pub use crate::compiled::{Compiled, Parameters, Typed, compile};
-pub use crate::eager::{Eager, no_grad};
-pub use crate::emit::{Interface, Source};
-pub use crate::error::{Error, ErrorKind, Result};
-pub use crate::graph::Graph;
-pub use crate::jit::{Jit, jit};
-pub use crate::lane::{Bits, Comparable, Element, Field, Integer, Lane, Mask, Number, Ordered, Real};
-pub use crate::nested::{
-    BatchAxes, bounded_while_loop, checkpoint, cond, hessian, jacfwd, jacrev, scan, vmap, while_loop,
+pub use crate::closures::{
+    BatchAxes, Compiled, Jit, Parameters, Typed, Value, bounded_while_loop, checkpoint, compile, cond, grad,
+    hessian, jacfwd, jacrev, jit, jvp, scan, value_and_grad, value_and_grad_with_aux, vjp, vmap, while_loop,
 };
-pub use crate::picture::Picture;
-pub use crate::primitive::{Form, In, OpSet, Out, Primitive, ResidualSpec, Rng, Rule, Shared};
-pub use crate::record::BackwardOptions;
-pub use crate::sparse::{SparseDerivative, Sparsity};
-pub use crate::structure::Structure;
-pub use crate::tape::{CompileOptions, Profile, StepProfile, Tape};
-
+pub use crate::declare::{Form, In, OpSet, Out, Primitive, ResidualSpec, Rng, Rule, Shared};
+pub use crate::eager::Eager;
+pub use crate::graph::Graph;
+pub use crate::trace::scope::no_grad;
+pub use crate::trace::structure::Structure;
 pub use crate::trace::{
     Constant, GraphBuilder, Operand, Operands, Tangent, TraceInputs, Tree, Var, Vars, trace,
 };
 pub use crate::transform::SimplifyOptions;
-pub use crate::value::{Value, grad, jvp, value_and_grad, value_and_grad_with_aux, vjp};
+pub use crate::transform::sparsity::{SparseDerivative, Sparsity};
 
 /// What generated code and the standard set's `lower!` blocks use. None of it is stable.
 #[doc(hidden)]
 pub mod __private {
     pub use primula_macros::primitive;
 
-    pub use crate::flatten::flatten;
-    pub use crate::implied::{Arithmetic, Assignments, Implies};
-    pub use crate::lane::{LaneArgs, precedes};
-    pub use crate::primitive::{
-        Adjoint, ArrayArgs, ByBits, ByEq, Class, Contraction, Declaration, Declared, Drawn, FloatParam,
-        FromParams, IndexMap, Indexing, Inputs, IntoSource, Jvp, Kernel, KernelResult, Listed,
-        NoOps as DefaultSet, Op, Param, Params, Placement, Printable, Reduction, Results, RoleOp, Roles,
-        Samples, ScalarArgs, Slot, SlotType, Source, Transpose, debug, default_params,
+    pub use crate::compile::flatten;
+    pub use crate::declare::{
+        Adjoint, ArrayArgs, ByBits, ByEq, Declaration, Declared, Distribution, Drawn, FloatParam, FromParams,
+        Inputs, IntoDistribution, Jvp, Kernel, KernelResult, Listed, NoOps as DefaultSet, Op, Param, Params,
+        Printable, Results, RoleOp, Roles, Samples, ScalarArgs, Slot, SlotType, Transpose, debug,
+        default_params,
     };
-    pub use crate::structure::Path;
+    pub use crate::trace::structure::Path;
     pub use crate::trace::{
         Accepts, BatchArgs, Batched, Fixed, InputNotInResiduals, Linear, LinearInTranspose, Many, OneLinear,
         OutputInTranspose, OutputNotInResiduals, Rejected, RuleArgs, Sole, Tangents, call,
+    };
+    pub use primula_ir::{
+        Arithmetic, Assignments, Class, Contraction, Implies, IndexMap, Indexing, LaneArgs, Placement,
+        Reduction, precedes,
     };
 }

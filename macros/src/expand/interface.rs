@@ -191,7 +191,7 @@ impl Expansion<'_> {
             let result = if linear.is_empty() { quote!(Fixed) } else { quote!(Linear) };
             let tokens = quote! {
                 #[automatically_derived]
-                impl #hidden::Accepts<(#(#hidden::#roles,)*)> for #name { type Role = #hidden::#result; }
+                impl #hidden::Accepts<(#(#hidden::#roles,)*)> for #name { type Linearity = #hidden::#result; }
             };
             (tokens.to_string(), tokens)
         };

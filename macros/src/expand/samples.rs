@@ -55,11 +55,13 @@ impl Expansion<'_> {
             _ => None,
         };
         let inputs = op.signature.inputs.iter().map(|input| match given(&input.name) {
-            None => quote!(#hidden::Source::Default),
+            None => quote!(#hidden::Distribution::Default),
             Some(closure @ Expr::Closure(_)) => {
-                quote_spanned!(closure.span()=> #hidden::Source::draw(#closure))
+                quote_spanned!(closure.span()=> #hidden::Distribution::draw(#closure))
             }
-            Some(range) => quote_spanned!(range.span()=> #hidden::IntoSource::into_source(#range)),
+            Some(range) => {
+                quote_spanned!(range.span()=> #hidden::IntoDistribution::into_distribution(#range))
+            }
         });
 
         let (mut lists, mut counts, mut fields) = (Vec::new(), Vec::new(), Vec::new());

@@ -90,7 +90,7 @@ pub fn argmin(x: Var, #[param] axis: usize) -> Result<Var> {
 #[primitive]
 pub fn cumsum<T: Scalar>(x: In<T>, y: Out<T>, #[param] axis: usize) {
     shape!(x.shape().extent(axis).map(|_| x.clone()));
-    lower!(Class::Scan(axis));
+    lower!(Class::PrefixSum(axis));
     transpose!(|ct| reverse(cumsum(reverse(ct, [axis]), axis), [axis]));
     batch!(|_| (cumsum(x, axis + 1), 0));
     let (extent, width) = (x.shape()[axis].max(1), x.shape().strides()[axis].max(1));

@@ -260,7 +260,7 @@ fn a_class_that_does_not_fit_its_types_is_refused() {
             6 => Class::View(line(0, 1)),
             7 => Class::Reshape,
             8 => Class::Reduce(Reduction::Sum, vec![]),
-            _ => Class::Scan(0),
+            _ => Class::PrefixSum(0),
         }
     }
 

@@ -1,15 +1,16 @@
 //! Checks a graph's derivatives at one point.
 
+use primula_cpu::Tape;
+use primula_ir::if_supported;
+
 use super::Rng;
 use super::difference::Line;
 use super::numbers::{
     Number, Precision, differentiable_part, elements, inner, largest, locate, products_agree, run, show,
     show_all,
 };
-use crate::error::if_supported;
 use crate::graph::Graph;
 use crate::prelude::*;
-use crate::tape::Tape;
 
 /// With more inputs than this, only some subsets of them are tried.
 const MOST_FOR_EVERY_SUBSET: usize = 4;

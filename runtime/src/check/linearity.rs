@@ -1,5 +1,7 @@
 //! Checks a `transpose!` on its own, since an op that also has a `jvp!` may never reach it.
 
+use primula_ir::if_supported;
+
 use super::Rng;
 use super::derivative::directions;
 use super::numbers::{
@@ -7,7 +9,6 @@ use super::numbers::{
     show_all,
 };
 use super::sample::Instance;
-use crate::error::if_supported;
 use crate::prelude::*;
 
 /// The op must be linear in these operands with the others fixed, and its block must be the adjoint.

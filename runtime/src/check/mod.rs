@@ -15,9 +15,9 @@ mod twin;
 use self::derivative::{Checker, Evidence};
 use self::numbers::show_all;
 use self::sample::{Instance, Sampler};
+use crate::declare::{Form, Jvp, Primitive, Rng, Rule};
 use crate::graph::Graph;
 use crate::prelude::*;
-use crate::primitive::{Form, Jvp, Primitive, Rng, Rule};
 
 /// Runs the checks of an op's generated test. Call it for an op that is declared inside a function,
 /// where Rust runs no test.

@@ -5,12 +5,12 @@ use std::fmt;
 use std::ops::Range;
 
 use num_complex::Complex;
+use primula_ir::guard;
 
 use super::numbers::{elements, is_finite, run, with_elements};
-use crate::error::guard;
+use crate::declare::{Distribution, Op, Rng, Rule, Samples, Slot, SlotType};
 use crate::graph::Graph;
 use crate::prelude::*;
-use crate::primitive::{Op, Rng, Rule, Samples, Slot, SlotType, Source};
 use crate::trace::{Arg, Var, apply, build, with_builder};
 
 /// Between them these reach both signs, the usual domains, and the usual thresholds.
@@ -84,7 +84,7 @@ impl Sampler {
         }
         let mut rng = Rng::new();
         let drawn = samples.inputs.iter().map(|source| match source {
-            Source::Draw(draw) => guard("`check!`", || draw(&mut rng)).map(|tensor| Some(tensor.ty())),
+            Distribution::Draw(draw) => guard("`check!`", || draw(&mut rng)).map(|tensor| Some(tensor.ty())),
             _ => Ok(None),
         });
         Ok(Self {
@@ -155,7 +155,7 @@ impl Sampler {
         let typed = operands.map(|(input, slot): (usize, &Slot)| {
             let drawn = self.drawn[input].as_ref();
             let dtype = slot.dtype(&type_args).unwrap_or(match (&self.samples.inputs[input], drawn) {
-                (Source::Integers(_), _) => DType::I64,
+                (Distribution::Integers(_), _) => DType::I64,
                 (_, Some(ty)) if !ty.dtype().is_differentiable() => ty.dtype(),
                 _ if slot.ty == SlotType::Index => DType::I64,
                 _ => focus.dtype,
@@ -175,7 +175,7 @@ impl Sampler {
 
     /// How many points to try for each instance.
     pub fn points(&self) -> usize {
-        if self.samples.inputs.iter().any(|source| matches!(source, Source::Default)) {
+        if self.samples.inputs.iter().any(|source| matches!(source, Distribution::Default)) {
             RANGES.len()
         } else {
             2
@@ -224,15 +224,17 @@ impl Sampler {
     fn tensor(&mut self, input: usize, ty: &Type, attempt: usize) -> Result<Tensor> {
         let (rng, shape) = (&mut self.rng, Shape::clone(ty.shape()));
         let (tensor, spread) = match (&self.samples.inputs[input], ty.dtype().kind()) {
-            (Source::Draw(draw), _) => (guard("`check!`", || draw(rng))?, 0.1),
+            (Distribution::Draw(draw), _) => (guard("`check!`", || draw(rng))?, 0.1),
             (_, Kind::Bool) => (rng.bools(shape), 0.0),
-            (Source::Integers(range), Kind::Integer) => (rng.integers(shape, range.clone()), 0.0),
-            (Source::Default, Kind::Integer) => {
+            (Distribution::Integers(range), Kind::Integer) => (rng.integers(shape, range.clone()), 0.0),
+            (Distribution::Default, Kind::Integer) => {
                 (rng.integers(shape, [0..2, 1..4, 0..3, -3..4][attempt % 4].clone()), 0.0)
             }
-            (Source::Integers(range), _) => (rng.uniform(shape, range.start as f64..range.end as f64), 0.5),
-            (Source::Reals(range), _) => (rng.uniform(shape, range.clone()), 0.5),
-            (Source::Default, _) => (rng.uniform(shape, RANGES[attempt % RANGES.len()].clone()), 0.5),
+            (Distribution::Integers(range), _) => {
+                (rng.uniform(shape, range.start as f64..range.end as f64), 0.5)
+            }
+            (Distribution::Reals(range), _) => (rng.uniform(shape, range.clone()), 0.5),
+            (Distribution::Default, _) => (rng.uniform(shape, RANGES[attempt % RANGES.len()].clone()), 0.5),
         };
         let name = self.rule.0.inputs[input].name;
         ensure!(

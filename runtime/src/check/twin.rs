@@ -4,11 +4,12 @@
 //! cancellation inside the kernel. A rule that builds the same graph in both precisions is checked well
 //! in `f64`, so it is enough that the two kernels agree.
 
+use primula_ir::Operation;
+
 use super::numbers::{differentiable_part, elements, largest, run};
 use super::sample::{Instance, call_graph};
 use crate::graph::{Graph, Node};
 use crate::prelude::*;
-use crate::ssa::Operation;
 
 fn widened(dtype: DType) -> DType {
     if dtype.is_differentiable() { dtype.promote(DType::F64) } else { dtype }

@@ -7,14 +7,15 @@
 use std::panic::Location;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use smallvec::SmallVec;
+use primula_cpu::TapeExt;
 
-use super::scope::{Level, Tier, floor};
+use crate::autograd::{self, Executor, Results};
+use crate::compile::{Flags, Function, signatures};
+use crate::declare::Roles;
 use crate::prelude::*;
-use crate::primitive::Roles;
-use crate::record::{self, Executor, Flags, Function, Results, signatures};
+use crate::trace::scope::{Level, Tier, floor};
 
-pub(super) type Link = record::Link<Array, Slot>;
+pub(super) type Link = autograd::Link<Array, Slot>;
 
 /// It never changes.
 #[derive(Clone)]
@@ -189,7 +190,7 @@ impl Executor for Processor {
             return self.push_forward(function, tier, &below, &marks, result);
         }
         let (links, location) = (marks.iter().map(|mark| mark.and_then(Mark::link)), self.location);
-        record::record(self, function, &below, links, location, |array, link| {
+        autograd::record(self, function, &below, links, location, |array, link| {
             result(array.under(tier, link.map(Mark::History)))
         })
     }

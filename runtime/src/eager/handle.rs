@@ -6,13 +6,12 @@ use std::fmt::Display;
 use std::panic::Location;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use smallvec::SmallVec;
-
 use super::array::{Array, Processor};
+use crate::autograd::Executor;
+use crate::compile::Function;
+use crate::compile::signatures::{self, Shaped};
+use crate::declare::Roles;
 use crate::prelude::*;
-use crate::primitive::Roles;
-use crate::record::signatures::{self, Shaped};
-use crate::record::{Executor, Function};
 use crate::trace::{Arg, Callee, Computed, Target};
 
 #[derive(Clone)]

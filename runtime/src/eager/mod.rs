@@ -5,7 +5,6 @@
 mod array;
 mod handle;
 mod operands;
-mod scope;
 mod transforms;
 
 use std::fmt;
@@ -13,15 +12,14 @@ use std::marker::PhantomData;
 use std::panic::Location;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use primula_ir::AnyScalar;
+
 use self::array::{Array, Link, Mark, Processor, Slot};
 use self::handle::{Handle, State};
-use self::scope::Tier;
-pub use self::scope::no_grad;
-pub(crate) use self::scope::unscoped;
-use crate::array::AnyScalar;
+use crate::autograd::{BackwardOptions, backward};
+use crate::declare::OpSet;
 use crate::prelude::*;
-use crate::primitive::OpSet;
-use crate::record::{BackwardOptions, backward};
+use crate::trace::scope::Tier;
 use crate::trace::{Arg, Computed, Constant, Fixed, Operand};
 
 /// A tensor on which ops run at once, with the operators of the set `S`.
@@ -167,7 +165,7 @@ impl<S: OpSet> Eager<S> {
     }
 
     /// Any operand that is not traced.
-    fn of(operand: &impl Operand<Role = Fixed>) -> Self {
+    fn of(operand: &impl Operand<Linearity = Fixed>) -> Self {
         Self::wrap(Handle::of(&Arg::of(operand)))
     }
 }

@@ -4,18 +4,18 @@ use std::panic::Location;
 
 use super::handle::{self, Handle};
 use super::{Eager, transforms};
+use crate::closures::{Callable, Engine, Value, ValueOperators, folds};
+use crate::compile::signatures;
+use crate::declare::OpSet;
 use crate::prelude::*;
-use crate::primitive::OpSet;
-use crate::record::signatures;
-use crate::structure::leaf;
+use crate::trace::structure::leaf;
 use crate::trace::{
     Arg, Args, Callee, Computed, Constant, Fixed, Join, Leaf, Mode, Operand, Tree, Var, Vars, tree,
 };
-use crate::value::{Callable, Engine, Value, ValueOperators, folds};
 
 impl<S: OpSet> Operand for Eager<S> {
     type Mode = Self;
-    type Role = Fixed;
+    type Linearity = Fixed;
 
     #[inline]
     fn push_to<'s>(&'s self, args: &mut Args<'s>) {
@@ -77,7 +77,7 @@ impl<S: OpSet> Value for Eager<S> {
         self.ty()
     }
 
-    fn lift(constant: impl Operand<Mode = Constant, Role = Fixed>) -> Self {
+    fn lift(constant: impl Operand<Mode = Constant, Linearity = Fixed>) -> Self {
         Self::of(&constant)
     }
 }

@@ -2,16 +2,14 @@
 
 use std::panic::Location;
 
-use rustc_hash::FxHashMap;
-
 use super::Eager;
 use super::array::{Array, Link, Mark, Processor, Slot};
 use super::handle::{Handle, fitted};
-use super::scope::OpenTier;
+use crate::autograd::pull_back;
+use crate::declare::OpSet;
 use crate::prelude::*;
-use crate::primitive::OpSet;
-use crate::record::pull_back;
-use crate::structure::{Outline, check_is_differentiable, label};
+use crate::trace::scope::OpenTier;
+use crate::trace::structure::{Outline, check_is_differentiable, label};
 use crate::trace::{Computed, Vars};
 
 /// A closure that has run.

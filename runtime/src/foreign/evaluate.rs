@@ -1,11 +1,11 @@
 //! Runs a graph on a foreign runtime, one op at a time.
 
+use primula_ir::BLOCK;
+
 use super::{Call, Feed, Node, Operation, Runtime};
-use crate::graph::{Control, Graph, Region};
-use crate::pairwise::PartialSums;
+use crate::declare::{Operator, Roles};
+use crate::graph::{Control, Graph, PartialSums, Region};
 use crate::prelude::*;
-use crate::primitive::{Operator, Roles};
-use crate::ssa::BLOCK;
 use crate::trace::{apply_to_values, build, declare, reshape};
 
 impl Graph {
@@ -136,9 +136,9 @@ impl<R: Runtime + ?Sized> Evaluation<'_, R> {
             let index = control.index(turn);
             let blame = |error| control.blame(index, error);
             let inputs = operands.iter().zip(feeds).map(|(&operand, feed)| match *feed {
-                Feed::Fixed => Ok(operand.clone()),
                 Feed::Sliced => self.row(operand, index),
                 Feed::Carried(result) => Ok(carries[result].as_ref().unwrap_or(operand).clone()),
+                _ => Ok(operand.clone()),
             });
             let inputs = inputs.collect::<Result<Vec<_>>>().map_err(blame)?;
             if control.has_predicate() && !self.runtime.is_true(&inputs[0]).map_err(blame)? {

@@ -12,7 +12,7 @@ pub use self::reading::{Call, Node, Operation};
 pub use self::recorder::{Recorded, Recorder};
 use crate::graph::Graph;
 use crate::prelude::*;
-pub use crate::ssa::Feed;
+pub use primula_ir::Feed;
 
 /// Owns tensors, and runs ops on them.
 pub trait Runtime {

@@ -3,10 +3,11 @@
 use std::fmt;
 use std::ops::Range;
 
+use primula_ir::Operation as Stored;
+
+use crate::declare::{OpSet, Primitive, Rule};
 use crate::graph::{self, Body, Builder, Control, Feed, Graph};
 use crate::prelude::*;
-use crate::primitive::{OpSet, Primitive, Rule};
-use crate::ssa::Operation as Stored;
 use crate::transform::RegionMap;
 
 impl Graph {

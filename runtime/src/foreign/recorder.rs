@@ -5,11 +5,12 @@ use std::panic::Location;
 
 use super::GradientSlots;
 use super::evaluate::{check_inputs, check_results};
+use crate::autograd::{BackwardOptions, Executor, Link, backward, record};
+use crate::compile::Function;
+use crate::compile::signatures::{self, Shaped};
+use crate::declare::{Op, Primitive};
 use crate::graph::Graph;
 use crate::prelude::*;
-use crate::primitive::{Op, Primitive};
-use crate::record::signatures::{self, Shaped};
-use crate::record::{BackwardOptions, Executor, Function, Link, backward, record};
 use crate::trace::Target;
 
 /// Runs ops and graphs on a runtime, and notes in their results what a backward pass will need.

@@ -1,9 +1,9 @@
 //! Spells out the guards of strong zeros in plain ops, for a runtime that has only those.
 
 use super::Node;
+use crate::declare::Operator::{self, Add, Div, Eq, Mul, Select, StrongDiv, StrongMul, Sub};
 use crate::graph::{Body, Call, Control, Feed, Graph, Strong};
 use crate::prelude::*;
-use crate::primitive::Operator::{self, Add, Div, Eq, Mul, Select, StrongDiv, StrongMul, Sub};
 use crate::trace::{apply_to_values, build, declare, graph_for, push_region, roles, type_of, with_builder};
 
 /// Traces a guarded call on its operands.

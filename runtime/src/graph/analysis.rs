@@ -1,9 +1,9 @@
 //! Questions about a graph that several passes ask.
 
+use primula_ir::{Class, Operation};
+
 use super::{Body, Control, Graph, Node};
 use crate::prelude::*;
-use crate::primitive::Class;
-use crate::ssa::Operation;
 
 impl Graph {
     pub(crate) fn has_regions(&self) -> bool {

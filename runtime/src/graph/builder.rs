@@ -5,15 +5,13 @@ use std::panic::Location;
 use std::sync::Arc;
 
 use hashbrown::HashTable;
+use primula_ir::{Interner, Site};
 use rustc_hash::FxBuildHasher;
-use smallvec::SmallVec;
 
 use super::strong::GuardedCalls;
 use super::{Call, Def, Graph, Node, Nodes, Region, Values};
-use crate::interner::Interner;
+use crate::declare::{Op, Operator, Roles};
 use crate::prelude::*;
-use crate::primitive::{Op, Operator, Roles};
-use crate::ssa::Site;
 
 pub(crate) struct Builder {
     pub nodes: Nodes,

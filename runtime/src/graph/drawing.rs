@@ -1,9 +1,10 @@
 //! Draws a graph.
 
+use primula_ir::Operation;
+use primula_ir::picture::{BoxId, GroupId, Line, Look, Picture, PictureExt};
+
 use super::{Call, Feed, Graph, Node, Region};
-use crate::picture::{BoxId, GroupId, Line, Look, Picture};
 use crate::prelude::*;
-use crate::ssa::Operation;
 
 /// Where a value comes from in a picture.
 #[derive(Clone)]

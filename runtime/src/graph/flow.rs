@@ -3,11 +3,9 @@
 //! Carries make each question a fixpoint, and regions nest. An inner fixpoint that started afresh in each round of an
 //! outer one would cost time exponential in the depth, so it resumes from what the round before has found.
 
-use rustc_hash::FxHashMap;
-
 use super::{Graph, Marks, Node, Region};
+use crate::declare::Jvp;
 use crate::prelude::*;
-use crate::primitive::Jvp;
 
 /// What is known so far about each region of a graph, by its first result.
 #[derive(Default)]

@@ -5,12 +5,17 @@ mod builder;
 pub(crate) mod drawing;
 mod flow;
 mod node;
+mod pairwise;
 mod region;
 mod strong;
+
+pub(crate) use self::pairwise::PartialSums;
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
+
+use primula_ir::ssa;
 
 pub(crate) use self::builder::Builder;
 pub(crate) use self::flow::{Finding, Findings, Need, RegionFlow, add_marks};
@@ -18,10 +23,9 @@ use self::node::Identity;
 pub(crate) use self::node::{ArrayKernel, Body, Call, DefExt, Linearized, Strong};
 pub(crate) use self::region::{Marks, RegionExt, Wire, ranks};
 pub(crate) use self::strong::Positions;
+use crate::declare::{Operator, Roles};
 use crate::prelude::*;
-use crate::primitive::{Operator, Roles};
-use crate::ssa;
-pub(crate) use crate::ssa::{Control, Feed, Values, marked};
+pub(crate) use primula_ir::{Control, Feed, Values, marked};
 
 pub(crate) type Def = ssa::Def<Graph>;
 pub(crate) type Node = ssa::Node<Graph>;

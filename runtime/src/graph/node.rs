@@ -3,16 +3,13 @@
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::{Arc, OnceLock};
 
+use primula_ir::{Class, Operation, Program, guard};
 use rustc_hash::FxBuildHasher;
-use smallvec::{SmallVec, smallvec};
 
 use super::{Def, Graph, Region};
-use crate::eager::unscoped;
-use crate::error::guard;
-use crate::lane::Program;
+use crate::declare::{ArrayArgs, Inputs, Jvp, Op, Roles, Storage};
 use crate::prelude::*;
-use crate::primitive::{ArrayArgs, Class, Inputs, Jvp, Op, Roles, Storage};
-use crate::ssa::Operation;
+use crate::trace::scope::unscoped;
 
 /// What decides whether two nodes are merged.
 #[derive(Default)]

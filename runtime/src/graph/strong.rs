@@ -5,12 +5,11 @@
 
 use std::sync::{Arc, OnceLock};
 
-use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
+use primula_ir::Class;
 
 use super::{Body, Builder, Call, Def, Graph, Nodes, Strong, Values};
+use crate::declare::{Operator, Roles};
 use crate::prelude::*;
-use crate::primitive::{Class, Operator, Roles};
 
 /// Positions among the operands of a call.
 pub(crate) type Positions = SmallVec<[usize; 2]>;

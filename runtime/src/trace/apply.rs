@@ -3,13 +3,11 @@
 use std::panic::Location;
 use std::sync::Arc;
 
-use smallvec::{SmallVec, smallvec};
-
 use super::instantiate::instantiate;
 use super::{Arg, Tangent, Var, broadcast, convert, with_builder};
+use crate::declare::{Given, Jvp, Op, Operator, Signature, SlotType};
 use crate::graph::{Body, Builder, Def, Positions, Values};
 use crate::prelude::*;
-use crate::primitive::{Given, Jvp, Op, Operator, Signature, SlotType};
 
 /// What is called, and from where.
 pub struct Callee {
@@ -175,33 +173,33 @@ struct Promoted {
 
 /// Makes each operand a value of the type that the op wants.
 fn promote(op: &Op, args: &[Arg]) -> Result<Promoted> {
-    enum Source {
+    enum Supplied {
         Literal(Literal),
         Value(ValueId, DType),
     }
 
-    let sources = args.iter().enumerate().map(|(position, arg)| match arg.literal() {
-        Some(literal) => Ok(Source::Literal(literal)),
+    let supplied = args.iter().enumerate().map(|(position, arg)| match arg.literal() {
+        Some(literal) => Ok(Supplied::Literal(literal)),
         None => {
             let value = arg.to_value().map_err(|error| error.within(format_args!("operand {position}")))?;
-            Ok(Source::Value(value, with_builder(|builder| builder.nodes.ty(value).dtype())))
+            Ok(Supplied::Value(value, with_builder(|builder| builder.nodes.ty(value).dtype())))
         }
     });
-    let sources = sources.collect::<Result<SmallVec<[_; 4]>>>()?;
-    let given = sources.iter().zip(args).map(|(source, arg)| match source {
-        Source::Literal(literal) => Given::Literal(literal.kind()),
-        Source::Value(_, dtype) if arg.is_weak() => Given::Literal(dtype.kind()),
-        Source::Value(_, dtype) => Given::Typed(*dtype),
+    let supplied = supplied.collect::<Result<SmallVec<[_; 4]>>>()?;
+    let given = supplied.iter().zip(args).map(|(operand, arg)| match operand {
+        Supplied::Literal(literal) => Given::Literal(literal.kind()),
+        Supplied::Value(_, dtype) if arg.is_weak() => Given::Literal(dtype.kind()),
+        Supplied::Value(_, dtype) => Given::Typed(*dtype),
     });
     let signature = Signature::resolve(op, &given.collect::<SmallVec<[_; 4]>>())?;
 
-    let values = sources.iter().zip(&signature.operands).map(|(source, &wanted)| match *source {
-        Source::Literal(literal) => {
+    let values = supplied.iter().zip(&signature.operands).map(|(operand, &wanted)| match *operand {
+        Supplied::Literal(literal) => {
             literal.check_fits(wanted)?;
             Ok(with_builder(|builder| builder.splat(literal, Type::new(wanted, []))))
         }
-        Source::Value(value, dtype) if dtype == wanted => Ok(value),
-        Source::Value(value, _) => convert(value, wanted),
+        Supplied::Value(value, dtype) if dtype == wanted => Ok(value),
+        Supplied::Value(value, _) => convert(value, wanted),
     });
     Ok(Promoted { values: values.collect::<Result<_>>()?, signature })
 }

@@ -3,8 +3,6 @@
 use std::any::Any;
 use std::fmt;
 
-use smallvec::SmallVec;
-
 use super::{Constant, Operand, Tangent, Var, with_builder};
 use crate::graph::{Def, Values};
 use crate::prelude::*;

@@ -1,9 +1,9 @@
 //! What a `batch!` block is given, and what it gives back.
 
+use super::structure::Structure;
 use super::{Tree, Var};
+use crate::declare::Inputs;
 use crate::prelude::*;
-use crate::primitive::Inputs;
-use crate::structure::Structure;
 
 /// The values of one call of a `batch!` block.
 pub struct BatchArgs<'a> {

@@ -3,14 +3,11 @@
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use rustc_hash::FxHashMap;
-
-use super::apply;
 use super::apply::Target;
-use super::{Arg, Callee, Var, build, frame, with_builder};
+use super::{Arg, Callee, Var, apply, build, frame, with_builder};
+use crate::declare::{Form, Roles};
 use crate::graph::Graph;
 use crate::prelude::*;
-use crate::primitive::{Form, Roles};
 
 /// The result of an op none of whose operands is traced or eager, such as `iota`. It can join either mode, as an
 /// operand or through [`Value::lift`](crate::Value::lift).

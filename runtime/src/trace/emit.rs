@@ -1,9 +1,9 @@
 //! What the engine itself adds to the innermost graph: inputs, regions, and the ops that play its roles.
 
 use super::{apply_to_values, build, with_builder};
+use crate::declare::Roles;
 use crate::graph::{Control, Graph, Region, Values, Wire};
 use crate::prelude::*;
-use crate::primitive::Roles;
 
 pub(crate) fn roles() -> &'static Roles {
     with_builder(|builder| builder.roles)

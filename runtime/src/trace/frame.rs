@@ -5,15 +5,14 @@ use std::mem::replace;
 use std::panic::{AssertUnwindSafe, Location, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use rustc_hash::FxHashMap;
+use primula_ir::guard;
 
 use super::Var;
 use super::constant::Joined;
 use super::var::STALE;
-use crate::error::guard;
+use crate::declare::Roles;
 use crate::graph::{Builder, Graph};
 use crate::prelude::*;
-use crate::primitive::Roles;
 
 /// Tracing a composite nests a frame, so this stops one that calls itself before the stack ends.
 const DEEPEST: usize = 64;

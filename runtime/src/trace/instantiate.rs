@@ -2,14 +2,12 @@
 
 use std::sync::Arc;
 
-use smallvec::SmallVec;
+use primula_ir::{Class, Instr, Program, ProgramBuilder, ScalarCall, guard};
 
 use super::{Var, build, run_block, with_builder};
-use crate::error::guard;
+use crate::declare::{Inputs, Kernel, Op, ScalarArgs, Slot, SlotType};
 use crate::graph::{ArrayKernel, Body, Call, Def};
-use crate::lane::{self, Instr, Program, ScalarCall};
 use crate::prelude::*;
-use crate::primitive::{Class, Inputs, Kernel, Op, ScalarArgs, Slot, SlotType};
 
 type Types = SmallVec<[Type; 1]>;
 
@@ -27,7 +25,7 @@ pub(super) fn instantiate(
     let (body, results) = match rule.0.kernel {
         Kernel::Lane(kernel) => {
             let inputs: Vec<_> = operands.iter().map(Type::dtype).collect();
-            let program = lane::record(&inputs, |args| kernel(op, &type_args, args))?;
+            let program = primula_ir::record(&inputs, |args| kernel(op, &type_args, args))?;
             program.check_results(&dtypes)?;
             elementwise(program)?
         }
@@ -81,7 +79,7 @@ fn scalar_program(
     }
 
     let (rule, op) = (op.rule(), op.clone());
-    let mut builder = lane::Builder::default();
+    let mut builder = ProgramBuilder::default();
     let inputs = parts(rule.0.inputs, operands.iter().map(Type::dtype)).into_iter().zip(0..);
     let args = inputs.map(|((outer, inner), index)| {
         let input = builder.push(Instr::Input(index), outer);

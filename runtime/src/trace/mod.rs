@@ -15,20 +15,22 @@ mod inputs;
 mod instantiate;
 mod operand;
 mod operand_list;
+pub(crate) mod operators;
 mod rejected;
 mod rule_args;
+pub(crate) mod scope;
 mod stepwise;
-
+pub(crate) mod structure;
 mod tangent;
 pub(crate) mod tree;
 mod var;
 
 use std::panic::Location;
 
+use self::structure::Structure;
+use crate::declare::OpSet;
 use crate::graph::Graph;
 use crate::prelude::*;
-use crate::primitive::OpSet;
-use crate::structure::Structure;
 pub(crate) use apply::{Callee, Target, apply, apply_linear, apply_to_values};
 pub use arg::Arg;
 pub(crate) use arg::{Args, Computed};
@@ -44,7 +46,7 @@ pub(crate) use frame::{
 };
 pub use inputs::TraceInputs;
 pub(crate) use operand::call_target;
-pub use operand::{Accepts, Fixed, Join, Linear, Mode, OneLinear, Operand, Operands, Role, Sole, call};
+pub use operand::{Accepts, Fixed, Join, Linear, Linearity, Mode, OneLinear, Operand, Operands, Sole, call};
 pub use operand_list::Many;
 pub use rejected::Rejected;
 pub use rule_args::{

@@ -6,12 +6,11 @@
 
 use num_complex::Complex;
 
-use super::apply;
 use super::apply::Target;
 use super::arg::{Arg, Args};
-use super::{Callee, Constant, Tangent, Var, frame};
+use super::{Callee, Constant, Tangent, Var, apply, frame};
+use crate::declare::{Op, Primitive};
 use crate::prelude::*;
-use crate::primitive::{Op, Primitive};
 
 /// The role of a value.
 pub enum Fixed {}
@@ -35,7 +34,7 @@ pub enum Sole {}
 )]
 pub trait Accepts<Roles> {
     /// The role of the results.
-    type Role: Role;
+    type Linearity: Linearity;
 }
 
 /// Gives back the op `P`, but only once each of a nested list of roles is known.
@@ -57,12 +56,12 @@ pub trait Plays {
 }
 
 macro_rules! known {
-    ($($Role:ty),*) => {$(
-        impl<P, Rest: Known<P>> Known<P> for ($Role, Rest) {
+    ($($Linearity:ty),*) => {$(
+        impl<P, Rest: Known<P>> Known<P> for ($Linearity, Rest) {
             type Op = Rest::Op;
         }
 
-        impl Plays for $Role {
+        impl Plays for $Linearity {
             type As = Self;
         }
     )*};
@@ -71,15 +70,15 @@ macro_rules! known {
 known!(Fixed, Linear, OneLinear, Sole);
 
 /// Gives the type of a result from its mode.
-pub trait Role {
+pub trait Linearity {
     type Of<M: Mode>: Mode;
 }
 
-impl Role for Fixed {
+impl Linearity for Fixed {
     type Of<M: Mode> = M;
 }
 
-impl Role for Linear {
+impl Linearity for Linear {
     type Of<M: Mode> = Tangent;
 }
 
@@ -164,16 +163,16 @@ pub trait Operand {
     #[doc(hidden)]
     type Mode: Mode;
     #[doc(hidden)]
-    type Role;
+    type Linearity;
     #[doc(hidden)]
     fn push_to<'s>(&'s self, args: &mut Args<'s>);
 }
 
 macro_rules! operands {
-    ($($Type:ty: $Mode:ty, $Role:ty, $to_arg:expr;)*) => {$(
+    ($($Type:ty: $Mode:ty, $Linearity:ty, $to_arg:expr;)*) => {$(
         impl Operand for $Type {
             type Mode = $Mode;
-            type Role = $Role;
+            type Linearity = $Linearity;
 
             fn push_to<'s>(&'s self, args: &mut Args<'s>) {
                 let to_arg: fn($Type) -> Arg<'s> = $to_arg;
@@ -197,7 +196,7 @@ operands! {
 
 impl<T: Operand> Operand for &T {
     type Mode = T::Mode;
-    type Role = T::Role;
+    type Linearity = T::Linearity;
 
     fn push_to<'s>(&'s self, args: &mut Args<'s>) {
         T::push_to(self, args);
@@ -227,11 +226,11 @@ macro_rules! tuples {
     ($count:literal $($A:ident $a:ident)*) => {
         impl<P, $($A: Operand),*> Operands<P> for ($($A,)*)
         where
-            $($A::Role: Plays,)*
-            nested!($($A::Role),*): Known<P, Op: Accepts<($(<$A::Role as Plays>::As,)*)>>,
+            $($A::Linearity: Plays,)*
+            nested!($($A::Linearity),*): Known<P, Op: Accepts<($(<$A::Linearity as Plays>::As,)*)>>,
             nested!($($A::Mode),*): Modes,
         {
-            type Output = <<<nested!($($A::Role),*) as Known<P>>::Op as Accepts<($(<$A::Role as Plays>::As,)*)>>::Role as Role>::Of<<nested!($($A::Mode),*) as Modes>::Joined>;
+            type Output = <<<nested!($($A::Linearity),*) as Known<P>>::Op as Accepts<($(<$A::Linearity as Plays>::As,)*)>>::Linearity as Linearity>::Of<<nested!($($A::Mode),*) as Modes>::Joined>;
 
             fn to_args(&self) -> Args<'_> {
                 let (($($a,)*), mut args) = (self, Args::new());

@@ -15,13 +15,13 @@ pub struct Many<L>(pub L);
 )]
 pub trait OperandList {
     type Mode: Mode;
-    type Role;
+    type Linearity;
     fn push_all<'s>(&'s self, args: &mut Args<'s>);
 }
 
 impl<L: OperandList> Operand for Many<L> {
     type Mode = L::Mode;
-    type Role = L::Role;
+    type Linearity = L::Linearity;
 
     fn push_to<'s>(&'s self, args: &mut Args<'s>) {
         self.0.push_all(args);
@@ -32,7 +32,7 @@ macro_rules! lists {
     ($([$($generics:tt)*] $List:ty),*) => {$(
         impl<T: Operand, $($generics)*> OperandList for $List {
             type Mode = T::Mode;
-            type Role = T::Role;
+            type Linearity = T::Linearity;
 
             fn push_all<'s>(&'s self, args: &mut Args<'s>) {
                 self.iter().for_each(|member| member.push_to(args));
@@ -45,7 +45,7 @@ lists!([] [T], [] Vec<T>, [const N: usize] [T; N]);
 
 impl<L: OperandList + ?Sized> OperandList for &L {
     type Mode = L::Mode;
-    type Role = L::Role;
+    type Linearity = L::Linearity;
 
     fn push_all<'s>(&'s self, args: &mut Args<'s>) {
         L::push_all(self, args);
@@ -53,24 +53,24 @@ impl<L: OperandList + ?Sized> OperandList for &L {
 }
 
 /// The role of a tuple, from a nested list of its members' roles.
-pub trait Roles {
-    type Role;
+pub trait Linearities {
+    type Linearity;
 }
 
-impl Roles for (Fixed, ()) {
-    type Role = Fixed;
+impl Linearities for (Fixed, ()) {
+    type Linearity = Fixed;
 }
 
-impl Roles for (Linear, ()) {
-    type Role = Sole;
+impl Linearities for (Linear, ()) {
+    type Linearity = Sole;
 }
 
-impl<First, Second, Rest> Roles for (First, (Second, Rest))
+impl<First, Second, Rest> Linearities for (First, (Second, Rest))
 where
-    (Second, Rest): Roles,
-    Pair<First, <(Second, Rest) as Roles>::Role>: Mix,
+    (Second, Rest): Linearities,
+    Pair<First, <(Second, Rest) as Linearities>::Linearity>: Mix,
 {
-    type Role = <Pair<First, <(Second, Rest) as Roles>::Role> as Mix>::Role;
+    type Linearity = <Pair<First, <(Second, Rest) as Linearities>::Linearity> as Mix>::Linearity;
 }
 
 pub struct Pair<First, Rest>(PhantomData<(First, Rest)>);
@@ -80,13 +80,13 @@ pub struct Pair<First, Rest>(PhantomData<(First, Rest)>);
     note = "in a tuple of operands, either one member is a tangent or all are"
 )]
 pub trait Mix {
-    type Role;
+    type Linearity;
 }
 
 macro_rules! mixtures {
-    ($($First:ident + $Rest:ident = $Role:ident;)*) => {$(
+    ($($First:ident + $Rest:ident = $Linearity:ident;)*) => {$(
         impl Mix for Pair<$First, $Rest> {
-            type Role = $Role;
+            type Linearity = $Linearity;
         }
     )*};
 }
@@ -104,11 +104,11 @@ macro_rules! tuples {
     ($count:literal $($A:ident $a:ident)*) => {
         impl<$($A: Operand),*> OperandList for ($($A,)*)
         where
-            nested!($($A::Role),*): Roles,
+            nested!($($A::Linearity),*): Linearities,
             nested!($($A::Mode),*): Modes,
         {
             type Mode = <nested!($($A::Mode),*) as Modes>::Joined;
-            type Role = <nested!($($A::Role),*) as Roles>::Role;
+            type Linearity = <nested!($($A::Linearity),*) as Linearities>::Linearity;
 
             fn push_all<'s>(&'s self, args: &mut Args<'s>) {
                 let ($($a,)*) = self;

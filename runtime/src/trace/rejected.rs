@@ -1,27 +1,27 @@
 //! The stand-in for an op whose declaration did not compile.
 
-use super::operand::{Role, nested};
+use super::operand::{Linearity, nested};
 use super::{Accepts, Fixed, Linear, OneLinear, Sole};
 
 /// Accepts every combination of roles, and gives a tangent if any operand has one.
 pub enum Rejected {}
 
 pub trait AnyLinear {
-    type Role: Role;
+    type Linearity: Linearity;
 }
 
 impl AnyLinear for () {
-    type Role = Fixed;
+    type Linearity = Fixed;
 }
 
 impl<Rest: AnyLinear> AnyLinear for (Fixed, Rest) {
-    type Role = Rest::Role;
+    type Linearity = Rest::Linearity;
 }
 
 macro_rules! linear {
     ($($First:ty),*) => {$(
         impl<Rest> AnyLinear for ($First, Rest) {
-            type Role = Linear;
+            type Linearity = Linear;
         }
     )*};
 }
@@ -34,7 +34,7 @@ macro_rules! tuples {
         where
             nested!($($A),*): AnyLinear,
         {
-            type Role = <nested!($($A),*) as AnyLinear>::Role;
+            type Linearity = <nested!($($A),*) as AnyLinear>::Linearity;
         }
     };
 }

@@ -7,8 +7,8 @@ use super::arg::Args;
 use super::operand::{Known, Plays};
 use super::var::metadata;
 use super::{Fixed, Operand, Tangent, Var};
+use crate::declare::Inputs;
 use crate::prelude::*;
-use crate::primitive::Inputs;
 
 /// An input or output that a block may not read. It offers metadata, and holds no value at all.
 pub struct Unreadable<Why>(Tangent, PhantomData<Why>);
@@ -42,7 +42,7 @@ impl<Why> fmt::Debug for Unreadable<Why> {
 
 impl<Why> Operand for Unreadable<Why> {
     type Mode = Var;
-    type Role = Why;
+    type Linearity = Why;
 
     fn push_to<'s>(&'s self, _: &mut Args<'s>) {}
 }

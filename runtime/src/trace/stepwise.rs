@@ -6,9 +6,9 @@ use std::panic::Location;
 
 use super::frame::Open;
 use super::{TraceInputs, Tree, Var, outputs_of};
+use crate::declare::OpSet;
 use crate::graph::Graph;
 use crate::prelude::*;
-use crate::primitive::OpSet;
 
 /// Builds a graph step by step, with the operators of the set `S`.
 ///

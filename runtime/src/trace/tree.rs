@@ -5,10 +5,10 @@ use std::ops::{Range, RangeInclusive};
 
 use num_complex::Complex;
 
+use super::structure::{Structure, leaf};
 use super::{Arg, Constant, Var, apply_to_values, frame, roles, with_builder};
+use crate::declare::{Operator, Results};
 use crate::prelude::*;
-use crate::primitive::{Operator, Results};
-use crate::structure::{Structure, leaf};
 
 /// A value of type `V`, a `Result` of a tree, or any container that a [`Structure`] allows, of trees.
 ///

@@ -1,9 +1,9 @@
 //! Batching. Inside the pass, a value that differs between examples has the batch axis first.
 
 use super::{regions, strong};
+use crate::declare::{Inputs, Kernel};
 use crate::graph::{Body, Call, Control, Feed, Graph, Node, Values};
 use crate::prelude::*;
-use crate::primitive::{Inputs, Kernel};
 use crate::trace::{
     BatchArgs, Var, apply_linear, broadcast, build, declare, expanding, graph_of, move_axis, place_axes,
     push_region, run_block, type_of, with_builder, zeros,

@@ -1,8 +1,9 @@
 //! Draws a derivative.
 
+use primula_ir::picture::{Line, Look, Picture, PictureExt};
+
 use crate::graph::Graph;
 use crate::graph::drawing::{draw_inputs, draw_outputs};
-use crate::picture::{Line, Look, Picture};
 use crate::prelude::*;
 
 impl Graph {

@@ -1,13 +1,11 @@
 //! Forward mode. An absent tangent is `None`, and a node with no other kind is only copied.
 
-use smallvec::SmallVec;
-
 use super::memo::Memo;
 use super::tangents::{Tangents, accumulate, handles, materialize};
 use super::{check_wrt, regions, reverse_rule, strong};
+use crate::declare::{Form, Inputs, Jvp};
 use crate::graph::{Body, Call, Findings, Graph, Need, Node, Values};
 use crate::prelude::*;
-use crate::primitive::{Form, Inputs, Jvp};
 use crate::trace::{
     Arg, RuleArgs, Tangent, Var, apply, broadcast, build, convert, declare, expanding, run_block, type_of,
     with_builder,

@@ -2,9 +2,9 @@
 
 use super::batch::{Batched, map};
 use super::check_wrt;
+use crate::declare::Operator;
 use crate::graph::Graph;
 use crate::prelude::*;
-use crate::primitive::Operator;
 use crate::trace::{apply_to_values, build, convert, declare, move_axis, reshape, roles, with_builder};
 
 #[derive(Clone, Copy, PartialEq)]

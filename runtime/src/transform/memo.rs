@@ -5,9 +5,6 @@
 
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
-
 use super::tangents::Tangents;
 use crate::graph::{Body, Def, Graph};
 use crate::prelude::*;

@@ -8,6 +8,7 @@
 mod batch;
 mod drawing;
 mod forward;
+pub(crate) mod interpret;
 pub(crate) mod jacobian;
 mod linearize;
 mod memo;
@@ -16,11 +17,12 @@ mod regions;
 mod reverse;
 mod reverse_rule;
 mod simplify;
+pub(crate) mod sparsity;
 mod strong;
 mod tangents;
 mod transpose;
 
-pub(crate) use pullback::{Sparing, Stages};
+pub(crate) use pullback::{PrunedDerivative, Stages};
 pub(crate) use regions::RegionMap;
 pub(crate) use reverse::with_aux;
 pub use simplify::SimplifyOptions;

@@ -3,12 +3,13 @@
 //! The first stage keeps a few of its values. The second computes the rules' coefficients from those again, where
 //! they fuse with the cotangents.
 
+use primula_ir::{Class, Operation};
+
 use super::linearize::linearize;
 use super::transpose::transpose;
+use crate::declare::ResidualSpec;
 use crate::graph::{Body, Builder, Graph, Node, marked};
 use crate::prelude::*;
-use crate::primitive::{Class, ResidualSpec};
-use crate::ssa::Operation;
 
 /// The derivative of a graph by some of its inputs.
 pub(crate) struct Stages {
@@ -23,7 +24,7 @@ pub(crate) struct Stages {
 }
 
 /// A graph whose last results may be zeros, which it leaves out.
-pub(crate) struct Sparing {
+pub(crate) struct PrunedDerivative {
     pub graph: Graph,
     pub is_given: Vec<bool>,
 }
@@ -71,7 +72,7 @@ impl Stages {
     }
 
     /// Takes what was kept, then a cotangent for each marked output. Gives one for each of `wrt`.
-    pub fn second(&self, is_seeded: &[bool]) -> Result<Sparing> {
+    pub fn second(&self, is_seeded: &[bool]) -> Result<PrunedDerivative> {
         let linear =
             self.linear.with_outputs(&Vec::from_iter(marked(self.linear.outputs.to_vec(), is_seeded)));
         let adjoint = adjoint(&linear, self.is_read.len())?;
@@ -85,11 +86,11 @@ impl Stages {
             let inputs = Vec::from_iter(residuals.chain(seeds.iter().copied()));
             adjoint.inline_tidily(builder, &inputs)
         });
-        Ok(Sparing::new(&both, self.replay.input_count, 0))
+        Ok(PrunedDerivative::new(&both, self.replay.input_count, 0))
     }
 }
 
-impl Sparing {
+impl PrunedDerivative {
     /// For a graph whose outputs after the first `values` are linear in its inputs after the first `primals`.
     pub fn new(graph: &Graph, primals: usize, values: usize) -> Self {
         let linear = graph.dependents(graph.inputs().map(|input| input.index() >= primals));

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use super::tangents::{Tangents, handles, materialize};
 use super::transpose::{fit, transpose};
+use crate::declare::{Inputs, Jvp};
 use crate::graph::{Body, Call, Def, Graph, Linearized, Values};
 use crate::prelude::*;
-use crate::primitive::{Inputs, Jvp};
 use crate::trace::{RuleArgs, Var, build, declare, run_block, type_of, with_builder};
 
 /// The tangents of a call's results. Unless `is_deferred`, the block is transposed at once.

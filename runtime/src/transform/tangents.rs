@@ -1,9 +1,7 @@
 //! Tangents and cotangents as the passes hold them. An absent one is `None`, and stands for zero.
 
-use smallvec::SmallVec;
-
+use crate::declare::Operator;
 use crate::prelude::*;
-use crate::primitive::Operator;
 use crate::trace::{Tangent, apply_to_values, zeros};
 
 pub(super) type Tangents = SmallVec<[Option<ValueId>; 4]>;

@@ -1,21 +1,20 @@
 //! Transposes a graph that is linear in some of its inputs.
 
-use smallvec::SmallVec;
+use primula_ir::Operation;
 
 use super::memo::Memo;
 use super::tangents::{Tangents, accumulate, handles, materialize};
 use super::{check_wrt, regions, strong};
+use crate::declare::{Adjoint, Form, Inputs, Jvp, Transpose};
 use crate::graph::{Body, Call, Graph, Node};
 use crate::prelude::*;
-use crate::primitive::{Adjoint, Form, Inputs, Jvp, Transpose};
-use crate::ssa::Operation;
 use crate::trace::{
     RuleArgs, Var, apply_to_values, build, convert, declare, expanding, run_block, type_of, with_builder,
 };
 
 /// An operand of a node being transposed.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub(super) enum Operand {
+pub(super) enum LinearArg {
     /// It depends on the linear inputs, so it has no value here.
     #[default]
     Linear,
@@ -48,8 +47,8 @@ pub(super) fn transpose(graph: &Graph, wrt: &[usize]) -> Result<Graph> {
         let mut is_linear = vec![false; types.len()];
         wrt.iter().for_each(|&input| is_linear[input] = true);
         let inputs = types.iter().zip(is_linear).map(|(ty, is_linear)| match is_linear {
-            true => Operand::Linear,
-            false => Operand::Fixed(declare([ty.clone()])[0]),
+            true => LinearArg::Linear,
+            false => LinearArg::Fixed(declare([ty.clone()])[0]),
         });
         let inputs: Vec<_> = inputs.collect();
         let seeds: Vec<_> = declare(graph.output_types()).into_iter().map(Some).collect();
@@ -59,25 +58,25 @@ pub(super) fn transpose(graph: &Graph, wrt: &[usize]) -> Result<Graph> {
 }
 
 /// Adds the transpose of a graph to the graph being built, and returns a cotangent per input.
-pub(super) fn pull_back(graph: &Graph, inputs: &[Operand], seeds: &[Option<ValueId>]) -> Result<Tangents> {
+pub(super) fn pull_back(graph: &Graph, inputs: &[LinearArg], seeds: &[Option<ValueId>]) -> Result<Tangents> {
     let graph =
-        &regions::unzip(graph, &Vec::from_iter(inputs.iter().map(|&input| input == Operand::Linear)))?;
+        &regions::unzip(graph, &Vec::from_iter(inputs.iter().map(|&input| input == LinearArg::Linear)))?;
     let mut values = graph.table(inputs.iter().copied());
     let mut linear_nodes = Vec::new();
     for node in graph.steps() {
-        if node.operands.iter().any(|&operand| values[operand] == Operand::Linear) {
+        if node.operands.iter().any(|&operand| values[operand] == LinearArg::Linear) {
             linear_nodes.push(node);
             continue;
         }
         let operands = node.map_operands(|operand| values[operand].fixed().unwrap_or_default());
         let results = with_builder(|builder| builder.visit(node).push(&node.def, operands));
-        node.results().zip(results).for_each(|(value, result)| values[value] = Operand::Fixed(result));
+        node.results().zip(results).for_each(|(value, result)| values[value] = LinearArg::Fixed(result));
     }
 
     let mut cotangents = graph.table::<Option<ValueId>>([]);
     for (position, (&output, &seed)) in graph.outputs.iter().zip(seeds).enumerate() {
         match (values[output], seed) {
-            (Operand::Linear, Some(seed)) => accumulate(&mut cotangents[output], seed)?,
+            (LinearArg::Linear, Some(seed)) => accumulate(&mut cotangents[output], seed)?,
             (fixed, Some(_)) => {
                 ensure!(fixed.is_zero(), "output {position} is not linear: it is constant, and not zero")
             }
@@ -96,7 +95,7 @@ pub(super) fn pull_back(graph: &Graph, inputs: &[Operand], seeds: &[Option<Value
         arguments.extend(node.results().map(|result| cotangents[result]));
         let pull = |arguments: &[Option<ValueId>]| {
             let (operands, seeds) = arguments.split_at(node.operands.len());
-            let operands = operands.iter().map(|operand| operand.map_or(Operand::Linear, Operand::Fixed));
+            let operands = operands.iter().map(|operand| operand.map_or(LinearArg::Linear, LinearArg::Fixed));
             let operands = Vec::from_iter(operands);
             match &node.def.operation {
                 Operation::Call(call) => {
@@ -118,7 +117,7 @@ pub(super) fn pull_back(graph: &Graph, inputs: &[Operand], seeds: &[Option<Value
                 || if has_zero { rule(&arguments) } else { memo.run(&node.def, &arguments, rule) },
             )?;
         for (&operand, term) in node.operands.iter().zip(terms) {
-            if let (Operand::Linear, Some(term)) = (values[operand], term) {
+            if let (LinearArg::Linear, Some(term)) = (values[operand], term) {
                 accumulate(&mut cotangents[operand], term)?;
             }
         }
@@ -126,7 +125,7 @@ pub(super) fn pull_back(graph: &Graph, inputs: &[Operand], seeds: &[Option<Value
     Ok(graph.inputs().map(|input| cotangents[input]).collect())
 }
 
-impl Operand {
+impl LinearArg {
     fn fixed(self) -> Option<ValueId> {
         if let Self::Fixed(value) = self { Some(value) } else { None }
     }
@@ -138,7 +137,12 @@ impl Operand {
 }
 
 /// A cotangent for each operand of one node.
-fn pull_node(node: &Node, call: &Call, operands: &[Operand], seeds: &[Option<ValueId>]) -> Result<Tangents> {
+fn pull_node(
+    node: &Node,
+    call: &Call,
+    operands: &[LinearArg],
+    seeds: &[Option<ValueId>],
+) -> Result<Tangents> {
     let (rule, types) = (call.op.rule(), &node.def.results);
     for (ty, _) in types.iter().zip(seeds).filter(|(_, seed)| seed.is_some()) {
         ensure!(ty.dtype().is_differentiable(), "it is not linear: its result is {}", ty.dtype());
@@ -147,7 +151,7 @@ fn pull_node(node: &Node, call: &Call, operands: &[Operand], seeds: &[Option<Val
         let (residuals, tangents) = operands.split_at(linearized.residual_count());
         let residuals: Option<Vec<_>> = residuals.iter().map(|residual| residual.fixed()).collect();
         return match residuals
-            .filter(|_| tangents.iter().all(|&tangent| tangent == Operand::Linear || tangent.is_zero()))
+            .filter(|_| tangents.iter().all(|&tangent| tangent == LinearArg::Linear || tangent.is_zero()))
         {
             Some(residuals) => {
                 Ok(residuals.iter().map(|_| None).chain(linearized.pull(&residuals, seeds)?).collect())
@@ -161,7 +165,7 @@ fn pull_node(node: &Node, call: &Call, operands: &[Operand], seeds: &[Option<Val
         (Ok((Transpose { adjoint: Adjoint::Body, .. }, group)), Body::Composite(body)) => {
             // A zero beside a linear operand is linear too, and the body may not show that it is zero.
             let mut operands = operands.to_vec();
-            group.iter().for_each(|&operand| operands[operand] = Operand::Linear);
+            group.iter().for_each(|&operand| operands[operand] = LinearArg::Linear);
             return pull_back(body, &operands, seeds);
         }
         (Ok(_), _) => {
@@ -193,7 +197,7 @@ fn pull_node(node: &Node, call: &Call, operands: &[Operand], seeds: &[Option<Val
 
     let mut cotangents: Tangents = operands.iter().map(|_| None).collect();
     for (operand, cotangent) in group.into_iter().zip(given) {
-        if let (Operand::Linear, Some(value)) = (operands[operand], cotangent.value()?) {
+        if let (LinearArg::Linear, Some(value)) = (operands[operand], cotangent.value()?) {
             cotangents[operand] = Some(fit(call, value, &call.operands[operand], &types[0])?);
         }
     }
@@ -201,13 +205,13 @@ fn pull_node(node: &Node, call: &Call, operands: &[Operand], seeds: &[Option<Val
 }
 
 /// The block that covers the linear operands, and the operands that it names.
-fn find_transpose(call: &Call, operands: &[Operand]) -> Result<(&'static Transpose, Vec<usize>)> {
+fn find_transpose(call: &Call, operands: &[LinearArg]) -> Result<(&'static Transpose, Vec<usize>)> {
     let rule = call.op.rule();
     let name = |operand: usize| rule.slots(operands.len()).nth(operand).map_or("", |slot| slot.name);
     let linear: Vec<_> =
-        (0..operands.len()).filter(|&operand| operands[operand] == Operand::Linear).collect();
+        (0..operands.len()).filter(|&operand| operands[operand] == LinearArg::Linear).collect();
     let linear_in =
-        |group: &[usize]| group.iter().filter(|&&operand| operands[operand] == Operand::Linear).count();
+        |group: &[usize]| group.iter().filter(|&&operand| operands[operand] == LinearArg::Linear).count();
     let mut groups = rule.linear_groups(operands.len()).into_iter();
     let Some((transpose, group)) = groups.find(|(_, group)| linear_in(group) == linear.len()) else {
         let names = list(linear.iter().map(|&operand| format!("`{}`", name(operand))));
@@ -215,7 +219,7 @@ fn find_transpose(call: &Call, operands: &[Operand]) -> Result<(&'static Transpo
     };
     for &operand in &group {
         ensure!(
-            operands[operand] == Operand::Linear || operands[operand].is_zero(),
+            operands[operand] == LinearArg::Linear || operands[operand].is_zero(),
             "it is not linear: `{}` is constant, and not zero",
             name(operand)
         );

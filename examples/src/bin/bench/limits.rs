@@ -9,7 +9,7 @@ use primula::prelude::{Result, Tensor};
 
 use crate::workloads::Name;
 
-#[path = "../../../../runtime/src/simd/coefficients.rs"]
+#[path = "../../../../runtime/ir/src/lane/coefficients.rs"]
 #[expect(dead_code, reason = "only two of the functions are needed")]
 mod coefficients;
 

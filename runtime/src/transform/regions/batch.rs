@@ -4,9 +4,9 @@
 //! one that does. So the graph never sees an input that it was guarded from, and the gradient of such an input
 //! is exactly zero.
 
+use crate::declare::Operator;
 use crate::graph::{Body, Call, Control, Feed, Graph, Marks, Region, Wire};
 use crate::prelude::*;
-use crate::primitive::Operator;
 use crate::trace::{apply_to_values, convert, graph_for, move_axis, push_region, roles, type_of, zeros};
 use crate::transform::batch::{self, Batched};
 

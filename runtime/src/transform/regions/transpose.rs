@@ -6,12 +6,12 @@ use crate::graph::{Control, Feed, Region, Wire, marked};
 use crate::prelude::*;
 use crate::trace::{apply_to_values, graph_for, push_region, roles, zeros};
 use crate::transform::tangents::{Tangents, accumulate, materialize};
-use crate::transform::transpose::{self, Operand};
+use crate::transform::transpose::{self, LinearArg};
 
 /// What an input of the transposed graph is, with the number of the operand or the result.
 #[derive(Clone, Copy)]
 enum Meaning {
-    Operand(usize),
+    LinearArg(usize),
     Seed(usize),
     Sum(usize),
 }
@@ -19,7 +19,7 @@ enum Meaning {
 /// A carry that has no seed, and that no seeded result reads, gets no cotangent.
 pub(in crate::transform) fn pull_back(
     region: &Region,
-    operands: &[Operand],
+    operands: &[LinearArg],
     seeds: &[Option<ValueId>],
 ) -> Result<Tangents> {
     let Pruned { region, kept } = super::prune::pruned(region, seeds.iter().map(Option::is_some));
@@ -29,8 +29,8 @@ pub(in crate::transform) fn pull_back(
     Ok(scattered(cotangents, &kept.operands).map(Option::flatten).collect())
 }
 
-fn transposed(region: &Region, operands: &[Operand], seeds: &[Option<ValueId>]) -> Result<Tangents> {
-    let is_linear = region.dependents(operands.iter().map(|&operand| operand == Operand::Linear)).operands;
+fn transposed(region: &Region, operands: &[LinearArg], seeds: &[Option<ValueId>]) -> Result<Tangents> {
+    let is_linear = region.dependents(operands.iter().map(|&operand| operand == LinearArg::Linear)).operands;
     ensure!(!(region.control.has_predicate() && is_linear[0]), "it is not linear in its condition");
     let control = match region.control {
         Control::Scan { length, is_reversed, .. } => {
@@ -51,10 +51,10 @@ fn transposed(region: &Region, operands: &[Operand], seeds: &[Option<ValueId>]) 
     let mut inputs = Vec::<(Wire, Meaning)>::new();
     for (at, (&operand, &feed)) in operands.iter().zip(&region.feeds).enumerate() {
         match (operand, carried(at), control) {
-            (Operand::Fixed(value), ..) if !is_linear[at] => {
-                inputs.push(((value, feed), Meaning::Operand(at)))
+            (LinearArg::Fixed(value), ..) if !is_linear[at] => {
+                inputs.push(((value, feed), Meaning::LinearArg(at)))
             }
-            (Operand::Fixed(_), ..) => {
+            (LinearArg::Fixed(_), ..) => {
                 ensure!(operand.is_zero(), "it is not linear: a carry starts at a constant that is not zero")
             }
             (_, Some(sum), Control::Scan { .. }) if feed == Feed::Fixed => {
@@ -76,11 +76,11 @@ fn transposed(region: &Region, operands: &[Operand], seeds: &[Option<ValueId>]) 
     let mut is_reached = vec![false; types.len()];
     let graphs = region.graphs.iter().map(|graph| {
         graph_for(&wires, |inputs| {
-            let (mut operands, mut seeds) = (vec![Operand::Linear; types.len()], vec![None; seeds.len()]);
+            let (mut operands, mut seeds) = (vec![LinearArg::Linear; types.len()], vec![None; seeds.len()]);
             let mut totals = vec![None; types.len()];
             for (&input, &meaning) in inputs.iter().zip(&meanings) {
                 match meaning {
-                    Meaning::Operand(at) => operands[at] = Operand::Fixed(input),
+                    Meaning::LinearArg(at) => operands[at] = LinearArg::Fixed(input),
                     Meaning::Seed(at) => seeds[at] = Some(input),
                     Meaning::Sum(at) => totals[at] = Some(input),
                 }

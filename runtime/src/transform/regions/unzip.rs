@@ -2,10 +2,11 @@
 //!
 //! The first region gives the other results and the residuals. A loop stacks those. The second is linear.
 
+use primula_ir::Operation;
+
 use super::prune::pruned;
 use crate::graph::{Builder, Control, Def, Feed, Graph, Marks, Region, Values, marked};
 use crate::prelude::*;
-use crate::ssa::Operation;
 use crate::trace::{build, declare, graph_of, with_builder, zeros};
 
 pub(in crate::transform) fn unzip(graph: &Graph, is_linear: &[bool]) -> Result<Graph> {

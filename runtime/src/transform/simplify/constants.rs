@@ -1,13 +1,10 @@
 //! Computes what depends only on constants.
 
-use smallvec::smallvec;
+use primula_ir::{Class, Evaluator, Operation};
 
 use crate::graph::{Body, Builder, Call, Def, Node, Values};
-use crate::lane::Evaluator;
 use crate::prelude::*;
-use crate::primitive::Class;
-use crate::reference;
-use crate::ssa::Operation;
+use crate::transform::interpret;
 
 /// Larger constants are left to the tape, where they fuse and take no memory between runs.
 const LARGEST_FOLDED: usize = 1024;
@@ -52,7 +49,7 @@ pub(super) fn fold(builder: &mut Builder, node: &Node, operands: &[ValueId]) -> 
     }
     let constants = operands.iter().map(|&operand| &builder.nodes.owner(operand).def);
     let tensors: Vec<Tensor> =
-        constants.map(|def| reference::evaluate(def, &[]).ok()?.pop()).collect::<Option<_>>()?;
-    let results = reference::evaluate(&node.def, &tensors.iter().collect::<Vec<_>>()).ok()?;
+        constants.map(|def| interpret::evaluate(def, &[]).ok()?.pop()).collect::<Option<_>>()?;
+    let results = interpret::evaluate(&node.def, &tensors.iter().collect::<Vec<_>>()).ok()?;
     Some(results.into_iter().map(|tensor| builder.push(&Def::constant(tensor), Values::new())[0]).collect())
 }

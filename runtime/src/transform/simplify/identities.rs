@@ -1,8 +1,8 @@
 //! Identities of the operators. Each gives an earlier value or a filled constant, so none undoes another.
 
+use crate::declare::Operator::{self, Add, Div, Mul, Neg, Not, Recip, Select, Sub};
 use crate::graph::{Builder, Call, Nodes};
 use crate::prelude::*;
-use crate::primitive::Operator::{self, Add, Div, Mul, Neg, Not, Recip, Select, Sub};
 
 /// `1 * x` is `x`, except for complex numbers, where it can turn an infinity into NaN.
 pub(super) fn drop_unit_factor(

@@ -4,12 +4,11 @@ mod constants;
 mod identities;
 mod regions;
 
-use smallvec::smallvec;
+use primula_ir::Operation;
 
 use self::constants::{fold, fold_splats};
 use crate::graph::{Body, Builder, Call, Graph, Node, Values};
 use crate::prelude::*;
-use crate::ssa::Operation;
 
 /// What [`Graph::simplify_with`] may do. The default is what [`simplify`](Graph::simplify) does.
 #[derive(Clone, Debug, Default)]

@@ -1,7 +1,5 @@
 //! Simplifies a region: constants go in, and what is the same in every step comes out.
 
-use rustc_hash::FxHashMap;
-
 use super::constants::is_foldable;
 use super::{Goal, rewrite};
 use crate::graph::{Builder, Control, Feed, Node, Region, Values};

@@ -1,0 +1,101 @@
+//! Picks a back end for each loop: machine code where it can be had, and else tiles or an interpreter.
+
+mod body;
+mod dispatch;
+pub(crate) mod routine;
+pub(crate) mod scalar;
+pub(crate) mod simd;
+mod total;
+mod vector;
+pub(crate) mod words;
+#[cfg_attr(not(target_arch = "x86_64"), path = "x86/absent.rs")]
+pub(crate) mod x86;
+
+pub(crate) use self::body::{Fold, Hint, Load, Loop, Port, Ports, Sink};
+pub(crate) use self::dispatch::{with_lane_type, with_type};
+pub(crate) use self::total::{Compensated, Total};
+use std::ops::Range;
+
+use primula_ir::prelude::*;
+
+use self::scalar::Interpreter;
+use self::simd::Level;
+use self::vector::TileLoop;
+use self::x86::{Assembly, Executable};
+use crate::memory::Scratch;
+use crate::options::Thresholds;
+
+/// What a tape is being compiled for.
+pub(crate) struct Target {
+    pub level: Level,
+    pub thresholds: Thresholds,
+    /// The machine code so far, unless the tape is portable.
+    pub assembly: Option<Assembly>,
+}
+
+/// A loop that is ready to run.
+pub(crate) struct Runner {
+    pub body: Loop,
+    code: Code,
+}
+
+enum Code {
+    Machine(x86::Kernel),
+    Tiles(TileLoop),
+    Interpreter(Interpreter),
+}
+
+impl Runner {
+    /// For runs that start at a multiple of `block` positions, and take that many or all that are left.
+    pub fn new(body: Loop, block: usize, target: &mut Target) -> Self {
+        let code = match target.assembly.as_mut().and_then(|assembly| assembly.add(&body, block)) {
+            Some(kernel) => Code::Machine(kernel),
+            None if body.length == 1 => Code::Interpreter(Interpreter::of_point(&body)),
+            None => Code::Tiles(TileLoop::new(&body, block, target.level)),
+        };
+        Self { body, code }
+    }
+
+    #[inline]
+    pub fn run(&self, positions: Range<usize>, executable: &Executable, scratch: &mut Scratch) -> Result<()> {
+        match &self.code {
+            Code::Machine(kernel) => kernel.run(executable, &self.body.program, positions, scratch),
+            Code::Tiles(tiles) => tiles.run(&self.body, positions, scratch),
+            Code::Interpreter(interpreter) => {
+                let memory = scratch.registers.span(interpreter.register_bytes())?;
+                interpreter.run(&self.body.program, memory, &scratch.ports, &mut scratch.literals).map(drop)
+            }
+        }
+    }
+
+    /// Runs a loop of one position until it fails or `goes_on` is false, unless it is not machine code.
+    ///
+    /// The scratch has the ports of three runs in turn. Those of each later run are as far from those of the run
+    /// before last as the third's are from the first's, and `goes_on` is false before they leave their arrays.
+    #[inline]
+    pub fn repeat(
+        &self,
+        executable: &Executable,
+        scratch: &mut Scratch,
+        goes_on: impl FnMut() -> bool,
+    ) -> Option<Result<()>> {
+        let Code::Machine(kernel) = &self.code else { return None };
+        Some(kernel.repeat(executable, &self.body.program, scratch, goes_on))
+    }
+
+    pub fn name(&self) -> &'static str {
+        match self.code {
+            Code::Machine(_) => "machine code",
+            Code::Tiles(_) => "tiles",
+            Code::Interpreter(_) => "interpreter",
+        }
+    }
+
+    pub fn scratch_bytes(&self) -> usize {
+        match &self.code {
+            Code::Machine(kernel) => kernel.frame_bytes(),
+            Code::Tiles(tiles) => tiles.register_bytes(),
+            Code::Interpreter(interpreter) => interpreter.register_bytes(),
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! The call of `gemm`.
+
+#![expect(unsafe_code, reason = "`gemm` takes pointers and strides")]
+
+use gemm::Parallelism;
+use primula_ir::{FieldScalar, Layout};
+
+use crate::memory::Span;
+
+pub(super) struct Matrix {
+    pub array: Span,
+    /// The rows, and then the columns. Neither is empty.
+    pub layout: Layout,
+    pub is_conjugate: bool,
+}
+
+impl Matrix {
+    /// The first element, once all are known to be in the array.
+    fn first<T>(&self) -> *mut T {
+        let reach = self.layout.reach();
+        let (least, end) = (reach.start as usize, reach.end as usize);
+        self.array.pointer::<T>(least..end).wrapping_add(self.layout.start - least)
+    }
+}
+
+/// Sets a result to the left matrix times the transpose of the right one.
+pub(super) fn multiply<T: FieldScalar>(left: &Matrix, right: &Matrix, result: &Matrix) {
+    let [a, b, c] = [left, right, result].map(|matrix| &matrix.layout.axes[..]);
+    let [m, n, k] = [c[0].extent, c[1].extent, a[1].extent];
+    assert_eq!([a[0].extent, b[0].extent, b[1].extent], [m, n, k]);
+    // SAFETY: the extents agree, and `first` checks that each matrix lies in its array. By the plan's invariant
+    // nothing else reaches the result. `gemm` supports `T`.
+    #[rustfmt::skip]
+    unsafe {
+        gemm::gemm(
+            m, n, k,
+            result.first::<T>(), c[1].stride, c[0].stride, false,
+            left.first::<T>(), a[1].stride, a[0].stride,
+            right.first::<T>(), b[0].stride, b[1].stride,
+            T::zero(), T::one(), false, left.is_conjugate, right.is_conjugate, Parallelism::None,
+        );
+    };
+}

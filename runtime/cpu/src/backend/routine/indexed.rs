@@ -1,0 +1,134 @@
+//! Gathers and scatters.
+
+use std::sync::Arc;
+
+use bytemuck::{Pod, cast_slice_mut};
+use primula_ir::prelude::*;
+use primula_ir::{Axis, Call, Def, Layout, Run};
+
+use super::sums::{self, Summed, fold_run, with_summed};
+use super::with_bytes_of;
+use crate::memory::{Buffer, Span};
+
+#[derive(Clone)]
+pub(crate) struct Indexed {
+    def: Arc<Def>,
+    /// The axis that an index moves along, by its number and in memory.
+    axis: usize,
+    along: Axis,
+    /// On one shape: the array at index 0, the indices, and the result or the updates.
+    layouts: [Layout; 3],
+}
+
+impl Indexed {
+    pub fn new(def: Arc<Def>, axis: usize, along: Axis, layouts: [Layout; 3]) -> Self {
+        Self { def, axis, along, layouts: Layout::merged_together(layouts) }
+    }
+
+    fn call(&self) -> &Call {
+        self.def.call().expect("only a call has a class")
+    }
+
+    /// Whether two positions can name the same element.
+    pub fn may_collide(&self) -> bool {
+        self.layouts[0].distinct_size() < self.layouts[0].size()
+    }
+
+    /// Visits the named elements, each run of them with the same run of the result or the updates.
+    ///
+    /// A run is often one element, so `visit` is slow unless it is inlined.
+    #[inline]
+    fn for_each_run(&self, indices: Span, visit: impl FnMut(Run, Run)) -> Result<()> {
+        match self.call().operands[1].dtype() {
+            DType::I32 => self.for_each_named::<i32>(indices.all(), visit),
+            DType::U32 => self.for_each_named::<u32>(indices.all(), visit),
+            _ => self.for_each_named::<i64>(indices.all(), visit),
+        }
+    }
+
+    #[inline]
+    fn for_each_named<I: Copy + Into<i64>>(
+        &self,
+        indices: &[I],
+        mut visit: impl FnMut(Run, Run),
+    ) -> Result<()> {
+        let Axis { extent, stride } = self.along;
+        let named = |base: usize, offset: usize| match indices[offset].into() {
+            index if (0..extent as i64).contains(&index) => {
+                Ok(base.wrapping_add_signed(index as isize * stride))
+            }
+            index => Err(self.call().out_of_range(format_args!("index {index} is"), self.axis)),
+        };
+        Layout::for_each_run(
+            &self.layouts,
+            #[inline(always)]
+            |[array, listed, other]| {
+                if listed.stride == 0 {
+                    visit(Run { start: named(array.start, listed.start)?, ..array }, other);
+                    return Ok(());
+                }
+                let single = |start| Run { lanes: 0..1, start, stride: 1 };
+                for ((base, offset), other) in array.offsets().zip(listed.offsets()).zip(other.offsets()) {
+                    visit(single(named(base, offset)?), single(other));
+                }
+                Ok(())
+            },
+        )
+    }
+
+    pub fn check(&self, indices: Span) -> Result<()> {
+        self.for_each_run(indices, |_, _| ())
+    }
+
+    pub fn gather(&self, array: Span, indices: Span, result: Span) -> Result<()> {
+        with_bytes_of!(self.def.results[0].dtype(), T => {
+            self.for_each_run(indices, #[inline(always)] |from, to| copy::<T>((array, from), (result, to)))
+        })
+    }
+
+    pub fn scatter(&self, array: Span, indices: Span, updates: Span, buffer: &mut Buffer) -> Result<()> {
+        with_summed!(self.def.results[0].dtype().real(), T => self.add::<T>(array, indices, updates, buffer))
+    }
+
+    fn add<T: Summed>(&self, array: Span, indices: Span, updates: Span, buffer: &mut Buffer) -> Result<()> {
+        let ty = &self.def.results[0];
+        let (parts, elements, updates) = (ty.dtype().parts(), array.all_mut::<T>(), updates.all::<T>());
+        if !self.may_collide() {
+            return self.for_each_run(
+                indices,
+                #[inline(always)]
+                |to, from| fold_run((elements, &to), (updates, &from), parts, T::plus),
+            );
+        }
+        // Many updates may meet, so each element that gets one is summed as in a reduction.
+        let totals: &mut [T::Sum] = cast_slice_mut(buffer.bytes(sums::bytes(ty.dtype(), ty.size()))?);
+        let is_dense = 4 * self.layouts[0].size() >= ty.size();
+        let for_each_target = |visit: &mut dyn FnMut(Run)| match is_dense {
+            true => {
+                visit(Run { lanes: 0..ty.size(), start: 0, stride: 1 });
+                Ok(())
+            }
+            false => self.for_each_run(indices, |named, _| visit(named)),
+        };
+        for_each_target(&mut |run| {
+            fold_run((totals, &run), (elements, &run), parts, |_, first| first.start())
+        })?;
+        self.for_each_run(
+            indices,
+            #[inline(always)]
+            |to, from| fold_run((totals, &to), (updates, &from), parts, T::add),
+        )?;
+        for_each_target(&mut |run| {
+            fold_run((elements, &run), (totals, &run), parts, |_, total| T::value(total))
+        })
+    }
+}
+
+#[inline(always)]
+pub(super) fn copy<T: Pod>((source, from): (Span, Run), (target, to): (Span, Run)) {
+    if from.stride == 1 && to.stride == 1 && from.lanes.len() > 1 {
+        target.write::<T>(to.start, source.slice(from.span()));
+    } else {
+        from.offsets().zip(to.offsets()).for_each(|(from, to)| target.set::<T>(to, source.get(from)));
+    }
+}

@@ -1,0 +1,122 @@
+//! Work that does not fuse: matrix products, indexing, running sums, and authors' array kernels.
+
+mod gemm;
+mod indexed;
+mod product;
+mod strong;
+mod sums;
+mod window;
+
+use std::sync::Arc;
+
+use primula_ir::prelude::*;
+use primula_ir::{Body, Def};
+
+pub(crate) use self::indexed::Indexed;
+pub(crate) use self::product::{Matrices, Product};
+pub(crate) use self::sums::{PlacedParts, PrefixSum};
+pub(crate) use self::window::Window;
+use crate::memory::{ArrayId, Span};
+use crate::threads::Workers;
+
+/// Each variant lists the arrays that it reads.
+#[derive(Clone)]
+pub(crate) enum Routine {
+    /// The factors.
+    Product(Box<Product>),
+    /// The array and the indices.
+    Gather(Box<Indexed>),
+    /// The array that it updates, the indices and the updates.
+    Scatter(Box<Indexed>),
+    /// The indices of a gather or a scatter that names no element. They may still be out of range.
+    CheckIndices(Box<Indexed>),
+    /// The array and the start.
+    Window(Box<Window>),
+    /// The array that it updates, the start and the update.
+    Overwrite(Box<Window>),
+    /// Likewise.
+    AddWindow(Box<Window>),
+    /// The array that it updates, and each part.
+    AddParts(PlacedParts),
+    /// The terms, in order.
+    PrefixSum(PrefixSum),
+    /// The operands of an array kernel that states no class, in order.
+    Kernel(Arc<Def>),
+}
+
+/// Evaluates an expression with a type alias for plain bytes of the size of a `DType`.
+macro_rules! with_bytes_of {
+    ($dtype:expr, $T:ident => $body:expr) => {
+        with_bytes_of!(@arms $dtype, $T, $body; 1 4 8 16)
+    };
+    (@arms $dtype:expr, $T:ident, $body:expr; $($size:literal)*) => {
+        match $dtype.size() {
+            $($size => {
+                type $T = [u8; $size];
+                $body
+            })*
+            _ => unreachable!("no element has another size"),
+        }
+    };
+}
+
+use with_bytes_of;
+
+impl Routine {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Product(_) => "gemm",
+            Self::Gather(_) => "gather",
+            Self::Scatter(_) => "scatter",
+            Self::CheckIndices(_) => "check indices",
+            Self::Window(_) => "window",
+            Self::Overwrite(_) => "overwrite",
+            Self::AddWindow(_) => "add window",
+            Self::AddParts(_) => "add parts",
+            Self::PrefixSum(_) => "prefix sum",
+            Self::Kernel(_) => "kernel",
+        }
+    }
+
+    /// The memory that a thread needs for totals, given the type of the result.
+    pub fn working_bytes(&self, result: &Type) -> usize {
+        match self {
+            Self::Product(product) => product.working_bytes(),
+            Self::Scatter(indexed) if indexed.may_collide() => sums::bytes(result.dtype(), result.size()),
+            Self::PrefixSum(prefix_sum) => sums::bytes(result.dtype(), prefix_sum.width),
+            _ => 0,
+        }
+    }
+
+    pub fn run(
+        &self,
+        arrays: &IdVec<ArrayId, Span>,
+        reads: &[ArrayId],
+        writes: &[ArrayId],
+        workers: &mut Workers,
+    ) -> Result<()> {
+        let (read, result) = (|index: usize| arrays[reads[index]], arrays[writes[0]]);
+        match self {
+            Self::Product(product) => product.run([read(0), read(1)], result, workers)?,
+            Self::Gather(indexed) => indexed.gather(read(0), read(1), result)?,
+            Self::Scatter(indexed) => indexed.scatter(result, read(1), read(2), &mut workers.own().rows)?,
+            Self::CheckIndices(indexed) => indexed.check(read(0))?,
+            Self::Window(window) => window.read(read(0), read(1), result),
+            Self::Overwrite(window) => window.write(result, read(1), read(2)),
+            Self::AddWindow(window) => window.add(result, read(1), read(2)),
+            Self::AddParts(parts) => parts.add((1..reads.len()).map(read), result),
+            Self::PrefixSum(prefix_sum) => prefix_sum.run(read(0), result, &mut workers.own().rows)?,
+            Self::Kernel(def) => {
+                let Some(Body::Kernel(kernel)) = def.call().map(|call| &call.body) else {
+                    unreachable!("the node calls a kernel")
+                };
+                let inputs = SmallVec::<[_; 4]>::from_iter(reads.iter().map(|&array| arrays[array].all()));
+                kernel(
+                    &inputs,
+                    &mut SmallVec::<[_; 2]>::from_iter(writes.iter().map(|&array| arrays[array].all_mut())),
+                )?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,177 @@
+//! Batches of matrix products, through `gemm`.
+
+use std::ops::Range;
+
+use bytemuck::{Pod, cast_slice_mut};
+use num_complex::Complex;
+use num_integer::Integer;
+use primula_ir::prelude::*;
+use primula_ir::{Axis, FieldScalar, Layout};
+
+use super::gemm::{self, Matrix};
+use super::strong;
+use crate::memory::{Buffer, Span};
+use crate::threads::{Worker, Workers};
+
+/// A longer single-precision sum is taken in blocks of this many terms, which are added in double.
+const BLOCK_TERMS: usize = 1024;
+/// Fewer multiplications than this, counted in single precision, do not pay for waking a thread.
+const SMALLEST_SHARED: usize = 1 << 22;
+
+/// Strips start at a multiple of this, so that they fill whole vectors.
+const GRAIN: usize = 16;
+/// `gemm` changes its order of summing for a result of at most so many elements. If there are more terms than
+/// these, it also does where no extent is above this one.
+const SMALL_RESULT: usize = 256;
+const SMALL_TERMS: usize = 512;
+const SMALL_EXTENT: usize = 64;
+
+/// A batch of strided matrices in one array.
+#[derive(Clone)]
+pub(crate) struct Matrices {
+    /// Where each matrix starts.
+    pub batch: Layout,
+    pub rows: Axis,
+    pub columns: Axis,
+    pub is_conjugate: bool,
+}
+
+/// Multiplies each left matrix by the transpose of the right one.
+#[derive(Clone)]
+pub(crate) struct Product {
+    pub dtype: DType,
+    /// For each factor, whether it is a tangent, whose zeros outweigh an infinity or a NaN in the other.
+    pub is_strong: [bool; 2],
+    pub factors: [Matrices; 2],
+    /// No two of its elements are at the same offset.
+    pub result: Matrices,
+}
+
+impl Matrices {
+    /// Where every element of the batch lies.
+    pub fn layout(&self) -> Layout {
+        Layout {
+            start: self.batch.start,
+            axes: self.batch.axes.iter().copied().chain([self.rows, self.columns]).collect(),
+        }
+    }
+
+    /// Some rows and columns of one matrix.
+    fn part(&self, array: Span, index: usize, rows: &Range<usize>, columns: &Range<usize>) -> Matrix {
+        let whole = Layout { start: self.batch.offset(index), axes: smallvec![self.rows, self.columns] };
+        let axes =
+            whole.axes.iter().zip([rows, columns]).map(|(&axis, kept)| Axis { extent: kept.len(), ..axis });
+        let start = whole.offset(rows.start * self.columns.extent + columns.start);
+        Matrix { array, layout: Layout { start, axes: axes.collect() }, is_conjugate: self.is_conjugate }
+    }
+}
+
+/// One of `count` nearly equal ranges.
+fn strip(index: usize, count: usize, extent: usize) -> Range<usize> {
+    let edge = |index: usize| if index == count { extent } else { extent / GRAIN * index / count * GRAIN };
+    edge(index)..edge(index + 1)
+}
+
+impl Product {
+    /// `[m, n, k]`.
+    pub fn sizes(&self) -> [usize; 3] {
+        [self.result.rows.extent, self.result.columns.extent, self.factors[0].columns.extent]
+    }
+
+    pub fn working_bytes(&self) -> usize {
+        let [m, n, k] = self.sizes();
+        if self.dtype.real() == DType::F32 && k > 2 * BLOCK_TERMS { (m * n).saturating_mul(16) } else { 0 }
+    }
+
+    pub fn run(&self, factors: [Span; 2], result: Span, workers: &mut Workers) -> Result<()> {
+        let multiply = match self.dtype {
+            DType::F32 => Self::multiply::<f32>,
+            DType::F64 => Self::multiply::<f64>,
+            DType::C32 => Self::multiply::<Complex<f32>>,
+            DType::C64 => Self::multiply::<Complex<f64>>,
+            _ => unreachable!("integer contractions are lowered to sums"),
+        };
+        let count = self.result.batch.size();
+        let work =
+            self.sizes().into_iter().fold(self.dtype.size() / 4 * self.dtype.parts(), usize::saturating_mul);
+        let is_large = work.saturating_mul(count) >= SMALLEST_SHARED;
+        let threads = if is_large { rayon::current_num_threads() } else { 1 };
+        let [down, across] = self.grid(threads.div_ceil(count));
+        let tile = |index: usize, worker: &mut Worker| {
+            let (matrix, tile) = index.div_rem(&(down * across));
+            let ([m, n, _], (row, column)) = (self.sizes(), tile.div_rem(&across));
+            let ranges = [strip(row, down, m), strip(column, across, n)];
+            multiply(self, matrix, ranges, factors, result, &mut worker.rows)
+        };
+        match threads {
+            1 => (0..count).try_for_each(|index| tile(index, workers.own())),
+            _ => workers.for_each_chunk(count * down * across, tile),
+        }
+    }
+
+    /// Into how many strips to cut the rows and the columns of each result, for so many threads. No tile is small,
+    /// so the bits do not depend on the cut.
+    fn grid(&self, threads: usize) -> [usize; 2] {
+        let [m, n, k] = self.sizes();
+        let least = if k <= SMALL_TERMS { 2 * GRAIN } else { SMALL_EXTENT + 1 };
+        let narrowest = least.max(SMALL_RESULT / m.min(n) + 1).next_multiple_of(GRAIN);
+        let strips = |extent: usize, wanted: usize| wanted.min(extent / narrowest).max(1);
+        // Loops share out rows too, so a thread then finds its rows in its own cache.
+        if 2 * m >= n {
+            [strips(m, threads), strips(n, threads / strips(m, threads))]
+        } else {
+            [strips(m, threads / strips(n, threads)), strips(n, threads)]
+        }
+    }
+
+    fn multiply<T: FieldScalar + Pod>(
+        &self,
+        index: usize,
+        [rows, columns]: [Range<usize>; 2],
+        arrays: [Span; 2],
+        result: Span,
+        buffer: &mut Buffer,
+    ) -> Result<()> {
+        let target = self.result.part(result, index, &rows, &columns);
+        let terms = 0..self.sizes()[2];
+        let factors = [(0, &rows), (1, &columns)]
+            .map(|(side, lines)| self.factors[side].part(arrays[side], index, lines, &terms));
+        let mut multiply = |factors: &[Matrix; 2], target: &Matrix| match self.working_bytes() {
+            0 => {
+                gemm::multiply::<T>(&factors[0], &factors[1], target);
+                Ok(())
+            }
+            _ => multiply_in_blocks::<T>(factors, target, buffer),
+        };
+        multiply(&factors, &target)?;
+        strong::repair::<T>(&factors, self.is_strong, &target, multiply)
+    }
+}
+
+fn multiply_in_blocks<T: FieldScalar + Pod>(
+    factors: &[Matrix; 2],
+    target: &Matrix,
+    buffer: &mut Buffer,
+) -> Result<()> {
+    let (size, k) = (target.layout.size(), factors[0].layout.axes[1].extent);
+    let totals: &mut [Complex<f64>] = cast_slice_mut(buffer.bytes(16 * size)?);
+    let offsets = || target.layout.runs(0..size).flat_map(|run| run.offsets());
+    totals.fill(Complex::ZERO);
+    for from in (0..k).step_by(BLOCK_TERMS) {
+        let [left, right] = factors.each_ref().map(|factor| {
+            let mut layout = Layout { start: factor.layout.offset(from), ..factor.layout.clone() };
+            layout.axes[1].extent = BLOCK_TERMS.min(k - from);
+            Matrix { layout, ..*factor }
+        });
+        gemm::multiply::<T>(&left, &right, target);
+        totals
+            .iter_mut()
+            .zip(offsets())
+            .for_each(|(total, at)| *total += target.array.get::<T>(at).cast::<Complex<f64>>());
+    }
+    totals
+        .iter()
+        .zip(offsets())
+        .for_each(|(total, at)| target.array.set::<T>(at, primula_ir::AnyScalar::cast(*total)));
+    Ok(())
+}

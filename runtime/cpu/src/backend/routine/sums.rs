@@ -1,0 +1,148 @@
+//! Sums that grow a term at a time: of parts into a whole, and along an axis.
+
+use bytemuck::{Pod, Zeroable, cast_slice_mut};
+use primula_ir::prelude::*;
+use primula_ir::{Layout, Run};
+
+use crate::backend::total::Compensated;
+use crate::memory::{Buffer, Span};
+
+/// A real or an integer, with the type in which a long sum of them does not drift.
+pub(super) trait Summed: Pod {
+    type Sum: Pod;
+
+    fn start(self) -> Self::Sum;
+    fn add(sum: Self::Sum, term: Self) -> Self::Sum;
+    fn value(sum: Self::Sum) -> Self;
+
+    #[inline]
+    fn plus(self, term: Self) -> Self {
+        Self::value(Self::add(self.start(), term))
+    }
+}
+
+macro_rules! summed {
+    ($($T:ty: $Sum:ty = $start:expr, $add:expr, $value:expr;)*) => {$(
+        impl Summed for $T {
+            type Sum = $Sum;
+
+            #[inline]
+            fn start(self) -> $Sum {
+                $start(self)
+            }
+
+            #[inline]
+            fn add(sum: $Sum, term: Self) -> $Sum {
+                $add(sum, term.start())
+            }
+
+            #[inline]
+            fn value(sum: $Sum) -> Self {
+                $value(sum)
+            }
+        }
+    )*};
+}
+
+summed! {
+    u32: u32 = u32::from, u32::wrapping_add, u32::from;
+    u64: u64 = u64::from, u64::wrapping_add, u64::from;
+    f32: f64 = f64::from, std::ops::Add::add, |sum| sum as f32;
+    f64: Compensated = |first| Compensated(first, 0.0), Compensated::plus, Compensated::value;
+}
+
+/// Evaluates an expression with a type alias that adds as a `DType` does.
+macro_rules! with_summed {
+    ($dtype:expr, $T:ident => $body:expr) => {
+        $crate::backend::with_type!($dtype, $T => $body;
+            F32 f32, F64 f64, I64 u64, I32 u32, U32 u32; "only the parts of numbers are added")
+    };
+}
+pub(super) use with_summed;
+
+/// The size of so many sums.
+pub(super) fn bytes(dtype: DType, count: usize) -> usize {
+    with_summed!(dtype.real(), T => count.saturating_mul(dtype.parts() * size_of::<<T as Summed>::Sum>()))
+}
+
+/// Folds a run of terms into a run of totals. An element of either has this many `parts`.
+#[inline(always)]
+pub(super) fn fold_run<A: Copy, T: Copy>(
+    (totals, to): (&mut [A], &Run),
+    (terms, from): (&[T], &Run),
+    parts: usize,
+    fold: impl Fn(A, T) -> A,
+) {
+    let mut fold = |to: usize, from: usize, count: usize| {
+        let pairs =
+            totals[to * parts..][..count * parts].iter_mut().zip(&terms[from * parts..][..count * parts]);
+        pairs.for_each(|(total, &term)| *total = fold(*total, term));
+    };
+    if to.stride == 1 && from.stride == 1 {
+        fold(to.start, from.start, to.lanes.len());
+    } else {
+        to.offsets().zip(from.offsets()).for_each(|(to, from)| fold(to, from, 1));
+    }
+}
+
+/// Adds parts to an array in place.
+#[derive(Clone)]
+pub(crate) struct PlacedParts {
+    pub dtype: DType,
+    /// On one shape: each part in its own array, and its place in the whole.
+    pub layouts: Vec<[Layout; 2]>,
+}
+
+impl PlacedParts {
+    pub fn add(&self, parts: impl Iterator<Item = Span>, whole: Span) {
+        with_summed!(self.dtype.real(), T => {
+            for (part, layouts) in parts.zip(&self.layouts) {
+                let [from, to] = layouts.each_ref().map(|layout| layout.runs(0..layout.size()));
+                for (from, to) in from.zip(to) {
+                    fold_run::<T, T>((whole.all_mut(), &to), (part.all(), &from), self.dtype.parts(), T::plus);
+                }
+            }
+        });
+    }
+}
+
+/// The running sums of a row-major array, along an axis whose neighbours are `width` apart.
+#[derive(Clone)]
+pub(crate) struct PrefixSum {
+    pub dtype: DType,
+    pub extent: usize,
+    pub width: usize,
+}
+
+impl PrefixSum {
+    pub fn run(&self, terms: Span, result: Span, buffer: &mut Buffer) -> Result<()> {
+        let totals = buffer.bytes(bytes(self.dtype, self.width))?;
+        with_summed!(self.dtype.real(), T => self.add::<T>(terms, result, cast_slice_mut(totals)));
+        Ok(())
+    }
+
+    fn add<T: Summed>(&self, terms: Span, result: Span, totals: &mut [T::Sum]) {
+        let terms = terms.all::<T>();
+        let mut offset = 0;
+        for lines in terms.chunks(self.extent * totals.len()) {
+            if totals.len() == 1 {
+                // A total in a register does not wait for its own store.
+                let mut total = Zeroable::zeroed();
+                for &term in lines {
+                    total = T::add(total, term);
+                    result.set(offset, T::value(total));
+                    offset += 1;
+                }
+                continue;
+            }
+            totals.fill(Zeroable::zeroed());
+            for line in lines.chunks(totals.len()) {
+                for (total, &term) in totals.iter_mut().zip(line) {
+                    *total = T::add(*total, term);
+                    result.set(offset, T::value(*total));
+                    offset += 1;
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! Interprets the schedule of a whole loop, where that is faster than a procedure for each of its steps.
+//!
+//! That is so for a decoder or a search, whose steps load, store and branch on single elements. Each of those would be
+//! a step of a procedure, at ten times the cost of an instruction here.
+
+mod assemble;
+mod choice;
+mod interpreter;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use primula_ir::loops::{self, Destination, Home, Schedule};
+use primula_ir::prelude::*;
+use primula_ir::{Control, Def, Label, Module, Reg, Site};
+
+pub(crate) use self::interpreter::Interpreter;
+use crate::memory::{ArrayId, Scratch, Span};
+use crate::options::Thresholds;
+
+pub(crate) struct Bytecode {
+    pub control: Control,
+    schedule: Schedule,
+    interpreter: Interpreter,
+    /// For each array of the schedule, its bytes after the words, if it is local.
+    locals: IdVec<loops::ArrayId, Range<usize>>,
+    /// Each operand that is copied to a result, and updated there.
+    carries: Vec<(usize, usize)>,
+    bytes: usize,
+}
+
+impl Bytecode {
+    /// The code for a region, unless procedures would be faster or it has an opaque kernel.
+    pub fn new(
+        def: &Arc<Def>,
+        site: Site,
+        sources: &[Option<usize>],
+        thresholds: Thresholds,
+    ) -> Option<Self> {
+        let region = def.region()?;
+        let budget = choice::budget(region, thresholds)?;
+        let types = region.graphs[0].input_types().into_iter().zip(&region.feeds);
+        let types = Vec::from_iter(types.map(|(ty, feed)| feed.operand_type(ty, region.control)));
+
+        let destinations =
+            sources.iter().map(|source| source.map_or(Destination::Memory, Destination::Input));
+        let schedule =
+            Schedule::new(&Module::of_node(def.clone(), types, site), &Vec::from_iter(destinations), None)
+                .ok()?;
+        if choice::cost(&schedule, &schedule.body) > budget {
+            return None;
+        }
+
+        let interpreter = Interpreter::of_schedule(&schedule);
+        let mut bytes = interpreter.register_bytes();
+        let locals = schedule.arrays.values().map(|array| {
+            let (start, length) = (
+                bytes,
+                if matches!(array.home, Home::Local) { array.length * array.dtype.size() } else { 0 },
+            );
+            bytes += length.next_multiple_of(8);
+            start..start + length
+        });
+        let (locals, carries) = (
+            locals.collect(),
+            (0..).zip(sources).filter_map(|(result, &operand)| Some((operand?, result))).collect(),
+        );
+        Some(Self { control: region.control, schedule, interpreter, locals, carries, bytes })
+    }
+
+    pub fn len(&self) -> usize {
+        self.interpreter.ops.len()
+    }
+
+    pub fn scratch_bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// The nodes that it comes from.
+    pub fn labels(&self) -> impl Iterator<Item = Label> {
+        self.schedule.facts.values().filter_map(|facts| facts.label)
+    }
+
+    pub fn run(
+        &self,
+        arrays: &IdVec<ArrayId, Span>,
+        [reads, writes]: [&[ArrayId]; 2],
+        scratch: &mut Scratch,
+    ) -> Result<()> {
+        let Scratch { ports, registers, literals } = scratch;
+        let memory = registers.span(self.bytes)?;
+        ports.clear();
+        ports.extend(self.schedule.arrays.iter().map(|(id, array)| match &array.home {
+            Home::Input(operand) => arrays[reads[*operand]],
+            Home::Output(result) => arrays[writes[*result]],
+            Home::Constant(tensor) => Span::of(tensor.data()),
+            Home::Local => memory.part(self.locals[id].start, 0..self.locals[id].len()),
+        }));
+        for &(operand, result) in &self.carries {
+            arrays[writes[result]].copy_from(ports[operand]);
+            ports[operand] = arrays[writes[result]];
+        }
+        let failed = self.interpreter.run(&self.schedule.program, memory, ports, literals)?;
+        failed.map_or(Ok(()), |check| Err(self.failure(check, memory.slice(0..self.interpreter.words.len()))))
+    }
+
+    #[cold]
+    fn failure(&self, check: usize, words: &[u64]) -> Error {
+        let check = self.schedule.checks().nth(check).expect("checks are numbered in order");
+        let subject = |index: Reg| {
+            format!(
+                "index {} is",
+                Literal::from_word(words[index.index()], self.schedule.program.dtype(index))
+            )
+        };
+        check.loops.iter().rfold(check.site.blame(check.error(subject)), |error, &(control, counter)| {
+            control.blame(control.index(words[counter.index()] as usize), error)
+        })
+    }
+}

@@ -1,0 +1,91 @@
+//! Running totals. They are `f64` or `i64`, so that a long `f32` sum does not drift.
+
+use bytemuck::{Pod, Zeroable};
+use primula_ir::Reduction;
+
+pub(crate) trait Total: Pod {
+    const LEAST: Self;
+    const GREATEST: Self;
+
+    fn plus(self, other: Self) -> Self;
+    fn larger(self, other: Self) -> Self;
+    fn smaller(self, other: Self) -> Self;
+
+    #[inline(always)]
+    fn identity(reduction: Reduction) -> Self {
+        match reduction {
+            Reduction::Sum => Self::zeroed(),
+            Reduction::Max => Self::LEAST,
+            Reduction::Min => Self::GREATEST,
+        }
+    }
+
+    #[inline(always)]
+    fn fold(self, other: Self, reduction: Reduction) -> Self {
+        match reduction {
+            Reduction::Sum => self.plus(other),
+            Reduction::Max => self.larger(other),
+            Reduction::Min => self.smaller(other),
+        }
+    }
+}
+
+impl Total for f64 {
+    const LEAST: Self = Self::NEG_INFINITY;
+    const GREATEST: Self = Self::INFINITY;
+
+    #[inline(always)]
+    fn plus(self, other: Self) -> Self {
+        self + other
+    }
+
+    #[inline(always)]
+    fn larger(self, other: Self) -> Self {
+        if self > other || self.is_nan() { self } else { other }
+    }
+
+    #[inline(always)]
+    fn smaller(self, other: Self) -> Self {
+        if self < other || self.is_nan() { self } else { other }
+    }
+}
+
+impl Total for i64 {
+    const LEAST: Self = Self::MIN;
+    const GREATEST: Self = Self::MAX;
+
+    #[inline(always)]
+    fn plus(self, other: Self) -> Self {
+        self.wrapping_add(other)
+    }
+
+    #[inline(always)]
+    fn larger(self, other: Self) -> Self {
+        self.max(other)
+    }
+
+    #[inline(always)]
+    fn smaller(self, other: Self) -> Self {
+        self.min(other)
+    }
+}
+
+/// A sum with the rounding errors of its additions.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Compensated(pub f64, pub f64);
+
+impl Compensated {
+    #[inline(always)]
+    pub fn plus(self, other: Self) -> Self {
+        let sum = self.0 + other.0;
+        let added = sum - self.0;
+        Self(sum, self.1 + other.1 + ((self.0 - (sum - added)) + (other.0 - added)))
+    }
+
+    /// After an overflow the error is NaN, and the sum alone is right.
+    #[inline(always)]
+    pub fn value(self) -> f64 {
+        if self.1.is_finite() { self.0 + self.1 } else { self.0 }
+    }
+}

@@ -1,0 +1,279 @@
+//! Picks a kernel for each micro-op, and a register for each value. A register is reused once its
+//! value is dead, so the scratch memory follows what is live.
+
+use primula_ir::prelude::*;
+use primula_ir::{Binary, Instr, Program, Reg, Speculation, Unary};
+
+use super::kernels::{self, Fused, Kernel};
+use super::prefetch::Prefetcher;
+use super::{BLOCK, transfer};
+use crate::backend::body::{Fold, Load, Loop};
+
+/// The size of a tile of the widest type in a loop. Smaller tiles pay more for dispatch, and larger ones
+/// spill from the first-level cache.
+const TILE_BYTES: usize = 6144;
+/// Holds a block of any type, as a whole number of cache lines.
+const UNIFORM_BYTES: usize = BLOCK * 8;
+/// Staggers the tiles, which would otherwise all fall in the same sets of the cache.
+const GAP: usize = 64;
+
+#[derive(Default)]
+pub struct Code {
+    /// The positions in a tile.
+    pub lanes: usize,
+    /// The size of all registers together.
+    pub bytes: usize,
+    /// The first registers, ready to copy.
+    pub constants: Vec<u8>,
+    /// Computes the other uniform registers.
+    pub prologue: Vec<Operation>,
+    pub operations: Vec<Operation>,
+    pub prefetcher: Prefetcher,
+}
+
+pub struct Operation {
+    pub action: Action,
+    pub dtype: DType,
+    /// The register that it writes, which is none of those that it reads.
+    pub target: Option<usize>,
+}
+
+pub enum Action {
+    Compute(Kernel, SmallVec<[TileOperand; 3]>),
+    Load(usize),
+    /// A load whose elements lie in order, and so need no copy.
+    Stream(usize),
+    Store(usize, TileOperand),
+    Fold(usize, Fold, TileOperand),
+    /// Gives the tile up if a value has a NaN, which a guard might have replaced.
+    Check(TileOperand),
+    /// A scalar kernel, with the register of each result that is used.
+    Call(usize, Vec<TileOperand>, Vec<(Option<usize>, DType)>),
+}
+
+#[derive(Clone, Copy)]
+pub struct TileOperand {
+    pub offset: usize,
+    pub dtype: DType,
+    pub is_uniform: bool,
+    /// The stream that gives this value. It skips the register for a tile that can be read in place.
+    pub load: Option<usize>,
+}
+
+struct Allocator<'a> {
+    body: &'a Loop,
+    program: &'a Program,
+    code: Code,
+    tile_bytes: usize,
+    free: Vec<usize>,
+    operands: IdVec<Reg, Option<TileOperand>>,
+    /// The reads that are still to come.
+    uses: IdVec<Reg, u32>,
+}
+
+/// The code for a loop's own program, or for a speculation on it.
+pub fn allocate(body: &Loop, speculation: Option<&Speculation>, block: usize) -> Code {
+    let program = speculation.map_or(&body.program, |speculation| &speculation.program);
+    let mut uses = program.uses();
+    let is_checked = |reg: Reg| speculation.is_some_and(|speculation| speculation.is_checked[reg]);
+    program.instrs.ids().filter(|&reg| is_checked(reg)).for_each(|reg| uses[reg] += 1);
+    let live: Vec<_> = program.instrs.iter().filter(|&(reg, _)| uses[reg] > 0).collect();
+    let widest = body.width();
+    let lanes = (TILE_BYTES / widest).min(block.next_multiple_of(BLOCK));
+
+    let mut is_absorbed = program.instrs.table(false);
+    let mut fused = program.instrs.table(None);
+    // Going backwards, an op is claimed by its reader before it can absorb one itself.
+    for &(reg, _) in live.iter().rev() {
+        fused[reg] = absorption(program, reg, &uses).filter(|_| !is_absorbed[reg]);
+        fused[reg].iter().for_each(|(_, inner, _)| is_absorbed[*inner] = true);
+    }
+    let mut sinks = program.instrs.table(SmallVec::<[usize; 1]>::new());
+    let last_check = program.instrs.ids().rfind(|&reg| is_checked(reg));
+    for (sink, &reg) in program.outputs.iter().enumerate() {
+        // A store can be done again after a check has failed, but a fold cannot.
+        let last_check = last_check.filter(|_| body.sinks[sink].fold.is_some());
+        sinks[reg.max(last_check.unwrap_or(reg))].push(sink);
+    }
+    let mut results = vec![Vec::new(); program.calls.len()];
+    let (code, operands) = (Code { lanes, ..Code::default() }, program.instrs.table(None));
+    let mut allocator =
+        Allocator { body, program, code, tile_bytes: lanes * widest + GAP, free: Vec::new(), operands, uses };
+
+    for &(reg, &(instr, dtype)) in &live {
+        match instr {
+            Instr::Const(value) => {
+                let mut block = [0; UNIFORM_BYTES];
+                block.chunks_mut(dtype.size()).for_each(|lane| transfer::write_literal(&value, dtype, lane));
+                allocator.code.constants.extend(block);
+                allocator.define(reg, true);
+            }
+            Instr::Result { call, index } => results[call as usize].push((index as usize, reg)),
+            _ => {}
+        }
+    }
+    for &(reg, &(instr, dtype)) in live.iter().filter(|&&(reg, _)| !is_absorbed[reg]) {
+        match (instr, &fused[reg]) {
+            (Instr::Const(_), _) => {}
+            (Instr::Input(load), _) => allocator.load(reg, load as usize),
+            (Instr::Result { call, .. }, _) => {
+                allocator.call(call as usize, &std::mem::take(&mut results[call as usize]))
+            }
+            (_, Some((kind, _, operands))) => allocator.compute(reg, kernels::fused(*kind, dtype), operands),
+            _ => {
+                let operands = operands_of(program, reg);
+                allocator.compute(reg, kernels::select(instr, program.dtype(operands[0]), dtype), &operands);
+            }
+        }
+        if is_checked(reg) {
+            allocator.check(reg);
+        }
+        sinks[reg].iter().for_each(|&sink| allocator.sink(sink, program.outputs[sink]));
+    }
+    allocator.code
+}
+
+fn operands_of(program: &Program, reg: Reg) -> SmallVec<[Reg; 3]> {
+    let mut operands = SmallVec::new();
+    program.for_each_operand(reg, |operand| operands.push(operand));
+    operands
+}
+
+/// How an op absorbs a product or a negation that nothing else reads, with that register and the operands
+/// of the two together. No rounding changes.
+fn absorption(program: &Program, reg: Reg, uses: &IdVec<Reg, u32>) -> Option<(Fused, Reg, Vec<Reg>)> {
+    let sole = |inner: Reg| (uses[inner] == 1).then_some(program.instrs[inner].0);
+    match program.instrs[reg] {
+        (_, dtype) if dtype.kind() != Kind::Real => None,
+        (Instr::Binary(Binary::Mul, a, b), _) => {
+            [(b, a), (a, b)].into_iter().find_map(|(inner, c)| match sole(inner)? {
+                Instr::Binary(Binary::Mul, a, b) => Some((Fused::Mul, inner, vec![a, b, c])),
+                Instr::Unary(Unary::Neg, a) => Some((Fused::NegMul, inner, vec![a, c])),
+                _ => None,
+            })
+        }
+        (Instr::Binary(op @ (Binary::Add | Binary::Sub), a, b), _) => {
+            let kinds = if op == Binary::Add { [Fused::Add; 2] } else { [Fused::SubFrom, Fused::Sub] };
+            [(b, a), (a, b)].into_iter().zip(kinds).find_map(|((inner, c), kind)| match sole(inner)? {
+                Instr::Binary(Binary::Mul, a, b) => Some((kind, inner, vec![a, b, c])),
+                _ => None,
+            })
+        }
+        _ => None,
+    }
+}
+
+impl Allocator<'_> {
+    fn operand(&self, reg: Reg) -> TileOperand {
+        self.operands[reg].expect("operands come first")
+    }
+
+    fn claim(&mut self, is_uniform: bool) -> usize {
+        let reused = if is_uniform { None } else { self.free.pop() };
+        reused.unwrap_or_else(|| {
+            let offset = self.code.bytes;
+            self.code.bytes += if is_uniform { UNIFORM_BYTES } else { self.tile_bytes };
+            offset
+        })
+    }
+
+    fn define(&mut self, reg: Reg, is_uniform: bool) -> TileOperand {
+        let operand = TileOperand {
+            offset: self.claim(is_uniform),
+            dtype: self.program.dtype(reg),
+            is_uniform,
+            load: None,
+        };
+        *self.operands[reg].insert(operand)
+    }
+
+    fn release(&mut self, reg: Reg) {
+        self.uses[reg] -= 1;
+        let TileOperand { offset, is_uniform, .. } = self.operand(reg);
+        self.free.extend((self.uses[reg] == 0 && !is_uniform).then_some(offset));
+    }
+
+    fn emit(&mut self, action: Action, result: TileOperand) {
+        let list = if result.is_uniform { &mut self.code.prologue } else { &mut self.code.operations };
+        list.push(Operation { action, dtype: result.dtype, target: Some(result.offset) });
+    }
+
+    /// In a loop of one block, a uniform register would save nothing and never be reused.
+    fn hoists(&self) -> bool {
+        self.body.length > BLOCK
+    }
+
+    fn load(&mut self, reg: Reg, load: usize) {
+        let result = self.define(reg, self.hoists() && self.body.loads[load].layout.is_uniform());
+        let Load { port, layout, .. } = &self.body.loads[load];
+        match port.filter(|_| layout.is_contiguous() && self.hoists()) {
+            Some(port) => {
+                self.code.prefetcher.add(port, layout.start, result.dtype.size(), self.code.lanes);
+                self.operands[reg] = Some(TileOperand { load: Some(load), ..result });
+                self.emit(Action::Stream(load), result);
+            }
+            None => self.emit(Action::Load(load), result),
+        }
+    }
+
+    fn compute(&mut self, reg: Reg, kernel: Kernel, regs: &[Reg]) {
+        let operands: SmallVec<_> = regs.iter().map(|&reg| self.operand(reg)).collect();
+        let result = self
+            .define(reg, self.hoists() && operands.iter().all(|operand: &TileOperand| operand.is_uniform));
+        self.emit(Action::Compute(kernel, operands), result);
+        regs.iter().for_each(|&operand| self.release(operand));
+    }
+
+    /// A copy of a value in a whole tile of scratch memory. The caller frees it.
+    fn spread(&mut self, value: TileOperand) -> TileOperand {
+        let copy = TileOperand { offset: self.claim(false), is_uniform: false, load: None, ..value };
+        self.emit(Action::Compute(kernels::copy(value.dtype), smallvec![value]), copy);
+        copy
+    }
+
+    /// Calls a scalar kernel, unless an earlier result already has and left `used` empty.
+    fn call(&mut self, index: usize, used: &[(usize, Reg)]) {
+        let (call, Some(&(_, first))) = (&self.program.calls[index], used.first()) else { return };
+        let mut copies = Vec::new();
+        let arguments = call.args.iter().map(|&reg| match self.operand(reg) {
+            operand @ TileOperand { load: Some(_), .. } => {
+                let copy = self.spread(operand);
+                copies.push(copy.offset);
+                copy
+            }
+            operand => operand,
+        });
+        let arguments = arguments.collect();
+        let mut results: Vec<_> = call.results.iter().map(|&dtype| (None, dtype)).collect();
+        used.iter().for_each(|&(index, reg)| results[index].0 = Some(self.define(reg, false).offset));
+        let (action, dtype) = (Action::Call(index, arguments, results), self.program.dtype(first));
+        self.code.operations.push(Operation { action, dtype, target: None });
+        // Each result that is used counts as a read of every argument.
+        used.iter().flat_map(|_| &call.args).for_each(|&reg| self.release(reg));
+        self.free.extend(copies);
+    }
+
+    fn check(&mut self, reg: Reg) {
+        let value = self.operand(reg);
+        self.code.operations.push(Operation {
+            action: Action::Check(value),
+            dtype: value.dtype,
+            target: None,
+        });
+        self.release(reg);
+    }
+
+    fn sink(&mut self, index: usize, reg: Reg) {
+        let (sink, mut value) = (&self.body.sinks[index], self.operand(reg));
+        if value.is_uniform {
+            value = self.spread(value);
+            self.free.push(value.offset);
+        }
+        if sink.fold.is_none() && sink.layout.is_contiguous() && self.hoists() {
+            self.code.prefetcher.add(sink.port, sink.layout.start, value.dtype.size(), self.code.lanes);
+        }
+        let action = sink.fold.map_or(Action::Store(index, value), |fold| Action::Fold(index, fold, value));
+        self.code.operations.push(Operation { action, dtype: value.dtype, target: None });
+        self.release(reg);
+    }
+}

@@ -1,0 +1,276 @@
+//! One loop per micro-op and element type. A bool is a byte that holds 0 or 1.
+//!
+//! Float arithmetic and math use explicit vectors. The rest are plain loops over a block, which the
+//! compiler vectorizes for the chosen instruction set.
+
+use std::ops::{BitAnd, BitOr, BitXor};
+
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use num_traits::{
+    AsPrimitive, PrimInt, WrappingAdd, WrappingMul, WrappingNeg, WrappingShl, WrappingShr, WrappingSub,
+};
+use primula_ir::prelude::*;
+use primula_ir::{Binary, Compare, Instr, Unary};
+
+use super::BLOCK;
+use crate::backend::dispatch::with_lane_type;
+use crate::backend::simd::{Float, Lanes, Level, Vector, logarithm, with_function, with_simd};
+
+/// Fills a register from three. An operand that is shorter than the result is uniform, and a kernel
+/// that takes fewer gets its last again.
+pub type Kernel = fn(Level, &mut [u8], [&[u8]; 3]);
+
+/// An op that has absorbed the one before it. Each of the two still rounds.
+#[derive(Clone, Copy)]
+pub enum Fused {
+    /// `a·b + c`.
+    Add,
+    /// `a·b − c`.
+    Sub,
+    /// `c − a·b`.
+    SubFrom,
+    /// `(a·b)·c`, which saves a pass over the tile.
+    Mul,
+    /// `(−a)·b`.
+    NegMul,
+}
+
+/// The blocks of an operand.
+struct Blocks<'a, T> {
+    blocks: &'a [T],
+    /// 0 for a uniform operand.
+    step: usize,
+}
+
+impl<'a, T: Pod> Blocks<'a, T> {
+    #[inline]
+    fn new(register: &'a [u8], wanted: usize) -> Self {
+        let blocks = cast_slice(register);
+        Self { blocks, step: usize::from(blocks.len() == wanted) }
+    }
+
+    #[inline]
+    fn get(&self, index: usize) -> T {
+        self.blocks[index * self.step]
+    }
+}
+
+/// Applies `f` to each block.
+///
+/// This is compiled hundreds of times, and a closure of its own would be too.
+#[inline(always)]
+fn blocks<A: Pod, B: Pod, R: Pod>(result: &mut [u8], [a, b, c]: [&[u8]; 3], f: impl Fn(A, B, B) -> R) {
+    let result: &mut [R] = cast_slice_mut(result);
+    let (a, b, c) =
+        (Blocks::new(a, result.len()), Blocks::new(b, result.len()), Blocks::new(c, result.len()));
+    for (i, result) in result.iter_mut().enumerate() {
+        *result = f(a.get(i), b.get(i), c.get(i));
+    }
+}
+
+/// [`blocks`] for an `f` so cheap that indexing would cost more. It has a loop for each choice of
+/// uniform operands, in which those stay in registers.
+#[inline(always)]
+fn cheap_blocks<T: Pod>(result: &mut [u8], [a, b, c]: [&[u8]; 3], f: impl Fn(T, T, T) -> T) {
+    let result: &mut [T] = cast_slice_mut(result);
+    let [a, b, c] = [cast_slice::<_, T>(a), cast_slice(b), cast_slice(c)];
+    let len = result.len();
+    macro_rules! branch {
+        ([] $($get:ident)*) => {
+            for (i, result) in result.iter_mut().enumerate() {
+                *result = f($($get(i)),*);
+            }
+        };
+        ([$next:ident $($rest:ident)*] $($get:ident)*) => {
+            if $next.len() == len {
+                let $next = |i: usize| $next[i];
+                branch!([$($rest)*] $($get)* $next)
+            } else {
+                let first = $next[0];
+                let $next = |_| first;
+                branch!([$($rest)*] $($get)* $next)
+            }
+        };
+    }
+    branch!([a b c]);
+}
+
+/// The kernel of a function on vectors of `T`.
+///
+/// A pair of vectors would fill half the registers of SSE2, which therefore takes them one at a time.
+macro_rules! vectorwise {
+    (|$($operand:ident),*| $body:expr) => { vectorwise!(blocks, |$($operand),*| $body) };
+    ($each:ident, |$($operand:ident),*| $body:expr) => {
+        |level, result, operands| with_simd!(
+            level, simd => vectorwise!(@on [T::Lanes; 2], $each(result, operands), simd, |$($operand),*| $body),
+            sse2 => vectorwise!(@on T::Lanes, blocks(result, operands), simd, |$($operand),*| $body)
+        )
+    };
+    (@on $Lanes:ty, $each:ident($($register:expr),*), $simd:ident, |$($operand:ident),*| $body:expr) => {
+        $each($($register,)* #[inline(always)] |a: $Lanes, b: $Lanes, c: $Lanes| {
+            let [$($operand,)* ..] = [a.load($simd), b.load($simd), c.load($simd)];
+            <$Lanes>::store($body)
+        })
+    };
+}
+
+/// The kernel of a function on single elements.
+macro_rules! lanewise {
+    (|$a:ident: $A:ty| $body:expr) => { lanewise!(|$a: $A, _, _: $A| $body) };
+    (|$a:ident, $b:ident: $A:ty| $body:expr) => { lanewise!(|$a: $A, $b, _: $A| $body) };
+    (|$a:ident: $A:ty, $b:tt, $c:tt: $B:ty| $body:expr) => {
+        |level, result, operands| with_simd!(level, _simd => {
+            blocks(result, operands, #[inline(always)] |a, b, c| lanes(a, b, c, |$a: $A, $b: $B, $c: $B| $body))
+        })
+    };
+}
+
+#[inline(always)]
+fn lanes<A: Pod, B: Pod, R: Pod>(
+    a: [A; BLOCK],
+    b: [B; BLOCK],
+    c: [B; BLOCK],
+    f: impl Fn(A, B, B) -> R,
+) -> [R; BLOCK] {
+    let mut result = [R::zeroed(); BLOCK];
+    for lane in 0..BLOCK {
+        result[lane] = f(a[lane], b[lane], c[lane]);
+    }
+    result
+}
+
+/// The kernel of an instruction whose first operand has the type `from`.
+pub fn select(instr: Instr, from: DType, to: DType) -> Kernel {
+    match (instr, to) {
+        (Instr::Compare(op, ..), _) => with_lane_type!(from, T => compare::<T>(op)),
+        (Instr::Convert(_), DType::Bool) => with_lane_type!(from, T => is_nonzero::<T>()),
+        (Instr::Convert(_), _) => with_lane_type!(from, A => with_lane_type!(to, R => convert::<A, R>())),
+        (Instr::Bitcast(_), _) => copy(to),
+        (Instr::Select(..), _) => with_lane_type!(to, T => choose::<T>()),
+        (Instr::Guard(..), DType::F32) => guard::<f32>(),
+        (Instr::Guard(..), _) => guard::<f64>(),
+        (Instr::Unary(Unary::Not, _), DType::Bool) => lanewise!(|a: u8| a ^ 1),
+        (Instr::Binary(op, ..), DType::Bool) => bitwise::<u8>(op),
+        (_, DType::I32) => integer::<i32>(instr),
+        (_, DType::I64) => integer::<i64>(instr),
+        (_, DType::U32) => integer::<u32>(instr),
+        (_, DType::F32) => real::<f32>(instr),
+        _ => real::<f64>(instr),
+    }
+}
+
+pub fn copy(dtype: DType) -> Kernel {
+    with_lane_type!(dtype, T => convert::<T, T>())
+}
+
+pub fn fused(kind: Fused, dtype: DType) -> Kernel {
+    fn of<T: Float>(kind: Fused) -> Kernel {
+        match kind {
+            Fused::Add => vectorwise!(cheap_blocks, |a, b, c| a * b + c),
+            Fused::Sub => vectorwise!(cheap_blocks, |a, b, c| a * b - c),
+            Fused::Mul => vectorwise!(cheap_blocks, |a, b, c| a * b * c),
+            Fused::NegMul => vectorwise!(|a, b| -a * b),
+            Fused::SubFrom => vectorwise!(cheap_blocks, |a, b, c| c - a * b),
+        }
+    }
+
+    if dtype == DType::F32 { of::<f32>(kind) } else { of::<f64>(kind) }
+}
+
+fn compare<T: Pod + PartialOrd>(op: Compare) -> Kernel {
+    match op {
+        Compare::Eq => lanewise!(|a, b: T| u8::from(a == b)),
+        Compare::Ne => lanewise!(|a, b: T| u8::from(a != b)),
+        Compare::Lt => lanewise!(|a, b: T| u8::from(a < b)),
+        Compare::Le => lanewise!(|a, b: T| u8::from(a <= b)),
+    }
+}
+
+fn is_nonzero<T: Pod + PartialEq>() -> Kernel {
+    lanewise!(|a: T| u8::from(a != T::zeroed()))
+}
+
+fn convert<A: Pod + AsPrimitive<R>, R: Pod>() -> Kernel {
+    lanewise!(|a: A| a.as_())
+}
+
+fn choose<T: Pod>() -> Kernel {
+    lanewise!(|condition: u8, a, b: T| std::hint::select_unpredictable(condition != 0, a, b))
+}
+
+fn guard<T: Pod + num_traits::Float>() -> Kernel {
+    lanewise!(|condition: u8, a, b: T| std::hint::select_unpredictable((condition != 0) & b.is_nan(), a, b))
+}
+
+/// Whether any float of a register is NaN.
+pub fn has_nan(level: Level, dtype: DType, register: &[u8]) -> bool {
+    #[inline(always)]
+    fn any<T: Pod + num_traits::Float>(register: &[u8]) -> bool {
+        cast_slice::<_, T>(register).iter().fold(false, |found, x| found | x.is_nan())
+    }
+    with_simd!(level, _simd => if dtype == DType::F32 { any::<f32>(register) } else { any::<f64>(register) })
+}
+
+fn bitwise<T: Pod + BitAnd<Output = T> + BitOr<Output = T> + BitXor<Output = T>>(op: Binary) -> Kernel {
+    match op {
+        Binary::And => lanewise!(|a, b: T| a & b),
+        Binary::Or => lanewise!(|a, b: T| a | b),
+        Binary::Xor => lanewise!(|a, b: T| a ^ b),
+        _ => unreachable!("the lane traits offer no {op:?} on this type"),
+    }
+}
+
+fn integer<T>(instr: Instr) -> Kernel
+where
+    T: Pod + PrimInt + AsPrimitive<u32> + Into<i128>,
+    i128: AsPrimitive<T>,
+    T: WrappingAdd + WrappingSub + WrappingMul + WrappingNeg + WrappingShl + WrappingShr,
+{
+    match instr {
+        Instr::Unary(Unary::Neg, _) => lanewise!(|a: T| a.wrapping_neg()),
+        Instr::Unary(Unary::Abs, _) => lanewise!(|a: T| if a < T::zero() { a.wrapping_neg() } else { a }),
+        Instr::Unary(Unary::Not, _) => lanewise!(|a: T| !a),
+        Instr::Unary(Unary::LeadingZeros, _) => {
+            lanewise!(|a: T| <i128 as From<u32>>::from(a.leading_zeros()).as_())
+        }
+        Instr::Binary(op, ..) => match op {
+            Binary::Add => lanewise!(|a, b: T| a.wrapping_add(&b)),
+            Binary::Sub => lanewise!(|a, b: T| a.wrapping_sub(&b)),
+            Binary::Mul => lanewise!(|a, b: T| a.wrapping_mul(&b)),
+            Binary::MulHigh => lanewise!(|a, b: T| ((a.into() * b.into()) >> (8 * size_of::<T>())).as_()),
+            Binary::Div => lanewise!(|a, b: T| a.checked_div(&b).unwrap_or(a)),
+            Binary::Rem => {
+                lanewise!(|a, b: T| a.checked_div(&b).map_or(T::zero(), |quotient| a - quotient * b))
+            }
+            Binary::Min => lanewise!(|a, b: T| a.min(b)),
+            Binary::Max => lanewise!(|a, b: T| a.max(b)),
+            Binary::Shl => lanewise!(|a, b: T| a.wrapping_shl(b.as_())),
+            Binary::Shr => lanewise!(|a, b: T| a.wrapping_shr(b.as_())),
+            _ => bitwise::<T>(op),
+        },
+        _ => unreachable!("the lane traits offer no {instr:?} on integers"),
+    }
+}
+
+fn real<T: Float + std::ops::Rem<Output = T>>(instr: Instr) -> Kernel {
+    match instr {
+        Instr::MulAdd(..) => vectorwise!(|a, b, c| a.fused_mul_add(b, c)),
+        Instr::Unary(Unary::Neg, _) => vectorwise!(|x| -x),
+        Instr::Unary(Unary::Abs, _) => vectorwise!(|x| x.abs()),
+        Instr::Unary(Unary::Sqrt, _) => vectorwise!(|x| x.sqrt()),
+        Instr::Unary(Unary::Floor, _) => vectorwise!(|x| x.floor()),
+        Instr::Unary(Unary::Ceil, _) => vectorwise!(|x| x.ceil()),
+        Instr::Unary(Unary::Round, _) => vectorwise!(|x| x.round()),
+        Instr::Unary(Unary::Math(function), _) => with_function!(function, f => vectorwise!(|x| f(x))),
+        Instr::Binary(Binary::Add, ..) => vectorwise!(cheap_blocks, |a, b| a + b),
+        Instr::Binary(Binary::Sub, ..) => vectorwise!(cheap_blocks, |a, b| a - b),
+        Instr::Binary(Binary::Mul, ..) => vectorwise!(cheap_blocks, |a, b| a * b),
+        Instr::Binary(Binary::Div, ..) => vectorwise!(cheap_blocks, |a, b| a / b),
+        Instr::Binary(Binary::Rem, ..) => lanewise!(|a, b: T| a % b),
+        Instr::Binary(Binary::Min, ..) => vectorwise!(|a, b| b.unless(a.lt(b) | !a.eq(a), a)),
+        Instr::Binary(Binary::Max, ..) => vectorwise!(|a, b| b.unless(a.gt(b) | !a.eq(a), a)),
+        Instr::Binary(Binary::CopySign, ..) => vectorwise!(|a, b| a.copysign(b)),
+        Instr::Binary(Binary::Pow, ..) => vectorwise!(|a, b| logarithm::pow(a, b)),
+        _ => unreachable!("the lane traits offer no {instr:?} on reals"),
+    }
+}

@@ -1,0 +1,191 @@
+//! Runs a lane program a tile at a time.
+//!
+//! Each micro-op is one SIMD loop over a tile that stays in the first-level cache, so its dispatch is
+//! paid once per hundreds of elements. A register is a range of bytes in one scratch buffer. A value
+//! that is the same in every lane takes one block, and is computed before the first tile.
+
+mod allocate;
+mod kernels;
+mod prefetch;
+mod reduce;
+mod transfer;
+
+use std::ops::Range;
+
+use primula_ir::ScalarCall;
+use primula_ir::prelude::*;
+
+use self::allocate::{Action, Code, Operation, TileOperand};
+use super::body::Loop;
+use super::simd::Level;
+use crate::memory::{Literals, Scratch, Span};
+
+/// Kernels work on multiples of this many lanes.
+const BLOCK: usize = 32;
+
+pub(crate) struct TileLoop {
+    /// The code without guards, if the loop has any.
+    speculative: Option<Code>,
+    code: Code,
+    level: Level,
+}
+
+/// One tile's view of memory.
+struct Tile<'a> {
+    positions: Range<usize>,
+    /// The lanes that kernels compute. Those beyond the positions hold leftovers, which are never stored.
+    lanes: usize,
+    body: &'a Loop,
+    ports: &'a [Span],
+}
+
+impl TileLoop {
+    /// For runs of at most `block` positions.
+    pub fn new(body: &Loop, block: usize, level: Level) -> Self {
+        let speculative =
+            body.program.speculated().map(|speculation| allocate::allocate(body, Some(&speculation), block));
+        Self { speculative, code: allocate::allocate(body, None, block), level }
+    }
+
+    pub fn register_bytes(&self) -> usize {
+        self.speculative.as_ref().map_or(0, |code| code.bytes).max(self.code.bytes)
+    }
+
+    /// From the first tile in which the speculation fails, the rest of the positions run with guards.
+    pub fn run(&self, body: &Loop, mut positions: Range<usize>, scratch: &mut Scratch) -> Result<()> {
+        let Scratch { ports, registers, literals } = scratch;
+        let (registers, end) = (registers.bytes(self.register_bytes())?, positions.end);
+        let tile = |start: usize, most: usize| {
+            let positions = start..end.min(start + most);
+            Tile { lanes: positions.len().next_multiple_of(BLOCK), positions, body, ports }
+        };
+        for code in self.speculative.iter().chain([&self.code]) {
+            registers[..code.constants.len()].copy_from_slice(&code.constants);
+            self.execute(code, &code.prologue, &tile(positions.start, BLOCK), registers, literals)?;
+            while self.execute(
+                code,
+                &code.operations,
+                &tile(positions.start, code.lanes),
+                registers,
+                literals,
+            )? {
+                positions.start += code.lanes;
+                if positions.is_empty() {
+                    return Ok(());
+                }
+            }
+        }
+        unreachable!("code with guards has no checks")
+    }
+
+    /// Gives whether every check has passed.
+    fn execute(
+        &self,
+        code: &Code,
+        operations: &[Operation],
+        tile: &Tile<'_>,
+        registers: &mut [u8],
+        literals: &mut Literals,
+    ) -> Result<bool> {
+        let Loop { loads, sinks, program, .. } = tile.body;
+        let mut prefetch = code.prefetcher.tile(self.level, tile.ports, tile.positions.end, operations.len());
+        for &Operation { ref action, dtype, target } in operations {
+            prefetch();
+            let (before, rest) = registers.split_at_mut(target.unwrap_or(0));
+            let (result, after) = rest.split_at_mut(target.map_or(0, |_| tile.lanes * dtype.size()));
+            let sources = Sources { after_start: before.len() + result.len(), before, after, tile };
+            match action {
+                Action::Compute(kernel, operands) => {
+                    let a = sources.read(&operands[0]);
+                    let b = operands.get(1).map_or(a, |b| sources.read(b));
+                    kernel(self.level, result, [a, b, operands.get(2).map_or(b, |c| sources.read(c))]);
+                }
+                Action::Stream(load) if tile.in_place(*load, dtype.size()).is_some() => {}
+                Action::Load(load) | Action::Stream(load) => {
+                    transfer::load(&loads[*load], dtype, tile, result)
+                }
+                Action::Store(sink, value) => {
+                    transfer::store(&sinks[*sink], dtype, tile, sources.read(value))
+                }
+                Action::Fold(sink, fold, value) => {
+                    reduce::fold(self.level, &sinks[*sink], *fold, dtype, tile, sources.read(value));
+                }
+                Action::Check(value) => {
+                    let lanes = if value.is_uniform { 1 } else { tile.positions.len() };
+                    if kernels::has_nan(self.level, dtype, &sources.read(value)[..lanes * dtype.size()]) {
+                        return Ok(false);
+                    }
+                }
+                Action::Call(index, arguments, results) => {
+                    call(
+                        &program.calls[*index],
+                        arguments,
+                        results,
+                        tile.positions.len(),
+                        registers,
+                        literals,
+                    )?;
+                }
+            }
+        }
+        Ok(true)
+    }
+}
+
+impl<'a> Tile<'a> {
+    /// The elements of a load that walks its array in order, where they already lie, if they fill the lanes.
+    #[inline(always)]
+    fn in_place(&self, load: usize, size: usize) -> Option<&'a [u8]> {
+        let load = &self.body.loads[load];
+        let first = load.layout.start + self.positions.start;
+        let port = load.port.filter(|_| self.positions.len() == self.lanes)?;
+        Some(self.ports[port].slice(first * size..(first + self.lanes) * size))
+    }
+}
+
+/// Everything that a micro-op may read: the registers on both sides of its result, and the streams.
+struct Sources<'a> {
+    before: &'a [u8],
+    after: &'a [u8],
+    after_start: usize,
+    tile: &'a Tile<'a>,
+}
+
+impl<'a> Sources<'a> {
+    #[inline(always)]
+    fn read(&self, &TileOperand { offset, dtype, is_uniform, load }: &TileOperand) -> &'a [u8] {
+        let len = if is_uniform { BLOCK } else { self.tile.lanes } * dtype.size();
+        match load.and_then(|load| self.tile.in_place(load, dtype.size())) {
+            Some(memory) => memory,
+            None if offset < self.before.len() => &self.before[offset..][..len],
+            None => &self.after[offset - self.after_start..][..len],
+        }
+    }
+}
+
+/// Calls a scalar kernel on the first `lanes`, so that it never sees a value which is not in its input.
+fn call(
+    call: &ScalarCall,
+    arguments: &[TileOperand],
+    results: &[(Option<usize>, DType)],
+    lanes: usize,
+    registers: &mut [u8],
+    Literals { arguments: inputs, results: outputs }: &mut Literals,
+) -> Result<()> {
+    call.guard(|kernel| {
+        for lane in 0..lanes {
+            inputs.clear();
+            outputs.clear();
+            for &TileOperand { offset, dtype, is_uniform, .. } in arguments {
+                let at = offset + if is_uniform { 0 } else { lane * dtype.size() };
+                inputs.push(transfer::read_literal(dtype, &registers[at..]));
+            }
+            kernel(inputs, outputs);
+            for (value, &(offset, dtype)) in outputs.iter().zip(results) {
+                if let Some(offset) = offset {
+                    transfer::write_literal(value, dtype, &mut registers[offset + lane * dtype.size()..]);
+                }
+            }
+        }
+    })
+}

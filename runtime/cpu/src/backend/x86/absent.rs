@@ -1,0 +1,51 @@
+//! Stands in for the emitter on processors for which there is none.
+
+use std::ops::Range;
+
+use primula_ir::Program;
+use primula_ir::prelude::*;
+
+use super::body::Loop;
+use super::scratch::Scratch;
+use crate::backend::simd::Level;
+
+pub(super) enum Assembly {}
+
+pub(super) enum Kernel {}
+
+#[derive(Default)]
+pub(super) struct Executable(());
+
+impl Assembly {
+    pub fn new(_: Level) -> Option<Self> {
+        None
+    }
+
+    pub fn add(&mut self, _: &Loop, _: usize) -> Option<Kernel> {
+        match *self {}
+    }
+
+    pub fn finish(self) -> std::io::Result<Executable> {
+        match self {}
+    }
+}
+
+impl Kernel {
+    pub fn repeat(
+        &self,
+        _: &Executable,
+        _: &Program,
+        _: &mut Scratch,
+        _: impl FnMut() -> bool,
+    ) -> Result<()> {
+        match *self {}
+    }
+
+    pub fn frame_bytes(&self) -> usize {
+        match *self {}
+    }
+
+    pub fn run(&self, _: &Executable, _: &Program, _: Range<usize>, _: &mut Scratch) -> Result<()> {
+        match *self {}
+    }
+}

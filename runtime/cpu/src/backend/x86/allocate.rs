@@ -1,0 +1,370 @@
+//! Assembles a block, and gives its values registers on the way.
+//!
+//! When none is free, the value that is needed last gives up its own. It goes to the frame, unless it can
+//! be fetched again. An operand that is in memory is read from there, where the instruction allows.
+
+use iced_x86::Code;
+use iced_x86::Register::{ESI, RDI, RDX};
+use primula_ir::prelude::*;
+
+use super::assembler::{Assembler, Label, memory, x64};
+use super::block::{Location, Op, OpKind, Value, WIDTH};
+use super::calls;
+use super::frame::{FRAME, Frame, TEMPORARY, constant};
+use super::insn::{Insn, Operands, Rm, ymm};
+use super::translate::Ops;
+
+const NEVER: u32 = u32::MAX;
+/// A value in memory that is needed again within so many ops is worth a free register.
+const SOON: u32 = 4;
+
+#[derive(Clone, Copy)]
+struct State {
+    register: Option<u8>,
+    /// Its place in the frame, once it has been spilled.
+    slot: Option<i32>,
+    /// The op that reads it next.
+    next: u32,
+}
+
+/// Where a block may go before its end.
+#[derive(Clone, Copy)]
+pub(super) struct Exits {
+    /// The code that saves every register, and calls [`calls::rare`].
+    pub rare: Label,
+    /// The code that does the whole block again, without shortcuts.
+    pub careful: Label,
+}
+
+struct Allocator<'a> {
+    asm: &'a mut Assembler,
+    frame: &'a mut Frame,
+    ops: &'a Ops,
+    is_scalar: bool,
+    exits: Exits,
+    states: IdVec<Value, State>,
+    owners: [Value; 16],
+    /// A bit for each register that may be used, and for each that is free.
+    usable: u16,
+    free: u16,
+    free_slots: Vec<i32>,
+    frame_bytes: usize,
+    /// The op being assembled, and the next reader of each of its operands.
+    now: u32,
+    after: [u32; 3],
+}
+
+/// Returns how large a frame the block needs.
+pub(super) fn assemble(
+    asm: &mut Assembler,
+    frame: &mut Frame,
+    ops: &Ops,
+    is_scalar: bool,
+    exits: Exits,
+) -> usize {
+    let mut states = ops.table(State { register: None, slot: None, next: NEVER });
+    let mut live = Vec::with_capacity(ops.len());
+    for (value, op) in ops.iter().rev() {
+        if op.has_effect() || states[value].next != NEVER && !matches!(op.kind, OpKind::Fetch(..)) {
+            let after = std::array::from_fn(|index| {
+                op.operands().get(index).map_or(NEVER, |&operand| states[operand].next)
+            });
+            op.operands().iter().for_each(|&operand| states[operand].next = value.index() as u32);
+            live.push((value, after));
+        }
+    }
+    frame.borrowed = None;
+    let (usable, frame_bytes) = (u16::MAX >> frame.pinned, frame.spills);
+    let (owners, free_slots) = Default::default();
+    let mut allocator = Allocator {
+        asm,
+        frame,
+        ops,
+        is_scalar,
+        exits,
+        states,
+        owners,
+        usable,
+        free: usable,
+        free_slots,
+        frame_bytes,
+        now: 0,
+        after: [0; 3],
+    };
+    for (value, after) in live.into_iter().rev() {
+        (allocator.now, allocator.after) = (value.index() as u32, after);
+        allocator.op(value, &ops[value]);
+    }
+    allocator.frame_bytes
+}
+
+/// Where an operand is.
+#[derive(Clone, Copy)]
+enum ValueLocation {
+    Register(u8),
+    Slot(i32),
+    Home(Location),
+}
+
+impl Allocator<'_> {
+    fn op(&mut self, value: Value, op: &Op) {
+        let target = match (op.kind, op.operands()) {
+            (OpKind::Read(insn, location), _) => self.finish(op, insn, 0, ValueLocation::Home(location), 0),
+            (OpKind::Write(insn, location, immediate), operands) => {
+                let first = operands.first().map_or(0, |&operand| self.in_register(operand));
+                self.emit(insn, 0, first, ValueLocation::Home(location), immediate);
+                return self.release(op);
+            }
+            (OpKind::Compute(insn, immediate), &[a]) => {
+                let last = self.anywhere(op, a, insn);
+                self.finish(op, insn, 0, last, immediate)
+            }
+            (OpKind::Compute(insn, immediate), &[a, b]) => {
+                let (a, b) = if insn.commutes() && !self.is_held(a) { (b, a) } else { (a, b) };
+                let (first, last) = (self.in_register(a), self.anywhere(op, b, insn));
+                self.finish(op, insn, first, last, immediate)
+            }
+            (OpKind::Compute(insn, _), &[a, b, mask]) => {
+                let (first, mask, last) =
+                    (self.in_register(a), self.in_register(mask), self.anywhere(op, b, insn));
+                self.finish(op, insn, first, last, mask)
+            }
+            (OpKind::Fused { is_single, is_negated }, _) => {
+                self.fused(op, Insn::fused(is_single, is_negated))
+            }
+            (OpKind::Rare { is_single, function }, &[result, mask, x]) => {
+                let (mask, x) = (self.in_register(mask), self.in_register(x));
+                let target = self.overwritable(op, result);
+                self.rare(is_single, function, [target, mask, x]);
+                self.release(op);
+                target
+            }
+            (OpKind::Exit, &[mask]) => {
+                let mask = ymm(self.in_register(mask));
+                x64!(self.asm; VEX_Vtestps_ymm_ymmm256(mask, mask));
+                self.asm.branch(Code::Jne_rel32_64, self.exits.careful);
+                return self.release(op);
+            }
+            (OpKind::Call(address), &[x]) => self.call(op, address, x),
+            (OpKind::Evaluate(reg), _) => {
+                self.vacate(|_| true);
+                x64!(self.asm;
+                    Mov_r64_rm64(RDI, memory(FRAME, 0));
+                    Mov_r32_imm32(ESI, reg.index() as u32);
+                    Lea_r64_m(RDX, self.frame.exchange(0));
+                    Mov_r64_imm64(TEMPORARY, calls::evaluate as *const () as u64);
+                    Call_rm64(TEMPORARY);
+                );
+                return;
+            }
+            _ => unreachable!("no op has other operands"),
+        };
+        self.assign(value, target);
+    }
+
+    /// Emits an instruction whose result may take any register, even that of an operand.
+    fn finish(&mut self, op: &Op, insn: Insn, first: u8, last: ValueLocation, extra: u8) -> u8 {
+        // Claiming may spill, which must not reuse the slot that the instruction is about to read.
+        let slots = self.retire(op);
+        let target = self.claim();
+        self.emit(insn, target, first, last, extra);
+        self.free_slots.extend(slots.into_iter().flatten());
+        target
+    }
+
+    /// Overwrites the operand that is cheapest to lose.
+    fn fused(&mut self, op: &Op, [form_132, form_213, form_231]: [Insn; 3]) -> u8 {
+        let &[a, b, term] = op.operands() else { unreachable!("a fused multiply-add has three operands") };
+        let price = |&value: &Value| match (self.is_held(value), self.next_after(op, value)) {
+            (true, NEVER) => 0,
+            (false, _) => 1 + u8::from(self.is_folded(value, form_132)),
+            (true, _) => 3,
+        };
+        let absent = op.operands().iter().filter(|&&value| !self.is_held(value)).count();
+        let price = |value: &Value| if absent == 1 && price(value) == 2 { 4 } else { price(value) };
+        let (lost, [mut first, mut last], mut insn) = match [term, a, b].into_iter().min_by_key(price) {
+            Some(lost) if lost == term => (term, [a, b], form_231),
+            Some(lost) if lost == a => (a, [b, term], form_213),
+            _ => (b, [a, term], form_213),
+        };
+        if !self.is_held(first) && self.is_held(last) {
+            (first, last, insn) = (last, first, if insn == form_213 { form_132 } else { insn });
+        }
+        let (first, last) = (self.in_register(first), self.anywhere(op, last, insn));
+        let target = self.overwritable(op, lost);
+        self.emit(insn, target, first, last, 0);
+        self.release(op);
+        target
+    }
+
+    /// A register with a value that nothing else will read from it.
+    fn overwritable(&mut self, op: &Op, value: Value) -> u8 {
+        if let Some(register) = self.states[value].register.filter(|_| self.next_after(op, value) == NEVER) {
+            return register;
+        }
+        let target = self.claim();
+        self.load(target, value);
+        target
+    }
+
+    fn rare(&mut self, is_single: bool, function: usize, registers: [u8; 3]) {
+        let done = self.asm.label();
+        x64!(self.asm; VEX_Vtestps_ymm_ymmm256(ymm(registers[1]), ymm(registers[1])));
+        self.asm.branch(Code::Je_rel32_64, done);
+        for (index, register) in registers.into_iter().enumerate() {
+            x64!(self.asm; VEX_Vmovups_ymmm256_ymm(self.frame.exchange(index * WIDTH), ymm(register)));
+        }
+        x64!(self.asm; Mov_r64_imm64(TEMPORARY, function as u64); Pushq_imm8(i32::from(is_single)));
+        self.asm.branch(Code::Call_rel32_64, self.exits.rare);
+        x64!(self.asm; Pop_r64(TEMPORARY); VEX_Vmovups_ymm_ymmm256(ymm(registers[0]), self.frame.exchange(0)));
+        self.asm.place(done);
+        self.frame.borrowed = None;
+    }
+
+    /// The argument goes in the first register, and so does the result.
+    fn call(&mut self, op: &Op, address: u32, x: Value) -> u8 {
+        let (is_last, (insn, source)) = (self.after[0] == NEVER, self.source(x));
+        self.vacate(|value| value != x || !is_last);
+        if !matches!(source, ValueLocation::Register(0)) {
+            self.emit(insn, 0, 0, source, 0);
+        }
+        self.release(op);
+        x64!(self.asm; Call_rm64(constant(address)));
+        self.frame.borrowed = None;
+        0
+    }
+
+    fn emit(&mut self, insn: Insn, target: u8, first: u8, last: ValueLocation, extra: u8) {
+        let last = match last {
+            ValueLocation::Register(register) => Rm::Register(register),
+            ValueLocation::Slot(offset) => Rm::Memory(memory(FRAME, offset)),
+            ValueLocation::Home(location) => self.frame.resolve(self.asm, location),
+        };
+        insn.assemble(self.asm, self.is_scalar, Operands { target, first, last, extra });
+    }
+
+    fn is_held(&self, value: Value) -> bool {
+        self.states[value].register.is_some()
+    }
+
+    fn next_after(&self, op: &Op, value: Value) -> u32 {
+        op.operands()
+            .iter()
+            .zip(self.after)
+            .find(|&(&operand, _)| operand == value)
+            .map_or(NEVER, |(_, next)| next)
+    }
+
+    /// Where a value is, and the instruction that brings it from there.
+    fn source(&self, value: Value) -> (Insn, ValueLocation) {
+        match (self.states[value], self.ops[value].kind) {
+            (State { register: Some(register), .. }, _) => (Insn::vmovups, ValueLocation::Register(register)),
+            (_, OpKind::Fetch(insn, location)) => (insn, ValueLocation::Home(location)),
+            (State { slot, .. }, _) => {
+                let insn = if self.is_scalar { Insn::load_64 } else { Insn::vmovups };
+                (insn, ValueLocation::Slot(slot.expect("a live value is somewhere")))
+            }
+        }
+    }
+
+    /// Whether an instruction can read a value from memory, and will read no bytes but the value's.
+    fn is_folded(&self, value: Value, insn: Insn) -> bool {
+        insn.takes_memory()
+            && match self.source(value).0 {
+                Insn::vmovups => true,
+                Insn::load_32 | Insn::load_64 => insn.has_scalar_form(),
+                _ => false,
+            }
+    }
+
+    fn anywhere(&mut self, op: &Op, value: Value, insn: Insn) -> ValueLocation {
+        let is_wanted = self.free.count_ones() > 1 && self.next_after(op, value) <= self.now + SOON;
+        if is_wanted || !self.is_folded(value, insn) {
+            ValueLocation::Register(self.in_register(value))
+        } else {
+            self.source(value).1
+        }
+    }
+
+    fn in_register(&mut self, value: Value) -> u8 {
+        self.states[value].register.unwrap_or_else(|| {
+            let register = self.claim();
+            self.load(register, value);
+            self.assign(value, register);
+            register
+        })
+    }
+
+    fn load(&mut self, register: u8, value: Value) {
+        let (insn, source) = self.source(value);
+        self.emit(insn, register, 0, source, 0);
+    }
+
+    fn assign(&mut self, value: Value, register: u8) {
+        (self.states[value].register, self.owners[usize::from(register)]) = (Some(register), value);
+        self.free &= !(1 << register);
+    }
+
+    /// A free register, which stays free until it is assigned.
+    fn claim(&mut self) -> u8 {
+        if self.free == 0 {
+            // One that need not be stored is worth bringing back twice as often.
+            let distance = |&value: &Value| {
+                u64::from(self.states[value].next - self.now) << u8::from(self.is_saved(value))
+            };
+            let victim =
+                self.owners[..self.usable.count_ones() as usize].iter().copied().max_by_key(distance);
+            victim.into_iter().for_each(|victim| self.evict(victim));
+        }
+        self.free.trailing_zeros() as u8
+    }
+
+    fn is_saved(&self, value: Value) -> bool {
+        self.states[value].slot.is_some() || matches!(self.ops[value].kind, OpKind::Fetch(..))
+    }
+
+    fn evict(&mut self, value: Value) {
+        let Some(register) = self.states[value].register.take() else { return };
+        self.free |= 1 << register;
+        if !self.is_saved(value) {
+            let (insn, size) =
+                if self.is_scalar { (Insn::store_low_64, 8) } else { (Insn::store_256, WIDTH) };
+            let slot = self.free_slots.pop().unwrap_or_else(|| {
+                self.frame_bytes += size;
+                (self.frame_bytes - size) as i32
+            });
+            self.states[value].slot = Some(slot);
+            self.emit(insn, 0, register, ValueLocation::Slot(slot), 0);
+        }
+    }
+
+    /// Before a call, which changes every vector register.
+    fn vacate(&mut self, must_leave: impl Fn(Value) -> bool) {
+        let held = self.usable & !self.free;
+        for register in (0..16).filter(|register| held >> register & 1 == 1) {
+            if must_leave(self.owners[register]) {
+                self.evict(self.owners[register]);
+            }
+        }
+        self.frame.borrowed = None;
+    }
+
+    /// Frees the registers of the operands that were read for the last time, and returns their slots.
+    fn retire(&mut self, op: &Op) -> [Option<i32>; 3] {
+        let mut slots = [None; 3];
+        for ((&operand, next), slot) in op.operands().iter().zip(self.after).zip(&mut slots) {
+            let state = &mut self.states[operand];
+            state.next = next;
+            if next == NEVER {
+                self.free |= state.register.take().map_or(0, |register| 1 << register);
+                *slot = state.slot.take();
+            }
+        }
+        slots
+    }
+
+    fn release(&mut self, op: &Op) {
+        let slots = self.retire(op);
+        self.free_slots.extend(slots.into_iter().flatten());
+    }
+}

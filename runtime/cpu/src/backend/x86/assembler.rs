@@ -1,0 +1,87 @@
+//! Collects encoded instructions, and resolves the labels among them.
+
+use iced_x86::{Code, Encoder, IcedError, Instruction, MemoryOperand, Register};
+use primula_ir::define_id;
+use primula_ir::prelude::*;
+
+define_id! {
+    /// A place in the code.
+    Label, "l"
+}
+
+pub(super) struct Assembler {
+    encoder: Encoder,
+    offset: usize,
+    labels: IdVec<Label, usize>,
+    /// The end of each instruction whose last four bytes are the distance to a label.
+    references: Vec<(usize, Label)>,
+}
+
+/// Assembles an instruction from the name of its `Code` and its operands.
+macro_rules! x64 {
+    ($asm:expr; $($code:ident($($operand:expr),*));+ $(;)?) => {{
+        $($asm.push($crate::backend::x86::assembler::x64!(@new iced_x86::Code::$code $(, $operand)*));)+
+    }};
+    (@new $code:expr) => { Ok(iced_x86::Instruction::with($code)) };
+    (@new $code:expr, $a:expr) => { iced_x86::Instruction::with1($code, $a) };
+    (@new $code:expr, $a:expr, $b:expr) => { iced_x86::Instruction::with2($code, $a, $b) };
+}
+pub(super) use x64;
+
+pub(super) fn memory(base: Register, offset: i32) -> MemoryOperand {
+    MemoryOperand::with_base_displ_size(base, offset.into(), u32::from(offset != 0))
+}
+
+impl Assembler {
+    pub fn new() -> Self {
+        Self { encoder: Encoder::new(64), offset: 0, labels: IdVec::default(), references: Vec::new() }
+    }
+
+    #[inline]
+    pub fn push(&mut self, instruction: Result<Instruction, IcedError>) {
+        let length =
+            instruction.and_then(|instruction| self.encoder.encode(&instruction, self.offset as u64));
+        self.offset += length.expect("every form is given its own kinds of operand");
+    }
+
+    pub fn data(&mut self, bytes: &[u8]) {
+        bytes.iter().for_each(|&byte| self.encoder.write_u8(byte));
+        self.offset += bytes.len();
+    }
+
+    /// Moves to the next cache line through bytes that trap, and returns the offset.
+    pub fn align(&mut self) -> usize {
+        self.data(&[0xcc; 64][..self.offset.wrapping_neg() % 64]);
+        self.offset
+    }
+
+    pub fn label(&mut self) -> Label {
+        self.labels.push(usize::MAX)
+    }
+
+    pub fn place(&mut self, label: Label) {
+        self.labels[label] = self.offset;
+    }
+
+    /// A jump or a call with a 32-bit distance.
+    pub fn branch(&mut self, code: Code, label: Label) {
+        self.push(Instruction::with_branch(code, self.offset as u64));
+        self.references.push((self.offset, label));
+    }
+
+    pub fn address(&mut self, register: Register, label: Label) {
+        let here = MemoryOperand::with_base_displ(Register::RIP, self.offset as i64);
+        x64!(self; Lea_r64_m(register, here));
+        self.references.push((self.offset, label));
+    }
+
+    /// The code, unless it is too long for its jumps.
+    pub fn finish(mut self) -> Option<Vec<u8>> {
+        let mut code = self.encoder.take_buffer();
+        for (end, label) in self.references {
+            let distance = i32::try_from(self.labels[label] as i128 - end as i128).ok()?;
+            code[end - 4..end].copy_from_slice(&distance.to_le_bytes());
+        }
+        Some(code)
+    }
+}

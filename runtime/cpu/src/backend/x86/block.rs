@@ -1,0 +1,144 @@
+//! Straight-line vector code, before its values have registers.
+
+use std::cell::RefCell;
+
+use primula_ir::prelude::*;
+use primula_ir::{Reg, define_id};
+
+use super::insn::Insn;
+
+define_id! {
+    /// The contents of one vector register.
+    Value, "v"
+}
+
+/// The bytes of a vector register.
+pub(super) const WIDTH: usize = 32;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Location {
+    /// An entry of the kernel's constants.
+    Constant(u32),
+    /// Some bytes past where a stream points.
+    Stream(u32, i32),
+    /// A stream's own pointer, which counts if the stream has no array.
+    Pointer(u32),
+    /// A word of the arguments or the results of a function that the kernel calls.
+    Exchange(u32),
+    /// A vector that lasts from block to block.
+    Accumulator(u32),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum OpKind {
+    /// A load from memory that the block does not change, so it is made wherever the value is needed.
+    Fetch(Insn, Location),
+    /// A load that keeps its place.
+    Read(Insn, Location),
+    /// A store or a prefetch, with an immediate.
+    Write(Insn, Location, u8),
+    /// An instruction with an immediate. The operands of a blend end with its mask.
+    Compute(Insn, u8),
+    /// `a·b + c`, with the product or the term negated.
+    Fused { is_single: bool, is_negated: [bool; 2] },
+    /// A side exit: leaves the block for its careful copy if any lane is in a mask.
+    Exit,
+    /// Of a result, a mask and arguments: the result, with a scalar function's in the lanes of the mask.
+    Rare { is_single: bool, function: usize },
+    /// Calls a function of one float, whose address is a constant. Only in a scalar kernel.
+    Call(u32),
+    /// Has the interpreter compute an instruction in the exchange. Only in a scalar kernel.
+    Evaluate(Reg),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Op {
+    pub kind: OpKind,
+    operands: [Value; 3],
+    count: u8,
+}
+
+/// The constants of a kernel, which its blocks share.
+#[derive(Default)]
+pub(super) struct Constants {
+    pub entries: Vec<[u64; 4]>,
+    numbers: FxHashMap<[u64; 4], u32>,
+}
+
+pub(super) struct Block<'a> {
+    /// Whether only the lowest lane of each value means anything.
+    pub is_scalar: bool,
+    /// Whether math functions assume ordinary arguments, and exit if they meet another.
+    pub takes_shortcuts: bool,
+    constants: &'a RefCell<Constants>,
+    ops: RefCell<IdVec<Value, Op>>,
+    known: RefCell<FxHashMap<Op, Value>>,
+}
+
+impl Op {
+    pub fn operands(&self) -> &[Value] {
+        &self.operands[..self.count.into()]
+    }
+
+    pub fn has_effect(&self) -> bool {
+        matches!(self.kind, OpKind::Write(..) | OpKind::Exit | OpKind::Evaluate(_))
+    }
+}
+
+impl<'a> Block<'a> {
+    pub fn new(constants: &'a RefCell<Constants>, is_scalar: bool) -> Self {
+        Self {
+            is_scalar,
+            takes_shortcuts: false,
+            constants,
+            ops: RefCell::default(),
+            known: RefCell::default(),
+        }
+    }
+
+    pub fn push(&self, kind: OpKind, operands: &[Value]) -> Value {
+        let mut op = Op { kind, operands: [Value::default(); 3], count: operands.len() as u8 };
+        op.operands[..operands.len()].copy_from_slice(operands);
+        let add = || self.ops.borrow_mut().push(op);
+        match kind {
+            // A scalar program expands few functions, and so has little more to share.
+            OpKind::Compute(..) | OpKind::Fused { .. } if self.is_scalar => add(),
+            OpKind::Fetch(..) | OpKind::Compute(..) | OpKind::Fused { .. } | OpKind::Exit => {
+                *self.known.borrow_mut().entry(op).or_insert_with(add)
+            }
+            _ => add(),
+        }
+    }
+
+    pub fn compute(&self, insn: Insn, operands: &[Value], immediate: u8) -> Value {
+        self.push(OpKind::Compute(insn, immediate), operands)
+    }
+
+    pub fn number(&self, words: [u64; 4]) -> u32 {
+        let Constants { entries, numbers } = &mut *self.constants.borrow_mut();
+        *numbers.entry(words).or_insert_with(|| {
+            entries.push(words);
+            entries.len() as u32 - 1
+        })
+    }
+
+    pub fn constant(&self, words: [u64; 4]) -> Value {
+        self.push(OpKind::Fetch(Insn::vmovups, Location::Constant(self.number(words))), &[])
+    }
+
+    /// The first word of a value that is a constant.
+    pub fn word(&self, value: Value) -> Option<u64> {
+        let OpKind::Fetch(_, Location::Constant(number)) = self.ops.borrow()[value].kind else { return None };
+        Some(self.constants.borrow().entries[number as usize][0])
+    }
+
+    /// What a value is the exclusive or of, with a constant of this word.
+    pub fn flipped(&self, value: Value, word: u64) -> Option<Value> {
+        let Op { kind, operands: [original, mask, _], .. } = self.ops.borrow()[value];
+        (kind == OpKind::Compute(Insn::vxorps, 0) && self.word(mask) == Some(word)).then_some(original)
+    }
+
+    pub fn finish(self) -> IdVec<Value, Op> {
+        self.ops.into_inner()
+    }
+}

@@ -1,0 +1,64 @@
+//! The functions that emitted code calls. None of them unwinds.
+
+use primula_ir::prelude::*;
+use primula_ir::{Instr, Program, Reg};
+
+use super::block::WIDTH;
+use crate::backend::words;
+use crate::memory::Literals;
+
+/// What a scalar kernel hands back to [`evaluate`].
+pub(super) struct Callback<'a> {
+    pub program: &'a Program,
+    pub literals: &'a mut Literals,
+    /// The first failure, after which the kernel runs on to its end on junk, and calls no author's code.
+    pub error: Option<Error>,
+}
+
+/// The most words that an instruction can take or give: twelve complex numbers.
+pub(super) const EXCHANGE_WORDS: usize = 24;
+
+pub(super) extern "sysv64" fn evaluate(
+    callback: &mut Callback<'_>,
+    reg: u32,
+    exchange: &mut [u64; EXCHANGE_WORDS],
+) {
+    let (program, reg) = (callback.program, Reg::new(reg as usize));
+    if callback.error.is_some() {
+        return;
+    }
+    match words::evaluate(program, reg, exchange.iter().copied(), callback.literals) {
+        Err(error) => callback.error = Some(error),
+        Ok(results) => {
+            let dtypes = match &program.instrs[reg] {
+                (Instr::Result { call, .. }, _) => &program.calls[*call as usize].results[..],
+                (_, dtype) => std::slice::from_ref(dtype),
+            };
+            exchange
+                .iter_mut()
+                .zip(results.iter().zip(dtypes))
+                .for_each(|(word, (&value, &dtype))| *word = value.to_word(dtype));
+        }
+    }
+}
+
+/// Replaces the results in the lanes of a mask by a function of the arguments.
+#[expect(improper_ctypes_definitions, reason = "emitted code only passes the function on")]
+pub(super) extern "sysv64" fn rare(
+    vectors: &mut [[u64; WIDTH / 8]; 3],
+    function: fn(f64) -> f64,
+    is_single: bool,
+) {
+    fn replace<T: bytemuck::Pod + PartialEq>(
+        [results, mask, arguments]: &mut [[u64; WIDTH / 8]; 3],
+        function: impl Fn(T) -> T,
+    ) {
+        let lanes =
+            bytemuck::cast_slice_mut::<_, T>(results).iter_mut().zip(bytemuck::cast_slice::<_, T>(mask));
+        for ((result, chosen), &x) in lanes.zip(bytemuck::cast_slice(arguments)) {
+            *result = if *chosen == T::zeroed() { *result } else { function(x) };
+        }
+    }
+
+    if is_single { replace(vectors, |x: f32| function(x.into()) as f32) } else { replace(vectors, function) }
+}

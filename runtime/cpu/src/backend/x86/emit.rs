@@ -1,0 +1,214 @@
+//! Puts the blocks of a loop together into a function of a frame and a number of rows.
+//!
+//! The number of columns is fixed in the code. So a row is a counted loop over full groups of lanes, and
+//! then straight-line code for exactly the lanes that are left. Both run without the guards of strong zeros, and in a
+//! full group math functions assume ordinary arguments. A block that finds its assumption false starts over in a careful
+//! copy.
+
+use iced_x86::Code;
+use iced_x86::Register::{self, R8, R9, R10, R11, R12, R13, R14, R15, RBP, RBX, RCX, RDI, RDX, RSI, RSP};
+use primula_ir::prelude::*;
+
+use super::allocate::{Exits, assemble};
+use super::assembler::{Assembler, Label, memory, x64};
+use super::block::{OpKind, WIDTH};
+use super::calls;
+use super::enter::Entry;
+use super::frame::{CONSTANTS, COUNTERS, FRAME, Frame, TEMPORARY};
+use super::insn::ymm;
+use super::streams::Stream;
+use super::translate::{Assumption, Ops, Translator};
+use crate::backend::body::Loop;
+
+/// What a function must keep. The last only keeps the stack aligned for calls.
+const KEPT: [Register; 7] = [RBX, RBP, R12, R13, R14, R15, TEMPORARY];
+/// What it may change.
+const CHANGED: [Register; 8] = [RCX, RDX, RSI, RDI, R8, R9, R10, R11];
+
+pub(super) struct Emitter<'a> {
+    asm: &'a mut Assembler,
+    translator: Translator<'a>,
+    streams: &'a [Stream],
+    frame: Frame,
+    is_scalar: bool,
+    /// The lanes of a full group.
+    group: usize,
+    constants: Label,
+    exits: Exits,
+    has_rare: bool,
+    frame_bytes: usize,
+}
+
+/// After an exit, the careful copy runs up to this many groups, since such arguments tend to come in runs.
+const CAREFUL_GROUPS: i32 = 16;
+
+/// The code for some lanes.
+#[derive(Default)]
+struct Blocks {
+    fast: Ops,
+    /// Where that exits to, if it has exits.
+    careful: Option<Ops>,
+}
+
+/// The blocks of one function.
+pub(super) struct Row {
+    groups: usize,
+    full: Blocks,
+    rest: Blocks,
+}
+
+impl<'a> Emitter<'a> {
+    pub fn new(
+        asm: &'a mut Assembler,
+        body: &Loop,
+        translator: Translator<'a>,
+        streams: &'a [Stream],
+    ) -> Self {
+        let is_scalar = body.length == 1;
+        let frame = Frame::new(streams, translator.accumulators, is_scalar);
+        // Four chains hide the latency of a math function. A long body has enough to overlap with fewer, and
+        // must still fit the cache of decoded instructions.
+        let registers = || match body.program.cost() {
+            _ if translator.takes_turns => 8,
+            ..=600 => 4,
+            601..=2400 => 2,
+            _ => 1,
+        };
+        let group = if is_scalar { usize::MAX } else { registers() * WIDTH / body.width() };
+        let (constants, exits) = (asm.label(), Exits { rare: asm.label(), careful: asm.label() });
+        Self {
+            asm,
+            translator,
+            streams,
+            frame_bytes: frame.spills,
+            frame,
+            is_scalar,
+            group,
+            constants,
+            exits,
+            has_rare: false,
+        }
+    }
+
+    /// Emits nothing yet, since the loop may have a micro-op for which there is no code.
+    pub fn translate(&self, columns: usize) -> Option<Row> {
+        let blocks = |lanes, assumption| {
+            if lanes == 0 {
+                return Some(Blocks::default());
+            }
+            let fast = self.translator.group(lanes, assumption)?;
+            let has_exits = fast.values().any(|op| op.kind == OpKind::Exit);
+            let careful =
+                if has_exits { Some(self.translator.group(lanes, Assumption::Nothing)?) } else { None };
+            Some(Blocks { fast, careful })
+        };
+        let groups = columns / self.group;
+        let full = blocks(self.group * groups.min(1), Assumption::Ordinary)?;
+        Some(Row { groups, full, rest: blocks(columns % self.group, Assumption::NoNan)? })
+    }
+
+    /// Returns where the function starts.
+    pub fn function(&mut self, Row { groups, full, rest }: Row) -> Entry {
+        let entry = Entry::begin(self.asm);
+        let [row, group, after_groups, after_rest, careful_group, careful_rest] =
+            [(); 6].map(|()| self.asm.label());
+        KEPT.into_iter().for_each(|register| x64!(self.asm; Push_r64(register)));
+        x64!(self.asm; Mov_r64_rm64(FRAME, RDI); Mov_r64_rm64(COUNTERS[0], RSI));
+        self.asm.address(CONSTANTS, self.constants);
+        self.frame.load_pointers(self.asm);
+        if !self.is_scalar {
+            self.asm.place(row);
+            self.block(&self.translator.row_edge(false));
+        }
+        if groups > 0 {
+            x64!(self.asm; Mov_r64_imm64(COUNTERS[1], groups as u64));
+            self.asm.place(group);
+            self.exits.careful = careful_group;
+            self.block(&full.fast);
+            self.next_group();
+            self.asm.branch(Code::Jne_rel32_64, group);
+            self.asm.place(after_groups);
+        }
+        self.exits.careful = careful_rest;
+        self.block(&rest.fast);
+        self.asm.place(after_rest);
+        if !self.is_scalar {
+            self.block(&self.translator.row_edge(true));
+            let (streams, lanes) = (self.streams, self.group as isize);
+            let distances = streams.iter().map(|stream| {
+                stride(stream, 1).wrapping_sub(stride(stream, 0).wrapping_mul(groups as isize * lanes))
+            });
+            self.frame.advance(self.asm, distances);
+            x64!(self.asm; Dec_rm64(COUNTERS[0]));
+            self.asm.branch(Code::Jne_rel32_64, row);
+            x64!(self.asm; VEX_Vzeroupper());
+        }
+        KEPT.into_iter().rev().for_each(|register| x64!(self.asm; Pop_r64(register)));
+        x64!(self.asm; Retnq());
+        if let Some(careful) = full.careful {
+            self.asm.place(careful_group);
+            self.block(&careful);
+            self.next_group();
+            self.asm.branch(Code::Je_rel32_64, after_groups);
+            x64!(self.asm; Test_rm64_imm32(COUNTERS[1], CAREFUL_GROUPS - 1));
+            self.asm.branch(Code::Jne_rel32_64, careful_group);
+            self.asm.branch(Code::Jmp_rel32_64, group);
+        }
+        if let Some(careful) = rest.careful {
+            self.asm.place(careful_rest);
+            self.block(&careful);
+            self.asm.branch(Code::Jmp_rel32_64, after_rest);
+        }
+        entry
+    }
+
+    /// Moves past a full group, and sets the zero flag if that was the last.
+    fn next_group(&mut self) {
+        self.frame
+            .advance(self.asm, self.streams.iter().map(|stream| self.group as isize * stride(stream, 0)));
+        x64!(self.asm; Dec_rm64(COUNTERS[1]));
+    }
+
+    fn block(&mut self, ops: &Ops) {
+        self.has_rare |= ops.values().any(|op| matches!(op.kind, OpKind::Rare { .. }));
+        self.frame_bytes =
+            self.frame_bytes.max(assemble(self.asm, &mut self.frame, ops, self.is_scalar, self.exits));
+    }
+
+    /// Emits what the functions share, and returns the size of their frame.
+    pub fn finish(mut self) -> usize {
+        if self.has_rare {
+            self.call_rare();
+        }
+        self.asm.align();
+        self.asm.place(self.constants);
+        self.asm.data(bytemuck::cast_slice(&self.translator.constants.borrow().entries));
+        self.frame_bytes
+    }
+
+    /// Calls `calls::rare` on the exchange and keeps every register but the temporary, which holds the function. The
+    /// word above the return address says whether the lanes are single.
+    fn call_rare(&mut self) {
+        let (asm, vector) = (&mut *self.asm, |number: u8| memory(RSP, i32::from(number) * WIDTH as i32));
+        asm.place(self.exits.rare);
+        CHANGED.into_iter().for_each(|register| x64!(asm; Push_r64(register)));
+        x64!(asm; Mov_r64_rm64(RDX, memory(RSP, 8 * (CHANGED.len() as i32 + 1))); Sub_rm64_imm32(RSP, 16 * WIDTH as i32));
+        (0..16).for_each(|number| x64!(asm; VEX_Vmovups_ymmm256_ymm(vector(number), ymm(number))));
+        x64!(asm;
+            Lea_r64_m(RDI, self.frame.exchange(0));
+            Mov_r64_rm64(RSI, TEMPORARY);
+            VEX_Vzeroupper();
+            Mov_r64_imm64(TEMPORARY, calls::rare as *const () as u64);
+            Call_rm64(TEMPORARY);
+        );
+        (0..16).for_each(|number| x64!(asm; VEX_Vmovups_ymm_ymmm256(ymm(number), vector(number))));
+        x64!(asm; Add_rm64_imm32(RSP, 16 * WIDTH as i32));
+        CHANGED.into_iter().rev().for_each(|register| x64!(asm; Pop_r64(register)));
+        x64!(asm; Retnq());
+    }
+}
+
+/// A stream's stride along an axis, counted from the innermost.
+fn stride(stream: &Stream, back: usize) -> isize {
+    stream.strides.iter().nth_back(back).copied().unwrap_or(0)
+}

@@ -1,0 +1,50 @@
+//! The code of a tape, and the jump into it.
+
+#![expect(unsafe_code, reason = "calling emitted code")]
+
+use std::io;
+
+use primula_ir::prelude::*;
+
+use super::assembler::Assembler;
+use super::pages::Pages;
+
+/// The code of all the kernels of a tape.
+#[derive(Default)]
+pub(crate) struct Executable(Option<Pages>);
+
+/// Where a function of a frame and a number of rows starts.
+#[derive(Clone, Copy)]
+pub(super) struct Entry(usize);
+
+impl Executable {
+    pub(super) fn new(assembler: Assembler) -> io::Result<Self> {
+        let code = assembler.finish().ok_or(io::ErrorKind::OutOfMemory)?;
+        (!code.is_empty()).then(|| Pages::new(&code)).transpose().map(Self)
+    }
+}
+
+impl Entry {
+    /// Starts a function, whose code must come next.
+    pub fn begin(assembler: &mut Assembler) -> Self {
+        Self(assembler.align())
+    }
+}
+
+/// Calls one of a kernel's functions in the code of its tape, once its frame has the pointers.
+#[inline(always)]
+pub(super) fn call(executable: &Executable, entry: Entry, frame: &mut [usize], rows: usize) {
+    let pages = executable
+        .0
+        .as_ref()
+        .filter(|pages| entry.0 < pages.len())
+        .expect("a kernel is in the code of its tape");
+    // SAFETY: the entry is that of a function with this signature, for a processor with AVX2 and FMA. It touches
+    // its frame, and the elements at the positions that it is asked for. `verify` found those to lie in their
+    // arrays, and the plan's invariant covers the rest.
+    unsafe {
+        let function: unsafe extern "sysv64" fn(*mut usize, usize) =
+            std::mem::transmute(pages.start().add(entry.0));
+        function(frame.as_mut_ptr(), rows);
+    }
+}

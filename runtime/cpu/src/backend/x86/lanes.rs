@@ -1,0 +1,168 @@
+//! A value of a lane program, spread over a few registers.
+//!
+//! Each instruction is emitted for all those registers in turn. That interleaves independent chains, and
+//! lets types of different widths share a loop. A bool is a mask as wide as what was compared.
+
+use primula_ir::prelude::*;
+
+use super::block::{Block, OpKind, Value, WIDTH};
+use super::insn::Insn;
+use super::insn::Insn::*;
+
+const MOST_PARTS: usize = 8;
+
+#[derive(Clone, Copy)]
+pub(super) struct Lanes<'a> {
+    pub block: &'a Block<'a>,
+    parts: [Value; MOST_PARTS],
+    /// The lanes past these hold junk, which is never stored.
+    pub count: usize,
+    /// The bytes of one lane: 4 or 8.
+    pub size: usize,
+}
+
+/// A word that is filled with lanes of some size.
+pub(super) fn repeated(bits: u64, size: usize) -> u64 {
+    if size == 4 { (bits & 0xffff_ffff) * 0x1_0000_0001 } else { bits }
+}
+
+impl<'a> Lanes<'a> {
+    pub fn from_fn(
+        block: &'a Block<'a>,
+        count: usize,
+        size: usize,
+        mut part: impl FnMut(usize) -> Value,
+    ) -> Self {
+        let mut lanes = Self { block, parts: [Value::default(); MOST_PARTS], count, size };
+        (0..lanes.parts().len()).for_each(|index| lanes.parts[index] = part(index));
+        lanes
+    }
+
+    pub fn filled(block: &'a Block<'a>, count: usize, size: usize, bits: u64) -> Self {
+        let constant = block.constant([repeated(bits, size); 4]);
+        Self::from_fn(block, count, size, |_| constant)
+    }
+
+    pub fn parts(&self) -> &[Value] {
+        &self.parts[..(self.count * self.size).div_ceil(WIDTH)]
+    }
+
+    /// How many lanes of one part count.
+    pub fn count_in(&self, part: usize) -> usize {
+        (self.count - part * WIDTH / self.size).min(WIDTH / self.size)
+    }
+
+    /// Each whole register, junk included.
+    pub fn registers(self) -> Vec<Self> {
+        let whole = |&part| Self::from_fn(self.block, WIDTH / self.size, self.size, |_| part);
+        self.parts().iter().map(whole).collect()
+    }
+
+    pub fn splat(self, bits: u64) -> Self {
+        Self::filled(self.block, self.count, self.size, bits)
+    }
+
+    /// The first or the second, by the size of a lane.
+    pub fn pick<T>(self, narrow: T, wide: T) -> T {
+        if self.size == 4 { narrow } else { wide }
+    }
+
+    pub fn sign_bit(self) -> u64 {
+        1 << (8 * self.size - 1)
+    }
+
+    /// The bits of every lane, if this is a constant.
+    pub fn constant(self) -> Option<u64> {
+        self.block.word(self.parts[0]).map(|word| self.pick(word & 0xffff_ffff, word))
+    }
+
+    pub fn map(self, mut part: impl FnMut(usize, Value) -> Value) -> Self {
+        Self::from_fn(self.block, self.count, self.size, |index| part(index, self.parts[index]))
+    }
+
+    pub fn unary(self, insn: Insn, immediate: u8) -> Self {
+        self.map(|_, value| self.block.compute(insn, &[value], immediate))
+    }
+
+    pub fn binary(self, insn: Insn, other: Self) -> Self {
+        self.binary_with(insn, other, 0)
+    }
+
+    pub fn binary_with(self, insn: Insn, other: Self, immediate: u8) -> Self {
+        self.map(|index, value| self.block.compute(insn, &[value, other.parts[index]], immediate))
+    }
+
+    pub fn ternary(self, kind: OpKind, second: Self, third: Self) -> Self {
+        self.map(|index, value| self.block.push(kind, &[value, second.parts[index], third.parts[index]]))
+    }
+
+    pub fn and(self, bits: u64) -> Self {
+        self.binary(vandps, self.splat(bits))
+    }
+
+    pub fn xor(self, bits: u64) -> Self {
+        self.binary(vxorps, self.splat(bits))
+    }
+
+    /// What this is the exclusive or of, if it is one with these bits.
+    pub fn flipped(self, bits: u64) -> Option<Self> {
+        let original = |value| self.block.flipped(value, repeated(bits, self.size));
+        original(self.parts[0])?;
+        Some(self.map(|_, value| original(value).expect("all parts are made alike")))
+    }
+
+    /// `other` in the lanes of a mask, and `self` in the rest.
+    pub fn unless(self, mask: Self, other: Self) -> Self {
+        let mask = mask.mask_of(self.size);
+        let (mask, kept, other) = mask.flipped(!0).map_or((mask, self, other), |mask| (mask, other, self));
+        match (kept.constant(), other.constant()) {
+            (Some(0), _) => mask.binary(vandps, other),
+            (_, Some(0)) => mask.binary(vandnps, kept),
+            _ => kept.ternary(OpKind::Compute(self.pick(vblendvps, vblendvpd), 0), other, mask),
+        }
+    }
+
+    /// This mask, for lanes of some size.
+    pub fn mask_of(self, size: usize) -> Self {
+        match size {
+            _ if size == self.size => self,
+            4 => self.truncated(),
+            _ => self.widened(vpmovsxdq),
+        }
+    }
+
+    /// Lanes of 8 bytes, through an instruction that converts the lower half of a register.
+    pub fn widened(self, insn: Insn) -> Self {
+        Self::from_fn(self.block, self.count, 8, |index| {
+            let whole = self.parts[index / 2];
+            let half = if index % 2 == 0 { whole } else { self.block.compute(upper_half, &[whole], 0) };
+            self.block.compute(insn, &[half], 0)
+        })
+    }
+
+    /// Lanes of 4 bytes, through an instruction that converts a register to a half.
+    pub fn narrowed(self, insn: Insn) -> Self {
+        let halves = self.unary(insn, 0);
+        Self::from_fn(self.block, self.count, 4, |index| match halves.parts()[2 * index..] {
+            [low, high, ..] => self.block.compute(vperm2f128, &[low, high], 0x20),
+            _ => halves.parts[2 * index],
+        })
+    }
+
+    /// The lower 4 bytes of each lane.
+    pub fn truncated(self) -> Self {
+        if self.block.is_scalar {
+            Self { size: 4, ..self }
+        } else {
+            self.alternate(self.count, 4, 0b10_00_10_00)
+        }
+    }
+
+    /// Half of the bytes, in order. `picks` names two words of 4 out of every four, twice over.
+    pub fn alternate(self, count: usize, size: usize, picks: u8) -> Self {
+        Self::from_fn(self.block, count, size, |index| {
+            let pair = [2 * index, 2 * index + 1].map(|part| self.parts[part.min(self.parts().len() - 1)]);
+            self.block.compute(vpermpd, &[self.block.compute(vshufps, &pair, picks)], 0b11_01_10_00)
+        })
+    }
+}

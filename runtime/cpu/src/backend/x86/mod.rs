@@ -1,0 +1,173 @@
+//! Machine code for loops, on x86-64 with AVX2 and FMA.
+//!
+//! [`translate`] turns a lane program into blocks of vector instructions, [`allocate`] assembles each
+//! with registers, and [`emit`] puts loops around them. A tape's kernels share one [`Executable`].
+
+mod allocate;
+mod assembler;
+mod block;
+mod calls;
+mod emit;
+mod enter;
+mod floats;
+mod frame;
+mod insn;
+mod lanes;
+mod pages;
+mod reduce;
+mod select;
+mod shortcuts;
+mod streams;
+mod translate;
+
+use std::io;
+use std::ops::Range;
+
+use num_integer::Integer;
+use primula_ir::Program;
+use primula_ir::prelude::*;
+
+use self::assembler::Assembler;
+use self::calls::Callback;
+use self::emit::Emitter;
+pub(crate) use self::enter::Executable;
+use self::enter::{Entry, call};
+use self::streams::Stream;
+use self::translate::Translator;
+use super::body::Loop;
+use super::simd::Level;
+use crate::memory::Scratch;
+
+/// Displacements into a longer program's frame or constants might not fit 32 bits.
+const LONGEST_PROGRAM: usize = 1 << 24;
+
+/// The kernels of a tape that is being compiled.
+pub(crate) struct Assembly(Assembler);
+
+pub(crate) struct Kernel {
+    streams: Vec<Stream>,
+    length: usize,
+    /// The extents of all the axes but the innermost.
+    outer: Vec<usize>,
+    /// The functions, by their columns. On one axis, the second is for a last block that is shorter, if any is.
+    functions: [(usize, Entry); 2],
+    frame_bytes: usize,
+}
+
+impl Assembly {
+    pub fn new(level: Level) -> Option<Self> {
+        level.as_avx2().map(|_| Self(Assembler::new()))
+    }
+
+    /// A kernel for blocks of so many positions, unless the loop needs something that is not emitted.
+    pub fn add(&mut self, body: &Loop, block: usize) -> Option<Kernel> {
+        let shape = body.shape().filter(|_| body.program.instrs.len() <= LONGEST_PROGRAM)?;
+        let (&inner, outer) = shape.split_last()?;
+        let columns = if outer.is_empty() {
+            [block.min(body.length), body.length % block.min(body.length)]
+        } else {
+            [inner, 0]
+        };
+        let (translator, streams) = Translator::new(body, &shape, columns[0])?;
+        let mut emitter = Emitter::new(&mut self.0, body, translator, &streams);
+        let [full, short] = [emitter.translate(columns[0])?, emitter.translate(columns[1])?];
+
+        let first = (columns[0], emitter.function(full));
+        let functions = [first, if columns[1] > 0 { (columns[1], emitter.function(short)) } else { first }];
+        let frame_bytes = emitter.finish();
+        Some(Kernel { streams, length: body.length, outer: outer.into(), functions, frame_bytes })
+    }
+
+    pub fn finish(self) -> io::Result<Executable> {
+        Executable::new(self.0)
+    }
+}
+
+impl Kernel {
+    pub fn frame_bytes(&self) -> usize {
+        self.frame_bytes
+    }
+
+    /// `executable` and `program` are those of this kernel's tape and loop.
+    #[inline]
+    pub fn run(
+        &self,
+        executable: &Executable,
+        program: &Program,
+        positions: Range<usize>,
+        scratch: &mut Scratch,
+    ) -> Result<()> {
+        let Scratch { ports, registers, literals } = scratch;
+        let frame: &mut [usize] = bytemuck::cast_slice_mut(registers.bytes(self.frame_bytes)?);
+        let mut callback = Callback { program, literals, error: None };
+        frame[0] = std::ptr::from_mut(&mut callback).expose_provenance();
+        let mut run = |entry: Entry, rows: usize, offset: &dyn Fn(&[isize]) -> isize| {
+            for (pointer, stream) in frame[1..].iter_mut().zip(&self.streams) {
+                *pointer = stream.pointer(ports, offset(&stream.strides));
+            }
+            call(executable, entry, frame, rows);
+        };
+
+        assert!(positions.start < positions.end && positions.end <= self.length);
+        let Some(&extent) = self.outer.last() else {
+            let (columns, entry) = self.functions[usize::from(positions.len() != self.functions[0].0)];
+            assert_eq!(columns, positions.len());
+            run(entry, 1, &|strides| positions.start as isize * strides[0]);
+            return callback.error.map_or(Ok(()), Err);
+        };
+        let (columns, entry) = self.functions[0];
+        let [(mut row, 0), (end, 0)] =
+            [positions.start, positions.end].map(|position| position.div_rem(&columns))
+        else {
+            unreachable!("a block is whole rows")
+        };
+        while row < end {
+            let rows = (end - row).min(extent - row % extent);
+            run(entry, rows, &|strides| {
+                let axes = self.outer.iter().zip(strides).skip(1).rev();
+                let (offset, first) = axes.fold((0, row), |(offset, rest), (extent, stride)| {
+                    (offset + (rest % extent) as isize * stride, rest / extent)
+                });
+                offset + first as isize * strides[0]
+            });
+            row += rows;
+        }
+        Ok(())
+    }
+
+    /// As [`Runner::repeat`](super::backend::Runner::repeat). `goes_on` is called after a run that fails too.
+    #[inline]
+    pub fn repeat(
+        &self,
+        executable: &Executable,
+        program: &Program,
+        Scratch { ports, registers, literals }: &mut Scratch,
+        mut goes_on: impl FnMut() -> bool,
+    ) -> Result<()> {
+        assert_eq!(self.length, 1);
+        let count = self.streams.len();
+        let words: &mut [usize] =
+            bytemuck::cast_slice_mut(registers.bytes(self.frame_bytes + 3 * 8 * count)?);
+        let (frame, pointers) = words.split_at_mut(self.frame_bytes / 8);
+        let streams = (0..3).flat_map(|run| self.streams.iter().map(move |stream| (run, stream)));
+        for (pointer, (run, stream)) in pointers.iter_mut().zip(streams) {
+            *pointer = stream.pointer(&ports[run * ports.len() / 3..], 0);
+        }
+        let (mut now, rest) = pointers.split_at_mut(count);
+        let (mut next, distances) = rest.split_at_mut(count);
+        distances.iter_mut().zip(&*now).for_each(|(third, first)| *third = third.wrapping_sub(*first));
+
+        let mut callback = Callback { program, literals, error: None };
+        loop {
+            frame[0] = std::ptr::from_mut(&mut callback).expose_provenance();
+            for ((slot, pointer), distance) in frame[1..].iter_mut().zip(&mut *now).zip(&*distances) {
+                *slot = std::mem::replace(pointer, pointer.wrapping_add(*distance));
+            }
+            call(executable, self.functions[0].1, frame, 1);
+            if !goes_on() || callback.error.is_some() {
+                return callback.error.map_or(Ok(()), Err);
+            }
+            (now, next) = (next, now);
+        }
+    }
+}

@@ -1,0 +1,227 @@
+//! The code of a reduction.
+//!
+//! If the innermost axis is kept, each lane has its own total in memory. Otherwise a few registers are
+//! combined pairwise and folded into an accumulator, whose lanes join one total after each row. Only a long
+//! row needs an accumulator that is wider than its terms.
+
+use primula_ir::prelude::*;
+use primula_ir::{Binary, Reduction};
+
+use super::block::{Block, Location, OpKind, WIDTH};
+use super::floats::{Floats, UNORDERED};
+use super::insn::Insn::*;
+use super::lanes::Lanes;
+use super::select::{binary, convert};
+use super::shortcuts::{negated, unsigned};
+use super::streams::Access;
+
+/// The most `f32` in a row that is summed in `f32`. Each lane of the accumulator then rounds 32 times.
+const LONGEST_NARROW_SUM: usize = 1 << 10;
+
+pub(super) struct Reducer {
+    pub reduction: Reduction,
+    pub dtype: DType,
+    pub totals: Access,
+    pub errors: Option<Access>,
+    /// Where terms are added without being widened, in place of the totals.
+    pub partials: Option<Access>,
+    /// The length of a row.
+    pub columns: usize,
+    /// The first of its accumulators, if it has any.
+    pub accumulator: u32,
+}
+
+/// Totals, and their rounding errors if those are kept.
+type Sums<'a> = (Lanes<'a>, Option<Lanes<'a>>);
+
+impl Reducer {
+    pub fn accumulators(&self) -> u32 {
+        if self.totals.step == 0 { 1 + u32::from(self.errors.is_some()) } else { 0 }
+    }
+
+    fn wide(&self) -> DType {
+        if self.dtype.kind() == Kind::Real { DType::F64 } else { DType::I64 }
+    }
+
+    fn is_real_extreme(&self) -> bool {
+        self.reduction != Reduction::Sum && self.dtype.kind() == Kind::Real
+    }
+
+    /// The type in an accumulator.
+    fn accumulated(&self) -> DType {
+        let is_short = self.dtype == DType::F32 && self.columns <= LONGEST_NARROW_SUM;
+        if is_short || self.is_real_extreme() { self.dtype } else { self.wide() }
+    }
+
+    fn identity(&self, dtype: DType) -> u64 {
+        // A cast from a float saturates.
+        let value = match self.reduction {
+            Reduction::Sum => 0.0,
+            Reduction::Max => f64::NEG_INFINITY,
+            Reduction::Min => f64::INFINITY,
+        };
+        Literal::Real(value).cast(dtype).to_word(dtype)
+    }
+
+    pub fn combine<'a>(&self, a: Lanes<'a>, b: Lanes<'a>, dtype: DType) -> Lanes<'a> {
+        binary(self.reduction.into(), a, b, dtype).expect("there are instructions for every reduction")
+    }
+
+    fn widen<'a>(&self, terms: Lanes<'a>) -> Lanes<'a> {
+        convert(terms, self.dtype, self.wide()).expect("there are instructions to widen every number")
+    }
+
+    /// As `Compensated::plus` does, where there are errors.
+    fn fold<'a>(&self, (totals, errors): Sums<'a>, (terms, their_errors): Sums<'a>) -> Sums<'a> {
+        // With the totals last, a maximum waits for them as briefly as it can.
+        let combined = self.combine(terms, totals, self.wide());
+        let errors = errors.map(|errors| {
+            let [sum, before, term, errors] = [combined, totals, terms, errors].map(Floats::<false>);
+            let added = sum - before;
+            let lost = (before - (sum - added)) + (term - added);
+            (errors + their_errors.map_or(lost, |theirs| lost + Floats(theirs))).0
+        });
+        (combined, errors)
+    }
+
+    fn read<'a>(&self, block: &'a Block<'a>) -> Sums<'a> {
+        let size = self.accumulated().size();
+        let read = |number| {
+            Lanes::from_fn(block, WIDTH / size, size, |_| {
+                block.push(OpKind::Read(vmovups, Location::Accumulator(number)), &[])
+            })
+        };
+        (read(self.accumulator), self.errors.map(|_| read(self.accumulator + 1)))
+    }
+
+    fn write(&self, (totals, errors): Sums<'_>) {
+        for (number, lanes) in (self.accumulator..).zip([Some(totals), errors].into_iter().flatten()) {
+            lanes.block.push(OpKind::Write(store_256, Location::Accumulator(number), 0), lanes.parts());
+        }
+    }
+
+    /// Folds lanes into as many totals in memory.
+    fn update(&self, terms: Sums<'_>) {
+        // These loads may be made late, but everything that reads them comes before the stores.
+        let load = |access: Access| access.load(terms.0.block, terms.0.count, self.wide());
+        let (totals, errors) = self.fold((load(self.totals), self.errors.map(load)), terms);
+        self.errors.zip(errors).into_iter().for_each(|(access, errors)| access.store(errors, DType::F64));
+        self.totals.store(totals, self.wide());
+    }
+
+    pub fn start_row<'a>(&self, block: &'a Block<'a>) {
+        if self.accumulators() > 0 {
+            let size = self.accumulated().size();
+            let totals = Lanes::filled(block, WIDTH / size, size, self.identity(self.accumulated()));
+            self.write((totals, self.errors.map(|_| totals)));
+        }
+    }
+
+    /// Gives a register that is yet to be [`accumulate`](Self::accumulate)d, unless it has done all.
+    pub fn add<'a>(&self, terms: Lanes<'a>) -> Option<Lanes<'a>> {
+        if let Some(partials) = self.partials {
+            let before = partials.load(terms.block, terms.count, self.dtype);
+            partials.store(self.combine(terms, before, self.dtype), self.dtype);
+            return None;
+        }
+        if self.accumulators() == 0 {
+            if let (Reduction::Sum, DType::F64, None, Some(plain)) =
+                (self.reduction, self.dtype, self.errors, unsigned(terms))
+            {
+                let before = self.totals.load(terms.block, terms.count, self.dtype);
+                self.totals.store((Floats::<false>(before) - Floats(plain)).0, self.dtype);
+                return None;
+            }
+            self.update((self.widen(terms), None));
+            return None;
+        }
+        if let (Reduction::Sum, Kind::Real, Some(plain)) =
+            (self.reduction, self.dtype.kind(), unsigned(terms))
+        {
+            return self.add(plain).map(negated);
+        }
+        let clean = terms.map(|part, value| match terms.count_in(part) * terms.size {
+            WIDTH => value,
+            bytes => {
+                let identity = terms.splat(self.identity(self.dtype)).parts()[0];
+                terms.block.compute(vblendps, &[value, identity], 0xff << (bytes / 4))
+            }
+        });
+        if self.is_real_extreme() {
+            self.write((self.extreme(clean), None));
+            return None;
+        }
+        Some(self.fold_parts(clean, self.dtype))
+    }
+
+    /// Whether [`add`](Self::add) changes no total, and leaves that to [`accumulate`](Self::accumulate).
+    pub fn defers(&self) -> bool {
+        self.partials.is_none() && self.accumulators() > 0 && !self.is_real_extreme()
+    }
+
+    /// Whether [`add_products`](Self::add_products) serves for so many lanes.
+    pub fn takes_products(&self, count: usize) -> bool {
+        (self.reduction, self.dtype.kind()) == (Reduction::Sum, Kind::Real)
+            && self.accumulators() > 0
+            && (count * self.dtype.size()).is_multiple_of(WIDTH)
+    }
+
+    pub fn add_products<'a>(&self, a: Lanes<'a>, b: Lanes<'a>) -> Lanes<'a> {
+        let (a, b) = (a.registers(), b.registers());
+        let first = binary(Binary::Mul, a[0], b[0], self.dtype).expect("reals have a product");
+        a.into_iter().zip(b).skip(1).fold(first, |sum, (a, b)| a.fused(b, sum))
+    }
+
+    /// Folds one register into the accumulator.
+    pub fn accumulate(&self, terms: Lanes<'_>) {
+        let (before, errors) = self.read(terms.block);
+        let is_widened = self.accumulated() != self.dtype;
+        let terms = if is_widened { self.fold_parts(self.widen(terms), self.wide()) } else { terms };
+        let after = self.combine(terms, before, self.accumulated());
+        // Kahan's correction, which is exact once the accumulator is larger than its terms.
+        let errors = errors.map(|errors| {
+            let [after, before, terms, errors] = [after, before, terms, errors].map(Floats::<false>);
+            (errors + (terms - (after - before))).0
+        });
+        self.write((after, errors));
+    }
+
+    fn fold_parts<'a>(&self, lanes: Lanes<'a>, dtype: DType) -> Lanes<'a> {
+        pairwise(&lanes.registers(), &|a, b| self.combine(a, b, dtype))
+    }
+
+    /// The accumulator with more terms. One comparison finds a NaN in either of two registers.
+    fn extreme<'a>(&self, terms: Lanes<'a>) -> Lanes<'a> {
+        let insn = match self.reduction {
+            Reduction::Max => terms.pick(vmaxps, vmaxpd),
+            _ => terms.pick(vminps, vminpd),
+        };
+        let registers = terms.registers();
+        let are_nan = registers.chunks(2).map(|pair| pair[0].compare(UNORDERED, pair[pair.len() - 1]));
+        let is_nan = pairwise(&Vec::from_iter(are_nan), &|a, b| a | b);
+        // The instruction passes on a NaN in its second operand.
+        pairwise(&registers, &|a, b| a.binary(insn, b)).binary(insn, self.read(terms.block).0) | is_nan
+    }
+
+    pub fn finish_row<'a>(&self, block: &'a Block<'a>) {
+        if self.accumulators() > 0 {
+            let swaps = [(vpermpd, 0b01_00_11_10), (vpermilpd, 0b0101)];
+            let mut sums = self.read(block);
+            if self.accumulated() != self.wide() {
+                sums.0 = self.fold_parts(self.widen(sums.0), self.wide());
+            }
+            let (totals, errors) = swaps.into_iter().fold(sums, |sums, (insn, order)| {
+                self.fold(sums, (sums.0.unary(insn, order), sums.1.map(|errors| errors.unary(insn, order))))
+            });
+            let first = |lanes: Lanes<'a>| Lanes::from_fn(block, 1, 8, |_| lanes.parts()[0]);
+            self.update((first(totals), errors.map(first)));
+        }
+    }
+}
+
+fn pairwise<'a>(registers: &[Lanes<'a>], combine: &dyn Fn(Lanes<'a>, Lanes<'a>) -> Lanes<'a>) -> Lanes<'a> {
+    match registers.split_at(registers.len() / 2) {
+        ([], only) => only[0],
+        (first, second) => combine(pairwise(first, combine), pairwise(second, combine)),
+    }
+}

@@ -1,0 +1,85 @@
+//! Cheaper instructions for real arithmetic, which round as the plain ones do.
+//!
+//! Whether any other product fuses with a sum is for lowering to say, so that a value has the same bits in every loop.
+
+use primula_ir::prelude::*;
+use primula_ir::{Binary, Instr, Program, Reg};
+
+use super::lanes::Lanes;
+use super::select::binary;
+
+#[derive(Default)]
+pub(super) struct Shortcuts {
+    /// The factors of each product by a power of two that has one reader. It is exact unless it overflows or is subnormal.
+    exact: FxHashMap<Reg, [Reg; 2]>,
+    /// For a product by a constant, an earlier one by the opposite constant.
+    opposites: FxHashMap<Reg, Reg>,
+}
+
+impl Shortcuts {
+    pub fn new(program: &Program, uses: &IdVec<Reg, u32>) -> Self {
+        let (mut shortcuts, mut products) = (Self::default(), FxHashMap::default());
+        for (reg, &(instr, dtype)) in program.instrs.iter().filter(|&(reg, _)| uses[reg] > 0) {
+            let (Instr::Binary(Binary::Mul, a, b), Kind::Real) = (instr, dtype.kind()) else { continue };
+            let scaled = [[a, b], [b, a]]
+                .into_iter()
+                .find_map(|[x, factor]| Some((x, factor, program.value(factor)?.re())));
+            let Some((x, factor, value)) = scaled else { continue };
+            if uses[reg] == 1 && Literal::Real(value).is_power_of_two() {
+                shortcuts.exact.insert(reg, [x, factor]);
+            } else {
+                shortcuts
+                    .opposites
+                    .extend(products.get(&(x, (-value).to_bits())).map(|&opposite| (reg, opposite)));
+                products.insert((x, value.to_bits()), reg);
+            }
+        }
+        shortcuts
+    }
+
+    pub fn find<'a>(
+        &self,
+        reg: Reg,
+        instr: Instr,
+        dtype: DType,
+        get: impl Fn(Reg) -> Lanes<'a>,
+    ) -> Option<Lanes<'a>> {
+        if let Instr::MulAdd(a, b, term) = instr {
+            // A doubling can go to an adder, and its sign into this instruction.
+            let &[x, power] = self.exact.get(&term)?;
+            let doubled = (get(power).constant() == get(power).float(-2.0).constant())
+                .then(|| binary(Binary::Add, get(x), get(x), dtype))??;
+            return Some(get(a).fused(get(b), negated(doubled)));
+        }
+        let Instr::Binary(op, a, b) = instr else { return None };
+        match op {
+            _ if dtype.kind() != Kind::Real => None,
+            Binary::Add | Binary::Sub => {
+                let sign = |lanes: Lanes<'a>| if op == Binary::Sub { negated(lanes) } else { lanes };
+                match (self.exact.get(&a), self.exact.get(&b)) {
+                    (_, Some(&[x, power])) => Some(get(x).fused(sign(get(power)), get(a))),
+                    (Some(&[x, power]), _) => Some(get(x).fused(get(power), sign(get(b)))),
+                    _ if op == Binary::Sub => binary(Binary::Add, get(a), unsigned(get(b))?, dtype),
+                    _ => [(a, b), (b, a)]
+                        .into_iter()
+                        .find_map(|(a, b)| binary(Binary::Sub, get(a), unsigned(get(b))?, dtype)),
+                }
+            }
+            // A negation moves outward, where a sum may absorb it.
+            Binary::Mul if let Some(&opposite) = self.opposites.get(&reg) => Some(negated(get(opposite))),
+            Binary::Mul => [(a, b), (b, a)]
+                .into_iter()
+                .find_map(|(a, b)| binary(Binary::Mul, unsigned(get(a))?, get(b), dtype).map(negated)),
+            _ => None,
+        }
+    }
+}
+
+pub(super) fn negated(lanes: Lanes<'_>) -> Lanes<'_> {
+    unsigned(lanes).unwrap_or_else(|| lanes.xor(lanes.sign_bit()))
+}
+
+/// What a value is the negation of.
+pub(super) fn unsigned(lanes: Lanes<'_>) -> Option<Lanes<'_>> {
+    lanes.flipped(lanes.sign_bit())
+}

@@ -1,0 +1,197 @@
+//! The pointers that a kernel moves through its arrays, and the loads and stores through them.
+
+use primula_ir::Layout;
+use primula_ir::prelude::*;
+
+use super::block::{Block, Location, OpKind, Value, WIDTH};
+use super::insn::Insn::*;
+use super::lanes::Lanes;
+use crate::memory::{LINE, Span};
+
+/// Accesses whose starts differ in no higher bit share a pointer. With the next, this keeps every displacement
+/// within 32 bits.
+const NEAR_BITS: u32 = 24;
+const LONGEST_STEP: usize = 1 << 24;
+
+type Strides = SmallVec<[isize; 2]>;
+
+/// In bytes, unless it has no port and so only counts.
+pub(super) struct Stream {
+    pub port: Option<usize>,
+    pub start: isize,
+    /// One for each axis of the kernel.
+    pub strides: Strides,
+}
+
+impl Stream {
+    /// Where it points once it has moved so far.
+    #[inline]
+    pub fn pointer(&self, ports: &[Span], distance: isize) -> usize {
+        let offset = self.start + distance;
+        self.port.map_or(offset.cast_unsigned(), |port| ports[port].address(offset).expose_provenance())
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Streams {
+    pub list: Vec<Stream>,
+    numbers: FxHashMap<(Option<usize>, isize, Strides), u32>,
+}
+
+/// Where the lanes of one load or sink lie.
+#[derive(Clone, Copy)]
+pub(super) struct Access {
+    pub stream: u32,
+    offset: i32,
+    /// From one lane to the next.
+    pub step: i32,
+}
+
+impl Streams {
+    /// The access of a layout, on the kernel's shape, to elements of some size.
+    pub fn add(
+        &mut self,
+        port: Option<usize>,
+        layout: &Layout,
+        size: usize,
+        shape: &Shape,
+    ) -> Option<Access> {
+        let (layout, size) = (layout.reshaped(shape)?, if port.is_some() { size as isize } else { 1 });
+        let (start, strides) = (
+            layout.start as isize * size,
+            Strides::from_iter(layout.axes.iter().map(|axis| axis.stride * size)),
+        );
+        let step = *strides.last().filter(|step| step.unsigned_abs() <= LONGEST_STEP)? as i32;
+        let stream = *self.numbers.entry((port, start >> NEAR_BITS, strides.clone())).or_insert_with(|| {
+            self.list.push(Stream { port, start, strides });
+            self.list.len() as u32 - 1
+        });
+        Some(Access { stream, offset: (start - self.list[stream as usize].start) as i32, step })
+    }
+}
+
+/// A bool in the lowest byte of each lane of 4, as a mask.
+pub(super) fn mask_of_bytes(bytes: Lanes<'_>) -> Lanes<'_> {
+    bytes.binary(vpcmpgtd, bytes.splat(0))
+}
+
+impl Access {
+    /// The access of the lanes after so many.
+    pub fn skip(self, lanes: usize) -> Self {
+        Self { offset: self.offset + lanes as i32 * self.step, ..self }
+    }
+
+    pub fn at(self, lane: usize) -> Location {
+        Location::Stream(self.stream, self.offset + lane as i32 * self.step)
+    }
+
+    /// Reads exactly the lanes that count.
+    pub fn load<'a>(self, block: &'a Block<'a>, count: usize, dtype: DType) -> Lanes<'a> {
+        let (size, fetch) =
+            (dtype.size().max(4), |insn, lane| block.push(OpKind::Fetch(insn, self.at(lane)), &[]));
+        let (one, all) = match (dtype.size(), block.is_scalar) {
+            (1, _) => (vpbroadcastb, vpmovzxbd),
+            (4, true) => (load_32, vmovups),
+            (_, true) => (load_64, vmovups),
+            (4, false) => (vbroadcastss, vmovups),
+            (_, false) => (vbroadcastsd, vmovups),
+        };
+        let lanes = Lanes::from_fn(block, count, size, |part| {
+            let (first, end) = (part * WIDTH / size, count.min((part + 1) * WIDTH / size));
+            if self.step == dtype.size() as i32 && end - first == WIDTH / size {
+                return fetch(all, first);
+            }
+            let others = (first + 1..end).filter(|_| self.step != 0);
+            others.fold(fetch(one, first), |gathered, lane| {
+                let bits = if size == 4 { 1 << (lane - first) } else { 3 << (2 * (lane - first)) };
+                block.compute(vblendps, &[gathered, fetch(one, lane)], bits)
+            })
+        });
+        if dtype == DType::Bool { mask_of_bytes(lanes) } else { lanes }
+    }
+
+    /// The first or the second part of complex elements.
+    pub fn load_part<'a>(self, block: &'a Block<'a>, count: usize, dtype: DType, part: usize) -> Lanes<'a> {
+        let size = dtype.size() as i32;
+        if self.step != 2 * size {
+            return self.load(block, count, dtype);
+        }
+        let mixed = Self { offset: self.offset - part as i32 * size, step: size, ..self }.load(
+            block,
+            2 * count,
+            dtype,
+        );
+        let picks = mixed.pick([0b10_00_10_00, 0b11_01_11_01], [0b01_00_01_00, 0b11_10_11_10]);
+        mixed.alternate(count, dtype.size(), picks[part])
+    }
+
+    /// Both parts of complex elements that lie in order, through the access of the first.
+    pub fn store_pair(self, parts: [Lanes<'_>; 2], dtype: DType) {
+        let [re, im] = parts.map(|lanes| lanes.unary(vpermpd, 0b11_01_10_00));
+        let halves = re.pick([vunpcklps, vunpckhps], [vunpcklpd, vunpckhpd]).map(|insn| re.binary(insn, im));
+        let mixed =
+            Lanes::from_fn(re.block, 2 * re.count, re.size, |index| halves[index % 2].parts()[index / 2]);
+        Self { step: self.step / 2, ..self }.store(mixed, dtype);
+    }
+
+    /// Asks for every other cache line of some lanes.
+    pub fn prefetch(self, block: &Block<'_>, count: usize, parity: usize) {
+        for byte in (0..count as i32 * self.step).step_by(LINE).skip(parity).step_by(2) {
+            block.push(OpKind::Write(prefetch, Location::Stream(self.stream, self.offset + byte), 0), &[]);
+        }
+    }
+
+    /// The offsets themselves.
+    pub fn count<'a>(self, block: &'a Block<'a>, count: usize, size: usize) -> Lanes<'a> {
+        let (spread, add) = if size == 4 { (vbroadcastss, vpaddd) } else { (vbroadcastsd, vpaddq) };
+        let first = block.push(OpKind::Fetch(spread, Location::Pointer(self.stream)), &[]);
+        Lanes::from_fn(block, count, size, |part| {
+            let offset = |lane: usize| self.offset + (part * WIDTH / size + lane) as i32 * self.step;
+            let words = match size {
+                4 => bytemuck::cast(std::array::from_fn::<_, 8, _>(offset)),
+                _ => std::array::from_fn(|lane| i64::from(offset(lane)).cast_unsigned()),
+            };
+            block.compute(add, &[first, block.constant(words)], 0)
+        })
+    }
+
+    /// Writes exactly the lanes that count.
+    pub fn store(self, lanes: Lanes<'_>, dtype: DType) {
+        let (block, size) = (lanes.block, dtype.size());
+        let lanes = if dtype == DType::Bool { lanes.mask_of(4).and(1) } else { lanes };
+        let write = |insn, lane, value: Value, immediate| {
+            block.push(OpKind::Write(insn, self.at(lane), immediate), &[value]);
+        };
+        let (is_dense, half) = (self.step == size as i32, WIDTH / 2 / lanes.size);
+        for (part, &whole) in lanes.parts().iter().enumerate() {
+            let (first, count) = (2 * half * part, lanes.count_in(part));
+            let upper = || block.compute(upper_half, &[whole], 0);
+            if is_dense && count == 2 * half && size == 1 {
+                let words = block.compute(vpackssdw, &[whole, upper()], 0);
+                write(store_low_64, first, block.compute(vpacksswb, &[words, words], 0), 0);
+                continue;
+            } else if is_dense && count == 2 * half {
+                write(store_256, first, whole, 0);
+                continue;
+            }
+            for skipped in (0..count).step_by(half) {
+                let (value, first, count) =
+                    (if skipped == 0 { whole } else { upper() }, first + skipped, half.min(count - skipped));
+                if is_dense && count == half && size > 1 {
+                    write(store_128, first, value, 0);
+                    continue;
+                }
+                for lane in 0..count {
+                    let (insn, element) = match (size, lane as u8) {
+                        (1, lane) => (store_8, 4 * lane),
+                        (4, 0) => (store_low_32, 0),
+                        (4, lane) => (store_32, lane),
+                        (_, 0) => (store_low_64, 0),
+                        _ => (store_high_64, 0),
+                    };
+                    write(insn, first + lane, value, element);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,347 @@
+//! From a loop to blocks of vector code.
+
+use std::borrow::Cow;
+use std::cell::RefCell;
+use std::ops::Range;
+
+use primula_ir::prelude::*;
+use primula_ir::{Binary, Instr, MATH_COST, Math, Program, Reg, Speculation, Unary};
+
+use super::block::{Block, Constants, Location, Op, OpKind, Value, WIDTH};
+use super::calls;
+use super::floats::UNORDERED;
+use super::insn::Insn::*;
+use super::lanes::Lanes;
+use super::reduce::Reducer;
+use super::select::select;
+use super::shortcuts::Shortcuts;
+use super::streams::{Access, Stream, Streams, mask_of_bytes};
+use crate::backend::body::{Load, Loop};
+use crate::backend::simd::ScalarMath;
+
+pub(super) type Ops = IdVec<Value, Op>;
+
+/// What becomes of one output of the program.
+enum Outlet {
+    Store(Access),
+    /// Both parts of complex elements in order, given the access of the real one. The next output is the other part.
+    Pair(Access),
+    Reduce(Reducer),
+}
+
+/// The loop's program, or the same without its guards.
+struct Variant<'a> {
+    program: Cow<'a, Program>,
+    uses: IdVec<Reg, u32>,
+    /// As in [`Speculation`].
+    is_checked: IdVec<Reg, bool>,
+    /// The number of each outlet, in order of the register after which it is done.
+    schedule: Vec<(Reg, usize)>,
+    shortcuts: Shortcuts,
+}
+
+/// How much a block takes for granted. Where that fails, it exits to a block that takes nothing.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub(super) enum Assumption {
+    Nothing,
+    /// No guard has to act.
+    NoNan,
+    /// Also, math functions have ordinary arguments.
+    Ordinary,
+}
+
+/// What the turns of a block leave to its end.
+struct Pending<'a> {
+    /// For each outlet, the terms that are still to be accumulated.
+    terms: Vec<Option<Lanes<'a>>>,
+    /// A mask of the lanes in which a checked register was NaN.
+    nans: Option<Value>,
+}
+
+pub(super) struct Translator<'a> {
+    body: &'a Loop,
+    guarded: Variant<'a>,
+    speculative: Option<Variant<'a>>,
+    pub constants: RefCell<Constants>,
+    pub accumulators: u32,
+    loads: Vec<Option<Access>>,
+    /// With the number of the output that each takes.
+    outlets: Vec<(usize, Outlet)>,
+    hints: Vec<(Access, usize)>,
+    /// Whether a group is long, and is worked off a few registers at a time. A compensated sum is then folded less
+    /// often, which matters where little else is done.
+    pub takes_turns: bool,
+}
+
+impl<'a> Variant<'a> {
+    fn new(program: Cow<'a, Program>, is_checked: IdVec<Reg, bool>, outlets: &[(usize, Outlet)]) -> Self {
+        let uses = program.uses();
+        let may_exit = |&reg: &Reg| {
+            is_checked[reg]
+                || uses[reg] > 0
+                    && matches!(
+                        program.instrs[reg].0,
+                        Instr::Unary(Unary::Math(_), _) | Instr::Binary(Binary::Pow, ..)
+                    )
+        };
+        let last_exit = program.instrs.ids().rfind(may_exit);
+        let ready = outlets.iter().map(|&(output, ref outlet)| {
+            let reg = program.outputs[output];
+            match outlet {
+                Outlet::Pair(_) => (reg.max(program.outputs[output + 1]), false),
+                // A store may be done over again after an exit, but a fold may not.
+                Outlet::Reduce(reducer) if !reducer.defers() => (reg.max(last_exit.unwrap_or(reg)), true),
+                // A value is stored as soon as it is known, which frees its registers.
+                Outlet::Store(_) | Outlet::Reduce(_) => (reg, false),
+            }
+        });
+        let mut order = Vec::from_iter(ready.zip(0..));
+        order.sort_unstable();
+        let schedule = order.into_iter().map(|((reg, _), outlet)| (reg, outlet)).collect();
+        Self { shortcuts: Shortcuts::new(&program, &uses), program, uses, is_checked, schedule }
+    }
+}
+
+impl<'a> Pending<'a> {
+    /// One comparison finds a NaN in either of two registers.
+    fn look_for_nan(&mut self, lanes: Lanes<'a>) {
+        for pair in lanes.registers().chunks(2) {
+            let found = pair[0].compare(UNORDERED, pair[pair.len() - 1]).parts()[0];
+            self.nans =
+                Some(self.nans.map_or(found, |earlier| lanes.block.compute(vorps, &[earlier, found], 0)));
+        }
+    }
+
+    fn exit_on_nan(&mut self, block: &Block<'_>) {
+        let Some(mut nans) = self.nans.take() else { return };
+        if block.is_scalar {
+            nans = block.compute(vandps, &[nans, block.constant([u32::MAX.into(), 0, 0, 0])], 0);
+        }
+        block.push(OpKind::Exit, &[nans]);
+    }
+}
+
+impl<'a> Translator<'a> {
+    /// For rows of at most so many columns.
+    pub fn new(body: &'a Loop, shape: &Shape, columns: usize) -> Option<(Self, Vec<Stream>)> {
+        let (program, mut streams) = (&body.program, Streams::default());
+        let (uses, mut loads) = (program.uses(), vec![None; body.loads.len()]);
+        for (_, &(instr, dtype)) in program.instrs.iter().filter(|&(reg, _)| uses[reg] > 0) {
+            if let Instr::Input(index) = instr {
+                let load = &body.loads[index as usize];
+                loads[index as usize] = Some(streams.add(load.port, &load.layout, dtype.size(), shape)?);
+            }
+        }
+        let (mut outlets, mut accumulators) = (Vec::new(), 0);
+        let mut sinks = body.typed_sinks().enumerate();
+        while let Some((output, (sink, dtype))) = sinks.next() {
+            let mut access = |port, size| streams.add(Some(port), &sink.layout, size, shape);
+            let Some(fold) = sink.fold else {
+                let access = access(sink.port, dtype.size())?;
+                let is_dense_pair = sink.is_paired && access.step == 2 * dtype.size() as i32;
+                let is_paired = is_dense_pair && sinks.next().is_some();
+                outlets.push((output, if is_paired { Outlet::Pair(access) } else { Outlet::Store(access) }));
+                continue;
+            };
+            let partials = fold.partials.and_then(|port| access(port, 4));
+            let totals = partials.or_else(|| access(sink.port, 8))?;
+            let (reduction, errors) = (fold.reduction, fold.errors.and_then(|port| access(port, 8)));
+            let reducer =
+                Reducer { reduction, dtype, totals, errors, partials, columns, accumulator: accumulators };
+            accumulators += reducer.accumulators();
+            outlets.push((output, Outlet::Reduce(reducer)));
+        }
+        let hints = body.hints.iter().filter_map(|hint| {
+            Some((streams.add(Some(hint.port), &hint.layout, hint.size, shape)?, hint.parity))
+        });
+        let hints = hints.collect();
+        let mut reducers = outlets.iter().filter_map(|(_, outlet)| {
+            if let Outlet::Reduce(reducer) = outlet { Some(reducer) } else { None }
+        });
+        let takes_turns = program.cost() < MATH_COST
+            && reducers.clone().all(|reducer| reducer.accumulators() > 0)
+            && reducers.any(|reducer| reducer.errors.is_some());
+        program
+            .calls
+            .iter()
+            .all(|call| call.args.len().max(call.results.len()) <= calls::EXCHANGE_WORDS)
+            .then_some(())?;
+        Some((
+            Self {
+                body,
+                guarded: Variant::new(Cow::Borrowed(program), program.instrs.table(false), &outlets),
+                speculative: program.speculated().map(|Speculation { program, is_checked }| {
+                    Variant::new(Cow::Owned(program), is_checked, &outlets)
+                }),
+                constants: RefCell::default(),
+                accumulators,
+                loads,
+                outlets,
+                hints,
+                takes_turns,
+            },
+            streams.list,
+        ))
+    }
+
+    /// The code for the start of a row, or for its end.
+    pub fn row_edge(&self, is_end: bool) -> Ops {
+        let block = Block::new(&self.constants, false);
+        for (_, outlet) in &self.outlets {
+            match outlet {
+                Outlet::Reduce(reducer) if is_end => reducer.finish_row(&block),
+                Outlet::Reduce(reducer) => reducer.start_row(&block),
+                Outlet::Store(_) | Outlet::Pair(..) => {}
+            }
+        }
+        block.finish()
+    }
+
+    /// The code for so many consecutive positions.
+    pub fn group(&self, count: usize, assumption: Assumption) -> Option<Ops> {
+        let mut block = Block::new(&self.constants, self.body.length == 1);
+        block.takes_shortcuts = assumption == Assumption::Ordinary;
+        let variant =
+            self.speculative.as_ref().filter(|_| assumption >= Assumption::NoNan).unwrap_or(&self.guarded);
+        self.hints.iter().for_each(|&(access, parity)| access.prefetch(&block, count, parity));
+        let turn = if self.takes_turns { 2 * WIDTH / self.body.width() } else { count };
+        let mut pending = Pending { terms: vec![None; self.outlets.len()], nans: None };
+        for first in (0..count).step_by(turn) {
+            self.turn(&block, variant, first..count.min(first + turn), &mut pending)?;
+        }
+        pending.exit_on_nan(&block);
+        for ((_, outlet), terms) in self.outlets.iter().zip(pending.terms) {
+            if let (Outlet::Reduce(reducer), Some(terms)) = (outlet, terms) {
+                reducer.accumulate(terms);
+            }
+        }
+        Some(block.finish())
+    }
+
+    fn turn<'b>(
+        &self,
+        block: &'b Block<'b>,
+        variant: &Variant<'_>,
+        positions: Range<usize>,
+        pending: &mut Pending<'b>,
+    ) -> Option<()> {
+        let (Variant { program, uses, is_checked, schedule, shortcuts }, count) = (variant, positions.len());
+        let (mut schedule, mut latest_call) = (schedule.iter().peekable(), None);
+        // Each value's size, and where its parts are listed.
+        let (mut known, mut listed) = (program.instrs.table((0, 0)), Vec::new());
+        for (reg, &(instr, dtype)) in program.instrs.iter().filter(|&(reg, _)| uses[reg] > 0) {
+            let get = |reg: Reg| {
+                let (size, first): (u8, u32) = known[reg];
+                Lanes::from_fn(block, count, size.into(), |part| listed[first as usize + part])
+            };
+            let lanes = match instr {
+                Instr::Const(value) if dtype == DType::Bool => {
+                    Lanes::filled(block, count, 4, value.to_word(dtype).wrapping_neg())
+                }
+                Instr::Const(value) => Lanes::filled(block, count, dtype.size(), value.to_word(dtype)),
+                Instr::Input(index) => {
+                    match (
+                        self.loads[index as usize]?.skip(positions.start),
+                        &self.body.loads[index as usize],
+                    ) {
+                        (access, Load { port: None, .. }) => access.count(block, count, dtype.size()),
+                        (access, load @ Load { is_paired: true, .. }) => {
+                            access.load_part(block, count, dtype, load.layout.start % 2)
+                        }
+                        (access, _) => access.load(block, count, dtype),
+                    }
+                }
+                Instr::Unary(Unary::Math(function), a) if block.is_scalar => call(function, get(a)),
+                Instr::Result { call, index } if latest_call.replace(call) == Some(call) => {
+                    exchanged(block, index, dtype)
+                }
+                _ => {
+                    if matches!(instr, Instr::Result { .. }) {
+                        pending.exit_on_nan(block);
+                    }
+                    let mut from = None;
+                    program.for_each_operand(reg, |operand| from = from.or(Some(program.dtype(operand))));
+                    let selected = shortcuts
+                        .find(reg, instr, dtype, get)
+                        .or_else(|| select(instr, from.unwrap_or(dtype), dtype, get));
+                    selected.or_else(|| block.is_scalar.then(|| evaluate(block, program, reg, get)))?
+                }
+            };
+            let get = |other: Reg| if other == reg { lanes } else { get(other) };
+            let mut is_unchecked = is_checked[reg];
+            while let Some(&(_, index)) = schedule.next_if(|&&(ready, _)| ready == reg) {
+                let (output, outlet) = &self.outlets[index];
+                let value = program.outputs[*output];
+                match outlet {
+                    Outlet::Store(access) => access.skip(positions.start).store(lanes, dtype),
+                    Outlet::Pair(access) => {
+                        let parts = [value, program.outputs[output + 1]].map(get);
+                        access.skip(positions.start).store_pair(parts, dtype);
+                    }
+                    Outlet::Reduce(reducer) => {
+                        if !reducer.defers() {
+                            if std::mem::take(&mut is_unchecked) {
+                                pending.look_for_nan(lanes);
+                            }
+                            pending.exit_on_nan(block);
+                        }
+                        let terms = match program.instrs[value].0 {
+                            Instr::Binary(Binary::Mul, a, b)
+                                if uses[value] == 1 && reducer.takes_products(count) =>
+                            {
+                                Some(reducer.add_products(get(a), get(b)))
+                            }
+                            _ => reducer.add(get(value)),
+                        };
+                        let Some(terms) = terms else { continue };
+                        // A sum shows any NaN among its terms, in one register.
+                        if std::mem::take(&mut is_unchecked) {
+                            pending.look_for_nan(terms);
+                        }
+                        let earlier = pending.terms[index];
+                        pending.terms[index] = Some(
+                            earlier.map_or(terms, |earlier| reducer.combine(earlier, terms, reducer.dtype)),
+                        );
+                    }
+                }
+            }
+            if is_unchecked {
+                pending.look_for_nan(lanes);
+            }
+            known[reg] = (lanes.size as u8, listed.len() as u32);
+            listed.extend(lanes.parts());
+        }
+        Some(())
+    }
+}
+
+/// Calls a math function, which takes less code and less time than its expansion does for one lane.
+fn call(function: Math, x: Lanes<'_>) -> Lanes<'_> {
+    let address = x.pick(f32::math(function) as usize, f64::math(function) as usize);
+    x.map(|_, value| x.block.push(OpKind::Call(x.block.number([address as u64; 4])), &[value]))
+}
+
+fn evaluate<'a>(
+    block: &'a Block<'a>,
+    program: &Program,
+    reg: Reg,
+    get: impl Fn(Reg) -> Lanes<'a>,
+) -> Lanes<'a> {
+    let mut words = 0..;
+    program.for_each_operand(reg, |operand| {
+        block.push(
+            OpKind::Write(store_low_64, Location::Exchange(words.next().unwrap_or(0)), 0),
+            get(operand).parts(),
+        );
+    });
+    block.push(OpKind::Evaluate(reg), &[]);
+    let (instr, dtype) = program.instrs[reg];
+    exchanged(block, if let Instr::Result { index, .. } = instr { index } else { 0 }, dtype)
+}
+
+fn exchanged<'a>(block: &'a Block<'a>, word: u32, dtype: DType) -> Lanes<'a> {
+    let lanes = Lanes::from_fn(block, 1, dtype.size().max(4), |_| {
+        block.push(OpKind::Read(load_64, Location::Exchange(word)), &[])
+    });
+    if dtype == DType::Bool { mask_of_bytes(lanes) } else { lanes }
+}

@@ -1,0 +1,106 @@
+//! Contracts the graph of tasks without making a cycle.
+//!
+//! Each cluster has a level that rises along every edge. So a path between two clusters can only pass
+//! through the levels between them, and sorting by level gives a schedule.
+
+use primula_ir::prelude::*;
+
+use super::edges::{Link, Readers};
+use crate::lower::TaskId;
+
+/// How many edges a merge may look at. This keeps fusion linear in the size of the graph.
+const BUDGET: usize = 512;
+/// The distance between the levels of consecutive tasks, which leaves room to move others between them.
+const GAP: u64 = 1 << 30;
+
+pub(super) struct Clusters {
+    parents: IdVec<TaskId, TaskId>,
+    /// This and the next hold for the roots.
+    levels: IdVec<TaskId, u64>,
+    readers: Readers,
+}
+
+impl Clusters {
+    /// Each task by itself. Its readers come after it.
+    pub fn new(readers: Readers) -> Self {
+        let levels = readers.ids().map(|task| task.index() as u64 * GAP).collect();
+        Self { parents: readers.ids().collect(), levels, readers }
+    }
+
+    pub fn root(&mut self, mut task: TaskId) -> TaskId {
+        while self.parents[task] != task {
+            self.parents[task] = self.parents[self.parents[task]];
+            task = self.parents[task];
+        }
+        task
+    }
+
+    /// A key that sorts clusters into a schedule.
+    pub fn place(&mut self, task: TaskId) -> (u64, TaskId) {
+        let root = self.root(task);
+        (self.levels[root], root)
+    }
+
+    /// Merges two roots where the later one is, if `accepts` the edges between them and no path leaves
+    /// one to come back to the other. Returns the root that remains, and what `accepts` gave.
+    pub fn merge<T>(
+        &mut self,
+        a: TaskId,
+        b: TaskId,
+        accepts: impl Fn(Link) -> Option<T>,
+    ) -> Option<(TaskId, T)> {
+        let (early, late) = if self.levels[a] <= self.levels[b] { (a, b) } else { (b, a) };
+        let (mut link, mut looked) = (Link::FREE, 0);
+        let (mut between, mut seen) = (vec![early], FxHashSet::default());
+        let mut next = 0;
+        while let Some(&cluster) = between.get(next) {
+            looked += self.readers[cluster].len();
+            (looked <= BUDGET).then_some(())?;
+            for index in 0..self.readers[cluster].len() {
+                let (reader, edge) = self.readers[cluster][index];
+                match self.root(reader) {
+                    reader if reader == late && cluster == early => link = link.and(edge),
+                    reader if reader == late => return None,
+                    reader if self.levels[reader] <= self.levels[late] && seen.insert(reader) => {
+                        between.push(reader)
+                    }
+                    _ => {}
+                }
+            }
+            accepts(link)?;
+            next += 1;
+        }
+        self.postpone(between.split_off(1), self.levels[late])?;
+
+        self.parents[early] = late;
+        for (reader, edge) in std::mem::take(&mut self.readers[early]) {
+            let reader = self.root(reader);
+            let readers = &mut self.readers[late];
+            match readers.iter_mut().rev().take(8).find(|(other, _)| *other == reader) {
+                _ if reader == late => {}
+                Some((_, known)) => *known = known.and(edge),
+                None => readers.push((reader, edge)),
+            }
+        }
+        Some((late, accepts(link)?))
+    }
+
+    /// Moves clusters to just after a level, in their order and before their other readers, if there is room.
+    fn postpone(&mut self, mut clusters: Vec<TaskId>, level: u64) -> Option<()> {
+        clusters.sort_unstable_by_key(|&cluster| self.levels[cluster]);
+        let mut end = level + GAP / 2;
+        for &cluster in &clusters {
+            for index in 0..self.readers[cluster].len() {
+                let (theirs, _) = self.place(self.readers[cluster][index].0);
+                end = if theirs > level { end.min(theirs) } else { end };
+            }
+        }
+        let step = (end - level) / (clusters.len() as u64 + 1);
+        (step > 0).then_some(())?;
+        clusters
+            .into_iter()
+            .zip(1..)
+            .for_each(|(cluster, count)| self.levels[cluster] = level + count * step);
+        Some(())
+    }
+}

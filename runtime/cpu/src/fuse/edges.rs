@@ -1,0 +1,87 @@
+//! The edges between tasks, and how much fusion each allows.
+
+use num_integer::Integer;
+use primula_ir::prelude::*;
+
+use crate::lower::{Dataflow, TaskId, Work};
+
+/// An array with more writers is ready when the last is done, and gets no edge from each to each reader.
+const MOST_WRITERS: usize = 16;
+
+/// The edges that leave each task.
+pub(super) type Readers = IdVec<TaskId, Vec<(TaskId, Link)>>;
+
+/// What an edge allows.
+#[derive(Clone, Copy)]
+pub(super) struct Link {
+    /// The reader takes each element at the position at which it is computed.
+    pub is_in_step: bool,
+    /// Both ends can be cut into this many rows, each of which needs only the same row.
+    pub rows: usize,
+}
+
+impl Link {
+    /// The link where there is no edge.
+    pub const FREE: Self = Self { is_in_step: true, rows: 0 };
+    pub const BARRIER: Self = Self { is_in_step: false, rows: 1 };
+
+    pub fn and(self, other: Self) -> Self {
+        Self { is_in_step: self.is_in_step && other.is_in_step, rows: self.rows.gcd(&other.rows) }
+    }
+}
+
+pub(super) fn readers(flow: &Dataflow) -> Readers {
+    let mut readers = flow.tasks.table(Vec::new());
+    for array in flow.arrays.values().filter(|array| array.writers.len() > MOST_WRITERS) {
+        if let [earlier @ .., last] = &array.writers[..] {
+            earlier.iter().for_each(|&writer| readers[writer].push((*last, Link::BARRIER)));
+        }
+    }
+    for (reader, task) in flow.tasks.iter() {
+        for (view, array) in task.reads.iter().filter_map(|view| Some((view, view.array()?))) {
+            let (writers, size) = (&flow.arrays[array].writers[..], flow.size(array));
+            let is_crowded = writers.len() > MOST_WRITERS;
+            let writers = if is_crowded { &writers[writers.len() - 1..] } else { writers };
+            for &writer in writers.iter().filter(|&&writer| writer != reader) {
+                let rows = || view.layout.rows_within(size);
+                let link = match &flow.tasks[writer].work {
+                    _ if is_crowded || flow.length(task).is_none() => Link::BARRIER,
+                    Work::Map(_) => Link { is_in_step: flow.whole(view).is_some(), rows: rows() },
+                    Work::Send(to, _) => Link { is_in_step: false, rows: to.rows_within(size).gcd(&rows()) },
+                    Work::Scalars(_) | Work::Routine(_) | Work::Region(..) => Link::BARRIER,
+                };
+                readers[writer].push((reader, link));
+            }
+        }
+    }
+    readers
+}
+
+/// For each task, the most edges that no nest can hold on a path to it, and on a path from it.
+pub(super) struct Barriers {
+    before: IdVec<TaskId, u32>,
+    after: IdVec<TaskId, u32>,
+}
+
+impl Barriers {
+    pub fn new(readers: &Readers) -> Self {
+        let edges = || {
+            readers.iter().flat_map(|(writer, readers)| {
+                readers.iter().map(move |&(reader, link)| (writer, reader, link))
+            })
+        };
+        let (mut before, mut after) = (readers.table(0), readers.table(0));
+        for (writer, reader, link) in edges() {
+            before[reader] = before[reader].max(before[writer] + u32::from(link.rows == 1));
+        }
+        for (writer, reader, link) in edges().rev() {
+            after[writer] = after[writer].max(after[reader] + u32::from(link.rows == 1));
+        }
+        Self { before, after }
+    }
+
+    /// Whether two tasks are likely to stay apart, since a barrier lies between them as seen from either end.
+    pub fn separate(&self, writer: TaskId, reader: TaskId) -> bool {
+        self.before[writer] < self.before[reader] && self.after[writer] > self.after[reader]
+    }
+}

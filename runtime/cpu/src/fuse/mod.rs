@@ -1,0 +1,235 @@
+//! Decides which tasks share a loop, and which loops share a nest.
+//!
+//! Tasks of one length share a loop if every edge between them is in step. Loops share a nest if both
+//! can be cut into the same rows, so that a row of one needs only that row of the other, as in a softmax.
+//! Both passes go backwards, so that a task joins the first reader that needs it.
+
+mod clusters;
+mod edges;
+mod splice;
+mod storage;
+
+pub(crate) use self::splice::splice;
+
+use std::collections::BTreeMap;
+
+use num_integer::Integer;
+use primula_ir::prelude::*;
+
+use self::clusters::Clusters;
+use self::edges::{Barriers, Link, Readers};
+use crate::lower::{Dataflow, Task, TaskId, Work};
+use crate::memory::ArrayId;
+use crate::options::Thresholds;
+
+/// The most large temporaries that one step may need at once. Without a limit, a sum of a thousand matrix
+/// products would become one loop over a thousand arrays.
+const MOST_HELD: usize = 10;
+/// The most readers with which a task tries to merge.
+const MOST_TRIES: usize = 8;
+/// A row of more elements would not stay in the cache.
+const LONGEST_ROW: usize = 1 << 16;
+
+pub(crate) struct Fusion {
+    /// In the order in which they run.
+    pub groups: Vec<Group>,
+    /// Whether an array is written to memory. A map's result that is not is computed wherever it is read.
+    pub is_stored: IdVec<ArrayId, bool>,
+}
+
+/// The tasks of one step. A routine or a list of scalars is alone in its group.
+pub(crate) struct Group {
+    pub loops: Vec<Vec<TaskId>>,
+    /// Into how many rows they can all be cut, or `None` if none needs another.
+    pub rows: Option<usize>,
+}
+
+/// What a cluster amounts to.
+#[derive(Clone)]
+struct Summary {
+    /// The longest loop, or 0 for a task that runs in none.
+    length: usize,
+    /// 0 for loops that are only neighbours.
+    rows: usize,
+    is_nest: bool,
+    /// The shortest innermost run of any load or store.
+    run: usize,
+    /// Large temporaries that are in memory while it runs.
+    held: SmallVec<[ArrayId; 4]>,
+}
+
+impl Summary {
+    fn of(flow: &Dataflow, task: &Task) -> Self {
+        let (length, to) = (
+            flow.length(task).unwrap_or(0),
+            if let Work::Send(to, _) = &task.work { Some(to) } else { None },
+        );
+        let layouts = task.reads.iter().map(|view| &view.layout).chain(to).filter(|_| length > 0);
+        let run = layouts
+            .filter_map(|layout| layout.merged().axes.last().map(|axis| axis.extent))
+            .fold(length, usize::min);
+        Self { length, rows: length.max(1), is_nest: false, run, held: SmallVec::new() }
+    }
+}
+
+/// Whether two clusters may merge across a link, and if so the rows of the result and whether it is a nest.
+trait Rule: Fn(Link, &Summary, &Summary) -> Option<(usize, bool)> + Copy {}
+impl<F: Fn(Link, &Summary, &Summary) -> Option<(usize, bool)> + Copy> Rule for F {}
+
+struct Fuser<'a> {
+    flow: &'a Dataflow,
+    large: usize,
+    readers: Readers,
+    clusters: Clusters,
+    summaries: IdVec<TaskId, Summary>,
+    is_output: IdVec<ArrayId, bool>,
+}
+
+pub(crate) fn fuse(flow: &Dataflow, thresholds: Thresholds) -> Fusion {
+    let (readers, mut is_output) = (edges::readers(flow), flow.arrays.table(false));
+    flow.outputs.iter().for_each(|&output| is_output[output] = true);
+    let summaries = flow.tasks.values().map(|task| Summary::of(flow, task)).collect();
+    let clusters = Clusters::new(readers.clone());
+    let mut fuser = Fuser { flow, large: thresholds.large, readers, clusters, summaries, is_output };
+
+    fuser.form_loops();
+    let loops: IdVec<TaskId, _> = flow.tasks.ids().map(|task| fuser.clusters.place(task)).collect();
+    fuser.form_nests();
+    fuser.join_neighbours();
+    let nests: IdVec<TaskId, _> = flow.tasks.ids().map(|task| fuser.clusters.place(task)).collect();
+
+    let mut groups = BTreeMap::<_, BTreeMap<_, Vec<_>>>::new();
+    flow.tasks
+        .ids()
+        .for_each(|task| groups.entry(nests[task]).or_default().entry(loops[task]).or_default().push(task));
+    let groups = groups.into_iter().map(|((_, root), loops)| Group {
+        loops: loops.into_values().collect(),
+        rows: Some(fuser.summaries[root].rows).filter(|&rows| rows > 0),
+    });
+    let homes = flow.tasks.ids().map(|task| [loops[task].1, nests[task].1]).collect();
+    Fusion { groups: groups.collect(), is_stored: storage::choose(flow, &homes) }
+}
+
+impl Fuser<'_> {
+    fn form_loops(&mut self) {
+        let flow = self.flow;
+        let accepts = |link: Link, a: &Summary, b: &Summary| {
+            // Otherwise the loop would have no common axes, which machine code needs.
+            let runs_agree = a.run.max(b.run).is_multiple_of(a.run.min(b.run));
+            (link.is_in_step && a.length == b.length && runs_agree).then_some((a.rows, false))
+        };
+        for (id, task) in flow.tasks.iter().rev() {
+            let loaded = task.reads.iter().filter(|view| flow.map_in_step(view).is_none());
+            self.hold(id, loaded.filter_map(|view| view.array()));
+            // A list of scalars can have thousands of both results and readers.
+            let large = task.writes.iter().copied().filter(|&array| flow.size(array) >= self.large);
+            let results: SmallVec<[_; 4]> = large.take(MOST_HELD + 1).collect();
+            if self.readers[id].iter().any(|(_, link)| !link.is_in_step) {
+                self.hold(id, results.iter().copied());
+            }
+            self.join_readers(id, |link| link.is_in_step, accepts);
+            let root = self.clusters.root(id);
+            for index in 0..self.readers[id].len() {
+                let (reader, _) = self.readers[id][index];
+                if self.clusters.root(reader) != root {
+                    [id, reader].into_iter().for_each(|end| self.hold(end, results.iter().copied()));
+                }
+            }
+        }
+        self.join_siblings(|length| length, accepts);
+    }
+
+    fn form_nests(&mut self) {
+        // What passes between the loops of a nest takes only a few rows of memory.
+        let barriers = Barriers::new(&self.readers);
+        let mut is_local = self.flow.arrays.table(false);
+        for (id, task) in self.flow.tasks.iter().filter(|(id, _)| self.summaries[*id].length > 0) {
+            let is_by_rows = self.readers[id]
+                .iter()
+                .all(|&(reader, link)| link.rows > 1 && !barriers.separate(id, reader));
+            task.writes.iter().for_each(|&array| is_local[array] = is_by_rows);
+        }
+        self.flow.tasks.ids().for_each(|task| self.summaries[task].held.retain(|array| !is_local[*array]));
+
+        let accepts = |link: Link, a: &Summary, b: &Summary| {
+            let rows = link.rows.gcd(&a.rows.gcd(&b.rows));
+            (rows > 1 && a.length.max(b.length) / rows <= LONGEST_ROW).then_some((rows, true))
+        };
+        self.flow.tasks.ids().rev().for_each(|task| self.join_readers(task, |link| link.rows > 1, accepts));
+    }
+
+    /// Lets loops of nearly one length take turns on an array that both read, as those of a stencil do.
+    fn join_neighbours(&mut self) {
+        let large = 32 * self.large;
+        let accepts = |link: Link, a: &Summary, b: &Summary| {
+            let (is_alike, is_free) = (a.length.abs_diff(b.length) <= a.length / 8, link.rows == 0);
+            (is_alike && is_free && a.length >= large && !a.is_nest && !b.is_nest).then_some((0, false))
+        };
+        self.join_siblings(|_| 0, accepts);
+    }
+
+    /// Counts those of some arrays that are temporaries, and about as large as the task's loop.
+    fn hold(&mut self, task: TaskId, arrays: impl Iterator<Item = ArrayId>) {
+        let root = self.clusters.root(task);
+        let Summary { length, held, .. } = &mut self.summaries[root];
+        for array in
+            arrays.filter(|&array| !self.is_output[array] && !self.flow.arrays[array].writers.is_empty())
+        {
+            if self.flow.size(array) >= self.large.max(*length / 2)
+                && held.len() <= MOST_HELD
+                && !held.contains(&array)
+            {
+                held.push(array);
+            }
+        }
+    }
+
+    fn join_readers(&mut self, task: TaskId, is_candidate: impl Fn(Link) -> bool, accepts: impl Rule) {
+        let candidates = self.readers[task].iter().filter(|&&(_, link)| is_candidate(link));
+        let mut places: SmallVec<[_; 8]> =
+            candidates.map(|&(reader, _)| self.clusters.place(reader)).collect();
+        places.sort_unstable();
+        places.dedup();
+        places.into_iter().take(MOST_TRIES).for_each(|(_, reader)| self.join(task, reader, accepts));
+    }
+
+    /// Joins loops that read the same array, which is then fetched once. Their lengths must give the same key.
+    fn join_siblings(&mut self, key: fn(usize) -> usize, accepts: impl Rule) {
+        let mut latest = FxHashMap::<_, SmallVec<[TaskId; 4]>>::default();
+        for (id, task @ Task { reads, .. }) in self.flow.tasks.iter() {
+            let Some(length) = self.flow.length(task) else { continue };
+            for array in reads
+                .iter()
+                .filter_map(|view| view.array())
+                .filter(|&array| 2 * self.flow.size(array) >= length)
+            {
+                let siblings = latest.entry((array, key(length))).or_default();
+                siblings.iter().rev().for_each(|&sibling| self.join(id, sibling, accepts));
+                let root = self.clusters.root(id);
+                siblings.retain(|sibling| self.clusters.root(*sibling) != root);
+                siblings.drain(..siblings.len().saturating_sub(3));
+                siblings.push(id);
+            }
+        }
+    }
+
+    fn join(&mut self, a: TaskId, b: TaskId, accepts: impl Rule) {
+        let (a, b) = (self.clusters.root(a), self.clusters.root(b));
+        let (first, second) = (&self.summaries[a], &self.summaries[b]);
+        let mut held = first.held.clone();
+        held.extend(second.held.iter().copied().filter(|array| !first.held.contains(array)));
+        if a != b
+            && held.len() <= MOST_HELD
+            && let Some((root, (rows, is_nest))) =
+                self.clusters.merge(a, b, |link| accepts(link, first, second))
+        {
+            self.summaries[root] = Summary {
+                length: first.length.max(second.length),
+                rows,
+                is_nest,
+                run: first.run.min(second.run),
+                held,
+            };
+        }
+    }
+}

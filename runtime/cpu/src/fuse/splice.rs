@@ -1,0 +1,167 @@
+//! Joins the tasks of a loop into one lane program.
+
+use std::collections::BTreeSet;
+
+use primula_ir::prelude::*;
+use primula_ir::{Instr, Layout, ProgramBuilder, Reduction, Reg, Unary};
+
+use crate::backend::{Fold, Load, Loop, Port, Ports, Sink};
+use crate::lower::{Base, Dataflow, TaskId, View, Work};
+use crate::memory::ArrayId;
+
+/// A sum of more `f64` than this keeps its rounding errors.
+const LONGEST_PLAIN_SUM: usize = 1 << 13;
+
+/// The registers of one element: two if it is complex.
+type SplicedElement = SmallVec<[Reg; 2]>;
+
+#[derive(Default)]
+struct Splicer {
+    builder: ProgramBuilder,
+    computed: FxHashMap<ArrayId, SplicedElement>,
+    loaded: FxHashMap<View, SplicedElement>,
+    ports: Ports,
+    loads: Vec<Load>,
+    sinks: Vec<Sink>,
+    outputs: Vec<Reg>,
+}
+
+/// The loop that stores what some tasks store, if they store anything.
+pub(crate) fn splice(flow: &Dataflow, own: &[TaskId], is_stored: &IdVec<ArrayId, bool>) -> Option<Loop> {
+    let is_own = |task: &TaskId| own.binary_search(task).is_ok();
+    let stores = |task: &TaskId| flow.tasks[*task].writes.iter().any(|&array| is_stored[array]);
+    let (mut pending, mut needed) = (Vec::from_iter(own.iter().copied().filter(stores)), BTreeSet::new());
+    let length = flow.length(&flow.tasks[*pending.first()?])?;
+    while let Some(task) = pending.pop() {
+        if needed.insert(task) {
+            let unstored = flow.tasks[task]
+                .reads
+                .iter()
+                .filter(|view| view.array().is_some_and(|array| !is_stored[array]));
+            pending.extend(unstored.filter_map(|view| flow.map_in_step(view)));
+        }
+    }
+
+    let mut splicer = Splicer::default();
+    for (id, task) in needed.iter().map(|id| (id, &flow.tasks[*id])) {
+        let inputs: Vec<Reg> = task.reads.iter().flat_map(|view| splicer.read(view)).collect();
+        match &task.work {
+            Work::Map(formula) => {
+                let mut results =
+                    splicer.builder.splice(&flow.formulas[*formula].program, &inputs).into_iter();
+                for &array in &task.writes {
+                    let view = flow.view(array);
+                    let parts: SplicedElement = results.by_ref().take(view.dtype.parts()).collect();
+                    if is_stored[array] && is_own(id) {
+                        splicer.store(&parts, array, &view.layout);
+                    }
+                    // Another loop's stored result may also be read out of step.
+                    if !is_stored[array] || is_own(id) {
+                        splicer.computed.insert(array, parts);
+                    }
+                }
+            }
+            Work::Send(to, None) => splicer.store(&inputs, task.writes[0], to),
+            Work::Send(to, Some(reduction)) => {
+                let is_long = task.reads[0].dtype.real() == DType::F64
+                    && length / flow.size(task.writes[0]) > LONGEST_PLAIN_SUM;
+                splicer.fold(
+                    &inputs,
+                    task.writes[0],
+                    to,
+                    *reduction,
+                    is_long && *reduction == Reduction::Sum,
+                );
+            }
+            Work::Scalars(_) | Work::Routine(_) | Work::Region(..) => {
+                unreachable!("these are alone in their groups")
+            }
+        }
+    }
+    let Splicer { builder, ports, loads, sinks, outputs, .. } = splicer;
+    let (program, ops) = (builder.finish(outputs), needed.iter().flat_map(|&task| &flow.tasks[task].ops));
+    Some(Loop {
+        length,
+        program,
+        ports: ports.list,
+        loads,
+        sinks,
+        hints: Vec::new(),
+        ops: ops.copied().collect(),
+    })
+}
+
+impl Splicer {
+    fn read(&mut self, view: &View) -> SplicedElement {
+        let plain = View::new(view.base, view.dtype, view.layout.merged());
+        let known =
+            view.array().and_then(|array| self.computed.get(&array)).or_else(|| self.loaded.get(&plain));
+        let mut parts = known.cloned().unwrap_or_else(|| {
+            let parts = self.fetch(&plain);
+            self.loaded.insert(plain, parts.clone());
+            parts
+        });
+        if view.is_conjugate {
+            parts[1] = self.builder.push(Instr::Unary(Unary::Neg, parts[1]), view.dtype.real());
+        }
+        parts
+    }
+
+    fn fetch(&mut self, View { base, dtype, layout, .. }: &View) -> SplicedElement {
+        let (real, count) = (dtype.real(), dtype.parts());
+        match *base {
+            Base::Splat(value) => value.parts().map(|part| self.builder.constant(part, real)).collect(),
+            Base::Count => {
+                let is_narrow = real != DType::I64 && layout.reach().end <= i32::MAX.into();
+                let offset = self.load(
+                    Load { port: None, layout: layout.clone(), is_paired: false },
+                    if is_narrow { DType::I32 } else { DType::I64 },
+                );
+                [self.builder.push(Instr::Convert(offset), real), self.builder.constant(Literal::ZERO, real)]
+                    [..count]
+                    .into()
+            }
+            Base::Array(array) => {
+                let port = self.ports.number(Port::Array(array));
+                let loads = (0..count).map(|part| Load {
+                    port: Some(port),
+                    layout: layout.part(part, count),
+                    is_paired: count == 2,
+                });
+                loads.map(|load| self.load(load, real)).collect()
+            }
+            Base::Scalars { .. } => unreachable!("scalars are stored before a task reads them"),
+        }
+    }
+
+    fn load(&mut self, load: Load, dtype: DType) -> Reg {
+        self.loads.push(load);
+        self.builder.push(Instr::Input(self.loads.len() as u32 - 1), dtype)
+    }
+
+    fn store(&mut self, parts: &[Reg], array: ArrayId, to: &Layout) {
+        let port = self.ports.number(Port::Array(array));
+        let layouts = (0..parts.len()).map(|part| to.merged().part(part, parts.len()));
+        self.sinks.extend(layouts.map(|layout| Sink {
+            port,
+            layout,
+            fold: None,
+            is_paired: parts.len() == 2,
+        }));
+        self.outputs.extend(parts);
+    }
+
+    fn fold(&mut self, parts: &[Reg], array: ArrayId, to: &Layout, reduction: Reduction, keeps_errors: bool) {
+        for part in 0..parts.len() {
+            let port = self.ports.number(Port::Totals(array, part));
+            let errors = keeps_errors.then(|| self.ports.number(Port::Errors(array, part)));
+            self.sinks.push(Sink {
+                port,
+                layout: to.merged(),
+                fold: Some(Fold { reduction, errors, partials: None }),
+                is_paired: false,
+            });
+        }
+        self.outputs.extend(parts);
+    }
+}

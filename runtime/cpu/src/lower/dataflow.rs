@@ -1,0 +1,221 @@
+//! A graph with its ops forgotten: tasks that read strided views and write arrays.
+
+use std::sync::Arc;
+
+use primula_ir::prelude::*;
+use primula_ir::{Def, Label, Layout, Program, Reduction, define_id};
+
+use super::Rounded;
+use crate::backend::routine::Routine;
+use crate::backend::{Loop, Port};
+use crate::memory::ArrayId;
+
+define_id! {
+    /// A task. Once lowering is over, each comes after those that write what it reads.
+    TaskId, "t"
+}
+
+define_id! {
+    /// A lane program that maps share.
+    FormulaId, "f"
+}
+
+#[derive(Default)]
+pub(crate) struct Dataflow {
+    pub arrays: IdVec<ArrayId, Array>,
+    pub tasks: IdVec<TaskId, Task>,
+    pub formulas: IdVec<FormulaId, Formula>,
+    pub outputs: Vec<ArrayId>,
+    /// Arrays whose writers must run for their errors, even if nothing reads an element.
+    pub checked: Vec<ArrayId>,
+}
+
+pub(crate) struct Array {
+    pub ty: Type,
+    pub origin: Origin,
+    /// They write different elements, except that one which also reads the array updates it in place.
+    pub writers: SmallVec<[TaskId; 1]>,
+}
+
+pub(crate) enum Origin {
+    Input(usize),
+    Constant(Tensor),
+    /// Its writers set every element.
+    Computed,
+    /// Its writers start from zeros.
+    Zeros,
+}
+
+pub(crate) struct Formula {
+    pub program: Program,
+    /// As in [`Program::cost`].
+    pub cost: usize,
+}
+
+/// A value of the graph. No view is copied until something needs it in a row-major array.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct View {
+    pub base: Base,
+    pub dtype: DType,
+    pub layout: Layout,
+    pub is_conjugate: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Base {
+    Array(ArrayId),
+    Splat(Literal),
+    /// The element at each offset is that offset.
+    Count,
+    /// Unrolled elements, listed from `first` on. Only lowering sees these.
+    Scalars {
+        first: usize,
+        depth: u32,
+    },
+}
+
+pub(crate) struct Task {
+    pub work: Work,
+    pub reads: SmallVec<[View; 2]>,
+    pub writes: SmallVec<[ArrayId; 1]>,
+    /// The nodes that it comes from.
+    pub ops: SmallVec<[Label; 2]>,
+}
+
+pub(crate) enum Work {
+    /// Runs a formula on each position of views that have the results' shape.
+    Map(FormulaId),
+    /// Sends each element of a view to the offset that a layout gives, and folds those that meet.
+    Send(Layout, Option<Reduction>),
+    /// Straight-line code on single elements of the arrays behind its views.
+    Scalars(Box<Loop>),
+    /// Work that does not fuse. It reads the arrays behind its views.
+    Routine(Routine),
+    /// A loop or a branch, on whole arrays, with what [`lower`](super::lower::lower) is to know of its inputs.
+    Region(Arc<Def>, Option<Vec<Rounded>>),
+}
+
+impl View {
+    pub fn new(base: Base, dtype: DType, layout: Layout) -> Self {
+        Self { base, dtype, layout, is_conjugate: false }
+    }
+
+    /// One value at every position of a type.
+    pub fn splat(value: Literal, ty: &Type) -> Self {
+        Self::new(Base::Splat(value.cast(ty.dtype())), ty.dtype(), Layout::uniform(ty.shape()))
+    }
+
+    pub fn array(&self) -> Option<ArrayId> {
+        if let Base::Array(array) = self.base { Some(array) } else { None }
+    }
+
+    pub fn with_layout(&self, layout: Layout) -> Self {
+        Self { layout, ..*self }
+    }
+}
+
+impl Dataflow {
+    pub fn add_array(&mut self, ty: Type, origin: Origin) -> ArrayId {
+        self.arrays.push(Array { ty, origin, writers: SmallVec::new() })
+    }
+
+    pub fn size(&self, array: ArrayId) -> usize {
+        self.arrays[array].ty.size()
+    }
+
+    /// The number of elements behind a port, and the size of one.
+    pub fn extent(&self, port: Port) -> (usize, usize) {
+        let ty = &self.arrays[port.array()].ty;
+        match port {
+            Port::Array(_) => (ty.size() * ty.dtype().parts(), ty.dtype().real().size()),
+            Port::Totals(..) | Port::Errors(..) => (ty.size(), 8),
+            Port::Partials(..) => (ty.size(), 4),
+        }
+    }
+
+    /// All of an array, in order.
+    pub fn view(&self, array: ArrayId) -> View {
+        let ty = &self.arrays[array].ty;
+        View::new(Base::Array(array), ty.dtype(), Layout::row_major(ty.shape()))
+    }
+
+    /// The array that a view shows whole and in order, if it does.
+    pub fn whole(&self, view: &View) -> Option<ArrayId> {
+        view.array().filter(|&array| view.layout.size() == self.size(array) && view.layout.is_contiguous())
+    }
+
+    /// The map that writes an array, if one does.
+    pub fn map_of(&self, array: ArrayId) -> Option<(TaskId, FormulaId)> {
+        let &task = self.arrays[array].writers.first()?;
+        if let Work::Map(formula) = self.tasks[task].work { Some((task, formula)) } else { None }
+    }
+
+    /// The map whose result a view takes whole and in order, so that both can work on one position at a time.
+    pub fn map_in_step(&self, view: &View) -> Option<TaskId> {
+        Some(self.map_of(self.whole(view)?)?.0)
+    }
+
+    /// The array that a task copies in order, if that is all of the array that it writes.
+    pub fn copied(&self, task: TaskId) -> Option<ArrayId> {
+        let Task { work: Work::Send(to, None), reads, writes, .. } = &self.tasks[task] else { return None };
+        let is_plain = to.size() == self.size(writes[0]) && to.is_contiguous() && !reads[0].is_conjugate;
+        self.whole(&reads[0]).filter(|_| is_plain)
+    }
+
+    /// The number of positions, for a task that runs in a loop.
+    pub fn length(&self, task: &Task) -> Option<usize> {
+        match &task.work {
+            Work::Map(_) => Some(self.size(task.writes[0])),
+            Work::Send(to, _) => Some(to.size()),
+            Work::Scalars(_) | Work::Routine(_) | Work::Region(..) => None,
+        }
+    }
+
+    /// Keeps the tasks that the outputs need, each as late in the old order as its first reader allows.
+    pub fn sort(&mut self) {
+        let mut is_live = self.tasks.table(false);
+        let mut pending = Vec::from_iter(
+            self.outputs.iter().chain(&self.checked).flat_map(|&array| &self.arrays[array].writers).copied(),
+        );
+
+        let mut is_needed = self.arrays.table(false);
+        while let Some(task) = pending.pop() {
+            if !std::mem::replace(&mut is_live[task], true) {
+                let arrays = self.tasks[task].reads.iter().filter_map(View::array);
+                for array in arrays.filter(|&array| !std::mem::replace(&mut is_needed[array], true)) {
+                    pending.extend(&self.arrays[array].writers);
+                }
+            }
+        }
+
+        let mut order = Vec::new();
+        let (mut is_seen, mut is_reached) = (self.tasks.table(false), self.arrays.table(false));
+        let mut pending =
+            Vec::from_iter(self.tasks.ids().rev().filter(|&task| is_live[task]).map(|task| (task, false)));
+        while let Some((task, is_ready)) = pending.pop() {
+            if is_ready {
+                order.push(task);
+            } else if !std::mem::replace(&mut is_seen[task], true) {
+                pending.push((task, true));
+                for array in self.tasks[task].reads.iter().filter_map(View::array) {
+                    // Marking an array spares its many readers a look at each of its many writers.
+                    let writers = &self.arrays[array].writers;
+                    is_reached[array] = is_reached[array] || writers.iter().all(|&writer| is_seen[writer]);
+                    pending.extend(
+                        writers.iter().rev().filter(|_| !is_reached[array]).map(|&writer| (writer, false)),
+                    );
+                }
+            }
+        }
+
+        let mut old: IdVec<TaskId, _> = std::mem::take(&mut self.tasks).into_values().map(Some).collect();
+        self.arrays.ids().for_each(|array| self.arrays[array].writers.clear());
+        order.into_iter().filter_map(|task| old[task].take()).for_each(|task| self.push(task));
+    }
+
+    pub fn push(&mut self, task: Task) {
+        let id = self.tasks.next_id();
+        task.writes.iter().for_each(|&array| self.arrays[array].writers.push(id));
+        self.tasks.push(task);
+    }
+}

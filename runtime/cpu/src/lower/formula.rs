@@ -1,0 +1,180 @@
+//! The lane programs of maps: those of ops, and the few that lowering needs of its own.
+
+use primula_ir::prelude::*;
+use primula_ir::{Binary, Body, Call, Def, Instr, Program, ProgramBuilder, Reduction, Reg, Unary, marked};
+
+use super::dataflow::{Formula, FormulaId};
+
+/// What an op's whole program amounts to, whatever the op is called.
+#[derive(Clone, Copy)]
+pub(super) enum Pattern {
+    /// The first operand.
+    Identity {
+        is_conjugate: bool,
+    },
+    /// A real or integer first operand plus the second.
+    Sum,
+    /// A real first operand minus the second.
+    Difference,
+    /// A real first operand, negated.
+    Negation,
+    /// It ends in a real product, perhaps with guards, which a sum may absorb.
+    Product,
+    Other,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Own {
+    Product { is_strong: [bool; 2] },
+    Fold(Reduction),
+}
+
+#[derive(Default)]
+pub(super) struct Formulas {
+    list: IdVec<FormulaId, Formula>,
+    /// By address. The graph keeps each program alive.
+    of_ops: FxHashMap<*const Program, (FormulaId, Pattern)>,
+    own: FxHashMap<(Own, DType), FormulaId>,
+    mul_adds: FxHashMap<(FormulaId, [bool; 2]), FormulaId>,
+}
+
+impl Formulas {
+    pub fn get(&self, formula: FormulaId) -> &Formula {
+        &self.list[formula]
+    }
+
+    pub fn finish(self) -> IdVec<FormulaId, Formula> {
+        self.list
+    }
+
+    /// The formula of an elementwise node.
+    pub fn of(&mut self, def: &Def) -> Option<(FormulaId, Pattern)> {
+        let Call { body: Body::Map(program), operands, .. } = def.call()? else { return None };
+        if let Some(&known) = self.of_ops.get(&std::ptr::from_ref(program)) {
+            return Some(known);
+        }
+        let formula = self.add(program);
+        let pattern = match &def.results[..] {
+            [result] if operands.iter().all(|ty| ty.dtype() == result.dtype()) => {
+                self.pattern(&self.list[formula].program)
+            }
+            _ => Pattern::Other,
+        };
+        let entry = (formula, pattern);
+        self.of_ops.insert(program, entry);
+        Some(entry)
+    }
+
+    /// `a·b`, which is zero wherever a strong factor is.
+    pub fn product(&mut self, dtype: DType, is_strong: [bool; 2]) -> FormulaId {
+        self.own(Own::Product { is_strong }, dtype)
+    }
+
+    /// A [product](Pattern::Product) of so many operands plus one more, rounded once. Either may be negated.
+    pub fn mul_add(&mut self, product: FormulaId, operands: usize, is_negated: [bool; 2]) -> FormulaId {
+        if let Some(&formula) = self.mul_adds.get(&(product, is_negated)) {
+            return formula;
+        }
+        let (mut builder, program) = (ProgramBuilder::default(), &self.list[product].program);
+        let dtype = program.dtype(program.outputs[0]);
+        let (factors, conditions) = unguarded_product(program).expect("it has the pattern");
+        let inputs =
+            Vec::from_iter((0..=operands).map(|index| builder.push(Instr::Input(index as u32), dtype)));
+        let parts = builder
+            .splice(&Program { outputs: [&factors[..], &conditions].concat(), ..program.clone() }, &inputs);
+        let [a, term] =
+            [(parts[0], is_negated[0]), (inputs[operands], is_negated[1])].map(|(reg, is_negated)| {
+                if is_negated { builder.push(Instr::Unary(Unary::Neg, reg), dtype) } else { reg }
+            });
+        let sum = builder.push(Instr::MulAdd(a, parts[1], term), dtype);
+        let guarded = parts[2..]
+            .iter()
+            .fold(sum, |sum, &is_zero| builder.push(Instr::Guard(is_zero, term, sum), dtype));
+        let formula = self.add(&builder.finish(vec![guarded]));
+        // The instruction absorbs the negations.
+        self.list[formula].cost = self.list[product].cost;
+        self.mul_adds.insert((product, is_negated), formula);
+        formula
+    }
+
+    /// The reduction of two elements.
+    pub fn fold(&mut self, dtype: DType, reduction: Reduction) -> FormulaId {
+        self.own(Own::Fold(reduction), dtype)
+    }
+
+    fn add(&mut self, program: &Program) -> FormulaId {
+        let program = program.compacted();
+        self.list.push(Formula { cost: program.cost(), program })
+    }
+
+    fn own(&mut self, own: Own, dtype: DType) -> FormulaId {
+        if let Some(&formula) = self.own.get(&(own, dtype)) {
+            return formula;
+        }
+        let (mut builder, real) = (ProgramBuilder::default(), dtype.real());
+        let mut push = |instr| builder.push(instr, real);
+        let [a, b, c, d] = [0, 1, 2, 3].map(|index| push(Instr::Input(index)));
+        let mut outputs = match (own, dtype.parts()) {
+            (Own::Product { .. }, 1) => vec![push(Instr::Binary(Binary::Mul, a, b))],
+            (Own::Product { .. }, _) => {
+                let [ac, bd, ad, bc] =
+                    [(a, c), (b, d), (a, d), (b, c)].map(|(x, y)| push(Instr::Binary(Binary::Mul, x, y)));
+                vec![push(Instr::Binary(Binary::Sub, ac, bd)), push(Instr::Binary(Binary::Add, ad, bc))]
+            }
+            (Own::Fold(reduction), 1) => vec![push(Instr::Binary(reduction.into(), a, b))],
+            (Own::Fold(_), _) => [(a, c), (b, d)].map(|(x, y)| push(Instr::Binary(Binary::Add, x, y))).into(),
+        };
+        if let Own::Product { is_strong } = own {
+            let zero = builder.constant(Literal::ZERO, real);
+            for tangent in marked([a, b, c, d].chunks(dtype.parts()), &is_strong) {
+                outputs.iter_mut().for_each(|part| *part = builder.guard(tangent, zero, *part));
+            }
+        }
+        let formula = self.add(&builder.finish(outputs));
+        self.own.insert((own, dtype), formula);
+        formula
+    }
+
+    /// For a program with one result, of the type of all its operands.
+    fn pattern(&self, program: &Program) -> Pattern {
+        let input = |reg: Reg| {
+            if let Instr::Input(index) = program.instrs[reg].0 { Some(index as usize) } else { None }
+        };
+
+        match (&program.outputs[..], program.outputs.last().map(|&reg| program.instrs[reg])) {
+            _ if program.is_identity() => Pattern::Identity { is_conjugate: false },
+            (&[re, _], Some((Instr::Unary(Unary::Neg, im), _)))
+                if [input(re), input(im)] == [Some(0), Some(1)] =>
+            {
+                Pattern::Identity { is_conjugate: true }
+            }
+            (_, Some((_, dtype))) if program.is_sum(dtype) => Pattern::Sum,
+            ([_], Some((instr, dtype))) if dtype.kind() == Kind::Real => match instr {
+                Instr::Unary(Unary::Neg, a) if input(a) == Some(0) => Pattern::Negation,
+                Instr::Binary(Binary::Sub, a, b) if [input(a), input(b)] == [Some(0), Some(1)] => {
+                    Pattern::Difference
+                }
+                _ if unguarded_product(program).is_some() => Pattern::Product,
+                _ => Pattern::Other,
+            },
+            _ => Pattern::Other,
+        }
+    }
+}
+
+/// The factors of the product that a program of one output ends in, and the conditions on which that is zero.
+fn unguarded_product(program: &Program) -> Option<([Reg; 2], Vec<Reg>)> {
+    let (mut reg, mut conditions) = (program.outputs[0], Vec::new());
+    loop {
+        match program.instrs[reg].0 {
+            Instr::Binary(Binary::Mul, a, b) => return Some(([a, b], conditions)),
+            Instr::Guard(condition, fallback, value)
+                if program.value(fallback).is_some_and(Literal::is_zero) =>
+            {
+                conditions.push(condition);
+                reg = value;
+            }
+            _ => return None,
+        }
+    }
+}

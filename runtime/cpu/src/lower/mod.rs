@@ -1,0 +1,318 @@
+//! From a graph to tasks. Only the classes of ops matter here, never their names.
+//!
+//! A value stays as light as it can. A view only changes strides, a pad is a [`grid`] of views, and a
+//! tiny array is a list of scalars ([`unroll`]). [`tasks`] emits what is left.
+
+mod contract;
+mod dataflow;
+mod formula;
+mod grid;
+mod indexed;
+mod mul_add;
+mod pieces;
+mod redirect;
+mod stages;
+mod tasks;
+mod unroll;
+
+pub(crate) use self::dataflow::{Base, Dataflow, Origin, Task, TaskId, View, Work};
+
+use primula_ir::prelude::*;
+use primula_ir::{Body, Class, IndexMap, Label, Layout, Module, Node, Operation};
+
+use self::formula::{Formulas, Pattern};
+use self::grid::Value;
+use self::mul_add::MulAdds;
+pub(crate) use self::mul_add::Rounded;
+use self::unroll::{Scalar, Scalars};
+use crate::backend::routine::Routine;
+use crate::memory::ArrayId;
+use crate::options::Thresholds;
+
+type Views = SmallVec<[View; 2]>;
+type Values = SmallVec<[Value; 3]>;
+
+/// Lowers a graph that has no composites. With `has_fma`, a tiny contraction uses fused multiply-adds, as `gemm` does.
+///
+/// Products fuse with sums only if it is told which of its `inputs` may be products themselves. If it `is_repeated`, each tiny output is stored by the scalars' own code, which is faster than a copy.
+pub(crate) fn lower(
+    module: &Module,
+    thresholds: Thresholds,
+    has_fma: bool,
+    inputs: Option<&[Rounded]>,
+    is_repeated: bool,
+) -> Result<Dataflow> {
+    let mut formulas = Formulas::default();
+    let mul_adds = inputs
+        .filter(|_| has_fma)
+        .map(|inputs| mul_add::find(module, inputs, &module.use_counts(), &mut formulas));
+    let mut lowering = Lowering {
+        module,
+        mul_adds,
+        has_fma,
+        values: module.table([]),
+        singles: module.table([]),
+        thresholds,
+        flow: Dataflow::default(),
+        notes: IdVec::default(),
+        formulas,
+        scalars: Scalars::default(),
+        copies: FxHashMap::default(),
+        nesting: 0,
+        ops: SmallVec::new(),
+    };
+    for (index, (input, ty)) in module.inputs().zip(module.input_types()).enumerate() {
+        lowering.values[input] = Some(Box::new(Value::Whole(lowering.declare(&ty, Origin::Input(index)))));
+    }
+    for node in module.steps() {
+        lowering.node(node)?;
+    }
+    lowering.ops.clear();
+    let mut seen = FxHashSet::default();
+    for (&output, ty) in module.outputs.iter().zip(module.output_types()) {
+        let value = lowering.value(output);
+        let view = lowering.joined(&value);
+        let mut array = lowering.in_order(&view)?;
+        let is_own = matches!(lowering.flow.arrays[array].origin, Origin::Computed | Origin::Zeros)
+            && seen.insert(array);
+        if is_repeated && !is_own && (1..=thresholds.unrolled).contains(&ty.size()) {
+            array = lowering.fresh(&value, &ty);
+        }
+        lowering.flow.outputs.push(array);
+    }
+    let mut flow = lowering.flow;
+    lowering.scalars.finish(&mut flow);
+    flow.formulas = lowering.formulas.finish();
+    flow.sort();
+    redirect::redirect_products(&mut flow);
+    Ok(flow)
+}
+
+struct Lowering<'g> {
+    module: &'g Module,
+    has_fma: bool,
+    mul_adds: Option<MulAdds>,
+    values: IdVec<ValueId, Option<Box<Value>>>,
+    /// A value of one real, integer or bool may be here instead, which is far cheaper.
+    singles: IdVec<ValueId, Option<Scalar>>,
+    thresholds: Thresholds,
+    flow: Dataflow,
+    notes: IdVec<ArrayId, Note>,
+    formulas: Formulas,
+    scalars: Scalars,
+    /// The array that holds a view's elements in order, by the merged view.
+    copies: FxHashMap<View, ArrayId>,
+    /// How many maps are being computed again for a view, each for the last.
+    nesting: usize,
+    /// The names of the ops being lowered.
+    ops: SmallVec<[Label; 2]>,
+}
+
+/// What lowering knows of an array.
+#[derive(Clone, Copy, Default)]
+struct Note {
+    /// The length of the longest chain of tasks that ends in it.
+    depth: u32,
+    /// For a map's result, the cost of computing an element from arrays that are stored anyway.
+    cost: usize,
+}
+
+impl Lowering<'_> {
+    fn value(&mut self, value: ValueId) -> Value {
+        match (&self.values[value], self.singles[value]) {
+            (Some(known), _) => (**known).clone(),
+            (_, single) => {
+                Value::Whole(self.view_of(single.expect("operands come first"), self.module.nodes.ty(value)))
+            }
+        }
+    }
+
+    fn operands(&mut self, values: &[ValueId]) -> Values {
+        values.iter().map(|&value| self.value(value)).collect()
+    }
+
+    fn node(&mut self, node: &Node) -> Result<()> {
+        if self.mul_adds.as_ref().is_some_and(|found| found.is_absorbed[node.first]) {
+            return Ok(());
+        }
+        self.ops.clear();
+        self.ops.extend(node.label());
+        let types = &node.def.results;
+        let whole = |view| smallvec![Value::Whole(view)];
+        let results: Values = match &node.def.operation {
+            Operation::Input => unreachable!("inputs are not among a module's steps"),
+            Operation::Splat(value) => whole(View::splat(*value, &types[0])),
+            Operation::Constant(data) => whole(self.declare(&types[0], Origin::Constant(data.clone()))),
+            Operation::Region(region) => {
+                let operands = self
+                    .mul_adds
+                    .as_ref()
+                    .map(|found| node.operands.iter().map(|&operand| found.rounded[operand]).collect());
+                let inputs = operands.map(|operands| mul_add::inputs_of(region, operands));
+                let updates = region
+                    .lineages()
+                    .into_iter()
+                    .map(|lineage| Some(lineage.filter(|own| own.is_updated)?.input));
+                self.whole_arrays(
+                    node,
+                    Work::Region(node.def.clone(), inputs),
+                    || Origin::Computed,
+                    &Vec::from_iter(updates),
+                )?
+            }
+            Operation::Call(call) => match &call.body {
+                Body::Kernel(_) => self.whole_arrays(
+                    node,
+                    Work::Routine(Routine::Kernel(node.def.clone())),
+                    || Origin::Zeros,
+                    &[],
+                )?,
+                Body::Array(class @ (Class::Gather(indexing) | Class::Scatter(indexing)))
+                    if call.operands.iter().any(|ty| ty.size() == 0) =>
+                {
+                    let mut operands = self.operands(&node.operands);
+                    self.check_indices(node, indexing.axis, &operands);
+                    if matches!(class, Class::Scatter(_)) {
+                        smallvec![operands.remove(0)]
+                    } else {
+                        whole(View::splat(Literal::ZERO, &types[0]))
+                    }
+                }
+                // From here on no domain is empty.
+                _ if types[0].size() == 0 => {
+                    types.iter().map(|ty| Value::Whole(View::splat(Literal::ZERO, ty))).collect()
+                }
+                Body::Map(_) => match self.elementwise(node) {
+                    Some(results) => results,
+                    None => return Ok(()),
+                },
+                Body::Array(class) => {
+                    smallvec![self.class(node, class).map_err(|error| node.site.blame(call.blame(error)))?]
+                }
+                Body::AddWindow => {
+                    let operands = self.operands(&node.operands);
+                    smallvec![self.update_window(Routine::AddWindow, &operands, &types[0])]
+                }
+                Body::AddParts(places) => {
+                    let operands = self.operands(&node.operands);
+                    smallvec![self.add_parts(places, &operands, &types[0])]
+                }
+            },
+        };
+        node.results().zip(results).for_each(|(value, result)| self.values[value] = Some(Box::new(result)));
+        Ok(())
+    }
+
+    /// Adds work that takes each operand as a row-major array. For each result, `updates` has the operand that it updates.
+    ///
+    /// The work changes a copy of that operand in place. Planning drops the copy if nothing needs the original.
+    fn whole_arrays(
+        &mut self,
+        node: &Node,
+        work: Work,
+        origin: fn() -> Origin,
+        updates: &[Option<usize>],
+    ) -> Result<Values> {
+        let (operands, mut results) = (self.operands(&node.operands), Views::new());
+        let mut reads = vec![None; operands.len()];
+        for (index, ty) in node.def.results.iter().enumerate() {
+            let updated = updates
+                .get(index)
+                .copied()
+                .flatten()
+                .filter(|&at| reads[at].is_none() && ty.size() > self.thresholds.unrolled);
+            results.push(match updated {
+                Some(at) => {
+                    let array = self.fresh(&operands[at], self.module.nodes.ty(node.operands[at]));
+                    reads[at].insert(self.flow.view(array)).with_layout(Layout::row_major(ty.shape()))
+                }
+                None => self.declare(ty, origin()),
+            });
+        }
+        let reads = reads.into_iter().zip(&operands).map(|(read, operand)| {
+            read.map_or_else(
+                || {
+                    let view = self.joined(operand);
+                    self.copied(&view)
+                },
+                Ok,
+            )
+        });
+        let reads = reads.collect::<Result<_>>()?;
+        self.push(work, reads, results.iter().filter_map(View::array).collect());
+        // Nothing reads an empty result, and yet the work may fail.
+        self.flow
+            .checked
+            .extend(results.iter().filter(|view| view.layout.size() == 0).filter_map(View::array));
+        Ok(results.into_iter().map(Value::Whole).collect())
+    }
+
+    /// Gives nothing if the result went among the singles.
+    fn elementwise(&mut self, node: &Node) -> Option<Values> {
+        let (types, result) = (&node.def.results, node.results().next()?);
+        let mul_add = self.mul_adds.as_mut().and_then(|found| found.sums.remove(&result));
+        let ((formula, pattern), operands) = match &mul_add {
+            Some(mul_add) => {
+                self.ops.extend(self.module.nodes.owner(mul_add.product).label());
+                ((mul_add.formula, Pattern::Other), &mul_add.operands[..])
+            }
+            None => (self.formulas.of(&node.def).expect("the node is elementwise"), &node.operands[..]),
+        };
+        let is_single = |ty: &Type| ty.size() == 1 && ty.dtype().parts() == 1;
+        if matches!(&types[..], [ty] if is_single(ty)) && node.call()?.operands.iter().all(is_single) {
+            self.singles[result] = Some(self.map_single(formula, operands));
+            return None;
+        }
+
+        let values = self.operands(operands);
+        Some(match (pattern, values.first()) {
+            (Pattern::Identity { is_conjugate }, Some(Value::Whole(view))) => {
+                let (is_conjugate, layout) =
+                    (view.is_conjugate != is_conjugate, view.layout.broadcast(types[0].shape()));
+                smallvec![Value::Whole(View { is_conjugate, layout, ..*view })]
+            }
+            _ => self.apply(formula, &values, types),
+        })
+    }
+
+    fn class(&mut self, node: &Node, class: &Class) -> Result<Value> {
+        let (ty, operands) = (&node.def.results[0], self.operands(&node.operands));
+        let shape = ty.shape();
+        Ok(match class {
+            Class::View(map) => operands[0].through(map, shape),
+            Class::Reshape => self.reshape(&operands[0], shape)?,
+            Class::Iota(axis) => {
+                let line = Layout::row_major(&Shape::from([shape[*axis]]));
+                let layout = line.through(&IndexMap::following([Some(*axis)]), shape);
+                Value::Whole(View::new(Base::Count, ty.dtype(), layout))
+            }
+            Class::Place(placements) => self.place(placements, &operands, ty),
+            Class::Reduce(reduction, axes) => self.reduce(*reduction, &operands[0], axes, ty),
+            Class::Contract(contraction) => {
+                let strong = node.call().map_or(&[][..], |call| &call.strong);
+                self.contract(
+                    contraction,
+                    [&operands[0], &operands[1]],
+                    [0, 1].map(|side| strong.contains(&side)),
+                    ty,
+                )?
+            }
+            Class::Gather(indexing) => self.gather(node, indexing, &operands),
+            Class::Scatter(indexing) => self.scatter(node, indexing, &operands),
+            Class::Window => self.window(&operands, ty),
+            Class::Overwrite => self.overwrite(&operands, ty),
+            Class::PrefixSum(axis) => self.prefix_sum(*axis, &operands[0], ty)?,
+        })
+    }
+
+    fn reshape(&mut self, operand: &Value, shape: &Shape) -> Result<Value> {
+        if let Some(value) = operand.with_unit_axes(shape) {
+            return Ok(value);
+        }
+        let view = self.joined(operand);
+        Ok(Value::Whole(match view.layout.reshaped(shape) {
+            Some(layout) => view.with_layout(layout),
+            None => self.copied(&view)?.with_layout(Layout::row_major(shape)),
+        }))
+    }
+}

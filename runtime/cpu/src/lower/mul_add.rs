@@ -1,0 +1,201 @@
+//! Finds the sums that absorb a product which nothing else reads, and round once.
+//!
+//! Deciding this once, on the graph, gives a value the same bits in every loop that recomputes it. If a loop decided for
+//! itself, an element could differ from the maximum that another loop had found among them.
+//!
+//! A difference of equal products must be 0, and it would be the rounding error of one. So a product is fused only with a
+//! term that cannot cancel it in that way.
+
+use primula_ir::prelude::*;
+use primula_ir::{Binary, Body, Class, Instr, Module, Node, Operation, Program, Reg, Region, Unary};
+
+use super::dataflow::FormulaId;
+use super::formula::{Formulas, Pattern};
+
+/// Whether a value is a rounded product, perhaps negated, selected or moved.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Rounded {
+    #[default]
+    No,
+    /// It is a sum that holds one, a constant that may have been folded from one, or the result of code that is not looked into.
+    Perhaps,
+    Yes,
+}
+
+/// A sum that has absorbed a product.
+pub(super) struct MulAdd {
+    /// Takes the operands of the product, and then the other term.
+    pub formula: FormulaId,
+    pub operands: Vec<ValueId>,
+    pub product: ValueId,
+}
+
+#[derive(Default)]
+pub(super) struct MulAdds {
+    /// By the sum.
+    pub sums: FxHashMap<ValueId, MulAdd>,
+    /// The products and their negations, which need no lowering of their own.
+    pub is_absorbed: IdVec<ValueId, bool>,
+    pub rounded: IdVec<ValueId, Rounded>,
+}
+
+/// What is known of a real value.
+#[derive(Clone, Copy, Default)]
+struct Facts {
+    rounded: Rounded,
+    is_never_negative: bool,
+    /// Whether it is a constant by which a product is exact.
+    is_power_of_two: bool,
+    /// Whether it is a product by such a constant.
+    is_exact: bool,
+}
+
+impl Facts {
+    fn of_number(x: f64) -> Self {
+        Self {
+            rounded: Rounded::Perhaps,
+            is_never_negative: x >= 0.0,
+            is_power_of_two: Literal::Real(x).is_power_of_two(),
+            is_exact: false,
+        }
+    }
+
+    fn moved(rounded: impl IntoIterator<Item = Rounded>) -> Self {
+        Self { rounded: rounded.into_iter().max().unwrap_or_default(), ..Self::default() }
+    }
+}
+
+/// `operand` gives the facts and the identity of an input.
+fn follow(program: &Program, operand: impl Fn(usize) -> (Facts, ValueId)) -> IdVec<Reg, Facts> {
+    let mut facts = program.instrs.table(Facts::default());
+    let input = |reg: Reg| {
+        if let Instr::Input(index) = program.instrs[reg].0 { Some(operand(index as usize).1) } else { None }
+    };
+    for (reg, &(instr, _)) in program.instrs.iter() {
+        let both = |a: Reg, b: Reg| facts[a].is_never_negative && facts[b].is_never_negative;
+        facts[reg] = match instr {
+            Instr::Input(index) => operand(index as usize).0,
+            Instr::Const(value) => Facts::of_number(value.re()),
+            Instr::Binary(Binary::Mul, a, b) => Facts {
+                rounded: [[a, b], [b, a]]
+                    .iter()
+                    .find(|[_, factor]| facts[*factor].is_power_of_two)
+                    .map_or(Rounded::Yes, |&[x, _]| facts[x].rounded),
+                is_never_negative: a == b || input(a).is_some_and(|own| Some(own) == input(b)) || both(a, b),
+                is_power_of_two: false,
+                is_exact: facts[a].is_power_of_two || facts[b].is_power_of_two,
+            },
+            // The other term may be zero.
+            Instr::Binary(op @ (Binary::Add | Binary::Sub), a, b) => Facts {
+                rounded: facts[a].rounded.max(facts[b].rounded).min(Rounded::Perhaps),
+                is_never_negative: op == Binary::Add && both(a, b),
+                ..Facts::default()
+            },
+            Instr::MulAdd(..) => Facts::moved([Rounded::Perhaps]),
+            Instr::Binary(Binary::Pow, ..) | Instr::Result { .. } => Facts::moved([Rounded::Perhaps]),
+            Instr::Binary(Binary::Div, a, b) if facts[b].is_power_of_two => Facts::moved([facts[a].rounded]),
+            Instr::Binary(Binary::Div, ..)
+            | Instr::Unary(Unary::Math(_) | Unary::Sqrt, _)
+            | Instr::Compare(..) => Facts::default(),
+            _ => Facts::moved(instr.operands().into_iter().map(|operand| facts[operand].rounded)),
+        };
+    }
+    facts
+}
+
+fn facts(module: &Module, inputs: &[Rounded]) -> IdVec<ValueId, Facts> {
+    let mut known = module.table(inputs.iter().map(|&rounded| Facts::moved([rounded])));
+    for node in module.steps() {
+        let operands = node.operands.iter().map(|&operand| known[operand].rounded);
+        let own = match (&node.def.operation, node.call().map(|call| (&call.body, &call.operands))) {
+            (Operation::Splat(value), _) => Facts::of_number(value.re()),
+            (_, Some((Body::Map(program), types))) if types.iter().all(|ty| ty.dtype().parts() == 1) => {
+                let regs = follow(program, |index| (known[node.operands[index]], node.operands[index]));
+                match program.outputs[..] {
+                    [only] => regs[only],
+                    ref several => Facts::moved(several.iter().map(|&output| regs[output].rounded)),
+                }
+            }
+            (_, Some((Body::Array(Class::Contract(_)), _))) => Facts::moved([Rounded::Perhaps]),
+            (_, Some((Body::Array(_), _))) => Facts::moved(operands),
+            _ => Facts::moved(operands.chain([Rounded::Perhaps])),
+        };
+        node.results().for_each(|result| known[result] = own);
+    }
+    known
+}
+
+/// What the graphs of a region may assume of their inputs, given that of its operands.
+pub(super) fn inputs_of(region: &Region, mut operands: Vec<Rounded>) -> Vec<Rounded> {
+    // A product that takes longer to reach a carry leaves the question open.
+    for round in 0.. {
+        let (step, before) = (&region.graphs[0], operands.clone());
+        let known = facts(step, &operands);
+        for (operand, result) in region.carries() {
+            operands[operand] = if round < 2 {
+                operands[operand].max(known[step.outputs[result]].rounded)
+            } else {
+                Rounded::Yes
+            };
+        }
+        if operands == before {
+            break;
+        }
+    }
+    operands
+}
+
+pub(super) fn find(
+    module: &Module,
+    inputs: &[Rounded],
+    uses: &IdVec<ValueId, u32>,
+    formulas: &mut Formulas,
+) -> MulAdds {
+    let known = facts(module, inputs);
+    let mut found = MulAdds {
+        sums: FxHashMap::default(),
+        is_absorbed: module.table([]),
+        rounded: known.values().map(|facts| facts.rounded).collect(),
+    };
+    for node in module.steps() {
+        let is_difference = match formulas.of(&node.def) {
+            Some((_, Pattern::Sum)) => false,
+            Some((_, Pattern::Difference)) => true,
+            _ => continue,
+        };
+        let mut sole = |value: ValueId| {
+            let owner: &Node = module.nodes.owner(value);
+            let is_sole = uses[value] == 1 && owner.def.results == node.def.results;
+            is_sole.then(|| formulas.of(&owner.def)).flatten().map(|formula| (formula, owner))
+        };
+        let candidates = [1, 0].map(|side| {
+            let (term, other) = (node.operands[side], node.operands[1 - side]);
+            let product =
+                if let Some(((_, Pattern::Negation), owner)) = sole(term) { owner.operands[0] } else { term };
+            let ((formula, Pattern::Product), owner) = sole(product)? else { return None };
+            // A tangent joins a running total or a seed, and is kept apart only from a plain product.
+            let most = if !owner.call()?.strong.is_empty() { Rounded::Perhaps } else { Rounded::No };
+            let have_one_sign =
+                !is_difference && known[term].is_never_negative && known[other].is_never_negative;
+            let is_negated = [(product != term) != (is_difference && side == 1), is_difference && side == 0];
+            (known[other].rounded <= most || have_one_sign || known[product].is_exact).then_some((
+                formula,
+                owner,
+                [term, other],
+                is_negated,
+            ))
+        });
+        let Some((formula, owner, [term, other], is_negated)) =
+            candidates.into_iter().flatten().min_by_key(|candidate| known[candidate.1.first].is_exact)
+        else {
+            continue;
+        };
+        let (formula, operands) = (
+            formulas.mul_add(formula, owner.operands.len(), is_negated),
+            [&owner.operands[..], &[other]].concat(),
+        );
+        found.sums.insert(node.first, MulAdd { formula, operands, product: owner.first });
+        (found.is_absorbed[term], found.is_absorbed[owner.first]) = (true, true);
+    }
+    found
+}

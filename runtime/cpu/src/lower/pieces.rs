@@ -1,0 +1,164 @@
+//! Maps, reduces and places values that may be a [`grid`](super::grid), one cell at a time.
+//!
+//! So no loop tests an index, and a pad is not stored. An axis too short to fill a vector is cut in the
+//! same way, which unrolls it.
+
+use primula_ir::prelude::*;
+use primula_ir::{IndexMap, Layout, Placement, Reduction};
+
+use super::dataflow::{FormulaId, Origin, View};
+use super::grid::{Cuts, MOST_CELLS, Value, cells, side_by_side};
+use super::{Lowering, Values, Views};
+use crate::memory::ArrayId;
+
+/// The longest axis that is unrolled.
+const SHORT: usize = 4;
+
+/// The last axes, if some layout has a step after them and they are too short to fill a vector.
+fn short_tail<'a>(shape: &Shape, layouts: impl IntoIterator<Item = &'a Layout>) -> Vec<usize> {
+    let runs = layouts.into_iter().filter_map(|layout| layout.merged().axes.last().map(|axis| axis.extent));
+    let Some(run @ ..=SHORT) = runs.min() else { return Vec::new() };
+    (0..shape.rank()).filter(|&axis| shape[axis..].iter().product::<usize>() <= run).collect()
+}
+
+impl Lowering<'_> {
+    /// Runs a formula on values that broadcast to the shape of the results.
+    pub(super) fn apply(&mut self, formula: FormulaId, operands: &[Value], types: &[Type]) -> Values {
+        let shape = types[0].shape();
+        let mut stretched: Values = operands.iter().map(|operand| operand.broadcast(shape)).collect();
+        if shape.size() < self.thresholds.large || stretched.is_empty() {
+            let reads: Views = operands.iter().map(|operand| self.joined_as(operand, shape)).collect();
+            return self.map(formula, &reads, shape, types).into_iter().map(Value::Whole).collect();
+        }
+
+        let mut cuts = Cuts::none(shape);
+        let mut finest_last = Vec::from_iter(operands.iter().zip(&mut stretched));
+        finest_last.sort_by_cached_key(|(_, stretched)| stretched.cuts().count());
+        for (operand, stretched) in finest_last {
+            let mut finer = cuts.clone();
+            stretched.cuts().0.into_iter().enumerate().for_each(|(axis, own)| finer.add(axis, own));
+            match finer.count() {
+                ..=MOST_CELLS => cuts = finer,
+                _ => *stretched = Value::Whole(self.joined_as(operand, shape)),
+            }
+        }
+        let views = Vec::from_iter(stretched.iter().filter_map(Value::view));
+        let varies = |&axis: &usize| views.iter().any(|view| view.layout.axes[axis].stride != 0);
+        cuts.unroll(short_tail(shape, views.iter().map(|view| &view.layout)).into_iter().filter(varies));
+        // A map that is read a few times over can then stay in its readers' loop.
+        for view in
+            views.iter().filter(|view| view.array().is_some_and(|array| self.flow.map_of(array).is_some()))
+        {
+            if view.layout.distinct_size() * SHORT >= shape.size() {
+                cuts.unroll(
+                    (0..shape.rank()).filter(|&axis| view.layout.axes[axis].stride == 0).filter(varies),
+                );
+            }
+        }
+
+        let mut results = vec![Vec::new(); types.len()];
+        for cell in cuts.cells() {
+            let reads: Views = stretched.iter().map(|operand| operand.cell(&cell)).collect();
+            let views = self.map(formula, &reads, &cell.shape, types);
+            results.iter_mut().zip(views).for_each(|(cells, view)| cells.push(view));
+        }
+        results.into_iter().map(|cells| Value::new(cuts.clone(), cells)).collect()
+    }
+
+    /// Reduces each cell, and then the cells that lie along the axes.
+    pub(super) fn reduce(
+        &mut self,
+        reduction: Reduction,
+        operand: &Value,
+        axes: &[usize],
+        ty: &Type,
+    ) -> Value {
+        let shape = operand.shape();
+        if shape.size() < self.thresholds.large {
+            let view = self.joined(operand);
+            return Value::Whole(self.fold(reduction, &view, axes, ty));
+        }
+        let kept = Vec::from_iter((0..shape.rank()).filter(|axis| !axes.contains(axis)));
+        let kept_shape = |shape: &Shape| Shape::from_iter(kept.iter().map(|&axis| shape[axis]));
+        let mut cuts = operand.cuts();
+        if shape.size() <= SHORT.saturating_mul(ty.size()) {
+            cuts.unroll(axes.iter().copied());
+        }
+        let to = Layout::row_major(&kept_shape(&shape))
+            .through(&IndexMap::following(kept.iter().copied().map(Some)), &shape);
+        cuts.unroll(short_tail(&shape, operand.view().map(|view| &view.layout).into_iter().chain([&to])));
+
+        let result = Cuts(kept.iter().map(|&axis| cuts.0[axis].clone()).collect());
+        let mut terms = vec![Vec::new(); result.count()];
+        for cell in cuts.cells() {
+            let (number, _) = result.find(kept.iter().map(|&axis| cell.start[axis]));
+            let ty = ty.with_shape(kept_shape(&cell.shape));
+            terms[number].push(self.fold(reduction, &operand.cell(&cell), axes, &ty));
+        }
+        let formula = self.formulas.fold(ty.dtype(), reduction);
+        let cells = terms.into_iter().filter_map(|terms| {
+            let pair = |a: View, b| {
+                let shape = a.layout.shape();
+                self.map(formula, &[a, b], &shape, std::slice::from_ref(ty)).remove(0)
+            };
+            terms.into_iter().reduce(pair)
+        });
+        let cells = cells.collect();
+        Value::new(result, cells)
+    }
+
+    pub(super) fn place(&mut self, placements: &[Placement], operands: &[Value], ty: &Type) -> Value {
+        let parts = placements.iter().zip(operands).filter(|(placement, _)| placement.domain.size() > 0);
+        let parts = Vec::from_iter(
+            parts.map(|(part, operand)| (&part.to, operand.through(&part.from, &part.domain))),
+        );
+        let origin = match parts.iter().map(|(_, part)| part.shape().size()).sum() {
+            0 => return Value::Whole(View::splat(Literal::ZERO, ty)),
+            placed if placed == ty.size() => Origin::Computed,
+            _ => Origin::Zeros,
+        };
+        if let Some(value) = (ty.size() >= self.thresholds.large).then(|| side_by_side(&parts, ty)).flatten()
+        {
+            return value;
+        }
+        let whole = Layout::row_major(ty.shape());
+        let cells = parts.iter().flat_map(|(to, part)| cells(part, &whole.through(to, &part.shape())));
+        Value::Whole(self.assemble(cells.collect(), ty, origin))
+    }
+
+    /// One view of a value, whose pieces are copied to an array if it has any.
+    pub(super) fn joined(&mut self, value: &Value) -> View {
+        match value {
+            Value::Whole(view) => view.clone(),
+            Value::Pieces(grid) => {
+                let ty = Type::new(grid.cells[0].dtype, grid.cuts.shape());
+                let join =
+                    || self.assemble(cells(value, &Layout::row_major(ty.shape())), &ty, Origin::Computed);
+                grid.joined.get_or_init(join).clone()
+            }
+        }
+    }
+
+    pub(super) fn joined_as(&mut self, value: &Value, shape: &Shape) -> View {
+        let view = self.joined(value);
+        view.with_layout(view.layout.broadcast(shape))
+    }
+
+    /// A new array with the elements of a value, which a routine may update in place.
+    pub(super) fn fresh(&mut self, value: &Value, ty: &Type) -> ArrayId {
+        let array = self.new_array(ty, Origin::Computed);
+        for (from, to) in cells(value, &Layout::row_major(ty.shape())) {
+            self.send(&from, array, to);
+        }
+        array
+    }
+
+    fn assemble(&mut self, cells: Vec<(View, Layout)>, ty: &Type, origin: Origin) -> View {
+        if ty.size() <= self.thresholds.unrolled {
+            return self.assemble_unrolled(cells, ty);
+        }
+        let array = self.new_array(ty, origin);
+        cells.into_iter().for_each(|(from, to)| self.send(&from, array, to));
+        self.flow.view(array)
+    }
+}

@@ -1,0 +1,76 @@
+//! Has a matrix product write straight to where its result would only be copied, or in the order of its one reader.
+
+use primula_ir::prelude::*;
+use primula_ir::{Axis, Layout};
+
+use super::dataflow::{Dataflow, Task, TaskId, View, Work};
+use crate::backend::routine::{Matrices, Routine};
+use crate::memory::ArrayId;
+
+/// Takes sorted tasks, and leaves them so.
+pub(super) fn redirect_products(flow: &mut Dataflow) {
+    let mut readers = flow.arrays.table(0);
+    let read = flow.tasks.values().flat_map(|task| &task.reads).filter_map(View::array);
+    read.chain(flow.outputs.iter().copied()).for_each(|array| readers[array] += 1);
+    let mut is_changed = false;
+    for copy in flow.tasks.ids() {
+        let Task { work: Work::Send(to, None), reads, writes, .. } = &flow.tasks[copy] else { continue };
+        let (view, to, target) = (reads[0].clone(), to.clone(), writes[0]);
+        if !view.is_conjugate
+            && let Some(writer) = redirect(flow, &readers, &view, &to)
+        {
+            is_changed = true;
+            // A second copy would need the result to be all of an array in order, and a redirected one is not.
+            readers[target] += 1;
+            flow.tasks[writer].writes[0] = target;
+            flow.arrays[target]
+                .writers
+                .iter_mut()
+                .filter(|task| **task == copy)
+                .for_each(|task| *task = writer);
+        }
+    }
+    for map in flow.tasks.ids() {
+        for read in 0..flow.tasks[map].reads.len() {
+            let Task { work, reads, .. } = &flow.tasks[map];
+            if matches!(work, Work::Map(_)) && flow.whole(&reads[read]).is_none() {
+                let (view, in_order) = (reads[read].clone(), Layout::row_major(&reads[read].layout.shape()));
+                if redirect(flow, &readers, &view, &in_order).is_some() {
+                    flow.tasks[map].reads[read].layout = in_order;
+                }
+            }
+        }
+    }
+    if is_changed {
+        flow.sort();
+    }
+}
+
+/// If a view is all of a product that nothing else reads, has that write each element at its offset in a layout.
+fn redirect(flow: &mut Dataflow, readers: &IdVec<ArrayId, u32>, view: &View, to: &Layout) -> Option<TaskId> {
+    let array =
+        view.array().filter(|&array| readers[array] == 1 && view.layout.size() == flow.size(array))?;
+    let &[writer] = &flow.arrays[array].writers[..] else { return None };
+    let Work::Routine(Routine::Product(product)) = &mut flow.tasks[writer].work else { return None };
+    product.result = as_matrices(&destinations(&view.layout, to)?, product.sizes())?;
+    Some(writer)
+}
+
+/// Where the first elements of an array go, in their order, if a copy takes each of them once.
+fn destinations(from: &Layout, to: &Layout) -> Option<Layout> {
+    let shape = Layout::common_shape(from.size(), [from, to])?;
+    let (from, to) = (from.reshaped(&shape)?, to.reshaped(&shape)?);
+    let mut order = Vec::from_iter(0..shape.rank());
+    order.sort_by_key(|&axis| std::cmp::Reverse(from.axes[axis].stride));
+    (from.start == 0 && from.select(&order).is_contiguous()).then(|| to.select(&order))
+}
+
+/// A layout as a batch of matrices, if each has its rows or its columns in order.
+fn as_matrices(layout: &Layout, [m, n, _]: [usize; 3]) -> Option<Matrices> {
+    let axes = [(layout.size() / (m * n), 1), (m, 0), (n, 1)].map(|(extent, stride)| Axis { extent, stride });
+    let shape = Layout::common_shape(layout.size(), [layout, &Layout { start: 0, axes: axes[..].into() }])?;
+    let mut batch = layout.reshaped(&shape)?;
+    let (columns, rows) = (batch.axes.pop()?, batch.axes.pop()?);
+    let fits = [rows.extent, columns.extent] == [m, n] && (rows.stride == 1 || columns.stride == 1);
+    fits.then(|| Matrices { batch: batch.merged(), rows, columns, is_conjugate: false })
+}

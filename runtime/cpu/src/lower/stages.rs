@@ -1,0 +1,151 @@
+//! Cuts the program of all scalars by depth, where it must wait for a loop or a routine.
+
+use std::collections::BTreeMap;
+
+use primula_ir::prelude::*;
+use primula_ir::{Instr, Label, Layout, Program, Reg, ScalarCall};
+
+use super::dataflow::{Dataflow, Origin, Task, Work};
+use super::unroll::{Scalars, Spot};
+use crate::backend::{Load, Loop, Port, Ports, Sink};
+use crate::memory::ArrayId;
+
+/// The scalars of one depth.
+#[derive(Default)]
+struct Stage {
+    body: Loop,
+    ports: Ports,
+    reads: Vec<ArrayId>,
+    writes: Vec<ArrayId>,
+    /// The registers of values that have their home at another depth.
+    borrowed: FxHashMap<Reg, Reg>,
+    calls: FxHashMap<u32, u32>,
+    ops: SmallVec<[Label; 2]>,
+}
+
+impl Stage {
+    fn load(&mut self, Spot(array, offset): Spot, dtype: DType) -> Reg {
+        self.reads.push(array);
+        self.body.loads.push(Load {
+            port: Some(self.ports.number(Port::Array(array))),
+            layout: Layout::point(offset),
+            is_paired: false,
+        });
+        self.body.program.instrs.push((Instr::Input(self.body.loads.len() as u32 - 1), dtype))
+    }
+
+    fn store(&mut self, reg: Reg, Spot(array, offset): Spot) {
+        self.writes.push(array);
+        let port = self.ports.number(Port::Array(array));
+        self.body.sinks.push(Sink { port, layout: Layout::point(offset), fold: None, is_paired: false });
+        self.body.program.outputs.push(reg);
+    }
+}
+
+/// Deals the program's instructions out to stages.
+struct StageSplitter<'a> {
+    flow: &'a mut Dataflow,
+    program: &'a Program,
+    loads: &'a [(Spot, u32)],
+    stages: BTreeMap<u32, Stage>,
+    /// The depth of each value, and its register there once it is computed.
+    homes: IdVec<Reg, (u32, Option<Reg>)>,
+    /// Where a value is left for later stages.
+    passed: FxHashMap<Reg, Spot>,
+}
+
+impl StageSplitter<'_> {
+    /// The register that holds a value at some depth.
+    fn at(&mut self, reg: Reg, depth: u32) -> Reg {
+        let (instr, dtype) = self.program.instrs[reg];
+        let home = self.homes[reg];
+        if let Some(own) = home.1.filter(|_| home.0 == depth) {
+            return own;
+        }
+        if let Some(&own) = self.stage(depth).borrowed.get(&reg) {
+            return own;
+        }
+        let own = match (instr, home.1) {
+            (Instr::Input(index), _) => {
+                let spot = self.loads[index as usize].0;
+                self.stage(depth).load(spot, dtype)
+            }
+            (_, Some(computed)) => {
+                let spot = *self.passed.entry(reg).or_insert_with(|| {
+                    let spot = Spot(self.flow.add_array(Type::new(dtype, []), Origin::Computed), 0);
+                    self.stages.entry(home.0).or_default().store(computed, spot);
+                    spot
+                });
+                self.stage(depth).load(spot, dtype)
+            }
+            _ => self.stage(depth).body.program.instrs.push((instr, dtype)),
+        };
+        self.stage(depth).borrowed.insert(reg, own);
+        own
+    }
+
+    fn stage(&mut self, depth: u32) -> &mut Stage {
+        self.stages.entry(depth).or_default()
+    }
+
+    fn assign(&mut self, reg: Reg) {
+        let (program, (instr, dtype)) = (self.program, self.program.instrs[reg]);
+        let mut depth = if let Instr::Input(index) = instr { self.loads[index as usize].1 } else { 0 };
+        program.for_each_operand(reg, |operand| depth = depth.max(self.homes[operand].0));
+        let instr = match instr {
+            // Every stage that reads one of these has its own.
+            Instr::Input(_) | Instr::Const(_) => None,
+            Instr::Result { call, index } => Some(Instr::Result { call: self.call(call, depth), index }),
+            _ => Some(instr.map(|operand| self.at(operand, depth))),
+        };
+        self.homes[reg] =
+            (depth, instr.map(|instr| self.stage(depth).body.program.instrs.push((instr, dtype))));
+    }
+
+    fn call(&mut self, call: u32, depth: u32) -> u32 {
+        if let Some(&own) = self.stage(depth).calls.get(&call) {
+            return own;
+        }
+        let original = &self.program.calls[call as usize];
+        let args = original.args.iter().map(|&arg| self.at(arg, depth)).collect();
+        let Stage { body, calls, .. } = self.stage(depth);
+        body.program.calls.push(ScalarCall { args, ..original.clone() });
+        *calls.entry(call).or_insert(body.program.calls.len() as u32 - 1)
+    }
+}
+
+impl Scalars {
+    /// Adds a task for each depth.
+    pub fn finish(self, flow: &mut Dataflow) {
+        let program = &self.builder.finish(self.stores.iter().map(|store| store.0).collect());
+        let (homes, uses) = (program.instrs.table((0, None)), program.uses());
+        let mut splitter = StageSplitter {
+            flow,
+            program,
+            loads: &self.loads,
+            stages: BTreeMap::new(),
+            homes,
+            passed: FxHashMap::default(),
+        };
+        program.instrs.ids().filter(|&reg| uses[reg] > 0).for_each(|reg| splitter.assign(reg));
+        for (reg, spot, depth) in self.stores {
+            // A store goes where its value is, which is never later than its own depth.
+            let depth = if splitter.homes[reg].1.is_some() { splitter.homes[reg].0 } else { depth };
+            let own = splitter.at(reg, depth);
+            splitter.stage(depth).store(own, spot);
+        }
+        let mut stages = splitter.stages;
+        for (depth, op) in self.ops {
+            stages.entry(depth).and_modify(|stage| stage.ops.push(op));
+        }
+        for Stage { body, ports, mut reads, mut writes, ops, .. } in stages.into_values() {
+            for arrays in [&mut reads, &mut writes] {
+                arrays.sort_unstable();
+                arrays.dedup();
+            }
+            let work = Work::Scalars(Box::new(Loop { length: 1, ports: ports.list, ..body }));
+            let reads = reads.into_iter().map(|array| flow.view(array)).collect();
+            flow.push(Task { work, reads, writes: writes.into(), ops });
+        }
+    }
+}

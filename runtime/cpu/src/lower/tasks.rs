@@ -1,0 +1,223 @@
+//! Emits the tasks that compute, reduce and copy views.
+
+use primula_ir::prelude::*;
+use primula_ir::{Data, IndexMap, Layout, MATH_COST, Reduction};
+
+use super::dataflow::{Base, FormulaId, Origin, Task, View, Work};
+use super::{Lowering, Note, Views};
+use crate::memory::ArrayId;
+use crate::options::Thresholds;
+
+/// The most that an element may cost if it is to be computed again for a slice or a transpose.
+const MOST_RECOMPUTED: usize = MATH_COST - 1;
+
+/// The cost of a trivial map, and the most of them that a view passes through.
+const TRIVIAL: usize = 4;
+
+impl Lowering<'_> {
+    /// Runs a formula on views of one shape, once for all the positions that have the same operands.
+    pub(super) fn map(&mut self, formula: FormulaId, reads: &[View], shape: &Shape, types: &[Type]) -> Views {
+        let varies = |axis: usize| reads.iter().any(|view| view.layout.axes[axis].stride != 0);
+        let domain: Shape =
+            (0..shape.rank()).map(|axis| if varies(axis) { shape[axis] } else { 1 }).collect();
+        let mut reads: SmallVec<[View; 2]> = reads.into();
+        for view in &mut reads {
+            view.layout.axes.iter_mut().zip(&*domain).for_each(|(axis, &extent)| axis.extent = extent);
+            self.recompute(view);
+            self.pack(view);
+        }
+        let mut results = if self.unrolls_map(formula, domain.size()) {
+            self.map_unrolled(formula, &reads, &domain, types)
+        } else {
+            let costs = reads.iter().filter_map(|view| {
+                let cost = self.notes[view.array()?].cost;
+                (cost <= MOST_RECOMPUTED || self.flow.whole(view).is_some()).then_some(cost)
+            });
+            let cost = costs.fold(self.formulas.get(formula).cost.max(1), usize::saturating_add);
+            let types: SmallVec<[Type; 1]> = types.iter().map(|ty| ty.with_shape(&domain)).collect();
+            let results = self.task(Work::Map(formula), reads, &types, || Origin::Computed);
+            results.iter().filter_map(View::array).for_each(|array| self.notes[array].cost = cost);
+            results
+        };
+        if domain != *shape {
+            results.iter_mut().for_each(|view| view.layout = view.layout.broadcast(shape));
+        }
+        results
+    }
+
+    /// Copies the elements of a view into order if they lie apart and are read many times, as one coordinate is in a sum over pairs.
+    fn pack(&mut self, view: &mut View) {
+        let (layout, Thresholds { large, unrolled, .. }) = (&view.layout, self.thresholds);
+        let is_spread = || {
+            layout
+                .axes
+                .iter()
+                .rfind(|axis| axis.extent > 1)
+                .is_some_and(|axis| axis.stride.abs() > 1 && axis.extent > unrolled)
+        };
+        if layout.size() >= large
+            && view.array().is_some()
+            && is_spread()
+            && layout.size() / layout.distinct_size() >= 2 * unrolled
+        {
+            *view = self.packed(view);
+        }
+    }
+
+    /// Moves a view of a cheap map's result to that map's operands, so that the result need not be stored.
+    pub(super) fn recompute(&mut self, view: &mut View) {
+        let Some((array, (task, formula))) =
+            view.array().and_then(|array| Some((array, self.flow.map_of(array)?)))
+        else {
+            return;
+        };
+        if self.flow.whole(view).is_some() || view.layout.distinct_size() < view.layout.size() {
+            return;
+        }
+        // If a trivial map has one large operand, that can be stored in its stead, and may serve other views too.
+        let large = self.flow.tasks[task]
+            .reads
+            .iter()
+            .filter(|read| read.layout.distinct_size() == read.layout.size());
+        let is_trivial =
+            self.formulas.get(formula).cost <= TRIVIAL && large.count() == 1 && self.nesting < TRIVIAL;
+        if self.notes[array].cost > MOST_RECOMPUTED && !is_trivial {
+            return;
+        }
+        let Task { reads, writes, ops, .. } = &self.flow.tasks[task];
+        let reads = reads.iter().map(|read| Some(read.with_layout(read.layout.seen_through(&view.layout)?)));
+        let Some(reads): Option<Views> = reads.collect() else { return };
+        let types = Vec::from_iter(writes.iter().map(|&array| self.flow.arrays[array].ty.clone()));
+        let index = writes.iter().take_while(|&&other| other != array).count();
+
+        let outer = std::mem::replace(&mut self.ops, ops.clone());
+        self.nesting += 1;
+        let result = self.map(formula, &reads, &view.layout.shape(), &types).swap_remove(index);
+        (self.ops, self.nesting) = (outer, self.nesting - 1);
+        *view = View { is_conjugate: view.is_conjugate, ..result };
+    }
+
+    /// Only a sum may be of no elements.
+    pub(super) fn fold(&mut self, reduction: Reduction, operand: &View, axes: &[usize], ty: &Type) -> View {
+        let domain = operand.layout.shape();
+        if domain.size() == 0 || matches!(operand.base, Base::Splat(value) if value.is_zero()) {
+            return View::splat(Literal::ZERO, ty);
+        }
+        let kept = Vec::from_iter((0..domain.rank()).filter(|axis| !axes.contains(axis)));
+        if ty.size() == domain.size()
+            && let Some(layout) = operand.layout.select(&kept).reshaped(ty.shape())
+        {
+            return operand.with_layout(layout);
+        }
+        let kept_shape: Shape = kept.iter().map(|&axis| domain[axis]).collect();
+        let to =
+            Layout::row_major(&kept_shape).through(&IndexMap::following(kept.into_iter().map(Some)), &domain);
+        let mut operand = operand.clone();
+        self.recompute(&mut operand);
+        if self.unrolls_fold(domain.size(), ty.size()) {
+            return self.fold_unrolled(reduction, &operand, &to, ty);
+        }
+        self.task(Work::Send(to, Some(reduction)), smallvec![operand], std::slice::from_ref(ty), || {
+            Origin::Computed
+        })
+        .remove(0)
+    }
+
+    /// Copies a view to the offsets that a layout gives in an array.
+    pub(super) fn send(&mut self, from: &View, array: ArrayId, to: Layout) {
+        let mut from = from.clone();
+        self.recompute(&mut from);
+        if to.size() <= self.thresholds.unrolled {
+            self.send_unrolled(&from, array, &to);
+        } else {
+            let (op, site) = (
+                if from.array().is_some() { "copy" } else { "fill" },
+                self.ops.first().map(|label| label.site).unwrap_or_default(),
+            );
+            let ops =
+                std::mem::replace(&mut self.ops, smallvec![primula_ir::Label { op, site, can_fail: false }]);
+            self.push(Work::Send(to, None), smallvec![from], smallvec![array]);
+            self.ops = ops;
+        }
+    }
+
+    /// A row-major array with the elements of a view, which is copied if it must be.
+    pub(super) fn in_order(&mut self, view: &View) -> Result<ArrayId> {
+        let ty = Type::new(view.dtype, view.layout.shape());
+        if ty.size() == 0 {
+            return Ok(
+                self.new_array(&ty, Origin::Constant(Tensor::from_data(ty.clone(), Data::zeros(&ty)?)))
+            );
+        }
+        Ok(self.flow.whole(view).filter(|_| !view.is_conjugate).unwrap_or_else(|| self.copy(view)))
+    }
+
+    /// The view of [`in_order`](Self::in_order).
+    pub(super) fn copied(&mut self, view: &View) -> Result<View> {
+        Ok(View::new(Base::Array(self.in_order(view)?), view.dtype, Layout::row_major(&view.layout.shape())))
+    }
+
+    /// The same elements, as a plain view of some array. The domain is not empty.
+    pub(super) fn in_memory(&mut self, view: &View) -> View {
+        if view.array().is_some() && !view.is_conjugate { view.clone() } else { self.packed(view) }
+    }
+
+    /// The same elements, after each has been copied once to an array in order.
+    fn packed(&mut self, view: &View) -> View {
+        let distinct = view.with_layout(view.layout.distinct());
+        let layout = Layout::row_major(&distinct.layout.shape()).broadcast(&view.layout.shape());
+        View::new(Base::Array(self.copy(&distinct)), view.dtype, layout)
+    }
+
+    fn copy(&mut self, view: &View) -> ArrayId {
+        let flat = view.with_layout(view.layout.merged());
+        if let Some(&array) = self.copies.get(&flat) {
+            return array;
+        }
+        let shape = view.layout.shape();
+        let array = self.new_array(&Type::new(view.dtype, &shape), Origin::Computed);
+        self.send(view, array, Layout::row_major(&shape));
+        self.copies.insert(flat, array);
+        array
+    }
+
+    pub(super) fn new_array(&mut self, ty: &Type, origin: Origin) -> ArrayId {
+        self.notes.push(Note::default());
+        self.flow.add_array(ty.clone(), origin)
+    }
+
+    pub(super) fn declare(&mut self, ty: &Type, origin: Origin) -> View {
+        let array = self.new_array(ty, origin);
+        self.flow.view(array)
+    }
+
+    /// Adds a task that writes new arrays of these types.
+    pub(super) fn task(&mut self, work: Work, reads: Views, types: &[Type], origin: fn() -> Origin) -> Views {
+        let results: Views = types.iter().map(|ty| self.declare(ty, origin())).collect();
+        self.push(work, reads, results.iter().filter_map(View::array).collect());
+        results
+    }
+
+    pub(super) fn push(&mut self, work: Work, mut reads: Views, writes: SmallVec<[ArrayId; 1]>) {
+        for view in reads.iter_mut().filter(|view| matches!(view.base, Base::Scalars { .. })) {
+            *view = self.in_memory(view);
+        }
+        let depth = 1 + self.depth(&reads);
+        writes.iter().for_each(|&array| self.deepen(array, depth));
+        self.flow.push(Task { work, reads, writes, ops: self.ops.clone() });
+    }
+
+    pub(super) fn deepen(&mut self, array: ArrayId, depth: u32) {
+        self.notes[array].depth = self.notes[array].depth.max(depth);
+    }
+
+    /// The depth of the deepest of some views.
+    pub(super) fn depth<'a>(&self, views: impl IntoIterator<Item = &'a View>) -> u32 {
+        let depths = views.into_iter().map(|view| match view.base {
+            Base::Array(array) => self.notes[array].depth,
+            Base::Scalars { depth, .. } => depth,
+            Base::Splat(_) | Base::Count => 0,
+        });
+        depths.max().unwrap_or(0)
+    }
+}

@@ -1,0 +1,61 @@
+//! Has the loops of a nest ask for the next block of its large arrays.
+//!
+//! Otherwise the first loop would only wait for memory, and the others would leave it idle. So the work of
+//! asking is spread over all the loops, by how long each takes.
+
+use primula_ir::Layout;
+use primula_ir::prelude::*;
+
+use crate::backend::{Hint, Loop, Port};
+use crate::lower::Dataflow;
+
+/// A smaller array is likely to be in the second-level cache.
+const SMALLEST: usize = 256 << 10;
+/// The least distance ahead, in bytes.
+const LEAD: usize = 8 << 10;
+
+/// Takes the rows of a block if there are several loops, and which ports are whole arrays.
+pub(super) fn add(
+    flow: &Dataflow,
+    loops: &mut [Loop],
+    row_lengths: &[usize],
+    block_rows: usize,
+    is_whole: impl Fn(Port) -> bool,
+) {
+    let (mut seen, mut wanted) = (FxHashSet::default(), Vec::new());
+    for (body, &row_length) in loops.iter().zip(row_lengths) {
+        for (port, layout) in body.accesses().map(|(port, layout)| (body.ports[port], layout)) {
+            let (size, step) = (flow.extent(port).1, layout.axes[layout.axes.len() - 1].stride);
+            let ahead = LEAD.div_ceil(row_length * size).max(block_rows) * row_length;
+            let is_large = layout.distinct_size() * size >= SMALLEST && ahead < body.length;
+            if is_large && matches!(step, 1 | 2) && is_whole(port) && seen.insert(port) {
+                wanted.push((port, size, Layout { start: layout.offset(ahead), ..layout.clone() }));
+            }
+        }
+    }
+
+    let (shapes, works): (Vec<_>, Vec<_>) = loops.iter().map(|body| (body.shape(), body.work())).unzip();
+    for ((port, size, layout), parity) in wanted.iter().flat_map(|wanted| [(wanted, 0), (wanted, 1)]) {
+        let fits = |&index: &usize| {
+            let shape = shapes[index]
+                .as_ref()
+                .filter(|shape| shape.size().abs_diff(layout.size()) <= layout.size() / 8);
+            shape.is_some_and(|shape| {
+                layout.axes.len() == 1 || shape.size() == layout.size() && layout.reshaped(shape).is_some()
+            })
+        };
+        let Some(index) = (0..loops.len())
+            .filter(fits)
+            .max_by_key(|&index| works[index] / (2 * loops[index].hints.len() + 1))
+        else {
+            continue;
+        };
+        let (body, mut layout) = (&mut loops[index], layout.clone());
+        if let [axis] = &mut layout.axes[..] {
+            axis.extent = body.length;
+        }
+        let known = body.ports.iter().position(|other| other == port);
+        body.hints.push(Hint { port: known.unwrap_or(body.ports.len()), layout, size: *size, parity });
+        body.ports.extend(known.is_none().then_some(port));
+    }
+}

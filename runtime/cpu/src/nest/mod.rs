@@ -1,0 +1,156 @@
+//! A nest runs its loops in turn on one block of rows, and then on the next.
+//!
+//! So an array that only passes between them needs memory for one block, which stays in the cache. A
+//! chunk is a range of blocks for one thread. A reduction across rows has totals for each chunk, which
+//! are combined in order at the end.
+
+mod cut;
+mod hints;
+mod order;
+mod overlap;
+mod partials;
+mod places;
+mod run;
+mod totals;
+
+use primula_ir::prelude::*;
+
+use self::cut::Cut;
+pub(crate) use self::places::Place;
+use self::places::Places;
+pub(crate) use self::run::Context;
+use self::totals::Totals;
+use crate::backend::simd::Level;
+use crate::backend::{Loop, Port, Runner, Target};
+use crate::lower::Dataflow;
+use crate::memory::{ArrayId, LINE, WorkingBytes};
+
+pub(crate) struct Nest {
+    pub passes: Vec<Pass>,
+    pub cut: Cut,
+    /// The memory of one block, and of one chunk's totals.
+    block_bytes: usize,
+    chunk_bytes: usize,
+    across_rows: Vec<Reduce>,
+    /// Partial sums, with the totals that take them after each block.
+    partials: Vec<(Place, Place)>,
+    level: Level,
+}
+
+pub(crate) struct Pass {
+    pub runner: Runner,
+    pub row_length: usize,
+    /// One per port.
+    pub places: Vec<Place>,
+    within_rows: Vec<Reduce>,
+}
+
+struct Reduce {
+    totals: Totals,
+    /// Of the totals, their errors, and the result.
+    places: (Place, Option<Place>, Place),
+    /// How many totals there are for each row, or in all if they cross rows.
+    count: usize,
+}
+
+impl Nest {
+    /// The loops can be cut into `rows`, unless none needs another. An array `is_private` if nothing else needs it.
+    pub fn new(
+        flow: &Dataflow,
+        mut loops: Vec<Loop>,
+        rows: Option<usize>,
+        is_private: impl Fn(ArrayId) -> bool,
+        target: &mut Target,
+    ) -> Result<Self> {
+        if loops.len() == 1 || rows.is_none() {
+            loops.iter_mut().for_each(order::improve);
+        }
+        if rows.is_none() {
+            loops = overlap::merge(loops);
+        }
+        let row_lengths = cut::row_lengths(&loops, rows);
+        let (has_rows, rows) = (rows.is_some(), loops[0].length / row_lengths[0]);
+        let is_by_rows = places::by_rows(flow, &loops, has_rows.then_some(rows));
+        let is_total = |port: &Port| !matches!(port, Port::Array(_));
+        let in_block =
+            |port: &Port| is_by_rows.get(port) == Some(&true) && (is_total(port) || is_private(port.array()));
+        let ports = || loops.iter().flat_map(|body| &body.ports);
+        let mut shared = Vec::from_iter(ports().copied().filter(|port| is_total(port) && !in_block(port)));
+        let mut cut = Cut::new(
+            &loops,
+            &row_lengths,
+            shared.iter().map(|&port| flow.extent(port).0).sum(),
+            target.thresholds,
+        );
+        let (needs_blocks, totals) = (loops.len() > 1 || ports().any(in_block), shared.len());
+        if target.assembly.is_some() && partials::BLOCK_ROWS.contains(&cut.block_rows) {
+            shared
+                .extend(loops.iter_mut().zip(&row_lengths).flat_map(|(body, &row)| partials::add(body, row)));
+        }
+        if !needs_blocks && shared.len() == totals {
+            cut.block_rows = cut.chunk_rows;
+        }
+
+        let memory = Places::new(flow, &loops, rows, cut, in_block, shared)?;
+        let place = |port| memory.of(port);
+        let ahead = if loops.len() > 1 { cut.block_rows } else { 0 };
+        hints::add(flow, &mut loops, &row_lengths, ahead, |port| matches!(place(port), Place::Array(_)));
+
+        let (mut passes, mut across_rows, mut partials) = (Vec::new(), Vec::new(), Vec::new());
+        let mut reduced = FxHashSet::default();
+        for (body, row_length) in loops.into_iter().zip(row_lengths) {
+            let (places, mut within_rows) =
+                (Vec::from_iter(body.ports.iter().copied().map(place)), Vec::new());
+            for (sink, dtype) in body.typed_sinks() {
+                let (Some(fold), Port::Totals(array, part)) = (sink.fold, body.ports[sink.port]) else {
+                    continue;
+                };
+                partials.extend(fold.partials.map(|port| (places[port], places[sink.port])));
+                let totals = Totals {
+                    reduction: fold.reduction,
+                    dtype,
+                    part,
+                    parts: flow.arrays[array].ty.dtype().parts(),
+                };
+                let places =
+                    (places[sink.port], fold.errors.map(|port| places[port]), place(Port::Array(array)));
+                match places.0 {
+                    Place::Block { .. } => {
+                        within_rows.push(Reduce { totals, places, count: flow.size(array) / rows })
+                    }
+                    _ if reduced.insert((array, part)) => {
+                        across_rows.push(Reduce { totals, places, count: flow.size(array) })
+                    }
+                    _ => {}
+                }
+            }
+            let runner = Runner::new(body, cut.block_rows * row_length, target);
+            passes.push(Pass { runner, row_length, places, within_rows });
+        }
+        Ok(Self {
+            passes,
+            cut,
+            block_bytes: memory.block.bytes,
+            chunk_bytes: memory.chunk.bytes.next_multiple_of(LINE),
+            across_rows,
+            partials,
+            level: target.level,
+        })
+    }
+
+    /// The arrays of which only a block is ever in memory.
+    pub fn kept(&self) -> FxHashSet<ArrayId> {
+        let ports = self.passes.iter().flat_map(|pass| pass.runner.body.ports.iter().zip(&pass.places));
+        let kept =
+            ports.filter(|(port, place)| matches!((port, place), (Port::Array(_), Place::Block { .. })));
+        kept.map(|(port, _)| port.array()).collect()
+    }
+
+    pub fn working_bytes(&self) -> WorkingBytes {
+        WorkingBytes {
+            shared: self.chunk_bytes.saturating_mul(self.cut.chunks()),
+            rows: self.block_bytes,
+            registers: self.passes.iter().map(|pass| pass.runner.scratch_bytes()).max().unwrap_or(0),
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! Chooses the order in which a loop by itself visits its positions.
+//!
+//! The innermost axis should be the one along which most arrays lie. If some array still lies along another,
+//! as in a transpose, the loop goes by small tiles, so that it uses all of each cache line that it fetches.
+
+use num_integer::Integer;
+use primula_ir::prelude::*;
+use primula_ir::{Axis, Layout};
+
+use crate::backend::Loop;
+
+/// The fewest positions that make a good innermost axis.
+const SHORTEST: usize = 8;
+const TILE: usize = 32;
+
+pub(super) fn improve(body: &mut Loop) {
+    let Some(shape) = body.shape().filter(|shape| shape.rank() > 1) else { return };
+    let on_shape = |layout: &Layout| layout.reshaped(&shape).expect("the shape is common to all");
+    let layouts = Vec::from_iter(body.accesses().map(|(_, layout)| on_shape(layout)));
+    let is_near = |layout: &Layout, axis: usize| layout.axes[axis].stride.unsigned_abs() <= 2;
+    let scattered = |axis: usize| layouts.iter().filter(|layout| !is_near(layout, axis)).count();
+    // A reduction has one total for the whole of the innermost axis, or its totals in order along it.
+    let totals = Vec::from_iter(
+        body.sinks.iter().filter(|sink| sink.fold.is_some()).map(|sink| on_shape(&sink.layout)),
+    );
+    let is_possible = |&axis: &usize| {
+        axis + 1 == shape.rank()
+            || shape[axis] >= SHORTEST && totals.iter().all(|to| matches!(to.axes[axis].stride, 0 | 1))
+    };
+    let Some(inner) = (0..shape.rank()).rev().filter(is_possible).min_by_key(|&axis| scattered(axis)) else {
+        return;
+    };
+
+    let lies_along = |layout: &Layout| {
+        (0..shape.rank()).find(|&axis| is_near(layout, axis) && layout.axes[axis].stride != 0)
+    };
+    let across = layouts.iter().filter(|layout| !is_near(layout, inner)).find_map(lies_along);
+    let tile =
+        |axis: usize| if shape[axis].gcd(&TILE) >= SHORTEST { shape[axis].gcd(&TILE) } else { shape[axis] };
+    let tiled = Vec::from_iter(
+        across
+            .map(|axis| (axis, tile(axis)))
+            .into_iter()
+            .chain([(inner, across.map_or(shape[inner], |_| tile(inner)))]),
+    );
+
+    let loads = body.loads.iter_mut().map(|load| &mut load.layout);
+    for layout in loads.chain(body.sinks.iter_mut().map(|sink| &mut sink.layout)) {
+        *layout = by_tiles(on_shape(layout), &shape, &tiled);
+    }
+}
+
+/// Moves so many positions of some axes to the inside, in turn.
+fn by_tiles(mut layout: Layout, shape: &Shape, tiled: &[(usize, usize)]) -> Layout {
+    for &(axis, extent) in tiled {
+        let stride = layout.axes[axis].stride;
+        layout.axes[axis] =
+            Axis { extent: shape[axis] / extent, stride: stride.wrapping_mul(extent as isize) };
+        layout.axes.push(Axis { extent, stride });
+    }
+    layout.merged()
+}

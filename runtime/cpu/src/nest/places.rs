@@ -1,0 +1,81 @@
+//! Decides where the memory behind each port of a nest is: in a whole array, a block or a chunk.
+
+use primula_ir::out_of_memory;
+use primula_ir::prelude::*;
+
+use super::cut::Cut;
+use crate::backend::{Loop, Port};
+use crate::lower::Dataflow;
+use crate::memory::{ArrayId, Packing, pack};
+
+#[derive(Clone, Copy)]
+pub(crate) enum Place {
+    Array(ArrayId),
+    /// The rows of the current block, in the thread's memory.
+    Block {
+        offset: usize,
+        row_bytes: usize,
+    },
+    /// Among the totals of the current chunk.
+    Chunk {
+        offset: usize,
+        bytes: usize,
+    },
+}
+
+pub(super) struct Places<'a> {
+    flow: &'a Dataflow,
+    rows: usize,
+    pub block: Packing<Port>,
+    pub chunk: Packing<Port>,
+}
+
+/// Whether each row of the loops stays in its own row of a port. None does if they have no common rows.
+pub(super) fn by_rows(flow: &Dataflow, loops: &[Loop], rows: Option<usize>) -> FxHashMap<Port, bool> {
+    let mut is_by_rows = FxHashMap::default();
+    for body in loops {
+        for (port, layout) in body.accesses().map(|(port, layout)| (body.ports[port], layout)) {
+            let is_aligned =
+                rows.is_some_and(|rows| layout.rows_within(flow.extent(port).0).is_multiple_of(rows));
+            for port in [port, Port::Array(port.array())] {
+                *is_by_rows.entry(port).or_insert(true) &= is_aligned;
+            }
+        }
+    }
+    is_by_rows
+}
+
+fn bytes(flow: &Dataflow, port: Port) -> usize {
+    let (count, size) = flow.extent(port);
+    count.saturating_mul(size).min(isize::MAX as usize)
+}
+
+impl<'a> Places<'a> {
+    /// The ports that are `in_block` have so many `rows`. Each chunk has its own of the `totals`.
+    pub fn new(
+        flow: &'a Dataflow,
+        loops: &[Loop],
+        rows: usize,
+        cut: Cut,
+        in_block: impl Fn(&Port) -> bool,
+        totals: Vec<Port>,
+    ) -> Result<Self> {
+        let too_large = |port: Port| out_of_memory(&flow.arrays[port.array()].ty);
+        let turns = Vec::from_iter(loops.iter().map(|body| {
+            body.ports.iter().flat_map(|&port| [port, Port::Array(port.array())]).filter(&in_block).collect()
+        }));
+        let block = pack(&turns, |&port| bytes(flow, port) / rows * cut.block_rows).map_err(too_large)?;
+        let chunk = pack(&[totals], |&port| bytes(flow, port)).map_err(too_large)?;
+        Ok(Self { flow, rows, block, chunk })
+    }
+
+    pub fn of(&self, port: Port) -> Place {
+        match (self.block.ranges.get(&port), self.chunk.ranges.get(&port)) {
+            (Some(range), _) => {
+                Place::Block { offset: range.start, row_bytes: bytes(self.flow, port) / self.rows }
+            }
+            (_, Some(range)) => Place::Chunk { offset: range.start, bytes: range.len() },
+            _ => Place::Array(port.array()),
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! Runs a nest: each chunk on some thread, a block at a time, and then the totals of the chunks.
+
+use std::ops::Range;
+
+use primula_ir::prelude::*;
+
+use super::cut::Cut;
+use super::places::Place;
+use super::{Nest, Pass, Reduce, partials};
+use crate::backend::x86::Executable;
+use crate::memory::{ArrayId, Span};
+use crate::threads::{Worker, Workers};
+
+/// What every thread of a run can reach.
+#[derive(Clone, Copy)]
+pub(crate) struct Context<'a> {
+    pub arrays: &'a IdVec<ArrayId, Span>,
+    pub executable: &'a Executable,
+}
+
+/// The memory of one block.
+struct Block<'a> {
+    context: Context<'a>,
+    rows: Range<usize>,
+    own: Span,
+    chunk: Span,
+}
+
+impl Nest {
+    pub fn run(&self, context: Context<'_>, shared: Span, workers: &mut Workers) -> Result<()> {
+        let chunk = |index: usize| shared.part(index * self.chunk_bytes, 0..self.chunk_bytes);
+        workers.for_each_chunk(self.cut.chunks(), |index, worker| {
+            self.run_chunk(index, context, chunk(index), worker)
+        })?;
+        for reduce in &self.across_rows {
+            let spans =
+                |index| Block { context, rows: 0..0, own: Span::EMPTY, chunk: chunk(index) }.spans(reduce);
+            let (totals, errors, result) = spans(0);
+            for (others, their_errors, _) in (1..self.cut.chunks()).map(spans) {
+                reduce.totals.merge(0..reduce.count, (totals, errors), (others, their_errors));
+            }
+            reduce.totals.finish(0..reduce.count, (totals, errors), result);
+        }
+        Ok(())
+    }
+
+    fn run_chunk(&self, index: usize, context: Context<'_>, chunk: Span, worker: &mut Worker) -> Result<()> {
+        let Cut { rows, block_rows, chunk_rows } = self.cut;
+        let (first, end) = (index * chunk_rows, rows.min((index + 1) * chunk_rows));
+        let mut block =
+            Block { context, rows: first..first, own: worker.rows.span(self.block_bytes)?, chunk };
+        for reduce in &self.across_rows {
+            let (totals, errors, _) = block.spans(reduce);
+            reduce.totals.start(0..reduce.count, (totals, errors));
+        }
+        self.partials.iter().for_each(|&(partials, _)| block.span(partials).clear());
+        while block.rows.end < end {
+            block.rows = block.rows.end..end.min(block.rows.end + block_rows);
+            for Pass { runner, row_length, places, within_rows } in &self.passes {
+                let Range { start, end } = block.scaled(*row_length);
+                if start >= runner.body.length {
+                    continue;
+                }
+                for reduce in within_rows {
+                    let (totals, errors, _) = block.spans(reduce);
+                    reduce.totals.start(block.scaled(reduce.count), (totals, errors));
+                }
+                worker.scratch.ports.clear();
+                worker.scratch.ports.extend(places.iter().map(|&place| block.span(place)));
+                runner.run(start..end.min(runner.body.length), context.executable, &mut worker.scratch)?;
+                for reduce in within_rows {
+                    let (totals, errors, result) = block.spans(reduce);
+                    reduce.totals.finish(block.scaled(reduce.count), (totals, errors), result);
+                }
+            }
+            for &(partials, totals) in &self.partials {
+                partials::flush(self.level, block.span(partials), block.span(totals));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Block<'_> {
+    #[inline]
+    fn scaled(&self, per_row: usize) -> Range<usize> {
+        self.rows.start * per_row..self.rows.end * per_row
+    }
+
+    #[inline]
+    fn span(&self, place: Place) -> Span {
+        match place {
+            Place::Array(array) => self.context.arrays[array],
+            Place::Block { offset, row_bytes } => self.own.part(offset, self.scaled(row_bytes)),
+            Place::Chunk { offset, bytes } => self.chunk.part(offset, 0..bytes),
+        }
+    }
+
+    #[inline]
+    fn spans(&self, &Reduce { places: (totals, errors, result), .. }: &Reduce) -> (Span, Option<Span>, Span) {
+        (self.span(totals), errors.map(|errors| self.span(errors)), self.span(result))
+    }
+}

@@ -1,0 +1,72 @@
+//! Starts, combines and finishes the totals of a reduction.
+
+use std::ops::Range;
+
+use num_traits::AsPrimitive;
+use primula_ir::Reduction;
+use primula_ir::prelude::*;
+
+use crate::backend::{Compensated, Total, with_lane_type};
+use crate::memory::Span;
+
+/// The totals, and their rounding errors if those are kept.
+type Spans = (Span, Option<Span>);
+
+/// The reduction of one of the `parts` of a result's elements, whose type is `dtype`.
+pub(super) struct Totals {
+    pub reduction: Reduction,
+    pub dtype: DType,
+    pub part: usize,
+    pub parts: usize,
+}
+
+impl Totals {
+    fn is_real(&self) -> bool {
+        self.dtype.kind() == Kind::Real
+    }
+
+    #[inline]
+    pub fn start(&self, range: Range<usize>, (totals, errors): Spans) {
+        let reduction = self.reduction;
+        let bits = if self.is_real() {
+            f64::identity(reduction).to_bits()
+        } else {
+            i64::identity(reduction).cast_unsigned()
+        };
+        totals.slice_mut(range.clone()).fill(bits);
+        errors.into_iter().for_each(|errors| errors.slice_mut(range.clone()).fill(0.0));
+    }
+
+    pub fn merge(&self, range: Range<usize>, (totals, errors): Spans, (others, their_errors): Spans) {
+        fn merge<T: Total>(reduction: Reduction, totals: &mut [T], others: &[T]) {
+            totals.iter_mut().zip(others).for_each(|(total, &other)| *total = total.fold(other, reduction));
+        }
+
+        match errors.zip(their_errors) {
+            Some((errors, theirs)) => range.for_each(|at| {
+                let sum = Compensated(totals.get(at), errors.get(at))
+                    .plus(Compensated(others.get(at), theirs.get(at)));
+                totals.set(at, sum.0);
+                errors.set(at, sum.1);
+            }),
+            None if self.is_real() => {
+                merge::<f64>(self.reduction, totals.slice_mut(range.clone()), others.slice(range))
+            }
+            None => merge::<i64>(self.reduction, totals.slice_mut(range.clone()), others.slice(range)),
+        }
+    }
+
+    #[inline]
+    pub fn finish(&self, range: Range<usize>, (totals, errors): Spans, result: Span) {
+        let places = range.clone().map(|at| at * self.parts + self.part);
+        if let Some(errors) = errors {
+            return range
+                .zip(places)
+                .for_each(|(at, to)| result.set(to, Compensated(totals.get(at), errors.get(at)).value()));
+        }
+        with_lane_type!(self.dtype, T => match self.is_real() {
+            true => totals.slice::<f64>(range).iter().zip(places).for_each(|(total, to)| result.set::<T>(to, total.as_())),
+            false => totals.slice::<i64>(range).iter().zip(places).for_each(|(total, to)| result.set::<T>(to, total.as_())),
+        });
+    }
+}

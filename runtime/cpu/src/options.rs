@@ -1,0 +1,90 @@
+//! The choices that compiling leaves to the caller, and the sizes at which it changes strategy.
+
+/// How [`Graph::compile_with`](crate::Graph::compile_with) compiles. The default is what
+/// [`compile`](crate::Graph::compile) does.
+#[derive(Clone, Debug, Default)]
+pub struct CompileOptions {
+    pub(crate) is_portable: bool,
+    pub(crate) thresholds: Thresholds,
+}
+
+impl CompileOptions {
+    /// The default options.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Whether to emit no machine code, and run SIMD loops that were compiled with the library.
+    ///
+    /// That happens anyway without AVX2 and FMA, and where the system refuses executable memory.
+    #[must_use]
+    pub fn portable(self, is_portable: bool) -> Self {
+        Self { is_portable, ..self }
+    }
+
+    /// Treats small arrays as large ones, so that quick tests reach pieces, blocks and threads.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn __miniature(self) -> Self {
+        Self {
+            thresholds: Thresholds {
+                unrolled: 1,
+                large: 2,
+                block_bytes: 64,
+                chunk_work: 64,
+                terms_per_total: 1,
+                ops_per_step: 0.0,
+                ..self.thresholds
+            },
+            ..self
+        }
+    }
+
+    /// Interprets the schedule of the whole graph, so that quick tests reach all that the emitters print.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn __scheduled(self) -> Self {
+        Self { thresholds: Thresholds { is_all_bytecode: true, ..self.thresholds }, ..self }
+    }
+}
+
+/// What the front end knows of how a tape will be used.
+#[derive(Clone, Copy, Default)]
+pub struct Usage {
+    /// It is one of thousands of cached tapes, and must not keep much memory between runs.
+    pub is_frugal: bool,
+    /// Other code computes its values again, and must get the same bits. No product then fuses with a sum.
+    pub is_reproducible: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Thresholds {
+    /// An array of at most this many elements is a list of scalars.
+    pub unrolled: usize,
+    /// From this many elements on, a pass over memory costs more than another loop does.
+    pub large: usize,
+    /// How much of each array the loops of a nest work on before they move to the next rows.
+    pub block_bytes: usize,
+    /// The least work, in additions of one element, that is handed to another thread.
+    pub chunk_work: usize,
+    /// The fewest terms that a chunk adds to each of its own totals.
+    pub terms_per_total: usize,
+    /// How many ops of bytecode take as long as one small step of a procedure.
+    pub ops_per_step: f64,
+    /// Whether the whole graph is bytecode, whatever that costs.
+    pub is_all_bytecode: bool,
+}
+
+impl Default for Thresholds {
+    fn default() -> Self {
+        Self {
+            unrolled: 16,
+            large: 2048,
+            block_bytes: 64 << 10,
+            chunk_work: 1 << 19,
+            terms_per_total: 64,
+            ops_per_step: 12.0,
+            is_all_bytecode: false,
+        }
+    }
+}

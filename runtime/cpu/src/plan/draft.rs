@@ -1,0 +1,117 @@
+//! Turns each group of tasks into a step, and chooses its code.
+
+use primula_ir::Site;
+use primula_ir::prelude::*;
+
+use super::region::shared_operands;
+use super::verify;
+use crate::backend::scalar::Bytecode;
+use crate::backend::{Loop, Runner, Target};
+use crate::fuse::{Fusion, Group, splice};
+use crate::lower::{Dataflow, Origin, View, Work};
+use crate::memory::{ArrayId, WorkingBytes};
+use crate::nest::Nest;
+use crate::run::{Action, Driver, Procedure, Step, distinct};
+
+/// A step before its code is chosen.
+struct Draft<'a> {
+    group: &'a Group,
+    loops: Vec<Loop>,
+    reads: Vec<ArrayId>,
+    writes: Vec<ArrayId>,
+}
+
+pub(crate) fn steps(flow: &mut Dataflow, fusion: &Fusion, target: &mut Target) -> Result<Vec<Step>> {
+    let drafts = Vec::from_iter(fusion.groups.iter().map(|group| Draft::new(flow, group, &fusion.is_stored)));
+    let mut users = flow.arrays.table(0);
+    for draft in &drafts {
+        distinct(draft.reads.iter().chain(&draft.writes)).into_iter().for_each(|&array| users[array] += 1);
+    }
+    flow.outputs.iter().for_each(|&output| users[output] += 1);
+    let drafts = drafts.into_iter().filter(|draft| !draft.writes.is_empty());
+    drafts.map(|draft| draft.finish(flow, &users, target)).collect()
+}
+
+impl<'a> Draft<'a> {
+    fn new(flow: &Dataflow, group: &'a Group, is_stored: &IdVec<ArrayId, bool>) -> Self {
+        let first = &flow.tasks[group.loops[0][0]];
+        if flow.length(first).is_none() {
+            let (reads, writes) =
+                (first.reads.iter().filter_map(View::array).collect(), first.writes.to_vec());
+            return Self { group, loops: Vec::new(), reads, writes };
+        }
+        let loops = Vec::from_iter(group.loops.iter().filter_map(|tasks| splice(flow, tasks, is_stored)));
+        let reads = distinct(loops.iter().flat_map(Loop::reads));
+        let writes = distinct(loops.iter().flat_map(Loop::writes));
+        Self { group, loops, reads, writes }
+    }
+
+    fn finish(self, flow: &mut Dataflow, users: &IdVec<ArrayId, u32>, target: &mut Target) -> Result<Step> {
+        let Self { group, loops, mut reads, mut writes } = self;
+        let is_copy = matches!(&group.loops[..], [only] if only.len() == 1 && flow.copied(only[0]).as_slice() == reads && !reads.is_empty());
+        let none = WorkingBytes::default();
+        let site = flow.tasks[group.loops[0][0]].ops.first().map_or(Site::UNKNOWN, |label| label.site);
+        let (action, working_bytes) = match &mut flow.tasks[group.loops[0][0]].work {
+            Work::Scalars(body) => {
+                let body = std::mem::take(&mut **body);
+                verify::body(flow, &body)?;
+                let runner = Runner::new(body, 1, target);
+                let bytes = WorkingBytes { registers: runner.scratch_bytes(), ..none };
+                (Action::Scalars(Box::new(runner)), bytes)
+            }
+            Work::Routine(routine) => {
+                let routine = routine.clone();
+                let rows = routine.working_bytes(&flow.arrays[writes[0]].ty);
+                (Action::Routine(routine), WorkingBytes { rows, ..none })
+            }
+            Work::Region(def, _)
+                if let Some(code) = Bytecode::new(
+                    def,
+                    site,
+                    &shared_operands(def.region().expect("it is a region"), [&reads, &writes]),
+                    target.thresholds,
+                ) =>
+            {
+                let bytes = WorkingBytes { registers: code.scratch_bytes(), ..none };
+                (Action::Bytecode(Box::new(code)), bytes)
+            }
+            Work::Region(def, inputs) => {
+                let (def, inputs) = (def.clone(), inputs.take());
+                let driver = Driver::new(
+                    def.region().expect("it is a region"),
+                    [&reads, &writes],
+                    inputs.as_deref(),
+                    flow,
+                    target,
+                )?;
+                let bytes =
+                    driver.procedures.iter().map(Procedure::working_bytes).fold(none, WorkingBytes::max);
+                (Action::Control(Box::new(driver)), bytes)
+            }
+            Work::Map(_) | Work::Send(..) => {
+                let is_private =
+                    |array| users[array] == 1 && matches!(flow.arrays[array].origin, Origin::Computed);
+                let nest = Nest::new(flow, loops, group.rows, is_private, target)?;
+                verify::nest(flow, &nest)?;
+                let kept = nest.kept();
+                reads.retain(|array| !kept.contains(array));
+                writes.retain(|array| !kept.contains(array));
+                let bytes = nest.working_bytes();
+                (Action::Nest(Box::new(nest)), bytes)
+            }
+        };
+        let ops = match &action {
+            Action::Nest(nest) => {
+                nest.passes.iter().map(|pass| distinct(pass.runner.body.ops.iter().copied())).collect()
+            }
+            Action::Bytecode(code) => vec![distinct(code.labels())],
+            _ => vec![distinct(flow.tasks[group.loops[0][0]].ops.iter().copied())],
+        };
+        let traffic = [&reads, &writes].map(|arrays| {
+            distinct(arrays.iter().copied())
+                .into_iter()
+                .fold(0_usize, |total, array| total.saturating_add(flow.arrays[array].ty.bytes()))
+        });
+        Ok(Step { action, reads, writes, is_copy, clears: Vec::new(), ops, traffic, working_bytes })
+    }
+}

@@ -1,0 +1,68 @@
+//! Drops the copy before an update, where nothing needs the original any more.
+//!
+//! That lets each step of a loop write a few elements of a large carry, without touching the others.
+
+use primula_ir::prelude::*;
+use primula_ir::{Footprint, readers_first};
+
+use crate::lower::{Dataflow, Origin};
+use crate::memory::ArrayId;
+use crate::run::{Step, distinct};
+
+/// Each array that is to lie where another does. A chain of updates lies where its last array does.
+pub(crate) type Aliases = FxHashMap<ArrayId, ArrayId>;
+
+/// `carries` pairs an input with an output that may take its place.
+pub(crate) fn drop_copies(flow: &Dataflow, steps: &mut Vec<Step>, carries: &[(usize, usize)]) -> Aliases {
+    let mut aliases = Aliases::default();
+    if !steps.iter().any(|step| step.is_copy) {
+        return aliases;
+    }
+    // An array that is several outputs is written where the first of them goes.
+    let firsts =
+        FxHashMap::from_iter(flow.outputs.iter().enumerate().rev().map(|(output, &array)| (array, output)));
+    let carries = carries.iter().filter(|&&(_, output)| firsts[&flow.outputs[output]] == output);
+    let ends =
+        FxHashMap::from_iter(carries.map(|&(input, output)| (ArrayId::new(input), flow.outputs[output])));
+    let is_of_a_carry = |step: &Step| step.is_copy && ends.contains_key(&step.reads[0]);
+    if steps.iter().any(is_of_a_carry) {
+        let numbers = |arrays: &[ArrayId]| distinct(arrays.iter().map(|array| array.index())).into();
+        let work = steps.iter().map(|step| Footprint {
+            reads: numbers(&step.reads),
+            writes: numbers(&step.writes),
+            overwrites: is_of_a_carry(step).then(|| numbers(&step.reads)),
+        });
+        let order = readers_first(&Vec::from_iter(work), flow.arrays.len());
+        let mut unordered = Vec::from_iter(steps.drain(..).map(Some));
+        steps.extend(order.into_iter().filter_map(|index| unordered[index].take()));
+    }
+
+    let (mut last_use, mut next_write) = (flow.arrays.table(0), flow.arrays.table(None));
+    for (index, step) in steps.iter().enumerate() {
+        step.arrays().for_each(|array| last_use[array] = index);
+    }
+    flow.outputs.iter().for_each(|&output| last_use[output] = usize::MAX);
+
+    let mut is_kept = vec![true; steps.len()];
+    for (index, step) in steps.iter().enumerate().rev() {
+        if let (true, &[from], &[to]) = (step.is_copy, &step.reads[..], &step.writes[..]) {
+            let end = aliases.get(&to).copied().unwrap_or(to);
+            let is_ours = match flow.arrays[from].origin {
+                Origin::Input(_) => ends.get(&from) == Some(&end),
+                Origin::Constant(_) => false,
+                Origin::Computed | Origin::Zeros => true,
+            };
+            if is_ours
+                && next_write[to].is_some_and(|update| last_use[from] < update)
+                && !aliases.contains_key(&from)
+            {
+                aliases.insert(from, end);
+                is_kept[index] = false;
+            }
+        }
+        step.writes.iter().for_each(|&array| next_write[array] = Some(index));
+    }
+    let mut is_kept = is_kept.into_iter();
+    steps.retain(|_| is_kept.next() == Some(true));
+    aliases
+}

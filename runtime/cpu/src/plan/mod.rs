@@ -1,0 +1,59 @@
+//! From a module to a procedure: runs lowering and fusion, chooses each step's code, and assigns memory.
+//!
+//! [`draft`] turns each fused group into a step, and recurses into a [`region`]. [`in_place`] drops the copies before
+//! updates, [`arena`] gives each remaining array its memory, and [`verify`] checks the result.
+
+mod arena;
+mod draft;
+mod in_place;
+mod region;
+pub(crate) mod verify;
+
+use primula_ir::Module;
+use primula_ir::prelude::*;
+
+use crate::backend::{Target, simd};
+use crate::fuse;
+use crate::lower::{self, Rounded};
+use crate::memory::ArrayId;
+use crate::run::{Home, Plan, Procedure};
+
+/// What a procedure may assume of the code that calls it.
+#[derive(Default)]
+pub(crate) struct Caller<'a> {
+    /// Pairs of an input and an output that the caller can put in one buffer.
+    pub in_place: &'a [(usize, usize)],
+    pub is_loop: bool,
+    /// As for [`lower::lower`].
+    pub inputs: Option<&'a [Rounded]>,
+}
+
+impl Procedure {
+    pub fn new(module: &Module, caller: &Caller<'_>, target: &mut Target) -> Result<Self> {
+        let mut flow = lower::lower(
+            module,
+            target.thresholds,
+            simd::has_fma(target.level),
+            caller.inputs,
+            caller.is_loop,
+        )?;
+        let fusion = fuse::fuse(&flow, target.thresholds);
+        let mut steps = draft::steps(&mut flow, &fusion, target)?;
+        let aliases = in_place::drop_copies(&flow, &mut steps, caller.in_place);
+        let plan = Plan::new(&flow, &mut steps, &aliases)?;
+        let is_computed = |&(index, array): &(usize, ArrayId)| matches!(plan.homes[array], Home::Output(first) if first == index);
+        let (computed, copied) = flow.outputs.iter().copied().enumerate().partition(is_computed);
+        let outputs = flow.outputs.iter().copied().zip(module.output_types()).collect();
+        let procedure = Self {
+            input_types: module.input_types(),
+            outputs,
+            steps,
+            plan,
+            computed,
+            copied,
+            aliases: aliases.into_iter().collect(),
+        };
+        verify::procedure(&flow, &procedure)?;
+        Ok(procedure)
+    }
+}

@@ -1,0 +1,71 @@
+//! Compiles a region: a procedure for each of its graphs, and the working memory of the driver that calls them.
+
+use primula_ir::Region;
+use primula_ir::prelude::*;
+
+use super::{Caller, verify};
+use crate::backend::Target;
+use crate::lower::{Dataflow, Origin, Rounded};
+use crate::memory::{ArrayId, LINE};
+use crate::run::{Driver, LongSum, Procedure, RegionOperand, RegionResult};
+
+/// For each result, the operand that a loop carries to it, or that lowering has given the same array.
+pub(crate) fn shared_operands(region: &Region, [reads, writes]: [&[ArrayId]; 2]) -> Vec<Option<usize>> {
+    let operands = FxHashMap::from_iter(reads.iter().zip(0..));
+    region
+        .sources()
+        .into_iter()
+        .zip(writes)
+        .map(|(source, array)| source.or(operands.get(array).copied()))
+        .collect()
+}
+
+impl Driver {
+    pub fn new(
+        region: &Region,
+        [reads, writes]: [&[ArrayId]; 2],
+        inputs: Option<&[Rounded]>,
+        flow: &mut Dataflow,
+        target: &mut Target,
+    ) -> Result<Self> {
+        let is_loop = region.control.is_loop();
+        let sources = shared_operands(region, [reads, writes]);
+        let in_place =
+            Vec::from_iter((0..).zip(&sources).filter_map(|(result, &operand)| Some((operand?, result))));
+        let caller = Caller { in_place: &in_place, is_loop, inputs };
+        let procedures = region
+            .graphs
+            .iter()
+            .map(|module| Procedure::new(module, &caller, target))
+            .collect::<Result<Vec<_>>>()?;
+        procedures.iter().try_for_each(|procedure| verify::call(flow, region, [reads, writes], procedure))?;
+        let operands = reads.iter().zip(&region.feeds).zip(&procedures[0].input_types);
+        let operands =
+            operands.map(|((&array, &feed), ty)| RegionOperand { array, feed, bytes: ty.bytes() }).collect();
+        let mut end = procedures.iter().map(|procedure| procedure.plan.arena_bytes).max().unwrap_or(0);
+        let mut reserve = |ty: &Type| {
+            let start = end.min(isize::MAX as usize).next_multiple_of(LINE);
+            end = start.saturating_add(ty.bytes());
+            start..end
+        };
+        let sums = region.long_sums().into_iter().filter_map(|(_, sum)| {
+            LongSum::new(&sum, &procedures[0].outputs[sum.output].1, region.control.turns(), &mut reserve)
+        });
+        let sums = Vec::from_iter(sums);
+        let block_mask =
+            sums.iter().fold(usize::MAX, |mask, sum| mask & ((1 << sum.period.trailing_zeros()) - 1));
+        let results =
+            procedures[0].outputs.iter().zip(sources).enumerate().map(|(result, ((_, ty), operand))| {
+                let needs_spare = |&operand: &usize| {
+                    !procedures.iter().all(|procedure| procedure.runs_in_place((operand, result)))
+                };
+                let spare = operand.filter(needs_spare).map(|_| reserve(ty));
+                RegionResult { array: writes[result], bytes: ty.bytes(), operand, spare }
+            });
+        let results = results.collect();
+        let ty = Type::bool([end]);
+        ty.check_size()?;
+        let working = flow.add_array(ty, Origin::Computed);
+        Ok(Self { control: region.control, procedures, working, operands, results, sums, block_mask })
+    }
+}

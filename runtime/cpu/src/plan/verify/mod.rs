@@ -1,0 +1,159 @@
+//! Checks, while a tape is built, what the unsafe code relies on when it runs.
+//!
+//! No graph should fail here. A failure is a mistake in an earlier pass, which would otherwise touch the wrong
+//! memory. Each check takes nearly linear time.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use primula_ir::prelude::*;
+use primula_ir::{Instr, Region};
+
+use crate::backend::{Loop, Port};
+use crate::lower::{Dataflow, Origin};
+use crate::memory::ArrayId;
+use crate::run::{Home, Procedure, Step};
+
+/// `ensure!`, for what is no fault of the caller's.
+macro_rules! invariant {
+    ($condition:expr, $($format:tt)+) => {
+        ensure!($condition, ErrorKind::Internal => "internal error: {}", format_args!($($format)+))
+    };
+}
+
+mod coverage;
+mod windows;
+
+pub(crate) use self::windows::nest;
+
+/// A loop is well typed, stays inside its arrays, and stores each element at most once for each sink.
+pub(crate) fn body(flow: &Dataflow, body: &Loop) -> Result<()> {
+    body.program.check().map_err(|error| error.within("internal error").with_kind(ErrorKind::Internal))?;
+    for (port, layout) in body.accesses().map(|(port, layout)| (body.ports[port], layout)) {
+        let (reach, (count, _)) = (layout.reach(), flow.extent(port));
+        let is_inside = layout.size() == body.length && reach.start >= 0 && reach.end <= count as i128;
+        invariant!(is_inside, "a loop leaves {}", port.array());
+    }
+    for &(instr, dtype) in body.program.instrs.values() {
+        if let Instr::Input(index) = instr
+            && let Some(port) = body.loads[index as usize].port.map(|port| body.ports[port])
+        {
+            invariant!(dtype.size() == flow.extent(port).1, "a loop loads {dtype} from {}", port.array());
+        }
+    }
+    for (sink, dtype) in body.typed_sinks() {
+        let (port, array) = (body.ports[sink.port], body.ports[sink.port].array());
+        let is_ours = matches!(flow.arrays[array].origin, Origin::Computed | Origin::Zeros);
+        invariant!(is_ours, "a loop writes {array}, which is an input or a constant");
+        if sink.fold.is_some() {
+            let is_in_order = sink.layout.axes.last().is_some_and(|axis| matches!(axis.stride, 0 | 1));
+            invariant!(
+                matches!(port, Port::Totals(..)),
+                "a loop folds into {array}, and not into its totals"
+            );
+            invariant!(is_in_order, "a loop takes the totals of {array} out of order");
+        } else {
+            invariant!(dtype.size() == flow.extent(port).1, "a loop stores {dtype} in {array}");
+            invariant!(sink.layout.is_injective(), "a loop may store an element of {array} twice");
+        }
+    }
+    Ok(())
+}
+
+/// The operands and the results of a region have the sizes that one of its procedures takes and gives.
+pub(crate) fn call(
+    flow: &Dataflow,
+    region: &Region,
+    [reads, writes]: [&[ArrayId]; 2],
+    Procedure { input_types, outputs, .. }: &Procedure,
+) -> Result<()> {
+    let (control, counts) = (region.control, [input_types.len(), region.feeds.len(), outputs.len()]);
+    invariant!(
+        counts == [reads.len(), reads.len(), writes.len()],
+        "a {control} has the wrong number of arrays"
+    );
+    let operands =
+        input_types.iter().zip(&region.feeds).map(|(ty, feed)| feed.operand_type(ty.clone(), control));
+    let results = outputs.iter().zip(region.sources()).map(|((_, ty), source)| match control.extent() {
+        Some(extent) if source.is_none() => ty.stacked(extent),
+        _ => ty.clone(),
+    });
+    for (&array, ty) in reads.iter().chain(writes).zip(operands.chain(results)) {
+        invariant!(flow.arrays[array].ty.bytes() == ty.bytes(), "a {control} takes {array} for {ty}");
+    }
+    for (operand, result) in region.carries() {
+        let is_kept = input_types[operand].bytes() == outputs[result].1.bytes();
+        invariant!(is_kept, "a {control} changes the size of the carry {}", reads[operand]);
+    }
+    Ok(())
+}
+
+/// Each array has memory of its own while it lives, and is written before it is read or returned.
+///
+/// A step may read an array twice, or update it. But what it writes, it reaches under no other name.
+pub(crate) fn procedure(flow: &Dataflow, procedure: &Procedure) -> Result<()> {
+    let mut owners: IdVec<ArrayId, ArrayId> = flow.arrays.ids().collect();
+    for &(alias, array) in &procedure.aliases {
+        owners[alias] = array;
+    }
+    for &(alias, array) in &procedure.aliases {
+        let fits = owners[array] == array && flow.arrays[alias].ty.bytes() == flow.arrays[array].ty.bytes();
+        invariant!(fits, "{alias} cannot lie where {array} does");
+    }
+    arena(flow, procedure, &owners)?;
+    exclusive_writes(procedure, &owners)?;
+    coverage::writes_before_reads(flow, procedure, &owners)
+}
+
+/// For each array, the one whose home it uses: itself, unless it is an alias.
+type Owners = IdVec<ArrayId, ArrayId>;
+
+fn arena(flow: &Dataflow, Procedure { steps, plan, .. }: &Procedure, owners: &Owners) -> Result<()> {
+    let mut last_use = owners.table(0);
+    for (index, step) in steps.iter().enumerate() {
+        step.arrays().for_each(|array| last_use[owners[array]] = index);
+    }
+    // The ranges that are in use and not empty, by their starts.
+    let (mut live, mut is_placed) = (BTreeMap::new(), owners.table(false));
+    for (index, step) in steps.iter().enumerate() {
+        let arrays = || step.arrays().map(|array| owners[array]);
+        for array in arrays().filter(|&array| !std::mem::replace(&mut is_placed[array], true)) {
+            invariant!(!matches!(plan.homes[array], Home::Nowhere), "{array} has no memory");
+            let Home::Arena(Range { start, end }) = plan.homes[array] else { continue };
+            let fits =
+                end.checked_sub(start) == Some(flow.arrays[array].ty.bytes()) && end <= plan.arena_bytes;
+            invariant!(fits, "{array} does not fit its place in the arena");
+            if start < end {
+                let is_free = live.range(..end).next_back().is_none_or(|(_, &other_end)| other_end <= start);
+                invariant!(is_free, "{array} overlaps an array that is still needed");
+                live.insert(start, end);
+            }
+        }
+        for array in arrays().filter(|&array| last_use[array] == index) {
+            if let Home::Arena(bytes) = &plan.homes[array]
+                && !bytes.is_empty()
+            {
+                live.remove(&bytes.start);
+            }
+        }
+    }
+    Ok(())
+}
+
+fn exclusive_writes(Procedure { steps, plan, .. }: &Procedure, owners: &Owners) -> Result<()> {
+    // The latest step to write each owner's memory, and under which name.
+    let mut latest = owners.table(None);
+    for (index, Step { reads, writes, .. }) in steps.iter().enumerate() {
+        for &array in writes {
+            let is_ours = matches!(plan.homes[owners[array]], Home::Output(_) | Home::Arena(_));
+            invariant!(is_ours, "a step writes {array}, which is an input or a constant");
+            let before = latest[owners[array]].replace((index, array));
+            invariant!(before.is_none_or(|(step, _)| step < index), "a step writes {array} twice");
+        }
+        for &array in reads {
+            let is_apart = latest[owners[array]].is_none_or(|(step, name)| step < index || name == array);
+            invariant!(is_apart, "a step writes {array} under another name while it reads it");
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,46 @@
+//! Checks that the blocks of a nest, and so its threads, never reach an element that another one writes.
+//!
+//! Stores alone cannot meet: each has no offset twice, and together they [cover](super::coverage) an array exactly once.
+
+use primula_ir::prelude::*;
+
+use crate::backend::Port;
+use crate::lower::Dataflow;
+use crate::nest::{Nest, Place};
+
+pub(crate) fn nest(flow: &Dataflow, nest: &Nest) -> Result<()> {
+    let bodies = || nest.passes.iter().map(|pass| &pass.runner.body);
+    bodies().try_for_each(|body| super::body(flow, body))?;
+    let written = FxHashSet::from_iter(bodies().flat_map(|body| body.writes()));
+    let passed_on =
+        FxHashSet::from_iter(bodies().flat_map(|body| body.reads()).filter(|array| written.contains(array)));
+    let rows = nest.cut.rows;
+    for pass in &nest.passes {
+        let body = &pass.runner.body;
+        invariant!(
+            pass.row_length.saturating_mul(rows) >= body.length,
+            "the rows of a nest leave out part of a loop"
+        );
+        for (number, layout) in body.accesses() {
+            let (port, array) = (body.ports[number], body.ports[number].array());
+            let has_own_rows = || {
+                pass.row_length * rows == body.length
+                    && layout.rows_within(flow.extent(port).0).is_multiple_of(rows)
+            };
+            match pass.places[number] {
+                Place::Array(_) => {
+                    invariant!(matches!(port, Port::Array(_)), "threads share the totals of {array}");
+                    invariant!(
+                        !passed_on.contains(&array) || has_own_rows(),
+                        "a block of {array} reaches into another"
+                    );
+                }
+                Place::Block { .. } => invariant!(has_own_rows(), "a block of {array} reaches into another"),
+                Place::Chunk { .. } => {
+                    invariant!(!passed_on.contains(&array), "{array} is read before its chunks are combined")
+                }
+            }
+        }
+    }
+    Ok(())
+}

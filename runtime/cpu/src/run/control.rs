@@ -1,0 +1,220 @@
+//! Runs a region: calls the procedure of each graph as often as its control says.
+//!
+//! A step of a scan reads and writes its slices where they lie. A carry takes turns between the result and a
+//! spare array, unless it is updated in place. The spares and the procedure's arena are one temporary of the procedure around, so regions
+//! that run at different times share their memory.
+
+use std::ops::Range;
+
+use primula_ir::prelude::*;
+use primula_ir::{Control, Feed};
+
+use super::long_sum::LongSum;
+use super::procedure::{Bindings, Procedure, Resources};
+use crate::memory::{ArrayId, Span};
+
+pub(crate) struct Driver {
+    pub control: Control,
+    pub procedures: Vec<Procedure>,
+    pub working: ArrayId,
+    pub operands: Vec<RegionOperand>,
+    pub results: Vec<RegionResult>,
+    pub sums: Vec<LongSum>,
+    /// A block of some long sum may end when the count of steps has none of these bits.
+    pub block_mask: usize,
+}
+
+pub(crate) struct RegionOperand {
+    pub array: ArrayId,
+    pub feed: Feed,
+    /// The size of the input that it feeds.
+    pub bytes: usize,
+}
+
+pub(crate) struct RegionResult {
+    pub array: ArrayId,
+    /// The size of the output that makes it.
+    pub bytes: usize,
+    /// For a carry, or for a result that shares its operand's array, that operand.
+    pub operand: Option<usize>,
+    /// Where its spare is in the working memory, if it needs one.
+    pub spare: Option<Range<usize>>,
+}
+
+/// One run of a loop.
+struct LoopRun<'a> {
+    driver: &'a Driver,
+    arrays: &'a IdVec<ArrayId, Span>,
+    /// The most steps that it can take.
+    most: usize,
+}
+
+impl Driver {
+    pub fn bind(&self, arrays: &IdVec<ArrayId, Span>) -> Vec<Bindings> {
+        self.procedures.iter().map(|procedure| procedure.bind(arrays[self.working])).collect()
+    }
+
+    pub fn run(
+        &self,
+        arrays: &IdVec<ArrayId, Span>,
+        nested: &mut [Bindings],
+        resources: &mut Resources<'_>,
+    ) -> Result<()> {
+        let branch = match self.control {
+            Control::Scan { .. } | Control::While { .. } => {
+                return LoopRun { driver: self, arrays, most: self.control.turns() }
+                    .run(&mut nested[0], resources);
+            }
+            Control::Map { .. } => unreachable!("flattening has batched it"),
+            Control::Checkpoint { .. } => 0,
+            Control::Cond => usize::from(!holds(arrays[self.operands[0].array])),
+        };
+        nested[branch].set_inputs(self.operands.iter().map(|operand| arrays[operand.array]));
+        for (index, result) in self.results.iter().enumerate() {
+            // An arm that cannot update an array in place reads a copy of it.
+            if let (Some(operand), Some(spare)) = (result.operand, &result.spare)
+                && !self.procedures[branch].runs_in_place((operand, index))
+            {
+                let copy = arrays[self.working].part(spare.start, 0..spare.len());
+                copy.copy_from(arrays[result.array]);
+                nested[branch].arrays[ArrayId::new(operand)] = copy;
+            }
+        }
+        self.procedures[branch]
+            .call(&mut nested[branch], resources, |index| arrays[self.results[index].array])
+    }
+}
+
+impl LoopRun<'_> {
+    fn run(&self, bindings: &mut Bindings, resources: &mut Resources<'_>) -> Result<()> {
+        let (Driver { control, procedures, results, sums, working, .. }, arrays) = (self.driver, self.arrays);
+        let carries = || results.iter().filter_map(|result| Some((result, self.first(result)?)));
+        carries().for_each(|(result, first)| self.carry(0, result).copy_from(arrays[first]));
+        sums.iter().for_each(|sum| sum.total(arrays[*working]).clear());
+
+        let (mut steps, mut outcome) = (0, Ok(()));
+        while outcome.is_ok() && self.goes_on(steps) {
+            if steps == 1
+                && let Some(finished) = self.run_fast_path(&mut steps, bindings, resources)
+            {
+                outcome = finished;
+                continue;
+            }
+            self.set_inputs(steps, bindings);
+            outcome = procedures[0].call(bindings, resources, |output| self.target(steps, output));
+            self.count(&mut steps, outcome.is_ok());
+        }
+        outcome.map_err(|error| control.blame(control.index(steps - 1), error))?;
+        if control.has_predicate() && holds(self.input(steps, &self.driver.operands[0])) {
+            return Err(control.unfinished());
+        }
+
+        carries().for_each(|(result, _)| arrays[result.array].copy_from(self.carry(steps, result)));
+        sums.iter()
+            .for_each(|sum| sum.settle(arrays[results[sum.result].array], sum.total(arrays[*working])));
+        Ok(())
+    }
+
+    /// Counts a step. One that `has_written` its outputs may end a block of each long sum.
+    #[inline(always)]
+    fn count(&self, steps: &mut usize, has_written: bool) {
+        *steps += 1;
+        if *steps & self.driver.block_mask == 0 && has_written {
+            self.end_block(*steps);
+        }
+    }
+
+    #[cold]
+    fn end_block(&self, steps: usize) {
+        for sum in self.driver.sums.iter().filter(|sum| steps.is_multiple_of(sum.period)) {
+            sum.settle(
+                sum.total(self.arrays[self.driver.working]),
+                self.carry(steps, &self.driver.results[sum.result]),
+            );
+        }
+    }
+
+    /// Takes all the steps after the first at once, if each is one call of machine code.
+    ///
+    /// From then on, each array moves equally far in any two steps.
+    fn run_fast_path(
+        &self,
+        steps: &mut usize,
+        bindings: &mut Bindings,
+        resources: &mut Resources<'_>,
+    ) -> Option<Result<()>> {
+        let (procedure, scratch) = (&self.driver.procedures[0], &mut resources.workers.own().scratch);
+        let runner = procedure.as_scalars().filter(|_| self.most > 3)?;
+        scratch.ports.clear();
+        for step in 1..4 {
+            self.set_inputs(step, bindings);
+            procedure.aim(bindings, |output| Ok(self.target(step, output))).ok()?;
+            scratch.ports.extend(runner.body.ports.iter().map(|port| bindings.arrays[port.array()]));
+        }
+        runner.repeat(resources.executable, scratch, || {
+            self.count(steps, true);
+            self.goes_on(*steps)
+        })
+    }
+
+    #[inline]
+    fn goes_on(&self, steps: usize) -> bool {
+        steps < self.most
+            && (!self.driver.control.has_predicate() || holds(self.input(steps, &self.driver.operands[0])))
+    }
+
+    #[inline]
+    fn slice(&self, step: usize, array: ArrayId, bytes: usize) -> Span {
+        self.arrays[array].part(self.driver.control.index(step) * bytes, 0..bytes)
+    }
+
+    /// The array that holds the first value of a carry.
+    #[inline]
+    fn first(&self, result: &RegionResult) -> Option<ArrayId> {
+        result.operand.map(|operand| self.driver.operands[operand].array)
+    }
+
+    /// Where a carry is after so many steps. After the most, it is in the result.
+    #[inline]
+    fn carry(&self, steps: usize, result: &RegionResult) -> Span {
+        match &result.spare {
+            Some(_)
+                if steps == 0
+                    && let Some(first) = self.first(result).filter(|&first| first != result.array) =>
+            {
+                self.arrays[first]
+            }
+            Some(spare) if (self.most - steps) % 2 == 1 => {
+                self.arrays[self.driver.working].part(spare.start, 0..spare.len())
+            }
+            _ => self.arrays[result.array],
+        }
+    }
+
+    #[inline]
+    fn input(&self, step: usize, operand: &RegionOperand) -> Span {
+        match operand.feed {
+            Feed::Sliced => self.slice(step, operand.array, operand.bytes),
+            Feed::Carried(result) => self.carry(step, &self.driver.results[result]),
+            _ => self.arrays[operand.array],
+        }
+    }
+
+    #[inline]
+    fn set_inputs(&self, step: usize, bindings: &mut Bindings) {
+        bindings.set_inputs(self.driver.operands.iter().map(|operand| self.input(step, operand)));
+    }
+
+    #[inline]
+    fn target(&self, step: usize, output: usize) -> Span {
+        match &self.driver.results[output] {
+            result if result.operand.is_some() => self.carry(step + 1, result),
+            result => self.slice(step, result.array, result.bytes),
+        }
+    }
+}
+
+#[inline]
+fn holds(predicate: Span) -> bool {
+    predicate.get::<u8>(0) != 0
+}

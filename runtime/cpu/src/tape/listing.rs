@@ -1,0 +1,138 @@
+//! Prints a tape in full, and a step in brief.
+
+use std::fmt;
+
+use primula_ir::prelude::*;
+
+use super::Tape;
+use crate::backend::routine::Routine;
+use crate::backend::{Load, Loop, Port};
+use crate::memory::ArrayId;
+use crate::run::{Action, Home, Procedure, Step, distinct};
+
+fn indented(f: &mut fmt::Formatter<'_>, text: impl fmt::Display) -> fmt::Result {
+    text.to_string()
+        .lines()
+        .try_for_each(|line| ["  ", line, "\n"].into_iter().try_for_each(|part| f.write_str(part)))
+}
+
+impl fmt::Display for Tape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.main.fmt(f)
+    }
+}
+
+impl fmt::Display for Procedure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let inputs =
+            self.input_types.iter().enumerate().map(|(index, ty)| format!("{}: {ty}", ArrayId::new(index)));
+        writeln!(f, "tape({}) {{", list(inputs))?;
+        for (array, home) in self.plan.homes.iter() {
+            if let Home::Constant(tensor) = home {
+                writeln!(f, "  {array} = constant({tensor:?})")?;
+            }
+        }
+        self.aliases
+            .iter()
+            .try_for_each(|(alias, array)| writeln!(f, "  {alias} is updated in place, as {array}"))?;
+        self.steps.iter().try_for_each(|step| indented(f, step))?;
+        writeln!(f, "  return {}", list(self.outputs.iter().map(|(array, _)| array)))?;
+        write!(f, "}} with {} bytes of arrays between steps", self.plan.arena_bytes)
+    }
+}
+
+impl fmt::Debug for Tape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} = ", list(&self.writes))?;
+        match &self.action {
+            Action::Routine(Routine::Kernel(def)) => def.call().map_or(Ok(()), |call| {
+                f.write_str(&primula_ir::call_text(call.name, &self.reads, &call.params))
+            }),
+            Action::Routine(routine) => write!(f, "{}({})", routine.name(), list(&self.reads)),
+            Action::Control(driver) => {
+                let procedures = Vec::from_iter(driver.procedures.iter().map(Procedure::to_string));
+                write!(f, "{}({}) {}", driver.control, list(&self.reads), procedures.join(" else "))
+            }
+            Action::Bytecode(code) => {
+                write!(f, "{}({}) in {} ops of bytecode", code.control, list(&self.reads), code.len())
+            }
+            Action::Scalars(runner) => write!(f, "scalars {}", runner.body),
+            Action::Nest(nest) => {
+                let loops = nest
+                    .passes
+                    .iter()
+                    .map(|pass| format!("loop {} {}", pass.runner.body.length, pass.runner.body));
+                if nest.passes.len() == 1 {
+                    return f.write_str(&list(loops));
+                }
+                writeln!(f, "rows {}, {} at a time {{", nest.cut.rows, nest.cut.block_rows)?;
+                loops.into_iter().try_for_each(|text| indented(f, text))?;
+                f.write_str("}")
+            }
+        }
+    }
+}
+
+impl fmt::Display for Loop {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{{")?;
+        for (index, Load { port, layout, .. }) in self.loads.iter().enumerate() {
+            let source = port.map_or("count".into(), |port| self.ports[port].array().to_string());
+            writeln!(f, "  input {index} <- {source}{layout}")?;
+        }
+        indented(f, &self.program)?;
+        for (sink, reg) in self.sinks.iter().zip(&self.program.outputs) {
+            let port = self.ports[sink.port];
+            let part = if matches!(port, Port::Totals(_, 1)) { ".im" } else { "" };
+            let how = sink.fold.map(|fold| format!("{:?} ", fold.reduction).to_lowercase());
+            writeln!(f, "  {}{}{part} <- {}{reg}", port.array(), sink.layout, how.unwrap_or_default())?;
+        }
+        f.write_str("}")
+    }
+}
+
+/// A step in brief, with a line for each of its loops or inner steps.
+pub(crate) fn describe(step: &Step) -> String {
+    let ops = |index: usize| {
+        if step.ops[index].is_empty() {
+            "copy".into()
+        } else {
+            list(distinct(step.ops[index].iter().map(|label| label.op)))
+        }
+    };
+    match &step.action {
+        Action::Routine(Routine::Product(product)) => {
+            let ([m, n, k], batch) = (product.sizes(), product.result.batch.size());
+            let times = if batch > 1 { format!(", {batch} times") } else { String::new() };
+            format!("gemm of {m}×{k} by {k}×{n}{times}: {}", ops(0))
+        }
+        Action::Routine(routine) => format!("{}: {}", routine.name(), ops(0)),
+        Action::Control(driver) => {
+            let lines =
+                step.inner_steps().map(|inner| format!("\n{}", describe(inner)).replace('\n', "\n  "));
+            format!("{}{}", driver.control, String::from_iter(lines))
+        }
+        Action::Bytecode(code) => format!("{} in bytecode: {}", code.control, ops(0)),
+        Action::Scalars(runner) => format!("scalars in {}: {}", runner.name(), ops(0)),
+        Action::Nest(nest) => {
+            let loops = nest.passes.iter().enumerate().map(|(index, pass)| {
+                let body = &pass.runner.body;
+                let shape = body.shape().unwrap_or_else(|| [body.length].into());
+                format!("loop over {shape} in {}: {}", pass.runner.name(), ops(index))
+            });
+            let heading = format!(
+                "{} on {} rows, {} at a time",
+                count(nest.passes.len(), "loop"),
+                nest.cut.rows,
+                nest.cut.block_rows
+            );
+            Vec::from_iter((nest.passes.len() > 1).then_some(heading).into_iter().chain(loops)).join("\n  ")
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! The compiled tape, as its users see it.
+
+mod drawing;
+mod listing;
+mod profile;
+mod workspace;
+
+use primula_ir::Module;
+use primula_ir::prelude::*;
+
+pub use self::profile::{Profile, StepProfile};
+use self::workspace::Pool;
+pub use self::workspace::TapeExt;
+use crate::backend::Target;
+use crate::backend::simd::Level;
+use crate::backend::x86::{Assembly, Executable};
+use crate::lower::Rounded;
+use crate::options::{CompileOptions, Usage};
+use crate::plan::Caller;
+use crate::run::Procedure;
+
+/// The most working memory that a frugal tape keeps.
+const FRUGAL_BYTES: usize = 32 << 10;
+
+/// A graph compiled for this processor.
+///
+/// Any number of threads may run it at once. It keeps its working memory between runs, one set for
+/// each run that has been in progress at the same time. It prints as a listing of its loops.
+///
+/// A large step is shared among the threads of the caller's `rayon` pool, and gives the same bits
+/// however many there are.
+///
+/// ```
+/// # use primula::prelude::*;
+/// let tape = trace([Type::f32([2])], |[x]| (x + 1, x.sum()))?.compile()?;
+/// assert_eq!(tape.run(&[&[1.0_f32, 2.0].into()])?, [[2.0_f32, 3.0].into(), 3.0_f32.into()]);
+/// # Ok::<(), primula::Error>(())
+/// ```
+pub struct Tape {
+    main: Procedure,
+    executable: Executable,
+    pool: Pool,
+    keeps_memory: bool,
+}
+
+/// Compiles a module for this processor.
+pub fn compile(module: &Module, options: &CompileOptions, usage: Usage) -> Result<Tape> {
+    let (thresholds, level) = (options.thresholds, Level::new());
+    let mut target =
+        Target { level, thresholds, assembly: Assembly::new(level).filter(|_| !options.is_portable) };
+    let inputs = (!usage.is_reproducible).then(|| vec![Rounded::No; module.input_count]);
+    let whole =
+        if thresholds.is_all_bytecode && !module.outputs.is_empty() { &module.wrapped() } else { module };
+    let main =
+        Procedure::new(whole, &Caller { inputs: inputs.as_deref(), ..Caller::default() }, &mut target)?;
+    let Ok(executable) = target.assembly.map_or_else(|| Ok(Executable::default()), Assembly::finish) else {
+        // The system refuses executable memory.
+        return compile(module, &options.clone().portable(true), usage);
+    };
+    let tape = Tape { main, executable, pool: Pool::default(), keeps_memory: true };
+    Ok(Tape { keeps_memory: !usage.is_frugal || tape.working_memory() <= FRUGAL_BYTES, ..tape })
+}
+
+impl Tape {
+    /// The types of the inputs.
+    pub fn input_types(&self) -> Vec<Type> {
+        self.main.input_types.clone()
+    }
+
+    /// The types of the outputs.
+    pub fn output_types(&self) -> Vec<Type> {
+        self.main.outputs.iter().map(|(_, ty)| ty.clone()).collect()
+    }
+
+    /// The most bytes that a run on one thread holds: its outputs, and the working memory that the tape
+    /// keeps between runs. `gemm` and authors' kernels may allocate more for themselves.
+    pub fn peak_memory(&self) -> usize {
+        self.main
+            .outputs
+            .iter()
+            .fold(self.working_memory(), |total, (_, ty)| total.saturating_add(ty.bytes()))
+    }
+
+    fn working_memory(&self) -> usize {
+        self.main.working_bytes().total().saturating_add(self.main.plan.arena_bytes)
+    }
+}

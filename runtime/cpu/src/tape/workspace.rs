@@ -1,0 +1,180 @@
+//! Runs a tape: gives each array its memory, and then runs the steps in order.
+
+use std::cell::Cell;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use primula_ir::prelude::*;
+use primula_ir::{Stored, with_scalar};
+
+use super::Tape;
+use crate::memory::{Buffer, Scratch, Span, complete};
+use crate::run::{Bindings, Home, Resources, Step, Turn};
+use crate::threads::Workers;
+
+thread_local! {
+    /// For tapes that need no other working memory.
+    static SCRATCH: Cell<Option<Box<Scratch>>> = const { Cell::new(None) };
+}
+
+/// The workspaces that no run is using.
+#[derive(Default)]
+pub(crate) struct Pool(Mutex<Vec<Boxed>>);
+
+/// Every run takes one out and puts it back, so it moves as a pointer.
+type Boxed = Box<Workspace>;
+
+struct Workspace {
+    bindings: Bindings,
+    /// Reached only through `bindings`.
+    _arena: Buffer,
+    shared: Buffer,
+    workers: Workers,
+}
+
+impl Pool {
+    fn idle(&self) -> MutexGuard<'_, Vec<Boxed>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Tape {
+    /// Computes the outputs from tensors of exactly the types that were traced.
+    ///
+    /// After the first, a run on one thread allocates only its outputs, apart from what `gemm` and
+    /// authors' kernels do.
+    pub fn run(&self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
+        self.run_around(inputs, |_, turn| turn()).map_err(|error| error.within("run"))
+    }
+
+    /// Like [`run`](Self::run), but overwrites tensors of the output types, and so allocates nothing.
+    ///
+    /// A tensor that shares its elements with a clone gets its own first, so no clone ever changes. After
+    /// an error, the outputs hold unspecified numbers.
+    ///
+    /// ```
+    /// # use primula::{Result, Tape, Tensor};
+    /// fn repeat(tape: &Tape, inputs: &[&Tensor]) -> Result<()> {
+    ///     let mut outputs = tape.run(inputs)?;
+    ///     (0..1000).try_for_each(|_| tape.run_into(inputs, &mut outputs))
+    /// }
+    /// ```
+    pub fn run_into(&self, inputs: &[&Tensor], outputs: &mut [Tensor]) -> Result<()> {
+        let run = |bindings: &mut Bindings, resources: &mut Resources<'_>| {
+            let types = &self.main.outputs;
+            ensure!(
+                outputs.len() == types.len(),
+                "expected {}, but got {}",
+                count(types.len(), "output"),
+                outputs.len()
+            );
+            for (index, ((_, ty), output)) in types.iter().zip(&*outputs).enumerate() {
+                ensure!(
+                    output.has_type(ty),
+                    "output {index} has type {ty}, but the tensor is {}",
+                    output.ty()
+                );
+            }
+            self.main.call(bindings, resources, |index| {
+                Span::of_output(outputs[index].data_mut(), types[index].1.size())
+            })
+        };
+        self.with_workspace(inputs, run).map_err(|error| error.within("run_into"))
+    }
+
+    /// Runs with a function around each step.
+    #[inline]
+    pub(crate) fn run_around(
+        &self,
+        inputs: &[&Tensor],
+        around: impl FnMut(&Step, Turn<'_>) -> Result<()>,
+    ) -> Result<Vec<Tensor>> {
+        self.with_workspace(inputs, |bindings, resources| {
+            let outputs = &self.main.outputs;
+            let mut results = Vec::from_iter(outputs.iter().map(|(_, ty)| Tensor::unfilled(ty)));
+            self.main.aim(bindings, |index| {
+                let (data, ty) = (results[index].data_mut(), &outputs[index].1);
+                data.reserve(ty).map(|()| Span::of_output(data, ty.size()))
+            })?;
+            self.main.run_steps(bindings, resources, around)?;
+            for (index, (array, ty)) in outputs.iter().enumerate() {
+                match &self.main.plan.homes[*array] {
+                    Home::Input(input) => results[index] = inputs[*input].reshaped(ty),
+                    Home::Constant(tensor) => results[index] = tensor.reshaped(ty),
+                    Home::Output(first) if *first < index => results[index] = results[*first].reshaped(ty),
+                    _ => complete(results[index].data_mut(), ty),
+                }
+            }
+            Ok(results)
+        })
+    }
+
+    #[inline]
+    fn with_workspace<T>(
+        &self,
+        inputs: &[&Tensor],
+        run: impl FnOnce(&mut Bindings, &mut Resources<'_>) -> Result<T>,
+    ) -> Result<T> {
+        Tensor::check_all(inputs, &self.main.input_types)?;
+        let idle = self.pool.idle().pop();
+        let mut workspace = idle.map_or_else(|| self.workspace(), Ok)?;
+        let Workspace { bindings, shared, workers, .. } = &mut *workspace;
+        bindings.set_inputs(inputs.iter().map(|input| Span::of(input.data())));
+        let outcome = run(bindings, &mut Resources { executable: &self.executable, shared, workers });
+        if self.keeps_memory {
+            self.pool.idle().push(workspace);
+        }
+        outcome
+    }
+
+    #[cold]
+    fn workspace(&self) -> Result<Boxed> {
+        let (mut arena, shared, workers): (Buffer, _, _) = Default::default();
+        let bindings = self.main.bind(arena.span(self.main.plan.arena_bytes)?);
+        Ok(Box::new(Workspace { bindings, _arena: arena, shared, workers }))
+    }
+}
+
+#[easy_ext::ext(TapeExt)]
+#[doc(hidden)]
+pub impl Tape {
+    /// Runs, and hands on each output. A tape of scalars then takes no lock and binds no array.
+    #[inline]
+    fn run_each(&self, inputs: &[&Tensor], mut output: impl FnMut(Tensor)) -> Result<()> {
+        let Some(runner) = self
+            .main
+            .as_scalars()
+            .filter(|_| self.main.plan.arena_bytes == 0 && self.main.aliases.is_empty())
+        else {
+            self.run_around(inputs, |_, turn| turn())?.into_iter().for_each(output);
+            return Ok(());
+        };
+        Tensor::check_all(inputs, &self.main.input_types)?;
+        let (outputs, mut results, mut spans) =
+            (&self.main.outputs, SmallVec::<[_; 2]>::new(), SmallVec::<[_; 2]>::new());
+        for (_, ty) in outputs {
+            let mut data = with_scalar!(ty.dtype(), T => T::wrap(Vec::with_capacity(ty.size())));
+            spans.push(Span::of_output(&mut data, ty.size()));
+            results.push(data);
+        }
+        let mut scratch = SCRATCH.take().unwrap_or_default();
+        scratch.ports.clear();
+        scratch.ports.extend(runner.body.ports.iter().map(|port| {
+            match &self.main.plan.homes[port.array()] {
+                Home::Input(input) => Span::of(inputs[*input].data()),
+                Home::Constant(tensor) => Span::of(tensor.data()),
+                Home::Output(index) => spans[*index],
+                Home::Arena(_) | Home::Nowhere => {
+                    unreachable!("there is no arena, and only an alias has no home")
+                }
+            }
+        }));
+        let outcome = runner.run(0..1, &self.executable, &mut scratch);
+        SCRATCH.set(Some(scratch));
+        outcome?;
+        for (mut data, (_, ty)) in results.into_iter().zip(outputs) {
+            complete(&mut data, ty);
+            output(Tensor::from_data(ty.clone(), data));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,208 @@
+//! Holds each real function to 4 ulp of `pxfm`, whose results are correctly rounded.
+//!
+//! `SWEEP=1000000 cargo test --release -p primula-runtime accuracy -- --nocapture` takes that many
+//! samples of each kind, and prints the worst errors.
+
+use primula_ir::prelude::*;
+use primula_ir::{Lane, LaneArgs, Program, Real, record};
+use rand::{RngExt, SeedableRng};
+use rand_pcg::Pcg64;
+
+use super::{backends, run};
+
+const MOST_ULPS: f64 = 4.0;
+
+/// Zeros, subnormals, infinities and NaN, and the neighbourhoods where a formula changes or overflows.
+fn landmarks(dtype: DType) -> Vec<f64> {
+    let (tiny, least, most, epsilon) = match dtype {
+        DType::F32 => (1e-45, f32::MIN_POSITIVE.into(), f32::MAX.into(), f32::EPSILON.into()),
+        _ => (5e-324, f64::MIN_POSITIVE, f64::MAX, f64::EPSILON),
+    };
+    let limits = [
+        most.ln(),
+        most.ln() + 2_f64.ln(),
+        most.log2(),
+        least.ln(),
+        least.log2(),
+        f64::ln(tiny),
+        f64::log2(tiny),
+    ];
+    let points = [
+        0.0,
+        tiny,
+        least,
+        most,
+        f64::INFINITY,
+        f64::NAN,
+        0.5,
+        1.0,
+        2.0,
+        3.0,
+        32.0,
+        1e5,
+        1e9,
+        1e12,
+        16793388.0,
+    ];
+    let nudged = points.into_iter().chain(limits).flat_map(|x| [x, x * (1.0 - epsilon), x * (1.0 + epsilon)]);
+    nudged.flat_map(|x| [x, -x]).collect()
+}
+
+fn samples(dtype: DType, rng: &mut Pcg64) -> Vec<f64> {
+    let count = std::env::var("SWEEP").map_or(4000, |count| count.parse().unwrap());
+    let draws = (0..count).flat_map(|_| {
+        let any_bits = if dtype == DType::F32 {
+            f32::from_bits(rng.random()).into()
+        } else {
+            f64::from_bits(rng.random())
+        };
+        let mut scaled =
+            |least: f64, most: f64| rng.random_range(-1.0..1.0) * rng.random_range(least..most).exp2();
+        let near_root = scaled(0.0, 42.0).round() * std::f64::consts::FRAC_PI_2;
+        [
+            any_bits,
+            near_root,
+            scaled(-1.0, 3.0),
+            scaled(3.0, 11.0),
+            scaled(-30.0, 42.0),
+            1.0 + scaled(-50.0, 0.0),
+        ]
+    });
+    draws.collect()
+}
+
+/// An infinity counts as the number after the largest, so that a result next to overflow may round
+/// either way. Zeros must have the right sign.
+fn ulps(got: f64, want: f64, dtype: DType) -> f64 {
+    let (bits, least, most) =
+        if dtype == DType::F32 { (23, -126, f32::MAX.into()) } else { (52, -1022, f64::MAX) };
+    if got.is_nan() || want.is_nan() || got.is_sign_negative() != want.is_sign_negative() {
+        return if got.is_nan() && want.is_nan() { 0.0 } else { f64::INFINITY };
+    }
+    let (got, want) = (got.clamp(-most, most), want.clamp(-most, most));
+    let exponent = if want == 0.0 { least } else { libm::ilogb(want).max(least) };
+    // In double precision the reference has itself been rounded.
+    libm::scalbn((got - want).abs(), bits - exponent) + if dtype == DType::F64 { 0.5 } else { 0.0 }
+}
+
+fn check(
+    name: &str,
+    program: &Program,
+    dtype: DType,
+    columns: &[Vec<f64>],
+    reference: impl Fn(&[f64]) -> f64,
+) {
+    let inputs =
+        Vec::from_iter(columns.iter().map(|column| Tensor::from(column.clone()).convert(dtype).unwrap()));
+    let point = |row| Vec::from_iter(inputs.iter().map(|input| input.data().get(row).re()));
+    let wanted = Vec::from_iter((0..columns[0].len()).map(|row| reference(&point(row))));
+    let native = run(program, &inputs, backends()[0]);
+    for backend in backends() {
+        let results = run(program, &inputs, backend);
+        // A recomputed value must have the bits that it had, whichever back end of this processor computes it.
+        for row in (0..wanted.len()).filter(|_| backend.is_native) {
+            let (got, first) = (results.data().get(row), native.data().get(row));
+            assert!(
+                got == first || got.re().is_nan() && first.re().is_nan(),
+                "{backend:?} differs at {:?}",
+                point(row)
+            );
+        }
+        let errors = wanted
+            .iter()
+            .enumerate()
+            .map(|(row, &want)| (ulps(results.data().get(row).re(), want, dtype), row));
+        let (error, row) = errors.max_by(|a, b| a.0.total_cmp(&b.0)).unwrap();
+        println!("{name} {dtype} {backend:?}: {error:.2} ulp at {:?}", point(row));
+        assert!(error <= MOST_ULPS, "got {}, not {:?}", results.data().get(row), wanted[row]);
+    }
+}
+
+/// The program of a lane kernel for each real type.
+macro_rules! programs {
+    (|$($input:ident),*| $body:expr) => {{
+        fn kernel<T: Real>(args: &mut LaneArgs) {
+            let [$($input),*] = std::array::from_fn(|index| args.input::<T>(index));
+            args.output($body);
+        }
+        let kernels: [(_, fn(&mut LaneArgs)); 2] = [(DType::F32, kernel::<Lane<f32>>), (DType::F64, kernel::<Lane<f64>>)];
+        kernels.map(|(dtype, kernel)| (dtype, record(&[dtype; 2], kernel).unwrap()))
+    }};
+}
+
+macro_rules! unary {
+    ($($name:ident = $reference:expr;)*) => {$(
+        #[test]
+        fn $name() {
+            for (dtype, program) in programs!(|x| x.$name()) {
+                let points = [landmarks(dtype), samples(dtype, &mut Pcg64::seed_from_u64(1))].concat();
+                check(stringify!($name), &program, dtype, &[points], |x| $reference(x[0]));
+            }
+        }
+    )*};
+}
+
+unary! {
+    exp = pxfm::f_exp;
+    exp2 = pxfm::f_exp2;
+    exp_m1 = pxfm::f_expm1;
+    ln = pxfm::f_log;
+    log2 = pxfm::f_log2;
+    ln_1p = pxfm::f_log1p;
+    sin = pxfm::f_sin;
+    cos = pxfm::f_cos;
+    tan = pxfm::f_tan;
+    asin = pxfm::f_asin;
+    acos = pxfm::f_acos;
+    atan = pxfm::f_atan;
+    sinh = pxfm::f_sinh;
+    cosh = pxfm::f_cosh;
+    tanh = pxfm::f_tanh;
+    asinh = pxfm::f_asinh;
+    acosh = pxfm::f_acosh;
+    atanh = pxfm::f_atanh;
+    erf = pxfm::f_erf;
+    erfc = pxfm::f_erfc;
+}
+
+/// Every pair of landmarks, then random pairs.
+fn pairs(dtype: DType, rng: &mut Pcg64) -> [Vec<f64>; 2] {
+    let marks = landmarks(dtype);
+    let (a, mut b): (Vec<_>, Vec<_>) = marks.iter().flat_map(|&a| marks.iter().map(move |&b| (a, b))).unzip();
+    b.extend(samples(dtype, rng));
+    [[a, samples(dtype, rng)].concat(), b]
+}
+
+#[test]
+fn atan2() {
+    for (dtype, program) in programs!(|y, x| y.atan2(x)) {
+        check("atan2", &program, dtype, &pairs(dtype, &mut Pcg64::seed_from_u64(2)), |x| {
+            pxfm::f_atan2(x[0], x[1])
+        });
+    }
+}
+
+#[test]
+fn hypot() {
+    for (dtype, program) in programs!(|a, b| a.hypot(b)) {
+        check("hypot", &program, dtype, &pairs(dtype, &mut Pcg64::seed_from_u64(3)), |x| {
+            pxfm::f_hypot(x[0], x[1])
+        });
+    }
+}
+
+#[test]
+fn powf() {
+    for (dtype, program) in programs!(|x, y| x.powf(y)) {
+        let mut rng = Pcg64::seed_from_u64(4);
+        let [mut bases, mut exponents] = pairs(dtype, &mut rng);
+        // The hardest exponents bring the result near overflow or underflow.
+        let reach = if dtype == DType::F32 { 100.0 } else { 740.0 };
+        for base in samples(dtype, &mut rng) {
+            let exponent = rng.random_range(-reach..reach) / base.abs().ln();
+            bases.push(base);
+            exponents.push(if base < 0.0 { exponent.round() } else { exponent });
+        }
+        check("powf", &program, dtype, &[bases, exponents], |x| pxfm::f_pow(x[0], x[1]));
+    }
+}

@@ -1,0 +1,61 @@
+//! Tests of what the public API does not reach: each back end by itself on each instruction set, and broken tapes.
+
+mod accuracy;
+mod micro_ops;
+mod verify;
+
+use primula_ir::prelude::*;
+use primula_ir::{Data, Layout, Program};
+
+use crate::backend::simd::Level;
+use crate::backend::x86::{Assembly, Executable};
+use crate::backend::{Load, Loop, Port, Runner, Sink, Target};
+use crate::memory::{ArrayId, Scratch, Span};
+
+#[derive(Clone, Copy, Debug)]
+struct Backend {
+    /// Whether it has this processor's instruction set, or only the baseline.
+    is_native: bool,
+    is_portable: bool,
+    /// Whether it runs a loop of one position again and again, and not one long loop.
+    is_scalar: bool,
+}
+
+fn backends() -> [Backend; 5] {
+    [(true, false, false), (true, true, false), (false, true, false), (true, false, true), (true, true, true)]
+        .map(|(is_native, is_portable, is_scalar)| Backend { is_native, is_portable, is_scalar })
+}
+
+/// Runs a program with one output on vectors of one length.
+fn run(program: &Program, inputs: &[Tensor], backend: Backend) -> Tensor {
+    let ty = Type::new(program.dtype(program.outputs[0]), inputs[0].shape());
+    let length = if backend.is_scalar { 1 } else { ty.size() };
+    let layout = Layout::row_major(&Shape::from([length]));
+    let body = Loop {
+        length,
+        program: program.clone(),
+        ports: vec![Port::Array(ArrayId::default()); inputs.len() + 1],
+        loads: (0..inputs.len())
+            .map(|port| Load { port: Some(port), layout: layout.clone(), is_paired: false })
+            .collect(),
+        sinks: vec![Sink { port: inputs.len(), layout, fold: None, is_paired: false }],
+        ..Loop::default()
+    };
+    let level = if backend.is_native { Level::new() } else { Level::baseline() };
+    let assembly = Assembly::new(level).filter(|_| !backend.is_portable);
+    let mut target = Target { level, thresholds: Default::default(), assembly };
+    let runner = Runner::new(body, length, &mut target);
+    let executable = target.assembly.map_or_else(Executable::default, |assembly| assembly.finish().unwrap());
+
+    let (mut result, mut scratch) = (Data::zeros(&ty).unwrap(), Scratch::default());
+    let output = (Span::of_output(&mut result, ty.size()), ty.dtype().size());
+    let arrays = Vec::from_iter(
+        inputs.iter().map(|input| (Span::of(input.data()), input.dtype().size())).chain([output]),
+    );
+    for start in (0..ty.size()).step_by(length) {
+        scratch.ports =
+            arrays.iter().map(|&(span, size)| span.part(start * size, 0..length * size)).collect();
+        runner.run(0..length, &executable, &mut scratch).unwrap();
+    }
+    Tensor::from_data(ty, result)
+}

@@ -1,0 +1,80 @@
+//! Shares the chunks of a step among the threads of the caller's pool.
+//!
+//! A step is cut into chunks when it is compiled, whatever the number of threads, so that its results
+//! do not depend on that number.
+
+mod crew;
+
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, PoisonError};
+
+use primula_ir::prelude::*;
+
+use self::crew::with_help;
+use crate::memory::{Buffer, Scratch};
+
+/// The working memory of one thread.
+#[derive(Default)]
+pub(crate) struct Worker {
+    /// The rows that pass between the loops of a nest, or a routine's totals.
+    pub rows: Buffer,
+    pub scratch: Scratch,
+}
+
+/// One for each thread that has helped, and the caller's first.
+pub(crate) struct Workers(Vec<Worker>);
+
+impl Default for Workers {
+    fn default() -> Self {
+        Self(vec![Worker::default()])
+    }
+}
+
+impl Workers {
+    pub fn own(&mut self) -> &mut Worker {
+        &mut self.0[0]
+    }
+
+    /// Runs every chunk, or gives the error of the first that fails.
+    pub fn for_each_chunk(
+        &mut self,
+        chunks: usize,
+        run: impl Fn(usize, &mut Worker) -> Result<()> + Sync,
+    ) -> Result<()> {
+        // A small step does not even ask, which would start the global pool.
+        let threads = if chunks > 1 { rayon::current_num_threads().min(chunks) } else { 1 };
+        if threads == 1 {
+            return (0..chunks).try_for_each(|chunk| run(chunk, self.own()));
+        }
+        self.0.resize_with(self.0.len().max(threads), Worker::default);
+        // Each thread starts on its own range, so that it reads in order, and mostly finds what it wrote in the
+        // step before in its own cache. Then it helps the others.
+        let start = |thread: usize| thread * chunks / threads;
+        let nexts =
+            SmallVec::<[_; 16]>::from_iter((0..threads).map(|thread| AtomicUsize::new(start(thread))));
+        let (first_failed, failure) = (AtomicUsize::new(chunks), Mutex::new(None::<(usize, Error)>));
+        let work = |thread: usize, worker: &mut Worker| {
+            for range in (thread..threads).chain(0..thread) {
+                let claimed = std::iter::repeat_with(|| nexts[range].fetch_add(1, Relaxed))
+                    .take_while(|&chunk| chunk < start(range + 1).min(first_failed.load(Relaxed)));
+                for chunk in claimed {
+                    if let Err(error) = run(chunk, worker) {
+                        first_failed.fetch_min(chunk, Relaxed);
+                        let mut first = failure.lock().unwrap_or_else(PoisonError::into_inner);
+                        *first =
+                            first.take().into_iter().chain([(chunk, error)]).min_by_key(|failed| failed.0);
+                    }
+                }
+            }
+        };
+        let (own, helpers) = self.0[..threads].split_at_mut(1);
+        let seats = Mutex::new((1..).zip(helpers));
+        let help = || {
+            let seat = seats.lock().unwrap_or_else(PoisonError::into_inner).next();
+            seat.into_iter().for_each(|(thread, helper)| work(thread, helper));
+        };
+        with_help(threads - 1, &help, || work(0, &mut own[0]));
+        failure.into_inner().unwrap_or_else(PoisonError::into_inner).map_or(Ok(()), |(_, error)| Err(error))
+    }
+}

@@ -1,0 +1,110 @@
+//! The names of emitted code, and how its arrays are passed.
+
+use std::fmt::Display;
+
+use primula_ir::prelude::*;
+
+/// How code from [`to_rust`](crate::Graph::to_rust) or [`to_wgsl`](crate::Graph::to_wgsl) is called.
+///
+/// A name has ASCII letters, digits and `_`, starts with a letter, and is no reserved word of the target. Any other
+/// is an error when the code is emitted.
+///
+/// ```
+/// # use primula::Interface;
+/// // `model` is updated in place, and `text` is written to the caller's array.
+/// let decode = Interface::new("decode").inputs(["stream", "model"]).outputs(["text", "model"]).buffer("text");
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Interface {
+    pub(crate) name: String,
+    pub(crate) inputs: Option<Vec<String>>,
+    pub(crate) outputs: Option<Vec<String>>,
+    pub(crate) buffers: Vec<(String, Buffer)>,
+    pub(crate) workspace: Option<String>,
+    pub(crate) is_fallible: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Buffer {
+    pub array: String,
+    pub base: Option<String>,
+}
+
+impl Interface {
+    /// A function of this name, with the inputs `x0`, `x1`, … and the outputs `y0`, `y1`, ….
+    pub fn new(name: impl Into<String>) -> Self {
+        Self {
+            name: name.into(),
+            inputs: None,
+            outputs: None,
+            buffers: Vec::new(),
+            workspace: None,
+            is_fallible: false,
+        }
+    }
+
+    /// Names every input.
+    pub fn inputs(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { inputs: Some(names.into_iter().map(Into::into).collect()), ..self }
+    }
+
+    /// Names every output. One that has the name of an input replaces that input in place, as a scratch buffer: it is a
+    /// `&mut` in Rust, and a pointer in a WGSL function.
+    pub fn outputs(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { outputs: Some(names.into_iter().map(Into::into).collect()), ..self }
+    }
+
+    /// Keeps an input or an output in the caller's memory.
+    ///
+    /// In Rust, such an output is a `&mut` parameter after the inputs. In a WGSL function or body, the host declares an
+    /// array of this name and element type, with a `u32` for a bool. In a kernel, all invocations share the input.
+    pub fn buffer(mut self, name: impl Into<String>) -> Self {
+        let name = name.into();
+        self.buffers.push((name.clone(), Buffer { array: name, base: None }));
+        self
+    }
+
+    /// Like [`buffer`](Self::buffer), but in WGSL the elements lie in the host's `array`, from index `base` on. That is
+    /// a number, or the name of an integer that is in scope and that the code does not change, such as `params.base`.
+    /// No other buffer may overlap one that is written.
+    pub fn buffer_in(
+        mut self,
+        name: impl Into<String>,
+        array: impl Into<String>,
+        base: impl Display,
+    ) -> Self {
+        self.buffers.push((name.into(), Buffer { array: array.into(), base: Some(base.to_string()) }));
+        self
+    }
+
+    /// Keeps the temporary arrays of WGSL in the caller's `u32` words, and not in the function, where a device need only
+    /// have room for 8 KiB. [`Source::workspace_words`](crate::Source::workspace_words) says how many it takes.
+    ///
+    /// For a function or a body, the host declares an array of this name, or places it with
+    /// [`buffer_in`](Self::buffer_in). A kernel has one more binding, with so many words for each invocation. Rust keeps
+    /// its temporaries on the stack regardless.
+    pub fn workspace(self, name: impl Into<String>) -> Self {
+        Self { workspace: Some(name.into()), ..self }
+    }
+
+    /// Whether the code reports an index that is out of range, as `take` and its kin must. Rust then returns a
+    /// `Result` with a `&'static str` for the error, and WGSL has one more output, the bool `is_valid`.
+    ///
+    /// Without this, it is an error to emit a graph whose indices are not known to be in range.
+    pub fn fallible(self, is_fallible: bool) -> Self {
+        Self { is_fallible, ..self }
+    }
+}
+
+impl From<&str> for Interface {
+    fn from(name: &str) -> Self {
+        Self::new(name)
+    }
+}
+
+impl From<&Interface> for Interface {
+    fn from(interface: &Self) -> Self {
+        interface.clone()
+    }
+}

@@ -1,0 +1,197 @@
+//! Checks an interface against a graph and a language.
+
+use primula_ir::Module;
+use primula_ir::loops::{Destination, Failure, Formulas, Schedule};
+use primula_ir::prelude::*;
+
+use crate::interface::{Buffer, Interface};
+use crate::keywords::Language;
+
+/// The name of the flag that fallible WGSL sets.
+pub(crate) const VALIDITY: &str = "is_valid";
+
+/// An interface that fits a graph and a language.
+pub(crate) struct Signature {
+    pub name: String,
+    pub inputs: Vec<Port>,
+    pub outputs: Vec<Port>,
+    /// It is empty until the temporaries have been placed.
+    pub workspace: Option<Port>,
+    pub is_fallible: bool,
+}
+
+pub(crate) struct Port {
+    pub name: String,
+    pub ty: Type,
+    pub buffer: Option<Buffer>,
+    /// Whether it is both an input and an output.
+    pub is_updated: bool,
+}
+
+impl Buffer {
+    fn fixed_base(&self) -> Option<usize> {
+        let Some(base) = &self.base else { return Some(0) };
+        base.parse::<i32>().ok().filter(|number| number.to_string() == *base)?.try_into().ok()
+    }
+}
+
+impl Port {
+    /// How many numbers it has.
+    pub fn length(&self) -> usize {
+        self.ty.size() * self.ty.dtype().parts()
+    }
+
+    pub fn is_scalar(&self) -> bool {
+        self.ty.rank() == 0 && self.length() == 1
+    }
+}
+
+impl Signature {
+    pub fn new(interface: &Interface, module: &Module, language: Language) -> Result<Self> {
+        let Interface { name, buffers, is_fallible, .. } = interface;
+        let port = |name: String, ty| {
+            let buffer = buffers.iter().rfind(|(own, _)| *own == name).map(|(_, buffer)| buffer.clone());
+            Port { name, ty, buffer, is_updated: false }
+        };
+        let ports = |noun: &str, prefix: char, names: &Option<Vec<String>>, types: Vec<Type>| {
+            let names =
+                names.clone().unwrap_or_else(|| (0..types.len()).map(|at| format!("{prefix}{at}")).collect());
+            let (given, wanted) = (count(names.len(), "name"), count(types.len(), noun));
+            ensure!(
+                names.len() == types.len(),
+                "the graph has {wanted} ({}), but the interface gives {given}",
+                list(types)
+            );
+            let mut seen = FxHashSet::default();
+            if let Some(twice) = names.iter().find(|&name| !seen.insert(name)) {
+                bail!("two {noun}s are named {twice:?}");
+            }
+            Ok(Vec::from_iter(names.into_iter().zip(types).map(|(name, ty)| port(name, ty))))
+        };
+        let mut inputs = ports("input", 'x', &interface.inputs, module.input_types())?;
+        let mut outputs = ports("output", 'y', &interface.outputs, module.output_types())?;
+        for output in &mut outputs {
+            if let Some(input) = inputs.iter_mut().find(|input| input.name == output.name) {
+                let (name, old, new) = (&input.name, &input.ty, &output.ty);
+                ensure!(interface.outputs.is_some(), "the input {name:?} has the default name of an output");
+                ensure!(
+                    old == new,
+                    "the output {name:?} is {new}, so it cannot replace the input of that name, which is {old}"
+                );
+                (input.is_updated, output.is_updated) = (true, true);
+            }
+        }
+        let workspace = interface.workspace.clone().map(|name| {
+            let is_taken = inputs.iter().chain(&outputs).any(|port| port.name == name);
+            ensure!(!is_taken, "the workspace {name:?} has the name of an input or an output");
+            let own = port(name.clone(), Type::u32([0]));
+            Ok(Port { buffer: own.buffer.or(Some(Buffer { array: name, base: None })), ..own })
+        });
+        let workspace = workspace.transpose()?;
+        let signature = Self { name: name.clone(), inputs, outputs, workspace, is_fallible: *is_fallible };
+        for (name, _) in buffers {
+            ensure!(
+                signature.every_port().any(|port| port.name == *name),
+                "the buffer {name:?} is neither an input nor an output"
+            );
+        }
+        signature.check_names(language)?;
+        Ok(signature)
+    }
+
+    fn check_names(&self, language: Language) -> Result<()> {
+        for (position, name) in self.names().enumerate() {
+            language.check(name)?;
+            ensure!(position == 0 || name != self.name, "{name:?} is already the name of the function");
+            ensure!(
+                !self.is_fallible || name != VALIDITY,
+                "{name:?} is the name of the flag that fallible code sets"
+            );
+        }
+        for Buffer { array, base } in self.every_port().filter_map(|port| port.buffer.as_ref()) {
+            base.iter()
+                .flat_map(|base| base.split('.').skip(1))
+                .try_for_each(|field| language.check(field))?;
+            let mut written =
+                self.outputs.iter().chain(self.every_port().filter(|port| port.buffer.is_some()));
+            if let Some(port) = written.find(|port| Some(&port.name) == base.as_ref()) {
+                bail!(
+                    "{:?} is an output or a buffer, so it cannot be a base; give the base a name of its own",
+                    port.name
+                );
+            }
+            let is_hidden = self.ports().any(|port| port.name == *array && port.buffer.is_none());
+            ensure!(!is_hidden, "{array:?} names both a host's array and a value that is not a buffer");
+        }
+        Ok(())
+    }
+
+    /// The inputs, and the outputs that do not replace one.
+    pub fn ports(&self) -> impl Iterator<Item = &Port> {
+        self.inputs.iter().chain(self.outputs.iter().filter(|output| !output.is_updated))
+    }
+
+    /// Those, and the workspace.
+    pub fn every_port(&self) -> impl Iterator<Item = &Port> {
+        self.ports().chain(&self.workspace)
+    }
+
+    /// Every word that the user chose, and the function's name first.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        let buffers = self.every_port().filter_map(|port| port.buffer.as_ref());
+        let hosts = buffers.flat_map(|buffer| {
+            let variable = buffer.base.as_ref().filter(|_| buffer.fixed_base().is_none());
+            variable.and_then(|base| base.split('.').next()).into_iter().chain([&*buffer.array])
+        });
+        [&*self.name].into_iter().chain(self.every_port().map(|port| &*port.name)).chain(hosts)
+    }
+
+    /// Finds a buffer that is written and meets another, where their bases show that.
+    pub fn check_overlaps(&self) -> Result<()> {
+        let placed = self.every_port().enumerate().filter_map(|(index, port)| {
+            Some((port, port.buffer.as_ref()?, port.is_updated || index >= self.inputs.len()))
+        });
+        let placed = Vec::from_iter(placed);
+        let pairs =
+            placed.iter().enumerate().flat_map(|(index, b)| placed[..index].iter().map(move |a| (*a, *b)));
+        for ((a, first, is_written), (b, second, is_also)) in pairs {
+            let bases =
+                first.fixed_base().zip(second.fixed_base()).or((first.base == second.base).then_some((0, 0)));
+            let meets = bases.is_some_and(|(x, y)| x.max(y) < (x + a.length()).min(y + b.length()));
+            let is_clash = meets && first.array == second.array && (is_written || is_also);
+            ensure!(
+                !is_clash,
+                "{:?} and {:?} overlap in {:?}, and one of them is written",
+                a.name,
+                b.name,
+                first.array
+            );
+        }
+        Ok(())
+    }
+
+    /// With `are_stored`, every output goes to the caller's memory.
+    pub fn schedule(&self, module: &Module, formulas: Formulas, are_stored: bool) -> Result<Schedule> {
+        let destinations = self.outputs.iter().map(|output| {
+            match self.inputs.iter().position(|input| input.name == output.name) {
+                Some(input) => Destination::Input(input),
+                None if are_stored || output.buffer.is_some() => Destination::Memory,
+                None => Destination::Value,
+            }
+        });
+        let schedule = Schedule::new(module, &Vec::from_iter(destinations), Some(formulas))?;
+        if let Some(check) = schedule.checks().next().filter(|_| !self.is_fallible) {
+            match check.failure {
+                Failure::Index { .. } => bail!(
+                    "{}; `clamp` it, use `load`, or make the interface `fallible`",
+                    check.error(|_| "an index may be")
+                ),
+                Failure::Unfinished(control) => bail!(
+                    "a `bounded_while_loop` may reach its bound of {}; make the interface `fallible`, or use `while_loop`",
+                    count(control.turns(), "step")
+                ),
+            }
+        }
+        Ok(schedule)
+    }
+}

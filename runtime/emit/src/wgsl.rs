@@ -1,0 +1,222 @@
+//! The statements and expressions of WGSL.
+
+use primula_ir::loops::{ArrayId, Bounds, Check, Home, Outcome, Schedule, Statement};
+use primula_ir::prelude::*;
+use primula_ir::{Binary, Instr, Reg, Unary};
+
+use crate::expression::{Expression, Grip, comparison, operator};
+use crate::printer::Dialect;
+use crate::signature::VALIDITY;
+
+pub(crate) struct Wgsl<'a> {
+    pub schedule: &'a Schedule,
+    pub inputs: Vec<Binding>,
+    pub outputs: Vec<Binding>,
+    /// The local arrays that lie in the workspace.
+    pub temporaries: FxHashMap<ArrayId, Binding>,
+    /// What loops count from.
+    pub first: String,
+    /// The name of a `u32` that is 0, but not a constant. WGSL rejects a constant that is infinite or NaN.
+    pub zero: String,
+    /// The name of the flag that checks clear, if there are any.
+    pub validity: Option<String>,
+}
+
+/// How the code reaches an input or an output.
+pub(crate) enum Binding {
+    /// A scalar, a vector or an array, which this expression is.
+    Value { whole: Expression, is_scalar: bool },
+    /// Elements of an array of the host, which has a `u32` for each bool.
+    Host { array: String, base: Option<Expression> },
+}
+
+/// An `i64` is an `i32` here, once [`check_types`] has shown that it fits.
+pub(crate) fn type_name(dtype: DType) -> &'static str {
+    if dtype == DType::I64 { "i32" } else { dtype.name() }
+}
+
+/// Every register that the code computes or reads.
+fn registers(schedule: &Schedule) -> Vec<Reg> {
+    let mut regs = Vec::new();
+    for statement in schedule.statements() {
+        statement.for_each_operand(|operand| regs.push(operand));
+        if let Statement::Let(reg) = *statement {
+            schedule.for_each_operand(reg, |operand| regs.push(operand));
+            regs.push(reg);
+        }
+    }
+    for outcome in &schedule.outcomes {
+        if let Outcome::Registers(own) = outcome {
+            regs.extend(own);
+        }
+    }
+    regs
+}
+
+/// Names the first op that needs a type which WGSL lacks.
+pub(crate) fn check_types(schedule: &Schedule) -> Result<()> {
+    let bounds: IdVec<Reg, Bounds> = schedule.settled_bounds();
+    let depends_on_width = |instr| {
+        matches!(
+            instr,
+            Instr::Bitcast(_)
+                | Instr::Unary(Unary::LeadingZeros, _)
+                | Instr::Binary(Binary::Shl | Binary::Shr | Binary::MulHigh, ..)
+        )
+    };
+    for reg in registers(schedule) {
+        let (instr, dtype) = schedule.program.instrs[reg];
+        let Some(primula_ir::Label { op, .. }) = schedule.facts[reg].label else { continue };
+        ensure!(dtype != DType::F64, ErrorKind::UnsupportedType => "`{op}` computes in f64, and WGSL has no f64");
+        let fits = Bounds::of(DType::I32).contains(bounds[reg]) && !depends_on_width(instr);
+        ensure!(
+            dtype != DType::I64 || fits,
+            ErrorKind::UnsupportedType => "`{op}` computes an i64 that may not fit in 32 bits, and WGSL has no i64"
+        );
+    }
+    Ok(())
+}
+
+impl Wgsl<'_> {
+    /// Whether some constant needs [`zero`](Self::zero).
+    pub fn needs_zero(&self) -> bool {
+        let values = registers(self.schedule).into_iter().filter_map(|reg| self.schedule.program.value(reg));
+        let mut values =
+            values.chain(self.schedule.arrays.values().filter_map(|array| array.elements()).flatten());
+        values.any(|value| !value.re().is_finite())
+    }
+
+    fn binding(&self, array: ArrayId) -> Option<&Binding> {
+        match self.schedule.arrays[array].home {
+            Home::Input(index) => Some(&self.inputs[index]),
+            Home::Output(index) => Some(&self.outputs[index]),
+            Home::Constant(_) | Home::Local => self.temporaries.get(&array),
+        }
+    }
+
+    /// The conversions from and to the `u32` that holds an element of another type, if one does.
+    fn conversions(&self, array: ArrayId) -> Option<[String; 2]> {
+        match (self.schedule.arrays[array].dtype, self.binding(array)?) {
+            (DType::Bool, Binding::Host { .. }) => Some(["bool", "u32"].map(String::from)),
+            (DType::U32, _) => None,
+            (dtype, _) => (self.temporaries.contains_key(&array))
+                .then(|| [type_name(dtype), "u32"].map(|to| format!("bitcast<{to}>"))),
+        }
+    }
+
+    fn element(&self, array: ArrayId, name: &str, index: Option<Expression>) -> Expression {
+        let (whole, index) = match self.binding(array) {
+            Some(Binding::Value { whole, is_scalar: true }) => return whole.clone(),
+            Some(Binding::Value { whole, .. }) => (whole.held(Grip::Atom), index),
+            Some(Binding::Host { array, base }) => (
+                array.clone(),
+                base.clone().into_iter().chain(index).reduce(|base, index| base.infix("+", &index)),
+            ),
+            None => (name.into(), index),
+        };
+        Expression::atom(format!("{whole}[{}]", index.map_or("0".into(), |index| index.bare().to_string())))
+    }
+
+    /// The count of a shift, which is a `u32` and, if it is a constant, must be less than the width.
+    fn count(&self, reg: Reg, count: &Expression) -> Expression {
+        if let Some(value) = self.schedule.program.value(reg) {
+            return Expression::atom(format!("{}u", value.integer() & 31));
+        }
+        let count = if self.schedule.program.dtype(reg) == DType::U32 {
+            count.clone()
+        } else {
+            Expression::call("u32", [count])
+        };
+        let is_small = Bounds::new(0, 31).contains(self.schedule.facts[reg].bounds);
+        if is_small { count } else { count.infix("&", &Expression::atom("31u")) }
+    }
+}
+
+impl Dialect for Wgsl<'_> {
+    const TABLE: &'static str = "table";
+
+    fn literal(&self, value: Literal, dtype: DType) -> Expression {
+        let digits = value.display(dtype);
+        match value {
+            Literal::Bool(_) => Expression::atom(digits),
+            Literal::Integer(_) if dtype == DType::U32 => Expression::atom(digits + "u"),
+            Literal::Integer(n) if n == i32::MIN.into() => Expression::call("i32", [digits]),
+            Literal::Integer(_) => Expression::number(digits, "i"),
+            _ if !value.re().is_finite() => {
+                Expression::atom(format!("bitcast<f32>({:#x}u | {})", value.to_word(dtype), self.zero))
+            }
+            // The shortest digits of the largest float are above it, which Tint rejects.
+            _ if value.re().abs() == f32::MAX.into() => Expression::number(format!("{:e}f", value.re()), ""),
+            // Read as a double, the digits of an extreme number may round to another float, or to none.
+            _ if digits.contains('e') => Expression::number(digits + "f", ""),
+            _ => Expression::number(digits, "f"),
+        }
+    }
+
+    fn operation(&self, reg: Reg, operands: &[Expression]) -> Expression {
+        let ((instr, dtype), a) = (self.schedule.program.instrs[reg], &operands[0]);
+        let builtin = |name: &str| Expression::call(name, operands.iter().map(Expression::bare));
+        match instr {
+            Instr::Unary(Unary::Neg, _) if dtype == DType::U32 => Expression::atom("0u").infix("-", a),
+            Instr::Unary(Unary::Neg, _) => a.prefixed('-'),
+            Instr::Unary(Unary::Not, _) => a.prefixed(if dtype == DType::Bool { '!' } else { '~' }),
+            Instr::Unary(Unary::LeadingZeros, _) => builtin("countLeadingZeros"),
+            Instr::Unary(Unary::Math(function), _) => builtin(&format!("{function:?}").to_lowercase()),
+            Instr::Unary(op, _) => builtin(&format!("{op:?}").to_lowercase()),
+            Instr::Binary(Binary::Xor, ..) if dtype == DType::Bool => a.infix("!=", &operands[1]),
+            Instr::Binary(op, _, right) => match operator(op) {
+                Some(shift @ ("<<" | ">>")) => a.infix(shift, &self.count(right, &operands[1])),
+                Some(operator) => a.infix(operator, &operands[1]),
+                None => builtin(&format!("{op:?}").to_lowercase()),
+            },
+            Instr::Compare(op, ..) => a.infix(comparison(op), &operands[1]),
+            Instr::MulAdd(..) => builtin("fma"),
+            Instr::Select(..) => Expression::call("select", [&operands[2], &operands[1], a]),
+            Instr::Bitcast(_) => builtin(&format!("bitcast<{}>", type_name(dtype))),
+            Instr::Convert(from) if type_name(self.schedule.program.dtype(from)) == type_name(dtype) => {
+                a.clone()
+            }
+            _ => builtin(type_name(dtype)),
+        }
+    }
+
+    fn load(&self, array: ArrayId, name: &str, index: Option<Expression>) -> Expression {
+        let element = self.element(array, name, index);
+        self.conversions(array).map_or(element.clone(), |[from, _]| Expression::call(&from, [element]))
+    }
+
+    fn store(&self, array: ArrayId, name: &str, index: Option<Expression>, value: Expression) -> String {
+        let value = self.conversions(array).map_or(value.bare(), |[_, to]| Expression::call(&to, [value]));
+        format!("{} = {value};", self.element(array, name, index))
+    }
+
+    fn array(&self, id: ArrayId, name: &str, elements: Option<String>) -> Option<String> {
+        let array = &self.schedule.arrays[id];
+        let ty = format!("array<{}, {}>", type_name(array.dtype), array.length);
+        match elements {
+            Some(elements) => Some(format!("var {name} = {ty}({elements});")),
+            None => self.binding(id).is_none().then(|| format!("var {name}: {ty};")),
+        }
+    }
+
+    fn variable(&self, name: &str, dtype: DType, first: Option<Expression>, _: bool) -> String {
+        first.map_or_else(
+            || format!("var {name}: {};", type_name(dtype)),
+            |first| format!("var {name} = {first};"),
+        )
+    }
+
+    fn counted(&self, counter: &str, _: bool, turns: usize) -> String {
+        format!("for (var {counter} = {}; {counter} < {turns}; {counter}++)", self.first)
+    }
+
+    /// A loop might never end on the wrong numbers that follow a failed check.
+    fn goes_on(&self, condition: &str) -> Expression {
+        let flags = self.validity.iter().map(Expression::atom);
+        flags.fold(Expression::atom(condition), |condition, flag| condition.infix("&&", &flag))
+    }
+
+    fn failure(&self, _: &Check) -> String {
+        format!("{} = false;", self.validity.as_deref().unwrap_or(VALIDITY))
+    }
+}

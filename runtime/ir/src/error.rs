@@ -1,0 +1,220 @@
+//! The one error type.
+
+use std::any::Any;
+use std::fmt;
+use std::panic::{AssertUnwindSafe, Location, RefUnwindSafe, UnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use itertools::Itertools;
+
+/// A `Result` whose error is Primula's [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why tracing, a transform, compiling or running failed.
+///
+/// The message names the op and its operands, and its wording may change, so match on [`kind`](Self::kind). `Debug` prints
+/// the same text as `Display`, so an error returned from `main` is readable.
+#[derive(Clone)]
+pub struct Error(Arc<Report>);
+
+#[derive(Clone)]
+struct Report {
+    kind: ErrorKind,
+    /// What was being done when it failed, innermost first.
+    contexts: Vec<String>,
+    message: String,
+    location: Option<&'static Location<'static>>,
+    source: Option<Arc<dyn std::error::Error + Send + Sync>>,
+}
+
+/// The category of an [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A type, a shape, a parameter or another argument does not fit. This is the kind of [`Error::new`].
+    InvalidArgument,
+    /// An index that was computed at run time lies outside its array.
+    IndexOutOfRange,
+    /// A `bounded_while_loop` reached its bound while its condition still held.
+    IterationLimit,
+    /// An array kernel returned an error of its own, which [`source`](std::error::Error::source) gives.
+    Kernel,
+    /// A kernel or a rule panicked.
+    Panic,
+    /// A transform needs a derivative that does not exist, as where a rule is `unsupported`.
+    NoDerivative,
+    /// The op set or the foreign runtime lacks an op that is needed.
+    MissingOp,
+    /// The target language has no such element type.
+    UnsupportedType,
+    /// A kernel of ordinary Rust cannot be emitted as source code.
+    OpaqueKernel,
+    /// A size or a depth of nesting is past a documented limit.
+    TooLarge,
+    /// An allocation failed.
+    OutOfMemory,
+    /// A check found that a derivative disagrees with finite differences.
+    WrongDerivative,
+    /// A check found that reverse mode disagrees with forward mode.
+    WrongTranspose,
+    /// Primula broke one of its own invariants, which is a bug in Primula.
+    Internal,
+}
+
+impl Error {
+    /// An error with this message, for use in a kernel or a block. The engine adds the op's name and operands.
+    pub fn new(message: impl fmt::Display) -> Self {
+        Self::formatted(format_args!("{message}"))
+    }
+
+    #[cold]
+    fn formatted(message: fmt::Arguments<'_>) -> Self {
+        let (kind, message) = (ErrorKind::InvalidArgument, message.to_string());
+        Self(Arc::new(Report { kind, contexts: Vec::new(), message, location: None, source: None }))
+    }
+
+    /// An error that has the message of another, and keeps that one as its [`source`](std::error::Error::source).
+    pub fn from_source(source: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        source.into().downcast::<Self>().map_or_else(
+            |other| Self::new(&other).changed(|report| report.source = Some(other.into())),
+            |own| *own,
+        )
+    }
+
+    /// The same error in another category.
+    #[must_use]
+    pub fn with_kind(self, kind: ErrorKind) -> Self {
+        self.changed(|report| report.kind = kind)
+    }
+
+    /// The category.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The call in the user's code that failed, if it is known.
+    pub fn location(&self) -> Option<&'static Location<'static>> {
+        self.0.location
+    }
+
+    fn changed(mut self, change: impl FnOnce(&mut Report)) -> Self {
+        change(Arc::make_mut(&mut self.0));
+        self
+    }
+
+    #[cold]
+    fn push_context(self, context: fmt::Arguments<'_>) -> Self {
+        // A composite that calls itself would repeat its name at every level.
+        let context = context.to_string();
+        let repeats = self.0.contexts.iter().filter(|other| **other == context).count();
+        self.changed(|report| report.contexts.extend((repeats < 4).then_some(context)))
+    }
+}
+
+#[easy_ext::ext(ErrorExt)]
+#[doc(hidden)]
+pub impl Error {
+    /// Sets the location.
+    fn at(self, location: &'static Location<'static>) -> Self {
+        self.changed(|report| report.location = Some(location))
+    }
+
+    /// Sets the location, unless the error has one.
+    fn or_at(self, location: &'static Location<'static>) -> Self {
+        if self.location().is_some() { self } else { self.at(location) }
+    }
+
+    fn unlocated(self) -> Self {
+        self.changed(|report| report.location = None)
+    }
+
+    /// Appends a labelled line of detail.
+    fn with(self, label: &str, detail: impl fmt::Display) -> Self {
+        self.changed(|report| report.message += &format!("\n{label:>7}: {detail}"))
+    }
+
+    /// Says what was being done, in front of the message.
+    fn within(self, context: impl fmt::Display) -> Self {
+        self.push_context(format_args!("{context}"))
+    }
+
+    /// Like `within`, unless that is already the outermost context.
+    fn once_within(self, context: &str) -> Self {
+        if self.0.contexts.last().is_some_and(|last| last == context) { self } else { self.within(context) }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.contexts.iter().rev().try_for_each(|context| write!(f, "{context}: "))?;
+        f.write_str(&self.0.message)?;
+        self.location().map_or(Ok(()), |location| write!(f, " (at {location})"))
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.0.source.as_deref().map(|source| source as _)
+    }
+}
+
+// The source is only ever read.
+impl UnwindSafe for Error {}
+impl RefUnwindSafe for Error {}
+
+/// Returns early with an [`Error`] made from a format string. An [`ErrorKind`] and `=>` may come first.
+#[macro_export]
+macro_rules! bail {
+    ($kind:path => $($format:tt)+) => {
+        return ::core::result::Result::Err($crate::Error::new(::core::format_args!($($format)+)).with_kind($kind))
+    };
+    ($($format:tt)+) => {
+        return ::core::result::Result::Err($crate::Error::new(::core::format_args!($($format)+)))
+    };
+}
+
+/// Returns early with an [`Error`] unless a condition holds. The other arguments are those of [`bail!`].
+#[macro_export]
+macro_rules! ensure {
+    ($condition:expr, $($format:tt)+) => {
+        match $condition {
+            true => {}
+            false => $crate::bail!($($format)+),
+        }
+    };
+}
+
+/// The result of a transform, unless it needs a rule that is `unsupported`.
+pub fn if_supported<T>(outcome: Result<T>) -> Result<Option<T>> {
+    outcome
+        .map(Some)
+        .or_else(|error| if error.kind() == ErrorKind::NoDerivative { Ok(None) } else { Err(error) })
+}
+
+/// Runs an author's code, and turns a panic in it into an error.
+pub fn guard<T>(what: &str, code: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(code)).unwrap_or_else(
+        |payload| bail!(ErrorKind::Panic => "its {what} panicked: {}", panic_message(&*payload)),
+    )
+}
+
+fn panic_message(payload: &(dyn Any + Send)) -> &str {
+    let owned = payload.downcast_ref::<String>().map(String::as_str);
+    owned.or_else(|| payload.downcast_ref::<&str>().copied()).unwrap_or("no message")
+}
+
+/// Prints items with commas between them.
+pub fn list<T: fmt::Display>(items: impl IntoIterator<Item = T>) -> String {
+    items.into_iter().format(", ").to_string()
+}
+
+/// Prints "1 input" or "2 inputs".
+pub fn count(n: usize, noun: &str) -> String {
+    format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
+}

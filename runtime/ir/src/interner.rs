@@ -1,0 +1,61 @@
+//! Finds the earlier node of a growing program that equals a new one.
+//!
+//! Equal nodes have the same latest operand, and most values have only a reader or two. So those are chained
+//! to the operand, in memory that was just touched, and only the rest go in a hash table.
+
+use hashbrown::HashTable;
+
+/// The most nodes in one chain.
+const LONGEST: usize = 4;
+const END: u32 = u32::MAX;
+
+#[derive(Default)]
+pub struct Interner {
+    /// For each operand, the first node of its chain, and for each node, the next.
+    firsts: Vec<u32>,
+    nexts: Vec<u32>,
+    others: HashTable<(u64, u32)>,
+}
+
+impl Interner {
+    /// The node that `is_same`, or else `None`, after noting that node number `new` is about to be added.
+    #[inline]
+    pub fn find_or_note(
+        &mut self,
+        new: usize,
+        latest_operand: Option<usize>,
+        hash: impl FnOnce() -> u64,
+        is_same: impl Fn(usize) -> bool,
+    ) -> Option<usize> {
+        if let Some(operand) = latest_operand {
+            let first = self.firsts.get(operand).copied().unwrap_or(END);
+            let (mut node, mut length) = (first, 0);
+            while node != END {
+                if is_same(node as usize) {
+                    return Some(node as usize);
+                }
+                (node, length) = (self.nexts[node as usize], length + 1);
+            }
+            if length < LONGEST {
+                *slot(&mut self.firsts, operand) = new as u32;
+                *slot(&mut self.nexts, new) = first;
+                return None;
+            }
+        }
+        let hash = hash();
+        let entry = self.others.entry(
+            hash,
+            |&(other, node)| other == hash && is_same(node as usize),
+            |&(hash, _)| hash,
+        );
+        Some(entry.or_insert((hash, new as u32)).get().1 as usize).filter(|&node| node != new)
+    }
+}
+
+#[inline]
+fn slot(links: &mut Vec<u32>, index: usize) -> &mut u32 {
+    if index >= links.len() {
+        links.resize(2 * index + 16, END);
+    }
+    &mut links[index]
+}

@@ -1,0 +1,30 @@
+//! Lane kernels, and the programs that they record.
+//!
+//! A lane kernel is run once with a symbolic element, [`Lane`], and leaves a [`Program`] of
+//! micro-ops on bools, integers and reals; a complex number is a pair of reals. The reference
+//! interpreter evaluates that program an element at a time. The tape splices the programs of
+//! neighbouring ops into one, and runs it in SIMD loops.
+
+mod builder;
+pub mod coefficients;
+mod complex;
+mod eval;
+mod guard;
+pub mod implied;
+mod program;
+mod real;
+mod record;
+mod rewrite;
+mod speculate;
+mod symbolic;
+mod traits;
+mod types;
+
+pub use builder::ProgramBuilder;
+
+pub use eval::{Evaluator, compute};
+pub use program::{Binary, Compare, Instr, MATH_COST, Math, Program, Reg, ScalarCall, Unary};
+pub use record::record;
+pub use speculate::Speculation;
+pub use symbolic::{Lane, LaneArgs, Mask, precedes};
+pub use traits::{Bits, Comparable, Element, Field, Integer, Number, Ordered, Real};

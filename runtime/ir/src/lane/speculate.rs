@@ -1,0 +1,69 @@
+//! Runs a program without its guards, on the bet that none of them would act.
+//!
+//! A guard only ever replaces a NaN, and arithmetic passes a NaN on. So it is enough to look for one where a value
+//! leaves the program, or meets an op that could swallow it, such as a comparison. If there is none, every result is
+//! the one that the guards would give. Otherwise the back end runs the same positions again, with the guards.
+
+use super::{Binary, Instr, Program, Reg, Unary};
+use crate::prelude::*;
+
+pub struct Speculation {
+    /// It has the registers of the original, among which the guards and their conditions are dead code.
+    pub program: Program,
+    /// The registers in which a NaN loses the bet. Until all have been looked at, the back end may do only what it can do
+    /// again: it may store, but not add to a total. A scalar kernel needs only those before it to be looked at.
+    pub is_checked: IdVec<Reg, bool>,
+}
+
+impl Program {
+    /// `None` if it has no guards.
+    pub fn speculated(&self) -> Option<Speculation> {
+        self.instrs.values().find(|(instr, _)| matches!(instr, Instr::Guard(..)))?;
+        let (mut program, mut plain) = (self.clone(), IdVec::from_iter(self.instrs.ids()));
+        // Whether a register may hold a NaN that the original program would not have.
+        let mut is_suspect = self.instrs.table(false);
+        for (reg, &(instr, dtype)) in self.instrs.iter() {
+            let instr = instr.map(|operand| plain[operand]);
+            program.instrs[reg].0 = instr;
+            match instr {
+                Instr::Guard(_, _, value) => (plain[reg], is_suspect[value]) = (value, true),
+                Instr::Select(_, a, b) => is_suspect[reg] = is_suspect[a] || is_suspect[b],
+                _ if dtype.kind() == Kind::Real && propagates_nan(instr) => {
+                    is_suspect[reg] = instr.operands().iter().any(|&operand| is_suspect[operand]);
+                }
+                _ => {}
+            }
+        }
+        let arguments = program.calls.iter_mut().flat_map(|call| &mut call.args);
+        arguments.chain(&mut program.outputs).for_each(|reg| *reg = plain[*reg]);
+
+        let (uses, mut escapes) = (program.uses(), self.instrs.table(false));
+        // Whether a NaN in a register is sure to reach one that is checked.
+        let (mut is_covered, mut is_checked) = (escapes.clone(), escapes.clone());
+        for &output in &program.outputs {
+            // A negation is NaN just where its operand is, which other outputs may share.
+            let plain = if let Instr::Unary(Unary::Neg, a) = program.instrs[output].0 { a } else { output };
+            escapes[plain] = true;
+        }
+        for (reg, &(instr, dtype)) in program.instrs.iter().rev().filter(|&(reg, _)| uses[reg] > 0) {
+            is_checked[reg] |= is_suspect[reg] && escapes[reg] && !is_covered[reg];
+            let is_seen = is_checked[reg] || is_covered[reg];
+            program.for_each_operand(reg, |operand| match instr {
+                Instr::Select(..) => {}
+                Instr::Result { .. } => is_checked[operand] |= is_suspect[operand],
+                _ if dtype.kind() == Kind::Real && propagates_nan(instr) => is_covered[operand] |= is_seen,
+                _ => escapes[operand] = true,
+            });
+        }
+        Some(Speculation { program, is_checked })
+    }
+}
+
+/// Whether the real result of an instruction is NaN whenever an operand is.
+fn propagates_nan(instr: Instr) -> bool {
+    match instr {
+        Instr::Binary(op, ..) => !matches!(op, Binary::CopySign | Binary::Pow),
+        Instr::Unary(..) | Instr::MulAdd(..) | Instr::Convert(_) => true,
+        _ => false,
+    }
+}

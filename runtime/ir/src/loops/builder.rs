@@ -1,0 +1,226 @@
+//! Builds the statements of a schedule. Equal registers are shared, and each is computed outside every loop that does
+//! not change it.
+
+use super::fold::Folded;
+use super::{ArrayId, Bounds, Facts, Formulas, Loop, Offset, Read, Schedule, Statement, VariableId};
+use crate::lane::{Binary, Compare, Instr, Program, Reg};
+use crate::prelude::*;
+use crate::ssa::Label;
+
+pub(super) struct Builder {
+    pub schedule: Schedule,
+    /// The node that is being lowered.
+    pub label: Option<Label>,
+    formulas: Option<Formulas>,
+    /// The blocks that are open, outermost first.
+    blocks: Vec<Block>,
+    known: FxHashMap<Key, Reg>,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Key {
+    Instr(Instr, DType),
+    Load(Read),
+}
+
+#[derive(Default)]
+struct Block {
+    statements: Vec<Statement>,
+    keys: Vec<Key>,
+    /// The level of the innermost arm of a branch. Nothing moves out of one, since it might not have been needed.
+    floor: usize,
+}
+
+impl Builder {
+    pub fn new(formulas: Option<Formulas>) -> Self {
+        let schedule = Schedule {
+            program: Program::default(),
+            sources: Vec::new(),
+            facts: IdVec::default(),
+            arrays: IdVec::default(),
+            variables: IdVec::default(),
+            body: Vec::new(),
+            outcomes: Vec::new(),
+        };
+        Self { schedule, label: None, formulas, blocks: vec![Block::default()], known: FxHashMap::default() }
+    }
+
+    pub fn finish(mut self) -> Schedule {
+        Schedule { body: self.close(), ..self.schedule }
+    }
+
+    pub fn dtype(&self, reg: Reg) -> DType {
+        self.schedule.program.dtype(reg)
+    }
+
+    pub fn constant(&mut self, value: Literal, dtype: DType) -> Reg {
+        let instr = Instr::Const(value.cast(dtype));
+        if let Some(&reg) = self.known.get(&Key::Instr(instr, dtype)) {
+            return reg;
+        }
+        let reg = self.register(instr, dtype, 0, self.bounds(instr, dtype));
+        self.known.insert(Key::Instr(instr, dtype), reg);
+        reg
+    }
+
+    pub fn push(&mut self, instr: Instr, dtype: DType) -> Reg {
+        match self.schedule.fold(instr, dtype) {
+            Some(Folded::Constant(value)) => return self.constant(value, dtype),
+            Some(Folded::Existing(reg)) => return reg,
+            Some(Folded::Instr(simpler)) => return self.push(simpler, dtype),
+            None => {}
+        }
+        let operands = instr.operands();
+        if let Some(formula) = self.formulas.and_then(|find| find(instr, self.dtype(operands[0]), dtype)) {
+            // A formula may use the very micro-op that it stands for.
+            let formulas = self.formulas.take();
+            let result = self.splice(&formula, &operands)[0];
+            self.formulas = formulas;
+            return result;
+        }
+        let bounds = self.bounds(instr, dtype);
+        self.shared(Key::Instr(instr, dtype), operands, |this, level| {
+            this.register(instr, dtype, level, bounds)
+        })
+    }
+
+    pub fn binary(&mut self, op: Binary, a: Reg, b: Reg) -> Reg {
+        self.push(Instr::Binary(op, a, b), self.dtype(a))
+    }
+
+    /// With an integer for the second operand.
+    pub fn binary_with(&mut self, op: Binary, a: Reg, b: i64) -> Reg {
+        let b = self.constant(Literal::Integer(b), self.dtype(a));
+        self.binary(op, a, b)
+    }
+
+    pub fn compare(&mut self, op: Compare, a: Reg, b: Reg) -> Reg {
+        self.push(Instr::Compare(op, a, b), DType::Bool)
+    }
+
+    pub fn select(&mut self, condition: Reg, a: Reg, b: Reg) -> Reg {
+        self.push(Instr::Select(condition, a, b), self.dtype(a))
+    }
+
+    /// Copies in a program that has no calls, and gives its outputs.
+    pub fn splice(&mut self, program: &Program, inputs: &[Reg]) -> SmallVec<[Reg; 2]> {
+        let mut regs = program.instrs.table(Reg::default());
+        for (reg, &(instr, dtype)) in program.instrs.iter() {
+            regs[reg] = match instr {
+                Instr::Input(index) => inputs[index as usize],
+                _ => self.push(instr.map(|operand| regs[operand]), dtype),
+            };
+        }
+        program.outputs.iter().map(|&output| regs[output]).collect()
+    }
+
+    /// An integer that is neither negative nor beyond `i32`.
+    pub fn offset(&mut self, reg: Reg) -> Offset {
+        let reg = self.push(Instr::Convert(reg), DType::I32);
+        self.schedule
+            .program
+            .value(reg)
+            .map_or(Offset::of(reg), |value| Offset::fixed(value.integer() as usize))
+    }
+
+    pub fn evaluate(&mut self, offset: &Offset) -> Reg {
+        let constant = self.constant(Literal::Integer(offset.constant), DType::I32);
+        offset.terms.iter().fold(constant, |sum, &(reg, factor)| {
+            let term = self.binary_with(Binary::Mul, reg, factor.abs());
+            self.binary(if factor < 0 { Binary::Sub } else { Binary::Add }, sum, term)
+        })
+    }
+
+    /// Reads an array that is never written.
+    pub fn load_fixed(&mut self, array: ArrayId, offset: Offset, bounds: Bounds) -> Reg {
+        let (dtype, operands) = (self.schedule.arrays[array].dtype, offset.regs().collect());
+        let source = Read::Element(array, offset);
+        self.shared(Key::Load(source.clone()), operands, |this, level| {
+            this.source(source, dtype, level, bounds)
+        })
+    }
+
+    /// Reads a variable or an array as it is now.
+    pub fn read(&mut self, source: Read, dtype: DType, bounds: Bounds) -> Reg {
+        let reg = self.source(source, dtype, self.blocks.len() - 1, bounds);
+        self.add(Statement::Let(reg));
+        reg
+    }
+
+    pub fn declare(&mut self, dtype: DType, first: Option<Reg>) -> VariableId {
+        let variable = self.schedule.variables.push(dtype);
+        self.add(Statement::Declare(variable, first));
+        variable
+    }
+
+    pub fn get(&mut self, variable: VariableId) -> Reg {
+        let dtype = self.schedule.variables[variable];
+        self.read(Read::Variable(variable), dtype, Bounds::of(dtype))
+    }
+
+    pub fn add(&mut self, statement: Statement) {
+        self.blocks.last_mut().expect("a block is open").statements.push(statement);
+    }
+
+    /// Opens the body of a loop of at least one turn, which is to be passed to [`close_loop`](Self::close_loop).
+    pub fn open_loop(&mut self, turns: Option<usize>, condition: Option<VariableId>) -> Loop {
+        self.blocks.push(Block { floor: self.floor(), ..Block::default() });
+        let bounds = turns.map_or(Bounds::of(DType::I32), |turns| Bounds::new(0, turns as i128 - 1));
+        let counter = self.source(Read::Counter, DType::I32, self.blocks.len() - 1, bounds);
+        Loop { counter, turns, condition, body: Vec::new() }
+    }
+
+    pub fn close_loop(&mut self, opened: Loop) {
+        let body = self.close();
+        self.add(Statement::Loop(Loop { body, ..opened }));
+    }
+
+    pub fn open_arm(&mut self) {
+        self.blocks.push(Block { floor: self.blocks.len(), ..Block::default() });
+    }
+
+    pub fn close(&mut self) -> Vec<Statement> {
+        let Block { statements, keys, .. } = self.blocks.pop().expect("a block is open");
+        for key in &keys {
+            self.known.remove(key);
+        }
+        statements
+    }
+
+    fn floor(&self) -> usize {
+        self.blocks.last().map_or(0, |block| block.floor)
+    }
+
+    fn bounds(&self, instr: Instr, dtype: DType) -> Bounds {
+        Bounds::of_result(&self.schedule.program, instr, dtype, |reg| self.schedule.facts[reg].bounds)
+    }
+
+    /// The register for a key, which is made in the outermost block that has its operands.
+    fn shared(
+        &mut self,
+        key: Key,
+        operands: SmallVec<[Reg; 3]>,
+        make: impl FnOnce(&mut Self, usize) -> Reg,
+    ) -> Reg {
+        if let Some(&reg) = self.known.get(&key) {
+            return reg;
+        }
+        let level = operands.iter().map(|&reg| self.schedule.facts[reg].level).fold(self.floor(), usize::max);
+        let reg = make(self, level);
+        self.known.insert(key.clone(), reg);
+        self.blocks[level].keys.push(key);
+        self.blocks[level].statements.push(Statement::Let(reg));
+        reg
+    }
+
+    fn source(&mut self, source: Read, dtype: DType, level: usize, bounds: Bounds) -> Reg {
+        let index = self.schedule.sources.len() as u32;
+        self.schedule.sources.push(source);
+        self.register(Instr::Input(index), dtype, level, bounds)
+    }
+
+    fn register(&mut self, instr: Instr, dtype: DType, level: usize, bounds: Bounds) -> Reg {
+        self.schedule.facts.push(Facts { level, bounds, label: self.label });
+        self.schedule.program.instrs.push((instr, dtype))
+    }
+}

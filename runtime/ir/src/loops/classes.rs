@@ -1,0 +1,144 @@
+//! Lowers each class of array op.
+
+use std::sync::Arc;
+
+use super::Offset;
+use super::indexing::Update;
+use super::lower::Lowering;
+use super::total::is_compensated;
+use super::value::{Position, Recipe, UNROLLED, Value, mapped};
+use crate::lane::Binary;
+use crate::module::{Class, Contraction, Def, IndexMap, Placement, Reduction};
+use crate::prelude::*;
+
+pub(super) fn exactly<const N: usize>(operands: Vec<Value>) -> [Value; N] {
+    operands.try_into().ok().expect("the class says how many operands there are")
+}
+
+impl Lowering {
+    pub fn class(
+        &mut self,
+        def: &Arc<Def>,
+        class: &Class,
+        operands: Vec<Value>,
+        errors: Option<&Value>,
+    ) -> Value {
+        let ty = &def.results[0];
+        match class {
+            Class::View(_) | Class::Reshape | Class::Contract(_) | Class::Scatter(_) | Class::Overwrite => {}
+            _ => operands.iter().for_each(|operand| self.force(operand)),
+        }
+        match class {
+            Class::Gather(indexing) => self.gather(def, indexing, exactly(operands)),
+            Class::Scatter(indexing) => self.scatter(def, indexing, exactly(operands), errors),
+            _ if ty.size() == 0 => self.splat(Literal::ZERO, ty),
+            Class::View(map) => {
+                let [operand] = exactly(operands);
+                self.spread(operand, ty.shape()).view(map.clone(), Vec::new(), ty.shape())
+            }
+            Class::Reshape => operands[0].clone().reshaped(ty.clone()),
+            Class::Iota(axis) => Value::new(ty.clone(), Recipe::Iota(*axis)),
+            Class::Place(placements) => self.place(placements, &operands, ty),
+            Class::Reduce(reduction, axes) => self.reduce_axes(*reduction, &operands[0], axes, ty),
+            Class::Contract(contraction) => {
+                let strong = def.call().map_or(&[][..], |call| &call.strong);
+                self.contract(contraction, strong, exactly(operands), ty)
+            }
+            Class::Window => {
+                let [array, start] = exactly(operands);
+                let start = self.start(&start, array.ty.shape(), ty.shape());
+                array.view(IndexMap::identity(ty.rank()), start, ty.shape())
+            }
+            Class::Overwrite => self.overwrite(exactly(operands), Update::Replace),
+            Class::PrefixSum(axis) => self.running_sum(&operands[0], *axis),
+        }
+    }
+
+    /// An operand that is about to be read once for each position of a domain.
+    pub fn spread(&mut self, operand: Value, domain: &Shape) -> Value {
+        if operand.ty.size() < domain.size() { self.settled(operand) } else { operand }
+    }
+
+    fn place(&mut self, placements: &[Placement], operands: &[Value], ty: &Type) -> Value {
+        if ty.size() <= UNROLLED {
+            let mut elements = vec![self.zero(ty.dtype()); ty.size()];
+            for (Placement { domain, from, to }, operand) in placements.iter().zip(operands) {
+                self.for_each(domain, |this, position| {
+                    let offset = Offset::within(ty.shape(), &mapped(to, &[], position)).as_fixed();
+                    elements[offset.expect("a small loop is written out")] =
+                        this.element(operand, &mapped(from, &[], position));
+                });
+            }
+            return Value::new(ty.clone(), Recipe::Registers(elements.into()));
+        }
+        let target = self.allocate(ty);
+        if placements.iter().map(|part| part.domain.size()).sum::<usize>() < ty.size() {
+            let zeros = self.splat(Literal::ZERO, ty);
+            self.copy(&target, &[], &zeros);
+        }
+        for (Placement { domain, from, to }, operand) in placements.iter().zip(operands) {
+            self.for_each(domain, |this, position| {
+                let parts = this.element(operand, &mapped(from, &[], position));
+                this.store(&target, &mapped(to, &[], position), &parts);
+            });
+        }
+        target
+    }
+
+    fn reduce_axes(&mut self, reduction: Reduction, operand: &Value, axes: &[usize], ty: &Type) -> Value {
+        let (shape, is_reduced) = (operand.ty.shape(), |axis: &usize| axes.contains(axis));
+        let domain = (0..shape.rank()).filter(is_reduced).map(|axis| shape[axis]).collect();
+        self.tabulate(ty, |this, kept| {
+            this.reduce(reduction, ty.dtype(), &domain, |this, reduced| {
+                let mut sides = [kept.iter(), reduced.iter()];
+                let position =
+                    (0..shape.rank()).filter_map(|axis| sides[usize::from(is_reduced(&axis))].next());
+                this.element(operand, &Position::from_iter(position.cloned()))
+            })
+        })
+    }
+
+    fn contract(
+        &mut self,
+        contraction: &Contraction,
+        strong: &[usize],
+        operands: [Value; 2],
+        ty: &Type,
+    ) -> Value {
+        let (whole, axes) = contraction.spread(&operands.each_ref().map(|operand| operand.ty.clone()), ty);
+        let (operands, summed) =
+            (operands.map(|operand| self.spread(operand, &whole)), whole[ty.rank()..].into());
+        operands.iter().for_each(|operand| self.force(operand));
+        self.tabulate(ty, |this, kept| {
+            this.reduce(Reduction::Sum, ty.dtype(), &summed, |this, inner| {
+                let position = [kept, inner].concat();
+                let factors = [0, 1].map(|side| {
+                    this.element(
+                        &operands[side],
+                        &Position::from_iter(axes[side].iter().map(|&at| position[at].clone())),
+                    )
+                });
+                let product = this.product(&factors[0], &factors[1]);
+                strong.iter().fold(product, |product, &side| this.guarded(&factors[side], &product))
+            })
+        })
+    }
+
+    fn running_sum(&mut self, operand: &Value, axis: usize) -> Value {
+        let (ty, target) = (&operand.ty, self.allocate(&operand.ty));
+        let (extent, mut lines) = (ty.shape()[axis], ty.shape().to_vec());
+        lines[axis] = 1;
+        self.for_each(&lines.into(), |this, line| {
+            let zero = this.zero(ty.dtype());
+            let total = this.start_total(Binary::Add, &zero, is_compensated(ty.dtype(), extent));
+            this.for_each(&[extent].into(), |this, index| {
+                let position = [&line[..axis], index, &line[axis + 1..]].concat();
+                let term = this.element(operand, &position);
+                this.add_to(&total, &term);
+                let so_far = this.total(&total);
+                this.store(&target, &position, &so_far);
+            });
+        });
+        target
+    }
+}

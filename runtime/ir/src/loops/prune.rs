@@ -1,0 +1,136 @@
+//! Drops the statements that neither an output nor a check depends on.
+
+use super::{ArrayId, Home, Loop, Outcome, Place, Read, Schedule, Statement};
+use crate::lane::Reg;
+use crate::prelude::*;
+
+struct Liveness<'a> {
+    schedule: &'a Schedule,
+    regs: IdVec<Reg, bool>,
+    places: FxHashSet<Place>,
+}
+
+impl Schedule {
+    pub(super) fn pruned(mut self) -> Self {
+        let mut body = std::mem::take(&mut self.body);
+        self.drop_unread(&mut body);
+        while self.drop_last_stores(&mut body, &mut self.results()) {
+            self.drop_unread(&mut body);
+        }
+        Self { body, ..self }
+    }
+
+    /// The arrays that are read after the code has run.
+    fn results(&self) -> FxHashSet<ArrayId> {
+        let outside = self
+            .arrays
+            .iter()
+            .filter(|(_, array)| !matches!(array.home, Home::Local))
+            .map(|(array, _)| array);
+        let returned = self
+            .outcomes
+            .iter()
+            .filter_map(|outcome| if let Outcome::Array(array) = outcome { Some(*array) } else { None });
+        outside.chain(returned).collect()
+    }
+
+    /// Drops each store that no load of its array follows, and gives whether there was one. Values share arrays, so an array that
+    /// is read somewhere may still have such stores.
+    fn drop_last_stores(&self, block: &mut Vec<Statement>, read_later: &mut FxHashSet<ArrayId>) -> bool {
+        let (mut has_dropped, before) = (false, block.len());
+        block.reverse();
+        block.retain_mut(|statement| {
+            if let Statement::Store(array, ..) = statement {
+                return read_later.contains(array);
+            }
+            if let Statement::Branch(_, [yes, no]) = statement {
+                let mut other = read_later.clone();
+                has_dropped |= self.drop_last_stores(yes, read_later) | self.drop_last_stores(no, &mut other);
+                read_later.extend(other);
+                return true;
+            }
+            // Every load in a loop may follow every store there.
+            self.note_loads(statement, read_later);
+            if let Statement::Loop(Loop { body, .. }) = statement {
+                has_dropped |= self.drop_last_stores(body, read_later);
+            }
+            true
+        });
+        block.reverse();
+        has_dropped || block.len() < before
+    }
+
+    fn note_loads(&self, statement: &Statement, arrays: &mut FxHashSet<ArrayId>) {
+        if let Statement::Let(reg) = *statement
+            && let Some(&Read::Element(array, _)) = self.source(reg)
+        {
+            arrays.insert(array);
+        }
+        statement.blocks().iter().flatten().for_each(|inner| self.note_loads(inner, arrays));
+    }
+
+    /// Drops what no output or check depends on, wherever in the code those are.
+    fn drop_unread(&self, body: &mut Vec<Statement>) {
+        let places = self.results().into_iter().map(Place::Array).collect();
+        let mut live = Liveness { schedule: self, regs: self.facts.table(false), places };
+        for outcome in &self.outcomes {
+            if let Outcome::Registers(regs) = outcome {
+                regs.iter().for_each(|&reg| live.regs[reg] = true);
+            }
+        }
+        // A loop may read a place before it writes it, so this repeats until no place is new.
+        let mut known = None;
+        while known.replace(live.places.len()) != Some(live.places.len()) {
+            live.mark(body);
+        }
+        live.sweep(body);
+    }
+}
+
+impl Liveness<'_> {
+    /// Gives whether anything in the block is needed.
+    fn mark(&mut self, block: &[Statement]) -> bool {
+        let mut has_any = false;
+        for statement in block.iter().rev() {
+            let holds_any = statement.blocks().iter().fold(false, |any, inner| self.mark(inner) | any);
+            if !holds_any && !self.is_needed(statement) {
+                continue;
+            }
+            has_any = true;
+            statement.for_each_operand(|operand| self.regs[operand] = true);
+            match *statement {
+                Statement::Let(reg) => {
+                    self.schedule.for_each_operand(reg, |operand| self.regs[operand] = true);
+                    self.places.extend(self.schedule.source(reg).and_then(Read::place));
+                }
+                Statement::Loop(Loop { condition, .. }) => self.places.extend(condition.map(Place::Variable)),
+                _ => {}
+            }
+        }
+        has_any
+    }
+
+    /// Whether it matters in itself.
+    fn is_needed(&self, statement: &Statement) -> bool {
+        match *statement {
+            Statement::Let(reg) => self.regs[reg],
+            Statement::Declare(variable, _) | Statement::Assign(variable, _) => {
+                self.places.contains(&Place::Variable(variable))
+            }
+            Statement::Store(array, ..) => self.places.contains(&Place::Array(array)),
+            Statement::Check(_) => true,
+            Statement::Branch(..) | Statement::Loop(_) => false,
+        }
+    }
+
+    fn sweep(&self, block: &mut Vec<Statement>) {
+        block.retain_mut(|statement| {
+            match statement {
+                Statement::Branch(_, arms) => arms.iter_mut().for_each(|arm| self.sweep(arm)),
+                Statement::Loop(Loop { body, .. }) => self.sweep(body),
+                _ => {}
+            }
+            self.is_needed(statement) || statement.blocks().iter().any(|inner| !inner.is_empty())
+        });
+    }
+}

@@ -1,0 +1,191 @@
+//! `Module`, the closed IR that every back end reads.
+//!
+//! A module knows no ops and no derivative rules. A node is a constant, a map, an array op of a known class, a region or a
+//! call of an outside kernel. What remains of an op is its name and its caller's line, for errors and profiles.
+
+mod class;
+
+use std::fmt;
+use std::sync::Arc;
+
+pub use self::class::{Class, Contraction, IndexMap, Indexing, Placement, Reduction};
+use crate::lane::Program;
+use crate::prelude::*;
+use crate::ssa::{self, Control, Feed, Label, Operation, Site};
+
+pub type Def = ssa::Def<Module>;
+pub type Node = ssa::Node<Module>;
+pub type Nodes = ssa::Nodes<Module>;
+pub type Region = ssa::Region<Module>;
+
+/// A function from arrays to arrays that is ready for a back end. It prints as a listing, and `{:#}` adds source lines.
+#[derive(Clone)]
+pub struct Module {
+    pub nodes: Arc<Nodes>,
+    /// The first values are the inputs.
+    pub input_count: usize,
+    pub outputs: Arc<[ValueId]>,
+}
+
+pub struct Call {
+    /// The name of the op that it comes from.
+    pub name: &'static str,
+    /// That op's parameters, as `name=value`.
+    pub params: Vec<String>,
+    pub operands: SmallVec<[Type; 2]>,
+    /// The operands that are tangents, whose zeros outweigh an infinity or a NaN. A map has the guards for that in its
+    /// program, and each back end guards a contraction itself.
+    pub strong: SmallVec<[usize; 2]>,
+    pub body: Body,
+}
+
+pub enum Body {
+    /// Runs a lane program at each position. Operands broadcast to the shape of the results.
+    Map(Program),
+    Array(Class),
+    /// Takes an array, an update and a start, and adds the update to the window there.
+    AddWindow,
+    /// Takes an array and parts, and adds each part at its place. The places may overlap.
+    AddParts(Vec<Placement>),
+    Kernel(Kernel),
+}
+
+/// An author's array kernel. It takes the bytes of each operand and of each result, which start as zeros.
+pub type Kernel = Box<dyn Fn(&[&[u8]], &mut [&mut [u8]]) -> Result<()> + Send + Sync>;
+
+impl Ssa for Module {
+    type Call = Call;
+    type Meta = ();
+
+    fn parts(&self) -> (&Nodes, usize, &[ValueId]) {
+        (&self.nodes, self.input_count, &self.outputs)
+    }
+
+    fn adds_to(&self, call: &Call, operand: usize) -> bool {
+        call.is_sum()
+            || operand == 0
+                && matches!(call.body, Body::Array(Class::Scatter(_)) | Body::AddWindow | Body::AddParts(_))
+    }
+}
+
+impl Module {
+    /// Drops the nodes that no output needs.
+    pub fn new(nodes: Nodes, input_count: usize, outputs: &[ValueId]) -> Self {
+        let (nodes, outputs) = nodes.trimmed(&Vec::from_iter((0..input_count).map(ValueId::new)), outputs);
+        Self { nodes: Arc::new(nodes), input_count, outputs }
+    }
+
+    /// One node, whose operands are inputs of these types.
+    pub fn of_node(def: Arc<Def>, operands: Vec<Type>, site: Site) -> Self {
+        let (mut nodes, input_count) = (Nodes::default(), operands.len());
+        let inputs =
+            operands.into_iter().map(|ty| nodes.push(Def::input(ty), [][..].into(), site).first).collect();
+        let outputs = Vec::from_iter(nodes.push(def, inputs, site).results());
+        Self::new(nodes, input_count, &outputs)
+    }
+
+    /// The same function as a single region.
+    pub fn wrapped(&self) -> Self {
+        let (control, feeds) = (Control::Checkpoint { is_sealed: true }, vec![Feed::Fixed; self.input_count]);
+        Self::of_node(
+            Region { control, graphs: vec![self.clone()], feeds }.into_def(),
+            self.input_types(),
+            Site::UNKNOWN,
+        )
+    }
+}
+
+impl Region {
+    pub fn into_def(self) -> Arc<Def> {
+        let results = self.result_types().into();
+        Def::new(Operation::Region(Box::new(self)), results)
+    }
+}
+
+impl Node {
+    pub fn body(&self) -> Option<&Body> {
+        self.call().map(|call| &call.body)
+    }
+
+    pub fn label(&self) -> Option<Label> {
+        let (op, can_fail) = match &self.def.operation {
+            Operation::Call(call) => (call.name, call.can_fail()),
+            Operation::Region(region) => {
+                (region.control.name(), matches!(region.control, Control::While { bound: Some(_) }))
+            }
+            Operation::Input | Operation::Splat(_) | Operation::Constant(_) => return None,
+        };
+        Some(Label { op, site: self.site, can_fail })
+    }
+}
+
+impl Call {
+    /// Whether it adds two arrays of one type.
+    pub fn is_sum(&self) -> bool {
+        matches!((&self.body, &self.operands[..]), (Body::Map(program), [a, b]) if a == b && program.is_sum(a.dtype()))
+    }
+
+    /// Whether its result is its first operand with some elements changed, so that it can run in place.
+    pub fn is_update(&self) -> bool {
+        matches!(
+            self.body,
+            Body::Array(Class::Overwrite | Class::Scatter(_)) | Body::AddWindow | Body::AddParts(_)
+        )
+    }
+
+    /// Whether it reads or writes its first operand at positions that are known only at run time.
+    pub fn is_indexing(&self) -> bool {
+        matches!(
+            self.body,
+            Body::Array(Class::Overwrite | Class::Scatter(_) | Class::Window | Class::Gather(_))
+                | Body::AddWindow
+        )
+    }
+
+    fn can_fail(&self) -> bool {
+        match &self.body {
+            Body::Map(program) => !program.calls.is_empty(),
+            other => matches!(other, Body::Kernel(_) | Body::Array(Class::Gather(_) | Class::Scatter(_))),
+        }
+    }
+
+    /// Puts the op's name and operands before an error.
+    pub fn blame(&self, error: Error) -> Error {
+        error.within(call_text(self.name, &self.operands, &self.params))
+    }
+
+    /// The error of an index that lies outside an axis of the first operand. The subject is like "index 7 is".
+    #[cold]
+    pub fn out_of_range(&self, subject: impl fmt::Display, axis: usize) -> Error {
+        let message =
+            format!("{subject} out of range for axis {axis}, of extent {}", self.operands[0].shape()[axis]);
+        self.blame(Error::new(message).with_kind(ErrorKind::IndexOutOfRange))
+    }
+}
+
+/// Prints a call, such as `reduce_sum(v1, axes=[0])`.
+pub fn call_text<T: fmt::Display>(
+    name: &str,
+    operands: impl IntoIterator<Item = T>,
+    params: &[String],
+) -> String {
+    format!(
+        "{name}({})",
+        list(operands.into_iter().map(|operand| operand.to_string()).chain(params.iter().cloned()))
+    )
+}
+
+impl fmt::Display for Module {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        ssa::write_listing(f, "module", self, |call, operands| {
+            let kind = match &call.body {
+                Body::Map(_) => "map",
+                Body::Array(class) => class.name(),
+                Body::AddWindow => "add_window",
+                Body::AddParts(_) => "add_parts",
+                Body::Kernel(_) => "kernel",
+            };
+            format!("{kind} {}", call_text(call.name, operands, &call.params))
+        })
+    }
+}

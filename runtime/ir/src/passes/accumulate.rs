@@ -1,0 +1,363 @@
+//! Adds sparse gradients in place.
+//!
+//! The gradient of reading a few elements is an array that is zero elsewhere. Adding such arrays would cost a pass over the
+//! whole array for each read, so this pass rewrites `total + scatter(zeros, …)` to `scatter(total, …)`, and likewise for
+//! windows and small pads. If a branch, a loop or a checkpoint gives such an array, the total is passed into that region.
+//! The only effect on results is that sums are reordered and lose terms that are zero.
+
+use std::sync::Arc;
+
+use crate::module::{Body, Call, Class, Def, Module, Node, Nodes, Placement, Region};
+use crate::prelude::*;
+use crate::ssa::{Feed, Operation, Site, Values};
+
+/// Back ends keep an array of at most this many elements in registers, so there is nothing to save.
+const TINY: usize = 4;
+/// A pad is sparse if this many of its part would fit in the whole.
+const SPARSE_RATIO: usize = 8;
+/// Up to this many pads of one sum stay ordinary terms, which fuse with their neighbours.
+const FEW_PADS: usize = 4;
+
+/// What a value is as a sum.
+#[derive(Clone, Copy, Default)]
+struct Terms {
+    dense: Dense,
+    has_sparse: bool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Dense {
+    None,
+    /// The only dense term is this input.
+    Input(usize),
+    #[default]
+    Other,
+}
+
+/// The sums of one module.
+struct Analysis {
+    uses: IdVec<ValueId, u32>,
+    terms: IdVec<ValueId, Terms>,
+}
+
+/// The part of a node that is not zero.
+enum Sparse<'m> {
+    /// It is an update, whose first operand has no dense term.
+    Update,
+    Pad(&'m Placement),
+}
+
+impl Terms {
+    fn is_sparse(self) -> bool {
+        self.dense == Dense::None && self.has_sparse
+    }
+
+    fn plus(self, other: Self) -> Self {
+        let dense = match (self.dense, other.dense) {
+            (Dense::None, only) | (only, Dense::None) => only,
+            _ => Dense::Other,
+        };
+        Self { dense, has_sparse: self.has_sparse || other.has_sparse }
+    }
+}
+
+fn is_zero(module: &Module, value: ValueId) -> bool {
+    module.nodes.splat(value).is_some_and(Literal::is_zero)
+}
+
+impl Analysis {
+    fn new(module: &Module) -> Self {
+        let inputs = (0..).map(|input| Terms { dense: Dense::Input(input), has_sparse: false });
+        let mut this = Self { uses: module.use_counts(), terms: module.table(inputs) };
+        for node in module.steps() {
+            let operand = |at: usize| this.of(module, node.operands[at]);
+            let terms = match (node.call(), node.region()) {
+                (_, Some(region)) => of_region(region, |at| is_zero(module, node.operands[at])),
+                (Some(call), _) if call.is_sum() => vec![operand(0).plus(operand(1))],
+                _ if this.sparse(module, node).is_some() => {
+                    vec![Terms { dense: Dense::None, has_sparse: true }]
+                }
+                _ => continue,
+            };
+            for (result, terms) in
+                node.results().zip(terms).filter(|&(result, _)| module.nodes.ty(result).size() > TINY)
+            {
+                this.terms[result] = terms;
+            }
+        }
+        this
+    }
+
+    /// The terms of a value as its reader sees them. A value that has other readers too must exist as an array.
+    fn of(&self, module: &Module, value: ValueId) -> Terms {
+        match self.uses[value] {
+            _ if is_zero(module, value) => Terms { dense: Dense::None, has_sparse: false },
+            1 => self.terms[value],
+            _ => Terms::default(),
+        }
+    }
+
+    fn sparse<'m>(&self, module: &Module, node: &'m Node) -> Option<Sparse<'m>> {
+        let (call, size) = (node.call()?, node.def.results[0].size());
+        match &call.body {
+            Body::Array(Class::Scatter(_)) if self.of(module, node.operands[0]).dense == Dense::None => {
+                Some(Sparse::Update)
+            }
+            Body::Array(Class::Overwrite)
+                if is_zero(module, node.operands[0]) && (1..size).contains(&call.operands[1].size()) =>
+            {
+                Some(Sparse::Update)
+            }
+            Body::Array(Class::Place(parts))
+                if let [part] = &parts[..]
+                    && size > 2 * SPARSE_RATIO =>
+            {
+                (1..=size / SPARSE_RATIO).contains(&part.domain.size()).then_some(Sparse::Pad(part))
+            }
+            _ => None,
+        }
+    }
+}
+
+/// A result of a branch is sparse if every arm's is, and that of a loop if it adds sparse terms to a carry that starts as zeros.
+fn of_region(region: &Region, is_zero: impl Fn(usize) -> bool) -> Vec<Terms> {
+    let arms = Vec::from_iter(region.graphs.iter().map(|module| (module, Analysis::new(module))));
+    let terms = region.sources().into_iter().enumerate().map(|(result, source)| {
+        let terms = arms
+            .iter()
+            .map(|(module, analysis)| analysis.of(module, module.outputs[result]))
+            .reduce(Terms::plus)?;
+        let expected = if region.control.is_loop() {
+            Dense::Input(source.filter(|&operand| is_zero(operand))?)
+        } else {
+            Dense::None
+        };
+        (terms.dense == expected).then_some(Terms { dense: Dense::None, ..terms })
+    });
+    terms.map(Option::unwrap_or_default).collect()
+}
+
+/// A sum whose sparse terms have not been added yet.
+#[derive(Default)]
+struct Pending<'m> {
+    /// The sum of the other terms, in the new module.
+    dense: Option<ValueId>,
+    sparse: Vec<&'m Node>,
+}
+
+struct Rewriter<'m> {
+    module: &'m Module,
+    analysis: Analysis,
+    /// Whether the module is a region's, and so may run many times.
+    is_nested: bool,
+    nodes: Nodes,
+    /// The counterpart of each value in the new module.
+    values: IdVec<ValueId, ValueId>,
+    /// For each term and each partial sum of a tree of additions that has sparse terms, the last addition of that tree.
+    roots: IdVec<ValueId, Option<&'m Node>>,
+    pending: FxHashMap<ValueId, Pending<'m>>,
+    /// By the root of a tree, its latest pending value that has a dense term. A region can take that term as its total.
+    totals: FxHashMap<ValueId, ValueId>,
+}
+
+pub fn accumulate_in_place(module: &Module) -> Module {
+    rewrite(module, false)
+}
+
+fn rewrite(module: &Module, is_nested: bool) -> Module {
+    let may_be_sparse = |node: &Node| {
+        node.region().is_some()
+            || matches!(
+                node.body(),
+                Some(Body::Array(Class::Scatter(_) | Class::Overwrite | Class::Place(_)))
+            )
+    };
+    if !module.steps().any(may_be_sparse) {
+        return module.clone();
+    }
+    let (analysis, mut roots) = (Analysis::new(module), module.table::<Option<&Node>>([]));
+    for node in module.steps().rev() {
+        let is_sum = node.call().is_some_and(Call::is_sum);
+        if is_sum && analysis.terms[node.first].has_sparse {
+            roots[node.first].get_or_insert(node);
+        }
+        // A scatter is the sum of its first operand and its updates.
+        let count = if is_sum {
+            2
+        } else {
+            usize::from(matches!(analysis.sparse(module, node), Some(Sparse::Update)))
+        };
+        for &term in node.operands[..count].iter().filter(|&&term| analysis.uses[term] == 1) {
+            roots[term] = roots[node.first];
+        }
+    }
+    let (nodes, pending, totals) = Default::default();
+    let mut rewriter =
+        Rewriter { module, analysis, is_nested, nodes, values: module.table([]), roots, pending, totals };
+    module.nodes.iter().for_each(|node| rewriter.node(node));
+    Module::new(
+        rewriter.nodes,
+        module.input_count,
+        &Vec::from_iter(module.outputs.iter().map(|&output| rewriter.values[output])),
+    )
+}
+
+impl<'m> Rewriter<'m> {
+    fn node(&mut self, node: &'m Node) {
+        let (module, root) = (self.module, self.roots[node.first]);
+        let sum = match (root, node.call()) {
+            (Some(_), Some(call)) if call.is_sum() => {
+                let [a, b] = [0, 1].map(|side| self.take(node.operands[side]));
+                let [mut longer, shorter] =
+                    if a.sparse.len() < b.sparse.len() { [b.sparse, a.sparse] } else { [a.sparse, b.sparse] };
+                longer.extend(shorter);
+                Pending {
+                    dense: a.dense.into_iter().chain(b.dense).reduce(|a, b| self.add(node, a, b)),
+                    sparse: longer,
+                }
+            }
+            (Some(_), _) if let Some(sparse) = self.analysis.sparse(module, node) => {
+                let mut sum = if matches!(sparse, Sparse::Update) {
+                    self.take(node.operands[0])
+                } else {
+                    Pending::default()
+                };
+                sum.sparse.push(node);
+                sum
+            }
+            _ => return self.copy(node),
+        };
+        match root {
+            Some(root) if root.first == node.first => self.values[node.first] = self.finish(root, sum),
+            _ => self.defer(node.first, sum),
+        }
+    }
+
+    fn copy(&mut self, node: &'m Node) {
+        let mut operands = node.map_operands(|operand| self.values[operand]);
+        let def = node
+            .region()
+            .map_or(node.def.clone(), |region| self.region(node, region, &mut operands).into_def());
+        for (old, new) in node.results().zip(self.nodes.push(def, operands, node.site).results()) {
+            self.values[old] = new;
+            if self.roots[old].is_some() && !is_zero(self.module, old) {
+                self.defer(old, Pending { dense: Some(new), sparse: Vec::new() });
+            }
+        }
+    }
+
+    /// Rewrites the graphs of a region, and has each of its sparse results start from the total that it would be added to.
+    fn region(&mut self, node: &Node, region: &Region, operands: &mut Values) -> Region {
+        let (mut feeds, mut totals) = (region.feeds.clone(), Vec::new());
+        for (index, (result, source)) in node.results().zip(region.sources()).enumerate() {
+            let Some(root) = self.roots[result].filter(|_| self.analysis.terms[result].is_sparse()) else {
+                continue;
+            };
+            let holder = self.totals.get(&root.first).and_then(|holder| self.pending.get_mut(holder));
+            match (holder.and_then(|holder| holder.dense.take()), source) {
+                (Some(total), Some(operand)) => operands[operand] = total,
+                (Some(total), None) => {
+                    operands.push(total);
+                    feeds.push(Feed::Fixed);
+                    totals.push((index, root));
+                }
+                (None, _) => {}
+            }
+        }
+        let graphs = region.graphs.iter().map(|module| rewrite(&with_totals(module, &totals), true));
+        Region { control: region.control, graphs: graphs.collect(), feeds }
+    }
+
+    fn defer(&mut self, value: ValueId, sum: Pending<'m>) {
+        if let (Some(root), Some(_)) = (self.roots[value], sum.dense) {
+            self.totals.insert(root.first, value);
+        }
+        self.pending.insert(value, sum);
+    }
+
+    fn take(&mut self, term: ValueId) -> Pending<'m> {
+        let dense = (!is_zero(self.module, term)).then_some(self.values[term]);
+        self.pending.remove(&term).unwrap_or(Pending { dense, sparse: Vec::new() })
+    }
+
+    fn add(&mut self, like: &Node, a: ValueId, b: ValueId) -> ValueId {
+        self.nodes.push(like.def.clone(), smallvec![a, b], like.site).first
+    }
+
+    /// Adds the sparse terms of a whole sum to its dense one.
+    fn finish(&mut self, root: &Node, Pending { mut dense, sparse }: Pending<'m>) -> ValueId {
+        let (mut pads, mut updates) = (Vec::new(), Vec::new());
+        for node in sparse {
+            match self.analysis.sparse(self.module, node) {
+                Some(Sparse::Pad(part)) => pads.push((node, part.clone())),
+                _ => updates.push(node),
+            }
+        }
+        let is_running_total =
+            self.is_nested && matches!(self.analysis.terms[root.first].dense, Dense::Input(_));
+        if pads.len() <= FEW_PADS && !is_running_total {
+            for (pad, _) in pads.drain(..) {
+                let term = self
+                    .nodes
+                    .push(pad.def.clone(), pad.map_operands(|operand| self.values[operand]), pad.site)
+                    .first;
+                dense = Some(dense.map_or(term, |dense| self.add(root, dense, term)));
+            }
+        }
+        let zeros = || {
+            Def::new(
+                Operation::Splat(Literal::ZERO.cast(root.def.results[0].dtype())),
+                root.def.results.clone(),
+            )
+        };
+        let mut total = dense.unwrap_or_else(|| self.nodes.push(zeros(), Values::new(), root.site).first);
+        if let Some(&(first, _)) = pads.first() {
+            let (parts, places): (Vec<_>, _) =
+                pads.into_iter().map(|(pad, place)| (pad.operands[0], place)).unzip();
+            total = self.update(first, Some(Body::AddParts(places)), total, &parts);
+        }
+        for node in updates {
+            let body = matches!(node.body(), Some(Body::Array(Class::Overwrite))).then_some(Body::AddWindow);
+            total = self.update(node, body, total, &node.operands[1..]);
+        }
+        total
+    }
+
+    /// Adds a node like this one, perhaps with another body, that updates a total.
+    fn update(&mut self, like: &Node, body: Option<Body>, total: ValueId, others: &[ValueId]) -> ValueId {
+        let operands =
+            Values::from_iter([total].into_iter().chain(others.iter().map(|&other| self.values[other])));
+        let def = body.zip(like.call()).map_or(like.def.clone(), |(body, call)| {
+            let operands = operands.iter().map(|&operand| self.nodes.ty(operand).clone()).collect();
+            let call = Call { name: call.name, params: Vec::new(), operands, strong: [][..].into(), body };
+            Def::new(Operation::Call(Box::new(call)), like.def.results.clone())
+        });
+        self.nodes.push(def, operands, like.site).first
+    }
+}
+
+/// The module with one more input for each of some outputs, which an addition like the given one adds to that output.
+fn with_totals(module: &Module, totals: &[(usize, &Node)]) -> Module {
+    if totals.is_empty() {
+        return module.clone();
+    }
+    let (mut nodes, count) = (Nodes::default(), module.input_count);
+    for ty in module.input_types().into_iter().chain(totals.iter().map(|(_, sum)| sum.def.results[0].clone()))
+    {
+        nodes.push(Def::input(ty), Values::new(), Site::UNKNOWN);
+    }
+    let moved = |value: ValueId| {
+        if value.index() < count { value } else { ValueId::new(value.index() + totals.len()) }
+    };
+    for node in module.steps() {
+        nodes.push(Arc::clone(&node.def), node.map_operands(moved), node.site);
+    }
+    let mut outputs = Vec::from_iter(module.outputs.iter().copied().map(moved));
+    for (total, &(output, sum)) in (count..).map(ValueId::new).zip(totals) {
+        outputs[output] = match is_zero(module, module.outputs[output]) {
+            true => total,
+            false => nodes.push(sum.def.clone(), smallvec![total, outputs[output]], sum.site).first,
+        };
+    }
+    Module::new(nodes, count + totals.len(), &outputs)
+}

@@ -1,0 +1,49 @@
+//! Orders work so that the readers of an array run before its update, which then needs no copy.
+//!
+//! Scalar lowering applies this to the nodes of a module. The tape applies it to its steps, since fusion regroups the nodes.
+
+use std::collections::BTreeSet;
+
+use crate::prelude::*;
+
+/// How many waiting updates are searched for one that is the last reader of its arrays.
+const SEARCHED: usize = 16;
+
+/// The arrays that one piece of work uses, by their numbers. No list has one twice.
+pub struct Footprint {
+    pub reads: SmallVec<[usize; 4]>,
+    pub writes: SmallVec<[usize; 4]>,
+    /// Those of `reads` that it could overwrite, or `None` if it is no update.
+    pub overwrites: Option<SmallVec<[usize; 4]>>,
+}
+
+/// Takes work in a valid order, and gives another in which each update waits for as long as there is other work.
+pub fn readers_first(work: &[Footprint], array_count: usize) -> Vec<usize> {
+    let (mut writers, mut unread) = (vec![None::<usize>; array_count], vec![0; array_count]);
+    let (mut followers, mut missing) = (vec![SmallVec::<[usize; 2]>::new(); work.len()], vec![0; work.len()]);
+    for (index, Footprint { reads, writes, .. }) in work.iter().enumerate() {
+        for writer in reads.iter().chain(writes).filter_map(|&array| writers[array]) {
+            followers[writer].push(index);
+            missing[index] += 1;
+        }
+        reads.iter().for_each(|&array| unread[array] += 1);
+        writes.iter().for_each(|&array| writers[array] = Some(index));
+    }
+    let key = |index: usize| (work[index].overwrites.is_some(), index);
+    let mut ready = BTreeSet::from_iter((0..work.len()).filter(|&index| missing[index] == 0).map(key));
+    let mut order = Vec::with_capacity(work.len());
+    while let Some(&first) = ready.first() {
+        let is_last_reader = |&(_, index): &(bool, usize)| {
+            work[index].overwrites.iter().flatten().all(|&array| unread[array] == 1)
+        };
+        let (_, next) = ready.iter().copied().take(SEARCHED).find(is_last_reader).unwrap_or(first);
+        ready.remove(&key(next));
+        work[next].reads.iter().for_each(|&array| unread[array] -= 1);
+        for &follower in &followers[next] {
+            missing[follower] -= 1;
+            ready.extend((missing[follower] == 0).then(|| key(follower)));
+        }
+        order.push(next);
+    }
+    order
+}

@@ -1,0 +1,60 @@
+//! Finds the arrays that a region indexes or updates, so that they can stay in place while it runs.
+
+use crate::module::{Body, Class, Module, Region};
+use crate::prelude::*;
+
+/// The input from which a value derives through updates and reshapes alone.
+#[derive(Clone, Copy)]
+pub struct Lineage {
+    pub input: usize,
+    /// Whether there is an update on the way.
+    pub is_updated: bool,
+}
+
+/// For each value, whether some node indexes it, in this module or in one within.
+pub fn indexed_values(module: &Module) -> IdVec<ValueId, bool> {
+    let mut is_indexed = module.table([]);
+    for node in module.steps() {
+        if node.call().is_some_and(|call| call.is_indexing()) {
+            is_indexed[node.operands[0]] = true;
+        }
+        for inner in node.region().iter().flat_map(|region| &region.graphs).map(indexed_values) {
+            node.operands.iter().zip(inner.values()).for_each(|(&operand, &is)| is_indexed[operand] |= is);
+        }
+    }
+    is_indexed
+}
+
+fn lineages(module: &Module) -> Vec<Option<Lineage>> {
+    let mut known = module.table((0..).map(|input| Some(Lineage { input, is_updated: false })));
+    for node in module.steps() {
+        let own =
+            node.call().filter(|call| call.is_update() || matches!(call.body, Body::Array(Class::Reshape)));
+        let own = own.map(|call| Lineage { input: 0, is_updated: call.is_update() });
+        for (result, step) in node.results().zip(node.region().map_or_else(|| vec![own], Region::lineages)) {
+            known[result] = step.and_then(|step| {
+                known[node.operands[step.input]]
+                    .map(|before| Lineage { is_updated: before.is_updated || step.is_updated, ..before })
+            });
+        }
+    }
+    module.outputs.iter().map(|&output| known[output]).collect()
+}
+
+impl Region {
+    /// For each result, the operand that a loop carries to it, or that some arm of a branch updates or hands on.
+    pub fn lineages(&self) -> Vec<Option<Lineage>> {
+        let arms = Vec::from_iter(self.graphs.iter().map(lineages));
+        let lineage = |(result, source): (usize, Option<usize>)| {
+            let found = arms.iter().filter_map(|arm| arm[result]).max_by_key(|lineage| lineage.is_updated);
+            match self.control.is_loop() {
+                true => source.map(|input| Lineage {
+                    input,
+                    is_updated: found.is_some_and(|own| own.input == input && own.is_updated),
+                }),
+                false => found,
+            }
+        };
+        self.sources().into_iter().enumerate().map(lineage).collect()
+    }
+}

@@ -1,0 +1,15 @@
+//! What nearly every file of the engine uses.
+//!
+//! The `Ext` traits hold those methods of public types that only the engine may call. `primula` does not re-export them.
+
+pub use rustc_hash::{FxHashMap, FxHashSet};
+pub use smallvec::{SmallVec, smallvec};
+
+pub use crate::array::{
+    DType, DTypeExt as _, Kind, KindExt as _, Literal, Shape, ShapeExt as _, Tensor, TensorExt as _, Type,
+    TypeExt as _,
+};
+pub use crate::error::{Error, ErrorExt as _, ErrorKind, Result, count, list};
+pub use crate::ids::{Id, IdVec};
+pub use crate::ssa::{FeedExt as _, Ssa, ValueId};
+pub use crate::{bail, ensure};

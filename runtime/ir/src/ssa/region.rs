@@ -1,0 +1,194 @@
+//! Nodes that hold graphs: branches, loops, checkpoints and batched calls.
+//!
+//! Every graph of a region has an input for each operand and an output for each result. So the kinds differ
+//! only in how often the graphs run, and a pass treats them mostly alike.
+
+use std::fmt;
+
+use crate::prelude::*;
+
+#[derive(Clone)]
+pub struct Region<G> {
+    pub control: Control,
+    pub graphs: Vec<G>,
+    /// One for each operand.
+    pub feeds: Vec<Feed>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Control {
+    /// Runs the first graph if operand 0 holds, and else the second.
+    Cond,
+    /// An output that is not carried is stacked along a new first axis. A transposed scan keeps its [sums](super::sums) from drifting.
+    Scan { length: usize, is_reversed: bool, is_transposed: bool },
+    /// Runs while operand 0 holds. That and every output are carried. It fails if that still holds at the bound.
+    While { bound: Option<usize> },
+    /// A derivative keeps its operands, and runs its graph again. That copy is sealed: it is never inlined,
+    /// so nothing in it is shared with the first run.
+    Checkpoint { is_sealed: bool },
+    /// A scan with no carry, which is batched after the last use of its composites' rules.
+    Map { size: usize },
+}
+
+/// How an operand of a loop reaches each run of its graph.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Feed {
+    /// As it is.
+    Fixed,
+    /// One slice of its first axis at a time.
+    Sliced,
+    /// In the first run, and after that this output of the run before.
+    Carried(usize),
+}
+
+impl Control {
+    /// The scan that a user writes.
+    pub fn scan(length: usize) -> Self {
+        Self::Scan { length, is_reversed: false, is_transposed: false }
+    }
+
+    pub fn has_predicate(self) -> bool {
+        matches!(self, Self::Cond | Self::While { .. })
+    }
+
+    /// Whether it is a `scan` or a `while_loop`, which may have carries.
+    pub fn is_loop(self) -> bool {
+        matches!(self, Self::Scan { .. } | Self::While { .. })
+    }
+
+    pub fn is_reversed(self) -> bool {
+        matches!(self, Self::Scan { is_reversed: true, .. })
+    }
+
+    /// The most times that a graph runs.
+    pub fn turns(self) -> usize {
+        match self {
+            Self::Scan { length: turns, .. } | Self::Map { size: turns } => turns,
+            Self::While { bound } => bound.unwrap_or(usize::MAX),
+            Self::Cond | Self::Checkpoint { .. } => 1,
+        }
+    }
+
+    /// The step that a turn takes, which is also the slice that it reads and writes.
+    #[inline]
+    pub fn index(self, turn: usize) -> usize {
+        if let Self::Scan { length, is_reversed: true, .. } = self { length - 1 - turn } else { turn }
+    }
+
+    /// The extent of the axis that is sliced and stacked, if there is one.
+    pub fn extent(self) -> Option<usize> {
+        match self {
+            Self::Scan { length: extent, .. } | Self::Map { size: extent } => Some(extent),
+            _ => None,
+        }
+    }
+
+    /// Puts the step of a loop before its error.
+    pub fn blame(self, step: usize, error: Error) -> Error {
+        error.within(format_args!("step {step} of a {}", self.name()))
+    }
+
+    /// The error of a loop whose condition still holds after its last turn.
+    #[cold]
+    pub fn unfinished(self) -> Error {
+        Error::new(format_args!(
+            "bounded_while_loop: the condition still holds at the bound of {}",
+            count(self.turns(), "step")
+        ))
+        .with_kind(ErrorKind::IterationLimit)
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Cond => "cond",
+            Self::Scan { .. } => "scan",
+            Self::While { .. } => "while_loop",
+            Self::Checkpoint { .. } => "checkpoint",
+            Self::Map { .. } => "vmap",
+        }
+    }
+}
+
+impl fmt::Display for Control {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())?;
+        match *self {
+            Self::Scan { length, is_reversed: true, .. } => write!(f, "[{length}, reversed]"),
+            Self::Scan { length: extent, .. } | Self::Map { size: extent } => write!(f, "[{extent}]"),
+            Self::While { bound: Some(bound) } => write!(f, "[at most {bound}]"),
+            Self::Checkpoint { is_sealed: true } => f.write_str("[recomputed]"),
+            _ => Ok(()),
+        }
+    }
+}
+
+#[easy_ext::ext(FeedExt)]
+pub impl Feed {
+    /// The type of the input that an operand of this type feeds.
+    fn input_type(self, operand: &Type) -> Type {
+        if self == Self::Sliced { operand.unstacked() } else { operand.clone() }
+    }
+
+    /// The inverse of `input_type`.
+    fn operand_type(self, input: Type, control: Control) -> Type {
+        control
+            .extent()
+            .filter(|_| self == Self::Sliced)
+            .map_or(input.clone(), |extent| input.stacked(extent))
+    }
+
+    /// The same feed after the outputs have been renumbered.
+    fn renumbered(self, number: impl FnOnce(usize) -> usize) -> Self {
+        if let Self::Carried(output) = self { Self::Carried(number(output)) } else { self }
+    }
+}
+
+impl<G: Ssa> Region<G> {
+    /// Each carry, as its operand and its result.
+    pub fn carries(&self) -> impl Iterator<Item = (usize, usize)> {
+        let feeds = self.feeds.iter().enumerate();
+        feeds.filter_map(|(operand, &feed)| match feed {
+            Feed::Carried(result) => Some((operand, result)),
+            _ => None,
+        })
+    }
+
+    /// For each result, the operand from which it is carried.
+    pub fn sources(&self) -> Vec<Option<usize>> {
+        let mut sources = vec![None; self.result_count()];
+        self.carries().for_each(|(operand, result)| sources[result] = Some(operand));
+        sources
+    }
+
+    /// The result that is the condition, if this is a `while_loop`.
+    pub fn condition(&self) -> Option<usize> {
+        match self.feeds.first() {
+            Some(&Feed::Carried(result)) if self.control.has_predicate() => Some(result),
+            _ => None,
+        }
+    }
+
+    /// The same region around other graphs of the same signature.
+    pub fn with_graphs<H>(&self, graphs: Vec<H>) -> Region<H> {
+        Region { control: self.control, graphs, feeds: self.feeds.clone() }
+    }
+
+    pub fn result_count(&self) -> usize {
+        self.graphs[0].parts().2.len()
+    }
+
+    pub fn result_types(&self) -> Vec<Type> {
+        let types = self.graphs[0].output_types().into_iter().zip(self.sources());
+        let types = types.map(|(ty, source)| match (self.control.extent(), source) {
+            (Some(extent), None) => ty.stacked(extent),
+            _ => ty,
+        });
+        types.collect()
+    }
+}
+
+/// The items whose flags are set.
+pub fn marked<T>(items: impl IntoIterator<Item = T>, flags: &[bool]) -> impl Iterator<Item = T> {
+    items.into_iter().zip(flags).filter_map(|(item, &flag)| flag.then_some(item))
+}

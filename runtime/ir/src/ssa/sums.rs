@@ -1,0 +1,92 @@
+//! Finds accumulators: carries that a loop only adds to, such as the gradient of a weight that every step shares.
+//!
+//! Added one after another, two million `f32` terms are 1.5% off, so each evaluator compensates these sums in its own
+//! way. Writing the compensation into the graph would hide that a step is linear and that most terms are sparse.
+
+use super::{Control, Feed, Node, Region};
+use crate::prelude::*;
+
+/// How many terms may be added to an accumulator without compensation.
+pub const BLOCK: usize = 64;
+
+/// The additions that lead from an input to an output, where nothing else reads the running total.
+pub struct Chain {
+    pub output: usize,
+    /// The result of each addition, with the position of the operand that is the total so far. A region counts as one.
+    pub additions: Vec<(ValueId, usize)>,
+    /// The most times that inner loops repeat any one addition.
+    pub repeats: usize,
+}
+
+enum Reader<'g, G: Ssa> {
+    Nothing,
+    Node(&'g Node<G>, usize),
+    Output(usize),
+    Several,
+}
+
+/// Follows running totals through one graph.
+pub struct Accumulations<'g, G: Ssa> {
+    graph: &'g G,
+    readers: IdVec<ValueId, Reader<'g, G>>,
+}
+
+impl<'g, G: Ssa> Accumulations<'g, G> {
+    pub fn new(graph: &'g G) -> Self {
+        let mut readers: IdVec<_, _> = graph.table::<()>([]).values().map(|()| Reader::Nothing).collect();
+        let operands = graph.steps().flat_map(|node| {
+            (0..).zip(&node.operands).map(move |(at, value)| (value, Reader::Node(node, at)))
+        });
+        for (&value, reader) in operands.chain(graph.parts().2.iter().zip((0..).map(Reader::Output))) {
+            readers[value] = if matches!(readers[value], Reader::Nothing) { reader } else { Reader::Several };
+        }
+        Self { graph, readers }
+    }
+
+    /// The chain that starts at an input, if the graph only adds to that input.
+    pub fn chain(&self, input: usize) -> Option<Chain> {
+        let (mut total, mut additions, mut repeats) = (ValueId::new(input), Vec::new(), 1);
+        loop {
+            let (node, operand) = match self.readers[total] {
+                Reader::Output(output) => return Some(Chain { output, additions, repeats }),
+                Reader::Node(node, operand) => (node, operand),
+                Reader::Nothing | Reader::Several => return None,
+            };
+            let (result, inner) = match node.region() {
+                Some(region) => region.accumulates(operand)?,
+                None => self.graph.adds_to(node.call()?, operand).then_some((0, 1))?,
+            };
+            (total, repeats) = (node.results().nth(result)?, repeats.max(inner));
+            additions.push((total, operand));
+        }
+    }
+}
+
+impl<G: Ssa> Region<G> {
+    /// If it only adds to an operand, gives the result that holds the total, and how often it repeats an addition.
+    fn accumulates(&self, operand: usize) -> Option<(usize, usize)> {
+        let chains = self.graphs.iter().map(|graph| Accumulations::new(graph).chain(operand));
+        let chains = chains.collect::<Option<Vec<_>>>()?;
+        let (output, repeats) = (chains[0].output, chains.iter().map(|chain| chain.repeats).max()?);
+        let feed = if self.control.extent().is_some() || self.control.is_loop() {
+            Feed::Carried(output)
+        } else {
+            Feed::Fixed
+        };
+        (self.feeds[operand] == feed && chains.iter().all(|chain| chain.output == output))
+            .then_some((output, repeats.saturating_mul(self.control.turns())))
+    }
+
+    /// The accumulators of a transposed scan that get more than a [`BLOCK`] of terms, each with its operand.
+    pub fn long_sums(&self) -> Vec<(usize, Chain)> {
+        let Control::Scan { length, is_transposed: true, .. } = self.control else { return Vec::new() };
+        let accumulations = Accumulations::new(&self.graphs[0]);
+        let sums = self.carries().filter_map(|(operand, result)| {
+            let (chain, ty) =
+                (accumulations.chain(operand)?, self.graphs[0].parts().0.ty(ValueId::new(operand)));
+            let is_long = !chain.additions.is_empty() && length.saturating_mul(chain.repeats) > BLOCK;
+            (chain.output == result && is_long && ty.dtype().is_differentiable()).then_some((operand, chain))
+        });
+        sums.collect()
+    }
+}

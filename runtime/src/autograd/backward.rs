@@ -1,0 +1,226 @@
+//! The backward pass over recorded calls.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, PoisonError};
+
+use primula_ir::BLOCK;
+
+use super::history::{Held, Node, Origin};
+use super::window::{Cotangent, Window};
+use super::{Executor, Link};
+use crate::compile::{Function, Reverse};
+use crate::graph::PartialSums;
+use crate::prelude::*;
+
+/// How a backward pass starts, and what it leaves. `T` is the type of a tensor.
+#[derive(Clone, Debug)]
+pub struct BackwardOptions<T = Tensor> {
+    pub(crate) seed: Option<T>,
+    pub(crate) keeps_graph: bool,
+}
+
+impl<T> BackwardOptions<T> {
+    /// Starts from 1, and frees the graph.
+    pub fn new() -> Self {
+        Self { seed: None, keeps_graph: false }
+    }
+
+    /// Starts from this cotangent, which has the type of the value. Any value but a real scalar needs one.
+    #[must_use]
+    pub fn seed(self, cotangent: T) -> Self {
+        Self { seed: Some(cotangent), ..self }
+    }
+
+    /// Whether to keep the recorded calls and their residuals, for another pass.
+    #[must_use]
+    pub fn keep_graph(self, keeps_graph: bool) -> Self {
+        Self { keeps_graph, ..self }
+    }
+}
+
+impl<T> Default for BackwardOptions<T> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+/// Adds the gradients of one array to the slots of its leaves.
+pub(crate) fn backward<E: Executor>(
+    executor: &mut E,
+    array: &E::Array,
+    link: Option<&Link<E::Array, E::Slot>>,
+    BackwardOptions { seed, keeps_graph }: BackwardOptions<E::Array>,
+) -> Result<()> {
+    let ty = executor.type_of(array);
+    let Some(link) = link else {
+        bail!(
+            "this {ty} requires no gradient: it comes from no leaf, or only through integers, `detach`, \
+             `stop_gradient` or `no_grad`"
+        )
+    };
+    let seed = match seed {
+        Some(seed) => seed,
+        None if ty.size() == 1 && ty.dtype().kind() == Kind::Real => {
+            executor.array(Tensor::splat(&ty, Literal::ONE)?)?
+        }
+        None => bail!("{ty} is not a real scalar; reduce it, or give `backward_with` a seed"),
+    };
+    ensure!(executor.type_of(&seed) == ty, "the seed must be {ty}, not {}", executor.type_of(&seed));
+    pull_back(executor, [(link.clone(), seed)], keeps_graph)
+}
+
+/// Takes the cotangents of distinct arrays. No slot changes unless every call has been differentiated.
+pub(crate) fn pull_back<E: Executor>(
+    executor: &mut E,
+    seeds: impl IntoIterator<Item = (Link<E::Array, E::Slot>, E::Array)>,
+    keeps_graph: bool,
+) -> Result<()> {
+    let mut pass = Pass {
+        window: Window::new(executor),
+        pending: BTreeMap::new(),
+        long_sums: FxHashMap::default(),
+        keeps_graph,
+    };
+    for (link, seed) in seeds {
+        *waiting(&mut pass.pending, link).0 = Some(Cotangent::Ready(seed));
+    }
+    let mut leaves = Vec::new();
+    while let Some((order, (node, mut cotangents, additions))) = pass.pending.pop_last() {
+        if additions > BLOCK {
+            pass.finish_long_sums(order, &mut cotangents)?;
+        }
+        match &node.origin {
+            Origin::Leaf(_, ty) => {
+                let zeros = || pass.window.executor.array(Tensor::zeros(ty)?).map(Cotangent::Ready);
+                let gradient = cotangents.pop().flatten().map_or_else(zeros, Ok)?;
+                leaves.push((node, gradient));
+            }
+            Origin::Call { reverse, location, held } => {
+                let held =
+                    pass.release(&mut held.lock().unwrap_or_else(PoisonError::into_inner), &cotangents);
+                let outcome = pass.visit(reverse, held, cotangents);
+                outcome.map_err(|error| location.iter().copied().fold(error, Error::at))?;
+            }
+        }
+    }
+    leaves.into_iter().try_for_each(|(node, gradient)| {
+        let (Origin::Leaf(slot, _), gradient) = (&node.origin, pass.window.finish(gradient)?) else {
+            return Ok(());
+        };
+        pass.window.executor.accumulate(slot, gradient)
+    })
+}
+
+/// One for each result of a node. A symbolic zero is `None`.
+type Cotangents<A> = SmallVec<[Option<Cotangent<A>>; 1]>;
+
+/// The nodes that have been reached, by their order, with how many terms have been added to their cotangents.
+type Pending<A, S> = BTreeMap<u64, (Arc<Node<A, S>>, Cotangents<A>, usize)>;
+
+/// The earlier terms of a cotangent that has many, as that of a weight in a long loop has. They are summed pairwise.
+struct PairwiseSum<A> {
+    terms: usize,
+    blocks: PartialSums<Cotangent<A>>,
+    add: Arc<Function>,
+}
+
+#[inline]
+fn waiting<A, S>(
+    pending: &mut Pending<A, S>,
+    Link { node, result }: Link<A, S>,
+) -> (&mut Option<Cotangent<A>>, &mut usize) {
+    let (_, cotangents, additions) = pending.entry(node.order).or_insert_with(|| {
+        let count =
+            if let Origin::Call { reverse, .. } = &node.origin { reverse.is_tracked.len() } else { 1 };
+        (node, if count == 1 { SmallVec::from_buf([None]) } else { (0..count).map(|_| None).collect() }, 0)
+    });
+    (&mut cotangents[result], additions)
+}
+
+fn sum<E: Executor>(
+    window: &mut Window<'_, E>,
+    add: &Arc<Function>,
+    terms: [&Cotangent<E::Array>; 2],
+) -> Result<Cotangent<E::Array>> {
+    Ok(window.call(add, &[], &terms.map(|term| Some(term.clone())))?.remove(0))
+}
+
+struct Pass<'a, E: Executor> {
+    window: Window<'a, E>,
+    pending: Pending<E::Array, E::Slot>,
+    /// By the order of a node, and the number of its result.
+    long_sums: FxHashMap<(u64, usize), PairwiseSum<E::Array>>,
+    keeps_graph: bool,
+}
+
+type Holding<E> = Option<Held<<E as Executor>::Array, <E as Executor>::Slot>>;
+
+impl<E: Executor> Pass<'_, E> {
+    fn finish_long_sums(&mut self, order: u64, cotangents: &mut Cotangents<E::Array>) -> Result<()> {
+        for (result, cotangent) in cotangents.iter_mut().enumerate() {
+            if let Some(PairwiseSum { blocks, add, .. }) = self.long_sums.remove(&(order, result)) {
+                *cotangent = cotangent
+                    .take()
+                    .map(|last| blocks.total(last, |a, b| sum(&mut self.window, &add, [a, b])))
+                    .transpose()?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A call that only zeros reach is not used up.
+    #[inline]
+    fn release(&self, held: &mut Holding<E>, cotangents: &Cotangents<E::Array>) -> Holding<E> {
+        if !self.keeps_graph && cotangents.iter().any(Option::is_some) {
+            return held.take();
+        }
+        held.as_ref().map(|held| Held { residuals: held.residuals.clone(), parents: held.parents.clone() })
+    }
+
+    #[inline]
+    fn visit(&mut self, reverse: &Reverse, held: Holding<E>, cotangents: Cotangents<E::Array>) -> Result<()> {
+        if cotangents.iter().all(Option::is_none) {
+            held.into_iter()
+                .flat_map(|held| held.parents)
+                .for_each(|parent| _ = waiting(&mut self.pending, parent));
+            return Ok(());
+        }
+        let Some(Held { residuals, parents }) = held else {
+            bail!(
+                "an earlier backward pass has freed {}; run that one with `keep_graph(true)`, or compute the value again",
+                reverse.name
+            )
+        };
+        let pullback = reverse.pullback(cotangents.iter().map(Option::is_some))?;
+        let mut terms = self.window.call(&pullback.function, &residuals, &cotangents)?.into_iter();
+        drop(residuals);
+        drop(cotangents);
+        for (active, (parent, &is_given)) in parents.into_iter().zip(&pullback.is_given).enumerate() {
+            let key = (parent.node.order, parent.result);
+            let (total, additions) = waiting(&mut self.pending, parent);
+            match is_given.then(|| terms.next()).flatten() {
+                None => {}
+                term if total.is_none() => *total = term,
+                term => {
+                    let add = reverse.sum(active)?;
+                    *additions += 1;
+                    if *additions > BLOCK {
+                        let long = self.long_sums.entry(key).or_insert_with(|| PairwiseSum {
+                            terms: 0,
+                            blocks: PartialSums::new(),
+                            add: add.clone(),
+                        });
+                        long.terms += 1;
+                        if let Some(block) = total.take_if(|_| long.terms.is_multiple_of(BLOCK)) {
+                            long.blocks.push(block, |a, b| sum(&mut self.window, add, [a, b]))?;
+                            *total = term;
+                            continue;
+                        }
+                    }
+                    *total = self.window.call(add, &[], &[total.take(), term])?.pop();
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,129 @@
+//! What a call leaves behind for the backward pass.
+
+use std::hash::{Hash, Hasher};
+use std::panic::Location;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use super::{Executor, Results};
+use crate::compile::{Flags, Function, Reverse};
+use crate::prelude::*;
+
+/// Where an array came from: a leaf, or one result of a call.
+pub(crate) struct Link<A, S> {
+    pub(super) node: Arc<Node<A, S>>,
+    pub(super) result: usize,
+}
+
+pub(super) struct Node<A, S> {
+    /// Unique in the process, and greater than that of each node that this one uses.
+    pub order: u64,
+    pub origin: Origin<A, S>,
+}
+
+pub(super) enum Origin<A, S> {
+    Leaf(S, Type),
+    Call {
+        reverse: Arc<Reverse>,
+        location: Option<&'static Location<'static>>,
+        /// Empty once a backward pass has freed it.
+        held: Mutex<Option<Held<A, S>>>,
+    },
+}
+
+pub(super) struct Held<A, S> {
+    pub residuals: SmallVec<[A; 2]>,
+    /// One for each active operand.
+    pub parents: SmallVec<[Link<A, S>; 2]>,
+}
+
+impl<A, S> Node<A, S> {
+    fn new(origin: Origin<A, S>) -> Arc<Self> {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        Arc::new(Self { order: NEXT.fetch_add(1, Ordering::Relaxed), origin })
+    }
+
+    fn take(&mut self) -> Option<Held<A, S>> {
+        let Origin::Call { held, .. } = &mut self.origin else { return None };
+        held.get_mut().unwrap_or_else(PoisonError::into_inner).take()
+    }
+}
+
+impl<A, S> Drop for Node<A, S> {
+    /// Frees a long chain without recursion.
+    fn drop(&mut self) {
+        let Some(Held { mut parents, .. }) = self.take() else { return };
+        while let Some(parent) = parents.pop() {
+            if let Some(held) = Arc::into_inner(parent.node).and_then(|mut last_use| last_use.take()) {
+                parents.extend(held.parents);
+            }
+        }
+    }
+}
+
+impl<A, S> Link<A, S> {
+    pub fn leaf(slot: S, ty: Type) -> Result<Self> {
+        ensure!(ty.dtype().is_differentiable(), "{ty} has no gradient; convert it to a float first");
+        Ok(Self { node: Node::new(Origin::Leaf(slot, ty)), result: 0 })
+    }
+
+    pub fn slot(&self) -> Option<&S> {
+        if let Origin::Leaf(slot, _) = &self.node.origin { Some(slot) } else { None }
+    }
+}
+
+impl<A, S> Clone for Link<A, S> {
+    fn clone(&self) -> Self {
+        Self { node: self.node.clone(), result: self.result }
+    }
+}
+
+impl<A, S> PartialEq for Link<A, S> {
+    fn eq(&self, other: &Self) -> bool {
+        (self.node.order, self.result) == (other.node.order, other.result)
+    }
+}
+
+impl<A, S> Eq for Link<A, S> {}
+
+impl<A, S> Hash for Link<A, S> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.node.order, self.result).hash(state);
+    }
+}
+
+type Linked<E> = Link<<E as Executor>::Array, <E as Executor>::Slot>;
+
+/// Runs a function, and hands on each result with its link, if it depends on an operand that has one.
+#[inline]
+pub(crate) fn record<'a, E: Executor<Array: 'a, Slot: 'a>>(
+    executor: &mut E,
+    function: &Function,
+    operands: &[&E::Array],
+    links: impl Iterator<Item = Option<&'a Linked<E>>>,
+    location: Option<&'static Location<'static>>,
+    mut output: impl FnMut(E::Array, Option<Linked<E>>),
+) -> Result<()> {
+    let (mut is_active, mut held) =
+        (Flags::new(), Held { residuals: SmallVec::new(), parents: SmallVec::new() });
+    for link in links {
+        is_active.push(link.is_some());
+        link.into_iter().for_each(|link| held.parents.push(link.clone()));
+    }
+    if held.parents.is_empty() {
+        return executor.run(function, operands, &mut |result| output(result, None));
+    }
+    let (reverse, mut results) = (function.reverse(&is_active)?, Results::new());
+    executor.run(reverse.first.as_ref().unwrap_or(function), operands, &mut |result| results.push(result))?;
+    for &position in reverse.kept() {
+        let value = operands.get(position).copied().unwrap_or_else(|| &results[position - operands.len()]);
+        held.residuals.push(value.clone());
+    }
+    let is_tracked = Flags::from_slice(&reverse.is_tracked);
+    let node = Node::new(Origin::Call { reverse, location, held: Mutex::new(Some(held)) });
+    let nodes = std::iter::repeat_n(node, is_tracked.len());
+    for (result, (array, node)) in results.into_iter().zip(nodes).enumerate() {
+        output(array, is_tracked[result].then_some(Link { node, result }));
+    }
+    Ok(())
+}

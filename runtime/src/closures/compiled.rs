@@ -1,0 +1,184 @@
+//! A tape that takes and gives structures of tensors.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::panic::Location;
+use std::sync::Arc;
+
+use primula_cpu::{CompileOptions, Tape};
+
+use crate::compile::Function;
+use crate::declare::OpSet;
+use crate::graph::Graph;
+use crate::prelude::*;
+use crate::trace::structure::{Outline, Structure, refilled};
+use crate::trace::{Tree, Var, Vars, trace_for};
+
+/// A [`Type`], or a [`Tensor`] that stands for its type.
+pub trait Typed: HasType {}
+
+impl Typed for Type {}
+impl Typed for Tensor {}
+
+pub trait HasType {
+    fn type_of(&self) -> Type;
+}
+
+impl HasType for Type {
+    fn type_of(&self) -> Type {
+        self.clone()
+    }
+}
+
+impl HasType for Tensor {
+    fn type_of(&self) -> Type {
+        self.ty()
+    }
+}
+
+/// Any owned [`Structure`] of tensors, with the bounds that code needs to be generic over a model.
+///
+/// ```
+/// # use primula::prelude::*;
+/// fn descend<P: Parameters>(start: P, loss: impl FnOnce(P::Traced) -> Var) -> Result<P> {
+///     let step = compile(&start, |p| p.zip_leaves(&grad(&p, loss), |x, slope| x - 0.25 * slope))?;
+///     (0..2).try_fold(start, |p, _| step.run(&p))
+/// }
+///
+/// let end = descend((Tensor::scalar(4.0), Tensor::scalar(1.0)), |(x, y)| x * x + y)?;
+/// assert_eq!(end, (1.0.into(), 0.5.into()));
+/// # Ok::<(), primula::Error>(())
+/// ```
+pub trait Parameters:
+    Clone + Structure<Tensor, With<Tensor> = Self> + Structure<Tensor, With<Var> = <Self as Parameters>::Traced>
+{
+    /// The same structure inside a trace.
+    type Traced: Vars + Structure<Var, With<Tensor> = Self>;
+}
+
+impl<P, T> Parameters for P
+where
+    P: Clone + Structure<Tensor, With<Tensor> = P> + Structure<Tensor, With<Var> = T>,
+    T: Vars + Structure<Var, With<Tensor> = P>,
+{
+    type Traced = T;
+}
+
+/// A function from one [`Structure`] of tensors to another, for inputs of fixed types. It comes from `compile`.
+///
+/// Any number of threads may run it at once. Clones share their tape.
+#[derive(Clone)]
+pub struct Compiled<I, O> {
+    function: Arc<Function>,
+    outline: Outline,
+    /// Only its structure means anything.
+    outputs: O,
+    inputs: PhantomData<fn(I)>,
+}
+
+/// Traces a closure on a structure like `inputs`, with the operators of set `S`, and compiles it.
+#[track_caller]
+pub fn compile<S: OpSet, L: Typed, I: Structure<L>, O: Tree<Vars: Structure<Var, With<Tensor> = R>>, R>(
+    inputs: I,
+    function: impl FnOnce(I::With<Var>) -> O,
+) -> Result<Compiled<I::With<Tensor>, R>> {
+    let mut types = Vec::new();
+    inputs.map_leaves(|leaf| types.push(leaf.type_of()));
+    let (graph, outputs) = trace_structure::<S, L, I, O, R>(&inputs, types, function, Location::caller());
+    let (graph, outputs) = (graph?, outputs.expect("the closure has returned"));
+    Ok(Compiled {
+        function: compiled(graph, &CompileOptions::new())?,
+        outline: Outline::of(&inputs),
+        outputs,
+        inputs: PhantomData,
+    })
+}
+
+fn compiled(graph: Graph, options: &CompileOptions) -> Result<Arc<Function>> {
+    let function = Function::of_user(graph, options);
+    function.standalone_tape()?;
+    Ok(function)
+}
+
+/// The graph of a closure on a structure like `inputs`, whose leaves have these types. Also the structure of its outputs,
+/// if it has returned, as it may after an error.
+pub(crate) fn trace_structure<
+    S: OpSet,
+    L,
+    I: Structure<L>,
+    O: Tree<Vars: Structure<Var, With<Tensor> = R>>,
+    R,
+>(
+    inputs: &I,
+    types: Vec<Type>,
+    function: impl FnOnce(I::With<Var>) -> O,
+    caller: &'static Location<'static>,
+) -> (Result<Graph>, Option<R>) {
+    let mut outputs = None;
+    let traced = |vars| {
+        let results = function(refilled(inputs, vars)).into_vars();
+        outputs = Some(blank(&results));
+        results
+    };
+    (trace_for::<S, _, _>(caller, types, traced), outputs)
+}
+
+/// The same structure, in a form that holds no data and may cross threads.
+pub(crate) fn blank<L, T: Structure<L>>(structure: &T) -> T::With<Tensor> {
+    let nothing = Tensor::scalar(false);
+    structure.map_leaves(|_| nothing.clone())
+}
+
+impl<I: Structure<Tensor>, O: Structure<Tensor, With<Tensor> = O>> Compiled<I, O> {
+    /// Computes the outputs. Any part of the inputs may be a reference. An error names a leaf that has another type than
+    /// it was compiled for.
+    pub fn run(&self, inputs: impl Structure<Tensor, With<Tensor> = I>) -> Result<O> {
+        self.outline.check(&inputs)?;
+        let tensors = inputs.leaves();
+        let results = self.tape().run(&Vec::from_iter(&tensors)).or_else(|error| {
+            for ((name, ty), tensor) in
+                self.input_names().iter().zip(self.graph().input_types()).zip(&tensors)
+            {
+                let name = if name.is_empty() { "the input".into() } else { format!("the input `{name}`") };
+                ensure!(
+                    tensor.has_type(&ty),
+                    "{name} was compiled for {ty}, but the tensor is {}",
+                    tensor.ty()
+                );
+            }
+            Err(error)
+        });
+        Ok(refilled(&self.outputs, results?))
+    }
+
+    /// The same function, compiled again with these options.
+    pub fn with_options(self, options: &CompileOptions) -> Result<Self> {
+        Ok(Self { function: compiled(self.graph().clone(), options)?, ..self })
+    }
+
+    /// The function of the leaves, in their order, for further transforms or for emitting.
+    pub fn graph(&self) -> &Graph {
+        &self.function.graph
+    }
+
+    /// The compiled form of [`graph`](Self::graph).
+    pub fn tape(&self) -> &Tape {
+        self.function.standalone_tape().expect("it was compiled at once")
+    }
+
+    /// The [name](Structure::leaf_names) of each input of the graph.
+    pub fn input_names(&self) -> Vec<String> {
+        self.outline.leaf_names()
+    }
+
+    /// The [name](Structure::leaf_names) of each output of the graph.
+    pub fn output_names(&self) -> Vec<String> {
+        self.outputs.leaf_names()
+    }
+}
+
+impl<I, O> fmt::Debug for Compiled<I, O> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Compiled").field(&self.function.graph).finish()
+    }
+}

@@ -1,0 +1,261 @@
+//! Branches, loops and checkpoints.
+
+use super::carry::{conformed, record_loop};
+use super::{Closure, attempt, failed_like, inline, record, types};
+use crate::graph::{Control, Feed, Graph, Region, Values, Wire};
+use crate::prelude::*;
+use crate::trace::structure::{Outline, label};
+use crate::trace::{Tree, Var, Vars, convert, graph_of, push_region, tree, type_of};
+
+/// Every pass recurses over nested regions, and some add a level or two.
+const DEEPEST: usize = 48;
+
+/// Runs one of two closures, by a `bool[]` that is known only at run time.
+///
+/// Both must give the same types. The one that is not taken does not run, and cannot put a NaN in a gradient.
+/// Under `vmap` with a batched predicate, that holds for each example.
+///
+/// ```
+/// # use primula::prelude::*;
+/// let root = compile(Type::f64([]), |x| cond(x.gt(0), || x.sqrt(), || 0.0))?;
+/// assert_eq!(root.run(Tensor::scalar(-4.0))?, 0.0.into());
+/// # Ok::<(), primula::Error>(())
+/// ```
+#[must_use]
+#[track_caller]
+pub fn cond<T: Tree, F: Tree<Vars = T::Vars>>(
+    predicate: impl Tree<Vars = Var>,
+    if_true: impl FnOnce() -> T,
+    if_false: impl FnOnce() -> F,
+) -> T::Vars {
+    let predicate = predicate.into_vars();
+    attempt("cond", tree::failed, || {
+        let predicate = checked("the predicate", predicate)?;
+        let branches = [record(&(), Vec::new(), |()| if_true())?, record(&(), Vec::new(), |()| if_false())?];
+        let (like, results) = meet(&branches)?;
+        let operands = [&[predicate], &branches[0].captured[..], &branches[1].captured].concat();
+        let starts = [1, 1 + branches[0].captured.len()];
+        let graphs = branches.iter().zip(starts).map(|(branch, start)| {
+            graph_of(types(&operands), |inputs| {
+                let outputs = inline(&branch.graph, &[&inputs[start..][..branch.captured.len()]]);
+                outputs.zip(&results).map(|(output, ty)| convert(output, ty.dtype())).collect()
+            })
+        });
+        let results = add(Control::Cond, graphs.collect::<Result<_>>()?, fixed(&operands).collect())?;
+        Ok(tree::refilled(&like, &mut results.into_iter()))
+    })
+}
+
+/// The structure and the types in which the results of two branches meet.
+fn meet<O: Vars>([first, second]: &[Closure<O>; 2]) -> Result<(O, Vec<Type>)> {
+    Outline::of(&first.outputs).check(&second.outputs).map_err(|error| error.within("the second branch"))?;
+    let mut met = Vec::new();
+    let [ours, theirs] =
+        [first, second].map(|branch| branch.outputs.leaves().into_iter().zip(branch.graph.output_types()));
+    let mut are_weak = Vec::new();
+    for (position, ((a, a_type), (b, b_type))) in ours.zip(theirs).enumerate() {
+        let yields = |var: Var, own: &Type, other: &Type| {
+            var.is_weak && own.shape() == other.shape() && own.dtype().kind() <= other.dtype().kind()
+        };
+        met.push(match () {
+            _ if a_type == b_type || yields(b, &b_type, &a_type) => a_type,
+            _ if yields(a, &a_type, &b_type) => b_type,
+            _ => {
+                let which = label(&first.outputs, position);
+                bail!("the branches differ in result {which}: one gives {a_type}, and the other {b_type}")
+            }
+        });
+        are_weak.push(a.is_weak && b.is_weak);
+    }
+    let mut are_weak = are_weak.into_iter();
+    Ok((first.outputs.map_leaves(|leaf| leaf.weak_if(are_weak.next() == Some(true))), met))
+}
+
+/// Folds `step` over the first axis of `xs`, and gives the last carry and the stack of the steps' other results.
+///
+/// `step` takes the carry and a slice of each of `xs`, and gives the next carry, of the same types, and any
+/// other results. For a loop with no data, pass `0..n`. The body is traced and compiled once, however long the
+/// loop is; a literal in `init` may have it traced again, to find its type.
+///
+/// ```
+/// # use primula::prelude::*;
+/// let running = compile(Type::i32([3]), |xs| scan(1, xs, |product, x| (product * x, product)))?;
+/// assert_eq!(running.run(Tensor::from([2, 3, 4]))?, (24.into(), [1, 2, 6].into()));
+/// # Ok::<(), primula::Error>(())
+/// ```
+#[must_use]
+#[track_caller]
+pub fn scan<C: Tree, X: Tree, Y: Vars, R: Tree<Vars = (C::Vars, Y)>>(
+    init: C,
+    xs: X,
+    mut step: impl FnMut(C::Vars, X::Vars) -> R,
+) -> (C::Vars, Y) {
+    let (init, xs) = (init.into_vars(), xs.into_vars());
+    attempt(
+        "scan",
+        || (failed_like(&init), tree::failed()),
+        || {
+            let sliced = tree::values(&xs)?;
+            let length = common_length(&xs, &types(&sliced))?;
+            let slices = Vec::from_iter(types(&sliced).iter().map(Type::unstacked));
+            let (start, body) = record_loop(&init, &xs, &slices, |carry, x| step(carry, x).into_vars())?;
+            let wires = sliced.into_iter().map(|x| (x, Feed::Sliced));
+            run_loop(Control::scan(length), wires, &start, body)
+        },
+    )
+}
+
+fn common_length(xs: &impl Vars, types: &[Type]) -> Result<usize> {
+    let mut lengths = types.iter().enumerate().map(|(position, ty)| match ty.shape().first() {
+        Some(&length) => Ok((position, length)),
+        None => bail!("array {} of `xs` is {ty}, which has no axis to scan", label(xs, position)),
+    });
+    let Some(first) = lengths.next() else { bail!("`xs` is empty, so the length is unknown; pass `0..n`") };
+    let (_, length) = first?;
+    for other in lengths {
+        let (position, own) = other?;
+        ensure!(
+            own == length,
+            "array {} of `xs` has length {own}, but array {} has length {length}",
+            label(xs, position),
+            label(xs, 0)
+        );
+    }
+    Ok(length)
+}
+
+/// Applies `step` to a carry for as long as `condition` gives true for it.
+///
+/// It has forward mode, and batches. Reverse mode needs [`bounded_while_loop`].
+///
+/// ```
+/// # use primula::prelude::*;
+/// let gcd = compile([Type::i32([]), Type::i32([])], |pair| while_loop(pair, |[_, b]| b.ne(0), |[a, b]| [b, a % b])[0])?;
+/// assert_eq!(gcd.run([Tensor::scalar(12), Tensor::scalar(18)])?, 6.into());
+/// # Ok::<(), primula::Error>(())
+/// ```
+#[must_use]
+#[track_caller]
+pub fn while_loop<C: Tree, P: Tree<Vars = Var>, R: Tree<Vars = C::Vars>>(
+    init: C,
+    condition: impl FnMut(C::Vars) -> P,
+    step: impl FnMut(C::Vars) -> R,
+) -> C::Vars {
+    repeat(None, &init.into_vars(), condition, step)
+}
+
+/// A [`while_loop`] of at most `bound` steps, which has reverse mode.
+///
+/// A run fails if the condition still holds after `bound` steps. To stop there on purpose, count the steps in the
+/// carry, and test the count in the condition. Reverse mode takes time and memory for `bound` steps.
+///
+/// ```
+/// # use primula::prelude::*;
+/// let halved = compile(Type::f64([]), |x| bounded_while_loop(3, x, |x| x.gt(1), |x| x / 2))?;
+/// assert_eq!(halved.run(Tensor::scalar(6.0))?, 0.75.into());
+/// assert!(halved.run(Tensor::scalar(60.0)).is_err());
+/// # Ok::<(), primula::Error>(())
+/// ```
+#[must_use]
+#[track_caller]
+pub fn bounded_while_loop<C: Tree, P: Tree<Vars = Var>, R: Tree<Vars = C::Vars>>(
+    bound: usize,
+    init: C,
+    condition: impl FnMut(C::Vars) -> P,
+    step: impl FnMut(C::Vars) -> R,
+) -> C::Vars {
+    repeat(Some(bound), &init.into_vars(), condition, step)
+}
+
+/// Each step ends by testing its own result, so that the test fuses with it.
+#[track_caller]
+fn repeat<C: Vars, P: Tree<Vars = Var>, R: Tree<Vars = C>>(
+    bound: Option<usize>,
+    init: &C,
+    mut condition: impl FnMut(C) -> P,
+    mut step: impl FnMut(C) -> R,
+) -> C {
+    attempt(
+        "while_loop",
+        || failed_like(init),
+        || {
+            let (start, body) = record_loop(init, &Var::failed(), &[Type::bool([])], |carry: C, _| {
+                let next = conformed(&step(carry.clone()).into_vars(), &carry).into_vars();
+                (next.clone(), condition(next).into_vars())
+            })?;
+            let first = checked("the condition", condition(start.clone()).into_vars())?;
+            let wire = (first, Feed::Carried(body.graph.outputs.len() - 1));
+            let last = body.graph.output_types().pop().filter(|ty| *ty == Type::bool([]));
+            ensure!(last.is_some(), "the condition must be bool[] at every step");
+            Ok(run_loop(Control::While { bound }, [wire].into_iter(), &start, body)?.0)
+        },
+    )
+}
+
+/// Gives what `body` gives. A derivative keeps only the values that `body` captures, and runs it again in the
+/// backward pass.
+///
+/// ```
+/// # use primula::prelude::*;
+/// let slope = compile(Type::f64([]), |x| grad(x, |x| checkpoint(|| x * x * x)))?;
+/// assert_eq!(slope.run(Tensor::scalar(2.0))?, 12.0.into());
+/// # Ok::<(), primula::Error>(())
+/// ```
+#[must_use]
+#[track_caller]
+pub fn checkpoint<O: Tree>(body: impl FnOnce() -> O) -> O::Vars {
+    attempt("checkpoint", tree::failed, || {
+        let Closure { graph, captured, outputs } = record(&(), Vec::new(), |()| body())?;
+        let results = add(Control::Checkpoint { is_sealed: false }, vec![graph], fixed(&captured).collect())?;
+        Ok(tree::refilled(&outputs, &mut results.into_iter()))
+    })
+}
+
+fn checked(noun: &str, predicate: Var) -> Result<ValueId> {
+    let value = predicate.value()?;
+    let ty = type_of(value);
+    ensure!(ty == Type::bool([]), "{noun} must be bool[], not {ty}; `select` chooses element by element");
+    Ok(value)
+}
+
+fn run_loop<C: Vars, Y: Vars>(
+    control: Control,
+    others: impl Iterator<Item = Wire>,
+    start: &C,
+    Closure { graph, captured, outputs }: Closure<(C, Y)>,
+) -> Result<(C, Y)> {
+    let carried = tree::values(start)?.into_iter().zip((0..).map(Feed::Carried));
+    let results =
+        &mut add(control, vec![graph], others.chain(carried).chain(fixed(&captured)).collect())?.into_iter();
+    Ok((tree::refilled(start, results), tree::refilled(&outputs.1, results)))
+}
+
+fn fixed(values: &[ValueId]) -> impl Iterator<Item = Wire> {
+    values.iter().map(|&value| (value, Feed::Fixed))
+}
+
+fn add(control: Control, graphs: Vec<Graph>, wires: Vec<Wire>) -> Result<Values> {
+    let nested = graphs.iter().flat_map(Graph::steps).filter_map(|node| node.region());
+    ensure!(
+        nested.map(Region::depth).all(|depth| depth < DEEPEST),
+        ErrorKind::TooLarge => "control flow is nested more than {DEEPEST} deep"
+    );
+    let unchanged = Vec::from_iter(
+        (0..graphs[0].outputs.len()).map(|result| handed_on(control, &graphs, &wires, result)),
+    );
+    let results = push_region(control, graphs, &wires)?.into_iter().zip(unchanged);
+    Ok(results.map(|(result, operand)| operand.unwrap_or(result)).collect())
+}
+
+/// The operand that a result always is. So a loop around sees that a weight in its carry never changes, and sums its gradient as one.
+fn handed_on(control: Control, graphs: &[Graph], wires: &[Wire], result: usize) -> Option<ValueId> {
+    let feed = if control.is_loop() { Feed::Carried(result) } else { Feed::Fixed };
+    let operands = graphs.iter().map(|graph| {
+        let input = graph.outputs[result].index();
+        wires
+            .get(input)
+            .filter(|wire| wire.1 == feed && !(input == 0 && control.has_predicate()))
+            .map(|wire| wire.0)
+    });
+    operands.reduce(|first, second| first.filter(|_| first == second))?
+}

@@ -1,0 +1,129 @@
+//! Jacobians and batching of a closure, inside a trace.
+
+use super::{Closure, Point, defer, inline, record, record_at, types};
+use crate::graph::Graph;
+use crate::prelude::*;
+use crate::trace::structure::{Structure, label};
+use crate::trace::{Tree, Var, Vars, move_axis, tree};
+
+/// The Jacobian of a closure at one array, as [`Graph::jacfwd`] gives it.
+#[must_use]
+#[track_caller]
+pub fn jacfwd<O: Tree<Vars = Var>>(x: impl Tree<Vars = Var>, f: impl FnOnce(Var) -> O) -> Var {
+    matrix("jacfwd", Graph::jacfwd, x.into_vars(), f)
+}
+
+/// The Jacobian of a closure at one array, as [`Graph::jacrev`] gives it.
+#[must_use]
+#[track_caller]
+pub fn jacrev<O: Tree<Vars = Var>>(x: impl Tree<Vars = Var>, f: impl FnOnce(Var) -> O) -> Var {
+    matrix("jacrev", Graph::jacrev, x.into_vars(), f)
+}
+
+/// The Hessian of a closure at one array, as [`Graph::hessian`] gives it.
+#[must_use]
+#[track_caller]
+pub fn hessian<O: Tree<Vars = Var>>(x: impl Tree<Vars = Var>, f: impl FnOnce(Var) -> O) -> Var {
+    matrix("hessian", Graph::hessian, x.into_vars(), f)
+}
+
+#[track_caller]
+fn matrix<O: Tree<Vars = Var>>(
+    name: &str,
+    derive: fn(&Graph, &[usize]) -> Result<Graph>,
+    x: Var,
+    f: impl FnOnce(Var) -> O,
+) -> Var {
+    defer(Var::failed, || {
+        let Point { graph, inputs, wrt, outputs } = record_at(name, &x, f)?;
+        Ok(tree::refilled(&outputs, &mut inline(&derive(&graph, &wrt)?, &[&inputs])))
+    })
+}
+
+/// The axes of a [`vmap`]: one number for all the leaves, or a list with an entry for each. `None` there marks a leaf that
+/// the examples share.
+pub trait BatchAxes: EachLeaf {}
+
+impl<T: EachLeaf> BatchAxes for T {}
+
+pub trait EachLeaf {
+    fn for_leaves(self, count: usize) -> Vec<Option<usize>>;
+}
+
+impl EachLeaf for usize {
+    fn for_leaves(self, count: usize) -> Vec<Option<usize>> {
+        vec![Some(self); count]
+    }
+}
+
+macro_rules! lists {
+    ($([$($generics:tt)*] $List:ty),*) => {$(
+        impl<$($generics)*> EachLeaf for $List {
+            fn for_leaves(self, _: usize) -> Vec<Option<usize>> {
+                self[..].to_vec()
+            }
+        }
+    )*};
+}
+
+lists! {
+    [] &[Option<usize>], [] Vec<Option<usize>>, [] &Vec<Option<usize>>,
+    [const N: usize] [Option<usize>; N], [const N: usize] &[Option<usize>; N]
+}
+
+/// Applies a closure to each example of a batch, with no loop, and stacks its results along a new first axis.
+///
+/// `axes` says which axis of the leaves of `inputs` runs over the examples. They all share the outer values that the
+/// closure uses.
+///
+/// ```
+/// # use primula::prelude::*;
+/// let columns = Tensor::from([[1, 2], [3, 4]]);
+/// let products = compile(&columns, |m| vmap(m, 1, |column| column.at(0) * column.at(1)))?;
+/// assert_eq!(products.run(&columns)?, [3, 8].into());
+/// # Ok::<(), primula::Error>(())
+/// ```
+#[must_use]
+#[track_caller]
+pub fn vmap<X: Tree, O: Tree>(inputs: X, axes: impl BatchAxes, f: impl FnOnce(X::Vars) -> O) -> O::Vars {
+    let like = inputs.into_vars();
+    let axes = &axes.for_leaves(like.leaves().len());
+    defer(tree::failed, || {
+        let (size, values) = batch_first(&like, axes).map_err(|error| error.within("vmap"))?;
+        let examples = types(&values)
+            .into_iter()
+            .zip(axes)
+            .map(|(ty, axis)| if axis.is_some() { ty.unstacked() } else { ty });
+        let Closure { graph, captured, outputs } = record(&like, examples.collect(), f)?;
+        let axes =
+            Vec::from_iter(axes.iter().map(|axis| axis.and(Some(0))).chain(captured.iter().map(|_| None)));
+        Ok(tree::refilled(&outputs, &mut inline(&graph.vmap(size, &axes)?, &[&values, &captured])))
+    })
+}
+
+/// The size of the batch, and the values with its axis first.
+fn batch_first(inputs: &impl Vars, axes: &[Option<usize>]) -> Result<(usize, Vec<ValueId>)> {
+    let values = &tree::values(inputs)?;
+    ensure!(
+        axes.len() == values.len(),
+        "`axes` has length {}, for {}",
+        axes.len(),
+        count(values.len(), "input")
+    );
+    let (mut first, mut moved) = (None, values.to_vec());
+    for (position, ((value, ty), axis)) in moved.iter_mut().zip(types(values)).zip(axes).enumerate() {
+        let Some(axis) = *axis else { continue };
+        let which = label(inputs, position);
+        ensure!(axis < ty.rank(), "input {which} is {ty}, which has no axis {axis}");
+        let (other, size) = *first.get_or_insert((position, ty.shape()[axis]));
+        ensure!(
+            ty.shape()[axis] == size,
+            "the batch sizes differ: input {} has {size} examples, but input {which}, {ty}, has {} along axis {axis}",
+            label(inputs, other),
+            ty.shape()[axis]
+        );
+        *value = move_axis(*value, axis, 0)?;
+    }
+    let Some((_, size)) = first else { bail!("no input is mapped, so the batch size is unknown") };
+    Ok((size, moved))
+}

@@ -1,0 +1,75 @@
+//! From a `Graph` to a `Module`. This is the last pass that knows ops and their rules.
+
+use std::sync::Arc;
+
+use primula_ir::{Module, Operation, accumulate_in_place};
+
+use crate::declare::Storage;
+use crate::graph::{Body, Call, Control, Def, Graph};
+use crate::prelude::*;
+use crate::transform::RegionMap;
+
+use primula_ir as ir;
+
+/// Inlines composites, folds constants, replaces each op by what it computes, and runs the passes that every back end needs.
+pub fn flatten(graph: &Graph) -> Result<Module> {
+    Ok(accumulate_in_place(&close(&graph.inlined(), &mut FxHashMap::default())?))
+}
+
+/// The translation of each definition so far, by its address.
+type Closed = FxHashMap<*const Def, Arc<ir::Def>>;
+
+fn close(graph: &Graph, closed: &mut Closed) -> Result<Module> {
+    let nodes = graph.nodes.translated(|node| {
+        if let Some(known) = closed.get(&Arc::as_ptr(&node.def)) {
+            return Ok(known.clone());
+        }
+        let def = ir::Def::new(
+            operation(&node.def, closed).map_err(|error| node.site.blame(error))?,
+            node.def.results.clone(),
+        );
+        closed.insert(Arc::as_ptr(&node.def), def.clone());
+        Ok(def)
+    })?;
+    Ok(Module { nodes: Arc::new(nodes), input_count: graph.input_count, outputs: graph.outputs.clone() })
+}
+
+fn operation(def: &Arc<Def>, closed: &mut Closed) -> Result<Operation<Module>> {
+    Ok(match &def.operation {
+        Operation::Input => Operation::Input,
+        Operation::Splat(value) => Operation::Splat(*value),
+        Operation::Constant(tensor) => Operation::Constant(tensor.clone()),
+        Operation::Region(region) if matches!(region.control, Control::Map { .. }) => {
+            return Err(region.batched().expect_err("it was inlined unless this fails"));
+        }
+        Operation::Region(region) => {
+            let graphs = region.graphs.iter().map(|graph| close(graph, closed));
+            Operation::Region(Box::new(region.with_graphs(graphs.collect::<Result<_>>()?)))
+        }
+        Operation::Call(call) => Operation::Call(Box::new(ir::Call {
+            name: call.op.rule().name(),
+            params: call.op.params(),
+            operands: call.operands.clone(),
+            strong: call.strong_operands().into(),
+            body: body(def, call)?,
+        })),
+    })
+}
+
+fn body(def: &Arc<Def>, call: &Call) -> Result<ir::Body> {
+    Ok(match &call.body {
+        Body::Composite(_) => unreachable!("composites were inlined"),
+        Body::Linearized(linearized) => {
+            return Err(call.blame(linearized.forward().expect_err("it was inlined unless this fails")));
+        }
+        Body::Elementwise(program) => ir::Body::Map(program.clone()),
+        Body::Array { class: Some(class), .. } => ir::Body::Array(class.clone()),
+        Body::Array { class: None, run } => {
+            let (def, run) = (def.clone(), run.clone());
+            ir::Body::Kernel(Box::new(move |inputs, outputs| {
+                let outputs = outputs.iter_mut().map(|bytes| Storage::Bytes(bytes)).zip(&def.results);
+                run.call(def.call().expect("it is a call"), inputs.iter().map(|bytes| &**bytes), outputs)
+            }))
+        }
+    })
+}

@@ -1,0 +1,229 @@
+//! A graph with what calls of it need, each part made when it is first asked for.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use primula_cpu::{CompileOptions, Tape, Usage};
+use primula_ir::Class;
+
+use super::cache::Cache;
+use super::once::Once;
+use super::signatures;
+use crate::declare::{Op, Operator, Roles};
+use crate::graph::{Body, Graph, marked};
+use crate::prelude::*;
+use crate::transform::{PrunedDerivative, Stages};
+
+/// One for each input, or for each output.
+pub(crate) type Flags = SmallVec<[bool; 16]>;
+
+/// For how many sets of active inputs, or of outputs with a cotangent, a derivative is kept.
+const VARIANTS: usize = 8;
+/// From this many elements on, the passes over memory that fusing saves soon pay for compiling.
+const LARGE: usize = 1 << 16;
+
+/// How a function and its derivatives are compiled.
+#[derive(Clone, Default)]
+pub(crate) struct Settings {
+    pub compile: CompileOptions,
+    /// As in [`Usage`].
+    pub is_frugal: bool,
+}
+
+impl Settings {
+    pub fn frugal() -> Self {
+        Self { is_frugal: true, ..Self::default() }
+    }
+}
+
+pub struct Function {
+    pub(crate) graph: Graph,
+    /// The op, if the graph is one call of it.
+    op: Option<Op>,
+    options: Settings,
+    tape: Once<Result<Tape>>,
+    standalone_tape: Once<Result<Tape>>,
+    jvps: Cache<Flags, Arc<Derivative>>,
+    /// By a bit for each of a few inputs, which is faster than the cache.
+    few_reverses: [Once<Arc<Reverse>>; VARIANTS],
+    reverses: Cache<Flags, Arc<Reverse>>,
+    /// Whether it is a cheap op on large arrays, whose time goes to memory.
+    pub(crate) is_worth_fusing: bool,
+}
+
+/// A function that gives only those tangents or cotangents which are not symbolic zeros.
+pub(crate) struct Derivative {
+    pub function: Arc<Function>,
+    pub is_given: Vec<bool>,
+}
+
+/// Reverse mode for one set of active inputs.
+pub(crate) struct Reverse {
+    /// What runs in place of the function, so as to give more outputs.
+    pub first: Option<Function>,
+    /// For each output, whether it has a history.
+    pub is_tracked: Flags,
+    /// The op's call, for errors.
+    pub name: String,
+    /// An error waits for the backward pass, since the values may be all that is wanted.
+    stages: Result<Stages>,
+    /// After such an error, a graph of several outputs keeps its inputs, in case the outputs with a cotangent are sound.
+    fallback: Option<Fallback>,
+    options: Settings,
+    whole: Once<Result<Arc<Derivative>>>,
+    partial: Cache<Flags, Arc<Derivative>>,
+    /// For each active input, its type and the sum of two of that type.
+    sums: Vec<(Type, Once<Result<Arc<Function>>>)>,
+    roles: &'static Roles,
+}
+
+struct Fallback {
+    graph: Graph,
+    wrt: Vec<usize>,
+    kept: Vec<usize>,
+}
+
+impl Fallback {
+    fn pullback(&self, is_seeded: &[bool]) -> Result<PrunedDerivative> {
+        let chosen = self.graph.select_outputs(&Vec::from_iter(marked(0.., is_seeded)))?;
+        let both = chosen.vjp(&self.wrt)?;
+        Ok(PrunedDerivative::new(
+            &both.with_outputs(&both.outputs[chosen.outputs.len()..]),
+            chosen.input_count,
+            0,
+        ))
+    }
+}
+
+impl Function {
+    pub(crate) fn new(graph: Graph, op: Option<Op>, options: Settings) -> Self {
+        let (tape, standalone_tape, few_reverses) = Default::default();
+        let (jvps, reverses) = (Cache::new(VARIANTS), Cache::new(VARIANTS));
+        let is_large = graph
+            .inputs()
+            .chain(graph.outputs.iter().copied())
+            .any(|value| graph.nodes.ty(value).size() >= LARGE);
+        let is_worth_fusing = options.is_frugal && is_large && !graph.may_fail() && is_cheap(&graph);
+        Self { graph, op, options, tape, standalone_tape, jvps, few_reverses, reverses, is_worth_fusing }
+    }
+
+    /// The function behind `compile` or `jit`.
+    pub(crate) fn of_user(graph: Graph, options: &CompileOptions) -> Arc<Self> {
+        Arc::new(Self::new(graph, None, Settings { compile: options.clone(), is_frugal: false }))
+    }
+
+    /// The tape for a run that no backward pass follows, which is free to fuse multiply-adds.
+    pub(crate) fn standalone_tape(&self) -> Result<&Tape> {
+        self.standalone_tape
+            .get_or_init(|| self.graph.compile_with(&self.options.compile))
+            .as_ref()
+            .map_err(Clone::clone)
+    }
+
+    #[inline]
+    pub(crate) fn tape(&self) -> Result<&Tape> {
+        // A backward pass computes again what the call has not kept.
+        let usage = Usage { is_frugal: self.options.is_frugal, is_reproducible: true };
+        self.tape
+            .get_or_init(|| self.graph.compile_for(&self.options.compile, usage))
+            .as_ref()
+            .map_err(Clone::clone)
+    }
+
+    /// Takes the inputs, then the tangents of the active ones. Gives the outputs, then their tangents.
+    pub(crate) fn jvp(&self, is_active: Flags) -> Result<Arc<Derivative>> {
+        self.jvps.get_or_make(is_active.clone(), || {
+            let both = self.graph.jvp(&Vec::from_iter(marked(0.., &is_active)))?;
+            let both = PrunedDerivative::new(&both, self.graph.input_count, self.graph.outputs.len());
+            Ok(Derivative::new(both, &self.options))
+        })
+    }
+
+    #[inline]
+    pub(crate) fn reverse(&self, is_active: &Flags) -> Result<Arc<Reverse>> {
+        let make = || Arc::new(Reverse::new(self, is_active));
+        if is_active.len() > VARIANTS.ilog2() as usize {
+            return self.reverses.get_or_make(is_active.clone(), || Ok(make()));
+        }
+        let bits = is_active.iter().fold(0, |bits, &is_active| bits << 1 | usize::from(is_active));
+        Ok(self.few_reverses[bits].get_or_init(make).clone())
+    }
+}
+
+/// Whether it has no matrix product and no control flow.
+fn is_cheap(graph: &Graph) -> bool {
+    graph.steps().all(|node| match node.call().map(|call| &call.body) {
+        Some(Body::Composite(body)) => is_cheap(body),
+        Some(Body::Array { class: Some(Class::Contract(axes)), .. }) => axes.contract[0].is_empty(),
+        _ => node.region().is_none(),
+    })
+}
+
+impl Derivative {
+    fn new(PrunedDerivative { graph, is_given }: PrunedDerivative, options: &Settings) -> Arc<Self> {
+        Arc::new(Self { function: Arc::new(Function::new(graph, None, options.clone())), is_given })
+    }
+}
+
+impl Reverse {
+    fn new(Function { graph, op, options, .. }: &Function, is_active: &[bool]) -> Self {
+        let wrt = Vec::from_iter(marked(0.., is_active));
+        let stages = Stages::new(graph, &wrt, op.as_ref().map(|op| op.rule().residual_spec()));
+        // Another op with no slope passes zeros on, but this one also lets go of what came before.
+        let is_stopped = op.as_ref().is_some_and(|op| graph.roles.plays(op, Operator::StopGradient));
+        let first = stages.as_ref().ok().and_then(|stages| stages.first.clone());
+        Self {
+            first: first.map(|first| Function::new(first, None, options.clone())),
+            is_tracked: (graph.output_types().iter())
+                .map(|ty| ty.dtype().is_differentiable() && !is_stopped)
+                .collect(),
+            name: op.as_ref().map_or_else(|| "a graph".into(), |op| op.call(graph.input_types())),
+            fallback: (stages.is_err() && graph.outputs.len() > 1).then(|| Fallback {
+                graph: graph.clone(),
+                wrt,
+                kept: (0..graph.input_count).collect(),
+            }),
+            stages,
+            options: options.clone(),
+            whole: Once::default(),
+            partial: Cache::new(VARIANTS),
+            sums: marked(graph.input_types(), is_active).map(|ty| (ty, Once::default())).collect(),
+            roles: graph.roles,
+        }
+    }
+
+    /// The values to keep, as positions among the operands followed by the results.
+    pub fn kept(&self) -> &[usize] {
+        match (&self.stages, &self.fallback) {
+            (Ok(Stages { kept, .. }), _) | (_, Some(Fallback { kept, .. })) => kept,
+            _ => &[],
+        }
+    }
+
+    /// Takes the values that were kept, then the cotangents that are present.
+    #[inline]
+    pub fn pullback(
+        &self,
+        is_seeded: impl Iterator<Item = bool> + Clone,
+    ) -> Result<Cow<'_, Arc<Derivative>>> {
+        let make = || {
+            let is_seeded = Flags::from_iter(is_seeded.clone());
+            let second = match &self.fallback {
+                Some(fallback) => fallback.pullback(&is_seeded),
+                None => self.stages.as_ref().map_err(Clone::clone)?.second(&is_seeded),
+            };
+            Ok(Derivative::new(second?, &self.options))
+        };
+        match is_seeded.clone().eq(self.is_tracked.iter().copied()) {
+            true => self.whole.get_or_init(make).as_ref().map(Cow::Borrowed).map_err(Clone::clone),
+            false => self.partial.get_or_make(is_seeded.clone().collect(), make).map(Cow::Owned),
+        }
+    }
+
+    /// Adds two cotangents of an active input.
+    #[inline]
+    pub fn sum(&self, active: usize) -> Result<&Arc<Function>> {
+        let (ty, sum) = &self.sums[active];
+        sum.get_or_init(|| signatures::sum(self.roles, ty)).as_ref().map_err(Clone::clone)
+    }
+}

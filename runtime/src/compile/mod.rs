@@ -1,0 +1,94 @@
+//! The ways from a graph to each back end.
+
+mod cache;
+mod flatten;
+mod function;
+mod once;
+pub(crate) mod signatures;
+
+pub(crate) use self::cache::Cache;
+pub(crate) use self::function::{Flags, Function, Reverse, Settings};
+pub(crate) use self::once::Once;
+use primula_cpu::{CompileOptions, Tape, Usage};
+use primula_emit::{Interface, Source, WgslForm, to_rust, to_wgsl};
+use primula_ir::Module;
+
+pub use self::flatten::flatten;
+use crate::graph::Graph;
+use crate::prelude::*;
+
+impl Graph {
+    /// Compiles the graph: folds its constants, fuses its work into loops, and plans its memory.
+    ///
+    /// Results keep IEEE semantics, except that a long sum or a matrix product may be reordered, a sum may lose terms
+    /// that are zero, and math functions are accurate to 4 ulp.
+    pub fn compile(&self) -> Result<Tape> {
+        self.compile_with(&CompileOptions::new())
+    }
+
+    /// [`compile`](Self::compile) with other options than the default.
+    pub fn compile_with(&self, options: &CompileOptions) -> Result<Tape> {
+        self.compile_for(options, Usage::default())
+    }
+
+    pub(crate) fn compile_for(&self, options: &CompileOptions, usage: Usage) -> Result<Tape> {
+        // A checkpoint's two runs are different graphs, which would not agree on what to fuse.
+        let usage = Usage { is_reproducible: usage.is_reproducible || self.has_checkpoints(), ..usage };
+        self.flatten_for("compile", |module| primula_cpu::compile(module, options, usage))
+    }
+
+    fn flatten_for<T>(&self, context: &str, back_end: impl FnOnce(&Module) -> Result<T>) -> Result<T> {
+        flatten(self).and_then(|module| back_end(&module)).map_err(|error| error.within(context))
+    }
+
+    /// The source of a Rust function that computes this graph. It has no dependencies, and never allocates or panics.
+    ///
+    /// A scalar is passed by value, and an array as a reference to its elements in row-major order. Several outputs
+    /// make a tuple. It needs `std` only for float functions such as `exp` and `sqrt`.
+    ///
+    /// Pass the function's name, or an [`Interface`]. It is an error if an op has a kernel of ordinary Rust.
+    ///
+    /// ```
+    /// # use primula::prelude::*;
+    /// let cube = trace([Type::f64([])], |[x]| x * x * x)?;
+    /// assert!(cube.grad(&[0])?.to_rust("slope")?.contains("pub fn slope(x0: f64) -> f64"));
+    /// # Ok::<(), primula::Error>(())
+    /// ```
+    pub fn to_rust(&self, interface: impl Into<Interface>) -> Result<Source> {
+        self.flatten_for("to_rust", |module| to_rust(module, &interface.into()))
+    }
+
+    /// The source of a WGSL function that computes this graph, to paste into a shader.
+    ///
+    /// A vector of two to four elements is a `vecN`, and any other array is a flat `array`. Several outputs make a
+    /// struct. Beyond the errors of [`to_rust`](Self::to_rust), it is one if an op needs `f64`, or more than 32 bits
+    /// of an integer.
+    ///
+    /// ```
+    /// # use primula::prelude::*;
+    /// let normal = trace([Type::f32([3])], |[p]| (p * p).sum().sqrt())?.grad(&[0])?;
+    /// assert!(normal.to_wgsl("normal")?.starts_with("fn normal(x0: vec3<f32>) -> vec3<f32>"));
+    /// # Ok::<(), primula::Error>(())
+    /// ```
+    pub fn to_wgsl(&self, interface: impl Into<Interface>) -> Result<Source> {
+        self.flatten_for("to_wgsl", |module| to_wgsl(module, &interface.into(), WgslForm::Function))
+    }
+
+    /// A block of WGSL statements that computes this graph, to paste into a function.
+    ///
+    /// It reads each input by its name, and assigns each output to a `var` of its name that the host has declared. They
+    /// have the types that they have in [`to_wgsl`](Self::to_wgsl).
+    pub fn to_wgsl_body(&self, interface: impl Into<Interface>) -> Result<Source> {
+        self.flatten_for("to_wgsl_body", |module| to_wgsl(module, &interface.into(), WgslForm::Body))
+    }
+
+    /// A whole WGSL compute shader that maps this graph over storage buffers, once in each invocation.
+    ///
+    /// Group 0 has a binding for each input, then for each output that does not update one, then for the validity
+    /// flags if it is [`fallible`](Interface::fallible), and last for any [`workspace`](Interface::workspace). Each holds one value after another, with a bool as a `u32`,
+    /// except that an input marked as a [`buffer`](Interface::buffer) is shared by all. The length of the first output
+    /// decides how many values there are. A workgroup takes 64 of them, and workgroups may span two dimensions.
+    pub fn to_wgsl_kernel(&self, interface: impl Into<Interface>) -> Result<Source> {
+        self.flatten_for("to_wgsl_kernel", |module| to_wgsl(module, &interface.into(), WgslForm::Kernel))
+    }
+}

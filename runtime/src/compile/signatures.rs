@@ -1,0 +1,129 @@
+//! Finds the function for a call. Each thread has its own caches, so none waits for another.
+
+use std::cell::RefCell;
+use std::hash::{BuildHasher, Hash, Hasher};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use lru::LruCache;
+use rustc_hash::FxBuildHasher;
+
+use super::cache::{Cache, bounded};
+use super::{Function, Settings};
+use crate::declare::{Given, Op, Operator, Roles, Signature};
+use crate::graph::Graph;
+use crate::prelude::*;
+use crate::trace::{Arg, Target, Var, apply, build, declare};
+
+const OPS: usize = 2048;
+const GRAPHS: usize = 32;
+
+/// What an op can know of an operand. A literal's number is left out, so that a new one compiles nothing.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) enum Shaped<T> {
+    Typed(T),
+    /// It promotes as a literal does.
+    Weak(T),
+    Literal(Kind),
+}
+
+/// An op for one signature.
+pub(crate) struct Instance {
+    pub function: Arc<Function>,
+    pub op: Op,
+    /// Whether literals alone set the types of its results.
+    pub is_weak: bool,
+    target: Target,
+    operands: Vec<Shaped<Type>>,
+}
+
+thread_local! {
+    /// By the hash of the call.
+    static INSTANCES: RefCell<LruCache<u64, Rc<Instance>, FxBuildHasher>> = RefCell::new(bounded(OPS));
+    /// By the addresses of the graph's parts, which its function keeps from being used again.
+    static FUNCTIONS: Cache<(usize, usize), Arc<Function>> = Cache::new(GRAPHS);
+}
+
+impl Shaped<Type> {
+    fn as_ref(&self) -> Shaped<&Type> {
+        match self {
+            Self::Typed(ty) => Shaped::Typed(ty),
+            Self::Weak(ty) => Shaped::Weak(ty),
+            Self::Literal(kind) => Shaped::Literal(*kind),
+        }
+    }
+}
+
+/// Its function takes each literal as a scalar of the type that the op wants.
+#[inline]
+pub(crate) fn op<'a>(
+    roles: &'static Roles,
+    target: &Target,
+    operands: impl Iterator<Item = Shaped<&'a Type>> + Clone,
+) -> Result<Rc<Instance>> {
+    let mut state = FxBuildHasher.build_hasher();
+    (std::ptr::from_ref(roles), target).hash(&mut state);
+    operands.clone().for_each(|operand| operand.hash(&mut state));
+    let fits = |found: &Rc<Instance>| {
+        std::ptr::eq(found.function.graph.roles, roles)
+            && found.target == *target
+            && found.operands.len() == operands.clone().count()
+            && found.operands.iter().zip(operands.clone()).all(|(own, other)| own.as_ref() == other)
+    };
+    if let Some(found) = INSTANCES.with_borrow_mut(|cache| cache.get(&state.finish()).cloned()).filter(fits) {
+        return Ok(found);
+    }
+    let made = Rc::new(instantiate(roles, target, &Vec::from_iter(operands))?);
+    let _evicted = INSTANCES.with_borrow_mut(|cache| cache.push(state.finish(), made.clone()));
+    Ok(made)
+}
+
+/// The sum of two arrays of a type.
+pub(crate) fn sum(roles: &'static Roles, ty: &Type) -> Result<Arc<Function>> {
+    Ok(op(roles, &Target::Operator(Operator::Add), std::iter::repeat_n(Shaped::Typed(ty), 2))?
+        .function
+        .clone())
+}
+
+pub(crate) fn graph(graph: &Graph) -> Result<Arc<Function>> {
+    let key = (Arc::as_ptr(&graph.nodes).addr(), Arc::as_ptr(&graph.outputs).addr());
+    let make = || Ok(Arc::new(Function::new(graph.clone(), None, Settings::default())));
+    FUNCTIONS.with(|cache| cache.get_or_make(key, make))
+}
+
+#[cold]
+fn instantiate(roles: &'static Roles, target: &Target, operands: &[Shaped<&Type>]) -> Result<Instance> {
+    let op = match target {
+        Target::Op(op) => op.clone(),
+        Target::Operator(operator) => roles.operator(*operator)?,
+    };
+    let operands = Vec::from_iter(operands.iter().map(|operand| match *operand {
+        Shaped::Typed(ty) => Shaped::Typed(ty.clone()),
+        Shaped::Weak(ty) => Shaped::Weak(ty.clone()),
+        Shaped::Literal(kind) => Shaped::Literal(kind),
+    }));
+    let given = Vec::from_iter(operands.iter().map(|operand| match operand {
+        Shaped::Typed(ty) => Given::Typed(ty.dtype()),
+        Shaped::Weak(ty) => Given::Literal(ty.dtype().kind()),
+        Shaped::Literal(kind) => Given::Literal(*kind),
+    }));
+    // If this fails, so does the call below, with its operands in the message.
+    let wanted = Signature::resolve(&op, &given).ok().map(|signature| signature.operands);
+    let mut is_weak = false;
+    let graph = build(roles, || {
+        let args = operands.iter().enumerate().map(|(position, operand)| {
+            let ty = match operand {
+                Shaped::Typed(ty) | Shaped::Weak(ty) => ty.clone(),
+                Shaped::Literal(kind) => {
+                    Type::new(wanted.as_ref().map_or(kind.default_dtype(), |all| all[position]), [])
+                }
+            };
+            Arg::Var(Var::new(declare([ty])[0]).weak_if(!matches!(operand, Shaped::Typed(_))))
+        });
+        let applied = apply(&op.clone().into(), &Vec::from_iter(args))?;
+        is_weak = applied.is_weak;
+        Ok(applied.values.to_vec())
+    })?;
+    let function = Arc::new(Function::new(graph, Some(op.clone()), Settings::frugal()));
+    Ok(Instance { function, op, is_weak, target: target.clone(), operands })
+}

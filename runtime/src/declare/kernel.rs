@@ -1,0 +1,250 @@
+//! The arguments and results of an author's kernel.
+
+use std::fmt;
+use std::ops::{Deref, DerefMut};
+
+use primula_ir::{AnyScalar, Data};
+
+use super::Rule;
+use crate::prelude::*;
+
+/// An input of an array kernel: a row-major slice with its shape.
+#[derive(Clone, Copy, Debug)]
+pub struct In<'a, T> {
+    elements: &'a [T],
+    shape: &'a Shape,
+}
+
+/// An output of an array kernel: a mutable row-major slice with its shape. It starts as zeros.
+#[derive(Debug)]
+pub struct Out<'a, T> {
+    elements: &'a mut [T],
+    shape: &'a Shape,
+}
+
+impl<'a, T> In<'a, T> {
+    /// The extents.
+    pub fn shape(&self) -> &'a Shape {
+        self.shape
+    }
+}
+
+impl<'a, T> Out<'a, T> {
+    /// The extents. They do not borrow the elements, so they can be read while writing.
+    pub fn shape(&self) -> &'a Shape {
+        self.shape
+    }
+}
+
+impl<'a, T> IntoIterator for In<'a, T> {
+    type Item = &'a T;
+    type IntoIter = std::slice::Iter<'a, T>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.elements.iter()
+    }
+}
+
+impl<T> Deref for In<'_, T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        self.elements
+    }
+}
+
+impl<T> Deref for Out<'_, T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        self.elements
+    }
+}
+
+impl<T> DerefMut for Out<'_, T> {
+    fn deref_mut(&mut self) -> &mut [T] {
+        self.elements
+    }
+}
+
+/// One item per operand of a call, read by input.
+pub struct Inputs<'a, T> {
+    rule: &'static Rule,
+    operands: &'a [T],
+}
+
+impl<'a, T: Clone> Inputs<'a, T> {
+    pub(crate) fn new(rule: &'static Rule, operands: &'a [T]) -> Self {
+        Self { rule, operands }
+    }
+
+    /// An input that is not a slice.
+    pub fn one(&self, input: usize) -> T {
+        self.many(input)[0].clone()
+    }
+
+    /// A slice of inputs.
+    pub fn many(&self, input: usize) -> &'a [T] {
+        &self.operands[self.rule.operands_of(input, self.operands.len())]
+    }
+}
+
+/// The buffers of one call of an array kernel. They may be longer than their types need.
+///
+/// Its methods are not inlined, since a kernel is compiled for every choice of element types.
+pub struct ArrayArgs<'a> {
+    pub(crate) inputs: Inputs<'a, (&'a [u8], &'a Type)>,
+    pub(crate) outputs: smallvec::IntoIter<[(Storage<'a>, &'a Type); 2]>,
+}
+
+/// The elements of an output.
+pub(crate) enum Storage<'a> {
+    Data(&'a mut Data),
+    Bytes(&'a mut [u8]),
+}
+
+impl<'a> ArrayArgs<'a> {
+    /// An input that is not a slice.
+    #[inline(never)]
+    pub fn one<T: AnyScalar>(&self, input: usize) -> In<'a, T> {
+        Self::view(self.inputs.one(input))
+    }
+
+    /// A slice of inputs.
+    #[inline(never)]
+    pub fn many<T: AnyScalar>(&self, input: usize) -> SmallVec<[In<'a, T>; 4]> {
+        self.inputs.many(input).iter().copied().map(Self::view).collect()
+    }
+
+    /// The next output.
+    #[inline(never)]
+    pub fn output<T: AnyScalar>(&mut self) -> Out<'a, T> {
+        let (storage, ty) = self.outputs.next().expect("`shape!` gave a type per output");
+        let elements = match storage {
+            Storage::Data(data) => data.slice_mut(),
+            Storage::Bytes(bytes) => T::from_bytes_mut(bytes),
+        };
+        Out { elements, shape: ty.shape() }
+    }
+
+    fn view<T: AnyScalar>((bytes, ty): (&'a [u8], &'a Type)) -> In<'a, T> {
+        In { elements: T::from_bytes(bytes), shape: ty.shape() }
+    }
+}
+
+/// One element's inputs and outputs for a scalar kernel, with a complex number as two parts.
+pub struct ScalarArgs<'a> {
+    pub(crate) inputs: std::iter::Copied<std::slice::Iter<'a, Literal>>,
+    pub(crate) outputs: &'a mut Vec<Literal>,
+}
+
+impl ScalarArgs<'_> {
+    /// The next input.
+    #[inline]
+    pub fn input<T: AnyScalar>(&mut self) -> T {
+        T::from_literal(Literal::from_parts(T::DTYPE, &mut self.inputs))
+    }
+
+    /// Appends an output.
+    #[inline]
+    pub fn output<T: AnyScalar>(&mut self, value: T) {
+        match value.to_literal() {
+            Literal::Complex(z) => self.outputs.extend([z.re, z.im].map(Literal::Real)),
+            real => self.outputs.push(real),
+        }
+    }
+}
+
+/// What an array kernel returns: nothing, or a `Result` with any printable error.
+#[diagnostic::on_unimplemented(
+    message = "an array kernel returns nothing or a `Result<()>`, not `{Self}`",
+    note = "it writes its results to its `Out` arguments"
+)]
+pub trait KernelResult {
+    /// What the kernel fails with.
+    type Error;
+    /// The outcome as a `Result`.
+    fn into_result(self) -> Result<(), KernelError<Self::Error>>;
+}
+
+impl KernelResult for () {
+    type Error = Error;
+
+    fn into_result(self) -> Result<(), KernelError<Error>> {
+        Ok(())
+    }
+}
+
+impl<E: fmt::Display> KernelResult for Result<(), E> {
+    type Error = E;
+
+    fn into_result(self) -> Result<(), KernelError<E>> {
+        self.map_err(KernelError)
+    }
+}
+
+/// The error of an array kernel. Generated code calls `into_error`, which is the inherent method where that applies.
+pub struct KernelError<E>(E);
+
+impl<E: Into<Box<dyn std::error::Error + Send + Sync>>> KernelError<E> {
+    /// Keeps the error as the source. One of Primula's own keeps its kind, if the kernel has chosen one.
+    pub fn into_error(self) -> Error {
+        let error = Error::from_source(self.0);
+        if error.kind() == ErrorKind::InvalidArgument { error.with_kind(ErrorKind::Kernel) } else { error }
+    }
+}
+
+/// The fallback for an error that can only be printed.
+pub trait Printable {
+    /// Keeps the error's text.
+    fn into_error(self) -> Error;
+}
+
+impl<E: fmt::Display> Printable for KernelError<E> {
+    fn into_error(self) -> Error {
+        KernelError(self.0.to_string()).into_error()
+    }
+}
+
+/// What a composite or a `shape!` block gives: `N` values of type `T`, perhaps in a `Result`.
+#[diagnostic::on_unimplemented(
+    message = "expected one `{T}` per output ({N} in all), but this gives `{Self}`",
+    note = "several are written as a tuple; in `shape!`, write `x` or `x.with_shape(…)` for each"
+)]
+pub trait Results<T, const N: usize> {
+    /// The values in order.
+    fn into_results(self) -> Result<Vec<T>>;
+}
+
+impl Results<Type, 1> for Type {
+    fn into_results(self) -> Result<Vec<Type>> {
+        Ok(vec![self])
+    }
+}
+
+impl Results<Type, 1> for &Type {
+    fn into_results(self) -> Result<Vec<Type>> {
+        Ok(vec![self.clone()])
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<T, R: Results<T, N>, const N: usize> Results<T, N> for Result<R> {
+    fn into_results(self) -> Result<Vec<T>> {
+        self?.into_results()
+    }
+}
+
+macro_rules! tuple_results {
+    ($count:literal $($A:ident $a:ident)*) => {
+        #[diagnostic::do_not_recommend]
+        impl<T, $($A: Results<T, 1>),*> Results<T, $count> for ($($A,)*) {
+            fn into_results(self) -> Result<Vec<T>> {
+                let ($($a,)*) = self;
+                Ok([$($a.into_results()?),*].into_iter().flatten().collect())
+            }
+        }
+    };
+}
+
+for_each_tuple!(tuple_results);

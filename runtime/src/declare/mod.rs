@@ -1,0 +1,44 @@
+//! What a declaration turns into: a type that holds the op's parameters, and one static [`Rule`].
+//!
+//! The macro only describes. Everything that acts on the description lives in the runtime.
+
+mod kernel;
+mod op;
+mod param;
+mod residuals;
+mod rng;
+mod roles;
+mod rule;
+mod samples;
+mod shared;
+mod signature;
+
+use std::fmt::Debug;
+use std::hash::Hash;
+
+pub(crate) use kernel::Storage;
+pub use kernel::{ArrayArgs, In, Inputs, KernelResult, Out, Printable, Results, ScalarArgs};
+use op::Erase;
+pub use op::Op;
+pub use param::{ByBits, ByEq, FloatParam, Param, Params, debug};
+pub use residuals::ResidualSpec;
+pub use rng::Rng;
+pub(crate) use roles::Operator;
+pub use roles::{FromParams, NoOps, OpSet, RoleOp, Roles};
+pub use rule::{Adjoint, Declaration, Form, Jvp, Kernel, Rule, Slot, SlotType, Transpose};
+pub use samples::{Distribution, Drawn, IntoDistribution, Listed, Samples, default_params};
+pub use shared::Shared;
+pub(crate) use signature::{Given, Signature};
+
+/// Seals [`Primitive`].
+pub trait Declared {}
+
+/// An op declared with `#[primitive]`, together with the values of its parameters.
+///
+/// Only the macro implements this trait.
+pub trait Primitive: Declared + Clone + Debug + Eq + Hash + Erase + 'static {
+    /// The inputs and outputs that the op's derivative reads.
+    const RESIDUALS: ResidualSpec;
+    /// The op's entry in a rule table.
+    const RULE: &'static Rule;
+}

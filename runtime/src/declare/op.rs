@@ -1,0 +1,106 @@
+//! An op of any type, as a graph holds it.
+
+use std::any::Any;
+use std::fmt;
+use std::hash::{BuildHasher, Hash, Hasher};
+use std::io::{Cursor, Write};
+use std::sync::Arc;
+
+use primula_ir::call_text;
+use rustc_hash::FxBuildHasher;
+
+use super::{Primitive, Rule};
+use crate::prelude::*;
+
+pub trait Erased: Any + Send + Sync {
+    fn equals(&self, other: &dyn Any) -> bool;
+}
+
+impl<P: Any + Eq + Send + Sync> Erased for P {
+    fn equals(&self, other: &dyn Any) -> bool {
+        other.downcast_ref() == Some(self)
+    }
+}
+
+/// `Send + Sync`, as one bound with one message.
+#[diagnostic::on_unimplemented(
+    message = "a `#[param]` of `{Self}` is not `Send + Sync`",
+    label = "graphs and tapes are shared between threads",
+    note = "write `Arc` in place of `Rc`, and `Mutex` in place of `RefCell`"
+)]
+pub trait Erase {
+    #[doc(hidden)]
+    fn erase(self) -> Arc<dyn Erased>;
+}
+
+#[diagnostic::do_not_recommend]
+impl<P: Erased> Erase for P {
+    fn erase(self) -> Arc<dyn Erased> {
+        Arc::new(self)
+    }
+}
+
+/// A rule with the values of its parameters. They are hashed once and never copied.
+#[derive(Clone)]
+pub struct Op {
+    rule: &'static Rule,
+    params: Arc<dyn Erased>,
+    hash: u64,
+}
+
+impl Op {
+    /// Erases the type of a primitive.
+    pub fn new<P: Primitive>(primitive: P) -> Self {
+        Self::with_params(P::RULE, FxBuildHasher.hash_one(&primitive), primitive.erase())
+    }
+
+    /// The part of [`new`](Self::new) that need not be compiled for each op.
+    fn with_params(rule: &'static Rule, hash: u64, params: Arc<dyn Erased>) -> Self {
+        Self { rule, params, hash: FxBuildHasher.hash_one((rule.name(), hash)) }
+    }
+
+    /// The primitive that this was made from.
+    pub fn get<P: Primitive>(&self) -> &P {
+        let params: &dyn Any = &*self.params;
+        params.downcast_ref().expect("a rule is only given its own op")
+    }
+
+    pub(crate) fn rule(&self) -> &'static Rule {
+        self.rule
+    }
+
+    /// Each parameter as `name=value`. A long value is cut short, without being printed whole first.
+    pub(crate) fn params(&self) -> Vec<String> {
+        const LONGEST: usize = 60;
+        let params = (self.rule.0.params)(self).into_iter().map(|(name, value)| {
+            let mut start = Cursor::new([0; 4 * (LONGEST + 1)]);
+            _ = write!(start, "{value:?}");
+            let value = String::from_utf8_lossy(&start.get_ref()[..start.position() as usize]);
+            match value.char_indices().nth(LONGEST) {
+                Some((end, _)) => format!("{name}={}…", &value[..end]),
+                None => format!("{name}={value}"),
+            }
+        });
+        params.collect()
+    }
+
+    /// Prints a call, such as `reduce_sum(v1, axes=[0])`.
+    pub(crate) fn call<T: fmt::Display>(&self, operands: impl IntoIterator<Item = T>) -> String {
+        call_text(self.rule.name(), operands, &self.params())
+    }
+}
+
+impl PartialEq for Op {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.params, &other.params)
+            || self.hash == other.hash && self.params.equals(&*other.params)
+    }
+}
+
+impl Eq for Op {}
+
+impl Hash for Op {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(self.hash);
+    }
+}

@@ -1,0 +1,267 @@
+//! The static description of an op.
+
+use std::fmt;
+use std::ops::Range;
+
+use primula_ir::{Class, LaneArgs};
+
+use super::{ArrayArgs, Inputs, Op, Params, ResidualSpec, Roles, Samples, ScalarArgs};
+use crate::prelude::*;
+use crate::trace::{BatchArgs, RuleArgs, Tangent, Var};
+
+/// An op's entry in a rule table: its signature, kernel and derivative rules.
+pub struct Rule(#[doc(hidden)] pub Declaration);
+
+/// How an op's kernel is written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Form {
+    /// One element, branch-free, generic over the element type.
+    Lane,
+    /// One element, in any Rust.
+    Scalar,
+    /// Other ops.
+    Composite,
+    /// Whole arrays.
+    Array,
+}
+
+impl Rule {
+    /// The name of the op's function.
+    pub fn name(&self) -> &'static str {
+        self.0.name
+    }
+
+    /// How the function is called, as in `reduce_sum(x, axes: Vec<usize>)`. A slice of inputs is in
+    /// brackets.
+    pub fn signature(&self) -> &'static str {
+        self.0.signature
+    }
+
+    /// The function's doc comment.
+    pub fn doc(&self) -> &'static str {
+        self.0.doc
+    }
+
+    /// How the kernel is written.
+    pub fn form(&self) -> Form {
+        match self.0.kernel {
+            Kernel::Lane(_) => Form::Lane,
+            Kernel::Scalar(_) => Form::Scalar,
+            Kernel::Composite(_) => Form::Composite,
+            Kernel::Array { .. } => Form::Array,
+        }
+    }
+
+    /// The inputs and outputs that the derivative reads.
+    pub fn residual_spec(&self) -> ResidualSpec {
+        self.0.residuals
+    }
+
+    /// The names of the inputs, without the parameters.
+    pub fn input_names(&self) -> impl ExactSizeIterator<Item = &'static str> {
+        self.0.inputs.iter().map(|slot| slot.name)
+    }
+
+    /// The groups of inputs in which the op is linear, each with the other inputs fixed. It is for the op reference,
+    /// and does not tell a slice that is linear as a whole from one that is in each member.
+    #[doc(hidden)]
+    pub fn __linear_inputs(&self) -> impl ExactSizeIterator<Item = &'static [usize]> {
+        self.0.transposes.iter().map(|transpose| transpose.inputs)
+    }
+
+    /// Whether the op works on each element alone, and so broadcasts its operands.
+    pub(crate) fn is_elementwise(&self) -> bool {
+        matches!(self.form(), Form::Lane | Form::Scalar)
+    }
+
+    /// Whether its derivative may differ from that of its body, if it is a composite.
+    pub(crate) fn has_own_derivative(&self) -> bool {
+        !matches!(self.0.jvp, Jvp::Derived | Jvp::Body)
+            || self.0.transposes.iter().any(|transpose| !matches!(transpose.adjoint, Adjoint::Body))
+    }
+
+    /// Which of a call's `total` operands belong to an input. At most one input is a slice.
+    pub(crate) fn operands_of(&self, input: usize, total: usize) -> Range<usize> {
+        let inputs = self.0.inputs;
+        let start = |input: usize| match inputs[..input].iter().any(|slot| slot.many) {
+            true => total - (inputs.len() - input),
+            false => input,
+        };
+        start(input)..start(input + 1)
+    }
+
+    /// The groups of a call's `total` operands in which the op is linear, with the block for each.
+    pub(crate) fn linear_groups(&self, total: usize) -> Vec<(&'static Transpose, Vec<usize>)> {
+        let mut groups = Vec::new();
+        for transpose in self.0.transposes {
+            let operands = transpose.inputs.iter().flat_map(|&input| self.operands_of(input, total));
+            match transpose.each {
+                true => groups.extend(operands.map(|operand| (transpose, vec![operand]))),
+                false => groups.push((transpose, operands.collect())),
+            }
+        }
+        groups
+    }
+
+    /// Whether a slot can hold a real or complex type, and so has a place in the rules. The macros'
+    /// `Signature::differentiable` must agree.
+    pub(crate) fn may_be_differentiable(&self, slot: &Slot) -> bool {
+        match slot.ty {
+            SlotType::Param(param) | SlotType::RealOf(param) => {
+                self.0.type_params[param].iter().any(|dtype| dtype.is_differentiable())
+            }
+            SlotType::Fixed(dtype) => dtype.is_differentiable(),
+            SlotType::ComplexOf(_) | SlotType::Any => true,
+            SlotType::Index => false,
+        }
+    }
+
+    /// The input that each of a call's `total` operands belongs to.
+    pub(crate) fn slots(&self, total: usize) -> impl Iterator<Item = &'static Slot> + Clone {
+        let inputs = self.0.inputs.iter().enumerate();
+        inputs.flat_map(move |(input, slot)| self.operands_of(input, total).map(move |_| slot))
+    }
+}
+
+impl PartialEq for Rule {
+    /// Each declaration has one rule, in a `static`.
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
+    }
+}
+
+impl Eq for Rule {}
+
+impl fmt::Debug for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Rule");
+        fields.field("name", &self.name()).field("form", &self.form());
+        fields.field("residuals", &self.residual_spec()).finish_non_exhaustive()
+    }
+}
+
+/// Everything that the macro says about an op.
+pub struct Declaration {
+    /// The name of the function.
+    pub name: &'static str,
+    /// Its arguments, for people to read.
+    pub signature: &'static str,
+    /// Its doc comment.
+    pub doc: &'static str,
+    /// The element types that each type parameter allows.
+    pub type_params: &'static [&'static [DType]],
+    /// The inputs, without the parameters.
+    pub inputs: &'static [Slot],
+    /// The outputs.
+    pub outputs: &'static [Slot],
+    /// The name and value of each parameter.
+    pub params: fn(&Op) -> Params<'_>,
+    /// Reads the parameter that gives the type parameter which no input uses.
+    pub selector: Option<fn(&Op) -> DType>,
+    /// The mask.
+    pub residuals: ResidualSpec,
+    /// The function's body.
+    pub kernel: Kernel,
+    /// The forward rule.
+    pub jvp: Jvp,
+    /// The `transpose!` blocks. No input is in two of them.
+    pub transposes: &'static [Transpose],
+    /// What its test samples, unless that is skipped.
+    pub samples: Option<fn() -> Samples>,
+    /// The roles that serve a call outside any trace.
+    pub roles: fn() -> &'static Roles,
+}
+
+/// An input or an output.
+pub struct Slot {
+    /// Its name in the signature.
+    pub name: &'static str,
+    /// Its element type.
+    pub ty: SlotType,
+    /// Whether it is a slice of inputs.
+    pub many: bool,
+}
+
+/// An element type in a signature. An index counts type parameters.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum SlotType {
+    /// `T`.
+    Param(usize),
+    /// `T::Real`.
+    RealOf(usize),
+    /// `T::Complex`.
+    ComplexOf(usize),
+    /// A concrete type.
+    Fixed(DType),
+    /// A composite's `Var`.
+    Any,
+    /// A composite's `#[index]`.
+    Index,
+}
+
+/// A block that sees the types of a call's inputs.
+type TypeBlock<T> = fn(&Op, Inputs<'_, Type>) -> Result<T>;
+
+/// A `jvp!` or `transpose!` closure. It gives a tangent per output, or a cotangent per operand.
+type RuleBlock = fn(&Op, &RuleArgs<'_>) -> Result<Vec<Tangent>>;
+
+/// A `batch!` closure. It gives each output with its batch axis.
+type BatchBlock = fn(&Op, &BatchArgs<'_>) -> Result<Vec<(Var, Option<usize>)>>;
+
+/// An op's body. A slice of `DType`s holds the type arguments.
+pub enum Kernel {
+    /// The lane form.
+    Lane(fn(&Op, &[DType], &mut LaneArgs)),
+    /// The scalar form.
+    Scalar(fn(&Op, &mut ScalarArgs<'_>)),
+    /// The composite form.
+    Composite(fn(&Op, Inputs<'_, Var>) -> Result<Vec<Var>>),
+    /// The array form.
+    Array {
+        /// The body.
+        run: fn(&Op, &[DType], &mut ArrayArgs<'_>) -> Result<()>,
+        /// The `shape!` block.
+        shape: TypeBlock<Vec<Type>>,
+        /// The `lower!` block.
+        class: Option<TypeBlock<Class>>,
+        /// The `batch!` block.
+        batch: Option<BatchBlock>,
+    },
+}
+
+/// Where an op's forward rule comes from.
+pub enum Jvp {
+    /// `jvp!(|dx| …)`.
+    Block(RuleBlock),
+    /// `vjp!(|ct| …)`.
+    Reverse(RuleBlock),
+    /// `jvp!(zero)`, or an op with no differentiable input or output.
+    Zero,
+    /// The op itself, applied to the tangents of each group in which it is linear.
+    Derived,
+    /// A composite's body.
+    Body,
+    /// `jvp!(unsupported)`.
+    Unsupported,
+}
+
+/// A `transpose!` block.
+pub struct Transpose {
+    /// The inputs in which the op is jointly linear.
+    pub inputs: &'static [usize],
+    /// Whether that holds for each member of a slice alone.
+    pub each: bool,
+    /// The adjoint.
+    pub adjoint: Adjoint,
+}
+
+/// Where the adjoint of a linear op comes from.
+pub enum Adjoint {
+    /// A closure.
+    Block(RuleBlock),
+    /// A composite's body.
+    Body,
+    /// `transpose!(a, unsupported)`.
+    Unsupported,
+}

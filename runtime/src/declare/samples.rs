@@ -1,0 +1,139 @@
+//! What a `check!` block turns into.
+
+use std::any::Any;
+use std::ops::{Range, RangeInclusive};
+
+use super::{Op, Rng};
+use crate::prelude::*;
+use crate::trace::Constant;
+
+/// Where an op's test takes its inputs and parameters from.
+pub struct Samples {
+    /// One per input.
+    pub inputs: Vec<Distribution>,
+    /// One per parameter.
+    pub params: Vec<Listed>,
+    /// The op with these choices from the lists.
+    pub make: Box<MakeOp>,
+}
+
+type MakeOp = dyn Fn(&[usize]) -> Op;
+type Draw = dyn Fn(&mut Rng) -> Result<Tensor>;
+
+/// The values of one parameter.
+pub struct Listed {
+    /// The parameter.
+    pub name: &'static str,
+    /// How many there are.
+    pub count: usize,
+    /// Whether the author gave them, so that each must be used.
+    pub is_given: bool,
+}
+
+/// The values of one input.
+pub enum Distribution {
+    /// Several ranges around zero.
+    Default,
+    /// A range of reals.
+    Reals(Range<f64>),
+    /// A range of integers.
+    Integers(Range<i64>),
+    /// A closure.
+    Draw(Box<Draw>),
+}
+
+impl Distribution {
+    /// From `|rng| tensor`.
+    pub fn draw<T: Drawn>(draw: impl Fn(&mut Rng) -> T + 'static) -> Self {
+        Self::Draw(Box::new(move |rng| draw(rng).into_tensor()))
+    }
+}
+
+/// A range or a function in `check!`.
+#[diagnostic::on_unimplemented(
+    message = "`check!` cannot sample an input from `{Self}`",
+    note = "write a range, as in `x = 0.1..10.0`, or a closure, as in `x = |rng| rng.uniform([3], 0.0..1.0)`"
+)]
+pub trait IntoDistribution {
+    /// The source of such values.
+    fn into_distribution(self) -> Distribution;
+}
+
+macro_rules! intervals {
+    ($($Range:ty, |$range:ident| $source:expr;)*) => {$(
+        #[diagnostic::do_not_recommend]
+        impl IntoDistribution for $Range {
+            fn into_distribution(self) -> Distribution {
+                let $range = self;
+                $source
+            }
+        }
+    )*};
+}
+
+intervals! {
+    Range<f64>, |range| Distribution::Reals(range);
+    RangeInclusive<f64>, |range| Distribution::Reals(*range.start()..*range.end());
+    Range<i32>, |range| Distribution::Integers(range.start.into()..range.end.into());
+    RangeInclusive<i32>, |range| Distribution::Integers(i64::from(*range.start())..i64::from(*range.end()) + 1);
+}
+
+#[diagnostic::do_not_recommend]
+impl<F: Fn(&mut Rng) -> T + 'static, T: Drawn> IntoDistribution for F {
+    fn into_distribution(self) -> Distribution {
+        Distribution::draw(self)
+    }
+}
+
+/// What a closure in `check!` gives.
+#[diagnostic::on_unimplemented(
+    message = "a closure in `check!` gives a `Tensor`, not `{Self}`",
+    note = "it may also give ops applied to tensors, or a `Result`"
+)]
+pub trait Drawn {
+    /// The sample.
+    fn into_tensor(self) -> Result<Tensor>;
+}
+
+impl Drawn for Tensor {
+    fn into_tensor(self) -> Result<Tensor> {
+        Ok(self)
+    }
+}
+
+impl Drawn for Constant {
+    fn into_tensor(self) -> Result<Tensor> {
+        self.evaluate()
+    }
+}
+
+impl<T: Drawn> Drawn for Result<T> {
+    fn into_tensor(self) -> Result<Tensor> {
+        self?.into_tensor()
+    }
+}
+
+/// Values to try for a parameter that `check!` does not list. There are none for an unknown type.
+pub fn default_params<T: 'static>() -> Vec<T> {
+    default_lists().into_iter().find_map(|list| list.downcast().ok()).map_or_else(Vec::new, |list| *list)
+}
+
+/// A `Vec` of each type that has defaults.
+fn default_lists() -> [Box<dyn Any>; 14] {
+    [
+        Box::new(vec![false, true]),
+        Box::new(vec![1_usize, 0, 2]),
+        Box::new(vec![1_u8, 0, 2]),
+        Box::new(vec![1_u32, 0, 2]),
+        Box::new(vec![1_u64, 0, 2]),
+        Box::new(vec![2_isize, -1, 3]),
+        Box::new(vec![2_i32, -1, 3]),
+        Box::new(vec![2_i64, -1, 3]),
+        Box::new(vec![0.3_f32, 1.7]),
+        Box::new(vec![0.3_f64, 1.7]),
+        Box::new(vec![vec![0.3_f64, -1.2, 1.7]]),
+        Box::new(vec![vec![0_usize], vec![1], vec![1, 0]]),
+        Box::new(vec![Shape::from([3]), Shape::from([3, 2])]),
+        Box::new(DType::ALL.to_vec()),
+    ]
+}

@@ -1,0 +1,150 @@
+//! Finds the element types of a call from those of its operands.
+
+use super::{Op, Slot, SlotType};
+use crate::prelude::*;
+
+/// What is known of an operand's element type.
+#[derive(Clone, Copy)]
+pub(crate) enum Given {
+    Typed(DType),
+    Literal(Kind),
+}
+
+/// The types for which an op is instantiated.
+pub(crate) struct Signature {
+    /// One per type parameter.
+    pub type_args: SmallVec<[DType; 2]>,
+    /// The type that each operand is converted to.
+    pub operands: SmallVec<[DType; 4]>,
+    /// Whether literals alone set the types of the results.
+    pub is_weak: bool,
+}
+
+impl Signature {
+    pub fn resolve(op: &Op, given: &[Given]) -> Result<Self> {
+        let rule = op.rule();
+        let slots = || rule.slots(given.len()).zip(given.iter().copied());
+
+        let integer = |allowed: &[DType]| {
+            let is_all_integers =
+                rule.is_elementwise() && allowed.iter().all(|dtype| dtype.kind() == Kind::Integer);
+            meet(given.iter().copied())
+                .map(Given::dtype)
+                .filter(|dtype| is_all_integers && allowed.contains(dtype))
+        };
+
+        let mut type_args = SmallVec::<[DType; 2]>::new();
+        let is_generic = |slot: &Slot| !matches!(slot.ty, SlotType::Fixed(_));
+        let mut is_set_by_literals = true;
+        for (param, allowed) in rule.0.type_params.iter().enumerate() {
+            let constraints = slots().filter_map(|(slot, given)| match (slot.ty, given) {
+                (SlotType::Param(p), _) if p == param => Some(given),
+                (SlotType::RealOf(p) | SlotType::ComplexOf(p), _) if p == param => Some(given.real()),
+                _ => None,
+            });
+            let dtype = match meet(constraints.clone()) {
+                Some(Given::Typed(dtype)) => dtype,
+                // `1 << n` has the type of `n`.
+                Some(Given::Literal(Kind::Integer)) if let Some(dtype) = integer(allowed) => dtype,
+                Some(Given::Literal(kind)) => literal_dtype(kind, allowed),
+                None => rule.0.selector.map_or(DType::F64, |selector| selector(op)),
+            };
+            ensure!(allowed.contains(&dtype), "it is not defined on {dtype}, only on {}", list(*allowed));
+            is_set_by_literals &= constraints.into_iter().all(|given| !matches!(given, Given::Typed(own) if own.is_differentiable() || own.kind() == dtype.kind()));
+            type_args.push(dtype);
+        }
+
+        // An array op's indices have a type of their own, which does not count.
+        let sets_results = |slot: &Slot| {
+            let is_shared = |param| rule.0.outputs.iter().any(|output| output.param() == Some(param));
+            slot.ty == SlotType::Any || slot.param().is_some_and(is_shared)
+        };
+        let sources = || slots().filter(|(slot, _)| sets_results(slot)).map(|(_, given)| given);
+        let is_weak = rule.0.selector.is_none()
+            && rule.0.outputs.iter().all(is_generic)
+            && if rule.is_elementwise() {
+                is_set_by_literals
+            } else {
+                matches!(meet(sources()), Some(Given::Literal(_)))
+            };
+
+        let operands = slots().map(|(slot, operand)| {
+            if slot.ty == SlotType::Index {
+                let dtype = operand.dtype();
+                ensure!(dtype.kind() == Kind::Integer, "`{}` must be an integer, not {dtype}", slot.name);
+                return Ok(dtype);
+            }
+            let Some(wanted) = slot.dtype(&type_args) else {
+                // A composite's literal takes the type in which all the operands would meet.
+                let data = slots().filter(|(slot, _)| slot.ty != SlotType::Index).map(|(_, given)| given);
+                return Ok(match operand {
+                    Given::Typed(dtype) => dtype,
+                    Given::Literal(_) => meet(data).unwrap_or(operand).dtype(),
+                });
+            };
+            let fits = match operand {
+                Given::Typed(dtype) => dtype.promote(wanted) == wanted,
+                Given::Literal(kind) => kind <= wanted.kind(),
+            };
+            ensure!(fits, "`{}` must be {wanted}, not {}", slot.name, operand.dtype());
+            Ok(wanted)
+        });
+        Ok(Self { operands: operands.collect::<Result<_>>()?, type_args, is_weak })
+    }
+}
+
+impl Given {
+    fn dtype(self) -> DType {
+        match self {
+            Self::Typed(dtype) => dtype,
+            Self::Literal(kind) => kind.default_dtype(),
+        }
+    }
+
+    fn real(self) -> Self {
+        match self {
+            Self::Typed(dtype) => Self::Typed(dtype.real()),
+            Self::Literal(kind) => Self::Literal(kind.min(Kind::Real)),
+        }
+    }
+}
+
+impl Slot {
+    /// The type parameter that sets its element type.
+    fn param(&self) -> Option<usize> {
+        match self.ty {
+            SlotType::Param(param) | SlotType::RealOf(param) | SlotType::ComplexOf(param) => Some(param),
+            SlotType::Fixed(_) | SlotType::Any | SlotType::Index => None,
+        }
+    }
+
+    /// The element type of this slot, unless it is a composite's.
+    pub(crate) fn dtype(&self, type_args: &[DType]) -> Option<DType> {
+        match self.ty {
+            SlotType::Param(param) => Some(type_args[param]),
+            SlotType::RealOf(param) => Some(type_args[param].real()),
+            SlotType::ComplexOf(param) => Some(type_args[param].complex()),
+            SlotType::Fixed(dtype) => Some(dtype),
+            SlotType::Any | SlotType::Index => None,
+        }
+    }
+}
+
+/// Promotes the typed operands, and only then the literals, so that a literal never sets a width.
+fn meet(operands: impl Iterator<Item = Given>) -> Option<Given> {
+    let (mut typed, mut literal) = (None, None);
+    for operand in operands {
+        match operand {
+            Given::Typed(dtype) => typed = Some(typed.map_or(dtype, |other| dtype.promote(other))),
+            Given::Literal(kind) => literal = literal.max(Some(kind)),
+        }
+    }
+    let typed = typed.map(|dtype| Given::Typed(dtype.promote_literal(literal.unwrap_or(Kind::Bool))));
+    typed.or(literal.map(Given::Literal))
+}
+
+/// The type of literals that meet only each other: the narrowest kind that the op takes.
+fn literal_dtype(kind: Kind, allowed: &[DType]) -> DType {
+    let kinds = [Kind::Bool, Kind::Integer, Kind::Real, Kind::Complex].into_iter().filter(|&k| k >= kind);
+    kinds.map(Kind::default_dtype).find(|dtype| allowed.contains(dtype)).unwrap_or(kind.default_dtype())
+}

@@ -1,9 +1,0 @@
-//! The passes and analyses on a `Module` that every back end shares. Each sees through branches, loops and checkpoints.
-
-mod accumulate;
-mod order;
-mod updates;
-
-pub(crate) use self::accumulate::accumulate_in_place;
-pub(crate) use self::order::{Footprint, readers_first};
-pub(crate) use self::updates::indexed_values;

@@ -1,8 +1,0 @@
-//! The name of an array, which every stage of a tape shares.
-
-use crate::ids::define_id;
-
-define_id! {
-    /// A row-major array. It takes memory only if fusion leaves a step that writes it.
-    ArrayId, "a"
-}

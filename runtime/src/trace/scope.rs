@@ -1,0 +1,85 @@
+//! Which derivatives see the eager ops of this thread.
+
+use std::cell::Cell;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+use super::{refuse, untraced};
+use crate::prelude::*;
+
+/// Tells derivatives apart. That of `backward` is 0, and a closure's is above that of every one around it.
+pub(crate) type Level = u64;
+
+fn new_level() -> Level {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}
+
+/// One derivative.
+#[derive(Clone)]
+pub(crate) struct Tier {
+    pub level: Level,
+    has_ended: Option<Arc<AtomicBool>>,
+}
+
+impl Tier {
+    /// That of `backward`, which never ends.
+    pub const LEAVES: Self = Self { level: 0, has_ended: None };
+
+    #[inline]
+    pub fn has_ended(&self) -> bool {
+        self.has_ended.as_ref().is_some_and(|flag| flag.load(Ordering::Relaxed))
+    }
+}
+
+/// The derivative of a closure, which ends when this is dropped.
+pub(crate) struct OpenTier(pub Tier);
+
+impl OpenTier {
+    pub fn new() -> Self {
+        Self(Tier { level: new_level(), has_ended: Some(Arc::default()) })
+    }
+}
+
+impl Drop for OpenTier {
+    fn drop(&mut self) {
+        self.0.has_ended.iter().for_each(|flag| flag.store(true, Ordering::Relaxed));
+    }
+}
+
+thread_local! {
+    static FLOOR: Cell<Level> = const { Cell::new(0) };
+}
+
+/// The derivatives below this level see no op of this thread.
+#[inline]
+pub(crate) fn floor() -> Level {
+    FLOOR.get()
+}
+
+/// Runs an author's kernel outside this thread's `no_grad` and its traces. If the kernel waits for rayon, the thread
+/// runs other jobs meanwhile, and those must see neither.
+pub(crate) fn unscoped<T>(kernel: impl FnOnce() -> T) -> T {
+    let _restore = scopeguard::guard(FLOOR.replace(0), |before| FLOOR.set(before));
+    untraced(kernel)
+}
+
+/// Runs a closure in which the eager ops of this thread record nothing.
+///
+/// Their results are constants to `backward`, and to every `grad` or `jvp` around. One that starts inside still works.
+/// Inside a trace it is an error; `stop_gradient` works in both modes.
+///
+/// It covers only this thread, so put it inside the closure of a parallel iterator, and not around it.
+///
+/// ```
+/// # use primula::prelude::*;
+/// let x = Eager::leaf(2.0);
+/// assert!(!no_grad(|| &x * 3).requires_grad());
+/// # Ok::<(), primula::Error>(())
+/// ```
+#[track_caller]
+pub fn no_grad<T>(body: impl FnOnce() -> T) -> T {
+    refuse("`no_grad` is for eager ops, and a trace would ignore it; use `stop_gradient`");
+    let _restore = scopeguard::guard(FLOOR.replace(new_level()), |before| FLOOR.set(before));
+    body()
+}

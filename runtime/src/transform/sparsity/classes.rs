@@ -1,0 +1,236 @@
+//! How each class of op passes the sets of its linear operands to its results.
+
+use std::iter::repeat;
+
+use primula_ir::{Class, Contraction, IndexMap, Indexing, Layout};
+
+use super::fact::Fact;
+use super::set::Set;
+use crate::declare::{Operator, Roles};
+use crate::graph::{Body, Call};
+use crate::prelude::*;
+
+/// One call, some of whose operands are linear.
+struct Step<'a> {
+    types: &'a [Type],
+    operands: &'a [Fact],
+    result: &'a Type,
+    sets: Vec<Set>,
+}
+
+pub(super) fn follow(call: &Call, roles: &Roles, operands: &[Fact], results: &[Type]) -> Result<Vec<Fact>> {
+    let results = results.iter().map(|result| {
+        if !result.dtype().is_differentiable() {
+            return Ok(Fact::Unknown);
+        }
+        let mut step = Step { types: &call.operands, operands, result, sets: Set::for_each_element(result)? };
+        match &call.body {
+            _ if result.size() == 0 => {}
+            Body::Elementwise(_) => step.elementwise(|operator| roles.plays(&call.op, operator)),
+            Body::Array { class: Some(class), .. } => step.class(class)?,
+            _ => step.opaque(),
+        }
+        Ok(Fact::linear(step.sets))
+    });
+    results.collect()
+}
+
+/// The offsets in an array of the positions of a domain.
+fn offsets(array: &Type, map: &IndexMap, domain: &Shape) -> impl Iterator<Item = usize> + use<> {
+    (domain.size() > 0)
+        .then(|| Layout::row_major(array.shape()).through(map, domain).offsets())
+        .into_iter()
+        .flatten()
+}
+
+fn stretched(array: &Type, domain: &Shape) -> impl Iterator<Item = usize> + use<> {
+    offsets(array, &IndexMap::broadcasting(array.shape(), domain), domain)
+}
+
+/// From a shape to the same with these axes at 0.
+fn collapsing(rank: usize, axes: &[usize]) -> IndexMap {
+    IndexMap::following((0..rank).map(|axis| (!axes.contains(&axis)).then_some(axis)))
+}
+
+/// Adds the set at the second offset of each pair to the one at the first.
+fn send(targets: &mut [Set], sources: &[Set], pairs: impl Iterator<Item = (usize, usize)>) {
+    pairs.for_each(|(to, from)| targets[to].add(&sources[from]));
+}
+
+/// Gives each element the union of all that differ from it only along some axes.
+fn smeared(sets: &[Set], ty: &Type, axes: &[usize]) -> Result<Vec<Set>> {
+    let firsts = || offsets(ty, &collapsing(ty.rank(), axes), ty.shape());
+    let mut unions = Set::for_each_element(ty)?;
+    send(&mut unions, sets, firsts().zip(0..));
+    unions.iter_mut().for_each(Set::settle);
+    Ok(firsts().map(|first| unions[first].clone()).collect())
+}
+
+impl Step<'_> {
+    /// [`send`], from an operand to the result.
+    fn pass(&mut self, operand: usize, pairs: impl Iterator<Item = (usize, usize)>) {
+        self.operands[operand]
+            .as_linear()
+            .into_iter()
+            .zip([pairs])
+            .for_each(|(sets, pairs)| send(&mut self.sets, sets, pairs));
+    }
+
+    fn opaque(&mut self) {
+        let mut all = Set::default();
+        self.operands.iter().filter_map(Fact::as_linear).flatten().for_each(|set| all.add(set));
+        all.settle();
+        self.sets.fill(all);
+    }
+
+    /// A constant factor or condition shuts an operand out where it is zero, or where it is not.
+    fn elementwise(&mut self, plays: impl Fn(Operator) -> bool) {
+        let (operands, shape) = (self.operands, self.result.shape());
+        for operand in (0..operands.len()).filter(|&operand| operands[operand].as_linear().is_some()) {
+            let gate = match () {
+                _ if plays(Operator::Mul) || plays(Operator::StrongMul) => Some((1 - operand, true)),
+                _ if plays(Operator::Select) => Some((0, operand == 1)),
+                _ => None,
+            };
+            let pairs = (0..).zip(stretched(&self.types[operand], shape));
+            match gate
+                .and_then(|(other, shuts_at_zero)| Some((operands[other].as_constant()?, shuts_at_zero)))
+            {
+                Some((gate, shuts_at_zero)) => {
+                    let is_open =
+                        stretched(&gate.ty(), shape).map(|at| gate.data().get(at).is_zero() != shuts_at_zero);
+                    self.pass(
+                        operand,
+                        pairs.zip(is_open).filter_map(|(pair, is_open)| is_open.then_some(pair)),
+                    );
+                }
+                None => self.pass(operand, pairs),
+            }
+        }
+    }
+
+    fn class(&mut self, class: &Class) -> Result<()> {
+        let (types, result) = (self.types, self.result);
+        let in_order = || (0..result.size()).zip(0..);
+        match class {
+            Class::Iota(_) => {}
+            Class::Reshape => self.pass(0, in_order()),
+            Class::View(map) => self.pass(0, (0..).zip(offsets(&types[0], map, result.shape()))),
+            Class::Place(parts) => parts.iter().enumerate().for_each(|(operand, part)| {
+                let to = offsets(result, &part.to, &part.domain);
+                self.pass(operand, to.zip(offsets(&types[operand], &part.from, &part.domain)));
+            }),
+            Class::Reduce(_, axes) => {
+                let kept = IndexMap::following(types[0].shape().other_axes(axes)?.into_iter().map(Some));
+                self.pass(0, offsets(result, &kept, types[0].shape()).zip(0..));
+            }
+            Class::PrefixSum(axis) => {
+                self.pass(0, in_order());
+                let (extent, width) = (result.shape()[*axis], result.shape().strides()[*axis]);
+                for at in (0..result.size()).filter(|at| at / width % extent > 0) {
+                    let (before, rest) = self.sets.split_at_mut(at);
+                    rest[0].add(&before[at - width]);
+                    rest[0].settle();
+                }
+            }
+            Class::Contract(axes) => (0..2).try_for_each(|side| self.contract(axes, side))?,
+            Class::Gather(indexing) => {
+                let (named, unknown) = self.named(indexing);
+                self.read(named, unknown)?;
+            }
+            Class::Scatter(indexing) => {
+                let (named, unknown) = self.named(indexing);
+                self.write(2, named.into_iter().zip(stretched(&types[2], &indexing.domain)), unknown)?;
+                self.pass(0, in_order());
+            }
+            Class::Window => {
+                let (named, unknown) = self.window(result.shape(), self.operands[1].as_constant());
+                self.read(named, unknown)?;
+            }
+            Class::Overwrite => {
+                let (named, unknown) = self.window(types[1].shape(), self.operands[2].as_constant());
+                let mut is_kept = vec![true; result.size()];
+                named.iter().for_each(|&at| is_kept[at] = !unknown.is_empty());
+                self.write(1, named.into_iter().zip(0..), unknown)?;
+                self.pass(0, in_order().filter(|&(at, _)| is_kept[at]));
+            }
+        }
+        Ok(())
+    }
+
+    fn contract(&mut self, axes: &Contraction, side: usize) -> Result<()> {
+        let (Some(sets), result) = (self.operands[side].as_linear(), self.result) else { return Ok(()) };
+        let (domain, dims) = axes.spread(self.types, result);
+        let within = |side: usize, domain: &Shape| {
+            offsets(&self.types[side], &IndexMap::following(dims[side].iter().copied().map(Some)), domain)
+        };
+        if let Some(factor) = self.operands[1 - side].as_constant() {
+            let pairs =
+                offsets(result, &IndexMap::identity(result.rank()), &domain).zip(within(side, &domain));
+            let terms =
+                pairs.zip(within(1 - side, &domain)).filter(|&(_, at)| !factor.data().get(at).is_zero());
+            send(&mut self.sets, sets, terms.map(|(pair, _)| pair));
+            return Ok(());
+        }
+        // The result is then the same along the other factor's free axes.
+        let own: Shape = (0..domain.rank())
+            .map(|axis| if dims[side].contains(&axis) { domain[axis] } else { 1 })
+            .collect();
+        let reduced = result.with_shape(&own[..result.rank()]);
+        let mut unions = Set::for_each_element(&reduced)?;
+        send(
+            &mut unions,
+            sets,
+            offsets(&reduced, &IndexMap::identity(result.rank()), &own).zip(within(side, &own)),
+        );
+        unions.iter_mut().for_each(Set::settle);
+        send(&mut self.sets, &unions, (0..).zip(stretched(&reduced, result.shape())));
+        Ok(())
+    }
+
+    /// The offset in operand 0 that each position names, and the axes along which that is not known.
+    fn named(&self, Indexing { domain, array, indices, axis }: &Indexing) -> (Vec<usize>, Vec<usize>) {
+        let (extent, stride) = (self.types[0].shape()[*axis], self.types[0].shape().strides()[*axis]);
+        let known = self.operands[1].as_constant().and_then(|listed| {
+            let index =
+                |at| usize::try_from(listed.data().get(at).integer()).ok().filter(|&index| index < extent);
+            offsets(&self.types[1], indices, domain).map(index).collect::<Option<Vec<_>>>()
+        });
+        let unknown = Vec::from_iter(known.is_none().then_some(*axis));
+        let firsts = offsets(&self.types[0], array, domain).filter(|_| extent > 0);
+        let indices = known.into_iter().flatten().chain(repeat(0));
+        (firsts.zip(indices).map(|(first, index)| first + index * stride).collect(), unknown)
+    }
+
+    /// Likewise for a window.
+    fn window(&self, sizes: &Shape, start: Option<&Tensor>) -> (Vec<usize>, Vec<usize>) {
+        let room = |axis: usize| self.types[0].shape()[axis] - sizes[axis];
+        let first = |axis| {
+            start.map_or(0, |start| start.data().get(axis).integer().clamp(0, room(axis) as i64) as usize)
+        };
+        let map = IndexMap::strided((0..sizes.rank()).map(|axis| (first(axis), 1)));
+        let unknown = (0..sizes.rank()).filter(|&axis| start.is_none() && room(axis) > 0);
+        (offsets(&self.types[0], &map, sizes).collect(), unknown.collect())
+    }
+
+    fn read(&mut self, named: Vec<usize>, unknown: Vec<usize>) -> Result<()> {
+        match self.operands[0].as_linear().filter(|_| !unknown.is_empty()) {
+            Some(sets) => send(&mut self.sets, &smeared(sets, &self.types[0], &unknown)?, (0..).zip(named)),
+            None => self.pass(0, (0..).zip(named)),
+        }
+        Ok(())
+    }
+
+    fn write(
+        &mut self,
+        operand: usize,
+        pairs: impl Iterator<Item = (usize, usize)>,
+        unknown: Vec<usize>,
+    ) -> Result<()> {
+        self.pass(operand, pairs);
+        if !unknown.is_empty() {
+            self.sets = smeared(&self.sets, self.result, &unknown)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,162 @@
+//! Sparse Jacobians and Hessians.
+//!
+//! [`detect`] follows each element's [`set`] of inputs through the derivative's graph. [`colour`] groups the
+//! columns that share no row, so that one product with the Jacobian finds a whole group.
+
+mod classes;
+mod colour;
+mod detect;
+mod fact;
+mod pattern;
+mod set;
+
+use primula_ir::if_supported;
+
+use self::colour::Colouring;
+pub use self::pattern::Sparsity;
+use super::jacobian::{Mode, check_matrix, products, starts};
+use crate::graph::{Def, Graph, Values};
+use crate::prelude::*;
+use crate::trace::{apply_to_values, build, declare, reshape, roles, with_builder};
+
+/// A sparse Jacobian or Hessian, as a function.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct SparseDerivative {
+    /// Takes the inputs of the original graph, and gives a vector with the value of each entry of the pattern.
+    pub graph: Graph,
+    /// The pattern.
+    pub sparsity: Sparsity,
+    /// How many forward and reverse products the graph computes. They run as a batch.
+    pub passes: usize,
+}
+
+impl Graph {
+    /// The entries of the Jacobian by the inputs at `wrt` that can be nonzero, for any values of the inputs.
+    ///
+    /// Constant indices, masks and zero factors count. An index that depends on an input may name any element
+    /// along its axis, and each output of an array kernel may depend on all its inputs.
+    pub fn jacobian_sparsity(&self, wrt: &[usize]) -> Result<Sparsity> {
+        Ok(pattern(self, wrt).map_err(|error| error.within("jacobian_sparsity"))?.0)
+    }
+
+    /// Likewise for the Hessian of a real scalar.
+    pub fn hessian_sparsity(&self, wrt: &[usize]) -> Result<Sparsity> {
+        Ok(self
+            .grad(wrt)
+            .and_then(|gradient| pattern(&gradient, wrt))
+            .map_err(|e| e.within("hessian_sparsity"))?
+            .0)
+    }
+
+    /// The Jacobian of real outputs by the real inputs at `wrt`, in as few passes as colouring its pattern allows.
+    ///
+    /// ```
+    /// # use primula::prelude::*;
+    /// let jacobian = trace([Type::f64([3])], |[x]| x.at(1..) - x.at(..2))?.sparse_jacobian(&[0])?;
+    /// assert_eq!(Vec::from_iter(jacobian.sparsity.entries()), [(0, 0), (0, 1), (1, 1), (1, 2)]);
+    /// assert_eq!(jacobian.graph.compile()?.run(&[&[0.0; 3].into()])?, [[-1.0, 1.0, -1.0, 1.0].into()]);
+    /// # Ok::<(), primula::Error>(())
+    /// ```
+    pub fn sparse_jacobian(&self, wrt: &[usize]) -> Result<SparseDerivative> {
+        sparse_jacobian(self, wrt).map_err(|error| error.within("sparse_jacobian"))
+    }
+
+    /// Likewise the Hessian of a real scalar, with both its triangles.
+    pub fn sparse_hessian(&self, wrt: &[usize]) -> Result<SparseDerivative> {
+        self.grad(wrt)
+            .and_then(|gradient| sparse_jacobian(&gradient, wrt))
+            .map_err(|e| e.within("sparse_hessian"))
+    }
+}
+
+/// Also gives the JVP, if the graph has forward mode.
+fn pattern(graph: &Graph, wrt: &[usize]) -> Result<(Sparsity, Option<Graph>)> {
+    check_matrix(graph, wrt, &[])?;
+    let forward = if_supported(Mode::Forward.derive(graph, wrt))?;
+    let sparsity = match &forward {
+        Some(forward) => detect::pattern(forward, graph.input_count)?,
+        None => detect::pattern(&Mode::Reverse.derive(graph, wrt)?, graph.input_count)?.transposed(),
+    };
+    Ok((sparsity, forward))
+}
+
+fn sparse_jacobian(graph: &Graph, wrt: &[usize]) -> Result<SparseDerivative> {
+    check_matrix(graph, wrt, &[Mode::Forward, Mode::Reverse])?;
+    ensure!(!graph.outputs.is_empty(), "the graph has no outputs");
+    let (sparsity, forward) = pattern(graph, wrt)?;
+    let mut is_dense =
+        if forward.is_some() { colour::dense_rows(&sparsity) } else { vec![true; sparsity.shape().0] };
+    let reverse = match (&forward, is_dense.contains(&true)) {
+        (None, _) => Some(Mode::Reverse.derive(graph, wrt)?),
+        (_, true) => if_supported(Mode::Reverse.derive(graph, wrt))?,
+        (_, false) => None,
+    };
+    is_dense.iter_mut().for_each(|is_dense| *is_dense &= reverse.is_some());
+    let colourings = [
+        Colouring::new(&sparsity.transposed(), |_, row| !is_dense[row]),
+        Colouring::new(&sparsity, |row, _| is_dense[row]),
+    ];
+
+    let values = build(graph.roles, || {
+        let (primals, mut parts) = (declare(graph.input_types()), Compression::default());
+        let mut run = |derived: &Option<Graph>, colouring| match derived {
+            Some(derived) => parts.add(derived, &primals, colouring),
+            None => Ok(Places::default()),
+        };
+        let (by_columns, by_rows) = (run(&forward, &colourings[0])?, run(&reverse, &colourings[1])?);
+        let places = sparsity.entries().map(|(row, column)| match is_dense[row] {
+            true => by_rows.find(colourings[1].colours[row], column),
+            false => by_columns.find(colourings[0].colours[column], row),
+        });
+        let all = apply_to_values(roles().concatenate((0,))?, &parts.vectors)?;
+        Ok(vec![apply_to_values(roles().take((0,))?, &[all, constant(places.collect())])?])
+    })?;
+    let passes = colourings.iter().map(|colouring| colouring.count).sum();
+    Ok(SparseDerivative { graph: values, sparsity, passes })
+}
+
+fn constant(numbers: Vec<i64>) -> ValueId {
+    with_builder(|builder| builder.push(&Def::constant(Tensor::from(numbers)), Values::new())[0])
+}
+
+/// The products with the seeds, as vectors to be joined.
+#[derive(Default)]
+struct Compression {
+    vectors: Vec<ValueId>,
+    length: usize,
+}
+
+/// Where the products of one mode are in the joined vector. Each output has a row for each of `count` seeds.
+#[derive(Default)]
+struct Places {
+    first: usize,
+    count: usize,
+    starts: Vec<usize>,
+}
+
+impl Compression {
+    fn add(&mut self, derived: &Graph, primals: &[ValueId], colouring: &Colouring) -> Result<Places> {
+        let seeds = starts(&derived.input_types()[primals.len()..]);
+        let labels = Vec::from_iter(
+            seeds.array_windows().map(|&[start, end]| constant(colouring.colours[start..end].into())),
+        );
+        let places =
+            Places { first: self.length, count: colouring.count, starts: starts(&derived.output_types()) };
+        let sizes =
+            derived.output_types().iter().map(Type::size).map(|size| size * places.count).collect::<Vec<_>>();
+        for (product, size) in products(derived, primals, &labels, places.count)?.into_iter().zip(sizes) {
+            self.vectors.push(reshape(product, [size])?);
+            self.length += size;
+        }
+        Ok(places)
+    }
+}
+
+impl Places {
+    fn find(&self, seed: i64, element: usize) -> i64 {
+        let output = self.starts.partition_point(|&start| start <= element) - 1;
+        let (start, size) = (self.starts[output], self.starts[output + 1] - self.starts[output]);
+        (self.first + start * self.count + element - start) as i64 + seed * size as i64
+    }
+}
