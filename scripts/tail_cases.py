@@ -1,7 +1,7 @@
-"""Prints `examples/cases/tails.jsonl`: values and slopes far out in each op's domain, from mpmath.
+"""Prints `harness/cases/tails.jsonl`: values and slopes far out in each op's domain, from mpmath.
 
     pip install -r scripts/requirements.txt
-    python scripts/tail_cases.py > examples/cases/tails.jsonl
+    python scripts/tail_cases.py > harness/cases/tails.jsonl
 
 The tolerance is purely relative. A point is kept for a field only where the true result is a normal
 float.

@@ -2,8 +2,6 @@
 
 use std::fmt::Display;
 
-use primula_ir::prelude::*;
-
 /// How code from [`to_rust`](crate::Graph::to_rust) or [`to_wgsl`](crate::Graph::to_wgsl) is called.
 ///
 /// A name has ASCII letters, digits and `_`, starts with a letter, and is no reserved word of the target. Any other

@@ -4,8 +4,6 @@ use std::sync::{Condvar, Mutex, OnceLock, PoisonError};
 use std::thread::{self, ThreadId};
 use std::time::Duration;
 
-use crate::prelude::*;
-
 /// How long a rayon worker waits for another thread to make the value.
 const PATIENCE: Duration = Duration::from_secs(1);
 

@@ -10,7 +10,6 @@ use primula_ir::call_text;
 use rustc_hash::FxBuildHasher;
 
 use super::{Primitive, Rule};
-use crate::prelude::*;
 
 pub trait Erased: Any + Send + Sync {
     fn equals(&self, other: &dyn Any) -> bool;

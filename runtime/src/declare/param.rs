@@ -8,8 +8,6 @@ use std::sync::Arc;
 
 use num_complex::Complex;
 
-use crate::prelude::*;
-
 /// The name and value of each parameter of an op.
 pub type Params<'a> = Vec<(&'static str, &'a dyn fmt::Debug)>;
 

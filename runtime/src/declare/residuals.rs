@@ -3,8 +3,6 @@
 use std::fmt;
 use std::ops::BitOr;
 
-use crate::prelude::*;
-
 /// The inputs and outputs that an op's derivative rules may read. It prints as it is declared.
 ///
 /// ```

@@ -5,8 +5,6 @@ use std::hash::{Hash, Hasher};
 use std::ops::Deref;
 use std::sync::Arc;
 
-use crate::prelude::*;
-
 /// A `#[param]` that is compared and hashed by its address, so that no use of it copies or reads it.
 ///
 /// It suits a large table, or any type that is not `Eq + Hash`. Calls are shared only between clones.

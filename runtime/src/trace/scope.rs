@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use super::{refuse, untraced};
-use crate::prelude::*;
 
 /// Tells derivatives apart. That of `backward` is 0, and a closure's is above that of every one around it.
 pub(crate) type Level = u64;

@@ -13,8 +13,6 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
-use primula_ir::prelude::*;
-
 type Task<'a> = &'a (dyn Fn() + Sync);
 
 /// What one thread shares with its helpers, from call to call.

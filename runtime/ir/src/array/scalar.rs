@@ -9,7 +9,6 @@ use num_traits::{Float, FloatConst, FromPrimitive, NumAssign, NumCast, PrimInt};
 
 use super::literal::{narrow, widen};
 use super::{DType, Data, Literal};
-use crate::prelude::*;
 
 /// Moves elements in and out of the runtime's untyped containers, and seals the traits below.
 pub trait Stored: Sized {

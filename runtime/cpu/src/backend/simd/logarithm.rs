@@ -3,8 +3,6 @@
 
 use std::f64::consts::LOG2_E;
 
-use primula_ir::prelude::*;
-
 use super::double_word::{product, sum};
 use super::{Vector, exponential};
 

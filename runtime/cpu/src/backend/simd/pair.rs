@@ -4,7 +4,6 @@
 use std::ops::{Add, BitAnd, BitOr, Div, Mul, Neg, Not, Sub};
 
 use primula_ir::Coefficients;
-use primula_ir::prelude::*;
 
 use super::vector::{Vector, VectorOperand};
 

@@ -5,7 +5,6 @@
 
 use std::ops::{Add, Div, Mul, Neg, Sub};
 
-use primula_ir::prelude::*;
 use primula_ir::{Coefficients, DOUBLE, Math, SINGLE};
 
 use super::vector::{Vector, VectorOperand};

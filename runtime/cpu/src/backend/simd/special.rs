@@ -1,8 +1,6 @@
 //! The error functions. Each has one formula for its whole domain, so no lane computes a branch that it
 //! does not use.
 
-use primula_ir::prelude::*;
-
 use super::double_word::product;
 use super::{Vector, exponential};
 

@@ -2,8 +2,6 @@
 
 use std::f64::consts::{FRAC_2_PI, SQRT_2};
 
-use primula_ir::prelude::*;
-
 use super::Vector;
 
 /// `(n, sin r, cos r)`.

@@ -7,7 +7,6 @@ use bytemuck::Pod;
 use fearless_simd::{
     ExtractToken, Select, Simd, SimdBase, SimdFloat, SimdMask, f32x16, f64x8, mask32x16, mask64x8,
 };
-use primula_ir::prelude::*;
 use primula_ir::{Arithmetic, Coefficients, DOUBLE, SINGLE};
 
 use super::pair::Pair;

@@ -7,7 +7,6 @@
 
 use iced_x86::Code;
 use iced_x86::Register::{self, R8, R9, R10, R11, R12, R13, R14, R15, RBP, RBX, RCX, RDI, RDX, RSI, RSP};
-use primula_ir::prelude::*;
 
 use super::allocate::{Exits, assemble};
 use super::assembler::{Assembler, Label, memory, x64};

@@ -4,8 +4,6 @@
 
 use std::io;
 
-use primula_ir::prelude::*;
-
 use super::assembler::Assembler;
 use super::pages::Pages;
 

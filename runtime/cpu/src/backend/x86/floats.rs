@@ -2,7 +2,6 @@
 
 use std::ops::{Add, BitAnd, BitOr, Div, Mul, Neg, Not, Sub};
 
-use primula_ir::prelude::*;
 use primula_ir::{Coefficients, DOUBLE, SINGLE};
 
 use super::block::OpKind;

@@ -3,8 +3,6 @@
 //! Each instruction is emitted for all those registers in turn. That interleaves independent chains, and
 //! lets types of different widths share a loop. A bool is a mask as wide as what was compared.
 
-use primula_ir::prelude::*;
-
 use super::block::{Block, OpKind, Value, WIDTH};
 use super::insn::Insn;
 use super::insn::Insn::*;

@@ -10,7 +10,6 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use memmap2::{MmapMut, MmapRaw};
-use primula_ir::prelude::*;
 use range_alloc::RangeAllocator;
 use region::Protection;
 

@@ -2,7 +2,7 @@
 
 pip install jax
 cargo build --release --bin bench
-python scripts/compare_jax.py target/release/bench
+python harness/peers/compare_loops.py target/release/bench
 """
 
 import ctypes
