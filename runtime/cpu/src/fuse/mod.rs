@@ -11,8 +11,6 @@ mod storage;
 
 pub(crate) use self::splice::splice;
 
-use std::collections::BTreeMap;
-
 use num_integer::Integer;
 use primula_ir::prelude::*;
 
@@ -98,13 +96,11 @@ pub(crate) fn fuse(flow: &Dataflow, thresholds: Thresholds) -> Fusion {
     fuser.join_neighbours();
     let nests: IdVec<TaskId, _> = flow.tasks.ids().map(|task| fuser.clusters.place(task)).collect();
 
-    let mut groups = BTreeMap::<_, BTreeMap<_, Vec<_>>>::new();
-    flow.tasks
-        .ids()
-        .for_each(|task| groups.entry(nests[task]).or_default().entry(loops[task]).or_default().push(task));
-    let groups = groups.into_iter().map(|((_, root), loops)| Group {
-        loops: loops.into_values().collect(),
-        rows: Some(fuser.summaries[root].rows).filter(|&rows| rows > 0),
+    let mut order = Vec::from_iter(flow.tasks.ids());
+    order.sort_unstable_by_key(|&task| (nests[task], loops[task], task));
+    let groups = order.chunk_by(|&a, &b| nests[a] == nests[b]).map(|tasks| Group {
+        loops: tasks.chunk_by(|&a, &b| loops[a] == loops[b]).map(<[_]>::to_vec).collect(),
+        rows: Some(fuser.summaries[nests[tasks[0]].1].rows).filter(|&rows| rows > 0),
     });
     let homes = flow.tasks.ids().map(|task| [loops[task].1, nests[task].1]).collect();
     Fusion { groups: groups.collect(), is_stored: storage::choose(flow, &homes) }

@@ -1,7 +1,5 @@
 //! What a tape runs: nests of fused loops, straight-line code on scalars, routines, and regions.
 
-use std::collections::BTreeSet;
-
 use primula_ir::Label;
 use primula_ir::prelude::*;
 
@@ -37,8 +35,8 @@ pub(crate) enum Action {
     Bytecode(Box<Bytecode>),
 }
 
-pub(crate) fn distinct<T: Ord + Copy>(items: impl IntoIterator<Item = T>) -> Vec<T> {
-    let mut seen = BTreeSet::new();
+pub(crate) fn distinct<T: Eq + std::hash::Hash + Copy>(items: impl IntoIterator<Item = T>) -> Vec<T> {
+    let mut seen = FxHashSet::default();
     items.into_iter().filter(|&item| seen.insert(item)).collect()
 }
 

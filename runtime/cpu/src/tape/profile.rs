@@ -1,6 +1,5 @@
 //! What a tape fused, and where its time and memory go.
 
-use std::collections::BTreeSet;
 use std::fmt;
 use std::panic::Location;
 use std::time::{Duration, Instant};
@@ -80,16 +79,18 @@ impl Tape {
                 bytes_written: step.traffic[1],
                 working_bytes: step.working_bytes.total(),
                 ops: distinct(labels(step).iter().map(|label| label.op)),
-                locations: BTreeSet::from_iter(
-                    labels(step).iter().filter_map(|label| Some(label.site.call()?.1)),
-                )
-                .into_iter()
-                .collect(),
+                locations: locations(step),
                 description: describe(step),
             }
         });
         Ok(Profile { steps: steps.collect(), peak_memory: self.peak_memory() })
     }
+}
+
+fn locations(step: &Step) -> Vec<&'static Location<'static>> {
+    let mut locations = distinct(labels(step).iter().filter_map(|label| Some(label.site.call()?.1)));
+    locations.sort_unstable();
+    locations
 }
 
 fn labels(step: &Step) -> Vec<Label> {

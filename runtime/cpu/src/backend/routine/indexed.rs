@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use bytemuck::{Pod, cast_slice_mut};
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use primula_ir::prelude::*;
 use primula_ir::{Axis, Call, Def, Layout, Run};
 
@@ -38,22 +38,21 @@ impl Indexed {
     ///
     /// A run is often one element, so `visit` is slow unless it is inlined.
     #[inline]
-    fn for_each_run(&self, indices: Span, visit: impl FnMut(Run, Run)) -> Result<()> {
-        match self.call().operands[1].dtype() {
-            DType::I32 => self.for_each_named::<i32>(indices.all(), visit),
-            DType::U32 => self.for_each_named::<u32>(indices.all(), visit),
-            _ => self.for_each_named::<i64>(indices.all(), visit),
-        }
-    }
-
-    #[inline]
-    fn for_each_named<I: Copy + Into<i64>>(
-        &self,
-        indices: &[I],
-        mut visit: impl FnMut(Run, Run),
-    ) -> Result<()> {
+    fn for_each_run(&self, indices: Span, mut visit: impl FnMut(Run, Run)) -> Result<()> {
+        // Testing the type for each index costs little, and saves a copy of every loop for each type.
+        let (dtype, bytes) = (self.call().operands[1].dtype(), indices.all::<u8>());
+        let (narrow, wide) = if dtype == DType::I64 {
+            (&[][..], cast_slice::<_, i64>(bytes))
+        } else {
+            (cast_slice::<_, u32>(bytes), &[][..])
+        };
+        let index = |offset: usize| match dtype {
+            DType::I32 => narrow[offset].cast_signed().into(),
+            DType::U32 => narrow[offset].into(),
+            _ => wide[offset],
+        };
         let Axis { extent, stride } = self.along;
-        let named = |base: usize, offset: usize| match indices[offset].into() {
+        let named = |base: usize, offset: usize| match index(offset) {
             index if (0..extent as i64).contains(&index) => {
                 Ok(base.wrapping_add_signed(index as isize * stride))
             }

@@ -227,7 +227,7 @@ impl Allocator<'_> {
     /// A copy of a value in a whole tile of scratch memory. The caller frees it.
     fn spread(&mut self, value: TileOperand) -> TileOperand {
         let copy = TileOperand { offset: self.claim(false), is_uniform: false, load: None, ..value };
-        self.emit(Action::Compute(kernels::copy(value.dtype), smallvec![value]), copy);
+        self.emit(Action::Compute(kernels::copy(), smallvec![value]), copy);
         copy
     }
 

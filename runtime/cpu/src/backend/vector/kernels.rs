@@ -43,7 +43,7 @@ struct Blocks<'a, T> {
 }
 
 impl<'a, T: Pod> Blocks<'a, T> {
-    #[inline]
+    #[inline(never)]
     fn new(register: &'a [u8], wanted: usize) -> Self {
         let blocks = cast_slice(register);
         Self { blocks, step: usize::from(blocks.len() == wanted) }
@@ -125,6 +125,22 @@ macro_rules! lanewise {
     };
 }
 
+/// The kernel of a function that has no vector instruction, and so is not compiled for each instruction set.
+macro_rules! one_by_one {
+    (|$a:ident, $b:pat_param| $body:expr) => {
+        |_, result, operands| each::<T>(result, operands, |$a, $b| $body)
+    };
+}
+
+fn each<T: Pod>(result: &mut [u8], [a, b, _]: [&[u8]; 3], f: impl Fn(T, T) -> T) {
+    let (a, b) = (cast_slice::<_, T>(a), cast_slice::<_, T>(b));
+    // A uniform operand is one block of equal elements.
+    let masks = [a, b].map(|operand| if size_of_val(operand) == result.len() { usize::MAX } else { 0 });
+    for (index, result) in cast_slice_mut(result).iter_mut().enumerate() {
+        *result = f(a[index & masks[0]], b[index & masks[1]]);
+    }
+}
+
 #[inline(always)]
 fn lanes<A: Pod, B: Pod, R: Pod>(
     a: [A; BLOCK],
@@ -145,22 +161,26 @@ pub fn select(instr: Instr, from: DType, to: DType) -> Kernel {
         (Instr::Compare(op, ..), _) => with_lane_type!(from, T => compare::<T>(op)),
         (Instr::Convert(_), DType::Bool) => with_lane_type!(from, T => is_nonzero::<T>()),
         (Instr::Convert(_), _) => with_lane_type!(from, A => with_lane_type!(to, R => convert::<A, R>())),
-        (Instr::Bitcast(_), _) => copy(to),
-        (Instr::Select(..), _) => with_lane_type!(to, T => choose::<T>()),
+        (Instr::Bitcast(_), _) => copy(),
+        (Instr::Select(..), DType::Bool) => choose::<u8>(),
+        (Instr::Select(..), DType::I64 | DType::F64) => choose::<i64>(),
+        (Instr::Select(..), _) => choose::<i32>(),
         (Instr::Guard(..), DType::F32) => guard::<f32>(),
         (Instr::Guard(..), _) => guard::<f64>(),
         (Instr::Unary(Unary::Not, _), DType::Bool) => lanewise!(|a: u8| a ^ 1),
         (Instr::Binary(op, ..), DType::Bool) => bitwise::<u8>(op),
-        (_, DType::I32) => integer::<i32>(instr),
-        (_, DType::I64) => integer::<i64>(instr),
-        (_, DType::U32) => integer::<u32>(instr),
+        (_, DType::I32) => ordered::<i32>(instr).unwrap_or_else(|| wrapping::<i32>(instr)),
+        (_, DType::U32) => ordered::<u32>(instr).unwrap_or_else(|| wrapping::<i32>(instr)),
+        (_, DType::I64) => ordered::<i64>(instr).unwrap_or_else(|| wrapping::<i64>(instr)),
         (_, DType::F32) => real::<f32>(instr),
         _ => real::<f64>(instr),
     }
 }
 
-pub fn copy(dtype: DType) -> Kernel {
-    with_lane_type!(dtype, T => convert::<T, T>())
+pub fn copy() -> Kernel {
+    |_, result, [from, ..]| {
+        result.chunks_mut(from.len()).for_each(|part| part.copy_from_slice(&from[..part.len()]))
+    }
 }
 
 pub fn fused(kind: Fused, dtype: DType) -> Kernel {
@@ -220,36 +240,47 @@ fn bitwise<T: Pod + BitAnd<Output = T> + BitOr<Output = T> + BitXor<Output = T>>
     }
 }
 
-fn integer<T>(instr: Instr) -> Kernel
-where
-    T: Pod + PrimInt + AsPrimitive<u32> + Into<i128>,
-    i128: AsPrimitive<T>,
-    T: WrappingAdd + WrappingSub + WrappingMul + WrappingNeg + WrappingShl + WrappingShr,
-{
+/// The integer micro-ops that treat signed and unsigned types alike, so that those share a kernel.
+fn wrapping<
+    T: Pod + PrimInt + AsPrimitive<u32> + WrappingAdd + WrappingSub + WrappingMul + WrappingNeg + WrappingShl,
+>(
+    instr: Instr,
+) -> Kernel {
     match instr {
         Instr::Unary(Unary::Neg, _) => lanewise!(|a: T| a.wrapping_neg()),
-        Instr::Unary(Unary::Abs, _) => lanewise!(|a: T| if a < T::zero() { a.wrapping_neg() } else { a }),
         Instr::Unary(Unary::Not, _) => lanewise!(|a: T| !a),
-        Instr::Unary(Unary::LeadingZeros, _) => {
-            lanewise!(|a: T| <i128 as From<u32>>::from(a.leading_zeros()).as_())
-        }
-        Instr::Binary(op, ..) => match op {
-            Binary::Add => lanewise!(|a, b: T| a.wrapping_add(&b)),
-            Binary::Sub => lanewise!(|a, b: T| a.wrapping_sub(&b)),
-            Binary::Mul => lanewise!(|a, b: T| a.wrapping_mul(&b)),
-            Binary::MulHigh => lanewise!(|a, b: T| ((a.into() * b.into()) >> (8 * size_of::<T>())).as_()),
-            Binary::Div => lanewise!(|a, b: T| a.checked_div(&b).unwrap_or(a)),
-            Binary::Rem => {
-                lanewise!(|a, b: T| a.checked_div(&b).map_or(T::zero(), |quotient| a - quotient * b))
-            }
-            Binary::Min => lanewise!(|a, b: T| a.min(b)),
-            Binary::Max => lanewise!(|a, b: T| a.max(b)),
-            Binary::Shl => lanewise!(|a, b: T| a.wrapping_shl(b.as_())),
-            Binary::Shr => lanewise!(|a, b: T| a.wrapping_shr(b.as_())),
-            _ => bitwise::<T>(op),
-        },
+        Instr::Binary(Binary::Add, ..) => lanewise!(|a, b: T| a.wrapping_add(&b)),
+        Instr::Binary(Binary::Sub, ..) => lanewise!(|a, b: T| a.wrapping_sub(&b)),
+        Instr::Binary(Binary::Mul, ..) => lanewise!(|a, b: T| a.wrapping_mul(&b)),
+        Instr::Binary(Binary::Shl, ..) => lanewise!(|a, b: T| a.wrapping_shl(b.as_())),
+        Instr::Binary(op, ..) => bitwise::<T>(op),
         _ => unreachable!("the lane traits offer no {instr:?} on integers"),
     }
+}
+
+/// The other integer micro-ops.
+fn ordered<T>(instr: Instr) -> Option<Kernel>
+where
+    T: Pod + PrimInt + AsPrimitive<u32> + Into<i128> + WrappingNeg + WrappingShr,
+    i128: AsPrimitive<T>,
+{
+    Some(match instr {
+        Instr::Unary(Unary::Abs, _) => lanewise!(|a: T| if a < T::zero() { a.wrapping_neg() } else { a }),
+        Instr::Unary(Unary::LeadingZeros, _) => {
+            one_by_one!(|a, _| <i128 as From<u32>>::from(a.leading_zeros()).as_())
+        }
+        Instr::Binary(Binary::MulHigh, ..) => {
+            one_by_one!(|a, b| ((a.into() * b.into()) >> (8 * size_of::<T>())).as_())
+        }
+        Instr::Binary(Binary::Div, ..) => one_by_one!(|a, b| a.checked_div(&b).unwrap_or(a)),
+        Instr::Binary(Binary::Rem, ..) => {
+            one_by_one!(|a, b| a.checked_div(&b).map_or(T::zero(), |quotient| a - quotient * b))
+        }
+        Instr::Binary(Binary::Min, ..) => lanewise!(|a, b: T| a.min(b)),
+        Instr::Binary(Binary::Max, ..) => lanewise!(|a, b: T| a.max(b)),
+        Instr::Binary(Binary::Shr, ..) => lanewise!(|a, b: T| a.wrapping_shr(b.as_())),
+        _ => return None,
+    })
 }
 
 fn real<T: Float + std::ops::Rem<Output = T>>(instr: Instr) -> Kernel {
@@ -266,7 +297,7 @@ fn real<T: Float + std::ops::Rem<Output = T>>(instr: Instr) -> Kernel {
         Instr::Binary(Binary::Sub, ..) => vectorwise!(cheap_blocks, |a, b| a - b),
         Instr::Binary(Binary::Mul, ..) => vectorwise!(cheap_blocks, |a, b| a * b),
         Instr::Binary(Binary::Div, ..) => vectorwise!(cheap_blocks, |a, b| a / b),
-        Instr::Binary(Binary::Rem, ..) => lanewise!(|a, b: T| a % b),
+        Instr::Binary(Binary::Rem, ..) => one_by_one!(|a, b| a % b),
         Instr::Binary(Binary::Min, ..) => vectorwise!(|a, b| b.unless(a.lt(b) | !a.eq(a), a)),
         Instr::Binary(Binary::Max, ..) => vectorwise!(|a, b| b.unless(a.gt(b) | !a.eq(a), a)),
         Instr::Binary(Binary::CopySign, ..) => vectorwise!(|a, b| a.copysign(b)),

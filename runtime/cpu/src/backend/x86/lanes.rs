@@ -2,6 +2,8 @@
 //!
 //! Each instruction is emitted for all those registers in turn. That interleaves independent chains, and
 //! lets types of different widths share a loop. A bool is a mask as wide as what was compared.
+//!
+//! The math functions call these methods hundreds of times, so they are not inlined.
 
 use super::block::{Block, OpKind, Value, WIDTH};
 use super::insn::Insn;
@@ -36,6 +38,7 @@ impl<'a> Lanes<'a> {
         lanes
     }
 
+    #[inline(never)]
     pub fn filled(block: &'a Block<'a>, count: usize, size: usize, bits: u64) -> Self {
         let constant = block.constant([repeated(bits, size); 4]);
         Self::from_fn(block, count, size, |_| constant)
@@ -78,18 +81,22 @@ impl<'a> Lanes<'a> {
         Self::from_fn(self.block, self.count, self.size, |index| part(index, self.parts[index]))
     }
 
+    #[inline(never)]
     pub fn unary(self, insn: Insn, immediate: u8) -> Self {
         self.map(|_, value| self.block.compute(insn, &[value], immediate))
     }
 
+    #[inline(never)]
     pub fn binary(self, insn: Insn, other: Self) -> Self {
         self.binary_with(insn, other, 0)
     }
 
+    #[inline(never)]
     pub fn binary_with(self, insn: Insn, other: Self, immediate: u8) -> Self {
         self.map(|index, value| self.block.compute(insn, &[value, other.parts[index]], immediate))
     }
 
+    #[inline(never)]
     pub fn ternary(self, kind: OpKind, second: Self, third: Self) -> Self {
         self.map(|index, value| self.block.push(kind, &[value, second.parts[index], third.parts[index]]))
     }
@@ -103,6 +110,7 @@ impl<'a> Lanes<'a> {
     }
 
     /// What this is the exclusive or of, if it is one with these bits.
+    #[inline(never)]
     pub fn flipped(self, bits: u64) -> Option<Self> {
         let original = |value| self.block.flipped(value, repeated(bits, self.size));
         original(self.parts[0])?;
@@ -110,6 +118,7 @@ impl<'a> Lanes<'a> {
     }
 
     /// `other` in the lanes of a mask, and `self` in the rest.
+    #[inline(never)]
     pub fn unless(self, mask: Self, other: Self) -> Self {
         let mask = mask.mask_of(self.size);
         let (mask, kept, other) = mask.flipped(!0).map_or((mask, self, other), |mask| (mask, other, self));
@@ -121,6 +130,7 @@ impl<'a> Lanes<'a> {
     }
 
     /// This mask, for lanes of some size.
+    #[inline(never)]
     pub fn mask_of(self, size: usize) -> Self {
         match size {
             _ if size == self.size => self,
