@@ -1,5 +1,6 @@
 //! Tests through the public API. They are one program, so that they link once.
 
+mod architecture;
 mod back_ends;
 mod bad_use;
 mod batching;
