@@ -75,10 +75,10 @@ impl Error {
 
     /// An error that has the message of another, and keeps that one as its [`source`](std::error::Error::source).
     pub fn from_source(source: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
-        source.into().downcast::<Self>().map_or_else(
-            |other| Self::new(&other).changed(|report| report.source = Some(other.into())),
-            |own| *own,
-        )
+        match source.into().downcast::<Self>() {
+            Ok(own) => *own,
+            Err(other) => Self::new(&other).changed(|report| report.source = Some(other.into())),
+        }
     }
 
     /// The same error in another category.
@@ -192,16 +192,17 @@ macro_rules! ensure {
 
 /// The result of a transform, unless it needs a rule that is `unsupported`.
 pub fn if_supported<T>(outcome: Result<T>) -> Result<Option<T>> {
-    outcome
-        .map(Some)
-        .or_else(|error| if error.kind() == ErrorKind::NoDerivative { Ok(None) } else { Err(error) })
+    match outcome {
+        Err(error) if error.kind() == ErrorKind::NoDerivative => Ok(None),
+        other => other.map(Some),
+    }
 }
 
 /// Runs an author's code, and turns a panic in it into an error.
 pub fn guard<T>(what: &str, code: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(code)).unwrap_or_else(
-        |payload| bail!(ErrorKind::Panic => "its {what} panicked: {}", panic_message(&*payload)),
-    )
+    let outcome = catch_unwind(AssertUnwindSafe(code));
+    outcome
+        .unwrap_or_else(|panic| bail!(ErrorKind::Panic => "its {what} panicked: {}", panic_message(&*panic)))
 }
 
 fn panic_message(payload: &(dyn Any + Send)) -> &str {

@@ -6,7 +6,7 @@
 use hashbrown::HashTable;
 
 /// The most nodes in one chain.
-const LONGEST: usize = 4;
+const LONGEST_CHAIN: usize = 4;
 const END: u32 = u32::MAX;
 
 #[derive(Default)]
@@ -14,7 +14,7 @@ pub struct Interner {
     /// For each operand, the first node of its chain, and for each node, the next.
     firsts: Vec<u32>,
     nexts: Vec<u32>,
-    others: HashTable<(u64, u32)>,
+    overflow: HashTable<(u64, u32)>,
 }
 
 impl Interner {
@@ -36,14 +36,14 @@ impl Interner {
                 }
                 (node, length) = (self.nexts[node as usize], length + 1);
             }
-            if length < LONGEST {
+            if length < LONGEST_CHAIN {
                 *slot(&mut self.firsts, operand) = new as u32;
                 *slot(&mut self.nexts, new) = first;
                 return None;
             }
         }
         let hash = hash();
-        let entry = self.others.entry(
+        let entry = self.overflow.entry(
             hash,
             |&(other, node)| other == hash && is_same(node as usize),
             |&(hash, _)| hash,

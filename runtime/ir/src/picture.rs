@@ -150,15 +150,10 @@ fn quoted(text: &str) -> impl fmt::Display {
 
 impl fmt::Display for Picture {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(
-            f,
-            "digraph {{\ngraph [label={} labelloc=t fontname=Helvetica ranksep=0.2]",
-            quoted(&self.title)
-        )?;
-        writeln!(
-            f,
-            "node [shape=box fontname=Helvetica fontsize=12 height=0.3]\nedge [fontname=Helvetica fontsize=9]"
-        )?;
+        let title = quoted(&self.title);
+        writeln!(f, "digraph {{\ngraph [label={title} labelloc=t fontname=Helvetica ranksep=0.2]")?;
+        writeln!(f, "node [shape=box fontname=Helvetica fontsize=12 height=0.3]")?;
+        writeln!(f, "edge [fontname=Helvetica fontsize=9]")?;
         // A group is made before whatever lies within it, so its text is complete once all later ones are.
         let mut texts = vec![String::new(); self.groups.len() + 1];
         let place = |within: Option<GroupId>| within.map_or(0, |group| group.index() + 1);

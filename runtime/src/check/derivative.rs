@@ -6,16 +6,14 @@ use primula_ir::if_supported;
 use super::Rng;
 use super::difference::Line;
 use super::numbers::{
-    Number, Precision, differentiable_part, elements, inner, largest, locate, products_agree, run, show,
-    show_all,
+    C64, Precision, differentiable_part, elements, first_mismatch, inner, largest, locate, products_agree,
+    run, show, show_all,
 };
 use crate::graph::Graph;
 use crate::prelude::*;
 
 /// With more inputs than this, only some subsets of them are tried.
-const MOST_FOR_EVERY_SUBSET: usize = 4;
-
-const BY_DIFFERENCES: &str = "finite differences give";
+pub const MOST_FOR_EVERY_SUBSET: usize = 4;
 
 /// How much a point has shown.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,61 +26,61 @@ pub enum Evidence {
 
 /// A graph, with the transforms of it that are checked.
 pub struct Checker {
-    first: Order,
+    first: GraphChecker,
     /// The checks of the first derivative's own graph.
-    second: Option<Order>,
+    second: Option<GraphChecker>,
 }
 
-struct Order {
+struct GraphChecker {
     graph: Graph,
     tape: Tape,
     /// Its real and complex outputs.
     smooth: Graph,
     precision: Precision,
-    derivatives: Vec<Derivative>,
+    derivatives: Vec<Partial>,
 }
 
 /// By one subset of the inputs.
-struct Derivative {
+struct Partial {
     wrt: Vec<usize>,
     jvp: Option<Graph>,
     vjp: Option<Graph>,
+}
+
+/// Where the `J·dx` that a VJP is compared with comes from.
+enum Baseline {
+    ForwardMode,
+    Differences,
 }
 
 impl Checker {
     pub fn new(graph: &Graph) -> Result<Self> {
         let types = graph.input_types();
         let all = Vec::from_iter((0..types.len()).filter(|&input| types[input].dtype().is_differentiable()));
-        let without =
-            |left_out: usize| Vec::from_iter(all.iter().copied().filter(|&input| input != left_out));
+        let without = |skipped: usize| Vec::from_iter(all.iter().copied().filter(|&input| input != skipped));
         let subsets = match all.len() {
             count @ ..=MOST_FOR_EVERY_SUBSET => Vec::from_iter((1..1 << count).map(|bits: usize| {
                 Vec::from_iter((0..count).filter(|bit| bits >> bit & 1 == 1).map(|bit| all[bit]))
             })),
             _ => all.iter().flat_map(|&input| [vec![input], without(input)]).chain([all.clone()]).collect(),
         };
-        let first = Order::new(graph.clone(), subsets)?;
-        let second = first
-            .derivatives
-            .last()
-            .and_then(|whole| whole.vjp.as_ref().or(whole.jvp.as_ref()))
-            .map(|derived| {
-                let inputs = Vec::from_iter(derived.inputs());
-                Order::new(derived.cut(&inputs, &derived.outputs[first.smooth.outputs.len()..]), vec![all])
-            });
-        Ok(Self {
-            second: second.transpose().map_err(|error| error.within("in the second derivative"))?,
-            first,
-        })
+        let first = GraphChecker::new(graph.clone(), subsets)?;
+        let derived = first.derivatives.last().and_then(|whole| whole.vjp.as_ref().or(whole.jvp.as_ref()));
+        let second = derived.map(|derived| {
+            let inputs = Vec::from_iter(derived.inputs());
+            GraphChecker::new(derived.cut(&inputs, &derived.outputs[first.smooth.outputs.len()..]), vec![all])
+        });
+        let second = second.transpose().map_err(|error| error.within("in the second derivative"))?;
+        Ok(Self { first, second })
     }
 
     pub fn check(&self, point: &[Tensor], rng: &mut Rng) -> Result<Evidence> {
         let evidence = self.first.check(point, rng)?;
         if let Some(second) = self.second.as_ref().filter(|_| evidence == Evidence::Derivative) {
             let seeds = directions(&second.graph.input_types()[point.len()..], rng)?;
-            let checked = second.check(&[point, &seeds].concat(), rng);
-            checked
-                .map_err(|error| error.within("in the second derivative").with("seeds", show_all(&seeds)))?;
+            let annotate =
+                |error: Error| error.within("in the second derivative").with("seeds", show_all(&seeds));
+            second.check(&[point, &seeds].concat(), rng).map_err(annotate)?;
         }
         Ok(evidence)
     }
@@ -92,33 +90,31 @@ pub fn directions(types: &[Type], rng: &mut Rng) -> Result<Vec<Tensor>> {
     types.iter().map(|ty| rng.direction(ty, 1.0)).collect()
 }
 
-impl Order {
+impl GraphChecker {
     fn new(graph: Graph, subsets: Vec<Vec<usize>>) -> Result<Self> {
         let smooth = differentiable_part(&graph);
         let derivatives = subsets.into_iter().filter(|_| !smooth.outputs.is_empty()).map(|wrt| {
-            Ok(Derivative { jvp: if_supported(smooth.jvp(&wrt))?, vjp: if_supported(smooth.vjp(&wrt))?, wrt })
+            Ok(Partial { jvp: if_supported(smooth.jvp(&wrt))?, vjp: if_supported(smooth.vjp(&wrt))?, wrt })
         });
         let derivatives = derivatives.collect::<Result<_>>()?;
         Ok(Self { tape: graph.compile()?, precision: Precision::of(&graph), graph, smooth, derivatives })
     }
 
     fn check(&self, point: &[Tensor], rng: &mut Rng) -> Result<Evidence> {
-        let mut is_telling = true;
+        let mut is_conclusive = true;
         for derivative in &self.derivatives {
-            let size =
-                |input: usize| Some(largest(&elements(&point[input..=input]))).filter(|&size| size > 0.0);
-            let tangents = derivative
-                .wrt
-                .iter()
-                .map(|&input| rng.direction(&point[input].ty(), size(input).unwrap_or(1.0)));
+            let tangents = derivative.wrt.iter().map(|&input| {
+                let size = largest(&elements(&point[input..=input]));
+                rng.direction(&point[input].ty(), if size > 0.0 { size } else { 1.0 })
+            });
             let tangents = tangents.collect::<Result<Vec<_>>>()?;
             let line = Line { graph: &self.smooth, point, wrt: &derivative.wrt, tangents: &tangents };
             let along =
                 |error: Error| error.with("wrt", list(&derivative.wrt)).with("dx", show_all(&tangents));
-            is_telling &= self.check_derivative(derivative, &line, rng).map_err(along)?;
+            is_conclusive &= self.check_derivative(derivative, &line, rng).map_err(along)?;
         }
         // Near a jump, the last bit of an intermediate could decide the result.
-        if !is_telling {
+        if !is_conclusive {
             return Ok(Evidence::None);
         }
         self.check_tape(point)?;
@@ -130,38 +126,25 @@ impl Order {
         let (got, want) = (elements(&compiled), elements(&plain));
         let allowed = self.precision.tolerance * largest(&want)
             + 100.0 * self.precision.epsilon * largest(&elements(point));
-        let agrees = |at: usize| !want[at].is_finite() || (got[at] - want[at]).norm() <= allowed;
-        match (0..want.len()).find(|&at| !agrees(at)) {
-            Some(at) => bail!(
-                "the tape gives {}, but the kernel gives {}, in {}",
-                show(got[at]),
-                show(want[at]),
-                locate(&plain, at)
-            ),
-            None => Ok(()),
-        }
+        let Some(at) = first_mismatch(&got, &want, allowed) else { return Ok(()) };
+        let (got, want, place) = (show(got[at]), show(want[at]), locate(&plain, at));
+        bail!("the tape gives {got}, but the kernel gives {want}, in {place}")
     }
 
     /// Gives whether the point could tell a wrong rule from a right one.
-    fn check_derivative(&self, derivative: &Derivative, line: &Line<'_>, rng: &mut Rng) -> Result<bool> {
+    fn check_derivative(&self, derivative: &Partial, line: &Line<'_>, rng: &mut Rng) -> Result<bool> {
         match (&derivative.jvp, &derivative.vjp) {
             (Some(jvp), vjp) => {
                 let pushed = run(jvp, &[line.point, line.tangents])?.split_off(self.smooth.outputs.len());
-                let (is_telling, pushed) = (self.check_jvp(line, &pushed)?, elements(&pushed));
+                let (is_conclusive, pushed) = (self.check_jvp(line, &pushed)?, elements(&pushed));
                 if let Some(vjp) = vjp.as_ref().filter(|_| pushed.iter().all(|tangent| tangent.is_finite())) {
-                    self.check_vjp(
-                        vjp,
-                        line,
-                        (&pushed, "forward mode gives"),
-                        self.precision.tolerance,
-                        rng,
-                    )?;
+                    self.check_vjp(vjp, line, &pushed, Baseline::ForwardMode, rng)?;
                 }
-                Ok(is_telling)
+                Ok(is_conclusive)
             }
             (None, Some(vjp)) => {
                 let Some(slopes) = self.known_slopes(line)? else { return Ok(false) };
-                self.check_vjp(vjp, line, (&slopes, BY_DIFFERENCES), 1e-3, rng).map(|()| true)
+                self.check_vjp(vjp, line, &slopes, Baseline::Differences, rng).map(|()| true)
             }
             (None, None) => Ok(true),
         }
@@ -172,10 +155,16 @@ impl Order {
         &self,
         vjp: &Graph,
         line: &Line<'_>,
-        (pushed, source): (&[Number], &str),
-        tolerance: f64,
+        pushed: &[C64],
+        baseline: Baseline,
         rng: &mut Rng,
     ) -> Result<()> {
+        let (source, kind, tolerance) = match baseline {
+            Baseline::ForwardMode => {
+                ("forward mode gives", ErrorKind::WrongTranspose, self.precision.tolerance)
+            }
+            Baseline::Differences => ("finite differences give", ErrorKind::WrongDerivative, 1e-3),
+        };
         // One sum could hide an error among large terms, so each output is also pulled back alone.
         let (cotangents, count) = (directions(&self.smooth.output_types(), rng)?, self.smooth.outputs.len());
         for only in (0..count).map(Some).filter(|_| count > 1).chain([None]) {
@@ -185,18 +174,11 @@ impl Order {
             });
             let seeds = seeds.collect::<Result<Vec<_>>>()?;
             let pulled = elements(&run(vjp, &[line.point, &seeds])?[count..]);
-            let (reverse, forward) =
-                (inner(&pulled, &elements(line.tangents)), inner(&elements(&seeds), pushed));
+            let reverse = inner(&pulled, &elements(line.tangents));
+            let forward = inner(&elements(&seeds), pushed);
             if !products_agree(reverse, forward, tolerance) {
-                let message = format!(
-                    "reverse mode gives {:?} for ⟨ct, J·dx⟩, but {source} {:?}",
-                    reverse.0, forward.0
-                );
-                let kind = if source == BY_DIFFERENCES {
-                    ErrorKind::WrongDerivative
-                } else {
-                    ErrorKind::WrongTranspose
-                };
+                let (got, want) = (reverse.0, forward.0);
+                let message = format!("reverse mode gives {got:?} for ⟨ct, J·dx⟩, but {source} {want:?}");
                 return Err(Error::new(message).with_kind(kind).with("ct", show_all(&seeds)));
             }
         }
@@ -206,49 +188,37 @@ impl Order {
     /// An element fails if some step resolves its slope, and no such step admits the JVP.
     fn check_jvp(&self, line: &Line<'_>, pushed: &[Tensor]) -> Result<bool> {
         let tangents = elements(pushed);
-        let (mut doubted, mut is_settled) = (vec![None; tangents.len()], vec![false; tangents.len()]);
-        let mut is_telling = false;
+        let (mut mismatches, mut is_settled) = (vec![None; tangents.len()], vec![false; tangents.len()]);
+        let mut is_conclusive = false;
         for &step in self.precision.steps {
-            for (at, slope) in line
-                .slopes(step, self.precision)?
-                .into_iter()
-                .enumerate()
-                .filter(|(_, slope)| slope.is_smooth)
-            {
+            let slopes = line.slopes(step, self.precision)?;
+            for (at, slope) in slopes.iter().enumerate().filter(|(_, slope)| slope.is_smooth) {
                 match slope.admits(tangents[at]) {
                     // An estimate that is too rough to tell clears no doubt.
-                    true => is_settled[at] |= slope.tells(tangents[at]),
-                    false => doubted[at] = doubted[at].or(Some(slope.value)),
+                    true => is_settled[at] |= slope.resolves(tangents[at]),
+                    false => mismatches[at] = mismatches[at].or(Some(slope.value)),
                 }
-                is_telling |= slope.tells(tangents[at]);
+                is_conclusive |= slope.resolves(tangents[at]);
             }
-            if is_telling
-                && doubted.iter().zip(&is_settled).all(|(doubt, &is_settled)| doubt.is_none() || is_settled)
-            {
+            if is_conclusive && (0..tangents.len()).all(|at| mismatches[at].is_none() || is_settled[at]) {
                 return Ok(true);
             }
         }
-        match (0..tangents.len()).find_map(|at| Some((at, doubted[at].filter(|_| !is_settled[at])?))) {
-            Some((at, slope)) => bail!(ErrorKind::WrongDerivative =>
-                    "the JVP is {}, but finite differences give {}, in {}",
-                    show(tangents[at]),
-                    show(slope),
-                    locate(pushed, at)
-            ),
-            None => Ok(tangents.is_empty()),
-        }
+        let failure =
+            (0..tangents.len()).find_map(|at| Some((at, mismatches[at].filter(|_| !is_settled[at])?)));
+        let Some((at, slope)) = failure else { return Ok(tangents.is_empty()) };
+        let (got, want, place) = (show(tangents[at]), show(slope), locate(pushed, at));
+        bail!(ErrorKind::WrongDerivative => "the JVP is {got}, but finite differences give {want}, in {place}")
     }
 
     /// The slope of every element, if one step resolves them all.
-    fn known_slopes(&self, line: &Line<'_>) -> Result<Option<Vec<Number>>> {
+    fn known_slopes(&self, line: &Line<'_>) -> Result<Option<Vec<C64>>> {
         for &step in self.precision.steps {
             let slopes = line.slopes(step, self.precision)?;
             let values = Vec::from_iter(slopes.iter().map(|slope| slope.value));
             let allowed = 1e-3 * values.iter().map(|value| value.norm()).sum::<f64>();
-            if !slopes.is_empty()
-                && slopes.iter().all(|slope| slope.is_smooth)
-                && slopes.iter().map(|slope| slope.error).sum::<f64>() <= allowed
-            {
+            let error: f64 = slopes.iter().map(|slope| slope.error).sum();
+            if !slopes.is_empty() && slopes.iter().all(|slope| slope.is_smooth) && error <= allowed {
                 return Ok(Some(values));
             }
         }

@@ -1,6 +1,6 @@
 //! Finite differences that know their own error, so that a kink or a pole is left out and not reported.
 
-use super::numbers::{Number, Precision, elements, largest, moved, run};
+use super::numbers::{C64, Precision, add_scaled, elements, largest, run};
 use crate::graph::Graph;
 use crate::prelude::*;
 
@@ -10,7 +10,7 @@ const RESOLUTION: f64 = 1e-3;
 
 #[derive(Clone, Copy)]
 pub struct Slope {
-    pub value: Number,
+    pub value: C64,
     pub error: f64,
     /// Whether the estimates at three steps agree, as they do not near a kink.
     pub is_smooth: bool,
@@ -21,12 +21,12 @@ pub struct Slope {
 }
 
 impl Slope {
-    pub fn admits(&self, tangent: Number) -> bool {
+    pub fn admits(&self, tangent: C64) -> bool {
         (tangent - self.value).norm() <= 2.0 * self.error + 3.0 * RESOLUTION * self.value.norm() + self.slack
     }
 
     /// Whether rounding leaves enough digits to tell this tangent from a wrong one, or both are zero.
-    pub fn tells(&self, tangent: Number) -> bool {
+    pub fn resolves(&self, tangent: C64) -> bool {
         self.noise <= RESOLUTION * self.value.norm()
             || self.value.norm() <= self.noise && tangent.norm() <= RESOLUTION * self.noise
     }
@@ -42,10 +42,10 @@ pub struct Line<'a> {
 
 impl Line<'_> {
     /// The outputs, or none where the graph cannot be run.
-    fn at(&self, distance: f64) -> Result<Option<Vec<Number>>> {
+    fn at(&self, distance: f64) -> Result<Option<Vec<C64>>> {
         let mut point = self.point.to_vec();
         for (&input, tangent) in self.wrt.iter().zip(self.tangents) {
-            point[input] = moved(&point[input], distance, tangent)?;
+            point[input] = add_scaled(&point[input], distance, tangent)?;
         }
         Ok(run(self.graph, &[&point]).ok().map(|outputs| elements(&outputs)))
     }
@@ -53,27 +53,23 @@ impl Line<'_> {
     /// The slope of each output element, or of none if the line leaves the domain.
     pub fn slopes(&self, step: f64, precision: Precision) -> Result<Vec<Slope>> {
         let distances = [0.0, 1.0, -1.0, 0.5, -0.5, 0.25, -0.25].map(|fraction| fraction * step);
-        let Some(values) =
-            distances.into_iter().map(|distance| self.at(distance)).collect::<Result<Option<Vec<_>>>>()?
-        else {
-            return Ok(Vec::new());
-        };
+        let values = distances.into_iter().map(|distance| self.at(distance));
+        let Some(values) = values.collect::<Result<Option<Vec<_>>>>()? else { return Ok(Vec::new()) };
         let secants = |element: usize| {
             let f = |at: usize| values[at][element];
             let central = [1, 3, 5].map(|at| (f(at) - f(at + 1)) / (2.0 * distances[at]));
             // On a smooth curve this halves with the step. At a kink it stays.
             let bend = [1, 3, 5].map(|at| (f(at) + f(at + 1) - 2.0 * f(0)) / distances[at]);
             let extrapolated = [0, 1].map(|at| (4.0 * central[at + 1] - central[at]) / 3.0);
-            let unrest = (bend[0] - 2.0 * bend[1]).norm() + (bend[1] - 2.0 * bend[2]).norm();
-            (extrapolated[1], (extrapolated[0] - extrapolated[1]).norm() + unrest / 4.0)
+            let roughness = (bend[0] - 2.0 * bend[1]).norm() + (bend[1] - 2.0 * bend[2]).norm();
+            (extrapolated[1], (extrapolated[0] - extrapolated[1]).norm() + roughness / 4.0)
         };
         let mut slopes = Vec::new();
         for ty in self.graph.output_types() {
             let own = slopes.len()..slopes.len() + ty.size();
             let secants = Vec::from_iter(own.clone().map(secants));
-            let steepest = largest(&Vec::from_iter(
-                secants.iter().filter(|(slope, error)| *error <= slope.norm()).map(|secant| secant.0),
-            ));
+            let reliable = secants.iter().filter(|(slope, error)| *error <= slope.norm());
+            let steepest = largest(&Vec::from_iter(reliable.map(|secant| secant.0)));
             // The outputs are rounded, and so are the inputs.
             let noise = 8.0 * precision.epsilon * (largest(&values[0][own]) + steepest) / step;
             slopes.extend(secants.into_iter().map(|(value, error)| {

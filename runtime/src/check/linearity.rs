@@ -5,22 +5,20 @@ use primula_ir::if_supported;
 use super::Rng;
 use super::derivative::directions;
 use super::numbers::{
-    Precision, differentiable_part, elements, inner, largest, locate, moved, products_agree, run, show,
+    Precision, add_scaled, differentiable_part, elements, inner, largest, locate, products_agree, run, show,
     show_all,
 };
-use super::sample::Instance;
+use super::sample::Case;
 use crate::prelude::*;
 
 /// The op must be linear in these operands with the others fixed, and its block must be the adjoint.
-pub fn check(instance: &Instance, group: &[usize], point: &[Tensor], rng: &mut Rng) -> Result<()> {
-    let graph = differentiable_part(&instance.graph);
+pub fn check(case: &Case, group: &[usize], point: &[Tensor], rng: &mut Rng) -> Result<()> {
+    let graph = differentiable_part(&case.graph);
     if graph.outputs.is_empty() || group.iter().any(|&operand| !point[operand].dtype().is_differentiable()) {
         return Ok(());
     }
-    let (names, precision) = (
-        list(group.iter().map(|&operand| format!("`{}`", instance.operand_name(operand)))),
-        Precision::of(&graph),
-    );
+    let names = list(group.iter().map(|&operand| format!("`{}`", case.operand_name(operand))));
+    let tolerance = Precision::of(&graph).tolerance;
     let apply = |operands: &[Tensor]| {
         let mut point = point.to_vec();
         group.iter().zip(operands).for_each(|(&operand, tensor)| point[operand] = tensor.clone());
@@ -30,29 +28,25 @@ pub fn check(instance: &Instance, group: &[usize], point: &[Tensor], rng: &mut R
     const FACTOR: f64 = -1.7;
     let u = Vec::from_iter(group.iter().map(|&operand| point[operand].clone()));
     let v = directions(&Vec::from_iter(u.iter().map(Tensor::ty)), rng)?;
-    let mixed = apply(&u.iter().zip(&v).map(|(u, v)| moved(u, FACTOR, v)).collect::<Result<Vec<_>>>()?)?;
+    let mixed = apply(&u.iter().zip(&v).map(|(u, v)| add_scaled(u, FACTOR, v)).collect::<Result<Vec<_>>>()?)?;
     let (whole, of_u, of_v) = (elements(&mixed), elements(&apply(&u)?), elements(&apply(&v)?));
-    let allowed = precision.tolerance * (largest(&of_u) + largest(&of_v));
+    let allowed = tolerance * (largest(&of_u) + largest(&of_v));
     for (at, parts) in of_u.iter().zip(&of_v).map(|(u, v)| u + FACTOR * v).enumerate() {
         if (whole[at] - parts).norm() > allowed || !whole[at].is_finite() {
-            let numbers =
-                format!("f(u − 1.7·v) is {}, but f(u) − 1.7·f(v) is {}", show(whole[at]), show(parts));
-            let message = format!(
-                "it has a `transpose!`, but is not linear in {names}: {numbers}, in {}",
-                locate(&mixed, at)
-            );
+            let (whole, parts, place) = (show(whole[at]), show(parts), locate(&mixed, at));
+            let numbers = format!("f(u − 1.7·v) is {whole}, but f(u) − 1.7·f(v) is {parts}, in {place}");
+            let message = format!("it has a `transpose!`, but is not linear in {names}: {numbers}");
             return Err(Error::new(message).with("v", show_all(&v)));
         }
     }
 
     let Some(adjoint) = if_supported(graph.linear_transpose(group))? else { return Ok(()) };
-    let fixed = Vec::from_iter(
-        (0..point.len()).filter(|operand| !group.contains(operand)).map(|operand| point[operand].clone()),
-    );
+    let others = (0..point.len()).filter(|operand| !group.contains(operand));
+    let fixed = Vec::from_iter(others.map(|operand| point[operand].clone()));
     let cotangents = directions(&graph.output_types(), rng)?;
     let pulled = elements(&run(&adjoint, &[&fixed, &cotangents])?);
     let (reverse, forward) = (inner(&pulled, &elements(&v)), inner(&elements(&cotangents), &of_v));
-    if products_agree(reverse, forward, precision.tolerance) {
+    if products_agree(reverse, forward, tolerance) {
         return Ok(());
     }
     let numbers = format!("it gives {:?} for ⟨ct, f(v)⟩, but the kernel gives {:?}", reverse.0, forward.0);

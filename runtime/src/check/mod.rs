@@ -14,7 +14,7 @@ mod twin;
 
 use self::derivative::{Checker, Evidence};
 use self::numbers::show_all;
-use self::sample::{Instance, Sampler};
+use self::sample::{Case, Sampler};
 use crate::declare::{Form, Jvp, Primitive, Rng, Rule};
 use crate::graph::Graph;
 use crate::prelude::*;
@@ -34,14 +34,10 @@ use crate::prelude::*;
 /// # Ok::<(), primula::Error>(())
 /// ```
 pub fn check_op<P: Primitive>() -> Result<()> {
-    check_rule(P::RULE).map_err(|error| {
-        let is_derived =
-            error.kind() == ErrorKind::WrongDerivative && matches!(P::RULE.0.jvp, Jvp::Reverse(_));
-        let error = if is_derived {
-            error.with("note", "the rule to mend is the `vjp!`, which gives both modes")
-        } else {
-            error
-        };
+    check_rule(P::RULE).map_err(|mut error| {
+        if error.kind() == ErrorKind::WrongDerivative && matches!(P::RULE.0.jvp, Jvp::Reverse(_)) {
+            error = error.with("note", "the rule to mend is the `vjp!`, which gives both modes");
+        }
         error.within(format_args!("`{}` fails its check", P::RULE.name()))
     })
 }
@@ -53,10 +49,8 @@ pub fn check_graph(graph: &Graph, inputs: &[&Tensor]) -> Result<()> {
         graph.interpret(inputs)?;
         let inputs = Vec::from_iter(inputs.iter().copied().cloned());
         let evidence = Checker::new(graph)?.check(&inputs, &mut Rng::new())?;
-        ensure!(
-            evidence >= Evidence::Derivative,
-            "no derivative could be checked here: try a point where it is smooth"
-        );
+        let is_checked = evidence >= Evidence::Derivative;
+        ensure!(is_checked, "no derivative could be checked here: try a point where it is smooth");
         Ok(())
     };
     check().map_err(|error| error.within("check_graph"))
@@ -67,61 +61,62 @@ fn check_rule(rule: &'static Rule) -> Result<()> {
     let mut sampler = Sampler::new(rule, samples())?;
     let mut best = Evidence::None;
     for focus in sampler.foci() {
-        let (mut found, mut wanted) = (Evidence::None, Evidence::None);
-        for instance in sampler.instances(focus) {
-            let evidence = check_instance(rule, &instance, &mut sampler)
-                .map_err(|error| error.with("call", &instance))?;
-            sampler.record(&instance, evidence > Evidence::None);
+        let (mut found, mut has_derivative) = (Evidence::None, false);
+        for case in sampler.cases(focus) {
+            let evidence =
+                check_case(rule, &case, &mut sampler).map_err(|error| error.with("call", &case))?;
+            if evidence > Evidence::None {
+                sampler.mark_used(&case);
+            }
             found = found.max(evidence);
-            wanted =
-                wanted.max(if instance.has_derivative() { Evidence::Derivative } else { Evidence::None });
+            has_derivative |= case.has_derivative();
         }
-        if found < wanted {
+        if has_derivative && found < Evidence::Derivative {
             return Err(sampler.ask_for_samples(format_args!("no sample in {} is usable", focus.dtype)));
         }
         best = best.max(found);
     }
+    let needed = if matches!(rule.0.jvp, Jvp::Zero) { Evidence::Value } else { Evidence::Derivative };
     match sampler.unused_param() {
-        _ if best < if matches!(rule.0.jvp, Jvp::Zero) { Evidence::Value } else { Evidence::Derivative } => {
-            Err(sampler.ask_for_samples("no sample is usable"))
-        }
+        _ if best < needed => Err(sampler.ask_for_samples("no sample is usable")),
         Some(param) => Err(sampler.ask_for_samples(format_args!("no sample with {param} is usable"))),
         None => Ok(()),
     }
 }
 
 /// Checks one choice of types and parameters at several points.
-fn check_instance(rule: &'static Rule, instance: &Instance, sampler: &mut Sampler) -> Result<Evidence> {
+fn check_case(rule: &'static Rule, case: &Case, sampler: &mut Sampler) -> Result<Evidence> {
     let (mut checker, mut evidence) = (None, Evidence::None);
     let (mut panic, mut has_run, mut points) = (None, false, Vec::new());
     for attempt in 0..sampler.points() {
-        let point = match sampler.point(instance, attempt)? {
+        let point = match sampler.point(case, attempt)? {
             Ok(point) => point,
             Err(error) => {
                 has_run |= error.kind() != ErrorKind::Panic;
-                panic = Some(sampler.note(error));
+                panic = Some(error.clone());
+                sampler.last_rejection = Some(error);
                 continue;
             }
         };
         has_run = true;
         let at = |error: Error| error.with("at", show_all(&point));
         for (_, group) in rule.linear_groups(point.len()) {
-            linearity::check(instance, &group, &point, &mut sampler.rng).map_err(at)?;
+            linearity::check(case, &group, &point, &mut sampler.rng).map_err(at)?;
         }
         let checker = match &checker {
             Some(checker) => checker,
-            None => checker.insert(Checker::new(&instance.graph)?),
+            None => checker.insert(Checker::new(&case.graph)?),
         };
         let found = checker.check(&point, &mut sampler.rng);
-        let is_in_doubt = found.as_ref().map_or_else(
-            |error| error.kind() == ErrorKind::WrongDerivative,
-            |&found| found == Evidence::None,
-        );
-        let is_excused = is_in_doubt && twin::vouches(instance, &point);
+        let is_in_doubt = match &found {
+            Ok(found) => *found == Evidence::None,
+            Err(error) => error.kind() == ErrorKind::WrongDerivative,
+        };
+        let is_excused = is_in_doubt && twin::agrees_with_f64(case, &point);
         evidence = evidence.max(if is_excused { Evidence::Derivative } else { found.map_err(at)? });
         points.push(point);
     }
-    batching::check(&instance.graph, &points)?;
+    batching::check(&case.graph, &points)?;
     match panic {
         // A panic at some values marks the domain. One at every value is about the shapes.
         Some(error) if !has_run && rule.form() == Form::Array => bail!(

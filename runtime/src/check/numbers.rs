@@ -5,22 +5,22 @@ use num_complex::Complex;
 use crate::graph::Graph;
 use crate::prelude::*;
 
-pub type Number = Complex<f64>;
+pub type C64 = Complex<f64>;
 
-pub fn elements(tensors: &[Tensor]) -> Vec<Number> {
+pub fn elements(tensors: &[Tensor]) -> Vec<C64> {
     let literals =
-        tensors.iter().flat_map(|tensor| (0..tensor.shape().size()).map(|index| tensor.data().get(index)));
+        tensors.iter().flat_map(|tensor| (0..tensor.shape().size()).map(|at| tensor.data().get(at)));
     literals.map(|literal| Complex::new(literal.re(), literal.im())).collect()
 }
 
-pub fn with_elements(ty: &Type, elements: impl Iterator<Item = Number>) -> Result<Tensor> {
+pub fn from_elements(ty: &Type, elements: impl Iterator<Item = C64>) -> Result<Tensor> {
     Tensor::new(ty.shape(), elements.take(ty.size()).collect())?.convert(ty.dtype())
 }
 
 /// `x + factor·dx`, in the type of `x`.
-pub fn moved(x: &Tensor, factor: f64, dx: &Tensor) -> Result<Tensor> {
+pub fn add_scaled(x: &Tensor, factor: f64, dx: &Tensor) -> Result<Tensor> {
     let [start, step] = [x, dx].map(|tensor| elements(std::slice::from_ref(tensor)));
-    with_elements(&x.ty(), start.into_iter().zip(step).map(|(x, dx)| x + factor * dx))
+    from_elements(&x.ty(), start.into_iter().zip(step).map(|(x, dx)| x + factor * dx))
 }
 
 pub fn is_finite(tensor: &Tensor) -> bool {
@@ -28,12 +28,18 @@ pub fn is_finite(tensor: &Tensor) -> bool {
 }
 
 /// The largest finite magnitude.
-pub fn largest(numbers: &[Number]) -> f64 {
+pub fn largest(numbers: &[C64]) -> f64 {
     numbers.iter().map(|z| z.norm()).filter(|norm| norm.is_finite()).fold(0.0, f64::max)
 }
 
+/// The first position at which `want` is finite and `got` is not within `allowed` of it.
+pub fn first_mismatch(got: &[C64], want: &[C64], allowed: f64) -> Option<usize> {
+    let agrees = |at: usize| !want[at].is_finite() || (got[at] - want[at]).norm() <= allowed;
+    (0..want.len()).find(|&at| !agrees(at))
+}
+
 /// `Re⟨a, b⟩`, and the size of its terms.
-pub fn inner(a: &[Number], b: &[Number]) -> (f64, f64) {
+pub fn inner(a: &[C64], b: &[C64]) -> (f64, f64) {
     let terms = a.iter().zip(b).map(|(a, b)| a.conj() * b);
     terms.fold((0.0, 0.0), |(sum, size), term| (sum + term.re, size + term.norm()))
 }
@@ -43,7 +49,7 @@ pub fn products_agree(a: (f64, f64), b: (f64, f64), tolerance: f64) -> bool {
     (a.0 - b.0).abs() <= tolerance * (a.1 + b.1) && (a.1 + b.1).is_finite()
 }
 
-pub fn show(number: Number) -> String {
+pub fn show(number: C64) -> String {
     if number.im == 0.0 { format!("{:?}", number.re) } else { format!("{:?}{:+?}i", number.re, number.im) }
 }
 
@@ -65,9 +71,8 @@ pub fn run(graph: &Graph, inputs: &[&[Tensor]]) -> Result<Vec<Tensor>> {
 
 /// The same graph with only its real and complex outputs.
 pub fn differentiable_part(graph: &Graph) -> Graph {
-    let outputs =
-        graph.outputs.iter().copied().filter(|&output| graph.nodes.ty(output).dtype().is_differentiable());
-    graph.with_outputs(&Vec::from_iter(outputs))
+    let is_differentiable = |&output: &ValueId| graph.nodes.ty(output).dtype().is_differentiable();
+    graph.with_outputs(&Vec::from_iter(graph.outputs.iter().copied().filter(is_differentiable)))
 }
 
 /// What rounding allows in a graph.
@@ -82,8 +87,8 @@ pub struct Precision {
 
 impl Precision {
     pub fn of(graph: &Graph) -> Self {
-        match graph.nodes.iter().flat_map(|node| &node.def.results).any(|ty| ty.dtype().real() == DType::F32)
-        {
+        let mut types = graph.nodes.iter().flat_map(|node| &node.def.results);
+        match types.any(|ty| ty.dtype().real() == DType::F32) {
             true => Self { epsilon: f32::EPSILON.into(), tolerance: 3e-4, steps: &[2e-2, 2e-3] },
             false => Self { epsilon: f64::EPSILON, tolerance: 1e-6, steps: &[1e-4, 1e-2, 1e-6, 1e-8] },
         }

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
+use std::iter::repeat_n;
 use std::ops::Range;
 
 use num_complex::Complex;
 use primula_ir::guard;
 
-use super::numbers::{elements, is_finite, run, with_elements};
+use super::numbers::{elements, from_elements, is_finite, run};
 use crate::declare::{Distribution, Op, Rng, Rule, Samples, Slot, SlotType};
 use crate::graph::Graph;
 use crate::prelude::*;
@@ -19,7 +20,7 @@ const SHAPES: [&[usize]; 8] = [&[2, 3], &[4], &[3, 3], &[], &[3], &[3, 2], &[2],
 /// An elementwise op is run on this many candidates, and checked on the first few with finite results.
 const CANDIDATES: usize = 32;
 const KEPT: usize = 16;
-/// How many choices of types are traced in search of instances, and how many instances are enough.
+/// How many choices of types are traced in search of cases, and how many cases are enough.
 const TRIES: usize = 300;
 const ENOUGH: usize = 4;
 
@@ -31,7 +32,7 @@ pub struct Focus {
 }
 
 /// A call of the op, for one choice of types and parameters.
-pub struct Instance {
+pub struct Case {
     pub op: Op,
     pub graph: Graph,
     choices: Vec<usize>,
@@ -47,7 +48,7 @@ pub fn call_graph(op: &Op, types: Vec<Type>) -> Result<Graph> {
     })
 }
 
-impl Instance {
+impl Case {
     pub fn has_derivative(&self) -> bool {
         let has_numbers =
             |types: Vec<Type>| types.iter().any(|ty| ty.dtype().is_differentiable() && ty.size() > 0);
@@ -59,7 +60,7 @@ impl Instance {
     }
 }
 
-impl fmt::Display for Instance {
+impl fmt::Display for Case {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.op.call(self.graph.input_types()))
     }
@@ -74,7 +75,7 @@ pub struct Sampler {
     /// Each parameter and choice that has been in a usable sample.
     used: BTreeSet<(usize, usize)>,
     /// Why the latest sample was left out.
-    latest: Option<Error>,
+    pub last_rejection: Option<Error>,
 }
 
 impl Sampler {
@@ -87,43 +88,34 @@ impl Sampler {
             Distribution::Draw(draw) => guard("`check!`", || draw(&mut rng)).map(|tensor| Some(tensor.ty())),
             _ => Ok(None),
         });
-        Ok(Self {
-            drawn: drawn.collect::<Result<_>>()?,
-            rng,
-            rule,
-            samples,
-            used: BTreeSet::new(),
-            latest: None,
-        })
+        let drawn = drawn.collect::<Result<_>>()?;
+        Ok(Self { rng, rule, samples, drawn, used: BTreeSet::new(), last_rejection: None })
     }
 
     /// Double precision comes first, since its failures are the clearest.
     pub fn foci(&self) -> Vec<Focus> {
-        let params = self.rule.0.type_params;
-        let params = if params.is_empty() && self.rule.0.inputs.iter().any(|slot| slot.ty == SlotType::Any) {
-            &[DType::ALL]
-        } else {
-            params
+        let params = match self.rule.0.type_params {
+            [] if self.rule.0.inputs.iter().any(|slot| slot.ty == SlotType::Any) => &[DType::ALL],
+            params => params,
         };
-        let foci = params
-            .iter()
-            .enumerate()
-            .flat_map(|(param, dtypes)| dtypes.iter().map(move |&dtype| Focus { param, dtype }));
-        let mut foci = Vec::from_iter(foci);
+        let mut foci = Vec::new();
+        for (param, dtypes) in params.iter().enumerate() {
+            foci.extend(dtypes.iter().map(|&dtype| Focus { param, dtype }));
+        }
         foci.sort_by_key(|focus| focus.dtype.real() != DType::F64);
         if foci.is_empty() { vec![Focus { param: 0, dtype: DType::F64 }] } else { foci }
     }
 
     /// A few calls that trace, which between them take every value of every parameter.
-    pub fn instances(&mut self, focus: Focus) -> Vec<Instance> {
-        let (mut instances, mut tried, mut covered) = (Vec::new(), Vec::new(), BTreeSet::new());
+    pub fn cases(&mut self, focus: Focus) -> Vec<Case> {
+        let (mut cases, mut tried, mut covered) = (Vec::new(), Vec::new(), BTreeSet::new());
         let enough = if self.rule.is_elementwise() { 1 } else { ENOUGH };
         for attempt in 0..TRIES {
             let choices =
                 Vec::from_iter(self.samples.params.iter().map(|param| self.rng.0.usize(..param.count)));
             let is_new = choices.iter().copied().enumerate().any(|choice| !covered.contains(&choice));
             let (inputs, types) = self.operands(focus, attempt);
-            if instances.len() >= enough && !is_new || tried.contains(&(choices.clone(), types.clone())) {
+            if cases.len() >= enough && !is_new || tried.contains(&(choices.clone(), types.clone())) {
                 continue;
             }
             tried.push((choices.clone(), types.clone()));
@@ -131,27 +123,26 @@ impl Sampler {
             match call_graph(&op, types) {
                 Ok(graph) => {
                     covered.extend(choices.iter().copied().enumerate());
-                    instances.push(Instance { op, graph, choices, inputs });
+                    cases.push(Case { op, graph, choices, inputs });
                 }
-                Err(error) if focus.dtype == DType::F64 => self.latest = Some(error),
+                Err(error) if focus.dtype == DType::F64 => self.last_rejection = Some(error),
                 Err(_) => {}
             }
         }
-        instances
+        cases
     }
 
     /// The input and the type of each operand. Every other attempt gives them all one shape.
     fn operands(&mut self, focus: Focus, attempt: usize) -> (Vec<usize>, Vec<Type>) {
-        let type_args =
-            self.rule.0.type_params.iter().enumerate().map(|(param, allowed)| match param == focus.param {
-                true => focus.dtype,
-                false => allowed.iter().copied().find(|&dtype| dtype == DType::F64).unwrap_or(allowed[0]),
-            });
+        let type_args = self.rule.0.type_params.iter().enumerate().map(|(param, allowed)| match allowed {
+            _ if param == focus.param => focus.dtype,
+            _ if allowed.contains(&DType::F64) => DType::F64,
+            _ => allowed[0],
+        });
         let (type_args, members) = (Vec::from_iter(type_args), [2, 3, 1][attempt % 3]);
         let slots = self.rule.0.inputs.iter().enumerate();
-        let operands = slots.flat_map(|(input, slot)| {
-            std::iter::repeat_n((input, slot), if slot.many { members } else { 1 })
-        });
+        let operands =
+            slots.flat_map(|(input, slot)| repeat_n((input, slot), if slot.many { members } else { 1 }));
         let typed = operands.map(|(input, slot): (usize, &Slot)| {
             let drawn = self.drawn[input].as_ref();
             let dtype = slot.dtype(&type_args).unwrap_or(match (&self.samples.inputs[input], drawn) {
@@ -173,49 +164,40 @@ impl Sampler {
         typed.unzip()
     }
 
-    /// How many points to try for each instance.
+    /// How many points to try for each case.
     pub fn points(&self) -> usize {
-        if self.samples.inputs.iter().any(|source| matches!(source, Distribution::Default)) {
-            RANGES.len()
-        } else {
-            2
-        }
+        let has_default = self.samples.inputs.iter().any(|source| matches!(source, Distribution::Default));
+        if has_default { RANGES.len() } else { 2 }
     }
 
     /// A point with finite results, or else the reason why this attempt gave none.
-    pub fn point(&mut self, instance: &Instance, attempt: usize) -> Result<Result<Vec<Tensor>>> {
-        let types = instance.graph.input_types();
+    pub fn point(&mut self, case: &Case, attempt: usize) -> Result<Result<Vec<Tensor>>> {
+        let types = case.graph.input_types();
         let draw = |sampler: &mut Self| {
-            let operands = instance.inputs.iter().zip(&types);
+            let operands = case.inputs.iter().zip(&types);
             operands.map(|(&input, ty)| sampler.tensor(input, ty, attempt)).collect::<Result<Vec<_>>>()
         };
         let outcome = |point: &[Tensor]| {
-            let outputs = run(&instance.graph, &[point])?;
+            let outputs = run(&case.graph, &[point])?;
             ensure!(outputs.iter().all(is_finite), "the result is not finite at {point:?}");
             Ok(())
         };
         let mut point = draw(self)?;
         // Where elements are independent, those outside the domain are replaced by others.
-        if self.rule.is_elementwise()
-            && types.iter().all(|ty| ty.shape() == [KEPT])
-            && outcome(&point).is_err()
-        {
+        let can_resample = self.rule.is_elementwise() && types.iter().all(|ty| ty.shape() == [KEPT]);
+        if can_resample && outcome(&point).is_err() {
             let mut usable = Vec::new();
             for _ in 0..CANDIDATES {
-                let candidate = draw(self)?
-                    .iter()
-                    .map(|tensor| Tensor::splat(&tensor.ty(), tensor.data().get(0)))
-                    .collect::<Result<Vec<_>>>()?;
+                let splat_first = |tensor: &Tensor| Tensor::splat(&tensor.ty(), tensor.data().get(0));
+                let candidate = draw(self)?.iter().map(splat_first).collect::<Result<Vec<_>>>()?;
                 usable.extend(outcome(&candidate).is_ok().then_some(candidate));
                 if usable.len() == KEPT {
                     break;
                 }
             }
             for (operand, tensor) in point.iter_mut().enumerate().filter(|_| !usable.is_empty()) {
-                *tensor = with_elements(
-                    &tensor.ty(),
-                    usable.iter().cycle().map(|row| elements(&row[operand..=operand])[0]),
-                )?;
+                let column = usable.iter().cycle().map(|row| elements(&row[operand..=operand])[0]);
+                *tensor = from_elements(&tensor.ty(), column)?;
             }
         }
         Ok(outcome(&point).map(|()| point))
@@ -237,46 +219,40 @@ impl Sampler {
             (Distribution::Default, _) => (rng.uniform(shape, RANGES[attempt % RANGES.len()].clone()), 0.5),
         };
         let name = self.rule.0.inputs[input].name;
-        ensure!(
-            tensor.shape() == ty.shape(),
-            "the closure for `{name}` in `check!` must always give one shape"
-        );
+        let has_shape = tensor.shape() == ty.shape();
+        ensure!(has_shape, "the closure for `{name}` in `check!` must always give one shape");
         if ty.dtype().kind() != Kind::Complex || tensor.dtype().kind() == Kind::Complex {
             return tensor.convert(ty.dtype());
         }
         // A missing `conj` shows only off the real axis.
-        let tilted =
-            elements(&[tensor]).into_iter().map(|x| x * Complex::new(1.0, spread * rng.number(-1.0..1.0)));
-        with_elements(ty, tilted)
+        let tilt = |x| x * Complex::new(1.0, spread * rng.number(-1.0..1.0));
+        from_elements(ty, elements(&[tensor]).into_iter().map(tilt))
     }
 
-    pub fn note(&mut self, error: Error) -> Error {
-        self.latest.insert(error).clone()
-    }
-
-    pub fn record(&mut self, instance: &Instance, is_usable: bool) {
-        self.used.extend(instance.choices.iter().copied().enumerate().filter(|_| is_usable));
+    /// Records that the parameter values of `case` gave a usable sample.
+    pub fn mark_used(&mut self, case: &Case) {
+        self.used.extend(case.choices.iter().copied().enumerate());
     }
 
     /// A value that the author listed, and that no usable sample has had.
     pub fn unused_param(&self) -> Option<String> {
-        self.samples.params.iter().enumerate().filter(|(_, listed)| listed.is_given).find_map(
-            |(param, listed)| {
-                let choice = (0..listed.count).find(|&choice| !self.used.contains(&(param, choice)))?;
-                Some(format!("value {choice} of `{}`", listed.name))
-            },
-        )
+        let mut given = self.samples.params.iter().enumerate().filter(|(_, listed)| listed.is_given);
+        given.find_map(|(param, listed)| {
+            let choice = (0..listed.count).find(|&choice| !self.used.contains(&(param, choice)))?;
+            Some(format!("value {choice} of `{}`", listed.name))
+        })
     }
 
     pub fn ask_for_samples(&self, problem: impl fmt::Display) -> Error {
-        let latest =
-            self.latest.iter().map(|error| format!("\nnote: one was left out because of this: {error}"));
+        let latest = self
+            .last_rejection
+            .iter()
+            .map(|error| format!("\nnote: one was left out because of this: {error}"));
         let example = self.rule.input_names().next().unwrap_or("x");
-        let help = match self.rule.is_elementwise() {
-            true => format!("say where the op is finite and smooth, as in `check!({example} = 0.1..10.0)`"),
-            false => {
-                format!("give valid inputs, as in `check!({example} = |rng| rng.uniform([2, 3], 0.1..10.0))`")
-            }
+        let help = if self.rule.is_elementwise() {
+            format!("say where the op is finite and smooth, as in `check!({example} = 0.1..10.0)`")
+        } else {
+            format!("give valid inputs, as in `check!({example} = |rng| rng.uniform([2, 3], 0.1..10.0))`")
         };
         Error::new(format!("{problem}{}\nhelp: {help}", list(latest)))
     }

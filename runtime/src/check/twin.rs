@@ -7,7 +7,7 @@
 use primula_ir::Operation;
 
 use super::numbers::{differentiable_part, elements, largest, run};
-use super::sample::{Instance, call_graph};
+use super::sample::{Case, call_graph};
 use crate::graph::{Graph, Node};
 use crate::prelude::*;
 
@@ -15,19 +15,19 @@ fn widened(dtype: DType) -> DType {
     if dtype.is_differentiable() { dtype.promote(DType::F64) } else { dtype }
 }
 
-pub fn vouches(instance: &Instance, point: &[Tensor]) -> bool {
-    let vouches = || -> Result<bool> {
-        let wide =
-            point.iter().map(|tensor| tensor.convert(widened(tensor.dtype()))).collect::<Result<Vec<_>>>()?;
-        let twin = call_graph(&instance.op, wide.iter().map(Tensor::ty).collect())?;
+pub fn agrees_with_f64(case: &Case, point: &[Tensor]) -> bool {
+    let compare = || -> Result<bool> {
+        let widen = |tensor: &Tensor| tensor.convert(widened(tensor.dtype()));
+        let wide = point.iter().map(widen).collect::<Result<Vec<_>>>()?;
+        let twin = call_graph(&case.op, wide.iter().map(Tensor::ty).collect())?;
         let wrt = Vec::from_iter((0..point.len()).filter(|&input| point[input].dtype().is_differentiable()));
-        let [ours, theirs] = [&instance.graph, &twin].map(|graph| differentiable_part(graph).vjp(&wrt));
-        let (got, want) = (elements(&run(&instance.graph, &[point])?), elements(&run(&twin, &[&wide])?));
-        let agreeing =
-            got.iter().zip(&want).filter(|&(got, &value)| (got - value).norm() <= 5e-3 * largest(&want));
+        let [ours, theirs] = [&case.graph, &twin].map(|graph| differentiable_part(graph).vjp(&wrt));
+        let (got, want) = (elements(&run(&case.graph, &[point])?), elements(&run(&twin, &[&wide])?));
+        let allowed = 5e-3 * largest(&want);
+        let agreeing = got.iter().zip(&want).filter(|&(got, &value)| (got - value).norm() <= allowed);
         Ok(wide != point && 2 * agreeing.count() > want.len() && is_same_rule(&ours?, &theirs?))
     };
-    vouches().unwrap_or(false)
+    compare().unwrap_or(false)
 }
 
 /// Whether two graphs differ only in precision.

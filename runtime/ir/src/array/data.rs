@@ -2,8 +2,7 @@
 
 use num_complex::Complex;
 
-use super::scalar::Stored;
-use super::{AnyScalar, DType, Literal, Type};
+use super::{AnyScalar, Stored};
 use crate::prelude::*;
 
 /// A vector of elements, tagged with their type.

@@ -154,12 +154,8 @@ impl Literal {
             Self::Integer(x) => x.to_string(),
             Self::Real(x) => real(x),
             Self::Complex(z) => {
-                format!(
-                    "{}{}{}i",
-                    real(z.re),
-                    if z.im.is_sign_negative() { '-' } else { '+' },
-                    real(z.im.abs())
-                )
+                let sign = if z.im.is_sign_negative() { '-' } else { '+' };
+                format!("{}{sign}{}i", real(z.re), real(z.im.abs()))
             }
         }
     }

@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-use super::{DType, Kind, Literal, Tensor, with_scalar};
+use itertools::iproduct;
+
+use super::with_scalar;
 use crate::prelude::*;
 
 /// A tensor of more elements than this shows only the ends of each long axis.
@@ -20,32 +22,28 @@ impl fmt::Display for Tensor {
         if self.rank() == 0 && (f.precision().is_some() || f.width().is_some()) {
             return with_scalar!(self.dtype(), T => fmt::Display::fmt(&self.data().slice::<T>()[0], f));
         }
-        let is_abridged = self.shape().size() > ABRIDGED_ABOVE;
+        let size = self.shape().size();
         // For each axis, its positions that are shown, with `None` for the gap.
-        let shown =
-            Vec::from_iter(self.shape().iter().map(|&extent| match is_abridged && extent > 2 * EDGE {
-                _ if self.shape().size() == 0 => Vec::new(),
-                true => (0..EDGE).map(Some).chain([None]).chain((extent - EDGE..extent).map(Some)).collect(),
-                false => (0..extent).map(Some).collect(),
-            }));
+        let shown = Vec::from_iter(self.shape().iter().map(|&extent| match extent {
+            _ if size == 0 => Vec::new(),
+            _ if size <= ABRIDGED_ABOVE || extent <= 2 * EDGE => (0..extent).map(Some).collect(),
+            _ => (0..EDGE).map(Some).chain([None]).chain((extent - EDGE..extent).map(Some)).collect(),
+        }));
         let offsets = shown.iter().zip(self.shape().iter()).fold(vec![0], |offsets, (positions, extent)| {
-            offsets
-                .iter()
-                .flat_map(|offset| positions.iter().flatten().map(move |at| offset * extent + at))
-                .collect()
+            iproduct!(offsets, positions.iter().flatten()).map(|(offset, at)| offset * extent + at).collect()
         });
         let elements = Vec::from_iter(offsets.into_iter().map(|offset| self.data().get(offset)));
-        let mut words = words(&elements, self.dtype(), f.precision(), self.rank() == 0).into_iter();
-        f.write_str(&nested(&shown, 0, &mut words))
+        let mut cells = cells(&elements, self.dtype(), f.precision(), self.rank() == 0).into_iter();
+        f.write_str(&bracketed(&shown, 0, &mut cells))
     }
 }
 
-fn nested(shown: &[Vec<Option<usize>>], depth: usize, words: &mut impl Iterator<Item = String>) -> String {
-    let Some(positions) = shown.get(depth) else { return words.next().unwrap_or_default() };
+fn bracketed(shown: &[Vec<Option<usize>>], depth: usize, cells: &mut impl Iterator<Item = String>) -> String {
+    let Some(positions) = shown.get(depth) else { return cells.next().unwrap_or_default() };
     let (mut text, indent) = (String::from("["), " ".repeat(depth + 1));
     let (below, mut column) = (shown.len() - depth - 1, indent.len());
     for (index, position) in positions.iter().enumerate() {
-        let part = position.map_or("...".into(), |_| nested(shown, depth + 1, words));
+        let part = position.map_or("...".into(), |_| bracketed(shown, depth + 1, cells));
         if index > 0 && (below > 0 || column + 1 + part.len() > LINE_WIDTH - shown.len()) {
             text.truncate(text.trim_end().len());
             text += &("\n".repeat(below.max(1)) + &indent);
@@ -61,29 +59,29 @@ fn nested(shown: &[Vec<Option<usize>>], depth: usize, words: &mut impl Iterator<
 }
 
 /// The elements, all of one width.
-fn words(elements: &[Literal], dtype: DType, precision: Option<usize>, is_alone: bool) -> Vec<String> {
+fn cells(elements: &[Literal], dtype: DType, precision: Option<usize>, is_scalar: bool) -> Vec<String> {
     let part = |index, sign| {
         let numbers = elements.iter().filter_map(|element| element.parts().nth(index)).map(Literal::re);
         floats(&Vec::from_iter(numbers), dtype.real(), precision.unwrap_or(DIGITS), sign)
     };
-    let word = |element: &Literal| match element {
-        Literal::Bool(true) if !is_alone => " True".into(),
+    let cell = |element: &Literal| match element {
+        Literal::Bool(true) if !is_scalar => " True".into(),
         Literal::Bool(value) => if *value { "True" } else { "False" }.into(),
         _ => element.integer().to_string(),
     };
     match dtype.kind() {
-        Kind::Real | Kind::Complex if is_alone => vec![alone(elements[0], dtype)],
+        Kind::Real | Kind::Complex if is_scalar => vec![scalar_text(elements[0], dtype)],
         Kind::Real => part(0, ""),
         Kind::Complex => {
             let both = part(0, "").into_iter().zip(part(1, "+"));
             both.map(|(re, im)| format!("{re}{:1$}", im.trim_end().to_owned() + "j", im.len() + 1)).collect()
         }
-        _ => aligned(elements.iter().map(word).collect()),
+        _ => aligned(elements.iter().map(cell).collect()),
     }
 }
 
 /// A scalar has all its digits, as in Python.
-fn alone(element: Literal, dtype: DType) -> String {
+fn scalar_text(element: Literal, dtype: DType) -> String {
     let parts = Vec::from_iter(element.parts().map(|part| {
         let size = part.re().abs();
         let has_exponent = dtype.real() == DType::F32 && (size >= 1e6 || size > 0.0 && size < 1e-4);
@@ -98,16 +96,13 @@ fn alone(element: Literal, dtype: DType) -> String {
     }));
     let [re, im] = &parts[..] else { return parts.concat() };
     let [re, im] = [re, im].map(|part| part.trim_end_matches(".0"));
-    if re == "0" {
-        format!("{im}j")
-    } else {
-        format!("({re}{}{im}j)", if im.starts_with('-') { "" } else { "+" })
-    }
+    let plus = if im.starts_with('-') { "" } else { "+" };
+    if re == "0" { format!("{im}j") } else { format!("({re}{plus}{im}j)") }
 }
 
-fn aligned(words: Vec<String>) -> Vec<String> {
-    let width = words.iter().map(String::len).max().unwrap_or(0);
-    words.iter().map(|word| format!("{word:>width$}")).collect()
+fn aligned(cells: Vec<String>) -> Vec<String> {
+    let width = cells.iter().map(String::len).max().unwrap_or(0);
+    cells.iter().map(|cell| format!("{cell:>width$}")).collect()
 }
 
 /// Each has the fewest digits that identify it, and their points line up. They take exponents if their sizes call for it.
@@ -122,25 +117,23 @@ fn floats(numbers: &[f64], dtype: DType, digits: usize, plus: &str) -> Vec<Strin
     let sign = |x: f64| if x.is_sign_negative() && !x.is_nan() { "-" } else { plus };
     let split = |x: f64| {
         let size = x.abs();
-        let (shortest, rounded) = match (has_exponents, dtype == DType::F32) {
-            (true, true) => (format!("{:e}", size as f32), format!("{size:.digits$e}")),
-            (true, false) => (format!("{size:e}"), format!("{size:.digits$e}")),
-            (false, true) => ((size as f32).to_string(), format!("{size:.digits$}")),
-            (false, false) => (size.to_string(), format!("{size:.digits$}")),
+        let shortest = match (has_exponents, dtype == DType::F32) {
+            (true, true) => format!("{:e}", size as f32),
+            (true, false) => format!("{size:e}"),
+            (false, true) => (size as f32).to_string(),
+            (false, false) => size.to_string(),
         };
+        let rounded = if has_exponents { format!("{size:.digits$e}") } else { format!("{size:.digits$}") };
         let text = if shortest.len() <= rounded.len() { shortest } else { rounded };
         let (mantissa, exponent) = text.split_once('e').unwrap_or((&text, "0"));
         let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
-        (
-            format!("{}{whole}", sign(x)),
-            fraction.trim_end_matches('0').to_owned(),
-            exponent.parse::<i32>().unwrap_or(0),
-        )
+        let exponent = exponent.parse::<i32>().unwrap_or(0);
+        (format!("{}{whole}", sign(x)), fraction.trim_end_matches('0').to_owned(), exponent)
     };
     let parts = Vec::from_iter(numbers.iter().map(|&x| x.is_finite().then(|| split(x))));
     let places = parts.iter().flatten().map(|(_, fraction, _)| fraction.len()).max().unwrap_or(0);
     let exponent_width = if parts.iter().flatten().any(|(.., exponent)| exponent.abs() > 99) { 4 } else { 3 };
-    let words = numbers.iter().zip(parts).map(|(&x, parts)| match parts {
+    let cells = numbers.iter().zip(parts).map(|(&x, parts)| match parts {
         // A short mantissa is filled with its true digits, and not with zeros.
         Some((_, fraction, _)) if has_exponents && fraction.len() < places => {
             let text = format!("{:.places$e}", x.abs());
@@ -153,5 +146,5 @@ fn floats(numbers: &[f64], dtype: DType, digits: usize, plus: &str) -> Vec<Strin
         Some((whole, fraction, _)) => format!("{whole}.{fraction:places$}"),
         None => format!("{}{}", sign(x), if x.is_nan() { "nan" } else { "inf" }),
     });
-    aligned(words.collect())
+    aligned(cells.collect())
 }

@@ -4,8 +4,7 @@ use std::borrow::Borrow;
 use std::fmt;
 use std::sync::Arc;
 
-use super::scalar::Stored;
-use super::{AnyScalar, DType, Data, Literal, Shape, Type, with_scalar};
+use super::{AnyScalar, Data, Stored, with_scalar};
 use crate::prelude::*;
 
 /// A row-major array. Clones share their elements, until one is changed.
@@ -64,7 +63,8 @@ impl Tensor {
         mut element: impl FnMut(&[usize]) -> T,
     ) -> Result<Self> {
         let shape = shape.into();
-        let (mut tensor, mut position) = (Self::zeros(Type::new(T::DTYPE, &shape))?, vec![0; shape.rank()]);
+        let mut tensor = Self::zeros(Type::new(T::DTYPE, &shape))?;
+        let mut position = vec![0; shape.rank()];
         for slot in tensor.as_mut_slice()? {
             *slot = element(&position);
             for (index, extent) in position.iter_mut().zip(shape.iter()).rev() {
@@ -79,9 +79,8 @@ impl Tensor {
 
     /// A `u32` vector that holds these bytes four to a word, the first in the lowest bits. Zeros fill the last word.
     pub fn packed(bytes: &[u8]) -> Self {
-        let words =
-            bytes.chunks(4).map(|word| word.iter().rfold(0, |high, &byte| high << 8 | u32::from(byte)));
-        Vec::from_iter(words).into()
+        let word = |bytes: &[u8]| bytes.iter().rfold(0, |high, &byte| high << 8 | u32::from(byte));
+        Vec::from_iter(bytes.chunks(4).map(word)).into()
     }
 
     /// The element type and shape.
@@ -185,10 +184,8 @@ where
     fn row(&self, index: usize) -> Self {
         let ty = self.ty.unstacked();
         let elements = index * ty.size()..(index + 1) * ty.size();
-        Self::from_data(
-            ty,
-            with_scalar!(self.dtype(), T => T::wrap(self.data.slice::<T>()[elements].to_vec())),
-        )
+        let data = with_scalar!(self.dtype(), T => T::wrap(self.data.slice::<T>()[elements].to_vec()));
+        Self::from_data(ty, data)
     }
 
     /// Sets the slice at an index of the first axis.

@@ -99,12 +99,8 @@ where
 
     /// Checks that there is an input, a tangent or the like for each of these types.
     fn check_count(noun: &str, given: usize, types: &[Self]) -> Result<()> {
-        ensure!(
-            given == types.len(),
-            "expected {} ({}), but got {given}",
-            count(types.len(), noun),
-            list(types)
-        );
+        let expected = types.len();
+        ensure!(given == expected, "expected {} ({}), but got {given}", count(expected, noun), list(types));
         Ok(())
     }
 

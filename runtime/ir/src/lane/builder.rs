@@ -20,7 +20,7 @@ impl ProgramBuilder {
     }
 
     pub fn push(&mut self, instr: Instr, dtype: DType) -> Reg {
-        let instr = self.fold(instr, dtype).map_or(instr, Instr::Const);
+        let instr = eval::compute(instr, dtype, |reg| self.value(reg)).map_or(instr, Instr::Const);
         if let Some(reg) = self.program.existing_value(instr, dtype) {
             return reg;
         }
@@ -54,11 +54,10 @@ impl ProgramBuilder {
             latest = latest.max(Some(operand.index()));
             operand
         });
-        let (hash, is_same) =
-            (|| FxBuildHasher.hash_one((instr, dtype)), |index| instrs[Reg::new(index)] == (instr, dtype));
-        self.interned
-            .find_or_note(instrs.len(), latest, hash, is_same)
-            .map_or_else(|| instrs.push((instr, dtype)), Reg::new)
+        let hash = || FxBuildHasher.hash_one((instr, dtype));
+        let is_same = |index| instrs[Reg::new(index)] == (instr, dtype);
+        let existing = self.interned.find_or_note(instrs.len(), latest, hash, is_same);
+        existing.map_or_else(|| instrs.push((instr, dtype)), Reg::new)
     }
 
     /// `value`, or `fallback` where that is NaN and `tangent` is zero in all its parts.
@@ -67,13 +66,11 @@ impl ProgramBuilder {
         for &part in tangent {
             let zero = self.constant(Literal::ZERO, self.program.dtype(part));
             let own = self.push(Instr::Compare(Compare::Eq, part, zero), DType::Bool);
-            is_zero = Some(
-                is_zero.map_or(own, |rest| self.push(Instr::Binary(Binary::And, rest, own), DType::Bool)),
-            );
+            let both = is_zero.map(|rest| self.push(Instr::Binary(Binary::And, rest, own), DType::Bool));
+            is_zero = both.or(Some(own));
         }
-        is_zero.map_or(value, |is_zero| {
-            self.push(Instr::Guard(is_zero, fallback, value), self.program.dtype(value))
-        })
+        let Some(is_zero) = is_zero else { return value };
+        self.push(Instr::Guard(is_zero, fallback, value), self.program.dtype(value))
     }
 
     pub fn constant(&mut self, value: Literal, dtype: DType) -> Reg {
@@ -115,10 +112,8 @@ impl ProgramBuilder {
                 Instr::Input(index) => input(self, index, dtype),
                 Instr::Result { call, index } => results[call as usize].get_or_insert_with(|| {
                     let call = &program.calls[call as usize];
-                    self.call(ScalarCall {
-                        args: call.args.iter().map(|&arg| regs[arg.index()]).collect(),
-                        ..call.clone()
-                    })
+                    let args = call.args.iter().map(|&arg| regs[arg.index()]).collect();
+                    self.call(ScalarCall { args, ..call.clone() })
                 })[index as usize],
                 _ => self.push(instr.map(|operand| regs[operand.index()]), dtype),
             };
@@ -138,15 +133,10 @@ impl ProgramBuilder {
         self.program.value(reg)
     }
 
-    fn fold(&self, instr: Instr, dtype: DType) -> Option<Literal> {
-        eval::compute(instr, dtype, |reg| self.value(reg))
-    }
-
     /// Moves a negation to where it is free: into a constant factor, or into the sum that reads it. No rounding changes.
     fn without_negation(&mut self, instr: Instr, dtype: DType) -> Option<Reg> {
         let instrs = &self.program.instrs;
         let negated = |reg: Reg| if let Instr::Unary(Unary::Neg, a) = instrs[reg].0 { Some(a) } else { None };
-
         let instr = match instr {
             _ if dtype.kind() != Kind::Real => return None,
             Instr::Binary(Binary::Add, a, b) => [(a, b), (b, a)]

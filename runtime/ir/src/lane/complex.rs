@@ -15,7 +15,7 @@ pub fn mul<T: Field>(a: T, b: T) -> T {
 }
 
 /// A product in which an exact zero outweighs an infinity.
-fn times<R: Real>(a: R, maybe_zero: R) -> R {
+fn strong_mul<R: Real>(a: R, maybe_zero: R) -> R {
     R::select(maybe_zero.eq(0.0) & a.is_infinite(), maybe_zero * R::from(1.0).copysign(a), a * maybe_zero)
 }
 
@@ -26,9 +26,9 @@ fn magnitude<T: Field>(z: T) -> T::Real {
 
 /// Smith's method, which squares neither operand.
 pub fn div<T: Field>(a: T, b: T) -> T {
-    let select = <T::Real>::select;
+    let select = T::Real::select;
     // Halving both operands keeps the sums below finite.
-    let scale = <T::Real>::select(magnitude(a).max(magnitude(b)).gt(<T::Real>::MAX / 2.0), 0.5, 1.0);
+    let scale = T::Real::select(magnitude(a).max(magnitude(b)).gt(T::Real::MAX / 2.0), 0.5, 1.0);
     let [p, q, c, d] = [a.re(), a.im(), b.re(), b.im()].map(|part| part * scale);
     let upright = c.abs().ge(d.abs());
     // Otherwise, multiply both by −i.
@@ -36,15 +36,15 @@ pub fn div<T: Field>(a: T, b: T) -> T {
     let (c, d) = (select(upright, c, d), select(upright, d, -c));
     let ratio = select(d.eq(0.0), d, d / c);
     let denominator = c + d * ratio;
-    T::from_parts((p + times(q, ratio)) / denominator, (q - times(p, ratio)) / denominator)
+    T::from_parts((p + strong_mul(q, ratio)) / denominator, (q - strong_mul(p, ratio)) / denominator)
 }
 
 pub fn sqrt<T: Field>(z: T) -> T {
-    let select = <T::Real>::select;
+    let select = T::Real::select;
     let (x, y) = (z.re(), z.im());
     // An even power of two keeps |x| + |z| finite and normal.
-    let epsilon = <T::Real>::EPSILON;
-    let root_scale = <T::Real>::select(magnitude(z).gt(1.0), 0.5, 1.0 / epsilon);
+    let epsilon = T::Real::EPSILON;
+    let root_scale = T::Real::select(magnitude(z).gt(1.0), 0.5, 1.0 / epsilon);
     let scale = root_scale * root_scale;
     let larger = (0.5 * (x.abs() * scale + (x * scale).hypot(y * scale))).sqrt() / root_scale;
     let smaller = select(y.eq(0.0) | y.is_infinite(), y.abs(), y.abs() / (2.0 * larger));
@@ -57,7 +57,7 @@ fn exp_times<R: Real>(x: R, a: R, b: R) -> (R, R) {
     let large = x.gt(R::MAX.ln() - 1.0);
     let first = R::select(large, 0.5 * x, x).exp();
     let second = R::select(large, first, 1.0);
-    (times(second, times(first, a)), times(second, times(first, b)))
+    (strong_mul(second, strong_mul(first, a)), strong_mul(second, strong_mul(first, b)))
 }
 
 pub fn exp<T: Field>(z: T) -> T {
@@ -69,19 +69,19 @@ pub fn exp_m1<T: Field>(z: T) -> T {
     // e^x·cos y − 1 = (e^x − 1)·cos y − 2·sin²(y/2)
     let (plain, half) = (exp(z), (0.5 * z.im()).sin());
     let near_zero = z.re().exp_m1() * z.im().cos() - 2.0 * half * half;
-    T::from_parts(<T::Real>::select(z.re().lt(1.0), near_zero, plain.re() - 1.0), plain.im())
+    T::from_parts(T::Real::select(z.re().lt(1.0), near_zero, plain.re() - 1.0), plain.im())
 }
 
 /// `ln |z|`, given `|z|² − 1` for use near the unit circle.
 fn ln_modulus<T: Field>(z: T, excess: T::Real) -> T::Real {
     // Scaling keeps the modulus finite and normal.
-    let (huge, tiny) = (magnitude(z).gt(<T::Real>::MAX / 2.0), magnitude(z).lt(<T::Real>::MIN_POSITIVE));
+    let (huge, tiny) = (magnitude(z).gt(T::Real::MAX / 2.0), magnitude(z).lt(T::Real::MIN_POSITIVE));
     let pick = |f: fn(f64) -> f64| {
-        <T::Real>::select(huge, f(0.5), <T::Real>::select(tiny, f(1.0 / <T::Real>::EPSILON), f(1.0)))
+        T::Real::select(huge, f(0.5), T::Real::select(tiny, f(1.0 / T::Real::EPSILON), f(1.0)))
     };
     let scale = pick(|scale| scale);
     let far = (z.re() * scale).hypot(z.im() * scale).ln() - pick(f64::ln);
-    <T::Real>::select(excess.abs().lt(0.5), 0.5 * excess.ln_1p(), far)
+    T::Real::select(excess.abs().lt(0.5), 0.5 * excess.ln_1p(), far)
 }
 
 pub fn ln<T: Field>(z: T) -> T {
@@ -132,7 +132,7 @@ pub fn large_power<T: Field>(z: T, n: i32) -> T {
 
 /// `a·cosh y + i·b·sinh y`, finite whenever its parts are.
 fn hyperbolic_mix<T: Field>(a: T::Real, b: T::Real, y: T::Real) -> T {
-    let (re, im) = exp_times(y.abs(), 0.5 * a, 0.5 * b * <T::Real>::from(1.0).copysign(y));
+    let (re, im) = exp_times(y.abs(), 0.5 * a, 0.5 * b * T::Real::from(1.0).copysign(y));
     T::select(y.abs().gt(32.0), T::from_parts(re, im), T::from_parts(a * y.cosh(), b * y.sinh()))
 }
 

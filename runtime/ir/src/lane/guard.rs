@@ -23,8 +23,8 @@ impl Program {
     /// a whole. So is any output if the tangent `is_complex`, since a complex number is zero only if both its parts are.
     pub fn guarded(&self, tangent: &[u32], is_complex: bool) -> Option<Self> {
         let (uses, mut builder, mut is_changed) = (self.uses(), ProgramBuilder::default(), false);
-        let (mut copies, mut known) =
-            (self.instrs.table(Reg::default()), self.instrs.table(Dependence::default()));
+        let mut copies = self.instrs.table(Reg::default());
+        let mut known = self.instrs.table(Dependence::default());
         let (mut parts, mut results) = (Vec::new(), vec![None; self.calls.len()]);
         for (reg, &(instr, dtype)) in self.instrs.iter() {
             let is_tangent = matches!(instr, Instr::Input(index) if tangent.contains(&index));
@@ -32,10 +32,8 @@ impl Program {
                 _ if uses[reg] == 0 && !is_tangent => continue,
                 Instr::Result { call, index } => results[call as usize].get_or_insert_with(|| {
                     let call = &self.calls[call as usize];
-                    builder.call(ScalarCall {
-                        args: call.args.iter().map(|&arg| copies[arg]).collect(),
-                        ..call.clone()
-                    })
+                    let args = call.args.iter().map(|&arg| copies[arg]).collect();
+                    builder.call(ScalarCall { args, ..call.clone() })
                 })[index as usize],
                 _ => builder.push(instr.map(|operand| copies[operand]), dtype),
             };
@@ -74,12 +72,8 @@ impl Program {
                 (Instr::Const(value), _) if value.is_zero() => zero,
                 (Instr::Unary(Unary::Neg, a) | Instr::Convert(a), _) => known[a],
                 (Instr::MulAdd(.., c), _) => Dependence { vanishes: false, ..known[c] },
-                (
-                    Instr::Binary(Binary::Add | Binary::Sub, a, b)
-                    | Instr::Select(_, a, b)
-                    | Instr::Guard(_, a, b),
-                    _,
-                ) => either(known[a], known[b]),
+                (Instr::Binary(Binary::Add | Binary::Sub, a, b), _) => either(known[a], known[b]),
+                (Instr::Select(_, a, b) | Instr::Guard(_, a, b), _) => either(known[a], known[b]),
                 _ => Dependence::default(),
             };
         }
@@ -99,7 +93,7 @@ impl Program {
 
     /// Whether `value` can be NaN where `condition` holds. It cannot if it is a finite multiple of the tangent that the
     /// condition finds to be zero.
-    pub(super) fn may_act(&self, condition: Reg, value: Reg) -> bool {
+    pub(super) fn guard_can_fire(&self, condition: Reg, value: Reg) -> bool {
         match self.instrs[condition].0 {
             Instr::Const(holds) => !holds.is_zero(),
             Instr::Compare(Compare::Eq, tangent, _) => {
@@ -111,12 +105,11 @@ impl Program {
 
     /// A register, and in turn each that it is a constant multiple of.
     fn unscaled(&self, reg: Reg) -> impl Iterator<Item = Reg> {
-        let is_ordinary =
-            |reg| self.value(reg).is_some_and(|value| value.re().is_finite() && !value.is_zero());
+        let is_scale = |reg| self.value(reg).is_some_and(|value| value.re().is_finite() && !value.is_zero());
         let inner = move |&reg: &Reg| match self.instrs[reg].0 {
             Instr::Unary(Unary::Neg, x) => Some(x),
-            Instr::Binary(Binary::Mul | Binary::Div, x, factor) if is_ordinary(factor) => Some(x),
-            Instr::Binary(Binary::Mul, factor, x) if is_ordinary(factor) => Some(x),
+            Instr::Binary(Binary::Mul | Binary::Div, x, factor) if is_scale(factor) => Some(x),
+            Instr::Binary(Binary::Mul, factor, x) if is_scale(factor) => Some(x),
             _ => None,
         };
         std::iter::successors(Some(reg), inner).take(1 + MOST_FACTORS)

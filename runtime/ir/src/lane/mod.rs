@@ -21,7 +21,6 @@ mod traits;
 mod types;
 
 pub use builder::ProgramBuilder;
-
 pub use eval::{Evaluator, compute};
 pub use program::{Binary, Compare, Instr, MATH_COST, Math, Program, Reg, ScalarCall, Unary};
 pub use record::record;

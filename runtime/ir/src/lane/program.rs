@@ -202,27 +202,25 @@ impl Program {
 
     /// Roughly how long an element takes, in additions. Guards are not counted, since they seldom run.
     pub fn cost(&self) -> usize {
-        self.speculated().as_ref().map_or(self, |speculation| &speculation.program).exact_cost()
-    }
-
-    fn exact_cost(&self) -> usize {
-        let uses = self.uses();
-        let costs =
-            self.instrs.iter().filter(|&(reg, _)| uses[reg] > 0).map(|(_, &(instr, _))| match instr {
-                Instr::Input(_) | Instr::Const(_) => 0,
-                Instr::Unary(Unary::Math(_), _) => MATH_COST,
-                Instr::Binary(Binary::Pow | Binary::Rem, ..) | Instr::Result { .. } => 4 * MATH_COST,
-                Instr::Binary(Binary::Div, ..) | Instr::Unary(Unary::Sqrt, _) => 8,
-                _ => 1,
-            });
-        costs.sum()
+        let speculation = self.speculated();
+        let program = speculation.as_ref().map_or(self, |speculation| &speculation.program);
+        let cost = |reg: Reg| match program.instrs[reg].0 {
+            Instr::Input(_) | Instr::Const(_) => 0,
+            Instr::Unary(Unary::Math(_), _) => MATH_COST,
+            Instr::Binary(Binary::Pow | Binary::Rem, ..) | Instr::Result { .. } => 4 * MATH_COST,
+            Instr::Binary(Binary::Div, ..) | Instr::Unary(Unary::Sqrt, _) => 8,
+            _ => 1,
+        };
+        program.uses().iter().filter(|&(_, &uses)| uses > 0).map(|(reg, _)| cost(reg)).sum()
     }
 
     /// Whether it adds its two operands of this type. A complex operand is two inputs.
     pub fn is_sum(&self, dtype: DType) -> bool {
-        let is_input =
-            |reg: Reg, index: usize| self.instrs[reg] == (Instr::Input(index as u32), dtype.real());
-        let adds = |(part, &output): (usize, &Reg)| matches!(self.instrs[output].0, Instr::Binary(Binary::Add, a, b) if is_input(a, part) && is_input(b, part + dtype.parts()));
+        let is_input = |reg: Reg, at: usize| self.instrs[reg] == (Instr::Input(at as u32), dtype.real());
+        let adds = |(part, &output): (usize, &Reg)| match self.instrs[output].0 {
+            Instr::Binary(Binary::Add, a, b) => is_input(a, part) && is_input(b, part + dtype.parts()),
+            _ => false,
+        };
         self.outputs.len() == dtype.parts() && self.outputs.iter().enumerate().all(adds)
     }
 

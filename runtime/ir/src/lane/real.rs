@@ -28,7 +28,7 @@ pub fn powi<T: Number>(x: T, n: i32) -> T {
 }
 
 /// `√(1 − x²)`, with one rounding before the root.
-fn cathetus<T: Real>(x: T) -> T {
+fn unit_circle_height<T: Real>(x: T) -> T {
     x.mul_add(-x, 1.0).sqrt()
 }
 
@@ -42,11 +42,11 @@ fn angle<T: Real>(rise: T, run: T) -> T {
 }
 
 pub fn asin<T: Real>(x: T) -> T {
-    angle(x.abs(), cathetus(x)).copysign(x)
+    angle(x.abs(), unit_circle_height(x)).copysign(x)
 }
 
 pub fn acos<T: Real>(x: T) -> T {
-    let angle = angle(cathetus(x), x.abs());
+    let angle = angle(unit_circle_height(x), x.abs());
     T::select(x.lt(0.0), PI - angle, angle)
 }
 

@@ -15,7 +15,7 @@ struct Recording {
 }
 
 thread_local! {
-static RECORDING: RefCell<Option<Recording>> = const { RefCell::new(None) };
+    static RECORDING: RefCell<Option<Recording>> = const { RefCell::new(None) };
 }
 
 /// A register, with the recording that it belongs to. The default belongs to none.
@@ -29,9 +29,9 @@ impl Handle {
     /// The register. If it is another recording's, this one fails, and so never reads it.
     pub fn reg(self) -> Reg {
         if RECORDING.with_borrow(|recording| recording.as_ref().is_some_and(|own| own.id != self.recording)) {
-            fail(Error::new(
+            fail(
                 "its kernel uses a lane value that was made outside this call of it; keep plain numbers there",
-            ));
+            );
         }
         self.reg
     }
@@ -59,25 +59,19 @@ pub(super) fn emit(instr: Instr, dtype: DType) -> Handle {
         let Some(Recording { id, builder, error: error @ None }) = recording else {
             return Handle::default();
         };
-        match builder.program().check_instr(instr, dtype) {
-            Ok(()) => Handle { recording: *id, reg: builder.push(instr, dtype) },
-            Err(cause) => {
-                *error = Some(cause);
-                Handle::default()
-            }
+        *error = builder.program().check_instr(instr, dtype).err();
+        if error.is_some() {
+            return Handle::default();
         }
+        Handle { recording: *id, reg: builder.push(instr, dtype) }
     })
 }
 
-pub(super) fn constant(value: Literal, dtype: DType) -> Handle {
-    emit(Instr::Const(value.cast(dtype)), dtype)
-}
-
 /// Makes the recording fail.
-pub(super) fn fail(error: Error) {
+pub(super) fn fail(message: &str) {
     RECORDING.with_borrow_mut(|recording| {
         if let Some(recording) = recording {
-            recording.error.get_or_insert(error);
+            recording.error.get_or_insert_with(|| Error::new(message));
         }
     });
 }

@@ -6,20 +6,16 @@ use crate::prelude::*;
 impl Program {
     /// A register that already holds the result, by a rewrite that keeps IEEE results.
     pub fn existing_value(&self, instr: Instr, dtype: DType) -> Option<Reg> {
-        let is_one = |reg| self.value(reg).is_some_and(|value| value == Literal::ONE.cast(dtype));
+        let equals = |reg, value: Literal| self.value(reg).is_some_and(|own| own == value.cast(dtype));
         // Only −0 leaves every float as it is: −0 + 0 is +0.
         let neutral = if dtype.kind() == Kind::Real { Literal::Real(-0.0) } else { Literal::ZERO };
         match instr {
             Instr::Convert(a) | Instr::Bitcast(a) if self.dtype(a) == dtype => Some(a),
-            Instr::Binary(Binary::Mul | Binary::Div, a, b) if is_one(b) => Some(a),
-            Instr::Binary(Binary::Mul, a, b) if is_one(a) => Some(b),
+            Instr::Binary(Binary::Mul | Binary::Div, a, b) if equals(b, Literal::ONE) => Some(a),
+            Instr::Binary(Binary::Mul, a, b) if equals(a, Literal::ONE) => Some(b),
             Instr::Binary(Binary::Add, a, b) if self.value(b) == Some(neutral) => Some(a),
-            Instr::Binary(Binary::Sub, a, b)
-                if self.value(b).is_some_and(|b| b == Literal::ZERO.cast(dtype)) =>
-            {
-                Some(a)
-            }
-            Instr::Guard(condition, _, value) if !self.may_act(condition, value) => Some(value),
+            Instr::Binary(Binary::Sub, a, b) if equals(b, Literal::ZERO) => Some(a),
+            Instr::Guard(condition, _, value) if !self.guard_can_fire(condition, value) => Some(value),
             Instr::Select(_, a, b) if a == b => Some(a),
             Instr::Select(condition, a, b) => self.value(condition).map(|c| if c.is_zero() { b } else { a }),
             Instr::Unary(op @ (Unary::Neg | Unary::Not), a) => match self.instrs[a].0 {
@@ -33,8 +29,7 @@ impl Program {
     /// The same program with no dead code.
     pub fn compacted(&self) -> Self {
         let mut builder = ProgramBuilder::default();
-        let outputs =
-            builder.splice_with(self, |builder, index, dtype| builder.push(Instr::Input(index), dtype));
+        let outputs = builder.splice_with(self, |into, index, dtype| into.push(Instr::Input(index), dtype));
         builder.finish(outputs.into_vec())
     }
 }

@@ -21,21 +21,22 @@ impl Program {
         self.instrs.values().find(|(instr, _)| matches!(instr, Instr::Guard(..)))?;
         let (mut program, mut plain) = (self.clone(), IdVec::from_iter(self.instrs.ids()));
         // Whether a register may hold a NaN that the original program would not have.
-        let mut is_suspect = self.instrs.table(false);
+        let mut is_tainted = self.instrs.table(false);
         for (reg, &(instr, dtype)) in self.instrs.iter() {
             let instr = instr.map(|operand| plain[operand]);
             program.instrs[reg].0 = instr;
             match instr {
-                Instr::Guard(_, _, value) => (plain[reg], is_suspect[value]) = (value, true),
-                Instr::Select(_, a, b) => is_suspect[reg] = is_suspect[a] || is_suspect[b],
+                Instr::Guard(_, _, value) => (plain[reg], is_tainted[value]) = (value, true),
+                Instr::Select(_, a, b) => is_tainted[reg] = is_tainted[a] || is_tainted[b],
                 _ if dtype.kind() == Kind::Real && propagates_nan(instr) => {
-                    is_suspect[reg] = instr.operands().iter().any(|&operand| is_suspect[operand]);
+                    is_tainted[reg] = instr.operands().iter().any(|&operand| is_tainted[operand]);
                 }
                 _ => {}
             }
         }
-        let arguments = program.calls.iter_mut().flat_map(|call| &mut call.args);
-        arguments.chain(&mut program.outputs).for_each(|reg| *reg = plain[*reg]);
+        for reg in program.calls.iter_mut().flat_map(|call| &mut call.args).chain(&mut program.outputs) {
+            *reg = plain[*reg];
+        }
 
         let (uses, mut escapes) = (program.uses(), self.instrs.table(false));
         // Whether a NaN in a register is sure to reach one that is checked.
@@ -46,11 +47,11 @@ impl Program {
             escapes[plain] = true;
         }
         for (reg, &(instr, dtype)) in program.instrs.iter().rev().filter(|&(reg, _)| uses[reg] > 0) {
-            is_checked[reg] |= is_suspect[reg] && escapes[reg] && !is_covered[reg];
+            is_checked[reg] |= is_tainted[reg] && escapes[reg] && !is_covered[reg];
             let is_seen = is_checked[reg] || is_covered[reg];
             program.for_each_operand(reg, |operand| match instr {
                 Instr::Select(..) => {}
-                Instr::Result { .. } => is_checked[operand] |= is_suspect[operand],
+                Instr::Result { .. } => is_checked[operand] |= is_tainted[operand],
                 _ if dtype.kind() == Kind::Real && propagates_nan(instr) => is_covered[operand] |= is_seen,
                 _ => escapes[operand] = true,
             });

@@ -5,7 +5,7 @@ use std::ops;
 
 use num_complex::Complex;
 
-use super::record::{Handle, constant, emit, fail};
+use super::record::{Handle, emit, fail};
 use super::traits::HasBool;
 use super::{
     Binary, Bits, Comparable, Compare, Element, Field, Instr, Integer, Math, Number, Real, Reg, Unary,
@@ -42,8 +42,8 @@ impl Handles {
     }
 
     fn constant(value: Literal, dtype: DType) -> Self {
-        let value = value.cast(dtype);
-        let mut regs = value.parts().map(|part| constant(part, dtype.real()));
+        let real = dtype.real();
+        let mut regs = value.cast(dtype).parts().map(|part| emit(Instr::Const(part.cast(real)), real));
         let re = regs.next().unwrap_or_default();
         Self(re, regs.next().unwrap_or(re))
     }
@@ -59,7 +59,7 @@ impl Handles {
 
     pub(super) fn bitcast(self, from: DType, to: DType) -> Self {
         if from.size() != to.size() {
-            fail(Error::new(format!("{from} has {} bits, but {to} has {}", 8 * from.size(), 8 * to.size())));
+            fail(&format!("{from} has {} bits, but {to} has {}", 8 * from.size(), 8 * to.size()));
         }
         Self::one(emit(Instr::Bitcast(self.0.reg()), to))
     }
@@ -138,12 +138,11 @@ impl<E: AnyScalar> Lane<E> {
 
     fn compare(self, op: Compare, other: impl Into<Self>) -> Mask {
         let (a, b) = (self.0, other.into().0);
-        let (re, im) = (Mask::emit(Instr::Compare(op, a.0.reg(), b.0.reg())), || {
-            Mask::emit(Instr::Compare(op, a.1.reg(), b.1.reg()))
-        });
+        let part = |a: Handle, b: Handle| Mask::emit(Instr::Compare(op, a.reg(), b.reg()));
+        let re = part(a.0, b.0);
         match (Self::KIND, op) {
-            (Kind::Complex, Compare::Eq) => re & im(),
-            (Kind::Complex, _) => re | im(),
+            (Kind::Complex, Compare::Eq) => re & part(a.1, b.1),
+            (Kind::Complex, _) => re | part(a.1, b.1),
             _ => re,
         }
     }
@@ -152,23 +151,17 @@ impl<E: AnyScalar> Lane<E> {
 /// `a < b` or `a <= b`, in a kernel that also takes types with no order and is an error for those.
 pub fn precedes<T: Element>(a: T, b: T, or_equal: bool) -> Mask {
     if !matches!(T::KIND, Kind::Integer | Kind::Real) {
-        fail(Error::new(format!("{} has no order", T::DTYPE)));
+        fail(&format!("{} has no order", T::DTYPE));
     }
-    Mask::emit(Instr::Compare(
-        if or_equal { Compare::Le } else { Compare::Lt },
-        a.regs().0.reg(),
-        b.regs().0.reg(),
-    ))
+    let op = if or_equal { Compare::Le } else { Compare::Lt };
+    Mask::emit(Instr::Compare(op, a.regs().0.reg(), b.regs().0.reg()))
 }
 
 impl<E: AnyScalar> From<f64> for Lane<E> {
     fn from(value: f64) -> Self {
         let literal = Literal::Real(value);
         if Self::KIND <= Kind::Integer && literal.cast(E::DTYPE).re() != value {
-            fail(Error::new(format!(
-                "its kernel uses the constant {value:?}, which {} cannot hold",
-                E::DTYPE
-            )));
+            fail(&format!("its kernel uses the constant {value:?}, which {} cannot hold", E::DTYPE));
         }
         Self::from_regs(Handles::constant(literal, E::DTYPE))
     }
@@ -457,8 +450,8 @@ macro_rules! complexes {
             }
 
             fn powi(self, n: i32) -> Self {
-if n.unsigned_abs() <= MOST_SQUARED { real::powi(self, n) } else { complex::large_power(self, n) }
-}
+                if n.unsigned_abs() <= MOST_SQUARED { real::powi(self, n) } else { complex::large_power(self, n) }
+            }
         }
 
         impl Field for Lane<Complex<$E>> {

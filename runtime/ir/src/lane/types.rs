@@ -9,10 +9,8 @@ impl Program {
         for (reg, &(instr, dtype)) in self.instrs.iter() {
             self.check_at(reg, instr, dtype)?;
         }
-        ensure!(
-            self.outputs.iter().all(|output| output.index() < self.instrs.len()),
-            "an output is no register"
-        );
+        let is_defined = |output: &Reg| output.index() < self.instrs.len();
+        ensure!(self.outputs.iter().all(is_defined), "an output is no register");
         Ok(())
     }
 
@@ -24,16 +22,15 @@ impl Program {
     /// Checks that it gives results of these types, where a complex one is two outputs.
     pub fn check_results(&self, results: &[DType]) -> Result<()> {
         let parts = results.iter().flat_map(|dtype| std::iter::repeat_n(dtype.real(), dtype.parts()));
-        ensure!(
-            parts.eq(self.outputs.iter().map(|&output| self.dtype(output))),
-            "its kernel does not give the types that it declares"
-        );
+        let outputs = self.outputs.iter().map(|&output| self.dtype(output));
+        ensure!(parts.eq(outputs), "its kernel does not give the types that it declares");
         Ok(())
     }
 
     fn check_at(&self, at: Reg, instr: Instr, dtype: DType) -> Result<()> {
         let of = |reg: Reg| (reg < at).then(|| self.dtype(reg));
-        let (is_own, is_bool) = (|reg| of(reg) == Some(dtype), |reg| of(reg) == Some(DType::Bool));
+        let is_own = |reg| of(reg) == Some(dtype);
+        let is_bool = |reg| of(reg) == Some(DType::Bool);
         let is_typed = match instr {
             Instr::Input(_) => true,
             Instr::Const(value) => value.kind() == dtype.kind(),

@@ -26,11 +26,8 @@ pub struct Layout {
 
 impl Layout {
     pub fn row_major(shape: &Shape) -> Self {
-        let axes = shape.iter().zip(shape.strides());
-        Self {
-            start: 0,
-            axes: axes.map(|(&extent, stride)| Axis { extent, stride: stride as isize }).collect(),
-        }
+        let axis = |(&extent, stride): (&usize, usize)| Axis { extent, stride: stride as isize };
+        Self { start: 0, axes: shape.iter().zip(shape.strides()).map(axis).collect() }
     }
 
     /// Every position at offset 0.
@@ -61,7 +58,7 @@ impl Layout {
 
     /// The one element at an offset.
     pub fn point(start: usize) -> Self {
-        Self { start, axes: smallvec::smallvec![Axis { extent: 1, stride: 0 }] }
+        Self { start, axes: smallvec![Axis { extent: 1, stride: 0 }] }
     }
 
     /// Stretches to a shape by NumPy's rule.
@@ -241,11 +238,7 @@ impl fmt::Display for Layout {
         if self.start == 0 && self.is_contiguous() {
             return Ok(());
         }
-        write!(
-            f,
-            "[{}; {}]",
-            self.start,
-            list(self.axes.iter().map(|a| format!("{}×{}", a.extent, a.stride)))
-        )
+        let axes = self.axes.iter().map(|axis| format!("{}×{}", axis.extent, axis.stride));
+        write!(f, "[{}; {}]", self.start, list(axes))
     }
 }

@@ -48,7 +48,7 @@ impl Layout {
     #[inline(always)]
     pub fn runs(&self, positions: Range<usize>) -> Runs<'_> {
         let (mut rest, mut offset) = (positions.start, self.start);
-        let mut index: SmallVec<[usize; 8]> = smallvec::smallvec![0; self.axes.len()];
+        let mut index: SmallVec<[usize; 8]> = smallvec![0; self.axes.len()];
         for (index, axis) in index.iter_mut().zip(&self.axes).rev() {
             (*index, rest) =
                 if rest < axis.extent { (rest, 0) } else { (rest % axis.extent, rest / axis.extent) };
@@ -71,11 +71,10 @@ struct Planes<'a, const N: usize> {
 impl<'a, const N: usize> Planes<'a, N> {
     fn new(layouts: &'a [Layout; N]) -> Self {
         let (rank, axes) = (layouts[0].axes.len(), &layouts[0].axes);
-        let (columns, rows) =
-            (axes[rank - 1].extent, rank.checked_sub(2).map_or(1, |axis| axes[axis].extent));
-        let strides = layouts
-            .each_ref()
-            .map(|layout| [rank.saturating_sub(2), rank - 1].map(|axis| layout.axes[axis].stride));
+        let columns = axes[rank - 1].extent;
+        let rows = rank.checked_sub(2).map_or(1, |axis| axes[axis].extent);
+        let innermost = [rank.saturating_sub(2), rank - 1];
+        let strides = layouts.each_ref().map(|layout| innermost.map(|axis| layout.axes[axis].stride));
         let count = axes[..rank.saturating_sub(2)].iter().map(|axis| axis.extent).product();
         Self { layouts, count, rows, columns, strides }
     }
