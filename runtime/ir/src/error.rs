@@ -1,4 +1,4 @@
-//! The one error type.
+//! The engine's error type, its macros, and helpers for messages.
 
 use std::any::Any;
 use std::fmt;
@@ -12,15 +12,15 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why tracing, a transform, compiling or running failed.
 ///
-/// The message names the op and its operands, and its wording may change, so match on [`kind`](Self::kind). `Debug` prints
-/// the same text as `Display`, so an error returned from `main` is readable.
+/// The message names the op and its operands, and its wording may change, so match on [`kind`](Self::kind). `Debug`
+/// prints the same text as `Display`, so an error returned from `main` is readable.
 #[derive(Clone)]
 pub struct Error(Arc<Report>);
 
 #[derive(Clone)]
 struct Report {
     kind: ErrorKind,
-    /// What was being done when it failed, innermost first.
+    /// The operations in progress at the failure, innermost first.
     contexts: Vec<String>,
     message: String,
     location: Option<&'static Location<'static>>,
@@ -73,7 +73,7 @@ impl Error {
         Self(Arc::new(Report { kind, contexts: Vec::new(), message, location: None, source: None }))
     }
 
-    /// An error that has the message of another, and keeps that one as its [`source`](std::error::Error::source).
+    /// Wraps another error, with the same message, and keeps it as the [`source`](std::error::Error::source).
     pub fn from_source(source: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
         match source.into().downcast::<Self>() {
             Ok(own) => *own,
@@ -133,12 +133,12 @@ pub impl Error {
         self.changed(|report| report.message += &format!("\n{label:>7}: {detail}"))
     }
 
-    /// Says what was being done, in front of the message.
+    /// Adds a context, which is printed in front of the message.
     fn within(self, context: impl fmt::Display) -> Self {
         self.push_context(format_args!("{context}"))
     }
 
-    /// Like `within`, unless that is already the outermost context.
+    /// Like `within`, but does nothing if `context` is already the outermost one.
     fn once_within(self, context: &str) -> Self {
         if self.0.contexts.last().is_some_and(|last| last == context) { self } else { self.within(context) }
     }
@@ -164,7 +164,7 @@ impl std::error::Error for Error {
     }
 }
 
-// The source is only ever read.
+// The boxed source is never mutated, so a panic cannot leave it inconsistent.
 impl UnwindSafe for Error {}
 impl RefUnwindSafe for Error {}
 
@@ -190,7 +190,7 @@ macro_rules! ensure {
     };
 }
 
-/// The result of a transform, unless it needs a rule that is `unsupported`.
+/// Turns the `NoDerivative` error of a transform, as from a rule that is `unsupported`, into `None`.
 pub fn if_supported<T>(outcome: Result<T>) -> Result<Option<T>> {
     match outcome {
         Err(error) if error.kind() == ErrorKind::NoDerivative => Ok(None),
@@ -198,7 +198,7 @@ pub fn if_supported<T>(outcome: Result<T>) -> Result<Option<T>> {
     }
 }
 
-/// Runs an author's code, and turns a panic in it into an error.
+/// Runs an op author's code, and turns a panic into an error. `what` names the code, such as "kernel".
 pub fn guard<T>(what: &str, code: impl FnOnce() -> Result<T>) -> Result<T> {
     let outcome = catch_unwind(AssertUnwindSafe(code));
     outcome

@@ -34,7 +34,7 @@ macro_rules! define_id {
     };
 }
 
-/// An arena that issues ids, or a table of one pass's facts about them.
+/// A vector indexed by a typed id: an arena that issues ids, or a pass's side table.
 #[derive(Clone, Debug)]
 pub struct IdVec<I, T>(Vec<T>, PhantomData<fn(I)>);
 

@@ -1,7 +1,7 @@
-//! Finds the earlier node of a growing program that equals a new one.
+//! Hash-consing for a growing program: finds the earlier node that equals a new one.
 //!
-//! Equal nodes have the same latest operand, and most values have only a reader or two. So those are chained
-//! to the operand, in memory that was just touched, and only the rest go in a hash table.
+//! Equal nodes have the same latest operand, and most values have only one or two users. So the first few nodes with a
+//! given latest operand are chained to it, in memory that is likely still cached. Only the rest go in a hash table.
 
 use hashbrown::HashTable;
 
@@ -11,14 +11,14 @@ const END: u32 = u32::MAX;
 
 #[derive(Default)]
 pub struct Interner {
-    /// For each operand, the first node of its chain, and for each node, the next.
+    /// Linked lists: the head of each operand's chain, and the successor of each node.
     firsts: Vec<u32>,
     nexts: Vec<u32>,
     overflow: HashTable<(u64, u32)>,
 }
 
 impl Interner {
-    /// The node that `is_same`, or else `None`, after noting that node number `new` is about to be added.
+    /// Returns the node for which `is_same` holds. If there is none, registers `new`, which the caller must then add.
     #[inline]
     pub fn find_or_note(
         &mut self,

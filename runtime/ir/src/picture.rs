@@ -1,4 +1,4 @@
-//! Boxes, groups and arrows, and their text in Graphviz's language.
+//! Diagrams of boxes, groups and arrows, printed in Graphviz's DOT language.
 
 use std::fmt::{self, Write};
 
@@ -57,12 +57,12 @@ pub enum Look {
 pub enum Line {
     Plain,
     Residual,
-    /// To the next turn of a loop.
+    /// A back edge, to the next iteration of a loop.
     Back,
 }
 
 impl Picture {
-    /// Puts a heading above it.
+    /// Sets the heading above the picture.
     #[must_use]
     pub fn title(self, title: impl Into<String>) -> Self {
         Self { title: title.into(), ..self }
@@ -133,7 +133,7 @@ impl Look {
     }
 }
 
-/// Graphviz reads `\` and `&` in a label as the start of a code.
+/// Quotes a label. Graphviz reads `\` as the start of an escape, and `&` as the start of an entity.
 fn quoted(text: &str) -> impl fmt::Display {
     fmt::from_fn(move |f| {
         f.write_char('"')?;
@@ -154,7 +154,7 @@ impl fmt::Display for Picture {
         writeln!(f, "digraph {{\ngraph [label={title} labelloc=t fontname=Helvetica ranksep=0.2]")?;
         writeln!(f, "node [shape=box fontname=Helvetica fontsize=12 height=0.3]")?;
         writeln!(f, "edge [fontname=Helvetica fontsize=9]")?;
-        // A group is made before whatever lies within it, so its text is complete once all later ones are.
+        // A group is created before its contents, so in reverse order each group's text is complete when it is reached.
         let mut texts = vec![String::new(); self.groups.len() + 1];
         let place = |within: Option<GroupId>| within.map_or(0, |group| group.index() + 1);
         for (id, Item { label, look, within }) in self.boxes.iter() {

@@ -1,6 +1,6 @@
 //! What nearly every file of the engine uses.
 //!
-//! The `Ext` traits hold those methods of public types that only the engine may call. `primula` does not re-export them.
+//! The `Ext` traits hold the engine-only methods of public types. `primula` does not re-export them.
 
 pub use rustc_hash::{FxHashMap, FxHashSet};
 pub use smallvec::{SmallVec, smallvec};

@@ -1,14 +1,14 @@
-//! Holds an op's batched form to the op itself, called on each example.
+//! Compares an op under `vmap` with the op called on each example.
 
 use super::derivative::MOST_FOR_EVERY_SUBSET;
 use super::numbers::{Precision, elements, first_mismatch, largest, locate, run, show, show_all};
 use crate::graph::Graph;
 use crate::prelude::*;
 
-/// Unlike the extents of the usual samples, so that a wrong axis shows in the shape.
+/// The batch size. It differs from the extents of the usual samples, so that a wrong axis shows in the shape.
 const SIZE: usize = 5;
 
-/// Takes some points at which the op runs.
+/// Maps subsets of the inputs in turn. The op must run at each of `points`.
 pub fn check(graph: &Graph, points: &[Vec<Tensor>]) -> Result<()> {
     let count = graph.input_count;
     let subsets: Vec<Vec<bool>> = match count {
@@ -21,7 +21,7 @@ pub fn check(graph: &Graph, points: &[Vec<Tensor>]) -> Result<()> {
     for is_mapped in subsets {
         let axes = Vec::from_iter(is_mapped.iter().map(|&is_mapped| is_mapped.then_some(0)));
         let checked = match graph.vmap(SIZE, &axes) {
-            // A small set need not have the ops that batching takes.
+            // A small op set may lack the ops that batching needs.
             Err(error) if error.kind() == ErrorKind::MissingOp => Ok(()),
             batched => batched.and_then(|batched| compare(graph, &batched, &is_mapped, points)),
         };
@@ -31,7 +31,7 @@ pub fn check(graph: &Graph, points: &[Vec<Tensor>]) -> Result<()> {
 }
 
 fn compare(graph: &Graph, batched: &Graph, is_mapped: &[bool], points: &[Vec<Tensor>]) -> Result<()> {
-    // A mixture of two points may be outside the domain, but the first point is not.
+    // Mixing the inputs of two points may leave the domain, but the first point always gives an example.
     let examples = Vec::from_iter(points.iter().filter_map(|point| {
         let input = |at: usize| if is_mapped[at] { point[at].clone() } else { points[0][at].clone() };
         let inputs = Vec::from_iter((0..is_mapped.len()).map(input));

@@ -15,7 +15,7 @@ use crate::prelude::*;
 /// With more inputs than this, only some subsets of them are tried.
 pub const MOST_FOR_EVERY_SUBSET: usize = 4;
 
-/// How much a point has shown.
+/// How much a check at one point has verified.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Evidence {
     None,
@@ -27,20 +27,21 @@ pub enum Evidence {
 /// A graph, with the transforms of it that are checked.
 pub struct Checker {
     first: GraphChecker,
-    /// The checks of the first derivative's own graph.
+    /// Checks the graph of the first derivative, and so the second derivative.
     second: Option<GraphChecker>,
 }
 
+/// Checks one graph's tape and first derivatives.
 struct GraphChecker {
     graph: Graph,
     tape: Tape,
-    /// Its real and complex outputs.
+    /// The graph with only its real and complex outputs.
     smooth: Graph,
     precision: Precision,
     derivatives: Vec<Partial>,
 }
 
-/// By one subset of the inputs.
+/// The JVP and VJP with respect to one subset of the inputs. A mode with no rule is `None`.
 struct Partial {
     wrt: Vec<usize>,
     jvp: Option<Graph>,
@@ -131,7 +132,7 @@ impl GraphChecker {
         bail!("the tape gives {got}, but the kernel gives {want}, in {place}")
     }
 
-    /// Gives whether the point could tell a wrong rule from a right one.
+    /// Returns whether the check was conclusive: whether this point can tell a wrong rule from a right one.
     fn check_derivative(&self, derivative: &Partial, line: &Line<'_>, rng: &mut Rng) -> Result<bool> {
         match (&derivative.jvp, &derivative.vjp) {
             (Some(jvp), vjp) => {
@@ -150,7 +151,7 @@ impl GraphChecker {
         }
     }
 
-    /// Holds `⟨Jᵀ·ct, dx⟩` to `⟨ct, J·dx⟩`, given `J·dx` and where that is from.
+    /// Checks that `⟨Jᵀ·ct, dx⟩` equals `⟨ct, J·dx⟩`, where `pushed` is `J·dx`.
     fn check_vjp(
         &self,
         vjp: &Graph,
@@ -185,7 +186,8 @@ impl GraphChecker {
         Ok(())
     }
 
-    /// An element fails if some step resolves its slope, and no such step admits the JVP.
+    /// Compares the JVP with finite differences, and returns whether that was conclusive. An element fails if a smooth
+    /// estimate rejects its tangent, and no step both resolves and admits it.
     fn check_jvp(&self, line: &Line<'_>, pushed: &[Tensor]) -> Result<bool> {
         let tangents = elements(pushed);
         let (mut mismatches, mut is_settled) = (vec![None; tangents.len()], vec![false; tangents.len()]);
@@ -194,7 +196,7 @@ impl GraphChecker {
             let slopes = line.slopes(step, self.precision)?;
             for (at, slope) in slopes.iter().enumerate().filter(|(_, slope)| slope.is_smooth) {
                 match slope.admits(tangents[at]) {
-                    // An estimate that is too rough to tell clears no doubt.
+                    // An estimate too noisy to resolve the tangent does not clear a mismatch at another step.
                     true => is_settled[at] |= slope.resolves(tangents[at]),
                     false => mismatches[at] = mismatches[at].or(Some(slope.value)),
                 }

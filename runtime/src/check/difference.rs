@@ -1,4 +1,4 @@
-//! Finite differences that know their own error, so that a kink or a pole is left out and not reported.
+//! Finite differences with an error estimate, so that a kink or a pole is skipped and not reported as a failure.
 
 use super::numbers::{C64, Precision, add_scaled, elements, largest, run};
 use crate::graph::Graph;
@@ -8,19 +8,22 @@ use crate::prelude::*;
 /// well beyond that.
 const RESOLUTION: f64 = 1e-3;
 
+/// The estimated directional derivative of one output element.
 #[derive(Clone, Copy)]
 pub struct Slope {
     pub value: C64,
     pub error: f64,
     /// Whether the estimates at three steps agree, as they do not near a kink.
     pub is_smooth: bool,
-    /// The part of the error that is rounding.
+    /// The part of `error` that is due to rounding.
     noise: f64,
-    /// How far off an iterative kernel's own slope may be, where that is small beside its neighbours'.
+    /// Extra tolerance for an iterative kernel, whose slope may be inexact where it is small beside the output's
+    /// steepest.
     slack: f64,
 }
 
 impl Slope {
+    /// Whether `tangent` agrees with this estimate, within its error.
     pub fn admits(&self, tangent: C64) -> bool {
         (tangent - self.value).norm() <= 2.0 * self.error + 3.0 * RESOLUTION * self.value.norm() + self.slack
     }
@@ -41,7 +44,7 @@ pub struct Line<'a> {
 }
 
 impl Line<'_> {
-    /// The outputs, or none where the graph cannot be run.
+    /// The outputs at this distance along the line, or `None` if the graph fails there.
     fn at(&self, distance: f64) -> Result<Option<Vec<C64>>> {
         let mut point = self.point.to_vec();
         for (&input, tangent) in self.wrt.iter().zip(self.tangents) {
@@ -50,7 +53,8 @@ impl Line<'_> {
         Ok(run(self.graph, &[&point]).ok().map(|outputs| elements(&outputs)))
     }
 
-    /// The slope of each output element, or of none if the line leaves the domain.
+    /// The slope of each output element, by Richardson extrapolation of central differences. The result is empty if the
+    /// line leaves the domain.
     pub fn slopes(&self, step: f64, precision: Precision) -> Result<Vec<Slope>> {
         let distances = [0.0, 1.0, -1.0, 0.5, -0.5, 0.25, -0.25].map(|fraction| fraction * step);
         let values = distances.into_iter().map(|distance| self.at(distance));
@@ -58,7 +62,7 @@ impl Line<'_> {
         let secants = |element: usize| {
             let f = |at: usize| values[at][element];
             let central = [1, 3, 5].map(|at| (f(at) - f(at + 1)) / (2.0 * distances[at]));
-            // On a smooth curve this halves with the step. At a kink it stays.
+            // The gap between the one-sided slopes. It halves with the step on a smooth curve, but not at a kink.
             let bend = [1, 3, 5].map(|at| (f(at) + f(at + 1) - 2.0 * f(0)) / distances[at]);
             let extrapolated = [0, 1].map(|at| (4.0 * central[at + 1] - central[at]) / 3.0);
             let roughness = (bend[0] - 2.0 * bend[1]).norm() + (bend[1] - 2.0 * bend[2]).norm();

@@ -11,7 +11,8 @@ use super::numbers::{
 use super::sample::Case;
 use crate::prelude::*;
 
-/// The op must be linear in these operands with the others fixed, and its block must be the adjoint.
+/// Checks that the op is linear in the operands of `group` with the others fixed, and that its `transpose!` is the
+/// adjoint.
 pub fn check(case: &Case, group: &[usize], point: &[Tensor], rng: &mut Rng) -> Result<()> {
     let graph = differentiable_part(&case.graph);
     if graph.outputs.is_empty() || group.iter().any(|&operand| !point[operand].dtype().is_differentiable()) {

@@ -1,8 +1,8 @@
-//! Tests of derivative rules: the one that each declaration brings, and the same for a whole graph.
+//! Checks of derivative rules: the test that each declaration generates, and the same checks for a whole graph.
 //!
-//! [`sample`] picks types and points for an op. [`derivative`] checks a graph at one point, against the
-//! finite differences of [`difference`], [`linearity`] checks what a `transpose!` claims, and [`batching`] what
-//! `vmap` makes of the op.
+//! [`sample`] picks types and points for an op. [`derivative`] checks a graph at one point, against the finite
+//! differences of [`difference`], and [`twin`] falls back on `f64` where those are too coarse in `f32`. [`linearity`]
+//! checks a `transpose!`, and [`batching`] checks the op under `vmap`. [`numbers`] has their shared arithmetic.
 
 mod batching;
 mod derivative;
@@ -22,11 +22,10 @@ use crate::prelude::*;
 /// Runs the checks of an op's generated test. Call it for an op that is declared inside a function,
 /// where Rust runs no test.
 ///
-/// In each element type, and with each subset of tangents absent, it holds the JVP to finite differences
-/// and the VJP to the JVP, then does the same for the second derivative. It checks that each
-/// `transpose!` is of a linear map and is its adjoint, that the kernel fits what `shape!` accepts, and
-/// that the tape and `vmap` agree with the kernel. Samples are seeded, and those at a kink or outside the
-/// domain are left out. It is an error if none is left.
+/// In each element type, and with each subset of tangents absent, it compares the JVP with finite differences and the
+/// VJP with the JVP, then does the same for the second derivative. It checks that each `transpose!` is of a linear map
+/// and is its adjoint, that the kernel fits what `shape!` accepts, and that the tape and `vmap` agree with the kernel.
+/// Samples are seeded, and those at a kink or outside the domain are left out. It is an error if none is left.
 ///
 /// ```
 /// # use primula::prelude::*;
@@ -118,7 +117,7 @@ fn check_case(rule: &'static Rule, case: &Case, sampler: &mut Sampler) -> Result
     }
     batching::check(&case.graph, &points)?;
     match panic {
-        // A panic at some values marks the domain. One at every value is about the shapes.
+        // A panic at some points marks the edge of the domain. A panic at every point means that the shapes are wrong.
         Some(error) if !has_run && rule.form() == Form::Array => bail!(
             "`shape!` accepts these types, but the kernel does not: {error}\n\
              help: correct `shape!`, refuse such inputs there, or give valid samples with `check!`"

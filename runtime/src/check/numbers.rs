@@ -38,13 +38,13 @@ pub fn first_mismatch(got: &[C64], want: &[C64], allowed: f64) -> Option<usize> 
     (0..want.len()).find(|&at| !agrees(at))
 }
 
-/// `Re⟨a, b⟩`, and the size of its terms.
+/// `Re⟨a, b⟩`, and the sum of the magnitudes of its terms.
 pub fn inner(a: &[C64], b: &[C64]) -> (f64, f64) {
     let terms = a.iter().zip(b).map(|(a, b)| a.conj() * b);
     terms.fold((0.0, 0.0), |(sum, size), term| (sum + term.re, size + term.norm()))
 }
 
-/// Whether two inner products agree. Ones that are not finite do not.
+/// Whether two results of [`inner`] are finite and agree, relative to the magnitudes of their terms.
 pub fn products_agree(a: (f64, f64), b: (f64, f64), tolerance: f64) -> bool {
     (a.0 - b.0).abs() <= tolerance * (a.1 + b.1) && (a.1 + b.1).is_finite()
 }
@@ -57,7 +57,7 @@ pub fn show_all(tensors: &[Tensor]) -> String {
     list(tensors.iter().map(|tensor| format!("{tensor:?}")))
 }
 
-/// Which element of which tensor a position in the flat list is.
+/// Describes a position in the flat list as an element of an output.
 pub fn locate(tensors: &[Tensor], mut position: usize) -> String {
     let is_before =
         |tensor: &&Tensor| position.checked_sub(tensor.shape().size()).map(|rest| position = rest).is_some();
@@ -75,11 +75,11 @@ pub fn differentiable_part(graph: &Graph) -> Graph {
     graph.with_outputs(&Vec::from_iter(graph.outputs.iter().copied().filter(is_differentiable)))
 }
 
-/// What rounding allows in a graph.
+/// The tolerances and step sizes for the least precise type in a graph.
 #[derive(Clone, Copy)]
 pub struct Precision {
     pub epsilon: f64,
-    /// The relative gap allowed between two ways to compute one thing exactly.
+    /// The relative difference allowed between two computations that are equal in exact arithmetic.
     pub tolerance: f64,
     /// The relative steps for finite differences, the best first.
     pub steps: &'static [f64],

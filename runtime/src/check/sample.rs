@@ -14,7 +14,7 @@ use crate::graph::Graph;
 use crate::prelude::*;
 use crate::trace::{Arg, Var, apply, build, with_builder};
 
-/// Between them these reach both signs, the usual domains, and the usual thresholds.
+/// The default ranges of samples. Together they cover both signs, the usual domains and the usual thresholds.
 const RANGES: [Range<f64>; 5] = [-2.0..2.0, 0.1..0.9, 1.1..3.0, -0.9..-0.1, -9.0..9.0];
 const SHAPES: [&[usize]; 8] = [&[2, 3], &[4], &[3, 3], &[], &[3], &[3, 2], &[2], &[2, 3, 2]];
 /// An elementwise op is run on this many candidates, and checked on the first few with finite results.
@@ -24,7 +24,7 @@ const KEPT: usize = 16;
 const TRIES: usize = 300;
 const ENOUGH: usize = 4;
 
-/// One element type of one type parameter.
+/// The type parameter under test, and the element type that it is given.
 #[derive(Clone, Copy)]
 pub struct Focus {
     param: usize,
@@ -36,7 +36,7 @@ pub struct Case {
     pub op: Op,
     pub graph: Graph,
     choices: Vec<usize>,
-    /// The input that each operand belongs to.
+    /// For each operand, the index of the declared input that it belongs to.
     inputs: Vec<usize>,
 }
 
@@ -70,9 +70,9 @@ pub struct Sampler {
     pub rng: Rng,
     rule: &'static Rule,
     samples: Samples,
-    /// For each input that has a closure, the type of what that draws.
+    /// For each input with a closure in `check!`, the type of the tensors that the closure draws.
     drawn: Vec<Option<Type>>,
-    /// Each parameter and choice that has been in a usable sample.
+    /// The pairs of a parameter and a value index that have appeared in a usable sample.
     used: BTreeSet<(usize, usize)>,
     /// Why the latest sample was left out.
     pub last_rejection: Option<Error>,
@@ -92,7 +92,7 @@ impl Sampler {
         Ok(Self { rng, rule, samples, drawn, used: BTreeSet::new(), last_rejection: None })
     }
 
-    /// Double precision comes first, since its failures are the clearest.
+    /// Every element type of every type parameter. Double precision comes first, since its failures are the clearest.
     pub fn foci(&self) -> Vec<Focus> {
         let params = match self.rule.0.type_params {
             [] if self.rule.0.inputs.iter().any(|slot| slot.ty == SlotType::Any) => &[DType::ALL],
@@ -106,7 +106,7 @@ impl Sampler {
         if foci.is_empty() { vec![Focus { param: 0, dtype: DType::F64 }] } else { foci }
     }
 
-    /// A few calls that trace, which between them take every value of every parameter.
+    /// A few calls that trace without error, chosen to cover every value of every parameter.
     pub fn cases(&mut self, focus: Focus) -> Vec<Case> {
         let (mut cases, mut tried, mut covered) = (Vec::new(), Vec::new(), BTreeSet::new());
         let enough = if self.rule.is_elementwise() { 1 } else { ENOUGH };
@@ -132,7 +132,7 @@ impl Sampler {
         cases
     }
 
-    /// The input and the type of each operand. Every other attempt gives them all one shape.
+    /// The declared input and the type of each operand. On even attempts, all operands get the same shape.
     fn operands(&mut self, focus: Focus, attempt: usize) -> (Vec<usize>, Vec<Type>) {
         let type_args = self.rule.0.type_params.iter().enumerate().map(|(param, allowed)| match allowed {
             _ if param == focus.param => focus.dtype,
@@ -234,7 +234,7 @@ impl Sampler {
         self.used.extend(case.choices.iter().copied().enumerate());
     }
 
-    /// A value that the author listed, and that no usable sample has had.
+    /// Names a parameter value that the author listed, but that no usable sample had.
     pub fn unused_param(&self) -> Option<String> {
         let mut given = self.samples.params.iter().enumerate().filter(|(_, listed)| listed.is_given);
         given.find_map(|(param, listed)| {

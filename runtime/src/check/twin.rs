@@ -1,8 +1,8 @@
-//! Lets double precision vouch for single.
+//! Accepts a single-precision rule by comparing it with its twin, the same call in double precision.
 //!
-//! Finite differences in `f32` need steps so long that they miss fine structure, and drown in any
-//! cancellation inside the kernel. A rule that builds the same graph in both precisions is checked well
-//! in `f64`, so it is enough that the two kernels agree.
+//! Finite differences in `f32` need steps so long that they miss fine structure, and are swamped by any cancellation
+//! inside the kernel. A rule that builds the same graph in both precisions is checked well in `f64`, so it is enough
+//! that the two kernels agree.
 
 use primula_ir::Operation;
 
@@ -15,6 +15,7 @@ fn widened(dtype: DType) -> DType {
     if dtype.is_differentiable() { dtype.promote(DType::F64) } else { dtype }
 }
 
+/// Whether the call has the same VJP graph in double precision, and most of its results agree with those in `f64`.
 pub fn agrees_with_f64(case: &Case, point: &[Tensor]) -> bool {
     let compare = || -> Result<bool> {
         let widen = |tensor: &Tensor| tensor.convert(widened(tensor.dtype()));

@@ -37,7 +37,7 @@ macro_rules! with_scalar {
     };
 }
 
-/// Evaluates an expression with the vector of a `Data`.
+/// Evaluates an expression with a name bound to the typed vector inside a `Data`.
 #[macro_export]
 macro_rules! with_elements {
     ($data:expr, $elements:ident => $body:expr) => {
@@ -55,13 +55,13 @@ pub fn out_of_memory(ty: &Type) -> Error {
 }
 
 impl Data {
-    /// Zeros for an array of this type, or an error if the memory cannot be had.
+    /// Zeros for an array of this type, or an error if the allocation fails.
     pub fn zeros(ty: &Type) -> Result<Self> {
         let data = with_scalar!(ty.dtype(), T => bytemuck::try_zeroed_vec::<T>(ty.size()).map(T::wrap));
         data.map_err(|()| out_of_memory(ty))
     }
 
-    /// Makes room in an empty vector for the elements of this type.
+    /// Reserves capacity in an empty vector for an array of type `ty`.
     #[inline]
     pub fn reserve(&mut self, ty: &Type) -> Result<()> {
         with_elements!(self, elements => elements.try_reserve_exact(ty.size())).map_err(|_| out_of_memory(ty))

@@ -75,7 +75,7 @@ impl DType {
         matches!(self.kind(), Kind::Real | Kind::Complex)
     }
 
-    /// The type of a complex type's parts. Any other type is its own.
+    /// The type of a complex type's parts. Any other type is returned unchanged.
     pub const fn real(self) -> Self {
         match self {
             Self::C32 => Self::F32,
@@ -92,8 +92,8 @@ impl DType {
         }
     }
 
-    /// The type in which two operands meet: the wider kind, then the wider float. An integer with
-    /// a float is that float, and two different integers are `i64`.
+    /// The common type of two operands: the wider kind, then the wider float. An integer with a float is that float,
+    /// and two different integers are `i64`.
     pub fn promote(self, other: Self) -> Self {
         let (low, high) = if self.kind() <= other.kind() { (self, other) } else { (other, self) };
         match high.kind() {
@@ -109,7 +109,7 @@ impl DType {
 #[easy_ext::ext(DTypeExt)]
 #[doc(hidden)]
 pub impl DType {
-    /// The type in which an operand of this type meets a literal, which has a kind but no width.
+    /// The common type of an operand of this type and a literal, which has a kind but no width.
     fn promote_literal(self, literal: Kind) -> Self {
         match literal {
             _ if literal <= self.kind() => self,
@@ -137,7 +137,7 @@ pub impl DType {
 #[easy_ext::ext(KindExt)]
 #[doc(hidden)]
 pub impl Kind {
-    /// The type of a literal of this kind that meets nothing else.
+    /// The type of a literal of this kind when no other operand determines it.
     fn default_dtype(self) -> DType {
         match self {
             Self::Bool => DType::Bool,

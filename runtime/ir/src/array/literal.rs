@@ -62,12 +62,12 @@ impl Literal {
         self.re() == 0.0 && self.im() == 0.0
     }
 
-    /// Whether it is a real ±2ⁿ, by which a product is exact unless it overflows or is subnormal.
+    /// Whether this is a real ±2ⁿ. Multiplying by one is exact unless the product overflows or is subnormal.
     pub fn is_power_of_two(self) -> bool {
         matches!(self, Self::Real(x) if x.is_normal() && x.to_bits() << 12 == 0)
     }
 
-    /// The value that `dtype` holds for this one. Integers wrap, and floats saturate.
+    /// Converts to the value that `dtype` would store. Integers wrap, and floats saturate.
     pub fn cast(self, dtype: DType) -> Self {
         let single = |x: f64| widen(narrow(x));
         match (dtype, self) {
@@ -98,7 +98,7 @@ impl Literal {
         }
     }
 
-    /// The value in the low bytes of a word.
+    /// The inverse of [`to_word`](Self::to_word).
     #[inline]
     pub fn from_word(word: u64, dtype: DType) -> Self {
         match dtype {
@@ -165,7 +165,7 @@ impl Literal {
 const EXTRA_BITS: u32 = f64::MANTISSA_DIGITS - f32::MANTISSA_DIGITS;
 const SIGNIFICAND: u32 = (1 << (f32::MANTISSA_DIGITS - 1)) - 1;
 
-/// `x as f64`, except that a NaN keeps every bit, since `bitcast` can show them.
+/// `x as f64`, except that a NaN keeps its sign and payload, since `bitcast` can observe them.
 #[inline]
 pub(super) fn widen(x: f32) -> f64 {
     if !x.is_nan() {

@@ -1,4 +1,8 @@
-//! Arrays at rest: element types, shapes and tensors.
+//! Element types, shapes and concrete arrays.
+//!
+//! A [`Type`] is a [`DType`] and a [`Shape`], and a [`Tensor`] is a type with its [`Data`]. `scalar` has the traits of
+//! the Rust element types, and [`Literal`] is one dynamically typed element. `print` formats tensors, and `interop`
+//! converts them.
 
 mod data;
 mod dtype;

@@ -7,23 +7,23 @@ use itertools::iproduct;
 use super::with_scalar;
 use crate::prelude::*;
 
-/// A tensor of more elements than this shows only the ends of each long axis.
+/// A tensor with more elements than this shows only the ends of each long axis.
 const ABRIDGED_ABOVE: usize = 1000;
-/// How many positions that is, at each end.
+/// How many positions an abridged axis shows at each end.
 const EDGE: usize = 3;
 const LINE_WIDTH: usize = 75;
 /// The most digits after the point, unless the format gives a precision.
 const DIGITS: usize = 8;
 
 impl fmt::Display for Tensor {
-    /// As NumPy prints it. A precision, as in `{:.3}`, limits the digits after the point. A scalar
-    /// takes a precision and a width as a number does.
+    /// Prints as NumPy does. A precision, as in `{:.3}`, limits the digits after the point. A scalar takes a precision
+    /// and a width as a number does.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.rank() == 0 && (f.precision().is_some() || f.width().is_some()) {
             return with_scalar!(self.dtype(), T => fmt::Display::fmt(&self.data().slice::<T>()[0], f));
         }
         let size = self.shape().size();
-        // For each axis, its positions that are shown, with `None` for the gap.
+        // The positions shown on each axis, with `None` for the ellipsis.
         let shown = Vec::from_iter(self.shape().iter().map(|&extent| match extent {
             _ if size == 0 => Vec::new(),
             _ if size <= ABRIDGED_ABOVE || extent <= 2 * EDGE => (0..extent).map(Some).collect(),
@@ -38,6 +38,7 @@ impl fmt::Display for Tensor {
     }
 }
 
+/// Lays out the axes from `depth` inward in nested brackets, and wraps long rows.
 fn bracketed(shown: &[Vec<Option<usize>>], depth: usize, cells: &mut impl Iterator<Item = String>) -> String {
     let Some(positions) = shown.get(depth) else { return cells.next().unwrap_or_default() };
     let (mut text, indent) = (String::from("["), " ".repeat(depth + 1));
@@ -58,7 +59,7 @@ fn bracketed(shown: &[Vec<Option<usize>>], depth: usize, cells: &mut impl Iterat
     text + "]"
 }
 
-/// The elements, all of one width.
+/// Formats the elements, padded to a common width.
 fn cells(elements: &[Literal], dtype: DType, precision: Option<usize>, is_scalar: bool) -> Vec<String> {
     let part = |index, sign| {
         let numbers = elements.iter().filter_map(|element| element.parts().nth(index)).map(Literal::re);
@@ -80,7 +81,7 @@ fn cells(elements: &[Literal], dtype: DType, precision: Option<usize>, is_scalar
     }
 }
 
-/// A scalar has all its digits, as in Python.
+/// Formats a real or complex scalar with all its digits, as Python does.
 fn scalar_text(element: Literal, dtype: DType) -> String {
     let parts = Vec::from_iter(element.parts().map(|part| {
         let size = part.re().abs();
@@ -105,7 +106,8 @@ fn aligned(cells: Vec<String>) -> Vec<String> {
     cells.iter().map(|cell| format!("{cell:>width$}")).collect()
 }
 
-/// Each has the fewest digits that identify it, and their points line up. They take exponents if their sizes call for it.
+/// Formats floats with the fewest digits that identify them, aligned at the point. All use scientific notation if the
+/// magnitudes are very large, very small or far apart.
 fn floats(numbers: &[f64], dtype: DType, digits: usize, plus: &str) -> Vec<String> {
     let sizes = || numbers.iter().map(|x| x.abs()).filter(|size| size.is_finite() && *size > 0.0);
     let (least, most) = (sizes().fold(f64::INFINITY, f64::min), sizes().fold(0.0, f64::max));

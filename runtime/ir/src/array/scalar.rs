@@ -10,7 +10,7 @@ use num_traits::{Float, FloatConst, FromPrimitive, NumAssign, NumCast, PrimInt};
 use super::literal::{narrow, widen};
 use super::{DType, Data, Literal};
 
-/// Moves elements in and out of the runtime's untyped containers, and seals the traits below.
+/// Converts elements to and from `Data`, bytes and `Literal`. It also seals the scalar traits.
 pub trait Stored: Sized {
     #[doc(hidden)]
     fn wrap(elements: Vec<Self>) -> Data;

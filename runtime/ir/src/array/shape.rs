@@ -6,11 +6,12 @@ use std::ops::Deref;
 
 use crate::prelude::*;
 
-/// The extents of an array, outermost first. It reads as a `[usize]`.
+/// The extents of an array, outermost first. It dereferences to `[usize]`.
 #[derive(Default, Eq)]
 pub struct Shape(SmallVec<[usize; 4]>);
 
-// Every op and every run copies and compares shapes, and the derived forms call `extend` and `memcmp`.
+// `Clone` and `PartialEq` are written out for speed. Every op and every run copies and compares shapes, and the derived
+// impls call `extend` and `memcmp`.
 impl Clone for Shape {
     #[inline]
     fn clone(&self) -> Self {
@@ -87,7 +88,7 @@ impl Shape {
         Ok(shape)
     }
 
-    /// How many elements apart neighbours along each axis lie, in row-major order.
+    /// The row-major stride of each axis, in elements.
     pub fn strides(&self) -> Vec<usize> {
         let mut strides = vec![1_usize; self.rank()];
         for axis in (1..self.rank()).rev() {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::{AnyScalar, Data, Stored, with_scalar};
 use crate::prelude::*;
 
-/// A row-major array. Clones share their elements, until one is changed.
+/// A row-major array. Clones share their elements, which are copied on write.
 ///
 /// It converts from a number, a slice, an array, a `Vec`, rows or an iterator, and prints as NumPy's arrays do.
 ///
@@ -50,7 +50,7 @@ impl Tensor {
         Ok(Self::from_data(ty.clone(), Data::zeros(ty)?))
     }
 
-    /// A tensor whose element at each position is what a function gives, or an error if it is too large.
+    /// A tensor filled by calling `element` at each position, or an error if it is too large.
     ///
     /// ```
     /// # use primula::Tensor;
@@ -109,7 +109,7 @@ impl Tensor {
             .ok_or_else(|| Error::new(format!("cannot read a tensor of type {} as {}", self.ty, T::DTYPE)))
     }
 
-    /// The elements to change, after copying them if a clone shares them.
+    /// The elements as a mutable slice. They are copied first if a clone shares them.
     pub fn as_mut_slice<T: AnyScalar>(&mut self) -> Result<&mut [T]> {
         self.as_slice::<T>()?;
         Ok(self.data_mut().slice_mut())
@@ -158,7 +158,7 @@ where
         Self { ty, data: Arc::new(data) }
     }
 
-    /// A tensor that has no elements yet, and must get them before anyone sees it.
+    /// A tensor with an empty buffer. The caller must fill the buffer before anything reads the tensor.
     #[inline(always)]
     fn unfilled(ty: &Type) -> Self {
         Self { data: Arc::new(with_scalar!(ty.dtype(), T => T::wrap(Vec::new()))), ty: ty.clone() }
@@ -219,7 +219,7 @@ where
         self.ty == *ty
     }
 
-    /// The value of every element, if there are some and they all have the same bits.
+    /// The common value of the elements, if the tensor is not empty and they all have the same bits.
     fn uniform_value(&self) -> Option<Literal> {
         let mut elements = (0..self.ty.size()).map(|index| self.data.get(index));
         elements.next().filter(|&first| elements.all(|element| element == first))

@@ -5,7 +5,7 @@ use std::fmt;
 use super::{DType, Kind, Shape};
 use crate::prelude::*;
 
-/// As in NumPy.
+/// The limit on rank, which is also NumPy's.
 const MOST_AXES: usize = 64;
 /// Far beyond any memory, and small enough that no offset in bytes overflows.
 const MOST_ELEMENTS: u64 = 1 << 48;
@@ -66,12 +66,12 @@ pub impl Type
 where
     Self: Sized,
 {
-    /// With a new first axis.
+    /// This type with a new first axis.
     fn stacked(&self, extent: usize) -> Self {
         self.with_shape(Shape::from_iter([extent].into_iter().chain(self.shape.iter().copied())))
     }
 
-    /// Without its first axis.
+    /// This type without its first axis.
     fn unstacked(&self) -> Self {
         self.with_shape(&self.shape[1..])
     }
@@ -97,14 +97,14 @@ where
         Ok(())
     }
 
-    /// Checks that there is an input, a tangent or the like for each of these types.
+    /// Checks that `given` is the number of `types`. `noun` names the items in the error, such as "input" or "tangent".
     fn check_count(noun: &str, given: usize, types: &[Self]) -> Result<()> {
         let expected = types.len();
         ensure!(given == expected, "expected {} ({}), but got {given}", count(expected, noun), list(types));
         Ok(())
     }
 
-    /// Checks that one of them has this type.
+    /// Checks that `given` equals this type. `noun` and `which` name the value in the error, as in "input 2".
     fn check_is(&self, noun: &str, which: impl fmt::Display, given: &Self) -> Result<()> {
         ensure!(given == self, "{noun} {which} must be {self}, not {given}");
         Ok(())

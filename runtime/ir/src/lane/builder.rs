@@ -1,4 +1,4 @@
-//! Builds a lane program, folding constants and sharing subexpressions on the way.
+//! Builds a lane program, with constant folding, peephole rewrites and CSE as each micro-op is added.
 
 use std::hash::BuildHasher;
 
@@ -19,6 +19,7 @@ impl ProgramBuilder {
         &self.program
     }
 
+    /// Adds a micro-op, or returns an existing register that holds the same value.
     pub fn push(&mut self, instr: Instr, dtype: DType) -> Reg {
         let instr = eval::compute(instr, dtype, |reg| self.value(reg)).map_or(instr, Instr::Const);
         if let Some(reg) = self.program.existing_value(instr, dtype) {
@@ -60,7 +61,7 @@ impl ProgramBuilder {
         existing.map_or_else(|| instrs.push((instr, dtype)), Reg::new)
     }
 
-    /// `value`, or `fallback` where that is NaN and `tangent` is zero in all its parts.
+    /// Guards `value`: the result is `fallback` where `value` is NaN and every part of `tangent` is zero.
     pub fn guard(&mut self, tangent: &[Reg], fallback: Reg, value: Reg) -> Reg {
         let mut is_zero = None;
         for &part in tangent {
@@ -83,12 +84,12 @@ impl ProgramBuilder {
         (0..).zip(results).map(|(index, dtype)| self.push(Instr::Result { call: id, index }, dtype)).collect()
     }
 
-    /// Copies in a program that has no dead code, and returns its outputs.
+    /// Inlines a program that has no dead code, and returns its outputs.
     pub fn splice(&mut self, program: &Program, inputs: &[Reg]) -> SmallVec<[Reg; 2]> {
         self.copy(program, |_| true, |_, index, _| inputs[index as usize])
     }
 
-    /// Copies in the live part of any program, with a function that gives each of its inputs.
+    /// Inlines the live part of a program, and returns its outputs. `input` supplies the register for each input.
     pub fn splice_with(
         &mut self,
         program: &Program,
@@ -133,7 +134,7 @@ impl ProgramBuilder {
         self.program.value(reg)
     }
 
-    /// Moves a negation to where it is free: into a constant factor, or into the sum that reads it. No rounding changes.
+    /// Folds a negation into a constant factor, or into the sum that reads it. Rounding is unchanged.
     fn without_negation(&mut self, instr: Instr, dtype: DType) -> Option<Reg> {
         let instrs = &self.program.instrs;
         let negated = |reg: Reg| if let Instr::Unary(Unary::Neg, a) = instrs[reg].0 { Some(a) } else { None };
@@ -156,13 +157,13 @@ impl ProgramBuilder {
         Some(self.push(instr, dtype))
     }
 
-    /// The factors of a product, if one is a constant.
+    /// Matches a product with a constant, and returns the other factor and the constant.
     fn scaled(&self, instr: Instr) -> Option<(Reg, f64)> {
         let Instr::Binary(Binary::Mul, a, b) = instr else { return None };
         [(a, b), (b, a)].into_iter().find_map(|(x, factor)| Some((x, self.value(factor)?.re())))
     }
 
-    /// `(2·x)·c` as `x·(2c)`. Doubling is exact, and if it overflows, so does a product with `|c| ≥ 1`.
+    /// Rewrites `(2·x)·c` as `x·(2c)`. Doubling is exact, and if it overflows, so does a product with `|c| ≥ 1`.
     fn join_factors(&mut self, instr: Instr, dtype: DType) -> Option<Instr> {
         let (inner, factor) = self.scaled(instr).filter(|_| dtype.kind() == Kind::Real)?;
         let (x, 2.0) = self.scaled(self.program.instrs[inner].0)? else { return None };

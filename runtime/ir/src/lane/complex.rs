@@ -14,7 +14,7 @@ pub fn mul<T: Field>(a: T, b: T) -> T {
     T::from_parts(a.re() * b.re() - a.im() * b.im(), a.re() * b.im() + a.im() * b.re())
 }
 
-/// A product in which an exact zero outweighs an infinity.
+/// A product in which an exact zero in `maybe_zero` times an infinity is zero, not NaN.
 fn strong_mul<R: Real>(a: R, maybe_zero: R) -> R {
     R::select(maybe_zero.eq(0.0) & a.is_infinite(), maybe_zero * R::from(1.0).copysign(a), a * maybe_zero)
 }
@@ -31,7 +31,7 @@ pub fn div<T: Field>(a: T, b: T) -> T {
     let scale = T::Real::select(magnitude(a).max(magnitude(b)).gt(T::Real::MAX / 2.0), 0.5, 1.0);
     let [p, q, c, d] = [a.re(), a.im(), b.re(), b.im()].map(|part| part * scale);
     let upright = c.abs().ge(d.abs());
-    // Otherwise, multiply both by −i.
+    // If the divisor's imaginary part is the larger, multiply both operands by −i.
     let (p, q) = (select(upright, p, q), select(upright, q, -p));
     let (c, d) = (select(upright, c, d), select(upright, d, -c));
     let ratio = select(d.eq(0.0), d, d / c);

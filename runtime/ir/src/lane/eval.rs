@@ -1,7 +1,8 @@
-//! What each micro-op means, one element at a time.
+//! The reference semantics of the micro-ops, one element at a time.
 //!
-//! This is the yardstick for the SIMD loops, so it shares no arithmetic with them. Interpreters, and machine code for its
-//! rare cases, call it instead. An `f32` is computed in `f64` and rounded, which is exact for arithmetic and nearly so for `libm`'s functions.
+//! The SIMD loops are tested against this code, so it shares no arithmetic with them. Interpreters call it directly, as
+//! does machine code for its rare cases. An `f32` is computed in `f64` and rounded, which is exact for arithmetic and
+//! nearly so for `libm`'s functions.
 
 use super::{Binary, Compare, Instr, Math, Program, Reg, Unary};
 use crate::prelude::*;
@@ -147,7 +148,7 @@ fn binary_real(op: Binary, a: f64, b: f64) -> f64 {
         Binary::Max if a > b || a.is_nan() => a,
         Binary::Min | Binary::Max => b,
         Binary::CopySign => a.copysign(b),
-        // `libm`'s is off by hundreds of ulp for a base near 1 and a huge exponent.
+        // `libm::pow` is off by hundreds of ulp for a base near 1 and a huge exponent.
         Binary::Pow => a.powf(b),
         _ => unreachable!("the lane traits offer no {op:?} on reals"),
     }

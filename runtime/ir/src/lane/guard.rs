@@ -1,26 +1,26 @@
-//! Strong zeros in a lane program: guards that keep a zero tangent zero, whatever scales it.
+//! Strong zeros in a lane program: guards that keep a zero tangent zero, even if it is scaled by ∞ or NaN.
 
 use super::{Binary, Compare, Instr, Program, ProgramBuilder, Reg, ScalarCall, Unary};
 use crate::prelude::*;
 
-/// How many constant factors are looked through to find what a value is a multiple of.
+/// The longest chain of constant factors and negations that `unscaled` looks through.
 const MOST_FACTORS: usize = 4;
 
 /// How a register depends on a tangent.
 #[derive(Clone, Copy, Default)]
 struct Dependence {
-    /// It has a term that is proportional to the tangent.
+    /// The register has a term that is proportional to the tangent.
     is_linear: bool,
-    /// It is certainly zero when the whole tangent is.
+    /// The register is certainly zero when the whole tangent is.
     vanishes: bool,
 }
 
 impl Program {
-    /// The same program with guards, if it needs any. It is linear in the inputs that `tangent` numbers.
+    /// This program with guards, or `None` if it needs none. It must be linear in the inputs that `tangent` lists.
     ///
-    /// Each product or quotient of a tangent gets a guard of its own, so that in `a·da + b·db` one zero tangent is
-    /// enough to silence its term. An output that this does not cover, such as the result of a scalar kernel, is guarded as
-    /// a whole. So is any output if the tangent `is_complex`, since a complex number is zero only if both its parts are.
+    /// Each product or quotient of a tangent gets its own guard, so that in `a·da + b·db` one zero tangent is enough to
+    /// zero its term. An output that those guards do not cover, such as the result of a scalar kernel, is guarded as a
+    /// whole. If `is_complex`, only outputs are guarded, since a complex tangent is zero only if both its parts are.
     pub fn guarded(&self, tangent: &[u32], is_complex: bool) -> Option<Self> {
         let (uses, mut builder, mut is_changed) = (self.uses(), ProgramBuilder::default(), false);
         let mut copies = self.instrs.table(Reg::default());
@@ -48,7 +48,7 @@ impl Program {
             };
             let zero = Dependence { is_linear: false, vanishes: true };
             let linear_factor = |a: Reg, b: Reg| [a, b].into_iter().find(|&factor| known[factor].is_linear);
-            // What is scaled, and what is added to the product.
+            // The factor that is linear in the tangent, and the addend of a `MulAdd`.
             let (scaled, term) = match instr {
                 Instr::Binary(Binary::Mul, a, b) => (linear_factor(a, b), None),
                 Instr::Binary(Binary::Div, a, _) => (linear_factor(a, a), None),
@@ -91,8 +91,8 @@ impl Program {
         is_changed.then(|| builder.finish(outputs).compacted())
     }
 
-    /// Whether `value` can be NaN where `condition` holds. It cannot if it is a finite multiple of the tangent that the
-    /// condition finds to be zero.
+    /// Whether `value` can be NaN where `condition` holds. It cannot if it is a finite multiple of the tangent that
+    /// `condition` compares with zero.
     pub(super) fn guard_can_fire(&self, condition: Reg, value: Reg) -> bool {
         match self.instrs[condition].0 {
             Instr::Const(holds) => !holds.is_zero(),
@@ -103,7 +103,7 @@ impl Program {
         }
     }
 
-    /// A register, and in turn each that it is a constant multiple of.
+    /// Yields `reg`, then the chain of registers of which it is a finite, nonzero constant multiple.
     fn unscaled(&self, reg: Reg) -> impl Iterator<Item = Reg> {
         let is_scale = |reg| self.value(reg).is_some_and(|value| value.re().is_finite() && !value.is_zero());
         let inner = move |&reg: &Reg| match self.instrs[reg].0 {

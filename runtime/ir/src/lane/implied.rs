@@ -8,6 +8,7 @@ use std::ops::{
     Add, AddAssign, BitAnd, BitOr, BitXor, Div, DivAssign, Mul, MulAssign, Rem, Shl, Shr, Sub, SubAssign,
 };
 
+/// Exposes `T` as an associated type, so that a supertrait bound can constrain it.
 pub trait Names<T> {
     type Type;
 }
@@ -16,7 +17,7 @@ impl<S, T> Names<T> for S {
     type Type = T;
 }
 
-/// Its `Type` is `T`.
+/// [`Names`] with `Type` fixed to `T`, so a bound on `Type` is a bound on `T`.
 pub trait Implies<T>: Names<T, Type = T> {}
 
 impl<S, T> Implies<T> for S {}
@@ -32,7 +33,7 @@ impl<T, Rhs, Out> Arithmetic<Rhs, Out> for T where
 {
 }
 
-/// `+=` and its kin, with one right operand.
+/// `+=`, `-=`, `*=` and `/=`, with one right operand.
 pub trait Assignments<Rhs>: AddAssign<Rhs> + SubAssign<Rhs> + MulAssign<Rhs> + DivAssign<Rhs> {}
 
 impl<T: AddAssign<Rhs> + SubAssign<Rhs> + MulAssign<Rhs> + DivAssign<Rhs>, Rhs> Assignments<Rhs> for T {}

@@ -1,4 +1,4 @@
-//! The micro-ops that every back end reads.
+//! The lane IR: straight-line SSA programs of micro-ops, which every back end reads.
 
 use std::fmt;
 use std::sync::Arc;
@@ -85,13 +85,14 @@ pub enum Instr {
     Compare(Compare, Reg, Reg),
     /// `a * b + c`, rounded once.
     MulAdd(Reg, Reg, Reg),
-    /// A bool picks the first or the second value.
+    /// `Select(condition, a, b)` is `a` where the bool `condition` holds, and `b` elsewhere.
     Select(Reg, Reg, Reg),
-    /// The second value, except that the first replaces a NaN there if the bool holds. This keeps a zero tangent zero.
+    /// `Guard(condition, fallback, value)` is `value`, unless that is NaN and `condition` holds, when it is `fallback`.
+    /// This keeps a zero tangent zero.
     ///
     /// A back end may [speculate](Program::speculated) that there is no NaN.
     Guard(Reg, Reg, Reg),
-    /// From any type, as `Literal::cast` does.
+    /// Converts from any type, as [`Literal::cast`] does.
     Convert(Reg),
     /// The same bits, from a number of the same size.
     Bitcast(Reg),
@@ -118,7 +119,7 @@ impl Instr {
         }
     }
 
-    /// Its operands in order, without the arguments of a call.
+    /// The operands in order, excluding the arguments of a scalar call.
     pub fn operands(self) -> SmallVec<[Reg; 3]> {
         let mut operands = SmallVec::new();
         self.map(|operand| {
@@ -145,7 +146,7 @@ pub struct ScalarCall {
 }
 
 impl ScalarCall {
-    /// Runs `calls` of the kernel, and reports a panic in them as an error that names the op.
+    /// Passes the kernel to `calls`, and turns a panic there into an error that names the op.
     pub fn guard(&self, calls: impl FnOnce(&ScalarKernel)) -> Result<()> {
         let outcome = crate::error::guard("kernel", || {
             calls(&*self.kernel);
@@ -159,7 +160,7 @@ impl ScalarCall {
 #[derive(Clone, Default)]
 pub struct Program {
     pub instrs: IdVec<Reg, (Instr, DType)>,
-    /// Each runs when the first of its results is reached.
+    /// Each call runs when the first of its results is reached.
     pub calls: Vec<ScalarCall>,
     pub outputs: Vec<Reg>,
 }
@@ -186,7 +187,7 @@ impl Program {
         });
     }
 
-    /// How often each register is read on the way to the outputs; 0 marks dead code.
+    /// The number of live uses of each register, outputs included. A count of 0 marks dead code.
     pub fn uses(&self) -> IdVec<Reg, u32> {
         let mut uses = self.instrs.table(0);
         for &output in &self.outputs {
@@ -200,7 +201,7 @@ impl Program {
         uses
     }
 
-    /// Roughly how long an element takes, in additions. Guards are not counted, since they seldom run.
+    /// The estimated cost of one element, in additions. Guards are not counted, since they seldom run.
     pub fn cost(&self) -> usize {
         let speculation = self.speculated();
         let program = speculation.as_ref().map_or(self, |speculation| &speculation.program);
@@ -214,7 +215,7 @@ impl Program {
         program.uses().iter().filter(|&(_, &uses)| uses > 0).map(|(reg, _)| cost(reg)).sum()
     }
 
-    /// Whether it adds its two operands of this type. A complex operand is two inputs.
+    /// Whether the program just adds its two operands of this type. A complex operand is two inputs.
     pub fn is_sum(&self, dtype: DType) -> bool {
         let is_input = |reg: Reg, at: usize| self.instrs[reg] == (Instr::Input(at as u32), dtype.real());
         let adds = |(part, &output): (usize, &Reg)| match self.instrs[output].0 {

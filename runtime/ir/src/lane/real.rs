@@ -20,7 +20,7 @@ pub fn powi<T: Number>(x: T, n: i32) -> T {
     let power = power.unwrap_or(T::from(1));
     match T::KIND {
         _ if n >= 0 => power,
-        // A power that has wrapped says nothing about the quotient.
+        // An integer power may have wrapped, so the base decides whether the reciprocal is zero.
         _ if T::DTYPE == DType::U32 => T::select(x.eq(1) | x.eq(0), 1 / power, 0),
         Kind::Integer => T::select(x.eq(1) | (x + 1).eq(0) | x.eq(0), 1 / power, 0),
         _ => 1 / power,
@@ -32,7 +32,7 @@ fn unit_circle_height<T: Real>(x: T) -> T {
     x.mul_add(-x, 1.0).sqrt()
 }
 
-/// The angle of a point in the first quadrant. No quotient is infinite, since WGSL need not keep that.
+/// The angle of a point in the first quadrant. It avoids infinite quotients, which WGSL need not preserve.
 fn angle<T: Real>(rise: T, run: T) -> T {
     let is_steep = rise.gt(run);
     let slope = T::select(is_steep, run, rise) / T::select(is_steep, rise, run);
@@ -84,7 +84,7 @@ pub fn cosh<T: Real>(x: T) -> T {
     half + 0.25 / half
 }
 
-/// Beyond this, `√(x² ± 1)` is `x`, and `x²` may overflow.
+/// Above this threshold, `√(x² ± 1)` rounds to `x`, and `x²` may overflow.
 const HUGE: f64 = 1e9;
 
 pub fn asinh<T: Real>(x: T) -> T {

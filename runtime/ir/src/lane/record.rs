@@ -1,4 +1,4 @@
-//! The program that the running lane kernel writes to.
+//! Records a lane kernel into a thread-local program builder.
 
 use std::cell::RefCell;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -18,7 +18,7 @@ thread_local! {
     static RECORDING: RefCell<Option<Recording>> = const { RefCell::new(None) };
 }
 
-/// A register, with the recording that it belongs to. The default belongs to none.
+/// A register, tagged with the id of its recording. The default handle belongs to no recording.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Handle {
     recording: u64,
@@ -26,7 +26,7 @@ pub(super) struct Handle {
 }
 
 impl Handle {
-    /// The register. If it is another recording's, this one fails, and so never reads it.
+    /// The register. A handle from another recording fails the current one, so a foreign register is never read.
     pub fn reg(self) -> Reg {
         if RECORDING.with_borrow(|recording| recording.as_ref().is_some_and(|own| own.id != self.recording)) {
             fail(
@@ -37,8 +37,8 @@ impl Handle {
     }
 }
 
-/// Runs a lane kernel on symbolic inputs of these types. A complex input or output takes two of the
-/// program's.
+/// Runs a lane kernel on symbolic inputs of these types. A complex input or output becomes two inputs or outputs of the
+/// program.
 pub fn record(inputs: &[DType], kernel: impl FnOnce(&mut LaneArgs)) -> Result<Program> {
     static NEXT_ID: AtomicU64 = AtomicU64::new(1);
     let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
@@ -53,7 +53,7 @@ pub fn record(inputs: &[DType], kernel: impl FnOnce(&mut LaneArgs)) -> Result<Pr
     error.map_or_else(|| Ok(builder.finish(args.into_outputs())), Err)
 }
 
-/// Adds a micro-op to the kernel that is running, unless it has failed.
+/// Type-checks a micro-op and appends it to the current recording, unless that recording has already failed.
 pub(super) fn emit(instr: Instr, dtype: DType) -> Handle {
     RECORDING.with_borrow_mut(|recording| {
         let Some(Recording { id, builder, error: error @ None }) = recording else {
@@ -67,7 +67,7 @@ pub(super) fn emit(instr: Instr, dtype: DType) -> Handle {
     })
 }
 
-/// Makes the recording fail.
+/// Fails the current recording. Only the first error is kept.
 pub(super) fn fail(message: &str) {
     RECORDING.with_borrow_mut(|recording| {
         if let Some(recording) = recording {

@@ -1,13 +1,13 @@
-//! Rewrites of a lane program.
+//! Algebraic identities and dead code elimination for lane programs.
 
 use super::{Binary, Instr, Program, ProgramBuilder, Reg, Unary};
 use crate::prelude::*;
 
 impl Program {
-    /// A register that already holds the result, by a rewrite that keeps IEEE results.
+    /// A register that already holds the result of `instr`, by an identity that preserves IEEE results.
     pub fn existing_value(&self, instr: Instr, dtype: DType) -> Option<Reg> {
         let equals = |reg, value: Literal| self.value(reg).is_some_and(|own| own == value.cast(dtype));
-        // Only −0 leaves every float as it is: −0 + 0 is +0.
+        // The additive identity of floats is −0, since −0 + 0 is +0.
         let neutral = if dtype.kind() == Kind::Real { Literal::Real(-0.0) } else { Literal::ZERO };
         match instr {
             Instr::Convert(a) | Instr::Bitcast(a) if self.dtype(a) == dtype => Some(a),

@@ -1,22 +1,23 @@
-//! Runs a program without its guards, on the bet that none of them would act.
+//! Derives a fast path without guards, which speculates that no guard would fire.
 //!
-//! A guard only ever replaces a NaN, and arithmetic passes a NaN on. So it is enough to look for one where a value
-//! leaves the program, or meets an op that could swallow it, such as a comparison. If there is none, every result is
-//! the one that the guards would give. Otherwise the back end runs the same positions again, with the guards.
+//! A guard only replaces a NaN, and arithmetic propagates NaN. So it is enough to test for NaN where a value leaves the
+//! program, or reaches an op that could absorb it, such as a comparison. If no test finds one, every result equals that
+//! of the guarded program. Otherwise the back end reruns the same positions with the guards.
 
 use super::{Binary, Instr, Program, Reg, Unary};
 use crate::prelude::*;
 
 pub struct Speculation {
-    /// It has the registers of the original, among which the guards and their conditions are dead code.
+    /// The fast path. It keeps the original's registers, but the guards and their conditions are dead code.
     pub program: Program,
-    /// The registers in which a NaN loses the bet. Until all have been looked at, the back end may do only what it can do
-    /// again: it may store, but not add to a total. A scalar kernel needs only those before it to be looked at.
+    /// The registers to test for NaN, which means that the speculation failed. Until all are tested, the back end may
+    /// do only repeatable work: it may store, but not add to an accumulator. A scalar kernel call needs only the
+    /// registers before it to be tested.
     pub is_checked: IdVec<Reg, bool>,
 }
 
 impl Program {
-    /// `None` if it has no guards.
+    /// The fast path of this program, or `None` if it has no guards.
     pub fn speculated(&self) -> Option<Speculation> {
         self.instrs.values().find(|(instr, _)| matches!(instr, Instr::Guard(..)))?;
         let (mut program, mut plain) = (self.clone(), IdVec::from_iter(self.instrs.ids()));
@@ -42,7 +43,7 @@ impl Program {
         // Whether a NaN in a register is sure to reach one that is checked.
         let (mut is_covered, mut is_checked) = (escapes.clone(), escapes.clone());
         for &output in &program.outputs {
-            // A negation is NaN just where its operand is, which other outputs may share.
+            // A negation is NaN exactly where its operand is. Test the operand, which other outputs may share.
             let plain = if let Instr::Unary(Unary::Neg, a) = program.instrs[output].0 { a } else { output };
             escapes[plain] = true;
         }

@@ -16,9 +16,9 @@ use crate::prelude::*;
 
 /// An element of type `E` inside a lane kernel.
 ///
-/// Kernels are generic and seldom name this type. An input declared as `i32`, `i64`, `u32` or `bool`
-/// has it, and [`cast`](Element::cast) takes it as a target: `x.cast::<Lane<f64>>()`. It belongs to the call of the kernel
-/// that made it, and using it in any other is an error.
+/// Kernels are generic and seldom name this type. An input declared as `i32`, `i64`, `u32` or `bool` has it, and
+/// [`cast`](Element::cast) takes it as a target: `x.cast::<Lane<f64>>()`. A value belongs to the kernel call that made
+/// it, and using it in another call is an error.
 pub struct Lane<E>(Handles, PhantomData<*const E>);
 
 /// The result of a comparison in a lane kernel. It has the operators `&`, `|`, `^` and `!`.
@@ -148,7 +148,8 @@ impl<E: AnyScalar> Lane<E> {
     }
 }
 
-/// `a < b` or `a <= b`, in a kernel that also takes types with no order and is an error for those.
+/// `a < b` or `a <= b`, for a kernel whose bound also admits unordered types. Recording fails for bool and complex
+/// types.
 pub fn precedes<T: Element>(a: T, b: T, or_equal: bool) -> Mask {
     if !matches!(T::KIND, Kind::Integer | Kind::Real) {
         fail(&format!("{} has no order", T::DTYPE));
@@ -266,7 +267,8 @@ macro_rules! bits {
 
 bits!(bool, i32, i64, u32);
 
-/// Repeated squaring loses up to an ulp for each unit of the exponent, so a larger one takes a more accurate method.
+/// The largest exponent computed by plain repeated squaring, which loses up to an ulp per unit of the exponent. Larger
+/// exponents use a more accurate method.
 const MOST_SQUARED: u32 = 256;
 
 macro_rules! ordered {
@@ -301,7 +303,7 @@ macro_rules! ordered {
                 if Self::KIND != Kind::Real || n.unsigned_abs() <= MOST_SQUARED {
                     return real::powi(self, n);
                 }
-                // An `f32` holds each part of the exponent exactly.
+                // Split the exponent into two terms that an `f32` holds exactly.
                 let low = if n.unsigned_abs() <= 1 << f32::MANTISSA_DIGITS { 0 } else { n % 4096 };
                 let high = self.binary(Binary::Pow, n - low);
                 if low == 0 { high } else { high * self.binary(Binary::Pow, low) }

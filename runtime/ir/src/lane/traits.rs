@@ -21,7 +21,7 @@ pub trait HasBool {
 pub trait Element: Symbolic + HasBool<Bool = Mask> + Copy + From<f64> + From<i32> + 'static {
     /// The element type that this instance of the kernel is for.
     const DTYPE: DType;
-    /// Its family. A plain `if` on it picks a formula.
+    /// The family of `DTYPE`. A kernel can branch on it with a plain `if` to pick a formula.
     const KIND: Kind = Self::DTYPE.kind();
 
     /// `a` where the condition holds, and `b` elsewhere. Both are computed.
@@ -54,7 +54,7 @@ pub trait Number:
     + Assignments<Self>
     + Assignments<f64>
 {
-    /// The type of a complex number's parts. Any other type is its own.
+    /// The type of a complex number's parts. For any other type it is `Self`.
     type Real: Ordered;
     /// The complex type of the same precision.
     type Complex: Field;
@@ -65,7 +65,7 @@ pub trait Number:
     fn im(self) -> Self::Real;
     /// Builds a number from its parts. A type that is not complex keeps only the first.
     fn from_parts(re: Self::Real, im: Self::Real) -> Self;
-    /// Each part times a real number. `x * T::from_parts(k, 0.into())` would turn ∞ into NaN.
+    /// Multiplies each part by a real number. `x * T::from_parts(k, 0.into())` would turn ∞ into NaN.
     fn scale(self, factor: impl Into<Self::Real>) -> Self {
         let factor = factor.into();
         Self::from_parts(self.re() * factor, self.im() * factor)
@@ -119,7 +119,7 @@ pub trait Comparable: Number + Rem<Output = Self> {
 
 /// An `i32`, `i64` or `u32`. Shifts are taken modulo the width.
 pub trait Integer: Ordered + Bits + Shl<Output = Self> + Shr<Output = Self> {
-    /// How many zero bits come before the first one, which for 0 is the width.
+    /// The number of leading zero bits, which for 0 is the width of the type.
     fn leading_zeros(self) -> Self;
     /// The upper half of the exact product. `*` gives the lower half.
     fn mul_hi(self, other: impl Into<Self>) -> Self;
@@ -130,7 +130,7 @@ pub trait Field: Number<Real = <Self as Field>::Part, Complex = <Self as Field>:
     /// `T::Real`, restated with a stronger bound.
     #[doc(hidden)]
     type Part: Real;
-    /// `T::Complex`, likewise.
+    /// `T::Complex`, restated with a stronger bound.
     #[doc(hidden)]
     type Whole: Field<Part = Self::Part>;
 

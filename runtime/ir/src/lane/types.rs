@@ -19,7 +19,7 @@ impl Program {
         self.check_at(self.instrs.next_id(), instr, dtype)
     }
 
-    /// Checks that it gives results of these types, where a complex one is two outputs.
+    /// Checks that the program's outputs have these types. A complex result is two outputs.
     pub fn check_results(&self, results: &[DType]) -> Result<()> {
         let parts = results.iter().flat_map(|dtype| std::iter::repeat_n(dtype.real(), dtype.parts()));
         let outputs = self.outputs.iter().map(|&output| self.dtype(output));

@@ -1,4 +1,6 @@
-//! Where the elements of a view lie in memory.
+//! Strided layouts, which map the positions of a view to offsets in memory.
+//!
+//! This file has the algebra of layouts, and `runs` iterates over their offsets.
 
 mod runs;
 
@@ -30,7 +32,7 @@ impl Layout {
         Self { start: 0, axes: shape.iter().zip(shape.strides()).map(axis).collect() }
     }
 
-    /// Every position at offset 0.
+    /// The layout that maps every position to offset 0.
     pub fn uniform(shape: &Shape) -> Self {
         Self { start: 0, axes: shape.iter().map(|&extent| Axis { extent, stride: 0 }).collect() }
     }
@@ -43,12 +45,12 @@ impl Layout {
         self.axes.iter().fold(1, |size, axis| size.saturating_mul(axis.extent))
     }
 
-    /// The layout of a domain that is not empty, whose positions `map` takes to this layout's.
+    /// Composes this layout with `map`, which takes positions of `domain` to this layout's. `domain` must not be empty.
     pub fn through(&self, map: &IndexMap, domain: &Shape) -> Self {
         let mut layout = Self { start: self.start, ..Self::uniform(domain) };
         for (own, map) in self.axes.iter().zip(&map.0) {
             layout.start = layout.start.wrapping_add_signed(map.start as isize * own.stride);
-            // A step that is never taken may be large enough to overflow.
+            // Skip axes of extent 1: their step is never taken, and may be large enough to overflow.
             if let Some(axis) = map.axis.filter(|&axis| domain[axis] > 1) {
                 layout.axes[axis].stride += map.step * own.stride;
             }
@@ -56,12 +58,12 @@ impl Layout {
         layout
     }
 
-    /// The one element at an offset.
+    /// The layout of the single element at offset `start`.
     pub fn point(start: usize) -> Self {
         Self { start, axes: smallvec![Axis { extent: 1, stride: 0 }] }
     }
 
-    /// Stretches to a shape by NumPy's rule.
+    /// Broadcasts to a shape by NumPy's rule.
     pub fn broadcast(&self, shape: &Shape) -> Self {
         let mut layout = Self { start: self.start, ..Self::uniform(shape) };
         for (axis, own) in layout.axes.iter_mut().rev().zip(self.axes.iter().rev()) {
@@ -79,7 +81,7 @@ impl Layout {
         })
     }
 
-    /// From the least offset to just past the greatest. The domain is not empty.
+    /// The range from the least offset to just past the greatest. The domain must not be empty.
     pub fn reach(&self) -> Range<i128> {
         let steps = self.axes.iter().map(|axis| (axis.extent as i128 - 1) * axis.stride as i128);
         steps.fold(self.start as i128..self.start as i128 + 1, |reach, step| {
@@ -87,7 +89,7 @@ impl Layout {
         })
     }
 
-    /// Each offset once, on the same axes: one that repeats gets the extent 1.
+    /// This layout with each broadcast axis (stride 0) cut to extent 1.
     pub fn distinct(&self) -> Self {
         let once = |axis: &Axis| if axis.stride == 0 { Axis { extent: 1, stride: 0 } } else { *axis };
         Self { start: self.start, axes: self.axes.iter().map(once).collect() }
@@ -97,7 +99,7 @@ impl Layout {
         self.axes.iter().filter(|axis| axis.stride != 0).map(|axis| axis.extent).product()
     }
 
-    /// Whether each axis steps over all the finer ones, so that no two positions have the same offset.
+    /// Whether each stride exceeds the span of all the smaller ones, which ensures that no two positions alias.
     pub fn is_injective(&self) -> bool {
         let mut axes = self.axes.clone();
         axes.sort_unstable_by_key(|axis| axis.stride.unsigned_abs());
@@ -108,14 +110,14 @@ impl Layout {
         covered.is_some()
     }
 
-    /// The layout that a view has in memory, if its offsets are positions of this layout and strides can
-    /// express that.
+    /// Composes two layouts: the offsets of `view` are row-major positions of `self`. Returns `None` if strides cannot
+    /// express the result.
     pub fn seen_through(&self, view: &Self) -> Option<Self> {
         let own = self.merged();
         let mut result = Self { start: own.offset(view.start), ..Self::uniform(&view.shape()) };
         let mut unit = 1;
         for axis in own.axes.iter().rev() {
-            // What the view does to this index alone, which must never carry into the next.
+            // The view's effect on this axis's index alone, which must never carry into the next axis.
             let digit = |number: usize| number / unit % axis.extent;
             let steps = view.axes.iter().map(|viewed| Axis {
                 stride: digit(viewed.stride.unsigned_abs()) as isize * viewed.stride.signum(),
@@ -133,8 +135,8 @@ impl Layout {
         Some(result)
     }
 
-    /// Into how many equal rows both the positions and an array of this size can be cut, so that each
-    /// row of positions stays in its own row of the array. Any divisor does too.
+    /// The number of equal rows into which both the positions and an array of `size` elements can be split, so that
+    /// each row of positions accesses only its own row of the array. Any divisor of the result is valid too.
     pub fn rows_within(&self, size: usize) -> usize {
         let mut inner = self.merged();
         let Axis { extent, stride } = inner.axes.remove(0);
@@ -144,7 +146,7 @@ impl Layout {
         if is_aligned { extent } else { 1 }
     }
 
-    /// The shape of the fewest axes on which all these layouts of `length` positions have strides.
+    /// The shape with the fewest axes to which all these layouts, each of `length` positions, can be reshaped.
     pub fn common_shape<'a>(length: usize, layouts: impl IntoIterator<Item = &'a Self>) -> Option<Shape> {
         let mut sizes = vec![length];
         for layout in layouts {
@@ -160,13 +162,13 @@ impl Layout {
         sizes.windows(2).map(|pair| pair[0].is_multiple_of(pair[1]).then(|| pair[0] / pair[1])).collect()
     }
 
-    /// Layouts of one shape, on their [`common_shape`](Self::common_shape).
+    /// Reshapes layouts of one shape to their [`common_shape`](Self::common_shape).
     pub fn merged_together<const N: usize>(layouts: [Self; N]) -> [Self; N] {
         let shape = Self::common_shape(layouts[0].size(), &layouts).expect("their own shape is a common one");
         layouts.map(|layout| layout.reshaped(&shape).expect("the shape only splits its axes"))
     }
 
-    /// Only these axes, in this order.
+    /// The layout with only these axes, in this order.
     pub fn select(&self, axes: &[usize]) -> Self {
         Self { start: self.start, axes: axes.iter().map(|&axis| self.axes[axis]).collect() }
     }
@@ -188,7 +190,7 @@ impl Layout {
         Self { start: self.start, axes }
     }
 
-    /// The one axis that this layout amounts to, if it does.
+    /// The single axis that this layout merges to, if there is one.
     pub fn as_line(&self) -> Option<Axis> {
         if let [axis] = self.merged().axes[..] { Some(axis) } else { None }
     }
@@ -217,13 +219,13 @@ impl Layout {
         Some(layout)
     }
 
-    /// The layout of one part of each element, where an element has several.
+    /// The layout of one component, such as the real part, where each element is `parts` adjacent components.
     pub fn part(&self, part: usize, parts: usize) -> Self {
         let axes = self.axes.iter().map(|axis| Axis { stride: axis.stride * parts as isize, ..*axis });
         Self { start: self.start * parts + part, axes: axes.collect() }
     }
 
-    /// The offset of each position, in row-major order. The domain is not empty.
+    /// The offset of each position, in row-major order. The domain must not be empty.
     pub fn offsets(&self) -> impl Iterator<Item = usize> + use<> {
         let mut outer = self.merged();
         let Axis { extent, stride } = outer.axes.pop().expect("a merged layout has an axis");

@@ -1,4 +1,4 @@
-//! Walks a layout, a run of evenly spaced elements at a time.
+//! Iterates over a layout in runs of evenly spaced elements.
 
 use std::ops::Range;
 
@@ -7,7 +7,7 @@ use crate::prelude::*;
 
 /// Consecutive positions whose offsets are evenly spaced.
 pub struct Run {
-    /// The positions, counted from the first that was asked for.
+    /// The positions, relative to the start of the requested range.
     pub lanes: Range<usize>,
     pub start: usize,
     pub stride: isize,
@@ -20,7 +20,7 @@ impl Run {
         (0..self.lanes.len()).map(move |step| start.wrapping_add_signed(step as isize * stride))
     }
 
-    /// The offsets, where the stride is 1.
+    /// The offsets as a range. The stride must be 1.
     #[inline(always)]
     pub fn span(&self) -> Range<usize> {
         self.start..self.start + self.lanes.len()
@@ -28,7 +28,7 @@ impl Run {
 }
 
 impl Layout {
-    /// Visits each run of the innermost axis, in layouts of one shape. They have an axis, and are not empty.
+    /// Visits each run of the innermost axis, in layouts of one shape. They must have an axis, and not be empty.
     #[inline(always)]
     pub fn for_each_run<const N: usize, E>(
         layouts: &[Self; N],
@@ -58,13 +58,13 @@ impl Layout {
     }
 }
 
-/// The two innermost axes of layouts of one shape. It holds what need not be compiled for each visitor.
+/// The two innermost axes of layouts of one shape. It keeps this setup from being instantiated for each visitor.
 struct Planes<'a, const N: usize> {
     layouts: &'a [Layout; N],
     count: usize,
     rows: usize,
     columns: usize,
-    /// In each layout, from row to row and from column to column.
+    /// The row stride and the column stride of each layout.
     strides: [[isize; 2]; N],
 }
 

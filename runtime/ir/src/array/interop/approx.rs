@@ -1,10 +1,11 @@
-//! The comparisons of `approx`.
+//! Approximate equality of tensors, through the traits of the `approx` crate.
 
 use approx::{AbsDiffEq, RelativeEq, UlpsEq};
 
 use crate::prelude::*;
 
-/// Tensors of one type are compared by each part of each element, in their own precision. Integers and bools must be equal.
+/// Compares two tensors of one type by each part of each element, in the tensors' own precision. Integers and bools
+/// must be equal.
 fn all_pairs(
     a: &Tensor,
     b: &Tensor,
@@ -23,7 +24,7 @@ fn all_pairs(
         }
 }
 
-/// A tolerance in single precision. The default one becomes that type's own.
+/// Converts a tolerance to `f32`. The default, `f64::EPSILON`, becomes `f32::EPSILON`.
 fn single(tolerance: f64) -> f32 {
     if tolerance == f64::EPSILON { f32::EPSILON } else { tolerance as f32 }
 }

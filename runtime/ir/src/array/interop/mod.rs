@@ -10,7 +10,7 @@ mod ndarray;
 use super::{AnyScalar, Shape, Tensor, Type};
 use crate::prelude::*;
 
-/// Takes a shape that fits the elements.
+/// The caller guarantees that the shape matches the number of elements.
 fn tensor<T: AnyScalar>(shape: impl Into<Shape>, elements: Vec<T>) -> Tensor {
     Tensor::from_data(Type::new(T::DTYPE, shape), T::wrap(elements))
 }

@@ -1,6 +1,7 @@
-//! The matrices of `nalgebra`. They are column-major, so a vector needs no copy, and a matrix does.
+//! Conversions for `nalgebra`. Its storage is column-major, so a vector needs no copy, but a matrix does.
 //!
-//! There is no strided view of a matrix: nalgebra 0.34 writes out of bounds when it multiplies one whose rows are not adjacent.
+//! There is no strided view of a matrix, because nalgebra 0.34 writes out of bounds when it multiplies a matrix whose
+//! rows are not adjacent.
 
 use nalgebra::{DMatrix, DVector, DVectorView, Dim, Matrix, RawStorage};
 
@@ -14,7 +15,7 @@ fn extents<const N: usize>(tensor: &Tensor, noun: &str) -> Result<[usize; N]> {
 }
 
 impl<T: AnyScalar, R: Dim, C: Dim, S: RawStorage<T, R, C>> From<&Matrix<T, R, C, S>> for Tensor {
-    /// A copy of a matrix or a view, in any layout. It has rank 1 if the type is that of a column vector, and else rank 2.
+    /// A copy of a matrix or a view, in any layout. It has rank 1 for a column vector type, and otherwise rank 2.
     fn from(matrix: &Matrix<T, R, C, S>) -> Self {
         let (rows, columns) = matrix.shape();
         let elements = (0..rows).flat_map(|row| (0..columns).map(move |column| matrix[(row, column)]));
@@ -23,7 +24,7 @@ impl<T: AnyScalar, R: Dim, C: Dim, S: RawStorage<T, R, C>> From<&Matrix<T, R, C,
 }
 
 impl<T: AnyScalar> From<DVector<T>> for Tensor {
-    /// It takes over the vector's memory.
+    /// Takes over the vector's memory.
     fn from(vector: DVector<T>) -> Self {
         Vec::from(vector.data).into()
     }
@@ -49,7 +50,7 @@ impl<'a, T: AnyScalar> TryFrom<&'a Tensor> for DVectorView<'a, T> {
 impl<T: AnyScalar> TryFrom<Tensor> for DVector<T> {
     type Error = Error;
 
-    /// A vector of what [`Tensor::into_vec`] gives, for a tensor of rank 1.
+    /// Converts a tensor of rank 1, through [`Tensor::into_vec`].
     fn try_from(tensor: Tensor) -> Result<Self> {
         extents::<1>(&tensor, "vector")?;
         Ok(Self::from_vec(tensor.into_vec()?))

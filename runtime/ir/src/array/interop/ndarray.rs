@@ -1,4 +1,4 @@
-//! The arrays of `ndarray`.
+//! Conversions between tensors and the arrays of `ndarray`.
 
 use ndarray::{Array, ArrayBase, ArrayRef, ArrayView, ArrayViewMut, Data, Dimension, IxDyn};
 
@@ -14,7 +14,7 @@ fn dimension<D: Dimension>(tensor: &Tensor) -> Result<D> {
 }
 
 impl<T: AnyScalar, D: Dimension> From<Array<T, D>> for Tensor {
-    /// It takes over the array's memory, if that is in row-major order.
+    /// Takes over the array's memory if it is in row-major order, and otherwise copies it.
     fn from(array: Array<T, D>) -> Self {
         if !array.is_standard_layout() {
             return Self::from(&array);
@@ -61,7 +61,7 @@ impl<'a, T: AnyScalar, D: Dimension> TryFrom<&'a Tensor> for ArrayView<'a, T, D>
 impl<'a, T: AnyScalar, D: Dimension> TryFrom<&'a mut Tensor> for ArrayViewMut<'a, T, D> {
     type Error = Error;
 
-    /// A view of what [`Tensor::as_mut_slice`] gives.
+    /// A mutable view, through [`Tensor::as_mut_slice`].
     fn try_from(tensor: &'a mut Tensor) -> Result<Self> {
         Self::from_shape(dimension::<D>(tensor)?, tensor.as_mut_slice()?).map_err(Error::new)
     }
@@ -70,7 +70,7 @@ impl<'a, T: AnyScalar, D: Dimension> TryFrom<&'a mut Tensor> for ArrayViewMut<'a
 impl<T: AnyScalar, D: Dimension> TryFrom<Tensor> for Array<T, D> {
     type Error = Error;
 
-    /// An array of what [`Tensor::into_vec`] gives.
+    /// An owned array, through [`Tensor::into_vec`].
     fn try_from(tensor: Tensor) -> Result<Self> {
         Self::from_shape_vec(dimension::<D>(&tensor)?, tensor.into_vec()?).map_err(Error::new)
     }
