@@ -7,7 +7,7 @@ use primula_ir::{Binary, Compare};
 
 /// How tightly an expression holds together, loosest first.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
-pub(crate) enum Grip {
+pub(crate) enum Precedence {
     Loose,
     Sum,
     Product,
@@ -20,21 +20,21 @@ pub(crate) struct Expression {
     text: String,
     /// What a literal needs where nothing else gives it a type.
     suffix: String,
-    grip: Grip,
+    precedence: Precedence,
 }
 
 impl Expression {
-    pub fn new(grip: Grip, text: impl Into<String>) -> Self {
-        Self { text: text.into(), suffix: String::new(), grip }
+    pub fn new(precedence: Precedence, text: impl Into<String>) -> Self {
+        Self { text: text.into(), suffix: String::new(), precedence }
     }
 
     pub fn atom(text: impl Into<String>) -> Self {
-        Self::new(Grip::Atom, text)
+        Self::new(Precedence::Atom, text)
     }
 
     pub fn number(digits: String, suffix: impl Into<String>) -> Self {
-        let grip = if digits.starts_with('-') { Grip::Prefix } else { Grip::Atom };
-        Self { text: digits, suffix: suffix.into(), grip }
+        let precedence = if digits.starts_with('-') { Precedence::Prefix } else { Precedence::Atom };
+        Self { text: digits, suffix: suffix.into(), precedence }
     }
 
     pub fn call(function: &str, arguments: impl IntoIterator<Item = impl fmt::Display>) -> Self {
@@ -43,7 +43,7 @@ impl Expression {
 
     /// The same expression for a place that gives it its type.
     pub fn bare(&self) -> Self {
-        Self::new(self.grip, &self.text)
+        Self::new(self.precedence, &self.text)
     }
 
     pub fn is_literal(&self) -> bool {
@@ -51,24 +51,31 @@ impl Expression {
     }
 
     /// In parentheses, unless it holds at least this tightly.
-    pub fn held(&self, grip: Grip) -> String {
-        if self.grip < grip { format!("({self})") } else { self.to_string() }
+    pub fn enclosed(&self, precedence: Precedence) -> String {
+        if self.precedence < precedence { format!("({self})") } else { self.to_string() }
     }
 
     pub fn prefixed(&self, operator: char) -> Self {
-        Self::new(Grip::Prefix, format!("{operator}{}", self.held(Grip::Atom)))
+        Self::new(Precedence::Prefix, format!("{operator}{}", self.enclosed(Precedence::Atom)))
     }
 
     pub fn infix(&self, operator: &str, right: &Self) -> Self {
-        let (grip, left_grip, right_grip) = match operator {
-            "+" | "-" => (Grip::Sum, Grip::Sum, Grip::Product),
-            "*" | "/" | "%" => (Grip::Product, Grip::Product, Grip::Prefix),
-            "==" | "!=" | "<" | "<=" => (Grip::Loose, Grip::Sum, Grip::Sum),
-            _ => (Grip::Loose, Grip::Prefix, Grip::Prefix),
+        let (precedence, left_precedence, right_precedence) = match operator {
+            "+" | "-" => (Precedence::Sum, Precedence::Sum, Precedence::Product),
+            "*" | "/" | "%" => (Precedence::Product, Precedence::Product, Precedence::Prefix),
+            "==" | "!=" | "<" | "<=" => (Precedence::Loose, Precedence::Sum, Precedence::Sum),
+            _ => (Precedence::Loose, Precedence::Prefix, Precedence::Prefix),
         };
         // The count of a shift says nothing of the type of what is shifted.
         let left = if matches!(operator, "<<" | ">>") { self.clone() } else { self.bare() };
-        Self::new(grip, format!("{} {operator} {}", left.held(left_grip), right.bare().held(right_grip)))
+        Self::new(
+            precedence,
+            format!(
+                "{} {operator} {}",
+                left.enclosed(left_precedence),
+                right.bare().enclosed(right_precedence)
+            ),
+        )
     }
 }
 

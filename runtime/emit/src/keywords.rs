@@ -46,10 +46,8 @@ impl Language {
             Self::Rust => ("Rust", RUST),
             Self::Wgsl => ("WGSL", WGSL),
         };
-        ensure!(
-            !reserved.split_whitespace().any(|word| word == name),
-            "{name:?} is reserved in {language}; choose another name"
-        );
+        let is_reserved = reserved.split_whitespace().any(|word| word == name);
+        ensure!(!is_reserved, "{name:?} is reserved in {language}; choose another name");
         Ok(())
     }
 }

@@ -4,11 +4,11 @@
 //! moves into a loop, or past a write to what it reads.
 
 use primula_ir::Reg;
-use primula_ir::loops::{Outcome, Place, Read, Schedule, Statement};
+use primula_ir::loops::{Place, Read, Schedule, Statement};
 use primula_ir::prelude::*;
 
 /// The most operations that lie within each other in one expression.
-const DEEPEST: usize = 4;
+const MAX_DEPTH: usize = 4;
 
 #[derive(Clone, Copy, Default)]
 struct Uses {
@@ -20,7 +20,7 @@ struct Uses {
 }
 
 /// Walks backwards, so that an earlier statement has a greater time.
-struct Walk<'a> {
+struct BackwardScan<'a> {
     schedule: &'a Schedule,
     uses: IdVec<Reg, Uses>,
     is_named: IdVec<Reg, bool>,
@@ -33,20 +33,24 @@ struct Walk<'a> {
 /// For each register, whether it needs a name. A counter needs one if it is used.
 pub(crate) fn named(schedule: &Schedule) -> IdVec<Reg, bool> {
     let (uses, is_named) = (schedule.facts.table(Uses::default()), schedule.facts.table(false));
-    let mut walk =
-        Walk { schedule, uses, is_named, time: 0, ends: Vec::new(), next_writes: FxHashMap::default() };
+    let mut walk = BackwardScan {
+        schedule,
+        uses,
+        is_named,
+        time: 0,
+        ends: Vec::new(),
+        next_writes: FxHashMap::default(),
+    };
     for outcome in &schedule.outcomes {
-        if let Outcome::Registers(regs) = outcome {
-            regs.iter().for_each(|&reg| {
-                walk.note(reg, 0, if schedule.outcomes.len() * regs.len() > 1 { DEEPEST - 1 } else { 0 })
-            });
-        }
+        let regs = outcome.registers();
+        let depth = if schedule.outcomes.len() * regs.len() > 1 { MAX_DEPTH - 1 } else { 0 };
+        regs.iter().for_each(|&reg| walk.note(reg, 0, depth));
     }
     walk.block(&schedule.body);
     walk.is_named
 }
 
-impl Walk<'_> {
+impl BackwardScan<'_> {
     fn note(&mut self, reg: Reg, time: usize, depth: usize) {
         let (end, uses) = (self.ends.get(self.schedule.facts[reg].level), &mut self.uses[reg]);
         let time = end.copied().unwrap_or(time);
@@ -79,7 +83,7 @@ impl Walk<'_> {
             other => other.is_some(),
         };
         let is_inlined = next_write.is_none_or(|&write| write <= time)
-            && (is_plain || count == 1 && depth.is_some_and(|depth| depth < DEEPEST || source.is_some()));
+            && (is_plain || count == 1 && depth.is_some_and(|depth| depth < MAX_DEPTH || source.is_some()));
         self.is_named[reg] = !is_inlined;
         let (time, depth) = if is_inlined { (time, depth.unwrap_or(0)) } else { (self.time, 0) };
         self.schedule.for_each_operand(reg, |operand| self.note(operand, time, depth + 1));

@@ -21,9 +21,9 @@ pub(crate) trait Dialect {
     fn array(&self, array: ArrayId, name: &str, elements: Option<String>) -> Option<String>;
     fn variable(&self, name: &str, dtype: DType, first: Option<Expression>, is_assigned: bool) -> String;
     /// The head of a loop. It gets a name for the counter, with whether the body reads it.
-    fn counted(&self, counter: &str, is_read: bool, turns: usize) -> String;
+    fn loop_head(&self, counter: &str, is_read: bool, turns: usize) -> String;
     /// What a loop tests before each turn.
-    fn goes_on(&self, condition: &str) -> Expression;
+    fn loop_condition(&self, condition: &str) -> Expression;
     /// What to do when a check fails.
     fn failure(&self, check: &Check) -> String;
     /// What the names of constant arrays start with.
@@ -41,7 +41,7 @@ impl Names {
         Self { taken: signature.names().map(String::from).collect(), counts: FxHashMap::default() }
     }
 
-    pub fn like(&self, wanted: impl Into<String>) -> String {
+    pub fn unique(&self, wanted: impl Into<String>) -> String {
         let mut name = wanted.into();
         while self.taken.contains(&name) {
             name.push('_');
@@ -53,7 +53,7 @@ impl Names {
         let count = self.counts.entry(prefix).or_default();
         let name = format!("{prefix}{count}");
         *count += 1;
-        self.like(name)
+        self.unique(name)
     }
 }
 
@@ -80,7 +80,7 @@ impl<'a, D: Dialect> Printer<'a, D> {
             Statement::Assign(variable, _) => Some(variable),
             _ => None,
         });
-        let (assigned, is_used) = (assigned.collect(), schedule.touched());
+        let is_used = schedule.touched();
         let arrays = schedule.arrays.iter().map(|(id, array)| {
             is_used[id].then(|| match array.home {
                 Home::Input(index) => signature.inputs[index].name.clone(),
@@ -89,17 +89,15 @@ impl<'a, D: Dialect> Printer<'a, D> {
                 Home::Local => names.next("t"),
             })
         });
-        let (arrays, is_named) = (arrays.collect(), naming::named(schedule));
-        let (regs, variables) = (schedule.facts.table(None), schedule.variables.table(String::new()));
         Self {
             schedule,
             dialect,
+            arrays: arrays.collect(),
             names,
-            is_named,
-            regs,
-            variables,
-            assigned,
-            arrays,
+            is_named: naming::named(schedule),
+            regs: schedule.facts.table(None),
+            variables: schedule.variables.table(String::new()),
+            assigned: assigned.collect(),
             text: String::new(),
             depth: 0,
         }
@@ -141,10 +139,9 @@ impl<'a, D: Dialect> Printer<'a, D> {
                 continue;
             };
             let elements = array.elements().map(|elements| {
-                let numbers = Vec::from_iter(
-                    elements.map(|value| self.dialect.literal(value, array.dtype).bare().to_string()),
-                );
-                let rows = Vec::from_iter(numbers.chunks(ROW).map(|row| row.join(", ")));
+                let numbers = elements.map(|value| self.dialect.literal(value, array.dtype).bare());
+                let numbers = Vec::from_iter(numbers);
+                let rows = Vec::from_iter(numbers.chunks(ROW).map(list));
                 if rows.len() > 1 { format!("\n    {},\n", rows.join(",\n    ")) } else { rows.concat() }
             });
             if let Some(declaration) = self.dialect.array(id, name, elements) {
@@ -212,12 +209,8 @@ impl<'a, D: Dialect> Printer<'a, D> {
                 self.line(format!("{} = {};", self.variables[variable], self.expression(value).bare()));
             }
             Statement::Store(array, ref offset, value) => {
-                self.line(self.dialect.store(
-                    array,
-                    self.name(array),
-                    self.index(offset),
-                    self.expression(value),
-                ));
+                let (index, value) = (self.index(offset), self.expression(value));
+                self.line(self.dialect.store(array, self.name(array), index, value));
             }
             Statement::Check(ref check) => {
                 let head = format!("if {}", self.expression(check.holds).prefixed('!'));
@@ -239,11 +232,11 @@ impl<'a, D: Dialect> Printer<'a, D> {
     }
 
     fn repeat(&mut self, Loop { counter, turns, condition, body }: &Loop) {
-        let mut condition = condition.map(|variable| self.dialect.goes_on(&self.variables[variable]));
+        let mut condition = condition.map(|variable| self.dialect.loop_condition(&self.variables[variable]));
         let head = match *turns {
             Some(turns) => {
                 let name = self.regs[*counter].insert(self.names.next("k"));
-                self.dialect.counted(name, self.is_named[*counter], turns)
+                self.dialect.loop_head(name, self.is_named[*counter], turns)
             }
             None => format!("while {}", condition.take().expect("a loop has a count or a condition")),
         };

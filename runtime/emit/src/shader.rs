@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use primula_ir::Module;
-use primula_ir::loops::{ArrayId, Home, LONGEST, Outcome, Schedule};
+use primula_ir::loops::{Array, ArrayId, Home, LONGEST, Outcome, Schedule};
 use primula_ir::prelude::*;
 
-use crate::expression::{Expression, Grip};
+use crate::expression::{Expression, Precedence};
 use crate::interface::{Buffer, Interface};
 use crate::keywords::Language;
 use crate::printer::{Names, Printer};
@@ -48,7 +48,9 @@ pub fn to_wgsl(module: &Module, interface: &Interface, form: WgslForm) -> Result
     check_constants(schedule)?;
     let (offsets, workspace_words) =
         if signature.workspace.is_some() { lay_out(schedule)? } else { (Vec::new(), 0) };
-    signature.workspace.iter_mut().for_each(|port| port.ty = Type::u32([workspace_words]));
+    if let Some(port) = &mut signature.workspace {
+        port.ty = Type::u32([workspace_words]);
+    }
     let signature = &signature;
     signature.check_overlaps()?;
     for Port { name, ty, .. } in signature.ports() {
@@ -63,49 +65,40 @@ pub fn to_wgsl(module: &Module, interface: &Interface, form: WgslForm) -> Result
     }
 
     let names = Names::new(signature);
-    let instance = Expression::atom(names.like("n"));
+    let instance = Expression::atom(names.unique("n"));
     let own_part = |port: &Port| {
         let stride = (port.length() > 1).then(|| Expression::atom(port.length().to_string()));
         let base = stride.map_or(instance.clone(), |stride| stride.infix("*", &instance));
         Binding::Host { array: port.name.clone(), base: Some(base) }
     };
     let bind = |port: &Port| match &port.buffer {
-        Some(Buffer { array, base }) => Binding::Host {
-            array: array.clone(),
-            base: base.as_ref().map(|base| Expression::call("i32", [base])),
-        },
+        Some(Buffer { array, base }) => {
+            let base = base.as_ref().map(|base| Expression::call("i32", [base]));
+            Binding::Host { array: array.clone(), base }
+        }
         None if form == WgslForm::Kernel => own_part(port),
         None => {
-            let (name, is_pointer) =
-                (Expression::atom(&port.name), form == WgslForm::Function && port.is_updated);
-            Binding::Value {
-                whole: if is_pointer { name.prefixed('*') } else { name },
-                is_scalar: port.is_scalar(),
-            }
+            let name = Expression::atom(&port.name);
+            let whole = if form == WgslForm::Function && port.is_updated { name.prefixed('*') } else { name };
+            Binding::Value { whole, is_scalar: port.is_scalar() }
         }
     };
     let [inputs, outputs] =
         [&signature.inputs, &signature.outputs].map(|ports| ports.iter().map(bind).collect());
-    let flag = if form == WgslForm::Kernel { names.like("is_inside") } else { VALIDITY.into() };
+    let flag = if form == WgslForm::Kernel { names.unique("is_inside") } else { VALIDITY.into() };
     let validity = signature.is_fallible.then_some(flag);
     let place = |workspace: &Port, &(id, offset): &(ArrayId, usize)| {
         let start = if form == WgslForm::Kernel { own_part(workspace) } else { bind(workspace) };
         let Binding::Host { array, base } = start else { unreachable!("a workspace is a buffer") };
         let offset = (offset > 0).then(|| Expression::atom(offset.to_string()));
-        (
-            id,
-            Binding::Host {
-                array,
-                base: base.into_iter().chain(offset).reduce(|base, at| base.infix("+", &at)),
-            },
-        )
+        (id, Binding::Host { array, base: wgsl::sum(base, offset) })
     };
     let temporaries =
         signature.workspace.iter().flat_map(|port| offsets.iter().map(|at| place(port, at))).collect();
     let is_rolled = form == WgslForm::Kernel && signature.workspace.is_some();
-    let first = if is_rolled { names.like("first") } else { "0".into() };
+    let first = if is_rolled { names.unique("first") } else { "0".into() };
     let dialect =
-        &Wgsl { schedule, inputs, outputs, temporaries, first, zero: names.like("zero_bits"), validity };
+        &Wgsl { schedule, inputs, outputs, temporaries, first, zero: names.unique("zero_bits"), validity };
 
     let mut printer = Printer::new(schedule, signature, dialect, Names::new(signature));
     let shader = Shader { signature, dialect, names };
@@ -121,16 +114,14 @@ pub fn to_wgsl(module: &Module, interface: &Interface, form: WgslForm) -> Result
 /// Lays the local arrays end to end, except for those that are returned whole. Gives their offsets, and the end.
 fn lay_out(schedule: &Schedule) -> Result<(Vec<(ArrayId, usize)>, usize)> {
     let (mut is_placed, mut offsets, mut words) = (schedule.touched(), Vec::new(), 0);
-    for outcome in &schedule.outcomes {
-        if let Outcome::Array(array) = *outcome {
-            is_placed[array] = false;
-        }
+    for array in schedule.outcomes.iter().filter_map(Outcome::array) {
+        is_placed[array] = false;
     }
-    for (id, array) in
-        schedule.arrays.iter().filter(|&(id, array)| is_placed[id] && matches!(array.home, Home::Local))
-    {
-        offsets.push((id, words));
-        words += array.length;
+    for (id, array) in schedule.arrays.iter() {
+        if is_placed[id] && matches!(array.home, Home::Local) {
+            offsets.push((id, words));
+            words += array.length;
+        }
     }
     ensure!(words <= LONGEST, ErrorKind::TooLarge => "the workspace would have more than {LONGEST} words");
     Ok((offsets, words))
@@ -138,15 +129,11 @@ fn lay_out(schedule: &Schedule) -> Result<(Vec<(ArrayId, usize)>, usize)> {
 
 fn check_constants(schedule: &Schedule) -> Result<()> {
     let is_touched = schedule.touched();
-    for (_, array) in schedule
-        .arrays
-        .iter()
-        .filter(|&(id, array)| is_touched[id] && matches!(array.home, Home::Constant(_)))
-    {
+    for (id, Array { length, home, .. }) in schedule.arrays.iter() {
+        let is_table = is_touched[id] && matches!(home, Home::Constant(_));
         ensure!(
-            array.length <= CONSTRUCTOR_ELEMENTS,
-            ErrorKind::TooLarge => "a constant has {} numbers, and WebGPU guarantees only {CONSTRUCTOR_ELEMENTS} in a constructor; make it an input, and that a `buffer`",
-            array.length
+            !is_table || *length <= CONSTRUCTOR_ELEMENTS,
+            ErrorKind::TooLarge => "a constant has {length} numbers, and WebGPU guarantees only {CONSTRUCTOR_ELEMENTS} in a constructor; make it an input, and that a `buffer`"
         );
     }
     Ok(())
@@ -176,7 +163,7 @@ fn stored_type(port: &Port) -> DType {
     if port.ty.dtype() == DType::Bool { DType::U32 } else { port.ty.dtype().real() }
 }
 
-type Text<'a> = Printer<'a, Wgsl<'a>>;
+type WgslPrinter<'a> = Printer<'a, Wgsl<'a>>;
 
 impl Shader<'_> {
     /// The outputs that are values. WGSL has no empty arrays, so those are left out everywhere.
@@ -185,7 +172,7 @@ impl Shader<'_> {
         outputs.filter(|(port, outcome)| port.length() > 0 && !matches!(outcome, Outcome::Delivered))
     }
 
-    fn value(printer: &Text<'_>, port: &Port, outcome: &Outcome) -> Expression {
+    fn value(printer: &WgslPrinter<'_>, port: &Port, outcome: &Outcome) -> Expression {
         match outcome {
             Outcome::Registers(regs) if port.is_scalar() => printer.expression(regs[0]),
             Outcome::Registers(regs) => {
@@ -196,7 +183,7 @@ impl Shader<'_> {
         }
     }
 
-    fn statements(&self, printer: &mut Text<'_>, declaration: &str) {
+    fn statements(&self, printer: &mut WgslPrinter<'_>, declaration: &str) {
         if let Some(flag) = &self.dialect.validity {
             printer.line(format!("{declaration}{flag} = true;"));
         }
@@ -207,19 +194,16 @@ impl Shader<'_> {
     }
 
     /// Literals adapt to what they meet, so code might otherwise compile on a host's array of another type.
-    fn assert_host_types(&self, printer: &mut Text<'_>) {
-        let arrays = self
-            .signature
-            .every_port()
-            .filter(|port| port.length() > 0)
-            .filter_map(|port| Some((&port.buffer.as_ref()?.array, stored_type(port).name())));
+    fn assert_host_types(&self, printer: &mut WgslPrinter<'_>) {
+        let ports = self.signature.every_port().filter(|port| port.length() > 0);
+        let arrays = ports.filter_map(|port| Some((&port.buffer.as_ref()?.array, stored_type(port).name())));
         for (array, dtype) in BTreeSet::from_iter(arrays) {
             printer
                 .line(format!("_ = vec2<{dtype}>({array}[0], 0); // `{array}` must be an array of {dtype}."));
         }
     }
 
-    fn function(&self, printer: &mut Text<'_>) -> Result<()> {
+    fn function(&self, printer: &mut WgslPrinter<'_>) -> Result<()> {
         let (Signature { name, inputs, .. }, flag) = (self.signature, &self.dialect.validity);
         let fields = self.returned().map(|(port, _)| (&port.name, type_of(port)));
         let fields = Vec::from_iter(fields.chain(flag.iter().map(|flag| (flag, "bool".into()))));
@@ -232,7 +216,7 @@ impl Shader<'_> {
                 ErrorKind::TooLarge => "the function has {count} {noun}, and WebGPU guarantees only {most}; join some in an array, or make them `buffer`s"
             );
         }
-        let record = self.names.like(format!("{name}_outputs"));
+        let record = self.names.unique(format!("{name}_outputs"));
         let result = match &fields[..] {
             [] => String::new(),
             [(_, ty)] => format!(" -> {ty}"),
@@ -257,16 +241,16 @@ impl Shader<'_> {
                 [] => {}
                 [value] => printer.line(format!("return {value};")),
                 // Without parentheses, `a < b, c >> d` would read as the arguments of a template.
-                values => printer.line(format!(
-                    "return {record}({});",
-                    list(values.iter().map(|value| value.held(Grip::Sum)))
-                )),
+                values => {
+                    let arguments = list(values.iter().map(|value| value.enclosed(Precedence::Sum)));
+                    printer.line(format!("return {record}({arguments});"));
+                }
             }
         });
         Ok(())
     }
 
-    fn block(&self, printer: &mut Text<'_>) {
+    fn block(&self, printer: &mut WgslPrinter<'_>) {
         printer.line(format!("// {}", self.signature.name));
         printer.braced("", |printer| {
             self.assert_host_types(printer);
@@ -278,45 +262,42 @@ impl Shader<'_> {
     }
 
     /// Gives how many storage buffers it declares.
-    fn kernel(&self, printer: &mut Text<'_>, instance: &Expression) -> usize {
-        let Signature { name, inputs, outputs, workspace, .. } = self.signature;
-        let mut bindings = Vec::from_iter(self.signature.ports().enumerate().map(|(index, port)| {
-            let dtype = stored_type(port);
-            (port.name.as_str(), port.length(), dtype, port.is_updated || index >= inputs.len())
-        }));
-        bindings.extend(self.signature.is_fallible.then_some((VALIDITY, 1, DType::U32, true)));
-        bindings.extend(workspace.iter().map(|port| (port.name.as_str(), port.length(), DType::U32, true)));
-        let declared = bindings.iter().filter(|binding| binding.1 > 0).count();
+    fn kernel(&self, printer: &mut WgslPrinter<'_>, instance: &Expression) -> usize {
+        let Signature { name, outputs, workspace, is_fallible, .. } = self.signature;
+        let flag = is_fallible.then(|| Port {
+            name: VALIDITY.into(),
+            ty: Type::u32([1]),
+            buffer: None,
+            is_updated: false,
+            is_written: true,
+        });
+        // An empty port keeps its binding number, but is not declared.
+        let ports = self.signature.ports().chain(&flag).chain(workspace);
+        let bindings = Vec::from_iter(ports.enumerate().filter(|(_, port)| port.length() > 0));
+        let declared = bindings.len();
         if declared > STORAGE_BUFFERS {
             printer.line(format!("// This needs a device whose `maxStorageBuffersPerShaderStage` is {declared}. WebGPU guarantees only {STORAGE_BUFFERS}."));
         }
-        for (index, &(name, _, dtype, is_written)) in
-            bindings.iter().enumerate().filter(|(_, binding)| binding.1 > 0)
-        {
-            let access = if is_written { "read_write" } else { "read" };
+        for (index, port) in &bindings {
+            let (name, dtype) = (&port.name, stored_type(port));
+            let access = if port.is_written { "read_write" } else { "read" };
             printer
                 .line(format!("@group(0) @binding({index}) var<storage, {access}> {name}: array<{dtype}>;"));
         }
 
-        let (id, groups) = (self.names.like("id"), self.names.like("groups"));
+        let (id, groups) = (self.names.unique("id"), self.names.unique("groups"));
         let builtins = format!(
             "@builtin(global_invocation_id) {id}: vec3<u32>, @builtin(num_workgroups) {groups}: vec3<u32>"
         );
         printer.line(format!("\n@compute @workgroup_size({WORKGROUP})"));
         printer.braced(format!("fn {name}({builtins})"), |printer| {
             // A pipeline whose layout is inferred has only the bindings that the shader mentions.
-            for &(name, ..) in bindings.iter().filter(|binding| binding.1 > 0 && binding.0 != VALIDITY) {
-                if !printer.touches(name) {
+            for (_, Port { name, .. }) in &bindings { if name != VALIDITY && !printer.touches(name) {
                     printer.line(format!("_ = {name}[0];"));
                 }
             }
-            let sized = outputs
-                .iter()
-                .map(|port| (port.name.as_str(), port.length()))
-                .find(|&(_, length)| length > 0);
-            let Some((first, length)) = sized.or(self.signature.is_fallible.then_some((VALIDITY, 1))) else {
-                return;
-            };
+            let Some(sized) = outputs.iter().chain(&flag).find(|port| port.length() > 0) else { return };
+let (first, length) = (&sized.name, sized.length());
             printer.line(format!("let {instance} = i32({id}.x + {id}.y * {groups}.x * {WORKGROUP}u);"));
             let divisor = if length > 1 { format!(" / {length}u") } else { String::new() };
             printer.braced(format!("if u32({instance}) >= arrayLength(&{first}){divisor}"), |printer| {

@@ -26,6 +26,8 @@ pub(crate) struct Port {
     pub buffer: Option<Buffer>,
     /// Whether it is both an input and an output.
     pub is_updated: bool,
+    /// Whether it is an output, an updated input or the workspace.
+    pub is_written: bool,
 }
 
 impl Buffer {
@@ -51,17 +53,15 @@ impl Signature {
         let Interface { name, buffers, is_fallible, .. } = interface;
         let port = |name: String, ty| {
             let buffer = buffers.iter().rfind(|(own, _)| *own == name).map(|(_, buffer)| buffer.clone());
-            Port { name, ty, buffer, is_updated: false }
+            Port { name, ty, buffer, is_updated: false, is_written: false }
         };
         let ports = |noun: &str, prefix: char, names: &Option<Vec<String>>, types: Vec<Type>| {
             let names =
                 names.clone().unwrap_or_else(|| (0..types.len()).map(|at| format!("{prefix}{at}")).collect());
-            let (given, wanted) = (count(names.len(), "name"), count(types.len(), noun));
-            ensure!(
-                names.len() == types.len(),
-                "the graph has {wanted} ({}), but the interface gives {given}",
-                list(types)
-            );
+            if names.len() != types.len() {
+                let (given, wanted) = (count(names.len(), "name"), count(types.len(), noun));
+                bail!("the graph has {wanted} ({}), but the interface gives {given}", list(types));
+            }
             let mut seen = FxHashSet::default();
             if let Some(twice) = names.iter().find(|&name| !seen.insert(name)) {
                 bail!("two {noun}s are named {twice:?}");
@@ -71,6 +71,7 @@ impl Signature {
         let mut inputs = ports("input", 'x', &interface.inputs, module.input_types())?;
         let mut outputs = ports("output", 'y', &interface.outputs, module.output_types())?;
         for output in &mut outputs {
+            output.is_written = true;
             if let Some(input) = inputs.iter_mut().find(|input| input.name == output.name) {
                 let (name, old, new) = (&input.name, &input.ty, &output.ty);
                 ensure!(interface.outputs.is_some(), "the input {name:?} has the default name of an output");
@@ -78,22 +79,21 @@ impl Signature {
                     old == new,
                     "the output {name:?} is {new}, so it cannot replace the input of that name, which is {old}"
                 );
-                (input.is_updated, output.is_updated) = (true, true);
+                (input.is_updated, input.is_written, output.is_updated) = (true, true, true);
             }
         }
         let workspace = interface.workspace.clone().map(|name| {
             let is_taken = inputs.iter().chain(&outputs).any(|port| port.name == name);
             ensure!(!is_taken, "the workspace {name:?} has the name of an input or an output");
             let own = port(name.clone(), Type::u32([0]));
-            Ok(Port { buffer: own.buffer.or(Some(Buffer { array: name, base: None })), ..own })
+            let buffer = own.buffer.or(Some(Buffer { array: name, base: None }));
+            Ok(Port { buffer, is_written: true, ..own })
         });
         let workspace = workspace.transpose()?;
         let signature = Self { name: name.clone(), inputs, outputs, workspace, is_fallible: *is_fallible };
         for (name, _) in buffers {
-            ensure!(
-                signature.every_port().any(|port| port.name == *name),
-                "the buffer {name:?} is neither an input nor an output"
-            );
+            let is_port = signature.every_port().any(|port| port.name == *name);
+            ensure!(is_port, "the buffer {name:?} is neither an input nor an output");
         }
         signature.check_names(language)?;
         Ok(signature)
@@ -103,21 +103,18 @@ impl Signature {
         for (position, name) in self.names().enumerate() {
             language.check(name)?;
             ensure!(position == 0 || name != self.name, "{name:?} is already the name of the function");
-            ensure!(
-                !self.is_fallible || name != VALIDITY,
-                "{name:?} is the name of the flag that fallible code sets"
-            );
+            let is_flag = self.is_fallible && name == VALIDITY;
+            ensure!(!is_flag, "{name:?} is the name of the flag that fallible code sets");
         }
         for Buffer { array, base } in self.every_port().filter_map(|port| port.buffer.as_ref()) {
-            base.iter()
-                .flat_map(|base| base.split('.').skip(1))
-                .try_for_each(|field| language.check(field))?;
+            for field in base.iter().flat_map(|base| base.split('.').skip(1)) {
+                language.check(field)?;
+            }
             let mut written =
                 self.outputs.iter().chain(self.every_port().filter(|port| port.buffer.is_some()));
-            if let Some(port) = written.find(|port| Some(&port.name) == base.as_ref()) {
+            if let Some(Port { name, .. }) = written.find(|port| Some(&port.name) == base.as_ref()) {
                 bail!(
-                    "{:?} is an output or a buffer, so it cannot be a base; give the base a name of its own",
-                    port.name
+                    "{name:?} is an output or a buffer, so it cannot be a base; give the base a name of its own"
                 );
             }
             let is_hidden = self.ports().any(|port| port.name == *array && port.buffer.is_none());
@@ -148,24 +145,17 @@ impl Signature {
 
     /// Finds a buffer that is written and meets another, where their bases show that.
     pub fn check_overlaps(&self) -> Result<()> {
-        let placed = self.every_port().enumerate().filter_map(|(index, port)| {
-            Some((port, port.buffer.as_ref()?, port.is_updated || index >= self.inputs.len()))
-        });
-        let placed = Vec::from_iter(placed);
-        let pairs =
-            placed.iter().enumerate().flat_map(|(index, b)| placed[..index].iter().map(move |a| (*a, *b)));
-        for ((a, first, is_written), (b, second, is_also)) in pairs {
-            let bases =
-                first.fixed_base().zip(second.fixed_base()).or((first.base == second.base).then_some((0, 0)));
-            let meets = bases.is_some_and(|(x, y)| x.max(y) < (x + a.length()).min(y + b.length()));
-            let is_clash = meets && first.array == second.array && (is_written || is_also);
-            ensure!(
-                !is_clash,
-                "{:?} and {:?} overlap in {:?}, and one of them is written",
-                a.name,
-                b.name,
-                first.array
-            );
+        let placed = Vec::from_iter(self.every_port().filter_map(|port| Some((port, port.buffer.as_ref()?))));
+        for (index, &(b, second)) in placed.iter().enumerate() {
+            for &(a, first) in &placed[..index] {
+                let same_base = (first.base == second.base).then_some((0, 0));
+                let bases = first.fixed_base().zip(second.fixed_base()).or(same_base);
+                let meets = bases.is_some_and(|(x, y)| x.max(y) < (x + a.length()).min(y + b.length()));
+                if meets && first.array == second.array && (a.is_written || b.is_written) {
+                    let array = &first.array;
+                    bail!("{:?} and {:?} overlap in {array:?}, and one of them is written", a.name, b.name);
+                }
+            }
         }
         Ok(())
     }

@@ -2,9 +2,9 @@
 
 use primula_ir::loops::{ArrayId, Bounds, Check, Home, Outcome, Schedule, Statement};
 use primula_ir::prelude::*;
-use primula_ir::{Binary, Instr, Reg, Unary};
+use primula_ir::{Binary, Instr, Label, Reg, Unary};
 
-use crate::expression::{Expression, Grip, comparison, operator};
+use crate::expression::{Expression, Precedence, comparison, operator};
 use crate::printer::Dialect;
 use crate::signature::VALIDITY;
 
@@ -35,6 +35,11 @@ pub(crate) fn type_name(dtype: DType) -> &'static str {
     if dtype == DType::I64 { "i32" } else { dtype.name() }
 }
 
+/// The sum of two optional indices, where `None` stands for 0.
+pub(crate) fn sum(base: Option<Expression>, offset: Option<Expression>) -> Option<Expression> {
+    base.into_iter().chain(offset).reduce(|base, offset| base.infix("+", &offset))
+}
+
 /// Every register that the code computes or reads.
 fn registers(schedule: &Schedule) -> Vec<Reg> {
     let mut regs = Vec::new();
@@ -45,17 +50,13 @@ fn registers(schedule: &Schedule) -> Vec<Reg> {
             regs.push(reg);
         }
     }
-    for outcome in &schedule.outcomes {
-        if let Outcome::Registers(own) = outcome {
-            regs.extend(own);
-        }
-    }
+    regs.extend(schedule.outcomes.iter().flat_map(Outcome::registers));
     regs
 }
 
 /// Names the first op that needs a type which WGSL lacks.
 pub(crate) fn check_types(schedule: &Schedule) -> Result<()> {
-    let bounds: IdVec<Reg, Bounds> = schedule.settled_bounds();
+    let bounds = schedule.fixpoint_bounds();
     let depends_on_width = |instr| {
         matches!(
             instr,
@@ -66,7 +67,7 @@ pub(crate) fn check_types(schedule: &Schedule) -> Result<()> {
     };
     for reg in registers(schedule) {
         let (instr, dtype) = schedule.program.instrs[reg];
-        let Some(primula_ir::Label { op, .. }) = schedule.facts[reg].label else { continue };
+        let Some(Label { op, .. }) = schedule.facts[reg].label else { continue };
         ensure!(dtype != DType::F64, ErrorKind::UnsupportedType => "`{op}` computes in f64, and WGSL has no f64");
         let fits = Bounds::of(DType::I32).contains(bounds[reg]) && !depends_on_width(instr);
         ensure!(
@@ -107,11 +108,8 @@ impl Wgsl<'_> {
     fn element(&self, array: ArrayId, name: &str, index: Option<Expression>) -> Expression {
         let (whole, index) = match self.binding(array) {
             Some(Binding::Value { whole, is_scalar: true }) => return whole.clone(),
-            Some(Binding::Value { whole, .. }) => (whole.held(Grip::Atom), index),
-            Some(Binding::Host { array, base }) => (
-                array.clone(),
-                base.clone().into_iter().chain(index).reduce(|base, index| base.infix("+", &index)),
-            ),
+            Some(Binding::Value { whole, .. }) => (whole.enclosed(Precedence::Atom), index),
+            Some(Binding::Host { array, base }) => (array.clone(), sum(base.clone(), index)),
             None => (name.into(), index),
         };
         Expression::atom(format!("{whole}[{}]", index.map_or("0".into(), |index| index.bare().to_string())))
@@ -122,11 +120,8 @@ impl Wgsl<'_> {
         if let Some(value) = self.schedule.program.value(reg) {
             return Expression::atom(format!("{}u", value.integer() & 31));
         }
-        let count = if self.schedule.program.dtype(reg) == DType::U32 {
-            count.clone()
-        } else {
-            Expression::call("u32", [count])
-        };
+        let is_unsigned = self.schedule.program.dtype(reg) == DType::U32;
+        let count = if is_unsigned { count.clone() } else { Expression::call("u32", [count]) };
         let is_small = Bounds::new(0, 31).contains(self.schedule.facts[reg].bounds);
         if is_small { count } else { count.infix("&", &Expression::atom("31u")) }
     }
@@ -200,18 +195,18 @@ impl Dialect for Wgsl<'_> {
     }
 
     fn variable(&self, name: &str, dtype: DType, first: Option<Expression>, _: bool) -> String {
-        first.map_or_else(
-            || format!("var {name}: {};", type_name(dtype)),
-            |first| format!("var {name} = {first};"),
-        )
+        match first {
+            Some(first) => format!("var {name} = {first};"),
+            None => format!("var {name}: {};", type_name(dtype)),
+        }
     }
 
-    fn counted(&self, counter: &str, _: bool, turns: usize) -> String {
+    fn loop_head(&self, counter: &str, _: bool, turns: usize) -> String {
         format!("for (var {counter} = {}; {counter} < {turns}; {counter}++)", self.first)
     }
 
     /// A loop might never end on the wrong numbers that follow a failed check.
-    fn goes_on(&self, condition: &str) -> Expression {
+    fn loop_condition(&self, condition: &str) -> Expression {
         let flags = self.validity.iter().map(Expression::atom);
         flags.fold(Expression::atom(condition), |condition, flag| condition.infix("&&", &flag))
     }

@@ -14,7 +14,7 @@ pub struct Bounds {
 }
 
 /// How often the bounds of a variable or an array may grow before they are given up.
-const MOST_GROWTH: usize = 4;
+const MAX_GROWTH: usize = 4;
 
 impl Bounds {
     pub fn new(low: impl Into<i128>, high: impl Into<i128>) -> Self {
@@ -37,10 +37,9 @@ impl Bounds {
     }
 
     fn of_literal(value: Literal) -> Self {
-        if value.kind() == Kind::Real {
-            Self::of(DType::F64)
-        } else {
-            Self::new(value.integer(), value.integer())
+        match value.kind() {
+            Kind::Real => Self::of(DType::F64),
+            _ => Self::new(value.integer(), value.integer()),
         }
     }
 
@@ -120,7 +119,7 @@ fn binary(op: Binary, a: Bounds, b: Bounds, dtype: DType) -> Option<Bounds> {
 
 impl Schedule {
     /// Tighter bounds than those of the facts, which know nothing of what variables and local arrays hold.
-    pub fn settled_bounds(&self) -> IdVec<Reg, Bounds> {
+    pub fn fixpoint_bounds(&self) -> IdVec<Reg, Bounds> {
         let mut bounds: IdVec<Reg, _> = self.facts.values().map(|facts| facts.bounds).collect();
         let mut held = FxHashMap::<Place, (Bounds, usize)>::default();
         let is_ours =
@@ -139,7 +138,7 @@ impl Schedule {
                     if !known.contains(bounds[value]) {
                         *growth += usize::from(round > 0);
                         let whole = Bounds::of(self.program.dtype(value));
-                        *known = if *growth > MOST_GROWTH { whole } else { known.join(bounds[value]) };
+                        *known = if *growth > MAX_GROWTH { whole } else { known.join(bounds[value]) };
                         has_grown = true;
                     }
                 }

@@ -33,15 +33,7 @@ struct Block {
 
 impl Builder {
     pub fn new(formulas: Option<Formulas>) -> Self {
-        let schedule = Schedule {
-            program: Program::default(),
-            sources: Vec::new(),
-            facts: IdVec::default(),
-            arrays: IdVec::default(),
-            variables: IdVec::default(),
-            body: Vec::new(),
-            outcomes: Vec::new(),
-        };
+        let schedule = Schedule::default();
         Self { schedule, label: None, formulas, blocks: vec![Block::default()], known: FxHashMap::default() }
     }
 
@@ -79,7 +71,7 @@ impl Builder {
             return result;
         }
         let bounds = self.bounds(instr, dtype);
-        self.shared(Key::Instr(instr, dtype), operands, |this, level| {
+        self.intern(Key::Instr(instr, dtype), operands, |this, level| {
             this.register(instr, dtype, level, bounds)
         })
     }
@@ -117,10 +109,8 @@ impl Builder {
     /// An integer that is neither negative nor beyond `i32`.
     pub fn offset(&mut self, reg: Reg) -> Offset {
         let reg = self.push(Instr::Convert(reg), DType::I32);
-        self.schedule
-            .program
-            .value(reg)
-            .map_or(Offset::of(reg), |value| Offset::fixed(value.integer() as usize))
+        let known = self.schedule.program.value(reg);
+        known.map_or(Offset::of(reg), |value| Offset::fixed(value.integer() as usize))
     }
 
     pub fn evaluate(&mut self, offset: &Offset) -> Reg {
@@ -132,10 +122,10 @@ impl Builder {
     }
 
     /// Reads an array that is never written.
-    pub fn load_fixed(&mut self, array: ArrayId, offset: Offset, bounds: Bounds) -> Reg {
+    pub fn load_read_only(&mut self, array: ArrayId, offset: Offset, bounds: Bounds) -> Reg {
         let (dtype, operands) = (self.schedule.arrays[array].dtype, offset.regs().collect());
         let source = Read::Element(array, offset);
-        self.shared(Key::Load(source.clone()), operands, |this, level| {
+        self.intern(Key::Load(source.clone()), operands, |this, level| {
             this.source(source, dtype, level, bounds)
         })
     }
@@ -196,7 +186,7 @@ impl Builder {
     }
 
     /// The register for a key, which is made in the outermost block that has its operands.
-    fn shared(
+    fn intern(
         &mut self,
         key: Key,
         operands: SmallVec<[Reg; 3]>,

@@ -56,7 +56,7 @@ impl Lowering {
 
     /// An operand that is about to be read once for each position of a domain.
     pub fn spread(&mut self, operand: Value, domain: &Shape) -> Value {
-        if operand.ty.size() < domain.size() { self.settled(operand) } else { operand }
+        if operand.ty.size() < domain.size() { self.defer_if_costly(operand) } else { operand }
     }
 
     fn place(&mut self, placements: &[Placement], operands: &[Value], ty: &Type) -> Value {
@@ -106,17 +106,15 @@ impl Lowering {
         ty: &Type,
     ) -> Value {
         let (whole, axes) = contraction.spread(&operands.each_ref().map(|operand| operand.ty.clone()), ty);
-        let (operands, summed) =
-            (operands.map(|operand| self.spread(operand, &whole)), whole[ty.rank()..].into());
+        let operands = operands.map(|operand| self.spread(operand, &whole));
+        let summed = whole[ty.rank()..].into();
         operands.iter().for_each(|operand| self.force(operand));
         self.tabulate(ty, |this, kept| {
             this.reduce(Reduction::Sum, ty.dtype(), &summed, |this, inner| {
                 let position = [kept, inner].concat();
                 let factors = [0, 1].map(|side| {
-                    this.element(
-                        &operands[side],
-                        &Position::from_iter(axes[side].iter().map(|&at| position[at].clone())),
-                    )
+                    let own = Position::from_iter(axes[side].iter().map(|&at| position[at].clone()));
+                    this.element(&operands[side], &own)
                 });
                 let product = this.product(&factors[0], &factors[1]);
                 strong.iter().fold(product, |product, &side| this.guarded(&factors[side], &product))

@@ -53,16 +53,12 @@ impl Schedule {
             Instr::Compare(op, a, b) if is_nan(a) || is_nan(b) => {
                 Folded::Constant(Literal::Bool(op == Compare::Ne))
             }
-            Instr::Convert(a) if program.dtype(a) != dtype => match program.instrs[a].0 {
-                Instr::Convert(first)
-                    if is_integer(a)
-                        && is_integer(first)
-                        && Bounds::of(program.dtype(a)).contains(of(first)) =>
-                {
-                    Folded::Instr(Instr::Convert(first))
-                }
-                _ => return None,
-            },
+            Instr::Convert(a) if program.dtype(a) != dtype => {
+                let Instr::Convert(first) = program.instrs[a].0 else { return None };
+                let is_lossless =
+                    is_integer(a) && is_integer(first) && Bounds::of(program.dtype(a)).contains(of(first));
+                return is_lossless.then_some(Folded::Instr(Instr::Convert(first)));
+            }
             _ => Folded::Existing(program.existing_value(instr, dtype)?),
         })
     }

@@ -21,7 +21,7 @@ impl Value {
         let shape = shape.filter(|&shape| shape == self.ty.shape());
         match &self.recipe {
             Recipe::Stored(slot) => visit(slot, shape),
-            Recipe::Computed(_, operands) => operands.iter().for_each(|a| a.for_each_slot(shape, visit)),
+            Recipe::Computed(.., operands) => operands.iter().for_each(|a| a.for_each_slot(shape, visit)),
             other => other.operands().iter().for_each(|operand| operand.for_each_slot(None, visit)),
         }
     }
@@ -32,7 +32,7 @@ impl Value {
             Recipe::Registers(elements) => elements.len() == 1,
             _ if self.ty.shape() != shape => false,
             Recipe::Stored(_) => true,
-            Recipe::Computed(_, operands) => operands.iter().all(|operand| operand.is_flat(shape)),
+            Recipe::Computed(.., operands) => operands.iter().all(|operand| operand.is_flat(shape)),
             _ => false,
         }
     }
@@ -61,13 +61,15 @@ impl Lowering {
     }
 
     pub fn force_all(&mut self) {
-        std::mem::take(&mut self.pending_loops).into_iter().for_each(|pending| self.run(pending));
+        for pending in std::mem::take(&mut self.pending_loops) {
+            self.run(pending);
+        }
     }
 
     /// Leaves those that it reads at its own position in the pending of this shape.
     fn force_beyond(&mut self, value: &Value, joined: Option<&Shape>) {
         value.for_each_slot(joined, &mut |slot, aligned| {
-            let Some(shape) = slot.awaited().filter(|shape| Some(shape) != aligned) else { return };
+            let Some(shape) = slot.deferred_shape().filter(|shape| Some(shape) != aligned) else { return };
             let index = self.pending_loops.iter().position(|pending| pending.shape == shape);
             let pending = self.pending_loops.remove(index.expect("a deferred value is in a pending"));
             self.run(pending);

@@ -13,7 +13,7 @@ use crate::prelude::*;
 use crate::ssa::Site;
 
 /// An `f32` can number this many updates.
-const NUMBERED: usize = 1 << f32::MANTISSA_DIGITS;
+const MAX_NUMBERED: usize = 1 << f32::MANTISSA_DIGITS;
 
 /// What an update does to the elements that it meets.
 #[derive(Clone, Copy)]
@@ -46,8 +46,8 @@ impl Lowering {
         if update.ty.size() == array.ty.size() && matches!(how, Update::Replace) {
             return update;
         }
-        let (start, map) =
-            (self.start(&start, array.ty.shape(), update.ty.shape()), IndexMap::identity(array.ty.rank()));
+        let start = self.start(&start, array.ty.shape(), update.ty.shape());
+        let map = IndexMap::identity(array.ty.rank());
         let target = self.owned(array);
         self.for_each(update.ty.shape(), |this, position| {
             let (mut parts, position) = (this.element(&update, position), mapped(&map, &start, position));
@@ -71,8 +71,8 @@ impl Lowering {
         let target = self.owned(array);
         for (Placement { domain, from, to }, part) in places.iter().zip(parts) {
             self.for_each(domain, |this, position| {
-                let (term, position) =
-                    (this.element(part, &mapped(from, &[], position)), mapped(to, &[], position));
+                let term = this.element(part, &mapped(from, &[], position));
+                let position = mapped(to, &[], position);
                 let sum = this.sum_at(&target, errors, &position, &term);
                 this.store(&target, &position, &sum);
             });
@@ -83,12 +83,8 @@ impl Lowering {
     pub fn require(&mut self, holds: Reg, failure: Failure) {
         if self.builder.schedule.program.value(holds) != Some(Literal::Bool(true)) {
             let site = self.builder.label.map_or(Site::UNKNOWN, |label| label.site);
-            self.builder.add(Statement::Check(Box::new(Check {
-                holds,
-                failure,
-                site,
-                loops: self.loops.clone(),
-            })));
+            let check = Check { holds, failure, site, loops: self.loops.clone() };
+            self.builder.add(Statement::Check(Box::new(check)));
         }
     }
 
@@ -107,27 +103,22 @@ impl Lowering {
         extent > 0 && indexing.domain.size() > 0
     }
 
-    fn named(
-        &mut self,
-        indexing: &Indexing,
-        shape: &Shape,
-        indices: &Value,
-        position: &[Offset],
-    ) -> Position {
-        let index = self.element(indices, &mapped(&indexing.indices, &[], position))[0];
-        let mut named = mapped(&indexing.array, &[], position);
+    fn locate(&mut self, indexing: &Indexing, shape: &Shape, indices: &Value, at: &[Offset]) -> Position {
+        let index = self.element(indices, &mapped(&indexing.indices, &[], at))[0];
+        let mut named = mapped(&indexing.array, &[], at);
         named[indexing.axis] = self.clamped(index, shape[indexing.axis] - 1);
         named
     }
 
     pub fn gather(&mut self, def: &Arc<Def>, indexing: &Indexing, [array, indices]: [Value; 2]) -> Value {
         let (array, indices) = (self.spread(array, &indexing.domain), self.spread(indices, &indexing.domain));
-        [&array, &indices].into_iter().for_each(|operand| self.force(operand));
+        self.force(&array);
+        self.force(&indices);
         if !self.check(def, indexing, &indices) {
             return self.splat(Literal::ZERO, &def.results[0]);
         }
         self.tabulate(&def.results[0], |this, position| {
-            let named = this.named(indexing, array.ty.shape(), &indices, position);
+            let named = this.locate(indexing, array.ty.shape(), &indices, position);
             this.element(&array, &named)
         })
     }
@@ -140,8 +131,8 @@ impl Lowering {
         [array, indices, updates]: [Value; 3],
         errors: Option<&Value>,
     ) -> Value {
-        let (indices, updates) =
-            (self.spread(indices, &indexing.domain), self.spread(updates, &indexing.domain));
+        let indices = self.spread(indices, &indexing.domain);
+        let updates = self.spread(updates, &indexing.domain);
         self.force_all();
         if !self.check(def, indexing, &indices) {
             return array;
@@ -152,14 +143,14 @@ impl Lowering {
         let needs_errors =
             errors.is_none() && is_compensated(ty.dtype(), places.size() / places.distinct_size());
         let named =
-            |this: &mut Self, position: &[Offset]| this.named(indexing, ty.shape(), &indices, position);
-        if needs_errors && places.size() <= NUMBERED.min(ty.size() / 2) {
+            |this: &mut Self, position: &[Offset]| this.locate(indexing, ty.shape(), &indices, position);
+        if needs_errors && places.size() <= MAX_NUMBERED.min(ty.size() / 2) {
             self.scatter_sparsely(&target, &indexing.domain, named, &updates);
             return target;
         }
         let own = needs_errors.then(|| self.zeros(ty));
         self.for_each(&indexing.domain, |this, position| {
-            let (named, term) = (named(this, position), this.stretched(&updates, position));
+            let (named, term) = (named(this, position), this.broadcast_at(&updates, position));
             let after = this.sum_at(&target, errors.or(own.as_ref()), &named, &term);
             this.store(&target, &named, &after);
         });
@@ -193,17 +184,17 @@ impl Lowering {
             this.store(target, &named, &[own]);
         });
         self.for_each(domain, |this, position| {
-            let (named, term) = (named(this, position), this.stretched(updates, position));
+            let (named, term) = (named(this, position), this.broadcast_at(updates, position));
             let last = this.element(target, &named)[0];
             let last = this.builder.push(Instr::Convert(last), DType::I32);
-            let keeper = [this.clamped(last, count - 1)];
-            let after = this.sum_at(&sums, Some(&errors), &keeper, &term);
-            this.store(&sums, &keeper, &after);
+            let last_update = [this.clamped(last, count - 1)];
+            let after = this.sum_at(&sums, Some(&errors), &last_update, &term);
+            this.store(&sums, &last_update, &after);
         });
         self.for_each(domain, |this, position| {
             let (named, own) = (named(this, position), number(this, position));
-            let (held, sum) =
-                (this.element(target, &named), this.element(&sums, &[Offset::within(domain, position)]));
+            let held = this.element(target, &named);
+            let sum = this.element(&sums, &[Offset::within(domain, position)]);
             let is_last = this.builder.compare(Compare::Eq, held[0], own);
             let parts = sum.iter().zip(held).map(|(&sum, held)| this.builder.select(is_last, sum, held));
             let parts = Vec::from_iter(parts);

@@ -14,7 +14,7 @@ use crate::prelude::*;
 use crate::ssa::{Accumulations, Control, Operation, Values};
 
 /// A value whose elements take more recipes than this is computed before it grows further.
-const HEAVIEST: usize = 48;
+const MAX_WEIGHT: usize = 48;
 
 pub(super) struct Lowering {
     pub builder: Builder,
@@ -39,15 +39,13 @@ impl Schedule {
             is_delivering: false,
             loops: Vec::new(),
         };
-        let is_updated = |index| destinations.contains(&Destination::Input(index));
-        let inputs = types
-            .iter()
-            .enumerate()
-            .map(|(index, ty)| this.outside(ty, Home::Input(index), is_updated(index)));
-        let inputs = Vec::from_iter(inputs);
-        let given =
-            inputs.iter().map(|input| if input.is_owned() { input.lend() } else { input.clone() }).collect();
-        let outputs = this.walk(module, given, &[])?;
+        let mut inputs = Vec::new();
+        for (index, ty) in types.iter().enumerate() {
+            let is_updated = destinations.contains(&Destination::Input(index));
+            inputs.push(this.external(ty, Home::Input(index), is_updated));
+        }
+        let given = inputs.iter().map(|input| if input.is_owned() { input.lend() } else { input.clone() });
+        let outputs = this.walk(module, given.collect(), &[])?;
         this.builder.label = None;
         this.builder.schedule.outcomes = this.deliver(outputs, &inputs, destinations);
         Ok(this.builder.finish().pruned())
@@ -73,18 +71,10 @@ fn in_update_order(module: &Module) -> impl Iterator<Item = &Node> {
             Some(call) => call.is_update().then_some(&node.operands[..call.operands.len().min(1)]),
             None => node.region().map(|_| &reads[..]),
         };
-        let overwrites = overwrites.map(|values| {
-            values
-                .iter()
-                .filter(|&&value| module.nodes.ty(value).rank() > 0)
-                .map(|value| value.index())
-                .collect()
-        });
-        Footprint {
-            reads: reads.into_iter().map(Id::index).collect(),
-            writes: node.results().map(Id::index).collect(),
-            overwrites,
-        }
+        let is_array = |value: &ValueId| module.nodes.ty(*value).rank() > 0;
+        let overwrites = overwrites.map(|all| all.iter().copied().filter(is_array).map(Id::index).collect());
+        let writes = node.results().map(Id::index).collect();
+        Footprint { reads: reads.into_iter().map(Id::index).collect(), writes, overwrites }
     });
     readers_first(&Vec::from_iter(work), module.table::<()>([]).len()).into_iter().map(|index| &nodes[index])
 }
@@ -92,10 +82,8 @@ fn in_update_order(module: &Module) -> impl Iterator<Item = &Node> {
 fn check_sizes(types: &[Type]) -> Result<()> {
     for ty in types {
         let length = ty.size().saturating_mul(ty.dtype().parts());
-        ensure!(
-            ty.shape().iter().fold(length, |a, &b| a.max(b)) <= LONGEST,
-            ErrorKind::TooLarge => "{ty} has more than {LONGEST} numbers"
-        );
+        let longest = ty.shape().iter().copied().fold(length, usize::max);
+        ensure!(longest <= LONGEST, ErrorKind::TooLarge => "{ty} has more than {LONGEST} numbers");
     }
     Ok(())
 }
@@ -110,17 +98,15 @@ impl Lowering {
         self.is_delivering = true;
         let outputs = outputs.into_iter().zip(destinations).map(|(value, destination)| match destination {
             Destination::Input(_) => value,
-            Destination::Value | Destination::Memory => self.settled(value),
+            Destination::Value | Destination::Memory => self.defer_if_costly(value),
         });
         let outputs = Vec::from_iter(outputs);
         self.force_all();
         let (mut outcomes, mut updates, mut held) = (Vec::new(), Vec::new(), Vec::new());
         for (index, (value, destination)) in outputs.into_iter().zip(destinations).enumerate() {
             let arrays = &mut self.builder.schedule.arrays;
-            let is_whole = |array: &Array| {
-                matches!(array.home, Home::Local)
-                    && array.length == value.ty.size() * value.ty.dtype().parts()
-            };
+            let length = value.ty.size() * value.ty.dtype().parts();
+            let is_whole = |array: &Array| matches!(array.home, Home::Local) && array.length == length;
             let local = value.array().filter(|&array| value.is_owned() && is_whole(&arrays[array]));
             outcomes.push(match (*destination, local) {
                 (Destination::Input(input), _) => {
@@ -141,7 +127,7 @@ impl Lowering {
                     Outcome::Delivered
                 }
                 (Destination::Memory, None) => {
-                    let target = self.outside(&value.ty, Home::Output(index), true);
+                    let target = self.external(&value.ty, Home::Output(index), true);
                     self.copy(&target, &[], &value);
                     Outcome::Delivered
                 }
@@ -167,11 +153,10 @@ impl Lowering {
         let mut additions = FxHashMap::default();
         let accumulations = (!sums.is_empty()).then(|| Accumulations::new(module));
         for (input, errors) in sums {
-            let chain =
-                accumulations.as_ref().and_then(|found| found.chain(*input)).expect("it is an accumulator");
-            additions.extend(
-                chain.additions.into_iter().map(|(result, operand)| (result, (operand, errors.clone()))),
-            );
+            let chain = accumulations.as_ref().and_then(|found| found.chain(*input));
+            for (result, operand) in chain.expect("it is an accumulator").additions {
+                additions.insert(result, (operand, errors.clone()));
+            }
         }
         for node in in_update_order(module) {
             let operands =
@@ -193,7 +178,8 @@ impl Lowering {
     /// The form in which a value waits for so many readers.
     fn kept(&mut self, value: Value, readers: usize) -> Option<Value> {
         let is_lazy = !matches!(value.recipe, Recipe::Registers(_) | Recipe::Stored(_));
-        let is_due = value.ty.size() <= UNROLLED || value.weight > HEAVIEST || value.is_costly && readers > 1;
+        let is_due =
+            value.ty.size() <= UNROLLED || value.weight > MAX_WEIGHT || value.is_costly && readers > 1;
         (readers > 0).then(|| if is_lazy && is_due { self.deferred(value) } else { value })
     }
 
@@ -207,7 +193,7 @@ impl Lowering {
             Operation::Input => unreachable!("inputs are not among a module's steps"),
             Operation::Splat(value) => return Ok(vec![self.splat(*value, &def.results[0])]),
             Operation::Constant(tensor) => {
-                return Ok(vec![self.outside(&tensor.ty(), Home::Constant(tensor.clone()), false)]);
+                return Ok(vec![self.external(&tensor.ty(), Home::Constant(tensor.clone()), false)]);
             }
             Operation::Region(region) => {
                 self.force_all();
@@ -219,7 +205,7 @@ impl Lowering {
             let cause = format_args!(
                 "its kernel is {form} of ordinary Rust, which cannot be translated; write it as a lane kernel or a composite"
             );
-            Err(call.blame(crate::Error::new(cause).with_kind(ErrorKind::OpaqueKernel)))
+            Err(call.blame(Error::new(cause).with_kind(ErrorKind::OpaqueKernel)))
         };
         let errors = sums.first().map(|(_, errors)| errors);
         Ok(vec![match (&call.body, sums) {
@@ -243,7 +229,7 @@ impl Lowering {
         }
         let operands = Vec::from_iter(operands.into_iter().map(|operand| self.spread(operand, shape)));
         if let [ty] = &types[..] {
-            return vec![Value::new(ty.clone(), Recipe::Computed((def.clone(), label), operands.into()))];
+            return vec![Value::new(ty.clone(), Recipe::Computed(def.clone(), label, operands.into()))];
         }
         // Several results are computed together, and so at once.
         operands.iter().for_each(|operand| self.force(operand));
@@ -261,10 +247,7 @@ impl Lowering {
                 }
             }
         });
-        let small = types
-            .iter()
-            .zip(elements)
-            .map(|(ty, elements)| Value::new(ty.clone(), Recipe::Registers(elements.into())));
-        if is_small { small.collect() } else { targets }
+        let in_registers = |(ty, own): (&Type, Vec<_>)| Value::new(ty.clone(), Recipe::Registers(own.into()));
+        if is_small { types.iter().zip(elements).map(in_registers).collect() } else { targets }
     }
 }

@@ -25,14 +25,14 @@ pub(super) struct Slot {
 enum Content {
     Array(ArrayId),
     /// It is to come from the pending of this shape.
-    Awaited(Shape),
+    Deferred(Shape),
     /// The loop of that pending is open, and has just computed this.
     Element(Regs),
 }
 
 enum Access {
     /// Nothing ever writes it.
-    Fixed,
+    ReadOnly,
     /// It belongs to the caller, or to a loop or a branch around.
     Lent,
     Local(Pool),
@@ -43,8 +43,8 @@ impl Slot {
         if let Content::Array(array) = *self.content.borrow() { Some(array) } else { None }
     }
 
-    pub fn awaited(&self) -> Option<Shape> {
-        if let Content::Awaited(shape) = &*self.content.borrow() { Some(shape.clone()) } else { None }
+    pub fn deferred_shape(&self) -> Option<Shape> {
+        if let Content::Deferred(shape) = &*self.content.borrow() { Some(shape.clone()) } else { None }
     }
 }
 
@@ -58,10 +58,8 @@ impl Drop for Slot {
 
 impl Value {
     fn stored(ty: &Type, content: Content, access: Access) -> Self {
-        Self::new(
-            ty.clone(),
-            Recipe::Stored(Rc::new(Slot { content: content.into(), access, bounds: None.into() })),
-        )
+        let slot = Slot { content: content.into(), access, bounds: None.into() };
+        Self::new(ty.clone(), Recipe::Stored(Rc::new(slot)))
     }
 
     fn slot(&self) -> &Slot {
@@ -69,13 +67,13 @@ impl Value {
         slot
     }
 
-    fn may_hold(&self, bounds: Bounds) {
+    fn widen_bounds(&self, bounds: Bounds) {
         self.slot().bounds.update(|so_far| Some(so_far.map_or(bounds, |so_far| so_far.join(bounds))));
     }
 
     /// In a loop, a load may see what a later store writes.
     fn updated(self) -> Self {
-        self.may_hold(Bounds::of(self.ty.dtype().real()));
+        self.widen_bounds(Bounds::of(self.ty.dtype().real()));
         self
     }
 
@@ -86,7 +84,7 @@ impl Value {
     /// Whether it is an array that nothing else reads, and that may be written.
     pub fn is_owned(&self) -> bool {
         matches!(&self.recipe, Recipe::Stored(slot)
-            if Rc::strong_count(slot) == 1 && !matches!(slot.access, Access::Fixed))
+            if Rc::strong_count(slot) == 1 && !matches!(slot.access, Access::ReadOnly))
     }
 
     /// An owned array, for a body to use as its own.
@@ -103,11 +101,11 @@ impl Lowering {
     }
 
     /// An array whose home is not local.
-    pub fn outside(&mut self, ty: &Type, home: Home, is_written: bool) -> Value {
+    pub fn external(&mut self, ty: &Type, home: Home, is_written: bool) -> Value {
         let array = self.declare(ty, home);
-        let value =
-            Value::stored(ty, Content::Array(array), if is_written { Access::Lent } else { Access::Fixed });
-        value.may_hold(Bounds::of_array(&self.builder.schedule.arrays[array]));
+        let access = if is_written { Access::Lent } else { Access::ReadOnly };
+        let value = Value::stored(ty, Content::Array(array), access);
+        value.widen_bounds(Bounds::of_array(&self.builder.schedule.arrays[array]));
         value
     }
 
@@ -120,7 +118,7 @@ impl Lowering {
 
     /// A value that has no array yet, and may never need one.
     pub fn promise(&self, ty: &Type) -> Value {
-        Value::stored(ty, Content::Awaited(ty.shape().clone()), Access::Local(self.pool.clone()))
+        Value::stored(ty, Content::Deferred(ty.shape().clone()), Access::Local(self.pool.clone()))
     }
 
     /// Takes the free array that is nearest in length, and lengthens it if need be.
@@ -131,9 +129,8 @@ impl Lowering {
         let fits =
             |free: &Array| free.dtype == ty.dtype().real() && (!self.is_delivering || free.length == length);
         let found = (0..pool.len()).rev().filter(|&index| fits(&arrays[pool[index]]));
-        let reused = found
-            .min_by_key(|&index| arrays[pool[index]].length.abs_diff(length))
-            .map(|index| pool.remove(index));
+        let nearest = found.min_by_key(|&index| arrays[pool[index]].length.abs_diff(length));
+        let reused = nearest.map(|index| pool.remove(index));
         self.pool.replace(pool);
         let array = reused.unwrap_or_else(|| self.declare(ty, Home::Local));
         let own = &mut self.builder.schedule.arrays[array].length;
@@ -150,7 +147,7 @@ impl Lowering {
         let array = match &*slot.content.borrow() {
             Content::Array(array) => *array,
             Content::Element(parts) => return parts.clone(),
-            Content::Awaited(_) => unreachable!("a value is forced before it is read"),
+            Content::Deferred(_) => unreachable!("a value is forced before it is read"),
         };
         let (builder, dtype) = (&mut self.builder, ty.dtype().real());
         let bounds = slot.bounds.get().unwrap_or(Bounds::of(dtype));
@@ -160,7 +157,7 @@ impl Lowering {
                     let value = tensor.data().get(offset / ty.dtype().parts()).parts().nth(part);
                     builder.constant(value.expect("the type has that part"), dtype)
                 }
-                (Access::Fixed, ..) => builder.load_fixed(array, offset, bounds),
+                (Access::ReadOnly, ..) => builder.load_read_only(array, offset, bounds),
                 _ => builder.read(Read::Element(array, offset), dtype, bounds),
             }
         });
@@ -170,7 +167,7 @@ impl Lowering {
     pub fn store(&mut self, target: &Value, position: &[Offset], parts: &[Reg]) {
         let array = target.array().expect("a target is an array");
         for (offset, &part) in Self::offsets(&target.ty, position).zip(parts) {
-            target.may_hold(self.builder.schedule.facts[part].bounds);
+            target.widen_bounds(self.builder.schedule.facts[part].bounds);
             self.builder.add(Statement::Store(array, offset, part));
         }
     }
@@ -180,11 +177,8 @@ impl Lowering {
         if shape.size() <= UNROLLED {
             let strides = shape.strides();
             for offset in 0..shape.size() {
-                let indices = shape
-                    .iter()
-                    .zip(&strides)
-                    .map(|(extent, stride)| Offset::fixed(offset / stride % extent));
-                work(self, &Position::from_iter(indices));
+                let index = |(extent, stride): (&usize, &usize)| Offset::fixed(offset / stride % extent);
+                work(self, &Position::from_iter(shape.iter().zip(&strides).map(index)));
             }
             return;
         }
@@ -217,7 +211,7 @@ impl Lowering {
     }
 
     /// The same value, in a form that is cheap to read many times.
-    pub fn settled(&mut self, value: Value) -> Value {
+    pub fn defer_if_costly(&mut self, value: Value) -> Value {
         if value.is_costly { self.deferred(value) } else { value }
     }
 
@@ -251,13 +245,13 @@ impl Lowering {
         moves.retain(|(target, value)| target.array() != value.array());
         let changed = Vec::from_iter(moves.iter().filter_map(|(target, _)| target.array()));
         for (target, value) in &mut moves {
-            let mut is_overtaken = false;
+            let mut is_clobbered = false;
             value.for_each_slot(Some(target.ty.shape()), &mut |slot, aligned| {
                 // An element may replace the one that it is computed from.
                 let is_own = slot.array() == target.array() && aligned.is_some();
-                is_overtaken |= !is_own && slot.array().is_some_and(|array| changed.contains(&array));
+                is_clobbered |= !is_own && slot.array().is_some_and(|array| changed.contains(&array));
             });
-            if is_overtaken {
+            if is_clobbered {
                 *value = self.computed(value);
             }
         }

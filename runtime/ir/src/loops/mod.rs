@@ -45,6 +45,7 @@ define_id! {
 /// Indices and counters are `i32`, which every target has. This is the longest array, and the longest counted loop.
 pub const LONGEST: usize = i32::MAX as usize;
 
+#[derive(Default)]
 pub struct Schedule {
     /// Every register. `Input(k)` stands for entry `k` of `sources`, and there are no calls.
     pub program: Program,
@@ -156,11 +157,8 @@ pub type Formulas = fn(Instr, DType, DType) -> Option<Program>;
 
 impl Schedule {
     pub fn source(&self, reg: Reg) -> Option<&Read> {
-        if let Instr::Input(index) = self.program.instrs[reg].0 {
-            Some(&self.sources[index as usize])
-        } else {
-            None
-        }
+        let Instr::Input(index) = self.program.instrs[reg].0 else { return None };
+        Some(&self.sources[index as usize])
     }
 
     /// Visits the registers that `reg` is computed from, or loaded through.
@@ -173,17 +171,11 @@ impl Schedule {
 
     /// Every statement, each before those that it holds.
     pub fn statements(&self) -> impl Iterator<Item = &Statement> {
-        let mut open = vec![self.body.iter()];
+        let mut stack = Vec::from_iter(self.body.iter().rev());
         std::iter::from_fn(move || {
-            loop {
-                match open.last_mut()?.next() {
-                    Some(statement) => {
-                        open.extend(statement.blocks().iter().rev().map(|block| block.iter()));
-                        return Some(statement);
-                    }
-                    None => drop(open.pop()),
-                }
-            }
+            let statement = stack.pop()?;
+            stack.extend(statement.blocks().iter().flatten().rev());
+            Some(statement)
         })
     }
 
@@ -217,6 +209,16 @@ impl Read {
             Self::Variable(variable) => Some(Place::Variable(variable)),
             Self::Counter => None,
         }
+    }
+}
+
+impl Outcome {
+    pub fn registers(&self) -> &[Reg] {
+        if let Self::Registers(regs) = self { regs } else { &[] }
+    }
+
+    pub fn array(&self) -> Option<ArrayId> {
+        if let Self::Array(array) = *self { Some(array) } else { None }
     }
 }
 

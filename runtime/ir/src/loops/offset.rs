@@ -31,10 +31,8 @@ impl Offset {
 
     /// The row-major offset of a position.
     pub(super) fn within(shape: &[usize], position: &[Self]) -> Self {
-        shape
-            .iter()
-            .zip(position)
-            .fold(Self::default(), |offset, (&extent, index)| offset * extent as i64 + index)
+        let axes = shape.iter().zip(position);
+        axes.fold(Self::default(), |offset, (&extent, index)| offset * extent as i64 + index)
     }
 
     /// `[q, r]` such that this is `q·divisor + r`, with every term in `q` that can be.

@@ -22,16 +22,8 @@ impl Schedule {
 
     /// The arrays that are read after the code has run.
     fn results(&self) -> FxHashSet<ArrayId> {
-        let outside = self
-            .arrays
-            .iter()
-            .filter(|(_, array)| !matches!(array.home, Home::Local))
-            .map(|(array, _)| array);
-        let returned = self
-            .outcomes
-            .iter()
-            .filter_map(|outcome| if let Outcome::Array(array) = outcome { Some(*array) } else { None });
-        outside.chain(returned).collect()
+        let external = self.arrays.ids().filter(|&array| !matches!(self.arrays[array].home, Home::Local));
+        external.chain(self.outcomes.iter().filter_map(Outcome::array)).collect()
     }
 
     /// Drops each store that no load of its array follows, and gives whether there was one. Values share arrays, so an array that
@@ -73,10 +65,8 @@ impl Schedule {
     fn drop_unread(&self, body: &mut Vec<Statement>) {
         let places = self.results().into_iter().map(Place::Array).collect();
         let mut live = Liveness { schedule: self, regs: self.facts.table(false), places };
-        for outcome in &self.outcomes {
-            if let Outcome::Registers(regs) = outcome {
-                regs.iter().for_each(|&reg| live.regs[reg] = true);
-            }
+        for &reg in self.outcomes.iter().flat_map(Outcome::registers) {
+            live.regs[reg] = true;
         }
         // A loop may read a place before it writes it, so this repeats until no place is new.
         let mut known = None;

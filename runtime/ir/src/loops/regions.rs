@@ -10,7 +10,7 @@ use crate::prelude::*;
 use crate::ssa::{Control, Feed};
 
 /// Where a result is kept while a region runs.
-enum Cell {
+enum Storage {
     /// One for each part of each element.
     Variables(Type, Vec<VariableId>),
     Array(Value),
@@ -50,8 +50,8 @@ impl Lowering {
         };
         self.builder.label = label;
         if let Some(condition) = region.condition().filter(|_| turns.is_some()) {
-            let goes_on = self.element(&results[condition], &[])[0];
-            let has_ended = self.builder.push(Instr::Unary(Unary::Not, goes_on), DType::Bool);
+            let still_holds = self.element(&results[condition], &[])[0];
+            let has_ended = self.builder.push(Instr::Unary(Unary::Not, still_holds), DType::Bool);
             self.require(has_ended, Failure::Unfinished(region.control));
         }
         Ok(results)
@@ -67,36 +67,30 @@ impl Lowering {
         let condition = self.element(&operands[0], &[])[0];
         // Each arm may overwrite what nothing else reads, and leaves an array that it updates where it is.
         let is_owned = Vec::from_iter(operands.iter().map(Value::is_owned));
-        let (mut is_free, mut cells) = (is_owned.clone(), Vec::new());
+        let (mut is_free, mut storages) = (is_owned.clone(), Vec::new());
         for (ty, origin) in types.iter().zip(region.lineages()) {
-            cells.push(
-                match origin
-                    .map(|lineage| lineage.input)
-                    .filter(|&operand| std::mem::take(&mut is_free[operand]))
-                {
-                    Some(operand) => Cell::Array(operands[operand].clone().reshaped(ty.clone())),
-                    None if ty.size() > UNROLLED => Cell::Array(self.allocate(ty)),
-                    None => {
-                        let parts = (0..ty.size() * ty.dtype().parts())
-                            .map(|_| self.builder.declare(ty.dtype().real(), None));
-                        Cell::Variables(ty.clone(), parts.collect())
-                    }
-                },
-            );
+            let origin = origin.map(|lineage| lineage.input);
+            storages.push(match origin.filter(|&operand| std::mem::take(&mut is_free[operand])) {
+                Some(operand) => Storage::Array(operands[operand].clone().reshaped(ty.clone())),
+                None if ty.size() > UNROLLED => Storage::Array(self.allocate(ty)),
+                None => {
+                    let parts = 0..ty.size() * ty.dtype().parts();
+                    let variables = parts.map(|_| self.builder.declare(ty.dtype().real(), None));
+                    Storage::Variables(ty.clone(), variables.collect())
+                }
+            });
         }
         let mut arms = [Vec::new(), Vec::new()];
         for (arm, module) in arms.iter_mut().zip(&region.graphs) {
             self.builder.open_arm();
-            let inputs = operands
-                .iter()
-                .zip(&is_owned)
-                .map(|(value, &is)| if is { value.lend() } else { value.clone() });
-            let outputs = self.body(module, inputs.collect(), sums)?;
-            self.set(&cells, outputs, &Offset::default());
+            let input =
+                |(value, &is_owned): (&Value, &bool)| if is_owned { value.lend() } else { value.clone() };
+            let outputs = self.body(module, operands.iter().zip(&is_owned).map(input).collect(), sums)?;
+            self.set(&storages, outputs, &Offset::default());
             *arm = self.builder.close();
         }
         self.builder.add(Statement::Branch(condition, arms));
-        Ok(cells.into_iter().map(|cell| self.result(cell)).collect())
+        Ok(storages.into_iter().map(|storage| self.result(storage)).collect())
     }
 
     fn repeat(
@@ -108,29 +102,28 @@ impl Lowering {
         mut sums: Vec<LongSum>,
     ) -> Result<Vec<Value>> {
         let (module, is_indexed) = (&region.graphs[0], indexed_values(&region.graphs[0]));
-        let (mut cells, mut invariants) = (Vec::from_iter(types.iter().map(|_| None)), Vec::new());
+        let (mut storages, mut invariants) = (Vec::from_iter(types.iter().map(|_| None)), Vec::new());
         for ((input, operand), feed) in module.inputs().zip(operands).zip(&region.feeds) {
             let ty = operand.ty.clone();
             match *feed {
                 Feed::Carried(result) if ty.size() > UNROLLED || ty.size() > 1 && is_indexed[input] => {
-                    cells[result] = Some(Cell::Array(self.owned(operand)));
+                    storages[result] = Some(Storage::Array(self.owned(operand)));
                 }
                 Feed::Carried(result) => {
                     let parts = self.registers(&operand).into_iter();
                     let variables = parts.map(|part| self.builder.declare(ty.dtype().real(), Some(part)));
-                    cells[result] = Some(Cell::Variables(ty.clone(), variables.collect()));
+                    storages[result] = Some(Storage::Variables(ty.clone(), variables.collect()));
                 }
-                Feed::Fixed => invariants.push(self.settled(operand)),
+                Feed::Fixed => invariants.push(self.defer_if_costly(operand)),
                 Feed::Sliced => invariants.push(operand),
             }
         }
-        let cells = cells
-            .into_iter()
-            .zip(types)
-            .map(|(cell, ty)| cell.unwrap_or_else(|| Cell::Stack(self.allocate(ty))));
-        let cells = Vec::from_iter(cells);
-        let condition = region.condition().map(|result| match &cells[result] {
-            Cell::Variables(_, variables) => variables[0],
+        let or_stack = |(storage, ty): (Option<Storage>, _)| {
+            storage.unwrap_or_else(|| Storage::Stack(self.allocate(ty)))
+        };
+        let storages = Vec::from_iter(storages.into_iter().zip(types).map(or_stack));
+        let condition = region.condition().map(|result| match &storages[result] {
+            Storage::Variables(_, variables) => variables[0],
             _ => unreachable!("a predicate is one bool"),
         });
         for (operand, sum) in region.long_sums() {
@@ -152,22 +145,22 @@ impl Lowering {
         let inputs = region.feeds.iter().filter_map(|feed| match *feed {
             Feed::Fixed => fixed.next(),
             Feed::Sliced => Some(fixed.next()?.row(index.clone())),
-            Feed::Carried(result) => Some(self.current(&cells[result])),
+            Feed::Carried(result) => Some(self.current(&storages[result])),
         });
         let inputs = inputs.collect();
         self.loops.push((region.control, opened.counter));
         let outputs = self.body(module, inputs, &sums)?;
         self.loops.pop();
-        self.set(&cells, outputs, &index);
+        self.set(&storages, outputs, &index);
         self.builder.close_loop(opened);
-        Ok(cells.into_iter().map(|cell| self.result(cell)).collect())
+        Ok(storages.into_iter().map(|storage| self.result(storage)).collect())
     }
 
-    /// What a cell holds now, which a body may overwrite.
-    fn current(&mut self, cell: &Cell) -> Value {
-        match cell {
-            Cell::Array(array) | Cell::Stack(array) => array.lend(),
-            Cell::Variables(ty, variables) => {
+    /// What a storage holds now, which a body may overwrite.
+    fn current(&mut self, storage: &Storage) -> Value {
+        match storage {
+            Storage::Array(array) | Storage::Stack(array) => array.lend(),
+            Storage::Variables(ty, variables) => {
                 let elements = variables.chunks(ty.dtype().parts());
                 let elements =
                     elements.map(|parts| Regs::from_iter(parts.iter().map(|&part| self.builder.get(part))));
@@ -176,23 +169,23 @@ impl Lowering {
         }
     }
 
-    fn result(&mut self, cell: Cell) -> Value {
-        match cell {
-            Cell::Array(array) | Cell::Stack(array) => array,
-            Cell::Variables(..) => self.current(&cell),
+    fn result(&mut self, storage: Storage) -> Value {
+        match storage {
+            Storage::Array(array) | Storage::Stack(array) => array,
+            Storage::Variables(..) => self.current(&storage),
         }
     }
 
-    /// Gives each cell its next value, all of which are computed from the present ones.
-    fn set(&mut self, cells: &[Cell], values: Vec<Value>, slice: &Offset) {
+    /// Gives each storage its next value, all of which are computed from the present ones.
+    fn set(&mut self, storages: &[Storage], values: Vec<Value>, slice: &Offset) {
         let (mut assignments, mut moves) = (Vec::new(), Vec::new());
-        for (cell, value) in cells.iter().zip(values) {
-            match cell {
-                Cell::Variables(_, variables) => {
+        for (storage, value) in storages.iter().zip(values) {
+            match storage {
+                Storage::Variables(_, variables) => {
                     assignments.extend(variables.iter().zip(self.registers(&value)))
                 }
-                Cell::Array(array) => moves.push((array, value)),
-                Cell::Stack(stack) => self.copy(stack, std::slice::from_ref(slice), &value),
+                Storage::Array(array) => moves.push((array, value)),
+                Storage::Stack(stack) => self.copy(stack, std::slice::from_ref(slice), &value),
             }
         }
         self.assign(moves);

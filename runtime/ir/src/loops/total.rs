@@ -61,10 +61,8 @@ impl Lowering {
     pub fn product(&mut self, a: &[Reg], b: &[Reg]) -> Regs {
         let (&[p, q], &[r, s]) = (a, b) else { return self.each_part(Binary::Mul, a, b) };
         let terms = self.each_part(Binary::Mul, &[p, q, p, q], &[r, s, s, r]);
-        [(Binary::Sub, 0), (Binary::Add, 2)]
-            .iter()
-            .map(|&(op, at)| self.builder.binary(op, terms[at], terms[at + 1]))
-            .collect()
+        let re = self.builder.binary(Binary::Sub, terms[0], terms[1]);
+        smallvec![re, self.builder.binary(Binary::Add, terms[2], terms[3])]
     }
 
     /// A product that is zero if its factor `tangent` is.
@@ -72,10 +70,8 @@ impl Lowering {
         let (dtype, builder) = (self.builder.dtype(product[0]), &mut self.builder);
         let zero = builder.constant(Literal::ZERO, dtype);
         let are_zero = Regs::from_iter(tangent.iter().map(|&part| builder.compare(Compare::Eq, part, zero)));
-        let is_zero = are_zero
-            .into_iter()
-            .reduce(|re, im| builder.binary(Binary::And, re, im))
-            .expect("a number has a part");
+        let is_zero = are_zero.into_iter().reduce(|re, im| builder.binary(Binary::And, re, im));
+        let is_zero = is_zero.expect("a number has a part");
         product.iter().map(|&part| builder.push(Instr::Guard(is_zero, zero, part), dtype)).collect()
     }
 
@@ -83,10 +79,8 @@ impl Lowering {
         let parts = first.iter().map(|&part| {
             let dtype = self.builder.dtype(part);
             let zero = self.builder.constant(Literal::ZERO, dtype);
-            (
-                self.builder.declare(dtype, Some(part)),
-                is_compensated.then(|| self.builder.declare(dtype, Some(zero))),
-            )
+            let sum = self.builder.declare(dtype, Some(part));
+            (sum, is_compensated.then(|| self.builder.declare(dtype, Some(zero))))
         });
         Total { op, parts: parts.collect() }
     }

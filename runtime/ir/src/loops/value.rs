@@ -42,7 +42,7 @@ pub(super) enum Recipe {
     /// The element of another value at a map of the position, plus a shift.
     View(Rc<(Value, IndexMap, Position)>),
     /// An elementwise op that has one result.
-    Computed((Arc<Def>, Option<Label>), Rc<[Value]>),
+    Computed(Arc<Def>, Option<Label>, Rc<[Value]>),
 }
 
 impl Value {
@@ -71,11 +71,8 @@ impl Value {
     /// One slice of the first axis.
     pub fn row(self, index: Offset) -> Self {
         let shape = self.ty.unstacked().shape().clone();
-        self.view(
-            IndexMap::following([None].into_iter().chain((0..shape.rank()).map(Some))),
-            vec![index],
-            &shape,
-        )
+        let map = IndexMap::following([None].into_iter().chain((0..shape.rank()).map(Some)));
+        self.view(map, vec![index], &shape)
     }
 
     /// The array that it is, if it is a whole one.
@@ -90,7 +87,7 @@ impl Recipe {
             Self::Registers(_) | Self::Stored(_) | Self::Iota(_) => &[],
             Self::Reshaped(inner) => std::slice::from_ref(inner),
             Self::View(view) => std::slice::from_ref(&view.0),
-            Self::Computed(_, operands) => operands,
+            Self::Computed(.., operands) => operands,
         }
     }
 }
@@ -126,12 +123,12 @@ impl Lowering {
                 self.element(inner, &position)
             }
             Recipe::View(view) => self.element(&view.0, &mapped(&view.1, &view.2, position)),
-            Recipe::Computed((def, label), operands) => self.apply(def, *label, operands, position),
+            Recipe::Computed(def, label, operands) => self.apply(def, *label, operands, position),
         }
     }
 
     /// The element of a value that broadcasts to a position of a larger shape.
-    pub fn stretched(&mut self, value: &Value, position: &[Offset]) -> Regs {
+    pub fn broadcast_at(&mut self, value: &Value, position: &[Offset]) -> Regs {
         let indices = value.ty.shape().iter().zip(&position[position.len() - value.ty.rank()..]);
         let own = indices.map(|(&extent, index)| if extent > 1 { index.clone() } else { Offset::default() });
         self.element(value, &Vec::from_iter(own))
@@ -149,7 +146,7 @@ impl Lowering {
             unreachable!("the node is a map")
         };
         let outer = std::mem::replace(&mut self.builder.label, label);
-        let inputs = Vec::from_iter(operands.iter().flat_map(|operand| self.stretched(operand, position)));
+        let inputs = Vec::from_iter(operands.iter().flat_map(|operand| self.broadcast_at(operand, position)));
         let results = self.builder.splice(program, &inputs);
         self.builder.label = outer;
         results
@@ -163,9 +160,9 @@ impl Lowering {
         for (own, element) in (0..).zip(elements).skip(1) {
             let own = self.builder.constant(Literal::Integer(own), DType::I32);
             let is_chosen = self.builder.compare(Compare::Eq, index, own);
-            chosen.iter_mut().zip(element).for_each(|(so_far, &part)| {
+            for (so_far, &part) in chosen.iter_mut().zip(element) {
                 *so_far = self.builder.select(is_chosen, part, *so_far);
-            });
+            }
         }
         chosen
     }
@@ -182,16 +179,15 @@ impl Lowering {
             let extent = shape[axis] as i64;
             let [quotient, remainder] = offset.split(extent);
             let rest = self.builder.evaluate(&remainder);
-            [offset, position[axis]] =
-                if Bounds::new(0, extent - 1).contains(self.builder.schedule.facts[rest].bounds) {
-                    [quotient, remainder]
-                } else {
-                    let whole = self.builder.evaluate(&offset);
-                    [Binary::Div, Binary::Rem].map(|op| {
-                        let index = self.builder.binary_with(op, whole, extent);
-                        self.builder.offset(index)
-                    })
-                };
+            if Bounds::new(0, extent - 1).contains(self.builder.schedule.facts[rest].bounds) {
+                [offset, position[axis]] = [quotient, remainder];
+            } else {
+                let whole = self.builder.evaluate(&offset);
+                [offset, position[axis]] = [Binary::Div, Binary::Rem].map(|op| {
+                    let index = self.builder.binary_with(op, whole, extent);
+                    self.builder.offset(index)
+                });
+            }
         }
         position
     }

@@ -227,10 +227,8 @@ pub struct Indexing {
 impl Indexing {
     fn fits(&self, array: &Type, indices: &Type) -> bool {
         // The indexed axis may be empty, since each index is checked against it at run time.
-        array
-            .shape()
-            .with_extent(self.axis, 1)
-            .is_ok_and(|first| self.array.stays_inside(&self.domain, &first))
+        let first = array.shape().with_extent(self.axis, 1);
+        first.is_ok_and(|first| self.array.stays_inside(&self.domain, &first))
             && indices.dtype().kind() == Kind::Integer
             && self.indices.stays_inside(&self.domain, indices.shape())
     }

@@ -5,13 +5,13 @@
 
 mod class;
 
-use std::fmt;
+use std::fmt::{self, Display};
 use std::sync::Arc;
 
 pub use self::class::{Class, Contraction, IndexMap, Indexing, Placement, Reduction};
 use crate::lane::Program;
 use crate::prelude::*;
-use crate::ssa::{self, Control, Feed, Label, Operation, Site};
+use crate::ssa::{self, Control, Feed, Label, Operation, Site, Values};
 
 pub type Def = ssa::Def<Module>;
 pub type Node = ssa::Node<Module>;
@@ -78,8 +78,8 @@ impl Module {
     /// One node, whose operands are inputs of these types.
     pub fn of_node(def: Arc<Def>, operands: Vec<Type>, site: Site) -> Self {
         let (mut nodes, input_count) = (Nodes::default(), operands.len());
-        let inputs =
-            operands.into_iter().map(|ty| nodes.push(Def::input(ty), [][..].into(), site).first).collect();
+        let inputs = operands.into_iter().map(|ty| nodes.push(Def::input(ty), Values::new(), site).first);
+        let inputs = inputs.collect();
         let outputs = Vec::from_iter(nodes.push(def, inputs, site).results());
         Self::new(nodes, input_count, &outputs)
     }
@@ -87,11 +87,8 @@ impl Module {
     /// The same function as a single region.
     pub fn wrapped(&self) -> Self {
         let (control, feeds) = (Control::Checkpoint { is_sealed: true }, vec![Feed::Fixed; self.input_count]);
-        Self::of_node(
-            Region { control, graphs: vec![self.clone()], feeds }.into_def(),
-            self.input_types(),
-            Site::UNKNOWN,
-        )
+        let region = Region { control, graphs: vec![self.clone()], feeds };
+        Self::of_node(region.into_def(), self.input_types(), Site::UNKNOWN)
     }
 }
 
@@ -122,7 +119,8 @@ impl Node {
 impl Call {
     /// Whether it adds two arrays of one type.
     pub fn is_sum(&self) -> bool {
-        matches!((&self.body, &self.operands[..]), (Body::Map(program), [a, b]) if a == b && program.is_sum(a.dtype()))
+        let (Body::Map(program), [a, b]) = (&self.body, &self.operands[..]) else { return false };
+        a == b && program.is_sum(a.dtype())
     }
 
     /// Whether its result is its first operand with some elements changed, so that it can run in place.
@@ -156,26 +154,20 @@ impl Call {
 
     /// The error of an index that lies outside an axis of the first operand. The subject is like "index 7 is".
     #[cold]
-    pub fn out_of_range(&self, subject: impl fmt::Display, axis: usize) -> Error {
-        let message =
-            format!("{subject} out of range for axis {axis}, of extent {}", self.operands[0].shape()[axis]);
+    pub fn out_of_range(&self, subject: impl Display, axis: usize) -> Error {
+        let extent = self.operands[0].shape()[axis];
+        let message = format!("{subject} out of range for axis {axis}, of extent {extent}");
         self.blame(Error::new(message).with_kind(ErrorKind::IndexOutOfRange))
     }
 }
 
 /// Prints a call, such as `reduce_sum(v1, axes=[0])`.
-pub fn call_text<T: fmt::Display>(
-    name: &str,
-    operands: impl IntoIterator<Item = T>,
-    params: &[String],
-) -> String {
-    format!(
-        "{name}({})",
-        list(operands.into_iter().map(|operand| operand.to_string()).chain(params.iter().cloned()))
-    )
+pub fn call_text(name: &str, operands: impl IntoIterator<Item: Display>, params: &[String]) -> String {
+    let operands = operands.into_iter().map(|operand| operand.to_string());
+    format!("{name}({})", list(operands.chain(params.iter().cloned())))
 }
 
-impl fmt::Display for Module {
+impl Display for Module {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         ssa::write_listing(f, "module", self, |call, operands| {
             let kind = match &call.body {

@@ -5,8 +5,6 @@
 //! windows and small pads. If a branch, a loop or a checkpoint gives such an array, the total is passed into that region.
 //! The only effect on results is that sums are reordered and lose terms that are zero.
 
-use std::sync::Arc;
-
 use crate::module::{Body, Call, Class, Def, Module, Node, Nodes, Placement, Region};
 use crate::prelude::*;
 use crate::ssa::{Feed, Operation, Site, Values};
@@ -79,10 +77,10 @@ impl Analysis {
                 }
                 _ => continue,
             };
-            for (result, terms) in
-                node.results().zip(terms).filter(|&(result, _)| module.nodes.ty(result).size() > TINY)
-            {
-                this.terms[result] = terms;
+            for (result, terms) in node.results().zip(terms) {
+                if module.nodes.ty(result).size() > TINY {
+                    this.terms[result] = terms;
+                }
             }
         }
         this
@@ -123,10 +121,8 @@ impl Analysis {
 fn of_region(region: &Region, is_zero: impl Fn(usize) -> bool) -> Vec<Terms> {
     let arms = Vec::from_iter(region.graphs.iter().map(|module| (module, Analysis::new(module))));
     let terms = region.sources().into_iter().enumerate().map(|(result, source)| {
-        let terms = arms
-            .iter()
-            .map(|(module, analysis)| analysis.of(module, module.outputs[result]))
-            .reduce(Terms::plus)?;
+        let each = arms.iter().map(|(module, analysis)| analysis.of(module, module.outputs[result]));
+        let terms = each.reduce(Terms::plus)?;
         let expected = if region.control.is_loop() {
             Dense::Input(source.filter(|&operand| is_zero(operand))?)
         } else {
@@ -165,12 +161,9 @@ pub fn accumulate_in_place(module: &Module) -> Module {
 }
 
 fn rewrite(module: &Module, is_nested: bool) -> Module {
-    let may_be_sparse = |node: &Node| {
-        node.region().is_some()
-            || matches!(
-                node.body(),
-                Some(Body::Array(Class::Scatter(_) | Class::Overwrite | Class::Place(_)))
-            )
+    let may_be_sparse = |node: &Node| match node.body() {
+        Some(Body::Array(Class::Scatter(_) | Class::Overwrite | Class::Place(_))) => true,
+        _ => node.region().is_some(),
     };
     if !module.steps().any(may_be_sparse) {
         return module.clone();
@@ -182,11 +175,8 @@ fn rewrite(module: &Module, is_nested: bool) -> Module {
             roots[node.first].get_or_insert(node);
         }
         // A scatter is the sum of its first operand and its updates.
-        let count = if is_sum {
-            2
-        } else {
-            usize::from(matches!(analysis.sparse(module, node), Some(Sparse::Update)))
-        };
+        let is_update = matches!(analysis.sparse(module, node), Some(Sparse::Update));
+        let count = if is_sum { 2 } else { usize::from(is_update) };
         for &term in node.operands[..count].iter().filter(|&&term| analysis.uses[term] == 1) {
             roots[term] = roots[node.first];
         }
@@ -195,11 +185,8 @@ fn rewrite(module: &Module, is_nested: bool) -> Module {
     let mut rewriter =
         Rewriter { module, analysis, is_nested, nodes, values: module.table([]), roots, pending, totals };
     module.nodes.iter().for_each(|node| rewriter.node(node));
-    Module::new(
-        rewriter.nodes,
-        module.input_count,
-        &Vec::from_iter(module.outputs.iter().map(|&output| rewriter.values[output])),
-    )
+    let outputs = Vec::from_iter(module.outputs.iter().map(|&output| rewriter.values[output]));
+    Module::new(rewriter.nodes, module.input_count, &outputs)
 }
 
 impl<'m> Rewriter<'m> {
@@ -211,16 +198,13 @@ impl<'m> Rewriter<'m> {
                 let [mut longer, shorter] =
                     if a.sparse.len() < b.sparse.len() { [b.sparse, a.sparse] } else { [a.sparse, b.sparse] };
                 longer.extend(shorter);
-                Pending {
-                    dense: a.dense.into_iter().chain(b.dense).reduce(|a, b| self.add(node, a, b)),
-                    sparse: longer,
-                }
+                let dense = a.dense.into_iter().chain(b.dense).reduce(|a, b| self.add(node, a, b));
+                Pending { dense, sparse: longer }
             }
             (Some(_), _) if let Some(sparse) = self.analysis.sparse(module, node) => {
-                let mut sum = if matches!(sparse, Sparse::Update) {
-                    self.take(node.operands[0])
-                } else {
-                    Pending::default()
+                let mut sum = match sparse {
+                    Sparse::Update => self.take(node.operands[0]),
+                    Sparse::Pad(_) => Pending::default(),
                 };
                 sum.sparse.push(node);
                 sum
@@ -297,20 +281,15 @@ impl<'m> Rewriter<'m> {
             self.is_nested && matches!(self.analysis.terms[root.first].dense, Dense::Input(_));
         if pads.len() <= FEW_PADS && !is_running_total {
             for (pad, _) in pads.drain(..) {
-                let term = self
-                    .nodes
-                    .push(pad.def.clone(), pad.map_operands(|operand| self.values[operand]), pad.site)
-                    .first;
+                let operands = pad.map_operands(|operand| self.values[operand]);
+                let term = self.nodes.push(pad.def.clone(), operands, pad.site).first;
                 dense = Some(dense.map_or(term, |dense| self.add(root, dense, term)));
             }
         }
-        let zeros = || {
-            Def::new(
-                Operation::Splat(Literal::ZERO.cast(root.def.results[0].dtype())),
-                root.def.results.clone(),
-            )
-        };
-        let mut total = dense.unwrap_or_else(|| self.nodes.push(zeros(), Values::new(), root.site).first);
+        let mut total = dense.unwrap_or_else(|| {
+            let zero = Operation::Splat(Literal::ZERO.cast(root.def.results[0].dtype()));
+            self.nodes.push(Def::new(zero, root.def.results.clone()), Values::new(), root.site).first
+        });
         if let Some(&(first, _)) = pads.first() {
             let (parts, places): (Vec<_>, _) =
                 pads.into_iter().map(|(pad, place)| (pad.operands[0], place)).unzip();
@@ -329,7 +308,7 @@ impl<'m> Rewriter<'m> {
             Values::from_iter([total].into_iter().chain(others.iter().map(|&other| self.values[other])));
         let def = body.zip(like.call()).map_or(like.def.clone(), |(body, call)| {
             let operands = operands.iter().map(|&operand| self.nodes.ty(operand).clone()).collect();
-            let call = Call { name: call.name, params: Vec::new(), operands, strong: [][..].into(), body };
+            let call = Call { name: call.name, params: Vec::new(), operands, strong: smallvec![], body };
             Def::new(Operation::Call(Box::new(call)), like.def.results.clone())
         });
         self.nodes.push(def, operands, like.site).first
@@ -342,15 +321,15 @@ fn with_totals(module: &Module, totals: &[(usize, &Node)]) -> Module {
         return module.clone();
     }
     let (mut nodes, count) = (Nodes::default(), module.input_count);
-    for ty in module.input_types().into_iter().chain(totals.iter().map(|(_, sum)| sum.def.results[0].clone()))
-    {
+    let total_types = totals.iter().map(|(_, sum)| sum.def.results[0].clone());
+    for ty in module.input_types().into_iter().chain(total_types) {
         nodes.push(Def::input(ty), Values::new(), Site::UNKNOWN);
     }
     let moved = |value: ValueId| {
         if value.index() < count { value } else { ValueId::new(value.index() + totals.len()) }
     };
     for node in module.steps() {
-        nodes.push(Arc::clone(&node.def), node.map_operands(moved), node.site);
+        nodes.push(node.def.clone(), node.map_operands(moved), node.site);
     }
     let mut outputs = Vec::from_iter(module.outputs.iter().copied().map(moved));
     for (total, &(output, sum)) in (count..).map(ValueId::new).zip(totals) {

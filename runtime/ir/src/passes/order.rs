@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use crate::prelude::*;
 
 /// How many waiting updates are searched for one that is the last reader of its arrays.
-const SEARCHED: usize = 16;
+const LOOKAHEAD: usize = 16;
 
 /// The arrays that one piece of work uses, by their numbers. No list has one twice.
 pub struct Footprint {
@@ -36,7 +36,7 @@ pub fn readers_first(work: &[Footprint], array_count: usize) -> Vec<usize> {
         let is_last_reader = |&(_, index): &(bool, usize)| {
             work[index].overwrites.iter().flatten().all(|&array| unread[array] == 1)
         };
-        let (_, next) = ready.iter().copied().take(SEARCHED).find(is_last_reader).unwrap_or(first);
+        let (_, next) = ready.iter().copied().take(LOOKAHEAD).find(is_last_reader).unwrap_or(first);
         ready.remove(&key(next));
         work[next].reads.iter().for_each(|&array| unread[array] -= 1);
         for &follower in &followers[next] {

@@ -1,6 +1,6 @@
 //! Finds the arrays that a region indexes or updates, so that they can stay in place while it runs.
 
-use crate::module::{Body, Class, Module, Region};
+use crate::module::{Body, Call, Class, Module, Region};
 use crate::prelude::*;
 
 /// The input from which a value derives through updates and reshapes alone.
@@ -15,7 +15,7 @@ pub struct Lineage {
 pub fn indexed_values(module: &Module) -> IdVec<ValueId, bool> {
     let mut is_indexed = module.table([]);
     for node in module.steps() {
-        if node.call().is_some_and(|call| call.is_indexing()) {
+        if node.call().is_some_and(Call::is_indexing) {
             is_indexed[node.operands[0]] = true;
         }
         for inner in node.region().iter().flat_map(|region| &region.graphs).map(indexed_values) {
@@ -47,13 +47,11 @@ impl Region {
         let arms = Vec::from_iter(self.graphs.iter().map(lineages));
         let lineage = |(result, source): (usize, Option<usize>)| {
             let found = arms.iter().filter_map(|arm| arm[result]).max_by_key(|lineage| lineage.is_updated);
-            match self.control.is_loop() {
-                true => source.map(|input| Lineage {
-                    input,
-                    is_updated: found.is_some_and(|own| own.input == input && own.is_updated),
-                }),
-                false => found,
+            if !self.control.is_loop() {
+                return found;
             }
+            let is_updated = found.is_some_and(|own| Some(own.input) == source && own.is_updated);
+            source.map(|input| Lineage { input, is_updated })
         };
         self.sources().into_iter().enumerate().map(lineage).collect()
     }

@@ -36,10 +36,10 @@ pub fn write_listing<G: Ssa + Display>(
             Operation::Input => write!(f, "input"),
             Operation::Splat(value) => write!(f, "fill({})", value.display(node.def.results[0].dtype())),
             Operation::Constant(tensor) => write!(f, "constant({tensor:?})"),
-            Operation::Call(callee) => f.write_str(&call(
-                callee,
-                node.operands.iter().map(|operand| name(operand).to_string()).collect(),
-            )),
+            Operation::Call(callee) => {
+                let operands = node.operands.iter().map(|operand| name(operand).to_string());
+                f.write_str(&call(callee, operands.collect()))
+            }
             Operation::Region(region) => {
                 let operands = node.operands.iter().zip(&region.feeds).map(|(operand, feed)| match feed {
                     Feed::Fixed => name(operand).to_string(),
@@ -51,14 +51,11 @@ pub fn write_listing<G: Ssa + Display>(
                 write!(f, "{}({}) {}", region.control, operands.format(", "), graphs.replace('\n', "\n  "))
             }
         }?;
-        match has_locations.then(|| node.site.call()).flatten() {
-            Some((op, location)) => writeln!(
-                f,
-                "  // {}{op} at {location}",
-                if node.site == node.site.derivative() { "derivative of " } else { "" }
-            ),
-            None => writeln!(f),
-        }?;
+        if has_locations && let Some((op, location)) = node.site.call() {
+            let prefix = if node.site == node.site.derivative() { "derivative of " } else { "" };
+            write!(f, "  // {prefix}{op} at {location}")?;
+        }
+        writeln!(f)?;
     }
     write!(f, "  return {}\n}}", outputs.iter().map(name).format(", "))
 }

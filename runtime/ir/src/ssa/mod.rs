@@ -12,8 +12,7 @@ use std::sync::Arc;
 
 pub use self::listing::write_listing;
 pub use self::nodes::{Node, Nodes, ValueId, Values};
-pub use self::region::Feed;
-pub use self::region::{Control, FeedExt, Region, marked};
+pub use self::region::{Control, Feed, FeedExt, Region, marked};
 pub use self::site::{Label, Site};
 pub use self::sums::{Accumulations, BLOCK, Chain};
 use crate::prelude::*;
@@ -60,10 +59,9 @@ pub trait Ssa: Sized {
     /// How often each value is an operand or an output.
     fn use_counts(&self) -> IdVec<ValueId, u32> {
         let mut uses = self.table([]);
-        self.steps()
-            .flat_map(|node| &node.operands)
-            .chain(self.parts().2)
-            .for_each(|&value| uses[value] += 1);
+        for &value in self.steps().flat_map(|node| &node.operands).chain(self.parts().2) {
+            uses[value] += 1;
+        }
         uses
     }
 }

@@ -105,12 +105,8 @@ impl<G: Ssa> Nodes<G> {
         let mut nodes = IdVec::default();
         nodes.reserve(self.nodes.len());
         for node in self.iter() {
-            nodes.push(Node {
-                def: translate(node)?,
-                operands: node.map_operands(|operand| operand),
-                first: node.first,
-                site: node.site,
-            });
+            let operands = node.map_operands(|operand| operand);
+            nodes.push(Node { def: translate(node)?, operands, first: node.first, site: node.site });
         }
         Ok(Nodes { nodes, owners: self.owners.clone() })
     }
@@ -119,10 +115,9 @@ impl<G: Ssa> Nodes<G> {
     fn live(&self, is_given: impl Fn(ValueId) -> bool, outputs: &[ValueId]) -> IdVec<NodeId, bool> {
         let mut live = self.nodes.table(false);
         let need = |live: &mut IdVec<NodeId, bool>, values: &[ValueId]| {
-            values
-                .iter()
-                .filter(|&&value| !is_given(value))
-                .for_each(|&value| live[self.owners[value]] = true);
+            for &value in values.iter().filter(|&&value| !is_given(value)) {
+                live[self.owners[value]] = true;
+            }
         };
         need(&mut live, outputs);
         for (id, node) in self.nodes.iter().rev() {
@@ -154,22 +149,16 @@ impl<G: Ssa> Nodes<G> {
             // Residuals are many, and mostly of the type of the one before.
             let alike = copy.iter().next_back().filter(|last| last.def.results[0] == *self.ty(input));
             let def = is_input.then_some(owner).or(alike).map(|node| node.def.clone());
-            copy.push(
-                def.unwrap_or_else(|| Def::input(self.ty(input).clone())),
-                Values::new(),
-                Site::UNKNOWN,
-            );
+            let def = def.unwrap_or_else(|| Def::input(self.ty(input).clone()));
+            copy.push(def, Values::new(), Site::UNKNOWN);
         }
 
         let live = self.live(|value| renamed[value].is_some(), outputs);
         copy.nodes.reserve(live.values().filter(|&&is_live| is_live).count());
         let rename = |renamed: &IdVec<_, Option<_>>, value| renamed[value].expect("operands come first");
         for (_, node) in self.nodes.iter().filter(|&(id, _)| live[id]) {
-            let new = copy.push(
-                node.def.clone(),
-                node.map_operands(|operand| rename(&renamed, operand)),
-                node.site,
-            );
+            let operands = node.map_operands(|operand| rename(&renamed, operand));
+            let new = copy.push(node.def.clone(), operands, node.site);
             for (old, new) in node.results().zip(new.results()) {
                 renamed[old].get_or_insert(new);
             }

@@ -92,11 +92,9 @@ impl Control {
     /// The error of a loop whose condition still holds after its last turn.
     #[cold]
     pub fn unfinished(self) -> Error {
-        Error::new(format_args!(
-            "bounded_while_loop: the condition still holds at the bound of {}",
-            count(self.turns(), "step")
-        ))
-        .with_kind(ErrorKind::IterationLimit)
+        let bound = count(self.turns(), "step");
+        Error::new(format_args!("bounded_while_loop: the condition still holds at the bound of {bound}"))
+            .with_kind(ErrorKind::IterationLimit)
     }
 
     pub fn name(self) -> &'static str {
@@ -132,10 +130,10 @@ pub impl Feed {
 
     /// The inverse of `input_type`.
     fn operand_type(self, input: Type, control: Control) -> Type {
-        control
-            .extent()
-            .filter(|_| self == Self::Sliced)
-            .map_or(input.clone(), |extent| input.stacked(extent))
+        match control.extent() {
+            Some(extent) if self == Self::Sliced => input.stacked(extent),
+            _ => input,
+        }
     }
 
     /// The same feed after the outputs have been renumbered.
@@ -147,8 +145,7 @@ pub impl Feed {
 impl<G: Ssa> Region<G> {
     /// Each carry, as its operand and its result.
     pub fn carries(&self) -> impl Iterator<Item = (usize, usize)> {
-        let feeds = self.feeds.iter().enumerate();
-        feeds.filter_map(|(operand, &feed)| match feed {
+        self.feeds.iter().enumerate().filter_map(|(operand, &feed)| match feed {
             Feed::Carried(result) => Some((operand, result)),
             _ => None,
         })

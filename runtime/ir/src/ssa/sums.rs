@@ -68,11 +68,8 @@ impl<G: Ssa> Region<G> {
         let chains = self.graphs.iter().map(|graph| Accumulations::new(graph).chain(operand));
         let chains = chains.collect::<Option<Vec<_>>>()?;
         let (output, repeats) = (chains[0].output, chains.iter().map(|chain| chain.repeats).max()?);
-        let feed = if self.control.extent().is_some() || self.control.is_loop() {
-            Feed::Carried(output)
-        } else {
-            Feed::Fixed
-        };
+        let is_repeated = self.control.extent().is_some() || self.control.is_loop();
+        let feed = if is_repeated { Feed::Carried(output) } else { Feed::Fixed };
         (self.feeds[operand] == feed && chains.iter().all(|chain| chain.output == output))
             .then_some((output, repeats.saturating_mul(self.control.turns())))
     }
@@ -82,8 +79,8 @@ impl<G: Ssa> Region<G> {
         let Control::Scan { length, is_transposed: true, .. } = self.control else { return Vec::new() };
         let accumulations = Accumulations::new(&self.graphs[0]);
         let sums = self.carries().filter_map(|(operand, result)| {
-            let (chain, ty) =
-                (accumulations.chain(operand)?, self.graphs[0].parts().0.ty(ValueId::new(operand)));
+            let chain = accumulations.chain(operand)?;
+            let ty = self.graphs[0].parts().0.ty(ValueId::new(operand));
             let is_long = !chain.additions.is_empty() && length.saturating_mul(chain.repeats) > BLOCK;
             (chain.output == result && is_long && ty.dtype().is_differentiable()).then_some((operand, chain))
         });
