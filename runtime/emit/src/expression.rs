@@ -5,7 +5,7 @@ use std::fmt;
 use primula_ir::prelude::*;
 use primula_ir::{Binary, Compare};
 
-/// How tightly an expression holds together, loosest first.
+/// How tightly an expression binds, loosest first.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub(crate) enum Precedence {
     Loose,
@@ -18,7 +18,7 @@ pub(crate) enum Precedence {
 #[derive(Clone)]
 pub(crate) struct Expression {
     text: String,
-    /// What a literal needs where nothing else gives it a type.
+    /// The type suffix of a literal, which is needed where the context does not give the type.
     suffix: String,
     precedence: Precedence,
 }
@@ -41,7 +41,7 @@ impl Expression {
         Self::atom(format!("{function}({})", list(arguments)))
     }
 
-    /// The same expression for a place that gives it its type.
+    /// The same expression without its type suffix, for a context that gives the type.
     pub fn bare(&self) -> Self {
         Self::new(self.precedence, &self.text)
     }
@@ -50,7 +50,7 @@ impl Expression {
         !self.suffix.is_empty()
     }
 
-    /// In parentheses, unless it holds at least this tightly.
+    /// The text, in parentheses unless the expression has at least this precedence.
     pub fn enclosed(&self, precedence: Precedence) -> String {
         if self.precedence < precedence { format!("({self})") } else { self.to_string() }
     }
@@ -66,7 +66,7 @@ impl Expression {
             "==" | "!=" | "<" | "<=" => (Precedence::Loose, Precedence::Sum, Precedence::Sum),
             _ => (Precedence::Loose, Precedence::Prefix, Precedence::Prefix),
         };
-        // The count of a shift says nothing of the type of what is shifted.
+        // A shift's count does not determine the type of the left operand, so that operand keeps its suffix.
         let left = if matches!(operator, "<<" | ">>") { self.clone() } else { self.bare() };
         Self::new(
             precedence,

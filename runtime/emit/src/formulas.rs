@@ -1,7 +1,7 @@
 //! Lane programs for the micro-ops that a target lacks, or defines otherwise.
 //!
-//! A formula is printed as it stands, so it calls the others that it needs. None uses `mul_add`, which a small
-//! processor has only as a slow routine.
+//! Formulas are not expanded recursively, so a formula must call any other that it needs. None uses `mul_add`, which a
+//! small processor has only as a slow routine.
 
 use std::f64::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E, SQRT_2};
 
@@ -31,7 +31,7 @@ pub(crate) fn for_rust(instr: Instr, _: DType, to: DType) -> Option<Program> {
             _ => None,
         }
     }
-    /// Dividing by 1 gives what dividing by 0 must.
+    /// Replaces a zero divisor by 1, which gives the result that is defined for division by zero.
     fn on_integers<T: Integer>(instr: Instr) -> Option<Program> {
         match instr {
             Instr::Binary(Binary::Div, ..) => binary(|a: T, b| a / T::select(b.eq(0), 1, b)),
@@ -84,7 +84,7 @@ fn polynomial<T: Real>(x: T, coefficients: &[f64]) -> T {
     coefficients.iter().rev().map(|&c| T::from(c)).reduce(|sum, c| sum * x + c).unwrap_or(T::from(0.0))
 }
 
-/// `|x|`, but no more than a limit. It keeps a NaN.
+/// `|x|`, capped at a limit. A NaN passes through.
 fn size_up_to<T: Real>(x: T, limit: f64) -> T {
     T::select(x.abs().gt(limit), limit, x.abs())
 }
@@ -99,7 +99,7 @@ fn erfc<T: Real>(x: T) -> T {
     let is_single = T::DTYPE == DType::F32;
     let a = size_up_to(x, if is_single { 10.5 } else { 27.5 });
     let ratio = (polynomial(a / (a + 3.0) * 2.0 - 1.0, fitted::<T>().erfc) + 1.0) / (a * 2.0 + 1.0);
-    // The square of the first digits is exact, so that the exponent is not rounded.
+    // The square of the leading bits, `head`, is exact, so the large part of the exponent has no rounding error.
     let scale = if is_single { 256.0 } else { 1_048_576.0 };
     let head = (a * scale).floor() / scale;
     let tail = ratio * ((head - a) * (head + a)).exp() * (-head * head).exp();
@@ -110,25 +110,27 @@ fn exp_m1(x: Single) -> Single {
     Single::select(x.abs().lt(0.5 * LN_2), x * x * polynomial(x, SINGLE.exp) + x, x.exp() - 1.0)
 }
 
-/// `scale · ln(1 + x)` from a series near 0, where WGSL bounds only the absolute error of `elsewhere`.
+/// `scale · ln(1 + x)`, from a series near 0 and from `elsewhere` otherwise. Near 0, WGSL bounds only the absolute
+/// error of its logarithm.
 fn near_one(x: Single, scale: f64, elsewhere: Single) -> Single {
     let s = x / (x + 2.0);
     let series = s * (s * s * polynomial(s * s, SINGLE.log) - x) + x;
     Single::select(x.gt(FRAC_1_SQRT_2 - 1.0) & x.lt(SQRT_2 - 1.0), series * scale, elsewhere)
 }
 
-/// WGSL's own may be a quotient of exponentials, which loses a small argument and overflows on a large one.
+/// WGSL's `tanh` may be a quotient of exponentials, which is inaccurate for a small argument and overflows for a large
+/// one.
 fn tanh(x: Single) -> Single {
     let t = exp_m1(size_up_to(x, 10.0) * 2.0);
     copysign(t / (t + 2.0), x)
 }
 
-/// Not by masks: Mesa 22 miscompiles those inside [`pow`].
+/// Uses a select, because Mesa 22 miscompiles the version with bit masks inside [`pow`].
 fn copysign(x: Single, sign: Single) -> Single {
     Single::select(sign.bitcast::<Lane<i32>>().lt(0), -x.abs(), x.abs())
 }
 
-/// WGSL's own is defined only for a positive base.
+/// WGSL's `pow` is defined only for a positive base.
 fn pow(x: Single, y: Single) -> Single {
     let at_zero = Single::select(y.gt(0.0), 0.0, f64::INFINITY);
     let size = Single::select(x.eq(0.0), at_zero, x.abs().powf(y));
@@ -137,7 +139,7 @@ fn pow(x: Single, y: Single) -> Single {
     Single::select(y.eq(0.0) | x.eq(1.0), 1.0, Single::select(x.lt(0.0) & !is_whole, f64::NAN, signed))
 }
 
-/// From the four products of 16-bit halves.
+/// The high half of a product, from the four products of 16-bit halves.
 fn mul_high(a: Lane<u32>, b: Lane<u32>) -> Lane<u32> {
     let halves = |x: Lane<u32>| (x & 0xffff, x >> 16);
     let ((a_low, a_high), (b_low, b_high)) = (halves(a), halves(b));
@@ -145,7 +147,7 @@ fn mul_high(a: Lane<u32>, b: Lane<u32>) -> Lane<u32> {
     a_high * b_high + carry + halves(a_low * b_high + middle).1
 }
 
-/// WGSL stops at the largest integer that is also a float, and leaves the result for a NaN open.
+/// A saturating cast. WGSL's own saturates at the largest integer that is also a float, and is unspecified for a NaN.
 fn saturated<I: AnyScalar>(x: Single, largest: f64) -> Lane<I>
 where
     Lane<I>: Element,

@@ -2,10 +2,10 @@
 
 use std::fmt::Display;
 
-/// How code from [`to_rust`](crate::Graph::to_rust) or [`to_wgsl`](crate::Graph::to_wgsl) is called.
+/// How code from `Graph::to_rust` or `Graph::to_wgsl` is called.
 ///
-/// A name has ASCII letters, digits and `_`, starts with a letter, and is no reserved word of the target. Any other
-/// is an error when the code is emitted.
+/// A name has ASCII letters, digits and `_`, starts with a letter, and is not a reserved word of the target. Any other
+/// name is an error when the code is emitted.
 ///
 /// ```
 /// # use primula::Interface;
@@ -47,8 +47,8 @@ impl Interface {
         Self { inputs: Some(names.into_iter().map(Into::into).collect()), ..self }
     }
 
-    /// Names every output. One that has the name of an input replaces that input in place, as a scratch buffer: it is a
-    /// `&mut` in Rust, and a pointer in a WGSL function.
+    /// Names every output. An output with the name of an input updates that input in place, as for a scratch buffer. It
+    /// is a `&mut` in Rust, and a pointer in a WGSL function.
     pub fn outputs(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self { outputs: Some(names.into_iter().map(Into::into).collect()), ..self }
     }
@@ -63,9 +63,9 @@ impl Interface {
         self
     }
 
-    /// Like [`buffer`](Self::buffer), but in WGSL the elements lie in the host's `array`, from index `base` on. That is
-    /// a number, or the name of an integer that is in scope and that the code does not change, such as `params.base`.
-    /// No other buffer may overlap one that is written.
+    /// Like [`buffer`](Self::buffer), but in WGSL the elements lie in the host's `array`, from index `base` on. The
+    /// base is a number, or the name of an integer that is in scope and that the code does not change, such as
+    /// `params.base`. A buffer that is written must not overlap any other.
     pub fn buffer_in(
         mut self,
         name: impl Into<String>,
@@ -76,18 +76,19 @@ impl Interface {
         self
     }
 
-    /// Keeps the temporary arrays of WGSL in the caller's `u32` words, and not in the function, where a device need only
-    /// have room for 8 KiB. [`Source::workspace_words`](crate::Source::workspace_words) says how many it takes.
+    /// Keeps the temporary arrays of WGSL in the caller's `u32` words instead of in function memory, of which a device
+    /// need only have 8 KiB. [`Source::workspace_words`](crate::Source::workspace_words) says how many words are
+    /// needed.
     ///
     /// For a function or a body, the host declares an array of this name, or places it with
-    /// [`buffer_in`](Self::buffer_in). A kernel has one more binding, with so many words for each invocation. Rust keeps
-    /// its temporaries on the stack regardless.
+    /// [`buffer_in`](Self::buffer_in). A kernel has one more binding, with that many words for each invocation. Rust
+    /// keeps its temporaries on the stack regardless.
     pub fn workspace(self, name: impl Into<String>) -> Self {
         Self { workspace: Some(name.into()), ..self }
     }
 
-    /// Whether the code reports an index that is out of range, as `take` and its kin must. Rust then returns a
-    /// `Result` with a `&'static str` for the error, and WGSL has one more output, the bool `is_valid`.
+    /// Whether the code reports an index that is out of range, as ops like `take` must. Rust then returns a `Result`
+    /// with a `&'static str` for the error, and WGSL has one more output, the bool `is_valid`.
     ///
     /// Without this, it is an error to emit a graph whose indices are not known to be in range.
     pub fn fallible(self, is_fallible: bool) -> Self {

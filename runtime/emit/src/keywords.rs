@@ -1,4 +1,4 @@
-//! The names that a user cannot have in emitted code.
+//! Checks that a user's name is a valid identifier, and is not reserved in the target language.
 
 use primula_ir::prelude::*;
 

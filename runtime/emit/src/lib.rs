@@ -1,8 +1,10 @@
-//! Primula's source back ends, which print a `Module` as Rust or WGSL. Users depend on `primula`, which re-exports what they need.
+//! Primula's source back ends, which print a `Module` as Rust or WGSL. Users depend on `primula`, which re-exports what
+//! they need.
 //!
-//! The caller's `interface` is checked into a `signature`, and the graph becomes a schedule, with `formulas` for what the target
-//! lacks. `naming` picks the registers that get a name, and the `printer` writes the statements, in the words of
-//! `rust` or `wgsl`. A `shader` has one of three frames around those.
+//! The caller's `interface` is checked against the module and the target's `keywords`, which gives a `signature`. The
+//! module is lowered to a `Schedule`, with `formulas` for the micro-ops that the target lacks. `naming` picks the
+//! registers that get a `let`, and the `printer` writes the statements and each `expression` in the dialect of `rust`
+//! or `wgsl`. `shader` wraps WGSL in a function, a block or a kernel. The result is a `source`.
 
 #![forbid(unsafe_code)]
 

@@ -1,36 +1,36 @@
-//! Decides which registers get a name. The others are written where they are used.
+//! Decides which registers get a `let`. The others are printed inline where they are used.
 //!
-//! A value with one use is inlined, to a bounded depth, and a plain variable is written at each of its uses. Neither
-//! moves into a loop, or past a write to what it reads.
+//! A value with one use is inlined, to a bounded depth. A read of a variable, or of an element at a constant index, is
+//! inlined at every use. No computation moves into a loop, and no read moves past a write to its place.
 
 use primula_ir::Reg;
 use primula_ir::loops::{Place, Read, Schedule, Statement};
 use primula_ir::prelude::*;
 
-/// The most operations that lie within each other in one expression.
+/// The deepest nesting of operations in one expression.
 const MAX_DEPTH: usize = 4;
 
 #[derive(Clone, Copy, Default)]
 struct Uses {
     count: usize,
-    /// When the last of them is evaluated.
+    /// The time at which the last use is evaluated.
     time: usize,
-    /// How deep in an expression one is, if it is in the block that defines the register.
+    /// The depth of a use within its expression, if the use is in the block that defines the register.
     depth: Option<usize>,
 }
 
-/// Walks backwards, so that an earlier statement has a greater time.
+/// Scans the statements backwards, so an earlier statement has a greater time.
 struct BackwardScan<'a> {
     schedule: &'a Schedule,
     uses: IdVec<Reg, Uses>,
     is_named: IdVec<Reg, bool>,
     time: usize,
-    /// When each open block but the outermost ends.
+    /// The time at which each open block ends, except for the outermost.
     ends: Vec<usize>,
     next_writes: FxHashMap<Place, usize>,
 }
 
-/// For each register, whether it needs a name. A counter needs one if it is used.
+/// For each register, whether it needs a name. A loop counter needs one if it is used.
 pub(crate) fn named(schedule: &Schedule) -> IdVec<Reg, bool> {
     let (uses, is_named) = (schedule.facts.table(Uses::default()), schedule.facts.table(false));
     let mut walk = BackwardScan {

@@ -12,25 +12,25 @@ use crate::signature::Signature;
 
 pub(crate) trait Dialect {
     fn literal(&self, value: Literal, dtype: DType) -> Expression;
-    /// The micro-op that defines a register.
+    /// The expression for the micro-op that defines a register.
     fn operation(&self, reg: Reg, operands: &[Expression]) -> Expression;
-    /// The index is `None` where it is 0.
+    /// Reads an element of an array. An index of `None` stands for 0.
     fn load(&self, array: ArrayId, name: &str, index: Option<Expression>) -> Expression;
     fn store(&self, array: ArrayId, name: &str, index: Option<Expression>, value: Expression) -> String;
-    /// Declares a constant, with its elements, or a local array, unless it lies elsewhere.
+    /// Declares a constant array with its elements, or a local array. Returns `None` if the array is in the workspace.
     fn array(&self, array: ArrayId, name: &str, elements: Option<String>) -> Option<String>;
     fn variable(&self, name: &str, dtype: DType, first: Option<Expression>, is_assigned: bool) -> String;
-    /// The head of a loop. It gets a name for the counter, with whether the body reads it.
+    /// The head of a counted loop. `is_read` says whether the body reads the counter.
     fn loop_head(&self, counter: &str, is_read: bool, turns: usize) -> String;
-    /// What a loop tests before each turn.
+    /// The condition that a loop tests before each turn.
     fn loop_condition(&self, condition: &str) -> Expression;
-    /// What to do when a check fails.
+    /// The statement to run when a check fails.
     fn failure(&self, check: &Check) -> String;
-    /// What the names of constant arrays start with.
+    /// The prefix of the names of constant arrays.
     const TABLE: &str;
 }
 
-/// Issues names that are not the user's.
+/// Issues names that do not clash with the user's.
 pub(crate) struct Names {
     taken: FxHashSet<String>,
     counts: FxHashMap<&'static str, usize>,

@@ -1,4 +1,4 @@
-//! A schedule as a Rust function.
+//! Prints a schedule as a Rust function.
 
 use primula_ir::loops::{Array, ArrayId, Bounds, Check, Home, Outcome, Schedule};
 use primula_ir::prelude::*;
@@ -92,7 +92,7 @@ impl Rust<'_> {
         self.schedule.facts[reg].bounds
     }
 
-    /// Whether the plain operator is right, because nothing can wrap.
+    /// Whether the plain operator is correct, because the result cannot wrap.
     fn is_plain(&self, reg: Reg) -> bool {
         let dtype = self.schedule.program.dtype(reg);
         dtype.kind() != Kind::Integer || self.bounds(reg) != Bounds::of(dtype)

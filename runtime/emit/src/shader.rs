@@ -1,4 +1,4 @@
-//! What surrounds the statements of WGSL: a function, a bare block or a compute kernel.
+//! Wraps the statements of WGSL in a function, a bare block or a compute kernel.
 
 use std::collections::BTreeSet;
 
@@ -17,7 +17,7 @@ use crate::{Source, formulas};
 /// How many invocations a kernel has in a workgroup.
 const WORKGROUP: usize = 64;
 
-/// The most that WebGPU guarantees of each.
+/// The limits that WebGPU guarantees.
 const PARAMETERS: usize = 255;
 const FIELDS: usize = 1023;
 const CONSTRUCTOR_ELEMENTS: usize = 2047;
@@ -111,7 +111,8 @@ pub fn to_wgsl(module: &Module, interface: &Interface, form: WgslForm) -> Result
     Ok(Source { text: printer.finish(), workspace_words, storage_buffers })
 }
 
-/// Lays the local arrays end to end, except for those that are returned whole. Gives their offsets, and the end.
+/// Lays the local arrays end to end, except for those that are returned whole. Returns their offsets and the total
+/// size.
 fn lay_out(schedule: &Schedule) -> Result<(Vec<(ArrayId, usize)>, usize)> {
     let (mut is_placed, mut offsets, mut words) = (schedule.touched(), Vec::new(), 0);
     for array in schedule.outcomes.iter().filter_map(Outcome::array) {
@@ -166,7 +167,7 @@ fn stored_type(port: &Port) -> DType {
 type WgslPrinter<'a> = Printer<'a, Wgsl<'a>>;
 
 impl Shader<'_> {
-    /// The outputs that are values. WGSL has no empty arrays, so those are left out everywhere.
+    /// The outputs that are returned by value. WGSL has no empty arrays, so empty ports are left out everywhere.
     fn returned(&self) -> impl Iterator<Item = (&Port, &Outcome)> {
         let outputs = self.signature.outputs.iter().zip(&self.dialect.schedule.outcomes);
         outputs.filter(|(port, outcome)| port.length() > 0 && !matches!(outcome, Outcome::Delivered))
@@ -193,7 +194,8 @@ impl Shader<'_> {
         printer.body();
     }
 
-    /// Literals adapt to what they meet, so code might otherwise compile on a host's array of another type.
+    /// Emits a static type check of each host array. Literals adapt to their context, so the code might otherwise
+    /// compile against an array of the wrong type.
     fn assert_host_types(&self, printer: &mut WgslPrinter<'_>) {
         let ports = self.signature.every_port().filter(|port| port.length() > 0);
         let arrays = ports.filter_map(|port| Some((&port.buffer.as_ref()?.array, stored_type(port).name())));
@@ -261,7 +263,7 @@ impl Shader<'_> {
         });
     }
 
-    /// Gives how many storage buffers it declares.
+    /// Writes a compute shader, and returns how many storage buffers it declares.
     fn kernel(&self, printer: &mut WgslPrinter<'_>, instance: &Expression) -> usize {
         let Signature { name, outputs, workspace, is_fallible, .. } = self.signature;
         let flag = is_fallible.then(|| Port {

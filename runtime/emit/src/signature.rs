@@ -1,4 +1,4 @@
-//! Checks an interface against a graph and a language.
+//! Checks an interface against a module and a target language.
 
 use primula_ir::Module;
 use primula_ir::loops::{Destination, Failure, Formulas, Schedule};
@@ -10,12 +10,12 @@ use crate::keywords::Language;
 /// The name of the flag that fallible WGSL sets.
 pub(crate) const VALIDITY: &str = "is_valid";
 
-/// An interface that fits a graph and a language.
+/// An interface that has been checked against a module and a language.
 pub(crate) struct Signature {
     pub name: String,
     pub inputs: Vec<Port>,
     pub outputs: Vec<Port>,
-    /// It is empty until the temporaries have been placed.
+    /// The workspace, whose length is 0 until the temporaries have been laid out.
     pub workspace: Option<Port>,
     pub is_fallible: bool,
 }
@@ -24,9 +24,9 @@ pub(crate) struct Port {
     pub name: String,
     pub ty: Type,
     pub buffer: Option<Buffer>,
-    /// Whether it is both an input and an output.
+    /// Whether the port is both an input and an output, and so is updated in place.
     pub is_updated: bool,
-    /// Whether it is an output, an updated input or the workspace.
+    /// Whether the port is an output, an updated input or the workspace.
     pub is_written: bool,
 }
 
@@ -38,7 +38,7 @@ impl Buffer {
 }
 
 impl Port {
-    /// How many numbers it has.
+    /// How many numbers the port holds. A complex element counts as two.
     pub fn length(&self) -> usize {
         self.ty.size() * self.ty.dtype().parts()
     }
@@ -123,17 +123,17 @@ impl Signature {
         Ok(())
     }
 
-    /// The inputs, and the outputs that do not replace one.
+    /// The inputs, and the outputs that do not replace an input.
     pub fn ports(&self) -> impl Iterator<Item = &Port> {
         self.inputs.iter().chain(self.outputs.iter().filter(|output| !output.is_updated))
     }
 
-    /// Those, and the workspace.
+    /// The [`ports`](Self::ports), and then the workspace.
     pub fn every_port(&self) -> impl Iterator<Item = &Port> {
         self.ports().chain(&self.workspace)
     }
 
-    /// Every word that the user chose, and the function's name first.
+    /// Every identifier that the user chose, starting with the function's name.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         let buffers = self.every_port().filter_map(|port| port.buffer.as_ref());
         let hosts = buffers.flat_map(|buffer| {
@@ -143,7 +143,7 @@ impl Signature {
         [&*self.name].into_iter().chain(self.every_port().map(|port| &*port.name)).chain(hosts)
     }
 
-    /// Finds a buffer that is written and meets another, where their bases show that.
+    /// Rejects a written buffer that overlaps another, as far as their bases show that before run time.
     pub fn check_overlaps(&self) -> Result<()> {
         let placed = Vec::from_iter(self.every_port().filter_map(|port| Some((port, port.buffer.as_ref()?))));
         for (index, &(b, second)) in placed.iter().enumerate() {
@@ -160,7 +160,7 @@ impl Signature {
         Ok(())
     }
 
-    /// With `are_stored`, every output goes to the caller's memory.
+    /// Lowers the module for this signature. With `are_stored`, every output goes to the caller's memory.
     pub fn schedule(&self, module: &Module, formulas: Formulas, are_stored: bool) -> Result<Schedule> {
         let destinations = self.outputs.iter().map(|output| {
             match self.inputs.iter().position(|input| input.name == output.name) {

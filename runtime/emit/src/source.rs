@@ -1,9 +1,9 @@
-//! Emitted text, with what its caller must know.
+//! Emitted source text, and the resources that it needs.
 
 use std::fmt;
 use std::ops::Deref;
 
-/// Source code from [`Graph::to_rust`](crate::Graph::to_rust) or its kin. It reads as a `str`.
+/// Source code from `Graph::to_rust`, `Graph::to_wgsl` or a related method. It dereferences to a `str`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Source {
     pub(crate) text: String,
@@ -14,7 +14,7 @@ pub struct Source {
 impl Source {
     /// How many storage buffers a kernel binds, and 0 for any other code.
     ///
-    /// WebGPU guarantees 8. For more, ask the device for so high a `maxStorageBuffersPerShaderStage`.
+    /// WebGPU guarantees 8. For more, request a `maxStorageBuffersPerShaderStage` of this number from the device.
     pub fn storage_buffers(&self) -> usize {
         self.storage_buffers
     }

@@ -1,4 +1,4 @@
-//! The statements and expressions of WGSL.
+//! The WGSL dialect: its statements and expressions, and the check that a schedule needs only WGSL's types.
 
 use primula_ir::loops::{ArrayId, Bounds, Check, Home, Outcome, Schedule, Statement};
 use primula_ir::prelude::*;
@@ -14,9 +14,10 @@ pub(crate) struct Wgsl<'a> {
     pub outputs: Vec<Binding>,
     /// The local arrays that lie in the workspace.
     pub temporaries: FxHashMap<ArrayId, Binding>,
-    /// What loops count from.
+    /// The initial value of loop counters: `0`, or the name of a zero that the driver cannot fold.
     pub first: String,
-    /// The name of a `u32` that is 0, but not a constant. WGSL rejects a constant that is infinite or NaN.
+    /// The name of a `u32` variable that is 0. WGSL rejects a constant that is infinite or NaN, so such a number's bits
+    /// are combined with this variable.
     pub zero: String,
     /// The name of the flag that checks clear, if there are any.
     pub validity: Option<String>,
@@ -24,13 +25,13 @@ pub(crate) struct Wgsl<'a> {
 
 /// How the code reaches an input or an output.
 pub(crate) enum Binding {
-    /// A scalar, a vector or an array, which this expression is.
+    /// A scalar, a vector or an array, which the expression `whole` names.
     Value { whole: Expression, is_scalar: bool },
     /// Elements of an array of the host, which has a `u32` for each bool.
     Host { array: String, base: Option<Expression> },
 }
 
-/// An `i64` is an `i32` here, once [`check_types`] has shown that it fits.
+/// The WGSL name of a type. An `i64` becomes an `i32`, once [`check_types`] has shown that its values fit.
 pub(crate) fn type_name(dtype: DType) -> &'static str {
     if dtype == DType::I64 { "i32" } else { dtype.name() }
 }
@@ -54,7 +55,7 @@ fn registers(schedule: &Schedule) -> Vec<Reg> {
     regs
 }
 
-/// Names the first op that needs a type which WGSL lacks.
+/// Fails at the first op that needs a type which WGSL lacks.
 pub(crate) fn check_types(schedule: &Schedule) -> Result<()> {
     let bounds = schedule.fixpoint_bounds();
     let depends_on_width = |instr| {
@@ -95,7 +96,7 @@ impl Wgsl<'_> {
         }
     }
 
-    /// The conversions from and to the `u32` that holds an element of another type, if one does.
+    /// If the array's elements have another type but are stored as `u32`, the conversions for a load and for a store.
     fn conversions(&self, array: ArrayId) -> Option<[String; 2]> {
         match (self.schedule.arrays[array].dtype, self.binding(array)?) {
             (DType::Bool, Binding::Host { .. }) => Some(["bool", "u32"].map(String::from)),
@@ -115,7 +116,7 @@ impl Wgsl<'_> {
         Expression::atom(format!("{whole}[{}]", index.map_or("0".into(), |index| index.bare().to_string())))
     }
 
-    /// The count of a shift, which is a `u32` and, if it is a constant, must be less than the width.
+    /// The count of a shift. WGSL needs a `u32`, and rejects a constant count that is not less than the width.
     fn count(&self, reg: Reg, count: &Expression) -> Expression {
         if let Some(value) = self.schedule.program.value(reg) {
             return Expression::atom(format!("{}u", value.integer() & 31));
@@ -140,9 +141,10 @@ impl Dialect for Wgsl<'_> {
             _ if !value.re().is_finite() => {
                 Expression::atom(format!("bitcast<f32>({:#x}u | {})", value.to_word(dtype), self.zero))
             }
-            // The shortest digits of the largest float are above it, which Tint rejects.
+            // The shortest decimal form of the largest `f32` exceeds it, and Tint rejects that.
             _ if value.re().abs() == f32::MAX.into() => Expression::number(format!("{:e}f", value.re()), ""),
-            // Read as a double, the digits of an extreme number may round to another float, or to none.
+            // Without a suffix, the digits of an extreme number are read as a double, which may round to another `f32`
+            // or to none.
             _ if digits.contains('e') => Expression::number(digits + "f", ""),
             _ => Expression::number(digits, "f"),
         }
@@ -205,7 +207,7 @@ impl Dialect for Wgsl<'_> {
         format!("for (var {counter} = {}; {counter} < {turns}; {counter}++)", self.first)
     }
 
-    /// A loop might never end on the wrong numbers that follow a failed check.
+    /// Also tests the validity flag, since a loop might never end on the wrong values that follow a failed check.
     fn loop_condition(&self, condition: &str) -> Expression {
         let flags = self.validity.iter().map(Expression::atom);
         flags.fold(Expression::atom(condition), |condition, flag| condition.infix("&&", &flag))

@@ -1,19 +1,19 @@
-//! The least and the greatest value of each integer.
+//! Interval analysis of integer registers.
 //!
-//! They remove clamps and checks that cannot act, and show when an `i64` fits a target that has none.
+//! Bounds remove redundant clamps and checks, and show when an `i64` fits in 32 bits, for a target without `i64`.
 
 use super::{Array, Home, Place, Read, Schedule, Statement};
 use crate::lane::{Binary, Compare, Instr, Program, Reg, Unary};
 use crate::prelude::*;
 
-/// Both ends are included. A bool is 0 or 1, and the bounds of a float say nothing.
+/// A closed interval. A bool is 0 or 1, and the bounds of a float mean nothing.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Bounds {
     pub low: i128,
     pub high: i128,
 }
 
-/// How often the bounds of a variable or an array may grow before they are given up.
+/// How often the bounds of a variable or an array may grow before they are widened to the whole type.
 const MAX_GROWTH: usize = 4;
 
 impl Bounds {
@@ -21,7 +21,7 @@ impl Bounds {
         Self { low: low.into(), high: high.into() }
     }
 
-    /// Those of a whole type. A result that may have wrapped has these.
+    /// The bounds of a whole type. Any result that may have wrapped gets these bounds.
     pub fn of(dtype: DType) -> Self {
         match dtype {
             DType::Bool => Self::new(0, 1),
@@ -51,14 +51,14 @@ impl Bounds {
         Self::new(self.low.min(other.low), self.high.max(other.high))
     }
 
-    /// Those of a function that is monotonic in each argument.
+    /// The bounds of a function that is monotonic in each argument.
     fn corners(self, other: Self, f: impl Fn(i128, i128) -> i128) -> Self {
         let along =
             |a| Self::new(f(a, other.low).min(f(a, other.high)), f(a, other.low).max(f(a, other.high)));
         along(self.low).join(along(self.high))
     }
 
-    /// Those of a micro-op's result, from those of its operands.
+    /// The bounds of a micro-op's result, from the bounds of its operands.
     pub(super) fn of_result(program: &Program, instr: Instr, dtype: DType, of: impl Fn(Reg) -> Self) -> Self {
         let is_real = |reg| program.dtype(reg).kind() == Kind::Real;
         let ideal = match instr {
@@ -118,7 +118,7 @@ fn binary(op: Binary, a: Bounds, b: Bounds, dtype: DType) -> Option<Bounds> {
 }
 
 impl Schedule {
-    /// Tighter bounds than those of the facts, which know nothing of what variables and local arrays hold.
+    /// Tighter bounds than those in `facts`, found by following values through variables and arrays to a fixpoint.
     pub fn fixpoint_bounds(&self) -> IdVec<Reg, Bounds> {
         let mut bounds: IdVec<Reg, _> = self.facts.values().map(|facts| facts.bounds).collect();
         let mut held = FxHashMap::<Place, (Bounds, usize)>::default();

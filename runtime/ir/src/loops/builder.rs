@@ -1,5 +1,4 @@
-//! Builds the statements of a schedule. Equal registers are shared, and each is computed outside every loop that does
-//! not change it.
+//! Builds the statements of a schedule, with CSE and with loop invariants hoisted.
 
 use super::fold::Folded;
 use super::{ArrayId, Bounds, Facts, Formulas, Loop, Offset, Read, Schedule, Statement, VariableId};
@@ -27,7 +26,7 @@ enum Key {
 struct Block {
     statements: Vec<Statement>,
     keys: Vec<Key>,
-    /// The level of the innermost arm of a branch. Nothing moves out of one, since it might not have been needed.
+    /// The level of the innermost branch arm. Nothing is hoisted out of an arm, since the arm might not run.
     floor: usize,
 }
 
@@ -64,7 +63,7 @@ impl Builder {
         }
         let operands = instr.operands();
         if let Some(formula) = self.formulas.and_then(|find| find(instr, self.dtype(operands[0]), dtype)) {
-            // A formula may use the very micro-op that it stands for.
+            // A formula may use the micro-op that it replaces, so formulas are off while it is spliced.
             let formulas = self.formulas.take();
             let result = self.splice(&formula, &operands)[0];
             self.formulas = formulas;
@@ -80,7 +79,7 @@ impl Builder {
         self.push(Instr::Binary(op, a, b), self.dtype(a))
     }
 
-    /// With an integer for the second operand.
+    /// Like `binary`, with an integer constant for the second operand.
     pub fn binary_with(&mut self, op: Binary, a: Reg, b: i64) -> Reg {
         let b = self.constant(Literal::Integer(b), self.dtype(a));
         self.binary(op, a, b)
@@ -94,7 +93,7 @@ impl Builder {
         self.push(Instr::Select(condition, a, b), self.dtype(a))
     }
 
-    /// Copies in a program that has no calls, and gives its outputs.
+    /// Inlines a lane program that has no calls, and returns its outputs.
     pub fn splice(&mut self, program: &Program, inputs: &[Reg]) -> SmallVec<[Reg; 2]> {
         let mut regs = program.instrs.table(Reg::default());
         for (reg, &(instr, dtype)) in program.instrs.iter() {
@@ -106,7 +105,7 @@ impl Builder {
         program.outputs.iter().map(|&output| regs[output]).collect()
     }
 
-    /// An integer that is neither negative nor beyond `i32`.
+    /// Converts an integer register to an offset. Its value must be in `0..=i32::MAX`.
     pub fn offset(&mut self, reg: Reg) -> Offset {
         let reg = self.push(Instr::Convert(reg), DType::I32);
         let known = self.schedule.program.value(reg);
@@ -121,7 +120,7 @@ impl Builder {
         })
     }
 
-    /// Reads an array that is never written.
+    /// Loads from an array that is never written, so the load can be shared and hoisted.
     pub fn load_read_only(&mut self, array: ArrayId, offset: Offset, bounds: Bounds) -> Reg {
         let (dtype, operands) = (self.schedule.arrays[array].dtype, offset.regs().collect());
         let source = Read::Element(array, offset);
@@ -130,7 +129,7 @@ impl Builder {
         })
     }
 
-    /// Reads a variable or an array as it is now.
+    /// Reads a variable or an array at this point in the code. The read is neither shared nor hoisted.
     pub fn read(&mut self, source: Read, dtype: DType, bounds: Bounds) -> Reg {
         let reg = self.source(source, dtype, self.blocks.len() - 1, bounds);
         self.add(Statement::Let(reg));
@@ -152,7 +151,7 @@ impl Builder {
         self.blocks.last_mut().expect("a block is open").statements.push(statement);
     }
 
-    /// Opens the body of a loop of at least one turn, which is to be passed to [`close_loop`](Self::close_loop).
+    /// Opens the body of a loop of at least one turn. Pass the result to [`close_loop`](Self::close_loop).
     pub fn open_loop(&mut self, turns: Option<usize>, condition: Option<VariableId>) -> Loop {
         self.blocks.push(Block { floor: self.floor(), ..Block::default() });
         let bounds = turns.map_or(Bounds::of(DType::I32), |turns| Bounds::new(0, turns as i128 - 1));
@@ -185,7 +184,7 @@ impl Builder {
         Bounds::of_result(&self.schedule.program, instr, dtype, |reg| self.schedule.facts[reg].bounds)
     }
 
-    /// The register for a key, which is made in the outermost block that has its operands.
+    /// The register for a key. A new register goes in the outermost block in which its operands are available.
     fn intern(
         &mut self,
         key: Key,

@@ -54,7 +54,7 @@ impl Lowering {
         }
     }
 
-    /// An operand that is about to be read once for each position of a domain.
+    /// Prepares an operand to be read at each position of a domain. A costly operand is materialized if reads repeat.
     pub fn spread(&mut self, operand: Value, domain: &Shape) -> Value {
         if operand.ty.size() < domain.size() { self.defer_if_costly(operand) } else { operand }
     }

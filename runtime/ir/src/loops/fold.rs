@@ -1,4 +1,4 @@
-//! Rewrites of micro-ops that keep every result.
+//! Constant folding and algebraic simplification of micro-ops.
 
 use super::{Bounds, Schedule};
 use crate::lane::{self, Binary, Compare, Instr, Reg, Unary};
@@ -11,7 +11,7 @@ pub(super) enum Folded {
 }
 
 impl Schedule {
-    /// A simpler way to the result of a micro-op, if there is one.
+    /// A simpler equivalent of a micro-op, if there is one.
     pub(super) fn fold(&self, instr: Instr, dtype: DType) -> Option<Folded> {
         let (program, of) = (&self.program, |reg: Reg| self.facts[reg].bounds);
         let (bounds, is_exact) = (Bounds::of_result(program, instr, dtype, of), dtype.kind() != Kind::Real);
@@ -22,7 +22,7 @@ impl Schedule {
         let is_zero = |reg| program.value(reg).is_some_and(Literal::is_zero);
         let is_nan = |reg| program.value(reg).is_some_and(|value| value.re().is_nan());
         let is_integer = |reg| program.dtype(reg).kind() == Kind::Integer;
-        // Whether `mask` is a row of ones that covers every bit of `x`.
+        // Whether `mask` is a constant of the form 2ⁿ − 1 that covers every bit of `x`.
         let covers = |mask: Reg, x: Reg| {
             let Bounds { low, high } = of(mask);
             low == high && low & (low + 1) == 0 && Bounds::new(0, high).contains(of(x))
@@ -45,7 +45,8 @@ impl Schedule {
             Instr::Binary(Binary::Add, a, b) if program.value(a) == Some(Literal::Real(-0.0)) => {
                 Folded::Existing(b)
             }
-            // WGSL cannot test for NaN. Replacing the value whenever the tangent is zero only drops the sign of a zero.
+            // WGSL cannot test for NaN, so a guard becomes a select on the tangent being zero. The only other effect is
+            // that a zero may lose its sign.
             Instr::Guard(condition, a, b) => program
                 .existing_value(instr, dtype)
                 .map_or(Folded::Instr(Instr::Select(condition, a, b)), Folded::Existing),

@@ -1,7 +1,7 @@
-//! Computes elementwise arrays of one shape in one loop, so that what passes between them needs no memory.
+//! Loop fusion: computes elementwise arrays of one shape in one loop, so that intermediates need no memory.
 //!
-//! A deferred value has a [`Slot`] without an array. Whatever emits code that reads a value must first
-//! [`force`](Lowering::force) it.
+//! A deferred value has a [`Slot`] without an array. Before emitting code that reads a value, call
+//! [`force`](Lowering::force) on it.
 
 use super::Offset;
 use super::lower::Lowering;
@@ -11,12 +11,13 @@ use crate::prelude::*;
 
 pub(super) struct PendingLoop {
     shape: Shape,
-    /// Each deferred value, and how to compute it. That may read earlier ones, but only at the same position.
+    /// Each deferred value with its recipe. A recipe may read earlier members, but only at the same position.
     members: Vec<(Value, Value)>,
 }
 
 impl Value {
-    /// Visits the slots that it reads, with whether it does so only at its own position in this shape.
+    /// Visits the slots that the value reads. `visit` gets `shape` back if the slot is read only at the same position
+    /// in that shape, and `None` otherwise.
     pub fn for_each_slot(&self, shape: Option<&Shape>, visit: &mut impl FnMut(&Slot, Option<&Shape>)) {
         let shape = shape.filter(|&shape| shape == self.ty.shape());
         match &self.recipe {
@@ -26,7 +27,7 @@ impl Value {
         }
     }
 
-    /// Whether its elements depend on a position in this shape only through the row-major offset.
+    /// Whether the value's elements depend on a position in this shape only through the row-major offset.
     fn is_flat(&self, shape: &Shape) -> bool {
         match &self.recipe {
             Recipe::Registers(elements) => elements.len() == 1,
@@ -39,7 +40,7 @@ impl Value {
 }
 
 impl Lowering {
-    /// The same value in an array, which is filled later, along with others.
+    /// Defers a value to the pending loop of its shape, which is emitted later. A small value is computed immediately.
     pub fn deferred(&mut self, value: Value) -> Value {
         if value.ty.size() <= UNROLLED {
             return self.computed(&value);
@@ -66,7 +67,7 @@ impl Lowering {
         }
     }
 
-    /// Leaves those that it reads at its own position in the pending of this shape.
+    /// Like `force`, but a deferred value of shape `joined` that is read only at the same position stays pending.
     fn force_beyond(&mut self, value: &Value, joined: Option<&Shape>) {
         value.for_each_slot(joined, &mut |slot, aligned| {
             let Some(shape) = slot.deferred_shape().filter(|shape| Some(shape) != aligned) else { return };
@@ -86,9 +87,9 @@ impl Lowering {
                 (target, parts)
             });
             let results = Vec::from_iter(results);
-            // The recipes are gone, but later turns still read their arrays.
+            // Dropping the recipes has freed their arrays. Later turns still read them, so they must not be reused yet.
             let read = this.pool.borrow_mut().split_off(free);
-            // Whoever still holds a value will read it after the loop.
+            // Only a value that is still referenced is read after the loop, and needs memory.
             for (target, parts) in results.into_iter().filter(|(target, _)| !target.is_owned()) {
                 this.fulfil_with_array(&target);
                 this.store(&target, position, &parts);
@@ -102,7 +103,7 @@ impl Lowering {
         self.for_each_offset(value.ty.shape(), value.is_flat(value.ty.shape()), work);
     }
 
-    /// If only the offset matters, one loop counts it, along the axis whose stride is 1.
+    /// If `is_flat`, collapses the nest to one loop over the offset, which it passes as the index of the stride-1 axis.
     fn for_each_offset(&mut self, shape: &Shape, is_flat: bool, work: impl FnMut(&mut Self, &[Offset])) {
         let last =
             shape.iter().rposition(|&extent| extent > 1).filter(|_| is_flat && shape.size() > UNROLLED);

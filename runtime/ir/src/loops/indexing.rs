@@ -12,14 +12,14 @@ use crate::module::{Def, IndexMap, Indexing, Placement};
 use crate::prelude::*;
 use crate::ssa::Site;
 
-/// An `f32` can number this many updates.
+/// The most updates whose numbers an `f32` holds exactly. See `scatter_sparsely`.
 const MAX_NUMBERED: usize = 1 << f32::MANTISSA_DIGITS;
 
-/// What an update does to the elements that it meets.
+/// What an update does to the elements of its window.
 #[derive(Clone, Copy)]
 pub(super) enum Update<'a> {
     Replace,
-    /// It may have an array for the rounding error of each sum.
+    /// Adds to them. If the sums are compensated, this is the array of their rounding errors.
     Add(Option<&'a Value>),
 }
 
@@ -30,7 +30,7 @@ impl Lowering {
         self.builder.offset(index)
     }
 
-    /// Where a window begins, once it has been moved to fit.
+    /// The start of a window, clamped so that the window fits.
     pub fn start(&mut self, start: &Value, whole: &Shape, window: &Shape) -> Position {
         let firsts = (0..whole.rank()).map(|axis| {
             let first = self.element(start, &[Offset::fixed(axis)])[0];
@@ -39,7 +39,7 @@ impl Lowering {
         firsts.collect()
     }
 
-    /// Puts an update in place of a window, or adds it there.
+    /// Replaces a window by an update, or adds the update to it.
     pub fn overwrite(&mut self, [array, update, start]: [Value; 3], how: Update<'_>) -> Value {
         // A deferred value that reads the array would keep it from being updated in place.
         self.force_all();
@@ -88,7 +88,7 @@ impl Lowering {
         }
     }
 
-    /// Checks every index, even one that names nothing because another axis is empty. Gives whether any element is named.
+    /// Emits a bounds check for every index, even if another axis is empty. Returns whether any element is accessed.
     fn check(&mut self, def: &Arc<Def>, indexing: &Indexing, indices: &Value) -> bool {
         let shape = def.call().expect("only a call has a class").operands[0].shape();
         let (axis, extent) = (indexing.axis, shape[indexing.axis]);
@@ -123,7 +123,8 @@ impl Lowering {
         })
     }
 
-    /// `errors` holds the rounding error of each element of the array, if it is a longer sum than this op's.
+    /// `errors` holds the rounding error of each element of the array, if the array is a compensated accumulator of a
+    /// loop.
     pub fn scatter(
         &mut self,
         def: &Arc<Def>,
@@ -138,7 +139,7 @@ impl Lowering {
             return array;
         }
         let (ty, target) = (&def.results[0], self.owned(array));
-        // The indices may all be equal, and then updates meet wherever they differ in nothing else.
+        // In the worst case all indices are equal, and updates that differ only in their index hit the same element.
         let places = Layout::row_major(ty.shape()).through(&indexing.array, &indexing.domain);
         let needs_errors =
             errors.is_none() && is_compensated(ty.dtype(), places.size() / places.distinct_size());
@@ -157,9 +158,10 @@ impl Lowering {
         target
     }
 
-    /// Compensates a few updates of a large target with memory for each update, and not for each element.
+    /// A compensated scatter of a few updates to a large target. Its scratch memory is per update, and not per element.
     ///
-    /// While the sums are made, each element that is named holds the number of its last update, which keeps its sum.
+    /// During the summation, each indexed element of the target holds the number of its last update, and the element's
+    /// sum is kept in the scratch array under that number.
     fn scatter_sparsely(
         &mut self,
         target: &Value,

@@ -1,4 +1,4 @@
-//! From a graph to a schedule. Only the classes of ops matter here, never their names.
+//! Lowers a module to a schedule. Only the classes of ops matter here, never their names.
 
 use super::builder::Builder;
 use super::classes::exactly;
@@ -13,22 +13,22 @@ use crate::passes::{Footprint, readers_first};
 use crate::prelude::*;
 use crate::ssa::{Accumulations, Control, Operation, Values};
 
-/// A value whose elements take more recipes than this is computed before it grows further.
+/// A lazy value whose elements take more recipes than this is materialized before it grows further.
 const MAX_WEIGHT: usize = 48;
 
 pub(super) struct Lowering {
     pub builder: Builder,
     pub pool: Pool,
-    /// The values that have been deferred.
+    /// The loops, not yet emitted, that will compute the deferred values.
     pub pending_loops: Vec<PendingLoop>,
     /// Whether the arrays that are filled now may become outputs.
     pub is_delivering: bool,
-    /// The loops of the graph that are open, with their counters.
+    /// The module's loops that are open, with their counters.
     pub loops: Vec<(Control, Reg)>,
 }
 
 impl Schedule {
-    /// Takes a destination for each output.
+    /// Lowers a module. `destinations` has an entry for each output.
     pub fn new(module: &Module, destinations: &[Destination], formulas: Option<Formulas>) -> Result<Self> {
         let types = &module.input_types();
         check_sizes(types)?;
@@ -52,7 +52,7 @@ impl Schedule {
     }
 }
 
-/// An operand or an input that is an accumulator, by its position, with the array of its rounding errors.
+/// A compensated accumulator: its position among the operands or inputs, and the array of its rounding errors.
 pub(super) type LongSum = (usize, Value);
 
 fn distinct_operands(node: &Node) -> Values {
@@ -120,7 +120,7 @@ impl Lowering {
                     held.push(if local.is_some() { value } else { self.computed(&value) });
                     Outcome::Array(held.last().and_then(Value::array).expect("it is too large for registers"))
                 }
-                // The caller's array takes the place of ours from the start.
+                // The caller's array replaces the local one throughout the code, which saves a copy.
                 (Destination::Memory, Some(array)) => {
                     arrays[array].home = Home::Output(index);
                     held.push(value);
@@ -137,7 +137,7 @@ impl Lowering {
         outcomes
     }
 
-    /// The body of a region. Nothing stays deferred beyond it.
+    /// Lowers the body of a region. No value stays deferred past its end.
     pub fn body(&mut self, module: &Module, inputs: Vec<Value>, sums: &[LongSum]) -> Result<Vec<Value>> {
         let outputs = self.walk(module, inputs, sums)?;
         self.force_all();
@@ -175,7 +175,7 @@ impl Lowering {
         Ok(module.outputs.iter().filter_map(|&output| values[output].clone()).collect())
     }
 
-    /// The form in which a value waits for so many readers.
+    /// Chooses whether a value with this many readers stays lazy or is materialized. A dead value gives `None`.
     fn kept(&mut self, value: Value, readers: usize) -> Option<Value> {
         let is_lazy = !matches!(value.recipe, Recipe::Registers(_) | Recipe::Stored(_));
         let is_due =
@@ -183,7 +183,7 @@ impl Lowering {
         (readers > 0).then(|| if is_lazy && is_due { self.deferred(value) } else { value })
     }
 
-    /// `sums` has the operands that are long sums, to which it adds.
+    /// Lowers one node. `sums` lists the operands that are compensated accumulators, to which the node adds.
     fn node(&mut self, node: &Node, mut operands: Vec<Value>, sums: &[LongSum]) -> Result<Vec<Value>> {
         let def = &node.def;
         self.builder.label = node.label();
@@ -231,7 +231,7 @@ impl Lowering {
         if let [ty] = &types[..] {
             return vec![Value::new(ty.clone(), Recipe::Computed(def.clone(), label, operands.into()))];
         }
-        // Several results are computed together, and so at once.
+        // A recipe has only one result, so an op with several is evaluated eagerly.
         operands.iter().for_each(|operand| self.force(operand));
         let is_small = shape.size() <= UNROLLED;
         let mut elements = vec![Vec::new(); types.len()];

@@ -1,7 +1,7 @@
 //! Puts values in arrays, and decides when an array may be overwritten.
 //!
-//! A value holds a share of each array that it reads, and is dropped after its last use. So the sole holder of an array
-//! may update it in place, and an array that nobody holds is free for another value.
+//! A value holds a reference count on each array that it reads, and is dropped after its last use. So the sole owner of
+//! an array may update it in place, and an array with no owner is free for another value.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -12,28 +12,28 @@ use super::{Array, ArrayId, Bounds, Home, Offset, Read, Statement};
 use crate::lane::Reg;
 use crate::prelude::*;
 
-/// The local arrays that nobody holds.
+/// The free list of local arrays.
 pub(super) type Pool = Rc<RefCell<Vec<ArrayId>>>;
 
 pub(super) struct Slot {
     content: RefCell<Content>,
     access: Access,
-    /// What has been stored so far. That covers every load, unless the array is updated in place.
+    /// The bounds of all values stored so far. They cover every load, unless the array is updated in place.
     bounds: Cell<Option<Bounds>>,
 }
 
 enum Content {
     Array(ArrayId),
-    /// It is to come from the pending of this shape.
+    /// The pending loop of this shape will compute the value.
     Deferred(Shape),
-    /// The loop of that pending is open, and has just computed this.
+    /// The value's pending loop is being emitted, and has just computed this element.
     Element(Regs),
 }
 
 enum Access {
-    /// Nothing ever writes it.
+    /// Nothing ever writes the array.
     ReadOnly,
-    /// It belongs to the caller, or to a loop or a branch around.
+    /// The array belongs to the caller, or to an enclosing loop or branch.
     Lent,
     Local(Pool),
 }
@@ -71,7 +71,8 @@ impl Value {
         self.slot().bounds.update(|so_far| Some(so_far.map_or(bounds, |so_far| so_far.join(bounds))));
     }
 
-    /// In a loop, a load may see what a later store writes.
+    /// Forgets the bounds of an array that is updated in place, since a load in a loop may see what a later store
+    /// writes.
     fn updated(self) -> Self {
         self.widen_bounds(Bounds::of(self.ty.dtype().real()));
         self
@@ -81,13 +82,13 @@ impl Value {
         self.slot().content.replace(Content::Element(parts));
     }
 
-    /// Whether it is an array that nothing else reads, and that may be written.
+    /// Whether the value is a writable array that nothing else reads.
     pub fn is_owned(&self) -> bool {
         matches!(&self.recipe, Recipe::Stored(slot)
             if Rc::strong_count(slot) == 1 && !matches!(slot.access, Access::ReadOnly))
     }
 
-    /// An owned array, for a body to use as its own.
+    /// Lends an owned array to a body, which may then update it in place.
     pub fn lend(&self) -> Self {
         let array = self.clone().updated().array().expect("it is owned");
         Self::stored(&self.ty, Content::Array(array), Access::Lent).updated()
@@ -100,7 +101,7 @@ impl Lowering {
         self.builder.schedule.arrays.push(Array { dtype, length, home })
     }
 
-    /// An array whose home is not local.
+    /// Declares an array that is an input, an output or a constant.
     pub fn external(&mut self, ty: &Type, home: Home, is_written: bool) -> Value {
         let array = self.declare(ty, home);
         let access = if is_written { Access::Lent } else { Access::ReadOnly };
@@ -109,7 +110,7 @@ impl Lowering {
         value
     }
 
-    /// An owned array that holds leftovers.
+    /// A new owned array with unspecified contents.
     pub fn allocate(&mut self, ty: &Type) -> Value {
         let target = self.promise(ty);
         self.fulfil_with_array(&target);
@@ -121,11 +122,12 @@ impl Lowering {
         Value::stored(ty, Content::Deferred(ty.shape().clone()), Access::Local(self.pool.clone()))
     }
 
-    /// Takes the free array that is nearest in length, and lengthens it if need be.
+    /// Backs a promise with the free array that is nearest in length, lengthened if necessary, or else with a new
+    /// array.
     pub fn fulfil_with_array(&mut self, promise: &Value) {
         let (ty, arrays, mut pool) = (&promise.ty, &mut self.builder.schedule.arrays, self.pool.take());
         let length = ty.size() * ty.dtype().parts();
-        // An output must have its own length.
+        // An output's array must have exactly the output's length.
         let fits =
             |free: &Array| free.dtype == ty.dtype().real() && (!self.is_delivering || free.length == length);
         let found = (0..pool.len()).rev().filter(|&index| fits(&arrays[pool[index]]));
@@ -190,7 +192,7 @@ impl Lowering {
         loops.into_iter().rev().flatten().for_each(|opened| self.builder.close_loop(opened));
     }
 
-    /// Computes every element now.
+    /// Materializes a value, in registers if it is small and otherwise in a new array.
     pub fn tabulate(&mut self, ty: &Type, mut element: impl FnMut(&mut Self, &[Offset]) -> Regs) -> Value {
         if ty.size() <= UNROLLED {
             let mut elements = Vec::new();
@@ -222,7 +224,7 @@ impl Lowering {
         regs
     }
 
-    /// Writes a value to the slice of an array that has these first indices.
+    /// Writes a value to the slice of `target` whose leading indices are `outer`.
     pub fn copy(&mut self, target: &Value, outer: &[Offset], value: &Value) {
         self.for_each_of(value, |this, position| {
             let parts = this.element(value, position);
@@ -240,14 +242,15 @@ impl Lowering {
         target.updated()
     }
 
-    /// Writes values to arrays as if all at once.
+    /// Writes values to arrays as a parallel move. A value that reads one of the targets is first copied to a
+    /// temporary.
     pub fn assign(&mut self, mut moves: Vec<(&Value, Value)>) {
         moves.retain(|(target, value)| target.array() != value.array());
         let changed = Vec::from_iter(moves.iter().filter_map(|(target, _)| target.array()));
         for (target, value) in &mut moves {
             let mut is_clobbered = false;
             value.for_each_slot(Some(target.ty.shape()), &mut |slot, aligned| {
-                // An element may replace the one that it is computed from.
+                // An element may overwrite the element that it is computed from.
                 let is_own = slot.array() == target.array() && aligned.is_some();
                 is_clobbered |= !is_own && slot.array().is_some_and(|array| changed.contains(&array));
             });

@@ -1,11 +1,12 @@
-//! A graph as scalar code: loops, branches, loads and stores around the micro-ops of lane programs.
+//! A module as scalar code: loops, branches, loads and stores around the micro-ops of lane programs.
 //!
-//! The emitters print a [`Schedule`], and the tape interprets one for a loop that mostly moves single elements. So
-//! the order of every load and store is decided once, here.
+//! The emitters print a [`Schedule`], and the tape's scalar back end interprets one for a loop that mostly moves single
+//! elements. So the order of every load and store is decided once, here.
 //!
-//! [`lower`] walks a graph in an order that lets updates happen in place. It keeps each array as a lazy [`value`]
-//! until that has to be in [`memory`], and fills a [`fuse`]d group of arrays in one loop. It hands micro-ops to a [`builder`],
-//! which [`fold`]s, shares and hoists them. [`prune`] then drops what nothing reads.
+//! `lower` walks a module in an order that lets updates run in place, and hands its nodes to `classes`, `indexing`,
+//! `total` and `regions`. Each array stays a lazy `value` until it must be in `memory`, and `fuse` fills arrays of one
+//! shape in one loop. Micro-ops go to the `builder`, which does CSE and hoisting, and simplifies them with `fold` and
+//! integer `bounds`. Indices are affine `offset`s. Last, `prune` removes dead code.
 
 mod bounds;
 mod builder;
@@ -38,11 +39,12 @@ define_id! {
 }
 
 define_id! {
-    /// A scalar that can be assigned.
+    /// A mutable scalar.
     VariableId, "s"
 }
 
-/// Indices and counters are `i32`, which every target has. This is the longest array, and the longest counted loop.
+/// The limit on the length of an array and on the trip count of a loop. Indices and counters are `i32`, which every
+/// target has.
 pub const LONGEST: usize = i32::MAX as usize;
 
 #[derive(Default)]
@@ -59,30 +61,30 @@ pub struct Schedule {
 
 #[derive(Clone, Copy)]
 pub struct Facts {
-    /// How many blocks lie around its definition.
+    /// The nesting depth of the block that defines the register.
     pub level: usize,
     pub bounds: Bounds,
-    /// The node that first needed it, if any did.
+    /// The first node that needed the register, if any did.
     pub label: Option<Label>,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Read {
-    /// The offset is always in range.
+    /// A load, whose offset is always in range.
     Element(ArrayId, Offset),
     Variable(VariableId),
-    /// How many turns a loop has taken.
+    /// A loop's induction variable, which counts its turns from 0.
     Counter,
 }
 
-/// What a statement can change.
+/// A location that a statement can write.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Place {
     Array(ArrayId),
     Variable(VariableId),
 }
 
-/// A complex array holds the two parts of each element in turn.
+/// A flat array. Complex elements are stored as interleaved real and imaginary parts.
 pub struct Array {
     pub dtype: DType,
     pub length: usize,
@@ -100,7 +102,7 @@ pub enum Home {
 pub enum Statement {
     /// Computes a register. Constants and counters have no such statement.
     Let(Reg),
-    /// Introduces a variable. Without a first value, both arms of the next branch assign it.
+    /// Declares a variable. If it has no initial value, both arms of the next branch assign it.
     Declare(VariableId, Option<Reg>),
     Assign(VariableId, Reg),
     Store(ArrayId, Offset, Reg),
@@ -109,7 +111,7 @@ pub enum Statement {
     Loop(Loop),
 }
 
-/// Runs its body at most `turns` times, and only while `condition` holds. It has one of the two, or both.
+/// Runs its body at most `turns` times, and only while `condition` is true. At least one of the two is present.
 pub struct Loop {
     pub counter: Reg,
     pub turns: Option<usize>,
@@ -117,12 +119,12 @@ pub struct Loop {
     pub body: Vec<Statement>,
 }
 
-/// Fails unless a register holds. What follows is safe even then.
+/// Fails unless the register `holds` is true. The code that follows stays in bounds even after a failure.
 pub struct Check {
     pub holds: Reg,
     pub failure: Failure,
     pub site: Site,
-    /// The loops of the graph that lie around it, outermost first, with their counters.
+    /// The module's loops that enclose the check, outermost first, with their counters.
     pub loops: Vec<(Control, Reg)>,
 }
 
@@ -136,15 +138,15 @@ pub enum Failure {
 /// Where the caller wants an output.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Destination {
-    /// Wherever it happens to be.
+    /// In registers or in a local array, as lowering chooses.
     Value,
     /// In an array of the caller's.
     Memory,
-    /// In place of this input, which has its type.
+    /// In place of this input, which has the same type.
     Input(usize),
 }
 
-/// Where an output is at the end.
+/// Where an output is after the code has run.
 pub enum Outcome {
     Registers(Vec<Reg>),
     Array(ArrayId),
@@ -152,7 +154,7 @@ pub enum Outcome {
     Delivered,
 }
 
-/// A program to use in place of a micro-op that a target lacks, given the types of its first operand and its result.
+/// Finds a lane program to replace a micro-op that a target lacks, given the types of its first operand and its result.
 pub type Formulas = fn(Instr, DType, DType) -> Option<Program>;
 
 impl Schedule {
@@ -169,7 +171,7 @@ impl Schedule {
         }
     }
 
-    /// Every statement, each before those that it holds.
+    /// Every statement, including nested ones, in pre-order.
     pub fn statements(&self) -> impl Iterator<Item = &Statement> {
         let mut stack = Vec::from_iter(self.body.iter().rev());
         std::iter::from_fn(move || {
@@ -239,7 +241,7 @@ impl Statement {
         }
     }
 
-    /// What it changes itself, and to what.
+    /// The place that the statement writes, and the value written. Nested statements do not count.
     pub fn write(&self) -> Option<(Place, Reg)> {
         match *self {
             Self::Declare(variable, Some(value)) | Self::Assign(variable, value) => {
@@ -250,7 +252,7 @@ impl Statement {
         }
     }
 
-    /// Visits the registers that it reads itself, other than those of a `Let`.
+    /// Visits the registers that the statement reads. Nested statements and the operands of a `Let` do not count.
     pub fn for_each_operand(&self, mut visit: impl FnMut(Reg)) {
         match self {
             Self::Store(_, offset, value) => offset.regs().chain([*value]).for_each(visit),
@@ -262,7 +264,7 @@ impl Statement {
 }
 
 impl Check {
-    /// `subject` gives words such as "index 7 is" for the register of an index.
+    /// The error to report. `subject` turns the register of an index into a phrase such as "index 7 is".
     pub fn error<S: fmt::Display>(&self, subject: impl FnOnce(Reg) -> S) -> Error {
         match self.failure {
             Failure::Index { index, ref def, axis } => {

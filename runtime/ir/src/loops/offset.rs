@@ -1,11 +1,11 @@
-//! Indices as sums, so that views of views cost nothing and print as they would be written.
+//! Affine index expressions. Views of views fold into one, which costs nothing and prints as a person would write it.
 
 use std::ops::{Add, Mul};
 
 use crate::lane::Reg;
 use crate::prelude::*;
 
-/// A constant plus multiples of `i32` registers, none of which is negative.
+/// A constant plus multiples of `i32` registers. The registers are never negative, but their factors may be.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Offset {
     pub constant: i64,
@@ -35,7 +35,7 @@ impl Offset {
         axes.fold(Self::default(), |offset, (&extent, index)| offset * extent as i64 + index)
     }
 
-    /// `[q, r]` such that this is `q·divisor + r`, with every term in `q` that can be.
+    /// `[q, r]` such that the offset is `q·divisor + r`. Each term whose factor is a multiple of `divisor` goes to `q`.
     pub(super) fn split(&self, divisor: i64) -> [Self; 2] {
         let (whole, rest): (SmallVec<_>, _) =
             self.terms.iter().copied().partition(|(_, factor)| factor % divisor == 0);

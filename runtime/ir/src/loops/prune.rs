@@ -1,4 +1,4 @@
-//! Drops the statements that neither an output nor a check depends on.
+//! Dead code elimination: drops the statements that no output or check depends on.
 
 use super::{ArrayId, Home, Loop, Outcome, Place, Read, Schedule, Statement};
 use crate::lane::Reg;
@@ -26,8 +26,8 @@ impl Schedule {
         external.chain(self.outcomes.iter().filter_map(Outcome::array)).collect()
     }
 
-    /// Drops each store that no load of its array follows, and gives whether there was one. Values share arrays, so an array that
-    /// is read somewhere may still have such stores.
+    /// Drops each store that no load of its array follows, and returns whether any was dropped. Arrays are reused for
+    /// several values, so even an array that is read somewhere may have dead stores.
     fn drop_last_stores(&self, block: &mut Vec<Statement>, read_later: &mut FxHashSet<ArrayId>) -> bool {
         let (mut has_dropped, before) = (false, block.len());
         block.reverse();
@@ -61,14 +61,15 @@ impl Schedule {
         statement.blocks().iter().flatten().for_each(|inner| self.note_loads(inner, arrays));
     }
 
-    /// Drops what no output or check depends on, wherever in the code those are.
+    /// Drops the statements that no output or check depends on. The analysis of variables and arrays is
+    /// flow-insensitive.
     fn drop_unread(&self, body: &mut Vec<Statement>) {
         let places = self.results().into_iter().map(Place::Array).collect();
         let mut live = Liveness { schedule: self, regs: self.facts.table(false), places };
         for &reg in self.outcomes.iter().flat_map(Outcome::registers) {
             live.regs[reg] = true;
         }
-        // A loop may read a place before it writes it, so this repeats until no place is new.
+        // A loop may read a place before it writes it, so marking repeats until the set of live places stops growing.
         let mut known = None;
         while known.replace(live.places.len()) != Some(live.places.len()) {
             live.mark(body);
@@ -78,7 +79,7 @@ impl Schedule {
 }
 
 impl Liveness<'_> {
-    /// Gives whether anything in the block is needed.
+    /// Marks what the block's live statements read, and returns whether the block has any live statement.
     fn mark(&mut self, block: &[Statement]) -> bool {
         let mut has_any = false;
         for statement in block.iter().rev() {
@@ -100,7 +101,7 @@ impl Liveness<'_> {
         has_any
     }
 
-    /// Whether it matters in itself.
+    /// Whether the statement is live in itself, apart from any statements nested in it.
     fn is_needed(&self, statement: &Statement) -> bool {
         match *statement {
             Statement::Let(reg) => self.regs[reg],

@@ -1,4 +1,4 @@
-//! Lowers the loops and branches of a graph.
+//! Lowers regions: loops, branches and checkpoints.
 
 use super::lower::{LongSum, Lowering};
 use super::value::{Recipe, Regs, UNROLLED, Value};
@@ -11,10 +11,10 @@ use crate::ssa::{Control, Feed};
 
 /// Where a result is kept while a region runs.
 enum Storage {
-    /// One for each part of each element.
+    /// One variable for each part of each element.
     Variables(Type, Vec<VariableId>),
     Array(Value),
-    /// A loop writes one slice in each turn.
+    /// A stacked result, of which a loop writes one slice in each turn.
     Stack(Value),
 }
 
@@ -65,7 +65,8 @@ impl Lowering {
         sums: &[LongSum],
     ) -> Result<Vec<Value>> {
         let condition = self.element(&operands[0], &[])[0];
-        // Each arm may overwrite what nothing else reads, and leaves an array that it updates where it is.
+        // An arm may overwrite an operand that nothing else reads. A result that updates such an operand stays in
+        // place.
         let is_owned = Vec::from_iter(operands.iter().map(Value::is_owned));
         let (mut is_free, mut storages) = (is_owned.clone(), Vec::new());
         for (ty, origin) in types.iter().zip(region.lineages()) {
@@ -156,7 +157,7 @@ impl Lowering {
         Ok(storages.into_iter().map(|storage| self.result(storage)).collect())
     }
 
-    /// What a storage holds now, which a body may overwrite.
+    /// The current contents of a storage, which the region's body may overwrite.
     fn current(&mut self, storage: &Storage) -> Value {
         match storage {
             Storage::Array(array) | Storage::Stack(array) => array.lend(),
@@ -176,7 +177,7 @@ impl Lowering {
         }
     }
 
-    /// Gives each storage its next value, all of which are computed from the present ones.
+    /// Writes the next value to each storage, as a parallel move: every value is computed from the old contents.
     fn set(&mut self, storages: &[Storage], values: Vec<Value>, slice: &Offset) {
         let (mut assignments, mut moves) = (Vec::new(), Vec::new());
         for (storage, value) in storages.iter().zip(values) {

@@ -1,4 +1,4 @@
-//! Sums and extremes of many terms.
+//! Reductions, compensated summation, and arithmetic on elements that may be complex.
 
 use super::lower::Lowering;
 use super::value::{Regs, UNROLLED, Value};
@@ -7,21 +7,21 @@ use crate::lane::{Binary, Compare, Instr, Reg, Unary};
 use crate::module::Reduction;
 use crate::prelude::*;
 
-/// A sum of more floats than this keeps its rounding errors, so that it does not drift.
+/// A sum of more floats than this is compensated.
 const PLAIN_TERMS: usize = 16;
 
 pub(super) fn is_compensated(dtype: DType, terms: usize) -> bool {
     dtype.is_differentiable() && terms > PLAIN_TERMS
 }
 
-/// A running total, with a variable for each part, and perhaps one for that part's error.
+/// An accumulator. Each part has a variable, and a second one for its rounding error if the sum is compensated.
 pub(super) struct Total {
     op: Binary,
     parts: Vec<(VariableId, Option<VariableId>)>,
 }
 
 impl Lowering {
-    /// Folds the terms at each position of a domain.
+    /// Reduces the terms at all positions of a domain.
     pub fn reduce(
         &mut self,
         reduction: Reduction,
@@ -36,7 +36,7 @@ impl Lowering {
             let folded = terms.into_iter().reduce(|a, b| self.each_part(op, &a, &b));
             return folded.unwrap_or_else(|| self.zero(dtype));
         }
-        // An extreme starts from a term, since not every target has infinities.
+        // A maximum or a minimum starts from the first term, since not every target has infinities.
         let first = if op == Binary::Add {
             self.zero(dtype)
         } else {
@@ -65,7 +65,7 @@ impl Lowering {
         smallvec![re, self.builder.binary(Binary::Add, terms[2], terms[3])]
     }
 
-    /// A product that is zero if its factor `tangent` is.
+    /// Applies the strong-zero guard: the product is zero if its factor `tangent` is zero.
     pub fn guarded(&mut self, tangent: &[Reg], product: &[Reg]) -> Regs {
         let (dtype, builder) = (self.builder.dtype(product[0]), &mut self.builder);
         let zero = builder.constant(Literal::ZERO, dtype);
@@ -105,7 +105,7 @@ impl Lowering {
         total.parts.iter().map(|&(sum, _)| self.builder.get(sum)).collect()
     }
 
-    /// An element of `sums` plus a term. With `errors`, it is compensated, and that element of them is updated.
+    /// An element of `sums` plus a term. With `errors`, the sum is compensated, and its new error is stored there.
     pub fn sum_at(
         &mut self,
         sums: &Value,
@@ -146,14 +146,14 @@ impl Lowering {
         self.owned(zeros)
     }
 
-    /// A step of Kahan's summation: the next sum, and what its rounding lost, which joins the next term.
+    /// One step of Kahan summation. Returns the next sum, and the rounding error to add to the next term.
     fn compensated_sum(&mut self, sum: Reg, carried: Reg, term: Reg) -> (Reg, Reg) {
         let (dtype, builder) = (self.builder.dtype(sum), &mut self.builder);
         let term = builder.binary(Binary::Add, term, carried);
         let next = builder.binary(Binary::Add, sum, term);
         let gained = builder.binary(Binary::Sub, next, sum);
         let lost = builder.binary(Binary::Sub, term, gained);
-        // Once the sum is infinite, the loss is NaN and must not reach it.
+        // Once the sum is infinite, the error is NaN, and must not be added back.
         let largest = Literal::Real(if dtype == DType::F32 { f32::MAX.into() } else { f64::MAX });
         let [largest, zero] = [largest, Literal::ZERO].map(|value| builder.constant(value, dtype));
         let size = builder.push(Instr::Unary(Unary::Abs, lost), dtype);

@@ -1,4 +1,4 @@
-//! The arrays of a graph, as recipes for their elements.
+//! Lazy arrays. Each array of a module is a recipe for computing any one of its elements.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use crate::module::{Body, Def, IndexMap};
 use crate::prelude::*;
 use crate::ssa::Label;
 
-/// An array of at most this many elements is kept in registers, and a loop over so few is written out.
+/// An array of at most this many elements is kept in registers, and a loop over that many is unrolled.
 pub(super) const UNROLLED: usize = 4;
 
 /// One element: a register, or two for a complex number.
@@ -24,17 +24,17 @@ pub(super) type Position = Vec<Offset>;
 pub(super) struct Value {
     pub ty: Type,
     pub recipe: Recipe,
-    /// How many recipes it takes to find one element.
+    /// How many recipes are evaluated to get one element.
     pub weight: usize,
-    /// Whether any of those computes.
+    /// Whether any of those recipes does arithmetic, and not only data movement.
     pub is_costly: bool,
 }
 
 #[derive(Clone)]
 pub(super) enum Recipe {
-    /// Each element in order, or one for them all.
+    /// The elements in row-major order, or a single element for a splat.
     Registers(Rc<[Regs]>),
-    /// A whole array, in order.
+    /// A whole array in memory, in row-major order.
     Stored(Rc<Slot>),
     Iota(usize),
     /// The elements of another value in the same order.
@@ -75,7 +75,7 @@ impl Value {
         self.view(map, vec![index], &shape)
     }
 
-    /// The array that it is, if it is a whole one.
+    /// The array in memory that holds exactly this value, if there is one.
     pub fn array(&self) -> Option<ArrayId> {
         if let Recipe::Stored(slot) = &self.recipe { slot.array() } else { None }
     }
@@ -92,7 +92,7 @@ impl Recipe {
     }
 }
 
-/// Where a map takes a position. The first axes may be shifted.
+/// Applies an index map to a position, and adds `shift` to the leading axes.
 pub(super) fn mapped(map: &IndexMap, shift: &[Offset], position: &[Offset]) -> Position {
     let indices = map.0.iter().enumerate().map(|(own, axis)| {
         let moved = axis.axis.map_or_else(Offset::default, |from| position[from].clone() * axis.step as i64);
@@ -127,7 +127,7 @@ impl Lowering {
         }
     }
 
-    /// The element of a value that broadcasts to a position of a larger shape.
+    /// The element of a value at a position in a larger shape, to which the value broadcasts.
     pub fn broadcast_at(&mut self, value: &Value, position: &[Offset]) -> Regs {
         let indices = value.ty.shape().iter().zip(&position[position.len() - value.ty.rank()..]);
         let own = indices.map(|(&extent, index)| if extent > 1 { index.clone() } else { Offset::default() });
@@ -167,7 +167,7 @@ impl Lowering {
         chosen
     }
 
-    /// The position that has this row-major offset. It divides only where the terms do not fall apart by axis.
+    /// The position that has this row-major offset. Divisions are emitted only if the terms do not separate by axis.
     fn position(&mut self, mut offset: Offset, shape: &Shape) -> Position {
         let mut position = vec![Offset::default(); shape.rank()];
         let mut axes = (0..shape.rank()).rev().filter(|&axis| shape[axis] > 1).peekable();

@@ -1,4 +1,4 @@
-//! What the tape needs to know of an array op in order not to call its body.
+//! The classes of array ops. A class describes an op fully, so that a back end never has to call the op's body.
 
 use std::ops::RangeInclusive;
 
@@ -16,20 +16,20 @@ pub enum Class {
     Reshape,
     /// Each element is its own index along an axis.
     Iota(usize),
-    /// Zeros, with a part of each operand placed among them. The parts lie apart along one axis.
+    /// An array of zeros, with a part of each operand placed in it. The parts are disjoint along one axis.
     Place(Vec<Placement>),
-    /// The operand, folded over these axes.
+    /// The operand, reduced over these axes.
     Reduce(Reduction, Vec<usize>),
     /// A batch of matrix products.
     Contract(Contraction),
-    /// Of an array and indices: the elements that they name.
+    /// Takes an array and indices, and reads the indexed elements.
     Gather(Indexing),
-    /// Of an array, indices and updates: the array, with each update added to the element that is named.
-    /// The updates broadcast to the domain.
+    /// Takes an array, indices and updates, and adds each update to the indexed element. The updates broadcast to the
+    /// domain.
     Scatter(Indexing),
-    /// Of an array and a start: the window there, moved as far as it must be to fit.
+    /// Takes an array and a start, and reads the window there. The start is clamped so that the window fits.
     Window,
-    /// Of an array, an update and a start: the array, with the update in place of that window.
+    /// Takes an array, an update and a start, and replaces that window by the update.
     Overwrite,
     /// The running sum along an axis.
     PrefixSum(usize),
@@ -52,9 +52,9 @@ impl Class {
         }
     }
 
-    /// Checks that it fits the types of a call, so that it reads only inside the operands and sets all of the result.
+    /// Checks the class against the types of a call, so that the call reads in bounds and writes all of its result.
     ///
-    /// The tape takes that on trust, and does not clear a result first.
+    /// The tape relies on this check, and does not clear a result first.
     pub fn check(&self, operands: &[Type], result: &Type) -> Result<()> {
         let (shape, is_alike) = (result.shape(), |ty: &Type| ty.dtype() == result.dtype());
         let (kind, dtype) = (result.dtype().kind(), result.dtype());
@@ -97,7 +97,7 @@ impl Class {
         Ok(())
     }
 
-    /// Whether a call that has one operand, of its result's type, leaves every element where it is.
+    /// Whether the call is the identity, given that it has one operand and that the operand has the result's type.
     pub fn keeps_positions(&self, shape: &Shape) -> bool {
         match self {
             Self::View(map) => map.is_identity(shape),
@@ -121,7 +121,7 @@ fn is_window(array: &Type, window: &Type, start: &Type) -> bool {
         && start.shape() == [array.rank()]
 }
 
-/// Whether no part sets an element twice, and some axis of the result separates them all.
+/// Whether no part writes an element twice, and the parts are disjoint along some axis of the result.
 fn lie_apart(parts: &[Placement], rank: usize) -> bool {
     let parts = Vec::from_iter(parts.iter().filter(|part| part.domain.size() > 0));
     let separates = |axis: usize| {
@@ -137,7 +137,7 @@ fn lie_apart(parts: &[Placement], rank: usize) -> bool {
 #[derive(Clone)]
 pub struct IndexMap(pub Vec<AxisMap>);
 
-/// The index `start + step * position[axis]`, or just `start` if it follows no axis.
+/// The index `start + step * position[axis]`, or just `start` if `axis` is `None`.
 #[derive(Clone, Copy)]
 pub struct AxisMap {
     pub start: usize,
@@ -146,7 +146,7 @@ pub struct AxisMap {
 }
 
 impl AxisMap {
-    /// From the least index to the greatest. The domain is not empty.
+    /// The range of indices that the map reaches. The domain must not be empty.
     fn range(self, domain: &Shape) -> RangeInclusive<i128> {
         let (first, steps) = (self.start as i128, self.axis.map_or(0, |axis| domain[axis] - 1));
         let last = first.saturating_add(self.step as i128 * steps as i128);
@@ -172,7 +172,7 @@ impl IndexMap {
         self.0.iter().enumerate().all(stays)
     }
 
-    /// Whether it takes every position of a domain to one of an array.
+    /// Whether every position of the domain maps to a position in bounds of the array.
     fn stays_inside(&self, domain: &Shape, array: &Shape) -> bool {
         let is_inside = |(map, &extent): (&AxisMap, &usize)| {
             let range = map.range(domain);
@@ -188,7 +188,7 @@ impl IndexMap {
         (0..domain.rank()).all(|axis| domain[axis] == 1 || is_followed(axis))
     }
 
-    /// From a shape to another that broadcasts to it by NumPy's rule.
+    /// Maps a position in `domain` to one in `own`, which broadcasts to `domain` by NumPy's rule.
     pub fn broadcasting(own: &Shape, domain: &Shape) -> Self {
         let axes = own.iter().zip(domain.rank() - own.rank()..);
         Self::following(axes.map(|(&extent, axis)| (extent > 1).then_some(axis)))
@@ -207,18 +207,18 @@ pub struct Placement {
     pub domain: Shape,
     /// Where a position lies in the operand.
     pub from: IndexMap,
-    /// Where it lies in the result.
+    /// Where a position lies in the result.
     pub to: IndexMap,
 }
 
-/// Names an element of an array at each position of a domain.
+/// Selects an element of an array for each position of a domain, as in a gather or a scatter.
 #[derive(Clone)]
 pub struct Indexing {
     /// The extents of the domain.
     pub domain: Shape,
-    /// Where a position lies in the array, but for `axis`, on which it stays at 0.
+    /// Where a position lies in the array, except on `axis`, where this map stays at 0.
     pub array: IndexMap,
-    /// Where it lies among the indices.
+    /// Where a position lies in the array of indices.
     pub indices: IndexMap,
     /// The axis of the array that an index moves along.
     pub axis: usize,
@@ -250,7 +250,7 @@ pub enum Reduction {
 pub struct Contraction {
     /// The axes that are summed over.
     pub contract: [Vec<usize>; 2],
-    /// The axes that are kept in step.
+    /// The axes that are paired but not summed over.
     pub batch: [Vec<usize>; 2],
 }
 
@@ -268,7 +268,8 @@ impl Contraction {
         Ok([&batch[0], &left, &right].into_iter().flat_map(|shape| shape.iter().copied()).collect())
     }
 
-    /// The result's axes and then the contracted ones, with the place there of each axis of each operand.
+    /// The iteration space, which has the result's axes and then the contracted ones. For each operand, also returns
+    /// the axis of that space that each of its own axes follows.
     pub fn spread(&self, operands: &[Type], result: &Type) -> (Shape, [Vec<usize>; 2]) {
         let contracted = self.contract[0].iter().map(|&axis| operands[0].shape()[axis]);
         let mut free = self.batch[0].len()..;

@@ -1,7 +1,8 @@
 //! `Module`, the closed IR that every back end reads.
 //!
-//! A module knows no ops and no derivative rules. A node is a constant, a map, an array op of a known class, a region or a
-//! call of an outside kernel. What remains of an op is its name and its caller's line, for errors and profiles.
+//! A module knows no ops and no derivative rules. A node is a constant, an elementwise map, an array op of a known
+//! `class`, a region or a call of an opaque kernel. Only an op's name and its caller's line remain, for errors and
+//! profiles.
 
 mod class;
 
@@ -18,7 +19,7 @@ pub type Node = ssa::Node<Module>;
 pub type Nodes = ssa::Nodes<Module>;
 pub type Region = ssa::Region<Module>;
 
-/// A function from arrays to arrays that is ready for a back end. It prints as a listing, and `{:#}` adds source lines.
+/// A function from arrays to arrays, ready for a back end. It prints as a listing, and `{:#}` adds source lines.
 #[derive(Clone)]
 pub struct Module {
     pub nodes: Arc<Nodes>,
@@ -28,13 +29,13 @@ pub struct Module {
 }
 
 pub struct Call {
-    /// The name of the op that it comes from.
+    /// The name of the op that the call comes from.
     pub name: &'static str,
     /// That op's parameters, as `name=value`.
     pub params: Vec<String>,
     pub operands: SmallVec<[Type; 2]>,
-    /// The operands that are tangents, whose zeros outweigh an infinity or a NaN. A map has the guards for that in its
-    /// program, and each back end guards a contraction itself.
+    /// The operands that are tangents, and so have strong zeros: zero times an infinity or a NaN is zero. A map has the
+    /// guards for this in its program, and each back end guards a contraction itself.
     pub strong: SmallVec<[usize; 2]>,
     pub body: Body,
 }
@@ -50,7 +51,7 @@ pub enum Body {
     Kernel(Kernel),
 }
 
-/// An author's array kernel. It takes the bytes of each operand and of each result, which start as zeros.
+/// An op author's array kernel. It takes the bytes of each operand and of each result. The results start as zeros.
 pub type Kernel = Box<dyn Fn(&[&[u8]], &mut [&mut [u8]]) -> Result<()> + Send + Sync>;
 
 impl Ssa for Module {
@@ -69,13 +70,13 @@ impl Ssa for Module {
 }
 
 impl Module {
-    /// Drops the nodes that no output needs.
+    /// Builds a module, without the nodes that no output needs.
     pub fn new(nodes: Nodes, input_count: usize, outputs: &[ValueId]) -> Self {
         let (nodes, outputs) = nodes.trimmed(&Vec::from_iter((0..input_count).map(ValueId::new)), outputs);
         Self { nodes: Arc::new(nodes), input_count, outputs }
     }
 
-    /// One node, whose operands are inputs of these types.
+    /// A module of one node, whose operands are inputs of these types.
     pub fn of_node(def: Arc<Def>, operands: Vec<Type>, site: Site) -> Self {
         let (mut nodes, input_count) = (Nodes::default(), operands.len());
         let inputs = operands.into_iter().map(|ty| nodes.push(Def::input(ty), Values::new(), site).first);
@@ -84,7 +85,7 @@ impl Module {
         Self::new(nodes, input_count, &outputs)
     }
 
-    /// The same function as a single region.
+    /// The same function, wrapped in one sealed checkpoint.
     pub fn wrapped(&self) -> Self {
         let (control, feeds) = (Control::Checkpoint { is_sealed: true }, vec![Feed::Fixed; self.input_count]);
         let region = Region { control, graphs: vec![self.clone()], feeds };
@@ -117,13 +118,13 @@ impl Node {
 }
 
 impl Call {
-    /// Whether it adds two arrays of one type.
+    /// Whether the call adds two arrays of one type.
     pub fn is_sum(&self) -> bool {
         let (Body::Map(program), [a, b]) = (&self.body, &self.operands[..]) else { return false };
         a == b && program.is_sum(a.dtype())
     }
 
-    /// Whether its result is its first operand with some elements changed, so that it can run in place.
+    /// Whether the result is the first operand with some elements changed, so that the call can run in place.
     pub fn is_update(&self) -> bool {
         matches!(
             self.body,
@@ -131,7 +132,7 @@ impl Call {
         )
     }
 
-    /// Whether it reads or writes its first operand at positions that are known only at run time.
+    /// Whether the call reads or writes its first operand at positions that are known only at run time.
     pub fn is_indexing(&self) -> bool {
         matches!(
             self.body,
@@ -147,12 +148,12 @@ impl Call {
         }
     }
 
-    /// Puts the op's name and operands before an error.
+    /// Prefixes an error with the op's name, operand types and parameters.
     pub fn blame(&self, error: Error) -> Error {
         error.within(call_text(self.name, &self.operands, &self.params))
     }
 
-    /// The error of an index that lies outside an axis of the first operand. The subject is like "index 7 is".
+    /// The error for an index outside an axis of the first operand. `subject` is a phrase such as "index 7 is".
     #[cold]
     pub fn out_of_range(&self, subject: impl Display, axis: usize) -> Error {
         let extent = self.operands[0].shape()[axis];

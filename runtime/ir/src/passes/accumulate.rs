@@ -1,9 +1,9 @@
 //! Adds sparse gradients in place.
 //!
-//! The gradient of reading a few elements is an array that is zero elsewhere. Adding such arrays would cost a pass over the
-//! whole array for each read, so this pass rewrites `total + scatter(zeros, …)` to `scatter(total, …)`, and likewise for
-//! windows and small pads. If a branch, a loop or a checkpoint gives such an array, the total is passed into that region.
-//! The only effect on results is that sums are reordered and lose terms that are zero.
+//! The gradient of reading a few elements is an array that is zero elsewhere. Adding such arrays would cost a pass over
+//! the whole array for each read. So this pass rewrites `total + scatter(zeros, …)` to `scatter(total, …)`, and does
+//! the same for windows and small pads. If a branch, a loop or a checkpoint returns such an array, the total is passed
+//! into that region. Results change only in that sums are reordered and lose their zero terms.
 
 use crate::module::{Body, Call, Class, Def, Module, Node, Nodes, Placement, Region};
 use crate::prelude::*;
@@ -11,12 +11,12 @@ use crate::ssa::{Feed, Operation, Site, Values};
 
 /// Back ends keep an array of at most this many elements in registers, so there is nothing to save.
 const TINY: usize = 4;
-/// A pad is sparse if this many of its part would fit in the whole.
+/// A pad is sparse if its result is at least this many times as large as the part that it places.
 const SPARSE_RATIO: usize = 8;
-/// Up to this many pads of one sum stay ordinary terms, which fuse with their neighbours.
+/// A sum with at most this many pads keeps them as ordinary terms, which fuse with their neighbours.
 const FEW_PADS: usize = 4;
 
-/// What a value is as a sum.
+/// The kinds of term that a value has, when it is read as a sum.
 #[derive(Clone, Copy, Default)]
 struct Terms {
     dense: Dense,
@@ -32,15 +32,15 @@ enum Dense {
     Other,
 }
 
-/// The sums of one module.
+/// The use count and the terms of each value of one module.
 struct Analysis {
     uses: IdVec<ValueId, u32>,
     terms: IdVec<ValueId, Terms>,
 }
 
-/// The part of a node that is not zero.
+/// The kind of a node whose result is mostly zeros.
 enum Sparse<'m> {
-    /// It is an update, whose first operand has no dense term.
+    /// A scatter or an overwrite whose first operand has no dense term.
     Update,
     Pad(&'m Placement),
 }
@@ -86,7 +86,7 @@ impl Analysis {
         this
     }
 
-    /// The terms of a value as its reader sees them. A value that has other readers too must exist as an array.
+    /// The terms of a value as its reader sees them. A value with several readers must be materialized, so it is dense.
     fn of(&self, module: &Module, value: ValueId) -> Terms {
         match self.uses[value] {
             _ if is_zero(module, value) => Terms { dense: Dense::None, has_sparse: false },
@@ -117,7 +117,8 @@ impl Analysis {
     }
 }
 
-/// A result of a branch is sparse if every arm's is, and that of a loop if it adds sparse terms to a carry that starts as zeros.
+/// The terms of each result of a region. A branch's result is sparse if it is in every arm. A loop's result is sparse
+/// if it is a carry that starts as zeros and gets only sparse terms.
 fn of_region(region: &Region, is_zero: impl Fn(usize) -> bool) -> Vec<Terms> {
     let arms = Vec::from_iter(region.graphs.iter().map(|module| (module, Analysis::new(module))));
     let terms = region.sources().into_iter().enumerate().map(|(result, source)| {
@@ -136,7 +137,7 @@ fn of_region(region: &Region, is_zero: impl Fn(usize) -> bool) -> Vec<Terms> {
 /// A sum whose sparse terms have not been added yet.
 #[derive(Default)]
 struct Pending<'m> {
-    /// The sum of the other terms, in the new module.
+    /// The sum of the dense terms, as a value of the new module.
     dense: Option<ValueId>,
     sparse: Vec<&'m Node>,
 }
@@ -144,15 +145,17 @@ struct Pending<'m> {
 struct Rewriter<'m> {
     module: &'m Module,
     analysis: Analysis,
-    /// Whether the module is a region's, and so may run many times.
+    /// Whether the module is the body of a region, and so may run many times.
     is_nested: bool,
     nodes: Nodes,
     /// The counterpart of each value in the new module.
     values: IdVec<ValueId, ValueId>,
-    /// For each term and each partial sum of a tree of additions that has sparse terms, the last addition of that tree.
+    /// The root, or last addition, of the tree that each term or partial sum belongs to. Only trees of additions that
+    /// have sparse terms are recorded.
     roots: IdVec<ValueId, Option<&'m Node>>,
     pending: FxHashMap<ValueId, Pending<'m>>,
-    /// By the root of a tree, its latest pending value that has a dense term. A region can take that term as its total.
+    /// For the root of each tree, the latest pending value that has a dense term. A region with a sparse result can
+    /// take over that term as its initial total.
     totals: FxHashMap<ValueId, ValueId>,
 }
 
@@ -174,7 +177,7 @@ fn rewrite(module: &Module, is_nested: bool) -> Module {
         if is_sum && analysis.terms[node.first].has_sparse {
             roots[node.first].get_or_insert(node);
         }
-        // A scatter is the sum of its first operand and its updates.
+        // An update is a sum too, whose first operand is a term.
         let is_update = matches!(analysis.sparse(module, node), Some(Sparse::Update));
         let count = if is_sum { 2 } else { usize::from(is_update) };
         for &term in node.operands[..count].iter().filter(|&&term| analysis.uses[term] == 1) {
@@ -230,7 +233,7 @@ impl<'m> Rewriter<'m> {
         }
     }
 
-    /// Rewrites the graphs of a region, and has each of its sparse results start from the total that it would be added to.
+    /// Rewrites the graphs of a region. Each sparse result starts from the total that it would have been added to.
     fn region(&mut self, node: &Node, region: &Region, operands: &mut Values) -> Region {
         let (mut feeds, mut totals) = (region.feeds.clone(), Vec::new());
         for (index, (result, source)) in node.results().zip(region.sources()).enumerate() {
@@ -268,7 +271,7 @@ impl<'m> Rewriter<'m> {
         self.nodes.push(like.def.clone(), smallvec![a, b], like.site).first
     }
 
-    /// Adds the sparse terms of a whole sum to its dense one.
+    /// Emits a complete sum, by adding its sparse terms to its dense term.
     fn finish(&mut self, root: &Node, Pending { mut dense, sparse }: Pending<'m>) -> ValueId {
         let (mut pads, mut updates) = (Vec::new(), Vec::new());
         for node in sparse {
@@ -302,7 +305,7 @@ impl<'m> Rewriter<'m> {
         total
     }
 
-    /// Adds a node like this one, perhaps with another body, that updates a total.
+    /// Emits a copy of the node `like` that updates `total`. If `body` is given, it replaces the node's own.
     fn update(&mut self, like: &Node, body: Option<Body>, total: ValueId, others: &[ValueId]) -> ValueId {
         let operands =
             Values::from_iter([total].into_iter().chain(others.iter().map(|&other| self.values[other])));
@@ -315,7 +318,8 @@ impl<'m> Rewriter<'m> {
     }
 }
 
-/// The module with one more input for each of some outputs, which an addition like the given one adds to that output.
+/// Appends an input for each entry of `totals`, and adds it to that entry's output with a copy of that entry's
+/// addition.
 fn with_totals(module: &Module, totals: &[(usize, &Node)]) -> Module {
     if totals.is_empty() {
         return module.clone();

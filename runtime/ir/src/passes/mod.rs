@@ -1,4 +1,7 @@
-//! The passes and analyses on a `Module` that every back end shares. Each sees through branches, loops and checkpoints.
+//! The passes and analyses on a `Module` that every back end shares.
+//!
+//! `accumulate` turns sums of sparse gradients into updates. `order` schedules updates so that they can run in place,
+//! and `updates` traces updated arrays through branches, loops and checkpoints.
 
 mod accumulate;
 mod order;

@@ -1,23 +1,24 @@
 //! Orders work so that the readers of an array run before its update, which then needs no copy.
 //!
-//! Scalar lowering applies this to the nodes of a module. The tape applies it to its steps, since fusion regroups the nodes.
+//! `loops` applies this order to the nodes of a module. The tape applies it to its steps, since fusion regroups the
+//! nodes.
 
 use std::collections::BTreeSet;
 
 use crate::prelude::*;
 
-/// How many waiting updates are searched for one that is the last reader of its arrays.
+/// How many ready updates are searched for one that is the last reader of the arrays that it overwrites.
 const LOOKAHEAD: usize = 16;
 
-/// The arrays that one piece of work uses, by their numbers. No list has one twice.
+/// The numbers of the arrays that one piece of work uses. No list has duplicates.
 pub struct Footprint {
     pub reads: SmallVec<[usize; 4]>,
     pub writes: SmallVec<[usize; 4]>,
-    /// Those of `reads` that it could overwrite, or `None` if it is no update.
+    /// The entries of `reads` that the work could overwrite in place, or `None` if the work is not an update.
     pub overwrites: Option<SmallVec<[usize; 4]>>,
 }
 
-/// Takes work in a valid order, and gives another in which each update waits for as long as there is other work.
+/// Takes work in a topological order, and returns another in which updates wait as long as any other work is ready.
 pub fn readers_first(work: &[Footprint], array_count: usize) -> Vec<usize> {
     let (mut writers, mut unread) = (vec![None::<usize>; array_count], vec![0; array_count]);
     let (mut followers, mut missing) = (vec![SmallVec::<[usize; 2]>::new(); work.len()], vec![0; work.len()]);

@@ -7,11 +7,11 @@ use crate::prelude::*;
 #[derive(Clone, Copy)]
 pub struct Lineage {
     pub input: usize,
-    /// Whether there is an update on the way.
+    /// Whether the path from that input includes an update.
     pub is_updated: bool,
 }
 
-/// For each value, whether some node indexes it, in this module or in one within.
+/// For each value, whether a node of this module or of a nested one indexes it at run time.
 pub fn indexed_values(module: &Module) -> IdVec<ValueId, bool> {
     let mut is_indexed = module.table([]);
     for node in module.steps() {
@@ -42,7 +42,7 @@ fn lineages(module: &Module) -> Vec<Option<Lineage>> {
 }
 
 impl Region {
-    /// For each result, the operand that a loop carries to it, or that some arm of a branch updates or hands on.
+    /// For each result, the operand that a loop carries to it, or that some arm of a branch updates or passes through.
     pub fn lineages(&self) -> Vec<Option<Lineage>> {
         let arms = Vec::from_iter(self.graphs.iter().map(lineages));
         let lineage = |(result, source): (usize, Option<usize>)| {

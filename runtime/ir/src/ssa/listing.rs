@@ -1,4 +1,4 @@
-//! Prints a graph or a module.
+//! Prints a graph or a module as a text listing.
 
 use std::fmt::{self, Display, from_fn};
 
@@ -7,7 +7,8 @@ use itertools::Itertools;
 use super::{Feed, Operation};
 use crate::prelude::*;
 
-/// Writes a listing under a keyword. `call` prints a call on some operands. The flag `#` adds each node's source location.
+/// Writes a listing that opens with `keyword`. `call` formats one call, given the names of its operands. The `#` flag
+/// adds each node's source location.
 pub fn write_listing<G: Ssa + Display>(
     f: &mut fmt::Formatter<'_>,
     keyword: &str,

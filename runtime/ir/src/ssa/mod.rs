@@ -1,6 +1,9 @@
 //! The SSA structure that the front end's `Graph` and the back ends' `Module` share.
 //!
-//! Both are a flat list of nodes, each after its operands, and both nest through regions. They differ in what a call is.
+//! Both are a flat list of nodes in topological order, and both nest through regions. They differ in what a call is.
+//!
+//! `nodes` has the arena, `region` the control flow and `site` the source locations. `sums` finds the accumulators of
+//! loops, and `listing` prints either form.
 
 mod listing;
 mod nodes;
@@ -21,13 +24,13 @@ use crate::prelude::*;
 pub trait Ssa: Sized {
     /// What a call node runs.
     type Call;
-    /// Whatever else this form records about each definition.
+    /// Extra data that this form keeps with each definition.
     type Meta: Default;
 
     /// The nodes, the number of leading values that are inputs, and the outputs.
     fn parts(&self) -> (&Nodes<Self>, usize, &[ValueId]);
 
-    /// Whether a call only adds to the operand at this position, which has the type of its result.
+    /// Whether the call's result is this operand plus terms that do not depend on it. The two have the same type.
     fn adds_to(&self, call: &Self::Call, operand: usize) -> bool;
 
     fn inputs(&self) -> impl Iterator<Item = ValueId> + use<Self> {
@@ -66,8 +69,8 @@ pub trait Ssa: Sized {
     }
 }
 
-/// What a node computes, whatever its operands are. Nodes share it, so an op is checked and its kernel recorded once per
-/// signature.
+/// What a node computes, apart from its operands. Nodes share a definition, so an op is checked and its kernel recorded
+/// only once per signature.
 pub struct Def<G: Ssa> {
     pub operation: Operation<G>,
     pub results: SmallVec<[Type; 1]>,

@@ -1,4 +1,4 @@
-//! The arena of nodes.
+//! The arena of nodes, and dead code elimination on it.
 
 use std::sync::Arc;
 
@@ -22,7 +22,7 @@ pub type Values = SmallVec<[ValueId; 4]>;
 pub struct Node<G: Ssa> {
     pub def: Arc<Def<G>>,
     pub operands: Values,
-    /// The results are consecutive.
+    /// The first result. The others have the ids that follow.
     pub first: ValueId,
     pub site: Site,
 }
@@ -32,7 +32,7 @@ impl<G: Ssa> Node<G> {
         (self.first.index()..self.first.index() + self.def.results.len()).map(ValueId::new)
     }
 
-    /// Spelled out for the usual counts, since every pass does this for every node.
+    /// Maps each operand. One and two operands have fast paths, since every pass calls this for every node.
     #[inline]
     pub fn map_operands(&self, mut f: impl FnMut(ValueId) -> ValueId) -> Values {
         match self.operands[..] {
@@ -82,7 +82,7 @@ impl<G: Ssa> Nodes<G> {
         &node.def.results[value.index() - node.first.index()]
     }
 
-    /// The number that fills this value, if it is such a constant.
+    /// The number that fills this value, if the value is a splat constant.
     pub fn splat(&self, value: ValueId) -> Option<Literal> {
         if let Operation::Splat(literal) = self.owner(value).def.operation { Some(literal) } else { None }
     }
@@ -97,7 +97,7 @@ impl<G: Ssa> Nodes<G> {
         &self.nodes[id]
     }
 
-    /// The same nodes with each definition replaced by one that has the same results.
+    /// Copies the nodes, and replaces each definition by its translation, which must have the same result types.
     pub fn translated<H: Ssa>(
         &self,
         mut translate: impl FnMut(&Node<G>) -> Result<Arc<Def<H>>>,
@@ -111,7 +111,7 @@ impl<G: Ssa> Nodes<G> {
         Ok(Nodes { nodes, owners: self.owners.clone() })
     }
 
-    /// Marks the nodes that lie between the outputs and the values that are given.
+    /// Marks the nodes that the outputs depend on. The search stops at values for which `is_given` holds.
     fn live(&self, is_given: impl Fn(ValueId) -> bool, outputs: &[ValueId]) -> IdVec<NodeId, bool> {
         let mut live = self.nodes.table(false);
         let need = |live: &mut IdVec<NodeId, bool>, values: &[ValueId]| {
@@ -128,7 +128,7 @@ impl<G: Ssa> Nodes<G> {
         live
     }
 
-    /// Like [`cut`](Self::cut), but with no copy if that would be the same.
+    /// Like [`cut`](Self::cut), but skips the copy if the inputs already come first and no node is dead.
     pub fn trimmed(self, inputs: &[ValueId], outputs: &[ValueId]) -> (Self, Arc<[ValueId]>) {
         let are_first = inputs.iter().enumerate().all(|(index, input)| input.index() == index);
         if are_first && self.live(|_| false, outputs).values().skip(inputs.len()).all(|&is_live| is_live) {
@@ -138,7 +138,8 @@ impl<G: Ssa> Nodes<G> {
         }
     }
 
-    /// Copies the nodes that lie between `inputs` and `outputs`, which drops dead code. Also gives the new outputs.
+    /// Copies the live nodes between `inputs` and `outputs` to a new arena. Returns that arena and the outputs' ids in
+    /// it.
     pub fn cut(&self, inputs: &[ValueId], outputs: &[ValueId]) -> (Self, Arc<[ValueId]>) {
         let mut copy = Self::default();
         let mut renamed: IdVec<ValueId, Option<ValueId>> = self.owners.table(None);
@@ -146,7 +147,7 @@ impl<G: Ssa> Nodes<G> {
             renamed[input] = Some(copy.owners.next_id());
             let owner = self.owner(input);
             let is_input = matches!(owner.def.operation, Operation::Input);
-            // Residuals are many, and mostly of the type of the one before.
+            // Residuals are many, and most have the type of the previous input, so they share its definition.
             let alike = copy.iter().next_back().filter(|last| last.def.results[0] == *self.ty(input));
             let def = is_input.then_some(owner).or(alike).map(|node| node.def.clone());
             let def = def.unwrap_or_else(|| Def::input(self.ty(input).clone()));

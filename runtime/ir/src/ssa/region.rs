@@ -1,7 +1,7 @@
 //! Nodes that hold graphs: branches, loops, checkpoints and batched calls.
 //!
-//! Every graph of a region has an input for each operand and an output for each result. So the kinds differ
-//! only in how often the graphs run, and a pass treats them mostly alike.
+//! Every graph of a region has an input for each operand and an output for each result. The kinds of region therefore
+//! differ only in how often their graphs run, and a pass can treat them mostly alike.
 
 use std::fmt;
 
@@ -17,16 +17,18 @@ pub struct Region<G> {
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Control {
-    /// Runs the first graph if operand 0 holds, and else the second.
+    /// Runs the first graph if operand 0 is true, and the second otherwise.
     Cond,
-    /// An output that is not carried is stacked along a new first axis. A transposed scan keeps its [sums](super::sums) from drifting.
+    /// Runs `length` times. An output that is not carried is stacked along a new first axis. Back ends compensate the
+    /// [accumulators](Region::long_sums) of a transposed scan.
     Scan { length: usize, is_reversed: bool, is_transposed: bool },
-    /// Runs while operand 0 holds. That and every output are carried. It fails if that still holds at the bound.
+    /// Runs while operand 0 is true. That operand and every output are carried. The loop fails if the condition is
+    /// still true after `bound` turns.
     While { bound: Option<usize> },
-    /// A derivative keeps its operands, and runs its graph again. That copy is sealed: it is never inlined,
-    /// so nothing in it is shared with the first run.
+    /// Runs once. Its derivative saves only the operands, and rematerializes the rest in a copy of the region. The copy
+    /// is sealed: it is never inlined, so CSE cannot merge it with the first run.
     Checkpoint { is_sealed: bool },
-    /// A scan with no carry, which is batched after the last use of its composites' rules.
+    /// A `vmap`, as a scan with no carry. It is batched once the rules of its composites are needed no more.
     Map { size: usize },
 }
 
@@ -34,11 +36,11 @@ pub enum Control {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Feed {
-    /// As it is.
+    /// Every run gets the whole operand.
     Fixed,
-    /// One slice of its first axis at a time.
+    /// Each run gets one slice of the operand's first axis.
     Sliced,
-    /// In the first run, and after that this output of the run before.
+    /// The first run gets the operand, and each later run gets this output of the previous run.
     Carried(usize),
 }
 
@@ -52,7 +54,7 @@ impl Control {
         matches!(self, Self::Cond | Self::While { .. })
     }
 
-    /// Whether it is a `scan` or a `while_loop`, which may have carries.
+    /// Whether this is a `scan` or a `while_loop`, the two kinds that may have carries.
     pub fn is_loop(self) -> bool {
         matches!(self, Self::Scan { .. } | Self::While { .. })
     }
@@ -70,7 +72,7 @@ impl Control {
         }
     }
 
-    /// The step that a turn takes, which is also the slice that it reads and writes.
+    /// The index of the slice that a turn reads and writes. A reversed scan counts down.
     #[inline]
     pub fn index(self, turn: usize) -> usize {
         if let Self::Scan { length, is_reversed: true, .. } = self { length - 1 - turn } else { turn }
@@ -84,7 +86,7 @@ impl Control {
         }
     }
 
-    /// Puts the step of a loop before its error.
+    /// Prefixes an error with the step of the loop in which it arose.
     pub fn blame(self, step: usize, error: Error) -> Error {
         error.within(format_args!("step {step} of a {}", self.name()))
     }
@@ -143,7 +145,7 @@ pub impl Feed {
 }
 
 impl<G: Ssa> Region<G> {
-    /// Each carry, as its operand and its result.
+    /// Each carry, as the positions of its operand and its result.
     pub fn carries(&self) -> impl Iterator<Item = (usize, usize)> {
         self.feeds.iter().enumerate().filter_map(|(operand, &feed)| match feed {
             Feed::Carried(result) => Some((operand, result)),
@@ -151,14 +153,14 @@ impl<G: Ssa> Region<G> {
         })
     }
 
-    /// For each result, the operand from which it is carried.
+    /// For each result, the operand that is its initial value, if the result is a carry.
     pub fn sources(&self) -> Vec<Option<usize>> {
         let mut sources = vec![None; self.result_count()];
         self.carries().for_each(|(operand, result)| sources[result] = Some(operand));
         sources
     }
 
-    /// The result that is the condition, if this is a `while_loop`.
+    /// The position of the result that is the loop condition, if this is a `while_loop`.
     pub fn condition(&self) -> Option<usize> {
         match self.feeds.first() {
             Some(&Feed::Carried(result)) if self.control.has_predicate() => Some(result),

@@ -7,8 +7,8 @@ use crate::prelude::*;
 
 /// The call in the user's code from which a node comes, either directly or through a derivative.
 ///
-/// It is an index into a table of the whole process, so that a node does not grow. That table has one entry for each
-/// pair of an op and a line in the program's source. The lowest bit marks a derivative.
+/// A site is an index into a process-wide table, which keeps nodes small. The table has one entry for each pair of an
+/// op and a source location. The lowest bit marks a derivative.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Site(u32);
 
@@ -46,7 +46,7 @@ impl Site {
         Some(SITES.read().unwrap_or_else(PoisonError::into_inner).calls[index])
     }
 
-    /// Gives an error this location, unless it has one.
+    /// Attaches this location to an error that has none yet.
     #[cold]
     pub fn blame(self, error: Error) -> Error {
         match self.call().filter(|_| error.location().is_none()) {
@@ -59,12 +59,12 @@ impl Site {
     }
 }
 
-/// What lowered code remembers of a node.
+/// The origin of a piece of lowered code: the op and the site of its node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Label {
-    /// The node's own op, which in a composite or a derivative is not the one that the user called.
+    /// The node's own op. Inside a composite or a derivative, this differs from the op that the user called.
     pub op: &'static str,
     pub site: Site,
-    /// Whether running it can give an error.
+    /// Whether the node can fail at run time.
     pub can_fail: bool,
 }

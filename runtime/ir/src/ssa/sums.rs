@@ -1,7 +1,7 @@
 //! Finds accumulators: carries that a loop only adds to, such as the gradient of a weight that every step shares.
 //!
-//! Added one after another, two million `f32` terms are 1.5% off, so each evaluator compensates these sums in its own
-//! way. Writing the compensation into the graph would hide that a step is linear and that most terms are sparse.
+//! A naive sum of two million `f32` terms is 1.5% off, so each back end compensates accumulators in its own way.
+//! Writing the compensation into the graph would hide that a step is linear and that most terms are sparse.
 
 use super::{Control, Feed, Node, Region};
 use crate::prelude::*;
@@ -12,7 +12,8 @@ pub const BLOCK: usize = 64;
 /// The additions that lead from an input to an output, where nothing else reads the running total.
 pub struct Chain {
     pub output: usize,
-    /// The result of each addition, with the position of the operand that is the total so far. A region counts as one.
+    /// The result of each addition, with the position of the operand that is the running total. A region counts as one
+    /// addition.
     pub additions: Vec<(ValueId, usize)>,
     /// The most times that inner loops repeat any one addition.
     pub repeats: usize,
@@ -25,7 +26,7 @@ enum Reader<'g, G: Ssa> {
     Several,
 }
 
-/// Follows running totals through one graph.
+/// The sole reader of each value of a graph, for following running totals through the graph.
 pub struct Accumulations<'g, G: Ssa> {
     graph: &'g G,
     readers: IdVec<ValueId, Reader<'g, G>>,
@@ -63,7 +64,8 @@ impl<'g, G: Ssa> Accumulations<'g, G> {
 }
 
 impl<G: Ssa> Region<G> {
-    /// If it only adds to an operand, gives the result that holds the total, and how often it repeats an addition.
+    /// If the region only adds to an operand, returns the result that holds the total, and the most times that any one
+    /// addition runs.
     fn accumulates(&self, operand: usize) -> Option<(usize, usize)> {
         let chains = self.graphs.iter().map(|graph| Accumulations::new(graph).chain(operand));
         let chains = chains.collect::<Option<Vec<_>>>()?;
@@ -74,7 +76,7 @@ impl<G: Ssa> Region<G> {
             .then_some((output, repeats.saturating_mul(self.control.turns())))
     }
 
-    /// The accumulators of a transposed scan that get more than a [`BLOCK`] of terms, each with its operand.
+    /// The accumulators of a transposed scan that get more than [`BLOCK`] terms, each with the position of its operand.
     pub fn long_sums(&self) -> Vec<(usize, Chain)> {
         let Control::Scan { length, is_transposed: true, .. } = self.control else { return Vec::new() };
         let accumulations = Accumulations::new(&self.graphs[0]);
