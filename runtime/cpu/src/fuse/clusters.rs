@@ -97,10 +97,9 @@ impl Clusters {
         }
         let step = (end - level) / (clusters.len() as u64 + 1);
         (step > 0).then_some(())?;
-        clusters
-            .into_iter()
-            .zip(1..)
-            .for_each(|(cluster, count)| self.levels[cluster] = level + count * step);
+        for (cluster, count) in clusters.into_iter().zip(1..) {
+            self.levels[cluster] = level + count * step;
+        }
         Some(())
     }
 }

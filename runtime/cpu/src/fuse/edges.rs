@@ -65,17 +65,16 @@ pub(super) struct Barriers {
 
 impl Barriers {
     pub fn new(readers: &Readers) -> Self {
-        let edges = || {
-            readers.iter().flat_map(|(writer, readers)| {
-                readers.iter().map(move |&(reader, link)| (writer, reader, link))
-            })
-        };
         let (mut before, mut after) = (readers.table(0), readers.table(0));
-        for (writer, reader, link) in edges() {
-            before[reader] = before[reader].max(before[writer] + u32::from(link.rows == 1));
+        for (writer, edges) in readers.iter() {
+            for &(reader, link) in edges {
+                before[reader] = before[reader].max(before[writer] + u32::from(link.rows == 1));
+            }
         }
-        for (writer, reader, link) in edges().rev() {
-            after[writer] = after[writer].max(after[reader] + u32::from(link.rows == 1));
+        for (writer, edges) in readers.iter().rev() {
+            for &(reader, link) in edges.iter().rev() {
+                after[writer] = after[writer].max(after[reader] + u32::from(link.rows == 1));
+            }
         }
         Self { before, after }
     }

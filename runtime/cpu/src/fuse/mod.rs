@@ -9,14 +9,13 @@ mod edges;
 mod splice;
 mod storage;
 
-pub(crate) use self::splice::splice;
-
 use num_integer::Integer;
 use primula_ir::prelude::*;
 
 use self::clusters::Clusters;
 use self::edges::{Barriers, Link, Readers};
-use crate::lower::{Dataflow, Task, TaskId, Work};
+pub(crate) use self::splice::splice;
+use crate::lower::{Dataflow, Task, TaskId, View, Work};
 use crate::memory::ArrayId;
 use crate::options::Thresholds;
 
@@ -58,21 +57,18 @@ struct Summary {
 
 impl Summary {
     fn of(flow: &Dataflow, task: &Task) -> Self {
-        let (length, to) = (
-            flow.length(task).unwrap_or(0),
-            if let Work::Send(to, _) = &task.work { Some(to) } else { None },
-        );
+        let length = flow.length(task).unwrap_or(0);
+        let to = if let Work::Send(to, _) = &task.work { Some(to) } else { None };
         let layouts = task.reads.iter().map(|view| &view.layout).chain(to).filter(|_| length > 0);
-        let run = layouts
-            .filter_map(|layout| layout.merged().axes.last().map(|axis| axis.extent))
-            .fold(length, usize::min);
+        let runs = layouts.filter_map(|layout| layout.merged().axes.last().map(|axis| axis.extent));
+        let run = runs.fold(length, usize::min);
         Self { length, rows: length.max(1), is_nest: false, run, held: SmallVec::new() }
     }
 }
 
 /// Whether two clusters may merge across a link, and if so the rows of the result and whether it is a nest.
-trait Rule: Fn(Link, &Summary, &Summary) -> Option<(usize, bool)> + Copy {}
-impl<F: Fn(Link, &Summary, &Summary) -> Option<(usize, bool)> + Copy> Rule for F {}
+trait MergeRule: Fn(Link, &Summary, &Summary) -> Option<(usize, bool)> + Copy {}
+impl<F: Fn(Link, &Summary, &Summary) -> Option<(usize, bool)> + Copy> MergeRule for F {}
 
 struct Fuser<'a> {
     flow: &'a Dataflow,
@@ -116,7 +112,7 @@ impl Fuser<'_> {
         };
         for (id, task) in flow.tasks.iter().rev() {
             let loaded = task.reads.iter().filter(|view| flow.map_in_step(view).is_none());
-            self.hold(id, loaded.filter_map(|view| view.array()));
+            self.hold(id, loaded.filter_map(View::array));
             // A list of scalars can have thousands of both results and readers.
             let large = task.writes.iter().copied().filter(|&array| flow.size(array) >= self.large);
             let results: SmallVec<[_; 4]> = large.take(MOST_HELD + 1).collect();
@@ -140,9 +136,8 @@ impl Fuser<'_> {
         let barriers = Barriers::new(&self.readers);
         let mut is_local = self.flow.arrays.table(false);
         for (id, task) in self.flow.tasks.iter().filter(|(id, _)| self.summaries[*id].length > 0) {
-            let is_by_rows = self.readers[id]
-                .iter()
-                .all(|&(reader, link)| link.rows > 1 && !barriers.separate(id, reader));
+            let can_nest = |&(reader, link): &(TaskId, Link)| link.rows > 1 && !barriers.separate(id, reader);
+            let is_by_rows = self.readers[id].iter().all(can_nest);
             task.writes.iter().for_each(|&array| is_local[array] = is_by_rows);
         }
         self.flow.tasks.ids().for_each(|task| self.summaries[task].held.retain(|array| !is_local[*array]));
@@ -168,19 +163,16 @@ impl Fuser<'_> {
     fn hold(&mut self, task: TaskId, arrays: impl Iterator<Item = ArrayId>) {
         let root = self.clusters.root(task);
         let Summary { length, held, .. } = &mut self.summaries[root];
-        for array in
-            arrays.filter(|&array| !self.is_output[array] && !self.flow.arrays[array].writers.is_empty())
-        {
-            if self.flow.size(array) >= self.large.max(*length / 2)
-                && held.len() <= MOST_HELD
-                && !held.contains(&array)
-            {
+        for array in arrays {
+            let is_temporary = !self.is_output[array] && !self.flow.arrays[array].writers.is_empty();
+            let is_large = self.flow.size(array) >= self.large.max(*length / 2);
+            if is_temporary && is_large && held.len() <= MOST_HELD && !held.contains(&array) {
                 held.push(array);
             }
         }
     }
 
-    fn join_readers(&mut self, task: TaskId, is_candidate: impl Fn(Link) -> bool, accepts: impl Rule) {
+    fn join_readers(&mut self, task: TaskId, is_candidate: impl Fn(Link) -> bool, accepts: impl MergeRule) {
         let candidates = self.readers[task].iter().filter(|&&(_, link)| is_candidate(link));
         let mut places: SmallVec<[_; 8]> =
             candidates.map(|&(reader, _)| self.clusters.place(reader)).collect();
@@ -190,15 +182,12 @@ impl Fuser<'_> {
     }
 
     /// Joins loops that read the same array, which is then fetched once. Their lengths must give the same key.
-    fn join_siblings(&mut self, key: fn(usize) -> usize, accepts: impl Rule) {
+    fn join_siblings(&mut self, key: fn(usize) -> usize, accepts: impl MergeRule) {
         let mut latest = FxHashMap::<_, SmallVec<[TaskId; 4]>>::default();
-        for (id, task @ Task { reads, .. }) in self.flow.tasks.iter() {
+        for (id, task) in self.flow.tasks.iter() {
             let Some(length) = self.flow.length(task) else { continue };
-            for array in reads
-                .iter()
-                .filter_map(|view| view.array())
-                .filter(|&array| 2 * self.flow.size(array) >= length)
-            {
+            let arrays = task.reads.iter().filter_map(View::array);
+            for array in arrays.filter(|&array| 2 * self.flow.size(array) >= length) {
                 let siblings = latest.entry((array, key(length))).or_default();
                 siblings.iter().rev().for_each(|&sibling| self.join(id, sibling, accepts));
                 let root = self.clusters.root(id);
@@ -209,7 +198,7 @@ impl Fuser<'_> {
         }
     }
 
-    fn join(&mut self, a: TaskId, b: TaskId, accepts: impl Rule) {
+    fn join(&mut self, a: TaskId, b: TaskId, accepts: impl MergeRule) {
         let (a, b) = (self.clusters.root(a), self.clusters.root(b));
         let (first, second) = (&self.summaries[a], &self.summaries[b]);
         let mut held = first.held.clone();
@@ -219,13 +208,8 @@ impl Fuser<'_> {
             && let Some((root, (rows, is_nest))) =
                 self.clusters.merge(a, b, |link| accepts(link, first, second))
         {
-            self.summaries[root] = Summary {
-                length: first.length.max(second.length),
-                rows,
-                is_nest,
-                run: first.run.min(second.run),
-                held,
-            };
+            let (length, run) = (first.length.max(second.length), first.run.min(second.run));
+            self.summaries[root] = Summary { length, rows, is_nest, run, held };
         }
     }
 }

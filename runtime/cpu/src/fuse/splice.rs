@@ -34,10 +34,8 @@ pub(crate) fn splice(flow: &Dataflow, own: &[TaskId], is_stored: &IdVec<ArrayId,
     let length = flow.length(&flow.tasks[*pending.first()?])?;
     while let Some(task) = pending.pop() {
         if needed.insert(task) {
-            let unstored = flow.tasks[task]
-                .reads
-                .iter()
-                .filter(|view| view.array().is_some_and(|array| !is_stored[array]));
+            let reads = flow.tasks[task].reads.iter();
+            let unstored = reads.filter(|view| view.array().is_some_and(|array| !is_stored[array]));
             pending.extend(unstored.filter_map(|view| flow.map_in_step(view)));
         }
     }
@@ -63,15 +61,10 @@ pub(crate) fn splice(flow: &Dataflow, own: &[TaskId], is_stored: &IdVec<ArrayId,
             }
             Work::Send(to, None) => splicer.store(&inputs, task.writes[0], to),
             Work::Send(to, Some(reduction)) => {
-                let is_long = task.reads[0].dtype.real() == DType::F64
+                let keeps_errors = *reduction == Reduction::Sum
+                    && task.reads[0].dtype.real() == DType::F64
                     && length / flow.size(task.writes[0]) > LONGEST_PLAIN_SUM;
-                splicer.fold(
-                    &inputs,
-                    task.writes[0],
-                    to,
-                    *reduction,
-                    is_long && *reduction == Reduction::Sum,
-                );
+                splicer.fold(&inputs, task.writes[0], to, *reduction, keeps_errors);
             }
             Work::Scalars(_) | Work::Routine(_) | Work::Region(..) => {
                 unreachable!("these are alone in their groups")
@@ -79,16 +72,9 @@ pub(crate) fn splice(flow: &Dataflow, own: &[TaskId], is_stored: &IdVec<ArrayId,
         }
     }
     let Splicer { builder, ports, loads, sinks, outputs, .. } = splicer;
-    let (program, ops) = (builder.finish(outputs), needed.iter().flat_map(|&task| &flow.tasks[task].ops));
-    Some(Loop {
-        length,
-        program,
-        ports: ports.list,
-        loads,
-        sinks,
-        hints: Vec::new(),
-        ops: ops.copied().collect(),
-    })
+    let program = builder.finish(outputs);
+    let ops = needed.iter().flat_map(|&task| &flow.tasks[task].ops).copied().collect();
+    Some(Loop { length, program, ports: ports.list, loads, sinks, hints: Vec::new(), ops })
 }
 
 impl Splicer {
@@ -113,21 +99,14 @@ impl Splicer {
             Base::Splat(value) => value.parts().map(|part| self.builder.constant(part, real)).collect(),
             Base::Count => {
                 let is_narrow = real != DType::I64 && layout.reach().end <= i32::MAX.into();
-                let offset = self.load(
-                    Load { port: None, layout: layout.clone(), is_paired: false },
-                    if is_narrow { DType::I32 } else { DType::I64 },
-                );
-                [self.builder.push(Instr::Convert(offset), real), self.builder.constant(Literal::ZERO, real)]
-                    [..count]
-                    .into()
+                let dtype = if is_narrow { DType::I32 } else { DType::I64 };
+                let offset = self.load(Load { port: None, layout: layout.clone(), is_paired: false }, dtype);
+                let re = self.builder.push(Instr::Convert(offset), real);
+                [re, self.builder.constant(Literal::ZERO, real)][..count].into()
             }
             Base::Array(array) => {
-                let port = self.ports.number(Port::Array(array));
-                let loads = (0..count).map(|part| Load {
-                    port: Some(port),
-                    layout: layout.part(part, count),
-                    is_paired: count == 2,
-                });
+                let (port, is_paired) = (Some(self.ports.number(Port::Array(array))), count == 2);
+                let loads = (0..count).map(|part| Load { port, layout: layout.part(part, count), is_paired });
                 loads.map(|load| self.load(load, real)).collect()
             }
             Base::Scalars { .. } => unreachable!("scalars are stored before a task reads them"),
@@ -140,14 +119,9 @@ impl Splicer {
     }
 
     fn store(&mut self, parts: &[Reg], array: ArrayId, to: &Layout) {
-        let port = self.ports.number(Port::Array(array));
+        let (port, is_paired) = (self.ports.number(Port::Array(array)), parts.len() == 2);
         let layouts = (0..parts.len()).map(|part| to.merged().part(part, parts.len()));
-        self.sinks.extend(layouts.map(|layout| Sink {
-            port,
-            layout,
-            fold: None,
-            is_paired: parts.len() == 2,
-        }));
+        self.sinks.extend(layouts.map(|layout| Sink { port, layout, fold: None, is_paired }));
         self.outputs.extend(parts);
     }
 
@@ -155,12 +129,8 @@ impl Splicer {
         for part in 0..parts.len() {
             let port = self.ports.number(Port::Totals(array, part));
             let errors = keeps_errors.then(|| self.ports.number(Port::Errors(array, part)));
-            self.sinks.push(Sink {
-                port,
-                layout: to.merged(),
-                fold: Some(Fold { reduction, errors, partials: None }),
-                is_paired: false,
-            });
+            let fold = Some(Fold { reduction, errors, partials: None });
+            self.sinks.push(Sink { port, layout: to.merged(), fold, is_paired: false });
         }
         self.outputs.extend(parts);
     }

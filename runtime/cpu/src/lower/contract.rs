@@ -24,10 +24,8 @@ impl Factor {
         let free =
             (0..view.layout.axes.len()).filter(|axis| !batch.contains(axis) && !contract.contains(axis));
         let order = [batch, &free.collect::<Vec<_>>(), contract].concat();
-        Self {
-            view: view.with_layout(view.layout.select(&order)),
-            splits: [batch.len(), order.len() - contract.len()],
-        }
+        let splits = [batch.len(), order.len() - contract.len()];
+        Self { view: view.with_layout(view.layout.select(&order)), splits }
     }
 
     /// The layouts of the batch, free and contracted axes.
@@ -73,16 +71,12 @@ impl Lowering<'_> {
             factor.view = self.copied(&factor.view)?;
         }
         let whole = Layout::row_major(&Shape::from([ty.size() / (m * n), m, n]));
+        let (rows, columns) = (whole.axes[1], whole.axes[2]);
         let product = Product {
             dtype: ty.dtype(),
             is_strong,
             factors: factors.each_ref().map(|factor| factor.as_matrices().expect("a copy is row-major")),
-            result: Matrices {
-                batch: whole.select(&[0]),
-                rows: whole.axes[1],
-                columns: whole.axes[2],
-                is_conjugate: false,
-            },
+            result: Matrices { batch: whole.select(&[0]), rows, columns, is_conjugate: false },
         };
         Ok(self.routine(Routine::Product(Box::new(product)), factors.map(|factor| factor.view), ty))
     }
@@ -113,9 +107,8 @@ impl Lowering<'_> {
         let order = Vec::from_iter((0..first).chain(summed.iter().copied()).chain(first..ty.rank()));
 
         let operands = spread.map(|view| Value::Whole(view.with_layout(view.layout.select(&order))));
-        let (formula, terms) =
-            (self.formulas.product(ty.dtype(), is_strong), ty.with_shape(operands[0].shape()));
-        let products = self.apply(formula, &operands, &[terms]);
+        let formula = self.formulas.product(ty.dtype(), is_strong);
+        let products = self.apply(formula, &operands, &[ty.with_shape(operands[0].shape())]);
         Ok(self.reduce(Reduction::Sum, &products[0], &Vec::from_iter(first..first + summed.len()), ty))
     }
 }

@@ -174,10 +174,8 @@ impl Dataflow {
     /// Keeps the tasks that the outputs need, each as late in the old order as its first reader allows.
     pub fn sort(&mut self) {
         let mut is_live = self.tasks.table(false);
-        let mut pending = Vec::from_iter(
-            self.outputs.iter().chain(&self.checked).flat_map(|&array| &self.arrays[array].writers).copied(),
-        );
-
+        let roots = self.outputs.iter().chain(&self.checked);
+        let mut pending = Vec::from_iter(roots.flat_map(|&array| &self.arrays[array].writers).copied());
         let mut is_needed = self.arrays.table(false);
         while let Some(task) = pending.pop() {
             if !std::mem::replace(&mut is_live[task], true) {
@@ -201,9 +199,9 @@ impl Dataflow {
                     // Marking an array spares its many readers a look at each of its many writers.
                     let writers = &self.arrays[array].writers;
                     is_reached[array] = is_reached[array] || writers.iter().all(|&writer| is_seen[writer]);
-                    pending.extend(
-                        writers.iter().rev().filter(|_| !is_reached[array]).map(|&writer| (writer, false)),
-                    );
+                    if !is_reached[array] {
+                        pending.extend(writers.iter().rev().map(|&writer| (writer, false)));
+                    }
                 }
             }
         }

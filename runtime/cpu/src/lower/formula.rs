@@ -24,7 +24,7 @@ pub(super) enum Pattern {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Own {
+enum Builtin {
     Product { is_strong: [bool; 2] },
     Fold(Reduction),
 }
@@ -34,7 +34,7 @@ pub(super) struct Formulas {
     list: IdVec<FormulaId, Formula>,
     /// By address. The graph keeps each program alive.
     of_ops: FxHashMap<*const Program, (FormulaId, Pattern)>,
-    own: FxHashMap<(Own, DType), FormulaId>,
+    builtin: FxHashMap<(Builtin, DType), FormulaId>,
     mul_adds: FxHashMap<(FormulaId, [bool; 2]), FormulaId>,
 }
 
@@ -56,18 +56,17 @@ impl Formulas {
         let formula = self.add(program);
         let pattern = match &def.results[..] {
             [result] if operands.iter().all(|ty| ty.dtype() == result.dtype()) => {
-                self.pattern(&self.list[formula].program)
+                Pattern::of(&self.list[formula].program)
             }
             _ => Pattern::Other,
         };
-        let entry = (formula, pattern);
-        self.of_ops.insert(program, entry);
-        Some(entry)
+        self.of_ops.insert(program, (formula, pattern));
+        Some((formula, pattern))
     }
 
     /// `a·b`, which is zero wherever a strong factor is.
     pub fn product(&mut self, dtype: DType, is_strong: [bool; 2]) -> FormulaId {
-        self.own(Own::Product { is_strong }, dtype)
+        self.builtin(Builtin::Product { is_strong }, dtype)
     }
 
     /// A [product](Pattern::Product) of so many operands plus one more, rounded once. Either may be negated.
@@ -82,14 +81,14 @@ impl Formulas {
             Vec::from_iter((0..=operands).map(|index| builder.push(Instr::Input(index as u32), dtype)));
         let parts = builder
             .splice(&Program { outputs: [&factors[..], &conditions].concat(), ..program.clone() }, &inputs);
-        let [a, term] =
-            [(parts[0], is_negated[0]), (inputs[operands], is_negated[1])].map(|(reg, is_negated)| {
-                if is_negated { builder.push(Instr::Unary(Unary::Neg, reg), dtype) } else { reg }
-            });
+        let mut negate_if = |is_negated: bool, reg| {
+            if is_negated { builder.push(Instr::Unary(Unary::Neg, reg), dtype) } else { reg }
+        };
+        let a = negate_if(is_negated[0], parts[0]);
+        let term = negate_if(is_negated[1], inputs[operands]);
         let sum = builder.push(Instr::MulAdd(a, parts[1], term), dtype);
-        let guarded = parts[2..]
-            .iter()
-            .fold(sum, |sum, &is_zero| builder.push(Instr::Guard(is_zero, term, sum), dtype));
+        let guard = |sum, &is_zero| builder.push(Instr::Guard(is_zero, term, sum), dtype);
+        let guarded = parts[2..].iter().fold(sum, guard);
         let formula = self.add(&builder.finish(vec![guarded]));
         // The instruction absorbs the negations.
         self.list[formula].cost = self.list[product].cost;
@@ -99,7 +98,7 @@ impl Formulas {
 
     /// The reduction of two elements.
     pub fn fold(&mut self, dtype: DType, reduction: Reduction) -> FormulaId {
-        self.own(Own::Fold(reduction), dtype)
+        self.builtin(Builtin::Fold(reduction), dtype)
     }
 
     fn add(&mut self, program: &Program) -> FormulaId {
@@ -107,59 +106,65 @@ impl Formulas {
         self.list.push(Formula { cost: program.cost(), program })
     }
 
-    fn own(&mut self, own: Own, dtype: DType) -> FormulaId {
-        if let Some(&formula) = self.own.get(&(own, dtype)) {
+    fn builtin(&mut self, builtin: Builtin, dtype: DType) -> FormulaId {
+        if let Some(&formula) = self.builtin.get(&(builtin, dtype)) {
             return formula;
         }
         let (mut builder, real) = (ProgramBuilder::default(), dtype.real());
         let mut push = |instr| builder.push(instr, real);
         let [a, b, c, d] = [0, 1, 2, 3].map(|index| push(Instr::Input(index)));
-        let mut outputs = match (own, dtype.parts()) {
-            (Own::Product { .. }, 1) => vec![push(Instr::Binary(Binary::Mul, a, b))],
-            (Own::Product { .. }, _) => {
+        let mut outputs = match (builtin, dtype.parts()) {
+            (Builtin::Product { .. }, 1) => vec![push(Instr::Binary(Binary::Mul, a, b))],
+            (Builtin::Product { .. }, _) => {
                 let [ac, bd, ad, bc] =
                     [(a, c), (b, d), (a, d), (b, c)].map(|(x, y)| push(Instr::Binary(Binary::Mul, x, y)));
                 vec![push(Instr::Binary(Binary::Sub, ac, bd)), push(Instr::Binary(Binary::Add, ad, bc))]
             }
-            (Own::Fold(reduction), 1) => vec![push(Instr::Binary(reduction.into(), a, b))],
-            (Own::Fold(_), _) => [(a, c), (b, d)].map(|(x, y)| push(Instr::Binary(Binary::Add, x, y))).into(),
+            (Builtin::Fold(reduction), 1) => vec![push(Instr::Binary(reduction.into(), a, b))],
+            (Builtin::Fold(_), _) => {
+                [(a, c), (b, d)].map(|(x, y)| push(Instr::Binary(Binary::Add, x, y))).into()
+            }
         };
-        if let Own::Product { is_strong } = own {
+        if let Builtin::Product { is_strong } = builtin {
             let zero = builder.constant(Literal::ZERO, real);
             for tangent in marked([a, b, c, d].chunks(dtype.parts()), &is_strong) {
                 outputs.iter_mut().for_each(|part| *part = builder.guard(tangent, zero, *part));
             }
         }
         let formula = self.add(&builder.finish(outputs));
-        self.own.insert((own, dtype), formula);
+        self.builtin.insert((builtin, dtype), formula);
         formula
     }
+}
 
+impl Pattern {
     /// For a program with one result, of the type of all its operands.
-    fn pattern(&self, program: &Program) -> Pattern {
-        let input = |reg: Reg| {
-            if let Instr::Input(index) = program.instrs[reg].0 { Some(index as usize) } else { None }
-        };
-
+    fn of(program: &Program) -> Self {
+        let input = |reg| input_index(program, reg);
         match (&program.outputs[..], program.outputs.last().map(|&reg| program.instrs[reg])) {
-            _ if program.is_identity() => Pattern::Identity { is_conjugate: false },
+            _ if program.is_identity() => Self::Identity { is_conjugate: false },
             (&[re, _], Some((Instr::Unary(Unary::Neg, im), _)))
                 if [input(re), input(im)] == [Some(0), Some(1)] =>
             {
-                Pattern::Identity { is_conjugate: true }
+                Self::Identity { is_conjugate: true }
             }
-            (_, Some((_, dtype))) if program.is_sum(dtype) => Pattern::Sum,
+            (_, Some((_, dtype))) if program.is_sum(dtype) => Self::Sum,
             ([_], Some((instr, dtype))) if dtype.kind() == Kind::Real => match instr {
-                Instr::Unary(Unary::Neg, a) if input(a) == Some(0) => Pattern::Negation,
+                Instr::Unary(Unary::Neg, a) if input(a) == Some(0) => Self::Negation,
                 Instr::Binary(Binary::Sub, a, b) if [input(a), input(b)] == [Some(0), Some(1)] => {
-                    Pattern::Difference
+                    Self::Difference
                 }
-                _ if unguarded_product(program).is_some() => Pattern::Product,
-                _ => Pattern::Other,
+                _ if unguarded_product(program).is_some() => Self::Product,
+                _ => Self::Other,
             },
-            _ => Pattern::Other,
+            _ => Self::Other,
         }
     }
+}
+
+/// The index of the input that `reg` holds, if it is an input.
+pub(super) fn input_index(program: &Program, reg: Reg) -> Option<usize> {
+    if let Instr::Input(index) = program.instrs[reg].0 { Some(index as usize) } else { None }
 }
 
 /// The factors of the product that a program of one output ends in, and the conditions on which that is zero.

@@ -6,7 +6,7 @@ use primula_ir::prelude::*;
 use primula_ir::{Axis, Indexing, Layout, Node, Placement};
 
 use super::Lowering;
-use super::dataflow::{Origin, View, Work};
+use super::dataflow::{View, Work};
 use super::grid::Value;
 use crate::backend::routine::{Indexed, PlacedParts, PrefixSum, Routine, Window};
 
@@ -19,26 +19,22 @@ impl Lowering<'_> {
     }
 
     pub(super) fn scatter(&mut self, node: &Node, indexing: &Indexing, operands: &[Value]) -> Value {
-        let (ty, [indices, updates]) =
-            (&node.def.results[0], [1, 2].map(|index| self.readable(&operands[index])));
+        let ty = &node.def.results[0];
+        let [indices, updates] = [1, 2].map(|index| self.readable(&operands[index]));
         let layouts =
             [&Layout::row_major(ty.shape()), &indices.layout, &updates.layout.broadcast(&indexing.domain)];
         let routine = Routine::Scatter(Box::new(indexed(node, indexing, layouts)));
-        self.update(&operands[0], ty, |_| routine, [indices, updates])
+        self.update(&operands[0], ty, routine, [indices, updates])
     }
 
     /// Checks the indices of a gather or a scatter that has an empty operand, and so moves no element.
     pub(super) fn check_indices(&mut self, node: &Node, axis: usize, operands: &[Value]) {
         if operands[1].shape().size() > 0 {
-            let (indices, along) =
-                (self.readable(&operands[1]), Axis { extent: operands[0].shape()[axis], stride: 0 });
+            let indices = self.readable(&operands[1]);
+            let along = Axis { extent: operands[0].shape()[axis], stride: 0 };
             let nowhere = Layout::uniform(&indices.layout.shape());
-            let check = Indexed::new(
-                Arc::clone(&node.def),
-                axis,
-                along,
-                [nowhere.clone(), indices.layout.clone(), nowhere],
-            );
+            let layouts = [nowhere.clone(), indices.layout.clone(), nowhere];
+            let check = Indexed::new(Arc::clone(&node.def), axis, along, layouts);
             let nothing = self.routine(Routine::CheckIndices(Box::new(check)), [indices], &Type::bool([0]));
             self.flow.checked.extend(nothing.view().and_then(View::array));
         }
@@ -49,16 +45,13 @@ impl Lowering<'_> {
         &mut self,
         value: &Value,
         ty: &Type,
-        routine: impl FnOnce(&View) -> Routine,
+        routine: Routine,
         reads: impl IntoIterator<Item = View>,
     ) -> Value {
         let array = self.fresh(value, ty);
         let view = self.flow.view(array);
-        self.push(
-            Work::Routine(routine(&view)),
-            [view.clone()].into_iter().chain(reads).collect(),
-            smallvec![array],
-        );
+        let reads = [view.clone()].into_iter().chain(reads).collect();
+        self.push(Work::Routine(routine), reads, smallvec![array]);
         Value::Whole(view)
     }
 
@@ -69,12 +62,7 @@ impl Lowering<'_> {
             layouts.push(Layout::merged_together([view.layout.clone(), whole.through(to, domain)]));
             reads.push(view);
         }
-        self.update(
-            &operands[0],
-            ty,
-            |_| Routine::AddParts(PlacedParts { dtype: ty.dtype(), layouts }),
-            reads,
-        )
+        self.update(&operands[0], ty, Routine::AddParts(PlacedParts { dtype: ty.dtype(), layouts }), reads)
     }
 
     pub(super) fn window(&mut self, operands: &[Value], ty: &Type) -> Value {
@@ -82,11 +70,8 @@ impl Lowering<'_> {
             return operands[0].clone();
         }
         let [array, start] = [0, 1].map(|index| self.readable(&operands[index]));
-        let window = Window::new(
-            (&array.layout, ty.dtype()),
-            &Layout::row_major(ty.shape()),
-            (&start.layout, start.dtype),
-        );
+        let result = Layout::row_major(ty.shape());
+        let window = Window::new((&array.layout, ty.dtype()), &result, (&start.layout, start.dtype));
         self.routine(Routine::Window(Box::new(window)), [array, start], ty)
     }
 
@@ -105,45 +90,33 @@ impl Lowering<'_> {
         ty: &Type,
     ) -> Value {
         let [update, start] = [1, 2].map(|index| self.readable(&operands[index]));
-        let reads = [start.clone(), update.clone()];
-        self.update(
-            &operands[0],
-            ty,
-            |array| {
-                routine(Box::new(Window::new(
-                    (&array.layout, ty.dtype()),
-                    &update.layout,
-                    (&start.layout, start.dtype),
-                )))
-            },
-            reads,
-        )
+        let whole = Layout::row_major(ty.shape());
+        let window = Window::new((&whole, ty.dtype()), &update.layout, (&start.layout, start.dtype));
+        self.update(&operands[0], ty, routine(Box::new(window)), [start, update])
     }
 
     pub(super) fn prefix_sum(&mut self, axis: usize, operand: &Value, ty: &Type) -> Result<Value> {
-        let view = self.joined(operand);
         let prefix_sum =
             PrefixSum { dtype: ty.dtype(), extent: ty.shape()[axis], width: ty.shape().strides()[axis] };
-        let reads = [self.copied(&view)?];
+        let reads = [self.row_major(operand)?];
         Ok(self.routine(Routine::PrefixSum(prefix_sum), reads, ty))
     }
 
-    pub(super) fn readable(&mut self, value: &Value) -> View {
+    fn readable(&mut self, value: &Value) -> View {
         let view = self.joined(value);
         self.in_memory(&view)
     }
 
     pub(super) fn routine<const N: usize>(&mut self, routine: Routine, reads: [View; N], ty: &Type) -> Value {
-        let (work, types) = (Work::Routine(routine), std::slice::from_ref(ty));
-        Value::Whole(self.task(work, reads.into_iter().collect(), types, || Origin::Computed).remove(0))
+        let reads = reads.into_iter().collect();
+        Value::Whole(self.task(Work::Routine(routine), reads, std::slice::from_ref(ty)).remove(0))
     }
 }
 
 /// Takes the layouts of the array and the indices in their own shapes, and the third on the domain.
 fn indexed(node: &Node, indexing: &Indexing, [array, indices, others]: [&Layout; 3]) -> Indexed {
     let Indexing { domain, axis, .. } = indexing;
-    let along: Axis = array.axes[*axis];
     let layouts =
         [array.through(&indexing.array, domain), indices.through(&indexing.indices, domain), others.clone()];
-    Indexed::new(Arc::clone(&node.def), *axis, along, layouts)
+    Indexed::new(Arc::clone(&node.def), *axis, array.axes[*axis], layouts)
 }

@@ -15,11 +15,10 @@ mod stages;
 mod tasks;
 mod unroll;
 
-pub(crate) use self::dataflow::{Base, Dataflow, Origin, Task, TaskId, View, Work};
-
 use primula_ir::prelude::*;
 use primula_ir::{Body, Class, IndexMap, Label, Layout, Module, Node, Operation};
 
+pub(crate) use self::dataflow::{Base, Dataflow, Origin, Task, TaskId, View, Work};
 use self::formula::{Formulas, Pattern};
 use self::grid::Value;
 use self::mul_add::MulAdds;
@@ -43,9 +42,7 @@ pub(crate) fn lower(
     is_repeated: bool,
 ) -> Result<Dataflow> {
     let mut formulas = Formulas::default();
-    let mul_adds = inputs
-        .filter(|_| has_fma)
-        .map(|inputs| mul_add::find(module, inputs, &module.use_counts(), &mut formulas));
+    let mul_adds = inputs.filter(|_| has_fma).map(|inputs| mul_add::find(module, inputs, &mut formulas));
     let mut lowering = Lowering {
         module,
         mul_adds,
@@ -54,11 +51,11 @@ pub(crate) fn lower(
         singles: module.table([]),
         thresholds,
         flow: Dataflow::default(),
-        notes: IdVec::default(),
+        info: IdVec::default(),
         formulas,
         scalars: Scalars::default(),
         copies: FxHashMap::default(),
-        nesting: 0,
+        remat_depth: 0,
         ops: SmallVec::new(),
     };
     for (index, (input, ty)) in module.inputs().zip(module.input_types()).enumerate() {
@@ -97,20 +94,20 @@ struct Lowering<'g> {
     singles: IdVec<ValueId, Option<Scalar>>,
     thresholds: Thresholds,
     flow: Dataflow,
-    notes: IdVec<ArrayId, Note>,
+    info: IdVec<ArrayId, ArrayInfo>,
     formulas: Formulas,
     scalars: Scalars,
     /// The array that holds a view's elements in order, by the merged view.
     copies: FxHashMap<View, ArrayId>,
     /// How many maps are being computed again for a view, each for the last.
-    nesting: usize,
+    remat_depth: usize,
     /// The names of the ops being lowered.
     ops: SmallVec<[Label; 2]>,
 }
 
 /// What lowering knows of an array.
 #[derive(Clone, Copy, Default)]
-struct Note {
+struct ArrayInfo {
     /// The length of the longest chain of tasks that ends in it.
     depth: u32,
     /// For a map's result, the cost of computing an element from arrays that are stored anyway.
@@ -119,12 +116,11 @@ struct Note {
 
 impl Lowering<'_> {
     fn value(&mut self, value: ValueId) -> Value {
-        match (&self.values[value], self.singles[value]) {
-            (Some(known), _) => (**known).clone(),
-            (_, single) => {
-                Value::Whole(self.view_of(single.expect("operands come first"), self.module.nodes.ty(value)))
-            }
+        if let Some(known) = &self.values[value] {
+            return (**known).clone();
         }
+        let single = self.singles[value].expect("operands come first");
+        Value::Whole(self.view_of(single, self.module.nodes.ty(value)))
     }
 
     fn operands(&mut self, values: &[ValueId]) -> Values {
@@ -144,29 +140,18 @@ impl Lowering<'_> {
             Operation::Splat(value) => whole(View::splat(*value, &types[0])),
             Operation::Constant(data) => whole(self.declare(&types[0], Origin::Constant(data.clone()))),
             Operation::Region(region) => {
-                let operands = self
-                    .mul_adds
-                    .as_ref()
-                    .map(|found| node.operands.iter().map(|&operand| found.rounded[operand]).collect());
-                let inputs = operands.map(|operands| mul_add::inputs_of(region, operands));
-                let updates = region
-                    .lineages()
-                    .into_iter()
-                    .map(|lineage| Some(lineage.filter(|own| own.is_updated)?.input));
-                self.whole_arrays(
-                    node,
-                    Work::Region(node.def.clone(), inputs),
-                    || Origin::Computed,
-                    &Vec::from_iter(updates),
-                )?
+                let inputs = self.mul_adds.as_ref().map(|found| found.region_inputs(region, &node.operands));
+                let lineages = region.lineages().into_iter();
+                let updates =
+                    Vec::from_iter(lineages.map(|own| Some(own.filter(|own| own.is_updated)?.input)));
+                let work = Work::Region(node.def.clone(), inputs);
+                self.whole_arrays(node, work, || Origin::Computed, &updates)?
             }
             Operation::Call(call) => match &call.body {
-                Body::Kernel(_) => self.whole_arrays(
-                    node,
-                    Work::Routine(Routine::Kernel(node.def.clone())),
-                    || Origin::Zeros,
-                    &[],
-                )?,
+                Body::Kernel(_) => {
+                    let work = Work::Routine(Routine::Kernel(node.def.clone()));
+                    self.whole_arrays(node, work, || Origin::Zeros, &[])?
+                }
                 Body::Array(class @ (Class::Gather(indexing) | Class::Scatter(indexing)))
                     if call.operands.iter().any(|ty| ty.size() == 0) =>
                 {
@@ -216,12 +201,9 @@ impl Lowering<'_> {
         let (operands, mut results) = (self.operands(&node.operands), Views::new());
         let mut reads = vec![None; operands.len()];
         for (index, ty) in node.def.results.iter().enumerate() {
-            let updated = updates
-                .get(index)
-                .copied()
-                .flatten()
-                .filter(|&at| reads[at].is_none() && ty.size() > self.thresholds.unrolled);
-            results.push(match updated {
+            let updated = updates.get(index).copied().flatten();
+            let is_large = ty.size() > self.thresholds.unrolled;
+            results.push(match updated.filter(|&at| is_large && reads[at].is_none()) {
                 Some(at) => {
                     let array = self.fresh(&operands[at], self.module.nodes.ty(node.operands[at]));
                     reads[at].insert(self.flow.view(array)).with_layout(Layout::row_major(ty.shape()))
@@ -229,21 +211,15 @@ impl Lowering<'_> {
                 None => self.declare(ty, origin()),
             });
         }
-        let reads = reads.into_iter().zip(&operands).map(|(read, operand)| {
-            read.map_or_else(
-                || {
-                    let view = self.joined(operand);
-                    self.copied(&view)
-                },
-                Ok,
-            )
+        let reads = reads.into_iter().zip(&operands).map(|(read, operand)| match read {
+            Some(copy) => Ok(copy),
+            None => self.row_major(operand),
         });
         let reads = reads.collect::<Result<_>>()?;
         self.push(work, reads, results.iter().filter_map(View::array).collect());
         // Nothing reads an empty result, and yet the work may fail.
-        self.flow
-            .checked
-            .extend(results.iter().filter(|view| view.layout.size() == 0).filter_map(View::array));
+        let empty = results.iter().filter(|view| view.layout.size() == 0);
+        self.flow.checked.extend(empty.filter_map(View::array));
         Ok(results.into_iter().map(Value::Whole).collect())
     }
 
@@ -267,8 +243,8 @@ impl Lowering<'_> {
         let values = self.operands(operands);
         Some(match (pattern, values.first()) {
             (Pattern::Identity { is_conjugate }, Some(Value::Whole(view))) => {
-                let (is_conjugate, layout) =
-                    (view.is_conjugate != is_conjugate, view.layout.broadcast(types[0].shape()));
+                let is_conjugate = view.is_conjugate != is_conjugate;
+                let layout = view.layout.broadcast(types[0].shape());
                 smallvec![Value::Whole(View { is_conjugate, layout, ..*view })]
             }
             _ => self.apply(formula, &values, types),
@@ -290,12 +266,8 @@ impl Lowering<'_> {
             Class::Reduce(reduction, axes) => self.reduce(*reduction, &operands[0], axes, ty),
             Class::Contract(contraction) => {
                 let strong = node.call().map_or(&[][..], |call| &call.strong);
-                self.contract(
-                    contraction,
-                    [&operands[0], &operands[1]],
-                    [0, 1].map(|side| strong.contains(&side)),
-                    ty,
-                )?
+                let is_strong = [0, 1].map(|side| strong.contains(&side));
+                self.contract(contraction, [&operands[0], &operands[1]], is_strong, ty)?
             }
             Class::Gather(indexing) => self.gather(node, indexing, &operands),
             Class::Scatter(indexing) => self.scatter(node, indexing, &operands),

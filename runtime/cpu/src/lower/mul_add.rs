@@ -10,7 +10,7 @@ use primula_ir::prelude::*;
 use primula_ir::{Binary, Body, Class, Instr, Module, Node, Operation, Program, Reg, Region, Unary};
 
 use super::dataflow::FormulaId;
-use super::formula::{Formulas, Pattern};
+use super::formula::{Formulas, Pattern, input_index};
 
 /// Whether a value is a rounded product, perhaps negated, selected or moved.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,13 +30,12 @@ pub(super) struct MulAdd {
     pub product: ValueId,
 }
 
-#[derive(Default)]
 pub(super) struct MulAdds {
     /// By the sum.
     pub sums: FxHashMap<ValueId, MulAdd>,
     /// The products and their negations, which need no lowering of their own.
     pub is_absorbed: IdVec<ValueId, bool>,
-    pub rounded: IdVec<ValueId, Rounded>,
+    rounded: IdVec<ValueId, Rounded>,
 }
 
 /// What is known of a real value.
@@ -68,9 +67,7 @@ impl Facts {
 /// `operand` gives the facts and the identity of an input.
 fn follow(program: &Program, operand: impl Fn(usize) -> (Facts, ValueId)) -> IdVec<Reg, Facts> {
     let mut facts = program.instrs.table(Facts::default());
-    let input = |reg: Reg| {
-        if let Instr::Input(index) = program.instrs[reg].0 { Some(operand(index as usize).1) } else { None }
-    };
+    let input = |reg| Some(operand(input_index(program, reg)?).1);
     for (reg, &(instr, _)) in program.instrs.iter() {
         let both = |a: Reg, b: Reg| facts[a].is_never_negative && facts[b].is_never_negative;
         facts[reg] = match instr {
@@ -125,33 +122,28 @@ fn facts(module: &Module, inputs: &[Rounded]) -> IdVec<ValueId, Facts> {
     known
 }
 
-/// What the graphs of a region may assume of their inputs, given that of its operands.
-pub(super) fn inputs_of(region: &Region, mut operands: Vec<Rounded>) -> Vec<Rounded> {
-    // A product that takes longer to reach a carry leaves the question open.
-    for round in 0.. {
-        let (step, before) = (&region.graphs[0], operands.clone());
-        let known = facts(step, &operands);
-        for (operand, result) in region.carries() {
-            operands[operand] = if round < 2 {
-                operands[operand].max(known[step.outputs[result]].rounded)
-            } else {
-                Rounded::Yes
-            };
+impl MulAdds {
+    /// What the graphs of a region may assume of their inputs, given that of its operands.
+    pub fn region_inputs(&self, region: &Region, operands: &[ValueId]) -> Vec<Rounded> {
+        let mut inputs = Vec::from_iter(operands.iter().map(|&operand| self.rounded[operand]));
+        // A product that takes longer to reach a carry leaves the question open.
+        for round in 0.. {
+            let (step, before) = (&region.graphs[0], inputs.clone());
+            let known = facts(step, &inputs);
+            for (operand, result) in region.carries() {
+                let carried = if round < 2 { known[step.outputs[result]].rounded } else { Rounded::Yes };
+                inputs[operand] = inputs[operand].max(carried);
+            }
+            if inputs == before {
+                break;
+            }
         }
-        if operands == before {
-            break;
-        }
+        inputs
     }
-    operands
 }
 
-pub(super) fn find(
-    module: &Module,
-    inputs: &[Rounded],
-    uses: &IdVec<ValueId, u32>,
-    formulas: &mut Formulas,
-) -> MulAdds {
-    let known = facts(module, inputs);
+pub(super) fn find(module: &Module, inputs: &[Rounded], formulas: &mut Formulas) -> MulAdds {
+    let (known, uses) = (facts(module, inputs), module.use_counts());
     let mut found = MulAdds {
         sums: FxHashMap::default(),
         is_absorbed: module.table([]),
@@ -178,22 +170,13 @@ pub(super) fn find(
             let have_one_sign =
                 !is_difference && known[term].is_never_negative && known[other].is_never_negative;
             let is_negated = [(product != term) != (is_difference && side == 1), is_difference && side == 0];
-            (known[other].rounded <= most || have_one_sign || known[product].is_exact).then_some((
-                formula,
-                owner,
-                [term, other],
-                is_negated,
-            ))
+            let is_safe = known[other].rounded <= most || have_one_sign || known[product].is_exact;
+            is_safe.then_some((formula, owner, [term, other], is_negated))
         });
-        let Some((formula, owner, [term, other], is_negated)) =
-            candidates.into_iter().flatten().min_by_key(|candidate| known[candidate.1.first].is_exact)
-        else {
-            continue;
-        };
-        let (formula, operands) = (
-            formulas.mul_add(formula, owner.operands.len(), is_negated),
-            [&owner.operands[..], &[other]].concat(),
-        );
+        let best = candidates.into_iter().flatten().min_by_key(|candidate| known[candidate.1.first].is_exact);
+        let Some((formula, owner, [term, other], is_negated)) = best else { continue };
+        let formula = formulas.mul_add(formula, owner.operands.len(), is_negated);
+        let operands = [&owner.operands[..], &[other]].concat();
         found.sums.insert(node.first, MulAdd { formula, operands, product: owner.first });
         (found.is_absorbed[term], found.is_absorbed[owner.first]) = (true, true);
     }

@@ -46,13 +46,11 @@ impl Lowering<'_> {
         let varies = |&axis: &usize| views.iter().any(|view| view.layout.axes[axis].stride != 0);
         cuts.unroll(short_tail(shape, views.iter().map(|view| &view.layout)).into_iter().filter(varies));
         // A map that is read a few times over can then stay in its readers' loop.
-        for view in
-            views.iter().filter(|view| view.array().is_some_and(|array| self.flow.map_of(array).is_some()))
-        {
-            if view.layout.distinct_size() * SHORT >= shape.size() {
-                cuts.unroll(
-                    (0..shape.rank()).filter(|&axis| view.layout.axes[axis].stride == 0).filter(varies),
-                );
+        for view in &views {
+            let is_map = view.array().is_some_and(|array| self.flow.map_of(array).is_some());
+            if is_map && view.layout.distinct_size() * SHORT >= shape.size() {
+                let broadcast = (0..shape.rank()).filter(|&axis| view.layout.axes[axis].stride == 0);
+                cuts.unroll(broadcast.filter(varies));
             }
         }
 
@@ -109,15 +107,15 @@ impl Lowering<'_> {
 
     pub(super) fn place(&mut self, placements: &[Placement], operands: &[Value], ty: &Type) -> Value {
         let parts = placements.iter().zip(operands).filter(|(placement, _)| placement.domain.size() > 0);
-        let parts = Vec::from_iter(
-            parts.map(|(part, operand)| (&part.to, operand.through(&part.from, &part.domain))),
-        );
+        let parts = parts.map(|(part, operand)| (&part.to, operand.through(&part.from, &part.domain)));
+        let parts = Vec::from_iter(parts);
         let origin = match parts.iter().map(|(_, part)| part.shape().size()).sum() {
             0 => return Value::Whole(View::splat(Literal::ZERO, ty)),
             placed if placed == ty.size() => Origin::Computed,
             _ => Origin::Zeros,
         };
-        if let Some(value) = (ty.size() >= self.thresholds.large).then(|| side_by_side(&parts, ty)).flatten()
+        if ty.size() >= self.thresholds.large
+            && let Some(value) = side_by_side(&parts, ty)
         {
             return value;
         }
@@ -139,7 +137,7 @@ impl Lowering<'_> {
         }
     }
 
-    pub(super) fn joined_as(&mut self, value: &Value, shape: &Shape) -> View {
+    fn joined_as(&mut self, value: &Value, shape: &Shape) -> View {
         let view = self.joined(value);
         view.with_layout(view.layout.broadcast(shape))
     }

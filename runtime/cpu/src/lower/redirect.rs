@@ -23,11 +23,9 @@ pub(super) fn redirect_products(flow: &mut Dataflow) {
             // A second copy would need the result to be all of an array in order, and a redirected one is not.
             readers[target] += 1;
             flow.tasks[writer].writes[0] = target;
-            flow.arrays[target]
-                .writers
-                .iter_mut()
-                .filter(|task| **task == copy)
-                .for_each(|task| *task = writer);
+            for task in flow.arrays[target].writers.iter_mut().filter(|task| **task == copy) {
+                *task = writer;
+            }
         }
     }
     for map in flow.tasks.ids() {

@@ -6,7 +6,7 @@ use primula_ir::prelude::*;
 use primula_ir::{Instr, Label, Layout, Program, Reg, ScalarCall};
 
 use super::dataflow::{Dataflow, Origin, Task, Work};
-use super::unroll::{Scalars, Spot};
+use super::unroll::{ScalarSlot, Scalars};
 use crate::backend::{Load, Loop, Port, Ports, Sink};
 use crate::memory::ArrayId;
 
@@ -24,17 +24,14 @@ struct Stage {
 }
 
 impl Stage {
-    fn load(&mut self, Spot(array, offset): Spot, dtype: DType) -> Reg {
+    fn load(&mut self, ScalarSlot(array, offset): ScalarSlot, dtype: DType) -> Reg {
         self.reads.push(array);
-        self.body.loads.push(Load {
-            port: Some(self.ports.number(Port::Array(array))),
-            layout: Layout::point(offset),
-            is_paired: false,
-        });
+        let port = Some(self.ports.number(Port::Array(array)));
+        self.body.loads.push(Load { port, layout: Layout::point(offset), is_paired: false });
         self.body.program.instrs.push((Instr::Input(self.body.loads.len() as u32 - 1), dtype))
     }
 
-    fn store(&mut self, reg: Reg, Spot(array, offset): Spot) {
+    fn store(&mut self, reg: Reg, ScalarSlot(array, offset): ScalarSlot) {
         self.writes.push(array);
         let port = self.ports.number(Port::Array(array));
         self.body.sinks.push(Sink { port, layout: Layout::point(offset), fold: None, is_paired: false });
@@ -46,12 +43,12 @@ impl Stage {
 struct StageSplitter<'a> {
     flow: &'a mut Dataflow,
     program: &'a Program,
-    loads: &'a [(Spot, u32)],
+    loads: &'a [(ScalarSlot, u32)],
     stages: BTreeMap<u32, Stage>,
     /// The depth of each value, and its register there once it is computed.
     homes: IdVec<Reg, (u32, Option<Reg>)>,
     /// Where a value is left for later stages.
-    passed: FxHashMap<Reg, Spot>,
+    spills: FxHashMap<Reg, ScalarSlot>,
 }
 
 impl StageSplitter<'_> {
@@ -67,16 +64,16 @@ impl StageSplitter<'_> {
         }
         let own = match (instr, home.1) {
             (Instr::Input(index), _) => {
-                let spot = self.loads[index as usize].0;
-                self.stage(depth).load(spot, dtype)
+                let slot = self.loads[index as usize].0;
+                self.stage(depth).load(slot, dtype)
             }
             (_, Some(computed)) => {
-                let spot = *self.passed.entry(reg).or_insert_with(|| {
-                    let spot = Spot(self.flow.add_array(Type::new(dtype, []), Origin::Computed), 0);
-                    self.stages.entry(home.0).or_default().store(computed, spot);
-                    spot
+                let slot = *self.spills.entry(reg).or_insert_with(|| {
+                    let slot = ScalarSlot(self.flow.add_array(Type::new(dtype, []), Origin::Computed), 0);
+                    self.stages.entry(home.0).or_default().store(computed, slot);
+                    slot
                 });
-                self.stage(depth).load(spot, dtype)
+                self.stage(depth).load(slot, dtype)
             }
             _ => self.stage(depth).body.program.instrs.push((instr, dtype)),
         };
@@ -119,20 +116,14 @@ impl Scalars {
     pub fn finish(self, flow: &mut Dataflow) {
         let program = &self.builder.finish(self.stores.iter().map(|store| store.0).collect());
         let (homes, uses) = (program.instrs.table((0, None)), program.uses());
-        let mut splitter = StageSplitter {
-            flow,
-            program,
-            loads: &self.loads,
-            stages: BTreeMap::new(),
-            homes,
-            passed: FxHashMap::default(),
-        };
+        let (stages, spills) = Default::default();
+        let mut splitter = StageSplitter { flow, program, loads: &self.loads, stages, homes, spills };
         program.instrs.ids().filter(|&reg| uses[reg] > 0).for_each(|reg| splitter.assign(reg));
-        for (reg, spot, depth) in self.stores {
+        for (reg, slot, depth) in self.stores {
             // A store goes where its value is, which is never later than its own depth.
             let depth = if splitter.homes[reg].1.is_some() { splitter.homes[reg].0 } else { depth };
             let own = splitter.at(reg, depth);
-            splitter.stage(depth).store(own, spot);
+            splitter.stage(depth).store(own, slot);
         }
         let mut stages = splitter.stages;
         for (depth, op) in self.ops {

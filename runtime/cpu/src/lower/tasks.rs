@@ -1,10 +1,11 @@
 //! Emits the tasks that compute, reduce and copy views.
 
 use primula_ir::prelude::*;
-use primula_ir::{Data, IndexMap, Layout, MATH_COST, Reduction};
+use primula_ir::{Data, IndexMap, Label, Layout, MATH_COST, Reduction};
 
 use super::dataflow::{Base, FormulaId, Origin, Task, View, Work};
-use super::{Lowering, Note, Views};
+use super::grid::Value;
+use super::{ArrayInfo, Lowering, Views};
 use crate::memory::ArrayId;
 use crate::options::Thresholds;
 
@@ -20,7 +21,7 @@ impl Lowering<'_> {
         let varies = |axis: usize| reads.iter().any(|view| view.layout.axes[axis].stride != 0);
         let domain: Shape =
             (0..shape.rank()).map(|axis| if varies(axis) { shape[axis] } else { 1 }).collect();
-        let mut reads: SmallVec<[View; 2]> = reads.into();
+        let mut reads = Views::from(reads);
         for view in &mut reads {
             view.layout.axes.iter_mut().zip(&*domain).for_each(|(axis, &extent)| axis.extent = extent);
             self.recompute(view);
@@ -30,13 +31,13 @@ impl Lowering<'_> {
             self.map_unrolled(formula, &reads, &domain, types)
         } else {
             let costs = reads.iter().filter_map(|view| {
-                let cost = self.notes[view.array()?].cost;
+                let cost = self.info[view.array()?].cost;
                 (cost <= MOST_RECOMPUTED || self.flow.whole(view).is_some()).then_some(cost)
             });
             let cost = costs.fold(self.formulas.get(formula).cost.max(1), usize::saturating_add);
             let types: SmallVec<[Type; 1]> = types.iter().map(|ty| ty.with_shape(&domain)).collect();
-            let results = self.task(Work::Map(formula), reads, &types, || Origin::Computed);
-            results.iter().filter_map(View::array).for_each(|array| self.notes[array].cost = cost);
+            let results = self.task(Work::Map(formula), reads, &types);
+            results.iter().filter_map(View::array).for_each(|array| self.info[array].cost = cost);
             results
         };
         if domain != *shape {
@@ -48,16 +49,10 @@ impl Lowering<'_> {
     /// Copies the elements of a view into order if they lie apart and are read many times, as one coordinate is in a sum over pairs.
     fn pack(&mut self, view: &mut View) {
         let (layout, Thresholds { large, unrolled, .. }) = (&view.layout, self.thresholds);
-        let is_spread = || {
-            layout
-                .axes
-                .iter()
-                .rfind(|axis| axis.extent > 1)
-                .is_some_and(|axis| axis.stride.abs() > 1 && axis.extent > unrolled)
-        };
+        let innermost = layout.axes.iter().rfind(|axis| axis.extent > 1);
         if layout.size() >= large
             && view.array().is_some()
-            && is_spread()
+            && innermost.is_some_and(|axis| axis.stride.abs() > 1 && axis.extent > unrolled)
             && layout.size() / layout.distinct_size() >= 2 * unrolled
         {
             *view = self.packed(view);
@@ -66,34 +61,28 @@ impl Lowering<'_> {
 
     /// Moves a view of a cheap map's result to that map's operands, so that the result need not be stored.
     pub(super) fn recompute(&mut self, view: &mut View) {
-        let Some((array, (task, formula))) =
-            view.array().and_then(|array| Some((array, self.flow.map_of(array)?)))
-        else {
-            return;
-        };
+        let Some(array) = view.array() else { return };
+        let Some((task, formula)) = self.flow.map_of(array) else { return };
         if self.flow.whole(view).is_some() || view.layout.distinct_size() < view.layout.size() {
             return;
         }
+        let Task { reads, writes, ops, .. } = &self.flow.tasks[task];
         // If a trivial map has one large operand, that can be stored in its stead, and may serve other views too.
-        let large = self.flow.tasks[task]
-            .reads
-            .iter()
-            .filter(|read| read.layout.distinct_size() == read.layout.size());
+        let large = reads.iter().filter(|read| read.layout.distinct_size() == read.layout.size());
         let is_trivial =
-            self.formulas.get(formula).cost <= TRIVIAL && large.count() == 1 && self.nesting < TRIVIAL;
-        if self.notes[array].cost > MOST_RECOMPUTED && !is_trivial {
+            self.formulas.get(formula).cost <= TRIVIAL && large.count() == 1 && self.remat_depth < TRIVIAL;
+        if self.info[array].cost > MOST_RECOMPUTED && !is_trivial {
             return;
         }
-        let Task { reads, writes, ops, .. } = &self.flow.tasks[task];
         let reads = reads.iter().map(|read| Some(read.with_layout(read.layout.seen_through(&view.layout)?)));
         let Some(reads): Option<Views> = reads.collect() else { return };
         let types = Vec::from_iter(writes.iter().map(|&array| self.flow.arrays[array].ty.clone()));
         let index = writes.iter().take_while(|&&other| other != array).count();
 
         let outer = std::mem::replace(&mut self.ops, ops.clone());
-        self.nesting += 1;
+        self.remat_depth += 1;
         let result = self.map(formula, &reads, &view.layout.shape(), &types).swap_remove(index);
-        (self.ops, self.nesting) = (outer, self.nesting - 1);
+        (self.ops, self.remat_depth) = (outer, self.remat_depth - 1);
         *view = View { is_conjugate: view.is_conjugate, ..result };
     }
 
@@ -117,10 +106,7 @@ impl Lowering<'_> {
         if self.unrolls_fold(domain.size(), ty.size()) {
             return self.fold_unrolled(reduction, &operand, &to, ty);
         }
-        self.task(Work::Send(to, Some(reduction)), smallvec![operand], std::slice::from_ref(ty), || {
-            Origin::Computed
-        })
-        .remove(0)
+        self.task(Work::Send(to, Some(reduction)), smallvec![operand], std::slice::from_ref(ty)).remove(0)
     }
 
     /// Copies a view to the offsets that a layout gives in an array.
@@ -130,12 +116,9 @@ impl Lowering<'_> {
         if to.size() <= self.thresholds.unrolled {
             self.send_unrolled(&from, array, &to);
         } else {
-            let (op, site) = (
-                if from.array().is_some() { "copy" } else { "fill" },
-                self.ops.first().map(|label| label.site).unwrap_or_default(),
-            );
-            let ops =
-                std::mem::replace(&mut self.ops, smallvec![primula_ir::Label { op, site, can_fail: false }]);
+            let op = if from.array().is_some() { "copy" } else { "fill" };
+            let site = self.ops.first().map(|label| label.site).unwrap_or_default();
+            let ops = std::mem::replace(&mut self.ops, smallvec![Label { op, site, can_fail: false }]);
             self.push(Work::Send(to, None), smallvec![from], smallvec![array]);
             self.ops = ops;
         }
@@ -145,9 +128,8 @@ impl Lowering<'_> {
     pub(super) fn in_order(&mut self, view: &View) -> Result<ArrayId> {
         let ty = Type::new(view.dtype, view.layout.shape());
         if ty.size() == 0 {
-            return Ok(
-                self.new_array(&ty, Origin::Constant(Tensor::from_data(ty.clone(), Data::zeros(&ty)?)))
-            );
+            let empty = Tensor::from_data(ty.clone(), Data::zeros(&ty)?);
+            return Ok(self.new_array(&ty, Origin::Constant(empty)));
         }
         Ok(self.flow.whole(view).filter(|_| !view.is_conjugate).unwrap_or_else(|| self.copy(view)))
     }
@@ -155,6 +137,12 @@ impl Lowering<'_> {
     /// The view of [`in_order`](Self::in_order).
     pub(super) fn copied(&mut self, view: &View) -> Result<View> {
         Ok(View::new(Base::Array(self.in_order(view)?), view.dtype, Layout::row_major(&view.layout.shape())))
+    }
+
+    /// A value as one row-major array, copied only if necessary.
+    pub(super) fn row_major(&mut self, value: &Value) -> Result<View> {
+        let view = self.joined(value);
+        self.copied(&view)
     }
 
     /// The same elements, as a plain view of some array. The domain is not empty.
@@ -182,7 +170,7 @@ impl Lowering<'_> {
     }
 
     pub(super) fn new_array(&mut self, ty: &Type, origin: Origin) -> ArrayId {
-        self.notes.push(Note::default());
+        self.info.push(ArrayInfo::default());
         self.flow.add_array(ty.clone(), origin)
     }
 
@@ -192,8 +180,8 @@ impl Lowering<'_> {
     }
 
     /// Adds a task that writes new arrays of these types.
-    pub(super) fn task(&mut self, work: Work, reads: Views, types: &[Type], origin: fn() -> Origin) -> Views {
-        let results: Views = types.iter().map(|ty| self.declare(ty, origin())).collect();
+    pub(super) fn task(&mut self, work: Work, reads: Views, types: &[Type]) -> Views {
+        let results: Views = types.iter().map(|ty| self.declare(ty, Origin::Computed)).collect();
         self.push(work, reads, results.iter().filter_map(View::array).collect());
         results
     }
@@ -208,13 +196,13 @@ impl Lowering<'_> {
     }
 
     pub(super) fn deepen(&mut self, array: ArrayId, depth: u32) {
-        self.notes[array].depth = self.notes[array].depth.max(depth);
+        self.info[array].depth = self.info[array].depth.max(depth);
     }
 
     /// The depth of the deepest of some views.
     pub(super) fn depth<'a>(&self, views: impl IntoIterator<Item = &'a View>) -> u32 {
         let depths = views.into_iter().map(|view| match view.base {
-            Base::Array(array) => self.notes[array].depth,
+            Base::Array(array) => self.info[array].depth,
             Base::Scalars { depth, .. } => depth,
             Base::Splat(_) | Base::Count => 0,
         });

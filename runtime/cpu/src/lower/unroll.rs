@@ -4,7 +4,9 @@
 //! multiplications. At the end it is cut into [`stages`](super::stages).
 
 use primula_ir::prelude::*;
-use primula_ir::{Binary, Instr, Label, Layout, MATH_COST, ProgramBuilder, Reduction, Reg, Unary, marked};
+use primula_ir::{
+    Binary, Instr, Label, Layout, MATH_COST, ProgramBuilder, Reduction, Reg, Site, Unary, marked,
+};
 
 use super::dataflow::{Base, FormulaId, Origin, View};
 use super::{Lowering, Views};
@@ -15,7 +17,7 @@ type ElementRegs = SmallVec<[Reg; 2]>;
 
 /// One part of one element of an array.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Spot(pub ArrayId, pub usize);
+pub(super) struct ScalarSlot(pub ArrayId, pub usize);
 
 /// A register, and its depth.
 pub(super) type Scalar = (Reg, u32);
@@ -26,11 +28,11 @@ pub(super) struct Scalars {
     /// The parts of the elements of every unrolled array, in turn.
     listed: Vec<Reg>,
     /// For each input of the program, where it is and at what depth.
-    pub loads: Vec<(Spot, u32)>,
-    loaded: FxHashMap<Spot, Reg>,
-    pub stores: Vec<(Reg, Spot, u32)>,
+    pub loads: Vec<(ScalarSlot, u32)>,
+    loaded: FxHashMap<ScalarSlot, Reg>,
+    pub stores: Vec<(Reg, ScalarSlot, u32)>,
     pub ops: Vec<(u32, Label)>,
-    named: FxHashSet<(u32, *const u8, primula_ir::Site)>,
+    named: FxHashSet<(u32, *const u8, Site)>,
 }
 
 impl Lowering<'_> {
@@ -71,11 +73,8 @@ impl Lowering<'_> {
             return View::splat(value, ty);
         }
         self.scalars.listed.push(reg);
-        View::new(
-            Base::Scalars { first: self.scalars.listed.len() - 1, depth },
-            ty.dtype(),
-            Layout::uniform(ty.shape()),
-        )
+        let first = self.scalars.listed.len() - 1;
+        View::new(Base::Scalars { first, depth }, ty.dtype(), Layout::uniform(ty.shape()))
     }
 
     pub(super) fn map_unrolled(
@@ -114,17 +113,15 @@ impl Lowering<'_> {
         let wide = if real == DType::F32 && is_long_sum { DType::F64 } else { real };
         let mut totals = vec![None; ty.size() * parts];
         for position in 0..to.size() {
-            for (total, part) in
-                totals[to.offset(position) * parts..].iter_mut().zip(self.element(operand, position))
-            {
+            let element = self.element(operand, position);
+            for (total, part) in totals[to.offset(position) * parts..].iter_mut().zip(element) {
                 let term = self.scalars.builder.push(Instr::Convert(part), wide);
                 let folded = total.map(|total| Instr::Binary(reduction.into(), total, term));
                 *total = Some(folded.map_or(term, |instr| self.scalars.builder.push(instr, wide)));
             }
         }
-        let totals =
-            totals.into_iter().flatten().map(|total| self.scalars.builder.push(Instr::Convert(total), real));
-        let totals = Vec::from_iter(totals);
+        let narrow = |total| self.scalars.builder.push(Instr::Convert(total), real);
+        let totals = Vec::from_iter(totals.into_iter().flatten().map(narrow));
         self.list(totals, ty.dtype(), ty.shape(), self.depth([operand]))
     }
 
@@ -186,8 +183,8 @@ impl Lowering<'_> {
         let depth = self.depth([from]);
         for position in 0..to.size() {
             let parts = self.element(from, position);
-            let spots = (to.offset(position) * parts.len()..).map(|offset| Spot(array, offset));
-            self.scalars.stores.extend(parts.into_iter().zip(spots).map(|(reg, spot)| (reg, spot, depth)));
+            let slots = (to.offset(position) * parts.len()..).map(|offset| ScalarSlot(array, offset));
+            self.scalars.stores.extend(parts.into_iter().zip(slots).map(|(reg, slot)| (reg, slot, depth)));
         }
         self.deepen(array, depth + 1);
     }
@@ -204,10 +201,8 @@ impl Lowering<'_> {
 
     fn note_ops(&mut self, depth: u32) {
         let Scalars { ops, named, .. } = &mut self.scalars;
-        self.ops
-            .iter()
-            .filter(|op| named.insert((depth, op.op.as_ptr(), op.site)))
-            .for_each(|&op| ops.push((depth, op)));
+        let new = self.ops.iter().filter(|op| named.insert((depth, op.op.as_ptr(), op.site)));
+        ops.extend(new.map(|&op| (depth, op)));
     }
 
     fn element(&mut self, view: &View, position: usize) -> ElementRegs {
@@ -221,13 +216,13 @@ impl Lowering<'_> {
             Base::Array(array) => match &self.flow.arrays[array].origin {
                 Origin::Constant(tensor) => constant(tensor.data().get(offset)),
                 _ => {
-                    let load = |spot: Spot| {
-                        *loaded.entry(spot).or_insert_with(|| {
-                            loads.push((spot, self.notes[array].depth));
+                    let load = |slot: ScalarSlot| {
+                        *loaded.entry(slot).or_insert_with(|| {
+                            loads.push((slot, self.info[array].depth));
                             builder.push(Instr::Input(loads.len() as u32 - 1), real)
                         })
                     };
-                    (0..count).map(|part| Spot(array, offset * count + part)).map(load).collect()
+                    (0..count).map(|part| ScalarSlot(array, offset * count + part)).map(load).collect()
                 }
             },
         };

@@ -14,19 +14,19 @@ pub(crate) struct Packing<K> {
 
 /// Gives each key its bytes from the first turn that uses it to the last, or returns one that cannot fit.
 pub(crate) fn pack<K: Copy + Eq + std::hash::Hash>(
-    turns: &[Vec<K>],
+    uses: &[Vec<K>],
     size: impl Fn(&K) -> usize,
 ) -> Result<Packing<K>, K> {
     let mut last = FxHashMap::default();
-    for (turn, keys) in turns.iter().enumerate() {
-        last.extend(keys.iter().map(|&key| (key, turn)));
+    for (time, keys) in uses.iter().enumerate() {
+        last.extend(keys.iter().map(|&key| (key, time)));
     }
     // The spare line staggers arrays, which would otherwise fall in the same sets of the cache.
     let padded =
         |key: &K| size(key).next_multiple_of(LINE).max(LINE) + if size(key) >= 1024 { LINE } else { 0 };
     let mut allocator = RangeAllocator::new(0..isize::MAX.cast_unsigned());
     let mut packing = Packing { ranges: FxHashMap::<K, Range<usize>>::default(), bytes: 0 };
-    for (turn, keys) in turns.iter().enumerate() {
+    for (time, keys) in uses.iter().enumerate() {
         for key in keys {
             if !packing.ranges.contains_key(key) {
                 let range = allocator.allocate_range(padded(key)).map_err(|_| *key)?;
@@ -35,7 +35,7 @@ pub(crate) fn pack<K: Copy + Eq + std::hash::Hash>(
             }
         }
         for key in keys {
-            if last.get(key) == Some(&turn) {
+            if last.get(key) == Some(&time) {
                 let start = packing.ranges[key].start;
                 allocator.free_range(start..start + padded(key));
                 last.remove(key);

@@ -20,9 +20,8 @@ pub(crate) struct Cut {
 ///
 /// Loops that need each other have a number of rows that divides `rows`. The rows of others are only alike.
 pub(super) fn row_lengths(loops: &[Loop], rows: Option<usize>) -> Vec<usize> {
-    let runs = Vec::from_iter(
-        loops.iter().map(|body| body.shape().and_then(|shape| shape[1..].last().copied()).unwrap_or(1)),
-    );
+    let run = |body: &Loop| body.shape().and_then(|shape| shape[1..].last().copied()).unwrap_or(1);
+    let runs = Vec::from_iter(loops.iter().map(run));
     let Some(rows) = rows else {
         let longest = runs.iter().copied().max().unwrap_or(1);
         return runs.iter().map(|&run| longest / run * run).collect();

@@ -37,19 +37,13 @@ pub(super) fn add(
     let (shapes, works): (Vec<_>, Vec<_>) = loops.iter().map(|body| (body.shape(), body.work())).unzip();
     for ((port, size, layout), parity) in wanted.iter().flat_map(|wanted| [(wanted, 0), (wanted, 1)]) {
         let fits = |&index: &usize| {
-            let shape = shapes[index]
-                .as_ref()
-                .filter(|shape| shape.size().abs_diff(layout.size()) <= layout.size() / 8);
-            shape.is_some_and(|shape| {
-                layout.axes.len() == 1 || shape.size() == layout.size() && layout.reshaped(shape).is_some()
-            })
+            let Some(shape) = &shapes[index] else { return false };
+            let is_alike = shape.size().abs_diff(layout.size()) <= layout.size() / 8;
+            let is_same = shape.size() == layout.size();
+            is_alike && (layout.axes.len() == 1 || is_same && layout.reshaped(shape).is_some())
         };
-        let Some(index) = (0..loops.len())
-            .filter(fits)
-            .max_by_key(|&index| works[index] / (2 * loops[index].hints.len() + 1))
-        else {
-            continue;
-        };
+        let work_per_hint = |&index: &usize| works[index] / (2 * loops[index].hints.len() + 1);
+        let Some(index) = (0..loops.len()).filter(fits).max_by_key(work_per_hint) else { continue };
         let (body, mut layout) = (&mut loops[index], layout.clone());
         if let [axis] = &mut layout.axes[..] {
             axis.extent = body.length;

@@ -76,16 +76,13 @@ impl Nest {
             |port: &Port| is_by_rows.get(port) == Some(&true) && (is_total(port) || is_private(port.array()));
         let ports = || loops.iter().flat_map(|body| &body.ports);
         let mut shared = Vec::from_iter(ports().copied().filter(|port| is_total(port) && !in_block(port)));
-        let mut cut = Cut::new(
-            &loops,
-            &row_lengths,
-            shared.iter().map(|&port| flow.extent(port).0).sum(),
-            target.thresholds,
-        );
+        let total_count = shared.iter().map(|&port| flow.extent(port).0).sum();
+        let mut cut = Cut::new(&loops, &row_lengths, total_count, target.thresholds);
         let (needs_blocks, totals) = (loops.len() > 1 || ports().any(in_block), shared.len());
         if target.assembly.is_some() && partials::BLOCK_ROWS.contains(&cut.block_rows) {
-            shared
-                .extend(loops.iter_mut().zip(&row_lengths).flat_map(|(body, &row)| partials::add(body, row)));
+            for (body, &row_length) in loops.iter_mut().zip(&row_lengths) {
+                shared.extend(partials::add(body, row_length));
+            }
         }
         if !needs_blocks && shared.len() == totals {
             cut.block_rows = cut.chunk_rows;
@@ -99,43 +96,28 @@ impl Nest {
         let (mut passes, mut across_rows, mut partials) = (Vec::new(), Vec::new(), Vec::new());
         let mut reduced = FxHashSet::default();
         for (body, row_length) in loops.into_iter().zip(row_lengths) {
-            let (places, mut within_rows) =
-                (Vec::from_iter(body.ports.iter().copied().map(place)), Vec::new());
+            let places = Vec::from_iter(body.ports.iter().copied().map(place));
+            let mut within_rows = Vec::new();
             for (sink, dtype) in body.typed_sinks() {
                 let (Some(fold), Port::Totals(array, part)) = (sink.fold, body.ports[sink.port]) else {
                     continue;
                 };
                 partials.extend(fold.partials.map(|port| (places[port], places[sink.port])));
-                let totals = Totals {
-                    reduction: fold.reduction,
-                    dtype,
-                    part,
-                    parts: flow.arrays[array].ty.dtype().parts(),
-                };
+                let parts = flow.arrays[array].ty.dtype().parts();
+                let totals = Totals { reduction: fold.reduction, dtype, part, parts };
                 let places =
                     (places[sink.port], fold.errors.map(|port| places[port]), place(Port::Array(array)));
-                match places.0 {
-                    Place::Block { .. } => {
-                        within_rows.push(Reduce { totals, places, count: flow.size(array) / rows })
-                    }
-                    _ if reduced.insert((array, part)) => {
-                        across_rows.push(Reduce { totals, places, count: flow.size(array) })
-                    }
-                    _ => {}
+                if let Place::Block { .. } = places.0 {
+                    within_rows.push(Reduce { totals, places, count: flow.size(array) / rows });
+                } else if reduced.insert((array, part)) {
+                    across_rows.push(Reduce { totals, places, count: flow.size(array) });
                 }
             }
             let runner = Runner::new(body, cut.block_rows * row_length, target);
             passes.push(Pass { runner, row_length, places, within_rows });
         }
-        Ok(Self {
-            passes,
-            cut,
-            block_bytes: memory.block.bytes,
-            chunk_bytes: memory.chunk.bytes.next_multiple_of(LINE),
-            across_rows,
-            partials,
-            level: target.level,
-        })
+        let (block_bytes, chunk_bytes) = (memory.block.bytes, memory.chunk.bytes.next_multiple_of(LINE));
+        Ok(Self { passes, cut, block_bytes, chunk_bytes, across_rows, partials, level: target.level })
     }
 
     /// The arrays of which only a block is ever in memory.

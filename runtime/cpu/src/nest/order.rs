@@ -20,9 +20,8 @@ pub(super) fn improve(body: &mut Loop) {
     let is_near = |layout: &Layout, axis: usize| layout.axes[axis].stride.unsigned_abs() <= 2;
     let scattered = |axis: usize| layouts.iter().filter(|layout| !is_near(layout, axis)).count();
     // A reduction has one total for the whole of the innermost axis, or its totals in order along it.
-    let totals = Vec::from_iter(
-        body.sinks.iter().filter(|sink| sink.fold.is_some()).map(|sink| on_shape(&sink.layout)),
-    );
+    let folds = body.sinks.iter().filter(|sink| sink.fold.is_some());
+    let totals = Vec::from_iter(folds.map(|sink| on_shape(&sink.layout)));
     let is_possible = |&axis: &usize| {
         axis + 1 == shape.rank()
             || shape[axis] >= SHORTEST && totals.iter().all(|to| matches!(to.axes[axis].stride, 0 | 1))
@@ -37,12 +36,10 @@ pub(super) fn improve(body: &mut Loop) {
     let across = layouts.iter().filter(|layout| !is_near(layout, inner)).find_map(lies_along);
     let tile =
         |axis: usize| if shape[axis].gcd(&TILE) >= SHORTEST { shape[axis].gcd(&TILE) } else { shape[axis] };
-    let tiled = Vec::from_iter(
-        across
-            .map(|axis| (axis, tile(axis)))
-            .into_iter()
-            .chain([(inner, across.map_or(shape[inner], |_| tile(inner)))]),
-    );
+    let tiled = match across {
+        Some(axis) => vec![(axis, tile(axis)), (inner, tile(inner))],
+        None => vec![(inner, shape[inner])],
+    };
 
     let loads = body.loads.iter_mut().map(|load| &mut load.layout);
     for layout in loads.chain(body.sinks.iter_mut().map(|sink| &mut sink.layout)) {

@@ -18,20 +18,19 @@ const SHORTEST: usize = 2;
 pub(super) fn merge(loops: Vec<Loop>) -> Vec<Loop> {
     let (mut merged, mut ends) = (Vec::<Loop>::new(), Vec::new());
     for body in loops {
-        match merged.pop_if(|last| can_merge(last, &body)) {
-            Some(last) => {
-                let choices = shifts(&last, &body).into_iter().map(|shift| overlap(&last, &body, shift));
-                let choices = choices.map(|[a, b]| (join(&[(&last, a.clone()), (&body, b.clone())]), [a, b]));
-                let (both, [a, b]) =
-                    choices.min_by_key(|(both, _)| both.work() / both.length).expect("no shift is a choice");
-                for (whole, Range { start, end }) in [(&last, a), (&body, b)] {
-                    let rest = [0..start, end..whole.length].into_iter().filter(|rest| !rest.is_empty());
-                    ends.extend(rest.map(|rest| join(&[(whole, rest)])));
-                }
-                merged.push(both);
-            }
-            None => merged.push(body),
+        let Some(last) = merged.pop_if(|last| can_merge(last, &body)) else {
+            merged.push(body);
+            continue;
+        };
+        let choices = shifts(&last, &body).into_iter().map(|shift| overlap(&last, &body, shift));
+        let choices = choices.map(|[a, b]| (join(&[(&last, a.clone()), (&body, b.clone())]), [a, b]));
+        let (both, [a, b]) =
+            choices.min_by_key(|(both, _)| both.work() / both.length).expect("no shift is a choice");
+        for (whole, Range { start, end }) in [(&last, a), (&body, b)] {
+            let rest = [0..start, end..whole.length].into_iter().filter(|rest| !rest.is_empty());
+            ends.extend(rest.map(|rest| join(&[(whole, rest)])));
         }
+        merged.push(both);
     }
     merged.append(&mut ends);
     merged

@@ -61,10 +61,10 @@ impl<'a> Places<'a> {
         totals: Vec<Port>,
     ) -> Result<Self> {
         let too_large = |port: Port| out_of_memory(&flow.arrays[port.array()].ty);
-        let turns = Vec::from_iter(loops.iter().map(|body| {
+        let uses = Vec::from_iter(loops.iter().map(|body| {
             body.ports.iter().flat_map(|&port| [port, Port::Array(port.array())]).filter(&in_block).collect()
         }));
-        let block = pack(&turns, |&port| bytes(flow, port) / rows * cut.block_rows).map_err(too_large)?;
+        let block = pack(&uses, |&port| bytes(flow, port) / rows * cut.block_rows).map_err(too_large)?;
         let chunk = pack(&[totals], |&port| bytes(flow, port)).map_err(too_large)?;
         Ok(Self { flow, rows, block, chunk })
     }

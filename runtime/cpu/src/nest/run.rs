@@ -19,7 +19,7 @@ pub(crate) struct Context<'a> {
 }
 
 /// The memory of one block.
-struct Block<'a> {
+struct BlockMemory<'a> {
     context: Context<'a>,
     rows: Range<usize>,
     own: Span,
@@ -33,8 +33,9 @@ impl Nest {
             self.run_chunk(index, context, chunk(index), worker)
         })?;
         for reduce in &self.across_rows {
-            let spans =
-                |index| Block { context, rows: 0..0, own: Span::EMPTY, chunk: chunk(index) }.spans(reduce);
+            let spans = |index| {
+                BlockMemory { context, rows: 0..0, own: Span::EMPTY, chunk: chunk(index) }.spans(reduce)
+            };
             let (totals, errors, result) = spans(0);
             for (others, their_errors, _) in (1..self.cut.chunks()).map(spans) {
                 reduce.totals.merge(0..reduce.count, (totals, errors), (others, their_errors));
@@ -48,7 +49,7 @@ impl Nest {
         let Cut { rows, block_rows, chunk_rows } = self.cut;
         let (first, end) = (index * chunk_rows, rows.min((index + 1) * chunk_rows));
         let mut block =
-            Block { context, rows: first..first, own: worker.rows.span(self.block_bytes)?, chunk };
+            BlockMemory { context, rows: first..first, own: worker.rows.span(self.block_bytes)?, chunk };
         for reduce in &self.across_rows {
             let (totals, errors, _) = block.spans(reduce);
             reduce.totals.start(0..reduce.count, (totals, errors));
@@ -81,7 +82,7 @@ impl Nest {
     }
 }
 
-impl Block<'_> {
+impl BlockMemory<'_> {
     #[inline]
     fn scaled(&self, per_row: usize) -> Range<usize> {
         self.rows.start * per_row..self.rows.end * per_row

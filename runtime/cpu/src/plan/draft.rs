@@ -36,9 +36,8 @@ impl<'a> Draft<'a> {
     fn new(flow: &Dataflow, group: &'a Group, is_stored: &IdVec<ArrayId, bool>) -> Self {
         let first = &flow.tasks[group.loops[0][0]];
         if flow.length(first).is_none() {
-            let (reads, writes) =
-                (first.reads.iter().filter_map(View::array).collect(), first.writes.to_vec());
-            return Self { group, loops: Vec::new(), reads, writes };
+            let reads = first.reads.iter().filter_map(View::array).collect();
+            return Self { group, loops: Vec::new(), reads, writes: first.writes.to_vec() };
         }
         let loops = Vec::from_iter(group.loops.iter().filter_map(|tasks| splice(flow, tasks, is_stored)));
         let reads = distinct(loops.iter().flat_map(Loop::reads));
@@ -48,10 +47,12 @@ impl<'a> Draft<'a> {
 
     fn finish(self, flow: &mut Dataflow, users: &IdVec<ArrayId, u32>, target: &mut Target) -> Result<Step> {
         let Self { group, loops, mut reads, mut writes } = self;
-        let is_copy = matches!(&group.loops[..], [only] if only.len() == 1 && flow.copied(only[0]).as_slice() == reads && !reads.is_empty());
+        let first = group.loops[0][0];
+        let is_alone = matches!(&group.loops[..], [only] if only.len() == 1);
+        let is_copy = is_alone && flow.copied(first).is_some_and(|original| reads == [original]);
         let none = WorkingBytes::default();
-        let site = flow.tasks[group.loops[0][0]].ops.first().map_or(Site::UNKNOWN, |label| label.site);
-        let (action, working_bytes) = match &mut flow.tasks[group.loops[0][0]].work {
+        let site = flow.tasks[first].ops.first().map_or(Site::UNKNOWN, |label| label.site);
+        let (action, working_bytes) = match &mut flow.tasks[first].work {
             Work::Scalars(body) => {
                 let body = std::mem::take(&mut **body);
                 verify::body(flow, &body)?;
@@ -64,29 +65,20 @@ impl<'a> Draft<'a> {
                 let rows = routine.working_bytes(&flow.arrays[writes[0]].ty);
                 (Action::Routine(routine), WorkingBytes { rows, ..none })
             }
-            Work::Region(def, _)
-                if let Some(code) = Bytecode::new(
-                    def,
-                    site,
-                    &shared_operands(def.region().expect("it is a region"), [&reads, &writes]),
-                    target.thresholds,
-                ) =>
-            {
-                let bytes = WorkingBytes { registers: code.scratch_bytes(), ..none };
-                (Action::Bytecode(Box::new(code)), bytes)
-            }
             Work::Region(def, inputs) => {
                 let (def, inputs) = (def.clone(), inputs.take());
-                let driver = Driver::new(
-                    def.region().expect("it is a region"),
-                    [&reads, &writes],
-                    inputs.as_deref(),
-                    flow,
-                    target,
-                )?;
-                let bytes =
-                    driver.procedures.iter().map(Procedure::working_bytes).fold(none, WorkingBytes::max);
-                (Action::Control(Box::new(driver)), bytes)
+                let (region, arrays) = (def.region().expect("it is a region"), [&reads[..], &writes]);
+                if let Some(code) =
+                    Bytecode::new(&def, site, &shared_operands(region, arrays), target.thresholds)
+                {
+                    let bytes = WorkingBytes { registers: code.scratch_bytes(), ..none };
+                    (Action::Bytecode(Box::new(code)), bytes)
+                } else {
+                    let driver = Driver::new(region, arrays, inputs.as_deref(), flow, target)?;
+                    let bytes =
+                        driver.procedures.iter().map(Procedure::working_bytes).fold(none, WorkingBytes::max);
+                    (Action::Control(Box::new(driver)), bytes)
+                }
             }
             Work::Map(_) | Work::Send(..) => {
                 let is_private =
@@ -105,13 +97,11 @@ impl<'a> Draft<'a> {
                 nest.passes.iter().map(|pass| distinct(pass.runner.body.ops.iter().copied())).collect()
             }
             Action::Bytecode(code) => vec![distinct(code.labels())],
-            _ => vec![distinct(flow.tasks[group.loops[0][0]].ops.iter().copied())],
+            _ => vec![distinct(flow.tasks[first].ops.iter().copied())],
         };
-        let traffic = [&reads, &writes].map(|arrays| {
-            distinct(arrays.iter().copied())
-                .into_iter()
-                .fold(0_usize, |total, array| total.saturating_add(flow.arrays[array].ty.bytes()))
-        });
+        let bytes = |&array: &ArrayId| flow.arrays[array].ty.bytes();
+        let traffic = [&reads, &writes]
+            .map(|arrays| distinct(arrays).into_iter().map(bytes).fold(0, usize::saturating_add));
         Ok(Step { action, reads, writes, is_copy, clears: Vec::new(), ops, traffic, working_bytes })
     }
 }

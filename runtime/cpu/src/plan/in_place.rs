@@ -24,13 +24,13 @@ pub(crate) fn drop_copies(flow: &Dataflow, steps: &mut Vec<Step>, carries: &[(us
     let carries = carries.iter().filter(|&&(_, output)| firsts[&flow.outputs[output]] == output);
     let ends =
         FxHashMap::from_iter(carries.map(|&(input, output)| (ArrayId::new(input), flow.outputs[output])));
-    let is_of_a_carry = |step: &Step| step.is_copy && ends.contains_key(&step.reads[0]);
-    if steps.iter().any(is_of_a_carry) {
+    let copies_carry = |step: &Step| step.is_copy && ends.contains_key(&step.reads[0]);
+    if steps.iter().any(copies_carry) {
         let numbers = |arrays: &[ArrayId]| distinct(arrays.iter().map(|array| array.index())).into();
         let work = steps.iter().map(|step| Footprint {
             reads: numbers(&step.reads),
             writes: numbers(&step.writes),
-            overwrites: is_of_a_carry(step).then(|| numbers(&step.reads)),
+            overwrites: copies_carry(step).then(|| numbers(&step.reads)),
         });
         let order = readers_first(&Vec::from_iter(work), flow.arrays.len());
         let mut unordered = Vec::from_iter(steps.drain(..).map(Some));
@@ -47,12 +47,12 @@ pub(crate) fn drop_copies(flow: &Dataflow, steps: &mut Vec<Step>, carries: &[(us
     for (index, step) in steps.iter().enumerate().rev() {
         if let (true, &[from], &[to]) = (step.is_copy, &step.reads[..], &step.writes[..]) {
             let end = aliases.get(&to).copied().unwrap_or(to);
-            let is_ours = match flow.arrays[from].origin {
+            let is_writable = match flow.arrays[from].origin {
                 Origin::Input(_) => ends.get(&from) == Some(&end),
                 Origin::Constant(_) => false,
                 Origin::Computed | Origin::Zeros => true,
             };
-            if is_ours
+            if is_writable
                 && next_write[to].is_some_and(|update| last_use[from] < update)
                 && !aliases.contains_key(&from)
             {

@@ -30,29 +30,20 @@ pub(crate) struct Caller<'a> {
 
 impl Procedure {
     pub fn new(module: &Module, caller: &Caller<'_>, target: &mut Target) -> Result<Self> {
-        let mut flow = lower::lower(
-            module,
-            target.thresholds,
-            simd::has_fma(target.level),
-            caller.inputs,
-            caller.is_loop,
-        )?;
+        let has_fma = simd::has_fma(target.level);
+        let mut flow = lower::lower(module, target.thresholds, has_fma, caller.inputs, caller.is_loop)?;
         let fusion = fuse::fuse(&flow, target.thresholds);
         let mut steps = draft::steps(&mut flow, &fusion, target)?;
         let aliases = in_place::drop_copies(&flow, &mut steps, caller.in_place);
         let plan = Plan::new(&flow, &mut steps, &aliases)?;
-        let is_computed = |&(index, array): &(usize, ArrayId)| matches!(plan.homes[array], Home::Output(first) if first == index);
+        let is_computed = |&(index, array): &(usize, ArrayId)| match plan.homes[array] {
+            Home::Output(first) => first == index,
+            _ => false,
+        };
         let (computed, copied) = flow.outputs.iter().copied().enumerate().partition(is_computed);
         let outputs = flow.outputs.iter().copied().zip(module.output_types()).collect();
-        let procedure = Self {
-            input_types: module.input_types(),
-            outputs,
-            steps,
-            plan,
-            computed,
-            copied,
-            aliases: aliases.into_iter().collect(),
-        };
+        let (input_types, aliases) = (module.input_types(), aliases.into_iter().collect());
+        let procedure = Self { input_types, outputs, steps, plan, computed, copied, aliases };
         verify::procedure(&flow, &procedure)?;
         Ok(procedure)
     }

@@ -12,12 +12,8 @@ use crate::run::{Driver, LongSum, Procedure, RegionOperand, RegionResult};
 /// For each result, the operand that a loop carries to it, or that lowering has given the same array.
 pub(crate) fn shared_operands(region: &Region, [reads, writes]: [&[ArrayId]; 2]) -> Vec<Option<usize>> {
     let operands = FxHashMap::from_iter(reads.iter().zip(0..));
-    region
-        .sources()
-        .into_iter()
-        .zip(writes)
-        .map(|(source, array)| source.or(operands.get(array).copied()))
-        .collect()
+    let results = region.sources().into_iter().zip(writes);
+    results.map(|(source, array)| source.or(operands.get(array).copied())).collect()
 }
 
 impl Driver {
@@ -28,16 +24,12 @@ impl Driver {
         flow: &mut Dataflow,
         target: &mut Target,
     ) -> Result<Self> {
-        let is_loop = region.control.is_loop();
         let sources = shared_operands(region, [reads, writes]);
         let in_place =
             Vec::from_iter((0..).zip(&sources).filter_map(|(result, &operand)| Some((operand?, result))));
-        let caller = Caller { in_place: &in_place, is_loop, inputs };
-        let procedures = region
-            .graphs
-            .iter()
-            .map(|module| Procedure::new(module, &caller, target))
-            .collect::<Result<Vec<_>>>()?;
+        let caller = Caller { in_place: &in_place, is_loop: region.control.is_loop(), inputs };
+        let procedures = region.graphs.iter().map(|module| Procedure::new(module, &caller, target));
+        let procedures = procedures.collect::<Result<Vec<_>>>()?;
         procedures.iter().try_for_each(|procedure| verify::call(flow, region, [reads, writes], procedure))?;
         let operands = reads.iter().zip(&region.feeds).zip(&procedures[0].input_types);
         let operands =
@@ -54,15 +46,13 @@ impl Driver {
         let sums = Vec::from_iter(sums);
         let block_mask =
             sums.iter().fold(usize::MAX, |mask, sum| mask & ((1 << sum.period.trailing_zeros()) - 1));
-        let results =
-            procedures[0].outputs.iter().zip(sources).enumerate().map(|(result, ((_, ty), operand))| {
-                let needs_spare = |&operand: &usize| {
-                    !procedures.iter().all(|procedure| procedure.runs_in_place((operand, result)))
-                };
-                let spare = operand.filter(needs_spare).map(|_| reserve(ty));
-                RegionResult { array: writes[result], bytes: ty.bytes(), operand, spare }
-            });
-        let results = results.collect();
+        let mut results = Vec::new();
+        for (result, ((_, ty), operand)) in procedures[0].outputs.iter().zip(sources).enumerate() {
+            let is_in_place =
+                |operand| procedures.iter().all(|procedure| procedure.runs_in_place(operand, result));
+            let spare = operand.filter(|&operand| !is_in_place(operand)).map(|_| reserve(ty));
+            results.push(RegionResult { array: writes[result], bytes: ty.bytes(), operand, spare });
+        }
         let ty = Type::bool([end]);
         ty.check_size()?;
         let working = flow.add_array(ty, Origin::Computed);

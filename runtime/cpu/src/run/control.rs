@@ -46,7 +46,7 @@ struct LoopRun<'a> {
     driver: &'a Driver,
     arrays: &'a IdVec<ArrayId, Span>,
     /// The most steps that it can take.
-    most: usize,
+    max_steps: usize,
 }
 
 impl Driver {
@@ -62,18 +62,18 @@ impl Driver {
     ) -> Result<()> {
         let branch = match self.control {
             Control::Scan { .. } | Control::While { .. } => {
-                return LoopRun { driver: self, arrays, most: self.control.turns() }
+                return LoopRun { driver: self, arrays, max_steps: self.control.turns() }
                     .run(&mut nested[0], resources);
             }
             Control::Map { .. } => unreachable!("flattening has batched it"),
             Control::Checkpoint { .. } => 0,
-            Control::Cond => usize::from(!holds(arrays[self.operands[0].array])),
+            Control::Cond => usize::from(!is_true(arrays[self.operands[0].array])),
         };
         nested[branch].set_inputs(self.operands.iter().map(|operand| arrays[operand.array]));
         for (index, result) in self.results.iter().enumerate() {
             // An arm that cannot update an array in place reads a copy of it.
             if let (Some(operand), Some(spare)) = (result.operand, &result.spare)
-                && !self.procedures[branch].runs_in_place((operand, index))
+                && !self.procedures[branch].runs_in_place(operand, index)
             {
                 let copy = arrays[self.working].part(spare.start, 0..spare.len());
                 copy.copy_from(arrays[result.array]);
@@ -93,7 +93,7 @@ impl LoopRun<'_> {
         sums.iter().for_each(|sum| sum.total(arrays[*working]).clear());
 
         let (mut steps, mut outcome) = (0, Ok(()));
-        while outcome.is_ok() && self.goes_on(steps) {
+        while outcome.is_ok() && self.continues(steps) {
             if steps == 1
                 && let Some(finished) = self.run_fast_path(&mut steps, bindings, resources)
             {
@@ -102,22 +102,22 @@ impl LoopRun<'_> {
             }
             self.set_inputs(steps, bindings);
             outcome = procedures[0].call(bindings, resources, |output| self.target(steps, output));
-            self.count(&mut steps, outcome.is_ok());
+            self.count_step(&mut steps, outcome.is_ok());
         }
         outcome.map_err(|error| control.blame(control.index(steps - 1), error))?;
-        if control.has_predicate() && holds(self.input(steps, &self.driver.operands[0])) {
+        if control.has_predicate() && is_true(self.input(steps, &self.driver.operands[0])) {
             return Err(control.unfinished());
         }
 
         carries().for_each(|(result, _)| arrays[result.array].copy_from(self.carry(steps, result)));
         sums.iter()
-            .for_each(|sum| sum.settle(arrays[results[sum.result].array], sum.total(arrays[*working])));
+            .for_each(|sum| sum.accumulate(arrays[results[sum.result].array], sum.total(arrays[*working])));
         Ok(())
     }
 
     /// Counts a step. One that `has_written` its outputs may end a block of each long sum.
     #[inline(always)]
-    fn count(&self, steps: &mut usize, has_written: bool) {
+    fn count_step(&self, steps: &mut usize, has_written: bool) {
         *steps += 1;
         if *steps & self.driver.block_mask == 0 && has_written {
             self.end_block(*steps);
@@ -127,10 +127,8 @@ impl LoopRun<'_> {
     #[cold]
     fn end_block(&self, steps: usize) {
         for sum in self.driver.sums.iter().filter(|sum| steps.is_multiple_of(sum.period)) {
-            sum.settle(
-                sum.total(self.arrays[self.driver.working]),
-                self.carry(steps, &self.driver.results[sum.result]),
-            );
+            let carry = self.carry(steps, &self.driver.results[sum.result]);
+            sum.accumulate(sum.total(self.arrays[self.driver.working]), carry);
         }
     }
 
@@ -144,23 +142,23 @@ impl LoopRun<'_> {
         resources: &mut Resources<'_>,
     ) -> Option<Result<()>> {
         let (procedure, scratch) = (&self.driver.procedures[0], &mut resources.workers.own().scratch);
-        let runner = procedure.as_scalars().filter(|_| self.most > 3)?;
+        let runner = procedure.as_scalars().filter(|_| self.max_steps > 3)?;
         scratch.ports.clear();
         for step in 1..4 {
             self.set_inputs(step, bindings);
-            procedure.aim(bindings, |output| Ok(self.target(step, output))).ok()?;
+            procedure.set_outputs(bindings, |output| Ok(self.target(step, output))).ok()?;
             scratch.ports.extend(runner.body.ports.iter().map(|port| bindings.arrays[port.array()]));
         }
         runner.repeat(resources.executable, scratch, || {
-            self.count(steps, true);
-            self.goes_on(*steps)
+            self.count_step(steps, true);
+            self.continues(*steps)
         })
     }
 
     #[inline]
-    fn goes_on(&self, steps: usize) -> bool {
-        steps < self.most
-            && (!self.driver.control.has_predicate() || holds(self.input(steps, &self.driver.operands[0])))
+    fn continues(&self, steps: usize) -> bool {
+        steps < self.max_steps
+            && (!self.driver.control.has_predicate() || is_true(self.input(steps, &self.driver.operands[0])))
     }
 
     #[inline]
@@ -184,7 +182,7 @@ impl LoopRun<'_> {
             {
                 self.arrays[first]
             }
-            Some(spare) if (self.most - steps) % 2 == 1 => {
+            Some(spare) if (self.max_steps - steps) % 2 == 1 => {
                 self.arrays[self.driver.working].part(spare.start, 0..spare.len())
             }
             _ => self.arrays[result.array],
@@ -215,6 +213,6 @@ impl LoopRun<'_> {
 }
 
 #[inline]
-fn holds(predicate: Span) -> bool {
+fn is_true(predicate: Span) -> bool {
     predicate.get::<u8>(0) != 0
 }

@@ -34,12 +34,8 @@ impl LongSum {
     ) -> Option<Self> {
         let unit = 1 << (BLOCK / sum.repeats).max(1).ilog2();
         let period = (ty.size() / ELEMENTS_PER_STEP).max(1).next_multiple_of(unit);
-        (period < steps).then(|| Self {
-            result: sum.output,
-            total: reserve(ty),
-            dtype: ty.dtype().real(),
-            period,
-        })
+        let dtype = ty.dtype().real();
+        (period < steps).then(|| Self { result: sum.output, total: reserve(ty), dtype, period })
     }
 
     pub fn total(&self, working: Span) -> Span {
@@ -47,12 +43,12 @@ impl LongSum {
     }
 
     /// Adds `term` to `sum`, and leaves the rounding error in its place.
-    pub fn settle(&self, sum: Span, term: Span) {
-        if self.dtype == DType::F32 { settle::<f32>(sum, term) } else { settle::<f64>(sum, term) }
+    pub fn accumulate(&self, sum: Span, term: Span) {
+        if self.dtype == DType::F32 { accumulate::<f32>(sum, term) } else { accumulate::<f64>(sum, term) }
     }
 }
 
-fn settle<T: Float + Pod>(sums: Span, terms: Span) {
+fn accumulate<T: Float + Pod>(sums: Span, terms: Span) {
     for (sum, term) in sums.all_mut::<T>().iter_mut().zip(terms.all_mut::<T>()) {
         let next = *sum + *term;
         let lost = *term - (next - *sum);

@@ -38,7 +38,7 @@ pub(crate) struct Resources<'a> {
 }
 
 /// Runs a step when it is told to.
-pub(crate) type Turn<'a> = &'a mut dyn FnMut() -> Result<()>;
+pub(crate) type RunStep<'a> = &'a mut dyn FnMut() -> Result<()>;
 
 /// Where an array's elements are.
 #[derive(Clone)]
@@ -60,7 +60,7 @@ pub(crate) struct Plan {
 
 impl Procedure {
     /// Whether an input and an output may be one buffer, because it updates that input in place or returns it as it is.
-    pub fn runs_in_place(&self, (input, output): (usize, usize)) -> bool {
+    pub fn runs_in_place(&self, input: usize, output: usize) -> bool {
         let input = ArrayId::new(input);
         let is_only_output = || self.outputs.iter().filter(|(array, _)| *array == input).count() == 1;
         self.aliases.iter().any(|&(alias, _)| alias == input)
@@ -69,14 +69,8 @@ impl Procedure {
 
     /// The straight-line code that does all its work, if there is such.
     pub fn as_scalars(&self) -> Option<&Runner> {
-        match &self.steps[..] {
-            [Step { action: Action::Scalars(runner), clears, .. }]
-                if clears.is_empty() && self.copied.is_empty() =>
-            {
-                Some(runner)
-            }
-            _ => None,
-        }
+        let [Step { action: Action::Scalars(runner), clears, .. }] = &self.steps[..] else { return None };
+        (clears.is_empty() && self.copied.is_empty()).then_some(runner)
     }
 
     /// The most that any step needs of each kind of working memory.
@@ -100,7 +94,11 @@ impl Procedure {
 
     /// Says where the steps are to write each output that they compute.
     #[inline]
-    pub fn aim(&self, bindings: &mut Bindings, mut target: impl FnMut(usize) -> Result<Span>) -> Result<()> {
+    pub fn set_outputs(
+        &self,
+        bindings: &mut Bindings,
+        mut target: impl FnMut(usize) -> Result<Span>,
+    ) -> Result<()> {
         self.computed
             .iter()
             .try_for_each(|&(index, array)| target(index).map(|span| bindings.arrays[array] = span))
@@ -112,7 +110,7 @@ impl Procedure {
         &self,
         Bindings { arrays, nested }: &mut Bindings,
         resources: &mut Resources<'_>,
-        mut around: impl FnMut(&Step, Turn<'_>) -> Result<()>,
+        mut around: impl FnMut(&Step, RunStep<'_>) -> Result<()>,
     ) -> Result<()> {
         self.aliases.iter().for_each(|&(alias, array)| arrays[alias] = arrays[array]);
         self.steps
@@ -131,8 +129,8 @@ impl Procedure {
         resources: &mut Resources<'_>,
         mut target: impl FnMut(usize) -> Span,
     ) -> Result<()> {
-        self.aim(bindings, |index| Ok(target(index)))?;
-        self.run_steps(bindings, resources, |_, turn| turn())?;
+        self.set_outputs(bindings, |index| Ok(target(index)))?;
+        self.run_steps(bindings, resources, |_, run| run())?;
         self.copied.iter().for_each(|&(index, array)| target(index).copy_from(bindings.arrays[array]));
         Ok(())
     }

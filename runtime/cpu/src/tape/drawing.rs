@@ -22,18 +22,14 @@ impl Tape {
             writers.insert(array, picture.add("constant", Look::Data, None));
         }
         let connect = |picture: &mut Picture, writers: &FxHashMap<_, _>, array: ArrayId, to| {
-            writers
-                .get(&home(array))
-                .into_iter()
-                .for_each(|&from| picture.arrow(from, to, array, Line::Plain));
+            if let Some(&from) = writers.get(&home(array)) {
+                picture.arrow(from, to, array, Line::Plain);
+            }
         };
         for step in &main.steps {
             let is_fused = matches!(step.action, Action::Nest(_) | Action::Scalars(_) | Action::Bytecode(_));
-            let id = picture.add(
-                describe(step).replace(": ", ":\n"),
-                if is_fused { Look::Fused } else { Look::Plain },
-                None,
-            );
+            let look = if is_fused { Look::Fused } else { Look::Plain };
+            let id = picture.add(describe(step).replace(": ", ":\n"), look, None);
             step.reads.iter().for_each(|&array| connect(&mut picture, &writers, array, id));
             writers.extend(step.writes.iter().map(|&array| (home(array), id)));
         }

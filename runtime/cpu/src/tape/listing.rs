@@ -11,9 +11,7 @@ use crate::memory::ArrayId;
 use crate::run::{Action, Home, Procedure, Step, distinct};
 
 fn indented(f: &mut fmt::Formatter<'_>, text: impl fmt::Display) -> fmt::Result {
-    text.to_string()
-        .lines()
-        .try_for_each(|line| ["  ", line, "\n"].into_iter().try_for_each(|part| f.write_str(part)))
+    text.to_string().lines().try_for_each(|line| writeln!(f, "  {line}"))
 }
 
 impl fmt::Display for Tape {
@@ -32,9 +30,9 @@ impl fmt::Display for Procedure {
                 writeln!(f, "  {array} = constant({tensor:?})")?;
             }
         }
-        self.aliases
-            .iter()
-            .try_for_each(|(alias, array)| writeln!(f, "  {alias} is updated in place, as {array}"))?;
+        for (alias, array) in &self.aliases {
+            writeln!(f, "  {alias} is updated in place, as {array}")?;
+        }
         self.steps.iter().try_for_each(|step| indented(f, step))?;
         writeln!(f, "  return {}", list(self.outputs.iter().map(|(array, _)| array)))?;
         write!(f, "}} with {} bytes of arrays between steps", self.plan.arena_bytes)
@@ -64,15 +62,13 @@ impl fmt::Display for Step {
             }
             Action::Scalars(runner) => write!(f, "scalars {}", runner.body),
             Action::Nest(nest) => {
-                let loops = nest
-                    .passes
-                    .iter()
-                    .map(|pass| format!("loop {} {}", pass.runner.body.length, pass.runner.body));
+                let bodies = nest.passes.iter().map(|pass| &pass.runner.body);
+                let mut loops = bodies.map(|body| format!("loop {} {body}", body.length));
                 if nest.passes.len() == 1 {
                     return f.write_str(&list(loops));
                 }
                 writeln!(f, "rows {}, {} at a time {{", nest.cut.rows, nest.cut.block_rows)?;
-                loops.into_iter().try_for_each(|text| indented(f, text))?;
+                loops.try_for_each(|text| indented(f, text))?;
                 f.write_str("}")
             }
         }
@@ -99,12 +95,9 @@ impl fmt::Display for Loop {
 
 /// A step in brief, with a line for each of its loops or inner steps.
 pub(crate) fn describe(step: &Step) -> String {
-    let ops = |index: usize| {
-        if step.ops[index].is_empty() {
-            "copy".into()
-        } else {
-            list(distinct(step.ops[index].iter().map(|label| label.op)))
-        }
+    let ops = |index: usize| match &step.ops[index][..] {
+        [] => "copy".into(),
+        labels => list(distinct(labels.iter().map(|label| label.op))),
     };
     match &step.action {
         Action::Routine(Routine::Product(product)) => {
@@ -126,12 +119,8 @@ pub(crate) fn describe(step: &Step) -> String {
                 let shape = body.shape().unwrap_or_else(|| [body.length].into());
                 format!("loop over {shape} in {}: {}", pass.runner.name(), ops(index))
             });
-            let heading = format!(
-                "{} on {} rows, {} at a time",
-                count(nest.passes.len(), "loop"),
-                nest.cut.rows,
-                nest.cut.block_rows
-            );
+            let (passes, cut) = (count(nest.passes.len(), "loop"), nest.cut);
+            let heading = format!("{passes} on {} rows, {} at a time", cut.rows, cut.block_rows);
             Vec::from_iter((nest.passes.len() > 1).then_some(heading).into_iter().chain(loops)).join("\n  ")
         }
     }

@@ -51,8 +51,8 @@ pub fn compile(module: &Module, options: &CompileOptions, usage: Usage) -> Resul
     let inputs = (!usage.is_reproducible).then(|| vec![Rounded::No; module.input_count]);
     let whole =
         if thresholds.is_all_bytecode && !module.outputs.is_empty() { &module.wrapped() } else { module };
-    let main =
-        Procedure::new(whole, &Caller { inputs: inputs.as_deref(), ..Caller::default() }, &mut target)?;
+    let caller = Caller { inputs: inputs.as_deref(), ..Caller::default() };
+    let main = Procedure::new(whole, &caller, &mut target)?;
     let Ok(executable) = target.assembly.map_or_else(|| Ok(Executable::default()), Assembly::finish) else {
         // The system refuses executable memory.
         return compile(module, &options.clone().portable(true), usage);
@@ -75,10 +75,7 @@ impl Tape {
     /// The most bytes that a run on one thread holds: its outputs, and the working memory that the tape
     /// keeps between runs. `gemm` and authors' kernels may allocate more for themselves.
     pub fn peak_memory(&self) -> usize {
-        self.main
-            .outputs
-            .iter()
-            .fold(self.working_memory(), |total, (_, ty)| total.saturating_add(ty.bytes()))
+        self.main.outputs.iter().map(|(_, ty)| ty.bytes()).fold(self.working_memory(), usize::saturating_add)
     }
 
     fn working_memory(&self) -> usize {

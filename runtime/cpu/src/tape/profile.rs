@@ -13,7 +13,7 @@ use super::listing::describe;
 use crate::run::{Step, distinct};
 
 /// A profile runs the tape until it has taken this long, or has run this often, and at least three times.
-const PATIENCE: Duration = Duration::from_millis(200);
+const TIME_BUDGET: Duration = Duration::from_millis(200);
 const MOST_RUNS: usize = 1000;
 const MOST_SHOWN: usize = 50;
 
@@ -61,12 +61,12 @@ impl Tape {
     /// ```
     pub fn profile(&self, inputs: &[&Tensor]) -> Result<Profile> {
         let (start, mut times) = (Instant::now(), vec![Vec::new(); self.main.steps.len()]);
-        for _ in (0..MOST_RUNS).take_while(|&runs| runs < 3 || start.elapsed() < PATIENCE) {
+        for _ in (0..MOST_RUNS).take_while(|&runs| runs < 3 || start.elapsed() < TIME_BUDGET) {
             let mut samples = times.iter_mut();
-            let outputs = self.run_around(inputs, |_, turn| {
+            let outputs = self.run_around(inputs, |_, run| {
                 let start = Instant::now();
-                turn()?;
-                samples.next().into_iter().for_each(|samples| samples.push(start.elapsed()));
+                run()?;
+                samples.next().expect("each step has a list of samples").push(start.elapsed());
                 Ok(())
             });
             outputs.map_err(|error| error.within("profile"))?;
@@ -118,33 +118,19 @@ impl fmt::Display for Profile {
                 [step.bytes_read, step.bytes_written, step.working_bytes].map(size);
             let files = step.locations.chunk_by(|a, b| a.file() == b.file());
             let files = files.map(|calls| {
-                format!(
-                    "\n  at {}:{}",
-                    calls[0].file(),
-                    calls.iter().map(|call| call.line()).dedup().format(", ")
-                )
+                let lines = calls.iter().map(|call| call.line()).dedup();
+                format!("\n  at {}:{}", calls[0].file(), lines.format(", "))
             });
             let description =
                 (step.description.clone() + &String::from_iter(files)).replace('\n', &format!("\n{:48}", ""));
-            writeln!(
-                f,
-                "{:>9.1?} {share:>5.1}% {reads:>9} {writes:>9} {working:>9}  {description}",
-                step.time
-            )?;
+            let time = step.time;
+            writeln!(f, "{time:>9.1?} {share:>5.1}% {reads:>9} {writes:>9} {working:>9}  {description}")?;
         }
         if let hidden @ 1.. = self.steps.len().saturating_sub(MOST_SHOWN) {
-            writeln!(
-                f,
-                "{:>9.1?} in {} left out",
-                times[..hidden].iter().sum::<Duration>(),
-                count(hidden, "quicker step")
-            )?;
+            let time: Duration = times[..hidden].iter().sum();
+            writeln!(f, "{time:>9.1?} in {} left out", count(hidden, "quicker step"))?;
         }
-        write!(
-            f,
-            "{total:>9.1?} in {}, with a peak memory of {}",
-            count(self.steps.len(), "step"),
-            size(self.peak_memory)
-        )
+        let steps = count(self.steps.len(), "step");
+        write!(f, "{total:>9.1?} in {steps}, with a peak memory of {}", size(self.peak_memory))
     }
 }

@@ -8,7 +8,7 @@ use primula_ir::{Stored, with_scalar};
 
 use super::Tape;
 use crate::memory::{Buffer, Scratch, Span, complete};
-use crate::run::{Bindings, Home, Resources, Step, Turn};
+use crate::run::{Bindings, Home, Resources, RunStep, Step};
 use crate::threads::Workers;
 
 thread_local! {
@@ -43,7 +43,7 @@ impl Tape {
     /// After the first, a run on one thread allocates only its outputs, apart from what `gemm` and
     /// authors' kernels do.
     pub fn run(&self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
-        self.run_around(inputs, |_, turn| turn()).map_err(|error| error.within("run"))
+        self.run_around(inputs, |_, run| run()).map_err(|error| error.within("run"))
     }
 
     /// Like [`run`](Self::run), but overwrites tensors of the output types, and so allocates nothing.
@@ -61,18 +61,11 @@ impl Tape {
     pub fn run_into(&self, inputs: &[&Tensor], outputs: &mut [Tensor]) -> Result<()> {
         let run = |bindings: &mut Bindings, resources: &mut Resources<'_>| {
             let types = &self.main.outputs;
-            ensure!(
-                outputs.len() == types.len(),
-                "expected {}, but got {}",
-                count(types.len(), "output"),
-                outputs.len()
-            );
+            let (expected, given) = (types.len(), outputs.len());
+            ensure!(given == expected, "expected {}, but got {given}", count(expected, "output"));
             for (index, ((_, ty), output)) in types.iter().zip(&*outputs).enumerate() {
-                ensure!(
-                    output.has_type(ty),
-                    "output {index} has type {ty}, but the tensor is {}",
-                    output.ty()
-                );
+                let fits = output.has_type(ty);
+                ensure!(fits, "output {index} has type {ty}, but the tensor is {}", output.ty());
             }
             self.main.call(bindings, resources, |index| {
                 Span::of_output(outputs[index].data_mut(), types[index].1.size())
@@ -86,12 +79,12 @@ impl Tape {
     pub(crate) fn run_around(
         &self,
         inputs: &[&Tensor],
-        around: impl FnMut(&Step, Turn<'_>) -> Result<()>,
+        around: impl FnMut(&Step, RunStep<'_>) -> Result<()>,
     ) -> Result<Vec<Tensor>> {
         self.with_workspace(inputs, |bindings, resources| {
             let outputs = &self.main.outputs;
             let mut results = Vec::from_iter(outputs.iter().map(|(_, ty)| Tensor::unfilled(ty)));
-            self.main.aim(bindings, |index| {
+            self.main.set_outputs(bindings, |index| {
                 let (data, ty) = (results[index].data_mut(), &outputs[index].1);
                 data.reserve(ty).map(|()| Span::of_output(data, ty.size()))
             })?;
@@ -145,7 +138,7 @@ pub impl Tape {
             .as_scalars()
             .filter(|_| self.main.plan.arena_bytes == 0 && self.main.aliases.is_empty())
         else {
-            self.run_around(inputs, |_, turn| turn())?.into_iter().for_each(output);
+            self.run_around(inputs, |_, run| run())?.into_iter().for_each(output);
             return Ok(());
         };
         Tensor::check_all(inputs, &self.main.input_types)?;

@@ -13,30 +13,30 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
-type Task<'a> = &'a (dyn Fn() + Sync);
+type Job<'a> = &'a (dyn Fn() + Sync);
 
 /// What one thread shares with its helpers, from call to call.
 #[derive(Default)]
 struct Crew {
     /// A helper holds a read lock for as long as it uses the task.
-    task: RwLock<Option<Task<'static>>>,
+    job: RwLock<Option<Job<'static>>>,
     /// The helpers that wait in the pool's queue. They serve a later call, so a busy pool never collects more of them.
     queued: AtomicUsize,
     panic: Mutex<Option<Box<dyn Any + Send>>>,
 }
 
 thread_local! {
-static CREW: Cell<Option<Arc<Crew>>> = const { Cell::new(None) };
+    static CREW: Cell<Option<Arc<Crew>>> = const { Cell::new(None) };
 }
 
 /// Runs `own`, while about so many other threads may run `task`. Perhaps none does.
-pub(crate) fn with_help(helpers: usize, task: Task<'_>, own: impl FnOnce()) {
+pub(crate) fn with_help(helpers: usize, job: Job<'_>, own: impl FnOnce()) {
     let crew = CREW.try_with(Cell::take).ok().flatten().unwrap_or_default();
-    let offer = |task| *crew.task.write().unwrap_or_else(PoisonError::into_inner) = task;
+    let offer = |job| *crew.job.write().unwrap_or_else(PoisonError::into_inner) = job;
     {
         // SAFETY: this only lengthens a lifetime. The guard below takes the task back before this block ends, also in a panic,
         // and its write lock waits until no helper uses the task.
-        offer(Some(unsafe { std::mem::transmute::<Task<'_>, Task<'static>>(task) }));
+        offer(Some(unsafe { std::mem::transmute::<Job<'_>, Job<'static>>(job) }));
         let _withdraw = scopeguard::guard((), |()| offer(None));
         for _ in crew.queued.fetch_max(helpers, SeqCst)..helpers {
             let crew = crew.clone();
@@ -53,8 +53,8 @@ pub(crate) fn with_help(helpers: usize, task: Task<'_>, own: impl FnOnce()) {
 impl Crew {
     fn help(&self) {
         self.queued.fetch_sub(1, SeqCst);
-        let Ok(offer) = self.task.try_read() else { return };
-        if let Some(Err(payload)) = offer.map(|task| catch_unwind(AssertUnwindSafe(task))) {
+        let Ok(offer) = self.job.try_read() else { return };
+        if let Some(Err(payload)) = offer.map(|job| catch_unwind(AssertUnwindSafe(job))) {
             *self.panic.lock().unwrap_or_else(PoisonError::into_inner) = Some(payload);
         }
     }

@@ -69,10 +69,12 @@ impl Workers {
             }
         };
         let (own, helpers) = self.0[..threads].split_at_mut(1);
-        let seats = Mutex::new((1..).zip(helpers));
+        let slots = Mutex::new((1..).zip(helpers));
         let help = || {
-            let seat = seats.lock().unwrap_or_else(PoisonError::into_inner).next();
-            seat.into_iter().for_each(|(thread, helper)| work(thread, helper));
+            let slot = slots.lock().unwrap_or_else(PoisonError::into_inner).next();
+            if let Some((thread, helper)) = slot {
+                work(thread, helper);
+            }
         };
         with_help(threads - 1, &help, || work(0, &mut own[0]));
         failure.into_inner().unwrap_or_else(PoisonError::into_inner).map_or(Ok(()), |(_, error)| Err(error))

@@ -110,8 +110,8 @@ pub(super) fn writes_before_reads(flow: &Dataflow, procedure: &Procedure, owners
                 // Threads take tiles of the result.
                 invariant!(layout.is_injective(), "a product may store an element of {array} twice");
                 coverage.read(step.reads.iter().copied())?;
-                (0..ty.dtype().parts())
-                    .for_each(|part| coverage.write(array, &layout.part(part, ty.dtype().parts())));
+                let parts = ty.dtype().parts();
+                (0..parts).for_each(|part| coverage.write(array, &layout.part(part, parts)));
             }
             // These write whole arrays in order, or update one that they also read.
             Action::Routine(_) | Action::Control(_) | Action::Bytecode(_) => {

@@ -43,14 +43,12 @@ pub(crate) fn body(flow: &Dataflow, body: &Loop) -> Result<()> {
     }
     for (sink, dtype) in body.typed_sinks() {
         let (port, array) = (body.ports[sink.port], body.ports[sink.port].array());
-        let is_ours = matches!(flow.arrays[array].origin, Origin::Computed | Origin::Zeros);
-        invariant!(is_ours, "a loop writes {array}, which is an input or a constant");
+        let is_writable = matches!(flow.arrays[array].origin, Origin::Computed | Origin::Zeros);
+        invariant!(is_writable, "a loop writes {array}, which is an input or a constant");
         if sink.fold.is_some() {
             let is_in_order = sink.layout.axes.last().is_some_and(|axis| matches!(axis.stride, 0 | 1));
-            invariant!(
-                matches!(port, Port::Totals(..)),
-                "a loop folds into {array}, and not into its totals"
-            );
+            let is_total = matches!(port, Port::Totals(..));
+            invariant!(is_total, "a loop folds into {array}, and not into its totals");
             invariant!(is_in_order, "a loop takes the totals of {array} out of order");
         } else {
             invariant!(dtype.size() == flow.extent(port).1, "a loop stores {dtype} in {array}");
@@ -68,10 +66,8 @@ pub(crate) fn call(
     Procedure { input_types, outputs, .. }: &Procedure,
 ) -> Result<()> {
     let (control, counts) = (region.control, [input_types.len(), region.feeds.len(), outputs.len()]);
-    invariant!(
-        counts == [reads.len(), reads.len(), writes.len()],
-        "a {control} has the wrong number of arrays"
-    );
+    let expected = [reads.len(), reads.len(), writes.len()];
+    invariant!(counts == expected, "a {control} has the wrong number of arrays");
     let operands =
         input_types.iter().zip(&region.feeds).map(|(ty, feed)| feed.operand_type(ty.clone(), control));
     let results = outputs.iter().zip(region.sources()).map(|((_, ty), source)| match control.extent() {
@@ -145,8 +141,8 @@ fn exclusive_writes(Procedure { steps, plan, .. }: &Procedure, owners: &Owners) 
     let mut latest = owners.table(None);
     for (index, Step { reads, writes, .. }) in steps.iter().enumerate() {
         for &array in writes {
-            let is_ours = matches!(plan.homes[owners[array]], Home::Output(_) | Home::Arena(_));
-            invariant!(is_ours, "a step writes {array}, which is an input or a constant");
+            let is_writable = matches!(plan.homes[owners[array]], Home::Output(_) | Home::Arena(_));
+            invariant!(is_writable, "a step writes {array}, which is an input or a constant");
             let before = latest[owners[array]].replace((index, array));
             invariant!(before.is_none_or(|(step, _)| step < index), "a step writes {array} twice");
         }

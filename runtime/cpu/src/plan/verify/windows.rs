@@ -17,10 +17,8 @@ pub(crate) fn nest(flow: &Dataflow, nest: &Nest) -> Result<()> {
     let rows = nest.cut.rows;
     for pass in &nest.passes {
         let body = &pass.runner.body;
-        invariant!(
-            pass.row_length.saturating_mul(rows) >= body.length,
-            "the rows of a nest leave out part of a loop"
-        );
+        let is_covered = pass.row_length.saturating_mul(rows) >= body.length;
+        invariant!(is_covered, "the rows of a nest leave out part of a loop");
         for (number, layout) in body.accesses() {
             let (port, array) = (body.ports[number], body.ports[number].array());
             let has_own_rows = || {
@@ -30,10 +28,8 @@ pub(crate) fn nest(flow: &Dataflow, nest: &Nest) -> Result<()> {
             match pass.places[number] {
                 Place::Array(_) => {
                     invariant!(matches!(port, Port::Array(_)), "threads share the totals of {array}");
-                    invariant!(
-                        !passed_on.contains(&array) || has_own_rows(),
-                        "a block of {array} reaches into another"
-                    );
+                    let is_apart = !passed_on.contains(&array) || has_own_rows();
+                    invariant!(is_apart, "a block of {array} reaches into another");
                 }
                 Place::Block { .. } => invariant!(has_own_rows(), "a block of {array} reaches into another"),
                 Place::Chunk { .. } => {
