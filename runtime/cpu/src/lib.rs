@@ -1,4 +1,4 @@
-//! Primula's CPU back end, which compiles a `Module` to a [`Tape`]. Users depend on `primula`, which re-exports what they need.
+//! Primula's CPU back end, which compiles a `Module` to a [`Tape`]. Users reach it through the `primula` crate.
 //!
 //! The folders are the stages, in this order:
 //!
@@ -8,7 +8,7 @@
 //! 4. `plan` drives those stages, assigns memory and verifies the result.
 //! 5. `run` executes the steps, and `backend` supplies the code of each loop.
 //!
-//! `tape` is the public face of all that. `memory` and `threads` serve every stage.
+//! `tape` is the public API on top of these stages. `memory` and `threads` serve all of them.
 
 #![deny(unsafe_code)]
 

@@ -1,7 +1,6 @@
-//! The choices that compiling leaves to the caller, and the sizes at which it changes strategy.
+//! Compile options, and the size thresholds at which the compiler changes strategy.
 
-/// How [`Graph::compile_with`](crate::Graph::compile_with) compiles. The default is what
-/// [`compile`](crate::Graph::compile) does.
+/// Options for `Graph::compile_with`. The defaults are those of `Graph::compile`.
 #[derive(Clone, Debug, Default)]
 pub struct CompileOptions {
     pub(crate) is_portable: bool,
@@ -40,7 +39,7 @@ impl CompileOptions {
         }
     }
 
-    /// Interprets the schedule of the whole graph, so that quick tests reach all that the emitters print.
+    /// Runs the whole graph as bytecode, so that quick tests cover the schedules that the emitters print.
     #[doc(hidden)]
     #[must_use]
     pub fn __scheduled(self) -> Self {
@@ -51,23 +50,23 @@ impl CompileOptions {
 /// What the front end knows of how a tape will be used.
 #[derive(Clone, Copy, Default)]
 pub struct Usage {
-    /// It is one of thousands of cached tapes, and must not keep much memory between runs.
+    /// The tape is one of thousands in a cache, so it must not keep much memory between runs.
     pub is_frugal: bool,
-    /// Other code computes its values again, and must get the same bits. No product then fuses with a sum.
+    /// Other code recomputes the tape's values and must get the same bits, so products are not contracted to FMAs.
     pub is_reproducible: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Thresholds {
-    /// An array of at most this many elements is a list of scalars.
+    /// An array of at most this many elements is unrolled into scalars.
     pub unrolled: usize,
-    /// From this many elements on, a pass over memory costs more than another loop does.
+    /// From this many elements on, an extra pass over memory costs more than an extra loop.
     pub large: usize,
-    /// How much of each array the loops of a nest work on before they move to the next rows.
+    /// The size of a cache block: how much of each array a nest processes before it moves to the next rows.
     pub block_bytes: usize,
     /// The least work, in additions of one element, that is handed to another thread.
     pub chunk_work: usize,
-    /// The fewest terms that a chunk adds to each of its own totals.
+    /// The fewest terms that a chunk must add to each of its private accumulators.
     pub terms_per_total: usize,
     /// How many ops of bytecode take as long as one small step of a procedure.
     pub ops_per_step: f64,

@@ -1,7 +1,7 @@
-//! Contracts the graph of tasks without making a cycle.
+//! A union-find structure that merges tasks into clusters and keeps the graph of clusters acyclic.
 //!
-//! Each cluster has a level that rises along every edge. So a path between two clusters can only pass
-//! through the levels between them, and sorting by level gives a schedule.
+//! Each cluster has a level, and levels increase along every edge. So a path between two clusters can only pass through
+//! the levels between them, and sorting by level gives a topological order.
 
 use primula_ir::prelude::*;
 
@@ -15,13 +15,13 @@ const GAP: u64 = 1 << 30;
 
 pub(super) struct Clusters {
     parents: IdVec<TaskId, TaskId>,
-    /// This and the next hold for the roots.
+    /// `levels` and `readers` are valid only for roots.
     levels: IdVec<TaskId, u64>,
     readers: Readers,
 }
 
 impl Clusters {
-    /// Each task by itself. Its readers come after it.
+    /// Puts each task in its own cluster. The tasks must be in topological order.
     pub fn new(readers: Readers) -> Self {
         let levels = readers.ids().map(|task| task.index() as u64 * GAP).collect();
         Self { parents: readers.ids().collect(), levels, readers }
@@ -35,14 +35,14 @@ impl Clusters {
         task
     }
 
-    /// A key that sorts clusters into a schedule.
+    /// A key that sorts clusters topologically.
     pub fn place(&mut self, task: TaskId) -> (u64, TaskId) {
         let root = self.root(task);
         (self.levels[root], root)
     }
 
-    /// Merges two roots where the later one is, if `accepts` the edges between them and no path leaves
-    /// one to come back to the other. Returns the root that remains, and what `accepts` gave.
+    /// Merges two roots at the level of the later one, if `accepts` allows the edges between them and no path joins
+    /// them through a third cluster. Returns the remaining root and the result of `accepts`.
     pub fn merge<T>(
         &mut self,
         a: TaskId,
@@ -85,7 +85,7 @@ impl Clusters {
         Some((late, accepts(link)?))
     }
 
-    /// Moves clusters to just after a level, in their order and before their other readers, if there is room.
+    /// Moves clusters, in order, to free levels just after `level` and before their readers. Fails if there is no room.
     fn postpone(&mut self, mut clusters: Vec<TaskId>, level: u64) -> Option<()> {
         clusters.sort_unstable_by_key(|&cluster| self.levels[cluster]);
         let mut end = level + GAP / 2;

@@ -5,23 +5,24 @@ use primula_ir::prelude::*;
 
 use crate::lower::{Dataflow, TaskId, Work};
 
-/// An array with more writers is ready when the last is done, and gets no edge from each to each reader.
+/// Beyond this many writers, readers depend only on the last writer, which depends on the others. This avoids a
+/// quadratic number of edges.
 const MOST_WRITERS: usize = 16;
 
 /// The edges that leave each task.
 pub(super) type Readers = IdVec<TaskId, Vec<(TaskId, Link)>>;
 
-/// What an edge allows.
+/// The fusion that an edge allows.
 #[derive(Clone, Copy)]
 pub(super) struct Link {
-    /// The reader takes each element at the position at which it is computed.
+    /// The reader uses each element at the loop position at which the writer computes it.
     pub is_in_step: bool,
-    /// Both ends can be cut into this many rows, each of which needs only the same row.
+    /// Both tasks can be cut into this many rows, such that each row of the reader needs only that row of the writer.
     pub rows: usize,
 }
 
 impl Link {
-    /// The link where there is no edge.
+    /// The link between tasks with no edge, which is the identity of [`and`](Self::and).
     pub const FREE: Self = Self { is_in_step: true, rows: 0 };
     pub const BARRIER: Self = Self { is_in_step: false, rows: 1 };
 
@@ -57,7 +58,7 @@ pub(super) fn readers(flow: &Dataflow) -> Readers {
     readers
 }
 
-/// For each task, the most edges that no nest can hold on a path to it, and on a path from it.
+/// For each task, the most barriers (edges that no nest can contain) on any path to it and on any path from it.
 pub(super) struct Barriers {
     before: IdVec<TaskId, u32>,
     after: IdVec<TaskId, u32>,
@@ -79,7 +80,7 @@ impl Barriers {
         Self { before, after }
     }
 
-    /// Whether two tasks are likely to stay apart, since a barrier lies between them as seen from either end.
+    /// Whether two tasks are likely to end up in different nests, because both counts put a barrier between them.
     pub fn separate(&self, writer: TaskId, reader: TaskId) -> bool {
         self.before[writer] < self.before[reader] && self.after[writer] > self.after[reader]
     }

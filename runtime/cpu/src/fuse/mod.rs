@@ -1,8 +1,11 @@
 //! Decides which tasks share a loop, and which loops share a nest.
 //!
-//! Tasks of one length share a loop if every edge between them is in step. Loops share a nest if both
-//! can be cut into the same rows, so that a row of one needs only that row of the other, as in a softmax.
-//! Both passes go backwards, so that a task joins the first reader that needs it.
+//! Tasks of one length share a loop if every edge between them is in step, that is, elementwise. Loops share a nest if
+//! both can be cut into the same rows, so that a row of one needs only that row of the other, as in a softmax. Both
+//! passes go backwards, so that a task joins the first reader that needs it.
+//!
+//! [`edges`] classifies the dependencies, and [`clusters`] merges tasks without creating cycles. [`storage`] then
+//! chooses between storing and rematerializing each value, and [`splice`](mod@splice) builds each loop's lane program.
 
 mod clusters;
 mod edges;
@@ -28,30 +31,30 @@ const MOST_TRIES: usize = 8;
 const LONGEST_ROW: usize = 1 << 16;
 
 pub(crate) struct Fusion {
-    /// In the order in which they run.
+    /// In execution order.
     pub groups: Vec<Group>,
-    /// Whether an array is written to memory. A map's result that is not is computed wherever it is read.
+    /// Whether each array is written to memory. A map's result that is not stored is rematerialized in each reader.
     pub is_stored: IdVec<ArrayId, bool>,
 }
 
-/// The tasks of one step. A routine or a list of scalars is alone in its group.
+/// The tasks of one step. A routine, a region or a stage of scalar code is alone in its group.
 pub(crate) struct Group {
     pub loops: Vec<Vec<TaskId>>,
-    /// Into how many rows they can all be cut, or `None` if none needs another.
+    /// The number of rows into which all the loops can be cut, or `None` if the loops are independent.
     pub rows: Option<usize>,
 }
 
-/// What a cluster amounts to.
+/// The properties of a cluster that decide whether it may merge.
 #[derive(Clone)]
 struct Summary {
-    /// The longest loop, or 0 for a task that runs in none.
+    /// The length of the longest loop, or 0 for a task that does not run in a loop.
     length: usize,
-    /// 0 for loops that are only neighbours.
+    /// The number of rows common to the loops, or 0 if they are independent neighbours.
     rows: usize,
     is_nest: bool,
     /// The shortest innermost run of any load or store.
     run: usize,
-    /// Large temporaries that are in memory while it runs.
+    /// The large temporaries that are live while the cluster runs.
     held: SmallVec<[ArrayId; 4]>,
 }
 
@@ -66,7 +69,7 @@ impl Summary {
     }
 }
 
-/// Whether two clusters may merge across a link, and if so the rows of the result and whether it is a nest.
+/// Decides whether two clusters may merge across a link. If so, returns the merged cluster's `rows` and `is_nest`.
 trait MergeRule: Fn(Link, &Summary, &Summary) -> Option<(usize, bool)> + Copy {}
 impl<F: Fn(Link, &Summary, &Summary) -> Option<(usize, bool)> + Copy> MergeRule for F {}
 
@@ -113,7 +116,7 @@ impl Fuser<'_> {
         for (id, task) in flow.tasks.iter().rev() {
             let loaded = task.reads.iter().filter(|view| flow.map_in_step(view).is_none());
             self.hold(id, loaded.filter_map(View::array));
-            // A list of scalars can have thousands of both results and readers.
+            // Limit the results, since scalar code can have thousands of results and thousands of readers.
             let large = task.writes.iter().copied().filter(|&array| flow.size(array) >= self.large);
             let results: SmallVec<[_; 4]> = large.take(MOST_HELD + 1).collect();
             if self.readers[id].iter().any(|(_, link)| !link.is_in_step) {
@@ -132,7 +135,7 @@ impl Fuser<'_> {
     }
 
     fn form_nests(&mut self) {
-        // What passes between the loops of a nest takes only a few rows of memory.
+        // An array that only passes between the loops of a nest takes just a few rows of memory, so it is not held.
         let barriers = Barriers::new(&self.readers);
         let mut is_local = self.flow.arrays.table(false);
         for (id, task) in self.flow.tasks.iter().filter(|(id, _)| self.summaries[*id].length > 0) {
@@ -149,7 +152,7 @@ impl Fuser<'_> {
         self.flow.tasks.ids().rev().for_each(|task| self.join_readers(task, |link| link.rows > 1, accepts));
     }
 
-    /// Lets loops of nearly one length take turns on an array that both read, as those of a stencil do.
+    /// Groups independent loops of nearly one length that read the same array, as in a stencil, to share the cache.
     fn join_neighbours(&mut self) {
         let large = 32 * self.large;
         let accepts = |link: Link, a: &Summary, b: &Summary| {
@@ -159,7 +162,7 @@ impl Fuser<'_> {
         self.join_siblings(|_| 0, accepts);
     }
 
-    /// Counts those of some arrays that are temporaries, and about as large as the task's loop.
+    /// Adds to the `held` list of the task's cluster each of `arrays` that is a temporary about as large as its loop.
     fn hold(&mut self, task: TaskId, arrays: impl Iterator<Item = ArrayId>) {
         let root = self.clusters.root(task);
         let Summary { length, held, .. } = &mut self.summaries[root];
@@ -181,7 +184,7 @@ impl Fuser<'_> {
         places.into_iter().take(MOST_TRIES).for_each(|(_, reader)| self.join(task, reader, accepts));
     }
 
-    /// Joins loops that read the same array, which is then fetched once. Their lengths must give the same key.
+    /// Joins loops that read the same array and whose lengths have the same `key`, so that the array is fetched once.
     fn join_siblings(&mut self, key: fn(usize) -> usize, accepts: impl MergeRule) {
         let mut latest = FxHashMap::<_, SmallVec<[TaskId; 4]>>::default();
         for (id, task) in self.flow.tasks.iter() {

@@ -9,7 +9,7 @@ use crate::backend::{Fold, Load, Loop, Port, Ports, Sink};
 use crate::lower::{Base, Dataflow, TaskId, View, Work};
 use crate::memory::ArrayId;
 
-/// A sum of more `f64` than this keeps its rounding errors.
+/// An `f64` sum of more terms than this is compensated.
 const LONGEST_PLAIN_SUM: usize = 1 << 13;
 
 /// The registers of one element: two if it is complex.
@@ -26,7 +26,7 @@ struct Splicer {
     outputs: Vec<Reg>,
 }
 
-/// The loop that stores what some tasks store, if they store anything.
+/// Builds the loop for the sorted tasks `own`, unless they store nothing. The unstored maps that they read are inlined.
 pub(crate) fn splice(flow: &Dataflow, own: &[TaskId], is_stored: &IdVec<ArrayId, bool>) -> Option<Loop> {
     let is_own = |task: &TaskId| own.binary_search(task).is_ok();
     let stores = |task: &TaskId| flow.tasks[*task].writes.iter().any(|&array| is_stored[array]);
@@ -53,7 +53,7 @@ pub(crate) fn splice(flow: &Dataflow, own: &[TaskId], is_stored: &IdVec<ArrayId,
                     if is_stored[array] && is_own(id) {
                         splicer.store(&parts, array, &view.layout);
                     }
-                    // Another loop's stored result may also be read out of step.
+                    // Load what another loop stores, since this loop may also read it at other positions.
                     if !is_stored[array] || is_own(id) {
                         splicer.computed.insert(array, parts);
                     }

@@ -1,4 +1,4 @@
-//! Decides whether a map's result is stored for later loops, or computed again in each.
+//! Decides whether a map's result is stored for later loops, or rematerialized in each of them.
 
 use primula_ir::prelude::*;
 
@@ -7,16 +7,16 @@ use crate::memory::ArrayId;
 
 /// What it costs to load an element, in additions.
 const LOAD: usize = 3;
-/// The most that an element may cost, loads included, if it is to be computed again in the same nest, where
-/// storing it would only touch the cache. In another nest, storing it costs a pass over memory.
+/// The highest cost per element, loads included, at which a value is rematerialized in the same nest, and in another
+/// nest. Storing it would only touch the cache in the first case, but costs a pass over memory in the second.
 const MOST_RECOMPUTED: [usize; 2] = [LOAD + 3, 2 * LOAD + 4];
 
-/// Takes the loop and the nest of each task.
+/// Returns whether each array is stored. `homes` gives the loop and the nest of each task.
 pub(super) fn choose(flow: &Dataflow, homes: &IdVec<TaskId, [TaskId; 2]>) -> IdVec<ArrayId, bool> {
     let mut is_stored: IdVec<ArrayId, bool> =
         flow.arrays.ids().map(|array| flow.map_of(array).is_none()).collect();
     flow.outputs.iter().for_each(|&output| is_stored[output] = true);
-    // How far the array is read from where it is computed: in another loop, or in another nest.
+    // How far away each array's farthest reader is: 0 for another loop of the same nest, and 1 for another nest.
     let mut distances = flow.arrays.table(None);
     for (reader, task) in flow.tasks.iter() {
         for (view, array) in task.reads.iter().filter_map(|view| Some((view, view.array()?))) {

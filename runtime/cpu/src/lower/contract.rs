@@ -44,7 +44,7 @@ impl Factor {
 }
 
 impl Lowering<'_> {
-    /// The zeros of a factor that `is_strong` outweigh whatever the other has.
+    /// Lowers a contraction. A zero in a factor that `is_strong` gives a zero term, even against a NaN or an infinity.
     pub(super) fn contract(
         &mut self,
         axes: &Contraction,
@@ -60,8 +60,8 @@ impl Lowering<'_> {
         if k == 0 {
             return Ok(Value::Whole(View::splat(Literal::ZERO, ty)));
         }
-        // With a vector for a factor, each element is read once. A loop does that as fast, and fuses.
-        // So it does for a tiny matrix, whose axes it unrolls.
+        // If a factor is a vector, each element is read once, and a loop is as fast as `gemm` and also fuses. A loop
+        // also wins for a tiny matrix, whose axes it unrolls.
         let is_small =
             [m, n, k].contains(&1) || m.min(n).max(k) <= 4 || (m * n).saturating_mul(k) < SMALLEST_PRODUCT;
         if is_small || !ty.dtype().is_differentiable() {
@@ -81,7 +81,7 @@ impl Lowering<'_> {
         Ok(self.routine(Routine::Product(Box::new(product)), factors.map(|factor| factor.view), ty))
     }
 
-    /// Multiplies over the result's axes and the contracted ones, and sums over the latter.
+    /// Multiplies elementwise over the result's axes and the contracted axes, and then sums over the contracted axes.
     fn sum_of_products(&mut self, factors: &[Factor; 2], is_strong: [bool; 2], ty: &Type) -> Result<Value> {
         let [_, _, contracted] = factors[0].groups();
         let domain: Shape = ty.shape().iter().chain(contracted.shape().iter()).copied().collect();

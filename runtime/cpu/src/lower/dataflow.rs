@@ -1,4 +1,4 @@
-//! A graph with its ops forgotten: tasks that read strided views and write arrays.
+//! The result of lowering: tasks that read strided views and write arrays, with no ops left.
 
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use crate::backend::{Loop, Port};
 use crate::memory::ArrayId;
 
 define_id! {
-    /// A task. Once lowering is over, each comes after those that write what it reads.
+    /// A task. After lowering, tasks are numbered in topological order.
     TaskId, "t"
 }
 
@@ -33,7 +33,7 @@ pub(crate) struct Dataflow {
 pub(crate) struct Array {
     pub ty: Type,
     pub origin: Origin,
-    /// They write different elements, except that one which also reads the array updates it in place.
+    /// The writers store disjoint elements, except that a writer that also reads the array updates it in place.
     pub writers: SmallVec<[TaskId; 1]>,
 }
 
@@ -52,7 +52,7 @@ pub(crate) struct Formula {
     pub cost: usize,
 }
 
-/// A value of the graph. No view is copied until something needs it in a row-major array.
+/// A value of the graph as a strided view. It is copied only when a task needs a row-major array.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct View {
     pub base: Base,
@@ -67,7 +67,7 @@ pub(crate) enum Base {
     Splat(Literal),
     /// The element at each offset is that offset.
     Count,
-    /// Unrolled elements, listed from `first` on. Only lowering sees these.
+    /// Unrolled elements, whose registers are listed from `first` on. No task reads this kind of view.
     Scalars {
         first: usize,
         depth: u32,
@@ -78,20 +78,20 @@ pub(crate) struct Task {
     pub work: Work,
     pub reads: SmallVec<[View; 2]>,
     pub writes: SmallVec<[ArrayId; 1]>,
-    /// The nodes that it comes from.
+    /// The nodes that the task was lowered from.
     pub ops: SmallVec<[Label; 2]>,
 }
 
 pub(crate) enum Work {
     /// Runs a formula on each position of views that have the results' shape.
     Map(FormulaId),
-    /// Sends each element of a view to the offset that a layout gives, and folds those that meet.
+    /// Stores each element of a view at the offset that the layout gives, and reduces elements that share an offset.
     Send(Layout, Option<Reduction>),
     /// Straight-line code on single elements of the arrays behind its views.
     Scalars(Box<Loop>),
-    /// Work that does not fuse. It reads the arrays behind its views.
+    /// Work that does not fuse. The routine accesses the arrays behind the task's views directly.
     Routine(Routine),
-    /// A loop or a branch, on whole arrays, with what [`lower`](super::lower::lower) is to know of its inputs.
+    /// A loop or a branch on whole arrays, with the `inputs` to pass to [`lower`](super::lower()) for its graphs.
     Region(Arc<Def>, Option<Vec<Rounded>>),
 }
 
@@ -100,7 +100,7 @@ impl View {
         Self { base, dtype, layout, is_conjugate: false }
     }
 
-    /// One value at every position of a type.
+    /// A constant broadcast to the shape of `ty`.
     pub fn splat(value: Literal, ty: &Type) -> Self {
         Self::new(Base::Splat(value.cast(ty.dtype())), ty.dtype(), Layout::uniform(ty.shape()))
     }
@@ -133,13 +133,13 @@ impl Dataflow {
         }
     }
 
-    /// All of an array, in order.
+    /// A row-major view of a whole array.
     pub fn view(&self, array: ArrayId) -> View {
         let ty = &self.arrays[array].ty;
         View::new(Base::Array(array), ty.dtype(), Layout::row_major(ty.shape()))
     }
 
-    /// The array that a view shows whole and in order, if it does.
+    /// The array behind a view, if the view covers all of it in row-major order.
     pub fn whole(&self, view: &View) -> Option<ArrayId> {
         view.array().filter(|&array| view.layout.size() == self.size(array) && view.layout.is_contiguous())
     }
@@ -150,12 +150,12 @@ impl Dataflow {
         if let Work::Map(formula) = self.tasks[task].work { Some((task, formula)) } else { None }
     }
 
-    /// The map whose result a view takes whole and in order, so that both can work on one position at a time.
+    /// The map whose whole result a view reads in order, in which case the map can fuse into the reader's loop.
     pub fn map_in_step(&self, view: &View) -> Option<TaskId> {
         Some(self.map_of(self.whole(view)?)?.0)
     }
 
-    /// The array that a task copies in order, if that is all of the array that it writes.
+    /// The source array, if the task is a plain copy of one whole array to another.
     pub fn copied(&self, task: TaskId) -> Option<ArrayId> {
         let Task { work: Work::Send(to, None), reads, writes, .. } = &self.tasks[task] else { return None };
         let is_plain = to.size() == self.size(writes[0]) && to.is_contiguous() && !reads[0].is_conjugate;
@@ -171,7 +171,8 @@ impl Dataflow {
         }
     }
 
-    /// Keeps the tasks that the outputs need, each as late in the old order as its first reader allows.
+    /// Removes dead tasks and sorts the rest topologically. Tasks keep their order, except that a writer moves ahead of
+    /// its first reader.
     pub fn sort(&mut self) {
         let mut is_live = self.tasks.table(false);
         let roots = self.outputs.iter().chain(&self.checked);
@@ -196,7 +197,7 @@ impl Dataflow {
             } else if !std::mem::replace(&mut is_seen[task], true) {
                 pending.push((task, true));
                 for array in self.tasks[task].reads.iter().filter_map(View::array) {
-                    // Marking an array spares its many readers a look at each of its many writers.
+                    // The mark avoids quadratic time on an array with many readers and many writers.
                     let writers = &self.arrays[array].writers;
                     is_reached[array] = is_reached[array] || writers.iter().all(|&writer| is_seen[writer]);
                     if !is_reached[array] {

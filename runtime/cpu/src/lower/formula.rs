@@ -1,11 +1,11 @@
-//! The lane programs of maps: those of ops, and the few that lowering needs of its own.
+//! Interns the lane programs of maps: the ops' programs, and the few that lowering builds itself.
 
 use primula_ir::prelude::*;
 use primula_ir::{Binary, Body, Call, Def, Instr, Program, ProgramBuilder, Reduction, Reg, Unary, marked};
 
 use super::dataflow::{Formula, FormulaId};
 
-/// What an op's whole program amounts to, whatever the op is called.
+/// What an op's lane program computes, recognized from its instructions and not from the op's name.
 #[derive(Clone, Copy)]
 pub(super) enum Pattern {
     /// The first operand.
@@ -18,7 +18,7 @@ pub(super) enum Pattern {
     Difference,
     /// A real first operand, negated.
     Negation,
-    /// It ends in a real product, perhaps with guards, which a sum may absorb.
+    /// The last instruction is a real product, perhaps guarded, which a sum may absorb into an FMA.
     Product,
     Other,
 }
@@ -32,7 +32,7 @@ enum Builtin {
 #[derive(Default)]
 pub(super) struct Formulas {
     list: IdVec<FormulaId, Formula>,
-    /// By address. The graph keeps each program alive.
+    /// Keyed by the program's address, which is stable because the module keeps each program alive.
     of_ops: FxHashMap<*const Program, (FormulaId, Pattern)>,
     builtin: FxHashMap<(Builtin, DType), FormulaId>,
     mul_adds: FxHashMap<(FormulaId, [bool; 2]), FormulaId>,
@@ -69,7 +69,8 @@ impl Formulas {
         self.builtin(Builtin::Product { is_strong }, dtype)
     }
 
-    /// A [product](Pattern::Product) of so many operands plus one more, rounded once. Either may be negated.
+    /// An FMA: a [product](Pattern::Product) with `operands` inputs, plus one more input, rounded once. `is_negated`
+    /// applies to the product and to the addend.
     pub fn mul_add(&mut self, product: FormulaId, operands: usize, is_negated: [bool; 2]) -> FormulaId {
         if let Some(&formula) = self.mul_adds.get(&(product, is_negated)) {
             return formula;
@@ -90,13 +91,13 @@ impl Formulas {
         let guard = |sum, &is_zero| builder.push(Instr::Guard(is_zero, term, sum), dtype);
         let guarded = parts[2..].iter().fold(sum, guard);
         let formula = self.add(&builder.finish(vec![guarded]));
-        // The instruction absorbs the negations.
+        // The negations are free, since the FMA instruction absorbs them.
         self.list[formula].cost = self.list[product].cost;
         self.mul_adds.insert((product, is_negated), formula);
         formula
     }
 
-    /// The reduction of two elements.
+    /// The formula that combines two elements of a reduction.
     pub fn fold(&mut self, dtype: DType, reduction: Reduction) -> FormulaId {
         self.builtin(Builtin::Fold(reduction), dtype)
     }
@@ -138,7 +139,7 @@ impl Formulas {
 }
 
 impl Pattern {
-    /// For a program with one result, of the type of all its operands.
+    /// Classifies a program with one result, whose type is also that of every operand.
     fn of(program: &Program) -> Self {
         let input = |reg| input_index(program, reg);
         match (&program.outputs[..], program.outputs.last().map(|&reg| program.instrs[reg])) {
@@ -167,7 +168,7 @@ pub(super) fn input_index(program: &Program, reg: Reg) -> Option<usize> {
     if let Instr::Input(index) = program.instrs[reg].0 { Some(index as usize) } else { None }
 }
 
-/// The factors of the product that a program of one output ends in, and the conditions on which that is zero.
+/// If a program's only output is a product, its two factors and the guard conditions that make it zero.
 fn unguarded_product(program: &Program) -> Option<([Reg; 2], Vec<Reg>)> {
     let (mut reg, mut conditions) = (program.outputs[0], Vec::new());
     loop {

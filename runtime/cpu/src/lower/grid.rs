@@ -1,4 +1,4 @@
-//! Values that are a grid of views: a pad or a concatenation is its operands side by side.
+//! Values that are a grid of views. A pad or a concatenation is represented as its operands side by side.
 
 use std::cell::OnceCell;
 use std::rc::Rc;
@@ -8,7 +8,7 @@ use primula_ir::{IndexMap, Layout};
 
 use super::dataflow::View;
 
-/// Each cell is a loop to compile.
+/// The limit on the cells of a grid, since each cell becomes a loop to compile.
 pub(super) const MOST_CELLS: usize = 16;
 
 #[derive(Clone)]
@@ -21,11 +21,11 @@ pub(super) struct Grid {
     pub cuts: Cuts,
     /// In row-major order.
     pub cells: Vec<View>,
-    /// The copy of all the cells in one array, once there is one.
+    /// The cached copy of all the cells in one array.
     pub joined: OnceCell<View>,
 }
 
-/// For each axis, the indices at which a cell starts, and then the extent.
+/// For each axis, the start index of each cell, followed by the extent of the axis.
 #[derive(Clone)]
 pub(super) struct Cuts(pub Vec<Vec<usize>>);
 
@@ -44,7 +44,7 @@ impl Cuts {
         self.0.iter().map(|cuts| cuts[cuts.len() - 1]).collect()
     }
 
-    /// Cuts an axis wherever one of `indices` lies inside it.
+    /// Cuts an axis at each of `indices` that lies inside it.
     pub fn add(&mut self, axis: usize, indices: impl IntoIterator<Item = usize>) {
         let cuts = &mut self.0[axis];
         for index in indices {
@@ -95,7 +95,7 @@ impl Cuts {
 }
 
 impl Cell {
-    /// From the cell's own positions to those of the whole.
+    /// The map from the cell's positions to the grid's.
     fn map(&self) -> IndexMap {
         IndexMap::strided(self.start.iter().map(|&start| (start, 1)))
     }
@@ -120,7 +120,7 @@ impl Value {
         if let Self::Pieces(grid) = self { grid.cuts.clone() } else { Cuts::none(&self.shape()) }
     }
 
-    /// The positions that a map picks, which all lie in one cell.
+    /// A view of the positions that `map` selects, all of which must lie in one cell.
     fn within_cell(&self, mut map: IndexMap, shape: &Shape) -> View {
         let view = match self {
             Self::Whole(view) => view,
@@ -137,7 +137,7 @@ impl Value {
         self.within_cell(cell.map(), &cell.shape)
     }
 
-    /// The value whose positions `map` takes to this one's.
+    /// This value seen through `map`, which takes the positions of `shape` to this value's.
     pub fn through(&self, map: &IndexMap, shape: &Shape) -> Self {
         let grid = match self {
             Self::Whole(view) => return Self::Whole(view.with_layout(view.layout.through(map, shape))),
@@ -165,7 +165,7 @@ impl Value {
         Self::new(cuts, cells)
     }
 
-    /// The same pieces under a shape that differs only in axes of extent 1, if it does.
+    /// Reshapes a grid, if `shape` differs from its own only in axes of extent 1.
     pub fn with_unit_axes(&self, shape: &Shape) -> Option<Self> {
         let Self::Pieces(grid) = self else { return None };
         let mut axes = (0..shape.rank()).filter(|&axis| shape[axis] > 1);
@@ -189,12 +189,12 @@ impl Value {
     }
 }
 
-/// Each cell of a value, with its part of a layout of the value's shape.
+/// Pairs each cell of a value with the matching part of `layout`, which has the value's shape.
 pub(super) fn cells(value: &Value, layout: &Layout) -> Vec<(View, Layout)> {
     value.cuts().cells().map(|cell| (value.cell(&cell), layout.through(&cell.map(), &cell.shape))).collect()
 }
 
-/// The grid of some parts and the zeros around them, if each is a box and there are few enough cells.
+/// Builds a grid of `parts` with zeros around them, if each part is a box and there are few enough cells.
 pub(super) fn side_by_side(parts: &[(&IndexMap, Value)], ty: &Type) -> Option<Value> {
     let mut cuts = Cuts::none(ty.shape());
     for (to, part) in parts {

@@ -1,4 +1,4 @@
-//! Lowers the ops that read or write at positions known only at run time, and running sums.
+//! Lowers prefix sums, and the ops that read or write at positions known only at run time.
 
 use std::sync::Arc;
 
@@ -40,7 +40,7 @@ impl Lowering<'_> {
         }
     }
 
-    /// Copies a value to a new array, and runs a routine that updates that array. The routine is given a view of it.
+    /// Copies a value to a new array, and runs a routine that updates the copy in place. The copy is its first operand.
     fn update(
         &mut self,
         value: &Value,
@@ -113,7 +113,7 @@ impl Lowering<'_> {
     }
 }
 
-/// Takes the layouts of the array and the indices in their own shapes, and the third on the domain.
+/// The layouts of the array and the indices have their own shapes, while `others` has the shape of the domain.
 fn indexed(node: &Node, indexing: &Indexing, [array, indices, others]: [&Layout; 3]) -> Indexed {
     let Indexing { domain, axis, .. } = indexing;
     let layouts =

@@ -1,7 +1,10 @@
-//! From a graph to tasks. Only the classes of ops matter here, never their names.
+//! Lowers a module to a [`dataflow`] graph of tasks. Lowering looks only at the classes of ops, never at their names.
 //!
-//! A value stays as light as it can. A view only changes strides, a pad is a [`grid`] of views, and a
-//! tiny array is a list of scalars ([`unroll`]). [`tasks`] emits what is left.
+//! Values are materialized as late as possible. A view only changes strides. A pad is a [`grid`] of views, which
+//! [`pieces`] processes cell by cell. A tiny array is a list of scalars ([`unroll`], [`stages`]). [`tasks`] emits the
+//! remaining maps, reductions and copies, while [`contract`] and [`indexed`] emit routines. [`formula`] interns the
+//! lane programs, [`mul_add`] chooses the FMAs beforehand, and [`redirect`] removes copies of matrix products
+//! afterwards.
 
 mod contract;
 mod dataflow;
@@ -31,9 +34,10 @@ use crate::options::Thresholds;
 type Views = SmallVec<[View; 2]>;
 type Values = SmallVec<[Value; 3]>;
 
-/// Lowers a graph that has no composites. With `has_fma`, a tiny contraction uses fused multiply-adds, as `gemm` does.
+/// Lowers a module. With `has_fma`, a tiny contraction uses fused multiply-adds, as `gemm` does.
 ///
-/// Products fuse with sums only if it is told which of its `inputs` may be products themselves. If it `is_repeated`, each tiny output is stored by the scalars' own code, which is faster than a copy.
+/// Other products are contracted to FMAs only if `inputs` says which inputs may be rounded products. If the module
+/// `is_repeated`, as a loop body is, the scalar code stores each tiny output itself, which is faster than a copy.
 pub(crate) fn lower(
     module: &Module,
     thresholds: Thresholds,
@@ -90,25 +94,25 @@ struct Lowering<'g> {
     has_fma: bool,
     mul_adds: Option<MulAdds>,
     values: IdVec<ValueId, Option<Box<Value>>>,
-    /// A value of one real, integer or bool may be here instead, which is far cheaper.
+    /// The fast path for a single real, integer or bool, which may be here instead of in `values`.
     singles: IdVec<ValueId, Option<Scalar>>,
     thresholds: Thresholds,
     flow: Dataflow,
     info: IdVec<ArrayId, ArrayInfo>,
     formulas: Formulas,
     scalars: Scalars,
-    /// The array that holds a view's elements in order, by the merged view.
+    /// The row-major copies made so far, keyed by the view with its axes merged.
     copies: FxHashMap<View, ArrayId>,
-    /// How many maps are being computed again for a view, each for the last.
+    /// The recursion depth of [`recompute`](Self::recompute).
     remat_depth: usize,
-    /// The names of the ops being lowered.
+    /// The labels of the ops being lowered.
     ops: SmallVec<[Label; 2]>,
 }
 
 /// What lowering knows of an array.
 #[derive(Clone, Copy, Default)]
 struct ArrayInfo {
-    /// The length of the longest chain of tasks that ends in it.
+    /// The length of the longest chain of tasks that leads to the array.
     depth: u32,
     /// For a map's result, the cost of computing an element from arrays that are stored anyway.
     cost: usize,
@@ -188,9 +192,11 @@ impl Lowering<'_> {
         Ok(())
     }
 
-    /// Adds work that takes each operand as a row-major array. For each result, `updates` has the operand that it updates.
+    /// Adds a task that takes each operand as a row-major array. `updates` gives, for each result, the operand that the
+    /// result is an update of.
     ///
-    /// The work changes a copy of that operand in place. Planning drops the copy if nothing needs the original.
+    /// A large updated operand is copied, and the task updates the copy in place. Planning drops the copy if the
+    /// original is dead by then.
     fn whole_arrays(
         &mut self,
         node: &Node,
@@ -217,13 +223,13 @@ impl Lowering<'_> {
         });
         let reads = reads.collect::<Result<_>>()?;
         self.push(work, reads, results.iter().filter_map(View::array).collect());
-        // Nothing reads an empty result, and yet the work may fail.
+        // An empty result has no readers, but the task must still run because it may fail.
         let empty = results.iter().filter(|view| view.layout.size() == 0);
         self.flow.checked.extend(empty.filter_map(View::array));
         Ok(results.into_iter().map(Value::Whole).collect())
     }
 
-    /// Gives nothing if the result went among the singles.
+    /// Lowers an elementwise node. Returns `None` if the result went to `singles` instead.
     fn elementwise(&mut self, node: &Node) -> Option<Values> {
         let (types, result) = (&node.def.results, node.results().next()?);
         let mul_add = self.mul_adds.as_mut().and_then(|found| found.sums.remove(&result));

@@ -1,10 +1,10 @@
-//! Finds the sums that absorb a product which nothing else reads, and round once.
+//! FMA contraction: finds the sums that can absorb a single-use product and round only once.
 //!
-//! Deciding this once, on the graph, gives a value the same bits in every loop that recomputes it. If a loop decided for
-//! itself, an element could differ from the maximum that another loop had found among them.
+//! Deciding this once, on the graph, gives a value the same bits in every loop that rematerializes it. If each loop
+//! decided for itself, the largest element in one loop could differ from the maximum that another loop had found.
 //!
-//! A difference of equal products must be 0, and it would be the rounding error of one. So a product is fused only with a
-//! term that cannot cancel it in that way.
+//! A difference of equal products must be 0, but an FMA would return the rounding error of one of them. So a product is
+//! fused only with a term that cannot cancel it in that way.
 
 use primula_ir::prelude::*;
 use primula_ir::{Binary, Body, Class, Instr, Module, Node, Operation, Program, Reg, Region, Unary};
@@ -17,23 +17,23 @@ use super::formula::{Formulas, Pattern, input_index};
 pub(crate) enum Rounded {
     #[default]
     No,
-    /// It is a sum that holds one, a constant that may have been folded from one, or the result of code that is not looked into.
+    /// A sum that contains a product, a constant that may be a folded product, or the result of opaque code.
     Perhaps,
     Yes,
 }
 
 /// A sum that has absorbed a product.
 pub(super) struct MulAdd {
-    /// Takes the operands of the product, and then the other term.
+    /// The formula's inputs are the operands of the product, followed by the addend.
     pub formula: FormulaId,
     pub operands: Vec<ValueId>,
     pub product: ValueId,
 }
 
 pub(super) struct MulAdds {
-    /// By the sum.
+    /// Keyed by the sum's value.
     pub sums: FxHashMap<ValueId, MulAdd>,
-    /// The products and their negations, which need no lowering of their own.
+    /// Marks the absorbed products and their negations, which are not lowered separately.
     pub is_absorbed: IdVec<ValueId, bool>,
     rounded: IdVec<ValueId, Rounded>,
 }
@@ -43,9 +43,9 @@ pub(super) struct MulAdds {
 struct Facts {
     rounded: Rounded,
     is_never_negative: bool,
-    /// Whether it is a constant by which a product is exact.
+    /// Whether the value is a constant power of two, by which multiplication is exact.
     is_power_of_two: bool,
-    /// Whether it is a product by such a constant.
+    /// Whether the value is a product with such a constant.
     is_exact: bool,
 }
 
@@ -64,7 +64,7 @@ impl Facts {
     }
 }
 
-/// `operand` gives the facts and the identity of an input.
+/// Propagates facts through a lane program. `operand` gives the facts and the graph value of each input.
 fn follow(program: &Program, operand: impl Fn(usize) -> (Facts, ValueId)) -> IdVec<Reg, Facts> {
     let mut facts = program.instrs.table(Facts::default());
     let input = |reg| Some(operand(input_index(program, reg)?).1);
@@ -123,10 +123,10 @@ fn facts(module: &Module, inputs: &[Rounded]) -> IdVec<ValueId, Facts> {
 }
 
 impl MulAdds {
-    /// What the graphs of a region may assume of their inputs, given that of its operands.
+    /// What the graphs of a region may assume about their inputs. This is a fixpoint over the carries.
     pub fn region_inputs(&self, region: &Region, operands: &[ValueId]) -> Vec<Rounded> {
         let mut inputs = Vec::from_iter(operands.iter().map(|&operand| self.rounded[operand]));
-        // A product that takes longer to reach a carry leaves the question open.
+        // If two rounds do not converge, assume that every carry is a rounded product.
         for round in 0.. {
             let (step, before) = (&region.graphs[0], inputs.clone());
             let known = facts(step, &inputs);
@@ -165,7 +165,7 @@ pub(super) fn find(module: &Module, inputs: &[Rounded], formulas: &mut Formulas)
             let product =
                 if let Some(((_, Pattern::Negation), owner)) = sole(term) { owner.operands[0] } else { term };
             let ((formula, Pattern::Product), owner) = sole(product)? else { return None };
-            // A tangent joins a running total or a seed, and is kept apart only from a plain product.
+            // A tangent's product is added to an accumulator or a seed, so only a certain product prevents its fusion.
             let most = if !owner.call()?.strong.is_empty() { Rounded::Perhaps } else { Rounded::No };
             let have_one_sign =
                 !is_difference && known[term].is_never_negative && known[other].is_never_negative;

@@ -1,7 +1,7 @@
-//! Maps, reduces and places values that may be a [`grid`](super::grid), one cell at a time.
+//! Lowers maps, reductions and placements of values that may be a [`grid`](super::grid), one cell at a time.
 //!
-//! So no loop tests an index, and a pad is not stored. An axis too short to fill a vector is cut in the
-//! same way, which unrolls it.
+//! As a result no loop tests an index, and a pad is never materialized. An axis too short to fill a vector is cut into
+//! cells in the same way, which unrolls it.
 
 use primula_ir::prelude::*;
 use primula_ir::{IndexMap, Layout, Placement, Reduction};
@@ -14,7 +14,7 @@ use crate::memory::ArrayId;
 /// The longest axis that is unrolled.
 const SHORT: usize = 4;
 
-/// The last axes, if some layout has a step after them and they are too short to fill a vector.
+/// The trailing axes that make up the shortest innermost run of any of the layouts, if that cannot fill a vector.
 fn short_tail<'a>(shape: &Shape, layouts: impl IntoIterator<Item = &'a Layout>) -> Vec<usize> {
     let runs = layouts.into_iter().filter_map(|layout| layout.merged().axes.last().map(|axis| axis.extent));
     let Some(run @ ..=SHORT) = runs.min() else { return Vec::new() };
@@ -45,7 +45,7 @@ impl Lowering<'_> {
         let views = Vec::from_iter(stretched.iter().filter_map(Value::view));
         let varies = |&axis: &usize| views.iter().any(|view| view.layout.axes[axis].stride != 0);
         cuts.unroll(short_tail(shape, views.iter().map(|view| &view.layout)).into_iter().filter(varies));
-        // A map that is read a few times over can then stay in its readers' loop.
+        // Unroll a short broadcast of a map's result, so that the map can fuse into its readers' loop.
         for view in &views {
             let is_map = view.array().is_some_and(|array| self.flow.map_of(array).is_some());
             if is_map && view.layout.distinct_size() * SHORT >= shape.size() {
@@ -63,7 +63,7 @@ impl Lowering<'_> {
         results.into_iter().map(|cells| Value::new(cuts.clone(), cells)).collect()
     }
 
-    /// Reduces each cell, and then the cells that lie along the axes.
+    /// Reduces each cell, and then combines the results of the cells that lie along the reduced axes.
     pub(super) fn reduce(
         &mut self,
         reduction: Reduction,
@@ -124,7 +124,7 @@ impl Lowering<'_> {
         Value::Whole(self.assemble(cells.collect(), ty, origin))
     }
 
-    /// One view of a value, whose pieces are copied to an array if it has any.
+    /// A value as a single view. A grid is first copied to one array, at most once.
     pub(super) fn joined(&mut self, value: &Value) -> View {
         match value {
             Value::Whole(view) => view.clone(),
@@ -142,7 +142,7 @@ impl Lowering<'_> {
         view.with_layout(view.layout.broadcast(shape))
     }
 
-    /// A new array with the elements of a value, which a routine may update in place.
+    /// Copies a value to a new array, which a routine or a region may update in place.
     pub(super) fn fresh(&mut self, value: &Value, ty: &Type) -> ArrayId {
         let array = self.new_array(ty, Origin::Computed);
         for (from, to) in cells(value, &Layout::row_major(ty.shape())) {

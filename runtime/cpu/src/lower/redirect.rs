@@ -1,4 +1,4 @@
-//! Has a matrix product write straight to where its result would only be copied, or in the order of its one reader.
+//! Makes a matrix product write its result directly to the destination of a copy, or in the order of its only reader.
 
 use primula_ir::prelude::*;
 use primula_ir::{Axis, Layout};
@@ -7,7 +7,7 @@ use super::dataflow::{Dataflow, Task, TaskId, View, Work};
 use crate::backend::routine::{Matrices, Routine};
 use crate::memory::ArrayId;
 
-/// Takes sorted tasks, and leaves them so.
+/// The tasks must be sorted, and stay sorted.
 pub(super) fn redirect_products(flow: &mut Dataflow) {
     let mut readers = flow.arrays.table(0);
     let read = flow.tasks.values().flat_map(|task| &task.reads).filter_map(View::array);
@@ -20,7 +20,7 @@ pub(super) fn redirect_products(flow: &mut Dataflow) {
             && let Some(writer) = redirect(flow, &readers, &view, &to)
         {
             is_changed = true;
-            // A second copy would need the result to be all of an array in order, and a redirected one is not.
+            // Do not redirect this product again: that needs a result that fills its array in order.
             readers[target] += 1;
             flow.tasks[writer].writes[0] = target;
             for task in flow.arrays[target].writers.iter_mut().filter(|task| **task == copy) {
@@ -44,7 +44,7 @@ pub(super) fn redirect_products(flow: &mut Dataflow) {
     }
 }
 
-/// If a view is all of a product that nothing else reads, has that write each element at its offset in a layout.
+/// If `view` covers a product's result and is its only use, makes the product write through `to`, and returns its task.
 fn redirect(flow: &mut Dataflow, readers: &IdVec<ArrayId, u32>, view: &View, to: &Layout) -> Option<TaskId> {
     let array =
         view.array().filter(|&array| readers[array] == 1 && view.layout.size() == flow.size(array))?;
@@ -54,7 +54,7 @@ fn redirect(flow: &mut Dataflow, readers: &IdVec<ArrayId, u32>, view: &View, to:
     Some(writer)
 }
 
-/// Where the first elements of an array go, in their order, if a copy takes each of them once.
+/// For a copy that reads each element of its source once, the destination of each element, in the source's order.
 fn destinations(from: &Layout, to: &Layout) -> Option<Layout> {
     let shape = Layout::common_shape(from.size(), [from, to])?;
     let (from, to) = (from.reshaped(&shape)?, to.reshaped(&shape)?);
@@ -63,7 +63,7 @@ fn destinations(from: &Layout, to: &Layout) -> Option<Layout> {
     (from.start == 0 && from.select(&order).is_contiguous()).then(|| to.select(&order))
 }
 
-/// A layout as a batch of matrices, if each has its rows or its columns in order.
+/// A layout as a batch of matrices, if their rows or their columns are contiguous.
 fn as_matrices(layout: &Layout, [m, n, _]: [usize; 3]) -> Option<Matrices> {
     let axes = [(layout.size() / (m * n), 1), (m, 0), (n, 1)].map(|(extent, stride)| Axis { extent, stride });
     let shape = Layout::common_shape(layout.size(), [layout, &Layout { start: 0, axes: axes[..].into() }])?;

@@ -1,4 +1,4 @@
-//! Cuts the program of all scalars by depth, where it must wait for a loop or a routine.
+//! Splits the unrolled scalar program into one task per depth, since parts of it must wait for a loop or a routine.
 
 use std::collections::BTreeMap;
 
@@ -10,14 +10,14 @@ use super::unroll::{ScalarSlot, Scalars};
 use crate::backend::{Load, Loop, Port, Ports, Sink};
 use crate::memory::ArrayId;
 
-/// The scalars of one depth.
+/// The scalar code of one depth.
 #[derive(Default)]
 struct Stage {
     body: Loop,
     ports: Ports,
     reads: Vec<ArrayId>,
     writes: Vec<ArrayId>,
-    /// The registers of values that have their home at another depth.
+    /// This stage's registers for loads, constants and values that another stage computes.
     borrowed: FxHashMap<Reg, Reg>,
     calls: FxHashMap<u32, u32>,
     ops: SmallVec<[Label; 2]>,
@@ -39,20 +39,20 @@ impl Stage {
     }
 }
 
-/// Deals the program's instructions out to stages.
+/// Assigns each instruction of the program to the earliest stage at which its operands are ready.
 struct StageSplitter<'a> {
     flow: &'a mut Dataflow,
     program: &'a Program,
     loads: &'a [(ScalarSlot, u32)],
     stages: BTreeMap<u32, Stage>,
-    /// The depth of each value, and its register there once it is computed.
+    /// The depth of each value, and its register in that stage. Loads and constants have no such register.
     homes: IdVec<Reg, (u32, Option<Reg>)>,
-    /// Where a value is left for later stages.
+    /// The slots through which values pass to later stages.
     spills: FxHashMap<Reg, ScalarSlot>,
 }
 
 impl StageSplitter<'_> {
-    /// The register that holds a value at some depth.
+    /// The register that holds a value in the stage at `depth`. A value from an earlier stage is spilled and reloaded.
     fn at(&mut self, reg: Reg, depth: u32) -> Reg {
         let (instr, dtype) = self.program.instrs[reg];
         let home = self.homes[reg];
@@ -90,7 +90,7 @@ impl StageSplitter<'_> {
         let mut depth = if let Instr::Input(index) = instr { self.loads[index as usize].1 } else { 0 };
         program.for_each_operand(reg, |operand| depth = depth.max(self.homes[operand].0));
         let instr = match instr {
-            // Every stage that reads one of these has its own.
+            // Loads and constants are rematerialized in each stage that uses them.
             Instr::Input(_) | Instr::Const(_) => None,
             Instr::Result { call, index } => Some(Instr::Result { call: self.call(call, depth), index }),
             _ => Some(instr.map(|operand| self.at(operand, depth))),
@@ -120,7 +120,7 @@ impl Scalars {
         let mut splitter = StageSplitter { flow, program, loads: &self.loads, stages, homes, spills };
         program.instrs.ids().filter(|&reg| uses[reg] > 0).for_each(|reg| splitter.assign(reg));
         for (reg, slot, depth) in self.stores {
-            // A store goes where its value is, which is never later than its own depth.
+            // A store joins the stage that computes its value, which is never later than the store's own depth.
             let depth = if splitter.homes[reg].1.is_some() { splitter.homes[reg].0 } else { depth };
             let own = splitter.at(reg, depth);
             splitter.stage(depth).store(own, slot);

@@ -9,14 +9,14 @@ use super::{ArrayInfo, Lowering, Views};
 use crate::memory::ArrayId;
 use crate::options::Thresholds;
 
-/// The most that an element may cost if it is to be computed again for a slice or a transpose.
+/// The highest cost per element at which a map is rematerialized for a slice or a transpose.
 const MOST_RECOMPUTED: usize = MATH_COST - 1;
 
-/// The cost of a trivial map, and the most of them that a view passes through.
+/// The highest cost of a trivial map, and also the most trivial maps that a view is pushed through.
 const TRIVIAL: usize = 4;
 
 impl Lowering<'_> {
-    /// Runs a formula on views of one shape, once for all the positions that have the same operands.
+    /// Runs a formula on views of one shape. An axis along which every operand is broadcast is computed only once.
     pub(super) fn map(&mut self, formula: FormulaId, reads: &[View], shape: &Shape, types: &[Type]) -> Views {
         let varies = |axis: usize| reads.iter().any(|view| view.layout.axes[axis].stride != 0);
         let domain: Shape =
@@ -46,7 +46,7 @@ impl Lowering<'_> {
         results
     }
 
-    /// Copies the elements of a view into order if they lie apart and are read many times, as one coordinate is in a sum over pairs.
+    /// Packs a strided view into a contiguous array if it is read many times, as a coordinate is in a sum over pairs.
     fn pack(&mut self, view: &mut View) {
         let (layout, Thresholds { large, unrolled, .. }) = (&view.layout, self.thresholds);
         let innermost = layout.axes.iter().rfind(|axis| axis.extent > 1);
@@ -59,7 +59,7 @@ impl Lowering<'_> {
         }
     }
 
-    /// Moves a view of a cheap map's result to that map's operands, so that the result need not be stored.
+    /// Pushes a view of a cheap map's result onto the map's operands, so that the result is rematerialized, not stored.
     pub(super) fn recompute(&mut self, view: &mut View) {
         let Some(array) = view.array() else { return };
         let Some((task, formula)) = self.flow.map_of(array) else { return };
@@ -67,7 +67,7 @@ impl Lowering<'_> {
             return;
         }
         let Task { reads, writes, ops, .. } = &self.flow.tasks[task];
-        // If a trivial map has one large operand, that can be stored in its stead, and may serve other views too.
+        // A trivial map's only large operand can be stored instead of its result, and may serve other views too.
         let large = reads.iter().filter(|read| read.layout.distinct_size() == read.layout.size());
         let is_trivial =
             self.formulas.get(formula).cost <= TRIVIAL && large.count() == 1 && self.remat_depth < TRIVIAL;
@@ -86,7 +86,7 @@ impl Lowering<'_> {
         *view = View { is_conjugate: view.is_conjugate, ..result };
     }
 
-    /// Only a sum may be of no elements.
+    /// Reduces a view along `axes`. The view may be empty only for a sum.
     pub(super) fn fold(&mut self, reduction: Reduction, operand: &View, axes: &[usize], ty: &Type) -> View {
         let domain = operand.layout.shape();
         if domain.size() == 0 || matches!(operand.base, Base::Splat(value) if value.is_zero()) {
@@ -124,7 +124,7 @@ impl Lowering<'_> {
         }
     }
 
-    /// A row-major array with the elements of a view, which is copied if it must be.
+    /// A row-major array with the elements of a view, copied only if necessary.
     pub(super) fn in_order(&mut self, view: &View) -> Result<ArrayId> {
         let ty = Type::new(view.dtype, view.layout.shape());
         if ty.size() == 0 {
@@ -134,7 +134,7 @@ impl Lowering<'_> {
         Ok(self.flow.whole(view).filter(|_| !view.is_conjugate).unwrap_or_else(|| self.copy(view)))
     }
 
-    /// The view of [`in_order`](Self::in_order).
+    /// Like [`in_order`](Self::in_order), but returns a view of the array.
     pub(super) fn copied(&mut self, view: &View) -> Result<View> {
         Ok(View::new(Base::Array(self.in_order(view)?), view.dtype, Layout::row_major(&view.layout.shape())))
     }
@@ -145,12 +145,12 @@ impl Lowering<'_> {
         self.copied(&view)
     }
 
-    /// The same elements, as a plain view of some array. The domain is not empty.
+    /// An equal view that is backed by an array and is not conjugated. `view` must not be empty.
     pub(super) fn in_memory(&mut self, view: &View) -> View {
         if view.array().is_some() && !view.is_conjugate { view.clone() } else { self.packed(view) }
     }
 
-    /// The same elements, after each has been copied once to an array in order.
+    /// An equal view of a contiguous copy. Broadcast elements are copied only once.
     fn packed(&mut self, view: &View) -> View {
         let distinct = view.with_layout(view.layout.distinct());
         let layout = Layout::row_major(&distinct.layout.shape()).broadcast(&view.layout.shape());
@@ -199,7 +199,7 @@ impl Lowering<'_> {
         self.info[array].depth = self.info[array].depth.max(depth);
     }
 
-    /// The depth of the deepest of some views.
+    /// The greatest depth among `views`.
     pub(super) fn depth<'a>(&self, views: impl IntoIterator<Item = &'a View>) -> u32 {
         let depths = views.into_iter().map(|view| match view.base {
             Base::Array(array) => self.info[array].depth,

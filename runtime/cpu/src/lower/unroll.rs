@@ -1,4 +1,4 @@
-//! Tiny arrays as lists of scalars.
+//! Unrolls tiny arrays into lists of scalars.
 //!
 //! All unrolled work goes into one lane program, in which a view costs nothing and a product is a few
 //! multiplications. At the end it is cut into [`stages`](super::stages).
@@ -15,19 +15,20 @@ use crate::memory::ArrayId;
 /// The registers of one element: two if it is complex.
 type ElementRegs = SmallVec<[Reg; 2]>;
 
-/// One part of one element of an array.
+/// The address of a scalar: an array and an offset in it. A complex element counts as two scalars.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct ScalarSlot(pub ArrayId, pub usize);
 
-/// A register, and its depth.
+/// A register and its depth, which is the length of the longest chain of tasks that it depends on.
 pub(super) type Scalar = (Reg, u32);
 
+/// The straight-line program that holds all unrolled work.
 #[derive(Default)]
 pub(super) struct Scalars {
     pub builder: ProgramBuilder,
-    /// The parts of the elements of every unrolled array, in turn.
+    /// The registers of all unrolled arrays, one array after another. `Base::Scalars` indexes this list.
     listed: Vec<Reg>,
-    /// For each input of the program, where it is and at what depth.
+    /// The address and the depth of each input of the program.
     pub loads: Vec<(ScalarSlot, u32)>,
     loaded: FxHashMap<ScalarSlot, Reg>,
     pub stores: Vec<(Reg, ScalarSlot, u32)>,
@@ -36,7 +37,8 @@ pub(super) struct Scalars {
 }
 
 impl Lowering<'_> {
-    /// A math function is a call for each scalar, so a few elements are enough to pay for a vector.
+    /// Whether to unroll a map. A math function costs one call per scalar, so a vector loop wins even on a few
+    /// elements.
     pub(super) fn unrolls_map(&self, formula: FormulaId, size: usize) -> bool {
         let cost = self.formulas.get(formula).cost;
         size == 1 || size <= self.thresholds.unrolled && size * cost <= 4 * (MATH_COST + 8)
@@ -50,7 +52,7 @@ impl Lowering<'_> {
         terms <= 8 * self.thresholds.unrolled && totals <= self.thresholds.unrolled
     }
 
-    /// [`map_unrolled`](Self::map_unrolled), where the operands and the one result are each one register.
+    /// The fast path of [`map_unrolled`](Self::map_unrolled), where each operand and the only result is one register.
     pub(super) fn map_single(&mut self, formula: FormulaId, operands: &[ValueId]) -> Scalar {
         let (mut inputs, mut depth) = (SmallVec::<[Reg; 4]>::new(), 0);
         for &operand in operands {
@@ -100,7 +102,7 @@ impl Lowering<'_> {
         lists.collect()
     }
 
-    /// Single precision is added in double, as in a loop.
+    /// Unrolls a reduction. A longer `f32` sum accumulates in `f64`, as it would in a loop.
     pub(super) fn fold_unrolled(
         &mut self,
         reduction: Reduction,
@@ -125,7 +127,7 @@ impl Lowering<'_> {
         self.list(totals, ty.dtype(), ty.shape(), self.depth([operand]))
     }
 
-    /// Each element of the result is the sum of the products at the next `terms` positions.
+    /// Unrolls a contraction. Each element of the result sums the products at `terms` consecutive positions.
     pub(super) fn contract_unrolled(
         &mut self,
         factors: &[View; 2],
@@ -165,7 +167,7 @@ impl Lowering<'_> {
         self.list(results, ty.dtype(), ty.shape(), self.depth(factors))
     }
 
-    /// Zeros, with each view at the offsets of its layout.
+    /// Builds an unrolled array of zeros, and places each view at the offsets of its layout.
     pub(super) fn assemble_unrolled(&mut self, mut cells: Vec<(View, Layout)>, ty: &Type) -> View {
         let parts = ty.dtype().parts();
         let mut regs =

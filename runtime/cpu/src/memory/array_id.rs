@@ -1,4 +1,4 @@
-//! The name of an array, which every stage of a tape shares.
+//! The id of an array, which all stages of compilation share.
 
 use primula_ir::define_id;
 

@@ -1,4 +1,5 @@
-//! The arrays and the working memory of a run.
+//! The memory of a run. [`span`] accesses arrays through raw pointers, [`scratch`] holds reusable working memory, and
+//! [`pack`](mod@pack) assigns offsets by live range.
 
 mod array_id;
 mod pack;

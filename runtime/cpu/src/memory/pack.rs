@@ -1,4 +1,4 @@
-//! Packs things whose lives do not overlap into the same bytes.
+//! Packs buffers into one range of memory, and reuses bytes between buffers whose live ranges do not overlap.
 
 use std::ops::Range;
 
@@ -12,7 +12,7 @@ pub(crate) struct Packing<K> {
     pub bytes: usize,
 }
 
-/// Gives each key its bytes from the first turn that uses it to the last, or returns one that cannot fit.
+/// Allocates each key from its first use to its last, or returns one that cannot fit. `uses` has the keys of each time.
 pub(crate) fn pack<K: Copy + Eq + std::hash::Hash>(
     uses: &[Vec<K>],
     size: impl Fn(&K) -> usize,
@@ -21,7 +21,7 @@ pub(crate) fn pack<K: Copy + Eq + std::hash::Hash>(
     for (time, keys) in uses.iter().enumerate() {
         last.extend(keys.iter().map(|&key| (key, time)));
     }
-    // The spare line staggers arrays, which would otherwise fall in the same sets of the cache.
+    // An extra cache line staggers large arrays, which would otherwise map to the same cache sets.
     let padded =
         |key: &K| size(key).next_multiple_of(LINE).max(LINE) + if size(key) >= 1024 { LINE } else { 0 };
     let mut allocator = RangeAllocator::new(0..isize::MAX.cast_unsigned());

@@ -7,16 +7,16 @@ use super::span::{LINE, Span};
 /// How much working memory a step needs, of each kind.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct WorkingBytes {
-    /// For all threads together.
+    /// One buffer that all threads share.
     pub shared: usize,
-    /// For each thread's rows or totals.
+    /// Per thread, for a block of rows or for totals.
     pub rows: usize,
-    /// For each thread's registers.
+    /// Per thread, for a back end's registers.
     pub registers: usize,
 }
 
 impl WorkingBytes {
-    /// Enough for either of two steps.
+    /// The working memory that suffices for either of two steps.
     pub fn max(self, other: Self) -> Self {
         Self {
             shared: self.shared.max(other.shared),
@@ -25,13 +25,13 @@ impl WorkingBytes {
         }
     }
 
-    /// On one thread.
+    /// The bytes that a run on one thread needs.
     pub fn total(self) -> usize {
         self.shared.saturating_add(self.rows).saturating_add(self.registers)
     }
 }
 
-/// What a back end works in.
+/// The working memory of a back end.
 #[derive(Default)]
 pub(crate) struct Scratch {
     /// The memory behind each port of the loop, which the caller sets.
@@ -40,19 +40,19 @@ pub(crate) struct Scratch {
     pub literals: Literals,
 }
 
-/// What a scalar kernel takes and gives.
+/// The arguments and the results of a call of a scalar kernel.
 #[derive(Default)]
 pub(crate) struct Literals {
     pub arguments: Vec<Literal>,
     pub results: Vec<Literal>,
 }
 
-/// Memory that grows to the most that was ever asked of it.
+/// A buffer that grows to the largest size requested so far.
 #[derive(Default)]
 pub(crate) struct Buffer(Vec<u64>);
 
 impl Buffer {
-    /// Bytes that start on a cache line, and hold leftovers.
+    /// Returns `count` bytes, aligned to a cache line, with unspecified contents.
     #[inline]
     pub fn bytes(&mut self, count: usize) -> Result<&mut [u8]> {
         let words = count / 8 + LINE / 8 + 1;

@@ -1,9 +1,8 @@
 //! The memory of a run, which steps reach through raw pointers.
 //!
-//! Threads write interleaved elements of one array, machine code takes addresses, and an output is not
-//! cleared before it is written, so slices will not do. Every read and write here checks its bounds. The rest
-//! is the **plan's invariant**, which lowering, [`plan`](super::plan) and [`nest`](super::nest) establish, and
-//! [`verify`](super::verify) checks:
+//! Slices will not do: threads write interleaved elements of one array, machine code takes addresses, and outputs start
+//! uninitialized. Every read and write here checks its bounds. Safety also needs the **plan's invariant**, which
+//! lowering, [`plan`](crate::plan) and [`nest`](crate::nest) establish, and [`verify`](crate::plan::verify) checks:
 //!
 //! - A span is used only while the run that made it borrows its memory.
 //! - Inputs and constants are never written, and an element is written before it is read.
@@ -17,7 +16,7 @@ use bytemuck::Pod;
 use primula_ir::prelude::*;
 use primula_ir::{Data, with_elements};
 
-/// The size of a cache line, on which every array of a run's own starts.
+/// The size of a cache line. Every array in working memory is aligned to it.
 pub(crate) const LINE: usize = 64;
 
 /// A range of the bytes of an array.
@@ -43,7 +42,7 @@ impl Span {
         Self { origin: data.bytes().as_ptr().cast_mut(), start: 0, end: data.bytes().len() }
     }
 
-    /// An output of this type, whose vector has room for its elements, if not the elements themselves.
+    /// An output of `size` elements. The vector must have that capacity, but may be uninitialized.
     #[inline(always)]
     pub fn of_output(data: &mut Data, size: usize) -> Self {
         let end = size * data.dtype().size();
@@ -59,20 +58,20 @@ impl Span {
         Self { origin: bytes.as_mut_ptr(), start: 0, end: bytes.len() }
     }
 
-    /// The memory from `offset` on, standing for this range of some array's bytes.
+    /// The memory from `offset` on, addressed as the range `bytes` of some array.
     #[inline]
     pub fn part(self, offset: usize, bytes: Range<usize>) -> Self {
         let first = self.pointer::<u8>(offset..offset + bytes.len());
         Self { origin: first.wrapping_sub(bytes.start), start: bytes.start, end: bytes.end }
     }
 
-    /// The address of a byte, unchecked, for those who check in their own way.
+    /// The address of a byte. This is unchecked, so the caller must check the bounds.
     #[inline]
     pub fn address(self, byte: isize) -> *mut u8 {
         self.origin.wrapping_offset(byte)
     }
 
-    /// The first of some elements, once all are known to be inside.
+    /// A pointer to the first of a range of elements. Panics unless the range is in bounds and aligned.
     #[inline]
     pub fn pointer<T>(self, Range { start, end }: Range<usize>) -> *mut T {
         let size = size_of::<T>();
@@ -87,18 +86,19 @@ impl Span {
 
     #[inline]
     pub fn slice<'a, T: Pod>(self, elements: Range<usize>) -> &'a [T] {
-        // SAFETY: the elements are inside and aligned. By the plan's invariant they are set, and stay so.
+        // SAFETY: the elements are in bounds and aligned. By the plan's invariant they are initialized, and nothing
+        // writes them while the slice lives.
         unsafe { std::slice::from_raw_parts(self.pointer(elements.clone()), elements.len()) }
     }
 
-    /// Elements that are already set.
+    /// The elements must already be initialized.
     #[inline]
     pub fn slice_mut<'a, T: Pod>(self, elements: Range<usize>) -> &'a mut [T] {
         // SAFETY: the elements are inside and aligned. By the plan's invariant nothing else reaches them.
         unsafe { std::slice::from_raw_parts_mut(self.pointer(elements.clone()), elements.len()) }
     }
 
-    /// A whole array, all of which is set.
+    /// A whole array, which must be fully initialized.
     #[inline]
     pub fn all<'a, T: Pod>(self) -> &'a [T] {
         self.slice(0..self.end / size_of::<T>())
@@ -123,7 +123,7 @@ impl Span {
         self.write(index, &[value]);
     }
 
-    /// An element of this size, in the low bytes of a word.
+    /// Reads an element of `size` bytes into the low bytes of a word.
     #[inline]
     pub fn word(self, index: usize, size: usize) -> u64 {
         match size {
@@ -142,7 +142,7 @@ impl Span {
         }
     }
 
-    /// Sets elements, which need not have been set before.
+    /// Writes elements, which may be uninitialized.
     #[inline]
     pub fn write<T: Pod>(self, first: usize, values: &[T]) {
         let target = self.pointer::<T>(first..first.wrapping_add(values.len()));
@@ -150,7 +150,7 @@ impl Span {
         unsafe { target.copy_from_nonoverlapping(values.as_ptr(), values.len()) }
     }
 
-    /// Sets every element to that of another array of the same size, unless that is this array.
+    /// Copies another array of the same size into this one. Does nothing if both are the same array.
     #[inline]
     pub fn copy_from(self, source: Self) {
         if self.origin != source.origin {
@@ -164,7 +164,7 @@ impl Span {
     }
 }
 
-/// Gives an output its length, after every step of a run has succeeded.
+/// Sets the length of an output's vector. Call this only after every step of the run has succeeded.
 #[inline]
 pub(crate) fn complete(data: &mut Data, ty: &Type) {
     with_elements!(data, elements => {

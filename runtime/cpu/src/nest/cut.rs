@@ -1,4 +1,4 @@
-//! Shares out the rows of a nest: into chunks for threads, and into blocks for the cache.
+//! Partitions the rows of a nest into chunks for threads, and into blocks for the cache.
 
 use num_integer::Integer;
 
@@ -16,9 +16,9 @@ pub(crate) struct Cut {
     pub chunk_rows: usize,
 }
 
-/// The length of each loop's rows, which are whole runs of its innermost axis, as machine code takes them.
+/// The row length of each loop. A row consists of whole runs of the innermost axis, as machine code requires.
 ///
-/// Loops that need each other have a number of rows that divides `rows`. The rows of others are only alike.
+/// Dependent loops get one number of rows, which divides `rows`. Independent loops only get rows of similar length.
 pub(super) fn row_lengths(loops: &[Loop], rows: Option<usize>) -> Vec<usize> {
     let run = |body: &Loop| body.shape().and_then(|shape| shape[1..].last().copied()).unwrap_or(1);
     let runs = Vec::from_iter(loops.iter().map(run));
@@ -31,7 +31,7 @@ pub(super) fn row_lengths(loops: &[Loop], rows: Option<usize>) -> Vec<usize> {
 }
 
 impl Cut {
-    /// `totals` counts those that each chunk needs of its own.
+    /// `totals` is the number of accumulators of which each chunk needs its own copy.
     pub(super) fn new(loops: &[Loop], row_lengths: &[usize], totals: usize, thresholds: Thresholds) -> Self {
         let (mut rows, mut work, mut row_bytes, mut longest) = (1, 0_usize, 1, 1);
         for (body, &row_length) in loops.iter().zip(row_lengths) {

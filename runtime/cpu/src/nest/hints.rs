@@ -1,7 +1,7 @@
-//! Has the loops of a nest ask for the next block of its large arrays.
+//! Makes the loops of a nest prefetch the next block of its large arrays.
 //!
-//! Otherwise the first loop would only wait for memory, and the others would leave it idle. So the work of
-//! asking is spread over all the loops, by how long each takes.
+//! Otherwise the first loop would stall on memory, and the others would leave the memory bus idle. So the prefetches
+//! are spread over all the loops, in proportion to their work.
 
 use primula_ir::Layout;
 use primula_ir::prelude::*;
@@ -9,12 +9,12 @@ use primula_ir::prelude::*;
 use crate::backend::{Hint, Loop, Port};
 use crate::lower::Dataflow;
 
-/// A smaller array is likely to be in the second-level cache.
+/// The fewest bytes worth prefetching. A smaller array is likely to be in the second-level cache.
 const SMALLEST: usize = 256 << 10;
-/// The least distance ahead, in bytes.
+/// The least prefetch distance, in bytes.
 const LEAD: usize = 8 << 10;
 
-/// Takes the rows of a block if there are several loops, and which ports are whole arrays.
+/// Adds prefetch hints. `block_rows` is 0 for a single loop, and `is_whole` says which ports are whole arrays.
 pub(super) fn add(
     flow: &Dataflow,
     loops: &mut [Loop],

@@ -1,8 +1,12 @@
-//! A nest runs its loops in turn on one block of rows, and then on the next.
+//! Cache blocking and threading. A nest runs each of its loops on one block of rows, and then moves to the next block.
 //!
-//! So an array that only passes between them needs memory for one block, which stays in the cache. A
-//! chunk is a range of blocks for one thread. A reduction across rows has totals for each chunk, which
-//! are combined in order at the end.
+//! An array that only passes between the loops therefore needs memory for just one block, which stays in the cache. A
+//! chunk is a range of blocks for one thread. A reduction across rows has separate accumulators, called totals, in each
+//! chunk, and these are combined in order at the end.
+//!
+//! To build a nest, [`order`] interchanges and tiles axes, [`overlap`] merges flat loops, [`cut`] sizes the blocks and
+//! chunks, [`places`] assigns memory, and [`hints`] adds prefetches. [`run`] executes it, with [`totals`] and
+//! [`partials`].
 
 mod cut;
 mod hints;
@@ -28,11 +32,12 @@ use crate::memory::{ArrayId, LINE, WorkingBytes};
 pub(crate) struct Nest {
     pub passes: Vec<Pass>,
     pub cut: Cut,
-    /// The memory of one block, and of one chunk's totals.
+    /// The bytes that one block needs.
     block_bytes: usize,
+    /// The bytes of one chunk's totals.
     chunk_bytes: usize,
     across_rows: Vec<Reduce>,
-    /// Partial sums, with the totals that take them after each block.
+    /// Each array of partial sums, with the totals into which it is flushed after each block.
     partials: Vec<(Place, Place)>,
     level: Level,
 }
@@ -47,14 +52,15 @@ pub(crate) struct Pass {
 
 struct Reduce {
     totals: Totals,
-    /// Of the totals, their errors, and the result.
+    /// The places of the totals, of their rounding errors and of the result.
     places: (Place, Option<Place>, Place),
-    /// How many totals there are for each row, or in all if they cross rows.
+    /// The number of totals per row, or overall for a reduction across rows.
     count: usize,
 }
 
 impl Nest {
-    /// The loops can be cut into `rows`, unless none needs another. An array `is_private` if nothing else needs it.
+    /// `rows` is the number of rows common to the loops, or `None` if they are independent. An array `is_private` if no
+    /// other step or output needs it.
     pub fn new(
         flow: &Dataflow,
         mut loops: Vec<Loop>,

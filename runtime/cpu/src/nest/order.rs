@@ -1,7 +1,7 @@
-//! Chooses the order in which a loop by itself visits its positions.
+//! Loop interchange and tiling: chooses the order in which an independent loop visits its positions.
 //!
-//! The innermost axis should be the one along which most arrays lie. If some array still lies along another,
-//! as in a transpose, the loop goes by small tiles, so that it uses all of each cache line that it fetches.
+//! The innermost axis should be the one along which most arrays are contiguous. If some array is contiguous along
+//! another axis, as in a transpose, the loop is tiled, so that it uses all of each cache line that it fetches.
 
 use num_integer::Integer;
 use primula_ir::prelude::*;
@@ -19,7 +19,7 @@ pub(super) fn improve(body: &mut Loop) {
     let layouts = Vec::from_iter(body.accesses().map(|(_, layout)| on_shape(layout)));
     let is_near = |layout: &Layout, axis: usize| layout.axes[axis].stride.unsigned_abs() <= 2;
     let scattered = |axis: usize| layouts.iter().filter(|layout| !is_near(layout, axis)).count();
-    // A reduction has one total for the whole of the innermost axis, or its totals in order along it.
+    // Along the innermost axis, a reduction must have either a single total or contiguous totals.
     let folds = body.sinks.iter().filter(|sink| sink.fold.is_some());
     let totals = Vec::from_iter(folds.map(|sink| on_shape(&sink.layout)));
     let is_possible = |&axis: &usize| {
@@ -47,7 +47,7 @@ pub(super) fn improve(body: &mut Loop) {
     }
 }
 
-/// Moves so many positions of some axes to the inside, in turn.
+/// Splits a tile of the given extent off each axis in `tiled`, and moves the tiles innermost, in that order.
 fn by_tiles(mut layout: Layout, shape: &Shape, tiled: &[(usize, usize)]) -> Layout {
     for &(axis, extent) in tiled {
         let stride = layout.axes[axis].stride;

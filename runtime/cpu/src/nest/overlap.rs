@@ -1,6 +1,6 @@
 //! Merges flat loops of nearly one length where they overlap, so that they share loads and arithmetic.
 //!
-//! A sum over a stencil and its gradient are such loops. The few positions at either end get loops of their own.
+//! A sum over a stencil and its gradient are such loops. The few positions at either end are peeled off.
 
 use std::ops::Range;
 
@@ -11,10 +11,10 @@ use crate::backend::{Fold, Load, Loop, Ports, Sink};
 
 /// The most positions by which the loops may differ in length, or be shifted.
 const FARTHEST: usize = 16;
-/// A loop of one position is straight-line code, which cannot fold.
+/// The shortest peeled loop. A loop of one position would be straight-line code, which cannot reduce.
 const SHORTEST: usize = 2;
 
-/// Takes loops none of which needs another.
+/// The loops must be independent of each other.
 pub(super) fn merge(loops: Vec<Loop>) -> Vec<Loop> {
     let (mut merged, mut ends) = (Vec::<Loop>::new(), Vec::new());
     for body in loops {
@@ -41,7 +41,7 @@ fn can_merge(a: &Loop, b: &Loop) -> bool {
     is_flat(a) && is_flat(b) && a.length.abs_diff(b.length) <= FARTHEST && a.length > 4 * FARTHEST
 }
 
-/// How far ahead of `b` that `a` can be for both to load one element at once.
+/// The candidate shifts of `a` against `b`: zero, and each at which both loops load the same element together.
 fn shifts(a: &Loop, b: &Loop) -> Vec<isize> {
     let starts = |body: &Loop| {
         Vec::from_iter(body.loads.iter().filter_map(|load| Some((body.ports[load.port?], load.layout.start))))
@@ -56,7 +56,7 @@ fn shifts(a: &Loop, b: &Loop) -> Vec<isize> {
     shifts
 }
 
-/// The positions of each loop that run together.
+/// The range of each loop's positions that goes into the merged loop.
 fn overlap(a: &Loop, b: &Loop, shift: isize) -> [Range<usize>; 2] {
     let margin = if shift == 0 { 0 } else { SHORTEST };
     let starts = [shift, -shift].map(|lead| margin + lead.max(0).cast_unsigned());
@@ -64,7 +64,7 @@ fn overlap(a: &Loop, b: &Loop, shift: isize) -> [Range<usize>; 2] {
     starts.map(|start| start..start + length)
 }
 
-/// One loop for as many positions of each of some loops.
+/// Builds one loop from equally long ranges of several loops, and shares their common loads.
 fn join(parts: &[(&Loop, Range<usize>)]) -> Loop {
     let (mut builder, mut ports, mut known) =
         (ProgramBuilder::default(), Ports::default(), FxHashMap::default());

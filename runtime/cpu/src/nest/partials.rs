@@ -1,4 +1,4 @@
-//! Has single-precision column sums add the few rows of a block before they are widened.
+//! Makes `f32` column sums add the few rows of a block in `f32`, before they are widened to `f64`.
 //!
 //! Widening each term takes longer than most loops take to compute it.
 
@@ -14,7 +14,7 @@ use crate::memory::Span;
 /// Fewer rows would save nothing, and more would lose digits.
 pub(super) const BLOCK_ROWS: RangeInclusive<usize> = 4..=16;
 
-/// Gives partial sums to each sink in which every row adds one term to every total. Returns their ports.
+/// Adds partial sums to each sink in which every row adds one term to every total. Returns the new ports.
 pub(super) fn add(body: &mut Loop, row_length: usize) -> Vec<Port> {
     let known = body.ports.len();
     for (sink, &reg) in body.sinks.iter_mut().zip(&body.program.outputs) {

@@ -16,7 +16,7 @@ pub(crate) enum Place {
         offset: usize,
         row_bytes: usize,
     },
-    /// Among the totals of the current chunk.
+    /// A range within the totals of the current chunk.
     Chunk {
         offset: usize,
         bytes: usize,
@@ -30,7 +30,7 @@ pub(super) struct Places<'a> {
     pub chunk: Packing<Port>,
 }
 
-/// Whether each row of the loops stays in its own row of a port. None does if they have no common rows.
+/// For each port, whether row `i` of every loop accesses only row `i` of the port. Always false if `rows` is `None`.
 pub(super) fn by_rows(flow: &Dataflow, loops: &[Loop], rows: Option<usize>) -> FxHashMap<Port, bool> {
     let mut is_by_rows = FxHashMap::default();
     for body in loops {
@@ -51,7 +51,8 @@ fn bytes(flow: &Dataflow, port: Port) -> usize {
 }
 
 impl<'a> Places<'a> {
-    /// The ports that are `in_block` have so many `rows`. Each chunk has its own of the `totals`.
+    /// Packs the ports that are `in_block`, which have `rows` rows each, into a block. Each chunk gets its own
+    /// `totals`.
     pub fn new(
         flow: &'a Dataflow,
         loops: &[Loop],

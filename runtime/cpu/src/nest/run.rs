@@ -1,4 +1,4 @@
-//! Runs a nest: each chunk on some thread, a block at a time, and then the totals of the chunks.
+//! Runs a nest: threads process its chunks block by block, and then the caller merges the chunks' totals.
 
 use std::ops::Range;
 
@@ -11,7 +11,7 @@ use crate::backend::x86::Executable;
 use crate::memory::{ArrayId, Span};
 use crate::threads::{Worker, Workers};
 
-/// What every thread of a run can reach.
+/// The arrays and the code that all threads of a run share.
 #[derive(Clone, Copy)]
 pub(crate) struct Context<'a> {
     pub arrays: &'a IdVec<ArrayId, Span>,

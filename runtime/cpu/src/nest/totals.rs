@@ -1,4 +1,4 @@
-//! Starts, combines and finishes the totals of a reduction.
+//! Initializes, merges and stores the accumulators ("totals") of a reduction.
 
 use std::ops::Range;
 
@@ -12,7 +12,7 @@ use crate::memory::Span;
 /// The totals, and their rounding errors if those are kept.
 type Spans = (Span, Option<Span>);
 
-/// The reduction of one of the `parts` of a result's elements, whose type is `dtype`.
+/// The reduction of one `part` of a result, whose elements have `parts` scalars of type `dtype` (two if complex).
 pub(super) struct Totals {
     pub reduction: Reduction,
     pub dtype: DType,

@@ -1,4 +1,4 @@
-//! The memory plan: arrays whose lives do not overlap share their bytes.
+//! Assigns memory to arrays. Temporaries whose live ranges do not overlap share bytes of one arena.
 
 use primula_ir::out_of_memory;
 use primula_ir::prelude::*;
@@ -9,7 +9,7 @@ use crate::memory::{ArrayId, pack};
 use crate::run::{Home, Plan, Step};
 
 impl Plan {
-    /// Also tells each step which arrays to clear.
+    /// Gives each array a home, and records in each step which arrays it must zero first.
     pub fn new(flow: &Dataflow, steps: &mut [Step], aliases: &Aliases) -> Result<Self> {
         let homes = flow.arrays.values().map(|array| match &array.origin {
             Origin::Input(index) => Home::Input(*index),

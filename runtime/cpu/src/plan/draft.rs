@@ -21,6 +21,7 @@ struct Draft<'a> {
     writes: Vec<ArrayId>,
 }
 
+/// Compiles each fused group that writes anything to a step.
 pub(crate) fn steps(flow: &mut Dataflow, fusion: &Fusion, target: &mut Target) -> Result<Vec<Step>> {
     let drafts = Vec::from_iter(fusion.groups.iter().map(|group| Draft::new(flow, group, &fusion.is_stored)));
     let mut users = flow.arrays.table(0);

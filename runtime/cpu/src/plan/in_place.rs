@@ -1,6 +1,6 @@
-//! Drops the copy before an update, where nothing needs the original any more.
+//! Drops the copy before an update if the original array is dead, so that the update runs in place.
 //!
-//! That lets each step of a loop write a few elements of a large carry, without touching the others.
+//! Each iteration of a loop can then write a few elements of a large carry without touching the others.
 
 use primula_ir::prelude::*;
 use primula_ir::{Footprint, readers_first};
@@ -9,22 +9,24 @@ use crate::lower::{Dataflow, Origin};
 use crate::memory::ArrayId;
 use crate::run::{Step, distinct};
 
-/// Each array that is to lie where another does. A chain of updates lies where its last array does.
+/// Maps each alias to the array whose buffer it shares. A chain of updates shares the buffer of its last array.
 pub(crate) type Aliases = FxHashMap<ArrayId, ArrayId>;
 
-/// `carries` pairs an input with an output that may take its place.
+/// Removes needless copies from `steps`. `carries` pairs each input that may be overwritten with the output whose
+/// buffer it then shares.
 pub(crate) fn drop_copies(flow: &Dataflow, steps: &mut Vec<Step>, carries: &[(usize, usize)]) -> Aliases {
     let mut aliases = Aliases::default();
     if !steps.iter().any(|step| step.is_copy) {
         return aliases;
     }
-    // An array that is several outputs is written where the first of them goes.
+    // An array that is returned several times is written to the buffer of the first such output.
     let firsts =
         FxHashMap::from_iter(flow.outputs.iter().enumerate().rev().map(|(output, &array)| (array, output)));
     let carries = carries.iter().filter(|&&(_, output)| firsts[&flow.outputs[output]] == output);
     let ends =
         FxHashMap::from_iter(carries.map(|&(input, output)| (ArrayId::new(input), flow.outputs[output])));
     let copies_carry = |step: &Step| step.is_copy && ends.contains_key(&step.reads[0]);
+    // Schedule the other readers of a carry before its copy, so that the carry is dead at the update.
     if steps.iter().any(copies_carry) {
         let numbers = |arrays: &[ArrayId]| distinct(arrays.iter().map(|array| array.index())).into();
         let work = steps.iter().map(|step| Footprint {

@@ -21,10 +21,10 @@ use crate::run::{Home, Plan, Procedure};
 /// What a procedure may assume of the code that calls it.
 #[derive(Default)]
 pub(crate) struct Caller<'a> {
-    /// Pairs of an input and an output that the caller can put in one buffer.
+    /// Pairs of an input and an output for which the caller can pass one buffer.
     pub in_place: &'a [(usize, usize)],
     pub is_loop: bool,
-    /// As for [`lower::lower`].
+    /// Which inputs may be rounded products, as for [`lower::lower`].
     pub inputs: Option<&'a [Rounded]>,
 }
 

@@ -9,7 +9,7 @@ use crate::lower::{Dataflow, Origin, Rounded};
 use crate::memory::{ArrayId, LINE};
 use crate::run::{Driver, LongSum, Procedure, RegionOperand, RegionResult};
 
-/// For each result, the operand that a loop carries to it, or that lowering has given the same array.
+/// For each result, the operand that a loop carries to it, or whose array it shares for an in-place update.
 pub(crate) fn shared_operands(region: &Region, [reads, writes]: [&[ArrayId]; 2]) -> Vec<Option<usize>> {
     let operands = FxHashMap::from_iter(reads.iter().zip(0..));
     let results = region.sources().into_iter().zip(writes);

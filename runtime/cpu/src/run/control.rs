@@ -1,8 +1,8 @@
-//! Runs a region: calls the procedure of each graph as often as its control says.
+//! Runs a region, by calling the procedures of its graphs as its `Control` prescribes.
 //!
-//! A step of a scan reads and writes its slices where they lie. A carry takes turns between the result and a
-//! spare array, unless it is updated in place. The spares and the procedure's arena are one temporary of the procedure around, so regions
-//! that run at different times share their memory.
+//! An iteration of a scan reads and writes its slices in place. A carry is double-buffered between the result array and
+//! a spare, unless it is updated in place. The spares and the procedures' arena form one temporary of the enclosing
+//! procedure, so regions that run at different times share memory.
 
 use std::ops::Range;
 
@@ -16,28 +16,29 @@ use crate::memory::{ArrayId, Span};
 pub(crate) struct Driver {
     pub control: Control,
     pub procedures: Vec<Procedure>,
+    /// The temporary that holds the procedures' arena, the spares and the accumulators of the long sums.
     pub working: ArrayId,
     pub operands: Vec<RegionOperand>,
     pub results: Vec<RegionResult>,
     pub sums: Vec<LongSum>,
-    /// A block of some long sum may end when the count of steps has none of these bits.
+    /// A block of a long sum can end only when the iteration count has none of these bits set.
     pub block_mask: usize,
 }
 
 pub(crate) struct RegionOperand {
     pub array: ArrayId,
     pub feed: Feed,
-    /// The size of the input that it feeds.
+    /// The size of the procedure input that this operand feeds.
     pub bytes: usize,
 }
 
 pub(crate) struct RegionResult {
     pub array: ArrayId,
-    /// The size of the output that makes it.
+    /// The size of the procedure output that produces this result.
     pub bytes: usize,
-    /// For a carry, or for a result that shares its operand's array, that operand.
+    /// The operand that is carried to this result, or that shares its array.
     pub operand: Option<usize>,
-    /// Where its spare is in the working memory, if it needs one.
+    /// The bytes of the spare buffer in the working memory, unless every procedure runs in place.
     pub spare: Option<Range<usize>>,
 }
 
@@ -45,7 +46,6 @@ pub(crate) struct RegionResult {
 struct LoopRun<'a> {
     driver: &'a Driver,
     arrays: &'a IdVec<ArrayId, Span>,
-    /// The most steps that it can take.
     max_steps: usize,
 }
 
@@ -115,7 +115,7 @@ impl LoopRun<'_> {
         Ok(())
     }
 
-    /// Counts a step. One that `has_written` its outputs may end a block of each long sum.
+    /// Counts an iteration. If the iteration `has_written` its outputs, this may end a block of each long sum.
     #[inline(always)]
     fn count_step(&self, steps: &mut usize, has_written: bool) {
         *steps += 1;
@@ -132,9 +132,9 @@ impl LoopRun<'_> {
         }
     }
 
-    /// Takes all the steps after the first at once, if each is one call of machine code.
+    /// Runs all the iterations after the first in one tight loop, if the body is a single call of machine code.
     ///
-    /// From then on, each array moves equally far in any two steps.
+    /// After the first iteration, each array's address advances by a constant every two iterations.
     fn run_fast_path(
         &self,
         steps: &mut usize,
@@ -166,13 +166,13 @@ impl LoopRun<'_> {
         self.arrays[array].part(self.driver.control.index(step) * bytes, 0..bytes)
     }
 
-    /// The array that holds the first value of a carry.
+    /// The array that holds the initial value of a carry.
     #[inline]
     fn first(&self, result: &RegionResult) -> Option<ArrayId> {
         result.operand.map(|operand| self.driver.operands[operand].array)
     }
 
-    /// Where a carry is after so many steps. After the most, it is in the result.
+    /// The buffer that holds a carry after `steps` iterations. After `max_steps`, this is always the result.
     #[inline]
     fn carry(&self, steps: usize, result: &RegionResult) -> Span {
         match &result.spare {

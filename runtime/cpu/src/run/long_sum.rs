@@ -1,7 +1,7 @@
-//! Keeps a gradient that is summed over the steps of a loop from drifting.
+//! Compensated summation for a carry that accumulates a gradient over the iterations of a loop.
 //!
-//! The steps add to their carry plainly. After each block of them, the carry moves to a total, and keeps only what
-//! that addition has lost.
+//! The iterations add to the carry without compensation. After each block of iterations, the carry is added to a
+//! separate total, and is replaced by the rounding error of that addition.
 
 use std::ops::Range;
 
@@ -12,20 +12,21 @@ use primula_ir::{BLOCK, Chain};
 
 use crate::memory::Span;
 
-/// The most elements that a loop settles for each of its steps, which may each touch only one.
+/// The most elements that are flushed per iteration, on average, since an iteration may touch only one element.
 const ELEMENTS_PER_STEP: usize = 1024;
 
 pub(crate) struct LongSum {
     pub result: usize,
-    /// Where the total is in the loop's working memory.
+    /// The bytes of the total in the loop's working memory.
     total: Range<usize>,
     dtype: DType,
-    /// How many steps make a block.
+    /// The number of iterations in a block.
     pub period: usize,
 }
 
 impl LongSum {
-    /// Gives nothing if a loop of so many steps is all one block. `reserve` takes working memory for an array.
+    /// Returns `None` if a loop of `steps` iterations fits in one block. `reserve` allocates working memory for an
+    /// array.
     pub fn new(
         sum: &Chain,
         ty: &Type,
@@ -42,7 +43,7 @@ impl LongSum {
         working.part(self.total.start, 0..self.total.len())
     }
 
-    /// Adds `term` to `sum`, and leaves the rounding error in its place.
+    /// Adds `term` to `sum`, and leaves the rounding error in `term`.
     pub fn accumulate(&self, sum: Span, term: Span) {
         if self.dtype == DType::F32 { accumulate::<f32>(sum, term) } else { accumulate::<f64>(sum, term) }
     }

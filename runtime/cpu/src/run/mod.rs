@@ -1,6 +1,7 @@
-//! What a compiled tape consists of, and how it runs.
+//! The executable form of a tape, and the code that runs it.
 //!
-//! A [`procedure`] is a list of [`step`]s, and a [`control`] step calls further procedures. The three recurse as regions do.
+//! A [`procedure`] is a list of [`step`]s, and a [`control`] step calls the procedures of a region, so the three are
+//! mutually recursive. [`long_sum`] compensates the sums that a loop carries.
 
 mod control;
 mod long_sum;

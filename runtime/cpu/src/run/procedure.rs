@@ -1,4 +1,4 @@
-//! The steps of one graph, with their memory plan. A tape has one for itself, and one for each graph of a region.
+//! The steps of one graph, with their memory plan. A tape has a main procedure, and one for each graph of a region.
 
 use std::ops::Range;
 
@@ -15,39 +15,40 @@ pub(crate) struct Procedure {
     pub outputs: Vec<(ArrayId, Type)>,
     pub steps: Vec<Step>,
     pub plan: Plan,
-    /// The outputs that the steps write, and those that are an input, a constant or an earlier output.
+    /// The outputs that the steps write directly, each with its index.
     pub computed: Vec<(usize, ArrayId)>,
+    /// The outputs that are an input, a constant or an earlier output, and so are copied after the steps.
     pub copied: Vec<(usize, ArrayId)>,
-    /// Each array that lies where another does.
+    /// Pairs of an alias and the array whose buffer it shares, because an update runs in place.
     pub aliases: Vec<(ArrayId, ArrayId)>,
 }
 
-/// Where the arrays of a procedure are, in one workspace.
+/// The addresses of a procedure's arrays in one workspace.
 pub(crate) struct Bindings {
-    /// Those of the inputs and the outputs are set by each call.
+    /// Each call sets the entries of the inputs, the outputs and the aliases.
     pub arrays: IdVec<ArrayId, Span>,
-    /// For each step, those of its own procedures.
+    /// For each step, the bindings of the procedures that it calls.
     nested: Vec<Vec<Bindings>>,
 }
 
-/// What all the steps of a run work with, one at a time.
+/// The code and the working memory that the steps of a run use, one step at a time.
 pub(crate) struct Resources<'a> {
     pub executable: &'a Executable,
     pub shared: &'a mut Buffer,
     pub workers: &'a mut Workers,
 }
 
-/// Runs a step when it is told to.
+/// A callback that runs one step.
 pub(crate) type RunStep<'a> = &'a mut dyn FnMut() -> Result<()>;
 
 /// Where an array's elements are.
 #[derive(Clone)]
 pub(crate) enum Home {
-    /// Fused away, kept a few rows at a time by its nest, or an alias.
+    /// The array is fused away, lives only in a nest's cache block, or is an alias.
     Nowhere,
     Input(usize),
     Constant(Tensor),
-    /// The first output with these elements.
+    /// The buffer of the first output that returns this array.
     Output(usize),
     /// These bytes of the run's arena.
     Arena(Range<usize>),
@@ -59,7 +60,9 @@ pub(crate) struct Plan {
 }
 
 impl Procedure {
-    /// Whether an input and an output may be one buffer, because it updates that input in place or returns it as it is.
+    /// Whether an input and an output may be one buffer, because the input is updated in place or returned unchanged.
+    ///
+    /// The pair must be among the caller's `in_place` pairs. If the input is an alias, the two must be one buffer.
     pub fn runs_in_place(&self, input: usize, output: usize) -> bool {
         let input = ArrayId::new(input);
         let is_only_output = || self.outputs.iter().filter(|(array, _)| *array == input).count() == 1;
@@ -67,7 +70,7 @@ impl Procedure {
             || self.outputs[output].0 == input && is_only_output()
     }
 
-    /// The straight-line code that does all its work, if there is such.
+    /// The procedure's straight-line scalar code, if that is all that the procedure does.
     pub fn as_scalars(&self) -> Option<&Runner> {
         let [Step { action: Action::Scalars(runner), clears, .. }] = &self.steps[..] else { return None };
         (clears.is_empty() && self.copied.is_empty()).then_some(runner)
@@ -92,7 +95,7 @@ impl Procedure {
         Bindings { nested: nested.collect(), arrays }
     }
 
-    /// Says where the steps are to write each output that they compute.
+    /// Binds each computed output to the buffer that `target` gives for its index.
     #[inline]
     pub fn set_outputs(
         &self,
@@ -104,7 +107,7 @@ impl Procedure {
             .try_for_each(|&(index, array)| target(index).map(|span| bindings.arrays[array] = span))
     }
 
-    /// Runs with a function around each step.
+    /// Runs the steps, each through `around`, which lets a profile time them.
     #[inline]
     pub fn run_steps(
         &self,
@@ -119,9 +122,9 @@ impl Procedure {
             .try_for_each(|(step, nested)| around(step, &mut || step.run(arrays, nested, resources)))
     }
 
-    /// Writes every output to its target, once the inputs are set.
+    /// Runs the procedure, and writes every output to its target. The inputs must already be set.
     ///
-    /// No target overlaps another. One overlaps an input only if that pair [runs in place](Self::runs_in_place).
+    /// Targets must be disjoint. One may overlap an input only if the pair [runs in place](Self::runs_in_place).
     #[inline]
     pub fn call(
         &self,

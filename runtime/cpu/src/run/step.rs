@@ -1,4 +1,4 @@
-//! What a tape runs: nests of fused loops, straight-line code on scalars, routines, and regions.
+//! A step of a procedure: a nest of fused loops, straight-line scalar code, a routine or a region.
 
 use primula_ir::Label;
 use primula_ir::prelude::*;
@@ -13,16 +13,16 @@ use crate::nest::{Context, Nest};
 
 pub(crate) struct Step {
     pub action: Action,
-    /// Whole arrays. What a nest keeps to itself is not among them.
+    /// The whole arrays that the step reads. Neither list includes the arrays that are private to a nest.
     pub reads: Vec<ArrayId>,
     pub writes: Vec<ArrayId>,
-    /// Whether it only copies one whole array to another.
+    /// Whether the step only copies one whole array to another.
     pub is_copy: bool,
-    /// Those that it must fill with zeros first.
+    /// The arrays that the step must fill with zeros first.
     pub clears: Vec<ArrayId>,
-    /// For each loop, or for the whole step if it has none, the nodes that it comes from.
+    /// The source nodes of each loop, or of the whole step if it has no loops.
     pub ops: Vec<Vec<Label>>,
-    /// How many bytes of whole arrays it reads, and writes.
+    /// The total bytes of the arrays that the step reads, and of those that it writes.
     pub traffic: [usize; 2],
     pub working_bytes: WorkingBytes,
 }
@@ -35,13 +35,14 @@ pub(crate) enum Action {
     Bytecode(Box<Bytecode>),
 }
 
+/// The items without duplicates, in order of first occurrence.
 pub(crate) fn distinct<T: Eq + std::hash::Hash + Copy>(items: impl IntoIterator<Item = T>) -> Vec<T> {
     let mut seen = FxHashSet::default();
     items.into_iter().filter(|&item| seen.insert(item)).collect()
 }
 
 impl Step {
-    /// The arrays that must be in memory while it runs.
+    /// The arrays that must be in memory while the step runs.
     pub fn arrays(&self) -> impl Iterator<Item = ArrayId> {
         let working = if let Action::Control(driver) = &self.action { Some(driver.working) } else { None };
         self.reads.iter().chain(&self.writes).copied().chain(working)

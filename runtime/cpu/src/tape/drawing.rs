@@ -1,4 +1,4 @@
-//! Draws a tape.
+//! Draws a tape as a graph of its steps.
 
 use primula_ir::picture::{Line, Look, Picture, PictureExt};
 use primula_ir::prelude::*;
@@ -9,8 +9,8 @@ use crate::memory::ArrayId;
 use crate::run::{Action, Home};
 
 impl Tape {
-    /// A drawing with a box for each step, which lists its ops and is green if they are fused. An arrow is an array that
-    /// passes through memory, with the name that it has in the listing.
+    /// A drawing with a box for each step, which lists its ops and is green if they are fused. An arrow is an array
+    /// that passes through memory, with the name that it has in the listing.
     pub fn picture(&self) -> Picture {
         let (mut picture, main) = (Picture::blank(), &self.main);
         let aliases = FxHashMap::from_iter(main.aliases.iter().copied());

@@ -1,4 +1,4 @@
-//! Prints a tape in full, and a step in brief.
+//! Prints the full listing of a tape, and the summary of a step for profiles and drawings.
 
 use std::fmt;
 
@@ -93,7 +93,7 @@ impl fmt::Display for Loop {
     }
 }
 
-/// A step in brief, with a line for each of its loops or inner steps.
+/// Summarizes a step, with a line for each of its loops or inner steps.
 pub(crate) fn describe(step: &Step) -> String {
     let ops = |index: usize| match &step.ops[index][..] {
         [] => "copy".into(),

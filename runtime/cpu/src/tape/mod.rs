@@ -1,4 +1,4 @@
-//! The compiled tape, as its users see it.
+//! The public API of a tape. [`workspace`] runs it, [`profile`] times it, and [`listing`] and [`drawing`] show it.
 
 mod drawing;
 mod listing;
@@ -24,8 +24,8 @@ const FRUGAL_BYTES: usize = 32 << 10;
 
 /// A graph compiled for this processor.
 ///
-/// Any number of threads may run it at once. It keeps its working memory between runs, one set for
-/// each run that has been in progress at the same time. It prints as a listing of its loops.
+/// Any number of threads may run a tape at once. It keeps its working memory between runs, one set for each concurrent
+/// run. It prints as a listing of its loops.
 ///
 /// A large step is shared among the threads of the caller's `rayon` pool, and gives the same bits
 /// however many there are.

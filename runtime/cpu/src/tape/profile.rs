@@ -1,4 +1,4 @@
-//! What a tape fused, and where its time and memory go.
+//! Profiles a tape: what each step fused, and how much time and memory it takes.
 
 use std::fmt;
 use std::panic::Location;
@@ -12,16 +12,16 @@ use super::Tape;
 use super::listing::describe;
 use crate::run::{Step, distinct};
 
-/// A profile runs the tape until it has taken this long, or has run this often, and at least three times.
+/// A profile runs the tape at least three times, and then until it has used this time or made `MOST_RUNS` runs.
 const TIME_BUDGET: Duration = Duration::from_millis(200);
 const MOST_RUNS: usize = 1000;
 const MOST_SHOWN: usize = 50;
 
-/// The steps of a tape, measured. It prints as a table of the fifty slowest, in order.
+/// The measured steps of a tape. It prints as a table of the fifty slowest steps, in execution order.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Profile {
-    /// In the order in which they run.
+    /// The steps, in execution order.
     pub steps: Vec<StepProfile>,
     /// As [`Tape::peak_memory`] gives it.
     pub peak_memory: usize,
@@ -31,16 +31,16 @@ pub struct Profile {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct StepProfile {
-    /// The median over the runs.
+    /// The median time over the runs.
     pub time: Duration,
-    /// The size of the arrays that it reads, even if it needs only a part of one.
+    /// The size of the arrays that the step reads. An array counts in full even if only a part is read.
     pub bytes_read: usize,
-    /// Likewise for those that it writes.
+    /// The size of the arrays that the step writes, counted in the same way.
     pub bytes_written: usize,
-    /// The memory that it needs besides, on one thread.
+    /// The working memory that the step needs on one thread.
     pub working_bytes: usize,
-    /// The names of the ops that it runs. A composite appears as the ops of its body, a view not at all, and
-    /// a move of elements as `copy` or `fill`.
+    /// The names of the ops that the step runs. A composite appears as the ops of its body, and a move of elements as
+    /// `copy` or `fill`. A view does not appear.
     pub ops: Vec<&'static str>,
     /// The calls in your code that those ops come from, directly or through a derivative.
     pub locations: Vec<&'static Location<'static>>,
@@ -97,7 +97,7 @@ fn labels(step: &Step) -> Vec<Label> {
     step.ops.iter().flatten().copied().chain(step.inner_steps().flat_map(labels)).collect()
 }
 
-/// Three significant digits or so, in a binary unit.
+/// Formats a size in a binary unit, with about three significant digits.
 fn size(bytes: usize) -> String {
     let power = (bytes.max(1).ilog2() / 10).min(3);
     let amount = bytes as f64 / f64::from(1 << (10 * power));

@@ -12,7 +12,7 @@ use crate::run::{Bindings, Home, Resources, RunStep, Step};
 use crate::threads::Workers;
 
 thread_local! {
-    /// For tapes that need no other working memory.
+    /// The scratch memory of the scalar fast path in `run_each`, which uses no workspace.
     static SCRATCH: Cell<Option<Box<Scratch>>> = const { Cell::new(None) };
 }
 
@@ -20,7 +20,7 @@ thread_local! {
 #[derive(Default)]
 pub(crate) struct Pool(Mutex<Vec<Boxed>>);
 
-/// Every run takes one out and puts it back, so it moves as a pointer.
+/// Workspaces are boxed because every run moves one out of the pool and back.
 type Boxed = Box<Workspace>;
 
 struct Workspace {
@@ -40,16 +40,15 @@ impl Pool {
 impl Tape {
     /// Computes the outputs from tensors of exactly the types that were traced.
     ///
-    /// After the first, a run on one thread allocates only its outputs, apart from what `gemm` and
-    /// authors' kernels do.
+    /// After the first run, a run on one thread allocates only its outputs, unless `gemm` or a kernel allocates.
     pub fn run(&self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
         self.run_around(inputs, |_, run| run()).map_err(|error| error.within("run"))
     }
 
     /// Like [`run`](Self::run), but overwrites tensors of the output types, and so allocates nothing.
     ///
-    /// A tensor that shares its elements with a clone gets its own first, so no clone ever changes. After
-    /// an error, the outputs hold unspecified numbers.
+    /// An output that shares its elements with a clone gets its own buffer first, so no clone ever changes. After an
+    /// error, the outputs hold unspecified numbers.
     ///
     /// ```
     /// # use primula::{Result, Tape, Tensor};
@@ -74,7 +73,7 @@ impl Tape {
         self.with_workspace(inputs, run).map_err(|error| error.within("run_into"))
     }
 
-    /// Runs with a function around each step.
+    /// Runs the tape, and calls each step through `around`.
     #[inline]
     pub(crate) fn run_around(
         &self,
@@ -130,7 +129,7 @@ impl Tape {
 #[easy_ext::ext(TapeExt)]
 #[doc(hidden)]
 pub impl Tape {
-    /// Runs, and hands on each output. A tape of scalars then takes no lock and binds no array.
+    /// Runs the tape, and passes each output to `output`. A tape of only scalar code takes no lock and binds no array.
     #[inline]
     fn run_each(&self, inputs: &[&Tensor], mut output: impl FnMut(Tensor)) -> Result<()> {
         let Some(runner) = self

@@ -1,8 +1,8 @@
-//! Gets help from the caller's pool, without running any of its other jobs.
+//! Lends a job to the threads of the caller's rayon pool, without running any of the pool's other jobs on this thread.
 //!
-//! A rayon worker that waits for a scope runs whatever job it finds. That job would see this thread's open trace and its
-//! `no_grad`, and could need a lock that the caller holds. So the caller never waits for a helper to start. It does the
-//! work itself, and then blocks only for the helpers that are in the middle of theirs.
+//! A rayon worker that waits for a scope runs whatever job it finds. That job would see this thread's open trace and
+//! its `no_grad`, and could need a lock that the caller holds. So the caller never waits for a helper to start. It does
+//! the work itself, and then blocks only for the helpers that have already begun.
 
 #![expect(unsafe_code, reason = "rayon has no scope that ends before all of its jobs have run")]
 
@@ -15,12 +15,12 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
 type Job<'a> = &'a (dyn Fn() + Sync);
 
-/// What one thread shares with its helpers, from call to call.
+/// The state that one thread shares with its helpers, reused from call to call.
 #[derive(Default)]
 struct Crew {
-    /// A helper holds a read lock for as long as it uses the task.
+    /// A helper holds a read lock for as long as it uses the job.
     job: RwLock<Option<Job<'static>>>,
-    /// The helpers that wait in the pool's queue. They serve a later call, so a busy pool never collects more of them.
+    /// How many helpers wait in the pool's queue. They count towards later calls, so a busy pool's queue stays bounded.
     queued: AtomicUsize,
     panic: Mutex<Option<Box<dyn Any + Send>>>,
 }
@@ -29,13 +29,13 @@ thread_local! {
     static CREW: Cell<Option<Arc<Crew>>> = const { Cell::new(None) };
 }
 
-/// Runs `own`, while about so many other threads may run `task`. Perhaps none does.
+/// Runs `own` on this thread, while about `helpers` other threads may run `job`. Possibly none of them does.
 pub(crate) fn with_help(helpers: usize, job: Job<'_>, own: impl FnOnce()) {
     let crew = CREW.try_with(Cell::take).ok().flatten().unwrap_or_default();
     let offer = |job| *crew.job.write().unwrap_or_else(PoisonError::into_inner) = job;
     {
-        // SAFETY: this only lengthens a lifetime. The guard below takes the task back before this block ends, also in a panic,
-        // and its write lock waits until no helper uses the task.
+        // SAFETY: this only extends a lifetime. The guard below withdraws the job before this block ends, even in a
+        // panic, and its write lock waits until no helper uses the job.
         offer(Some(unsafe { std::mem::transmute::<Job<'_>, Job<'static>>(job) }));
         let _withdraw = scopeguard::guard((), |()| offer(None));
         for _ in crew.queued.fetch_max(helpers, SeqCst)..helpers {

@@ -1,4 +1,4 @@
-//! Shares the chunks of a step among the threads of the caller's pool.
+//! Distributes the chunks of a step over the threads of the caller's pool, which [`crew`] recruits.
 //!
 //! A step is cut into chunks when it is compiled, whatever the number of threads, so that its results
 //! do not depend on that number.
@@ -22,7 +22,7 @@ pub(crate) struct Worker {
     pub scratch: Scratch,
 }
 
-/// One for each thread that has helped, and the caller's first.
+/// One worker for each thread that has taken part. The first is the caller's.
 pub(crate) struct Workers(Vec<Worker>);
 
 impl Default for Workers {
@@ -36,20 +36,20 @@ impl Workers {
         &mut self.0[0]
     }
 
-    /// Runs every chunk, or gives the error of the first that fails.
+    /// Runs every chunk, or returns the error of the lowest-numbered chunk that fails.
     pub fn for_each_chunk(
         &mut self,
         chunks: usize,
         run: impl Fn(usize, &mut Worker) -> Result<()> + Sync,
     ) -> Result<()> {
-        // A small step does not even ask, which would start the global pool.
+        // A single chunk does not query the thread count, since that would start the global pool.
         let threads = if chunks > 1 { rayon::current_num_threads().min(chunks) } else { 1 };
         if threads == 1 {
             return (0..chunks).try_for_each(|chunk| run(chunk, self.own()));
         }
         self.0.resize_with(self.0.len().max(threads), Worker::default);
-        // Each thread starts on its own range, so that it reads in order, and mostly finds what it wrote in the
-        // step before in its own cache. Then it helps the others.
+        // Each thread starts on its own range, so that it reads sequentially and mostly finds the previous step's
+        // results in its own cache. Then it steals chunks from the other ranges.
         let start = |thread: usize| thread * chunks / threads;
         let nexts =
             SmallVec::<[_; 16]>::from_iter((0..threads).map(|thread| AtomicUsize::new(start(thread))));

@@ -1,8 +1,8 @@
-//! Checks that every element of an array is written before the array is read or returned. No output is cleared first.
+//! Checks that every element of an array is written before the array is read or returned. Outputs start uninitialized.
 //!
-//! Listing the offsets would cost as much as a run. So a set of offsets stands as the polynomial with a term `xᵏ` for each
-//! offset `k`, which for a strided layout is a product of geometric series. The writers of an array cover it exactly once if
-//! their polynomials add up to the whole array's. That is tested at one point, modulo a prime.
+//! Listing the offsets would cost as much as a run. So a set of offsets is represented by the polynomial with a term
+//! `xᵏ` for each offset `k`, which for a strided layout is a product of geometric series. The writers cover an array
+//! exactly once if their polynomials add up to the whole array's. That identity is tested at one point, modulo a prime.
 
 use primula_ir::Layout;
 use primula_ir::prelude::*;
@@ -15,14 +15,14 @@ use crate::memory::ArrayId;
 use crate::run::{Action, Procedure};
 
 const PRIME: u64 = (1 << 61) - 1;
-/// Any number with no pattern in it will do.
+/// The point at which the polynomials are evaluated. Any random-looking number will do.
 const POINT: u64 = 0x0b7e_1516_28ae_d2a6;
 
 fn times(a: u64, b: u64) -> u64 {
     (u128::from(a) * u128::from(b) % u128::from(PRIME)) as u64
 }
 
-/// `xⁿ`, and the sum of the lower powers.
+/// Returns `xⁿ` and `1 + x + … + xⁿ⁻¹`, modulo `PRIME`.
 fn series(x: u64, n: usize) -> (u64, u64) {
     (0..usize::BITS - n.leading_zeros()).rev().fold((1, 0), |(power, sum), bit| {
         let (power, sum) = (times(power, power), times(sum, power + 1));
@@ -36,7 +36,7 @@ fn polynomial(layout: &Layout) -> u64 {
     factors.fold(power(layout.reach().start as usize), times)
 }
 
-/// What has been written of one array. Each part of a complex element counts.
+/// What has been written of one array. A complex element counts as two scalars.
 #[derive(Clone, Copy, Default)]
 struct Written {
     is_whole: bool,
@@ -59,7 +59,7 @@ impl Coverage<'_> {
         self.written[self.owners[array]].is_whole = true;
     }
 
-    /// Takes a layout that stays inside the array and has no offset twice.
+    /// Records a store. The layout must stay inside the array and be injective.
     fn write(&mut self, array: ArrayId, layout: &Layout) {
         let (size, written) = (self.flow.extent(Port::Array(array)).0, &mut self.written[self.owners[array]]);
         written.is_whole |= layout.size() == size;
@@ -82,7 +82,7 @@ impl Coverage<'_> {
         for sink in &body.sinks {
             match body.ports[sink.port] {
                 Port::Array(array) => self.write(array, &sink.layout),
-                // Every total is set before the loop, and stored after it.
+                // Every accumulator is initialized before the loop and stored after it.
                 totals => self.fill(totals.array()),
             }
         }
@@ -113,7 +113,7 @@ pub(super) fn writes_before_reads(flow: &Dataflow, procedure: &Procedure, owners
                 let parts = ty.dtype().parts();
                 (0..parts).for_each(|part| coverage.write(array, &layout.part(part, parts)));
             }
-            // These write whole arrays in order, or update one that they also read.
+            // These steps write whole arrays in order, or update an array that they also read.
             Action::Routine(_) | Action::Control(_) | Action::Bytecode(_) => {
                 coverage.read(step.reads.iter().copied())?;
                 step.writes.iter().for_each(|&array| coverage.fill(array));

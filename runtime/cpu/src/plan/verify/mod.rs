@@ -1,7 +1,8 @@
-//! Checks, while a tape is built, what the unsafe code relies on when it runs.
+//! Checks, while a tape is built, the invariants that unsafe code relies on at run time. This file checks loops, calls
+//! and the memory plan, [`coverage`] checks for uninitialized reads, and [`windows`] checks nests for data races.
 //!
-//! No graph should fail here. A failure is a mistake in an earlier pass, which would otherwise touch the wrong
-//! memory. Each check takes nearly linear time.
+//! No graph should fail here. A failure is a bug in an earlier pass, which would otherwise touch the wrong memory. Each
+//! check takes nearly linear time.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -14,7 +15,7 @@ use crate::lower::{Dataflow, Origin};
 use crate::memory::ArrayId;
 use crate::run::{Home, Procedure, Step};
 
-/// `ensure!`, for what is no fault of the caller's.
+/// Like `ensure!`, but reports an internal error.
 macro_rules! invariant {
     ($condition:expr, $($format:tt)+) => {
         ensure!($condition, ErrorKind::Internal => "internal error: {}", format_args!($($format)+))
@@ -26,7 +27,7 @@ mod windows;
 
 pub(crate) use self::windows::nest;
 
-/// A loop is well typed, stays inside its arrays, and stores each element at most once for each sink.
+/// Checks that a loop is well typed and stays inside its arrays, and that no sink stores an element twice.
 pub(crate) fn body(flow: &Dataflow, body: &Loop) -> Result<()> {
     body.program.check().map_err(|error| error.within("internal error").with_kind(ErrorKind::Internal))?;
     for (port, layout) in body.accesses().map(|(port, layout)| (body.ports[port], layout)) {
@@ -58,7 +59,7 @@ pub(crate) fn body(flow: &Dataflow, body: &Loop) -> Result<()> {
     Ok(())
 }
 
-/// The operands and the results of a region have the sizes that one of its procedures takes and gives.
+/// Checks that a region's operands and results have the sizes of a procedure's inputs and outputs.
 pub(crate) fn call(
     flow: &Dataflow,
     region: &Region,
@@ -84,9 +85,9 @@ pub(crate) fn call(
     Ok(())
 }
 
-/// Each array has memory of its own while it lives, and is written before it is read or returned.
+/// Checks that each array has its own memory while it is live, and is written before it is read or returned.
 ///
-/// A step may read an array twice, or update it. But what it writes, it reaches under no other name.
+/// A step may read an array twice, or update it in place, but may not reach an array that it writes through an alias.
 pub(crate) fn procedure(flow: &Dataflow, procedure: &Procedure) -> Result<()> {
     let mut owners: IdVec<ArrayId, ArrayId> = flow.arrays.ids().collect();
     for &(alias, array) in &procedure.aliases {
@@ -101,7 +102,7 @@ pub(crate) fn procedure(flow: &Dataflow, procedure: &Procedure) -> Result<()> {
     coverage::writes_before_reads(flow, procedure, &owners)
 }
 
-/// For each array, the one whose home it uses: itself, unless it is an alias.
+/// For each array, the array whose home it uses. That is the array itself, unless it is an alias.
 type Owners = IdVec<ArrayId, ArrayId>;
 
 fn arena(flow: &Dataflow, Procedure { steps, plan, .. }: &Procedure, owners: &Owners) -> Result<()> {
@@ -109,7 +110,7 @@ fn arena(flow: &Dataflow, Procedure { steps, plan, .. }: &Procedure, owners: &Ow
     for (index, step) in steps.iter().enumerate() {
         step.arrays().for_each(|array| last_use[owners[array]] = index);
     }
-    // The ranges that are in use and not empty, by their starts.
+    // The arena ranges that are live and not empty, keyed by their start.
     let (mut live, mut is_placed) = (BTreeMap::new(), owners.table(false));
     for (index, step) in steps.iter().enumerate() {
         let arrays = || step.arrays().map(|array| owners[array]);
@@ -137,7 +138,7 @@ fn arena(flow: &Dataflow, Procedure { steps, plan, .. }: &Procedure, owners: &Ow
 }
 
 fn exclusive_writes(Procedure { steps, plan, .. }: &Procedure, owners: &Owners) -> Result<()> {
-    // The latest step to write each owner's memory, and under which name.
+    // The latest step to write each owner's memory, and the array through which it wrote.
     let mut latest = owners.table(None);
     for (index, Step { reads, writes, .. }) in steps.iter().enumerate() {
         for &array in writes {

@@ -1,6 +1,6 @@
-//! Checks that the blocks of a nest, and so its threads, never reach an element that another one writes.
+//! Checks that no block of a nest, and therefore no thread, accesses an element that another block writes.
 //!
-//! Stores alone cannot meet: each has no offset twice, and together they [cover](super::coverage) an array exactly once.
+//! Two stores cannot collide: each is injective, and together they [cover](super::coverage) an array exactly once.
 
 use primula_ir::prelude::*;
 
