@@ -11,15 +11,15 @@ pub(crate) mod words;
 #[cfg_attr(not(target_arch = "x86_64"), path = "x86/absent.rs")]
 pub(crate) mod x86;
 
-pub(crate) use self::body::{Fold, Hint, Load, Loop, Port, Ports, Sink};
-pub(crate) use self::dispatch::{with_lane_type, with_type};
-pub(crate) use self::total::{Compensated, Total};
 use std::ops::Range;
 
 use primula_ir::prelude::*;
 
+pub(crate) use self::body::{Fold, Hint, Load, Loop, Port, Ports, Sink};
+pub(crate) use self::dispatch::{with_lane_type, with_type};
 use self::scalar::Interpreter;
 use self::simd::Level;
+pub(crate) use self::total::{Compensated, Total};
 use self::vector::TileLoop;
 use self::x86::{Assembly, Executable};
 use crate::memory::Scratch;

@@ -117,14 +117,8 @@ fn comparison<T: Word>(op: Compare) -> Function {
 
 fn on_integers<T>(instr: Instr) -> Option<Function>
 where
-    T: Word
-        + PrimInt
-        + AsPrimitive<u32>
-        + WrappingAdd
-        + WrappingSub
-        + WrappingMul
-        + WrappingShl
-        + WrappingShr,
+    T: Word + PrimInt + AsPrimitive<u32>,
+    T: WrappingAdd + WrappingSub + WrappingMul + WrappingShl + WrappingShr,
 {
     Some(match instr {
         Instr::Compare(op, ..) => comparison::<T>(op),
@@ -166,6 +160,6 @@ fn math<T: Word + ScalarMath>(function: Math) -> Function {
                 $(Math::$name => on_words!(|a, _| T::math(Math::$name)(a, a).word()),)*
             }
         };
-}
+    }
     functions!(Exp Exp2 Expm1 Log Log2 Log1p Sin Cos Tan Atan Tanh Erf Erfc)
 }

@@ -3,48 +3,28 @@
 //! `SWEEP=1000000 cargo test --release -p primula-runtime accuracy -- --nocapture` takes that many
 //! samples of each kind, and prints the worst errors.
 
+use itertools::chain;
 use primula_ir::prelude::*;
 use primula_ir::{Lane, LaneArgs, Program, Real, record};
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64;
 
-use super::{backends, run};
+use super::{backends, is_same, run};
 
 const MOST_ULPS: f64 = 4.0;
 
 /// Zeros, subnormals, infinities and NaN, and the neighbourhoods where a formula changes or overflows.
-fn landmarks(dtype: DType) -> Vec<f64> {
+fn edge_cases(dtype: DType) -> Vec<f64> {
     let (tiny, least, most, epsilon) = match dtype {
         DType::F32 => (1e-45, f32::MIN_POSITIVE.into(), f32::MAX.into(), f32::EPSILON.into()),
         _ => (5e-324, f64::MIN_POSITIVE, f64::MAX, f64::EPSILON),
     };
-    let limits = [
-        most.ln(),
-        most.ln() + 2_f64.ln(),
-        most.log2(),
-        least.ln(),
-        least.log2(),
-        f64::ln(tiny),
-        f64::log2(tiny),
-    ];
-    let points = [
-        0.0,
-        tiny,
-        least,
-        most,
-        f64::INFINITY,
-        f64::NAN,
-        0.5,
-        1.0,
-        2.0,
-        3.0,
-        32.0,
-        1e5,
-        1e9,
-        1e12,
-        16793388.0,
-    ];
-    let nudged = points.into_iter().chain(limits).flat_map(|x| [x, x * (1.0 - epsilon), x * (1.0 + epsilon)]);
+    let extremes = [0.0, tiny, least, most, f64::INFINITY, f64::NAN];
+    let ordinary = [0.5, 1.0, 2.0, 3.0, 32.0, 1e5, 1e9, 1e12, 16793388.0];
+    let overflows = [most.ln(), most.ln() + 2_f64.ln(), most.log2()];
+    let underflows = [least.ln(), least.log2(), f64::ln(tiny), f64::log2(tiny)];
+    let points = chain!(extremes, ordinary, overflows, underflows);
+    let nudged = points.flat_map(|x| [x, x * (1.0 - epsilon), x * (1.0 + epsilon)]);
     nudged.flat_map(|x| [x, -x]).collect()
 }
 
@@ -102,16 +82,10 @@ fn check(
         // A recomputed value must have the bits that it had, whichever back end of this processor computes it.
         for row in (0..wanted.len()).filter(|_| backend.is_native) {
             let (got, first) = (results.data().get(row), native.data().get(row));
-            assert!(
-                got == first || got.re().is_nan() && first.re().is_nan(),
-                "{backend:?} differs at {:?}",
-                point(row)
-            );
+            assert!(is_same(got, first), "{backend:?} differs at {:?}", point(row));
         }
-        let errors = wanted
-            .iter()
-            .enumerate()
-            .map(|(row, &want)| (ulps(results.data().get(row).re(), want, dtype), row));
+        let errors =
+            (0..wanted.len()).map(|row| (ulps(results.data().get(row).re(), wanted[row], dtype), row));
         let (error, row) = errors.max_by(|a, b| a.0.total_cmp(&b.0)).unwrap();
         println!("{name} {dtype} {backend:?}: {error:.2} ulp at {:?}", point(row));
         assert!(error <= MOST_ULPS, "got {}, not {:?}", results.data().get(row), wanted[row]);
@@ -135,7 +109,7 @@ macro_rules! unary {
         #[test]
         fn $name() {
             for (dtype, program) in programs!(|x| x.$name()) {
-                let points = [landmarks(dtype), samples(dtype, &mut Pcg64::seed_from_u64(1))].concat();
+                let points = [edge_cases(dtype), samples(dtype, &mut Pcg64::seed_from_u64(1))].concat();
                 check(stringify!($name), &program, dtype, &[points], |x| $reference(x[0]));
             }
         }
@@ -167,8 +141,8 @@ unary! {
 
 /// Every pair of landmarks, then random pairs.
 fn pairs(dtype: DType, rng: &mut Pcg64) -> [Vec<f64>; 2] {
-    let marks = landmarks(dtype);
-    let (a, mut b): (Vec<_>, Vec<_>) = marks.iter().flat_map(|&a| marks.iter().map(move |&b| (a, b))).unzip();
+    let edges = edge_cases(dtype);
+    let (a, mut b): (Vec<_>, Vec<_>) = edges.iter().flat_map(|&a| edges.iter().map(move |&b| (a, b))).unzip();
     b.extend(samples(dtype, rng));
     [[a, samples(dtype, rng)].concat(), b]
 }
@@ -176,18 +150,16 @@ fn pairs(dtype: DType, rng: &mut Pcg64) -> [Vec<f64>; 2] {
 #[test]
 fn atan2() {
     for (dtype, program) in programs!(|y, x| y.atan2(x)) {
-        check("atan2", &program, dtype, &pairs(dtype, &mut Pcg64::seed_from_u64(2)), |x| {
-            pxfm::f_atan2(x[0], x[1])
-        });
+        let columns = pairs(dtype, &mut Pcg64::seed_from_u64(2));
+        check("atan2", &program, dtype, &columns, |x| pxfm::f_atan2(x[0], x[1]));
     }
 }
 
 #[test]
 fn hypot() {
     for (dtype, program) in programs!(|a, b| a.hypot(b)) {
-        check("hypot", &program, dtype, &pairs(dtype, &mut Pcg64::seed_from_u64(3)), |x| {
-            pxfm::f_hypot(x[0], x[1])
-        });
+        let columns = pairs(dtype, &mut Pcg64::seed_from_u64(3));
+        check("hypot", &program, dtype, &columns, |x| pxfm::f_hypot(x[0], x[1]));
     }
 }
 

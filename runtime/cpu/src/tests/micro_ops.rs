@@ -3,11 +3,11 @@
 use primula_ir::prelude::*;
 use primula_ir::{Binary, Compare, Data, Evaluator, Instr, ProgramBuilder, Reg, Unary};
 
-use super::{backends, run};
+use super::{backends, is_same, run};
 
 const TYPES: [DType; 6] = [DType::Bool, DType::I32, DType::I64, DType::U32, DType::F32, DType::F64];
 
-fn awkward(dtype: DType) -> Vec<Literal> {
+fn edge_cases(dtype: DType) -> Vec<Literal> {
     let integers =
         [0, 1, -1, 2, -7, 31, 32, 65, i32::MAX.into(), i32::MIN.into(), i64::MAX, i64::MIN, (1 << 53) + 1];
     let magnitudes =
@@ -25,9 +25,9 @@ fn check(inputs: &[DType], result: DType, instr: impl Fn(&[Reg]) -> Instr) {
     let output = builder.push(instr(&regs), result);
     let program = builder.finish(vec![output]);
 
-    let (length, mut period) = (inputs.iter().map(|&dtype| awkward(dtype).len()).product(), 1);
+    let (length, mut period) = (inputs.iter().map(|&dtype| edge_cases(dtype).len()).product(), 1);
     let columns = inputs.iter().map(|&dtype| {
-        let (ty, values) = (Type::new(dtype, [length]), awkward(dtype));
+        let (ty, values) = (Type::new(dtype, [length]), edge_cases(dtype));
         let mut data = Data::zeros(&ty).unwrap();
         (0..length).for_each(|row| data.set(row, values[row / period % values.len()]));
         period *= values.len();
@@ -39,10 +39,7 @@ fn check(inputs: &[DType], result: DType, instr: impl Fn(&[Reg]) -> Instr) {
         for row in 0..length {
             let operands = Vec::from_iter(columns.iter().map(|column| column.data().get(row)));
             let (got, want) = (results.data().get(row), evaluator.run(&operands).unwrap().next().unwrap());
-            assert!(
-                got == want || got.re().is_nan() && want.re().is_nan(),
-                "{backend:?}\n{program}of {operands:?}: {got}, not {want}"
-            );
+            assert!(is_same(got, want), "{backend:?}\n{program}of {operands:?}: {got}, not {want}");
         }
     }
 }

@@ -26,18 +26,22 @@ fn backends() -> [Backend; 5] {
         .map(|(is_native, is_portable, is_scalar)| Backend { is_native, is_portable, is_scalar })
 }
 
+/// Equality under which any two NaNs are equal.
+fn is_same(a: Literal, b: Literal) -> bool {
+    a == b || a.re().is_nan() && b.re().is_nan()
+}
+
 /// Runs a program with one output on vectors of one length.
 fn run(program: &Program, inputs: &[Tensor], backend: Backend) -> Tensor {
     let ty = Type::new(program.dtype(program.outputs[0]), inputs[0].shape());
     let length = if backend.is_scalar { 1 } else { ty.size() };
     let layout = Layout::row_major(&Shape::from([length]));
+    let load = |port| Load { port: Some(port), layout: layout.clone(), is_paired: false };
     let body = Loop {
         length,
         program: program.clone(),
         ports: vec![Port::Array(ArrayId::default()); inputs.len() + 1],
-        loads: (0..inputs.len())
-            .map(|port| Load { port: Some(port), layout: layout.clone(), is_paired: false })
-            .collect(),
+        loads: (0..inputs.len()).map(load).collect(),
         sinks: vec![Sink { port: inputs.len(), layout, fold: None, is_paired: false }],
         ..Loop::default()
     };

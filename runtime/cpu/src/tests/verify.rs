@@ -148,8 +148,8 @@ fn a_region_on_the_wrong_arrays_is_refused() {
 fn the_stores_of_an_output_must_cover_it_exactly() {
     let store = |parts: &[(usize, usize, isize)]| {
         let loops = parts.iter().map(|&(start, extent, stride)| {
-            let (mut body, layout) =
-                (copying(2, 3), Layout { start, axes: [Axis { extent, stride }].into_iter().collect() });
+            let mut body = copying(2, 3);
+            let layout = Layout { start, axes: smallvec![Axis { extent, stride }] };
             (body.length, body.loads[0].layout, body.sinks[0].layout) = (extent, layout.clone(), layout);
             body
         });
@@ -169,10 +169,8 @@ fn a_block_that_reads_the_rows_of_another_is_refused() {
     let check = |start, stride| {
         let mut second = copying(1, 2);
         (second.loads[0].layout.start, second.loads[0].layout.axes[0].stride) = (start, stride);
-        verify::nest(
-            &flow(),
-            &Nest::new(&flow(), vec![copying(0, 1), second], Some(2), |_| false, &mut target())?,
-        )
+        let nest = Nest::new(&flow(), vec![copying(0, 1), second], Some(2), |_| false, &mut target())?;
+        verify::nest(&flow(), &nest)
     };
     check(0, 1).unwrap();
     assert_broken(check(7, -1), "a block of a1 reaches into another");

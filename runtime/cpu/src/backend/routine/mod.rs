@@ -59,7 +59,6 @@ macro_rules! with_bytes_of {
         }
     };
 }
-
 use with_bytes_of;
 
 impl Routine {
@@ -111,10 +110,9 @@ impl Routine {
                     unreachable!("the node calls a kernel")
                 };
                 let inputs = SmallVec::<[_; 4]>::from_iter(reads.iter().map(|&array| arrays[array].all()));
-                kernel(
-                    &inputs,
-                    &mut SmallVec::<[_; 2]>::from_iter(writes.iter().map(|&array| arrays[array].all_mut())),
-                )?;
+                let mut outputs =
+                    SmallVec::<[_; 2]>::from_iter(writes.iter().map(|&id| arrays[id].all_mut()));
+                kernel(&inputs, &mut outputs)?;
             }
         }
         Ok(())

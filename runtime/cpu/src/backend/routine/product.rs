@@ -3,10 +3,9 @@
 use std::ops::Range;
 
 use bytemuck::{Pod, cast_slice_mut};
-use num_complex::Complex;
 use num_integer::Integer;
 use primula_ir::prelude::*;
-use primula_ir::{Axis, FieldScalar, Layout};
+use primula_ir::{AnyScalar, Axis, Complex, FieldScalar, Layout};
 
 use super::gemm::{self, Matrix};
 use super::strong;
@@ -50,10 +49,8 @@ pub(crate) struct Product {
 impl Matrices {
     /// Where every element of the batch lies.
     pub fn layout(&self) -> Layout {
-        Layout {
-            start: self.batch.start,
-            axes: self.batch.axes.iter().copied().chain([self.rows, self.columns]).collect(),
-        }
+        let axes = self.batch.axes.iter().copied().chain([self.rows, self.columns]).collect();
+        Layout { start: self.batch.start, axes }
     }
 
     /// Some rows and columns of one matrix.
@@ -164,14 +161,12 @@ fn multiply_in_blocks<T: FieldScalar + Pod>(
             Matrix { layout, ..*factor }
         });
         gemm::multiply::<T>(&left, &right, target);
-        totals
-            .iter_mut()
-            .zip(offsets())
-            .for_each(|(total, at)| *total += target.array.get::<T>(at).cast::<Complex<f64>>());
+        for (total, at) in totals.iter_mut().zip(offsets()) {
+            *total += target.array.get::<T>(at).cast::<Complex<f64>>();
+        }
     }
-    totals
-        .iter()
-        .zip(offsets())
-        .for_each(|(total, at)| target.array.set::<T>(at, primula_ir::AnyScalar::cast(*total)));
+    for (total, at) in totals.iter().zip(offsets()) {
+        target.array.set::<T>(at, AnyScalar::cast(*total));
+    }
     Ok(())
 }

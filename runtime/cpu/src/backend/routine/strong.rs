@@ -5,9 +5,8 @@
 //! with finite stand-ins, and then with each non-finite term that does not meet a zero tangent.
 
 use bytemuck::{Pod, Zeroable, cast_slice_mut};
-use num_complex::Complex;
 use primula_ir::prelude::*;
-use primula_ir::{FieldScalar, Layout};
+use primula_ir::{AnyScalar, Complex, FieldScalar, Layout};
 
 use super::gemm::Matrix;
 use crate::memory::Span;
@@ -70,8 +69,7 @@ impl<T: FieldScalar + Pod> Screened<T> {
                 let is_set_aside = sets_aside && !is_finite(x);
                 this.set_aside[word] |= u64::from(is_set_aside) << (term % 64);
                 this.nonzero[word] |= u64::from(x != T::zero()) << (term % 64);
-                *stand_in =
-                    if is_set_aside { primula_ir::AnyScalar::cast(1_f64.copysign(x.cast())) } else { x };
+                *stand_in = if is_set_aside { AnyScalar::cast(1_f64.copysign(x.cast())) } else { x };
             }
         }
         Ok(this)
@@ -101,7 +99,7 @@ fn redo<T: FieldScalar + Pod>(
 
     let element = |factor: &Matrix, position: usize| {
         let x = factor.array.get::<T>(factor.layout.offset(position));
-        if factor.is_conjugate { primula_ir::AnyScalar::cast(x.cast::<Complex<f64>>().conj()) } else { x }
+        if factor.is_conjugate { AnyScalar::cast(x.cast::<Complex<f64>>().conj()) } else { x }
     };
     for ((position, offset), mut total) in result.layout.offsets().enumerate().zip(finite) {
         if !is_nan(result.array.get::<T>(offset)) {

@@ -9,20 +9,18 @@ use crate::backend::{body, words};
 
 impl Interpreter {
     pub fn of_schedule(schedule: &Schedule) -> Self {
-        let mut assembler = Assembler { schedule, ops: Vec::new(), checks: 0 };
-        assembler.block(&schedule.body);
-        Self {
-            ops: assembler.ops,
-            words: constants(&schedule.program).chain(schedule.variables.values().map(|_| 0)).collect(),
-        }
+        let mut builder = Builder { schedule, ops: Vec::new(), checks: 0 };
+        builder.block(&schedule.body);
+        let words = constants(&schedule.program).chain(schedule.variables.values().map(|_| 0)).collect();
+        Self { ops: builder.ops, words }
     }
 
     pub fn of_point(body::Loop { program, loads, sinks, .. }: &body::Loop) -> Self {
         let (mut ops, mut words) = (Vec::new(), Vec::from_iter(constants(program)));
-        let address = |array, offset, reg| Address {
+        let address = |array, start, reg| Address {
             array,
             size: program.dtype(reg).size(),
-            offset: Offset::fixed(offset),
+            offset: Offset::fixed(start),
         };
         let (uses, mut latest_call) = (program.uses(), None);
         for (reg, &(instr, _)) in program.instrs.iter().filter(|&(reg, _)| uses[reg] > 0) {
@@ -41,10 +39,9 @@ impl Interpreter {
                 _ => ops.push(compute(program, reg)),
             }
         }
-        let stores = sinks.iter().zip(&program.outputs);
-        ops.extend(
-            stores.map(|(sink, &reg)| Op::Store(reg.index(), address(sink.port, sink.layout.start, reg))),
-        );
+        for (sink, &reg) in sinks.iter().zip(&program.outputs) {
+            ops.push(Op::Store(reg.index(), address(sink.port, sink.layout.start, reg)));
+        }
         Self { ops, words }
     }
 }
@@ -68,23 +65,20 @@ fn compute(program: &Program, reg: Reg) -> Op {
     }
 }
 
-struct Assembler<'a> {
+struct Builder<'a> {
     schedule: &'a Schedule,
     ops: Vec<Op>,
     checks: usize,
 }
 
-impl Assembler<'_> {
+impl Builder<'_> {
     fn word(&self, variable: VariableId) -> usize {
         self.schedule.program.instrs.len() + variable.index()
     }
 
     fn address(&self, array: ArrayId, offset: &Offset) -> Address {
-        Address {
-            array: array.index(),
-            size: self.schedule.arrays[array].dtype.size(),
-            offset: offset.clone(),
-        }
+        let size = self.schedule.arrays[array].dtype.size();
+        Address { array: array.index(), size, offset: offset.clone() }
     }
 
     fn block(&mut self, block: &[Statement]) {
@@ -115,10 +109,8 @@ impl Assembler<'_> {
                         self.ops[first] =
                             Op::Unless { condition: self.word(condition), target: self.ops.len() + 1 };
                     }
-                    let (turns, target) = (
-                        turns.map_or(u64::MAX, |turns| turns as u64),
-                        first + usize::from(condition.is_none()),
-                    );
+                    let turns = turns.map_or(u64::MAX, |turns| turns as u64);
+                    let target = first + usize::from(condition.is_none());
                     Op::Next { counter: counter.index(), turns, target }
                 }
             };

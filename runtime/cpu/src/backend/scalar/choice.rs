@@ -38,9 +38,8 @@ fn steps(module: &Module) -> f64 {
     let each = module.steps().map(|node| match node.region() {
         Some(region) => steps_of(region),
         None if is_indexing(node) => 1.5,
-        None => {
-            0.25 * f64::from(node.call().is_some_and(|call| call.operands.iter().any(|ty| ty.size() > 16)))
-        }
+        None if node.call().is_some_and(|call| call.operands.iter().any(|ty| ty.size() > 16)) => 0.25,
+        None => 0.0,
     });
     0.25 + each.sum::<f64>()
 }

@@ -112,8 +112,8 @@ impl Interpreter {
                 Op::Other(reg, index) => {
                     let mut operands = SmallVec::<[_; 24]>::new();
                     program.for_each_operand(reg, |operand| operands.push(words[operand.index()]));
-                    words[reg.index()] = evaluate(program, reg, operands.into_iter(), literals)?[index]
-                        .to_word(program.dtype(reg));
+                    let results = evaluate(program, reg, operands.into_iter(), literals)?;
+                    words[reg.index()] = results[index].to_word(program.dtype(reg));
                 }
                 Op::Result(reg, index) => {
                     words[reg.index()] = literals.results[index].to_word(program.dtype(reg))

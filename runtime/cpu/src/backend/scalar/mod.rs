@@ -42,11 +42,10 @@ impl Bytecode {
         let types = region.graphs[0].input_types().into_iter().zip(&region.feeds);
         let types = Vec::from_iter(types.map(|(ty, feed)| feed.operand_type(ty, region.control)));
 
+        let module = Module::of_node(def.clone(), types, site);
         let destinations =
             sources.iter().map(|source| source.map_or(Destination::Memory, Destination::Input));
-        let schedule =
-            Schedule::new(&Module::of_node(def.clone(), types, site), &Vec::from_iter(destinations), None)
-                .ok()?;
+        let schedule = Schedule::new(&module, &Vec::from_iter(destinations), None).ok()?;
         if choice::cost(&schedule, &schedule.body) > budget {
             return None;
         }
@@ -54,17 +53,14 @@ impl Bytecode {
         let interpreter = Interpreter::of_schedule(&schedule);
         let mut bytes = interpreter.register_bytes();
         let locals = schedule.arrays.values().map(|array| {
-            let (start, length) = (
-                bytes,
-                if matches!(array.home, Home::Local) { array.length * array.dtype.size() } else { 0 },
-            );
+            let start = bytes;
+            let length =
+                if matches!(array.home, Home::Local) { array.length * array.dtype.size() } else { 0 };
             bytes += length.next_multiple_of(8);
             start..start + length
         });
-        let (locals, carries) = (
-            locals.collect(),
-            (0..).zip(sources).filter_map(|(result, &operand)| Some((operand?, result))).collect(),
-        );
+        let locals = locals.collect();
+        let carries = (0..).zip(sources).filter_map(|(result, &operand)| Some((operand?, result))).collect();
         Some(Self { control: region.control, schedule, interpreter, locals, carries, bytes })
     }
 
@@ -108,10 +104,8 @@ impl Bytecode {
     fn failure(&self, check: usize, words: &[u64]) -> Error {
         let check = self.schedule.checks().nth(check).expect("checks are numbered in order");
         let subject = |index: Reg| {
-            format!(
-                "index {} is",
-                Literal::from_word(words[index.index()], self.schedule.program.dtype(index))
-            )
+            let value = Literal::from_word(words[index.index()], self.schedule.program.dtype(index));
+            format!("index {value} is")
         };
         check.loops.iter().rfold(check.site.blame(check.error(subject)), |error, &(control, counter)| {
             control.blame(control.index(words[counter.index()] as usize), error)

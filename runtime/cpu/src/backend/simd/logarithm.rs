@@ -33,7 +33,7 @@ fn corrected_ln<V: Vector>((f, e): (V, V), correction: V) -> V {
 #[inline(always)]
 fn logarithm<V: Vector>(x: V, formula: impl Fn((V, V)) -> V) -> V {
     let least = if V::IS_SINGLE { f32::MIN_POSITIVE.into() } else { f64::MIN_POSITIVE };
-    if V::is_spared(x.lt(least) | !x.lt(f64::INFINITY)) {
+    if V::is_clear(x.lt(least) | !x.lt(f64::INFINITY)) {
         let (significand, e) = x.split_exponent();
         return formula((significand - 1.0, e));
     }

@@ -16,7 +16,7 @@ pub(crate) use fearless_simd::Level;
 pub(crate) use scalar::ScalarMath;
 #[cfg(target_arch = "x86_64")]
 pub(crate) use vector::VectorOperand;
-pub(crate) use vector::{Float, Lanes, Vector};
+pub(crate) use vector::{Float, Packed, Vector};
 
 /// Runs `$body`, compiled for the instruction set of `$level`, with `$simd` as the proof of it.
 ///

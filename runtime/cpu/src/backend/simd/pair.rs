@@ -88,8 +88,8 @@ impl<V: Vector> Vector for Pair<V> {
     }
 
     #[inline(always)]
-    fn is_spared(mask: Self::Mask) -> bool {
-        V::is_spared(mask.0 | mask.1)
+    fn is_clear(mask: Self::Mask) -> bool {
+        V::is_clear(mask.0 | mask.1)
     }
 
     #[inline(always)]

@@ -12,7 +12,7 @@ use super::{Level, logarithm, with_function, with_simd};
 
 /// A vector of one lane. `HAS_FMA` says whether the vectors of this instruction set fuse a multiply-add.
 #[derive(Clone, Copy)]
-struct Lone<T, const HAS_FMA: bool>(T);
+struct OneLane<T, const HAS_FMA: bool>(T);
 
 /// A function that machine code can call.
 #[cfg(target_arch = "x86_64")]
@@ -32,8 +32,8 @@ macro_rules! callable {
         fn dispatch(x: $T, y: $T) -> $T {
             const HAS_FMA: bool = cfg!(any(target_arch = "x86_64", target_arch = "aarch64"));
             with_simd!(
-                Level::new(), _simd => on_lanes(Lone::<$T, HAS_FMA>(x), Lone(y)).0,
-                sse2 => on_lanes(Lone::<$T, false>(x), Lone(y)).0
+                Level::new(), _simd => on_lanes(OneLane::<$T, HAS_FMA>(x), OneLane(y)).0,
+                sse2 => on_lanes(OneLane::<$T, false>(x), OneLane(y)).0
             )
         }
 
@@ -59,7 +59,7 @@ pub trait ScalarMath: Sized {
 
 macro_rules! operators {
     ($float:ident: $($Trait:ident $method:ident),*) => {$(
-        impl<const F: bool> $Trait for Lone<$float, F> {
+        impl<const F: bool> $Trait for OneLane<$float, F> {
             type Output = Self;
 
             #[inline(always)]
@@ -68,7 +68,7 @@ macro_rules! operators {
             }
         }
 
-        impl<const F: bool> $Trait<f64> for Lone<$float, F> {
+        impl<const F: bool> $Trait<f64> for OneLane<$float, F> {
             type Output = Self;
 
             #[inline(always)]
@@ -105,18 +105,18 @@ macro_rules! floats {
 
         operators!($float: Add add, Sub sub, Mul mul, Div div);
 
-        impl<const F: bool> Neg for Lone<$float, F> {
+        impl<const F: bool> Neg for OneLane<$float, F> {
             type Output = Self;
 
             methods! { x; neg() -> Self = Self(-x); }
         }
 
-        impl<const HAS_FMA: bool> Vector for Lone<$float, HAS_FMA> {
+        impl<const HAS_FMA: bool> Vector for OneLane<$float, HAS_FMA> {
             type Mask = bool;
 
             const FITTED: Coefficients = $fitted;
             const IS_SINGLE: bool = size_of::<$float>() == 4;
-            const IS_LONE: bool = true;
+            const IS_SCALAR: bool = true;
             const FRACTION_BITS: u32 = $float::MANTISSA_DIGITS - 1;
             const BIAS: f64 = ($float::MAX_EXP - 1) as f64;
 
@@ -147,7 +147,7 @@ macro_rules! floats {
             }
 
             #[inline(always)]
-            fn is_spared(mask: bool) -> bool {
+            fn is_clear(mask: bool) -> bool {
                 !mask
             }
 

@@ -27,14 +27,14 @@ fn small_cos<V: Vector>(r: V) -> V {
 /// Whether this is a single number whose `n` is 0, so that a branch can skip the reduction and keep every bit.
 #[inline(always)]
 fn is_reduced<V: Vector>(x: V) -> bool {
-    V::IS_LONE && x.is_within(0.785) && V::is_spared(x.eq(0.0))
+    V::IS_SCALAR && x.is_within(0.785) && V::is_clear(x.eq(0.0))
 }
 
 /// Replaces the results for arguments so large that three terms of π/2 are too few.
 #[inline(always)]
 fn with_large<V: Vector>(x: V, result: V, function: fn(f64) -> f64) -> V {
     let is_large = x.abs().gt(if V::IS_SINGLE { 1e5 } else { 1e12 });
-    if V::is_spared(is_large) { result } else { result.unless_rare(is_large, function, x) }
+    if V::is_clear(is_large) { result } else { result.unless_rare(is_large, function, x) }
 }
 
 #[inline(always)]

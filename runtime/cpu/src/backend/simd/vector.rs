@@ -13,18 +13,18 @@ use super::pair::Pair;
 
 /// An element type that has vectors.
 pub trait Float: Pod {
-    type Lanes: Lanes;
+    type Packed: Packed;
 }
 
 /// A vector in memory.
-pub trait Lanes: Pod {
+pub trait Packed: Pod {
     type Vector<S: Simd>: Vector;
 
     fn load<S: Simd>(self, simd: S) -> Self::Vector<S>;
     fn store<S: Simd>(vector: Self::Vector<S>) -> Self;
 }
 
-impl<L: Lanes> Lanes for [L; 2] {
+impl<L: Packed> Packed for [L; 2] {
     type Vector<S: Simd> = Pair<L::Vector<S>>;
 
     #[inline(always)]
@@ -63,7 +63,7 @@ pub trait Vector: Copy + Arithmetic<Self, Self> + Arithmetic<f64, Self> + Neg<Ou
     const FITTED: Coefficients;
     const IS_SINGLE: bool;
     /// Whether it has one lane, so that a branch on its value is cheap and seldom wrong.
-    const IS_LONE: bool = false;
+    const IS_SCALAR: bool = false;
     /// The width of the stored significand.
     const FRACTION_BITS: u32;
     /// The exponent of the largest power of two.
@@ -91,11 +91,11 @@ pub trait Vector: Copy + Arithmetic<Self, Self> + Arithmetic<f64, Self> + Neg<Ou
     fn unless(self, mask: Self::Mask, other: impl VectorOperand<Self>) -> Self;
     /// True only if no lane is in the mask, which is the usual case. The caller may then take a shortcut, if
     /// that gives the same bits.
-    fn is_spared(mask: Self::Mask) -> bool;
-    /// Like [`is_spared`](Self::is_spared), for the lanes whose magnitude is above a bound.
+    fn is_clear(mask: Self::Mask) -> bool;
+    /// Like [`is_clear`](Self::is_clear), for the lanes whose magnitude is above a bound.
     #[inline(always)]
     fn is_within(self, bound: f64) -> bool {
-        Self::is_spared(self.abs().gt(bound))
+        Self::is_clear(self.abs().gt(bound))
     }
     /// `function(x)` in the lanes of `mask`, and `self` in the rest. This is slow.
     fn unless_rare(self, mask: Self::Mask, function: fn(f64) -> f64, x: Self) -> Self;
@@ -176,10 +176,10 @@ macro_rules! vectors {
         pub struct $Name<S: Simd>($Inner<S>);
 
         impl Float for $float {
-            type Lanes = [$float; 64 / size_of::<$float>()];
+            type Packed = [$float; 64 / size_of::<$float>()];
         }
 
-        impl Lanes for [$float; 64 / size_of::<$float>()] {
+        impl Packed for [$float; 64 / size_of::<$float>()] {
             type Vector<S: Simd> = $Name<S>;
 
             #[inline(always)]
@@ -233,7 +233,7 @@ macro_rules! vectors {
             }
 
             #[inline(always)]
-            fn is_spared(mask: Self::Mask) -> bool {
+            fn is_clear(mask: Self::Mask) -> bool {
                 !mask.any_true()
             }
 

@@ -4,7 +4,7 @@
 use primula_ir::prelude::*;
 use primula_ir::{Binary, Instr, Program, Reg, Speculation, Unary};
 
-use super::kernels::{self, Fused, Kernel};
+use super::kernels::{self, Fused, TileKernel};
 use super::prefetch::Prefetcher;
 use super::{BLOCK, transfer};
 use crate::backend::body::{Fold, Load, Loop};
@@ -18,7 +18,7 @@ const UNIFORM_BYTES: usize = BLOCK * 8;
 const GAP: usize = 64;
 
 #[derive(Default)]
-pub struct Code {
+pub struct TileCode {
     /// The positions in a tile.
     pub lanes: usize,
     /// The size of all registers together.
@@ -32,14 +32,14 @@ pub struct Code {
 }
 
 pub struct Operation {
-    pub action: Action,
+    pub action: TileOp,
     pub dtype: DType,
     /// The register that it writes, which is none of those that it reads.
     pub target: Option<usize>,
 }
 
-pub enum Action {
-    Compute(Kernel, SmallVec<[TileOperand; 3]>),
+pub enum TileOp {
+    Compute(TileKernel, SmallVec<[TileOperand; 3]>),
     Load(usize),
     /// A load whose elements lie in order, and so need no copy.
     Stream(usize),
@@ -60,10 +60,10 @@ pub struct TileOperand {
     pub load: Option<usize>,
 }
 
-struct Allocator<'a> {
+struct TileAllocator<'a> {
     body: &'a Loop,
     program: &'a Program,
-    code: Code,
+    code: TileCode,
     tile_bytes: usize,
     free: Vec<usize>,
     operands: IdVec<Reg, Option<TileOperand>>,
@@ -72,7 +72,7 @@ struct Allocator<'a> {
 }
 
 /// The code for a loop's own program, or for a speculation on it.
-pub fn allocate(body: &Loop, speculation: Option<&Speculation>, block: usize) -> Code {
+pub fn allocate(body: &Loop, speculation: Option<&Speculation>, block: usize) -> TileCode {
     let program = speculation.map_or(&body.program, |speculation| &speculation.program);
     let mut uses = program.uses();
     let is_checked = |reg: Reg| speculation.is_some_and(|speculation| speculation.is_checked[reg]);
@@ -86,7 +86,9 @@ pub fn allocate(body: &Loop, speculation: Option<&Speculation>, block: usize) ->
     // Going backwards, an op is claimed by its reader before it can absorb one itself.
     for &(reg, _) in live.iter().rev() {
         fused[reg] = absorption(program, reg, &uses).filter(|_| !is_absorbed[reg]);
-        fused[reg].iter().for_each(|(_, inner, _)| is_absorbed[*inner] = true);
+        if let Some((_, inner, _)) = fused[reg] {
+            is_absorbed[inner] = true;
+        }
     }
     let mut sinks = program.instrs.table(SmallVec::<[usize; 1]>::new());
     let last_check = program.instrs.ids().rfind(|&reg| is_checked(reg));
@@ -96,9 +98,16 @@ pub fn allocate(body: &Loop, speculation: Option<&Speculation>, block: usize) ->
         sinks[reg.max(last_check.unwrap_or(reg))].push(sink);
     }
     let mut results = vec![Vec::new(); program.calls.len()];
-    let (code, operands) = (Code { lanes, ..Code::default() }, program.instrs.table(None));
-    let mut allocator =
-        Allocator { body, program, code, tile_bytes: lanes * widest + GAP, free: Vec::new(), operands, uses };
+    let (code, operands) = (TileCode { lanes, ..TileCode::default() }, program.instrs.table(None));
+    let mut allocator = TileAllocator {
+        body,
+        program,
+        code,
+        tile_bytes: lanes * widest + GAP,
+        free: Vec::new(),
+        operands,
+        uses,
+    };
 
     for &(reg, &(instr, dtype)) in &live {
         match instr {
@@ -121,7 +130,7 @@ pub fn allocate(body: &Loop, speculation: Option<&Speculation>, block: usize) ->
             }
             (_, Some((kind, _, operands))) => allocator.compute(reg, kernels::fused(*kind, dtype), operands),
             _ => {
-                let operands = operands_of(program, reg);
+                let operands = instr.operands();
                 allocator.compute(reg, kernels::select(instr, program.dtype(operands[0]), dtype), &operands);
             }
         }
@@ -131,12 +140,6 @@ pub fn allocate(body: &Loop, speculation: Option<&Speculation>, block: usize) ->
         sinks[reg].iter().for_each(|&sink| allocator.sink(sink, program.outputs[sink]));
     }
     allocator.code
-}
-
-fn operands_of(program: &Program, reg: Reg) -> SmallVec<[Reg; 3]> {
-    let mut operands = SmallVec::new();
-    program.for_each_operand(reg, |operand| operands.push(operand));
-    operands
 }
 
 /// How an op absorbs a product or a negation that nothing else reads, with that register and the operands
@@ -163,7 +166,7 @@ fn absorption(program: &Program, reg: Reg, uses: &IdVec<Reg, u32>) -> Option<(Fu
     }
 }
 
-impl Allocator<'_> {
+impl TileAllocator<'_> {
     fn operand(&self, reg: Reg) -> TileOperand {
         self.operands[reg].expect("operands come first")
     }
@@ -178,13 +181,8 @@ impl Allocator<'_> {
     }
 
     fn define(&mut self, reg: Reg, is_uniform: bool) -> TileOperand {
-        let operand = TileOperand {
-            offset: self.claim(is_uniform),
-            dtype: self.program.dtype(reg),
-            is_uniform,
-            load: None,
-        };
-        *self.operands[reg].insert(operand)
+        let (offset, dtype) = (self.claim(is_uniform), self.program.dtype(reg));
+        *self.operands[reg].insert(TileOperand { offset, dtype, is_uniform, load: None })
     }
 
     fn release(&mut self, reg: Reg) {
@@ -193,9 +191,13 @@ impl Allocator<'_> {
         self.free.extend((self.uses[reg] == 0 && !is_uniform).then_some(offset));
     }
 
-    fn emit(&mut self, action: Action, result: TileOperand) {
+    fn emit(&mut self, action: TileOp, result: TileOperand) {
         let list = if result.is_uniform { &mut self.code.prologue } else { &mut self.code.operations };
         list.push(Operation { action, dtype: result.dtype, target: Some(result.offset) });
+    }
+
+    fn emit_effect(&mut self, action: TileOp, dtype: DType) {
+        self.code.operations.push(Operation { action, dtype, target: None });
     }
 
     /// In a loop of one block, a uniform register would save nothing and never be reused.
@@ -210,24 +212,24 @@ impl Allocator<'_> {
             Some(port) => {
                 self.code.prefetcher.add(port, layout.start, result.dtype.size(), self.code.lanes);
                 self.operands[reg] = Some(TileOperand { load: Some(load), ..result });
-                self.emit(Action::Stream(load), result);
+                self.emit(TileOp::Stream(load), result);
             }
-            None => self.emit(Action::Load(load), result),
+            None => self.emit(TileOp::Load(load), result),
         }
     }
 
-    fn compute(&mut self, reg: Reg, kernel: Kernel, regs: &[Reg]) {
-        let operands: SmallVec<_> = regs.iter().map(|&reg| self.operand(reg)).collect();
-        let result = self
-            .define(reg, self.hoists() && operands.iter().all(|operand: &TileOperand| operand.is_uniform));
-        self.emit(Action::Compute(kernel, operands), result);
+    fn compute(&mut self, reg: Reg, kernel: TileKernel, regs: &[Reg]) {
+        let operands: SmallVec<[_; 3]> = regs.iter().map(|&reg| self.operand(reg)).collect();
+        let is_uniform = self.hoists() && operands.iter().all(|operand| operand.is_uniform);
+        let result = self.define(reg, is_uniform);
+        self.emit(TileOp::Compute(kernel, operands), result);
         regs.iter().for_each(|&operand| self.release(operand));
     }
 
     /// A copy of a value in a whole tile of scratch memory. The caller frees it.
-    fn spread(&mut self, value: TileOperand) -> TileOperand {
+    fn materialize(&mut self, value: TileOperand) -> TileOperand {
         let copy = TileOperand { offset: self.claim(false), is_uniform: false, load: None, ..value };
-        self.emit(Action::Compute(kernels::copy(), smallvec![value]), copy);
+        self.emit(TileOp::Compute(kernels::copy(), smallvec![value]), copy);
         copy
     }
 
@@ -237,7 +239,7 @@ impl Allocator<'_> {
         let mut copies = Vec::new();
         let arguments = call.args.iter().map(|&reg| match self.operand(reg) {
             operand @ TileOperand { load: Some(_), .. } => {
-                let copy = self.spread(operand);
+                let copy = self.materialize(operand);
                 copies.push(copy.offset);
                 copy
             }
@@ -246,8 +248,7 @@ impl Allocator<'_> {
         let arguments = arguments.collect();
         let mut results: Vec<_> = call.results.iter().map(|&dtype| (None, dtype)).collect();
         used.iter().for_each(|&(index, reg)| results[index].0 = Some(self.define(reg, false).offset));
-        let (action, dtype) = (Action::Call(index, arguments, results), self.program.dtype(first));
-        self.code.operations.push(Operation { action, dtype, target: None });
+        self.emit_effect(TileOp::Call(index, arguments, results), self.program.dtype(first));
         // Each result that is used counts as a read of every argument.
         used.iter().flat_map(|_| &call.args).for_each(|&reg| self.release(reg));
         self.free.extend(copies);
@@ -255,25 +256,21 @@ impl Allocator<'_> {
 
     fn check(&mut self, reg: Reg) {
         let value = self.operand(reg);
-        self.code.operations.push(Operation {
-            action: Action::Check(value),
-            dtype: value.dtype,
-            target: None,
-        });
+        self.emit_effect(TileOp::Check(value), value.dtype);
         self.release(reg);
     }
 
     fn sink(&mut self, index: usize, reg: Reg) {
         let (sink, mut value) = (&self.body.sinks[index], self.operand(reg));
         if value.is_uniform {
-            value = self.spread(value);
+            value = self.materialize(value);
             self.free.push(value.offset);
         }
         if sink.fold.is_none() && sink.layout.is_contiguous() && self.hoists() {
             self.code.prefetcher.add(sink.port, sink.layout.start, value.dtype.size(), self.code.lanes);
         }
-        let action = sink.fold.map_or(Action::Store(index, value), |fold| Action::Fold(index, fold, value));
-        self.code.operations.push(Operation { action, dtype: value.dtype, target: None });
+        let action = sink.fold.map_or(TileOp::Store(index, value), |fold| TileOp::Fold(index, fold, value));
+        self.emit_effect(action, value.dtype);
         self.release(reg);
     }
 }

@@ -3,7 +3,7 @@
 //! Float arithmetic and math use explicit vectors. The rest are plain loops over a block, which the
 //! compiler vectorizes for the chosen instruction set.
 
-use std::ops::{BitAnd, BitOr, BitXor};
+use std::ops::{BitAnd, BitOr, BitXor, Rem};
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use num_traits::{
@@ -14,11 +14,11 @@ use primula_ir::{Binary, Compare, Instr, Unary};
 
 use super::BLOCK;
 use crate::backend::dispatch::with_lane_type;
-use crate::backend::simd::{Float, Lanes, Level, Vector, logarithm, with_function, with_simd};
+use crate::backend::simd::{Float, Level, Packed, Vector, logarithm, with_function, with_simd};
 
 /// Fills a register from three. An operand that is shorter than the result is uniform, and a kernel
 /// that takes fewer gets its last again.
-pub type Kernel = fn(Level, &mut [u8], [&[u8]; 3]);
+pub type TileKernel = fn(Level, &mut [u8], [&[u8]; 3]);
 
 /// An op that has absorbed the one before it. Each of the two still rounds.
 #[derive(Clone, Copy)]
@@ -102,14 +102,14 @@ macro_rules! vectorwise {
     (|$($operand:ident),*| $body:expr) => { vectorwise!(blocks, |$($operand),*| $body) };
     ($each:ident, |$($operand:ident),*| $body:expr) => {
         |level, result, operands| with_simd!(
-            level, simd => vectorwise!(@on [T::Lanes; 2], $each(result, operands), simd, |$($operand),*| $body),
-            sse2 => vectorwise!(@on T::Lanes, blocks(result, operands), simd, |$($operand),*| $body)
+            level, simd => vectorwise!(@on [T::Packed; 2], $each(result, operands), simd, |$($operand),*| $body),
+            sse2 => vectorwise!(@on T::Packed, blocks(result, operands), simd, |$($operand),*| $body)
         )
     };
-    (@on $Lanes:ty, $each:ident($($register:expr),*), $simd:ident, |$($operand:ident),*| $body:expr) => {
-        $each($($register,)* #[inline(always)] |a: $Lanes, b: $Lanes, c: $Lanes| {
+    (@on $Packed:ty, $each:ident($($register:expr),*), $simd:ident, |$($operand:ident),*| $body:expr) => {
+        $each($($register,)* #[inline(always)] |a: $Packed, b: $Packed, c: $Packed| {
             let [$($operand,)* ..] = [a.load($simd), b.load($simd), c.load($simd)];
-            <$Lanes>::store($body)
+            <$Packed>::store($body)
         })
     };
 }
@@ -156,7 +156,7 @@ fn lanes<A: Pod, B: Pod, R: Pod>(
 }
 
 /// The kernel of an instruction whose first operand has the type `from`.
-pub fn select(instr: Instr, from: DType, to: DType) -> Kernel {
+pub fn select(instr: Instr, from: DType, to: DType) -> TileKernel {
     match (instr, to) {
         (Instr::Compare(op, ..), _) => with_lane_type!(from, T => compare::<T>(op)),
         (Instr::Convert(_), DType::Bool) => with_lane_type!(from, T => is_nonzero::<T>()),
@@ -177,14 +177,14 @@ pub fn select(instr: Instr, from: DType, to: DType) -> Kernel {
     }
 }
 
-pub fn copy() -> Kernel {
+pub fn copy() -> TileKernel {
     |_, result, [from, ..]| {
         result.chunks_mut(from.len()).for_each(|part| part.copy_from_slice(&from[..part.len()]))
     }
 }
 
-pub fn fused(kind: Fused, dtype: DType) -> Kernel {
-    fn of<T: Float>(kind: Fused) -> Kernel {
+pub fn fused(kind: Fused, dtype: DType) -> TileKernel {
+    fn of<T: Float>(kind: Fused) -> TileKernel {
         match kind {
             Fused::Add => vectorwise!(cheap_blocks, |a, b, c| a * b + c),
             Fused::Sub => vectorwise!(cheap_blocks, |a, b, c| a * b - c),
@@ -197,7 +197,7 @@ pub fn fused(kind: Fused, dtype: DType) -> Kernel {
     if dtype == DType::F32 { of::<f32>(kind) } else { of::<f64>(kind) }
 }
 
-fn compare<T: Pod + PartialOrd>(op: Compare) -> Kernel {
+fn compare<T: Pod + PartialOrd>(op: Compare) -> TileKernel {
     match op {
         Compare::Eq => lanewise!(|a, b: T| u8::from(a == b)),
         Compare::Ne => lanewise!(|a, b: T| u8::from(a != b)),
@@ -206,19 +206,19 @@ fn compare<T: Pod + PartialOrd>(op: Compare) -> Kernel {
     }
 }
 
-fn is_nonzero<T: Pod + PartialEq>() -> Kernel {
+fn is_nonzero<T: Pod + PartialEq>() -> TileKernel {
     lanewise!(|a: T| u8::from(a != T::zeroed()))
 }
 
-fn convert<A: Pod + AsPrimitive<R>, R: Pod>() -> Kernel {
+fn convert<A: Pod + AsPrimitive<R>, R: Pod>() -> TileKernel {
     lanewise!(|a: A| a.as_())
 }
 
-fn choose<T: Pod>() -> Kernel {
+fn choose<T: Pod>() -> TileKernel {
     lanewise!(|condition: u8, a, b: T| std::hint::select_unpredictable(condition != 0, a, b))
 }
 
-fn guard<T: Pod + num_traits::Float>() -> Kernel {
+fn guard<T: Pod + num_traits::Float>() -> TileKernel {
     lanewise!(|condition: u8, a, b: T| std::hint::select_unpredictable((condition != 0) & b.is_nan(), a, b))
 }
 
@@ -231,7 +231,7 @@ pub fn has_nan(level: Level, dtype: DType, register: &[u8]) -> bool {
     with_simd!(level, _simd => if dtype == DType::F32 { any::<f32>(register) } else { any::<f64>(register) })
 }
 
-fn bitwise<T: Pod + BitAnd<Output = T> + BitOr<Output = T> + BitXor<Output = T>>(op: Binary) -> Kernel {
+fn bitwise<T: Pod + BitAnd<Output = T> + BitOr<Output = T> + BitXor<Output = T>>(op: Binary) -> TileKernel {
     match op {
         Binary::And => lanewise!(|a, b: T| a & b),
         Binary::Or => lanewise!(|a, b: T| a | b),
@@ -241,11 +241,10 @@ fn bitwise<T: Pod + BitAnd<Output = T> + BitOr<Output = T> + BitXor<Output = T>>
 }
 
 /// The integer micro-ops that treat signed and unsigned types alike, so that those share a kernel.
-fn wrapping<
+fn wrapping<T>(instr: Instr) -> TileKernel
+where
     T: Pod + PrimInt + AsPrimitive<u32> + WrappingAdd + WrappingSub + WrappingMul + WrappingNeg + WrappingShl,
->(
-    instr: Instr,
-) -> Kernel {
+{
     match instr {
         Instr::Unary(Unary::Neg, _) => lanewise!(|a: T| a.wrapping_neg()),
         Instr::Unary(Unary::Not, _) => lanewise!(|a: T| !a),
@@ -259,7 +258,7 @@ fn wrapping<
 }
 
 /// The other integer micro-ops.
-fn ordered<T>(instr: Instr) -> Option<Kernel>
+fn ordered<T>(instr: Instr) -> Option<TileKernel>
 where
     T: Pod + PrimInt + AsPrimitive<u32> + Into<i128> + WrappingNeg + WrappingShr,
     i128: AsPrimitive<T>,
@@ -283,7 +282,7 @@ where
     })
 }
 
-fn real<T: Float + std::ops::Rem<Output = T>>(instr: Instr) -> Kernel {
+fn real<T: Float + Rem<Output = T>>(instr: Instr) -> TileKernel {
     match instr {
         Instr::MulAdd(..) => vectorwise!(|a, b, c| a.fused_mul_add(b, c)),
         Instr::Unary(Unary::Neg, _) => vectorwise!(|x| -x),

@@ -15,7 +15,7 @@ use std::ops::Range;
 use primula_ir::ScalarCall;
 use primula_ir::prelude::*;
 
-use self::allocate::{Action, Code, Operation, TileOperand};
+use self::allocate::{Operation, TileCode, TileOp, TileOperand};
 use super::body::Loop;
 use super::simd::Level;
 use crate::memory::{Literals, Scratch, Span};
@@ -25,8 +25,8 @@ const BLOCK: usize = 32;
 
 pub(crate) struct TileLoop {
     /// The code without guards, if the loop has any.
-    speculative: Option<Code>,
-    code: Code,
+    speculative: Option<TileCode>,
+    code: TileCode,
     level: Level,
 }
 
@@ -61,14 +61,9 @@ impl TileLoop {
         };
         for code in self.speculative.iter().chain([&self.code]) {
             registers[..code.constants.len()].copy_from_slice(&code.constants);
-            self.execute(code, &code.prologue, &tile(positions.start, BLOCK), registers, literals)?;
-            while self.execute(
-                code,
-                &code.operations,
-                &tile(positions.start, code.lanes),
-                registers,
-                literals,
-            )? {
+            let mut execute = |operations, tile| self.execute(code, operations, &tile, registers, literals);
+            execute(&code.prologue, tile(positions.start, BLOCK))?;
+            while execute(&code.operations, tile(positions.start, code.lanes))? {
                 positions.start += code.lanes;
                 if positions.is_empty() {
                     return Ok(());
@@ -81,7 +76,7 @@ impl TileLoop {
     /// Gives whether every check has passed.
     fn execute(
         &self,
-        code: &Code,
+        code: &TileCode,
         operations: &[Operation],
         tile: &Tile<'_>,
         registers: &mut [u8],
@@ -93,38 +88,32 @@ impl TileLoop {
             prefetch();
             let (before, rest) = registers.split_at_mut(target.unwrap_or(0));
             let (result, after) = rest.split_at_mut(target.map_or(0, |_| tile.lanes * dtype.size()));
-            let sources = Sources { after_start: before.len() + result.len(), before, after, tile };
+            let sources = TileInputs { after_start: before.len() + result.len(), before, after, tile };
             match action {
-                Action::Compute(kernel, operands) => {
+                TileOp::Compute(kernel, operands) => {
                     let a = sources.read(&operands[0]);
                     let b = operands.get(1).map_or(a, |b| sources.read(b));
                     kernel(self.level, result, [a, b, operands.get(2).map_or(b, |c| sources.read(c))]);
                 }
-                Action::Stream(load) if tile.in_place(*load, dtype.size()).is_some() => {}
-                Action::Load(load) | Action::Stream(load) => {
+                TileOp::Stream(load) if tile.in_place(*load, dtype.size()).is_some() => {}
+                TileOp::Load(load) | TileOp::Stream(load) => {
                     transfer::load(&loads[*load], dtype, tile, result)
                 }
-                Action::Store(sink, value) => {
+                TileOp::Store(sink, value) => {
                     transfer::store(&sinks[*sink], dtype, tile, sources.read(value))
                 }
-                Action::Fold(sink, fold, value) => {
+                TileOp::Fold(sink, fold, value) => {
                     reduce::fold(self.level, &sinks[*sink], *fold, dtype, tile, sources.read(value));
                 }
-                Action::Check(value) => {
+                TileOp::Check(value) => {
                     let lanes = if value.is_uniform { 1 } else { tile.positions.len() };
                     if kernels::has_nan(self.level, dtype, &sources.read(value)[..lanes * dtype.size()]) {
                         return Ok(false);
                     }
                 }
-                Action::Call(index, arguments, results) => {
-                    call(
-                        &program.calls[*index],
-                        arguments,
-                        results,
-                        tile.positions.len(),
-                        registers,
-                        literals,
-                    )?;
+                TileOp::Call(index, arguments, results) => {
+                    let lanes = tile.positions.len();
+                    call(&program.calls[*index], arguments, results, lanes, registers, literals)?;
                 }
             }
         }
@@ -144,14 +133,14 @@ impl<'a> Tile<'a> {
 }
 
 /// Everything that a micro-op may read: the registers on both sides of its result, and the streams.
-struct Sources<'a> {
+struct TileInputs<'a> {
     before: &'a [u8],
     after: &'a [u8],
     after_start: usize,
     tile: &'a Tile<'a>,
 }
 
-impl<'a> Sources<'a> {
+impl<'a> TileInputs<'a> {
     #[inline(always)]
     fn read(&self, &TileOperand { offset, dtype, is_uniform, load }: &TileOperand) -> &'a [u8] {
         let len = if is_uniform { BLOCK } else { self.tile.lanes } * dtype.size();

@@ -52,7 +52,9 @@ fn fetch(level: Level, first: *const u8) {
             }
         }
     );
-    level.as_sse2().into_iter().for_each(|sse2| fetch_lines(sse2, first));
+    if let Some(sse2) = level.as_sse2() {
+        fetch_lines(sse2, first);
+    }
 }
 
 /// Other processors are left to their own prefetchers.

@@ -6,15 +6,15 @@ use primula_ir::Program;
 use primula_ir::prelude::*;
 
 use super::body::Loop;
-use super::scratch::Scratch;
-use crate::backend::simd::Level;
+use super::simd::Level;
+use crate::memory::Scratch;
 
-pub(super) enum Assembly {}
+pub(crate) enum Assembly {}
 
-pub(super) enum Kernel {}
+pub(crate) enum Kernel {}
 
 #[derive(Default)]
-pub(super) struct Executable(());
+pub(crate) struct Executable(());
 
 impl Assembly {
     pub fn new(_: Level) -> Option<Self> {

@@ -7,8 +7,8 @@ use iced_x86::Code;
 use iced_x86::Register::{ESI, RDI, RDX};
 use primula_ir::prelude::*;
 
-use super::assembler::{Assembler, Label, memory, x64};
-use super::block::{Location, Op, OpKind, Value, WIDTH};
+use super::assembler::{Assembler, CodeLabel, memory, x64};
+use super::block::{Location, OpKind, Value, VecOp, WIDTH};
 use super::calls;
 use super::frame::{FRAME, Frame, TEMPORARY, constant};
 use super::insn::{Insn, Operands, Rm, ymm};
@@ -16,7 +16,7 @@ use super::translate::Ops;
 
 const NEVER: u32 = u32::MAX;
 /// A value in memory that is needed again within so many ops is worth a free register.
-const SOON: u32 = 4;
+const REUSE_DISTANCE: u32 = 4;
 
 #[derive(Clone, Copy)]
 struct State {
@@ -31,9 +31,9 @@ struct State {
 #[derive(Clone, Copy)]
 pub(super) struct Exits {
     /// The code that saves every register, and calls [`calls::rare`].
-    pub rare: Label,
+    pub rare: CodeLabel,
     /// The code that does the whole block again, without shortcuts.
-    pub careful: Label,
+    pub slow: CodeLabel,
 }
 
 struct Allocator<'a> {
@@ -75,7 +75,6 @@ pub(super) fn assemble(
     }
     frame.borrowed = None;
     let (usable, frame_bytes) = (u16::MAX >> frame.pinned, frame.spills);
-    let (owners, free_slots) = Default::default();
     let mut allocator = Allocator {
         asm,
         frame,
@@ -83,10 +82,10 @@ pub(super) fn assemble(
         is_scalar,
         exits,
         states,
-        owners,
+        owners: Default::default(),
         usable,
         free: usable,
-        free_slots,
+        free_slots: Vec::new(),
         frame_bytes,
         now: 0,
         after: [0; 3],
@@ -107,7 +106,7 @@ enum ValueLocation {
 }
 
 impl Allocator<'_> {
-    fn op(&mut self, value: Value, op: &Op) {
+    fn op(&mut self, value: Value, op: &VecOp) {
         let target = match (op.kind, op.operands()) {
             (OpKind::Read(insn, location), _) => self.finish(op, insn, 0, ValueLocation::Home(location), 0),
             (OpKind::Write(insn, location, immediate), operands) => {
@@ -125,8 +124,8 @@ impl Allocator<'_> {
                 self.finish(op, insn, first, last, immediate)
             }
             (OpKind::Compute(insn, _), &[a, b, mask]) => {
-                let (first, mask, last) =
-                    (self.in_register(a), self.in_register(mask), self.anywhere(op, b, insn));
+                let (first, mask) = (self.in_register(a), self.in_register(mask));
+                let last = self.anywhere(op, b, insn);
                 self.finish(op, insn, first, last, mask)
             }
             (OpKind::Fused { is_single, is_negated }, _) => {
@@ -142,12 +141,12 @@ impl Allocator<'_> {
             (OpKind::Exit, &[mask]) => {
                 let mask = ymm(self.in_register(mask));
                 x64!(self.asm; VEX_Vtestps_ymm_ymmm256(mask, mask));
-                self.asm.branch(Code::Jne_rel32_64, self.exits.careful);
+                self.asm.branch(Code::Jne_rel32_64, self.exits.slow);
                 return self.release(op);
             }
             (OpKind::Call(address), &[x]) => self.call(op, address, x),
             (OpKind::Evaluate(reg), _) => {
-                self.vacate(|_| true);
+                self.spill_for_call(|_| true);
                 x64!(self.asm;
                     Mov_r64_rm64(RDI, memory(FRAME, 0));
                     Mov_r32_imm32(ESI, reg.index() as u32);
@@ -163,7 +162,7 @@ impl Allocator<'_> {
     }
 
     /// Emits an instruction whose result may take any register, even that of an operand.
-    fn finish(&mut self, op: &Op, insn: Insn, first: u8, last: ValueLocation, extra: u8) -> u8 {
+    fn finish(&mut self, op: &VecOp, insn: Insn, first: u8, last: ValueLocation, extra: u8) -> u8 {
         // Claiming may spill, which must not reuse the slot that the instruction is about to read.
         let slots = self.retire(op);
         let target = self.claim();
@@ -173,32 +172,32 @@ impl Allocator<'_> {
     }
 
     /// Overwrites the operand that is cheapest to lose.
-    fn fused(&mut self, op: &Op, [form_132, form_213, form_231]: [Insn; 3]) -> u8 {
+    fn fused(&mut self, op: &VecOp, [form_132, form_213, form_231]: [Insn; 3]) -> u8 {
         let &[a, b, term] = op.operands() else { unreachable!("a fused multiply-add has three operands") };
-        let price = |&value: &Value| match (self.is_held(value), self.next_after(op, value)) {
+        let cost = |&value: &Value| match (self.is_held(value), self.next_after(op, value)) {
             (true, NEVER) => 0,
-            (false, _) => 1 + u8::from(self.is_folded(value, form_132)),
+            (false, _) => 1 + u8::from(self.is_foldable(value, form_132)),
             (true, _) => 3,
         };
         let absent = op.operands().iter().filter(|&&value| !self.is_held(value)).count();
-        let price = |value: &Value| if absent == 1 && price(value) == 2 { 4 } else { price(value) };
-        let (lost, [mut first, mut last], mut insn) = match [term, a, b].into_iter().min_by_key(price) {
-            Some(lost) if lost == term => (term, [a, b], form_231),
-            Some(lost) if lost == a => (a, [b, term], form_213),
+        let cost = |value: &Value| if absent == 1 && cost(value) == 2 { 4 } else { cost(value) };
+        let (clobbered, [mut first, mut last], mut insn) = match [term, a, b].into_iter().min_by_key(cost) {
+            Some(clobbered) if clobbered == term => (term, [a, b], form_231),
+            Some(clobbered) if clobbered == a => (a, [b, term], form_213),
             _ => (b, [a, term], form_213),
         };
         if !self.is_held(first) && self.is_held(last) {
             (first, last, insn) = (last, first, if insn == form_213 { form_132 } else { insn });
         }
         let (first, last) = (self.in_register(first), self.anywhere(op, last, insn));
-        let target = self.overwritable(op, lost);
+        let target = self.overwritable(op, clobbered);
         self.emit(insn, target, first, last, 0);
         self.release(op);
         target
     }
 
     /// A register with a value that nothing else will read from it.
-    fn overwritable(&mut self, op: &Op, value: Value) -> u8 {
+    fn overwritable(&mut self, op: &VecOp, value: Value) -> u8 {
         if let Some(register) = self.states[value].register.filter(|_| self.next_after(op, value) == NEVER) {
             return register;
         }
@@ -222,9 +221,9 @@ impl Allocator<'_> {
     }
 
     /// The argument goes in the first register, and so does the result.
-    fn call(&mut self, op: &Op, address: u32, x: Value) -> u8 {
+    fn call(&mut self, op: &VecOp, address: u32, x: Value) -> u8 {
         let (is_last, (insn, source)) = (self.after[0] == NEVER, self.source(x));
-        self.vacate(|value| value != x || !is_last);
+        self.spill_for_call(|value| value != x || !is_last);
         if !matches!(source, ValueLocation::Register(0)) {
             self.emit(insn, 0, 0, source, 0);
         }
@@ -247,12 +246,8 @@ impl Allocator<'_> {
         self.states[value].register.is_some()
     }
 
-    fn next_after(&self, op: &Op, value: Value) -> u32 {
-        op.operands()
-            .iter()
-            .zip(self.after)
-            .find(|&(&operand, _)| operand == value)
-            .map_or(NEVER, |(_, next)| next)
+    fn next_after(&self, op: &VecOp, value: Value) -> u32 {
+        op.operands().iter().position(|&operand| operand == value).map_or(NEVER, |index| self.after[index])
     }
 
     /// Where a value is, and the instruction that brings it from there.
@@ -268,7 +263,7 @@ impl Allocator<'_> {
     }
 
     /// Whether an instruction can read a value from memory, and will read no bytes but the value's.
-    fn is_folded(&self, value: Value, insn: Insn) -> bool {
+    fn is_foldable(&self, value: Value, insn: Insn) -> bool {
         insn.takes_memory()
             && match self.source(value).0 {
                 Insn::vmovups => true,
@@ -277,9 +272,9 @@ impl Allocator<'_> {
             }
     }
 
-    fn anywhere(&mut self, op: &Op, value: Value, insn: Insn) -> ValueLocation {
-        let is_wanted = self.free.count_ones() > 1 && self.next_after(op, value) <= self.now + SOON;
-        if is_wanted || !self.is_folded(value, insn) {
+    fn anywhere(&mut self, op: &VecOp, value: Value, insn: Insn) -> ValueLocation {
+        let is_wanted = self.free.count_ones() > 1 && self.next_after(op, value) <= self.now + REUSE_DISTANCE;
+        if is_wanted || !self.is_foldable(value, insn) {
             ValueLocation::Register(self.in_register(value))
         } else {
             self.source(value).1
@@ -312,9 +307,10 @@ impl Allocator<'_> {
             let distance = |&value: &Value| {
                 u64::from(self.states[value].next - self.now) << u8::from(self.is_saved(value))
             };
-            let victim =
-                self.owners[..self.usable.count_ones() as usize].iter().copied().max_by_key(distance);
-            victim.into_iter().for_each(|victim| self.evict(victim));
+            let owners = &self.owners[..self.usable.count_ones() as usize];
+            if let Some(victim) = owners.iter().copied().max_by_key(distance) {
+                self.evict(victim);
+            }
         }
         self.free.trailing_zeros() as u8
     }
@@ -339,7 +335,7 @@ impl Allocator<'_> {
     }
 
     /// Before a call, which changes every vector register.
-    fn vacate(&mut self, must_leave: impl Fn(Value) -> bool) {
+    fn spill_for_call(&mut self, must_leave: impl Fn(Value) -> bool) {
         let held = self.usable & !self.free;
         for register in (0..16).filter(|register| held >> register & 1 == 1) {
             if must_leave(self.owners[register]) {
@@ -350,7 +346,7 @@ impl Allocator<'_> {
     }
 
     /// Frees the registers of the operands that were read for the last time, and returns their slots.
-    fn retire(&mut self, op: &Op) -> [Option<i32>; 3] {
+    fn retire(&mut self, op: &VecOp) -> [Option<i32>; 3] {
         let mut slots = [None; 3];
         for ((&operand, next), slot) in op.operands().iter().zip(self.after).zip(&mut slots) {
             let state = &mut self.states[operand];
@@ -363,7 +359,7 @@ impl Allocator<'_> {
         slots
     }
 
-    fn release(&mut self, op: &Op) {
+    fn release(&mut self, op: &VecOp) {
         let slots = self.retire(op);
         self.free_slots.extend(slots.into_iter().flatten());
     }

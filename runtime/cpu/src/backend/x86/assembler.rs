@@ -6,15 +6,15 @@ use primula_ir::prelude::*;
 
 define_id! {
     /// A place in the code.
-    Label, "l"
+    CodeLabel, "l"
 }
 
 pub(super) struct Assembler {
     encoder: Encoder,
     offset: usize,
-    labels: IdVec<Label, usize>,
+    labels: IdVec<CodeLabel, usize>,
     /// The end of each instruction whose last four bytes are the distance to a label.
-    references: Vec<(usize, Label)>,
+    references: Vec<(usize, CodeLabel)>,
 }
 
 /// Assembles an instruction from the name of its `Code` and its operands.
@@ -55,21 +55,21 @@ impl Assembler {
         self.offset
     }
 
-    pub fn label(&mut self) -> Label {
+    pub fn label(&mut self) -> CodeLabel {
         self.labels.push(usize::MAX)
     }
 
-    pub fn place(&mut self, label: Label) {
+    pub fn place(&mut self, label: CodeLabel) {
         self.labels[label] = self.offset;
     }
 
     /// A jump or a call with a 32-bit distance.
-    pub fn branch(&mut self, code: Code, label: Label) {
+    pub fn branch(&mut self, code: Code, label: CodeLabel) {
         self.push(Instruction::with_branch(code, self.offset as u64));
         self.references.push((self.offset, label));
     }
 
-    pub fn address(&mut self, register: Register, label: Label) {
+    pub fn address(&mut self, register: Register, label: CodeLabel) {
         let here = MemoryOperand::with_base_displ(Register::RIP, self.offset as i64);
         x64!(self; Lea_r64_m(register, here));
         self.references.push((self.offset, label));

@@ -52,7 +52,7 @@ pub(super) enum OpKind {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Op {
+pub(super) struct VecOp {
     pub kind: OpKind,
     operands: [Value; 3],
     count: u8,
@@ -69,13 +69,13 @@ pub(super) struct Block<'a> {
     /// Whether only the lowest lane of each value means anything.
     pub is_scalar: bool,
     /// Whether math functions assume ordinary arguments, and exit if they meet another.
-    pub takes_shortcuts: bool,
+    pub has_fast_paths: bool,
     constants: &'a RefCell<Constants>,
-    ops: RefCell<IdVec<Value, Op>>,
-    known: RefCell<FxHashMap<Op, Value>>,
+    ops: RefCell<IdVec<Value, VecOp>>,
+    known: RefCell<FxHashMap<VecOp, Value>>,
 }
 
-impl Op {
+impl VecOp {
     pub fn operands(&self) -> &[Value] {
         &self.operands[..self.count.into()]
     }
@@ -87,17 +87,12 @@ impl Op {
 
 impl<'a> Block<'a> {
     pub fn new(constants: &'a RefCell<Constants>, is_scalar: bool) -> Self {
-        Self {
-            is_scalar,
-            takes_shortcuts: false,
-            constants,
-            ops: RefCell::default(),
-            known: RefCell::default(),
-        }
+        let (ops, known) = Default::default();
+        Self { is_scalar, has_fast_paths: false, constants, ops, known }
     }
 
     pub fn push(&self, kind: OpKind, operands: &[Value]) -> Value {
-        let mut op = Op { kind, operands: [Value::default(); 3], count: operands.len() as u8 };
+        let mut op = VecOp { kind, operands: [Value::default(); 3], count: operands.len() as u8 };
         op.operands[..operands.len()].copy_from_slice(operands);
         let add = || self.ops.borrow_mut().push(op);
         match kind {
@@ -134,11 +129,11 @@ impl<'a> Block<'a> {
 
     /// What a value is the exclusive or of, with a constant of this word.
     pub fn flipped(&self, value: Value, word: u64) -> Option<Value> {
-        let Op { kind, operands: [original, mask, _], .. } = self.ops.borrow()[value];
+        let VecOp { kind, operands: [original, mask, _], .. } = self.ops.borrow()[value];
         (kind == OpKind::Compute(Insn::vxorps, 0) && self.word(mask) == Some(word)).then_some(original)
     }
 
-    pub fn finish(self) -> IdVec<Value, Op> {
+    pub fn finish(self) -> IdVec<Value, VecOp> {
         self.ops.into_inner()
     }
 }

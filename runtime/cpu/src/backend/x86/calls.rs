@@ -1,5 +1,6 @@
 //! The functions that emitted code calls. None of them unwinds.
 
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use primula_ir::prelude::*;
 use primula_ir::{Instr, Program, Reg};
 
@@ -34,28 +35,22 @@ pub(super) extern "sysv64" fn evaluate(
                 (Instr::Result { call, .. }, _) => &program.calls[*call as usize].results[..],
                 (_, dtype) => std::slice::from_ref(dtype),
             };
-            exchange
-                .iter_mut()
-                .zip(results.iter().zip(dtypes))
-                .for_each(|(word, (&value, &dtype))| *word = value.to_word(dtype));
+            for ((word, value), &dtype) in exchange.iter_mut().zip(results).zip(dtypes) {
+                *word = value.to_word(dtype);
+            }
         }
     }
 }
 
+/// The results, the mask and the arguments, as emitted code stores them in the exchange area.
+type RareVectors = [[u64; WIDTH / 8]; 3];
+
 /// Replaces the results in the lanes of a mask by a function of the arguments.
 #[expect(improper_ctypes_definitions, reason = "emitted code only passes the function on")]
-pub(super) extern "sysv64" fn rare(
-    vectors: &mut [[u64; WIDTH / 8]; 3],
-    function: fn(f64) -> f64,
-    is_single: bool,
-) {
-    fn replace<T: bytemuck::Pod + PartialEq>(
-        [results, mask, arguments]: &mut [[u64; WIDTH / 8]; 3],
-        function: impl Fn(T) -> T,
-    ) {
-        let lanes =
-            bytemuck::cast_slice_mut::<_, T>(results).iter_mut().zip(bytemuck::cast_slice::<_, T>(mask));
-        for ((result, chosen), &x) in lanes.zip(bytemuck::cast_slice(arguments)) {
+pub(super) extern "sysv64" fn rare(vectors: &mut RareVectors, function: fn(f64) -> f64, is_single: bool) {
+    fn replace<T: Pod + PartialEq>([results, mask, arguments]: &mut RareVectors, function: impl Fn(T) -> T) {
+        let lanes = cast_slice_mut::<_, T>(results).iter_mut().zip(cast_slice::<_, T>(mask));
+        for ((result, chosen), &x) in lanes.zip(cast_slice(arguments)) {
             *result = if *chosen == T::zeroed() { *result } else { function(x) };
         }
     }

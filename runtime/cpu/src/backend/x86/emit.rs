@@ -9,7 +9,7 @@ use iced_x86::Code;
 use iced_x86::Register::{self, R8, R9, R10, R11, R12, R13, R14, R15, RBP, RBX, RCX, RDI, RDX, RSI, RSP};
 
 use super::allocate::{Exits, assemble};
-use super::assembler::{Assembler, Label, memory, x64};
+use super::assembler::{Assembler, CodeLabel, memory, x64};
 use super::block::{OpKind, WIDTH};
 use super::calls;
 use super::enter::Entry;
@@ -20,9 +20,9 @@ use super::translate::{Assumption, Ops, Translator};
 use crate::backend::body::Loop;
 
 /// What a function must keep. The last only keeps the stack aligned for calls.
-const KEPT: [Register; 7] = [RBX, RBP, R12, R13, R14, R15, TEMPORARY];
+const CALLEE_SAVED: [Register; 7] = [RBX, RBP, R12, R13, R14, R15, TEMPORARY];
 /// What it may change.
-const CHANGED: [Register; 8] = [RCX, RDX, RSI, RDI, R8, R9, R10, R11];
+const CALLER_SAVED: [Register; 8] = [RCX, RDX, RSI, RDI, R8, R9, R10, R11];
 
 pub(super) struct Emitter<'a> {
     asm: &'a mut Assembler,
@@ -32,28 +32,28 @@ pub(super) struct Emitter<'a> {
     is_scalar: bool,
     /// The lanes of a full group.
     group: usize,
-    constants: Label,
+    constants: CodeLabel,
     exits: Exits,
     has_rare: bool,
     frame_bytes: usize,
 }
 
 /// After an exit, the careful copy runs up to this many groups, since such arguments tend to come in runs.
-const CAREFUL_GROUPS: i32 = 16;
+const SLOW_GROUPS: i32 = 16;
 
 /// The code for some lanes.
 #[derive(Default)]
-struct Blocks {
+struct Group {
     fast: Ops,
     /// Where that exits to, if it has exits.
-    careful: Option<Ops>,
+    slow: Option<Ops>,
 }
 
 /// The blocks of one function.
 pub(super) struct Row {
     groups: usize,
-    full: Blocks,
-    rest: Blocks,
+    full: Group,
+    rest: Group,
 }
 
 impl<'a> Emitter<'a> {
@@ -68,13 +68,13 @@ impl<'a> Emitter<'a> {
         // Four chains hide the latency of a math function. A long body has enough to overlap with fewer, and
         // must still fit the cache of decoded instructions.
         let registers = || match body.program.cost() {
-            _ if translator.takes_turns => 8,
+            _ if translator.is_batched => 8,
             ..=600 => 4,
             601..=2400 => 2,
             _ => 1,
         };
         let group = if is_scalar { usize::MAX } else { registers() * WIDTH / body.width() };
-        let (constants, exits) = (asm.label(), Exits { rare: asm.label(), careful: asm.label() });
+        let (constants, exits) = (asm.label(), Exits { rare: asm.label(), slow: asm.label() });
         Self {
             asm,
             translator,
@@ -93,13 +93,13 @@ impl<'a> Emitter<'a> {
     pub fn translate(&self, columns: usize) -> Option<Row> {
         let blocks = |lanes, assumption| {
             if lanes == 0 {
-                return Some(Blocks::default());
+                return Some(Group::default());
             }
             let fast = self.translator.group(lanes, assumption)?;
             let has_exits = fast.values().any(|op| op.kind == OpKind::Exit);
-            let careful =
+            let slow =
                 if has_exits { Some(self.translator.group(lanes, Assumption::Nothing)?) } else { None };
-            Some(Blocks { fast, careful })
+            Some(Group { fast, slow })
         };
         let groups = columns / self.group;
         let full = blocks(self.group * groups.min(1), Assumption::Ordinary)?;
@@ -109,9 +109,9 @@ impl<'a> Emitter<'a> {
     /// Returns where the function starts.
     pub fn function(&mut self, Row { groups, full, rest }: Row) -> Entry {
         let entry = Entry::begin(self.asm);
-        let [row, group, after_groups, after_rest, careful_group, careful_rest] =
+        let [row, group, after_groups, after_rest, slow_group, slow_rest] =
             [(); 6].map(|()| self.asm.label());
-        KEPT.into_iter().for_each(|register| x64!(self.asm; Push_r64(register)));
+        CALLEE_SAVED.into_iter().for_each(|register| x64!(self.asm; Push_r64(register)));
         x64!(self.asm; Mov_r64_rm64(FRAME, RDI); Mov_r64_rm64(COUNTERS[0], RSI));
         self.asm.address(CONSTANTS, self.constants);
         self.frame.load_pointers(self.asm);
@@ -122,13 +122,13 @@ impl<'a> Emitter<'a> {
         if groups > 0 {
             x64!(self.asm; Mov_r64_imm64(COUNTERS[1], groups as u64));
             self.asm.place(group);
-            self.exits.careful = careful_group;
+            self.exits.slow = slow_group;
             self.block(&full.fast);
             self.next_group();
             self.asm.branch(Code::Jne_rel32_64, group);
             self.asm.place(after_groups);
         }
-        self.exits.careful = careful_rest;
+        self.exits.slow = slow_rest;
         self.block(&rest.fast);
         self.asm.place(after_rest);
         if !self.is_scalar {
@@ -142,20 +142,20 @@ impl<'a> Emitter<'a> {
             self.asm.branch(Code::Jne_rel32_64, row);
             x64!(self.asm; VEX_Vzeroupper());
         }
-        KEPT.into_iter().rev().for_each(|register| x64!(self.asm; Pop_r64(register)));
+        CALLEE_SAVED.into_iter().rev().for_each(|register| x64!(self.asm; Pop_r64(register)));
         x64!(self.asm; Retnq());
-        if let Some(careful) = full.careful {
-            self.asm.place(careful_group);
-            self.block(&careful);
+        if let Some(slow) = full.slow {
+            self.asm.place(slow_group);
+            self.block(&slow);
             self.next_group();
             self.asm.branch(Code::Je_rel32_64, after_groups);
-            x64!(self.asm; Test_rm64_imm32(COUNTERS[1], CAREFUL_GROUPS - 1));
-            self.asm.branch(Code::Jne_rel32_64, careful_group);
+            x64!(self.asm; Test_rm64_imm32(COUNTERS[1], SLOW_GROUPS - 1));
+            self.asm.branch(Code::Jne_rel32_64, slow_group);
             self.asm.branch(Code::Jmp_rel32_64, group);
         }
-        if let Some(careful) = rest.careful {
-            self.asm.place(careful_rest);
-            self.block(&careful);
+        if let Some(slow) = rest.slow {
+            self.asm.place(slow_rest);
+            self.block(&slow);
             self.asm.branch(Code::Jmp_rel32_64, after_rest);
         }
         entry
@@ -163,15 +163,15 @@ impl<'a> Emitter<'a> {
 
     /// Moves past a full group, and sets the zero flag if that was the last.
     fn next_group(&mut self) {
-        self.frame
-            .advance(self.asm, self.streams.iter().map(|stream| self.group as isize * stride(stream, 0)));
+        let distances = self.streams.iter().map(|stream| self.group as isize * stride(stream, 0));
+        self.frame.advance(self.asm, distances);
         x64!(self.asm; Dec_rm64(COUNTERS[1]));
     }
 
     fn block(&mut self, ops: &Ops) {
         self.has_rare |= ops.values().any(|op| matches!(op.kind, OpKind::Rare { .. }));
-        self.frame_bytes =
-            self.frame_bytes.max(assemble(self.asm, &mut self.frame, ops, self.is_scalar, self.exits));
+        let frame_bytes = assemble(self.asm, &mut self.frame, ops, self.is_scalar, self.exits);
+        self.frame_bytes = self.frame_bytes.max(frame_bytes);
     }
 
     /// Emits what the functions share, and returns the size of their frame.
@@ -190,8 +190,9 @@ impl<'a> Emitter<'a> {
     fn call_rare(&mut self) {
         let (asm, vector) = (&mut *self.asm, |number: u8| memory(RSP, i32::from(number) * WIDTH as i32));
         asm.place(self.exits.rare);
-        CHANGED.into_iter().for_each(|register| x64!(asm; Push_r64(register)));
-        x64!(asm; Mov_r64_rm64(RDX, memory(RSP, 8 * (CHANGED.len() as i32 + 1))); Sub_rm64_imm32(RSP, 16 * WIDTH as i32));
+        CALLER_SAVED.into_iter().for_each(|register| x64!(asm; Push_r64(register)));
+        let is_single = memory(RSP, 8 * (CALLER_SAVED.len() as i32 + 1));
+        x64!(asm; Mov_r64_rm64(RDX, is_single); Sub_rm64_imm32(RSP, 16 * WIDTH as i32));
         (0..16).for_each(|number| x64!(asm; VEX_Vmovups_ymmm256_ymm(vector(number), ymm(number))));
         x64!(asm;
             Lea_r64_m(RDI, self.frame.exchange(0));
@@ -202,7 +203,7 @@ impl<'a> Emitter<'a> {
         );
         (0..16).for_each(|number| x64!(asm; VEX_Vmovups_ymm_ymmm256(ymm(number), vector(number))));
         x64!(asm; Add_rm64_imm32(RSP, 16 * WIDTH as i32));
-        CHANGED.into_iter().rev().for_each(|register| x64!(asm; Pop_r64(register)));
+        CALLER_SAVED.into_iter().rev().for_each(|register| x64!(asm; Pop_r64(register)));
         x64!(asm; Retnq());
     }
 }

@@ -32,11 +32,8 @@ impl Entry {
 /// Calls one of a kernel's functions in the code of its tape, once its frame has the pointers.
 #[inline(always)]
 pub(super) fn call(executable: &Executable, entry: Entry, frame: &mut [usize], rows: usize) {
-    let pages = executable
-        .0
-        .as_ref()
-        .filter(|pages| entry.0 < pages.len())
-        .expect("a kernel is in the code of its tape");
+    let pages = executable.0.as_ref().filter(|pages| entry.0 < pages.len());
+    let pages = pages.expect("a kernel is in the code of its tape");
     // SAFETY: the entry is that of a function with this signature, for a processor with AVX2 and FMA. It touches
     // its frame, and the elements at the positions that it is asked for. `verify` found those to lie in their
     // arrays, and the plan's invariant covers the rest.

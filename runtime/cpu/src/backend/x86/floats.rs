@@ -163,13 +163,13 @@ impl<'a, const S: bool> Vector for Floats<'a, S> {
         Self(self.0.unless(mask, other.to_vector(self).0))
     }
 
-    fn is_spared(mask: Lanes<'a>) -> bool {
+    fn is_clear(mask: Lanes<'a>) -> bool {
         let block = mask.block;
-        if block.takes_shortcuts {
+        if block.has_fast_paths {
             let any = mask.parts().iter().copied().reduce(|a, b| block.compute(vorps, &[a, b], 0));
             block.push(OpKind::Exit, any.as_slice());
         }
-        block.takes_shortcuts
+        block.has_fast_paths
     }
 
     /// A sum of squares is at least each of them, and takes one instruction for each register.
@@ -177,7 +177,7 @@ impl<'a, const S: bool> Vector for Floats<'a, S> {
         let registers = self.0.registers();
         let first = (Self(registers[0]) * Self(registers[0])).0;
         let squares = registers[1..].iter().fold(first, |sum, &x| x.fused(x, sum));
-        Self::is_spared(squares.compare(NOT_LESS, squares.float(bound * bound)))
+        Self::is_clear(squares.compare(NOT_LESS, squares.float(bound * bound)))
     }
 
     fn unless_rare(self, mask: Lanes<'a>, function: fn(f64) -> f64, x: Self) -> Self {

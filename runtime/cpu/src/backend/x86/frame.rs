@@ -21,7 +21,7 @@ pub(super) const FRAME: Register = RBP;
 pub(super) const COUNTERS: [Register; 2] = [R12, R13];
 const POINTERS: &[Register] = &[RCX, RDX, RSI, RDI, R8, R9, R10, R11, R14, R15];
 /// The registers that survive a call, in a scalar kernel, which counts nothing.
-const SAFE_POINTERS: &[Register] = &[R14, R15, R13, R12];
+const SCALAR_POINTERS: &[Register] = &[R14, R15, R13, R12];
 const MOST_PINNED: u32 = 5;
 
 pub(super) struct Frame {
@@ -39,19 +39,13 @@ pub(super) struct Frame {
 
 impl Frame {
     pub fn new(streams: &[Stream], accumulators: u32, is_scalar: bool) -> Self {
-        let mut free = if is_scalar { SAFE_POINTERS } else { POINTERS }.iter().copied();
+        let mut free = if is_scalar { SCALAR_POINTERS } else { POINTERS }.iter().copied();
         let registers = streams.iter().map(|stream| stream.port.and_then(|_| free.next())).collect();
         let exchange = (8 * (1 + streams.len())).next_multiple_of(WIDTH);
         let after = exchange + 8 * EXCHANGE_WORDS;
         let (pinned, spills) = (accumulators.min(MOST_PINNED) as u8, after + WIDTH * accumulators as usize);
-        Self {
-            registers,
-            exchange: exchange as i32,
-            accumulators: after as i32,
-            pinned,
-            spills,
-            borrowed: None,
-        }
+        let (exchange, accumulators) = (exchange as i32, after as i32);
+        Self { registers, exchange, accumulators, pinned, spills, borrowed: None }
     }
 
     /// The operand for a location. It lasts only until the next is asked for.
@@ -80,7 +74,9 @@ impl Frame {
 
     pub fn load_pointers(&self, asm: &mut Assembler) {
         for (stream, register) in self.registers.iter().enumerate() {
-            register.iter().for_each(|&register| x64!(asm; Mov_r64_rm64(register, pointer(stream))));
+            if let Some(register) = *register {
+                x64!(asm; Mov_r64_rm64(register, pointer(stream)));
+            }
         }
     }
 

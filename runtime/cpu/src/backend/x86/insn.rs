@@ -94,7 +94,8 @@ instructions! {
     plain {
         Binary ymm_ymm_ymmm256 xmm_xmm_xmmm128:
             vandps vandnps vorps vxorps vpaddd vpaddq vpsubd vpsubq vpmulld vpmuludq vpminsd vpmaxsd vpminud vpmaxud
-            vpcmpeqd vpcmpeqq vpcmpgtd vpcmpgtq vpsllvd vpsllvq vpsrlvd vpsrlvq vpsravd vpackssdw vpacksswb vunpcklps vunpckhps vunpcklpd vunpckhpd;
+            vpcmpeqd vpcmpeqq vpcmpgtd vpcmpgtq vpsllvd vpsllvq vpsrlvd vpsrlvq vpsravd
+            vpackssdw vpacksswb vunpcklps vunpckhps vunpcklpd vunpckhpd;
         Blend ymm_ymm_ymmm256_ymm xmm_xmm_xmmm128_xmm: vblendvps vblendvpd;
         Unary ymm_ymmm256 xmm_xmmm128: vmovups vsqrtps vsqrtpd vcvtdq2ps vpabsd;
         UnaryWithImmediate ymm_ymmm256_imm8 xmm_xmmm128_imm8: vroundps vroundpd;
@@ -135,12 +136,8 @@ fn xmm(number: u8) -> Register {
 }
 
 impl Insn {
-    pub fn assemble(
-        self,
-        asm: &mut Assembler,
-        is_scalar: bool,
-        Operands { target, first, last, extra }: Operands,
-    ) {
+    pub fn assemble(self, asm: &mut Assembler, is_scalar: bool, operands: Operands) {
+        let Operands { target, first, last, extra } = operands;
         let ((code, form), full) = (self.encoding(is_scalar), if is_scalar { xmm } else { ymm });
         macro_rules! with_last {
             ($class:ident, $with:ident($($before:expr),*; $($after:expr),*)) => {

@@ -6,8 +6,7 @@
 //! The math functions call these methods hundreds of times, so they are not inlined.
 
 use super::block::{Block, OpKind, Value, WIDTH};
-use super::insn::Insn;
-use super::insn::Insn::*;
+use super::insn::Insn::{self, *};
 
 const MOST_PARTS: usize = 8;
 

@@ -14,9 +14,9 @@ mod frame;
 mod insn;
 mod lanes;
 mod pages;
+mod peephole;
 mod reduce;
 mod select;
-mod shortcuts;
 mod streams;
 mod translate;
 
@@ -63,11 +63,8 @@ impl Assembly {
     pub fn add(&mut self, body: &Loop, block: usize) -> Option<Kernel> {
         let shape = body.shape().filter(|_| body.program.instrs.len() <= LONGEST_PROGRAM)?;
         let (&inner, outer) = shape.split_last()?;
-        let columns = if outer.is_empty() {
-            [block.min(body.length), body.length % block.min(body.length)]
-        } else {
-            [inner, 0]
-        };
+        let block = block.min(body.length);
+        let columns = if outer.is_empty() { [block, body.length % block] } else { [inner, 0] };
         let (translator, streams) = Translator::new(body, &shape, columns[0])?;
         let mut emitter = Emitter::new(&mut self.0, body, translator, &streams);
         let [full, short] = [emitter.translate(columns[0])?, emitter.translate(columns[1])?];

@@ -51,10 +51,10 @@ impl Pages {
         let (length, mut chunks) = (code.len().next_multiple_of(region::page::size()), chunks());
         let pages = match chunks.iter_mut().rev().find_map(|chunk| chunk.take(length)) {
             Some(pages) => pages,
-            None => chunks
-                .push_mut(Chunk::new(length.max(CHUNK_BYTES))?)
-                .take(length)
-                .expect("a new chunk has room"),
+            None => {
+                let chunk = chunks.push_mut(Chunk::new(length.max(CHUNK_BYTES))?);
+                chunk.take(length).expect("a new chunk has room")
+            }
         };
         drop(chunks);
         // SAFETY: the pages are inside the mapping and have room for the code. Nothing else reads or runs them.
@@ -89,10 +89,8 @@ impl Drop for Pages {
             )
         };
         let mut chunks = chunks();
-        let own = chunks
-            .iter()
-            .rposition(|chunk| Arc::ptr_eq(&chunk.memory, &self.memory))
-            .expect("a chunk outlives its pages");
+        let own = chunks.iter().rposition(|chunk| Arc::ptr_eq(&chunk.memory, &self.memory));
+        let own = own.expect("a chunk outlives its pages");
         chunks[own].free.free_range(self.bytes.clone());
         // The last chunk stays for the next tape.
         if chunks[own].free.is_empty() && chunks.len() > 1 {

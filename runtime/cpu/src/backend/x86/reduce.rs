@@ -11,8 +11,8 @@ use super::block::{Block, Location, OpKind, WIDTH};
 use super::floats::{Floats, UNORDERED};
 use super::insn::Insn::*;
 use super::lanes::Lanes;
+use super::peephole::{negated, negation_of};
 use super::select::{binary, convert};
-use super::shortcuts::{negated, unsigned};
 use super::streams::Access;
 
 /// The most `f32` in a row that is summed in `f32`. Each lane of the accumulator then rounds 32 times.
@@ -105,7 +105,9 @@ impl Reducer {
         // These loads may be made late, but everything that reads them comes before the stores.
         let load = |access: Access| access.load(terms.0.block, terms.0.count, self.wide());
         let (totals, errors) = self.fold((load(self.totals), self.errors.map(load)), terms);
-        self.errors.zip(errors).into_iter().for_each(|(access, errors)| access.store(errors, DType::F64));
+        if let (Some(access), Some(errors)) = (self.errors, errors) {
+            access.store(errors, DType::F64);
+        }
         self.totals.store(totals, self.wide());
     }
 
@@ -125,18 +127,17 @@ impl Reducer {
             return None;
         }
         if self.accumulators() == 0 {
-            if let (Reduction::Sum, DType::F64, None, Some(plain)) =
-                (self.reduction, self.dtype, self.errors, unsigned(terms))
-            {
-                let before = self.totals.load(terms.block, terms.count, self.dtype);
-                self.totals.store((Floats::<false>(before) - Floats(plain)).0, self.dtype);
-                return None;
+            match (self.reduction, self.dtype, self.errors, negation_of(terms)) {
+                (Reduction::Sum, DType::F64, None, Some(plain)) => {
+                    let before = self.totals.load(terms.block, terms.count, self.dtype);
+                    self.totals.store((Floats::<false>(before) - Floats(plain)).0, self.dtype);
+                }
+                _ => self.update((self.widen(terms), None)),
             }
-            self.update((self.widen(terms), None));
             return None;
         }
         if let (Reduction::Sum, Kind::Real, Some(plain)) =
-            (self.reduction, self.dtype.kind(), unsigned(terms))
+            (self.reduction, self.dtype.kind(), negation_of(terms))
         {
             return self.add(plain).map(negated);
         }

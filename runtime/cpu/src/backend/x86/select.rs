@@ -106,10 +106,8 @@ fn binary_integer<'a>(op: Binary, a: Lanes<'a>, b: Lanes<'a>, dtype: DType) -> O
         (Binary::Sub, _) => a.binary(a.pick(vpsubd, vpsubq), b),
         (Binary::Mul, DType::I64) => {
             let crossed = |a: Lanes<'a>, b| a.unary(vpsrlq, 32).binary(vpmuludq, b);
-            crossed(a, b)
-                .binary(vpaddq, crossed(b, a))
-                .unary(vpsllq, 32)
-                .binary(vpaddq, a.binary(vpmuludq, b))
+            let high = crossed(a, b).binary(vpaddq, crossed(b, a)).unary(vpsllq, 32);
+            high.binary(vpaddq, a.binary(vpmuludq, b))
         }
         (Binary::Mul, _) => a.binary(vpmulld, b),
         (Binary::Min, DType::I32) => a.binary(vpminsd, b),

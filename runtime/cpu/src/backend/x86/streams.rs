@@ -57,10 +57,8 @@ impl Streams {
         shape: &Shape,
     ) -> Option<Access> {
         let (layout, size) = (layout.reshaped(shape)?, if port.is_some() { size as isize } else { 1 });
-        let (start, strides) = (
-            layout.start as isize * size,
-            Strides::from_iter(layout.axes.iter().map(|axis| axis.stride * size)),
-        );
+        let start = layout.start as isize * size;
+        let strides = Strides::from_iter(layout.axes.iter().map(|axis| axis.stride * size));
         let step = *strides.last().filter(|step| step.unsigned_abs() <= LONGEST_STEP)? as i32;
         let stream = *self.numbers.entry((port, start >> NEAR_BITS, strides.clone())).or_insert_with(|| {
             self.list.push(Stream { port, start, strides });
@@ -87,8 +85,8 @@ impl Access {
 
     /// Reads exactly the lanes that count.
     pub fn load<'a>(self, block: &'a Block<'a>, count: usize, dtype: DType) -> Lanes<'a> {
-        let (size, fetch) =
-            (dtype.size().max(4), |insn, lane| block.push(OpKind::Fetch(insn, self.at(lane)), &[]));
+        let size = dtype.size().max(4);
+        let fetch = |insn, lane| block.push(OpKind::Fetch(insn, self.at(lane)), &[]);
         let (one, all) = match (dtype.size(), block.is_scalar) {
             (1, _) => (vpbroadcastb, vpmovzxbd),
             (4, true) => (load_32, vmovups),
@@ -116,11 +114,8 @@ impl Access {
         if self.step != 2 * size {
             return self.load(block, count, dtype);
         }
-        let mixed = Self { offset: self.offset - part as i32 * size, step: size, ..self }.load(
-            block,
-            2 * count,
-            dtype,
-        );
+        let interleaved = Self { offset: self.offset - part as i32 * size, step: size, ..self };
+        let mixed = interleaved.load(block, 2 * count, dtype);
         let picks = mixed.pick([0b10_00_10_00, 0b11_01_11_01], [0b01_00_01_00, 0b11_10_11_10]);
         mixed.alternate(count, dtype.size(), picks[part])
     }
@@ -142,7 +137,7 @@ impl Access {
     }
 
     /// The offsets themselves.
-    pub fn count<'a>(self, block: &'a Block<'a>, count: usize, size: usize) -> Lanes<'a> {
+    pub fn offsets<'a>(self, block: &'a Block<'a>, count: usize, size: usize) -> Lanes<'a> {
         let (spread, add) = if size == 4 { (vbroadcastss, vpaddd) } else { (vbroadcastsd, vpaddq) };
         let first = block.push(OpKind::Fetch(spread, Location::Pointer(self.stream)), &[]);
         Lanes::from_fn(block, count, size, |part| {
@@ -175,8 +170,8 @@ impl Access {
                 continue;
             }
             for skipped in (0..count).step_by(half) {
-                let (value, first, count) =
-                    (if skipped == 0 { whole } else { upper() }, first + skipped, half.min(count - skipped));
+                let value = if skipped == 0 { whole } else { upper() };
+                let (first, count) = (first + skipped, half.min(count - skipped));
                 if is_dense && count == half && size > 1 {
                     write(store_128, first, value, 0);
                     continue;

@@ -7,22 +7,22 @@ use std::ops::Range;
 use primula_ir::prelude::*;
 use primula_ir::{Binary, Instr, MATH_COST, Math, Program, Reg, Speculation, Unary};
 
-use super::block::{Block, Constants, Location, Op, OpKind, Value, WIDTH};
-use super::calls;
+use super::block::{Block, Constants, Location, OpKind, Value, VecOp, WIDTH};
+use super::calls::EXCHANGE_WORDS;
 use super::floats::UNORDERED;
 use super::insn::Insn::*;
 use super::lanes::Lanes;
+use super::peephole::Peephole;
 use super::reduce::Reducer;
 use super::select::select;
-use super::shortcuts::Shortcuts;
 use super::streams::{Access, Stream, Streams, mask_of_bytes};
 use crate::backend::body::{Load, Loop};
 use crate::backend::simd::ScalarMath;
 
-pub(super) type Ops = IdVec<Value, Op>;
+pub(super) type Ops = IdVec<Value, VecOp>;
 
 /// What becomes of one output of the program.
-enum Outlet {
+enum Writer {
     Store(Access),
     /// Both parts of complex elements in order, given the access of the real one. The next output is the other part.
     Pair(Access),
@@ -37,7 +37,7 @@ struct Variant<'a> {
     is_checked: IdVec<Reg, bool>,
     /// The number of each outlet, in order of the register after which it is done.
     schedule: Vec<(Reg, usize)>,
-    shortcuts: Shortcuts,
+    peephole: Peephole,
 }
 
 /// How much a block takes for granted. Where that fails, it exits to a block that takes nothing.
@@ -66,45 +66,40 @@ pub(super) struct Translator<'a> {
     pub accumulators: u32,
     loads: Vec<Option<Access>>,
     /// With the number of the output that each takes.
-    outlets: Vec<(usize, Outlet)>,
+    writers: Vec<(usize, Writer)>,
     hints: Vec<(Access, usize)>,
     /// Whether a group is long, and is worked off a few registers at a time. A compensated sum is then folded less
     /// often, which matters where little else is done.
-    pub takes_turns: bool,
+    pub is_batched: bool,
 }
 
 impl<'a> Variant<'a> {
-    fn new(program: Cow<'a, Program>, is_checked: IdVec<Reg, bool>, outlets: &[(usize, Outlet)]) -> Self {
+    fn new(program: Cow<'a, Program>, is_checked: IdVec<Reg, bool>, writers: &[(usize, Writer)]) -> Self {
         let uses = program.uses();
-        let may_exit = |&reg: &Reg| {
-            is_checked[reg]
-                || uses[reg] > 0
-                    && matches!(
-                        program.instrs[reg].0,
-                        Instr::Unary(Unary::Math(_), _) | Instr::Binary(Binary::Pow, ..)
-                    )
-        };
+        let is_math =
+            |instr| matches!(instr, Instr::Unary(Unary::Math(_), _) | Instr::Binary(Binary::Pow, ..));
+        let may_exit = |&reg: &Reg| is_checked[reg] || uses[reg] > 0 && is_math(program.instrs[reg].0);
         let last_exit = program.instrs.ids().rfind(may_exit);
-        let ready = outlets.iter().map(|&(output, ref outlet)| {
+        let ready = writers.iter().map(|&(output, ref writer)| {
             let reg = program.outputs[output];
-            match outlet {
-                Outlet::Pair(_) => (reg.max(program.outputs[output + 1]), false),
+            match writer {
+                Writer::Pair(_) => (reg.max(program.outputs[output + 1]), false),
                 // A store may be done over again after an exit, but a fold may not.
-                Outlet::Reduce(reducer) if !reducer.defers() => (reg.max(last_exit.unwrap_or(reg)), true),
+                Writer::Reduce(reducer) if !reducer.defers() => (reg.max(last_exit.unwrap_or(reg)), true),
                 // A value is stored as soon as it is known, which frees its registers.
-                Outlet::Store(_) | Outlet::Reduce(_) => (reg, false),
+                Writer::Store(_) | Writer::Reduce(_) => (reg, false),
             }
         });
         let mut order = Vec::from_iter(ready.zip(0..));
         order.sort_unstable();
-        let schedule = order.into_iter().map(|((reg, _), outlet)| (reg, outlet)).collect();
-        Self { shortcuts: Shortcuts::new(&program, &uses), program, uses, is_checked, schedule }
+        let schedule = order.into_iter().map(|((reg, _), writer)| (reg, writer)).collect();
+        Self { peephole: Peephole::new(&program, &uses), program, uses, is_checked, schedule }
     }
 }
 
 impl<'a> Pending<'a> {
     /// One comparison finds a NaN in either of two registers.
-    fn look_for_nan(&mut self, lanes: Lanes<'a>) {
+    fn check_nan(&mut self, lanes: Lanes<'a>) {
         for pair in lanes.registers().chunks(2) {
             let found = pair[0].compare(UNORDERED, pair[pair.len() - 1]).parts()[0];
             self.nans =
@@ -125,6 +120,9 @@ impl<'a> Translator<'a> {
     /// For rows of at most so many columns.
     pub fn new(body: &'a Loop, shape: &Shape, columns: usize) -> Option<(Self, Vec<Stream>)> {
         let (program, mut streams) = (&body.program, Streams::default());
+        if program.calls.iter().any(|call| call.args.len().max(call.results.len()) > EXCHANGE_WORDS) {
+            return None;
+        }
         let (uses, mut loads) = (program.uses(), vec![None; body.loads.len()]);
         for (_, &(instr, dtype)) in program.instrs.iter().filter(|&(reg, _)| uses[reg] > 0) {
             if let Instr::Input(index) = instr {
@@ -132,7 +130,7 @@ impl<'a> Translator<'a> {
                 loads[index as usize] = Some(streams.add(load.port, &load.layout, dtype.size(), shape)?);
             }
         }
-        let (mut outlets, mut accumulators) = (Vec::new(), 0);
+        let (mut writers, mut accumulators) = (Vec::new(), 0);
         let mut sinks = body.typed_sinks().enumerate();
         while let Some((output, (sink, dtype))) = sinks.next() {
             let mut access = |port, size| streams.add(Some(port), &sink.layout, size, shape);
@@ -140,7 +138,7 @@ impl<'a> Translator<'a> {
                 let access = access(sink.port, dtype.size())?;
                 let is_dense_pair = sink.is_paired && access.step == 2 * dtype.size() as i32;
                 let is_paired = is_dense_pair && sinks.next().is_some();
-                outlets.push((output, if is_paired { Outlet::Pair(access) } else { Outlet::Store(access) }));
+                writers.push((output, if is_paired { Writer::Pair(access) } else { Writer::Store(access) }));
                 continue;
             };
             let partials = fold.partials.and_then(|port| access(port, 4));
@@ -149,49 +147,36 @@ impl<'a> Translator<'a> {
             let reducer =
                 Reducer { reduction, dtype, totals, errors, partials, columns, accumulator: accumulators };
             accumulators += reducer.accumulators();
-            outlets.push((output, Outlet::Reduce(reducer)));
+            writers.push((output, Writer::Reduce(reducer)));
         }
         let hints = body.hints.iter().filter_map(|hint| {
             Some((streams.add(Some(hint.port), &hint.layout, hint.size, shape)?, hint.parity))
         });
         let hints = hints.collect();
-        let mut reducers = outlets.iter().filter_map(|(_, outlet)| {
-            if let Outlet::Reduce(reducer) = outlet { Some(reducer) } else { None }
+        let mut reducers = writers.iter().filter_map(|(_, writer)| {
+            if let Writer::Reduce(reducer) = writer { Some(reducer) } else { None }
         });
-        let takes_turns = program.cost() < MATH_COST
+        let is_batched = program.cost() < MATH_COST
             && reducers.clone().all(|reducer| reducer.accumulators() > 0)
             && reducers.any(|reducer| reducer.errors.is_some());
-        program
-            .calls
-            .iter()
-            .all(|call| call.args.len().max(call.results.len()) <= calls::EXCHANGE_WORDS)
-            .then_some(())?;
-        Some((
-            Self {
-                body,
-                guarded: Variant::new(Cow::Borrowed(program), program.instrs.table(false), &outlets),
-                speculative: program.speculated().map(|Speculation { program, is_checked }| {
-                    Variant::new(Cow::Owned(program), is_checked, &outlets)
-                }),
-                constants: RefCell::default(),
-                accumulators,
-                loads,
-                outlets,
-                hints,
-                takes_turns,
-            },
-            streams.list,
-        ))
+        let guarded = Variant::new(Cow::Borrowed(program), program.instrs.table(false), &writers);
+        let speculative = program.speculated().map(|Speculation { program, is_checked }| {
+            Variant::new(Cow::Owned(program), is_checked, &writers)
+        });
+        let constants = RefCell::default();
+        let translator =
+            Self { body, guarded, speculative, constants, accumulators, loads, writers, hints, is_batched };
+        Some((translator, streams.list))
     }
 
     /// The code for the start of a row, or for its end.
     pub fn row_edge(&self, is_end: bool) -> Ops {
         let block = Block::new(&self.constants, false);
-        for (_, outlet) in &self.outlets {
-            match outlet {
-                Outlet::Reduce(reducer) if is_end => reducer.finish_row(&block),
-                Outlet::Reduce(reducer) => reducer.start_row(&block),
-                Outlet::Store(_) | Outlet::Pair(..) => {}
+        for (_, writer) in &self.writers {
+            match writer {
+                Writer::Reduce(reducer) if is_end => reducer.finish_row(&block),
+                Writer::Reduce(reducer) => reducer.start_row(&block),
+                Writer::Store(_) | Writer::Pair(..) => {}
             }
         }
         block.finish()
@@ -200,32 +185,32 @@ impl<'a> Translator<'a> {
     /// The code for so many consecutive positions.
     pub fn group(&self, count: usize, assumption: Assumption) -> Option<Ops> {
         let mut block = Block::new(&self.constants, self.body.length == 1);
-        block.takes_shortcuts = assumption == Assumption::Ordinary;
+        block.has_fast_paths = assumption == Assumption::Ordinary;
         let variant =
             self.speculative.as_ref().filter(|_| assumption >= Assumption::NoNan).unwrap_or(&self.guarded);
         self.hints.iter().for_each(|&(access, parity)| access.prefetch(&block, count, parity));
-        let turn = if self.takes_turns { 2 * WIDTH / self.body.width() } else { count };
-        let mut pending = Pending { terms: vec![None; self.outlets.len()], nans: None };
-        for first in (0..count).step_by(turn) {
-            self.turn(&block, variant, first..count.min(first + turn), &mut pending)?;
+        let batch = if self.is_batched { 2 * WIDTH / self.body.width() } else { count };
+        let mut pending = Pending { terms: vec![None; self.writers.len()], nans: None };
+        for first in (0..count).step_by(batch) {
+            self.batch(&block, variant, first..count.min(first + batch), &mut pending)?;
         }
         pending.exit_on_nan(&block);
-        for ((_, outlet), terms) in self.outlets.iter().zip(pending.terms) {
-            if let (Outlet::Reduce(reducer), Some(terms)) = (outlet, terms) {
+        for ((_, writer), terms) in self.writers.iter().zip(pending.terms) {
+            if let (Writer::Reduce(reducer), Some(terms)) = (writer, terms) {
                 reducer.accumulate(terms);
             }
         }
         Some(block.finish())
     }
 
-    fn turn<'b>(
+    fn batch<'b>(
         &self,
         block: &'b Block<'b>,
         variant: &Variant<'_>,
         positions: Range<usize>,
         pending: &mut Pending<'b>,
     ) -> Option<()> {
-        let (Variant { program, uses, is_checked, schedule, shortcuts }, count) = (variant, positions.len());
+        let (Variant { program, uses, is_checked, schedule, peephole }, count) = (variant, positions.len());
         let (mut schedule, mut latest_call) = (schedule.iter().peekable(), None);
         // Each value's size, and where its parts are listed.
         let (mut known, mut listed) = (program.instrs.table((0, 0)), Vec::new());
@@ -240,20 +225,18 @@ impl<'a> Translator<'a> {
                 }
                 Instr::Const(value) => Lanes::filled(block, count, dtype.size(), value.to_word(dtype)),
                 Instr::Input(index) => {
-                    match (
-                        self.loads[index as usize]?.skip(positions.start),
-                        &self.body.loads[index as usize],
-                    ) {
-                        (access, Load { port: None, .. }) => access.count(block, count, dtype.size()),
-                        (access, load @ Load { is_paired: true, .. }) => {
-                            access.load_part(block, count, dtype, load.layout.start % 2)
+                    let access = self.loads[index as usize]?.skip(positions.start);
+                    match &self.body.loads[index as usize] {
+                        Load { port: None, .. } => access.offsets(block, count, dtype.size()),
+                        Load { is_paired: true, layout, .. } => {
+                            access.load_part(block, count, dtype, layout.start % 2)
                         }
-                        (access, _) => access.load(block, count, dtype),
+                        _ => access.load(block, count, dtype),
                     }
                 }
                 Instr::Unary(Unary::Math(function), a) if block.is_scalar => call(function, get(a)),
                 Instr::Result { call, index } if latest_call.replace(call) == Some(call) => {
-                    exchanged(block, index, dtype)
+                    read_exchange(block, index, dtype)
                 }
                 _ => {
                     if matches!(instr, Instr::Result { .. }) {
@@ -261,7 +244,7 @@ impl<'a> Translator<'a> {
                     }
                     let mut from = None;
                     program.for_each_operand(reg, |operand| from = from.or(Some(program.dtype(operand))));
-                    let selected = shortcuts
+                    let selected = peephole
                         .find(reg, instr, dtype, get)
                         .or_else(|| select(instr, from.unwrap_or(dtype), dtype, get));
                     selected.or_else(|| block.is_scalar.then(|| evaluate(block, program, reg, get)))?
@@ -270,18 +253,18 @@ impl<'a> Translator<'a> {
             let get = |other: Reg| if other == reg { lanes } else { get(other) };
             let mut is_unchecked = is_checked[reg];
             while let Some(&(_, index)) = schedule.next_if(|&&(ready, _)| ready == reg) {
-                let (output, outlet) = &self.outlets[index];
+                let (output, writer) = &self.writers[index];
                 let value = program.outputs[*output];
-                match outlet {
-                    Outlet::Store(access) => access.skip(positions.start).store(lanes, dtype),
-                    Outlet::Pair(access) => {
+                match writer {
+                    Writer::Store(access) => access.skip(positions.start).store(lanes, dtype),
+                    Writer::Pair(access) => {
                         let parts = [value, program.outputs[output + 1]].map(get);
                         access.skip(positions.start).store_pair(parts, dtype);
                     }
-                    Outlet::Reduce(reducer) => {
+                    Writer::Reduce(reducer) => {
                         if !reducer.defers() {
                             if std::mem::take(&mut is_unchecked) {
-                                pending.look_for_nan(lanes);
+                                pending.check_nan(lanes);
                             }
                             pending.exit_on_nan(block);
                         }
@@ -296,17 +279,15 @@ impl<'a> Translator<'a> {
                         let Some(terms) = terms else { continue };
                         // A sum shows any NaN among its terms, in one register.
                         if std::mem::take(&mut is_unchecked) {
-                            pending.look_for_nan(terms);
+                            pending.check_nan(terms);
                         }
-                        let earlier = pending.terms[index];
-                        pending.terms[index] = Some(
-                            earlier.map_or(terms, |earlier| reducer.combine(earlier, terms, reducer.dtype)),
-                        );
+                        let combine = |earlier| reducer.combine(earlier, terms, reducer.dtype);
+                        pending.terms[index] = Some(pending.terms[index].map_or(terms, combine));
                     }
                 }
             }
             if is_unchecked {
-                pending.look_for_nan(lanes);
+                pending.check_nan(lanes);
             }
             known[reg] = (lanes.size as u8, listed.len() as u32);
             listed.extend(lanes.parts());
@@ -327,19 +308,17 @@ fn evaluate<'a>(
     reg: Reg,
     get: impl Fn(Reg) -> Lanes<'a>,
 ) -> Lanes<'a> {
-    let mut words = 0..;
+    let mut word = 0;
     program.for_each_operand(reg, |operand| {
-        block.push(
-            OpKind::Write(store_low_64, Location::Exchange(words.next().unwrap_or(0)), 0),
-            get(operand).parts(),
-        );
+        block.push(OpKind::Write(store_low_64, Location::Exchange(word), 0), get(operand).parts());
+        word += 1;
     });
     block.push(OpKind::Evaluate(reg), &[]);
     let (instr, dtype) = program.instrs[reg];
-    exchanged(block, if let Instr::Result { index, .. } = instr { index } else { 0 }, dtype)
+    read_exchange(block, if let Instr::Result { index, .. } = instr { index } else { 0 }, dtype)
 }
 
-fn exchanged<'a>(block: &'a Block<'a>, word: u32, dtype: DType) -> Lanes<'a> {
+fn read_exchange<'a>(block: &'a Block<'a>, word: u32, dtype: DType) -> Lanes<'a> {
     let lanes = Lanes::from_fn(block, 1, dtype.size().max(4), |_| {
         block.push(OpKind::Read(load_64, Location::Exchange(word)), &[])
     });

@@ -9,32 +9,30 @@ use super::lanes::Lanes;
 use super::select::binary;
 
 #[derive(Default)]
-pub(super) struct Shortcuts {
+pub(super) struct Peephole {
     /// The factors of each product by a power of two that has one reader. It is exact unless it overflows or is subnormal.
     exact: FxHashMap<Reg, [Reg; 2]>,
     /// For a product by a constant, an earlier one by the opposite constant.
     opposites: FxHashMap<Reg, Reg>,
 }
 
-impl Shortcuts {
+impl Peephole {
     pub fn new(program: &Program, uses: &IdVec<Reg, u32>) -> Self {
-        let (mut shortcuts, mut products) = (Self::default(), FxHashMap::default());
+        let (mut peephole, mut products) = (Self::default(), FxHashMap::default());
         for (reg, &(instr, dtype)) in program.instrs.iter().filter(|&(reg, _)| uses[reg] > 0) {
             let (Instr::Binary(Binary::Mul, a, b), Kind::Real) = (instr, dtype.kind()) else { continue };
-            let scaled = [[a, b], [b, a]]
-                .into_iter()
-                .find_map(|[x, factor]| Some((x, factor, program.value(factor)?.re())));
-            let Some((x, factor, value)) = scaled else { continue };
+            let scaled = |[x, factor]: [Reg; 2]| Some((x, factor, program.value(factor)?.re()));
+            let Some((x, factor, value)) = scaled([a, b]).or_else(|| scaled([b, a])) else { continue };
             if uses[reg] == 1 && Literal::Real(value).is_power_of_two() {
-                shortcuts.exact.insert(reg, [x, factor]);
+                peephole.exact.insert(reg, [x, factor]);
             } else {
-                shortcuts
-                    .opposites
-                    .extend(products.get(&(x, (-value).to_bits())).map(|&opposite| (reg, opposite)));
+                if let Some(&opposite) = products.get(&(x, (-value).to_bits())) {
+                    peephole.opposites.insert(reg, opposite);
+                }
                 products.insert((x, value.to_bits()), reg);
             }
         }
-        shortcuts
+        peephole
     }
 
     pub fn find<'a>(
@@ -56,30 +54,29 @@ impl Shortcuts {
             _ if dtype.kind() != Kind::Real => None,
             Binary::Add | Binary::Sub => {
                 let sign = |lanes: Lanes<'a>| if op == Binary::Sub { negated(lanes) } else { lanes };
+                let subtract = |a, b| binary(Binary::Sub, get(a), negation_of(get(b))?, dtype);
                 match (self.exact.get(&a), self.exact.get(&b)) {
                     (_, Some(&[x, power])) => Some(get(x).fused(sign(get(power)), get(a))),
                     (Some(&[x, power]), _) => Some(get(x).fused(get(power), sign(get(b)))),
-                    _ if op == Binary::Sub => binary(Binary::Add, get(a), unsigned(get(b))?, dtype),
-                    _ => [(a, b), (b, a)]
-                        .into_iter()
-                        .find_map(|(a, b)| binary(Binary::Sub, get(a), unsigned(get(b))?, dtype)),
+                    _ if op == Binary::Sub => binary(Binary::Add, get(a), negation_of(get(b))?, dtype),
+                    _ => subtract(a, b).or_else(|| subtract(b, a)),
                 }
             }
             // A negation moves outward, where a sum may absorb it.
             Binary::Mul if let Some(&opposite) = self.opposites.get(&reg) => Some(negated(get(opposite))),
             Binary::Mul => [(a, b), (b, a)]
                 .into_iter()
-                .find_map(|(a, b)| binary(Binary::Mul, unsigned(get(a))?, get(b), dtype).map(negated)),
+                .find_map(|(a, b)| binary(Binary::Mul, negation_of(get(a))?, get(b), dtype).map(negated)),
             _ => None,
         }
     }
 }
 
 pub(super) fn negated(lanes: Lanes<'_>) -> Lanes<'_> {
-    unsigned(lanes).unwrap_or_else(|| lanes.xor(lanes.sign_bit()))
+    negation_of(lanes).unwrap_or_else(|| lanes.xor(lanes.sign_bit()))
 }
 
 /// What a value is the negation of.
-pub(super) fn unsigned(lanes: Lanes<'_>) -> Option<Lanes<'_>> {
+pub(super) fn negation_of(lanes: Lanes<'_>) -> Option<Lanes<'_>> {
     lanes.flipped(lanes.sign_bit())
 }
