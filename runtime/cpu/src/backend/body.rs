@@ -16,20 +16,20 @@ pub(crate) struct Loop {
     /// One per output of the program.
     pub sinks: Vec<Sink>,
     pub hints: Vec<Hint>,
-    /// The nodes that it comes from, perhaps repeated.
+    /// The nodes that were fused into this loop, possibly with duplicates.
     pub ops: Vec<Label>,
 }
 
-/// A stretch of memory that a loop is given.
+/// A buffer that is passed to a loop.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Port {
-    /// A complex array counts as an array of its parts.
+    /// An array. A complex array is addressed as interleaved real and imaginary parts.
     Array(ArrayId),
-    /// An `f64` or an `i64` for each element of an array, in which one part of it is being reduced.
+    /// The `f64` or `i64` accumulators of a reduction, one per element of the array, for its real or imaginary part.
     Totals(ArrayId, usize),
-    /// The rounding errors of those totals.
+    /// The compensation terms of `Totals`.
     Errors(ArrayId, usize),
-    /// An `f32` for each of those totals, with the terms of the current block.
+    /// One `f32` partial sum per element of `Totals`, which holds the terms of the current block.
     Partials(ArrayId, usize),
 }
 
@@ -37,23 +37,23 @@ pub(crate) enum Port {
 pub(crate) struct Load {
     /// `None` loads the offsets themselves.
     pub port: Option<usize>,
-    /// Merged.
+    /// Adjacent axes are merged where possible.
     pub layout: Layout,
-    /// Whether it is one part of a complex element. Its start is even for the real part.
+    /// Whether the load reads one part of a complex array. The layout's start is even for the real part.
     pub is_paired: bool,
 }
 
 #[derive(Clone)]
 pub(crate) struct Sink {
     pub port: usize,
-    /// Merged.
+    /// Adjacent axes are merged where possible.
     pub layout: Layout,
     pub fold: Option<Fold>,
-    /// Whether it stores one part of a complex element. The sink of the imaginary part is the next.
+    /// Whether the sink stores one part of a complex array. The imaginary part's sink follows the real part's.
     pub is_paired: bool,
 }
 
-/// Memory that will soon be needed, which a back end may ask for. It may lie outside its array.
+/// A prefetch hint, which a back end may ignore. The addresses may lie outside the array.
 #[derive(Clone)]
 #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code, reason = "only machine code reads them"))]
 pub(crate) struct Hint {
@@ -61,7 +61,7 @@ pub(crate) struct Hint {
     pub layout: Layout,
     /// The size of an element.
     pub size: usize,
-    /// Whether it is for the even or the odd cache lines.
+    /// 0 to prefetch the even cache lines, 1 for the odd ones.
     pub parity: usize,
 }
 
@@ -69,7 +69,7 @@ pub(crate) struct Hint {
 #[derive(Clone, Copy)]
 pub(crate) struct Fold {
     pub reduction: Reduction,
-    /// The port of the rounding errors, if the sum is so long that they must be kept.
+    /// The port of the compensation terms, if the sum is long enough to need them.
     pub errors: Option<usize>,
     /// The port of the partial sums, to which a back end may add in place of the totals.
     pub partials: Option<usize>,
@@ -84,17 +84,17 @@ impl Port {
 }
 
 impl Loop {
-    /// Each sink, with the type of the values that it gets.
+    /// Each sink, with the type of the values that it writes.
     pub fn typed_sinks(&self) -> impl Iterator<Item = (&Sink, DType)> {
         self.sinks.iter().zip(self.program.outputs.iter().map(|&reg| self.program.dtype(reg)))
     }
 
-    /// The array of each load that has one.
+    /// The arrays that the loop loads from.
     pub fn reads(&self) -> impl Iterator<Item = ArrayId> {
         self.loads.iter().filter_map(|load| Some(self.ports[load.port?].array()))
     }
 
-    /// The array of each sink.
+    /// The arrays that the loop stores to or reduces into.
     pub fn writes(&self) -> impl Iterator<Item = ArrayId> {
         self.sinks.iter().map(|sink| self.ports[sink.port].array())
     }
@@ -108,20 +108,20 @@ impl Loop {
         }))
     }
 
-    /// The size of the widest type, but at least 4.
+    /// The size in bytes of the widest live type, but at least 4.
     pub fn width(&self) -> usize {
         let uses = self.program.uses();
         let live = self.program.instrs.iter().filter(|&(reg, _)| uses[reg] > 0);
         live.map(|(_, (_, dtype))| dtype.size()).fold(4, usize::max)
     }
 
-    /// Roughly how long it takes, in additions of one `f32`.
+    /// The estimated run time, in `f32` additions.
     pub fn work(&self) -> usize {
         let cost = self.program.cost() + self.loads.len() + 3 * self.sinks.len();
         self.length.saturating_mul(cost * self.width() / 4)
     }
 
-    /// The axes on which every load and sink has strides, if there are such.
+    /// A shape on which every load and sink is strided, if one exists.
     pub fn shape(&self) -> Option<Shape> {
         let loads = self.loads.iter().map(|load| &load.layout);
         Layout::common_shape(self.length, loads.chain(self.sinks.iter().map(|sink| &sink.layout)))

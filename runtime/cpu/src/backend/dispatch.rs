@@ -1,7 +1,6 @@
 //! From a `DType` that is known at run time to a Rust type.
 
-/// Evaluates an expression with an alias for the type that a table gives to a `DType`. The reason says why no
-/// other occurs.
+/// Evaluates `$body` with `$T` aliased to the Rust type listed for `$dtype`. `$reason` says why no other type occurs.
 macro_rules! with_type {
     ($dtype:expr, $T:ident => $body:expr; $($variant:ident $type:ty),*; $reason:literal) => {
         match $dtype {
@@ -15,7 +14,7 @@ macro_rules! with_type {
 }
 pub(crate) use with_type;
 
-/// Evaluates an expression with a type alias for how memory and registers hold a `DType` that is not complex.
+/// Evaluates `$body` with `$T` aliased to the type that represents a non-complex `DType` in memory and registers.
 macro_rules! with_lane_type {
     ($dtype:expr, $T:ident => $body:expr) => {
         $crate::backend::with_type!($dtype, $T => $body;

@@ -1,4 +1,7 @@
-//! Picks a back end for each loop: machine code where it can be had, and else tiles or an interpreter.
+//! Picks a back end for each `Loop` (`body`): machine code (`x86`) where possible, or else portable SIMD tiles
+//! (`vector`), or the interpreter (`scalar`) for a loop of one position. `routine` runs the steps that are not loops.
+//!
+//! The back ends share `simd` (math functions), `words` (scalar micro-ops), `total` (accumulators) and `dispatch`.
 
 mod body;
 mod dispatch;
@@ -46,7 +49,7 @@ enum Code {
 }
 
 impl Runner {
-    /// For runs that start at a multiple of `block` positions, and take that many or all that are left.
+    /// Compiles a loop. Each run must start at a multiple of `block` and cover `block` positions, or all that remain.
     pub fn new(body: Loop, block: usize, target: &mut Target) -> Self {
         let code = match target.assembly.as_mut().and_then(|assembly| assembly.add(&body, block)) {
             Some(kernel) => Code::Machine(kernel),
@@ -68,10 +71,10 @@ impl Runner {
         }
     }
 
-    /// Runs a loop of one position until it fails or `goes_on` is false, unless it is not machine code.
+    /// Reruns a loop of one position until it fails or `goes_on` is false. Returns `None` if it is not machine code.
     ///
-    /// The scratch has the ports of three runs in turn. Those of each later run are as far from those of the run
-    /// before last as the third's are from the first's, and `goes_on` is false before they leave their arrays.
+    /// `scratch` holds the ports of the first three runs, in order. Later pointers are extrapolated with period two:
+    /// `p[n] = p[n - 2] + (p[2] - p[0])`. `goes_on` must return false before a pointer leaves its array.
     #[inline]
     pub fn repeat(
         &self,

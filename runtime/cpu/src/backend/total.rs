@@ -1,4 +1,4 @@
-//! Running totals. They are `f64` or `i64`, so that a long `f32` sum does not drift.
+//! Accumulators of reductions. They are `f64` or `i64`, so that a long `f32` sum does not drift.
 
 use bytemuck::{Pod, Zeroable};
 use primula_ir::Reduction;
@@ -70,7 +70,7 @@ impl Total for i64 {
     }
 }
 
-/// A sum with the rounding errors of its additions.
+/// A sum and the accumulated rounding error of its additions (TwoSum).
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct Compensated(pub f64, pub f64);

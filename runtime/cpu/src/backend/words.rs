@@ -1,7 +1,7 @@
-//! Micro-ops on words. A word has its value in the low bytes, and zeros above.
+//! Scalar micro-ops on words. A word is a `u64` that holds a zero-extended value of any lane type.
 //!
-//! A common micro-op has a [`function`]. The rest go through [`evaluate`], which machine code also calls for what
-//! it has no instruction for.
+//! Each common micro-op has a dedicated [`function`]. The others go through [`evaluate`], which scalar machine code
+//! also calls for micro-ops that have no instruction.
 
 use num_traits::{
     AsPrimitive, Float, PrimInt, WrappingAdd, WrappingMul, WrappingShl, WrappingShr, WrappingSub,
@@ -12,7 +12,7 @@ use primula_ir::{Binary, Compare, Instr, Math, Program, Reg, Unary};
 use super::simd::ScalarMath;
 use crate::memory::Literals;
 
-/// One of a single operand ignores the second.
+/// A unary function ignores its second argument.
 pub(crate) type Function = fn(u64, u64) -> u64;
 
 trait Word: Copy + PartialOrd {
@@ -51,7 +51,7 @@ macro_rules! on_words {
     };
 }
 
-/// Computes an instruction from the words of its operands, in order. Gives all the results of a call.
+/// Evaluates an instruction, given its operands in order. For a scalar kernel call, returns all the call's results.
 pub(crate) fn evaluate<'a>(
     program: &Program,
     reg: Reg,
@@ -88,7 +88,7 @@ pub(crate) fn mul_add(dtype: DType, words: [u64; 3]) -> u64 {
     if dtype == DType::F32 { fused::<f32>(words) } else { fused::<f64>(words) }
 }
 
-/// Takes the types of the first operand and of the result.
+/// The dedicated function of `instr`, if any. `from` is the type of the first operand, and `to` that of the result.
 pub(crate) fn function(instr: Instr, from: DType, to: DType) -> Option<Function> {
     match (instr, from) {
         (Instr::Bitcast(_), _) => Some(|a, _| a),

@@ -1,7 +1,7 @@
 //! Holds each real function to 4 ulp of `pxfm`, whose results are correctly rounded.
 //!
-//! `SWEEP=1000000 cargo test --release -p primula-runtime accuracy -- --nocapture` takes that many
-//! samples of each kind, and prints the worst errors.
+//! `SWEEP=1000000 cargo test --release -p primula-cpu accuracy -- --nocapture` takes that many samples of each kind,
+//! and prints the worst errors.
 
 use itertools::chain;
 use primula_ir::prelude::*;
@@ -51,7 +51,7 @@ fn samples(dtype: DType, rng: &mut Pcg64) -> Vec<f64> {
     draws.collect()
 }
 
-/// An infinity counts as the number after the largest, so that a result next to overflow may round
+/// The error in ulps. Infinities are clamped to the largest finite number, so that a result next to overflow may round
 /// either way. Zeros must have the right sign.
 fn ulps(got: f64, want: f64, dtype: DType) -> f64 {
     let (bits, least, most) =
@@ -79,7 +79,7 @@ fn check(
     let native = run(program, &inputs, backends()[0]);
     for backend in backends() {
         let results = run(program, &inputs, backend);
-        // A recomputed value must have the bits that it had, whichever back end of this processor computes it.
+        // All native back ends must agree bit for bit, since one may recompute a value that another computed.
         for row in (0..wanted.len()).filter(|_| backend.is_native) {
             let (got, first) = (results.data().get(row), native.data().get(row));
             assert!(is_same(got, first), "{backend:?} differs at {:?}", point(row));
@@ -139,7 +139,7 @@ unary! {
     erfc = pxfm::f_erfc;
 }
 
-/// Every pair of landmarks, then random pairs.
+/// Every pair of edge cases, then random pairs.
 fn pairs(dtype: DType, rng: &mut Pcg64) -> [Vec<f64>; 2] {
     let edges = edge_cases(dtype);
     let (a, mut b): (Vec<_>, Vec<_>) = edges.iter().flat_map(|&a| edges.iter().map(move |&b| (a, b))).unzip();

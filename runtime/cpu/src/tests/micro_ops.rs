@@ -1,4 +1,4 @@
-//! Each exact micro-op agrees with the reference evaluator, on every combination of awkward values.
+//! Each exact micro-op agrees with the reference evaluator, on every combination of edge cases.
 
 use primula_ir::prelude::*;
 use primula_ir::{Binary, Compare, Data, Evaluator, Instr, ProgramBuilder, Reg, Unary};

@@ -1,4 +1,5 @@
-//! Tests of what the public API does not reach: each back end by itself on each instruction set, and broken tapes.
+//! Tests of what the public API cannot reach: each back end on each instruction set (`accuracy`, `micro_ops`), and
+//! broken tapes (`verify`).
 
 mod accuracy;
 mod micro_ops;
@@ -14,10 +15,10 @@ use crate::memory::{ArrayId, Scratch, Span};
 
 #[derive(Clone, Copy, Debug)]
 struct Backend {
-    /// Whether it has this processor's instruction set, or only the baseline.
+    /// Whether to use this processor's instruction set instead of the baseline.
     is_native: bool,
     is_portable: bool,
-    /// Whether it runs a loop of one position again and again, and not one long loop.
+    /// Whether to run a loop of one position per element instead of one long loop.
     is_scalar: bool,
 }
 

@@ -1,4 +1,4 @@
-//! Each check of a tape fails once its invariant is broken.
+//! Breaks each invariant of a tape in turn, and checks that `verify` reports it.
 
 use std::ops::Range;
 

@@ -1,4 +1,4 @@
-//! The call of `gemm`.
+//! A bounds-checked wrapper around the `gemm` crate.
 
 #![expect(unsafe_code, reason = "`gemm` takes pointers and strides")]
 
@@ -9,13 +9,13 @@ use crate::memory::Span;
 
 pub(super) struct Matrix {
     pub array: Span,
-    /// The rows, and then the columns. Neither is empty.
+    /// Two axes, rows and then columns. Neither is empty.
     pub layout: Layout,
     pub is_conjugate: bool,
 }
 
 impl Matrix {
-    /// The first element, once all are known to be in the array.
+    /// A pointer to the first element. Checks that every element lies in the array.
     fn first<T>(&self) -> *mut T {
         let reach = self.layout.reach();
         let (least, end) = (reach.start as usize, reach.end as usize);
@@ -23,7 +23,7 @@ impl Matrix {
     }
 }
 
-/// Sets a result to the left matrix times the transpose of the right one.
+/// Computes `result = left · rightᵀ`.
 pub(super) fn multiply<T: FieldScalar>(left: &Matrix, right: &Matrix, result: &Matrix) {
     let [a, b, c] = [left, right, result].map(|matrix| &matrix.layout.axes[..]);
     let [m, n, k] = [c[0].extent, c[1].extent, a[1].extent];

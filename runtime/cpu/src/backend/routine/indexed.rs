@@ -13,10 +13,10 @@ use crate::memory::{Buffer, Span};
 #[derive(Clone)]
 pub(crate) struct Indexed {
     def: Arc<Def>,
-    /// The axis that an index moves along, by its number and in memory.
+    /// The number of the indexed axis, and its extent and stride.
     axis: usize,
     along: Axis,
-    /// On one shape: the array at index 0, the indices, and the result or the updates.
+    /// Three layouts of the same shape: the array at index 0, the indices, and the result or the updates.
     layouts: [Layout; 3],
 }
 
@@ -29,12 +29,12 @@ impl Indexed {
         self.def.call().expect("only a call has a class")
     }
 
-    /// Whether two positions can name the same element.
+    /// Whether two positions can address the same element.
     pub fn may_collide(&self) -> bool {
         self.layouts[0].distinct_size() < self.layouts[0].size()
     }
 
-    /// Visits the named elements, each run of them with the same run of the result or the updates.
+    /// Checks the indices, and visits each run of indexed elements with the matching run of the result or updates.
     ///
     /// A run is often one element, so `visit` is slow unless it is inlined.
     #[inline]
@@ -99,7 +99,7 @@ impl Indexed {
                 |to, from| fold_run((elements, &to), (updates, &from), parts, T::plus),
             );
         }
-        // Many updates may meet, so each element that gets one is summed as in a reduction.
+        // Many updates may hit one element, so each updated element gets a wide accumulator, as in a reduction.
         let totals: &mut [T::Sum] = cast_slice_mut(buffer.bytes(sums::bytes(ty.dtype(), ty.size()))?);
         let is_dense = 4 * self.layouts[0].size() >= ty.size();
         let for_each_target = |visit: &mut dyn FnMut(Run)| match is_dense {

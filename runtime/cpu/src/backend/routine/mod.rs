@@ -1,4 +1,5 @@
-//! Work that does not fuse: matrix products, indexing, running sums, and authors' array kernels.
+//! Steps that do not fuse: matrix products (`product`, over `gemm` and `strong`), gathers and scatters (`indexed`),
+//! dynamic slices (`window`), accumulation (`sums`), and user-written array kernels.
 
 mod gemm;
 mod indexed;
@@ -19,7 +20,7 @@ pub(crate) use self::window::Window;
 use crate::memory::{ArrayId, Span};
 use crate::threads::Workers;
 
-/// Each variant lists the arrays that it reads.
+/// The comment on each variant lists the arrays that it reads, in order.
 #[derive(Clone)]
 pub(crate) enum Routine {
     /// The factors.
@@ -28,13 +29,13 @@ pub(crate) enum Routine {
     Gather(Box<Indexed>),
     /// The array that it updates, the indices and the updates.
     Scatter(Box<Indexed>),
-    /// The indices of a gather or a scatter that names no element. They may still be out of range.
+    /// The indices of an empty gather or scatter, which must still be bounds-checked.
     CheckIndices(Box<Indexed>),
     /// The array and the start.
     Window(Box<Window>),
     /// The array that it updates, the start and the update.
     Overwrite(Box<Window>),
-    /// Likewise.
+    /// The array that it adds to, the start and the update.
     AddWindow(Box<Window>),
     /// The array that it updates, and each part.
     AddParts(PlacedParts),
@@ -44,7 +45,7 @@ pub(crate) enum Routine {
     Kernel(Arc<Def>),
 }
 
-/// Evaluates an expression with a type alias for plain bytes of the size of a `DType`.
+/// Evaluates `$body` with `$T` aliased to a byte array of the size of `$dtype`.
 macro_rules! with_bytes_of {
     ($dtype:expr, $T:ident => $body:expr) => {
         with_bytes_of!(@arms $dtype, $T, $body; 1 4 8 16)
@@ -77,7 +78,7 @@ impl Routine {
         }
     }
 
-    /// The memory that a thread needs for totals, given the type of the result.
+    /// The scratch bytes that each thread needs for accumulators, given the type of the result.
     pub fn working_bytes(&self, result: &Type) -> usize {
         match self {
             Self::Product(product) => product.working_bytes(),

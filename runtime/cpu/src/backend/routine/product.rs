@@ -12,15 +12,15 @@ use super::strong;
 use crate::memory::{Buffer, Span};
 use crate::threads::{Worker, Workers};
 
-/// A longer single-precision sum is taken in blocks of this many terms, which are added in double.
+/// A single-precision dot product of over twice this length is cut into blocks of it, which are summed in `f64`.
 const BLOCK_TERMS: usize = 1024;
 /// Fewer multiplications than this, counted in single precision, do not pay for waking a thread.
 const SMALLEST_SHARED: usize = 1 << 22;
 
 /// Strips start at a multiple of this, so that they fill whole vectors.
 const GRAIN: usize = 16;
-/// `gemm` changes its order of summing for a result of at most so many elements. If there are more terms than
-/// these, it also does where no extent is above this one.
+/// `gemm` changes its summation order if the result has at most `SMALL_RESULT` elements, or if there are more than
+/// `SMALL_TERMS` terms and no extent of the result exceeds `SMALL_EXTENT`.
 const SMALL_RESULT: usize = 256;
 const SMALL_TERMS: usize = 512;
 const SMALL_EXTENT: usize = 64;
@@ -39,10 +39,10 @@ pub(crate) struct Matrices {
 #[derive(Clone)]
 pub(crate) struct Product {
     pub dtype: DType,
-    /// For each factor, whether it is a tangent, whose zeros outweigh an infinity or a NaN in the other.
+    /// For each factor, whether it has strong zeros: it is a tangent, so `0·∞` and `0·NaN` are 0.
     pub is_strong: [bool; 2],
     pub factors: [Matrices; 2],
-    /// No two of its elements are at the same offset.
+    /// No two elements of the result alias.
     pub result: Matrices,
 }
 
@@ -53,7 +53,7 @@ impl Matrices {
         Layout { start: self.batch.start, axes }
     }
 
-    /// Some rows and columns of one matrix.
+    /// A submatrix of matrix `index` of the batch.
     fn part(&self, array: Span, index: usize, rows: &Range<usize>, columns: &Range<usize>) -> Matrix {
         let whole = Layout { start: self.batch.offset(index), axes: smallvec![self.rows, self.columns] };
         let axes =
@@ -63,7 +63,7 @@ impl Matrices {
     }
 }
 
-/// One of `count` nearly equal ranges.
+/// Range number `index`, when `0..extent` is cut into `count` nearly equal strips.
 fn strip(index: usize, count: usize, extent: usize) -> Range<usize> {
     let edge = |index: usize| if index == count { extent } else { extent / GRAIN * index / count * GRAIN };
     edge(index)..edge(index + 1)
@@ -106,14 +106,14 @@ impl Product {
         }
     }
 
-    /// Into how many strips to cut the rows and the columns of each result, for so many threads. No tile is small,
-    /// so the bits do not depend on the cut.
+    /// The number of row strips and column strips of each result, given the threads per matrix. No tile is small enough
+    /// to change `gemm`'s summation order, so the result does not depend on the tiling.
     fn grid(&self, threads: usize) -> [usize; 2] {
         let [m, n, k] = self.sizes();
         let least = if k <= SMALL_TERMS { 2 * GRAIN } else { SMALL_EXTENT + 1 };
         let narrowest = least.max(SMALL_RESULT / m.min(n) + 1).next_multiple_of(GRAIN);
         let strips = |extent: usize, wanted: usize| wanted.min(extent / narrowest).max(1);
-        // Loops share out rows too, so a thread then finds its rows in its own cache.
+        // Prefer row strips: loops also split by rows, so each thread finds its rows in its own cache.
         if 2 * m >= n {
             [strips(m, threads), strips(n, threads / strips(m, threads))]
         } else {

@@ -1,8 +1,8 @@
 //! Strong zeros in a matrix product, at the price of reading one line of its result.
 //!
-//! `gemm` computes the plain product first. An infinity or a NaN in one factor makes a whole row or column of that
-//! non-finite, so one line across them shows whether there is any. Only then is the product redone: by `gemm` again,
-//! with finite stand-ins, and then with each non-finite term that does not meet a zero tangent.
+//! `gemm` computes the plain product first. An infinity or a NaN in a factor makes a whole row or column of the result
+//! non-finite, so scanning one line across them detects it. Only then is the product redone: `gemm` runs with finite
+//! stand-ins, and each non-finite term whose other factor is not a zero tangent is then added.
 
 use bytemuck::{Pod, Zeroable, cast_slice_mut};
 use primula_ir::prelude::*;
@@ -11,8 +11,8 @@ use primula_ir::{AnyScalar, Complex, FieldScalar, Layout};
 use super::gemm::Matrix;
 use crate::memory::Span;
 
-/// Mends each NaN in `result`, the product of the first factor and the transpose of the second, that a zero in a strong
-/// factor should have prevented. `multiply` computes such a product.
+/// Recomputes each NaN in `result = factors[0] · factors[1]ᵀ` that a zero in a strong factor should have prevented.
+/// `multiply` computes a plain product of that form.
 #[inline]
 pub(super) fn repair<T: FieldScalar + Pod>(
     factors: &[Matrix; 2],
@@ -20,7 +20,7 @@ pub(super) fn repair<T: FieldScalar + Pod>(
     result: &Matrix,
     multiply: impl FnOnce(&[Matrix; 2], &Matrix) -> Result<()>,
 ) -> Result<()> {
-    // Line `i` of factor `side` reaches the elements that have the index `i` on axis `side` of the result.
+    // Row `i` of factor `side` affects the result's elements whose index on axis `side` is `i`.
     let is_suspect = [0, 1].map(|side| {
         is_strong[1 - side]
             && !result.layout.select(&[side]).offsets().all(|at| is_finite(result.array.get::<T>(at)))
@@ -44,17 +44,17 @@ fn zeros<T: Zeroable>(count: usize) -> Result<Vec<T>> {
     bytemuck::try_zeroed_vec(count).map_err(refused)
 }
 
-/// A factor, sorted out.
+/// A factor whose non-finite elements may have been set aside.
 struct Screened<T> {
     /// Row-major, with ±1 in place of each element that is set aside.
     stand_ins: Vec<T>,
-    /// For each line, a bit for each element that is set aside, and one for each that is not zero.
+    /// Bit sets for each row: the elements that are set aside, and the elements that are not zero.
     set_aside: Vec<u64>,
     nonzero: Vec<u64>,
 }
 
 impl<T: FieldScalar + Pod> Screened<T> {
-    /// The sign of a stand-in matters where it meets an infinite tangent.
+    /// A stand-in keeps the element's sign, which matters where it is multiplied by an infinite tangent.
     fn new(factor: &Matrix, sets_aside: bool, words: usize) -> Result<Self> {
         let [lines, terms] = [0, 1].map(|axis| factor.layout.axes[axis].extent);
         let mut this = Self {

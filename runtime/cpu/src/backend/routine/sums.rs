@@ -1,4 +1,4 @@
-//! Sums that grow a term at a time: of parts into a whole, and along an axis.
+//! Accumulating routines: adding slices into an array in place, and prefix sums along an axis.
 
 use bytemuck::{Pod, Zeroable, cast_slice_mut};
 use primula_ir::prelude::*;
@@ -7,7 +7,7 @@ use primula_ir::{Layout, Run};
 use crate::backend::total::Compensated;
 use crate::memory::{Buffer, Span};
 
-/// A real or an integer, with the type in which a long sum of them does not drift.
+/// A real or integer element type. `Sum` is an accumulator in which a long sum does not drift.
 pub(super) trait Summed: Pod {
     type Sum: Pod;
 
@@ -51,7 +51,7 @@ summed! {
     f64: Compensated = |first| Compensated(first, 0.0), Compensated::plus, Compensated::value;
 }
 
-/// Evaluates an expression with a type alias that adds as a `DType` does.
+/// Evaluates `$body` with `$T` aliased to the [`Summed`] type of `$dtype`. Signed integers add as unsigned ones.
 macro_rules! with_summed {
     ($dtype:expr, $T:ident => $body:expr) => {
         $crate::backend::with_type!($dtype, $T => $body;
@@ -60,12 +60,12 @@ macro_rules! with_summed {
 }
 pub(super) use with_summed;
 
-/// The size of so many sums.
+/// The size in bytes of `count` accumulators for `dtype`.
 pub(super) fn bytes(dtype: DType, count: usize) -> usize {
     with_summed!(dtype.real(), T => count.saturating_mul(dtype.parts() * size_of::<<T as Summed>::Sum>()))
 }
 
-/// Folds a run of terms into a run of totals. An element of either has this many `parts`.
+/// Folds a run of terms into a run of totals. Each element has `parts` scalars: 2 if it is complex, or else 1.
 #[inline(always)]
 pub(super) fn fold_run<A: Copy, T: Copy>(
     (totals, to): (&mut [A], &Run),
@@ -89,7 +89,7 @@ pub(super) fn fold_run<A: Copy, T: Copy>(
 #[derive(Clone)]
 pub(crate) struct PlacedParts {
     pub dtype: DType,
-    /// On one shape: each part in its own array, and its place in the whole.
+    /// For each part, two layouts of the same shape: in the part's own array, and in the destination.
     pub layouts: Vec<[Layout; 2]>,
 }
 
@@ -106,7 +106,7 @@ impl PlacedParts {
     }
 }
 
-/// The running sums of a row-major array, along an axis whose neighbours are `width` apart.
+/// The prefix sums of a row-major array, along an axis of stride `width`.
 #[derive(Clone)]
 pub(crate) struct PrefixSum {
     pub dtype: DType,
@@ -126,7 +126,7 @@ impl PrefixSum {
         let mut offset = 0;
         for lines in terms.chunks(self.extent * totals.len()) {
             if totals.len() == 1 {
-                // A total in a register does not wait for its own store.
+                // An accumulator in a register avoids the latency of store forwarding.
                 let mut total = Zeroable::zeroed();
                 for &term in lines {
                     total = T::add(total, term);

@@ -13,16 +13,16 @@ use crate::memory::Span;
 #[derive(Clone)]
 pub(crate) struct Window {
     dtype: DType,
-    /// On one shape: the window at the array's origin, and the other array.
+    /// Two layouts of the same shape: the window placed at the array's origin, and the result or update.
     layouts: [Layout; 2],
-    /// For each axis of the array, the number of starts that fit.
+    /// For each axis of the array, the number of valid start positions and the stride.
     moves: Vec<Axis>,
     start: Layout,
     start_dtype: DType,
 }
 
 impl Window {
-    /// Takes the whole array, the layout of the window's own array, and the start.
+    /// `array` is the layout of the whole array, `other` that of the result or update, and `start` that of the indices.
     pub fn new(
         (array, dtype): (&Layout, DType),
         other: &Layout,
@@ -37,7 +37,7 @@ impl Window {
         Self { dtype, layouts, moves, start: start.clone(), start_dtype }
     }
 
-    /// Visits each run of the window, with that of the other array.
+    /// Visits each run of the window with the matching run of the result or update. The start is clamped to fit.
     #[inline]
     fn for_each_run(&self, start: Span, mut visit: impl FnMut(Run, Run)) {
         let moves = self.moves.iter().enumerate().map(|(axis, &Axis { extent, stride })| {

@@ -118,7 +118,7 @@ impl Builder<'_> {
         }
     }
 
-    /// Adds a block after an op that does nothing, and gives the number of that op.
+    /// Emits a no-op and then `block`. Returns the no-op's index, so that the caller can patch in a jump.
     fn skippable(&mut self, block: &[Statement]) -> usize {
         let first = self.ops.len();
         self.ops.push(Op::Jump { target: first + 1 });

@@ -7,13 +7,13 @@ use primula_ir::{Binary, Control, Instr, Module, Node, Region, Unary};
 use crate::backend::words;
 use crate::options::Thresholds;
 
-/// The turns that a loop is taken to make if its count is not known.
+/// The assumed trip count of a loop whose count is unknown.
 const GUESSED_TURNS: f64 = 8.0;
 
-/// What a math function costs, or a micro-op that has no function of its own.
+/// The cost of a math function, or of a micro-op that has no dedicated function.
 const SLOW_OP: f64 = 12.0;
 
-/// The most that the bytecode of a region may cost, if it is a candidate at all.
+/// The highest bytecode cost that still beats procedures, or `None` if the region is not a candidate.
 pub(super) fn budget(region: &Region, thresholds: Thresholds) -> Option<f64> {
     if thresholds.is_all_bytecode {
         return Some(f64::INFINITY);
@@ -23,7 +23,7 @@ pub(super) fn budget(region: &Region, thresholds: Thresholds) -> Option<f64> {
     is_candidate.then(|| thresholds.ops_per_step * steps_of(region))
 }
 
-/// Roughly how many steps of procedures a region takes.
+/// The estimated number of procedure steps that a region executes.
 fn steps_of(region: &Region) -> f64 {
     let turns = match region.control {
         Control::Scan { length, .. } => length as f64,
@@ -33,7 +33,7 @@ fn steps_of(region: &Region) -> f64 {
     2.0 + turns * region.graphs.iter().map(steps).sum::<f64>()
 }
 
-/// An indexing op is a step, and cuts the scalars around it into another. Other work on arrays mostly fuses.
+/// An indexing op is one step, and splits the scalar code around it into another. Other array work mostly fuses.
 fn steps(module: &Module) -> f64 {
     let each = module.steps().map(|node| match node.region() {
         Some(region) => steps_of(region),

@@ -1,4 +1,4 @@
-//! The scalar interpreter. It runs bytecode on a file of [`words`].
+//! The scalar interpreter. It runs bytecode on a register file of [`words`].
 
 use primula_ir::loops::Offset;
 use primula_ir::prelude::*;
@@ -9,11 +9,11 @@ use crate::memory::{Literals, Span};
 
 pub(crate) struct Interpreter {
     pub(super) ops: Vec<Op>,
-    /// The first value of each word: the registers, and then the variables.
+    /// The initial value of each word: the registers, and then the variables.
     pub(super) words: Vec<u64>,
 }
 
-/// The numbers are those of words, except for targets, which are those of ops.
+/// One bytecode instruction. Operands are indices of words, and a `target` is the index of an op.
 pub(super) enum Op {
     Compute {
         function: words::Function,
@@ -35,7 +35,7 @@ pub(super) enum Op {
         to: usize,
         operands: [usize; 3],
     },
-    /// A micro-op that has no function of its own, or a call of a scalar kernel with the index of one of its results.
+    /// A micro-op that has no dedicated function, or a scalar kernel call with the index of the result to keep.
     Other(Reg, usize),
     /// Another result of the call that has just run.
     Result(Reg, usize),
@@ -46,7 +46,7 @@ pub(super) enum Op {
     Clear(usize),
     Load(usize, Address),
     Store(usize, Address),
-    /// Has the number of a check.
+    /// Stops the program and reports `check` if the word `holds` is zero.
     Check {
         holds: usize,
         check: usize,
@@ -58,7 +58,7 @@ pub(super) enum Op {
         condition: usize,
         target: usize,
     },
-    /// Counts a turn, and goes back if there are more.
+    /// Increments the loop counter, and jumps to `target` while it is below `turns`.
     Next {
         counter: usize,
         turns: u64,
@@ -85,7 +85,7 @@ impl Interpreter {
         8 * self.words.len()
     }
 
-    /// Keeps its words at the start of `memory`. If a check fails, it stops and gives the number of that check.
+    /// Uses the start of `memory` as the register file. If a check fails, stops and returns the index of that check.
     pub fn run(
         &self,
         program: &Program,

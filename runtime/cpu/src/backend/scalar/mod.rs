@@ -1,7 +1,8 @@
-//! Interprets the schedule of a whole loop, where that is faster than a procedure for each of its steps.
+//! Runs a whole control-flow loop as bytecode, where that beats a procedure. `choice` compares the costs, `assemble`
+//! translates the loop's schedule, and `interpreter` runs the result.
 //!
-//! That is so for a decoder or a search, whose steps load, store and branch on single elements. Each of those would be
-//! a step of a procedure, at ten times the cost of an instruction here.
+//! Bytecode wins for a decoder or a search, which loads, stores and branches on single elements. Each such access would
+//! be one step of a procedure, which costs about ten bytecode ops.
 
 mod assemble;
 mod choice;
@@ -22,9 +23,9 @@ pub(crate) struct Bytecode {
     pub control: Control,
     schedule: Schedule,
     interpreter: Interpreter,
-    /// For each array of the schedule, its bytes after the words, if it is local.
+    /// For each local array of the schedule, its byte range in scratch memory, after the interpreter's words.
     locals: IdVec<loops::ArrayId, Range<usize>>,
-    /// Each operand that is copied to a result, and updated there.
+    /// Pairs `(operand, result)`: the operand is copied to the result, and then updated in place there.
     carries: Vec<(usize, usize)>,
     bytes: usize,
 }
@@ -72,7 +73,7 @@ impl Bytecode {
         self.bytes
     }
 
-    /// The nodes that it comes from.
+    /// The nodes that were compiled into this bytecode.
     pub fn labels(&self) -> impl Iterator<Item = Label> {
         self.schedule.facts.values().filter_map(|facts| facts.label)
     }

@@ -2,7 +2,7 @@
 
 use super::Vector;
 
-/// `a + b`, where `a` is zero or has the larger exponent.
+/// `a + b` and its rounding error (Fast2Sum). `a` must be zero or have the larger exponent.
 #[inline(always)]
 pub fn sum<V: Vector>(a: V, b: V) -> (V, V) {
     let total = a + b;

@@ -45,7 +45,7 @@ pub(super) fn clamp<V: Vector>(x: V) -> V {
 
 #[inline(always)]
 pub fn exp<V: Vector>(x: V) -> V {
-    // The shortcut serves wherever the result is normal.
+    // The fast path applies wherever the result is normal.
     if x.is_within((V::BIAS - 2.0) * LN_2) {
         let (n, r) = reduce_biased(x, V::BIAS);
         let power = n.power_of_two();

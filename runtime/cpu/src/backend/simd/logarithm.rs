@@ -76,7 +76,7 @@ pub fn ln_1p<V: Vector>(x: V) -> V {
     .unless(x.eq(0.0), x)
 }
 
-/// `ln x` as a sum, with ten more bits than the type has: a power multiplies the error by up to 2¹⁰.
+/// `ln x` as a pair `(high, low)`, with ten extra bits of precision, since a power magnifies the error by up to 2¹⁰.
 #[inline(always)]
 fn precise_ln<V: Vector>(x: V) -> (V, V) {
     let fitted = V::FITTED;

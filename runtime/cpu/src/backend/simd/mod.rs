@@ -1,7 +1,8 @@
-//! Vectors of floats, and the math functions on them.
+//! SIMD math. `exponential`, `logarithm`, `trigonometric` and `special` are written once against the [`Vector`] trait,
+//! with help from `double_word`. `vector`, `pair` and `scalar` implement the trait.
 //!
-//! Everything here is `#[inline(always)]`. It is compiled for an instruction set only by being inlined
-//! into [`with_simd!`], and a call that is left over runs many times slower.
+//! Everything here is `#[inline(always)]`. Code is compiled for an instruction set only by being inlined into
+//! [`with_simd!`], so a call that is not inlined runs many times slower.
 
 mod double_word;
 pub(crate) mod exponential;
@@ -18,7 +19,7 @@ pub(crate) use scalar::ScalarMath;
 pub(crate) use vector::VectorOperand;
 pub(crate) use vector::{Float, Packed, Vector};
 
-/// Runs `$body`, compiled for the instruction set of `$level`, with `$simd` as the proof of it.
+/// Runs `$body`, compiled for the instruction set of `$level`, with `$simd` bound to that set's token.
 ///
 /// x86-64 gets AVX2 with FMA, and the baseline. Its two other levels would double the build time.
 /// The baseline may be given a body of its own.
@@ -53,7 +54,7 @@ macro_rules! with_simd {
 }
 pub(crate) use with_simd;
 
-/// Evaluates an expression with a name for the vector form of a [`Math`](primula_ir::Math) function.
+/// Evaluates `$body` with `$f` bound to the vector form of a [`Math`](primula_ir::Math) function.
 macro_rules! with_function {
     ($function:expr, $f:ident => $body:expr) => {
         $crate::backend::simd::with_function!(@arms $function, $f, $body;

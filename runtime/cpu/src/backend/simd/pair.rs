@@ -1,5 +1,5 @@
-//! Two vectors worked on in step. A math function is one long chain of dependent operations, and it
-//! takes four registers of independent chains to keep an AVX2 core busy.
+//! Two vectors processed in lockstep. A math function is one long chain of dependent operations, and it takes four
+//! registers of independent chains to keep an AVX2 core busy.
 
 use std::ops::{Add, BitAnd, BitOr, Div, Mul, Neg, Not, Sub};
 

@@ -1,4 +1,4 @@
-//! The math functions of one number, with the bits that they have in a vector.
+//! Scalar math functions whose results are bit-identical to the vector forms.
 //!
 //! The same value may be computed in a vector loop in one place and as a scalar in another, as when a backward pass
 //! recomputes it. Calling `libm` for the scalar would change its last bit, and with that the outcome of a comparison.
@@ -20,7 +20,7 @@ pub type Callable<T> = extern "sysv64" fn(T, T) -> T;
 #[cfg(not(target_arch = "x86_64"))]
 pub type Callable<T> = extern "C" fn(T, T) -> T;
 
-/// Makes a [`Callable`] of an expression on two vectors.
+/// Wraps an expression on two vectors as a [`Callable`].
 macro_rules! callable {
     ($T:ty, |$x:ident, $y:pat_param| $body:expr) => {{
         #[inline(always)]

@@ -24,13 +24,13 @@ fn small_cos<V: Vector>(r: V) -> V {
     z.mul_add(z.polynomial(V::FITTED.cos), 1.0)
 }
 
-/// Whether this is a single number whose `n` is 0, so that a branch can skip the reduction and keep every bit.
+/// Whether `x` is a nonzero scalar with `n = 0`, so that skipping the argument reduction changes no bit.
 #[inline(always)]
 fn is_reduced<V: Vector>(x: V) -> bool {
     V::IS_SCALAR && x.is_within(0.785) && V::is_clear(x.eq(0.0))
 }
 
-/// Replaces the results for arguments so large that three terms of π/2 are too few.
+/// Falls back to `function` for arguments so large that a three-term π/2 is too imprecise.
 #[inline(always)]
 fn with_large<V: Vector>(x: V, result: V, function: fn(f64) -> f64) -> V {
     let is_large = x.abs().gt(if V::IS_SINGLE { 1e5 } else { 1e12 });

@@ -16,7 +16,7 @@ pub trait Float: Pod {
     type Packed: Packed;
 }
 
-/// A vector in memory.
+/// The in-memory form of a vector: an array of floats.
 pub trait Packed: Pod {
     type Vector<S: Simd>: Vector;
 
@@ -62,7 +62,7 @@ pub trait Vector: Copy + Arithmetic<Self, Self> + Arithmetic<f64, Self> + Neg<Ou
 
     const FITTED: Coefficients;
     const IS_SINGLE: bool;
-    /// Whether it has one lane, so that a branch on its value is cheap and seldom wrong.
+    /// Whether the vector has one lane, so that a branch on its value is cheap and seldom mispredicted.
     const IS_SCALAR: bool = false;
     /// The width of the stored significand.
     const FRACTION_BITS: u32;
@@ -71,13 +71,13 @@ pub trait Vector: Copy + Arithmetic<Self, Self> + Arithmetic<f64, Self> + Neg<Ou
     /// The gap between 1 and the next number.
     const EPSILON: f64 = 1.0 / (1_u64 << Self::FRACTION_BITS) as f64;
 
-    /// A constant. `self` only proves that the instruction set is there.
+    /// Broadcasts a constant. `self` only supplies the instruction set's token.
     fn splat(self, value: f64) -> Self;
     fn abs(self) -> Self;
     fn sqrt(self) -> Self;
     fn floor(self) -> Self;
     fn ceil(self) -> Self;
-    /// Halves go to even.
+    /// Rounds ties to even.
     fn round(self) -> Self;
     fn copysign(self, sign: impl VectorOperand<Self>) -> Self;
     /// `self * a + b`, in whichever way is fastest.
@@ -89,10 +89,10 @@ pub trait Vector: Copy + Arithmetic<Self, Self> + Arithmetic<f64, Self> + Neg<Ou
     fn gt(self, other: impl VectorOperand<Self>) -> Self::Mask;
     /// `other` in the lanes of `mask`, and `self` in the rest.
     fn unless(self, mask: Self::Mask, other: impl VectorOperand<Self>) -> Self;
-    /// True only if no lane is in the mask, which is the usual case. The caller may then take a shortcut, if
-    /// that gives the same bits.
+    /// Tests for a fast path: true only if no lane of `mask` is set, which must be the usual case. The fast path must
+    /// give the same bits as the general one. Machine code may return true and emit a side exit instead.
     fn is_clear(mask: Self::Mask) -> bool;
-    /// Like [`is_clear`](Self::is_clear), for the lanes whose magnitude is above a bound.
+    /// Like [`is_clear`](Self::is_clear), for the mask of lanes whose magnitude exceeds `bound`.
     #[inline(always)]
     fn is_within(self, bound: f64) -> bool {
         Self::is_clear(self.abs().gt(bound))
@@ -106,20 +106,20 @@ pub trait Vector: Copy + Arithmetic<Self, Self> + Arithmetic<f64, Self> + Neg<Ou
     /// `(m, e)` such that a positive normal `self` is `m·2^e`, with `√½ ≤ m < √2`.
     fn split_exponent(self) -> (Self, Self);
 
-    /// Limits a number from above. NaN stays.
+    /// Clamps from above, and propagates NaN.
     #[inline(always)]
     fn at_most(self, bound: f64) -> Self {
         self.unless(self.gt(bound), bound)
     }
 
-    /// Limits a number from below. NaN stays.
+    /// Clamps from below, and propagates NaN.
     #[inline(always)]
     fn at_least(self, bound: f64) -> Self {
         self.unless(self.lt(bound), bound)
     }
 
-    /// Horner's rule. A long polynomial has its even and its odd terms apart, which halves the chain of
-    /// dependencies for the price of more registers.
+    /// Horner's rule. A long polynomial evaluates its even and odd terms separately, which halves the dependency chain
+    /// but takes more registers.
     #[inline(always)]
     fn polynomial(self, coefficients: &[f64]) -> Self {
         let (square, last) = (self * self, coefficients.len() - 1);
@@ -160,7 +160,7 @@ macro_rules! operators {
     )*};
 }
 
-/// Implements methods with the library's own, given each one's other operands.
+/// Implements methods by forwarding to `fearless_simd`.
 macro_rules! delegate {
     ($($name:ident($($operand:ident),*) -> $Result:ty = $wrap:ident $theirs:ident;)*) => {$(
         #[inline(always)]

@@ -23,7 +23,7 @@ pub struct TileCode {
     pub lanes: usize,
     /// The size of all registers together.
     pub bytes: usize,
-    /// The first registers, ready to copy.
+    /// The initial bytes of the constant registers, which come first.
     pub constants: Vec<u8>,
     /// Computes the other uniform registers.
     pub prologue: Vec<Operation>,
@@ -34,18 +34,18 @@ pub struct TileCode {
 pub struct Operation {
     pub action: TileOp,
     pub dtype: DType,
-    /// The register that it writes, which is none of those that it reads.
+    /// The destination register, which never aliases an operand.
     pub target: Option<usize>,
 }
 
 pub enum TileOp {
     Compute(TileKernel, SmallVec<[TileOperand; 3]>),
     Load(usize),
-    /// A load whose elements lie in order, and so need no copy.
+    /// A contiguous load, which needs no copy for a full tile.
     Stream(usize),
     Store(usize, TileOperand),
     Fold(usize, Fold, TileOperand),
-    /// Gives the tile up if a value has a NaN, which a guard might have replaced.
+    /// Abandons the speculative tile if a value has a NaN, which a guard might have replaced.
     Check(TileOperand),
     /// A scalar kernel, with the register of each result that is used.
     Call(usize, Vec<TileOperand>, Vec<(Option<usize>, DType)>),
@@ -56,7 +56,7 @@ pub struct TileOperand {
     pub offset: usize,
     pub dtype: DType,
     pub is_uniform: bool,
-    /// The stream that gives this value. It skips the register for a tile that can be read in place.
+    /// The contiguous load that defines this value, if any. A full tile is read in place, bypassing the register.
     pub load: Option<usize>,
 }
 
@@ -67,7 +67,7 @@ struct TileAllocator<'a> {
     tile_bytes: usize,
     free: Vec<usize>,
     operands: IdVec<Reg, Option<TileOperand>>,
-    /// The reads that are still to come.
+    /// The number of remaining uses of each value.
     uses: IdVec<Reg, u32>,
 }
 
@@ -83,7 +83,7 @@ pub fn allocate(body: &Loop, speculation: Option<&Speculation>, block: usize) ->
 
     let mut is_absorbed = program.instrs.table(false);
     let mut fused = program.instrs.table(None);
-    // Going backwards, an op is claimed by its reader before it can absorb one itself.
+    // Go backwards, so that an op is absorbed by its user before it can absorb an operand itself.
     for &(reg, _) in live.iter().rev() {
         fused[reg] = absorption(program, reg, &uses).filter(|_| !is_absorbed[reg]);
         if let Some((_, inner, _)) = fused[reg] {
@@ -93,7 +93,7 @@ pub fn allocate(body: &Loop, speculation: Option<&Speculation>, block: usize) ->
     let mut sinks = program.instrs.table(SmallVec::<[usize; 1]>::new());
     let last_check = program.instrs.ids().rfind(|&reg| is_checked(reg));
     for (sink, &reg) in program.outputs.iter().enumerate() {
-        // A store can be done again after a check has failed, but a fold cannot.
+        // A store can be repeated after a failed check, but a fold cannot, so it waits for the last check.
         let last_check = last_check.filter(|_| body.sinks[sink].fold.is_some());
         sinks[reg.max(last_check.unwrap_or(reg))].push(sink);
     }
@@ -142,8 +142,8 @@ pub fn allocate(body: &Loop, speculation: Option<&Speculation>, block: usize) ->
     allocator.code
 }
 
-/// How an op absorbs a product or a negation that nothing else reads, with that register and the operands
-/// of the two together. No rounding changes.
+/// Matches an op that can absorb a single-use product or negation. Returns the combined kernel, the absorbed register
+/// and the combined operands. Rounding does not change.
 fn absorption(program: &Program, reg: Reg, uses: &IdVec<Reg, u32>) -> Option<(Fused, Reg, Vec<Reg>)> {
     let sole = |inner: Reg| (uses[inner] == 1).then_some(program.instrs[inner].0);
     match program.instrs[reg] {
@@ -200,7 +200,7 @@ impl TileAllocator<'_> {
         self.code.operations.push(Operation { action, dtype, target: None });
     }
 
-    /// In a loop of one block, a uniform register would save nothing and never be reused.
+    /// Whether to hoist uniform values. In a loop of one block, that saves nothing and prevents register reuse.
     fn hoists(&self) -> bool {
         self.body.length > BLOCK
     }
@@ -226,14 +226,14 @@ impl TileAllocator<'_> {
         regs.iter().for_each(|&operand| self.release(operand));
     }
 
-    /// A copy of a value in a whole tile of scratch memory. The caller frees it.
+    /// Copies a value to a full tile register, which the caller must free.
     fn materialize(&mut self, value: TileOperand) -> TileOperand {
         let copy = TileOperand { offset: self.claim(false), is_uniform: false, load: None, ..value };
         self.emit(TileOp::Compute(kernels::copy(), smallvec![value]), copy);
         copy
     }
 
-    /// Calls a scalar kernel, unless an earlier result already has and left `used` empty.
+    /// Emits a scalar kernel call. `used` lists its live results, and is empty if the call was already emitted.
     fn call(&mut self, index: usize, used: &[(usize, Reg)]) {
         let (call, Some(&(_, first))) = (&self.program.calls[index], used.first()) else { return };
         let mut copies = Vec::new();

@@ -16,8 +16,8 @@ use super::BLOCK;
 use crate::backend::dispatch::with_lane_type;
 use crate::backend::simd::{Float, Level, Packed, Vector, logarithm, with_function, with_simd};
 
-/// Fills a register from three. An operand that is shorter than the result is uniform, and a kernel
-/// that takes fewer gets its last again.
+/// Computes a register from three operands. An operand that is shorter than the result is uniform. If the micro-op has
+/// fewer operands, the last is repeated.
 pub type TileKernel = fn(Level, &mut [u8], [&[u8]; 3]);
 
 /// An op that has absorbed the one before it. Each of the two still rounds.
@@ -57,7 +57,7 @@ impl<'a, T: Pod> Blocks<'a, T> {
 
 /// Applies `f` to each block.
 ///
-/// This is compiled hundreds of times, and a closure of its own would be too.
+/// This function is instantiated hundreds of times, so it has no closure, which would be instantiated as often.
 #[inline(always)]
 fn blocks<A: Pod, B: Pod, R: Pod>(result: &mut [u8], [a, b, c]: [&[u8]; 3], f: impl Fn(A, B, B) -> R) {
     let result: &mut [R] = cast_slice_mut(result);
@@ -68,8 +68,8 @@ fn blocks<A: Pod, B: Pod, R: Pod>(result: &mut [u8], [a, b, c]: [&[u8]; 3], f: i
     }
 }
 
-/// [`blocks`] for an `f` so cheap that indexing would cost more. It has a loop for each choice of
-/// uniform operands, in which those stay in registers.
+/// Like [`blocks`], for an `f` that is cheaper than the indexing. The loop is specialized for each combination of
+/// uniform operands, which then stay in registers.
 #[inline(always)]
 fn cheap_blocks<T: Pod>(result: &mut [u8], [a, b, c]: [&[u8]; 3], f: impl Fn(T, T, T) -> T) {
     let result: &mut [T] = cast_slice_mut(result);
@@ -240,7 +240,7 @@ fn bitwise<T: Pod + BitAnd<Output = T> + BitOr<Output = T> + BitXor<Output = T>>
     }
 }
 
-/// The integer micro-ops that treat signed and unsigned types alike, so that those share a kernel.
+/// The integer micro-ops that ignore signedness, so that `i32` and `u32` share a kernel.
 fn wrapping<T>(instr: Instr) -> TileKernel
 where
     T: Pod + PrimInt + AsPrimitive<u32> + WrappingAdd + WrappingSub + WrappingMul + WrappingNeg + WrappingShl,

@@ -1,8 +1,9 @@
-//! Runs a lane program a tile at a time.
+//! The portable back end, which runs a lane program one tile at a time. `allocate` compiles the program to a list of
+//! `kernels`, loads and stores (`transfer`) and folds (`reduce`), and `prefetch` requests the next tile.
 //!
-//! Each micro-op is one SIMD loop over a tile that stays in the first-level cache, so its dispatch is
-//! paid once per hundreds of elements. A register is a range of bytes in one scratch buffer. A value
-//! that is the same in every lane takes one block, and is computed before the first tile.
+//! Each micro-op is one SIMD loop over a tile that stays in the L1 cache, so dispatch is paid once per hundreds of
+//! elements. A register is a byte range in one scratch buffer. A uniform value, which is the same in every lane, takes
+//! one block and is hoisted before the first tile.
 
 mod allocate;
 mod kernels;
@@ -33,7 +34,7 @@ pub(crate) struct TileLoop {
 /// One tile's view of memory.
 struct Tile<'a> {
     positions: Range<usize>,
-    /// The lanes that kernels compute. Those beyond the positions hold leftovers, which are never stored.
+    /// The number of lanes that kernels compute. Lanes beyond `positions` hold garbage, which is never stored.
     lanes: usize,
     body: &'a Loop,
     ports: &'a [Span],
@@ -73,7 +74,7 @@ impl TileLoop {
         unreachable!("code with guards has no checks")
     }
 
-    /// Gives whether every check has passed.
+    /// Runs `operations` on one tile. Returns false if a speculation check fails.
     fn execute(
         &self,
         code: &TileCode,
@@ -122,7 +123,7 @@ impl TileLoop {
 }
 
 impl<'a> Tile<'a> {
-    /// The elements of a load that walks its array in order, where they already lie, if they fill the lanes.
+    /// Borrows the elements of a contiguous load straight from its array, if they fill all the lanes.
     #[inline(always)]
     fn in_place(&self, load: usize, size: usize) -> Option<&'a [u8]> {
         let load = &self.body.loads[load];
@@ -152,7 +153,7 @@ impl<'a> TileInputs<'a> {
     }
 }
 
-/// Calls a scalar kernel on the first `lanes`, so that it never sees a value which is not in its input.
+/// Calls a scalar kernel on the first `lanes` lanes only, so that it never sees garbage.
 fn call(
     call: &ScalarCall,
     arguments: &[TileOperand],

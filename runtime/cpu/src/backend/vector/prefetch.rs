@@ -1,16 +1,16 @@
-//! Asks for the next tile's memory a little before each micro-op, so that memory works while we compute.
+//! Prefetches the next tile, a few cache lines before each micro-op, so that memory latency overlaps with computation.
 
 use crate::backend::simd::Level;
 use crate::memory::{LINE, Span};
 
-/// How many lines are asked for at once.
+/// The number of cache lines per burst.
 const BURST: usize = 8;
 
 /// The arrays that a loop walks in order. Their addresses are only ever hints, and are never read.
 #[derive(Default)]
 pub struct Prefetcher(Vec<Burst>);
 
-/// Some lines of one array.
+/// `BURST` consecutive cache lines of one array.
 struct Burst {
     port: usize,
     offset: usize,
@@ -18,13 +18,13 @@ struct Burst {
 }
 
 impl Prefetcher {
-    /// Adds an array, of which `lanes` elements are wanted per tile, from `first` on.
+    /// Adds an array that is accessed from element `first` on, `lanes` elements per tile.
     pub fn add(&mut self, port: usize, first: usize, element_size: usize, lanes: usize) {
         let offsets = (first * element_size..(first + lanes) * element_size).step_by(BURST * LINE);
         self.0.extend(offsets.map(|offset| Burst { port, offset, element_size }));
     }
 
-    /// A function that fetches the tile which starts at `position`, in the course of `calls` calls.
+    /// Returns a function that prefetches the tile at `position`, spread over `calls` calls.
     #[inline(always)]
     pub fn tile(&self, level: Level, ports: &[Span], position: usize, calls: usize) -> impl FnMut() {
         let mut shares = self.0.chunks(self.0.len().div_ceil(calls.max(1)).max(1));

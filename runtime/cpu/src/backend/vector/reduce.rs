@@ -11,7 +11,7 @@ use crate::backend::simd::{Level, with_simd};
 use crate::backend::total::{Compensated, Total};
 use crate::memory::Span;
 
-/// How many partial totals a run keeps, so that its additions do not wait for each other.
+/// The number of independent accumulators per run, which hides the latency of additions.
 const CHAINS: usize = 16;
 
 pub fn fold(level: Level, sink: &Sink, fold: Fold, dtype: DType, tile: &Tile<'_>, register: &[u8]) {

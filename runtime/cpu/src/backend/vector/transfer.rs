@@ -30,7 +30,7 @@ fn gather<T: Pod>(array: Span, runs: impl Iterator<Item = Run>, register: &mut [
         }
         filled = run.lanes.end;
     }
-    // Leftovers of another type could be subnormal or huge, which is slow.
+    // Overwrite the padding lanes: stale bytes of another type could be subnormal or huge, which is slow.
     let first = register[0];
     register[filled..].fill(first);
 }
@@ -50,7 +50,7 @@ fn scatter<T: Pod>(register: &[T], runs: impl Iterator<Item = Run>, array: Span)
     }
 }
 
-/// The element that some bytes start with.
+/// Reads the element at the start of `bytes`.
 #[inline(always)]
 pub fn read_literal(dtype: DType, bytes: &[u8]) -> Literal {
     fn read<T: Pod>(bytes: &[u8]) -> T {
@@ -65,7 +65,7 @@ pub fn read_literal(dtype: DType, bytes: &[u8]) -> Literal {
     Literal::from_word(word, dtype)
 }
 
-/// Writes an element at the start of some bytes.
+/// Writes an element at the start of `bytes`.
 #[inline(always)]
 pub fn write_literal(value: &Literal, dtype: DType, bytes: &mut [u8]) {
     let mut write = |element: &[u8]| bytes[..element.len()].copy_from_slice(element);

@@ -1,4 +1,4 @@
-//! Stands in for the emitter on processors for which there is none.
+//! Replaces the `x86` module on other architectures. It has the same interface, and never produces a kernel.
 
 use std::ops::Range;
 

@@ -1,7 +1,7 @@
-//! Assembles a block, and gives its values registers on the way.
+//! Allocates registers for a block and assembles it, in one forward pass.
 //!
-//! When none is free, the value that is needed last gives up its own. It goes to the frame, unless it can
-//! be fetched again. An operand that is in memory is read from there, where the instruction allows.
+//! When no register is free, the value with the furthest next use is evicted. It spills to the frame unless it can be
+//! rematerialized. Loads are folded into memory operands where the instruction allows.
 
 use iced_x86::Code;
 use iced_x86::Register::{ESI, RDI, RDX};
@@ -15,24 +15,24 @@ use super::insn::{Insn, Operands, Rm, ymm};
 use super::translate::Ops;
 
 const NEVER: u32 = u32::MAX;
-/// A value in memory that is needed again within so many ops is worth a free register.
+/// A value in memory that is used again within this many ops is loaded into a spare register instead of folded.
 const REUSE_DISTANCE: u32 = 4;
 
 #[derive(Clone, Copy)]
 struct State {
     register: Option<u8>,
-    /// Its place in the frame, once it has been spilled.
+    /// The value's spill slot, as an offset in the frame.
     slot: Option<i32>,
-    /// The op that reads it next.
+    /// The index of the value's next use.
     next: u32,
 }
 
-/// Where a block may go before its end.
+/// The out-of-line code that a block may jump to.
 #[derive(Clone, Copy)]
 pub(super) struct Exits {
     /// The code that saves every register, and calls [`calls::rare`].
     pub rare: CodeLabel,
-    /// The code that does the whole block again, without shortcuts.
+    /// The slow path, which reruns the whole block without speculation.
     pub slow: CodeLabel,
 }
 
@@ -49,12 +49,12 @@ struct Allocator<'a> {
     free: u16,
     free_slots: Vec<i32>,
     frame_bytes: usize,
-    /// The op being assembled, and the next reader of each of its operands.
+    /// The index of the current op, and the next use of each of its operands.
     now: u32,
     after: [u32; 3],
 }
 
-/// Returns how large a frame the block needs.
+/// Assembles a block, and returns the frame size that it needs.
 pub(super) fn assemble(
     asm: &mut Assembler,
     frame: &mut Frame,
@@ -171,7 +171,7 @@ impl Allocator<'_> {
         target
     }
 
-    /// Overwrites the operand that is cheapest to lose.
+    /// Emits a fused multiply-add, in the form that clobbers the operand that is cheapest to lose.
     fn fused(&mut self, op: &VecOp, [form_132, form_213, form_231]: [Insn; 3]) -> u8 {
         let &[a, b, term] = op.operands() else { unreachable!("a fused multiply-add has three operands") };
         let cost = |&value: &Value| match (self.is_held(value), self.next_after(op, value)) {
@@ -196,7 +196,7 @@ impl Allocator<'_> {
         target
     }
 
-    /// A register with a value that nothing else will read from it.
+    /// A register that holds `value` and may be clobbered: its own at its last use, or else a copy.
     fn overwritable(&mut self, op: &VecOp, value: Value) -> u8 {
         if let Some(register) = self.states[value].register.filter(|_| self.next_after(op, value) == NEVER) {
             return register;
@@ -220,7 +220,7 @@ impl Allocator<'_> {
         self.frame.borrowed = None;
     }
 
-    /// The argument goes in the first register, and so does the result.
+    /// Calls a scalar math function. The argument and the result are in `xmm0`.
     fn call(&mut self, op: &VecOp, address: u32, x: Value) -> u8 {
         let (is_last, (insn, source)) = (self.after[0] == NEVER, self.source(x));
         self.spill_for_call(|value| value != x || !is_last);
@@ -250,7 +250,7 @@ impl Allocator<'_> {
         op.operands().iter().position(|&operand| operand == value).map_or(NEVER, |index| self.after[index])
     }
 
-    /// Where a value is, and the instruction that brings it from there.
+    /// The instruction that loads a value, and the value's current location.
     fn source(&self, value: Value) -> (Insn, ValueLocation) {
         match (self.states[value], self.ops[value].kind) {
             (State { register: Some(register), .. }, _) => (Insn::vmovups, ValueLocation::Register(register)),
@@ -262,7 +262,7 @@ impl Allocator<'_> {
         }
     }
 
-    /// Whether an instruction can read a value from memory, and will read no bytes but the value's.
+    /// Whether `insn` can take `value` as a memory operand without reading past the value's bytes.
     fn is_foldable(&self, value: Value, insn: Insn) -> bool {
         insn.takes_memory()
             && match self.source(value).0 {
@@ -300,10 +300,10 @@ impl Allocator<'_> {
         self.free &= !(1 << register);
     }
 
-    /// A free register, which stays free until it is assigned.
+    /// Returns a free register, evicting a value if needed. The register stays free until it is assigned.
     fn claim(&mut self) -> u8 {
         if self.free == 0 {
-            // One that need not be stored is worth bringing back twice as often.
+            // Evicting a value that needs no store costs half as much, so its distance counts double.
             let distance = |&value: &Value| {
                 u64::from(self.states[value].next - self.now) << u8::from(self.is_saved(value))
             };
@@ -334,7 +334,7 @@ impl Allocator<'_> {
         }
     }
 
-    /// Before a call, which changes every vector register.
+    /// Evicts values before a call, which clobbers every vector register.
     fn spill_for_call(&mut self, must_leave: impl Fn(Value) -> bool) {
         let held = self.usable & !self.free;
         for register in (0..16).filter(|register| held >> register & 1 == 1) {

@@ -13,7 +13,7 @@ pub(super) struct Assembler {
     encoder: Encoder,
     offset: usize,
     labels: IdVec<CodeLabel, usize>,
-    /// The end of each instruction whose last four bytes are the distance to a label.
+    /// Fixups: the end offset of each instruction whose last four bytes are the displacement to a label.
     references: Vec<(usize, CodeLabel)>,
 }
 
@@ -49,7 +49,7 @@ impl Assembler {
         self.offset += bytes.len();
     }
 
-    /// Moves to the next cache line through bytes that trap, and returns the offset.
+    /// Pads to the next cache line with `int3`, and returns the new offset.
     pub fn align(&mut self) -> usize {
         self.data(&[0xcc; 64][..self.offset.wrapping_neg() % 64]);
         self.offset
@@ -75,7 +75,7 @@ impl Assembler {
         self.references.push((self.offset, label));
     }
 
-    /// The code, unless it is too long for its jumps.
+    /// Applies the fixups and returns the code, or `None` if a displacement overflows 32 bits.
     pub fn finish(mut self) -> Option<Vec<u8>> {
         let mut code = self.encoder.take_buffer();
         for (end, label) in self.references {

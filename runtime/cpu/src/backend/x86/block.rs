@@ -1,4 +1,4 @@
-//! Straight-line vector code, before its values have registers.
+//! Straight-line vector code in SSA form, before register allocation. Pure ops are deduplicated as they are added.
 
 use std::cell::RefCell;
 
@@ -19,35 +19,35 @@ pub(super) const WIDTH: usize = 32;
 pub(super) enum Location {
     /// An entry of the kernel's constants.
     Constant(u32),
-    /// Some bytes past where a stream points.
+    /// A byte offset from a stream's pointer.
     Stream(u32, i32),
-    /// A stream's own pointer, which counts if the stream has no array.
+    /// The frame slot of a stream's pointer. For a stream with no array, the slot holds an element offset.
     Pointer(u32),
-    /// A word of the arguments or the results of a function that the kernel calls.
+    /// A word of the exchange area, which holds the arguments and results of calls into Rust.
     Exchange(u32),
-    /// A vector that lasts from block to block.
+    /// An accumulator vector, which stays live across blocks.
     Accumulator(u32),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum OpKind {
-    /// A load from memory that the block does not change, so it is made wherever the value is needed.
+    /// A load from memory that the block does not change. It is rematerialized at its uses, and never spilled.
     Fetch(Insn, Location),
-    /// A load that keeps its place.
+    /// A load that stays in program order.
     Read(Insn, Location),
     /// A store or a prefetch, with an immediate.
     Write(Insn, Location, u8),
     /// An instruction with an immediate. The operands of a blend end with its mask.
     Compute(Insn, u8),
-    /// `a·b + c`, with the product or the term negated.
+    /// `a·b + c`. `is_negated` applies to the product and to `c`.
     Fused { is_single: bool, is_negated: [bool; 2] },
-    /// A side exit: leaves the block for its careful copy if any lane is in a mask.
+    /// A side exit: jumps to the block's slow path if any lane of the mask operand is set.
     Exit,
-    /// Of a result, a mask and arguments: the result, with a scalar function's in the lanes of the mask.
+    /// Takes a result, a mask and an argument. Replaces the masked lanes of the result by `function(argument)`.
     Rare { is_single: bool, function: usize },
     /// Calls a function of one float, whose address is a constant. Only in a scalar kernel.
     Call(u32),
-    /// Has the interpreter compute an instruction in the exchange. Only in a scalar kernel.
+    /// Calls `calls::evaluate` on an instruction whose operands are in the exchange area. Only in a scalar kernel.
     Evaluate(Reg),
 }
 
@@ -68,7 +68,7 @@ pub(super) struct Constants {
 pub(super) struct Block<'a> {
     /// Whether only the lowest lane of each value means anything.
     pub is_scalar: bool,
-    /// Whether math functions assume ordinary arguments, and exit if they meet another.
+    /// Whether math functions take their fast paths, with a side exit for arguments outside those paths' ranges.
     pub has_fast_paths: bool,
     constants: &'a RefCell<Constants>,
     ops: RefCell<IdVec<Value, VecOp>>,
@@ -96,7 +96,7 @@ impl<'a> Block<'a> {
         op.operands[..operands.len()].copy_from_slice(operands);
         let add = || self.ops.borrow_mut().push(op);
         match kind {
-            // A scalar program expands few functions, and so has little more to share.
+            // Skip CSE: a scalar program inlines few math functions, so it has few new common subexpressions.
             OpKind::Compute(..) | OpKind::Fused { .. } if self.is_scalar => add(),
             OpKind::Fetch(..) | OpKind::Compute(..) | OpKind::Fused { .. } | OpKind::Exit => {
                 *self.known.borrow_mut().entry(op).or_insert_with(add)
@@ -127,7 +127,7 @@ impl<'a> Block<'a> {
         Some(self.constants.borrow().entries[number as usize][0])
     }
 
-    /// What a value is the exclusive or of, with a constant of this word.
+    /// Returns `x` if `value` is `x ^ word`.
     pub fn flipped(&self, value: Value, word: u64) -> Option<Value> {
         let VecOp { kind, operands: [original, mask, _], .. } = self.ops.borrow()[value];
         (kind == OpKind::Compute(Insn::vxorps, 0) && self.word(mask) == Some(word)).then_some(original)

@@ -8,11 +8,11 @@ use super::block::WIDTH;
 use crate::backend::words;
 use crate::memory::Literals;
 
-/// What a scalar kernel hands back to [`evaluate`].
+/// The context that a scalar kernel passes to [`evaluate`].
 pub(super) struct Callback<'a> {
     pub program: &'a Program,
     pub literals: &'a mut Literals,
-    /// The first failure, after which the kernel runs on to its end on junk, and calls no author's code.
+    /// The first error. After it the kernel runs to its end on garbage values, but calls no more user code.
     pub error: Option<Error>,
 }
 

@@ -1,9 +1,8 @@
-//! Puts the blocks of a loop together into a function of a frame and a number of rows.
+//! Wraps the blocks of a loop in a function whose arguments are a frame and a row count.
 //!
-//! The number of columns is fixed in the code. So a row is a counted loop over full groups of lanes, and
-//! then straight-line code for exactly the lanes that are left. Both run without the guards of strong zeros, and in a
-//! full group math functions assume ordinary arguments. A block that finds its assumption false starts over in a careful
-//! copy.
+//! The row length is fixed in the code, so a row is a counted loop over full groups of lanes, followed by straight-line
+//! code for the remainder. Both speculate that no strong-zero guard fires, and a full group also takes the fast paths
+//! of math functions. When a speculation fails, a side exit reruns the block in its slow path.
 
 use iced_x86::Code;
 use iced_x86::Register::{self, R8, R9, R10, R11, R12, R13, R14, R15, RBP, RBX, RCX, RDI, RDX, RSI, RSP};
@@ -19,9 +18,9 @@ use super::streams::Stream;
 use super::translate::{Assumption, Ops, Translator};
 use crate::backend::body::Loop;
 
-/// What a function must keep. The last only keeps the stack aligned for calls.
+/// The last entry is not callee-saved. It is pushed only to keep the stack aligned for calls.
 const CALLEE_SAVED: [Register; 7] = [RBX, RBP, R12, R13, R14, R15, TEMPORARY];
-/// What it may change.
+/// Excludes `TEMPORARY`.
 const CALLER_SAVED: [Register; 8] = [RCX, RDX, RSI, RDI, R8, R9, R10, R11];
 
 pub(super) struct Emitter<'a> {
@@ -38,14 +37,14 @@ pub(super) struct Emitter<'a> {
     frame_bytes: usize,
 }
 
-/// After an exit, the careful copy runs up to this many groups, since such arguments tend to come in runs.
+/// After a side exit, the slow path runs up to this many groups, since unusual arguments tend to come in runs.
 const SLOW_GROUPS: i32 = 16;
 
-/// The code for some lanes.
+/// The code for one group of lanes.
 #[derive(Default)]
 struct Group {
     fast: Ops,
-    /// Where that exits to, if it has exits.
+    /// The target of the side exits in `fast`, if it has any.
     slow: Option<Ops>,
 }
 
@@ -65,8 +64,8 @@ impl<'a> Emitter<'a> {
     ) -> Self {
         let is_scalar = body.length == 1;
         let frame = Frame::new(streams, translator.accumulators, is_scalar);
-        // Four chains hide the latency of a math function. A long body has enough to overlap with fewer, and
-        // must still fit the cache of decoded instructions.
+        // Four independent chains hide the latency of a math function. A long body has enough parallelism with fewer,
+        // and must still fit the micro-op cache.
         let registers = || match body.program.cost() {
             _ if translator.is_batched => 8,
             ..=600 => 4,
@@ -89,7 +88,7 @@ impl<'a> Emitter<'a> {
         }
     }
 
-    /// Emits nothing yet, since the loop may have a micro-op for which there is no code.
+    /// Builds the blocks of a row. Emits nothing yet, since the loop may turn out to have an unsupported micro-op.
     pub fn translate(&self, columns: usize) -> Option<Row> {
         let blocks = |lanes, assumption| {
             if lanes == 0 {
@@ -106,7 +105,7 @@ impl<'a> Emitter<'a> {
         Some(Row { groups, full, rest: blocks(columns % self.group, Assumption::NoNan)? })
     }
 
-    /// Returns where the function starts.
+    /// Emits the function for a row, and returns its entry point.
     pub fn function(&mut self, Row { groups, full, rest }: Row) -> Entry {
         let entry = Entry::begin(self.asm);
         let [row, group, after_groups, after_rest, slow_group, slow_rest] =
@@ -185,8 +184,8 @@ impl<'a> Emitter<'a> {
         self.frame_bytes
     }
 
-    /// Calls `calls::rare` on the exchange and keeps every register but the temporary, which holds the function. The
-    /// word above the return address says whether the lanes are single.
+    /// Emits a trampoline that calls `calls::rare` on the exchange area and preserves every register but `TEMPORARY`,
+    /// which holds the scalar function. The word above the return address says whether the lanes are `f32`.
     fn call_rare(&mut self) {
         let (asm, vector) = (&mut *self.asm, |number: u8| memory(RSP, i32::from(number) * WIDTH as i32));
         asm.place(self.exits.rare);

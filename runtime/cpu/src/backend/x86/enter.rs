@@ -11,7 +11,7 @@ use super::pages::Pages;
 #[derive(Default)]
 pub(crate) struct Executable(Option<Pages>);
 
-/// Where a function of a frame and a number of rows starts.
+/// The offset of a kernel function, whose arguments are a frame and a row count.
 #[derive(Clone, Copy)]
 pub(super) struct Entry(usize);
 
@@ -29,7 +29,7 @@ impl Entry {
     }
 }
 
-/// Calls one of a kernel's functions in the code of its tape, once its frame has the pointers.
+/// Calls a kernel function in its tape's code. The frame must already hold the streams' pointers.
 #[inline(always)]
 pub(super) fn call(executable: &Executable, entry: Entry, frame: &mut [usize], rows: usize) {
     let pages = executable.0.as_ref().filter(|pages| entry.0 < pages.len());

@@ -30,7 +30,7 @@ impl<'a> Lanes<'a> {
         self.binary_with(self.pick(vcmpps, vcmppd), other, predicate)
     }
 
-    /// `self·factor + term`, which absorbs their negations.
+    /// `self·factor + term`. Negations of the operands fold into the instruction.
     pub fn fused(self, factor: Self, term: Self) -> Self {
         let plain =
             |lanes: Self| lanes.flipped(self.sign_bit()).map_or((lanes, false), |plain| (plain, true));
@@ -98,7 +98,7 @@ impl<const S: bool> Neg for Floats<'_, S> {
 
 impl<const S: bool> Floats<'_, S> {
     fn rounded(self, mode: u8) -> Self {
-        // The 8 keeps it from raising the flag for an inexact result.
+        // Bit 3 suppresses the inexact exception.
         Self(self.0.unary(self.0.pick(vroundps, vroundpd), mode | 8))
     }
 }
@@ -172,7 +172,7 @@ impl<'a, const S: bool> Vector for Floats<'a, S> {
         block.has_fast_paths
     }
 
-    /// A sum of squares is at least each of them, and takes one instruction for each register.
+    /// Tests a sum of squares, which bounds every square and takes only one instruction per register.
     fn is_within(self, bound: f64) -> bool {
         let registers = self.0.registers();
         let first = (Self(registers[0]) * Self(registers[0])).0;

@@ -1,8 +1,8 @@
 //! What a kernel keeps in its general registers, and in the frame that its caller gives it.
 //!
-//! The frame is working memory, not the stack, so a program of any length needs little of that. It holds
-//! the address of the caller's [`Callback`](super::calls::Callback), the streams' pointers, the exchange,
-//! the accumulators that have no register, and then the spills.
+//! The frame is in scratch memory, so a program of any length needs little stack. It holds the address of the caller's
+//! [`Callback`](super::calls::Callback), the streams' pointers, the exchange area for calls into Rust, the accumulators
+//! that have no register, and then the spill slots.
 
 use iced_x86::MemoryOperand;
 use iced_x86::Register::{self, R8, R9, R10, R11, R12, R13, R14, R15, RAX, RBP, RBX, RCX, RDI, RDX, RSI};
@@ -13,14 +13,14 @@ use super::calls::EXCHANGE_WORDS;
 use super::insn::Rm;
 use super::streams::Stream;
 
-/// For a pointer that has no register of its own.
+/// The scratch register, which also holds any pointer that has no register of its own.
 pub(super) const TEMPORARY: Register = RAX;
 pub(super) const CONSTANTS: Register = RBX;
 pub(super) const FRAME: Register = RBP;
 /// How many rows are left, and how many groups of this row.
 pub(super) const COUNTERS: [Register; 2] = [R12, R13];
 const POINTERS: &[Register] = &[RCX, RDX, RSI, RDI, R8, R9, R10, R11, R14, R15];
-/// The registers that survive a call, in a scalar kernel, which counts nothing.
+/// A scalar kernel makes calls, so its pointers need callee-saved registers. It has no loops, so `COUNTERS` are free.
 const SCALAR_POINTERS: &[Register] = &[R14, R15, R13, R12];
 const MOST_PINNED: u32 = 5;
 
@@ -48,7 +48,7 @@ impl Frame {
         Self { registers, exchange, accumulators, pinned, spills, borrowed: None }
     }
 
-    /// The operand for a location. It lasts only until the next is asked for.
+    /// The operand that addresses a location. It may use `TEMPORARY`, so it is valid only until the next call.
     pub fn resolve(&mut self, asm: &mut Assembler, location: Location) -> Rm {
         Rm::Memory(match location {
             Location::Constant(number) => constant(number),

@@ -32,11 +32,11 @@ enum Form {
     Binary,
     BinaryWithImmediate,
     Blend,
-    /// From half a register to a whole one.
+    /// Converts half a register to a whole one.
     Widen,
     Narrow,
     UpperHalf,
-    /// Of half a register or less.
+    /// Loads half a register or less.
     Load,
     Store,
     StoreElement,
@@ -44,8 +44,8 @@ enum Form {
     Prefetch,
 }
 
-/// Each row has a form, the endings of the `Code` names for vectors and for scalars, and mnemonics. After a
-/// slash comes the mnemonic of a scalar form that reads only one lane from memory.
+/// Defines `Insn`. Each row has a form, the suffixes of the `Code` names for vectors and for scalars, and mnemonics. A
+/// slash introduces the mnemonic of a scalar form that reads only one lane from memory.
 macro_rules! instructions {
     (
         arithmetic { $($form:ident $wide:ident $narrow:ident: $($packed:ident / $scalar:ident)*;)* }

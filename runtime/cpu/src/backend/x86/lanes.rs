@@ -14,13 +14,13 @@ const MOST_PARTS: usize = 8;
 pub(super) struct Lanes<'a> {
     pub block: &'a Block<'a>,
     parts: [Value; MOST_PARTS],
-    /// The lanes past these hold junk, which is never stored.
+    /// The number of valid lanes. Any further lanes hold garbage, which is never stored.
     pub count: usize,
     /// The bytes of one lane: 4 or 8.
     pub size: usize,
 }
 
-/// A word that is filled with lanes of some size.
+/// Repeats a lane of `size` bytes to fill a word.
 pub(super) fn repeated(bits: u64, size: usize) -> u64 {
     if size == 4 { (bits & 0xffff_ffff) * 0x1_0000_0001 } else { bits }
 }
@@ -47,12 +47,12 @@ impl<'a> Lanes<'a> {
         &self.parts[..(self.count * self.size).div_ceil(WIDTH)]
     }
 
-    /// How many lanes of one part count.
+    /// The number of valid lanes in register `part`.
     pub fn count_in(&self, part: usize) -> usize {
         (self.count - part * WIDTH / self.size).min(WIDTH / self.size)
     }
 
-    /// Each whole register, junk included.
+    /// Each register as a value of its own, including its garbage lanes.
     pub fn registers(self) -> Vec<Self> {
         let whole = |&part| Self::from_fn(self.block, WIDTH / self.size, self.size, |_| part);
         self.parts().iter().map(whole).collect()
@@ -62,7 +62,7 @@ impl<'a> Lanes<'a> {
         Self::filled(self.block, self.count, self.size, bits)
     }
 
-    /// The first or the second, by the size of a lane.
+    /// `narrow` for 4-byte lanes, and `wide` for 8-byte lanes.
     pub fn pick<T>(self, narrow: T, wide: T) -> T {
         if self.size == 4 { narrow } else { wide }
     }
@@ -108,7 +108,7 @@ impl<'a> Lanes<'a> {
         self.binary(vxorps, self.splat(bits))
     }
 
-    /// What this is the exclusive or of, if it is one with these bits.
+    /// Returns `x` if `self` is `x ^ bits`.
     #[inline(never)]
     pub fn flipped(self, bits: u64) -> Option<Self> {
         let original = |value| self.block.flipped(value, repeated(bits, self.size));
@@ -128,7 +128,7 @@ impl<'a> Lanes<'a> {
         }
     }
 
-    /// This mask, for lanes of some size.
+    /// Converts this mask to lanes of `size` bytes.
     #[inline(never)]
     pub fn mask_of(self, size: usize) -> Self {
         match size {
@@ -138,7 +138,7 @@ impl<'a> Lanes<'a> {
         }
     }
 
-    /// Lanes of 8 bytes, through an instruction that converts the lower half of a register.
+    /// Widens to 8-byte lanes. `insn` converts the lower half of a register to a whole one.
     pub fn widened(self, insn: Insn) -> Self {
         Self::from_fn(self.block, self.count, 8, |index| {
             let whole = self.parts[index / 2];
@@ -147,7 +147,7 @@ impl<'a> Lanes<'a> {
         })
     }
 
-    /// Lanes of 4 bytes, through an instruction that converts a register to a half.
+    /// Narrows to 4-byte lanes. `insn` converts a whole register to a half.
     pub fn narrowed(self, insn: Insn) -> Self {
         let halves = self.unary(insn, 0);
         Self::from_fn(self.block, self.count, 4, |index| match halves.parts()[2 * index..] {
@@ -165,7 +165,8 @@ impl<'a> Lanes<'a> {
         }
     }
 
-    /// Half of the bytes, in order. `picks` names two words of 4 out of every four, twice over.
+    /// Deinterleaves, keeping half of the bytes in order. `picks` is the `vshufps` immediate, which selects the same
+    /// two of every four 4-byte words from both operands.
     pub fn alternate(self, count: usize, size: usize, picks: u8) -> Self {
         Self::from_fn(self.block, count, size, |index| {
             let pair = [2 * index, 2 * index + 1].map(|part| self.parts[part.min(self.parts().len() - 1)]);

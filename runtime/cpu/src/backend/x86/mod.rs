@@ -1,7 +1,9 @@
 //! Machine code for loops, on x86-64 with AVX2 and FMA.
 //!
-//! [`translate`] turns a lane program into blocks of vector instructions, [`allocate`] assembles each
-//! with registers, and [`emit`] puts loops around them. A tape's kernels share one [`Executable`].
+//! [`translate`] turns a lane program into SSA [`block`]s of vector instructions ([`insn`]), using [`select`] and
+//! [`peephole`] for micro-ops, [`streams`] for memory and [`reduce`] for reductions. Its values are [`lanes`] and
+//! [`floats`]. [`allocate`] assigns registers and feeds the [`assembler`], and [`emit`] wraps the blocks in loops. A
+//! tape's kernels share one [`Executable`] ([`pages`], [`enter`]). At run time they use a [`frame`] and [`calls`].
 
 mod allocate;
 mod assembler;
@@ -49,7 +51,7 @@ pub(crate) struct Kernel {
     length: usize,
     /// The extents of all the axes but the innermost.
     outer: Vec<usize>,
-    /// The functions, by their columns. On one axis, the second is for a last block that is shorter, if any is.
+    /// The entry points, each with its row length. In a 1-D loop, the second handles a shorter last block, if any.
     functions: [(usize, Entry); 2],
     frame_bytes: usize,
 }
@@ -59,7 +61,7 @@ impl Assembly {
         level.as_avx2().map(|_| Self(Assembler::new()))
     }
 
-    /// A kernel for blocks of so many positions, unless the loop needs something that is not emitted.
+    /// Compiles a kernel for blocks of `block` positions. Returns `None` if the loop needs something unsupported.
     pub fn add(&mut self, body: &Loop, block: usize) -> Option<Kernel> {
         let shape = body.shape().filter(|_| body.program.instrs.len() <= LONGEST_PROGRAM)?;
         let (&inner, outer) = shape.split_last()?;
@@ -85,7 +87,7 @@ impl Kernel {
         self.frame_bytes
     }
 
-    /// `executable` and `program` are those of this kernel's tape and loop.
+    /// `executable` and `program` must belong to this kernel's tape and loop.
     #[inline]
     pub fn run(
         &self,
@@ -132,7 +134,7 @@ impl Kernel {
         Ok(())
     }
 
-    /// As [`Runner::repeat`](super::backend::Runner::repeat). `goes_on` is called after a run that fails too.
+    /// See [`Runner::repeat`](super::Runner::repeat). `goes_on` is also called after a run that fails.
     #[inline]
     pub fn repeat(
         &self,

@@ -1,6 +1,6 @@
 //! Executable memory, which tapes take in whole pages from chunks that they share.
 //!
-//! A mapping for each tape would leave a hole for each one that is dropped, and a process may have only some 65,000
+//! One mapping per tape would fragment the address space as tapes are dropped, and a process may have only about 65,000
 //! mappings. No page is ever writable and executable at once.
 
 #![expect(unsafe_code, reason = "changing the protection of pages")]
@@ -35,7 +35,7 @@ pub(super) struct Pages {
 impl Chunk {
     fn new(bytes: usize) -> io::Result<Self> {
         let mut memory = MmapMut::map_anon(bytes)?;
-        // Linux joins the parts of a mapping again only if it had a page before it was split.
+        // Linux merges the pieces of a split mapping again only if a page was touched before the split.
         memory[0] = 1;
         Ok(Self { memory: Arc::new(memory.make_exec()?.into()), free: RangeAllocator::new(0..bytes) })
     }
@@ -46,7 +46,7 @@ impl Chunk {
 }
 
 impl Pages {
-    /// Takes code that is not empty.
+    /// Copies `code`, which must not be empty, to executable pages.
     pub fn new(code: &[u8]) -> io::Result<Self> {
         let (length, mut chunks) = (code.len().next_multiple_of(region::page::size()), chunks());
         let pages = match chunks.iter_mut().rev().find_map(|chunk| chunk.take(length)) {

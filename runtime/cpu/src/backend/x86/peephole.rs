@@ -1,6 +1,6 @@
-//! Cheaper instructions for real arithmetic, which round as the plain ones do.
+//! Peephole rewrites of real arithmetic, which round exactly as the original instructions do.
 //!
-//! Whether any other product fuses with a sum is for lowering to say, so that a value has the same bits in every loop.
+//! Only exact products are contracted here. Lowering decides on all others, so a value has the same bits in every loop.
 
 use primula_ir::prelude::*;
 use primula_ir::{Binary, Instr, Program, Reg};
@@ -10,9 +10,9 @@ use super::select::binary;
 
 #[derive(Default)]
 pub(super) struct Peephole {
-    /// The factors of each product by a power of two that has one reader. It is exact unless it overflows or is subnormal.
+    /// The factors of each single-use product by a power of two, which is exact unless it overflows or is subnormal.
     exact: FxHashMap<Reg, [Reg; 2]>,
-    /// For a product by a constant, an earlier one by the opposite constant.
+    /// Maps `x·c`, for a constant `c`, to an earlier `x·(−c)`.
     opposites: FxHashMap<Reg, Reg>,
 }
 
@@ -43,7 +43,7 @@ impl Peephole {
         get: impl Fn(Reg) -> Lanes<'a>,
     ) -> Option<Lanes<'a>> {
         if let Instr::MulAdd(a, b, term) = instr {
-            // A doubling can go to an adder, and its sign into this instruction.
+            // A term `x·(−2)` becomes `x + x`, which runs on an adder, and the negation folds into the multiply-add.
             let &[x, power] = self.exact.get(&term)?;
             let doubled = (get(power).constant() == get(power).float(-2.0).constant())
                 .then(|| binary(Binary::Add, get(x), get(x), dtype))??;
@@ -76,7 +76,7 @@ pub(super) fn negated(lanes: Lanes<'_>) -> Lanes<'_> {
     negation_of(lanes).unwrap_or_else(|| lanes.xor(lanes.sign_bit()))
 }
 
-/// What a value is the negation of.
+/// Returns `x` if `lanes` is `−x`.
 pub(super) fn negation_of(lanes: Lanes<'_>) -> Option<Lanes<'_>> {
     lanes.flipped(lanes.sign_bit())
 }

@@ -1,7 +1,7 @@
-//! The code of a reduction.
+//! Generates the code of a reduction.
 //!
-//! If the innermost axis is kept, each lane has its own total in memory. Otherwise a few registers are
-//! combined pairwise and folded into an accumulator, whose lanes join one total after each row. Only a long
+//! If the innermost axis is kept, each lane has its own total in memory. Otherwise a group's registers are combined
+//! pairwise and folded into an accumulator, which is reduced horizontally into one total after each row. Only a long
 //! row needs an accumulator that is wider than its terms.
 
 use primula_ir::prelude::*;
@@ -15,7 +15,7 @@ use super::peephole::{negated, negation_of};
 use super::select::{binary, convert};
 use super::streams::Access;
 
-/// The most `f32` in a row that is summed in `f32`. Each lane of the accumulator then rounds 32 times.
+/// The longest `f32` row that is summed without widening. Each lane of the accumulator then rounds 32 times.
 const LONGEST_NARROW_SUM: usize = 1 << 10;
 
 pub(super) struct Reducer {
@@ -23,11 +23,11 @@ pub(super) struct Reducer {
     pub dtype: DType,
     pub totals: Access,
     pub errors: Option<Access>,
-    /// Where terms are added without being widened, in place of the totals.
+    /// Partial sums of the terms' own type, which are updated instead of the totals.
     pub partials: Option<Access>,
     /// The length of a row.
     pub columns: usize,
-    /// The first of its accumulators, if it has any.
+    /// The index of this reduction's first accumulator, if it has any.
     pub accumulator: u32,
 }
 
@@ -71,9 +71,9 @@ impl Reducer {
         convert(terms, self.dtype, self.wide()).expect("there are instructions to widen every number")
     }
 
-    /// As `Compensated::plus` does, where there are errors.
+    /// Folds terms into totals. A compensated sum uses the formula of `Compensated::plus`.
     fn fold<'a>(&self, (totals, errors): Sums<'a>, (terms, their_errors): Sums<'a>) -> Sums<'a> {
-        // With the totals last, a maximum waits for them as briefly as it can.
+        // Passing the totals last keeps the loop-carried dependency of a maximum short.
         let combined = self.combine(terms, totals, self.wide());
         let errors = errors.map(|errors| {
             let [sum, before, term, errors] = [combined, totals, terms, errors].map(Floats::<false>);
@@ -102,7 +102,7 @@ impl Reducer {
 
     /// Folds lanes into as many totals in memory.
     fn update(&self, terms: Sums<'_>) {
-        // These loads may be made late, but everything that reads them comes before the stores.
+        // These loads may be sunk to their uses, which is safe because every use comes before the stores.
         let load = |access: Access| access.load(terms.0.block, terms.0.count, self.wide());
         let (totals, errors) = self.fold((load(self.totals), self.errors.map(load)), terms);
         if let (Some(access), Some(errors)) = (self.errors, errors) {
@@ -119,7 +119,7 @@ impl Reducer {
         }
     }
 
-    /// Gives a register that is yet to be [`accumulate`](Self::accumulate)d, unless it has done all.
+    /// Reduces `terms`. If it returns a register, the caller must pass that to [`accumulate`](Self::accumulate).
     pub fn add<'a>(&self, terms: Lanes<'a>) -> Option<Lanes<'a>> {
         if let Some(partials) = self.partials {
             let before = partials.load(terms.block, terms.count, self.dtype);
@@ -160,7 +160,7 @@ impl Reducer {
         self.partials.is_none() && self.accumulators() > 0 && !self.is_real_extreme()
     }
 
-    /// Whether [`add_products`](Self::add_products) serves for so many lanes.
+    /// Whether [`add_products`](Self::add_products) applies to `count` lanes.
     pub fn takes_products(&self, count: usize) -> bool {
         (self.reduction, self.dtype.kind()) == (Reduction::Sum, Kind::Real)
             && self.accumulators() > 0
@@ -191,7 +191,7 @@ impl Reducer {
         pairwise(&lanes.registers(), &|a, b| self.combine(a, b, dtype))
     }
 
-    /// The accumulator with more terms. One comparison finds a NaN in either of two registers.
+    /// The maximum or minimum of the accumulator and `terms`. One comparison tests two registers for NaN.
     fn extreme<'a>(&self, terms: Lanes<'a>) -> Lanes<'a> {
         let insn = match self.reduction {
             Reduction::Max => terms.pick(vmaxps, vmaxpd),
@@ -200,7 +200,7 @@ impl Reducer {
         let registers = terms.registers();
         let are_nan = registers.chunks(2).map(|pair| pair[0].compare(UNORDERED, pair[pair.len() - 1]));
         let is_nan = pairwise(&Vec::from_iter(are_nan), &|a, b| a | b);
-        // The instruction passes on a NaN in its second operand.
+        // `vmax` and `vmin` propagate a NaN in their second operand.
         pairwise(&registers, &|a, b| a.binary(insn, b)).binary(insn, self.read(terms.block).0) | is_nan
     }
 

@@ -1,4 +1,4 @@
-//! The instructions of each micro-op. `None` stands for one that AVX2 has no short way to do.
+//! Instruction selection for micro-ops. `None` means that AVX2 has no short sequence for the micro-op.
 
 use primula_ir::prelude::*;
 use primula_ir::{Binary, Compare, Instr, Reg, Unary};
@@ -8,7 +8,7 @@ use super::insn::Insn::*;
 use super::lanes::Lanes;
 use crate::backend::simd::{self, Vector, logarithm};
 
-/// An instruction with operands, of which the first has the type `from`.
+/// Selects the code of an instruction that has operands. `from` is the type of the first, and `to` that of the result.
 pub(super) fn select<'a>(
     instr: Instr,
     from: DType,
@@ -170,7 +170,7 @@ pub(super) fn convert(x: Lanes<'_>, from: DType, to: DType) -> Option<Lanes<'_>>
         (U32, F32) | (F32, I32) => convert(convert(x, from, F64)?, F64, to)?,
         (U32, F64) => convert(x.widened(vpmovzxdq), I64, F64)?,
         (I64, F64) => {
-            // Each half is put in the significand of a power of two, which is then taken away.
+            // Each half is placed in the significand of a power of two, which is then subtracted.
             let high = Floats::<false>(x.unary(vpsrlq, 32).xor((power(84) + power(63)).to_bits()));
             let low = Floats(x.and(u32::MAX.into()) | x.float(power(52)));
             (high - (power(84) + power(63) + power(52)) + low).0

@@ -8,14 +8,14 @@ use super::insn::Insn::*;
 use super::lanes::Lanes;
 use crate::memory::{LINE, Span};
 
-/// Accesses whose starts differ in no higher bit share a pointer. With the next, this keeps every displacement
-/// within 32 bits.
+/// Accesses whose starts differ only in this many low bits share a pointer. Together with `LONGEST_STEP`, this keeps
+/// every displacement within 32 bits.
 const NEAR_BITS: u32 = 24;
 const LONGEST_STEP: usize = 1 << 24;
 
 type Strides = SmallVec<[isize; 2]>;
 
-/// In bytes, unless it has no port and so only counts.
+/// A strided pointer into a port, in bytes. A stream with no port is an induction variable, in elements.
 pub(super) struct Stream {
     pub port: Option<usize>,
     pub start: isize,
@@ -24,7 +24,7 @@ pub(super) struct Stream {
 }
 
 impl Stream {
-    /// Where it points once it has moved so far.
+    /// The stream's address at `distance` from its start.
     #[inline]
     pub fn pointer(&self, ports: &[Span], distance: isize) -> usize {
         let offset = self.start + distance;
@@ -43,12 +43,12 @@ pub(super) struct Streams {
 pub(super) struct Access {
     pub stream: u32,
     offset: i32,
-    /// From one lane to the next.
+    /// The stride between lanes.
     pub step: i32,
 }
 
 impl Streams {
-    /// The access of a layout, on the kernel's shape, to elements of some size.
+    /// The access to elements of `size` bytes at `layout`, on the kernel's `shape`. Reuses a nearby stream if possible.
     pub fn add(
         &mut self,
         port: Option<usize>,
@@ -68,13 +68,13 @@ impl Streams {
     }
 }
 
-/// A bool in the lowest byte of each lane of 4, as a mask.
+/// Converts 4-byte lanes that hold a bool in their lowest byte to a mask.
 pub(super) fn mask_of_bytes(bytes: Lanes<'_>) -> Lanes<'_> {
     bytes.binary(vpcmpgtd, bytes.splat(0))
 }
 
 impl Access {
-    /// The access of the lanes after so many.
+    /// The access that starts `lanes` lanes later.
     pub fn skip(self, lanes: usize) -> Self {
         Self { offset: self.offset + lanes as i32 * self.step, ..self }
     }
@@ -83,7 +83,7 @@ impl Access {
         Location::Stream(self.stream, self.offset + lane as i32 * self.step)
     }
 
-    /// Reads exactly the lanes that count.
+    /// Loads `count` lanes, and reads no memory beyond them.
     pub fn load<'a>(self, block: &'a Block<'a>, count: usize, dtype: DType) -> Lanes<'a> {
         let size = dtype.size().max(4);
         let fetch = |insn, lane| block.push(OpKind::Fetch(insn, self.at(lane)), &[]);
@@ -108,7 +108,7 @@ impl Access {
         if dtype == DType::Bool { mask_of_bytes(lanes) } else { lanes }
     }
 
-    /// The first or the second part of complex elements.
+    /// Loads the real (`part` 0) or imaginary (`part` 1) parts of complex elements.
     pub fn load_part<'a>(self, block: &'a Block<'a>, count: usize, dtype: DType, part: usize) -> Lanes<'a> {
         let size = dtype.size() as i32;
         if self.step != 2 * size {
@@ -120,7 +120,7 @@ impl Access {
         mixed.alternate(count, dtype.size(), picks[part])
     }
 
-    /// Both parts of complex elements that lie in order, through the access of the first.
+    /// Interleaves and stores contiguous complex elements. `self` is the access of the real part.
     pub fn store_pair(self, parts: [Lanes<'_>; 2], dtype: DType) {
         let [re, im] = parts.map(|lanes| lanes.unary(vpermpd, 0b11_01_10_00));
         let halves = re.pick([vunpcklps, vunpckhps], [vunpcklpd, vunpckhpd]).map(|insn| re.binary(insn, im));
@@ -129,14 +129,14 @@ impl Access {
         Self { step: self.step / 2, ..self }.store(mixed, dtype);
     }
 
-    /// Asks for every other cache line of some lanes.
+    /// Prefetches every other cache line of `count` lanes.
     pub fn prefetch(self, block: &Block<'_>, count: usize, parity: usize) {
         for byte in (0..count as i32 * self.step).step_by(LINE).skip(parity).step_by(2) {
             block.push(OpKind::Write(prefetch, Location::Stream(self.stream, self.offset + byte), 0), &[]);
         }
     }
 
-    /// The offsets themselves.
+    /// The element offsets of the lanes, for a load that has no port.
     pub fn offsets<'a>(self, block: &'a Block<'a>, count: usize, size: usize) -> Lanes<'a> {
         let (spread, add) = if size == 4 { (vbroadcastss, vpaddd) } else { (vbroadcastsd, vpaddq) };
         let first = block.push(OpKind::Fetch(spread, Location::Pointer(self.stream)), &[]);
@@ -150,7 +150,7 @@ impl Access {
         })
     }
 
-    /// Writes exactly the lanes that count.
+    /// Stores the valid lanes, and writes no memory beyond them.
     pub fn store(self, lanes: Lanes<'_>, dtype: DType) {
         let (block, size) = (lanes.block, dtype.size());
         let lanes = if dtype == DType::Bool { lanes.mask_of(4).and(1) } else { lanes };

@@ -1,4 +1,4 @@
-//! From a loop to blocks of vector code.
+//! Translates a loop to blocks of vector code.
 
 use std::borrow::Cow;
 use std::cell::RefCell;
@@ -21,10 +21,11 @@ use crate::backend::simd::ScalarMath;
 
 pub(super) type Ops = IdVec<Value, VecOp>;
 
-/// What becomes of one output of the program.
+/// How one output of the program is written.
 enum Writer {
     Store(Access),
-    /// Both parts of complex elements in order, given the access of the real one. The next output is the other part.
+    /// An interleaved store of contiguous complex elements, given the real part's access. It also takes the next
+    /// output.
     Pair(Access),
     Reduce(Reducer),
 }
@@ -35,24 +36,24 @@ struct Variant<'a> {
     uses: IdVec<Reg, u32>,
     /// As in [`Speculation`].
     is_checked: IdVec<Reg, bool>,
-    /// The number of each outlet, in order of the register after which it is done.
+    /// The index of each writer, sorted by the register after which it runs.
     schedule: Vec<(Reg, usize)>,
     peephole: Peephole,
 }
 
-/// How much a block takes for granted. Where that fails, it exits to a block that takes nothing.
+/// What a block speculates on. If the speculation fails, the block exits to one that assumes `Nothing`.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub(super) enum Assumption {
     Nothing,
-    /// No guard has to act.
+    /// No strong-zero guard fires.
     NoNan,
-    /// Also, math functions have ordinary arguments.
+    /// As `NoNan`, and the arguments of math functions are in the ranges of their fast paths.
     Ordinary,
 }
 
-/// What the turns of a block leave to its end.
+/// Work that the batches of a block defer to its end.
 struct Pending<'a> {
-    /// For each outlet, the terms that are still to be accumulated.
+    /// For each writer, the terms that are still to be accumulated.
     terms: Vec<Option<Lanes<'a>>>,
     /// A mask of the lanes in which a checked register was NaN.
     nans: Option<Value>,
@@ -65,11 +66,11 @@ pub(super) struct Translator<'a> {
     pub constants: RefCell<Constants>,
     pub accumulators: u32,
     loads: Vec<Option<Access>>,
-    /// With the number of the output that each takes.
+    /// Each writer, with the index of the output that it takes.
     writers: Vec<(usize, Writer)>,
     hints: Vec<(Access, usize)>,
-    /// Whether a group is long, and is worked off a few registers at a time. A compensated sum is then folded less
-    /// often, which matters where little else is done.
+    /// Whether a group is long and is computed in batches of two registers. A compensated sum then updates its
+    /// accumulator less often, which matters in a cheap loop.
     pub is_batched: bool,
 }
 
@@ -84,7 +85,7 @@ impl<'a> Variant<'a> {
             let reg = program.outputs[output];
             match writer {
                 Writer::Pair(_) => (reg.max(program.outputs[output + 1]), false),
-                // A store may be done over again after an exit, but a fold may not.
+                // A store can be repeated after a side exit, but a fold cannot, so it waits for the last exit.
                 Writer::Reduce(reducer) if !reducer.defers() => (reg.max(last_exit.unwrap_or(reg)), true),
                 // A value is stored as soon as it is known, which frees its registers.
                 Writer::Store(_) | Writer::Reduce(_) => (reg, false),
@@ -117,7 +118,7 @@ impl<'a> Pending<'a> {
 }
 
 impl<'a> Translator<'a> {
-    /// For rows of at most so many columns.
+    /// Prepares for rows of at most `columns` positions. Returns `None` if an access or a call is unsupported.
     pub fn new(body: &'a Loop, shape: &Shape, columns: usize) -> Option<(Self, Vec<Stream>)> {
         let (program, mut streams) = (&body.program, Streams::default());
         if program.calls.iter().any(|call| call.args.len().max(call.results.len()) > EXCHANGE_WORDS) {
@@ -182,7 +183,7 @@ impl<'a> Translator<'a> {
         block.finish()
     }
 
-    /// The code for so many consecutive positions.
+    /// The code for `count` consecutive positions.
     pub fn group(&self, count: usize, assumption: Assumption) -> Option<Ops> {
         let mut block = Block::new(&self.constants, self.body.length == 1);
         block.has_fast_paths = assumption == Assumption::Ordinary;
@@ -212,7 +213,7 @@ impl<'a> Translator<'a> {
     ) -> Option<()> {
         let (Variant { program, uses, is_checked, schedule, peephole }, count) = (variant, positions.len());
         let (mut schedule, mut latest_call) = (schedule.iter().peekable(), None);
-        // Each value's size, and where its parts are listed.
+        // Each value's lane size, and the index of its first part in `listed`.
         let (mut known, mut listed) = (program.instrs.table((0, 0)), Vec::new());
         for (reg, &(instr, dtype)) in program.instrs.iter().filter(|&(reg, _)| uses[reg] > 0) {
             let get = |reg: Reg| {
@@ -277,7 +278,7 @@ impl<'a> Translator<'a> {
                             _ => reducer.add(get(value)),
                         };
                         let Some(terms) = terms else { continue };
-                        // A sum shows any NaN among its terms, in one register.
+                        // A NaN among the terms propagates to their sum, so one register is enough to check.
                         if std::mem::take(&mut is_unchecked) {
                             pending.check_nan(terms);
                         }
@@ -296,7 +297,7 @@ impl<'a> Translator<'a> {
     }
 }
 
-/// Calls a math function, which takes less code and less time than its expansion does for one lane.
+/// Calls a math function out of line. For one lane, that is smaller and faster than inlining it.
 fn call(function: Math, x: Lanes<'_>) -> Lanes<'_> {
     let address = x.pick(f32::math(function) as usize, f64::math(function) as usize);
     x.map(|_, value| x.block.push(OpKind::Call(x.block.number([address as u64; 4])), &[value]))
