@@ -45,7 +45,7 @@ impl Rng {
     }
 
     /// A tangent of about this size, in which no part is near zero.
-    pub(crate) fn direction(&mut self, ty: &Type, size: f64) -> crate::Result<Tensor> {
+    pub(crate) fn direction(&mut self, ty: &Type, size: f64) -> Result<Tensor> {
         let mut part = || self.number(0.4..1.0) * if self.0.bool() { size } else { -size };
         Tensor::repeating(ty.shape().clone(), || Complex::new(part(), part())).convert(ty.dtype())
     }

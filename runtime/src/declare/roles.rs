@@ -99,10 +99,9 @@ roles! {
 
 impl Roles {
     fn make<Params>(&self, role: &Option<RoleOp<Params>>, name: &str, params: Params) -> Result<Op> {
-        let missing =
-            || format!("the set `{}` has no op for this: mark one with `#[role({name})]`", self.set);
-        role.as_ref()
-            .map(|role| (role.make)(params))
-            .ok_or_else(|| Error::new(missing()).with_kind(ErrorKind::MissingOp))
+        let Some(role) = role else {
+            bail!(ErrorKind::MissingOp => "the set `{}` has no op for this: mark one with `#[role({name})]`", self.set)
+        };
+        Ok((role.make)(params))
     }
 }

@@ -25,32 +25,31 @@ impl Signature {
         let rule = op.rule();
         let slots = || rule.slots(given.len()).zip(given.iter().copied());
 
-        let integer = |allowed: &[DType]| {
-            let is_all_integers =
-                rule.is_elementwise() && allowed.iter().all(|dtype| dtype.kind() == Kind::Integer);
-            meet(given.iter().copied())
-                .map(Given::dtype)
-                .filter(|dtype| is_all_integers && allowed.contains(dtype))
+        let integer_type = |allowed: &[DType]| {
+            let dtype = common_type(given.iter().copied())?.dtype();
+            let is_integer_op = allowed.iter().all(|dtype| dtype.kind() == Kind::Integer);
+            (rule.is_elementwise() && is_integer_op && allowed.contains(&dtype)).then_some(dtype)
         };
 
         let mut type_args = SmallVec::<[DType; 2]>::new();
-        let is_generic = |slot: &Slot| !matches!(slot.ty, SlotType::Fixed(_));
         let mut is_set_by_literals = true;
         for (param, allowed) in rule.0.type_params.iter().enumerate() {
-            let constraints = slots().filter_map(|(slot, given)| match (slot.ty, given) {
+            let mut constraints = slots().filter_map(|(slot, given)| match (slot.ty, given) {
                 (SlotType::Param(p), _) if p == param => Some(given),
                 (SlotType::RealOf(p) | SlotType::ComplexOf(p), _) if p == param => Some(given.real()),
                 _ => None,
             });
-            let dtype = match meet(constraints.clone()) {
+            let dtype = match common_type(constraints.clone()) {
                 Some(Given::Typed(dtype)) => dtype,
                 // `1 << n` has the type of `n`.
-                Some(Given::Literal(Kind::Integer)) if let Some(dtype) = integer(allowed) => dtype,
+                Some(Given::Literal(Kind::Integer)) if let Some(dtype) = integer_type(allowed) => dtype,
                 Some(Given::Literal(kind)) => literal_dtype(kind, allowed),
                 None => rule.0.selector.map_or(DType::F64, |selector| selector(op)),
             };
             ensure!(allowed.contains(&dtype), "it is not defined on {dtype}, only on {}", list(*allowed));
-            is_set_by_literals &= constraints.into_iter().all(|given| !matches!(given, Given::Typed(own) if own.is_differentiable() || own.kind() == dtype.kind()));
+            let fixes_type = |own: DType| own.is_differentiable() || own.kind() == dtype.kind();
+            is_set_by_literals &=
+                !constraints.any(|given| matches!(given, Given::Typed(own) if fixes_type(own)));
             type_args.push(dtype);
         }
 
@@ -59,14 +58,13 @@ impl Signature {
             let is_shared = |param| rule.0.outputs.iter().any(|output| output.param() == Some(param));
             slot.ty == SlotType::Any || slot.param().is_some_and(is_shared)
         };
-        let sources = || slots().filter(|(slot, _)| sets_results(slot)).map(|(_, given)| given);
-        let is_weak = rule.0.selector.is_none()
-            && rule.0.outputs.iter().all(is_generic)
-            && if rule.is_elementwise() {
-                is_set_by_literals
-            } else {
-                matches!(meet(sources()), Some(Given::Literal(_)))
-            };
+        if !rule.is_elementwise() {
+            let sources = slots().filter(|(slot, _)| sets_results(slot)).map(|(_, given)| given);
+            is_set_by_literals = matches!(common_type(sources), Some(Given::Literal(_)));
+        }
+        let is_generic = |slot: &Slot| !matches!(slot.ty, SlotType::Fixed(_));
+        let is_weak =
+            is_set_by_literals && rule.0.selector.is_none() && rule.0.outputs.iter().all(is_generic);
 
         let operands = slots().map(|(slot, operand)| {
             if slot.ty == SlotType::Index {
@@ -79,7 +77,7 @@ impl Signature {
                 let data = slots().filter(|(slot, _)| slot.ty != SlotType::Index).map(|(_, given)| given);
                 return Ok(match operand {
                     Given::Typed(dtype) => dtype,
-                    Given::Literal(_) => meet(data).unwrap_or(operand).dtype(),
+                    Given::Literal(_) => common_type(data).unwrap_or(operand).dtype(),
                 });
             };
             let fits = match operand {
@@ -131,7 +129,7 @@ impl Slot {
 }
 
 /// Promotes the typed operands, and only then the literals, so that a literal never sets a width.
-fn meet(operands: impl Iterator<Item = Given>) -> Option<Given> {
+fn common_type(operands: impl Iterator<Item = Given>) -> Option<Given> {
     let (mut typed, mut literal) = (None, None);
     for operand in operands {
         match operand {

@@ -54,13 +54,10 @@ pub(super) fn evaluate<R: Runtime + ?Sized>(
     let mut values = Vec::from_iter(inputs.iter().map(|&input| Some(input.clone())));
     for node in graph.nodes() {
         let operands = Vec::from_iter(node.operands().filter_map(|operand| values[operand].as_ref()));
-        let results = Evaluation { runtime, roles: graph.roles }.node(node, &operands)?;
-        values.extend(
-            results
-                .into_iter()
-                .zip(node.results())
-                .map(|(result, value)| (uses[value] > 0).then_some(result)),
-        );
+        let results = Evaluator { runtime, roles: graph.roles }.node(node, &operands)?;
+        for (result, value) in results.into_iter().zip(node.results()) {
+            values.push((uses[value] > 0).then_some(result));
+        }
         for operand in node.operands() {
             uses[operand] -= 1;
             values[operand].take_if(|_| uses[operand] == 0);
@@ -69,17 +66,16 @@ pub(super) fn evaluate<R: Runtime + ?Sized>(
     Ok(graph.outputs().filter_map(|output| values[output].clone()).collect())
 }
 
-struct Evaluation<'r, R: ?Sized> {
+struct Evaluator<'r, R: ?Sized> {
     runtime: &'r mut R,
     roles: &'static Roles,
 }
 
-impl<R: Runtime + ?Sized> Evaluation<'_, R> {
+impl<R: Runtime + ?Sized> Evaluator<'_, R> {
     fn node(&mut self, node: Node<'_>, operands: &[&R::Tensor]) -> Result<Vec<R::Tensor>> {
         // A runtime that refuses every guard gets the plain op. That reports any failure which was not a guard's.
-        if let Some(results) =
-            node.expansions().iter().find_map(|guarded| evaluate(guarded, self.runtime, operands).ok())
-        {
+        let run = |guarded| evaluate(guarded, self.runtime, operands).ok();
+        if let Some(results) = node.expansions().iter().find_map(run) {
             return Ok(results);
         }
         let types = node.result_types();
@@ -126,12 +122,10 @@ impl<R: Runtime + ?Sized> Evaluation<'_, R> {
             Vec::from_iter(region.long_sums().into_iter().map(|(_, sum)| (sum.output, PartialSums::new())));
         for turn in 0..control.turns() {
             for (result, blocks) in sums.iter_mut().filter(|_| turn % BLOCK == BLOCK - 1) {
-                let zeros = self
-                    .runtime
-                    .fill(&Tensor::of_literal(Literal::ZERO, types[*result].dtype()), &types[*result])?;
-                blocks.push(carries[*result].replace(zeros).expect("a sum is carried"), |a, b| {
-                    self.add(a, b)
-                })?;
+                let ty = &types[*result];
+                let zeros = self.runtime.fill(&Tensor::of_literal(Literal::ZERO, ty.dtype()), ty)?;
+                let block = carries[*result].replace(zeros).expect("a sum is carried");
+                blocks.push(block, |a, b| self.add(a, b))?;
             }
             let index = control.index(turn);
             let blame = |error| control.blame(index, error);
@@ -153,11 +147,11 @@ impl<R: Runtime + ?Sized> Evaluation<'_, R> {
             }
         }
         for (result, blocks) in sums {
-            carries[result] =
-                Some(blocks.total(carries[result].take().expect("a sum is carried"), |a, b| self.add(a, b))?);
+            let last = carries[result].take().expect("a sum is carried");
+            carries[result] = Some(blocks.total(last, |a, b| self.add(a, b))?);
         }
-        if let (Control::While { bound: Some(_) }, Some(last)) =
-            (control, region.condition().and_then(|result| carries[result].as_ref()))
+        if let Control::While { bound: Some(_) } = control
+            && let Some(last) = region.condition().and_then(|result| carries[result].as_ref())
             && self.runtime.is_true(last).map_err(|error| error.within(control.name()))?
         {
             return Err(control.unfinished());

@@ -93,9 +93,8 @@ impl<'g> Node<'g> {
 
     /// What it computes. That is an error if it would take a rule which an op does not have.
     pub fn operation(&self) -> Result<Operation<'g>> {
-        self.expansions()
-            .first()
-            .map_or_else(|| self.unguarded(), |graph| Ok(Operation::Graph(graph.clone())))
+        let Some(guarded) = self.expansions().first() else { return self.unguarded() };
+        Ok(Operation::Graph(guarded.clone()))
     }
 
     pub(super) fn unguarded(&self) -> Result<Operation<'g>> {

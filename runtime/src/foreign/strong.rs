@@ -7,7 +7,7 @@ use crate::prelude::*;
 use crate::trace::{apply_to_values, build, declare, graph_for, push_region, roles, type_of, with_builder};
 
 /// Traces a guarded call on its operands.
-type Way = fn(&Call, &Strong, &[ValueId]) -> Result<Vec<ValueId>>;
+type Expander = fn(&Call, &Strong, &[ValueId]) -> Result<Vec<ValueId>>;
 
 impl<'g> Node<'g> {
     /// The ways to compute a guarded call, from the fewest ops to the most widely available. There are none for any other
@@ -18,15 +18,14 @@ impl<'g> Node<'g> {
             return &[];
         }
         strong.expansions.get_or_init(|| {
-            let ways: &[Way] = match &call.body {
+            let expanders: &[Expander] = match &call.body {
                 Body::Composite(body) => return vec![body.clone()],
                 Body::Elementwise(_) => &[by_strong_op, by_selecting],
-                _ => &[contraction_if_needed, contraction],
+                _ => &[contraction_with_fast_path, contraction],
             };
-            let graphs = ways
-                .iter()
-                .map(|way| build(self.graph.roles, || way(call, strong, &declare(call.operands.to_vec()))));
-            graphs.flatten().collect()
+            let inputs = || declare(call.operands.to_vec());
+            let expand = |expander: &Expander| build(self.graph.roles, || expander(call, strong, &inputs()));
+            expanders.iter().flat_map(expand).collect()
         })
     }
 }
@@ -35,13 +34,13 @@ fn plain(strong: &Strong, operands: &[ValueId]) -> Vec<ValueId> {
     with_builder(|builder| builder.push(&strong.plain, operands.into())).to_vec()
 }
 
-fn number(value: Literal, like: ValueId) -> ValueId {
+fn scalar_like(value: Literal, like: ValueId) -> ValueId {
     let ty = Type::new(type_of(like).dtype(), []);
     with_builder(|builder| builder.splat(value, ty))
 }
 
 fn is_zero(x: ValueId) -> Result<ValueId> {
-    apply_to_values(Eq, &[x, number(Literal::ZERO, x)])
+    apply_to_values(Eq, &[x, scalar_like(Literal::ZERO, x)])
 }
 
 fn is_finite(x: ValueId) -> Result<ValueId> {
@@ -66,7 +65,7 @@ fn by_selecting(call: &Call, strong: &Strong, operands: &[ValueId]) -> Result<Ve
     let masks = masks.collect::<Result<Vec<Vec<_>>>>()?;
     let guarded = |result| {
         masks.iter().try_fold(result, |result, group| {
-            let zero = number(Literal::ZERO, result);
+            let zero = scalar_like(Literal::ZERO, result);
             group.iter().try_fold(zero, |inner, &mask| apply_to_values(Select, &[mask, inner, result]))
         })
     };
@@ -79,8 +78,8 @@ fn by_selecting(call: &Call, strong: &Strong, operands: &[ValueId]) -> Result<Ve
 /// The plain product where a non-finite coefficient meets a tangent that is not zero, and elsewhere the product of the
 /// finite coefficients.
 fn contraction(_: &Call, strong: &Strong, operands: &[ValueId]) -> Result<Vec<ValueId>> {
-    let [zero, one] = [Literal::ZERO, Literal::ONE].map(|value| number(value, operands[0]));
-    let (mut finite, mut meetings) = (operands.to_vec(), None);
+    let [zero, one] = [Literal::ZERO, Literal::ONE].map(|value| scalar_like(value, operands[0]));
+    let (mut finite, mut conflicts) = (operands.to_vec(), None);
     for &tangent in &strong.operands {
         let (coefficient, mut counted) = (1 - tangent, operands.to_vec());
         let mask = is_finite(operands[coefficient])?;
@@ -88,23 +87,23 @@ fn contraction(_: &Call, strong: &Strong, operands: &[ValueId]) -> Result<Vec<Va
         counted[coefficient] = apply_to_values(Select, &[mask, zero, one])?;
         counted[tangent] = apply_to_values(Select, &[is_zero(operands[tangent])?, zero, one])?;
         let count = plain(strong, &counted)[0];
-        meetings = Some(meetings.map_or(Ok(count), |others| apply_to_values(Add, &[others, count]))?);
+        conflicts = Some(conflicts.map_or(Ok(count), |others| apply_to_values(Add, &[others, count]))?);
     }
-    let is_safe = is_zero(meetings.unwrap_or(zero))?;
+    let is_safe = is_zero(conflicts.unwrap_or(zero))?;
     Ok(vec![apply_to_values(Select, &[is_safe, plain(strong, &finite)[0], plain(strong, operands)[0]])?])
 }
 
 /// The plain product if the coefficients have a finite sum, as they nearly always do.
-fn contraction_if_needed(call: &Call, strong: &Strong, operands: &[ValueId]) -> Result<Vec<ValueId>> {
+fn contraction_with_fast_path(call: &Call, strong: &Strong, operands: &[ValueId]) -> Result<Vec<ValueId>> {
     let mut total = None;
     for coefficient in strong.operands.iter().map(|tangent| operands[1 - tangent]) {
-        let own =
-            apply_to_values(roles().sum(((0..type_of(coefficient).rank()).collect(),))?, &[coefficient])?;
+        let axes = (0..type_of(coefficient).rank()).collect();
+        let own = apply_to_values(roles().sum((axes,))?, &[coefficient])?;
         total = Some(total.map_or(Ok(own), |other| apply_to_values(Add, &[other, own]))?);
     }
     let predicate = is_finite(total.expect("a guarded call has a strong operand"))?;
     let wires = [predicate, operands[0], operands[1]].map(|value| (value, Feed::Fixed));
-    let usual = graph_for(&wires, |inputs| Ok(plain(strong, &inputs[1..])))?;
-    let careful = graph_for(&wires, |inputs| contraction(call, strong, &inputs[1..]))?;
-    Ok(push_region(Control::Cond, vec![usual, careful], &wires)?.to_vec())
+    let fast_path = graph_for(&wires, |inputs| Ok(plain(strong, &inputs[1..])))?;
+    let slow_path = graph_for(&wires, |inputs| contraction(call, strong, &inputs[1..]))?;
+    Ok(push_region(Control::Cond, vec![fast_path, slow_path], &wires)?.to_vec())
 }

@@ -33,20 +33,20 @@ impl Graph {
 
     /// The values to keep, so that the `late` nodes and some outputs can be computed apart from the others.
     ///
-    /// A value that `is_at_hand` is not kept, and nor is a view that is no smaller than its operand.
+    /// A value that `is_available` is not kept, and nor is a view that is no smaller than its operand.
     pub(crate) fn frontier(
         &self,
         late: &IdVec<ValueId, bool>,
         outputs: impl Iterator<Item = ValueId>,
-        is_at_hand: impl Fn(ValueId) -> bool,
+        is_available: impl Fn(ValueId) -> bool,
     ) -> Vec<ValueId> {
         let late_nodes = self.steps().filter(|node| node.results().any(|result| late[result]));
         let mut pending = Vec::from_iter(late_nodes.flat_map(|node| &node.operands).copied().chain(outputs));
         let (mut is_seen, mut kept) = (late.clone(), Vec::new());
         while let Some(value) = pending.pop() {
-            if !std::mem::replace(&mut is_seen[value], true) && !is_at_hand(value) {
+            if !std::mem::replace(&mut is_seen[value], true) && !is_available(value) {
                 match self.nodes.owner(value) {
-                    node if is_free(node) => pending.extend(&node.operands),
+                    node if is_free_to_rematerialize(node) => pending.extend(&node.operands),
                     _ => kept.push(value),
                 }
             }
@@ -75,14 +75,13 @@ impl Graph {
 }
 
 /// Whether a node costs nothing to state again, and keeping its result would save no memory.
-fn is_free(node: &Node) -> bool {
+fn is_free_to_rematerialize(node: &Node) -> bool {
     match &node.def.operation {
         Operation::Splat(_) | Operation::Constant(_) => true,
         Operation::Call(call) => {
-            matches!(
-                call.body,
-                Body::Array { class: Some(Class::View(_) | Class::Reshape | Class::Iota(_)), .. }
-            ) && call.operands.iter().all(|operand| operand.size() <= node.def.results[0].size())
+            let Body::Array { class: Some(class), .. } = &call.body else { return false };
+            matches!(class, Class::View(_) | Class::Reshape | Class::Iota(_))
+                && call.operands.iter().all(|operand| operand.size() <= node.def.results[0].size())
         }
         Operation::Input | Operation::Region(_) => false,
     }

@@ -89,12 +89,11 @@ impl Builder {
             let node = &nodes[index];
             node.def.meta.hash == def.meta.hash && node.operands.iter().eq(&operands) && node.def.is_same(def)
         };
-        let (latest, hash) = (operands.iter().max(), || FxBuildHasher.hash_one((def.meta.hash, &operands)));
+        let latest = operands.iter().max().map(|operand| operand.index());
+        let hash = || FxBuildHasher.hash_one((def.meta.hash, &operands));
         let found = match def.meta.is_distinct && !self.is_final {
             true => None,
-            false => {
-                self.interned.find_or_note(nodes.len(), latest.map(|latest| latest.index()), hash, is_same)
-            }
+            false => self.interned.find_or_note(nodes.len(), latest, hash, is_same),
         };
         match found {
             Some(index) => &self.nodes.iter().as_slice()[index],

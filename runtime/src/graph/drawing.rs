@@ -60,8 +60,7 @@ impl Graph {
     ) -> Vec<Origin> {
         let mut origins = self.table(inputs.into_iter().map(Some));
         for node in self.steps() {
-            let operands =
-                Vec::from_iter(node.operands.iter().filter_map(|&operand| origins[operand].clone()));
+            let operands: Vec<_> = node.operands.iter().filter_map(|&value| origins[value].clone()).collect();
             let ty = &node.def.results;
             let id = match &node.def.operation {
                 Operation::Splat(value) if ty[0].rank() == 0 => {
@@ -73,9 +72,9 @@ impl Graph {
                 Operation::Call(call) => draw_call(picture, call, &operands, within),
                 Operation::Region(region) => draw_region(picture, node, region, operands, within),
             };
-            node.results()
-                .zip(ty)
-                .for_each(|(result, ty)| origins[result] = Some(Origin::of(id, ty.clone())));
+            for (result, ty) in node.results().zip(ty) {
+                origins[result] = Some(Origin::of(id, ty.clone()));
+            }
         }
         self.outputs.iter().filter_map(|&output| origins[output].clone()).collect()
     }
@@ -129,19 +128,16 @@ fn draw_region(
             if region.graphs.len() > 1 { Some(picture.group(arm, Look::Plain, frame)) } else { frame };
         let outputs = graph.draw(picture, inputs.clone(), within);
         outputs.iter().for_each(|output| output.connect(picture, results));
-        carries
-            .iter()
-            .for_each(|&(output, id)| outputs[output].clone().drawn_as(Line::Back).connect(picture, id));
+        for &(output, id) in &carries {
+            outputs[output].clone().drawn_as(Line::Back).connect(picture, id);
+        }
     }
     results
 }
 
 pub(crate) fn draw_inputs(picture: &mut Picture, noun: &str, types: Vec<Type>) -> Vec<Origin> {
-    types
-        .into_iter()
-        .enumerate()
-        .map(|(index, ty)| Origin::of(picture.input(format_args!("{noun} {index}")), ty))
-        .collect()
+    let draw = |(index, ty)| Origin::of(picture.input(format_args!("{noun} {index}")), ty);
+    types.into_iter().enumerate().map(draw).collect()
 }
 
 pub(crate) fn draw_outputs(picture: &mut Picture, noun: &str, outputs: &[Origin]) {

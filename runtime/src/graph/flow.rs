@@ -3,7 +3,7 @@
 //! Carries make each question a fixpoint, and regions nest. An inner fixpoint that started afresh in each round of an
 //! outer one would cost time exponential in the depth, so it resumes from what the round before has found.
 
-use super::{Graph, Marks, Node, Region};
+use super::{Graph, Marks, Node, Region, marked};
 use crate::declare::Jvp;
 use crate::prelude::*;
 
@@ -35,10 +35,8 @@ impl Findings {
 
 impl Finding {
     fn new(operands: usize, results: usize) -> Self {
-        Self {
-            marks: Marks { operands: vec![false; operands], results: vec![false; results] },
-            ..Self::default()
-        }
+        let marks = Marks { operands: vec![false; operands], results: vec![false; results] };
+        Self { marks, ..Self::default() }
     }
 }
 
@@ -50,29 +48,29 @@ pub(crate) fn add_marks(marks: &mut [bool], more: impl IntoIterator<Item = bool>
 impl Graph {
     /// Marks the values that are computed from a marked input, looking inside regions.
     pub(crate) fn dependents(&self, inputs: impl IntoIterator<Item = bool>) -> IdVec<ValueId, bool> {
-        self.spread(inputs, &mut Findings::default())
+        self.mark_forward(inputs, &mut Findings::default())
     }
 
-    fn spread(
+    fn mark_forward(
         &self,
         inputs: impl IntoIterator<Item = bool>,
         findings: &mut Findings,
     ) -> IdVec<ValueId, bool> {
-        let mut marked = self.table(inputs);
+        let mut depends = self.table(inputs);
         for node in self.steps() {
-            if !node.operands.iter().any(|&operand| marked[operand]) {
+            if !node.operands.iter().any(|&operand| depends[operand]) {
                 continue;
             }
             match node.region() {
                 Some(region) => {
-                    let marks = region
-                        .spread(node.operands.iter().map(|&operand| marked[operand]), findings.of(node));
-                    node.results().zip(&marks.results).for_each(|(result, &mark)| marked[result] = mark);
+                    let operands = node.operands.iter().map(|&operand| depends[operand]);
+                    let marks = region.mark_forward(operands, findings.of(node));
+                    node.results().zip(&marks.results).for_each(|(result, &mark)| depends[result] = mark);
                 }
-                None => node.results().for_each(|result| marked[result] = true),
+                None => node.results().for_each(|result| depends[result] = true),
             }
         }
-        marked
+        depends
     }
 
     /// Marks every result of each node that has a marked operand, or that is a source itself.
@@ -81,13 +79,13 @@ impl Graph {
         inputs: impl IntoIterator<Item = bool>,
         is_source: impl Fn(&Node) -> bool,
     ) -> IdVec<ValueId, bool> {
-        let mut marked = self.table(inputs);
+        let mut depends = self.table(inputs);
         for node in self.steps() {
-            if node.operands.iter().any(|&operand| marked[operand]) || is_source(node) {
-                node.results().for_each(|result| marked[result] = true);
+            if node.operands.iter().any(|&operand| depends[operand]) || is_source(node) {
+                node.results().for_each(|result| depends[result] = true);
             }
         }
-        marked
+        depends
     }
 
     /// Marks the values that the marked outputs need.
@@ -98,7 +96,7 @@ impl Graph {
         findings: &mut Findings,
     ) -> IdVec<ValueId, bool> {
         let mut is_needed = self.table([]);
-        super::marked(&*self.outputs, outputs).for_each(|&output| is_needed[output] = true);
+        marked(&*self.outputs, outputs).for_each(|&output| is_needed[output] = true);
         for node in self.steps().rev() {
             let passes = |result| {
                 is_needed[result]
@@ -113,9 +111,8 @@ impl Graph {
             }
             match node.region() {
                 Some(region) => {
-                    let marks = region.gather(need, node.results().map(passes), findings.of(node));
-                    super::marked(&node.operands, &marks.operands)
-                        .for_each(|&operand| is_needed[operand] = true);
+                    let marks = region.mark_backward(need, node.results().map(passes), findings.of(node));
+                    marked(&node.operands, &marks.operands).for_each(|&operand| is_needed[operand] = true);
                 }
                 None => node.operands.iter().for_each(|&operand| is_needed[operand] = true),
             }
@@ -129,23 +126,25 @@ pub(crate) impl Region {
     /// The inputs of its graphs and the results that depend on a marked operand, in some run.
     fn dependents(&self, operands: impl IntoIterator<Item = bool>) -> Marks {
         let mut finding = Finding::new(self.feeds.len(), self.result_count());
-        self.spread(operands, &mut finding);
+        self.mark_forward(operands, &mut finding);
         finding.marks
     }
 
-    fn spread<'f>(&self, operands: impl IntoIterator<Item = bool>, finding: &'f mut Finding) -> &'f Marks {
+    fn mark_forward<'f>(
+        &self,
+        operands: impl IntoIterator<Item = bool>,
+        finding: &'f mut Finding,
+    ) -> &'f Marks {
         let Finding { marks, graphs } = finding;
-        let mut has_news = add_marks(&mut marks.operands, operands);
-        while has_news {
-            let is_steered = self.control.has_predicate() && marks.operands[0];
+        let mut has_changed = add_marks(&mut marks.operands, operands);
+        while has_changed {
+            let is_predicate_marked = self.control.has_predicate() && marks.operands[0];
             for (graph, findings) in self.graphs.iter().zip(&mut *graphs) {
-                let marked = graph.spread(marks.operands.iter().copied(), findings);
-                add_marks(
-                    &mut marks.results,
-                    graph.outputs.iter().map(|&output| is_steered || marked[output]),
-                );
+                let depends = graph.mark_forward(marks.operands.iter().copied(), findings);
+                let outputs = graph.outputs.iter().map(|&output| is_predicate_marked || depends[output]);
+                add_marks(&mut marks.results, outputs);
             }
-            [has_news, _] = self.link(marks);
+            [has_changed, _] = self.link(marks);
         }
         marks
     }
@@ -153,26 +152,26 @@ pub(crate) impl Region {
     /// The operands and the results that the marked results need, in some run.
     fn needed(&self, need: Need, results: impl IntoIterator<Item = bool>) -> Finding {
         let mut finding = Finding::new(self.feeds.len(), self.result_count());
-        self.gather(need, results, &mut finding);
+        self.mark_backward(need, results, &mut finding);
         finding
     }
 
-    fn gather<'f>(
+    fn mark_backward<'f>(
         &self,
         need: Need,
         results: impl IntoIterator<Item = bool>,
         finding: &'f mut Finding,
     ) -> &'f Marks {
         let Finding { marks, graphs } = finding;
-        let mut has_news = add_marks(&mut marks.results, results);
-        has_news |= add_marks(&mut marks.operands, [need == Need::Values && self.control.has_predicate()]);
+        let mut has_changed = add_marks(&mut marks.results, results);
+        has_changed |= add_marks(&mut marks.operands, [need == Need::Values && self.control.has_predicate()]);
         self.link(marks);
-        while has_news {
+        while has_changed {
             for (graph, findings) in self.graphs.iter().zip(&mut *graphs) {
                 let is_needed = graph.needed(need, &marks.results, findings);
                 add_marks(&mut marks.operands, graph.inputs().map(|input| is_needed[input]));
             }
-            [_, has_news] = self.link(marks);
+            [_, has_changed] = self.link(marks);
         }
         marks
     }

@@ -9,8 +9,6 @@ mod pairwise;
 mod region;
 mod strong;
 
-pub(crate) use self::pairwise::PartialSums;
-
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
@@ -20,7 +18,8 @@ use primula_ir::ssa;
 pub(crate) use self::builder::Builder;
 pub(crate) use self::flow::{Finding, Findings, Need, RegionFlow, add_marks};
 use self::node::Identity;
-pub(crate) use self::node::{ArrayKernel, Body, Call, DefExt, Linearized, Strong};
+pub(crate) use self::node::{ArrayKernel, Body, Call, DefExt, Linearized, Strong, Types};
+pub(crate) use self::pairwise::PartialSums;
 pub(crate) use self::region::{Marks, RegionExt, Wire, ranks};
 pub(crate) use self::strong::Positions;
 use crate::declare::{Operator, Roles};
@@ -73,15 +72,11 @@ impl Graph {
 
     /// The graph that has only these outputs, in this order, and so does not compute the others.
     pub fn select_outputs(&self, outputs: &[usize]) -> Result<Self> {
-        let select = |&index: &usize| match self.outputs.get(index) {
-            Some(&output) => Ok(output),
-            None => bail!(
-                "select_outputs: there is no output {index}; the graph has {}",
-                count(self.outputs.len(), "output")
-            ),
-        };
-        let outputs: Vec<_> = outputs.iter().map(select).collect::<Result<_>>()?;
-        Ok(self.with_outputs(&outputs))
+        let total = self.outputs.len();
+        if let Some(index) = outputs.iter().find(|&&index| index >= total) {
+            bail!("select_outputs: there is no output {index}; the graph has {}", count(total, "output"));
+        }
+        Ok(self.with_outputs(&Vec::from_iter(outputs.iter().map(|&index| self.outputs[index]))))
     }
 
     /// Follows the graph from what stands for its inputs to what stands for its outputs. `visit` does so for each node.

@@ -11,6 +11,9 @@ use crate::declare::{ArrayArgs, Inputs, Jvp, Op, Roles, Storage};
 use crate::prelude::*;
 use crate::trace::scope::unscoped;
 
+/// The result types of a node.
+pub(crate) type Types = SmallVec<[Type; 1]>;
+
 /// What decides whether two nodes are merged.
 #[derive(Default)]
 pub struct Identity {
@@ -59,12 +62,7 @@ pub(crate) struct ArrayKernel {
     pub type_args: SmallVec<[DType; 2]>,
 }
 
-fn interned(
-    operation: Operation<Graph>,
-    results: SmallVec<[Type; 1]>,
-    hash: u64,
-    is_distinct: bool,
-) -> Arc<Def> {
+fn new_def(operation: Operation<Graph>, results: Types, hash: u64, is_distinct: bool) -> Arc<Def> {
     Arc::new(Def { operation, results, meta: Identity { is_distinct, hash } })
 }
 
@@ -73,7 +71,7 @@ pub(crate) impl Def {
     fn splat(value: Literal, ty: Type) -> Arc<Self> {
         let value = value.cast(ty.dtype());
         let hash = FxBuildHasher.hash_one((value, &ty));
-        interned(Operation::Splat(value), smallvec![ty], hash, false)
+        new_def(Operation::Splat(value), smallvec![ty], hash, false)
     }
 
     fn constant(tensor: Tensor) -> Arc<Self> {
@@ -81,16 +79,16 @@ pub(crate) impl Def {
             return Self::splat(value, tensor.ty());
         }
         let (ty, hash) = (tensor.ty(), FxBuildHasher.hash_one(tensor.data().bytes()));
-        interned(Operation::Constant(tensor), smallvec![ty], hash, false)
+        new_def(Operation::Constant(tensor), smallvec![ty], hash, false)
     }
 
-    fn of_call(call: Call, results: SmallVec<[Type; 1]>) -> Arc<Self> {
+    fn of_call(call: Call, results: Types) -> Arc<Self> {
         let hash = Call::hash(&call.op, call.operands.iter());
         let is_distinct = match (&call.op.rule().0.jvp, &call.body) {
             (Jvp::Body, Body::Composite(body)) => body.has_distinct_calls(),
             (jvp, _) => matches!(jvp, Jvp::Reverse(_)),
         };
-        interned(Operation::Call(Box::new(call)), results, hash, is_distinct)
+        new_def(Operation::Call(Box::new(call)), results, hash, is_distinct)
     }
 
     fn of_region(region: Region) -> Arc<Self> {
@@ -99,7 +97,7 @@ pub(crate) impl Def {
         region.graphs.iter().for_each(|graph| graph.hash_nodes(&mut state));
         let (results, hash) = (region.result_types().into(), state.finish());
         let is_distinct = region.graphs.iter().any(Graph::has_distinct_calls);
-        interned(Operation::Region(Box::new(region)), results, hash, is_distinct)
+        new_def(Operation::Region(Box::new(region)), results, hash, is_distinct)
     }
 
     /// Whether both give the same results from the same operands.

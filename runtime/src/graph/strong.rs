@@ -5,6 +5,7 @@
 
 use std::sync::{Arc, OnceLock};
 
+use itertools::Itertools;
 use primula_ir::Class;
 
 use super::{Body, Builder, Call, Def, Graph, Nodes, Strong, Values};
@@ -21,7 +22,7 @@ impl Builder {
     /// Adds a call in which the operands at these positions are tangents.
     #[inline]
     pub fn push_linear(&mut self, def: &Arc<Def>, operands: Values, tangents: Positions) -> Values {
-        let is_plain = |call| is_harmless(&self.nodes, self.roles, call, &operands, &tangents);
+        let is_plain = |call| scales_by_safe_constant(&self.nodes, self.roles, call, &operands, &tangents);
         if tangents.is_empty() || def.call().is_none_or(is_plain) {
             return self.push(def, operands);
         }
@@ -34,11 +35,11 @@ impl Builder {
 
     /// Copies in a graph whose marked inputs are tangents, with a guard wherever it scales one.
     pub fn inline_linear(&mut self, graph: &Graph, inputs: &[ValueId], is_tangent: &[bool]) -> Values {
-        let (linear, mut values) =
-            (graph.dependents(is_tangent.iter().copied()), graph.table(inputs.iter().copied()));
+        let linear = graph.dependents(is_tangent.iter().copied());
+        let mut values = graph.table(inputs.iter().copied());
         for node in graph.steps() {
-            let (operands, marks) =
-                (node.map_operands(|at| values[at]), node.operands.iter().map(|&at| linear[at]));
+            let operands = node.map_operands(|at| values[at]);
+            let marks = node.operands.iter().map(|&at| linear[at]);
             self.visit(node);
             let results = match node.region() {
                 Some(region) if marks.clone().any(|mark| mark) => {
@@ -46,11 +47,7 @@ impl Builder {
                     let graphs = region.graphs.iter().map(|graph| graph.with_guards(&marks));
                     self.region(region.with_graphs(graphs.collect()), operands)
                 }
-                _ => self.push_linear(
-                    &node.def,
-                    operands,
-                    (0..).zip(marks).filter(|at| at.1).map(|at| at.0).collect(),
-                ),
+                _ => self.push_linear(&node.def, operands, marks.positions(|mark| mark).collect()),
             };
             node.results().zip(results).for_each(|(value, result)| values[value] = result);
         }
@@ -67,18 +64,25 @@ impl Graph {
 
     /// Whether a call among its nodes has guards that can act, given which of its operands are constants.
     pub(crate) fn needs_guard(&self, call: &Call, operands: &[ValueId]) -> bool {
-        call.strong.is_some() && !is_harmless(&self.nodes, self.roles, call, operands, call.strong_operands())
+        call.strong.is_some()
+            && !scales_by_safe_constant(&self.nodes, self.roles, call, operands, call.strong_operands())
     }
 }
 
 /// Whether this is a product or a quotient that has a constant operand, by which it cannot be `0·∞` or `0/0`.
-fn is_harmless(nodes: &Nodes, roles: &Roles, call: &Call, operands: &[ValueId], tangents: &[usize]) -> bool {
+fn scales_by_safe_constant(
+    nodes: &Nodes,
+    roles: &Roles,
+    call: &Call,
+    operands: &[ValueId],
+    tangents: &[usize],
+) -> bool {
     let &[a, b] = operands else { return false };
-    let is_ordinary =
+    let is_safe =
         |value| nodes.splat(value).is_some_and(|x| x.re().is_finite() && x.im().is_finite() && !x.is_zero());
     let scales =
         || roles.plays(&call.op, Operator::Mul) || roles.plays(&call.op, Operator::Div) && tangents == [0];
-    (is_ordinary(a) || is_ordinary(b)) && scales()
+    (is_safe(a) || is_safe(b)) && scales()
 }
 
 /// The variant of a call that keeps the zeros of these operands too, unless the call keeps them as it is.
@@ -98,11 +102,8 @@ fn guarded(def: &Arc<Def>, tangents: &[usize]) -> Option<Arc<Def>> {
                 let inputs =
                     (0..).zip(owners).filter(|(_, owner)| group.contains(owner)).map(|(input, _)| input);
                 let is_complex = group.iter().any(|&at| call.operands[at].dtype().kind() == Kind::Complex);
-                guarded = guarded
-                    .as_ref()
-                    .unwrap_or(program)
-                    .guarded(&Vec::from_iter(inputs), is_complex)
-                    .or(guarded);
+                let latest = guarded.as_ref().unwrap_or(program);
+                guarded = latest.guarded(&Vec::from_iter(inputs), is_complex).or(guarded);
             }
             Body::Elementwise(guarded?)
         }
@@ -122,11 +123,7 @@ fn guarded(def: &Arc<Def>, tangents: &[usize]) -> Option<Arc<Def>> {
     operands.sort_unstable();
     operands.dedup();
     let plain = call.strong.as_ref().map_or(def, |strong| &strong.plain).clone();
-    let call = Call {
-        op: call.op.clone(),
-        operands: call.operands.clone(),
-        body,
-        strong: Some(Strong { operands, plain, expansions: OnceLock::new() }),
-    };
+    let strong = Some(Strong { operands, plain, expansions: OnceLock::new() });
+    let call = Call { op: call.op.clone(), operands: call.operands.clone(), body, strong };
     Some(Def::of_call(call, def.results.clone()))
 }

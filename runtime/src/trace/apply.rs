@@ -4,7 +4,7 @@ use std::panic::Location;
 use std::sync::Arc;
 
 use super::instantiate::instantiate;
-use super::{Arg, Tangent, Var, broadcast, convert, with_builder};
+use super::{Arg, Tangent, Var, broadcast, convert, roles, type_of, with_builder, zeros};
 use crate::declare::{Given, Jvp, Op, Operator, Signature, SlotType};
 use crate::graph::{Body, Builder, Def, Positions, Values};
 use crate::prelude::*;
@@ -75,7 +75,7 @@ pub(crate) fn apply_linear(
 }
 
 pub(crate) fn apply(callee: &Callee, args: &[Arg]) -> Result<Applied> {
-    let here = |error: Error| callee.location.into_iter().fold(error, Error::at);
+    let here = |error: Error| if let Some(at) = callee.location { error.at(at) } else { error };
     args.iter().try_for_each(Arg::check)?;
     let op = match &callee.target {
         Target::Op(op) => op,
@@ -86,7 +86,7 @@ pub(crate) fn apply(callee: &Callee, args: &[Arg]) -> Result<Applied> {
     if let Some(location) = callee.location {
         with_builder(|builder| builder.locate(op.rule().name(), location));
     }
-    if let Some(values) = apply_again(op, args) {
+    if let Some(values) = apply_cached(op, args) {
         return Ok(Applied { values, is_zero: false, is_weak: false });
     }
     apply_op(op, args).map_err(|error| here(error.within(op.call(args))))
@@ -94,7 +94,7 @@ pub(crate) fn apply(callee: &Callee, args: &[Arg]) -> Result<Applied> {
 
 /// The usual call: of an op that is already instantiated for just these operands, so that none needs promoting.
 #[inline]
-fn apply_again(op: &Op, args: &[Arg]) -> Option<Values> {
+fn apply_cached(op: &Op, args: &[Arg]) -> Option<Values> {
     let mut operands = Values::new();
     for arg in args {
         let (Arg::Var(var) | Arg::Tangent(Tangent { var: Some(var), is_zero: false })) = arg else {
@@ -126,18 +126,15 @@ fn apply_op(op: &Op, args: &[Arg]) -> Result<Applied> {
         "its role needs an op of {}",
         count(args.len(), "input")
     );
-    let operands = promote(op, args)?;
-    let is_weak = operands.signature.is_weak;
-    let def = match with_builder(|builder| builder.find_call(op, &operands.values)) {
+    let (operands, Signature { type_args, is_weak, .. }) = promote(op, args)?;
+    let def = match with_builder(|builder| builder.find_call(op, &operands)) {
         Some(def) => def,
         None => {
-            let types = with_builder(|b| operands.values.iter().map(|&v| b.nodes.ty(v).clone()).collect());
-            let def = instantiate(op, types, operands.signature.type_args)?;
+            let def = instantiate(op, operands.iter().copied().map(type_of).collect(), type_args)?;
             with_builder(|builder| builder.remember_call(&def));
             def
         }
     };
-    let operands = operands.values;
     // A composite chooses the types of its results, and one that no operand has is its own.
     let is_inherited =
         |ty: &Type| with_builder(|b| operands.iter().any(|&v| b.nodes.ty(v).dtype() == ty.dtype()));
@@ -146,12 +143,8 @@ fn apply_op(op: &Op, args: &[Arg]) -> Result<Applied> {
     let mut tangents = args.iter().filter_map(Arg::tangent).peekable();
     if tangents.peek().is_some() {
         if tangents.all(|tangent| tangent.is_zero) {
-            let zero = |ty: &Type| with_builder(|builder| builder.splat(Literal::ZERO, ty.clone()));
-            return Ok(Applied {
-                values: def.results.iter().map(zero).collect(),
-                is_zero: true,
-                is_weak: false,
-            });
+            let values = def.results.iter().map(zeros).collect();
+            return Ok(Applied { values, is_zero: true, is_weak: false });
         }
         ensure!(
             def.results.iter().any(|ty| ty.dtype().is_differentiable()),
@@ -166,13 +159,8 @@ fn apply_op(op: &Op, args: &[Arg]) -> Result<Applied> {
     Ok(Applied { values, is_zero: false, is_weak })
 }
 
-struct Promoted {
-    values: Values,
-    signature: Signature,
-}
-
 /// Makes each operand a value of the type that the op wants.
-fn promote(op: &Op, args: &[Arg]) -> Result<Promoted> {
+fn promote(op: &Op, args: &[Arg]) -> Result<(Values, Signature)> {
     enum Supplied {
         Literal(Literal),
         Value(ValueId, DType),
@@ -201,12 +189,12 @@ fn promote(op: &Op, args: &[Arg]) -> Result<Promoted> {
         Supplied::Value(value, dtype) if dtype == wanted => Ok(value),
         Supplied::Value(value, _) => convert(value, wanted),
     });
-    Ok(Promoted { values: values.collect::<Result<_>>()?, signature })
+    Ok((values.collect::<Result<_>>()?, signature))
 }
 
 /// The result of a sum or a difference of tangents, if one of them is a symbolic zero.
 fn drop_zero_term(op: &Op, args: &[Arg], operands: &[ValueId], result: &Type) -> Result<Option<ValueId>> {
-    let roles = with_builder(|builder| builder.roles);
+    let roles = roles();
     let subtracts = roles.plays(op, Operator::Sub);
     if !subtracts && !roles.plays(op, Operator::Add) {
         return Ok(None);

@@ -81,7 +81,7 @@ impl<'a> Arg<'a> {
             Self::Tensor(tensor) => {
                 Ok(with_builder(|b| b.push(&Def::constant(tensor.clone()), Values::new())[0]))
             }
-            Self::Constant(constant) => constant.join(),
+            Self::Constant(constant) => constant.to_value(),
             Self::Eager(handle) => Self::Tensor(handle.to_constant()?).to_value(),
         }
     }

@@ -3,8 +3,7 @@
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use super::apply::Target;
-use super::{Arg, Callee, Var, apply, build, frame, with_builder};
+use super::{Arg, Callee, Target, Var, apply, build, frame, with_builder};
 use crate::declare::{Form, Roles};
 use crate::graph::Graph;
 use crate::prelude::*;
@@ -35,7 +34,7 @@ struct Deferred {
 
 /// The results of the calls that have joined a frame. Holding each call keeps its address from reuse.
 #[derive(Default)]
-pub(super) struct Joined(FxHashMap<*const Deferred, (Arc<Deferred>, Vec<ValueId>)>);
+pub(super) struct InlinedConstants(FxHashMap<*const Deferred, (Arc<Deferred>, Vec<ValueId>)>);
 
 impl Constant {
     /// The element type and shape, or the error of the op that made this.
@@ -49,7 +48,7 @@ impl Constant {
         const SMALL: usize = 256;
         let call = self.call.as_ref().map_err(Clone::clone)?;
         let evaluate = || {
-            let graph = build(call.graph.roles, || Ok(Self::join_all(call)))?;
+            let graph = build(call.graph.roles, || Ok(Self::inline_call(call)))?;
             let is_small = graph.steps().flat_map(|node| &node.def.results).all(|ty| ty.size() <= SMALL);
             if is_small { graph.interpret(&[]) } else { graph.compile()?.run(&[]) }
         };
@@ -65,31 +64,30 @@ impl Constant {
 
     /// Applies an op to literals, tensors and other constants.
     pub(super) fn apply<'a, const N: usize>(callee: &Callee, args: &[Arg<'a>]) -> [Self; N] {
-        let constants = args
-            .iter()
-            .filter_map(|arg| if let Arg::Constant(constant) = arg { Some(constant) } else { None });
         let (roles, keeps_literals) = match &callee.target {
             Target::Op(op) => {
                 ((op.rule().0.roles)(), op.rule().form() != Form::Array && op.rule().0.selector.is_none())
             }
             Target::Operator(_) => {
-                let inherited = constants.clone().find_map(|constant| constant.call.as_ref().ok());
+                let inherited = args.iter().find_map(|arg| match arg {
+                    Arg::Constant(constant) => constant.call.as_ref().ok(),
+                    _ => None,
+                });
                 (inherited.map_or(&Roles::NONE, |call| call.graph.roles), true)
             }
         };
         let (mut operands, mut is_weak) = (Vec::new(), false);
         let graph = build(roles, || {
-            let stand_in = |arg: &Arg<'a>| match arg {
+            let to_input = |arg: &Arg<'a>| match arg {
                 Arg::Constant(constant @ Self { literal: None, .. }) => {
                     operands.push((constant.call.clone()?, constant.index));
                     let ty = constant.ty()?;
-                    Ok(Arg::Var(
-                        Var::new(with_builder(|builder| builder.input(ty))).weak_if(constant.is_weak),
-                    ))
+                    let input = with_builder(|builder| builder.input(ty));
+                    Ok(Arg::Var(Var::new(input).weak_if(constant.is_weak)))
                 }
                 other => Ok(other.clone()),
             };
-            let applied = apply(callee, &args.iter().map(stand_in).collect::<Result<Vec<_>>>()?)?;
+            let applied = apply(callee, &args.iter().map(to_input).collect::<Result<Vec<_>>>()?)?;
             is_weak = applied.is_weak;
             Ok(applied.values.to_vec())
         });
@@ -107,31 +105,26 @@ impl Constant {
     }
 
     /// Copies into the innermost frame whatever part of the computation is not there yet.
-    pub(super) fn join(&self) -> Result<ValueId> {
-        Ok(Self::join_all(self.call.as_ref().map_err(Clone::clone)?)[self.index])
+    pub(super) fn to_value(&self) -> Result<ValueId> {
+        Ok(Self::inline_call(self.call.as_ref().map_err(Clone::clone)?)[self.index])
     }
 
-    fn join_all(root: &Arc<Deferred>) -> Vec<ValueId> {
-        frame::with_constants(|builder, Joined(joined)| {
+    fn inline_call(root: &Arc<Deferred>) -> Vec<ValueId> {
+        frame::with_constants(|builder, InlinedConstants(inlined)| {
             let mut pending = vec![root];
             while let Some(call) = pending.pop() {
-                let result = |call, index: usize| {
-                    joined.get(&Arc::as_ptr(call)).map(|(_, results)| results[index]).ok_or(call)
-                };
-                match call
-                    .operands
-                    .iter()
-                    .map(|(call, index)| result(call, *index))
-                    .collect::<Result<Vec<_>, _>>()
-                {
-                    Ok(inputs) => drop(
-                        joined
-                            .insert(Arc::as_ptr(call), (call.clone(), builder.inline(&call.graph, &inputs))),
-                    ),
+                let inputs = call.operands.iter().map(|(operand, index)| {
+                    inlined.get(&Arc::as_ptr(operand)).map(|(_, results)| results[*index]).ok_or(operand)
+                });
+                match inputs.collect::<Result<Vec<_>, _>>() {
+                    Ok(inputs) => {
+                        let results = builder.inline(&call.graph, &inputs);
+                        inlined.insert(Arc::as_ptr(call), (call.clone(), results));
+                    }
                     Err(missing) => pending.extend([call, missing]),
                 }
             }
-            joined[&Arc::as_ptr(root)].1.clone()
+            inlined[&Arc::as_ptr(root)].1.clone()
         })
     }
 }

@@ -7,21 +7,21 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use primula_ir::guard;
 
-use super::Var;
-use super::constant::Joined;
+use super::constant::InlinedConstants;
 use super::var::STALE;
+use super::{Var, roles};
 use crate::declare::Roles;
 use crate::graph::{Builder, Graph};
 use crate::prelude::*;
 
 /// Tracing a composite nests a frame, so this stops one that calls itself before the stack ends.
-const DEEPEST: usize = 64;
+const MAX_DEPTH: usize = 64;
 
 struct Frame {
     /// Unique in the process, and never 0.
     id: u64,
     builder: Builder,
-    constants: Joined,
+    constants: InlinedConstants,
     error: Option<Error>,
     /// Present if it may use the values of the frame around it.
     captures: Option<Captures>,
@@ -56,41 +56,30 @@ thread_local! {
 
 /// Builds the graph whose outputs `body` returns.
 pub(crate) fn build(roles: &'static Roles, body: impl FnOnce() -> Result<Vec<ValueId>>) -> Result<Graph> {
-    Ok(in_frame(Open::new(roles)?, body)?.0)
+    let frame = OpenFrame::new(roles)?;
+    Ok(frame.finish(&body()?).0)
 }
 
 /// Likewise, where `body` may use the values of the innermost frame. Also gives those that it has captured.
 pub(crate) fn build_nested(body: impl FnOnce() -> Result<Vec<ValueId>>) -> Result<(Graph, Vec<ValueId>)> {
-    in_frame(Open::with(with_builder(|builder| builder.roles), Some(Captures::default()))?, body)
-}
-
-fn in_frame(frame: Open, body: impl FnOnce() -> Result<Vec<ValueId>>) -> Result<(Graph, Vec<ValueId>)> {
+    let frame = OpenFrame::new(roles())?;
+    with_frame(|frame| frame.captures = Some(Captures::default()));
     Ok(frame.finish(&body()?))
 }
 
 /// Keeps the frame with this id on the stack.
-pub(super) struct Open(u64);
+pub(super) struct OpenFrame(u64);
 
-impl Open {
+impl OpenFrame {
     pub fn new(roles: &'static Roles) -> Result<Self> {
-        Self::with(roles, None)
-    }
-
-    fn with(roles: &'static Roles, captures: Option<Captures>) -> Result<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         ensure!(
-            FRAMES.with_borrow(Vec::len) < DEEPEST,
-            ErrorKind::TooLarge => "traces and composites are nested more than {DEEPEST} deep"
+            FRAMES.with_borrow(Vec::len) < MAX_DEPTH,
+            ErrorKind::TooLarge => "traces and composites are nested more than {MAX_DEPTH} deep"
         );
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
-        let frame = Frame {
-            id,
-            builder: Builder::new(roles),
-            constants: Joined::default(),
-            error: None,
-            captures,
-            draft: None,
-        };
+        let (builder, constants) = (Builder::new(roles), InlinedConstants::default());
+        let frame = Frame { id, builder, constants, error: None, captures: None, draft: None };
         FRAMES.with_borrow_mut(|frames| frames.push(frame));
         Ok(Self(id))
     }
@@ -106,12 +95,7 @@ impl Open {
 
     /// Keeps an error, if it is the first.
     pub fn fail(&self, error: Error) {
-        FRAMES.with_borrow_mut(|frames| {
-            frames
-                .iter_mut()
-                .rfind(|frame| frame.id == self.0)
-                .map(|frame| _ = frame.error.get_or_insert(error))
-        });
+        with_frame_by_id(self.0, |frame| _ = frame.error.get_or_insert(error));
     }
 
     /// The graph of the innermost frame, which this must be, and the values that it has captured.
@@ -122,7 +106,7 @@ impl Open {
     }
 }
 
-impl Drop for Open {
+impl Drop for OpenFrame {
     fn drop(&mut self) {
         let remove = |frames: &mut Vec<Frame>| {
             let index = frames.iter().rposition(|frame| frame.id == self.0)?;
@@ -136,8 +120,9 @@ impl Drop for Open {
 }
 
 /// Runs a user's code, and takes the first error of an op in it. A builder that it leaves open is closed.
-fn watching<T>(code: impl FnOnce() -> T) -> (T, Option<Error>) {
-    let (id, outcome) = (with_frame(|frame| frame.id), code());
+fn run_and_take_error<T>(code: impl FnOnce() -> T) -> (T, Option<Error>) {
+    let id = with_frame(|frame| frame.id);
+    let outcome = code();
     let error = FRAMES.with_borrow_mut(|frames| {
         let index = frames.iter().rposition(|frame| frame.id == id)?;
         frames.truncate(index + 1);
@@ -148,6 +133,10 @@ fn watching<T>(code: impl FnOnce() -> T) -> (T, Option<Error>) {
 
 fn with_frame<R>(f: impl FnOnce(&mut Frame) -> R) -> R {
     FRAMES.with_borrow_mut(|frames| f(frames.last_mut().expect("the caller is inside `build`")))
+}
+
+fn with_frame_by_id<R>(id: u64, f: impl FnOnce(&mut Frame) -> R) -> Option<R> {
+    FRAMES.with_borrow_mut(|frames| frames.iter_mut().rfind(|frame| frame.id == id).map(f))
 }
 
 /// Uses the innermost builder. `f` must not trace.
@@ -166,7 +155,7 @@ pub(crate) fn expanding<T>(is_derivative: bool, expand: impl FnOnce() -> T) -> T
     outcome
 }
 
-pub(super) fn with_constants<R>(f: impl FnOnce(&mut Builder, &mut Joined) -> R) -> R {
+pub(super) fn with_constants<R>(f: impl FnOnce(&mut Builder, &mut InlinedConstants) -> R) -> R {
     with_frame(|frame| f(&mut frame.builder, &mut frame.constants))
 }
 
@@ -175,7 +164,7 @@ pub(super) fn with_constants<R>(f: impl FnOnce(&mut Builder, &mut Joined) -> R) 
 /// After an error, values have no shape, so code that indexes one may panic. The error is the cause,
 /// and is returned instead. Any other panic is the user's own, and goes on.
 pub(crate) fn run_closure<T>(closure: impl FnOnce() -> T) -> Result<T> {
-    let (outcome, error) = watching(|| catch_unwind(AssertUnwindSafe(closure)));
+    let (outcome, error) = run_and_take_error(|| catch_unwind(AssertUnwindSafe(closure)));
     match error {
         Some(error) => Err(error),
         None => Ok(outcome.unwrap_or_else(|payload| resume_unwind(payload))),
@@ -184,7 +173,7 @@ pub(crate) fn run_closure<T>(closure: impl FnOnce() -> T) -> Result<T> {
 
 /// Runs an author's block. The first error of an op in it comes before its own error or panic.
 pub(crate) fn run_block<T>(what: &str, block: impl FnOnce() -> Result<T>) -> Result<T> {
-    let (outcome, error) = watching(|| guard(what, block));
+    let (outcome, error) = run_and_take_error(|| guard(what, block));
     error.map_or(outcome, |error| Err(error.within(format_args!("in its {what}"))))
 }
 
@@ -218,8 +207,7 @@ pub(crate) fn draft<T>(trace: impl FnOnce() -> T) -> (T, bool) {
         frame.draft = Some(false);
         frame.id
     });
-    let end =
-        || FRAMES.with_borrow_mut(|frames| frames.iter_mut().rfind(|frame| frame.id == id)?.draft.take());
+    let end = || with_frame_by_id(id, |frame| frame.draft.take()).flatten();
     let _on_panic = scopeguard::guard_on_unwind((), |()| _ = end());
     (trace(), end() == Some(true))
 }
@@ -232,11 +220,8 @@ pub(crate) fn guess() -> bool {
 /// Runs code as on a thread that is not tracing.
 pub(crate) fn untraced<T>(code: impl FnOnce() -> T) -> T {
     let take = |frames: &RefCell<Vec<Frame>>| {
-        frames
-            .try_borrow_mut()
-            .ok()
-            .filter(|open| !open.is_empty())
-            .map(|mut open| std::mem::take(&mut *open))
+        let mut open = frames.try_borrow_mut().ok()?;
+        (!open.is_empty()).then(|| std::mem::take(&mut *open))
     };
     let _restore =
         FRAMES.try_with(take).ok().flatten().map(|open| scopeguard::guard(open, |open| FRAMES.set(open)));

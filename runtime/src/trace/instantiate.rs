@@ -4,12 +4,10 @@ use std::sync::Arc;
 
 use primula_ir::{Class, Instr, Program, ProgramBuilder, ScalarCall, guard};
 
-use super::{Var, build, run_block, with_builder};
+use super::{Var, graph_of, run_block};
 use crate::declare::{Inputs, Kernel, Op, ScalarArgs, Slot, SlotType};
-use crate::graph::{ArrayKernel, Body, Call, Def};
+use crate::graph::{ArrayKernel, Body, Call, Def, Types};
 use crate::prelude::*;
-
-type Types = SmallVec<[Type; 1]>;
 
 pub(super) fn instantiate(
     op: &Op,
@@ -31,9 +29,8 @@ pub(super) fn instantiate(
         }
         Kernel::Scalar(kernel) => elementwise(scalar_program(op, kernel, &operands, &dtypes))?,
         Kernel::Composite(kernel) => {
-            let graph = build(with_builder(|builder| builder.roles), || {
-                let input = |ty: &Type| Var::new(with_builder(|builder| builder.input(ty.clone())));
-                let inputs: Vec<_> = operands.iter().map(input).collect();
+            let graph = graph_of(operands.to_vec(), |inputs| {
+                let inputs = Vec::from_iter(inputs.iter().copied().map(Var::new));
                 let outputs = run_block("body", || kernel(op, Inputs::new(rule, &inputs)))?;
                 outputs.into_iter().map(Var::value).collect()
             })?;

@@ -15,7 +15,7 @@ mod inputs;
 mod instantiate;
 mod operand;
 mod operand_list;
-pub(crate) mod operators;
+mod operators;
 mod rejected;
 mod rule_args;
 pub(crate) mod scope;
@@ -54,7 +54,6 @@ pub use rule_args::{
     Unreadable,
 };
 pub use stepwise::GraphBuilder;
-
 pub use tangent::Tangent;
 pub use tree::{Leaf, Tree, Vars};
 pub use var::Var;

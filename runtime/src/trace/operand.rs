@@ -6,9 +6,7 @@
 
 use num_complex::Complex;
 
-use super::apply::Target;
-use super::arg::{Arg, Args};
-use super::{Callee, Constant, Tangent, Var, apply, frame};
+use super::{Arg, Args, Callee, Constant, Tangent, Target, Var, apply, frame};
 use crate::declare::{Op, Primitive};
 use crate::prelude::*;
 
@@ -32,7 +30,7 @@ pub enum Sole {}
     note = "apply the op to values and scale the tangent, as in `dx * cos(x)`; write `Tangent::ZERO` for a zero",
     note = "if the op is your own backward kernel, give it `transpose!(ct, unsupported)`"
 )]
-pub trait Accepts<Roles> {
+pub trait Accepts<Linearities> {
     /// The role of the results.
     type Linearity: Linearity;
 }

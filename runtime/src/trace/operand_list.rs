@@ -2,9 +2,8 @@
 
 use std::marker::PhantomData;
 
-use super::arg::Args;
-use super::operand::{Mode, Modes, nested};
-use super::{Fixed, Linear, OneLinear, Operand, Sole};
+use super::operand::{Modes, nested};
+use super::{Args, Fixed, Linear, Mode, OneLinear, Operand, Sole};
 
 /// The argument for a slice of inputs: a slice, an array, a `Vec`, or a tuple of mixed operands.
 pub struct Many<L>(pub L);

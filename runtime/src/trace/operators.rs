@@ -19,7 +19,7 @@ fn operate<P, A: Operands<P>>(operator: Operator, operands: A) -> A::Output {
 
 /// Declares a family of operators, the roles that it takes, and what to say about any others.
 macro_rules! linearity {
-    ($($Family:ident $Trait:ident, $message:literal, $note:literal, $($roles:ty => $Linearity:ty),*;)*) => {$(
+    ($($Family:ident $Trait:ident, $message:literal, $note:literal, $($operands:ty => $Linearity:ty),*;)*) => {$(
         pub enum $Family {}
 
         #[diagnostic::on_unimplemented(message = $message, label = "not linear", note = $note)]
@@ -28,12 +28,12 @@ macro_rules! linearity {
         }
 
         $(#[diagnostic::do_not_recommend]
-        impl $Trait for $roles {
+        impl $Trait for $operands {
             type Linearity = $Linearity;
         })*
 
-        impl<Roles: $Trait> Accepts<Roles> for $Family {
-            type Linearity = Roles::Linearity;
+        impl<Linearities: $Trait> Accepts<Linearities> for $Family {
+            type Linearity = Linearities::Linearity;
         }
     )*};
 }

@@ -3,10 +3,9 @@
 use std::fmt;
 use std::marker::PhantomData;
 
-use super::arg::Args;
 use super::operand::{Known, Plays};
 use super::var::metadata;
-use super::{Fixed, Operand, Tangent, Var};
+use super::{Args, Fixed, Operand, Tangent, Var};
 use crate::declare::Inputs;
 use crate::prelude::*;
 

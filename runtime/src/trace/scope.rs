@@ -42,7 +42,9 @@ impl OpenTier {
 
 impl Drop for OpenTier {
     fn drop(&mut self) {
-        self.0.has_ended.iter().for_each(|flag| flag.store(true, Ordering::Relaxed));
+        if let Some(flag) = &self.0.has_ended {
+            flag.store(true, Ordering::Relaxed);
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::panic::Location;
 
-use super::frame::Open;
+use super::frame::OpenFrame;
 use super::{TraceInputs, Tree, Var, outputs_of};
 use crate::declare::OpSet;
 use crate::graph::Graph;
@@ -15,14 +15,14 @@ use crate::prelude::*;
 /// From [`new`](Self::new) until it is finished or dropped, the ops on this thread go to its graph. Builders and traces
 /// nest, and only the latest can be used.
 pub struct GraphBuilder<S> {
-    frame: Result<Open>,
+    frame: Result<OpenFrame>,
     set: PhantomData<*const S>,
 }
 
 impl<S: OpSet> GraphBuilder<S> {
     /// Starts a graph that has no inputs yet.
     pub fn new() -> Self {
-        Self { frame: Open::new(S::roles()), set: PhantomData }
+        Self { frame: OpenFrame::new(S::roles()), set: PhantomData }
     }
 
     /// Adds the next input. An error goes where an op's would.

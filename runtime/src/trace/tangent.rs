@@ -40,7 +40,7 @@ impl Tangent {
     }
 
     /// The value in the innermost frame, unless this is zero.
-    pub(crate) fn value(self) -> crate::Result<Option<ValueId>> {
+    pub(crate) fn value(self) -> Result<Option<ValueId>> {
         self.var.filter(|_| !self.is_zero).map(Var::value).transpose()
     }
 }

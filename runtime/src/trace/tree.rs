@@ -101,12 +101,11 @@ impl Vars for Var {
 
 /// Any operand as a value of the current trace.
 pub(crate) fn joined(arg: &Arg) -> Var {
-    frame::deferring(|| join(arg)).unwrap_or_else(Var::failed)
-}
-
-fn join(arg: &Arg) -> Result<Var> {
-    arg.check()?;
-    Ok(Var::new(arg.to_value()?).weak_if(arg.is_weak() || arg.literal().is_some()))
+    let var = frame::deferring(|| {
+        arg.check()?;
+        Ok(Var::new(arg.to_value()?).weak_if(arg.is_weak() || arg.literal().is_some()))
+    });
+    var.unwrap_or_else(Var::failed)
 }
 
 macro_rules! leaves {
@@ -124,12 +123,10 @@ macro_rules! leaves {
 leaves!(Constant, Tensor, f64, i32, bool, Complex<f64>);
 
 /// The vector of `count` numbers from `first` on, which `step` adds to or subtracts from.
-fn counting(first: usize, count: usize, step: Operator) -> Var {
+fn range_vector(first: usize, count: usize, step: Operator) -> Var {
     let numbers = frame::deferring(|| {
-        ensure!(
-            i64::try_from(first.saturating_add(count)).is_ok(),
-            "i64 cannot hold the numbers of this range"
-        );
+        let end = first.saturating_add(count);
+        ensure!(i64::try_from(end).is_ok(), "i64 cannot hold the numbers of this range");
         let counts = apply_to_values(roles().iota((DType::I64, [count].into(), 0))?, &[])?;
         let start = with_builder(|builder| builder.splat(Literal::Integer(first as i64), Type::i64([])));
         if first == 0 && step == Operator::Add { Ok(counts) } else { apply_to_values(step, &[start, counts]) }
@@ -144,7 +141,7 @@ macro_rules! ranges {
 
             fn __try_into_vars(mut self) -> Result<Var> {
                 let (count, _) = self.size_hint();
-                Ok(counting(self.next().unwrap_or(0), count, Operator::$step))
+                Ok(range_vector(self.next().unwrap_or(0), count, Operator::$step))
             }
         }
     )*};

@@ -97,11 +97,8 @@ pub(crate) fn label<L>(structure: &(impl Structure<L> + ?Sized), position: usize
 pub(crate) fn check_is_differentiable<L>(argument: &impl Structure<L>, types: &[Type]) -> Result<()> {
     ensure!(!types.is_empty(), "there is nothing to differentiate by");
     for (position, ty) in types.iter().enumerate() {
-        ensure!(
-            ty.dtype().is_differentiable(),
-            "input {} is {ty}, which has no derivative",
-            label(argument, position)
-        );
+        let input = label(argument, position);
+        ensure!(ty.dtype().is_differentiable(), "input {input} is {ty}, which has no derivative");
     }
     Ok(())
 }

@@ -23,13 +23,13 @@ pub struct Path<'a> {
 enum Step {
     Field(&'static str),
     Index(usize),
-    Key(Held),
+    Key(DynSetting),
     /// Into a `Some`, which is no part of a name.
     Inside,
     Leaf,
-    Nothing,
+    Empty,
     /// With its text, if that shows a −0. It equals 0, and yet a function can tell them apart.
-    Setting(Held, Option<String>),
+    Setting(DynSetting, Option<String>),
 }
 
 impl<'a> Path<'a> {
@@ -53,7 +53,7 @@ impl<'a> Path<'a> {
     }
 
     pub(super) fn key(&'a self, key: &impl Setting) -> Self {
-        self.then(Step::Key(Held(Arc::new(key.clone()))))
+        self.then(Step::Key(DynSetting(Arc::new(key.clone()))))
     }
 
     /// Notes that a setting is here, and gives a clone of it.
@@ -61,16 +61,15 @@ impl<'a> Path<'a> {
         let shows_minus_zero = |text: &String| {
             text.split("-0.0").skip(1).any(|rest| !rest.starts_with(|c: char| c.is_ascii_digit()))
         };
-        self.end(|| {
-            Step::Setting(Held(Arc::new(value.clone())), Some(format!("{value:?}")).filter(shows_minus_zero))
-        });
+        let text = || Some(format!("{value:?}")).filter(shows_minus_zero);
+        self.end(|| Step::Setting(DynSetting(Arc::new(value.clone())), text()));
         value.clone()
     }
 
     /// Notes a container that has no members. A function can tell that it is there, as by the length of a `Vec`.
     pub(super) fn end_if(&self, is_empty: bool) {
         if is_empty {
-            self.end(|| Step::Nothing);
+            self.end(|| Step::Empty);
         }
     }
 
@@ -108,17 +107,17 @@ impl<T: Setting> AnySetting for T {
 
 /// A setting or a key.
 #[derive(Clone)]
-struct Held(Arc<dyn AnySetting>);
+struct DynSetting(Arc<dyn AnySetting>);
 
-impl PartialEq for Held {
+impl PartialEq for DynSetting {
     fn eq(&self, other: &Self) -> bool {
         AnySetting::equals(&*self.0, &*other.0)
     }
 }
 
-impl Eq for Held {}
+impl Eq for DynSetting {}
 
-impl Hash for Held {
+impl Hash for DynSetting {
     /// Floats have no hash, and a program has few settings.
     fn hash<H: Hasher>(&self, _: &mut H) {}
 }
@@ -135,7 +134,7 @@ impl Outline {
     }
 
     fn paths(&self) -> impl Iterator<Item = &[Step]> {
-        self.0.split_inclusive(|step| matches!(step, Step::Leaf | Step::Nothing | Step::Setting(..)))
+        self.0.split_inclusive(|step| matches!(step, Step::Leaf | Step::Empty | Step::Setting(..)))
     }
 
     pub fn leaf_names(&self) -> Vec<String> {
@@ -160,7 +159,7 @@ fn name(path: &[Step]) -> String {
             Step::Field(field) => write!(name, "{}{field}", if name.is_empty() { "" } else { "." }),
             Step::Index(index) => write!(name, "[{index}]"),
             Step::Key(key) => write!(name, "[{:?}]", key.0),
-            Step::Inside | Step::Leaf | Step::Nothing | Step::Setting(..) => Ok(()),
+            Step::Inside | Step::Leaf | Step::Empty | Step::Setting(..) => Ok(()),
         };
         name
     })
@@ -171,7 +170,7 @@ fn describe(path: Option<&[Step]>) -> String {
         None => "no more".into(),
         Some(path @ [.., Step::Leaf]) if name(path).is_empty() => "a single leaf".into(),
         Some(path) if name(path).is_empty() => "nothing".into(),
-        Some(path @ [.., Step::Nothing]) => format!("an empty `{}`", name(path)),
+        Some(path @ [.., Step::Empty]) => format!("an empty `{}`", name(path)),
         Some(path @ [.., Step::Setting(value, _)]) => format!("`{}` = {:?}", name(path), value.0),
         Some(path) => format!("`{}`", name(path)),
     }
