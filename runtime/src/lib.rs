@@ -1,4 +1,5 @@
-//! Primula's engine. Most users depend on `primula`, which adds the standard ops and re-exports this.
+//! The front end of Primula's engine: tracing, graphs, transforms and eager mode. Most users depend on `primula`, which
+//! adds the standard ops and re-exports this crate.
 //!
 //! Data moves one way:
 //!
@@ -10,7 +11,7 @@
 //! 4. [`Tape::run`] executes those programs, as machine code or in portable SIMD loops.
 //!    [`Graph::interpret`] is the slow yardstick.
 //!
-//! An [`Eager`] value takes those steps for each op as it is called, and a [`foreign`] runtime replaces the last two.
+//! An [`Eager`] value takes these steps for each op as it is called. A [`foreign`] runtime replaces the last two.
 //!
 //! The engine names no op. A set says which of its ops plays each role that the engine needs, so two
 //! declarations are enough to differentiate `x * x`:
@@ -86,7 +87,7 @@ pub use crate::trace::{
 pub use crate::transform::SimplifyOptions;
 pub use crate::transform::sparsity::{SparseDerivative, Sparsity};
 
-/// What generated code and the standard set's `lower!` blocks use. None of it is stable.
+/// Items for generated code and for the standard set's `lower!` blocks. None of them is stable.
 #[doc(hidden)]
 pub mod __private {
     pub use primula_macros::primitive;

@@ -1,4 +1,4 @@
-//! What nearly every file of the front end uses.
+//! Imports that nearly every file of the front end needs.
 
 pub(crate) use primula_ir::prelude::*;
 

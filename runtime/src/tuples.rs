@@ -1,7 +1,7 @@
 //! Repeats an impl for each size of tuple.
 
-/// Calls a macro with a count, and that many pairs of a type name and a variable name. The largest
-/// count is the most inputs or outputs that an op can have; the macro crate enforces it.
+/// Calls a macro once per tuple size, with the size and that many pairs of a type name and a variable name. The largest
+/// size is the limit on an op's inputs or outputs, which the macro crate enforces.
 macro_rules! for_each_tuple {
     ($apply:ident) => {
         $apply!(1 A a);

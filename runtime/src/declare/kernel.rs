@@ -1,4 +1,4 @@
-//! The arguments and results of an author's kernel.
+//! The argument and result types of the kernels that op authors write.
 
 use std::fmt;
 use std::ops::{Deref, DerefMut};
@@ -67,7 +67,7 @@ impl<T> DerefMut for Out<'_, T> {
     }
 }
 
-/// One item per operand of a call, read by input.
+/// One item per operand of a call, indexed by declared input. A slice input spans several operands.
 pub struct Inputs<'a, T> {
     rule: &'static Rule,
     operands: &'a [T],
@@ -97,7 +97,7 @@ pub struct ArrayArgs<'a> {
     pub(crate) outputs: smallvec::IntoIter<[(Storage<'a>, &'a Type); 2]>,
 }
 
-/// The elements of an output.
+/// The buffer that an output is written to.
 pub(crate) enum Storage<'a> {
     Data(&'a mut Data),
     Bytes(&'a mut [u8]),
@@ -161,9 +161,9 @@ impl ScalarArgs<'_> {
     note = "it writes its results to its `Out` arguments"
 )]
 pub trait KernelResult {
-    /// What the kernel fails with.
+    /// The kernel's error type.
     type Error;
-    /// The outcome as a `Result`.
+    /// Converts the return value to a `Result`.
     fn into_result(self) -> Result<(), KernelError<Self::Error>>;
 }
 
@@ -183,11 +183,13 @@ impl<E: fmt::Display> KernelResult for Result<(), E> {
     }
 }
 
-/// The error of an array kernel. Generated code calls `into_error`, which is the inherent method where that applies.
+/// The error of an array kernel. Generated code calls `into_error`, which resolves to the inherent method if `E`
+/// converts to a boxed error, and otherwise to [`Printable`].
 pub struct KernelError<E>(E);
 
 impl<E: Into<Box<dyn std::error::Error + Send + Sync>>> KernelError<E> {
-    /// Keeps the error as the source. One of Primula's own keeps its kind, if the kernel has chosen one.
+    /// Wraps the error as the source of an [`Error`]. A Primula error keeps its kind, unless that is the default
+    /// `InvalidArgument`.
     pub fn into_error(self) -> Error {
         let error = Error::from_source(self.0);
         if error.kind() == ErrorKind::InvalidArgument { error.with_kind(ErrorKind::Kernel) } else { error }
@@ -206,7 +208,7 @@ impl<E: fmt::Display> Printable for KernelError<E> {
     }
 }
 
-/// What a composite or a `shape!` block gives: `N` values of type `T`, perhaps in a `Result`.
+/// The return type of a composite or a `shape!` block: `N` values of type `T`, optionally in a `Result`.
 #[diagnostic::on_unimplemented(
     message = "expected one `{T}` per output ({N} in all), but this gives `{Self}`",
     note = "several are written as a tuple; in `shape!`, write `x` or `x.with_shape(…)` for each"

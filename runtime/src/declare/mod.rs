@@ -1,6 +1,10 @@
-//! What a declaration turns into: a type that holds the op's parameters, and one static [`Rule`].
+//! The runtime side of `#[primitive]`. A declaration expands to a type that holds the op's parameters, and one static
+//! [`Rule`].
 //!
-//! The macro only describes. Everything that acts on the description lives in the runtime.
+//! The macro only describes an op, and the runtime acts on the description. `rule` is that description, with the mask
+//! from `residuals`, the kernel's argument types from `kernel`, and the test inputs from `samples` and `rng`. `op`
+//! pairs a rule with parameter values, which `param` and `shared` compare and hash. `signature` infers the element
+//! types of a call, and `roles` finds the ops that the engine itself emits.
 
 mod kernel;
 mod op;

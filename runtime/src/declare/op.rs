@@ -1,4 +1,4 @@
-//! An op of any type, as a graph holds it.
+//! The type-erased op that a graph stores.
 
 use std::any::Any;
 use std::fmt;
@@ -11,6 +11,7 @@ use rustc_hash::FxBuildHasher;
 
 use super::{Primitive, Rule};
 
+/// A primitive's parameters behind a trait object that can still be compared.
 pub trait Erased: Any + Send + Sync {
     fn equals(&self, other: &dyn Any) -> bool;
 }
@@ -21,7 +22,7 @@ impl<P: Any + Eq + Send + Sync> Erased for P {
     }
 }
 
-/// `Send + Sync`, as one bound with one message.
+/// Stands for `Send + Sync`, so that a parameter which is neither gets a single error message.
 #[diagnostic::on_unimplemented(
     message = "a `#[param]` of `{Self}` is not `Send + Sync`",
     label = "graphs and tapes are shared between threads",
@@ -39,7 +40,7 @@ impl<P: Erased> Erase for P {
     }
 }
 
-/// A rule with the values of its parameters. They are hashed once and never copied.
+/// A rule together with the values of its parameters. The values are hashed once and never copied.
 #[derive(Clone)]
 pub struct Op {
     rule: &'static Rule,
@@ -53,12 +54,12 @@ impl Op {
         Self::with_params(P::RULE, FxBuildHasher.hash_one(&primitive), primitive.erase())
     }
 
-    /// The part of [`new`](Self::new) that need not be compiled for each op.
+    /// The non-generic part of [`new`](Self::new), which is compiled once instead of once per op.
     fn with_params(rule: &'static Rule, hash: u64, params: Arc<dyn Erased>) -> Self {
         Self { rule, params, hash: FxBuildHasher.hash_one((rule.name(), hash)) }
     }
 
-    /// The primitive that this was made from.
+    /// Downcasts to the primitive that the op was made from. Panics if that is not a `P`.
     pub fn get<P: Primitive>(&self) -> &P {
         let params: &dyn Any = &*self.params;
         params.downcast_ref().expect("a rule is only given its own op")
@@ -68,7 +69,7 @@ impl Op {
         self.rule
     }
 
-    /// Each parameter as `name=value`. A long value is cut short, without being printed whole first.
+    /// Prints each parameter as `name=value`. A long value is truncated without being formatted in full.
     pub(crate) fn params(&self) -> Vec<String> {
         const LONGEST: usize = 60;
         let params = (self.rule.0.params)(self).into_iter().map(|(name, value)| {

@@ -19,7 +19,7 @@ pub fn debug(f: &mut fmt::Formatter<'_>, name: &str, params: Params<'_>) -> fmt:
         .finish()
 }
 
-/// A parameter whose key is wanted.
+/// Wraps a parameter so that method resolution can choose its comparison key.
 pub struct Param<'a, T>(pub &'a T);
 
 /// The key of a parameter that is `Eq + Hash`.

@@ -1,4 +1,4 @@
-//! The residual mask.
+//! The residual mask, which declares the primal values that an op's derivative rules may read.
 
 use std::fmt;
 use std::ops::BitOr;
@@ -36,7 +36,7 @@ impl ResidualSpec {
         Self { inputs: 0, outputs: bit(index) }
     }
 
-    /// The residuals of both; `|` in a `const`.
+    /// The union of two masks. Unlike `|`, it can be used in a `const`.
     pub const fn union(self, other: Self) -> Self {
         Self { inputs: self.inputs | other.inputs, outputs: self.outputs | other.outputs }
     }

@@ -1,4 +1,4 @@
-//! The seeded source of samples.
+//! The seeded random generator from which an op's test draws its inputs.
 
 use std::ops::Range;
 
@@ -15,17 +15,17 @@ impl Rng {
         Self(fastrand::Rng::with_seed(1))
     }
 
-    /// A number drawn evenly from a range.
+    /// A number drawn uniformly from a range.
     pub fn number(&mut self, range: Range<f64>) -> f64 {
         range.start + self.0.f64_inclusive() * (range.end - range.start)
     }
 
-    /// An `f64` tensor of such numbers.
+    /// An `f64` tensor whose elements are drawn uniformly from a range.
     pub fn uniform(&mut self, shape: impl Into<Shape>, range: Range<f64>) -> Tensor {
         Tensor::repeating(shape.into(), || self.number(range.clone()))
     }
 
-    /// A `c64` tensor whose real and imaginary parts are such numbers.
+    /// A `c64` tensor whose real and imaginary parts are drawn uniformly from a range.
     pub fn uniform_complex(&mut self, shape: impl Into<Shape>, range: Range<f64>) -> Tensor {
         Tensor::repeating(shape.into(), || {
             Complex::new(self.number(range.clone()), self.number(range.clone()))
@@ -44,7 +44,8 @@ impl Rng {
         Tensor::repeating(shape.into(), || self.0.bool())
     }
 
-    /// A tangent of about this size, in which no part is near zero.
+    /// A random tangent. Each real or imaginary part has a magnitude between 0.4 and 1 times `size`, so none is near
+    /// zero.
     pub(crate) fn direction(&mut self, ty: &Type, size: f64) -> Result<Tensor> {
         let mut part = || self.number(0.4..1.0) * if self.0.bool() { size } else { -size };
         Tensor::repeating(ty.shape().clone(), || Complex::new(part(), part())).convert(ty.dtype())

@@ -1,9 +1,11 @@
-//! The ops that the engine itself emits. It names none: a set says which of its ops plays each role.
+//! Roles: how the engine finds the ops that it emits, such as `add`. The engine names no op, so each op set says which
+//! of its ops plays each role.
 
 use super::{Op, Primitive, Rule};
 use crate::prelude::*;
 
-/// A rule table made by `primitive_set!`. A trace takes its operators from one. Only that macro implements this trait.
+/// A rule table made by `primitive_set!`, which is the only way to implement this trait. A trace takes its operators
+/// from an op set.
 pub trait OpSet: Sized + 'static {
     #[doc(hidden)]
     fn roles() -> &'static Roles;
@@ -11,7 +13,7 @@ pub trait OpSet: Sized + 'static {
     fn from_rule(rule: &Rule) -> Option<Self>;
 }
 
-/// The set of an op that is declared on the runtime alone and names none.
+/// The default set of an op that is declared directly on the runtime crate and names no set.
 pub enum NoOps {}
 
 impl OpSet for NoOps {
@@ -41,7 +43,7 @@ pub struct RoleOp<Params> {
 }
 
 impl<Params> RoleOp<Params> {
-    /// Casts `P` in the role.
+    /// Assigns `P` to the role.
     pub const fn of<P: Primitive + FromParams<Params>>() -> Option<Self> {
         Some(Self { rule: P::RULE, make: |params| Op::new(P::from_params(params)) })
     }
@@ -88,7 +90,7 @@ macro_rules! roles {
     };
 }
 
-// The macros have a list of these names, for their errors.
+// The macro crate repeats these names for its error messages. Keep the two lists in step.
 roles! {
     add Add, sub Sub, mul Mul, div Div, rem Rem, neg Neg, and And, or Or, xor Xor, not Not, shl Shl, shr Shr,
     strong_mul StrongMul, strong_div StrongDiv, recip Recip, eq Eq, select Select, stop_gradient StopGradient;

@@ -63,8 +63,8 @@ impl Rule {
         self.0.inputs.iter().map(|slot| slot.name)
     }
 
-    /// The groups of inputs in which the op is linear, each with the other inputs fixed. It is for the op reference,
-    /// and does not tell a slice that is linear as a whole from one that is in each member.
+    /// The groups of inputs in which the op is linear when the other inputs are fixed. This serves the op reference,
+    /// and does not distinguish a slice that is linear as a whole from a slice that is linear in each member.
     #[doc(hidden)]
     pub fn __linear_inputs(&self) -> impl ExactSizeIterator<Item = &'static [usize]> {
         self.0.transposes.iter().map(|transpose| transpose.inputs)
@@ -75,13 +75,13 @@ impl Rule {
         matches!(self.form(), Form::Lane | Form::Scalar)
     }
 
-    /// Whether its derivative may differ from that of its body, if it is a composite.
+    /// For a composite, whether its derivative may differ from the derivative of its body.
     pub(crate) fn has_own_derivative(&self) -> bool {
         !matches!(self.0.jvp, Jvp::Derived | Jvp::Body)
             || self.0.transposes.iter().any(|transpose| !matches!(transpose.adjoint, Adjoint::Body))
     }
 
-    /// Which of a call's `total` operands belong to an input. At most one input is a slice.
+    /// The range of a call's `total` operands that belongs to one declared input. At most one input is a slice.
     pub(crate) fn operands_of(&self, input: usize, total: usize) -> Range<usize> {
         let inputs = self.0.inputs;
         let start = |input: usize| match inputs[..input].iter().any(|slot| slot.many) {
@@ -91,7 +91,7 @@ impl Rule {
         start(input)..start(input + 1)
     }
 
-    /// The groups of a call's `total` operands in which the op is linear, with the block for each.
+    /// The groups of a call's `total` operands in which the op is linear, each with its `transpose!` block.
     pub(crate) fn linear_groups(&self, total: usize) -> Vec<(&'static Transpose, Vec<usize>)> {
         let mut groups = Vec::new();
         for transpose in self.0.transposes {
@@ -104,8 +104,8 @@ impl Rule {
         groups
     }
 
-    /// Whether a slot can hold a real or complex type, and so has a place in the rules. The macros'
-    /// `Signature::differentiable` must agree.
+    /// Whether a slot can hold a real or complex type, and so has a tangent in the rules. This must agree with
+    /// `Signature::differentiable` in the macro crate.
     pub(crate) fn may_be_differentiable(&self, slot: &Slot) -> bool {
         match slot.ty {
             SlotType::Param(param) | SlotType::RealOf(param) => {
@@ -125,7 +125,7 @@ impl Rule {
 }
 
 impl PartialEq for Rule {
-    /// Each declaration has one rule, in a `static`.
+    /// Compares addresses, since each declaration has exactly one rule, in a `static`.
     fn eq(&self, other: &Self) -> bool {
         std::ptr::eq(self, other)
     }
@@ -141,7 +141,7 @@ impl fmt::Debug for Rule {
     }
 }
 
-/// Everything that the macro says about an op.
+/// The description of an op that the macro generates.
 pub struct Declaration {
     /// The name of the function.
     pub name: &'static str,
@@ -157,9 +157,9 @@ pub struct Declaration {
     pub outputs: &'static [Slot],
     /// The name and value of each parameter.
     pub params: fn(&Op) -> Params<'_>,
-    /// Reads the parameter that gives the type parameter which no input uses.
+    /// Reads the `DType` parameter that selects a type parameter which no input determines.
     pub selector: Option<fn(&Op) -> DType>,
-    /// The mask.
+    /// The residual mask.
     pub residuals: ResidualSpec,
     /// The function's body.
     pub kernel: Kernel,
@@ -167,9 +167,9 @@ pub struct Declaration {
     pub jvp: Jvp,
     /// The `transpose!` blocks. No input is in two of them.
     pub transposes: &'static [Transpose],
-    /// What its test samples, unless that is skipped.
+    /// The inputs for the op's generated test, or `None` if the test is skipped.
     pub samples: Option<fn() -> Samples>,
-    /// The roles that serve a call outside any trace.
+    /// The roles to use when the op is called outside any trace.
     pub roles: fn() -> &'static Roles,
 }
 
@@ -183,7 +183,7 @@ pub struct Slot {
     pub many: bool,
 }
 
-/// An element type in a signature. An index counts type parameters.
+/// An element type in a signature. Each `usize` indexes the op's type parameters.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum SlotType {
     /// `T`.
@@ -200,10 +200,10 @@ pub enum SlotType {
     Index,
 }
 
-/// A block that sees the types of a call's inputs.
+/// A `shape!` or `lower!` block, which receives the types of a call's inputs.
 type TypeBlock<T> = fn(&Op, Inputs<'_, Type>) -> Result<T>;
 
-/// A `jvp!` or `transpose!` closure. It gives a tangent per output, or a cotangent per operand.
+/// A `jvp!`, `vjp!` or `transpose!` closure. It returns a tangent per output, or a cotangent per operand.
 type RuleBlock = fn(&Op, &RuleArgs<'_>) -> Result<Vec<Tangent>>;
 
 /// A `batch!` closure. It gives each output with its batch axis.
@@ -250,7 +250,7 @@ pub enum Jvp {
 pub struct Transpose {
     /// The inputs in which the op is jointly linear.
     pub inputs: &'static [usize],
-    /// Whether that holds for each member of a slice alone.
+    /// Whether the op is linear in each member of a slice separately, instead of in the slice as a whole.
     pub each: bool,
     /// The adjoint.
     pub adjoint: Adjoint,

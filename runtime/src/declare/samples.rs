@@ -1,4 +1,4 @@
-//! What a `check!` block turns into.
+//! The expansion of a `check!` block: the distributions and parameter values that an op's test samples.
 
 use std::any::Any;
 use std::ops::{Range, RangeInclusive};
@@ -13,24 +13,24 @@ pub struct Samples {
     pub inputs: Vec<Distribution>,
     /// One per parameter.
     pub params: Vec<Listed>,
-    /// The op with these choices from the lists.
+    /// Builds the op from an index into each parameter's list of values.
     pub make: Box<MakeOp>,
 }
 
 type MakeOp = dyn Fn(&[usize]) -> Op;
 type Draw = dyn Fn(&mut Rng) -> Result<Tensor>;
 
-/// The values of one parameter.
+/// Describes the list of test values for one parameter.
 pub struct Listed {
-    /// The parameter.
+    /// The parameter's name.
     pub name: &'static str,
-    /// How many there are.
+    /// The number of values.
     pub count: usize,
-    /// Whether the author gave them, so that each must be used.
+    /// Whether the author listed the values, in which case the test must use them all.
     pub is_given: bool,
 }
 
-/// The values of one input.
+/// The distribution from which one input is sampled.
 pub enum Distribution {
     /// Several ranges around zero.
     Default,
@@ -43,7 +43,7 @@ pub enum Distribution {
 }
 
 impl Distribution {
-    /// From `|rng| tensor`.
+    /// Wraps a closure of the form `|rng| tensor`.
     pub fn draw<T: Drawn>(draw: impl Fn(&mut Rng) -> T + 'static) -> Self {
         Self::Draw(Box::new(move |rng| draw(rng).into_tensor()))
     }
@@ -55,7 +55,7 @@ impl Distribution {
     note = "write a range, as in `x = 0.1..10.0`, or a closure, as in `x = |rng| rng.uniform([3], 0.0..1.0)`"
 )]
 pub trait IntoDistribution {
-    /// The source of such values.
+    /// Converts the range or function to a distribution.
     fn into_distribution(self) -> Distribution;
 }
 
@@ -85,7 +85,7 @@ impl<F: Fn(&mut Rng) -> T + 'static, T: Drawn> IntoDistribution for F {
     }
 }
 
-/// What a closure in `check!` gives.
+/// The return type of a closure in `check!`.
 #[diagnostic::on_unimplemented(
     message = "a closure in `check!` gives a `Tensor`, not `{Self}`",
     note = "it may also give ops applied to tensors, or a `Result`"
@@ -118,7 +118,7 @@ pub fn default_params<T: 'static>() -> Vec<T> {
     default_lists().into_iter().find_map(|list| list.downcast().ok()).map_or_else(Vec::new, |list| *list)
 }
 
-/// A `Vec` of each type that has defaults.
+/// A `Vec` of default values for each supported parameter type.
 fn default_lists() -> [Box<dyn Any>; 14] {
     [
         Box::new(vec![false, true]),

@@ -1,13 +1,14 @@
-//! Large static parameters.
+//! A wrapper that makes a large value cheap to use as an op's parameter.
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::ops::Deref;
 use std::sync::Arc;
 
-/// A `#[param]` that is compared and hashed by its address, so that no use of it copies or reads it.
+/// A `#[param]` that is compared and hashed by address, so the engine never copies or reads its contents.
 ///
-/// It suits a large table, or any type that is not `Eq + Hash`. Calls are shared only between clones.
+/// It suits a large table, or any type that is not `Eq + Hash`. Two calls are merged only if their parameters are
+/// clones of one `Shared`.
 ///
 /// ```
 /// # use primula_runtime::Shared;
@@ -18,7 +19,7 @@ use std::sync::Arc;
 pub struct Shared<T>(Arc<T>);
 
 impl<T> Shared<T> {
-    /// Takes a value.
+    /// Moves a value into a new shared allocation.
     pub fn new(value: T) -> Self {
         Self(Arc::new(value))
     }

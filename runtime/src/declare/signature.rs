@@ -1,9 +1,9 @@
-//! Finds the element types of a call from those of its operands.
+//! Type inference and promotion: resolves a call's type arguments from the element types of its operands.
 
 use super::{Op, Slot, SlotType};
 use crate::prelude::*;
 
-/// What is known of an operand's element type.
+/// An operand's element type. A literal, or a weakly typed value, has only a kind and no width.
 #[derive(Clone, Copy)]
 pub(crate) enum Given {
     Typed(DType),
@@ -16,7 +16,7 @@ pub(crate) struct Signature {
     pub type_args: SmallVec<[DType; 2]>,
     /// The type that each operand is converted to.
     pub operands: SmallVec<[DType; 4]>,
-    /// Whether literals alone set the types of the results.
+    /// Whether the results are weakly typed, because only literals determined their types.
     pub is_weak: bool,
 }
 
@@ -25,6 +25,7 @@ impl Signature {
         let rule = op.rule();
         let slots = || rule.slots(given.len()).zip(given.iter().copied());
 
+        // The common type of all the operands, if the op is elementwise, takes only integers, and allows that type.
         let integer_type = |allowed: &[DType]| {
             let dtype = common_type(given.iter().copied())?.dtype();
             let is_integer_op = allowed.iter().all(|dtype| dtype.kind() == Kind::Integer);
@@ -53,7 +54,7 @@ impl Signature {
             type_args.push(dtype);
         }
 
-        // An array op's indices have a type of their own, which does not count.
+        // Only the operands that determine a result's type count here, which excludes an array op's indices.
         let sets_results = |slot: &Slot| {
             let is_shared = |param| rule.0.outputs.iter().any(|output| output.param() == Some(param));
             slot.ty == SlotType::Any || slot.param().is_some_and(is_shared)
@@ -73,7 +74,7 @@ impl Signature {
                 return Ok(dtype);
             }
             let Some(wanted) = slot.dtype(&type_args) else {
-                // A composite's literal takes the type in which all the operands would meet.
+                // A literal passed to a composite takes the common type of all the operands that are not indices.
                 let data = slots().filter(|(slot, _)| slot.ty != SlotType::Index).map(|(_, given)| given);
                 return Ok(match operand {
                     Given::Typed(dtype) => dtype,
@@ -116,7 +117,7 @@ impl Slot {
         }
     }
 
-    /// The element type of this slot, unless it is a composite's.
+    /// The element type of this slot, or `None` for a composite's slot, which does not declare one.
     pub(crate) fn dtype(&self, type_args: &[DType]) -> Option<DType> {
         match self.ty {
             SlotType::Param(param) => Some(type_args[param]),
@@ -128,7 +129,7 @@ impl Slot {
     }
 }
 
-/// Promotes the typed operands, and only then the literals, so that a literal never sets a width.
+/// The type to which all the operands promote. Literals are promoted last, so that a literal never sets a width.
 fn common_type(operands: impl Iterator<Item = Given>) -> Option<Given> {
     let (mut typed, mut literal) = (None, None);
     for operand in operands {
@@ -141,7 +142,8 @@ fn common_type(operands: impl Iterator<Item = Given>) -> Option<Given> {
     typed.or(literal.map(Given::Literal))
 }
 
-/// The type of literals that meet only each other: the narrowest kind that the op takes.
+/// The type for operands that are all literals: the default type of the lowest kind that holds them and that the op
+/// allows.
 fn literal_dtype(kind: Kind, allowed: &[DType]) -> DType {
     let kinds = [Kind::Bool, Kind::Integer, Kind::Real, Kind::Complex].into_iter().filter(|&k| k >= kind);
     kinds.map(Kind::default_dtype).find(|dtype| allowed.contains(dtype)).unwrap_or(kind.default_dtype())

@@ -11,7 +11,7 @@ use crate::trace::{apply_to_values, build, declare, reshape};
 impl Graph {
     /// Computes the outputs with a runtime's own ops. Each value is dropped after its last use.
     ///
-    /// A `scan` takes the runtime's `slice`, `reshape` and `concatenate`.
+    /// A `scan` needs the runtime to have `slice`, `reshape` and `concatenate`.
     pub fn evaluate<R: Runtime + ?Sized>(
         &self,
         runtime: &mut R,
@@ -33,7 +33,8 @@ pub(super) fn check_inputs<R: Runtime + ?Sized>(
     (0..).zip(&types).try_for_each(|(at, ty)| ty.check_is("input", at, &runtime.type_of(inputs[at])))
 }
 
-/// Guards against a mistake in the runtime, which would else show far from its cause or not at all.
+/// Checks the types of a runtime's results. A mistake in the runtime would otherwise show far from its cause, or not at
+/// all.
 pub(super) fn check_results<R: Runtime + ?Sized>(
     runtime: &R,
     results: &[R::Tensor],
@@ -73,7 +74,8 @@ struct Evaluator<'r, R: ?Sized> {
 
 impl<R: Runtime + ?Sized> Evaluator<'_, R> {
     fn node(&mut self, node: Node<'_>, operands: &[&R::Tensor]) -> Result<Vec<R::Tensor>> {
-        // A runtime that refuses every guard gets the plain op. That reports any failure which was not a guard's.
+        // If every guarded expansion fails, fall back to the plain op, which reports any failure that the guards did
+        // not cause.
         let run = |guarded| evaluate(guarded, self.runtime, operands).ok();
         if let Some(results) = node.expansions().iter().find_map(run) {
             return Ok(results);
@@ -188,6 +190,7 @@ impl<R: Runtime + ?Sized> Evaluator<'_, R> {
         })
     }
 
+    /// Traces `ops` into a small graph with one output, and evaluates it on the runtime.
     fn apply(
         &mut self,
         operands: &[&R::Tensor],

@@ -1,4 +1,4 @@
-//! A graph as other crates read it.
+//! The public, read-only view of a graph's nodes.
 
 use std::fmt;
 use std::ops::Range;
@@ -11,7 +11,7 @@ use crate::prelude::*;
 use crate::transform::RegionMap;
 
 impl Graph {
-    /// The nodes, each after those whose results it reads.
+    /// The nodes, in topological order.
     ///
     /// Values are numbered from 0: first the inputs, and then the results of each node in turn.
     pub fn nodes(&self) -> impl ExactSizeIterator<Item = Node<'_>> + DoubleEndedIterator {
@@ -31,24 +31,24 @@ pub struct Node<'g> {
     pub(super) node: &'g graph::Node,
 }
 
-/// What a [`Node`] computes. Each graph in it has an input for each operand, and an output for each result.
+/// What a [`Node`] computes. Each nested graph has an input for each operand, and an output for each result.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Operation<'g> {
-    /// An array, every element of which is this scalar.
+    /// An array filled with this scalar.
     Fill(Tensor),
-    /// This array.
+    /// A constant array.
     Constant(&'g Tensor),
     /// An op.
     Call(Call<'g>),
-    /// The outputs of this graph, as for a checkpoint, or for a product that has to keep a zero tangent zero.
+    /// A nested graph to run, as for a checkpoint, or for a product that must keep a zero tangent zero.
     Graph(Graph),
-    /// The outputs of one graph, which operand 0 chooses.
+    /// A branch: operand 0 chooses which graph runs.
     #[non_exhaustive]
     Cond {
-        /// What runs if it holds.
+        /// The graph that runs if operand 0 is true.
         if_true: &'g Graph,
-        /// What runs otherwise.
+        /// The graph that runs if operand 0 is false.
         if_false: &'g Graph,
     },
     /// A loop over the first axis of some operands. An output that is not carried is stacked along a new first axis.
@@ -63,14 +63,14 @@ pub enum Operation<'g> {
         /// Whether the slices are read, and the stacks written, from the last to the first.
         is_reversed: bool,
     },
-    /// A loop that goes on while input 0 of its body would be true. That and every output are carried.
+    /// A loop that continues while input 0 of its body is true. That input and every output are carried.
     #[non_exhaustive]
     While {
         /// The body.
         step: &'g Graph,
         /// One for each operand.
         feeds: &'g [Feed],
-        /// The most steps, if there is a limit. It is an error if the loop would go on after so many.
+        /// The limit on the number of steps, if any. It is an error if the condition still holds after that many.
         bound: Option<usize>,
     },
 }
@@ -91,7 +91,7 @@ impl<'g> Node<'g> {
         &self.node.def.results
     }
 
-    /// What it computes. That is an error if it would take a rule which an op does not have.
+    /// What the node computes. It is an error if expressing that needs a rule which an op lacks.
     pub fn operation(&self) -> Result<Operation<'g>> {
         let Some(guarded) = self.expansions().first() else { return self.unguarded() };
         Ok(Operation::Graph(guarded.clone()))
@@ -141,7 +141,7 @@ impl<'g> Call<'g> {
         self.call.op.rule()
     }
 
-    /// The op as a member of a set, to `match` on. Another op of the same name is none.
+    /// The op as a member of a set, to `match` on. An op outside the set gives `None`, even if it has a member's name.
     pub fn kind<S: OpSet>(&self) -> Option<S> {
         S::from_rule(self.rule())
     }
@@ -167,7 +167,7 @@ impl<'g> Call<'g> {
         if let Body::Composite(body) = &self.call.body { Some(body) } else { None }
     }
 
-    /// The graph of just this call, which Primula can run for a runtime that cannot.
+    /// A graph that holds only this call, so that Primula can run an op that the runtime lacks.
     pub fn to_graph(&self) -> Graph {
         let Node { graph, node } = self.node;
         Builder::graph(graph.roles, self.operand_types().to_vec(), |builder, inputs| {

@@ -13,22 +13,23 @@ use crate::graph::Graph;
 use crate::prelude::*;
 use crate::trace::Target;
 
-/// Runs ops and graphs on a runtime, and notes in their results what a backward pass will need.
+/// Runs ops and graphs on a runtime, and records in their results what a backward pass will need.
 ///
-/// It has no state but the runtime. So it may be made for each call, and values pass freely between recorders.
+/// A recorder has no state besides the runtime. So one may be created for each call, and values pass freely between
+/// recorders.
 #[derive(Debug)]
 pub struct Recorder<R> {
     runtime: Adapter<R>,
 }
 
-/// A runtime's tensor with its history, which lives as long as some value that comes from it does.
+/// A runtime's tensor with its history. The history lives as long as any value that is computed from the tensor.
 pub struct Recorded<R: GradientSlots> {
     tensor: R::Tensor,
     link: Option<Link<R::Tensor, R::Slot>>,
 }
 
 impl<R: GradientSlots> Recorder<R> {
-    /// Takes a runtime.
+    /// Wraps a runtime.
     pub fn new(runtime: R) -> Self {
         Self { runtime: Adapter(runtime) }
     }
@@ -38,7 +39,7 @@ impl<R: GradientSlots> Recorder<R> {
         &self.runtime.0
     }
 
-    /// The runtime, to change it.
+    /// The runtime, mutably.
     pub fn runtime_mut(&mut self) -> &mut R {
         &mut self.runtime.0
     }
@@ -49,8 +50,8 @@ impl<R: GradientSlots> Recorder<R> {
         Ok(Recorded { tensor, link: Some(link) })
     }
 
-    /// Runs an op, such as `ops::Mul` or `ops::ReduceSum::new([0])`. Its results hold the declared residuals that the
-    /// operands with a history need.
+    /// Runs an op, such as `ops::Mul` or `ops::ReduceSum::new([0])`. The results keep only those declared residuals
+    /// that are needed for the gradients of operands with a history.
     #[track_caller]
     pub fn apply<P: Primitive>(&mut self, op: P, operands: &[&Recorded<R>]) -> Result<Vec<Recorded<R>>> {
         let (rule, caller) = (&P::RULE.0, Location::caller());
@@ -67,8 +68,8 @@ impl<R: GradientSlots> Recorder<R> {
             .map_err(|error| error.or_at(caller))
     }
 
-    /// Runs a graph as one node. That holds what the derivative reads of its inputs, its outputs and its costly
-    /// values, such as matrix products. The backward pass computes the rest again.
+    /// Runs a graph as one node of the history. The node saves the inputs, outputs and costly values (such as matrix
+    /// products) that the derivative reads. The backward pass rematerializes the rest.
     #[track_caller]
     pub fn call(&mut self, graph: &Graph, inputs: &[&Recorded<R>]) -> Result<Vec<Recorded<R>>> {
         let caller = Location::caller();
@@ -77,14 +78,14 @@ impl<R: GradientSlots> Recorder<R> {
             .map_err(|error| error.within("call").or_at(caller))
     }
 
-    /// Accumulates the gradient of a real scalar in the slot of each leaf from which it comes.
+    /// Accumulates the gradient of a real scalar in the slot of each leaf that it depends on.
     ///
     /// The history is freed on the way, so a second pass through any of it is an error.
     pub fn backward(&mut self, value: &Recorded<R>) -> Result<()> {
         self.backward_with(value, BackwardOptions::new())
     }
 
-    /// [`backward`](Self::backward) from a seed, or keeping the history.
+    /// Like [`backward`](Self::backward), with options to give a seed or to keep the history.
     pub fn backward_with(&mut self, value: &Recorded<R>, options: BackwardOptions<R::Tensor>) -> Result<()> {
         backward(&mut self.runtime, &value.tensor, value.link.as_ref(), options)
             .map_err(|error| error.within("backward"))
@@ -116,7 +117,7 @@ impl<R: GradientSlots> Recorded<R> {
         &self.tensor
     }
 
-    /// Whether it comes from a leaf.
+    /// Whether the value depends on a leaf.
     pub fn requires_grad(&self) -> bool {
         self.link.is_some()
     }

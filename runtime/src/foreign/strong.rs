@@ -1,4 +1,4 @@
-//! Spells out the guards of strong zeros in plain ops, for a runtime that has only those.
+//! Expands strong-zero guards into plain ops, for a foreign runtime that cannot run guarded calls.
 
 use super::Node;
 use crate::declare::Operator::{self, Add, Div, Eq, Mul, Select, StrongDiv, StrongMul, Sub};
@@ -6,12 +6,12 @@ use crate::graph::{Body, Call, Control, Feed, Graph, Strong};
 use crate::prelude::*;
 use crate::trace::{apply_to_values, build, declare, graph_for, push_region, roles, type_of, with_builder};
 
-/// Traces a guarded call on its operands.
+/// Traces one expansion of a guarded call on its operands.
 type Expander = fn(&Call, &Strong, &[ValueId]) -> Result<Vec<ValueId>>;
 
 impl<'g> Node<'g> {
-    /// The ways to compute a guarded call, from the fewest ops to the most widely available. There are none for any other
-    /// node, or if the set lacks the roles.
+    /// The expansions of a guarded call, ordered from the fewest ops to the most widely supported. The list is empty if
+    /// the node needs no guard, or if the set lacks the roles.
     pub(super) fn expansions(&self) -> &'g [Graph] {
         let Some(call @ Call { strong: Some(strong), .. }) = self.node.call() else { return &[] };
         if !self.graph.needs_guard(call, &self.node.operands) {
@@ -47,6 +47,7 @@ fn is_finite(x: ValueId) -> Result<ValueId> {
     is_zero(apply_to_values(Sub, &[x, x])?)
 }
 
+/// Uses the set's `strong_mul` or `strong_div`.
 fn by_strong_op(call: &Call, strong: &Strong, operands: &[ValueId]) -> Result<Vec<ValueId>> {
     let plays = |operator: Operator| roles().plays(&call.op, operator);
     Ok(vec![match strong.operands[..] {
@@ -56,7 +57,7 @@ fn by_strong_op(call: &Call, strong: &Strong, operands: &[ValueId]) -> Result<Ve
     }])
 }
 
-/// Each result is zero where a whole group of linear operands is.
+/// Selects zero for each result wherever all the operands of a linear group are zero.
 fn by_selecting(call: &Call, strong: &Strong, operands: &[ValueId]) -> Result<Vec<ValueId>> {
     let groups = call.op.rule().linear_groups(operands.len()).into_iter().map(|(_, group)| group);
     let masks = groups
@@ -75,8 +76,8 @@ fn by_selecting(call: &Call, strong: &Strong, operands: &[ValueId]) -> Result<Ve
         .collect()
 }
 
-/// The plain product where a non-finite coefficient meets a tangent that is not zero, and elsewhere the product of the
-/// finite coefficients.
+/// A guarded contraction. It selects the plain product where a non-finite coefficient meets a nonzero tangent, and
+/// elsewhere the product with the non-finite coefficients replaced by zero.
 fn contraction(_: &Call, strong: &Strong, operands: &[ValueId]) -> Result<Vec<ValueId>> {
     let [zero, one] = [Literal::ZERO, Literal::ONE].map(|value| scalar_like(value, operands[0]));
     let (mut finite, mut conflicts) = (operands.to_vec(), None);
@@ -93,7 +94,8 @@ fn contraction(_: &Call, strong: &Strong, operands: &[ValueId]) -> Result<Vec<Va
     Ok(vec![apply_to_values(Select, &[is_safe, plain(strong, &finite)[0], plain(strong, operands)[0]])?])
 }
 
-/// The plain product if the coefficients have a finite sum, as they nearly always do.
+/// Branches to the plain product if the coefficients have a finite sum, as they nearly always do, and otherwise to
+/// [`contraction`].
 fn contraction_with_fast_path(call: &Call, strong: &Strong, operands: &[ValueId]) -> Result<Vec<ValueId>> {
     let mut total = None;
     for coefficient in strong.operands.iter().map(|tangent| operands[1 - tangent]) {

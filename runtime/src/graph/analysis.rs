@@ -1,4 +1,4 @@
-//! Questions about a graph that several passes ask.
+//! Small analyses that several passes share.
 
 use primula_ir::{Class, Operation};
 
@@ -31,9 +31,10 @@ impl Graph {
         self.inputs().map(|input| uses[input] > 0).collect()
     }
 
-    /// The values to keep, so that the `late` nodes and some outputs can be computed apart from the others.
+    /// The values to save so that the `late` nodes and `outputs` can be computed separately from the rest of the graph.
     ///
-    /// A value that `is_available` is not kept, and nor is a view that is no smaller than its operand.
+    /// A value that `is_available` is not saved. Constants, and views that are no smaller than their operands, are
+    /// rematerialized instead of saved.
     pub(crate) fn frontier(
         &self,
         late: &IdVec<ValueId, bool>,
@@ -55,7 +56,7 @@ impl Graph {
         kept
     }
 
-    /// Whether some input could give an error, or a run that never ends.
+    /// Whether the graph could fail or loop forever on some input.
     pub(crate) fn may_fail(&self) -> bool {
         self.steps().any(|node| match &node.def.operation {
             Operation::Input | Operation::Splat(_) | Operation::Constant(_) => false,
@@ -74,7 +75,7 @@ impl Graph {
     }
 }
 
-/// Whether a node costs nothing to state again, and keeping its result would save no memory.
+/// Whether a node costs nothing to recompute, and saving its result instead of its operands would save no memory.
 fn is_free_to_rematerialize(node: &Node) -> bool {
     match &node.def.operation {
         Operation::Splat(_) | Operation::Constant(_) => true,

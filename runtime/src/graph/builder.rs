@@ -1,4 +1,4 @@
-//! Builds a graph, interning each node so that equal computations are one value.
+//! Builds a graph, with CSE by hash-consing: a node that equals an existing one is not added again.
 
 use std::hash::BuildHasher;
 use std::panic::Location;
@@ -16,7 +16,7 @@ use crate::prelude::*;
 pub(crate) struct Builder {
     pub nodes: Nodes,
     pub roles: &'static Roles,
-    /// Whether no derivative will be taken of the graph, so that even distinct calls may be merged.
+    /// Whether the graph will not be differentiated, so that even calls marked `is_distinct` may be merged.
     pub is_final: bool,
     /// The source location of the nodes that are added next.
     pub site: Site,
@@ -46,7 +46,7 @@ impl Builder {
         }
     }
 
-    /// The graph whose outputs `body` makes from inputs of these types, without tracing.
+    /// Builds a graph by running `body` on inputs of these types, without opening a trace.
     pub fn graph(
         roles: &'static Roles,
         types: Vec<Type>,
@@ -68,7 +68,7 @@ impl Builder {
         self.push(&Def::splat(value, ty), Values::new())[0]
     }
 
-    /// The results of this node, which is added unless the graph has it.
+    /// Like [`add`](Self::add), but returns the node's results.
     #[inline]
     pub fn push(&mut self, def: &Arc<Def>, operands: Values) -> Values {
         let mut results = Values::new();
@@ -76,12 +76,12 @@ impl Builder {
         results
     }
 
-    /// The results of a region. One that has none is left out.
+    /// Adds a region and returns its results. A region with no results is dropped.
     pub fn region(&mut self, region: Region, operands: Values) -> Values {
         if region.result_count() == 0 { Values::new() } else { self.push(&Def::of_region(region), operands) }
     }
 
-    /// The node that computes this, which is added unless the graph has it.
+    /// Returns the existing node with this definition and these operands, or adds one.
     #[inline]
     pub fn add(&mut self, def: &Arc<Def>, operands: Values) -> &Node {
         let nodes = self.nodes.iter().as_slice();
@@ -101,7 +101,7 @@ impl Builder {
         }
     }
 
-    /// Gives the nodes that are added next the source location of one that a pass has reached.
+    /// Attributes the next nodes to the source location of the node that a pass is visiting, unless the site is pinned.
     #[inline]
     pub fn visit(&mut self, node: &Node) -> &mut Self {
         if !self.is_pinned {
@@ -110,21 +110,21 @@ impl Builder {
         self
     }
 
-    /// Gives them that of a call in the user's code.
+    /// Attributes the next nodes to a call in the user's code, unless the site is pinned.
     pub fn locate(&mut self, op: &'static str, location: &'static Location<'static>) {
         if !self.is_pinned {
             self.site = Site::new(op, location);
         }
     }
 
-    /// Copies in a graph with these values for its inputs, and returns its outputs.
+    /// Inlines a graph with these values for its inputs, and returns its outputs.
     pub fn inline(&mut self, graph: &Graph, inputs: &[ValueId]) -> Vec<ValueId> {
         let mut values = inputs.into();
         self.replay(graph, &mut values);
         graph.outputs.iter().map(|&output| values[output.index()]).collect()
     }
 
-    /// Copies in a graph, given its inputs, and appends each of its other values.
+    /// Inlines a graph. `values` holds its inputs on entry, and the copy of each other value is appended in order.
     #[inline]
     pub fn replay(&mut self, graph: &Graph, values: &mut SmallVec<[ValueId; 16]>) {
         debug_assert_eq!(values.len(), graph.input_count);
@@ -145,7 +145,7 @@ impl Builder {
         Ok(&self.operators[index].1)
     }
 
-    /// The op as it was instantiated for operands of these types, if it has been.
+    /// Looks up the cached instantiation of an op for the types of these operands.
     pub fn find_call(&self, op: &Op, operands: &[ValueId]) -> Option<Arc<Def>> {
         let types = || operands.iter().map(|&operand| self.nodes.ty(operand));
         let matches = |call: &Call| call.op == *op && call.operands.iter().eq(types());

@@ -1,4 +1,4 @@
-//! Draws a graph.
+//! Draws a graph as a [`Picture`] of boxes and arrows.
 
 use primula_ir::Operation;
 use primula_ir::picture::{BoxId, GroupId, Line, Look, Picture, PictureExt};
@@ -51,7 +51,7 @@ impl Graph {
         picture
     }
 
-    /// Adds its ops to a picture, and gives its outputs.
+    /// Adds the graph's ops to a picture, and returns the origins of its outputs.
     pub(crate) fn draw(
         &self,
         picture: &mut Picture,
@@ -80,7 +80,7 @@ impl Graph {
     }
 }
 
-/// Letters tell the operands apart, if several come by arrows.
+/// Draws a call. If several operands arrive by arrows, letters tell them apart.
 fn draw_call(picture: &mut Picture, call: &Call, operands: &[Origin], within: Option<GroupId>) -> BoxId {
     let is_box = |operand: &&Origin| matches!(operand, Origin::Box(..));
     let has_several = operands.iter().filter(is_box).count() > 1;
@@ -96,7 +96,7 @@ fn draw_call(picture: &mut Picture, call: &Call, operands: &[Origin], within: Op
     id
 }
 
-/// Gives the box of its results.
+/// Draws a region as a frame, and returns the box that stands for its results.
 fn draw_region(
     picture: &mut Picture,
     node: &Node,

@@ -1,17 +1,17 @@
-//! What depends on what, through regions.
+//! Dataflow analyses that see through regions: forward dependence and backward liveness.
 //!
-//! Carries make each question a fixpoint, and regions nest. An inner fixpoint that started afresh in each round of an
-//! outer one would cost time exponential in the depth, so it resumes from what the round before has found.
+//! Loop carries make each analysis a fixpoint, and regions nest. Restarting an inner fixpoint in each round of an outer
+//! one would take time exponential in the depth, so the inner one resumes from the previous round's marks.
 
 use super::{Graph, Marks, Node, Region, marked};
 use crate::declare::Jvp;
 use crate::prelude::*;
 
-/// What is known so far about each region of a graph, by its first result.
+/// The fixpoint state of each region in a graph, keyed by the region's first result.
 #[derive(Default)]
 pub(crate) struct Findings(FxHashMap<ValueId, Finding>);
 
-/// What is known so far about one region. Marks are only ever added.
+/// The fixpoint state of one region. It is monotone: marks are only ever added.
 #[derive(Default)]
 pub(crate) struct Finding {
     pub marks: Marks,
@@ -73,7 +73,8 @@ impl Graph {
         depends
     }
 
-    /// Marks every result of each node that has a marked operand, or that is a source itself.
+    /// Marks every result of each node that has a marked operand or satisfies `is_source`. Unlike
+    /// [`dependents`](Self::dependents), it treats a region as opaque.
     pub(crate) fn downstream(
         &self,
         inputs: impl IntoIterator<Item = bool>,
@@ -88,7 +89,7 @@ impl Graph {
         depends
     }
 
-    /// Marks the values that the marked outputs need.
+    /// Liveness: marks the values that the marked outputs need.
     pub(crate) fn needed(
         &self,
         need: Need,
@@ -123,7 +124,7 @@ impl Graph {
 
 #[easy_ext::ext(RegionFlow)]
 pub(crate) impl Region {
-    /// The inputs of its graphs and the results that depend on a marked operand, in some run.
+    /// Marks the inputs of the region's graphs, and its results, that may depend on a marked operand.
     fn dependents(&self, operands: impl IntoIterator<Item = bool>) -> Marks {
         let mut finding = Finding::new(self.feeds.len(), self.result_count());
         self.mark_forward(operands, &mut finding);
@@ -149,7 +150,7 @@ pub(crate) impl Region {
         marks
     }
 
-    /// The operands and the results that the marked results need, in some run.
+    /// Marks the operands and results that the marked results may need.
     fn needed(&self, need: Need, results: impl IntoIterator<Item = bool>) -> Finding {
         let mut finding = Finding::new(self.feeds.len(), self.result_count());
         self.mark_backward(need, results, &mut finding);

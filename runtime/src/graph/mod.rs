@@ -1,4 +1,8 @@
-//! The graph: a flat list of nodes in SSA form, each after its operands.
+//! The front end's IR: a flat list of nodes in SSA form, in topological order.
+//!
+//! `node` defines what a node computes, and `region` adds helpers for control flow. `builder` constructs graphs with
+//! CSE, and `strong` guards the calls that take tangents. `analysis` and `flow` answer queries for the passes,
+//! `drawing` makes pictures, and `pairwise` helps evaluators with long sums.
 
 mod analysis;
 mod builder;
@@ -33,8 +37,8 @@ pub(crate) type Region = ssa::Region<Graph>;
 
 /// A function from arrays to arrays, with static shapes.
 ///
-/// It comes from `trace` or from a transform of another graph, and prints as a listing. Equal
-/// computations appear once, and unused ones not at all. `{:#}` adds the source line of each. Clones are cheap.
+/// A graph comes from `trace` or from a transform of another graph, and prints as a listing. Equal computations appear
+/// once, and unused ones not at all. `{:#}` adds the source line of each node. Clones are cheap.
 ///
 /// ```
 /// # use primula::prelude::*;
@@ -79,7 +83,7 @@ impl Graph {
         Ok(self.with_outputs(&Vec::from_iter(outputs.iter().map(|&index| self.outputs[index]))))
     }
 
-    /// Follows the graph from what stands for its inputs to what stands for its outputs. `visit` does so for each node.
+    /// Interprets the graph over any domain `T`. `visit` maps the operands of each node to its results.
     pub(crate) fn walk<T: Clone + Default, R: IntoIterator<Item = T>>(
         &self,
         inputs: &[T],
@@ -104,7 +108,7 @@ impl Graph {
         self.cut(&Vec::from_iter(self.inputs().chain(values.iter().copied())), &self.outputs)
     }
 
-    /// Whether both have the same nodes in the same order.
+    /// Structural equality: whether both graphs have the same nodes in the same order.
     pub(crate) fn is_same(&self, other: &Self) -> bool {
         let are_same = |(a, b): (&Node, &Node)| a.operands == b.operands && a.def.is_same(&b.def);
         self.outputs == other.outputs
@@ -113,7 +117,7 @@ impl Graph {
             && self.steps().zip(other.steps()).all(are_same)
     }
 
-    /// Agrees with [`is_same`](Self::is_same).
+    /// A structural hash that is consistent with [`is_same`](Self::is_same).
     fn hash_nodes(&self, state: &mut impl Hasher) {
         self.steps().for_each(|node| (node.def.meta.hash, &node.operands).hash(state));
         self.outputs.hash(state);

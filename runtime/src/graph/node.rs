@@ -1,4 +1,4 @@
-//! One step of a graph.
+//! What a graph's nodes compute: calls of ops, and the hashing and equality of definitions for CSE.
 
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::{Arc, OnceLock};
@@ -14,11 +14,12 @@ use crate::trace::scope::unscoped;
 /// The result types of a node.
 pub(crate) type Types = SmallVec<[Type; 1]>;
 
-/// What decides whether two nodes are merged.
+/// The per-definition data that CSE uses.
 #[derive(Default)]
 pub struct Identity {
-    /// Whether it is or holds a call with a `vjp!`. That block need not be linear, as one that clips shows. So each such
-    /// call gets its own cotangent: until the last derivative has been taken, it is neither merged with an equal one nor moved out of a loop.
+    /// Whether the node is or contains a call with a `vjp!`. Such a block need not be linear (it may clip the
+    /// gradient), so each call must get its own cotangent. Until the last derivative has been taken, the node is
+    /// neither merged by CSE nor hoisted out of a loop.
     pub(crate) is_distinct: bool,
     pub(super) hash: u64,
 }
@@ -28,18 +29,18 @@ pub struct Call {
     pub(crate) op: Op,
     pub(crate) operands: SmallVec<[Type; 2]>,
     pub(crate) body: Body,
-    /// Present if it scales a tangent, and so has to keep that tangent's zeros.
+    /// `Some` if the call scales a tangent, and so must preserve that tangent's zeros.
     pub(crate) strong: Option<Strong>,
 }
 
-/// How a call differs from the plain op. The program or the body of such a call has its guards in it. A contraction is
-/// guarded by each back end.
+/// The strong-zero data of a guarded call. An elementwise program or a composite's body already contains the guards.
+/// Each back end guards a contraction itself.
 pub(crate) struct Strong {
-    /// The operands whose zeros outweigh an infinity or a NaN, in order.
+    /// The sorted positions of the operands whose zeros override an infinity or a NaN.
     pub operands: Vec<usize>,
     /// The same call with no guards.
     pub plain: Arc<Def>,
-    /// The same function in plain ops, in each way that a foreign runtime might be able to run, once that is asked for.
+    /// Equivalent graphs of unguarded ops for a foreign runtime to try, built on first use.
     pub expansions: OnceLock<Vec<Graph>>,
 }
 
@@ -47,7 +48,7 @@ pub(crate) enum Body {
     /// The lane and scalar forms. Operands broadcast to the shape of the results.
     Elementwise(Program),
     Composite(Graph),
-    /// Not the op, but its derivative, where that comes from a `vjp!`.
+    /// The derivative of an op that has a `vjp!`, instead of the op itself.
     Linearized(Linearized),
     Array {
         run: ArrayKernel,
@@ -100,7 +101,7 @@ pub(crate) impl Def {
         new_def(Operation::Region(Box::new(region)), results, hash, is_distinct)
     }
 
-    /// Whether both give the same results from the same operands.
+    /// Whether both definitions compute the same results from the same operands.
     fn is_same(&self, other: &Self) -> bool {
         std::ptr::eq(self, other)
             || self.meta.hash == other.meta.hash
@@ -137,7 +138,7 @@ impl Call {
         matches!(self.body, Body::Linearized(_))
     }
 
-    /// Puts the op's name and operands before an error.
+    /// Prefixes an error with the op's name and operand types.
     pub fn blame(&self, error: Error) -> Error {
         error.within(self.op.call(&self.operands))
     }

@@ -1,8 +1,8 @@
-//! Pairwise summation, for an evaluator that has only whole arrays.
+//! Pairwise summation, which limits rounding error in evaluators that can only add whole arrays.
 
 use crate::prelude::*;
 
-/// Entry `k` holds the sum of 2ᵏ blocks of terms, or nothing.
+/// A binary counter of partial sums. Entry `k` holds the sum of 2ᵏ blocks of terms, or `None`.
 pub(crate) struct PartialSums<T>(Vec<Option<T>>);
 
 impl<T> PartialSums<T> {

@@ -1,9 +1,9 @@
-//! What the front end's passes ask of a region.
+//! Helpers on regions (branches, loops and checkpoints) for the front end's passes.
 
 use super::{Feed, Graph, Region};
 use crate::prelude::*;
 
-/// An operand of a region.
+/// An operand of a region, and how it is fed to the region's graphs.
 pub(crate) type Wire = (ValueId, Feed);
 
 /// A flag for each operand of a region, and for each result.
@@ -15,7 +15,8 @@ pub(crate) struct Marks {
 
 #[easy_ext::ext(RegionExt)]
 pub(crate) impl Region {
-    /// Marks both ends of each carry that has one end marked. Gives whether that marked an operand, and a result.
+    /// Marks both ends of each carry that has one end marked. Returns whether any operand was newly marked, and whether
+    /// any result was.
     fn link(&self, marks: &mut Marks) -> [bool; 2] {
         let Marks { operands, results } = marks;
         self.carries().fold([false; 2], |changed, (operand, result)| {
@@ -25,13 +26,13 @@ pub(crate) impl Region {
         })
     }
 
-    /// How many regions lie within each other, counting this one.
+    /// The nesting depth of regions, counting this one.
     fn depth(&self) -> usize {
         let nested = self.graphs.iter().flat_map(Graph::steps).filter_map(|node| node.region());
         1 + nested.map(RegionExt::depth).max().unwrap_or(0)
     }
 
-    /// A graph of a loop's signature that gives back each carry as it came.
+    /// A graph with the inputs of the loop body that returns each carry unchanged.
     fn idle_step(&self) -> Graph {
         let inputs = Vec::from_iter(self.graphs[0].inputs());
         let outputs = self.sources().into_iter().flatten().map(|operand| inputs[operand]);

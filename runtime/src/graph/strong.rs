@@ -1,7 +1,7 @@
 //! Strong zeros: a tangent or cotangent that is exactly zero stays zero, even times an infinity or a NaN.
 //!
-//! Rules know nothing of this. A call that takes a tangent is still the same op, but its definition is a guarded
-//! variant of the plain one. So listings and op counts read as the formula does, and a set needs no further ops.
+//! Derivative rules do not handle this themselves. A call that takes a tangent is still the same op, but its definition
+//! is a guarded variant of the plain one. So listings and op counts match the formula, and a set needs no extra ops.
 
 use std::sync::{Arc, OnceLock};
 
@@ -15,7 +15,8 @@ use crate::prelude::*;
 /// Positions among the operands of a call.
 pub(crate) type Positions = SmallVec<[usize; 2]>;
 
-/// The guarded variant of a definition, by its address and its tangents. Holding the original keeps the address in use.
+/// Caches `[original, guarded]` definitions by the original's address and the tangent positions. Holding the original
+/// keeps its address from being reused.
 pub(super) type GuardedCalls = FxHashMap<(usize, Positions), [Arc<Def>; 2]>;
 
 impl Builder {
@@ -33,7 +34,7 @@ impl Builder {
         self.push(&guarded, operands)
     }
 
-    /// Copies in a graph whose marked inputs are tangents, with a guard wherever it scales one.
+    /// Inlines a graph whose marked inputs are tangents, and guards each call that scales a tangent.
     pub fn inline_linear(&mut self, graph: &Graph, inputs: &[ValueId], is_tangent: &[bool]) -> Values {
         let linear = graph.dependents(is_tangent.iter().copied());
         let mut values = graph.table(inputs.iter().copied());
@@ -62,14 +63,15 @@ impl Graph {
         })
     }
 
-    /// Whether a call among its nodes has guards that can act, given which of its operands are constants.
+    /// Whether a call in this graph has guards that could change its result, given which of its operands are constants.
     pub(crate) fn needs_guard(&self, call: &Call, operands: &[ValueId]) -> bool {
         call.strong.is_some()
             && !scales_by_safe_constant(&self.nodes, self.roles, call, operands, call.strong_operands())
     }
 }
 
-/// Whether this is a product or a quotient that has a constant operand, by which it cannot be `0·∞` or `0/0`.
+/// Whether the call is a product or quotient with a finite, nonzero constant operand. That cannot be `0·∞` or `0/0`, so
+/// it needs no guard.
 fn scales_by_safe_constant(
     nodes: &Nodes,
     roles: &Roles,
@@ -85,7 +87,7 @@ fn scales_by_safe_constant(
     (is_safe(a) || is_safe(b)) && scales()
 }
 
-/// The variant of a call that keeps the zeros of these operands too, unless the call keeps them as it is.
+/// The variant of a call that also preserves the zeros of these operands, or `None` if the call needs no more guards.
 fn guarded(def: &Arc<Def>, tangents: &[usize]) -> Option<Arc<Def>> {
     let call = def.call()?;
     let is_new = |operand: &usize| tangents.contains(operand) && !call.strong_operands().contains(operand);

@@ -9,7 +9,7 @@ use crate::declare::{Given, Jvp, Op, Operator, Signature, SlotType};
 use crate::graph::{Body, Builder, Def, Positions, Values};
 use crate::prelude::*;
 
-/// What is called, and from where.
+/// The op or operator being called, and the call site.
 pub struct Callee {
     pub(crate) target: Target,
     pub(crate) location: Option<&'static Location<'static>>,
@@ -47,7 +47,7 @@ pub(crate) struct Applied {
     pub values: Values,
     /// Whether the op was linear in operands that were all symbolic zeros.
     pub is_zero: bool,
-    /// Whether literals alone set the types of the results.
+    /// Whether the results are weakly typed, because only literals determined their types.
     pub is_weak: bool,
 }
 
@@ -62,7 +62,7 @@ pub(crate) fn apply_to_values(callee: impl Into<Callee>, operands: &[ValueId]) -
     Ok(apply_linear(callee, operands, &[])?[0])
 }
 
-/// Likewise for any number of results, where the operands at some positions are tangents.
+/// Applies an op with any number of results. `tangents` lists the positions of the operands that are tangents.
 pub(crate) fn apply_linear(
     callee: impl Into<Callee>,
     operands: &[ValueId],
@@ -92,7 +92,7 @@ pub(crate) fn apply(callee: &Callee, args: &[Arg]) -> Result<Applied> {
     apply_op(op, args).map_err(|error| here(error.within(op.call(args))))
 }
 
-/// The usual call: of an op that is already instantiated for just these operands, so that none needs promoting.
+/// The fast path: the op is already instantiated for exactly these operand types, so no operand needs promotion.
 #[inline]
 fn apply_cached(op: &Op, args: &[Arg]) -> Option<Values> {
     let mut operands = Values::new();
@@ -102,7 +102,7 @@ fn apply_cached(op: &Op, args: &[Arg]) -> Option<Values> {
         };
         operands.push(var.value().ok().filter(|_| !arg.is_weak())?);
     }
-    // Then the operands, and no literal, set the type of the results.
+    // If the first input is generic and no operand is weak, the results are not weak either.
     matches!(op.rule().0.inputs.first()?.ty, SlotType::Param(_)).then_some(())?;
     with_builder(|builder| {
         let def =
@@ -111,7 +111,7 @@ fn apply_cached(op: &Op, args: &[Arg]) -> Option<Values> {
     })
 }
 
-/// Adds a call that keeps the zeros of the arguments that are tangents.
+/// Adds a call with strong-zero guards for its tangent arguments. An identity call is folded away.
 #[inline]
 fn push(builder: &mut Builder, def: &Arc<Def>, operands: Values, args: &[Arg]) -> Values {
     let mut tangents = Positions::new();
@@ -135,7 +135,7 @@ fn apply_op(op: &Op, args: &[Arg]) -> Result<Applied> {
             def
         }
     };
-    // A composite chooses the types of its results, and one that no operand has is its own.
+    // A composite chooses its own result types. A result type that no operand has is deliberate, and so is not weak.
     let is_inherited =
         |ty: &Type| with_builder(|b| operands.iter().any(|&v| b.nodes.ty(v).dtype() == ty.dtype()));
     let is_weak = is_weak && (op.rule().is_elementwise() || def.results.iter().all(is_inherited));
@@ -159,7 +159,7 @@ fn apply_op(op: &Op, args: &[Arg]) -> Result<Applied> {
     Ok(Applied { values, is_zero: false, is_weak })
 }
 
-/// Makes each operand a value of the type that the op wants.
+/// Resolves the call's signature, and converts each operand to the type that the signature requires.
 fn promote(op: &Op, args: &[Arg]) -> Result<(Values, Signature)> {
     enum Supplied {
         Literal(Literal),

@@ -1,4 +1,4 @@
-//! An operand as the engine sees it.
+//! Type-erased operands, which keep the tracing code from being generic over operand types.
 
 use std::any::Any;
 use std::fmt;
@@ -18,13 +18,14 @@ pub enum Arg<'a> {
     Eager(&'a dyn Computed),
 }
 
-/// What a trace needs to know of an eager value.
+/// The interface through which a trace reads an eager value.
 pub trait Computed: Any {
-    /// Returns the error that travels in it.
+    /// Returns the deferred error that the value carries, if any.
     fn check(&self) -> Result<()>;
     fn ty(&self) -> Type;
     fn is_weak(&self) -> bool;
-    /// The tensor, unless a derivative follows it. A trace cannot carry that on, and outlives any `no_grad` around it.
+    /// The tensor, or an error if a derivative is tracking the value. A trace cannot propagate that derivative, and it
+    /// outlives any enclosing `no_grad`.
     fn to_constant(&self) -> Result<Tensor>;
 }
 
@@ -38,7 +39,7 @@ impl<'a> Arg<'a> {
         args.remove(0)
     }
 
-    /// Returns the error that travels in it.
+    /// Returns the deferred error that the operand carries, if any.
     pub(super) fn check(&self) -> Result<()> {
         match self {
             Self::Constant(constant) => constant.check(),
@@ -51,7 +52,7 @@ impl<'a> Arg<'a> {
         if let Self::Tangent(tangent) = self { Some(*tangent) } else { None }
     }
 
-    /// The number, if this takes its type from the other operands.
+    /// The operand's value, if it is a literal and so takes its type from the other operands.
     #[inline]
     pub(crate) fn literal(&self) -> Option<Literal> {
         match self {

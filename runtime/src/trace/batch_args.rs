@@ -1,15 +1,15 @@
-//! What a `batch!` block is given, and what it gives back.
+//! The arguments and return types of `batch!` blocks.
 
 use super::structure::Structure;
 use super::{Tree, Var};
 use crate::declare::Inputs;
 use crate::prelude::*;
 
-/// The values of one call of a `batch!` block.
+/// The arguments of one call of a `batch!` block.
 pub struct BatchArgs<'a> {
     /// The operands.
     pub inputs: Inputs<'a, Var>,
-    /// For each, its batch axis.
+    /// The batch axis of each operand, or `None` if it is not batched.
     pub axes: &'a [Option<usize>],
 }
 

@@ -1,4 +1,4 @@
-//! Values that belong to no trace.
+//! Lazy constants: the results of ops on literals and tensors, which belong to no trace.
 
 use std::fmt;
 use std::sync::{Arc, OnceLock};
@@ -8,19 +8,19 @@ use crate::declare::{Form, Roles};
 use crate::graph::Graph;
 use crate::prelude::*;
 
-/// The result of an op none of whose operands is traced or eager, such as `iota`. It can join either mode, as an
+/// The result of an op that has no traced or eager operand, such as `iota`. It can be used in a trace or eagerly, as an
 /// operand or through [`Value::lift`](crate::Value::lift).
 ///
-/// It holds its computation and not its data, so it still fuses with the ops that use it. If the op
-/// failed, the error travels in the value and is returned by the trace that it joins.
+/// A constant holds its computation instead of its data, so it still fuses with the ops that use it. If the op failed,
+/// the constant carries the error, and the trace that uses it returns that error.
 #[derive(Clone)]
 pub struct Constant {
     call: Result<Arc<Deferred>>,
     /// Which result of the call this is.
     index: usize,
-    /// Arithmetic on literals gives a literal.
+    /// The folded value, if this is the result of arithmetic on literals, which is again a literal.
     pub(super) literal: Option<Literal>,
-    /// Whether literals alone set its type, as for a `Var`.
+    /// Whether it is weakly typed, as a `Var` can be.
     pub(super) is_weak: bool,
 }
 
@@ -32,7 +32,8 @@ struct Deferred {
     tensors: OnceLock<Vec<Tensor>>,
 }
 
-/// The results of the calls that have joined a frame. Holding each call keeps its address from reuse.
+/// The results of the deferred calls that are already inlined in a frame, by address. The `Arc` keeps the address from
+/// being reused.
 #[derive(Default)]
 pub(super) struct InlinedConstants(FxHashMap<*const Deferred, (Arc<Deferred>, Vec<ValueId>)>);
 
@@ -42,7 +43,7 @@ impl Constant {
         Ok(self.call.clone()?.graph.output_types().swap_remove(self.index))
     }
 
-    /// Computes the elements, the first time that they are asked for.
+    /// Computes the elements on first use, and caches them.
     pub(crate) fn evaluate(&self) -> Result<Tensor> {
         /// With no array larger than this, interpreting is faster than compiling.
         const SMALL: usize = 256;
@@ -104,11 +105,12 @@ impl Constant {
         })
     }
 
-    /// Copies into the innermost frame whatever part of the computation is not there yet.
+    /// This constant as a value of the innermost graph.
     pub(super) fn to_value(&self) -> Result<ValueId> {
         Ok(Self::inline_call(self.call.as_ref().map_err(Clone::clone)?)[self.index])
     }
 
+    /// Inlines a call into the innermost graph, after any calls that it depends on and that are not there yet.
     fn inline_call(root: &Arc<Deferred>) -> Vec<ValueId> {
         frame::with_constants(|builder, InlinedConstants(inlined)| {
             let mut pending = vec![root];

@@ -1,4 +1,4 @@
-//! The containers that are trees if their members are.
+//! Implements [`Tree`] and [`Vars`] for the standard containers.
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
@@ -6,7 +6,7 @@ use std::fmt::Debug;
 use super::{Tree, Vars};
 use crate::prelude::*;
 
-/// Takes what a container of trees is, what it becomes, and how.
+/// Implements `Tree`. Each entry gives the container type, its `Vars` type, and the conversion.
 macro_rules! trees {
     ($([$($generics:tt)*] $Type:ty => $Vars:ty, |$it:pat_param| $converted:expr;)*) => {$(
         impl<V, $($generics)*> Tree<V> for $Type {

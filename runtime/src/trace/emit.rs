@@ -1,4 +1,5 @@
-//! What the engine itself adds to the innermost graph: inputs, regions, and the ops that play its roles.
+//! Helpers with which the engine adds its own nodes to the innermost graph: inputs, regions, and the ops that play
+//! roles.
 
 use super::{apply_to_values, build, with_builder};
 use crate::declare::Roles;
@@ -13,7 +14,7 @@ pub(crate) fn type_of(value: ValueId) -> Type {
     with_builder(|builder| builder.nodes.ty(value).clone())
 }
 
-/// Adds inputs.
+/// Adds an input of each type.
 pub(crate) fn declare(types: impl IntoIterator<Item = Type>) -> Vec<ValueId> {
     with_builder(|builder| types.into_iter().map(|ty| builder.input(ty)).collect())
 }
@@ -22,7 +23,7 @@ pub(crate) fn zeros(ty: &Type) -> ValueId {
     with_builder(|builder| builder.splat(Literal::ZERO, ty.clone()))
 }
 
-/// Builds another graph, whose outputs `body` makes from inputs of these types.
+/// Traces `body` on inputs of these types into a separate graph, with the current roles.
 pub(crate) fn graph_of(
     types: Vec<Type>,
     body: impl FnOnce(&[ValueId]) -> Result<Vec<ValueId>>,
@@ -30,7 +31,7 @@ pub(crate) fn graph_of(
     build(roles(), || body(&declare(types)))
 }
 
-/// Likewise, for a region with these operands.
+/// Like [`graph_of`], with the input types of a region that has these operands.
 pub(crate) fn graph_for(
     wires: &[Wire],
     body: impl FnOnce(&[ValueId]) -> Result<Vec<ValueId>>,
@@ -60,7 +61,7 @@ pub(crate) fn broadcast(value: ValueId, to: &Type) -> Result<ValueId> {
     place_axes(value, to.shape().clone(), (to.rank() - type_of(value).rank()..to.rank()).collect())
 }
 
-/// Makes each axis of a value one of a shape, and broadcasts along the others.
+/// Broadcasts a value to `shape`, with axis `i` of the value becoming axis `places[i]` of the result.
 pub(crate) fn place_axes(value: ValueId, shape: Shape, places: Vec<usize>) -> Result<ValueId> {
     if *type_of(value).shape() == shape && places.is_sorted() {
         return Ok(value);

@@ -1,4 +1,4 @@
-//! The graphs under construction on this thread. Ops go to the innermost.
+//! The thread-local stack of graphs under construction. Each op is added to the innermost frame.
 
 use std::cell::RefCell;
 use std::mem::replace;
@@ -14,7 +14,8 @@ use crate::declare::Roles;
 use crate::graph::{Builder, Graph};
 use crate::prelude::*;
 
-/// Tracing a composite nests a frame, so this stops one that calls itself before the stack ends.
+/// The limit on nested frames. Tracing a composite pushes a frame, so this stops a recursive composite before the stack
+/// overflows.
 const MAX_DEPTH: usize = 64;
 
 struct Frame {
@@ -23,13 +24,13 @@ struct Frame {
     builder: Builder,
     constants: InlinedConstants,
     error: Option<Error>,
-    /// Present if it may use the values of the frame around it.
+    /// `Some` if this frame may capture values of the enclosing frame.
     captures: Option<Captures>,
-    /// Present while the closures within are a [`draft`]. It says whether any of them has guessed.
+    /// `Some` while nested closures are traced as a [`draft`], and true once any of them has called [`guess`].
     draft: Option<bool>,
 }
 
-/// The values of the frame around, which are the last inputs of this one.
+/// The values captured from the enclosing frame. They become the last inputs of this frame.
 #[derive(Default)]
 struct Captures {
     outer: Vec<ValueId>,
@@ -37,7 +38,8 @@ struct Captures {
 }
 
 impl Frame {
-    /// This frame's name for a value of the one around it.
+    /// Maps a value of the enclosing frame into this one, or returns `None` if this frame may not capture. A splat is
+    /// copied instead of becoming an input.
     fn capture(&mut self, outer: &Builder, value: ValueId) -> Option<ValueId> {
         let (captures, ty) = (self.captures.as_mut()?, outer.nodes.ty(value));
         Some(*captures.inner.entry(value).or_insert_with(|| match outer.nodes.splat(value) {
@@ -60,14 +62,14 @@ pub(crate) fn build(roles: &'static Roles, body: impl FnOnce() -> Result<Vec<Val
     Ok(frame.finish(&body()?).0)
 }
 
-/// Likewise, where `body` may use the values of the innermost frame. Also gives those that it has captured.
+/// Like [`build`], but `body` may capture values of the current frame. Also returns the captured values.
 pub(crate) fn build_nested(body: impl FnOnce() -> Result<Vec<ValueId>>) -> Result<(Graph, Vec<ValueId>)> {
     let frame = OpenFrame::new(roles())?;
     with_frame(|frame| frame.captures = Some(Captures::default()));
     Ok(frame.finish(&body()?))
 }
 
-/// Keeps the frame with this id on the stack.
+/// A guard that keeps the frame with this id on the stack.
 pub(super) struct OpenFrame(u64);
 
 impl OpenFrame {
@@ -93,12 +95,12 @@ impl OpenFrame {
         Ok(())
     }
 
-    /// Keeps an error, if it is the first.
+    /// Records an error in this frame, unless it already has one.
     pub fn fail(&self, error: Error) {
         with_frame_by_id(self.0, |frame| _ = frame.error.get_or_insert(error));
     }
 
-    /// The graph of the innermost frame, which this must be, and the values that it has captured.
+    /// Pops this frame, which must be the innermost, and returns its graph and the values that it captured.
     pub fn finish(self, outputs: &[ValueId]) -> (Graph, Vec<ValueId>) {
         let frame = FRAMES.with_borrow_mut(Vec::pop).expect("its frame is open");
         std::mem::forget(self);
@@ -119,7 +121,8 @@ impl Drop for OpenFrame {
     }
 }
 
-/// Runs a user's code, and takes the first error of an op in it. A builder that it leaves open is closed.
+/// Runs user code, and takes the first error that an op recorded in the current frame. Closes any builder that the code
+/// leaves open.
 fn run_and_take_error<T>(code: impl FnOnce() -> T) -> (T, Option<Error>) {
     let id = with_frame(|frame| frame.id);
     let outcome = code();
@@ -144,7 +147,8 @@ pub(crate) fn with_builder<R>(f: impl FnOnce(&mut Builder) -> R) -> R {
     with_frame(|frame| f(&mut frame.builder))
 }
 
-/// Expands a rule or a composite. Every node that this adds gets the current site, or that of its derivative.
+/// Runs the expansion of a rule or a composite with the source site pinned. Every node added gets the current site,
+/// marked as a derivative if `is_derivative`.
 pub(crate) fn expanding<T>(is_derivative: bool, expand: impl FnOnce() -> T) -> T {
     let before = with_builder(|builder| {
         let site = if is_derivative { builder.site.derivative() } else { builder.site };
@@ -161,8 +165,8 @@ pub(super) fn with_constants<R>(f: impl FnOnce(&mut Builder, &mut InlinedConstan
 
 /// Runs a user's closure, and returns the first error of an op in it.
 ///
-/// After an error, values have no shape, so code that indexes one may panic. The error is the cause,
-/// and is returned instead. Any other panic is the user's own, and goes on.
+/// After an error, values have no shape, so code that indexes a shape may panic. The error is the cause, so it is
+/// returned instead of the panic. A panic with no earlier error is the user's own, and is resumed.
 pub(crate) fn run_closure<T>(closure: impl FnOnce() -> T) -> Result<T> {
     let (outcome, error) = run_and_take_error(|| catch_unwind(AssertUnwindSafe(closure)));
     match error {
@@ -171,15 +175,17 @@ pub(crate) fn run_closure<T>(closure: impl FnOnce() -> T) -> Result<T> {
     }
 }
 
-/// Runs an author's block. The first error of an op in it comes before its own error or panic.
+/// Runs an author's block. An error recorded by an op in the block takes precedence over the block's own error or
+/// panic.
 pub(crate) fn run_block<T>(what: &str, block: impl FnOnce() -> Result<T>) -> Result<T> {
     let (outcome, error) = run_and_take_error(|| guard(what, block));
     error.map_or(outcome, |error| Err(error.within(format_args!("in its {what}"))))
 }
 
-/// Makes a call that cannot return its error: the innermost frame keeps it, if it is the first.
+/// Runs a call whose caller cannot return an error. The innermost frame records the first such error.
 ///
-/// Gives `None` after any error, and outside a trace, where the operands can only be stale.
+/// Returns `None` if the call fails. Skips the call and returns `None` if the frame has already failed, or outside a
+/// trace, where the operands can only be stale.
 pub(crate) fn deferring<T>(call: impl FnOnce() -> Result<T>) -> Option<T> {
     let healthy = FRAMES.with_borrow(|frames| frames.last().is_some_and(|frame| frame.error.is_none()));
     let keep = |error| {
@@ -188,7 +194,7 @@ pub(crate) fn deferring<T>(call: impl FnOnce() -> Result<T>) -> Option<T> {
     healthy.then(call)?.map_err(keep).ok()
 }
 
-/// Uses the state of the draft that the innermost frame is a part of.
+/// Applies `f` to the guess flag of the draft that encloses the innermost frame, if there is one.
 fn with_draft<R>(f: impl FnOnce(&mut bool) -> R) -> Option<R> {
     FRAMES.with_borrow_mut(|frames| {
         let outermost = frames.iter().rposition(|frame| frame.captures.is_none())?;
@@ -196,9 +202,10 @@ fn with_draft<R>(f: impl FnOnce(&mut bool) -> R) -> Option<R> {
     })
 }
 
-/// Traces closures that may [`guess`] at types. Also gives whether one has, so that its graph must be thrown away.
+/// Traces speculatively: nested closures may [`guess`] at types. Also returns whether any did, in which case the traced
+/// graph must be discarded.
 ///
-/// Within another draft, the guesses count against that one.
+/// Inside another draft, guesses are charged to the outer draft.
 pub(crate) fn draft<T>(trace: impl FnOnce() -> T) -> (T, bool) {
     if with_draft(|_| ()).is_some() {
         return (trace(), false);
@@ -212,12 +219,12 @@ pub(crate) fn draft<T>(trace: impl FnOnce() -> T) -> (T, bool) {
     (trace(), end() == Some(true))
 }
 
-/// Whether the graph being built is a [`draft`], which is then marked as one that holds a guess.
+/// Returns whether a [`draft`] is in progress, and if so marks it as containing a guess.
 pub(crate) fn guess() -> bool {
     with_draft(|has_guessed| *has_guessed = true).is_some()
 }
 
-/// Runs code as on a thread that is not tracing.
+/// Runs code with this thread's frames hidden, as if no trace were open.
 pub(crate) fn untraced<T>(code: impl FnOnce() -> T) -> T {
     let take = |frames: &RefCell<Vec<Frame>>| {
         let mut open = frames.try_borrow_mut().ok()?;
@@ -241,7 +248,8 @@ impl Var {
         Self::from_parts(with_frame(|frame| frame.id), value)
     }
 
-    /// The value in the innermost frame, which captures it if it must and may.
+    /// Resolves the handle in the innermost frame. A value of an outer frame is captured through every frame in
+    /// between, and is an error if one of them may not capture.
     #[inline]
     pub(crate) fn value(self) -> Result<ValueId> {
         let (trace, value) = self.parts();

@@ -1,4 +1,4 @@
-//! The input types of a trace.
+//! Declares the inputs of a trace from a list of types.
 
 use super::{Var, with_builder};
 use crate::prelude::*;

@@ -45,7 +45,7 @@ pub(super) fn instantiate(
             }
             let class = class.map(|class| class(op, Inputs::new(rule, &operands))).transpose()?;
             if let Some(Class::Scatter(indexing)) = &class {
-                // Its updates broadcast, so no operand need be as large as they are.
+                // A scatter broadcasts its updates, so its domain may be larger than any operand.
                 results[0].with_shape(&indexing.domain).check_size()?;
             }
             if let Some(class) = &class {
@@ -59,14 +59,14 @@ pub(super) fn instantiate(
     Ok(Def::of_call(Call { op: op.clone(), operands, body, strong: None }, results))
 }
 
-/// A program that calls a scalar kernel, with single precision going through double.
+/// A lane program that calls a scalar kernel. Generic slots are converted to and from double precision.
 fn scalar_program(
     op: &Op,
     kernel: fn(&Op, &mut ScalarArgs<'_>),
     operands: &[Type],
     results: &[DType],
 ) -> Program {
-    /// For each part of each slot, its type in the graph and in the kernel.
+    /// For each real or imaginary part of each slot, its type in the graph and its type in the kernel.
     fn parts(slots: &[Slot], dtypes: impl Iterator<Item = DType>) -> Vec<(DType, DType)> {
         let parts = slots.iter().zip(dtypes).flat_map(|(slot, dtype)| {
             let inner = if matches!(slot.ty, SlotType::Fixed(_)) { dtype.real() } else { DType::F64 };

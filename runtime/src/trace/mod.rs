@@ -1,8 +1,17 @@
 //! Tracing: running Rust code on handles, so that each op it calls adds a node to a graph.
 //!
-//! Users' closures, composites' bodies and derivative rules all run this way. The types of the
-//! handles carry the compile-time checks: a [`Var`] is a value, a [`Tangent`] goes only where an op
-//! is linear, and an undeclared residual goes nowhere.
+//! Users' closures, composites' bodies and derivative rules all run this way. The types of the handles carry the
+//! compile-time checks: a [`Var`] is a primal value, a [`Tangent`] is accepted only where an op is linear, and no op
+//! accepts an undeclared residual.
+//!
+//! A call passes through these files in order. `operand`, `operand_list` and `operators` check it at compile time
+//! (`rejected` stands in for an op that did not compile), `arg` erases the operands' types, `apply` promotes them,
+//! `instantiate` specialises the op, and the node goes to the innermost graph on the stack in `frame`. The engine adds
+//! its own nodes through `emit`.
+//!
+//! The handles are in `var`, `tangent` and `constant`. Closures take and return them in the containers of `inputs`,
+//! `tree`, `containers` and `structure`, and rule blocks receive them through `rule_args` and `batch_args`. `stepwise`
+//! traces without a closure, and `scope` tracks the derivative levels of eager mode.
 
 mod apply;
 mod arg;
@@ -60,9 +69,9 @@ pub use var::Var;
 
 /// Records the ops that `function` applies to inputs of these types, with the operators of set `S`.
 ///
-/// The inputs are an array or a `Vec` of types, and the closure gets the same of [`Var`]s. It returns
-/// a value, or a tuple, array or `Vec` of them, perhaps in a `Result`. Ops do not fail on the spot:
-/// the first error is kept with its caller's file and line, and returned from here.
+/// The inputs are an array or a `Vec` of types, and the closure gets an array or a `Vec` of [`Var`]s to match. It
+/// returns a value, or a tuple, array or `Vec` of values, optionally in a `Result`. Ops do not fail on the spot: the
+/// first error is kept with its caller's file and line, and returned from here.
 #[track_caller]
 pub fn trace<S: OpSet, I: TraceInputs, O: Tree>(
     inputs: I,
@@ -71,7 +80,7 @@ pub fn trace<S: OpSet, I: TraceInputs, O: Tree>(
     trace_for::<S, I, O>(Location::caller(), inputs, function)
 }
 
-/// An error that no op has placed is put at `caller`.
+/// Like [`trace`], but reports an error that has no location at `caller`.
 pub(crate) fn trace_for<S: OpSet, I: TraceInputs, O: Tree>(
     caller: &'static Location<'static>,
     inputs: I,

@@ -1,8 +1,8 @@
 //! The types that an op's function takes, and the type that it returns for them.
 //!
-//! An operand has a *mode*, which says how it is run, and a *role*, which says whether it is a
-//! tangent. The modes of a call join to give the mode of its result. Its roles must be a combination
-//! that the op [`Accepts`]: all fixed, or linear just where one `transpose!` says so.
+//! An operand has a *mode*, which says how an op on it runs (traced, eager or constant), and a *linearity*, which says
+//! whether it is a tangent. The operands' modes join to give the mode of the result. Their linearities must be a
+//! combination that the op [`Accepts`]: all fixed, or linear in exactly the inputs of one `transpose!`.
 
 use num_complex::Complex;
 
@@ -10,19 +10,19 @@ use super::{Arg, Args, Callee, Constant, Tangent, Target, Var, apply, frame};
 use crate::declare::{Op, Primitive};
 use crate::prelude::*;
 
-/// The role of a value.
+/// The linearity of a primal value.
 pub enum Fixed {}
 
-/// The role of a tangent, and of a slice of tangents.
+/// The linearity of a tangent, and of a slice of tangents.
 pub enum Linear {}
 
-/// The role of a tuple in which one member of several is a tangent.
+/// The linearity of a tuple in which exactly one of several members is a tangent.
 pub enum OneLinear {}
 
-/// The role of a tuple whose only member is a tangent.
+/// The linearity of a tuple whose only member is a tangent.
 pub enum Sole {}
 
-/// A combination of roles that an op takes.
+/// Implemented by an op for each tuple of operand linearities that it accepts.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not linear in the operands that are tangents here",
     label = "not a linear use of a tangent",
@@ -31,14 +31,14 @@ pub enum Sole {}
     note = "if the op is your own backward kernel, give it `transpose!(ct, unsupported)`"
 )]
 pub trait Accepts<Linearities> {
-    /// The role of the results.
+    /// The linearity of the results.
     type Linearity: Linearity;
 }
 
-/// Gives back the op `P`, but only once each of a nested list of roles is known.
+/// Resolves to the op `P`, but only once every linearity in a nested list has been inferred.
 ///
-/// Asked too early, the compiler would infer a role from the one impl of [`Accepts`] that could fit, and
-/// then report a bare mismatch in place of that trait's message.
+/// Without this delay, the compiler would infer a linearity from the only impl of [`Accepts`] that could fit, and then
+/// report a bare type mismatch instead of that trait's message.
 pub trait Known<P> {
     type Op;
 }
@@ -47,8 +47,8 @@ impl<P> Known<P> for () {
     type Op = P;
 }
 
-/// The role that an op is asked to accept. An unreadable value plays a fixed one, so that it gets one
-/// error and not two.
+/// The linearity that an op is asked to accept. An unreadable value counts as fixed, so that it causes one error
+/// instead of two.
 pub trait Plays {
     type As;
 }
@@ -80,7 +80,7 @@ impl Linearity for Linear {
     type Of<M: Mode> = Tangent;
 }
 
-/// A type of result, which knows how to run an op.
+/// A result type, which determines how an op runs.
 pub trait Mode: Sized {
     #[doc(hidden)]
     fn apply<const N: usize>(callee: &Callee, args: &[Arg]) -> [Self; N];
@@ -109,7 +109,7 @@ impl Mode for Constant {
     }
 }
 
-/// The mode in which two modes meet.
+/// The mode of a call whose operands have these two modes.
 pub trait Join<Other> {
     #[doc(hidden)]
     type Joined: Mode;
@@ -127,7 +127,7 @@ impl Join<Constant> for Var {
     type Joined = Var;
 }
 
-/// The mode in which a nested list of modes, `(A, (B, ()))`, meets.
+/// The join of a nested list of modes, `(A, (B, ()))`.
 pub trait Modes {
     type Joined: Mode;
 }
@@ -203,7 +203,7 @@ impl<T: Operand> Operand for &T {
 
 /// A tuple of arguments that the op `P` takes.
 ///
-/// Each is an [`Operand`]. If some are tangents, `P` is linear in just those.
+/// Each argument is an [`Operand`]. If some are tangents, `P` must be linear in exactly those.
 pub trait Operands<P> {
     /// The type of each result: a tangent if an argument is one, else a `Var` if one is, else an
     /// `Eager` if one is, and else a [`Constant`].
@@ -247,7 +247,7 @@ pub fn call<P: Primitive, A: Operands<P>, const N: usize>(primitive: P, operands
     call_target(Target::Op(Op::new(primitive)), &operands.to_args())
 }
 
-/// The part of [`call`] that need not be compiled for each op.
+/// The part of [`call`] that is not generic over the op, and so is not compiled again for each op.
 #[inline(never)]
 #[track_caller]
 pub(crate) fn call_target<M: Mode, const N: usize>(target: Target, args: &Args) -> [M; N] {

@@ -1,4 +1,4 @@
-//! The argument for a slice of inputs, and its role.
+//! Lists of operands, which are passed for a slice of inputs, and the linearity of such a list.
 
 use std::marker::PhantomData;
 
@@ -51,7 +51,7 @@ impl<L: OperandList + ?Sized> OperandList for &L {
     }
 }
 
-/// The role of a tuple, from a nested list of its members' roles.
+/// Computes the linearity of a tuple from a nested list of its members' linearities.
 pub trait Linearities {
     type Linearity;
 }

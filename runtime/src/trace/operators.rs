@@ -17,7 +17,7 @@ fn operate<P, A: Operands<P>>(operator: Operator, operands: A) -> A::Output {
     result
 }
 
-/// Declares a family of operators, the roles that it takes, and what to say about any others.
+/// Declares a family of operators, the operand linearities that it accepts, and the error message for any others.
 macro_rules! linearity {
     ($($Family:ident $Trait:ident, $message:literal, $note:literal, $($operands:ty => $Linearity:ty),*;)*) => {$(
         pub enum $Family {}
@@ -72,8 +72,8 @@ macro_rules! binary {
         binary!($generics $Left, $Right, Shl shl Shl Nonlinear);
         binary!($generics $Left, $Right, Shr shr Shr Nonlinear);
     };
-    // The binder lets a bound be written that never holds, as for `1.0 + dx`:
-    // the impl must exist for its message to be shown.
+    // The `for<'binder>` lets the impl have a bound that never holds, as for `1.0 + dx`. The impl must exist for the
+    // compiler to show the family's error message.
     ([$($generics:tt)*] $Left:ty, $Right:ty, $Trait:ident $method:ident $operator:ident $Family:ident) => {
         impl<$($generics)*> ops::$Trait<$Right> for $Left
         where
@@ -107,7 +107,7 @@ macro_rules! unary {
     };
 }
 
-/// Implements every operator with a handle on the left, and with a literal or a tensor to its left.
+/// Implements every operator for a handle on the left, and for a literal or a tensor on the left of a handle.
 macro_rules! operators {
     ($([$($generics:tt)*] $Handle:ty;)*) => {$(
         unary!([$($generics)*] $Handle, Neg neg Negation);

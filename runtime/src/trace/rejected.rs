@@ -3,7 +3,7 @@
 use super::operand::{Linearity, nested};
 use super::{Accepts, Fixed, Linear, OneLinear, Sole};
 
-/// Accepts every combination of roles, and gives a tangent if any operand has one.
+/// Accepts every combination of linearities, and returns a tangent if any operand is one.
 pub enum Rejected {}
 
 pub trait AnyLinear {

@@ -1,4 +1,4 @@
-//! What a `jvp!` or `transpose!` block is given, and what it gives back.
+//! The arguments and return types of `jvp!`, `vjp!` and `transpose!` blocks.
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -9,7 +9,7 @@ use super::{Args, Fixed, Operand, Tangent, Var};
 use crate::declare::Inputs;
 use crate::prelude::*;
 
-/// An input or output that a block may not read. It offers metadata, and holds no value at all.
+/// An input or output that a block may not read. It exposes its type, and holds no value.
 pub struct Unreadable<Why>(Tangent, PhantomData<Why>);
 
 impl<Why> Unreadable<Why> {
@@ -46,8 +46,8 @@ impl<Why> Operand for Unreadable<Why> {
     fn push_to<'s>(&'s self, _: &mut Args<'s>) {}
 }
 
-/// Declares a reason why a value is unreadable, which serves as its role. No op accepts that role, and
-/// the bound on a trait with no impls makes the compiler print that trait's message.
+/// Declares a reason why a value is unreadable, as a marker type that takes the place of its linearity. No op accepts
+/// the marker: it leads to a bound on a trait with no impls, so the compiler prints that trait's message.
 macro_rules! reasons {
     ($($Why:ident [$($I:ident)?] $Trait:ident, $message:literal, $note:literal;)*) => {$(
         #[doc = $message]
@@ -87,7 +87,7 @@ reasons! {
     "write the adjoint with the cotangent and the other inputs";
 }
 
-/// The values of one call of a block. Generated code binds only what the declaration allows.
+/// The arguments of one call of a rule block. Generated code binds only those that the declaration allows.
 pub struct RuleArgs<'a> {
     pub(crate) input_types: Inputs<'a, Type>,
     pub(crate) output_types: &'a [Type],
@@ -146,7 +146,7 @@ impl<'a> RuleArgs<'a> {
     }
 }
 
-/// What a rule gives: a tangent for each of `N` outputs or inputs, and a `Vec` for a slice of inputs.
+/// The return type of a rule: a tangent for each of `N` outputs or inputs, with a `Vec` for a slice of inputs.
 #[diagnostic::on_unimplemented(
     message = "a linear rule gives one tangent per result ({N} here), but this gives `{Self}`",
     note = "multiply by the closure's tangent, as in `dx * cos(x)`; several results are a tuple",

@@ -1,4 +1,4 @@
-//! Which derivatives see the eager ops of this thread.
+//! Derivative levels, which decide which derivatives record the eager ops of this thread, and `no_grad`.
 
 use std::cell::Cell;
 use std::sync::Arc;
@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use super::{refuse, untraced};
 
-/// Tells derivatives apart. That of `backward` is 0, and a closure's is above that of every one around it.
+/// Identifies a derivative. `backward` has level 0, and a closure's derivative has a higher level than all that enclose
+/// it.
 pub(crate) type Level = u64;
 
 fn new_level() -> Level {
@@ -14,7 +15,7 @@ fn new_level() -> Level {
     NEXT.fetch_add(1, Ordering::Relaxed)
 }
 
-/// One derivative.
+/// The level of one derivative, with a flag that is set when its closure returns.
 #[derive(Clone)]
 pub(crate) struct Tier {
     pub level: Level,
@@ -22,7 +23,7 @@ pub(crate) struct Tier {
 }
 
 impl Tier {
-    /// That of `backward`, which never ends.
+    /// The tier of `backward`, which never ends.
     pub const LEAVES: Self = Self { level: 0, has_ended: None };
 
     #[inline]
@@ -31,7 +32,7 @@ impl Tier {
     }
 }
 
-/// The derivative of a closure, which ends when this is dropped.
+/// Owns the tier of a closure's derivative, and ends it when dropped.
 pub(crate) struct OpenTier(pub Tier);
 
 impl OpenTier {
@@ -52,14 +53,14 @@ thread_local! {
     static FLOOR: Cell<Level> = const { Cell::new(0) };
 }
 
-/// The derivatives below this level see no op of this thread.
+/// The lowest level that records this thread's ops. `no_grad` raises it.
 #[inline]
 pub(crate) fn floor() -> Level {
     FLOOR.get()
 }
 
-/// Runs an author's kernel outside this thread's `no_grad` and its traces. If the kernel waits for rayon, the thread
-/// runs other jobs meanwhile, and those must see neither.
+/// Runs an author's kernel with this thread's `no_grad` and traces suspended. If the kernel waits for rayon, the thread
+/// steals other jobs meanwhile, and those jobs must not inherit either.
 pub(crate) fn unscoped<T>(kernel: impl FnOnce() -> T) -> T {
     let _restore = scopeguard::guard(FLOOR.replace(0), |before| FLOOR.set(before));
     untraced(kernel)
@@ -67,8 +68,8 @@ pub(crate) fn unscoped<T>(kernel: impl FnOnce() -> T) -> T {
 
 /// Runs a closure in which the eager ops of this thread record nothing.
 ///
-/// Their results are constants to `backward`, and to every `grad` or `jvp` around. One that starts inside still works.
-/// Inside a trace it is an error; `stop_gradient` works in both modes.
+/// Their results are constants to `backward`, and to every enclosing `grad` or `jvp`. A derivative that starts inside
+/// the closure still works. Calling `no_grad` inside a trace is an error; `stop_gradient` works in both modes.
 ///
 /// It covers only this thread, so put it inside the closure of a parallel iterator, and not around it.
 ///

@@ -1,4 +1,4 @@
-//! A trace that is open for as long as an object lives, and not for the call of a closure.
+//! Tracing without a closure: the trace stays open for the lifetime of a [`GraphBuilder`].
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -12,8 +12,8 @@ use crate::prelude::*;
 
 /// Builds a graph step by step, with the operators of the set `S`.
 ///
-/// From [`new`](Self::new) until it is finished or dropped, the ops on this thread go to its graph. Builders and traces
-/// nest, and only the latest can be used.
+/// From [`new`](Self::new) until the builder is finished or dropped, ops on this thread are added to its graph.
+/// Builders and traces nest, and only the innermost can be used.
 pub struct GraphBuilder<S> {
     frame: Result<OpenFrame>,
     set: PhantomData<*const S>,
@@ -25,7 +25,7 @@ impl<S: OpSet> GraphBuilder<S> {
         Self { frame: OpenFrame::new(S::roles()), set: PhantomData }
     }
 
-    /// Adds the next input. An error goes where an op's would.
+    /// Adds the next input. Any error is deferred to [`finish`](Self::finish), like that of an op.
     #[track_caller]
     pub fn input(&mut self, ty: Type) -> Var {
         let caller = Location::caller();
@@ -39,7 +39,7 @@ impl<S: OpSet> GraphBuilder<S> {
         }
     }
 
-    /// The graph that gives these outputs, or the first error of an op since it was started.
+    /// Returns the graph with these outputs, or the first error of an op since the builder was created.
     #[track_caller]
     pub fn finish(self, outputs: impl Tree) -> Result<Graph> {
         let graph = self.frame.and_then(|frame| {

@@ -1,4 +1,4 @@
-//! The linear values of a derivative rule.
+//! [`Tangent`], the handle of a linear value in a derivative rule.
 
 use std::fmt;
 use std::iter::Sum;
@@ -15,7 +15,8 @@ use crate::prelude::*;
 pub struct Tangent {
     /// `None` is the scalar zero.
     pub(super) var: Option<Var>,
-    /// A zero has a node only to carry its type. It is dead code unless an op needs it as an operand.
+    /// Whether this is a symbolic zero. Its node only carries its type, and is dead unless an op needs it as an
+    /// operand.
     pub(super) is_zero: bool,
 }
 

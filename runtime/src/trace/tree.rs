@@ -29,7 +29,7 @@ pub trait Tree<V = Var> {
     #[doc(hidden)]
     fn __try_into_vars(self) -> Result<Self::Vars>;
 
-    /// That structure. An `Err` anywhere in this one goes where an op's error would.
+    /// Converts each leaf to a `V`. An `Err` anywhere in the tree is deferred, like the error of an op.
     fn into_vars(self) -> Self::Vars
     where
         Self: Sized,
@@ -41,17 +41,18 @@ pub trait Tree<V = Var> {
 
 /// A [`Tree`] all of whose leaves are of type `V`.
 pub trait Vars<V = Var>: Tree<V, Vars = Self> + Structure<V, With<V> = Self> + Clone {
-    /// With this at each leaf, and one member in each container down to a depth, since a struct may hold itself.
+    /// Builds a structure with `leaf` at every leaf and one member in each container. `depth` limits the nesting, since
+    /// a struct may be recursive.
     #[doc(hidden)]
     fn __filled(depth: usize, leaf: &V) -> Self;
 }
 
-/// A structure that stands for an error, where its real form is not known.
+/// A placeholder structure to return after an error, when the real outline is not known.
 pub(crate) fn filled<V, T: Vars<V>>(leaf: &V) -> T {
     T::__filled(6, leaf)
 }
 
-/// A value that can stand for an error.
+/// A value that can be a placeholder for an error.
 pub trait Leaf: Clone {
     #[doc(hidden)]
     fn from_error(error: Error) -> Self;
@@ -68,7 +69,7 @@ pub(crate) fn overwritten<V: Clone, T: Vars<V>>(tree: &T, value: &V) -> T {
     tree.map_leaves(|_| value.clone())
 }
 
-/// What a traced call gives after an error.
+/// The placeholder that a traced call returns after an error.
 pub(crate) fn failed<T: Vars>() -> T {
     filled(&Var::failed())
 }
@@ -78,7 +79,7 @@ pub(crate) fn values(tree: &impl Vars) -> Result<Vec<ValueId>> {
     tree.leaves().into_iter().map(Var::value).collect()
 }
 
-/// The same structure with other leaves. Each is weak if the one that it replaces is.
+/// Rebuilds a tree around new values. Each new leaf inherits the weak typing of the leaf that it replaces.
 pub(crate) fn refilled<T: Vars>(tree: &T, values: &mut impl Iterator<Item = ValueId>) -> T {
     tree.map_leaves(|leaf| values.next().map_or_else(Var::failed, Var::new).weak_if(leaf.is_weak))
 }
@@ -99,7 +100,7 @@ impl Vars for Var {
     }
 }
 
-/// Any operand as a value of the current trace.
+/// Converts any operand to a value of the current trace.
 pub(crate) fn joined(arg: &Arg) -> Var {
     let var = frame::deferring(|| {
         arg.check()?;
@@ -122,7 +123,8 @@ macro_rules! leaves {
 
 leaves!(Constant, Tensor, f64, i32, bool, Complex<f64>);
 
-/// The vector of `count` numbers from `first` on, which `step` adds to or subtracts from.
+/// The `i64` vector of `count` consecutive numbers that starts at `first`. It ascends if `step` is `Add`, and descends
+/// if it is `Sub`.
 fn range_vector(first: usize, count: usize, step: Operator) -> Var {
     let numbers = frame::deferring(|| {
         let end = first.saturating_add(count);
@@ -156,7 +158,7 @@ impl Results<Var, 1> for Var {
 }
 
 impl From<f64> for Var {
-    /// A literal in the current trace, which takes the type of the operands that it meets.
+    /// A weakly typed literal in the current trace, which takes the type of the operands that it is combined with.
     fn from(literal: f64) -> Self {
         literal.into_vars()
     }

@@ -1,4 +1,4 @@
-//! Traced values.
+//! [`Var`], the handle of a primal value in a trace.
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -11,13 +11,14 @@ pub(super) const STALE: &str =
 
 /// A value inside a trace. It has a type but no data, and each op on it adds a node to the graph.
 ///
-/// It is valid in the trace that made it, and in the closures of `scan`, `grad` and the like within that. Using it
-/// in another trace is an error.
+/// A `Var` is valid in the trace that made it, and in closures nested in that trace, such as those of `scan` and
+/// `grad`. Using it in another trace is an error.
 #[derive(Clone, Copy)]
 pub struct Var {
     trace: u64,
     value: ValueId,
-    /// Whether literals alone set its type, as in `select(mask, 1.0, 0.0)`. Then it promotes as they do.
+    /// Whether it is weakly typed: only literals determined its type, as in `select(mask, 1.0, 0.0)`. A weak value
+    /// promotes like a literal.
     pub(crate) is_weak: bool,
     not_send: PhantomData<*const ()>,
 }
@@ -72,8 +73,8 @@ impl Var {
 
     /// The element type and shape.
     ///
-    /// The result of a failed op, and a value whose trace has ended, have none: asking gives `f64[]`
-    /// and fails the current trace.
+    /// The result of a failed op has no type, and neither has a value whose trace has ended. For those, this returns
+    /// `f64[]` and fails the current trace.
     #[track_caller]
     pub fn ty(&self) -> Type {
         let Some(ty) = self.known_type() else {

@@ -1,4 +1,5 @@
-//! Tuples, lists and structs of like leaves, and how to walk them.
+//! [`Structure`], which walks nested tuples, lists and structs whose leaves have one type (pytrees, in JAX). `outline`
+//! records and compares the nesting itself.
 
 mod outline;
 
@@ -33,7 +34,7 @@ pub trait Structure<L> {
     #[doc(hidden)]
     fn __walk<U>(&self, path: &Path<'_>, visit: &mut impl FnMut(&Path<'_>, &L) -> U) -> Self::With<U>;
 
-    /// The same structure, with what a function gives for each leaf.
+    /// Applies a function to each leaf, and keeps the structure.
     fn map_leaves<U>(&self, mut f: impl FnMut(&L) -> U) -> Self::With<U> {
         self.__walk(&Path::ROOT, &mut |_, leaf| f(leaf))
     }
@@ -49,8 +50,8 @@ pub trait Structure<L> {
         outcome.map(|()| refilled(self, mapped))
     }
 
-    /// The same structure, with what a function gives for each leaf and its counterpart in another. It is an error if
-    /// they differ, as in the length of a `Vec`.
+    /// Applies a function to each leaf and its counterpart in `other`. It is an error if the structures differ, as in
+    /// the length of a `Vec`.
     fn zip_leaves<M: Clone, U>(
         &self,
         other: &impl Structure<M>,
@@ -71,19 +72,19 @@ pub trait Structure<L> {
         leaves
     }
 
-    /// The way to each leaf, such as `layers[1].bias`.
+    /// The path to each leaf, such as `layers[1].bias`.
     fn leaf_names(&self) -> Vec<String> {
         Outline::of(self).leaf_names()
     }
 }
 
-/// The same structure with these leaves.
+/// Rebuilds a structure around new leaves, which must be as many as the old ones.
 pub(crate) fn refilled<L, T: Structure<L> + ?Sized, U>(structure: &T, leaves: Vec<U>) -> T::With<U> {
     let mut leaves = leaves.into_iter();
     structure.map_leaves(|_| leaves.next().expect("there is one for each leaf"))
 }
 
-/// What an error calls a leaf: its name, or its position if that says as much.
+/// Names a leaf in an error message: by its path, or by its position if the path adds nothing.
 pub(crate) fn label<L>(structure: &(impl Structure<L> + ?Sized), position: usize) -> impl Display {
     fmt::from_fn(move |f| match structure.leaf_names().swap_remove(position) {
         name if name.is_empty() || name.trim_matches(['[', ']']) == position.to_string() => {
@@ -93,7 +94,7 @@ pub(crate) fn label<L>(structure: &(impl Structure<L> + ?Sized), position: usize
     })
 }
 
-/// Checks the argument of a derivative, whose leaves have these types.
+/// Checks that the argument of a derivative has leaves, and that their `types` are all differentiable.
 pub(crate) fn check_is_differentiable<L>(argument: &impl Structure<L>, types: &[Type]) -> Result<()> {
     ensure!(!types.is_empty(), "there is nothing to differentiate by");
     for (position, ty) in types.iter().enumerate() {

@@ -1,4 +1,4 @@
-//! All that there is to a structure, other than the values of its leaves.
+//! The outline of a structure: its field names, lengths, keys and settings, without the values of its leaves.
 
 use std::any::Any;
 use std::cell::RefCell;
@@ -11,24 +11,24 @@ use itertools::Itertools;
 use super::Structure;
 use crate::prelude::*;
 
-/// The way from the root of a structure to one of its parts.
+/// The path from the root of a structure to one of its parts, as a linked list on the stack.
 pub struct Path<'a> {
     last: Option<(&'a Path<'a>, Step)>,
-    /// Present while an outline is taken.
+    /// Collects the finished paths, if the walk is building an outline.
     outline: Option<&'a RefCell<Vec<Step>>>,
 }
 
-/// The last three end a path.
+/// One step of a path. `Leaf`, `Empty` and `Setting` end the path.
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Step {
     Field(&'static str),
     Index(usize),
     Key(DynSetting),
-    /// Into a `Some`, which is no part of a name.
+    /// Enters a `Some`. This step does not appear in a leaf's name.
     Inside,
     Leaf,
     Empty,
-    /// With its text, if that shows a −0. It equals 0, and yet a function can tell them apart.
+    /// A setting, with its `Debug` text if that contains −0. A −0 equals 0, yet a function can tell them apart.
     Setting(DynSetting, Option<String>),
 }
 
@@ -39,7 +39,7 @@ impl<'a> Path<'a> {
         Self { last: Some((self, step)), outline: self.outline }
     }
 
-    /// The way on, into a field.
+    /// Extends the path into a field.
     pub fn field(&'a self, name: &'static str) -> Self {
         self.then(Step::Field(name))
     }
@@ -56,7 +56,7 @@ impl<'a> Path<'a> {
         self.then(Step::Key(DynSetting(Arc::new(key.clone()))))
     }
 
-    /// Notes that a setting is here, and gives a clone of it.
+    /// Records a setting at this path, and returns a clone of it.
     pub fn setting<T: Setting>(&self, value: &T) -> T {
         let shows_minus_zero = |text: &String| {
             text.split("-0.0").skip(1).any(|rest| !rest.starts_with(|c: char| c.is_ascii_digit()))
@@ -66,7 +66,7 @@ impl<'a> Path<'a> {
         value.clone()
     }
 
-    /// Notes a container that has no members. A function can tell that it is there, as by the length of a `Vec`.
+    /// Records an empty container. It has no leaves, but a function can still observe it, as by the length of a `Vec`.
     pub(super) fn end_if(&self, is_empty: bool) {
         if is_empty {
             self.end(|| Step::Empty);
@@ -81,7 +81,7 @@ impl<'a> Path<'a> {
     }
 }
 
-/// The type of a field that is marked `#[tree(setting)]`. The derive asks for `Default` apart.
+/// The type of a field that is marked `#[tree(setting)]`. The derive requires `Default` separately.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be a setting",
     note = "write `#[derive(Clone, Debug, Default, PartialEq)]` on the type"
@@ -96,7 +96,8 @@ trait AnySetting: Any + Debug + Send + Sync {
 }
 
 impl<T: Setting> AnySetting for T {
-    /// One that holds a NaN differs from itself, which a cache cannot allow. Two such are compared as text.
+    /// A setting that holds a NaN is unequal to itself, which a cache key must not be. Two such settings are compared
+    /// by their `Debug` text.
     #[expect(clippy::eq_op, reason = "it finds a NaN")]
     fn equals(&self, other: &dyn Any) -> bool {
         other.downcast_ref::<T>().is_some_and(|other| {
@@ -105,7 +106,7 @@ impl<T: Setting> AnySetting for T {
     }
 }
 
-/// A setting or a key.
+/// A type-erased setting or map key.
 #[derive(Clone)]
 struct DynSetting(Arc<dyn AnySetting>);
 
@@ -118,11 +119,12 @@ impl PartialEq for DynSetting {
 impl Eq for DynSetting {}
 
 impl Hash for DynSetting {
-    /// Floats have no hash, and a program has few settings.
+    /// Hashes nothing. Floats are not `Hash`, and a program has too few settings for collisions to matter.
     fn hash<H: Hasher>(&self, _: &mut H) {}
 }
 
-/// Each path to an end of a structure, from that end back to the root. It is quick to make and to compare.
+/// The paths to every leaf, setting and empty container, concatenated, so that an outline is cheap to build and
+/// compare. Each path lists its steps from the innermost to the root, and then the step that ends it.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Outline(Vec<Step>);
 
@@ -141,7 +143,7 @@ impl Outline {
         self.paths().filter(|path| path.last() == Some(&Step::Leaf)).map(name).collect()
     }
 
-    /// An error names the first part in which the structure differs from this.
+    /// Checks that a structure has this outline. The error names the first difference.
     pub fn check<L>(&self, structure: &(impl Structure<L> + ?Sized)) -> Result<()> {
         let given = Self::of(structure);
         if *self == given {
