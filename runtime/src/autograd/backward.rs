@@ -5,7 +5,7 @@ use std::sync::{Arc, PoisonError};
 
 use primula_ir::BLOCK;
 
-use super::history::{Held, Node, Origin};
+use super::history::{GradNode, NodeKind, Saved};
 use super::window::{Cotangent, Window};
 use super::{Executor, Link};
 use crate::compile::{Function, Reverse};
@@ -75,36 +75,32 @@ pub(crate) fn pull_back<E: Executor>(
     seeds: impl IntoIterator<Item = (Link<E::Array, E::Slot>, E::Array)>,
     keeps_graph: bool,
 ) -> Result<()> {
-    let mut pass = Pass {
-        window: Window::new(executor),
-        pending: BTreeMap::new(),
-        long_sums: FxHashMap::default(),
-        keeps_graph,
-    };
+    let window = Window::new(executor);
+    let mut pass = Pass { window, pending: BTreeMap::new(), long_sums: FxHashMap::default(), keeps_graph };
     for (link, seed) in seeds {
-        *waiting(&mut pass.pending, link).0 = Some(Cotangent::Ready(seed));
+        *pending_entry(&mut pass.pending, link).0 = Some(Cotangent::Ready(seed));
     }
     let mut leaves = Vec::new();
     while let Some((order, (node, mut cotangents, additions))) = pass.pending.pop_last() {
         if additions > BLOCK {
             pass.finish_long_sums(order, &mut cotangents)?;
         }
-        match &node.origin {
-            Origin::Leaf(_, ty) => {
+        match &node.kind {
+            NodeKind::Leaf(_, ty) => {
                 let zeros = || pass.window.executor.array(Tensor::zeros(ty)?).map(Cotangent::Ready);
                 let gradient = cotangents.pop().flatten().map_or_else(zeros, Ok)?;
                 leaves.push((node, gradient));
             }
-            Origin::Call { reverse, location, held } => {
-                let held =
-                    pass.release(&mut held.lock().unwrap_or_else(PoisonError::into_inner), &cotangents);
-                let outcome = pass.visit(reverse, held, cotangents);
+            NodeKind::Call { reverse, location, saved } => {
+                let saved =
+                    pass.release(&mut saved.lock().unwrap_or_else(PoisonError::into_inner), &cotangents);
+                let outcome = pass.visit(reverse, saved, cotangents);
                 outcome.map_err(|error| location.iter().copied().fold(error, Error::at))?;
             }
         }
     }
     leaves.into_iter().try_for_each(|(node, gradient)| {
-        let (Origin::Leaf(slot, _), gradient) = (&node.origin, pass.window.finish(gradient)?) else {
+        let (NodeKind::Leaf(slot, _), gradient) = (&node.kind, pass.window.finish(gradient)?) else {
             return Ok(());
         };
         pass.window.executor.accumulate(slot, gradient)
@@ -115,7 +111,7 @@ pub(crate) fn pull_back<E: Executor>(
 type Cotangents<A> = SmallVec<[Option<Cotangent<A>>; 1]>;
 
 /// The nodes that have been reached, by their order, with how many terms have been added to their cotangents.
-type Pending<A, S> = BTreeMap<u64, (Arc<Node<A, S>>, Cotangents<A>, usize)>;
+type Pending<A, S> = BTreeMap<u64, (Arc<GradNode<A, S>>, Cotangents<A>, usize)>;
 
 /// The earlier terms of a cotangent that has many, as that of a weight in a long loop has. They are summed pairwise.
 struct PairwiseSum<A> {
@@ -125,13 +121,13 @@ struct PairwiseSum<A> {
 }
 
 #[inline]
-fn waiting<A, S>(
+fn pending_entry<A, S>(
     pending: &mut Pending<A, S>,
     Link { node, result }: Link<A, S>,
 ) -> (&mut Option<Cotangent<A>>, &mut usize) {
     let (_, cotangents, additions) = pending.entry(node.order).or_insert_with(|| {
         let count =
-            if let Origin::Call { reverse, .. } = &node.origin { reverse.is_tracked.len() } else { 1 };
+            if let NodeKind::Call { reverse, .. } = &node.kind { reverse.is_tracked.len() } else { 1 };
         (node, if count == 1 { SmallVec::from_buf([None]) } else { (0..count).map(|_| None).collect() }, 0)
     });
     (&mut cotangents[result], additions)
@@ -153,16 +149,15 @@ struct Pass<'a, E: Executor> {
     keeps_graph: bool,
 }
 
-type Holding<E> = Option<Held<<E as Executor>::Array, <E as Executor>::Slot>>;
+type MaybeSaved<E> = Option<Saved<<E as Executor>::Array, <E as Executor>::Slot>>;
 
 impl<E: Executor> Pass<'_, E> {
     fn finish_long_sums(&mut self, order: u64, cotangents: &mut Cotangents<E::Array>) -> Result<()> {
         for (result, cotangent) in cotangents.iter_mut().enumerate() {
-            if let Some(PairwiseSum { blocks, add, .. }) = self.long_sums.remove(&(order, result)) {
-                *cotangent = cotangent
-                    .take()
-                    .map(|last| blocks.total(last, |a, b| sum(&mut self.window, &add, [a, b])))
-                    .transpose()?;
+            if let Some(PairwiseSum { blocks, add, .. }) = self.long_sums.remove(&(order, result))
+                && let Some(last) = cotangent.take()
+            {
+                *cotangent = Some(blocks.total(last, |a, b| sum(&mut self.window, &add, [a, b]))?);
             }
         }
         Ok(())
@@ -170,22 +165,28 @@ impl<E: Executor> Pass<'_, E> {
 
     /// A call that only zeros reach is not used up.
     #[inline]
-    fn release(&self, held: &mut Holding<E>, cotangents: &Cotangents<E::Array>) -> Holding<E> {
+    fn release(&self, saved: &mut MaybeSaved<E>, cotangents: &Cotangents<E::Array>) -> MaybeSaved<E> {
         if !self.keeps_graph && cotangents.iter().any(Option::is_some) {
-            return held.take();
+            return saved.take();
         }
-        held.as_ref().map(|held| Held { residuals: held.residuals.clone(), parents: held.parents.clone() })
+        let Saved { residuals, parents } = saved.as_ref()?;
+        Some(Saved { residuals: residuals.clone(), parents: parents.clone() })
     }
 
     #[inline]
-    fn visit(&mut self, reverse: &Reverse, held: Holding<E>, cotangents: Cotangents<E::Array>) -> Result<()> {
+    fn visit(
+        &mut self,
+        reverse: &Reverse,
+        saved: MaybeSaved<E>,
+        cotangents: Cotangents<E::Array>,
+    ) -> Result<()> {
         if cotangents.iter().all(Option::is_none) {
-            held.into_iter()
-                .flat_map(|held| held.parents)
-                .for_each(|parent| _ = waiting(&mut self.pending, parent));
+            for parent in saved.into_iter().flat_map(|saved| saved.parents) {
+                pending_entry(&mut self.pending, parent);
+            }
             return Ok(());
         }
-        let Some(Held { residuals, parents }) = held else {
+        let Some(Saved { residuals, parents }) = saved else {
             bail!(
                 "an earlier backward pass has freed {}; run that one with `keep_graph(true)`, or compute the value again",
                 reverse.name
@@ -197,7 +198,7 @@ impl<E: Executor> Pass<'_, E> {
         drop(cotangents);
         for (active, (parent, &is_given)) in parents.into_iter().zip(&pullback.is_given).enumerate() {
             let key = (parent.node.order, parent.result);
-            let (total, additions) = waiting(&mut self.pending, parent);
+            let (total, additions) = pending_entry(&mut self.pending, parent);
             match is_given.then(|| terms.next()).flatten() {
                 None => {}
                 term if total.is_none() => *total = term,

@@ -5,57 +5,57 @@ use std::panic::Location;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use super::{Executor, Results};
+use super::{Executor, Outputs};
 use crate::compile::{Flags, Function, Reverse};
 use crate::prelude::*;
 
 /// Where an array came from: a leaf, or one result of a call.
 pub(crate) struct Link<A, S> {
-    pub(super) node: Arc<Node<A, S>>,
+    pub(super) node: Arc<GradNode<A, S>>,
     pub(super) result: usize,
 }
 
-pub(super) struct Node<A, S> {
+pub(super) struct GradNode<A, S> {
     /// Unique in the process, and greater than that of each node that this one uses.
     pub order: u64,
-    pub origin: Origin<A, S>,
+    pub kind: NodeKind<A, S>,
 }
 
-pub(super) enum Origin<A, S> {
+pub(super) enum NodeKind<A, S> {
     Leaf(S, Type),
     Call {
         reverse: Arc<Reverse>,
         location: Option<&'static Location<'static>>,
         /// Empty once a backward pass has freed it.
-        held: Mutex<Option<Held<A, S>>>,
+        saved: Mutex<Option<Saved<A, S>>>,
     },
 }
 
-pub(super) struct Held<A, S> {
+pub(super) struct Saved<A, S> {
     pub residuals: SmallVec<[A; 2]>,
     /// One for each active operand.
     pub parents: SmallVec<[Link<A, S>; 2]>,
 }
 
-impl<A, S> Node<A, S> {
-    fn new(origin: Origin<A, S>) -> Arc<Self> {
+impl<A, S> GradNode<A, S> {
+    fn new(kind: NodeKind<A, S>) -> Arc<Self> {
         static NEXT: AtomicU64 = AtomicU64::new(0);
-        Arc::new(Self { order: NEXT.fetch_add(1, Ordering::Relaxed), origin })
+        Arc::new(Self { order: NEXT.fetch_add(1, Ordering::Relaxed), kind })
     }
 
-    fn take(&mut self) -> Option<Held<A, S>> {
-        let Origin::Call { held, .. } = &mut self.origin else { return None };
-        held.get_mut().unwrap_or_else(PoisonError::into_inner).take()
+    fn take(&mut self) -> Option<Saved<A, S>> {
+        let NodeKind::Call { saved, .. } = &mut self.kind else { return None };
+        saved.get_mut().unwrap_or_else(PoisonError::into_inner).take()
     }
 }
 
-impl<A, S> Drop for Node<A, S> {
+impl<A, S> Drop for GradNode<A, S> {
     /// Frees a long chain without recursion.
     fn drop(&mut self) {
-        let Some(Held { mut parents, .. }) = self.take() else { return };
+        let Some(Saved { mut parents, .. }) = self.take() else { return };
         while let Some(parent) = parents.pop() {
-            if let Some(held) = Arc::into_inner(parent.node).and_then(|mut last_use| last_use.take()) {
-                parents.extend(held.parents);
+            if let Some(saved) = Arc::into_inner(parent.node).and_then(|mut last_use| last_use.take()) {
+                parents.extend(saved.parents);
             }
         }
     }
@@ -64,11 +64,11 @@ impl<A, S> Drop for Node<A, S> {
 impl<A, S> Link<A, S> {
     pub fn leaf(slot: S, ty: Type) -> Result<Self> {
         ensure!(ty.dtype().is_differentiable(), "{ty} has no gradient; convert it to a float first");
-        Ok(Self { node: Node::new(Origin::Leaf(slot, ty)), result: 0 })
+        Ok(Self { node: GradNode::new(NodeKind::Leaf(slot, ty)), result: 0 })
     }
 
     pub fn slot(&self) -> Option<&S> {
-        if let Origin::Leaf(slot, _) = &self.node.origin { Some(slot) } else { None }
+        if let NodeKind::Leaf(slot, _) = &self.node.kind { Some(slot) } else { None }
     }
 }
 
@@ -104,23 +104,23 @@ pub(crate) fn record<'a, E: Executor<Array: 'a, Slot: 'a>>(
     location: Option<&'static Location<'static>>,
     mut output: impl FnMut(E::Array, Option<Linked<E>>),
 ) -> Result<()> {
-    let (mut is_active, mut held) =
-        (Flags::new(), Held { residuals: SmallVec::new(), parents: SmallVec::new() });
+    let mut is_active = Flags::new();
+    let mut saved = Saved { residuals: SmallVec::new(), parents: SmallVec::new() };
     for link in links {
         is_active.push(link.is_some());
-        link.into_iter().for_each(|link| held.parents.push(link.clone()));
+        link.into_iter().for_each(|link| saved.parents.push(link.clone()));
     }
-    if held.parents.is_empty() {
+    if saved.parents.is_empty() {
         return executor.run(function, operands, &mut |result| output(result, None));
     }
-    let (reverse, mut results) = (function.reverse(&is_active)?, Results::new());
+    let (reverse, mut results) = (function.reverse(&is_active)?, Outputs::new());
     executor.run(reverse.first.as_ref().unwrap_or(function), operands, &mut |result| results.push(result))?;
     for &position in reverse.kept() {
         let value = operands.get(position).copied().unwrap_or_else(|| &results[position - operands.len()]);
-        held.residuals.push(value.clone());
+        saved.residuals.push(value.clone());
     }
     let is_tracked = Flags::from_slice(&reverse.is_tracked);
-    let node = Node::new(Origin::Call { reverse, location, held: Mutex::new(Some(held)) });
+    let node = GradNode::new(NodeKind::Call { reverse, location, saved: Mutex::new(Some(saved)) });
     let nodes = std::iter::repeat_n(node, is_tracked.len());
     for (result, (array, node)) in results.into_iter().zip(nodes).enumerate() {
         output(array, is_tracked[result].then_some(Link { node, result }));

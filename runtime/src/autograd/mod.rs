@@ -16,7 +16,7 @@ use crate::compile::Function;
 use crate::prelude::*;
 
 /// One item for each result of a call.
-pub(crate) type Results<T> = SmallVec<[T; 2]>;
+pub(crate) type Outputs<T> = SmallVec<[T; 2]>;
 
 /// Owns the arrays, and computes.
 pub(crate) trait Executor {

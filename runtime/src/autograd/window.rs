@@ -7,24 +7,24 @@ use std::cell::OnceCell;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
-use super::{Executor, Results};
+use super::{Executor, Outputs};
 use crate::compile::{Cache, Function, Settings};
 use crate::graph::{Builder, Graph, marked};
 use crate::prelude::*;
 
 /// The most calls in a window. Their residuals are freed together.
-const LONGEST: usize = 8;
+const MAX_CALLS: usize = 8;
 const CACHED: usize = 256;
 
 #[derive(Clone)]
 pub(super) enum Cotangent<A> {
     Ready(A),
     /// A result of the window, by its number, until the cell is filled.
-    Promised(usize, Rc<OnceCell<A>>),
+    Deferred(usize, Rc<OnceCell<A>>),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Wire {
+enum WindowArg {
     Input(usize),
     Result(usize),
 }
@@ -33,13 +33,13 @@ pub(super) struct Window<'a, E: Executor> {
     pub executor: &'a mut E,
     functions: Vec<Arc<Function>>,
     /// The operands of each function in turn.
-    wires: Vec<Wire>,
+    args: Vec<WindowArg>,
     inputs: Vec<E::Array>,
     results: Vec<Weak<OnceCell<E::Array>>>,
 }
 
 /// The addresses of the functions, their wires, and which results are wanted.
-type Key = (Vec<usize>, Vec<Wire>, Vec<bool>);
+type Key = (Vec<usize>, Vec<WindowArg>, Vec<bool>);
 
 /// With the functions, so that their addresses are not used again.
 type Fused = Arc<(Function, Vec<Arc<Function>>)>;
@@ -53,15 +53,15 @@ impl<A> Cotangent<A> {
     fn get(&self) -> Option<&A> {
         match self {
             Self::Ready(array) => Some(array),
-            Self::Promised(_, cell) => cell.get(),
+            Self::Deferred(_, cell) => cell.get(),
         }
     }
 }
 
 impl<'a, E: Executor> Window<'a, E> {
     pub fn new(executor: &'a mut E) -> Self {
-        let (functions, wires, inputs, results) = Default::default();
-        Self { executor, functions, wires, inputs, results }
+        let (functions, args, inputs, results) = Default::default();
+        Self { executor, functions, args, inputs, results }
     }
 
     /// Calls a function on residuals and then cotangents, now or later.
@@ -71,13 +71,13 @@ impl<'a, E: Executor> Window<'a, E> {
         function: &Arc<Function>,
         residuals: &[E::Array],
         cotangents: &[Option<Cotangent<E::Array>>],
-    ) -> Result<Results<Cotangent<E::Array>>> {
-        let (cotangents, mut results) = (cotangents.iter().flatten(), Results::new());
+    ) -> Result<Outputs<Cotangent<E::Array>>> {
+        let (cotangents, mut results) = (cotangents.iter().flatten(), Outputs::new());
         if function.graph.steps().len() == 0 && residuals.is_empty() {
             // The pullback of a sum only hands its cotangent on.
-            let handed =
+            let forwarded =
                 function.graph.outputs.iter().filter_map(|output| cotangents.clone().nth(output.index()));
-            handed.for_each(|cotangent| results.push(cotangent.clone()));
+            forwarded.for_each(|cotangent| results.push(cotangent.clone()));
             return Ok(results);
         }
         if E::FUSES && function.is_worth_fusing {
@@ -99,7 +99,7 @@ impl<'a, E: Executor> Window<'a, E> {
         self.flush()?;
         Ok(match cotangent {
             Cotangent::Ready(array) => array,
-            promised => promised.get().expect("a flush fills each cell that is held").clone(),
+            deferred => deferred.get().expect("a flush fills each cell that is held").clone(),
         })
     }
 
@@ -108,69 +108,63 @@ impl<'a, E: Executor> Window<'a, E> {
         function: &Arc<Function>,
         residuals: &[E::Array],
         cotangents: impl Iterator<Item = &'c Cotangent<E::Array>>,
-    ) -> Result<Results<Cotangent<E::Array>>>
+    ) -> Result<Outputs<Cotangent<E::Array>>>
     where
         E::Array: 'c,
     {
-        if self.functions.len() == LONGEST
-            || self
-                .functions
-                .first()
-                .is_some_and(|first| !std::ptr::eq(first.graph.roles, function.graph.roles))
-        {
+        let has_other_roles = |first: &Arc<Function>| !std::ptr::eq(first.graph.roles, function.graph.roles);
+        if self.functions.len() == MAX_CALLS || self.functions.first().is_some_and(has_other_roles) {
             self.flush()?;
         }
         let residuals = Vec::from_iter(residuals.iter().cloned().map(Cotangent::Ready));
         let mut connect = |operand: &Cotangent<E::Array>| {
-            self.wires.push(match (operand, operand.get()) {
-                (&Cotangent::Promised(result, _), None) => Wire::Result(result),
-                _ => Wire::Input(self.inputs.len()),
+            self.args.push(match (operand, operand.get()) {
+                (&Cotangent::Deferred(result, _), None) => WindowArg::Result(result),
+                _ => WindowArg::Input(self.inputs.len()),
             });
             self.inputs.extend(operand.get().cloned());
         };
         residuals.iter().for_each(&mut connect);
         cotangents.for_each(connect);
         self.functions.push(function.clone());
-        let promises = function.graph.outputs.iter().map(|_| {
+        let deferred = function.graph.outputs.iter().map(|_| {
             let cell = Rc::default();
             self.results.push(Rc::downgrade(&cell));
-            Cotangent::Promised(self.results.len() - 1, cell)
+            Cotangent::Deferred(self.results.len() - 1, cell)
         });
-        Ok(promises.collect())
+        Ok(deferred.collect())
     }
 
     fn flush(&mut self) -> Result<()> {
         if self.functions.is_empty() {
             return Ok(());
         }
-        let (functions, wires) = (std::mem::take(&mut self.functions), std::mem::take(&mut self.wires));
+        let (functions, args) = (std::mem::take(&mut self.functions), std::mem::take(&mut self.args));
         let cells = Vec::from_iter(self.results.drain(..).map(|cell| cell.upgrade()));
         let is_wanted = Vec::from_iter(cells.iter().map(Option::is_some));
         let addresses = functions.iter().map(|function| Arc::as_ptr(function).addr()).collect();
-        let key = (addresses, wires.clone(), is_wanted.clone());
+        let key = (addresses, args.clone(), is_wanted.clone());
         let fuse = || {
-            let graph = compose(&functions, &wires, &is_wanted);
+            let graph = compose(&functions, &args, &is_wanted);
             Ok(Arc::new((Function::new(graph, None, Settings::frugal()), functions)))
         };
-        let (fused, mut cells) =
-            (FUSED.with(|cache| cache.get_or_make(key, fuse))?, cells.into_iter().flatten());
+        let fused = FUSED.with(|cache| cache.get_or_make(key, fuse))?;
+        let mut cells = cells.into_iter().flatten();
         let inputs = std::mem::take(&mut self.inputs);
-        self.executor.run(&fused.0, &Vec::from_iter(&inputs), &mut |result| {
-            _ = cells.next().map(|cell| cell.set(result))
-        })
+        let mut fill = |result| _ = cells.next().map(|cell| cell.set(result));
+        self.executor.run(&fused.0, &Vec::from_iter(&inputs), &mut fill)
     }
 }
 
-fn compose(functions: &[Arc<Function>], wires: &[Wire], is_wanted: &[bool]) -> Graph {
-    let operands = functions.iter().flat_map(|function| function.graph.input_types()).zip(wires);
-    let types = operands.filter_map(|(ty, wire)| matches!(wire, Wire::Input(_)).then_some(ty));
-
+fn compose(functions: &[Arc<Function>], args: &[WindowArg], is_wanted: &[bool]) -> Graph {
+    let operands = functions.iter().flat_map(|function| function.graph.input_types()).zip(args);
+    let types = operands.filter_map(|(ty, arg)| matches!(arg, WindowArg::Input(_)).then_some(ty));
     Builder::graph(functions[0].graph.roles, types.collect(), |builder, inputs| {
-        let (mut wires, mut results) = (wires.iter(), Vec::new());
+        let (mut args, mut results) = (args.iter(), Vec::new());
         for function in functions {
-            let operands = wires.by_ref().take(function.graph.input_count).map(|wire| match *wire {
-                Wire::Input(input) => inputs[input],
-                Wire::Result(result) => results[result],
+            let operands = args.by_ref().take(function.graph.input_count).map(|arg| match *arg {
+                WindowArg::Input(input) => inputs[input],
+                WindowArg::Result(result) => results[result],
             });
             results.extend(builder.inline(&function.graph, &Vec::from_iter(operands)));
         }

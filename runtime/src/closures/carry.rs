@@ -13,7 +13,7 @@ use crate::trace::{Var, Vars, convert, draft, graph_of, guess, tree, type_of};
 pub(super) fn record_loop<C: Vars, X: Vars, Y: Vars>(
     init: &C,
     others: &X,
-    their_types: &[Type],
+    other_types: &[Type],
     mut step: impl FnMut(C, X) -> (C, Y),
 ) -> Result<(C, Closure<(C, Y)>)> {
     let mut start = init.clone();
@@ -21,20 +21,20 @@ pub(super) fn record_loop<C: Vars, X: Vars, Y: Vars>(
     let mut is_draft = has_literals(&start);
     loop {
         let mut attempt = || {
-            let inputs = [their_types, &types(&tree::values(&start)?)].concat();
+            let inputs = [other_types, &types(&tree::values(&start)?)].concat();
             let body = record(&(others.clone(), start.clone()), inputs, |(x, carry)| {
                 let (next, y) = step(carry.clone(), x);
                 (conformed(&next, &carry), y)
             })?;
-            Ok((settled(&start, &body)?, body))
+            Ok((promoted_carry(&start, &body)?, body))
         };
         let (outcome, has_guessed): (Result<_>, _) =
             if std::mem::take(&mut is_draft) { draft(attempt) } else { (attempt(), false) };
         match outcome {
             Ok((None, body)) if !has_guessed => return Ok((start, body)),
             Ok((Some(next), body)) if guess() => {
-                let next = foreseen(&start, next, their_types.len(), &body.graph)?;
-                return Ok((next.clone(), stand_in(&start, &next, their_types.len(), body)?));
+                let next = predicted_carry(&start, next, other_types.len(), &body.graph)?;
+                return Ok((next.clone(), retyped_body(&start, &next, other_types.len(), body)?));
             }
             Ok((Some(next), _)) => (is_draft, start) = (has_literals(&next), next),
             Err(error) if !has_guessed => return Err(error),
@@ -44,7 +44,7 @@ pub(super) fn record_loop<C: Vars, X: Vars, Y: Vars>(
 }
 
 /// The first carry in the types that a step gives, unless it has those.
-fn settled<C: Vars, Y>(start: &C, body: &Closure<(C, Y)>) -> Result<Option<C>> {
+fn promoted_carry<C: Vars, Y>(start: &C, body: &Closure<(C, Y)>) -> Result<Option<C>> {
     let ends = body.outputs.0.leaves().into_iter().zip(body.graph.output_types());
     let (mut leaves, mut is_changed) = (Vec::new(), false);
     for (position, (first, (next, next_type))) in start.leaves().into_iter().zip(ends).enumerate() {
@@ -64,7 +64,7 @@ fn settled<C: Vars, Y>(start: &C, body: &Closure<(C, Y)>) -> Result<Option<C>> {
 /// Guesses what further traces would find: a literal takes the type of an earlier one that it is computed from.
 ///
 /// The carries are the inputs of the step from `first` on.
-fn foreseen<C: Vars>(before: &C, after: C, first: usize, step: &Graph) -> Result<C> {
+fn predicted_carry<C: Vars>(before: &C, after: C, first: usize, step: &Graph) -> Result<C> {
     let (before, mut leaves) = (before.leaves(), after.leaves());
     let sources = (0..leaves.len()).map(|carry| {
         let wanted =
@@ -79,14 +79,9 @@ fn foreseen<C: Vars>(before: &C, after: C, first: usize, step: &Graph) -> Result
     });
     let sources = Vec::from_iter(sources);
     let lead = |leaves: &[Var], carry: usize| {
-        let dtypes = sources[carry]
-            .iter()
-            .filter(|&&other| !leaves[other].is_weak)
-            .map(|&other| leaves[other].dtype());
-        Some((
-            carry,
-            dtypes.max_by_key(|dtype| (dtype.kind(), dtype.size())).filter(|_| leaves[carry].is_weak)?,
-        ))
+        let typed = sources[carry].iter().map(|&other| leaves[other]).filter(|leaf| !leaf.is_weak);
+        let widest = typed.map(|leaf| leaf.dtype()).max_by_key(|dtype| (dtype.kind(), dtype.size()))?;
+        leaves[carry].is_weak.then_some((carry, widest))
     };
     while let Some((carry, dtype)) = (0..leaves.len()).find_map(|carry| lead(&leaves, carry)) {
         leaves[carry] = Var::new(adapted(leaves[carry], dtype)?);
@@ -98,7 +93,7 @@ fn foreseen<C: Vars>(before: &C, after: C, first: usize, step: &Graph) -> Result
 /// `body`, which was traced for a carry like `before`, converted to take and give one like `after`.
 ///
 /// Another result may owe its element type to a literal of `before`. It is weak, so that no loop around commits to it.
-fn stand_in<C: Vars, Y: Vars>(
+fn retyped_body<C: Vars, Y: Vars>(
     before: &C,
     after: &C,
     first: usize,
@@ -107,8 +102,8 @@ fn stand_in<C: Vars, Y: Vars>(
     let changed =
         before.leaves().into_iter().zip(after.leaves()).filter(|(old, new)| old.dtype() != new.dtype());
     let outdated: Vec<DType> = changed.map(|(old, _)| old.dtype()).collect();
-    let (carried, [mut inputs, mut results]) =
-        (types(&tree::values(after)?), [body.graph.input_types(), body.graph.output_types()]);
+    let carried = types(&tree::values(after)?);
+    let (mut inputs, mut results) = (body.graph.input_types(), body.graph.output_types());
     inputs[first..][..carried.len()].clone_from_slice(&carried);
     results[..carried.len()].clone_from_slice(&carried);
     let converted = |values: &[ValueId], types: &[Type]| {

@@ -5,6 +5,7 @@ use std::marker::PhantomData;
 use std::panic::Location;
 use std::sync::Arc;
 
+use itertools::izip;
 use primula_cpu::{CompileOptions, Tape};
 
 use crate::compile::Function;
@@ -86,12 +87,8 @@ pub fn compile<S: OpSet, L: Typed, I: Structure<L>, O: Tree<Vars: Structure<Var,
     inputs.map_leaves(|leaf| types.push(leaf.type_of()));
     let (graph, outputs) = trace_structure::<S, L, I, O, R>(&inputs, types, function, Location::caller());
     let (graph, outputs) = (graph?, outputs.expect("the closure has returned"));
-    Ok(Compiled {
-        function: compiled(graph, &CompileOptions::new())?,
-        outline: Outline::of(&inputs),
-        outputs,
-        inputs: PhantomData,
-    })
+    let function = compiled(graph, &CompileOptions::new())?;
+    Ok(Compiled { function, outline: Outline::of(&inputs), outputs, inputs: PhantomData })
 }
 
 fn compiled(graph: Graph, options: &CompileOptions) -> Result<Arc<Function>> {
@@ -102,18 +99,15 @@ fn compiled(graph: Graph, options: &CompileOptions) -> Result<Arc<Function>> {
 
 /// The graph of a closure on a structure like `inputs`, whose leaves have these types. Also the structure of its outputs,
 /// if it has returned, as it may after an error.
-pub(crate) fn trace_structure<
-    S: OpSet,
-    L,
-    I: Structure<L>,
-    O: Tree<Vars: Structure<Var, With<Tensor> = R>>,
-    R,
->(
+pub(super) fn trace_structure<S: OpSet, L, I: Structure<L>, O, R>(
     inputs: &I,
     types: Vec<Type>,
     function: impl FnOnce(I::With<Var>) -> O,
     caller: &'static Location<'static>,
-) -> (Result<Graph>, Option<R>) {
+) -> (Result<Graph>, Option<R>)
+where
+    O: Tree<Vars: Structure<Var, With<Tensor> = R>>,
+{
     let mut outputs = None;
     let traced = |vars| {
         let results = function(refilled(inputs, vars)).into_vars();
@@ -136,15 +130,10 @@ impl<I: Structure<Tensor>, O: Structure<Tensor, With<Tensor> = O>> Compiled<I, O
         self.outline.check(&inputs)?;
         let tensors = inputs.leaves();
         let results = self.tape().run(&Vec::from_iter(&tensors)).or_else(|error| {
-            for ((name, ty), tensor) in
-                self.input_names().iter().zip(self.graph().input_types()).zip(&tensors)
-            {
+            for (name, ty, tensor) in izip!(self.input_names(), self.graph().input_types(), &tensors) {
                 let name = if name.is_empty() { "the input".into() } else { format!("the input `{name}`") };
-                ensure!(
-                    tensor.has_type(&ty),
-                    "{name} was compiled for {ty}, but the tensor is {}",
-                    tensor.ty()
-                );
+                let found = tensor.ty();
+                ensure!(tensor.has_type(&ty), "{name} was compiled for {ty}, but the tensor is {found}");
             }
             Err(error)
         });

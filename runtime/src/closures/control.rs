@@ -32,7 +32,7 @@ pub fn cond<T: Tree, F: Tree<Vars = T::Vars>>(
     attempt("cond", tree::failed, || {
         let predicate = checked("the predicate", predicate)?;
         let branches = [record(&(), Vec::new(), |()| if_true())?, record(&(), Vec::new(), |()| if_false())?];
-        let (like, results) = meet(&branches)?;
+        let (like, results) = unify_branches(&branches)?;
         let operands = [&[predicate], &branches[0].captured[..], &branches[1].captured].concat();
         let starts = [1, 1 + branches[0].captured.len()];
         let graphs = branches.iter().zip(starts).map(|(branch, start)| {
@@ -47,17 +47,16 @@ pub fn cond<T: Tree, F: Tree<Vars = T::Vars>>(
 }
 
 /// The structure and the types in which the results of two branches meet.
-fn meet<O: Vars>([first, second]: &[Closure<O>; 2]) -> Result<(O, Vec<Type>)> {
+fn unify_branches<O: Vars>([first, second]: &[Closure<O>; 2]) -> Result<(O, Vec<Type>)> {
     Outline::of(&first.outputs).check(&second.outputs).map_err(|error| error.within("the second branch"))?;
-    let mut met = Vec::new();
     let [ours, theirs] =
         [first, second].map(|branch| branch.outputs.leaves().into_iter().zip(branch.graph.output_types()));
-    let mut are_weak = Vec::new();
+    let (mut unified, mut are_weak) = (Vec::new(), Vec::new());
     for (position, ((a, a_type), (b, b_type))) in ours.zip(theirs).enumerate() {
         let yields = |var: Var, own: &Type, other: &Type| {
             var.is_weak && own.shape() == other.shape() && own.dtype().kind() <= other.dtype().kind()
         };
-        met.push(match () {
+        unified.push(match () {
             _ if a_type == b_type || yields(b, &b_type, &a_type) => a_type,
             _ if yields(a, &a_type, &b_type) => b_type,
             _ => {
@@ -68,7 +67,7 @@ fn meet<O: Vars>([first, second]: &[Closure<O>; 2]) -> Result<(O, Vec<Type>)> {
         are_weak.push(a.is_weak && b.is_weak);
     }
     let mut are_weak = are_weak.into_iter();
-    Ok((first.outputs.map_leaves(|leaf| leaf.weak_if(are_weak.next() == Some(true))), met))
+    Ok((first.outputs.map_leaves(|leaf| leaf.weak_if(are_weak.next() == Some(true))), unified))
 }
 
 /// Folds `step` over the first axis of `xs`, and gives the last carry and the stack of the steps' other results.
@@ -91,18 +90,15 @@ pub fn scan<C: Tree, X: Tree, Y: Vars, R: Tree<Vars = (C::Vars, Y)>>(
     mut step: impl FnMut(C::Vars, X::Vars) -> R,
 ) -> (C::Vars, Y) {
     let (init, xs) = (init.into_vars(), xs.into_vars());
-    attempt(
-        "scan",
-        || (failed_like(&init), tree::failed()),
-        || {
-            let sliced = tree::values(&xs)?;
-            let length = common_length(&xs, &types(&sliced))?;
-            let slices = Vec::from_iter(types(&sliced).iter().map(Type::unstacked));
-            let (start, body) = record_loop(&init, &xs, &slices, |carry, x| step(carry, x).into_vars())?;
-            let wires = sliced.into_iter().map(|x| (x, Feed::Sliced));
-            run_loop(Control::scan(length), wires, &start, body)
-        },
-    )
+    let failed = || (failed_like(&init), tree::failed());
+    attempt("scan", failed, || {
+        let sliced = tree::values(&xs)?;
+        let length = common_length(&xs, &types(&sliced))?;
+        let slices = Vec::from_iter(types(&sliced).iter().map(Type::unstacked));
+        let (start, body) = record_loop(&init, &xs, &slices, |carry, x| step(carry, x).into_vars())?;
+        let wires = sliced.into_iter().map(|x| (x, Feed::Sliced));
+        run_loop(Control::scan(length), wires, &start, body)
+    })
 }
 
 fn common_length(xs: &impl Vars, types: &[Type]) -> Result<usize> {
@@ -175,21 +171,18 @@ fn repeat<C: Vars, P: Tree<Vars = Var>, R: Tree<Vars = C>>(
     mut condition: impl FnMut(C) -> P,
     mut step: impl FnMut(C) -> R,
 ) -> C {
-    attempt(
-        "while_loop",
-        || failed_like(init),
-        || {
-            let (start, body) = record_loop(init, &Var::failed(), &[Type::bool([])], |carry: C, _| {
-                let next = conformed(&step(carry.clone()).into_vars(), &carry).into_vars();
-                (next.clone(), condition(next).into_vars())
-            })?;
-            let first = checked("the condition", condition(start.clone()).into_vars())?;
-            let wire = (first, Feed::Carried(body.graph.outputs.len() - 1));
-            let last = body.graph.output_types().pop().filter(|ty| *ty == Type::bool([]));
-            ensure!(last.is_some(), "the condition must be bool[] at every step");
-            Ok(run_loop(Control::While { bound }, [wire].into_iter(), &start, body)?.0)
-        },
-    )
+    let failed = || failed_like(init);
+    attempt("while_loop", failed, || {
+        let (start, body) = record_loop(init, &Var::failed(), &[Type::bool([])], |carry: C, _| {
+            let next = conformed(&step(carry.clone()).into_vars(), &carry).into_vars();
+            (next.clone(), condition(next).into_vars())
+        })?;
+        let first = checked("the condition", condition(start.clone()).into_vars())?;
+        let wire = (first, Feed::Carried(body.graph.outputs.len() - 1));
+        let last = body.graph.output_types().pop().filter(|ty| *ty == Type::bool([]));
+        ensure!(last.is_some(), "the condition must be bool[] at every step");
+        Ok(run_loop(Control::While { bound }, [wire].into_iter(), &start, body)?.0)
+    })
 }
 
 /// Gives what `body` gives. A derivative keeps only the values that `body` captures, and runs it again in the
@@ -225,8 +218,8 @@ fn run_loop<C: Vars, Y: Vars>(
     Closure { graph, captured, outputs }: Closure<(C, Y)>,
 ) -> Result<(C, Y)> {
     let carried = tree::values(start)?.into_iter().zip((0..).map(Feed::Carried));
-    let results =
-        &mut add(control, vec![graph], others.chain(carried).chain(fixed(&captured)).collect())?.into_iter();
+    let wires = others.chain(carried).chain(fixed(&captured)).collect();
+    let results = &mut add(control, vec![graph], wires)?.into_iter();
     Ok((tree::refilled(start, results), tree::refilled(&outputs.1, results)))
 }
 
@@ -240,22 +233,19 @@ fn add(control: Control, graphs: Vec<Graph>, wires: Vec<Wire>) -> Result<Values>
         nested.map(Region::depth).all(|depth| depth < DEEPEST),
         ErrorKind::TooLarge => "control flow is nested more than {DEEPEST} deep"
     );
-    let unchanged = Vec::from_iter(
-        (0..graphs[0].outputs.len()).map(|result| handed_on(control, &graphs, &wires, result)),
-    );
+    let forwarded = |result| forwarded_operand(control, &graphs, &wires, result);
+    let unchanged = Vec::from_iter((0..graphs[0].outputs.len()).map(forwarded));
     let results = push_region(control, graphs, &wires)?.into_iter().zip(unchanged);
     Ok(results.map(|(result, operand)| operand.unwrap_or(result)).collect())
 }
 
 /// The operand that a result always is. So a loop around sees that a weight in its carry never changes, and sums its gradient as one.
-fn handed_on(control: Control, graphs: &[Graph], wires: &[Wire], result: usize) -> Option<ValueId> {
+fn forwarded_operand(control: Control, graphs: &[Graph], wires: &[Wire], result: usize) -> Option<ValueId> {
     let feed = if control.is_loop() { Feed::Carried(result) } else { Feed::Fixed };
     let operands = graphs.iter().map(|graph| {
         let input = graph.outputs[result].index();
-        wires
-            .get(input)
-            .filter(|wire| wire.1 == feed && !(input == 0 && control.has_predicate()))
-            .map(|wire| wire.0)
+        let &(operand, own_feed) = wires.get(input)?;
+        (own_feed == feed && !(input == 0 && control.has_predicate())).then_some(operand)
     });
     operands.reduce(|first, second| first.filter(|_| first == second))?
 }

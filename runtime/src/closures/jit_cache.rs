@@ -18,20 +18,20 @@ use crate::trace::{Tree, Var, Vars, tree};
 const CAPACITY: usize = 32;
 
 /// What tracing has given for one signature.
-struct Instance<O> {
+struct Specialization<O> {
     function: Result<Arc<Function>>,
     /// Their structure, if the closure has returned.
     outputs: Option<O>,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-struct Signature {
+struct JitKey {
     outline: Outline,
     types: Vec<Type>,
 }
 
 /// Empty until the first caller has traced it. Others with that signature wait, and the rest go on.
-type Entry<O> = Arc<Once<Instance<O>>>;
+type Entry<O> = Arc<Once<Specialization<O>>>;
 
 /// Takes the structure of the inputs, and their types.
 type TraceFn<I, O> = dyn Fn(&I, Vec<Type>) -> (Result<Graph>, Option<O>) + Send + Sync;
@@ -43,7 +43,7 @@ type TraceFn<I, O> = dyn Fn(&I, Vec<Type>) -> (Result<Graph>, Option<O>) + Send 
 pub struct Jit<I, O> {
     trace: Box<TraceFn<I, O>>,
     options: CompileOptions,
-    instances: Cache<Signature, Entry<O>>,
+    instances: Cache<JitKey, Entry<O>>,
 }
 
 /// Makes a [`Jit`] of a closure, with the operators of set `S`.
@@ -78,7 +78,7 @@ impl<I, O: Structure<Tensor, With<Tensor> = O>> Jit<I, O> {
     pub fn run(&self, inputs: impl Structure<Tensor, With<Tensor> = I>) -> Result<O> {
         let tensors = inputs.leaves();
         let (entry, types) = self.entry(&inputs, tensors.iter().map(Tensor::ty).collect());
-        let Instance { function, outputs } = entry.get_or_init(|| self.instantiate(&inputs, types));
+        let Specialization { function, outputs } = entry.get_or_init(|| self.instantiate(&inputs, types));
         let results =
             function.as_ref().map_err(Clone::clone)?.standalone_tape()?.run(&Vec::from_iter(&tensors))?;
         Ok(refilled(outputs.as_ref().expect("the closure has returned"), results))
@@ -94,7 +94,7 @@ impl<I, O: Structure<Tensor, With<Tensor> = O>> Jit<I, O> {
         let inputs = inputs.into_vars();
         let values = inputs.leaves();
         let (entry, types) = self.entry(&inputs, values.iter().map(V::ty).collect());
-        let Instance { function, outputs } = entry.get_or_init(|| self.instantiate(&inputs, types));
+        let Specialization { function, outputs } = entry.get_or_init(|| self.instantiate(&inputs, types));
         let results = V::call(&values, function.as_ref().map_or_else(Callable::Failed, Callable::Function));
         match (function, outputs) {
             (Ok(_), Some(outputs)) => refilled(outputs, results),
@@ -105,15 +105,19 @@ impl<I, O: Structure<Tensor, With<Tensor> = O>> Jit<I, O> {
 
     /// Also gives the types back.
     fn entry<L>(&self, inputs: &impl Structure<L>, types: Vec<Type>) -> (Entry<O>, Vec<Type>) {
-        let key = Signature { outline: Outline::of(inputs), types };
+        let key = JitKey { outline: Outline::of(inputs), types };
         let entry = self.instances.entries().get_or_insert_ref(&key, Entry::default).clone();
         (entry, key.types)
     }
 
-    fn instantiate<L>(&self, inputs: &impl Structure<L, With<Tensor> = I>, types: Vec<Type>) -> Instance<O> {
+    fn instantiate<L>(
+        &self,
+        inputs: &impl Structure<L, With<Tensor> = I>,
+        types: Vec<Type>,
+    ) -> Specialization<O> {
         let (graph, outputs) = (self.trace)(&blank(inputs), types);
         let function = graph.map(|graph| Function::of_user(graph, &self.options));
-        Instance { function, outputs }
+        Specialization { function, outputs }
     }
 }
 

@@ -11,21 +11,20 @@ mod traced;
 mod transforms;
 mod value;
 
-pub(crate) use self::value::{Callable, Engine, ValueOperators, folds};
-
 use std::panic::Location;
 
+pub use self::compiled::{Compiled, Parameters, Typed, compile};
+pub use self::control::{bounded_while_loop, checkpoint, cond, scan, while_loop};
+pub use self::jit_cache::{Jit, jit};
+pub use self::transforms::{BatchAxes, hessian, jacfwd, jacrev, vmap};
+pub(crate) use self::value::{Callable, Engine, ValueOperators, folds};
+pub use self::value::{Value, grad, jvp, value_and_grad, value_and_grad_with_aux, vjp};
 use crate::graph::Graph;
 use crate::prelude::*;
 use crate::trace::structure::{check_is_differentiable, label};
 use crate::trace::{
     Tree, Var, Vars, build_nested, convert, declare, deferring, run_closure, tree, type_of, with_builder,
 };
-pub use compiled::{Compiled, Parameters, Typed, compile};
-pub use control::{bounded_while_loop, checkpoint, cond, scan, while_loop};
-pub use jit_cache::{Jit, jit};
-pub use transforms::{BatchAxes, hessian, jacfwd, jacrev, vmap};
-pub use value::{Value, grad, jvp, value_and_grad, value_and_grad_with_aux, vjp};
 
 /// A closure that has been traced.
 struct Closure<O> {
@@ -48,7 +47,7 @@ fn record<I: Vars, O: Tree>(like: &I, types: Vec<Type>, f: impl FnOnce(I) -> O) 
 }
 
 /// A closure that is traced at some values.
-struct Point<O> {
+struct ClosureAt<O> {
     graph: Graph,
     /// Those values, and then the captured ones.
     inputs: Vec<ValueId>,
@@ -57,11 +56,11 @@ struct Point<O> {
 }
 
 /// Traces the closure of the derivative with this name.
-fn record_at<I: Vars, O: Tree>(name: &str, at: &I, f: impl FnOnce(I) -> O) -> Result<Point<O::Vars>> {
+fn record_at<I: Vars, O: Tree>(name: &str, at: &I, f: impl FnOnce(I) -> O) -> Result<ClosureAt<O::Vars>> {
     let values = tree::values(at)?;
     check_is_differentiable(at, &types(&values)).map_err(|error| error.within(name))?;
     let Closure { graph, captured, outputs } = record(at, types(&values), f)?;
-    Ok(Point { graph, wrt: (0..values.len()).collect(), inputs: [values, captured].concat(), outputs })
+    Ok(ClosureAt { graph, wrt: (0..values.len()).collect(), inputs: [values, captured].concat(), outputs })
 }
 
 fn types(values: &[ValueId]) -> Vec<Type> {

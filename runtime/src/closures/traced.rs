@@ -1,7 +1,7 @@
 //! Makes a [`Var`] a [`Value`]: calls of graphs, and derivatives of closures, inside a trace.
 
 use super::value::{Callable, Engine, Value, ValueOperators, folds};
-use super::{Point, attempt, defer, failed_like, fitted, inline, record_at, types};
+use super::{ClosureAt, attempt, defer, failed_like, fitted, inline, record_at, types};
 use crate::prelude::*;
 use crate::trace::structure::Outline;
 use crate::trace::{Arg, Constant, Fixed, Operand, Var, Vars, tree};
@@ -24,32 +24,25 @@ impl Value for Var {
 
 impl Engine for Var {
     fn call(inputs: &[Self], callee: Callable<'_>) -> Vec<Self> {
-        attempt(
-            "call",
-            || vec![Var::failed(); callee.output_count()],
-            || {
-                let graph = match callee {
-                    Callable::Graph(graph) => graph,
-                    Callable::Function(function) => &function.graph,
-                    Callable::Failed(error) => return Err(error.clone()),
-                };
-
-                Ok(inline(graph, &[&fitted("input", &inputs.to_vec(), &graph.input_types())?])
-                    .map(Var::new)
-                    .collect())
-            },
-        )
+        let failed = || vec![Var::failed(); callee.output_count()];
+        attempt("call", failed, || {
+            let graph = match callee {
+                Callable::Graph(graph) => graph,
+                Callable::Function(function) => &function.graph,
+                Callable::Failed(error) => return Err(error.clone()),
+            };
+            let inputs = fitted("input", &inputs.to_vec(), &graph.input_types())?;
+            Ok(inline(graph, &[&inputs]).map(Var::new).collect())
+        })
     }
 
     fn jvp<X: Vars, O: Vars>(x: X, tangent: X, f: impl FnOnce(X) -> Result<O>) -> (O, O) {
         defer(tree::failed, || {
-            let Point { graph, inputs, wrt, outputs } = record_at("jvp", &x, f)?;
+            let ClosureAt { graph, inputs, wrt, outputs } = record_at("jvp", &x, f)?;
             let tangents = fitted_to(&x, "tangent", &tangent, &types(&inputs[..wrt.len()]))
                 .map_err(|error| error.within("jvp"))?;
-            Ok(tree::refilled(
-                &(outputs.clone(), outputs),
-                &mut inline(&graph.jvp(&wrt)?, &[&inputs, &tangents]),
-            ))
+            let mut results = inline(&graph.jvp(&wrt)?, &[&inputs, &tangents]);
+            Ok(tree::refilled(&(outputs.clone(), outputs), &mut results))
         })
     }
 
@@ -59,21 +52,18 @@ impl Engine for Var {
         cotangent: Option<O>,
         f: impl FnOnce(X) -> Result<O>,
     ) -> (O, X) {
-        defer(
-            || (cotangent.as_ref().map_or_else(tree::failed, failed_like), failed_like(&x)),
-            || {
-                let Point { graph, inputs, wrt, outputs } = record_at(name, &x, f)?;
-                let seeds = cotangent
-                    .as_ref()
-                    .map(|seeds| fitted_to(&outputs, "cotangent", seeds, &graph.output_types()));
-                let both = match &seeds {
-                    Some(_) => graph.vjp(&wrt)?,
-                    None => with_aux(&graph, &wrt).map_err(|error| error.within(name))?,
-                };
-                let seeds = seeds.transpose().map_err(|error| error.within(name))?.unwrap_or_default();
-                Ok(tree::refilled(&(outputs, x.clone()), &mut inline(&both, &[&inputs, &seeds])))
-            },
-        )
+        let failed = || (cotangent.as_ref().map_or_else(tree::failed, failed_like), failed_like(&x));
+        defer(failed, || {
+            let ClosureAt { graph, inputs, wrt, outputs } = record_at(name, &x, f)?;
+            let fit = |seeds| fitted_to(&outputs, "cotangent", seeds, &graph.output_types());
+            let seeds = cotangent.as_ref().map(fit);
+            let both = match &seeds {
+                Some(_) => graph.vjp(&wrt)?,
+                None => with_aux(&graph, &wrt).map_err(|error| error.within(name))?,
+            };
+            let seeds = seeds.transpose().map_err(|error| error.within(name))?.unwrap_or_default();
+            Ok(tree::refilled(&(outputs, x.clone()), &mut inline(&both, &[&inputs, &seeds])))
+        })
     }
 }
 

@@ -1,6 +1,6 @@
 //! Jacobians and batching of a closure, inside a trace.
 
-use super::{Closure, Point, defer, inline, record, record_at, types};
+use super::{Closure, ClosureAt, defer, inline, record, record_at, types};
 use crate::graph::Graph;
 use crate::prelude::*;
 use crate::trace::structure::{Structure, label};
@@ -35,7 +35,7 @@ fn matrix<O: Tree<Vars = Var>>(
     f: impl FnOnce(Var) -> O,
 ) -> Var {
     defer(Var::failed, || {
-        let Point { graph, inputs, wrt, outputs } = record_at(name, &x, f)?;
+        let ClosureAt { graph, inputs, wrt, outputs } = record_at(name, &x, f)?;
         Ok(tree::refilled(&outputs, &mut inline(&derive(&graph, &wrt)?, &[&inputs])))
     })
 }
@@ -90,10 +90,8 @@ pub fn vmap<X: Tree, O: Tree>(inputs: X, axes: impl BatchAxes, f: impl FnOnce(X:
     let axes = &axes.for_leaves(like.leaves().len());
     defer(tree::failed, || {
         let (size, values) = batch_first(&like, axes).map_err(|error| error.within("vmap"))?;
-        let examples = types(&values)
-            .into_iter()
-            .zip(axes)
-            .map(|(ty, axis)| if axis.is_some() { ty.unstacked() } else { ty });
+        let example = |(ty, axis): (Type, &Option<_>)| if axis.is_some() { ty.unstacked() } else { ty };
+        let examples = types(&values).into_iter().zip(axes).map(example);
         let Closure { graph, captured, outputs } = record(&like, examples.collect(), f)?;
         let axes =
             Vec::from_iter(axes.iter().map(|axis| axis.and(Some(0))).chain(captured.iter().map(|_| None)));
@@ -103,15 +101,11 @@ pub fn vmap<X: Tree, O: Tree>(inputs: X, axes: impl BatchAxes, f: impl FnOnce(X:
 
 /// The size of the batch, and the values with its axis first.
 fn batch_first(inputs: &impl Vars, axes: &[Option<usize>]) -> Result<(usize, Vec<ValueId>)> {
-    let values = &tree::values(inputs)?;
-    ensure!(
-        axes.len() == values.len(),
-        "`axes` has length {}, for {}",
-        axes.len(),
-        count(values.len(), "input")
-    );
-    let (mut first, mut moved) = (None, values.to_vec());
-    for (position, ((value, ty), axis)) in moved.iter_mut().zip(types(values)).zip(axes).enumerate() {
+    let mut values = tree::values(inputs)?;
+    let given = axes.len();
+    ensure!(given == values.len(), "`axes` has length {given}, for {}", count(values.len(), "input"));
+    let mut first = None;
+    for (position, ((ty, value), axis)) in types(&values).into_iter().zip(&mut values).zip(axes).enumerate() {
         let Some(axis) = *axis else { continue };
         let which = label(inputs, position);
         ensure!(axis < ty.rank(), "input {which} is {ty}, which has no axis {axis}");
@@ -125,5 +119,5 @@ fn batch_first(inputs: &impl Vars, axes: &[Option<usize>]) -> Result<(usize, Vec
         *value = move_axis(*value, axis, 0)?;
     }
     let Some((_, size)) = first else { bail!("no input is mapped, so the batch size is unknown") };
-    Ok((size, moved))
+    Ok((size, values))
 }

@@ -2,14 +2,12 @@
 
 use std::sync::Arc;
 
-use primula_ir::{Module, Operation, accumulate_in_place};
+use primula_ir::{self as ir, Module, Operation, accumulate_in_place};
 
 use crate::declare::Storage;
 use crate::graph::{Body, Call, Control, Def, Graph};
 use crate::prelude::*;
 use crate::transform::RegionMap;
-
-use primula_ir as ir;
 
 /// Inlines composites, folds constants, replaces each op by what it computes, and runs the passes that every back end needs.
 pub fn flatten(graph: &Graph) -> Result<Module> {
@@ -24,10 +22,8 @@ fn close(graph: &Graph, closed: &mut Closed) -> Result<Module> {
         if let Some(known) = closed.get(&Arc::as_ptr(&node.def)) {
             return Ok(known.clone());
         }
-        let def = ir::Def::new(
-            operation(&node.def, closed).map_err(|error| node.site.blame(error))?,
-            node.def.results.clone(),
-        );
+        let operation = operation(&node.def, closed).map_err(|error| node.site.blame(error))?;
+        let def = ir::Def::new(operation, node.def.results.clone());
         closed.insert(Arc::as_ptr(&node.def), def.clone());
         Ok(def)
     })?;

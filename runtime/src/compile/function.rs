@@ -12,6 +12,7 @@ use super::signatures;
 use crate::declare::{Op, Operator, Roles};
 use crate::graph::{Body, Graph, marked};
 use crate::prelude::*;
+use crate::transform::jacobian::AdMode;
 use crate::transform::{PrunedDerivative, Stages};
 
 /// One for each input, or for each output.
@@ -86,12 +87,7 @@ struct Fallback {
 impl Fallback {
     fn pullback(&self, is_seeded: &[bool]) -> Result<PrunedDerivative> {
         let chosen = self.graph.select_outputs(&Vec::from_iter(marked(0.., is_seeded)))?;
-        let both = chosen.vjp(&self.wrt)?;
-        Ok(PrunedDerivative::new(
-            &both.with_outputs(&both.outputs[chosen.outputs.len()..]),
-            chosen.input_count,
-            0,
-        ))
+        Ok(PrunedDerivative::new(&AdMode::Reverse.derive(&chosen, &self.wrt)?, chosen.input_count, 0))
     }
 }
 
@@ -99,10 +95,8 @@ impl Function {
     pub(crate) fn new(graph: Graph, op: Option<Op>, options: Settings) -> Self {
         let (tape, standalone_tape, few_reverses) = Default::default();
         let (jvps, reverses) = (Cache::new(VARIANTS), Cache::new(VARIANTS));
-        let is_large = graph
-            .inputs()
-            .chain(graph.outputs.iter().copied())
-            .any(|value| graph.nodes.ty(value).size() >= LARGE);
+        let is_large = |value| graph.nodes.ty(value).size() >= LARGE;
+        let is_large = graph.inputs().chain(graph.outputs.iter().copied()).any(is_large);
         let is_worth_fusing = options.is_frugal && is_large && !graph.may_fail() && is_cheap(&graph);
         Self { graph, op, options, tape, standalone_tape, jvps, few_reverses, reverses, is_worth_fusing }
     }
@@ -114,20 +108,16 @@ impl Function {
 
     /// The tape for a run that no backward pass follows, which is free to fuse multiply-adds.
     pub(crate) fn standalone_tape(&self) -> Result<&Tape> {
-        self.standalone_tape
-            .get_or_init(|| self.graph.compile_with(&self.options.compile))
-            .as_ref()
-            .map_err(Clone::clone)
+        let tape = self.standalone_tape.get_or_init(|| self.graph.compile_with(&self.options.compile));
+        tape.as_ref().map_err(Clone::clone)
     }
 
     #[inline]
     pub(crate) fn tape(&self) -> Result<&Tape> {
         // A backward pass computes again what the call has not kept.
         let usage = Usage { is_frugal: self.options.is_frugal, is_reproducible: true };
-        self.tape
-            .get_or_init(|| self.graph.compile_for(&self.options.compile, usage))
-            .as_ref()
-            .map_err(Clone::clone)
+        let tape = self.tape.get_or_init(|| self.graph.compile_for(&self.options.compile, usage));
+        tape.as_ref().map_err(Clone::clone)
     }
 
     /// Takes the inputs, then the tangents of the active ones. Gives the outputs, then their tangents.
@@ -172,17 +162,13 @@ impl Reverse {
         // Another op with no slope passes zeros on, but this one also lets go of what came before.
         let is_stopped = op.as_ref().is_some_and(|op| graph.roles.plays(op, Operator::StopGradient));
         let first = stages.as_ref().ok().and_then(|stages| stages.first.clone());
+        let is_tracked = |ty: &Type| ty.dtype().is_differentiable() && !is_stopped;
+        let fallback = || Fallback { graph: graph.clone(), wrt, kept: (0..graph.input_count).collect() };
         Self {
             first: first.map(|first| Function::new(first, None, options.clone())),
-            is_tracked: (graph.output_types().iter())
-                .map(|ty| ty.dtype().is_differentiable() && !is_stopped)
-                .collect(),
+            is_tracked: graph.output_types().iter().map(is_tracked).collect(),
             name: op.as_ref().map_or_else(|| "a graph".into(), |op| op.call(graph.input_types())),
-            fallback: (stages.is_err() && graph.outputs.len() > 1).then(|| Fallback {
-                graph: graph.clone(),
-                wrt,
-                kept: (0..graph.input_count).collect(),
-            }),
+            fallback: (stages.is_err() && graph.outputs.len() > 1).then(fallback),
             stages,
             options: options.clone(),
             whole: Once::default(),

@@ -6,14 +6,14 @@ mod function;
 mod once;
 pub(crate) mod signatures;
 
-pub(crate) use self::cache::Cache;
-pub(crate) use self::function::{Flags, Function, Reverse, Settings};
-pub(crate) use self::once::Once;
 use primula_cpu::{CompileOptions, Tape, Usage};
 use primula_emit::{Interface, Source, WgslForm, to_rust, to_wgsl};
 use primula_ir::Module;
 
+pub(crate) use self::cache::Cache;
 pub use self::flatten::flatten;
+pub(crate) use self::function::{Flags, Function, Reverse, Settings};
+pub(crate) use self::once::Once;
 use crate::graph::Graph;
 use crate::prelude::*;
 

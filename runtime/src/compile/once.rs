@@ -5,7 +5,7 @@ use std::thread::{self, ThreadId};
 use std::time::Duration;
 
 /// How long a rayon worker waits for another thread to make the value.
-const PATIENCE: Duration = Duration::from_secs(1);
+const WORKER_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Like a `OnceLock`, but it cannot deadlock.
 ///
@@ -13,13 +13,13 @@ const PATIENCE: Duration = Duration::from_secs(1);
 /// for a worker that is waiting here. In both cases the value is made once more, and the first to be finished is kept.
 pub(crate) struct Once<T> {
     value: OnceLock<T>,
-    maker: Mutex<Option<ThreadId>>,
+    owner: Mutex<Option<ThreadId>>,
     is_free: Condvar,
 }
 
 impl<T> Default for Once<T> {
     fn default() -> Self {
-        Self { value: OnceLock::new(), maker: Mutex::new(None), is_free: Condvar::new() }
+        Self { value: OnceLock::new(), owner: Mutex::new(None), is_free: Condvar::new() }
     }
 }
 
@@ -31,16 +31,14 @@ impl<T> Once<T> {
 
     #[cold]
     fn init(&self, make: impl FnOnce() -> T) -> &T {
-        let (own, lock) =
-            (thread::current().id(), || self.maker.lock().unwrap_or_else(PoisonError::into_inner));
-        let is_taken = |maker: &mut Option<ThreadId>| maker.is_some_and(|maker| maker != own);
-        let patience = if rayon::current_thread_index().is_some() { PATIENCE } else { Duration::MAX };
-        let (mut maker, _) = self
-            .is_free
-            .wait_timeout_while(lock(), patience, is_taken)
-            .unwrap_or_else(PoisonError::into_inner);
-        maker.get_or_insert(own);
-        drop(maker);
+        let own = thread::current().id();
+        let lock = || self.owner.lock().unwrap_or_else(PoisonError::into_inner);
+        let is_taken = |owner: &mut Option<ThreadId>| owner.is_some_and(|owner| owner != own);
+        let timeout = if rayon::current_thread_index().is_some() { WORKER_TIMEOUT } else { Duration::MAX };
+        let waited = self.is_free.wait_timeout_while(lock(), timeout, is_taken);
+        let (mut owner, _) = waited.unwrap_or_else(PoisonError::into_inner);
+        owner.get_or_insert(own);
+        drop(owner);
         let _release = scopeguard::guard((), |()| {
             *lock() = None;
             self.is_free.notify_all();

@@ -28,7 +28,7 @@ pub(crate) enum Shaped<T> {
 }
 
 /// An op for one signature.
-pub(crate) struct Instance {
+pub(crate) struct OpInstance {
     pub function: Arc<Function>,
     pub op: Op,
     /// Whether literals alone set the types of its results.
@@ -39,7 +39,7 @@ pub(crate) struct Instance {
 
 thread_local! {
     /// By the hash of the call.
-    static INSTANCES: RefCell<LruCache<u64, Rc<Instance>, FxBuildHasher>> = RefCell::new(bounded(OPS));
+    static INSTANCES: RefCell<LruCache<u64, Rc<OpInstance>, FxBuildHasher>> = RefCell::new(bounded(OPS));
     /// By the addresses of the graph's parts, which its function keeps from being used again.
     static FUNCTIONS: Cache<(usize, usize), Arc<Function>> = Cache::new(GRAPHS);
 }
@@ -60,11 +60,11 @@ pub(crate) fn op<'a>(
     roles: &'static Roles,
     target: &Target,
     operands: impl Iterator<Item = Shaped<&'a Type>> + Clone,
-) -> Result<Rc<Instance>> {
+) -> Result<Rc<OpInstance>> {
     let mut state = FxBuildHasher.build_hasher();
     (std::ptr::from_ref(roles), target).hash(&mut state);
     operands.clone().for_each(|operand| operand.hash(&mut state));
-    let fits = |found: &Rc<Instance>| {
+    let fits = |found: &Rc<OpInstance>| {
         std::ptr::eq(found.function.graph.roles, roles)
             && found.target == *target
             && found.operands.len() == operands.clone().count()
@@ -80,9 +80,8 @@ pub(crate) fn op<'a>(
 
 /// The sum of two arrays of a type.
 pub(crate) fn sum(roles: &'static Roles, ty: &Type) -> Result<Arc<Function>> {
-    Ok(op(roles, &Target::Operator(Operator::Add), std::iter::repeat_n(Shaped::Typed(ty), 2))?
-        .function
-        .clone())
+    let add = op(roles, &Target::Operator(Operator::Add), std::iter::repeat_n(Shaped::Typed(ty), 2))?;
+    Ok(add.function.clone())
 }
 
 pub(crate) fn graph(graph: &Graph) -> Result<Arc<Function>> {
@@ -92,7 +91,7 @@ pub(crate) fn graph(graph: &Graph) -> Result<Arc<Function>> {
 }
 
 #[cold]
-fn instantiate(roles: &'static Roles, target: &Target, operands: &[Shaped<&Type>]) -> Result<Instance> {
+fn instantiate(roles: &'static Roles, target: &Target, operands: &[Shaped<&Type>]) -> Result<OpInstance> {
     let op = match target {
         Target::Op(op) => op.clone(),
         Target::Operator(operator) => roles.operator(*operator)?,
@@ -125,5 +124,5 @@ fn instantiate(roles: &'static Roles, target: &Target, operands: &[Shaped<&Type>
         Ok(applied.values.to_vec())
     })?;
     let function = Arc::new(Function::new(graph, Some(op.clone()), Settings::frugal()));
-    Ok(Instance { function, op, is_weak, target: target.clone(), operands })
+    Ok(OpInstance { function, op, is_weak, target: target.clone(), operands })
 }

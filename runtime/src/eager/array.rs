@@ -9,13 +9,13 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use primula_cpu::TapeExt;
 
-use crate::autograd::{self, Executor, Results};
+use crate::autograd::{self, Executor, Outputs};
 use crate::compile::{Flags, Function, signatures};
 use crate::declare::Roles;
 use crate::prelude::*;
 use crate::trace::scope::{Level, Tier, floor};
 
-pub(super) type Link = autograd::Link<Array, Slot>;
+pub(super) type Link = autograd::Link<Array, GradSlot>;
 
 /// It never changes.
 #[derive(Clone)]
@@ -37,9 +37,9 @@ pub(super) enum Mark {
 
 /// The gradient of a leaf so far.
 #[derive(Default)]
-pub(super) struct Slot(Mutex<Option<Array>>);
+pub(super) struct GradSlot(Mutex<Option<Array>>);
 
-impl Slot {
+impl GradSlot {
     pub fn lock(&self) -> MutexGuard<'_, Option<Array>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -116,22 +116,21 @@ impl Mark {
 }
 
 /// Runs functions on tapes, and through every layer.
-pub(super) struct Processor {
+pub(super) struct Dispatcher {
     pub roles: &'static Roles,
     floor: Level,
-
     /// What to blame in a later backward pass.
     pub location: Option<&'static Location<'static>>,
 }
 
-impl Processor {
+impl Dispatcher {
     #[inline]
     pub fn new(roles: &'static Roles, location: Option<&'static Location<'static>>) -> Self {
         Self { roles, floor: floor(), location }
     }
 
-    pub fn results(&mut self, function: &Function, operands: &[&Array]) -> Result<Results<Array>> {
-        let mut results = Results::new();
+    pub fn results(&mut self, function: &Function, operands: &[&Array]) -> Result<Outputs<Array>> {
+        let mut results = Outputs::new();
         self.run(function, operands, &mut |result| results.push(result))?;
         Ok(results)
     }
@@ -153,7 +152,7 @@ impl Processor {
         let tangents = marks.iter().flatten().copied().filter_map(Mark::tangent);
         let operands = SmallVec::<[_; 4]>::from_iter(primals.iter().copied().chain(tangents));
         let mut values = self.results(&jvp.function, &operands)?;
-        let mut tangents = Results::from_iter(values.drain(jvp.is_given.len()..)).into_iter();
+        let mut tangents = Outputs::from_iter(values.drain(jvp.is_given.len()..)).into_iter();
         for (value, is_given) in values.into_iter().zip(&jvp.is_given) {
             result(value.under(tier, is_given.then(|| tangents.next()).flatten().map(Mark::Tangent)));
         }
@@ -161,9 +160,9 @@ impl Processor {
     }
 }
 
-impl Executor for Processor {
+impl Executor for Dispatcher {
     type Array = Array;
-    type Slot = Slot;
+    type Slot = GradSlot;
     const FUSES: bool = true;
 
     fn type_of(&self, array: &Array) -> Type {
@@ -195,7 +194,7 @@ impl Executor for Processor {
         })
     }
 
-    fn accumulate(&mut self, slot: &Slot, gradient: Array) -> Result<()> {
+    fn accumulate(&mut self, slot: &GradSlot, gradient: Array) -> Result<()> {
         // The lock is not held while adding: a thread that waits in rayon may take up another backward pass.
         let address =
             |held: &Option<Array>| held.as_ref().map(|array| std::ptr::from_ref(array.tensor().data()));

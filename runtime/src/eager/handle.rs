@@ -6,7 +6,7 @@ use std::fmt::Display;
 use std::panic::Location;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use super::array::{Array, Processor};
+use super::array::{Array, Dispatcher};
 use crate::autograd::Executor;
 use crate::compile::Function;
 use crate::compile::signatures::{self, Shaped};
@@ -56,10 +56,8 @@ impl Handle {
 
     /// Any operand that is not traced.
     pub(super) fn of(arg: &Arg) -> Self {
-        Self {
-            is_weak: arg.is_weak() || arg.literal().is_some(),
-            ..Self::new(array_of(arg).map(Cow::into_owned))
-        }
+        let is_weak = arg.is_weak() || arg.literal().is_some();
+        Self { is_weak, ..Self::new(array_of(arg).map(Cow::into_owned)) }
     }
 }
 
@@ -115,10 +113,9 @@ pub(super) fn apply<const N: usize>(roles: &'static Roles, callee: &Callee, args
             results.map(|array| Handle { state: State::Fixed(array.expect("the op has N outputs")), is_weak })
         }
         Err(error) => {
-            let types = args
-                .iter()
-                .filter_map(|arg| if let Arg::Eager(handle) = arg { Some(handle.ty()) } else { None });
-            let likely = types.rev().max_by_key(Type::rank).unwrap_or_else(|| Type::f64([]));
+            let type_of = |arg: &Arg| if let Arg::Eager(handle) = arg { Some(handle.ty()) } else { None };
+            let likely =
+                args.iter().filter_map(type_of).rev().max_by_key(Type::rank).unwrap_or_else(|| Type::f64([]));
             let failed = Handle::failed(callee.location.into_iter().fold(error, Error::or_at), likely);
             std::array::from_fn(|_| failed.clone())
         }
@@ -153,13 +150,13 @@ fn run_op(
         }
         array.iter().for_each(|array| operands.push(array));
     }
-    Processor::new(roles, callee.location).run(&instance.function, &operands, result)?;
+    Dispatcher::new(roles, callee.location).run(&instance.function, &operands, result)?;
     Ok(instance.is_weak)
 }
 
 /// The arrays of some values, which must have these types. A weak one takes its type if that can hold it.
 pub(super) fn fitted<D: Display>(
-    processor: &mut Processor,
+    dispatcher: &mut Dispatcher,
     noun: &str,
     label: impl Fn(usize) -> D,
     given: &[Handle],
@@ -170,9 +167,9 @@ pub(super) fn fitted<D: Display>(
     let arrays = given.iter().zip(types).enumerate().map(|(position, (handle, ty))| {
         let (mut array, own) = (handle.array()?.into_owned(), handle.ty());
         if handle.is_weak && own.dtype() != ty.dtype() && own.dtype().kind() <= ty.dtype().kind() {
-            let target = Target::Op(processor.roles.convert((ty.dtype(),))?);
-            let convert = signatures::op(processor.roles, &target, [Shaped::Typed(&own)].into_iter())?;
-            array = processor.results(&convert.function, &[&array])?.remove(0);
+            let target = Target::Op(dispatcher.roles.convert((ty.dtype(),))?);
+            let convert = signatures::op(dispatcher.roles, &target, [Shaped::Typed(&own)].into_iter())?;
+            array = dispatcher.results(&convert.function, &[&array])?.remove(0);
         }
         ty.check_is(noun, label(position), array.tensor().type_ref()).map(|()| array)
     });
@@ -183,14 +180,11 @@ pub(super) fn fitted<D: Display>(
 #[track_caller]
 pub(super) fn call(roles: &'static Roles, function: &Function, inputs: &[Handle]) -> Vec<Handle> {
     let (graph, caller) = (&function.graph, Location::caller());
-    let processor = &mut Processor::new(roles, Some(caller));
+    let dispatcher = &mut Dispatcher::new(roles, Some(caller));
     let mut results = Vec::new();
-    let outcome =
-        fitted(processor, "input", |position| position, inputs, &graph.input_types()).and_then(|inputs| {
-            processor
-                .run(function, &Vec::from_iter(&inputs), &mut |array| results.push(Handle::new(Ok(array))))
-        });
-    match outcome {
+    let mut push = |array| results.push(Handle::new(Ok(array)));
+    let inputs = fitted(dispatcher, "input", |position| position, inputs, &graph.input_types());
+    match inputs.and_then(|inputs| dispatcher.run(function, &Vec::from_iter(&inputs), &mut push)) {
         Ok(()) => results,
         Err(error) => {
             let error = error.within("call").or_at(caller);

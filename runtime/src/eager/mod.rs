@@ -14,7 +14,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use primula_ir::AnyScalar;
 
-use self::array::{Array, Link, Mark, Processor, Slot};
+use self::array::{Array, Dispatcher, GradSlot, Link, Mark};
 use self::handle::{Handle, State};
 use crate::autograd::{BackwardOptions, backward};
 use crate::declare::OpSet;
@@ -40,7 +40,7 @@ impl<S: OpSet> Eager<S> {
     #[track_caller]
     pub fn leaf(tensor: impl Into<Tensor>) -> Self {
         let tensor = tensor.into();
-        Self::wrap(match Link::leaf(Slot::default(), tensor.ty()) {
+        Self::wrap(match Link::leaf(GradSlot::default(), tensor.ty()) {
             Ok(link) => {
                 let array = Array::Plain(tensor).under(&Tier::LEAVES, Some(Mark::History(link)));
                 Handle { state: State::Leaf(Arc::new(Mutex::new(array))), is_weak: false }
@@ -108,20 +108,18 @@ impl<S: OpSet> Eager<S> {
         );
         let (below, mark) = array.split(0);
         let options = BackwardOptions { seed: seed.map(Array::Plain), keeps_graph };
-        backward(&mut Processor::new(S::roles(), None), below, mark.and_then(Mark::link), options)
+        backward(&mut Dispatcher::new(S::roles(), None), below, mark.and_then(Mark::link), options)
             .map_err(|error| error.within("backward"))
     }
 
     /// The sum of this leaf's gradients, or an error if no backward pass has reached it since it was reset.
     pub fn grad(&self) -> Result<Tensor> {
-        self.with_slot("grad", |slot| slot.clone())?
-            .map_or_else(|| Self::unreached("grad"), |array| Ok(array.tensor().clone()))
+        self.gradient("grad", |slot| slot.clone())
     }
 
     /// Like [`grad`](Self::grad), and resets it.
     pub fn take_grad(&self) -> Result<Tensor> {
-        self.with_slot("take_grad", Option::take)?
-            .map_or_else(|| Self::unreached("take_grad"), |array| Ok(array.tensor().clone()))
+        self.gradient("take_grad", Option::take)
     }
 
     /// Forgets this leaf's gradient, if it has one.
@@ -133,13 +131,10 @@ impl<S: OpSet> Eager<S> {
     ///
     /// The leaf keeps its gradient, and takes no history from `value`. Ops that have run keep the elements that they saw.
     pub fn set(&self, value: impl Into<Self>) -> Result<()> {
-        let (tensor, (shared, link)) = (value.into().tensor()?, self.as_leaf("set")?);
-        ensure!(
-            tensor.has_type(&self.ty()),
-            "set: the leaf is {}, but the value is {}",
-            self.ty(),
-            tensor.ty()
-        );
+        let tensor = value.into().tensor()?;
+        let (shared, link) = self.as_leaf("set")?;
+        let ty = self.ty();
+        ensure!(tensor.has_type(&ty), "set: the leaf is {ty}, but the value is {}", tensor.ty());
         let array = Array::Plain(tensor).under(&Tier::LEAVES, Some(Mark::History(link)));
         *shared.lock().unwrap_or_else(PoisonError::into_inner) = array;
         Ok(())
@@ -160,8 +155,11 @@ impl<S: OpSet> Eager<S> {
         Ok(f(&mut link.slot().expect("a leaf has a slot").lock()))
     }
 
-    fn unreached(name: &str) -> Result<Tensor> {
-        bail!("{name}: no backward pass has reached this leaf since it was made or reset")
+    fn gradient(&self, name: &str, read: fn(&mut Option<Array>) -> Option<Array>) -> Result<Tensor> {
+        let Some(array) = self.with_slot(name, read)? else {
+            bail!("{name}: no backward pass has reached this leaf since it was made or reset")
+        };
+        Ok(array.tensor().clone())
     }
 
     /// Any operand that is not traced.
@@ -183,10 +181,10 @@ impl<S: OpSet> From<&Self> for Eager<S> {
 }
 
 macro_rules! conversions {
-    ($($Source:ty),*) => {$(
-        impl<S: OpSet> From<$Source> for Eager<S> {
+    ($($From:ty),*) => {$(
+        impl<S: OpSet> From<$From> for Eager<S> {
             /// A value that requires no gradient.
-            fn from(source: $Source) -> Self {
+            fn from(source: $From) -> Self {
                 Self::of(&source)
             }
         }

@@ -126,9 +126,8 @@ impl<S: OpSet> Engine for Eager<S> {
         f: impl FnOnce(X) -> Result<O>,
     ) -> (O, X) {
         let mut seen = None;
-        match transforms::vjp(&x, cotangent.as_ref(), |x| {
-            f(x).inspect(|results| seen = Some(results.clone()))
-        }) {
+        let observed = |x| f(x).inspect(|results| seen = Some(results.clone()));
+        match transforms::vjp(&x, cotangent.as_ref(), observed) {
             Ok(both) => both,
             Err(error) => {
                 let failed = Self::blamed(name, error);

@@ -3,7 +3,7 @@
 use std::panic::Location;
 
 use super::Eager;
-use super::array::{Array, Link, Mark, Processor, Slot};
+use super::array::{Array, Dispatcher, GradSlot, Link, Mark};
 use super::handle::{Handle, fitted};
 use crate::autograd::pull_back;
 use crate::declare::OpSet;
@@ -14,7 +14,7 @@ use crate::trace::{Computed, Vars};
 
 /// A closure that has run.
 struct Run<O> {
-    processor: Processor,
+    dispatcher: Dispatcher,
     tier: OpenTier,
     /// Its argument's leaves and its results, with their layers at that level.
     inputs: Vec<Array>,
@@ -45,7 +45,7 @@ fn refilled<S: OpSet, T: Vars<Eager<S>>>(like: &T, arrays: impl IntoIterator<Ite
 
 /// The arrays of a tangent or cotangent of `like`, whose own have these types.
 fn fitted_to<S: OpSet, T: Vars<Eager<S>>>(
-    processor: &mut Processor,
+    dispatcher: &mut Dispatcher,
     like: &T,
     noun: &str,
     given: &T,
@@ -54,7 +54,7 @@ fn fitted_to<S: OpSet, T: Vars<Eager<S>>>(
     let handles = handles(given);
     handles.iter().try_for_each(Handle::check)?;
     Outline::of(like).check(given).map_err(|error| error.within(format_args!("the {noun}")))?;
-    fitted(processor, noun, |position| label(given, position), &handles, types)
+    fitted(dispatcher, noun, |position| label(given, position), &handles, types)
 }
 
 fn zeros(like: &Array) -> Result<Array> {
@@ -64,17 +64,17 @@ fn zeros(like: &Array) -> Result<Array> {
 #[track_caller]
 fn run<S: OpSet, X: Vars<Eager<S>>, O: Vars<Eager<S>>>(
     x: &X,
-    marks: impl FnOnce(&mut Processor, &[Type]) -> Result<Vec<Mark>>,
+    marks: impl FnOnce(&mut Dispatcher, &[Type]) -> Result<Vec<Mark>>,
     f: impl FnOnce(X) -> Result<O>,
 ) -> Result<Run<O>> {
-    let (mut processor, tier) = (Processor::new(S::roles(), Some(Location::caller())), OpenTier::new());
+    let (mut dispatcher, tier) = (Dispatcher::new(S::roles(), Some(Location::caller())), OpenTier::new());
     let inputs = arrays(x)?;
     check_is_differentiable(x, &types(&inputs))?;
-    let marks = marks(&mut processor, &types(&inputs))?;
+    let marks = marks(&mut dispatcher, &types(&inputs))?;
     let inputs =
         Vec::from_iter(inputs.into_iter().zip(marks).map(|(input, mark)| input.under(&tier.0, Some(mark))));
     let results = f(refilled(x, inputs.iter().cloned()))?;
-    Ok(Run { processor, tier, inputs, outputs: arrays(&results)?, results })
+    Ok(Run { dispatcher, tier, inputs, outputs: arrays(&results)?, results })
 }
 
 impl<O> Run<O> {
@@ -92,8 +92,8 @@ pub(super) fn jvp<S: OpSet, X: Vars<Eager<S>>, O: Vars<Eager<S>>>(
     tangent: &X,
     f: impl FnOnce(X) -> Result<O>,
 ) -> Result<(O, O)> {
-    let marks = |processor: &mut Processor, types: &[Type]| {
-        Ok(fitted_to(processor, x, "tangent", tangent, types)?.into_iter().map(Mark::Tangent).collect())
+    let marks = |dispatcher: &mut Dispatcher, types: &[Type]| {
+        Ok(fitted_to(dispatcher, x, "tangent", tangent, types)?.into_iter().map(Mark::Tangent).collect())
     };
     let run = run(x, marks, f)?;
     let tangents = run.outputs.iter().map(|output| {
@@ -109,12 +109,12 @@ pub(super) fn vjp<S: OpSet, X: Vars<Eager<S>>, O: Vars<Eager<S>>>(
     cotangent: Option<&O>,
     f: impl FnOnce(X) -> Result<O>,
 ) -> Result<(O, X)> {
-    let leaf = |ty: &Type| Link::leaf(Slot::default(), ty.clone()).map(Mark::History);
+    let leaf = |ty: &Type| Link::leaf(GradSlot::default(), ty.clone()).map(Mark::History);
     let mut run = run(x, |_, types| types.iter().map(leaf).collect(), f)?;
     let (level, outputs) = (run.tier.0.level, types(&run.outputs));
     let link = |array: &Array| array.split(level).1.and_then(Mark::link).cloned();
     let seeds = match cotangent {
-        Some(cotangent) => fitted_to(&mut run.processor, &run.results, "cotangent", cotangent, &outputs)?,
+        Some(cotangent) => fitted_to(&mut run.dispatcher, &run.results, "cotangent", cotangent, &outputs)?,
         None => {
             Type::check_is_loss(&outputs[..1])?;
             vec![Array::Plain(Tensor::splat(&outputs[0], Literal::ONE)?)]
@@ -125,10 +125,10 @@ pub(super) fn vjp<S: OpSet, X: Vars<Eager<S>>, O: Vars<Eager<S>>>(
     let mut totals = FxHashMap::default();
     for (link, seed) in run.outputs.iter().zip(seeds).filter_map(|(output, seed)| Some((link(output)?, seed)))
     {
-        let total = run.processor.add(totals.get(&link), seed)?;
+        let total = run.dispatcher.add(totals.get(&link), seed)?;
         totals.insert(link, total);
     }
-    pull_back(&mut run.processor, totals, false)?;
+    pull_back(&mut run.dispatcher, totals, false)?;
     let gradients = run.inputs.iter().map(|input| {
         link(input).and_then(|link| link.slot()?.lock().take()).map_or_else(|| zeros(input), Ok)
     });

@@ -65,18 +65,12 @@ impl Graph {
 }
 
 fn vmap(graph: &Graph, size: usize, axes: &[Option<usize>]) -> Result<Graph> {
-    ensure!(
-        axes.len() == graph.input_count,
-        "`axes` has length {}, but the graph has {}",
-        axes.len(),
-        count(graph.input_count, "input")
-    );
+    let (given, expected) = (axes.len(), graph.input_count);
+    ensure!(given == expected, "`axes` has length {given}, but the graph has {}", count(expected, "input"));
     let types = graph.input_types().into_iter().zip(axes).enumerate().map(|(position, (ty, &axis))| {
-        ensure!(
-            axis <= Some(ty.rank()),
-            "a batch of input {position}, {ty}, has no axis {}",
-            axis.unwrap_or(0)
-        );
+        if let Some(axis) = axis {
+            ensure!(axis <= ty.rank(), "a batch of input {position}, {ty}, has no axis {axis}");
+        }
         let ty = with_batch_axis(&ty, size, axis);
         ty.check_size().map(|()| ty)
     });
@@ -142,26 +136,20 @@ fn batch_call(node: &Node, call: &Call, operands: &[Batched], size: usize) -> Re
         (Body::Composite(body), _) if !rule.has_own_derivative() => return batch(body, operands, size),
         (Body::Composite(_) | Body::Linearized(_), _) => one_at_a_time(Control::Map { size })?,
         (Body::Array { .. }, Kernel::Array { batch: Some(block), .. }) => {
-            let (axes, mut results) =
-                (Vec::from_iter(operands.iter().map(|operand| operand.is_mapped.then_some(0))), Vec::new());
+            let axes = Vec::from_iter(operands.iter().map(|operand| operand.is_mapped.then_some(0)));
             let arguments = Vec::from_iter(operands.iter().map(|operand| Some(operand.value)));
-            let values = strong::inherit(
-                &arguments,
-                |at| call.strong_operands().contains(&at),
-                |arguments| {
-                    let given = run_block("`batch!`", || {
-                        let inputs = Vec::from_iter(arguments.iter().flatten().copied().map(Var::new));
-                        block(&call.op, &BatchArgs { inputs: Inputs::new(rule, &inputs), axes: &axes })
-                    })?;
-                    results = fit_all(&given, types, size)?;
-                    Ok(results.iter().map(|result| Some(result.value)).collect())
-                },
-            )?;
-            return Ok(results
-                .into_iter()
-                .zip(values.into_iter().flatten())
-                .map(|(result, value)| Batched { value, ..result })
-                .collect());
+            let mut results = Vec::new();
+            let is_tangent = |at| call.strong_operands().contains(&at);
+            let values = strong::inherit(&arguments, is_tangent, |arguments| {
+                let given = run_block("`batch!`", || {
+                    let inputs = Vec::from_iter(arguments.iter().flatten().copied().map(Var::new));
+                    block(&call.op, &BatchArgs { inputs: Inputs::new(rule, &inputs), axes: &axes })
+                })?;
+                results = fit_all(&given, types, size)?;
+                Ok(results.iter().map(|result| Some(result.value)).collect())
+            })?;
+            let guarded = results.into_iter().zip(values.into_iter().flatten());
+            return Ok(guarded.map(|(result, value)| Batched { value, ..result }).collect());
         }
         (Body::Array { .. }, _) => one_at_a_time(Control::scan(size))?,
     };
@@ -170,12 +158,8 @@ fn batch_call(node: &Node, call: &Call, operands: &[Batched], size: usize) -> Re
 
 /// Checks what a block gives against the types of one example's results.
 fn fit_all(given: &[(Var, Option<usize>)], types: &[Type], size: usize) -> Result<Vec<Batched>> {
-    ensure!(
-        given.len() == types.len(),
-        "its `batch!` gives {}, not {}",
-        count(given.len(), "output"),
-        types.len()
-    );
+    let expected = types.len();
+    ensure!(given.len() == expected, "its `batch!` gives {}, not {expected}", count(given.len(), "output"));
     let results = given.iter().zip(types).map(|(&(output, axis), ty)| {
         let (value, found) = (output.value()?, output.ty());
         ensure!(

@@ -10,7 +10,8 @@ impl Graph {
     /// A drawing of what [`linearize`](Self::linearize) gives: the primal part, the linear part, and the residuals that pass
     /// between them. Its inputs and its outputs are those of [`jvp`](Self::jvp).
     pub fn linearized_picture(&self, wrt: &[usize]) -> Result<Picture> {
-        let ((primal, linear), mut picture) = (self.linearize(wrt)?, Picture::blank());
+        let (primal, linear) = self.linearize(wrt)?;
+        let mut picture = Picture::blank();
         let types = self.input_types();
         let tangent_types = wrt.iter().map(|&input| types[input].clone()).collect();
         let inputs = draw_inputs(&mut picture, "input", types);

@@ -96,22 +96,20 @@ fn push_node(
     let Some(call) = node.call().filter(|_| active) else {
         return Ok((copy(), Tangents::new()));
     };
-    let mut push_forward = |body: &Graph, wanted: &[bool]| {
-        expanding(false, || {
-            push_to(body, wanted, &operands, tangents, is_deferred, &mut findings.of(node).graphs[0])
-        })
+    let mut push_forward = |body: &Graph| {
+        let wanted = Vec::from_iter(wanted());
+        let findings = &mut findings.of(node).graphs[0];
+        expanding(false, || push_to(body, &wanted, &operands, tangents, is_deferred, findings))
     };
     let mut outcome = || match (&call.op.rule().0.jvp, &call.body) {
         (Jvp::Zero, _) => Ok((copy(), Tangents::new())),
-        (Jvp::Body, Body::Composite(body)) => push_forward(body, &Vec::from_iter(wanted())),
-        (_, Body::Linearized(linearized)) => push_forward(&linearized.forward()?, &Vec::from_iter(wanted())),
+        (Jvp::Body, Body::Composite(body)) => push_forward(body),
+        (_, Body::Linearized(linearized)) => push_forward(&linearized.forward()?),
         (Jvp::Reverse(_), _) => {
             let results = copy();
             let values = [&operands[..], &results].concat();
-            Ok((
-                results,
-                expanding(true, || reverse_rule::push(&node.def, call, &values, tangents, is_deferred))?,
-            ))
+            let push = || reverse_rule::push(&node.def, call, &values, tangents, is_deferred);
+            Ok((results, expanding(true, push)?))
         }
         (Jvp::Body | Jvp::Unsupported, _) => {
             bail!(ErrorKind::NoDerivative => "it has no forward rule: its `jvp!` is `unsupported`")
@@ -144,8 +142,8 @@ fn run_rule(call: &Call, types: &[Type], arguments: &[Option<ValueId>]) -> Resul
     };
     let given = run_block("`jvp!`", || {
         let vars = Vec::from_iter(values.into_iter().map(Var::new));
-        let ((inputs, outputs), tangents) =
-            (vars.split_at(tangents.len()), handles(tangents, &call.operands));
+        let (inputs, outputs) = vars.split_at(tangents.len());
+        let tangents = handles(tangents, &call.operands);
         let args = RuleArgs {
             input_types: Inputs::new(rule, &call.operands),
             output_types: types,

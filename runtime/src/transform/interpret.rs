@@ -17,8 +17,7 @@ impl Graph {
         Tensor::check_all(inputs, &self.input_types()).map_err(|error| error.within("interpret"))?;
         let mut values = self.table(inputs.iter().map(|&input| Some(input.clone())));
         for node in self.steps() {
-            let operands: Vec<_> =
-                node.operands.iter().filter_map(|&operand| values[operand].as_ref()).collect();
+            let operands = Vec::from_iter(node.operands.iter().filter_map(|&value| values[value].as_ref()));
             let results = evaluate(&node.def, &operands).map_err(|error| node.site.blame(error))?;
             node.results().zip(results).for_each(|(value, tensor)| values[value] = Some(tensor));
         }
@@ -46,11 +45,8 @@ pub(crate) fn evaluate(def: &Def, operands: &[&Tensor]) -> Result<Vec<Tensor>> {
         Body::Elementwise(program) => map(program, operands, &def.results, zeros()?)?,
         Body::Array { run, class } => {
             let mut results = zeros()?;
-            run.call(
-                call,
-                operands.iter().map(|tensor| tensor.data().bytes()),
-                results.iter_mut().map(Storage::Data).zip(&def.results),
-            )?;
+            let inputs = operands.iter().map(|tensor| tensor.data().bytes());
+            run.call(call, inputs, results.iter_mut().map(Storage::Data).zip(&def.results))?;
             if let (Some(Class::Contract(axes)), Some(_)) = (class, &call.strong) {
                 guard_contraction(call, axes, operands, &def.results[0], &mut results[0]);
             }
@@ -65,9 +61,8 @@ fn guard_contraction(call: &Call, axes: &Contraction, operands: &[&Tensor], ty: 
     let (domain, dims) = axes.spread(&call.operands, ty);
     let (strides, terms) = (domain.strides(), domain[ty.rank()..].iter().product::<usize>());
     let factor = |side: usize, position: usize| {
-        let offset = dims[side]
-            .iter()
-            .fold(0, |offset, &dim| offset * domain[dim] + position / strides[dim] % domain[dim]);
+        let coordinate = |dim: usize| position / strides[dim] % domain[dim];
+        let offset = dims[side].iter().fold(0, |offset, &dim| offset * domain[dim] + coordinate(dim));
         operands[side].data().get(offset)
     };
     for index in 0..ty.size() {
@@ -134,8 +129,8 @@ fn add(a: &Tensor, b: &Tensor) -> Result<Tensor> {
     let (mut sum, dtype) = (a.clone(), a.dtype());
     for index in 0..a.shape().size() {
         let [a, b] = [a, b].map(|term| term.data().get(index));
-        sum.data_mut()
-            .set(index, Literal::Complex(Complex::new(a.re() + b.re(), a.im() + b.im())).cast(dtype));
+        let total = Complex::new(a.re() + b.re(), a.im() + b.im());
+        sum.data_mut().set(index, Literal::Complex(total).cast(dtype));
     }
     Ok(sum)
 }

@@ -1,5 +1,7 @@
 //! Jacobians and Hessians: batches of products with the rows of the identity.
 
+use itertools::Itertools;
+
 use super::batch::{Batched, map};
 use super::check_wrt;
 use crate::declare::Operator;
@@ -8,7 +10,7 @@ use crate::prelude::*;
 use crate::trace::{apply_to_values, build, convert, declare, move_axis, reshape, roles, with_builder};
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Mode {
+pub(crate) enum AdMode {
     Forward,
     Reverse,
 }
@@ -26,31 +28,31 @@ impl Graph {
     /// # Ok::<(), primula::Error>(())
     /// ```
     pub fn jacfwd(&self, wrt: &[usize]) -> Result<Graph> {
-        jacobian(self, wrt, Mode::Forward).map_err(|error| error.within("jacfwd"))
+        jacobian(self, wrt, AdMode::Forward).map_err(|error| error.within("jacfwd"))
     }
 
     /// The same blocks as [`jacfwd`](Self::jacfwd) gives, in reverse mode, which suits few outputs. Here it is
     /// the outputs that must be real, and each row is the [`grad`](Self::grad) of one of their elements.
     pub fn jacrev(&self, wrt: &[usize]) -> Result<Graph> {
-        jacobian(self, wrt, Mode::Reverse).map_err(|error| error.within("jacrev"))
+        jacobian(self, wrt, AdMode::Reverse).map_err(|error| error.within("jacrev"))
     }
 
     /// The Hessian of a real scalar: the [`jacfwd`](Self::jacfwd) of its [`grad`](Self::grad).
     pub fn hessian(&self, wrt: &[usize]) -> Result<Graph> {
-        self.grad(wrt)
-            .and_then(|gradient| jacobian(&gradient, wrt, Mode::Forward))
-            .map_err(|e| e.within("hessian"))
+        let hessian = self.grad(wrt).and_then(|gradient| jacobian(&gradient, wrt, AdMode::Forward));
+        hessian.map_err(|error| error.within("hessian"))
     }
 
     /// The product of the Hessian of a real scalar with a vector, at a few times the cost of the gradient.
     ///
     /// The result takes this graph's inputs, then a tangent for each of `wrt`, and gives one array for each.
     pub fn hvp(&self, wrt: &[usize]) -> Result<Graph> {
-        self.grad(wrt).and_then(|gradient| Mode::Forward.derive(&gradient, wrt)).map_err(|e| e.within("hvp"))
+        let product = self.grad(wrt).and_then(|gradient| AdMode::Forward.derive(&gradient, wrt));
+        product.map_err(|error| error.within("hvp"))
     }
 }
 
-impl Mode {
+impl AdMode {
     /// The JVP or the VJP, without the graph's own outputs.
     pub fn derive(self, graph: &Graph, wrt: &[usize]) -> Result<Graph> {
         let both = if self == Self::Forward { graph.jvp(wrt)? } else { graph.vjp(wrt)? };
@@ -58,7 +60,7 @@ impl Mode {
     }
 }
 
-fn jacobian(graph: &Graph, wrt: &[usize], mode: Mode) -> Result<Graph> {
+fn jacobian(graph: &Graph, wrt: &[usize], mode: AdMode) -> Result<Graph> {
     check_matrix(graph, wrt, &[mode])?;
     let (types, outputs, derived) = (graph.input_types(), graph.output_types(), mode.derive(graph, wrt)?);
     let seeds = derived.input_types().split_off(types.len());
@@ -70,49 +72,37 @@ fn jacobian(graph: &Graph, wrt: &[usize], mode: Mode) -> Result<Graph> {
             let start = with_builder(|builder| builder.splat(Literal::Integer(start as i64), Type::i64([])));
             apply_to_values(Operator::Add, &[offsets, start])
         });
-        let products =
-            products(&derived, &primals, &labels.collect::<Result<Vec<_>>>()?, starts[seeds.len()])?;
-        let block = |output: usize, input: usize| {
+        let labels = labels.collect::<Result<Vec<_>>>()?;
+        let products = products(&derived, &primals, &labels, starts[seeds.len()])?;
+        let block = |(output, input): (usize, usize)| {
             let (row, column) = (&outputs[output], &types[wrt[input]]);
-            let (product, seed, width) = if mode == Mode::Forward {
-                (output, input, row.size())
-            } else {
-                (input, output, column.size())
+            let (product, seed, width, seed_axis) = match mode {
+                AdMode::Forward => (output, input, row.size(), 1),
+                AdMode::Reverse => (input, output, column.size(), 0),
             };
             let rows = roles().slice((vec![starts[seed], 0], vec![starts[seed + 1], width], vec![1, 1]))?;
-            let block = move_axis(
-                apply_to_values(rows, &[products[product]])?,
-                0,
-                usize::from(mode == Mode::Forward),
-            )?;
+            let block = move_axis(apply_to_values(rows, &[products[product]])?, 0, seed_axis)?;
             reshape(block, [&row.shape()[..], column.shape()].concat())
         };
-        (0..outputs.len())
-            .flat_map(|output| (0..wrt.len()).map(move |input| (output, input)))
-            .map(|(o, i)| block(o, i))
-            .collect()
+        (0..outputs.len()).cartesian_product(0..wrt.len()).map(block).collect()
     })
 }
 
 /// Checks that the derivative is one matrix, which these modes can find.
-pub(crate) fn check_matrix(graph: &Graph, wrt: &[usize], modes: &[Mode]) -> Result<()> {
+pub(crate) fn check_matrix(graph: &Graph, wrt: &[usize], modes: &[AdMode]) -> Result<()> {
     const HINT: &str = "so its derivative is no single number; split it with `real` and `imag`";
     check_wrt(graph, wrt)?;
     let types = graph.input_types();
-    for (input, ty) in
-        wrt.iter().map(|&input| (input, &types[input])).filter(|_| modes.contains(&Mode::Forward))
-    {
-        ensure!(ty.dtype().kind() == Kind::Real, "input {input} is {ty}, {HINT}");
+    let suits = |ty: &Type, mode| ty.dtype().kind() == Kind::Real || !modes.contains(&mode);
+    for &input in wrt {
+        ensure!(suits(&types[input], AdMode::Forward), "input {input} is {}, {HINT}", types[input]);
     }
     for (output, ty) in graph.output_types().iter().enumerate() {
         ensure!(
             ty.dtype().is_differentiable(),
             "output {output} is {ty}, which has no derivative; drop it with `select_outputs`"
         );
-        ensure!(
-            ty.dtype().kind() == Kind::Real || !modes.contains(&Mode::Reverse),
-            "output {output} is {ty}, {HINT}"
-        );
+        ensure!(suits(ty, AdMode::Reverse), "output {output} is {ty}, {HINT}");
     }
     Ok(())
 }
@@ -143,9 +133,6 @@ pub(crate) fn products(
     });
     let inputs = primals.iter().map(|&primal| Ok(Batched::shared(primal))).chain(seeds);
     let products = map(derived, &inputs.collect::<Result<Vec<_>>>()?, count)?;
-    products
-        .into_iter()
-        .zip(derived.output_types())
-        .map(|(product, ty)| reshape(product, [count, ty.size()]))
-        .collect()
+    let products = products.into_iter().zip(derived.output_types());
+    products.map(|(product, ty)| reshape(product, [count, ty.size()])).collect()
 }

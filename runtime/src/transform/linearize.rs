@@ -30,8 +30,7 @@ impl Graph {
 pub(super) fn linearize(graph: &Graph, wrt: &[usize], seeded: usize) -> Result<(Graph, Graph)> {
     // What moves out of a loop now is differentiated once, and not in every step.
     let graph = &if graph.has_regions() { graph.simplify() } else { graph.clone() };
-    let is_linear =
-        Vec::from_iter((0..graph.input_count + wrt.len()).map(|input| input >= graph.input_count));
+    let is_linear = [vec![false; graph.input_count], vec![true; wrt.len()]].concat();
     let both = unzip(&jvp(graph, wrt, seeded, true)?, &is_linear)?;
     let inputs: Vec<ValueId> = both.inputs().collect();
     let (primals, tangents) = inputs.split_at(graph.input_count);

@@ -8,16 +8,16 @@ use std::sync::Arc;
 use super::tangents::Tangents;
 use crate::graph::{Body, Def, Graph};
 use crate::prelude::*;
-use crate::trace::{build, declare, type_of, with_builder};
+use crate::trace::{graph_of, type_of, with_builder};
 
 /// A rule is recorded once it has been run this often, since recording costs several runs.
-const PATIENCE: u32 = 8;
+const RECORD_AFTER: u32 = 8;
 
 /// By the address of the op's definition, and a bit for each argument that is present.
 #[derive(Default)]
-pub(super) struct Memo(FxHashMap<(*const Def, u64), Entry>);
+pub(super) struct Memo(FxHashMap<(*const Def, u64), MemoEntry>);
 
-struct Entry {
+struct MemoEntry {
     /// Keeps the address from being used again.
     _def: Arc<Def>,
     runs: u32,
@@ -39,8 +39,8 @@ impl Memo {
         // An elementwise op has at most twelve inputs and twelve outputs.
         let present = arguments.iter().fold(0, |bits, argument| bits << 1 | u64::from(argument.is_some()));
         let entry = self.0.entry((Arc::as_ptr(def), present));
-        let entry = entry.or_insert_with(|| Entry { _def: def.clone(), runs: 0, recording: None });
-        if entry.runs < PATIENCE {
+        let entry = entry.or_insert_with(|| MemoEntry { _def: def.clone(), runs: 0, recording: None });
+        if entry.runs < RECORD_AFTER {
             entry.runs += 1;
             return rule(arguments);
         }
@@ -67,10 +67,10 @@ pub(super) fn record(
     splats: &[Option<Literal>],
     rule: impl FnOnce(&[Option<ValueId>]) -> Result<Tangents>,
 ) -> Result<(Graph, Vec<bool>)> {
-    let (types, mut is_present) =
-        (Vec::from_iter(arguments.iter().flatten().copied().map(type_of)), Vec::new());
-    let graph = build(with_builder(|builder| builder.roles), || {
-        let mut inputs = declare(types);
+    let types = arguments.iter().flatten().copied().map(type_of).collect();
+    let mut is_present = Vec::new();
+    let graph = graph_of(types, |inputs| {
+        let mut inputs = inputs.to_vec();
         for (input, &splat) in inputs.iter_mut().zip(splats) {
             if let Some(value) = splat {
                 *input = with_builder(|builder| builder.splat(value, builder.nodes.ty(*input).clone()));

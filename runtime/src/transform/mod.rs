@@ -30,19 +30,22 @@ pub use simplify::SimplifyOptions;
 use crate::graph::Graph;
 use crate::prelude::*;
 
+/// Expands `items` to one entry per flag: the next item where the flag is set, and `None` elsewhere.
+fn scattered<T>(items: impl IntoIterator<Item = T>, flags: &[bool]) -> impl Iterator<Item = Option<T>> {
+    let mut items = items.into_iter();
+    flags.iter().map(move |&flag| flag.then(|| items.next()).flatten())
+}
+
 /// Checks the inputs that a transform is asked to differentiate by.
 fn check_wrt(graph: &Graph, wrt: &[usize]) -> Result<()> {
     ensure!(!wrt.is_empty(), "`wrt` is empty: list the inputs to differentiate by");
     let types = graph.input_types();
     let mut seen = vec![false; types.len()];
     for &input in wrt {
-        ensure!(
-            input < types.len(),
-            "`wrt` names input {input}, but the graph has {}",
-            count(types.len(), "input")
-        );
+        let Some(ty) = types.get(input) else {
+            bail!("`wrt` names input {input}, but the graph has {}", count(types.len(), "input"))
+        };
         ensure!(!std::mem::replace(&mut seen[input], true), "`wrt` names input {input} twice");
-        let ty = &types[input];
         ensure!(ty.dtype().is_differentiable(), "`wrt` names input {input}, but {ty} has no derivative");
     }
     Ok(())

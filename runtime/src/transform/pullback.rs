@@ -6,6 +6,7 @@
 use primula_ir::{Class, Operation};
 
 use super::linearize::linearize;
+use super::scattered;
 use super::transpose::transpose;
 use crate::declare::ResidualSpec;
 use crate::graph::{Body, Builder, Graph, Node, marked};
@@ -79,10 +80,10 @@ impl Stages {
         let types = [self.replay.input_types(), linear.output_types()].concat();
         let both = Builder::graph(linear.roles, types, |builder, inputs| {
             let (kept, seeds) = inputs.split_at(self.replay.input_count);
-            let mut read = self.replay.inline_tidily(builder, kept).into_iter();
-            let residuals = self.is_read.iter().zip(adjoint.input_types()).map(|(&is_read, ty)| {
-                is_read.then(|| read.next()).flatten().unwrap_or_else(|| builder.splat(Literal::ZERO, ty))
-            });
+            let read = scattered(self.replay.inline_tidily(builder, kept), &self.is_read);
+            let residuals = read
+                .zip(adjoint.input_types())
+                .map(|(value, ty)| value.unwrap_or_else(|| builder.splat(Literal::ZERO, ty)));
             let inputs = Vec::from_iter(residuals.chain(seeds.iter().copied()));
             adjoint.inline_tidily(builder, &inputs)
         });

@@ -3,12 +3,15 @@
 
 use std::sync::Arc;
 
+use itertools::Itertools;
+
+use super::scattered;
 use super::tangents::{Tangents, handles, materialize};
 use super::transpose::{fit, transpose};
 use crate::declare::{Inputs, Jvp};
 use crate::graph::{Body, Call, Def, Graph, Linearized, Values};
 use crate::prelude::*;
-use crate::trace::{RuleArgs, Var, build, declare, run_block, type_of, with_builder};
+use crate::trace::{RuleArgs, Var, build, declare, roles, run_block, type_of, with_builder};
 
 /// The tangents of a call's results. Unless `is_deferred`, the block is transposed at once.
 pub(super) fn push(
@@ -28,30 +31,23 @@ pub(super) fn push(
     let active = Vec::from_iter((0..operands).filter(|&operand| tangents[operand].is_some()));
     let given: Values =
         residuals.iter().map(|&at| values[at]).chain(tangents.iter().flatten().copied()).collect();
-    let linearized = Linearized {
-        primal: primal.clone(),
-        roles: with_builder(|builder| builder.roles),
-        residuals,
-        active,
-    };
+    let linearized = Linearized { primal: primal.clone(), roles: roles(), residuals, active };
 
-    let mut results = if is_deferred {
-        let (types, operands) =
-            (linearized.result_types().collect(), given.iter().map(|&value| type_of(value)).collect());
-        let def = Def::of_call(
-            Call { op: call.op.clone(), operands, body: Body::Linearized(linearized), strong: None },
-            types,
-        );
-        with_builder(|builder| builder.push(&def, given)).to_vec().into_iter()
+    let results = if is_deferred {
+        let types = linearized.result_types().collect();
+        let operands = given.iter().map(|&value| type_of(value)).collect();
+        let call = Call { op: call.op.clone(), operands, body: Body::Linearized(linearized), strong: None };
+        let def = Def::of_call(call, types);
+        with_builder(|builder| builder.push(&def, given)).to_vec()
     } else {
         let forward = linearized.forward()?;
-        with_builder(|builder| builder.inline(&forward, &given)).into_iter()
+        with_builder(|builder| builder.inline(&forward, &given))
     };
-    Ok(primal
-        .results
-        .iter()
-        .map(|ty| if ty.dtype().is_differentiable() { results.next() } else { None })
-        .collect())
+    Ok(scattered(results, &differentiable_mask(&primal.results)).collect())
+}
+
+fn differentiable_mask(types: &[Type]) -> Vec<bool> {
+    types.iter().map(|ty| ty.dtype().is_differentiable()).collect()
 }
 
 impl Linearized {
@@ -73,13 +69,9 @@ impl Linearized {
         let types = [&call.operands[..], &self.primal.results].concat();
         let adjoint = build(self.roles, || {
             let residuals = declare(self.residuals.iter().map(|&at| types[at].clone()));
-            let cotangents =
-                self.pull(&residuals, &Vec::from_iter(declare(self.result_types()).into_iter().map(Some)))?;
-            Ok(cotangents
-                .into_iter()
-                .zip(&self.active)
-                .map(|(ct, &operand)| materialize(ct, &types[operand]))
-                .collect())
+            let seeds = Vec::from_iter(declare(self.result_types()).into_iter().map(Some));
+            let cotangents = self.pull(&residuals, &seeds)?.into_iter().zip(&self.active);
+            Ok(cotangents.map(|(ct, &operand)| materialize(ct, &types[operand])).collect())
         })?;
         let forward = transpose(&adjoint, &Vec::from_iter(self.residuals.len()..adjoint.input_count));
         forward.map_err(|error| error.within("forward mode transposes its `vjp!`"))
@@ -92,10 +84,8 @@ impl Linearized {
         let Jvp::Reverse(block) = rule.0.jvp else { unreachable!("only a `vjp!` makes this node") };
         let mut values = vec![Var::failed(); operands + types.len()];
         self.residuals.iter().zip(residuals).for_each(|(&at, &value)| values[at] = Var::new(value));
-        let mut seeds = seeds.iter().copied();
-        let seeds = Vec::from_iter(
-            types.iter().map(|ty| if ty.dtype().is_differentiable() { seeds.next().flatten() } else { None }),
-        );
+        let has_seed = differentiable_mask(types);
+        let seeds = Vec::from_iter(scattered(seeds.iter().copied(), &has_seed).map(Option::flatten));
         let args = RuleArgs {
             input_types: Inputs::new(rule, &call.operands),
             output_types: types,
@@ -106,23 +96,16 @@ impl Linearized {
         };
         let given = run_block("`vjp!`", || block(&call.op, &args))?;
 
-        let owed = Vec::from_iter(
-            rule.slots(operands)
-                .enumerate()
-                .filter(|(_, slot)| rule.may_be_differentiable(slot))
-                .map(|(operand, _)| operand),
-        );
+        let expected =
+            Vec::from_iter(rule.slots(operands).positions(|slot| rule.may_be_differentiable(slot)));
         ensure!(
-            given.len() == owed.len(),
+            given.len() == expected.len(),
             "its `vjp!` gives {} for {}",
             count(given.len(), "cotangent"),
-            count(owed.len(), "operand")
+            count(expected.len(), "operand")
         );
-        let cotangents = owed.into_iter().zip(given).filter(|(operand, _)| self.active.contains(operand));
-        cotangents
-            .map(|(operand, ct)| {
-                ct.value()?.map(|ct| fit(call, ct, &call.operands[operand], &types[0])).transpose()
-            })
-            .collect()
+        let cotangents = expected.into_iter().zip(given).filter(|(operand, _)| self.active.contains(operand));
+        let fit = |operand: usize, ct| fit(call, ct, &call.operands[operand], &types[0]);
+        cotangents.map(|(operand, ct)| ct.value()?.map(|ct| fit(operand, ct)).transpose()).collect()
     }
 }

@@ -5,6 +5,7 @@
 //! term `t·dc`, and that must be zero wherever `t` is.
 
 use super::memo::record;
+use super::scattered;
 use super::tangents::Tangents;
 use crate::prelude::*;
 use crate::trace::with_builder;
@@ -24,6 +25,6 @@ pub(super) fn inherit(
     let splats =
         with_builder(|builder| Vec::from_iter(inputs.iter().map(|&input| builder.nodes.splat(input))));
     let (graph, is_present) = record(arguments, &splats, rule)?;
-    let mut results = with_builder(|builder| builder.inline_linear(&graph, &inputs, &marks)).into_iter();
-    Ok(is_present.into_iter().map(|is_present| is_present.then(|| results.next()).flatten()).collect())
+    let results = with_builder(|builder| builder.inline_linear(&graph, &inputs, &marks));
+    Ok(scattered(results, &is_present).collect())
 }

@@ -6,10 +6,11 @@ use super::memo::Memo;
 use super::tangents::{Tangents, accumulate, handles, materialize};
 use super::{check_wrt, regions, strong};
 use crate::declare::{Adjoint, Form, Inputs, Jvp, Transpose};
-use crate::graph::{Body, Call, Graph, Node};
+use crate::graph::{Body, Call, Graph};
 use crate::prelude::*;
 use crate::trace::{
-    RuleArgs, Var, apply_to_values, build, convert, declare, expanding, run_block, type_of, with_builder,
+    RuleArgs, Var, apply_to_values, build, convert, declare, expanding, roles, run_block, type_of,
+    with_builder,
 };
 
 /// An operand of a node being transposed.
@@ -59,8 +60,8 @@ pub(super) fn transpose(graph: &Graph, wrt: &[usize]) -> Result<Graph> {
 
 /// Adds the transpose of a graph to the graph being built, and returns a cotangent per input.
 pub(super) fn pull_back(graph: &Graph, inputs: &[LinearArg], seeds: &[Option<ValueId>]) -> Result<Tangents> {
-    let graph =
-        &regions::unzip(graph, &Vec::from_iter(inputs.iter().map(|&input| input == LinearArg::Linear)))?;
+    let is_linear = Vec::from_iter(inputs.iter().map(|&input| input == LinearArg::Linear));
+    let graph = &regions::unzip(graph, &is_linear)?;
     let mut values = graph.table(inputs.iter().copied());
     let mut linear_nodes = Vec::new();
     for node in graph.steps() {
@@ -99,7 +100,7 @@ pub(super) fn pull_back(graph: &Graph, inputs: &[LinearArg], seeds: &[Option<Val
             let operands = Vec::from_iter(operands);
             match &node.def.operation {
                 Operation::Call(call) => {
-                    pull_node(node, call, &operands, seeds).map_err(|error| call.blame(error))
+                    pull_call(call, &node.def.results, &operands, seeds).map_err(|error| call.blame(error))
                 }
                 Operation::Region(region) => regions::pull_back(region, &operands, seeds)
                     .map_err(|error| error.within(region.control.name())),
@@ -111,11 +112,8 @@ pub(super) fn pull_back(graph: &Graph, inputs: &[LinearArg], seeds: &[Option<Val
             |arguments: &[Option<ValueId>]| strong::inherit(arguments, |at| strong.contains(&at), pull);
         // A constant zero counts as linear, which is more than its type tells.
         let has_zero = node.operands.iter().any(|&operand| values[operand].is_zero());
-        let terms =
-            expanding(
-                true,
-                || if has_zero { rule(&arguments) } else { memo.run(&node.def, &arguments, rule) },
-            )?;
+        let run = || if has_zero { rule(&arguments) } else { memo.run(&node.def, &arguments, rule) };
+        let terms = expanding(true, run)?;
         for (&operand, term) in node.operands.iter().zip(terms) {
             if let (LinearArg::Linear, Some(term)) = (values[operand], term) {
                 accumulate(&mut cotangents[operand], term)?;
@@ -137,30 +135,28 @@ impl LinearArg {
 }
 
 /// A cotangent for each operand of one node.
-fn pull_node(
-    node: &Node,
+fn pull_call(
     call: &Call,
+    types: &[Type],
     operands: &[LinearArg],
     seeds: &[Option<ValueId>],
 ) -> Result<Tangents> {
-    let (rule, types) = (call.op.rule(), &node.def.results);
+    let rule = call.op.rule();
     for (ty, _) in types.iter().zip(seeds).filter(|(_, seed)| seed.is_some()) {
         ensure!(ty.dtype().is_differentiable(), "it is not linear: its result is {}", ty.dtype());
     }
     if let Body::Linearized(linearized) = &call.body {
         let (residuals, tangents) = operands.split_at(linearized.residual_count());
         let residuals: Option<Vec<_>> = residuals.iter().map(|residual| residual.fixed()).collect();
-        return match residuals
-            .filter(|_| tangents.iter().all(|&tangent| tangent == LinearArg::Linear || tangent.is_zero()))
-        {
+        let is_linear = tangents.iter().all(|&tangent| tangent == LinearArg::Linear || tangent.is_zero());
+        return match residuals.filter(|_| is_linear) {
             Some(residuals) => {
                 Ok(residuals.iter().map(|_| None).chain(linearized.pull(&residuals, seeds)?).collect())
             }
             None => pull_back(&linearized.forward()?.tidy(), operands, seeds),
         };
     }
-    let found = find_transpose(call, operands);
-    let (block, group) = match (found, &call.body) {
+    let (block, group) = match (find_transpose(call, operands), &call.body) {
         (Ok((Transpose { adjoint: Adjoint::Block(block), .. }, group)), _) => (block, group),
         (Ok((Transpose { adjoint: Adjoint::Body, .. }, group)), Body::Composite(body)) => {
             // A zero beside a linear operand is linear too, and the body may not show that it is zero.
@@ -208,21 +204,17 @@ fn pull_node(
 fn find_transpose(call: &Call, operands: &[LinearArg]) -> Result<(&'static Transpose, Vec<usize>)> {
     let rule = call.op.rule();
     let name = |operand: usize| rule.slots(operands.len()).nth(operand).map_or("", |slot| slot.name);
-    let linear: Vec<_> =
-        (0..operands.len()).filter(|&operand| operands[operand] == LinearArg::Linear).collect();
-    let linear_in =
-        |group: &[usize]| group.iter().filter(|&&operand| operands[operand] == LinearArg::Linear).count();
+    let is_linear = |operand: usize| operands[operand] == LinearArg::Linear;
+    let linear = Vec::from_iter((0..operands.len()).filter(|&operand| is_linear(operand)));
+    let linear_in = |group: &[usize]| group.iter().filter(|&&operand| is_linear(operand)).count();
     let mut groups = rule.linear_groups(operands.len()).into_iter();
     let Some((transpose, group)) = groups.find(|(_, group)| linear_in(group) == linear.len()) else {
         let names = list(linear.iter().map(|&operand| format!("`{}`", name(operand))));
         bail!("it is not linear in {names}{}", if linear.len() > 1 { " together" } else { "" });
     };
-    for &operand in &group {
-        ensure!(
-            operands[operand] == LinearArg::Linear || operands[operand].is_zero(),
-            "it is not linear: `{}` is constant, and not zero",
-            name(operand)
-        );
+    let is_affine = |operand: usize| !is_linear(operand) && !operands[operand].is_zero();
+    if let Some(&operand) = group.iter().find(|&&operand| is_affine(operand)) {
+        bail!("it is not linear: `{}` is constant, and not zero", name(operand));
     }
     Ok((transpose, group))
 }
@@ -238,14 +230,13 @@ pub(super) fn fit(call: &Call, cotangent: ValueId, operand: &Type, result: &Type
         && operand.shape().broadcasts_to(found.shape());
     ensure!(was_broadcast, "its rule gives a cotangent of type {found} for an input of type {operand}");
 
-    let roles = with_builder(|builder| builder.roles);
     let added = found.rank() - operand.rank();
     let is_kept = |&axis: &usize| axis >= added && operand.shape()[axis - added] == found.shape()[axis];
     let (kept, summed): (Vec<_>, Vec<_>) = (0..found.rank()).partition(is_kept);
-    let mut total = apply_to_values(roles.sum((summed,))?, &[cotangent])?;
+    let mut total = apply_to_values(roles().sum((summed,))?, &[cotangent])?;
     if kept.len() < operand.rank() {
         let dims = kept.into_iter().map(|axis| axis - added).collect();
-        total = apply_to_values(roles.broadcast((operand.shape().clone(), dims))?, &[total])?;
+        total = apply_to_values(roles().broadcast((operand.shape().clone(), dims))?, &[total])?;
     }
     convert(total, operand.dtype())
 }

@@ -4,6 +4,8 @@
 //! one that does. So the graph never sees an input that it was guarded from, and the gradient of such an input
 //! is exactly zero.
 
+use itertools::izip;
+
 use crate::declare::Operator;
 use crate::graph::{Body, Call, Control, Feed, Graph, Marks, Region, Wire};
 use crate::prelude::*;
@@ -36,11 +38,12 @@ pub(in crate::transform) fn batch(
     size: usize,
 ) -> Result<Vec<Batched>> {
     let mapped = region.dependents(operands.iter().map(|operand| operand.is_mapped));
-    let wires =
-        operands.iter().zip(&region.feeds).zip(&mapped.operands).map(|((operand, &feed), &is_mapped)| {
-            let value = if is_mapped { operand.spread(size)? } else { operand.value };
-            Ok((if is_mapped && feed == Feed::Sliced { move_axis(value, 0, 1)? } else { value }, feed))
-        });
+    let spread_if =
+        |batched: Batched, is_mapped| if is_mapped { batched.spread(size) } else { Ok(batched.value) };
+    let wires = izip!(operands, &region.feeds, &mapped.operands).map(|(&operand, &feed, &is_mapped)| {
+        let value = spread_if(operand, is_mapped)?;
+        Ok((if is_mapped && feed == Feed::Sliced { move_axis(value, 0, 1)? } else { value }, feed))
+    });
     let wires = wires.collect::<Result<Vec<_>>>()?;
     let results = match region.control {
         Control::Cond if mapped.operands[0] => divergent_cond(region, &wires, &mapped, size)?,
@@ -48,28 +51,19 @@ pub(in crate::transform) fn batch(
         control => {
             let graphs = region.graphs.iter().map(|graph| {
                 graph_for(&wires, |inputs| {
-                    let outputs =
-                        batch::batch(graph, &tagged(inputs, &mapped), size)?.into_iter().zip(&mapped.results);
-                    outputs
-                        .map(
-                            |(output, &is_mapped)| {
-                                if is_mapped { output.spread(size) } else { Ok(output.value) }
-                            },
-                        )
-                        .collect()
+                    let outputs = batch::batch(graph, &tagged(inputs, &mapped), size)?;
+                    let outputs = outputs.into_iter().zip(&mapped.results);
+                    outputs.map(|(output, &is_mapped)| spread_if(output, is_mapped)).collect()
                 })
             });
             push_region(control, graphs.collect::<Result<_>>()?, &wires)?.to_vec()
         }
     };
-    let results =
-        results.into_iter().zip(region.sources()).zip(mapped.results).map(|((value, source), is_mapped)| {
-            let is_stacked = region.control.extent().is_some() && source.is_none();
-            Ok(Batched {
-                value: if is_mapped && is_stacked { move_axis(value, 1, 0)? } else { value },
-                is_mapped,
-            })
-        });
+    let results = izip!(results, region.sources(), mapped.results).map(|(value, source, is_mapped)| {
+        let is_stacked = region.control.extent().is_some() && source.is_none();
+        let value = if is_mapped && is_stacked { move_axis(value, 1, 0)? } else { value };
+        Ok(Batched { value, is_mapped })
+    });
     results.collect()
 }
 
@@ -108,12 +102,11 @@ fn divergent_loop(region: &Region, wires: &[Wire], mapped: &Marks, size: usize) 
         } else {
             run_where(mask, step, &inputs, size)?
         };
-        let carries = region.sources().into_iter().flatten().zip(&*step.outputs).zip(next).map(
-            |((operand, output), next)| {
-                let before = inputs[operand].value;
-                if output.index() == operand { Ok(before) } else { choose(mask, next, before) }
-            },
-        );
+        let carried = region.sources().into_iter().flatten();
+        let carries = izip!(carried, &*step.outputs, next).map(|(operand, output, next)| {
+            let before = inputs[operand].value;
+            if output.index() == operand { Ok(before) } else { choose(mask, next, before) }
+        });
         let mut carries = carries.collect::<Result<Vec<_>>>()?;
         carries.push(any(carries[predicate])?);
         Ok(carries)
@@ -128,10 +121,8 @@ fn run_where(mask: ValueId, graph: &Graph, inputs: &[Batched], size: usize) -> R
         if !(input.is_mapped && is_used) {
             return Ok(input);
         }
-        let copy = apply_to_values(
-            Operator::StopGradient,
-            &[apply_to_values(roles().take((0,))?, &[input.value, first])?],
-        )?;
+        let copy = apply_to_values(roles().take((0,))?, &[input.value, first])?;
+        let copy = apply_to_values(Operator::StopGradient, &[copy])?;
         choose(mask, input.value, copy).map(Batched::mapped)
     });
     batch::map(graph, &inputs.collect::<Result<Vec<_>>>()?, size)

@@ -1,11 +1,10 @@
 //! The derivative of a region is the same region around the derivatives of its graphs.
 
-use super::prune::scattered;
 use crate::graph::{Finding, Findings, Graph, Marks, Need, Region, Values, add_marks, marked, ranks};
 use crate::prelude::*;
 use crate::trace::{graph_of, push_region, type_of};
-use crate::transform::forward;
 use crate::transform::tangents::{Tangents, materialize};
+use crate::transform::{forward, scattered};
 
 /// Only the results that are `wanted`, and the carries that they need, get a tangent.
 pub(in crate::transform) fn push_forward(
@@ -17,10 +16,7 @@ pub(in crate::transform) fn push_forward(
     Finding { marks: active, graphs: findings }: &mut Finding,
 ) -> Result<(Values, Tangents)> {
     let (count, needed) = (region.result_count(), region.needed(Need::Tangents, wanted).marks);
-    add_marks(
-        &mut active.operands,
-        tangents.iter().zip(&needed.operands).map(|(t, &is_needed)| t.is_some() && is_needed),
-    );
+    mark_present(&mut active.operands, tangents, &needed.operands);
     // A carry that starts with no tangent may gain one, and pass it to another.
     let graphs = loop {
         let graphs = region.graphs.iter().zip(&mut *findings);
@@ -35,8 +31,8 @@ pub(in crate::transform) fn push_forward(
     let graphs =
         graphs.iter().map(|g| g.with_outputs(&Vec::from_iter(marked(g.outputs.iter().copied(), &is_kept))));
 
-    let (primals, places) =
-        (operands.iter().copied().zip(region.feeds.iter().copied()), ranks(&active.results));
+    let primals = operands.iter().copied().zip(region.feeds.iter().copied());
+    let places = ranks(&active.results);
     let added = marked(primals.clone().zip(tangents), &active.operands).map(|((operand, feed), &tangent)| {
         (materialize(tangent, &type_of(operand)), feed.renumbered(|result| count + places[result]))
     });
@@ -44,6 +40,11 @@ pub(in crate::transform) fn push_forward(
         push_region(region.control, graphs.collect(), &Vec::from_iter(primals.chain(added)))?.into_iter();
     let values = results.by_ref().take(count).collect();
     Ok((values, scattered(results, &active.results).collect()))
+}
+
+/// Marks each position that is wanted and has a tangent.
+fn mark_present(marks: &mut [bool], tangents: &[Option<ValueId>], wanted: &[bool]) {
+    add_marks(marks, tangents.iter().zip(wanted).map(|(tangent, &is_wanted)| tangent.is_some() && is_wanted));
 }
 
 /// The JVP by the marked inputs, with a tangent for every output. Marks the wanted outputs for which that is not zero.
@@ -59,10 +60,7 @@ fn derive(
         let (primals, given) = inputs.split_at(types.len());
         let tangents = Vec::from_iter(scattered(given.iter().copied(), &active.operands));
         let (outputs, tangents) = forward::push_to(graph, wanted, primals, &tangents, is_deferred, findings)?;
-        add_marks(
-            &mut active.results,
-            tangents.iter().zip(wanted).map(|(t, &is_wanted)| t.is_some() && is_wanted),
-        );
+        mark_present(&mut active.results, &tangents, wanted);
         let tangents = tangents.into_iter().zip(graph.output_types()).map(|(t, ty)| materialize(t, &ty));
         Ok(outputs.into_iter().chain(tangents).collect())
     })

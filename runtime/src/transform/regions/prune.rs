@@ -2,6 +2,7 @@
 
 use crate::graph::{Builder, Finding, Findings, Graph, Marks, Need, Region, Values, marked, ranks};
 use crate::prelude::*;
+use crate::transform::scattered;
 
 /// Some of the operands and results of a region.
 pub(super) struct Pruned {
@@ -17,15 +18,6 @@ impl Pruned {
     }
 }
 
-/// Puts each item at the next position whose flag is set.
-pub(super) fn scattered<T>(
-    items: impl IntoIterator<Item = T>,
-    flags: &[bool],
-) -> impl Iterator<Item = Option<T>> {
-    let mut items = items.into_iter();
-    flags.iter().map(move |&flag| flag.then(|| items.next()).flatten())
-}
-
 /// What it takes to compute the marked results.
 pub(super) fn pruned(region: &Region, wanted: impl IntoIterator<Item = bool>) -> Pruned {
     cut_down(region, &mut region.needed(Need::Values, wanted))
@@ -35,10 +27,8 @@ fn cut_down(region: &Region, Finding { marks, graphs }: &mut Finding) -> Pruned 
     let graphs = region.graphs.iter().zip(graphs).map(|(graph, findings)| graph.cut_down(marks, findings));
     let places = ranks(&marks.results);
     let feeds = marked(&region.feeds, &marks.operands).map(|feed| feed.renumbered(|result| places[result]));
-    Pruned {
-        region: Region { control: region.control, graphs: graphs.collect(), feeds: feeds.collect() },
-        kept: marks.clone(),
-    }
+    let region = Region { control: region.control, graphs: graphs.collect(), feeds: feeds.collect() };
+    Pruned { region, kept: marks.clone() }
 }
 
 impl Graph {
@@ -54,8 +44,8 @@ impl Graph {
     fn cut_down(&self, kept: &Marks, findings: &mut Findings) -> Self {
         let outputs = marked(self.outputs.iter().copied(), &kept.results);
         if !self.has_regions() {
-            return self
-                .cut(&Vec::from_iter(marked(self.inputs(), &kept.operands)), &Vec::from_iter(outputs));
+            let inputs = Vec::from_iter(marked(self.inputs(), &kept.operands));
+            return self.cut(&inputs, &Vec::from_iter(outputs));
         }
         let is_live = self.needed(Need::Values, &kept.results, findings);
         Builder::graph(self.roles, marked(self.input_types(), &kept.operands).collect(), |builder, inputs| {

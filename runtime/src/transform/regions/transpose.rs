@@ -1,17 +1,18 @@
 //! The transpose of a region all of whose results are linear. A scan runs backwards, and carries the sums of
 //! the cotangents of its fixed operands.
 
-use super::prune::{Pruned, scattered};
+use super::prune::{Pruned, pruned};
 use crate::graph::{Control, Feed, Region, Wire, marked};
 use crate::prelude::*;
 use crate::trace::{apply_to_values, graph_for, push_region, roles, zeros};
+use crate::transform::scattered;
 use crate::transform::tangents::{Tangents, accumulate, materialize};
 use crate::transform::transpose::{self, LinearArg};
 
 /// What an input of the transposed graph is, with the number of the operand or the result.
 #[derive(Clone, Copy)]
-enum Meaning {
-    LinearArg(usize),
+enum InputKind {
+    Fixed(usize),
     Seed(usize),
     Sum(usize),
 }
@@ -22,11 +23,10 @@ pub(in crate::transform) fn pull_back(
     operands: &[LinearArg],
     seeds: &[Option<ValueId>],
 ) -> Result<Tangents> {
-    let Pruned { region, kept } = super::prune::pruned(region, seeds.iter().map(Option::is_some));
+    let Pruned { region, kept } = pruned(region, seeds.iter().map(Option::is_some));
     let operands = Vec::from_iter(marked(operands.iter().copied(), &kept.operands));
-    let cotangents =
-        transposed(&region, &operands, &Vec::from_iter(marked(seeds.iter().copied(), &kept.results)))?;
-    Ok(scattered(cotangents, &kept.operands).map(Option::flatten).collect())
+    let seeds = Vec::from_iter(marked(seeds.iter().copied(), &kept.results));
+    Ok(scattered(transposed(&region, &operands, &seeds)?, &kept.operands).map(Option::flatten).collect())
 }
 
 fn transposed(region: &Region, operands: &[LinearArg], seeds: &[Option<ValueId>]) -> Result<Tangents> {
@@ -44,21 +44,21 @@ fn transposed(region: &Region, operands: &[LinearArg], seeds: &[Option<ValueId>]
         same @ (Control::Cond | Control::Map { .. }) => same,
     };
     let types = region.graphs[0].input_types();
-    let owed =
+    let active =
         Vec::from_iter((0..types.len()).filter(|&at| is_linear[at] && types[at].dtype().is_differentiable()));
-    let carried = |operand: usize| owed.binary_search(&operand).ok().map(Feed::Carried);
+    let carried = |operand: usize| active.binary_search(&operand).ok().map(Feed::Carried);
 
-    let mut inputs = Vec::<(Wire, Meaning)>::new();
+    let mut inputs = Vec::<(Wire, InputKind)>::new();
     for (at, (&operand, &feed)) in operands.iter().zip(&region.feeds).enumerate() {
         match (operand, carried(at), control) {
             (LinearArg::Fixed(value), ..) if !is_linear[at] => {
-                inputs.push(((value, feed), Meaning::LinearArg(at)))
+                inputs.push(((value, feed), InputKind::Fixed(at)))
             }
             (LinearArg::Fixed(_), ..) => {
                 ensure!(operand.is_zero(), "it is not linear: a carry starts at a constant that is not zero")
             }
             (_, Some(sum), Control::Scan { .. }) if feed == Feed::Fixed => {
-                inputs.push(((zeros(&types[at]), sum), Meaning::Sum(at)))
+                inputs.push(((zeros(&types[at]), sum), InputKind::Sum(at)))
             }
             _ => {}
         }
@@ -69,20 +69,20 @@ fn transposed(region: &Region, operands: &[LinearArg], seeds: &[Option<ValueId>]
             Some(operand) => carried(operand).map(|feed| (materialize(seed, &types[operand]), feed)),
             None => seed.map(|seed| (seed, stacked)),
         };
-        inputs.extend(wire.map(|wire| (wire, Meaning::Seed(at))));
+        inputs.extend(wire.map(|wire| (wire, InputKind::Seed(at))));
     }
 
-    let (wires, meanings): (Vec<_>, Vec<_>) = inputs.into_iter().unzip();
+    let (wires, kinds): (Vec<_>, Vec<_>) = inputs.into_iter().unzip();
     let mut is_reached = vec![false; types.len()];
     let graphs = region.graphs.iter().map(|graph| {
         graph_for(&wires, |inputs| {
             let (mut operands, mut seeds) = (vec![LinearArg::Linear; types.len()], vec![None; seeds.len()]);
             let mut totals = vec![None; types.len()];
-            for (&input, &meaning) in inputs.iter().zip(&meanings) {
-                match meaning {
-                    Meaning::LinearArg(at) => operands[at] = LinearArg::Fixed(input),
-                    Meaning::Seed(at) => seeds[at] = Some(input),
-                    Meaning::Sum(at) => totals[at] = Some(input),
+            for (&input, &kind) in inputs.iter().zip(&kinds) {
+                match kind {
+                    InputKind::Fixed(at) => operands[at] = LinearArg::Fixed(input),
+                    InputKind::Seed(at) => seeds[at] = Some(input),
+                    InputKind::Sum(at) => totals[at] = Some(input),
                 }
             }
             let terms = transpose::pull_back(graph, &operands, &seeds)?;
@@ -90,13 +90,13 @@ fn transposed(region: &Region, operands: &[LinearArg], seeds: &[Option<ValueId>]
                 is_reached[at] = true;
                 accumulate(&mut totals[at], term)?;
             }
-            Ok(owed.iter().map(|&at| materialize(totals[at], &types[at])).collect())
+            Ok(active.iter().map(|&at| materialize(totals[at], &types[at])).collect())
         })
     });
     let results = push_region(control, graphs.collect::<Result<_>>()?, &wires)?;
 
     let mut cotangents: Tangents = types.iter().map(|_| None).collect();
-    for (at, result) in owed.iter().copied().zip(results) {
+    for (at, result) in active.iter().copied().zip(results) {
         cotangents[at] = match (control, region.feeds[at]) {
             // A scan of no steps passes a carry through.
             (_, Feed::Carried(_)) => Some(result),

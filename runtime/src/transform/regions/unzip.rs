@@ -38,10 +38,10 @@ fn unzip_step(graph: &Graph, is_linear: &[bool], varies: &[bool]) -> Result<Grap
 }
 
 fn split(region: &Region, operands: &[ValueId], linear: &Marks, varies: &[bool]) -> Result<Values> {
+    let varies_in_loop = Vec::from_iter(region.feeds.iter().map(|&feed| feed != Feed::Fixed));
     let [first, second] = match region.control {
         Control::While { bound: Some(length) } => {
-            let varies = Vec::from_iter(region.feeds.iter().map(|&feed| feed != Feed::Fixed));
-            with_residuals(&as_scan(region, length), linear, &varies)?
+            with_residuals(&as_scan(region, length), linear, &varies_in_loop)?
         }
         // With no residuals, the linear region computes again whatever it needs.
         Control::While { .. } => [region.clone(), region.clone()],
@@ -49,11 +49,7 @@ fn split(region: &Region, operands: &[ValueId], linear: &Marks, varies: &[bool])
             [region.clone(), Region { control: Control::Checkpoint { is_sealed: true }, ..region.clone() }]
         }
         Control::Cond => with_residuals(region, linear, varies)?,
-        Control::Scan { .. } | Control::Map { .. } => with_residuals(
-            region,
-            linear,
-            &Vec::from_iter(region.feeds.iter().map(|&feed| feed != Feed::Fixed)),
-        )?,
+        Control::Scan { .. } | Control::Map { .. } => with_residuals(region, linear, &varies_in_loop)?,
     };
     let count = region.result_count();
     let wanted = (0..first.result_count()).map(|result| result >= count || !linear.results[result]);
@@ -72,11 +68,8 @@ fn split(region: &Region, operands: &[ValueId], linear: &Marks, varies: &[bool])
 /// A loop of `length` steps, each of which does nothing once the condition has failed.
 fn as_scan(region: &Region, length: usize) -> Region {
     let (step, feeds) = (&region.graphs[0], vec![Feed::Fixed; region.feeds.len()]);
-    let guarded = Def::of_region(Region {
-        control: Control::Cond,
-        graphs: vec![step.clone(), region.idle_step()],
-        feeds,
-    });
+    let graphs = vec![step.clone(), region.idle_step()];
+    let guarded = Def::of_region(Region { control: Control::Cond, graphs, feeds });
     let step = Builder::graph(step.roles, step.input_types(), |builder, inputs| {
         builder.push(&guarded, inputs.into())
     });
@@ -93,11 +86,8 @@ fn check_bound(builder: &mut Builder, region: &Region, results: &mut [Option<Val
 
     let is_gated =
         |at: usize, value| at < region.result_count() || builder.nodes.ty(value).dtype() == DType::Bool;
-    let gated = results
-        .iter_mut()
-        .enumerate()
-        .filter_map(|(at, result)| result.as_mut().filter(|value| is_gated(at, **value)));
-    let gated = Vec::from_iter(gated);
+    let present = results.iter_mut().enumerate().filter_map(|(at, result)| Some((at, result.as_mut()?)));
+    let gated = Vec::from_iter(present.filter_map(|(at, value)| is_gated(at, *value).then_some(value)));
     operands.extend(gated.iter().map(|value| **value));
     let types = Vec::from_iter(operands.iter().map(|&value| builder.nodes.ty(value).clone()));
     let never = Builder::graph(builder.roles, types.clone(), |builder, _| {
@@ -112,21 +102,16 @@ fn check_bound(builder: &mut Builder, region: &Region, results: &mut [Option<Val
 
 /// The region with the residuals of all its graphs as more results, and with them as more operands.
 fn with_residuals(region: &Region, linear: &Marks, varies: &[bool]) -> Result<[Region; 2]> {
-    let graphs = region
-        .graphs
-        .iter()
-        .map(|graph| unzip_step(graph, &linear.operands, varies))
-        .collect::<Result<Vec<_>>>()?;
+    let graphs = region.graphs.iter().map(|graph| unzip_step(graph, &linear.operands, varies));
+    let graphs = graphs.collect::<Result<Vec<_>>>()?;
     let residuals = Vec::from_iter(graphs.iter().map(|graph| residuals(region, graph, linear, varies)));
-    let types = graphs
-        .iter()
-        .zip(&residuals)
-        .flat_map(|(graph, kept)| kept.iter().map(|&v| graph.nodes.ty(v).clone()));
+    let per_graph = || graphs.iter().zip(&residuals);
+    let types = per_graph().flat_map(|(graph, kept)| kept.iter().map(|&v| graph.nodes.ty(v).clone()));
     let (types, count) = (Vec::from_iter(types), region.feeds.len());
 
-    let (mut first, mut second, mut start) =
-        (region.with_graphs(Vec::new()), region.with_graphs(Vec::new()), 0);
-    for (graph, kept) in graphs.iter().zip(&residuals) {
+    let (mut first, mut second) = (region.with_graphs(Vec::new()), region.with_graphs(Vec::new()));
+    let mut start = 0;
+    for (graph, kept) in per_graph() {
         let own = start..start + kept.len();
         first.graphs.push(graph_of(graph.input_types(), |inputs| {
             let extended = graph.with_outputs(&[&graph.outputs[..], kept].concat());
@@ -150,10 +135,10 @@ fn with_residuals(region: &Region, linear: &Marks, varies: &[bool]) -> Result<[R
 /// A value that is the same in every step is none. It is computed again.
 fn residuals(region: &Region, graph: &Graph, linear: &Marks, varies: &[bool]) -> Vec<ValueId> {
     let varies = graph.dependents(varies.iter().copied());
-    let is_at_hand = |value: ValueId| match graph.nodes.owner(value).def.operation {
+    let is_available = |value: ValueId| match graph.nodes.owner(value).def.operation {
         Operation::Input => !matches!(region.feeds[value.index()], Feed::Carried(_)),
         _ => !varies[value],
     };
     let outputs = marked(graph.outputs.iter().copied(), &linear.results);
-    graph.frontier(&graph.dependents(linear.operands.iter().copied()), outputs, is_at_hand)
+    graph.frontier(&graph.dependents(linear.operands.iter().copied()), outputs, is_available)
 }

@@ -38,14 +38,11 @@ pub(super) fn apply(
     is_algebraic: bool,
 ) -> Option<ValueId> {
     let (nodes, kind) = (&builder.nodes, result.dtype().kind());
-    let operator = [Add, Sub, Mul, Div, Neg, Not, Select]
-        .into_iter()
-        .find(|&role| builder.roles.plays(&call.op, role))?;
+    let plays = |call: &Call, operator| builder.roles.plays(&call.op, operator);
+    let operator = [Add, Sub, Mul, Div, Neg, Not, Select].into_iter().find(|&role| plays(call, role))?;
     let operands_of = |value: ValueId, operator: Operator| {
         let node = nodes.owner(value);
-        node.call()
-            .filter(|call| builder.roles.plays(&call.op, operator))
-            .map_or(&[][..], |_| &node.operands[..])
+        if node.call().is_some_and(|call| plays(call, operator)) { &node.operands[..] } else { &[] }
     };
     let is_zero = |value| nodes.splat(value).is_some_and(Literal::is_zero);
     let are_opposite = |a, b| operands_of(b, Neg) == [a];

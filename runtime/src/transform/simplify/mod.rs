@@ -141,22 +141,20 @@ fn rewrite_call(
 ) -> Option<Values> {
     let types = &node.def.results;
     match &call.body {
-        Body::Composite(body) if goal == Goal::Compile => {
-            return Some(expand(builder, body, operands));
-        }
+        Body::Composite(body) if goal == Goal::Compile => return Some(expand(builder, body, operands)),
         // If this fails, the node stays, and flattening reports why.
         Body::Linearized(linearized) if goal == Goal::Compile => {
             return linearized.forward().ok().map(|body| expand(builder, &body, operands));
         }
         _ => {}
     }
+    let apply_identity = |builder: &mut Builder| match goal {
+        Goal::Simplify { is_algebraic } => {
+            identities::apply(builder, call, &types[0], operands, is_algebraic)
+        }
+        _ => identities::drop_unit_factor(builder, call, &types[0], operands),
+    };
     fold_splats(builder, call, types, operands)
-        .or_else(|| {
-            Some(smallvec![match goal {
-                Goal::Simplify { is_algebraic } =>
-                    identities::apply(builder, call, &types[0], operands, is_algebraic)?,
-                _ => identities::drop_unit_factor(builder, call, &types[0], operands)?,
-            }])
-        })
+        .or_else(|| Some(smallvec![apply_identity(builder)?]))
         .or_else(|| if goal == Goal::Tidy { None } else { fold(builder, node, operands) })
 }

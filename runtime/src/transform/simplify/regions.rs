@@ -26,13 +26,14 @@ pub(super) fn simplify(builder: &mut Builder, region: &Region, operands: &[Value
     }
     let (region, operands, unchanged) = specialize(builder, region, operands, goal);
     let operands = &operands[..];
-    let mut results = match region.control {
+    let has_steps = matches!(
+        region.control,
         Control::Scan { length: 1.., .. } | Control::While { bound: None | Some(1..) }
-            if goal != Goal::Tidy =>
-        {
-            hoist(builder, region, operands)
-        }
-        _ => builder.region(region, operands.into()),
+    );
+    let mut results = if has_steps && goal != Goal::Tidy {
+        hoist(builder, region, operands)
+    } else {
+        builder.region(region, operands.into())
     };
     unchanged.into_iter().for_each(|(operand, result)| results[result] = operands[operand]);
     results
@@ -60,9 +61,8 @@ fn specialize(
         operands.push(operands[operand]);
         feeds.push(Feed::Fixed);
     }
-    let types = Vec::from_iter(
-        operands.iter().zip(&feeds).map(|(&operand, feed)| feed.input_type(outer.nodes.ty(operand))),
-    );
+    let types = operands.iter().zip(&feeds).map(|(&operand, feed)| feed.input_type(outer.nodes.ty(operand)));
+    let types = Vec::from_iter(types);
     // The first run of a checkpoint is inlined, and folds its constants. The second must get the same bits.
     let is_recomputed = matches!(region.control, Control::Checkpoint { .. });
     let graphs = region.graphs.iter().map(|graph| {
@@ -108,8 +108,6 @@ fn hoist(builder: &mut Builder, mut region: Region, operands: &[ValueId]) -> Val
     }
     // A loop of no steps must not fail.
     let graphs = vec![Builder::graph(step.roles, step.input_types(), add), idle];
-    builder.region(
-        Region { control: Control::Cond, graphs, feeds: vec![Feed::Fixed; operands.len()] },
-        operands.into(),
-    )
+    let feeds = vec![Feed::Fixed; operands.len()];
+    builder.region(Region { control: Control::Cond, graphs, feeds }, operands.into())
 }

@@ -11,7 +11,7 @@ use crate::graph::{Body, Call};
 use crate::prelude::*;
 
 /// One call, some of whose operands are linear.
-struct Step<'a> {
+struct Transfer<'a> {
     types: &'a [Type],
     operands: &'a [Fact],
     result: &'a Type,
@@ -23,63 +23,57 @@ pub(super) fn follow(call: &Call, roles: &Roles, operands: &[Fact], results: &[T
         if !result.dtype().is_differentiable() {
             return Ok(Fact::Unknown);
         }
-        let mut step = Step { types: &call.operands, operands, result, sets: Set::for_each_element(result)? };
+        let mut transfer =
+            Transfer { types: &call.operands, operands, result, sets: Set::for_each_element(result)? };
         match &call.body {
             _ if result.size() == 0 => {}
-            Body::Elementwise(_) => step.elementwise(|operator| roles.plays(&call.op, operator)),
-            Body::Array { class: Some(class), .. } => step.class(class)?,
-            _ => step.opaque(),
+            Body::Elementwise(_) => transfer.elementwise(|operator| roles.plays(&call.op, operator)),
+            Body::Array { class: Some(class), .. } => transfer.class(class)?,
+            _ => transfer.opaque(),
         }
-        Ok(Fact::linear(step.sets))
+        Ok(Fact::linear(transfer.sets))
     });
     results.collect()
 }
 
 /// The offsets in an array of the positions of a domain.
 fn offsets(array: &Type, map: &IndexMap, domain: &Shape) -> impl Iterator<Item = usize> + use<> {
-    (domain.size() > 0)
-        .then(|| Layout::row_major(array.shape()).through(map, domain).offsets())
-        .into_iter()
-        .flatten()
+    let offsets =
+        (domain.size() > 0).then(|| Layout::row_major(array.shape()).through(map, domain).offsets());
+    offsets.into_iter().flatten()
 }
 
-fn stretched(array: &Type, domain: &Shape) -> impl Iterator<Item = usize> + use<> {
+fn broadcast_offsets(array: &Type, domain: &Shape) -> impl Iterator<Item = usize> + use<> {
     offsets(array, &IndexMap::broadcasting(array.shape(), domain), domain)
 }
 
-/// From a shape to the same with these axes at 0.
-fn collapsing(rank: usize, axes: &[usize]) -> IndexMap {
-    IndexMap::following((0..rank).map(|axis| (!axes.contains(&axis)).then_some(axis)))
-}
-
 /// Adds the set at the second offset of each pair to the one at the first.
-fn send(targets: &mut [Set], sources: &[Set], pairs: impl Iterator<Item = (usize, usize)>) {
+fn propagate(targets: &mut [Set], sources: &[Set], pairs: impl Iterator<Item = (usize, usize)>) {
     pairs.for_each(|(to, from)| targets[to].add(&sources[from]));
 }
 
 /// Gives each element the union of all that differ from it only along some axes.
-fn smeared(sets: &[Set], ty: &Type, axes: &[usize]) -> Result<Vec<Set>> {
-    let firsts = || offsets(ty, &collapsing(ty.rank(), axes), ty.shape());
+fn union_along(sets: &[Set], ty: &Type, axes: &[usize]) -> Result<Vec<Set>> {
+    let collapse = IndexMap::following((0..ty.rank()).map(|axis| (!axes.contains(&axis)).then_some(axis)));
+    let firsts = || offsets(ty, &collapse, ty.shape());
     let mut unions = Set::for_each_element(ty)?;
-    send(&mut unions, sets, firsts().zip(0..));
-    unions.iter_mut().for_each(Set::settle);
+    propagate(&mut unions, sets, firsts().zip(0..));
+    unions.iter_mut().for_each(Set::normalize);
     Ok(firsts().map(|first| unions[first].clone()).collect())
 }
 
-impl Step<'_> {
+impl Transfer<'_> {
     /// [`send`], from an operand to the result.
     fn pass(&mut self, operand: usize, pairs: impl Iterator<Item = (usize, usize)>) {
-        self.operands[operand]
-            .as_linear()
-            .into_iter()
-            .zip([pairs])
-            .for_each(|(sets, pairs)| send(&mut self.sets, sets, pairs));
+        if let Some(sets) = self.operands[operand].as_linear() {
+            propagate(&mut self.sets, sets, pairs);
+        }
     }
 
     fn opaque(&mut self) {
         let mut all = Set::default();
         self.operands.iter().filter_map(Fact::as_linear).flatten().for_each(|set| all.add(set));
-        all.settle();
+        all.normalize();
         self.sets.fill(all);
     }
 
@@ -92,19 +86,15 @@ impl Step<'_> {
                 _ if plays(Operator::Select) => Some((0, operand == 1)),
                 _ => None,
             };
-            let pairs = (0..).zip(stretched(&self.types[operand], shape));
-            match gate
-                .and_then(|(other, shuts_at_zero)| Some((operands[other].as_constant()?, shuts_at_zero)))
+            let pairs = (0..).zip(broadcast_offsets(&self.types[operand], shape));
+            if let Some((other, shuts_at_zero)) = gate
+                && let Some(gate) = operands[other].as_constant()
             {
-                Some((gate, shuts_at_zero)) => {
-                    let is_open =
-                        stretched(&gate.ty(), shape).map(|at| gate.data().get(at).is_zero() != shuts_at_zero);
-                    self.pass(
-                        operand,
-                        pairs.zip(is_open).filter_map(|(pair, is_open)| is_open.then_some(pair)),
-                    );
-                }
-                None => self.pass(operand, pairs),
+                let is_open = broadcast_offsets(&gate.ty(), shape)
+                    .map(|at| gate.data().get(at).is_zero() != shuts_at_zero);
+                self.pass(operand, pairs.zip(is_open).filter_map(|(pair, is_open)| is_open.then_some(pair)));
+            } else {
+                self.pass(operand, pairs);
             }
         }
     }
@@ -130,28 +120,29 @@ impl Step<'_> {
                 for at in (0..result.size()).filter(|at| at / width % extent > 0) {
                     let (before, rest) = self.sets.split_at_mut(at);
                     rest[0].add(&before[at - width]);
-                    rest[0].settle();
+                    rest[0].normalize();
                 }
             }
             Class::Contract(axes) => (0..2).try_for_each(|side| self.contract(axes, side))?,
             Class::Gather(indexing) => {
                 let (named, unknown) = self.named(indexing);
-                self.read(named, unknown)?;
+                self.read(named, &unknown)?;
             }
             Class::Scatter(indexing) => {
                 let (named, unknown) = self.named(indexing);
-                self.write(2, named.into_iter().zip(stretched(&types[2], &indexing.domain)), unknown)?;
+                let updates = broadcast_offsets(&types[2], &indexing.domain);
+                self.write(2, named.into_iter().zip(updates), &unknown)?;
                 self.pass(0, in_order());
             }
             Class::Window => {
                 let (named, unknown) = self.window(result.shape(), self.operands[1].as_constant());
-                self.read(named, unknown)?;
+                self.read(named, &unknown)?;
             }
             Class::Overwrite => {
                 let (named, unknown) = self.window(types[1].shape(), self.operands[2].as_constant());
                 let mut is_kept = vec![true; result.size()];
                 named.iter().for_each(|&at| is_kept[at] = !unknown.is_empty());
-                self.write(1, named.into_iter().zip(0..), unknown)?;
+                self.write(1, named.into_iter().zip(0..), &unknown)?;
                 self.pass(0, in_order().filter(|&(at, _)| is_kept[at]));
             }
         }
@@ -169,7 +160,7 @@ impl Step<'_> {
                 offsets(result, &IndexMap::identity(result.rank()), &domain).zip(within(side, &domain));
             let terms =
                 pairs.zip(within(1 - side, &domain)).filter(|&(_, at)| !factor.data().get(at).is_zero());
-            send(&mut self.sets, sets, terms.map(|(pair, _)| pair));
+            propagate(&mut self.sets, sets, terms.map(|(pair, _)| pair));
             return Ok(());
         }
         // The result is then the same along the other factor's free axes.
@@ -178,13 +169,10 @@ impl Step<'_> {
             .collect();
         let reduced = result.with_shape(&own[..result.rank()]);
         let mut unions = Set::for_each_element(&reduced)?;
-        send(
-            &mut unions,
-            sets,
-            offsets(&reduced, &IndexMap::identity(result.rank()), &own).zip(within(side, &own)),
-        );
-        unions.iter_mut().for_each(Set::settle);
-        send(&mut self.sets, &unions, (0..).zip(stretched(&reduced, result.shape())));
+        let targets = offsets(&reduced, &IndexMap::identity(result.rank()), &own);
+        propagate(&mut unions, sets, targets.zip(within(side, &own)));
+        unions.iter_mut().for_each(Set::normalize);
+        propagate(&mut self.sets, &unions, (0..).zip(broadcast_offsets(&reduced, result.shape())));
         Ok(())
     }
 
@@ -213,10 +201,11 @@ impl Step<'_> {
         (offsets(&self.types[0], &map, sizes).collect(), unknown.collect())
     }
 
-    fn read(&mut self, named: Vec<usize>, unknown: Vec<usize>) -> Result<()> {
+    fn read(&mut self, named: Vec<usize>, unknown: &[usize]) -> Result<()> {
+        let pairs = (0..).zip(named);
         match self.operands[0].as_linear().filter(|_| !unknown.is_empty()) {
-            Some(sets) => send(&mut self.sets, &smeared(sets, &self.types[0], &unknown)?, (0..).zip(named)),
-            None => self.pass(0, (0..).zip(named)),
+            Some(sets) => propagate(&mut self.sets, &union_along(sets, &self.types[0], unknown)?, pairs),
+            None => self.pass(0, pairs),
         }
         Ok(())
     }
@@ -225,11 +214,11 @@ impl Step<'_> {
         &mut self,
         operand: usize,
         pairs: impl Iterator<Item = (usize, usize)>,
-        unknown: Vec<usize>,
+        unknown: &[usize],
     ) -> Result<()> {
         self.pass(operand, pairs);
         if !unknown.is_empty() {
-            self.sets = smeared(&self.sets, self.result, &unknown)?;
+            self.sets = union_along(&self.sets, self.result, unknown)?;
         }
         Ok(())
     }

@@ -2,6 +2,7 @@
 //!
 //! The derivative's graph has the ops' rules in it, so a `floor` or a `stop_gradient` needs no case here.
 
+use itertools::izip;
 use primula_ir::Operation;
 
 use super::fact::Fact;
@@ -101,11 +102,11 @@ fn follow_scan(region: &Region, mut operands: Vec<Fact>, types: &[Type]) -> Resu
     let (mut rows, input_types) = (vec![Vec::new(); types.len()], step.input_types());
     let mut latest: Option<(Vec<Fact>, Vec<Fact>)> = None;
     for index in (0..control.turns()).map(|turn| control.index(turn)) {
-        let inputs = operands.iter().zip(&region.feeds).zip(&input_types);
-        let inputs =
-            Vec::from_iter(inputs.map(
-                |((fact, &feed), ty)| if feed == Feed::Sliced { fact.row(index, ty) } else { fact.clone() },
-            ));
+        let input = |(fact, &feed, ty): (&Fact, &Feed, &Type)| match feed {
+            Feed::Sliced => fact.row(index, ty),
+            _ => fact.clone(),
+        };
+        let inputs = Vec::from_iter(izip!(&operands, &region.feeds, &input_types).map(input));
         // The patterns of a long loop often stop changing.
         let outputs = match latest.take() {
             Some((before, outputs)) if before == inputs => outputs,

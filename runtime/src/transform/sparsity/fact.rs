@@ -29,7 +29,7 @@ impl PartialEq for Fact {
 
 impl Fact {
     pub fn linear(mut sets: Vec<Set>) -> Self {
-        sets.iter_mut().for_each(Set::settle);
+        sets.iter_mut().for_each(Set::normalize);
         Self::Linear(sets.into())
     }
 

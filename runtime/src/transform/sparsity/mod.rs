@@ -14,7 +14,7 @@ use primula_ir::if_supported;
 
 use self::colour::Colouring;
 pub use self::pattern::Sparsity;
-use super::jacobian::{Mode, check_matrix, products, starts};
+use super::jacobian::{AdMode, check_matrix, products, starts};
 use crate::graph::{Def, Graph, Values};
 use crate::prelude::*;
 use crate::trace::{apply_to_values, build, declare, reshape, roles, with_builder};
@@ -42,11 +42,8 @@ impl Graph {
 
     /// Likewise for the Hessian of a real scalar.
     pub fn hessian_sparsity(&self, wrt: &[usize]) -> Result<Sparsity> {
-        Ok(self
-            .grad(wrt)
-            .and_then(|gradient| pattern(&gradient, wrt))
-            .map_err(|e| e.within("hessian_sparsity"))?
-            .0)
+        let found = self.grad(wrt).and_then(|gradient| pattern(&gradient, wrt));
+        Ok(found.map_err(|error| error.within("hessian_sparsity"))?.0)
     }
 
     /// The Jacobian of real outputs by the real inputs at `wrt`, in as few passes as colouring its pattern allows.
@@ -64,32 +61,31 @@ impl Graph {
 
     /// Likewise the Hessian of a real scalar, with both its triangles.
     pub fn sparse_hessian(&self, wrt: &[usize]) -> Result<SparseDerivative> {
-        self.grad(wrt)
-            .and_then(|gradient| sparse_jacobian(&gradient, wrt))
-            .map_err(|e| e.within("sparse_hessian"))
+        let hessian = self.grad(wrt).and_then(|gradient| sparse_jacobian(&gradient, wrt));
+        hessian.map_err(|error| error.within("sparse_hessian"))
     }
 }
 
 /// Also gives the JVP, if the graph has forward mode.
 fn pattern(graph: &Graph, wrt: &[usize]) -> Result<(Sparsity, Option<Graph>)> {
     check_matrix(graph, wrt, &[])?;
-    let forward = if_supported(Mode::Forward.derive(graph, wrt))?;
+    let forward = if_supported(AdMode::Forward.derive(graph, wrt))?;
     let sparsity = match &forward {
         Some(forward) => detect::pattern(forward, graph.input_count)?,
-        None => detect::pattern(&Mode::Reverse.derive(graph, wrt)?, graph.input_count)?.transposed(),
+        None => detect::pattern(&AdMode::Reverse.derive(graph, wrt)?, graph.input_count)?.transposed(),
     };
     Ok((sparsity, forward))
 }
 
 fn sparse_jacobian(graph: &Graph, wrt: &[usize]) -> Result<SparseDerivative> {
-    check_matrix(graph, wrt, &[Mode::Forward, Mode::Reverse])?;
+    check_matrix(graph, wrt, &[AdMode::Forward, AdMode::Reverse])?;
     ensure!(!graph.outputs.is_empty(), "the graph has no outputs");
     let (sparsity, forward) = pattern(graph, wrt)?;
     let mut is_dense =
         if forward.is_some() { colour::dense_rows(&sparsity) } else { vec![true; sparsity.shape().0] };
     let reverse = match (&forward, is_dense.contains(&true)) {
-        (None, _) => Some(Mode::Reverse.derive(graph, wrt)?),
-        (_, true) => if_supported(Mode::Reverse.derive(graph, wrt))?,
+        (None, _) => Some(AdMode::Reverse.derive(graph, wrt)?),
+        (_, true) => if_supported(AdMode::Reverse.derive(graph, wrt))?,
         (_, false) => None,
     };
     is_dense.iter_mut().for_each(|is_dense| *is_dense &= reverse.is_some());
@@ -138,14 +134,13 @@ struct Places {
 impl Compression {
     fn add(&mut self, derived: &Graph, primals: &[ValueId], colouring: &Colouring) -> Result<Places> {
         let seeds = starts(&derived.input_types()[primals.len()..]);
-        let labels = Vec::from_iter(
-            seeds.array_windows().map(|&[start, end]| constant(colouring.colours[start..end].into())),
-        );
-        let places =
-            Places { first: self.length, count: colouring.count, starts: starts(&derived.output_types()) };
-        let sizes =
-            derived.output_types().iter().map(Type::size).map(|size| size * places.count).collect::<Vec<_>>();
-        for (product, size) in products(derived, primals, &labels, places.count)?.into_iter().zip(sizes) {
+        let labels =
+            seeds.array_windows().map(|&[start, end]| constant(colouring.colours[start..end].into()));
+        let products = products(derived, primals, &Vec::from_iter(labels), colouring.count)?;
+        let types = derived.output_types();
+        let places = Places { first: self.length, count: colouring.count, starts: starts(&types) };
+        for (product, ty) in products.into_iter().zip(types) {
+            let size = ty.size() * colouring.count;
             self.vectors.push(reshape(product, [size])?);
             self.length += size;
         }

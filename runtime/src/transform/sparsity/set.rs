@@ -35,13 +35,13 @@ impl Set {
         }
         // Many terms may repeat each other.
         if self.0.len() >= 64 && self.0.len() + other.0.len() > self.0.capacity() {
-            self.settle();
+            self.normalize();
             self.0.reserve(self.0.len() + 2 * other.0.len());
         }
     }
 
     #[inline]
-    pub fn settle(&mut self) {
+    pub fn normalize(&mut self) {
         if self.0.len() > 1 {
             self.0.sort_unstable();
             self.0.dedup_by(|next, last| {
