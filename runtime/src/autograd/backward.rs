@@ -12,7 +12,7 @@ use crate::compile::{Function, Reverse};
 use crate::graph::PartialSums;
 use crate::prelude::*;
 
-/// How a backward pass starts, and what it leaves. `T` is the type of a tensor.
+/// The seed of a backward pass, and whether the pass keeps the recorded calls. `T` is the type of a tensor.
 #[derive(Clone, Debug)]
 pub struct BackwardOptions<T = Tensor> {
     pub(crate) seed: Option<T>,
@@ -69,7 +69,7 @@ pub(crate) fn backward<E: Executor>(
     pull_back(executor, [(link.clone(), seed)], keeps_graph)
 }
 
-/// Takes the cotangents of distinct arrays. No slot changes unless every call has been differentiated.
+/// Runs a backward pass from the cotangents of distinct arrays. No slot changes unless every pullback succeeds.
 pub(crate) fn pull_back<E: Executor>(
     executor: &mut E,
     seeds: impl IntoIterator<Item = (Link<E::Array, E::Slot>, E::Array)>,
@@ -107,13 +107,13 @@ pub(crate) fn pull_back<E: Executor>(
     })
 }
 
-/// One for each result of a node. A symbolic zero is `None`.
+/// A cotangent for each result of a node. A symbolic zero is `None`.
 type Cotangents<A> = SmallVec<[Option<Cotangent<A>>; 1]>;
 
-/// The nodes that have been reached, by their order, with how many terms have been added to their cotangents.
+/// The worklist, keyed by node order: each reached node, its cotangents, and the number of additions into them.
 type Pending<A, S> = BTreeMap<u64, (Arc<GradNode<A, S>>, Cotangents<A>, usize)>;
 
-/// The earlier terms of a cotangent that has many, as that of a weight in a long loop has. They are summed pairwise.
+/// The earlier terms of a cotangent with many terms, such as a weight's in a long loop. They are summed pairwise.
 struct PairwiseSum<A> {
     terms: usize,
     blocks: PartialSums<Cotangent<A>>,
@@ -144,7 +144,7 @@ fn sum<E: Executor>(
 struct Pass<'a, E: Executor> {
     window: Window<'a, E>,
     pending: Pending<E::Array, E::Slot>,
-    /// By the order of a node, and the number of its result.
+    /// Keyed by the order of a node and the index of its result.
     long_sums: FxHashMap<(u64, usize), PairwiseSum<E::Array>>,
     keeps_graph: bool,
 }
@@ -163,7 +163,7 @@ impl<E: Executor> Pass<'_, E> {
         Ok(())
     }
 
-    /// A call that only zeros reach is not used up.
+    /// Takes a call's saved state. Clones it instead if the graph is kept, or if only symbolic zeros reach the call.
     #[inline]
     fn release(&self, saved: &mut MaybeSaved<E>, cotangents: &Cotangents<E::Array>) -> MaybeSaved<E> {
         if !self.keeps_graph && cotangents.iter().any(Option::is_some) {

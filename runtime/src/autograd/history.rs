@@ -1,4 +1,4 @@
-//! What a call leaves behind for the backward pass.
+//! The graph of recorded calls that the backward pass walks.
 
 use std::hash::{Hash, Hasher};
 use std::panic::Location;
@@ -9,14 +9,14 @@ use super::{Executor, Outputs};
 use crate::compile::{Flags, Function, Reverse};
 use crate::prelude::*;
 
-/// Where an array came from: a leaf, or one result of a call.
+/// An edge to the source of an array: a leaf, or one result of a call.
 pub(crate) struct Link<A, S> {
     pub(super) node: Arc<GradNode<A, S>>,
     pub(super) result: usize,
 }
 
 pub(super) struct GradNode<A, S> {
-    /// Unique in the process, and greater than that of each node that this one uses.
+    /// A topological order: unique in the process, and greater than the order of every parent.
     pub order: u64,
     pub kind: NodeKind<A, S>,
 }
@@ -26,14 +26,14 @@ pub(super) enum NodeKind<A, S> {
     Call {
         reverse: Arc<Reverse>,
         location: Option<&'static Location<'static>>,
-        /// Empty once a backward pass has freed it.
+        /// `None` once a backward pass has freed the residuals.
         saved: Mutex<Option<Saved<A, S>>>,
     },
 }
 
 pub(super) struct Saved<A, S> {
     pub residuals: SmallVec<[A; 2]>,
-    /// One for each active operand.
+    /// A link for each active operand.
     pub parents: SmallVec<[Link<A, S>; 2]>,
 }
 
@@ -94,7 +94,7 @@ impl<A, S> Hash for Link<A, S> {
 
 type Linked<E> = Link<<E as Executor>::Array, <E as Executor>::Slot>;
 
-/// Runs a function, and hands on each result with its link, if it depends on an operand that has one.
+/// Runs a function, and records the call if any operand has a link. `output` receives each result and its link, if any.
 #[inline]
 pub(crate) fn record<'a, E: Executor<Array: 'a, Slot: 'a>>(
     executor: &mut E,

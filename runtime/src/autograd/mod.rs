@@ -1,9 +1,9 @@
-//! Running now and differentiating later: what eager mode and foreign runtimes share.
+//! Define-by-run reverse mode, shared by eager mode and foreign runtimes.
 //!
-//! Whatever is called, be it one op or a whole graph, is a [`Function`], which a [`signatures`] cache finds. A call
-//! leaves one node of [`history`], which holds what the derivative reads. [`backward`] walks the nodes from the latest
-//! on, and fuses a [`window`] of them at a time. Each derivative is a function too, so an [`Executor`] that records
-//! what it runs gives higher orders.
+//! Every callee, whether one op or a whole graph, is a [`Function`], cached in
+//! [`signatures`](crate::compile::signatures). A call records one node of [`history`], which saves the residuals.
+//! [`backward`](mod@backward) visits the nodes from latest to earliest, and fuses a [`window`] of them at a time. Each
+//! pullback is a function too, so an [`Executor`] that records what it runs supports higher-order derivatives.
 
 mod backward;
 mod history;
@@ -18,17 +18,17 @@ use crate::prelude::*;
 /// One item for each result of a call.
 pub(crate) type Outputs<T> = SmallVec<[T; 2]>;
 
-/// Owns the arrays, and computes.
+/// The runtime that owns the arrays and runs functions on them.
 pub(crate) trait Executor {
     type Array: Clone;
-    /// Where the gradient of a leaf goes.
+    /// Where the gradient of a leaf accumulates.
     type Slot;
-    /// Whether a function of many ops runs faster than they do one by one.
+    /// Whether one function of many ops runs faster than the same ops called one by one.
     const FUSES: bool;
 
     fn type_of(&self, array: &Self::Array) -> Type;
     fn array(&mut self, tensor: Tensor) -> Result<Self::Array>;
-    /// Hands on each result. Lists of arrays are slow to move.
+    /// Runs `function`, and passes each result to a callback, because lists of arrays are slow to move.
     fn run(
         &mut self,
         function: &Function,

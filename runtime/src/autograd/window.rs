@@ -1,7 +1,7 @@
 //! Fuses neighbouring steps of a backward pass.
 //!
-//! Nobody sees a cotangent before the pass ends. So a few cheap calls on large arrays are put off, and then run as
-//! one function that stores only the cotangents which are still wanted.
+//! No cotangent is observable before the pass ends. So up to a few cheap calls on large arrays are deferred, and then
+//! run as one fused function that stores only the cotangents that are still live.
 
 use std::cell::OnceCell;
 use std::rc::{Rc, Weak};
@@ -19,7 +19,7 @@ const CACHED: usize = 256;
 #[derive(Clone)]
 pub(super) enum Cotangent<A> {
     Ready(A),
-    /// A result of the window, by its number, until the cell is filled.
+    /// A result of the window, by index. The cell is filled when the window is flushed.
     Deferred(usize, Rc<OnceCell<A>>),
 }
 
@@ -38,10 +38,10 @@ pub(super) struct Window<'a, E: Executor> {
     results: Vec<Weak<OnceCell<E::Array>>>,
 }
 
-/// The addresses of the functions, their wires, and which results are wanted.
+/// The addresses of the functions, their operands, and which results are live.
 type Key = (Vec<usize>, Vec<WindowArg>, Vec<bool>);
 
-/// With the functions, so that their addresses are not used again.
+/// The fused function, and the functions that it came from, which are held so that their addresses are not reused.
 type Fused = Arc<(Function, Vec<Arc<Function>>)>;
 
 thread_local! {
@@ -74,7 +74,7 @@ impl<'a, E: Executor> Window<'a, E> {
     ) -> Result<Outputs<Cotangent<E::Array>>> {
         let (cotangents, mut results) = (cotangents.iter().flatten(), Outputs::new());
         if function.graph.steps().len() == 0 && residuals.is_empty() {
-            // The pullback of a sum only hands its cotangent on.
+            // The pullback of an addition only forwards its cotangent, so nothing needs to run.
             let forwarded =
                 function.graph.outputs.iter().filter_map(|output| cotangents.clone().nth(output.index()));
             forwarded.for_each(|cotangent| results.push(cotangent.clone()));

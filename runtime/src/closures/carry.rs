@@ -1,7 +1,8 @@
-//! Finds the types of the carries of a loop. One that starts as a literal takes the type that the step gives it.
+//! Infers the types of a loop's carries. A carry that starts as a literal takes the type that the step gives it.
 //!
-//! That takes a trace of the step to learn the type, and another with it. Loops within each other would double the
-//! traces at each level. So a trace that may be repeated is a draft, in which an inner loop guesses at its results after one trace of its own.
+//! Inference needs one trace of the step to learn the type, and another with that type. Nested loops would double the
+//! traces at each level. So a trace that may be repeated is a *draft*, in which an inner loop guesses its result types
+//! after a single trace.
 
 use super::{Closure, adapted, inline, record, types};
 use crate::graph::{Findings, Graph, Need};
@@ -9,7 +10,7 @@ use crate::prelude::*;
 use crate::trace::structure::{Outline, label};
 use crate::trace::{Var, Vars, convert, draft, graph_of, guess, tree, type_of};
 
-/// Traces a step that takes a structure like `others` first, and then the carry. Also gives the first carry.
+/// Traces a step whose graph takes a structure like `others`, and then the carry. Also returns the promoted `init`.
 pub(super) fn record_loop<C: Vars, X: Vars, Y: Vars>(
     init: &C,
     others: &X,
@@ -43,7 +44,7 @@ pub(super) fn record_loop<C: Vars, X: Vars, Y: Vars>(
     }
 }
 
-/// The first carry in the types that a step gives, unless it has those.
+/// The initial carry converted to the types that the step returns, or `None` if it already has those types.
 fn promoted_carry<C: Vars, Y>(start: &C, body: &Closure<(C, Y)>) -> Result<Option<C>> {
     let ends = body.outputs.0.leaves().into_iter().zip(body.graph.output_types());
     let (mut leaves, mut is_changed) = (Vec::new(), false);
@@ -61,7 +62,7 @@ fn promoted_carry<C: Vars, Y>(start: &C, body: &Closure<(C, Y)>) -> Result<Optio
     Ok(is_changed.then(|| start.map_leaves(|leaf| leaves.next().unwrap_or(*leaf))))
 }
 
-/// Guesses what further traces would find: a literal takes the type of an earlier one that it is computed from.
+/// Predicts what further traces would infer: a weak carry takes the type of a promoted carry that it is computed from.
 ///
 /// The carries are the inputs of the step from `first` on.
 fn predicted_carry<C: Vars>(before: &C, after: C, first: usize, step: &Graph) -> Result<C> {
@@ -90,9 +91,10 @@ fn predicted_carry<C: Vars>(before: &C, after: C, first: usize, step: &Graph) ->
     Ok(after.map_leaves(|leaf| leaves.next().unwrap_or(*leaf)))
 }
 
-/// `body`, which was traced for a carry like `before`, converted to take and give one like `after`.
+/// Adapts `body`, which was traced for a carry like `before`, to take and return a carry like `after`.
 ///
-/// Another result may owe its element type to a literal of `before`. It is weak, so that no loop around commits to it.
+/// The step's other results may owe their element type to a literal in `before`. Such a result is marked weak, so that
+/// no enclosing loop commits to its type.
 fn retyped_body<C: Vars, Y: Vars>(
     before: &C,
     after: &C,
@@ -118,7 +120,7 @@ fn retyped_body<C: Vars, Y: Vars>(
     Ok(Closure { graph, captured: body.captured, outputs: (body.outputs.0, others) })
 }
 
-/// The next carry, with each literal in the type of the carry before.
+/// Checks the next carry's structure, and converts each weak leaf to the type of the same leaf in `before`.
 pub(super) fn conformed<C: Vars>(next: &C, before: &C) -> Result<C> {
     Outline::of(before).check(next).map_err(|error| error.within("the carry after a step"))?;
     let values =

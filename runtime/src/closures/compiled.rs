@@ -1,4 +1,4 @@
-//! A tape that takes and gives structures of tensors.
+//! `compile`: turns a closure into a tape that takes and returns structures of tensors.
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -72,7 +72,7 @@ where
 pub struct Compiled<I, O> {
     function: Arc<Function>,
     outline: Outline,
-    /// Only its structure means anything.
+    /// A template for the structure of the outputs. Its leaves are placeholders.
     outputs: O,
     inputs: PhantomData<fn(I)>,
 }
@@ -97,8 +97,8 @@ fn compiled(graph: Graph, options: &CompileOptions) -> Result<Arc<Function>> {
     Ok(function)
 }
 
-/// The graph of a closure on a structure like `inputs`, whose leaves have these types. Also the structure of its outputs,
-/// if it has returned, as it may after an error.
+/// Traces a closure on a structure like `inputs`, whose leaves have these types. Also returns the structure of the
+/// outputs if the closure returned, which it may do even after an error.
 pub(super) fn trace_structure<S: OpSet, L, I: Structure<L>, O, R>(
     inputs: &I,
     types: Vec<Type>,
@@ -117,15 +117,15 @@ where
     (trace_for::<S, _, _>(caller, types, traced), outputs)
 }
 
-/// The same structure, in a form that holds no data and may cross threads.
+/// The same structure with placeholder leaves, so that it holds no data and may cross threads.
 pub(crate) fn blank<L, T: Structure<L>>(structure: &T) -> T::With<Tensor> {
     let nothing = Tensor::scalar(false);
     structure.map_leaves(|_| nothing.clone())
 }
 
 impl<I: Structure<Tensor>, O: Structure<Tensor, With<Tensor> = O>> Compiled<I, O> {
-    /// Computes the outputs. Any part of the inputs may be a reference. An error names a leaf that has another type than
-    /// it was compiled for.
+    /// Computes the outputs. Any part of the inputs may be a reference. If a leaf's type differs from the compiled
+    /// type, the error names that leaf.
     pub fn run(&self, inputs: impl Structure<Tensor, With<Tensor> = I>) -> Result<O> {
         self.outline.check(&inputs)?;
         let tensors = inputs.leaves();

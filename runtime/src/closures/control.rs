@@ -7,13 +7,13 @@ use crate::prelude::*;
 use crate::trace::structure::{Outline, label};
 use crate::trace::{Tree, Var, Vars, convert, graph_of, push_region, tree, type_of};
 
-/// Every pass recurses over nested regions, and some add a level or two.
+/// The limit on nesting. Every pass recurses over nested regions, and some passes add a level or two.
 const DEEPEST: usize = 48;
 
-/// Runs one of two closures, by a `bool[]` that is known only at run time.
+/// Runs one of two closures, chosen by a `bool[]` that is known only at run time.
 ///
-/// Both must give the same types. The one that is not taken does not run, and cannot put a NaN in a gradient.
-/// Under `vmap` with a batched predicate, that holds for each example.
+/// Both must give the same types. The branch that is not taken does not run, and cannot put a NaN in a gradient. Under
+/// `vmap` with a batched predicate, that holds for each example.
 ///
 /// ```
 /// # use primula::prelude::*;
@@ -46,7 +46,7 @@ pub fn cond<T: Tree, F: Tree<Vars = T::Vars>>(
     })
 }
 
-/// The structure and the types in which the results of two branches meet.
+/// The common structure and types of two branches' results. A weakly typed result takes the other branch's type.
 fn unify_branches<O: Vars>([first, second]: &[Closure<O>; 2]) -> Result<(O, Vec<Type>)> {
     Outline::of(&first.outputs).check(&second.outputs).map_err(|error| error.within("the second branch"))?;
     let [ours, theirs] =
@@ -122,7 +122,7 @@ fn common_length(xs: &impl Vars, types: &[Type]) -> Result<usize> {
 
 /// Applies `step` to a carry for as long as `condition` gives true for it.
 ///
-/// It has forward mode, and batches. Reverse mode needs [`bounded_while_loop`].
+/// It supports forward mode and `vmap`. Reverse mode needs [`bounded_while_loop`].
 ///
 /// ```
 /// # use primula::prelude::*;
@@ -140,7 +140,7 @@ pub fn while_loop<C: Tree, P: Tree<Vars = Var>, R: Tree<Vars = C::Vars>>(
     repeat(None, &init.into_vars(), condition, step)
 }
 
-/// A [`while_loop`] of at most `bound` steps, which has reverse mode.
+/// A [`while_loop`] of at most `bound` steps, which supports reverse mode.
 ///
 /// A run fails if the condition still holds after `bound` steps. To stop there on purpose, count the steps in the
 /// carry, and test the count in the condition. Reverse mode takes time and memory for `bound` steps.
@@ -163,7 +163,7 @@ pub fn bounded_while_loop<C: Tree, P: Tree<Vars = Var>, R: Tree<Vars = C::Vars>>
     repeat(Some(bound), &init.into_vars(), condition, step)
 }
 
-/// Each step ends by testing its own result, so that the test fuses with it.
+/// Builds a `while_loop`. Each step ends by evaluating the condition on its own result, so that the two fuse.
 #[track_caller]
 fn repeat<C: Vars, P: Tree<Vars = Var>, R: Tree<Vars = C>>(
     bound: Option<usize>,
@@ -185,8 +185,8 @@ fn repeat<C: Vars, P: Tree<Vars = Var>, R: Tree<Vars = C>>(
     })
 }
 
-/// Gives what `body` gives. A derivative keeps only the values that `body` captures, and runs it again in the
-/// backward pass.
+/// Returns the result of `body`. A derivative saves only the values that `body` captures, and recomputes the rest in
+/// the backward pass.
 ///
 /// ```
 /// # use primula::prelude::*;
@@ -239,7 +239,8 @@ fn add(control: Control, graphs: Vec<Graph>, wires: Vec<Wire>) -> Result<Values>
     Ok(results.map(|(result, operand)| operand.unwrap_or(result)).collect())
 }
 
-/// The operand that a result always is. So a loop around sees that a weight in its carry never changes, and sums its gradient as one.
+/// The operand that the region returns unchanged as `result`, if any. Using that operand directly lets an enclosing
+/// loop see that a weight in its carry is invariant, and accumulate the weight's gradient in a single sum.
 fn forwarded_operand(control: Control, graphs: &[Graph], wires: &[Wire], result: usize) -> Option<ValueId> {
     let feed = if control.is_loop() { Feed::Carried(result) } else { Feed::Fixed };
     let operands = graphs.iter().map(|graph| {

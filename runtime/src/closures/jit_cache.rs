@@ -17,10 +17,10 @@ use crate::trace::{Tree, Var, Vars, tree};
 
 const CAPACITY: usize = 32;
 
-/// What tracing has given for one signature.
+/// The outcome of tracing the closure for one signature.
 struct Specialization<O> {
     function: Result<Arc<Function>>,
-    /// Their structure, if the closure has returned.
+    /// The structure of the outputs, if the closure returned.
     outputs: Option<O>,
 }
 
@@ -30,10 +30,10 @@ struct JitKey {
     types: Vec<Type>,
 }
 
-/// Empty until the first caller has traced it. Others with that signature wait, and the rest go on.
+/// Empty until the first caller has traced the closure. Only callers with the same signature wait for that.
 type Entry<O> = Arc<Once<Specialization<O>>>;
 
-/// Takes the structure of the inputs, and their types.
+/// Traces the closure, given the structure of the inputs and their types.
 type TraceFn<I, O> = dyn Fn(&I, Vec<Type>) -> (Result<Graph>, Option<O>) + Send + Sync;
 
 /// A function from one [`Structure`] of tensors to another, which is traced and compiled once for each signature: the
@@ -60,13 +60,13 @@ where
 }
 
 impl<I, O: Structure<Tensor, With<Tensor> = O>> Jit<I, O> {
-    /// Starts again with room for this many tapes, or for one if that is 0.
+    /// Replaces the cache by an empty one with room for this many tapes, and for at least one.
     #[must_use]
     pub fn with_cache_size(self, tapes: usize) -> Self {
         Self { instances: Cache::new(tapes), ..self }
     }
 
-    /// Compiles with these options from now on.
+    /// Clears the cache, and uses these options for later compilations.
     #[must_use]
     pub fn with_options(self, options: &CompileOptions) -> Self {
         self.instances.entries().clear();
@@ -84,7 +84,7 @@ impl<I, O: Structure<Tensor, With<Tensor> = O>> Jit<I, O> {
         Ok(refilled(outputs.as_ref().expect("the closure has returned"), results))
     }
 
-    /// Applies the function to traced or eager values, as [`Graph::call`] applies a graph. An error goes where an op's would.
+    /// Applies the function to traced or eager values, as [`Graph::call`] does a graph. Errors propagate like an op's.
     #[must_use]
     #[track_caller]
     pub fn call<V: Value>(&self, inputs: impl Tree<V, Vars: Structure<V, With<Tensor> = I>>) -> O::With<V>
@@ -103,7 +103,7 @@ impl<I, O: Structure<Tensor, With<Tensor> = O>> Jit<I, O> {
         }
     }
 
-    /// Also gives the types back.
+    /// Finds or inserts the cache entry for a signature. Returns `types` as well, which saves the caller a clone.
     fn entry<L>(&self, inputs: &impl Structure<L>, types: Vec<Type>) -> (Entry<O>, Vec<Type>) {
         let key = JitKey { outline: Outline::of(inputs), types };
         let entry = self.instances.entries().get_or_insert_ref(&key, Entry::default).clone();

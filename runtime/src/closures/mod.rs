@@ -1,7 +1,9 @@
-//! Functions that take a closure inside a trace: control flow, and transforms of a part of the trace.
+//! Functions that take a closure. [`compiled`] and [`jit_cache`] compile one. Inside a trace, [`control`] makes one a
+//! region, with the loop types from [`carry`], and [`transforms`] batches one or takes its Jacobian. [`value`] has the
+//! derivatives that work on both traced and eager values, and [`traced`] implements them for traces.
 //!
-//! The closure is traced into a graph of its own. An outer value that it uses is captured: it becomes one
-//! more input of that graph. So an inner derivative sees it as a constant, and an outer one does not.
+//! A closure inside a trace gets a graph of its own. Each outer value that it uses is captured as an extra input of
+//! that graph. So an inner derivative treats a captured value as a constant, and an outer derivative does not.
 
 mod carry;
 mod compiled;
@@ -31,7 +33,7 @@ struct Closure<O> {
     /// Takes the leaves of the closure's argument, and then the captured values.
     graph: Graph,
     captured: Vec<ValueId>,
-    /// What it returned. Only the structure still means anything.
+    /// The closure's return value. Only its structure is meaningful: the leaves belong to the finished inner trace.
     outputs: O,
 }
 
@@ -46,16 +48,16 @@ fn record<I: Vars, O: Tree>(like: &I, types: Vec<Type>, f: impl FnOnce(I) -> O) 
     Ok(Closure { graph, captured, outputs })
 }
 
-/// A closure that is traced at some values.
+/// A closure traced at the point where it is to be differentiated.
 struct ClosureAt<O> {
     graph: Graph,
-    /// Those values, and then the captured ones.
+    /// The leaves of that point, and then the captured values.
     inputs: Vec<ValueId>,
     wrt: Vec<usize>,
     outputs: O,
 }
 
-/// Traces the closure of the derivative with this name.
+/// Traces a closure for differentiation at `at`. `name` is the derivative's name in error messages.
 fn record_at<I: Vars, O: Tree>(name: &str, at: &I, f: impl FnOnce(I) -> O) -> Result<ClosureAt<O::Vars>> {
     let values = tree::values(at)?;
     check_is_differentiable(at, &types(&values)).map_err(|error| error.within(name))?;
@@ -67,14 +69,14 @@ fn types(values: &[ValueId]) -> Vec<Type> {
     values.iter().copied().map(type_of).collect()
 }
 
-/// Makes a call that cannot return its error. The trace keeps that, and the call gives `failed`.
+/// Runs `call` for an API that cannot return a `Result`. An error is stored in the trace, and `failed()` is returned.
 #[track_caller]
 fn defer<R>(failed: impl FnOnce() -> R, call: impl FnOnce() -> Result<R>) -> R {
     let caller = Location::caller();
     deferring(|| call().map_err(|error| error.or_at(caller))).unwrap_or_else(failed)
 }
 
-/// Likewise, and puts a name before the error.
+/// Like [`defer`], but also prefixes the error with `name`, and gives new nodes the caller's source location.
 #[track_caller]
 fn attempt<R>(name: &'static str, failed: impl FnOnce() -> R, call: impl FnOnce() -> Result<R>) -> R {
     let caller = Location::caller();
@@ -89,7 +91,7 @@ fn failed_like<T: Vars>(like: &T) -> T {
     tree::overwritten(like, &Var::failed())
 }
 
-/// The value of a `Var`. If literals alone set its type, and this one can hold it, it takes that.
+/// The value of `var`, converted to `dtype` if `var` is weakly typed and `dtype` is of the same or a higher kind.
 fn adapted(var: Var, dtype: DType) -> Result<ValueId> {
     let value = var.value()?;
     if var.is_weak && var.dtype().kind() <= dtype.kind() { convert(value, dtype) } else { Ok(value) }

@@ -67,7 +67,7 @@ impl Engine for Var {
     }
 }
 
-/// The leaves of a tangent or cotangent of `like`, whose own have these types.
+/// The leaves of a tangent or cotangent, checked against the structure of `like` and against `types`.
 fn fitted_to<T: Vars>(like: &T, noun: &str, given: &T, types: &[Type]) -> Result<Vec<ValueId>> {
     Outline::of(like).check(given).map_err(|error| error.within(format_args!("the {noun}")))?;
     fitted(noun, given, types)

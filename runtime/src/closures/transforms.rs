@@ -40,8 +40,8 @@ fn matrix<O: Tree<Vars = Var>>(
     })
 }
 
-/// The axes of a [`vmap`]: one number for all the leaves, or a list with an entry for each. `None` there marks a leaf that
-/// the examples share.
+/// The axes of a [`vmap`]: one number for all the leaves, or a list with an entry for each. An entry of `None` marks a
+/// leaf that the examples share.
 pub trait BatchAxes: EachLeaf {}
 
 impl<T: EachLeaf> BatchAxes for T {}
@@ -73,8 +73,8 @@ lists! {
 
 /// Applies a closure to each example of a batch, with no loop, and stacks its results along a new first axis.
 ///
-/// `axes` says which axis of the leaves of `inputs` runs over the examples. They all share the outer values that the
-/// closure uses.
+/// `axes` says which axis of each leaf of `inputs` runs over the examples. All the examples share the outer values that
+/// the closure uses.
 ///
 /// ```
 /// # use primula::prelude::*;
@@ -99,7 +99,7 @@ pub fn vmap<X: Tree, O: Tree>(inputs: X, axes: impl BatchAxes, f: impl FnOnce(X:
     })
 }
 
-/// The size of the batch, and the values with its axis first.
+/// The batch size, and the leaves with their batch axes moved first.
 fn batch_first(inputs: &impl Vars, axes: &[Option<usize>]) -> Result<(usize, Vec<ValueId>)> {
     let mut values = tree::values(inputs)?;
     let given = axes.len();

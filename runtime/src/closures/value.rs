@@ -1,4 +1,4 @@
-//! What traced and eager values have in common, and the functions that take either.
+//! The [`Value`] trait, which traced and eager values share, and the functions that take either.
 
 use std::fmt;
 use std::iter::{Product, Sum};
@@ -39,7 +39,7 @@ pub trait LiteralOperators<L, V>: Operators<V, V> + for<'a> Operators<&'a V, V> 
 
 impl<L: Operators<V, V> + for<'a> Operators<&'a V, V> + Operators<L, L>, V> LiteralOperators<L, V> for L {}
 
-/// What ops work on. Code that is generic over `V: Value` runs both traced and eagerly.
+/// A traced or eager array that ops work on. Code that is generic over `V: Value` runs in both modes.
 ///
 /// A `Value` is `Clone` and need not be `Copy`, so every op and operator also takes `&V`.
 #[diagnostic::on_unimplemented(
@@ -96,12 +96,12 @@ pub trait Value:
     }
 }
 
-/// What takes a list of values.
+/// The callee of [`Engine::call`].
 #[derive(Clone, Copy)]
 pub enum Callable<'a> {
     Graph(&'a Graph),
     Function(&'a Arc<Function>),
-    /// One that could not be traced. An error in an input comes before this.
+    /// A function that failed to trace. An error in an input takes precedence over this error.
     Failed(&'a Error),
 }
 
@@ -137,13 +137,13 @@ pub trait Engine: Leaf {
     ) -> (O, X);
 }
 
-// `Given` is `V` in every call that compiles. It rules out plain tensors, which outside a trace would join nothing.
+// `Given` is `V` in every call that compiles. The bound rejects plain tensors, which have no trace to join here.
 
 /// The gradient at `x` of a closure that gives a real scalar, in the structure of `x`.
 ///
 /// The leaves of `x` are eager values, or those of a `compile` or a `trace`.
 ///
-/// The closure may use outer values. They are constants to this derivative, and not to one around it: that of
+/// The closure may use outer values. They are constants to this derivative, but not to an enclosing derivative: that of
 /// another closure, of the whole trace, or of `backward`. With eager values, it changes no leaf's gradient.
 ///
 /// ```
@@ -171,8 +171,8 @@ pub fn value_and_grad<V: Value, X: Tree<V> + Structure<Given>, Given: Value, O: 
     V::vjp("value_and_grad", x.into_vars(), None, |x| f(x).__try_into_vars())
 }
 
-/// Like [`value_and_grad`], for a closure that gives a loss and other results, such as metrics. Those are not
-/// differentiated.
+/// Like [`value_and_grad`], for a closure that gives a loss and other results, such as metrics. The other results are
+/// not differentiated.
 ///
 /// ```
 /// # use primula::prelude::*;
@@ -235,10 +235,10 @@ pub fn vjp<V: Value, X: Tree<V> + Structure<Given>, Given: Value, O: Tree<V>>(
 }
 
 impl Graph {
-    /// Applies the graph to traced or eager values, and gives its outputs. An error goes where an op's would.
+    /// Applies the graph to traced or eager values, and gives its outputs. Errors propagate like an op's.
     ///
-    /// In a trace its ops join the others, and fuse with them. Eagerly it runs compiled and records as one node, which
-    /// holds what the derivative reads of its inputs, its outputs and its costly values, such as matrix products.
+    /// In a trace the graph is inlined, and its ops fuse with the others. Eagerly it runs compiled and is recorded as
+    /// one node, which saves the inputs, outputs and costly values, such as matrix products, that the derivative reads.
     #[must_use]
     #[track_caller]
     pub fn call<V: Value>(&self, inputs: impl Tree<V>) -> Vec<V> {

@@ -1,4 +1,4 @@
-//! A bounded map that forgets what was used longest ago.
+//! Bounded caches that evict the least recently used entry.
 
 use std::hash::Hash;
 use std::num::NonZero;
@@ -9,10 +9,10 @@ use rustc_hash::FxBuildHasher;
 
 use crate::prelude::*;
 
-/// One that threads share.
+/// An LRU cache that threads can share.
 pub(crate) struct Cache<K, V>(Mutex<LruCache<K, V, FxBuildHasher>>);
 
-/// With room for at least one entry. It takes memory only as it fills.
+/// An LRU cache with room for at least one entry. It allocates only as it fills.
 pub(crate) fn bounded<K: Hash + Eq, V>(capacity: usize) -> LruCache<K, V, FxBuildHasher> {
     let mut entries = LruCache::unbounded_with_hasher(FxBuildHasher);
     entries.resize(NonZero::new(capacity).unwrap_or(NonZero::<usize>::MIN));
@@ -28,7 +28,8 @@ impl<K: Hash + Eq, V: Clone> Cache<K, V> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// `make` may use the cache, and two threads may both run it.
+    /// Looks up `key`, or inserts the result of `make`. That runs unlocked: it may use the cache, and two threads may
+    /// race.
     #[inline]
     pub fn get_or_make(&self, key: K, make: impl FnOnce() -> Result<V>) -> Result<V> {
         if let Some(found) = self.entries().get(&key) {

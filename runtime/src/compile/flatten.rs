@@ -1,4 +1,4 @@
-//! From a `Graph` to a `Module`. This is the last pass that knows ops and their rules.
+//! Lowers a `Graph` to a `Module`. This is the last pass that knows ops and their rules.
 
 use std::sync::Arc;
 
@@ -9,12 +9,12 @@ use crate::graph::{Body, Call, Control, Def, Graph};
 use crate::prelude::*;
 use crate::transform::RegionMap;
 
-/// Inlines composites, folds constants, replaces each op by what it computes, and runs the passes that every back end needs.
+/// Inlines composites, folds constants, replaces each op by its body, and runs the passes that every back end needs.
 pub fn flatten(graph: &Graph) -> Result<Module> {
     Ok(accumulate_in_place(&close(&graph.inlined(), &mut FxHashMap::default())?))
 }
 
-/// The translation of each definition so far, by its address.
+/// The definitions translated so far, keyed by address.
 type Closed = FxHashMap<*const Def, Arc<ir::Def>>;
 
 fn close(graph: &Graph, closed: &mut Closed) -> Result<Module> {

@@ -1,4 +1,4 @@
-//! A graph with what calls of it need, each part made when it is first asked for.
+//! A callable graph, whose tapes and derivatives are each built on first use.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -15,12 +15,12 @@ use crate::prelude::*;
 use crate::transform::jacobian::AdMode;
 use crate::transform::{PrunedDerivative, Stages};
 
-/// One for each input, or for each output.
+/// A flag for each input, or for each output.
 pub(crate) type Flags = SmallVec<[bool; 16]>;
 
-/// For how many sets of active inputs, or of outputs with a cotangent, a derivative is kept.
+/// How many derivatives are cached, each for one set of active inputs or of seeded outputs.
 const VARIANTS: usize = 8;
-/// From this many elements on, the passes over memory that fusing saves soon pay for compiling.
+/// From this many elements on, the memory traffic that fusion saves soon repays the compile time.
 const LARGE: usize = 1 << 16;
 
 /// How a function and its derivatives are compiled.
@@ -45,14 +45,14 @@ pub struct Function {
     tape: Once<Result<Tape>>,
     standalone_tape: Once<Result<Tape>>,
     jvps: Cache<Flags, Arc<Derivative>>,
-    /// By a bit for each of a few inputs, which is faster than the cache.
+    /// Indexed by the bitmask of active inputs, if there are few inputs. This is faster than `reverses`.
     few_reverses: [Once<Arc<Reverse>>; VARIANTS],
     reverses: Cache<Flags, Arc<Reverse>>,
-    /// Whether it is a cheap op on large arrays, whose time goes to memory.
+    /// Whether the function is cheap and its arrays are large, so that it is bound by memory bandwidth.
     pub(crate) is_worth_fusing: bool,
 }
 
-/// A function that gives only those tangents or cotangents which are not symbolic zeros.
+/// A derivative that omits its symbolic zero tangents or cotangents. `is_given` marks the ones that it returns.
 pub(crate) struct Derivative {
     pub function: Arc<Function>,
     pub is_given: Vec<bool>,
@@ -60,20 +60,20 @@ pub(crate) struct Derivative {
 
 /// Reverse mode for one set of active inputs.
 pub(crate) struct Reverse {
-    /// What runs in place of the function, so as to give more outputs.
+    /// A replacement for the function that also returns the intermediate values to save, if there are any.
     pub first: Option<Function>,
-    /// For each output, whether it has a history.
+    /// For each output, whether gradients flow back through it.
     pub is_tracked: Flags,
     /// The op's call, for errors.
     pub name: String,
-    /// An error waits for the backward pass, since the values may be all that is wanted.
+    /// An error is reported only by the backward pass, since the caller may want just the values.
     stages: Result<Stages>,
-    /// After such an error, a graph of several outputs keeps its inputs, in case the outputs with a cotangent are sound.
+    /// If `stages` failed, a graph of several outputs saves its inputs: the seeded outputs may still be differentiable.
     fallback: Option<Fallback>,
     options: Settings,
     whole: Once<Result<Arc<Derivative>>>,
     partial: Cache<Flags, Arc<Derivative>>,
-    /// For each active input, its type and the sum of two of that type.
+    /// For each active input, its type and the function that adds two cotangents of that type.
     sums: Vec<(Type, Once<Result<Arc<Function>>>)>,
     roles: &'static Roles,
 }
@@ -114,13 +114,13 @@ impl Function {
 
     #[inline]
     pub(crate) fn tape(&self) -> Result<&Tape> {
-        // A backward pass computes again what the call has not kept.
+        // A backward pass recomputes the values that the call did not save, and must get the same bits.
         let usage = Usage { is_frugal: self.options.is_frugal, is_reproducible: true };
         let tape = self.tape.get_or_init(|| self.graph.compile_for(&self.options.compile, usage));
         tape.as_ref().map_err(Clone::clone)
     }
 
-    /// Takes the inputs, then the tangents of the active ones. Gives the outputs, then their tangents.
+    /// The JVP. It takes the inputs, then the active inputs' tangents, and gives the outputs, then their tangents.
     pub(crate) fn jvp(&self, is_active: Flags) -> Result<Arc<Derivative>> {
         self.jvps.get_or_make(is_active.clone(), || {
             let both = self.graph.jvp(&Vec::from_iter(marked(0.., &is_active)))?;
@@ -140,7 +140,7 @@ impl Function {
     }
 }
 
-/// Whether it has no matrix product and no control flow.
+/// Whether the graph has no matrix product and no control flow.
 fn is_cheap(graph: &Graph) -> bool {
     graph.steps().all(|node| match node.call().map(|call| &call.body) {
         Some(Body::Composite(body)) => is_cheap(body),
@@ -159,7 +159,7 @@ impl Reverse {
     fn new(Function { graph, op, options, .. }: &Function, is_active: &[bool]) -> Self {
         let wrt = Vec::from_iter(marked(0.., is_active));
         let stages = Stages::new(graph, &wrt, op.as_ref().map(|op| op.rule().residual_spec()));
-        // Another op with no slope passes zeros on, but this one also lets go of what came before.
+        // Other ops with a zero derivative pass zeros back, but `stop_gradient` also releases the earlier history.
         let is_stopped = op.as_ref().is_some_and(|op| graph.roles.plays(op, Operator::StopGradient));
         let first = stages.as_ref().ok().and_then(|stages| stages.first.clone());
         let is_tracked = |ty: &Type| ty.dtype().is_differentiable() && !is_stopped;
@@ -178,7 +178,7 @@ impl Reverse {
         }
     }
 
-    /// The values to keep, as positions among the operands followed by the results.
+    /// The values to save, as positions among the operands followed by the results.
     pub fn kept(&self) -> &[usize] {
         match (&self.stages, &self.fallback) {
             (Ok(Stages { kept, .. }), _) | (_, Some(Fallback { kept, .. })) => kept,
@@ -186,7 +186,7 @@ impl Reverse {
         }
     }
 
-    /// Takes the values that were kept, then the cotangents that are present.
+    /// The pullback for these seeded outputs. It takes the saved values, then the cotangents that are present.
     #[inline]
     pub fn pullback(
         &self,
@@ -206,7 +206,7 @@ impl Reverse {
         }
     }
 
-    /// Adds two cotangents of an active input.
+    /// The function that adds two cotangents of an active input.
     #[inline]
     pub fn sum(&self, active: usize) -> Result<&Arc<Function>> {
         let (ty, sum) = &self.sums[active];

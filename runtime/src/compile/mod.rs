@@ -1,4 +1,6 @@
-//! The ways from a graph to each back end.
+//! Compiles a graph for each back end. [`flatten`](mod@flatten) lowers a `Graph` to the `Module` that they all take.
+//! For eager calls and `jit`, a [`function`] holds a graph with its lazily compiled tapes and derivatives, which it
+//! stores in a [`once`] cell or a [`cache`]. [`signatures`] finds the function for a call.
 
 mod cache;
 mod flatten;
@@ -32,7 +34,7 @@ impl Graph {
     }
 
     pub(crate) fn compile_for(&self, options: &CompileOptions, usage: Usage) -> Result<Tape> {
-        // A checkpoint's two runs are different graphs, which would not agree on what to fuse.
+        // A checkpoint's two runs are different graphs, which would otherwise fuse different multiply-adds.
         let usage = Usage { is_reproducible: usage.is_reproducible || self.has_checkpoints(), ..usage };
         self.flatten_for("compile", |module| primula_cpu::compile(module, options, usage))
     }
@@ -61,8 +63,8 @@ impl Graph {
     /// The source of a WGSL function that computes this graph, to paste into a shader.
     ///
     /// A vector of two to four elements is a `vecN`, and any other array is a flat `array`. Several outputs make a
-    /// struct. Beyond the errors of [`to_rust`](Self::to_rust), it is one if an op needs `f64`, or more than 32 bits
-    /// of an integer.
+    /// struct. It fails where [`to_rust`](Self::to_rust) does, and also if an op needs `f64` or more than 32 bits of an
+    /// integer.
     ///
     /// ```
     /// # use primula::prelude::*;
@@ -76,17 +78,18 @@ impl Graph {
 
     /// A block of WGSL statements that computes this graph, to paste into a function.
     ///
-    /// It reads each input by its name, and assigns each output to a `var` of its name that the host has declared. They
-    /// have the types that they have in [`to_wgsl`](Self::to_wgsl).
+    /// It reads each input by its name, and assigns each output to a `var` of its name that the host has declared.
+    /// Their types are the same as in [`to_wgsl`](Self::to_wgsl).
     pub fn to_wgsl_body(&self, interface: impl Into<Interface>) -> Result<Source> {
         self.flatten_for("to_wgsl_body", |module| to_wgsl(module, &interface.into(), WgslForm::Body))
     }
 
     /// A whole WGSL compute shader that maps this graph over storage buffers, once in each invocation.
     ///
-    /// Group 0 has a binding for each input, then for each output that does not update one, then for the validity
-    /// flags if it is [`fallible`](Interface::fallible), and last for any [`workspace`](Interface::workspace). Each holds one value after another, with a bool as a `u32`,
-    /// except that an input marked as a [`buffer`](Interface::buffer) is shared by all. The length of the first output
+    /// Group 0 has a binding for each input, then for each output that does not update an input, then for the validity
+    /// flags if the interface is [`fallible`](Interface::fallible), and last for any
+    /// [`workspace`](Interface::workspace). Each binding holds one value after another, with a bool as a `u32`, except
+    /// that all invocations share an input marked as a [`buffer`](Interface::buffer). The length of the first output
     /// decides how many values there are. A workgroup takes 64 of them, and workgroups may span two dimensions.
     pub fn to_wgsl_kernel(&self, interface: impl Into<Interface>) -> Result<Source> {
         self.flatten_for("to_wgsl_kernel", |module| to_wgsl(module, &interface.into(), WgslForm::Kernel))

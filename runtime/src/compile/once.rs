@@ -1,16 +1,17 @@
-//! A value that is made when it is first asked for, by code that may use rayon.
+//! A lazily initialized cell whose initializer may use rayon.
 
 use std::sync::{Condvar, Mutex, OnceLock, PoisonError};
 use std::thread::{self, ThreadId};
 use std::time::Duration;
 
-/// How long a rayon worker waits for another thread to make the value.
+/// How long a rayon worker waits for another thread to initialize the value.
 const WORKER_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Like a `OnceLock`, but it cannot deadlock.
 ///
-/// A user's closure or rule may wait for rayon, and meanwhile run another job that asks for the same value. It may also wait
-/// for a worker that is waiting here. In both cases the value is made once more, and the first to be finished is kept.
+/// An initializer that runs a user's closure or rule may block in rayon, and its thread may meanwhile steal a job that
+/// asks for the same value. The initializer may also wait for a worker that is blocked on this cell. In both cases the
+/// value is computed a second time, and the first result to finish is kept.
 pub(crate) struct Once<T> {
     value: OnceLock<T>,
     owner: Mutex<Option<ThreadId>>,

@@ -1,4 +1,4 @@
-//! Finds the function for a call. Each thread has its own caches, so none waits for another.
+//! Finds the [`Function`] for a call of an op or a graph. The caches are thread-local, so threads never contend.
 
 use std::cell::RefCell;
 use std::hash::{BuildHasher, Hash, Hasher};
@@ -18,16 +18,16 @@ use crate::trace::{Arg, Target, Var, apply, build, declare};
 const OPS: usize = 2048;
 const GRAPHS: usize = 32;
 
-/// What an op can know of an operand. A literal's number is left out, so that a new one compiles nothing.
+/// An operand's part of a cache key. A literal's value is left out, so that a new value does not recompile the op.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) enum Shaped<T> {
     Typed(T),
-    /// It promotes as a literal does.
+    /// A weakly typed array, which promotes as a literal does.
     Weak(T),
     Literal(Kind),
 }
 
-/// An op for one signature.
+/// An op instantiated for one signature.
 pub(crate) struct OpInstance {
     pub function: Arc<Function>,
     pub op: Op,
@@ -38,9 +38,9 @@ pub(crate) struct OpInstance {
 }
 
 thread_local! {
-    /// By the hash of the call.
+    /// Keyed by the hash of the roles, the target and the operands.
     static INSTANCES: RefCell<LruCache<u64, Rc<OpInstance>, FxBuildHasher>> = RefCell::new(bounded(OPS));
-    /// By the addresses of the graph's parts, which its function keeps from being used again.
+    /// Keyed by the addresses of the graph's nodes and outputs. The function holds both, so they cannot be reused.
     static FUNCTIONS: Cache<(usize, usize), Arc<Function>> = Cache::new(GRAPHS);
 }
 
@@ -54,7 +54,7 @@ impl Shaped<Type> {
     }
 }
 
-/// Its function takes each literal as a scalar of the type that the op wants.
+/// Finds or creates the instance of an op. Its function takes each literal as a scalar of the type that the op expects.
 #[inline]
 pub(crate) fn op<'a>(
     roles: &'static Roles,
@@ -78,7 +78,7 @@ pub(crate) fn op<'a>(
     Ok(made)
 }
 
-/// The sum of two arrays of a type.
+/// The function that adds two arrays of type `ty`.
 pub(crate) fn sum(roles: &'static Roles, ty: &Type) -> Result<Arc<Function>> {
     let add = op(roles, &Target::Operator(Operator::Add), std::iter::repeat_n(Shaped::Typed(ty), 2))?;
     Ok(add.function.clone())

@@ -1,8 +1,8 @@
-//! A tensor under a layer for each derivative that follows it.
+//! An eager array: a tensor wrapped in a layer for each derivative that tracks it.
 //!
-//! A call takes off the highest layer, and calls a function on what is below: the JVP, or the function itself while it
-//! keeps residuals. A backward pass also runs on what is below. So lower layers differentiate the higher ones, no
-//! derivative confuses another's tangents with its own, and no history can refer to itself.
+//! A call strips the highest layer and runs a function on the arrays below: either the JVP, or the function itself
+//! while saving residuals. A backward pass also runs on the arrays below. So lower layers differentiate the higher
+//! ones, there is no perturbation confusion between derivatives, and no history can refer to itself.
 
 use std::panic::Location;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -17,7 +17,7 @@ use crate::trace::scope::{Level, Tier, floor};
 
 pub(super) type Link = autograd::Link<Array, GradSlot>;
 
-/// It never changes.
+/// An immutable tensor with its derivative layers.
 #[derive(Clone)]
 pub enum Array {
     Plain(Tensor),
@@ -35,7 +35,7 @@ pub(super) enum Mark {
     Tangent(Array),
 }
 
-/// The gradient of a leaf so far.
+/// The accumulated gradient of a leaf.
 #[derive(Default)]
 pub(super) struct GradSlot(Mutex<Option<Array>>);
 
@@ -65,7 +65,7 @@ impl Array {
         }
     }
 
-    /// That of its highest layer.
+    /// The tier of the highest layer.
     #[inline]
     fn tier(&self) -> Option<&Tier> {
         if let Self::Layered(layer) = self { Some(&layer.tier) } else { None }
@@ -76,7 +76,7 @@ impl Array {
         self.tier().map(|tier| tier.level)
     }
 
-    /// Without the layers of closures that have ended, which a value has if it was kept from inside one.
+    /// The array without the layers of closures that have ended. A value has such layers if it escaped from a closure.
     #[inline]
     pub(super) fn current(&self) -> &Self {
         let mut array = self;
@@ -88,7 +88,7 @@ impl Array {
         array
     }
 
-    /// What is below a level, and the mark there. Any layer above is that of a closure which has ended.
+    /// The array below `level`, and the mark at `level`. Any higher layer belongs to a closure that has ended.
     #[inline]
     pub(super) fn split(&self, level: Level) -> (&Self, Option<&Mark>) {
         let mut array = self;
@@ -115,11 +115,11 @@ impl Mark {
     }
 }
 
-/// Runs functions on tapes, and through every layer.
+/// The eager executor. It dispatches a call through each layer of the operands, and then runs a tape.
 pub(super) struct Dispatcher {
     pub roles: &'static Roles,
     floor: Level,
-    /// What to blame in a later backward pass.
+    /// The source location to report if a later backward pass fails on this call.
     pub location: Option<&'static Location<'static>>,
 }
 
@@ -195,7 +195,8 @@ impl Executor for Dispatcher {
     }
 
     fn accumulate(&mut self, slot: &GradSlot, gradient: Array) -> Result<()> {
-        // The lock is not held while adding: a thread that waits in rayon may take up another backward pass.
+        // Compare and swap. The lock is not held while adding, since a thread that waits in rayon may steal another
+        // backward pass.
         let address =
             |held: &Option<Array>| held.as_ref().map(|array| std::ptr::from_ref(array.tensor().data()));
         loop {

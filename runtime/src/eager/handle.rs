@@ -1,4 +1,4 @@
-//! An eager value whatever its set, and the call of an op on such values.
+//! An eager value with its op set erased, and calls of ops and graphs on such values.
 
 use std::any::Any;
 use std::borrow::Cow;
@@ -17,16 +17,16 @@ use crate::trace::{Arg, Callee, Computed, Target};
 #[derive(Clone)]
 pub(super) struct Handle {
     pub(super) state: State,
-    /// Whether literals alone set its type, as for a `Var`.
+    /// Whether the value is weakly typed: literals alone set its type, as for a `Var`.
     pub(super) is_weak: bool,
 }
 
 #[derive(Clone)]
 pub(super) enum State {
     Fixed(Array),
-    /// Clones share it, and see each new array that it is set to.
+    /// Clones of a leaf share this cell, so they all see each array that `set` stores.
     Leaf(Arc<Mutex<Array>>),
-    /// With a likely type, so that code which asks for an extent can go on to where the error is read.
+    /// An error with a guess at the type, so that code that asks for an extent can continue until the error is read.
     Failed(Arc<(Error, Type)>),
 }
 
@@ -54,7 +54,7 @@ impl Handle {
         }
     }
 
-    /// Any operand that is not traced.
+    /// Converts any operand that is not traced.
     pub(super) fn of(arg: &Arg) -> Self {
         let is_weak = arg.is_weak() || arg.literal().is_some();
         Self { is_weak, ..Self::new(array_of(arg).map(Cow::into_owned)) }
@@ -122,14 +122,14 @@ pub(super) fn apply<const N: usize>(roles: &'static Roles, callee: &Callee, args
     }
 }
 
-/// Gives whether the results are weak.
+/// Runs an op, and passes each result to `result`. Returns whether the results are weakly typed.
 fn run_op(
     roles: &'static Roles,
     callee: &Callee,
     args: &[Arg],
     result: &mut dyn FnMut(Array),
 ) -> Result<bool> {
-    // A literal waits for its type.
+    // A literal becomes an array only once the op's signature has fixed its type.
     let mut arrays = SmallVec::<[_; 3]>::new();
     for arg in args {
         arrays.push(if arg.literal().is_some() { None } else { Some(array_of(arg)?) });
@@ -154,7 +154,7 @@ fn run_op(
     Ok(instance.is_weak)
 }
 
-/// The arrays of some values, which must have these types. A weak one takes its type if that can hold it.
+/// The arrays of `given`, which must have these types. A weakly typed value is converted if the type can hold it.
 pub(super) fn fitted<D: Display>(
     dispatcher: &mut Dispatcher,
     noun: &str,

@@ -1,6 +1,7 @@
 //! Eager mode: each op runs at once, on a tape that was compiled for its signature.
 //!
-//! An [`Eager`] is a [`handle`] on an [`array`], which has a layer for each derivative that follows it.
+//! An [`Eager`] is a [`handle`] on an [`array`](mod@array), which has a layer for each derivative that tracks it.
+//! [`operands`] makes it an operand of ops, and [`transforms`] differentiates closures on it.
 
 mod array;
 mod handle;
@@ -24,8 +25,9 @@ use crate::trace::{Arg, Computed, Constant, Fixed, Operand};
 
 /// A tensor on which ops run at once, with the operators of the set `S`.
 ///
-/// One that comes from a [`leaf`](Self::leaf) remembers how, so that [`backward`](Self::backward) can find the
-/// gradients. An op that fails gives a value that holds the error. Later ops pass it on, and reading the value returns it.
+/// A value computed from a [`leaf`](Self::leaf) records its history, so that [`backward`](Self::backward) can find the
+/// gradients. An op that fails gives a value that holds the error. Later ops propagate the error, and reading the value
+/// returns it.
 pub struct Eager<S> {
     handle: Handle,
     set: PhantomData<fn() -> S>,
@@ -36,7 +38,7 @@ impl<S: OpSet> Eager<S> {
         Self { handle, set: PhantomData }
     }
 
-    /// A value that requires a gradient. Its clones share their gradient, and what is [`set`](Self::set).
+    /// A value that requires a gradient. Clones share the gradient, and see each update by [`set`](Self::set).
     #[track_caller]
     pub fn leaf(tensor: impl Into<Tensor>) -> Self {
         let tensor = tensor.into();
@@ -49,7 +51,7 @@ impl<S: OpSet> Eager<S> {
         })
     }
 
-    /// The elements, or the error of the first op that failed on the way to them.
+    /// The elements, or the error of the first op that failed while computing them.
     pub fn tensor(&self) -> Result<Tensor> {
         Ok(self.handle.array()?.tensor().clone())
     }
@@ -79,18 +81,18 @@ impl<S: OpSet> Eager<S> {
         self.ty().rank()
     }
 
-    /// Whether a derivative follows it: whether it comes from a leaf, or from the argument of a `grad` or a `jvp`.
+    /// Whether a derivative tracks this value, because it comes from a leaf or from the argument of `grad` or `jvp`.
     pub fn requires_grad(&self) -> bool {
         self.handle.array().is_ok_and(|array| array.level().is_some())
     }
 
-    /// The same elements, as a constant to every derivative. It keeps nothing else alive.
+    /// The same elements, as a constant to every derivative. The result keeps no history alive.
     #[must_use]
     pub fn detach(&self) -> Self {
         Self::wrap(Handle { is_weak: self.handle.is_weak, ..Handle::new(self.tensor().map(Array::Plain)) })
     }
 
-    /// Adds the gradient of this one real number to that of each leaf from which it comes.
+    /// Adds the gradient of this real scalar to the gradient of each leaf that it depends on.
     ///
     /// The recorded ops are freed on the way, so a second pass through any of them is an error. After an error, no
     /// gradient has changed.
@@ -117,7 +119,7 @@ impl<S: OpSet> Eager<S> {
         self.gradient("grad", |slot| slot.clone())
     }
 
-    /// Like [`grad`](Self::grad), and resets it.
+    /// Like [`grad`](Self::grad), but also resets the gradient.
     pub fn take_grad(&self) -> Result<Tensor> {
         self.gradient("take_grad", Option::take)
     }
@@ -127,7 +129,7 @@ impl<S: OpSet> Eager<S> {
         self.with_slot("reset_grad", |slot| *slot = None)
     }
 
-    /// Gives this leaf and its clones other elements of the same type, as an optimiser's step does.
+    /// Replaces the elements of this leaf and its clones by others of the same type, as an optimiser's step does.
     ///
     /// The leaf keeps its gradient, and takes no history from `value`. Ops that have run keep the elements that they saw.
     pub fn set(&self, value: impl Into<Self>) -> Result<()> {
@@ -162,7 +164,7 @@ impl<S: OpSet> Eager<S> {
         Ok(array.tensor().clone())
     }
 
-    /// Any operand that is not traced.
+    /// Converts any operand that is not traced.
     fn of(operand: &impl Operand<Linearity = Fixed>) -> Self {
         Self::wrap(Handle::of(&Arg::of(operand)))
     }
@@ -204,7 +206,7 @@ impl<S: OpSet> fmt::Debug for Eager<S> {
 }
 
 impl<S: OpSet> fmt::Display for Eager<S> {
-    /// As its tensor prints, or its error.
+    /// Prints the tensor, or the error.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.tensor() {
             Ok(tensor) => fmt::Display::fmt(&tensor, f),

@@ -137,7 +137,7 @@ impl<S: OpSet> Engine for Eager<S> {
     }
 }
 
-/// Results that all hold an error, in their real structure if that is known.
+/// Results whose leaves all hold an error, in the structure of `like` if that is known.
 fn failed_like<V: Clone, T: Vars<V>>(like: Option<T>, failed: &V) -> T {
     like.map_or_else(|| tree::filled(failed), |like| tree::overwritten(&like, failed))
 }

@@ -1,4 +1,4 @@
-//! Derivatives of a closure on eager values. Each puts a layer of its own on the closure's argument.
+//! Derivatives of a closure on eager values. Each derivative wraps the closure's argument in a layer of its own.
 
 use std::panic::Location;
 
@@ -16,7 +16,7 @@ use crate::trace::{Computed, Vars};
 struct Run<O> {
     dispatcher: Dispatcher,
     tier: OpenTier,
-    /// Its argument's leaves and its results, with their layers at that level.
+    /// The leaves of the closure's argument and of its results, including their layers at this tier.
     inputs: Vec<Array>,
     outputs: Vec<Array>,
     results: O,
@@ -34,7 +34,7 @@ fn types(arrays: &[Array]) -> Vec<Type> {
     arrays.iter().map(|array| array.tensor().ty()).collect()
 }
 
-/// The same structure with other leaves. Each is weak if the one that it replaces is.
+/// The same structure with new leaves. Each new leaf is weakly typed if the leaf that it replaces is.
 fn refilled<S: OpSet, T: Vars<Eager<S>>>(like: &T, arrays: impl IntoIterator<Item = Array>) -> T {
     let mut arrays = arrays.into_iter();
     like.map_leaves(|Eager { handle, .. }| {
@@ -43,7 +43,7 @@ fn refilled<S: OpSet, T: Vars<Eager<S>>>(like: &T, arrays: impl IntoIterator<Ite
     })
 }
 
-/// The arrays of a tangent or cotangent of `like`, whose own have these types.
+/// The arrays of a tangent or cotangent, checked against the structure of `like` and against `types`.
 fn fitted_to<S: OpSet, T: Vars<Eager<S>>>(
     dispatcher: &mut Dispatcher,
     like: &T,

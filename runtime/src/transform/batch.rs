@@ -1,4 +1,4 @@
-//! Batching. Inside the pass, a value that differs between examples has the batch axis first.
+//! Batching (`vmap`). Inside the pass, a value that differs between examples has its batch axis first.
 
 use super::{regions, strong};
 use crate::declare::{Inputs, Kernel};
@@ -12,7 +12,7 @@ use crate::trace::{
 #[derive(Clone, Copy, Default)]
 pub(super) struct Batched {
     pub value: ValueId,
-    /// Otherwise all the examples share it.
+    /// Whether the value has a batch axis. If not, all the examples share it.
     pub is_mapped: bool,
 }
 
@@ -25,7 +25,7 @@ impl Batched {
         Self { value, is_mapped: false }
     }
 
-    /// The value for each example.
+    /// The value with a leading batch axis. A shared value is broadcast.
     pub fn spread(self, size: usize) -> Result<ValueId> {
         if self.is_mapped {
             Ok(self.value)
@@ -91,7 +91,7 @@ fn batch_first(value: ValueId, axis: Option<usize>) -> Result<Batched> {
     axis.map_or(Ok(Batched::shared(value)), |axis| move_axis(value, axis, 0).map(Batched::mapped))
 }
 
-/// Adds a batched graph to the graph being built, and gives each output for each example.
+/// Inlines the batched form of `graph` into the graph being built. Every output gets a leading batch axis.
 pub(super) fn map(graph: &Graph, inputs: &[Batched], size: usize) -> Result<Vec<ValueId>> {
     if size == 0 {
         return Ok(graph.output_types().iter().map(|ty| zeros(&ty.stacked(0))).collect());
@@ -99,7 +99,7 @@ pub(super) fn map(graph: &Graph, inputs: &[Batched], size: usize) -> Result<Vec<
     batch(graph, inputs, size)?.into_iter().map(|output| output.spread(size)).collect()
 }
 
-/// Like [`map`], for a batch that is not empty, but an output that is shared stays so.
+/// Like [`map`], but shared outputs stay shared. The batch must not be empty.
 pub(super) fn batch(graph: &Graph, inputs: &[Batched], size: usize) -> Result<Vec<Batched>> {
     graph.walk(inputs, |node, operands| {
         with_builder(|builder| _ = builder.visit(node));
@@ -156,7 +156,7 @@ fn batch_call(node: &Node, call: &Call, operands: &[Batched], size: usize) -> Re
     Ok(results.into_iter().map(Batched::mapped).collect())
 }
 
-/// Checks what a block gives against the types of one example's results.
+/// Checks the outputs of a `batch!` block against one example's result types, and moves their batch axes first.
 fn fit_all(given: &[(Var, Option<usize>)], types: &[Type], size: usize) -> Result<Vec<Batched>> {
     let expected = types.len();
     ensure!(given.len() == expected, "its `batch!` gives {}, not {expected}", count(given.len(), "output"));

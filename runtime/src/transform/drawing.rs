@@ -1,4 +1,4 @@
-//! Draws a derivative.
+//! Draws the linearization of a graph.
 
 use primula_ir::picture::{Line, Look, Picture, PictureExt};
 
@@ -7,8 +7,8 @@ use crate::graph::drawing::{draw_inputs, draw_outputs};
 use crate::prelude::*;
 
 impl Graph {
-    /// A drawing of what [`linearize`](Self::linearize) gives: the primal part, the linear part, and the residuals that pass
-    /// between them. Its inputs and its outputs are those of [`jvp`](Self::jvp).
+    /// A drawing of the result of [`linearize`](Self::linearize): the primal part, the linear part, and the residuals
+    /// that pass between them. Its inputs and outputs are those of [`jvp`](Self::jvp).
     pub fn linearized_picture(&self, wrt: &[usize]) -> Result<Picture> {
         let (primal, linear) = self.linearize(wrt)?;
         let mut picture = Picture::blank();

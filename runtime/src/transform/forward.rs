@@ -1,4 +1,4 @@
-//! Forward mode. An absent tangent is `None`, and a node with no other kind is only copied.
+//! Forward mode. A symbolic zero tangent is `None`, and a node whose operands all have one is simply copied.
 
 use super::memo::Memo;
 use super::tangents::{Tangents, accumulate, handles, materialize};
@@ -14,8 +14,8 @@ use crate::trace::{
 impl Graph {
     /// The Jacobian-vector product by the inputs at the positions `wrt`.
     ///
-    /// The result takes this graph's inputs, then a tangent for each of `wrt`. It gives this graph's
-    /// outputs, then the tangent of each; that of an integer or a bool is zero.
+    /// The result takes this graph's inputs, then a tangent for each of `wrt`. It gives this graph's outputs, then the
+    /// tangent of each. The tangent of an integer or a bool is zero.
     ///
     /// ```
     /// # use primula::prelude::*;
@@ -28,7 +28,8 @@ impl Graph {
     }
 }
 
-/// Gives the tangents of the first `seeded` outputs. If `is_deferred`, each `vjp!` is left as one linear node, for the transpose pass.
+/// The JVP, with tangents for the first `seeded` outputs. If `is_deferred`, each op with a `vjp!` becomes one linear
+/// node, which the transpose pass resolves.
 pub(super) fn jvp(graph: &Graph, wrt: &[usize], seeded: usize, is_deferred: bool) -> Result<Graph> {
     check_wrt(graph, wrt)?;
     build(graph.roles, || {
@@ -47,9 +48,9 @@ pub(super) fn jvp(graph: &Graph, wrt: &[usize], seeded: usize, is_deferred: bool
     })
 }
 
-/// Adds a graph and its derivative to the graph being built.
+/// Inlines `graph` and its JVP into the graph being built, and returns the outputs and their tangents.
 ///
-/// It calls no rule whose result could not reach a `wanted` output, since that rule may be `unsupported`.
+/// Rules that cannot affect a `wanted` output are skipped, since they may be `unsupported`.
 pub(super) fn push_to(
     graph: &Graph,
     wanted: &[bool],
@@ -75,7 +76,7 @@ pub(super) fn push_to(
     Ok(graph.outputs.iter().map(|&output| (primal[output], tangent[output])).unzip())
 }
 
-/// A node's results, and their tangents unless all are absent.
+/// Emits one node and its JVP. Returns its results and their tangents, which may be an empty list if all are zero.
 fn push_node(
     node: &Node,
     operands: Values,
@@ -118,7 +119,7 @@ fn push_node(
             let (results, mut arguments) = (copy(), SmallVec::<[_; 8]>::new());
             operands.iter().chain(&results).for_each(|&value| arguments.push(Some(value)));
             tangents.iter().for_each(|&tangent| arguments.push(tangent));
-            // What is linear in a strong operand: that operand, its tangent, and the results.
+            // A strong operand is a tangent of an earlier derivative, and so are its own tangent and the results.
             let (strong, first_tangent) = (call.strong_operands(), operands.len() + types.len());
             let is_tangent = |at: usize| match at.checked_sub(first_tangent) {
                 Some(operand) => strong.contains(&operand),
@@ -133,7 +134,7 @@ fn push_node(
     outcome().map_err(|error| call.blame(error))
 }
 
-/// The tangents of a call's results, from its operands, its results and the tangents of its operands.
+/// Runs a call's JVP rule. `arguments` holds the operands, then the results, then the operands' tangents.
 fn run_rule(call: &Call, types: &[Type], arguments: &[Option<ValueId>]) -> Result<Tangents> {
     let (values, tangents) = arguments.split_at(call.operands.len() + types.len());
     let (rule, values) = (call.op.rule(), Vec::from_iter(values.iter().flatten().copied()));
@@ -184,7 +185,7 @@ fn derive(
     Ok(totals)
 }
 
-/// Gives each output the tangent that a block returned for it, in the output's own type.
+/// Checks the tangents that a `jvp!` block returned, and converts and broadcasts each to the type of its output.
 fn fit_all(call: &Call, given: &[Tangent], types: &[Type]) -> Result<Tangents> {
     let rule = call.op.rule();
     let expected = rule.0.outputs.iter().filter(|slot| rule.may_be_differentiable(slot)).count();

@@ -25,7 +25,7 @@ impl Graph {
     }
 }
 
-/// The results of one node.
+/// Evaluates one node.
 pub(crate) fn evaluate(def: &Def, operands: &[&Tensor]) -> Result<Vec<Tensor>> {
     let call = match &def.operation {
         Operation::Input => unreachable!("inputs are not among a graph's steps"),
@@ -35,7 +35,7 @@ pub(crate) fn evaluate(def: &Def, operands: &[&Tensor]) -> Result<Vec<Tensor>> {
         Operation::Call(call) => call,
     };
     let zeros = || def.results.iter().map(Data::zeros).collect::<Result<Vec<_>>>().map_err(|e| call.blame(e));
-    // The location of an error in a body gives way to that of the call.
+    // An error in a composite's body is reported at the location of the call.
     let blame = |error: Error| call.blame(error.unlocated());
     let results = match &call.body {
         Body::Composite(body) => return body.interpret(operands).map_err(blame),
@@ -56,7 +56,7 @@ pub(crate) fn evaluate(def: &Def, operands: &[&Tensor]) -> Result<Vec<Tensor>> {
     Ok(def.results.iter().cloned().zip(results).map(|(ty, data)| Tensor::from_data(ty, data)).collect())
 }
 
-/// Sums each NaN of a contraction again, without the terms in which a tangent is zero.
+/// Applies strong zeros to a contraction: recomputes each NaN result, skipping the terms whose tangent factor is zero.
 fn guard_contraction(call: &Call, axes: &Contraction, operands: &[&Tensor], ty: &Type, result: &mut Data) {
     let (domain, dims) = axes.spread(&call.operands, ty);
     let (strides, terms) = (domain.strides(), domain[ty.rank()..].iter().product::<usize>());
@@ -152,7 +152,7 @@ fn map(program: &Program, operands: &[&Tensor], types: &[Type], mut results: Vec
     Ok(results)
 }
 
-/// The element of an operand that broadcasts to this element of a result.
+/// Maps a flat index of the result to the flat index of the operand element that is broadcast to it.
 fn broadcast_index(mut index: usize, result: &Shape, operand: &Shape) -> usize {
     let (mut found, mut stride) = (0, 1);
     for (&extent, &own) in result.iter().rev().zip(operand.iter().rev()) {

@@ -1,4 +1,4 @@
-//! Jacobians and Hessians: batches of products with the rows of the identity.
+//! Dense Jacobians and Hessians, computed as a batch of JVPs or VJPs whose seeds are the rows of the identity.
 
 use itertools::Itertools;
 
@@ -88,7 +88,7 @@ fn jacobian(graph: &Graph, wrt: &[usize], mode: AdMode) -> Result<Graph> {
     })
 }
 
-/// Checks that the derivative is one matrix, which these modes can find.
+/// Checks that the derivative is a single matrix, and that each of `modes` can compute it.
 pub(crate) fn check_matrix(graph: &Graph, wrt: &[usize], modes: &[AdMode]) -> Result<()> {
     const HINT: &str = "so its derivative is no single number; split it with `real` and `imag`";
     check_wrt(graph, wrt)?;
@@ -107,7 +107,7 @@ pub(crate) fn check_matrix(graph: &Graph, wrt: &[usize], modes: &[AdMode]) -> Re
     Ok(())
 }
 
-/// Where each array starts among the elements of all, and then their number.
+/// The offset of each array if all were flattened and concatenated, followed by the total number of elements.
 pub(crate) fn starts(types: &[Type]) -> Vec<usize> {
     let ends = types.iter().scan(0_usize, |end, ty| {
         *end = end.saturating_add(ty.size());
@@ -118,7 +118,7 @@ pub(crate) fn starts(types: &[Type]) -> Vec<usize> {
 
 /// Runs a JVP or a VJP on `count` seeds at once, and gives each of its outputs as a matrix with a row per seed.
 ///
-/// `labels` has an `i64` for each element of each tangent. Seed `k` is 1 where that is `k`, and 0 elsewhere.
+/// `labels` holds an `i64` for each element of each tangent. Seed `k` is 1 where the label is `k`, and 0 elsewhere.
 pub(crate) fn products(
     derived: &Graph,
     primals: &[ValueId],

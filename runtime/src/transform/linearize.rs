@@ -1,4 +1,4 @@
-//! Cuts a JVP in two: what depends on the tangents, and what does not.
+//! Partial evaluation of a JVP: splits it into a linear part, which depends on the tangents, and a primal part.
 
 use super::forward::jvp;
 use super::regions::unzip;
@@ -28,7 +28,7 @@ impl Graph {
 
 /// Only the first `seeded` outputs get a tangent.
 pub(super) fn linearize(graph: &Graph, wrt: &[usize], seeded: usize) -> Result<(Graph, Graph)> {
-    // What moves out of a loop now is differentiated once, and not in every step.
+    // Hoist loop invariants first, so that they are differentiated once and not in every step.
     let graph = &if graph.has_regions() { graph.simplify() } else { graph.clone() };
     let is_linear = [vec![false; graph.input_count], vec![true; wrt.len()]].concat();
     let both = unzip(&jvp(graph, wrt, seeded, true)?, &is_linear)?;
@@ -39,7 +39,7 @@ pub(super) fn linearize(graph: &Graph, wrt: &[usize], seeded: usize) -> Result<(
     let linear = both.downstream(is_linear, |_| false);
     let linear_nodes = both.steps().filter(|node| node.results().any(|result| linear[result]));
     let read = linear_nodes.flat_map(|node| &node.operands).chain(output_tangents).copied();
-    // A filled constant costs nothing to state again, so it is no residual.
+    // A splat is free to rematerialize, so it is never a residual.
     let mut residuals: Vec<_> = read.filter(|&v| !linear[v] && both.nodes.splat(v).is_none()).collect();
     residuals.sort_unstable();
     residuals.dedup();

@@ -1,7 +1,7 @@
-//! Remembers what a rule emits, so that a long graph of few distinct ops does not trace it again and again.
+//! Memoizes the nodes that a rule emits, so that a long graph with few distinct ops does not retrace their rules.
 //!
-//! A rule sees only types and parameters. So the nodes that it adds for one call are those that it would add
-//! for any other call of the same op with the same operands absent.
+//! A rule sees only types and parameters. It therefore emits the same nodes for every call of the same op with the same
+//! arguments absent.
 
 use std::sync::Arc;
 
@@ -13,20 +13,20 @@ use crate::trace::{graph_of, type_of, with_builder};
 /// A rule is recorded once it has been run this often, since recording costs several runs.
 const RECORD_AFTER: u32 = 8;
 
-/// By the address of the op's definition, and a bit for each argument that is present.
+/// Keyed by the address of the call's `Def`, and a bitmask of the arguments that are present.
 #[derive(Default)]
 pub(super) struct Memo(FxHashMap<(*const Def, u64), MemoEntry>);
 
 struct MemoEntry {
-    /// Keeps the address from being used again.
+    /// Keeps the `Def` alive, so that its address is not reused.
     _def: Arc<Def>,
     runs: u32,
-    /// From the arguments that are present to the results that are, and which those are.
+    /// The result of [`record`], once the rule has run often enough.
     recording: Option<(Graph, Vec<bool>)>,
 }
 
 impl Memo {
-    /// Adds what `rule` adds for these arguments to the graph being built.
+    /// Emits the nodes of `rule` for these arguments, by running the rule or by replaying its recording.
     pub fn run(
         &mut self,
         def: &Arc<Def>,
@@ -36,7 +36,7 @@ impl Memo {
         if !def.call().is_some_and(|call| matches!(call.body, Body::Elementwise(_))) {
             return rule(arguments);
         }
-        // An elementwise op has at most twelve inputs and twelve outputs.
+        // An elementwise op has at most twelve inputs and twelve outputs, so the mask fits in 64 bits.
         let present = arguments.iter().fold(0, |bits, argument| bits << 1 | u64::from(argument.is_some()));
         let entry = self.0.entry((Arc::as_ptr(def), present));
         let entry = entry.or_insert_with(|| MemoEntry { _def: def.clone(), runs: 0, recording: None });
@@ -59,9 +59,9 @@ impl Memo {
     }
 }
 
-/// What a rule adds, as a graph from the arguments that are present to the results that are, and which those are.
+/// Traces a rule into a graph from its present arguments to its present results, with a mask of the present results.
 ///
-/// An argument that has an entry in `splats` is known to the rule as that constant.
+/// The rule sees an argument that has an entry in `splats` as that constant.
 pub(super) fn record(
     arguments: &[Option<ValueId>],
     splats: &[Option<Literal>],

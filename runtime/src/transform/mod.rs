@@ -1,9 +1,10 @@
-//! Transforms: each takes a graph and gives a graph, so they compose in any order.
+//! Graph transforms. Each maps a graph to a graph, so they compose in any order.
 //!
-//! Two passes call the ops' rules: [`forward`] pushes tangents through a graph, and [`transpose`]
-//! pulls cotangents back through a linear one. Reverse mode is the first, cut into a primal and a
-//! linear part, followed by the second. [`batch`] calls the ops' batching rules, and a [`jacobian`] is a batch of
-//! derivatives. Each pass reaches into loops and branches through [`regions`].
+//! Two passes call the ops' derivative rules: [`forward`] pushes tangents through a graph, and [`transpose`] pulls
+//! cotangents back through a linear graph. [`reverse`] mode is the forward pass, cut by [`linearize`] into a primal and
+//! a linear part, followed by the transpose. [`pullback`] stages reverse mode for eager calls. [`batch`] calls the ops'
+//! batching rules, a [`jacobian`] is a batch of derivatives, and [`sparsity`] shrinks that batch. Each pass handles
+//! loops and branches through [`regions`]. [`simplify`] rewrites a graph, and [`interpret`] evaluates one.
 
 mod batch;
 mod drawing;

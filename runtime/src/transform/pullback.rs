@@ -1,7 +1,7 @@
 //! Reverse mode in two stages, for a call that runs now and is differentiated later.
 //!
-//! The first stage keeps a few of its values. The second computes the rules' coefficients from those again, where
-//! they fuse with the cotangents.
+//! The first stage saves a few of its values. The second rematerializes the other residuals from the saved values, so
+//! that their computation fuses with the cotangents'.
 
 use primula_ir::{Class, Operation};
 
@@ -14,25 +14,25 @@ use crate::prelude::*;
 
 /// The derivative of a graph by some of its inputs.
 pub(crate) struct Stages {
-    /// The graph with more outputs, if the second stage needs some.
+    /// The graph with extra outputs, if the second stage needs intermediate values.
     pub first: Option<Graph>,
-    /// What the second stage reads, as positions among the inputs of the first followed by its outputs.
+    /// The saved values, as positions among the first stage's inputs followed by its outputs.
     pub kept: Vec<usize>,
-    /// From what is kept to the residuals that are read, and which those are.
+    /// Recomputes, from the saved values, the residuals that the adjoint reads. `is_read` marks those residuals.
     replay: Graph,
     is_read: Vec<bool>,
     linear: Graph,
 }
 
-/// A graph whose last results may be zeros, which it leaves out.
+/// A derivative graph that omits its tangent or cotangent outputs that are known to be zero. `is_given` marks the rest.
 pub(crate) struct PrunedDerivative {
     pub graph: Graph,
     pub is_given: Vec<bool>,
 }
 
 impl Stages {
-    /// With the mask of an op, only inputs and the outputs in it are kept. Without, so is whatever costs more to
-    /// compute again than to read.
+    /// Given an op's residual `mask`, saves only inputs and the outputs in the mask. Without a mask, also saves any
+    /// value that costs more to recompute than to load.
     pub fn new(graph: &Graph, wrt: &[usize], mask: Option<ResidualSpec>) -> Result<Self> {
         let (primal, linear) = linearize(graph, wrt, graph.outputs.len())?;
         let (outputs, residuals) = primal.outputs.split_at(graph.outputs.len());
@@ -72,7 +72,7 @@ impl Stages {
         })
     }
 
-    /// Takes what was kept, then a cotangent for each marked output. Gives one for each of `wrt`.
+    /// The second stage, from the saved values and a cotangent per seeded output to the cotangents of `wrt`.
     pub fn second(&self, is_seeded: &[bool]) -> Result<PrunedDerivative> {
         let linear =
             self.linear.with_outputs(&Vec::from_iter(marked(self.linear.outputs.to_vec(), is_seeded)));
@@ -92,7 +92,7 @@ impl Stages {
 }
 
 impl PrunedDerivative {
-    /// For a graph whose outputs after the first `values` are linear in its inputs after the first `primals`.
+    /// Prunes a graph whose outputs after the first `values` are linear in its inputs after the first `primals`.
     pub fn new(graph: &Graph, primals: usize, values: usize) -> Self {
         let linear = graph.dependents(graph.inputs().map(|input| input.index() >= primals));
         let (values, tangents) = graph.outputs.split_at(values);
@@ -107,7 +107,7 @@ fn adjoint(linear: &Graph, residuals: usize) -> Result<Graph> {
     transpose(linear, &Vec::from_iter(residuals..linear.input_count))
 }
 
-/// Whether it does more than a fused pass over its results would.
+/// Whether recomputing the node costs more than one fused pass over its results.
 fn is_costly(node: &Node) -> bool {
     match &node.def.operation {
         Operation::Input | Operation::Splat(_) | Operation::Constant(_) => false,

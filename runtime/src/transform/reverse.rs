@@ -9,8 +9,8 @@ use crate::trace::{build, declare, with_builder};
 impl Graph {
     /// The vector-Jacobian product by the inputs at the positions `wrt`.
     ///
-    /// The result takes this graph's inputs, then a cotangent for each output; that of an integer or
-    /// a bool is ignored. It gives this graph's outputs, then a cotangent for each of `wrt`.
+    /// The result takes this graph's inputs, then a cotangent for each output. The cotangent of an integer or a bool is
+    /// ignored. It gives this graph's outputs, then a cotangent for each of `wrt`.
     ///
     /// ```
     /// # use primula::prelude::*;
@@ -44,8 +44,8 @@ impl Graph {
         value_and_grad(self, wrt).map_err(|error| error.within("value_and_grad"))
     }
 
-    /// Like [`value_and_grad`](Self::value_and_grad), for a graph whose first output is the loss. The result gives all its
-    /// outputs, and then the gradients.
+    /// Like [`value_and_grad`](Self::value_and_grad), for a graph whose first output is the loss. The result gives all
+    /// this graph's outputs, and then the gradients.
     pub fn value_and_grad_with_aux(&self, wrt: &[usize]) -> Result<Graph> {
         with_aux(self, wrt).map_err(|error| error.within("value_and_grad_with_aux"))
     }
@@ -62,7 +62,7 @@ pub(crate) fn with_aux(graph: &Graph, wrt: &[usize]) -> Result<Graph> {
     reverse(graph, wrt, 1, || vec![with_builder(|builder| builder.splat(Literal::ONE, loss[0].clone()))])
 }
 
-/// The outputs, then the cotangents of `wrt` for those that `seeds` adds for the first `seeded` outputs.
+/// Builds a graph of the outputs, then the cotangents of `wrt`. `seeds` emits the first `seeded` outputs' cotangents.
 fn reverse(
     graph: &Graph,
     wrt: &[usize],

@@ -1,5 +1,5 @@
-//! Ops with a `vjp!`. One linearizes to a single node whose transpose is that block, and only forward
-//! mode has to transpose the block itself.
+//! Differentiates ops that have a `vjp!`. Such an op linearizes to a single node whose transpose is the `vjp!` block.
+//! Only forward mode has to transpose the block itself.
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use crate::graph::{Body, Call, Def, Graph, Linearized, Values};
 use crate::prelude::*;
 use crate::trace::{RuleArgs, Var, build, declare, roles, run_block, type_of, with_builder};
 
-/// The tangents of a call's results. Unless `is_deferred`, the block is transposed at once.
+/// Emits the tangents of a call's results. Unless `is_deferred`, the `vjp!` block is transposed and inlined at once.
 pub(super) fn push(
     primal: &Arc<Def>,
     call: &Call,
@@ -63,7 +63,7 @@ impl Linearized {
         self.residuals.len()
     }
 
-    /// This node in terms of other ops.
+    /// The linear map of this node in terms of other ops, found by transposing the `vjp!` block.
     pub fn forward(&self) -> Result<Graph> {
         let call = self.call();
         let types = [&call.operands[..], &self.primal.results].concat();
@@ -77,7 +77,7 @@ impl Linearized {
         forward.map_err(|error| error.within("forward mode transposes its `vjp!`"))
     }
 
-    /// Runs the block, and gives a cotangent for each operand that has a tangent.
+    /// Runs the `vjp!` block, and returns a cotangent for each operand that has a tangent.
     pub(super) fn pull(&self, residuals: &[ValueId], seeds: &[Option<ValueId>]) -> Result<Tangents> {
         let (call, types) = (self.call(), &self.primal.results);
         let (rule, operands) = (call.op.rule(), call.operands.len());

@@ -1,8 +1,8 @@
-//! Passes strong zeros on to higher derivatives, and to batches.
+//! Propagates strong zeros (a zero tangent times NaN or infinity is zero) to higher derivatives and to batches.
 //!
-//! A rule guards the products of its own tangents. But if the call that it transforms is part of an earlier derivative,
-//! some operands of that call are tangents too, which the rule takes for ordinary values. The derivative of `t·c` has the
-//! term `t·dc`, and that must be zero wherever `t` is.
+//! A rule guards the products of its own tangents. But if the call being transformed belongs to an earlier derivative,
+//! some of its operands are tangents too, and the rule treats them as ordinary values. For example, the derivative of
+//! `t·c` has the term `t·dc`, which must be zero wherever `t` is.
 
 use super::memo::record;
 use super::scattered;
@@ -10,7 +10,7 @@ use super::tangents::Tangents;
 use crate::prelude::*;
 use crate::trace::with_builder;
 
-/// Adds what `rule` adds for these arguments, of which those that `is_tangent` picks are tangents of an earlier derivative.
+/// Emits the nodes of `rule`, guarding the arguments that `is_tangent` marks as tangents of an earlier derivative.
 pub(super) fn inherit(
     arguments: &[Option<ValueId>],
     is_tangent: impl Fn(usize) -> bool,

@@ -1,4 +1,4 @@
-//! Tangents and cotangents as the passes hold them. An absent one is `None`, and stands for zero.
+//! The passes' representation of tangents and cotangents. `None` is a symbolic zero.
 
 use crate::declare::Operator;
 use crate::prelude::*;
@@ -6,7 +6,7 @@ use crate::trace::{Tangent, apply_to_values, zeros};
 
 pub(super) type Tangents = SmallVec<[Option<ValueId>; 4]>;
 
-/// Handles for a block, with typed zeros for what is absent.
+/// Wraps tangents for a rule's block. An absent tangent becomes a typed zero.
 pub(super) fn handles(tangents: &[Option<ValueId>], types: &[Type]) -> SmallVec<[Tangent; 4]> {
     let handle = |(tangent, ty): (&Option<_>, &Type)| {
         tangent.map_or_else(|| Tangent::zero_of(ty.clone()), Tangent::new)

@@ -16,10 +16,10 @@ use crate::trace::{
 /// An operand of a node being transposed.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(super) enum LinearArg {
-    /// It depends on the linear inputs, so it has no value here.
+    /// The operand depends on the linear inputs, so it has no value in the transposed graph.
     #[default]
     Linear,
-    /// Its value in the graph being built.
+    /// The operand's value in the graph being built.
     Fixed(ValueId),
 }
 
@@ -58,7 +58,7 @@ pub(super) fn transpose(graph: &Graph, wrt: &[usize]) -> Result<Graph> {
     })
 }
 
-/// Adds the transpose of a graph to the graph being built, and returns a cotangent per input.
+/// Inlines the transpose of `graph` into the graph being built, and returns a cotangent per input.
 pub(super) fn pull_back(graph: &Graph, inputs: &[LinearArg], seeds: &[Option<ValueId>]) -> Result<Tangents> {
     let is_linear = Vec::from_iter(inputs.iter().map(|&input| input == LinearArg::Linear));
     let graph = &regions::unzip(graph, &is_linear)?;
@@ -110,7 +110,7 @@ pub(super) fn pull_back(graph: &Graph, inputs: &[LinearArg], seeds: &[Option<Val
         let strong = node.call().map_or(&[][..], Call::strong_operands);
         let rule =
             |arguments: &[Option<ValueId>]| strong::inherit(arguments, |at| strong.contains(&at), pull);
-        // A constant zero counts as linear, which is more than its type tells.
+        // A constant zero counts as linear. The memo's key does not capture that, so such a call bypasses the memo.
         let has_zero = node.operands.iter().any(|&operand| values[operand].is_zero());
         let run = || if has_zero { rule(&arguments) } else { memo.run(&node.def, &arguments, rule) };
         let terms = expanding(true, run)?;
@@ -134,7 +134,7 @@ impl LinearArg {
     }
 }
 
-/// A cotangent for each operand of one node.
+/// Transposes one call, and returns a cotangent for each operand.
 fn pull_call(
     call: &Call,
     types: &[Type],
@@ -159,7 +159,7 @@ fn pull_call(
     let (block, group) = match (find_transpose(call, operands), &call.body) {
         (Ok((Transpose { adjoint: Adjoint::Block(block), .. }, group)), _) => (block, group),
         (Ok((Transpose { adjoint: Adjoint::Body, .. }, group)), Body::Composite(body)) => {
-            // A zero beside a linear operand is linear too, and the body may not show that it is zero.
+            // A zero operand in the same group is linear too. Mark it so, since the body may not see that it is zero.
             let mut operands = operands.to_vec();
             group.iter().for_each(|&operand| operands[operand] = LinearArg::Linear);
             return pull_back(body, &operands, seeds);
@@ -200,7 +200,7 @@ fn pull_call(
     Ok(cotangents)
 }
 
-/// The block that covers the linear operands, and the operands that it names.
+/// Finds the `transpose!` block that covers all the linear operands. Returns it with its group of operands.
 fn find_transpose(call: &Call, operands: &[LinearArg]) -> Result<(&'static Transpose, Vec<usize>)> {
     let rule = call.op.rule();
     let name = |operand: usize| rule.slots(operands.len()).nth(operand).map_or("", |slot| slot.name);
@@ -219,7 +219,7 @@ fn find_transpose(call: &Call, operands: &[LinearArg]) -> Result<(&'static Trans
     Ok((transpose, group))
 }
 
-/// Brings a block's cotangent to its operand's type, summing over the axes that were broadcast.
+/// Converts a block's cotangent to its operand's type, summing over the axes that were broadcast.
 pub(super) fn fit(call: &Call, cotangent: ValueId, operand: &Type, result: &Type) -> Result<ValueId> {
     let found = type_of(cotangent);
     if found.shape() == operand.shape() {

@@ -1,8 +1,8 @@
-//! A batched region is the same region around batched graphs, unless the examples differ in its predicate.
+//! Batches a region. The result is the same region around batched graphs, unless the predicate varies by example.
 //!
-//! Then a graph runs on the whole batch if any example takes it. Each of the others lends its place to a copy of
-//! one that does. So the graph never sees an input that it was guarded from, and the gradient of such an input
-//! is exactly zero.
+//! With such a divergent predicate, a graph runs on the whole batch if any example takes it. The inputs of inactive
+//! examples are replaced by those of an active example. So the graph never sees an input that the predicate guards
+//! against, and the gradient of such an input is exactly zero.
 
 use itertools::izip;
 
@@ -17,7 +17,7 @@ pub(crate) impl Region {
     /// The graph that a [`Control::Map`] stands for.
     fn batched(&self) -> Result<Graph> {
         let example = self.graphs[0].inlined();
-        // What could not be flattened would only be batched into another map.
+        // Report any node that failed to inline. Batching it would only wrap it in another map.
         for node in example.steps() {
             match (node.call(), node.region()) {
                 (Some(call @ Call { body: Body::Linearized(linearized), .. }), _) => {
@@ -88,14 +88,14 @@ fn divergent_cond(region: &Region, wires: &[Wire], mapped: &Marks, size: usize) 
     if_true.into_iter().zip(if_false).map(|(a, b)| choose(predicate, a, b)).collect()
 }
 
-/// Runs until every example has finished.
+/// Batches a loop whose condition varies by example. The loop runs until every example has finished.
 fn divergent_loop(region: &Region, wires: &[Wire], mapped: &Marks, size: usize) -> Result<Vec<ValueId>> {
     let (step, count) = (&region.graphs[0], region.result_count());
     let predicate = region.condition().expect("a `while_loop` has a condition");
     let wires = [&[(any(wires[0].0)?, Feed::Carried(count))], wires].concat();
     let graph = graph_for(&wires, |inputs| {
         let (mask, inputs) = (inputs[1], tagged(&inputs[1..], mapped));
-        // Without reverse mode, a step that cannot fail does no harm to an example that has finished.
+        // An unbounded loop has no reverse mode, so finished examples can safely run a step that cannot fail.
         let is_harmless = region.control == Control::While { bound: None } && !step.may_fail();
         let next = if is_harmless {
             batch::map(step, &inputs, size)?
@@ -114,7 +114,7 @@ fn divergent_loop(region: &Region, wires: &[Wire], mapped: &Marks, size: usize) 
     Ok(push_region(region.control, vec![graph], &wires)?[..count].to_vec())
 }
 
-/// The outputs of a graph for the examples in a mask, of which there is at least one.
+/// Runs `graph` on the batch, with valid outputs only for the examples in `mask`. At least one must be in it.
 fn run_where(mask: ValueId, graph: &Graph, inputs: &[Batched], size: usize) -> Result<Vec<ValueId>> {
     let first = apply_to_values(roles().argmax((0,))?, &[convert(mask, DType::I32)?])?;
     let inputs = inputs.iter().zip(graph.used_inputs()).map(|(&input, is_used)| {
@@ -128,7 +128,7 @@ fn run_where(mask: ValueId, graph: &Graph, inputs: &[Batched], size: usize) -> R
     batch::map(graph, &inputs.collect::<Result<Vec<_>>>()?, size)
 }
 
-/// `a` for the examples in a mask, and `b` for the others.
+/// Selects `a` for the examples in `mask`, and `b` for the others.
 fn choose(mask: ValueId, a: ValueId, b: ValueId) -> Result<ValueId> {
     apply_to_values(Operator::Select, &[Batched::mapped(mask).aligned(type_of(a).rank() - 1)?, a, b])
 }

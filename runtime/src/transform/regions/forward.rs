@@ -1,4 +1,4 @@
-//! The derivative of a region is the same region around the derivatives of its graphs.
+//! The JVP of a region: the same region around the JVPs of its graphs.
 
 use crate::graph::{Finding, Findings, Graph, Marks, Need, Region, Values, add_marks, marked, ranks};
 use crate::prelude::*;
@@ -17,7 +17,7 @@ pub(in crate::transform) fn push_forward(
 ) -> Result<(Values, Tangents)> {
     let (count, needed) = (region.result_count(), region.needed(Need::Tangents, wanted).marks);
     mark_present(&mut active.operands, tangents, &needed.operands);
-    // A carry that starts with no tangent may gain one, and pass it to another.
+    // Iterate to a fixpoint: a carry that starts with no tangent may gain one, and pass it to another carry.
     let graphs = loop {
         let graphs = region.graphs.iter().zip(&mut *findings);
         let graphs =
@@ -47,7 +47,8 @@ fn mark_present(marks: &mut [bool], tangents: &[Option<ValueId>], wanted: &[bool
     add_marks(marks, tangents.iter().zip(wanted).map(|(tangent, &is_wanted)| tangent.is_some() && is_wanted));
 }
 
-/// The JVP by the marked inputs, with a tangent for every output. Marks the wanted outputs for which that is not zero.
+/// The JVP by the active inputs, with a tangent for every output. Marks each wanted output active if its tangent is not
+/// a symbolic zero.
 fn derive(
     graph: &Graph,
     wanted: &[bool],

@@ -1,4 +1,6 @@
-//! What each transform does to a region: it transforms the graphs, and wires them up again.
+//! Transforms of regions (branches, loops and checkpoints). Each transforms the region's graphs and rewires them.
+//! [`batch`](mod@batch), [`forward`] and [`transpose`] serve the passes of those names. [`unzip`](mod@unzip) separates
+//! primal from linear results before a graph is cut or transposed, and [`prune`] removes dead results.
 
 mod batch;
 mod forward;

@@ -1,24 +1,24 @@
-//! Drops the results of regions that nothing reads, and the operands that only those needed.
+//! Dead code elimination for regions: removes unread results, and the operands that only they needed.
 
 use crate::graph::{Builder, Finding, Findings, Graph, Marks, Need, Region, Values, marked, ranks};
 use crate::prelude::*;
 use crate::transform::scattered;
 
-/// Some of the operands and results of a region.
+/// A region reduced to some of its operands and results. `kept` marks which of the original ones remain.
 pub(super) struct Pruned {
     pub region: Region,
     pub kept: Marks,
 }
 
 impl Pruned {
-    /// Adds it, and gives the results that are kept.
+    /// Emits the region, given the original operands. Returns the original results, with `None` for each removed one.
     pub fn push(self, builder: &mut Builder, operands: &[ValueId]) -> Vec<Option<ValueId>> {
         let operands = marked(operands.iter().copied(), &self.kept.operands).collect();
         scattered(builder.region(self.region, operands), &self.kept.results).collect()
     }
 }
 
-/// What it takes to compute the marked results.
+/// Reduces a region to the operands and results that the `wanted` results need.
 pub(super) fn pruned(region: &Region, wanted: impl IntoIterator<Item = bool>) -> Pruned {
     cut_down(region, &mut region.needed(Need::Values, wanted))
 }
@@ -40,7 +40,7 @@ impl Graph {
         self.cut_down(&all, &mut Findings::default())
     }
 
-    /// The graph from the marked inputs to the marked outputs.
+    /// The subgraph from the kept inputs to the kept outputs, with its nested regions pruned.
     fn cut_down(&self, kept: &Marks, findings: &mut Findings) -> Self {
         let outputs = marked(self.outputs.iter().copied(), &kept.results);
         if !self.has_regions() {

@@ -1,5 +1,5 @@
-//! The transpose of a region all of whose results are linear. A scan runs backwards, and carries the sums of
-//! the cotangents of its fixed operands.
+//! Transposes a region whose results are all linear. A scan runs backwards, and carries an accumulator for the
+//! cotangent of each linear operand that is fixed across steps.
 
 use super::prune::{Pruned, pruned};
 use crate::graph::{Control, Feed, Region, Wire, marked};
@@ -9,7 +9,8 @@ use crate::transform::scattered;
 use crate::transform::tangents::{Tangents, accumulate, materialize};
 use crate::transform::transpose::{self, LinearArg};
 
-/// What an input of the transposed graph is, with the number of the operand or the result.
+/// The purpose of an input of the transposed graph: a nonlinear operand, the cotangent of a result, or the accumulator
+/// of an operand's cotangent. Each holds the position of that operand or result.
 #[derive(Clone, Copy)]
 enum InputKind {
     Fixed(usize),

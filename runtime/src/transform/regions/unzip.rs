@@ -1,6 +1,6 @@
-//! Splits each region that has both linear results and others in two, so that its graph can be cut between them.
+//! Unzipping: splits each region with both linear and primal results in two, so that the enclosing graph can be cut.
 //!
-//! The first region gives the other results and the residuals. A loop stacks those. The second is linear.
+//! The first region computes the primal results and the residuals, which a loop stacks. The second region is linear.
 
 use primula_ir::Operation;
 
@@ -13,7 +13,7 @@ pub(in crate::transform) fn unzip(graph: &Graph, is_linear: &[bool]) -> Result<G
     unzip_step(graph, is_linear, &vec![true; is_linear.len()])
 }
 
-/// Also takes which inputs vary from step to step of the loop around the graph. No other value is kept for each step.
+/// `varies` marks the inputs that change between steps of the enclosing loop. Invariants are not saved for each step.
 fn unzip_step(graph: &Graph, is_linear: &[bool], varies: &[bool]) -> Result<Graph> {
     if !graph.has_regions() {
         return Ok(graph.clone());
@@ -43,7 +43,7 @@ fn split(region: &Region, operands: &[ValueId], linear: &Marks, varies: &[bool])
         Control::While { bound: Some(length) } => {
             with_residuals(&as_scan(region, length), linear, &varies_in_loop)?
         }
-        // With no residuals, the linear region computes again whatever it needs.
+        // These save no residuals: the linear region recomputes whatever it needs.
         Control::While { .. } => [region.clone(), region.clone()],
         Control::Checkpoint { .. } => {
             [region.clone(), Region { control: Control::Checkpoint { is_sealed: true }, ..region.clone() }]
@@ -65,7 +65,7 @@ fn split(region: &Region, operands: &[ValueId], linear: &Marks, varies: &[bool])
     }))
 }
 
-/// A loop of `length` steps, each of which does nothing once the condition has failed.
+/// Rewrites a bounded `while_loop` as a scan of `length` steps, each of which does nothing once the condition is false.
 fn as_scan(region: &Region, length: usize) -> Region {
     let (step, feeds) = (&region.graphs[0], vec![Feed::Fixed; region.feeds.len()]);
     let graphs = vec![step.clone(), region.idle_step()];
@@ -76,10 +76,11 @@ fn as_scan(region: &Region, length: usize) -> Region {
     Region { control: Control::scan(length), graphs: vec![step], feeds: region.feeds.clone() }
 }
 
-/// Makes the results of [`as_scan`] fail where the loop would. The linear scan reads the stack of conditions, so it fails too.
+/// Makes the results of [`as_scan`] fail where the `while_loop` would exceed its bound. The linear scan reads the
+/// stacked conditions, so it fails too.
 fn check_bound(builder: &mut Builder, region: &Region, results: &mut [Option<ValueId>]) {
     let Some(last) = region.condition().and_then(|condition| results[condition]) else { return };
-    // With the same bound, a loop that changes nothing fails exactly if the last condition holds.
+    // A loop with the same bound and an identity step fails exactly if the last condition holds.
     let idle = Builder::graph(builder.roles, vec![Type::bool([])], |_, inputs| inputs.into());
     let check = Region { control: region.control, graphs: vec![idle], feeds: vec![Feed::Carried(0)] };
     let mut operands = builder.region(check, [last][..].into());
@@ -100,7 +101,7 @@ fn check_bound(builder: &mut Builder, region: &Region, results: &mut [Option<Val
     gated.into_iter().zip(passed).for_each(|(value, passed)| *value = passed);
 }
 
-/// The region with the residuals of all its graphs as more results, and with them as more operands.
+/// Two copies of the region: one with its graphs' residuals as extra results, and one with them as extra operands.
 fn with_residuals(region: &Region, linear: &Marks, varies: &[bool]) -> Result<[Region; 2]> {
     let graphs = region.graphs.iter().map(|graph| unzip_step(graph, &linear.operands, varies));
     let graphs = graphs.collect::<Result<Vec<_>>>()?;
@@ -132,7 +133,7 @@ fn with_residuals(region: &Region, linear: &Marks, varies: &[bool]) -> Result<[R
     Ok([first, second])
 }
 
-/// A value that is the same in every step is none. It is computed again.
+/// The values of `graph` to save for its linear part. A loop invariant is recomputed instead of saved.
 fn residuals(region: &Region, graph: &Graph, linear: &Marks, varies: &[bool]) -> Vec<ValueId> {
     let varies = graph.dependents(varies.iter().copied());
     let is_available = |value: ValueId| match graph.nodes.owner(value).def.operation {

@@ -1,4 +1,4 @@
-//! Computes what depends only on constants.
+//! Constant folding.
 
 use primula_ir::{Class, Evaluator, Operation};
 
@@ -9,7 +9,7 @@ use crate::transform::interpret;
 /// Larger constants are left to the tape, where they fuse and take no memory between runs.
 const LARGEST_FOLDED: usize = 1024;
 
-/// An elementwise op or a view of filled constants is one itself, at any size.
+/// Folds an elementwise op or a view whose operands are all splats into a splat, at any size.
 pub(super) fn fold_splats(
     builder: &mut Builder,
     call: &Call,
@@ -33,13 +33,13 @@ pub(super) fn fold_splats(
     }
 }
 
-/// Whether a value is a constant that is small enough to compute with.
+/// Whether a value is a constant that is small enough to fold.
 pub(super) fn is_foldable(builder: &Builder, value: ValueId) -> bool {
     matches!(builder.nodes.owner(value).def.operation, Operation::Splat(_) | Operation::Constant(_))
         && builder.nodes.ty(value).size() <= LARGEST_FOLDED
 }
 
-/// Evaluates a small op on constants. One that fails is left to fail when the tape runs.
+/// Evaluates a small op on constants. An op that fails stays in the graph, and fails when the tape runs.
 pub(super) fn fold(builder: &mut Builder, node: &Node, operands: &[ValueId]) -> Option<Values> {
     node.call()?;
     if node.def.results.iter().any(|ty| ty.size() > LARGEST_FOLDED)

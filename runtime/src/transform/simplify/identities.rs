@@ -1,10 +1,10 @@
-//! Identities of the operators. Each gives an earlier value or a filled constant, so none undoes another.
+//! Algebraic identities of the operators. Each yields an earlier value or a splat, so rewrites cannot cycle.
 
 use crate::declare::Operator::{self, Add, Div, Mul, Neg, Not, Recip, Select, Sub};
 use crate::graph::{Builder, Call, Nodes};
 use crate::prelude::*;
 
-/// `1 * x` is `x`, except for complex numbers, where it can turn an infinity into NaN.
+/// Rewrites `1 * x` to `x`, except for complex numbers, where the product can turn an infinity into NaN.
 pub(super) fn drop_unit_factor(
     builder: &Builder,
     call: &Call,
@@ -19,7 +19,7 @@ pub(super) fn drop_unit_factor(
     [(a, b), (b, a)].into_iter().find(is_unit).map(|(_, other)| other)
 }
 
-/// Whether every element has the bits of this number.
+/// Whether `value` is a splat of `number`, bit for bit.
 fn is(nodes: &Nodes, value: ValueId, number: f64) -> bool {
     nodes.splat(value).is_some_and(|splat| splat == Literal::Real(number).cast(nodes.ty(value).dtype()))
 }
@@ -29,7 +29,7 @@ enum Outcome {
     Number(Literal),
 }
 
-/// If `is_algebraic`, every number counts as finite, every divisor as nonzero, and −0 as 0.
+/// Applies an identity, if one matches. If `is_algebraic`, numbers count as finite, divisors as nonzero, and −0 as 0.
 pub(super) fn apply(
     builder: &mut Builder,
     call: &Call,

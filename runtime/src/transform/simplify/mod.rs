@@ -1,4 +1,5 @@
-//! Rewrites. Rebuilding a graph also shares equal nodes and drops dead ones, as every way of building one does.
+//! The simplifier. It rebuilds a graph node by node, folding [`constants`], applying [`identities`] and simplifying
+//! [`regions`]. The builder adds CSE and dead code elimination, as it does for every graph.
 
 mod constants;
 mod identities;
@@ -32,9 +33,9 @@ impl SimplifyOptions {
 
 #[derive(Clone, Copy, PartialEq)]
 enum Goal {
-    /// A quick pass over a graph that is still read and differentiated, so its composites stay.
+    /// A quick pass over a graph that will still be read and differentiated, so composites are not inlined.
     Tidy,
-    /// A thorough one.
+    /// Every rewrite that preserves derivatives.
     Simplify {
         is_algebraic: bool,
     },
@@ -44,8 +45,8 @@ enum Goal {
 impl Graph {
     /// The same function and derivatives, bit for bit, with no rewrite left to make.
     ///
-    /// It folds constants, applies identities such as `x * 1` and `-(-x)`, resolves branches on constants, moves
-    /// what does not change out of loops, and drops what they carry in vain. Compiling does not need it.
+    /// It folds constants, applies identities such as `x * 1` and `-(-x)`, resolves branches on constants, hoists loop
+    /// invariants, and removes loop carries that no output reads. Compiling does not need it.
     #[must_use]
     pub fn simplify(&self) -> Self {
         self.simplify_with(&SimplifyOptions::new())
@@ -64,17 +65,17 @@ impl Graph {
         }
     }
 
-    /// Folds ops on filled constants, and drops factors of one.
+    /// Folds ops on splats, and drops factors of one.
     pub(crate) fn tidy(&self) -> Self {
         self.rewritten(Goal::Tidy)
     }
 
-    /// Copies the graph into another as [`tidy`](Self::tidy) would, and returns its outputs.
+    /// Inlines the graph into `builder` with the rewrites of [`tidy`](Self::tidy), and returns its outputs.
     pub(super) fn inline_tidily(&self, builder: &mut Builder, inputs: &[ValueId]) -> Values {
         rewrite(builder, self, inputs, Goal::Tidy)
     }
 
-    /// Also inlines composites, which forgets their rules, and folds other small constants.
+    /// Like [`tidy`](Self::tidy), but also folds other small constants, and inlines composites, losing their rules.
     pub(crate) fn inlined(&self) -> Self {
         self.rewritten(Goal::Compile)
     }
@@ -142,7 +143,7 @@ fn rewrite_call(
     let types = &node.def.results;
     match &call.body {
         Body::Composite(body) if goal == Goal::Compile => return Some(expand(builder, body, operands)),
-        // If this fails, the node stays, and flattening reports why.
+        // If the transpose fails, the node stays, and `flatten` reports the error.
         Body::Linearized(linearized) if goal == Goal::Compile => {
             return linearized.forward().ok().map(|body| expand(builder, &body, operands));
         }

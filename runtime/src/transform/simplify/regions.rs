@@ -1,4 +1,4 @@
-//! Simplifies a region: constants go in, and what is the same in every step comes out.
+//! Simplifies a region: propagates constants into its graphs, and hoists loop invariants out of them.
 
 use super::constants::is_foldable;
 use super::{Goal, rewrite};
@@ -15,7 +15,7 @@ pub(super) fn simplify(builder: &mut Builder, region: &Region, operands: &[Value
         (Control::Checkpoint { is_sealed: false }, _) if goal == Goal::Compile => {
             return rewrite(builder, &region.graphs[0], operands, goal);
         }
-        // If this fails, the node stays, and flattening reports why.
+        // If batching fails, the node stays, and `flatten` reports the error.
         (Control::Map { .. }, _) if goal == Goal::Compile => {
             return match region.batched() {
                 Ok(batched) => rewrite(builder, &batched, operands, goal),
@@ -39,10 +39,10 @@ pub(super) fn simplify(builder: &mut Builder, region: &Region, operands: &[Value
     results
 }
 
-/// The region with simpler graphs, which read each operand once, and none that is a filled constant.
+/// Simplifies the region's graphs for these operands: duplicate operands share one input, and splats are inlined.
 ///
-/// A carry that no step changes is read from one more operand, which is fixed. Also gives the operands, and those
-/// carries.
+/// A carry that no step changes is read from an extra fixed operand. Returns the region, its operands, and the
+/// (operand, result) pair of each such carry.
 fn specialize(
     outer: &Builder,
     region: &Region,
@@ -63,7 +63,7 @@ fn specialize(
     }
     let types = operands.iter().zip(&feeds).map(|(&operand, feed)| feed.input_type(outer.nodes.ty(operand)));
     let types = Vec::from_iter(types);
-    // The first run of a checkpoint is inlined, and folds its constants. The second must get the same bits.
+    // A checkpoint's first run is inlined, so its constants fold. The recomputation must fold them too, for equal bits.
     let is_recomputed = matches!(region.control, Control::Checkpoint { .. });
     let graphs = region.graphs.iter().map(|graph| {
         Builder::graph(graph.roles, types.clone(), |builder, inputs| {
@@ -83,7 +83,7 @@ fn specialize(
     (Region { control: region.control, graphs: graphs.collect(), feeds }, operands, unchanged)
 }
 
-/// Adds a loop, after what it computes from its fixed operands alone.
+/// Emits a loop with its invariants, the values that depend only on fixed operands, computed before it.
 fn hoist(builder: &mut Builder, mut region: Region, operands: &[ValueId]) -> Values {
     let step = region.graphs[0].clone();
     let stays = |node: &Node| node.def.meta.is_distinct && !builder.is_final;
@@ -106,7 +106,7 @@ fn hoist(builder: &mut Builder, mut region: Region, operands: &[ValueId]) -> Val
     if !needs_guard {
         return add(builder, operands);
     }
-    // A loop of no steps must not fail.
+    // The hoisted code may fail, so it must run only if the loop takes at least one step.
     let graphs = vec![Builder::graph(step.roles, step.input_types(), add), idle];
     let feeds = vec![Feed::Fixed; operands.len()];
     builder.region(Region { control: Control::Cond, graphs, feeds }, operands.into())

@@ -1,4 +1,4 @@
-//! How each class of op passes the sets of its linear operands to its results.
+//! Transfer functions: how each class of op maps the column sets of its linear operands to those of its results.
 
 use std::iter::repeat;
 
@@ -10,7 +10,7 @@ use crate::declare::{Operator, Roles};
 use crate::graph::{Body, Call};
 use crate::prelude::*;
 
-/// One call, some of whose operands are linear.
+/// The state for computing the sets of one result of a call that has linear operands.
 struct Transfer<'a> {
     types: &'a [Type],
     operands: &'a [Fact],
@@ -36,7 +36,7 @@ pub(super) fn follow(call: &Call, roles: &Roles, operands: &[Fact], results: &[T
     results.collect()
 }
 
-/// The offsets in an array of the positions of a domain.
+/// For each position of `domain`, the flat offset in `array` that `map` takes it to.
 fn offsets(array: &Type, map: &IndexMap, domain: &Shape) -> impl Iterator<Item = usize> + use<> {
     let offsets =
         (domain.size() > 0).then(|| Layout::row_major(array.shape()).through(map, domain).offsets());
@@ -47,12 +47,12 @@ fn broadcast_offsets(array: &Type, domain: &Shape) -> impl Iterator<Item = usize
     offsets(array, &IndexMap::broadcasting(array.shape(), domain), domain)
 }
 
-/// Adds the set at the second offset of each pair to the one at the first.
+/// For each `(to, from)` pair, adds `sources[from]` to `targets[to]`.
 fn propagate(targets: &mut [Set], sources: &[Set], pairs: impl Iterator<Item = (usize, usize)>) {
     pairs.for_each(|(to, from)| targets[to].add(&sources[from]));
 }
 
-/// Gives each element the union of all that differ from it only along some axes.
+/// Gives each element the union of the sets of all the elements that differ from it only along `axes`.
 fn union_along(sets: &[Set], ty: &Type, axes: &[usize]) -> Result<Vec<Set>> {
     let collapse = IndexMap::following((0..ty.rank()).map(|axis| (!axes.contains(&axis)).then_some(axis)));
     let firsts = || offsets(ty, &collapse, ty.shape());
@@ -63,7 +63,7 @@ fn union_along(sets: &[Set], ty: &Type, axes: &[usize]) -> Result<Vec<Set>> {
 }
 
 impl Transfer<'_> {
-    /// [`send`], from an operand to the result.
+    /// Calls [`propagate`] from an operand to the result, if that operand is linear.
     fn pass(&mut self, operand: usize, pairs: impl Iterator<Item = (usize, usize)>) {
         if let Some(sets) = self.operands[operand].as_linear() {
             propagate(&mut self.sets, sets, pairs);
@@ -77,7 +77,7 @@ impl Transfer<'_> {
         self.sets.fill(all);
     }
 
-    /// A constant factor or condition shuts an operand out where it is zero, or where it is not.
+    /// No dependence passes where a constant factor is zero, or where a constant condition selects the other operand.
     fn elementwise(&mut self, plays: impl Fn(Operator) -> bool) {
         let (operands, shape) = (self.operands, self.result.shape());
         for operand in (0..operands.len()).filter(|&operand| operands[operand].as_linear().is_some()) {
@@ -163,7 +163,7 @@ impl Transfer<'_> {
             propagate(&mut self.sets, sets, terms.map(|(pair, _)| pair));
             return Ok(());
         }
-        // The result is then the same along the other factor's free axes.
+        // The other factor is not constant, so the result's sets are the same along its free axes.
         let own: Shape = (0..domain.rank())
             .map(|axis| if dims[side].contains(&axis) { domain[axis] } else { 1 })
             .collect();
@@ -176,7 +176,7 @@ impl Transfer<'_> {
         Ok(())
     }
 
-    /// The offset in operand 0 that each position names, and the axes along which that is not known.
+    /// The offset in operand 0 that each position indexes, and the axes along which the index is unknown.
     fn named(&self, Indexing { domain, array, indices, axis }: &Indexing) -> (Vec<usize>, Vec<usize>) {
         let (extent, stride) = (self.types[0].shape()[*axis], self.types[0].shape().strides()[*axis]);
         let known = self.operands[1].as_constant().and_then(|listed| {
@@ -190,7 +190,7 @@ impl Transfer<'_> {
         (firsts.zip(indices).map(|(first, index)| first + index * stride).collect(), unknown)
     }
 
-    /// Likewise for a window.
+    /// The offset in operand 0 of each element of a window, and the axes along which its start is unknown.
     fn window(&self, sizes: &Shape, start: Option<&Tensor>) -> (Vec<usize>, Vec<usize>) {
         let room = |axis: usize| self.types[0].shape()[axis] - sizes[axis];
         let first = |axis| {

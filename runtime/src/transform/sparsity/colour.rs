@@ -1,4 +1,4 @@
-//! Groups the columns of a Jacobian that share no row, or its rows that share no column.
+//! Graph colouring: groups the columns of a Jacobian that share no row, or its rows that share no column.
 
 use super::Sparsity;
 use crate::prelude::*;
@@ -7,14 +7,14 @@ use crate::prelude::*;
 type Palette = SmallVec<[u64; 1]>;
 
 pub(super) struct Colouring {
-    /// −1 where there is no entry to find.
+    /// The colour of each row, or −1 for a row with no wanted entry.
     pub colours: Vec<i64>,
     pub count: usize,
 }
 
 impl Colouring {
-    /// Gives each row in turn the first colour that no row has with which it shares a column. Only the entries
-    /// that are wanted count.
+    /// Colours greedily: each row takes the lowest colour that no row sharing a column with it has. Only wanted entries
+    /// count.
     pub fn new(pattern: &Sparsity, is_wanted: impl Fn(usize, usize) -> bool) -> Self {
         let (rows, columns) = pattern.shape();
         let (mut seen, mut taken, mut count) = (vec![Palette::new(); columns], Vec::new(), 0_usize);
@@ -41,10 +41,10 @@ impl Colouring {
     }
 }
 
-/// The rows that reverse mode should find, which are the longest few, or none or all.
+/// Chooses the rows to compute in reverse mode: the longest `k`, for the `k` that minimizes the estimated passes.
 ///
-/// Forward mode needs a pass for each entry of the longest row that is left to it. Reverse mode needs one for
-/// each entry of the fullest column, among its own rows.
+/// Forward mode needs a pass for each entry of its longest row. Reverse mode needs a pass for each entry of the fullest
+/// column, counting only the chosen rows.
 pub(super) fn dense_rows(pattern: &Sparsity) -> Vec<bool> {
     let (rows, columns) = pattern.shape();
     let mut order = Vec::from_iter(0..rows);

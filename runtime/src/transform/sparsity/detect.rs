@@ -1,6 +1,6 @@
-//! Finds on which elements of its tangents each element of a derivative's outputs depends.
+//! Sparsity detection: finds the tangent elements on which each output element of a derivative depends.
 //!
-//! The derivative's graph has the ops' rules in it, so a `floor` or a `stop_gradient` needs no case here.
+//! The derivative's graph already reflects the ops' rules, so `floor` or `stop_gradient` needs no special case here.
 
 use itertools::izip;
 use primula_ir::Operation;
@@ -12,7 +12,7 @@ use crate::graph::{Control, Feed, Graph, Node, Region};
 use crate::prelude::*;
 use crate::transform::interpret;
 
-/// Takes a JVP or a VJP, and the number of inputs before its tangents.
+/// The pattern of a JVP or a VJP whose tangents follow its first `primals` inputs.
 pub(super) fn pattern(derived: &Graph, primals: usize) -> Result<Sparsity> {
     let (mut inputs, mut columns) = (vec![Fact::Unknown; primals], 0);
     for ty in &derived.input_types()[primals..] {
@@ -52,7 +52,7 @@ fn follow(graph: &Graph, inputs: Vec<Fact>) -> Result<Vec<Fact>> {
     Ok(graph.outputs.iter().map(|&output| facts[output].clone()).collect())
 }
 
-/// Gives no facts if all the results are unknown.
+/// The facts about a node's results. An empty list means that all are unknown.
 fn follow_node(graph: &Graph, node: &Node, operands: Vec<Fact>) -> Result<Vec<Fact>> {
     match &node.def.operation {
         Operation::Region(region) => follow_region(region, operands, &node.def.results),
@@ -81,7 +81,7 @@ fn follow_region(region: &Region, mut operands: Vec<Fact>, types: &[Type]) -> Re
             }
         },
         Control::Scan { .. } | Control::Map { .. } => follow_scan(region, operands, types),
-        // It may end after any step.
+        // The loop may exit after any step, so join the carries' facts until they reach a fixpoint.
         Control::While { .. } => {
             for _ in 0..region.control.turns() {
                 let (before, mut outputs) = (operands.clone(), follow(&graphs[0], operands.clone())?);
@@ -107,7 +107,7 @@ fn follow_scan(region: &Region, mut operands: Vec<Fact>, types: &[Type]) -> Resu
             _ => fact.clone(),
         };
         let inputs = Vec::from_iter(izip!(&operands, &region.feeds, &input_types).map(input));
-        // The patterns of a long loop often stop changing.
+        // The facts of a long loop often stop changing, and the previous step's outputs can then be reused.
         let outputs = match latest.take() {
             Some((before, outputs)) if before == inputs => outputs,
             _ => follow(step, inputs.clone())?,

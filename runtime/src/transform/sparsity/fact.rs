@@ -1,4 +1,4 @@
-//! What the search for a pattern knows of each value.
+//! The abstract value that sparsity detection tracks for each SSA value.
 
 use std::rc::Rc;
 
@@ -7,11 +7,11 @@ use crate::prelude::*;
 
 #[derive(Clone, Default)]
 pub(super) enum Fact {
-    /// It depends on the other inputs alone.
+    /// The value depends on no tangent, and is not a known constant.
     #[default]
     Unknown,
     Constant(Tensor),
-    /// A settled set for each element.
+    /// A normalized set of columns for each element.
     Linear(Rc<[Set]>),
 }
 
@@ -45,7 +45,7 @@ impl Fact {
         if let Self::Linear(sets) = self { Ok(sets) } else { Ok(Set::for_each_element(ty)?.into()) }
     }
 
-    /// What holds of a value that may be either.
+    /// The lattice join: the fact about a value that may be either of the two.
     pub fn join(self, other: Self) -> Self {
         match (self, other) {
             (Self::Linear(a), Self::Linear(b)) => {

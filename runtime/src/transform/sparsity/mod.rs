@@ -1,7 +1,8 @@
 //! Sparse Jacobians and Hessians.
 //!
-//! [`detect`] follows each element's [`set`] of inputs through the derivative's graph. [`colour`] groups the
-//! columns that share no row, so that one product with the Jacobian finds a whole group.
+//! [`detect`] runs the derivative's graph on [`fact`]s, which hold a [`set`] of columns for each element, with the
+//! transfer functions of [`classes`]. The result is a [`pattern`](mod@pattern). [`colour`] then groups the columns that
+//! share no row, so that one product with the Jacobian computes a whole group.
 
 mod classes;
 mod colour;
@@ -34,13 +35,13 @@ pub struct SparseDerivative {
 impl Graph {
     /// The entries of the Jacobian by the inputs at `wrt` that can be nonzero, for any values of the inputs.
     ///
-    /// Constant indices, masks and zero factors count. An index that depends on an input may name any element
-    /// along its axis, and each output of an array kernel may depend on all its inputs.
+    /// Constant indices, masks and zero factors are taken into account. An index that depends on an input may select
+    /// any element along its axis, and each output of an array kernel may depend on all its inputs.
     pub fn jacobian_sparsity(&self, wrt: &[usize]) -> Result<Sparsity> {
         Ok(pattern(self, wrt).map_err(|error| error.within("jacobian_sparsity"))?.0)
     }
 
-    /// Likewise for the Hessian of a real scalar.
+    /// Like [`jacobian_sparsity`](Self::jacobian_sparsity), for the Hessian of a real scalar.
     pub fn hessian_sparsity(&self, wrt: &[usize]) -> Result<Sparsity> {
         let found = self.grad(wrt).and_then(|gradient| pattern(&gradient, wrt));
         Ok(found.map_err(|error| error.within("hessian_sparsity"))?.0)
@@ -59,14 +60,14 @@ impl Graph {
         sparse_jacobian(self, wrt).map_err(|error| error.within("sparse_jacobian"))
     }
 
-    /// Likewise the Hessian of a real scalar, with both its triangles.
+    /// Like [`sparse_jacobian`](Self::sparse_jacobian), for the Hessian of a real scalar. Both triangles are included.
     pub fn sparse_hessian(&self, wrt: &[usize]) -> Result<SparseDerivative> {
         let hessian = self.grad(wrt).and_then(|gradient| sparse_jacobian(&gradient, wrt));
         hessian.map_err(|error| error.within("sparse_hessian"))
     }
 }
 
-/// Also gives the JVP, if the graph has forward mode.
+/// The Jacobian's pattern, and the JVP if the graph supports forward mode.
 fn pattern(graph: &Graph, wrt: &[usize]) -> Result<(Sparsity, Option<Graph>)> {
     check_matrix(graph, wrt, &[])?;
     let forward = if_supported(AdMode::Forward.derive(graph, wrt))?;
@@ -116,14 +117,14 @@ fn constant(numbers: Vec<i64>) -> ValueId {
     with_builder(|builder| builder.push(&Def::constant(Tensor::from(numbers)), Values::new())[0])
 }
 
-/// The products with the seeds, as vectors to be joined.
+/// The compressed Jacobian: the products with the seeds, as flat vectors to be concatenated.
 #[derive(Default)]
 struct Compression {
     vectors: Vec<ValueId>,
     length: usize,
 }
 
-/// Where the products of one mode are in the joined vector. Each output has a row for each of `count` seeds.
+/// The layout of one mode's products in the concatenated vector. Each output has a row for each of `count` seeds.
 #[derive(Default)]
 struct Places {
     first: usize,

@@ -18,12 +18,12 @@ impl Sparsity {
         (self.row_offsets.len() - 1, self.columns)
     }
 
-    /// Where each row starts among the entries, and then their number.
+    /// The offset of each row among the entries, followed by the number of entries.
     pub fn row_offsets(&self) -> &[usize] {
         &self.row_offsets
     }
 
-    /// The column of each entry. They ascend within a row.
+    /// The column of each entry. Columns ascend within a row.
     pub fn column_indices(&self) -> &[usize] {
         &self.column_indices
     }
@@ -51,7 +51,7 @@ impl Sparsity {
 }
 
 impl fmt::Display for Sparsity {
-    /// Draws a small pattern, and gives the size of any.
+    /// Prints the size of the pattern, and draws it if it is small.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const MOST_DRAWN: usize = 40;
         let (rows, columns) = self.shape();

@@ -1,12 +1,12 @@
-//! The columns on which one element depends.
+//! The set of Jacobian columns on which one element depends.
 
 use primula_ir::out_of_memory;
 
 use crate::prelude::*;
 
-/// Runs of consecutive columns, as their starts and ends. So a band, a running sum and a dense row are all small.
+/// Half-open runs of consecutive columns, which keep a band, a running sum and a dense row small.
 ///
-/// Once it is [`settle`](Self::settle)d, the runs ascend and do not touch.
+/// After [`normalize`](Self::normalize), the runs ascend and neither overlap nor touch.
 #[derive(Clone, Default, PartialEq)]
 pub(super) struct Set(SmallVec<[(usize, usize); 1]>);
 
@@ -33,7 +33,7 @@ impl Set {
                 _ => self.0.push((start, end)),
             }
         }
-        // Many terms may repeat each other.
+        // Many terms may be duplicates, so merge the runs before the vector has to grow.
         if self.0.len() >= 64 && self.0.len() + other.0.len() > self.0.capacity() {
             self.normalize();
             self.0.reserve(self.0.len() + 2 * other.0.len());
