@@ -39,3 +39,19 @@ fn heavy_sharing_stays_linear() {
     assert!(curvature.op_count() < 30 * 1000, "{}", curvature.op_count());
     assert_eq!(run_reals(&curvature, &[&Tensor::scalar(0.0)]), [[2000.0]]);
 }
+
+#[test]
+fn a_long_scalar_program_keeps_its_strong_zeros() {
+    let chain = |x: Var| (0..6000).fold(x.sqrt(), |y, _| (0.5 * x * y).sin() + 0.1);
+    let slope = |x: Var| grad(x, |x| select(x.gt(0), chain(x), 3 * x));
+    let once = trace([Type::f64([])], |[x]| slope(x)).unwrap();
+    let looped = trace([Type::f64([])], |[x]| scan(x, 0..5, |x, _| (x - slope(x), ())).0).unwrap();
+    let (tape, outside, inside) = (once.compile().unwrap(), Tensor::scalar(-1.0), Tensor::scalar(1.0));
+    assert_eq!(tape.run(&[&outside]).unwrap(), [3.0.into()]);
+    approx::assert_relative_eq!(
+        tape.run(&[&inside]).unwrap()[0],
+        once.interpret(&[&inside]).unwrap()[0],
+        max_relative = 1e-12
+    );
+    assert_eq!(looped.compile().unwrap().run(&[&outside]).unwrap(), [(-16.0).into()]);
+}

@@ -178,7 +178,7 @@ impl Signature {
                 ),
                 Failure::Unfinished(control) => bail!(
                     "a `bounded_while_loop` may reach its bound of {}; make the interface `fallible`, or use `while_loop`",
-                    count(control.turns(), "step")
+                    count(control.max_trips(), "step")
                 ),
             }
         }

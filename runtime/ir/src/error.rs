@@ -199,7 +199,7 @@ pub fn if_supported<T>(outcome: Result<T>) -> Result<Option<T>> {
 }
 
 /// Runs an op author's code, and turns a panic into an error. `what` names the code, such as "kernel".
-pub fn guard<T>(what: &str, code: impl FnOnce() -> Result<T>) -> Result<T> {
+pub fn catch_panic<T>(what: &str, code: impl FnOnce() -> Result<T>) -> Result<T> {
     let outcome = catch_unwind(AssertUnwindSafe(code));
     outcome
         .unwrap_or_else(|panic| bail!(ErrorKind::Panic => "its {what} panicked: {}", panic_message(&*panic)))

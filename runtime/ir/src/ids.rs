@@ -17,6 +17,7 @@ macro_rules! define_id {
         pub struct $name(u32);
 
         impl $crate::prelude::Id for $name {
+            #[inline]
             fn new(index: usize) -> Self {
                 Self(u32::try_from(index).expect("memory runs out before ids do"))
             }

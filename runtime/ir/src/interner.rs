@@ -20,7 +20,7 @@ pub struct Interner {
 impl Interner {
     /// Returns the node for which `is_same` holds. If there is none, registers `new`, which the caller must then add.
     #[inline]
-    pub fn find_or_note(
+    pub fn find_or_insert(
         &mut self,
         new: usize,
         latest_operand: Option<usize>,

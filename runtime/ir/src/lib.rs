@@ -33,7 +33,7 @@ pub use crate::array::{
     AnyScalar, DType, Data, FieldScalar, IntegerScalar, Kind, OrderedScalar, RealScalar, Scalar, Shape,
     Stored, Tensor, Type, out_of_memory,
 };
-pub use crate::error::{Error, ErrorKind, Result, guard, if_supported};
+pub use crate::error::{Error, ErrorKind, Result, catch_panic, if_supported};
 pub use crate::interner::Interner;
 pub use crate::lane::coefficients::{Coefficients, DOUBLE, SINGLE};
 pub use crate::lane::implied::{Arithmetic, Assignments, Bitwise, Implies, Operators};

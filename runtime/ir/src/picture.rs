@@ -39,12 +39,12 @@ pub struct Picture {
 #[derive(Clone, Debug)]
 struct Item {
     label: String,
-    look: Look,
+    look: BoxStyle,
     within: Option<GroupId>,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub enum Look {
+pub enum BoxStyle {
     /// An input, an output or a constant.
     Data,
     Plain,
@@ -96,23 +96,23 @@ pub impl Picture {
         Self { title, boxes, groups, arrows, inputs, outputs }
     }
 
-    fn add(&mut self, label: impl ToString, look: Look, within: Option<GroupId>) -> BoxId {
+    fn add(&mut self, label: impl ToString, look: BoxStyle, within: Option<GroupId>) -> BoxId {
         self.boxes.push(Item { label: label.to_string(), look, within })
     }
 
     fn input(&mut self, label: impl ToString) -> BoxId {
-        let id = self.add(label, Look::Data, None);
+        let id = self.add(label, BoxStyle::Data, None);
         self.inputs.push(id);
         id
     }
 
     fn output(&mut self, label: impl ToString) -> BoxId {
-        let id = self.add(label, Look::Data, None);
+        let id = self.add(label, BoxStyle::Data, None);
         self.outputs.push(id);
         id
     }
 
-    fn group(&mut self, label: impl ToString, look: Look, within: Option<GroupId>) -> GroupId {
+    fn group(&mut self, label: impl ToString, look: BoxStyle, within: Option<GroupId>) -> GroupId {
         self.groups.push(Item { label: label.to_string(), look, within })
     }
 
@@ -121,7 +121,7 @@ pub impl Picture {
     }
 }
 
-impl Look {
+impl BoxStyle {
     fn attributes(self) -> &'static str {
         match self {
             Self::Data => r##"shape=ellipse style=filled fillcolor="#eeeeee""##,

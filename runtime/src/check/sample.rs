@@ -6,7 +6,7 @@ use std::iter::repeat_n;
 use std::ops::Range;
 
 use num_complex::Complex;
-use primula_ir::guard;
+use primula_ir::catch_panic;
 
 use super::numbers::{elements, from_elements, is_finite, run};
 use crate::declare::{Distribution, Op, Rng, Rule, Samples, Slot, SlotType};
@@ -85,7 +85,9 @@ impl Sampler {
         }
         let mut rng = Rng::new();
         let drawn = samples.inputs.iter().map(|source| match source {
-            Distribution::Draw(draw) => guard("`check!`", || draw(&mut rng)).map(|tensor| Some(tensor.ty())),
+            Distribution::Draw(draw) => {
+                catch_panic("`check!`", || draw(&mut rng)).map(|tensor| Some(tensor.ty()))
+            }
             _ => Ok(None),
         });
         let drawn = drawn.collect::<Result<_>>()?;
@@ -206,7 +208,7 @@ impl Sampler {
     fn tensor(&mut self, input: usize, ty: &Type, attempt: usize) -> Result<Tensor> {
         let (rng, shape) = (&mut self.rng, Shape::clone(ty.shape()));
         let (tensor, spread) = match (&self.samples.inputs[input], ty.dtype().kind()) {
-            (Distribution::Draw(draw), _) => (guard("`check!`", || draw(rng))?, 0.1),
+            (Distribution::Draw(draw), _) => (catch_panic("`check!`", || draw(rng))?, 0.1),
             (_, Kind::Bool) => (rng.bools(shape), 0.0),
             (Distribution::Integers(range), Kind::Integer) => (rng.integers(shape, range.clone()), 0.0),
             (Distribution::Default, Kind::Integer) => {

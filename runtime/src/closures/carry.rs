@@ -5,7 +5,7 @@
 //! after a single trace.
 
 use super::{Closure, adapted, inline, record, types};
-use crate::graph::{Findings, Graph, Need};
+use crate::graph::{Fixpoints, Graph, Need};
 use crate::prelude::*;
 use crate::trace::structure::{Outline, label};
 use crate::trace::{Var, Vars, convert, draft, graph_of, guess, tree, type_of};
@@ -70,7 +70,7 @@ fn predicted_carry<C: Vars>(before: &C, after: C, first: usize, step: &Graph) ->
     let sources = (0..leaves.len()).map(|carry| {
         let wanted =
             Vec::from_iter((0..step.outputs.len()).map(|output| output == carry && leaves[carry].is_weak));
-        let is_read = step.needed(Need::Tangents, &wanted, &mut Findings::default());
+        let is_read = step.needed(Need::Tangents, &wanted, &mut Fixpoints::default());
         let is_source = |&other: &usize| {
             before[other].is_weak
                 && before[other].dtype() == before[carry].dtype()

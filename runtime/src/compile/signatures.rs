@@ -20,7 +20,7 @@ const GRAPHS: usize = 32;
 
 /// An operand's part of a cache key. A literal's value is left out, so that a new value does not recompile the op.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(crate) enum Shaped<T> {
+pub(crate) enum OperandKey<T> {
     Typed(T),
     /// A weakly typed array, which promotes as a literal does.
     Weak(T),
@@ -34,7 +34,7 @@ pub(crate) struct OpInstance {
     /// Whether literals alone set the types of its results.
     pub is_weak: bool,
     target: Target,
-    operands: Vec<Shaped<Type>>,
+    operands: Vec<OperandKey<Type>>,
 }
 
 thread_local! {
@@ -44,12 +44,12 @@ thread_local! {
     static FUNCTIONS: Cache<(usize, usize), Arc<Function>> = Cache::new(GRAPHS);
 }
 
-impl Shaped<Type> {
-    fn as_ref(&self) -> Shaped<&Type> {
+impl OperandKey<Type> {
+    fn as_ref(&self) -> OperandKey<&Type> {
         match self {
-            Self::Typed(ty) => Shaped::Typed(ty),
-            Self::Weak(ty) => Shaped::Weak(ty),
-            Self::Literal(kind) => Shaped::Literal(*kind),
+            Self::Typed(ty) => OperandKey::Typed(ty),
+            Self::Weak(ty) => OperandKey::Weak(ty),
+            Self::Literal(kind) => OperandKey::Literal(*kind),
         }
     }
 }
@@ -59,7 +59,7 @@ impl Shaped<Type> {
 pub(crate) fn op<'a>(
     roles: &'static Roles,
     target: &Target,
-    operands: impl Iterator<Item = Shaped<&'a Type>> + Clone,
+    operands: impl Iterator<Item = OperandKey<&'a Type>> + Clone,
 ) -> Result<Rc<OpInstance>> {
     let mut state = FxBuildHasher.build_hasher();
     (std::ptr::from_ref(roles), target).hash(&mut state);
@@ -80,7 +80,7 @@ pub(crate) fn op<'a>(
 
 /// The function that adds two arrays of type `ty`.
 pub(crate) fn sum(roles: &'static Roles, ty: &Type) -> Result<Arc<Function>> {
-    let add = op(roles, &Target::Operator(Operator::Add), std::iter::repeat_n(Shaped::Typed(ty), 2))?;
+    let add = op(roles, &Target::Operator(Operator::Add), std::iter::repeat_n(OperandKey::Typed(ty), 2))?;
     Ok(add.function.clone())
 }
 
@@ -91,20 +91,20 @@ pub(crate) fn graph(graph: &Graph) -> Result<Arc<Function>> {
 }
 
 #[cold]
-fn instantiate(roles: &'static Roles, target: &Target, operands: &[Shaped<&Type>]) -> Result<OpInstance> {
+fn instantiate(roles: &'static Roles, target: &Target, operands: &[OperandKey<&Type>]) -> Result<OpInstance> {
     let op = match target {
         Target::Op(op) => op.clone(),
         Target::Operator(operator) => roles.operator(*operator)?,
     };
     let operands = Vec::from_iter(operands.iter().map(|operand| match *operand {
-        Shaped::Typed(ty) => Shaped::Typed(ty.clone()),
-        Shaped::Weak(ty) => Shaped::Weak(ty.clone()),
-        Shaped::Literal(kind) => Shaped::Literal(kind),
+        OperandKey::Typed(ty) => OperandKey::Typed(ty.clone()),
+        OperandKey::Weak(ty) => OperandKey::Weak(ty.clone()),
+        OperandKey::Literal(kind) => OperandKey::Literal(kind),
     }));
     let given = Vec::from_iter(operands.iter().map(|operand| match operand {
-        Shaped::Typed(ty) => Given::Typed(ty.dtype()),
-        Shaped::Weak(ty) => Given::Literal(ty.dtype().kind()),
-        Shaped::Literal(kind) => Given::Literal(*kind),
+        OperandKey::Typed(ty) => Given::Typed(ty.dtype()),
+        OperandKey::Weak(ty) => Given::Literal(ty.dtype().kind()),
+        OperandKey::Literal(kind) => Given::Literal(*kind),
     }));
     // If this fails, so does the call below, with its operands in the message.
     let wanted = Signature::resolve(&op, &given).ok().map(|signature| signature.operands);
@@ -112,12 +112,12 @@ fn instantiate(roles: &'static Roles, target: &Target, operands: &[Shaped<&Type>
     let graph = build(roles, || {
         let args = operands.iter().enumerate().map(|(position, operand)| {
             let ty = match operand {
-                Shaped::Typed(ty) | Shaped::Weak(ty) => ty.clone(),
-                Shaped::Literal(kind) => {
+                OperandKey::Typed(ty) | OperandKey::Weak(ty) => ty.clone(),
+                OperandKey::Literal(kind) => {
                     Type::new(wanted.as_ref().map_or(kind.default_dtype(), |all| all[position]), [])
                 }
             };
-            Arg::Var(Var::new(declare([ty])[0]).weak_if(!matches!(operand, Shaped::Typed(_))))
+            Arg::Var(Var::new(declare([ty])[0]).weak_if(!matches!(operand, OperandKey::Typed(_))))
         });
         let applied = apply(&op.clone().into(), &Vec::from_iter(args))?;
         is_weak = applied.is_weak;

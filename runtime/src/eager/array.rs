@@ -13,7 +13,7 @@ use crate::autograd::{self, Executor, Outputs};
 use crate::compile::{Flags, Function, signatures};
 use crate::declare::Roles;
 use crate::prelude::*;
-use crate::trace::scope::{Level, Tier, floor};
+use crate::trace::scope::{DerivativeLevel, Level, floor};
 
 pub(super) type Link = autograd::Link<Array, GradSlot>;
 
@@ -25,7 +25,7 @@ pub enum Array {
 }
 
 pub struct Layer {
-    tier: Tier,
+    tier: DerivativeLevel,
     below: Array,
     mark: Mark,
 }
@@ -47,7 +47,7 @@ impl GradSlot {
 
 impl Array {
     #[inline]
-    pub(super) fn under(self, tier: &Tier, mark: Option<Mark>) -> Self {
+    pub(super) fn under(self, tier: &DerivativeLevel, mark: Option<Mark>) -> Self {
         match mark {
             Some(mark) => Self::Layered(Arc::new(Layer { tier: tier.clone(), below: self, mark })),
             None => self,
@@ -67,7 +67,7 @@ impl Array {
 
     /// The tier of the highest layer.
     #[inline]
-    fn tier(&self) -> Option<&Tier> {
+    fn tier(&self) -> Option<&DerivativeLevel> {
         if let Self::Layered(layer) = self { Some(&layer.tier) } else { None }
     }
 
@@ -143,7 +143,7 @@ impl Dispatcher {
     fn push_forward(
         &mut self,
         function: &Function,
-        tier: &Tier,
+        tier: &DerivativeLevel,
         primals: &[&Array],
         marks: &[Option<&Mark>],
         result: &mut dyn FnMut(Array),

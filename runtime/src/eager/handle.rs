@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use super::array::{Array, Dispatcher};
 use crate::autograd::Executor;
 use crate::compile::Function;
-use crate::compile::signatures::{self, Shaped};
+use crate::compile::signatures::{self, OperandKey};
 use crate::declare::Roles;
 use crate::prelude::*;
 use crate::trace::{Arg, Callee, Computed, Target};
@@ -135,9 +135,9 @@ fn run_op(
         arrays.push(if arg.literal().is_some() { None } else { Some(array_of(arg)?) });
     }
     let shapes = arrays.iter().zip(args).map(|(array, arg)| match array {
-        None => Shaped::Literal(arg.literal().map_or(Kind::Bool, Literal::kind)),
-        Some(array) if arg.is_weak() => Shaped::Weak(array.tensor().type_ref()),
-        Some(array) => Shaped::Typed(array.tensor().type_ref()),
+        None => OperandKey::Literal(arg.literal().map_or(Kind::Bool, Literal::kind)),
+        Some(array) if arg.is_weak() => OperandKey::Weak(array.tensor().type_ref()),
+        Some(array) => OperandKey::Typed(array.tensor().type_ref()),
     });
     let instance = signatures::op(roles, &callee.target, shapes)?;
 
@@ -168,7 +168,7 @@ pub(super) fn fitted<D: Display>(
         let (mut array, own) = (handle.array()?.into_owned(), handle.ty());
         if handle.is_weak && own.dtype() != ty.dtype() && own.dtype().kind() <= ty.dtype().kind() {
             let target = Target::Op(dispatcher.roles.convert((ty.dtype(),))?);
-            let convert = signatures::op(dispatcher.roles, &target, [Shaped::Typed(&own)].into_iter())?;
+            let convert = signatures::op(dispatcher.roles, &target, [OperandKey::Typed(&own)].into_iter())?;
             array = dispatcher.results(&convert.function, &[&array])?.remove(0);
         }
         ty.check_is(noun, label(position), array.tensor().type_ref()).map(|()| array)

@@ -20,7 +20,7 @@ use self::handle::{Handle, State};
 use crate::autograd::{BackwardOptions, backward};
 use crate::declare::OpSet;
 use crate::prelude::*;
-use crate::trace::scope::Tier;
+use crate::trace::scope::DerivativeLevel;
 use crate::trace::{Arg, Computed, Constant, Fixed, Operand};
 
 /// A tensor on which ops run at once, with the operators of the set `S`.
@@ -44,7 +44,7 @@ impl<S: OpSet> Eager<S> {
         let tensor = tensor.into();
         Self::wrap(match Link::leaf(GradSlot::default(), tensor.ty()) {
             Ok(link) => {
-                let array = Array::Plain(tensor).under(&Tier::LEAVES, Some(Mark::History(link)));
+                let array = Array::Plain(tensor).under(&DerivativeLevel::LEAVES, Some(Mark::History(link)));
                 Handle { state: State::Leaf(Arc::new(Mutex::new(array))), is_weak: false }
             }
             Err(error) => Handle::new(Err(error.within("leaf").at(Location::caller()))),
@@ -137,7 +137,7 @@ impl<S: OpSet> Eager<S> {
         let (shared, link) = self.as_leaf("set")?;
         let ty = self.ty();
         ensure!(tensor.has_type(&ty), "set: the leaf is {ty}, but the value is {}", tensor.ty());
-        let array = Array::Plain(tensor).under(&Tier::LEAVES, Some(Mark::History(link)));
+        let array = Array::Plain(tensor).under(&DerivativeLevel::LEAVES, Some(Mark::History(link)));
         *shared.lock().unwrap_or_else(PoisonError::into_inner) = array;
         Ok(())
     }

@@ -8,14 +8,14 @@ use super::handle::{Handle, fitted};
 use crate::autograd::pull_back;
 use crate::declare::OpSet;
 use crate::prelude::*;
-use crate::trace::scope::OpenTier;
+use crate::trace::scope::OpenDerivative;
 use crate::trace::structure::{Outline, check_is_differentiable, label};
 use crate::trace::{Computed, Vars};
 
 /// A closure that has run.
 struct Run<O> {
     dispatcher: Dispatcher,
-    tier: OpenTier,
+    tier: OpenDerivative,
     /// The leaves of the closure's argument and of its results, including their layers at this tier.
     inputs: Vec<Array>,
     outputs: Vec<Array>,
@@ -67,7 +67,8 @@ fn run<S: OpSet, X: Vars<Eager<S>>, O: Vars<Eager<S>>>(
     marks: impl FnOnce(&mut Dispatcher, &[Type]) -> Result<Vec<Mark>>,
     f: impl FnOnce(X) -> Result<O>,
 ) -> Result<Run<O>> {
-    let (mut dispatcher, tier) = (Dispatcher::new(S::roles(), Some(Location::caller())), OpenTier::new());
+    let (mut dispatcher, tier) =
+        (Dispatcher::new(S::roles(), Some(Location::caller())), OpenDerivative::new());
     let inputs = arrays(x)?;
     check_is_differentiable(x, &types(&inputs))?;
     let marks = marks(&mut dispatcher, &types(&inputs))?;

@@ -122,7 +122,7 @@ impl<R: Runtime + ?Sized> Evaluator<'_, R> {
         }
         let mut sums =
             Vec::from_iter(region.long_sums().into_iter().map(|(_, sum)| (sum.output, PartialSums::new())));
-        for turn in 0..control.turns() {
+        for turn in 0..control.max_trips() {
             for (result, blocks) in sums.iter_mut().filter(|_| turn % BLOCK == BLOCK - 1) {
                 let ty = &types[*result];
                 let zeros = self.runtime.fill(&Tensor::of_literal(Literal::ZERO, ty.dtype()), ty)?;

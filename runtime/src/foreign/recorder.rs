@@ -7,7 +7,7 @@ use super::GradientSlots;
 use super::evaluate::{check_inputs, check_results};
 use crate::autograd::{BackwardOptions, Executor, Link, backward, record};
 use crate::compile::Function;
-use crate::compile::signatures::{self, Shaped};
+use crate::compile::signatures::{self, OperandKey};
 use crate::declare::{Op, Primitive};
 use crate::graph::Graph;
 use crate::prelude::*;
@@ -63,7 +63,7 @@ impl<R: GradientSlots> Recorder<R> {
             rule.signature,
             count(types.len(), "operand")
         );
-        signatures::op((rule.roles)(), &Target::Op(Op::new(op)), types.iter().map(Shaped::Typed))
+        signatures::op((rule.roles)(), &Target::Op(Op::new(op)), types.iter().map(OperandKey::Typed))
             .and_then(|instance| self.record(&instance.function, operands, caller))
             .map_err(|error| error.or_at(caller))
     }

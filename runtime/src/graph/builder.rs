@@ -93,7 +93,7 @@ impl Builder {
         let hash = || FxBuildHasher.hash_one((def.meta.hash, &operands));
         let found = match def.meta.is_distinct && !self.is_final {
             true => None,
-            false => self.interned.find_or_note(nodes.len(), latest, hash, is_same),
+            false => self.interned.find_or_insert(nodes.len(), latest, hash, is_same),
         };
         match found {
             Some(index) => &self.nodes.iter().as_slice()[index],

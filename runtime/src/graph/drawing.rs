@@ -1,7 +1,7 @@
 //! Draws a graph as a [`Picture`] of boxes and arrows.
 
 use primula_ir::Operation;
-use primula_ir::picture::{BoxId, GroupId, Line, Look, Picture, PictureExt};
+use primula_ir::picture::{BoxId, BoxStyle, GroupId, Line, Picture, PictureExt};
 
 use super::{Call, Feed, Graph, Node, Region};
 use crate::prelude::*;
@@ -34,7 +34,7 @@ impl Origin {
                 picture.arrow(*from, to, format_args!("{prefix}{note}{ty}"), *line);
             }
             Self::Literal(text) => {
-                let from = picture.add(text, Look::Data, None);
+                let from = picture.add(text, BoxStyle::Data, None);
                 picture.arrow(from, to, "", Line::Plain);
             }
         }
@@ -67,8 +67,8 @@ impl Graph {
                     origins[node.first] = Some(Origin::Literal(value.display(ty[0].dtype())));
                     continue;
                 }
-                Operation::Splat(value) => picture.add(value.display(ty[0].dtype()), Look::Data, within),
-                Operation::Input | Operation::Constant(_) => picture.add("constant", Look::Data, within),
+                Operation::Splat(value) => picture.add(value.display(ty[0].dtype()), BoxStyle::Data, within),
+                Operation::Input | Operation::Constant(_) => picture.add("constant", BoxStyle::Data, within),
                 Operation::Call(call) => draw_call(picture, call, &operands, within),
                 Operation::Region(region) => draw_region(picture, node, region, operands, within),
             };
@@ -89,7 +89,7 @@ fn draw_call(picture: &mut Picture, call: &Call, operands: &[Origin], within: Op
         Origin::Literal(text) => text.clone(),
         Origin::Box(..) => if has_several { letter } else { '·' }.into(),
     });
-    let id = picture.add(call.op.call(arguments), Look::Plain, within);
+    let id = picture.add(call.op.call(arguments), BoxStyle::Plain, within);
     for (operand, letter) in lettered().filter(|(operand, _)| is_box(operand)) {
         operand.connect_as(&if has_several { format!("{letter}: ") } else { String::new() }, picture, id);
     }
@@ -104,16 +104,16 @@ fn draw_region(
     operands: Vec<Origin>,
     within: Option<GroupId>,
 ) -> BoxId {
-    let frame = Some(picture.group(region.control, Look::Plain, within));
+    let frame = Some(picture.group(region.control, BoxStyle::Plain, within));
     let results =
-        picture.add(if node.def.results.len() == 1 { "result" } else { "results" }, Look::Data, frame);
+        picture.add(if node.def.results.len() == 1 { "result" } else { "results" }, BoxStyle::Data, frame);
     let mut carries = Vec::new();
     let fed = operands.into_iter().zip(&region.feeds).zip(region.graphs[0].input_types());
     let inputs = Vec::from_iter(fed.map(|((operand, feed), ty)| {
         if *feed == Feed::Fixed {
             return operand;
         }
-        let id = picture.add(if *feed == Feed::Sliced { "each" } else { "carry" }, Look::Data, frame);
+        let id = picture.add(if *feed == Feed::Sliced { "each" } else { "carry" }, BoxStyle::Data, frame);
         operand.connect(picture, id);
         if let Feed::Carried(output) = *feed {
             carries.push((output, id));
@@ -125,7 +125,7 @@ fn draw_region(
     }
     for (graph, arm) in region.graphs.iter().zip(["then", "else"]) {
         let within =
-            if region.graphs.len() > 1 { Some(picture.group(arm, Look::Plain, frame)) } else { frame };
+            if region.graphs.len() > 1 { Some(picture.group(arm, BoxStyle::Plain, frame)) } else { frame };
         let outputs = graph.draw(picture, inputs.clone(), within);
         outputs.iter().for_each(|output| output.connect(picture, results));
         for &(output, id) in &carries {

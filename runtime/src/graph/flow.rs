@@ -9,14 +9,14 @@ use crate::prelude::*;
 
 /// The fixpoint state of each region in a graph, keyed by the region's first result.
 #[derive(Default)]
-pub(crate) struct Findings(FxHashMap<ValueId, Finding>);
+pub(crate) struct Fixpoints(FxHashMap<ValueId, Fixpoint>);
 
 /// The fixpoint state of one region. It is monotone: marks are only ever added.
 #[derive(Default)]
-pub(crate) struct Finding {
+pub(crate) struct Fixpoint {
     pub marks: Marks,
     /// One for each graph of the region, or for the body of a composite.
-    pub graphs: [Findings; 2],
+    pub graphs: [Fixpoints; 2],
 }
 
 /// What the outputs are needed for.
@@ -27,13 +27,13 @@ pub(crate) enum Need {
     Tangents,
 }
 
-impl Findings {
-    pub fn of(&mut self, node: &Node) -> &mut Finding {
-        self.0.entry(node.first).or_insert_with(|| Finding::new(node.operands.len(), node.def.results.len()))
+impl Fixpoints {
+    pub fn of(&mut self, node: &Node) -> &mut Fixpoint {
+        self.0.entry(node.first).or_insert_with(|| Fixpoint::new(node.operands.len(), node.def.results.len()))
     }
 }
 
-impl Finding {
+impl Fixpoint {
     fn new(operands: usize, results: usize) -> Self {
         let marks = Marks { operands: vec![false; operands], results: vec![false; results] };
         Self { marks, ..Self::default() }
@@ -48,13 +48,13 @@ pub(crate) fn add_marks(marks: &mut [bool], more: impl IntoIterator<Item = bool>
 impl Graph {
     /// Marks the values that are computed from a marked input, looking inside regions.
     pub(crate) fn dependents(&self, inputs: impl IntoIterator<Item = bool>) -> IdVec<ValueId, bool> {
-        self.mark_forward(inputs, &mut Findings::default())
+        self.mark_forward(inputs, &mut Fixpoints::default())
     }
 
     fn mark_forward(
         &self,
         inputs: impl IntoIterator<Item = bool>,
-        findings: &mut Findings,
+        fixpoints: &mut Fixpoints,
     ) -> IdVec<ValueId, bool> {
         let mut depends = self.table(inputs);
         for node in self.steps() {
@@ -64,7 +64,7 @@ impl Graph {
             match node.region() {
                 Some(region) => {
                     let operands = node.operands.iter().map(|&operand| depends[operand]);
-                    let marks = region.mark_forward(operands, findings.of(node));
+                    let marks = region.mark_forward(operands, fixpoints.of(node));
                     node.results().zip(&marks.results).for_each(|(result, &mark)| depends[result] = mark);
                 }
                 None => node.results().for_each(|result| depends[result] = true),
@@ -94,7 +94,7 @@ impl Graph {
         &self,
         need: Need,
         outputs: &[bool],
-        findings: &mut Findings,
+        fixpoints: &mut Fixpoints,
     ) -> IdVec<ValueId, bool> {
         let mut is_needed = self.table([]);
         marked(&*self.outputs, outputs).for_each(|&output| is_needed[output] = true);
@@ -112,7 +112,7 @@ impl Graph {
             }
             match node.region() {
                 Some(region) => {
-                    let marks = region.mark_backward(need, node.results().map(passes), findings.of(node));
+                    let marks = region.mark_backward(need, node.results().map(passes), fixpoints.of(node));
                     marked(&node.operands, &marks.operands).for_each(|&operand| is_needed[operand] = true);
                 }
                 None => node.operands.iter().for_each(|&operand| is_needed[operand] = true),
@@ -126,22 +126,22 @@ impl Graph {
 pub(crate) impl Region {
     /// Marks the inputs of the region's graphs, and its results, that may depend on a marked operand.
     fn dependents(&self, operands: impl IntoIterator<Item = bool>) -> Marks {
-        let mut finding = Finding::new(self.feeds.len(), self.result_count());
-        self.mark_forward(operands, &mut finding);
-        finding.marks
+        let mut fixpoint = Fixpoint::new(self.feeds.len(), self.result_count());
+        self.mark_forward(operands, &mut fixpoint);
+        fixpoint.marks
     }
 
     fn mark_forward<'f>(
         &self,
         operands: impl IntoIterator<Item = bool>,
-        finding: &'f mut Finding,
+        fixpoint: &'f mut Fixpoint,
     ) -> &'f Marks {
-        let Finding { marks, graphs } = finding;
+        let Fixpoint { marks, graphs } = fixpoint;
         let mut has_changed = add_marks(&mut marks.operands, operands);
         while has_changed {
             let is_predicate_marked = self.control.has_predicate() && marks.operands[0];
-            for (graph, findings) in self.graphs.iter().zip(&mut *graphs) {
-                let depends = graph.mark_forward(marks.operands.iter().copied(), findings);
+            for (graph, fixpoints) in self.graphs.iter().zip(&mut *graphs) {
+                let depends = graph.mark_forward(marks.operands.iter().copied(), fixpoints);
                 let outputs = graph.outputs.iter().map(|&output| is_predicate_marked || depends[output]);
                 add_marks(&mut marks.results, outputs);
             }
@@ -151,25 +151,25 @@ pub(crate) impl Region {
     }
 
     /// Marks the operands and results that the marked results may need.
-    fn needed(&self, need: Need, results: impl IntoIterator<Item = bool>) -> Finding {
-        let mut finding = Finding::new(self.feeds.len(), self.result_count());
-        self.mark_backward(need, results, &mut finding);
-        finding
+    fn needed(&self, need: Need, results: impl IntoIterator<Item = bool>) -> Fixpoint {
+        let mut fixpoint = Fixpoint::new(self.feeds.len(), self.result_count());
+        self.mark_backward(need, results, &mut fixpoint);
+        fixpoint
     }
 
     fn mark_backward<'f>(
         &self,
         need: Need,
         results: impl IntoIterator<Item = bool>,
-        finding: &'f mut Finding,
+        fixpoint: &'f mut Fixpoint,
     ) -> &'f Marks {
-        let Finding { marks, graphs } = finding;
+        let Fixpoint { marks, graphs } = fixpoint;
         let mut has_changed = add_marks(&mut marks.results, results);
         has_changed |= add_marks(&mut marks.operands, [need == Need::Values && self.control.has_predicate()]);
         self.link(marks);
         while has_changed {
-            for (graph, findings) in self.graphs.iter().zip(&mut *graphs) {
-                let is_needed = graph.needed(need, &marks.results, findings);
+            for (graph, fixpoints) in self.graphs.iter().zip(&mut *graphs) {
+                let is_needed = graph.needed(need, &marks.results, fixpoints);
                 add_marks(&mut marks.operands, graph.inputs().map(|input| is_needed[input]));
             }
             [_, has_changed] = self.link(marks);

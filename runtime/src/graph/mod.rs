@@ -20,7 +20,7 @@ use std::sync::Arc;
 use primula_ir::ssa;
 
 pub(crate) use self::builder::Builder;
-pub(crate) use self::flow::{Finding, Findings, Need, RegionFlow, add_marks};
+pub(crate) use self::flow::{Fixpoint, Fixpoints, Need, RegionFlow, add_marks};
 use self::node::Identity;
 pub(crate) use self::node::{ArrayKernel, Body, Call, DefExt, Linearized, Strong, Types};
 pub(crate) use self::pairwise::PartialSums;
@@ -104,7 +104,7 @@ impl Graph {
     }
 
     /// The graph that also takes these values as inputs, in place of computing them.
-    pub(crate) fn given(&self, values: &[ValueId]) -> Self {
+    pub(crate) fn with_extra_inputs(&self, values: &[ValueId]) -> Self {
         self.cut(&Vec::from_iter(self.inputs().chain(values.iter().copied())), &self.outputs)
     }
 
@@ -146,7 +146,8 @@ impl Ssa for Graph {
 impl fmt::Display for Graph {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         ssa::write_listing(f, "graph", self, |call, operands| {
-            format!("{}{}", if call.is_linearized() { "linearized " } else { "" }, call.op.call(operands))
+            let text = call.op.call(operands);
+            if call.is_linearized() { format!("linearized {text}") } else { text }
         })
     }
 }

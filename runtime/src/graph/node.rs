@@ -3,7 +3,7 @@
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::{Arc, OnceLock};
 
-use primula_ir::{Class, Operation, Program, guard};
+use primula_ir::{Class, Operation, Program, catch_panic};
 use rustc_hash::FxBuildHasher;
 
 use super::{Def, Graph, Region};
@@ -156,7 +156,7 @@ impl ArrayKernel {
         let outputs: SmallVec<[_; 2]> = outputs.map(|(storage, ty)| (storage as Storage<'_>, ty)).collect();
         let mut args =
             ArrayArgs { inputs: Inputs::new(call.op.rule(), &inputs), outputs: outputs.into_iter() };
-        unscoped(|| guard("kernel", || (self.function)(&call.op, &self.type_args, &mut args)))
+        unscoped(|| catch_panic("kernel", || (self.function)(&call.op, &self.type_args, &mut args)))
             .map_err(|e| call.blame(e))
     }
 }

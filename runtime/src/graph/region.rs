@@ -33,7 +33,7 @@ pub(crate) impl Region {
     }
 
     /// A graph with the inputs of the loop body that returns each carry unchanged.
-    fn idle_step(&self) -> Graph {
+    fn identity_body(&self) -> Graph {
         let inputs = Vec::from_iter(self.graphs[0].inputs());
         let outputs = self.sources().into_iter().flatten().map(|operand| inputs[operand]);
         self.graphs[0].cut(&inputs, &Vec::from_iter(outputs))

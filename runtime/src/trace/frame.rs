@@ -5,7 +5,7 @@ use std::mem::replace;
 use std::panic::{AssertUnwindSafe, Location, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use primula_ir::guard;
+use primula_ir::catch_panic;
 
 use super::constant::InlinedConstants;
 use super::var::STALE;
@@ -178,7 +178,7 @@ pub(crate) fn run_closure<T>(closure: impl FnOnce() -> T) -> Result<T> {
 /// Runs an author's block. An error recorded by an op in the block takes precedence over the block's own error or
 /// panic.
 pub(crate) fn run_block<T>(what: &str, block: impl FnOnce() -> Result<T>) -> Result<T> {
-    let (outcome, error) = run_and_take_error(|| guard(what, block));
+    let (outcome, error) = run_and_take_error(|| catch_panic(what, block));
     error.map_or(outcome, |error| Err(error.within(format_args!("in its {what}"))))
 }
 

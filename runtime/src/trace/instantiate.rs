@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use primula_ir::{Class, Instr, Program, ProgramBuilder, ScalarCall, guard};
+use primula_ir::{Class, Instr, Program, ProgramBuilder, ScalarCall, catch_panic};
 
 use super::{Var, graph_of, run_block};
 use crate::declare::{Inputs, Kernel, Op, ScalarArgs, Slot, SlotType};
@@ -38,7 +38,7 @@ pub(super) fn instantiate(
             (Body::Composite(graph), results)
         }
         Kernel::Array { run, shape, class, .. } => {
-            let results = guard("`shape!`", || shape(op, Inputs::new(rule, &operands)))?;
+            let results = catch_panic("`shape!`", || shape(op, Inputs::new(rule, &operands)))?;
             for ((ty, &dtype), slot) in results.iter().zip(&dtypes).zip(rule.0.outputs) {
                 ty.check_size()?;
                 ensure!(ty.dtype() == dtype, "its `shape!` gives {ty}, but `{}` holds {dtype}", slot.name);

@@ -17,12 +17,12 @@ fn new_level() -> Level {
 
 /// The level of one derivative, with a flag that is set when its closure returns.
 #[derive(Clone)]
-pub(crate) struct Tier {
+pub(crate) struct DerivativeLevel {
     pub level: Level,
     has_ended: Option<Arc<AtomicBool>>,
 }
 
-impl Tier {
+impl DerivativeLevel {
     /// The tier of `backward`, which never ends.
     pub const LEAVES: Self = Self { level: 0, has_ended: None };
 
@@ -33,15 +33,15 @@ impl Tier {
 }
 
 /// Owns the tier of a closure's derivative, and ends it when dropped.
-pub(crate) struct OpenTier(pub Tier);
+pub(crate) struct OpenDerivative(pub DerivativeLevel);
 
-impl OpenTier {
+impl OpenDerivative {
     pub fn new() -> Self {
-        Self(Tier { level: new_level(), has_ended: Some(Arc::default()) })
+        Self(DerivativeLevel { level: new_level(), has_ended: Some(Arc::default()) })
     }
 }
 
-impl Drop for OpenTier {
+impl Drop for OpenDerivative {
     fn drop(&mut self) {
         if let Some(flag) = &self.0.has_ended {
             flag.store(true, Ordering::Relaxed);

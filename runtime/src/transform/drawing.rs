@@ -1,6 +1,6 @@
 //! Draws the linearization of a graph.
 
-use primula_ir::picture::{Line, Look, Picture, PictureExt};
+use primula_ir::picture::{BoxStyle, Line, Picture, PictureExt};
 
 use crate::graph::Graph;
 use crate::graph::drawing::{draw_inputs, draw_outputs};
@@ -17,11 +17,11 @@ impl Graph {
         let inputs = draw_inputs(&mut picture, "input", types);
         let tangents = draw_inputs(&mut picture, "tangent", tangent_types);
 
-        let frame = picture.group("primal", Look::Primal, None);
+        let frame = picture.group("primal", BoxStyle::Primal, None);
         let mut outputs = primal.draw(&mut picture, inputs, Some(frame));
         let residuals =
             outputs.split_off(self.outputs.len()).into_iter().map(|origin| origin.drawn_as(Line::Residual));
-        let frame = picture.group("linear", Look::Linear, None);
+        let frame = picture.group("linear", BoxStyle::Linear, None);
         let tangents = linear.draw(&mut picture, residuals.chain(tangents).collect(), Some(frame));
         draw_outputs(&mut picture, "output", &outputs);
         draw_outputs(&mut picture, "tangent of output", &tangents);

@@ -4,7 +4,7 @@ use super::memo::Memo;
 use super::tangents::{Tangents, accumulate, handles, materialize};
 use super::{check_wrt, regions, reverse_rule, strong};
 use crate::declare::{Form, Inputs, Jvp};
-use crate::graph::{Body, Call, Findings, Graph, Need, Node, Values};
+use crate::graph::{Body, Call, Fixpoints, Graph, Need, Node, Values};
 use crate::prelude::*;
 use crate::trace::{
     Arg, RuleArgs, Tangent, Var, apply, broadcast, build, convert, declare, expanding, run_block, type_of,
@@ -41,7 +41,7 @@ pub(super) fn jvp(graph: &Graph, wrt: &[usize], seeded: usize, is_deferred: bool
         }
         let wanted = Vec::from_iter((0..graph.outputs.len()).map(|output| output < seeded));
         let (outputs, tangents) =
-            push_to(graph, &wanted, &primals, &tangents, is_deferred, &mut Findings::default())?;
+            push_to(graph, &wanted, &primals, &tangents, is_deferred, &mut Fixpoints::default())?;
         let tangents =
             tangents.into_iter().take(seeded).zip(graph.output_types()).map(|(t, ty)| materialize(t, &ty));
         Ok(outputs.into_iter().chain(tangents).collect())
@@ -57,9 +57,9 @@ pub(super) fn push_to(
     primals: &[ValueId],
     tangents: &[Option<ValueId>],
     is_deferred: bool,
-    findings: &mut Findings,
+    fixpoints: &mut Fixpoints,
 ) -> Result<(Values, Tangents)> {
-    let is_needed = graph.needed(Need::Tangents, wanted, &mut Findings::default());
+    let is_needed = graph.needed(Need::Tangents, wanted, &mut Fixpoints::default());
     let mut primal = graph.table(primals.iter().copied());
     let mut tangent = graph.table(tangents.iter().copied());
     let mut memo = Memo::default();
@@ -69,7 +69,7 @@ pub(super) fn push_to(
         let is_wanted = node.results().any(|result| is_needed[result]);
         node.operands.iter().for_each(|&operand| tangents.push(tangent[operand].filter(|_| is_wanted)));
         let (results, tangents) =
-            push_node(node, operands, &tangents, &is_needed, is_deferred, &mut memo, findings)?;
+            push_node(node, operands, &tangents, &is_needed, is_deferred, &mut memo, fixpoints)?;
         node.results().zip(results).for_each(|(value, result)| primal[value] = result);
         node.results().zip(tangents).for_each(|(value, result)| tangent[value] = result);
     }
@@ -84,7 +84,7 @@ fn push_node(
     is_needed: &IdVec<ValueId, bool>,
     is_deferred: bool,
     memo: &mut Memo,
-    findings: &mut Findings,
+    fixpoints: &mut Fixpoints,
 ) -> Result<(Values, Tangents)> {
     let copy = || with_builder(|builder| builder.push(&node.def, Values::from_slice(&operands)));
     let types = &node.def.results;
@@ -92,15 +92,15 @@ fn push_node(
         tangents.iter().any(Option::is_some) && types.iter().any(|ty| ty.dtype().is_differentiable());
     let wanted = || node.results().map(|result| is_needed[result]);
     if let Some(region) = node.region().filter(|_| active) {
-        return regions::push_forward(region, &operands, tangents, wanted(), is_deferred, findings.of(node));
+        return regions::push_forward(region, &operands, tangents, wanted(), is_deferred, fixpoints.of(node));
     }
     let Some(call) = node.call().filter(|_| active) else {
         return Ok((copy(), Tangents::new()));
     };
     let mut push_forward = |body: &Graph| {
         let wanted = Vec::from_iter(wanted());
-        let findings = &mut findings.of(node).graphs[0];
-        expanding(false, || push_to(body, &wanted, &operands, tangents, is_deferred, findings))
+        let fixpoints = &mut fixpoints.of(node).graphs[0];
+        expanding(false, || push_to(body, &wanted, &operands, tangents, is_deferred, fixpoints))
     };
     let mut outcome = || match (&call.op.rule().0.jvp, &call.body) {
         (Jvp::Zero, _) => Ok((copy(), Tangents::new())),

@@ -95,7 +95,7 @@ fn run(region: &Region, operands: &[&Tensor], types: &[Type]) -> Result<Vec<Tens
     let mut results = sources.iter().zip(types).map(start).collect::<Result<Vec<_>>>()?;
     let mut sums =
         Vec::from_iter(region.long_sums().into_iter().map(|(_, sum)| (sum.output, PartialSums::new())));
-    for turn in 0..control.turns() {
+    for turn in 0..control.max_trips() {
         for (result, blocks) in sums.iter_mut().filter(|_| turn % BLOCK == BLOCK - 1) {
             blocks.push(std::mem::replace(&mut results[*result], Tensor::zeros(&types[*result])?), add)?;
         }

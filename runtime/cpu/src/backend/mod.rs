@@ -1,7 +1,7 @@
-//! Picks a back end for each `Loop` (`body`): machine code (`x86`) where possible, or else portable SIMD tiles
+//! Picks a code generator for each `Loop` (`body`): machine code (`x86`) where possible, or else portable SIMD tiles
 //! (`vector`), or the interpreter (`scalar`) for a loop of one position. `routine` runs the steps that are not loops.
 //!
-//! The back ends share `simd` (math functions), `words` (scalar micro-ops), `total` (accumulators) and `dispatch`.
+//! They share `simd` (math functions), `words` (scalar micro-ops), `total` (accumulators) and `dispatch`.
 
 mod body;
 mod dispatch;
@@ -27,6 +27,10 @@ use self::vector::TileLoop;
 use self::x86::{Assembly, Executable};
 use crate::memory::Scratch;
 use crate::options::Thresholds;
+
+/// A longer scalar program has no slow path in machine code, since that would triple its compile time. Its side exit
+/// clears the first word of the frame and returns, and the interpreter reruns the program.
+const LONGEST_WITH_SLOW_PATH: usize = 1 << 15;
 
 /// What a tape is being compiled for.
 pub(crate) struct Target {
@@ -62,28 +66,27 @@ impl Runner {
     #[inline]
     pub fn run(&self, positions: Range<usize>, executable: &Executable, scratch: &mut Scratch) -> Result<()> {
         match &self.code {
-            Code::Machine(kernel) => kernel.run(executable, &self.body.program, positions, scratch),
+            Code::Machine(kernel) => kernel.run(executable, &self.body, positions, scratch),
             Code::Tiles(tiles) => tiles.run(&self.body, positions, scratch),
-            Code::Interpreter(interpreter) => {
-                let memory = scratch.registers.span(interpreter.register_bytes())?;
-                interpreter.run(&self.body.program, memory, &scratch.ports, &mut scratch.literals).map(drop)
-            }
+            Code::Interpreter(interpreter) => interpreter.run_point(&self.body.program, scratch),
         }
     }
 
-    /// Reruns a loop of one position until it fails or `goes_on` is false. Returns `None` if it is not machine code.
+    /// Reruns a loop of one position until it fails or `continues` is false. Returns `None` unless it is all machine code.
     ///
     /// `scratch` holds the ports of the first three runs, in order. Later pointers are extrapolated with period two:
-    /// `p[n] = p[n - 2] + (p[2] - p[0])`. `goes_on` must return false before a pointer leaves its array.
+    /// `p[n] = p[n - 2] + (p[2] - p[0])`. `continues` must return false before a pointer leaves its array.
     #[inline]
     pub fn repeat(
         &self,
         executable: &Executable,
         scratch: &mut Scratch,
-        goes_on: impl FnMut() -> bool,
+        continues: impl FnMut() -> bool,
     ) -> Option<Result<()>> {
         let Code::Machine(kernel) = &self.code else { return None };
-        Some(kernel.repeat(executable, &self.body.program, scratch, goes_on))
+        let program = &self.body.program;
+        (program.instrs.len() <= LONGEST_WITH_SLOW_PATH)
+            .then(|| kernel.repeat(executable, program, scratch, continues))
     }
 
     pub fn name(&self) -> &'static str {

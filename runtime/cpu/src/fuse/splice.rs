@@ -98,7 +98,7 @@ impl Splicer {
         match *base {
             Base::Splat(value) => value.parts().map(|part| self.builder.constant(part, real)).collect(),
             Base::Count => {
-                let is_narrow = real != DType::I64 && layout.reach().end <= i32::MAX.into();
+                let is_narrow = real != DType::I64 && layout.offset_range().end <= i32::MAX.into();
                 let dtype = if is_narrow { DType::I32 } else { DType::I64 };
                 let offset = self.load(Load { port: None, layout: layout.clone(), is_paired: false }, dtype);
                 let re = self.builder.push(Instr::Convert(offset), real);

@@ -38,7 +38,7 @@ impl Factor {
     fn as_matrices(&self) -> Option<Matrices> {
         let [batch, free, contracted] = self.groups();
         self.view.array()?;
-        let (rows, columns) = (free.as_line()?, contracted.as_line()?);
+        let (rows, columns) = (free.as_single_axis()?, contracted.as_single_axis()?);
         Some(Matrices { batch: batch.merged(), rows, columns, is_conjugate: self.view.is_conjugate })
     }
 }

@@ -74,7 +74,7 @@ impl Lowering<'_> {
         if self.info[array].cost > MOST_RECOMPUTED && !is_trivial {
             return;
         }
-        let reads = reads.iter().map(|read| Some(read.with_layout(read.layout.seen_through(&view.layout)?)));
+        let reads = reads.iter().map(|read| Some(read.with_layout(read.layout.composed_with(&view.layout)?)));
         let Some(reads): Option<Views> = reads.collect() else { return };
         let types = Vec::from_iter(writes.iter().map(|&array| self.flow.arrays[array].ty.clone()));
         let index = writes.iter().take_while(|&&other| other != array).count();

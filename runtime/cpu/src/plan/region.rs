@@ -41,7 +41,7 @@ impl Driver {
             start..end
         };
         let sums = region.long_sums().into_iter().filter_map(|(_, sum)| {
-            LongSum::new(&sum, &procedures[0].outputs[sum.output].1, region.control.turns(), &mut reserve)
+            LongSum::new(&sum, &procedures[0].outputs[sum.output].1, region.control.max_trips(), &mut reserve)
         });
         let sums = Vec::from_iter(sums);
         let block_mask =

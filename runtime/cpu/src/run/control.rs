@@ -62,7 +62,7 @@ impl Driver {
     ) -> Result<()> {
         let branch = match self.control {
             Control::Scan { .. } | Control::While { .. } => {
-                return LoopRun { driver: self, arrays, max_steps: self.control.turns() }
+                return LoopRun { driver: self, arrays, max_steps: self.control.max_trips() }
                     .run(&mut nested[0], resources);
             }
             Control::Map { .. } => unreachable!("flattening has batched it"),

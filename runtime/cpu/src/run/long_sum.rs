@@ -33,7 +33,8 @@ impl LongSum {
         steps: usize,
         reserve: impl FnOnce(&Type) -> Range<usize>,
     ) -> Option<Self> {
-        let unit = 1 << (BLOCK / sum.repeats).max(1).ilog2();
+        // A few additions in one iteration count as one, which keeps the blocks of a cheap loop long.
+        let unit = 1 << (BLOCK / sum.repeats.max(sum.terms() / 8)).max(1).ilog2();
         let period = (ty.size() / ELEMENTS_PER_STEP).max(1).next_multiple_of(unit);
         let dtype = ty.dtype().real();
         (period < steps).then(|| Self { result: sum.output, total: reserve(ty), dtype, period })

@@ -73,7 +73,7 @@ impl Procedure {
     /// The procedure's straight-line scalar code, if that is all that the procedure does.
     pub fn as_scalars(&self) -> Option<&Runner> {
         let [Step { action: Action::Scalars(runner), clears, .. }] = &self.steps[..] else { return None };
-        (clears.is_empty() && self.copied.is_empty()).then_some(runner)
+        (clears.is_empty() && self.copied.is_empty() && self.aliases.is_empty()).then_some(runner)
     }
 
     /// The most that any step needs of each kind of working memory.

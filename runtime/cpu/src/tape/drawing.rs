@@ -1,6 +1,6 @@
 //! Draws a tape as a graph of its steps.
 
-use primula_ir::picture::{Line, Look, Picture, PictureExt};
+use primula_ir::picture::{BoxStyle, Line, Picture, PictureExt};
 use primula_ir::prelude::*;
 
 use super::Tape;
@@ -19,7 +19,7 @@ impl Tape {
             .map(|index| (ArrayId::new(index), picture.input(format_args!("input {index}"))));
         let mut writers = FxHashMap::from_iter(inputs);
         for (array, _) in main.plan.homes.iter().filter(|(_, home)| matches!(home, Home::Constant(_))) {
-            writers.insert(array, picture.add("constant", Look::Data, None));
+            writers.insert(array, picture.add("constant", BoxStyle::Data, None));
         }
         let connect = |picture: &mut Picture, writers: &FxHashMap<_, _>, array: ArrayId, to| {
             if let Some(&from) = writers.get(&home(array)) {
@@ -28,7 +28,7 @@ impl Tape {
         };
         for step in &main.steps {
             let is_fused = matches!(step.action, Action::Nest(_) | Action::Scalars(_) | Action::Bytecode(_));
-            let look = if is_fused { Look::Fused } else { Look::Plain };
+            let look = if is_fused { BoxStyle::Fused } else { BoxStyle::Plain };
             let id = picture.add(describe(step).replace(": ", ":\n"), look, None);
             step.reads.iter().for_each(|&array| connect(&mut picture, &writers, array, id));
             writers.extend(step.writes.iter().map(|&array| (home(array), id)));

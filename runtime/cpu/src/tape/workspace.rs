@@ -132,11 +132,7 @@ pub impl Tape {
     /// Runs the tape, and passes each output to `output`. A tape of only scalar code takes no lock and binds no array.
     #[inline]
     fn run_each(&self, inputs: &[&Tensor], mut output: impl FnMut(Tensor)) -> Result<()> {
-        let Some(runner) = self
-            .main
-            .as_scalars()
-            .filter(|_| self.main.plan.arena_bytes == 0 && self.main.aliases.is_empty())
-        else {
+        let Some(runner) = self.main.as_scalars().filter(|_| self.main.plan.arena_bytes == 0) else {
             self.run_around(inputs, |_, run| run())?.into_iter().for_each(output);
             return Ok(());
         };

@@ -91,6 +91,7 @@ impl Data {
         T::unwrap_mut(self).expect("element types were checked while tracing")
     }
 
+    #[inline]
     pub fn bytes(&self) -> &[u8] {
         with_elements!(self, elements => bytemuck::cast_slice(elements))
     }

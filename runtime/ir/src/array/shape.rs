@@ -42,11 +42,13 @@ impl Hash for Shape {
 
 impl Shape {
     /// The number of axes.
+    #[inline]
     pub fn rank(&self) -> usize {
         self.0.len()
     }
 
     /// The number of elements, or `usize::MAX` if that overflows.
+    #[inline]
     pub fn size(&self) -> usize {
         self.iter().fold(1, |size, &extent| size.saturating_mul(extent))
     }
@@ -109,6 +111,7 @@ pub impl Shape {
 impl Deref for Shape {
     type Target = [usize];
 
+    #[inline]
     fn deref(&self) -> &[usize] {
         &self.0
     }

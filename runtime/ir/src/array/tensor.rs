@@ -84,6 +84,7 @@ impl Tensor {
     }
 
     /// The element type and shape.
+    #[inline]
     pub fn ty(&self) -> Type {
         self.ty.clone()
     }
@@ -154,6 +155,7 @@ pub impl Tensor
 where
     Self: Sized,
 {
+    #[inline]
     fn from_data(ty: Type, data: Data) -> Self {
         Self { ty, data: Arc::new(data) }
     }
@@ -201,11 +203,13 @@ where
         Self { ty: ty.clone(), data: self.data.clone() }
     }
 
+    #[inline]
     fn data(&self) -> &Data {
         &self.data
     }
 
     /// The elements, after copying them if a clone shares them.
+    #[inline]
     fn data_mut(&mut self) -> &mut Data {
         Arc::make_mut(&mut self.data)
     }
@@ -215,6 +219,7 @@ where
         &self.ty
     }
 
+    #[inline]
     fn has_type(&self, ty: &Type) -> bool {
         self.ty == *ty
     }

@@ -45,6 +45,7 @@ impl Type {
     }
 
     /// The number of axes.
+    #[inline]
     pub fn rank(&self) -> usize {
         self.shape.rank()
     }
@@ -76,10 +77,12 @@ where
         self.with_shape(&self.shape[1..])
     }
 
+    #[inline]
     fn size(&self) -> usize {
         self.shape.size()
     }
 
+    #[inline]
     fn bytes(&self) -> usize {
         self.size().saturating_mul(self.dtype.size())
     }

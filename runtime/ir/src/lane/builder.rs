@@ -57,7 +57,7 @@ impl ProgramBuilder {
         });
         let hash = || FxBuildHasher.hash_one((instr, dtype));
         let is_same = |index| instrs[Reg::new(index)] == (instr, dtype);
-        let existing = self.interned.find_or_note(instrs.len(), latest, hash, is_same);
+        let existing = self.interned.find_or_insert(instrs.len(), latest, hash, is_same);
         existing.map_or_else(|| instrs.push((instr, dtype)), Reg::new)
     }
 

@@ -148,7 +148,7 @@ pub struct ScalarCall {
 impl ScalarCall {
     /// Passes the kernel to `calls`, and turns a panic there into an error that names the op.
     pub fn guard(&self, calls: impl FnOnce(&ScalarKernel)) -> Result<()> {
-        let outcome = crate::error::guard("kernel", || {
+        let outcome = crate::error::catch_panic("kernel", || {
             calls(&*self.kernel);
             Ok(())
         });

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::{Instr, LaneArgs, Program, ProgramBuilder, Reg};
-use crate::error::guard;
+use crate::error::catch_panic;
 use crate::prelude::*;
 
 struct Recording {
@@ -44,7 +44,7 @@ pub fn record(inputs: &[DType], kernel: impl FnOnce(&mut LaneArgs)) -> Result<Pr
     let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
     let outer = RECORDING.replace(Some(Recording { id, builder: ProgramBuilder::default(), error: None }));
     let mut args = LaneArgs::new(inputs);
-    let outcome = guard("kernel", || {
+    let outcome = catch_panic("kernel", || {
         kernel(&mut args);
         Ok(())
     });

@@ -82,7 +82,7 @@ impl Layout {
     }
 
     /// The range from the least offset to just past the greatest. The domain must not be empty.
-    pub fn reach(&self) -> Range<i128> {
+    pub fn offset_range(&self) -> Range<i128> {
         let steps = self.axes.iter().map(|axis| (axis.extent as i128 - 1) * axis.stride as i128);
         steps.fold(self.start as i128..self.start as i128 + 1, |reach, step| {
             reach.start + step.min(0)..reach.end + step.max(0)
@@ -112,7 +112,7 @@ impl Layout {
 
     /// Composes two layouts: the offsets of `view` are row-major positions of `self`. Returns `None` if strides cannot
     /// express the result.
-    pub fn seen_through(&self, view: &Self) -> Option<Self> {
+    pub fn composed_with(&self, view: &Self) -> Option<Self> {
         let own = self.merged();
         let mut result = Self { start: own.offset(view.start), ..Self::uniform(&view.shape()) };
         let mut unit = 1;
@@ -124,7 +124,7 @@ impl Layout {
                 ..*viewed
             });
             let index = Self { start: digit(view.start), axes: steps.collect() };
-            if index.reach().start < 0 || index.reach().end > axis.extent as i128 {
+            if index.offset_range().start < 0 || index.offset_range().end > axis.extent as i128 {
                 return None;
             }
             for (total, step) in result.axes.iter_mut().zip(&index.axes).filter(|(_, step)| step.extent > 1) {
@@ -141,8 +141,8 @@ impl Layout {
         let mut inner = self.merged();
         let Axis { extent, stride } = inner.axes.remove(0);
         let is_aligned = stride as i128 * extent as i128 == size as i128
-            && inner.reach().start >= 0
-            && inner.reach().end <= stride as i128;
+            && inner.offset_range().start >= 0
+            && inner.offset_range().end <= stride as i128;
         if is_aligned { extent } else { 1 }
     }
 
@@ -191,17 +191,17 @@ impl Layout {
     }
 
     /// The single axis that this layout merges to, if there is one.
-    pub fn as_line(&self) -> Option<Axis> {
+    pub fn as_single_axis(&self) -> Option<Axis> {
         if let [axis] = self.merged().axes[..] { Some(axis) } else { None }
     }
 
     /// Whether the offsets count up by one.
     pub fn is_contiguous(&self) -> bool {
-        self.as_line().is_some_and(|axis| axis.stride == 1 || axis.extent == 1)
+        self.as_single_axis().is_some_and(|axis| axis.stride == 1 || axis.extent == 1)
     }
 
     pub fn is_uniform(&self) -> bool {
-        self.as_line().is_some_and(|axis| axis.stride == 0)
+        self.as_single_axis().is_some_and(|axis| axis.stride == 0)
     }
 
     /// The same offsets under another shape, if strides can express them.

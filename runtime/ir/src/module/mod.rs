@@ -9,6 +9,8 @@ mod class;
 use std::fmt::{self, Display};
 use std::sync::Arc;
 
+use itertools::{Either, Itertools};
+
 pub use self::class::{Class, Contraction, IndexMap, Indexing, Placement, Reduction};
 use crate::lane::Program;
 use crate::prelude::*;
@@ -101,6 +103,11 @@ impl Region {
 }
 
 impl Node {
+    /// Whether the node adds two arrays of one type.
+    pub fn is_sum(&self) -> bool {
+        self.def.results.len() == 1 && self.call().is_some_and(Call::is_sum)
+    }
+
     pub fn body(&self) -> Option<&Body> {
         self.call().map(|call| &call.body)
     }
@@ -118,8 +125,7 @@ impl Node {
 }
 
 impl Call {
-    /// Whether the call adds two arrays of one type.
-    pub fn is_sum(&self) -> bool {
+    fn is_sum(&self) -> bool {
         let (Body::Map(program), [a, b]) = (&self.body, &self.operands[..]) else { return false };
         a == b && program.is_sum(a.dtype())
     }
@@ -164,8 +170,8 @@ impl Call {
 
 /// Prints a call, such as `reduce_sum(v1, axes=[0])`.
 pub fn call_text(name: &str, operands: impl IntoIterator<Item: Display>, params: &[String]) -> String {
-    let operands = operands.into_iter().map(|operand| operand.to_string());
-    format!("{name}({})", list(operands.chain(params.iter().cloned())))
+    let arguments = operands.into_iter().map(Either::Left).chain(params.iter().map(Either::Right));
+    format!("{name}({})", arguments.format(", "))
 }
 
 impl Display for Module {

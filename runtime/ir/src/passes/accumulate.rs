@@ -71,7 +71,7 @@ impl Analysis {
             let operand = |at: usize| this.of(module, node.operands[at]);
             let terms = match (node.call(), node.region()) {
                 (_, Some(region)) => of_region(region, |at| is_zero(module, node.operands[at])),
-                (Some(call), _) if call.is_sum() => vec![operand(0).plus(operand(1))],
+                (_, _) if node.is_sum() => vec![operand(0).plus(operand(1))],
                 _ if this.sparse(module, node).is_some() => {
                     vec![Terms { dense: Dense::None, has_sparse: true }]
                 }
@@ -173,7 +173,7 @@ fn rewrite(module: &Module, is_nested: bool) -> Module {
     }
     let (analysis, mut roots) = (Analysis::new(module), module.table::<Option<&Node>>([]));
     for node in module.steps().rev() {
-        let is_sum = node.call().is_some_and(Call::is_sum);
+        let is_sum = node.is_sum();
         if is_sum && analysis.terms[node.first].has_sparse {
             roots[node.first].get_or_insert(node);
         }
@@ -196,7 +196,7 @@ impl<'m> Rewriter<'m> {
     fn node(&mut self, node: &'m Node) {
         let (module, root) = (self.module, self.roots[node.first]);
         let sum = match (root, node.call()) {
-            (Some(_), Some(call)) if call.is_sum() => {
+            (Some(_), _) if node.is_sum() => {
                 let [a, b] = [0, 1].map(|side| self.take(node.operands[side]));
                 let [mut longer, shorter] =
                     if a.sparse.len() < b.sparse.len() { [b.sparse, a.sparse] } else { [a.sparse, b.sparse] };

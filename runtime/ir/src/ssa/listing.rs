@@ -13,7 +13,7 @@ pub fn write_listing<G: Ssa + Display>(
     f: &mut fmt::Formatter<'_>,
     keyword: &str,
     graph: &G,
-    call: fn(&G::Call, Vec<String>) -> String,
+    call: fn(&G::Call, &mut dyn Iterator<Item = &dyn Display>) -> String,
 ) -> fmt::Result {
     let ((nodes, input_count, outputs), has_locations) = (graph.parts(), f.alternate());
     // A scalar constant is printed where it is used, so only the other values are numbered.
@@ -38,8 +38,8 @@ pub fn write_listing<G: Ssa + Display>(
             Operation::Splat(value) => write!(f, "fill({})", value.display(node.def.results[0].dtype())),
             Operation::Constant(tensor) => write!(f, "constant({tensor:?})"),
             Operation::Call(callee) => {
-                let operands = node.operands.iter().map(|operand| name(operand).to_string());
-                f.write_str(&call(callee, operands.collect()))
+                let names = SmallVec::<[_; 4]>::from_iter(node.operands.iter().map(name));
+                f.write_str(&call(callee, &mut names.iter().map(|name| name as _)))
             }
             Operation::Region(region) => {
                 let operands = node.operands.iter().zip(&region.feeds).map(|(operand, feed)| match feed {

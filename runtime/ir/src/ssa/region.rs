@@ -64,7 +64,7 @@ impl Control {
     }
 
     /// The most times that a graph runs.
-    pub fn turns(self) -> usize {
+    pub fn max_trips(self) -> usize {
         match self {
             Self::Scan { length: turns, .. } | Self::Map { size: turns } => turns,
             Self::While { bound } => bound.unwrap_or(usize::MAX),
@@ -94,7 +94,7 @@ impl Control {
     /// The error of a loop whose condition still holds after its last turn.
     #[cold]
     pub fn unfinished(self) -> Error {
-        let bound = count(self.turns(), "step");
+        let bound = count(self.max_trips(), "step");
         Error::new(format_args!("bounded_while_loop: the condition still holds at the bound of {bound}"))
             .with_kind(ErrorKind::IterationLimit)
     }

@@ -19,6 +19,13 @@ pub struct Chain {
     pub repeats: usize,
 }
 
+impl Chain {
+    /// An upper bound on the terms that one run of the graph adds.
+    pub fn terms(&self) -> usize {
+        self.additions.len().saturating_mul(self.repeats)
+    }
+}
+
 enum Reader<'g, G: Ssa> {
     Nothing,
     Node(&'g Node<G>, usize),
@@ -55,7 +62,8 @@ impl<'g, G: Ssa> Accumulations<'g, G> {
             };
             let (result, inner) = match node.region() {
                 Some(region) => region.accumulates(operand)?,
-                None => self.graph.adds_to(node.call()?, operand).then_some((0, 1))?,
+                None => (node.def.results.len() == 1 && self.graph.adds_to(node.call()?, operand))
+                    .then_some((0, 1))?,
             };
             (total, repeats) = (node.results().nth(result)?, repeats.max(inner));
             additions.push((total, operand));
@@ -73,7 +81,7 @@ impl<G: Ssa> Region<G> {
         let is_repeated = self.control.extent().is_some() || self.control.is_loop();
         let feed = if is_repeated { Feed::Carried(output) } else { Feed::Fixed };
         (self.feeds[operand] == feed && chains.iter().all(|chain| chain.output == output))
-            .then_some((output, repeats.saturating_mul(self.control.turns())))
+            .then_some((output, repeats.saturating_mul(self.control.max_trips())))
     }
 
     /// The accumulators of a transposed scan that get more than [`BLOCK`] terms, each with the position of its operand.
@@ -83,7 +91,7 @@ impl<G: Ssa> Region<G> {
         let sums = self.carries().filter_map(|(operand, result)| {
             let chain = accumulations.chain(operand)?;
             let ty = self.graphs[0].parts().0.ty(ValueId::new(operand));
-            let is_long = !chain.additions.is_empty() && length.saturating_mul(chain.repeats) > BLOCK;
+            let is_long = length.saturating_mul(chain.terms()) > BLOCK;
             (chain.output == result && is_long && ty.dtype().is_differentiable()).then_some((operand, chain))
         });
         sums.collect()

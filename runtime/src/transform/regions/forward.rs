@@ -1,6 +1,6 @@
 //! The JVP of a region: the same region around the JVPs of its graphs.
 
-use crate::graph::{Finding, Findings, Graph, Marks, Need, Region, Values, add_marks, marked, ranks};
+use crate::graph::{Fixpoint, Fixpoints, Graph, Marks, Need, Region, Values, add_marks, marked, ranks};
 use crate::prelude::*;
 use crate::trace::{graph_of, push_region, type_of};
 use crate::transform::tangents::{Tangents, materialize};
@@ -13,15 +13,15 @@ pub(in crate::transform) fn push_forward(
     tangents: &[Option<ValueId>],
     wanted: impl Iterator<Item = bool>,
     is_deferred: bool,
-    Finding { marks: active, graphs: findings }: &mut Finding,
+    Fixpoint { marks: active, graphs: fixpoints }: &mut Fixpoint,
 ) -> Result<(Values, Tangents)> {
     let (count, needed) = (region.result_count(), region.needed(Need::Tangents, wanted).marks);
     mark_present(&mut active.operands, tangents, &needed.operands);
     // Iterate to a fixpoint: a carry that starts with no tangent may gain one, and pass it to another carry.
     let graphs = loop {
-        let graphs = region.graphs.iter().zip(&mut *findings);
+        let graphs = region.graphs.iter().zip(&mut *fixpoints);
         let graphs =
-            graphs.map(|(graph, findings)| derive(graph, &needed.results, active, is_deferred, findings));
+            graphs.map(|(graph, fixpoints)| derive(graph, &needed.results, active, is_deferred, fixpoints));
         let graphs = graphs.collect::<Result<Vec<_>>>()?;
         if let [false, _] = region.link(active) {
             break graphs;
@@ -54,13 +54,14 @@ fn derive(
     wanted: &[bool],
     active: &mut Marks,
     is_deferred: bool,
-    findings: &mut Findings,
+    fixpoints: &mut Fixpoints,
 ) -> Result<Graph> {
     let types = graph.input_types();
     graph_of(types.iter().chain(marked(&types, &active.operands)).cloned().collect(), |inputs| {
         let (primals, given) = inputs.split_at(types.len());
         let tangents = Vec::from_iter(scattered(given.iter().copied(), &active.operands));
-        let (outputs, tangents) = forward::push_to(graph, wanted, primals, &tangents, is_deferred, findings)?;
+        let (outputs, tangents) =
+            forward::push_to(graph, wanted, primals, &tangents, is_deferred, fixpoints)?;
         mark_present(&mut active.results, &tangents, wanted);
         let tangents = tangents.into_iter().zip(graph.output_types()).map(|(t, ty)| materialize(t, &ty));
         Ok(outputs.into_iter().chain(tangents).collect())

@@ -1,6 +1,6 @@
 //! Dead code elimination for regions: removes unread results, and the operands that only they needed.
 
-use crate::graph::{Builder, Finding, Findings, Graph, Marks, Need, Region, Values, marked, ranks};
+use crate::graph::{Builder, Fixpoint, Fixpoints, Graph, Marks, Need, Region, Values, marked, ranks};
 use crate::prelude::*;
 use crate::transform::scattered;
 
@@ -23,8 +23,8 @@ pub(super) fn pruned(region: &Region, wanted: impl IntoIterator<Item = bool>) ->
     cut_down(region, &mut region.needed(Need::Values, wanted))
 }
 
-fn cut_down(region: &Region, Finding { marks, graphs }: &mut Finding) -> Pruned {
-    let graphs = region.graphs.iter().zip(graphs).map(|(graph, findings)| graph.cut_down(marks, findings));
+fn cut_down(region: &Region, Fixpoint { marks, graphs }: &mut Fixpoint) -> Pruned {
+    let graphs = region.graphs.iter().zip(graphs).map(|(graph, fixpoints)| graph.cut_down(marks, fixpoints));
     let places = ranks(&marks.results);
     let feeds = marked(&region.feeds, &marks.operands).map(|feed| feed.renumbered(|result| places[result]));
     let region = Region { control: region.control, graphs: graphs.collect(), feeds: feeds.collect() };
@@ -37,17 +37,17 @@ impl Graph {
             return self.clone();
         }
         let all = Marks { operands: vec![true; self.input_count], results: vec![true; self.outputs.len()] };
-        self.cut_down(&all, &mut Findings::default())
+        self.cut_down(&all, &mut Fixpoints::default())
     }
 
     /// The subgraph from the kept inputs to the kept outputs, with its nested regions pruned.
-    fn cut_down(&self, kept: &Marks, findings: &mut Findings) -> Self {
+    fn cut_down(&self, kept: &Marks, fixpoints: &mut Fixpoints) -> Self {
         let outputs = marked(self.outputs.iter().copied(), &kept.results);
         if !self.has_regions() {
             let inputs = Vec::from_iter(marked(self.inputs(), &kept.operands));
             return self.cut(&inputs, &Vec::from_iter(outputs));
         }
-        let is_live = self.needed(Need::Values, &kept.results, findings);
+        let is_live = self.needed(Need::Values, &kept.results, fixpoints);
         Builder::graph(self.roles, marked(self.input_types(), &kept.operands).collect(), |builder, inputs| {
             let mut values =
                 self.table(scattered(inputs.iter().copied(), &kept.operands).map(Option::unwrap_or_default));
@@ -56,7 +56,7 @@ impl Graph {
                 builder.visit(node);
                 let results: Values = match node.region() {
                     Some(region) => {
-                        let results = cut_down(region, findings.of(node)).push(builder, &operands);
+                        let results = cut_down(region, fixpoints.of(node)).push(builder, &operands);
                         results.into_iter().map(Option::unwrap_or_default).collect()
                     }
                     None => builder.push(&node.def, operands),

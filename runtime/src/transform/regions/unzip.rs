@@ -68,7 +68,7 @@ fn split(region: &Region, operands: &[ValueId], linear: &Marks, varies: &[bool])
 /// Rewrites a bounded `while_loop` as a scan of `length` steps, each of which does nothing once the condition is false.
 fn as_scan(region: &Region, length: usize) -> Region {
     let (step, feeds) = (&region.graphs[0], vec![Feed::Fixed; region.feeds.len()]);
-    let graphs = vec![step.clone(), region.idle_step()];
+    let graphs = vec![step.clone(), region.identity_body()];
     let guarded = Def::of_region(Region { control: Control::Cond, graphs, feeds });
     let step = Builder::graph(step.roles, step.input_types(), |builder, inputs| {
         builder.push(&guarded, inputs.into())
@@ -123,7 +123,7 @@ fn with_residuals(region: &Region, linear: &Marks, varies: &[bool]) -> Result<[R
         })?);
         second.graphs.push(graph_of([graph.input_types(), types.clone()].concat(), |inputs| {
             let inputs = [&inputs[..count], &inputs[count..][own.clone()]].concat();
-            Ok(with_builder(|builder| builder.inline(&graph.given(kept), &inputs)))
+            Ok(with_builder(|builder| builder.inline(&graph.with_extra_inputs(kept), &inputs)))
         })?);
         start = own.end;
     }

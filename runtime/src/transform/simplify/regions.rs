@@ -93,8 +93,8 @@ fn hoist(builder: &mut Builder, mut region: Region, operands: &[ValueId]) -> Val
     if invariants.is_empty() {
         return builder.region(region, operands.into());
     }
-    let (before, idle) = (step.with_outputs(&invariants), region.idle_step());
-    region.graphs[0] = step.given(&invariants);
+    let (before, idle) = (step.with_outputs(&invariants), region.identity_body());
+    region.graphs[0] = step.with_extra_inputs(&invariants);
     region.feeds.resize(operands.len() + invariants.len(), Feed::Fixed);
     let needs_guard = region.control.has_predicate() && before.may_fail();
     let site = builder.site;

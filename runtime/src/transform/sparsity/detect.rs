@@ -83,7 +83,7 @@ fn follow_region(region: &Region, mut operands: Vec<Fact>, types: &[Type]) -> Re
         Control::Scan { .. } | Control::Map { .. } => follow_scan(region, operands, types),
         // The loop may exit after any step, so join the carries' facts until they reach a fixpoint.
         Control::While { .. } => {
-            for _ in 0..region.control.turns() {
+            for _ in 0..region.control.max_trips() {
                 let (before, mut outputs) = (operands.clone(), follow(&graphs[0], operands.clone())?);
                 for (operand, result) in region.carries() {
                     operands[operand] = before[operand].clone().join(std::mem::take(&mut outputs[result]));
@@ -101,7 +101,7 @@ fn follow_scan(region: &Region, mut operands: Vec<Fact>, types: &[Type]) -> Resu
     let (control, step, sources) = (region.control, &region.graphs[0], region.sources());
     let (mut rows, input_types) = (vec![Vec::new(); types.len()], step.input_types());
     let mut latest: Option<(Vec<Fact>, Vec<Fact>)> = None;
-    for index in (0..control.turns()).map(|turn| control.index(turn)) {
+    for index in (0..control.max_trips()).map(|turn| control.index(turn)) {
         let input = |(fact, &feed, ty): (&Fact, &Feed, &Type)| match feed {
             Feed::Sliced => fact.row(index, ty),
             _ => fact.clone(),

@@ -17,7 +17,7 @@ pub(super) struct Matrix {
 impl Matrix {
     /// A pointer to the first element. Checks that every element lies in the array.
     fn first<T>(&self) -> *mut T {
-        let reach = self.layout.reach();
+        let reach = self.layout.offset_range();
         let (least, end) = (reach.start as usize, reach.end as usize);
         self.array.pointer::<T>(least..end).wrapping_add(self.layout.start - least)
     }

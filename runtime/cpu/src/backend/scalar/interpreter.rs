@@ -5,7 +5,7 @@ use primula_ir::prelude::*;
 use primula_ir::{Program, Reg};
 
 use crate::backend::words::{self, evaluate};
-use crate::memory::{Literals, Span};
+use crate::memory::{Literals, Scratch, Span};
 
 pub(crate) struct Interpreter {
     pub(super) ops: Vec<Op>,
@@ -83,6 +83,15 @@ impl Address {
 impl Interpreter {
     pub fn register_bytes(&self) -> usize {
         8 * self.words.len()
+    }
+
+    /// Runs the code of a loop of one position, which has no checks.
+    pub fn run_point(
+        &self,
+        program: &Program,
+        Scratch { ports, registers, literals }: &mut Scratch,
+    ) -> Result<()> {
+        self.run(program, registers.span(self.register_bytes())?, ports, literals).map(drop)
     }
 
     /// Uses the start of `memory` as the register file. If a check fails, stops and returns the index of that check.

@@ -45,7 +45,7 @@ impl Kernel {
         match *self {}
     }
 
-    pub fn run(&self, _: &Executable, _: &Program, _: Range<usize>, _: &mut Scratch) -> Result<()> {
+    pub fn run(&self, _: &Executable, _: &Loop, _: Range<usize>, _: &mut Scratch) -> Result<()> {
         match *self {}
     }
 }

@@ -16,6 +16,7 @@ use super::frame::{CONSTANTS, COUNTERS, FRAME, Frame, TEMPORARY};
 use super::insn::ymm;
 use super::streams::Stream;
 use super::translate::{Assumption, Ops, Translator};
+use crate::backend::LONGEST_WITH_SLOW_PATH;
 use crate::backend::body::Loop;
 
 /// The last entry is not callee-saved. It is pushed only to keep the stack aligned for calls.
@@ -29,6 +30,7 @@ pub(super) struct Emitter<'a> {
     streams: &'a [Stream],
     frame: Frame,
     is_scalar: bool,
+    has_slow_path: bool,
     /// The lanes of a full group.
     group: usize,
     constants: CodeLabel,
@@ -81,6 +83,7 @@ impl<'a> Emitter<'a> {
             frame_bytes: frame.spills,
             frame,
             is_scalar,
+            has_slow_path: !is_scalar || body.program.instrs.len() <= LONGEST_WITH_SLOW_PATH,
             group,
             constants,
             exits,
@@ -95,7 +98,7 @@ impl<'a> Emitter<'a> {
                 return Some(Group::default());
             }
             let fast = self.translator.group(lanes, assumption)?;
-            let has_exits = fast.values().any(|op| op.kind == OpKind::Exit);
+            let has_exits = self.has_slow_path && fast.values().any(|op| op.kind == OpKind::Exit);
             let slow =
                 if has_exits { Some(self.translator.group(lanes, Assumption::Nothing)?) } else { None };
             Some(Group { fast, slow })
@@ -155,6 +158,10 @@ impl<'a> Emitter<'a> {
         if let Some(slow) = rest.slow {
             self.asm.place(slow_rest);
             self.block(&slow);
+            self.asm.branch(Code::Jmp_rel32_64, after_rest);
+        } else if !self.has_slow_path {
+            self.asm.place(slow_rest);
+            x64!(self.asm; Mov_rm64_imm32(memory(FRAME, 0), 0));
             self.asm.branch(Code::Jmp_rel32_64, after_rest);
         }
         entry

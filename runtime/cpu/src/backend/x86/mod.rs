@@ -24,6 +24,7 @@ mod translate;
 
 use std::io;
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use num_integer::Integer;
 use primula_ir::Program;
@@ -36,7 +37,9 @@ pub(crate) use self::enter::Executable;
 use self::enter::{Entry, call};
 use self::streams::Stream;
 use self::translate::Translator;
+use super::LONGEST_WITH_SLOW_PATH;
 use super::body::Loop;
+use super::scalar::Interpreter;
 use super::simd::Level;
 use crate::memory::Scratch;
 
@@ -54,6 +57,8 @@ pub(crate) struct Kernel {
     /// The entry points, each with its row length. In a 1-D loop, the second handles a shorter last block, if any.
     functions: [(usize, Entry); 2],
     frame_bytes: usize,
+    /// The slow path of a long scalar program, once a run has needed it.
+    interpreter: OnceLock<Interpreter>,
 }
 
 impl Assembly {
@@ -74,7 +79,14 @@ impl Assembly {
         let first = (columns[0], emitter.function(full));
         let functions = [first, if columns[1] > 0 { (columns[1], emitter.function(short)) } else { first }];
         let frame_bytes = emitter.finish();
-        Some(Kernel { streams, length: body.length, outer: outer.into(), functions, frame_bytes })
+        Some(Kernel {
+            streams,
+            length: body.length,
+            outer: outer.into(),
+            functions,
+            frame_bytes,
+            interpreter: OnceLock::new(),
+        })
     }
 
     pub fn finish(self) -> io::Result<Executable> {
@@ -87,18 +99,18 @@ impl Kernel {
         self.frame_bytes
     }
 
-    /// `executable` and `program` must belong to this kernel's tape and loop.
+    /// `executable` and `body` must be this kernel's tape and loop.
     #[inline]
     pub fn run(
         &self,
         executable: &Executable,
-        program: &Program,
+        body: &Loop,
         positions: Range<usize>,
         scratch: &mut Scratch,
     ) -> Result<()> {
         let Scratch { ports, registers, literals } = scratch;
         let frame: &mut [usize] = bytemuck::cast_slice_mut(registers.bytes(self.frame_bytes)?);
-        let mut callback = Callback { program, literals, error: None };
+        let mut callback = Callback { program: &body.program, literals, error: None };
         frame[0] = std::ptr::from_mut(&mut callback).expose_provenance();
         let mut run = |entry: Entry, rows: usize, offset: &dyn Fn(&[isize]) -> isize| {
             for (pointer, stream) in frame[1..].iter_mut().zip(&self.streams) {
@@ -112,7 +124,14 @@ impl Kernel {
             let (columns, entry) = self.functions[usize::from(positions.len() != self.functions[0].0)];
             assert_eq!(columns, positions.len());
             run(entry, 1, &|strides| positions.start as isize * strides[0]);
-            return callback.error.map_or(Ok(()), Err);
+            callback.error.map_or(Ok(()), Err)?;
+            if frame[0] == 0 {
+                return self
+                    .interpreter
+                    .get_or_init(|| Interpreter::of_point(body))
+                    .run_point(&body.program, scratch);
+            }
+            return Ok(());
         };
         let (columns, entry) = self.functions[0];
         let [(mut row, 0), (end, 0)] =
@@ -134,16 +153,16 @@ impl Kernel {
         Ok(())
     }
 
-    /// See [`Runner::repeat`](super::Runner::repeat). `goes_on` is also called after a run that fails.
+    /// See [`Runner::repeat`](super::Runner::repeat). `continues` is also called after a run that fails.
     #[inline]
     pub fn repeat(
         &self,
         executable: &Executable,
         program: &Program,
         Scratch { ports, registers, literals }: &mut Scratch,
-        mut goes_on: impl FnMut() -> bool,
+        mut continues: impl FnMut() -> bool,
     ) -> Result<()> {
-        assert_eq!(self.length, 1);
+        assert!(self.length == 1 && program.instrs.len() <= LONGEST_WITH_SLOW_PATH);
         let count = self.streams.len();
         let words: &mut [usize] =
             bytemuck::cast_slice_mut(registers.bytes(self.frame_bytes + 3 * 8 * count)?);
@@ -163,7 +182,7 @@ impl Kernel {
                 *slot = std::mem::replace(pointer, pointer.wrapping_add(*distance));
             }
             call(executable, self.functions[0].1, frame, 1);
-            if !goes_on() || callback.error.is_some() {
+            if !continues() || callback.error.is_some() {
                 return callback.error.map_or(Ok(()), Err);
             }
             (now, next) = (next, now);

@@ -33,7 +33,7 @@ fn series(x: u64, n: usize) -> (u64, u64) {
 fn polynomial(layout: &Layout) -> u64 {
     let power = |n| series(POINT, n).0;
     let factors = layout.axes.iter().map(|axis| series(power(axis.stride.unsigned_abs()), axis.extent).1);
-    factors.fold(power(layout.reach().start as usize), times)
+    factors.fold(power(layout.offset_range().start as usize), times)
 }
 
 /// What has been written of one array. A complex element counts as two scalars.
@@ -105,7 +105,7 @@ pub(super) fn writes_before_reads(flow: &Dataflow, procedure: &Procedure, owners
             Action::Scalars(runner) => coverage.run(&runner.body)?,
             Action::Routine(Routine::Product(product)) => {
                 let (array, layout) = (step.writes[0], product.result.layout());
-                let (ty, reach) = (&flow.arrays[array].ty, layout.reach());
+                let (ty, reach) = (&flow.arrays[array].ty, layout.offset_range());
                 invariant!(reach.start >= 0 && reach.end <= ty.size() as i128, "a product leaves {array}");
                 // Threads take tiles of the result.
                 invariant!(layout.is_injective(), "a product may store an element of {array} twice");

@@ -31,7 +31,7 @@ pub(crate) use self::windows::nest;
 pub(crate) fn body(flow: &Dataflow, body: &Loop) -> Result<()> {
     body.program.check().map_err(|error| error.within("internal error").with_kind(ErrorKind::Internal))?;
     for (port, layout) in body.accesses().map(|(port, layout)| (body.ports[port], layout)) {
-        let (reach, (count, _)) = (layout.reach(), flow.extent(port));
+        let (reach, (count, _)) = (layout.offset_range(), flow.extent(port));
         let is_inside = layout.size() == body.length && reach.start >= 0 && reach.end <= count as i128;
         invariant!(is_inside, "a loop leaves {}", port.array());
     }
