@@ -16,11 +16,10 @@ pub(super) fn select<'a>(
     get: impl Fn(Reg) -> Lanes<'a>,
 ) -> Option<Lanes<'a>> {
     match instr {
-        Instr::Unary(Unary::LeadingZeros, _) => None,
         Instr::Unary(op, a) => match to {
             DType::F32 => Some(unary_real(op, Floats::<true>(get(a))).0),
             DType::F64 => Some(unary_real(op, Floats::<false>(get(a))).0),
-            _ => Some(unary_integer(op, get(a), to)),
+            _ => unary_integer(op, get(a), to),
         },
         Instr::Binary(op, a, b) => binary(op, get(a), get(b), to),
         Instr::Compare(op, a, b) => Some(compare(op, get(a), get(b), from)),
@@ -48,14 +47,15 @@ fn unary_real<V: Vector>(op: Unary, x: V) -> V {
     }
 }
 
-fn unary_integer(op: Unary, x: Lanes<'_>, dtype: DType) -> Lanes<'_> {
+fn unary_integer(op: Unary, x: Lanes<'_>, dtype: DType) -> Option<Lanes<'_>> {
     let negated = || x.splat(0).binary(x.pick(vpsubd, vpsubq), x);
     match (op, dtype) {
-        (Unary::Not, _) => !x,
-        (Unary::Neg, _) => negated(),
-        (_, DType::I32) => x.unary(vpabsd, 0),
-        (_, DType::I64) => x.unless(greater(x.splat(0), x, dtype), negated()),
-        _ => x,
+        (Unary::Not, _) => Some(!x),
+        (Unary::Neg, _) => Some(negated()),
+        (Unary::Abs, DType::I32) => Some(x.unary(vpabsd, 0)),
+        (Unary::Abs, DType::I64) => Some(x.unless(greater(x.splat(0), x, dtype), negated())),
+        (Unary::Abs, _) => Some(x),
+        _ => None,
     }
 }
 
