@@ -1,4 +1,4 @@
-//! A fused loop, as every back end reads it.
+//! A fused loop, as every code generator reads it.
 
 use primula_ir::prelude::*;
 use primula_ir::{Label, Layout, Program, Reduction};
@@ -35,7 +35,7 @@ pub(crate) enum Port {
 
 #[derive(Clone)]
 pub(crate) struct Load {
-    /// `None` loads the offsets themselves.
+    /// With no port, no memory is read, and the value is the layout's offset, as in an iota.
     pub port: Option<usize>,
     /// Adjacent axes are merged where possible.
     pub layout: Layout,
@@ -53,7 +53,7 @@ pub(crate) struct Sink {
     pub is_paired: bool,
 }
 
-/// A prefetch hint, which a back end may ignore. The addresses may lie outside the array.
+/// A prefetch hint, which a code generator may ignore. The addresses may lie outside the array.
 #[derive(Clone)]
 #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code, reason = "only machine code reads them"))]
 pub(crate) struct Hint {
@@ -71,7 +71,7 @@ pub(crate) struct Fold {
     pub reduction: Reduction,
     /// The port of the compensation terms, if the sum is long enough to need them.
     pub errors: Option<usize>,
-    /// The port of the partial sums, to which a back end may add in place of the totals.
+    /// The port of the partial sums, to which a code generator may add in place of the totals.
     pub partials: Option<usize>,
 }
 

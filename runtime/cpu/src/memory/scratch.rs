@@ -11,7 +11,7 @@ pub(crate) struct WorkingBytes {
     pub shared: usize,
     /// Per thread, for a block of rows or for totals.
     pub rows: usize,
-    /// Per thread, for a back end's registers.
+    /// Per thread, for a code generator's registers.
     pub registers: usize,
 }
 
@@ -31,7 +31,7 @@ impl WorkingBytes {
     }
 }
 
-/// The working memory of a back end.
+/// The working memory of a code generator.
 #[derive(Default)]
 pub(crate) struct Scratch {
     /// The memory behind each port of the loop, which the caller sets.

@@ -33,7 +33,7 @@ impl LongSum {
         steps: usize,
         reserve: impl FnOnce(&Type) -> Range<usize>,
     ) -> Option<Self> {
-        // A few additions in one iteration count as one, which keeps the blocks of a cheap loop long.
+        // Up to eight additions in one iteration count as one, so that a cheap loop flushes its totals less often.
         let unit = 1 << (BLOCK / sum.repeats.max(sum.terms() / 8)).max(1).ilog2();
         let period = (ty.size() / ELEMENTS_PER_STEP).max(1).next_multiple_of(unit);
         let dtype = ty.dtype().real();

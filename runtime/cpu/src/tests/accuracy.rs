@@ -79,7 +79,7 @@ fn check(
     let native = run(program, &inputs, backends()[0]);
     for backend in backends() {
         let results = run(program, &inputs, backend);
-        // All native back ends must agree bit for bit, since one may recompute a value that another computed.
+        // All native code generators must agree bit for bit, since one may recompute a value that another computed.
         for row in (0..wanted.len()).filter(|_| backend.is_native) {
             let (got, first) = (results.data().get(row), native.data().get(row));
             assert!(is_same(got, first), "{backend:?} differs at {:?}", point(row));

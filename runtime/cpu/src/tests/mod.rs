@@ -1,4 +1,4 @@
-//! Tests of what the public API cannot reach: each back end on each instruction set (`accuracy`, `micro_ops`), and
+//! Tests of what the public API cannot reach: each code generator on each instruction set (`accuracy`, `micro_ops`), and
 //! broken tapes (`verify`).
 
 mod accuracy;

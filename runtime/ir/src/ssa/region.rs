@@ -28,7 +28,8 @@ pub enum Control {
     /// Runs once. Its derivative saves only the operands, and rematerializes the rest in a copy of the region. The copy
     /// is sealed: it is never inlined, so CSE cannot merge it with the first run.
     Checkpoint { is_sealed: bool },
-    /// A `vmap`, as a scan with no carry. It is batched once the rules of its composites are needed no more.
+    /// A `vmap`, as a scan with no carry. It is batched only when compiling, since differentiation still needs the
+    /// rules of its composites.
     Map { size: usize },
 }
 

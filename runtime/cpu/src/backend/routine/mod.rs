@@ -41,7 +41,7 @@ pub(crate) enum Routine {
     AddParts(PlacedParts),
     /// The terms, in order.
     PrefixSum(PrefixSum),
-    /// The operands of an array kernel that states no class, in order.
+    /// The operands of an array kernel whose op has no `lower!` class, in order.
     Kernel(Arc<Def>),
 }
 

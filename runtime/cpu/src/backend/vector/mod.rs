@@ -1,4 +1,4 @@
-//! The portable back end, which runs a lane program one tile at a time. `allocate` compiles the program to a list of
+//! The portable code generator, which runs a lane program one tile at a time. `allocate` compiles the program to a list of
 //! `kernels`, loads and stores (`transfer`) and folds (`reduce`), and `prefetch` requests the next tile.
 //!
 //! Each micro-op is one SIMD loop over a tile that stays in the L1 cache, so dispatch is paid once per hundreds of

@@ -180,7 +180,7 @@ impl<'a> Emitter<'a> {
         self.frame_bytes = self.frame_bytes.max(frame_bytes);
     }
 
-    /// Emits what the functions share, and returns the size of their frame.
+    /// Emits the helper code that all row functions share, and returns the size of their frame.
     pub fn finish(mut self) -> usize {
         if self.has_rare {
             self.call_rare();
