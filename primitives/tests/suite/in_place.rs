@@ -97,7 +97,8 @@ fn a_buffer_is_updated_in_place_through_any_region() {
 #[test]
 fn an_arm_that_cannot_run_in_place_and_a_reader_after_the_update_see_the_old_elements() {
     let (buffer, keys) = (Tensor::from_iter((0..40).map(f64::from)), Tensor::from([4_i64, 0, 9, 1]));
-    let steps: [fn(Var, Var) -> (Var, Var); 4] = [
+    type Step = fn(Var, Var) -> (Var, Var);
+    let steps: [Step; 4] = [
         |buffer, at| (cond(at.gt(2), || store(buffer, at, -1), || reverse(buffer, [0])), buffer.sum()),
         |buffer, at| cond(at.gt(2), || (store(buffer, at, -1), buffer), || (buffer, buffer)),
         |buffer, at| {

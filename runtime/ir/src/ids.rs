@@ -40,6 +40,7 @@ macro_rules! define_id {
 pub struct IdVec<I, T>(Vec<T>, PhantomData<fn(I)>);
 
 impl<I: Id, T> IdVec<I, T> {
+    #[expect(clippy::len_without_is_empty, reason = "no pass asks")]
     pub fn len(&self) -> usize {
         self.0.len()
     }

@@ -17,7 +17,7 @@ impl<S, T> Names<T> for S {
     type Type = T;
 }
 
-/// [`Names`] with `Type` fixed to `T`, so a bound on `Type` is a bound on `T`.
+/// `Names` with `Type` fixed to `T`, so a bound on `Type` is a bound on `T`.
 pub trait Implies<T>: Names<T, Type = T> {}
 
 impl<S, T> Implies<T> for S {}
