@@ -22,6 +22,7 @@ macro_rules! define_id {
                 Self(u32::try_from(index).expect("memory runs out before ids do"))
             }
 
+            #[inline]
             fn index(self) -> usize {
                 self.0 as usize
             }

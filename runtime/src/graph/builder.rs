@@ -127,7 +127,7 @@ impl Builder {
     /// Inlines a graph. `values` holds its inputs on entry, and the copy of each other value is appended in order.
     #[inline]
     pub fn replay(&mut self, graph: &Graph, values: &mut SmallVec<[ValueId; 16]>) {
-        debug_assert_eq!(values.len(), graph.input_count);
+        assert_eq!(values.len(), graph.input_count);
         let site = self.site;
         for node in graph.steps() {
             let copy = self.visit(node).add(&node.def, node.map_operands(|operand| values[operand.index()]));
