@@ -48,10 +48,8 @@ fn a_long_scalar_program_keeps_its_strong_zeros() {
     let looped = trace([Type::f64([])], |[x]| scan(x, 0..5, |x, _| (x - slope(x), ())).0).unwrap();
     let (tape, outside, inside) = (once.compile().unwrap(), Tensor::scalar(-1.0), Tensor::scalar(1.0));
     assert_eq!(tape.run(&[&outside]).unwrap(), [3.0.into()]);
-    approx::assert_relative_eq!(
-        tape.run(&[&inside]).unwrap()[0],
-        once.interpret(&[&inside]).unwrap()[0],
-        max_relative = 1e-12
-    );
+    let [got, expected] = [tape.run(&[&inside]), once.interpret(&[&inside])]
+        .map(|results| results.unwrap()[0].as_slice::<f64>().unwrap()[0]);
+    approx::assert_relative_eq!(got, expected, max_relative = 1e-12);
     assert_eq!(looped.compile().unwrap().run(&[&outside]).unwrap(), [(-16.0).into()]);
 }
