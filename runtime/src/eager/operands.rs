@@ -1,16 +1,20 @@
 //! Makes an [`Eager`] a [`Value`]: an operand of ops, and the argument of graphs and derivatives.
 
+use std::ops;
 use std::panic::Location;
+
+use num_complex::Complex;
 
 use super::handle::{self, Handle};
 use super::{Eager, transforms};
 use crate::closures::{Callable, Engine, Value, ValueOperators, folds};
 use crate::compile::signatures;
-use crate::declare::OpSet;
+use crate::declare::{OpSet, Operator};
 use crate::prelude::*;
+use crate::trace::operators::*;
 use crate::trace::structure::leaf;
 use crate::trace::{
-    Arg, Args, Callee, Computed, Constant, Fixed, Join, Leaf, Mode, Operand, Tree, Var, Vars, tree,
+    Arg, Args, Callee, Computed, Constant, Fixed, Join, Leaf, Mode, Operand, Operands, Tree, Var, Vars, tree,
 };
 
 impl<S: OpSet> Operand for Eager<S> {
@@ -44,6 +48,9 @@ impl<S> Join<Var> for Eager<S> {
 impl<S> Join<Eager<S>> for Var {
     type Joined = Self;
 }
+
+operators!([S,] Eager<S>; ['a, S,] &'a Eager<S>;);
+assignments!([S] Eager<S>);
 
 impl<S: OpSet> Leaf for Eager<S> {
     fn from_error(error: Error) -> Self {

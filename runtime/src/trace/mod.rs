@@ -7,24 +7,24 @@
 //! A call passes through these files in order. `operand`, `operand_list` and `operators` check it at compile time
 //! (`rejected` stands in for an op that did not compile), `arg` erases the operands' types, `apply` promotes them,
 //! `instantiate` specialises the op, and the node goes to the innermost graph on the stack in `frame`. The engine adds
-//! its own nodes through `emit`.
+//! its own nodes through `append`.
 //!
 //! The handles are in `var`, `tangent` and `constant`. Closures take and return them in the containers of `inputs`,
 //! `tree`, `containers` and `structure`, and rule blocks receive them through `rule_args` and `batch_args`. `stepwise`
 //! traces without a closure, and `scope` tracks the derivative levels of eager mode.
 
+mod append;
 mod apply;
 mod arg;
 mod batch_args;
 mod constant;
 mod containers;
-mod emit;
 mod frame;
 mod inputs;
 mod instantiate;
 mod operand;
 mod operand_list;
-mod operators;
+pub(crate) mod operators;
 mod rejected;
 mod rule_args;
 pub(crate) mod scope;
@@ -40,15 +40,15 @@ use self::structure::Structure;
 use crate::declare::OpSet;
 use crate::graph::Graph;
 use crate::prelude::*;
+pub(crate) use append::{
+    broadcast, convert, declare, graph_for, graph_of, move_axis, place_axes, push_region, reshape, roles,
+    type_of, zeros,
+};
 pub(crate) use apply::{Callee, Target, apply, apply_linear, apply_to_values};
 pub use arg::Arg;
 pub(crate) use arg::{Args, Computed};
 pub use batch_args::{BatchArgs, Batched};
 pub use constant::Constant;
-pub(crate) use emit::{
-    broadcast, convert, declare, graph_for, graph_of, move_axis, place_axes, push_region, reshape, roles,
-    type_of, zeros,
-};
 pub(crate) use frame::{
     build, build_nested, deferring, draft, expanding, guess, refuse, run_block, run_closure, untraced,
     with_builder,

@@ -8,11 +8,10 @@ use super::{
     Accepts, Constant, Fixed, Linear, Linearity, Operands, Tangent, Target, Unreadable, Var, call_target,
 };
 use crate::declare::Operator;
-use crate::eager::Eager;
 use crate::prelude::*;
 
 #[track_caller]
-fn operate<P, A: Operands<P>>(operator: Operator, operands: A) -> A::Output {
+pub(crate) fn operate<P, A: Operands<P>>(operator: Operator, operands: A) -> A::Output {
     let [result] = call_target(Target::Operator(operator), &operands.to_args());
     result
 }
@@ -126,8 +125,6 @@ operators! {
     ['a,] &'a Var;
     [] Tangent;
     ['a,] &'a Tangent;
-    [S,] Eager<S>;
-    ['a, S,] &'a Eager<S>;
     [] Constant;
     ['a,] &'a Constant;
     [Why,] Unreadable<Why>;
@@ -160,4 +157,6 @@ macro_rules! assignments {
     };
 }
 
-assignments!([] Var, [] Tangent, [S] Eager<S>);
+assignments!([] Var, [] Tangent);
+
+pub(crate) use {assignments, binary, operators, unary};
