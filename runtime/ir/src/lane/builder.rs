@@ -10,15 +10,11 @@ use crate::prelude::*;
 
 #[derive(Default)]
 pub struct ProgramBuilder {
-    program: Program,
+    pub(super) program: Program,
     interned: Interner,
 }
 
 impl ProgramBuilder {
-    pub(super) fn program(&self) -> &Program {
-        &self.program
-    }
-
     /// Adds a micro-op, or returns an existing register that holds the same value.
     pub fn push(&mut self, instr: Instr, dtype: DType) -> Reg {
         let instr = eval::compute(instr, dtype, |reg| self.value(reg)).map_or(instr, Instr::Const);

@@ -18,22 +18,35 @@ thread_local! {
     static RECORDING: RefCell<Option<Recording>> = const { RefCell::new(None) };
 }
 
-/// A register, tagged with the id of its recording. The default handle belongs to no recording.
+/// The registers of one element, tagged with the id of their recording. The default handle belongs to no recording.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Handle {
+pub struct Handle {
     recording: u64,
-    reg: Reg,
+    /// A register in each half, low half first. The second is used only by complex types. With no more than two
+    /// scalar fields, a handle is passed in the processor's registers, which keeps the code of kernels small.
+    parts: u64,
 }
 
 impl Handle {
-    /// The register. A handle from another recording fails the current one, so a foreign register is never read.
-    pub fn reg(self) -> Reg {
+    /// A complex element. If its parts are from different recordings, it belongs to none.
+    pub(super) fn from_parts(re: Self, im: Self) -> Self {
+        let recording = if re.recording == im.recording { re.recording } else { 0 };
+        Self { recording, parts: re.parts | im.parts << 32 }
+    }
+
+    pub(super) fn part(self, part: usize) -> Self {
+        Self { parts: u64::from((self.parts >> (32 * part)) as u32), ..self }
+    }
+
+    /// A part's register. A handle from another recording fails the current one, so a foreign register is never read.
+    #[inline(never)]
+    pub(super) fn reg(self, part: usize) -> Reg {
         if RECORDING.with_borrow(|recording| recording.as_ref().is_some_and(|own| own.id != self.recording)) {
             fail(
                 "its kernel uses a lane value that was made outside this call of it; keep plain numbers there",
             );
         }
-        self.reg
+        Reg::new(self.part(part).parts as usize)
     }
 }
 
@@ -50,7 +63,7 @@ pub fn record(inputs: &[DType], kernel: impl FnOnce(&mut LaneArgs)) -> Result<Pr
     });
     let Recording { builder, error, .. } = RECORDING.replace(outer).expect("it was set above");
     outcome?;
-    error.map_or_else(|| Ok(builder.finish(args.into_outputs())), Err)
+    error.map_or_else(|| Ok(builder.finish(args.outputs)), Err)
 }
 
 /// Type-checks a micro-op and appends it to the current recording, unless that recording has already failed.
@@ -59,11 +72,11 @@ pub(super) fn emit(instr: Instr, dtype: DType) -> Handle {
         let Some(Recording { id, builder, error: error @ None }) = recording else {
             return Handle::default();
         };
-        *error = builder.program().check_instr(instr, dtype).err();
+        *error = builder.program.check_at(builder.program.instrs.next_id(), instr, dtype).err();
         if error.is_some() {
             return Handle::default();
         }
-        Handle { recording: *id, reg: builder.push(instr, dtype) }
+        Handle { recording: *id, parts: builder.push(instr, dtype).index() as u64 }
     })
 }
 

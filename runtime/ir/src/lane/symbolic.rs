@@ -1,4 +1,7 @@
 //! The symbolic element: each of its operations appends micro-ops to the program being recorded.
+//!
+//! Every kernel is compiled for every element type, and recording is not hot. So the work is done in functions of a
+//! `Handle` and a `DType`, or in ones that are never inlined, and an operation in a kernel compiles to one call.
 
 use std::marker::PhantomData;
 use std::ops;
@@ -6,7 +9,6 @@ use std::ops;
 use num_complex::Complex;
 
 use super::record::{Handle, emit, fail};
-use super::traits::HasBool;
 use super::{
     Binary, Bits, Comparable, Compare, Element, Field, Instr, Integer, Math, Number, Real, Reg, Unary,
     complex, real,
@@ -19,7 +21,7 @@ use crate::prelude::*;
 /// Kernels are generic and seldom name this type. An input declared as `i32`, `i64`, `u32` or `bool` has it, and
 /// [`cast`](Element::cast) takes it as a target: `x.cast::<Lane<f64>>()`. A value belongs to the kernel call that made
 /// it, and using it in another call is an error.
-pub struct Lane<E>(Handles, PhantomData<*const E>);
+pub struct Lane<E>(Handle, PhantomData<*const E>);
 
 /// The result of a comparison in a lane kernel. It has the operators `&`, `|`, `^` and `!`.
 pub type Mask = Lane<bool>;
@@ -32,119 +34,107 @@ impl<E> Clone for Lane<E> {
 
 impl<E> Copy for Lane<E> {}
 
-/// The registers of one element. The second is used only by complex types.
-#[derive(Clone, Copy)]
-pub struct Handles(Handle, Handle);
-
-impl Handles {
-    fn one(reg: Handle) -> Self {
-        Self(reg, reg)
+impl Handle {
+    /// Records an element of this type, from one micro-op for each of its parts.
+    fn from_fn(dtype: DType, mut instr: impl FnMut(usize) -> Instr) -> Self {
+        let re = emit(instr(0), dtype.real());
+        if dtype.kind() == Kind::Complex { Self::from_parts(re, emit(instr(1), dtype.real())) } else { re }
     }
 
     fn constant(value: Literal, dtype: DType) -> Self {
-        let real = dtype.real();
-        let mut regs = value.cast(dtype).parts().map(|part| emit(Instr::Const(part.cast(real)), real));
-        let re = regs.next().unwrap_or_default();
-        Self(re, regs.next().unwrap_or(re))
+        let mut parts = value.cast(dtype).parts();
+        Self::from_fn(dtype, |_| Instr::Const(parts.next().expect("the type has that part")))
+    }
+
+    fn select(self, a: Self, b: Self, dtype: DType) -> Self {
+        Self::from_fn(dtype, |part| Instr::Select(self.reg(0), a.reg(part), b.reg(part)))
+    }
+
+    fn compare(self, op: Compare, other: Self, dtype: DType) -> Mask {
+        let part = |part| Mask::emit(Instr::Compare(op, self.reg(part), other.reg(part)));
+        match (dtype.kind(), op) {
+            (Kind::Complex, Compare::Eq) => part(0) & part(1),
+            (Kind::Complex, _) => part(0) | part(1),
+            _ => part(0),
+        }
     }
 
     pub(super) fn convert(self, from: DType, to: DType) -> Self {
-        let part = |part: Handle| emit(Instr::Convert(part.reg()), to.real());
-        match (from.kind(), to.kind()) {
-            (Kind::Complex, Kind::Complex) => Self(part(self.0), part(self.1)),
-            (_, Kind::Complex) => Self(part(self.0), Self::constant(Literal::ZERO, to).1),
-            _ => Self::one(part(self.0)),
-        }
+        let zero = Instr::Const(Literal::ZERO.cast(to.real()));
+        Self::from_fn(to, |part| if part < from.parts() { Instr::Convert(self.reg(part)) } else { zero })
     }
 
     pub(super) fn bitcast(self, from: DType, to: DType) -> Self {
         if from.size() != to.size() {
             fail(&format!("{from} has {} bits, but {to} has {}", 8 * from.size(), 8 * to.size()));
         }
-        Self::one(emit(Instr::Bitcast(self.0.reg()), to))
+        emit(Instr::Bitcast(self.reg(0)), to)
     }
 }
 
 /// Gives the lane traits access to an element's registers, and seals them.
 pub trait Symbolic {
+    /// The result of a comparison. It is declared in a supertrait, where [`Element`] can fix it to [`Mask`].
+    type Bool;
+
     #[doc(hidden)]
-    fn regs(self) -> Handles;
+    fn regs(self) -> Handle;
     #[doc(hidden)]
-    fn from_regs(parts: Handles) -> Self;
+    fn from_regs(parts: Handle) -> Self;
 }
 
 impl<E> Symbolic for Lane<E> {
-    fn regs(self) -> Handles {
+    type Bool = Mask;
+
+    fn regs(self) -> Handle {
         self.0
     }
 
-    fn from_regs(parts: Handles) -> Self {
+    fn from_regs(parts: Handle) -> Self {
         Self(parts, PhantomData)
     }
 }
 
 /// Carries a lane kernel's inputs and outputs between generated code and the recorder.
 pub struct LaneArgs {
-    inputs: Vec<Handles>,
-    outputs: Vec<Reg>,
+    inputs: Vec<Handle>,
+    pub(super) outputs: Vec<Reg>,
 }
 
 impl LaneArgs {
     pub(super) fn new(dtypes: &[DType]) -> Self {
         let mut next = 0..;
-        let inputs = dtypes.iter().map(|dtype| {
-            let mut input = || emit(Instr::Input(next.next().unwrap_or_default()), dtype.real());
-            if dtype.kind() == Kind::Complex { Handles(input(), input()) } else { Handles::one(input()) }
-        });
+        let mut input = |_| Instr::Input(next.next().unwrap_or_default());
+        let inputs = dtypes.iter().map(|&dtype| Handle::from_fn(dtype, &mut input));
         Self { inputs: inputs.collect(), outputs: Vec::new() }
     }
 
     /// An input, of the type that the kernel's signature gives it.
+    #[inline(never)]
     pub fn input<T: Element>(&self, index: usize) -> T {
         T::from_regs(self.inputs[index])
     }
 
     /// Appends an output.
+    #[inline(never)]
     pub fn output<T: Element>(&mut self, value: T) {
-        let Handles(re, im) = value.regs();
-        self.outputs.extend([re, im][..T::DTYPE.parts()].iter().map(|part| part.reg()));
-    }
-
-    pub(super) fn into_outputs(self) -> Vec<Reg> {
-        self.outputs
+        self.outputs.extend((0..T::DTYPE.parts()).map(|part| value.regs().reg(part)));
     }
 }
 
 impl<E: AnyScalar> Lane<E> {
     fn emit(instr: Instr) -> Self {
-        Self::from_regs(Handles::one(emit(instr, E::DTYPE)))
+        Self::from_regs(emit(instr, E::DTYPE))
     }
 
-    fn reg(self) -> Reg {
-        self.0.0.reg()
-    }
-
+    #[inline(never)]
     fn unary(self, op: Unary) -> Self {
-        Self::emit(Instr::Unary(op, self.reg()))
+        Self::emit(Instr::Unary(op, self.0.reg(0)))
     }
 
-    fn math(self, function: Math) -> Self {
-        self.unary(Unary::Math(function))
-    }
-
-    fn binary(self, op: Binary, other: impl Into<Self>) -> Self {
-        Self::emit(Instr::Binary(op, self.reg(), other.into().reg()))
-    }
-
-    fn compare(self, op: Compare, other: impl Into<Self>) -> Mask {
-        let (a, b) = (self.0, other.into().0);
-        let part = |a: Handle, b: Handle| Mask::emit(Instr::Compare(op, a.reg(), b.reg()));
-        let re = part(a.0, b.0);
-        match (Self::KIND, op) {
-            (Kind::Complex, Compare::Eq) => re & part(a.1, b.1),
-            (Kind::Complex, _) => re | part(a.1, b.1),
-            _ => re,
-        }
+    #[inline(never)]
+    fn binary(self, op: Binary, other: Self) -> Self {
+        Self::emit(Instr::Binary(op, self.0.reg(0), other.0.reg(0)))
     }
 }
 
@@ -154,23 +144,23 @@ pub fn precedes<T: Element>(a: T, b: T, or_equal: bool) -> Mask {
     if !matches!(T::KIND, Kind::Integer | Kind::Real) {
         fail(&format!("{} has no order", T::DTYPE));
     }
-    let op = if or_equal { Compare::Le } else { Compare::Lt };
-    Mask::emit(Instr::Compare(op, a.regs().0.reg(), b.regs().0.reg()))
+    a.regs().compare(if or_equal { Compare::Le } else { Compare::Lt }, b.regs(), T::DTYPE)
 }
 
 impl<E: AnyScalar> From<f64> for Lane<E> {
+    #[inline(never)]
     fn from(value: f64) -> Self {
         let literal = Literal::Real(value);
         if Self::KIND <= Kind::Integer && literal.cast(E::DTYPE).re() != value {
             fail(&format!("its kernel uses the constant {value:?}, which {} cannot hold", E::DTYPE));
         }
-        Self::from_regs(Handles::constant(literal, E::DTYPE))
+        Self::from_regs(Handle::constant(literal, E::DTYPE))
     }
 }
 
 impl<E: AnyScalar> From<i32> for Lane<E> {
     fn from(value: i32) -> Self {
-        Self::from_regs(Handles::constant(Literal::Integer(value.into()), E::DTYPE))
+        Self::from_regs(Handle::constant(Literal::Integer(value.into()), E::DTYPE))
     }
 }
 
@@ -180,30 +170,31 @@ impl From<bool> for Mask {
     }
 }
 
-impl<E> HasBool for Lane<E> {
-    type Bool = Mask;
+/// Implements methods that return one type, each as a micro-op or a formula. An argument may be a lane or a literal.
+macro_rules! methods {
+    (-> $Out:ty; $($name:ident($self:ident $(, $other:ident)*) = $body:expr;)*) => {$(
+        fn $name($self $(, $other: impl Into<Self>)*) -> $Out {
+            $(let $other: Self = $other.into();)*
+            $body
+        }
+    )*};
 }
 
 impl<E: AnyScalar> Element for Lane<E> {
     const DTYPE: DType = E::DTYPE;
 
     fn select(condition: Mask, a: impl Into<Self>, b: impl Into<Self>) -> Self {
-        let (a, b) = (a.into().0, b.into().0);
-        let pick =
-            |a: Handle, b: Handle| emit(Instr::Select(condition.reg(), a.reg(), b.reg()), E::DTYPE.real());
-        Self::from_regs(Handles(pick(a.0, b.0), pick(a.1, b.1)))
+        Self::from_regs(condition.0.select(a.into().0, b.into().0, E::DTYPE))
     }
 
-    fn eq(self, other: impl Into<Self>) -> Mask {
-        self.compare(Compare::Eq, other)
-    }
-
-    fn ne(self, other: impl Into<Self>) -> Mask {
-        self.compare(Compare::Ne, other)
+    methods! { -> Mask;
+        eq(self, other) = self.0.compare(Compare::Eq, other.0, E::DTYPE);
+        ne(self, other) = self.0.compare(Compare::Ne, other.0, E::DTYPE);
     }
 }
 
-/// Implements a binary operator between lanes, with a literal on either side, and in place.
+/// Implements a binary operator between lanes, with a literal on either side, and in place. The forms with a literal
+/// are inline, so that only those in use are compiled.
 macro_rules! operator {
     ($E:ty, $Trait:ident $method:ident, $Assign:ident $assign:ident, $($Literal:ty)*, $body:expr) => {
         impl ops::$Trait for Lane<$E> {
@@ -224,6 +215,7 @@ macro_rules! operator {
             impl ops::$Trait<$Literal> for Lane<$E> {
                 type Output = Self;
 
+                #[inline]
                 fn $method(self, other: $Literal) -> Self {
                     ops::$Trait::$method(self, Self::from(other))
                 }
@@ -232,22 +224,13 @@ macro_rules! operator {
             impl ops::$Trait<Lane<$E>> for $Literal {
                 type Output = Lane<$E>;
 
+                #[inline]
                 fn $method(self, other: Lane<$E>) -> Lane<$E> {
                     ops::$Trait::$method(Lane::<$E>::from(self), other)
                 }
             }
         )*
     };
-}
-
-/// Implements methods of one argument, each as a micro-op or a formula.
-macro_rules! methods {
-    ($($name:ident = $body:expr;)*) => {$(
-        fn $name(self) -> Self {
-            let body: fn(Self) -> Self = $body;
-            body(self)
-        }
-    )*};
 }
 
 macro_rules! bits {
@@ -258,7 +241,7 @@ macro_rules! bits {
 
         impl ops::Not for Lane<$E> {
             type Output = Self;
-            methods! { not = |x| x.unary(Unary::Not); }
+            methods! { -> Self; not(self) = self.unary(Unary::Not); }
         }
 
         impl Bits for Lane<$E> {}
@@ -281,18 +264,18 @@ macro_rules! ordered {
 
         impl ops::Neg for Lane<$E> {
             type Output = Self;
-            methods! { neg = |x| x.unary(Unary::Neg); }
+            methods! { -> Self; neg(self) = self.unary(Unary::Neg); }
         }
 
         impl Number for Lane<$E> {
             type Real = Self;
             type Complex = Lane<Complex<$Complex>>;
 
-            methods! {
-                re = |x| x;
-                im = |_| 0.into();
-                conj = |x| x;
-                abs = |x| x.unary(Unary::Abs);
+            methods! { -> Self;
+                re(self) = self;
+                im(self) = 0.into();
+                conj(self) = self;
+                abs(self) = self.unary(Unary::Abs);
             }
 
             fn from_parts(re: Self, _: Self) -> Self {
@@ -305,26 +288,20 @@ macro_rules! ordered {
                 }
                 // Split the exponent into two terms that an `f32` holds exactly.
                 let low = if n.unsigned_abs() <= 1 << f32::MANTISSA_DIGITS { 0 } else { n % 4096 };
-                let high = self.binary(Binary::Pow, n - low);
-                if low == 0 { high } else { high * self.binary(Binary::Pow, low) }
+                let high = self.binary(Binary::Pow, (n - low).into());
+                if low == 0 { high } else { high * self.binary(Binary::Pow, low.into()) }
             }
         }
 
         impl Comparable for Lane<$E> {
-            fn lt(self, other: impl Into<Self>) -> Mask {
-                self.compare(Compare::Lt, other)
+            methods! { -> Mask;
+                lt(self, other) = self.0.compare(Compare::Lt, other.0, Self::DTYPE);
+                le(self, other) = self.0.compare(Compare::Le, other.0, Self::DTYPE);
             }
 
-            fn le(self, other: impl Into<Self>) -> Mask {
-                self.compare(Compare::Le, other)
-            }
-
-            fn min(self, other: impl Into<Self>) -> Self {
-                self.binary(Binary::Min, other)
-            }
-
-            fn max(self, other: impl Into<Self>) -> Self {
-                self.binary(Binary::Max, other)
+            methods! { -> Self;
+                min(self, other) = self.binary(Binary::Min, other);
+                max(self, other) = self.binary(Binary::Max, other);
             }
         }
     )*};
@@ -338,10 +315,9 @@ macro_rules! integers {
         operator!($E, Shr shr, ShrAssign shr_assign, i32, |a, b| a.binary(Binary::Shr, b));
 
         impl Integer for Lane<$E> {
-            methods! { leading_zeros = |x| x.unary(Unary::LeadingZeros); }
-
-            fn mul_hi(self, other: impl Into<Self>) -> Self {
-                self.binary(Binary::MulHigh, other)
+            methods! { -> Self;
+                leading_zeros(self) = self.unary(Unary::LeadingZeros);
+                mul_hi(self, other) = self.binary(Binary::MulHigh, other);
             }
         }
     )*};
@@ -355,20 +331,17 @@ macro_rules! reals {
             type Part = Self;
             type Whole = Lane<Complex<$E>>;
 
-            methods! {
-                recip = |x| 1.0 / x;
-                sqrt = |x| x.unary(Unary::Sqrt);
-                exp = |x| x.math(Math::Exp);
-                exp_m1 = |x| x.math(Math::Expm1);
-                ln = |x| x.math(Math::Log);
-                ln_1p = |x| x.math(Math::Log1p);
-                sin = |x| x.math(Math::Sin);
-                cos = |x| x.math(Math::Cos);
-                tanh = |x| x.math(Math::Tanh);
-            }
-
-            fn powf(self, exponent: impl Into<Self>) -> Self {
-                self.binary(Binary::Pow, exponent)
+            methods! { -> Self;
+                recip(self) = 1.0 / self;
+                sqrt(self) = self.unary(Unary::Sqrt);
+                exp(self) = self.unary(Unary::Math(Math::Exp));
+                exp_m1(self) = self.unary(Unary::Math(Math::Expm1));
+                ln(self) = self.unary(Unary::Math(Math::Log));
+                ln_1p(self) = self.unary(Unary::Math(Math::Log1p));
+                sin(self) = self.unary(Unary::Math(Math::Sin));
+                cos(self) = self.unary(Unary::Math(Math::Cos));
+                tanh(self) = self.unary(Unary::Math(Math::Tanh));
+                powf(self, exponent) = self.binary(Binary::Pow, exponent);
             }
         }
 
@@ -377,39 +350,27 @@ macro_rules! reals {
             const MIN_POSITIVE: f64 = $E::MIN_POSITIVE as f64;
             const MAX: f64 = $E::MAX as f64;
 
-            methods! {
-                floor = |x| x.unary(Unary::Floor);
-                ceil = |x| x.unary(Unary::Ceil);
-                round_ties_even = |x| x.unary(Unary::Round);
-                exp2 = |x| x.math(Math::Exp2);
-                log2 = |x| x.math(Math::Log2);
-                tan = |x| x.math(Math::Tan);
-                atan = |x| x.math(Math::Atan);
-                erf = |x| x.math(Math::Erf);
-                erfc = |x| x.math(Math::Erfc);
-                asin = real::asin;
-                acos = real::acos;
-                sinh = real::sinh;
-                cosh = real::cosh;
-                asinh = real::asinh;
-                acosh = real::acosh;
-                atanh = real::atanh;
-            }
-
-            fn mul_add(self, a: impl Into<Self>, b: impl Into<Self>) -> Self {
-                Self::emit(Instr::MulAdd(self.reg(), a.into().reg(), b.into().reg()))
-            }
-
-            fn copysign(self, sign: impl Into<Self>) -> Self {
-                self.binary(Binary::CopySign, sign)
-            }
-
-            fn atan2(self, x: impl Into<Self>) -> Self {
-                real::atan2(self, x.into())
-            }
-
-            fn hypot(self, other: impl Into<Self>) -> Self {
-                real::hypot(self, other.into())
+            methods! { -> Self;
+                floor(self) = self.unary(Unary::Floor);
+                ceil(self) = self.unary(Unary::Ceil);
+                round_ties_even(self) = self.unary(Unary::Round);
+                exp2(self) = self.unary(Unary::Math(Math::Exp2));
+                log2(self) = self.unary(Unary::Math(Math::Log2));
+                tan(self) = self.unary(Unary::Math(Math::Tan));
+                atan(self) = self.unary(Unary::Math(Math::Atan));
+                erf(self) = self.unary(Unary::Math(Math::Erf));
+                erfc(self) = self.unary(Unary::Math(Math::Erfc));
+                asin(self) = real::asin(self);
+                acos(self) = real::acos(self);
+                sinh(self) = real::sinh(self);
+                cosh(self) = real::cosh(self);
+                asinh(self) = real::asinh(self);
+                acosh(self) = real::acosh(self);
+                atanh(self) = real::atanh(self);
+                mul_add(self, a, b) = Self::emit(Instr::MulAdd(self.0.reg(0), a.0.reg(0), b.0.reg(0)));
+                copysign(self, sign) = self.binary(Binary::CopySign, sign);
+                atan2(self, x) = real::atan2(self, x);
+                hypot(self, other) = real::hypot(self, other);
             }
         }
     )*};
@@ -426,29 +387,23 @@ macro_rules! complexes {
 
         impl ops::Neg for Lane<Complex<$E>> {
             type Output = Self;
-            methods! { neg = |z| Self::from_parts(-z.re(), -z.im()); }
+            methods! { -> Self; neg(self) = Self::from_parts(-self.re(), -self.im()); }
         }
 
         impl Number for Lane<Complex<$E>> {
             type Real = Lane<$E>;
             type Complex = Self;
 
-            methods! { conj = |z| Self::from_parts(z.re(), -z.im()); }
+            methods! { -> Self; conj(self) = Self::from_parts(self.re(), -self.im()); }
 
-            fn re(self) -> Lane<$E> {
-                Lane::from_regs(Handles::one(self.0.0))
-            }
-
-            fn im(self) -> Lane<$E> {
-                Lane::from_regs(Handles::one(self.0.1))
+            methods! { -> Lane<$E>;
+                re(self) = Lane::from_regs(self.0.part(0));
+                im(self) = Lane::from_regs(self.0.part(1));
+                abs(self) = self.re().hypot(self.im());
             }
 
             fn from_parts(re: Lane<$E>, im: Lane<$E>) -> Self {
-                Self::from_regs(Handles(re.0.0, im.0.0))
-            }
-
-            fn abs(self) -> Lane<$E> {
-                self.re().hypot(self.im())
+                Self::from_regs(Handle::from_parts(re.0, im.0))
             }
 
             fn powi(self, n: i32) -> Self {
@@ -460,20 +415,17 @@ macro_rules! complexes {
             type Part = Lane<$E>;
             type Whole = Self;
 
-            methods! {
-                recip = |z| 1.0 / z;
-                sqrt = complex::sqrt;
-                exp = complex::exp;
-                exp_m1 = complex::exp_m1;
-                ln = complex::ln;
-                ln_1p = complex::ln_1p;
-                sin = complex::sin;
-                cos = complex::cos;
-                tanh = complex::tanh;
-            }
-
-            fn powf(self, exponent: impl Into<Self>) -> Self {
-                complex::pow(self, exponent.into())
+            methods! { -> Self;
+                recip(self) = 1.0 / self;
+                sqrt(self) = complex::sqrt(self);
+                exp(self) = complex::exp(self);
+                exp_m1(self) = complex::exp_m1(self);
+                ln(self) = complex::ln(self);
+                ln_1p(self) = complex::ln_1p(self);
+                sin(self) = complex::sin(self);
+                cos(self) = complex::cos(self);
+                tanh(self) = complex::tanh(self);
+                powf(self, exponent) = complex::pow(self, exponent);
             }
         }
     )*};

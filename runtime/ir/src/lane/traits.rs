@@ -4,21 +4,15 @@ use std::ops::{BitAnd, BitOr, BitXor, Neg, Not, Rem, Shl, Shr};
 
 use super::Mask;
 use super::implied::{Arithmetic, Assignments, WithLiterals};
-use super::symbolic::{Handles, Symbolic};
+use super::symbolic::Symbolic;
 use crate::prelude::*;
-
-/// Declares `T::Bool` in a supertrait, where [`Element`] can fix it to [`Mask`] for every `T`.
-pub trait HasBool {
-    /// The result of a comparison.
-    type Bool;
-}
 
 /// Any element of a lane kernel.
 ///
 /// The value is symbolic, so a kernel cannot branch on it: compare with [`eq`](Self::eq) or
 /// [`lt`](Comparable::lt), and choose with [`select`](Self::select). `T::from(0.5)` is a constant, and
 /// methods take literals directly.
-pub trait Element: Symbolic + HasBool<Bool = Mask> + Copy + From<f64> + From<i32> + 'static {
+pub trait Element: Symbolic<Bool = Mask> + Copy + From<f64> + From<i32> + 'static {
     /// The element type that this instance of the kernel is for.
     const DTYPE: DType;
     /// The family of `DTYPE`. A kernel can branch on it with a plain `if` to pick a formula.
@@ -34,7 +28,7 @@ pub trait Element: Symbolic + HasBool<Bool = Mask> + Copy + From<f64> + From<i32
 
     /// Converts to another element type, as [`AnyScalar::cast`](crate::AnyScalar::cast) does.
     fn cast<U: Element>(self) -> U {
-        U::from_regs(Handles::convert(self.regs(), Self::DTYPE, U::DTYPE))
+        U::from_regs(self.regs().convert(Self::DTYPE, U::DTYPE))
     }
 }
 
@@ -108,7 +102,7 @@ pub trait Comparable: Number + Rem<Output = Self> {
 
     /// The same bits, as a type of the same size.
     fn bitcast<U: Comparable>(self) -> U {
-        U::from_regs(Handles::bitcast(self.regs(), Self::DTYPE, U::DTYPE))
+        U::from_regs(self.regs().bitcast(Self::DTYPE, U::DTYPE))
     }
 
     /// Whether this is NaN.

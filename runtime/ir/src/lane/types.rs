@@ -14,11 +14,6 @@ impl Program {
         Ok(())
     }
 
-    /// Checks a micro-op that is about to be added.
-    pub(super) fn check_instr(&self, instr: Instr, dtype: DType) -> Result<()> {
-        self.check_at(self.instrs.next_id(), instr, dtype)
-    }
-
     /// Checks that the program's outputs have these types. A complex result is two outputs.
     pub fn check_results(&self, results: &[DType]) -> Result<()> {
         let parts = results.iter().flat_map(|dtype| std::iter::repeat_n(dtype.real(), dtype.parts()));
@@ -27,7 +22,8 @@ impl Program {
         Ok(())
     }
 
-    fn check_at(&self, at: Reg, instr: Instr, dtype: DType) -> Result<()> {
+    /// Checks the micro-op that defines `at`, or is about to.
+    pub(super) fn check_at(&self, at: Reg, instr: Instr, dtype: DType) -> Result<()> {
         let of = |reg: Reg| (reg < at).then(|| self.dtype(reg));
         let is_own = |reg| of(reg) == Some(dtype);
         let is_bool = |reg| of(reg) == Some(DType::Bool);
