@@ -68,14 +68,8 @@ impl Expression {
         };
         // A shift's count does not determine the type of the left operand, so that operand keeps its suffix.
         let left = if matches!(operator, "<<" | ">>") { self.clone() } else { self.bare() };
-        Self::new(
-            precedence,
-            format!(
-                "{} {operator} {}",
-                left.enclosed(left_precedence),
-                right.bare().enclosed(right_precedence)
-            ),
-        )
+        let (left, right) = (left.enclosed(left_precedence), right.bare().enclosed(right_precedence));
+        Self::new(precedence, format!("{left} {operator} {right}"))
     }
 }
 

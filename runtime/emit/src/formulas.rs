@@ -7,18 +7,23 @@ use std::f64::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E, SQRT_2};
 
 use primula_ir::prelude::*;
 use primula_ir::{
-    AnyScalar, Binary, Coefficients, Comparable, DOUBLE, Element, Field, Instr, Integer, Lane, Math, Number,
-    Program, Real, SINGLE, Unary,
+    AnyScalar, Binary, Coefficients, Comparable, DOUBLE, Element, Field, Instr, Integer, Lane, LaneArgs,
+    Math, Number, Program, Real, SINGLE, Unary,
 };
 
 type Single = Lane<f32>;
 
+/// The kernel is a trait object, so that all formulas share one copy of the recorder.
+fn record(inputs: &[DType], kernel: &dyn Fn(&mut LaneArgs)) -> Option<Program> {
+    primula_ir::record(inputs, kernel).ok()
+}
+
 fn unary<T: Element, U: Element>(formula: fn(T) -> U) -> Option<Program> {
-    primula_ir::record(&[T::DTYPE], |args| args.output(formula(args.input(0)))).ok()
+    record(&[T::DTYPE], &|args| args.output(formula(args.input(0))))
 }
 
 fn binary<T: Element>(formula: fn(T, T) -> T) -> Option<Program> {
-    primula_ir::record(&[T::DTYPE; 2], |args| args.output(formula(args.input(0), args.input(1)))).ok()
+    record(&[T::DTYPE; 2], &|args| args.output(formula(args.input(0), args.input(1))))
 }
 
 pub(crate) fn for_rust(instr: Instr, _: DType, to: DType) -> Option<Program> {
@@ -67,11 +72,8 @@ pub(crate) fn for_wgsl(instr: Instr, from: DType, to: DType) -> Option<Program> 
         (Instr::Binary(Binary::MulHigh, ..), DType::I32) => binary(|a: Lane<i32>, b| {
             mul_high(a.cast(), b.cast()).cast::<Lane<i32>>() - ((a >> 31) & b) - ((b >> 31) & a)
         }),
-        (Instr::Convert(_), _) if from == DType::F32 && to.kind() == Kind::Integer => match to {
-            DType::I32 => unary(|x| saturated::<i32>(x, i32::MAX.into())),
-            DType::U32 => unary(|x| saturated::<u32>(x, u32::MAX.into())),
-            _ => None,
-        },
+        (Instr::Convert(_), DType::I32) if from == DType::F32 => unary(|x| saturated(x, i32::MAX)),
+        (Instr::Convert(_), DType::U32) if from == DType::F32 => unary(|x| saturated(x, u32::MAX)),
         _ => None,
     }
 }
@@ -148,10 +150,8 @@ fn mul_high(a: Lane<u32>, b: Lane<u32>) -> Lane<u32> {
 }
 
 /// A saturating cast. WGSL's own saturates at the largest integer that is also a float, and is unspecified for a NaN.
-fn saturated<I: AnyScalar>(x: Single, largest: f64) -> Lane<I>
-where
-    Lane<I>: Element,
-{
+fn saturated<I: AnyScalar + Into<f64>>(x: Single, largest: I) -> Lane<I> {
+    let largest: f64 = largest.into();
     let is_nan = (x.bitcast::<Lane<i32>>() & i32::MAX).gt(f32::INFINITY.to_bits().cast_signed());
-    Element::select(is_nan, 0, Lane::<I>::select(x.ge(largest), largest, x.cast::<Lane<I>>()))
+    Lane::select(is_nan, 0, Lane::<I>::select(x.ge(largest), largest, x.cast::<Lane<I>>()))
 }

@@ -2,13 +2,15 @@
 
 use std::fmt::{Display, Write};
 
-use primula_ir::loops::{ArrayId, Check, Home, Loop, Offset, Read, Schedule, Statement, VariableId};
+use primula_ir::loops::{
+    Array, ArrayId, Check, Home, Loop, Offset, Outcome, Read, Schedule, Statement, VariableId,
+};
 use primula_ir::prelude::*;
 use primula_ir::{Instr, Reg};
 
 use crate::expression::Expression;
 use crate::naming;
-use crate::signature::Signature;
+use crate::signature::{Port, Signature};
 
 pub(crate) trait Dialect {
     fn literal(&self, value: Literal, dtype: DType) -> Expression;
@@ -26,85 +28,65 @@ pub(crate) trait Dialect {
     fn loop_condition(&self, condition: &str) -> Expression;
     /// The statement to run when a check fails.
     fn failure(&self, check: &Check) -> String;
-    /// The prefix of the names of constant arrays.
-    const TABLE: &str;
 }
 
-/// Issues names that do not clash with the user's.
-pub(crate) struct Names {
-    taken: FxHashSet<String>,
-    counts: FxHashMap<&'static str, usize>,
-}
-
-impl Names {
-    pub fn new(signature: &Signature) -> Self {
-        Self { taken: signature.names().map(String::from).collect(), counts: FxHashMap::default() }
-    }
-
-    pub fn unique(&self, wanted: impl Into<String>) -> String {
-        let mut name = wanted.into();
-        while self.taken.contains(&name) {
-            name.push('_');
-        }
-        name
-    }
-
-    fn next(&mut self, prefix: &'static str) -> String {
-        let count = self.counts.entry(prefix).or_default();
-        let name = format!("{prefix}{count}");
-        *count += 1;
-        self.unique(name)
-    }
-}
-
-pub(crate) struct Printer<'a, D> {
+pub(crate) struct Printer<'a> {
     schedule: &'a Schedule,
-    dialect: &'a D,
-    names: Names,
+    signature: &'a Signature,
+    dialect: &'a dyn Dialect,
+    /// The number in the latest name that was issued with each prefix.
+    counts: FxHashMap<&'a str, usize>,
     is_named: IdVec<Reg, bool>,
     regs: IdVec<Reg, Option<String>>,
     variables: IdVec<VariableId, String>,
-    assigned: FxHashSet<VariableId>,
+    is_assigned: IdVec<VariableId, bool>,
     /// The name of each array that the code touches.
     arrays: IdVec<ArrayId, Option<String>>,
-    text: String,
+    pub text: String,
     depth: usize,
 }
 
 /// How many elements of a constant go on one line.
 const ROW: usize = 8;
 
-impl<'a, D: Dialect> Printer<'a, D> {
-    pub fn new(schedule: &'a Schedule, signature: &Signature, dialect: &'a D, mut names: Names) -> Self {
-        let assigned = schedule.statements().filter_map(|statement| match *statement {
-            Statement::Assign(variable, _) => Some(variable),
-            _ => None,
-        });
-        let is_used = schedule.touched();
-        let arrays = schedule.arrays.iter().map(|(id, array)| {
-            is_used[id].then(|| match array.home {
-                Home::Input(index) => signature.inputs[index].name.clone(),
-                Home::Output(index) => signature.outputs[index].name.clone(),
-                Home::Constant(_) => names.next(D::TABLE),
-                Home::Local => names.next("t"),
-            })
-        });
-        Self {
+impl<'a> Printer<'a> {
+    /// `table` is the prefix of the names of constant arrays.
+    pub fn new(
+        schedule: &'a Schedule,
+        signature: &'a Signature,
+        dialect: &'a dyn Dialect,
+        table: &'a str,
+    ) -> Self {
+        let mut this = Self {
             schedule,
+            signature,
             dialect,
-            arrays: arrays.collect(),
-            names,
+            counts: FxHashMap::default(),
             is_named: naming::named(schedule),
             regs: schedule.facts.table(None),
             variables: schedule.variables.table(String::new()),
-            assigned: assigned.collect(),
+            is_assigned: schedule.variables.table(false),
+            arrays: schedule.arrays.table(None),
             text: String::new(),
             depth: 0,
+        };
+        for statement in schedule.statements() {
+            if let Statement::Assign(variable, _) = *statement {
+                this.is_assigned[variable] = true;
+            }
         }
+        for (id, Array { home, .. }) in schedule.touched() {
+            let prefix = if matches!(home, Home::Constant(_)) { table } else { "t" };
+            let port = signature.port(home).map(|port| port.name.clone());
+            this.arrays[id] = port.or_else(|| Some(this.fresh(prefix)));
+        }
+        this
     }
 
-    pub fn array(&self, array: ArrayId) -> Option<&str> {
-        self.arrays[array].as_deref()
+    /// Issues the next name with this prefix.
+    fn fresh(&mut self, prefix: &'a str) -> String {
+        let count = self.counts.entry(prefix).and_modify(|count| *count += 1).or_default();
+        self.signature.unique(format!("{prefix}{count}"))
     }
 
     /// Whether the code reads or writes an input or an output.
@@ -112,30 +94,20 @@ impl<'a, D: Dialect> Printer<'a, D> {
         self.arrays.values().any(|own| own.as_deref() == Some(name))
     }
 
+    /// Writes lines. Those between one that ends with `{` and one that starts with `}` are indented.
     pub fn line(&mut self, text: impl Display) {
         for line in text.to_string().split('\n') {
+            self.depth -= usize::from(line.starts_with('}'));
             let indent = if line.is_empty() { 0 } else { 4 * self.depth };
             writeln!(self.text, "{:indent$}{line}", "").expect("a string takes any text");
+            self.depth += usize::from(line.ends_with('{'));
         }
-    }
-
-    /// Writes a head, and braces around what `inside` writes.
-    pub fn braced(&mut self, head: impl Display, inside: impl FnOnce(&mut Self)) {
-        self.line(format!("{head} {{").trim_start());
-        self.depth += 1;
-        inside(self);
-        self.depth -= 1;
-        self.line('}');
-    }
-
-    pub fn finish(self) -> String {
-        self.text
     }
 
     /// Writes the arrays of the schedule, and its statements.
     pub fn body(&mut self) {
         for (id, array) in self.schedule.arrays.iter() {
-            let (Home::Constant(_) | Home::Local, Some(name)) = (&array.home, self.array(id)) else {
+            let (Home::Constant(_) | Home::Local, Some(name)) = (&array.home, &self.arrays[id]) else {
                 continue;
             };
             let elements = array.elements().map(|elements| {
@@ -151,7 +123,19 @@ impl<'a, D: Dialect> Printer<'a, D> {
         self.block(&self.schedule.body);
     }
 
-    pub fn expression(&self, reg: Reg) -> Expression {
+    /// The value of an output that is returned. `construct` makes an array from the list of its elements.
+    pub fn value(&self, port: &Port, outcome: &Outcome, construct: &dyn Fn(String) -> String) -> Expression {
+        match outcome {
+            Outcome::Registers(regs) if port.is_scalar() => self.expression(regs[0]),
+            Outcome::Registers(regs) => {
+                Expression::atom(construct(list(regs.iter().map(|&reg| self.expression(reg).bare()))))
+            }
+            Outcome::Array(array) => Expression::atom(self.name(*array)),
+            Outcome::Delivered => unreachable!("those are not returned"),
+        }
+    }
+
+    fn expression(&self, reg: Reg) -> Expression {
         if let Some(name) = &self.regs[reg] {
             return Expression::atom(name);
         }
@@ -169,7 +153,7 @@ impl<'a, D: Dialect> Printer<'a, D> {
     }
 
     fn name(&self, array: ArrayId) -> &str {
-        self.array(array).expect("every array that is touched has a name")
+        self.arrays[array].as_deref().expect("every array that is touched has a name")
     }
 
     fn index(&self, offset: &Offset) -> Option<Expression> {
@@ -179,9 +163,10 @@ impl<'a, D: Dialect> Printer<'a, D> {
             (factor < 0, if factor.abs() == 1 { reg } else { number(factor).infix("*", &reg) })
         });
         let constant = (offset.constant != 0).then(|| (offset.constant < 0, number(offset.constant)));
-        let mut terms = Vec::from_iter(terms.chain(constant));
-        terms.sort_by_key(|&(is_negative, _)| is_negative);
-        terms.into_iter().fold(None, |sum: Option<Expression>, (is_negative, term)| match sum {
+        let (negative, positive): (Vec<_>, _) =
+            terms.chain(constant).partition(|&(is_negative, _)| is_negative);
+        let terms = positive.into_iter().chain(negative);
+        terms.fold(None, |sum: Option<Expression>, (is_negative, term)| match sum {
             Some(sum) => Some(sum.infix(if is_negative { "-" } else { "+" }, &term)),
             None => Some(if is_negative { term.prefixed('-') } else { term }),
         })
@@ -194,15 +179,15 @@ impl<'a, D: Dialect> Printer<'a, D> {
     fn statement(&mut self, statement: &Statement) {
         match *statement {
             Statement::Let(reg) if self.is_named[reg] => {
-                let name = self.names.next("v");
+                let name = self.fresh("v");
                 self.line(format!("let {name} = {};", self.expression(reg)));
                 self.regs[reg] = Some(name);
             }
             Statement::Let(_) => {}
             Statement::Declare(variable, first) => {
-                let (name, first) = (self.names.next("s"), first.map(|first| self.expression(first)));
+                let (name, first) = (self.fresh("s"), first.map(|first| self.expression(first)));
                 let dtype = self.schedule.variables[variable];
-                self.line(self.dialect.variable(&name, dtype, first, self.assigned.contains(&variable)));
+                self.line(self.dialect.variable(&name, dtype, first, self.is_assigned[variable]));
                 self.variables[variable] = name;
             }
             Statement::Assign(variable, value) => {
@@ -213,19 +198,17 @@ impl<'a, D: Dialect> Printer<'a, D> {
                 self.line(self.dialect.store(array, self.name(array), index, value));
             }
             Statement::Check(ref check) => {
-                let head = format!("if {}", self.expression(check.holds).prefixed('!'));
-                self.braced(head, |this| this.line(this.dialect.failure(check)));
+                let fails = self.expression(check.holds).prefixed('!');
+                self.line(format!("if {fails} {{\n{}\n}}", self.dialect.failure(check)));
             }
             Statement::Branch(condition, [ref yes, ref no]) => {
-                self.braced(format!("if {}", self.expression(condition)), |this| {
-                    this.block(yes);
-                    if !no.is_empty() {
-                        this.depth -= 1;
-                        this.line("} else {");
-                        this.depth += 1;
-                        this.block(no);
-                    }
-                });
+                self.line(format!("if {} {{", self.expression(condition)));
+                self.block(yes);
+                if !no.is_empty() {
+                    self.line("} else {");
+                    self.block(no);
+                }
+                self.line("}");
             }
             Statement::Loop(ref repeated) => self.repeat(repeated),
         }
@@ -235,16 +218,16 @@ impl<'a, D: Dialect> Printer<'a, D> {
         let mut condition = condition.map(|variable| self.dialect.loop_condition(&self.variables[variable]));
         let head = match *turns {
             Some(turns) => {
-                let name = self.regs[*counter].insert(self.names.next("k"));
-                self.dialect.loop_head(name, self.is_named[*counter], turns)
+                let name = self.fresh("k");
+                self.dialect.loop_head(self.regs[*counter].insert(name), self.is_named[*counter], turns)
             }
             None => format!("while {}", condition.take().expect("a loop has a count or a condition")),
         };
-        self.braced(head, |this| {
-            if let Some(condition) = condition {
-                this.braced(format!("if {}", condition.prefixed('!')), |this| this.line("break;"));
-            }
-            this.block(body);
-        });
+        self.line(head + " {");
+        if let Some(condition) = condition {
+            self.line(format!("if {} {{\nbreak;\n}}", condition.prefixed('!')));
+        }
+        self.block(body);
+        self.line("}");
     }
 }

@@ -1,7 +1,7 @@
 //! Checks an interface against a module and a target language.
 
 use primula_ir::Module;
-use primula_ir::loops::{Destination, Failure, Formulas, Schedule};
+use primula_ir::loops::{Destination, Failure, Formulas, Home, Schedule};
 use primula_ir::prelude::*;
 
 use crate::interface::{Buffer, Interface};
@@ -18,6 +18,8 @@ pub(crate) struct Signature {
     /// The workspace, whose length is 0 until the temporaries have been laid out.
     pub workspace: Option<Port>,
     pub is_fallible: bool,
+    /// The set of the [`names`](Self::names).
+    pub taken: FxHashSet<String>,
 }
 
 pub(crate) struct Port {
@@ -50,7 +52,7 @@ impl Port {
 
 impl Signature {
     pub fn new(interface: &Interface, module: &Module, language: Language) -> Result<Self> {
-        let Interface { name, buffers, is_fallible, .. } = interface;
+        let &Interface { ref name, ref buffers, is_fallible, .. } = interface;
         let port = |name: String, ty| {
             let buffer = buffers.iter().rfind(|(own, _)| *own == name).map(|(_, buffer)| buffer.clone());
             Port { name, ty, buffer, is_updated: false, is_written: false }
@@ -63,7 +65,7 @@ impl Signature {
                 bail!("the graph has {wanted} ({}), but the interface gives {given}", list(types));
             }
             let mut seen = FxHashSet::default();
-            if let Some(twice) = names.iter().find(|&name| !seen.insert(name)) {
+            if let Some(twice) = names.iter().find(|&name| !seen.insert(name.clone())) {
                 bail!("two {noun}s are named {twice:?}");
             }
             Ok(Vec::from_iter(names.into_iter().zip(types).map(|(name, ty)| port(name, ty))))
@@ -89,8 +91,9 @@ impl Signature {
             let buffer = own.buffer.or(Some(Buffer { array: name, base: None }));
             Ok(Port { buffer, is_written: true, ..own })
         });
-        let workspace = workspace.transpose()?;
-        let signature = Self { name: name.clone(), inputs, outputs, workspace, is_fallible: *is_fallible };
+        let (workspace, taken) = (workspace.transpose()?, FxHashSet::default());
+        let mut signature = Self { name: name.clone(), inputs, outputs, workspace, is_fallible, taken };
+        signature.taken = signature.names().map(String::from).collect();
         for (name, _) in buffers {
             let is_port = signature.every_port().any(|port| port.name == *name);
             ensure!(is_port, "the buffer {name:?} is neither an input nor an output");
@@ -134,13 +137,31 @@ impl Signature {
     }
 
     /// Every identifier that the user chose, starting with the function's name.
-    pub fn names(&self) -> impl Iterator<Item = &str> {
+    fn names(&self) -> impl Iterator<Item = &str> {
         let buffers = self.every_port().filter_map(|port| port.buffer.as_ref());
         let hosts = buffers.flat_map(|buffer| {
             let variable = buffer.base.as_ref().filter(|_| buffer.fixed_base().is_none());
             variable.and_then(|base| base.split('.').next()).into_iter().chain([&*buffer.array])
         });
         [&*self.name].into_iter().chain(self.every_port().map(|port| &*port.name)).chain(hosts)
+    }
+
+    /// A name that does not clash with the user's.
+    pub fn unique(&self, wanted: impl Into<String>) -> String {
+        let mut name = wanted.into();
+        while self.taken.contains(&name) {
+            name.push('_');
+        }
+        name
+    }
+
+    /// The input or the output that an array is, if it is one.
+    pub fn port(&self, home: &Home) -> Option<&Port> {
+        match *home {
+            Home::Input(index) => Some(&self.inputs[index]),
+            Home::Output(index) => Some(&self.outputs[index]),
+            Home::Constant(_) | Home::Local => None,
+        }
     }
 
     /// Rejects a written buffer that overlaps another, as far as their bases show that before run time.

@@ -1,19 +1,18 @@
 //! The WGSL dialect: its statements and expressions, and the check that a schedule needs only WGSL's types.
 
-use primula_ir::loops::{ArrayId, Bounds, Check, Home, Outcome, Schedule, Statement};
+use primula_ir::loops::{Array, ArrayId, Bounds, Check, Home, Outcome, Schedule, Statement};
 use primula_ir::prelude::*;
 use primula_ir::{Binary, Instr, Label, Reg, Unary};
 
 use crate::expression::{Expression, Precedence, comparison, operator};
 use crate::printer::Dialect;
-use crate::signature::VALIDITY;
+use crate::signature::{Signature, VALIDITY};
 
 pub(crate) struct Wgsl<'a> {
     pub schedule: &'a Schedule,
-    pub inputs: Vec<Binding>,
-    pub outputs: Vec<Binding>,
-    /// The local arrays that lie in the workspace.
-    pub temporaries: FxHashMap<ArrayId, Binding>,
+    pub signature: &'a Signature,
+    /// Inputs and outputs have a binding, and so do the local arrays that lie in the workspace.
+    pub bindings: IdVec<ArrayId, Option<Binding>>,
     /// The initial value of loop counters: `0`, or the name of a zero that the driver cannot fold.
     pub first: String,
     /// The name of a `u32` variable that is 0. WGSL rejects a constant that is infinite or NaN, so such a number's bits
@@ -88,26 +87,19 @@ impl Wgsl<'_> {
         values.any(|value| !value.re().is_finite())
     }
 
-    fn binding(&self, array: ArrayId) -> Option<&Binding> {
-        match self.schedule.arrays[array].home {
-            Home::Input(index) => Some(&self.inputs[index]),
-            Home::Output(index) => Some(&self.outputs[index]),
-            Home::Constant(_) | Home::Local => self.temporaries.get(&array),
-        }
-    }
-
     /// If the array's elements have another type but are stored as `u32`, the conversions for a load and for a store.
     fn conversions(&self, array: ArrayId) -> Option<[String; 2]> {
-        match (self.schedule.arrays[array].dtype, self.binding(array)?) {
+        let Array { dtype, ref home, .. } = self.schedule.arrays[array];
+        match (dtype, self.bindings[array].as_ref()?) {
             (DType::Bool, Binding::Host { .. }) => Some(["bool", "u32"].map(String::from)),
             (DType::U32, _) => None,
-            (dtype, _) => (self.temporaries.contains_key(&array))
+            _ => matches!(home, Home::Local)
                 .then(|| [type_name(dtype), "u32"].map(|to| format!("bitcast<{to}>"))),
         }
     }
 
     fn element(&self, array: ArrayId, name: &str, index: Option<Expression>) -> Expression {
-        let (whole, index) = match self.binding(array) {
+        let (whole, index) = match &self.bindings[array] {
             Some(Binding::Value { whole, is_scalar: true }) => return whole.clone(),
             Some(Binding::Value { whole, .. }) => (whole.enclosed(Precedence::Atom), index),
             Some(Binding::Host { array, base }) => (array.clone(), sum(base.clone(), index)),
@@ -129,8 +121,6 @@ impl Wgsl<'_> {
 }
 
 impl Dialect for Wgsl<'_> {
-    const TABLE: &'static str = "table";
-
     fn literal(&self, value: Literal, dtype: DType) -> Expression {
         let digits = value.display(dtype);
         match value {
@@ -192,7 +182,7 @@ impl Dialect for Wgsl<'_> {
         let ty = format!("array<{}, {}>", type_name(array.dtype), array.length);
         match elements {
             Some(elements) => Some(format!("var {name} = {ty}({elements});")),
-            None => self.binding(id).is_none().then(|| format!("var {name}: {ty};")),
+            None => self.bindings[id].is_none().then(|| format!("var {name}: {ty};")),
         }
     }
 

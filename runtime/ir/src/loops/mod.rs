@@ -181,8 +181,8 @@ impl Schedule {
         })
     }
 
-    /// For each array, whether some statement reads or writes it.
-    pub fn touched(&self) -> IdVec<ArrayId, bool> {
+    /// The arrays that some statement reads or writes.
+    pub fn touched(&self) -> impl Iterator<Item = (ArrayId, &Array)> {
         let mut is_touched = self.arrays.table(false);
         for statement in self.statements() {
             match *statement {
@@ -193,7 +193,7 @@ impl Schedule {
                 _ => {}
             }
         }
-        is_touched
+        self.arrays.iter().filter(move |&(array, _)| is_touched[array])
     }
 
     pub fn checks(&self) -> impl Iterator<Item = &Check> {
