@@ -1,11 +1,11 @@
 //! Builds the statements of a schedule, with CSE and with loop invariants hoisted.
 
-use super::fold::Folded;
 use super::{ArrayId, Bounds, Facts, Formulas, Loop, Offset, Read, Schedule, Statement, VariableId};
 use crate::lane::{Binary, Compare, Instr, Program, Reg};
 use crate::prelude::*;
 use crate::ssa::Label;
 
+#[derive(Default)]
 pub(super) struct Builder {
     pub schedule: Schedule,
     /// The node that is being lowered.
@@ -16,10 +16,11 @@ pub(super) struct Builder {
     known: FxHashMap<Key, Reg>,
 }
 
+/// What defines a register, with the register's type.
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Key {
     Instr(Instr, DType),
-    Load(Read),
+    Read(Read, DType),
 }
 
 #[derive(Default)]
@@ -32,8 +33,7 @@ struct Block {
 
 impl Builder {
     pub fn new(formulas: Option<Formulas>) -> Self {
-        let schedule = Schedule::default();
-        Self { schedule, label: None, formulas, blocks: vec![Block::default()], known: FxHashMap::default() }
+        Self { formulas, blocks: vec![Block::default()], ..Self::default() }
     }
 
     pub fn finish(mut self) -> Schedule {
@@ -49,17 +49,15 @@ impl Builder {
         if let Some(&reg) = self.known.get(&Key::Instr(instr, dtype)) {
             return reg;
         }
-        let reg = self.register(instr, dtype, 0, self.bounds(instr, dtype));
+        let reg = self.register(Key::Instr(instr, dtype), 0, self.bounds(instr, dtype));
         self.known.insert(Key::Instr(instr, dtype), reg);
         reg
     }
 
     pub fn push(&mut self, instr: Instr, dtype: DType) -> Reg {
-        match self.schedule.fold(instr, dtype) {
-            Some(Folded::Constant(value)) => return self.constant(value, dtype),
-            Some(Folded::Existing(reg)) => return reg,
-            Some(Folded::Instr(simpler)) => return self.push(simpler, dtype),
-            None => {}
+        let bounds = self.bounds(instr, dtype);
+        if let Some(reg) = self.fold(instr, dtype, bounds) {
+            return reg;
         }
         let operands = instr.operands();
         if let Some(formula) = self.formulas.and_then(|find| find(instr, self.dtype(operands[0]), dtype)) {
@@ -69,10 +67,7 @@ impl Builder {
             self.formulas = formulas;
             return result;
         }
-        let bounds = self.bounds(instr, dtype);
-        self.intern(Key::Instr(instr, dtype), operands, |this, level| {
-            this.register(instr, dtype, level, bounds)
-        })
+        self.intern(Key::Instr(instr, dtype), operands, bounds)
     }
 
     pub fn binary(&mut self, op: Binary, a: Reg, b: Reg) -> Reg {
@@ -123,15 +118,12 @@ impl Builder {
     /// Loads from an array that is never written, so the load can be shared and hoisted.
     pub fn load_read_only(&mut self, array: ArrayId, offset: Offset, bounds: Bounds) -> Reg {
         let (dtype, operands) = (self.schedule.arrays[array].dtype, offset.regs().collect());
-        let source = Read::Element(array, offset);
-        self.intern(Key::Load(source.clone()), operands, |this, level| {
-            this.source(source, dtype, level, bounds)
-        })
+        self.intern(Key::Read(Read::Element(array, offset), dtype), operands, bounds)
     }
 
     /// Reads a variable or an array at this point in the code. The read is neither shared nor hoisted.
     pub fn read(&mut self, source: Read, dtype: DType, bounds: Bounds) -> Reg {
-        let reg = self.source(source, dtype, self.blocks.len() - 1, bounds);
+        let reg = self.register(Key::Read(source, dtype), self.blocks.len() - 1, bounds);
         self.add(Statement::Let(reg));
         reg
     }
@@ -155,7 +147,7 @@ impl Builder {
     pub fn open_loop(&mut self, turns: Option<usize>, condition: Option<VariableId>) -> Loop {
         self.blocks.push(Block { floor: self.floor(), ..Block::default() });
         let bounds = turns.map_or(Bounds::of(DType::I32), |turns| Bounds::new(0, turns as i128 - 1));
-        let counter = self.source(Read::Counter, DType::I32, self.blocks.len() - 1, bounds);
+        let counter = self.register(Key::Read(Read::Counter, DType::I32), self.blocks.len() - 1, bounds);
         Loop { counter, turns, condition, body: Vec::new() }
     }
 
@@ -185,31 +177,27 @@ impl Builder {
     }
 
     /// The register for a key. A new register goes in the outermost block in which its operands are available.
-    fn intern(
-        &mut self,
-        key: Key,
-        operands: SmallVec<[Reg; 3]>,
-        make: impl FnOnce(&mut Self, usize) -> Reg,
-    ) -> Reg {
+    fn intern(&mut self, key: Key, operands: SmallVec<[Reg; 3]>, bounds: Bounds) -> Reg {
         if let Some(&reg) = self.known.get(&key) {
             return reg;
         }
         let level = operands.iter().map(|&reg| self.schedule.facts[reg].level).fold(self.floor(), usize::max);
-        let reg = make(self, level);
+        let reg = self.register(key.clone(), level, bounds);
         self.known.insert(key.clone(), reg);
         self.blocks[level].keys.push(key);
         self.blocks[level].statements.push(Statement::Let(reg));
         reg
     }
 
-    fn source(&mut self, source: Read, dtype: DType, level: usize, bounds: Bounds) -> Reg {
-        let index = self.schedule.sources.len() as u32;
-        self.schedule.sources.push(source);
-        self.register(Instr::Input(index), dtype, level, bounds)
-    }
-
-    fn register(&mut self, instr: Instr, dtype: DType, level: usize, bounds: Bounds) -> Reg {
-        self.schedule.facts.push(Facts { level, bounds, label: self.label });
-        self.schedule.program.instrs.push((instr, dtype))
+    fn register(&mut self, key: Key, level: usize, bounds: Bounds) -> Reg {
+        let Schedule { program, sources, facts, .. } = &mut self.schedule;
+        facts.push(Facts { level, bounds, label: self.label });
+        match key {
+            Key::Instr(instr, dtype) => program.instrs.push((instr, dtype)),
+            Key::Read(source, dtype) => {
+                sources.push(source);
+                program.instrs.push((Instr::Input(sources.len() as u32 - 1), dtype))
+            }
+        }
     }
 }

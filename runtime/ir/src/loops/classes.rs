@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use super::Offset;
 use super::indexing::Update;
 use super::lower::Lowering;
 use super::total::is_compensated;
-use super::value::{Position, Recipe, UNROLLED, Value, mapped};
+use super::value::{Position, Recipe, Value};
 use crate::lane::Binary;
 use crate::module::{Class, Contraction, Def, IndexMap, Placement, Reduction};
 use crate::prelude::*;
@@ -60,27 +59,15 @@ impl Lowering {
     }
 
     fn place(&mut self, placements: &[Placement], operands: &[Value], ty: &Type) -> Value {
-        if ty.size() <= UNROLLED {
-            let mut elements = vec![self.zero(ty.dtype()); ty.size()];
-            for (Placement { domain, from, to }, operand) in placements.iter().zip(operands) {
-                self.for_each(domain, |this, position| {
-                    let offset = Offset::within(ty.shape(), &mapped(to, &[], position)).as_fixed();
-                    elements[offset.expect("a small loop is written out")] =
-                        this.element(operand, &mapped(from, &[], position));
-                });
-            }
-            return Value::new(ty.clone(), Recipe::Registers(elements.into()));
-        }
-        let target = self.allocate(ty);
-        if placements.iter().map(|part| part.domain.size()).sum::<usize>() < ty.size() {
+        let mut target = self.blank(ty);
+        if let Recipe::Registers(elements) = &mut target.recipe {
+            *elements = vec![self.zero(ty.dtype()); ty.size()].into();
+        } else if placements.iter().map(|part| part.domain.size()).sum::<usize>() < ty.size() {
             let zeros = self.splat(Literal::ZERO, ty);
             self.copy(&target, &[], &zeros);
         }
-        for (Placement { domain, from, to }, operand) in placements.iter().zip(operands) {
-            self.for_each(domain, |this, position| {
-                let parts = this.element(operand, &mapped(from, &[], position));
-                this.store(&target, &mapped(to, &[], position), &parts);
-            });
+        for (placement, operand) in placements.iter().zip(operands) {
+            self.put(&mut target, placement, &[], operand, Update::Replace);
         }
         target
     }
@@ -88,8 +75,8 @@ impl Lowering {
     fn reduce_axes(&mut self, reduction: Reduction, operand: &Value, axes: &[usize], ty: &Type) -> Value {
         let (shape, is_reduced) = (operand.ty.shape(), |axis: &usize| axes.contains(axis));
         let domain = (0..shape.rank()).filter(is_reduced).map(|axis| shape[axis]).collect();
-        self.tabulate(ty, |this, kept| {
-            this.reduce(reduction, ty.dtype(), &domain, |this, reduced| {
+        self.tabulate(ty, &mut |this, kept| {
+            this.reduce(reduction, ty.dtype(), &domain, &mut |this, reduced| {
                 let mut sides = [kept.iter(), reduced.iter()];
                 let position =
                     (0..shape.rank()).filter_map(|axis| sides[usize::from(is_reduced(&axis))].next());
@@ -109,8 +96,8 @@ impl Lowering {
         let operands = operands.map(|operand| self.spread(operand, &whole));
         let summed = whole[ty.rank()..].into();
         operands.iter().for_each(|operand| self.force(operand));
-        self.tabulate(ty, |this, kept| {
-            this.reduce(Reduction::Sum, ty.dtype(), &summed, |this, inner| {
+        self.tabulate(ty, &mut |this, kept| {
+            this.reduce(Reduction::Sum, ty.dtype(), &summed, &mut |this, inner| {
                 let position = [kept, inner].concat();
                 let factors = [0, 1].map(|side| {
                     let own = Position::from_iter(axes[side].iter().map(|&at| position[at].clone()));
@@ -126,10 +113,10 @@ impl Lowering {
         let (ty, target) = (&operand.ty, self.allocate(&operand.ty));
         let (extent, mut lines) = (ty.shape()[axis], ty.shape().to_vec());
         lines[axis] = 1;
-        self.for_each(&lines.into(), |this, line| {
+        self.for_each(&lines.into(), &mut |this, line| {
             let zero = this.zero(ty.dtype());
             let total = this.start_total(Binary::Add, &zero, is_compensated(ty.dtype(), extent));
-            this.for_each(&[extent].into(), |this, index| {
+            this.for_each(&[extent].into(), &mut |this, index| {
                 let position = [&line[..axis], index, &line[axis + 1..]].concat();
                 let term = this.element(operand, &position);
                 this.add_to(&total, &term);

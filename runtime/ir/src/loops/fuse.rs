@@ -3,9 +3,8 @@
 //! A deferred value has a [`Slot`] without an array. Before emitting code that reads a value, call
 //! [`force`](Lowering::force) on it.
 
-use super::Offset;
 use super::lower::Lowering;
-use super::memory::Slot;
+use super::memory::{Slot, Work};
 use super::value::{Recipe, UNROLLED, Value};
 use crate::prelude::*;
 
@@ -18,7 +17,7 @@ pub(super) struct PendingLoop {
 impl Value {
     /// Visits the slots that the value reads. `visit` gets `shape` back if the slot is read only at the same position
     /// in that shape, and `None` otherwise.
-    pub fn for_each_slot(&self, shape: Option<&Shape>, visit: &mut impl FnMut(&Slot, Option<&Shape>)) {
+    pub fn for_each_slot(&self, shape: Option<&Shape>, visit: &mut dyn FnMut(&Slot, Option<&Shape>)) {
         let shape = shape.filter(|&shape| shape == self.ty.shape());
         match &self.recipe {
             Recipe::Stored(slot) => visit(slot, shape),
@@ -80,7 +79,7 @@ impl Lowering {
     fn run(&mut self, PendingLoop { shape, mut members }: PendingLoop) {
         let is_flat = members.iter().all(|(_, value)| value.is_flat(&shape));
         let free = self.pool.borrow().len();
-        self.for_each_offset(&shape, is_flat, |this, position| {
+        self.for_each_offset(&shape, is_flat, &mut |this, position| {
             let results = members.drain(..).map(|(target, value)| {
                 let parts = this.element(&value, position);
                 target.fulfil_with_element(parts.clone());
@@ -99,12 +98,12 @@ impl Lowering {
     }
 
     /// Emits the work for each element of a value.
-    pub fn for_each_of(&mut self, value: &Value, work: impl FnMut(&mut Self, &[Offset])) {
+    pub fn for_each_of(&mut self, value: &Value, work: Work<'_>) {
         self.for_each_offset(value.ty.shape(), value.is_flat(value.ty.shape()), work);
     }
 
     /// If `is_flat`, collapses the nest to one loop over the offset, which it passes as the index of the stride-1 axis.
-    fn for_each_offset(&mut self, shape: &Shape, is_flat: bool, work: impl FnMut(&mut Self, &[Offset])) {
+    fn for_each_offset(&mut self, shape: &Shape, is_flat: bool, work: Work<'_>) {
         let last =
             shape.iter().rposition(|&extent| extent > 1).filter(|_| is_flat && shape.size() > UNROLLED);
         let line = |last| (0..shape.rank()).map(|axis| if axis == last { shape.size() } else { 1 }).collect();

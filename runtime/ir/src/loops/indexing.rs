@@ -39,6 +39,18 @@ impl Lowering {
         firsts.collect()
     }
 
+    /// Writes a part to its place in an array, or adds it there. `shift` moves that place.
+    pub fn put(&mut self, into: &mut Value, at: &Placement, shift: &[Offset], part: &Value, how: Update<'_>) {
+        self.for_each(&at.domain, &mut |this, position| {
+            let mut element = this.element(part, &mapped(&at.from, &[], position));
+            let position = mapped(&at.to, shift, position);
+            if let Update::Add(errors) = how {
+                element = this.sum_at(into, errors, &position, &element);
+            }
+            this.write(into, &position, element);
+        });
+    }
+
     /// Replaces a window by an update, or adds the update to it.
     pub fn overwrite(&mut self, [array, update, start]: [Value; 3], how: Update<'_>) -> Value {
         // A deferred value that reads the array would keep it from being updated in place.
@@ -48,14 +60,9 @@ impl Lowering {
         }
         let start = self.start(&start, array.ty.shape(), update.ty.shape());
         let map = IndexMap::identity(array.ty.rank());
-        let target = self.owned(array);
-        self.for_each(update.ty.shape(), |this, position| {
-            let (mut parts, position) = (this.element(&update, position), mapped(&map, &start, position));
-            if let Update::Add(errors) = how {
-                parts = this.sum_at(&target, errors, &position, &parts);
-            }
-            this.store(&target, &position, &parts);
-        });
+        let window = Placement { domain: update.ty.shape().clone(), from: map.clone(), to: map };
+        let mut target = self.owned(array);
+        self.put(&mut target, &window, &start, &update, how);
         target
     }
 
@@ -68,14 +75,9 @@ impl Lowering {
         errors: Option<&Value>,
     ) -> Value {
         self.force_all();
-        let target = self.owned(array);
-        for (Placement { domain, from, to }, part) in places.iter().zip(parts) {
-            self.for_each(domain, |this, position| {
-                let term = this.element(part, &mapped(from, &[], position));
-                let position = mapped(to, &[], position);
-                let sum = this.sum_at(&target, errors, &position, &term);
-                this.store(&target, &position, &sum);
-            });
+        let mut target = self.owned(array);
+        for (place, part) in places.iter().zip(parts) {
+            self.put(&mut target, place, &[], part, Update::Add(errors));
         }
         target
     }
@@ -92,7 +94,7 @@ impl Lowering {
     fn check(&mut self, def: &Arc<Def>, indexing: &Indexing, indices: &Value) -> bool {
         let shape = def.call().expect("only a call has a class").operands[0].shape();
         let (axis, extent) = (indexing.axis, shape[indexing.axis]);
-        self.for_each(indices.ty.shape(), |this, position| {
+        self.for_each(indices.ty.shape(), &mut |this, position| {
             let (index, builder) = (this.element(indices, position)[0], &mut this.builder);
             let [zero, end] =
                 [0, extent as i64].map(|n| builder.constant(Literal::Integer(n), indices.ty.dtype()));
@@ -117,7 +119,7 @@ impl Lowering {
         if !self.check(def, indexing, &indices) {
             return self.splat(Literal::ZERO, &def.results[0]);
         }
-        self.tabulate(&def.results[0], |this, position| {
+        self.tabulate(&def.results[0], &mut |this, position| {
             let named = this.locate(indexing, array.ty.shape(), &indices, position);
             this.element(&array, &named)
         })
@@ -150,7 +152,7 @@ impl Lowering {
             return target;
         }
         let own = needs_errors.then(|| self.zeros(ty));
-        self.for_each(&indexing.domain, |this, position| {
+        self.for_each(&indexing.domain, &mut |this, position| {
             let (named, term) = (named(this, position), this.broadcast_at(&updates, position));
             let after = this.sum_at(&target, errors.or(own.as_ref()), &named, &term);
             this.store(&target, &named, &after);
@@ -176,16 +178,16 @@ impl Lowering {
             let own = this.builder.evaluate(&Offset::within(domain, position));
             this.builder.push(Instr::Convert(own), dtype.real())
         };
-        self.for_each(domain, |this, position| {
+        self.for_each(domain, &mut |this, position| {
             let named = named(this, position);
             let before = this.element(target, &named);
             this.store(&sums, &[Offset::within(domain, position)], &before);
         });
-        self.for_each(domain, |this, position| {
+        self.for_each(domain, &mut |this, position| {
             let (named, own) = (named(this, position), number(this, position));
             this.store(target, &named, &[own]);
         });
-        self.for_each(domain, |this, position| {
+        self.for_each(domain, &mut |this, position| {
             let (named, term) = (named(this, position), this.broadcast_at(updates, position));
             let last = this.element(target, &named)[0];
             let last = this.builder.push(Instr::Convert(last), DType::I32);
@@ -193,7 +195,7 @@ impl Lowering {
             let after = this.sum_at(&sums, Some(&errors), &last_update, &term);
             this.store(&sums, &last_update, &after);
         });
-        self.for_each(domain, |this, position| {
+        self.for_each(domain, &mut |this, position| {
             let (named, own) = (named(this, position), number(this, position));
             let held = this.element(target, &named);
             let sum = this.element(&sums, &[Offset::within(domain, position)]);

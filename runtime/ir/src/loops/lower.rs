@@ -1,11 +1,13 @@
 //! Lowers a module to a schedule. Only the classes of ops matter here, never their names.
 
+use itertools::Itertools;
+
 use super::builder::Builder;
 use super::classes::exactly;
 use super::fuse::PendingLoop;
 use super::indexing::Update;
 use super::memory::Pool;
-use super::value::{Recipe, Regs, UNROLLED, Value};
+use super::value::{Recipe, UNROLLED, Value};
 use super::{Array, Destination, Formulas, Home, LONGEST, Outcome, Schedule};
 use crate::lane::Reg;
 use crate::module::{Body, Module, Node};
@@ -16,6 +18,7 @@ use crate::ssa::{Accumulations, Control, Operation, Values};
 /// A lazy value whose elements take more recipes than this is materialized before it grows further.
 const MAX_WEIGHT: usize = 48;
 
+#[derive(Default)]
 pub(super) struct Lowering {
     pub builder: Builder,
     pub pool: Pool,
@@ -32,13 +35,7 @@ impl Schedule {
     pub fn new(module: &Module, destinations: &[Destination], formulas: Option<Formulas>) -> Result<Self> {
         let types = &module.input_types();
         check_sizes(types)?;
-        let mut this = Lowering {
-            builder: Builder::new(formulas),
-            pool: Pool::default(),
-            pending_loops: Vec::new(),
-            is_delivering: false,
-            loops: Vec::new(),
-        };
+        let mut this = Lowering { builder: Builder::new(formulas), ..Lowering::default() };
         let mut inputs = Vec::new();
         for (index, ty) in types.iter().enumerate() {
             let is_updated = destinations.contains(&Destination::Input(index));
@@ -56,10 +53,9 @@ impl Schedule {
 pub(super) type LongSum = (usize, Value);
 
 fn distinct_operands(node: &Node) -> Values {
-    let mut operands = node.operands.clone();
-    operands.sort_unstable();
-    operands.dedup();
-    operands
+    let mut indices = SmallVec::<[usize; 4]>::from_iter(node.operands.iter().map(|operand| operand.index()));
+    indices.sort_unstable();
+    indices.into_iter().dedup().map(ValueId::new).collect()
 }
 
 /// The steps of a module, with the readers of each array before any node that may overwrite it.
@@ -233,21 +229,14 @@ impl Lowering {
         }
         // A recipe has only one result, so an op with several is evaluated eagerly.
         operands.iter().for_each(|operand| self.force(operand));
-        let is_small = shape.size() <= UNROLLED;
-        let mut elements = vec![Vec::new(); types.len()];
-        let targets = Vec::from_iter(types.iter().filter(|_| !is_small).map(|ty| self.allocate(ty)));
-        self.for_each(shape, |this, position| {
+        let mut targets = Vec::from_iter(types.iter().map(|ty| self.blank(ty)));
+        self.for_each(shape, &mut |this, position| {
             let mut all = this.apply(def, label, &operands, position).into_iter();
-            for (index, ty) in types.iter().enumerate() {
-                let parts = Regs::from_iter(all.by_ref().take(ty.dtype().parts()));
-                if is_small {
-                    elements[index].push(parts)
-                } else {
-                    this.store(&targets[index], position, &parts)
-                }
+            for target in &mut targets {
+                let parts = all.by_ref().take(target.ty.dtype().parts()).collect();
+                this.write(target, position, parts);
             }
         });
-        let in_registers = |(ty, own): (&Type, Vec<_>)| Value::new(ty.clone(), Recipe::Registers(own.into()));
-        if is_small { types.iter().zip(elements).map(in_registers).collect() } else { targets }
+        targets
     }
 }

@@ -15,6 +15,9 @@ use crate::prelude::*;
 /// The free list of local arrays.
 pub(super) type Pool = Rc<RefCell<Vec<ArrayId>>>;
 
+/// Emits the code for one position. It is a trait object, so that the loops around it are compiled only once.
+pub(super) type Work<'a, T = ()> = &'a mut dyn FnMut(&mut Lowering, &[Offset]) -> T;
+
 pub(super) struct Slot {
     content: RefCell<Content>,
     access: Access,
@@ -175,7 +178,7 @@ impl Lowering {
     }
 
     /// Emits the work for each position of a shape, in row-major order.
-    pub fn for_each(&mut self, shape: &Shape, mut work: impl FnMut(&mut Self, &[Offset])) {
+    pub fn for_each(&mut self, shape: &Shape, work: Work<'_>) {
         if shape.size() <= UNROLLED {
             let strides = shape.strides();
             for offset in 0..shape.size() {
@@ -192,24 +195,34 @@ impl Lowering {
         loops.into_iter().rev().flatten().for_each(|opened| self.builder.close_loop(opened));
     }
 
-    /// Materializes a value, in registers if it is small and otherwise in a new array.
-    pub fn tabulate(&mut self, ty: &Type, mut element: impl FnMut(&mut Self, &[Offset]) -> Regs) -> Value {
-        if ty.size() <= UNROLLED {
-            let mut elements = Vec::new();
-            self.for_each(ty.shape(), |this, position| elements.push(element(this, position)));
-            return Value::new(ty.clone(), Recipe::Registers(elements.into()));
+    /// A target for [`write`](Self::write), in registers if it is small and otherwise in a new array.
+    pub fn blank(&mut self, ty: &Type) -> Value {
+        if ty.size() > UNROLLED {
+            return self.allocate(ty);
         }
-        let target = self.allocate(ty);
-        self.for_each(ty.shape(), |this, position| {
+        Value::new(ty.clone(), Recipe::Registers(vec![Regs::new(); ty.size()].into()))
+    }
+
+    /// Sets an element of a target that is in registers or in an array.
+    pub fn write(&mut self, target: &mut Value, position: &[Offset], parts: Regs) {
+        let Recipe::Registers(own) = &mut target.recipe else { return self.store(target, position, &parts) };
+        let offset = Offset::within(target.ty.shape(), position).as_fixed();
+        Rc::make_mut(own)[offset.expect("a small loop is written out")] = parts;
+    }
+
+    /// Materializes a value, from its element at each position.
+    pub fn tabulate(&mut self, ty: &Type, element: Work<'_, Regs>) -> Value {
+        let mut target = self.blank(ty);
+        self.for_each(ty.shape(), &mut |this, position| {
             let parts = element(this, position);
-            this.store(&target, position, &parts);
+            this.write(&mut target, position, parts);
         });
         target
     }
 
     pub fn computed(&mut self, value: &Value) -> Value {
         self.force(value);
-        self.tabulate(&value.ty, |this, position| this.element(value, position))
+        self.tabulate(&value.ty, &mut |this, position| this.element(value, position))
     }
 
     /// The same value, in a form that is cheap to read many times.
@@ -220,13 +233,13 @@ impl Lowering {
     /// Every part of a small value, in order.
     pub fn registers(&mut self, value: &Value) -> Vec<Reg> {
         let mut regs = Vec::new();
-        self.for_each(value.ty.shape(), |this, position| regs.extend(this.element(value, position)));
+        self.for_each(value.ty.shape(), &mut |this, position| regs.extend(this.element(value, position)));
         regs
     }
 
     /// Writes a value to the slice of `target` whose leading indices are `outer`.
     pub fn copy(&mut self, target: &Value, outer: &[Offset], value: &Value) {
-        self.for_each_of(value, |this, position| {
+        self.for_each_of(value, &mut |this, position| {
             let parts = this.element(value, position);
             this.store(target, &[outer, position].concat(), &parts);
         });

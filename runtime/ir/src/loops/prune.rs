@@ -1,6 +1,6 @@
 //! Dead code elimination: drops the statements that no output or check depends on.
 
-use super::{ArrayId, Home, Loop, Outcome, Place, Read, Schedule, Statement};
+use super::{Home, Loop, Outcome, Place, Read, Schedule, Statement};
 use crate::lane::Reg;
 use crate::prelude::*;
 
@@ -21,19 +21,19 @@ impl Schedule {
     }
 
     /// The arrays that are read after the code has run.
-    fn results(&self) -> FxHashSet<ArrayId> {
+    fn results(&self) -> FxHashSet<Place> {
         let external = self.arrays.ids().filter(|&array| !matches!(self.arrays[array].home, Home::Local));
-        external.chain(self.outcomes.iter().filter_map(Outcome::array)).collect()
+        external.chain(self.outcomes.iter().filter_map(Outcome::array)).map(Place::Array).collect()
     }
 
     /// Drops each store that no load of its array follows, and returns whether any was dropped. Arrays are reused for
     /// several values, so even an array that is read somewhere may have dead stores.
-    fn drop_last_stores(&self, block: &mut Vec<Statement>, read_later: &mut FxHashSet<ArrayId>) -> bool {
+    fn drop_last_stores(&self, block: &mut Vec<Statement>, read_later: &mut FxHashSet<Place>) -> bool {
         let (mut has_dropped, before) = (false, block.len());
         block.reverse();
         block.retain_mut(|statement| {
             if let Statement::Store(array, ..) = statement {
-                return read_later.contains(array);
+                return read_later.contains(&Place::Array(*array));
             }
             if let Statement::Branch(_, [yes, no]) = statement {
                 let mut other = read_later.clone();
@@ -52,11 +52,11 @@ impl Schedule {
         has_dropped || block.len() < before
     }
 
-    fn note_loads(&self, statement: &Statement, arrays: &mut FxHashSet<ArrayId>) {
+    fn note_loads(&self, statement: &Statement, arrays: &mut FxHashSet<Place>) {
         if let Statement::Let(reg) = *statement
             && let Some(&Read::Element(array, _)) = self.source(reg)
         {
-            arrays.insert(array);
+            arrays.insert(Place::Array(array));
         }
         statement.blocks().iter().flatten().for_each(|inner| self.note_loads(inner, arrays));
     }
@@ -64,8 +64,7 @@ impl Schedule {
     /// Drops the statements that no output or check depends on. The analysis of variables and arrays is
     /// flow-insensitive.
     fn drop_unread(&self, body: &mut Vec<Statement>) {
-        let places = self.results().into_iter().map(Place::Array).collect();
-        let mut live = Liveness { schedule: self, regs: self.facts.table(false), places };
+        let mut live = Liveness { schedule: self, regs: self.facts.table(false), places: self.results() };
         for &reg in self.outcomes.iter().flat_map(Outcome::registers) {
             live.regs[reg] = true;
         }

@@ -1,6 +1,7 @@
 //! Reductions, compensated summation, and arithmetic on elements that may be complex.
 
 use super::lower::Lowering;
+use super::memory::Work;
 use super::value::{Regs, UNROLLED, Value};
 use super::{Offset, Statement, VariableId};
 use crate::lane::{Binary, Compare, Instr, Reg, Unary};
@@ -27,12 +28,12 @@ impl Lowering {
         reduction: Reduction,
         dtype: DType,
         domain: &Shape,
-        mut term: impl FnMut(&mut Self, &[Offset]) -> Regs,
+        term: Work<'_, Regs>,
     ) -> Regs {
         let op = Binary::from(reduction);
         if domain.size() <= UNROLLED {
             let mut terms = Vec::new();
-            self.for_each(domain, |this, position| terms.push(term(this, position)));
+            self.for_each(domain, &mut |this, position| terms.push(term(this, position)));
             let folded = terms.into_iter().reduce(|a, b| self.each_part(op, &a, &b));
             return folded.unwrap_or_else(|| self.zero(dtype));
         }
@@ -43,7 +44,7 @@ impl Lowering {
             term(self, &vec![Offset::default(); domain.rank()])
         };
         let total = self.start_total(op, &first, op == Binary::Add && is_compensated(dtype, domain.size()));
-        self.for_each(domain, |this, position| {
+        self.for_each(domain, &mut |this, position| {
             let term = term(this, position);
             this.add_to(&total, &term);
         });
@@ -130,10 +131,10 @@ impl Lowering {
             this.sum_at(sums, Some(errors), position, &term)
         };
         if sums.ty.size() <= UNROLLED {
-            return self.tabulate(&sums.ty, |this, position| next(this, &sums, position));
+            return self.tabulate(&sums.ty, &mut |this, position| next(this, &sums, position));
         }
         let sums = self.owned(sums);
-        self.for_each_of(terms, |this, position| {
+        self.for_each_of(terms, &mut |this, position| {
             let after = next(this, &sums, position);
             this.store(&sums, position, &after);
         });
