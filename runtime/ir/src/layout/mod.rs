@@ -101,13 +101,13 @@ impl Layout {
 
     /// Whether each stride exceeds the span of all the smaller ones, which ensures that no two positions alias.
     pub fn is_injective(&self) -> bool {
-        let mut axes = self.axes.clone();
-        axes.sort_unstable_by_key(|axis| axis.stride.unsigned_abs());
-        let covered = axes.iter().filter(|axis| axis.extent > 1).try_fold(0_usize, |covered, axis| {
-            let stride = axis.stride.unsigned_abs();
-            (stride > covered).then(|| covered.saturating_add(stride.saturating_mul(axis.extent - 1)))
-        });
-        covered.is_some()
+        let long_axes = || self.axes.iter().enumerate().filter(|(_, axis)| axis.extent > 1);
+        let step = |axis: &Axis| axis.stride.unsigned_abs();
+        long_axes().all(|(own, axis)| {
+            let smaller = long_axes().filter(|&(at, other)| at != own && step(other) <= step(axis));
+            let spans = smaller.map(|(_, other)| step(other).saturating_mul(other.extent - 1));
+            step(axis) > spans.fold(0, usize::saturating_add)
+        })
     }
 
     /// Composes two layouts: the offsets of `view` are row-major positions of `self`. Returns `None` if strides cannot
@@ -156,7 +156,8 @@ impl Layout {
                 Some(*size)
             }));
         }
-        sizes.sort_unstable_by(|a, b| b.cmp(a));
+        sizes.sort_unstable();
+        sizes.reverse();
         sizes.dedup();
         sizes.push(1);
         sizes.windows(2).map(|pair| pair[0].is_multiple_of(pair[1]).then(|| pair[0] / pair[1])).collect()

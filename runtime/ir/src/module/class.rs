@@ -2,8 +2,6 @@
 
 use std::ops::RangeInclusive;
 
-use itertools::Itertools;
-
 use crate::lane::Binary;
 use crate::prelude::*;
 
@@ -121,13 +119,16 @@ fn is_window(array: &Type, window: &Type, start: &Type) -> bool {
         && start.shape() == [array.rank()]
 }
 
-/// Whether no part writes an element twice, and the parts are disjoint along some axis of the result.
+/// Whether no part writes an element twice, and the parts are disjoint along some axis of the result. They must lie
+/// inside it.
 fn lie_apart(parts: &[Placement], rank: usize) -> bool {
     let parts = Vec::from_iter(parts.iter().filter(|part| part.domain.size() > 0));
     let separates = |axis: usize| {
-        let mut ranges = Vec::from_iter(parts.iter().map(|part| part.to.0[axis].range(&part.domain)));
-        ranges.sort_unstable_by_key(|range| *range.start());
-        ranges.iter().tuple_windows().all(|(before, after)| before.end() < after.start())
+        let ranges = parts.iter().map(|part| part.to.0[axis].range(&part.domain).into_inner());
+        let (mut firsts, mut lasts): (Vec<_>, Vec<_>) = ranges.map(|(a, b)| (a as usize, b as usize)).unzip();
+        firsts.sort_unstable();
+        lasts.sort_unstable();
+        lasts.iter().zip(&firsts[1..]).all(|(last, next)| last < next)
     };
     parts.iter().all(|part| part.to.is_injective(&part.domain))
         && (parts.len() < 2 || (0..rank).any(separates))

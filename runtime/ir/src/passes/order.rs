@@ -31,8 +31,8 @@ pub fn readers_first(work: &[Footprint], array_count: usize) -> Vec<usize> {
         writes.iter().for_each(|&array| writers[array] = Some(index));
     }
     let key = |index: usize| (work[index].overwrites.is_some(), index);
-    let mut ready = BTreeSet::from_iter((0..work.len()).filter(|&index| missing[index] == 0).map(key));
-    let mut order = Vec::with_capacity(work.len());
+    let (mut ready, mut order) = (BTreeSet::new(), Vec::with_capacity(work.len()));
+    ready.extend((0..work.len()).filter(|&index| missing[index] == 0).map(key));
     while let Some(&first) = ready.first() {
         let is_last_reader = |&(_, index): &(bool, usize)| {
             work[index].overwrites.iter().flatten().all(|&array| unread[array] == 1)
