@@ -33,7 +33,8 @@ enum Dense {
 }
 
 /// The use count and the terms of each value of one module.
-struct Analysis {
+struct Analysis<'m> {
+    module: &'m Module,
     uses: IdVec<ValueId, u32>,
     terms: IdVec<ValueId, Terms>,
 }
@@ -63,18 +64,15 @@ fn is_zero(module: &Module, value: ValueId) -> bool {
     module.nodes.splat(value).is_some_and(Literal::is_zero)
 }
 
-impl Analysis {
-    fn new(module: &Module) -> Self {
+impl<'m> Analysis<'m> {
+    fn new(module: &'m Module) -> Self {
         let inputs = (0..).map(|input| Terms { dense: Dense::Input(input), has_sparse: false });
-        let mut this = Self { uses: module.use_counts(), terms: module.table(inputs) };
+        let mut this = Self { module, uses: module.use_counts(), terms: module.table(inputs) };
         for node in module.steps() {
-            let operand = |at: usize| this.of(module, node.operands[at]);
-            let terms = match (node.call(), node.region()) {
-                (_, Some(region)) => of_region(region, |at| is_zero(module, node.operands[at])),
-                (_, _) if node.is_sum() => vec![operand(0).plus(operand(1))],
-                _ if this.sparse(module, node).is_some() => {
-                    vec![Terms { dense: Dense::None, has_sparse: true }]
-                }
+            let terms = match node.region() {
+                Some(region) => of_region(region, |at| is_zero(module, node.operands[at])),
+                _ if node.is_sum() => vec![this.of(node.operands[0]).plus(this.of(node.operands[1]))],
+                _ if this.sparse(node).is_some() => vec![Terms { dense: Dense::None, has_sparse: true }],
                 _ => continue,
             };
             for (result, terms) in node.results().zip(terms) {
@@ -87,22 +85,22 @@ impl Analysis {
     }
 
     /// The terms of a value as its reader sees them. A value with several readers must be materialized, so it is dense.
-    fn of(&self, module: &Module, value: ValueId) -> Terms {
+    fn of(&self, value: ValueId) -> Terms {
         match self.uses[value] {
-            _ if is_zero(module, value) => Terms { dense: Dense::None, has_sparse: false },
+            _ if is_zero(self.module, value) => Terms { dense: Dense::None, has_sparse: false },
             1 => self.terms[value],
             _ => Terms::default(),
         }
     }
 
-    fn sparse<'m>(&self, module: &Module, node: &'m Node) -> Option<Sparse<'m>> {
+    fn sparse(&self, node: &'m Node) -> Option<Sparse<'m>> {
         let (call, size) = (node.call()?, node.def.results[0].size());
         match &call.body {
-            Body::Array(Class::Scatter(_)) if self.of(module, node.operands[0]).dense == Dense::None => {
+            Body::Array(Class::Scatter(_)) if self.of(node.operands[0]).dense == Dense::None => {
                 Some(Sparse::Update)
             }
             Body::Array(Class::Overwrite)
-                if is_zero(module, node.operands[0]) && (1..size).contains(&call.operands[1].size()) =>
+                if is_zero(self.module, node.operands[0]) && (1..size).contains(&call.operands[1].size()) =>
             {
                 Some(Sparse::Update)
             }
@@ -120,9 +118,9 @@ impl Analysis {
 /// The terms of each result of a region. A branch's result is sparse if it is in every arm. A loop's result is sparse
 /// if it is a carry that starts as zeros and gets only sparse terms.
 fn of_region(region: &Region, is_zero: impl Fn(usize) -> bool) -> Vec<Terms> {
-    let arms = Vec::from_iter(region.graphs.iter().map(|module| (module, Analysis::new(module))));
+    let arms = Vec::from_iter(region.graphs.iter().map(Analysis::new));
     let terms = region.sources().into_iter().enumerate().map(|(result, source)| {
-        let each = arms.iter().map(|(module, analysis)| analysis.of(module, module.outputs[result]));
+        let each = arms.iter().map(|arm| arm.of(arm.module.outputs[result]));
         let terms = each.reduce(Terms::plus)?;
         let expected = if region.control.is_loop() {
             Dense::Input(source.filter(|&operand| is_zero(operand))?)
@@ -135,7 +133,6 @@ fn of_region(region: &Region, is_zero: impl Fn(usize) -> bool) -> Vec<Terms> {
 }
 
 /// A sum whose sparse terms have not been added yet.
-#[derive(Default)]
 struct Pending<'m> {
     /// The sum of the dense terms, as a value of the new module.
     dense: Option<ValueId>,
@@ -143,8 +140,7 @@ struct Pending<'m> {
 }
 
 struct Rewriter<'m> {
-    module: &'m Module,
-    analysis: Analysis,
+    analysis: Analysis<'m>,
     /// Whether the module is the body of a region, and so may run many times.
     is_nested: bool,
     nodes: Nodes,
@@ -178,7 +174,7 @@ fn rewrite(module: &Module, is_nested: bool) -> Module {
             roots[node.first].get_or_insert(node);
         }
         // An update is a sum too, whose first operand is a term.
-        let is_update = matches!(analysis.sparse(module, node), Some(Sparse::Update));
+        let is_update = matches!(analysis.sparse(node), Some(Sparse::Update));
         let count = if is_sum { 2 } else { usize::from(is_update) };
         for &term in node.operands[..count].iter().filter(|&&term| analysis.uses[term] == 1) {
             roots[term] = roots[node.first];
@@ -186,7 +182,7 @@ fn rewrite(module: &Module, is_nested: bool) -> Module {
     }
     let (nodes, pending, totals) = Default::default();
     let mut rewriter =
-        Rewriter { module, analysis, is_nested, nodes, values: module.table([]), roots, pending, totals };
+        Rewriter { analysis, is_nested, nodes, values: module.table([]), roots, pending, totals };
     module.nodes.iter().for_each(|node| rewriter.node(node));
     let outputs = Vec::from_iter(module.outputs.iter().map(|&output| rewriter.values[output]));
     Module::new(rewriter.nodes, module.input_count, &outputs)
@@ -194,9 +190,15 @@ fn rewrite(module: &Module, is_nested: bool) -> Module {
 
 impl<'m> Rewriter<'m> {
     fn node(&mut self, node: &'m Node) {
-        let (module, root) = (self.module, self.roots[node.first]);
-        let sum = match (root, node.call()) {
-            (Some(_), _) if node.is_sum() => {
+        let Some(root) = self.roots[node.first] else { return self.copy(node) };
+        let sum = match self.analysis.sparse(node) {
+            Some(Sparse::Pad(_)) => Pending { dense: None, sparse: vec![node] },
+            Some(Sparse::Update) => {
+                let mut sum = self.take(node.operands[0]);
+                sum.sparse.push(node);
+                sum
+            }
+            None if node.is_sum() => {
                 let [a, b] = [0, 1].map(|side| self.take(node.operands[side]));
                 let [mut longer, shorter] =
                     if a.sparse.len() < b.sparse.len() { [b.sparse, a.sparse] } else { [a.sparse, b.sparse] };
@@ -204,19 +206,12 @@ impl<'m> Rewriter<'m> {
                 let dense = a.dense.into_iter().chain(b.dense).reduce(|a, b| self.add(node, a, b));
                 Pending { dense, sparse: longer }
             }
-            (Some(_), _) if let Some(sparse) = self.analysis.sparse(module, node) => {
-                let mut sum = match sparse {
-                    Sparse::Update => self.take(node.operands[0]),
-                    Sparse::Pad(_) => Pending::default(),
-                };
-                sum.sparse.push(node);
-                sum
-            }
-            _ => return self.copy(node),
+            None => return self.copy(node),
         };
-        match root {
-            Some(root) if root.first == node.first => self.values[node.first] = self.finish(root, sum),
-            _ => self.defer(node.first, sum),
+        if root.first == node.first {
+            self.values[node.first] = self.finish(root, sum);
+        } else {
+            self.defer(node.first, sum);
         }
     }
 
@@ -227,7 +222,7 @@ impl<'m> Rewriter<'m> {
             .map_or(node.def.clone(), |region| self.region(node, region, &mut operands).into_def());
         for (old, new) in node.results().zip(self.nodes.push(def, operands, node.site).results()) {
             self.values[old] = new;
-            if self.roots[old].is_some() && !is_zero(self.module, old) {
+            if self.roots[old].is_some() && !is_zero(self.analysis.module, old) {
                 self.defer(old, Pending { dense: Some(new), sparse: Vec::new() });
             }
         }
@@ -263,7 +258,7 @@ impl<'m> Rewriter<'m> {
     }
 
     fn take(&mut self, term: ValueId) -> Pending<'m> {
-        let dense = (!is_zero(self.module, term)).then_some(self.values[term]);
+        let dense = (!is_zero(self.analysis.module, term)).then_some(self.values[term]);
         self.pending.remove(&term).unwrap_or(Pending { dense, sparse: Vec::new() })
     }
 
@@ -275,7 +270,7 @@ impl<'m> Rewriter<'m> {
     fn finish(&mut self, root: &Node, Pending { mut dense, sparse }: Pending<'m>) -> ValueId {
         let (mut pads, mut updates) = (Vec::new(), Vec::new());
         for node in sparse {
-            match self.analysis.sparse(self.module, node) {
+            match self.analysis.sparse(node) {
                 Some(Sparse::Pad(part)) => pads.push((node, part.clone())),
                 _ => updates.push(node),
             }
