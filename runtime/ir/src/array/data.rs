@@ -69,16 +69,10 @@ impl Data {
 
     #[inline]
     pub fn dtype(&self) -> DType {
-        match self {
-            Self::Bool(_) => DType::Bool,
-            Self::I32(_) => DType::I32,
-            Self::I64(_) => DType::I64,
-            Self::U32(_) => DType::U32,
-            Self::F32(_) => DType::F32,
-            Self::F64(_) => DType::F64,
-            Self::C32(_) => DType::C32,
-            Self::C64(_) => DType::C64,
+        fn of<T: AnyScalar>(_: &[T]) -> DType {
+            T::DTYPE
         }
+        with_elements!(self, elements => of(elements))
     }
 
     /// The elements, whose type the caller has established.
@@ -97,15 +91,10 @@ impl Data {
     }
 
     pub fn get(&self, index: usize) -> Literal {
-        with_scalar!(self.dtype(), T => self.slice::<T>()[index].to_literal())
+        with_elements!(self, elements => elements[index].to_literal())
     }
 
     pub fn set(&mut self, index: usize, value: Literal) {
-        with_scalar!(self.dtype(), T => self.slice_mut::<T>()[index] = T::from_literal(value));
-    }
-
-    /// Sets the first `len` elements.
-    pub fn fill(&mut self, len: usize, value: Literal) {
-        with_scalar!(self.dtype(), T => self.slice_mut::<T>()[..len].fill(T::from_literal(value)));
+        with_elements!(self, elements => elements[index] = Stored::from_literal(value));
     }
 }

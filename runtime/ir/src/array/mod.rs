@@ -14,7 +14,7 @@ mod shape;
 mod tensor;
 mod ty;
 
-use crate::with_scalar;
+use crate::{with_elements, with_scalar};
 pub use data::{Data, out_of_memory};
 pub use dtype::{DType, DTypeExt, Kind, KindExt};
 pub use literal::Literal;

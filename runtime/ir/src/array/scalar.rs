@@ -17,9 +17,7 @@ pub trait Stored: Sized {
     #[doc(hidden)]
     fn unwrap(data: &Data) -> Option<&[Self]>;
     #[doc(hidden)]
-    fn unwrap_mut(data: &mut Data) -> Option<&mut [Self]>;
-    #[doc(hidden)]
-    fn into_vec(data: Data) -> Vec<Self>;
+    fn unwrap_mut(data: &mut Data) -> Option<&mut Vec<Self>>;
     #[doc(hidden)]
     fn from_bytes(bytes: &[u8]) -> &[Self];
     #[doc(hidden)]
@@ -104,12 +102,8 @@ macro_rules! stored {
             }
 
             #[inline]
-            fn unwrap_mut(data: &mut Data) -> Option<&mut [Self]> {
+            fn unwrap_mut(data: &mut Data) -> Option<&mut Vec<Self>> {
                 if let Data::$dtype(elements) = data { Some(elements) } else { None }
-            }
-
-            fn into_vec(data: Data) -> Vec<Self> {
-                if let Data::$dtype(elements) = data { elements } else { unreachable!("the caller checks the type") }
             }
 
             #[inline]

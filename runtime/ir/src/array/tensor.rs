@@ -4,7 +4,7 @@ use std::borrow::Borrow;
 use std::fmt;
 use std::sync::Arc;
 
-use super::{AnyScalar, Data, Stored, with_scalar};
+use super::{AnyScalar, Data, Stored, with_elements, with_scalar};
 use crate::prelude::*;
 
 /// A row-major array. Clones share their elements, which are copied on write.
@@ -117,9 +117,9 @@ impl Tensor {
     }
 
     /// The elements in row-major order, with no copy unless a clone shares them.
-    pub fn into_vec<T: AnyScalar>(self) -> Result<Vec<T>> {
+    pub fn into_vec<T: AnyScalar>(mut self) -> Result<Vec<T>> {
         self.as_slice::<T>()?;
-        Ok(T::into_vec(Arc::unwrap_or_clone(self.data)))
+        Ok(std::mem::take(T::unwrap_mut(self.data_mut()).expect("the type was checked")))
     }
 
     /// The same elements in another shape, or an error if they do not fill it.
@@ -173,7 +173,7 @@ where
 
     fn splat(ty: &Type, value: Literal) -> Result<Self> {
         let mut data = Data::zeros(ty)?;
-        data.fill(ty.size(), value);
+        with_elements!(&mut data, elements => elements.fill(Stored::from_literal(value)));
         Ok(Self::from_data(ty.clone(), data))
     }
 
@@ -252,7 +252,9 @@ impl fmt::Debug for Tensor {
         const SHOWN: usize = 32;
         write!(f, "{} ", self.ty)?;
         let mut entries = f.debug_list();
-        with_scalar!(self.dtype(), T => entries.entries(self.data.slice::<T>().iter().take(SHOWN)));
+        let element =
+            |at: usize| with_elements!(self.data(), all => all.get(at).map(|x| x as &dyn fmt::Debug));
+        entries.entries((0..SHOWN).map_while(element));
         if self.ty.size() > SHOWN { entries.finish_non_exhaustive() } else { entries.finish() }
     }
 }
