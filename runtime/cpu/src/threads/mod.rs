@@ -22,18 +22,19 @@ pub(crate) struct Worker {
     pub scratch: Scratch,
 }
 
-/// One worker for each thread that has taken part. The first is the caller's.
-pub(crate) struct Workers(Vec<Worker>);
-
-impl Default for Workers {
-    fn default() -> Self {
-        Self(vec![Worker::default()])
-    }
+/// One worker for each thread that has taken part.
+#[derive(Default)]
+pub(crate) struct Workers {
+    /// The caller's.
+    own: Worker,
+    helpers: Vec<Worker>,
 }
+
+type RunChunk<'a> = &'a (dyn Fn(usize, &mut Worker) -> Result<()> + Sync);
 
 impl Workers {
     pub fn own(&mut self) -> &mut Worker {
-        &mut self.0[0]
+        &mut self.own
     }
 
     /// Runs every chunk, or returns the error of the lowest-numbered chunk that fails.
@@ -47,36 +48,39 @@ impl Workers {
         if threads == 1 {
             return (0..chunks).try_for_each(|chunk| run(chunk, self.own()));
         }
-        self.0.resize_with(self.0.len().max(threads), Worker::default);
+        self.share(chunks, threads, &run)
+    }
+
+    fn share(&mut self, chunks: usize, threads: usize, run: RunChunk<'_>) -> Result<()> {
+        self.helpers.resize_with(self.helpers.len().max(threads - 1), Worker::default);
         // Each thread starts on its own range, so that it reads sequentially and mostly finds the previous step's
         // results in its own cache. Then it steals chunks from the other ranges.
         let start = |thread: usize| thread * chunks / threads;
         let nexts =
             SmallVec::<[_; 16]>::from_iter((0..threads).map(|thread| AtomicUsize::new(start(thread))));
-        let (first_failed, failure) = (AtomicUsize::new(chunks), Mutex::new(None::<(usize, Error)>));
+        let (first_failed, outcome) = (AtomicUsize::new(chunks), Mutex::new(Ok(())));
         let work = |thread: usize, worker: &mut Worker| {
             for range in (thread..threads).chain(0..thread) {
                 let claimed = std::iter::repeat_with(|| nexts[range].fetch_add(1, Relaxed))
                     .take_while(|&chunk| chunk < start(range + 1).min(first_failed.load(Relaxed)));
                 for chunk in claimed {
                     if let Err(error) = run(chunk, worker) {
-                        first_failed.fetch_min(chunk, Relaxed);
-                        let mut first = failure.lock().unwrap_or_else(PoisonError::into_inner);
-                        *first =
-                            first.take().into_iter().chain([(chunk, error)]).min_by_key(|failed| failed.0);
+                        let mut outcome = outcome.lock().unwrap_or_else(PoisonError::into_inner);
+                        if chunk < first_failed.fetch_min(chunk, Relaxed) {
+                            *outcome = Err(error);
+                        }
                     }
                 }
             }
         };
-        let (own, helpers) = self.0[..threads].split_at_mut(1);
-        let slots = Mutex::new((1..).zip(helpers));
+        let slots = Mutex::new((1..threads).zip(&mut self.helpers));
         let help = || {
             let slot = slots.lock().unwrap_or_else(PoisonError::into_inner).next();
             if let Some((thread, helper)) = slot {
                 work(thread, helper);
             }
         };
-        with_help(threads - 1, &help, || work(0, &mut own[0]));
-        failure.into_inner().unwrap_or_else(PoisonError::into_inner).map_or(Ok(()), |(_, error)| Err(error))
+        with_help(threads - 1, &help, || work(0, &mut self.own));
+        outcome.into_inner().unwrap_or_else(PoisonError::into_inner)
     }
 }
