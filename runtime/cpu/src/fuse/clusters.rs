@@ -42,13 +42,8 @@ impl Clusters {
     }
 
     /// Merges two roots at the level of the later one, if `accepts` allows the edges between them and no path joins
-    /// them through a third cluster. Returns the remaining root and the result of `accepts`.
-    pub fn merge<T>(
-        &mut self,
-        a: TaskId,
-        b: TaskId,
-        accepts: impl Fn(Link) -> Option<T>,
-    ) -> Option<(TaskId, T)> {
+    /// them through a third cluster. Returns the remaining root and the link that those edges make up.
+    pub fn merge(&mut self, a: TaskId, b: TaskId, accepts: impl Fn(Link) -> bool) -> Option<(TaskId, Link)> {
         let (early, late) = if self.levels[a] <= self.levels[b] { (a, b) } else { (b, a) };
         let (mut link, mut looked) = (Link::FREE, 0);
         let (mut between, mut seen) = (vec![early], FxHashSet::default());
@@ -67,7 +62,7 @@ impl Clusters {
                     _ => {}
                 }
             }
-            accepts(link)?;
+            accepts(link).then_some(())?;
             next += 1;
         }
         self.postpone(between.split_off(1), self.levels[late])?;
@@ -82,7 +77,7 @@ impl Clusters {
                 None => readers.push((reader, edge)),
             }
         }
-        Some((late, accepts(link)?))
+        Some((late, link))
     }
 
     /// Moves clusters, in order, to free levels just after `level` and before their readers. Fails if there is no room.

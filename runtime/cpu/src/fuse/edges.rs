@@ -58,30 +58,21 @@ pub(super) fn readers(flow: &Dataflow) -> Readers {
     readers
 }
 
-/// For each task, the most barriers (edges that no nest can contain) on any path to it and on any path from it.
-pub(super) struct Barriers {
-    before: IdVec<TaskId, u32>,
-    after: IdVec<TaskId, u32>,
-}
-
-impl Barriers {
-    pub fn new(readers: &Readers) -> Self {
-        let (mut before, mut after) = (readers.table(0), readers.table(0));
-        for (writer, edges) in readers.iter() {
-            for &(reader, link) in edges {
-                before[reader] = before[reader].max(before[writer] + u32::from(link.rows == 1));
-            }
+/// Counts, for each task, the most barriers (edges that no nest can contain) on any path to it and on any path from it.
+///
+/// The result says whether a writer and a reader are likely to end up in different nests, because both counts put a
+/// barrier between them.
+pub(super) fn separation(readers: &Readers) -> impl Fn(TaskId, TaskId) -> bool + use<> {
+    let (mut before, mut after) = (readers.table(0_u32), readers.table(0_u32));
+    for (writer, edges) in readers.iter() {
+        for &(reader, link) in edges {
+            before[reader] = before[reader].max(before[writer] + u32::from(link.rows == 1));
         }
-        for (writer, edges) in readers.iter().rev() {
-            for &(reader, link) in edges.iter().rev() {
-                after[writer] = after[writer].max(after[reader] + u32::from(link.rows == 1));
-            }
+    }
+    for (writer, edges) in readers.iter().rev() {
+        for &(reader, link) in edges.iter().rev() {
+            after[writer] = after[writer].max(after[reader] + u32::from(link.rows == 1));
         }
-        Self { before, after }
     }
-
-    /// Whether two tasks are likely to end up in different nests, because both counts put a barrier between them.
-    pub fn separate(&self, writer: TaskId, reader: TaskId) -> bool {
-        self.before[writer] < self.before[reader] && self.after[writer] > self.after[reader]
-    }
+    move |writer, reader| before[writer] < before[reader] && after[writer] > after[reader]
 }

@@ -16,7 +16,7 @@ use num_integer::Integer;
 use primula_ir::prelude::*;
 
 use self::clusters::Clusters;
-use self::edges::{Barriers, Link, Readers};
+use self::edges::{Link, Readers};
 pub(crate) use self::splice::splice;
 use crate::lower::{Dataflow, Task, TaskId, View, Work};
 use crate::memory::ArrayId;
@@ -45,7 +45,6 @@ pub(crate) struct Group {
 }
 
 /// The properties of a cluster that decide whether it may merge.
-#[derive(Clone)]
 struct Summary {
     /// The length of the longest loop, or 0 for a task that does not run in a loop.
     length: usize,
@@ -70,8 +69,7 @@ impl Summary {
 }
 
 /// Decides whether two clusters may merge across a link. If so, returns the merged cluster's `rows` and `is_nest`.
-trait MergeRule: Fn(Link, &Summary, &Summary) -> Option<(usize, bool)> + Copy {}
-impl<F: Fn(Link, &Summary, &Summary) -> Option<(usize, bool)> + Copy> MergeRule for F {}
+type MergeRule<'a> = &'a dyn Fn(Link, &Summary, &Summary) -> Option<(usize, bool)>;
 
 struct Fuser<'a> {
     flow: &'a Dataflow,
@@ -108,7 +106,7 @@ pub(crate) fn fuse(flow: &Dataflow, thresholds: Thresholds) -> Fusion {
 impl Fuser<'_> {
     fn form_loops(&mut self) {
         let flow = self.flow;
-        let accepts = |link: Link, a: &Summary, b: &Summary| {
+        let accepts = &|link: Link, a: &Summary, b: &Summary| {
             // Otherwise the loop would have no common axes, which machine code needs.
             let runs_agree = a.run.max(b.run).is_multiple_of(a.run.min(b.run));
             (link.is_in_step && a.length == b.length && runs_agree).then_some((a.rows, false))
@@ -136,16 +134,16 @@ impl Fuser<'_> {
 
     fn form_nests(&mut self) {
         // An array that only passes between the loops of a nest takes just a few rows of memory, so it is not held.
-        let barriers = Barriers::new(&self.readers);
+        let are_apart = edges::separation(&self.readers);
         let mut is_local = self.flow.arrays.table(false);
         for (id, task) in self.flow.tasks.iter().filter(|(id, _)| self.summaries[*id].length > 0) {
-            let can_nest = |&(reader, link): &(TaskId, Link)| link.rows > 1 && !barriers.separate(id, reader);
+            let can_nest = |&(reader, link): &(TaskId, Link)| link.rows > 1 && !are_apart(id, reader);
             let is_by_rows = self.readers[id].iter().all(can_nest);
             task.writes.iter().for_each(|&array| is_local[array] = is_by_rows);
         }
         self.flow.tasks.ids().for_each(|task| self.summaries[task].held.retain(|array| !is_local[*array]));
 
-        let accepts = |link: Link, a: &Summary, b: &Summary| {
+        let accepts = &|link: Link, a: &Summary, b: &Summary| {
             let rows = link.rows.gcd(&a.rows.gcd(&b.rows));
             (rows > 1 && a.length.max(b.length) / rows <= LONGEST_ROW).then_some((rows, true))
         };
@@ -155,7 +153,7 @@ impl Fuser<'_> {
     /// Groups independent loops of nearly one length that read the same array, as in a stencil, to share the cache.
     fn join_neighbours(&mut self) {
         let large = 32 * self.large;
-        let accepts = |link: Link, a: &Summary, b: &Summary| {
+        let accepts = &|link: Link, a: &Summary, b: &Summary| {
             let (is_alike, is_free) = (a.length.abs_diff(b.length) <= a.length / 8, link.rows == 0);
             (is_alike && is_free && a.length >= large && !a.is_nest && !b.is_nest).then_some((0, false))
         };
@@ -175,17 +173,16 @@ impl Fuser<'_> {
         }
     }
 
-    fn join_readers(&mut self, task: TaskId, is_candidate: impl Fn(Link) -> bool, accepts: impl MergeRule) {
+    fn join_readers(&mut self, task: TaskId, is_candidate: fn(Link) -> bool, accepts: MergeRule<'_>) {
         let candidates = self.readers[task].iter().filter(|&&(_, link)| is_candidate(link));
-        let mut places: SmallVec<[_; 8]> =
-            candidates.map(|&(reader, _)| self.clusters.place(reader)).collect();
-        places.sort_unstable();
-        places.dedup();
-        places.into_iter().take(MOST_TRIES).for_each(|(_, reader)| self.join(task, reader, accepts));
+        let places: SmallVec<[_; 8]> = candidates.map(|&(reader, _)| self.clusters.place(reader)).collect();
+        let next = |last: &(u64, TaskId)| places.iter().copied().filter(|place| place > last).min();
+        let ascending = std::iter::successors(places.iter().copied().min(), next);
+        ascending.take(MOST_TRIES).for_each(|(_, reader)| self.join(task, reader, accepts));
     }
 
     /// Joins loops that read the same array and whose lengths have the same `key`, so that the array is fetched once.
-    fn join_siblings(&mut self, key: fn(usize) -> usize, accepts: impl MergeRule) {
+    fn join_siblings(&mut self, key: fn(usize) -> usize, accepts: MergeRule<'_>) {
         let mut latest = FxHashMap::<_, SmallVec<[TaskId; 4]>>::default();
         for (id, task) in self.flow.tasks.iter() {
             let Some(length) = self.flow.length(task) else { continue };
@@ -201,15 +198,16 @@ impl Fuser<'_> {
         }
     }
 
-    fn join(&mut self, a: TaskId, b: TaskId, accepts: impl MergeRule) {
+    fn join(&mut self, a: TaskId, b: TaskId, accepts: MergeRule<'_>) {
         let (a, b) = (self.clusters.root(a), self.clusters.root(b));
         let (first, second) = (&self.summaries[a], &self.summaries[b]);
         let mut held = first.held.clone();
         held.extend(second.held.iter().copied().filter(|array| !first.held.contains(array)));
+        let merged = |link| accepts(link, first, second);
         if a != b
             && held.len() <= MOST_HELD
-            && let Some((root, (rows, is_nest))) =
-                self.clusters.merge(a, b, |link| accepts(link, first, second))
+            && let Some((root, link)) = self.clusters.merge(a, b, |link| merged(link).is_some())
+            && let Some((rows, is_nest)) = merged(link)
         {
             let (length, run) = (first.length.max(second.length), first.run.min(second.run));
             self.summaries[root] = Summary { length, rows, is_nest, run, held };
