@@ -1,25 +1,22 @@
 //! Joins the tasks of a loop into one lane program.
 
-use std::collections::BTreeSet;
+use std::collections::BinaryHeap;
 
 use primula_ir::prelude::*;
 use primula_ir::{Instr, Layout, ProgramBuilder, Reduction, Reg, Unary};
 
 use crate::backend::{Fold, Load, Loop, Port, Ports, Sink};
-use crate::lower::{Base, Dataflow, TaskId, View, Work};
+use crate::lower::{Base, Dataflow, ElementRegs, TaskId, View, Work};
 use crate::memory::ArrayId;
 
 /// An `f64` sum of more terms than this is compensated.
 const LONGEST_PLAIN_SUM: usize = 1 << 13;
 
-/// The registers of one element: two if it is complex.
-type SplicedElement = SmallVec<[Reg; 2]>;
-
 #[derive(Default)]
 struct Splicer {
     builder: ProgramBuilder,
-    computed: FxHashMap<ArrayId, SplicedElement>,
-    loaded: FxHashMap<View, SplicedElement>,
+    computed: FxHashMap<ArrayId, ElementRegs>,
+    loaded: FxHashMap<View, ElementRegs>,
     ports: Ports,
     loads: Vec<Load>,
     sinks: Vec<Sink>,
@@ -30,15 +27,18 @@ struct Splicer {
 pub(crate) fn splice(flow: &Dataflow, own: &[TaskId], is_stored: &IdVec<ArrayId, bool>) -> Option<Loop> {
     let is_own = |task: &TaskId| own.binary_search(task).is_ok();
     let stores = |task: &TaskId| flow.tasks[*task].writes.iter().any(|&array| is_stored[array]);
-    let (mut pending, mut needed) = (Vec::from_iter(own.iter().copied().filter(stores)), BTreeSet::new());
-    let length = flow.length(&flow.tasks[*pending.first()?])?;
+    let (mut pending, mut needed) = (BinaryHeap::from_iter(own.iter().copied().filter(stores)), Vec::new());
+    let length = flow.length(&flow.tasks[*pending.peek()?])?;
+    // A task comes after the maps that it reads, so the tasks leave the heap in reverse order.
     while let Some(task) = pending.pop() {
-        if needed.insert(task) {
+        if needed.last() != Some(&task) {
+            needed.push(task);
             let reads = flow.tasks[task].reads.iter();
             let unstored = reads.filter(|view| view.array().is_some_and(|array| !is_stored[array]));
             pending.extend(unstored.filter_map(|view| flow.map_in_step(view)));
         }
     }
+    needed.reverse();
 
     let mut splicer = Splicer::default();
     for (id, task) in needed.iter().map(|id| (id, &flow.tasks[*id])) {
@@ -49,7 +49,7 @@ pub(crate) fn splice(flow: &Dataflow, own: &[TaskId], is_stored: &IdVec<ArrayId,
                     splicer.builder.splice(&flow.formulas[*formula].program, &inputs).into_iter();
                 for &array in &task.writes {
                     let view = flow.view(array);
-                    let parts: SplicedElement = results.by_ref().take(view.dtype.parts()).collect();
+                    let parts: ElementRegs = results.by_ref().take(view.dtype.parts()).collect();
                     if is_stored[array] && is_own(id) {
                         splicer.store(&parts, array, &view.layout);
                     }
@@ -78,7 +78,7 @@ pub(crate) fn splice(flow: &Dataflow, own: &[TaskId], is_stored: &IdVec<ArrayId,
 }
 
 impl Splicer {
-    fn read(&mut self, view: &View) -> SplicedElement {
+    fn read(&mut self, view: &View) -> ElementRegs {
         let plain = View::new(view.base, view.dtype, view.layout.merged());
         let known =
             view.array().and_then(|array| self.computed.get(&array)).or_else(|| self.loaded.get(&plain));
@@ -93,7 +93,7 @@ impl Splicer {
         parts
     }
 
-    fn fetch(&mut self, View { base, dtype, layout, .. }: &View) -> SplicedElement {
+    fn fetch(&mut self, View { base, dtype, layout, .. }: &View) -> ElementRegs {
         let (real, count) = (dtype.real(), dtype.parts());
         match *base {
             Base::Splat(value) => value.parts().map(|part| self.builder.constant(part, real)).collect(),

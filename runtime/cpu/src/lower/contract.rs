@@ -6,6 +6,7 @@ use primula_ir::{Contraction, IndexMap, Layout, Reduction};
 
 use super::Lowering;
 use super::dataflow::View;
+use super::formula::Builtin;
 use super::grid::Value;
 use crate::backend::routine::{Matrices, Product, Routine};
 
@@ -68,7 +69,7 @@ impl Lowering<'_> {
             return self.sum_of_products(&factors, is_strong, ty);
         }
         for factor in factors.iter_mut().filter(|factor| factor.as_matrices().is_none()) {
-            factor.view = self.copied(&factor.view)?;
+            factor.view = self.copied(&factor.view);
         }
         let whole = Layout::row_major(&Shape::from([ty.size() / (m * n), m, n]));
         let (rows, columns) = (whole.axes[1], whole.axes[2]);
@@ -78,7 +79,7 @@ impl Lowering<'_> {
             factors: factors.each_ref().map(|factor| factor.as_matrices().expect("a copy is row-major")),
             result: Matrices { batch: whole.select(&[0]), rows, columns, is_conjugate: false },
         };
-        Ok(self.routine(Routine::Product(Box::new(product)), factors.map(|factor| factor.view), ty))
+        Ok(self.routine(Routine::Product(Box::new(product)), &factors.map(|factor| factor.view), ty))
     }
 
     /// Multiplies elementwise over the result's axes and the contracted axes, and then sums over the contracted axes.
@@ -92,7 +93,7 @@ impl Lowering<'_> {
                 let map = IndexMap::following((0..batch).chain(free).chain(summed.clone()).map(Some));
                 factor.view.with_layout(factor.view.layout.through(&map, &domain))
             });
-        if self.unrolls_product(domain.size(), ty.size()) {
+        if domain.size() <= 8 * self.thresholds.unrolled && ty.size() <= self.thresholds.unrolled {
             return Ok(Value::Whole(self.contract_unrolled(&spread, is_strong, contracted.size(), ty)));
         }
 
@@ -100,15 +101,20 @@ impl Lowering<'_> {
         let larger =
             &spread[usize::from(factors[1].view.layout.size() > factors[0].view.layout.size())].layout;
         let stride = |axis: usize| larger.axes[axis].stride.unsigned_abs();
-        let mut summed = Vec::from_iter(summed);
-        summed.sort_by_key(|&axis| std::cmp::Reverse(stride(axis)));
+        let summed = outermost_first(larger, summed.collect());
         let finest = summed.iter().map(|&axis| stride(axis)).filter(|&stride| stride > 0).min().unwrap_or(0);
         let first = (0..ty.rank()).find(|&axis| (1..finest).contains(&stride(axis))).unwrap_or(ty.rank());
         let order = Vec::from_iter((0..first).chain(summed.iter().copied()).chain(first..ty.rank()));
 
         let operands = spread.map(|view| Value::Whole(view.with_layout(view.layout.select(&order))));
-        let formula = self.formulas.product(ty.dtype(), is_strong);
+        let formula = self.formulas.builtin(Builtin::Product { is_strong }, ty.dtype());
         let products = self.apply(formula, &operands, &[ty.with_shape(operands[0].shape())]);
         Ok(self.reduce(Reduction::Sum, &products[0], &Vec::from_iter(first..first + summed.len()), ty))
     }
+}
+
+/// Sorts axes by decreasing stride. The key is a `usize`, so that the crate's small sorts share one instantiation.
+pub(super) fn outermost_first(layout: &Layout, mut axes: Vec<usize>) -> Vec<usize> {
+    axes.sort_by_cached_key(|&axis| usize::MAX - layout.axes[axis].stride.unsigned_abs());
+    axes
 }

@@ -24,14 +24,16 @@ pub(super) enum Pattern {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Builtin {
+pub(super) enum Builtin {
+    /// `a·b`, which is zero wherever a strong factor is.
     Product { is_strong: [bool; 2] },
+    /// The formula that combines two elements of a reduction.
     Fold(Reduction),
 }
 
 #[derive(Default)]
 pub(super) struct Formulas {
-    list: IdVec<FormulaId, Formula>,
+    pub list: IdVec<FormulaId, Formula>,
     /// Keyed by the program's address, which is stable because the module keeps each program alive.
     of_ops: FxHashMap<*const Program, (FormulaId, Pattern)>,
     builtin: FxHashMap<(Builtin, DType), FormulaId>,
@@ -39,14 +41,6 @@ pub(super) struct Formulas {
 }
 
 impl Formulas {
-    pub fn get(&self, formula: FormulaId) -> &Formula {
-        &self.list[formula]
-    }
-
-    pub fn finish(self) -> IdVec<FormulaId, Formula> {
-        self.list
-    }
-
     /// The formula of an elementwise node.
     pub fn of(&mut self, def: &Def) -> Option<(FormulaId, Pattern)> {
         let Call { body: Body::Map(program), operands, .. } = def.call()? else { return None };
@@ -62,11 +56,6 @@ impl Formulas {
         };
         self.of_ops.insert(program, (formula, pattern));
         Some((formula, pattern))
-    }
-
-    /// `a·b`, which is zero wherever a strong factor is.
-    pub fn product(&mut self, dtype: DType, is_strong: [bool; 2]) -> FormulaId {
-        self.builtin(Builtin::Product { is_strong }, dtype)
     }
 
     /// An FMA: a [product](Pattern::Product) with `operands` inputs, plus one more input, rounded once. `is_negated`
@@ -97,17 +86,12 @@ impl Formulas {
         formula
     }
 
-    /// The formula that combines two elements of a reduction.
-    pub fn fold(&mut self, dtype: DType, reduction: Reduction) -> FormulaId {
-        self.builtin(Builtin::Fold(reduction), dtype)
-    }
-
     fn add(&mut self, program: &Program) -> FormulaId {
         let program = program.compacted();
         self.list.push(Formula { cost: program.cost(), program })
     }
 
-    fn builtin(&mut self, builtin: Builtin, dtype: DType) -> FormulaId {
+    pub fn builtin(&mut self, builtin: Builtin, dtype: DType) -> FormulaId {
         if let Some(&formula) = self.builtin.get(&(builtin, dtype)) {
             return formula;
         }

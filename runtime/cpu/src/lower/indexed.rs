@@ -5,9 +5,9 @@ use std::sync::Arc;
 use primula_ir::prelude::*;
 use primula_ir::{Axis, Indexing, Layout, Node, Placement};
 
-use super::Lowering;
 use super::dataflow::{View, Work};
 use super::grid::Value;
+use super::{Lowering, Views};
 use crate::backend::routine::{Indexed, PlacedParts, PrefixSum, Routine, Window};
 
 impl Lowering<'_> {
@@ -15,7 +15,7 @@ impl Lowering<'_> {
         let [array, indices] = [0, 1].map(|index| self.readable(&operands[index]));
         let others = Layout::row_major(&indexing.domain);
         let routine = indexed(node, indexing, [&array.layout, &indices.layout, &others]);
-        self.routine(Routine::Gather(Box::new(routine)), [array, indices], &node.def.results[0])
+        self.routine(Routine::Gather(Box::new(routine)), &[array, indices], &node.def.results[0])
     }
 
     pub(super) fn scatter(&mut self, node: &Node, indexing: &Indexing, operands: &[Value]) -> Value {
@@ -24,7 +24,7 @@ impl Lowering<'_> {
         let layouts =
             [&Layout::row_major(ty.shape()), &indices.layout, &updates.layout.broadcast(&indexing.domain)];
         let routine = Routine::Scatter(Box::new(indexed(node, indexing, layouts)));
-        self.update(&operands[0], ty, routine, [indices, updates])
+        self.update(&operands[0], ty, routine, &[indices, updates])
     }
 
     /// Checks the indices of a gather or a scatter that has an empty operand, and so moves no element.
@@ -35,22 +35,16 @@ impl Lowering<'_> {
             let nowhere = Layout::uniform(&indices.layout.shape());
             let layouts = [nowhere.clone(), indices.layout.clone(), nowhere];
             let check = Indexed::new(Arc::clone(&node.def), axis, along, layouts);
-            let nothing = self.routine(Routine::CheckIndices(Box::new(check)), [indices], &Type::bool([0]));
+            let nothing = self.routine(Routine::CheckIndices(Box::new(check)), &[indices], &Type::bool([0]));
             self.flow.checked.extend(nothing.view().and_then(View::array));
         }
     }
 
     /// Copies a value to a new array, and runs a routine that updates the copy in place. The copy is its first operand.
-    fn update(
-        &mut self,
-        value: &Value,
-        ty: &Type,
-        routine: Routine,
-        reads: impl IntoIterator<Item = View>,
-    ) -> Value {
+    fn update(&mut self, value: &Value, ty: &Type, routine: Routine, reads: &[View]) -> Value {
         let array = self.fresh(value, ty);
-        let view = self.flow.view(array);
-        let reads = [view.clone()].into_iter().chain(reads).collect();
+        let (view, mut reads) = (self.flow.view(array), Views::from(reads));
+        reads.insert(0, view.clone());
         self.push(Work::Routine(routine), reads, smallvec![array]);
         Value::Whole(view)
     }
@@ -62,7 +56,7 @@ impl Lowering<'_> {
             layouts.push(Layout::merged_together([view.layout.clone(), whole.through(to, domain)]));
             reads.push(view);
         }
-        self.update(&operands[0], ty, Routine::AddParts(PlacedParts { dtype: ty.dtype(), layouts }), reads)
+        self.update(&operands[0], ty, Routine::AddParts(PlacedParts { dtype: ty.dtype(), layouts }), &reads)
     }
 
     pub(super) fn window(&mut self, operands: &[Value], ty: &Type) -> Value {
@@ -72,7 +66,7 @@ impl Lowering<'_> {
         let [array, start] = [0, 1].map(|index| self.readable(&operands[index]));
         let result = Layout::row_major(ty.shape());
         let window = Window::new((&array.layout, ty.dtype()), &result, (&start.layout, start.dtype));
-        self.routine(Routine::Window(Box::new(window)), [array, start], ty)
+        self.routine(Routine::Window(Box::new(window)), &[array, start], ty)
     }
 
     pub(super) fn overwrite(&mut self, operands: &[Value], ty: &Type) -> Value {
@@ -92,14 +86,14 @@ impl Lowering<'_> {
         let [update, start] = [1, 2].map(|index| self.readable(&operands[index]));
         let whole = Layout::row_major(ty.shape());
         let window = Window::new((&whole, ty.dtype()), &update.layout, (&start.layout, start.dtype));
-        self.update(&operands[0], ty, routine(Box::new(window)), [start, update])
+        self.update(&operands[0], ty, routine(Box::new(window)), &[start, update])
     }
 
-    pub(super) fn prefix_sum(&mut self, axis: usize, operand: &Value, ty: &Type) -> Result<Value> {
+    pub(super) fn prefix_sum(&mut self, axis: usize, operand: &Value, ty: &Type) -> Value {
         let prefix_sum =
             PrefixSum { dtype: ty.dtype(), extent: ty.shape()[axis], width: ty.shape().strides()[axis] };
-        let reads = [self.row_major(operand)?];
-        Ok(self.routine(Routine::PrefixSum(prefix_sum), reads, ty))
+        let reads = [self.row_major(operand)];
+        self.routine(Routine::PrefixSum(prefix_sum), &reads, ty)
     }
 
     fn readable(&mut self, value: &Value) -> View {
@@ -107,9 +101,8 @@ impl Lowering<'_> {
         self.in_memory(&view)
     }
 
-    pub(super) fn routine<const N: usize>(&mut self, routine: Routine, reads: [View; N], ty: &Type) -> Value {
-        let reads = reads.into_iter().collect();
-        Value::Whole(self.task(Work::Routine(routine), reads, std::slice::from_ref(ty)).remove(0))
+    pub(super) fn routine(&mut self, routine: Routine, reads: &[View], ty: &Type) -> Value {
+        Value::Whole(self.task(Work::Routine(routine), reads.into(), std::slice::from_ref(ty)).remove(0))
     }
 }
 

@@ -19,34 +19,42 @@ mod tasks;
 mod unroll;
 
 use primula_ir::prelude::*;
-use primula_ir::{Body, Class, IndexMap, Label, Layout, Module, Node, Operation};
+use primula_ir::{Body, Class, IndexMap, Label, Layout, Module, Node, Operation, Region};
 
 pub(crate) use self::dataflow::{Base, Dataflow, Origin, Task, TaskId, View, Work};
 use self::formula::{Formulas, Pattern};
 use self::grid::Value;
 use self::mul_add::MulAdds;
 pub(crate) use self::mul_add::Rounded;
+pub(crate) use self::unroll::ElementRegs;
 use self::unroll::{Scalar, Scalars};
 use crate::backend::routine::Routine;
+use crate::backend::{Target, simd};
 use crate::memory::ArrayId;
 use crate::options::Thresholds;
 
 type Views = SmallVec<[View; 2]>;
 type Values = SmallVec<[Value; 3]>;
 
-/// Lowers a module. With `has_fma`, a tiny contraction uses fused multiply-adds, as `gemm` does.
+/// What a module's code may assume of the code that calls it.
+#[derive(Default)]
+pub(crate) struct Caller<'a> {
+    /// Pairs of an input and an output for which the caller can pass one buffer.
+    pub in_place: &'a [(usize, usize)],
+    pub is_loop: bool,
+    /// Which inputs may be rounded products, as for [`lower()`].
+    pub inputs: Option<&'a [Rounded]>,
+}
+
+/// Lowers a module. A tiny contraction uses fused multiply-adds if the target has them, as `gemm` does.
 ///
-/// Other products are contracted to FMAs only if `inputs` says which inputs may be rounded products. If the module
-/// `is_repeated`, as a loop body is, the scalar code stores each tiny output itself, which is faster than a copy.
-pub(crate) fn lower(
-    module: &Module,
-    thresholds: Thresholds,
-    has_fma: bool,
-    inputs: Option<&[Rounded]>,
-    is_repeated: bool,
-) -> Result<Dataflow> {
+/// Other products are contracted to FMAs only if the caller says which `inputs` may be rounded products. If the caller
+/// `is_loop`, the scalar code stores each tiny output itself, which is faster than a copy.
+pub(crate) fn lower(module: &Module, caller: &Caller<'_>, target: &Target) -> Result<Dataflow> {
+    let (thresholds, has_fma) = (target.thresholds, simd::has_fma(target.level));
     let mut formulas = Formulas::default();
-    let mul_adds = inputs.filter(|_| has_fma).map(|inputs| mul_add::find(module, inputs, &mut formulas));
+    let mul_adds =
+        caller.inputs.filter(|_| has_fma).map(|inputs| mul_add::find(module, inputs, &mut formulas));
     let mut lowering = Lowering {
         module,
         mul_adds,
@@ -73,17 +81,17 @@ pub(crate) fn lower(
     for (&output, ty) in module.outputs.iter().zip(module.output_types()) {
         let value = lowering.value(output);
         let view = lowering.joined(&value);
-        let mut array = lowering.in_order(&view)?;
+        let mut array = lowering.in_order(&view);
         let is_own = matches!(lowering.flow.arrays[array].origin, Origin::Computed | Origin::Zeros)
             && seen.insert(array);
-        if is_repeated && !is_own && (1..=thresholds.unrolled).contains(&ty.size()) {
+        if caller.is_loop && !is_own && (1..=thresholds.unrolled).contains(&ty.size()) {
             array = lowering.fresh(&value, &ty);
         }
         lowering.flow.outputs.push(array);
     }
     let mut flow = lowering.flow;
     lowering.scalars.finish(&mut flow);
-    flow.formulas = lowering.formulas.finish();
+    flow.formulas = lowering.formulas.list;
     flow.sort();
     redirect::redirect_products(&mut flow);
     Ok(flow)
@@ -145,17 +153,10 @@ impl Lowering<'_> {
             Operation::Constant(data) => whole(self.declare(&types[0], Origin::Constant(data.clone()))),
             Operation::Region(region) => {
                 let inputs = self.mul_adds.as_ref().map(|found| found.region_inputs(region, &node.operands));
-                let lineages = region.lineages().into_iter();
-                let updates =
-                    Vec::from_iter(lineages.map(|own| Some(own.filter(|own| own.is_updated)?.input)));
-                let work = Work::Region(node.def.clone(), inputs);
-                self.whole_arrays(node, work, || Origin::Computed, &updates)?
+                self.whole_arrays(node, Work::Region(node.def.clone(), inputs))
             }
             Operation::Call(call) => match &call.body {
-                Body::Kernel(_) => {
-                    let work = Work::Routine(Routine::Kernel(node.def.clone()));
-                    self.whole_arrays(node, work, || Origin::Zeros, &[])?
-                }
+                Body::Kernel(_) => self.whole_arrays(node, Work::Routine(Routine::Kernel(node.def.clone()))),
                 Body::Array(class @ (Class::Gather(indexing) | Class::Scatter(indexing)))
                     if call.operands.iter().any(|ty| ty.size() == 0) =>
                 {
@@ -192,41 +193,36 @@ impl Lowering<'_> {
         Ok(())
     }
 
-    /// Adds a task that takes each operand as a row-major array. `updates` gives, for each result, the operand that the
-    /// result is an update of.
+    /// Adds the task of a region or a kernel, which takes each operand as a row-major array. A result of a region may
+    /// be an update of an operand, and the results of a kernel start as zeros.
     ///
     /// A large updated operand is copied, and the task updates the copy in place. Planning drops the copy if the
     /// original is dead by then.
-    fn whole_arrays(
-        &mut self,
-        node: &Node,
-        work: Work,
-        origin: fn() -> Origin,
-        updates: &[Option<usize>],
-    ) -> Result<Values> {
+    fn whole_arrays(&mut self, node: &Node, work: Work) -> Values {
         let (operands, mut results) = (self.operands(&node.operands), Views::new());
         let mut reads = vec![None; operands.len()];
+        let lineages = node.region().map(Region::lineages);
         for (index, ty) in node.def.results.iter().enumerate() {
-            let updated = updates.get(index).copied().flatten();
+            let lineage = lineages.as_ref().and_then(|lineages| lineages[index]);
+            let updated = lineage.filter(|own| own.is_updated).map(|own| own.input);
             let is_large = ty.size() > self.thresholds.unrolled;
             results.push(match updated.filter(|&at| is_large && reads[at].is_none()) {
                 Some(at) => {
                     let array = self.fresh(&operands[at], self.module.nodes.ty(node.operands[at]));
                     reads[at].insert(self.flow.view(array)).with_layout(Layout::row_major(ty.shape()))
                 }
-                None => self.declare(ty, origin()),
+                None => {
+                    self.declare(ty, if node.region().is_some() { Origin::Computed } else { Origin::Zeros })
+                }
             });
         }
-        let reads = reads.into_iter().zip(&operands).map(|(read, operand)| match read {
-            Some(copy) => Ok(copy),
-            None => self.row_major(operand),
-        });
-        let reads = reads.collect::<Result<_>>()?;
+        let reads = reads.into_iter().zip(&operands);
+        let reads = reads.map(|(copy, operand)| copy.unwrap_or_else(|| self.row_major(operand))).collect();
         self.push(work, reads, results.iter().filter_map(View::array).collect());
         // An empty result has no readers, but the task must still run because it may fail.
         let empty = results.iter().filter(|view| view.layout.size() == 0);
         self.flow.checked.extend(empty.filter_map(View::array));
-        Ok(results.into_iter().map(Value::Whole).collect())
+        results.into_iter().map(Value::Whole).collect()
     }
 
     /// Lowers an elementwise node. Returns `None` if the result went to `singles` instead.
@@ -262,7 +258,7 @@ impl Lowering<'_> {
         let shape = ty.shape();
         Ok(match class {
             Class::View(map) => operands[0].through(map, shape),
-            Class::Reshape => self.reshape(&operands[0], shape)?,
+            Class::Reshape => self.reshape(&operands[0], shape),
             Class::Iota(axis) => {
                 let line = Layout::row_major(&Shape::from([shape[*axis]]));
                 let layout = line.through(&IndexMap::following([Some(*axis)]), shape);
@@ -279,18 +275,18 @@ impl Lowering<'_> {
             Class::Scatter(indexing) => self.scatter(node, indexing, &operands),
             Class::Window => self.window(&operands, ty),
             Class::Overwrite => self.overwrite(&operands, ty),
-            Class::PrefixSum(axis) => self.prefix_sum(*axis, &operands[0], ty)?,
+            Class::PrefixSum(axis) => self.prefix_sum(*axis, &operands[0], ty),
         })
     }
 
-    fn reshape(&mut self, operand: &Value, shape: &Shape) -> Result<Value> {
+    fn reshape(&mut self, operand: &Value, shape: &Shape) -> Value {
         if let Some(value) = operand.with_unit_axes(shape) {
-            return Ok(value);
+            return value;
         }
         let view = self.joined(operand);
-        Ok(Value::Whole(match view.layout.reshaped(shape) {
+        Value::Whole(match view.layout.reshaped(shape) {
             Some(layout) => view.with_layout(layout),
-            None => self.copied(&view)?.with_layout(Layout::row_major(shape)),
-        }))
+            None => self.copied(&view).with_layout(Layout::row_major(shape)),
+        })
     }
 }

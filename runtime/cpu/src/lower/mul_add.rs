@@ -35,7 +35,7 @@ pub(super) struct MulAdds {
     pub sums: FxHashMap<ValueId, MulAdd>,
     /// Marks the absorbed products and their negations, which are not lowered separately.
     pub is_absorbed: IdVec<ValueId, bool>,
-    rounded: IdVec<ValueId, Rounded>,
+    known: IdVec<ValueId, Facts>,
 }
 
 /// What is known of a real value.
@@ -125,7 +125,7 @@ fn facts(module: &Module, inputs: &[Rounded]) -> IdVec<ValueId, Facts> {
 impl MulAdds {
     /// What the graphs of a region may assume about their inputs. This is a fixpoint over the carries.
     pub fn region_inputs(&self, region: &Region, operands: &[ValueId]) -> Vec<Rounded> {
-        let mut inputs = Vec::from_iter(operands.iter().map(|&operand| self.rounded[operand]));
+        let mut inputs = Vec::from_iter(operands.iter().map(|&operand| self.known[operand].rounded));
         // If two rounds do not converge, assume that every carry is a rounded product.
         for round in 0.. {
             let (step, before) = (&region.graphs[0], inputs.clone());
@@ -144,11 +144,7 @@ impl MulAdds {
 
 pub(super) fn find(module: &Module, inputs: &[Rounded], formulas: &mut Formulas) -> MulAdds {
     let (known, uses) = (facts(module, inputs), module.use_counts());
-    let mut found = MulAdds {
-        sums: FxHashMap::default(),
-        is_absorbed: module.table([]),
-        rounded: known.values().map(|facts| facts.rounded).collect(),
-    };
+    let (mut sums, mut is_absorbed) = (FxHashMap::default(), module.table([]));
     for node in module.steps() {
         let is_difference = match formulas.of(&node.def) {
             Some((_, Pattern::Sum)) => false,
@@ -177,8 +173,8 @@ pub(super) fn find(module: &Module, inputs: &[Rounded], formulas: &mut Formulas)
         let Some((formula, owner, [term, other], is_negated)) = best else { continue };
         let formula = formulas.mul_add(formula, owner.operands.len(), is_negated);
         let operands = [&owner.operands[..], &[other]].concat();
-        found.sums.insert(node.first, MulAdd { formula, operands, product: owner.first });
-        (found.is_absorbed[term], found.is_absorbed[owner.first]) = (true, true);
+        sums.insert(node.first, MulAdd { formula, operands, product: owner.first });
+        (is_absorbed[term], is_absorbed[owner.first]) = (true, true);
     }
-    found
+    MulAdds { sums, is_absorbed, known }
 }

@@ -4,10 +4,12 @@
 //! cells in the same way, which unrolls it.
 
 use primula_ir::prelude::*;
-use primula_ir::{IndexMap, Layout, Placement, Reduction};
+use primula_ir::{Layout, Placement, Reduction};
 
 use super::dataflow::{FormulaId, Origin, View};
+use super::formula::Builtin;
 use super::grid::{Cuts, MOST_CELLS, Value, cells, side_by_side};
+use super::tasks::totals_layout;
 use super::{Lowering, Values, Views};
 use crate::memory::ArrayId;
 
@@ -77,23 +79,21 @@ impl Lowering<'_> {
             return Value::Whole(self.fold(reduction, &view, axes, ty));
         }
         let kept = Vec::from_iter((0..shape.rank()).filter(|axis| !axes.contains(axis)));
-        let kept_shape = |shape: &Shape| Shape::from_iter(kept.iter().map(|&axis| shape[axis]));
         let mut cuts = operand.cuts();
         if shape.size() <= SHORT.saturating_mul(ty.size()) {
             cuts.unroll(axes.iter().copied());
         }
-        let to = Layout::row_major(&kept_shape(&shape))
-            .through(&IndexMap::following(kept.iter().copied().map(Some)), &shape);
+        let to = totals_layout(&shape, &kept);
         cuts.unroll(short_tail(&shape, operand.view().map(|view| &view.layout).into_iter().chain([&to])));
 
         let result = Cuts(kept.iter().map(|&axis| cuts.0[axis].clone()).collect());
         let mut terms = vec![Vec::new(); result.count()];
         for cell in cuts.cells() {
             let (number, _) = result.find(kept.iter().map(|&axis| cell.start[axis]));
-            let ty = ty.with_shape(kept_shape(&cell.shape));
+            let ty = ty.with_shape(Shape::from_iter(kept.iter().map(|&axis| cell.shape[axis])));
             terms[number].push(self.fold(reduction, &operand.cell(&cell), axes, &ty));
         }
-        let formula = self.formulas.fold(ty.dtype(), reduction);
+        let formula = self.formulas.builtin(Builtin::Fold(reduction), ty.dtype());
         let cells = terms.into_iter().filter_map(|terms| {
             let pair = |a: View, b| {
                 let shape = a.layout.shape();

@@ -3,6 +3,7 @@
 use primula_ir::prelude::*;
 use primula_ir::{Axis, Layout};
 
+use super::contract::outermost_first;
 use super::dataflow::{Dataflow, Task, TaskId, View, Work};
 use crate::backend::routine::{Matrices, Routine};
 use crate::memory::ArrayId;
@@ -58,8 +59,7 @@ fn redirect(flow: &mut Dataflow, readers: &IdVec<ArrayId, u32>, view: &View, to:
 fn destinations(from: &Layout, to: &Layout) -> Option<Layout> {
     let shape = Layout::common_shape(from.size(), [from, to])?;
     let (from, to) = (from.reshaped(&shape)?, to.reshaped(&shape)?);
-    let mut order = Vec::from_iter(0..shape.rank());
-    order.sort_by_key(|&axis| std::cmp::Reverse(from.axes[axis].stride));
+    let order = outermost_first(&from, (0..shape.rank()).collect());
     (from.start == 0 && from.select(&order).is_contiguous()).then(|| to.select(&order))
 }
 

@@ -1,7 +1,7 @@
 //! Emits the tasks that compute, reduce and copy views.
 
 use primula_ir::prelude::*;
-use primula_ir::{Data, IndexMap, Label, Layout, MATH_COST, Reduction};
+use primula_ir::{IndexMap, Label, Layout, MATH_COST, Reduction};
 
 use super::dataflow::{Base, FormulaId, Origin, Task, View, Work};
 use super::grid::Value;
@@ -34,7 +34,7 @@ impl Lowering<'_> {
                 let cost = self.info[view.array()?].cost;
                 (cost <= MOST_RECOMPUTED || self.flow.whole(view).is_some()).then_some(cost)
             });
-            let cost = costs.fold(self.formulas.get(formula).cost.max(1), usize::saturating_add);
+            let cost = costs.fold(self.formulas.list[formula].cost.max(1), usize::saturating_add);
             let types: SmallVec<[Type; 1]> = types.iter().map(|ty| ty.with_shape(&domain)).collect();
             let results = self.task(Work::Map(formula), reads, &types);
             results.iter().filter_map(View::array).for_each(|array| self.info[array].cost = cost);
@@ -70,7 +70,7 @@ impl Lowering<'_> {
         // A trivial map's only large operand can be stored instead of its result, and may serve other views too.
         let large = reads.iter().filter(|read| read.layout.distinct_size() == read.layout.size());
         let is_trivial =
-            self.formulas.get(formula).cost <= TRIVIAL && large.count() == 1 && self.remat_depth < TRIVIAL;
+            self.formulas.list[formula].cost <= TRIVIAL && large.count() == 1 && self.remat_depth < TRIVIAL;
         if self.info[array].cost > MOST_RECOMPUTED && !is_trivial {
             return;
         }
@@ -98,12 +98,9 @@ impl Lowering<'_> {
         {
             return operand.with_layout(layout);
         }
-        let kept_shape: Shape = kept.iter().map(|&axis| domain[axis]).collect();
-        let to =
-            Layout::row_major(&kept_shape).through(&IndexMap::following(kept.into_iter().map(Some)), &domain);
-        let mut operand = operand.clone();
+        let (mut operand, to) = (operand.clone(), totals_layout(&domain, &kept));
         self.recompute(&mut operand);
-        if self.unrolls_fold(domain.size(), ty.size()) {
+        if domain.size() <= 2 * self.thresholds.unrolled && ty.size() <= self.thresholds.unrolled {
             return self.fold_unrolled(reduction, &operand, &to, ty);
         }
         self.task(Work::Send(to, Some(reduction)), smallvec![operand], std::slice::from_ref(ty)).remove(0)
@@ -125,22 +122,21 @@ impl Lowering<'_> {
     }
 
     /// A row-major array with the elements of a view, copied only if necessary.
-    pub(super) fn in_order(&mut self, view: &View) -> Result<ArrayId> {
-        let ty = Type::new(view.dtype, view.layout.shape());
-        if ty.size() == 0 {
-            let empty = Tensor::from_data(ty.clone(), Data::zeros(&ty)?);
-            return Ok(self.new_array(&ty, Origin::Constant(empty)));
+    pub(super) fn in_order(&mut self, view: &View) -> ArrayId {
+        if view.layout.size() == 0 {
+            let ty = Type::new(view.dtype, view.layout.shape());
+            return self.new_array(&ty, Origin::Constant(Tensor::unfilled(&ty)));
         }
-        Ok(self.flow.whole(view).filter(|_| !view.is_conjugate).unwrap_or_else(|| self.copy(view)))
+        self.flow.whole(view).filter(|_| !view.is_conjugate).unwrap_or_else(|| self.copy(view))
     }
 
     /// Like [`in_order`](Self::in_order), but returns a view of the array.
-    pub(super) fn copied(&mut self, view: &View) -> Result<View> {
-        Ok(View::new(Base::Array(self.in_order(view)?), view.dtype, Layout::row_major(&view.layout.shape())))
+    pub(super) fn copied(&mut self, view: &View) -> View {
+        View::new(Base::Array(self.in_order(view)), view.dtype, Layout::row_major(&view.layout.shape()))
     }
 
     /// A value as one row-major array, copied only if necessary.
-    pub(super) fn row_major(&mut self, value: &Value) -> Result<View> {
+    pub(super) fn row_major(&mut self, value: &Value) -> View {
         let view = self.joined(value);
         self.copied(&view)
     }
@@ -208,4 +204,10 @@ impl Lowering<'_> {
         });
         depths.max().unwrap_or(0)
     }
+}
+
+/// Maps each position of `domain` to its total, in a reduction that keeps these axes.
+pub(super) fn totals_layout(domain: &Shape, kept: &[usize]) -> Layout {
+    let totals = Layout::row_major(&kept.iter().map(|&axis| domain[axis]).collect());
+    totals.through(&IndexMap::following(kept.iter().copied().map(Some)), domain)
 }

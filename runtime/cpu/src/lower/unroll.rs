@@ -13,7 +13,7 @@ use super::{Lowering, Views};
 use crate::memory::ArrayId;
 
 /// The registers of one element: two if it is complex.
-type ElementRegs = SmallVec<[Reg; 2]>;
+pub(crate) type ElementRegs = SmallVec<[Reg; 2]>;
 
 /// The address of a scalar: an array and an offset in it. A complex element counts as two scalars.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -40,16 +40,8 @@ impl Lowering<'_> {
     /// Whether to unroll a map. A math function costs one call per scalar, so a vector loop wins even on a few
     /// elements.
     pub(super) fn unrolls_map(&self, formula: FormulaId, size: usize) -> bool {
-        let cost = self.formulas.get(formula).cost;
+        let cost = self.formulas.list[formula].cost;
         size == 1 || size <= self.thresholds.unrolled && size * cost <= 4 * (MATH_COST + 8)
-    }
-
-    pub(super) fn unrolls_fold(&self, terms: usize, totals: usize) -> bool {
-        terms <= 2 * self.thresholds.unrolled && totals <= self.thresholds.unrolled
-    }
-
-    pub(super) fn unrolls_product(&self, terms: usize, totals: usize) -> bool {
-        terms <= 8 * self.thresholds.unrolled && totals <= self.thresholds.unrolled
     }
 
     /// The fast path of [`map_unrolled`](Self::map_unrolled), where each operand and the only result is one register.
@@ -67,7 +59,7 @@ impl Lowering<'_> {
             depth = depth.max(single.1);
         }
         self.note_ops(depth);
-        (self.scalars.builder.splice(&self.formulas.get(formula).program, &inputs)[0], depth)
+        (self.scalars.builder.splice(&self.formulas.list[formula].program, &inputs)[0], depth)
     }
 
     pub(super) fn view_of(&mut self, (reg, depth): Scalar, ty: &Type) -> View {
@@ -90,7 +82,7 @@ impl Lowering<'_> {
         for position in 0..domain.size() {
             let inputs: SmallVec<[Reg; 4]> =
                 reads.iter().flat_map(|view| self.element(view, position)).collect();
-            results.extend(self.scalars.builder.splice(&self.formulas.get(formula).program, &inputs));
+            results.extend(self.scalars.builder.splice(&self.formulas.list[formula].program, &inputs));
         }
         let (depth, width, mut skipped) = (self.depth(reads), results.len() / domain.size(), 0);
         let lists = types.iter().map(|ty| {

@@ -12,26 +12,15 @@ pub(crate) mod verify;
 use primula_ir::Module;
 use primula_ir::prelude::*;
 
-use crate::backend::{Target, simd};
+use crate::backend::Target;
 use crate::fuse;
-use crate::lower::{self, Rounded};
+use crate::lower::{self, Caller};
 use crate::memory::ArrayId;
 use crate::run::{Home, Plan, Procedure};
 
-/// What a procedure may assume of the code that calls it.
-#[derive(Default)]
-pub(crate) struct Caller<'a> {
-    /// Pairs of an input and an output for which the caller can pass one buffer.
-    pub in_place: &'a [(usize, usize)],
-    pub is_loop: bool,
-    /// Which inputs may be rounded products, as for [`lower::lower`].
-    pub inputs: Option<&'a [Rounded]>,
-}
-
 impl Procedure {
     pub fn new(module: &Module, caller: &Caller<'_>, target: &mut Target) -> Result<Self> {
-        let has_fma = simd::has_fma(target.level);
-        let mut flow = lower::lower(module, target.thresholds, has_fma, caller.inputs, caller.is_loop)?;
+        let mut flow = lower::lower(module, caller, target)?;
         let fusion = fuse::fuse(&flow, target.thresholds);
         let mut steps = draft::steps(&mut flow, &fusion, target)?;
         let aliases = in_place::drop_copies(&flow, &mut steps, caller.in_place);

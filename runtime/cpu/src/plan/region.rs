@@ -3,9 +3,9 @@
 use primula_ir::Region;
 use primula_ir::prelude::*;
 
-use super::{Caller, verify};
+use super::verify;
 use crate::backend::Target;
-use crate::lower::{Dataflow, Origin, Rounded};
+use crate::lower::{Caller, Dataflow, Origin, Rounded};
 use crate::memory::{ArrayId, LINE};
 use crate::run::{Driver, LongSum, Procedure, RegionOperand, RegionResult};
 

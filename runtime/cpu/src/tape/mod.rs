@@ -14,9 +14,8 @@ pub use self::workspace::TapeExt;
 use crate::backend::Target;
 use crate::backend::simd::Level;
 use crate::backend::x86::{Assembly, Executable};
-use crate::lower::Rounded;
+use crate::lower::{Caller, Rounded};
 use crate::options::{CompileOptions, Usage};
-use crate::plan::Caller;
 use crate::run::Procedure;
 
 /// The most working memory that a frugal tape keeps.
