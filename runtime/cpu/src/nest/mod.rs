@@ -21,13 +21,12 @@ use primula_ir::prelude::*;
 
 use self::cut::Cut;
 pub(crate) use self::places::Place;
-use self::places::Places;
 pub(crate) use self::run::Context;
 use self::totals::Totals;
 use crate::backend::simd::Level;
 use crate::backend::{Loop, Port, Runner, Target};
 use crate::lower::Dataflow;
-use crate::memory::{ArrayId, LINE, WorkingBytes};
+use crate::memory::{ArrayId, WorkingBytes};
 
 pub(crate) struct Nest {
     pub passes: Vec<Pass>,
@@ -36,7 +35,7 @@ pub(crate) struct Nest {
     block_bytes: usize,
     /// The bytes of one chunk's totals.
     chunk_bytes: usize,
-    across_rows: Vec<Reduce>,
+    across_rows: Vec<Totals>,
     /// Each array of partial sums, with the totals into which it is flushed after each block.
     partials: Vec<(Place, Place)>,
     level: Level,
@@ -47,15 +46,7 @@ pub(crate) struct Pass {
     pub row_length: usize,
     /// One per port.
     pub places: Vec<Place>,
-    within_rows: Vec<Reduce>,
-}
-
-struct Reduce {
-    totals: Totals,
-    /// The places of the totals, of their rounding errors and of the result.
-    places: (Place, Option<Place>, Place),
-    /// The number of totals per row, or overall for a reduction across rows.
-    count: usize,
+    within_rows: Vec<Totals>,
 }
 
 impl Nest {
@@ -94,15 +85,14 @@ impl Nest {
             cut.block_rows = cut.chunk_rows;
         }
 
-        let memory = Places::new(flow, &loops, rows, cut, in_block, shared)?;
-        let place = |port| memory.of(port);
+        let (place, [block_bytes, chunk_bytes]) = places::assign(flow, &loops, rows, cut, &in_block, shared)?;
         let ahead = if loops.len() > 1 { cut.block_rows } else { 0 };
         hints::add(flow, &mut loops, &row_lengths, ahead, |port| matches!(place(port), Place::Array(_)));
 
         let (mut passes, mut across_rows, mut partials) = (Vec::new(), Vec::new(), Vec::new());
         let mut reduced = FxHashSet::default();
         for (body, row_length) in loops.into_iter().zip(row_lengths) {
-            let places = Vec::from_iter(body.ports.iter().copied().map(place));
+            let places = Vec::from_iter(body.ports.iter().copied().map(&place));
             let mut within_rows = Vec::new();
             for (sink, dtype) in body.typed_sinks() {
                 let (Some(fold), Port::Totals(array, part)) = (sink.fold, body.ports[sink.port]) else {
@@ -110,19 +100,18 @@ impl Nest {
                 };
                 partials.extend(fold.partials.map(|port| (places[port], places[sink.port])));
                 let parts = flow.arrays[array].ty.dtype().parts();
-                let totals = Totals { reduction: fold.reduction, dtype, part, parts };
                 let places =
                     (places[sink.port], fold.errors.map(|port| places[port]), place(Port::Array(array)));
+                let totals = |count| Totals { reduction: fold.reduction, dtype, part, parts, places, count };
                 if let Place::Block { .. } = places.0 {
-                    within_rows.push(Reduce { totals, places, count: flow.size(array) / rows });
-                } else if reduced.insert((array, part)) {
-                    across_rows.push(Reduce { totals, places, count: flow.size(array) });
+                    within_rows.push(totals(flow.size(array) / rows));
+                } else if reduced.insert(Port::Totals(array, part)) {
+                    across_rows.push(totals(flow.size(array)));
                 }
             }
             let runner = Runner::new(body, cut.block_rows * row_length, target);
             passes.push(Pass { runner, row_length, places, within_rows });
         }
-        let (block_bytes, chunk_bytes) = (memory.block.bytes, memory.chunk.bytes.next_multiple_of(LINE));
         Ok(Self { passes, cut, block_bytes, chunk_bytes, across_rows, partials, level: target.level })
     }
 

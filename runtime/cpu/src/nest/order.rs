@@ -4,7 +4,6 @@
 //! another axis, as in a transpose, the loop is tiled, so that it uses all of each cache line that it fetches.
 
 use num_integer::Integer;
-use primula_ir::prelude::*;
 use primula_ir::{Axis, Layout};
 
 use crate::backend::Loop;
@@ -43,16 +42,15 @@ pub(super) fn improve(body: &mut Loop) {
 
     let loads = body.loads.iter_mut().map(|load| &mut load.layout);
     for layout in loads.chain(body.sinks.iter_mut().map(|sink| &mut sink.layout)) {
-        *layout = by_tiles(on_shape(layout), &shape, &tiled);
+        *layout = by_tiles(on_shape(layout), &tiled);
     }
 }
 
 /// Splits a tile of the given extent off each axis in `tiled`, and moves the tiles innermost, in that order.
-fn by_tiles(mut layout: Layout, shape: &Shape, tiled: &[(usize, usize)]) -> Layout {
+fn by_tiles(mut layout: Layout, tiled: &[(usize, usize)]) -> Layout {
     for &(axis, extent) in tiled {
-        let stride = layout.axes[axis].stride;
-        layout.axes[axis] =
-            Axis { extent: shape[axis] / extent, stride: stride.wrapping_mul(extent as isize) };
+        let Axis { extent: whole, stride } = layout.axes[axis];
+        layout.axes[axis] = Axis { extent: whole / extent, stride: stride.wrapping_mul(extent as isize) };
         layout.axes.push(Axis { extent, stride });
     }
     layout.merged()

@@ -6,7 +6,7 @@ use primula_ir::prelude::*;
 use super::cut::Cut;
 use crate::backend::{Loop, Port};
 use crate::lower::Dataflow;
-use crate::memory::{ArrayId, Packing, pack};
+use crate::memory::{ArrayId, LINE, pack};
 
 #[derive(Clone, Copy)]
 pub(crate) enum Place {
@@ -21,13 +21,6 @@ pub(crate) enum Place {
         offset: usize,
         bytes: usize,
     },
-}
-
-pub(super) struct Places<'a> {
-    flow: &'a Dataflow,
-    rows: usize,
-    pub block: Packing<Port>,
-    pub chunk: Packing<Port>,
 }
 
 /// For each port, whether row `i` of every loop accesses only row `i` of the port. Always false if `rows` is `None`.
@@ -45,38 +38,31 @@ pub(super) fn by_rows(flow: &Dataflow, loops: &[Loop], rows: Option<usize>) -> F
     is_by_rows
 }
 
-fn bytes(flow: &Dataflow, port: Port) -> usize {
-    let (count, size) = flow.extent(port);
-    count.saturating_mul(size).min(isize::MAX as usize)
-}
-
-impl<'a> Places<'a> {
-    /// Packs the ports that are `in_block`, which have `rows` rows each, into a block. Each chunk gets its own
-    /// `totals`.
-    pub fn new(
-        flow: &'a Dataflow,
-        loops: &[Loop],
-        rows: usize,
-        cut: Cut,
-        in_block: impl Fn(&Port) -> bool,
-        totals: Vec<Port>,
-    ) -> Result<Self> {
-        let too_large = |port: Port| out_of_memory(&flow.arrays[port.array()].ty);
-        let uses = Vec::from_iter(loops.iter().map(|body| {
-            body.ports.iter().flat_map(|&port| [port, Port::Array(port.array())]).filter(&in_block).collect()
-        }));
-        let block = pack(&uses, |&port| bytes(flow, port) / rows * cut.block_rows).map_err(too_large)?;
-        let chunk = pack(&[totals], |&port| bytes(flow, port)).map_err(too_large)?;
-        Ok(Self { flow, rows, block, chunk })
-    }
-
-    pub fn of(&self, port: Port) -> Place {
-        match (self.block.ranges.get(&port), self.chunk.ranges.get(&port)) {
-            (Some(range), _) => {
-                Place::Block { offset: range.start, row_bytes: bytes(self.flow, port) / self.rows }
-            }
-            (_, Some(range)) => Place::Chunk { offset: range.start, bytes: range.len() },
-            _ => Place::Array(port.array()),
-        }
-    }
+/// Packs the ports that are `in_block`, which have `rows` rows each, into a block. Each chunk gets its own `totals`.
+///
+/// Returns the place of each port, and the bytes of a block and of a chunk.
+pub(super) fn assign<'a>(
+    flow: &'a Dataflow,
+    loops: &[Loop],
+    rows: usize,
+    cut: Cut,
+    in_block: &dyn Fn(&Port) -> bool,
+    totals: Vec<Port>,
+) -> Result<(impl Fn(Port) -> Place + use<'a>, [usize; 2])> {
+    let bytes = move |port: Port| {
+        let (count, size) = flow.extent(port);
+        count.saturating_mul(size).min(isize::MAX as usize)
+    };
+    let too_large = |port: Port| out_of_memory(&flow.arrays[port.array()].ty);
+    let uses = Vec::from_iter(loops.iter().map(|body| {
+        body.ports.iter().flat_map(|&port| [port, Port::Array(port.array())]).filter(in_block).collect()
+    }));
+    let block = pack(&uses, &|port| bytes(port) / rows * cut.block_rows).map_err(too_large)?;
+    let chunk = pack(&[totals], &bytes).map_err(too_large)?;
+    let place = move |port: Port| match (block.ranges.get(&port), chunk.ranges.get(&port)) {
+        (Some(range), _) => Place::Block { offset: range.start, row_bytes: bytes(port) / rows },
+        (_, Some(range)) => Place::Chunk { offset: range.start, bytes: range.len() },
+        _ => Place::Array(port.array()),
+    };
+    Ok((place, [block.bytes, chunk.bytes.next_multiple_of(LINE)]))
 }

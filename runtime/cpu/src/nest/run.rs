@@ -6,7 +6,8 @@ use primula_ir::prelude::*;
 
 use super::cut::Cut;
 use super::places::Place;
-use super::{Nest, Pass, Reduce, partials};
+use super::totals::{Spans, Totals};
+use super::{Nest, Pass, partials};
 use crate::backend::x86::Executable;
 use crate::memory::{ArrayId, Span};
 use crate::threads::{Worker, Workers};
@@ -32,15 +33,13 @@ impl Nest {
         workers.for_each_chunk(self.cut.chunks(), |index, worker| {
             self.run_chunk(index, context, chunk(index), worker)
         })?;
-        for reduce in &self.across_rows {
-            let spans = |index| {
-                BlockMemory { context, rows: 0..0, own: Span::EMPTY, chunk: chunk(index) }.spans(reduce)
-            };
-            let (totals, errors, result) = spans(0);
-            for (others, their_errors, _) in (1..self.cut.chunks()).map(spans) {
-                reduce.totals.merge(0..reduce.count, (totals, errors), (others, their_errors));
+        let memory = |index| BlockMemory { context, rows: 0..0, own: Span::EMPTY, chunk: chunk(index) };
+        for totals in &self.across_rows {
+            let first = memory(0).spans(totals);
+            for index in 1..self.cut.chunks() {
+                totals.merge(0..totals.count, first, memory(index).spans(totals));
             }
-            reduce.totals.finish(0..reduce.count, (totals, errors), result);
+            totals.finish(0..totals.count, first);
         }
         Ok(())
     }
@@ -50,9 +49,8 @@ impl Nest {
         let (first, end) = (index * chunk_rows, rows.min((index + 1) * chunk_rows));
         let mut block =
             BlockMemory { context, rows: first..first, own: worker.rows.span(self.block_bytes)?, chunk };
-        for reduce in &self.across_rows {
-            let (totals, errors, _) = block.spans(reduce);
-            reduce.totals.start(0..reduce.count, (totals, errors));
+        for totals in &self.across_rows {
+            totals.start(0..totals.count, block.spans(totals));
         }
         self.partials.iter().for_each(|&(partials, _)| block.span(partials).clear());
         while block.rows.end < end {
@@ -62,16 +60,14 @@ impl Nest {
                 if start >= runner.body.length {
                     continue;
                 }
-                for reduce in within_rows {
-                    let (totals, errors, _) = block.spans(reduce);
-                    reduce.totals.start(block.scaled(reduce.count), (totals, errors));
+                for totals in within_rows {
+                    totals.start(block.scaled(totals.count), block.spans(totals));
                 }
                 worker.scratch.ports.clear();
                 worker.scratch.ports.extend(places.iter().map(|&place| block.span(place)));
                 runner.run(start..end.min(runner.body.length), context.executable, &mut worker.scratch)?;
-                for reduce in within_rows {
-                    let (totals, errors, result) = block.spans(reduce);
-                    reduce.totals.finish(block.scaled(reduce.count), (totals, errors), result);
+                for totals in within_rows {
+                    totals.finish(block.scaled(totals.count), block.spans(totals));
                 }
             }
             for &(partials, totals) in &self.partials {
@@ -98,7 +94,7 @@ impl BlockMemory<'_> {
     }
 
     #[inline]
-    fn spans(&self, &Reduce { places: (totals, errors, result), .. }: &Reduce) -> (Span, Option<Span>, Span) {
+    fn spans(&self, &Totals { places: (totals, errors, result), .. }: &Totals) -> Spans {
         (self.span(totals), errors.map(|errors| self.span(errors)), self.span(result))
     }
 }

@@ -6,11 +6,12 @@ use num_traits::AsPrimitive;
 use primula_ir::Reduction;
 use primula_ir::prelude::*;
 
+use super::places::Place;
 use crate::backend::{Compensated, Total, with_lane_type};
 use crate::memory::Span;
 
-/// The totals, and their rounding errors if those are kept.
-type Spans = (Span, Option<Span>);
+/// The totals, their rounding errors if those are kept, and the result.
+pub(super) type Spans = (Span, Option<Span>, Span);
 
 /// The reduction of one `part` of a result, whose elements have `parts` scalars of type `dtype` (two if complex).
 pub(super) struct Totals {
@@ -18,6 +19,10 @@ pub(super) struct Totals {
     pub dtype: DType,
     pub part: usize,
     pub parts: usize,
+    /// The places of the totals, of their rounding errors and of the result.
+    pub places: (Place, Option<Place>, Place),
+    /// The number of totals per row, or overall for a reduction across rows.
+    pub count: usize,
 }
 
 impl Totals {
@@ -26,7 +31,7 @@ impl Totals {
     }
 
     #[inline]
-    pub fn start(&self, range: Range<usize>, (totals, errors): Spans) {
+    pub fn start(&self, range: Range<usize>, (totals, errors, _): Spans) {
         let reduction = self.reduction;
         let bits = if self.is_real() {
             f64::identity(reduction).to_bits()
@@ -37,7 +42,7 @@ impl Totals {
         errors.into_iter().for_each(|errors| errors.slice_mut(range.clone()).fill(0.0));
     }
 
-    pub fn merge(&self, range: Range<usize>, (totals, errors): Spans, (others, their_errors): Spans) {
+    pub fn merge(&self, range: Range<usize>, (totals, errors, _): Spans, (others, their_errors, _): Spans) {
         fn merge<T: Total>(reduction: Reduction, totals: &mut [T], others: &[T]) {
             totals.iter_mut().zip(others).for_each(|(total, &other)| *total = total.fold(other, reduction));
         }
@@ -57,7 +62,7 @@ impl Totals {
     }
 
     #[inline]
-    pub fn finish(&self, range: Range<usize>, (totals, errors): Spans, result: Span) {
+    pub fn finish(&self, range: Range<usize>, (totals, errors, result): Spans) {
         let places = range.clone().map(|at| at * self.parts + self.part);
         if let Some(errors) = errors {
             return range

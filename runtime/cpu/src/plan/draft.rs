@@ -26,7 +26,7 @@ pub(crate) fn steps(flow: &mut Dataflow, fusion: &Fusion, target: &mut Target) -
     let drafts = Vec::from_iter(fusion.groups.iter().map(|group| Draft::new(flow, group, &fusion.is_stored)));
     let mut users = flow.arrays.table(0);
     for draft in &drafts {
-        distinct(draft.reads.iter().chain(&draft.writes)).into_iter().for_each(|&array| users[array] += 1);
+        distinct(&[&draft.reads[..], &draft.writes].concat()).into_iter().for_each(|array| users[array] += 1);
     }
     flow.outputs.iter().for_each(|&output| users[output] += 1);
     let drafts = drafts.into_iter().filter(|draft| !draft.writes.is_empty());
@@ -41,8 +41,8 @@ impl<'a> Draft<'a> {
             return Self { group, loops: Vec::new(), reads, writes: first.writes.to_vec() };
         }
         let loops = Vec::from_iter(group.loops.iter().filter_map(|tasks| splice(flow, tasks, is_stored)));
-        let reads = distinct(loops.iter().flat_map(Loop::reads));
-        let writes = distinct(loops.iter().flat_map(Loop::writes));
+        let reads = distinct(&Vec::from_iter(loops.iter().flat_map(Loop::reads)));
+        let writes = distinct(&Vec::from_iter(loops.iter().flat_map(Loop::writes)));
         Self { group, loops, reads, writes }
     }
 
@@ -51,34 +51,32 @@ impl<'a> Draft<'a> {
         let first = group.loops[0][0];
         let is_alone = matches!(&group.loops[..], [only] if only.len() == 1);
         let is_copy = is_alone && flow.copied(first).is_some_and(|original| reads == [original]);
-        let none = WorkingBytes::default();
-        let site = flow.tasks[first].ops.first().map_or(Site::UNKNOWN, |label| label.site);
-        let (action, working_bytes) = match &mut flow.tasks[first].work {
+        let (mut ops, mut working_bytes) = (flow.tasks[first].ops.to_vec(), WorkingBytes::default());
+        let action = match &mut flow.tasks[first].work {
             Work::Scalars(body) => {
                 let body = std::mem::take(&mut **body);
                 verify::body(flow, &body)?;
                 let runner = Runner::new(body, 1, target);
-                let bytes = WorkingBytes { registers: runner.scratch_bytes(), ..none };
-                (Action::Scalars(Box::new(runner)), bytes)
+                working_bytes.registers = runner.scratch_bytes();
+                Action::Scalars(Box::new(runner))
             }
             Work::Routine(routine) => {
-                let routine = routine.clone();
-                let rows = routine.working_bytes(&flow.arrays[writes[0]].ty);
-                (Action::Routine(routine), WorkingBytes { rows, ..none })
+                working_bytes.rows = routine.working_bytes(&flow.arrays[writes[0]].ty);
+                Action::Routine(routine.clone())
             }
             Work::Region(def, inputs) => {
                 let (def, inputs) = (def.clone(), inputs.take());
                 let (region, arrays) = (def.region().expect("it is a region"), [&reads[..], &writes]);
-                if let Some(code) =
-                    Bytecode::new(&def, site, &shared_operands(region, arrays), target.thresholds)
-                {
-                    let bytes = WorkingBytes { registers: code.scratch_bytes(), ..none };
-                    (Action::Bytecode(Box::new(code)), bytes)
+                let site = ops.first().map_or(Site::UNKNOWN, |label| label.site);
+                let sources = shared_operands(region, arrays);
+                if let Some(code) = Bytecode::new(&def, site, &sources, target.thresholds) {
+                    (ops, working_bytes.registers) = (code.labels().collect(), code.scratch_bytes());
+                    Action::Bytecode(Box::new(code))
                 } else {
                     let driver = Driver::new(region, arrays, inputs.as_deref(), flow, target)?;
-                    let bytes =
-                        driver.procedures.iter().map(Procedure::working_bytes).fold(none, WorkingBytes::max);
-                    (Action::Control(Box::new(driver)), bytes)
+                    let inner = driver.procedures.iter().map(Procedure::working_bytes);
+                    working_bytes = inner.fold(working_bytes, WorkingBytes::max);
+                    Action::Control(Box::new(driver))
                 }
             }
             Work::Map(_) | Work::Send(..) => {
@@ -89,18 +87,12 @@ impl<'a> Draft<'a> {
                 let kept = nest.kept();
                 reads.retain(|array| !kept.contains(array));
                 writes.retain(|array| !kept.contains(array));
-                let bytes = nest.working_bytes();
-                (Action::Nest(Box::new(nest)), bytes)
+                ops = nest.passes.iter().flat_map(|pass| &pass.runner.body.ops).copied().collect();
+                working_bytes = nest.working_bytes();
+                Action::Nest(Box::new(nest))
             }
         };
-        let ops = match &action {
-            Action::Nest(nest) => {
-                nest.passes.iter().map(|pass| distinct(pass.runner.body.ops.iter().copied())).collect()
-            }
-            Action::Bytecode(code) => vec![distinct(code.labels())],
-            _ => vec![distinct(flow.tasks[first].ops.iter().copied())],
-        };
-        let bytes = |&array: &ArrayId| flow.arrays[array].ty.bytes();
+        let (ops, bytes) = (distinct(&ops), |array: ArrayId| flow.arrays[array].ty.bytes());
         let traffic = [&reads, &writes]
             .map(|arrays| distinct(arrays).into_iter().map(bytes).fold(0, usize::saturating_add));
         Ok(Step { action, reads, writes, is_copy, clears: Vec::new(), ops, traffic, working_bytes })

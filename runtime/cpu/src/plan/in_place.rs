@@ -28,7 +28,7 @@ pub(crate) fn drop_copies(flow: &Dataflow, steps: &mut Vec<Step>, carries: &[(us
     let copies_carry = |step: &Step| step.is_copy && ends.contains_key(&step.reads[0]);
     // Schedule the other readers of a carry before its copy, so that the carry is dead at the update.
     if steps.iter().any(copies_carry) {
-        let numbers = |arrays: &[ArrayId]| distinct(arrays.iter().map(|array| array.index())).into();
+        let numbers = |arrays: &[ArrayId]| distinct(arrays).into_iter().map(Id::index).collect();
         let work = steps.iter().map(|step| Footprint {
             reads: numbers(&step.reads),
             writes: numbers(&step.writes),

@@ -16,7 +16,7 @@ use crate::backend::Target;
 use crate::fuse;
 use crate::lower::{self, Caller};
 use crate::memory::ArrayId;
-use crate::run::{Home, Plan, Procedure};
+use crate::run::{Home, Procedure};
 
 impl Procedure {
     pub fn new(module: &Module, caller: &Caller<'_>, target: &mut Target) -> Result<Self> {
@@ -24,15 +24,15 @@ impl Procedure {
         let fusion = fuse::fuse(&flow, target.thresholds);
         let mut steps = draft::steps(&mut flow, &fusion, target)?;
         let aliases = in_place::drop_copies(&flow, &mut steps, caller.in_place);
-        let plan = Plan::new(&flow, &mut steps, &aliases)?;
-        let is_computed = |&(index, array): &(usize, ArrayId)| match plan.homes[array] {
+        let (homes, arena_bytes) = arena::assign(&flow, &mut steps, &aliases)?;
+        let is_computed = |&(index, array): &(usize, ArrayId)| match homes[array] {
             Home::Output(first) => first == index,
             _ => false,
         };
         let (computed, copied) = flow.outputs.iter().copied().enumerate().partition(is_computed);
         let outputs = flow.outputs.iter().copied().zip(module.output_types()).collect();
         let (input_types, aliases) = (module.input_types(), aliases.into_iter().collect());
-        let procedure = Self { input_types, outputs, steps, plan, computed, copied, aliases };
+        let procedure = Self { input_types, outputs, steps, homes, arena_bytes, computed, copied, aliases };
         verify::procedure(&flow, &procedure)?;
         Ok(procedure)
     }

@@ -11,7 +11,7 @@ use crate::run::{Driver, LongSum, Procedure, RegionOperand, RegionResult};
 
 /// For each result, the operand that a loop carries to it, or whose array it shares for an in-place update.
 pub(crate) fn shared_operands(region: &Region, [reads, writes]: [&[ArrayId]; 2]) -> Vec<Option<usize>> {
-    let operands = FxHashMap::from_iter(reads.iter().zip(0..));
+    let operands = FxHashMap::from_iter(reads.iter().copied().zip(0..));
     let results = region.sources().into_iter().zip(writes);
     results.map(|(source, array)| source.or(operands.get(array).copied())).collect()
 }
@@ -34,7 +34,7 @@ impl Driver {
         let operands = reads.iter().zip(&region.feeds).zip(&procedures[0].input_types);
         let operands =
             operands.map(|((&array, &feed), ty)| RegionOperand { array, feed, bytes: ty.bytes() }).collect();
-        let mut end = procedures.iter().map(|procedure| procedure.plan.arena_bytes).max().unwrap_or(0);
+        let mut end = procedures.iter().map(|procedure| procedure.arena_bytes).max().unwrap_or(0);
         let mut reserve = |ty: &Type| {
             let start = end.min(isize::MAX as usize).next_multiple_of(LINE);
             end = start.saturating_add(ty.bytes());

@@ -50,10 +50,6 @@ struct LoopRun<'a> {
 }
 
 impl Driver {
-    pub fn bind(&self, arrays: &IdVec<ArrayId, Span>) -> Vec<Bindings> {
-        self.procedures.iter().map(|procedure| procedure.bind(arrays[self.working])).collect()
-    }
-
     pub fn run(
         &self,
         arrays: &IdVec<ArrayId, Span>,

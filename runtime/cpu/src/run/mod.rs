@@ -10,5 +10,5 @@ mod step;
 
 pub(crate) use self::control::{Driver, RegionOperand, RegionResult};
 pub(crate) use self::long_sum::LongSum;
-pub(crate) use self::procedure::{Bindings, Home, Plan, Procedure, Resources, RunStep};
+pub(crate) use self::procedure::{Bindings, Home, Homes, Procedure, Resources, RunStep};
 pub(crate) use self::step::{Action, Step, distinct};

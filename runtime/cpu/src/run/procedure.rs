@@ -14,7 +14,8 @@ pub(crate) struct Procedure {
     pub input_types: Vec<Type>,
     pub outputs: Vec<(ArrayId, Type)>,
     pub steps: Vec<Step>,
-    pub plan: Plan,
+    pub homes: Homes,
+    pub arena_bytes: usize,
     /// The outputs that the steps write directly, each with its index.
     pub computed: Vec<(usize, ArrayId)>,
     /// The outputs that are an input, a constant or an earlier output, and so are copied after the steps.
@@ -42,7 +43,6 @@ pub(crate) struct Resources<'a> {
 pub(crate) type RunStep<'a> = &'a mut dyn FnMut() -> Result<()>;
 
 /// Where an array's elements are.
-#[derive(Clone)]
 pub(crate) enum Home {
     /// The array is fused away, lives only in a nest's cache block, or is an alias.
     Nowhere,
@@ -54,10 +54,7 @@ pub(crate) enum Home {
     Arena(Range<usize>),
 }
 
-pub(crate) struct Plan {
-    pub homes: IdVec<ArrayId, Home>,
-    pub arena_bytes: usize,
-}
+pub(crate) type Homes = IdVec<ArrayId, Home>;
 
 impl Procedure {
     /// Whether an input and an output may be one buffer, because the input is updated in place or returned unchanged.
@@ -82,14 +79,16 @@ impl Procedure {
     }
 
     pub fn bind(&self, arena: Span) -> Bindings {
-        let arrays = self.plan.homes.values().map(|home| match home {
+        let arrays = self.homes.values().map(|home| match home {
             Home::Constant(tensor) => Span::of(tensor.data()),
             Home::Arena(bytes) => arena.part(bytes.start, 0..bytes.len()),
             Home::Nowhere | Home::Input(_) | Home::Output(_) => Span::EMPTY,
         });
-        let arrays = arrays.collect();
+        let arrays = IdVec::from_iter(arrays);
         let nested = self.steps.iter().map(|step| match &step.action {
-            Action::Control(control) => control.bind(&arrays),
+            Action::Control(driver) => {
+                driver.procedures.iter().map(|inner| inner.bind(arrays[driver.working])).collect()
+            }
             _ => Vec::new(),
         });
         Bindings { nested: nested.collect(), arrays }

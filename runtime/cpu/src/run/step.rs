@@ -1,5 +1,6 @@
 //! A step of a procedure: a nest of fused loops, straight-line scalar code, a routine or a region.
 
+use itertools::Itertools;
 use primula_ir::Label;
 use primula_ir::prelude::*;
 
@@ -20,8 +21,8 @@ pub(crate) struct Step {
     pub is_copy: bool,
     /// The arrays that the step must fill with zeros first.
     pub clears: Vec<ArrayId>,
-    /// The source nodes of each loop, or of the whole step if it has no loops.
-    pub ops: Vec<Vec<Label>>,
+    /// The source nodes of the step, other than those of its inner steps.
+    pub ops: Vec<Label>,
     /// The total bytes of the arrays that the step reads, and of those that it writes.
     pub traffic: [usize; 2],
     pub working_bytes: WorkingBytes,
@@ -36,9 +37,9 @@ pub(crate) enum Action {
 }
 
 /// The items without duplicates, in order of first occurrence.
-pub(crate) fn distinct<T: Eq + std::hash::Hash + Copy>(items: impl IntoIterator<Item = T>) -> Vec<T> {
+pub(crate) fn distinct<T: Eq + std::hash::Hash + Copy>(items: &[T]) -> Vec<T> {
     let mut seen = FxHashSet::default();
-    items.into_iter().filter(|&item| seen.insert(item)).collect()
+    items.iter().copied().filter(|&item| seen.insert(item)).collect()
 }
 
 impl Step {
@@ -86,9 +87,9 @@ impl Step {
     /// Gives an error the source location of the node that has failed, if only one of the step's nodes can.
     #[cold]
     fn blame(&self, error: Error) -> Error {
-        match distinct(self.ops.iter().flatten().filter(|label| label.can_fail).map(|label| label.site))[..] {
-            [site] => site.blame(error),
-            _ => error,
+        match self.ops.iter().filter(|label| label.can_fail).map(|label| label.site).all_equal_value() {
+            Ok(site) => site.blame(error),
+            Err(_) => error,
         }
     }
 }

@@ -15,14 +15,14 @@ impl Tape {
         let (mut picture, main) = (Picture::blank(), &self.main);
         let aliases = FxHashMap::from_iter(main.aliases.iter().copied());
         let home = |array| aliases.get(&array).copied().unwrap_or(array);
-        let inputs = (0..main.input_types.len())
-            .map(|index| (ArrayId::new(index), picture.input(format_args!("input {index}"))));
-        let mut writers = FxHashMap::from_iter(inputs);
-        for (array, _) in main.plan.homes.iter().filter(|(_, home)| matches!(home, Home::Constant(_))) {
-            writers.insert(array, picture.add("constant", BoxStyle::Data, None));
-        }
-        let connect = |picture: &mut Picture, writers: &FxHashMap<_, _>, array: ArrayId, to| {
-            if let Some(&from) = writers.get(&home(array)) {
+        let sources = main.homes.values().map(|home| match home {
+            Home::Input(index) => Some(picture.input(format_args!("input {index}"))),
+            Home::Constant(_) => Some(picture.add("constant", BoxStyle::Data, None)),
+            Home::Nowhere | Home::Output(_) | Home::Arena(_) => None,
+        });
+        let mut writers = IdVec::from_iter(sources);
+        let connect = |picture: &mut Picture, writers: &IdVec<ArrayId, _>, array: ArrayId, to| {
+            if let Some(from) = writers[home(array)] {
                 picture.arrow(from, to, array, Line::Plain);
             }
         };
@@ -31,7 +31,7 @@ impl Tape {
             let look = if is_fused { BoxStyle::Fused } else { BoxStyle::Plain };
             let id = picture.add(describe(step).replace(": ", ":\n"), look, None);
             step.reads.iter().for_each(|&array| connect(&mut picture, &writers, array, id));
-            writers.extend(step.writes.iter().map(|&array| (home(array), id)));
+            step.writes.iter().for_each(|&array| writers[home(array)] = Some(id));
         }
         for (index, &(array, _)) in main.outputs.iter().enumerate() {
             let id = picture.output(format_args!("output {index}"));

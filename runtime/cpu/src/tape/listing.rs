@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use primula_ir::Label;
 use primula_ir::prelude::*;
 
 use super::Tape;
@@ -25,7 +26,7 @@ impl fmt::Display for Procedure {
         let inputs =
             self.input_types.iter().enumerate().map(|(index, ty)| format!("{}: {ty}", ArrayId::new(index)));
         writeln!(f, "tape({}) {{", list(inputs))?;
-        for (array, home) in self.plan.homes.iter() {
+        for (array, home) in self.homes.iter() {
             if let Home::Constant(tensor) = home {
                 writeln!(f, "  {array} = constant({tensor:?})")?;
             }
@@ -35,7 +36,7 @@ impl fmt::Display for Procedure {
         }
         self.steps.iter().try_for_each(|step| indented(f, step))?;
         writeln!(f, "  return {}", list(self.outputs.iter().map(|(array, _)| array)))?;
-        write!(f, "}} with {} bytes of arrays between steps", self.plan.arena_bytes)
+        write!(f, "}} with {} bytes of arrays between steps", self.arena_bytes)
     }
 }
 
@@ -93,31 +94,33 @@ impl fmt::Display for Loop {
     }
 }
 
+/// The names of the ops, without duplicates.
+pub(super) fn names(labels: &[Label]) -> Vec<&'static str> {
+    distinct(&Vec::from_iter(labels.iter().map(|label| label.op)))
+}
+
 /// Summarizes a step, with a line for each of its loops or inner steps.
 pub(crate) fn describe(step: &Step) -> String {
-    let ops = |index: usize| match &step.ops[index][..] {
-        [] => "copy".into(),
-        labels => list(distinct(labels.iter().map(|label| label.op))),
-    };
+    let ops = |labels: &[Label]| if labels.is_empty() { "copy".into() } else { list(names(labels)) };
     match &step.action {
         Action::Routine(Routine::Product(product)) => {
             let ([m, n, k], batch) = (product.sizes(), product.result.batch.size());
             let times = if batch > 1 { format!(", {batch} times") } else { String::new() };
-            format!("gemm of {m}×{k} by {k}×{n}{times}: {}", ops(0))
+            format!("gemm of {m}×{k} by {k}×{n}{times}: {}", ops(&step.ops))
         }
-        Action::Routine(routine) => format!("{}: {}", routine.name(), ops(0)),
+        Action::Routine(routine) => format!("{}: {}", routine.name(), ops(&step.ops)),
         Action::Control(driver) => {
             let lines =
                 step.inner_steps().map(|inner| format!("\n{}", describe(inner)).replace('\n', "\n  "));
             format!("{}{}", driver.control, String::from_iter(lines))
         }
-        Action::Bytecode(code) => format!("{} in bytecode: {}", code.control, ops(0)),
-        Action::Scalars(runner) => format!("scalars in {}: {}", runner.name(), ops(0)),
+        Action::Bytecode(code) => format!("{} in bytecode: {}", code.control, ops(&step.ops)),
+        Action::Scalars(runner) => format!("scalars in {}: {}", runner.name(), ops(&step.ops)),
         Action::Nest(nest) => {
-            let loops = nest.passes.iter().enumerate().map(|(index, pass)| {
+            let loops = nest.passes.iter().map(|pass| {
                 let body = &pass.runner.body;
                 let shape = body.shape().unwrap_or_else(|| [body.length].into());
-                format!("loop over {shape} in {}: {}", pass.runner.name(), ops(index))
+                format!("loop over {shape} in {}: {}", pass.runner.name(), ops(&body.ops))
             });
             let (passes, cut) = (count(nest.passes.len(), "loop"), nest.cut);
             let heading = format!("{passes} on {} rows, {} at a time", cut.rows, cut.block_rows);

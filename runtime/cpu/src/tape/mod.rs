@@ -78,6 +78,6 @@ impl Tape {
     }
 
     fn working_memory(&self) -> usize {
-        self.main.working_bytes().total().saturating_add(self.main.plan.arena_bytes)
+        self.main.working_bytes().total().saturating_add(self.main.arena_bytes)
     }
 }

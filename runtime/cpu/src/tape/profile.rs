@@ -9,8 +9,8 @@ use primula_ir::Label;
 use primula_ir::prelude::*;
 
 use super::Tape;
-use super::listing::describe;
-use crate::run::{Step, distinct};
+use super::listing::{describe, names};
+use crate::run::Step;
 
 /// A profile runs the tape at least three times, and then until it has used this time or made `MOST_RUNS` runs.
 const TIME_BUDGET: Duration = Duration::from_millis(200);
@@ -72,13 +72,13 @@ impl Tape {
             outputs.map_err(|error| error.within("profile"))?;
         }
         let steps = self.main.steps.iter().zip(times).map(|(step, mut samples)| {
-            samples.sort_unstable();
+            samples.sort_by_cached_key(nanoseconds);
             StepProfile {
                 time: samples[samples.len() / 2],
                 bytes_read: step.traffic[0],
                 bytes_written: step.traffic[1],
                 working_bytes: step.working_bytes.total(),
-                ops: distinct(labels(step).iter().map(|label| label.op)),
+                ops: names(&labels(step)),
                 locations: locations(step),
                 description: describe(step),
             }
@@ -88,13 +88,19 @@ impl Tape {
 }
 
 fn locations(step: &Step) -> Vec<&'static Location<'static>> {
-    let mut locations = distinct(labels(step).iter().filter_map(|label| Some(label.site.call()?.1)));
+    let mut locations = Vec::from_iter(labels(step).iter().filter_map(|label| Some(label.site.call()?.1)));
     locations.sort_unstable();
+    locations.dedup();
     locations
 }
 
 fn labels(step: &Step) -> Vec<Label> {
-    step.ops.iter().flatten().copied().chain(step.inner_steps().flat_map(labels)).collect()
+    step.ops.iter().copied().chain(step.inner_steps().flat_map(labels)).collect()
+}
+
+/// A sort key. It is a `usize`, so that the crate's small sorts share one instantiation.
+fn nanoseconds(time: &Duration) -> usize {
+    time.as_nanos().try_into().unwrap_or(usize::MAX)
 }
 
 /// Formats a size in a binary unit, with about three significant digits.
@@ -110,7 +116,7 @@ impl fmt::Display for Profile {
         let total: Duration = self.steps.iter().map(|step| step.time).sum();
         writeln!(f, "{:>9} {:>6} {:>9} {:>9} {:>9}  step", "time", "share", "reads", "writes", "working")?;
         let mut times = Vec::from_iter(self.steps.iter().map(|step| step.time));
-        times.sort_unstable();
+        times.sort_by_cached_key(nanoseconds);
         let least = times[times.len().saturating_sub(MOST_SHOWN)..].first().copied().unwrap_or_default();
         for step in self.steps.iter().filter(|step| step.time >= least).take(MOST_SHOWN) {
             let share = 100.0 * step.time.div_duration_f64(total.max(Duration::from_nanos(1)));

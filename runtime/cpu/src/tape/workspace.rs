@@ -1,7 +1,7 @@
 //! Runs a tape: gives each array its memory, and then runs the steps in order.
 
 use std::cell::Cell;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, PoisonError};
 
 use primula_ir::prelude::*;
 use primula_ir::{Stored, with_scalar};
@@ -17,24 +17,17 @@ thread_local! {
 }
 
 /// The workspaces that no run is using.
-#[derive(Default)]
-pub(crate) struct Pool(Mutex<Vec<Boxed>>);
+pub(super) type Pool = Mutex<Vec<Boxed>>;
 
 /// Workspaces are boxed because every run moves one out of the pool and back.
 type Boxed = Box<Workspace>;
 
-struct Workspace {
+pub(super) struct Workspace {
     bindings: Bindings,
     /// Reached only through `bindings`.
     _arena: Buffer,
     shared: Buffer,
     workers: Workers,
-}
-
-impl Pool {
-    fn idle(&self) -> MutexGuard<'_, Vec<Boxed>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
 impl Tape {
@@ -89,7 +82,7 @@ impl Tape {
             })?;
             self.main.run_steps(bindings, resources, around)?;
             for (index, (array, ty)) in outputs.iter().enumerate() {
-                match &self.main.plan.homes[*array] {
+                match &self.main.homes[*array] {
                     Home::Input(input) => results[index] = inputs[*input].reshaped(ty),
                     Home::Constant(tensor) => results[index] = tensor.reshaped(ty),
                     Home::Output(first) if *first < index => results[index] = results[*first].reshaped(ty),
@@ -107,13 +100,14 @@ impl Tape {
         run: impl FnOnce(&mut Bindings, &mut Resources<'_>) -> Result<T>,
     ) -> Result<T> {
         Tensor::check_all(inputs, &self.main.input_types)?;
-        let idle = self.pool.idle().pop();
+        let pool = || self.pool.lock().unwrap_or_else(PoisonError::into_inner);
+        let idle = pool().pop();
         let mut workspace = idle.map_or_else(|| self.workspace(), Ok)?;
         let Workspace { bindings, shared, workers, .. } = &mut *workspace;
         bindings.set_inputs(inputs.iter().map(|input| Span::of(input.data())));
         let outcome = run(bindings, &mut Resources { executable: &self.executable, shared, workers });
         if self.keeps_memory {
-            self.pool.idle().push(workspace);
+            pool().push(workspace);
         }
         outcome
     }
@@ -121,7 +115,7 @@ impl Tape {
     #[cold]
     fn workspace(&self) -> Result<Boxed> {
         let (mut arena, shared, workers): (Buffer, _, _) = Default::default();
-        let bindings = self.main.bind(arena.span(self.main.plan.arena_bytes)?);
+        let bindings = self.main.bind(arena.span(self.main.arena_bytes)?);
         Ok(Box::new(Workspace { bindings, _arena: arena, shared, workers }))
     }
 }
@@ -132,7 +126,7 @@ pub impl Tape {
     /// Runs the tape, and passes each output to `output`. A tape of only scalar code takes no lock and binds no array.
     #[inline]
     fn run_each(&self, inputs: &[&Tensor], mut output: impl FnMut(Tensor)) -> Result<()> {
-        let Some(runner) = self.main.as_scalars().filter(|_| self.main.plan.arena_bytes == 0) else {
+        let Some(runner) = self.main.as_scalars().filter(|_| self.main.arena_bytes == 0) else {
             self.run_around(inputs, |_, run| run())?.into_iter().for_each(output);
             return Ok(());
         };
@@ -146,14 +140,12 @@ pub impl Tape {
         }
         let mut scratch = SCRATCH.take().unwrap_or_default();
         scratch.ports.clear();
-        scratch.ports.extend(runner.body.ports.iter().map(|port| {
-            match &self.main.plan.homes[port.array()] {
-                Home::Input(input) => Span::of(inputs[*input].data()),
-                Home::Constant(tensor) => Span::of(tensor.data()),
-                Home::Output(index) => spans[*index],
-                Home::Arena(_) | Home::Nowhere => {
-                    unreachable!("there is no arena, and only an alias has no home")
-                }
+        scratch.ports.extend(runner.body.ports.iter().map(|port| match &self.main.homes[port.array()] {
+            Home::Input(input) => Span::of(inputs[*input].data()),
+            Home::Constant(tensor) => Span::of(tensor.data()),
+            Home::Output(index) => spans[*index],
+            Home::Arena(_) | Home::Nowhere => {
+                unreachable!("there is no arena, and only an alias has no home")
             }
         }));
         let outcome = runner.run(0..1, &self.executable, &mut scratch);

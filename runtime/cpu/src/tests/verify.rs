@@ -14,7 +14,7 @@ use crate::lower::{Dataflow, Origin};
 use crate::memory::ArrayId;
 use crate::nest::Nest;
 use crate::plan::verify;
-use crate::run::{Action, Home, Plan, Procedure, Step};
+use crate::run::{Action, Home, Procedure, Step};
 
 fn a(index: usize) -> ArrayId {
     ArrayId::new(index)
@@ -107,7 +107,7 @@ fn chain(change: impl FnOnce(&mut Procedure)) -> Result<()> {
     let homes = [Home::Input(0), Home::Arena(0..64), Home::Arena(64..128), Home::Output(0)];
     let (_, mut procedure) = identity();
     procedure.steps = (0..3).map(step).collect();
-    procedure.plan = Plan { homes: homes.into_iter().collect(), arena_bytes: 128 };
+    (procedure.homes, procedure.arena_bytes) = (homes.into_iter().collect(), 128);
     procedure.outputs[0].0 = a(3);
     change(&mut procedure);
     verify::procedure(&flow(), &procedure)
@@ -116,11 +116,11 @@ fn chain(change: impl FnOnce(&mut Procedure)) -> Result<()> {
 #[test]
 fn a_broken_plan_is_refused() {
     chain(|_| ()).unwrap();
-    let moved = |bytes: Range<usize>| chain(|chain| chain.plan.homes[a(2)] = Home::Arena(bytes));
+    let moved = |bytes: Range<usize>| chain(|chain| chain.homes[a(2)] = Home::Arena(bytes));
     assert_broken(moved(56..120), "a2 overlaps");
     assert_broken(moved(64..120), "a2 does not fit");
     assert_broken(moved(128..192), "a2 does not fit");
-    assert_broken(chain(|chain| chain.plan.homes[a(2)] = Home::Nowhere), "a2 has no memory");
+    assert_broken(chain(|chain| chain.homes[a(2)] = Home::Nowhere), "a2 has no memory");
     assert_broken(chain(|chain| chain.steps[1].writes[0] = a(0)), "writes a0");
     assert_broken(chain(|chain| chain.steps[1].writes.push(a(2))), "writes a2 twice");
     assert_broken(chain(|chain| chain.aliases.push((a(1), a(2)))), "writes a1 under another name");

@@ -105,7 +105,8 @@ pub(crate) fn procedure(flow: &Dataflow, procedure: &Procedure) -> Result<()> {
 /// For each array, the array whose home it uses. That is the array itself, unless it is an alias.
 type Owners = IdVec<ArrayId, ArrayId>;
 
-fn arena(flow: &Dataflow, Procedure { steps, plan, .. }: &Procedure, owners: &Owners) -> Result<()> {
+fn arena(flow: &Dataflow, procedure: &Procedure, owners: &Owners) -> Result<()> {
+    let Procedure { steps, homes, arena_bytes, .. } = procedure;
     let mut last_use = owners.table(0);
     for (index, step) in steps.iter().enumerate() {
         step.arrays().for_each(|array| last_use[owners[array]] = index);
@@ -115,10 +116,9 @@ fn arena(flow: &Dataflow, Procedure { steps, plan, .. }: &Procedure, owners: &Ow
     for (index, step) in steps.iter().enumerate() {
         let arrays = || step.arrays().map(|array| owners[array]);
         for array in arrays().filter(|&array| !std::mem::replace(&mut is_placed[array], true)) {
-            invariant!(!matches!(plan.homes[array], Home::Nowhere), "{array} has no memory");
-            let Home::Arena(Range { start, end }) = plan.homes[array] else { continue };
-            let fits =
-                end.checked_sub(start) == Some(flow.arrays[array].ty.bytes()) && end <= plan.arena_bytes;
+            invariant!(!matches!(homes[array], Home::Nowhere), "{array} has no memory");
+            let Home::Arena(Range { start, end }) = homes[array] else { continue };
+            let fits = end.checked_sub(start) == Some(flow.arrays[array].ty.bytes()) && end <= *arena_bytes;
             invariant!(fits, "{array} does not fit its place in the arena");
             if start < end {
                 let is_free = live.range(..end).next_back().is_none_or(|(_, &other_end)| other_end <= start);
@@ -127,7 +127,7 @@ fn arena(flow: &Dataflow, Procedure { steps, plan, .. }: &Procedure, owners: &Ow
             }
         }
         for array in arrays().filter(|&array| last_use[array] == index) {
-            if let Home::Arena(bytes) = &plan.homes[array]
+            if let Home::Arena(bytes) = &homes[array]
                 && !bytes.is_empty()
             {
                 live.remove(&bytes.start);
@@ -137,12 +137,12 @@ fn arena(flow: &Dataflow, Procedure { steps, plan, .. }: &Procedure, owners: &Ow
     Ok(())
 }
 
-fn exclusive_writes(Procedure { steps, plan, .. }: &Procedure, owners: &Owners) -> Result<()> {
+fn exclusive_writes(Procedure { steps, homes, .. }: &Procedure, owners: &Owners) -> Result<()> {
     // The latest step to write each owner's memory, and the array through which it wrote.
     let mut latest = owners.table(None);
     for (index, Step { reads, writes, .. }) in steps.iter().enumerate() {
         for &array in writes {
-            let is_writable = matches!(plan.homes[owners[array]], Home::Output(_) | Home::Arena(_));
+            let is_writable = matches!(homes[owners[array]], Home::Output(_) | Home::Arena(_));
             invariant!(is_writable, "a step writes {array}, which is an input or a constant");
             let before = latest[owners[array]].replace((index, array));
             invariant!(before.is_none_or(|(step, _)| step < index), "a step writes {array} twice");
