@@ -11,7 +11,7 @@ use super::assembler::{Assembler, CodeLabel, memory, x64};
 use super::block::{Location, OpKind, Value, VecOp, WIDTH};
 use super::calls;
 use super::frame::{FRAME, Frame, TEMPORARY, constant};
-use super::insn::{Insn, Operands, Rm, ymm};
+use super::insn::{Insn, ymm};
 use super::translate::Ops;
 
 const NEVER: u32 = u32::MAX;
@@ -97,21 +97,13 @@ pub(super) fn assemble(
     allocator.frame_bytes
 }
 
-/// Where an operand is.
-#[derive(Clone, Copy)]
-enum ValueLocation {
-    Register(u8),
-    Slot(i32),
-    Home(Location),
-}
-
 impl Allocator<'_> {
     fn op(&mut self, value: Value, op: &VecOp) {
         let target = match (op.kind, op.operands()) {
-            (OpKind::Read(insn, location), _) => self.finish(op, insn, 0, ValueLocation::Home(location), 0),
+            (OpKind::Read(insn, location), _) => self.finish(op, insn, 0, location, 0),
             (OpKind::Write(insn, location, immediate), operands) => {
                 let first = operands.first().map_or(0, |&operand| self.in_register(operand));
-                self.emit(insn, 0, first, ValueLocation::Home(location), immediate);
+                self.emit(insn, 0, first, location, immediate);
                 return self.release(op);
             }
             (OpKind::Compute(insn, immediate), &[a]) => {
@@ -162,7 +154,7 @@ impl Allocator<'_> {
     }
 
     /// Emits an instruction whose result may take any register, even that of an operand.
-    fn finish(&mut self, op: &VecOp, insn: Insn, first: u8, last: ValueLocation, extra: u8) -> u8 {
+    fn finish(&mut self, op: &VecOp, insn: Insn, first: u8, last: Location, extra: u8) -> u8 {
         // Claiming may spill, which must not reuse the slot that the instruction is about to read.
         let slots = self.retire(op);
         let target = self.claim();
@@ -224,7 +216,7 @@ impl Allocator<'_> {
     fn call(&mut self, op: &VecOp, address: u32, x: Value) -> u8 {
         let (is_last, (insn, source)) = (self.after[0] == NEVER, self.source(x));
         self.spill_for_call(|value| value != x || !is_last);
-        if !matches!(source, ValueLocation::Register(0)) {
+        if !matches!(source, Location::Register(0)) {
             self.emit(insn, 0, 0, source, 0);
         }
         self.release(op);
@@ -233,13 +225,9 @@ impl Allocator<'_> {
         0
     }
 
-    fn emit(&mut self, insn: Insn, target: u8, first: u8, last: ValueLocation, extra: u8) {
-        let last = match last {
-            ValueLocation::Register(register) => Rm::Register(register),
-            ValueLocation::Slot(offset) => Rm::Memory(memory(FRAME, offset)),
-            ValueLocation::Home(location) => self.frame.resolve(self.asm, location),
-        };
-        insn.assemble(self.asm, self.is_scalar, Operands { target, first, last, extra });
+    fn emit(&mut self, insn: Insn, target: u8, first: u8, last: Location, extra: u8) {
+        let last = self.frame.resolve(self.asm, last);
+        insn.assemble(self.asm, self.is_scalar, target, first, last, extra);
     }
 
     fn is_held(&self, value: Value) -> bool {
@@ -251,13 +239,13 @@ impl Allocator<'_> {
     }
 
     /// The instruction that loads a value, and the value's current location.
-    fn source(&self, value: Value) -> (Insn, ValueLocation) {
+    fn source(&self, value: Value) -> (Insn, Location) {
         match (self.states[value], self.ops[value].kind) {
-            (State { register: Some(register), .. }, _) => (Insn::vmovups, ValueLocation::Register(register)),
-            (_, OpKind::Fetch(insn, location)) => (insn, ValueLocation::Home(location)),
+            (State { register: Some(register), .. }, _) => (Insn::vmovups, Location::Register(register)),
+            (_, OpKind::Fetch(insn, location)) => (insn, location),
             (State { slot, .. }, _) => {
                 let insn = if self.is_scalar { Insn::load_64 } else { Insn::vmovups };
-                (insn, ValueLocation::Slot(slot.expect("a live value is somewhere")))
+                (insn, Location::Slot(slot.expect("a live value is somewhere")))
             }
         }
     }
@@ -272,10 +260,10 @@ impl Allocator<'_> {
             }
     }
 
-    fn anywhere(&mut self, op: &VecOp, value: Value, insn: Insn) -> ValueLocation {
+    fn anywhere(&mut self, op: &VecOp, value: Value, insn: Insn) -> Location {
         let is_wanted = self.free.count_ones() > 1 && self.next_after(op, value) <= self.now + REUSE_DISTANCE;
         if is_wanted || !self.is_foldable(value, insn) {
-            ValueLocation::Register(self.in_register(value))
+            Location::Register(self.in_register(value))
         } else {
             self.source(value).1
         }
@@ -330,7 +318,7 @@ impl Allocator<'_> {
                 (self.frame_bytes - size) as i32
             });
             self.states[value].slot = Some(slot);
-            self.emit(insn, 0, register, ValueLocation::Slot(slot), 0);
+            self.emit(insn, 0, register, Location::Slot(slot), 0);
         }
     }
 

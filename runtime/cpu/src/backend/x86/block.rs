@@ -27,6 +27,10 @@ pub(super) enum Location {
     Exchange(u32),
     /// An accumulator vector, which stays live across blocks.
     Accumulator(u32),
+    /// A vector register, which only the allocator assigns.
+    Register(u8),
+    /// A spill slot, as an offset in the frame.
+    Slot(i32),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

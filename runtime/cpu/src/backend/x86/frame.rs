@@ -49,8 +49,11 @@ impl Frame {
     }
 
     /// The operand that addresses a location. It may use `TEMPORARY`, so it is valid only until the next call.
+    #[inline]
     pub fn resolve(&mut self, asm: &mut Assembler, location: Location) -> Rm {
         Rm::Memory(match location {
+            Location::Register(register) => return Rm::Register(register),
+            Location::Slot(offset) => memory(FRAME, offset),
             Location::Constant(number) => constant(number),
             Location::Pointer(stream) => pointer(stream as usize),
             Location::Exchange(word) => self.exchange(8 * word as usize),

@@ -14,16 +14,6 @@ pub(super) enum Rm {
     Memory(MemoryOperand),
 }
 
-/// The operands of one instruction. Each form takes those that it needs.
-#[derive(Clone, Copy)]
-pub(super) struct Operands {
-    pub target: u8,
-    pub first: u8,
-    pub last: Rm,
-    /// An immediate, or the register of a blend's mask.
-    pub extra: u8,
-}
-
 #[derive(Clone, Copy)]
 enum Form {
     Unary,
@@ -136,8 +126,8 @@ fn xmm(number: u8) -> Register {
 }
 
 impl Insn {
-    pub fn assemble(self, asm: &mut Assembler, is_scalar: bool, operands: Operands) {
-        let Operands { target, first, last, extra } = operands;
+    /// Each form takes the operands that it needs. `extra` is an immediate, or the register of a blend's mask.
+    pub fn assemble(self, asm: &mut Assembler, is_scalar: bool, target: u8, first: u8, last: Rm, extra: u8) {
         let ((code, form), full) = (self.encoding(is_scalar), if is_scalar { xmm } else { ymm });
         macro_rules! with_last {
             ($class:ident, $with:ident($($before:expr),*; $($after:expr),*)) => {
