@@ -15,9 +15,9 @@ mod vector;
 
 pub(crate) use fearless_simd::Level;
 pub(crate) use scalar::ScalarMath;
-#[cfg(target_arch = "x86_64")]
-pub(crate) use vector::VectorOperand;
 pub(crate) use vector::{Float, Packed, Vector};
+#[cfg(target_arch = "x86_64")]
+pub(crate) use vector::{VectorOperand, horner, methods};
 
 /// Runs `$body`, compiled for the instruction set of `$level`, with `$simd` bound to that set's token.
 ///

@@ -1,9 +1,7 @@
 //! Two vectors processed in lockstep. A math function is one long chain of dependent operations, and it takes four
-//! registers of independent chains to keep an AVX2 core busy.
+//! registers of independent chains, a pair of pairs, to keep an AVX2 core busy.
 
 use std::ops::{Add, BitAnd, BitOr, Div, Mul, Neg, Not, Sub};
-
-use primula_ir::Coefficients;
 
 use super::vector::{Vector, VectorOperand};
 
@@ -38,7 +36,8 @@ macro_rules! on_both {
     ($($name:ident($($operand:ident),*) -> $Result:ty;)*) => {$(
         #[inline(always)]
         fn $name(self, $($operand: impl VectorOperand<Self>),*) -> $Result {
-            Pair(self.0.$name($($operand.to_vector(self).0),*), self.1.$name($($operand.to_vector(self).1),*))
+            $(let $operand = $operand.to_vector(self);)*
+            Pair(self.0.$name($($operand.0),*), self.1.$name($($operand.1),*))
         }
     )*};
 }
@@ -56,10 +55,7 @@ impl<V: Not<Output = V>> Not for Pair<V> {
 impl<V: Vector> Vector for Pair<V> {
     type Mask = Pair<V::Mask>;
 
-    const FITTED: Coefficients = V::FITTED;
     const IS_SINGLE: bool = V::IS_SINGLE;
-    const FRACTION_BITS: u32 = V::FRACTION_BITS;
-    const BIAS: f64 = V::BIAS;
 
     on_both! {
         abs() -> Self;

@@ -1,11 +1,10 @@
 //! One interface over vectors of `f32` or of `f64`.
 
-use std::convert::identity;
 use std::ops::{Add, BitAnd, BitOr, Div, Mul, Neg, Not, Sub};
 
 use bytemuck::Pod;
 use fearless_simd::{
-    ExtractToken, Select, Simd, SimdBase, SimdFloat, SimdMask, f32x16, f64x8, mask32x16, mask64x8,
+    ExtractToken, Select, Simd, SimdBase, SimdFloat, SimdMask, f32x8, f64x4, mask32x8, mask64x4,
 };
 use primula_ir::{Arithmetic, Coefficients, DOUBLE, SINGLE};
 
@@ -16,7 +15,7 @@ pub trait Float: Pod {
     type Packed: Packed;
 }
 
-/// The in-memory form of a vector: an array of floats.
+/// The in-memory form of a vector: 32 bytes of floats, or a pair of such forms.
 pub trait Packed: Pod {
     type Vector<S: Simd>: Vector;
 
@@ -60,14 +59,14 @@ impl<V: Vector> VectorOperand<V> for f64 {
 pub trait Vector: Copy + Arithmetic<Self, Self> + Arithmetic<f64, Self> + Neg<Output = Self> {
     type Mask: Copy + BitAnd<Output = Self::Mask> + BitOr<Output = Self::Mask> + Not<Output = Self::Mask>;
 
-    const FITTED: Coefficients;
     const IS_SINGLE: bool;
+    const FITTED: Coefficients = if Self::IS_SINGLE { SINGLE } else { DOUBLE };
     /// Whether the vector has one lane, so that a branch on its value is cheap and seldom mispredicted.
     const IS_SCALAR: bool = false;
     /// The width of the stored significand.
-    const FRACTION_BITS: u32;
+    const FRACTION_BITS: u32 = if Self::IS_SINGLE { f32::MANTISSA_DIGITS } else { f64::MANTISSA_DIGITS } - 1;
     /// The exponent of the largest power of two.
-    const BIAS: f64;
+    const BIAS: f64 = (if Self::IS_SINGLE { f32::MAX_EXP } else { f64::MAX_EXP } - 1) as f64;
     /// The gap between 1 and the next number.
     const EPSILON: f64 = 1.0 / (1_u64 << Self::FRACTION_BITS) as f64;
 
@@ -118,108 +117,139 @@ pub trait Vector: Copy + Arithmetic<Self, Self> + Arithmetic<f64, Self> + Neg<Ou
         self.unless(self.lt(bound), bound)
     }
 
-    /// Horner's rule. A long polynomial evaluates its even and odd terms separately, which halves the dependency chain
-    /// but takes more registers.
     #[inline(always)]
     fn polynomial(self, coefficients: &[f64]) -> Self {
-        let (square, last) = (self * self, coefficients.len() - 1);
-        if last < 5 {
-            let mut sum = self.splat(coefficients[last]);
-            for power in (0..last).rev() {
-                sum = sum.mul_add(self, coefficients[power]);
-            }
-            return sum;
-        }
-        let mut chains = [self.splat(coefficients[last]), self.splat(coefficients[last - 1])];
-        for power in (0..last - 1).rev() {
-            chains = [chains[1], chains[0].mul_add(square, coefficients[power])];
-        }
-        chains[0].mul_add(self, chains[1])
+        horner(self, coefficients)
     }
 }
 
-macro_rules! operators {
-    ($Name:ident: $($Trait:ident $method:ident),*) => {$(
-        impl<S: Simd> $Trait for $Name<S> {
-            type Output = Self;
-
-            #[inline(always)]
-            fn $method(self, other: Self) -> Self {
-                Self(self.0.$method(other.0))
-            }
+/// Horner's rule. A long polynomial evaluates its even and odd terms separately, which halves the dependency chain
+/// but takes more registers.
+#[inline(always)]
+pub fn horner<V: Vector>(x: V, coefficients: &[f64]) -> V {
+    let (square, last) = (x * x, coefficients.len() - 1);
+    if last < 5 {
+        let mut sum = x.splat(coefficients[last]);
+        for power in (0..last).rev() {
+            sum = sum.mul_add(x, coefficients[power]);
         }
-
-        impl<S: Simd> $Trait<f64> for $Name<S> {
-            type Output = Self;
-
-            #[inline(always)]
-            fn $method(self, other: f64) -> Self {
-                self.$method(self.splat(other))
-            }
-        }
-    )*};
+        return sum;
+    }
+    let mut chains = [x.splat(coefficients[last]), x.splat(coefficients[last - 1])];
+    for power in (0..last - 1).rev() {
+        chains = [chains[1], chains[0].mul_add(square, coefficients[power])];
+    }
+    chains[0].mul_add(x, chains[1])
 }
 
-/// Implements methods by forwarding to `fearless_simd`.
-macro_rules! delegate {
-    ($($name:ident($($operand:ident),*) -> $Result:ty = $wrap:ident $theirs:ident;)*) => {$(
-        #[inline(always)]
+/// Implements methods of a newtype by expressions, in which `$x` and each operand are unwrapped.
+macro_rules! methods {
+    (#[$inline:meta] $x:ident; $($name:ident($($operand:ident),*) -> $Result:ty = $body:expr;)*) => {$(
+        #[$inline]
         fn $name(self, $($operand: impl VectorOperand<Self>),*) -> $Result {
-            $wrap(self.0.$theirs($($operand.to_vector(self).0),*))
+            let $x = self.0;
+            $(let $operand = $operand.to_vector(self).0;)*
+            $body
         }
     )*};
 }
+pub(crate) use methods;
+
+/// A vector of `fearless_simd`, or a float as a vector of one lane.
+///
+/// `HAS_FMA` tells a float whether the vectors of this instruction set fuse a multiply-add. They know from their token.
+#[derive(Clone, Copy)]
+pub struct Native<T, const HAS_FMA: bool = true>(pub T);
+
+macro_rules! operators {
+    ($($Trait:ident $method:ident),*) => {$(
+        impl<T: Copy + $Trait<Output = T>, O: VectorOperand<Self>, const F: bool> $Trait<O> for Native<T, F> {
+            type Output = Self;
+
+            #[inline(always)]
+            fn $method(self, other: O) -> Self {
+                Self(self.0.$method(other.to_vector(self).0))
+            }
+        }
+    )*};
+}
+
+operators!(Add add, Sub sub, Mul mul, Div div);
+
+impl<T: Neg<Output = T>, const F: bool> Neg for Native<T, F> {
+    type Output = Self;
+    methods! { #[inline(always)] x; neg() -> Self = Self(-x); }
+}
+
+/// The items of [`Vector`] that read alike whether `$Inner` is `$float` or a vector of it. `$add` and `$sub` name the
+/// wrapping arithmetic of its bits.
+macro_rules! native_items {
+    ($float:ident, $Inner:ident, $add:ident, $sub:ident) => {
+        const IS_SINGLE: bool = size_of::<$float>() == 4;
+
+        methods! {
+            #[inline(always)] x;
+            abs() -> Self = Self(x.abs());
+            sqrt() -> Self = Self(x.sqrt());
+            floor() -> Self = Self(x.floor());
+            ceil() -> Self = Self(x.ceil());
+            round() -> Self = Self(x.round_ties_even());
+            copysign(sign) -> Self = Self(x.copysign(sign));
+            power_of_two() -> Self = Self($Inner::from_bits(x.to_bits() << Self::FRACTION_BITS));
+        }
+
+        #[inline(always)]
+        fn factors_of_power(self) -> (Self, Self) {
+            let half = (self.0.to_bits() >> 1) << Self::FRACTION_BITS;
+            let rest = (self.0.to_bits() << Self::FRACTION_BITS).$sub(half);
+            (Self($Inner::from_bits(half)), Self($Inner::from_bits(rest)))
+        }
+
+        #[inline(always)]
+        fn split_exponent(self) -> (Self, Self) {
+            let (one, least) = ($float::to_bits(1.0), std::$float::consts::FRAC_1_SQRT_2.to_bits());
+            let bits = self.0.to_bits().$add(one - least);
+            let significand = (bits & ((1 << Self::FRACTION_BITS) - 1)) + least;
+            let exponent = (bits >> Self::FRACTION_BITS) | (1.0 / $float::EPSILON).to_bits();
+            let exponent = Self($Inner::from_bits(exponent)) - (1.0 / Self::EPSILON + Self::BIAS);
+            (Self($Inner::from_bits(significand)), exponent)
+        }
+    };
+}
+pub(super) use native_items;
 
 macro_rules! vectors {
-    ($($Name:ident, $float:ident, $Inner:ident, $Mask:ident, $fitted:ident;)*) => {$(
-        #[derive(Clone, Copy)]
-        pub struct $Name<S: Simd>($Inner<S>);
-
+    ($($float:ident, $Inner:ident, $Mask:ident;)*) => {$(
         impl Float for $float {
-            type Packed = [$float; 64 / size_of::<$float>()];
+            type Packed = [$float; 32 / size_of::<$float>()];
         }
 
-        impl Packed for [$float; 64 / size_of::<$float>()] {
-            type Vector<S: Simd> = $Name<S>;
+        impl Packed for [$float; 32 / size_of::<$float>()] {
+            type Vector<S: Simd> = Native<$Inner<S>>;
 
             #[inline(always)]
-            fn load<S: Simd>(self, simd: S) -> $Name<S> {
-                $Name($Inner::load_array(simd, self))
+            fn load<S: Simd>(self, simd: S) -> Self::Vector<S> {
+                Native($Inner::load_array(simd, self))
             }
 
             #[inline(always)]
-            fn store<S: Simd>(vector: $Name<S>) -> Self {
+            fn store<S: Simd>(vector: Self::Vector<S>) -> Self {
                 vector.0.to_array()
             }
         }
 
-        operators!($Name: Add add, Sub sub, Mul mul, Div div);
-
-        impl<S: Simd> Neg for $Name<S> {
-            type Output = Self;
-            delegate! { neg() -> Self = Self neg; }
-        }
-
-        impl<S: Simd> Vector for $Name<S> {
+        impl<S: Simd> Vector for Native<$Inner<S>> {
             type Mask = $Mask<S>;
 
-            const FITTED: Coefficients = $fitted;
-            const IS_SINGLE: bool = size_of::<$float>() == 4;
-            const FRACTION_BITS: u32 = $float::MANTISSA_DIGITS - 1;
-            const BIAS: f64 = ($float::MAX_EXP - 1) as f64;
+            native_items!($float, $Inner, add, sub);
 
-            delegate! {
-                abs() -> Self = Self abs;
-                sqrt() -> Self = Self sqrt;
-                floor() -> Self = Self floor;
-                ceil() -> Self = Self ceil;
-                round() -> Self = Self round_ties_even;
-                copysign(sign) -> Self = Self copysign;
-                mul_add(a, b) -> Self = Self mul_add;
-                fused_mul_add(a, b) -> Self = Self mul_add_precise;
-                eq(other) -> Self::Mask = identity simd_eq;
-                lt(other) -> Self::Mask = identity simd_lt;
-                gt(other) -> Self::Mask = identity simd_gt;
+            methods! {
+                #[inline(always)] x;
+                mul_add(a, b) -> Self = Self(x.mul_add(a, b));
+                fused_mul_add(a, b) -> Self = Self(x.mul_add_precise(a, b));
+                eq(other) -> Self::Mask = x.simd_eq(other);
+                lt(other) -> Self::Mask = x.simd_lt(other);
+                gt(other) -> Self::Mask = x.simd_gt(other);
             }
 
             #[inline(always)]
@@ -239,36 +269,18 @@ macro_rules! vectors {
 
             #[inline(always)]
             fn unless_rare(self, mask: Self::Mask, function: fn(f64) -> f64, x: Self) -> Self {
-                let results = x.0.to_array().map(|x| function(x.into()) as $float);
-                self.unless(mask, Self($Inner::load_array(self.0.token(), results)))
-            }
+                #[inline(never)]
+                fn on_each<const N: usize>(lanes: [$float; N], function: fn(f64) -> f64) -> [$float; N] {
+                    lanes.map(|x| function(x.into()) as $float)
+                }
 
-            #[inline(always)]
-            fn power_of_two(self) -> Self {
-                Self($Inner::from_bits(self.0.to_bits() << Self::FRACTION_BITS))
-            }
-
-            #[inline(always)]
-            fn factors_of_power(self) -> (Self, Self) {
-                let half = (self.0.to_bits() >> 1) << Self::FRACTION_BITS;
-                let rest = (self.0.to_bits() << Self::FRACTION_BITS) - half;
-                (Self($Inner::from_bits(half)), Self($Inner::from_bits(rest)))
-            }
-
-            #[inline(always)]
-            fn split_exponent(self) -> (Self, Self) {
-                let (one, least) = ($float::to_bits(1.0), std::$float::consts::FRAC_1_SQRT_2.to_bits());
-                let bits = self.0.to_bits() + (one - least);
-                let significand = (bits & ((1 << Self::FRACTION_BITS) - 1)) + least;
-                let exponent = (bits >> Self::FRACTION_BITS) | (1.0 / $float::EPSILON).to_bits();
-                let exponent = Self($Inner::from_bits(exponent)) - (1.0 / Self::EPSILON + Self::BIAS);
-                (Self($Inner::from_bits(significand)), exponent)
+                self.unless(mask, Self($Inner::load_array(self.0.token(), on_each(x.0.to_array(), function))))
             }
         }
     )*};
 }
 
 vectors! {
-    Singles, f32, f32x16, mask32x16, SINGLE;
-    Doubles, f64, f64x8, mask64x8, DOUBLE;
+    f32, f32x8, mask32x8;
+    f64, f64x4, mask64x4;
 }

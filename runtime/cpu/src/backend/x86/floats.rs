@@ -1,13 +1,13 @@
 //! Lanes of floats, as a [`Vector`]. Running a math function on them emits its code.
+//!
+//! The math functions are inlined into their callers, so the methods that they call most are kept out of line.
 
 use std::ops::{Add, BitAnd, BitOr, Div, Mul, Neg, Not, Sub};
-
-use primula_ir::{Coefficients, DOUBLE, SINGLE};
 
 use super::block::OpKind;
 use super::insn::Insn::*;
 use super::lanes::Lanes;
-use crate::backend::simd::{Vector, VectorOperand};
+use crate::backend::simd::{Vector, VectorOperand, horner, methods};
 
 /// The predicates of `vcmpps`. Only `UNEQUAL`, `NOT_LESS` and `UNORDERED` hold for NaN.
 pub(super) const EQUAL: u8 = 0;
@@ -22,8 +22,18 @@ const GREATER: u8 = 14;
 pub(super) struct Floats<'a, const IS_SINGLE: bool>(pub Lanes<'a>);
 
 impl<'a> Lanes<'a> {
+    /// The bits of a float as wide as one lane.
+    pub fn bits_of(self, value: f64) -> u64 {
+        self.pick((value as f32).to_bits().into(), value.to_bits())
+    }
+
     pub fn float(self, value: f64) -> Self {
-        self.splat(self.pick((value as f32).to_bits().into(), value.to_bits()))
+        self.splat(self.bits_of(value))
+    }
+
+    fn rounded(self, mode: u8) -> Self {
+        // Bit 3 suppresses the inexact exception.
+        self.unary(self.pick(vroundps, vroundpd), mode | 8)
     }
 
     pub fn compare(self, predicate: u8, other: Self) -> Self {
@@ -68,19 +78,12 @@ impl Not for Lanes<'_> {
 
 macro_rules! operators {
     ($($Trait:ident $method:ident $single:ident $double:ident),*) => {$(
-        impl<const S: bool> $Trait for Floats<'_, S> {
+        impl<O: VectorOperand<Self>, const S: bool> $Trait<O> for Floats<'_, S> {
             type Output = Self;
 
-            fn $method(self, other: Self) -> Self {
-                Self(self.0.binary(self.0.pick($single, $double), other.0))
-            }
-        }
-
-        impl<const S: bool> $Trait<f64> for Floats<'_, S> {
-            type Output = Self;
-
-            fn $method(self, other: f64) -> Self {
-                self.$method(self.splat(other))
+            #[inline(never)]
+            fn $method(self, other: O) -> Self {
+                Self(self.0.binary(self.0.pick($single, $double), other.to_vector(self).0))
             }
         }
     )*};
@@ -90,73 +93,37 @@ operators!(Add add vaddps vaddpd, Sub sub vsubps vsubpd, Mul mul vmulps vmulpd, 
 
 impl<const S: bool> Neg for Floats<'_, S> {
     type Output = Self;
-
-    fn neg(self) -> Self {
-        Self(self.0.xor(self.0.sign_bit()))
-    }
-}
-
-impl<const S: bool> Floats<'_, S> {
-    fn rounded(self, mode: u8) -> Self {
-        // Bit 3 suppresses the inexact exception.
-        Self(self.0.unary(self.0.pick(vroundps, vroundpd), mode | 8))
-    }
+    methods! { #[inline(never)] x; neg() -> Self = Self(x.xor(x.sign_bit())); }
 }
 
 impl<'a, const S: bool> Vector for Floats<'a, S> {
     type Mask = Lanes<'a>;
 
-    const FITTED: Coefficients = if S { SINGLE } else { DOUBLE };
     const IS_SINGLE: bool = S;
-    const FRACTION_BITS: u32 = if S { f32::MANTISSA_DIGITS } else { f64::MANTISSA_DIGITS } - 1;
-    const BIAS: f64 = (if S { f32::MAX_EXP } else { f64::MAX_EXP } - 1) as f64;
+
+    methods! {
+        #[inline(never)] x;
+        abs() -> Self = Self(x.and(!x.sign_bit()));
+        sqrt() -> Self = Self(x.unary(x.pick(vsqrtps, vsqrtpd), 0));
+        floor() -> Self = Self(x.rounded(1));
+        ceil() -> Self = Self(x.rounded(2));
+        round() -> Self = Self(x.rounded(0));
+        copysign(sign) -> Self = Self(Self(x).abs().0 | sign.and(x.sign_bit()));
+        mul_add(a, b) -> Self = Self(x.fused(a, b));
+        fused_mul_add(a, b) -> Self = Self(x.fused(a, b));
+        eq(other) -> Self::Mask = x.compare(EQUAL, other);
+        lt(other) -> Self::Mask = x.compare(LESS, other);
+        gt(other) -> Self::Mask = x.compare(GREATER, other);
+        power_of_two() -> Self = Self(x.unary(x.pick(vpslld, vpsllq), Self::FRACTION_BITS as u8));
+    }
 
     fn splat(self, value: f64) -> Self {
         Self(self.0.float(value))
     }
 
-    fn abs(self) -> Self {
-        Self(self.0.and(!self.0.sign_bit()))
-    }
-
-    fn sqrt(self) -> Self {
-        Self(self.0.unary(self.0.pick(vsqrtps, vsqrtpd), 0))
-    }
-
-    fn floor(self) -> Self {
-        self.rounded(1)
-    }
-
-    fn ceil(self) -> Self {
-        self.rounded(2)
-    }
-
-    fn round(self) -> Self {
-        self.rounded(0)
-    }
-
-    fn copysign(self, sign: impl VectorOperand<Self>) -> Self {
-        Self(self.abs().0 | sign.to_vector(self).0.and(self.0.sign_bit()))
-    }
-
-    fn mul_add(self, a: impl VectorOperand<Self>, b: impl VectorOperand<Self>) -> Self {
-        self.fused_mul_add(a, b)
-    }
-
-    fn fused_mul_add(self, a: impl VectorOperand<Self>, b: impl VectorOperand<Self>) -> Self {
-        Self(self.0.fused(a.to_vector(self).0, b.to_vector(self).0))
-    }
-
-    fn eq(self, other: impl VectorOperand<Self>) -> Lanes<'a> {
-        self.0.compare(EQUAL, other.to_vector(self).0)
-    }
-
-    fn lt(self, other: impl VectorOperand<Self>) -> Lanes<'a> {
-        self.0.compare(LESS, other.to_vector(self).0)
-    }
-
-    fn gt(self, other: impl VectorOperand<Self>) -> Lanes<'a> {
-        self.0.compare(GREATER, other.to_vector(self).0)
+    #[inline(never)]
+    fn polynomial(self, coefficients: &[f64]) -> Self {
+        horner(self, coefficients)
     }
 
     fn unless(self, mask: Lanes<'a>, other: impl VectorOperand<Self>) -> Self {
@@ -184,10 +151,6 @@ impl<'a, const S: bool> Vector for Floats<'a, S> {
         Self(self.0.ternary(OpKind::Rare { is_single: S, function: function as usize }, mask, x.0))
     }
 
-    fn power_of_two(self) -> Self {
-        Self(self.0.unary(self.0.pick(vpslld, vpsllq), Self::FRACTION_BITS as u8))
-    }
-
     fn factors_of_power(self) -> (Self, Self) {
         let half = Self(self.0.unary(self.0.pick(vpsrld, vpsrlq), 1)).power_of_two();
         (half, Self(self.power_of_two().0.binary(self.0.pick(vpsubd, vpsubq), half.0)))
@@ -195,9 +158,8 @@ impl<'a, const S: bool> Vector for Floats<'a, S> {
 
     fn split_exponent(self) -> (Self, Self) {
         let (lanes, add) = (self.0, self.0.pick(vpaddd, vpaddq));
-        let bits = |value: f64| lanes.pick((value as f32).to_bits().into(), value.to_bits());
-        let least = bits(std::f64::consts::FRAC_1_SQRT_2);
-        let moved = lanes.binary(add, lanes.splat(bits(1.0) - least));
+        let least = lanes.bits_of(std::f64::consts::FRAC_1_SQRT_2);
+        let moved = lanes.binary(add, lanes.splat(lanes.bits_of(1.0) - least));
         let significand = moved.and((1 << Self::FRACTION_BITS) - 1).binary(add, lanes.splat(least));
         let exponent = moved.unary(lanes.pick(vpsrld, vpsrlq), Self::FRACTION_BITS as u8)
             | lanes.float(1.0 / Self::EPSILON);

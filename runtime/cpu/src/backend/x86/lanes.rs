@@ -32,9 +32,11 @@ impl<'a> Lanes<'a> {
         size: usize,
         mut part: impl FnMut(usize) -> Value,
     ) -> Self {
-        let mut lanes = Self { block, parts: [Value::default(); MOST_PARTS], count, size };
-        (0..lanes.parts().len()).for_each(|index| lanes.parts[index] = part(index));
-        lanes
+        let mut parts = [Value::default(); MOST_PARTS];
+        for (index, slot) in parts[..(count * size).div_ceil(WIDTH)].iter_mut().enumerate() {
+            *slot = part(index);
+        }
+        Self { block, parts, count, size }
     }
 
     #[inline(never)]

@@ -45,7 +45,7 @@ impl Peephole {
         if let Instr::MulAdd(a, b, term) = instr {
             // A term `x·(−2)` becomes `x + x`, which runs on an adder, and the negation folds into the multiply-add.
             let &[x, power] = self.exact.get(&term)?;
-            let doubled = (get(power).constant() == get(power).float(-2.0).constant())
+            let doubled = (get(power).constant() == Some(get(power).bits_of(-2.0)))
                 .then(|| binary(Binary::Add, get(x), get(x), dtype))??;
             return Some(get(a).fused(get(b), negated(doubled)));
         }

@@ -1,20 +1,16 @@
 //! Instruction selection for micro-ops. `None` means that AVX2 has no short sequence for the micro-op.
 
 use primula_ir::prelude::*;
-use primula_ir::{Binary, Compare, Instr, Reg, Unary};
+use primula_ir::{Binary, Compare, Instr, Program, Reg, Unary};
 
 use super::floats::{AT_MOST, EQUAL, Floats, LESS, UNEQUAL, UNORDERED};
 use super::insn::Insn::*;
 use super::lanes::Lanes;
 use crate::backend::simd::{self, Vector, logarithm};
 
-/// Selects the code of an instruction that has operands. `from` is the type of the first, and `to` that of the result.
-pub(super) fn select<'a>(
-    instr: Instr,
-    from: DType,
-    to: DType,
-    get: impl Fn(Reg) -> Lanes<'a>,
-) -> Option<Lanes<'a>> {
+/// Selects the code of an instruction that has operands.
+pub(super) fn select<'a>(program: &Program, reg: Reg, get: impl Fn(Reg) -> Lanes<'a>) -> Option<Lanes<'a>> {
+    let (instr, to) = program.instrs[reg];
     match instr {
         Instr::Unary(op, a) => match to {
             DType::F32 => Some(unary_real(op, Floats::<true>(get(a))).0),
@@ -22,13 +18,13 @@ pub(super) fn select<'a>(
             _ => unary_integer(op, get(a), to),
         },
         Instr::Binary(op, a, b) => binary(op, get(a), get(b), to),
-        Instr::Compare(op, a, b) => Some(compare(op, get(a), get(b), from)),
+        Instr::Compare(op, a, b) => Some(compare(op, get(a), get(b), program.dtype(a))),
         Instr::MulAdd(a, b, c) => Some(get(a).fused(get(b), get(c))),
         Instr::Select(condition, a, b) => Some(get(b).unless(get(condition), get(a).mask_of(get(b).size))),
         Instr::Guard(condition, a, b) => {
             Some(get(b).unless(get(b).compare(UNORDERED, get(b)) & get(condition), get(a)))
         }
-        Instr::Convert(a) => convert(get(a), from, to),
+        Instr::Convert(a) => convert(get(a), program.dtype(a), to),
         Instr::Bitcast(a) => Some(get(a)),
         Instr::Input(_) | Instr::Const(_) | Instr::Result { .. } => None,
     }
@@ -70,16 +66,13 @@ pub(super) fn binary<'a>(op: Binary, a: Lanes<'a>, b: Lanes<'a>, dtype: DType) -
 fn binary_real<'a, const S: bool>(op: Binary, a: Floats<'a, S>, b: Floats<'a, S>) -> Option<Lanes<'a>> {
     let extreme = |insn| {
         // The instruction gives its second operand on a tie or a NaN, and only zeros can tie unequally.
-        let is_plain = |bits: u64| {
-            (1..=a.0.float(f64::INFINITY).constant().unwrap_or(0)).contains(&(bits & !a.0.sign_bit()))
-        };
+        let is_plain = |bits: u64| (1..=a.0.bits_of(f64::INFINITY)).contains(&(bits & !a.0.sign_bit()));
         match b.0.constant() {
             Some(bits) if is_plain(bits) => b.0.binary(insn, a.0),
             _ => a.0.binary(insn, b.0) | a.0.compare(UNORDERED, a.0),
         }
     };
-    let is_two =
-        |x: Floats<'a, S>| x.0.constant() == Some(if S { 2_f32.to_bits().into() } else { 2_f64.to_bits() });
+    let is_two = |x: Floats<'a, S>| x.0.constant() == Some(x.0.bits_of(2.0));
     Some(match op {
         Binary::Add => (a + b).0,
         Binary::Sub => (a - b).0,

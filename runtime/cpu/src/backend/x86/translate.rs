@@ -243,11 +243,8 @@ impl<'a> Translator<'a> {
                     if matches!(instr, Instr::Result { .. }) {
                         pending.exit_on_nan(block);
                     }
-                    let mut from = None;
-                    program.for_each_operand(reg, |operand| from = from.or(Some(program.dtype(operand))));
-                    let selected = peephole
-                        .find(reg, instr, dtype, get)
-                        .or_else(|| select(instr, from.unwrap_or(dtype), dtype, get));
+                    let selected =
+                        peephole.find(reg, instr, dtype, get).or_else(|| select(program, reg, get));
                     selected.or_else(|| block.is_scalar.then(|| evaluate(block, program, reg, get)))?
                 }
             };
