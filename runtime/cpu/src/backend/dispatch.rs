@@ -2,9 +2,9 @@
 
 /// Evaluates `$body` with `$T` aliased to the Rust type listed for `$dtype`. `$reason` says why no other type occurs.
 macro_rules! with_type {
-    ($dtype:expr, $T:ident => $body:expr; $($variant:ident $type:ty),*; $reason:literal) => {
+    ($dtype:expr, $T:ident => $body:expr; $($($variant:ident)|+ $type:ty),*; $reason:literal) => {
         match $dtype {
-            $(primula_ir::DType::$variant => {
+            $($(primula_ir::DType::$variant)|+ => {
                 type $T = $type;
                 $body
             })*

@@ -1,13 +1,15 @@
 //! Picks a kernel for each micro-op, and a register for each value. A register is reused once its
 //! value is dead, so the scratch memory follows what is live.
 
+use bytemuck::{cast_slice, cast_slice_mut};
 use primula_ir::prelude::*;
 use primula_ir::{Binary, Instr, Program, Reg, Speculation, Unary};
 
+use super::BLOCK;
 use super::kernels::{self, Fused, TileKernel};
 use super::prefetch::Prefetcher;
-use super::{BLOCK, transfer};
 use crate::backend::body::{Fold, Load, Loop};
+use crate::memory::Span;
 
 /// The size of a tile of the widest type in a loop. Smaller tiles pay more for dispatch, and larger ones
 /// spill from the first-level cache.
@@ -112,9 +114,10 @@ pub fn allocate(body: &Loop, speculation: Option<&Speculation>, block: usize) ->
     for &(reg, &(instr, dtype)) in &live {
         match instr {
             Instr::Const(value) => {
-                let mut block = [0; UNIFORM_BYTES];
-                block.chunks_mut(dtype.size()).for_each(|lane| transfer::write_literal(&value, dtype, lane));
-                allocator.code.constants.extend(block);
+                let mut block = [0_u64; UNIFORM_BYTES / 8];
+                let (lanes, word) = (Span::of_working(cast_slice_mut(&mut block)), value.to_word(dtype));
+                (0..BLOCK).for_each(|lane| lanes.set_word(lane, dtype.size(), word));
+                allocator.code.constants.extend_from_slice(cast_slice(&block));
                 allocator.define(reg, true);
             }
             Instr::Result { call, index } => results[call as usize].push((index as usize, reg)),

@@ -5,7 +5,7 @@
 
 use std::ops::{BitAnd, BitOr, BitXor, Rem};
 
-use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 use num_traits::{
     AsPrimitive, PrimInt, WrappingAdd, WrappingMul, WrappingNeg, WrappingShl, WrappingShr, WrappingSub,
 };
@@ -13,12 +13,12 @@ use primula_ir::prelude::*;
 use primula_ir::{Binary, Compare, Instr, Unary};
 
 use super::BLOCK;
-use crate::backend::dispatch::with_lane_type;
+use crate::backend::dispatch::{with_lane_type, with_type};
 use crate::backend::simd::{Float, Level, Packed, Vector, logarithm, with_function, with_simd};
 
 /// Computes a register from three operands. An operand that is shorter than the result is uniform. If the micro-op has
 /// fewer operands, the last is repeated.
-pub type TileKernel = fn(Level, &mut [u8], [&[u8]; 3]);
+pub type TileKernel = fn(Level, &mut [u8], &[&[u8]; 3]);
 
 /// An op that has absorbed the one before it. Each of the two still rounds.
 #[derive(Clone, Copy)]
@@ -55,60 +55,68 @@ impl<'a, T: Pod> Blocks<'a, T> {
     }
 }
 
-/// Applies `f` to each block.
-///
-/// This function is instantiated hundreds of times, so it has no closure, which would be instantiated as often.
-#[inline(always)]
-fn blocks<A: Pod, B: Pod, R: Pod>(result: &mut [u8], [a, b, c]: [&[u8]; 3], f: impl Fn(A, B, B) -> R) {
-    let result: &mut [R] = cast_slice_mut(result);
-    let (a, b, c) =
-        (Blocks::new(a, result.len()), Blocks::new(b, result.len()), Blocks::new(c, result.len()));
-    for (i, result) in result.iter_mut().enumerate() {
-        *result = f(a.get(i), b.get(i), c.get(i));
-    }
+/// The blocks of a result. Like [`Blocks::new`], this keeps the checks of a cast out of hundreds of kernels.
+#[inline(never)]
+fn blocks_mut<T: Pod>(register: &mut [u8]) -> &mut [T] {
+    cast_slice_mut(register)
 }
 
-/// Like [`blocks`], for an `f` that is cheaper than the indexing. The loop is specialized for each combination of
+/// Evaluates `$body` on each block.
+///
+/// This loop is instantiated hundreds of times, so it has no closure, which would be instantiated as often.
+macro_rules! blocks {
+    ($result:ident, $operands:ident, |$($operand:ident: $Block:ty),*| $body:expr) => {{
+        let (result, [$($operand,)* ..]) = (blocks_mut($result), $operands);
+        $(let $operand = Blocks::<$Block>::new($operand, result.len());)*
+        for (i, result) in result.iter_mut().enumerate() {
+            $(let $operand = $operand.get(i);)*
+            *result = $body;
+        }
+    }};
+}
+
+/// Like `blocks!`, for a `$body` that is cheaper than the indexing. The loop is specialized for each combination of
 /// uniform operands, which then stay in registers.
-#[inline(always)]
-fn cheap_blocks<T: Pod>(result: &mut [u8], [a, b, c]: [&[u8]; 3], f: impl Fn(T, T, T) -> T) {
-    let result: &mut [T] = cast_slice_mut(result);
-    let [a, b, c] = [cast_slice::<_, T>(a), cast_slice(b), cast_slice(c)];
-    let len = result.len();
-    macro_rules! branch {
-        ([] $($get:ident)*) => {
-            for (i, result) in result.iter_mut().enumerate() {
-                *result = f($($get(i)),*);
-            }
-        };
-        ([$next:ident $($rest:ident)*] $($get:ident)*) => {
-            if $next.len() == len {
-                let $next = |i: usize| $next[i];
-                branch!([$($rest)*] $($get)* $next)
-            } else {
-                let first = $next[0];
-                let $next = |_| first;
-                branch!([$($rest)*] $($get)* $next)
-            }
-        };
-    }
-    branch!([a b c]);
+macro_rules! cheap_blocks {
+    ($result:ident, $operands:ident, |$($operand:ident: $Block:ty),*| $body:expr) => {{
+        let (result, [$($operand,)* ..]) = (cast_slice_mut($result), $operands);
+        $(let $operand: &[$Block] = cast_slice($operand);)*
+        cheap_blocks!(@branch result, [$($operand)*] [] $body)
+    }};
+    (@branch $result:ident, [] [$($get:ident)*] $body:expr) => {
+        for (i, result) in $result.iter_mut().enumerate() {
+            $(let $get = $get(i);)*
+            *result = $body;
+        }
+    };
+    (@branch $result:ident, [$next:ident $($rest:ident)*] [$($get:ident)*] $body:expr) => {
+        if $next.len() == $result.len() {
+            let $next = |i: usize| $next[i];
+            cheap_blocks!(@branch $result, [$($rest)*] [$($get)* $next] $body)
+        } else {
+            let first = $next[0];
+            let $next = |_| first;
+            cheap_blocks!(@branch $result, [$($rest)*] [$($get)* $next] $body)
+        }
+    };
 }
 
-/// The kernel of a function on vectors of `T`.
+/// The kernel of a function on vectors of `T`, which takes four at a time.
 ///
-/// A pair of vectors would fill half the registers of SSE2, which therefore takes them one at a time.
+/// That many would fill half the registers of SSE2, which therefore takes two, or one for a `long` function.
 macro_rules! vectorwise {
-    (|$($operand:ident),*| $body:expr) => { vectorwise!(blocks, |$($operand),*| $body) };
-    ($each:ident, |$($operand:ident),*| $body:expr) => {
+    (|$($operand:ident),*| $body:expr) => { vectorwise!(@with blocks, [T::Packed; 2], [$($operand)*] $body) };
+    (cheap, |$($operand:ident),*| $body:expr) => { vectorwise!(@with cheap_blocks, [T::Packed; 2], [$($operand)*] $body) };
+    (long, |$($operand:ident),*| $body:expr) => { vectorwise!(@with blocks, T::Packed, [$($operand)*] $body) };
+    (@with $each:ident, $Baseline:ty, $names:tt $body:expr) => {
         |level, result, operands| with_simd!(
-            level, simd => vectorwise!(@on [T::Packed; 2], $each(result, operands), simd, |$($operand),*| $body),
-            sse2 => vectorwise!(@on T::Packed, blocks(result, operands), simd, |$($operand),*| $body)
+            level, simd => vectorwise!(@on [[T::Packed; 2]; 2], $each(result, operands), simd, $names $body),
+            sse2 => vectorwise!(@on $Baseline, blocks(result, operands), simd, $names $body)
         )
     };
-    (@on $Packed:ty, $each:ident($($register:expr),*), $simd:ident, |$($operand:ident),*| $body:expr) => {
-        $each($($register,)* #[inline(always)] |a: $Packed, b: $Packed, c: $Packed| {
-            let [$($operand,)* ..] = [a.load($simd), b.load($simd), c.load($simd)];
+    (@on $Packed:ty, $each:ident($($register:ident),*), $simd:ident, [$($operand:ident)*] $body:expr) => {
+        $each!($($register,)* |$($operand: $Packed),*| {
+            $(let $operand = $operand.load($simd);)*
             <$Packed>::store($body)
         })
     };
@@ -116,12 +124,16 @@ macro_rules! vectorwise {
 
 /// The kernel of a function on single elements.
 macro_rules! lanewise {
-    (|$a:ident: $A:ty| $body:expr) => { lanewise!(|$a: $A, _, _: $A| $body) };
-    (|$a:ident, $b:ident: $A:ty| $body:expr) => { lanewise!(|$a: $A, $b, _: $A| $body) };
-    (|$a:ident: $A:ty, $b:tt, $c:tt: $B:ty| $body:expr) => {
-        |level, result, operands| with_simd!(level, _simd => {
-            blocks(result, operands, #[inline(always)] |a, b, c| lanes(a, b, c, |$a: $A, $b: $B, $c: $B| $body))
-        })
+    (|$a:ident, $b:ident: $T:ty| $body:expr) => { lanewise!(|$a: $T, $b: $T| $body) };
+    (|$($operand:ident: $T:ty),*| $body:expr) => {
+        |level, result, operands| with_simd!(level, _simd => blocks!(result, operands, |$($operand: [$T; BLOCK]),*| {
+            let mut lanes: [_; BLOCK] = Zeroable::zeroed();
+            for lane in 0..BLOCK {
+                $(let $operand = $operand[lane];)*
+                lanes[lane] = $body;
+            }
+            lanes
+        }))
     };
 }
 
@@ -132,7 +144,7 @@ macro_rules! one_by_one {
     };
 }
 
-fn each<T: Pod>(result: &mut [u8], [a, b, _]: [&[u8]; 3], f: impl Fn(T, T) -> T) {
+fn each<T: Pod>(result: &mut [u8], [a, b, _]: &[&[u8]; 3], f: impl Fn(T, T) -> T) {
     let (a, b) = (cast_slice::<_, T>(a), cast_slice::<_, T>(b));
     // A uniform operand is one block of equal elements.
     let masks = [a, b].map(|operand| if size_of_val(operand) == result.len() { usize::MAX } else { 0 });
@@ -141,26 +153,13 @@ fn each<T: Pod>(result: &mut [u8], [a, b, _]: [&[u8]; 3], f: impl Fn(T, T) -> T)
     }
 }
 
-#[inline(always)]
-fn lanes<A: Pod, B: Pod, R: Pod>(
-    a: [A; BLOCK],
-    b: [B; BLOCK],
-    c: [B; BLOCK],
-    f: impl Fn(A, B, B) -> R,
-) -> [R; BLOCK] {
-    let mut result = [R::zeroed(); BLOCK];
-    for lane in 0..BLOCK {
-        result[lane] = f(a[lane], b[lane], c[lane]);
-    }
-    result
-}
-
 /// The kernel of an instruction whose first operand has the type `from`.
 pub fn select(instr: Instr, from: DType, to: DType) -> TileKernel {
     match (instr, to) {
         (Instr::Compare(op, ..), _) => with_lane_type!(from, T => compare::<T>(op)),
         (Instr::Convert(_), DType::Bool) => with_lane_type!(from, T => is_nonzero::<T>()),
-        (Instr::Convert(_), _) => with_lane_type!(from, A => with_lane_type!(to, R => convert::<A, R>())),
+        (Instr::Convert(_), _) => with_lane_type!(from, A => with_type!(to, R => convert::<A, R>();
+            I32 i32, I64 i64, U32 u32, F32 f32, F64 f64; "no register is complex")),
         (Instr::Bitcast(_), _) => copy(),
         (Instr::Select(..), DType::Bool) => choose::<u8>(),
         (Instr::Select(..), DType::I64 | DType::F64) => choose::<i64>(),
@@ -186,11 +185,11 @@ pub fn copy() -> TileKernel {
 pub fn fused(kind: Fused, dtype: DType) -> TileKernel {
     fn of<T: Float>(kind: Fused) -> TileKernel {
         match kind {
-            Fused::Add => vectorwise!(cheap_blocks, |a, b, c| a * b + c),
-            Fused::Sub => vectorwise!(cheap_blocks, |a, b, c| a * b - c),
-            Fused::Mul => vectorwise!(cheap_blocks, |a, b, c| a * b * c),
+            Fused::Add => vectorwise!(cheap, |a, b, c| a * b + c),
+            Fused::Sub => vectorwise!(cheap, |a, b, c| a * b - c),
+            Fused::Mul => vectorwise!(cheap, |a, b, c| a * b * c),
             Fused::NegMul => vectorwise!(|a, b| -a * b),
-            Fused::SubFrom => vectorwise!(cheap_blocks, |a, b, c| c - a * b),
+            Fused::SubFrom => vectorwise!(cheap, |a, b, c| c - a * b),
         }
     }
 
@@ -215,11 +214,15 @@ fn convert<A: Pod + AsPrimitive<R>, R: Pod>() -> TileKernel {
 }
 
 fn choose<T: Pod>() -> TileKernel {
-    lanewise!(|condition: u8, a, b: T| std::hint::select_unpredictable(condition != 0, a, b))
+    lanewise!(|condition: u8, a: T, b: T| std::hint::select_unpredictable(condition != 0, a, b))
 }
 
 fn guard<T: Pod + num_traits::Float>() -> TileKernel {
-    lanewise!(|condition: u8, a, b: T| std::hint::select_unpredictable((condition != 0) & b.is_nan(), a, b))
+    lanewise!(|condition: u8, a: T, b: T| std::hint::select_unpredictable(
+        (condition != 0) & b.is_nan(),
+        a,
+        b
+    ))
 }
 
 /// Whether any float of a register is NaN.
@@ -291,16 +294,16 @@ fn real<T: Float + Rem<Output = T>>(instr: Instr) -> TileKernel {
         Instr::Unary(Unary::Floor, _) => vectorwise!(|x| x.floor()),
         Instr::Unary(Unary::Ceil, _) => vectorwise!(|x| x.ceil()),
         Instr::Unary(Unary::Round, _) => vectorwise!(|x| x.round()),
-        Instr::Unary(Unary::Math(function), _) => with_function!(function, f => vectorwise!(|x| f(x))),
-        Instr::Binary(Binary::Add, ..) => vectorwise!(cheap_blocks, |a, b| a + b),
-        Instr::Binary(Binary::Sub, ..) => vectorwise!(cheap_blocks, |a, b| a - b),
-        Instr::Binary(Binary::Mul, ..) => vectorwise!(cheap_blocks, |a, b| a * b),
-        Instr::Binary(Binary::Div, ..) => vectorwise!(cheap_blocks, |a, b| a / b),
+        Instr::Unary(Unary::Math(function), _) => with_function!(function, f => vectorwise!(long, |x| f(x))),
+        Instr::Binary(Binary::Add, ..) => vectorwise!(cheap, |a, b| a + b),
+        Instr::Binary(Binary::Sub, ..) => vectorwise!(cheap, |a, b| a - b),
+        Instr::Binary(Binary::Mul, ..) => vectorwise!(cheap, |a, b| a * b),
+        Instr::Binary(Binary::Div, ..) => vectorwise!(cheap, |a, b| a / b),
         Instr::Binary(Binary::Rem, ..) => one_by_one!(|a, b| a % b),
         Instr::Binary(Binary::Min, ..) => vectorwise!(|a, b| b.unless(a.lt(b) | !a.eq(a), a)),
         Instr::Binary(Binary::Max, ..) => vectorwise!(|a, b| b.unless(a.gt(b) | !a.eq(a), a)),
         Instr::Binary(Binary::CopySign, ..) => vectorwise!(|a, b| a.copysign(b)),
-        Instr::Binary(Binary::Pow, ..) => vectorwise!(|a, b| logarithm::pow(a, b)),
+        Instr::Binary(Binary::Pow, ..) => vectorwise!(long, |a, b| logarithm::pow(a, b)),
         _ => unreachable!("the lane traits offer no {instr:?} on reals"),
     }
 }

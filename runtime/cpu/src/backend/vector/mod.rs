@@ -94,7 +94,7 @@ impl TileLoop {
                 TileOp::Compute(kernel, operands) => {
                     let a = sources.read(&operands[0]);
                     let b = operands.get(1).map_or(a, |b| sources.read(b));
-                    kernel(self.level, result, [a, b, operands.get(2).map_or(b, |c| sources.read(c))]);
+                    kernel(self.level, result, &[a, b, operands.get(2).map_or(b, |c| sources.read(c))]);
                 }
                 TileOp::Stream(load) if tile.in_place(*load, dtype.size()).is_some() => {}
                 TileOp::Load(load) | TileOp::Stream(load) => {
@@ -162,18 +162,20 @@ fn call(
     registers: &mut [u8],
     Literals { arguments: inputs, results: outputs }: &mut Literals,
 ) -> Result<()> {
+    let registers = Span::of_working(registers);
+    let element = |offset: usize, lane: usize, size: usize| registers.part(offset + lane * size, 0..size);
     call.guard(|kernel| {
         for lane in 0..lanes {
             inputs.clear();
             outputs.clear();
             for &TileOperand { offset, dtype, is_uniform, .. } in arguments {
-                let at = offset + if is_uniform { 0 } else { lane * dtype.size() };
-                inputs.push(transfer::read_literal(dtype, &registers[at..]));
+                let (lane, size) = (if is_uniform { 0 } else { lane }, dtype.size());
+                inputs.push(Literal::from_word(element(offset, lane, size).word(0, size), dtype));
             }
             kernel(inputs, outputs);
             for (value, &(offset, dtype)) in outputs.iter().zip(results) {
                 if let Some(offset) = offset {
-                    transfer::write_literal(value, dtype, &mut registers[offset + lane * dtype.size()..]);
+                    element(offset, lane, dtype.size()).set_word(0, dtype.size(), value.to_word(dtype));
                 }
             }
         }

@@ -1,4 +1,4 @@
-//! Moves elements between arrays and registers.
+//! Moves elements between arrays and registers. Types of one size share their code.
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use primula_ir::Run;
@@ -6,12 +6,20 @@ use primula_ir::prelude::*;
 
 use super::Tile;
 use crate::backend::body::{Load, Sink};
-use crate::backend::dispatch::with_lane_type;
+use crate::backend::dispatch::with_type;
 use crate::memory::Span;
 
+/// Evaluates `$body` with `$T` aliased to the unsigned integer of the size of `$dtype`.
+macro_rules! with_bits_of {
+    ($dtype:expr, $T:ident => $body:expr) => {
+        with_type!($dtype, $T => $body; Bool u8, I32 | U32 | F32 u32, I64 | F64 u64; "no register is complex")
+    };
+}
+
+/// A load with no port is always of integers.
 pub fn load(load: &Load, dtype: DType, tile: &Tile<'_>, register: &mut [u8]) {
     let runs = load.layout.runs(tile.positions.clone());
-    with_lane_type!(dtype, T => match (load.port, cast_slice_mut::<_, T>(register)) {
+    with_bits_of!(dtype, T => match (load.port, cast_slice_mut::<_, T>(register)) {
         (Some(port), register) => gather(tile.ports[port], runs, register),
         (None, register) => runs.for_each(|run| {
             register[run.lanes.clone()].iter_mut().zip(run.offsets()).for_each(|(lane, at)| *lane = at as T);
@@ -37,7 +45,7 @@ fn gather<T: Pod>(array: Span, runs: impl Iterator<Item = Run>, register: &mut [
 
 pub fn store(sink: &Sink, dtype: DType, tile: &Tile<'_>, register: &[u8]) {
     let runs = sink.layout.runs(tile.positions.clone());
-    with_lane_type!(dtype, T => scatter::<T>(cast_slice(register), runs, tile.ports[sink.port]));
+    with_bits_of!(dtype, T => scatter::<T>(cast_slice(register), runs, tile.ports[sink.port]));
 }
 
 fn scatter<T: Pod>(register: &[T], runs: impl Iterator<Item = Run>, array: Span) {
@@ -47,32 +55,5 @@ fn scatter<T: Pod>(register: &[T], runs: impl Iterator<Item = Run>, array: Span)
             1 => array.write(run.start, lanes),
             _ => run.offsets().zip(lanes).for_each(|(offset, &lane)| array.set(offset, lane)),
         }
-    }
-}
-
-/// Reads the element at the start of `bytes`.
-#[inline(always)]
-pub fn read_literal(dtype: DType, bytes: &[u8]) -> Literal {
-    fn read<T: Pod>(bytes: &[u8]) -> T {
-        bytemuck::pod_read_unaligned(&bytes[..size_of::<T>()])
-    }
-
-    let word = match dtype.size() {
-        1 => bytes[0].into(),
-        4 => read::<u32>(bytes).into(),
-        _ => read(bytes),
-    };
-    Literal::from_word(word, dtype)
-}
-
-/// Writes an element at the start of `bytes`.
-#[inline(always)]
-pub fn write_literal(value: &Literal, dtype: DType, bytes: &mut [u8]) {
-    let mut write = |element: &[u8]| bytes[..element.len()].copy_from_slice(element);
-    let word = value.to_word(dtype);
-    match dtype.size() {
-        1 => write(&[word as u8]),
-        4 => write(&(word as u32).to_ne_bytes()),
-        _ => write(&word.to_ne_bytes()),
     }
 }
