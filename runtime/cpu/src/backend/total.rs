@@ -7,9 +7,7 @@ pub(crate) trait Total: Pod {
     const LEAST: Self;
     const GREATEST: Self;
 
-    fn plus(self, other: Self) -> Self;
-    fn larger(self, other: Self) -> Self;
-    fn smaller(self, other: Self) -> Self;
+    fn fold(self, other: Self, reduction: Reduction) -> Self;
 
     #[inline(always)]
     fn identity(reduction: Reduction) -> Self {
@@ -19,15 +17,6 @@ pub(crate) trait Total: Pod {
             Reduction::Min => Self::GREATEST,
         }
     }
-
-    #[inline(always)]
-    fn fold(self, other: Self, reduction: Reduction) -> Self {
-        match reduction {
-            Reduction::Sum => self.plus(other),
-            Reduction::Max => self.larger(other),
-            Reduction::Min => self.smaller(other),
-        }
-    }
 }
 
 impl Total for f64 {
@@ -35,18 +24,13 @@ impl Total for f64 {
     const GREATEST: Self = Self::INFINITY;
 
     #[inline(always)]
-    fn plus(self, other: Self) -> Self {
-        self + other
-    }
-
-    #[inline(always)]
-    fn larger(self, other: Self) -> Self {
-        if self > other || self.is_nan() { self } else { other }
-    }
-
-    #[inline(always)]
-    fn smaller(self, other: Self) -> Self {
-        if self < other || self.is_nan() { self } else { other }
+    fn fold(self, other: Self, reduction: Reduction) -> Self {
+        match reduction {
+            Reduction::Sum => self + other,
+            Reduction::Max if self > other || self.is_nan() => self,
+            Reduction::Min if self < other || self.is_nan() => self,
+            Reduction::Max | Reduction::Min => other,
+        }
     }
 }
 
@@ -55,18 +39,12 @@ impl Total for i64 {
     const GREATEST: Self = Self::MAX;
 
     #[inline(always)]
-    fn plus(self, other: Self) -> Self {
-        self.wrapping_add(other)
-    }
-
-    #[inline(always)]
-    fn larger(self, other: Self) -> Self {
-        self.max(other)
-    }
-
-    #[inline(always)]
-    fn smaller(self, other: Self) -> Self {
-        self.min(other)
+    fn fold(self, other: Self, reduction: Reduction) -> Self {
+        match reduction {
+            Reduction::Sum => self.wrapping_add(other),
+            Reduction::Max => self.max(other),
+            Reduction::Min => self.min(other),
+        }
     }
 }
 

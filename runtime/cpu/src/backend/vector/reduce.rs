@@ -2,8 +2,8 @@
 
 use bytemuck::{Pod, cast_slice};
 use num_traits::AsPrimitive;
-use primula_ir::Reduction;
 use primula_ir::prelude::*;
+use primula_ir::{Reduction, Run};
 
 use super::Tile;
 use crate::backend::body::{Fold, Sink};
@@ -15,8 +15,9 @@ use crate::memory::Span;
 const CHAINS: usize = 16;
 
 pub fn fold(level: Level, sink: &Sink, fold: Fold, dtype: DType, tile: &Tile<'_>, register: &[u8]) {
+    let (runs, totals) = (&mut sink.layout.runs(tile.positions.clone()), tile.ports[sink.port]);
     if let Some(errors) = fold.errors {
-        return with_simd!(level, _simd => add_compensated(sink, tile, cast_slice(register), tile.ports[errors]));
+        return with_simd!(level, _simd => add_compensated(runs, cast_slice(register), totals, tile.ports[errors]));
     }
     let fold_as = match dtype {
         DType::I32 => fold_as::<i32, i64>,
@@ -26,34 +27,33 @@ pub fn fold(level: Level, sink: &Sink, fold: Fold, dtype: DType, tile: &Tile<'_>
         DType::F64 => fold_as::<f64, f64>,
         _ => unreachable!("only the parts of numbers are reduced"),
     };
-    fold_as(level, sink, fold.reduction, tile, register);
+    fold_as(level, fold.reduction, runs, register, totals);
 }
 
 fn fold_as<T: Pod + AsPrimitive<A>, A: Total>(
     level: Level,
-    sink: &Sink,
     reduction: Reduction,
-    tile: &Tile<'_>,
+    runs: &mut impl Iterator<Item = Run>,
     register: &[u8],
+    totals: Span,
 ) {
     let register = cast_slice::<_, T>(register);
     with_simd!(level, _simd => match reduction {
-        Reduction::Sum => fold_runs(sink, tile, register, A::zeroed(), A::plus),
-        Reduction::Max => fold_runs(sink, tile, register, A::LEAST, A::larger),
-        Reduction::Min => fold_runs(sink, tile, register, A::GREATEST, A::smaller),
+        Reduction::Sum => fold_runs(runs, register, totals, A::zeroed(), |a, b| a.fold(b, Reduction::Sum)),
+        Reduction::Max => fold_runs(runs, register, totals, A::LEAST, |a, b| a.fold(b, Reduction::Max)),
+        Reduction::Min => fold_runs(runs, register, totals, A::GREATEST, |a, b| a.fold(b, Reduction::Min)),
     });
 }
 
 #[inline(always)]
 fn fold_runs<T: AsPrimitive<A>, A: Pod>(
-    sink: &Sink,
-    tile: &Tile<'_>,
+    runs: impl Iterator<Item = Run>,
     register: &[T],
+    totals: Span,
     identity: A,
     combine: impl Fn(A, A) -> A,
 ) {
-    let totals = tile.ports[sink.port];
-    for run in sink.layout.runs(tile.positions.clone()) {
+    for run in runs {
         let lanes = &register[run.lanes.clone()];
         // The innermost axis is either reduced, or is the innermost of the totals too.
         if run.stride == 0 {
@@ -68,12 +68,12 @@ fn fold_runs<T: AsPrimitive<A>, A: Pod>(
 }
 
 #[inline(always)]
-fn add_compensated(sink: &Sink, tile: &Tile<'_>, register: &[f64], errors: Span) {
-    let (totals, exact) = (tile.ports[sink.port], |term| Compensated(term, 0.0));
+fn add_compensated(runs: impl Iterator<Item = Run>, register: &[f64], totals: Span, errors: Span) {
+    let exact = |term| Compensated(term, 0.0);
     let add = |sum: &mut f64, error: &mut f64, term| {
         Compensated(*sum, *error) = Compensated(*sum, *error).plus(term)
     };
-    for run in sink.layout.runs(tile.positions.clone()) {
+    for run in runs {
         let lanes = &register[run.lanes.clone()];
         let range = if run.stride == 0 { run.start..run.start + 1 } else { run.span() };
         let (sums, errors) = (totals.slice_mut(range.clone()), errors.slice_mut(range));
