@@ -77,6 +77,8 @@ pub(super) struct Block<'a> {
     constants: &'a RefCell<Constants>,
     ops: RefCell<IdVec<Value, VecOp>>,
     known: RefCell<FxHashMap<VecOp, Value>>,
+    /// The registers of all [`Lanes`](super::lanes::Lanes), each of which is a range of this list.
+    pub parts: RefCell<Vec<Value>>,
 }
 
 impl VecOp {
@@ -91,8 +93,8 @@ impl VecOp {
 
 impl<'a> Block<'a> {
     pub fn new(constants: &'a RefCell<Constants>, is_scalar: bool) -> Self {
-        let (ops, known) = Default::default();
-        Self { is_scalar, has_fast_paths: false, constants, ops, known }
+        let (ops, known, parts) = Default::default();
+        Self { is_scalar, has_fast_paths: false, constants, ops, known, parts }
     }
 
     pub fn push(&self, kind: OpKind, operands: &[Value]) -> Value {

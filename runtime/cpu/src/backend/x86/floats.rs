@@ -45,7 +45,7 @@ impl<'a> Lanes<'a> {
         let plain =
             |lanes: Self| lanes.flipped(self.sign_bit()).map_or((lanes, false), |plain| (plain, true));
         let [(a, first), (b, second), (c, third)] = [self, factor, term].map(plain);
-        a.ternary(OpKind::Fused { is_single: self.size == 4, is_negated: [first != second, third] }, b, c)
+        a.ternary(OpKind::Fused { is_single: self.size() == 4, is_negated: [first != second, third] }, b, c)
     }
 }
 
@@ -53,7 +53,7 @@ impl BitAnd for Lanes<'_> {
     type Output = Self;
 
     fn bitand(self, other: Self) -> Self {
-        let other = other.mask_of(self.size);
+        let other = other.mask_of(self.size());
         other
             .flipped(!0)
             .map_or_else(|| self.binary(vandps, other), |excluded| excluded.binary(vandnps, self))
@@ -64,7 +64,7 @@ impl BitOr for Lanes<'_> {
     type Output = Self;
 
     fn bitor(self, other: Self) -> Self {
-        self.binary(vorps, other.mask_of(self.size))
+        self.binary(vorps, other.mask_of(self.size()))
     }
 }
 
@@ -133,7 +133,7 @@ impl<'a, const S: bool> Vector for Floats<'a, S> {
     fn is_clear(mask: Lanes<'a>) -> bool {
         let block = mask.block;
         if block.has_fast_paths {
-            let any = mask.parts().iter().copied().reduce(|a, b| block.compute(vorps, &[a, b], 0));
+            let any = mask.parts().reduce(|a, b| block.compute(vorps, &[a, b], 0));
             block.push(OpKind::Exit, any.as_slice());
         }
         block.has_fast_paths

@@ -3,7 +3,7 @@
 //! Each instruction is emitted for all those registers in turn. That interleaves independent chains, and
 //! lets types of different widths share a loop. A bool is a mask as wide as what was compared.
 //!
-//! The math functions call these methods hundreds of times, so they are not inlined.
+//! The math functions call these methods hundreds of times, so they are not inlined, and a value is a small handle.
 
 use super::block::{Block, OpKind, Value, WIDTH};
 use super::insn::Insn::{self, *};
@@ -13,11 +13,10 @@ const MOST_PARTS: usize = 8;
 #[derive(Clone, Copy)]
 pub(super) struct Lanes<'a> {
     pub block: &'a Block<'a>,
-    parts: [Value; MOST_PARTS],
-    /// The number of valid lanes. Any further lanes hold garbage, which is never stored.
-    pub count: usize,
-    /// The bytes of one lane: 4 or 8.
-    pub size: usize,
+    /// The index of the first register in the block's `parts`.
+    first: u32,
+    count: u16,
+    size: u16,
 }
 
 /// Repeats a lane of `size` bytes to fill a word.
@@ -26,6 +25,14 @@ pub(super) fn repeated(bits: u64, size: usize) -> u64 {
 }
 
 impl<'a> Lanes<'a> {
+    #[inline(never)]
+    pub fn new(block: &'a Block<'a>, count: usize, size: usize, parts: &[Value]) -> Self {
+        let mut list = block.parts.borrow_mut();
+        let first = u32::try_from(list.len()).expect("memory runs out before indices do");
+        parts.iter().for_each(|&part| list.push(part));
+        Self { block, first, count: count as u16, size: size as u16 }
+    }
+
     pub fn from_fn(
         block: &'a Block<'a>,
         count: usize,
@@ -33,10 +40,11 @@ impl<'a> Lanes<'a> {
         mut part: impl FnMut(usize) -> Value,
     ) -> Self {
         let mut parts = [Value::default(); MOST_PARTS];
-        for (index, slot) in parts[..(count * size).div_ceil(WIDTH)].iter_mut().enumerate() {
+        let parts = &mut parts[..(count * size).div_ceil(WIDTH)];
+        for (index, slot) in parts.iter_mut().enumerate() {
             *slot = part(index);
         }
-        Self { block, parts, count, size }
+        Self::new(block, count, size, parts)
     }
 
     #[inline(never)]
@@ -45,41 +53,56 @@ impl<'a> Lanes<'a> {
         Self::from_fn(block, count, size, |_| constant)
     }
 
-    pub fn parts(&self) -> &[Value] {
-        &self.parts[..(self.count * self.size).div_ceil(WIDTH)]
+    /// The number of valid lanes. Any further lanes hold garbage, which is never stored.
+    pub fn count(self) -> usize {
+        self.count.into()
+    }
+
+    /// The bytes of one lane: 4 or 8.
+    pub fn size(self) -> usize {
+        self.size.into()
+    }
+
+    pub fn parts(self) -> impl ExactSizeIterator<Item = Value> {
+        (0..(self.count() * self.size()).div_ceil(WIDTH)).map(move |index| self.part(index))
+    }
+
+    #[inline]
+    pub fn part(self, index: usize) -> Value {
+        debug_assert!(index * WIDTH < self.count() * self.size());
+        self.block.parts.borrow()[self.first as usize + index]
     }
 
     /// The number of valid lanes in register `part`.
     pub fn count_in(&self, part: usize) -> usize {
-        (self.count - part * WIDTH / self.size).min(WIDTH / self.size)
+        (self.count() - part * WIDTH / self.size()).min(WIDTH / self.size())
     }
 
     /// Each register as a value of its own, including its garbage lanes.
     pub fn registers(self) -> Vec<Self> {
-        let whole = |&part| Self::from_fn(self.block, WIDTH / self.size, self.size, |_| part);
-        self.parts().iter().map(whole).collect()
+        self.parts().map(|part| Self::new(self.block, WIDTH / self.size(), self.size(), &[part])).collect()
     }
 
     pub fn splat(self, bits: u64) -> Self {
-        Self::filled(self.block, self.count, self.size, bits)
+        Self::filled(self.block, self.count(), self.size(), bits)
     }
 
     /// `narrow` for 4-byte lanes, and `wide` for 8-byte lanes.
     pub fn pick<T>(self, narrow: T, wide: T) -> T {
-        if self.size == 4 { narrow } else { wide }
+        if self.size() == 4 { narrow } else { wide }
     }
 
     pub fn sign_bit(self) -> u64 {
-        1 << (8 * self.size - 1)
+        1 << (8 * self.size() - 1)
     }
 
     /// The bits of every lane, if this is a constant.
     pub fn constant(self) -> Option<u64> {
-        self.block.word(self.parts[0]).map(|word| self.pick(word & 0xffff_ffff, word))
+        self.block.word(self.part(0)).map(|word| self.pick(word & 0xffff_ffff, word))
     }
 
     pub fn map(self, mut part: impl FnMut(usize, Value) -> Value) -> Self {
-        Self::from_fn(self.block, self.count, self.size, |index| part(index, self.parts[index]))
+        Self::from_fn(self.block, self.count(), self.size(), |index| part(index, self.part(index)))
     }
 
     #[inline(never)]
@@ -94,12 +117,12 @@ impl<'a> Lanes<'a> {
 
     #[inline(never)]
     pub fn binary_with(self, insn: Insn, other: Self, immediate: u8) -> Self {
-        self.map(|index, value| self.block.compute(insn, &[value, other.parts[index]], immediate))
+        self.map(|index, value| self.block.compute(insn, &[value, other.part(index)], immediate))
     }
 
     #[inline(never)]
     pub fn ternary(self, kind: OpKind, second: Self, third: Self) -> Self {
-        self.map(|index, value| self.block.push(kind, &[value, second.parts[index], third.parts[index]]))
+        self.map(|index, value| self.block.push(kind, &[value, second.part(index), third.part(index)]))
     }
 
     pub fn and(self, bits: u64) -> Self {
@@ -113,15 +136,15 @@ impl<'a> Lanes<'a> {
     /// Returns `x` if `self` is `x ^ bits`.
     #[inline(never)]
     pub fn flipped(self, bits: u64) -> Option<Self> {
-        let original = |value| self.block.flipped(value, repeated(bits, self.size));
-        original(self.parts[0])?;
+        let original = |value| self.block.flipped(value, repeated(bits, self.size()));
+        original(self.part(0))?;
         Some(self.map(|_, value| original(value).expect("all parts are made alike")))
     }
 
     /// `other` in the lanes of a mask, and `self` in the rest.
     #[inline(never)]
     pub fn unless(self, mask: Self, other: Self) -> Self {
-        let mask = mask.mask_of(self.size);
+        let mask = mask.mask_of(self.size());
         let (mask, kept, other) = mask.flipped(!0).map_or((mask, self, other), |mask| (mask, other, self));
         match (kept.constant(), other.constant()) {
             (Some(0), _) => mask.binary(vandps, other),
@@ -134,7 +157,7 @@ impl<'a> Lanes<'a> {
     #[inline(never)]
     pub fn mask_of(self, size: usize) -> Self {
         match size {
-            _ if size == self.size => self,
+            _ if size == self.size() => self,
             4 => self.truncated(),
             _ => self.widened(vpmovsxdq),
         }
@@ -142,8 +165,8 @@ impl<'a> Lanes<'a> {
 
     /// Widens to 8-byte lanes. `insn` converts the lower half of a register to a whole one.
     pub fn widened(self, insn: Insn) -> Self {
-        Self::from_fn(self.block, self.count, 8, |index| {
-            let whole = self.parts[index / 2];
+        Self::from_fn(self.block, self.count(), 8, |index| {
+            let whole = self.part(index / 2);
             let half = if index % 2 == 0 { whole } else { self.block.compute(upper_half, &[whole], 0) };
             self.block.compute(insn, &[half], 0)
         })
@@ -152,9 +175,9 @@ impl<'a> Lanes<'a> {
     /// Narrows to 4-byte lanes. `insn` converts a whole register to a half.
     pub fn narrowed(self, insn: Insn) -> Self {
         let halves = self.unary(insn, 0);
-        Self::from_fn(self.block, self.count, 4, |index| match halves.parts()[2 * index..] {
-            [low, high, ..] => self.block.compute(vperm2f128, &[low, high], 0x20),
-            _ => halves.parts[2 * index],
+        Self::from_fn(self.block, self.count(), 4, |index| match halves.parts().len() - 2 * index {
+            1 => halves.part(2 * index),
+            _ => self.block.compute(vperm2f128, &[halves.part(2 * index), halves.part(2 * index + 1)], 0x20),
         })
     }
 
@@ -163,7 +186,7 @@ impl<'a> Lanes<'a> {
         if self.block.is_scalar {
             Self { size: 4, ..self }
         } else {
-            self.alternate(self.count, 4, 0b10_00_10_00)
+            self.alternate(self.count(), 4, 0b10_00_10_00)
         }
     }
 
@@ -171,7 +194,7 @@ impl<'a> Lanes<'a> {
     /// two of every four 4-byte words from both operands.
     pub fn alternate(self, count: usize, size: usize, picks: u8) -> Self {
         Self::from_fn(self.block, count, size, |index| {
-            let pair = [2 * index, 2 * index + 1].map(|part| self.parts[part.min(self.parts().len() - 1)]);
+            let pair = [2 * index, 2 * index + 1].map(|part| self.part(part.min(self.parts().len() - 1)));
             self.block.compute(vpermpd, &[self.block.compute(vshufps, &pair, picks)], 0b11_01_10_00)
         })
     }

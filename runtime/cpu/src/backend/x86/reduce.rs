@@ -87,23 +87,22 @@ impl Reducer {
     fn read<'a>(&self, block: &'a Block<'a>) -> Sums<'a> {
         let size = self.accumulated().size();
         let read = |number| {
-            Lanes::from_fn(block, WIDTH / size, size, |_| {
-                block.push(OpKind::Read(vmovups, Location::Accumulator(number)), &[])
-            })
+            let value = block.push(OpKind::Read(vmovups, Location::Accumulator(number)), &[]);
+            Lanes::new(block, WIDTH / size, size, &[value])
         };
         (read(self.accumulator), self.errors.map(|_| read(self.accumulator + 1)))
     }
 
     fn write(&self, (totals, errors): Sums<'_>) {
         for (number, lanes) in (self.accumulator..).zip([Some(totals), errors].into_iter().flatten()) {
-            lanes.block.push(OpKind::Write(store_256, Location::Accumulator(number), 0), lanes.parts());
+            lanes.block.push(OpKind::Write(store_256, Location::Accumulator(number), 0), &[lanes.part(0)]);
         }
     }
 
     /// Folds lanes into as many totals in memory.
     fn update(&self, terms: Sums<'_>) {
         // These loads may be sunk to their uses, which is safe because every use comes before the stores.
-        let load = |access: Access| access.load(terms.0.block, terms.0.count, self.wide());
+        let load = |access: Access| access.load(terms.0.block, terms.0.count(), self.wide());
         let (totals, errors) = self.fold((load(self.totals), self.errors.map(load)), terms);
         if let (Some(access), Some(errors)) = (self.errors, errors) {
             access.store(errors, DType::F64);
@@ -122,14 +121,14 @@ impl Reducer {
     /// Reduces `terms`. If it returns a register, the caller must pass that to [`accumulate`](Self::accumulate).
     pub fn add<'a>(&self, terms: Lanes<'a>) -> Option<Lanes<'a>> {
         if let Some(partials) = self.partials {
-            let before = partials.load(terms.block, terms.count, self.dtype);
+            let before = partials.load(terms.block, terms.count(), self.dtype);
             partials.store(self.combine(terms, before, self.dtype), self.dtype);
             return None;
         }
         if self.accumulators() == 0 {
             match (self.reduction, self.dtype, self.errors, negation_of(terms)) {
                 (Reduction::Sum, DType::F64, None, Some(plain)) => {
-                    let before = self.totals.load(terms.block, terms.count, self.dtype);
+                    let before = self.totals.load(terms.block, terms.count(), self.dtype);
                     self.totals.store((Floats::<false>(before) - Floats(plain)).0, self.dtype);
                 }
                 _ => self.update((self.widen(terms), None)),
@@ -141,10 +140,10 @@ impl Reducer {
         {
             return self.add(plain).map(negated);
         }
-        let clean = terms.map(|part, value| match terms.count_in(part) * terms.size {
+        let clean = terms.map(|part, value| match terms.count_in(part) * terms.size() {
             WIDTH => value,
             bytes => {
-                let identity = terms.splat(self.identity(self.dtype)).parts()[0];
+                let identity = terms.splat(self.identity(self.dtype)).part(0);
                 terms.block.compute(vblendps, &[value, identity], 0xff << (bytes / 4))
             }
         });
@@ -214,7 +213,7 @@ impl Reducer {
             let (totals, errors) = swaps.into_iter().fold(sums, |sums, (insn, order)| {
                 self.fold(sums, (sums.0.unary(insn, order), sums.1.map(|errors| errors.unary(insn, order))))
             });
-            let first = |lanes: Lanes<'a>| Lanes::from_fn(block, 1, 8, |_| lanes.parts()[0]);
+            let first = |lanes: Lanes<'a>| Lanes::new(block, 1, 8, &[lanes.part(0)]);
             self.update((first(totals), errors.map(first)));
         }
     }

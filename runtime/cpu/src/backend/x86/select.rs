@@ -20,7 +20,7 @@ pub(super) fn select<'a>(program: &Program, reg: Reg, get: impl Fn(Reg) -> Lanes
         Instr::Binary(op, a, b) => binary(op, get(a), get(b), to),
         Instr::Compare(op, a, b) => Some(compare(op, get(a), get(b), program.dtype(a))),
         Instr::MulAdd(a, b, c) => Some(get(a).fused(get(b), get(c))),
-        Instr::Select(condition, a, b) => Some(get(b).unless(get(condition), get(a).mask_of(get(b).size))),
+        Instr::Select(condition, a, b) => Some(get(b).unless(get(condition), get(a).mask_of(get(b).size()))),
         Instr::Guard(condition, a, b) => {
             Some(get(b).unless(get(b).compare(UNORDERED, get(b)) & get(condition), get(a)))
         }
@@ -90,11 +90,11 @@ fn binary_real<'a, const S: bool>(op: Binary, a: Floats<'a, S>, b: Floats<'a, S>
 }
 
 fn binary_integer<'a>(op: Binary, a: Lanes<'a>, b: Lanes<'a>, dtype: DType) -> Option<Lanes<'a>> {
-    let count = || b.and(8 * a.size as u64 - 1);
+    let count = || b.and(8 * a.size() as u64 - 1);
     Some(match (op, dtype) {
         (Binary::And, _) => a & b,
         (Binary::Or, _) => a | b,
-        (Binary::Xor, _) => a.binary(vxorps, b.mask_of(a.size)),
+        (Binary::Xor, _) => a.binary(vxorps, b.mask_of(a.size())),
         (Binary::Add, _) => a.binary(a.pick(vpaddd, vpaddq), b),
         (Binary::Sub, _) => a.binary(a.pick(vpsubd, vpsubq), b),
         (Binary::Mul, DType::I64) => {
@@ -129,7 +129,7 @@ fn greater<'a>(a: Lanes<'a>, b: Lanes<'a>, dtype: DType) -> Lanes<'a> {
 }
 
 fn compare<'a>(op: Compare, a: Lanes<'a>, b: Lanes<'a>, dtype: DType) -> Lanes<'a> {
-    let equal = || a.binary(a.pick(vpcmpeqd, vpcmpeqq), b.mask_of(a.size));
+    let equal = || a.binary(a.pick(vpcmpeqd, vpcmpeqq), b.mask_of(a.size()));
     match (op, dtype.kind()) {
         (Compare::Eq, Kind::Real) => a.compare(EQUAL, b),
         (Compare::Ne, Kind::Real) => a.compare(UNEQUAL, b),

@@ -125,7 +125,7 @@ impl Access {
         let [re, im] = parts.map(|lanes| lanes.unary(vpermpd, 0b11_01_10_00));
         let halves = re.pick([vunpcklps, vunpckhps], [vunpcklpd, vunpckhpd]).map(|insn| re.binary(insn, im));
         let mixed =
-            Lanes::from_fn(re.block, 2 * re.count, re.size, |index| halves[index % 2].parts()[index / 2]);
+            Lanes::from_fn(re.block, 2 * re.count(), re.size(), |index| halves[index % 2].part(index / 2));
         Self { step: self.step / 2, ..self }.store(mixed, dtype);
     }
 
@@ -157,8 +157,8 @@ impl Access {
         let write = |insn, lane, value: Value, immediate| {
             block.push(OpKind::Write(insn, self.at(lane), immediate), &[value]);
         };
-        let (is_dense, half) = (self.step == size as i32, WIDTH / 2 / lanes.size);
-        for (part, &whole) in lanes.parts().iter().enumerate() {
+        let (is_dense, half) = (self.step == size as i32, WIDTH / 2 / lanes.size());
+        for (part, whole) in lanes.parts().enumerate() {
             let (first, count) = (2 * half * part, lanes.count_in(part));
             let upper = || block.compute(upper_half, &[whole], 0);
             if is_dense && count == 2 * half && size == 1 {

@@ -102,7 +102,7 @@ impl<'a> Pending<'a> {
     /// One comparison finds a NaN in either of two registers.
     fn check_nan(&mut self, lanes: Lanes<'a>) {
         for pair in lanes.registers().chunks(2) {
-            let found = pair[0].compare(UNORDERED, pair[pair.len() - 1]).parts()[0];
+            let found = pair[0].compare(UNORDERED, pair[pair.len() - 1]).part(0);
             self.nans =
                 Some(self.nans.map_or(found, |earlier| lanes.block.compute(vorps, &[earlier, found], 0)));
         }
@@ -213,13 +213,9 @@ impl<'a> Translator<'a> {
     ) -> Option<()> {
         let (Variant { program, uses, is_checked, schedule, peephole }, count) = (variant, positions.len());
         let (mut schedule, mut latest_call) = (schedule.iter().peekable(), None);
-        // Each value's lane size, and the index of its first part in `listed`.
-        let (mut known, mut listed) = (program.instrs.table((0, 0)), Vec::new());
+        let mut known = program.instrs.table(None);
         for (reg, &(instr, dtype)) in program.instrs.iter().filter(|&(reg, _)| uses[reg] > 0) {
-            let get = |reg: Reg| {
-                let (size, first): (u8, u32) = known[reg];
-                Lanes::from_fn(block, count, size.into(), |part| listed[first as usize + part])
-            };
+            let get = |reg: Reg| known[reg].expect("operands come first");
             let lanes = match instr {
                 Instr::Const(value) if dtype == DType::Bool => {
                     Lanes::filled(block, count, 4, value.to_word(dtype).wrapping_neg())
@@ -287,8 +283,7 @@ impl<'a> Translator<'a> {
             if is_unchecked {
                 pending.check_nan(lanes);
             }
-            known[reg] = (lanes.size as u8, listed.len() as u32);
-            listed.extend(lanes.parts());
+            known[reg] = Some(lanes);
         }
         Some(())
     }
@@ -308,7 +303,7 @@ fn evaluate<'a>(
 ) -> Lanes<'a> {
     let mut word = 0;
     program.for_each_operand(reg, |operand| {
-        block.push(OpKind::Write(store_low_64, Location::Exchange(word), 0), get(operand).parts());
+        block.push(OpKind::Write(store_low_64, Location::Exchange(word), 0), &[get(operand).part(0)]);
         word += 1;
     });
     block.push(OpKind::Evaluate(reg), &[]);
@@ -317,8 +312,7 @@ fn evaluate<'a>(
 }
 
 fn read_exchange<'a>(block: &'a Block<'a>, word: u32, dtype: DType) -> Lanes<'a> {
-    let lanes = Lanes::from_fn(block, 1, dtype.size().max(4), |_| {
-        block.push(OpKind::Read(load_64, Location::Exchange(word)), &[])
-    });
+    let value = block.push(OpKind::Read(load_64, Location::Exchange(word)), &[]);
+    let lanes = Lanes::new(block, 1, dtype.size().max(4), &[value]);
     if dtype == DType::Bool { mask_of_bytes(lanes) } else { lanes }
 }
