@@ -55,16 +55,18 @@ macro_rules! on_words {
 pub(crate) fn evaluate<'a>(
     program: &Program,
     reg: Reg,
-    mut words: impl Iterator<Item = u64>,
+    words: &[u64],
     Literals { arguments, results }: &'a mut Literals,
 ) -> Result<&'a [Literal]> {
     let (instr, dtype) = program.instrs[reg];
-    let mut regs = SmallVec::<[Reg; 24]>::new();
-    program.for_each_operand(reg, |operand| regs.push(operand));
+    let regs = match instr {
+        Instr::Result { call, .. } => &program.calls[call as usize].args,
+        _ => &instr.operands()[..],
+    };
     arguments.clear();
     results.clear();
     arguments.extend(
-        regs.iter().zip(&mut words).map(|(&operand, word)| Literal::from_word(word, program.dtype(operand))),
+        regs.iter().zip(words).map(|(&operand, &word)| Literal::from_word(word, program.dtype(operand))),
     );
     match instr {
         Instr::Result { call, .. } => {

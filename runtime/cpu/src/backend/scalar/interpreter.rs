@@ -121,7 +121,7 @@ impl Interpreter {
                 Op::Other(reg, index) => {
                     let mut operands = SmallVec::<[_; 24]>::new();
                     program.for_each_operand(reg, |operand| operands.push(words[operand.index()]));
-                    let results = evaluate(program, reg, operands.into_iter(), literals)?;
+                    let results = evaluate(program, reg, &operands, literals)?;
                     words[reg.index()] = results[index].to_word(program.dtype(reg));
                 }
                 Op::Result(reg, index) => {

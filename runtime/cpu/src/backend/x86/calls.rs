@@ -28,7 +28,7 @@ pub(super) extern "sysv64" fn evaluate(
     if callback.error.is_some() {
         return;
     }
-    match words::evaluate(program, reg, exchange.iter().copied(), callback.literals) {
+    match words::evaluate(program, reg, exchange, callback.literals) {
         Err(error) => callback.error = Some(error),
         Ok(results) => {
             let dtypes = match &program.instrs[reg] {
