@@ -66,7 +66,8 @@ impl Indexed {
                     visit(Run { start: named(array.start, listed.start)?, ..array }, other);
                     return Ok(());
                 }
-                let single = |start| Run { lanes: 0..1, start, stride: 1 };
+                // With a stride of 1, `visit` would be inlined with its loop for contiguous elements.
+                let single = |start| Run { lanes: 0..1, start, stride: 0 };
                 for ((base, offset), other) in array.offsets().zip(listed.offsets()).zip(other.offsets()) {
                     visit(single(named(base, offset)?), single(other));
                 }
@@ -75,8 +76,14 @@ impl Indexed {
         )
     }
 
+    /// Checks the indices, and visits each run of indexed elements. All callers share this one loop.
+    #[inline(never)]
+    fn for_each_indexed(&self, indices: Span, visit: &mut dyn FnMut(Run)) -> Result<()> {
+        self.for_each_run(indices, |indexed, _| visit(indexed))
+    }
+
     pub fn check(&self, indices: Span) -> Result<()> {
-        self.for_each_run(indices, |_, _| ())
+        self.for_each_indexed(indices, &mut |_| ())
     }
 
     pub fn gather(&self, array: Span, indices: Span, result: Span) -> Result<()> {
@@ -92,7 +99,8 @@ impl Indexed {
     fn add<T: Summed>(&self, array: Span, indices: Span, updates: Span, buffer: &mut Buffer) -> Result<()> {
         let ty = &self.def.results[0];
         let (parts, elements, updates) = (ty.dtype().parts(), array.all_mut::<T>(), updates.all::<T>());
-        if !self.may_collide() {
+        // An integer is its own accumulator.
+        if size_of::<T::Sum>() == size_of::<T>() || !self.may_collide() {
             return self.for_each_run(
                 indices,
                 #[inline(always)]
@@ -107,7 +115,7 @@ impl Indexed {
                 visit(Run { lanes: 0..ty.size(), start: 0, stride: 1 });
                 Ok(())
             }
-            false => self.for_each_run(indices, |named, _| visit(named)),
+            false => self.for_each_indexed(indices, visit),
         };
         for_each_target(&mut |run| {
             fold_run((totals, &run), (elements, &run), parts, |_, first| first.start())

@@ -48,16 +48,8 @@ pub(crate) enum Routine {
 /// Evaluates `$body` with `$T` aliased to a byte array of the size of `$dtype`.
 macro_rules! with_bytes_of {
     ($dtype:expr, $T:ident => $body:expr) => {
-        with_bytes_of!(@arms $dtype, $T, $body; 1 4 8 16)
-    };
-    (@arms $dtype:expr, $T:ident, $body:expr; $($size:literal)*) => {
-        match $dtype.size() {
-            $($size => {
-                type $T = [u8; $size];
-                $body
-            })*
-            _ => unreachable!("no element has another size"),
-        }
+        $crate::backend::with_type!($dtype, $T => $body;
+            Bool [u8; 1], I32 | U32 | F32 [u8; 4], I64 | F64 | C32 [u8; 8], C64 [u8; 16]; "no element has another type")
     };
 }
 use with_bytes_of;
@@ -82,7 +74,9 @@ impl Routine {
     pub fn working_bytes(&self, result: &Type) -> usize {
         match self {
             Self::Product(product) => product.working_bytes(),
-            Self::Scatter(indexed) if indexed.may_collide() => sums::bytes(result.dtype(), result.size()),
+            Self::Scatter(indexed) if indexed.may_collide() && result.dtype().kind() != Kind::Integer => {
+                sums::bytes(result.dtype(), result.size())
+            }
             Self::PrefixSum(prefix_sum) => sums::bytes(result.dtype(), prefix_sum.width),
             _ => 0,
         }

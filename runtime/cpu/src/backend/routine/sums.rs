@@ -4,6 +4,7 @@ use bytemuck::{Pod, Zeroable, cast_slice_mut};
 use primula_ir::prelude::*;
 use primula_ir::{Layout, Run};
 
+use super::window;
 use crate::backend::total::Compensated;
 use crate::memory::{Buffer, Span};
 
@@ -55,7 +56,7 @@ summed! {
 macro_rules! with_summed {
     ($dtype:expr, $T:ident => $body:expr) => {
         $crate::backend::with_type!($dtype, $T => $body;
-            F32 f32, F64 f64, I64 u64, I32 u32, U32 u32; "only the parts of numbers are added")
+            F32 f32, F64 f64, I64 u64, I32 | U32 u32; "only the parts of numbers are added")
     };
 }
 pub(super) use with_summed;
@@ -73,15 +74,18 @@ pub(super) fn fold_run<A: Copy, T: Copy>(
     parts: usize,
     fold: impl Fn(A, T) -> A,
 ) {
-    let mut fold = |to: usize, from: usize, count: usize| {
-        let pairs =
-            totals[to * parts..][..count * parts].iter_mut().zip(&terms[from * parts..][..count * parts]);
-        pairs.for_each(|(total, &term)| *total = fold(*total, term));
-    };
     if to.stride == 1 && from.stride == 1 {
-        fold(to.start, from.start, to.lanes.len());
-    } else {
-        to.offsets().zip(from.offsets()).for_each(|(to, from)| fold(to, from, 1));
+        let count = to.lanes.len() * parts;
+        let pairs = totals[to.start * parts..][..count].iter_mut().zip(&terms[from.start * parts..][..count]);
+        return pairs.for_each(|(total, &term)| *total = fold(*total, term));
+    }
+    let mut fold = |to: usize, from: usize| totals[to] = fold(totals[to], terms[from]);
+    for (to, from) in to.offsets().zip(from.offsets()) {
+        // A loop over the parts would be vectorized for nothing.
+        fold(to * parts, from * parts);
+        if parts == 2 {
+            fold(2 * to + 1, 2 * from + 1);
+        }
     }
 }
 
@@ -95,14 +99,9 @@ pub(crate) struct PlacedParts {
 
 impl PlacedParts {
     pub fn add(&self, parts: impl Iterator<Item = Span>, whole: Span) {
-        with_summed!(self.dtype.real(), T => {
-            for (part, layouts) in parts.zip(&self.layouts) {
-                let [from, to] = layouts.each_ref().map(|layout| layout.runs(0..layout.size()));
-                for (from, to) in from.zip(to) {
-                    fold_run::<T, T>((whole.all_mut(), &to), (part.all(), &from), self.dtype.parts(), T::plus);
-                }
-            }
-        });
+        for (part, layouts) in parts.zip(&self.layouts) {
+            window::add(self.dtype, layouts, 0, part, whole);
+        }
     }
 }
 

@@ -13,7 +13,7 @@ use crate::memory::Span;
 #[derive(Clone)]
 pub(crate) struct Window {
     dtype: DType,
-    /// Two layouts of the same shape: the window placed at the array's origin, and the result or update.
+    /// Two layouts of the same shape: the result or update, and the window placed at the array's origin.
     layouts: [Layout; 2],
     /// For each axis of the array, the number of valid start positions and the stride.
     moves: Vec<Axis>,
@@ -33,44 +33,46 @@ impl Window {
             moves.push(Axis { extent: axis.extent - extent + 1, stride: axis.stride });
             axis.extent = extent;
         }
-        let layouts = Layout::merged_together([window, other.clone()]);
+        let layouts = Layout::merged_together([other.clone(), window]);
         Self { dtype, layouts, moves, start: start.clone(), start_dtype }
     }
 
-    /// Visits each run of the window with the matching run of the result or update. The start is clamped to fit.
-    #[inline]
-    fn for_each_run(&self, start: Span, mut visit: impl FnMut(Run, Run)) {
+    /// The distance of the window from the array's origin. The start is clamped to fit.
+    fn shift(&self, start: Span) -> isize {
         let moves = self.moves.iter().enumerate().map(|(axis, &Axis { extent, stride })| {
-            integer(start, self.start_dtype, self.start.offset(axis)).clamp(0, extent as i64 - 1) as isize
-                * stride
+            let word = start.word(self.start.offset(axis), self.start_dtype.size());
+            Literal::from_word(word, self.start_dtype).integer().clamp(0, extent as i64 - 1) as isize * stride
         });
-        let shift = moves.sum();
-        let Ok(()) = Layout::for_each_run::<2, Infallible>(&self.layouts, |[window, other]| {
-            visit(Run { start: window.start.wrapping_add_signed(shift), ..window }, other);
-            Ok(())
-        });
+        moves.sum()
     }
 
     pub fn read(&self, array: Span, start: Span, result: Span) {
-        with_bytes_of!(self.dtype, T => self.for_each_run(start, |from, to| copy::<T>((array, from), (result, to))));
+        let (layouts, shift) = (&self.layouts, self.shift(start));
+        with_bytes_of!(self.dtype, T => for_each_run(layouts, shift, |to, from| copy::<T>((array, from), (result, to))));
     }
 
     pub fn write(&self, array: Span, start: Span, update: Span) {
-        with_bytes_of!(self.dtype, T => self.for_each_run(start, |to, from| copy::<T>((update, from), (array, to))));
+        let (layouts, shift) = (&self.layouts, self.shift(start));
+        with_bytes_of!(self.dtype, T => for_each_run(layouts, shift, |from, to| copy::<T>((update, from), (array, to))));
     }
 
     pub fn add(&self, array: Span, start: Span, update: Span) {
-        with_summed!(self.dtype.real(), T => self.for_each_run(start, |to, from| {
-            fold_run::<T, T>((array.all_mut(), &to), (update.all(), &from), self.dtype.parts(), T::plus);
-        }));
+        add(self.dtype, &self.layouts, self.shift(start), update, array);
     }
 }
 
-/// One element of an array of any integer type.
-fn integer(array: Span, dtype: DType, offset: usize) -> i64 {
-    match dtype {
-        DType::I32 => array.get::<i32>(offset).into(),
-        DType::U32 => array.get::<u32>(offset).into(),
-        _ => array.get(offset),
-    }
+/// Visits each run of the result or update with the matching run of a window that is moved by `shift`.
+#[inline]
+fn for_each_run(layouts: &[Layout; 2], shift: isize, mut visit: impl FnMut(Run, Run)) {
+    let Ok(()) = Layout::for_each_run::<2, Infallible>(layouts, |[other, window]| {
+        visit(other, Run { start: window.start.wrapping_add_signed(shift), ..window });
+        Ok(())
+    });
+}
+
+/// Adds `update`, at the first layout, to the window of `array` at the second.
+pub(super) fn add(dtype: DType, layouts: &[Layout; 2], shift: isize, update: Span, array: Span) {
+    with_summed!(dtype.real(), T => for_each_run(layouts, shift, |from, to| {
+        fold_run::<T, T>((array.all_mut(), &to), (update.all(), &from), dtype.parts(), T::plus);
+    }));
 }
