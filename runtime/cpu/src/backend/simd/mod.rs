@@ -1,7 +1,7 @@
 //! SIMD math. `exponential`, `logarithm`, `trigonometric` and `special` are written once against the [`Vector`] trait,
 //! with help from `double_word`. `vector`, `pair` and `scalar` implement the trait.
 //!
-//! Everything here is `#[inline(always)]`. Code is compiled for an instruction set only by being inlined into
+//! All vector code here is `#[inline(always)]`. Code is compiled for an instruction set only by being inlined into
 //! [`with_simd!`], so a call that is not inlined runs many times slower.
 
 mod double_word;

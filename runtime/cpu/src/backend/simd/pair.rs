@@ -10,21 +10,13 @@ pub struct Pair<V>(pub V, pub V);
 
 macro_rules! operators {
     ($($Trait:ident $method:ident),*) => {$(
-        impl<V: $Trait<Output = V>> $Trait for Pair<V> {
+        impl<V: Copy + $Trait<Output = V>, O: VectorOperand<Self>> $Trait<O> for Pair<V> {
             type Output = Self;
 
             #[inline(always)]
-            fn $method(self, other: Self) -> Self {
+            fn $method(self, other: O) -> Self {
+                let other = other.to_vector(self);
                 Self(self.0.$method(other.0), self.1.$method(other.1))
-            }
-        }
-
-        impl<V: $Trait<f64, Output = V>> $Trait<f64> for Pair<V> {
-            type Output = Self;
-
-            #[inline(always)]
-            fn $method(self, other: f64) -> Self {
-                Self(self.0.$method(other), self.1.$method(other))
             }
         }
     )*};

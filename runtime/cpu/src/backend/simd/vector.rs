@@ -42,7 +42,7 @@ pub trait VectorOperand<V>: Copy {
     fn to_vector(self, like: V) -> V;
 }
 
-impl<V: Vector> VectorOperand<V> for V {
+impl<V: Copy> VectorOperand<V> for V {
     #[inline(always)]
     fn to_vector(self, _: V) -> V {
         self
