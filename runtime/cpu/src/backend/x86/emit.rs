@@ -17,7 +17,6 @@ use super::insn::ymm;
 use super::streams::Stream;
 use super::translate::{Assumption, Ops, Translator};
 use crate::backend::LONGEST_WITH_SLOW_PATH;
-use crate::backend::body::Loop;
 
 /// The last entry is not callee-saved. It is pushed only to keep the stack aligned for calls.
 const CALLEE_SAVED: [Register; 7] = [RBX, RBP, R12, R13, R14, R15, TEMPORARY];
@@ -58,13 +57,8 @@ pub(super) struct Row {
 }
 
 impl<'a> Emitter<'a> {
-    pub fn new(
-        asm: &'a mut Assembler,
-        body: &Loop,
-        translator: Translator<'a>,
-        streams: &'a [Stream],
-    ) -> Self {
-        let is_scalar = body.length == 1;
+    pub fn new(asm: &'a mut Assembler, translator: Translator<'a>, streams: &'a [Stream]) -> Self {
+        let (body, is_scalar) = (translator.body, translator.body.length == 1);
         let frame = Frame::new(streams, translator.accumulators, is_scalar);
         // Four independent chains hide the latency of a math function. A long body has enough parallelism with fewer,
         // and must still fit the micro-op cache.

@@ -20,7 +20,7 @@ pub(super) struct Lanes<'a> {
 }
 
 /// Repeats a lane of `size` bytes to fill a word.
-pub(super) fn repeated(bits: u64, size: usize) -> u64 {
+fn repeated(bits: u64, size: usize) -> u64 {
     if size == 4 { (bits & 0xffff_ffff) * 0x1_0000_0001 } else { bits }
 }
 

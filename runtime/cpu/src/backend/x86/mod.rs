@@ -73,7 +73,7 @@ impl Assembly {
         let block = block.min(body.length);
         let columns = if outer.is_empty() { [block, body.length % block] } else { [inner, 0] };
         let (translator, streams) = Translator::new(body, &shape, columns[0])?;
-        let mut emitter = Emitter::new(&mut self.0, body, translator, &streams);
+        let mut emitter = Emitter::new(&mut self.0, translator, &streams);
         let [full, short] = [emitter.translate(columns[0])?, emitter.translate(columns[1])?];
 
         let first = (columns[0], emitter.function(full));

@@ -60,7 +60,7 @@ struct Pending<'a> {
 }
 
 pub(super) struct Translator<'a> {
-    body: &'a Loop,
+    pub body: &'a Loop,
     guarded: Variant<'a>,
     speculative: Option<Variant<'a>>,
     pub constants: RefCell<Constants>,
