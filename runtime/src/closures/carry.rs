@@ -7,7 +7,7 @@
 use super::{Closure, adapted, inline, record, types};
 use crate::graph::{Fixpoints, Graph, Need};
 use crate::prelude::*;
-use crate::trace::structure::{Outline, label};
+use crate::trace::structure::{Outline, label, refilled};
 use crate::trace::{Var, Vars, convert, draft, graph_of, guess, tree, type_of};
 
 /// Traces a step whose graph takes a structure like `others`, and then the carry. Also returns the promoted `init`.
@@ -58,8 +58,7 @@ fn promoted_carry<C: Vars, Y>(start: &C, body: &Closure<(C, Y)>) -> Result<Optio
         is_changed |= ty != next_type || first.is_weak && !next.is_weak;
         leaves.push(Var::new(value).weak_if(first.is_weak && next.is_weak));
     }
-    let mut leaves = leaves.into_iter();
-    Ok(is_changed.then(|| start.map_leaves(|leaf| leaves.next().unwrap_or(*leaf))))
+    Ok(is_changed.then(|| refilled(start, leaves)))
 }
 
 /// Predicts what further traces would infer: a weak carry takes the type of a promoted carry that it is computed from.
@@ -87,8 +86,7 @@ fn predicted_carry<C: Vars>(before: &C, after: C, first: usize, step: &Graph) ->
     while let Some((carry, dtype)) = (0..leaves.len()).find_map(|carry| lead(&leaves, carry)) {
         leaves[carry] = Var::new(adapted(leaves[carry], dtype)?);
     }
-    let mut leaves = leaves.into_iter();
-    Ok(after.map_leaves(|leaf| leaves.next().unwrap_or(*leaf)))
+    Ok(refilled(&after, leaves))
 }
 
 /// Adapts `body`, which was traced for a carry like `before`, to take and return a carry like `after`.

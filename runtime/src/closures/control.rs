@@ -4,7 +4,7 @@ use super::carry::{conformed, record_loop};
 use super::{Closure, attempt, failed_like, inline, record, types};
 use crate::graph::{Control, Feed, Graph, Region, Values, Wire};
 use crate::prelude::*;
-use crate::trace::structure::{Outline, label};
+use crate::trace::structure::{Outline, label, refilled};
 use crate::trace::{Tree, Var, Vars, convert, graph_of, push_region, tree, type_of};
 
 /// The limit on nesting. Every pass recurses over nested regions, and some passes add a level or two.
@@ -51,7 +51,7 @@ fn unify_branches<O: Vars>([first, second]: &[Closure<O>; 2]) -> Result<(O, Vec<
     Outline::of(&first.outputs).check(&second.outputs).map_err(|error| error.within("the second branch"))?;
     let [ours, theirs] =
         [first, second].map(|branch| branch.outputs.leaves().into_iter().zip(branch.graph.output_types()));
-    let (mut unified, mut are_weak) = (Vec::new(), Vec::new());
+    let (mut unified, mut leaves) = (Vec::new(), Vec::new());
     for (position, ((a, a_type), (b, b_type))) in ours.zip(theirs).enumerate() {
         let yields = |var: Var, own: &Type, other: &Type| {
             var.is_weak && own.shape() == other.shape() && own.dtype().kind() <= other.dtype().kind()
@@ -64,10 +64,9 @@ fn unify_branches<O: Vars>([first, second]: &[Closure<O>; 2]) -> Result<(O, Vec<
                 bail!("the branches differ in result {which}: one gives {a_type}, and the other {b_type}")
             }
         });
-        are_weak.push(a.is_weak && b.is_weak);
+        leaves.push(a.weak_if(a.is_weak && b.is_weak));
     }
-    let mut are_weak = are_weak.into_iter();
-    Ok((first.outputs.map_leaves(|leaf| leaf.weak_if(are_weak.next() == Some(true))), unified))
+    Ok((refilled(&first.outputs, leaves), unified))
 }
 
 /// Folds `step` over the first axis of `xs`, and gives the last carry and the stack of the steps' other results.

@@ -44,11 +44,11 @@ thread_local! {
     static FUNCTIONS: Cache<(usize, usize), Arc<Function>> = Cache::new(GRAPHS);
 }
 
-impl OperandKey<Type> {
-    fn as_ref(&self) -> OperandKey<&Type> {
+impl<T> OperandKey<T> {
+    fn map<'a, U>(&'a self, f: impl FnOnce(&'a T) -> U) -> OperandKey<U> {
         match self {
-            Self::Typed(ty) => OperandKey::Typed(ty),
-            Self::Weak(ty) => OperandKey::Weak(ty),
+            Self::Typed(ty) => OperandKey::Typed(f(ty)),
+            Self::Weak(ty) => OperandKey::Weak(f(ty)),
             Self::Literal(kind) => OperandKey::Literal(*kind),
         }
     }
@@ -68,7 +68,7 @@ pub(crate) fn op<'a>(
         std::ptr::eq(found.function.graph.roles, roles)
             && found.target == *target
             && found.operands.len() == operands.clone().count()
-            && found.operands.iter().zip(operands.clone()).all(|(own, other)| own.as_ref() == other)
+            && found.operands.iter().zip(operands.clone()).all(|(own, other)| own.map(|ty| ty) == other)
     };
     if let Some(found) = INSTANCES.with_borrow_mut(|cache| cache.get(&state.finish()).cloned()).filter(fits) {
         return Ok(found);
@@ -96,11 +96,7 @@ fn instantiate(roles: &'static Roles, target: &Target, operands: &[OperandKey<&T
         Target::Op(op) => op.clone(),
         Target::Operator(operator) => roles.operator(*operator)?,
     };
-    let operands = Vec::from_iter(operands.iter().map(|operand| match *operand {
-        OperandKey::Typed(ty) => OperandKey::Typed(ty.clone()),
-        OperandKey::Weak(ty) => OperandKey::Weak(ty.clone()),
-        OperandKey::Literal(kind) => OperandKey::Literal(kind),
-    }));
+    let operands = Vec::from_iter(operands.iter().map(|operand| operand.map(|&ty| ty.clone())));
     let given = Vec::from_iter(operands.iter().map(|operand| match operand {
         OperandKey::Typed(ty) => Given::Typed(ty.dtype()),
         OperandKey::Weak(ty) => Given::Literal(ty.dtype().kind()),

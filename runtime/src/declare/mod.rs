@@ -29,6 +29,7 @@ pub use residuals::ResidualSpec;
 pub use rng::Rng;
 pub(crate) use roles::Operator;
 pub use roles::{FromParams, NoOps, OpSet, RoleOp, Roles};
+pub(crate) use rule::RuleBlock;
 pub use rule::{Adjoint, Declaration, Form, Jvp, Kernel, Rule, Slot, SlotType, Transpose};
 pub use samples::{Distribution, Drawn, IntoDistribution, Listed, Samples, default_params};
 pub use shared::Shared;

@@ -77,10 +77,9 @@ macro_rules! roles {
 
             /// Whether `op` plays this role.
             pub(crate) fn plays(&self, op: &Op, operator: Operator) -> bool {
-                let role = match operator {
-                    $(Operator::$Operator => &self.$role,)*
-                };
-                role.as_ref().is_some_and(|role| role.rule == op.rule())
+                match operator {
+                    $(Operator::$Operator => self.$role.as_ref().is_some_and(|role| role.rule == op.rule()),)*
+                }
             }
 
             $(pub(crate) fn $other(&self, params: $params) -> Result<Op> {

@@ -204,7 +204,7 @@ pub enum SlotType {
 type TypeBlock<T> = fn(&Op, Inputs<'_, Type>) -> Result<T>;
 
 /// A `jvp!`, `vjp!` or `transpose!` closure. It returns a tangent per output, or a cotangent per operand.
-type RuleBlock = fn(&Op, &RuleArgs<'_>) -> Result<Vec<Tangent>>;
+pub(crate) type RuleBlock = fn(&Op, &RuleArgs<'_>) -> Result<Vec<Tangent>>;
 
 /// A `batch!` closure. It gives each output with its batch axis.
 type BatchBlock = fn(&Op, &BatchArgs<'_>) -> Result<Vec<(Var, Option<usize>)>>;

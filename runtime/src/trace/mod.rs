@@ -58,6 +58,7 @@ pub(crate) use operand::call_target;
 pub use operand::{Accepts, Fixed, Join, Linear, Linearity, Mode, OneLinear, Operand, Operands, Sole, call};
 pub use operand_list::Many;
 pub use rejected::Rejected;
+pub(crate) use rule_args::run_rule_block;
 pub use rule_args::{
     InputNotInResiduals, LinearInTranspose, OutputInTranspose, OutputNotInResiduals, RuleArgs, Tangents,
     Unreadable,
@@ -87,7 +88,7 @@ pub(crate) fn trace_for<S: OpSet, I: TraceInputs, O: Tree>(
     function: impl FnOnce(I::Vars) -> O,
 ) -> Result<Graph> {
     let graph = build(S::roles(), || {
-        let vars = inputs.declare()?;
+        let vars = inputs::declare_inputs(inputs)?;
         outputs_of(|| function(vars))
     });
     graph.map_err(|error| error.or_at(caller))

@@ -2,11 +2,13 @@
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::ops::Range;
 
 use super::operand::{Known, Plays};
 use super::var::metadata;
-use super::{Args, Fixed, Operand, Tangent, Var};
-use crate::declare::Inputs;
+use super::{Args, Fixed, Operand, Tangent, Var, run_block};
+use crate::declare::RuleBlock;
+use crate::graph::Call;
 use crate::prelude::*;
 
 /// An input or output that a block may not read. It exposes its type, and holds no value.
@@ -89,40 +91,49 @@ reasons! {
 
 /// The arguments of one call of a rule block. Generated code binds only those that the declaration allows.
 pub struct RuleArgs<'a> {
-    pub(crate) input_types: Inputs<'a, Type>,
-    pub(crate) output_types: &'a [Type],
-    pub(crate) inputs: Inputs<'a, Var>,
-    pub(crate) outputs: &'a [Var],
-    /// For `jvp!`, one per operand.
-    pub(crate) tangents: Option<Inputs<'a, Tangent>>,
-    /// For `transpose!`, one per output.
-    pub(crate) cotangents: &'a [Tangent],
+    call: &'a Call,
+    output_types: &'a [Type],
+    /// The operands, and then any results.
+    values: &'a [Var],
+    /// For `jvp!`, one per operand. For the other blocks, one per result.
+    tangents: &'a [Tangent],
+}
+
+/// Runs a derivative block of a call whose results have these types. A value that the block may not read can be absent.
+pub(crate) fn run_rule_block(
+    (name, block): (&str, RuleBlock),
+    (call, output_types): (&Call, &[Type]),
+    values: impl Iterator<Item = Option<ValueId>>,
+    tangents: &[Tangent],
+) -> Result<Vec<Tangent>> {
+    let values = SmallVec::<[_; 4]>::from_iter(values.map(|value| value.map_or_else(Var::failed, Var::new)));
+    run_block(name, || block(&call.op, &RuleArgs { call, output_types, values: &values, tangents }))
 }
 
 impl<'a> RuleArgs<'a> {
     /// A declared input.
     pub fn input(&self, index: usize) -> Var {
-        self.inputs.one(index)
+        self.inputs(index)[0]
     }
 
     /// A declared slice of inputs.
     pub fn inputs(&self, index: usize) -> &'a [Var] {
-        self.inputs.many(index)
+        &self.values[self.operands_of(index)]
     }
 
     /// A declared output.
     pub fn output(&self, index: usize) -> Var {
-        self.outputs[index]
+        self.values[self.call.operands.len() + index]
     }
 
     /// The metadata of an input.
     pub fn unreadable_input<Why>(&self, index: usize) -> Unreadable<Why> {
-        Unreadable::new(&self.input_types.many(index)[0])
+        self.unreadable_inputs(index)[0]
     }
 
     /// The metadata of a slice of inputs.
     pub fn unreadable_inputs<Why>(&self, index: usize) -> Vec<Unreadable<Why>> {
-        self.input_types.many(index).iter().map(Unreadable::new).collect()
+        self.call.operands[self.operands_of(index)].iter().map(Unreadable::new).collect()
     }
 
     /// The metadata of an output.
@@ -137,12 +148,16 @@ impl<'a> RuleArgs<'a> {
 
     /// The tangents of a slice of inputs.
     pub fn tangents(&self, index: usize) -> &'a [Tangent] {
-        self.tangents.as_ref().map_or(&[], |tangents| tangents.many(index))
+        &self.tangents[self.operands_of(index)]
     }
 
     /// The cotangent of an output.
     pub fn cotangent(&self, index: usize) -> Tangent {
-        self.cotangents[index]
+        self.tangents[index]
+    }
+
+    fn operands_of(&self, input: usize) -> Range<usize> {
+        self.call.op.rule().operands_of(input, self.call.operands.len())
     }
 }
 

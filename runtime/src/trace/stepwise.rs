@@ -5,7 +5,8 @@ use std::marker::PhantomData;
 use std::panic::Location;
 
 use super::frame::OpenFrame;
-use super::{TraceInputs, Tree, Var, outputs_of};
+use super::inputs::declare_inputs;
+use super::{Tree, Var, outputs_of};
 use crate::declare::OpSet;
 use crate::graph::Graph;
 use crate::prelude::*;
@@ -30,7 +31,7 @@ impl<S: OpSet> GraphBuilder<S> {
     pub fn input(&mut self, ty: Type) -> Var {
         let caller = Location::caller();
         let Ok(frame) = &self.frame else { return Var::failed() };
-        match frame.check_is_innermost().and_then(|()| [ty].declare()) {
+        match frame.check_is_innermost().and_then(|()| declare_inputs([ty])) {
             Ok([input]) => input,
             Err(error) => {
                 frame.fail(error.or_at(caller));

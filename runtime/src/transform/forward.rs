@@ -3,11 +3,11 @@
 use super::memo::Memo;
 use super::tangents::{Tangents, accumulate, handles, materialize};
 use super::{check_wrt, regions, reverse_rule, strong};
-use crate::declare::{Form, Inputs, Jvp};
+use crate::declare::{Form, Jvp};
 use crate::graph::{Body, Call, Fixpoints, Graph, Need, Node, Values};
 use crate::prelude::*;
 use crate::trace::{
-    Arg, RuleArgs, Tangent, Var, apply, broadcast, build, convert, declare, expanding, run_block, type_of,
+    Arg, Tangent, Var, apply, broadcast, build, convert, declare, expanding, run_rule_block, type_of,
     with_builder,
 };
 
@@ -137,24 +137,16 @@ fn push_node(
 /// Runs a call's JVP rule. `arguments` holds the operands, then the results, then the operands' tangents.
 fn run_rule(call: &Call, types: &[Type], arguments: &[Option<ValueId>]) -> Result<Tangents> {
     let (values, tangents) = arguments.split_at(call.operands.len() + types.len());
-    let (rule, values) = (call.op.rule(), Vec::from_iter(values.iter().flatten().copied()));
-    let Jvp::Block(block) = &rule.0.jvp else {
-        return derive(call, &values[..tangents.len()], tangents, types);
+    let Jvp::Block(block) = call.op.rule().0.jvp else {
+        return derive(
+            call,
+            &Vec::from_iter(values[..tangents.len()].iter().flatten().copied()),
+            tangents,
+            types,
+        );
     };
-    let given = run_block("`jvp!`", || {
-        let vars = Vec::from_iter(values.into_iter().map(Var::new));
-        let (inputs, outputs) = vars.split_at(tangents.len());
-        let tangents = handles(tangents, &call.operands);
-        let args = RuleArgs {
-            input_types: Inputs::new(rule, &call.operands),
-            output_types: types,
-            inputs: Inputs::new(rule, inputs),
-            outputs,
-            tangents: Some(Inputs::new(rule, &tangents)),
-            cotangents: &[],
-        };
-        block(&call.op, &args)
-    })?;
+    let tangents = handles(tangents, &call.operands);
+    let given = run_rule_block(("`jvp!`", block), (call, types), values.iter().copied(), &tangents)?;
     fit_all(call, &given, types)
 }
 

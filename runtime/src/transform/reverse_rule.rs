@@ -8,10 +8,10 @@ use itertools::Itertools;
 use super::scattered;
 use super::tangents::{Tangents, handles, materialize};
 use super::transpose::{fit, transpose};
-use crate::declare::{Inputs, Jvp};
+use crate::declare::Jvp;
 use crate::graph::{Body, Call, Def, Graph, Linearized, Values};
 use crate::prelude::*;
-use crate::trace::{RuleArgs, Var, build, declare, roles, run_block, type_of, with_builder};
+use crate::trace::{build, declare, roles, run_rule_block, type_of, with_builder};
 
 /// Emits the tangents of a call's results. Unless `is_deferred`, the `vjp!` block is transposed and inlined at once.
 pub(super) fn push(
@@ -82,19 +82,12 @@ impl Linearized {
         let (call, types) = (self.call(), &self.primal.results);
         let (rule, operands) = (call.op.rule(), call.operands.len());
         let Jvp::Reverse(block) = rule.0.jvp else { unreachable!("only a `vjp!` makes this node") };
-        let mut values = vec![Var::failed(); operands + types.len()];
-        self.residuals.iter().zip(residuals).for_each(|(&at, &value)| values[at] = Var::new(value));
+        let mut values = vec![None; operands + types.len()];
+        self.residuals.iter().zip(residuals).for_each(|(&at, &value)| values[at] = Some(value));
         let has_seed = differentiable_mask(types);
         let seeds = Vec::from_iter(scattered(seeds.iter().copied(), &has_seed).map(Option::flatten));
-        let args = RuleArgs {
-            input_types: Inputs::new(rule, &call.operands),
-            output_types: types,
-            inputs: Inputs::new(rule, &values[..operands]),
-            outputs: &values[operands..],
-            tangents: None,
-            cotangents: &handles(&seeds, types),
-        };
-        let given = run_block("`vjp!`", || block(&call.op, &args))?;
+        let given =
+            run_rule_block(("`vjp!`", block), (call, types), values.into_iter(), &handles(&seeds, types))?;
 
         let expected =
             Vec::from_iter(rule.slots(operands).positions(|slot| rule.may_be_differentiable(slot)));

@@ -5,12 +5,11 @@ use primula_ir::Operation;
 use super::memo::Memo;
 use super::tangents::{Tangents, accumulate, handles, materialize};
 use super::{check_wrt, regions, strong};
-use crate::declare::{Adjoint, Form, Inputs, Jvp, Transpose};
+use crate::declare::{Adjoint, Form, Jvp, Transpose};
 use crate::graph::{Body, Call, Graph};
 use crate::prelude::*;
 use crate::trace::{
-    RuleArgs, Var, apply_to_values, build, convert, declare, expanding, roles, run_block, type_of,
-    with_builder,
+    apply_to_values, build, convert, declare, expanding, roles, run_rule_block, type_of, with_builder,
 };
 
 /// An operand of a node being transposed.
@@ -173,17 +172,8 @@ fn pull_call(
         (Err(error), _) => return Err(error),
     };
 
-    let inputs = operands.iter().map(|operand| operand.fixed().map_or_else(Var::failed, Var::new));
-    let inputs: SmallVec<[_; 4]> = inputs.collect();
-    let args = RuleArgs {
-        input_types: Inputs::new(rule, &call.operands),
-        output_types: types,
-        inputs: Inputs::new(rule, &inputs),
-        outputs: &[],
-        tangents: None,
-        cotangents: &handles(seeds, types),
-    };
-    let given = run_block("`transpose!`", || block(&call.op, &args))?;
+    let values = operands.iter().map(|operand| operand.fixed());
+    let given = run_rule_block(("`transpose!`", *block), (call, types), values, &handles(seeds, types))?;
     ensure!(
         given.len() == group.len(),
         "its `transpose!` gives {} for {}",
