@@ -77,6 +77,8 @@ pub struct Slot {
     pub name: Ident,
     pub ty: SlotType,
     pub many: bool,
+    /// In the scalar form, a type that is taken for an alias of `f64`. Only the compiler can tell whether it is one.
+    pub alias: Option<Type>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -140,6 +142,7 @@ pub enum JvpRule {
     Closure(ExprClosure),
     /// `vjp!`, which stands in place of `jvp!`.
     Reverse(ExprClosure),
+    Derive,
     Zero,
     Unsupported,
 }
@@ -229,6 +232,7 @@ impl Op {
         let is_covered =
             |input| self.blocks.transposes.iter().any(|block| block.content.inputs.contains(input));
         match &self.blocks.jvp {
+            Some(Block { content: JvpRule::Derive, .. }) => Forward::FromBody,
             Some(block) => Forward::Written(&block.content),
             None if inputs.is_empty() || signature.differentiable(&signature.outputs).is_empty() => {
                 Forward::NotNeeded
@@ -252,11 +256,13 @@ impl Op {
         }))
     }
 
-    /// Whether the derivative comes wholly from a composite's body, which may read any input.
+    /// Whether the derivative comes wholly from the body, which may read any input.
     pub fn has_implicit_residuals(&self) -> bool {
-        self.signature.form == Form::Composite
-            && self.blocks.jvp.is_none()
-            && self.closures().next().is_none()
+        let is_derived = match &self.blocks.jvp {
+            Some(block) => matches!(block.content, JvpRule::Derive),
+            None => self.signature.form == Form::Composite,
+        };
+        is_derived && self.closures().next().is_none()
     }
 
     fn all_inputs(&self) -> impl Iterator<Item = Residual> + use<> {

@@ -11,35 +11,11 @@ use syn::{Attribute, Ident, Path, Result, Token, Visibility, braced};
 use crate::{Errors, parse};
 
 /// The fields of the runtime's `Roles`.
-const ROLES: &[&str] = &[
-    "add",
-    "sub",
-    "mul",
-    "div",
-    "rem",
-    "neg",
-    "and",
-    "or",
-    "xor",
-    "not",
-    "shl",
-    "shr",
-    "broadcast",
-    "sum",
-    "convert",
-    "strong_mul",
-    "strong_div",
-    "recip",
-    "eq",
-    "select",
-    "stop_gradient",
-    "iota",
-    "reshape",
-    "slice",
-    "concatenate",
-    "take",
-    "argmax",
-];
+const ROLES: &str = "add, sub, mul, div, rem, neg, and, or, xor, not, shl, shr, broadcast, sum, convert, strong_mul, \
+    strong_div, recip, eq, select, stop_gradient, iota, reshape, slice, concatenate, take, argmax, abs, sqrt, \
+    exp, exp2, expm1, log, log2, log1p, pow, sin, cos, tan, asin, acos, atan, atan2, hypot, sinh, cosh, tanh, \
+    asinh, acosh, atanh, erf, erfc, floor, ceil, round, minimum, maximum, real, imag, conj, clz, mul_hi, \
+    integer_pow, bitcast, less";
 
 struct Set {
     attributes: Vec<Attribute>,
@@ -102,8 +78,8 @@ pub fn expand(input: TokenStream) -> TokenStream {
         }
         for attribute in take(&mut member.attributes, "role") {
             let Some(role) = errors.keep(attribute.parse_args::<Ident>()) else { continue };
-            if !ROLES.iter().any(|known| role == known) {
-                errors.add(&role, format!("unknown role `{role}`; the roles are {}", ROLES.join(", ")));
+            if !ROLES.split(", ").any(|known| role == known) {
+                errors.add(&role, format!("unknown role `{role}`; the roles are {ROLES}"));
             } else if !cast.insert(role.to_string()) {
                 errors.add(&role, format!("another op already has the role `{role}`"));
             } else {

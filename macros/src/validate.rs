@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use syn::{ExprClosure, Ident};
 
-use crate::model::{Adjoint, Check, Direction, Form, Forward, Op, Residual, Slot, Term};
+use crate::model::{Adjoint, Block, Check, Direction, Form, Forward, JvpRule, Op, Residual, Slot, Term};
 use crate::{Errors, scan};
 
 pub fn op(op: &Op, errors: &mut Errors) {
@@ -22,12 +22,20 @@ fn forward_rule(op: &Op, errors: &mut Errors) {
     let signature = &op.signature;
     if let Forward::Missing = op.forward() {
         let tangents = closure_names(op, &signature.inputs, |slot| format!("d{}", slot.name));
-        let help = format!("add `jvp!(|{tangents}| …)`, or `jvp!(zero)` if it is piecewise constant");
+        let derive =
+            if signature.form == Form::Lane { ", `jvp!(derive)` to take it from the kernel" } else { "" };
+        let help = format!("add `jvp!(|{tangents}| …)`{derive}, or `jvp!(zero)` if it is piecewise constant");
         let problem = match op.blocks.transposes.is_empty() {
             true => "has no derivative rule",
             false => "has an input that no `transpose!` covers",
         };
         errors.add(&op.kernel.sig.ident, format!("`{}` {problem}\nhelp: {help}", op.kernel.sig.ident));
+    }
+    if let Some(Block { content: JvpRule::Derive, keyword, .. }) = &op.blocks.jvp
+        && matches!(signature.form, Form::Scalar | Form::Array)
+    {
+        let help = "write the rule, or make this a lane kernel: `fn f<T: Real>(x: T) -> T`";
+        errors.add(keyword, format!("`derive` cannot see into a kernel of ordinary Rust\nhelp: {help}"));
     }
     for (closure, direction) in op.closures() {
         match direction {
@@ -116,8 +124,7 @@ fn other_blocks(op: &Op, errors: &mut Errors) {
 fn residual_indices(op: &Op, errors: &mut Errors) {
     let Some(residuals) = &op.options.residuals else { return };
     if op.has_implicit_residuals() {
-        let message =
-            "a composite that differentiates its body takes no `residuals`; remove them, or add a `jvp!`";
+        let message = "an op that differentiates its body takes no `residuals`; remove them, or write the rule in `jvp!`";
         return errors.add(&residuals.keyword, message);
     }
     for (term, tokens) in &residuals.terms {

@@ -54,7 +54,6 @@ mod range;
 mod rules;
 mod set;
 mod subscripts;
-mod traceable;
 
 /// Makes a struct a [`Tree`](trait@Tree) and a [`Structure`], so that it goes wherever a tuple of values does.
 ///
@@ -91,9 +90,9 @@ pub use primula_runtime::{
     Jit, Kind, Lane, Mask, Number, OpSet, Operand, Operands, Ordered, OrderedScalar, Out, Parameters,
     Picture, Primitive, Profile, Real, RealScalar, ResidualSpec, Result, Rng, Rule, Scalar, Shape, Shared,
     SimplifyOptions, Source, SparseDerivative, Sparsity, StepProfile, Structure, Tangent, Tape, Tensor,
-    TraceInputs, Tree, Type, Typed, Value, Var, Vars, bail, bounded_while_loop, check_graph, check_op,
-    checkpoint, cond, ensure, foreign, grad, hessian, jacfwd, jacrev, jvp, no_grad, scan, value_and_grad,
-    value_and_grad_with_aux, vjp, vmap, while_loop,
+    TraceInputs, Traceable, Tree, Type, Typed, Value, Var, Vars, bail, bounded_while_loop, check_graph,
+    check_op, checkpoint, cond, ensure, foreign, grad, hessian, jacfwd, jacrev, jvp, no_grad, scan,
+    value_and_grad, value_and_grad_with_aux, vjp, vmap, while_loop,
 };
 
 pub use crate::methods::Methods;
@@ -101,7 +100,6 @@ pub use crate::range::for_range;
 pub use crate::rules::Comparison;
 pub use crate::set::{PrimitiveOpKind, ops, prelude};
 pub use crate::subscripts::Subscripts;
-pub use crate::traceable::Traceable;
 
 /// A tensor on which ops run at once.
 ///

@@ -41,25 +41,30 @@ macro_rules! standard_set {
 }
 
 standard_set! {
-    #[role(add)] Add add, #[role(sub)] Sub sub, #[role(neg)] Neg neg, #[role(mul)] Mul mul,
-    #[role(div)] Div div, #[role(rem)] Rem rem, #[role(recip)] Recip recip, IntegerPow integer_pow, Abs abs,
-    Sign sign, Floor floor, Ceil ceil, Round round, Maximum maximum, Minimum minimum, Clamp clamp,
+    #[role(add)] Add add, #[role(sub)] Sub sub, #[role(neg)] Neg neg, #[role(mul)] Mul mul, #[role(div)] Div div,
+    #[role(rem)] Rem rem, #[role(recip)] Recip recip, #[role(integer_pow)] IntegerPow integer_pow,
+    #[role(abs)] Abs abs, Sign sign, #[role(floor)] Floor floor, #[role(ceil)] Ceil ceil,
+    #[role(round)] Round round, #[role(maximum)] Maximum maximum, #[role(minimum)] Minimum minimum, Clamp clamp,
 
     Constant constant, #[role(convert)] Convert convert, #[role(stop_gradient)] StopGradient stop_gradient,
-    Conj conj, Real real, Imag imag,
+    #[role(conj)] Conj conj, #[role(real)] Real real, #[role(imag)] Imag imag,
 
-    #[role(eq)] Compare compare, #[role(select)] Select select,
-    #[role(and)] And and, #[role(or)] Or or, #[role(xor)] Xor xor, #[role(not)] Not not,
+    #[role(eq)] #[role(less)] Compare compare, #[role(select)] Select select, #[role(and)] And and,
+    #[role(or)] Or or, #[role(xor)] Xor xor, #[role(not)] Not not,
 
-    #[role(shl)] Shl shl, #[role(shr)] Shr shr, Clz clz, MulHi mul_hi, MulWide mul_wide, Bitcast bitcast,
+    #[role(shl)] Shl shl, #[role(shr)] Shr shr, #[role(clz)] Clz clz, #[role(mul_hi)] MulHi mul_hi,
+    MulWide mul_wide, #[role(bitcast)] Bitcast bitcast,
 
-    Exp exp, Exp2 exp2, Expm1 expm1, Log log, Log2 log2, Log1p log1p, Logaddexp logaddexp,
-    Sqrt sqrt, Rsqrt rsqrt, Hypot hypot, Pow pow,
+    #[role(exp)] Exp exp, #[role(exp2)] Exp2 exp2, #[role(expm1)] Expm1 expm1, #[role(log)] Log log,
+    #[role(log2)] Log2 log2, #[role(log1p)] Log1p log1p, Logaddexp logaddexp, #[role(sqrt)] Sqrt sqrt, Rsqrt rsqrt,
+    #[role(hypot)] Hypot hypot, #[role(pow)] Pow pow,
 
-    Sin sin, Cos cos, Tan tan, Asin asin, Acos acos, Atan atan, Atan2 atan2,
-    Sinh sinh, Cosh cosh, Tanh tanh, SechSquared sech_squared, Asinh asinh, Acosh acosh, Atanh atanh,
+    #[role(sin)] Sin sin, #[role(cos)] Cos cos, #[role(tan)] Tan tan, #[role(asin)] Asin asin,
+    #[role(acos)] Acos acos, #[role(atan)] Atan atan, #[role(atan2)] Atan2 atan2, #[role(sinh)] Sinh sinh,
+    #[role(cosh)] Cosh cosh, #[role(tanh)] Tanh tanh, SechSquared sech_squared, #[role(asinh)] Asinh asinh,
+    #[role(acosh)] Acosh acosh, #[role(atanh)] Atanh atanh,
 
-    Erf erf, Erfc erfc,
+    #[role(erf)] Erf erf, #[role(erfc)] Erfc erfc,
 
     Relu relu, Sigmoid sigmoid, Softplus softplus, Silu silu, Gelu gelu, GeluTanh gelu_tanh,
 
@@ -69,8 +74,8 @@ standard_set! {
 
     ExtractDiag extract_diag, EmbedDiag embed_diag, Tril tril, Triu triu,
 
-    #[role(take)] Take take, IndexAdd index_add, Gather gather, ScatterAdd scatter_add,
-    DynamicSlice dynamic_slice, DynamicUpdateSlice dynamic_update_slice,
+    #[role(take)] Take take, IndexAdd index_add, Gather gather, ScatterAdd scatter_add, DynamicSlice dynamic_slice,
+    DynamicUpdateSlice dynamic_update_slice,
 
     Load load, Store store, LoadU8 load_u8, LoadI8 load_i8, StoreU8 store_u8,
 
@@ -80,8 +85,8 @@ standard_set! {
 
     DotGeneral dot_general, Matmul matmul, Einsum einsum,
 
-    Softmax softmax, LogSoftmax log_softmax, Logsumexp logsumexp,
-    RootMeanSquare root_mean_square, RmsNorm rms_norm, LayerNorm layer_norm, StandardDeviation standard_deviation,
+    Softmax softmax, LogSoftmax log_softmax, Logsumexp logsumexp, RootMeanSquare root_mean_square, RmsNorm rms_norm,
+    LayerNorm layer_norm, StandardDeviation standard_deviation,
 
     #[role(strong_mul)] StrongMul strong_mul, #[role(strong_div)] StrongDiv strong_div,
 }

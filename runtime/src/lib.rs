@@ -57,6 +57,7 @@ mod declare;
 mod eager;
 pub mod foreign;
 mod graph;
+mod lane;
 mod prelude;
 mod trace;
 mod transform;
@@ -65,9 +66,8 @@ pub use primula_cpu::{CompileOptions, Profile, StepProfile, Tape};
 pub use primula_emit::{Interface, Source};
 pub use primula_ir::picture::Picture;
 pub use primula_ir::{
-    AnyScalar, Bits, Comparable, Complex, DType, Element, Error, ErrorKind, Field, FieldScalar, Integer,
-    IntegerScalar, Kind, Lane, Mask, Number, Ordered, OrderedScalar, Real, RealScalar, Result, Scalar, Shape,
-    Tensor, Type, bail, ensure,
+    AnyScalar, Complex, DType, Error, ErrorKind, FieldScalar, IntegerScalar, Kind, OrderedScalar, RealScalar,
+    Result, Scalar, Shape, Tensor, Type, bail, ensure,
 };
 
 pub use crate::autograd::BackwardOptions;
@@ -79,6 +79,9 @@ pub use crate::closures::{
 pub use crate::declare::{Form, In, OpSet, Out, Primitive, ResidualSpec, Rng, Rule, Shared};
 pub use crate::eager::Eager;
 pub use crate::graph::Graph;
+pub use crate::lane::{
+    Bits, Comparable, Element, Field, Integer, Lane, Mask, Number, Ordered, Real, Traceable,
+};
 pub use crate::trace::scope::no_grad;
 pub use crate::trace::structure::Structure;
 pub use crate::trace::{
@@ -99,13 +102,11 @@ pub mod __private {
         Printable, Results, RoleOp, Roles, Samples, ScalarArgs, Slot, SlotType, Transpose, debug,
         default_params,
     };
+    pub use crate::lane::{LaneArgs, precedes};
     pub use crate::trace::structure::Path;
     pub use crate::trace::{
         Accepts, BatchArgs, Batched, Fixed, InputNotInResiduals, Linear, LinearInTranspose, Many, OneLinear,
         OutputInTranspose, OutputNotInResiduals, Rejected, RuleArgs, Sole, Tangents, call,
     };
-    pub use primula_ir::{
-        Arithmetic, Assignments, Class, Contraction, Implies, IndexMap, Indexing, LaneArgs, Placement,
-        Reduction, precedes,
-    };
+    pub use primula_ir::{Class, Contraction, IndexMap, Indexing, Placement, Reduction};
 }

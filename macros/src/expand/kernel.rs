@@ -131,7 +131,10 @@ impl Expansion<'_> {
             (Argument::Param(index), _) => self.param_value(index),
             (Argument::Output, _) => quote!(#args.output()),
             (Argument::Input(index), Form::Lane) => quote!(#args.input(#index)),
-            (Argument::Input(_), Form::Scalar) => quote!(#args.input()),
+            (Argument::Input(index), Form::Scalar) => match &signature.inputs[index].alias {
+                Some(alias) => quote!(#args.aliased_input::<#alias>()),
+                None => quote!(#args.input()),
+            },
             (Argument::Input(index), _) if !signature.inputs[index].many => quote!(#args.one(#index)),
             (Argument::Input(index), Form::Array) => quote!(&#args.many(#index)),
             (Argument::Input(index), _) => quote!(#args.many(#index)),
@@ -140,10 +143,14 @@ impl Expansion<'_> {
         let (kernel, count) = (kernel_name(), signature.outputs.len());
         let results: Vec<_> = (0..count).map(|index| local(&format!("result{index}"))).collect();
         let pattern = if count == 1 { quote!(#(#results)*) } else { quote!((#(#results),*)) };
+        let outputs = Vec::from_iter(signature.outputs.iter().map(|slot| match &slot.alias {
+            Some(alias) => quote!(aliased_output::<#alias>),
+            None => quote!(output),
+        }));
         let elementwise = |type_args: &[TokenStream]| {
             quote!({
                 let #pattern = #kernel::<#(#type_args),*>(#arguments);
-                #(#args.output(#results);)*
+                #(#args.#outputs(#results);)*
             })
         };
         match signature.form {

@@ -83,7 +83,7 @@ fn misspelt(name: &str, call: &Macro, signature: &Signature) -> Option<&'static 
     let looks_the_part = match nearest {
         "shape" => signature.form == Form::Array,
         "check" => matches!(last, Expr::Assign(_)) || is_word(&last, "skip"),
-        _ => as_closure(&last).is_some() || is_word(&last, "zero"),
+        _ => as_closure(&last).is_some() || is_word(&last, "zero") || is_word(&last, "derive"),
     };
     (looks_the_part && distance(nearest) <= 1 + nearest.len() / 8).then_some(nearest)
 }
@@ -136,12 +136,15 @@ fn arguments(call: &Macro) -> Result<Vec<Expr>> {
 
 fn jvp(call: &Macro) -> Result<JvpRule> {
     let rule = match &arguments(call)?[..] {
+        [word] if is_word(word, "derive") => Some(JvpRule::Derive),
         [word] if is_word(word, "zero") => Some(JvpRule::Zero),
         [word] if is_word(word, "unsupported") => Some(JvpRule::Unsupported),
         [closure] => as_closure(closure).map(JvpRule::Closure),
         _ => None,
     };
-    rule.ok_or_else(|| Error::new_spanned(call, "write `jvp!(|dx| …)`, `jvp!(zero)` or `jvp!(unsupported)`"))
+    rule.ok_or_else(|| {
+        Error::new_spanned(call, "write `jvp!(|dx| …)`, `jvp!(derive)`, `jvp!(zero)` or `jvp!(unsupported)`")
+    })
 }
 
 fn vjp(call: &Macro) -> Result<JvpRule> {

@@ -20,6 +20,9 @@ const BOUNDS: &[(&str, &str, &[DType])] = &[
     ("Element", "AnyScalar", &[Bool, I32, I64, U32, F32, F64, C32, C64]),
 ];
 
+/// The primitive types that are not element types.
+const OTHER_PRIMITIVES: &str = "char i8 i16 i128 isize u8 u16 u64 u128 usize";
+
 fn error<T>(at: impl ToTokens, message: impl std::fmt::Display) -> Result<T> {
     Err(Error::new_spanned(at, message))
 }
@@ -199,7 +202,7 @@ impl Signature {
             return Ok(Argument::Param(self.params.len() - 1));
         }
         if let Some(element) = argument_of(&ty, "Out") {
-            self.outputs.push(Slot { name, ty: self.element(element)?, many: false });
+            self.outputs.push(self.slot(name, element)?);
             return Ok(Argument::Output);
         }
         let member = member_of(&ty);
@@ -219,7 +222,7 @@ impl Signature {
             }
             (_, element) => element.unwrap_or(one),
         };
-        self.inputs.push(Slot { name, ty: self.element(element)?, many: member.is_some() });
+        self.inputs.push(Slot { many: member.is_some(), ..self.slot(name, element)? });
         Ok(Argument::Input(self.inputs.len() - 1))
     }
 
@@ -233,9 +236,21 @@ impl Signature {
             }
         }
         for ty in types {
-            self.outputs.push(Slot { name: format_ident!("output"), ty: self.element(ty)?, many: false });
+            self.outputs.push(self.slot(format_ident!("output"), ty)?);
         }
         Ok(())
+    }
+
+    fn slot(&self, name: Ident, ty: &Type) -> Result<Slot> {
+        let may_be_alias = last_segment(ty).is_some_and(|last| {
+            last.arguments.is_none() && !OTHER_PRIMITIVES.split(' ').any(|primitive| last.ident == primitive)
+        });
+        match self.element(ty) {
+            Err(_) if self.form == Form::Scalar && may_be_alias => {
+                Ok(Slot { name, ty: SlotType::Param(0), many: false, alias: Some(ty.clone()) })
+            }
+            element => Ok(Slot { name, ty: element?, many: false, alias: None }),
+        }
     }
 
     fn element(&self, ty: &Type) -> Result<SlotType> {

@@ -42,6 +42,13 @@ impl FromParams<()> for Compare {
     }
 }
 
+/// The role `less` takes whether equal operands count.
+impl FromParams<(bool,)> for Compare {
+    fn from_params((or_equal,): (bool,)) -> Self {
+        Self::new(if or_equal { Comparison::Le } else { Comparison::Lt })
+    }
+}
+
 /// `a` where the condition holds, and `b` elsewhere. The other side gets a cotangent of exactly 0.
 #[primitive(residuals = input(0))]
 pub fn select<T: Element>(condition: bool, a: T, b: T) -> T {

@@ -2,14 +2,13 @@
 //! they need.
 //!
 //! The caller's `interface` is checked against the module and the target's `keywords`, which gives a `signature`. The
-//! module is lowered to a `Schedule`, with `formulas` for the micro-ops that the target lacks. `naming` picks the
+//! module is lowered to a `Schedule`, with the caller's formulas for the micro-ops that the target lacks. `naming` picks the
 //! registers that get a `let`, and the `printer` writes the statements and each `expression` in the dialect of `rust`
 //! or `wgsl`. `shader` wraps WGSL in a function, a block or a kernel. The result is a `source`.
 
 #![forbid(unsafe_code)]
 
 mod expression;
-mod formulas;
 mod interface;
 mod keywords;
 mod naming;

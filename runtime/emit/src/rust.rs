@@ -1,15 +1,15 @@
 //! Prints a schedule as a Rust function.
 
-use primula_ir::loops::{Array, ArrayId, Bounds, Check, Outcome, Schedule};
+use primula_ir::loops::{Array, ArrayId, Bounds, Check, Formulas, Outcome, Schedule};
 use primula_ir::prelude::*;
 use primula_ir::{Binary, Compare, Instr, Math, Module, Reg, Unary};
 
+use crate::Source;
 use crate::expression::{Expression, Precedence, comparison, operator};
 use crate::interface::Interface;
 use crate::keywords::Language;
 use crate::printer::{Dialect, Printer};
 use crate::signature::{Port, Signature};
-use crate::{Source, formulas};
 
 struct Rust<'a> {
     schedule: &'a Schedule,
@@ -17,9 +17,9 @@ struct Rust<'a> {
 }
 
 /// The source of a Rust function that computes a module.
-pub fn to_rust(module: &Module, interface: &Interface) -> Result<Source> {
+pub fn to_rust(module: &Module, interface: &Interface, formulas: Formulas) -> Result<Source> {
     let signature = &Signature::new(interface, module, Language::Rust)?;
-    let schedule = &signature.schedule(module, formulas::for_rust, false)?;
+    let schedule = &signature.schedule(module, formulas, false)?;
     let dialect = Rust { schedule, signature };
     let mut printer = Printer::new(schedule, signature, &dialect, "TABLE");
 

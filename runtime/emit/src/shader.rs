@@ -1,16 +1,16 @@
 //! Wraps the statements of WGSL in a function, a bare block or a compute kernel.
 
 use primula_ir::Module;
-use primula_ir::loops::{Array, ArrayId, Home, LONGEST, Outcome, Schedule};
+use primula_ir::loops::{Array, ArrayId, Formulas, Home, LONGEST, Outcome, Schedule};
 use primula_ir::prelude::*;
 
+use crate::Source;
 use crate::expression::{Expression, Precedence};
 use crate::interface::{Buffer, Interface};
 use crate::keywords::Language;
 use crate::printer::Printer;
 use crate::signature::{Port, Signature, VALIDITY};
 use crate::wgsl::{self, Binding, Wgsl};
-use crate::{Source, formulas};
 
 /// How many invocations a kernel has in a workgroup.
 const WORKGROUP: usize = 64;
@@ -33,9 +33,9 @@ pub enum WgslForm {
 }
 
 /// The WGSL source of a module, in one of three forms.
-pub fn to_wgsl(module: &Module, interface: &Interface, form: WgslForm) -> Result<Source> {
+pub fn to_wgsl(module: &Module, interface: &Interface, formulas: Formulas, form: WgslForm) -> Result<Source> {
     let mut signature = Signature::new(interface, module, Language::Wgsl)?;
-    let schedule = &signature.schedule(module, formulas::for_wgsl, form == WgslForm::Kernel)?;
+    let schedule = &signature.schedule(module, formulas, form == WgslForm::Kernel)?;
     wgsl::check_types(schedule)?;
     check_constants(schedule)?;
     let offsets = signature.workspace.as_mut().map(|port| lay_out(schedule, port)).transpose()?;

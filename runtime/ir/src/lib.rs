@@ -36,11 +36,9 @@ pub use crate::array::{
 pub use crate::error::{Error, ErrorKind, Result, catch_panic, if_supported};
 pub use crate::interner::Interner;
 pub use crate::lane::coefficients::{Coefficients, DOUBLE, SINGLE};
-pub use crate::lane::implied::{Arithmetic, Assignments, Bitwise, Implies, Operators};
 pub use crate::lane::{
-    Binary, Bits, Comparable, Compare, Element, Evaluator, Field, Instr, Integer, Lane, LaneArgs, MATH_COST,
-    Mask, Math, Number, Ordered, Program, ProgramBuilder, Real, Reg, ScalarCall, Speculation, Unary, compute,
-    precedes, record,
+    Binary, Compare, Evaluator, Instr, MATH_COST, Math, Program, ProgramBuilder, Reg, ScalarCall,
+    Speculation, Table, Unary, compute,
 };
 pub use crate::layout::{Axis, Layout, Run};
 pub use crate::module::{

@@ -6,10 +6,10 @@ use std::ops::{Neg, Not};
 use std::sync::Arc;
 
 use num_complex::Complex;
-use primula_ir::{Assignments, Bitwise, Implies, Operators};
 
 use crate::compile::Function;
 use crate::graph::Graph;
+use crate::lane::{Assignments, Bitwise, Implies, Operators};
 use crate::prelude::*;
 use crate::trace::structure::Structure;
 use crate::trace::{Constant, Fixed, Join, Leaf, Mode, Operand, Tree, Vars};

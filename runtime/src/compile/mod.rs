@@ -17,6 +17,7 @@ pub use self::flatten::flatten;
 pub(crate) use self::function::{Flags, Function, Reverse, Settings};
 pub(crate) use self::once::Once;
 use crate::graph::Graph;
+use crate::lane::formulas::{for_rust, for_wgsl};
 use crate::prelude::*;
 
 impl Graph {
@@ -57,7 +58,7 @@ impl Graph {
     /// # Ok::<(), primula::Error>(())
     /// ```
     pub fn to_rust(&self, interface: impl Into<Interface>) -> Result<Source> {
-        self.flatten_for("to_rust", |module| to_rust(module, &interface.into()))
+        self.flatten_for("to_rust", |module| to_rust(module, &interface.into(), for_rust))
     }
 
     /// The source of a WGSL function that computes this graph, to paste into a shader.
@@ -73,7 +74,7 @@ impl Graph {
     /// # Ok::<(), primula::Error>(())
     /// ```
     pub fn to_wgsl(&self, interface: impl Into<Interface>) -> Result<Source> {
-        self.flatten_for("to_wgsl", |module| to_wgsl(module, &interface.into(), WgslForm::Function))
+        self.flatten_for("to_wgsl", |module| to_wgsl(module, &interface.into(), for_wgsl, WgslForm::Function))
     }
 
     /// A block of WGSL statements that computes this graph, to paste into a function.
@@ -81,7 +82,9 @@ impl Graph {
     /// It reads each input by its name, and assigns each output to a `var` of its name that the host has declared.
     /// Their types are the same as in [`to_wgsl`](Self::to_wgsl).
     pub fn to_wgsl_body(&self, interface: impl Into<Interface>) -> Result<Source> {
-        self.flatten_for("to_wgsl_body", |module| to_wgsl(module, &interface.into(), WgslForm::Body))
+        self.flatten_for("to_wgsl_body", |module| {
+            to_wgsl(module, &interface.into(), for_wgsl, WgslForm::Body)
+        })
     }
 
     /// A whole WGSL compute shader that maps this graph over storage buffers, once in each invocation.
@@ -92,6 +95,8 @@ impl Graph {
     /// that all invocations share an input marked as a [`buffer`](Interface::buffer). The length of the first output
     /// decides how many values there are. A workgroup takes 64 of them, and workgroups may span two dimensions.
     pub fn to_wgsl_kernel(&self, interface: impl Into<Interface>) -> Result<Source> {
-        self.flatten_for("to_wgsl_kernel", |module| to_wgsl(module, &interface.into(), WgslForm::Kernel))
+        self.flatten_for("to_wgsl_kernel", |module| {
+            to_wgsl(module, &interface.into(), for_wgsl, WgslForm::Kernel)
+        })
     }
 }

@@ -153,7 +153,28 @@ impl ScalarArgs<'_> {
             real => self.outputs.push(real),
         }
     }
+
+    /// The next input, whose type the macro took for an alias of `f64`.
+    #[inline]
+    pub fn aliased_input<T: AliasOfF64>(&mut self) -> T {
+        self.input()
+    }
+
+    /// Appends an output whose type the macro took for an alias of `f64`.
+    #[inline]
+    pub fn aliased_output<T: AliasOfF64>(&mut self, value: T) {
+        self.output(value);
+    }
 }
+
+#[diagnostic::on_unimplemented(
+    message = "in the scalar form, a type that has another name must be `f64`, but this is `{Self}`",
+    note = "write `Complex<f64>`, `i32`, `i64`, `u32` and `bool` by those names, and mark a static argument `#[param]`"
+)]
+pub trait AliasOfF64: AnyScalar {}
+
+#[diagnostic::do_not_recommend]
+impl AliasOfF64 for f64 {}
 
 /// What an array kernel returns: nothing, or a `Result` with any printable error.
 #[diagnostic::on_unimplemented(

@@ -3,9 +3,10 @@
 use std::fmt;
 use std::ops::Range;
 
-use primula_ir::{Class, LaneArgs};
+use primula_ir::Class;
 
 use super::{ArrayArgs, Inputs, Op, Params, ResidualSpec, Roles, Samples, ScalarArgs};
+use crate::lane::LaneArgs;
 use crate::prelude::*;
 use crate::trace::{BatchArgs, RuleArgs, Tangent, Var};
 
@@ -240,7 +241,7 @@ pub enum Jvp {
     Zero,
     /// The op itself, applied to the tangents of each group in which it is linear.
     Derived,
-    /// A composite's body.
+    /// A composite's body, or a lane kernel with `jvp!(derive)`.
     Body,
     /// `jvp!(unsupported)`.
     Unsupported,

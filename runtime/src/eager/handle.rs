@@ -96,7 +96,7 @@ fn array_of<'a>(arg: &Arg<'a>) -> Result<Cow<'a, Array>> {
         Arg::Tensor(tensor) => tensor.clone(),
         Arg::Constant(constant) => constant.evaluate()?,
         Arg::Literal(literal) => Tensor::of_literal(*literal, literal.kind().default_dtype()),
-        Arg::Var(_) | Arg::Tangent(_) => unreachable!("a traced operand makes the call traced"),
+        Arg::Var(_) | Arg::Tangent(_) | Arg::Lane(..) => unreachable!("such an operand decides the mode"),
     };
     Ok(Cow::Owned(Array::Plain(tensor)))
 }

@@ -5,6 +5,7 @@ use std::fmt;
 
 use super::{Constant, Operand, Tangent, Var, with_builder};
 use crate::graph::{Def, Values};
+use crate::lane::Handle;
 use crate::prelude::*;
 
 /// An operand with its static type erased.
@@ -16,6 +17,8 @@ pub enum Arg<'a> {
     Tensor(Tensor),
     Constant(Constant),
     Eager(&'a dyn Computed),
+    /// An element of a lane kernel, with its type.
+    Lane(Handle, DType),
 }
 
 /// The interface through which a trace reads an eager value.
@@ -84,6 +87,7 @@ impl<'a> Arg<'a> {
             }
             Self::Constant(constant) => constant.to_value(),
             Self::Eager(handle) => Self::Tensor(handle.to_constant()?).to_value(),
+            Self::Lane(..) => unreachable!("a lane joins no other mode"),
         }
     }
 }
@@ -97,6 +101,7 @@ impl fmt::Display for Arg<'_> {
             Self::Tensor(tensor) => Some(tensor.ty()),
             Self::Constant(constant) => constant.ty().ok(),
             Self::Eager(handle) => Some(handle.ty()),
+            Self::Lane(_, dtype) => Some(Type::new(*dtype, [])),
         };
         match ty {
             Some(ty) => write!(f, "{ty}"),

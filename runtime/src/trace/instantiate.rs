@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use primula_ir::{Class, Instr, Program, ProgramBuilder, ScalarCall, catch_panic};
 
-use super::{Var, graph_of, run_block};
-use crate::declare::{Inputs, Kernel, Op, ScalarArgs, Slot, SlotType};
-use crate::graph::{ArrayKernel, Body, Call, Def, Types};
+use super::{Var, broadcast, graph_of, run_block};
+use crate::declare::{Given, Inputs, Kernel, Op, ScalarArgs, Signature, Slot, SlotType};
+use crate::graph::{ArrayKernel, Body, Call, Def, Graph, Types};
+use crate::lane;
 use crate::prelude::*;
 
 pub(super) fn instantiate(
@@ -23,7 +24,7 @@ pub(super) fn instantiate(
     let (body, results) = match rule.0.kernel {
         Kernel::Lane(kernel) => {
             let inputs: Vec<_> = operands.iter().map(Type::dtype).collect();
-            let program = primula_ir::record(&inputs, |args| kernel(op, &type_args, args))?;
+            let program = lane::record(&inputs, &|args| kernel(op, &type_args, args))?;
             program.check_results(&dtypes)?;
             elementwise(program)?
         }
@@ -57,6 +58,24 @@ pub(super) fn instantiate(
     };
     results.iter().try_for_each(Type::check_size)?;
     Ok(Def::of_call(Call { op: op.clone(), operands, body, strong: None }, results))
+}
+
+impl Call {
+    /// The body of a composite or of a lane op, as a graph of other ops. `results` are the types of the call's results.
+    pub(crate) fn as_ops(&self, results: &[Type]) -> Result<Option<Graph>> {
+        let kernel = match (&self.body, &self.op.rule().0.kernel) {
+            (Body::Composite(body), _) => return Ok(Some(body.clone())),
+            (Body::Elementwise(_), Kernel::Lane(kernel)) => kernel,
+            _ => return Ok(None),
+        };
+        let given = Vec::from_iter(self.operands.iter().map(|ty| Given::Typed(ty.dtype())));
+        let Signature { type_args, .. } = Signature::resolve(&self.op, &given)?;
+        let graph = graph_of(self.operands.to_vec(), |inputs| {
+            let outputs = lane::record_ops(inputs, &|args| kernel(&self.op, &type_args, args))?;
+            outputs.into_iter().zip(results).map(|(output, ty)| broadcast(output, ty)).collect()
+        });
+        graph.map(Some)
+    }
 }
 
 /// A lane program that calls a scalar kernel. Generic slots are converted to and from double precision.

@@ -1,6 +1,6 @@
 //! The types that an op's function takes, and the type that it returns for them.
 //!
-//! An operand has a *mode*, which says how an op on it runs (traced, eager or constant), and a *linearity*, which says
+//! An operand has a *mode*, which says how an op on it runs (traced, eager, constant or lane), and a *linearity*, which says
 //! whether it is a tangent. The operands' modes join to give the mode of the result. Their linearities must be a
 //! combination that the op [`Accepts`]: all fixed, or linear in exactly the inputs of one `transpose!`.
 
@@ -147,15 +147,14 @@ macro_rules! nested {
 
 pub(super) use nested;
 
-/// One input of an op: a value, a tangent, a [`Constant`], a [`Tensor`], a literal, or a reference
-/// to one of those.
+/// One input of an op: a value, a tangent, a lane kernel's element, a [`Constant`], a [`Tensor`], a literal, or a
+/// reference to one of those.
 ///
 /// Only Primula implements this trait.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not an operand of an op",
     note = "an op takes a `Var`, an `Eager`, a `Tensor`, or a literal of type `f64`, `i32`, `bool` or `Complex<f64>`",
-    note = "for another number, write `n as f64`, which takes the type that it meets, or `Tensor::scalar(n)`",
-    note = "in a lane kernel, call the element's method: `x.sin()`, not `sin(x)`"
+    note = "for another number, write `n as f64`, which takes the type that it meets, or `Tensor::scalar(n)`"
 )]
 pub trait Operand {
     #[doc(hidden)]

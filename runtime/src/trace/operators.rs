@@ -55,7 +55,7 @@ linearity! {
 
     Nonlinear OnValues, "this operator is not linear, so it does not take a tangent",
     "a tangent can be added to a tangent, and multiplied or divided by a value",
-    (Fixed,) => Fixed, (Fixed, Fixed) => Fixed;
+    (Fixed,) => Fixed, (Fixed, Fixed) => Fixed, (Fixed, Fixed, Fixed) => Fixed;
 }
 
 macro_rules! binary {

@@ -112,10 +112,10 @@ fn push_node(
             let push = || reverse_rule::push(&node.def, call, &values, tangents, is_deferred);
             Ok((results, expanding(true, push)?))
         }
-        (Jvp::Body | Jvp::Unsupported, _) => {
+        (Jvp::Unsupported, _) => {
             bail!(ErrorKind::NoDerivative => "it has no forward rule: its `jvp!` is `unsupported`")
         }
-        (Jvp::Derived | Jvp::Block(_), _) => {
+        (Jvp::Derived | Jvp::Block(_) | Jvp::Body, _) => {
             let (results, mut arguments) = (copy(), SmallVec::<[_; 8]>::new());
             operands.iter().chain(&results).for_each(|&value| arguments.push(Some(value)));
             tangents.iter().for_each(|&tangent| arguments.push(tangent));
@@ -126,7 +126,9 @@ fn push_node(
                 None => strong.contains(&at) || at >= operands.len() && !strong.is_empty(),
             };
             let rule = |arguments: &[Option<ValueId>]| {
-                strong::inherit(arguments, is_tangent, |arguments| run_rule(call, types, arguments))
+                strong::inherit(arguments, is_tangent, |arguments| {
+                    run_rule(call, types, arguments, is_deferred)
+                })
             };
             Ok((results, expanding(true, || memo.run(&node.def, &arguments, rule))?))
         }
@@ -135,19 +137,27 @@ fn push_node(
 }
 
 /// Runs a call's JVP rule. `arguments` holds the operands, then the results, then the operands' tangents.
-fn run_rule(call: &Call, types: &[Type], arguments: &[Option<ValueId>]) -> Result<Tangents> {
+fn run_rule(
+    call: &Call,
+    types: &[Type],
+    arguments: &[Option<ValueId>],
+    is_deferred: bool,
+) -> Result<Tangents> {
     let (values, tangents) = arguments.split_at(call.operands.len() + types.len());
-    let Jvp::Block(block) = call.op.rule().0.jvp else {
-        return derive(
-            call,
-            &Vec::from_iter(values[..tangents.len()].iter().flatten().copied()),
-            tangents,
-            types,
-        );
-    };
-    let tangents = handles(tangents, &call.operands);
-    let given = run_rule_block(("`jvp!`", block), (call, types), values.iter().copied(), &tangents)?;
-    fit_all(call, &given, types)
+    let operands = || Vec::from_iter(values[..tangents.len()].iter().flatten().copied());
+    match call.op.rule().0.jvp {
+        Jvp::Block(block) => {
+            let tangents = handles(tangents, &call.operands);
+            let given = run_rule_block(("`jvp!`", block), (call, types), values.iter().copied(), &tangents)?;
+            fit_all(call, &given, types)
+        }
+        Jvp::Body => {
+            let body = call.as_ops(types)?.expect("the macro derives a rule only from a body of ops");
+            let (wanted, fixpoints) = (vec![true; types.len()], &mut Fixpoints::default());
+            Ok(push_to(&body, &wanted, &operands(), tangents, is_deferred, fixpoints)?.1)
+        }
+        _ => derive(call, &operands(), tangents, types),
+    }
 }
 
 /// The JVP of an op that is linear in each group of its inputs: the sum of the op applied to each

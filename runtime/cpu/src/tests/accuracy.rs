@@ -4,8 +4,9 @@
 //! and prints the worst errors.
 
 use itertools::chain;
+use primula::{Methods, Var};
 use primula_ir::prelude::*;
-use primula_ir::{Lane, LaneArgs, Program, Real, record};
+use primula_ir::{Body, Program};
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64;
 
@@ -92,23 +93,21 @@ fn check(
     }
 }
 
-/// The program of a lane kernel for each real type.
-macro_rules! programs {
-    (|$($input:ident),*| $body:expr) => {{
-        fn kernel<T: Real>(args: &mut LaneArgs) {
-            let [$($input),*] = std::array::from_fn(|index| args.input::<T>(index));
-            args.output($body);
-        }
-        let kernels: [(_, fn(&mut LaneArgs)); 2] = [(DType::F32, kernel::<Lane<f32>>), (DType::F64, kernel::<Lane<f64>>)];
-        kernels.map(|(dtype, kernel)| (dtype, record(&[dtype; 2], kernel).unwrap()))
-    }};
+/// The program of a standard op of `N` operands, for each real type.
+fn programs<const N: usize>(op: fn([Var; N]) -> Var) -> [(DType, Program); 2] {
+    [DType::F32, DType::F64].map(|dtype| {
+        let graph = primula::trace([(); N].map(|()| Type::new(dtype, [])), op).unwrap();
+        let module = primula::__private::flatten(&graph).unwrap();
+        let Some(Body::Map(program)) = module.steps().next().unwrap().body() else { panic!("{module}") };
+        (dtype, program.clone())
+    })
 }
 
 macro_rules! unary {
     ($($name:ident = $reference:expr;)*) => {$(
         #[test]
         fn $name() {
-            for (dtype, program) in programs!(|x| x.$name()) {
+            for (dtype, program) in programs(|[x]| x.$name()) {
                 let points = [edge_cases(dtype), samples(dtype, &mut Pcg64::seed_from_u64(1))].concat();
                 check(stringify!($name), &program, dtype, &[points], |x| $reference(x[0]));
             }
@@ -149,7 +148,7 @@ fn pairs(dtype: DType, rng: &mut Pcg64) -> [Vec<f64>; 2] {
 
 #[test]
 fn atan2() {
-    for (dtype, program) in programs!(|y, x| y.atan2(x)) {
+    for (dtype, program) in programs(|[y, x]| y.atan2(x)) {
         let columns = pairs(dtype, &mut Pcg64::seed_from_u64(2));
         check("atan2", &program, dtype, &columns, |x| pxfm::f_atan2(x[0], x[1]));
     }
@@ -157,7 +156,7 @@ fn atan2() {
 
 #[test]
 fn hypot() {
-    for (dtype, program) in programs!(|a, b| a.hypot(b)) {
+    for (dtype, program) in programs(|[a, b]| a.hypot(b)) {
         let columns = pairs(dtype, &mut Pcg64::seed_from_u64(3));
         check("hypot", &program, dtype, &columns, |x| pxfm::f_hypot(x[0], x[1]));
     }
@@ -165,7 +164,7 @@ fn hypot() {
 
 #[test]
 fn powf() {
-    for (dtype, program) in programs!(|x, y| x.powf(y)) {
+    for (dtype, program) in programs(|[x, y]| x.powf(y)) {
         let mut rng = Pcg64::seed_from_u64(4);
         let [mut bases, mut exponents] = pairs(dtype, &mut rng);
         // The hardest exponents bring the result near overflow or underflow.

@@ -57,6 +57,12 @@ impl ProgramBuilder {
         existing.map_or_else(|| instrs.push((instr, dtype)), Reg::new)
     }
 
+    /// Like [`push`](Self::push), but first checks the types of the micro-op.
+    pub fn push_checked(&mut self, instr: Instr, dtype: DType) -> Result<Reg> {
+        self.program.check_at(self.program.instrs.next_id(), instr, dtype)?;
+        Ok(self.push(instr, dtype))
+    }
+
     /// Guards `value`: the result is `fallback` where `value` is NaN and every part of `tangent` is zero.
     pub fn guard(&mut self, tangent: &[Reg], fallback: Reg, value: Reg) -> Reg {
         let mut is_zero = None;

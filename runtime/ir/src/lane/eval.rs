@@ -59,6 +59,9 @@ pub fn compute(instr: Instr, dtype: DType, value: impl Fn(Reg) -> Option<Literal
             };
             Literal::from_word(value.to_word(from), dtype)
         }
+        Instr::Lookup(table, index) => {
+            table.entries().data().get(value(index)?.integer().clamp(0, table.last().into()) as usize)
+        }
         Instr::Select(condition, a, b) => value(if value(condition)?.is_zero() { b } else { a })?,
         Instr::Guard(condition, a, b) => match value(b)? {
             plain if plain.re().is_nan() && !value(condition)?.is_zero() => value(a)?,

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use super::Table;
 use crate::define_id;
 use crate::prelude::*;
 
@@ -96,6 +97,8 @@ pub enum Instr {
     Convert(Reg),
     /// The same bits, from a number of the same size.
     Bitcast(Reg),
+    /// The entry of a table at an `i32` index, which is clamped to the table.
+    Lookup(Table, Reg),
     /// One result of an entry in `Program::calls`.
     Result {
         call: u32,
@@ -116,6 +119,7 @@ impl Instr {
             Self::Guard(c, a, b) => Self::Guard(f(c), f(a), f(b)),
             Self::Convert(a) => Self::Convert(f(a)),
             Self::Bitcast(a) => Self::Bitcast(f(a)),
+            Self::Lookup(table, a) => Self::Lookup(table, f(a)),
         }
     }
 
@@ -209,7 +213,7 @@ impl Program {
             Instr::Input(_) | Instr::Const(_) => 0,
             Instr::Unary(Unary::Math(_), _) => MATH_COST,
             Instr::Binary(Binary::Pow | Binary::Rem, ..) | Instr::Result { .. } => 4 * MATH_COST,
-            Instr::Binary(Binary::Div, ..) | Instr::Unary(Unary::Sqrt, _) => 8,
+            Instr::Binary(Binary::Div, ..) | Instr::Unary(Unary::Sqrt, _) | Instr::Lookup(..) => 8,
             _ => 1,
         };
         program.uses().iter().filter(|&(_, &uses)| uses > 0).map(|(reg, _)| cost(reg)).sum()
@@ -247,6 +251,7 @@ impl fmt::Display for Program {
                 Instr::Guard(..) => "guard".into(),
                 Instr::Convert(_) => "convert".into(),
                 Instr::Bitcast(_) => "bitcast".into(),
+                Instr::Lookup(table, _) => format!("lookup {table:?}"),
                 Instr::Result { call, index } => format!("call {}.{index}", self.calls[call as usize].name),
             };
             let mut operands = Vec::new();

@@ -40,6 +40,9 @@ impl Program {
             }
             Instr::Convert(a) => of(a).is_some(),
             Instr::Bitcast(a) => of(a).is_some_and(|from| from.size() == dtype.size()),
+            Instr::Lookup(table, index) => {
+                of(index) == Some(DType::I32) && table.entries().dtype() == dtype && dtype != DType::Bool
+            }
             Instr::Result { call, index } => self.calls.get(call as usize).is_some_and(|call| {
                 call.results.get(index as usize) == Some(&dtype)
                     && (index > 0 || call.args.iter().all(|&arg| arg < at))

@@ -1,7 +1,9 @@
 //! Builds the statements of a schedule, with CSE and with loop invariants hoisted.
 
-use super::{ArrayId, Bounds, Facts, Formulas, Loop, Offset, Read, Schedule, Statement, VariableId};
-use crate::lane::{Binary, Compare, Instr, Program, Reg};
+use super::{
+    Array, ArrayId, Bounds, Facts, Formulas, Home, Loop, Offset, Read, Schedule, Statement, VariableId,
+};
+use crate::lane::{Binary, Compare, Instr, Program, Reg, Table};
 use crate::prelude::*;
 use crate::ssa::Label;
 
@@ -14,6 +16,8 @@ pub(super) struct Builder {
     /// The blocks that are open, outermost first.
     blocks: Vec<Block>,
     known: FxHashMap<Key, Reg>,
+    /// The array of each table, with the bounds of its entries.
+    tables: FxHashMap<Table, (ArrayId, Bounds)>,
 }
 
 /// What defines a register, with the register's type.
@@ -59,6 +63,9 @@ impl Builder {
         if let Some(reg) = self.fold(instr, dtype, bounds) {
             return reg;
         }
+        if let Instr::Lookup(table, index) = instr {
+            return self.lookup(table, index);
+        }
         let operands = instr.operands();
         if let Some(formula) = self.formulas.and_then(|find| find(instr, self.dtype(operands[0]), dtype)) {
             // A formula may use the micro-op that it replaces, so formulas are off while it is spliced.
@@ -68,6 +75,24 @@ impl Builder {
             return result;
         }
         self.intern(Key::Instr(instr, dtype), operands, bounds)
+    }
+
+    /// A schedule has no lookups. It loads from a constant array instead.
+    fn lookup(&mut self, table: Table, index: Reg) -> Reg {
+        let (array, bounds) = *self.tables.entry(table).or_insert_with(|| {
+            let entries = table.entries().clone();
+            let array = Array {
+                dtype: entries.dtype(),
+                length: entries.shape().size(),
+                home: Home::Constant(entries),
+            };
+            let bounds = Bounds::of_array(&array);
+            (self.schedule.arrays.push(array), bounds)
+        });
+        let index = self.binary_with(Binary::Max, index, 0);
+        let index = self.binary_with(Binary::Min, index, table.last().into());
+        let offset = self.offset(index);
+        self.load_read_only(array, offset, bounds)
     }
 
     pub fn binary(&mut self, op: Binary, a: Reg, b: Reg) -> Reg {

@@ -6,7 +6,7 @@ use bytemuck::Pod;
 use fearless_simd::{
     ExtractToken, Select, Simd, SimdBase, SimdFloat, SimdMask, f32x8, f64x4, mask32x8, mask64x4,
 };
-use primula_ir::{Arithmetic, Coefficients, DOUBLE, SINGLE};
+use primula_ir::{Coefficients, DOUBLE, SINGLE};
 
 use super::pair::Pair;
 
@@ -56,7 +56,18 @@ impl<V: Vector> VectorOperand<V> for f64 {
     }
 }
 
-pub trait Vector: Copy + Arithmetic<Self, Self> + Arithmetic<f64, Self> + Neg<Output = Self> {
+pub trait Vector:
+    Copy
+    + Add<Self, Output = Self>
+    + Sub<Self, Output = Self>
+    + Mul<Self, Output = Self>
+    + Div<Self, Output = Self>
+    + Add<f64, Output = Self>
+    + Sub<f64, Output = Self>
+    + Mul<f64, Output = Self>
+    + Div<f64, Output = Self>
+    + Neg<Output = Self>
+{
     type Mask: Copy + BitAnd<Output = Self::Mask> + BitOr<Output = Self::Mask> + Not<Output = Self::Mask>;
 
     const IS_SINGLE: bool;

@@ -3,7 +3,7 @@
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use primula_ir::prelude::*;
-use primula_ir::{Binary, Instr, Program, Reg, Speculation, Unary};
+use primula_ir::{Binary, Instr, Program, Reg, Speculation, Table, Unary};
 
 use super::BLOCK;
 use super::kernels::{self, Fused, TileKernel};
@@ -42,6 +42,7 @@ pub struct Operation {
 
 pub enum TileOp {
     Compute(TileKernel, SmallVec<[TileOperand; 3]>),
+    Lookup(Table, TileOperand),
     Load(usize),
     /// A contiguous load, which needs no copy for a full tile.
     Stream(usize),
@@ -131,6 +132,7 @@ pub fn allocate(body: &Loop, speculation: Option<&Speculation>, block: usize) ->
             (Instr::Result { call, .. }, _) => {
                 allocator.call(call as usize, &std::mem::take(&mut results[call as usize]))
             }
+            (Instr::Lookup(table, index), _) => allocator.lookup(reg, table, index),
             (_, Some((kind, _, operands))) => allocator.compute(reg, kernels::fused(*kind, dtype), operands),
             _ => {
                 let operands = instr.operands();
@@ -227,6 +229,13 @@ impl TileAllocator<'_> {
         let result = self.define(reg, is_uniform);
         self.emit(TileOp::Compute(kernel, operands), result);
         regs.iter().for_each(|&operand| self.release(operand));
+    }
+
+    fn lookup(&mut self, reg: Reg, table: Table, index: Reg) {
+        let indices = self.operand(index);
+        let result = self.define(reg, indices.is_uniform);
+        self.emit(TileOp::Lookup(table, indices), result);
+        self.release(index);
     }
 
     /// Copies a value to a full tile register, which the caller must free.

@@ -10,7 +10,7 @@ use num_traits::{
     AsPrimitive, PrimInt, WrappingAdd, WrappingMul, WrappingNeg, WrappingShl, WrappingShr, WrappingSub,
 };
 use primula_ir::prelude::*;
-use primula_ir::{Binary, Compare, Instr, Unary};
+use primula_ir::{Binary, Compare, Instr, Table, Unary};
 
 use super::BLOCK;
 use crate::backend::dispatch::{with_lane_type, with_type};
@@ -179,6 +179,21 @@ pub fn select(instr: Instr, from: DType, to: DType) -> TileKernel {
 pub fn copy() -> TileKernel {
     |_, result, [from, ..]| {
         result.chunks_mut(from.len()).for_each(|part| part.copy_from_slice(&from[..part.len()]))
+    }
+}
+
+/// Looks up each `i32` index in a table.
+pub fn lookup(table: Table, result: &mut [u8], indices: &[u8]) {
+    fn of<T: Pod>(table: Table, result: &mut [T], indices: &[i32]) {
+        let (entries, last) = (cast_slice::<_, T>(table.entries().data().bytes()), table.last());
+        for (result, &index) in result.iter_mut().zip(indices) {
+            *result = entries[index.max(0).min(last) as usize];
+        }
+    }
+
+    match table.entries().dtype().size() {
+        4 => of::<u32>(table, cast_slice_mut(result), cast_slice(indices)),
+        _ => of::<u64>(table, cast_slice_mut(result), cast_slice(indices)),
     }
 }
 

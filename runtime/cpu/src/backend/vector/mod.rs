@@ -96,6 +96,7 @@ impl TileLoop {
                     let b = operands.get(1).map_or(a, |b| sources.read(b));
                     kernel(self.level, result, &[a, b, operands.get(2).map_or(b, |c| sources.read(c))]);
                 }
+                TileOp::Lookup(table, indices) => kernels::lookup(*table, result, sources.read(indices)),
                 TileOp::Stream(load) if tile.in_place(*load, dtype.size()).is_some() => {}
                 TileOp::Load(load) | TileOp::Stream(load) => {
                     transfer::load(&loads[*load], dtype, tile, result)

@@ -11,7 +11,7 @@ use super::assembler::{Assembler, CodeLabel, memory, x64};
 use super::block::{Location, OpKind, Value, VecOp, WIDTH};
 use super::calls;
 use super::frame::{FRAME, Frame, TEMPORARY, constant};
-use super::insn::{Insn, ymm};
+use super::insn::{Insn, gather, ymm};
 use super::translate::Ops;
 
 const NEVER: u32 = u32::MAX;
@@ -129,6 +129,13 @@ impl Allocator<'_> {
                 self.rare(is_single, function, [target, mask, x]);
                 self.release(op);
                 target
+            }
+            (OpKind::Gather(table), &[indices, mask, target]) => {
+                let registers = [indices, mask, target].map(|value| self.in_register(value));
+                gather(self.asm, self.is_scalar, table, registers);
+                self.frame.borrowed = None;
+                self.release(op);
+                registers[2]
             }
             (OpKind::Exit, &[mask]) => {
                 let mask = ymm(self.in_register(mask));

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 
 use primula_ir::prelude::*;
-use primula_ir::{Reg, define_id};
+use primula_ir::{Reg, Table, define_id};
 
 use super::insn::Insn;
 
@@ -45,6 +45,8 @@ pub(super) enum OpKind {
     Compute(Insn, u8),
     /// `a·b + c`. `is_negated` applies to the product and to `c`.
     Fused { is_single: bool, is_negated: [bool; 2] },
+    /// Loads entries of a table. It takes `i32` indices that are in range, a mask of ones, and the destination.
+    Gather(Table),
     /// A side exit: jumps to the block's slow path if any lane of the mask operand is set.
     Exit,
     /// Takes a result, a mask and an argument. Replaces the masked lanes of the result by `function(argument)`.

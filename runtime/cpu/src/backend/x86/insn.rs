@@ -5,7 +5,11 @@
 
 use iced_x86::{Code, Instruction, MemoryOperand, Register};
 
-use super::assembler::Assembler;
+use primula_ir::Table;
+use primula_ir::prelude::*;
+
+use super::assembler::{Assembler, x64};
+use super::frame::TEMPORARY;
 
 /// The operand that may be a register or memory.
 #[derive(Clone, Copy)]
@@ -123,6 +127,20 @@ pub(super) fn ymm(number: u8) -> Register {
 
 fn xmm(number: u8) -> Register {
     Register::XMM0 + u32::from(number)
+}
+
+/// Assembles a gather from a table, whose address goes in `TEMPORARY`. The three registers must differ.
+pub(super) fn gather(asm: &mut Assembler, is_scalar: bool, table: Table, [indices, mask, target]: [u8; 3]) {
+    let (entries, full) = (table.entries(), if is_scalar { xmm } else { ymm });
+    let (code, indices) = match (entries.dtype().size(), is_scalar) {
+        (4, false) => (Code::VEX_Vpgatherdd_ymm_vm32y_ymm, ymm(indices)),
+        (4, true) => (Code::VEX_Vpgatherdd_xmm_vm32x_xmm, xmm(indices)),
+        (_, false) => (Code::VEX_Vpgatherdq_ymm_vm32x_ymm, xmm(indices)),
+        (_, true) => (Code::VEX_Vpgatherdq_xmm_vm32x_xmm, xmm(indices)),
+    };
+    x64!(asm; Mov_r64_imm64(TEMPORARY, entries.data().bytes().as_ptr().expose_provenance() as u64));
+    let source = MemoryOperand::with_base_index_scale(TEMPORARY, indices, entries.dtype().size() as u32);
+    asm.push(Instruction::with3(code, full(target), source, full(mask)));
 }
 
 impl Insn {

@@ -1,8 +1,9 @@
 //! Instruction selection for micro-ops. `None` means that AVX2 has no short sequence for the micro-op.
 
 use primula_ir::prelude::*;
-use primula_ir::{Binary, Compare, Instr, Program, Reg, Unary};
+use primula_ir::{Binary, Compare, Instr, Program, Reg, Table, Unary};
 
+use super::block::{Location, OpKind};
 use super::floats::{AT_MOST, EQUAL, Floats, LESS, UNEQUAL, UNORDERED};
 use super::insn::Insn::*;
 use super::lanes::Lanes;
@@ -26,8 +27,25 @@ pub(super) fn select<'a>(program: &Program, reg: Reg, get: impl Fn(Reg) -> Lanes
         }
         Instr::Convert(a) => convert(get(a), program.dtype(a), to),
         Instr::Bitcast(a) => Some(get(a)),
+        Instr::Lookup(table, index) => Some(lookup(table, get(index))),
         Instr::Input(_) | Instr::Const(_) | Instr::Result { .. } => None,
     }
+}
+
+/// Every lane of the index is clamped, even one that holds garbage, so the gather stays inside the table.
+fn lookup(table: Table, index: Lanes<'_>) -> Lanes<'_> {
+    let (block, size) = (index.block, table.entries().dtype().size());
+    let index = index.binary(vpmaxsd, index.splat(0)).binary(vpminsd, index.splat(table.last() as u64));
+    // A gather clobbers its mask and its destination, so each is a load that no other op shares.
+    let fresh = |word| block.push(OpKind::Read(vmovups, Location::Constant(block.number([word; 4]))), &[]);
+    Lanes::from_fn(block, index.count(), size, |part| {
+        let indices = match (size, part % 2) {
+            (4, _) => index.part(part),
+            (_, 0) => index.part(part / 2),
+            _ => block.compute(upper_half, &[index.part(part / 2)], 0),
+        };
+        block.push(OpKind::Gather(table), &[indices, fresh(!0), fresh(0)])
+    })
 }
 
 fn unary_real<V: Vector>(op: Unary, x: V) -> V {

@@ -1,29 +1,23 @@
-//! Lane programs for the micro-ops that a target lacks, or defines otherwise.
+//! Lane programs for the micro-ops that a source language lacks, or defines otherwise.
 //!
 //! Formulas are not expanded recursively, so a formula must call any other that it needs. None uses `mul_add`, which a
 //! small processor has only as a slow routine.
 
 use std::f64::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E, SQRT_2};
 
-use primula_ir::prelude::*;
-use primula_ir::{
-    AnyScalar, Binary, Coefficients, Comparable, DOUBLE, Element, Field, Instr, Integer, Lane, LaneArgs,
-    Math, Number, Program, Real, SINGLE, Unary,
-};
+use primula_ir::{AnyScalar, Binary, Coefficients, DOUBLE, Instr, Math, Program, SINGLE, Unary};
+
+use super::{Comparable, Element, Field, Integer, Lane, Number, Real, record};
+use crate::prelude::*;
 
 type Single = Lane<f32>;
 
-/// The kernel is a trait object, so that all formulas share one copy of the recorder.
-fn record(inputs: &[DType], kernel: &dyn Fn(&mut LaneArgs)) -> Option<Program> {
-    primula_ir::record(inputs, kernel).ok()
-}
-
 fn unary<T: Element, U: Element>(formula: fn(T) -> U) -> Option<Program> {
-    record(&[T::DTYPE], &|args| args.output(formula(args.input(0))))
+    record(&[T::DTYPE], &|args| args.output(formula(args.input(0)))).ok()
 }
 
 fn binary<T: Element>(formula: fn(T, T) -> T) -> Option<Program> {
-    record(&[T::DTYPE; 2], &|args| args.output(formula(args.input(0), args.input(1))))
+    record(&[T::DTYPE; 2], &|args| args.output(formula(args.input(0), args.input(1)))).ok()
 }
 
 pub(crate) fn for_rust(instr: Instr, _: DType, to: DType) -> Option<Program> {

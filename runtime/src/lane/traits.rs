@@ -1,18 +1,33 @@
 //! What a lane kernel can do with its element type. Each trait names a set of element types.
 
+use std::fmt::Debug;
+use std::iter::{Product, Sum};
 use std::ops::{BitAnd, BitOr, BitXor, Neg, Not, Rem, Shl, Shr};
 
-use super::Mask;
 use super::implied::{Arithmetic, Assignments, WithLiterals};
 use super::symbolic::Symbolic;
+use super::table::{self, Row};
+use super::{Lane, Mask};
 use crate::prelude::*;
+use crate::trace::{Constant, Fixed, Join, Mode, Operand};
 
 /// Any element of a lane kernel.
 ///
 /// The value is symbolic, so a kernel cannot branch on it: compare with [`eq`](Self::eq) or
 /// [`lt`](Comparable::lt), and choose with [`select`](Self::select). `T::from(0.5)` is a constant, and
-/// methods take literals directly.
-pub trait Element: Symbolic<Bool = Mask> + Copy + From<f64> + From<i32> + 'static {
+/// methods take literals directly. An element is also an operand of any elementwise op, as in `sigmoid(x)`.
+pub trait Element:
+    Symbolic<Bool = Mask>
+    + Copy
+    + Debug
+    + From<f64>
+    + From<i32>
+    + 'static
+    + Operand<Mode = Self, Linearity = Fixed>
+    + Mode
+    + Join<Self, Joined = Self>
+    + Join<Constant, Joined = Self>
+{
     /// The element type that this instance of the kernel is for.
     const DTYPE: DType;
     /// The family of `DTYPE`. A kernel can branch on it with a plain `if` to pick a formula.
@@ -28,7 +43,7 @@ pub trait Element: Symbolic<Bool = Mask> + Copy + From<f64> + From<i32> + 'stati
 
     /// Converts to another element type, as [`AnyScalar::cast`](crate::AnyScalar::cast) does.
     fn cast<U: Element>(self) -> U {
-        U::from_regs(self.regs().convert(Self::DTYPE, U::DTYPE))
+        U::from_handle(self.handle().convert(Self::DTYPE, U::DTYPE))
     }
 }
 
@@ -47,6 +62,9 @@ pub trait Number:
     + Neg<Output = Self>
     + Assignments<Self>
     + Assignments<f64>
+    + Sum
+    + Product
+    + Join<Mask, Joined = Self>
 {
     /// The type of a complex number's parts. For any other type it is `Self`.
     type Real: Ordered;
@@ -70,6 +88,14 @@ pub trait Number:
     fn abs(self) -> Self::Real;
     /// An integer power, by repeated squaring.
     fn powi(self, n: i32) -> Self;
+
+    /// The row of a constant table at an index. A row is a number, which gives a `Self`, or an array of numbers, which
+    /// gives an array of `Self`.
+    ///
+    /// A real index is truncated, and any index is clamped to the table. No derivative passes through it.
+    fn lookup<R: Row>(table: &'static [R], index: impl Ordered) -> R::Of<Self> {
+        table::row(table, index)
+    }
 }
 
 /// An integer or a real. Its methods are those of [`Comparable`].
@@ -91,21 +117,25 @@ pub trait Comparable: Number + Rem<Output = Self> {
     fn max(self, other: impl Into<Self>) -> Self;
 
     /// `self > other`.
+    #[track_caller]
     fn gt(self, other: impl Into<Self>) -> Mask {
         other.into().lt(self)
     }
 
     /// `self >= other`.
+    #[track_caller]
     fn ge(self, other: impl Into<Self>) -> Mask {
         other.into().le(self)
     }
 
     /// The same bits, as a type of the same size.
+    #[track_caller]
     fn bitcast<U: Comparable>(self) -> U {
-        U::from_regs(self.regs().bitcast(Self::DTYPE, U::DTYPE))
+        U::from_handle(self.handle().bitcast(Self::DTYPE, U::DTYPE))
     }
 
     /// Whether this is NaN.
+    #[track_caller]
     fn is_nan(self) -> Mask {
         self.ne(self)
     }
@@ -120,7 +150,12 @@ pub trait Integer: Ordered + Bits + Shl<Output = Self> + Shr<Output = Self> {
 }
 
 /// A real or complex number. Complex functions take their principal branch.
-pub trait Field: Number<Real = <Self as Field>::Part, Complex = <Self as Field>::Whole> {
+pub trait Field:
+    Number<Real = <Self as Field>::Part, Complex = <Self as Field>::Whole>
+    + Join<Lane<i32>, Joined = Self>
+    + Join<Lane<i64>, Joined = Self>
+    + Join<Lane<u32>, Joined = Self>
+{
     /// `T::Real`, restated with a stronger bound.
     #[doc(hidden)]
     type Part: Real;
@@ -201,16 +236,19 @@ pub trait Real: Field<Part = Self> + Comparable {
     fn erfc(self) -> Self;
 
     /// Whether this is neither infinite nor NaN.
+    #[track_caller]
     fn is_finite(self) -> Mask {
         self.abs().lt(f64::INFINITY)
     }
 
     /// Whether this is positive or negative infinity.
+    #[track_caller]
     fn is_infinite(self) -> Mask {
         self.abs().eq(f64::INFINITY)
     }
 
     /// Whether the sign bit is set, as it is for −0.
+    #[track_caller]
     fn is_sign_negative(self) -> Mask {
         Self::from(1.0).copysign(self).lt(0.0)
     }
