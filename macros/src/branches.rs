@@ -37,7 +37,12 @@ const METHODS: &[&str] = &[
 ];
 
 pub fn check(kernel: &ItemFn, signature: &Signature, errors: &mut Errors) {
-    let names = signature.inputs.iter().map(|input| (input.name.clone(), true)).collect();
+    let names = signature
+        .inputs
+        .iter()
+        .chain(signature.saved_slots(true))
+        .map(|input| (input.name.clone(), true))
+        .collect();
     Branches { names, errors }.visit_block(&kernel.block);
 }
 

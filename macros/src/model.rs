@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use heck::ToUpperCamelCase;
 use proc_macro2::TokenStream;
 use syn::ext::IdentExt;
-use syn::{Expr, ExprClosure, Ident, ItemFn, Path, Type};
+use syn::{Expr, ExprClosure, Ident, ItemFn, Pat, Path, Type};
 
 /// The runtime implements its traits for tuples up to this size.
 pub const MOST_SLOTS: usize = 12;
@@ -29,16 +29,17 @@ pub struct Residuals {
     pub terms: Vec<(Term, TokenStream)>,
 }
 
-#[derive(Clone, Copy)]
 pub enum Term {
     AllInputs,
     One(Residual),
+    Saved(Ident),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Residual {
     Input(usize),
     Output(usize),
+    Saved(usize),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -52,8 +53,15 @@ pub enum Form {
 pub struct Signature {
     pub form: Form,
     pub type_params: Vec<TypeParam>,
+    /// A composite's type parameters, each of which stands for a structure.
+    pub structures: Vec<Ident>,
+    /// The inputs and outputs that callers see.
     pub inputs: Vec<Slot>,
     pub outputs: Vec<Slot>,
+    pub saved: Vec<Saved>,
+    /// The `#[prepared]` and the `#[scratch]` arguments, with the type that each refers to, or that its elements have.
+    pub prepared: Vec<Param>,
+    pub scratch: Vec<Param>,
     pub params: Vec<Param>,
     /// The kernel's arguments in the order written.
     pub order: Vec<Argument>,
@@ -71,6 +79,37 @@ pub enum Argument {
     Input(usize),
     Output,
     Param(usize),
+    Saved(usize),
+    Prepared(usize),
+    Scratch(usize),
+}
+
+/// A `#[saved]` argument: an input that `save!` computes, or an output that the kernel writes.
+pub struct Saved {
+    pub slot: Slot,
+    pub is_input: bool,
+    /// Its position among all the inputs or all the outputs, of which the saved ones come last.
+    pub position: usize,
+}
+
+/// How a composite's slot is flattened to operands, if it is not a `Var` or a slice of them.
+pub enum Packed {
+    Structure(usize),
+    Function(Box<Function>),
+}
+
+/// A `TracedFn<argument, result>`, with the expression of its `#[traced_at(…)]`.
+pub struct Function {
+    pub argument: Layout,
+    pub result: Layout,
+    pub traced_at: Option<Expr>,
+}
+
+/// The type of a function's argument or result.
+pub enum Layout {
+    Var,
+    Structure(usize),
+    Tuple(Vec<Self>),
 }
 
 pub struct Slot {
@@ -79,6 +118,9 @@ pub struct Slot {
     pub many: bool,
     /// In the scalar form, a type that is taken for an alias of `f64`. Only the compiler can tell whether it is one.
     pub alias: Option<Type>,
+    pub packed: Option<Packed>,
+    /// Whether it is marked `#[no_derivative]`.
+    pub is_refused: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -113,7 +155,10 @@ pub struct Blocks {
     /// The body's constants, functions and imports, which the blocks share with the kernel.
     pub items: Vec<syn::Stmt>,
     pub jvp: Option<Block<JvpRule>>,
+    pub vjp: Option<Block<ExprClosure>>,
     pub transposes: Vec<Block<Transpose>>,
+    pub save: Option<Block<Definitions>>,
+    pub prepare: Option<Block<Definitions>>,
     pub shape: Option<Block<Expr>>,
     pub lower: Option<Block<Expr>>,
     pub batch: Option<Block<ExprClosure>>,
@@ -133,6 +178,9 @@ impl Block<()> {
     }
 }
 
+/// The `pattern = value` entries of `save!` or `prepare!`, each of which sees those before it.
+pub type Definitions = Vec<(Pat, Expr)>;
+
 pub enum Check {
     Samples(Vec<(Ident, Expr)>),
     Skip,
@@ -140,8 +188,6 @@ pub enum Check {
 
 pub enum JvpRule {
     Closure(ExprClosure),
-    /// `vjp!`, which stands in place of `jvp!`.
-    Reverse(ExprClosure),
     Derive,
     Zero,
     Unsupported,
@@ -180,6 +226,7 @@ pub enum Forward<'a> {
     NotNeeded,
     FromTransposes,
     FromBody,
+    FromVjp,
     Missing,
 }
 
@@ -198,10 +245,40 @@ impl SlotType {
     }
 }
 
+impl Slot {
+    pub fn structure(&self) -> Option<usize> {
+        if let Some(Packed::Structure(param)) = self.packed { Some(param) } else { None }
+    }
+
+    pub fn function(&self) -> Option<&Function> {
+        if let Some(Packed::Function(function)) = &self.packed { Some(function) } else { None }
+    }
+}
+
+impl Layout {
+    /// Each type parameter in the layout, with the tuple positions that lead to it.
+    pub fn structures(&self) -> Vec<(usize, Vec<usize>)> {
+        match self {
+            Self::Var => Vec::new(),
+            Self::Structure(param) => vec![(*param, Vec::new())],
+            Self::Tuple(members) => {
+                let within = |(position, member): (usize, &Self)| {
+                    member
+                        .structures()
+                        .into_iter()
+                        .map(move |(param, path)| (param, [vec![position], path].concat()))
+                };
+                members.iter().enumerate().flat_map(within).collect()
+            }
+        }
+    }
+}
+
 impl Signature {
     /// The positions of the slots whose type can be real or complex. The runtime's `Rule::may_be_differentiable` must agree.
     pub fn differentiable(&self, slots: &[Slot]) -> Vec<usize> {
         let can_be = |&index: &usize| match slots[index].ty {
+            _ if slots[index].is_refused => false,
             SlotType::Param(param) | SlotType::RealOf(param) => {
                 self.type_params[param].dtypes.iter().any(|dtype| dtype.is_differentiable())
             }
@@ -212,9 +289,49 @@ impl Signature {
         (0..slots.len()).filter(can_be).collect()
     }
 
-    /// Whether `name` is taken by an input or a parameter.
+    /// Whether the op takes a function or a structure.
+    pub fn is_packed(&self) -> bool {
+        self.inputs.iter().any(|slot| slot.packed.is_some())
+    }
+
+    /// The saved inputs, or the saved outputs.
+    pub fn saved_slots(&self, is_input: bool) -> impl Iterator<Item = &Slot> {
+        self.saved.iter().filter(move |saved| saved.is_input == is_input).map(|saved| &saved.slot)
+    }
+
+    /// The first input whose type is this type parameter of a composite.
+    pub fn input_of_structure(&self, param: usize) -> Option<&Slot> {
+        self.inputs.iter().find(|slot| slot.structure() == Some(param))
+    }
+
+    /// The residuals that a term of `residuals = …` stands for.
+    pub fn resolve(&self, term: &Term) -> Vec<Residual> {
+        match term {
+            Term::AllInputs => (0..self.inputs.len()).map(Residual::Input).collect(),
+            Term::One(residual) => vec![*residual],
+            Term::Saved(name) => self
+                .saved
+                .iter()
+                .position(|saved| saved.slot.name == *name)
+                .map(Residual::Saved)
+                .into_iter()
+                .collect(),
+        }
+    }
+
+    /// A residual as `residuals = …` spells it.
+    pub fn spell(&self, residual: Residual) -> String {
+        match residual {
+            Residual::Input(index) => format!("input({index})"),
+            Residual::Output(index) => format!("output({index})"),
+            Residual::Saved(index) => format!("saved({})", self.saved[index].slot.name),
+        }
+    }
+
+    /// Whether `name` is taken by an input, a saved value or a parameter.
     pub fn binds(&self, name: &str) -> bool {
-        self.inputs.iter().any(|slot| slot.name == name) || self.params.iter().any(|param| param.name == name)
+        self.inputs.iter().chain(self.saved.iter().map(|saved| &saved.slot)).any(|slot| slot.name == name)
+            || self.params.iter().any(|param| param.name == name)
     }
 }
 
@@ -234,6 +351,7 @@ impl Op {
         match &self.blocks.jvp {
             Some(Block { content: JvpRule::Derive, .. }) => Forward::FromBody,
             Some(block) => Forward::Written(&block.content),
+            None if self.blocks.vjp.is_some() => Forward::FromVjp,
             None if inputs.is_empty() || signature.differentiable(&signature.outputs).is_empty() => {
                 Forward::NotNeeded
             }
@@ -247,10 +365,10 @@ impl Op {
     pub fn closures(&self) -> impl Iterator<Item = (&ExprClosure, Direction<'_>)> {
         let jvp = self.blocks.jvp.iter().filter_map(|block| match &block.content {
             JvpRule::Closure(closure) => Some((closure, Direction::Forward)),
-            JvpRule::Reverse(closure) => Some((closure, Direction::Reverse)),
             _ => None,
         });
-        jvp.chain(self.blocks.transposes.iter().filter_map(|block| match &block.content.adjoint {
+        let vjp = self.blocks.vjp.iter().map(|block| (&block.content, Direction::Reverse));
+        jvp.chain(vjp).chain(self.blocks.transposes.iter().filter_map(|block| match &block.content.adjoint {
             Adjoint::Closure(closure) => Some((closure, Direction::Transpose(&block.content))),
             _ => None,
         }))
@@ -262,7 +380,34 @@ impl Op {
             Some(block) => matches!(block.content, JvpRule::Derive),
             None => self.signature.form == Form::Composite,
         };
-        is_derived && self.closures().next().is_none()
+        is_derived && self.closures().next().is_none() && self.signature.saved.is_empty()
+    }
+
+    /// Whether the closure of `jvp!` has `_` for the tangent of this input.
+    pub fn ignores_tangent(&self, input: usize) -> bool {
+        let Some(Block { content: JvpRule::Closure(closure), .. }) = &self.blocks.jvp else { return false };
+        let mut patterns = closure.inputs.iter().zip(self.signature.differentiable(&self.signature.inputs));
+        patterns.any(|(pattern, index)| index == input && matches!(pattern, Pat::Wild(_)))
+    }
+
+    /// The value that `check!` gives for a name.
+    pub fn sample(&self, wanted: &Ident) -> Option<&Expr> {
+        let Check::Samples(entries) = &self.blocks.check.as_ref()?.content else { return None };
+        entries.iter().find(|(name, _)| name == wanted).map(|(_, value)| crate::parse::peel(value))
+    }
+
+    /// Whether a name in `check!` is a setting of the test. An argument of that name takes precedence.
+    pub fn is_setting(&self, name: &Ident) -> bool {
+        (name == "accuracy" || name == "unreached") && !self.signature.binds(&name.to_string())
+    }
+
+    /// Whether a name in `check!` is a value that one of the test's closures captures.
+    pub fn is_captured(&self, name: &Ident) -> bool {
+        let functions = self.signature.inputs.iter().filter(|slot| slot.function().is_some());
+        !(self.signature.binds(&name.to_string()) || self.is_setting(name))
+            && functions
+                .filter_map(|slot| self.sample(&slot.name))
+                .any(|closure| crate::scan::mentions(closure, name))
     }
 
     fn all_inputs(&self) -> impl Iterator<Item = Residual> + use<> {
@@ -272,11 +417,7 @@ impl Op {
     /// What `residuals = …` lists.
     pub fn declared(&self) -> BTreeSet<Residual> {
         let terms = self.options.residuals.iter().flat_map(|residuals| &residuals.terms);
-        let residuals = terms.flat_map(|(term, _)| match *term {
-            Term::AllInputs => self.all_inputs().collect(),
-            Term::One(residual) => vec![residual],
-        });
-        residuals.collect()
+        terms.flat_map(|(term, _)| self.signature.resolve(term)).collect()
     }
 
     /// What the op's `RESIDUALS` holds.
@@ -288,14 +429,5 @@ impl Op {
             mask.extend(self.all_inputs());
         }
         mask
-    }
-}
-
-impl std::fmt::Display for Residual {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Input(index) => write!(f, "input({index})"),
-            Self::Output(index) => write!(f, "output({index})"),
-        }
     }
 }

@@ -16,7 +16,7 @@ const METADATA: &[&str] = &["shape", "rank", "dtype", "ty", "zero_tangent"];
 pub struct Read {
     pub residual: Residual,
     pub name: Ident,
-    /// False where only types can tell: in a macro, for a slice, or for a whole tuple of outputs.
+    /// False where only types can tell: in a macro, for a slice or a structure, or for a whole tuple of outputs.
     pub is_certain: bool,
 }
 
@@ -86,10 +86,17 @@ impl Scan<'_> {
         let mut read =
             |residual, is_certain| self.reads.push(Read { residual, name: name.clone(), is_certain });
         if let Some(index) = signature.inputs.iter().position(|input| input.name == *name) {
-            read(Residual::Input(index), is_certain && !signature.inputs[index].many);
+            read(
+                Residual::Input(index),
+                is_certain && !signature.inputs[index].many && signature.inputs[index].structure().is_none(),
+            );
+        } else if let Some(index) = signature.saved.iter().position(|saved| saved.slot.name == *name) {
+            read(Residual::Saved(index), is_certain);
         } else if name == "output" && !signature.binds("output") {
             let outputs = 0..signature.outputs.len();
-            let is_certain = is_certain && (member.is_some() || outputs.len() == 1);
+            let is_certain = is_certain
+                && (member.is_some() || outputs.len() == 1)
+                && signature.outputs.iter().all(|output| output.packed.is_none());
             outputs
                 .filter(|&i| member.is_none_or(|m| m == i))
                 .for_each(|i| read(Residual::Output(i), is_certain));

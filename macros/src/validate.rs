@@ -4,13 +4,17 @@ use std::collections::BTreeSet;
 
 use syn::{ExprClosure, Ident};
 
-use crate::model::{Adjoint, Block, Check, Direction, Form, Forward, JvpRule, Op, Residual, Slot, Term};
+use crate::model::{
+    Adjoint, Block, Check, Direction, Form, Forward, JvpRule, Op, Residual, Saved, Slot, Term,
+};
 use crate::{Errors, scan};
 
 pub fn op(op: &Op, errors: &mut Errors) {
     forward_rule(op, errors);
     transposes(op, errors);
     other_blocks(op, errors);
+    hidden_arguments(op, errors);
+    samples(op, errors);
     residual_indices(op, errors);
     // With a block missing or wrong, the reads say little.
     if errors.is_empty() {
@@ -77,8 +81,10 @@ fn transposes(op: &Op, errors: &mut Errors) {
         let transpose = &block.content;
         let mut reject = |message: String| errors.add(&block.keyword, message);
         for &input in &transpose.inputs {
-            let Slot { name, many, .. } = &signature.inputs[input];
-            if !differentiable.contains(&input) {
+            let Slot { name, many, is_refused, .. } = &signature.inputs[input];
+            if *is_refused || signature.inputs[input].function().is_some() {
+                reject(format!("`{name}` is a function or has no derivative, so the op is not linear in it"));
+            } else if !differentiable.contains(&input) {
                 reject(format!("`{name}` cannot be real or complex, so the op is not linear in it"));
             } else if !covered.insert(input) {
                 reject(format!("`{name}` is named twice; an input belongs to one `transpose!`"));
@@ -111,9 +117,64 @@ fn other_blocks(op: &Op, errors: &mut Errors) {
     for keyword in keywords.chain(op.blocks.batch.iter().map(|block| &block.keyword)).filter(|_| !is_array) {
         errors.add(keyword, format!("`{keyword}!` is derived for this form; remove it"));
     }
-    let Some(Check::Samples(entries)) = op.blocks.check.as_ref().map(|block| &block.content) else { return };
+}
+
+/// Each argument that callers do not pass must come from somewhere, and a saved one must serve a rule.
+fn hidden_arguments(op: &Op, errors: &mut Errors) {
+    let signature = &op.signature;
+    let saved = Vec::from_iter(signature.saved_slots(true).map(|slot| &slot.name));
+    let prepared =
+        Vec::from_iter(signature.prepared.iter().chain(&signature.scratch).map(|argument| &argument.name));
+    for (keyword, block, names) in
+        [("save", &op.blocks.save, saved), ("prepare", &op.blocks.prepare, prepared)]
+    {
+        let patterns = block.iter().flat_map(|block| &block.content).map(|(pattern, _)| pattern);
+        let defined =
+            Vec::from_iter(patterns.flat_map(|pattern| scan::bindings(pattern, syn::visit::visit_pat)));
+        for name in names.iter().filter(|&&name| defined.iter().all(|binding| binding.ident != *name)) {
+            let value =
+                if signature.scratch.iter().any(|scratch| scratch.name == **name) { "length" } else { "…" };
+            errors.add(name, format!("nothing gives `{name}`\nhelp: add `{keyword}!({name} = {value})`"));
+        }
+        if let Some(block) = block.as_ref().filter(|_| names.is_empty()) {
+            errors.add(
+                &block.keyword,
+                "the kernel writes every saved value, so `save!` has none to compute; remove it",
+            );
+        }
+    }
+    let Some(first) = signature.saved.first().map(|saved| &saved.slot.name) else { return };
+    if matches!(op.forward(), Forward::FromBody) {
+        errors.add(
+            first,
+            format!("`{first}` is saved for a rule, but this op differentiates its body; write a `jvp!`"),
+        );
+    }
+    if let (Some(block), Some(output)) = (&op.blocks.batch, signature.saved_slots(false).next()) {
+        let help = "compute it in `save!`, or leave the batching to a loop";
+        errors.add(&block.keyword, format!("`batch!` cannot give the saved `{}`\nhelp: {help}", output.name));
+    }
+}
+
+fn samples(op: &Op, errors: &mut Errors) {
+    let entries = match op.blocks.check.as_ref().map(|block| &block.content) {
+        Some(Check::Skip) => return,
+        Some(Check::Samples(entries)) => &entries[..],
+        None => &[],
+    };
+    let signature = &op.signature;
+    for Slot { name, .. } in signature.inputs.iter().filter(|slot| slot.function().is_some()) {
+        if entries.iter().all(|(given, _)| given != name) {
+            let help = format!(
+                "give it one, with a range for each value that it captures: `check!({name} = |x| a * x, a = 0.1..0.9)`"
+            );
+            errors.add(name, format!("the op's test has no closure for `{name}`\nhelp: {help}"));
+        }
+    }
     for (position, (name, _)) in entries.iter().enumerate() {
-        if !op.signature.binds(&name.to_string()) {
+        if signature.saved.iter().any(|saved| saved.slot.name == *name) {
+            errors.add(name, format!("`{name}` is saved, so the test computes it; remove this"));
+        } else if !(signature.binds(&name.to_string()) || op.is_setting(name) || op.is_captured(name)) {
             errors.add(name, format!("`{name}` is not an input or a parameter of this op"));
         } else if entries[..position].iter().any(|(earlier, _)| earlier == name) {
             errors.add(name, format!("`{name}` is given twice; remove one"));
@@ -131,7 +192,11 @@ fn residual_indices(op: &Op, errors: &mut Errors) {
         let (index, count, kind) = match *term {
             Term::One(Residual::Input(index)) => (index, op.signature.inputs.len(), "input"),
             Term::One(Residual::Output(index)) => (index, op.signature.outputs.len(), "output"),
-            Term::AllInputs => continue,
+            Term::Saved(ref name) if op.signature.resolve(term).is_empty() => {
+                errors.add(name, format!("no argument `{name}` is marked `#[saved]`"));
+                continue;
+            }
+            _ => continue,
         };
         if index >= count {
             let has = format!("{count} {kind}{}", if count == 1 { "" } else { "s" });
@@ -155,6 +220,7 @@ fn residual_reads(op: &Op, errors: &mut Errors) {
             let is_linear = direction.transpose().is_some_and(|transpose| match residual {
                 Residual::Input(input) => transpose.inputs.contains(&input),
                 Residual::Output(_) => true,
+                Residual::Saved(saved) => !op.signature.saved[saved].is_input,
             });
             if is_linear && is_certain {
                 let help = "write the adjoint with the cotangent and the other inputs";
@@ -184,23 +250,31 @@ fn residual_reads(op: &Op, errors: &mut Errors) {
         }
     }
 
+    // The kernel reads a saved input, and so does each call of the op in its rules.
+    for (index, Saved { slot, is_input, .. }) in op.signature.saved.iter().enumerate() {
+        read.extend(is_input.then_some(Residual::Saved(index)));
+        missing.push((
+            Residual::Saved(index),
+            slot.name.clone(),
+            format!("`{}` is saved for the rules", slot.name),
+        ));
+    }
+
     missing.retain(|(residual, ..)| !declared.contains(residual));
     let wanted: BTreeSet<_> =
         declared.intersection(&read).copied().chain(missing.iter().map(|m| m.0)).collect();
-    let wanted = wanted.iter().map(Residual::to_string).collect::<Vec<_>>().join(" | ");
+    let wanted = wanted.iter().map(|&residual| op.signature.spell(residual)).collect::<Vec<_>>().join(" | ");
     let mut reported = BTreeSet::new();
     for (residual, at, reason) in missing.iter().filter(|(residual, ..)| reported.insert(*residual)) {
-        let help = format!("add `{residual}`: #[primitive(residuals = {wanted})]");
+        let help = format!("add `{}`: #[primitive(residuals = {wanted})]", op.signature.spell(*residual));
         errors.add(at, format!("{reason} but is not a declared residual\nhelp: {help}"));
     }
 
     let terms = op.options.residuals.iter().flat_map(|residuals| &residuals.terms);
     for (term, tokens) in terms.filter(|_| errors.is_empty()).collect::<Vec<_>>() {
-        let is_unread = |residual: &&Residual| match term {
-            Term::One(one) => one == *residual,
-            Term::AllInputs => matches!(residual, Residual::Input(_)),
-        };
-        if let Some(unread) = declared.difference(&read).find(is_unread) {
+        if let Some(unread) = op.signature.resolve(term).into_iter().find(|residual| !read.contains(residual))
+        {
+            let unread = op.signature.spell(unread);
             let help = format!("write `residuals = {}`", if wanted.is_empty() { "none" } else { &wanted });
             errors.add(
                 tokens,

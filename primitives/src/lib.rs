@@ -49,6 +49,7 @@ extern crate self as primula;
 
 #[cfg(feature = "argmin")]
 pub mod argmin;
+mod implicit;
 mod methods;
 mod range;
 mod rules;
@@ -90,11 +91,12 @@ pub use primula_runtime::{
     Jit, Kind, Lane, Mask, Number, OpSet, Operand, Operands, Ordered, OrderedScalar, Out, Parameters,
     Picture, Primitive, Profile, Real, RealScalar, ResidualSpec, Result, Rng, Rule, Scalar, Shape, Shared,
     SimplifyOptions, Source, SparseDerivative, Sparsity, StepProfile, Structure, Tangent, Tape, Tensor,
-    TraceInputs, Traceable, Tree, Type, Typed, Value, Var, Vars, bail, bounded_while_loop, check_graph,
-    check_op, checkpoint, cond, ensure, foreign, grad, hessian, jacfwd, jacrev, jvp, no_grad, scan,
-    value_and_grad, value_and_grad_with_aux, vjp, vmap, while_loop,
+    TraceInputs, Traceable, TracedFn, Tree, TreeOperand, Type, Typed, Value, Var, Vars, bail,
+    bounded_while_loop, check_graph, check_op, checkpoint, cond, ensure, foreign, grad, hessian, jacfwd,
+    jacrev, jvp, lower, no_grad, scan, value_and_grad, value_and_grad_with_aux, vjp, vmap, while_loop,
 };
 
+pub use crate::implicit::{custom_linear_solve, custom_root, linear_map};
 pub use crate::methods::Methods;
 pub use crate::range::for_range;
 pub use crate::rules::Comparison;

@@ -73,8 +73,9 @@ pub use primula_ir::{
 pub use crate::autograd::BackwardOptions;
 pub use crate::check::{check_graph, check_op};
 pub use crate::closures::{
-    BatchAxes, Compiled, Jit, Parameters, Typed, Value, bounded_while_loop, checkpoint, compile, cond, grad,
-    hessian, jacfwd, jacrev, jit, jvp, scan, value_and_grad, value_and_grad_with_aux, vjp, vmap, while_loop,
+    BatchAxes, Compiled, Jit, Parameters, TracedFn, TreeOperand, Typed, Value, bounded_while_loop,
+    checkpoint, compile, cond, grad, hessian, jacfwd, jacrev, jit, jvp, scan, value_and_grad,
+    value_and_grad_with_aux, vjp, vmap, while_loop,
 };
 pub use crate::declare::{Form, In, OpSet, Out, Primitive, ResidualSpec, Rng, Rule, Shared};
 pub use crate::eager::Eager;
@@ -90,23 +91,54 @@ pub use crate::trace::{
 pub use crate::transform::SimplifyOptions;
 pub use crate::transform::sparsity::{SparseDerivative, Sparsity};
 
-/// Items for generated code and for the standard set's `lower!` blocks. None of them is stable.
+/// What an array op's `lower!` block can say that the op is, so that it fuses and emits like a standard one.
+///
+/// A back end runs the [`Class`](lower::Class) in place of the kernel. A class that would read or write out of bounds
+/// is an error when the op is traced, and the op's test holds the class to the kernel. A release may add classes.
+///
+/// ```
+/// use primula::lower::{Class, IndexMap};
+/// use primula::prelude::*;
+///
+/// /// Every other element of a vector.
+/// #[primitive]
+/// fn evens<T: Scalar>(x: In<T>, y: Out<T>) {
+///     shape!({
+///         ensure!(x.rank() == 1 && x.shape()[0] % 2 == 1, "it takes a vector of odd length");
+///         x.with_shape([x.shape()[0].div_ceil(2)])
+///     });
+///     lower!(Class::View(IndexMap::strided([(0, 2)])));
+///     transpose!(|ct| pad(ct, [0], [0], [1]));
+///     y.iter_mut().zip(x.iter().step_by(2)).for_each(|(y, &x)| *y = x);
+/// }
+///
+/// primula::check_op::<Evens>()?;
+/// assert!(trace([Type::f32([5])], |[x]| evens(x).sum())?.to_rust("total").is_ok());
+/// # Ok::<(), primula::Error>(())
+/// ```
+pub mod lower {
+    pub use primula_ir::{AxisMap, Class, Contraction, IndexMap, Indexing, Placement, Reduction};
+}
+
+/// Items for generated code. None of them is stable.
 #[doc(hidden)]
 pub mod __private {
     pub use primula_macros::primitive;
 
+    #[cfg(feature = "mutants")]
+    pub use crate::check::mutants;
+    pub use crate::closures::{Packer, TracedLeaf};
     pub use crate::compile::flatten;
     pub use crate::declare::{
         Adjoint, ArrayArgs, ByBits, ByEq, Declaration, Declared, Distribution, Drawn, FloatParam, FromParams,
-        Inputs, IntoDistribution, Jvp, Kernel, KernelResult, Listed, NoOps as DefaultSet, Op, Param, Params,
-        Printable, Results, RoleOp, Roles, Samples, ScalarArgs, Slot, SlotType, Transpose, debug,
-        default_params,
+        Inputs, IntoDistribution, Jvp, Kernel, KernelResult, Listed, Make, NoOps as DefaultSet, Op, Param,
+        Params, Preparation, Printable, Results, RoleOp, Roles, Sampled, Samples, ScalarArgs, Slot, SlotType,
+        TangentUse, Transpose, debug, default_params,
     };
     pub use crate::lane::{LaneArgs, precedes};
     pub use crate::trace::structure::Path;
     pub use crate::trace::{
-        Accepts, BatchArgs, Batched, Fixed, InputNotInResiduals, Linear, LinearInTranspose, Many, OneLinear,
-        OutputInTranspose, OutputNotInResiduals, Rejected, RuleArgs, Sole, Tangents, call,
+        Accepts, BatchArgs, Batched, Fixed, InputNotInResiduals, Linear, LinearInSave, LinearInTranspose,
+        Many, OneLinear, OutputInTranspose, OutputNotInResiduals, Rejected, RuleArgs, Sole, Tangents, call,
     };
-    pub use primula_ir::{Class, Contraction, IndexMap, Indexing, Placement, Reduction};
 }

@@ -7,7 +7,9 @@ use syn::visit_mut::{self, VisitMut};
 use syn::{Attribute, Expr, ExprClosure, Ident, Pat, parse_quote};
 
 use super::{Expansion, local, mark_used, mentions, with_levels};
-use crate::model::{Adjoint, Block, Direction, Forward, JvpRule, Residual, Transpose};
+use crate::model::{
+    Adjoint, Block, Definitions, Direction, Forward, JvpRule, Packed, Param, Residual, Saved, Transpose,
+};
 use crate::parse::split_attributes;
 use crate::{lints, scan};
 
@@ -20,16 +22,63 @@ impl Expansion<'_> {
                 let block = self.rule(closure, Direction::Forward, attributes);
                 quote!(Block(#block))
             }
-            Forward::Written(JvpRule::Reverse(closure)) if self.is_valid => {
-                let block = self.rule(closure, Direction::Reverse, attributes);
-                quote!(Reverse(#block))
-            }
+            Forward::FromVjp if self.is_valid => quote!(Reverse),
             Forward::Written(JvpRule::Zero) | Forward::NotNeeded => quote!(Zero),
             Forward::FromTransposes => quote!(Derived),
             Forward::FromBody => quote!(Body),
-            Forward::Written(_) | Forward::Missing => quote!(Unsupported),
+            Forward::Written(_) | Forward::FromVjp | Forward::Missing => quote!(Unsupported),
         };
         quote!(#hidden::Jvp::#variant)
+    }
+
+    pub(super) fn vjp(&self) -> Option<TokenStream> {
+        let block = self.op.blocks.vjp.as_ref().filter(|_| self.is_valid)?;
+        Some(self.rule(&block.content, Direction::Reverse, &block.attributes))
+    }
+
+    /// It sees each input as a value, unless the op is linear in that input.
+    pub(super) fn save(&self) -> Option<TokenStream> {
+        let Self { op, krate, hidden, .. } = self;
+        let (block, args) = (op.blocks.save.as_ref().filter(|_| self.is_valid)?, local("_args"));
+        let mut inputs = self.inputs(&args.to_token_stream());
+        for &linear in op.blocks.transposes.iter().flat_map(|block| &block.content.inputs) {
+            inputs[linear].1 = quote!(#args.unreadable::<#hidden::LinearInSave>(#linear));
+        }
+        let names = Vec::from_iter(op.signature.saved_slots(true).map(|slot| &slot.name));
+        let (definitions, count) = (definitions(&block.content), names.len());
+        let finish = quote!(#hidden::Results::<#krate::Var, #count>::into_results);
+        Some(self.closure(
+            inputs,
+            TokenStream::new(),
+            &parse_quote!({ #definitions (#(#names,)*) }),
+            &finish,
+            &block.attributes,
+        ))
+    }
+
+    /// The `prepare!` block, as a function with the kernel's type parameters.
+    pub(super) fn prepare_function(&self) -> Option<TokenStream> {
+        let Self { op, krate, hidden, .. } = self;
+        let (block, signature) = (op.blocks.prepare.as_ref().filter(|_| self.is_valid)?, &op.signature);
+        let (made, definitions) = (local("preparation"), definitions(&block.content));
+        let states = signature.prepared.iter().map(|Param { name, ty }| quote!(#made.state::<#ty>(#name);));
+        let scratch =
+            signature.scratch.iter().map(|Param { name, ty }| quote!(#made.scratch::<#ty>(#name)?;));
+        let body = parse_quote!({
+            #definitions
+            let mut #made = <#hidden::Preparation as ::core::default::Default>::default();
+            #(#scratch)*
+            #(#states)*
+            #made
+        });
+        let (this, args, generics) = (local("_op"), local("_args"), &op.kernel.sig.generics);
+        let (finish, bounds) = (quote!(::core::result::Result::Ok), &generics.where_clause);
+        let code = self.code(self.typed_inputs(), TokenStream::new(), &body, &finish, &block.attributes);
+        Some(quote! {
+            fn __primula_prepare #generics(#this: &#hidden::Op, #args: &#hidden::Inputs<'_, #krate::Type>)
+                -> #krate::Result<#hidden::Preparation> #bounds
+            #code
+        })
     }
 
     pub(super) fn transposes(&self) -> Vec<TokenStream> {
@@ -51,7 +100,7 @@ impl Expansion<'_> {
 
     pub(super) fn shape(&self) -> TokenStream {
         let Self { op, krate, hidden, .. } = self;
-        let count = op.signature.outputs.len();
+        let count = op.signature.outputs.len() + op.signature.saved_slots(false).count();
         match &op.blocks.shape {
             Some(block) => {
                 self.type_block(block, quote!(#hidden::Results::<#krate::Type, #count>::into_results))
@@ -88,15 +137,16 @@ impl Expansion<'_> {
         inputs.collect()
     }
 
+    /// Each input by its name, saved ones too, as a `Type`.
+    fn typed_inputs(&self) -> Vec<(&Ident, TokenStream)> {
+        let (args, saved) = (local("_args"), self.op.signature.saved.iter().filter(|saved| saved.is_input));
+        let saved = saved.map(|Saved { slot, position, .. }| (&slot.name, quote!(#args.one(#position))));
+        self.inputs(&args.to_token_stream()).into_iter().chain(saved).collect()
+    }
+
     /// A block that sees each input as a `Type`.
     fn type_block(&self, block: &Block<Expr>, finish: TokenStream) -> TokenStream {
-        self.closure(
-            self.inputs(&local("_args").into_token_stream()),
-            TokenStream::new(),
-            &block.content,
-            &finish,
-            &block.attributes,
-        )
+        self.closure(self.typed_inputs(), TokenStream::new(), &block.content, &finish, &block.attributes)
     }
 
     /// A derivative block. What it may not read is bound to a type that holds no value.
@@ -114,6 +164,8 @@ impl Expansion<'_> {
                 _ => Some(quote!(#hidden::InputNotInResiduals<#index>)),
             };
             let value = match (unreadable, input.many) {
+                (None, _) if input.packed.is_some() => self.packed_input(index, &quote!(#args.all())),
+                (Some(why), _) if input.packed.is_some() => quote!(#args.unreadable_inputs::<#why>(#index)),
                 (None, false) => quote!(#args.input(#index)),
                 (None, true) => quote!(#args.inputs(#index)),
                 (Some(why), false) => quote!(#args.unreadable_input::<#why>(#index)),
@@ -123,10 +175,28 @@ impl Expansion<'_> {
         });
         let mut bindings: Vec<_> = inputs.collect();
 
-        let outputs = (0..signature.outputs.len()).map(|index| match transpose {
-            Some(_) => quote!(#args.unreadable_output::<#hidden::OutputInTranspose>(#index)),
-            None if declared.contains(&Residual::Output(index)) => quote!(#args.output(#index)),
-            None => quote!(#args.unreadable_output::<#hidden::OutputNotInResiduals<#index>>(#index)),
+        bindings.extend(signature.saved.iter().map(|Saved { slot, is_input, position }| {
+            match (is_input, transpose) {
+                (true, _) => (&slot.name, quote!(#args.input(#position))),
+                (false, None) => (&slot.name, quote!(#args.output(#position))),
+                (false, Some(_)) => {
+                    (&slot.name, quote!(#args.unreadable_output::<#hidden::OutputInTranspose>(#position)))
+                }
+            }
+        }));
+
+        let outputs = signature.outputs.iter().enumerate().map(|(index, output)| {
+            let unreadable = match transpose {
+                Some(_) => Some(quote!(#hidden::OutputInTranspose)),
+                None if declared.contains(&Residual::Output(index)) => None,
+                None => Some(quote!(#hidden::OutputNotInResiduals<#index>)),
+            };
+            match (unreadable, &output.packed) {
+                (None, None) => quote!(#args.output(#index)),
+                (None, Some(_)) => quote!(#args.outputs(#index).to_vec()),
+                (Some(why), None) => quote!(#args.unreadable_output::<#why>(#index)),
+                (Some(why), Some(_)) => quote!(#args.unreadable_outputs::<#why>(#index)),
+            }
         });
         let output = if outputs.len() == 1 { quote!(#(#outputs)*) } else { quote!((#(#outputs),*)) };
         // Each mention is bound at its own span, since `macro_rules!` may have given each its own hygiene.
@@ -140,13 +210,15 @@ impl Expansion<'_> {
             Direction::Transpose(transpose) => (&signature.outputs, transpose.inputs.len()),
         };
         let tangents = closure.inputs.iter().zip(signature.differentiable(takes)).map(|(pattern, index)| {
-            match (direction, takes[index].many) {
-                (Direction::Reverse | Direction::Transpose(_), _) => {
-                    bind(pattern, &quote!(#args.cotangent(#index)))
-                }
-                (_, false) => bind(pattern, &quote!(#args.tangent(#index))),
-                (_, true) => bind(pattern, &quote!(#args.tangents(#index))),
-            }
+            let value = match (direction, &takes[index].packed) {
+                (Direction::Forward, Some(Packed::Function(_))) => quote!(&*#args.capture_tangents(#index)),
+                (Direction::Forward, Some(_)) => quote!(#args.tangents(#index).to_vec()),
+                (Direction::Forward, None) if takes[index].many => quote!(#args.tangents(#index)),
+                (Direction::Forward, None) => quote!(#args.tangent(#index)),
+                (_, Some(_)) => quote!(#args.cotangents(#index).to_vec()),
+                (_, None) => quote!(#args.cotangent(#index)),
+            };
+            bind(pattern, &value)
         });
         self.closure(
             bindings,
@@ -157,8 +229,22 @@ impl Expansion<'_> {
         )
     }
 
-    /// Binds the names that `body` mentions, and passes its value to `finish`, which gives a `Result`.
+    /// The [`code`](Self::code) of a block, as a closure.
     fn closure<'a>(
+        &'a self,
+        bindings: Vec<(&'a Ident, TokenStream)>,
+        prelude: TokenStream,
+        body: &Expr,
+        finish: &TokenStream,
+        attributes: &[Attribute],
+    ) -> TokenStream {
+        let (this, args, code) =
+            (local("_op"), local("_args"), self.code(bindings, prelude, body, finish, attributes));
+        quote!(|#this, #args| #code)
+    }
+
+    /// Binds the names that `body` mentions, and passes its value to `finish`, which gives a `Result`.
+    fn code<'a>(
         &'a self,
         mut bindings: Vec<(&'a Ident, TokenStream)>,
         prelude: TokenStream,
@@ -174,7 +260,6 @@ impl Expansion<'_> {
             quote!(#levels let #name = #value; #used)
         });
 
-        let (this, args) = (local("_op"), local("_args"));
         let value = Ident::new("value", proc_macro2::Span::mixed_site().located_at(body.span()));
         let mut body = body.clone();
         FinishReturns(finish).visit_expr_mut(&mut body);
@@ -185,9 +270,12 @@ impl Expansion<'_> {
             let #value = #body;
             #result
         });
-        let code = with_levels(attributes, code);
-        quote!(|#this, #args| #code)
+        with_levels(attributes, code)
     }
+}
+
+fn definitions(entries: &Definitions) -> TokenStream {
+    entries.iter().map(|(pattern, value)| quote!(let #pattern = #value;)).collect()
 }
 
 /// Binds an argument of a block's closure, under its attributes.

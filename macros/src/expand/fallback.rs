@@ -5,7 +5,7 @@ use quote::{format_ident, quote};
 use syn::{FnArg, ItemFn, Path, Type};
 
 use crate::model;
-use crate::parse::{is_param, last_segment, member_of, returned_types};
+use crate::parse::{is_hidden, is_param, last_segment, member_of, returned_types};
 
 /// A function of the same arguments that takes a tangent anywhere.
 pub fn function(function: &ItemFn, krate: &Path) -> TokenStream {
@@ -21,6 +21,9 @@ pub fn function(function: &ItemFn, krate: &Path) -> TokenStream {
     for argument in &signature.inputs {
         let FnArg::Typed(typed) = argument else { continue };
         let (member, generic) = (member_of(&typed.ty), format_ident!("Input{}", generics.len()));
+        if typed.attrs.iter().any(is_hidden) {
+            continue;
+        }
         if is_one_of(&typed.ty, &["Out"]) {
             outs += 1;
         } else if typed.attrs.iter().any(is_param)

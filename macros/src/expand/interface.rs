@@ -7,7 +7,7 @@ use syn::ext::IdentExt;
 
 use super::{Expansion, local};
 use crate::lints::{self, Raiser};
-use crate::model::{Argument, Param};
+use crate::model::{Argument, Op, Param};
 use crate::parse::last_segment;
 
 /// Whether callers pass `impl Into` for this parameter.
@@ -17,7 +17,7 @@ pub fn is_converted(param: &Param) -> bool {
 }
 
 /// A parameter as callers pass it.
-fn parameter(param @ Param { name, ty }: &Param) -> TokenStream {
+pub fn parameter(param @ Param { name, ty }: &Param) -> TokenStream {
     if is_converted(param) { quote!(#name: impl ::core::convert::Into<#ty>) } else { quote!(#name: #ty) }
 }
 
@@ -77,8 +77,8 @@ impl Expansion<'_> {
     }
 
     pub(super) fn function(&self) -> TokenStream {
-        let Self { op, name, krate, hidden, .. } = self;
-        let (signature, vis, function) = (&op.signature, &op.kernel.vis, &op.kernel.sig.ident);
+        let Self { op, .. } = self;
+        let (vis, function) = (&op.kernel.vis, &op.kernel.sig.ident);
         let attributes = op
             .kernel
             .attrs
@@ -87,7 +87,23 @@ impl Expansion<'_> {
         let levels =
             lints::levels(&op.kernel.attrs, |lint| lints::raiser(lint, function) == Raiser::Interface);
         let (repeated, excuse) = (lints::repeated(self.argument_attributes(None)), self.excuse_arguments());
+        let has_must_use = op.kernel.attrs.iter().any(|attribute| attribute.path().is_ident("must_use"));
+        let must_use = (!has_must_use).then(|| quote!(#[must_use]));
+        let rest = if op.signature.is_packed() { self.packed_function() } else { self.plain_function() };
+        quote! {
+            #(#attributes)*
+            #must_use
+            #[track_caller]
+            #levels
+            #repeated
+            #excuse
+            #vis fn #function #rest
+        }
+    }
 
+    /// What follows the function's name, for an op whose inputs are all arrays.
+    fn plain_function(&self) -> TokenStream {
+        let Self { op: Op { signature, .. }, name, krate, hidden, .. } = self;
         let generics: Vec<_> =
             (0..signature.inputs.len()).map(|index| format_ident!("Input{index}")).collect();
         let arguments = signature.order.iter().filter_map(|argument| match *argument {
@@ -96,7 +112,7 @@ impl Expansion<'_> {
                 Some(quote!(#name: #ty))
             }
             Argument::Param(index) => Some(parameter(&signature.params[index])),
-            Argument::Output => None,
+            _ => None,
         });
         let (types, values): (Vec<_>, Vec<_>) = (signature.inputs.iter().zip(&generics))
             .map(|(input, ty)| match (input.many, &input.name) {
@@ -112,16 +128,8 @@ impl Expansion<'_> {
             1 => (quote!(#(#result_types)*), quote!(#(#results)*)),
             _ => (quote!((#(#result_types),*)), quote!((#(#results),*))),
         };
-        let has_must_use = op.kernel.attrs.iter().any(|attribute| attribute.path().is_ident("must_use"));
-        let must_use = (!has_must_use).then(|| quote!(#[must_use]));
         quote! {
-            #(#attributes)*
-            #must_use
-            #[track_caller]
-            #levels
-            #repeated
-            #excuse
-            #vis fn #function<#(#generics,)* OpOutput>(#(#arguments),*) -> #result_type
+            <#(#generics,)* OpOutput>(#(#arguments),*) -> #result_type
             where
                 (#(#types,)*): #krate::Operands<#name, Output = OpOutput>,
             {
@@ -146,7 +154,7 @@ impl Expansion<'_> {
                     .fold(spaced, |ty, gap| ty.replace(gap, gap.trim()));
                 Some(format!("{name}: {ty}"))
             }
-            Argument::Output => None,
+            _ => None,
         });
         format!("{}({})", self.op.kernel.sig.ident, arguments.collect::<Vec<_>>().join(", "))
     }

@@ -10,8 +10,8 @@ use syn::{
 use super::interface::is_for_kernel;
 use super::{Expansion, local, mark_used, mentions, optional};
 use crate::lints;
-use crate::model::{Argument, DType, Form, Slot, SlotType};
-use crate::parse::peel;
+use crate::model::{Argument, DType, Form, Saved, Slot, SlotType};
+use crate::parse::{last_segment, peel};
 
 fn kernel_name() -> Ident {
     format_ident!("__primula_kernel")
@@ -52,16 +52,22 @@ impl Expansion<'_> {
                 ElideLifetimes.visit_type_mut(&mut typed.ty);
             }
             // An argument may serve only the blocks, and an `Out` is there to be written.
-            if self.blocks_mention(&pattern.ident) || matches!(role, Argument::Param(_)) {
+            if self.blocks_mention(&pattern.ident) || matches!(role, Argument::Param(_) | Argument::Saved(_))
+            {
                 uses.extend(mark_used(&pattern.ident).filter(|_| !is_expected));
             }
+            let is_saved_out =
+                |index: usize| signature.form == Form::Array && !signature.saved[index].is_input;
+            let is_out = matches!(role, Argument::Output)
+                || matches!(role, Argument::Saved(index) if is_saved_out(index));
             match role {
-                Argument::Output if pattern.mutability.is_none() => {
+                _ if is_out && pattern.mutability.is_none() => {
                     pattern.mutability = Some(Default::default());
                     let name = &pattern.ident;
                     uses.extend(quote!(let _ = &mut #name;));
                 }
                 Argument::Input(index) => self.make_symbolic(&mut typed.ty, &signature.inputs[index]),
+                Argument::Saved(index) => self.make_symbolic(&mut typed.ty, &signature.saved[index].slot),
                 _ => {}
             }
         }
@@ -86,7 +92,8 @@ impl Expansion<'_> {
         let uses: syn::Block = parse_quote!({ #uses });
         kernel.block.stmts.splice(..0, uses.stmts);
         // Views and parameters are passed by value, whatever the kernel does with them.
-        let takes_values = signature.form == Form::Array || !signature.params.is_empty();
+        let takes_values =
+            signature.form == Form::Array || !signature.params.is_empty() || signature.is_packed();
         let by_value =
             lints::excuse(&self.op.kernel.attrs, "needless_pass_by_value").filter(|_| takes_values);
         let many = self.excuse_arguments();
@@ -97,6 +104,12 @@ impl Expansion<'_> {
         let blocks = &self.op.blocks;
         self.op.closures().any(|(closure, _)| mentions(closure, name))
             || blocks.shape.iter().any(|block| mentions(&block.content, name))
+            || blocks
+                .save
+                .iter()
+                .chain(&blocks.prepare)
+                .flat_map(|block| &block.content)
+                .any(|(_, value)| mentions(value, name))
             || blocks.batch.iter().any(|block| mentions(&block.content, name))
     }
 
@@ -127,30 +140,54 @@ impl Expansion<'_> {
         let Self { op, krate, hidden, .. } = self;
         let signature = &op.signature;
         let (this, types, args) = (local("_op"), local("_types"), local("_args"));
-        let arguments = signature.order.iter().map(|argument| match (*argument, signature.form) {
-            (Argument::Param(index), _) => self.param_value(index),
-            (Argument::Output, _) => quote!(#args.output()),
-            (Argument::Input(index), Form::Lane) => quote!(#args.input(#index)),
-            (Argument::Input(index), Form::Scalar) => match &signature.inputs[index].alias {
-                Some(alias) => quote!(#args.aliased_input::<#alias>()),
-                None => quote!(#args.input()),
+        let input = |slot: &Slot, index: usize| match (signature.form, &slot.alias) {
+            (Form::Lane, _) => quote!(#args.input(#index)),
+            (Form::Scalar, Some(alias)) => quote!(#args.aliased_input::<#alias>()),
+            (Form::Scalar, None) => quote!(#args.input()),
+            _ if slot.packed.is_some() => self.packed_input(index, &quote!(#args)),
+            _ if !slot.many => quote!(#args.one(#index)),
+            (Form::Array, _) => quote!(&#args.many(#index)),
+            (Form::Composite, _) => quote!(#args.many(#index)),
+        };
+        let result = |index: usize| local(&format!("result{index}"));
+        let arguments = signature.order.iter().map(|argument| match *argument {
+            Argument::Param(index) => self.param_value(index),
+            Argument::Input(index) => input(&signature.inputs[index], index),
+            Argument::Saved(index) => match &signature.saved[index] {
+                Saved { slot, is_input: true, position } => input(slot, *position),
+                _ if signature.form == Form::Array => quote!(#args.output()),
+                Saved { position, .. } => {
+                    let written = result(*position);
+                    quote!(&mut #written)
+                }
             },
-            (Argument::Input(index), _) if !signature.inputs[index].many => quote!(#args.one(#index)),
-            (Argument::Input(index), Form::Array) => quote!(&#args.many(#index)),
-            (Argument::Input(index), _) => quote!(#args.many(#index)),
+            Argument::Output => quote!(#args.output()),
+            Argument::Prepared(index)
+                if last_segment(&signature.prepared[index].ty).is_some_and(|last| last.ident == "Vec") =>
+            {
+                quote!(#args.prepared::<::std::vec::Vec<_>>(#index))
+            }
+            Argument::Prepared(index) => quote!(#args.prepared(#index)),
+            Argument::Scratch(index) => quote!(#args.scratch(#index)),
         });
         let arguments = quote!(#(#arguments),*);
         let (kernel, count) = (kernel_name(), signature.outputs.len());
-        let results: Vec<_> = (0..count).map(|index| local(&format!("result{index}"))).collect();
+        let results: Vec<_> = (0..count).map(result).collect();
+        let saved = Vec::from_iter((count..count + signature.saved_slots(false).count()).map(result));
+        let all = [&results[..], &saved].concat();
         let pattern = if count == 1 { quote!(#(#results)*) } else { quote!((#(#results),*)) };
-        let outputs = Vec::from_iter(signature.outputs.iter().map(|slot| match &slot.alias {
-            Some(alias) => quote!(aliased_output::<#alias>),
-            None => quote!(output),
-        }));
+        let outputs =
+            Vec::from_iter(signature.outputs.iter().chain(signature.saved_slots(false)).map(|slot| {
+                match &slot.alias {
+                    Some(alias) => quote!(aliased_output::<#alias>),
+                    None => quote!(output),
+                }
+            }));
         let elementwise = |type_args: &[TokenStream]| {
             quote!({
+                #(let mut #saved = ::core::default::Default::default();)*
                 let #pattern = #kernel::<#(#type_args),*>(#arguments);
-                #(#args.#outputs(#results);)*
+                #(#args.#outputs(#all);)*
             })
         };
         match signature.form {
@@ -178,7 +215,22 @@ impl Expansion<'_> {
                     }
                 });
                 let (shape, class, batch) = (self.shape(), optional(self.lower()), optional(self.batch()));
-                quote!(#hidden::Kernel::Array { run: |#this, #types, #args| #call, shape: #shape, class: #class, batch: #batch })
+                let prepare = optional(op.blocks.prepare.as_ref().filter(|_| self.is_valid).map(|_| {
+                    let call = self.dispatch(
+                        Vec::new(),
+                        &|type_args| quote!(__primula_prepare::<#(#type_args),*>(#this, &#args)),
+                    );
+                    quote!(|#this, #types, #args| #call)
+                }));
+                quote! {
+                    #hidden::Kernel::Array {
+                        run: |#this, #types, #args| #call,
+                        shape: #shape,
+                        class: #class,
+                        prepare: #prepare,
+                        batch: #batch,
+                    }
+                }
             }
         }
     }

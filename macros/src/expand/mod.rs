@@ -7,6 +7,7 @@ mod blocks;
 pub mod fallback;
 mod interface;
 mod kernel;
+mod packed;
 mod params;
 mod samples;
 
@@ -73,8 +74,16 @@ impl<'a> Expansion<'a> {
             let dtypes = param.dtypes.iter().map(|&dtype| self.dtype(dtype));
             quote!(&[#(#dtypes),*])
         });
-        let inputs = signature.inputs.iter().map(|slot| self.slot(slot));
-        let outputs = signature.outputs.iter().map(|slot| self.slot(slot));
+        let saved = |is_input| signature.saved_slots(is_input).map(|slot| self.slot(slot, "Saved"));
+        let inputs = signature.inputs.iter().enumerate().map(|(index, slot)| match () {
+            () if slot.is_refused => self.slot(slot, "Refused"),
+            () if op.ignores_tangent(index) => self.slot(slot, "Ignored"),
+            () => self.slot(slot, "Read"),
+        });
+        let inputs = inputs.chain(saved(true));
+        let outputs = signature.outputs.iter().map(|slot| self.slot(slot, "Read")).chain(saved(false));
+        let (vjp, save, prepare_function) =
+            (optional(self.vjp()), optional(self.save()), self.prepare_function());
         let this = local("_op");
         let selector = optional(signature.selector.map(|index| {
             let field = &signature.params[index].name;
@@ -85,6 +94,7 @@ impl<'a> Expansion<'a> {
         let residuals = op.mask().into_iter().map(|residual| match residual {
             Residual::Input(index) => quote!(#krate::ResidualSpec::input(#index)),
             Residual::Output(index) => quote!(#krate::ResidualSpec::output(#index)),
+            Residual::Saved(index) => quote!(#krate::ResidualSpec::saved(#index)),
         });
 
         let levels =
@@ -114,6 +124,7 @@ impl<'a> Expansion<'a> {
                 #impls
                 #(#items)*
                 #kernel_function
+                #prepare_function
 
                 static __PRIMULA_RULE: #krate::Rule = #krate::Rule(#hidden::Declaration {
                     name: #text,
@@ -127,6 +138,8 @@ impl<'a> Expansion<'a> {
                     residuals: #name::RESIDUALS,
                     kernel: #kernel,
                     jvp: #jvp,
+                    vjp: #vjp,
+                    save: #save,
                     transposes: &[#(#transposes),*],
                     samples: #samples,
                     roles: <#set as #krate::OpSet>::roles,
@@ -153,7 +166,7 @@ impl<'a> Expansion<'a> {
         quote!(#krate::DType::#variant)
     }
 
-    fn slot(&self, slot: &Slot) -> TokenStream {
+    fn slot(&self, slot: &Slot, tangent: &str) -> TokenStream {
         let (hidden, name, many) = (&self.hidden, slot.name.unraw().to_string(), slot.many);
         let ty = match slot.ty {
             SlotType::Param(index) => quote!(Param(#index)),
@@ -163,10 +176,12 @@ impl<'a> Expansion<'a> {
                 let dtype = self.dtype(dtype);
                 quote!(Fixed(#dtype))
             }
+            SlotType::Any if slot.function().is_some() => quote!(Captures),
             SlotType::Any => quote!(Any),
             SlotType::Index => quote!(Index),
         };
-        quote!(#hidden::Slot { name: #name, ty: #hidden::SlotType::#ty, many: #many })
+        let tangent = format_ident!("{tangent}");
+        quote!(#hidden::Slot { name: #name, ty: #hidden::SlotType::#ty, many: #many, tangent: #hidden::TangentUse::#tangent })
     }
 
     /// A copy of a parameter, inside a closure whose op is `_op`.

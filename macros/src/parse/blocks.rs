@@ -3,9 +3,9 @@
 use quote::ToTokens;
 use syn::parse::ParseStream;
 use syn::punctuated::Punctuated;
-use syn::{Error, Expr, ExprClosure, Ident, Item, ItemFn, Macro, PatIdent, Result, Stmt, Token};
+use syn::{Error, Expr, ExprClosure, Ident, Item, ItemFn, Macro, Pat, PatIdent, Result, Stmt, Token};
 
-use crate::model::{Adjoint, Block, Blocks, Check, Form, JvpRule, Signature, Transpose};
+use crate::model::{Adjoint, Block, Blocks, Check, Definitions, Form, JvpRule, Signature, Transpose};
 use crate::{Errors, scan};
 
 /// Removes the blocks from the body, which leaves the kernel.
@@ -39,7 +39,7 @@ pub fn take(kernel: &mut ItemFn, signature: &Signature, errors: &mut Errors) -> 
 }
 
 pub fn is_block(call: &Macro) -> bool {
-    ["jvp", "vjp", "transpose", "shape", "lower", "batch", "check"]
+    ["jvp", "vjp", "transpose", "shape", "lower", "batch", "check", "save", "prepare"]
         .iter()
         .any(|name| call.path.is_ident(name))
 }
@@ -51,6 +51,11 @@ fn take_block(statement: &Stmt, signature: &Signature, blocks: &mut Blocks, erro
         _ => return false,
     };
     let Some(keyword) = call.path.get_ident() else { return false };
+    // Only an argument's mark makes these two names blocks. Elsewhere they are the kernel's own macros.
+    let is_prepared = !(signature.prepared.is_empty() && signature.scratch.is_empty());
+    if keyword == "save" && signature.saved.is_empty() || keyword == "prepare" && !is_prepared {
+        return false;
+    }
     let head = Block { keyword: keyword.clone(), attributes: attributes.clone(), content: () };
     let outcome = match keyword.to_string().as_str() {
         "jvp" => set_once(&mut blocks.jvp, head, jvp(call)),
@@ -58,7 +63,9 @@ fn take_block(statement: &Stmt, signature: &Signature, blocks: &mut Blocks, erro
         "lower" => set_once(&mut blocks.lower, head, call.parse_body()),
         "check" => set_once(&mut blocks.check, head, call.parse_body_with(check)),
         "transpose" => transpose(call, signature).map(|content| blocks.transposes.push(head.with(content))),
-        "vjp" => set_once(&mut blocks.jvp, head, vjp(call)),
+        "vjp" => set_once(&mut blocks.vjp, head, vjp(call)),
+        "save" => set_once(&mut blocks.save, head, call.parse_body_with(definitions)),
+        "prepare" => set_once(&mut blocks.prepare, head, call.parse_body_with(definitions)),
         "batch" => set_once(&mut blocks.batch, head, batch(call)),
         name => match misspelt(name, call, signature) {
             Some(meant) => Err(Error::new_spanned(
@@ -90,20 +97,11 @@ fn misspelt(name: &str, call: &Macro, signature: &Signature) -> Option<&'static 
 
 fn set_once<T>(slot: &mut Option<Block<T>>, head: Block<()>, content: Result<T>) -> Result<()> {
     let keyword = &head.keyword;
-    match slot {
-        Some(first) if first.keyword == *keyword => {
-            return Err(Error::new_spanned(
-                keyword,
-                format!("an op has one `{keyword}!`; merge this into the first"),
-            ));
-        }
-        Some(_) => {
-            return Err(Error::new_spanned(
-                keyword,
-                "an op has a `jvp!` or a `vjp!`, and each gives the other; remove one",
-            ));
-        }
-        None => {}
+    if slot.is_some() {
+        return Err(Error::new_spanned(
+            keyword,
+            format!("an op has one `{keyword}!`; merge this into the first"),
+        ));
     }
     *slot = Some(head.with(content?));
     Ok(())
@@ -147,9 +145,9 @@ fn jvp(call: &Macro) -> Result<JvpRule> {
     })
 }
 
-fn vjp(call: &Macro) -> Result<JvpRule> {
+fn vjp(call: &Macro) -> Result<ExprClosure> {
     let closure = if let [only] = &arguments(call)?[..] { as_closure(only) } else { None };
-    closure.map(JvpRule::Reverse).ok_or_else(|| Error::new_spanned(call, "write `vjp!(|ct| …)`"))
+    closure.ok_or_else(|| Error::new_spanned(call, "write `vjp!(|ct| …)`"))
 }
 
 fn batch(call: &Macro) -> Result<ExprClosure> {
@@ -191,6 +189,15 @@ fn transpose(call: &Macro, signature: &Signature) -> Result<Transpose> {
         }
     };
     Ok(Transpose { inputs, each, adjoint: adjoint.unwrap_or(Adjoint::Body) })
+}
+
+fn definitions(input: ParseStream<'_>) -> Result<Definitions> {
+    let entry = |input: ParseStream<'_>| {
+        let pattern = Pat::parse_single(input)?;
+        input.parse::<Token![=]>().map_err(|error| Error::new(error.span(), "write `name = value`"))?;
+        Ok((pattern, input.parse()?))
+    };
+    Ok(input.parse_terminated(entry, Token![,])?.into_iter().collect())
 }
 
 fn check(input: ParseStream<'_>) -> Result<Check> {

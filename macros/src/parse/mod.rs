@@ -1,7 +1,9 @@
 //! From tokens to the model.
 
 mod blocks;
+mod marks;
 mod options;
+mod packed;
 mod signature;
 
 use proc_macro2::TokenStream;
@@ -10,8 +12,9 @@ use syn::parse::{ParseStream, Parser};
 use syn::{Attribute, ItemFn};
 
 pub use blocks::{is_block, peel};
+pub use marks::{is_hidden, is_param};
 pub use options::{default_crate, options, path};
-pub use signature::{is_param, last_segment, member_of, returned_types};
+pub use signature::{last_segment, member_of, returned_types};
 
 use crate::Errors;
 use crate::model::{Op, Options};

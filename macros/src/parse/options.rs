@@ -41,7 +41,8 @@ pub fn path(meta: &ParseNestedMeta<'_>) -> Result<Path> {
 }
 
 fn terms(input: ParseStream<'_>) -> Result<Vec<(Term, TokenStream)>> {
-    const EXPECTED: &str = "`residuals` is `none`, `inputs`, or `input(i)` and `output(i)` joined by `|`";
+    const EXPECTED: &str =
+        "`residuals` is `none`, `inputs`, or `input(i)`, `output(i)` and `saved(name)` joined by `|`";
     let mut terms = Vec::new();
     loop {
         let word: Ident = input.parse().map_err(|error| Error::new(error.span(), EXPECTED))?;
@@ -57,6 +58,12 @@ fn terms(input: ParseStream<'_>) -> Result<Vec<(Term, TokenStream)>> {
                 parentheses.surround(&mut tokens, |inner| inner.extend(quote!(#literal)));
                 let residual = if kind == "input" { Residual::Input(index) } else { Residual::Output(index) };
                 terms.push((Term::One(residual), tokens));
+            }
+            "saved" if input.peek(syn::token::Paren) => {
+                let content;
+                parenthesized!(content in input);
+                let name: Ident = content.parse()?;
+                terms.push((Term::Saved(name.clone()), name.into_token_stream()));
             }
             _ => return Err(Error::new_spanned(word, EXPECTED)),
         }

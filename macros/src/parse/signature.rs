@@ -2,12 +2,14 @@
 
 use quote::{ToTokens, format_ident};
 use syn::{
-    Attribute, Error, FnArg, GenericArgument, GenericParam, Generics, Ident, Pat, PathArguments, PathSegment,
-    Result, ReturnType, Type, TypeParamBound, WherePredicate,
+    Error, FnArg, GenericArgument, GenericParam, Generics, Ident, Pat, PathArguments, PathSegment, Result,
+    ReturnType, Type, TypeParamBound, WherePredicate,
 };
 
+use super::marks::{self, Mark};
+use super::packed;
 use crate::model::DType::{self, Bool, C32, C64, F32, F64, I32, I64, U32};
-use crate::model::{Argument, Form, MOST_SLOTS, Param, Signature, Slot, SlotType, TypeParam};
+use crate::model::{Argument, Form, MOST_SLOTS, Packed, Param, Saved, Signature, Slot, SlotType, TypeParam};
 
 /// The lane bound and the array bound that name each set of element types.
 const BOUNDS: &[(&str, &str, &[DType])] = &[
@@ -27,16 +29,8 @@ fn error<T>(at: impl ToTokens, message: impl std::fmt::Display) -> Result<T> {
     Err(Error::new_spanned(at, message))
 }
 
-pub fn is_param(attribute: &Attribute) -> bool {
-    attribute.path().is_ident("param")
-}
-
-fn is_index(attribute: &Attribute) -> bool {
-    attribute.path().is_ident("index")
-}
-
 /// Looks through parentheses, and the invisible groups of `macro_rules!`.
-fn peel(ty: &Type) -> &Type {
+pub(super) fn peel(ty: &Type) -> &Type {
     match ty {
         Type::Group(group) => peel(&group.elem),
         Type::Paren(paren) => peel(&paren.elem),
@@ -48,7 +42,7 @@ pub fn last_segment(ty: &Type) -> Option<&PathSegment> {
     if let Type::Path(path) = peel(ty) { path.path.segments.last() } else { None }
 }
 
-fn is_named(ty: &Type, name: &str) -> bool {
+pub(super) fn is_named(ty: &Type, name: &str) -> bool {
     last_segment(ty).is_some_and(|segment| segment.ident == name)
 }
 
@@ -68,12 +62,12 @@ pub fn member_of(ty: &Type) -> Option<&Type> {
     if let Type::Slice(slice) = peel(&reference.elem) { Some(&slice.elem) } else { None }
 }
 
-/// Also removes the `#[param]` and `#[index]` marks.
+/// Also removes the marks of the arguments.
 pub fn parse(function: &mut syn::Signature) -> Result<Signature> {
     if let Some(token) = function.asyncness {
         return error(token, "a kernel cannot be `async`");
     }
-    let (mut arguments, mut indices) = (Vec::new(), Vec::new());
+    let mut arguments = Vec::new();
     for argument in &mut function.inputs {
         let FnArg::Typed(typed) = argument else {
             return error(argument, "an op is a free function, with no `self`");
@@ -81,54 +75,56 @@ pub fn parse(function: &mut syn::Signature) -> Result<Signature> {
         let Pat::Ident(pattern) = &*typed.pat else {
             return error(&typed.pat, "give this argument a plain name");
         };
-        arguments.push((pattern.ident.clone(), (*typed.ty).clone(), typed.attrs.iter().any(is_param)));
-        indices.push(typed.attrs.iter().find(|attribute| is_index(attribute)).cloned());
-        typed.attrs.retain(|attribute| !is_param(attribute) && !is_index(attribute));
+        arguments.push((pattern.ident.clone(), (*typed.ty).clone(), marks::take(&mut typed.attrs)?));
     }
     let returned = returned_types(&function.output);
-    let operands =
-        arguments.iter().filter(|(.., is_param)| !is_param).map(|(_, ty, _)| member_of(ty).unwrap_or(ty));
-    let types: Vec<_> = operands.chain(returned.iter().copied()).collect();
+    let operands = arguments.iter().filter(|(.., mark)| !matches!(mark, Some((Mark::Param, _))));
+    let types: Vec<_> =
+        operands.map(|(_, ty, _)| member_of(ty).unwrap_or(ty)).chain(returned.iter().copied()).collect();
+    let generics = &function.generics;
+    let is_structure =
+        |param: &syn::TypeParam| first_bound(param, generics).is_some_and(|bound| bound == "Vars");
     let form = match () {
         () if types.iter().any(|ty| is_named(ty, "In") || is_named(ty, "Out")) => Form::Array,
-        () if types.iter().any(|ty| is_named(ty, "Var")) => Form::Composite,
-        () if function.generics.type_params().next().is_some() => Form::Lane,
+        () if types.iter().any(|ty| is_named(ty, "Var") || is_named(ty, "TracedFn")) => Form::Composite,
+        () if generics.type_params().any(is_structure) => Form::Composite,
+        () if generics.type_params().next().is_some() => Form::Lane,
         () => Form::Scalar,
     };
 
+    let structures = generics.type_params().filter(|param| form == Form::Composite && is_structure(param));
+    let structures = Vec::from_iter(structures.map(|param| param.ident.clone()));
+    let (inputs, outputs, saved, prepared, scratch, params, order, selector) = Default::default();
+    let type_params = type_params(generics, form, &structures)?;
     let mut signature = Signature {
         form,
-        type_params: type_params(&function.generics, form)?,
-        inputs: Vec::new(),
-        outputs: Vec::new(),
-        params: Vec::new(),
-        order: Vec::new(),
-        selector: None,
+        type_params,
+        structures,
+        inputs,
+        outputs,
+        saved,
+        prepared,
+        scratch,
+        params,
+        order,
+        selector,
     };
-    for ((name, ty, is_param), index) in arguments.into_iter().zip(indices) {
-        let argument = signature.add_argument(name, ty, is_param)?;
-        match (index, argument, form) {
-            (None, ..) => {}
-            (Some(_), Argument::Input(input), Form::Composite) => {
-                signature.inputs[input].ty = SlotType::Index
-            }
-            (Some(mark), ..) => {
-                return error(
-                    mark,
-                    "`#[index]` marks a `Var` of a composite; in a kernel, write an integer type",
-                );
-            }
-        }
-        signature.order.push(argument);
-    }
     if form != Form::Array {
         signature.add_results(&function.output, &returned)?;
     }
+    for (name, ty, mark) in arguments {
+        let argument = match mark {
+            Some((mark, attribute)) => signature.add_marked(name, ty, mark, &attribute)?,
+            None => signature.add_argument(name, &ty)?,
+        };
+        signature.order.push(argument);
+    }
+    packed::check(&signature)?;
     if signature.outputs.is_empty() {
         let help = if form == Form::Array { "add an argument `y: Out<T>`" } else { "give it a return type" };
         return error(&function.ident, format!("this op has no output; {help}"));
     }
-    if signature.inputs.len().max(signature.outputs.len()) > MOST_SLOTS {
+    if signature.inputs.len().max(signature.outputs.len()) + signature.saved.len() > MOST_SLOTS {
         return error(
             &function.ident,
             format!("an op has at most {MOST_SLOTS} inputs and {MOST_SLOTS} outputs"),
@@ -146,11 +142,13 @@ pub fn returned_types(output: &ReturnType) -> Vec<&Type> {
     }
 }
 
-fn type_params(generics: &Generics, form: Form) -> Result<Vec<TypeParam>> {
-    let params = generics.params.iter().map(|param| match param {
-        GenericParam::Type(_) if form == Form::Composite => {
-            error(param, "a composite takes `Var`s, and is not generic")
-        }
+fn type_params(generics: &Generics, form: Form, structures: &[Ident]) -> Result<Vec<TypeParam>> {
+    let is_structure = |param: &&GenericParam| matches!(param, GenericParam::Type(param) if structures.contains(&param.ident));
+    let params = generics.params.iter().filter(|param| !is_structure(param)).map(|param| match param {
+        GenericParam::Type(_) if form == Form::Composite => error(
+            param,
+            "a composite takes `Var`s of any element type, and is generic only over structures: `X: Vars`",
+        ),
         GenericParam::Type(param) => type_param(param, generics, form),
         _ => error(param, "an op is generic only over element types; pass other choices as a `#[param]`"),
     });
@@ -162,7 +160,7 @@ fn type_params(generics: &Generics, form: Form) -> Result<Vec<TypeParam>> {
     Ok(params)
 }
 
-fn type_param(param: &syn::TypeParam, generics: &Generics, form: Form) -> Result<TypeParam> {
+fn first_bound<'a>(param: &'a syn::TypeParam, generics: &'a Generics) -> Option<&'a Ident> {
     let predicates = generics.where_clause.iter().flat_map(|clause| &clause.predicates);
     let later = predicates.filter_map(|predicate| match predicate {
         WherePredicate::Type(predicate) if is_named(&predicate.bounded_ty, &param.ident.to_string()) => {
@@ -170,10 +168,14 @@ fn type_param(param: &syn::TypeParam, generics: &Generics, form: Form) -> Result
         }
         _ => None,
     });
-    let first = param.bounds.iter().chain(later.flatten()).find_map(|bound| match bound {
+    param.bounds.iter().chain(later.flatten()).find_map(|bound| match bound {
         TypeParamBound::Trait(bound) => bound.path.segments.last().map(|segment| &segment.ident),
         _ => None,
-    });
+    })
+}
+
+fn type_param(param: &syn::TypeParam, generics: &Generics, form: Form) -> Result<TypeParam> {
+    let first = first_bound(param, generics);
     let bounds =
         BOUNDS.iter().map(|&(lane, array, dtypes)| (if form == Form::Lane { lane } else { array }, dtypes));
     let bounds: Vec<_> = bounds.filter(|(name, _)| !name.is_empty()).collect();
@@ -187,25 +189,116 @@ fn type_param(param: &syn::TypeParam, generics: &Generics, form: Form) -> Result
 }
 
 impl Signature {
-    fn add_argument(&mut self, name: Ident, ty: Type, is_param: bool) -> Result<Argument> {
-        if is_param {
-            let is_static = |lifetime: &syn::Lifetime| lifetime.ident == "static";
-            let is_borrowed =
-                matches!(peel(&ty), Type::Reference(to) if !to.lifetime.as_ref().is_some_and(is_static));
-            if is_borrowed || matches!(peel(&ty), Type::ImplTrait(_)) {
+    fn add_marked(
+        &mut self,
+        name: Ident,
+        ty: Type,
+        mark: Mark,
+        attribute: &syn::Attribute,
+    ) -> Result<Argument> {
+        let referent = |is_mutable: bool| match peel(&ty) {
+            Type::Reference(to) if to.mutability.is_some() == is_mutable => Some((*to.elem).clone()),
+            _ => None,
+        };
+        let argument = match mark {
+            Mark::Param => return self.add_param(name, ty),
+            Mark::Saved => return self.add_saved(name, &ty, referent(true)),
+            Mark::Prepared | Mark::Scratch if self.form != Form::Array => {
+                return error(attribute, "only an array kernel, with `In` and `Out`, takes this mark");
+            }
+            Mark::Prepared => {
+                let Some(state) = referent(false) else {
+                    return error(ty, "a `#[prepared]` argument is a `&` reference");
+                };
+                let ty = member_of(&ty).map_or(state, |member| syn::parse_quote!(::std::vec::Vec<#member>));
+                self.prepared.push(Param { name, ty });
+                return Ok(Argument::Prepared(self.prepared.len() - 1));
+            }
+            Mark::Scratch => {
+                let Some(element) = referent(true).and(member_of(&ty)).cloned() else {
+                    return error(ty, "a `#[scratch]` argument is a slice of numbers: `&mut [T]`");
+                };
+                self.scratch.push(Param { name, ty: element });
+                return Ok(Argument::Scratch(self.scratch.len() - 1));
+            }
+            _ => self.add_argument(name, &ty)?,
+        };
+        let input = if let Argument::Input(input) = argument { Some(&mut self.inputs[input]) } else { None };
+        match (mark, input) {
+            (Mark::Index, Some(input)) if self.form == Form::Composite && input.packed.is_none() => {
+                input.ty = SlotType::Index
+            }
+            (Mark::Index, _) => {
                 return error(
-                    ty,
-                    "a graph keeps its parameters, so write an owned type, such as `Vec<_>` or `String`",
+                    attribute,
+                    "`#[index]` marks a `Var` of a composite; in a kernel, write an integer type",
                 );
             }
-            self.params.push(Param { name, ty });
-            return Ok(Argument::Param(self.params.len() - 1));
+            (Mark::TracedAt(at), Some(Slot { packed: Some(Packed::Function(function)), .. })) => {
+                function.traced_at = Some(*at)
+            }
+            (Mark::TracedAt(_), _) => return error(attribute, "`#[traced_at]` marks a `TracedFn`"),
+            (_, Some(input)) => input.is_refused = true,
+            (_, None) => return error(attribute, "`#[no_derivative]` marks an input"),
         }
-        if let Some(element) = argument_of(&ty, "Out") {
+        Ok(argument)
+    }
+
+    fn add_param(&mut self, name: Ident, ty: Type) -> Result<Argument> {
+        let is_static = |lifetime: &syn::Lifetime| lifetime.ident == "static";
+        let is_borrowed =
+            matches!(peel(&ty), Type::Reference(to) if !to.lifetime.as_ref().is_some_and(is_static));
+        if is_borrowed || matches!(peel(&ty), Type::ImplTrait(_)) {
+            return error(
+                ty,
+                "a graph keeps its parameters, so write an owned type, such as `Vec<_>` or `String`",
+            );
+        }
+        self.params.push(Param { name, ty });
+        Ok(Argument::Param(self.params.len() - 1))
+    }
+
+    /// `written` is the `X` of an argument `&mut X`.
+    fn add_saved(&mut self, name: Ident, ty: &Type, written: Option<Type>) -> Result<Argument> {
+        let (element, is_input) = match (self.form, argument_of(ty, "In"), argument_of(ty, "Out"), &written) {
+            (Form::Array, Some(element), ..) => (element, true),
+            (Form::Array, _, Some(element), _) | (Form::Scalar, .., Some(element)) => (element, false),
+            (Form::Array, ..) => {
+                return error(ty, "expected an `In<…>` that `save!` computes, or an `Out<…>`");
+            }
+            (.., Some(_)) => {
+                return error(
+                    ty,
+                    "only a scalar kernel writes a saved value; take it by value, from `save!`",
+                );
+            }
+            _ => (ty, true),
+        };
+        let position =
+            if is_input { &self.inputs } else { &self.outputs }.len() + self.saved_slots(is_input).count();
+        self.saved.push(Saved { slot: self.slot(name, element)?, is_input, position });
+        Ok(Argument::Saved(self.saved.len() - 1))
+    }
+
+    fn add_argument(&mut self, name: Ident, ty: &Type) -> Result<Argument> {
+        let element = argument_of(ty, "Out");
+        if let Some(saved) = self.saved_slots(element.is_none()).next() {
+            return error(
+                &saved.name,
+                format!("a `#[saved]` argument comes after the others; move it behind `{name}`"),
+            );
+        }
+        if let Some(element) = element {
             self.outputs.push(self.slot(name, element)?);
             return Ok(Argument::Output);
         }
-        let member = member_of(&ty);
+        if matches!(peel(ty), Type::ImplTrait(_)) {
+            return error(
+                ty,
+                "to take a closure, write a composite with an argument `f: TracedFn<Var, Var>`",
+            );
+        }
+        let member = member_of(ty);
         if member.is_some() && matches!(self.form, Form::Lane | Form::Scalar) {
             return error(
                 ty,
@@ -215,7 +308,7 @@ impl Signature {
         if member.is_some() && self.inputs.iter().any(|input| input.many) {
             return error(ty, "an op takes at most one slice of inputs");
         }
-        let one = member.unwrap_or(&ty);
+        let one = member.unwrap_or(ty);
         let element = match (self.form, argument_of(one, "In")) {
             (Form::Array, None) => {
                 return error(one, "expected `In<…>` or `Out<…>`; mark a static argument `#[param]`");
@@ -236,7 +329,11 @@ impl Signature {
             }
         }
         for ty in types {
-            self.outputs.push(self.slot(format_ident!("output"), ty)?);
+            let slot = self.slot(format_ident!("output"), ty)?;
+            if slot.function().is_some() {
+                return error(ty, "an op cannot return a function");
+            }
+            self.outputs.push(slot);
         }
         Ok(())
     }
@@ -245,12 +342,13 @@ impl Signature {
         let may_be_alias = last_segment(ty).is_some_and(|last| {
             last.arguments.is_none() && !OTHER_PRIMITIVES.split(' ').any(|primitive| last.ident == primitive)
         });
-        match self.element(ty) {
-            Err(_) if self.form == Form::Scalar && may_be_alias => {
-                Ok(Slot { name, ty: SlotType::Param(0), many: false, alias: Some(ty.clone()) })
-            }
-            element => Ok(Slot { name, ty: element?, many: false, alias: None }),
-        }
+        let packed = if self.form == Form::Composite { packed::parse(ty, &self.structures)? } else { None };
+        let (ty, alias) = match self.element(ty) {
+            _ if packed.is_some() => (SlotType::Any, None),
+            Err(_) if self.form == Form::Scalar && may_be_alias => (SlotType::Param(0), Some(ty.clone())),
+            element => (element?, None),
+        };
+        Ok(Slot { name, ty, many: false, alias, packed, is_refused: false })
     }
 
     fn element(&self, ty: &Type) -> Result<SlotType> {

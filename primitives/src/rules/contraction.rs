@@ -3,7 +3,7 @@
 use super::batching::preceded;
 use super::positions::{for_each_position, inverse, offset};
 use super::total::Total;
-use crate::__private::{Class, Contraction};
+use crate::lower::{Class, Contraction};
 use crate::prelude::*;
 
 /// Sums products over the pairs of axes in `contract`, keeping the pairs in `batch` in step. A pair is

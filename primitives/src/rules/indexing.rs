@@ -6,8 +6,8 @@ use std::ops::Range;
 use super::batching::{example, examples, lifted, spread, spread_to};
 use super::positions::{for_each_position, offset, stretched, summed_to};
 use super::total::Total;
-use crate::__private::{Class, IndexMap, Indexing};
 use crate::ErrorKind;
+use crate::lower::{Class, IndexMap, Indexing};
 use crate::prelude::*;
 
 /// The slices of `x` at `indices` along an axis, which the axes of `indices` replace. An index out of

@@ -1,5 +1,4 @@
-//! The standard ops, by family. Each is declared as an outside author would declare it, except that an
-//! array op may state in `lower!` which class of the tape it belongs to, and that `compare` uses one
+//! The standard ops, by family. Each is declared as an outside author would declare it, except that `compare` uses one
 //! private helper.
 
 mod activations;

@@ -2,7 +2,7 @@
 
 use super::batching::{examples, preceded, spread};
 use super::positions::{for_each_position, offset, per_axis};
-use crate::__private::{Class, IndexMap, Placement};
+use crate::lower::{Class, IndexMap, Placement};
 use crate::prelude::*;
 
 /// On each axis, puts `interior` zeros between neighbours, then `low` before and `high` after. A

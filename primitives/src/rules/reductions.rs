@@ -4,8 +4,8 @@ use super::arithmetic::normal_range;
 use super::batching::shifted;
 use super::positions::{for_each_position, offset};
 use super::total::Total;
-use crate::__private::{Class, Reduction};
 use crate::Comparison::{Eq, Gt, Lt, Ne};
+use crate::lower::{Class, Reduction};
 use crate::prelude::*;
 
 /// The sum over these axes. A long sum does not drift, and the sum of nothing is 0.

@@ -1,8 +1,8 @@
 //! Diagonals and triangles.
 
 use super::positions::{for_each_position, offset};
-use crate::__private::{Class, IndexMap, Placement};
 use crate::Comparison::{self, Ge, Le};
+use crate::lower::{Class, IndexMap, Placement};
 use crate::prelude::*;
 
 /// The diagonal of two axes, `axis_a < axis_b`. It stays on `axis_a`, with the smaller of their extents.

@@ -2,7 +2,7 @@
 
 use super::batching::{preceded, shifted};
 use super::positions::{for_each_position, inverse, offset, per_axis};
-use crate::__private::{Class, IndexMap};
+use crate::lower::{Class, IndexMap};
 use crate::prelude::*;
 
 /// Each element is its own index along `axis`.

@@ -2,8 +2,8 @@
 
 use super::batching::{example, examples, lifted, preceded, spread, spread_to};
 use super::positions::{for_each_position, long, offset, per_axis};
-use crate::__private::Class;
 use crate::Constant;
+use crate::lower::Class;
 use crate::prelude::*;
 
 /// The window of these sizes that begins at `start`, a vector with an index per axis. The start is

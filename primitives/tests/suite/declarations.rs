@@ -290,7 +290,7 @@ fn a_lane_from_outside_its_kernel_is_an_error() {
 
 #[test]
 fn a_class_must_suit_its_element_type() {
-    use primula::__private::{Class, Reduction};
+    use primula::lower::{Class, Reduction};
 
     #[primitive]
     fn folded<T: AnyScalar>(x: In<T>, y: Out<T>, #[param] reduction: Reduction) {

@@ -239,7 +239,7 @@ fn a_signalling_nan_in_a_constant_keeps_its_bits() {
 
 #[test]
 fn a_class_that_does_not_fit_its_types_is_refused() {
-    use primula::__private::{Class, Contraction, IndexMap, Indexing, Placement, Reduction};
+    use primula::lower::{Class, Contraction, IndexMap, Indexing, Placement, Reduction};
 
     /// Each is wrong for two vectors of 40 elements and a result of 80, or for the first vector alone.
     fn class(case: usize) -> Class {

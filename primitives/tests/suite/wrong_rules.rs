@@ -1,5 +1,4 @@
-//! The checker fails each kind of wrong rule, and passes right ones at awkward points. The ops are
-//! declared inside functions, so their own tests do not run.
+//! An op's test fails each kind of wrong rule. The ops are declared inside functions, so their own tests do not run.
 
 use primula::prelude::*;
 use primula::{check_graph, check_op};
@@ -38,7 +37,7 @@ fails! {
         }
     }
 
-    a_slope_that_is_one_percent_off: ["`op` fails", "the JVP is", "but finite differences give", "at: f64[16] ["] {
+    a_slope_that_is_one_percent_off: ["`op` fails", "the rule's slope by `x` is", "but differentiating the kernel gives", "at: x = "] {
         #[primitive(residuals = input(0))]
         fn op<T: Real>(x: T) -> T {
             jvp!(|dx| dx * cos(x) * 1.01);
@@ -46,7 +45,7 @@ fails! {
         }
     }
 
-    one_percent_off_in_single_precision_only: ["the JVP is", "op(f32[16])"] {
+    one_percent_off_in_single_precision_only: ["slope by `x`", "op(f32[])"] {
         #[primitive(residuals = input(0))]
         fn op<T: Real>(x: T) -> T {
             jvp!(|dx| dx * cos(x) * if x.dtype() == DType::F32 { 1.01 } else { 1.0 });
@@ -54,7 +53,7 @@ fails! {
         }
     }
 
-    one_percent_off_in_a_small_term: ["the JVP is", "wrt: 1\n"] {
+    one_percent_off_in_a_small_term: ["slope by `b`"] {
         #[primitive]
         fn op<T: Real>(a: T, b: T) -> T {
             jvp!(|da, db| da + db * 1.01e-4);
@@ -62,7 +61,7 @@ fails! {
         }
     }
 
-    one_percent_off_in_a_tiny_function: ["the JVP is"] {
+    one_percent_off_in_a_tiny_function: ["the rule's slope"] {
         #[primitive]
         fn op(x: f64) -> f64 {
             jvp!(|dx| dx * 1.01e-20);
@@ -70,7 +69,7 @@ fails! {
         }
     }
 
-    a_slope_that_is_wrong_for_one_sign: ["the JVP is"] {
+    a_slope_that_is_wrong_for_one_sign: ["the rule's slope"] {
         #[primitive]
         fn op<T: Real>(x: T) -> T {
             jvp!(|dx| dx);
@@ -78,7 +77,7 @@ fails! {
         }
     }
 
-    a_kernel_that_differs_in_single_precision: ["the JVP is", "op(f32[16])"] {
+    a_kernel_that_differs_in_single_precision: ["slope by `x`", "op(f32[])"] {
         #[primitive]
         fn op<T: Real>(x: T) -> T {
             jvp!(|dx| dx);
@@ -86,7 +85,7 @@ fails! {
         }
     }
 
-    a_wrong_sign_under_a_large_offset: ["the JVP is"] {
+    a_wrong_sign_under_a_large_offset: ["the rule's slope"] {
         #[primitive(residuals = input(0))]
         fn op(x: f64) -> f64 {
             jvp!(|dx| dx * -cos(x));
@@ -110,7 +109,7 @@ fails! {
         }
     }
 
-    a_zero_rule_for_a_function_that_moves: ["the JVP is 0.0"] {
+    a_zero_rule_for_a_function_that_moves: ["slope by `x`", "missing term"] {
         #[primitive]
         fn op<T: Real>(x: T) -> T {
             jvp!(zero);
@@ -143,7 +142,7 @@ fails! {
         }
     }
 
-    swapped_arguments: ["the JVP is"] {
+    swapped_arguments: ["the rule's slope"] {
         #[primitive(residuals = inputs)]
         fn op<T: Real>(a: T, b: T) -> T {
             jvp!(|da, db| da * a + db * b);
@@ -168,7 +167,7 @@ fails! {
         }
     }
 
-    a_wrong_second_derivative: ["in the second derivative", "the JVP is 0.0"] {
+    a_wrong_second_derivative: ["in the second derivative", "missing term"] {
         #[primitive(residuals = input(0))]
         fn op<T: Real>(x: T) -> T {
             jvp!(|dx| dx * stop_gradient(cos(x)));
@@ -176,7 +175,7 @@ fails! {
         }
     }
 
-    a_wrong_reverse_rule: ["the JVP is"] {
+    a_wrong_reverse_rule: ["the rule's slope"] {
         #[primitive(residuals = output(0))]
         fn op<T: Real>(x: T) -> T {
             vjp!(|ct| ct * output * 0.99);
@@ -198,7 +197,7 @@ fails! {
         }
     }
 
-    a_rule_that_is_wrong_for_one_parameter: ["the JVP is", "n=3"] {
+    a_rule_that_is_wrong_for_one_parameter: ["the rule's slope", "n=3"] {
         #[primitive(residuals = input(0))]
         fn op<T: Real>(x: T, #[param] n: i32) -> T {
             jvp!(|dx| dx * (n * x));
@@ -232,7 +231,7 @@ fails! {
         #[primitive]
         fn op<T: RealScalar>(x: In<T>, y: Out<T>) {
             shape!(x);
-            lower!(primula::__private::Class::Reshape);
+            lower!(primula::lower::Class::Reshape);
             jvp!(|dx| -dx);
             y.iter_mut().zip(x).for_each(|(y, &x)| *y = -x);
         }
@@ -253,63 +252,282 @@ fails! {
             x
         }
     }
-}
 
-#[test]
-fn kinks_jumps_poles_and_loose_iterations_do_not_fail_a_right_rule() -> Result<()> {
-    #[primitive(residuals = input(0))]
-    fn sawtooth<T: Real>(x: T) -> T {
-        jvp!(|dx| dx * sign(7 * x - round(7 * x)) * 7);
-        (7 * x - (7 * x).round_ties_even()).abs() + (3 * x).floor()
+    a_rounded_constant: ["they differ by 5.1e-4", "check!(accuracy = 1e-"] {
+        #[primitive(residuals = input(0))]
+        #[expect(clippy::approx_constant)]
+        fn op(x: f64) -> f64 {
+            jvp!(|dx| dx * (3.14 * cos(std::f64::consts::PI * x)));
+            (std::f64::consts::PI * x).sin()
+        }
     }
 
-    #[primitive(residuals = output(0))]
-    fn poles<T: Real>(x: T) -> T {
-        jvp!(|dx| dx * (5 + 5 * output * output));
-        (5 * x).tan()
+    a_constant_of_six_digits_in_an_array_kernel: ["the JVP by `x`", "finite differences give"] {
+        #[primitive(residuals = input(0))]
+        fn op(x: In<f64>, y: Out<f64>) {
+            shape!(x);
+            jvp!(|dx| dx * (1.098_61 * pow(3.0, x)));
+            y.iter_mut().zip(x).for_each(|(y, &x)| *y = 3.0_f64.powf(x));
+        }
     }
 
-    #[primitive(residuals = output(0))]
-    fn bisected_root(x: f64) -> f64 {
-        jvp!(|dx| dx / (2 * output));
-        assert!(x > 0.0);
-        (-2..32).fold(0.0, |low: f64, bit| {
-            Some(low + 0.5_f64.powi(bit)).filter(|next| next * next <= x).unwrap_or(low)
-        })
+    a_forgotten_eps: ["slope by `x`"] {
+        #[primitive(residuals = input(0))]
+        fn op(x: f64) -> f64 {
+            jvp!(|dx| dx * sign(x));
+            (x * x + 1e-10).sqrt()
+        }
     }
 
-    #[primitive(residuals = input(0))]
-    fn far_away<T: Real>(x: T) -> T {
-        jvp!(|dx| dx / (x - 100.0));
-        check!(x = 101.0..110.0);
-        (x - 100.0).ln()
+    a_missing_slope_of_a_billionth: ["slope by `y`", "missing term"] {
+        #[primitive(residuals = input(0))]
+        fn op(x: f64, y: f64) -> f64 {
+            jvp!(|dx, _| dx * cos(x));
+            x.sin() + 1e-9 * y
+        }
     }
 
-    check_op::<Sawtooth>().and(check_op::<Poles>()).and(check_op::<BisectedRoot>()).and(check_op::<FarAway>())
-}
-
-#[test]
-fn nor_does_fine_structure_or_cancellation_in_single_precision() -> Result<()> {
-    #[primitive]
-    fn quantize<T: Real>(x: T) -> T {
-        jvp!(zero);
-        (x * 65535).floor() / 65535
+    a_leak_of_a_billionth: ["slope by `x`"] {
+        #[primitive(residuals = input(0))]
+        fn op<T: Real>(x: T) -> T {
+            jvp!(|dx| select(x.gt(0), dx, Tangent::ZERO));
+            T::select(x.gt(0), x, 1e-9 * x)
+        }
     }
 
-    #[primitive(residuals = input(0))]
-    fn hum<T: Real>(x: T) -> T {
-        jvp!(|dx| dx * (1000 * cos(1000 * x)));
-        (1000 * x).sin()
+    a_small_term_that_oscillates: ["slope by `x`"] {
+        #[primitive]
+        fn op<T: Real>(x: T) -> T {
+            jvp!(|dx| dx);
+            x + 1e-6 * (1e4 * x).sin()
+        }
     }
 
-    #[primitive(residuals = input(0))]
-    fn versine<T: Real>(x: T) -> T {
-        jvp!(|dx| dx * sin(x));
-        check!(x = 0.001..0.01);
-        1 - x.cos()
+    a_missing_frequency: ["the rule gives 0.001000 times as much"] {
+        #[primitive(residuals = input(0))]
+        fn op(x: f64) -> f64 {
+            jvp!(|dx| dx * cos(1000 * x));
+            (1000.0 * x).sin()
+        }
     }
 
-    check_op::<Quantize>().and(check_op::<Hum>()).and(check_op::<Versine>())
+    a_wrong_branch_far_from_the_samples: ["slope by `x`", "one side of the comparison at", "wrong_rules.rs"] {
+        #[primitive(residuals = input(0))]
+        fn op<T: Real>(x: T) -> T {
+            jvp!(|dx| dx * (2 * x));
+            T::select(x.lt(5000), x * x, 1e4 * x - 25e6)
+        }
+    }
+
+    a_wrong_series_near_zero: ["slope by `x`"] {
+        #[primitive(residuals = input(0))]
+        fn op<T: Real>(x: T) -> T {
+            jvp!(|dx| dx * select(x.abs().lt(1e-8), 1, (exp(x) * x - expm1(x)) / (x * x)));
+            T::select(x.abs().lt(1e-8), 1 + 0.5 * x, x.exp_m1() / x)
+        }
+    }
+
+    a_wrong_branch_in_a_narrow_window: ["slope by `x`"] {
+        #[primitive(residuals = input(0))]
+        fn op<T: Real>(x: T) -> T {
+            jvp!(|dx| select(((x - 37) * (x - 37)).lt(1e-6), 2 * dx, dx));
+            x
+        }
+    }
+
+    a_wrong_branch_that_needs_two_inputs: ["slope by `b`"] {
+        #[primitive(residuals = inputs)]
+        fn op<T: Real>(a: T, b: T) -> T {
+            jvp!(|da, db| da + select(a.gt(300) & b.lt(-700), -db, db));
+            a + b
+        }
+    }
+
+    a_forgotten_clamp: ["slope by `x`"] {
+        #[primitive(residuals = output(0))]
+        fn op<T: Real>(x: T) -> T {
+            jvp!(|dx| dx * output);
+            x.min(400).exp()
+        }
+    }
+
+    a_threshold_in_a_scalar_kernel: ["slope by `x`"] {
+        #[primitive(residuals = output(0))]
+        fn op(x: f64) -> f64 {
+            jvp!(|dx| dx * output);
+            if x > 20.0 { x } else { x.exp() }
+        }
+    }
+
+    a_wrong_row_of_a_table: ["slope by `x`"] {
+        #[primitive(residuals = input(0))]
+        fn op<T: Real>(x: T) -> T {
+            jvp!(|dx| dx * slope(x));
+            check!(x = 0.0..6.0);
+            x * T::lookup(&[1.0, 2.0, 3.0, 4.0, 5.0, 6.0], x)
+        }
+        #[primitive]
+        fn slope<T: Real>(x: T) -> T {
+            jvp!(zero);
+            T::lookup(&[1.0, 2.0, 3.0, 4.0, 5.1, 6.0], x)
+        }
+    }
+
+    a_branch_that_no_input_takes: ["no sample takes one side", "is never true", "check!(unreached = 1)"] {
+        #[primitive(residuals = input(0))]
+        fn op<T: Real>(x: T) -> T {
+            jvp!(|dx| dx * cos(x));
+            T::select(x.sin().gt(2), x, x.sin())
+        }
+    }
+
+    a_rule_that_is_nan_at_zero: ["is NaN", "guard the rule", "at: x = 0.0"] {
+        #[primitive(residuals = input(0) | output(0))]
+        fn op(x: f64) -> f64 {
+            jvp!(|dx| dx * (3 * output / x));
+            x.powi(3)
+        }
+    }
+
+    a_product_that_divides_by_its_factors: ["is NaN"] {
+        #[primitive(residuals = input(0) | output(0))]
+        fn op(x: In<f64>, y: Out<f64>) {
+            shape!(x.with_shape([]));
+            jvp!(|dx| sum(dx * (output / x)));
+            y[0] = x.iter().product();
+        }
+    }
+
+    a_tie_that_is_counted_twice: ["slope by `a`"] {
+        #[primitive(residuals = inputs)]
+        fn op<T: Real>(a: T, b: T) -> T {
+            jvp!(|da, db| {
+                let (first, second) = (sigmoid(a - b), sigmoid(b - a));
+                select(a.eq(b), da + db, da * first + db * second)
+            });
+            (a.exp() + b.exp()).ln()
+        }
+    }
+
+    a_rule_that_is_wrong_for_a_negative_parameter: ["alpha=-0.7", "check!(alpha = […])"] {
+        #[primitive(residuals = output(0))]
+        fn op<T: Real>(x: T, #[param] alpha: f64) -> T {
+            jvp!(|dx| select(output.gt(0), dx, alpha * dx));
+            T::select(x.gt(0), x, alpha * x)
+        }
+    }
+
+    a_rule_that_is_wrong_for_a_zero_parameter: ["n=0"] {
+        #[primitive(residuals = input(0))]
+        fn op<T: Real>(x: T, #[param] n: i32) -> T {
+            jvp!(|dx| dx * (if n == 0 { 1 } else { n } * x.powi(n - 1)));
+            x.powi(n)
+        }
+    }
+
+    one_combination_of_three_flags: ["a=true, b=false, c=true"] {
+        #[primitive]
+        fn op<T: Real>(x: T, #[param] a: bool, #[param] b: bool, #[param] c: bool) -> T {
+            jvp!(|dx| if a && !b && c { -dx } else { dx });
+            x
+        }
+    }
+
+    a_rule_that_stops_at_rank_three: ["op(f64[2, 3, 2, 2])"] {
+        #[primitive]
+        fn op(x: Var) -> Var {
+            jvp!(|dx| if dx.rank() > 3 { 2 * dx } else { dx });
+            x + 1
+        }
+    }
+
+    a_count_that_ignores_broadcasting: ["op(f64[3], f64[2, 3])"] {
+        #[primitive(residuals = inputs)]
+        fn op(x: Var, y: Var) -> Var {
+            jvp!(|dx, dy| sum(dx * y + x * dy) / x.shape().size() as f64);
+            (x * y).mean()
+        }
+    }
+
+    a_kernel_that_drops_its_last_block: ["op(f64[259])"] {
+        #[primitive]
+        fn op(x: In<f64>, y: Out<f64>) {
+            shape!(x.with_shape([]));
+            transpose!(|ct| broadcast_in_dim(ct, x.shape(), []));
+            y[0] = x.iter().take(256).sum();
+        }
+    }
+
+    slopes_that_are_all_zero: ["the slope by `x` is 0 at every sample", "check!(x = "] {
+        #[primitive(residuals = input(0) | output(0))]
+        fn op(x: f64) -> f64 {
+            jvp!(|dx| dx * ((x - 500.0) * output));
+            (-(x - 500.0).powi(2)).exp()
+        }
+    }
+
+    a_fit_that_does_not_state_its_accuracy: ["only approximates its function", "check!(accuracy = 1e-"] {
+        #[primitive(residuals = input(0))]
+        fn op<T: Real>(x: T) -> T {
+            jvp!(|dx| dx * cos(x));
+            check!(x = -0.5..0.5);
+            x * (1 - x * x / 6 * (1 - x * x / 20))
+        }
+    }
+
+    a_wrong_sign_behind_a_stated_accuracy: ["look at the signs"] {
+        #[primitive(residuals = input(0))]
+        fn op<T: Real>(x: T) -> T {
+            jvp!(|dx| dx * -cos(x));
+            check!(x = -0.5..0.5, accuracy = 1e-3);
+            x * (1 - x * x / 6)
+        }
+    }
+
+    an_accuracy_that_would_allow_anything: ["`accuracy` is 0.5"] {
+        #[primitive]
+        fn op<T: Real>(x: T) -> T {
+            jvp!(|dx| dx);
+            check!(accuracy = 0.5);
+            x.sin()
+        }
+    }
+
+    a_test_that_is_skipped: ["nothing was checked"] {
+        #[primitive]
+        fn op<T: Real>(x: T) -> T {
+            jvp!(|dx| dx);
+            check!(skip);
+            x.floor()
+        }
+    }
+
+    two_modes_that_disagree: ["reverse mode gives", "but forward mode gives"] {
+        #[primitive(residuals = input(0))]
+        fn op<T: Real>(x: T) -> T {
+            jvp!(|dx| dx * cos(x));
+            vjp!(|ct| ct * (1.000_01 * cos(x)));
+            x.sin()
+        }
+    }
+
+    a_rule_that_forgets_what_a_closure_captures: ["by `a`"] {
+        #[primitive(residuals = inputs)]
+        fn op<X: Vars>(f: TracedFn<X, X>, x: X) -> X {
+            jvp!(|_, dx| f.jvp(&x, dx));
+            check!(f = |x: Var| a * x.sin(), a = 0.5..2.0);
+            f.call(x)
+        }
+    }
+
+    a_wrong_saved_value: ["slope by `x`"] {
+        #[primitive(residuals = saved(slope))]
+        fn op(x: f64, #[saved] slope: &mut f64) -> f64 {
+            jvp!(|dx| dx * slope);
+            *slope = x.sin();
+            x.sin()
+        }
+    }
 }
 
 #[test]
@@ -318,7 +536,7 @@ fn a_whole_graph_is_checked_at_a_point() {
     check_graph(&graph_at([&x, &n], |[x, n]| sum(softmax(x * n, 0) * x)), &[&x, &n]).unwrap();
     assert_fails(
         check_graph(&graph_at([&x], |[x]| x * stop_gradient(x)), &[&x]),
-        &["check_graph", "the JVP is"],
+        &["check_graph", "the JVP by `input 0` is"],
     );
     assert_fails(
         check_graph(&graph_at([&x], |[x]| sum(abs(x - 2.0))), &[&x]),

@@ -1,12 +1,13 @@
 //! Compares an op under `vmap` with the op called on each example.
 
-use super::derivative::MOST_FOR_EVERY_SUBSET;
 use super::numbers::{Precision, elements, first_mismatch, largest, locate, run, show, show_all};
 use crate::graph::Graph;
 use crate::prelude::*;
 
 /// The batch size. It differs from the extents of the usual samples, so that a wrong axis shows in the shape.
 const SIZE: usize = 5;
+/// With more inputs than this, only some subsets of them are mapped.
+const MOST_FOR_EVERY_SUBSET: usize = 4;
 
 /// Maps subsets of the inputs in turn. The op must run at each of `points`.
 pub fn check(graph: &Graph, points: &[Vec<Tensor>]) -> Result<()> {

@@ -1,229 +1,368 @@
-//! Checks a graph's derivatives at one point.
+//! Checks a graph's derivatives at a point: each mode against a reference, and the two modes against each other.
 
-use primula_cpu::Tape;
 use primula_ir::if_supported;
 
-use super::Rng;
+use super::branches::is_while;
 use super::difference::Line;
 use super::numbers::{
-    C64, Precision, differentiable_part, elements, first_mismatch, inner, largest, locate, products_agree,
-    run, show, show_all,
+    C64, Precision, add_scaled, differentiable_part, directions, elements, from_elements, inner, largest,
+    locate, only, products_agree, run, show, show_all,
 };
+use super::points::{Point, Purpose, USUAL};
+use super::rounding::{Run, error_bounds};
+use super::verdict::{AMPLIFICATION, Claim, Evidence, Mismatch};
+use crate::declare::Rng;
 use crate::graph::Graph;
 use crate::prelude::*;
+use crate::transform::SimplifyOptions;
+use crate::transform::forward::{Rules, jvp};
 
-/// With more inputs than this, only some subsets of them are tried.
-pub const MOST_FOR_EVERY_SUBSET: usize = 4;
-
-/// How much a check at one point has verified.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Evidence {
-    None,
-    Value,
-    /// The derivative is right, or else there is no rule for it.
-    Derivative,
+#[derive(Clone, Copy)]
+pub struct Settings {
+    /// Whether the derivative of the micro-ops serves as a reference.
+    pub is_exact: bool,
+    /// The error of kernels that only approximate their functions.
+    pub accuracy: f64,
 }
 
-/// A graph, with the transforms of it that are checked.
+/// Checks the first derivatives of one graph.
 pub struct Checker {
-    first: GraphChecker,
-    /// Checks the graph of the first derivative, and so the second derivative.
-    second: Option<GraphChecker>,
-}
-
-/// Checks one graph's tape and first derivatives.
-struct GraphChecker {
-    graph: Graph,
-    tape: Tape,
     /// The graph with only its real and complex outputs.
-    smooth: Graph,
+    graph: Graph,
+    names: Vec<String>,
     precision: Precision,
-    derivatives: Vec<Partial>,
+    accuracy: f64,
+    /// One for each input that has a derivative, and last one for them all.
+    pub partials: Vec<Partial>,
+    /// For each output, the sum and the count of the logarithms of its magnitudes at ordinary points.
+    magnitudes: Vec<(f64, f64)>,
+    /// The first mismatch that only the exact derivative has seen, and whether that has since proved meaningless.
+    doubt: Option<Error>,
+    is_exact_refuted: bool,
 }
 
-/// The JVP and VJP with respect to one subset of the inputs. A mode with no rule is `None`.
-struct Partial {
-    wrt: Vec<usize>,
+/// The derivatives by some of the inputs. A mode with no rule is `None`.
+pub struct Partial {
+    pub wrt: Vec<usize>,
+    pub evidence: Evidence,
     jvp: Option<Graph>,
     vjp: Option<Graph>,
+    exact: Option<Graph>,
 }
 
-/// Where the `J·dx` that a VJP is compared with comes from.
-enum Baseline {
-    ForwardMode,
-    Differences,
+impl Partial {
+    /// Whether the rule gives zero whatever the inputs are.
+    pub fn is_zero(&self, checker: &Checker) -> bool {
+        self.jvp.iter().chain(&self.vjp).take(1).all(|graph| {
+            let graph = graph.inlined().simplify_with(&SimplifyOptions::new().algebraic(true));
+            let mut derivatives = graph.outputs[checker.graph.outputs.len()..].iter();
+            derivatives.all(|&output| graph.nodes.splat(output).is_some_and(Literal::is_zero))
+        })
+    }
+}
+
+/// Whether a loop stops on a condition. The derivative of such a loop is that of the steps taken, and not of their limit.
+fn iterates(graph: &Graph) -> bool {
+    graph
+        .steps()
+        .any(|node| is_while(node) || node.region().is_some_and(|region| region.graphs.iter().any(iterates)))
 }
 
 impl Checker {
-    pub fn new(graph: &Graph) -> Result<Self> {
-        let types = graph.input_types();
-        let all = Vec::from_iter((0..types.len()).filter(|&input| types[input].dtype().is_differentiable()));
-        let without = |skipped: usize| Vec::from_iter(all.iter().copied().filter(|&input| input != skipped));
-        let subsets = match all.len() {
-            count @ ..=MOST_FOR_EVERY_SUBSET => Vec::from_iter((1..1 << count).map(|bits: usize| {
-                Vec::from_iter((0..count).filter(|bit| bits >> bit & 1 == 1).map(|bit| all[bit]))
-            })),
-            _ => all.iter().flat_map(|&input| [vec![input], without(input)]).chain([all.clone()]).collect(),
+    /// Checks the derivative by all the named inputs together, and if `each`, by each alone.
+    pub fn new(graph: &Graph, names: Vec<String>, each: bool, settings: Settings) -> Result<Self> {
+        let (graph, types) = (differentiable_part(graph), graph.input_types());
+        let inlined = settings.is_exact.then(|| graph.inlined()).filter(|inlined| !iterates(inlined));
+        let partial = |wrt: Vec<usize>| -> Result<Option<Partial>> {
+            let wanted = vec![true; graph.outputs.len()];
+            let exact =
+                inlined.as_ref().and_then(|inlined| jvp(inlined, &wrt, &wanted, Rules::MicroOps).ok());
+            let (jvp, vjp) = (if_supported(graph.jvp(&wrt))?, if_supported(graph.vjp(&wrt))?);
+            Ok((jvp.is_some() || vjp.is_some()).then_some(Partial {
+                wrt,
+                evidence: Evidence::None,
+                jvp,
+                vjp,
+                exact,
+            }))
         };
-        let first = GraphChecker::new(graph.clone(), subsets)?;
-        let derived = first.derivatives.last().and_then(|whole| whole.vjp.as_ref().or(whole.jvp.as_ref()));
-        let second = derived.map(|derived| {
-            let inputs = Vec::from_iter(derived.inputs());
-            GraphChecker::new(derived.cut(&inputs, &derived.outputs[first.smooth.outputs.len()..]), vec![all])
+        let has_tangent =
+            |&input: &usize| types[input].dtype().is_differentiable() && !graph.outputs.is_empty();
+        let mut inputs = Vec::from_iter((0..names.len()).filter(has_tangent));
+        let mut whole = if inputs.len() > 1 { partial(inputs.clone())? } else { None };
+        let mut partials = Vec::new();
+        if each || whole.is_none() {
+            partials =
+                inputs.iter().filter_map(|&input| partial(vec![input]).transpose()).collect::<Result<_>>()?;
+            inputs = partials.iter().map(|partial| partial.wrt[0]).collect();
+        }
+        if whole.is_none() && inputs.len() > 1 {
+            whole = partial(inputs)?;
+        }
+        partials.extend(whole);
+        let (precision, magnitudes) = (Precision::of(&graph), vec![(0.0, 0.0); graph.outputs.len()]);
+        let accuracy = settings.accuracy;
+        Ok(Self {
+            graph,
+            names,
+            precision,
+            accuracy,
+            partials,
+            magnitudes,
+            doubt: None,
+            is_exact_refuted: false,
+        })
+    }
+
+    /// A checker for the graph of the first derivative, which takes seeds after the inputs.
+    pub fn second(&self, settings: Settings) -> Result<Option<Self>> {
+        let derived = self.partials.last().and_then(|whole| whole.vjp.as_ref().or(whole.jvp.as_ref()));
+        let checker = derived.map(|derived| {
+            let derivative = derived.with_outputs(&derived.outputs[self.graph.outputs.len()..]);
+            Self::new(&derivative, self.names.clone(), false, settings)
         });
-        let second = second.transpose().map_err(|error| error.within("in the second derivative"))?;
-        Ok(Self { first, second })
+        checker.transpose().map_err(|error| error.within("in the second derivative"))
     }
 
-    pub fn check(&self, point: &[Tensor], rng: &mut Rng) -> Result<Evidence> {
-        let evidence = self.first.check(point, rng)?;
-        if let Some(second) = self.second.as_ref().filter(|_| evidence == Evidence::Derivative) {
-            let seeds = directions(&second.graph.input_types()[point.len()..], rng)?;
-            let annotate =
-                |error: Error| error.within("in the second derivative").with("seeds", show_all(&seeds));
-            second.check(&[point, &seeds].concat(), rng).map_err(annotate)?;
+    /// Checks a graph from [`second`](Self::second), with random seeds.
+    pub fn check_second(&mut self, point: &Point, rng: &mut Rng) -> Result<()> {
+        let seeds = directions(&self.graph.input_types()[point.inputs.len()..], rng)?;
+        let point = Point { inputs: [&point.inputs[..], &seeds].concat(), purpose: point.purpose };
+        self.check(&point, rng, &|error| {
+            error.within("in the second derivative").with("seeds", show_all(&seeds))
+        })
+    }
+
+    /// `annotate` adds what the caller knows to each error.
+    pub fn check(&mut self, point: &Point, rng: &mut Rng, annotate: &dyn Fn(Error) -> Error) -> Result<()> {
+        let Ok(outputs) = run(&self.graph, &[&point.inputs]) else { return Ok(()) };
+        for (at, (sum, count)) in
+            self.magnitudes.iter_mut().enumerate().filter(|_| point.purpose == Purpose::Ordinary)
+        {
+            for size in elements(&outputs[at..=at]).iter().map(|x| x.norm()).filter(|size| size.is_normal()) {
+                (*sum, *count) = (*sum + size.ln(), *count + 1.0);
+            }
         }
-        Ok(evidence)
-    }
-}
-
-pub fn directions(types: &[Type], rng: &mut Rng) -> Result<Vec<Tensor>> {
-    types.iter().map(|ty| rng.direction(ty, 1.0)).collect()
-}
-
-impl GraphChecker {
-    fn new(graph: Graph, subsets: Vec<Vec<usize>>) -> Result<Self> {
-        let smooth = differentiable_part(&graph);
-        let derivatives = subsets.into_iter().filter(|_| !smooth.outputs.is_empty()).map(|wrt| {
-            Ok(Partial { jvp: if_supported(smooth.jvp(&wrt))?, vjp: if_supported(smooth.vjp(&wrt))?, wrt })
-        });
-        let derivatives = derivatives.collect::<Result<_>>()?;
-        Ok(Self { tape: graph.compile()?, precision: Precision::of(&graph), graph, smooth, derivatives })
-    }
-
-    fn check(&self, point: &[Tensor], rng: &mut Rng) -> Result<Evidence> {
-        let mut is_conclusive = true;
-        for derivative in &self.derivatives {
-            let tangents = derivative.wrt.iter().map(|&input| {
-                let size = largest(&elements(&point[input..=input]));
-                rng.direction(&point[input].ty(), if size > 0.0 { size } else { 1.0 })
-            });
-            let tangents = tangents.collect::<Result<Vec<_>>>()?;
-            let line = Line { graph: &self.smooth, point, wrt: &derivative.wrt, tangents: &tangents };
-            let along =
-                |error: Error| error.with("wrt", list(&derivative.wrt)).with("dx", show_all(&tangents));
-            is_conclusive &= self.check_derivative(derivative, &line, rng).map_err(along)?;
+        let annotate = |error: Error| {
+            let inputs = self
+                .names
+                .iter()
+                .zip(&point.inputs)
+                .map(|(name, input)| format!("{name} = {}", show_all(std::slice::from_ref(input))));
+            let error = annotate(error.with("at", list(inputs)));
+            match point.purpose {
+                Purpose::Branch(site) if let Some((_, location)) = site.call() => error
+                    .with("note", format_args!("the point lies on one side of the comparison at {location}")),
+                _ => error,
+            }
+        };
+        for at in 0..self.partials.len() {
+            let (evidence, doubt, refutes) =
+                self.check_partial(&self.partials[at], point, &outputs, rng).map_err(annotate)?;
+            self.partials[at].evidence = self.partials[at].evidence.max(evidence);
+            self.doubt = self.doubt.take().or(doubt.map(annotate));
+            self.is_exact_refuted |= refutes;
         }
-        // Near a jump, the last bit of an intermediate could decide the result.
-        if !is_conclusive {
-            return Ok(Evidence::None);
+        Ok(())
+    }
+
+    /// Reports a mismatch with the exact derivative, unless finite differences have refuted that at some point.
+    pub fn finish(&mut self) -> Result<()> {
+        self.doubt.take().filter(|_| !self.is_exact_refuted).map_or(Ok(()), Err)
+    }
+
+    /// Returns the evidence, any doubt, and whether the exact derivative was refuted.
+    fn check_partial(
+        &self,
+        partial: &Partial,
+        point: &Point,
+        outputs: &[Tensor],
+        rng: &mut Rng,
+    ) -> Result<(Evidence, Option<Error>, bool)> {
+        let (tangents, cotangents) =
+            (tangents(&point.inputs, &partial.wrt, rng)?, directions(&self.graph.output_types(), rng)?);
+        let typical = Vec::from_iter(
+            self.magnitudes.iter().map(|&(sum, n)| if n > 0.0 { (sum / n).exp() } else { 0.0 }),
+        );
+        let claim = Claim {
+            line: Line {
+                graph: &self.graph,
+                point: &point.inputs,
+                wrt: &partial.wrt,
+                tangents: &tangents,
+                cotangents: partial.jvp.is_none().then_some(&cotangents),
+            },
+            rule: partial.jvp.as_ref().or(partial.vjp.as_ref()).expect("a partial has some rule"),
+            // At a tie, the micro-ops follow one branch, whose derivative need not be that of the function.
+            exact: partial
+                .exact
+                .as_ref()
+                .filter(|_| point.purpose != Purpose::Special && !self.is_exact_refuted),
+            precision: self.precision,
+            accuracy: self.accuracy,
+            typical: &typical,
+        };
+        let inconclusive = Ok((Evidence::None, None, false));
+        let got = match claim.claimed(&mut run) {
+            Err(_) if point.purpose != Purpose::Ordinary => return inconclusive,
+            got => got?,
+        };
+        // Far from the usual samples, a right formula may overflow on its way.
+        let is_usual = |x: &C64| x.norm() <= USUAL && x.norm() >= 1e-12;
+        let may_overflow =
+            point.purpose == Purpose::Magnitude && !elements(&point.inputs).iter().all(is_usual);
+        if may_overflow && !got.iter().all(|x| x.is_finite()) {
+            return inconclusive;
         }
-        self.check_tape(point)?;
-        Ok(if self.derivatives.is_empty() { Evidence::Value } else { Evidence::Derivative })
-    }
-
-    fn check_tape(&self, point: &[Tensor]) -> Result<()> {
-        let (compiled, plain) = (self.tape.run(&Vec::from_iter(point))?, run(&self.graph, &[point])?);
-        let (got, want) = (elements(&compiled), elements(&plain));
-        let allowed = self.precision.tolerance * largest(&want)
-            + 100.0 * self.precision.epsilon * largest(&elements(point));
-        let Some(at) = first_mismatch(&got, &want, allowed) else { return Ok(()) };
-        let (got, want, place) = (show(got[at]), show(want[at]), locate(&plain, at));
-        bail!("the tape gives {got}, but the kernel gives {want}, in {place}")
-    }
-
-    /// Returns whether the check was conclusive: whether this point can tell a wrong rule from a right one.
-    fn check_derivative(&self, derivative: &Partial, line: &Line<'_>, rng: &mut Rng) -> Result<bool> {
-        match (&derivative.jvp, &derivative.vjp) {
-            (Some(jvp), vjp) => {
-                let pushed = run(jvp, &[line.point, line.tangents])?.split_off(self.smooth.outputs.len());
-                let (is_conclusive, pushed) = (self.check_jvp(line, &pushed)?, elements(&pushed));
-                if let Some(vjp) = vjp.as_ref().filter(|_| pushed.iter().all(|tangent| tangent.is_finite())) {
-                    self.check_vjp(vjp, line, &pushed, Baseline::ForwardMode, rng)?;
+        let verdict = claim.judge(outputs, &got)?;
+        if let Some(mismatch) = &verdict.failure {
+            // A pair of directions may miss a kink by chance.
+            for _ in 0..if point.purpose == Purpose::Special { 12 } else { 0 } {
+                if !self.is_differentiable(&claim, outputs, rng)? {
+                    return inconclusive;
                 }
-                Ok(is_conclusive)
             }
-            (None, Some(vjp)) => {
-                let Some(slopes) = self.known_slopes(line)? else { return Ok(false) };
-                self.check_vjp(vjp, line, &slopes, Baseline::Differences, rng).map(|()| true)
-            }
-            (None, None) => Ok(true),
+            return Err(self.describe(&claim.line, outputs, mismatch));
         }
+        let is_comparable =
+            point.purpose != Purpose::Special && !may_overflow && got.iter().all(|x| x.is_finite());
+        if let Some(vjp) = partial.vjp.as_ref().filter(|_| partial.jvp.is_some() && is_comparable) {
+            self.check_vjp(vjp, &claim, &got, &claim.slack(outputs, &got), &cotangents)?;
+        }
+        let doubt = verdict.doubt.map(|mismatch| self.describe(&claim.line, outputs, &mismatch));
+        Ok((verdict.evidence, doubt, verdict.refutes_exact))
     }
 
-    /// Checks that `⟨Jᵀ·ct, dx⟩` equals `⟨ct, J·dx⟩`, where `pushed` is `J·dx`.
+    /// Whether the slopes in two directions through all the inputs exist, and add up to the slope along their sum. A
+    /// function such as `√(x·y)` has a slope along each axis at the origin, but no derivative for a rule to give.
+    fn is_differentiable(&self, claim: &Claim<'_>, outputs: &[Tensor], rng: &mut Rng) -> Result<bool> {
+        let (point, wrt) = (claim.line.point, &self.partials[self.partials.len() - 1].wrt);
+        let (u, v) = (tangents(point, wrt, rng)?, tangents(point, wrt, rng)?);
+        let sum = u.iter().zip(&v).map(|(u, v)| add_scaled(u, 1.0, v)).collect::<Result<Vec<_>>>()?;
+        let size = largest(&elements(outputs)).max(claim.typical.iter().copied().fold(0.0, f64::max));
+        let sizes = vec![size; elements(outputs).len()];
+        for &step in self.precision.steps.iter().filter(|&&step| step > 1e-8) {
+            let along = |tangents| {
+                Line { wrt, tangents, cotangents: None, ..claim.line }.slopes(step, &sizes, self.precision)
+            };
+            let all = [along(&u)?, along(&v)?, along(&sum)?];
+            if all
+                .iter()
+                .all(|slopes| slopes.len() == sizes.len() && slopes.iter().all(|slope| slope.is_smooth()))
+            {
+                let adds_up = |at: usize| {
+                    let [u, v, sum] = all.each_ref().map(|slopes| slopes[at]);
+                    (u.value + v.value - sum.value).norm() <= 4.0 * (u.error + v.error + sum.error)
+                };
+                return Ok((0..sizes.len()).all(adds_up));
+            }
+        }
+        Ok(false)
+    }
+
+    /// Checks that `⟨Jᵀ·ct, dx⟩` equals `⟨ct, J·dx⟩`, where `pushed` is `J·dx` with a rounding error of `slack`.
     fn check_vjp(
         &self,
         vjp: &Graph,
-        line: &Line<'_>,
+        claim: &Claim<'_>,
         pushed: &[C64],
-        baseline: Baseline,
-        rng: &mut Rng,
+        slack: &[f64],
+        cotangents: &[Tensor],
     ) -> Result<()> {
-        let (source, kind, tolerance) = match baseline {
-            Baseline::ForwardMode => {
-                ("forward mode gives", ErrorKind::WrongTranspose, self.precision.tolerance)
-            }
-            Baseline::Differences => ("finite differences give", ErrorKind::WrongDerivative, 1e-3),
-        };
+        let (Line { point, tangents, .. }, count) = (claim.line, cotangents.len());
+        let tolerance = self.precision.tolerance + AMPLIFICATION * self.accuracy;
         // One sum could hide an error among large terms, so each output is also pulled back alone.
-        let (cotangents, count) = (directions(&self.smooth.output_types(), rng)?, self.smooth.outputs.len());
-        for only in (0..count).map(Some).filter(|_| count > 1).chain([None]) {
-            let seeds = cotangents.iter().enumerate().map(|(output, seed)| match only {
-                Some(only) if only != output => Tensor::zeros(seed.ty()),
-                _ => Ok(seed.clone()),
-            });
-            let seeds = seeds.collect::<Result<Vec<_>>>()?;
-            let pulled = elements(&run(vjp, &[line.point, &seeds])?[count..]);
-            let reverse = inner(&pulled, &elements(line.tangents));
-            let forward = inner(&elements(&seeds), pushed);
-            if !products_agree(reverse, forward, tolerance) {
-                let (got, want) = (reverse.0, forward.0);
-                let message = format!("reverse mode gives {got:?} for ⟨ct, J·dx⟩, but {source} {want:?}");
-                return Err(Error::new(message).with_kind(kind).with("ct", show_all(&seeds)));
+        let alone = (0..count).filter(|_| count > 1).map(|output| only(cotangents, output));
+        for seeds in alone.chain([Ok(cotangents.to_vec())]) {
+            let (seeds, weights) = seeds.map(|seeds| (seeds.clone(), elements(&seeds)))?;
+            let pull = |run: &mut Run<'_>| {
+                Ok(inner(&elements(&run(vjp, &[point, &seeds])?[count..]), &elements(tangents)))
+            };
+            let (reverse, forward) = (pull(&mut run)?, inner(&weights, pushed));
+            let slack: f64 = weights.iter().zip(slack).map(|(weight, slack)| weight.norm() * slack).sum();
+            let gap = |run: &mut Run<'_>| {
+                Ok(vec![C64::from(pull(run)?.0 - inner(&weights, &claim.claimed(run)?).0)])
+            };
+            if !products_agree(reverse, forward, tolerance, slack)
+                && !products_agree(reverse, forward, tolerance, slack + error_bounds(self.precision, gap)?[0])
+            {
+                let message = format!(
+                    "reverse mode gives {:?} for ⟨ct, J·dx⟩, but forward mode gives {:?}",
+                    reverse.0, forward.0
+                );
+                let error = Error::new(message)
+                    .with_kind(ErrorKind::WrongTranspose)
+                    .with("by", self.named(claim.line.wrt));
+                return Err(error.with("dx", show_all(tangents)).with("ct", show_all(&seeds)));
             }
         }
         Ok(())
     }
 
-    /// Compares the JVP with finite differences, and returns whether that was conclusive. An element fails if a smooth
-    /// estimate rejects its tangent, and no step both resolves and admits it.
-    fn check_jvp(&self, line: &Line<'_>, pushed: &[Tensor]) -> Result<bool> {
-        let tangents = elements(pushed);
-        let (mut mismatches, mut is_settled) = (vec![None; tangents.len()], vec![false; tangents.len()]);
-        let mut is_conclusive = false;
-        for &step in self.precision.steps {
-            let slopes = line.slopes(step, self.precision)?;
-            for (at, slope) in slopes.iter().enumerate().filter(|(_, slope)| slope.is_smooth) {
-                match slope.admits(tangents[at]) {
-                    // An estimate too noisy to resolve the tangent does not clear a mismatch at another step.
-                    true => is_settled[at] |= slope.resolves(tangents[at]),
-                    false => mismatches[at] = mismatches[at].or(Some(slope.value)),
-                }
-                is_conclusive |= slope.resolves(tangents[at]);
-            }
-            if is_conclusive && (0..tangents.len()).all(|at| mismatches[at].is_none() || is_settled[at]) {
-                return Ok(true);
-            }
-        }
-        let failure =
-            (0..tangents.len()).find_map(|at| Some((at, mismatches[at].filter(|_| !is_settled[at])?)));
-        let Some((at, slope)) = failure else { return Ok(tangents.is_empty()) };
-        let (got, want, place) = (show(tangents[at]), show(slope), locate(pushed, at));
-        bail!(ErrorKind::WrongDerivative => "the JVP is {got}, but finite differences give {want}, in {place}")
+    fn named(&self, inputs: &[usize]) -> String {
+        list(inputs.iter().map(|&input| format!("`{}`", self.names[input])))
     }
 
-    /// The slope of every element, if one step resolves them all.
-    fn known_slopes(&self, line: &Line<'_>) -> Result<Option<Vec<C64>>> {
-        for &step in self.precision.steps {
-            let slopes = line.slopes(step, self.precision)?;
-            let values = Vec::from_iter(slopes.iter().map(|slope| slope.value));
-            let allowed = 1e-3 * values.iter().map(|value| value.norm()).sum::<f64>();
-            let error: f64 = slopes.iter().map(|slope| slope.error).sum();
-            if !slopes.is_empty() && slopes.iter().all(|slope| slope.is_smooth) && error <= allowed {
-                return Ok(Some(values));
+    fn describe(&self, line: &Line<'_>, outputs: &[Tensor], mismatch: &Mismatch) -> Error {
+        let (&Mismatch { at, got, want, is_exact, accuracy }, by) = (mismatch, self.named(line.wrt));
+        let source = if is_exact { "differentiating the kernel gives" } else { "finite differences give" };
+        let error = match (line.cotangents, &elements(line.tangents)[..]) {
+            (Some(cotangents), _) => {
+                let (got, want) = (show(got), show(want));
+                let message = format!(
+                    "reverse mode gives {got} for ⟨ct, J·dx⟩ by {by} in output {at}, but {source} {want}"
+                );
+                Error::new(message)
+                    .with("dx", show_all(line.tangents))
+                    .with("ct", show_all(&cotangents[at..=at]))
             }
-        }
-        Ok(None)
+            (None, dx) => {
+                let is_slope = matches!(dx, [dx] if dx.im == 0.0);
+                let [got, want] =
+                    [got, want].map(|tangent| show(if is_slope { tangent / dx[0].re } else { tangent }));
+                let place = if elements(outputs).len() > 1 {
+                    format!(", in {}", locate(outputs, at))
+                } else {
+                    String::new()
+                };
+                match is_slope {
+                    true => {
+                        Error::new(format!("the rule's slope by {by} is {got}, but {source} {want}{place}"))
+                    }
+                    false => Error::new(format!("the JVP by {by} is {got}, but {source} {want}{place}"))
+                        .with("dx", show_all(line.tangents)),
+                }
+            }
+        };
+        let ratio = got / want;
+        let help = match () {
+            () if !got.is_finite() => "the op is smooth here, so guard the rule with a `select`".into(),
+            () if got == C64::ZERO => {
+                "look for a missing term, or a branch that the kernel does not have".into()
+            }
+            () if (ratio + 1.0).norm() < 1e-3 => "look at the signs".into(),
+            () if (ratio - 1.0).norm() < 0.05 || accuracy < 1e-5 => format!(
+                "they differ by {:.1e}, so look for a rounded constant or a small missing term; if the kernel only \
+                 approximates its function, state its error, as in `check!(accuracy = 1e{})`",
+                (ratio - 1.0).norm(),
+                (30.0 * accuracy).log10().ceil().min(-2.0)
+            ),
+            () if ratio.is_finite() && ratio.im == 0.0 => {
+                format!("the rule gives {:.6} times as much", ratio.re)
+            }
+            () if ratio.is_finite() => "look for a missing `conj` or a missing term".into(),
+            () => "the op is constant here, so look for a branch that the rule does not have".into(),
+        };
+        error.with_kind(ErrorKind::WrongDerivative).with("help", help)
     }
+}
+
+/// A random tangent for each of some inputs. Each element is about as large as that of the input, unless that is 0.
+fn tangents(point: &[Tensor], wrt: &[usize], rng: &mut Rng) -> Result<Vec<Tensor>> {
+    let tangent = |&input: &usize| {
+        let (ty, sizes) = (point[input].ty(), elements(&point[input..=input]));
+        let direction = elements(&[rng.direction(&ty)?]).into_iter().zip(sizes);
+        from_elements(&ty, direction.map(|(dx, x)| if x == C64::ZERO { dx } else { dx * x.norm() }))
+    };
+    wrt.iter().map(tangent).collect()
 }

@@ -1,66 +1,75 @@
 //! Finite differences with an error estimate, so that a kink or a pole is skipped and not reported as a failure.
 
-use super::numbers::{C64, Precision, add_scaled, elements, largest, run};
+use std::ops::Range;
+
+use super::numbers::{C64, Precision, add_scaled, elements, inner, largest, run};
 use crate::graph::Graph;
 use crate::prelude::*;
 
-/// A slope counts as known if its error is within this fraction of it. A rule that is off by 1% is
-/// well beyond that.
-const RESOLUTION: f64 = 1e-3;
-
-/// The estimated directional derivative of one output element.
+/// The estimated directional derivative of one number.
 #[derive(Clone, Copy)]
 pub struct Slope {
     pub value: C64,
     pub error: f64,
-    /// Whether the estimates at three steps agree, as they do not near a kink.
-    pub is_smooth: bool,
     /// The part of `error` that is due to rounding.
-    noise: f64,
-    /// Extra tolerance for an iterative kernel, whose slope may be inexact where it is small beside the output's
-    /// steepest.
-    slack: f64,
+    pub noise: f64,
 }
 
 impl Slope {
-    /// Whether `tangent` agrees with this estimate, within its error.
-    pub fn admits(&self, tangent: C64) -> bool {
-        (tangent - self.value).norm() <= 2.0 * self.error + 3.0 * RESOLUTION * self.value.norm() + self.slack
+    /// Whether the estimates at three steps agree to this fraction of the slope, as they do not near a kink.
+    pub fn is_known_to(&self, fraction: f64) -> bool {
+        self.value.is_finite() && self.error <= fraction * self.value.norm() + 2.0 * self.noise
     }
 
-    /// Whether rounding leaves enough digits to tell this tangent from a wrong one, or both are zero.
-    pub fn resolves(&self, tangent: C64) -> bool {
-        self.noise <= RESOLUTION * self.value.norm()
-            || self.value.norm() <= self.noise && tangent.norm() <= RESOLUTION * self.noise
+    pub fn is_smooth(&self) -> bool {
+        self.is_known_to(1e-3)
     }
 }
 
-/// A straight line through a graph's inputs.
+/// A straight line through a graph's inputs, and the numbers that are observed along it.
+#[derive(Clone, Copy)]
 pub struct Line<'a> {
     pub graph: &'a Graph,
     pub point: &'a [Tensor],
     pub wrt: &'a [usize],
     pub tangents: &'a [Tensor],
+    /// If present, each output is observed by its inner product with one of these, and otherwise element by element.
+    pub cotangents: Option<&'a [Tensor]>,
 }
 
 impl Line<'_> {
-    /// The outputs at this distance along the line, or `None` if the graph fails there.
+    pub fn observe(&self, outputs: &[Tensor]) -> Vec<C64> {
+        let Some(cotangents) = self.cotangents else { return elements(outputs) };
+        let product =
+            |at: usize| inner(&elements(&cotangents[at..=at]), &elements(&outputs[at..=at])).0.into();
+        (0..outputs.len()).map(product).collect()
+    }
+
+    /// The positions of each output's numbers among those observed.
+    pub fn spans(&self) -> impl Iterator<Item = Range<usize>> {
+        self.graph.output_types().into_iter().scan(0, |end, ty| {
+            let start = std::mem::replace(end, *end + if self.cotangents.is_some() { 1 } else { ty.size() });
+            Some(start..*end)
+        })
+    }
+
+    /// The numbers at this distance along the line, or `None` if the graph fails there.
     fn at(&self, distance: f64) -> Result<Option<Vec<C64>>> {
         let mut point = self.point.to_vec();
         for (&input, tangent) in self.wrt.iter().zip(self.tangents) {
             point[input] = add_scaled(&point[input], distance, tangent)?;
         }
-        Ok(run(self.graph, &[&point]).ok().map(|outputs| elements(&outputs)))
+        Ok(run(self.graph, &[&point]).ok().map(|outputs| self.observe(&outputs)))
     }
 
-    /// The slope of each output element, by Richardson extrapolation of central differences. The result is empty if the
-    /// line leaves the domain.
-    pub fn slopes(&self, step: f64, precision: Precision) -> Result<Vec<Slope>> {
+    /// The slope of each number, by Richardson extrapolation of central differences. `sizes` are the magnitudes at
+    /// which the numbers are rounded. The result is empty if the line leaves the domain.
+    pub fn slopes(&self, step: f64, sizes: &[f64], precision: Precision) -> Result<Vec<Slope>> {
         let distances = [0.0, 1.0, -1.0, 0.5, -0.5, 0.25, -0.25].map(|fraction| fraction * step);
         let values = distances.into_iter().map(|distance| self.at(distance));
         let Some(values) = values.collect::<Result<Option<Vec<_>>>>()? else { return Ok(Vec::new()) };
-        let secants = |element: usize| {
-            let f = |at: usize| values[at][element];
+        let secants = |number: usize| {
+            let f = |at: usize| values[at][number];
             let central = [1, 3, 5].map(|at| (f(at) - f(at + 1)) / (2.0 * distances[at]));
             // The gap between the one-sided slopes. It halves with the step on a smooth curve, but not at a kink.
             let bend = [1, 3, 5].map(|at| (f(at) + f(at + 1) - 2.0 * f(0)) / distances[at]);
@@ -69,16 +78,14 @@ impl Line<'_> {
             (extrapolated[1], (extrapolated[0] - extrapolated[1]).norm() + roughness / 4.0)
         };
         let mut slopes = Vec::new();
-        for ty in self.graph.output_types() {
-            let own = slopes.len()..slopes.len() + ty.size();
-            let secants = Vec::from_iter(own.clone().map(secants));
+        for span in self.spans() {
+            let secants = Vec::from_iter(span.clone().map(secants));
             let reliable = secants.iter().filter(|(slope, error)| *error <= slope.norm());
             let steepest = largest(&Vec::from_iter(reliable.map(|secant| secant.0)));
-            // The outputs are rounded, and so are the inputs.
-            let noise = 8.0 * precision.epsilon * (largest(&values[0][own]) + steepest) / step;
-            slopes.extend(secants.into_iter().map(|(value, error)| {
-                let is_smooth = value.is_finite() && error <= RESOLUTION * value.norm() + noise;
-                Slope { value, error: error + noise, is_smooth, noise, slack: 1e-5 * steepest }
+            slopes.extend(secants.into_iter().zip(&sizes[span]).map(|((value, error), size)| {
+                // The outputs are rounded, and so are the inputs.
+                let noise = 8.0 * precision.epsilon * (size + steepest) / step;
+                Slope { value, error: error + noise, noise }
             }));
         }
         Ok(slopes)

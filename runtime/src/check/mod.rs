@@ -1,31 +1,46 @@
 //! Checks of derivative rules: the test that each declaration generates, and the same checks for a whole graph.
 //!
-//! [`sample`] picks types and points for an op. [`derivative`] checks a graph at one point, against the finite
-//! differences of [`difference`], and [`twin`] falls back on `f64` where those are too coarse in `f32`. [`linearity`]
-//! checks a `transpose!`, and [`batching`] checks the op under `vmap`. [`numbers`] has their shared arithmetic.
+//! [`op_test`] drives an op's test. [`cases`] picks types and parameters, [`points`] draws inputs, and [`search`] adds
+//! points on each side of the [`branches`]. [`derivative`] checks a graph at one point. Its [`verdict`] weighs a rule
+//! against the kernel's own derivative and a finite [`difference`], and allows for [`rounding`]. In `f32`, the [`twin`]
+//! in `f64` may stand in. [`linearity`] checks a `transpose!`, and [`tape`] and [`batching`] hold the other ways of
+//! running an op to its kernel. [`numbers`] has their shared arithmetic.
 
 mod batching;
+mod branches;
+mod cases;
 mod derivative;
 mod difference;
 mod linearity;
+#[cfg(feature = "mutants")]
+pub mod mutants;
 mod numbers;
-mod sample;
+mod op_test;
+mod points;
+mod rounding;
+mod search;
+mod tape;
 mod twin;
+mod verdict;
 
-use self::derivative::{Checker, Evidence};
-use self::numbers::show_all;
-use self::sample::{Case, Sampler};
-use crate::declare::{Form, Jvp, Primitive, Rng, Rule};
-use crate::graph::Graph;
+use self::derivative::{Checker, Settings};
+use self::points::{Point, Purpose};
+use self::verdict::Evidence;
+use crate::declare::{Jvp, Primitive, Rng};
+use crate::graph::{Body, Graph};
 use crate::prelude::*;
 
 /// Runs the checks of an op's generated test. Call it for an op that is declared inside a function,
 /// where Rust runs no test.
 ///
-/// In each element type, and with each subset of tangents absent, it compares the JVP with finite differences and the
-/// VJP with the JVP, then does the same for the second derivative. It checks that each `transpose!` is of a linear map
-/// and is its adjoint, that the kernel fits what `shape!` accepts, and that the tape and `vmap` agree with the kernel.
-/// Samples are seeded, and those at a kink or outside the domain are left out. It is an error if none is left.
+/// It holds the rule to the derivative of the kernel within rounding, or to finite differences within 1e-7 where the
+/// kernel is ordinary Rust. It holds reverse mode to forward mode, and does both again for the second derivative. It
+/// checks that each `transpose!` is of a linear map and is its adjoint, that the kernel fits what `shape!` accepts, and
+/// that the tape and `vmap` agree with the kernel.
+///
+/// Samples are seeded. They cover each element type, each combination of parameters, ranks up to 4, long vectors,
+/// broadcasting, several magnitudes, 0, ±1, ties, and both sides of each comparison. Those at a kink or outside the
+/// domain are left out. It is an error if they leave a branch or a slope unchecked, or if the op says `check!(skip)`.
 ///
 /// ```
 /// # use primula::prelude::*;
@@ -33,95 +48,45 @@ use crate::prelude::*;
 /// # Ok::<(), primula::Error>(())
 /// ```
 pub fn check_op<P: Primitive>() -> Result<()> {
-    check_rule(P::RULE).map_err(|mut error| {
-        if error.kind() == ErrorKind::WrongDerivative && matches!(P::RULE.0.jvp, Jvp::Reverse(_)) {
+    op_test::run(P::RULE).map_err(|mut error| {
+        if error.kind() == ErrorKind::WrongDerivative && matches!(P::RULE.0.jvp, Jvp::Reverse) {
             error = error.with("note", "the rule to mend is the `vjp!`, which gives both modes");
         }
         error.within(format_args!("`{}` fails its check", P::RULE.name()))
     })
 }
 
-/// Checks a graph's first two derivatives at one point, by all its real and complex inputs, as
-/// [`check_op`] does for an op. It is an error if the graph is not finite and smooth there.
+/// Checks a graph's first two derivatives at one point, by all its real and complex inputs, against finite
+/// differences. It is an error if the graph is not finite and smooth there.
 pub fn check_graph(graph: &Graph, inputs: &[&Tensor]) -> Result<()> {
     let check = || {
         graph.interpret(inputs)?;
-        let inputs = Vec::from_iter(inputs.iter().copied().cloned());
-        let evidence = Checker::new(graph)?.check(&inputs, &mut Rng::new())?;
-        let is_checked = evidence >= Evidence::Derivative;
+        let point = Point { inputs: inputs.iter().copied().cloned().collect(), purpose: Purpose::Ordinary };
+        let names = (0..inputs.len()).map(|input| format!("input {input}")).collect();
+        let (settings, rng) =
+            (Settings { is_exact: false, accuracy: inherited_accuracy(graph) }, &mut Rng::new());
+        let mut first = Checker::new(graph, names, true, settings)?;
+        first.check(&point, rng, &|error| error)?;
+        let is_checked = first.partials.iter().map(|partial| partial.evidence).min() > Some(Evidence::None);
         ensure!(is_checked, "no derivative could be checked here: try a point where it is smooth");
-        Ok(())
+        first.second(settings)?.map_or(Ok(()), |mut second| second.check_second(&point, rng))?;
+        tape::check(graph, &[point.inputs])
     };
     check().map_err(|error| error.within("check_graph"))
 }
 
-fn check_rule(rule: &'static Rule) -> Result<()> {
-    let Some(samples) = rule.0.samples else { return Ok(()) };
-    let mut sampler = Sampler::new(rule, samples())?;
-    let mut best = Evidence::None;
-    for focus in sampler.foci() {
-        let (mut found, mut has_derivative) = (Evidence::None, false);
-        for case in sampler.cases(focus) {
-            let evidence =
-                check_case(rule, &case, &mut sampler).map_err(|error| error.with("call", &case))?;
-            if evidence > Evidence::None {
-                sampler.mark_used(&case);
+/// The largest `accuracy` that the `check!` of an op in this graph states.
+fn inherited_accuracy(graph: &Graph) -> f64 {
+    let (mut pending, mut seen, mut accuracy) = (vec![graph], FxHashSet::default(), 0.0);
+    while let Some(graph) = pending.pop() {
+        for node in graph.steps().filter(|node| seen.insert(std::sync::Arc::as_ptr(&node.def))) {
+            pending.extend(node.region().iter().flat_map(|region| &region.graphs));
+            let Some(call) = node.call() else { continue };
+            accuracy = call.op.rule().0.samples.map_or(accuracy, |samples| samples().accuracy.max(accuracy));
+            if let Body::Composite(body) = &call.body {
+                pending.push(body);
             }
-            found = found.max(evidence);
-            has_derivative |= case.has_derivative();
         }
-        if has_derivative && found < Evidence::Derivative {
-            return Err(sampler.ask_for_samples(format_args!("no sample in {} is usable", focus.dtype)));
-        }
-        best = best.max(found);
     }
-    let needed = if matches!(rule.0.jvp, Jvp::Zero) { Evidence::Value } else { Evidence::Derivative };
-    match sampler.unused_param() {
-        _ if best < needed => Err(sampler.ask_for_samples("no sample is usable")),
-        Some(param) => Err(sampler.ask_for_samples(format_args!("no sample with {param} is usable"))),
-        None => Ok(()),
-    }
-}
-
-/// Checks one choice of types and parameters at several points.
-fn check_case(rule: &'static Rule, case: &Case, sampler: &mut Sampler) -> Result<Evidence> {
-    let (mut checker, mut evidence) = (None, Evidence::None);
-    let (mut panic, mut has_run, mut points) = (None, false, Vec::new());
-    for attempt in 0..sampler.points() {
-        let point = match sampler.point(case, attempt)? {
-            Ok(point) => point,
-            Err(error) => {
-                has_run |= error.kind() != ErrorKind::Panic;
-                panic = Some(error.clone());
-                sampler.last_rejection = Some(error);
-                continue;
-            }
-        };
-        has_run = true;
-        let at = |error: Error| error.with("at", show_all(&point));
-        for (_, group) in rule.linear_groups(point.len()) {
-            linearity::check(case, &group, &point, &mut sampler.rng).map_err(at)?;
-        }
-        let checker = match &checker {
-            Some(checker) => checker,
-            None => checker.insert(Checker::new(&case.graph)?),
-        };
-        let found = checker.check(&point, &mut sampler.rng);
-        let is_in_doubt = match &found {
-            Ok(found) => *found == Evidence::None,
-            Err(error) => error.kind() == ErrorKind::WrongDerivative,
-        };
-        let is_excused = is_in_doubt && twin::agrees_with_f64(case, &point);
-        evidence = evidence.max(if is_excused { Evidence::Derivative } else { found.map_err(at)? });
-        points.push(point);
-    }
-    batching::check(&case.graph, &points)?;
-    match panic {
-        // A panic at some points marks the edge of the domain. A panic at every point means that the shapes are wrong.
-        Some(error) if !has_run && rule.form() == Form::Array => bail!(
-            "`shape!` accepts these types, but the kernel does not: {error}\n\
-             help: correct `shape!`, refuse such inputs there, or give valid samples with `check!`"
-        ),
-        _ => Ok(evidence),
-    }
+    accuracy
 }

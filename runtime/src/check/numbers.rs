@@ -2,6 +2,7 @@
 
 use num_complex::Complex;
 
+use crate::declare::Rng;
 use crate::graph::Graph;
 use crate::prelude::*;
 
@@ -45,16 +46,33 @@ pub fn inner(a: &[C64], b: &[C64]) -> (f64, f64) {
 }
 
 /// Whether two results of [`inner`] are finite and agree, relative to the magnitudes of their terms.
-pub fn products_agree(a: (f64, f64), b: (f64, f64), tolerance: f64) -> bool {
-    (a.0 - b.0).abs() <= tolerance * (a.1 + b.1) && (a.1 + b.1).is_finite()
+pub fn products_agree(a: (f64, f64), b: (f64, f64), tolerance: f64, slack: f64) -> bool {
+    (a.0 - b.0).abs() <= tolerance * (a.1 + b.1) + slack && (a.1 + b.1).is_finite()
+}
+
+/// Zeros in place of all the seeds but one.
+pub fn only(seeds: &[Tensor], kept: usize) -> Result<Vec<Tensor>> {
+    seeds
+        .iter()
+        .enumerate()
+        .map(|(at, seed)| if at == kept { Ok(seed.clone()) } else { Tensor::zeros(seed.ty()) })
+        .collect()
+}
+
+pub fn directions(types: &[Type], rng: &mut Rng) -> Result<Vec<Tensor>> {
+    types.iter().map(|ty| rng.direction(ty)).collect()
 }
 
 pub fn show(number: C64) -> String {
     if number.im == 0.0 { format!("{:?}", number.re) } else { format!("{:?}{:+?}i", number.re, number.im) }
 }
 
+pub fn show_tensor(tensor: &Tensor) -> String {
+    if tensor.rank() == 0 { tensor.data().get(0).display(tensor.dtype()) } else { format!("{tensor:?}") }
+}
+
 pub fn show_all(tensors: &[Tensor]) -> String {
-    list(tensors.iter().map(|tensor| format!("{tensor:?}")))
+    list(tensors.iter().map(show_tensor))
 }
 
 /// Describes a position in the flat list as an element of an output.
@@ -79,18 +97,24 @@ pub fn differentiable_part(graph: &Graph) -> Graph {
 #[derive(Clone, Copy)]
 pub struct Precision {
     pub epsilon: f64,
-    /// The relative difference allowed between two computations that are equal in exact arithmetic.
+    /// The relative error that a few hundred roundings may add up to.
+    pub rounding: f64,
+    /// Below this, a number may have lost digits by underflow on its way.
+    pub tiny: f64,
+    /// The relative difference allowed between a rule and finite differences, or another algorithm.
     pub tolerance: f64,
-    /// The relative steps for finite differences, the best first.
+    /// The relative steps for finite differences. Those after the first three serve only to settle a doubt.
     pub steps: &'static [f64],
 }
 
 impl Precision {
     pub fn of(graph: &Graph) -> Self {
         let mut types = graph.nodes.iter().flat_map(|node| &node.def.results);
-        match types.any(|ty| ty.dtype().real() == DType::F32) {
-            true => Self { epsilon: f32::EPSILON.into(), tolerance: 3e-4, steps: &[2e-2, 2e-3] },
-            false => Self { epsilon: f64::EPSILON, tolerance: 1e-6, steps: &[1e-4, 1e-2, 1e-6, 1e-8] },
+        if types.any(|ty| ty.dtype().real() == DType::F32) {
+            let (epsilon, steps) = (f32::EPSILON.into(), &[2e-2, 2e-3, 1e-1, 6e-3, 2e-4]);
+            return Self { epsilon, rounding: 512.0 * epsilon, tiny: 1e-24, tolerance: 1e-3, steps };
         }
+        let (epsilon, steps) = (f64::EPSILON, &[1e-3, 1e-5, 1e-1, 1e-2, 1e-4, 1e-7, 1e-9]);
+        Self { epsilon, rounding: 4096.0 * epsilon, tiny: 1e-276, tolerance: 1e-7, steps }
     }
 }

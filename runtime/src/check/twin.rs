@@ -6,8 +6,9 @@
 
 use primula_ir::Operation;
 
+use super::cases::{Case, Subject};
 use super::numbers::{differentiable_part, elements, largest, run};
-use super::sample::{Case, call_graph};
+use super::points::Point;
 use crate::graph::{Graph, Node};
 use crate::prelude::*;
 
@@ -16,17 +17,26 @@ fn widened(dtype: DType) -> DType {
 }
 
 /// Whether the call has the same VJP graph in double precision, and most of its results agree with those in `f64`.
-pub fn agrees_with_f64(case: &Case, point: &[Tensor]) -> bool {
+pub fn agrees_with_f64(subject: &Subject, case: &Case, points: &[Point]) -> bool {
     let compare = || -> Result<bool> {
-        let widen = |tensor: &Tensor| tensor.convert(widened(tensor.dtype()));
-        let wide = point.iter().map(widen).collect::<Result<Vec<_>>>()?;
-        let twin = call_graph(&case.op, wide.iter().map(Tensor::ty).collect())?;
-        let wrt = Vec::from_iter((0..point.len()).filter(|&input| point[input].dtype().is_differentiable()));
+        let types = case.graph.input_types();
+        let twin = subject
+            .trace(&case.choices, types.iter().map(|ty| ty.with_dtype(widened(ty.dtype()))).collect())?;
+        let (mut agreeing, mut total) = (0, 0);
+        for Point { inputs, .. } in points {
+            let wide = inputs
+                .iter()
+                .map(|input| input.convert(widened(input.dtype())))
+                .collect::<Result<Vec<_>>>()?;
+            let (got, want) = (elements(&run(&case.graph, &[inputs])?), elements(&run(&twin, &[&wide])?));
+            let allowed = 5e-3 * largest(&want);
+            agreeing +=
+                got.iter().zip(&want).filter(|&(got, &value)| (got - value).norm() <= allowed).count();
+            total += want.len();
+        }
+        let wrt = Vec::from_iter((0..types.len()).filter(|&input| types[input].dtype().is_differentiable()));
         let [ours, theirs] = [&case.graph, &twin].map(|graph| differentiable_part(graph).vjp(&wrt));
-        let (got, want) = (elements(&run(&case.graph, &[point])?), elements(&run(&twin, &[&wide])?));
-        let allowed = 5e-3 * largest(&want);
-        let agreeing = got.iter().zip(&want).filter(|&(got, &value)| (got - value).norm() <= allowed);
-        Ok(wide != point && 2 * agreeing.count() > want.len() && is_same_rule(&ours?, &theirs?))
+        Ok(twin.input_types() != types && 4 * agreeing > 3 * total && is_same_rule(&ours?, &theirs?))
     };
     compare().unwrap_or(false)
 }

@@ -1,6 +1,7 @@
 //! Functions that take a closure. [`compiled`] and [`jit_cache`] compile one. Inside a trace, [`control`] makes one a
 //! region, with the loop types from [`carry`], and [`transforms`] batches one or takes its Jacobian. [`value`] has the
-//! derivatives that work on both traced and eager values, and [`traced`] implements them for traces.
+//! derivatives that work on both traced and eager values, and [`traced`] implements them for traces. An
+//! author's op takes a closure through [`packed`], and sees it as a [`traced_fn`].
 //!
 //! A closure inside a trace gets a graph of its own. Each outer value that it uses is captured as an extra input of
 //! that graph. So an inner derivative treats a captured value as a constant, and an outer derivative does not.
@@ -9,7 +10,9 @@ mod carry;
 mod compiled;
 mod control;
 mod jit_cache;
+mod packed;
 mod traced;
+mod traced_fn;
 mod transforms;
 mod value;
 
@@ -18,6 +21,8 @@ use std::panic::Location;
 pub use self::compiled::{Compiled, Parameters, Typed, compile};
 pub use self::control::{bounded_while_loop, checkpoint, cond, scan, while_loop};
 pub use self::jit_cache::{Jit, jit};
+pub use self::packed::{Packer, TracedLeaf, TreeOperand};
+pub use self::traced_fn::TracedFn;
 pub use self::transforms::{BatchAxes, hessian, jacfwd, jacrev, vmap};
 pub(crate) use self::value::{Callable, Engine, ValueOperators, folds};
 pub use self::value::{Value, grad, jvp, value_and_grad, value_and_grad_with_aux, vjp};

@@ -61,11 +61,17 @@ fn body(def: &Arc<Def>, call: &Call) -> Result<ir::Body> {
         Body::Elementwise(program) => ir::Body::Map(program.clone()),
         Body::Array { class: Some(class), .. } => ir::Body::Array(class.clone()),
         Body::Array { class: None, run } => {
-            let (def, run) = (def.clone(), run.clone());
-            ir::Body::Kernel(Box::new(move |inputs, outputs| {
+            let (def, kernel) = (def.clone(), run.clone());
+            let call = move |inputs: &[&[u8]], outputs: &mut [&mut [u8]], scratch: &mut [u8]| {
                 let outputs = outputs.iter_mut().map(|bytes| Storage::Bytes(bytes)).zip(&def.results);
-                run.call(def.call().expect("it is a call"), inputs.iter().map(|bytes| &**bytes), outputs)
-            }))
+                kernel.call(
+                    def.call().expect("it is a call"),
+                    inputs.iter().map(|bytes| &**bytes),
+                    outputs,
+                    scratch,
+                )
+            };
+            ir::Body::Kernel(ir::Kernel { scratch_bytes: run.scratch_bytes(), run: Box::new(call) })
         }
     })
 }

@@ -9,11 +9,11 @@ use primula_ir::Class;
 use super::cache::Cache;
 use super::once::Once;
 use super::signatures;
-use crate::declare::{Op, Operator, Roles};
+use crate::declare::{Form, Op, Operator, Roles, Rule};
 use crate::graph::{Body, Graph, marked};
 use crate::prelude::*;
-use crate::transform::jacobian::AdMode;
-use crate::transform::{PrunedDerivative, Stages};
+use crate::transform::forward::{Rules, jvp};
+use crate::transform::{PrunedDerivative, Stages, where_possible};
 
 /// A flag for each input, or for each output.
 pub(crate) type Flags = SmallVec<[bool; 16]>;
@@ -44,7 +44,7 @@ pub struct Function {
     options: Settings,
     tape: Once<Result<Tape>>,
     standalone_tape: Once<Result<Tape>>,
-    jvps: Cache<Flags, Arc<Derivative>>,
+    jvps: Cache<Flags, Arc<Forward>>,
     /// Indexed by the bitmask of active inputs, if there are few inputs. This is faster than `reverses`.
     few_reverses: [Once<Arc<Reverse>>; VARIANTS],
     reverses: Cache<Flags, Arc<Reverse>>,
@@ -58,6 +58,14 @@ pub(crate) struct Derivative {
     pub is_given: Vec<bool>,
 }
 
+/// Forward mode for one set of active inputs.
+pub(crate) struct Forward {
+    /// Takes the inputs, then the active inputs' tangents. Gives the outputs, then the tangents that are not zero.
+    pub function: Function,
+    /// For each output, whether its tangent is given, or why it has none.
+    pub tangents: Vec<Result<bool>>,
+}
+
 /// Reverse mode for one set of active inputs.
 pub(crate) struct Reverse {
     /// A replacement for the function that also returns the intermediate values to save, if there are any.
@@ -68,27 +76,12 @@ pub(crate) struct Reverse {
     pub name: String,
     /// An error is reported only by the backward pass, since the caller may want just the values.
     stages: Result<Stages>,
-    /// If `stages` failed, a graph of several outputs saves its inputs: the seeded outputs may still be differentiable.
-    fallback: Option<Fallback>,
     options: Settings,
     whole: Once<Result<Arc<Derivative>>>,
     partial: Cache<Flags, Arc<Derivative>>,
     /// For each active input, its type and the function that adds two cotangents of that type.
     sums: Vec<(Type, Once<Result<Arc<Function>>>)>,
     roles: &'static Roles,
-}
-
-struct Fallback {
-    graph: Graph,
-    wrt: Vec<usize>,
-    kept: Vec<usize>,
-}
-
-impl Fallback {
-    fn pullback(&self, is_seeded: &[bool]) -> Result<PrunedDerivative> {
-        let chosen = self.graph.select_outputs(&Vec::from_iter(marked(0.., is_seeded)))?;
-        Ok(PrunedDerivative::new(&AdMode::Reverse.derive(&chosen, &self.wrt)?, chosen.input_count, 0))
-    }
 }
 
 impl Function {
@@ -120,12 +113,19 @@ impl Function {
         tape.as_ref().map_err(Clone::clone)
     }
 
-    /// The JVP. It takes the inputs, then the active inputs' tangents, and gives the outputs, then their tangents.
-    pub(crate) fn jvp(&self, is_active: Flags) -> Result<Arc<Derivative>> {
+    pub(crate) fn jvp(&self, is_active: Flags) -> Result<Arc<Forward>> {
         self.jvps.get_or_make(is_active.clone(), || {
-            let both = self.graph.jvp(&Vec::from_iter(marked(0.., &is_active)))?;
-            let both = PrunedDerivative::new(&both, self.graph.input_count, self.graph.outputs.len());
-            Ok(Derivative::new(both, &self.options))
+            let (graph, wrt) = (&self.graph, Vec::from_iter(marked(0.., &is_active)));
+            let derive = |wanted: &[bool]| {
+                jvp(graph, &wrt, wanted, Rules::Forward).map_err(|error| error.within("jvp"))
+            };
+            let (both, errors) = where_possible(graph, derive)?;
+            let both = PrunedDerivative::new(&both, graph.input_count, graph.outputs.len());
+            let mut is_given = both.is_given.into_iter();
+            let tangents =
+                errors.into_iter().map(|error| error.map_or_else(|| Ok(is_given.next() == Some(true)), Err));
+            let function = Self::new(both.graph, None, self.options.clone());
+            Ok(Arc::new(Forward { function, tangents: tangents.collect() }))
         })
     }
 
@@ -158,17 +158,23 @@ impl Derivative {
 impl Reverse {
     fn new(Function { graph, op, options, .. }: &Function, is_active: &[bool]) -> Self {
         let wrt = Vec::from_iter(marked(0.., is_active));
-        let stages = Stages::new(graph, &wrt, op.as_ref().map(|op| op.rule().residual_spec()));
+        // A mask cannot name a saved value, or a costly one inside a composite that differentiates its body.
+        let has_only_ends = |rule: &&Rule| {
+            rule.saved_counts() == [0, 0] && (rule.form() != Form::Composite || rule.has_own_derivative())
+        };
+        let stages = Stages::new(
+            graph,
+            &wrt,
+            op.as_ref().map(Op::rule).filter(has_only_ends).map(Rule::residual_spec),
+        );
         // Other ops with a zero derivative pass zeros back, but `stop_gradient` also releases the earlier history.
         let is_stopped = op.as_ref().is_some_and(|op| graph.roles.plays(op, Operator::StopGradient));
         let first = stages.as_ref().ok().and_then(|stages| stages.first.clone());
         let is_tracked = |ty: &Type| ty.dtype().is_differentiable() && !is_stopped;
-        let fallback = || Fallback { graph: graph.clone(), wrt, kept: (0..graph.input_count).collect() };
         Self {
             first: first.map(|first| Function::new(first, None, options.clone())),
             is_tracked: graph.output_types().iter().map(is_tracked).collect(),
             name: op.as_ref().map_or_else(|| "a graph".into(), |op| op.call(graph.input_types())),
-            fallback: (stages.is_err() && graph.outputs.len() > 1).then(fallback),
             stages,
             options: options.clone(),
             whole: Once::default(),
@@ -180,10 +186,7 @@ impl Reverse {
 
     /// The values to save, as positions among the operands followed by the results.
     pub fn kept(&self) -> &[usize] {
-        match (&self.stages, &self.fallback) {
-            (Ok(Stages { kept, .. }), _) | (_, Some(Fallback { kept, .. })) => kept,
-            _ => &[],
-        }
+        self.stages.as_ref().map_or(&[], |stages| &stages.kept)
     }
 
     /// The pullback for these seeded outputs. It takes the saved values, then the cotangents that are present.
@@ -194,10 +197,7 @@ impl Reverse {
     ) -> Result<Cow<'_, Arc<Derivative>>> {
         let make = || {
             let is_seeded = Flags::from_iter(is_seeded.clone());
-            let second = match &self.fallback {
-                Some(fallback) => fallback.pullback(&is_seeded),
-                None => self.stages.as_ref().map_err(Clone::clone)?.second(&is_seeded),
-            };
+            let second = self.stages.as_ref().map_err(Clone::clone)?.second(&is_seeded);
             Ok(Derivative::new(second?, &self.options))
         };
         match is_seeded.clone().eq(self.is_tracked.iter().copied()) {

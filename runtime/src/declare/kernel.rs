@@ -5,7 +5,8 @@ use std::ops::{Deref, DerefMut};
 
 use primula_ir::{AnyScalar, Data};
 
-use super::Rule;
+use super::prepare::SCRATCH_ALIGNMENT;
+use super::{Op, Preparation};
 use crate::prelude::*;
 
 /// An input of an array kernel: a row-major slice with its shape.
@@ -69,13 +70,13 @@ impl<T> DerefMut for Out<'_, T> {
 
 /// One item per operand of a call, indexed by declared input. A slice input spans several operands.
 pub struct Inputs<'a, T> {
-    rule: &'static Rule,
+    pub(crate) op: &'a Op,
     operands: &'a [T],
 }
 
 impl<'a, T: Clone> Inputs<'a, T> {
-    pub(crate) fn new(rule: &'static Rule, operands: &'a [T]) -> Self {
-        Self { rule, operands }
+    pub(crate) fn new(op: &'a Op, operands: &'a [T]) -> Self {
+        Self { op, operands }
     }
 
     /// An input that is not a slice.
@@ -85,7 +86,7 @@ impl<'a, T: Clone> Inputs<'a, T> {
 
     /// A slice of inputs.
     pub fn many(&self, input: usize) -> &'a [T] {
-        &self.operands[self.rule.operands_of(input, self.operands.len())]
+        &self.operands[self.op.operands_of(input, self.operands.len())]
     }
 }
 
@@ -95,6 +96,9 @@ impl<'a, T: Clone> Inputs<'a, T> {
 pub struct ArrayArgs<'a> {
     pub(crate) inputs: Inputs<'a, (&'a [u8], &'a Type)>,
     pub(crate) outputs: smallvec::IntoIter<[(Storage<'a>, &'a Type); 2]>,
+    pub(crate) preparation: Option<&'a Preparation>,
+    /// The scratch memory that has not been handed out. It holds zeros, and is aligned for any element.
+    pub(crate) scratch: &'a mut [u8],
 }
 
 /// The buffer that an output is written to.
@@ -125,6 +129,18 @@ impl<'a> ArrayArgs<'a> {
             Storage::Bytes(bytes) => T::from_bytes_mut(bytes),
         };
         Out { elements, shape: ty.shape() }
+    }
+
+    /// A `#[prepared]` argument.
+    pub fn prepared<T: 'static>(&self, index: usize) -> &'a T {
+        self.preparation.and_then(|all| all.states[index].downcast_ref()).expect("`prepare!` gave this type")
+    }
+
+    /// A `#[scratch]` argument. They must be taken in order.
+    pub fn scratch<T: bytemuck::Pod>(&mut self, index: usize) -> &'a mut [T] {
+        let bytes = self.preparation.map_or(0, |all| all.scratch[index]);
+        let padded = self.scratch.split_off_mut(..bytes.next_multiple_of(SCRATCH_ALIGNMENT));
+        bytemuck::cast_slice_mut(&mut padded.expect("`prepare!` reserved it")[..bytes])
     }
 
     fn view<T: AnyScalar>((bytes, ty): (&'a [u8], &'a Type)) -> In<'a, T> {

@@ -2,13 +2,16 @@
 //! [`Rule`].
 //!
 //! The macro only describes an op, and the runtime acts on the description. `rule` is that description, with the mask
-//! from `residuals`, the kernel's argument types from `kernel`, and the test inputs from `samples` and `rng`. `op`
-//! pairs a rule with parameter values, which `param` and `shared` compare and hash. `signature` infers the element
-//! types of a call, and `roles` finds the ops that the engine itself emits.
+//! from `residuals`, the kernel's argument types from `kernel` and `prepare`, and the test inputs from `samples` and
+//! `rng`. `op` pairs a rule with parameter values, which `param` and `shared` compare and hash. `operands` matches a
+//! call's operands to the declared inputs, `signature` infers their element types, and `roles` finds the ops that the
+//! engine itself emits.
 
 mod kernel;
 mod op;
+mod operands;
 mod param;
+mod prepare;
 mod residuals;
 mod rng;
 mod roles;
@@ -24,14 +27,16 @@ pub(crate) use kernel::Storage;
 pub use kernel::{ArrayArgs, In, Inputs, KernelResult, Out, Printable, Results, ScalarArgs};
 use op::Erase;
 pub use op::Op;
+pub(crate) use operands::Packing;
 pub use param::{ByBits, ByEq, FloatParam, Param, Params, debug};
+pub use prepare::Preparation;
 pub use residuals::ResidualSpec;
 pub use rng::Rng;
 pub(crate) use roles::Operator;
 pub use roles::{FromParams, NoOps, OpSet, RoleOp, Roles};
 pub(crate) use rule::RuleBlock;
-pub use rule::{Adjoint, Declaration, Form, Jvp, Kernel, Rule, Slot, SlotType, Transpose};
-pub use samples::{Distribution, Drawn, IntoDistribution, Listed, Samples, default_params};
+pub use rule::{Adjoint, Declaration, Form, Jvp, Kernel, Rule, Slot, SlotType, TangentUse, Transpose};
+pub use samples::{Distribution, Drawn, IntoDistribution, Listed, Make, Sampled, Samples, default_params};
 pub use shared::Shared;
 pub(crate) use signature::{Given, Signature};
 

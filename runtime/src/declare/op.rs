@@ -9,7 +9,7 @@ use std::sync::Arc;
 use primula_ir::call_text;
 use rustc_hash::FxBuildHasher;
 
-use super::{Primitive, Rule};
+use super::{Packing, Primitive, Rule};
 
 /// A primitive's parameters behind a trait object that can still be compared.
 pub trait Erased: Any + Send + Sync {
@@ -45,6 +45,8 @@ impl<P: Erased> Erase for P {
 pub struct Op {
     rule: &'static Rule,
     params: Arc<dyn Erased>,
+    /// `Some` for an op that takes functions or structures.
+    pub(crate) packing: Option<Arc<Packing>>,
     hash: u64,
 }
 
@@ -56,7 +58,11 @@ impl Op {
 
     /// The non-generic part of [`new`](Self::new), which is compiled once instead of once per op.
     fn with_params(rule: &'static Rule, hash: u64, params: Arc<dyn Erased>) -> Self {
-        Self { rule, params, hash: FxBuildHasher.hash_one((rule.name(), hash)) }
+        Self { rule, params, packing: None, hash: FxBuildHasher.hash_one((rule.name(), hash)) }
+    }
+
+    pub(crate) fn packed(self, packing: Packing) -> Self {
+        Self { hash: FxBuildHasher.hash_one((self.hash, &packing)), packing: Some(Arc::new(packing)), ..self }
     }
 
     /// Downcasts to the primitive that the op was made from. Panics if that is not a `P`.
@@ -92,8 +98,9 @@ impl Op {
 
 impl PartialEq for Op {
     fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.params, &other.params)
-            || self.hash == other.hash && self.params.equals(&*other.params)
+        (Arc::ptr_eq(&self.params, &other.params)
+            || self.hash == other.hash && self.params.equals(&*other.params))
+            && self.packing == other.packing
     }
 }
 

@@ -3,7 +3,8 @@
 use std::fmt;
 use std::ops::BitOr;
 
-/// The inputs and outputs that an op's derivative rules may read. It prints as it is declared.
+/// The inputs and outputs that an op's derivative rules may read. It prints as it is declared, but with a number
+/// for each saved value.
 ///
 /// ```
 /// # use primula_runtime::ResidualSpec;
@@ -15,6 +16,7 @@ use std::ops::BitOr;
 pub struct ResidualSpec {
     inputs: u64,
     outputs: u64,
+    saved: u64,
 }
 
 /// The macro allows far fewer than 64 inputs or outputs, so a larger index names nothing.
@@ -24,21 +26,30 @@ const fn bit(index: usize) -> u64 {
 
 impl ResidualSpec {
     /// No residuals.
-    pub const NONE: Self = Self { inputs: 0, outputs: 0 };
+    pub const NONE: Self = Self { inputs: 0, outputs: 0, saved: 0 };
 
     /// One input. Parameters are not counted, and a slice of inputs counts as one.
     pub const fn input(index: usize) -> Self {
-        Self { inputs: bit(index), outputs: 0 }
+        Self { inputs: bit(index), ..Self::NONE }
     }
 
     /// One output.
     pub const fn output(index: usize) -> Self {
-        Self { inputs: 0, outputs: bit(index) }
+        Self { outputs: bit(index), ..Self::NONE }
+    }
+
+    /// One `#[saved]` argument, counted among those.
+    pub const fn saved(index: usize) -> Self {
+        Self { saved: bit(index), ..Self::NONE }
     }
 
     /// The union of two masks. Unlike `|`, it can be used in a `const`.
     pub const fn union(self, other: Self) -> Self {
-        Self { inputs: self.inputs | other.inputs, outputs: self.outputs | other.outputs }
+        Self {
+            inputs: self.inputs | other.inputs,
+            outputs: self.outputs | other.outputs,
+            saved: self.saved | other.saved,
+        }
     }
 
     /// Whether this input is a residual.
@@ -62,9 +73,11 @@ impl BitOr for ResidualSpec {
 
 impl fmt::Display for ResidualSpec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let inputs = (0..64).filter(|&i| self.has_input(i)).map(|i| format!("input({i})"));
-        let outputs = (0..64).filter(|&i| self.has_output(i)).map(|i| format!("output({i})"));
-        let terms: Vec<_> = inputs.chain(outputs).collect();
+        let kinds = [("input", self.inputs), ("output", self.outputs), ("saved", self.saved)];
+        let terms = kinds.iter().flat_map(|&(kind, bits)| {
+            (0..64).filter(move |&index| bits & bit(index) != 0).map(move |index| format!("{kind}({index})"))
+        });
+        let terms = Vec::from_iter(terms);
         if terms.is_empty() { f.pad("none") } else { f.pad(&terms.join(" | ")) }
     }
 }

@@ -44,10 +44,9 @@ impl Rng {
         Tensor::repeating(shape.into(), || self.0.bool())
     }
 
-    /// A random tangent. Each real or imaginary part has a magnitude between 0.4 and 1 times `size`, so none is near
-    /// zero.
-    pub(crate) fn direction(&mut self, ty: &Type, size: f64) -> Result<Tensor> {
-        let mut part = || self.number(0.4..1.0) * if self.0.bool() { size } else { -size };
+    /// A random tangent. Each real or imaginary part has a magnitude between 0.4 and 1, so none is near zero.
+    pub(crate) fn direction(&mut self, ty: &Type) -> Result<Tensor> {
+        let mut part = || self.number(0.4..1.0) * if self.0.bool() { 1.0 } else { -1.0 };
         Tensor::repeating(ty.shape().clone(), || Complex::new(part(), part())).convert(ty.dtype())
     }
 }

@@ -1,11 +1,10 @@
 //! The static description of an op.
 
 use std::fmt;
-use std::ops::Range;
 
 use primula_ir::Class;
 
-use super::{ArrayArgs, Inputs, Op, Params, ResidualSpec, Roles, Samples, ScalarArgs};
+use super::{ArrayArgs, Inputs, Op, Params, Preparation, ResidualSpec, Roles, Samples, ScalarArgs};
 use crate::lane::LaneArgs;
 use crate::prelude::*;
 use crate::trace::{BatchArgs, RuleArgs, Tangent, Var};
@@ -59,9 +58,9 @@ impl Rule {
         self.0.residuals
     }
 
-    /// The names of the inputs, without the parameters.
+    /// The names of the inputs, without the parameters and the saved values.
     pub fn input_names(&self) -> impl ExactSizeIterator<Item = &'static str> {
-        self.0.inputs.iter().map(|slot| slot.name)
+        self.0.inputs[..self.0.inputs.len() - self.saved_counts()[0]].iter().map(|slot| slot.name)
     }
 
     /// The groups of inputs in which the op is linear when the other inputs are fixed. This serves the op reference,
@@ -79,49 +78,37 @@ impl Rule {
     /// For a composite, whether its derivative may differ from the derivative of its body.
     pub(crate) fn has_own_derivative(&self) -> bool {
         !matches!(self.0.jvp, Jvp::Derived | Jvp::Body)
+            || self.0.vjp.is_some()
+            || self.0.inputs.iter().any(|slot| slot.tangent != TangentUse::Read)
             || self.0.transposes.iter().any(|transpose| !matches!(transpose.adjoint, Adjoint::Body))
     }
 
-    /// The range of a call's `total` operands that belongs to one declared input. At most one input is a slice.
-    pub(crate) fn operands_of(&self, input: usize, total: usize) -> Range<usize> {
-        let inputs = self.0.inputs;
-        let start = |input: usize| match inputs[..input].iter().any(|slot| slot.many) {
-            true => total - (inputs.len() - input),
-            false => input,
-        };
-        start(input)..start(input + 1)
+    /// How many of the op's inputs and outputs are `#[saved]`. They come last.
+    pub(crate) fn saved_counts(&self) -> [usize; 2] {
+        [self.0.inputs, self.0.outputs].map(|slots| slots.iter().filter(|slot| slot.is_saved()).count())
     }
 
-    /// The groups of a call's `total` operands in which the op is linear, each with its `transpose!` block.
-    pub(crate) fn linear_groups(&self, total: usize) -> Vec<(&'static Transpose, Vec<usize>)> {
-        let mut groups = Vec::new();
-        for transpose in self.0.transposes {
-            let operands = transpose.inputs.iter().flat_map(|&input| self.operands_of(input, total));
-            match transpose.each {
-                true => groups.extend(operands.map(|operand| (transpose, vec![operand]))),
-                false => groups.push((transpose, operands.collect())),
-            }
+    /// Whether a derivative can depend on the tangent of this input. One that is refused does: it is an error.
+    pub(crate) fn reads_tangent(&self, slot: &Slot) -> bool {
+        match slot.tangent {
+            TangentUse::Read => !matches!(self.0.jvp, Jvp::Zero) || self.0.vjp.is_some(),
+            TangentUse::Refused => true,
+            TangentUse::Ignored | TangentUse::Saved => false,
         }
-        groups
     }
 
     /// Whether a slot can hold a real or complex type, and so has a tangent in the rules. This must agree with
     /// `Signature::differentiable` in the macro crate.
     pub(crate) fn may_be_differentiable(&self, slot: &Slot) -> bool {
         match slot.ty {
+            _ if matches!(slot.tangent, TangentUse::Refused | TangentUse::Saved) => false,
             SlotType::Param(param) | SlotType::RealOf(param) => {
                 self.0.type_params[param].iter().any(|dtype| dtype.is_differentiable())
             }
             SlotType::Fixed(dtype) => dtype.is_differentiable(),
-            SlotType::ComplexOf(_) | SlotType::Any => true,
+            SlotType::ComplexOf(_) | SlotType::Any | SlotType::Captures => true,
             SlotType::Index => false,
         }
-    }
-
-    /// The input that each of a call's `total` operands belongs to.
-    pub(crate) fn slots(&self, total: usize) -> impl Iterator<Item = &'static Slot> + Clone {
-        let inputs = self.0.inputs.iter().enumerate();
-        inputs.flat_map(move |(input, slot)| self.operands_of(input, total).map(move |_| slot))
     }
 }
 
@@ -166,6 +153,10 @@ pub struct Declaration {
     pub kernel: Kernel,
     /// The forward rule.
     pub jvp: Jvp,
+    /// The `vjp!` block.
+    pub vjp: Option<RuleBlock>,
+    /// The `save!` block, which computes the saved inputs from the others.
+    pub save: Option<ValueBlock>,
     /// The `transpose!` blocks. No input is in two of them.
     pub transposes: &'static [Transpose],
     /// The inputs for the op's generated test, or `None` if the test is skipped.
@@ -182,6 +173,28 @@ pub struct Slot {
     pub ty: SlotType,
     /// Whether it is a slice of inputs.
     pub many: bool,
+    /// What becomes of its tangent.
+    pub tangent: TangentUse,
+}
+
+/// What the rules do with the tangent of an input or an output.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum TangentUse {
+    /// They read it or give it, if it has one.
+    Read,
+    /// The closure of `jvp!` has `_` for it, so it is never computed.
+    Ignored,
+    /// `#[no_derivative]`: a derivative that needs it is an error.
+    Refused,
+    /// `#[saved]`. A saved input is a function of the others, so the rules already account for its tangent. A saved
+    /// output has none, and a derivative that needs one is an error.
+    Saved,
+}
+
+impl Slot {
+    pub(crate) fn is_saved(&self) -> bool {
+        self.tangent == TangentUse::Saved
+    }
 }
 
 /// An element type in a signature. Each `usize` indexes the op's type parameters.
@@ -197,12 +210,20 @@ pub enum SlotType {
     Fixed(DType),
     /// A composite's `Var`.
     Any,
+    /// The values that a composite's `TracedFn` has captured.
+    Captures,
     /// A composite's `#[index]`.
     Index,
 }
 
 /// A `shape!` or `lower!` block, which receives the types of a call's inputs.
 type TypeBlock<T> = fn(&Op, Inputs<'_, Type>) -> Result<T>;
+
+/// A composite's body or a `save!` block, which receives a call's inputs.
+type ValueBlock = fn(&Op, Inputs<'_, Var>) -> Result<Vec<Var>>;
+
+/// A `prepare!` block, which receives the type arguments and the types of a call's inputs.
+type PrepareBlock = fn(&Op, &[DType], Inputs<'_, Type>) -> Result<Preparation>;
 
 /// A `jvp!`, `vjp!` or `transpose!` closure. It returns a tangent per output, or a cotangent per operand.
 pub(crate) type RuleBlock = fn(&Op, &RuleArgs<'_>) -> Result<Vec<Tangent>>;
@@ -217,7 +238,7 @@ pub enum Kernel {
     /// The scalar form.
     Scalar(fn(&Op, &mut ScalarArgs<'_>)),
     /// The composite form.
-    Composite(fn(&Op, Inputs<'_, Var>) -> Result<Vec<Var>>),
+    Composite(ValueBlock),
     /// The array form.
     Array {
         /// The body.
@@ -226,6 +247,8 @@ pub enum Kernel {
         shape: TypeBlock<Vec<Type>>,
         /// The `lower!` block.
         class: Option<TypeBlock<Class>>,
+        /// The `prepare!` block.
+        prepare: Option<PrepareBlock>,
         /// The `batch!` block.
         batch: Option<BatchBlock>,
     },
@@ -235,8 +258,8 @@ pub enum Kernel {
 pub enum Jvp {
     /// `jvp!(|dx| …)`.
     Block(RuleBlock),
-    /// `vjp!(|ct| …)`.
-    Reverse(RuleBlock),
+    /// The transpose of the `vjp!` block.
+    Reverse,
     /// `jvp!(zero)`, or an op with no differentiable input or output.
     Zero,
     /// The op itself, applied to the tangents of each group in which it is linear.

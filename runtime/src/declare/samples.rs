@@ -5,19 +5,42 @@ use std::ops::{Range, RangeInclusive};
 
 use super::{Op, Rng};
 use crate::prelude::*;
-use crate::trace::Constant;
+use crate::trace::{Constant, Var};
 
 /// Where an op's test takes its inputs and parameters from.
 pub struct Samples {
-    /// One per input.
-    pub inputs: Vec<Distribution>,
+    /// One per input that is not a function, and then one for each value that the test's functions capture.
+    pub inputs: Vec<Sampled>,
     /// One per parameter.
     pub params: Vec<Listed>,
-    /// Builds the op from an index into each parameter's list of values.
-    pub make: Box<MakeOp>,
+    /// How to call the op.
+    pub make: Make,
+    /// The error of a kernel that only approximates its function, or else 0.
+    pub accuracy: f64,
+    /// How many of the op's branches no input can reach.
+    pub unreached: usize,
+}
+
+/// An array that the test draws.
+pub struct Sampled {
+    /// Its name in `check!`.
+    pub name: &'static str,
+    /// The declared input that it is, unless a function captures it.
+    pub input: Option<usize>,
+    /// Where it comes from.
+    pub distribution: Distribution,
+}
+
+/// Each closure first takes an index into each parameter's list of values.
+pub enum Make {
+    /// Builds the op.
+    Op(Box<MakeOp>),
+    /// Calls an op that takes functions or structures, on a value for each sample.
+    Call(Box<MakeCall>),
 }
 
 type MakeOp = dyn Fn(&[usize]) -> Op;
+type MakeCall = dyn Fn(&[usize], &[Var]) -> Vec<Var>;
 type Draw = dyn Fn(&mut Rng) -> Result<Tensor>;
 
 /// Describes the list of test values for one parameter.
@@ -126,11 +149,11 @@ fn default_lists() -> [Box<dyn Any>; 14] {
         Box::new(vec![1_u8, 0, 2]),
         Box::new(vec![1_u32, 0, 2]),
         Box::new(vec![1_u64, 0, 2]),
-        Box::new(vec![2_isize, -1, 3]),
-        Box::new(vec![2_i32, -1, 3]),
-        Box::new(vec![2_i64, -1, 3]),
-        Box::new(vec![0.3_f32, 1.7]),
-        Box::new(vec![0.3_f64, 1.7]),
+        Box::new(vec![2_isize, -1, 3, 0]),
+        Box::new(vec![2_i32, -1, 3, 0]),
+        Box::new(vec![2_i64, -1, 3, 0]),
+        Box::new(vec![0.3_f32, 1.7, -0.7, 0.0]),
+        Box::new(vec![0.3_f64, 1.7, -0.7, 0.0]),
         Box::new(vec![vec![0.3_f64, -1.2, 1.7]]),
         Box::new(vec![vec![0_usize], vec![1], vec![1, 0]]),
         Box::new(vec![Shape::from([3]), Shape::from([3, 2])]),

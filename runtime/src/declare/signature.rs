@@ -23,7 +23,7 @@ pub(crate) struct Signature {
 impl Signature {
     pub fn resolve(op: &Op, given: &[Given]) -> Result<Self> {
         let rule = op.rule();
-        let slots = || rule.slots(given.len()).zip(given.iter().copied());
+        let slots = || op.slots(given.len()).zip(given.iter().copied());
 
         // The common type of all the operands, if the op is elementwise, takes only integers, and allows that type.
         let integer_type = |allowed: &[DType]| {
@@ -113,7 +113,7 @@ impl Slot {
     fn param(&self) -> Option<usize> {
         match self.ty {
             SlotType::Param(param) | SlotType::RealOf(param) | SlotType::ComplexOf(param) => Some(param),
-            SlotType::Fixed(_) | SlotType::Any | SlotType::Index => None,
+            SlotType::Fixed(_) | SlotType::Any | SlotType::Captures | SlotType::Index => None,
         }
     }
 
@@ -124,7 +124,7 @@ impl Slot {
             SlotType::RealOf(param) => Some(type_args[param].real()),
             SlotType::ComplexOf(param) => Some(type_args[param].complex()),
             SlotType::Fixed(dtype) => Some(dtype),
-            SlotType::Any | SlotType::Index => None,
+            SlotType::Any | SlotType::Captures | SlotType::Index => None,
         }
     }
 }

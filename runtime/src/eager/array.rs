@@ -12,6 +12,7 @@ use primula_cpu::TapeExt;
 use crate::autograd::{self, Executor, Outputs};
 use crate::compile::{Flags, Function, signatures};
 use crate::declare::Roles;
+use crate::graph::{Fixpoints, Need};
 use crate::prelude::*;
 use crate::trace::scope::{DerivativeLevel, Level, floor};
 
@@ -33,6 +34,8 @@ pub struct Layer {
 pub(super) enum Mark {
     History(Link),
     Tangent(Array),
+    /// A tangent for which a rule is missing. It is an error to read it.
+    Unknown(Error),
 }
 
 /// The accumulated gradient of a leaf.
@@ -110,8 +113,12 @@ impl Mark {
         if let Self::History(link) = self { Some(link) } else { None }
     }
 
-    pub fn tangent(&self) -> Option<&Array> {
-        if let Self::Tangent(tangent) = self { Some(tangent) } else { None }
+    pub fn tangent(&self) -> Result<Option<&Array>> {
+        match self {
+            Self::Tangent(tangent) => Ok(Some(tangent)),
+            Self::Unknown(error) => Err(error.clone()),
+            Self::History(_) => Ok(None),
+        }
     }
 }
 
@@ -148,13 +155,31 @@ impl Dispatcher {
         marks: &[Option<&Mark>],
         result: &mut dyn FnMut(Array),
     ) -> Result<()> {
-        let jvp = function.jvp(Flags::from_iter(marks.iter().map(Option::is_some)))?;
-        let tangents = marks.iter().flatten().copied().filter_map(Mark::tangent);
-        let operands = SmallVec::<[_; 4]>::from_iter(primals.iter().copied().chain(tangents));
+        let (mut operands, mut is_active) = (SmallVec::<[_; 4]>::from_slice(primals), Flags::new());
+        for (input, mark) in function.graph.inputs().zip(marks) {
+            let tangent = mark.map_or(Ok(None), Mark::tangent).or_else(|error| {
+                let (graph, fixpoints) = (&function.graph, &mut Fixpoints::default());
+                let is_read =
+                    graph.needed(Need::Tangents, &vec![true; graph.outputs.len()], fixpoints)[input];
+                if is_read { Err(error) } else { Ok(None) }
+            })?;
+            is_active.push(tangent.is_some());
+            operands.extend(tangent);
+        }
+        if !is_active.contains(&true) {
+            return self.run(function, primals, result);
+        }
+        let jvp = function.jvp(is_active)?;
         let mut values = self.results(&jvp.function, &operands)?;
-        let mut tangents = Outputs::from_iter(values.drain(jvp.is_given.len()..)).into_iter();
-        for (value, is_given) in values.into_iter().zip(&jvp.is_given) {
-            result(value.under(tier, is_given.then(|| tangents.next()).flatten().map(Mark::Tangent)));
+        let mut tangents = Outputs::from_iter(values.drain(jvp.tangents.len()..)).into_iter();
+        for (value, is_given) in values.into_iter().zip(&jvp.tangents) {
+            let mark = match is_given {
+                Ok(is_given) => is_given.then(|| tangents.next()).flatten().map(Mark::Tangent),
+                Err(error) => {
+                    Some(Mark::Unknown(self.location.into_iter().fold(error.clone(), Error::or_at)))
+                }
+            };
+            result(value.under(tier, mark));
         }
         Ok(())
     }
@@ -185,7 +210,7 @@ impl Executor for Dispatcher {
             below.push(array);
             marks.push(mark);
         }
-        if marks.iter().flatten().any(|mark| mark.tangent().is_some()) {
+        if marks.iter().flatten().any(|mark| mark.link().is_none()) {
             return self.push_forward(function, tier, &below, &marks, result);
         }
         let (links, location) = (marks.iter().map(|mark| mark.and_then(Mark::link)), self.location);

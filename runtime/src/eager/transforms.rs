@@ -98,7 +98,12 @@ pub(super) fn jvp<S: OpSet, X: Vars<Eager<S>>, O: Vars<Eager<S>>>(
     };
     let run = run(x, marks, f)?;
     let tangents = run.outputs.iter().map(|output| {
-        output.split(run.tier.0.level).1.and_then(Mark::tangent).cloned().map_or_else(|| zeros(output), Ok)
+        output
+            .split(run.tier.0.level)
+            .1
+            .map_or(Ok(None), Mark::tangent)?
+            .cloned()
+            .map_or_else(|| zeros(output), Ok)
     });
     Ok((run.values(), refilled(&run.results, tangents.collect::<Result<Vec<_>>>()?)))
 }

@@ -59,7 +59,7 @@ fn by_strong_op(call: &Call, strong: &Strong, operands: &[ValueId]) -> Result<Ve
 
 /// Selects zero for each result wherever all the operands of a linear group are zero.
 fn by_selecting(call: &Call, strong: &Strong, operands: &[ValueId]) -> Result<Vec<ValueId>> {
-    let groups = call.op.rule().linear_groups(operands.len()).into_iter().map(|(_, group)| group);
+    let groups = call.op.linear_groups(operands.len()).into_iter().map(|(_, group)| group);
     let masks = groups
         .filter(|group| group.iter().all(|operand| strong.operands.contains(operand)))
         .map(|group| group.into_iter().map(|operand| is_zero(operands[operand])).collect());

@@ -27,11 +27,13 @@ pub(crate) struct Builder {
     calls: HashTable<Arc<Def>>,
     operators: Vec<(Operator, Op)>,
     pub(super) guarded: GuardedCalls,
+    /// The results that `save!` blocks are known to have, each with its graph, by the operands that the graph reads.
+    pub saved: FxHashMap<Values, Vec<(Graph, Values)>>,
 }
 
 impl Builder {
     pub fn new(roles: &'static Roles) -> Self {
-        let (nodes, inputs, interned, calls, operators, guarded) = Default::default();
+        let (nodes, inputs, interned, calls, operators, guarded, saved) = Default::default();
         Self {
             nodes,
             roles,
@@ -43,6 +45,7 @@ impl Builder {
             calls,
             operators,
             guarded,
+            saved,
         }
     }
 

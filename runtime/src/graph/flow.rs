@@ -3,8 +3,7 @@
 //! Loop carries make each analysis a fixpoint, and regions nest. Restarting an inner fixpoint in each round of an outer
 //! one would take time exponential in the depth, so the inner one resumes from the previous round's marks.
 
-use super::{Graph, Marks, Node, Region, marked};
-use crate::declare::Jvp;
+use super::{Call, Graph, Marks, Node, Region, marked};
 use crate::prelude::*;
 
 /// The fixpoint state of each region in a graph, keyed by the region's first result.
@@ -23,7 +22,7 @@ pub(crate) struct Fixpoint {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Need {
     Values,
-    /// No tangent passes through an integer, a bool or an op whose derivative is zero.
+    /// No tangent passes through an integer, a bool, or an input whose tangent the rule does not read.
     Tangents,
 }
 
@@ -103,11 +102,7 @@ impl Graph {
                 is_needed[result]
                     && (need == Need::Values || self.nodes.ty(result).dtype().is_differentiable())
             };
-            let is_stopped = || {
-                need == Need::Tangents
-                    && node.call().is_some_and(|call| matches!(call.op.rule().0.jvp, Jvp::Zero))
-            };
-            if !node.results().any(passes) || is_stopped() {
+            if !node.results().any(passes) {
                 continue;
             }
             match node.region() {
@@ -115,7 +110,12 @@ impl Graph {
                     let marks = region.mark_backward(need, node.results().map(passes), fixpoints.of(node));
                     marked(&node.operands, &marks.operands).for_each(|&operand| is_needed[operand] = true);
                 }
-                None => node.operands.iter().for_each(|&operand| is_needed[operand] = true),
+                None => match node.call().filter(|_| need == Need::Tangents).and_then(Call::read_tangents) {
+                    Some(is_read) => {
+                        marked(&node.operands, &is_read).for_each(|&operand| is_needed[operand] = true)
+                    }
+                    None => node.operands.iter().for_each(|&operand| is_needed[operand] = true),
+                },
             }
         }
         is_needed

@@ -118,7 +118,7 @@ impl Graph {
     }
 
     /// A structural hash that is consistent with [`is_same`](Self::is_same).
-    fn hash_nodes(&self, state: &mut impl Hasher) {
+    pub(crate) fn hash_nodes(&self, state: &mut impl Hasher) {
         self.steps().for_each(|node| (node.def.meta.hash, &node.operands).hash(state));
         self.outputs.hash(state);
     }

@@ -7,7 +7,7 @@ use primula_ir::{Class, Operation, Program, catch_panic};
 use rustc_hash::FxBuildHasher;
 
 use super::{Def, Graph, Region};
-use crate::declare::{ArrayArgs, Inputs, Jvp, Op, Roles, Storage};
+use crate::declare::{ArrayArgs, Inputs, Jvp, Op, Preparation, Roles, Storage};
 use crate::prelude::*;
 use crate::trace::scope::unscoped;
 
@@ -56,11 +56,12 @@ pub(crate) enum Body {
     },
 }
 
-/// An array kernel with its type arguments.
+/// An array kernel with its type arguments, and what its `prepare!` gave.
 #[derive(Clone)]
 pub(crate) struct ArrayKernel {
     pub function: fn(&Op, &[DType], &mut ArrayArgs<'_>) -> Result<()>,
     pub type_args: SmallVec<[DType; 2]>,
+    pub preparation: Option<Arc<Preparation>>,
 }
 
 fn new_def(operation: Operation<Graph>, results: Types, hash: u64, is_distinct: bool) -> Arc<Def> {
@@ -85,10 +86,9 @@ pub(crate) impl Def {
 
     fn of_call(call: Call, results: Types) -> Arc<Self> {
         let hash = Call::hash(&call.op, call.operands.iter());
-        let is_distinct = match (&call.op.rule().0.jvp, &call.body) {
-            (Jvp::Body, Body::Composite(body)) => body.has_distinct_calls(),
-            (jvp, _) => matches!(jvp, Jvp::Reverse(_)),
-        };
+        let declaration = &call.op.rule().0;
+        let is_distinct = declaration.vjp.is_some()
+            || matches!((&declaration.jvp, &call.body), (Jvp::Body, Body::Composite(body)) if body.has_distinct_calls());
         new_def(Operation::Call(Box::new(call)), results, hash, is_distinct)
     }
 
@@ -138,6 +138,15 @@ impl Call {
         matches!(self.body, Body::Linearized(_))
     }
 
+    /// Whether a derivative can depend on the tangent of each operand, or `None` if it can on all.
+    #[inline]
+    pub fn read_tangents(&self) -> Option<Vec<bool>> {
+        let rule = self.op.rule();
+        let reads_all = rule.0.inputs.iter().all(|slot| rule.reads_tangent(slot)) || self.is_linearized();
+        (!reads_all)
+            .then(|| self.op.slots(self.operands.len()).map(|slot| rule.reads_tangent(slot)).collect())
+    }
+
     /// Prefixes an error with the op's name and operand types.
     pub fn blame(&self, error: Error) -> Error {
         error.within(self.op.call(&self.operands))
@@ -145,17 +154,22 @@ impl Call {
 }
 
 impl ArrayKernel {
-    /// Runs the kernel of `call` on outputs that hold zeros.
+    pub fn scratch_bytes(&self) -> usize {
+        self.preparation.as_ref().map_or(0, |preparation| preparation.scratch_bytes)
+    }
+
+    /// Runs the kernel of `call` on outputs and scratch memory that hold zeros.
     pub fn call<'a>(
         &self,
         call: &'a Call,
         inputs: impl Iterator<Item = &'a [u8]>,
         outputs: impl Iterator<Item = (Storage<'a>, &'a Type)>,
+        scratch: &mut [u8],
     ) -> Result<()> {
         let inputs: SmallVec<[_; 4]> = inputs.zip(&call.operands).collect();
         let outputs: SmallVec<[_; 2]> = outputs.map(|(storage, ty)| (storage as Storage<'_>, ty)).collect();
-        let mut args =
-            ArrayArgs { inputs: Inputs::new(call.op.rule(), &inputs), outputs: outputs.into_iter() };
+        let (inputs, preparation) = (Inputs::new(&call.op, &inputs), self.preparation.as_deref());
+        let mut args = ArrayArgs { inputs, outputs: outputs.into_iter(), preparation, scratch };
         unscoped(|| catch_panic("kernel", || (self.function)(&call.op, &self.type_args, &mut args)))
             .map_err(|e| call.blame(e))
     }

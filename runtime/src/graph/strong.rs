@@ -91,7 +91,7 @@ fn scales_by_safe_constant(
 fn guarded(def: &Arc<Def>, tangents: &[usize]) -> Option<Arc<Def>> {
     let call = def.call()?;
     let is_new = |operand: &usize| tangents.contains(operand) && !call.strong_operands().contains(operand);
-    let groups = call.op.rule().linear_groups(call.operands.len()).into_iter().map(|(_, group)| group);
+    let groups = call.op.linear_groups(call.operands.len()).into_iter().map(|(_, group)| group);
     let groups = Vec::from_iter(groups.filter(|group| group.iter().any(is_new)));
     let mut operands = groups.concat();
     let body = match &call.body {

@@ -4,6 +4,7 @@ use std::panic::Location;
 use std::sync::Arc;
 
 use super::instantiate::instantiate;
+use super::saved::append_saved;
 use super::{Arg, Tangent, Var, broadcast, convert, roles, type_of, with_builder, zeros};
 use crate::declare::{Given, Jvp, Op, Operator, Signature, SlotType};
 use crate::graph::{Body, Builder, Def, Positions, Values};
@@ -44,6 +45,7 @@ impl From<Operator> for Callee {
 
 /// The results of a call.
 pub(crate) struct Applied {
+    /// The results that the caller sees.
     pub values: Values,
     /// Whether the op was linear in operands that were all symbolic zeros.
     pub is_zero: bool,
@@ -62,7 +64,7 @@ pub(crate) fn apply_to_values(callee: impl Into<Callee>, operands: &[ValueId]) -
     Ok(apply_linear(callee, operands, &[])?[0])
 }
 
-/// Applies an op with any number of results. `tangents` lists the positions of the operands that are tangents.
+/// Applies an op to all its operands, saved ones too, and gives all its results. `tangents` lists the positions of the operands that are tangents.
 pub(crate) fn apply_linear(
     callee: impl Into<Callee>,
     operands: &[ValueId],
@@ -71,10 +73,15 @@ pub(crate) fn apply_linear(
     let mut args = SmallVec::<[Arg; 2]>::new();
     operands.iter().for_each(|&operand| args.push(Arg::Var(Var::new(operand))));
     tangents.iter().for_each(|&at| args[at] = Arg::Tangent(Tangent::new(operands[at])));
-    Ok(apply(&callee.into(), &args)?.values)
+    Ok(apply_with(&callee.into(), &args, true)?.values)
 }
 
 pub(crate) fn apply(callee: &Callee, args: &[Arg]) -> Result<Applied> {
+    apply_with(callee, args, false)
+}
+
+/// If `is_whole`, the arguments include the op's saved inputs, and the results its saved outputs.
+pub(crate) fn apply_with(callee: &Callee, args: &[Arg], is_whole: bool) -> Result<Applied> {
     let here = |error: Error| if let Some(at) = callee.location { error.at(at) } else { error };
     args.iter().try_for_each(Arg::check)?;
     let op = match &callee.target {
@@ -83,13 +90,21 @@ pub(crate) fn apply(callee: &Callee, args: &[Arg]) -> Result<Applied> {
             &with_builder(|builder| builder.operator(*operator).cloned()).map_err(here)?
         }
     };
+    #[cfg(feature = "mutants")]
+    if let Some(applied) = crate::check::mutants::intercept(callee, op, args) {
+        return applied;
+    }
     if let Some(location) = callee.location {
         with_builder(|builder| builder.locate(op.rule().name(), location));
     }
-    if let Some(values) = apply_cached(op, args) {
-        return Ok(Applied { values, is_zero: false, is_weak: false });
+    let mut applied = match apply_cached(op, args) {
+        Some(values) => Applied { values, is_zero: false, is_weak: false },
+        None => apply_op(op, args, is_whole).map_err(|error| here(error.within(op.call(args))))?,
+    };
+    if applied.values.len() > 1 && !is_whole {
+        applied.values.truncate(applied.values.len() - op.rule().saved_counts()[1]);
     }
-    apply_op(op, args).map_err(|error| here(error.within(op.call(args))))
+    Ok(applied)
 }
 
 /// The fast path: the op is already instantiated for exactly these operand types, so no operand needs promotion.
@@ -119,14 +134,22 @@ fn push(builder: &mut Builder, def: &Arc<Def>, operands: Values, args: &[Arg]) -
     if is_identity(def) { operands } else { builder.push_linear(def, operands, tangents) }
 }
 
-fn apply_op(op: &Op, args: &[Arg]) -> Result<Applied> {
-    let inputs = op.rule().0.inputs;
+fn apply_op(op: &Op, args: &[Arg], is_whole: bool) -> Result<Applied> {
+    let (inputs, missing) = (op.rule().0.inputs, if is_whole { 0 } else { op.rule().saved_counts()[0] });
     ensure!(
-        inputs.len() == args.len() || inputs.iter().any(|slot| slot.many),
+        inputs.len() == args.len() + missing || op.packing.is_some() || inputs.iter().any(|slot| slot.many),
         "its role needs an op of {}",
         count(args.len(), "input")
     );
-    let (operands, Signature { type_args, is_weak, .. }) = promote(op, args)?;
+    let takes_function = inputs.iter().any(|slot| slot.ty == SlotType::Captures);
+    ensure!(
+        op.packing.is_some() || !takes_function,
+        "it takes a function, so call it by its name inside a trace"
+    );
+    let (mut operands, Signature { type_args, is_weak, .. }) = promote(op, args)?;
+    if missing > 0 {
+        append_saved(op, &mut operands, &type_args)?;
+    }
     let def = match with_builder(|builder| builder.find_call(op, &operands)) {
         Some(def) => def,
         None => {

@@ -51,7 +51,7 @@ impl<'a> Arg<'a> {
         }
     }
 
-    pub(super) fn tangent(&self) -> Option<Tangent> {
+    pub(crate) fn tangent(&self) -> Option<Tangent> {
         if let Self::Tangent(tangent) = self { Some(*tangent) } else { None }
     }
 

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use primula_ir::{Class, Instr, Program, ProgramBuilder, ScalarCall, catch_panic};
 
+use super::scope::unscoped;
 use super::{Var, broadcast, graph_of, run_block};
-use crate::declare::{Given, Inputs, Kernel, Op, ScalarArgs, Signature, Slot, SlotType};
+use crate::declare::{Given, Inputs, Kernel, Op, Preparation, ScalarArgs, Signature, Slot, SlotType};
 use crate::graph::{ArrayKernel, Body, Call, Def, Graph, Types};
 use crate::lane;
 use crate::prelude::*;
@@ -32,19 +33,23 @@ pub(super) fn instantiate(
         Kernel::Composite(kernel) => {
             let graph = graph_of(operands.to_vec(), |inputs| {
                 let inputs = Vec::from_iter(inputs.iter().copied().map(Var::new));
-                let outputs = run_block("body", || kernel(op, Inputs::new(rule, &inputs)))?;
+                let outputs = run_block("body", || kernel(op, Inputs::new(op, &inputs)))?;
                 outputs.into_iter().map(Var::value).collect()
             })?;
+            let (given, expected) = (graph.outputs.len(), op.result_slots().count());
+            ensure!(given == expected, "its body gives {}, not {expected}", count(given, "array"));
             let results = graph.output_types().into();
             (Body::Composite(graph), results)
         }
-        Kernel::Array { run, shape, class, .. } => {
-            let results = catch_panic("`shape!`", || shape(op, Inputs::new(rule, &operands)))?;
+        Kernel::Array { run, shape, class, prepare, .. } => {
+            let results = catch_panic("`shape!`", || shape(op, Inputs::new(op, &operands)))?;
             for ((ty, &dtype), slot) in results.iter().zip(&dtypes).zip(rule.0.outputs) {
                 ty.check_size()?;
                 ensure!(ty.dtype() == dtype, "its `shape!` gives {ty}, but `{}` holds {dtype}", slot.name);
             }
-            let class = class.map(|class| class(op, Inputs::new(rule, &operands))).transpose()?;
+            let class = class
+                .map(|class| catch_panic("`lower!`", || class(op, Inputs::new(op, &operands))))
+                .transpose()?;
             if let Some(Class::Scatter(indexing)) = &class {
                 // A scatter broadcasts its updates, so its domain may be larger than any operand.
                 results[0].with_shape(&indexing.domain).check_size()?;
@@ -53,7 +58,13 @@ pub(super) fn instantiate(
                 let [result] = &results[..] else { bail!("its `lower!` needs exactly one result") };
                 class.check(&operands, result).map_err(|error| error.within("its `lower!` is wrong"))?;
             }
-            (Body::Array { run: ArrayKernel { function: run, type_args }, class }, results.into())
+            let preparation = prepare.map(|block| {
+                let prepare =
+                    || catch_panic("`prepare!`", || block(op, &type_args, Inputs::new(op, &operands)));
+                Preparation::shared((op.clone(), operands.to_vec(), type_args.to_vec()), || unscoped(prepare))
+            });
+            let run = ArrayKernel { function: run, preparation: preparation.transpose()?, type_args };
+            (Body::Array { run, class }, results.into())
         }
     };
     results.iter().try_for_each(Type::check_size)?;

@@ -6,8 +6,8 @@
 //!
 //! A call passes through these files in order. `operand`, `operand_list` and `operators` check it at compile time
 //! (`rejected` stands in for an op that did not compile), `arg` erases the operands' types, `apply` promotes them,
-//! `instantiate` specialises the op, and the node goes to the innermost graph on the stack in `frame`. The engine adds
-//! its own nodes through `append`.
+//! `saved` adds those that callers do not pass, `instantiate` specialises the op, and the node goes to the innermost
+//! graph on the stack in `frame`. The engine adds its own nodes through `append`.
 //!
 //! The handles are in `var`, `tangent` and `constant`. Closures take and return them in the containers of `inputs`,
 //! `tree`, `containers` and `structure`, and rule blocks receive them through `rule_args` and `batch_args`. `stepwise`
@@ -27,6 +27,7 @@ mod operand_list;
 pub(crate) mod operators;
 mod rejected;
 mod rule_args;
+mod saved;
 pub(crate) mod scope;
 mod stepwise;
 pub(crate) mod structure;
@@ -44,7 +45,7 @@ pub(crate) use append::{
     broadcast, convert, declare, graph_for, graph_of, move_axis, place_axes, push_region, reshape, roles,
     type_of, zeros,
 };
-pub(crate) use apply::{Callee, Target, apply, apply_linear, apply_to_values};
+pub(crate) use apply::{Applied, Callee, Target, apply, apply_linear, apply_to_values, apply_with};
 pub use arg::Arg;
 pub(crate) use arg::{Args, Computed};
 pub use batch_args::{BatchArgs, Batched};
@@ -60,9 +61,10 @@ pub use operand_list::Many;
 pub use rejected::Rejected;
 pub(crate) use rule_args::run_rule_block;
 pub use rule_args::{
-    InputNotInResiduals, LinearInTranspose, OutputInTranspose, OutputNotInResiduals, RuleArgs, Tangents,
-    Unreadable,
+    InputNotInResiduals, LinearInSave, LinearInTranspose, OutputInTranspose, OutputNotInResiduals, RuleArgs,
+    Tangents, Unreadable,
 };
+pub(crate) use saved::reuse_saved;
 pub use stepwise::GraphBuilder;
 pub use tangent::Tangent;
 pub use tree::{Leaf, Tree, Vars};

@@ -6,9 +6,9 @@ use std::ops::Range;
 
 use super::operand::{Known, Plays};
 use super::var::metadata;
-use super::{Args, Fixed, Operand, Tangent, Var, run_block};
-use crate::declare::RuleBlock;
-use crate::graph::Call;
+use super::{Args, Fixed, Operand, Tangent, Var, reuse_saved, run_block};
+use crate::declare::{Inputs, RuleBlock};
+use crate::graph::{Call, marked};
 use crate::prelude::*;
 
 /// An input or output that a block may not read. It exposes its type, and holds no value.
@@ -84,6 +84,10 @@ reasons! {
     "a `transpose!` reads an input in which it is linear, and which cannot be a residual",
     "write the adjoint with the cotangent and the other inputs";
 
+    LinearInSave [] SavedInput,
+    "`save!` reads an input in which the op is linear, and which may therefore be a tangent",
+    "compute the saved value from the other inputs";
+
     OutputInTranspose [] AvailableOutput,
     "a `transpose!` reads the op's output, which cannot be a residual there",
     "write the adjoint with the cotangent and the other inputs";
@@ -106,11 +110,29 @@ pub(crate) fn run_rule_block(
     values: impl Iterator<Item = Option<ValueId>>,
     tangents: &[Tangent],
 ) -> Result<Vec<Tangent>> {
-    let values = SmallVec::<[_; 4]>::from_iter(values.map(|value| value.map_or_else(Var::failed, Var::new)));
-    run_block(name, || block(&call.op, &RuleArgs { call, output_types, values: &values, tangents }))
+    let values = SmallVec::<[_; 4]>::from_iter(values);
+    reuse_saved(call, &values)?;
+    let values =
+        SmallVec::<[_; 4]>::from_iter(values.iter().map(|value| value.map_or_else(Var::failed, Var::new)));
+    let run = || block(&call.op, &RuleArgs { call, output_types, values: &values, tangents });
+    #[cfg(feature = "mutants")]
+    let run = || crate::check::mutants::in_rule(&call.op, run);
+    run_block(name, run)
+}
+
+impl Inputs<'_, Var> {
+    /// The metadata of an input.
+    pub fn unreadable<Why>(&self, index: usize) -> Unreadable<Why> {
+        Unreadable::new(&self.one(index).ty())
+    }
 }
 
 impl<'a> RuleArgs<'a> {
+    /// All the inputs.
+    pub fn all(&self) -> Inputs<'a, Var> {
+        Inputs::new(&self.call.op, &self.values[..self.call.operands.len()])
+    }
+
     /// A declared input.
     pub fn input(&self, index: usize) -> Var {
         self.inputs(index)[0]
@@ -123,7 +145,12 @@ impl<'a> RuleArgs<'a> {
 
     /// A declared output.
     pub fn output(&self, index: usize) -> Var {
-        self.values[self.call.operands.len() + index]
+        self.outputs(index)[0]
+    }
+
+    /// The leaves of a declared output.
+    pub fn outputs(&self, index: usize) -> &'a [Var] {
+        &self.values[self.call.operands.len()..][self.call.op.results_of(index)]
     }
 
     /// The metadata of an input.
@@ -138,7 +165,12 @@ impl<'a> RuleArgs<'a> {
 
     /// The metadata of an output.
     pub fn unreadable_output<Why>(&self, index: usize) -> Unreadable<Why> {
-        Unreadable::new(&self.output_types[index])
+        self.unreadable_outputs(index)[0]
+    }
+
+    /// The metadata of the leaves of an output.
+    pub fn unreadable_outputs<Why>(&self, index: usize) -> Vec<Unreadable<Why>> {
+        self.output_types[self.call.op.results_of(index)].iter().map(Unreadable::new).collect()
     }
 
     /// The tangent of an input.
@@ -151,13 +183,24 @@ impl<'a> RuleArgs<'a> {
         &self.tangents[self.operands_of(index)]
     }
 
+    /// The tangents of the real and complex values that a function has captured.
+    pub fn capture_tangents(&self, index: usize) -> Vec<Tangent> {
+        let has_tangent = Vec::from_iter(self.call.op.has_tangents(&self.call.operands));
+        marked(self.tangents(index).iter().copied(), &has_tangent[self.operands_of(index)]).collect()
+    }
+
     /// The cotangent of an output.
     pub fn cotangent(&self, index: usize) -> Tangent {
-        self.tangents[index]
+        self.cotangents(index)[0]
+    }
+
+    /// The cotangents of the leaves of an output.
+    pub fn cotangents(&self, index: usize) -> &'a [Tangent] {
+        &self.tangents[self.call.op.results_of(index)]
     }
 
     fn operands_of(&self, input: usize) -> Range<usize> {
-        self.call.op.rule().operands_of(input, self.call.operands.len())
+        self.call.op.operands_of(input, self.call.operands.len())
     }
 }
 

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::iter::Sum;
 
+use super::structure::leaf;
 use super::var::metadata;
 use super::{Var, frame, with_builder};
 use crate::prelude::*;
@@ -14,10 +15,10 @@ use crate::prelude::*;
 #[derive(Clone, Copy)]
 pub struct Tangent {
     /// `None` is the scalar zero.
-    pub(super) var: Option<Var>,
+    pub(crate) var: Option<Var>,
     /// Whether this is a symbolic zero. Its node only carries its type, and is dead unless an op needs it as an
     /// operand.
-    pub(super) is_zero: bool,
+    pub(crate) is_zero: bool,
 }
 
 impl Tangent {
@@ -45,6 +46,8 @@ impl Tangent {
         self.var.filter(|_| !self.is_zero).map(Var::value).transpose()
     }
 }
+
+leaf!([] Tangent);
 
 impl Sum for Tangent {
     fn sum<I: Iterator<Item = Self>>(terms: I) -> Self {

@@ -157,6 +157,13 @@ impl Results<Var, 1> for Var {
     }
 }
 
+#[diagnostic::do_not_recommend]
+impl Results<Var, 1> for Vec<Var> {
+    fn into_results(self) -> Result<Self> {
+        Ok(self)
+    }
+}
+
 impl From<f64> for Var {
     /// A weakly typed literal in the current trace, which takes the type of the operands that it is combined with.
     fn from(literal: f64) -> Self {

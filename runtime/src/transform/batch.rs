@@ -6,7 +6,7 @@ use crate::graph::{Body, Call, Control, Feed, Graph, Node, Values};
 use crate::prelude::*;
 use crate::trace::{
     BatchArgs, Var, apply_linear, broadcast, build, declare, expanding, graph_of, move_axis, place_axes,
-    push_region, run_block, type_of, with_builder, zeros,
+    push_region, reuse_saved, run_block, type_of, with_builder, zeros,
 };
 
 #[derive(Clone, Copy, Default)]
@@ -141,9 +141,12 @@ fn batch_call(node: &Node, call: &Call, operands: &[Batched], size: usize) -> Re
             let mut results = Vec::new();
             let is_tangent = |at| call.strong_operands().contains(&at);
             let values = strong::inherit(&arguments, is_tangent, |arguments| {
+                let shared =
+                    arguments.iter().zip(&axes).map(|(&value, axis)| value.filter(|_| axis.is_none()));
+                reuse_saved(call, &Vec::from_iter(shared))?;
                 let given = run_block("`batch!`", || {
                     let inputs = Vec::from_iter(arguments.iter().flatten().copied().map(Var::new));
-                    block(&call.op, &BatchArgs { inputs: Inputs::new(rule, &inputs), axes: &axes })
+                    block(&call.op, &BatchArgs { inputs: Inputs::new(&call.op, &inputs), axes: &axes })
                 })?;
                 results = fit_all(&given, types, size)?;
                 Ok(results.iter().map(|result| Some(result.value)).collect())

@@ -2,12 +2,12 @@
 
 use super::memo::Memo;
 use super::tangents::{Tangents, accumulate, handles, materialize};
-use super::{check_wrt, regions, reverse_rule, strong};
-use crate::declare::{Form, Jvp};
-use crate::graph::{Body, Call, Fixpoints, Graph, Need, Node, Values};
+use super::{check_wrt, micro_ops, regions, reverse_rule, strong};
+use crate::declare::{Form, Jvp, TangentUse};
+use crate::graph::{Body, Call, Fixpoints, Graph, Need, Node, Values, marked};
 use crate::prelude::*;
 use crate::trace::{
-    Arg, Tangent, Var, apply, broadcast, build, convert, declare, expanding, run_rule_block, type_of,
+    Arg, Tangent, Var, apply_with, broadcast, build, convert, declare, expanding, run_rule_block, type_of,
     with_builder,
 };
 
@@ -24,13 +24,30 @@ impl Graph {
     /// # Ok::<(), primula::Error>(())
     /// ```
     pub fn jvp(&self, wrt: &[usize]) -> Result<Graph> {
-        jvp(self, wrt, self.outputs.len(), false).map_err(|error| error.within("jvp"))
+        jvp(self, wrt, &vec![true; self.outputs.len()], Rules::Forward).map_err(|error| error.within("jvp"))
     }
 }
 
-/// The JVP, with tangents for the first `seeded` outputs. If `is_deferred`, each op with a `vjp!` becomes one linear
-/// node, which the transpose pass resolves.
-pub(super) fn jvp(graph: &Graph, wrt: &[usize], seeded: usize, is_deferred: bool) -> Result<Graph> {
+/// Where the forward pass takes the derivative of a call from.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Rules {
+    /// The op's forward rule.
+    Forward,
+    /// Likewise, but an op with a `vjp!` becomes one linear node, which a later transpose can resolve by that block.
+    Deferred,
+    /// The [micro-ops](micro_ops) of the op's kernel, as a reference for its rule. Composites must have been inlined.
+    MicroOps,
+}
+
+impl Rules {
+    /// A kernel may pass on a tangent that its rule stops.
+    pub(super) fn need(self) -> Need {
+        if self == Self::MicroOps { Need::Values } else { Need::Tangents }
+    }
+}
+
+/// The JVP, with a tangent for each `wanted` output only.
+pub(crate) fn jvp(graph: &Graph, wrt: &[usize], wanted: &[bool], rules: Rules) -> Result<Graph> {
     check_wrt(graph, wrt)?;
     build(graph.roles, || {
         let types = graph.input_types();
@@ -39,11 +56,10 @@ pub(super) fn jvp(graph: &Graph, wrt: &[usize], seeded: usize, is_deferred: bool
         for (&input, tangent) in wrt.iter().zip(declare(wrt.iter().map(|&input| types[input].clone()))) {
             tangents[input] = Some(tangent);
         }
-        let wanted = Vec::from_iter((0..graph.outputs.len()).map(|output| output < seeded));
         let (outputs, tangents) =
-            push_to(graph, &wanted, &primals, &tangents, is_deferred, &mut Fixpoints::default())?;
+            push_to(graph, wanted, &primals, &tangents, rules, &mut Fixpoints::default())?;
         let tangents =
-            tangents.into_iter().take(seeded).zip(graph.output_types()).map(|(t, ty)| materialize(t, &ty));
+            marked(tangents.into_iter().zip(graph.output_types()), wanted).map(|(t, ty)| materialize(t, &ty));
         Ok(outputs.into_iter().chain(tangents).collect())
     })
 }
@@ -56,10 +72,10 @@ pub(super) fn push_to(
     wanted: &[bool],
     primals: &[ValueId],
     tangents: &[Option<ValueId>],
-    is_deferred: bool,
+    rules: Rules,
     fixpoints: &mut Fixpoints,
 ) -> Result<(Values, Tangents)> {
-    let is_needed = graph.needed(Need::Tangents, wanted, &mut Fixpoints::default());
+    let is_needed = graph.needed(rules.need(), wanted, &mut Fixpoints::default());
     let mut primal = graph.table(primals.iter().copied());
     let mut tangent = graph.table(tangents.iter().copied());
     let mut memo = Memo::default();
@@ -69,7 +85,7 @@ pub(super) fn push_to(
         let is_wanted = node.results().any(|result| is_needed[result]);
         node.operands.iter().for_each(|&operand| tangents.push(tangent[operand].filter(|_| is_wanted)));
         let (results, tangents) =
-            push_node(node, operands, &tangents, &is_needed, is_deferred, &mut memo, fixpoints)?;
+            push_node(node, operands, &tangents, &is_needed, rules, &mut memo, fixpoints)?;
         node.results().zip(results).for_each(|(value, result)| primal[value] = result);
         node.results().zip(tangents).for_each(|(value, result)| tangent[value] = result);
     }
@@ -82,7 +98,7 @@ fn push_node(
     operands: Values,
     tangents: &[Option<ValueId>],
     is_needed: &IdVec<ValueId, bool>,
-    is_deferred: bool,
+    rules: Rules,
     memo: &mut Memo,
     fixpoints: &mut Fixpoints,
 ) -> Result<(Values, Tangents)> {
@@ -92,30 +108,40 @@ fn push_node(
         tangents.iter().any(Option::is_some) && types.iter().any(|ty| ty.dtype().is_differentiable());
     let wanted = || node.results().map(|result| is_needed[result]);
     if let Some(region) = node.region().filter(|_| active) {
-        return regions::push_forward(region, &operands, tangents, wanted(), is_deferred, fixpoints.of(node));
+        return regions::push_forward(region, &operands, tangents, wanted(), rules, fixpoints.of(node));
     }
     let Some(call) = node.call().filter(|_| active) else {
         return Ok((copy(), Tangents::new()));
     };
+    match (rules, &call.body) {
+        (Rules::MicroOps, Body::Elementwise(program)) => {
+            return Ok((copy(), micro_ops::push(call, program, types, &operands, tangents)?));
+        }
+        (Rules::MicroOps, Body::Array { class: None, .. }) => return Err(micro_ops::opaque()),
+        _ => {}
+    }
+    let filtered = read_tangents(node, call, tangents, is_needed).map_err(|error| call.blame(error))?;
+    let tangents = filtered.as_deref().unwrap_or(tangents);
     let mut push_forward = |body: &Graph| {
         let wanted = Vec::from_iter(wanted());
         let fixpoints = &mut fixpoints.of(node).graphs[0];
-        expanding(false, || push_to(body, &wanted, &operands, tangents, is_deferred, fixpoints))
+        expanding(false, || push_to(body, &wanted, &operands, tangents, rules, fixpoints))
     };
     let mut outcome = || match (&call.op.rule().0.jvp, &call.body) {
-        (Jvp::Zero, _) => Ok((copy(), Tangents::new())),
-        (Jvp::Body, Body::Composite(body)) => push_forward(body),
+        _ if tangents.iter().all(Option::is_none) => Ok((copy(), Tangents::new())),
         (_, Body::Linearized(linearized)) => push_forward(&linearized.forward()?),
-        (Jvp::Reverse(_), _) => {
+        (jvp, _)
+            if call.op.rule().0.vjp.is_some()
+                && (rules == Rules::Deferred || matches!(jvp, Jvp::Reverse)) =>
+        {
             let results = copy();
             let values = [&operands[..], &results].concat();
-            let push = || reverse_rule::push(&node.def, call, &values, tangents, is_deferred);
+            let push = || reverse_rule::push(&node.def, call, &values, tangents, rules == Rules::Deferred);
             Ok((results, expanding(true, push)?))
         }
-        (Jvp::Unsupported, _) => {
-            bail!(ErrorKind::NoDerivative => "it has no forward rule: its `jvp!` is `unsupported`")
-        }
-        (Jvp::Derived | Jvp::Block(_) | Jvp::Body, _) => {
+        (Jvp::Zero, _) => Ok((copy(), Tangents::new())),
+        (Jvp::Body, Body::Composite(body)) => push_forward(body),
+        _ => {
             let (results, mut arguments) = (copy(), SmallVec::<[_; 8]>::new());
             operands.iter().chain(&results).for_each(|&value| arguments.push(Some(value)));
             tangents.iter().for_each(|&tangent| arguments.push(tangent));
@@ -126,9 +152,7 @@ fn push_node(
                 None => strong.contains(&at) || at >= operands.len() && !strong.is_empty(),
             };
             let rule = |arguments: &[Option<ValueId>]| {
-                strong::inherit(arguments, is_tangent, |arguments| {
-                    run_rule(call, types, arguments, is_deferred)
-                })
+                strong::inherit(arguments, is_tangent, |arguments| run_rule(call, types, arguments, rules))
             };
             Ok((results, expanding(true, || memo.run(&node.def, &arguments, rule))?))
         }
@@ -136,12 +160,47 @@ fn push_node(
     outcome().map_err(|error| call.blame(error))
 }
 
+/// The tangents of a call's operands without those that its rule ignores, or `None` if it treats none specially. It is
+/// an error if the derivative needs an input or a saved output that has none.
+#[inline]
+fn read_tangents(
+    node: &Node,
+    call: &Call,
+    tangents: &[Option<ValueId>],
+    is_needed: &IdVec<ValueId, bool>,
+) -> Result<Option<Tangents>> {
+    let rule = call.op.rule();
+    if rule.0.inputs.iter().chain(rule.0.outputs).all(|slot| slot.tangent == TangentUse::Read)
+        || call.is_linearized()
+    {
+        return Ok(None);
+    }
+    let read = call.op.slots(tangents.len()).zip(tangents).map(|(slot, &tangent)| match slot.tangent {
+        TangentUse::Refused if tangent.is_some() => {
+            bail!(ErrorKind::NoDerivative => "it has no derivative by `{}`; hold that fixed, as with `stop_gradient`", slot.name)
+        }
+        TangentUse::Read => Ok(tangent),
+        _ => Ok(None),
+    });
+    let read = read.collect::<Result<Tangents>>()?;
+    for ((slot, result), ty) in call.op.result_slots().zip(node.results()).zip(&node.def.results) {
+        let is_lost = slot.is_saved() && is_needed[result] && ty.dtype().is_differentiable();
+        ensure!(
+            !is_lost || read.iter().all(Option::is_none),
+            ErrorKind::NoDerivative => "this derivative passes through `{}`, which its kernel saves and which has no \
+                derivative; compute that in `save!`, by ops that have one",
+            slot.name
+        );
+    }
+    Ok(Some(read))
+}
+
 /// Runs a call's JVP rule. `arguments` holds the operands, then the results, then the operands' tangents.
-fn run_rule(
+pub(super) fn run_rule(
     call: &Call,
     types: &[Type],
     arguments: &[Option<ValueId>],
-    is_deferred: bool,
+    rules: Rules,
 ) -> Result<Tangents> {
     let (values, tangents) = arguments.split_at(call.operands.len() + types.len());
     let operands = || Vec::from_iter(values[..tangents.len()].iter().flatten().copied());
@@ -154,9 +213,13 @@ fn run_rule(
         Jvp::Body => {
             let body = call.as_ops(types)?.expect("the macro derives a rule only from a body of ops");
             let (wanted, fixpoints) = (vec![true; types.len()], &mut Fixpoints::default());
-            Ok(push_to(&body, &wanted, &operands(), tangents, is_deferred, fixpoints)?.1)
+            Ok(push_to(&body, &wanted, &operands(), tangents, rules, fixpoints)?.1)
         }
-        _ => derive(call, &operands(), tangents, types),
+        Jvp::Derived => derive(call, &operands(), tangents, types),
+        Jvp::Zero => Ok(smallvec![None; types.len()]),
+        Jvp::Reverse | Jvp::Unsupported => {
+            bail!(ErrorKind::NoDerivative => "it has no forward rule: its `jvp!` is `unsupported`")
+        }
     }
 }
 
@@ -169,7 +232,7 @@ fn derive(
     types: &[Type],
 ) -> Result<Tangents> {
     let mut totals: Tangents = types.iter().map(|_| None).collect();
-    for (_, group) in call.op.rule().linear_groups(operands.len()) {
+    for (_, group) in call.op.linear_groups(operands.len()) {
         if group.iter().all(|&operand| tangents[operand].is_none()) {
             continue;
         }
@@ -177,7 +240,7 @@ fn derive(
         for &operand in &group {
             args[operand] = Arg::Tangent(handles(&tangents[operand..=operand], &call.operands[operand..])[0]);
         }
-        let terms = apply(&call.op.clone().into(), &args)?.values;
+        let terms = apply_with(&call.op.clone().into(), &args, true)?.values;
         for ((total, term), ty) in totals.iter_mut().zip(terms).zip(types) {
             if ty.dtype().is_differentiable() {
                 accumulate(total, term)?;
@@ -190,10 +253,10 @@ fn derive(
 /// Checks the tangents that a `jvp!` block returned, and converts and broadcasts each to the type of its output.
 fn fit_all(call: &Call, given: &[Tangent], types: &[Type]) -> Result<Tangents> {
     let rule = call.op.rule();
-    let expected = rule.0.outputs.iter().filter(|slot| rule.may_be_differentiable(slot)).count();
+    let expected = call.op.result_slots().filter(|slot| rule.may_be_differentiable(slot)).count();
     ensure!(given.len() == expected, "its `jvp!` gives {}, not {expected}", count(given.len(), "tangent"));
     let mut given = given.iter();
-    let tangents = rule.0.outputs.iter().zip(types).map(|(slot, ty)| {
+    let tangents = call.op.result_slots().zip(types).map(|(slot, ty)| {
         let tangent = if rule.may_be_differentiable(slot) { given.next() } else { None };
         let value = tangent.map_or(Ok(None), |tangent| tangent.value())?;
         let Some(value) = value.filter(|_| ty.dtype().is_differentiable()) else { return Ok(None) };

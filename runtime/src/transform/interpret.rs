@@ -3,10 +3,10 @@
 //! Every faster path is tested against it, so it is kept plain.
 
 use num_complex::Complex;
-use primula_ir::{BLOCK, Class, Contraction, Data, Evaluator, Operation, Program};
+use primula_ir::{BLOCK, Class, Contraction, Data, Evaluator, Operation, Program, Reg};
 
 use crate::declare::Storage;
-use crate::graph::{Body, Call, Control, Def, Feed, Graph, PartialSums, Region};
+use crate::graph::{Body, Call, Control, Def, Feed, Graph, Node, PartialSums, Region};
 use crate::prelude::*;
 
 impl Graph {
@@ -15,44 +15,126 @@ impl Graph {
     /// It runs each op's kernel as written, so use it to check a [`Tape`](crate::Tape).
     pub fn interpret(&self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
         Tensor::check_all(inputs, &self.input_types()).map_err(|error| error.within("interpret"))?;
+        self.interpret_with(inputs, &mut |node, operands| evaluate(&node.def, operands))
+    }
+
+    /// Runs the graph's regions and composites, and leaves each other node to `evaluate`.
+    pub(crate) fn interpret_with<A: Array>(
+        &self,
+        inputs: &[&A],
+        evaluate: &mut Evaluate<'_, A>,
+    ) -> Result<Vec<A>> {
         let mut values = self.table(inputs.iter().map(|&input| Some(input.clone())));
         for node in self.steps() {
             let operands = Vec::from_iter(node.operands.iter().filter_map(|&value| values[value].as_ref()));
-            let results = evaluate(&node.def, &operands).map_err(|error| node.site.blame(error))?;
-            node.results().zip(results).for_each(|(value, tensor)| values[value] = Some(tensor));
+            let results =
+                run_nested(&node.def, &operands, evaluate).unwrap_or_else(|| evaluate(node, &operands));
+            let results = results.map_err(|error| node.site.blame(error))?;
+            node.results().zip(results).for_each(|(value, array)| values[value] = Some(array));
         }
         Ok(self.outputs.iter().filter_map(|&output| values[output].clone()).collect())
     }
 }
 
+/// What the interpreter passes between nodes: a tensor, perhaps with notes on its elements.
+pub(crate) trait Array: Clone {
+    fn new(tensor: Tensor) -> Self;
+    fn tensor(&self) -> &Tensor;
+    fn slice(&self, index: usize) -> Self;
+    fn set_slice(&mut self, index: usize, slice: &Self);
+    fn plus(&self, other: &Self) -> Result<Self>;
+}
+
+/// Evaluates a node that holds no graph.
+pub(crate) type Evaluate<'a, A> = dyn FnMut(&Node, &[&A]) -> Result<Vec<A>> + 'a;
+
+impl Array for Tensor {
+    fn new(tensor: Self) -> Self {
+        tensor
+    }
+
+    fn tensor(&self) -> &Self {
+        self
+    }
+
+    fn slice(&self, index: usize) -> Self {
+        self.row(index)
+    }
+
+    fn set_slice(&mut self, index: usize, slice: &Self) {
+        self.set_row(index, slice);
+    }
+
+    fn plus(&self, other: &Self) -> Result<Self> {
+        let mut sum = self.clone();
+        for index in 0..self.shape().size() {
+            let [a, b] = [self, other].map(|term| term.data().get(index));
+            let total = Complex::new(a.re() + b.re(), a.im() + b.im());
+            sum.data_mut().set(index, Literal::Complex(total).cast(self.dtype()));
+        }
+        Ok(sum)
+    }
+}
+
+/// Runs a node that holds graphs, or returns `None` for any other.
+fn run_nested<A: Array>(
+    def: &Def,
+    operands: &[&A],
+    evaluate: &mut Evaluate<'_, A>,
+) -> Option<Result<Vec<A>>> {
+    if let Some(region) = def.region() {
+        return Some(run(region, operands, &def.results, evaluate));
+    }
+    let call = def.call()?;
+    let results = match &call.body {
+        Body::Composite(body) => body.interpret_with(operands, evaluate),
+        Body::Linearized(linearized) => {
+            linearized.forward().and_then(|body| body.interpret_with(operands, evaluate))
+        }
+        Body::Elementwise(_) | Body::Array { .. } => return None,
+    };
+    // An error in a composite's body is reported at the location of the call.
+    Some(results.map_err(|error| call.blame(error.unlocated())))
+}
+
 /// Evaluates one node.
 pub(crate) fn evaluate(def: &Def, operands: &[&Tensor]) -> Result<Vec<Tensor>> {
+    evaluate_with(def, operands, &mut |_, _, _| {})
+}
+
+/// Sees the registers after each micro-op, with the position of the element, and may change the micro-op's result.
+pub(crate) type AfterMicroOp<'a> = dyn FnMut(usize, Reg, &mut IdVec<Reg, Literal>) + 'a;
+
+/// Like [`evaluate`], with a hook for the micro-ops of an elementwise node.
+pub(crate) fn evaluate_with(
+    def: &Def,
+    operands: &[&Tensor],
+    after: &mut AfterMicroOp<'_>,
+) -> Result<Vec<Tensor>> {
     let call = match &def.operation {
-        Operation::Input => unreachable!("inputs are not among a graph's steps"),
         Operation::Splat(value) => return Ok(vec![Tensor::splat(&def.results[0], *value)?]),
         Operation::Constant(tensor) => return Ok(vec![tensor.clone()]),
-        Operation::Region(region) => return run(region, operands, &def.results),
-        Operation::Call(call) => call,
-    };
-    let zeros = || def.results.iter().map(Data::zeros).collect::<Result<Vec<_>>>().map_err(|e| call.blame(e));
-    // An error in a composite's body is reported at the location of the call.
-    let blame = |error: Error| call.blame(error.unlocated());
-    let results = match &call.body {
-        Body::Composite(body) => return body.interpret(operands).map_err(blame),
-        Body::Linearized(linearized) => {
-            return linearized.forward().and_then(|body| body.interpret(operands)).map_err(blame);
-        }
-        Body::Elementwise(program) => map(program, operands, &def.results, zeros()?)?,
-        Body::Array { run, class } => {
-            let mut results = zeros()?;
-            let inputs = operands.iter().map(|tensor| tensor.data().bytes());
-            run.call(call, inputs, results.iter_mut().map(Storage::Data).zip(&def.results))?;
-            if let (Some(Class::Contract(axes)), Some(_)) = (class, &call.strong) {
-                guard_contraction(call, axes, operands, &def.results[0], &mut results[0]);
-            }
-            results
+        Operation::Call(call) if matches!(call.body, Body::Elementwise(_) | Body::Array { .. }) => call,
+        _ => {
+            let results = run_nested(def, operands, &mut |node, operands| evaluate(&node.def, operands));
+            return results.expect("inputs are not among a graph's steps");
         }
     };
+    let mut results =
+        def.results.iter().map(Data::zeros).collect::<Result<Vec<_>>>().map_err(|e| call.blame(e))?;
+    if let Body::Elementwise(program) = &call.body {
+        map(program, operands, def.results[0].shape(), &mut results, after)?;
+    } else if let Body::Array { run, class } = &call.body {
+        let inputs = operands.iter().map(|tensor| tensor.data().bytes());
+        let Ok(mut scratch) = bytemuck::try_zeroed_vec::<u128>(run.scratch_bytes() / 16) else {
+            bail!(ErrorKind::OutOfMemory => "cannot allocate {} bytes of scratch memory", run.scratch_bytes())
+        };
+        let outputs = results.iter_mut().map(Storage::Data).zip(&def.results);
+        run.call(call, inputs, outputs, bytemuck::cast_slice_mut(&mut scratch))?;
+        if let (Some(Class::Contract(axes)), Some(_)) = (class, &call.strong) {
+            guard_contraction(call, axes, operands, &def.results[0], &mut results[0]);
+        }
+    }
     Ok(def.results.iter().cloned().zip(results).map(|(ty, data)| Tensor::from_data(ty, data)).collect())
 }
 
@@ -80,63 +162,63 @@ fn guard_contraction(call: &Call, axes: &Contraction, operands: &[&Tensor], ty: 
     }
 }
 
-fn run(region: &Region, operands: &[&Tensor], types: &[Type]) -> Result<Vec<Tensor>> {
+fn run<A: Array>(
+    region: &Region,
+    operands: &[&A],
+    types: &[Type],
+    evaluate: &mut Evaluate<'_, A>,
+) -> Result<Vec<A>> {
     let Region { control, graphs, feeds } = region;
+    let holds = |predicate: &A| predicate.tensor().item::<bool>();
     match control {
-        Control::Cond => return graphs[usize::from(!operands[0].item::<bool>()?)].interpret(operands),
-        Control::Checkpoint { .. } => return graphs[0].interpret(operands),
+        Control::Cond => return graphs[usize::from(!holds(operands[0])?)].interpret_with(operands, evaluate),
+        Control::Checkpoint { .. } => return graphs[0].interpret_with(operands, evaluate),
         Control::Scan { .. } | Control::Map { .. } | Control::While { .. } => {}
     }
-    let sources = region.sources();
-    let start = |(source, ty): (&Option<usize>, &Type)| match *source {
-        Some(operand) => Ok(operands[operand].clone()),
-        None => Tensor::zeros(ty),
-    };
+    let (sources, zeros) = (region.sources(), |ty| Tensor::zeros(ty).map(A::new));
+    let start =
+        |(source, ty): (&Option<usize>, _)| source.map_or_else(|| zeros(ty), |at| Ok(operands[at].clone()));
     let mut results = sources.iter().zip(types).map(start).collect::<Result<Vec<_>>>()?;
     let mut sums =
         Vec::from_iter(region.long_sums().into_iter().map(|(_, sum)| (sum.output, PartialSums::new())));
     for turn in 0..control.max_trips() {
         for (result, blocks) in sums.iter_mut().filter(|_| turn % BLOCK == BLOCK - 1) {
-            blocks.push(std::mem::replace(&mut results[*result], Tensor::zeros(&types[*result])?), add)?;
+            blocks.push(std::mem::replace(&mut results[*result], zeros(&types[*result])?), A::plus)?;
         }
         let index = control.index(turn);
         let inputs = Vec::from_iter(operands.iter().zip(feeds).map(|(&operand, feed)| match *feed {
-            Feed::Sliced => operand.row(index),
+            Feed::Sliced => operand.slice(index),
             Feed::Carried(result) => results[result].clone(),
             _ => operand.clone(),
         }));
-        if control.has_predicate() && !inputs[0].item::<bool>()? {
+        if control.has_predicate() && !holds(&inputs[0])? {
             break;
         }
-        let outputs = graphs[0].interpret(&Vec::from_iter(&inputs)).map_err(|e| control.blame(index, e))?;
+        let outputs = graphs[0].interpret_with(&Vec::from_iter(&inputs), evaluate);
+        let outputs = outputs.map_err(|error| control.blame(index, error))?;
         for ((result, output), source) in results.iter_mut().zip(outputs).zip(&sources) {
             match source {
                 Some(_) => *result = output,
-                None => result.set_row(index, &output),
+                None => result.set_slice(index, &output),
             }
         }
     }
     for (result, blocks) in sums {
-        results[result] = blocks.total(results[result].clone(), add)?;
+        results[result] = blocks.total(results[result].clone(), A::plus)?;
     }
     match region.condition() {
-        Some(result) if results[result].item::<bool>()? => Err(control.unfinished()),
+        Some(result) if holds(&results[result])? => Err(control.unfinished()),
         _ => Ok(results),
     }
 }
 
-fn add(a: &Tensor, b: &Tensor) -> Result<Tensor> {
-    let (mut sum, dtype) = (a.clone(), a.dtype());
-    for index in 0..a.shape().size() {
-        let [a, b] = [a, b].map(|term| term.data().get(index));
-        let total = Complex::new(a.re() + b.re(), a.im() + b.im());
-        sum.data_mut().set(index, Literal::Complex(total).cast(dtype));
-    }
-    Ok(sum)
-}
-
-fn map(program: &Program, operands: &[&Tensor], types: &[Type], mut results: Vec<Data>) -> Result<Vec<Data>> {
-    let shape = types[0].shape();
+fn map(
+    program: &Program,
+    operands: &[&Tensor],
+    shape: &Shape,
+    results: &mut [Data],
+    after: &mut AfterMicroOp<'_>,
+) -> Result<()> {
     let mut evaluator = Evaluator::new(program);
     let mut inputs = Vec::new();
     for index in 0..shape.size() {
@@ -144,16 +226,16 @@ fn map(program: &Program, operands: &[&Tensor], types: &[Type], mut results: Vec
         for operand in operands {
             inputs.extend(operand.data().get(broadcast_index(index, shape, operand.shape())).parts());
         }
-        let mut outputs = evaluator.run(&inputs)?;
-        for result in &mut results {
+        let mut outputs = evaluator.run_with(&inputs, |reg, values| after(index, reg, values))?;
+        for result in &mut *results {
             result.set(index, Literal::from_parts(result.dtype(), &mut outputs));
         }
     }
-    Ok(results)
+    Ok(())
 }
 
 /// Maps a flat index of the result to the flat index of the operand element that is broadcast to it.
-fn broadcast_index(mut index: usize, result: &Shape, operand: &Shape) -> usize {
+pub(crate) fn broadcast_index(mut index: usize, result: &Shape, operand: &Shape) -> usize {
     let (mut found, mut stride) = (0, 1);
     for (&extent, &own) in result.iter().rev().zip(operand.iter().rev()) {
         found += index % extent % own * stride;

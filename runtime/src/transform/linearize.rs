@@ -1,6 +1,6 @@
 //! Partial evaluation of a JVP: splits it into a linear part, which depends on the tangents, and a primal part.
 
-use super::forward::jvp;
+use super::forward::{Rules, jvp};
 use super::regions::unzip;
 use crate::graph::Graph;
 use crate::prelude::*;
@@ -22,16 +22,16 @@ impl Graph {
     /// # Ok::<(), primula::Error>(())
     /// ```
     pub fn linearize(&self, wrt: &[usize]) -> Result<(Graph, Graph)> {
-        linearize(self, wrt, self.outputs.len()).map_err(|error| error.within("linearize"))
+        linearize(self, wrt, &vec![true; self.outputs.len()]).map_err(|error| error.within("linearize"))
     }
 }
 
-/// Only the first `seeded` outputs get a tangent.
-pub(super) fn linearize(graph: &Graph, wrt: &[usize], seeded: usize) -> Result<(Graph, Graph)> {
+/// Only the `wanted` outputs get a tangent.
+pub(super) fn linearize(graph: &Graph, wrt: &[usize], wanted: &[bool]) -> Result<(Graph, Graph)> {
     // Hoist loop invariants first, so that they are differentiated once and not in every step.
     let graph = &if graph.has_regions() { graph.simplify() } else { graph.clone() };
     let is_linear = [vec![false; graph.input_count], vec![true; wrt.len()]].concat();
-    let both = unzip(&jvp(graph, wrt, seeded, true)?, &is_linear)?;
+    let both = unzip(&jvp(graph, wrt, wanted, Rules::Deferred)?, &is_linear)?;
     let inputs: Vec<ValueId> = both.inputs().collect();
     let (primals, tangents) = inputs.split_at(graph.input_count);
     let (outputs, output_tangents) = both.outputs.split_at(graph.outputs.len());

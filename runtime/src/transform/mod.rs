@@ -5,14 +5,16 @@
 //! a linear part, followed by the transpose. [`pullback`] stages reverse mode for eager calls. [`batch`] calls the ops'
 //! batching rules, a [`jacobian`] is a batch of derivatives, and [`sparsity`] shrinks that batch. Each pass handles
 //! loops and branches through [`regions`]. [`simplify`] rewrites a graph, and [`interpret`] evaluates one.
+//! [`micro_ops`] gives an op's test a derivative that uses no rule.
 
 mod batch;
 mod drawing;
-mod forward;
+pub(crate) mod forward;
 pub(crate) mod interpret;
 pub(crate) mod jacobian;
 mod linearize;
 mod memo;
+mod micro_ops;
 mod pullback;
 mod regions;
 mod reverse;
@@ -23,7 +25,7 @@ mod strong;
 mod tangents;
 mod transpose;
 
-pub(crate) use pullback::{PrunedDerivative, Stages};
+pub(crate) use pullback::{PrunedDerivative, Stages, where_possible};
 pub(crate) use regions::RegionMap;
 pub(crate) use reverse::with_aux;
 pub use simplify::SimplifyOptions;

@@ -21,7 +21,10 @@ pub(crate) struct Stages {
     /// Recomputes, from the saved values, the residuals that the adjoint reads. `is_read` marks those residuals.
     replay: Graph,
     is_read: Vec<bool>,
+    /// It has a tangent for each output that has no error.
     linear: Graph,
+    /// For each output, why it has no derivative, if it has none.
+    errors: Vec<Option<Error>>,
 }
 
 /// A derivative graph that omits its tangent or cotangent outputs that are known to be zero. `is_given` marks the rest.
@@ -34,10 +37,13 @@ impl Stages {
     /// Given an op's residual `mask`, saves only inputs and the outputs in the mask. Without a mask, also saves any
     /// value that costs more to recompute than to load.
     pub fn new(graph: &Graph, wrt: &[usize], mask: Option<ResidualSpec>) -> Result<Self> {
-        let (primal, linear) = linearize(graph, wrt, graph.outputs.len())?;
+        let ((primal, linear, is_read), errors) = where_possible(graph, |wanted| {
+            let (primal, linear) = linearize(graph, wrt, wanted)?;
+            let residuals = linear.input_count - wrt.len();
+            let is_read = adjoint(&linear, residuals)?.used_inputs()[..residuals].to_vec();
+            Ok((primal, linear, is_read))
+        })?;
         let (outputs, residuals) = primal.outputs.split_at(graph.outputs.len());
-        let mut is_read = adjoint(&linear, residuals.len())?.used_inputs();
-        is_read.truncate(residuals.len());
         let read = Vec::from_iter(marked(residuals.iter().copied(), &is_read));
 
         let mut positions = primal.table::<Option<usize>>((0..).map(Some));
@@ -69,11 +75,15 @@ impl Stages {
             first: (results.len() > outputs.len()).then(|| primal.with_outputs(&results)),
             is_read,
             linear,
+            errors,
         })
     }
 
     /// The second stage, from the saved values and a cotangent per seeded output to the cotangents of `wrt`.
     pub fn second(&self, is_seeded: &[bool]) -> Result<PrunedDerivative> {
+        marked(&self.errors, is_seeded).flatten().next().map_or(Ok(()), |error| Err(error.clone()))?;
+        let is_seeded = is_seeded.iter().zip(&self.errors).filter(|(_, error)| error.is_none());
+        let is_seeded = &Vec::from_iter(is_seeded.map(|(&is_seeded, _)| is_seeded));
         let linear =
             self.linear.with_outputs(&Vec::from_iter(marked(self.linear.outputs.to_vec(), is_seeded)));
         let adjoint = adjoint(&linear, self.is_read.len())?;
@@ -101,6 +111,32 @@ impl PrunedDerivative {
         let outputs = Vec::from_iter(values.iter().chain(marked(tangents, &is_given)).copied());
         Self { graph: graph.with_outputs(&outputs), is_given }
     }
+}
+
+/// Differentiates as many of a graph's outputs as `derive` can. Also returns the error of each of the others, which
+/// matters only if someone asks for that output's derivative.
+pub(crate) fn where_possible<T>(
+    graph: &Graph,
+    derive: impl Fn(&[bool]) -> Result<T>,
+) -> Result<(T, Vec<Option<Error>>)> {
+    let count = graph.outputs.len();
+    let mut errors = vec![None; count];
+    match derive(&vec![true; count]) {
+        Err(_) if count > 1 => {}
+        whole => return Ok((whole?, errors)),
+    }
+    let mut suspects = vec![0..count / 2, count / 2..count];
+    while let Some(range) = suspects.pop() {
+        match derive(&Vec::from_iter((0..count).map(|output| range.contains(&output)))) {
+            Ok(_) => {}
+            Err(error) if range.len() == 1 => errors[range.start] = Some(error),
+            Err(_) => {
+                let middle = range.start.midpoint(range.end);
+                suspects.extend([range.start..middle, middle..range.end]);
+            }
+        }
+    }
+    Ok((derive(&Vec::from_iter(errors.iter().map(Option::is_none)))?, errors))
 }
 
 fn adjoint(linear: &Graph, residuals: usize) -> Result<Graph> {

@@ -69,7 +69,8 @@ fn reverse(
     seeded: usize,
     seeds: impl FnOnce() -> Vec<ValueId>,
 ) -> Result<Graph> {
-    let (primal, linear) = linearize(graph, wrt, seeded)?;
+    let (primal, linear) =
+        linearize(graph, wrt, &Vec::from_iter((0..graph.outputs.len()).map(|at| at < seeded)))?;
     let tangents: Vec<_> = (linear.input_count - wrt.len()..linear.input_count).collect();
     let adjoint = transpose(&linear, &tangents)?;
     build(graph.roles, || {

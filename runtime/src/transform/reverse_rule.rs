@@ -1,15 +1,16 @@
 //! Differentiates ops that have a `vjp!`. Such an op linearizes to a single node whose transpose is the `vjp!` block.
-//! Only forward mode has to transpose the block itself.
+//! Forward mode uses the op's `jvp!`, or else has to transpose the block itself.
 
 use std::sync::Arc;
 
 use itertools::Itertools;
 
+use super::forward::{Rules, run_rule};
 use super::scattered;
 use super::tangents::{Tangents, handles, materialize};
 use super::transpose::{fit, transpose};
 use crate::declare::Jvp;
-use crate::graph::{Body, Call, Def, Graph, Linearized, Values};
+use crate::graph::{Body, Call, Def, Graph, Linearized, Values, marked};
 use crate::prelude::*;
 use crate::trace::{build, declare, roles, run_rule_block, type_of, with_builder};
 
@@ -21,18 +22,20 @@ pub(super) fn push(
     tangents: &[Option<ValueId>],
     is_deferred: bool,
 ) -> Result<Tangents> {
-    let (rule, operands) = (call.op.rule(), tangents.len());
-    let spec = rule.residual_spec();
-    let inputs = (0..rule.0.inputs.len())
-        .filter(|&input| spec.has_input(input))
-        .flat_map(|input| rule.operands_of(input, operands));
+    let (op, operands, spec) = (&call.op, tangents.len(), call.op.rule().residual_spec());
+    let inputs =
+        op.rule().0.inputs.iter().enumerate().filter(|&(at, slot)| spec.has_input(at) || slot.is_saved());
+    let outputs =
+        op.rule().0.outputs.iter().enumerate().filter(|&(at, slot)| spec.has_output(at) || slot.is_saved());
+    let outputs = outputs.flat_map(|(output, _)| op.results_of(output)).map(|result| operands + result);
     let residuals =
-        Vec::from_iter(inputs.chain((operands..values.len()).filter(|at| spec.has_output(at - operands))));
+        Vec::from_iter(inputs.flat_map(|(input, _)| op.operands_of(input, operands)).chain(outputs));
     let active = Vec::from_iter((0..operands).filter(|&operand| tangents[operand].is_some()));
     let given: Values =
         residuals.iter().map(|&at| values[at]).chain(tangents.iter().flatten().copied()).collect();
     let linearized = Linearized { primal: primal.clone(), roles: roles(), residuals, active };
 
+    let has_tangent = linearized.has_result_tangents();
     let results = if is_deferred {
         let types = linearized.result_types().collect();
         let operands = given.iter().map(|&value| type_of(value)).collect();
@@ -43,11 +46,7 @@ pub(super) fn push(
         let forward = linearized.forward()?;
         with_builder(|builder| builder.inline(&forward, &given))
     };
-    Ok(scattered(results, &differentiable_mask(&primal.results)).collect())
-}
-
-fn differentiable_mask(types: &[Type]) -> Vec<bool> {
-    types.iter().map(|ty| ty.dtype().is_differentiable()).collect()
+    Ok(scattered(results, &has_tangent).collect())
 }
 
 impl Linearized {
@@ -55,18 +54,42 @@ impl Linearized {
         self.primal.call().expect("only calls have rules")
     }
 
+    fn has_result_tangents(&self) -> Vec<bool> {
+        let results = self.call().op.result_slots().zip(&self.primal.results);
+        results.map(|(slot, ty)| ty.dtype().is_differentiable() && !slot.is_saved()).collect()
+    }
+
     fn result_types(&self) -> impl Iterator<Item = Type> {
-        self.primal.results.iter().filter(|ty| ty.dtype().is_differentiable()).cloned()
+        Vec::from_iter(marked(self.primal.results.iter().cloned(), &self.has_result_tangents())).into_iter()
+    }
+
+    /// The operands and then the results of the call, of which only the residuals are present.
+    fn primal_values(&self, residuals: &[ValueId]) -> Vec<Option<ValueId>> {
+        let mut values = vec![None; self.call().operands.len() + self.primal.results.len()];
+        self.residuals.iter().zip(residuals).for_each(|(&at, &value)| values[at] = Some(value));
+        values
     }
 
     pub fn residual_count(&self) -> usize {
         self.residuals.len()
     }
 
-    /// The linear map of this node in terms of other ops, found by transposing the `vjp!` block.
+    /// The linear map of this node in terms of other ops.
     pub fn forward(&self) -> Result<Graph> {
         let call = self.call();
         let types = [&call.operands[..], &self.primal.results].concat();
+        if !matches!(call.op.rule().0.jvp, Jvp::Reverse) {
+            return build(self.roles, || {
+                let mut arguments =
+                    self.primal_values(&declare(self.residuals.iter().map(|&at| types[at].clone())));
+                let tangent = |at: usize| self.active.contains(&at).then(|| declare([types[at].clone()])[0]);
+                arguments.extend((0..call.operands.len()).map(tangent));
+                let tangents = run_rule(call, &self.primal.results, &arguments, Rules::Forward)?;
+                let tangents =
+                    tangents.into_iter().zip(&self.primal.results).map(|(t, ty)| materialize(t, ty));
+                Ok(marked(tangents, &self.has_result_tangents()).collect())
+            });
+        }
         let adjoint = build(self.roles, || {
             let residuals = declare(self.residuals.iter().map(|&at| types[at].clone()));
             let seeds = Vec::from_iter(declare(self.result_types()).into_iter().map(Some));
@@ -80,17 +103,14 @@ impl Linearized {
     /// Runs the `vjp!` block, and returns a cotangent for each operand that has a tangent.
     pub(super) fn pull(&self, residuals: &[ValueId], seeds: &[Option<ValueId>]) -> Result<Tangents> {
         let (call, types) = (self.call(), &self.primal.results);
-        let (rule, operands) = (call.op.rule(), call.operands.len());
-        let Jvp::Reverse(block) = rule.0.jvp else { unreachable!("only a `vjp!` makes this node") };
-        let mut values = vec![None; operands + types.len()];
-        self.residuals.iter().zip(residuals).for_each(|(&at, &value)| values[at] = Some(value));
-        let has_seed = differentiable_mask(types);
+        let block = call.op.rule().0.vjp.expect("only a `vjp!` makes this node");
+        let (values, has_seed) = (self.primal_values(residuals), self.has_result_tangents());
         let seeds = Vec::from_iter(scattered(seeds.iter().copied(), &has_seed).map(Option::flatten));
         let given =
             run_rule_block(("`vjp!`", block), (call, types), values.into_iter(), &handles(&seeds, types))?;
 
         let expected =
-            Vec::from_iter(rule.slots(operands).positions(|slot| rule.may_be_differentiable(slot)));
+            Vec::from_iter(call.op.has_tangents(&call.operands).positions(|has_tangent| has_tangent));
         ensure!(
             given.len() == expected.len(),
             "its `vjp!` gives {} for {}",

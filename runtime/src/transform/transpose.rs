@@ -155,6 +155,9 @@ fn pull_call(
             None => pull_back(&linearized.forward()?.tidy(), operands, seeds),
         };
     }
+    for (slot, _) in call.op.result_slots().zip(seeds).filter(|(_, seed)| seed.is_some()) {
+        ensure!(!slot.is_saved(), "it is not linear: its saved `{}` is used", slot.name);
+    }
     let (block, group) = match (find_transpose(call, operands), &call.body) {
         (Ok((Transpose { adjoint: Adjoint::Block(block), .. }, group)), _) => (block, group),
         (Ok((Transpose { adjoint: Adjoint::Body, .. }, group)), Body::Composite(body)) => {
@@ -192,12 +195,11 @@ fn pull_call(
 
 /// Finds the `transpose!` block that covers all the linear operands. Returns it with its group of operands.
 fn find_transpose(call: &Call, operands: &[LinearArg]) -> Result<(&'static Transpose, Vec<usize>)> {
-    let rule = call.op.rule();
-    let name = |operand: usize| rule.slots(operands.len()).nth(operand).map_or("", |slot| slot.name);
+    let name = |operand: usize| call.op.slots(operands.len()).nth(operand).map_or("", |slot| slot.name);
     let is_linear = |operand: usize| operands[operand] == LinearArg::Linear;
     let linear = Vec::from_iter((0..operands.len()).filter(|&operand| is_linear(operand)));
     let linear_in = |group: &[usize]| group.iter().filter(|&&operand| is_linear(operand)).count();
-    let mut groups = rule.linear_groups(operands.len()).into_iter();
+    let mut groups = call.op.linear_groups(operands.len()).into_iter();
     let Some((transpose, group)) = groups.find(|(_, group)| linear_in(group) == linear.len()) else {
         let names = list(linear.iter().map(|&operand| format!("`{}`", name(operand))));
         bail!("it is not linear in {names}{}", if linear.len() > 1 { " together" } else { "" });

@@ -21,6 +21,15 @@ impl<'a> Evaluator<'a> {
     }
 
     pub fn run(&mut self, inputs: &[Literal]) -> Result<impl Iterator<Item = Literal>> {
+        self.run_with(inputs, |_, _| {})
+    }
+
+    /// Calls `after` with the registers after each micro-op. It may change the result.
+    pub fn run_with(
+        &mut self,
+        inputs: &[Literal],
+        mut after: impl FnMut(Reg, &mut IdVec<Reg, Literal>),
+    ) -> Result<impl Iterator<Item = Literal>> {
         // A call's results are adjacent in the program, so only the latest call's are kept.
         let mut latest_call = None;
         for (reg, &(instr, dtype)) in self.program.instrs.iter() {
@@ -38,6 +47,7 @@ impl<'a> Evaluator<'a> {
                 }
                 _ => compute(instr, dtype, |operand| Some(self.values[operand])).expect("operands are known"),
             };
+            after(reg, &mut self.values);
         }
         Ok(self.program.outputs.iter().map(|&output| self.values[output]))
     }

@@ -5,8 +5,8 @@ use std::ops::RangeInclusive;
 use crate::lane::Binary;
 use crate::prelude::*;
 
-/// The class of one call of an array op, as its `lower!` block states it.
-#[derive(Clone)]
+/// The class of one call of an array op, as its `lower!` block states it. The op must have one output.
+#[derive(Clone, Debug)]
 pub enum Class {
     /// Each element of the result is the element of the operand that a map picks.
     View(IndexMap),
@@ -34,6 +34,7 @@ pub enum Class {
 }
 
 impl Class {
+    #[doc(hidden)]
     pub fn name(&self) -> &'static str {
         match self {
             Self::View(_) => "view",
@@ -53,6 +54,7 @@ impl Class {
     /// Checks the class against the types of a call, so that the call reads in bounds and writes all of its result.
     ///
     /// The tape relies on this check, and does not clear a result first.
+    #[doc(hidden)]
     pub fn check(&self, operands: &[Type], result: &Type) -> Result<()> {
         let (shape, is_alike) = (result.shape(), |ty: &Type| ty.dtype() == result.dtype());
         let (kind, dtype) = (result.dtype().kind(), result.dtype());
@@ -96,6 +98,7 @@ impl Class {
     }
 
     /// Whether the call is the identity, given that it has one operand and that the operand has the result's type.
+    #[doc(hidden)]
     pub fn keeps_positions(&self, shape: &Shape) -> bool {
         match self {
             Self::View(map) => map.is_identity(shape),
@@ -135,14 +138,17 @@ fn lie_apart(parts: &[Placement], rank: usize) -> bool {
 }
 
 /// Maps a position in some domain to a position in an array, with one entry per axis of the array.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct IndexMap(pub Vec<AxisMap>);
 
 /// The index `start + step * position[axis]`, or just `start` if `axis` is `None`.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct AxisMap {
+    /// The index at the first position.
     pub start: usize,
+    /// How far the index moves with each step along `axis`.
     pub step: isize,
+    /// The axis of the domain that the index follows.
     pub axis: Option<usize>,
 }
 
@@ -202,7 +208,7 @@ impl IndexMap {
 }
 
 /// Copies `operand[from(p)]` to `result[to(p)]` for each position `p` of a domain.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Placement {
     /// The extents of the domain.
     pub domain: Shape,
@@ -213,7 +219,7 @@ pub struct Placement {
 }
 
 /// Selects an element of an array for each position of a domain, as in a gather or a scatter.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Indexing {
     /// The extents of the domain.
     pub domain: Shape,
@@ -247,7 +253,7 @@ pub enum Reduction {
 }
 
 /// The paired axes of two operands. The result has the batch axes, then each operand's other axes.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Contraction {
     /// The axes that are summed over.
     pub contract: [Vec<usize>; 2],
@@ -271,6 +277,7 @@ impl Contraction {
 
     /// The iteration space, which has the result's axes and then the contracted ones. For each operand, also returns
     /// the axis of that space that each of its own axes follows.
+    #[doc(hidden)]
     pub fn spread(&self, operands: &[Type], result: &Type) -> (Shape, [Vec<usize>; 2]) {
         let contracted = self.contract[0].iter().map(|&axis| operands[0].shape()[axis]);
         let mut free = self.batch[0].len()..;

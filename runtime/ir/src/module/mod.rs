@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use itertools::{Either, Itertools};
 
-pub use self::class::{Class, Contraction, IndexMap, Indexing, Placement, Reduction};
+pub use self::class::{AxisMap, Class, Contraction, IndexMap, Indexing, Placement, Reduction};
 use crate::lane::Program;
 use crate::prelude::*;
 use crate::ssa::{self, Control, Feed, Label, Operation, Site, Values};
@@ -53,8 +53,14 @@ pub enum Body {
     Kernel(Kernel),
 }
 
-/// An op author's array kernel. It takes the bytes of each operand and of each result. The results start as zeros.
-pub type Kernel = Box<dyn Fn(&[&[u8]], &mut [&mut [u8]]) -> Result<()> + Send + Sync>;
+/// An op author's array kernel.
+pub struct Kernel {
+    pub scratch_bytes: usize,
+    pub run: Box<KernelFn>,
+}
+
+/// Takes the bytes of each operand, of each result and of the scratch memory. The last two start as zeros.
+type KernelFn = dyn Fn(&[&[u8]], &mut [&mut [u8]], &mut [u8]) -> Result<()> + Send + Sync;
 
 impl Ssa for Module {
     type Call = Call;

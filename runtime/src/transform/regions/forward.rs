@@ -1,8 +1,9 @@
 //! The JVP of a region: the same region around the JVPs of its graphs.
 
-use crate::graph::{Fixpoint, Fixpoints, Graph, Marks, Need, Region, Values, add_marks, marked, ranks};
+use crate::graph::{Fixpoint, Fixpoints, Graph, Marks, Region, Values, add_marks, marked, ranks};
 use crate::prelude::*;
 use crate::trace::{graph_of, push_region, type_of};
+use crate::transform::forward::Rules;
 use crate::transform::tangents::{Tangents, materialize};
 use crate::transform::{forward, scattered};
 
@@ -12,16 +13,16 @@ pub(in crate::transform) fn push_forward(
     operands: &[ValueId],
     tangents: &[Option<ValueId>],
     wanted: impl Iterator<Item = bool>,
-    is_deferred: bool,
+    rules: Rules,
     Fixpoint { marks: active, graphs: fixpoints }: &mut Fixpoint,
 ) -> Result<(Values, Tangents)> {
-    let (count, needed) = (region.result_count(), region.needed(Need::Tangents, wanted).marks);
+    let (count, needed) = (region.result_count(), region.needed(rules.need(), wanted).marks);
     mark_present(&mut active.operands, tangents, &needed.operands);
     // Iterate to a fixpoint: a carry that starts with no tangent may gain one, and pass it to another carry.
     let graphs = loop {
         let graphs = region.graphs.iter().zip(&mut *fixpoints);
         let graphs =
-            graphs.map(|(graph, fixpoints)| derive(graph, &needed.results, active, is_deferred, fixpoints));
+            graphs.map(|(graph, fixpoints)| derive(graph, &needed.results, active, rules, fixpoints));
         let graphs = graphs.collect::<Result<Vec<_>>>()?;
         if let [false, _] = region.link(active) {
             break graphs;
@@ -53,15 +54,14 @@ fn derive(
     graph: &Graph,
     wanted: &[bool],
     active: &mut Marks,
-    is_deferred: bool,
+    rules: Rules,
     fixpoints: &mut Fixpoints,
 ) -> Result<Graph> {
     let types = graph.input_types();
     graph_of(types.iter().chain(marked(&types, &active.operands)).cloned().collect(), |inputs| {
         let (primals, given) = inputs.split_at(types.len());
         let tangents = Vec::from_iter(scattered(given.iter().copied(), &active.operands));
-        let (outputs, tangents) =
-            forward::push_to(graph, wanted, primals, &tangents, is_deferred, fixpoints)?;
+        let (outputs, tangents) = forward::push_to(graph, wanted, primals, &tangents, rules, fixpoints)?;
         mark_present(&mut active.results, &tangents, wanted);
         let tangents = tangents.into_iter().zip(graph.output_types()).map(|(t, ty)| materialize(t, &ty));
         Ok(outputs.into_iter().chain(tangents).collect())

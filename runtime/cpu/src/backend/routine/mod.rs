@@ -11,7 +11,7 @@ mod window;
 use std::sync::Arc;
 
 use primula_ir::prelude::*;
-use primula_ir::{Body, Def};
+use primula_ir::{Body, Def, Kernel};
 
 pub(crate) use self::indexed::Indexed;
 pub(crate) use self::product::{Matrices, Product};
@@ -70,7 +70,7 @@ impl Routine {
         }
     }
 
-    /// The scratch bytes that each thread needs for accumulators, given the type of the result.
+    /// The scratch bytes that each thread needs, given the type of the result.
     pub fn working_bytes(&self, result: &Type) -> usize {
         match self {
             Self::Product(product) => product.working_bytes(),
@@ -78,6 +78,7 @@ impl Routine {
                 sums::bytes(result.dtype(), result.size())
             }
             Self::PrefixSum(prefix_sum) => sums::bytes(result.dtype(), prefix_sum.width),
+            Self::Kernel(def) => kernel(def).scratch_bytes,
             _ => 0,
         }
     }
@@ -101,15 +102,22 @@ impl Routine {
             Self::AddParts(parts) => parts.add((1..reads.len()).map(read), result),
             Self::PrefixSum(prefix_sum) => prefix_sum.run(read(0), result, &mut workers.own().rows)?,
             Self::Kernel(def) => {
-                let Some(Body::Kernel(kernel)) = def.call().map(|call| &call.body) else {
-                    unreachable!("the node calls a kernel")
-                };
+                let Kernel { scratch_bytes, run } = kernel(def);
+                let scratch = workers.own().rows.bytes(*scratch_bytes)?;
+                scratch.fill(0);
                 let inputs = SmallVec::<[_; 4]>::from_iter(reads.iter().map(|&array| arrays[array].all()));
                 let mut outputs =
                     SmallVec::<[_; 2]>::from_iter(writes.iter().map(|&id| arrays[id].all_mut()));
-                kernel(&inputs, &mut outputs)?;
+                run(&inputs, &mut outputs, scratch)?;
             }
         }
         Ok(())
     }
+}
+
+fn kernel(def: &Def) -> &Kernel {
+    let Some(Body::Kernel(kernel)) = def.call().map(|call| &call.body) else {
+        unreachable!("the node calls a kernel")
+    };
+    kernel
 }
