@@ -25,6 +25,8 @@
 //! | To | See |
 //! |---|---|
 //! | declare an op | [`primitive`] |
+//! | declare one that takes a closure, or wrap a solver | [`TracedFn`], [`custom_root`] and [`custom_linear_solve`] |
+//! | make a view or a reduction fuse | [`lower`] |
 //! | test its rules | [`check_op`] and [`check_graph`] |
 //! | compile a function of tensors, or of structs of them | [`compile`], [`Tree`](derive@Tree) and [`Structure`] |
 //! | write it | the standard [`ops`], their [`Methods`], and [`Traceable`] |
@@ -37,6 +39,7 @@
 //! | turn it into Rust or WGSL source | [`Graph::to_rust`], [`Graph::to_wgsl`] and [`Interface`] |
 //! | run each op at once, and call `backward` | [`Eager`] |
 //! | use the rules with your own tensors | [`foreign`] |
+//! | look at a value, or find where a NaN came from | [`debug_print`], [`debug_gradient`] and [`find_nans`] |
 //! | draw it | [`Picture`] |
 //! | list ops and their rules | [`PrimitiveOpKind`] and [`primitive_set!`] |
 //!
@@ -92,8 +95,9 @@ pub use primula_runtime::{
     Picture, Primitive, Profile, Real, RealScalar, ResidualSpec, Result, Rng, Rule, Scalar, Shape, Shared,
     SimplifyOptions, Source, SparseDerivative, Sparsity, StepProfile, Structure, Tangent, Tape, Tensor,
     TraceInputs, Traceable, TracedFn, Tree, TreeOperand, Type, Typed, Value, Var, Vars, bail,
-    bounded_while_loop, check_graph, check_op, checkpoint, cond, ensure, foreign, grad, hessian, jacfwd,
-    jacrev, jvp, lower, no_grad, scan, value_and_grad, value_and_grad_with_aux, vjp, vmap, while_loop,
+    bounded_while_loop, check_graph, check_op, checkpoint, cond, debug_gradient, debug_print, ensure,
+    find_nans, foreign, grad, hessian, jacfwd, jacrev, jvp, lower, no_grad, scan, value_and_grad,
+    value_and_grad_with_aux, vjp, vmap, while_loop,
 };
 
 pub use crate::implicit::{custom_linear_solve, custom_root, linear_map};

@@ -31,7 +31,7 @@ macro_rules! standard_set {
             #[doc(no_inline)]
             pub use crate::{
                 AnyScalar, Bits, Comparable, Comparison, Complex, DType, Eager, Element, Field, FieldScalar, Graph,
-                In, Integer, IntegerScalar, Kind, Lane, Mask, Methods, Structure, Traceable, TracedFn, Tree, Vars, custom_linear_solve, custom_root, linear_map, compile, value_and_grad_with_aux, Number, Ordered, OrderedScalar, Out, Parameters, Primitive, Real,
+                In, Integer, IntegerScalar, Kind, Lane, Mask, Methods, Structure, Traceable, TracedFn, Tree, Vars, custom_linear_solve, custom_root, debug_gradient, debug_print, find_nans, linear_map, compile, value_and_grad_with_aux, Number, Ordered, OrderedScalar, Out, Parameters, Primitive, Real,
                 RealScalar, Result, Scalar, Shape, Shared, Tangent, Tape, Tensor, Type, Value, Var, bail,
                 bounded_while_loop, checkpoint, cond, ensure, for_range, grad, hessian, jacfwd, jacrev, jit, jvp, no_grad,
                 primitive, primitive_set, scan, trace, value_and_grad, vjp, vmap, while_loop,

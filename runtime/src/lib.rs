@@ -53,6 +53,7 @@ mod autograd;
 mod check;
 mod closures;
 mod compile;
+mod debug;
 mod declare;
 mod eager;
 pub mod foreign;
@@ -77,6 +78,7 @@ pub use crate::closures::{
     checkpoint, compile, cond, grad, hessian, jacfwd, jacrev, jit, jvp, scan, value_and_grad,
     value_and_grad_with_aux, vjp, vmap, while_loop,
 };
+pub use crate::debug::{debug_gradient, debug_print, find_nans};
 pub use crate::declare::{Form, In, OpSet, Out, Primitive, ResidualSpec, Rng, Rule, Shared};
 pub use crate::eager::Eager;
 pub use crate::graph::Graph;

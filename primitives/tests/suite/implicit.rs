@@ -108,7 +108,8 @@ fn misuse_names_the_function() {
     let wrong_shape = trace([Type::f64([2])], |[a]| custom_root(|x| (x - a).sum(), a, |_, x| x, |_, y| y));
     assert_fails(wrong_shape, &["`f` gives f64[] for f64[2]", "implicit.rs"]);
 
-    let ignores_g = |a: Var| custom_root(|x| x - a, 0.0, |_, _| a, |_, y| while_loop(y, |y| y.lt(y), |y| y));
+    let ignores_g =
+        |a: Var| custom_root(|x| x - a, 0.0, |_, _| a, |_, y| while_loop(y, |y| y.lt(y), |y| 2 * y));
     let graph = trace(scalar(), |[a]| ignores_g(a)).unwrap();
     assert!(graph.jvp(&[0]).is_ok());
     assert_eq!(graph.grad(&[0]).unwrap_err().kind(), ErrorKind::NoDerivative);

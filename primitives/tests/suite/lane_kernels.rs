@@ -127,7 +127,8 @@ fn a_lookup_runs_in_a_scalar_loop_and_in_machine_code() {
     let x = Tensor::scalar(0.25);
     let looped = graph_at([&x], |[x]| for_range(0, 3, x, |_, x| polyline(x + 1)));
     assert_eq!(run_reals(&looped, &[&x]), [[7.0]]);
-    let listing = trace([Type::f32([1000])], |[x]| polyline(x)).unwrap().compile().unwrap().to_string();
+    let x = wave(&Type::f32([1000]));
+    let listing = graph_at([&x], |[x]| polyline(x)).compile().unwrap().profile(&[&x]).unwrap().to_string();
     assert!(listing.contains("machine code") || !cfg!(target_arch = "x86_64"), "{listing}");
 }
 

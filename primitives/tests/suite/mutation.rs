@@ -5,6 +5,7 @@ use primula::{Form, PrimitiveOpKind};
 use rayon::prelude::*;
 
 #[test]
+#[ignore = "slow unless optimised: cargo test --release -p primula mutation -- --ignored --nocapture"]
 fn the_generated_tests_catch_nearly_every_mutant_that_changes_a_derivative() {
     let is_mutated = |kind: &&PrimitiveOpKind| {
         matches!(kind.rule().form(), Form::Lane | Form::Composite) && **kind != PrimitiveOpKind::StopGradient

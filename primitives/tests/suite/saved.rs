@@ -160,8 +160,7 @@ fn state_is_prepared_once_and_scratch_memory_comes_from_the_tape() -> Result<()>
     let tape = graph.compile()?;
     let mut outputs = tape.run(&[&x])?;
     tape.run_into(&[&x], &mut outputs)?;
-    let allocated =
-        allocation_counter::measure(|| tape.run_into(&[&x], &mut outputs).unwrap());
+    let allocated = allocation_counter::measure(|| tape.run_into(&[&x], &mut outputs).unwrap());
     assert_eq!((outputs, allocated.count_total), (want, 0));
     weighted(Eager::from(x)).tensor()?;
     assert_eq!(PLANS.load(Relaxed), 1);

@@ -53,7 +53,9 @@ pub enum ErrorKind {
     TooLarge,
     /// An allocation failed.
     OutOfMemory,
-    /// A check found that a derivative disagrees with finite differences.
+    /// Inside `find_nans`, a result or a gradient has a NaN.
+    NotANumber,
+    /// A check found that a derivative disagrees with the kernel's own, or with finite differences.
     WrongDerivative,
     /// A check found that reverse mode disagrees with forward mode.
     WrongTranspose,

@@ -89,11 +89,13 @@ pub(crate) fn pull_back<E: Executor>(
             NodeKind::Leaf(_, ty) => {
                 let zeros = || pass.window.executor.array(Tensor::zeros(ty)?).map(Cotangent::Ready);
                 let gradient = cotangents.pop().flatten().map_or_else(zeros, Ok)?;
+                gradient.get().map_or(Ok(()), |gradient| pass.window.executor.check(gradient))?;
                 leaves.push((node, gradient));
             }
             NodeKind::Call { reverse, location, saved } => {
                 let saved =
                     pass.release(&mut saved.lock().unwrap_or_else(PoisonError::into_inner), &cotangents);
+                pass.window.executor.locate(*location);
                 let outcome = pass.visit(reverse, saved, cotangents);
                 outcome.map_err(|error| location.iter().copied().fold(error, Error::at))?;
             }

@@ -9,6 +9,8 @@ mod backward;
 mod history;
 mod window;
 
+use std::panic::Location;
+
 pub use self::backward::BackwardOptions;
 pub(crate) use self::backward::{backward, pull_back};
 pub(crate) use self::history::{Link, record};
@@ -23,8 +25,19 @@ pub(crate) trait Executor {
     type Array: Clone;
     /// Where the gradient of a leaf accumulates.
     type Slot;
-    /// Whether one function of many ops runs faster than the same ops called one by one.
-    const FUSES: bool;
+
+    /// Whether to run one function of many ops in place of the same ops one by one.
+    fn fuses(&self) -> bool {
+        false
+    }
+
+    /// Notes the line of the call whose pullback runs next.
+    fn locate(&mut self, _location: Option<&'static Location<'static>>) {}
+
+    /// May refuse a gradient, before any is accumulated.
+    fn check(&self, _gradient: &Self::Array) -> Result<()> {
+        Ok(())
+    }
 
     fn type_of(&self, array: &Self::Array) -> Type;
     fn array(&mut self, tensor: Tensor) -> Result<Self::Array>;

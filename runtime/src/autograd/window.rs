@@ -50,7 +50,7 @@ thread_local! {
 
 impl<A> Cotangent<A> {
     #[inline]
-    fn get(&self) -> Option<&A> {
+    pub fn get(&self) -> Option<&A> {
         match self {
             Self::Ready(array) => Some(array),
             Self::Deferred(_, cell) => cell.get(),
@@ -80,7 +80,7 @@ impl<'a, E: Executor> Window<'a, E> {
             forwarded.for_each(|cotangent| results.push(cotangent.clone()));
             return Ok(results);
         }
-        if E::FUSES && function.is_worth_fusing {
+        if function.is_worth_fusing && self.executor.fuses() {
             return self.defer(function, residuals, cotangents);
         }
         if cotangents.clone().any(|cotangent| cotangent.get().is_none()) {

@@ -108,10 +108,21 @@ impl Probe {
         }
     }
 
+    /// Roughly how many micro-ops it takes to run the kernel and its rules at this point.
+    pub fn cost(&self, inputs: &[Tensor]) -> usize {
+        const PER_NODE: usize = 30;
+        let mut cost = 0;
+        _ = self.graph.interpret_with(&Vec::from_iter(inputs), &mut |node, operands, _| {
+            cost += PER_NODE + node.def.results[0].size();
+            evaluate_with(&node.def, operands, &mut |_, _, _| cost += 1)
+        });
+        cost
+    }
+
     /// The outcome of each branch. If a kernel fails here, the branches after it take no side.
     pub fn observe(&self, inputs: &[Tensor]) -> Vec<Outcome> {
         let mut outcomes = vec![Outcome { sides: 0, margin: f64::INFINITY }; self.branches.len()];
-        _ = self.graph.interpret_with(&Vec::from_iter(inputs), &mut |node, operands| {
+        _ = self.graph.interpret_with(&Vec::from_iter(inputs), &mut |node, operands, _| {
             let own = self.by_node.get(&std::ptr::from_ref(node)).map_or(&[][..], Vec::as_slice);
             evaluate_with(&node.def, operands, &mut |_, reg, values| {
                 for &index in own.iter().filter(|&&index| self.branches[index].reg == reg) {

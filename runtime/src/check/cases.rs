@@ -120,7 +120,7 @@ impl Subject {
         for (param, dtypes) in params.iter().enumerate() {
             foci.extend(dtypes.iter().map(|&dtype| Focus { param, dtype }));
         }
-        foci.sort_by_key(|focus| focus.dtype.real() != DType::F64);
+        foci.sort_by_key(|focus| (focus.dtype.real() != DType::F64, focus.dtype != DType::F64));
         if foci.is_empty() { vec![Focus { param: 0, dtype: DType::F64 }] } else { foci }
     }
 

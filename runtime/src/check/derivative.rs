@@ -1,5 +1,6 @@
 //! Checks a graph's derivatives at a point: each mode against a reference, and the two modes against each other.
 
+use primula_cpu::Tape;
 use primula_ir::if_supported;
 
 use super::branches::is_while;
@@ -10,7 +11,7 @@ use super::numbers::{
 };
 use super::points::{Point, Purpose, USUAL};
 use super::rounding::{Run, error_bounds};
-use super::verdict::{AMPLIFICATION, Claim, Evidence, Mismatch};
+use super::verdict::{Claim, Evidence, Mismatch, slope_error};
 use crate::declare::Rng;
 use crate::graph::Graph;
 use crate::prelude::*;
@@ -29,6 +30,7 @@ pub struct Settings {
 pub struct Checker {
     /// The graph with only its real and complex outputs.
     graph: Graph,
+    tape: Option<Tape>,
     names: Vec<String>,
     precision: Precision,
     accuracy: f64,
@@ -36,9 +38,16 @@ pub struct Checker {
     pub partials: Vec<Partial>,
     /// For each output, the sum and the count of the logarithms of its magnitudes at ordinary points.
     magnitudes: Vec<(f64, f64)>,
-    /// The first mismatch that only the exact derivative has seen, and whether that has since proved meaningless.
+    /// What the exact derivative has said at ordinary points, and at the others.
+    exact: [Standing; 2],
+}
+
+#[derive(Default)]
+struct Standing {
+    /// The first mismatch that only the exact derivative has seen.
     doubt: Option<Error>,
-    is_exact_refuted: bool,
+    /// Whether finite differences have shown that derivative to be meaningless.
+    is_refuted: bool,
 }
 
 /// The derivatives by some of the inputs. A mode with no rule is `None`.
@@ -72,7 +81,9 @@ impl Checker {
     /// Checks the derivative by all the named inputs together, and if `each`, by each alone.
     pub fn new(graph: &Graph, names: Vec<String>, each: bool, settings: Settings) -> Result<Self> {
         let (graph, types) = (differentiable_part(graph), graph.input_types());
-        let inlined = settings.is_exact.then(|| graph.inlined()).filter(|inlined| !iterates(inlined));
+        let inlined = graph.inlined();
+        let tape = iterates(&inlined).then(|| inlined.compile()).transpose()?;
+        let inlined = Some(inlined).filter(|_| settings.is_exact && tape.is_none());
         let partial = |wrt: Vec<usize>| -> Result<Option<Partial>> {
             let wanted = vec![true; graph.outputs.len()];
             let exact =
@@ -102,16 +113,7 @@ impl Checker {
         partials.extend(whole);
         let (precision, magnitudes) = (Precision::of(&graph), vec![(0.0, 0.0); graph.outputs.len()]);
         let accuracy = settings.accuracy;
-        Ok(Self {
-            graph,
-            names,
-            precision,
-            accuracy,
-            partials,
-            magnitudes,
-            doubt: None,
-            is_exact_refuted: false,
-        })
+        Ok(Self { graph, tape, names, precision, accuracy, partials, magnitudes, exact: Default::default() })
     }
 
     /// A checker for the graph of the first derivative, which takes seeds after the inputs.
@@ -160,15 +162,20 @@ impl Checker {
             let (evidence, doubt, refutes) =
                 self.check_partial(&self.partials[at], point, &outputs, rng).map_err(annotate)?;
             self.partials[at].evidence = self.partials[at].evidence.max(evidence);
-            self.doubt = self.doubt.take().or(doubt.map(annotate));
-            self.is_exact_refuted |= refutes;
+            let standing = &mut self.exact[usize::from(point.purpose != Purpose::Ordinary)];
+            standing.doubt = standing.doubt.take().or(doubt.map(annotate));
+            standing.is_refuted |= refutes;
         }
         Ok(())
     }
 
     /// Reports a mismatch with the exact derivative, unless finite differences have refuted that at some point.
-    pub fn finish(&mut self) -> Result<()> {
-        self.doubt.take().filter(|_| !self.is_exact_refuted).map_or(Ok(()), Err)
+    pub fn finish(&self) -> Result<()> {
+        self.exact
+            .iter()
+            .take_while(|standing| !standing.is_refuted)
+            .find_map(|standing| standing.doubt.clone())
+            .map_or(Ok(()), Err)
     }
 
     /// Returns the evidence, any doubt, and whether the exact derivative was refuted.
@@ -187,6 +194,7 @@ impl Checker {
         let claim = Claim {
             line: Line {
                 graph: &self.graph,
+                tape: self.tape.as_ref(),
                 point: &point.inputs,
                 wrt: &partial.wrt,
                 tangents: &tangents,
@@ -197,9 +205,10 @@ impl Checker {
             exact: partial
                 .exact
                 .as_ref()
-                .filter(|_| point.purpose != Purpose::Special && !self.is_exact_refuted),
+                .filter(|_| point.purpose != Purpose::Special && !self.exact[0].is_refuted),
             precision: self.precision,
             accuracy: self.accuracy,
+            is_extreme: point.purpose == Purpose::Magnitude,
             typical: &typical,
         };
         let inconclusive = Ok((Evidence::None, None, false));
@@ -270,7 +279,7 @@ impl Checker {
         cotangents: &[Tensor],
     ) -> Result<()> {
         let (Line { point, tangents, .. }, count) = (claim.line, cotangents.len());
-        let tolerance = self.precision.tolerance + AMPLIFICATION * self.accuracy;
+        let tolerance = self.precision.tolerance + slope_error(self.accuracy);
         // One sum could hide an error among large terms, so each output is also pulled back alone.
         let alone = (0..count).filter(|_| count > 1).map(|output| only(cotangents, output));
         for seeds in alone.chain([Ok(cotangents.to_vec())]) {
@@ -341,7 +350,7 @@ impl Checker {
                 "look for a missing term, or a branch that the kernel does not have".into()
             }
             () if (ratio + 1.0).norm() < 1e-3 => "look at the signs".into(),
-            () if (ratio - 1.0).norm() < 0.05 || accuracy < 1e-5 => format!(
+            () if (ratio - 1.0).norm() < 0.05 || accuracy < 1e-6 => format!(
                 "they differ by {:.1e}, so look for a rounded constant or a small missing term; if the kernel only \
                  approximates its function, state its error, as in `check!(accuracy = 1e{})`",
                 (ratio - 1.0).norm(),

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use primula_cpu::Tape;
+
 use super::numbers::{C64, Precision, add_scaled, elements, inner, largest, run};
 use crate::graph::Graph;
 use crate::prelude::*;
@@ -30,6 +32,8 @@ impl Slope {
 #[derive(Clone, Copy)]
 pub struct Line<'a> {
     pub graph: &'a Graph,
+    /// The graph's tape, if it has loops, which are too slow to interpret so often.
+    pub tape: Option<&'a Tape>,
     pub point: &'a [Tensor],
     pub wrt: &'a [usize],
     pub tangents: &'a [Tensor],
@@ -59,7 +63,9 @@ impl Line<'_> {
         for (&input, tangent) in self.wrt.iter().zip(self.tangents) {
             point[input] = add_scaled(&point[input], distance, tangent)?;
         }
-        Ok(run(self.graph, &[&point]).ok().map(|outputs| self.observe(&outputs)))
+        let outputs =
+            self.tape.map_or_else(|| run(self.graph, &[&point]), |tape| tape.run(&Vec::from_iter(&point)));
+        Ok(outputs.ok().map(|outputs| self.observe(&outputs)))
     }
 
     /// The slope of each number, by Richardson extrapolation of central differences. `sizes` are the magnitudes at

@@ -9,7 +9,7 @@ use super::numbers::{
     run, show, show_all,
 };
 use super::points::{Point, Purpose};
-use super::verdict::AMPLIFICATION;
+use super::verdict::slope_error;
 use crate::declare::Rng;
 use crate::graph::Graph;
 use crate::prelude::*;
@@ -39,7 +39,7 @@ impl LinearGroup {
                         group: group.to_vec(),
                         names: list(group.iter().map(|&operand| format!("`{}`", sampled[operand].name))),
                         adjoint: if_supported(graph.linear_transpose(group))?,
-                        tolerance: Precision::of(&graph).tolerance + AMPLIFICATION * accuracy,
+                        tolerance: Precision::of(&graph).tolerance + slope_error(accuracy),
                     });
                 }
             }

@@ -42,11 +42,11 @@ pub struct Mutant {
 /// What becomes of a mutant.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fate {
-    /// The op's test fails.
+    /// The derivative has changed, and the op's test fails.
     Caught,
-    /// The test passes, but the derivative has changed.
+    /// The derivative has changed, but the test passes.
     Escaped,
-    /// The test passes, and the derivative is unchanged at random inputs between 1e-4 and 1e4.
+    /// The derivative is unchanged at random inputs between 1e-4 and 1e4.
     Equivalent,
 }
 
@@ -66,25 +66,34 @@ pub fn mutate(rule: &'static Rule) -> Result<Vec<(Mutant, Fate)>> {
         ACTIVE.set(None);
         SEEN.take();
     });
-    let original = derivatives(rule)?;
+    let mut original = Vec::new();
+    derivatives(rule, &mut |numbers| {
+        original.push(numbers);
+        true
+    })?;
     let fate = |mutant: Mutant| {
         ACTIVE.set(Some(mutant));
-        let is_same = |(a, b): (&Vec<C64>, &Vec<C64>)| {
-            a.iter().zip(b).all(|(x, y)| !x.is_finite() || (x - y).norm() <= 1e-9 * largest(a))
+        let mut original = original.iter();
+        let mut is_same = |changed: Vec<C64>| {
+            let agrees = |a: &Vec<C64>| {
+                a.iter().zip(changed).all(|(x, y)| !x.is_finite() || (x - y).norm() <= 1e-9 * largest(a))
+            };
+            original.next().is_some_and(agrees)
         };
-        let fate = match op_test::run(rule) {
-            Err(_) => Fate::Caught,
-            Ok(()) if original.iter().zip(&derivatives(rule)?).all(is_same) => Fate::Equivalent,
-            Ok(()) => Fate::Escaped,
+        let fate = match derivatives(rule, &mut is_same) {
+            Ok(true) => Fate::Equivalent,
+            _ if op_test::run(rule).is_err() => Fate::Caught,
+            _ => Fate::Escaped,
         };
         Ok((mutant, fate))
     };
     SEEN.take().into_iter().map(fate).collect()
 }
 
-/// The values and both derivatives in double precision, at seeded points that owe nothing to the test's search.
-fn derivatives(rule: &'static Rule) -> Result<Vec<Vec<C64>>> {
-    let (subject, rng, mut all) = (&Subject::new(rule)?, &mut Rng(fastrand::Rng::with_seed(2)), Vec::new());
+/// Shows `accepts` the values and both derivatives in double precision, at seeded points that owe nothing to the test's
+/// search. Returns whether it accepted them all.
+fn derivatives(rule: &'static Rule, accepts: &mut dyn FnMut(Vec<C64>) -> bool) -> Result<bool> {
+    let (subject, rng) = (&Subject::new(rule)?, &mut Rng(fastrand::Rng::with_seed(2)));
     for focus in subject.foci().into_iter().filter(|focus| focus.dtype.real() == DType::F64) {
         for case in
             subject.cases(focus, true, rng).0.iter().filter(|case| case.has_derivative() && case.size() <= 32)
@@ -93,7 +102,7 @@ fn derivatives(rule: &'static Rule) -> Result<Vec<Vec<C64>>> {
             let wrt =
                 Vec::from_iter((0..types.len()).filter(|&input| types[input].dtype().is_differentiable()));
             let (jvp, vjp) = (graph.jvp(&wrt)?, graph.vjp(&wrt)?);
-            for attempt in 0..if case.size() <= 1 { 300 } else { 10 } {
+            for attempt in 0..if case.size() <= 1 { 200 } else { 4 } {
                 let mut inputs = Sampler { subject, case, rng, rejections: Vec::new() }.draw(attempt)?;
                 for &input in wrt.iter().filter(|_| attempt % 2 == 1) {
                     let (factor, all) =
@@ -108,12 +117,14 @@ fn derivatives(rule: &'static Rule) -> Result<Vec<Vec<C64>>> {
                 for (derived, seeds) in
                     [(&jvp, &tangents), (&vjp, &cotangents)].into_iter().filter(|_| is_defined)
                 {
-                    all.push(elements(&run(derived, &[&inputs, seeds])?));
+                    if !accepts(elements(&run(derived, &[&inputs, seeds])?)) {
+                        return Ok(false);
+                    }
                 }
             }
         }
     }
-    Ok(all)
+    Ok(true)
 }
 
 /// Runs a rule block of an op.

@@ -23,6 +23,12 @@ const THOROUGH_CASES: usize = 2;
 const EXTRA_SEARCHES: usize = 12;
 /// How many of a parameter's default values are positive. The others may lie outside the op's domain.
 const USUAL_DEFAULTS: usize = 2;
+/// The micro-ops that the points of one case may take, if the kernel and the rules run once at each.
+const BUDGET: usize = 200_000;
+/// However costly the op, it keeps this many points for each purpose.
+const LEAST_POINTS: usize = 5;
+/// From this many micro-ops on, only required branches are searched.
+const COSTLY: usize = 10_000;
 
 struct OpTest<'a> {
     subject: &'a Subject,
@@ -55,7 +61,7 @@ pub fn run(rule: &'static Rule) -> Result<()> {
     let (mut has_sample, mut has_double) = (false, false);
     for focus in subject.foci() {
         let is_widest = focus.dtype.real() == DType::F64 || !has_double;
-        let (cases, rejection) = subject.cases(focus, is_widest, &mut test.rng);
+        let (cases, rejection) = subject.cases(focus, !has_double, &mut test.rng);
         test.rejection = rejection.filter(|_| focus.dtype == DType::F64).or(test.rejection);
         let mut usable = Vec::new();
         for case in &cases {
@@ -73,10 +79,22 @@ pub fn run(rule: &'static Rule) -> Result<()> {
         if usable.is_empty() && cases.iter().any(Case::has_derivative) {
             return Err(test.ask_for_samples(format_args!("no sample in {} is usable", focus.dtype)));
         }
-        has_double |= focus.dtype.real() == DType::F64 && !usable.is_empty();
+        has_double |= focus.dtype.real() == DType::F64 && usable.iter().any(|case| case.has_derivative());
         has_sample |= usable.iter().any(|case| case.has_derivative() || matches!(rule.0.jvp, Jvp::Zero));
     }
     if has_sample { test.conclude() } else { Err(test.ask_for_samples("no sample is usable")) }
+}
+
+/// About this many of the points, with some for each purpose.
+fn thinned(points: Vec<Point>, wanted: usize) -> Vec<Point> {
+    let stride = points.len().div_ceil(wanted.max(1));
+    let mut seen = Vec::new();
+    let is_kept = |point: &Point| {
+        let earlier = seen.iter().filter(|&&purpose| purpose == point.purpose).count();
+        seen.push(point.purpose);
+        earlier < LEAST_POINTS || earlier % stride == 0
+    };
+    points.into_iter().filter(is_kept).collect()
 }
 
 impl OpTest<'_> {
@@ -150,6 +168,7 @@ impl OpTest<'_> {
         if !is_widest || !case.has_derivative() || points.is_empty() {
             return Ok(points);
         }
+        let cost = probe.cost(&points[0].inputs);
         if is_early || case.size() <= 1 {
             let magnitudes = if is_early { sampler.magnitudes(&points)? } else { Vec::new() };
             let specials = sampler.specials(&points)?;
@@ -163,12 +182,12 @@ impl OpTest<'_> {
         let is_new = required().any(|(_, branch)| known(branch.site) == 0);
         if is_early || (is_lacking || is_new) && self.searches < EXTRA_SEARCHES && case.size() <= 32 {
             self.searches += usize::from(!is_early);
-            search.run()?;
+            search.run(cost > COSTLY)?;
         }
         required()
             .for_each(|(at, branch)| *self.required.entry(branch.site).or_default() |= search.sides[at]);
         points.append(&mut search.points);
-        Ok(points)
+        Ok(thinned(points, BUDGET / cost.max(1)))
     }
 
     fn check_derivatives(
@@ -202,8 +221,11 @@ impl OpTest<'_> {
     }
 
     /// Skips a failed case if the test itself chose a zero or negative parameter, and that closed one side of a branch,
-    /// as a negative width does. Such a value is outside the op's domain.
+    /// as a negative width does. Such a value is outside the op's domain. It also skips shapes that a small op set cannot broadcast.
     fn excuse(&mut self, case: &Case, usual: Option<&Case>, error: Error) -> Result<bool> {
+        if usual.is_some() && error.kind() == ErrorKind::MissingOp {
+            return Ok(false);
+        }
         let mut params = self.subject.samples.params.iter().zip(&case.choices);
         let unusual = params.find(|&(param, &choice)| !param.is_given && choice >= USUAL_DEFAULTS);
         let (Some((param, _)), Some(usual)) = (unusual, usual) else { return Err(error) };
@@ -213,7 +235,7 @@ impl OpTest<'_> {
                 Sampler { subject: self.subject, case, rng: &mut self.rng, rejections: Vec::new() };
             let points = sampler.ordinary(20)?;
             let mut search = Search::new(&probe, &mut sampler, &points);
-            search.run()?;
+            search.run(false)?;
             Ok::<_, Error>(Vec::from_iter(
                 probe.branches.iter().zip(search.sides).map(|(branch, sides)| (branch.site, sides == BOTH)),
             ))

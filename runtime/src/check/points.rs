@@ -7,7 +7,7 @@ use num_complex::Complex;
 use primula_ir::{Site, catch_panic};
 
 use super::cases::{Case, Subject};
-use super::numbers::{C64, elements, from_elements, is_finite, run};
+use super::numbers::{C64, elements, from_elements, is_finite, largest, run};
 use crate::declare::{Distribution, Rng, Sampled};
 use crate::prelude::*;
 
@@ -80,16 +80,30 @@ impl Sampler<'_> {
 
     /// Ordinary points with some or all of their inputs scaled.
     pub fn magnitudes(&mut self, ordinary: &[Point]) -> Result<Vec<Point>> {
-        let factors: &[f64] = match self.case.size() {
-            ..=1 => &[1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 4.0, 11.0],
-            _ => &[1e-6, 1e-3, 11.0],
+        let (sizes, rounds): (&[f64], _) = match self.case.size() {
+            ..=1 => (&[1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 12.0, 25.0, 50.0], 4),
+            _ => (&[1e-6, 1e-3, 25.0], 1),
         };
         let mut points = Vec::new();
-        let rounds = (0..if self.case.size() <= 1 { 5 } else { 1 }).cartesian_product(factors);
-        for ((round, factor), base) in rounds.zip(ordinary.iter().cycle()) {
-            let is_scaled = Vec::from_iter(base.inputs.iter().map(|_| round < 2 || self.rng.0.bool()));
-            let scale = |operand: usize, _, x: C64| if is_scaled[operand] { x * factor } else { x };
-            points.extend(self.changed(base, Purpose::Magnitude, scale)?);
+        for ((round, size), base) in (0..rounds).cartesian_product(sizes).zip(ordinary.iter().cycle()) {
+            // The first two rounds give the first input each sign, and the others leave some inputs as they are.
+            let factors = Vec::from_iter(base.inputs.iter().enumerate().map(|(operand, input)| {
+                let all = elements(std::slice::from_ref(input));
+                let is_flipped =
+                    operand == 0 && all.first().is_some_and(|x| (x.re < 0.0) == (round % 2 == 0));
+                let factor = size * self.rng.number(1.0..1.25) / largest(&all);
+                match round < 2 || self.rng.0.bool() {
+                    true if factor.is_finite() => {
+                        if is_flipped {
+                            -factor
+                        } else {
+                            factor
+                        }
+                    }
+                    _ => 1.0,
+                }
+            }));
+            points.extend(self.changed(base, Purpose::Magnitude, |operand, _, x| x * factors[operand])?);
         }
         Ok(points)
     }

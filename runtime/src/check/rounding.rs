@@ -28,7 +28,7 @@ pub fn error_bounds(
     for _ in 0..TRIALS {
         let disturbed = compute(&mut |graph, inputs| {
             let inputs = Vec::from_iter(inputs.iter().copied().flatten());
-            graph.interpret_with(&inputs, &mut |node, operands| evaluate(node, operands, &mut factor))
+            graph.interpret_with(&inputs, &mut |node, operands, _| evaluate(node, operands, &mut factor))
         });
         for ((bound, plain), disturbed) in bounds.iter_mut().zip(&plain).zip(disturbed.unwrap_or_default()) {
             let change = if disturbed.is_finite() { (disturbed - plain).norm() } else { f64::INFINITY };

@@ -66,9 +66,11 @@ impl<'a, 'b> Search<'a, 'b> {
         search
     }
 
-    /// Whether a required branch has yet to take both sides.
+    /// Whether a required branch has yet to take both sides. The steps of an unrolled loop count as one branch.
     fn lacks(&self, branch: usize) -> bool {
-        self.probe.branches[branch].is_required && self.sides[branch] != BOTH
+        let branches = &self.probe.branches;
+        let alike = (0..branches.len()).filter(|&other| branches[other].site == branches[branch].site);
+        branches[branch].is_required && alike.fold(0, |sides, other| sides | self.sides[other]) != BOTH
     }
 
     fn is_done(&self) -> bool {
@@ -109,7 +111,11 @@ impl<'a, 'b> Search<'a, 'b> {
         }
     }
 
-    pub fn run(&mut self) -> Result<()> {
+    /// If the op `is_costly`, it searches only for the sides that are required.
+    pub fn run(&mut self, is_costly: bool) -> Result<()> {
+        if is_costly && self.is_done() {
+            return Ok(());
+        }
         let has_table = self.probe.branches.iter().any(|branch| branch.is_table);
         for attempt in 0..if has_table { 400 } else { 40 * usize::from(!self.is_done()) } {
             let inputs = self.sampler.draw(attempt)?;
@@ -220,18 +226,16 @@ impl<'a, 'b> Search<'a, 'b> {
                 if outcome(number)?.sides == side { low = number } else { high = number }
             }
             self.has_border[branch] = true;
-            let scale = if low == 0.0 || high == 0.0 { 1.0 } else { low.abs() };
+            let (scale, is_lacking) = (if low.is_normal() { low.abs() } else { 1.0 }, self.lacks(branch));
             let offsets = [0.3, 1e-2, 1e-6, 0.0].map(|distance| distance * scale);
             for (number, offset) in
                 offsets.into_iter().flat_map(|offset| [(low - offset, offset), (high + offset, offset)])
             {
                 let inputs = line.at(number)?;
-                // Only a branch of the author's own is followed out of the range that `check!` gives.
+                // Only a branch that lacks a side is followed out of the range that `check!` gives.
                 let is_inside =
                     |&at: &usize| elements(&inputs[at..=at]).iter().all(|x| distributions[at].allows(x.re));
-                if probe.branches[branch].is_required && !probe.graph.may_fail()
-                    || line.operands.iter().all(is_inside)
-                {
+                if is_lacking && !probe.graph.may_fail() || line.operands.iter().all(is_inside) {
                     self.record(&inputs);
                     self.keep(inputs, branch, offset == 0.0);
                 }

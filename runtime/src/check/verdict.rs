@@ -10,8 +10,21 @@ use super::rounding::{Run, error_bounds};
 use crate::graph::Graph;
 use crate::prelude::*;
 
-/// The error of an approximation's derivative is taken to be at most this many times its own.
-pub const AMPLIFICATION: f64 = 40.0;
+/// The error that is allowed in the slope of a kernel with this error. The error of a fit swings quickly, most of all at
+/// the ends of short pieces, so its slope is far larger than itself.
+pub fn slope_error(accuracy: f64) -> f64 {
+    (1000.0 * accuracy).min(2.0 * accuracy.sqrt())
+}
+
+/// The inverse of [`slope_error`].
+fn accuracy_for(slope_error: f64) -> f64 {
+    (slope_error / 1000.0).max((slope_error / 2.0).powi(2))
+}
+
+/// An iteration may stop at an absolute tolerance, which dwarfs the result at a tiny input. Finite differences allow for
+/// one of up to about this fraction of the usual result.
+const ABSOLUTE_TOLERANCE: f64 = 1e-9;
+const LONGEST_REACH: f64 = 100.0;
 
 /// How much a comparison has shown.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -55,6 +68,8 @@ pub struct Claim<'a> {
     pub exact: Option<&'a Graph>,
     pub precision: Precision,
     pub accuracy: f64,
+    /// Whether the inputs are much smaller or larger than usual.
+    pub is_extreme: bool,
     /// The usual magnitude of each output. A kernel may round at that size even where its result is far smaller.
     pub typical: &'a [f64],
 }
@@ -87,7 +102,11 @@ impl Claim<'_> {
 
     /// A tangent is as large as its input. This is how far it may move a number, in units of that number.
     fn reach(&self) -> f64 {
-        largest(&elements(self.line.tangents)).clamp(1.0, 100.0)
+        largest(&elements(self.line.tangents)).clamp(1.0, LONGEST_REACH)
+    }
+
+    fn is_huge(&self) -> bool {
+        self.reach() == LONGEST_REACH
     }
 
     /// The rounding error that is allowed for each of these derivatives without measuring it.
@@ -112,6 +131,10 @@ impl Claim<'_> {
                 scale: sizes[at] * self.reach(),
                 slopes: Vec::new(),
             }));
+
+        for number in numbers.iter_mut().filter(|number| self.is_extreme && number.exact.is_none()) {
+            number.slack += ABSOLUTE_TOLERANCE * sizes[number.at];
+        }
 
         let (mut verdict, mut is_measured) = (Verdict::default(), false);
         let mut steps = self.precision.steps.iter().enumerate();
@@ -165,7 +188,7 @@ struct Number<'a> {
 
 impl Number<'_> {
     fn inaccuracy(&self, want: C64) -> f64 {
-        AMPLIFICATION * self.claim.accuracy * (want.norm() + self.scale)
+        slope_error(self.claim.accuracy) * (want.norm() + self.scale)
     }
 
     fn agrees(&self, want: C64, error: f64) -> bool {
@@ -215,6 +238,9 @@ impl Number<'_> {
             .objections()
             .filter(|a| self.objections().filter(|b| concur(a, b.value, b.error)).count() > 1);
         let witness = seconded.min_by(|a, b| a.error.total_cmp(&b.error));
+        // At a huge input, every step but the shortest may stride over the function's fine structure.
+        let finest = self.slopes.iter().max_by(|a, b| a.noise.total_cmp(&b.noise));
+        let witness = witness.filter(|_| !self.claim.is_huge() || finest.is_some_and(Slope::is_smooth));
         let exact = self.exact.filter(|&exact| witness.is_none_or(|witness| concur(witness, exact, 0.0)));
         let rival = exact.or(witness.map(|witness| witness.value));
 
@@ -232,7 +258,7 @@ impl Number<'_> {
             verdict.evidence = verdict.evidence.max(found);
             verdict.refutes_exact |= self.exact.is_some();
         } else if let Some(want) = rival {
-            let accuracy = gap / (AMPLIFICATION * (want.norm() + self.scale));
+            let accuracy = accuracy_for(gap / (want.norm() + self.scale));
             let mismatch = Mismatch { at: self.at, got: self.got, want, is_exact: exact.is_some(), accuracy };
             if witness.is_some() { &mut verdict.failure } else { &mut verdict.doubt }.get_or_insert(mismatch);
         }

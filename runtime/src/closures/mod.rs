@@ -30,7 +30,8 @@ use crate::graph::Graph;
 use crate::prelude::*;
 use crate::trace::structure::{check_is_differentiable, label};
 use crate::trace::{
-    Tree, Var, Vars, build_nested, convert, declare, deferring, run_closure, tree, type_of, with_builder,
+    Tree, Var, Vars, build_nested, called_from, convert, declare, deferring, run_closure, tree, type_of,
+    with_builder,
 };
 
 /// A closure that has been traced.
@@ -78,7 +79,7 @@ fn types(values: &[ValueId]) -> Vec<Type> {
 #[track_caller]
 fn defer<R>(failed: impl FnOnce() -> R, call: impl FnOnce() -> Result<R>) -> R {
     let caller = Location::caller();
-    deferring(|| call().map_err(|error| error.or_at(caller))).unwrap_or_else(failed)
+    deferring(|| called_from(caller, call).map_err(|error| error.or_at(caller))).unwrap_or_else(failed)
 }
 
 /// Like [`defer`], but also prefixes the error with `name`, and gives new nodes the caller's source location.

@@ -162,7 +162,12 @@ impl<A: Vars, R: Vars> TracedFn<A, R> {
             }
             // The result may yet be transposed, and an op with a `vjp!` must then use it.
             let both = jvp(&self.graph, &active, &vec![true; self.graph.outputs.len()], Rules::Deferred)?;
-            Ok(inline(&both, &[&inputs, &given]).skip(self.graph.outputs.len()).map(Tangent::new).collect())
+            let is_linear = both.dependents(both.inputs().map(|input| input.index() >= inputs.len()));
+            let results =
+                inline(&both, &[&inputs, &given]).zip(&*both.outputs).skip(self.graph.outputs.len());
+            Ok(results
+                .map(|(value, &output)| Tangent { is_zero: !is_linear[output], ..Tangent::new(value) })
+                .collect())
         })
         .into_iter();
         self.result.map_leaves(|_| L::from_tangent(results.next().unwrap_or(Var::failed().into_tangent())))

@@ -11,7 +11,11 @@ use crate::transform::RegionMap;
 
 /// Inlines composites, folds constants, replaces each op by its body, and runs the passes that every back end needs.
 pub fn flatten(graph: &Graph) -> Result<Module> {
-    Ok(accumulate_in_place(&close(&graph.inlined(), &mut FxHashMap::default())?))
+    let (count, inlined) = (graph.outputs.len(), graph.inlined());
+    let ordered = if inlined.has_effects() { inlined.sequenced(false) } else { inlined };
+    let module = accumulate_in_place(&close(&ordered, &mut FxHashMap::default())?);
+    // The last token is no output. A tape runs a step with an empty result even if nothing reads that.
+    Ok(Module { outputs: module.outputs[..count].into(), ..module })
 }
 
 /// The definitions translated so far, keyed by address.
@@ -45,7 +49,12 @@ fn operation(def: &Arc<Def>, closed: &mut Closed) -> Result<Operation<Module>> {
         Operation::Call(call) => Operation::Call(Box::new(ir::Call {
             name: call.op.rule().name(),
             params: call.op.params(),
-            operands: call.operands.clone(),
+            operands: call
+                .operands
+                .iter()
+                .cloned()
+                .chain(def.meta.has_effect.then(|| Type::bool([0])))
+                .collect(),
             strong: call.strong_operands().into(),
             body: body(def, call)?,
         })),

@@ -29,6 +29,8 @@ pub(crate) struct Settings {
     pub compile: CompileOptions,
     /// As in [`Usage`].
     pub is_frugal: bool,
+    /// The op that the function is or differentiates, if it is one op.
+    pub name: Option<&'static str>,
 }
 
 impl Settings {
@@ -41,7 +43,7 @@ pub struct Function {
     pub(crate) graph: Graph,
     /// The op, if the graph is one call of it.
     op: Option<Op>,
-    options: Settings,
+    pub(crate) options: Settings,
     tape: Once<Result<Tape>>,
     standalone_tape: Once<Result<Tape>>,
     jvps: Cache<Flags, Arc<Forward>>,
@@ -96,7 +98,7 @@ impl Function {
 
     /// The function behind `compile` or `jit`.
     pub(crate) fn of_user(graph: Graph, options: &CompileOptions) -> Arc<Self> {
-        Arc::new(Self::new(graph, None, Settings { compile: options.clone(), is_frugal: false }))
+        Arc::new(Self::new(graph, None, Settings { compile: options.clone(), ..Settings::default() }))
     }
 
     /// The tape for a run that no backward pass follows, which is free to fuse multiply-adds.

@@ -8,7 +8,7 @@ mod function;
 mod once;
 pub(crate) mod signatures;
 
-use primula_cpu::{CompileOptions, Tape, Usage};
+use primula_cpu::{CompileOptions, Tape, TapeExt, Usage};
 use primula_emit::{Interface, Source, WgslForm, to_rust, to_wgsl};
 use primula_ir::Module;
 
@@ -16,6 +16,7 @@ pub(crate) use self::cache::Cache;
 pub use self::flatten::flatten;
 pub(crate) use self::function::{Flags, Function, Reverse, Settings};
 pub(crate) use self::once::Once;
+use crate::debug::check_results;
 use crate::graph::Graph;
 use crate::lane::formulas::{for_rust, for_wgsl};
 use crate::prelude::*;
@@ -31,7 +32,9 @@ impl Graph {
 
     /// [`compile`](Self::compile) with other options than the default.
     pub fn compile_with(&self, options: &CompileOptions) -> Result<Tape> {
-        self.compile_for(options, Usage::default())
+        let (mut tape, graph) = (self.compile_for(options, Usage::default())?, self.clone());
+        tape.set_check(Box::new(move |inputs, outputs| check_results(&graph, inputs, outputs)));
+        Ok(tape)
     }
 
     pub(crate) fn compile_for(&self, options: &CompileOptions, usage: Usage) -> Result<Tape> {

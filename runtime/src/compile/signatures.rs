@@ -119,6 +119,10 @@ fn instantiate(roles: &'static Roles, target: &Target, operands: &[OperandKey<&T
         is_weak = applied.is_weak;
         Ok(applied.values.to_vec())
     })?;
-    let function = Arc::new(Function::new(graph, Some(op.clone()), Settings::frugal()));
+    let function = Arc::new(Function::new(
+        graph,
+        Some(op.clone()),
+        Settings { name: Some(op.rule().name()), ..Settings::frugal() },
+    ));
     Ok(OpInstance { function, op, is_weak, target: target.clone(), operands })
 }

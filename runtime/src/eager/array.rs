@@ -8,13 +8,16 @@ use std::panic::Location;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use primula_cpu::TapeExt;
+use primula_ir::Site;
 
 use crate::autograd::{self, Executor, Outputs};
 use crate::compile::{Flags, Function, signatures};
+use crate::debug::{Sourced, finds_nans};
 use crate::declare::Roles;
 use crate::graph::{Fixpoints, Need};
 use crate::prelude::*;
 use crate::trace::scope::{DerivativeLevel, Level, floor};
+use crate::transform::interpret::Array as _;
 
 pub(super) type Link = autograd::Link<Array, GradSlot>;
 
@@ -22,6 +25,8 @@ pub(super) type Link = autograd::Link<Array, GradSlot>;
 #[derive(Clone)]
 pub enum Array {
     Plain(Tensor),
+    /// The result of a call inside `find_nans`.
+    Sourced(Sourced),
     Layered(Arc<Layer>),
 }
 
@@ -63,9 +68,24 @@ impl Array {
         loop {
             match array {
                 Self::Plain(tensor) => return tensor,
+                Self::Sourced(sourced) => return sourced.tensor(),
                 Self::Layered(layer) => array = &layer.below,
             }
         }
+    }
+
+    /// The array below every layer.
+    pub(super) fn bottom(&self) -> &Self {
+        self.split(0).0
+    }
+
+    /// The tensor, or an error if it was computed inside `find_nans` and has a NaN. `noun` names it in that error.
+    #[inline]
+    pub(super) fn checked(&self, noun: &str) -> Result<&Tensor> {
+        if let Self::Sourced(sourced) = self.bottom() {
+            sourced.check(noun)?;
+        }
+        Ok(self.tensor())
     }
 
     /// The tier of the highest layer.
@@ -126,6 +146,7 @@ impl Mark {
 pub(super) struct Dispatcher {
     pub roles: &'static Roles,
     floor: Level,
+    finds_nans: bool,
     /// The source location to report if a later backward pass fails on this call.
     pub location: Option<&'static Location<'static>>,
 }
@@ -133,7 +154,7 @@ pub(super) struct Dispatcher {
 impl Dispatcher {
     #[inline]
     pub fn new(roles: &'static Roles, location: Option<&'static Location<'static>>) -> Self {
-        Self { roles, floor: floor(), location }
+        Self { roles, floor: floor(), finds_nans: finds_nans(), location }
     }
 
     pub fn results(&mut self, function: &Function, operands: &[&Array]) -> Result<Outputs<Array>> {
@@ -145,6 +166,27 @@ impl Dispatcher {
     pub fn add(&mut self, total: Option<&Array>, term: Array) -> Result<Array> {
         let Some(total) = total else { return Ok(term) };
         Ok(self.results(&*signatures::sum(self.roles, term.tensor().type_ref())?, &[total, &term])?.remove(0))
+    }
+
+    /// Runs a function on arrays with no layer that counts, and notes where each result comes from.
+    #[cold]
+    fn run_with_sources(
+        &self,
+        function: &Function,
+        operands: &[&Array],
+        result: &mut dyn FnMut(Array),
+    ) -> Result<()> {
+        let inputs = Vec::from_iter(operands.iter().map(|operand| match operand.bottom() {
+            Array::Sourced(sourced) => sourced.clone(),
+            plain => Sourced::new(plain.tensor().clone()),
+        }));
+        let site =
+            self.location.map_or(Site::UNKNOWN, |at| Site::new(function.options.name.unwrap_or("call"), at));
+        let mut outputs = 0..;
+        function.tape()?.run_each(&Vec::from_iter(inputs.iter().map(Sourced::tensor)), |tensor| {
+            let output = outputs.next().unwrap_or_default();
+            result(Array::Sourced(Sourced::of_call(&function.graph, site, &inputs, output, tensor)));
+        })
     }
 
     fn push_forward(
@@ -188,7 +230,18 @@ impl Dispatcher {
 impl Executor for Dispatcher {
     type Array = Array;
     type Slot = GradSlot;
-    const FUSES: bool = true;
+
+    fn fuses(&self) -> bool {
+        !self.finds_nans
+    }
+
+    fn locate(&mut self, location: Option<&'static Location<'static>>) {
+        self.location = location;
+    }
+
+    fn check(&self, gradient: &Array) -> Result<()> {
+        gradient.checked("a gradient").map(drop)
+    }
 
     fn type_of(&self, array: &Array) -> Type {
         array.tensor().ty()
@@ -201,6 +254,9 @@ impl Executor for Dispatcher {
     fn run(&mut self, function: &Function, operands: &[&Array], result: &mut dyn FnMut(Array)) -> Result<()> {
         let highest = operands.iter().filter_map(|operand| operand.tier()).max_by_key(|tier| tier.level);
         let Some(tier) = highest.filter(|tier| tier.level >= self.floor) else {
+            if self.finds_nans {
+                return self.run_with_sources(function, operands, result);
+            }
             let mut tensors = SmallVec::<[_; 4]>::new();
             operands.iter().for_each(|operand| tensors.push(operand.tensor()));
             return function.tape()?.run_each(&tensors, |tensor| result(Array::Plain(tensor)));

@@ -53,12 +53,12 @@ impl<S: OpSet> Eager<S> {
 
     /// The elements, or the error of the first op that failed while computing them.
     pub fn tensor(&self) -> Result<Tensor> {
-        Ok(self.handle.array()?.tensor().clone())
+        self.handle.array()?.checked("the value").cloned()
     }
 
     /// The only element, as [`Tensor::item`] gives it.
     pub fn item<T: AnyScalar>(&self) -> Result<T> {
-        self.handle.array()?.tensor().item()
+        self.handle.array()?.checked("the value")?.item()
     }
 
     /// The element type and shape. After an op has failed, they are only a guess.
@@ -89,7 +89,10 @@ impl<S: OpSet> Eager<S> {
     /// The same elements, as a constant to every derivative. The result keeps no history alive.
     #[must_use]
     pub fn detach(&self) -> Self {
-        Self::wrap(Handle { is_weak: self.handle.is_weak, ..Handle::new(self.tensor().map(Array::Plain)) })
+        Self::wrap(Handle {
+            is_weak: self.handle.is_weak,
+            ..Handle::new(self.handle.array().map(|array| array.bottom().clone()))
+        })
     }
 
     /// Adds the gradient of this real scalar to the gradient of each leaf that it depends on.
@@ -108,6 +111,7 @@ impl<S: OpSet> Eager<S> {
             "backward: this value comes from the argument of a `grad`, `vjp` or `jvp`, whose derivative would be lost; \
              use `grad` inside such a closure, and `backward` outside"
         );
+        array.checked("backward: the loss")?;
         let (below, mark) = array.split(0);
         let options = BackwardOptions { seed: seed.map(Array::Plain), keeps_graph };
         backward(&mut Dispatcher::new(S::roles(), None), below, mark.and_then(Mark::link), options)

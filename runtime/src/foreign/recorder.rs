@@ -149,7 +149,6 @@ struct Adapter<R>(R);
 impl<R: GradientSlots> Executor for Adapter<R> {
     type Array = R::Tensor;
     type Slot = R::Slot;
-    const FUSES: bool = false;
 
     fn type_of(&self, array: &R::Tensor) -> Type {
         self.0.type_of(array)

@@ -8,6 +8,7 @@ use hashbrown::HashTable;
 use primula_ir::{Interner, Site};
 use rustc_hash::FxBuildHasher;
 
+use super::effects::with_effects;
 use super::strong::GuardedCalls;
 use super::{Call, Def, Graph, Node, Nodes, Region, Values};
 use crate::declare::{Op, Operator, Roles};
@@ -79,9 +80,22 @@ impl Builder {
         results
     }
 
-    /// Adds a region and returns its results. A region with no results is dropped.
+    /// Adds a region and returns its results. A region with no results is dropped, unless it has effects.
     pub fn region(&mut self, region: Region, operands: Values) -> Values {
-        if region.result_count() == 0 { Values::new() } else { self.push(&Def::of_region(region), operands) }
+        if region.result_count() > 0 {
+            return self.push(&Def::of_region(region), operands);
+        }
+        if region.has_effects() {
+            // Every node needs a result.
+            let graphs = region.graphs.iter().map(|graph| {
+                Self::graph(self.roles, graph.input_types(), |builder, inputs| {
+                    builder.inline(graph, inputs);
+                    smallvec![builder.token()]
+                })
+            });
+            self.push(&Def::of_region(region.with_graphs(graphs.collect())), operands);
+        }
+        Values::new()
     }
 
     /// Returns the existing node with this definition and these operands, or adds one.
@@ -94,7 +108,7 @@ impl Builder {
         };
         let latest = operands.iter().max().map(|operand| operand.index());
         let hash = || FxBuildHasher.hash_one((def.meta.hash, &operands));
-        let found = match def.meta.is_distinct && !self.is_final {
+        let found = match def.meta.is_distinct && !self.is_final || def.meta.has_effect {
             true => None,
             false => self.interned.find_or_insert(nodes.len(), latest, hash, is_same),
         };
@@ -160,7 +174,9 @@ impl Builder {
     }
 
     pub fn finish(self, outputs: &[ValueId]) -> Graph {
-        let (nodes, outputs) = self.nodes.trimmed(&self.inputs, outputs);
+        let roots = with_effects(&self.nodes, outputs);
+        let (nodes, roots) = self.nodes.trimmed(&self.inputs, &roots);
+        let outputs = if roots.len() == outputs.len() { roots } else { roots[..outputs.len()].into() };
         Graph { nodes: Arc::new(nodes), input_count: self.inputs.len(), outputs, roles: self.roles }
     }
 }

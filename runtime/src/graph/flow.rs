@@ -16,6 +16,8 @@ pub(crate) struct Fixpoint {
     pub marks: Marks,
     /// One for each graph of the region, or for the body of a composite.
     pub graphs: [Fixpoints; 2],
+    /// Whether liveness has visited the graphs, whose effects need operands even if no result is needed.
+    pub has_begun: bool,
 }
 
 /// What the outputs are needed for.
@@ -88,7 +90,7 @@ impl Graph {
         depends
     }
 
-    /// Liveness: marks the values that the marked outputs need.
+    /// Liveness: marks the values that the marked outputs need, and for [`Need::Values`], those that effects need.
     pub(crate) fn needed(
         &self,
         need: Need,
@@ -102,7 +104,7 @@ impl Graph {
                 is_needed[result]
                     && (need == Need::Values || self.nodes.ty(result).dtype().is_differentiable())
             };
-            if !node.results().any(passes) {
+            if !(node.results().any(passes) || need == Need::Values && node.def.meta.has_effect) {
                 continue;
             }
             match node.region() {
@@ -136,7 +138,7 @@ pub(crate) impl Region {
         operands: impl IntoIterator<Item = bool>,
         fixpoint: &'f mut Fixpoint,
     ) -> &'f Marks {
-        let Fixpoint { marks, graphs } = fixpoint;
+        let Fixpoint { marks, graphs, .. } = fixpoint;
         let mut has_changed = add_marks(&mut marks.operands, operands);
         while has_changed {
             let is_predicate_marked = self.control.has_predicate() && marks.operands[0];
@@ -163,8 +165,8 @@ pub(crate) impl Region {
         results: impl IntoIterator<Item = bool>,
         fixpoint: &'f mut Fixpoint,
     ) -> &'f Marks {
-        let Fixpoint { marks, graphs } = fixpoint;
-        let mut has_changed = add_marks(&mut marks.results, results);
+        let Fixpoint { marks, graphs, has_begun } = fixpoint;
+        let mut has_changed = add_marks(&mut marks.results, results) | !std::mem::replace(has_begun, true);
         has_changed |= add_marks(&mut marks.operands, [need == Need::Values && self.control.has_predicate()]);
         self.link(marks);
         while has_changed {

@@ -2,11 +2,12 @@
 //!
 //! `node` defines what a node computes, and `region` adds helpers for control flow. `builder` constructs graphs with
 //! CSE, and `strong` guards the calls that take tangents. `analysis` and `flow` answer queries for the passes,
-//! `drawing` makes pictures, and `pairwise` helps evaluators with long sums.
+//! `effects` keeps and orders prints, `drawing` makes pictures, and `pairwise` helps evaluators with long sums.
 
 mod analysis;
 mod builder;
 pub(crate) mod drawing;
+mod effects;
 mod flow;
 mod node;
 mod pairwise;
@@ -100,12 +101,12 @@ impl Graph {
 
     /// The graph that computes these values from the same inputs.
     pub(crate) fn with_outputs(&self, outputs: &[ValueId]) -> Self {
-        self.cut(&Vec::from_iter(self.inputs()), outputs)
+        self.cut_with_effects(&Vec::from_iter(self.inputs()), outputs)
     }
 
     /// The graph that also takes these values as inputs, in place of computing them.
     pub(crate) fn with_extra_inputs(&self, values: &[ValueId]) -> Self {
-        self.cut(&Vec::from_iter(self.inputs().chain(values.iter().copied())), &self.outputs)
+        self.cut_with_effects(&Vec::from_iter(self.inputs().chain(values.iter().copied())), &self.outputs)
     }
 
     /// Structural equality: whether both graphs have the same nodes in the same order.
@@ -123,7 +124,7 @@ impl Graph {
         self.outputs.hash(state);
     }
 
-    /// The graph that computes `outputs` from `inputs`, which may be any values.
+    /// The graph that computes `outputs` from `inputs`, which may be any values. It drops each effect that they do not need.
     pub(crate) fn cut(&self, inputs: &[ValueId], outputs: &[ValueId]) -> Self {
         let (nodes, outputs) = self.nodes.cut(inputs, outputs);
         Self { nodes: Arc::new(nodes), input_count: inputs.len(), outputs, roles: self.roles }

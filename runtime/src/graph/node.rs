@@ -7,6 +7,7 @@ use primula_ir::{Class, Operation, Program, catch_panic};
 use rustc_hash::FxBuildHasher;
 
 use super::{Def, Graph, Region};
+use crate::debug::is_print;
 use crate::declare::{ArrayArgs, Inputs, Jvp, Op, Preparation, Roles, Storage};
 use crate::prelude::*;
 use crate::trace::scope::unscoped;
@@ -21,6 +22,8 @@ pub struct Identity {
     /// gradient), so each call must get its own cotangent. Until the last derivative has been taken, the node is
     /// neither merged by CSE nor hoisted out of a loop.
     pub(crate) is_distinct: bool,
+    /// Whether the node is or contains a print. It is then never merged, folded, hoisted or dropped as dead code.
+    pub(crate) has_effect: bool,
     pub(super) hash: u64,
 }
 
@@ -65,7 +68,13 @@ pub(crate) struct ArrayKernel {
 }
 
 fn new_def(operation: Operation<Graph>, results: Types, hash: u64, is_distinct: bool) -> Arc<Def> {
-    Arc::new(Def { operation, results, meta: Identity { is_distinct, hash } })
+    let has_effect = match &operation {
+        Operation::Call(call) if let Body::Composite(body) = &call.body => body.has_effects(),
+        Operation::Call(call) => is_print(&call.op),
+        Operation::Region(region) => region.has_effects(),
+        _ => false,
+    };
+    Arc::new(Def { operation, results, meta: Identity { is_distinct, has_effect, hash } })
 }
 
 #[easy_ext::ext(DefExt)]

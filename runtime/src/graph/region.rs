@@ -26,6 +26,15 @@ pub(crate) impl Region {
         })
     }
 
+    fn has_effects(&self) -> bool {
+        self.graphs.iter().any(Graph::has_effects)
+    }
+
+    /// The same region with no print in its graphs, for a second run of them.
+    fn without_effects(&self) -> Self {
+        self.with_graphs(self.graphs.iter().map(Graph::without_effects).collect())
+    }
+
     /// The nesting depth of regions, counting this one.
     fn depth(&self) -> usize {
         let nested = self.graphs.iter().flat_map(Graph::steps).filter_map(|node| node.region());

@@ -3,6 +3,7 @@
 use std::panic::Location;
 use std::sync::Arc;
 
+use super::caller::in_users_code;
 use super::instantiate::instantiate;
 use super::saved::append_saved;
 use super::{Arg, Tangent, Var, broadcast, convert, roles, type_of, with_builder, zeros};
@@ -82,7 +83,8 @@ pub(crate) fn apply(callee: &Callee, args: &[Arg]) -> Result<Applied> {
 
 /// If `is_whole`, the arguments include the op's saved inputs, and the results its saved outputs.
 pub(crate) fn apply_with(callee: &Callee, args: &[Arg], is_whole: bool) -> Result<Applied> {
-    let here = |error: Error| if let Some(at) = callee.location { error.at(at) } else { error };
+    let location = callee.location.map(in_users_code);
+    let here = |error: Error| if let Some(at) = location { error.at(at) } else { error };
     args.iter().try_for_each(Arg::check)?;
     let op = match &callee.target {
         Target::Op(op) => op,
@@ -94,7 +96,7 @@ pub(crate) fn apply_with(callee: &Callee, args: &[Arg], is_whole: bool) -> Resul
     if let Some(applied) = crate::check::mutants::intercept(callee, op, args) {
         return applied;
     }
-    if let Some(location) = callee.location {
+    if let Some(location) = location {
         with_builder(|builder| builder.locate(op.rule().name(), location));
     }
     let mut applied = match apply_cached(op, args) {

@@ -7,7 +7,8 @@
 //! A call passes through these files in order. `operand`, `operand_list` and `operators` check it at compile time
 //! (`rejected` stands in for an op that did not compile), `arg` erases the operands' types, `apply` promotes them,
 //! `saved` adds those that callers do not pass, `instantiate` specialises the op, and the node goes to the innermost
-//! graph on the stack in `frame`. The engine adds its own nodes through `append`.
+//! graph on the stack in `frame`. The engine adds its own nodes through `append`, and
+//! `caller` finds the line to blame.
 //!
 //! The handles are in `var`, `tangent` and `constant`. Closures take and return them in the containers of `inputs`,
 //! `tree`, `containers` and `structure`, and rule blocks receive them through `rule_args` and `batch_args`. `stepwise`
@@ -17,6 +18,7 @@ mod append;
 mod apply;
 mod arg;
 mod batch_args;
+mod caller;
 mod constant;
 mod containers;
 mod frame;
@@ -49,6 +51,7 @@ pub(crate) use apply::{Applied, Callee, Target, apply, apply_linear, apply_to_va
 pub use arg::Arg;
 pub(crate) use arg::{Args, Computed};
 pub use batch_args::{BatchArgs, Batched};
+pub(crate) use caller::called_from;
 pub use constant::Constant;
 pub(crate) use frame::{
     build, build_nested, deferring, draft, expanding, guess, refuse, run_block, run_closure, untraced,
@@ -91,7 +94,7 @@ pub(crate) fn trace_for<S: OpSet, I: TraceInputs, O: Tree>(
 ) -> Result<Graph> {
     let graph = build(S::roles(), || {
         let vars = inputs::declare_inputs(inputs)?;
-        outputs_of(|| function(vars))
+        called_from(caller, || outputs_of(|| function(vars)))
     });
     graph.map_err(|error| error.or_at(caller))
 }

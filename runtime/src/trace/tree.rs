@@ -20,7 +20,7 @@ use crate::prelude::*;
     message = "`{Self}` is not a value, or a structure of values",
     note = "use a `Var`, a `Tensor` or a literal, or a tuple, an array, a `Vec` or a `#[derive(Tree)]` struct of them",
     note = "eagerly, every leaf is an `Eager`; for control flow, use Rust's own, or `call` a traced graph",
-    note = "in a rule, put a loop on a `Tangent` in a composite op with `transpose!(x)`, and call that"
+    note = "in a rule, `linear_map` applies a linear closure, with any loops, to a `Tangent`"
 )]
 pub trait Tree<V = Var> {
     /// The same structure with a `V` at each leaf.

@@ -106,6 +106,7 @@ pub(super) fn batch(graph: &Graph, inputs: &[Batched], size: usize) -> Result<Ve
         let is_mapped = operands.iter().any(|operand| operand.is_mapped);
         match (node.call(), node.region()) {
             (Some(call), _) if is_mapped => {
+                with_builder(|builder| builder.site = builder.site.batched());
                 expanding(false, || batch_call(node, call, operands, size)).map_err(|error| call.blame(error))
             }
             (_, Some(region)) if is_mapped => regions::batch(region, operands, size),
@@ -154,7 +155,12 @@ fn batch_call(node: &Node, call: &Call, operands: &[Batched], size: usize) -> Re
             let guarded = results.into_iter().zip(values.into_iter().flatten());
             return Ok(guarded.map(|(result, value)| Batched { value, ..result }).collect());
         }
-        (Body::Array { .. }, _) => one_at_a_time(Control::scan(size))?,
+        (Body::Array { .. }, _) => one_at_a_time(Control::Scan {
+            length: size,
+            is_reversed: false,
+            is_transposed: false,
+            is_vmap: true,
+        })?,
     };
     Ok(results.into_iter().map(Batched::mapped).collect())
 }

@@ -120,7 +120,8 @@ fn push_node(
         (Rules::MicroOps, Body::Array { class: None, .. }) => return Err(micro_ops::opaque()),
         _ => {}
     }
-    let filtered = read_tangents(node, call, tangents, is_needed).map_err(|error| call.blame(error))?;
+    let filtered =
+        read_tangents(node, call, tangents, is_needed).map_err(|error| node.site.blame(call.blame(error)))?;
     let tangents = filtered.as_deref().unwrap_or(tangents);
     let mut push_forward = |body: &Graph| {
         let wanted = Vec::from_iter(wanted());

@@ -15,7 +15,7 @@ impl Graph {
     /// It runs each op's kernel as written, so use it to check a [`Tape`](crate::Tape).
     pub fn interpret(&self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
         Tensor::check_all(inputs, &self.input_types()).map_err(|error| error.within("interpret"))?;
-        self.interpret_with(inputs, &mut |node, operands| evaluate(&node.def, operands))
+        self.interpret_with(inputs, &mut |node, operands, _| evaluate(&node.def, operands))
     }
 
     /// Runs the graph's regions and composites, and leaves each other node to `evaluate`.
@@ -24,11 +24,20 @@ impl Graph {
         inputs: &[&A],
         evaluate: &mut Evaluate<'_, A>,
     ) -> Result<Vec<A>> {
+        self.interpret_in(None, inputs, evaluate)
+    }
+
+    fn interpret_in<A: Array>(
+        &self,
+        turn: Turn,
+        inputs: &[&A],
+        evaluate: &mut Evaluate<'_, A>,
+    ) -> Result<Vec<A>> {
         let mut values = self.table(inputs.iter().map(|&input| Some(input.clone())));
         for node in self.steps() {
             let operands = Vec::from_iter(node.operands.iter().filter_map(|&value| values[value].as_ref()));
-            let results =
-                run_nested(&node.def, &operands, evaluate).unwrap_or_else(|| evaluate(node, &operands));
+            let results = run_nested(&node.def, turn, &operands, evaluate)
+                .unwrap_or_else(|| evaluate(node, &operands, turn));
             let results = results.map_err(|error| node.site.blame(error))?;
             node.results().zip(results).for_each(|(value, array)| values[value] = Some(array));
         }
@@ -46,7 +55,10 @@ pub(crate) trait Array: Clone {
 }
 
 /// Evaluates a node that holds no graph.
-pub(crate) type Evaluate<'a, A> = dyn FnMut(&Node, &[&A]) -> Result<Vec<A>> + 'a;
+pub(crate) type Evaluate<'a, A> = dyn FnMut(&Node, &[&A], Turn) -> Result<Vec<A>> + 'a;
+
+/// The innermost loop that is running, if any, with the index of its step.
+pub(crate) type Turn = Option<(Control, usize)>;
 
 impl Array for Tensor {
     fn new(tensor: Self) -> Self {
@@ -79,17 +91,18 @@ impl Array for Tensor {
 /// Runs a node that holds graphs, or returns `None` for any other.
 fn run_nested<A: Array>(
     def: &Def,
+    turn: Turn,
     operands: &[&A],
     evaluate: &mut Evaluate<'_, A>,
 ) -> Option<Result<Vec<A>>> {
     if let Some(region) = def.region() {
-        return Some(run(region, operands, &def.results, evaluate));
+        return Some(run(region, turn, operands, &def.results, evaluate));
     }
     let call = def.call()?;
     let results = match &call.body {
-        Body::Composite(body) => body.interpret_with(operands, evaluate),
+        Body::Composite(body) => body.interpret_in(turn, operands, evaluate),
         Body::Linearized(linearized) => {
-            linearized.forward().and_then(|body| body.interpret_with(operands, evaluate))
+            linearized.forward().and_then(|body| body.interpret_in(turn, operands, evaluate))
         }
         Body::Elementwise(_) | Body::Array { .. } => return None,
     };
@@ -116,7 +129,8 @@ pub(crate) fn evaluate_with(
         Operation::Constant(tensor) => return Ok(vec![tensor.clone()]),
         Operation::Call(call) if matches!(call.body, Body::Elementwise(_) | Body::Array { .. }) => call,
         _ => {
-            let results = run_nested(def, operands, &mut |node, operands| evaluate(&node.def, operands));
+            let results =
+                run_nested(def, None, operands, &mut |node, operands, _| evaluate(&node.def, operands));
             return results.expect("inputs are not among a graph's steps");
         }
     };
@@ -164,6 +178,7 @@ fn guard_contraction(call: &Call, axes: &Contraction, operands: &[&Tensor], ty: 
 
 fn run<A: Array>(
     region: &Region,
+    outer: Turn,
     operands: &[&A],
     types: &[Type],
     evaluate: &mut Evaluate<'_, A>,
@@ -171,8 +186,10 @@ fn run<A: Array>(
     let Region { control, graphs, feeds } = region;
     let holds = |predicate: &A| predicate.tensor().item::<bool>();
     match control {
-        Control::Cond => return graphs[usize::from(!holds(operands[0])?)].interpret_with(operands, evaluate),
-        Control::Checkpoint { .. } => return graphs[0].interpret_with(operands, evaluate),
+        Control::Cond => {
+            return graphs[usize::from(!holds(operands[0])?)].interpret_in(outer, operands, evaluate);
+        }
+        Control::Checkpoint { .. } => return graphs[0].interpret_in(outer, operands, evaluate),
         Control::Scan { .. } | Control::Map { .. } | Control::While { .. } => {}
     }
     let (sources, zeros) = (region.sources(), |ty| Tensor::zeros(ty).map(A::new));
@@ -194,7 +211,7 @@ fn run<A: Array>(
         if control.has_predicate() && !holds(&inputs[0])? {
             break;
         }
-        let outputs = graphs[0].interpret_with(&Vec::from_iter(&inputs), evaluate);
+        let outputs = graphs[0].interpret_in(Some((*control, index)), &Vec::from_iter(&inputs), evaluate);
         let outputs = outputs.map_err(|error| control.blame(index, error))?;
         for ((result, output), source) in results.iter_mut().zip(outputs).zip(&sources) {
             match source {

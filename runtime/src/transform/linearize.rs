@@ -44,6 +44,6 @@ pub(super) fn linearize(graph: &Graph, wrt: &[usize], wanted: &[bool]) -> Result
     residuals.sort_unstable();
     residuals.dedup();
 
-    let primal = both.cut(primals, &[outputs, &residuals].concat());
+    let primal = both.cut_with_effects(primals, &[outputs, &residuals].concat());
     Ok((primal, both.cut(&[&residuals, tangents].concat(), output_tangents)))
 }

@@ -40,7 +40,11 @@ pub struct Tape {
     executable: Executable,
     pool: Pool,
     keeps_memory: bool,
+    check: Option<Box<Check>>,
 }
+
+/// Sees the inputs and the outputs of each `run` and `run_into`, and may turn the run into an error.
+type Check = dyn Fn(&[&Tensor], &[Tensor]) -> Result<()> + Send + Sync;
 
 /// Compiles a module for this processor.
 pub fn compile(module: &Module, options: &CompileOptions, usage: Usage) -> Result<Tape> {
@@ -56,7 +60,7 @@ pub fn compile(module: &Module, options: &CompileOptions, usage: Usage) -> Resul
         // The system refuses executable memory.
         return compile(module, &options.clone().portable(true), usage);
     };
-    let tape = Tape { main, executable, pool: Pool::default(), keeps_memory: true };
+    let tape = Tape { main, executable, pool: Pool::default(), keeps_memory: true, check: None };
     Ok(Tape { keeps_memory: !usage.is_frugal || tape.working_memory() <= FRUGAL_BYTES, ..tape })
 }
 

@@ -6,7 +6,7 @@ use std::sync::{Mutex, PoisonError};
 use primula_ir::prelude::*;
 use primula_ir::{Stored, with_scalar};
 
-use super::Tape;
+use super::{Check, Tape};
 use crate::memory::{Buffer, Scratch, Span, complete};
 use crate::run::{Bindings, Home, Resources, RunStep, Step};
 use crate::threads::Workers;
@@ -35,7 +35,10 @@ impl Tape {
     ///
     /// After the first run, a run on one thread allocates only its outputs, unless `gemm` or a kernel allocates.
     pub fn run(&self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
-        self.run_around(inputs, |_, run| run()).map_err(|error| error.within("run"))
+        let outputs = self.run_around(inputs, |_, run| run());
+        outputs
+            .and_then(|outputs| self.check(inputs, &outputs).map(|()| outputs))
+            .map_err(|error| error.within("run"))
     }
 
     /// Like [`run`](Self::run), but overwrites tensors of the output types, and so allocates nothing.
@@ -63,7 +66,14 @@ impl Tape {
                 Span::of_output(outputs[index].data_mut(), types[index].1.size())
             })
         };
-        self.with_workspace(inputs, run).map_err(|error| error.within("run_into"))
+        self.with_workspace(inputs, run)
+            .and_then(|()| self.check(inputs, outputs))
+            .map_err(|error| error.within("run_into"))
+    }
+
+    #[inline]
+    fn check(&self, inputs: &[&Tensor], outputs: &[Tensor]) -> Result<()> {
+        self.check.as_ref().map_or(Ok(()), |check| check(inputs, outputs))
     }
 
     /// Runs the tape, and calls each step through `around`.
@@ -123,6 +133,10 @@ impl Tape {
 #[easy_ext::ext(TapeExt)]
 #[doc(hidden)]
 pub impl Tape {
+    fn set_check(&mut self, check: Box<Check>) {
+        self.check = Some(check);
+    }
+
     /// Runs the tape, and passes each output to `output`. A tape of only scalar code takes no lock and binds no array.
     #[inline]
     fn run_each(&self, inputs: &[&Tensor], mut output: impl FnMut(Tensor)) -> Result<()> {

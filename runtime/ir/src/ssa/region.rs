@@ -20,8 +20,9 @@ pub enum Control {
     /// Runs the first graph if operand 0 is true, and the second otherwise.
     Cond,
     /// Runs `length` times. An output that is not carried is stacked along a new first axis. Back ends compensate the
-    /// [accumulators](Region::long_sums) of a transposed scan.
-    Scan { length: usize, is_reversed: bool, is_transposed: bool },
+    /// [accumulators](Region::long_sums) of a transposed scan. It `is_vmap` if it stands for the `vmap` of an op that has
+    /// no batching rule.
+    Scan { length: usize, is_reversed: bool, is_transposed: bool, is_vmap: bool },
     /// Runs while operand 0 is true. That operand and every output are carried. The loop fails if the condition is
     /// still true after `bound` turns.
     While { bound: Option<usize> },
@@ -48,7 +49,7 @@ pub enum Feed {
 impl Control {
     /// The scan that a user writes.
     pub fn scan(length: usize) -> Self {
-        Self::Scan { length, is_reversed: false, is_transposed: false }
+        Self::Scan { length, is_reversed: false, is_transposed: false, is_vmap: false }
     }
 
     pub fn has_predicate(self) -> bool {
@@ -87,9 +88,17 @@ impl Control {
         }
     }
 
+    /// Names one turn of a loop.
+    pub fn turn(self, index: usize) -> String {
+        match self {
+            Self::Scan { is_vmap: true, .. } | Self::Map { .. } => format!("example {index} of a vmap"),
+            _ => format!("step {index} of a {}", self.name()),
+        }
+    }
+
     /// Prefixes an error with the step of the loop in which it arose.
     pub fn blame(self, step: usize, error: Error) -> Error {
-        error.within(format_args!("step {step} of a {}", self.name()))
+        error.within(self.turn(step))
     }
 
     /// The error of a loop whose condition still holds after its last turn.

@@ -8,7 +8,7 @@ use crate::prelude::*;
 /// The call in the user's code from which a node comes, either directly or through a derivative.
 ///
 /// A site is an index into a process-wide table, which keeps nodes small. The table has one entry for each pair of an
-/// op and a source location. The lowest bit marks a derivative.
+/// op and a source location. The lowest bit marks a derivative, and the next a `vmap`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Site(u32);
 
@@ -30,7 +30,7 @@ impl Site {
             let Sites { calls, by_address } = &mut *SITES.write().unwrap_or_else(PoisonError::into_inner);
             *by_address.entry(key).or_insert_with(|| {
                 calls.push((op, location));
-                Self(2 * calls.len() as u32)
+                Self(4 * calls.len() as u32)
             })
         })
     }
@@ -40,9 +40,33 @@ impl Site {
         Self(self.0 | 1)
     }
 
+    /// The site of the call itself.
+    pub fn primal(self) -> Self {
+        Self(self.0 & !1)
+    }
+
+    /// The site of a node that makes this call for each example of a batch.
+    pub fn batched(self) -> Self {
+        Self(self.0 | 2)
+    }
+
+    pub fn is_derivative(self) -> bool {
+        self == self.derivative()
+    }
+
+    pub fn is_same_call(self, other: Self) -> bool {
+        self.0 / 4 == other.0 / 4
+    }
+
+    /// Names the part of the call that the node computes, such as "the derivative of `sqrt`".
+    pub fn subject(self, op: &str) -> String {
+        let prefix = if self.is_derivative() { "the derivative of " } else { "" };
+        format!("{prefix}`{op}`{}", if self == self.batched() { " under `vmap`" } else { "" })
+    }
+
     /// The name of the op that was called, and where.
     pub fn call(self) -> Option<(&'static str, &'static Location<'static>)> {
-        let index = (self.0 as usize / 2).checked_sub(1)?;
+        let index = (self.0 as usize / 4).checked_sub(1)?;
         Some(SITES.read().unwrap_or_else(PoisonError::into_inner).calls[index])
     }
 
@@ -50,8 +74,8 @@ impl Site {
     #[cold]
     pub fn blame(self, error: Error) -> Error {
         match self.call().filter(|_| error.location().is_none()) {
-            Some((op, location)) if self == self.derivative() => {
-                error.within(format_args!("in the derivative of `{op}`")).at(location)
+            Some((op, location)) if self.is_derivative() || self == self.batched() => {
+                error.within(format_args!("in {}", self.subject(op))).at(location)
             }
             Some((_, location)) => error.at(location),
             None => error,

@@ -14,7 +14,7 @@ pub(in crate::transform) fn push_forward(
     tangents: &[Option<ValueId>],
     wanted: impl Iterator<Item = bool>,
     rules: Rules,
-    Fixpoint { marks: active, graphs: fixpoints }: &mut Fixpoint,
+    Fixpoint { marks: active, graphs: fixpoints, .. }: &mut Fixpoint,
 ) -> Result<(Values, Tangents)> {
     let (count, needed) = (region.result_count(), region.needed(rules.need(), wanted).marks);
     mark_present(&mut active.operands, tangents, &needed.operands);

@@ -23,7 +23,7 @@ pub(super) fn pruned(region: &Region, wanted: impl IntoIterator<Item = bool>) ->
     cut_down(region, &mut region.needed(Need::Values, wanted))
 }
 
-fn cut_down(region: &Region, Fixpoint { marks, graphs }: &mut Fixpoint) -> Pruned {
+fn cut_down(region: &Region, Fixpoint { marks, graphs, .. }: &mut Fixpoint) -> Pruned {
     let graphs = region.graphs.iter().zip(graphs).map(|(graph, fixpoints)| graph.cut_down(marks, fixpoints));
     let places = ranks(&marks.results);
     let feeds = marked(&region.feeds, &marks.operands).map(|feed| feed.renumbered(|result| places[result]));
@@ -45,13 +45,16 @@ impl Graph {
         let outputs = marked(self.outputs.iter().copied(), &kept.results);
         if !self.has_regions() {
             let inputs = Vec::from_iter(marked(self.inputs(), &kept.operands));
-            return self.cut(&inputs, &Vec::from_iter(outputs));
+            return self.cut_with_effects(&inputs, &Vec::from_iter(outputs));
         }
         let is_live = self.needed(Need::Values, &kept.results, fixpoints);
         Builder::graph(self.roles, marked(self.input_types(), &kept.operands).collect(), |builder, inputs| {
             let mut values =
                 self.table(scattered(inputs.iter().copied(), &kept.operands).map(Option::unwrap_or_default));
-            for node in self.steps().filter(|node| node.results().any(|result| is_live[result])) {
+            for node in self
+                .steps()
+                .filter(|node| node.def.meta.has_effect || node.results().any(|result| is_live[result]))
+            {
                 let operands = node.map_operands(|operand| values[operand]);
                 builder.visit(node);
                 let results: Values = match node.region() {

@@ -34,8 +34,8 @@ fn transposed(region: &Region, operands: &[LinearArg], seeds: &[Option<ValueId>]
     let is_linear = region.dependents(operands.iter().map(|&operand| operand == LinearArg::Linear)).operands;
     ensure!(!(region.control.has_predicate() && is_linear[0]), "it is not linear in its condition");
     let control = match region.control {
-        Control::Scan { length, is_reversed, .. } => {
-            Control::Scan { length, is_reversed: !is_reversed, is_transposed: true }
+        Control::Scan { length, is_reversed, is_vmap, .. } => {
+            Control::Scan { length, is_reversed: !is_reversed, is_transposed: true, is_vmap }
         }
         Control::Checkpoint { .. } => Control::Checkpoint { is_sealed: true },
         Control::While { .. } => {

@@ -53,7 +53,8 @@ fn split(region: &Region, operands: &[ValueId], linear: &Marks, varies: &[bool])
     };
     let count = region.result_count();
     let wanted = (0..first.result_count()).map(|result| result >= count || !linear.results[result]);
-    let (first, second) = (pruned(&first, wanted), pruned(&second, linear.results.iter().copied()));
+    let (first, second) =
+        (pruned(&first, wanted), pruned(&second.without_effects(), linear.results.iter().copied()));
     Ok(with_builder(|builder| {
         let mut fixed = first.push(builder, operands);
         if let Control::While { bound: Some(_) } = region.control {

@@ -41,7 +41,7 @@ pub(super) fn is_foldable(builder: &Builder, value: ValueId) -> bool {
 
 /// Evaluates a small op on constants. An op that fails stays in the graph, and fails when the tape runs.
 pub(super) fn fold(builder: &mut Builder, node: &Node, operands: &[ValueId]) -> Option<Values> {
-    node.call()?;
+    node.call().filter(|_| !node.def.meta.has_effect)?;
     if node.def.results.iter().any(|ty| ty.size() > LARGEST_FOLDED)
         || !operands.iter().all(|&operand| is_foldable(builder, operand))
     {

@@ -86,14 +86,14 @@ fn specialize(
 /// Emits a loop with its invariants, the values that depend only on fixed operands, computed before it.
 fn hoist(builder: &mut Builder, mut region: Region, operands: &[ValueId]) -> Values {
     let step = region.graphs[0].clone();
-    let stays = |node: &Node| node.def.meta.is_distinct && !builder.is_final;
+    let stays = |node: &Node| node.def.meta.is_distinct && !builder.is_final || node.def.meta.has_effect;
     let varies = step.downstream(region.feeds.iter().map(|&feed| feed != Feed::Fixed), stays);
     let invariants =
         step.frontier(&varies, step.outputs.iter().copied(), |value| value.index() < step.input_count);
     if invariants.is_empty() {
         return builder.region(region, operands.into());
     }
-    let (before, idle) = (step.with_outputs(&invariants), region.identity_body());
+    let (before, idle) = (step.cut(&Vec::from_iter(step.inputs()), &invariants), region.identity_body());
     region.graphs[0] = step.with_extra_inputs(&invariants);
     region.feeds.resize(operands.len() + invariants.len(), Feed::Fixed);
     let needs_guard = region.control.has_predicate() && before.may_fail();
