@@ -4,18 +4,26 @@
 
 #![forbid(unsafe_code)]
 
+mod dawson;
 mod elementwise;
+mod fixed_point;
 mod fourier;
 mod linalg;
+mod ode;
 mod sorting;
 mod sparse;
+mod stepping;
 pub mod targets;
 
+pub use dawson::*;
 pub use elementwise::*;
+pub use fixed_point::*;
 pub use fourier::*;
 pub use linalg::*;
+pub use ode::*;
 pub use sorting::*;
 pub use sparse::*;
+pub use stepping::*;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
@@ -52,3 +60,7 @@ struct Using;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/guide.md")]
 struct Guide;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/debugging.md")]
+struct Debugging;

@@ -1,12 +1,28 @@
 //! Dense linear algebra, with kernels from `nalgebra`.
 
-use nalgebra::{DMatrix, RealField};
-use primula::Rng;
+use nalgebra::{DMatrix, DVector, RealField};
 use primula::prelude::*;
+use primula::{Operands, Rng};
 
 /// The `x` with `a·x = b`, for a vector or a matrix `b`. A singular `a` is an error.
-#[primitive(residuals = input(0) | output(0))]
-pub fn solve<T: RealScalar + RealField>(a: In<T>, b: In<T>, x: Out<T>) -> Result<()> {
+#[track_caller]
+pub fn solve<A, B, X>(a: A, b: B) -> X
+where
+    (A, B): Operands<LuSolve, Output = X>,
+{
+    lu_solve(a, b, false)
+}
+
+/// Solves with `a` or with its transpose. The value and every derivative share one factorisation.
+#[primitive(residuals = input(0) | output(0) | saved(lu) | saved(rows))]
+pub fn lu_solve<T: RealScalar + RealField>(
+    a: In<T>,
+    b: In<T>,
+    x: Out<T>,
+    #[param] is_transposed: bool,
+    #[saved] lu: In<T>,
+    #[saved] rows: In<i64>,
+) {
     shape!({
         let n = order(&a)?;
         ensure!(
@@ -15,11 +31,42 @@ pub fn solve<T: RealScalar + RealField>(a: In<T>, b: In<T>, x: Out<T>) -> Result
         );
         b
     });
-    jvp!(|da, db| solve(a, db - matmul(da, output)));
-    transpose!(b, |ct| solve(transpose(a, [1, 0]), ct));
+    save!((lu, rows) = lu_factor(a));
+    jvp!(|da, db| {
+        let da = if is_transposed { transpose(da, [1, 0]) } else { da };
+        lu_solve(a, db - matmul(da, output), is_transposed)
+    });
+    transpose!(b, |ct| lu_solve(a, ct, !is_transposed));
     check!(a = positive_definite);
-    let Some(solution) = matrix(a).lu().solve(&matrix(b)) else { bail!("the matrix is singular") };
-    store(&solution, &mut x);
+    let (lu, mut columns) = (matrix(lu), matrix(b));
+    let rows = Vec::from_iter(rows.iter().map(|&row| row as usize));
+    if is_transposed {
+        lu.tr_solve_upper_triangular_mut(&mut columns);
+        let mut lower = lu;
+        lower.fill_diagonal(T::one());
+        lower.tr_solve_lower_triangular_mut(&mut columns);
+        let mut places = Vec::from_iter(0..a.shape()[0]);
+        places.sort_by_key(|&place| rows[place]);
+        columns = columns.select_rows(&places);
+    } else {
+        columns = columns.select_rows(&rows);
+        lu.solve_lower_triangular_with_diag_mut(&mut columns, T::one());
+        lu.solve_upper_triangular_mut(&mut columns);
+    }
+    store(&columns, &mut x);
+}
+
+/// Both triangles in one matrix, and the row of `a` that each of its rows comes from.
+#[primitive]
+fn lu_factor<T: RealScalar + RealField>(a: In<T>, lu: Out<T>, rows: Out<i64>) -> Result<()> {
+    shape!((a.clone(), Type::new(DType::I64, [order(&a)?])));
+    jvp!(unsupported);
+    let factors = matrix(a).lu();
+    ensure!(factors.is_invertible(), "the matrix is singular");
+    let mut order = DVector::from_iterator(rows.len(), 0..rows.len() as i64);
+    factors.p().permute_rows(&mut order);
+    rows.copy_from_slice(order.as_slice());
+    store(factors.lu_internal(), &mut lu);
     Ok(())
 }
 

@@ -120,3 +120,35 @@ fn a_sparse_matrix_is_shared_by_its_address() -> Result<()> {
     assert_eq!(twice.op_count(), 1);
     Ok(())
 }
+
+#[test]
+fn a_fixed_point_has_the_derivatives_of_its_closed_form() -> Result<()> {
+    let root = |a: Var| fixed_point(|x| (x + a / x) / 2, 1.0);
+    let all = compile(Type::f64([]), |a| [root(a), grad(a, root), grad(a, |a| grad(a, root))])?;
+    for (got, want) in all.run(Tensor::scalar(4.0))?.iter().zip([2.0, 0.25, -1.0 / 32.0]) {
+        assert!((got.item::<f64>()? - want).abs() < 1e-13, "{got} is not {want}");
+    }
+    Ok(())
+}
+
+#[test]
+fn both_modes_of_the_ode_solver_follow_an_exponential() -> Result<()> {
+    let end = |rate: Var| odeint(3.0, |y| rate * y);
+    let all =
+        compile(Type::f64([]), |rate| [end(rate), jacfwd(rate, end), grad(rate, end), hessian(rate, end)])?;
+    for got in all.run(Tensor::scalar(-2.0))? {
+        assert!((got.item::<f64>()? - 3.0 * (-2.0_f64).exp()).abs() < 1e-6, "{got}");
+    }
+    Ok(())
+}
+
+#[test]
+fn dawsons_integral_has_its_known_values() -> Result<()> {
+    let values = dawson(Eager::from(Tensor::from([0.0, 1.0, -2.0, 10.0, f64::INFINITY]))).tensor()?;
+    for (got, want) in
+        values.as_slice::<f64>()?.iter().zip([0.0, 0.538_079_507, -0.301_340_389, 0.050_253_847, 0.0])
+    {
+        assert!((got - want).abs() <= 5e-6 * f64::abs(want), "{got} is not {want}");
+    }
+    Ok(())
+}

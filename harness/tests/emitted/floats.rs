@@ -125,3 +125,17 @@ fn sparse_scatters_long_gradients_and_unused_branches_agree() -> Result<()> {
     assert_everywhere(&[rows, steps.grad(&[0])?, unused.grad(&[0])?].map(against_the_reference), is_close);
     Ok(())
 }
+
+#[test]
+fn a_table_lookup_and_its_derived_rule_are_emitted() -> Result<()> {
+    #[primitive]
+    fn polyline<T: Real>(x: T) -> T {
+        jvp!(derive);
+        let [intercept, slope] = T::lookup(&[[0.5, 1.0], [-1.0, 2.0], [3.0, -4.0]], 4 * x + 1);
+        intercept + slope * x
+    }
+
+    let graph = trace([Type::f32([9])], |[x]| sum(polyline(x)))?.value_and_grad(&[0])?;
+    assert_everywhere(&[against_the_reference(graph)], is_close);
+    Ok(())
+}
