@@ -2,8 +2,6 @@
 
 use primula::prelude::*;
 
-use crate::runge_kutta;
-
 /// `y(1)`, where `y′ = f(y)` and `y(0) = start`. Forward mode follows the steps, and reverse mode solves the adjoint ODE.
 #[primitive(residuals = input(1) | output(0))]
 pub fn odeint(start: Var, #[traced_at(start)] f: TracedFn<Var, Var>) -> Result<Var> {
@@ -20,8 +18,9 @@ pub fn odeint(start: Var, #[traced_at(start)] f: TracedFn<Var, Var>) -> Result<V
 /// Two half steps estimate the error of a whole one, which sets the next length. `left` is the time still to go.
 fn integrate<X: Vars>(start: X, f: impl Fn(X) -> X) -> X {
     let attempt = |(left, h, y): (Var, Var, X)| -> Result<_> {
-        let fine = runge_kutta(&f, &runge_kutta(&f, &y, h / 2)?, h / 2)?;
-        let errors = fine.zip_leaves(&runge_kutta(&f, &y, h)?, |a, b| sum(abs(a - b) / (1 + abs(a))))?;
+        let step = |y: &X, h| crate::runge_kutta(&f, y, h);
+        let fine = step(&step(&y, h / 2)?, h / 2)?;
+        let errors = fine.zip_leaves(&step(&y, h)?, |a, b| sum(abs(a - b) / (1 + abs(a))))?;
         let excess = stop_gradient(errors.leaves().into_iter().sum::<Var>()) / 1e-8;
         let (left, y) = cond(excess.gt(1), || (left, y), || (left - h, fine));
         Ok((left, minimum(left, h * minimum(0.9 * excess.powf(-0.2), 4)), y))

@@ -381,7 +381,7 @@ fails! {
         }
     }
 
-    a_rule_that_is_nan_at_zero: ["is NaN", "guard the rule", "at: x = 0.0"] {
+    a_rule_that_is_nan_at_zero: ["is NaN", "`select` a series", "at: x = 0.0"] {
         #[primitive(residuals = input(0) | output(0))]
         fn op(x: f64) -> f64 {
             jvp!(|dx| dx * (3 * output / x));
@@ -481,6 +481,23 @@ fails! {
             jvp!(|dx| dx * -cos(x));
             check!(x = -0.5..0.5, accuracy = 1e-3);
             x * (1 - x * x / 6)
+        }
+    }
+
+    a_wrong_eps_behind_a_stated_accuracy: ["times as much"] {
+        #[primitive(residuals = input(0))]
+        fn op<T: Real>(x: T) -> T {
+            jvp!(|dx| dx * (x / sqrt(x * x + 1e-12)));
+            check!(accuracy = 1e-7);
+            (x * x + 1e-10).sqrt()
+        }
+    }
+
+    a_derived_rule_whose_kinks_cancel_to_first_order_only: ["in the second derivative", "x = 0.0", "write the rule"] {
+        #[primitive]
+        fn op<T: Real>(x: T) -> T {
+            jvp!(derive);
+            x.abs() + (-2 * x.abs()).exp().ln_1p()
         }
     }
 

@@ -345,19 +345,24 @@ impl Checker {
         };
         let ratio = got / want;
         let help = match () {
-            () if !got.is_finite() => "the op is smooth here, so guard the rule with a `select`".into(),
+            () if !got.is_finite() => {
+                "the op is smooth here, so `select` a series for the rule nearby".into()
+            }
             () if got == C64::ZERO => {
                 "look for a missing term, or a branch that the kernel does not have".into()
             }
             () if (ratio + 1.0).norm() < 1e-3 => "look at the signs".into(),
-            () if (ratio - 1.0).norm() < 0.05 || accuracy < 1e-6 => format!(
+            () if (ratio - 1.0).norm() < 0.05 || want == C64::ZERO && accuracy < 1e-6 => format!(
                 "they differ by {:.1e}, so look for a rounded constant or a small missing term; if the kernel only \
                  approximates its function, state its error, as in `check!(accuracy = 1e{})`",
-                (ratio - 1.0).norm(),
+                (got - want).norm() / got.norm().max(want.norm()),
                 (30.0 * accuracy).log10().ceil().min(-2.0)
             ),
-            () if ratio.is_finite() && ratio.im == 0.0 => {
+            () if ratio.im == 0.0 && (1e-4..1e6).contains(&ratio.re.abs()) => {
                 format!("the rule gives {:.6} times as much", ratio.re)
+            }
+            () if ratio.is_finite() && ratio.im == 0.0 => {
+                format!("the rule gives {:.1e} times as much", ratio.re)
             }
             () if ratio.is_finite() => "look for a missing `conj` or a missing term".into(),
             () => "the op is constant here, so look for a branch that the rule does not have".into(),

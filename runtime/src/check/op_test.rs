@@ -201,7 +201,15 @@ impl OpTest<'_> {
         let names = self.subject.sampled(case).map(|sampled| sampled.name.into()).collect();
         let settings = Settings { is_exact: rule.form() != Form::Array, accuracy };
         let mut first = Checker::new(&case.graph, names, case.size() <= 32, settings)?;
-        points.iter().try_for_each(|point| first.check(point, &mut self.rng, &|error| error))?;
+        let is_derived = rule.is_elementwise() && matches!(rule.0.jvp, Jvp::Body);
+        let advise = |error: Error| match is_derived && error.kind() == ErrorKind::WrongDerivative {
+            true => error.with(
+                "note",
+                "`jvp!(derive)` is wrong where kinks or branches meet smoothly; write the rule",
+            ),
+            false => error,
+        };
+        points.iter().try_for_each(|point| first.check(point, &mut self.rng, &advise))?;
         first.finish()?;
         for partial in first.partials.iter().filter(|_| rule.has_own_derivative()) {
             if let [input] = partial.wrt[..]
@@ -215,8 +223,13 @@ impl OpTest<'_> {
         let Some(mut second) = has_second.then(|| first.second(settings)).transpose()?.flatten() else {
             return Ok(());
         };
-        let mut ordinary = points.iter().filter(|point| point.purpose == Purpose::Ordinary).step_by(2);
-        ordinary.try_for_each(|point| second.check_second(point, &mut self.rng))?;
+        // A derived rule promises every order, and may be right to first order only where two kinks cancel.
+        let ordinary = points.iter().filter(|point| point.purpose == Purpose::Ordinary).step_by(2);
+        let specials = points.iter().filter(|point| is_derived && point.purpose == Purpose::Special);
+        ordinary
+            .chain(specials)
+            .try_for_each(|point| second.check_second(point, &mut self.rng))
+            .map_err(advise)?;
         second.finish()
     }
 

@@ -121,6 +121,8 @@ impl Claim<'_> {
     pub fn judge(&self, outputs: &[Tensor], got: &[C64]) -> Result<Verdict> {
         let exact = self.exact.and_then(|exact| self.pushed(exact, &mut run).ok());
         let sizes = self.sizes(outputs, |output| self.typical[output]);
+        // At a tiny input the tangent is tiny too, and so is what an approximation can add to the derivative.
+        let length = if self.is_extreme { largest(&elements(self.line.tangents)).min(1.0) } else { 1.0 };
         let mut numbers =
             Vec::from_iter(self.slack(outputs, got).into_iter().enumerate().map(|(at, slack)| Number {
                 claim: self,
@@ -128,7 +130,7 @@ impl Claim<'_> {
                 got: got[at],
                 exact: exact.as_ref().map(|exact| exact[at]).filter(|exact| exact.is_finite()),
                 slack,
-                scale: sizes[at] * self.reach(),
+                scale: sizes[at] * self.reach() * length,
                 slopes: Vec::new(),
             }));
 

@@ -39,7 +39,7 @@ fn transposed(region: &Region, operands: &[LinearArg], seeds: &[Option<ValueId>]
         }
         Control::Checkpoint { .. } => Control::Checkpoint { is_sealed: true },
         Control::While { .. } => {
-            let cause = "reverse mode needs a bound on the number of steps; use `bounded_while_loop`, `scan` or forward mode";
+            let cause = "reverse mode needs a bound on the number of steps, which `while_loop` and `for_range` lack; use `bounded_while_loop`, `scan` or forward mode";
             bail!(ErrorKind::NoDerivative => "{cause}");
         }
         same @ (Control::Cond | Control::Map { .. }) => same,
