@@ -119,7 +119,7 @@ pub use crate::transform::sparsity::{SparseDerivative, Sparsity};
 /// # Ok::<(), primula::Error>(())
 /// ```
 pub mod lower {
-    pub use primula_ir::{AxisMap, Class, Contraction, IndexMap, Indexing, Placement, Reduction};
+    pub use primula_ir::{AxisMap, Class, Contraction, IndexMap, Indexing, Placement, Reduction, Sliding};
 }
 
 /// Items for generated code. None of them is stable.

@@ -132,6 +132,13 @@ impl OpTest<'_> {
         if effort.is_early || has_class {
             tape::check(&case.graph, &inputs)?;
         }
+        // A kernel may skip the outputs that nothing reads, which must not change the others.
+        if effort.is_early && subject.rule.form() == Form::Array && case.graph.outputs.len() > 1 {
+            case.graph
+                .outputs
+                .iter()
+                .try_for_each(|&output| tape::check(&case.graph.with_outputs(&[output]), &inputs))?;
+        }
         if is_thorough || has_batch && effort.is_widest {
             batching::check(&case.graph, &inputs)?;
         }

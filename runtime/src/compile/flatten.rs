@@ -1,10 +1,11 @@
 //! Lowers a `Graph` to a `Module`. This is the last pass that knows ops and their rules.
 
+use std::cell::LazyCell;
 use std::sync::Arc;
 
 use primula_ir::{self as ir, Module, Operation, accumulate_in_place};
 
-use crate::declare::Storage;
+use crate::declare::{Storage, Unread};
 use crate::graph::{Body, Call, Control, Def, Graph};
 use crate::prelude::*;
 use crate::transform::RegionMap;
@@ -18,23 +19,37 @@ pub fn flatten(graph: &Graph) -> Result<Module> {
     Ok(Module { outputs: module.outputs[..count].into(), ..module })
 }
 
-/// The definitions translated so far, keyed by address.
-type Closed = FxHashMap<*const Def, Arc<ir::Def>>;
+/// The definitions translated so far, keyed by address and by the outputs that a kernel may skip.
+type Closed = FxHashMap<(*const Def, Unread), Arc<ir::Def>>;
+
+fn read_values(graph: &Graph) -> FxHashSet<ValueId> {
+    graph.steps().flat_map(|node| &node.operands).chain(&*graph.outputs).copied().collect()
+}
 
 fn close(graph: &Graph, closed: &mut Closed) -> Result<Module> {
+    let read = LazyCell::new(|| read_values(graph));
     let nodes = graph.nodes.translated(|node| {
-        if let Some(known) = closed.get(&Arc::as_ptr(&node.def)) {
+        let mut unread = Unread::default();
+        if node.def.results.len() > 1
+            && node.call().is_some_and(|call| matches!(call.body, Body::Array { .. }))
+        {
+            node.results()
+                .enumerate()
+                .for_each(|(at, result)| unread.0 |= u16::from(!read.contains(&result)) << at);
+        }
+        let key = (Arc::as_ptr(&node.def), unread);
+        if let Some(known) = closed.get(&key) {
             return Ok(known.clone());
         }
-        let operation = operation(&node.def, closed).map_err(|error| node.site.blame(error))?;
+        let operation = operation(&node.def, unread, closed).map_err(|error| node.site.blame(error))?;
         let def = ir::Def::new(operation, node.def.results.clone());
-        closed.insert(Arc::as_ptr(&node.def), def.clone());
+        closed.insert(key, def.clone());
         Ok(def)
     })?;
     Ok(Module { nodes: Arc::new(nodes), input_count: graph.input_count, outputs: graph.outputs.clone() })
 }
 
-fn operation(def: &Arc<Def>, closed: &mut Closed) -> Result<Operation<Module>> {
+fn operation(def: &Arc<Def>, unread: Unread, closed: &mut Closed) -> Result<Operation<Module>> {
     Ok(match &def.operation {
         Operation::Input => Operation::Input,
         Operation::Splat(value) => Operation::Splat(*value),
@@ -56,12 +71,12 @@ fn operation(def: &Arc<Def>, closed: &mut Closed) -> Result<Operation<Module>> {
                 .chain(def.meta.has_effect.then(|| Type::bool([0])))
                 .collect(),
             strong: call.strong_operands().into(),
-            body: body(def, call)?,
+            body: body(def, call, unread)?,
         })),
     })
 }
 
-fn body(def: &Arc<Def>, call: &Call) -> Result<ir::Body> {
+fn body(def: &Arc<Def>, call: &Call, unread: Unread) -> Result<ir::Body> {
     Ok(match &call.body {
         Body::Composite(_) => unreachable!("composites were inlined"),
         Body::Linearized(linearized) => {
@@ -73,12 +88,7 @@ fn body(def: &Arc<Def>, call: &Call) -> Result<ir::Body> {
             let (def, kernel) = (def.clone(), run.clone());
             let call = move |inputs: &[&[u8]], outputs: &mut [&mut [u8]], scratch: &mut [u8]| {
                 let outputs = outputs.iter_mut().map(|bytes| Storage::Bytes(bytes)).zip(&def.results);
-                kernel.call(
-                    def.call().expect("it is a call"),
-                    inputs.iter().map(|bytes| &**bytes),
-                    outputs,
-                    scratch,
-                )
+                kernel.call(def.call().expect("it is a call"), inputs, outputs, unread, scratch)
             };
             ir::Body::Kernel(ir::Kernel { scratch_bytes: run.scratch_bytes(), run: Box::new(call) })
         }

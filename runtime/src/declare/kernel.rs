@@ -1,7 +1,7 @@
 //! The argument and result types of the kernels that op authors write.
 
 use std::fmt;
-use std::ops::{Deref, DerefMut};
+use std::ops::{Deref, DerefMut, Range};
 
 use primula_ir::{AnyScalar, Data};
 
@@ -21,6 +21,7 @@ pub struct In<'a, T> {
 pub struct Out<'a, T> {
     elements: &'a mut [T],
     shape: &'a Shape,
+    is_read: bool,
 }
 
 impl<'a, T> In<'a, T> {
@@ -34,6 +35,11 @@ impl<'a, T> Out<'a, T> {
     /// The extents. They do not borrow the elements, so they can be read while writing.
     pub fn shape(&self) -> &'a Shape {
         self.shape
+    }
+
+    /// Whether anything reads this output. If not, the kernel may skip the work for it.
+    pub fn is_read(&self) -> bool {
+        self.is_read
     }
 }
 
@@ -86,7 +92,11 @@ impl<'a, T: Clone> Inputs<'a, T> {
 
     /// A slice of inputs.
     pub fn many(&self, input: usize) -> &'a [T] {
-        &self.operands[self.op.operands_of(input, self.operands.len())]
+        &self.operands[self.range(input)]
+    }
+
+    fn range(&self, input: usize) -> Range<usize> {
+        self.op.operands_of(input, self.operands.len())
     }
 }
 
@@ -94,12 +104,19 @@ impl<'a, T: Clone> Inputs<'a, T> {
 ///
 /// Its methods are not inlined, since a kernel is compiled for every choice of element types.
 pub struct ArrayArgs<'a> {
-    pub(crate) inputs: Inputs<'a, (&'a [u8], &'a Type)>,
-    pub(crate) outputs: smallvec::IntoIter<[(Storage<'a>, &'a Type); 2]>,
+    pub(crate) types: Inputs<'a, Type>,
+    pub(crate) inputs: &'a [&'a [u8]],
+    pub(crate) outputs: &'a mut dyn Iterator<Item = (Storage<'a>, &'a Type)>,
+    /// Covers the outputs that have not been handed out.
+    pub(crate) unread: Unread,
     pub(crate) preparation: Option<&'a Preparation>,
     /// The scratch memory that has not been handed out. It holds zeros, and is aligned for any element.
     pub(crate) scratch: &'a mut [u8],
 }
+
+/// A bit for each output of a call that nothing reads. The first output has the lowest bit.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Unread(pub u16);
 
 /// The buffer that an output is written to.
 pub(crate) enum Storage<'a> {
@@ -111,13 +128,13 @@ impl<'a> ArrayArgs<'a> {
     /// An input that is not a slice.
     #[inline(never)]
     pub fn one<T: AnyScalar>(&self, input: usize) -> In<'a, T> {
-        Self::view(self.inputs.one(input))
+        self.view(self.types.range(input).start)
     }
 
     /// A slice of inputs.
     #[inline(never)]
     pub fn many<T: AnyScalar>(&self, input: usize) -> SmallVec<[In<'a, T>; 4]> {
-        self.inputs.many(input).iter().copied().map(Self::view).collect()
+        self.types.range(input).map(|operand| self.view(operand)).collect()
     }
 
     /// The next output.
@@ -128,7 +145,9 @@ impl<'a> ArrayArgs<'a> {
             Storage::Data(data) => data.slice_mut(),
             Storage::Bytes(bytes) => T::from_bytes_mut(bytes),
         };
-        Out { elements, shape: ty.shape() }
+        let is_read = self.unread.0 & 1 == 0;
+        self.unread.0 >>= 1;
+        Out { elements, shape: ty.shape(), is_read }
     }
 
     /// A `#[prepared]` argument.
@@ -143,8 +162,8 @@ impl<'a> ArrayArgs<'a> {
         bytemuck::cast_slice_mut(&mut padded.expect("`prepare!` reserved it")[..bytes])
     }
 
-    fn view<T: AnyScalar>((bytes, ty): (&'a [u8], &'a Type)) -> In<'a, T> {
-        In { elements: T::from_bytes(bytes), shape: ty.shape() }
+    fn view<T: AnyScalar>(&self, operand: usize) -> In<'a, T> {
+        In { elements: T::from_bytes(self.inputs[operand]), shape: self.types.operands[operand].shape() }
     }
 }
 

@@ -23,8 +23,8 @@ mod signature;
 use std::fmt::Debug;
 use std::hash::Hash;
 
-pub(crate) use kernel::Storage;
 pub use kernel::{ArrayArgs, In, Inputs, KernelResult, Out, Printable, Results, ScalarArgs};
+pub(crate) use kernel::{Storage, Unread};
 use op::Erase;
 pub use op::Op;
 pub(crate) use operands::Packing;

@@ -81,7 +81,7 @@ fn is_free_to_rematerialize(node: &Node) -> bool {
         Operation::Splat(_) | Operation::Constant(_) => true,
         Operation::Call(call) => {
             let Body::Array { class: Some(class), .. } = &call.body else { return false };
-            matches!(class, Class::View(_) | Class::Reshape | Class::Iota(_))
+            matches!(class, Class::View(_) | Class::Sliding(_) | Class::Reshape | Class::Iota(_))
                 && call.operands.iter().all(|operand| operand.size() <= node.def.results[0].size())
         }
         Operation::Input | Operation::Region(_) => false,

@@ -8,7 +8,7 @@ use rustc_hash::FxBuildHasher;
 
 use super::{Def, Graph, Region};
 use crate::debug::is_print;
-use crate::declare::{ArrayArgs, Inputs, Jvp, Op, Preparation, Roles, Storage};
+use crate::declare::{ArrayArgs, Inputs, Jvp, Op, Preparation, Roles, Storage, Unread};
 use crate::prelude::*;
 use crate::trace::scope::unscoped;
 
@@ -171,14 +171,14 @@ impl ArrayKernel {
     pub fn call<'a>(
         &self,
         call: &'a Call,
-        inputs: impl Iterator<Item = &'a [u8]>,
+        inputs: &[&[u8]],
         outputs: impl Iterator<Item = (Storage<'a>, &'a Type)>,
+        unread: Unread,
         scratch: &mut [u8],
     ) -> Result<()> {
-        let inputs: SmallVec<[_; 4]> = inputs.zip(&call.operands).collect();
-        let outputs: SmallVec<[_; 2]> = outputs.map(|(storage, ty)| (storage as Storage<'_>, ty)).collect();
-        let (inputs, preparation) = (Inputs::new(&call.op, &inputs), self.preparation.as_deref());
-        let mut args = ArrayArgs { inputs, outputs: outputs.into_iter(), preparation, scratch };
+        let outputs = &mut outputs.map(|(storage, ty)| (storage as Storage<'_>, ty));
+        let (types, preparation) = (Inputs::new(&call.op, &call.operands), self.preparation.as_deref());
+        let mut args = ArrayArgs { types, inputs, outputs, unread, preparation, scratch };
         unscoped(|| catch_panic("kernel", || (self.function)(&call.op, &self.type_args, &mut args)))
             .map_err(|e| call.blame(e))
     }

@@ -32,6 +32,11 @@ impl Tangent {
 
     metadata!();
 
+    /// Whether this is a symbolic zero, as the cotangent of a result that nothing reads is.
+    pub fn is_symbolic_zero(&self) -> bool {
+        self.is_zero
+    }
+
     pub(crate) fn new(value: ValueId) -> Self {
         Self { var: Some(Var::new(value)), is_zero: false }
     }

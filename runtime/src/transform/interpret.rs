@@ -5,7 +5,7 @@
 use num_complex::Complex;
 use primula_ir::{BLOCK, Class, Contraction, Data, Evaluator, Operation, Program, Reg};
 
-use crate::declare::Storage;
+use crate::declare::{Storage, Unread};
 use crate::graph::{Body, Call, Control, Def, Feed, Graph, Node, PartialSums, Region};
 use crate::prelude::*;
 
@@ -139,12 +139,12 @@ pub(crate) fn evaluate_with(
     if let Body::Elementwise(program) = &call.body {
         map(program, operands, def.results[0].shape(), &mut results, after)?;
     } else if let Body::Array { run, class } = &call.body {
-        let inputs = operands.iter().map(|tensor| tensor.data().bytes());
+        let inputs = Vec::from_iter(operands.iter().map(|tensor| tensor.data().bytes()));
         let Ok(mut scratch) = bytemuck::try_zeroed_vec::<u128>(run.scratch_bytes() / 16) else {
             bail!(ErrorKind::OutOfMemory => "cannot allocate {} bytes of scratch memory", run.scratch_bytes())
         };
         let outputs = results.iter_mut().map(Storage::Data).zip(&def.results);
-        run.call(call, inputs, outputs, bytemuck::cast_slice_mut(&mut scratch))?;
+        run.call(call, &inputs, outputs, Unread::default(), bytemuck::cast_slice_mut(&mut scratch))?;
         if let (Some(Class::Contract(axes)), Some(_)) = (class, &call.strong) {
             guard_contraction(call, axes, operands, &def.results[0], &mut results[0]);
         }

@@ -152,9 +152,10 @@ fn is_costly(node: &Node) -> bool {
             Body::Elementwise(program) => !program.calls.is_empty(),
             Body::Composite(body) => body.steps().any(is_costly),
             Body::Linearized(_) => true,
-            Body::Array { class, .. } => {
-                !matches!(class, Some(Class::View(_) | Class::Reshape | Class::Iota(_) | Class::Place(_)))
-            }
+            Body::Array { class, .. } => !matches!(
+                class,
+                Some(Class::View(_) | Class::Sliding(_) | Class::Reshape | Class::Iota(_) | Class::Place(_))
+            ),
         },
     }
 }

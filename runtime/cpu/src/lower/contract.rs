@@ -2,25 +2,28 @@
 //! to a sum of products.
 
 use primula_ir::prelude::*;
-use primula_ir::{Contraction, IndexMap, Layout, Reduction};
+use primula_ir::{Contraction, IndexMap, Layout, Placement, Reduction};
 
 use super::Lowering;
 use super::dataflow::View;
 use super::formula::Builtin;
-use super::grid::Value;
-use crate::backend::routine::{Matrices, Product, Routine};
+use super::grid::{Cell, Value};
+use crate::backend::routine::{Factor, Matrices, Product, Routine};
 
 /// Below this many multiplications, a call of `gemm` costs more than the product.
 const SMALLEST_PRODUCT: usize = 256;
 
+/// From this many terms, a sum over a window vectorizes well by itself.
+const LONG_WINDOW: usize = 32;
+
 /// One operand, with its axes in the order batch, free, contracted.
-struct Factor {
+struct Side {
     view: View,
     /// Where the free axes start, and where the contracted ones do.
     splits: [usize; 2],
 }
 
-impl Factor {
+impl Side {
     fn new(view: &View, batch: &[usize], contract: &[usize]) -> Self {
         let free =
             (0..view.layout.axes.len()).filter(|axis| !batch.contains(axis) && !contract.contains(axis));
@@ -36,11 +39,10 @@ impl Factor {
             .map(|axes| layout.select(&Vec::from_iter(axes)))
     }
 
-    fn as_matrices(&self) -> Option<Matrices> {
-        let [batch, free, contracted] = self.groups();
-        self.view.array()?;
-        let (rows, columns) = (free.as_single_axis()?, contracted.as_single_axis()?);
-        Some(Matrices { batch: batch.merged(), rows, columns, is_conjugate: self.view.is_conjugate })
+    fn as_factor(&self) -> Factor {
+        let [batch, rows, terms] = self.groups().map(|group| group.merged());
+        let (rows, terms) = (Layout { start: 0, ..rows }, Layout { start: 0, ..terms });
+        Factor { batch, rows, terms, is_conjugate: self.view.is_conjugate }
     }
 }
 
@@ -54,8 +56,13 @@ impl Lowering<'_> {
         ty: &Type,
     ) -> Result<Value> {
         ensure!(ty.dtype() != DType::Bool, "a contraction needs numbers");
+        for side in (0..2).filter(|&side| is_strong[side]) {
+            if let Some(support) = operands[side].support() {
+                return self.contract_within(axes, operands, is_strong, ty, side, support);
+            }
+        }
         let mut factors = [0, 1]
-            .map(|side| Factor::new(&self.joined(operands[side]), &axes.batch[side], &axes.contract[side]));
+            .map(|side| Side::new(&self.joined(operands[side]), &axes.batch[side], &axes.contract[side]));
         let [[_, m, k], [_, n, _]] =
             factors.each_ref().map(|factor| factor.groups().map(|group| group.size()));
         if k == 0 {
@@ -68,22 +75,57 @@ impl Lowering<'_> {
         if is_small || !ty.dtype().is_differentiable() {
             return self.sum_of_products(&factors, is_strong, ty);
         }
-        for factor in factors.iter_mut().filter(|factor| factor.as_matrices().is_none()) {
-            factor.view = self.copied(&factor.view);
+        for factor in &mut factors {
+            // A copy can be shared and fused, so only a view that repeats elements is left for the product to pack.
+            let (view, is_packed) = (&factor.view, factor.as_factor().is_packed());
+            if view.array().is_none_or(|array| is_packed && view.layout.size() <= self.flow.size(array)) {
+                factor.view = self.copied(view);
+            }
         }
         let whole = Layout::row_major(&Shape::from([ty.size() / (m * n), m, n]));
         let (rows, columns) = (whole.axes[1], whole.axes[2]);
         let product = Product {
             dtype: ty.dtype(),
             is_strong,
-            factors: factors.each_ref().map(|factor| factor.as_matrices().expect("a copy is row-major")),
-            result: Matrices { batch: whole.select(&[0]), rows, columns, is_conjugate: false },
+            factors: factors.each_ref().map(Side::as_factor),
+            result: Matrices { batch: whole.select(&[0]), rows, columns },
         };
         Ok(self.routine(Routine::Product(Box::new(product)), &factors.map(|factor| factor.view), ty))
     }
 
+    /// Contracts only the box of one factor that holds all its nonzero elements, and pads the result with zeros.
+    fn contract_within(
+        &mut self,
+        axes: &Contraction,
+        operands: [&Value; 2],
+        is_strong: [bool; 2],
+        ty: &Type,
+        side: usize,
+        support: Cell,
+    ) -> Result<Value> {
+        let paired = |side: usize| axes.batch[side].iter().chain(&axes.contract[side]).copied();
+        let mut boxes =
+            operands.map(|operand| Vec::from_iter(operand.shape().iter().map(|&extent| (0, extent))));
+        boxes[side] = support.ranges().collect();
+        paired(side).zip(paired(1 - side)).for_each(|(own, other)| boxes[1 - side][other] = boxes[side][own]);
+        let free = |side: usize| {
+            let ranges = boxes[side].iter().enumerate();
+            ranges.filter(move |&(axis, _)| paired(side).all(|other| other != axis)).map(|(_, &range)| range)
+        };
+        let result =
+            Cell::from_iter(axes.batch[0].iter().map(|&axis| boxes[0][axis]).chain(free(0)).chain(free(1)));
+
+        let [left, right] = [0, 1].map(|side| {
+            let part = Cell::from_iter(boxes[side].iter().copied());
+            operands[side].through(&part.map(), &part.shape)
+        });
+        let part = self.contract(axes, [&left, &right], is_strong, &ty.with_shape(&result.shape))?;
+        let from = IndexMap::following((0..ty.rank()).map(Some));
+        Ok(self.place(&[Placement { from, to: result.map(), domain: result.shape }], &[part], ty))
+    }
+
     /// Multiplies elementwise over the result's axes and the contracted axes, and then sums over the contracted axes.
-    fn sum_of_products(&mut self, factors: &[Factor; 2], is_strong: [bool; 2], ty: &Type) -> Result<Value> {
+    fn sum_of_products(&mut self, factors: &[Side; 2], is_strong: [bool; 2], ty: &Type) -> Result<Value> {
         let [_, _, contracted] = factors[0].groups();
         let domain: Shape = ty.shape().iter().chain(contracted.shape().iter()).copied().collect();
         ty.with_shape(&domain).check_size()?;
@@ -103,7 +145,15 @@ impl Lowering<'_> {
         let stride = |axis: usize| larger.axes[axis].stride.unsigned_abs();
         let summed = outermost_first(larger, summed.collect());
         let finest = summed.iter().map(|&axis| stride(axis)).filter(|&stride| stride > 0).min().unwrap_or(0);
-        let first = (0..ty.rank()).find(|&axis| (1..finest).contains(&stride(axis))).unwrap_or(ty.rank());
+        // Short windows that overlap would not fill a vector, so there the loop runs across the windows.
+        let window = summed.iter().find(|&&axis| stride(axis) == finest).map_or(0, |&axis| domain[axis]);
+        let slides = |axis: usize| {
+            axis + 1 == ty.rank()
+                && window < domain[axis].min(LONG_WINDOW)
+                && (1..finest * window).contains(&stride(axis))
+        };
+        let is_inner = |&axis: &usize| (1..finest).contains(&stride(axis)) || slides(axis);
+        let first = (0..ty.rank()).find(is_inner).unwrap_or(ty.rank());
         let order = Vec::from_iter((0..first).chain(summed.iter().copied()).chain(first..ty.rank()));
 
         let operands = spread.map(|view| Value::Whole(view.with_layout(view.layout.select(&order))));

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use primula_ir::prelude::*;
 use primula_ir::{IndexMap, Layout};
 
-use super::dataflow::View;
+use super::dataflow::{Base, View};
 
 /// The limit on the cells of a grid, since each cell becomes a loop to compile.
 pub(super) const MOST_CELLS: usize = 16;
@@ -96,8 +96,21 @@ impl Cuts {
 
 impl Cell {
     /// The map from the cell's positions to the grid's.
-    fn map(&self) -> IndexMap {
+    pub fn map(&self) -> IndexMap {
         IndexMap::strided(self.start.iter().map(|&start| (start, 1)))
+    }
+
+    /// The start and the end along each axis.
+    pub fn ranges(&self) -> impl Iterator<Item = (usize, usize)> {
+        self.start.iter().zip(self.shape.iter()).map(|(&start, extent)| (start, start + extent))
+    }
+}
+
+impl FromIterator<(usize, usize)> for Cell {
+    fn from_iter<I: IntoIterator<Item = (usize, usize)>>(ranges: I) -> Self {
+        let (start, extents): (_, Vec<_>) =
+            ranges.into_iter().map(|(start, end)| (start, end - start)).unzip();
+        Self { start, shape: extents.into() }
     }
 }
 
@@ -182,6 +195,17 @@ impl Value {
             Self::Whole(view) => Self::Whole(view.with_layout(view.layout.broadcast(shape))),
             Self::Pieces(_) => self.through(&IndexMap::broadcasting(&self.shape(), shape), shape),
         }
+    }
+
+    /// The least box outside which a grid has only cells of zeros, if that is not all of it.
+    pub fn support(&self) -> Option<Cell> {
+        let Self::Pieces(grid) = self else { return None };
+        let is_zero = |view: &View| matches!(view.base, Base::Splat(value) if value.is_zero());
+        let nonzero = grid.cuts.cells().zip(&grid.cells).filter(|(_, view)| !is_zero(view));
+        let hull = |a: Cell, b: Cell| {
+            a.ranges().zip(b.ranges()).map(|(a, b)| (a.0.min(b.0), a.1.max(b.1))).collect()
+        };
+        nonzero.map(|(cell, _)| cell).reduce(hull).filter(|support| support.shape != self.shape())
     }
 
     pub fn view(&self) -> Option<&View> {

@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use primula_ir::prelude::*;
-use primula_ir::{Axis, Indexing, Layout, Node, Placement};
+use primula_ir::{Axis, Indexing, Layout, Node, Placement, Reduction};
 
-use super::dataflow::{View, Work};
+use super::contract::outermost_first;
+use super::dataflow::{Base, Origin, View, Work};
+use super::formula::Builtin;
 use super::grid::Value;
 use super::{Lowering, Views};
 use crate::backend::routine::{Indexed, PlacedParts, PrefixSum, Routine, Window};
@@ -20,11 +22,60 @@ impl Lowering<'_> {
 
     pub(super) fn scatter(&mut self, node: &Node, indexing: &Indexing, operands: &[Value]) -> Value {
         let ty = &node.def.results[0];
+        if let Some(sums) = self.strided_scatter(indexing, operands, ty) {
+            return sums;
+        }
         let [indices, updates] = [1, 2].map(|index| self.readable(&operands[index]));
         let layouts =
             [&Layout::row_major(ty.shape()), &indices.layout, &updates.layout.broadcast(&indexing.domain)];
         let routine = Routine::Scatter(Box::new(indexed(node, indexing, layouts)));
         self.update(&operands[0], ty, routine, &[indices, updates])
+    }
+
+    /// The layout whose offsets are these indices, if they are known now and rise evenly along each axis.
+    fn as_offsets(&self, indices: &View) -> Option<Layout> {
+        let offsets = if let Base::Array(array) = indices.base
+            && let Origin::Constant(tensor) = &self.flow.arrays[array].origin
+        {
+            let (elements, own) = (tensor.as_slice::<i64>().ok()?, indices.layout.distinct());
+            let element =
+                |step| i32::try_from(elements[own.start.wrapping_add_signed(step)]).ok().map(|x| x as isize);
+            let axes = own.axes.iter().map(|&Axis { extent, stride }| {
+                Some(Axis { extent, stride: if extent > 1 { element(stride)? - element(0)? } else { 0 } })
+            });
+            let even = Layout { start: element(0)?.try_into().ok()?, axes: axes.collect::<Option<_>>()? };
+            even.offsets().zip(own.offsets()).all(|(index, at)| elements[at] == index as i64).then_some(())?;
+            even.broadcast(&indices.layout.shape())
+        } else {
+            matches!(indices.base, Base::Count).then(|| indices.layout.clone())?
+        };
+        offsets.axes.iter().all(|axis| axis.stride >= 0).then_some(offsets)
+    }
+
+    /// Lowers a large scatter whose indices rise evenly, as in the adjoint of sliding windows. Its targets are then
+    /// strided, so it is a reduction, and fuses with the loop that computes its updates.
+    fn strided_scatter(&mut self, indexing: &Indexing, operands: &[Value], ty: &Type) -> Option<Value> {
+        let Indexing { domain, axis, .. } = indexing;
+        (domain.size() > ty.size().max(self.thresholds.large)).then_some(())?;
+        let indices = self.as_offsets(operands[1].view()?)?.through(&indexing.indices, domain);
+        (indices.offset_range().end <= ty.shape()[*axis].min(i32::MAX as usize) as i128).then_some(())?;
+        let whole = Layout::row_major(ty.shape());
+        let (mut to, stride) = (whole.through(&indexing.array, domain), whole.axes[*axis].stride);
+        to.start += indices.start * stride as usize;
+        to.axes.iter_mut().zip(&indices.axes).for_each(|(to, index)| to.stride += index.stride * stride);
+
+        // The loop follows the updates through memory, but its innermost axis must have contiguous totals, or one.
+        let updates = self.joined(&operands[2].broadcast(domain));
+        let mut order = outermost_first(&updates.layout, (0..domain.rank()).collect());
+        let inner = order
+            .remove(order.iter().rposition(|&at| domain[at] > 1 && matches!(to.axes[at].stride, 0 | 1))?);
+        order.push(inner);
+        let mut updates = updates.with_layout(updates.layout.select(&order));
+        self.recompute(&mut updates);
+        let work = Work::Send(to.select(&order), Some(Reduction::Sum));
+        let sums = Value::Whole(self.task(work, smallvec![updates], std::slice::from_ref(ty)).remove(0));
+        let add = self.formulas.builtin(Builtin::Fold(Reduction::Sum), ty.dtype());
+        Some(self.apply(add, &[operands[0].clone(), sums], std::slice::from_ref(ty)).remove(0))
     }
 
     /// Checks the indices of a gather or a scatter that has an empty operand, and so moves no element.

@@ -258,6 +258,14 @@ impl Lowering<'_> {
         let shape = ty.shape();
         Ok(match class {
             Class::View(map) => operands[0].through(map, shape),
+            Class::Sliding(sliding) => {
+                let mut view = self.joined(&operands[0]);
+                // The windows of unrolled elements may be too many to unroll.
+                if matches!(view.base, Base::Scalars { .. }) {
+                    view = self.in_memory(&view);
+                }
+                Value::Whole(view.with_layout(view.layout.sliding(*sliding, shape)))
+            }
             Class::Reshape => self.reshape(&operands[0], shape),
             Class::Iota(axis) => {
                 let line = Layout::row_major(&Shape::from([shape[*axis]]));

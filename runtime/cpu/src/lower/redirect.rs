@@ -70,5 +70,5 @@ fn as_matrices(layout: &Layout, [m, n, _]: [usize; 3]) -> Option<Matrices> {
     let mut batch = layout.reshaped(&shape)?;
     let (columns, rows) = (batch.axes.pop()?, batch.axes.pop()?);
     let fits = [rows.extent, columns.extent] == [m, n] && (rows.stride == 1 || columns.stride == 1);
-    fits.then(|| Matrices { batch: batch.merged(), rows, columns, is_conjugate: false })
+    fits.then(|| Matrices { batch: batch.merged(), rows, columns })
 }

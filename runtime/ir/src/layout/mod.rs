@@ -10,7 +10,7 @@ use std::ops::Range;
 use num_integer::Integer;
 
 pub use self::runs::Run;
-use crate::module::IndexMap;
+use crate::module::{IndexMap, Sliding};
 use crate::prelude::*;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -55,6 +55,15 @@ impl Layout {
                 layout.axes[axis].stride += map.step * own.stride;
             }
         }
+        layout
+    }
+
+    /// The layout of sliding windows of this one, which have this shape. It must not be empty.
+    pub fn sliding(&self, sliding: Sliding, shape: &Shape) -> Self {
+        let (mut layout, axis) = (self.clone(), sliding.axis);
+        let [between, within] = sliding.steps(shape).map(|step| step as isize * self.axes[axis].stride);
+        layout.axes[axis] = Axis { extent: shape[axis], stride: between };
+        layout.axes.push(Axis { extent: shape[shape.rank() - 1], stride: within });
         layout
     }
 

@@ -24,7 +24,8 @@ impl Lowering {
     ) -> Value {
         let ty = &def.results[0];
         match class {
-            Class::View(_) | Class::Reshape | Class::Contract(_) | Class::Scatter(_) | Class::Overwrite => {}
+            Class::View(_) | Class::Sliding(_) | Class::Reshape => {}
+            Class::Contract(_) | Class::Scatter(_) | Class::Overwrite => {}
             _ => operands.iter().for_each(|operand| self.force(operand)),
         }
         match class {
@@ -34,6 +35,10 @@ impl Lowering {
             Class::View(map) => {
                 let [operand] = exactly(operands);
                 self.spread(operand, ty.shape()).view(map.clone(), Vec::new(), ty.shape())
+            }
+            Class::Sliding(sliding) => {
+                let [operand] = exactly(operands);
+                Value::new(ty.clone(), Recipe::Sliding(self.spread(operand, ty.shape()).into(), *sliding))
             }
             Class::Reshape => operands[0].clone().reshaped(ty.clone()),
             Class::Iota(axis) => Value::new(ty.clone(), Recipe::Iota(*axis)),

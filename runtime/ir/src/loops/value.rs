@@ -7,7 +7,7 @@ use super::lower::Lowering;
 use super::memory::Slot;
 use super::{ArrayId, Bounds, Offset};
 use crate::lane::{Binary, Compare, Instr, Reg};
-use crate::module::{Body, Def, IndexMap};
+use crate::module::{Body, Def, IndexMap, Sliding};
 use crate::prelude::*;
 use crate::ssa::Label;
 
@@ -41,6 +41,8 @@ pub(super) enum Recipe {
     Reshaped(Rc<Value>),
     /// The element of another value at a map of the position, plus a shift.
     View(Rc<(Value, IndexMap, Position)>),
+    /// Sliding windows of another value.
+    Sliding(Rc<Value>, Sliding),
     /// An elementwise op that has one result.
     Computed(Arc<Def>, Option<Label>, Rc<[Value]>),
 }
@@ -85,7 +87,7 @@ impl Recipe {
     pub fn operands(&self) -> &[Value] {
         match self {
             Self::Registers(_) | Self::Stored(_) | Self::Iota(_) => &[],
-            Self::Reshaped(inner) => std::slice::from_ref(inner),
+            Self::Reshaped(inner) | Self::Sliding(inner, _) => std::slice::from_ref(inner),
             Self::View(view) => std::slice::from_ref(&view.0),
             Self::Computed(.., operands) => operands,
         }
@@ -123,6 +125,12 @@ impl Lowering {
                 self.element(inner, &position)
             }
             Recipe::View(view) => self.element(&view.0, &mapped(&view.1, &view.2, position)),
+            Recipe::Sliding(inner, sliding) => {
+                let ([stride, dilation], mut position) = (sliding.steps(shape), position.to_vec());
+                let within = position.pop().expect("a window has an axis") * dilation as i64;
+                position[sliding.axis] = position[sliding.axis].clone() * stride as i64 + &within;
+                self.element(inner, &position)
+            }
             Recipe::Computed(def, label, operands) => self.apply(def, *label, operands, position),
         }
     }

@@ -10,6 +10,8 @@ use crate::prelude::*;
 pub enum Class {
     /// Each element of the result is the element of the operand that a map picks.
     View(IndexMap),
+    /// Windows along an axis of the operand, which may overlap. A new last axis runs within a window.
+    Sliding(Sliding),
     /// The operand's elements in the same order.
     Reshape,
     /// Each element is its own index along an axis.
@@ -38,6 +40,7 @@ impl Class {
     pub fn name(&self) -> &'static str {
         match self {
             Self::View(_) => "view",
+            Self::Sliding(_) => "sliding",
             Self::Reshape => "reshape",
             Self::Iota(_) => "iota",
             Self::Place(_) => "place",
@@ -69,6 +72,7 @@ impl Class {
         }
         let fits = match (self, operands) {
             (Self::View(map), [x]) => is_alike(x) && map.stays_inside(shape, x.shape()),
+            (Self::Sliding(sliding), [x]) => is_alike(x) && sliding.fits(x.shape(), shape),
             (Self::Reshape, [x]) => is_alike(x) && x.size() == result.size(),
             (Self::Iota(axis), []) => *axis < shape.rank(),
             (Self::Place(parts), _) if parts.len() == operands.len() => {
@@ -204,6 +208,35 @@ impl IndexMap {
     /// Each position maps to itself.
     pub fn identity(rank: usize) -> Self {
         Self::following((0..rank).map(Some))
+    }
+}
+
+/// Element `k` of window `i` lies at `stride * i + dilation * k` on an axis.
+#[derive(Clone, Copy, Debug)]
+pub struct Sliding {
+    /// The axis of the operand, which in the result counts the windows.
+    pub axis: usize,
+    /// The distance between windows.
+    pub stride: usize,
+    /// The distance between the elements of a window.
+    pub dilation: usize,
+}
+
+impl Sliding {
+    /// The stride and the dilation, with 0 for one that a result of this shape never takes, and that may be huge.
+    pub(crate) fn steps(self, result: &Shape) -> [usize; 2] {
+        [(self.stride, self.axis), (self.dilation, result.rank() - 1)]
+            .map(|(step, axis)| if result[axis] > 1 { step } else { 0 })
+    }
+
+    fn fits(self, operand: &Shape, result: &Shape) -> bool {
+        let Some((&size, rest)) = result.split_last().filter(|(_, rest)| self.axis < rest.len()) else {
+            return false;
+        };
+        let last = |count: usize, step: usize| count.saturating_sub(1).saturating_mul(step);
+        let reach = last(rest[self.axis], self.stride).saturating_add(last(size, self.dilation));
+        operand.with_extent(self.axis, rest[self.axis]).is_ok_and(|shape| *shape == *rest)
+            && (result.size() == 0 || reach < operand[self.axis])
     }
 }
 

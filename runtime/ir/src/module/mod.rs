@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use itertools::{Either, Itertools};
 
-pub use self::class::{AxisMap, Class, Contraction, IndexMap, Indexing, Placement, Reduction};
+pub use self::class::{AxisMap, Class, Contraction, IndexMap, Indexing, Placement, Reduction, Sliding};
 use crate::lane::Program;
 use crate::prelude::*;
 use crate::ssa::{self, Control, Feed, Label, Operation, Site, Values};

@@ -26,7 +26,7 @@ pub(super) fn fold_splats(
             let splat = |ty: &Type| builder.splat(Literal::from_parts(ty.dtype(), &mut parts), ty.clone());
             Some(types.iter().map(splat).collect())
         }
-        Body::Array { class: Some(Class::View(_) | Class::Reshape), .. } => {
+        Body::Array { class: Some(Class::View(_) | Class::Sliding(_) | Class::Reshape), .. } => {
             Some(smallvec![builder.splat(splats[0], types[0].clone())])
         }
         _ => None,

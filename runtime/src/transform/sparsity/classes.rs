@@ -106,6 +106,10 @@ impl Transfer<'_> {
             Class::Iota(_) => {}
             Class::Reshape => self.pass(0, in_order()),
             Class::View(map) => self.pass(0, (0..).zip(offsets(&types[0], map, result.shape()))),
+            Class::Sliding(sliding) => self.pass(
+                0,
+                (0..).zip(Layout::row_major(types[0].shape()).sliding(*sliding, result.shape()).offsets()),
+            ),
             Class::Place(parts) => parts.iter().enumerate().for_each(|(operand, part)| {
                 let to = offsets(result, &part.to, &part.domain);
                 self.pass(operand, to.zip(offsets(&types[operand], &part.from, &part.domain)));

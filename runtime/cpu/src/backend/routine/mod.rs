@@ -1,6 +1,7 @@
-//! Steps that do not fuse: matrix products (`product`, over `gemm` and `strong`), gathers and scatters (`indexed`),
+//! Steps that do not fuse: matrix products (`product`, over `factor`, `gemm` and `strong`), gathers and scatters (`indexed`),
 //! dynamic slices (`window`), accumulation (`sums`), and user-written array kernels.
 
+mod factor;
 mod gemm;
 mod indexed;
 mod product;
@@ -13,6 +14,7 @@ use std::sync::Arc;
 use primula_ir::prelude::*;
 use primula_ir::{Body, Def, Kernel};
 
+pub(crate) use self::factor::Factor;
 pub(crate) use self::indexed::Indexed;
 pub(crate) use self::product::{Matrices, Product};
 pub(crate) use self::sums::{PlacedParts, PrefixSum};
@@ -104,10 +106,13 @@ impl Routine {
             Self::Kernel(def) => {
                 let Kernel { scratch_bytes, run } = kernel(def);
                 let scratch = workers.own().rows.bytes(*scratch_bytes)?;
-                scratch.fill(0);
-                let inputs = SmallVec::<[_; 4]>::from_iter(reads.iter().map(|&array| arrays[array].all()));
-                let mut outputs =
-                    SmallVec::<[_; 2]>::from_iter(writes.iter().map(|&id| arrays[id].all_mut()));
+                if !scratch.is_empty() {
+                    scratch.fill(0);
+                }
+                // A step of a loop may call a tiny kernel, and pushing is several times faster than collecting.
+                let (mut inputs, mut outputs) = (SmallVec::<[_; 4]>::new(), SmallVec::<[_; 4]>::new());
+                reads.iter().for_each(|&array| inputs.push(arrays[array].all()));
+                writes.iter().for_each(|&array| outputs.push(arrays[array].all_mut()));
                 run(&inputs, &mut outputs, scratch)?;
             }
         }

@@ -7,13 +7,17 @@ use num_integer::Integer;
 use primula_ir::prelude::*;
 use primula_ir::{AnyScalar, Axis, Complex, FieldScalar, Layout};
 
+use super::factor::Factor;
 use super::gemm::{self, Matrix};
 use super::strong;
 use crate::memory::{Buffer, Span};
 use crate::threads::{Worker, Workers};
 
-/// A single-precision dot product of over twice this length is cut into blocks of it, which are summed in `f64`.
+/// In single precision, or with a packed factor, a dot product of over twice this length is cut into blocks of it.
+/// Their results are summed in `f64`.
 const BLOCK_TERMS: usize = 1024;
+/// About this many rows of a factor are packed at a time.
+const PACKED_ROWS: usize = 256;
 /// Fewer multiplications than this, counted in single precision, do not pay for waking a thread.
 const SMALLEST_SHARED: usize = 1 << 22;
 
@@ -32,7 +36,6 @@ pub(crate) struct Matrices {
     pub batch: Layout,
     pub rows: Axis,
     pub columns: Axis,
-    pub is_conjugate: bool,
 }
 
 /// Multiplies each left matrix by the transpose of the right one.
@@ -41,7 +44,7 @@ pub(crate) struct Product {
     pub dtype: DType,
     /// For each factor, whether it has strong zeros: it is a tangent, so `0·∞` and `0·NaN` are 0.
     pub is_strong: [bool; 2],
-    pub factors: [Matrices; 2],
+    pub factors: [Factor; 2],
     /// No two elements of the result alias.
     pub result: Matrices,
 }
@@ -59,7 +62,7 @@ impl Matrices {
         let axes =
             whole.axes.iter().zip([rows, columns]).map(|(&axis, kept)| Axis { extent: kept.len(), ..axis });
         let start = whole.offset(rows.start * self.columns.extent + columns.start);
-        Matrix { array, layout: Layout { start, axes: axes.collect() }, is_conjugate: self.is_conjugate }
+        Matrix { array, layout: Layout { start, axes: axes.collect() }, is_conjugate: false }
     }
 }
 
@@ -72,12 +75,38 @@ fn strip(index: usize, count: usize, extent: usize) -> Range<usize> {
 impl Product {
     /// `[m, n, k]`.
     pub fn sizes(&self) -> [usize; 3] {
-        [self.result.rows.extent, self.result.columns.extent, self.factors[0].columns.extent]
+        [self.result.rows.extent, self.result.columns.extent, self.factors[0].terms.size()]
+    }
+
+    fn is_packed(&self) -> bool {
+        self.factors.iter().any(Factor::is_packed)
+    }
+
+    /// How many terms one call of `gemm` adds.
+    fn block_terms(&self) -> usize {
+        let k = self.sizes()[2];
+        if (self.dtype.real() == DType::F32 || self.is_packed()) && k > 2 * BLOCK_TERMS {
+            BLOCK_TERMS
+        } else {
+            k
+        }
+    }
+
+    /// The bytes for the totals and for each packed factor, of a tile with this many rows and columns.
+    fn tile_bytes(&self, extents: [usize; 2]) -> [usize; 3] {
+        let (terms, [m, n]) = (self.block_terms(), extents);
+        let packed = |side: usize| {
+            if self.factors[side].is_packed() { extents[side] * terms * self.dtype.size() } else { 0 }
+        };
+        [if terms < self.sizes()[2] { (m * n).saturating_mul(16) } else { 0 }, packed(0), packed(1)]
     }
 
     pub fn working_bytes(&self) -> usize {
-        let [m, n, k] = self.sizes();
-        if self.dtype.real() == DType::F32 && k > 2 * BLOCK_TERMS { (m * n).saturating_mul(16) } else { 0 }
+        let widest = |side: usize| {
+            let most = if self.factors[side].is_packed() { PACKED_ROWS + 2 * GRAIN } else { usize::MAX };
+            self.sizes()[side].min(most)
+        };
+        self.tile_bytes([widest(0), widest(1)]).into_iter().fold(0, usize::saturating_add)
     }
 
     pub fn run(&self, factors: [Span; 2], result: Span, workers: &mut Workers) -> Result<()> {
@@ -101,15 +130,20 @@ impl Product {
             multiply(self, matrix, ranges, factors, result, &mut worker.rows)
         };
         match threads {
-            1 => (0..count).try_for_each(|index| tile(index, workers.own())),
+            1 => (0..count * down * across).try_for_each(|index| tile(index, workers.own())),
             _ => workers.for_each_chunk(count * down * across, tile),
         }
     }
 
-    /// The number of row strips and column strips of each result, given the threads per matrix. No tile is small enough
-    /// to change `gemm`'s summation order, so the result does not depend on the tiling.
+    /// The number of row strips and column strips of each result, given the threads per matrix. The result does not
+    /// depend on the threads: either the tiles do not, or none is small enough to change `gemm`'s summation order.
     fn grid(&self, threads: usize) -> [usize; 2] {
         let [m, n, k] = self.sizes();
+        if self.is_packed() {
+            return [0, 1].map(|side| {
+                if self.factors[side].is_packed() { [m, n][side].div_ceil(PACKED_ROWS) } else { 1 }
+            });
+        }
         let least = if k <= SMALL_TERMS { 2 * GRAIN } else { SMALL_EXTENT + 1 };
         let narrowest = least.max(SMALL_RESULT / m.min(n) + 1).next_multiple_of(GRAIN);
         let strips = |extent: usize, wanted: usize| wanted.min(extent / narrowest).max(1);
@@ -130,43 +164,31 @@ impl Product {
         buffer: &mut Buffer,
     ) -> Result<()> {
         let target = self.result.part(result, index, &rows, &columns);
-        let terms = 0..self.sizes()[2];
-        let factors = [(0, &rows), (1, &columns)]
-            .map(|(side, lines)| self.factors[side].part(arrays[side], index, lines, &terms));
-        let mut multiply = |factors: &[Matrix; 2], target: &Matrix| match self.working_bytes() {
-            0 => {
-                gemm::multiply::<T>(&factors[0], &factors[1], target);
-                Ok(())
+        let (bytes, k, step) =
+            (self.tile_bytes([rows.len(), columns.len()]), self.sizes()[2], self.block_terms());
+        let (totals, packed) = buffer.bytes(bytes.iter().sum())?.split_at_mut(bytes[0]);
+        let (totals, (left, right)) =
+            (cast_slice_mut::<_, Complex<f64>>(totals), packed.split_at_mut(bytes[1]));
+        let offsets = || target.layout.runs(0..target.layout.size()).flat_map(|run| run.offsets());
+        totals.fill(Complex::ZERO);
+        for from in (0..k).step_by(step) {
+            let terms = from..k.min(from + step);
+            let factors = [
+                self.factors[0].block::<T>(arrays[0], index, [&rows, &terms], left),
+                self.factors[1].block::<T>(arrays[1], index, [&columns, &terms], right),
+            ];
+            gemm::multiply::<T>(&factors[0], &factors[1], &target);
+            strong::repair::<T>(&factors, self.is_strong, &target)?;
+            if step == k {
+                return Ok(());
             }
-            _ => multiply_in_blocks::<T>(factors, target, buffer),
-        };
-        multiply(&factors, &target)?;
-        strong::repair::<T>(&factors, self.is_strong, &target, multiply)
-    }
-}
-
-fn multiply_in_blocks<T: FieldScalar + Pod>(
-    factors: &[Matrix; 2],
-    target: &Matrix,
-    buffer: &mut Buffer,
-) -> Result<()> {
-    let (size, k) = (target.layout.size(), factors[0].layout.axes[1].extent);
-    let totals: &mut [Complex<f64>] = cast_slice_mut(buffer.bytes(16 * size)?);
-    let offsets = || target.layout.runs(0..size).flat_map(|run| run.offsets());
-    totals.fill(Complex::ZERO);
-    for from in (0..k).step_by(BLOCK_TERMS) {
-        let [left, right] = factors.each_ref().map(|factor| {
-            let mut layout = Layout { start: factor.layout.offset(from), ..factor.layout.clone() };
-            layout.axes[1].extent = BLOCK_TERMS.min(k - from);
-            Matrix { layout, ..*factor }
-        });
-        gemm::multiply::<T>(&left, &right, target);
-        for (total, at) in totals.iter_mut().zip(offsets()) {
-            *total += target.array.get::<T>(at).cast::<Complex<f64>>();
+            for (total, at) in totals.iter_mut().zip(offsets()) {
+                *total += target.array.get::<T>(at).cast::<Complex<f64>>();
+            }
         }
+        for (total, at) in totals.iter().zip(offsets()) {
+            target.array.set::<T>(at, AnyScalar::cast(*total));
+        }
+        Ok(())
     }
-    for (total, at) in totals.iter().zip(offsets()) {
-        target.array.set::<T>(at, AnyScalar::cast(*total));
-    }
-    Ok(())
 }

@@ -8,24 +8,22 @@ use bytemuck::{Pod, Zeroable, cast_slice_mut};
 use primula_ir::prelude::*;
 use primula_ir::{AnyScalar, Complex, FieldScalar, Layout};
 
-use super::gemm::Matrix;
+use super::gemm::{self, Matrix};
 use crate::memory::Span;
 
 /// Recomputes each NaN in `result = factors[0] · factors[1]ᵀ` that a zero in a strong factor should have prevented.
-/// `multiply` computes a plain product of that form.
 #[inline]
 pub(super) fn repair<T: FieldScalar + Pod>(
     factors: &[Matrix; 2],
     is_strong: [bool; 2],
     result: &Matrix,
-    multiply: impl FnOnce(&[Matrix; 2], &Matrix) -> Result<()>,
 ) -> Result<()> {
     // Row `i` of factor `side` affects the result's elements whose index on axis `side` is `i`.
     let is_suspect = [0, 1].map(|side| {
         is_strong[1 - side]
             && !result.layout.select(&[side]).offsets().all(|at| is_finite(result.array.get::<T>(at)))
     });
-    if is_suspect == [false; 2] { Ok(()) } else { redo::<T>(factors, is_suspect, result, multiply) }
+    if is_suspect == [false; 2] { Ok(()) } else { redo::<T>(factors, is_suspect, result) }
 }
 
 fn is_finite<T: FieldScalar>(x: T) -> bool {
@@ -82,12 +80,7 @@ fn row_major<T: Pod>(elements: &mut [T], like: &Matrix) -> Matrix {
 }
 
 #[cold]
-fn redo<T: FieldScalar + Pod>(
-    factors: &[Matrix; 2],
-    sets_aside: [bool; 2],
-    result: &Matrix,
-    multiply: impl FnOnce(&[Matrix; 2], &Matrix) -> Result<()>,
-) -> Result<()> {
+fn redo<T: FieldScalar + Pod>(factors: &[Matrix; 2], sets_aside: [bool; 2], result: &Matrix) -> Result<()> {
     let (columns, terms) = (result.layout.axes[1].extent, factors[0].layout.axes[1].extent);
     let words = terms.div_ceil(64);
     let mut left = Screened::<T>::new(&factors[0], sets_aside[0], words)?;
@@ -95,7 +88,7 @@ fn redo<T: FieldScalar + Pod>(
     let mut finite = zeros::<T>(result.layout.size())?;
     let stand_ins =
         [row_major(&mut left.stand_ins, &factors[0]), row_major(&mut right.stand_ins, &factors[1])];
-    multiply(&stand_ins, &row_major(&mut finite, result))?;
+    gemm::multiply::<T>(&stand_ins[0], &stand_ins[1], &row_major(&mut finite, result));
 
     let element = |factor: &Matrix, position: usize| {
         let x = factor.array.get::<T>(factor.layout.offset(position));
