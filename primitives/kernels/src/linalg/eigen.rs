@@ -1,0 +1,140 @@
+//! Eigenvalues and eigenvectors.
+
+use faer::diag::Diag;
+use faer::linalg::evd::{self, ComputeEigenvectors};
+use faer::{Mat, MatMut, Par};
+
+use super::NoConvergence;
+use super::cholesky::hermitian;
+use super::entry::{Entry, Wide, normalizer};
+use super::jacobi::{self, TINY};
+use super::vectors::{standardize, undefined};
+use super::workspace::with_stack;
+
+fn eigenvectors(are_wanted: bool) -> ComputeEigenvectors {
+    if are_wanted { ComputeEigenvectors::Yes } else { ComputeEigenvectors::No }
+}
+
+pub fn eigh<T: Entry, R: Entry>(
+    a: &[T],
+    values: &mut [R],
+    mut vectors: Option<&mut [T]>,
+) -> Result<(), NoConvergence> {
+    let Some(scale) = normalizer(a) else {
+        undefined(values, vectors);
+        return Ok(());
+    };
+    let decompose = if values.len() <= TINY { jacobi::eigh } else { blocked_eigh };
+    decompose(a, scale, values, vectors.as_deref_mut())?;
+    values.iter_mut().for_each(|value| *value = value.times(scale.recip()));
+    vectors.into_iter().for_each(|vectors| standardize(values, vectors, &mut []));
+    Ok(())
+}
+
+fn blocked_eigh<T: Entry, R: Entry>(
+    a: &[T],
+    scale: f64,
+    values: &mut [R],
+    vectors: Option<&mut [T]>,
+) -> Result<(), NoConvergence> {
+    let n = values.len();
+    let matrix = Mat::from_fn(n, n, |i, j| hermitian(a, n, i, j).times(scale));
+    let (mut diagonal, mut v) = (Diag::<T>::zeros(n), vectors.is_some().then(|| Mat::zeros(n, n)));
+    let request =
+        evd::self_adjoint_evd_scratch::<T>(n, eigenvectors(v.is_some()), Par::Seq, Default::default());
+    with_stack(request, |stack| {
+        let v = v.as_mut().map(Mat::as_mut);
+        evd::self_adjoint_evd(matrix.as_ref(), diagonal.as_mut(), v, Par::Seq, stack, Default::default())
+    })
+    .map_err(|_| NoConvergence)?;
+    (0..n).for_each(|k| values[k] = R::of(diagonal[k].widen().re));
+    if let Some((vectors, v)) = vectors.zip(v) {
+        MatMut::from_row_major_slice_mut(vectors, n, n).copy_from(&v);
+    }
+    Ok(())
+}
+
+/// It works in double precision for every type, which halves the code to compile.
+pub fn eig<T: Entry, C: Entry>(
+    a: &[T],
+    values: &mut [C],
+    vectors: Option<&mut [C]>,
+) -> Result<(), NoConvergence> {
+    let Some(scale) = normalizer(a) else {
+        undefined(values, vectors);
+        return Ok(());
+    };
+    let n = values.len();
+    let matrix = Mat::from_fn(n, n, |i, j| a[i * n + j].widen() * scale);
+    let (found, v) = if T::IS_REAL { real_eig } else { complex_eig }(&matrix, vectors.is_some())?;
+    let mut order = Vec::from_iter(0..n);
+    order.sort_by(|&i, &j| found[i].re.total_cmp(&found[j].re).then(found[i].im.total_cmp(&found[j].im)));
+    values.iter_mut().zip(&order).for_each(|(value, &k)| *value = C::narrow(found[k] / scale));
+    if let Some((vectors, v)) = vectors.zip(v) {
+        let mut v = Vec::from_iter((0..n * n).map(|at| v[(at / n, order[at % n])]));
+        normalize_columns(&mut v, n);
+        standardize(values, &mut v, &mut []);
+        normalize_columns(&mut v, n);
+        vectors.iter_mut().zip(v).for_each(|(x, v)| *x = C::narrow(v));
+    }
+    Ok(())
+}
+
+fn normalize_columns(v: &mut [Wide], n: usize) {
+    for column in MatMut::from_row_major_slice_mut(v, n, n).col_iter_mut() {
+        let length = column.norm_l2();
+        column.iter_mut().for_each(|x| *x /= length);
+    }
+}
+
+type Eigenpairs = Result<(Vec<Wide>, Option<Mat<Wide>>), NoConvergence>;
+
+fn complex_eig(matrix: &Mat<Wide>, has_vectors: bool) -> Eigenpairs {
+    let (n, left) = (matrix.nrows(), ComputeEigenvectors::No);
+    let (mut values, mut v) = (Diag::zeros(n), has_vectors.then(|| Mat::zeros(n, n)));
+    with_stack(
+        evd::evd_scratch::<Wide>(n, left, eigenvectors(has_vectors), Par::Seq, Default::default()),
+        |stack| {
+            let v = v.as_mut().map(Mat::as_mut);
+            evd::evd_cplx(matrix.as_ref(), values.as_mut(), None, v, Par::Seq, stack, Default::default())
+        },
+    )
+    .map_err(|_| NoConvergence)?;
+    Ok(((0..n).map(|k| values[k]).collect(), v))
+}
+
+/// Real arithmetic keeps real eigenvalues real, and conjugate pairs exact.
+fn real_eig(matrix: &Mat<Wide>, has_vectors: bool) -> Eigenpairs {
+    let (n, left) = (matrix.nrows(), ComputeEigenvectors::No);
+    let matrix = Mat::from_fn(n, n, |i, j| matrix[(i, j)].re);
+    let (mut re, mut im, mut v) = (Diag::zeros(n), Diag::zeros(n), has_vectors.then(|| Mat::zeros(n, n)));
+    with_stack(
+        evd::evd_scratch::<f64>(n, left, eigenvectors(has_vectors), Par::Seq, Default::default()),
+        |stack| {
+            let v = v.as_mut().map(Mat::as_mut);
+            evd::evd_real(
+                matrix.as_ref(),
+                re.as_mut(),
+                im.as_mut(),
+                None,
+                v,
+                Par::Seq,
+                stack,
+                Default::default(),
+            )
+        },
+    )
+    .map_err(|_| NoConvergence)?;
+
+    // Two columns hold the real and the imaginary part of the first vector of a conjugate pair.
+    let mut is_second = vec![false; n];
+    (1..n).for_each(|k| is_second[k] = im[k - 1] != 0.0 && !is_second[k - 1]);
+    let unpacked = |v: Mat<f64>| {
+        Mat::from_fn(n, n, |i, j| match () {
+            _ if is_second[j] => Wide::new(v[(i, j - 1)], -v[(i, j)]),
+            _ if im[j] != 0.0 => Wide::new(v[(i, j)], v[(i, j + 1)]),
+            _ => v[(i, j)].into(),
+        })
+    };
+    Ok(((0..n).map(|k| Wide::new(re[k], im[k])).collect(), v.map(unpacked)))
+}
