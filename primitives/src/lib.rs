@@ -43,6 +43,7 @@
 //! | draw it | [`Picture`] |
 //! | list ops and their rules | [`PrimitiveOpKind`] and [`primitive_set!`] |
 //!
+//! The features `linalg` and `fft` add the ops of linear algebra and the Fourier transforms.
 //! The features `ndarray` and `nalgebra` add conversions of a [`Tensor`], `approx` its comparisons, and `argmin` a module.
 
 #![forbid(unsafe_code)]

@@ -100,7 +100,8 @@ pub trait Methods: Value {
 
     forward! { unary:
         recip() abs() sign() floor() ceil() round_ties_even = round() stop_gradient() conj() re = real() im = imag()
-        exp() exp2() exp_m1 = expm1() ln = log() log2() ln_1p = log1p() sqrt() rsqrt() erf() erfc()
+        exp() exp2() exp_m1 = expm1() ln = log() log2() log10() ln_1p = log1p() sqrt() rsqrt() cbrt()
+        erf() erfc() erfcx() erfinv() log_ndtr() ndtri() lgamma() digamma() i0e() i1e()
         sin() cos() tan() asin() acos() atan() sinh() cosh() tanh() asinh() acosh() atanh()
         relu() sigmoid() softplus() silu() gelu() gelu_tanh()
         powi = integer_pow(n: i32) convert(dtype: DType)
@@ -109,6 +110,9 @@ pub trait Methods: Value {
         sum() reduce_sum(axes: impl Into<Vec<usize>>) reduce_mean = mean(axes: impl Into<Vec<usize>>)
         reduce_prod(axes: impl Into<Vec<usize>>) reduce_max(axes: impl Into<Vec<usize>>)
         reduce_min(axes: impl Into<Vec<usize>>) argmax(axis: usize) argmin(axis: usize) cumsum(axis: usize)
+        cumprod(axis: usize) cummax(axis: usize) cumlogsumexp(axis: usize) sort(axis: usize) argsort(axis: usize)
+        norm(axes: impl Into<Vec<usize>>) var(axes: impl Into<Vec<usize>>, ddof: usize)
+        std(axes: impl Into<Vec<usize>>, ddof: usize) roll(shift: isize, axis: usize)
         softmax(axis: usize) log_softmax(axis: usize) logsumexp(axis: usize)
         rms_norm(axis: usize, eps: f64) layer_norm(axis: usize, eps: f64)
     }

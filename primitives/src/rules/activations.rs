@@ -5,13 +5,13 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, SQRT_2};
 
+use super::complex::by_kind;
+use super::special::NORMAL_PEAK;
 use crate::Comparison::Gt;
 use crate::prelude::*;
 
 /// Beyond this, `e^−x` is 0 in every type.
 const FAR: f64 = 1000.0;
-/// `1 / √(2π)`.
-const NORMAL_PEAK: f64 = FRAC_2_SQRT_PI * FRAC_1_SQRT_2 / 2.0;
 /// `2·√(2/π)`, and that times 0.044715.
 const LINEAR: f64 = FRAC_2_SQRT_PI * SQRT_2;
 const CUBIC: f64 = LINEAR * 0.044715;
@@ -25,7 +25,7 @@ pub fn relu<T: Ordered>(x: T) -> T {
 
 /// `1 / (1 + e⁻ˣ)`.
 #[primitive(residuals = input(0) | output(0))]
-pub fn sigmoid<T: Real>(x: T) -> T {
+pub fn sigmoid<T: Field>(x: T) -> T {
     jvp!(|dx| dx * (output * sigmoid(-x)));
     logistic(x)
 }
@@ -64,7 +64,8 @@ pub fn gelu_tanh<T: Real>(x: T) -> T {
     x.max(-FAR) * logistic(t * (LINEAR + CUBIC * (t * t)))
 }
 
-fn logistic<T: Real>(x: T) -> T {
-    let e = (-x.abs()).exp();
-    T::select(x.lt(0), e, 1) / (1 + e)
+fn logistic<T: Field>(x: T) -> T {
+    let is_left = x.re().lt(0);
+    let e = by_kind(x, |x| -x.abs(), |z| T::select(is_left, z, -z)).exp();
+    T::select(is_left, e, 1) / (1 + e)
 }

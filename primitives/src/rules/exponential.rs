@@ -1,8 +1,9 @@
 //! Exponentials, logarithms, roots and powers. Complex functions take their principal branch.
 
-use std::f64::consts::{LN_2, LOG2_E};
+use std::f64::consts::{LN_2, LOG2_E, LOG10_2, LOG10_E};
 
 use super::arithmetic::{magnifier, nonzero, normal_range};
+use super::complex::{self, by_kind};
 use crate::Comparison::{Eq, Ne};
 use crate::prelude::*;
 
@@ -15,9 +16,9 @@ pub fn exp<T: Field>(x: T) -> T {
 
 /// `2ˣ`.
 #[primitive(residuals = output(0))]
-pub fn exp2<T: Real>(x: T) -> T {
+pub fn exp2<T: Field>(x: T) -> T {
     jvp!(|dx| dx * (LN_2 * output));
-    x.exp2()
+    by_kind(x, Real::exp2, complex::exp2)
 }
 
 /// `eˣ − 1`, accurate near 0.
@@ -37,9 +38,33 @@ pub fn log<T: Field>(x: T) -> T {
 
 /// The logarithm to base 2.
 #[primitive(residuals = input(0))]
-pub fn log2<T: Real>(x: T) -> T {
+pub fn log2<T: Field>(x: T) -> T {
     jvp!(|dx| dx * (LOG2_E / x));
-    x.log2()
+    by_kind(x, Real::log2, |z| z.ln().scale(LOG2_E))
+}
+
+/// The logarithm to base 10. It is a whole number at a power of ten.
+#[primitive(residuals = input(0))]
+pub fn log10<T: Field>(x: T) -> T {
+    jvp!(|dx| dx * (LOG10_E / x));
+    by_kind(x, real_log10, |z| z.ln().scale(LOG10_E))
+}
+
+/// Splits off a power of two, whose logarithm is exact in a short leading part and a small rest.
+fn real_log10<T: Real>(x: T) -> T {
+    const LEADING: f64 = 1233.0 / 4096.0;
+    const REST: f64 = 4.605_038_981_195_214e-6;
+    const _: () = assert!(LEADING + REST == LOG10_2);
+    let most = -T::MIN_POSITIVE.log2();
+    let exponent = x.log2().round_ties_even().max(-most).min(most);
+    exponent * LEADING + (x * (-exponent).exp2()).ln().mul_add(LOG10_E, exponent * REST)
+}
+
+/// `x·ln y`, which is 0 where `x` is, even at `y = 0`. So is the slope by `y` there.
+#[primitive(residuals = inputs)]
+pub fn xlogy<T: Real>(x: T, y: T) -> T {
+    jvp!(|dx, dy| dx * log(y) + dy * strong_div(x, y));
+    T::select(x.eq(0) & !y.is_nan(), 0, x * y.ln())
 }
 
 /// `ln(1 + x)`, accurate near 0.
@@ -49,16 +74,20 @@ pub fn log1p<T: Field>(x: T) -> T {
     x.ln_1p()
 }
 
-/// `ln(eᵃ + eᵇ)`. Equal infinities give that infinity, and split the slope evenly.
+/// `ln(eᵃ + eᵇ)`. Equal infinities give that infinity, and split the slope evenly. An imaginary part lies between −π and π.
 #[primitive(residuals = inputs)]
-pub fn logaddexp<T: Real>(a: T, b: T) -> T {
+pub fn logaddexp<T: Field>(a: T, b: T) -> T {
     // From the inputs, since `a − output` cancels where both are large.
     jvp!(|da, db| {
         // a − b is NaN for equal infinities, whose gap counts as 0.
         let gap = select(compare(a, b, Eq) & compare(a - b, 0, Ne), 0, a - b);
         da * sigmoid(gap) + db * sigmoid(-gap)
     });
-    a.max(b) + T::select(a.eq(b), LN_2, (-(a - b).abs()).exp().ln_1p())
+    if T::KIND == Kind::Complex {
+        return complex::logaddexp(a, b);
+    }
+    let (a, b) = (a.re(), b.re());
+    (a.max(b) + T::Real::select(a.eq(b), LN_2, (-(a - b).abs()).exp().ln_1p())).cast()
 }
 
 /// `√x`.
@@ -73,6 +102,16 @@ pub fn sqrt<T: Field>(x: T) -> T {
 pub fn rsqrt<T: Field>(x: T) -> T {
     jvp!(|dx| dx * (-0.5 * output * output * output));
     x.sqrt().recip()
+}
+
+/// The real cube root.
+#[primitive(residuals = output(0))]
+pub fn cbrt<T: Real>(x: T) -> T {
+    jvp!(|dx| dx / (3 * output * output));
+    // One step of Newton's method removes the error of the logarithm.
+    let guess = (x.abs().log2() / 3).exp2().copysign(x);
+    let root = guess - (guess - x / (guess * guess)) / 3;
+    T::select(root.is_nan(), x, root)
 }
 
 /// `√(a² + b²)`, without overflow. The slopes at the origin are 0.

@@ -121,7 +121,7 @@ fn divided(x: Var, size: Var, eps: f64) -> Var {
     if eps >= USUAL_EPS { x * recip(size) } else { x / size }
 }
 
-fn real_only(x: Var) -> Result<Var> {
+pub(super) fn real_only(x: Var) -> Result<Var> {
     ensure!(x.dtype().kind() == Kind::Real, "it is not defined on {}, only on f32, f64", x.dtype());
     Ok(x)
 }
@@ -132,14 +132,14 @@ fn largest(x: Var, axis: usize) -> Result<Var> {
 }
 
 /// What to subtract before `exp`: the largest entry if that is finite, and else 0.
-fn peak(x: Var, axis: usize) -> Result<Var> {
+pub(super) fn peak(x: Var, axis: usize) -> Result<Var> {
     let largest = largest(real_only(x)?, axis)?;
     Ok(select(compare(abs(largest), f64::INFINITY, Lt), largest, 0))
 }
 
 /// `ln Σ eˣ` where the largest entry is 0. If its term of 1 dominates, that is kept apart, so that tiny ones
 /// still count.
-fn log_total(shifted: Var, axis: usize) -> Var {
+pub(super) fn log_total(shifted: Var, axis: usize) -> Var {
     let terms = exp(shifted);
     let total = reduce_sum(terms, [axis]);
     let others = reduce_sum(select(compare(terms, 1, Eq), 0, terms), [axis]);
@@ -156,7 +156,7 @@ fn deviation(dx: Tangent, weights: Var, axis: usize) -> Result<Tangent> {
 }
 
 /// Zero where the weight is, so that an infinite tangent or cotangent there makes no NaN.
-fn unmasked(dx: Tangent, weights: Var) -> Tangent {
+pub(super) fn unmasked(dx: Tangent, weights: Var) -> Tangent {
     select(compare(weights, 0, Eq), Tangent::ZERO, dx)
 }
 

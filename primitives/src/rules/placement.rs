@@ -98,15 +98,15 @@ pub fn concatenate<T: AnyScalar>(parts: &[In<T>], y: Out<T>, #[param] axis: usiz
     });
     lower!({
         let placements =
-            windows(parts.iter().map(|part| part.shape().clone()), axis).map(|(start, _, domain)| {
+            places(parts.iter().map(|part| part.shape().clone()), axis).map(|(start, _, domain)| {
                 let to = IndexMap::strided(start.into_iter().map(|start| (start, 1)));
                 Placement { from: IndexMap::identity(domain.rank()), to, domain }
             });
         Class::Place(placements.collect())
     });
     transpose!(|ct| {
-        let windows = windows(parts.iter().map(|part| part.shape()), axis);
-        Vec::from_iter(windows.map(|(start, stop, _)| slice(ct, start, stop, vec![1; ct.rank()])))
+        let places = places(parts.iter().map(|part| part.shape()), axis);
+        Vec::from_iter(places.map(|(start, stop, _)| slice(ct, start, stop, vec![1; ct.rank()])))
     });
     batch!(|axes| {
         let n = examples(parts, axes);
@@ -119,8 +119,7 @@ pub fn concatenate<T: AnyScalar>(parts: &[In<T>], y: Out<T>, #[param] axis: usiz
         )
     });
     let shape = y.shape();
-    for (part, (start, ..)) in parts.iter().zip(windows(parts.iter().map(|part| part.shape().clone()), axis))
-    {
+    for (part, (start, ..)) in parts.iter().zip(places(parts.iter().map(|part| part.shape().clone()), axis)) {
         for_each_position(part.shape(), &mut |index, at| {
             y[offset(shape, |axis| start[axis] + at[axis])] = part[index]
         });
@@ -128,7 +127,7 @@ pub fn concatenate<T: AnyScalar>(parts: &[In<T>], y: Out<T>, #[param] axis: usiz
 }
 
 /// Where each part of a concatenation starts and stops, with its shape.
-fn windows(
+fn places(
     shapes: impl Iterator<Item = Shape>,
     axis: usize,
 ) -> impl Iterator<Item = (Vec<usize>, Vec<usize>, Shape)> {

@@ -3,6 +3,10 @@
 //! A body is compiled for every element type, and a tape runs the op's class in its place. So what walks
 //! positions takes a `dyn` closure, and is compiled once.
 
+use std::ops::Range;
+
+use super::batching::preceded;
+use crate::Constant;
 use crate::prelude::*;
 
 /// Visits each position of a shape in row-major order, with its offset.
@@ -64,4 +68,16 @@ pub fn inverse(perm: &[usize]) -> Vec<usize> {
 /// A position or an extent as an `i64` operand.
 pub fn long(number: usize) -> Tensor {
     Tensor::scalar(number as i64)
+}
+
+/// Every `step`th element of a range along one axis.
+pub fn slice_along(x: Var, axis: usize, range: Range<usize>, step: usize) -> Var {
+    let (mut start, mut stop, mut steps) = (vec![0; x.rank()], x.shape().to_vec(), vec![1; x.rank()]);
+    (start[axis], stop[axis], steps[axis]) = (range.start, range.end, step);
+    slice(x, start, stop, steps)
+}
+
+/// The indices along one axis of a shape, which broadcast against it.
+pub fn indices_along(shape: &[usize], axis: usize) -> Constant {
+    iota(DType::I64, preceded(shape[axis], &vec![1; shape.len() - 1 - axis]), 0)
 }

@@ -65,7 +65,7 @@ fn counter(table: Var) -> DType {
 }
 
 /// `x` times a power of two. Two finite factors reach every result, and leave 0 as it is.
-fn scaled(x: Var, exponent: Var) -> Var {
+pub(super) fn scaled(x: Var, exponent: Var) -> Var {
     let limit = 2 * largest_exponent(x.dtype());
     let total = convert(clamp(exponent, -limit, limit), x.dtype().real());
     let half = floor(total / 2);

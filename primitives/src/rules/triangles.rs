@@ -66,6 +66,18 @@ pub fn triu(x: Var, #[param] k: i32) -> Result<Var> {
     triangle(x, Ge, k)
 }
 
+/// The identity matrix of order `n`.
+#[primitive]
+pub fn eye(#[param] dtype: DType, #[param] n: usize) -> Var {
+    jvp!(zero);
+    convert(is_diagonal(n, n), dtype)
+}
+
+/// Marks the diagonal of a matrix.
+pub(super) fn is_diagonal(rows: usize, columns: usize) -> Var {
+    Var::lift(iota(DType::I64, [rows, 1], 0)).eq(iota(DType::I64, [columns], 0))
+}
+
 /// The axis of the diagonal that an axis of the full array follows.
 fn along_diagonal(axis: usize, axis_a: usize, axis_b: usize) -> usize {
     if axis == axis_b { axis_a } else { axis - usize::from(axis > axis_b) }

@@ -1,5 +1,7 @@
-//! Circular and hyperbolic functions, and their inverses.
+//! Circular and hyperbolic functions, and their inverses. Complex ones have the branch cuts of C99, on which the sign of a
+//! zero picks the side. Their guards against overflow lie beyond the generated tests, so `complex.jsonl` covers those.
 
+use super::complex::{self, by_kind};
 use crate::Comparison::Lt;
 use crate::prelude::*;
 
@@ -18,31 +20,35 @@ pub fn cos<T: Field>(x: T) -> T {
 }
 
 /// The tangent.
-#[primitive(residuals = output(0))]
-pub fn tan<T: Real>(x: T) -> T {
-    jvp!(|dx| dx * (1 + output * output));
-    x.tan()
+#[primitive(residuals = input(0) | output(0))]
+pub fn tan<T: Field>(x: T) -> T {
+    // Far from the real axis, `1 + output²` cancels.
+    jvp!(|dx| dx * if is_complex(x) { sech_squared(Complex::I * x) } else { 1 + output * output });
+    by_kind(x, Real::tan, complex::tan)
 }
 
 /// The inverse sine.
 #[primitive(residuals = input(0))]
-pub fn asin<T: Real>(x: T) -> T {
-    jvp!(|dx| dx * rsqrt((1 - x) * (1 + x)));
-    x.asin()
+pub fn asin<T: Field>(x: T) -> T {
+    jvp!(|dx| dx * asin_slope(x));
+    check!(unreached = 1);
+    by_kind(x, Real::asin, complex::asin)
 }
 
 /// The inverse cosine.
 #[primitive(residuals = input(0))]
-pub fn acos<T: Real>(x: T) -> T {
-    jvp!(|dx| dx * -rsqrt((1 - x) * (1 + x)));
-    x.acos()
+pub fn acos<T: Field>(x: T) -> T {
+    jvp!(|dx| dx * -asin_slope(x));
+    check!(unreached = 1);
+    by_kind(x, Real::acos, complex::acos)
 }
 
 /// The inverse tangent.
 #[primitive(residuals = input(0))]
-pub fn atan<T: Real>(x: T) -> T {
-    jvp!(|dx| dx / (1 + x * x));
-    x.atan()
+pub fn atan<T: Field>(x: T) -> T {
+    jvp!(|dx| if is_complex(x) { dx / (x - Complex::I) / (x + Complex::I) } else { dx / (1 + x * x) });
+    check!(unreached = 2);
+    by_kind(x, Real::atan, complex::atan)
 }
 
 /// The angle of the point `(x, y)`, between −π and π.
@@ -57,16 +63,16 @@ pub fn atan2<T: Real>(y: T, x: T) -> T {
 
 /// The hyperbolic sine.
 #[primitive(residuals = input(0))]
-pub fn sinh<T: Real>(x: T) -> T {
+pub fn sinh<T: Field>(x: T) -> T {
     jvp!(|dx| dx * cosh(x));
-    x.sinh()
+    by_kind(x, Real::sinh, complex::sinh)
 }
 
 /// The hyperbolic cosine.
 #[primitive(residuals = input(0))]
-pub fn cosh<T: Real>(x: T) -> T {
+pub fn cosh<T: Field>(x: T) -> T {
     jvp!(|dx| dx * sinh(x));
-    x.cosh()
+    by_kind(x, Real::cosh, complex::cosh)
 }
 
 /// The hyperbolic tangent.
@@ -93,22 +99,45 @@ pub fn sech_squared(x: Var) -> Result<Var> {
 }
 
 /// The inverse hyperbolic sine.
-#[primitive(residuals = input(0))]
-pub fn asinh<T: Real>(x: T) -> T {
-    jvp!(|dx| dx / hypot(x, 1));
-    x.asinh()
+#[primitive(residuals = input(0) | output(0))]
+pub fn asinh<T: Field>(x: T) -> T {
+    jvp!(|dx| {
+        if !is_complex(x) {
+            return dx / hypot(x, 1);
+        }
+        // √(1 + x²) is ±x long before the square overflows.
+        let root = sqrt((x - Complex::I) * (x - Complex::new(0.0, -1.0)));
+        dx / select(abs(x).lt(1e9), root, select(real(output).lt(0), -x, x))
+    });
+    check!(unreached = 1);
+    by_kind(x, Real::asinh, complex::asinh)
 }
 
 /// The inverse hyperbolic cosine.
 #[primitive(residuals = input(0))]
-pub fn acosh<T: Real>(x: T) -> T {
-    jvp!(|dx| dx * (rsqrt(x - 1) * rsqrt(x + 1)));
-    x.acosh()
+pub fn acosh<T: Field>(x: T) -> T {
+    jvp!(|dx| dx * (rsqrt(x - 1) * rsqrt(plus_one(x))));
+    check!(unreached = 1);
+    by_kind(x, Real::acosh, complex::acosh)
 }
 
 /// The inverse hyperbolic tangent.
 #[primitive(residuals = input(0))]
-pub fn atanh<T: Real>(x: T) -> T {
-    jvp!(|dx| dx / ((1 - x) * (1 + x)));
-    x.atanh()
+pub fn atanh<T: Field>(x: T) -> T {
+    jvp!(|dx| if is_complex(x) { dx / (1 - x) / (1 + x) } else { dx / ((1 - x) * (1 + x)) });
+    check!(unreached = 2);
+    by_kind(x, Real::atanh, complex::atanh)
+}
+
+fn is_complex(x: Var) -> bool {
+    x.dtype().kind() == Kind::Complex
+}
+
+/// A sum would turn an imaginary part of −0 into 0.
+fn plus_one(x: Var) -> Var {
+    x - -1
+}
+
+fn asin_slope(x: Var) -> Var {
+    if is_complex(x) { rsqrt(-(x - 1)) * rsqrt(plus_one(x)) } else { rsqrt((1 - x) * (1 + x)) }
 }

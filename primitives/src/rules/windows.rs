@@ -1,133 +1,136 @@
-//! Ops that read or write a block whose start is known only at run time. Each is the other's adjoint.
+//! Sliding windows, and the geometry that convolution and pooling share.
 
-use super::batching::{example, examples, lifted, preceded, spread, spread_to};
-use super::positions::{for_each_position, long, offset, per_axis};
-use crate::Constant;
-use crate::lower::Class;
+use super::positions::{for_each_position, offset};
+use crate::Operands;
+use crate::lower::{Class, Sliding};
+use crate::ops::Pad;
 use crate::prelude::*;
 
-/// The window of these sizes that begins at `start`, a vector with an index per axis. The start is
-/// clamped so that the window fits.
-#[primitive(residuals = input(1))]
-pub fn dynamic_slice<T: AnyScalar, I: IntegerScalar>(
+/// Every window of `size` elements that fits along an axis. The axis then counts the windows, which are `stride` apart,
+/// and a new last axis runs within one, in steps of `dilation`. It copies nothing.
+#[primitive]
+pub fn windows<T: AnyScalar>(
     x: In<T>,
-    start: In<I>,
     y: Out<T>,
-    #[param] sizes: Shape,
-) {
-    shape!(check_window(&x, &start, per_axis(&x, "sizes", &sizes)?).map(|()| x.with_shape(&sizes)));
-    lower!(Class::Window);
-    transpose!(|ct| dynamic_update_slice(x.zero_tangent(), ct, start));
-    batch!(|axes| {
-        if axes[1].is_none() {
-            return (dynamic_slice(x, pad(start, [1], [0], [0]), preceded(x.shape()[0], &sizes)), 0);
-        }
-        let (shape, n) = (example(x, axes[0]), start.shape()[0]);
-        let firsts = window_starts(start, &shape, &sizes).into_iter().enumerate();
-        (
-            pick(
-                lifted(x, axes[0]),
-                firsts.map(|(axis, first)| first + indices_along(&sizes, axis)),
-                n,
-                &sizes,
-            ),
-            0,
-        )
-    });
-    check!(start = |rng| rng.integers([2], -1..3), sizes = [[2, 2]]);
-    for_each_in_window(x.shape(), &start, &sizes, &mut |part, whole| y[part] = x[whole]);
-}
-
-/// `x` with `update` in place of the window that [`dynamic_slice()`] would read.
-#[primitive(residuals = input(2))]
-pub fn dynamic_update_slice<T: AnyScalar, I: IntegerScalar>(
-    x: In<T>,
-    update: In<T>,
-    start: In<I>,
-    y: Out<T>,
+    #[param] axis: usize,
+    #[param] size: usize,
+    #[param] stride: usize,
+    #[param] dilation: usize,
 ) {
     shape!({
-        ensure!(update.rank() == x.rank(), "`update` has rank {}, not {}", update.rank(), x.rank());
-        check_window(&x, &start, update.shape()).map(|()| x.clone())
+        let slide = Slide::new(axis, x.shape().extent(axis)?, size, stride, (0, 0), dilation)?;
+        x.with_shape([&x.shape().with_extent(axis, slide.count)?[..], &[size]].concat())
     });
-    lower!(Class::Overwrite);
-    transpose!((x, update), |ct| {
-        (dynamic_update_slice(ct, update.zero_tangent(), start), dynamic_slice(ct, start, update.shape()))
+    lower!(Class::Sliding(Sliding { axis, stride, dilation }));
+    transpose!(|ct| {
+        let sources = windows(Var::lift(iota(DType::I64, [x.shape()[axis]], 0)), 0, size, stride, dilation);
+        let order = (0..=axis).chain([x.rank()]).chain(axis + 1..x.rank());
+        index_add(x.zero_tangent(), sources, transpose(ct, Vec::from_iter(order)), axis)
     });
-    batch!(|axes| {
-        let (n, shape, sizes) =
-            (examples(&[x, update, start], &axes), example(x, axes[0]), example(update, axes[1]));
-        if axes[2].is_none() {
-            let start = pad(start, [1], [0], [0]);
-            return (dynamic_update_slice(spread(x, axes[0], n), spread(update, axes[1], n), start), 0);
-        } else if sizes.size() == 0 {
-            return (spread(x, axes[0], n), 0);
+    batch!(|_| (windows(x, axis + 1, size, stride, dilation), 0));
+    check!(axis = [0, 1], size = [2], stride = [1, 2], dilation = [1, 2]);
+    for_each_position(y.shape(), &mut |index, at| {
+        let along = stride * at[axis] + dilation * at[at.len() - 1];
+        y[index] = x[offset(x.shape(), |own| if own == axis { along } else { at[own] })];
+    });
+}
+
+/// How windows move along one axis. A step that is never taken is shortened, so no number here exceeds the padded extent.
+#[derive(Clone, Copy)]
+pub(super) struct Slide {
+    pub extent: usize,
+    /// The padding before and after.
+    pub low: usize,
+    pub high: usize,
+    pub size: usize,
+    pub stride: usize,
+    pub dilation: usize,
+    /// The number of windows.
+    pub count: usize,
+}
+
+impl Slide {
+    fn new(
+        axis: usize,
+        extent: usize,
+        size: usize,
+        stride: usize,
+        (low, high): (usize, usize),
+        dilation: usize,
+    ) -> Result<Self> {
+        for (name, number) in [("size of a window", size), ("stride", stride), ("dilation", dilation)] {
+            ensure!(number > 0, "the {name} on axis {axis} is 0");
         }
-        // Each element takes the nearest one of the update, if that is at its own place.
-        let firsts = window_starts(start, &shape, &sizes).into_iter().enumerate();
-        let places = Vec::from_iter(firsts.map(|(axis, first)| indices_along(&shape, axis) - first));
-        let nearest =
-            Vec::from_iter(places.iter().zip(&*sizes).map(|(place, &size)| clamp(place, 0, long(size - 1))));
-        let is_inside = places.iter().zip(&nearest).map(|(a, b)| compare(a, b, Comparison::Eq)).reduce(and);
-        let picked = pick(lifted(update, axes[1]), nearest.into_iter(), n, &shape);
-        (is_inside.map_or(picked, |is_inside| select(is_inside, picked, x)), 0)
-    });
-    check!(start = |rng| rng.integers([2], -1..3));
-    y.copy_from_slice(&x);
-    for_each_in_window(x.shape(), &start, update.shape(), &mut |part, whole| y[whole] = update[part]);
-}
-
-/// The indices along one axis of a shape, which broadcast against it.
-fn indices_along(shape: &Shape, axis: usize) -> Constant {
-    iota(DType::I64, preceded(shape[axis], &vec![1; shape.rank() - 1 - axis]), 0)
-}
-
-/// For each axis, where each example's window starts. They broadcast against the batch.
-fn window_starts(start: Var, shape: &Shape, sizes: &Shape) -> Vec<Var> {
-    let n = start.shape()[0];
-    let firsts = (0..shape.rank()).map(|axis| {
-        let (own, last) = (slice(start, [0, axis], [n, axis + 1], [1, 1]), shape[axis] - sizes[axis]);
-        // Clamped before it is widened, a start never needs 64 bits, which WGSL lacks.
-        let own = match i32::try_from(last) {
-            Ok(last) => clamp(own, 0, last),
-            Err(_) => clamp(convert(own, DType::I64), 0, long(last)),
-        };
-        reshape(convert(own, DType::I64), preceded(n, &vec![1; shape.rank()]))
-    });
-    firsts.collect()
-}
-
-/// For each of `n` examples and each position of a shape, the element of `x` that has an index on each axis.
-fn pick(x: Var, indices: impl Iterator<Item = Var>, n: usize, shape: &Shape) -> Var {
-    let own = example(x, Some(0));
-    let Some(offsets) = indices.zip(own.strides()).map(|(index, stride)| index * long(stride)).reduce(add)
-    else {
-        return broadcast_in_dim(x, [n], [0]);
-    };
-    let offsets = reshape(spread_to(offsets, Some(0), n, shape), [n, shape.size()]);
-    reshape(gather(reshape(x, [x.shape()[0], own.size()]), offsets, 1), preceded(n, shape))
-}
-
-fn check_window(x: &Type, start: &Type, sizes: &[usize]) -> Result<()> {
-    ensure!(
-        start.shape() == [x.rank()],
-        "`start` must have the shape [{}], with an index per axis",
-        x.rank()
-    );
-    for (axis, (size, extent)) in sizes.iter().zip(x.shape().iter()).enumerate() {
-        ensure!(size <= extent, "a window of {size} does not fit axis {axis}, of extent {extent}");
+        let (padded, span) =
+            (extent.saturating_add(low).saturating_add(high), (size - 1).saturating_mul(dilation));
+        ensure!(padded < 1 << 62, "the padding on axis {axis} overflows");
+        let span = span.saturating_add(1);
+        ensure!(
+            span <= padded,
+            "a window that spans {span} elements does not fit the {padded} of axis {axis}"
+        );
+        let count = (padded - span) / stride + 1;
+        let (stride, dilation) = (stride.min(padded - span + 1), dilation.min(span));
+        Ok(Self { extent, low, high, size, stride, dilation, count })
     }
-    Ok(())
+
+    /// One for each of the last axes of a shape.
+    pub fn all(
+        shape: &[usize],
+        sizes: &[usize],
+        stride: &[usize],
+        padding: &[(usize, usize)],
+        dilation: &[usize],
+    ) -> Result<Vec<Self>> {
+        let n = sizes.len();
+        ensure!(n <= shape.len(), "a window has {n} axes, but `x` has only {}", shape.len());
+        for (name, length) in
+            [("stride", stride.len()), ("padding", padding.len()), ("dilation", dilation.len())]
+        {
+            ensure!(length == n, "`{name}` has length {length}, but a window has {n} axes");
+        }
+        let slide = |(at, axis): (usize, usize)| {
+            Self::new(axis, shape[axis], sizes[at], stride[at], padding[at], dilation[at])
+        };
+        (shape.len() - n..shape.len()).enumerate().map(slide).collect()
+    }
+
+    /// The elements from the first of a window to its last.
+    pub fn span(&self) -> usize {
+        (self.size - 1) * self.dilation + 1
+    }
+
+    /// The padding, as [`pad_last`] takes it.
+    pub fn margins(&self) -> [isize; 3] {
+        [self.low as isize, self.high as isize, 0]
+    }
 }
 
-fn for_each_in_window<I: IntegerScalar>(
-    shape: &Shape,
-    start: &[I],
-    sizes: &[usize],
-    visit: &mut dyn FnMut(usize, usize),
-) {
-    let start = Vec::from_iter(
-        (0..shape.rank()).map(|axis| start[axis].to_usize().unwrap_or(0).min(shape[axis] - sizes[axis])),
-    );
-    for_each_position(sizes, &mut |part, at| visit(part, offset(shape, |axis| start[axis] + at[axis])));
+/// Pads the last axes of an array of this rank, each by an amount before, after and between its elements.
+pub(super) fn pad_last<X>(x: X, rank: usize, amounts: impl ExactSizeIterator<Item = [isize; 3]>) -> X
+where
+    (X,): Operands<Pad, Output = X>,
+{
+    let amounts = Vec::from_iter(vec![[0; 3]; rank - amounts.len()].into_iter().chain(amounts));
+    let [low, high, interior] =
+        [0, 1, 2].map(|kind| Vec::from_iter(amounts.iter().map(|amount| amount[kind])));
+    pad(x, low, high, Vec::from_iter(interior.into_iter().map(isize::cast_unsigned)))
+}
+
+/// Takes windows along the last axes of a padded array of this rank. The axes within a window follow, in the same order.
+pub(super) fn patches<X>(x: X, rank: usize, slides: &[Slide]) -> X
+where
+    (X,): Operands<Windows, Output = X>,
+{
+    let axes = slides.iter().zip(rank - slides.len()..);
+    axes.fold(x, |x, (slide, axis)| windows(x, axis, slide.size, slide.stride, slide.dilation))
+}
+
+/// Some leading extents, and then some for each slide.
+pub(super) fn extents<S, const N: usize>(
+    leading: &[usize],
+    slides: &[S],
+    own: impl Fn(&S) -> [usize; N],
+) -> Vec<usize> {
+    leading.iter().copied().chain(slides.iter().flat_map(own)).collect()
 }

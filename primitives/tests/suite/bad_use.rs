@@ -2,12 +2,17 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use primula::ops::{
+    cofactors, expm_frechet, guard_ties, linear_recurrence, lu_factor, lu_solve, standard_deviation,
+    substitution,
+};
 use primula::prelude::*;
 use primula::{Interface, PrimitiveOpKind};
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64;
 
+use crate::catalog::Joined;
 use crate::support::{assert_fails, run_within, wave};
 
 struct Wild(Pcg64);
@@ -68,9 +73,9 @@ impl Wild {
             ($($A:ident $a:ident)*; $($B:ident $b:ident)*; $($C:ident $c:ident)*; $($X:ident $x:ident)*;
              $($L:ident $l:ident)*; $($Other:ident => $other:expr,)*) => {
                 match kind {
-                    $(Op::$A => $a(a),)*
-                    $(Op::$B => $b(a, b),)*
-                    $(Op::$C => $c(a, b, c),)*
+                    $(Op::$A => $a(a).joined(),)*
+                    $(Op::$B => $b(a, b).joined(),)*
+                    $(Op::$C => $c(a, b, c).joined(),)*
                     $(Op::$X => $x(a, self.size()),)*
                     $(Op::$L => $l(a, self.list(1, Self::size)),)*
                     $(Op::$Other => $other,)*
@@ -78,51 +83,87 @@ impl Wild {
                 }
             };
         }
-        let rank = a.rank();
+        let (rank, key) = (a.rank(), Var::lift(random_key(1)));
         let sizes = |this: &mut Self| this.list(rank, Self::size);
         let pairs = |this: &mut Self| this.list(1, |this| (this.size(), this.size()));
         calls! {
-                    Neg neg Recip recip Abs abs Sign sign Floor floor Ceil ceil Round round StopGradient stop_gradient Conj conj
-                    Real real Imag imag Not not Clz clz Exp exp Exp2 exp2 Expm1 expm1 Log log Log2 log2 Log1p log1p Sqrt sqrt
-                    Rsqrt rsqrt Sin sin Cos cos Tan tan Asin asin Acos acos Atan atan Sinh sinh Cosh cosh Tanh tanh
-                    SechSquared sech_squared Asinh asinh Acosh acosh Atanh atanh Erf erf Erfc erfc Relu relu Sigmoid sigmoid
-                    Softplus softplus Silu silu Gelu gelu GeluTanh gelu_tanh Sum sum;
-                    Add add Sub sub Mul mul Div div Rem rem Maximum maximum Minimum minimum And and Or or Xor xor Shl shl Shr shr
-                    MulHi mul_hi Logaddexp logaddexp Hypot hypot Pow pow Atan2 atan2 Load load LoadU8 load_u8 LoadI8 load_i8
-                    Matmul matmul StrongMul strong_mul StrongDiv strong_div;
-                    Clamp clamp Select select DynamicUpdateSlice dynamic_update_slice Store store StoreU8 store_u8;
-                    Argmax argmax Argmin argmin Cumsum cumsum Softmax softmax LogSoftmax log_softmax Logsumexp logsumexp
-                    ExpandDims expand_dims;
-                    Reshape reshape Reverse reverse ReduceSum reduce_sum ReduceSumSquares reduce_sum_squares Mean mean
-                    ReduceProd reduce_prod ReduceMax reduce_max ReduceMin reduce_min;
-                    IntegerPow => integer_pow(a, self.power()),
-                    Constant => a + constant(self.dtype(), self.float()),
-                    Convert => convert(a, self.dtype()),
-                    Bitcast => bitcast(a, self.dtype()),
-                    Compare => a.lt(b),
-                    MulWide => mul_wide(a, b).1,
-                    Iota => Var::lift(iota(self.dtype(), sizes(self), self.size())),
-                    Transpose => transpose(a, sizes(self)),
-                    BroadcastInDim => broadcast_in_dim(a, self.list(rank + 1, Self::size), sizes(self)),
-                    Slice => slice(a, sizes(self), sizes(self), sizes(self)),
-                    Pad => pad(a, self.list(rank, Self::signed), self.list(rank, Self::signed), sizes(self)),
-                    Concatenate => concatenate(self.list(2, |this| this.one_of(&[a, a, b])), self.size()),
-                    ExtractDiag => extract_diag(a, self.size(), self.size()),
-                    EmbedDiag => embed_diag(a, self.size(), self.size()),
-                    Tril => tril(a, self.power()),
-                    Triu => triu(a, self.power()),
-                    Take => take(a, b, self.size()),
-                    Gather => gather(a, b, self.size()),
-                    IndexAdd => index_add(a, b, c, self.size()),
-                    ScatterAdd => scatter_add(a, b, c, self.size()),
-                    DynamicSlice => dynamic_slice(a, b, sizes(self)),
-                    DotGeneral => dot_general(a, b, pairs(self), pairs(self)),
-                    Einsum => einsum(self.list(2, |this| this.one_of(&[a, b])), self.einsum()),
-                    RootMeanSquare => root_mean_square(a, self.size(), self.float()),
-        StandardDeviation => standard_deviation(a, self.size(), self.float()),
-                    RmsNorm => rms_norm(a, self.size(), self.float()),
-                    LayerNorm => layer_norm(a, self.size(), self.float()),
-                }
+            Neg neg Recip recip Abs abs Sign sign Floor floor Ceil ceil Round round StopGradient stop_gradient Conj conj
+            Real real Imag imag Not not Clz clz Exp exp Exp2 exp2 Expm1 expm1 Log log Log2 log2 Log1p log1p Sqrt sqrt
+            Rsqrt rsqrt Sin sin Cos cos Tan tan Asin asin Acos acos Atan atan Sinh sinh Cosh cosh Tanh tanh
+            SechSquared sech_squared Asinh asinh Acosh acosh Atanh atanh Erf erf Erfc erfc Relu relu Sigmoid sigmoid
+            Softplus softplus Silu silu Gelu gelu GeluTanh gelu_tanh Sum sum Log10 log10 Cbrt cbrt Erfcx erfcx
+            Erfinv erfinv LogNdtr log_ndtr Ndtri ndtri Lgamma lgamma Digamma digamma I0e i0e I1e i1e Inv inv Det det
+            Slogdet slogdet Cholesky cholesky TryCholesky try_cholesky Lu lu LuFactor lu_factor Qr qr Eigh eigh
+            Eigvalsh eigvalsh Svd svd Svdvals svdvals Eig eig Eigvals eigvals Pinv pinv Expm expm Cofactors cofactors
+            HermitianLog hermitian_log;
+            Add add Sub sub Mul mul Div div Rem rem Maximum maximum Minimum minimum And and Or or Xor xor Shl shl
+            Shr shr MulHi mul_hi Logaddexp logaddexp Hypot hypot Pow pow Atan2 atan2 Load load LoadU8 load_u8
+            LoadI8 load_i8 Matmul matmul StrongMul strong_mul StrongDiv strong_div Xlogy xlogy Gammainc gammainc
+            Searchsorted searchsorted CrossEntropy cross_entropy RandomFoldIn random_fold_in Solve solve
+            TrySolve try_solve Lstsq lstsq ExpmFrechet expm_frechet;
+            Clamp clamp Select select DynamicUpdateSlice dynamic_update_slice Store store StoreU8 store_u8
+            GuardTies guard_ties;
+            Argmax argmax Argmin argmin Cumsum cumsum Softmax softmax LogSoftmax log_softmax Logsumexp logsumexp
+            ExpandDims expand_dims Sort sort Argsort argsort Cumprod cumprod Cummax cummax Cumlogsumexp cumlogsumexp
+            Fft fft Ifft ifft Rfft rfft;
+            Reshape reshape Reverse reverse ReduceSum reduce_sum ReduceSumSquares reduce_sum_squares Mean mean
+            ReduceProd reduce_prod ReduceMax reduce_max ReduceMin reduce_min Norm norm Fftn fftn Ifftn ifftn
+            Rfftn rfftn;
+            IntegerPow => integer_pow(a, self.power()),
+            Constant => a + constant(self.dtype(), self.float()),
+            Convert => convert(a, self.dtype()),
+            Bitcast => bitcast(a, self.dtype()),
+            Compare => a.lt(b),
+            MulWide => mul_wide(a, b).1,
+            Iota => Var::lift(iota(self.dtype(), sizes(self), self.size())),
+            Transpose => transpose(a, sizes(self)),
+            BroadcastInDim => broadcast_in_dim(a, self.list(rank + 1, Self::size), sizes(self)),
+            Slice => slice(a, sizes(self), sizes(self), sizes(self)),
+            Pad => pad(a, self.list(rank, Self::signed), self.list(rank, Self::signed), sizes(self)),
+            Concatenate => concatenate(self.list(2, |this| this.one_of(&[a, a, b])), self.size()),
+            ExtractDiag => extract_diag(a, self.size(), self.size()),
+            EmbedDiag => embed_diag(a, self.size(), self.size()),
+            Tril => tril(a, self.power()),
+            Triu => triu(a, self.power()),
+            Take => take(a, b, self.size()),
+            Gather => gather(a, b, self.size()),
+            IndexAdd => index_add(a, b, c, self.size()),
+            ScatterAdd => scatter_add(a, b, c, self.size()),
+            DynamicSlice => dynamic_slice(a, b, sizes(self)),
+            DotGeneral => dot_general(a, b, pairs(self), pairs(self)),
+            Einsum => einsum(self.list(2, |this| this.one_of(&[a, b])), self.einsum()),
+            RootMeanSquare => root_mean_square(a, self.size(), self.float()),
+            StandardDeviation => standard_deviation(a, self.size(), self.float()),
+            RmsNorm => rms_norm(a, self.size(), self.float()),
+            LayerNorm => layer_norm(a, self.size(), self.float()),
+            Polygamma => polygamma(a, self.size() as u8),
+            Stack => stack(self.list(2, |this| this.one_of(&[a, a, b])), self.size()),
+            Roll => roll(a, self.signed(), self.size()),
+            Eye => Var::lift(eye(self.dtype(), self.size())),
+            Var => var(a, self.list(1, Self::size), self.size()),
+            Std => std(a, self.list(1, Self::size), self.size()),
+            TopK => top_k(a, self.size(), self.size()).0,
+            LinearRecurrence => linear_recurrence(a, b, self.size()),
+            Windows => windows(a, self.size(), self.size(), self.size(), self.size()),
+            Conv => conv(a, b, self.list(1, Self::size), pairs(self), self.list(1, Self::size), self.size()),
+            MaxPool => max_pool(a, self.list(1, Self::size), self.list(1, Self::size), pairs(self)),
+            AvgPool => avg_pool(a, self.list(1, Self::size), self.list(1, Self::size), pairs(self)),
+            OneHot => one_hot(a, self.dtype(), self.size()),
+            Attention => attention(a, b, c, self.0.random()),
+            RandomSplit => random_split(self.one_of(&[a, key]), self.size()),
+            RandomBits => random_bits(key, self.dtype(), sizes(self)),
+            RandomUniform => random_uniform(key, self.dtype(), sizes(self)),
+            RandomNormal => random_normal(key, self.dtype(), sizes(self)),
+            RandomBernoulli => random_bernoulli(key, a, sizes(self)),
+            RandomCategorical => random_categorical(key, a, self.size()),
+            RandomPermutation => random_permutation(key, self.size()),
+            Irfft => irfft(a, self.size(), self.size()),
+            Irfftn => irfftn(a, self.size(), self.list(1, Self::size)),
+            TriangularSolve => triangular_solve(a, b, self.0.random(), self.0.random()),
+            LuSolve => lu_solve(a, b, self.0.random(), self.0.random()),
+            Substitution => substitution(a, b, self.0.random(), self.0.random(), self.0.random(), self.0.random()),
+            HermitianPower => hermitian_power(a, self.float()),
+        }
     }
 
     /// An op, perhaps with sugar or control flow around it.

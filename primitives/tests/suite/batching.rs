@@ -24,7 +24,10 @@ fn inputs_are_mapped_along_any_axis_or_shared() {
 #[test]
 fn every_standard_op_batches_without_a_loop() {
     for sample in catalog::samples() {
-        let graph = sample.graph(DType::F64).or_else(|_| sample.graph(DType::I32)).unwrap();
+        let graph = [DType::F64, DType::I32, DType::U32]
+            .into_iter()
+            .find_map(|dtype| sample.graph(dtype).ok())
+            .unwrap();
         let count = graph.input_types().len();
         for bits in 0..1 << count {
             let axes = Vec::from_iter((0..count).map(|input| (bits >> input & 1 == 1).then_some(0)));

@@ -1,6 +1,10 @@
 //! A sample call of every standard op, for the tests that must hold for them all.
 
 use primula::PrimitiveOpKind;
+use primula::ops::{
+    cofactors, expm_frechet, guard_ties, linear_recurrence, lu_factor, lu_solve, standard_deviation,
+    substitution,
+};
 use primula::prelude::*;
 
 use crate::support::*;
@@ -30,8 +34,20 @@ impl Sample {
         let tensors = types.iter().enumerate().map(|(input, ty)| {
             let fraction = |at: usize, step: f64| ((at + 37 * input + 101 * seed + 1) as f64 * step).fract();
             let scale = if ty.dtype().is_differentiable() { 0.7 } else { 9.0 };
+            // A heavy diagonal makes a matrix positive definite, and keeps its eigenvalues apart.
+            let diagonal = |at: usize| match ty.shape()[..] {
+                [.., rows, columns]
+                    if self.op.feature() == Some("linalg") && at / columns % rows == at % columns =>
+                {
+                    1.0 + 0.7 * (at % columns) as f64
+                }
+                _ => 0.0,
+            };
             tabulate(ty, |at| {
-                Complex::new(least + scale * fraction(at, 0.618_034), fraction(at, 0.414_214) - 0.5)
+                Complex::new(
+                    least + scale * fraction(at, 0.618_034) + diagonal(at),
+                    fraction(at, 0.414_214) - 0.5,
+                )
             })
         });
         tensors.collect()
@@ -49,6 +65,20 @@ fn same_size(dtype: DType) -> DType {
     }
 }
 
+/// The results of an op as one value. Several are flattened and joined.
+pub trait Joined {
+    fn joined(self) -> Var;
+}
+
+impl<T: Vars> Joined for T {
+    fn joined(self) -> Var {
+        match self.leaves()[..] {
+            [only] => only,
+            ref all => concatenate(Vec::from_iter(all.iter().map(|x| reshape(x, [x.shape().size()]))), 0),
+        }
+    }
+}
+
 pub fn samples() -> Vec<Sample> {
     let mut samples = Vec::new();
     macro_rules! samples {
@@ -59,7 +89,7 @@ pub fn samples() -> Vec<Sample> {
                 shapes: vec![$($shape.into()),*],
                 call: |inputs, _| {
                     let [$($input),*] = inputs.try_into().unwrap();
-                    Ok($op($($argument),*))
+                    Ok($op($($argument),*).joined())
                 },
             })
         };
@@ -104,6 +134,40 @@ pub fn samples() -> Vec<Sample> {
         dot_general: [a [2, 3, 4], b [3, 2, 2]] (a, b, [(1, 0)], [(0, 2)]);
         matmul: [a [2, 1, 2, 3], b [3, 3, 2]] (a, b);
         einsum: [a [2, 3, 3], b [3, 4], c [4, 2]] ([a, b, c], "ijj,jk,ki->ki");
+        log10, cbrt, erfcx, erfinv, log_ndtr, ndtri, lgamma, digamma, i0e, i1e: [x [5]] (x);
+        xlogy, gammainc: [a [3], b [2, 1]] (a, b);
+        polygamma: [x [3]] (x, 2);
+        stack: [a [2, 3], b [2, 3]] ([a, b], 1);
+        roll: [x [2, 3]] (x, -1, 1);
+        norm, fftn, ifftn, rfftn: [x [2, 2, 3]] (x, [2, 0]);
+        var, std: [x [2, 2, 3]] (x, [2, 0], 1);
+        sort, argsort, cumprod, cummax, cumlogsumexp, fft, ifft, rfft: [x [5, 2]] (x, 0);
+        top_k, irfft: [x [2, 4]] (x, 3, 1);
+        irfftn: [x [2, 3]] (x, 4, [0, 1]);
+        searchsorted: [sorted [5], x [2, 2]] (sorted, x);
+        linear_recurrence: [a [5, 2], b [5, 2]] (a, b, 0);
+        windows: [x [2, 7]] (x, 1, 3, 1, 2);
+        conv: [x [2, 4, 5], w [2, 2, 3]] (x, w, [2], [(1, 0)], [1], 2);
+        max_pool, avg_pool: [x [2, 5]] (x, [3], [2], [(1, 1)]);
+        one_hot: [indices [2]] (indices, DType::F32, 12);
+        cross_entropy: [logits [2, 3]] (logits, indices([2], &[2, 0]));
+        attention: [q [2, 2, 3], k [3, 3], v [3, 2]] (q, k, v, true);
+        random_split, random_permutation: [key [2]] (key, 3);
+        random_fold_in: [data []] (random_key(1), data);
+        random_bernoulli: [p [3]] (random_key(1), p, [2, 3]);
+        random_categorical: [logits [2, 3]] (random_key(1), logits, 1);
+        inv, slogdet, cholesky, try_cholesky, cofactors, expm, hermitian_log: [a [2, 3, 3]] (a);
+        det, eigh, eigvalsh, eig, eigvals: [a [4, 4]] (a);
+        pinv, lu, svd: [a [2, 3, 2]] (a);
+        qr, lu_factor, svdvals: [a [2, 3]] (a);
+        solve, try_solve: [a [2, 1, 3, 3], b [2, 3, 1]] (a, b);
+        lstsq: [a [3, 2], b [3]] (a, b);
+        triangular_solve: [a [3, 3], b [2, 3, 2]] (a, b, false, false);
+        lu_solve: [a [3, 3], b [3, 2]] (a, b, true, true);
+        substitution: [a [3, 3], b [3, 2]] (a, b, true, true, true, true);
+        hermitian_power: [a [3, 3]] (a, -0.5);
+        expm_frechet: [a [2, 2], e [2, 2]] (a, e);
+        guard_ties: [values [2], vectors [3, 2]] (values, vectors, indices([2], &[0, 0]));
     }
     samples.push(Sample {
         op: PrimitiveOpKind::MulWide,
@@ -113,6 +177,16 @@ pub fn samples() -> Vec<Sample> {
     let nullary = |op, call| Sample { op, shapes: Vec::new(), call };
     samples.push(nullary(PrimitiveOpKind::Constant, |_, dtype| Ok(Var::lift(constant(dtype, 1.0)))));
     samples.push(nullary(PrimitiveOpKind::Iota, |_, dtype| Ok(Var::lift(iota(dtype, [2, 3], 1)))));
+    samples.push(nullary(PrimitiveOpKind::Eye, |_, dtype| Ok(Var::lift(eye(dtype, 3)))));
+    samples.push(nullary(PrimitiveOpKind::RandomBits, |_, dtype| {
+        Ok(Var::lift(random_bits(random_key(1), dtype, [3])))
+    }));
+    samples.push(nullary(PrimitiveOpKind::RandomUniform, |_, dtype| {
+        Ok(Var::lift(random_uniform(random_key(1), dtype, [3])))
+    }));
+    samples.push(nullary(PrimitiveOpKind::RandomNormal, |_, dtype| {
+        Ok(Var::lift(random_normal(random_key(1), dtype, [3])))
+    }));
     samples
 }
 

@@ -86,7 +86,9 @@ fn the_set_is_closed_under_differentiation() {
 fn the_tape_agrees_with_the_kernel_in_every_type() {
     for sample in samples() {
         let graphs = Vec::from_iter(DType::ALL.iter().filter_map(|&dtype| sample.graph(dtype).ok()));
-        assert!(graphs.len() >= 2, "{:?}", sample.op);
+        let takes_only_a_key =
+            matches!(sample.op, PrimitiveOpKind::RandomSplit | PrimitiveOpKind::RandomPermutation);
+        assert!(graphs.len() >= if takes_only_a_key { 1 } else { 2 }, "{:?}", sample.op);
         for graph in graphs {
             run(&graph, &Vec::from_iter(&sample.tensors(graph.input_types(), 0)));
         }

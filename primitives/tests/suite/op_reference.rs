@@ -17,10 +17,12 @@ This page is generated from the rule table by `UPDATE=1 cargo test -p primula op
 - *Types* are those of the data. Indices may be of any integer type, and a condition is `bool`.
 - *Keeps* is the residual mask. A composite that differentiates its body declares all its inputs.
 - *Linear in* lists where a rule may pass a tangent. Inputs in parentheses are linear together.
-
-| Op | Types | Keeps | Linear in | Meaning, and convention at kinks |
-|---|---|---|---|---|
+- The helpers that end some families serve other ops. They are in `primula::ops`, but not in the prelude.
+- `split`, `split_into` and `random_key` are plain functions, which [the library's page](library.md) shows.
 ";
+
+const COLUMNS: &str =
+    "| Op | Types | Keeps | Linear in | Meaning, and convention at kinks |\n|---|---|---|---|---|";
 
 /// The types for which the sample traces, by kind where a kind is whole.
 fn types(sample: &Sample) -> String {
@@ -61,9 +63,14 @@ fn row(sample: &Sample) -> [String; 5] {
 #[test]
 fn the_op_reference_is_current() {
     let (mut page, samples) = (HEAD.to_string(), samples());
-    for &op in PrimitiveOpKind::ALL {
-        writeln!(page, "| {} |", row(samples.iter().find(|sample| sample.op == op).unwrap()).join(" | "))
-            .unwrap();
+    for family in PrimitiveOpKind::ALL.chunk_by(|a, b| a.family() == b.family()) {
+        let feature =
+            family[0].feature().map_or(String::new(), |name| format!("These need the feature `{name}`.\n\n"));
+        writeln!(page, "\n## {}\n\n{feature}{COLUMNS}", family[0].family()).unwrap();
+        for &op in family {
+            let sample = samples.iter().find(|sample| sample.op == op).unwrap();
+            writeln!(page, "| {} |", row(sample).join(" | ")).unwrap();
+        }
     }
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/ops.md");
     if std::env::var_os("UPDATE").is_some() {

@@ -243,3 +243,12 @@ fn a_gradient_lists_as_its_formula_and_a_constant_factor_needs_no_guard() {
     let scaled = trace([Type::f64([100]), Type::f64([100])], |[x, ct]| vjp(x, ct, |x| 3 * x / 7).1).unwrap();
     assert!(!scaled.compile().unwrap().to_string().contains("guard"));
 }
+
+#[test]
+fn a_product_skips_the_zeros_around_the_cotangent_of_a_slice() {
+    let (a, b) = (wave(&Type::f64([3, 60, 50])), wave(&Type::f64([3, 50, 70])));
+    let graph = graph_at([&a, &b], |[a, b]| a.matmul(b).at((1.., 5..40, 60..)).sin().sum());
+    let sliced = graph_at([&a, &b], |[a, b]| a.at((1.., 5..40)).matmul(b.at((1.., .., 60..))).sin().sum());
+    let [got, want] = [graph, sliced].map(|graph| run(&graph.grad(&[0, 1]).unwrap(), &[&a, &b]));
+    assert_close(&got, &want);
+}

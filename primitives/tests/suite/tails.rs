@@ -1,6 +1,7 @@
 //! Values and slopes where an intermediate of the usual formula leaves the range of floats.
 
 use approx::assert_relative_eq;
+use primula::ops::standard_deviation;
 use primula::prelude::*;
 
 use crate::support::*;

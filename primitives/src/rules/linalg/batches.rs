@@ -1,0 +1,76 @@
+//! The shapes of batches of matrices, and the loops over them.
+
+use std::slice::{Chunks, ChunksMut};
+
+use primula_kernels::linalg::Dense;
+
+use crate::prelude::*;
+use crate::{Constant, Error, Rng};
+
+/// An element type that has the matrix kernels.
+pub trait Entry:
+    Dense<Part: RealScalar> + FieldScalar<Real = <Self as Dense>::Part, Complex = Complex<<Self as Dense>::Part>>
+{
+}
+
+impl<T: Dense<Part: RealScalar> + FieldScalar<Real = T::Part, Complex = Complex<T::Part>>> Entry for T {}
+
+/// The rows and the columns of each matrix.
+pub fn sides(shape: &[usize]) -> Result<[usize; 2]> {
+    let [.., rows, columns] = *shape else {
+        bail!("`a` must have at least two axes, for its rows and its columns")
+    };
+    Ok([rows, columns])
+}
+
+/// The order of each matrix, which must be square.
+pub fn order(shape: &[usize]) -> Result<usize> {
+    let [rows, columns] = sides(shape)?;
+    ensure!(rows == columns, "`a` must be square, but has {rows} rows and {columns} columns");
+    Ok(rows)
+}
+
+/// The type that has an array of this shape for each matrix of `a`.
+pub fn per_matrix(a: &Type, dtype: DType, shape: &[usize]) -> Type {
+    Type::new(dtype, [&a.shape()[..a.rank() - 2], shape].concat())
+}
+
+fn size(shape: &[usize], axes: usize) -> usize {
+    shape[shape.len() - axes..].iter().product::<usize>().max(1)
+}
+
+/// The arrays that the last `axes` axes form. There are none if they are empty.
+pub fn each<'a, T>(x: &'a In<T>, axes: usize) -> Chunks<'a, T> {
+    x.chunks(size(x.shape(), axes))
+}
+
+pub fn each_mut<'a, T>(x: &'a mut Out<T>, axes: usize) -> ChunksMut<'a, T> {
+    let size = size(x.shape(), axes);
+    x.chunks_mut(size)
+}
+
+/// The error for matrix number `index` of a batch of this shape.
+#[cold]
+pub fn fault(shape: &Shape, index: usize, problem: &str) -> Error {
+    let batch = Shape::from(&shape[..shape.rank() - 2]);
+    let position =
+        Vec::from_iter(batch.iter().zip(batch.strides()).map(|(extent, stride)| index / stride % extent));
+    match batch.rank() {
+        0 => Error::new(format_args!("the matrix {problem}")),
+        _ => Error::new(format_args!("matrix {position:?} of the batch {problem}")),
+    }
+}
+
+/// Samples for the generated tests, whose Hermitian parts are positive definite.
+pub fn definite(rng: &mut Rng) -> Constant {
+    add(rng.uniform([2, 3, 3], -0.5..0.5), Tensor::from([[2.0, 0.0, 0.0], [0.0, 4.0, 0.0], [0.0, 0.0, 6.0]]))
+}
+
+/// Samples that need pivoting.
+pub fn invertible(rng: &mut Rng) -> Constant {
+    roll(definite(rng), 1, 1)
+}
+
+pub fn right_side(rng: &mut Rng) -> Tensor {
+    rng.uniform([2, 3, 2], -1.0..1.0)
+}

@@ -1,0 +1,85 @@
+//! What the derivatives of eigenvectors and singular vectors share: the gaps between values, and the free phases.
+//!
+//! The vectors of a repeated value have no derivative, so the rules scale by NaN there. Strong zeros keep that NaN out
+//! of a derivative that does not read those vectors.
+
+use super::matrices::{Matrices, epsilon};
+use crate::prelude::*;
+use crate::rules::triangles::is_diagonal;
+use crate::rules::windows::pad_last;
+
+/// The largest modulus among each matrix's values, or 0 if there are none. It broadcasts against them.
+pub fn largest(values: Var) -> Var {
+    let sizes = pad_last(abs(stop_gradient(values)), values.rank(), [[0, 1, 0]].into_iter());
+    reduce_max(sizes, [values.rank() - 1]).column()
+}
+
+/// The distance within which rounding cannot tell two values of a matrix of this order apart.
+pub fn resolution(values: Var, order: usize) -> Var {
+    8.0 * (order as f64).sqrt() * epsilon(values.dtype()) * largest(values)
+}
+
+/// `1 / x`, or NaN where `x` is within the resolution of 0.
+pub fn resolved_inverse(x: Var, resolution: Var) -> Var {
+    select(abs(x).gt(resolution), recip(x), f64::NAN)
+}
+
+/// `change / divisors` off the diagonal, and 0 on it.
+pub fn off_diagonal_ratio(change: Tangent, divisors: Var, resolution: Var) -> Tangent {
+    let n = change.shape()[change.rank() - 1];
+    change * select(is_diagonal(n, n), 0, resolved_inverse(divisors, resolution))
+}
+
+/// Entry (i, j) is value j less value i.
+pub fn gaps(values: Var) -> Var {
+    values.row() - values.column()
+}
+
+/// The multiple of each column to subtract from its tangent, so that the column's largest entry stays real.
+pub fn phase_drift(vectors: Var, change: Tangent) -> Tangent {
+    if vectors.dtype().kind() != Kind::Complex || vectors.shape().size() == 0 {
+        return Tangent::ZERO;
+    }
+    let axis = vectors.rank() - 2;
+    let pivots = argmax(real(vectors), axis).row();
+    imag(gather(change, pivots, axis)) * (Complex::I / gather(vectors, pivots, axis))
+}
+
+/// Passes the tangents of values and their vectors through [`guard_ties()`]. A last value of 0 counts as a tie if
+/// `is_singular`, since its vectors are free too.
+pub fn guarded(
+    values: Var,
+    is_singular: bool,
+    of_values: Tangent,
+    of_vectors: Tangent,
+) -> (Tangent, Tangent) {
+    let (rank, n) = (values.rank(), values.shape()[values.rank() - 1]);
+    let has_next = Var::lift(iota(DType::I64, [n], 0)).lt(Tensor::scalar(n as i64 - 1)) | is_singular;
+    let ties = values.eq(pad_last(values, rank, NEXT.into_iter())) & has_next;
+    guard_ties(of_values, of_vectors, convert(ties, DType::I32))
+}
+
+/// The padding that moves each element of the last axis one place down.
+const NEXT: [[isize; 3]; 1] = [[-1, 1, 0]];
+
+/// Its first two operands, unchanged. `ties` is not 0 for a value that equals the next. If the vectors have a cotangent,
+/// then tied values whose own cotangents differ get NaN.
+///
+/// That catches a 0/0 which strong zeros would hide: `V·log(Λ)·Vᴴ` at the identity gives `V` a cotangent of 0, as if it
+/// had discarded those vectors.
+#[primitive(residuals = input(2))]
+pub fn guard_ties(values: Var, vectors: Var, #[index] ties: Var) -> Result<(Var, Var)> {
+    transpose!((values, vectors), |of_values, of_vectors| {
+        if of_vectors.is_symbolic_zero() {
+            return (of_values, of_vectors);
+        }
+        let steps = of_values - pad_last(of_values, ties.rank(), NEXT.into_iter());
+        (of_values + select(ties.eq(0), Tangent::ZERO, steps * f64::NAN), of_vectors)
+    });
+    check!(ties = |rng| rng.integers([3], 0..1), unreached = 1);
+    ensure!(
+        ties.rank() > 0 && ties.shape() == values.shape(),
+        "`values` must have an axis, and the shape of `ties`"
+    );
+    Ok((values, vectors))
+}

@@ -1,0 +1,54 @@
+//! Classes, their loss, and attention.
+
+use super::normalization::{log_total, peak, unmasked};
+use super::reductions::restore;
+use crate::prelude::*;
+
+/// With a new last axis of `classes` elements, which is 1 at each index and 0 elsewhere. An index out of range is an error.
+#[primitive]
+pub fn one_hot(#[index] indices: Var, #[param] dtype: DType, #[param] classes: usize) -> Var {
+    jvp!(zero);
+    let all = iota(indices.dtype(), [classes], 0);
+    convert(expand_dims(take(&all, indices, 0), indices.rank()).eq(&all), dtype)
+}
+
+/// For each example, minus the [`log_softmax()`] of its label. The last axis of `logits` has the classes, and `labels`
+/// has the other axes. A label out of range is an error.
+#[primitive(residuals = inputs | output(0))]
+pub fn cross_entropy(logits: Var, #[index] labels: Var) -> Result<Var> {
+    // The label's own slope is its probability less 1, which the loss gives without cancellation.
+    jvp!(|dlogits| {
+        let axis = labels.rank();
+        let own = restore(expm1(-output), logits, &[axis])?;
+        let slopes = select(one_hot(labels, DType::Bool, logits.shape()[axis]), own, softmax(logits, axis));
+        reduce_sum(unmasked(dlogits, slopes) * slopes, [axis])
+    });
+    let (shape, axis) = (logits.shape(), labels.rank());
+    ensure!(
+        shape.split_last().is_some_and(|(_, examples)| *examples == *labels.shape()),
+        "`labels` must have the shape of `logits` without its last axis"
+    );
+    let (peak, picked) = (peak(logits, axis)?, gather(logits, expand_dims(labels, axis), axis));
+    let log_total = maximum(log_total(logits - restore(peak, logits, &[axis])?, axis), 0);
+    Ok(log_total + (peak - reshape(picked, labels.shape())))
+}
+
+/// `softmax(q·kᵀ / √d)·v` on the last two axes, which are the position and the `d` features. The other axes broadcast. If
+/// it is causal, a query sees no later key, and the last query is at the position of the last key.
+#[primitive]
+pub fn attention(q: Var, k: Var, v: Var, #[param] is_causal: bool) -> Result<Var> {
+    let (&[.., queries, width], &[.., keys, features], &[.., values, _]) =
+        (&*q.shape(), &*k.shape(), &*v.shape())
+    else {
+        bail!("`q`, `k` and `v` each need an axis of positions and an axis of features")
+    };
+    ensure!(width == features, "`q` has {width} features, but `k` has {features}");
+    ensure!(keys == values, "`k` has {keys} positions, but `v` has {values}");
+    let swapped = (0..k.rank() - 2).chain([k.rank() - 1, k.rank() - 2]);
+    let mut scores = matmul(q * (width.max(1) as f64).sqrt().recip(), transpose(k, Vec::from_iter(swapped)));
+    if is_causal {
+        let latest = iota(DType::I64, [queries, 1], 0) + Tensor::scalar(keys as i64 - queries as i64);
+        scores = select(Var::lift(iota(DType::I64, [keys], 0)).le(latest), scores, f64::NEG_INFINITY);
+    }
+    Ok(matmul(softmax(scores, scores.rank().saturating_sub(1)), v))
+}

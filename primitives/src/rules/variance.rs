@@ -1,0 +1,11 @@
+//! The variance. It has a file to itself, because the type of its op is named `Var` too.
+
+use super::statistics::{centred, sum_of_squares};
+use crate::{Result, primitive};
+
+/// `Σ |x − mean|² / (n − ddof)` over these axes. `ddof` is 0 for a population and 1 for a sample.
+#[primitive]
+pub fn var(x: crate::Var, #[param] axes: Vec<usize>, #[param] ddof: usize) -> Result<crate::Var> {
+    let (deviations, divisor) = centred(x, &axes, ddof)?;
+    Ok(sum_of_squares(deviations, &axes) / divisor)
+}

@@ -1,0 +1,420 @@
+//! Linear algebra at sizes on both sides of the plain loops, and at the points where it degenerates.
+
+use primula::check_graph;
+use primula::prelude::*;
+
+use crate::support::*;
+
+/// A matrix of full rank, whose entries have no pattern.
+fn generic(dtype: DType, shape: impl Into<Shape>) -> Tensor {
+    tabulate(&Type::new(dtype, shape), |at| {
+        Complex::new(((at * at) as f64 + 1.0).sin(), ((at * at) as f64 * 0.7).cos())
+    })
+}
+
+fn adjoint(a: Var) -> Var {
+    a.t().conj()
+}
+
+fn diagonal(values: &[f64]) -> Tensor {
+    embed_diag(Eager::from(vector(values)), 0, 1).tensor().unwrap()
+}
+
+/// The matrix with these eigenvalues in a generic basis.
+fn rotated(values: &[f64]) -> Tensor {
+    let q = qr(Eager::from(generic(DType::F64, [values.len(); 2]))).0;
+    matmul(&q * vector(values), q.t()).tensor().unwrap()
+}
+
+/// The members of each pair must agree.
+#[track_caller]
+fn assert_identities(a: &Tensor, pairs: impl Fn(Var) -> Vec<(Var, Var)>) {
+    let sides = graph_at([a], |[a]| pairs(a).into_iter().unzip::<_, _, Vec<_>, Vec<_>>());
+    let results = sides.compile().unwrap().run(&[a]).unwrap();
+    let (got, want) = results.split_at(results.len() / 2);
+    assert_close(got, want);
+}
+
+/// The gradient of a weighted sum, by reverse mode, by forward mode and eagerly.
+fn gradients(a: &Tensor, weights: &Tensor, function: fn(Var) -> Var) -> [Tensor; 3] {
+    let loss = graph_at([a], |[a]| (function(a) * weights).sum());
+    let [reverse, forward] =
+        [loss.grad(&[0]), loss.jacfwd(&[0])].map(|graph| graph.unwrap().compile().unwrap().run(&[a]));
+    let eager = grad(Eager::from(a), |a| loss.call(a).remove(0)).tensor();
+    [reverse.unwrap().remove(0), forward.unwrap().remove(0), eager.unwrap()]
+}
+
+#[track_caller]
+fn assert_gradient(a: &Tensor, weights: &Tensor, function: fn(Var) -> Var, want: &Tensor) {
+    gradients(a, weights, function)
+        .into_iter()
+        .for_each(|got| assert_close(&[got], std::slice::from_ref(want)));
+}
+
+#[test]
+fn square_factorizations_give_their_matrix_back() {
+    for (dtype, n) in
+        [DType::F64, DType::C64].into_iter().flat_map(|dtype| [1, 2, 3, 4, 5, 8, 9, 35].map(|n| (dtype, n)))
+    {
+        assert_identities(&generic(dtype, [n, n]), |a| {
+            let (one, b) = (Var::lift(eye(dtype, n)), a.at((.., ..n.min(2))).sin());
+            let gram = a.matmul(adjoint(a)) + one;
+            let (l, (w, v), (values, vectors)) = (cholesky(gram), eigh(gram), eig(a));
+            let (root, (sign, logarithm)) = (hermitian_power(gram, 0.5), slogdet(a));
+            vec![
+                (l.tril(0).matmul(adjoint(l)), gram),
+                (l.matmul(triangular_solve(l, b, true, false)), b),
+                (adjoint(l).matmul(triangular_solve(adjoint(l), b, false, false)), b),
+                (a.matmul(solve(a, b)), b),
+                (adjoint(a).matmul(vjp(b, b, |b| solve(a, b)).1), b),
+                (a.matmul(inv(a)), one),
+                ((v * w).matmul(adjoint(v)), gram),
+                (a.matmul(vectors), vectors * values),
+                (det(a).convert(DType::C64), values.reduce_prod([0])),
+                (sign * logarithm.exp(), det(a)),
+                (primula::ops::cofactors(a), det(a) * inv(a).t()),
+                (root.matmul(root), gram),
+                (expm(hermitian_log(gram)), gram),
+            ]
+        });
+    }
+}
+
+#[test]
+fn rectangular_factorizations_give_their_matrix_back() {
+    for dtype in [DType::F64, DType::C64] {
+        for [m, n] in [[1, 4], [2, 3], [4, 2], [4, 4], [5, 3], [12, 20], [70, 50]] {
+            let full = generic(dtype, [m, n]);
+            let repeating = take(Eager::from(&full), Tensor::from_iter((0..n as i32).map(|j| j / 2)), 1)
+                .tensor()
+                .unwrap();
+            for a in [full, repeating, Tensor::zeros(Type::new(dtype, [m, n])).unwrap()] {
+                assert_identities(&a, |a| {
+                    let ((rows, l, u), (q, r), (left, s, vh), p) = (lu(a), qr(a), svd(a), pinv(a));
+                    let (one, b) = (Var::lift(eye(dtype, m.min(n))), a.at((.., 0)).cos());
+                    vec![
+                        (l.matmul(u), a.take(rows, 0)),
+                        (q.matmul(r.triu(0)), a),
+                        (adjoint(q).matmul(q), one),
+                        (extract_diag(r, 0, 1), extract_diag(r, 0, 1).abs().convert(dtype)),
+                        ((left * s).matmul(vh), a),
+                        (adjoint(left).matmul(left) + vh.matmul(adjoint(vh)), 2 * one),
+                        (a.matmul(p).matmul(a), a),
+                        (p.matmul(a).matmul(p), p),
+                        (adjoint(a).matmul(a.matmul(lstsq(a, b))), adjoint(a).matmul(b)),
+                    ]
+                });
+            }
+        }
+    }
+}
+
+#[test]
+#[ignore = "slow unless optimised"]
+fn sparse_matrices_with_many_equal_singular_values_keep_their_digits() {
+    for seed in 0..90 {
+        let (n, least) = (130 + seed % 7 * 21, [0.9999, 0.99999, 0.999][seed % 3]);
+        let is_one = |at: usize| (((at / n + seed * 300) * 1000 + at % n) as f64).powi(2).sin() > least;
+        let a = tabulate(&Type::f64([n, n]), |at| f64::from(u8::from(is_one(at))).into());
+        assert_identities(&a, |a| {
+            let ((u, s, vh), one) = (svd(a), Var::lift(eye(DType::F64, n)));
+            vec![((u * s).matmul(vh), a), (u.t().matmul(u), one), (vh.matmul(vh.t()), one)]
+        });
+    }
+}
+
+/// Small integers give every kind of tie and of lost rank.
+#[test]
+fn tiny_iterations_converge_on_degenerate_matrices() -> Result<()> {
+    for dtype in [DType::F32, DType::F64, DType::C32, DType::C64] {
+        for [m, n] in [[2, 2], [3, 3], [4, 4], [2, 4], [4, 3]] {
+            let a = round(real(Eager::from(generic(DType::C64, [2, 500, m, n]))));
+            let a = convert(a.at(0) + Complex::I * a.at(1), dtype).tensor()?;
+            let errors = graph_at([&a], |[a]| {
+                let (square, one) = (a.at((.., ..m.min(n), ..m.min(n))), Var::lift(eye(dtype, m.min(n))));
+                let adjoint = |a: Var| transpose(a, [0, 2, 1]).conj();
+                let ((u, s, vh), (w, v)) = (svd(a), eigh(square + adjoint(square)));
+                let errors = [
+                    (u * s.expand_dims(1)).matmul(vh) - a,
+                    (v * w.expand_dims(1)).matmul(adjoint(v)) - square - adjoint(square),
+                    adjoint(u).matmul(u) - one,
+                    vh.matmul(adjoint(vh)) - one,
+                    adjoint(v).matmul(v) - one,
+                ];
+                stack(errors.map(|error| error.abs().reduce_max([0, 1, 2])), 0)
+            });
+            let epsilon = if dtype.real() == DType::F32 { f32::EPSILON.into() } else { f64::EPSILON };
+            let errors = reals(&errors.compile()?.run(&[&a])?[0]);
+            assert!(errors.iter().all(|&error| error < 40.0 * epsilon), "{dtype} {m} × {n}: {errors:?}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn derivatives_hold_past_the_plain_loops() {
+    for dtype in [DType::F64, DType::C64] {
+        let (square, wide) = (generic(dtype, [10, 10]), generic(dtype, [9, 11]));
+        let of_square = |a: Var| {
+            let gram = a.matmul(adjoint(a)) + eye(dtype, 10);
+            (cholesky(gram), solve(a, a.at(0)), det(a), eigh(gram), eig(a), expm(a), hermitian_log(gram))
+        };
+        check_graph(&graph_at([&square], |[a]| of_square(a)), &[&square]).unwrap();
+        check_graph(&graph_at([&wide], |[a]| [a, a.t()].map(|a| (lu(a), qr(a), svd(a), pinv(a)))), &[&wide])
+            .unwrap();
+    }
+}
+
+#[test]
+fn derivatives_and_batches_share_one_factorization() -> Result<()> {
+    let (a, b) = (generic(DType::F64, [5, 5]), generic(DType::F64, [3, 5, 2]));
+    let loss = graph_at([&a, &b], |[a, b]| solve(a, b).powi(2).sum() + det(a) + slogdet(a).1 + inv(a).sum());
+    for graph in [loss.value_and_grad(&[0, 1])?, loss.grad(&[0])?.jvp(&[0])?, loss.vmap(4, &[None, Some(0)])?]
+    {
+        let listing = graph.compile()?.to_string();
+        assert_eq!(listing.matches("lu_factor").count(), 1, "{listing}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_kernel_is_told_which_outputs_are_read() -> Result<()> {
+    #[primitive]
+    fn spy(x: In<f64>, first: Out<bool>, second: Out<bool>) {
+        shape!((x.with_dtype(DType::Bool), x.with_dtype(DType::Bool)));
+        let are_both_read = first.is_read() && second.is_read();
+        first.fill(are_both_read);
+        second.fill(are_both_read);
+    }
+
+    let calls = compile(Type::f64([]), |x| (spy(x), spy(-x).0, spy(x + 1).1))?;
+    assert_eq!(calls.run(Tensor::scalar(1.0))?, ((true.into(), true.into()), false.into(), false.into()));
+    assert_fails(primula::check_op::<Spy>(), &["the tape gives"]);
+    Ok(())
+}
+
+#[test]
+fn a_singular_determinant_has_its_true_gradient() {
+    for (n, zeros) in [(2, 1), (3, 1), (4, 1), (4, 2), (11, 1)] {
+        for place in [0, 1, n - zeros] {
+            let mut elements = reals(&generic(DType::F64, [n, n]));
+            (0..n * n)
+                .filter(|at| (place..place + zeros).contains(&(at % n)))
+                .for_each(|at| elements[at] = 0.0);
+            let det_of = |elements: Vec<f64>| {
+                det(Eager::from(Tensor::new([n, n], elements).unwrap())).item::<f64>().unwrap()
+            };
+            // The determinant is linear in each entry, and 0 here.
+            let slope =
+                |at: usize| det_of(Vec::from_iter((0..n * n).map(|k| elements[k] + f64::from(k == at))));
+            let want = Tensor::new([n, n], (0..n * n).map(slope).collect()).unwrap();
+            assert_gradient(&Tensor::new([n, n], elements.clone()).unwrap(), &1.0.into(), det, &want);
+        }
+    }
+}
+
+#[test]
+fn the_hessian_of_a_singular_determinant_is_right_or_nan() -> Result<()> {
+    let curvature = |a: Tensor| compile(&a, |a| hessian(a, det).at((0, 0, 1, 1)))?.run(&a)?.item::<f64>();
+    assert_eq!(curvature(diagonal(&[0.0, 0.0]))?, 1.0);
+    assert_eq!(curvature(diagonal(&[0.0, 0.0, 5.0]))?, 5.0);
+    assert!(curvature(rotated(&[0.0, 1.0, 2.0, 3.0]))?.is_nan());
+    Ok(())
+}
+
+#[test]
+fn symmetric_functions_of_repeated_values_have_their_true_gradients() {
+    for values in [[2.0, 2.0, 2.0], [1.0, 1.0, 3.0], [0.0, 0.0, 3.0]] {
+        for a in [diagonal(&values), rotated(&values)] {
+            let twice = (2 * Eager::from(&a)).tensor().unwrap();
+            assert_gradient(&a, &1.0.into(), |a| eigh(a).0.powi(2), &twice);
+            assert_gradient(&a, &1.0.into(), |a| svd(a).1.powi(2), &twice);
+            assert_gradient(&a, &1.0.into(), |a| eigvals(a).powi(2).re(), &twice);
+        }
+    }
+}
+
+#[test]
+fn the_largest_of_tied_values_has_a_subgradient() -> Result<()> {
+    let a = Eager::leaf(diagonal(&[1.0; 3]));
+    (eigh(&a).0.at(-1) + svd(&a).1.at(0)).backward()?;
+    assert_close(&[extract_diag(Eager::from(a.grad()?), 0, 1).sum().tensor()?], &[2.0.into()]);
+    Ok(())
+}
+
+#[test]
+fn a_truncation_that_discards_equal_or_zero_values_has_its_true_gradient() {
+    fn truncated(a: Var) -> Var {
+        let (u, s, vh) = svd(a);
+        (u.at((.., ..2)) * s.at(..2)).matmul(vh.at(..2))
+    }
+    for rest in [0.0, 1.0] {
+        for square in [diagonal(&[5.0, 3.0, rest, rest]), rotated(&[5.0, 3.0, rest, rest])] {
+            for [rows, columns] in [[0, 0], [2, 0], [0, 2]] {
+                let a = pad(Eager::from(&square), [0, 0], [rows, columns], [0, 0]).tensor().unwrap();
+                let (weights, direction) = (generic(DType::F64, a.shape()), wave(&a.ty()));
+                let [reverse, ..] = gradients(&a, &weights, truncated);
+                let slopes = compile(&a, |a| {
+                    let at = |step: f64| (truncated(a + step * Var::lift(&direction)) * &weights).sum();
+                    ((at(1e-6) - at(-1e-6)) / 2e-6, (Var::lift(&reverse) * &direction).sum())
+                });
+                let (measured, claimed) = slopes.unwrap().run(&a).unwrap();
+                approx::assert_abs_diff_eq!(reals(&measured)[0], reals(&claimed)[0], epsilon = 1e-7);
+                assert_gradient(&a, &weights, truncated, &reverse);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_derivative_through_the_vectors_of_a_repeated_value_is_nan() {
+    fn through(a: Var, function: fn(Var) -> Var) -> Var {
+        let (w, v) = eigh(a);
+        (v * function(w)).matmul(v.t())
+    }
+    let functions: [fn(Var) -> Var; 3] = [
+        |a| through(a, exp),
+        |a| through(a, log),
+        |a| {
+            let (u, s, vh) = svd(a);
+            (u * (s - 1)).matmul(vh)
+        },
+    ];
+    let corner = Tensor::from([[0.0, 1.0, 0.0], [0.0; 3], [0.0; 3]]);
+    for a in [diagonal(&[1.0; 3]), diagonal(&[1.0, 1.0, 2.0]), rotated(&[1.0, 1.0, 2.0])] {
+        for weights in [generic(DType::F64, [3, 3]), 1.0.into(), corner.clone()] {
+            for got in functions.into_iter().flat_map(|function| gradients(&a, &weights, function)) {
+                assert!(reals(&got).iter().any(|x| x.is_nan()), "{got} at {a}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_defective_eigenvalue_has_no_finite_gradient() {
+    for a in [[[1.0, 1.0], [0.0, 1.0]], [[2.0, 1.0], [-1.0, 0.0]]] {
+        for got in gradients(&a.into(), &[1.0, 0.0].into(), |a| eigvals(a).re()) {
+            assert!(reals(&got).iter().all(|x| x.is_nan()), "{got}");
+        }
+    }
+}
+
+#[test]
+fn functions_of_a_hermitian_matrix_have_gradients_at_repeated_values() {
+    let weights = generic(DType::F64, [3, 3]);
+    let symmetric =
+        |factor: f64| (factor / 2.0 * (Eager::from(&weights) + Eager::from(&weights).t())).tensor().unwrap();
+    for a in [diagonal(&[4.0; 3]), rotated(&[4.0; 3]), rotated(&[4.0, 4.0 + 1e-13, 4.0 - 1e-12])] {
+        assert_gradient(&a, &weights, hermitian_log, &symmetric(0.25));
+        assert_gradient(&a, &weights, |a| hermitian_power(a, 0.5), &symmetric(0.25));
+        assert_gradient(&a, &weights, |a| hermitian_power(a, -1.0), &symmetric(-1.0 / 16.0));
+    }
+    let semidefinite = Eager::from(rotated(&[0.0, 0.0, 0.0, 4.0]));
+    let root = hermitian_power(&semidefinite, 0.5);
+    assert_close(&[root.matmul(root.clone()).tensor().unwrap()], &[semidefinite.tensor().unwrap()]);
+}
+
+#[test]
+fn an_error_names_the_matrix_of_the_batch() {
+    for n in [2, 10] {
+        let a = (Eager::lift(eye(DType::F64, n))
+            * Tensor::from([[1.0, 1.0], [0.0, 1.0]]).reshape([2, 2, 1, 1]).unwrap())
+        .tensor()
+        .unwrap();
+        let b = Tensor::from(vec![1.0; n]);
+        assert_fails(
+            cholesky(Eager::from(&a)).tensor(),
+            &["cholesky", "matrix [1, 0] of the batch is not positive definite"],
+        );
+        for x in [
+            solve(Eager::from(&a), &b),
+            inv(Eager::from(&a)),
+            triangular_solve(Eager::from(&a), &b, true, false),
+        ] {
+            assert_fails(x.tensor(), &["matrix [1, 0] of the batch is singular"]);
+        }
+    }
+    let shaped = |shape: &[usize]| Eager::from(generic(DType::F64, shape));
+    assert_fails(eigh(shaped(&[2, 3])).0.tensor(), &["eigh", "must be square, but has 2 rows and 3 columns"]);
+    assert_fails(svd(shaped(&[3])).0.tensor(), &["svd", "at least two axes"]);
+    assert_fails(solve(shaped(&[3, 3]), shaped(&[2])).tensor(), &["solve", "a vector of 3 elements"]);
+}
+
+#[test]
+fn a_failed_matrix_spoils_neither_the_others_nor_the_gradient() {
+    for n in [2, 10] {
+        let scales = Tensor::from([4.0, 0.0, f64::NAN]);
+        let graph = graph_at([&scales], |[scales]| {
+            let losses = |scales: Var| {
+                let (a, b) = (scales.reshape([3, 1, 1]) * eye(DType::F64, n), Tensor::from(vec![1.0; n]));
+                let ((l, is_definite), (x, is_regular)) = (try_cholesky(a), try_solve(a, &b));
+                let whitened = triangular_solve(l, &b, true, false).powi(2);
+                select(is_definite, whitened.reduce_mean([1]), -1)
+                    + select(is_regular, x.reduce_mean([1]), -1)
+            };
+            (losses(scales), grad(scales, |scales| losses(scales).sum()))
+        });
+        assert_close(&run(&graph, &[&scales]), &[[0.5, -2.0, -2.0].into(), [-0.125, 0.0, 0.0].into()]);
+    }
+}
+
+#[test]
+fn a_matrix_that_is_not_finite_gives_nan_at_once() -> Result<()> {
+    for (n, bad) in [(2, f64::NAN), (12, f64::NAN), (12, f64::INFINITY)] {
+        let a = Eager::from(generic(DType::F64, [n, n])) + select(one_hot(1, DType::Bool, n), bad, 0.0);
+        for result in [eigh(&a).0, svd(&a).0, eigvals(&a).re(), expm(&a), pinv(&a), qr(&a).1, det(&a)] {
+            assert!(reals(&result.tensor()?).iter().all(|x| x.is_nan()));
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn the_scale_of_a_matrix_does_not_matter() {
+    for (dtype, scale) in
+        [(DType::F64, 1e200), (DType::F64, 1e-200), (DType::C64, 1e200), (DType::C64, 1e-200)]
+    {
+        for n in [3, 6, 10] {
+            assert_identities(&generic(dtype, [n, n]), |a| {
+                let (big, gram) = (a * scale, a.matmul(adjoint(a)) + eye(dtype, n));
+                vec![
+                    (svdvals(big) / scale, svdvals(a)),
+                    (eigvalsh(big) / scale, eigvalsh(a)),
+                    (eigvals(big).abs().sum() / scale, eigvals(a).abs().sum()),
+                    (qr(big).0, qr(a).0),
+                    (inv(big) * scale, inv(a)),
+                    (cholesky(gram * scale) / scale.sqrt(), cholesky(gram)),
+                    (slogdet(big).1, slogdet(a).1 + n as f64 * scale.ln()),
+                ]
+            });
+        }
+    }
+    let graded = Eager::from(diagonal(&[1e200, 1e200, 1e-200, 1e-200]));
+    assert_close(&[det(graded).tensor().unwrap()], &[1.0.into()]);
+}
+
+#[test]
+fn the_exponential_of_a_matrix_that_is_far_from_normal_keeps_its_digits() -> Result<()> {
+    let got = reals(&expm(Eager::from(Tensor::from([[1.0, 1e12], [0.0, -1.0]]))).tensor()?);
+    let want = [1_f64.exp(), 1e12 * 1_f64.sinh(), 0.0, (-1_f64).exp()];
+    approx::assert_relative_eq!(got[..], want[..], max_relative = 1e-13);
+    Ok(())
+}
+
+#[test]
+fn empty_matrices_and_batches_have_values_and_gradients() {
+    let square =
+        |a: Var| (det(a), slogdet(a), inv(a), try_cholesky(a), eigh(a), eig(a), expm(a), hermitian_log(a));
+    let any = |a: Var| (lu(a), qr(a), svd(a), pinv(a), lstsq(a, a));
+    for dtype in [DType::F32, DType::C64] {
+        for shape in [&[0, 0][..], &[2, 0, 0], &[0, 5, 5], &[0, 3], &[2, 3, 0]] {
+            let (a, is_square) = (generic(dtype, shape), shape[shape.len() - 1] == shape[shape.len() - 2]);
+            let graph = graph_at([&a], |[a]| {
+                let all = |a| if is_square { (square(a), any(a)).leaves() } else { any(a).leaves() };
+                value_and_grad(a, |a| all(a).into_iter().map(|x| x.convert(dtype).sum().re()).sum::<Var>())
+            });
+            let results = run(&graph, &[&a]);
+            assert!(reals(&results[0])[0].is_finite() && results[1].ty() == a.ty());
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! Sorting, searching and scans, against plain loops and at their ties.
+
+use primula::prelude::*;
+
+use crate::support::*;
+
+fn slopes(x: &[f64], weights: &[f64], function: impl FnOnce(Var) -> Var) -> Vec<f64> {
+    let x = vector(x);
+    run_reals(&graph_at([&x], |[x]| vjp(x, vector(weights), function).1), &[&x]).remove(0)
+}
+
+#[test]
+fn scans_of_every_short_length_agree_with_a_loop() {
+    for n in 0..20 {
+        let x = wave(&Type::f64([n]));
+        let running = |step: fn(f64, f64) -> f64| {
+            let totals = reals(&x)
+                .into_iter()
+                .scan(None, |total, x| Some(*total.insert(total.map_or(x, |t| step(t, x)))));
+            Tensor::from_iter(totals)
+        };
+        let got = run(&graph_at([&x], |[x]| [cumprod(x, 0), cummax(x, 0), cumlogsumexp(x, 0)]), &[&x]);
+        assert_close(
+            &got,
+            &[running(|a, b| a * b), running(f64::max), running(|a, b| (a.exp() + b.exp()).ln())],
+        );
+    }
+}
+
+#[test]
+fn a_running_product_overflows_only_where_its_result_does() -> Result<()> {
+    let last = |x: Vec<f64>| cumprod(Eager::from(vector(&x)), 0).at(-1).item::<f64>();
+    approx::assert_relative_eq!(last(vec![1e-300, 1.0, 1e200, 1e200])?, 1e100, max_relative = 1e-14);
+    assert_eq!(last([vec![0.0], vec![10.0; 2000]].concat())?, 0.0);
+    assert_eq!(last(vec![10.0; 2000])?, f64::INFINITY);
+    Ok(())
+}
+
+#[test]
+fn ties_in_a_running_maximum_split_the_slope_evenly() {
+    assert_eq!(
+        slopes(&[2.0, 2.0, 1.0, 2.0, 3.0], &[0.0, 0.0, 2.0, 3.0, 1.0], |x| cummax(x, 0)),
+        [2.0, 2.0, 0.0, 1.0, 1.0]
+    );
+    assert_eq!(
+        slopes(&[1.0, 2.0, 0.0], &[1.0, 1.0, f64::INFINITY], |x| cummax(x, 0)),
+        [1.0, f64::INFINITY, 0.0]
+    );
+}
+
+#[test]
+fn a_running_logsumexp_has_exact_slopes_at_masks_and_large_offsets() {
+    let mask = f64::NEG_INFINITY;
+    assert_eq!(
+        slopes(&[mask, mask, 4e15, mask, 4e15], &[1.0; 5], |x| cumlogsumexp(x, 0)),
+        [0.0, 0.0, 2.5, 0.0, 0.5]
+    );
+}
+
+#[test]
+fn sorting_along_an_inner_axis_orders_each_line() {
+    let x = wave(&Type::f64([2, 30, 19]));
+    let graph = graph_at([&x], |[x]| (sort(x, 1), sort(x.transpose([0, 2, 1]), 2).transpose([0, 2, 1])));
+    let sorted = run(&graph, &[&x]);
+    assert_eq!(sorted[0], sorted[1]);
+    assert!(reals(&sorted[0]).into_iter().step_by(19).take(30).is_sorted());
+}
+
+#[test]
+fn top_k_takes_nan_first_and_keeps_ties_in_order() -> Result<()> {
+    let x = Eager::from(vector(&[0.0, 3.0, f64::NAN, -0.0, 3.0, 0.0]));
+    assert_eq!(top_k(&x, 5, 0).1.tensor()?, [2_i64, 1, 4, 0, 3].into());
+    assert_eq!(
+        argsort(Eager::from(Tensor::from([i64::MAX, i64::MIN, i64::MAX - 1])), 0).tensor()?,
+        [1_i64, 2, 0].into()
+    );
+    Ok(())
+}
+
+#[test]
+fn a_search_counts_the_elements_below() -> Result<()> {
+    let (all, x) = ([1.0, 2.0, 2.0, 2.0, 5.0, 7.0, f64::NAN], [0.0, 1.0, 2.0, 3.0, 7.0, 9.0, f64::NAN]);
+    for n in 0..=all.len() {
+        let below = |x: f64| all[..n].iter().filter(|y| y.total_cmp(&x).is_lt()).count() as i64;
+        assert_eq!(searchsorted(Eager::from(vector(&all[..n])), vector(&x)).tensor()?, x.map(below).into());
+    }
+    Ok(())
+}
