@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 # The speed-up over the fastest peer that each workload must reach on one core.
-TARGETS = {
+KERNELS = {
     "gelu_f32": 1.8,
     "gelu_f64": 2.0,
     "rosenbrock": 4.0,
@@ -27,7 +27,23 @@ TARGETS = {
     "mps": 1.3,
     "pendulum": 4.0,
 }
+PROGRAMS = {
+    "lstm": 1.2,
+    "attention": 1.3,
+    "convnet": 1.2,
+    "small_matrices": 4.0,
+    "kmeans": 8.0,
+    "gaussian_process": 1.5,
+    "svd_truncation": 1.0,
+    "kalman": 5.0,
+    "burgers": 2.0,
+    "negative_binomial": 2.5,
+    "bouncing_ball": 1.5,
+}
+TARGETS = KERNELS | PROGRAMS
+SETS = {"kernels": KERNELS, "programs": PROGRAMS}
 SINGLE_PRECISION = {"gelu_f32", "softmax_xent", "layer_norm", "mlp", "transformer"}
+SINGLE_PRECISION |= {"lstm", "attention", "convnet", "small_matrices"}
 
 Line = dict[str, Any]
 
@@ -50,9 +66,9 @@ def main() -> int:
     parser.add_argument("--torch-compile", metavar="PYTHON", help="likewise; slow to start")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--rounds", type=int, default=3, help="each side keeps its best round")
-    parser.add_argument("names", nargs="*", metavar="NAME", help="the workloads to run; all of them by default")
+    parser.add_argument("names", nargs="*", metavar="NAME", help="workloads, or the sets `kernels` and `programs`")
     args = parser.parse_args()
-    names = args.names or list(TARGETS)
+    names = [name for word in args.names or SETS for name in SETS.get(word, [word])]
 
     script = str(Path(__file__).with_name("peers.py"))
     pythons = {"jax": args.jax, "torch": args.torch, "torch-compile": args.torch_compile}

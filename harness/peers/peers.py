@@ -25,8 +25,9 @@ SAMPLE_S = 0.001
 TIMING_S = 0.5
 MIN_SAMPLES = 5
 
-# Unrolled, this loop takes minutes to compile.
-SKIPPED = {("torch-compile", "pendulum")}
+# Unrolled, these loops take minutes to compile, and the last takes seconds to run an op at a time.
+LOOPS = ["pendulum", "lstm", "kalman", "burgers", "bouncing_ball"]
+SKIPPED = {("torch-compile", name) for name in LOOPS} | {("torch", "bouncing_ball")}
 
 Call = Callable[[], tuple[Any, Sequence[Any]]]
 Prepare = Callable[[str, "Inputs"], Call]

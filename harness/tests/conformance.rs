@@ -17,8 +17,22 @@ fn cases(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("cases/{name}.jsonl"))
 }
 
+/// Each file, with its number of cases, and how many of those have a kernel that cannot be emitted.
+const LIBRARY: [(&str, usize, usize); 7] = [
+    ("complex", 52, 0),
+    ("library/fourier", 68, 68),
+    ("library/linalg", 188, 186),
+    ("library/ordering", 78, 43),
+    ("library/random", 14, 0),
+    ("library/special", 49, 0),
+    ("library/windows", 53, 0),
+];
+
 fn passes_every_case(mode: &str) {
-    for (name, count) in [("ops", 592), ("programs", 120), ("corners", 70), ("tails", 174)] {
+    let library = LIBRARY.map(|(name, count, _)| (name, count));
+    for (name, count) in
+        [("ops", 592), ("programs", 120), ("corners", 70), ("tails", 174)].into_iter().chain(library)
+    {
         assert_eq!(conformance(mode, &cases(name)), format!("{count} passed, 0 failed\n"));
     }
 }
@@ -43,6 +57,9 @@ fn emitted_rust_passes_every_program() {
 fn emitted_rust_passes_every_other_case() {
     for (name, count) in [("ops", 592), ("corners", 70), ("tails", 174)] {
         emitted_code_passes("rust", name, count, 0);
+    }
+    for (name, count, opaque) in LIBRARY {
+        emitted_code_passes("rust", name, count - opaque, opaque);
     }
 }
 

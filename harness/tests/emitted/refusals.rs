@@ -23,7 +23,7 @@ fn pair() -> Graph {
 #[test]
 fn an_opaque_kernel_is_named() {
     let scalar = trace([Type::f32([])], |[x]| scan(x, 0..9, |x, _| (cube_root(x), ())).0).unwrap();
-    let array = trace([Type::f32([2, 2])], |[x]| primula_examples::cholesky(x)).unwrap();
+    let array = trace([Type::f32([2, 2])], |[x]| cholesky(x)).unwrap();
     for emit in EMITTERS {
         assert_fails(emit(&scalar, "f".into()), "cube_root(f32[]): its kernel is a scalar function");
         assert_fails(emit(&array, "f".into()), "cholesky(f32[2, 2]): its kernel is an array function");

@@ -38,7 +38,7 @@ pub fn rosenbrock<V: Value>(x: &V) -> V {
     sum(100.0 * integer_pow(tail - &head * &head, 2) + integer_pow(1.0 - head, 2))
 }
 
-pub fn cross_entropy<V: Value>(logits: &V, labels: &V) -> V {
+pub fn mean_cross_entropy<V: Value>(logits: &V, labels: &V) -> V {
     let rows = logits.shape()[0];
     let picked = gather(logits, reshape(labels, [rows, 1]), 1);
     mean(logsumexp(logits, 1) - reshape(picked, [rows]), [0])
@@ -49,13 +49,13 @@ pub fn normalized<V: Value>(x: &V, weights: &[V]) -> V {
     affine_norm(x, &weights[0], &weights[1])
 }
 
-fn dense<V: Value>(x: &V, weights: &[V]) -> V {
+pub fn dense<V: Value>(x: &V, weights: &[V]) -> V {
     matmul(x, &weights[0]) + &weights[1]
 }
 
 pub fn mlp<V: Value>(inputs: &[V]) -> V {
     let hidden = gelu_tanh(dense(&gelu_tanh(dense(&inputs[6], inputs)), &inputs[2..]));
-    cross_entropy(&dense(&hidden, &inputs[4..]), &inputs[7])
+    mean_cross_entropy(&dense(&hidden, &inputs[4..]), &inputs[7])
 }
 
 pub fn transformer<V: Value>(inputs: &[V]) -> V {

@@ -5,6 +5,7 @@ mod inputs;
 mod limits;
 mod losses;
 mod process;
+mod programs;
 mod workloads;
 
 use std::hint::black_box;

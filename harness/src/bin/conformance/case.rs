@@ -43,7 +43,6 @@ pub enum Stop {
     /// The case itself makes no sense.
     Malformed(String),
     /// The target lacks something that the case needs.
-    #[cfg_attr(not(feature = "wgsl"), expect(dead_code, reason = "Rust has every type"))]
     Inexpressible(String),
     /// Emitted code did not compile, or crashed.
     Broken(String),
@@ -51,6 +50,9 @@ pub enum Stop {
 
 impl From<primula::Error> for Stop {
     fn from(error: primula::Error) -> Self {
-        Self::Refused(error)
+        match error.kind() {
+            primula::ErrorKind::OpaqueKernel => Self::Inexpressible(error.to_string()),
+            _ => Self::Refused(error),
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! Runs a case's steps, each through the op's ordinary function.
 
+use primula::ops::standard_deviation;
 use primula::prelude::*;
 use primula::{Error, PrimitiveOpKind};
 use serde::de::DeserializeOwned;
@@ -47,11 +48,15 @@ fn apply<V: Value>(step: &Step, values: &[V]) -> Result<V, Stop> {
     let args = step.args.iter().map(value).collect::<Result<Vec<_>, _>>()?;
     let mut params = Params(step.params.clone());
 
-    /// Each line is some ops, their inputs, and how to read each parameter.
+    /// Each line is some ops, their inputs, and how to read each parameter. Then come the ops with several results.
     macro_rules! ops {
-        ($($($op:ident),+: $arguments:tt;)* _ => $others:expr) => {
+        ($($($op:ident),+: $arguments:tt;)* { $($($tupled:ident),+: $own:tt -> $count:literal;)* } _ => $others:expr) => {
             match step.op.as_str() {
                 $($(stringify!($op) => ops!(@call $op $arguments),)+)*
+                $($(stringify!($tupled) => {
+                    let results = <[V; $count]>::from(ops!(@call $tupled $own));
+                    params.output(results)?
+                })+)*
                 _ => $others,
             }
         };
@@ -84,6 +89,31 @@ fn apply<V: Value>(step: &Step, values: &[V]) -> Result<V, Stop> {
         reduce_sum, reduce_sum_squares, reduce_prod, reduce_max, reduce_min: (x; axes: Vec<usize>);
         argmax, argmin, cumsum, softmax, log_softmax, logsumexp: (x; axis: usize);
         root_mean_square, rms_norm, layer_norm, standard_deviation: (x; axis: usize, eps: f64);
+        log10, cbrt, lgamma, digamma, erfinv, erfcx, log_ndtr, ndtri, i0e, i1e: (x);
+        cholesky, inv, det, pinv, expm, eigvalsh, svdvals, eigvals, hermitian_log: (a);
+        xlogy, gammainc, searchsorted, solve, lstsq, random_fold_in, cross_entropy: (a, b);
+        polygamma: (x; n: u8);
+        windows: (x; axis: usize, size: usize, stride: usize, dilation: usize);
+        conv: (x, w; stride: Vec<usize>, padding: Vec<(usize, usize)>, dilation: Vec<usize>, groups: usize);
+        max_pool, avg_pool: (x; size: Vec<usize>, stride: Vec<usize>, padding: Vec<(usize, usize)>);
+        sort, argsort, cumprod, cummax, cumlogsumexp, fft, ifft, rfft: (x; axis: usize);
+        irfft: (x; n: usize, axis: usize);
+        norm, fftn, ifftn, rfftn: (x; axes: Vec<usize>);
+        irfftn: (x; n: usize, axes: Vec<usize>);
+        var, std: (x; axes: Vec<usize>, ddof: usize);
+        roll: (x; shift: isize, axis: usize);
+        attention: (q, k, v; is_causal: bool);
+        triangular_solve: (a, b; lower: bool, unit_diagonal: bool);
+        hermitian_power: (a; exponent: f64);
+        random_split, random_permutation: (key; n: usize);
+        random_bernoulli: (key, p; shape: Vec<usize>);
+        random_categorical: (key, logits; axis: usize);
+        {
+            slogdet, qr, eigh, eig, try_cholesky: (a) -> 2;
+            svd, lu: (a) -> 3;
+            try_solve: (a, b) -> 2;
+            top_k: (x; k: usize, axis: usize) -> 2;
+        }
         _ => irregular(&step.op, &args, &mut params)?
     };
     match params.0.keys().next() {
@@ -96,6 +126,16 @@ fn apply<V: Value>(step: &Step, values: &[V]) -> Result<V, Stop> {
 fn irregular<V: Value>(op: &str, args: &[&V], params: &mut Params) -> Result<V, Stop> {
     Ok(match op {
         "concatenate" => concatenate(args, params.get("axis")?),
+        "stack" => stack(args, params.get("axis")?),
+        "random_bits" | "random_uniform" | "random_normal" => {
+            let ([key], shape) = (exactly(args)?, params.get::<Vec<usize>>("shape")?);
+            params.0.entry("dtype").or_insert(if op == "random_bits" { "u32" } else { "f32" }.into());
+            match op {
+                "random_bits" => random_bits(key, params.dtype()?, shape),
+                "random_uniform" => random_uniform(key, params.dtype()?, shape),
+                _ => random_normal(key, params.dtype()?, shape),
+            }
+        }
         "einsum" => einsum(args, params.get::<String>("spec")?),
         "convert" => convert(exactly::<_, 1>(args)?[0], params.dtype()?),
         "bitcast" => bitcast(exactly::<_, 1>(args)?[0], params.dtype()?),
@@ -141,6 +181,11 @@ impl Params {
             Ok(_) => Stop::Refused(Error::new(format!("`{name}`: {error}"))),
             Err(_) => Stop::Malformed(format!("`{name}`: {error}")),
         })
+    }
+
+    fn output<V, const N: usize>(&mut self, results: [V; N]) -> Result<V, Stop> {
+        let chosen = results.into_iter().nth(self.get("output")?);
+        chosen.ok_or_else(|| Stop::Malformed(format!("`output` must be below {N}")))
     }
 
     fn dtype(&mut self) -> Result<DType, Stop> {
