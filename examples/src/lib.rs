@@ -7,10 +7,7 @@
 mod dawson;
 mod elementwise;
 mod fixed_point;
-mod fourier;
-mod linalg;
 mod ode;
-mod sorting;
 mod sparse;
 mod stepping;
 pub mod targets;
@@ -18,10 +15,7 @@ pub mod targets;
 pub use dawson::*;
 pub use elementwise::*;
 pub use fixed_point::*;
-pub use fourier::*;
-pub use linalg::*;
 pub use ode::*;
-pub use sorting::*;
 pub use sparse::*;
 pub use stepping::*;
 
@@ -64,3 +58,7 @@ struct Guide;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/debugging.md")]
 struct Debugging;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/library.md")]
+struct Library;

@@ -84,3 +84,33 @@ fn a_model_with_named_parameters_learns_the_majority() {
     let output = run(env!("CARGO_BIN_EXE_recurrent"), &[""; 0]).unwrap();
     assert!(output.contains("128 of 128 right") && output.contains("proposal.bias   f32[8]"), "{output}");
 }
+
+/// The numbers in each line of what a program prints.
+fn numbers(program: &str) -> Vec<Vec<f64>> {
+    let words = |line: &str| line.split([' ', '[', ']']).filter_map(|word| word.parse().ok()).collect();
+    run(program, &[""; 0]).unwrap().lines().map(words).collect()
+}
+
+#[test]
+fn a_gaussian_process_finds_the_noise_and_is_unsure_far_from_its_data() {
+    let [noise, _, truth, mean, deviation] = &numbers(env!("CARGO_BIN_EXE_gaussian_process"))[..] else {
+        panic!()
+    };
+    assert!((noise[0] - 0.1).abs() < 0.025, "{noise:?}");
+    assert!(
+        (0..3).all(|at| (mean[at] - truth[at]).abs() < 0.15 && deviation[at] < 0.15),
+        "{mean:?} {deviation:?}"
+    );
+    assert!(deviation[3] > 0.5, "{deviation:?}");
+}
+
+/// Quadrature over the mean and the spread gives 4.40 ± 3.32 and 3.60 ± 3.22.
+#[test]
+fn the_eight_schools_have_their_known_posterior() {
+    let found = numbers(env!("CARGO_BIN_EXE_eight_schools")).concat();
+    assert!(
+        [4.40, 3.32, 3.60, 3.22].iter().zip(&found).all(|(want, got)| (got - want).abs() < 0.3),
+        "{found:?}"
+    );
+    assert!((0.8..1.0).contains(&found[4]), "{found:?}");
+}
