@@ -21,8 +21,8 @@ fn cases(name: &str) -> PathBuf {
 const LIBRARY: [(&str, usize, usize); 7] = [
     ("complex", 52, 0),
     ("library/fourier", 68, 68),
-    ("library/linalg", 188, 186),
-    ("library/ordering", 78, 43),
+    ("library/linalg", 188, 187),
+    ("library/ordering", 78, 42),
     ("library/random", 14, 0),
     ("library/special", 49, 0),
     ("library/windows", 53, 0),

@@ -6,8 +6,8 @@ use crate::prelude::*;
 
 /// Applies `step` to a carry, with each integer from `start` up to but without `end`.
 ///
-/// The bounds may be known only at run time, and the counter has the type in which they meet. It is a [`while_loop`],
-/// so for reverse mode use [`scan`] over `0..n`.
+/// The bounds may be known only at run time, and the counter has the type in which they meet. It is a [`while_loop`].
+/// If they are known when tracing, [`scan`] over `0..n` has a faster reverse mode.
 ///
 /// ```
 /// # use primula::prelude::*;

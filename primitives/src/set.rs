@@ -152,6 +152,6 @@ standard_set! {
         Expm expm, HermitianPower hermitian_power, HermitianLog hermitian_log,
     } helpers {
         LuFactor lu_factor, LuSolve lu_solve, Substitution substitution, Cofactors cofactors,
-        ExpmFrechet expm_frechet, GuardTies guard_ties
+        ExpmFrechet expm_frechet, GuardTies guard_ties, GuardCurvature guard_curvature
     }
 }

@@ -82,11 +82,16 @@ pub fn gather<T: AnyScalar, I: IntegerScalar>(
 ) -> Result<()> {
     shape!(x.with_shape(gathered(&x, &indices, axis)?));
     lower!(Class::Gather(by_element(x.shape(), indices.shape(), gathered(&x, &indices, axis)?, axis)));
+    // The axes along which `x` was broadcast join the indexed one, so that `x` is never repeated.
     transpose!(|ct| {
-        let all = Vec::from_iter(0..x.rank());
-        let zeros =
-            broadcast_in_dim(x.zero_tangent(), ct.shape().with_extent(axis, x.shape()[axis])?, &all[..]);
-        summed_to(scatter_add(zeros, broadcast_in_dim(indices, ct.shape(), all), ct, axis), &x.shape())
+        let (own, shape) = (x.shape(), ct.shape());
+        let (shared, kept): (Vec<_>, Vec<_>) =
+            (0..x.rank()).partition(|&at| at == axis || own[at] != shape[at]);
+        let (before, after) = kept.split_at(kept.partition_point(|&at| at < axis));
+        let order = [before, &shared, after].concat();
+        let merged = own.with_extent(axis, shared.iter().map(|&at| shape[at]).product())?;
+        let indices = transpose(broadcast_in_dim(indices, shape, Vec::from_iter(0..x.rank())), &order[..]);
+        scatter_add(x.zero_tangent(), reshape(indices, &merged), reshape(transpose(ct, order), merged), axis)
     });
     batch!(|axes| (gather(lifted(x, axes[0]), lifted(indices, axes[1]), axis + 1), 0));
     let shape = y.shape();

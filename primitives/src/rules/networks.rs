@@ -1,5 +1,7 @@
 //! Classes, their loss, and attention.
 
+use std::ops::Range;
+
 use super::normalization::{log_total, peak, unmasked};
 use super::reductions::restore;
 use crate::prelude::*;
@@ -44,11 +46,43 @@ pub fn attention(q: Var, k: Var, v: Var, #[param] is_causal: bool) -> Result<Var
     };
     ensure!(width == features, "`q` has {width} features, but `k` has {features}");
     ensure!(keys == values, "`k` has {keys} positions, but `v` has {values}");
-    let swapped = (0..k.rank() - 2).chain([k.rank() - 1, k.rank() - 2]);
-    let mut scores = matmul(q * (width.max(1) as f64).sqrt().recip(), transpose(k, Vec::from_iter(swapped)));
-    if is_causal {
-        let latest = iota(DType::I64, [queries, 1], 0) + Tensor::scalar(keys as i64 - queries as i64);
-        scores = select(Var::lift(iota(DType::I64, [keys], 0)).le(latest), scores, f64::NEG_INFINITY);
+    let (q, rows) = (q * (width.max(1) as f64).sqrt().recip(), |x: Var| x.rank().saturating_sub(2));
+    if !is_causal {
+        return Ok(attend(q, k, v, None));
     }
-    Ok(matmul(softmax(scores, scores.rank().saturating_sub(1)), v))
+    // Each block of queries leaves out the keys that none of them sees.
+    let size = queries.div_ceil(MOST_BLOCKS).max(1).next_multiple_of(SMALLEST_BLOCK);
+    let blocks = Vec::from_iter((0..queries.max(1)).step_by(size).map(|first| {
+        let end = queries.min(first + size);
+        let seen = |x: Var| part(x, rows(x), 0..(end + keys).saturating_sub(queries));
+        attend(
+            part(q, rows(q), first..end),
+            seen(k),
+            seen(v),
+            Some(Tensor::scalar((first + keys) as i64 - queries as i64)),
+        )
+    }));
+    let axis = rows(blocks[0]);
+    Ok(concatenate(blocks, axis))
+}
+
+/// More blocks would skip little more, and each is compiled on its own.
+const MOST_BLOCKS: usize = 8;
+const SMALLEST_BLOCK: usize = 128;
+
+fn part(x: Var, axis: usize, range: Range<usize>) -> Var {
+    let (mut start, mut stop) = (vec![0; x.rank()], x.shape().to_vec());
+    (start[axis], stop[axis]) = (range.start, range.end);
+    slice(x, start, stop, vec![1; x.rank()])
+}
+
+/// Attention without the scale. If it is causal, the first query sees the keys up to `latest`.
+fn attend(q: Var, k: Var, v: Var, latest: Option<Tensor>) -> Var {
+    let swapped = (0..k.rank() - 2).chain([k.rank() - 1, k.rank() - 2]);
+    let mut scores = matmul(q, transpose(k, Vec::from_iter(swapped)));
+    if let Some(latest) = latest {
+        let positions = |x: Var| Var::lift(iota(DType::I64, [x.shape()[x.rank() - 2]], 0));
+        scores = select(positions(k).le(positions(q).expand_dims(1) + latest), scores, f64::NEG_INFINITY);
+    }
+    matmul(softmax(scores, scores.rank().saturating_sub(1)), v)
 }

@@ -3,8 +3,8 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use primula::ops::{
-    cofactors, expm_frechet, guard_ties, linear_recurrence, lu_factor, lu_solve, standard_deviation,
-    substitution,
+    cofactors, expm_frechet, guard_curvature, guard_ties, linear_recurrence, lu_factor, lu_solve,
+    standard_deviation, substitution,
 };
 use primula::prelude::*;
 use primula::{Interface, PrimitiveOpKind};
@@ -102,7 +102,7 @@ impl Wild {
             Searchsorted searchsorted CrossEntropy cross_entropy RandomFoldIn random_fold_in Solve solve
             TrySolve try_solve Lstsq lstsq ExpmFrechet expm_frechet;
             Clamp clamp Select select DynamicUpdateSlice dynamic_update_slice Store store StoreU8 store_u8
-            GuardTies guard_ties;
+            GuardTies guard_ties GuardCurvature guard_curvature;
             Argmax argmax Argmin argmin Cumsum cumsum Softmax softmax LogSoftmax log_softmax Logsumexp logsumexp
             ExpandDims expand_dims Sort sort Argsort argsort Cumprod cumprod Cummax cummax Cumlogsumexp cumlogsumexp
             Fft fft Ifft ifft Rfft rfft;

@@ -2,8 +2,8 @@
 
 use primula::PrimitiveOpKind;
 use primula::ops::{
-    cofactors, expm_frechet, guard_ties, linear_recurrence, lu_factor, lu_solve, standard_deviation,
-    substitution,
+    cofactors, expm_frechet, guard_curvature, guard_ties, linear_recurrence, lu_factor, lu_solve,
+    standard_deviation, substitution,
 };
 use primula::prelude::*;
 
@@ -167,6 +167,7 @@ pub fn samples() -> Vec<Sample> {
         substitution: [a [3, 3], b [3, 2]] (a, b, true, true, true, true);
         hermitian_power: [a [3, 3]] (a, -0.5);
         expm_frechet: [a [2, 2], e [2, 2]] (a, e);
+        guard_curvature: [x [2], values [2]] (x, values, indices([2], &[0, 0]));
         guard_ties: [values [2], vectors [3, 2]] (values, vectors, indices([2], &[0, 0]));
     }
     samples.push(Sample {

@@ -418,3 +418,69 @@ fn empty_matrices_and_batches_have_values_and_gradients() {
         }
     }
 }
+
+#[test]
+fn a_hessian_at_repeated_values_is_nan_even_where_the_slopes_are_zero() -> Result<()> {
+    let rank_one = Tensor::from([[1.0, 0.0], [0.0, 0.0], [0.0, 0.0]]);
+    let cases: [(Tensor, fn(Var) -> Var); 5] = [
+        (diagonal(&[1.0, 1.0]), |a| (svdvals(a) - 1).powi(2).sum()),
+        (diagonal(&[1.0, 1.0, 1.0]), |a| eigvalsh(a).ln().powi(2).sum()),
+        (diagonal(&[0.0, 0.0]), |a| eigvals(a).powi(2).re().sum()),
+        (rank_one.clone(), |a| svdvals(a).powi(2).sum()),
+        (rank_one, |a| svdvals(a.t()).powi(2).sum()),
+    ];
+    for (a, loss) in cases {
+        let last = |h: Var| h.reshape([h.shape().size()]).at(h.shape().size() - 1);
+        let both = compile(&a, |a| [hessian(a, loss), jacrev(a, |a| grad(a, loss))].map(last))?;
+        assert!(both.run(&a)?.iter().all(|curvature| reals(curvature)[0].is_nan()), "at {a}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_masked_failure_stays_out_of_second_derivatives() -> Result<()> {
+    let losses: [(f64, fn(Var) -> (Var, Var), f64); 2] =
+        [(-1.0, |a| try_cholesky(a), -1.0 / 32.0), (0.0, |a| try_solve(a, a * 0 + 1), 1.0 / 32.0)];
+    for (bad, function, want) in losses {
+        let loss = |x: Var| {
+            let (y, is_fine) = function(x.reshape([2, 1, 1]));
+            select(is_fine, y.reshape([2]), 0).sum()
+        };
+        let x = vector(&[4.0, bad]);
+        let both = compile(&x, |x| [hessian(x, loss), jacrev(x, |x| grad(x, loss))])?.run(&x)?;
+        assert_eq!(both, [diagonal(&[want, 0.0]), diagonal(&[want, 0.0])]);
+    }
+    Ok(())
+}
+
+#[test]
+fn repeated_and_defective_eigenvalues_have_finite_vectors() {
+    let entries: [fn(usize, usize) -> bool; 3] =
+        [|_, _| true, |i, j| i % 3 == j % 3, |i, j| j == i || j == i + 1];
+    for (n, entry) in [24, 36, 48].into_iter().flat_map(|n| entries.map(|entry| (n, entry))) {
+        let a = tabulate(&Type::f64([n, n]), |at| f64::from(u8::from(entry(at / n, at % n))).into());
+        assert_identities(&a, |a| {
+            let (values, vectors) = eig(a);
+            vec![(a.matmul(vectors), vectors * values), (vectors.norm([0]), a.at(0) * 0 + 1)]
+        });
+    }
+}
+
+#[test]
+fn the_exponential_keeps_a_slow_mode_beside_a_fast_one() -> Result<()> {
+    for rate in [50.0_f64, 1e10, 1e18] {
+        let got = reals(&expm(Eager::from(Tensor::from([[-rate, rate], [0.0, -1.0]]))).tensor()?);
+        let (fast, slow) = ((-rate).exp(), (-1.0_f64).exp());
+        let want = [fast, (slow - fast) * rate / (rate - 1.0), 0.0, slow];
+        approx::assert_relative_eq!(got[..], want[..], max_relative = 1e-12, epsilon = 0.0);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_tiny_determinant_has_its_second_derivative() -> Result<()> {
+    let (d, f) = (Tensor::from([1e-12_f32; 4]), |d: Var| det(embed_diag(d, 0, 1)));
+    let got = compile(&d, |d| jvp(d, d, |d| grad(d, f)).1.at(0))?.run(&d)?.item::<f32>()?;
+    approx::assert_relative_eq!(got, 3e-36, max_relative = 1e-5, epsilon = 0.0);
+    Ok(())
+}

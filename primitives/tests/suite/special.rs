@@ -106,6 +106,7 @@ fn poles_and_ends_have_their_limits() {
     for a in [0.5, 3.0, 500.0] {
         assert_gives(|x| gammainc(a, x), &[(0.0, 0.0), (inf, 1.0), (1e30, 1.0), (-1.0, nan), (nan, nan)]);
     }
+    assert_gives(|a| gammainc(a, a), &[(inf, nan)]);
     assert_gives(|a| gammainc(a, 2.0), &[(-1.0, nan), (inf, 0.0), (nan, nan)]);
     assert_gives(|a| grad(a, |a| gammainc(a, 0.0).sum()), &[(0.5, 0.0), (40.0, 0.0)]);
     assert_gives(

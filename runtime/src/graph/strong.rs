@@ -66,6 +66,7 @@ impl Graph {
     /// Whether a call in this graph has guards that could change its result, given which of its operands are constants.
     pub(crate) fn needs_guard(&self, call: &Call, operands: &[ValueId]) -> bool {
         call.strong.is_some()
+            && !matches!(call.body, Body::Array { class: None, .. })
             && !scales_by_safe_constant(&self.nodes, self.roles, call, operands, call.strong_operands())
     }
 }
@@ -118,6 +119,10 @@ fn guarded(def: &Arc<Def>, tangents: &[usize]) -> Option<Arc<Def>> {
             if !groups.is_empty() && def.results[0].dtype().is_differentiable() =>
         {
             Body::Array { run: run.clone(), class: class.clone() }
+        }
+        // A kernel keeps its own zeros. The mark tells its rule that its result is a tangent too.
+        Body::Array { run, class: None } if !groups.is_empty() && def.results.len() == 1 => {
+            Body::Array { run: run.clone(), class: None }
         }
         Body::Array { .. } | Body::Linearized(_) => return None,
     };

@@ -4,12 +4,12 @@ use faer::diag::Diag;
 use faer::linalg::evd::{self, ComputeEigenvectors};
 use faer::{Mat, MatMut, Par};
 
-use super::NoConvergence;
 use super::cholesky::hermitian;
 use super::entry::{Entry, Wide, normalizer};
 use super::jacobi::{self, TINY};
 use super::vectors::{standardize, undefined};
 use super::workspace::with_stack;
+use super::{NoConvergence, singular};
 
 fn eigenvectors(are_wanted: bool) -> ComputeEigenvectors {
     if are_wanted { ComputeEigenvectors::Yes } else { ComputeEigenvectors::No }
@@ -27,7 +27,9 @@ pub fn eigh<T: Entry, R: Entry>(
     let decompose = if values.len() <= TINY { jacobi::eigh } else { blocked_eigh };
     decompose(a, scale, values, vectors.as_deref_mut())?;
     values.iter_mut().for_each(|value| *value = value.times(scale.recip()));
-    vectors.into_iter().for_each(|vectors| standardize(values, vectors, &mut []));
+    if let Some(vectors) = vectors {
+        standardize(values, vectors, &mut []);
+    }
     Ok(())
 }
 
@@ -73,9 +75,34 @@ pub fn eig<T: Entry, C: Entry>(
     if let Some((vectors, v)) = vectors.zip(v) {
         let mut v = Vec::from_iter((0..n * n).map(|at| v[(at / n, order[at % n])]));
         normalize_columns(&mut v, n);
+        repair(&matrix, &Vec::from_iter(order.iter().map(|&k| found[k])), &mut v)?;
         standardize(values, &mut v, &mut []);
         normalize_columns(&mut v, n);
         vectors.iter_mut().zip(v).for_each(|(x, v)| *x = C::narrow(v));
+    }
+    Ok(())
+}
+
+/// Replaces the vectors of each value that has one which is not finite, by null vectors of the shifted matrix.
+///
+/// faer's back substitution may divide by zero or overflow at a repeated value. A defective value has fewer null vectors
+/// than columns, and gets its last one again.
+fn repair(matrix: &Mat<Wide>, values: &[Wide], v: &mut [Wide]) -> Result<(), NoConvergence> {
+    let (n, tolerance) = (values.len(), 8.0 * values.len() as f64 * f64::EPSILON);
+    for k in 0..n {
+        if (0..n).all(|i| v[i * n + k].is_finite()) && (0..n).any(|i| v[i * n + k] != Wide::ZERO) {
+            continue;
+        }
+        let shift = |at: usize| if at / n == at % n { values[k] } else { Wide::ZERO };
+        let shifted = Vec::from_iter((0..n * n).map(|at| matrix[(at / n, at % n)] - shift(at)));
+        let (mut s, mut u, mut vh) = (vec![0.0; n], shifted.clone(), shifted.clone());
+        singular::svd(&shifted, n, &mut s, Some([&mut u, &mut vh]))?;
+        let first_null = s.partition_point(|&s| s > tolerance).min(n - 1);
+        let equal = (0..n).filter(|&j| (values[j] - values[k]).norm() <= tolerance);
+        for (count, j) in equal.enumerate() {
+            let row = (n - 1 - count).max(first_null);
+            (0..n).for_each(|i| v[i * n + j] = vh[row * n + i].conj());
+        }
     }
     Ok(())
 }

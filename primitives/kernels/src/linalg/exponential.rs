@@ -57,12 +57,34 @@ fn exponential<T: Entry>(a: &[T], n: usize) -> Vec<T> {
         total
     };
     let (odd, even) = (product(&a, &even_polynomial(1), n), even_polynomial(0));
+    // This is the approximant less the identity.
     let (numerator, denominator): (Vec<_>, Vec<_>) =
-        even.iter().zip(&odd).map(|(&v, &u)| (v + u, v - u)).unzip();
+        even.iter().zip(&odd).map(|(&v, &u)| (u + u, v - u)).unzip();
     let (mut factors, mut order, mut result) = (even, vec![0; n], odd);
     lu::factor(&denominator, &mut factors, &mut order);
     lu::solve(&factors, &order, &numerator, &mut result, false);
-    (0..count).fold(result, |result, _| product(&result, &result, n))
+    squared(result, n, count)
+}
+
+/// Squares `I + rest` this many times.
+///
+/// Beside a very fast mode, a slow one starts within rounding of 1. So the 1 of each diagonal entry is kept apart, until
+/// the entry has moved far from it.
+fn squared<T: Entry>(mut rest: Vec<T>, n: usize, count: i32) -> Vec<T> {
+    let mut ones = vec![1.0; n];
+    for _ in 0..count {
+        for (one, x) in ones.iter_mut().zip(rest.iter_mut().step_by(n + 1)).filter(|(_, x)| x.size() > 0.5) {
+            *x += T::of(std::mem::take(one));
+        }
+        let mut square = product(&rest, &rest, n);
+        for ((square, rest), own) in square.chunks_mut(n).zip(rest.chunks(n)).zip(&ones) {
+            let terms = square.iter_mut().zip(rest).zip(&ones).filter(|(_, other)| own + *other > 0.0);
+            terms.for_each(|((square, x), other)| *square += x.times(own + other));
+        }
+        rest = square;
+    }
+    rest.iter_mut().step_by(n + 1).zip(ones).for_each(|(x, one)| *x += T::of(one));
+    rest
 }
 
 /// It works in double precision for every type, so that the squarings lose none of the digits of `f32`.

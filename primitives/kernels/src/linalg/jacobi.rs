@@ -106,7 +106,9 @@ pub fn eigh<T: Entry, R: Entry>(
     })?;
     let order = sorted(n, |k| work[k][k].widen().re);
     values.iter_mut().zip(order).for_each(|(value, k)| *value = R::of(work[k][k].widen().re));
-    vectors.into_iter().for_each(|vectors| fill(vectors, n, |i, j| v[order[j]][i]));
+    if let Some(vectors) = vectors {
+        fill(vectors, n, |i, j| v[order[j]][i]);
+    }
     Ok(())
 }
 

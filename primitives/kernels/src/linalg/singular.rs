@@ -9,7 +9,7 @@ use faer::{Auto, Mat, MatMut, MatRef, Par};
 use super::NoConvergence;
 use super::entry::{Entry, normalizer};
 use super::jacobi::{self, TINY};
-use super::vectors::{standardize, undefined};
+use super::vectors::{scramble_null_vectors, standardize, undefined};
 use super::workspace::with_stack;
 
 /// The order from which faer divides and conquers, where its QR iteration is slower.
@@ -33,7 +33,14 @@ pub fn svd<T: Entry, R: Entry>(
         blocked(a, sides, scale, values, borrowed)?;
     }
     values.iter_mut().for_each(|value| *value = value.times(scale.recip()));
-    vectors.into_iter().for_each(|[u, vh]| standardize(values, u, vh));
+    if let Some([u, vh]) = vectors {
+        let rank = values.partition_point(|value| !value.is_zero());
+        if rank < values.len() {
+            scramble_null_vectors(MatMut::from_row_major_slice_mut(u, sides[0], values.len()), rank);
+            scramble_null_vectors(MatMut::from_column_major_slice_mut(vh, sides[1], values.len()), rank);
+        }
+        standardize(values, u, vh);
+    }
     Ok(())
 }
 

@@ -1,5 +1,6 @@
 //! What eigenvectors and singular vectors share.
 
+use faer::MatMut;
 use smallvec::{SmallVec, smallvec};
 
 use super::SMALL;
@@ -11,7 +12,9 @@ pub fn undefined<'a, R: Entry, T: Entry + 'a>(
     vectors: impl IntoIterator<Item = &'a mut [T]>,
 ) {
     values.fill(R::nan());
-    vectors.into_iter().for_each(|vectors| vectors.fill(T::nan()));
+    for vectors in vectors {
+        vectors.fill(T::nan());
+    }
 }
 
 /// Settles what is free in the columns of `u`. The rows of `vh`, which may be empty, change so that `u·vh` does not.
@@ -43,5 +46,29 @@ pub fn standardize<R: Entry, T: Entry>(values: &[R], u: &mut [T], vh: &mut [T]) 
     }
     for (row, &phase) in vh.chunks_mut(width.max(1)).zip(&phases) {
         row.iter_mut().for_each(|x| *x *= phase);
+    }
+}
+
+/// Turns the singular vectors from column `rank` on, whose values are 0, into generic ones among all that they could be.
+///
+/// As for equal values, a second derivative that depends on the choice then shows it. This is a reflection in a generic
+/// direction that is orthogonal to the other vectors, and for complex vectors a phase.
+pub fn scramble_null_vectors<T: Entry>(mut vectors: MatMut<'_, T>, rank: usize) {
+    let (length, count) = vectors.shape();
+    let along = |w: &[T], vectors: &MatMut<'_, T>, k: usize| {
+        (0..length).fold(T::zero(), |sum, i| sum + w[i].conjugate() * vectors[(i, k)])
+    };
+    let mut w = Vec::from_iter((0..length).map(|i| T::of(1.5 + ((i * i) as f64).sin())));
+    // Orthogonalizing twice is enough.
+    for k in (0..rank).chain(0..rank) {
+        let share = along(&w, &vectors, k).conjugate();
+        (0..length).for_each(|i| w[i] -= share * vectors[(i, k)]);
+    }
+    let square: f64 = w.iter().map(|x| x.square()).sum();
+    let weight = if square > T::EPSILON { 2.0 / square } else { 0.0 };
+    let phase = T::narrow(Wide::from_polar(1.0, if T::IS_REAL { 0.0 } else { 1.0 }));
+    for k in rank..count {
+        let share = along(&w, &vectors, k).times(weight);
+        (0..length).for_each(|i| vectors[(i, k)] = (vectors[(i, k)] - share * w[i]) * phase);
     }
 }

@@ -7,8 +7,8 @@ use super::solvers::lu_solve;
 use crate::prelude::*;
 use crate::rules::triangles::is_diagonal;
 
-/// The determinant. No partial product overflows, and a singular matrix has its true gradient. Past order 3, its higher
-/// derivatives are NaN.
+/// The determinant. No partial product overflows, and a singular matrix has its true gradient. Past order 3, higher
+/// derivatives are NaN where the condition number exceeds `0.01 / ε`.
 #[primitive(residuals = input(0) | saved(lu) | saved(rows))]
 pub fn det<T: FieldScalar + Entry>(a: In<T>, y: Out<T>, #[saved] lu: In<T>, #[saved] rows: In<i64>) {
     shape!(order(a.shape()).map(|_| per_matrix(&a, a.dtype(), &[])));
@@ -57,7 +57,7 @@ pub fn cofactors<T: FieldScalar + Entry>(a: In<T>, c: Out<T>, #[saved] lu: In<T>
         let inverse = inverse_transpose(a);
         let is_regular = (magnitude(a) * magnitude(inverse)).lt(0.01 / epsilon(a.dtype()));
         let inverse = select(is_regular, inverse, f64::NAN);
-        (da * inverse).total().column().column() * output - matmul(matmul(output, conj(da.h())), inverse)
+        (da * inverse).total().column().column() * output - matmul(output, matmul(conj(da.h()), inverse))
     });
     batch!(|_| (cofactors(a), 0));
     check!(a = invertible, unreached = 1);

@@ -45,7 +45,7 @@ pub fn phase_drift(vectors: Var, change: Tangent) -> Tangent {
     imag(gather(change, pivots, axis)) * (Complex::I / gather(vectors, pivots, axis))
 }
 
-/// Passes the tangents of values and their vectors through [`guard_ties()`]. A last value of 0 counts as a tie if
+/// Passes the tangents of values and their vectors through the two guards below. A last value of 0 counts as a tie if
 /// `is_singular`, since its vectors are free too.
 pub fn guarded(
     values: Var,
@@ -56,7 +56,8 @@ pub fn guarded(
     let (rank, n) = (values.rank(), values.shape()[values.rank() - 1]);
     let has_next = Var::lift(iota(DType::I64, [n], 0)).lt(Tensor::scalar(n as i64 - 1)) | is_singular;
     let ties = values.eq(pad_last(values, rank, NEXT.into_iter())) & has_next;
-    guard_ties(of_values, of_vectors, convert(ties, DType::I32))
+    let ties = convert(ties, DType::I32);
+    guard_ties(guard_curvature(of_values, values, ties), of_vectors, ties)
 }
 
 /// The padding that moves each element of the last axis one place down.
@@ -73,8 +74,7 @@ pub fn guard_ties(values: Var, vectors: Var, #[index] ties: Var) -> Result<(Var,
         if of_vectors.is_symbolic_zero() {
             return (of_values, of_vectors);
         }
-        let steps = of_values - pad_last(of_values, ties.rank(), NEXT.into_iter());
-        (of_values + select(ties.eq(0), Tangent::ZERO, steps * f64::NAN), of_vectors)
+        (unless_split(of_values, ties), of_vectors)
     });
     check!(ties = |rng| rng.integers([3], 0..1), unreached = 1);
     ensure!(
@@ -82,4 +82,26 @@ pub fn guard_ties(values: Var, vectors: Var, #[index] ties: Var) -> Result<(Var,
         "`values` must have an axis, and the shape of `ties`"
     );
     Ok((values, vectors))
+}
+
+/// `x`, unchanged. It is a tangent of `values`, whose `ties` are as for [`guard_ties()`]. If the values move too, as in
+/// a second derivative, then tied ones get NaN where the tangents of `x` differ.
+///
+/// That catches the same 0/0 in the Hessian of `Σ (λ − 1)²` at the identity, where every slope is 0.
+#[primitive(residuals = input(1) | input(2))]
+pub fn guard_curvature(x: Var, values: Var, #[index] ties: Var) -> Result<Var> {
+    jvp!(|dx, dvalues| if dvalues.is_symbolic_zero() { dx } else { unless_split(dx, ties) });
+    transpose!(x, |ct| guard_curvature(ct, values, ties));
+    check!(ties = |rng| rng.integers([3], 0..1), unreached = 1);
+    ensure!(
+        ties.rank() > 0 && ties.shape() == x.shape() && ties.shape() == values.shape(),
+        "`x` must have an axis, and the shape of `values` and of `ties`"
+    );
+    Ok(x)
+}
+
+/// `change`, or NaN where it differs between a tied value and the next.
+fn unless_split(change: Tangent, ties: Var) -> Tangent {
+    let steps = change - pad_last(change, ties.rank(), NEXT.into_iter());
+    change + select(ties.eq(0), Tangent::ZERO, steps * f64::NAN)
 }

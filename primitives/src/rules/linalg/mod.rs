@@ -15,6 +15,6 @@ mod system;
 pub use determinants::*;
 pub use factorizations::*;
 pub use functions::*;
-pub use gaps::{GuardTies, guard_ties};
+pub use gaps::{GuardCurvature, GuardTies, guard_curvature, guard_ties};
 pub use solvers::*;
 pub use spectra::*;

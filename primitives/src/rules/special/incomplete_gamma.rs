@@ -30,10 +30,11 @@ pub fn gammainc(a: Var, x: Var) -> Result<Var> {
     check!(
         a = |rng| mul(rng.uniform([6], 0.9..1.1), Tensor::from([0.5, 6.0, 2.0, 20.0, 20.0, 15.0])),
         x = |rng| mul(rng.uniform([6], 0.9..1.1), Tensor::from([1.0, 4.0, 5.0, 4.0, 24.0, 45.0])),
-        unreached = 2,
+        unreached = 3,
     );
+    let is_undefined = a.lt(0) | minimum(a, x).eq(f64::INFINITY);
     let [a, x] = promoted(a, x)?;
-    Ok(select(a.lt(0), f64::NAN, distribution(a, x)))
+    Ok(select(is_undefined, f64::NAN, distribution(a, x)))
 }
 
 /// Both in one real type, with its largest number in place of ∞.
