@@ -122,16 +122,15 @@ fn square_root(bound: Option<usize>) -> Graph {
 }
 
 #[test]
-fn a_while_loop_has_forward_mode_and_with_a_bound_reverse_mode() {
+fn a_while_loop_has_both_modes_and_needs_a_bound_only_to_emit_them() {
     let [a, one] = scalars([4.0, 1.0]);
     assert_close(&run(&square_root(None).jvp(&[0]).unwrap(), &[&a, &one]), &scalars([2.0, 0.25]));
     let (primal, linear) = square_root(None).linearize(&[0]).unwrap();
     let residuals = run(&primal, &[&a]).split_off(1);
     assert_close(&run(&linear, &Vec::from_iter(residuals.iter().chain([&one]))), &scalars([0.25]));
-    assert_fails(
-        square_root(None).grad(&[0]),
-        &["grad: while_loop", "needs a bound", "`bounded_while_loop`"],
-    );
+    let unbounded = square_root(None).grad(&[0]).unwrap();
+    assert_close(&run(&unbounded, &[&a]), &scalars([0.25]));
+    assert_fails(unbounded.to_rust("slope"), &["to_rust: ", "needs a bound", "`bounded_while_loop`"]);
 
     let slope = square_root(Some(20)).grad(&[0]).unwrap();
     assert_close(&run(&slope, &[&a]), &scalars([0.25]));
@@ -239,8 +238,8 @@ fn reverse_mode_keeps_no_invariant_for_each_step() {
         assert!(matrices < 15, "{matrices}");
     }
     assert_fails(
-        square_root(Some(usize::MAX)).grad(&[0]),
-        &["the residuals of while_loop[at most", "overflows"],
+        square_root(Some(usize::MAX)).grad(&[0]).unwrap().to_rust("slope"),
+        &["the residuals of a loop", "overflows"],
     );
 }
 

@@ -274,12 +274,17 @@ fn every_result_of_a_failed_jit_holds_the_error() {
     assert_fails(results.1.tensor(), &["do not broadcast"]);
 }
 
+#[primitive]
+fn doubled(x: f64) -> f64 {
+    transpose!(x, unsupported);
+    2.0 * x
+}
+
 #[test]
 fn an_output_with_no_reverse_mode_blocks_only_itself() {
-    let doubled = |x| while_loop(x, |x| compare(x, 10, Comparison::Lt), |x| 2 * x);
     let (graph, x) =
         (trace([Type::f64([])], |[x]| (x * x, doubled(x))).unwrap(), Eager::leaf(Tensor::scalar(3.0)));
     graph.call(&x)[0].backward().unwrap();
     assert_eq!(gradient(&x), [6.0]);
-    assert_fails(graph.call(&x)[1].backward(), &["bound"]);
+    assert_fails(graph.call(&x)[1].backward(), &["no reverse rule"]);
 }

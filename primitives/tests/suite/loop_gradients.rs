@@ -219,3 +219,30 @@ fn a_guess_at_an_inner_loop_never_sets_a_type() {
     let graph = graph_at([&x], |[x]| scan(0.0, 0..2, |total, _| (total + inner(x), ())).0);
     assert_eq!(run(&graph, &[&x]), [Tensor::scalar(2_f32)]);
 }
+
+#[test]
+fn a_tangent_crosses_a_long_chain_of_carries_in_a_few_rounds() {
+    thread_local!(static RULES: Cell<usize> = const { Cell::new(0) });
+    #[primitive(residuals = input(0))]
+    fn counted<T: Real>(x: T) -> T {
+        jvp!(|dx| {
+            RULES.set(RULES.get() + 1);
+            dx * cos(x)
+        });
+        x.sin()
+    }
+
+    let (n, x) = (200, Tensor::scalar(0.5));
+    let graph = graph_at([&x], |[x]| {
+        let taps = Vec::from_iter((0..n).map(|at| if at == 0 { x } else { Var::lift(Tensor::scalar(0.0)) }));
+        let shift = |taps: &[Var]| Vec::from_iter((0..n).map(|at| taps[(at + n - 1) % n]));
+        // The last carry only looks as if it depended on `x`.
+        let ((taps, idle), ()) = scan((taps, 1.0), 0..n - 1, |(mut taps, idle): (Vec<Var>, Var), i| {
+            taps[0] = counted(taps[0]);
+            ((cond(i.ge(0), || shift(&taps), || taps.clone()), idle + taps[n - 2].stop_gradient()), ())
+        });
+        taps[n - 1] + opaque(idle)
+    });
+    assert_eq!(graph.grad(&[0]).unwrap().interpret(&[&x]).unwrap(), [0.5_f64.cos().into()]);
+    assert!(RULES.get() < 20, "{}", RULES.get());
+}

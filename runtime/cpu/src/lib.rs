@@ -2,11 +2,12 @@
 //!
 //! The folders are the stages, in this order:
 //!
-//! 1. `lower` turns nodes into tasks over strided views.
-//! 2. `fuse` groups the tasks into loops, each of which is one lane program.
-//! 3. `nest` tiles loops that share rows into cache blocks, and into chunks for threads.
-//! 4. `plan` drives those stages, assigns memory and verifies the result.
-//! 5. `run` executes the steps, and `backend` supplies the code of each loop.
+//! 1. `rewrite` reshapes the module's branches, loops and products to suit a processor.
+//! 2. `lower` turns nodes into tasks over strided views.
+//! 3. `fuse` groups the tasks into loops, each of which is one lane program.
+//! 4. `nest` tiles loops that share rows into cache blocks, and into chunks for threads.
+//! 5. `plan` drives the last three, assigns memory and verifies the result.
+//! 6. `run` executes the steps, and `backend` supplies the code of each loop.
 //!
 //! `tape` is the public API on top of these stages. `memory` and `threads` serve all of them.
 
@@ -19,6 +20,7 @@ mod memory;
 mod nest;
 mod options;
 mod plan;
+mod rewrite;
 mod run;
 mod tape;
 #[cfg(test)]

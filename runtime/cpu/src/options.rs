@@ -30,6 +30,8 @@ impl CompileOptions {
                 unrolled: 1,
                 large: 2,
                 block_bytes: 64,
+                strip_bytes: 16,
+                speculated: 0,
                 chunk_work: 64,
                 terms_per_total: 1,
                 ops_per_step: 0.0,
@@ -64,6 +66,10 @@ pub(crate) struct Thresholds {
     pub large: usize,
     /// The size of a cache block: how much of each array a nest processes before it moves to the next rows.
     pub block_bytes: usize,
+    /// The size of a strip of a large product, which its readers take while it is in the cache.
+    pub strip_bytes: usize,
+    /// The most work, in additions, at which running both arms of a branch beats branching.
+    pub speculated: usize,
     /// The least work, in additions of one element, that is handed to another thread.
     pub chunk_work: usize,
     /// The fewest terms that a chunk must add to each of its private accumulators.
@@ -80,6 +86,8 @@ impl Default for Thresholds {
             unrolled: 16,
             large: 2048,
             block_bytes: 64 << 10,
+            strip_bytes: 512 << 10,
+            speculated: 256,
             chunk_work: 1 << 19,
             terms_per_total: 64,
             ops_per_step: 12.0,

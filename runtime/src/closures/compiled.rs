@@ -6,7 +6,7 @@ use std::panic::Location;
 use std::sync::Arc;
 
 use itertools::izip;
-use primula_cpu::{CompileOptions, Tape};
+use primula_cpu::{CompileOptions, Profile, Tape};
 
 use crate::compile::Function;
 use crate::declare::OpSet;
@@ -138,6 +138,12 @@ impl<I: Structure<Tensor>, O: Structure<Tensor, With<Tensor> = O>> Compiled<I, O
             Err(error)
         });
         Ok(refilled(&self.outputs, results?))
+    }
+
+    /// Runs the function for about a fifth of a second, and times each step of its tape.
+    pub fn profile(&self, inputs: impl Structure<Tensor, With<Tensor> = I>) -> Result<Profile> {
+        self.outline.check(&inputs)?;
+        self.tape().profile(&Vec::from_iter(&inputs.leaves()))
     }
 
     /// The same function, compiled again with these options.

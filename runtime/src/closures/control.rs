@@ -121,7 +121,8 @@ fn common_length(xs: &impl Vars, types: &[Type]) -> Result<usize> {
 
 /// Applies `step` to a carry for as long as `condition` gives true for it.
 ///
-/// It supports forward mode and `vmap`. Reverse mode needs [`bounded_while_loop`].
+/// Reverse mode runs the loop again, and keeps the residuals of the steps that it takes. To emit that, or to run it on a
+/// foreign runtime, use [`bounded_while_loop`].
 ///
 /// ```
 /// # use primula::prelude::*;
@@ -139,10 +140,10 @@ pub fn while_loop<C: Tree, P: Tree<Vars = Var>, R: Tree<Vars = C::Vars>>(
     repeat(None, &init.into_vars(), condition, step)
 }
 
-/// A [`while_loop`] of at most `bound` steps, which supports reverse mode.
+/// A [`while_loop`] of at most `bound` steps, whose reverse mode can be emitted.
 ///
 /// A run fails if the condition still holds after `bound` steps. To stop there on purpose, count the steps in the
-/// carry, and test the count in the condition. Reverse mode takes time and memory for `bound` steps.
+/// carry, and test the count in the condition. On a tape, reverse mode costs only the steps that are taken.
 ///
 /// ```
 /// # use primula::prelude::*;

@@ -4,7 +4,7 @@ use std::fmt;
 use std::panic::Location;
 use std::sync::Arc;
 
-use primula_cpu::CompileOptions;
+use primula_cpu::{CompileOptions, Profile};
 
 use super::compiled::{blank, trace_structure};
 use super::value::{Callable, Value};
@@ -82,6 +82,14 @@ impl<I, O: Structure<Tensor, With<Tensor> = O>> Jit<I, O> {
         let results =
             function.as_ref().map_err(Clone::clone)?.standalone_tape()?.run(&Vec::from_iter(&tensors))?;
         Ok(refilled(outputs.as_ref().expect("the closure has returned"), results))
+    }
+
+    /// Runs the function for about a fifth of a second, and times each step of the tape for these inputs.
+    pub fn profile(&self, inputs: impl Structure<Tensor, With<Tensor> = I>) -> Result<Profile> {
+        let tensors = inputs.leaves();
+        let (entry, types) = self.entry(&inputs, tensors.iter().map(Tensor::ty).collect());
+        let Specialization { function, .. } = entry.get_or_init(|| self.instantiate(&inputs, types));
+        function.as_ref().map_err(Clone::clone)?.standalone_tape()?.profile(&Vec::from_iter(&tensors))
     }
 
     /// Applies the function to traced or eager values, as [`Graph::call`] does a graph. Errors propagate like an op's.

@@ -12,9 +12,14 @@ use crate::transform::RegionMap;
 
 /// Inlines composites, folds constants, replaces each op by its body, and runs the passes that every back end needs.
 pub fn flatten(graph: &Graph) -> Result<Module> {
+    flatten_with(graph, Ok)
+}
+
+/// [`flatten`], with a last pass over the inlined graph.
+pub(super) fn flatten_with(graph: &Graph, pass: fn(Graph) -> Result<Graph>) -> Result<Module> {
     let (count, inlined) = (graph.outputs.len(), graph.inlined());
     let ordered = if inlined.has_effects() { inlined.sequenced(false) } else { inlined };
-    let module = accumulate_in_place(&close(&ordered, &mut FxHashMap::default())?);
+    let module = accumulate_in_place(&close(&pass(ordered)?, &mut FxHashMap::default())?);
     // The last token is no output. A tape runs a step with an empty result even if nothing reads that.
     Ok(Module { outputs: module.outputs[..count].into(), ..module })
 }

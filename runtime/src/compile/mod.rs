@@ -38,13 +38,15 @@ impl Graph {
     }
 
     pub(crate) fn compile_for(&self, options: &CompileOptions, usage: Usage) -> Result<Tape> {
-        // A checkpoint's two runs are different graphs, which would otherwise fuse different multiply-adds.
-        let usage = Usage { is_reproducible: usage.is_reproducible || self.has_checkpoints(), ..usage };
-        self.flatten_for("compile", |module| primula_cpu::compile(module, options, usage))
+        // The two runs of a value are different graphs, which would otherwise fuse different multiply-adds.
+        let usage = Usage { is_reproducible: usage.is_reproducible || self.recomputes(), ..usage };
+        let tape = flatten(self).and_then(|module| primula_cpu::compile(&module, options, usage));
+        tape.map_err(|error| error.within("compile"))
     }
 
-    fn flatten_for<T>(&self, context: &str, back_end: impl FnOnce(&Module) -> Result<T>) -> Result<T> {
-        flatten(self).and_then(|module| back_end(&module)).map_err(|error| error.within(context))
+    fn emit<T>(&self, context: &str, back_end: impl FnOnce(&Module) -> Result<T>) -> Result<T> {
+        let module = flatten::flatten_with(self, |graph| graph.without_sweeps());
+        module.and_then(|module| back_end(&module)).map_err(|error| error.within(context))
     }
 
     /// The source of a Rust function that computes this graph. It has no dependencies, and never allocates or panics.
@@ -61,7 +63,7 @@ impl Graph {
     /// # Ok::<(), primula::Error>(())
     /// ```
     pub fn to_rust(&self, interface: impl Into<Interface>) -> Result<Source> {
-        self.flatten_for("to_rust", |module| to_rust(module, &interface.into(), for_rust))
+        self.emit("to_rust", |module| to_rust(module, &interface.into(), for_rust))
     }
 
     /// The source of a WGSL function that computes this graph, to paste into a shader.
@@ -77,7 +79,7 @@ impl Graph {
     /// # Ok::<(), primula::Error>(())
     /// ```
     pub fn to_wgsl(&self, interface: impl Into<Interface>) -> Result<Source> {
-        self.flatten_for("to_wgsl", |module| to_wgsl(module, &interface.into(), for_wgsl, WgslForm::Function))
+        self.emit("to_wgsl", |module| to_wgsl(module, &interface.into(), for_wgsl, WgslForm::Function))
     }
 
     /// A block of WGSL statements that computes this graph, to paste into a function.
@@ -85,9 +87,7 @@ impl Graph {
     /// It reads each input by its name, and assigns each output to a `var` of its name that the host has declared.
     /// Their types are the same as in [`to_wgsl`](Self::to_wgsl).
     pub fn to_wgsl_body(&self, interface: impl Into<Interface>) -> Result<Source> {
-        self.flatten_for("to_wgsl_body", |module| {
-            to_wgsl(module, &interface.into(), for_wgsl, WgslForm::Body)
-        })
+        self.emit("to_wgsl_body", |module| to_wgsl(module, &interface.into(), for_wgsl, WgslForm::Body))
     }
 
     /// A whole WGSL compute shader that maps this graph over storage buffers, once in each invocation.
@@ -98,8 +98,6 @@ impl Graph {
     /// that all invocations share an input marked as a [`buffer`](Interface::buffer). The length of the first output
     /// decides how many values there are. A workgroup takes 64 of them, and workgroups may span two dimensions.
     pub fn to_wgsl_kernel(&self, interface: impl Into<Interface>) -> Result<Source> {
-        self.flatten_for("to_wgsl_kernel", |module| {
-            to_wgsl(module, &interface.into(), for_wgsl, WgslForm::Kernel)
-        })
+        self.emit("to_wgsl_kernel", |module| to_wgsl(module, &interface.into(), for_wgsl, WgslForm::Kernel))
     }
 }

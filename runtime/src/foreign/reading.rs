@@ -8,7 +8,7 @@ use primula_ir::Operation as Stored;
 use crate::declare::{OpSet, Primitive, Rule};
 use crate::graph::{self, Body, Builder, Control, Feed, Graph};
 use crate::prelude::*;
-use crate::transform::RegionMap;
+use crate::transform::{RegionMap, as_scans};
 
 impl Graph {
     /// The nodes, in topological order.
@@ -117,6 +117,7 @@ impl<'g> Node<'g> {
                     Control::Scan { length, is_reversed, .. } => {
                         Operation::Scan { step, feeds, length, is_reversed }
                     }
+                    Control::While { .. } if region.last_sweep() > 0 => Operation::Graph(as_scans(region)?),
                     Control::While { bound } => Operation::While { step, feeds, bound },
                     Control::Checkpoint { .. } => Operation::Graph(step.clone()),
                     Control::Map { .. } => Operation::Graph(region.batched()?),

@@ -10,13 +10,27 @@ impl Graph {
         self.steps().any(|node| node.region().is_some())
     }
 
-    pub(crate) fn has_checkpoints(&self) -> bool {
+    /// Whether a backward pass may compute values again, as it does for a checkpoint and for a `while_loop`.
+    pub(crate) fn recomputes(&self) -> bool {
         self.steps().any(|node| match (node.region(), node.call().map(|call| &call.body)) {
             (Some(region), _) => {
                 matches!(region.control, Control::Checkpoint { .. })
-                    || region.graphs.iter().any(Self::has_checkpoints)
+                    || region.last_sweep() > 0
+                    || region.graphs.iter().any(Self::recomputes)
             }
-            (_, Some(Body::Composite(body))) => body.has_checkpoints(),
+            (_, Some(Body::Composite(body))) => body.recomputes(),
+            _ => false,
+        })
+    }
+
+    /// Whether it has the gradient of a loop with no bound, which cannot be emitted or run on a foreign runtime.
+    pub(crate) fn has_growing_residuals(&self) -> bool {
+        self.steps().any(|node| match (node.region(), node.call().map(|call| &call.body)) {
+            (Some(region), _) => {
+                region.control == Control::While { bound: None } && region.last_sweep() > 0
+                    || region.graphs.iter().any(Self::has_growing_residuals)
+            }
+            (_, Some(Body::Composite(body))) => body.has_growing_residuals(),
             _ => false,
         })
     }
@@ -76,7 +90,7 @@ impl Graph {
 }
 
 /// Whether a node costs nothing to recompute, and saving its result instead of its operands would save no memory.
-fn is_free_to_rematerialize(node: &Node) -> bool {
+pub(crate) fn is_free_to_rematerialize(node: &Node) -> bool {
     match &node.def.operation {
         Operation::Splat(_) | Operation::Constant(_) => true,
         Operation::Call(call) => {

@@ -115,7 +115,7 @@ fn draw_region(
         }
         let id = picture.add(if *feed == Feed::Sliced { "each" } else { "carry" }, BoxStyle::Data, frame);
         operand.connect(picture, id);
-        if let Feed::Carried(output) = *feed {
+        if let Some((output, _)) = feed.carry() {
             carries.push((output, id));
         }
         Origin::of(id, ty)

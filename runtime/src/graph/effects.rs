@@ -67,7 +67,7 @@ impl Graph {
                         chained.feeds.push(if is_once {
                             Feed::Fixed
                         } else {
-                            Feed::Carried(region.result_count())
+                            Feed::of_carry(region.result_count(), region.last_sweep())
                         });
                         builder.region(chained, operands)
                     }

@@ -3,6 +3,7 @@
 //! Loop carries make each analysis a fixpoint, and regions nest. Restarting an inner fixpoint in each round of an outer
 //! one would take time exponential in the depth, so the inner one resumes from the previous round's marks.
 
+use super::reach::{SEARCH_ROUND, spread};
 use super::{Call, Graph, Marks, Node, Region, marked};
 use crate::prelude::*;
 
@@ -140,7 +141,12 @@ pub(crate) impl Region {
     ) -> &'f Marks {
         let Fixpoint { marks, graphs, .. } = fixpoint;
         let mut has_changed = add_marks(&mut marks.operands, operands);
+        let mut round = 0;
         while has_changed {
+            round += 1;
+            if round == SEARCH_ROUND {
+                spread(self, marks, None);
+            }
             let is_predicate_marked = self.control.has_predicate() && marks.operands[0];
             for (graph, fixpoints) in self.graphs.iter().zip(&mut *graphs) {
                 let depends = graph.mark_forward(marks.operands.iter().copied(), fixpoints);
@@ -169,7 +175,12 @@ pub(crate) impl Region {
         let mut has_changed = add_marks(&mut marks.results, results) | !std::mem::replace(has_begun, true);
         has_changed |= add_marks(&mut marks.operands, [need == Need::Values && self.control.has_predicate()]);
         self.link(marks);
+        let mut round = 0;
         while has_changed {
+            round += 1;
+            if round == SEARCH_ROUND {
+                spread(self, marks, Some(need));
+            }
             for (graph, fixpoints) in self.graphs.iter().zip(&mut *graphs) {
                 let is_needed = graph.needed(need, &marks.results, fixpoints);
                 add_marks(&mut marks.operands, graph.inputs().map(|input| is_needed[input]));

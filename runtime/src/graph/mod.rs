@@ -11,6 +11,7 @@ mod effects;
 mod flow;
 mod node;
 mod pairwise;
+mod reach;
 mod region;
 mod strong;
 
@@ -20,11 +21,13 @@ use std::sync::Arc;
 
 use primula_ir::ssa;
 
+pub(crate) use self::analysis::is_free_to_rematerialize;
 pub(crate) use self::builder::Builder;
 pub(crate) use self::flow::{Fixpoint, Fixpoints, Need, RegionFlow, add_marks};
 use self::node::Identity;
 pub(crate) use self::node::{ArrayKernel, Body, Call, DefExt, Linearized, Strong, Types};
 pub(crate) use self::pairwise::PartialSums;
+pub(crate) use self::reach::SEARCH_ROUND;
 pub(crate) use self::region::{Marks, RegionExt, Wire, ranks};
 pub(crate) use self::strong::Positions;
 use crate::declare::{Operator, Roles};

@@ -196,37 +196,57 @@ fn run<A: Array>(
     let start =
         |(source, ty): (&Option<usize>, _)| source.map_or_else(|| zeros(ty), |at| Ok(operands[at].clone()));
     let mut results = sources.iter().zip(types).map(start).collect::<Result<Vec<_>>>()?;
-    let mut sums =
-        Vec::from_iter(region.long_sums().into_iter().map(|(_, sum)| (sum.output, PartialSums::new())));
-    for turn in 0..control.max_trips() {
-        for (result, blocks) in sums.iter_mut().filter(|_| turn % BLOCK == BLOCK - 1) {
-            blocks.push(std::mem::replace(&mut results[*result], zeros(&types[*result])?), A::plus)?;
-        }
-        let index = control.index(turn);
-        let inputs = Vec::from_iter(operands.iter().zip(feeds).map(|(&operand, feed)| match *feed {
-            Feed::Sliced => operand.slice(index),
-            Feed::Carried(result) => results[result].clone(),
-            _ => operand.clone(),
-        }));
-        if control.has_predicate() && !holds(&inputs[0])? {
-            break;
-        }
-        let outputs = graphs[0].interpret_in(Some((*control, index)), &Vec::from_iter(&inputs), evaluate);
-        let outputs = outputs.map_err(|error| control.blame(index, error))?;
-        for ((result, output), source) in results.iter_mut().zip(outputs).zip(&sources) {
-            match source {
-                Some(_) => *result = output,
-                None => result.set_slice(index, &output),
+    // The inputs of each step, as far as the sweeps so far know them.
+    let (mut history, last) = (Vec::<Vec<A>>::new(), region.last_sweep());
+    for sweep in 0..=last {
+        let is_own = |operand: usize| feeds[operand].carry().is_some_and(|(_, own)| own == sweep);
+        let own = Vec::from_iter((0..types.len()).filter(|&result| sources[result].is_none_or(is_own)));
+        let outputs = Vec::from_iter(own.iter().map(|&result| graphs[0].outputs[result]));
+        let step = match last - sweep {
+            _ if last == 0 => graphs[0].clone(),
+            0 => graphs[0].with_outputs(&outputs),
+            _ => graphs[0].cut(&Vec::from_iter(graphs[0].inputs()), &outputs),
+        };
+        let sums = region.long_sums().into_iter().filter(|&(operand, _)| is_own(operand));
+        let mut sums = Vec::from_iter(sums.map(|(_, sum)| (sum.output, PartialSums::new())));
+        for turn in 0..if sweep == 0 { control.max_trips() } else { history.len() } {
+            for (result, blocks) in sums.iter_mut().filter(|_| turn % BLOCK == BLOCK - 1) {
+                blocks.push(std::mem::replace(&mut results[*result], zeros(&types[*result])?), A::plus)?;
+            }
+            let index = if sweep % 2 == 1 { history.len() - 1 - turn } else { control.index(turn) };
+            let inputs =
+                Vec::from_iter(operands.iter().zip(feeds).enumerate().map(|(at, (&operand, feed))| {
+                    match feed.carry() {
+                        Some((result, own)) if own == sweep => results[result].clone(),
+                        _ if sweep > 0 => history[index][at].clone(),
+                        _ if *feed == Feed::Sliced => operand.slice(index),
+                        _ => operand.clone(),
+                    }
+                }));
+            if control.has_predicate() && !holds(&inputs[0])? {
+                break;
+            }
+            let outputs = step.interpret_in(Some((*control, index)), &Vec::from_iter(&inputs), evaluate);
+            for (&result, output) in own.iter().zip(outputs.map_err(|error| control.blame(index, error))?) {
+                match sources[result] {
+                    Some(_) => results[result] = output,
+                    None => results[result].set_slice(index, &output),
+                }
+            }
+            match sweep {
+                _ if sweep == last => {}
+                0 => history.push(inputs),
+                _ => history[index] = inputs,
             }
         }
+        for (result, blocks) in sums {
+            results[result] = blocks.total(results[result].clone(), A::plus)?;
+        }
+        if region.condition().map(|result| holds(&results[result])).transpose()? == Some(true) {
+            return Err(control.unfinished());
+        }
     }
-    for (result, blocks) in sums {
-        results[result] = blocks.total(results[result].clone(), A::plus)?;
-    }
-    match region.condition() {
-        Some(result) if holds(&results[result])? => Err(control.unfinished()),
-        _ => Ok(results),
-    }
+    Ok(results)
 }
 
 fn map(

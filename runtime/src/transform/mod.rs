@@ -26,7 +26,7 @@ mod tangents;
 mod transpose;
 
 pub(crate) use pullback::{PrunedDerivative, Stages, where_possible};
-pub(crate) use regions::RegionMap;
+pub(crate) use regions::{RegionMap, as_scans};
 pub(crate) use reverse::with_aux;
 pub use simplify::SimplifyOptions;
 

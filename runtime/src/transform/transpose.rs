@@ -59,6 +59,15 @@ pub(super) fn transpose(graph: &Graph, wrt: &[usize]) -> Result<Graph> {
 
 /// Inlines the transpose of `graph` into the graph being built, and returns a cotangent per input.
 pub(super) fn pull_back(graph: &Graph, inputs: &[LinearArg], seeds: &[Option<ValueId>]) -> Result<Tangents> {
+    Ok(pull_back_with_outputs(graph, inputs, seeds)?.0)
+}
+
+/// [`pull_back`], which also returns each output that does not depend on the linear inputs.
+pub(super) fn pull_back_with_outputs(
+    graph: &Graph,
+    inputs: &[LinearArg],
+    seeds: &[Option<ValueId>],
+) -> Result<(Tangents, Vec<Option<ValueId>>)> {
     let is_linear = Vec::from_iter(inputs.iter().map(|&input| input == LinearArg::Linear));
     let graph = &regions::unzip(graph, &is_linear)?;
     let mut values = graph.table(inputs.iter().copied());
@@ -119,7 +128,8 @@ pub(super) fn pull_back(graph: &Graph, inputs: &[LinearArg], seeds: &[Option<Val
             }
         }
     }
-    Ok(graph.inputs().map(|input| cotangents[input]).collect())
+    let outputs = graph.outputs.iter().map(|&output| values[output].fixed()).collect();
+    Ok((graph.inputs().map(|input| cotangents[input]).collect(), outputs))
 }
 
 impl LinearArg {

@@ -44,6 +44,8 @@ pub(crate) enum Origin {
     Computed,
     /// Its writers start from zeros.
     Zeros,
+    /// It has an element of its type for each step of a `while_loop`, in memory that grows as the loop runs.
+    Stack,
 }
 
 pub(crate) struct Formula {

@@ -1,7 +1,7 @@
 //! Lowers a module to a [`dataflow`] graph of tasks. Lowering looks only at the classes of ops, never at their names.
 //!
 //! Values are materialized as late as possible. A view only changes strides. A pad is a [`grid`] of views, which
-//! [`pieces`] processes cell by cell. A tiny array is a list of scalars ([`unroll`], [`stages`]). [`tasks`] emits the
+//! [`pieces`] processes cell by cell. A [`short`] array may be a list of scalars ([`unroll`], [`stages`]). [`tasks`] emits the
 //! remaining maps, reductions and copies, while [`contract`] and [`indexed`] emit routines. [`formula`] interns the
 //! lane programs, [`mul_add`] chooses the FMAs beforehand, and [`redirect`] removes copies of matrix products
 //! afterwards.
@@ -14,6 +14,7 @@ mod indexed;
 mod mul_add;
 mod pieces;
 mod redirect;
+mod short;
 mod stages;
 mod tasks;
 mod unroll;
@@ -51,13 +52,17 @@ pub(crate) struct Caller<'a> {
 /// Other products are contracted to FMAs only if the caller says which `inputs` may be rounded products. If the caller
 /// `is_loop`, the scalar code stores each tiny output itself, which is faster than a copy.
 pub(crate) fn lower(module: &Module, caller: &Caller<'_>, target: &Target) -> Result<Dataflow> {
-    let (thresholds, has_fma) = (target.thresholds, simd::has_fma(target.level));
+    let (mut thresholds, has_fma) = (target.thresholds, simd::has_fma(target.level));
     let mut formulas = Formulas::default();
+    if caller.is_loop {
+        thresholds.unrolled = short::unrolled_in_step(module, &mut formulas, thresholds.unrolled);
+    }
     let mul_adds =
         caller.inputs.filter(|_| has_fma).map(|inputs| mul_add::find(module, inputs, &mut formulas));
     let mut lowering = Lowering {
         module,
         mul_adds,
+        stay_vectors: short::stay_vectors(module, &mut formulas, thresholds.unrolled),
         has_fma,
         values: module.table([]),
         singles: module.table([]),
@@ -101,6 +106,8 @@ struct Lowering<'g> {
     module: &'g Module,
     has_fma: bool,
     mul_adds: Option<MulAdds>,
+    /// As [`short::stay_vectors`] gives it.
+    stay_vectors: Vec<bool>,
     values: IdVec<ValueId, Option<Box<Value>>>,
     /// The fast path for a single real, integer or bool, which may be here instead of in `values`.
     singles: IdVec<ValueId, Option<Scalar>>,

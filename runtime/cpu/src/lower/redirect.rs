@@ -1,4 +1,4 @@
-//! Makes a matrix product write its result directly to the destination of a copy, or in the order of its only reader.
+//! Makes a matrix product write its result directly to the destination of a copy, or in the order of all its readers.
 
 use primula_ir::prelude::*;
 use primula_ir::{Axis, Layout};
@@ -6,38 +6,53 @@ use primula_ir::{Axis, Layout};
 use super::contract::outermost_first;
 use super::dataflow::{Dataflow, Task, TaskId, View, Work};
 use crate::backend::routine::{Matrices, Routine};
-use crate::memory::ArrayId;
 
 /// The tasks must be sorted, and stay sorted.
 pub(super) fn redirect_products(flow: &mut Dataflow) {
-    let mut readers = flow.arrays.table(0);
-    let read = flow.tasks.values().flat_map(|task| &task.reads).filter_map(View::array);
-    read.chain(flow.outputs.iter().copied()).for_each(|array| readers[array] += 1);
+    let is_product = |task: &Task| matches!(task.work, Work::Routine(Routine::Product(_)));
+    if !flow.tasks.values().any(is_product) {
+        return;
+    }
+    let (mut readers, mut is_fixed) =
+        (flow.arrays.table(SmallVec::<[_; 1]>::new()), flow.arrays.table(false));
+    for (id, task) in flow.tasks.iter() {
+        let arrays = task.reads.iter().enumerate().filter_map(|(read, view)| Some((read, view.array()?)));
+        arrays.for_each(|(read, array)| readers[array].push((id, read)));
+    }
+    flow.outputs.iter().for_each(|&output| is_fixed[output] = true);
     let mut is_changed = false;
     for copy in flow.tasks.ids() {
         let Task { work: Work::Send(to, None), reads, writes, .. } = &flow.tasks[copy] else { continue };
         let (view, to, target) = (reads[0].clone(), to.clone(), writes[0]);
-        if !view.is_conjugate
-            && let Some(writer) = redirect(flow, &readers, &view, &to)
+        if let Some(array) = view.array().filter(|&array| !is_fixed[array] && readers[array].len() == 1)
+            && !view.is_conjugate
+            && let Some(writer) = redirect(flow, &view, &to)
         {
             is_changed = true;
             // Do not redirect this product again: that needs a result that fills its array in order.
-            readers[target] += 1;
+            (is_fixed[array], is_fixed[target]) = (true, true);
             flow.tasks[writer].writes[0] = target;
             for task in flow.arrays[target].writers.iter_mut().filter(|task| **task == copy) {
                 *task = writer;
             }
         }
     }
-    for map in flow.tasks.ids() {
-        for read in 0..flow.tasks[map].reads.len() {
-            let Task { work, reads, .. } = &flow.tasks[map];
-            if matches!(work, Work::Map(_)) && flow.whole(&reads[read]).is_none() {
-                let (view, in_order) = (reads[read].clone(), Layout::row_major(&reads[read].layout.shape()));
-                if redirect(flow, &readers, &view, &in_order).is_some() {
-                    flow.tasks[map].reads[read].layout = in_order;
-                }
-            }
+    for array in flow.arrays.ids() {
+        let Some(&(task, read)) = readers[array].first() else { continue };
+        let view = flow.tasks[task].reads[read].clone();
+        let is_alike = |&(task, read): &(TaskId, usize)| {
+            let task = &flow.tasks[task];
+            flow.length(task).is_some() && task.reads[read].layout == view.layout
+        };
+        let in_order = Layout::row_major(&view.layout.shape());
+        if !is_fixed[array]
+            && flow.whole(&view).is_none()
+            && readers[array].iter().all(is_alike)
+            && redirect(flow, &view, &in_order).is_some()
+        {
+            readers[array]
+                .iter()
+                .for_each(|&(task, read)| flow.tasks[task].reads[read].layout = in_order.clone());
         }
     }
     if is_changed {
@@ -45,10 +60,9 @@ pub(super) fn redirect_products(flow: &mut Dataflow) {
     }
 }
 
-/// If `view` covers a product's result and is its only use, makes the product write through `to`, and returns its task.
-fn redirect(flow: &mut Dataflow, readers: &IdVec<ArrayId, u32>, view: &View, to: &Layout) -> Option<TaskId> {
-    let array =
-        view.array().filter(|&array| readers[array] == 1 && view.layout.size() == flow.size(array))?;
+/// If `view` covers a product's result, makes the product write through `to`, and returns its task.
+fn redirect(flow: &mut Dataflow, view: &View, to: &Layout) -> Option<TaskId> {
+    let array = view.array().filter(|&array| view.layout.size() == flow.size(array))?;
     let &[writer] = &flow.arrays[array].writers[..] else { return None };
     let Work::Routine(Routine::Product(product)) = &mut flow.tasks[writer].work else { return None };
     product.result = as_matrices(&destinations(&view.layout, to)?, product.sizes())?;

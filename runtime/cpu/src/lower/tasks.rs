@@ -110,7 +110,7 @@ impl Lowering<'_> {
     pub(super) fn send(&mut self, from: &View, array: ArrayId, to: Layout) {
         let mut from = from.clone();
         self.recompute(&mut from);
-        if to.size() <= self.thresholds.unrolled {
+        if self.stay_vectors.get(to.size()).is_some_and(|&stays| !stays || from.array().is_none()) {
             self.send_unrolled(&from, array, &to);
         } else {
             let op = if from.array().is_some() { "copy" } else { "fill" };

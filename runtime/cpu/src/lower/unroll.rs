@@ -4,11 +4,10 @@
 //! multiplications. At the end it is cut into [`stages`](super::stages).
 
 use primula_ir::prelude::*;
-use primula_ir::{
-    Binary, Instr, Label, Layout, MATH_COST, ProgramBuilder, Reduction, Reg, Site, Unary, marked,
-};
+use primula_ir::{Binary, Instr, Label, Layout, ProgramBuilder, Reduction, Reg, Site, Unary, marked};
 
 use super::dataflow::{Base, FormulaId, Origin, View};
+use super::short::is_cheap;
 use super::{Lowering, Views};
 use crate::memory::ArrayId;
 
@@ -37,11 +36,9 @@ pub(super) struct Scalars {
 }
 
 impl Lowering<'_> {
-    /// Whether to unroll a map. A math function costs one call per scalar, so a vector loop wins even on a few
-    /// elements.
     pub(super) fn unrolls_map(&self, formula: FormulaId, size: usize) -> bool {
-        let cost = self.formulas.list[formula].cost;
-        size == 1 || size <= self.thresholds.unrolled && size * cost <= 4 * (MATH_COST + 8)
+        size == 1
+            || self.stay_vectors.get(size) == Some(&false) && is_cheap(size, self.formulas.list[formula].cost)
     }
 
     /// The fast path of [`map_unrolled`](Self::map_unrolled), where each operand and the only result is one register.

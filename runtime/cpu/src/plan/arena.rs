@@ -14,7 +14,7 @@ pub(super) fn assign(flow: &Dataflow, steps: &mut [Step], aliases: &Aliases) -> 
     let homes = flow.arrays.values().map(|array| match &array.origin {
         Origin::Input(index) => Home::Input(*index),
         Origin::Constant(tensor) => Home::Constant(tensor.clone()),
-        Origin::Computed | Origin::Zeros => Home::Nowhere,
+        Origin::Computed | Origin::Zeros | Origin::Stack => Home::Nowhere,
     });
     let mut homes: Homes = homes.collect();
     for (index, &output) in flow.outputs.iter().enumerate() {

@@ -5,13 +5,14 @@ use primula_ir::prelude::*;
 
 use super::region::shared_operands;
 use super::verify;
+use crate::backend::routine::{Routine, Transpose};
 use crate::backend::scalar::Bytecode;
 use crate::backend::{Loop, Runner, Target};
 use crate::fuse::{Fusion, Group, splice};
-use crate::lower::{Dataflow, Origin, View, Work};
+use crate::lower::{Dataflow, Origin, Task, TaskId, View, Work};
 use crate::memory::{ArrayId, WorkingBytes};
 use crate::nest::Nest;
-use crate::run::{Action, Driver, Procedure, Step, distinct};
+use crate::run::{Action, Driver, Step, Sweeps, distinct};
 
 /// A step before its code is chosen.
 struct Draft<'a> {
@@ -33,6 +34,14 @@ pub(crate) fn steps(flow: &mut Dataflow, fusion: &Fusion, target: &mut Target) -
     drafts.map(|draft| draft.finish(flow, &users, target)).collect()
 }
 
+/// The routine for a task that fills a large array with the transpose of another.
+fn as_transpose(flow: &Dataflow, task: TaskId, target: &Target) -> Option<Transpose> {
+    let Task { work: Work::Send(to, None), reads, writes, .. } = &flow.tasks[task] else { return None };
+    let is_large = to.size() == flow.size(writes[0]) && to.size() >= 8 * target.thresholds.large;
+    let from = Some(&reads[0]).filter(|view| is_large && view.array().is_some() && !view.is_conjugate)?;
+    Transpose::new(from.dtype, [from.layout.clone(), to.clone()])
+}
+
 impl<'a> Draft<'a> {
     fn new(flow: &Dataflow, group: &'a Group, is_stored: &IdVec<ArrayId, bool>) -> Self {
         let first = &flow.tasks[group.loops[0][0]];
@@ -52,6 +61,9 @@ impl<'a> Draft<'a> {
         let is_alone = matches!(&group.loops[..], [only] if only.len() == 1);
         let is_copy = is_alone && flow.copied(first).is_some_and(|original| reads == [original]);
         let (mut ops, mut working_bytes) = (flow.tasks[first].ops.to_vec(), WorkingBytes::default());
+        if let Some(transpose) = as_transpose(flow, first, target).filter(|_| is_alone) {
+            flow.tasks[first].work = Work::Routine(Routine::Transpose(Box::new(transpose)));
+        }
         let action = match &mut flow.tasks[first].work {
             Work::Scalars(body) => {
                 let body = std::mem::take(&mut **body);
@@ -69,14 +81,13 @@ impl<'a> Draft<'a> {
                 let (region, arrays) = (def.region().expect("it is a region"), [&reads[..], &writes]);
                 let site = ops.first().map_or(Site::UNKNOWN, |label| label.site);
                 let sources = shared_operands(region, arrays);
-                if let Some(code) = Bytecode::new(&def, site, &sources, target.thresholds) {
+                if region.last_sweep() > 0 {
+                    Action::Sweeps(Box::new(Sweeps::new(region, arrays, flow, target)?))
+                } else if let Some(code) = Bytecode::new(&def, site, &sources, target.thresholds) {
                     (ops, working_bytes.registers) = (code.labels().collect(), code.scratch_bytes());
                     Action::Bytecode(Box::new(code))
                 } else {
-                    let driver = Driver::new(region, arrays, inputs.as_deref(), flow, target)?;
-                    let inner = driver.procedures.iter().map(Procedure::working_bytes);
-                    working_bytes = inner.fold(working_bytes, WorkingBytes::max);
-                    Action::Control(Box::new(driver))
+                    Action::Control(Box::new(Driver::new(region, arrays, inputs.as_deref(), flow, target)?))
                 }
             }
             Work::Map(_) | Work::Send(..) => {
@@ -95,6 +106,8 @@ impl<'a> Draft<'a> {
         let (ops, bytes) = (distinct(&ops), |array: ArrayId| flow.arrays[array].ty.bytes());
         let traffic = [&reads, &writes]
             .map(|arrays| distinct(arrays).into_iter().map(bytes).fold(0, usize::saturating_add));
-        Ok(Step { action, reads, writes, is_copy, clears: Vec::new(), ops, traffic, working_bytes })
+        let step = Step { action, reads, writes, is_copy, clears: Vec::new(), ops, traffic, working_bytes };
+        let inner = step.inner_steps().map(|inner| inner.working_bytes);
+        Ok(Step { working_bytes: inner.fold(working_bytes, WorkingBytes::max), ..step })
     }
 }

@@ -51,7 +51,7 @@ pub(crate) fn drop_copies(flow: &Dataflow, steps: &mut Vec<Step>, carries: &[(us
             let end = aliases.get(&to).copied().unwrap_or(to);
             let is_writable = match flow.arrays[from].origin {
                 Origin::Input(_) => ends.get(&from) == Some(&end),
-                Origin::Constant(_) => false,
+                Origin::Constant(_) | Origin::Stack => false,
                 Origin::Computed | Origin::Zeros => true,
             };
             if is_writable

@@ -1,11 +1,12 @@
 //! From a module to a procedure: runs lowering and fusion, chooses each step's code, and assigns memory.
 //!
-//! [`draft`] turns each fused group into a step, and recurses into a [`region`]. [`in_place`] drops the copies before
-//! updates, [`arena`] gives each remaining array its memory, and [`verify`] checks the result.
+//! [`draft`] turns each fused group into a step, and recurses into a [`region`]. [`order`] delays the steps that take
+//! memory, and [`in_place`] drops the copies before updates. [`arena`] gives each remaining array its memory, and [`verify`] checks the result.
 
 mod arena;
 mod draft;
 mod in_place;
+mod order;
 mod region;
 pub(crate) mod verify;
 
@@ -22,7 +23,8 @@ impl Procedure {
     pub fn new(module: &Module, caller: &Caller<'_>, target: &mut Target) -> Result<Self> {
         let mut flow = lower::lower(module, caller, target)?;
         let fusion = fuse::fuse(&flow, target.thresholds);
-        let mut steps = draft::steps(&mut flow, &fusion, target)?;
+        let steps = draft::steps(&mut flow, &fusion, target)?;
+        let mut steps = order::allocate_late(&flow, steps, target.thresholds.large);
         let aliases = in_place::drop_copies(&flow, &mut steps, caller.in_place);
         let (homes, arena_bytes) = arena::assign(&flow, &mut steps, &aliases)?;
         let is_computed = |&(index, array): &(usize, ArrayId)| match homes[array] {

@@ -1,13 +1,13 @@
 //! Compiles a region: a procedure for each of its graphs, and the working memory of the driver that calls them.
 
-use primula_ir::Region;
 use primula_ir::prelude::*;
+use primula_ir::{Body, Class, Module, Node, Region};
 
 use super::verify;
 use crate::backend::Target;
 use crate::lower::{Caller, Dataflow, Origin, Rounded};
 use crate::memory::{ArrayId, LINE};
-use crate::run::{Driver, LongSum, Procedure, RegionOperand, RegionResult};
+use crate::run::{Driver, LongSum, Procedure, RegionOperand, RegionResult, Sweeps};
 
 /// For each result, the operand that a loop carries to it, or whose array it shares for an in-place update.
 pub(crate) fn shared_operands(region: &Region, [reads, writes]: [&[ArrayId]; 2]) -> Vec<Option<usize>> {
@@ -57,5 +57,51 @@ impl Driver {
         ty.check_size()?;
         let working = flow.add_array(ty, Origin::Computed);
         Ok(Self { control: region.control, procedures, working, operands, results, sums, block_mask })
+    }
+}
+
+/// Whether a node is a view that is no smaller than its operand, so that stacking the operand is better.
+fn is_free(node: &Node) -> bool {
+    node.call().is_some_and(|call| {
+        matches!(call.body, Body::Array(Class::View(_) | Class::Sliding(_) | Class::Reshape))
+            && call.operands[0].size() <= node.def.results[0].size()
+    })
+}
+
+impl Sweeps {
+    pub fn new(
+        region: &Region,
+        [reads, writes]: [&[ArrayId]; 2],
+        flow: &mut Dataflow,
+        target: &mut Target,
+    ) -> Result<Self> {
+        let (step, sweeps) = (&region.graphs[0], region.sweeps(is_free)?);
+        let (mut drivers, mut stacks, mut arrays) = (Vec::new(), Vec::new(), FxHashMap::default());
+        for sweep in &sweeps {
+            let [inputs, outputs] = sweep.ends(step);
+            let (nodes, outputs) = step.nodes.cut(&inputs, &outputs);
+            let graphs = vec![Module { nodes: nodes.into(), input_count: inputs.len(), outputs }];
+            // A driver is compiled for the most steps, and told the real number when it runs.
+            let control =
+                if sweep.number == 0 { region.control } else { sweep.scan(region.control.max_trips()) };
+            let own = Region { control, graphs, feeds: sweep.feeds.clone() };
+            let operands = sweep
+                .operands
+                .iter()
+                .map(|&at| region.feeds[at].carry().map_or(reads[at], |(result, _)| writes[result]));
+            let mut own_reads = Vec::from_iter(operands);
+            let mut own_writes = Vec::from_iter(sweep.results.iter().map(|&result| writes[result]));
+            own_reads.extend(sweep.reads.iter().map(|read| arrays[read]));
+            for &saved in &sweep.saves {
+                let (ty, array) =
+                    (step.nodes.ty(saved), flow.add_array(step.nodes.ty(saved).clone(), Origin::Stack));
+                arrays.insert(saved, array);
+                stacks.push((array, ty.bytes()));
+                own_writes.push(array);
+            }
+            drivers.push(Driver::new(&own, [&own_reads, &own_writes], None, flow, target)?);
+        }
+        let carries = region.carries().map(|(operand, result)| [reads[operand], writes[result]]).collect();
+        Ok(Self { control: region.control, sweeps, drivers, carries, stacks })
     }
 }

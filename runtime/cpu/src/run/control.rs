@@ -45,6 +45,7 @@ pub(crate) struct RegionResult {
 /// One run of a loop.
 struct LoopRun<'a> {
     driver: &'a Driver,
+    control: Control,
     arrays: &'a IdVec<ArrayId, Span>,
     max_steps: usize,
 }
@@ -58,8 +59,10 @@ impl Driver {
     ) -> Result<()> {
         let branch = match self.control {
             Control::Scan { .. } | Control::While { .. } => {
-                return LoopRun { driver: self, arrays, max_steps: self.control.max_trips() }
-                    .run(&mut nested[0], resources);
+                let (control, (steps, outcome)) =
+                    (self.control, self.repeat(self.control, arrays, &mut nested[0], resources));
+                outcome.map_err(|error| control.blame(control.index(steps - 1), error))?;
+                return if self.continues(arrays) { Err(control.unfinished()) } else { Ok(()) };
             }
             Control::Map { .. } => unreachable!("flattening has batched it"),
             Control::Checkpoint { .. } => 0,
@@ -79,11 +82,30 @@ impl Driver {
         self.procedures[branch]
             .call(&mut nested[branch], resources, |index| arrays[self.results[index].array])
     }
+
+    /// Runs the loop with the length or the bound of `control`. Also returns the number of steps, with one that failed.
+    pub(super) fn repeat(
+        &self,
+        control: Control,
+        arrays: &IdVec<ArrayId, Span>,
+        bindings: &mut Bindings,
+        resources: &mut Resources<'_>,
+    ) -> (usize, Result<()>) {
+        LoopRun { driver: self, control, arrays, max_steps: control.max_trips() }.run(bindings, resources)
+    }
+
+    /// Whether this is a `while_loop` whose results ask for another step.
+    pub(super) fn continues(&self, arrays: &IdVec<ArrayId, Span>) -> bool {
+        let Some(&RegionOperand { feed: Feed::Carried(result), .. }) = self.operands.first() else {
+            return false;
+        };
+        self.control.has_predicate() && is_true(arrays[self.results[result].array])
+    }
 }
 
 impl LoopRun<'_> {
-    fn run(&self, bindings: &mut Bindings, resources: &mut Resources<'_>) -> Result<()> {
-        let (Driver { control, procedures, results, sums, working, .. }, arrays) = (self.driver, self.arrays);
+    fn run(&self, bindings: &mut Bindings, resources: &mut Resources<'_>) -> (usize, Result<()>) {
+        let (Driver { procedures, results, sums, working, .. }, arrays) = (self.driver, self.arrays);
         let carries = || results.iter().filter_map(|result| Some((result, self.first(result)?)));
         carries().for_each(|(result, first)| self.carry(0, result).copy_from(arrays[first]));
         sums.iter().for_each(|sum| sum.total(arrays[*working]).clear());
@@ -91,6 +113,7 @@ impl LoopRun<'_> {
         let (mut steps, mut outcome) = (0, Ok(()));
         while outcome.is_ok() && self.continues(steps) {
             if steps == 1
+                && resources.timings.is_none()
                 && let Some(finished) = self.run_fast_path(&mut steps, bindings, resources)
             {
                 outcome = finished;
@@ -100,15 +123,14 @@ impl LoopRun<'_> {
             outcome = procedures[0].call(bindings, resources, |output| self.target(steps, output));
             self.count_step(&mut steps, outcome.is_ok());
         }
-        outcome.map_err(|error| control.blame(control.index(steps - 1), error))?;
-        if control.has_predicate() && is_true(self.input(steps, &self.driver.operands[0])) {
-            return Err(control.unfinished());
+        if outcome.is_err() {
+            return (steps, outcome);
         }
 
         carries().for_each(|(result, _)| arrays[result.array].copy_from(self.carry(steps, result)));
         sums.iter()
             .for_each(|sum| sum.accumulate(arrays[results[sum.result].array], sum.total(arrays[*working])));
-        Ok(())
+        (steps, Ok(()))
     }
 
     /// Counts an iteration. If the iteration `has_written` its outputs, this may end a block of each long sum.
@@ -154,12 +176,12 @@ impl LoopRun<'_> {
     #[inline]
     fn continues(&self, steps: usize) -> bool {
         steps < self.max_steps
-            && (!self.driver.control.has_predicate() || is_true(self.input(steps, &self.driver.operands[0])))
+            && (!self.control.has_predicate() || is_true(self.input(steps, &self.driver.operands[0])))
     }
 
     #[inline]
     fn slice(&self, step: usize, array: ArrayId, bytes: usize) -> Span {
-        self.arrays[array].part(self.driver.control.index(step) * bytes, 0..bytes)
+        self.arrays[array].part(self.control.index(step) * bytes, 0..bytes)
     }
 
     /// The array that holds the initial value of a carry.

@@ -7,8 +7,10 @@ mod control;
 mod long_sum;
 mod procedure;
 mod step;
+mod sweeps;
 
 pub(crate) use self::control::{Driver, RegionOperand, RegionResult};
 pub(crate) use self::long_sum::LongSum;
-pub(crate) use self::procedure::{Bindings, Home, Homes, Procedure, Resources, RunStep};
+pub(crate) use self::procedure::{Bindings, Home, Homes, Procedure, Resources, RunStep, Timings};
 pub(crate) use self::step::{Action, Step, distinct};
+pub(crate) use self::sweeps::Sweeps;

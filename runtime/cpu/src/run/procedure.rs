@@ -1,6 +1,7 @@
 //! The steps of one graph, with their memory plan. A tape has a main procedure, and one for each graph of a region.
 
 use std::ops::Range;
+use std::time::{Duration, Instant};
 
 use primula_ir::prelude::*;
 
@@ -37,7 +38,12 @@ pub(crate) struct Resources<'a> {
     pub executable: &'a Executable,
     pub shared: &'a mut Buffer,
     pub workers: &'a mut Workers,
+    /// Where the steps inside regions are timed, if they are.
+    pub timings: Option<&'a mut Timings>,
 }
+
+/// The total time of each step, and how often it ran, keyed by its address.
+pub(crate) type Timings = FxHashMap<*const Step, (Duration, usize)>;
 
 /// A callback that runs one step.
 pub(crate) type RunStep<'a> = &'a mut dyn FnMut() -> Result<()>;
@@ -85,11 +91,11 @@ impl Procedure {
             Home::Nowhere | Home::Input(_) | Home::Output(_) => Span::EMPTY,
         });
         let arrays = IdVec::from_iter(arrays);
-        let nested = self.steps.iter().map(|step| match &step.action {
-            Action::Control(driver) => {
-                driver.procedures.iter().map(|inner| inner.bind(arrays[driver.working])).collect()
-            }
-            _ => Vec::new(),
+        let nested = self.steps.iter().map(|step| {
+            let drivers = step.drivers().iter().map(|driver| (&driver.procedures, arrays[driver.working]));
+            drivers
+                .flat_map(|(procedures, working)| procedures.iter().map(move |inner| inner.bind(working)))
+                .collect()
         });
         Bindings { nested: nested.collect(), arrays }
     }
@@ -132,8 +138,27 @@ impl Procedure {
         mut target: impl FnMut(usize) -> Span,
     ) -> Result<()> {
         self.set_outputs(bindings, |index| Ok(target(index)))?;
-        self.run_steps(bindings, resources, |_, run| run())?;
+        match resources.timings {
+            Some(_) => self.run_timed(bindings, resources)?,
+            None => self.run_steps(bindings, resources, |_, run| run())?,
+        }
         self.copied.iter().for_each(|&(index, array)| target(index).copy_from(bindings.arrays[array]));
+        Ok(())
+    }
+
+    #[cold]
+    fn run_timed(&self, bindings: &mut Bindings, resources: &mut Resources<'_>) -> Result<()> {
+        let mut times = SmallVec::<[_; 16]>::new();
+        self.run_steps(bindings, resources, |_, run| {
+            let start = Instant::now();
+            run().map(|()| times.push(start.elapsed()))
+        })?;
+        if let Some(timings) = &mut resources.timings {
+            for (step, time) in self.steps.iter().zip(times) {
+                let (total, runs) = timings.entry(step).or_default();
+                (*total, *runs) = (*total + time, *runs + 1);
+            }
+        }
         Ok(())
     }
 }

@@ -6,6 +6,7 @@ use primula_ir::prelude::*;
 
 use super::control::Driver;
 use super::procedure::{Bindings, Resources};
+use super::sweeps::Sweeps;
 use crate::backend::routine::Routine;
 use crate::backend::scalar::Bytecode;
 use crate::backend::{Port, Runner};
@@ -33,6 +34,7 @@ pub(crate) enum Action {
     Scalars(Box<Runner>),
     Routine(Routine),
     Control(Box<Driver>),
+    Sweeps(Box<Sweeps>),
     Bytecode(Box<Bytecode>),
 }
 
@@ -45,25 +47,34 @@ pub(crate) fn distinct<T: Eq + std::hash::Hash + Copy>(items: &[T]) -> Vec<T> {
 impl Step {
     /// The arrays that must be in memory while the step runs.
     pub fn arrays(&self) -> impl Iterator<Item = ArrayId> {
-        let working = if let Action::Control(driver) = &self.action { Some(driver.working) } else { None };
-        self.reads.iter().chain(&self.writes).copied().chain(working)
+        self.reads
+            .iter()
+            .chain(&self.writes)
+            .copied()
+            .chain(self.drivers().iter().map(|driver| driver.working))
+    }
+
+    pub fn drivers(&self) -> &[Driver] {
+        match &self.action {
+            Action::Control(driver) => std::slice::from_ref(driver),
+            Action::Sweeps(sweeps) => &sweeps.drivers,
+            _ => &[],
+        }
     }
 
     /// The steps of a region's procedures.
     pub fn inner_steps(&self) -> impl Iterator<Item = &Self> {
-        let procedures =
-            if let Action::Control(driver) = &self.action { &driver.procedures[..] } else { &[] };
-        procedures.iter().flat_map(|procedure| &procedure.steps)
+        self.drivers().iter().flat_map(|driver| &driver.procedures).flat_map(|procedure| &procedure.steps)
     }
 
     #[inline]
     pub fn run(
         &self,
-        arrays: &IdVec<ArrayId, Span>,
+        arrays: &mut IdVec<ArrayId, Span>,
         nested: &mut [Bindings],
         resources: &mut Resources<'_>,
     ) -> Result<()> {
-        let Resources { executable, shared, workers } = resources;
+        let Resources { executable, shared, workers, .. } = resources;
         self.clears.iter().for_each(|&array| arrays[array].clear());
         let outcome = match &self.action {
             Action::Nest(nest) => {
@@ -77,6 +88,7 @@ impl Step {
             }
             Action::Routine(routine) => routine.run(arrays, &self.reads, &self.writes, workers),
             Action::Control(driver) => driver.run(arrays, nested, resources),
+            Action::Sweeps(sweeps) => sweeps.run(arrays, nested, resources),
             Action::Bytecode(code) => {
                 code.run(arrays, [&self.reads, &self.writes], &mut workers.own().scratch)
             }

@@ -58,6 +58,11 @@ impl fmt::Display for Step {
                 let procedures = Vec::from_iter(driver.procedures.iter().map(Procedure::to_string));
                 write!(f, "{}({}) {}", driver.control, list(&self.reads), procedures.join(" else "))
             }
+            Action::Sweeps(sweeps) => {
+                let procedures =
+                    Vec::from_iter(sweeps.drivers.iter().map(|driver| driver.procedures[0].to_string()));
+                write!(f, "{}({}) {}", sweeps.control, list(&self.reads), procedures.join(" then "))
+            }
             Action::Bytecode(code) => {
                 write!(f, "{}({}) in {} ops of bytecode", code.control, list(&self.reads), code.len())
             }
@@ -102,6 +107,11 @@ pub(super) fn names(labels: &[Label]) -> Vec<&'static str> {
 /// Summarizes a step, with a line for each of its loops or inner steps.
 pub(crate) fn describe(step: &Step) -> String {
     let ops = |labels: &[Label]| if labels.is_empty() { "copy".into() } else { list(names(labels)) };
+    let inner = || {
+        String::from_iter(
+            step.inner_steps().map(|inner| format!("\n{}", describe(inner)).replace('\n', "\n  ")),
+        )
+    };
     match &step.action {
         Action::Routine(Routine::Product(product)) => {
             let ([m, n, k], batch) = (product.sizes(), product.result.batch.size());
@@ -109,11 +119,8 @@ pub(crate) fn describe(step: &Step) -> String {
             format!("gemm of {m}×{k} by {k}×{n}{times}: {}", ops(&step.ops))
         }
         Action::Routine(routine) => format!("{}: {}", routine.name(), ops(&step.ops)),
-        Action::Control(driver) => {
-            let lines =
-                step.inner_steps().map(|inner| format!("\n{}", describe(inner)).replace('\n', "\n  "));
-            format!("{}{}", driver.control, String::from_iter(lines))
-        }
+        Action::Control(driver) => format!("{}{}", driver.control, inner()),
+        Action::Sweeps(sweeps) => format!("{} in {} sweeps{}", sweeps.control, sweeps.drivers.len(), inner()),
         Action::Bytecode(code) => format!("{} in bytecode: {}", code.control, ops(&step.ops)),
         Action::Scalars(runner) => format!("scalars in {}: {}", runner.name(), ops(&step.ops)),
         Action::Nest(nest) => {

@@ -12,10 +12,11 @@ pub use self::profile::{Profile, StepProfile};
 use self::workspace::Pool;
 pub use self::workspace::TapeExt;
 use crate::backend::Target;
-use crate::backend::simd::Level;
+use crate::backend::simd::{Level, has_fma};
 use crate::backend::x86::{Assembly, Executable};
 use crate::lower::{Caller, Rounded};
 use crate::options::{CompileOptions, Usage};
+use crate::rewrite::Rewriter;
 use crate::run::Procedure;
 
 /// The most working memory that a frugal tape keeps.
@@ -51,11 +52,13 @@ pub fn compile(module: &Module, options: &CompileOptions, usage: Usage) -> Resul
     let (thresholds, level) = (options.thresholds, Level::new());
     let mut target =
         Target { level, thresholds, assembly: Assembly::new(level).filter(|_| !options.is_portable) };
-    let inputs = (!usage.is_reproducible).then(|| vec![Rounded::No; module.input_count]);
-    let whole =
-        if thresholds.is_all_bytecode && !module.outputs.is_empty() { &module.wrapped() } else { module };
+    let mut rewriter = Rewriter { thresholds, has_fma: has_fma(level), recomputes: false };
+    let is_wrapped = thresholds.is_all_bytecode && !module.outputs.is_empty();
+    let whole = if is_wrapped { module.wrapped() } else { rewriter.module(module, false) };
+    let inputs =
+        (!usage.is_reproducible && !rewriter.recomputes).then(|| vec![Rounded::No; module.input_count]);
     let caller = Caller { inputs: inputs.as_deref(), ..Caller::default() };
-    let main = Procedure::new(whole, &caller, &mut target)?;
+    let main = Procedure::new(&whole, &caller, &mut target)?;
     let Ok(executable) = target.assembly.map_or_else(|| Ok(Executable::default()), Assembly::finish) else {
         // The system refuses executable memory.
         return compile(module, &options.clone().portable(true), usage);

@@ -8,7 +8,7 @@ use primula_ir::{Stored, with_scalar};
 
 use super::{Check, Tape};
 use crate::memory::{Buffer, Scratch, Span, complete};
-use crate::run::{Bindings, Home, Resources, RunStep, Step};
+use crate::run::{Bindings, Home, Resources, RunStep, Step, Timings};
 use crate::threads::Workers;
 
 thread_local! {
@@ -35,7 +35,7 @@ impl Tape {
     ///
     /// After the first run, a run on one thread allocates only its outputs, unless `gemm` or a kernel allocates.
     pub fn run(&self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
-        let outputs = self.run_around(inputs, |_, run| run());
+        let outputs = self.run_around(inputs, None, |_, run| run());
         outputs
             .and_then(|outputs| self.check(inputs, &outputs).map(|()| outputs))
             .map_err(|error| error.within("run"))
@@ -66,7 +66,7 @@ impl Tape {
                 Span::of_output(outputs[index].data_mut(), types[index].1.size())
             })
         };
-        self.with_workspace(inputs, run)
+        self.with_workspace(inputs, None, run)
             .and_then(|()| self.check(inputs, outputs))
             .map_err(|error| error.within("run_into"))
     }
@@ -81,9 +81,10 @@ impl Tape {
     pub(crate) fn run_around(
         &self,
         inputs: &[&Tensor],
+        timings: Option<&mut Timings>,
         around: impl FnMut(&Step, RunStep<'_>) -> Result<()>,
     ) -> Result<Vec<Tensor>> {
-        self.with_workspace(inputs, |bindings, resources| {
+        self.with_workspace(inputs, timings, |bindings, resources| {
             let outputs = &self.main.outputs;
             let mut results = Vec::from_iter(outputs.iter().map(|(_, ty)| Tensor::unfilled(ty)));
             self.main.set_outputs(bindings, |index| {
@@ -107,6 +108,7 @@ impl Tape {
     fn with_workspace<T>(
         &self,
         inputs: &[&Tensor],
+        timings: Option<&mut Timings>,
         run: impl FnOnce(&mut Bindings, &mut Resources<'_>) -> Result<T>,
     ) -> Result<T> {
         Tensor::check_all(inputs, &self.main.input_types)?;
@@ -115,7 +117,8 @@ impl Tape {
         let mut workspace = idle.map_or_else(|| self.workspace(), Ok)?;
         let Workspace { bindings, shared, workers, .. } = &mut *workspace;
         bindings.set_inputs(inputs.iter().map(|input| Span::of(input.data())));
-        let outcome = run(bindings, &mut Resources { executable: &self.executable, shared, workers });
+        let outcome =
+            run(bindings, &mut Resources { executable: &self.executable, shared, workers, timings });
         if self.keeps_memory {
             pool().push(workspace);
         }
@@ -141,7 +144,7 @@ pub impl Tape {
     #[inline]
     fn run_each(&self, inputs: &[&Tensor], mut output: impl FnMut(Tensor)) -> Result<()> {
         let Some(runner) = self.main.as_scalars().filter(|_| self.main.arena_bytes == 0) else {
-            self.run_around(inputs, |_, run| run())?.into_iter().for_each(output);
+            self.run_around(inputs, None, |_, run| run())?.into_iter().for_each(output);
             return Ok(());
         };
         Tensor::check_all(inputs, &self.main.input_types)?;

@@ -20,6 +20,8 @@ pub(crate) struct Worker {
     /// The rows that pass between the loops of a nest, or a routine's totals.
     pub rows: Buffer,
     pub scratch: Scratch,
+    /// The memory for the residuals of a `while_loop` that is not in use.
+    pub stacks: Vec<Vec<u64>>,
 }
 
 /// One worker for each thread that has taken part.

@@ -18,6 +18,7 @@ mod rewrite;
 mod speculate;
 mod table;
 mod types;
+mod vanish;
 
 pub use builder::ProgramBuilder;
 pub use eval::{Evaluator, compute};

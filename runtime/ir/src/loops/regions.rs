@@ -26,6 +26,7 @@ impl Lowering {
         types: &[Type],
         sums: &[LongSum],
     ) -> Result<Vec<Value>> {
+        ensure!(region.last_sweep() == 0, "scalar loops cannot hold the residuals of a `while_loop`");
         let label = self.builder.label;
         let turns = match region.control {
             Control::Map { .. } => unreachable!("flattening has batched it"),
@@ -117,6 +118,7 @@ impl Lowering {
                 }
                 Feed::Fixed => invariants.push(self.defer_if_costly(operand)),
                 Feed::Sliced => invariants.push(operand),
+                Feed::Swept { .. } => unreachable!("`region` has refused it"),
             }
         }
         let or_stack = |(storage, ty): (Option<Storage>, _)| {
@@ -146,7 +148,7 @@ impl Lowering {
         let inputs = region.feeds.iter().filter_map(|feed| match *feed {
             Feed::Fixed => fixed.next(),
             Feed::Sliced => Some(fixed.next()?.row(index.clone())),
-            Feed::Carried(result) => Some(self.current(&storages[result])),
+            Feed::Carried(result) | Feed::Swept { result, .. } => Some(self.current(&storages[result])),
         });
         let inputs = inputs.collect();
         self.loops.push((region.control, opened.counter));

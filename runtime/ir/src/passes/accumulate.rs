@@ -246,6 +246,10 @@ impl<'m> Rewriter<'m> {
                 (None, _) => {}
             }
         }
+        // A total of a later sweep must not become an operand of an earlier one's region.
+        if region.last_sweep() > 1 {
+            return region.clone();
+        }
         let graphs = region.graphs.iter().map(|module| rewrite(&with_totals(module, &totals), true));
         Region { control: region.control, graphs: graphs.collect(), feeds }
     }

@@ -46,6 +46,9 @@ pub fn write_listing<G: Ssa + Display>(
                     Feed::Fixed => name(operand).to_string(),
                     Feed::Sliced => format!("each {}", name(operand)),
                     Feed::Carried(output) => format!("{} then output {output}", name(operand)),
+                    Feed::Swept { result, sweep } => {
+                        format!("{} then output {result} in sweep {sweep}", name(operand))
+                    }
                 });
                 let graphs = region.graphs.iter().format(" else ");
                 let graphs = if has_locations { format!("{graphs:#}") } else { graphs.to_string() };

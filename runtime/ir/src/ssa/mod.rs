@@ -3,13 +3,14 @@
 //! Both are a flat list of nodes in topological order, and both nest through regions. They differ in what a call is.
 //!
 //! `nodes` has the arena, `region` the control flow and `site` the source locations. `sums` finds the accumulators of
-//! loops, and `listing` prints either form.
+//! loops, `sweeps` splits a transposed `while_loop`, and `listing` prints either form.
 
 mod listing;
 mod nodes;
 mod region;
 mod site;
 mod sums;
+mod sweeps;
 
 use std::sync::Arc;
 
@@ -18,6 +19,7 @@ pub use self::nodes::{Node, Nodes, ValueId, Values};
 pub use self::region::{Control, Feed, FeedExt, Region, marked};
 pub use self::site::{Label, Site};
 pub use self::sums::{Accumulations, BLOCK, Chain};
+pub use self::sweeps::Sweep;
 use crate::prelude::*;
 
 /// A function from arrays to arrays in SSA form.

@@ -24,7 +24,7 @@ pub enum Control {
     /// no batching rule.
     Scan { length: usize, is_reversed: bool, is_transposed: bool, is_vmap: bool },
     /// Runs while operand 0 is true. That operand and every output are carried. The loop fails if the condition is
-    /// still true after `bound` turns.
+    /// still true after `bound` turns. Its transpose has further [sweeps](super::Sweep).
     While { bound: Option<usize> },
     /// Runs once. Its derivative saves only the operands, and rematerializes the rest in a copy of the region. The copy
     /// is sealed: it is never inlined, so CSE cannot merge it with the first run.
@@ -44,6 +44,9 @@ pub enum Feed {
     Sliced,
     /// The first run gets the operand, and each later run gets this output of the previous run.
     Carried(usize),
+    /// A carry of a later [sweep](super::Sweep) over the steps of a `while_loop`.
+    #[doc(hidden)]
+    Swept { result: usize, sweep: usize },
 }
 
 impl Control {
@@ -150,17 +153,27 @@ pub impl Feed {
 
     /// The same feed after the outputs have been renumbered.
     fn renumbered(self, number: impl FnOnce(usize) -> usize) -> Self {
-        if let Self::Carried(output) = self { Self::Carried(number(output)) } else { self }
+        self.carry().map_or(self, |(result, sweep)| Self::of_carry(number(result), sweep))
+    }
+
+    fn of_carry(result: usize, sweep: usize) -> Self {
+        if sweep == 0 { Self::Carried(result) } else { Self::Swept { result, sweep } }
+    }
+
+    /// The result and the sweep, if this is a carry.
+    fn carry(self) -> Option<(usize, usize)> {
+        match self {
+            Self::Carried(result) => Some((result, 0)),
+            Self::Swept { result, sweep } => Some((result, sweep)),
+            Self::Fixed | Self::Sliced => None,
+        }
     }
 }
 
 impl<G: Ssa> Region<G> {
     /// Each carry, as the positions of its operand and its result.
     pub fn carries(&self) -> impl Iterator<Item = (usize, usize)> {
-        self.feeds.iter().enumerate().filter_map(|(operand, &feed)| match feed {
-            Feed::Carried(result) => Some((operand, result)),
-            _ => None,
-        })
+        self.feeds.iter().enumerate().filter_map(|(operand, feed)| Some((operand, feed.carry()?.0)))
     }
 
     /// For each result, the operand that is its initial value, if the result is a carry.

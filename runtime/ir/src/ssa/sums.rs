@@ -74,7 +74,7 @@ impl<'g, G: Ssa> Accumulations<'g, G> {
 impl<G: Ssa> Region<G> {
     /// If the region only adds to an operand, returns the result that holds the total, and the most times that any one
     /// addition runs.
-    fn accumulates(&self, operand: usize) -> Option<(usize, usize)> {
+    pub fn accumulates(&self, operand: usize) -> Option<(usize, usize)> {
         let chains = self.graphs.iter().map(|graph| Accumulations::new(graph).chain(operand));
         let chains = chains.collect::<Option<Vec<_>>>()?;
         let (output, repeats) = (chains[0].output, chains.iter().map(|chain| chain.repeats).max()?);
@@ -84,11 +84,17 @@ impl<G: Ssa> Region<G> {
             .then_some((output, repeats.saturating_mul(self.control.max_trips())))
     }
 
-    /// The accumulators of a transposed scan that get more than [`BLOCK`] terms, each with the position of its operand.
+    /// The accumulators of a transposed loop that get more than [`BLOCK`] terms, each with the position of its operand.
     pub fn long_sums(&self) -> Vec<(usize, Chain)> {
-        let Control::Scan { length, is_transposed: true, .. } = self.control else { return Vec::new() };
-        let accumulations = Accumulations::new(&self.graphs[0]);
-        let sums = self.carries().filter_map(|(operand, result)| {
+        let is_scan = matches!(self.control, Control::Scan { is_transposed: true, .. });
+        if !is_scan && self.last_sweep() == 0 {
+            return Vec::new();
+        }
+        let (accumulations, length) = (Accumulations::new(&self.graphs[0]), self.control.max_trips());
+        let transposed = self
+            .carries()
+            .filter(|&(operand, _)| is_scan || matches!(self.feeds[operand], Feed::Swept { .. }));
+        let sums = transposed.filter_map(|(operand, result)| {
             let chain = accumulations.chain(operand)?;
             let ty = self.graphs[0].parts().0.ty(ValueId::new(operand));
             let is_long = length.saturating_mul(chain.terms()) > BLOCK;

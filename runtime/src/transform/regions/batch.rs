@@ -95,7 +95,7 @@ fn divergent_loop(region: &Region, wires: &[Wire], mapped: &Marks, size: usize) 
     let wires = [&[(any(wires[0].0)?, Feed::Carried(count))], wires].concat();
     let graph = graph_for(&wires, |inputs| {
         let (mask, inputs) = (inputs[1], tagged(&inputs[1..], mapped));
-        // An unbounded loop has no reverse mode, so finished examples can safely run a step that cannot fail.
+        // Finished examples can safely run a step that cannot fail. Strong zeros keep it out of their gradients.
         let is_harmless = region.control == Control::While { bound: None } && !step.may_fail();
         let next = if is_harmless {
             batch::map(step, &inputs, size)?

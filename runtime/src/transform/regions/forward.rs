@@ -1,6 +1,10 @@
 //! The JVP of a region: the same region around the JVPs of its graphs.
 
-use crate::graph::{Fixpoint, Fixpoints, Graph, Marks, Region, Values, add_marks, marked, ranks};
+use itertools::izip;
+
+use crate::graph::{
+    Fixpoint, Fixpoints, Graph, Marks, Region, SEARCH_ROUND, Values, add_marks, marked, ranks,
+};
 use crate::prelude::*;
 use crate::trace::{graph_of, push_region, type_of};
 use crate::transform::forward::Rules;
@@ -19,7 +23,12 @@ pub(in crate::transform) fn push_forward(
     let (count, needed) = (region.result_count(), region.needed(rules.need(), wanted).marks);
     mark_present(&mut active.operands, tangents, &needed.operands);
     // Iterate to a fixpoint: a carry that starts with no tangent may gain one, and pass it to another carry.
+    let mut round = 0;
     let graphs = loop {
+        round += 1;
+        if round == SEARCH_ROUND {
+            mark_chains(region, &needed, active, rules);
+        }
         let graphs = region.graphs.iter().zip(&mut *fixpoints);
         let graphs =
             graphs.map(|(graph, fixpoints)| derive(graph, &needed.results, active, rules, fixpoints));
@@ -41,6 +50,31 @@ pub(in crate::transform) fn push_forward(
         push_region(region.control, graphs.collect(), &Vec::from_iter(primals.chain(added)))?.into_iter();
     let values = results.by_ref().take(count).collect();
     Ok((values, scattered(results, &active.results).collect()))
+}
+
+/// Marks at once every carry that later rounds would give a tangent. It differentiates the step by all that may get one,
+/// and follows the present tangents through that. If some rule fails there, the rounds go on without help.
+fn mark_chains(region: &Region, needed: &Marks, active: &mut Marks, rules: Rules) {
+    let (step, count) = (&region.graphs[0], region.result_count());
+    let reached = region.dependents(active.operands.iter().copied()).operands;
+    let possible = izip!(reached, &needed.operands, step.input_types());
+    let operands = possible
+        .map(|(is_reached, &is_needed, ty)| is_reached && is_needed && ty.dtype().is_differentiable());
+    let mut all = Marks { operands: operands.collect(), results: vec![false; count] };
+    let Ok(derived) = derive(step, &needed.results, &mut all, rules, &mut Fixpoints::default()) else {
+        return;
+    };
+    let tangents = marked(&region.feeds, &all.operands).map(|feed| feed.renumbered(|result| count + result));
+    let feeds = region.feeds.iter().copied().chain(tangents).collect();
+    let present =
+        region.feeds.iter().map(|_| false).chain(marked(active.operands.iter().copied(), &all.operands));
+    let reached =
+        Region { control: region.control, graphs: vec![derived], feeds }.dependents(present).results;
+    add_marks(
+        &mut active.results,
+        reached[count..].iter().zip(&all.results).map(|(&is_reached, &has)| is_reached && has),
+    );
+    region.link(active);
 }
 
 /// Marks each position that is wanted and has a tangent.

@@ -1,8 +1,10 @@
 //! Transforms of regions (branches, loops and checkpoints). Each transforms the region's graphs and rewires them.
 //! [`batch`](mod@batch), [`forward`] and [`transpose`] serve the passes of those names. [`unzip`](mod@unzip) separates
 //! primal from linear results before a graph is cut or transposed, and [`prune`] removes dead results.
+//! [`bounded`] turns a transposed `while_loop` into scans.
 
 mod batch;
+mod bounded;
 mod forward;
 mod prune;
 mod transpose;
@@ -10,6 +12,7 @@ mod unzip;
 
 pub(crate) use self::batch::RegionMap;
 pub(super) use self::batch::batch;
+pub(crate) use self::bounded::as_scans;
 pub(super) use self::forward::push_forward;
 pub(super) use self::transpose::pull_back;
 pub(super) use self::unzip::unzip;

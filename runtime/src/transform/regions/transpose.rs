@@ -1,5 +1,6 @@
 //! Transposes a region whose results are all linear. A scan runs backwards, and carries an accumulator for the
-//! cotangent of each linear operand that is fixed across steps.
+//! cotangent of each linear operand that is fixed across steps. A `while_loop` keeps its primal carries, and the
+//! cotangents get [sweeps](primula_ir::ssa::Sweep) after theirs.
 
 use super::prune::{Pruned, pruned};
 use crate::graph::{Control, Feed, Region, Wire, marked};
@@ -38,27 +39,36 @@ fn transposed(region: &Region, operands: &[LinearArg], seeds: &[Option<ValueId>]
             Control::Scan { length, is_reversed: !is_reversed, is_transposed: true, is_vmap }
         }
         Control::Checkpoint { .. } => Control::Checkpoint { is_sealed: true },
-        Control::While { .. } => {
-            let cause = "reverse mode needs a bound on the number of steps, which `while_loop` and `for_range` lack; use `bounded_while_loop`, `scan` or forward mode";
-            bail!(ErrorKind::NoDerivative => "{cause}");
-        }
-        same @ (Control::Cond | Control::Map { .. }) => same,
+        same @ (Control::Cond | Control::Map { .. } | Control::While { .. }) => same,
     };
     let types = region.graphs[0].input_types();
     let active =
         Vec::from_iter((0..types.len()).filter(|&at| is_linear[at] && types[at].dtype().is_differentiable()));
-    let carried = |operand: usize| active.binary_search(&operand).ok().map(Feed::Carried);
+    let primal = Vec::from_iter(region.carries().filter(|&(operand, _)| !is_linear[operand]));
+    let sweep = |operand: usize| region.feeds[operand].carry().map_or(0, |(_, sweep)| sweep);
+    let last_sweep =
+        |kind: bool| (0..types.len()).filter(|&at| is_linear[at] == kind).map(sweep).max().unwrap_or(0);
+    // Subtracting from an odd number reverses both the order of the sweeps and the direction of each.
+    let mirror = if matches!(control, Control::While { .. }) {
+        (last_sweep(false) + last_sweep(true) + 1) | 1
+    } else {
+        0
+    };
+    let carried =
+        |operand: usize| Some(Feed::of_carry(active.binary_search(&operand).ok()?, mirror - sweep(operand)));
 
     let mut inputs = Vec::<(Wire, InputKind)>::new();
     for (at, (&operand, &feed)) in operands.iter().zip(&region.feeds).enumerate() {
         match (operand, carried(at), control) {
             (LinearArg::Fixed(value), ..) if !is_linear[at] => {
+                let feed =
+                    feed.renumbered(|_| active.len() + primal.partition_point(|&(operand, _)| operand < at));
                 inputs.push(((value, feed), InputKind::Fixed(at)))
             }
             (LinearArg::Fixed(_), ..) => {
                 ensure!(operand.is_zero(), "it is not linear: a carry starts at a constant that is not zero")
             }
-            (_, Some(sum), Control::Scan { .. }) if feed == Feed::Fixed => {
+            (_, Some(sum), _) if control.is_loop() && feed == Feed::Fixed => {
                 inputs.push(((zeros(&types[at]), sum), InputKind::Sum(at)))
             }
             _ => {}
@@ -86,12 +96,13 @@ fn transposed(region: &Region, operands: &[LinearArg], seeds: &[Option<ValueId>]
                     InputKind::Sum(at) => totals[at] = Some(input),
                 }
             }
-            let terms = transpose::pull_back(graph, &operands, &seeds)?;
+            let (terms, outputs) = transpose::pull_back_with_outputs(graph, &operands, &seeds)?;
             for (at, term) in terms.into_iter().enumerate().filter_map(|(at, term)| Some((at, term?))) {
                 is_reached[at] = true;
                 accumulate(&mut totals[at], term)?;
             }
-            Ok(active.iter().map(|&at| materialize(totals[at], &types[at])).collect())
+            let cotangents = active.iter().map(|&at| materialize(totals[at], &types[at]));
+            Ok(cotangents.chain(primal.iter().filter_map(|&(_, result)| outputs[result])).collect())
         })
     });
     let results = push_region(control, graphs.collect::<Result<_>>()?, &wires)?;
@@ -100,7 +111,7 @@ fn transposed(region: &Region, operands: &[LinearArg], seeds: &[Option<ValueId>]
     for (at, result) in active.iter().copied().zip(results) {
         cotangents[at] = match (control, region.feeds[at]) {
             // A scan of no steps passes a carry through.
-            (_, Feed::Carried(_)) => Some(result),
+            (_, feed) if feed.carry().is_some() => Some(result),
             _ if !is_reached[at] => None,
             (Control::Map { .. }, Feed::Fixed) => Some(apply_to_values(roles().sum((vec![0],))?, &[result])?),
             _ => Some(result),

@@ -5,7 +5,7 @@
 use primula_ir::Operation;
 
 use super::prune::pruned;
-use crate::graph::{Builder, Control, Def, Feed, Graph, Marks, Region, Values, marked};
+use crate::graph::{Control, Feed, Graph, Marks, Region, Values, marked};
 use crate::prelude::*;
 use crate::trace::{build, declare, graph_of, with_builder, zeros};
 
@@ -40,9 +40,6 @@ fn unzip_step(graph: &Graph, is_linear: &[bool], varies: &[bool]) -> Result<Grap
 fn split(region: &Region, operands: &[ValueId], linear: &Marks, varies: &[bool]) -> Result<Values> {
     let varies_in_loop = Vec::from_iter(region.feeds.iter().map(|&feed| feed != Feed::Fixed));
     let [first, second] = match region.control {
-        Control::While { bound: Some(length) } => {
-            with_residuals(&as_scan(region, length), linear, &varies_in_loop)?
-        }
         // These save no residuals: the linear region recomputes whatever it needs.
         Control::While { .. } => [region.clone(), region.clone()],
         Control::Checkpoint { .. } => {
@@ -56,50 +53,11 @@ fn split(region: &Region, operands: &[ValueId], linear: &Marks, varies: &[bool])
     let (first, second) =
         (pruned(&first, wanted), pruned(&second.without_effects(), linear.results.iter().copied()));
     Ok(with_builder(|builder| {
-        let mut fixed = first.push(builder, operands);
-        if let Control::While { bound: Some(_) } = region.control {
-            check_bound(builder, region, &mut fixed);
-        }
+        let fixed = first.push(builder, operands);
         let operands = Vec::from_iter(operands.iter().chain(fixed[count..].iter().flatten()).copied());
         let results = second.push(builder, &operands).into_iter().zip(fixed).zip(&linear.results);
         results.filter_map(|((linear, fixed), &is_linear)| if is_linear { linear } else { fixed }).collect()
     }))
-}
-
-/// Rewrites a bounded `while_loop` as a scan of `length` steps, each of which does nothing once the condition is false.
-fn as_scan(region: &Region, length: usize) -> Region {
-    let (step, feeds) = (&region.graphs[0], vec![Feed::Fixed; region.feeds.len()]);
-    let graphs = vec![step.clone(), region.identity_body()];
-    let guarded = Def::of_region(Region { control: Control::Cond, graphs, feeds });
-    let step = Builder::graph(step.roles, step.input_types(), |builder, inputs| {
-        builder.push(&guarded, inputs.into())
-    });
-    Region { control: Control::scan(length), graphs: vec![step], feeds: region.feeds.clone() }
-}
-
-/// Makes the results of [`as_scan`] fail where the `while_loop` would exceed its bound. The linear scan reads the
-/// stacked conditions, so it fails too.
-fn check_bound(builder: &mut Builder, region: &Region, results: &mut [Option<ValueId>]) {
-    let Some(last) = region.condition().and_then(|condition| results[condition]) else { return };
-    // A loop with the same bound and an identity step fails exactly if the last condition holds.
-    let idle = Builder::graph(builder.roles, vec![Type::bool([])], |_, inputs| inputs.into());
-    let check = Region { control: region.control, graphs: vec![idle], feeds: vec![Feed::Carried(0)] };
-    let mut operands = builder.region(check, [last][..].into());
-
-    let is_gated =
-        |at: usize, value| at < region.result_count() || builder.nodes.ty(value).dtype() == DType::Bool;
-    let present = results.iter_mut().enumerate().filter_map(|(at, result)| Some((at, result.as_mut()?)));
-    let gated = Vec::from_iter(present.filter_map(|(at, value)| is_gated(at, *value).then_some(value)));
-    operands.extend(gated.iter().map(|value| **value));
-    let types = Vec::from_iter(operands.iter().map(|&value| builder.nodes.ty(value).clone()));
-    let never = Builder::graph(builder.roles, types.clone(), |builder, _| {
-        types[1..].iter().map(|ty| builder.splat(Literal::ZERO, ty.clone())).collect()
-    });
-    let feeds = vec![Feed::Fixed; types.len()];
-    let always = Builder::graph(builder.roles, types, |_, inputs| inputs[1..].into());
-    let passed =
-        builder.region(Region { control: Control::Cond, graphs: vec![never, always], feeds }, operands);
-    gated.into_iter().zip(passed).for_each(|(value, passed)| *value = passed);
 }
 
 /// Two copies of the region: one with its graphs' residuals as extra results, and one with them as extra operands.

@@ -69,7 +69,7 @@ fn specialize(
         Builder::graph(graph.roles, types.clone(), |builder, inputs| {
             let mut firsts = FxHashMap::default();
             let inputs = sources.iter().map(|&at| match (outer.nodes.splat(operands[at]), feeds[at]) {
-                (_, Feed::Carried(_)) => inputs[at],
+                (_, feed) if feed.carry().is_some() => inputs[at],
                 (Some(value), _) => builder.splat(value, types[at].clone()),
                 _ if is_recomputed && is_foldable(outer, operands[at]) => {
                     builder.push(&outer.nodes.owner(operands[at]).def, Values::new())[0]

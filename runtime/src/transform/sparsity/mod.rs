@@ -86,7 +86,9 @@ fn sparse_jacobian(graph: &Graph, wrt: &[usize]) -> Result<SparseDerivative> {
         if forward.is_some() { colour::dense_rows(&sparsity) } else { vec![true; sparsity.shape().0] };
     let reverse = match (&forward, is_dense.contains(&true)) {
         (None, _) => Some(AdMode::Reverse.derive(graph, wrt)?),
-        (_, true) => if_supported(AdMode::Reverse.derive(graph, wrt))?,
+        // The result should run wherever the graph does.
+        (_, true) => if_supported(AdMode::Reverse.derive(graph, wrt))?
+            .filter(|reverse| !reverse.has_growing_residuals()),
         (_, false) => None,
     };
     is_dense.iter_mut().for_each(|is_dense| *is_dense &= reverse.is_some());

@@ -21,6 +21,26 @@ impl Matrix {
         let (least, end) = (reach.start as usize, reach.end as usize);
         self.array.pointer::<T>(least..end).wrapping_add(self.layout.start - least)
     }
+
+    /// Up to `count` rows or columns, from number `first` on.
+    fn part(&self, axis: usize, first: usize, count: usize) -> Self {
+        let mut layout = self.layout.clone();
+        layout.start = layout.start.wrapping_add_signed(first as isize * layout.axes[axis].stride);
+        layout.axes[axis].extent = count.min(layout.axes[axis].extent - first);
+        Self { layout, ..*self }
+    }
+}
+
+/// Multiplies in parts of at most `most` results, which `gemm` computes as dot products with no packing.
+pub(super) fn multiply_by_dots<T: FieldScalar>([left, right]: &[Matrix; 2], result: &Matrix, most: usize) {
+    let [m, n] = [0, 1].map(|axis| result.layout.axes[axis].extent);
+    let count = most / m.min(n);
+    for first in (0..m.max(n)).step_by(count) {
+        match m > n {
+            true => multiply::<T>(&left.part(0, first, count), right, &result.part(0, first, count)),
+            false => multiply::<T>(left, &right.part(0, first, count), &result.part(1, first, count)),
+        }
+    }
 }
 
 /// Computes `result = left · rightᵀ`.

@@ -30,8 +30,24 @@ impl Indexed {
     }
 
     /// Whether two positions can address the same element.
-    pub fn may_collide(&self) -> bool {
+    fn may_collide(&self) -> bool {
         self.layouts[0].distinct_size() < self.layouts[0].size()
+    }
+
+    /// Whether a scatter has a total for each update, and not for each element of the array.
+    fn is_sparse(&self) -> bool {
+        self.layouts[0].size() < (self.def.results[0].size() / 4).min(1 << 31)
+    }
+
+    /// The size of the wide totals that a scatter needs. An integer is its own total.
+    pub fn total_bytes(&self) -> usize {
+        let ty = &self.def.results[0];
+        let count = if self.is_sparse() { self.layouts[0].size() } else { ty.size() };
+        if self.may_collide() && ty.dtype().kind() != Kind::Integer {
+            sums::bytes(ty.dtype(), count)
+        } else {
+            0
+        }
     }
 
     /// Checks the indices, and visits each run of indexed elements with the matching run of the result or updates.
@@ -76,14 +92,14 @@ impl Indexed {
         )
     }
 
-    /// Checks the indices, and visits each run of indexed elements. All callers share this one loop.
+    /// [`for_each_run`](Self::for_each_run) as one loop that all its callers share.
     #[inline(never)]
-    fn for_each_indexed(&self, indices: Span, visit: &mut dyn FnMut(Run)) -> Result<()> {
-        self.for_each_run(indices, |indexed, _| visit(indexed))
+    fn for_each_indexed(&self, indices: Span, visit: &mut dyn FnMut(Run, Run)) -> Result<()> {
+        self.for_each_run(indices, visit)
     }
 
     pub fn check(&self, indices: Span) -> Result<()> {
-        self.for_each_indexed(indices, &mut |_| ())
+        self.for_each_indexed(indices, &mut |_, _| ())
     }
 
     pub fn gather(&self, array: Span, indices: Span, result: Span) -> Result<()> {
@@ -99,7 +115,6 @@ impl Indexed {
     fn add<T: Summed>(&self, array: Span, indices: Span, updates: Span, buffer: &mut Buffer) -> Result<()> {
         let ty = &self.def.results[0];
         let (parts, elements, updates) = (ty.dtype().parts(), array.all_mut::<T>(), updates.all::<T>());
-        // An integer is its own accumulator.
         if size_of::<T::Sum>() == size_of::<T>() || !self.may_collide() {
             return self.for_each_run(
                 indices,
@@ -107,26 +122,53 @@ impl Indexed {
                 |to, from| fold_run((elements, &to), (updates, &from), parts, T::plus),
             );
         }
-        // Many updates may hit one element, so each updated element gets a wide accumulator, as in a reduction.
-        let totals: &mut [T::Sum] = cast_slice_mut(buffer.bytes(sums::bytes(ty.dtype(), ty.size()))?);
-        let is_dense = 4 * self.layouts[0].size() >= ty.size();
-        let for_each_target = |visit: &mut dyn FnMut(Run)| match is_dense {
-            true => {
-                visit(Run { lanes: 0..ty.size(), start: 0, stride: 1 });
-                Ok(())
-            }
-            false => self.for_each_indexed(indices, visit),
-        };
-        for_each_target(&mut |run| {
-            fold_run((totals, &run), (elements, &run), parts, |_, first| first.start())
-        })?;
+        // Many updates may hit one element, so they are added in a wide total, as in a reduction.
+        let totals: &mut [T::Sum] = cast_slice_mut(buffer.bytes(self.total_bytes())?);
+        if self.is_sparse() {
+            return self.add_sparse(elements, indices, updates, totals);
+        }
+        totals.iter_mut().zip(&*elements).for_each(|(total, first)| *total = first.start());
         self.for_each_run(
             indices,
             #[inline(always)]
             |to, from| fold_run((totals, &to), (updates, &from), parts, T::add),
         )?;
-        for_each_target(&mut |run| {
-            fold_run((elements, &run), (totals, &run), parts, |_, total| T::value(total))
+        elements.iter_mut().zip(&*totals).for_each(|(element, &total)| *element = T::value(total));
+        Ok(())
+    }
+
+    /// The updates of one element share the total of the last of them. Until that is stored, the element holds the number
+    /// of the total in its first four bytes.
+    fn add_sparse<T: Summed>(
+        &self,
+        array: &mut [T],
+        indices: Span,
+        updates: &[T],
+        totals: &mut [T::Sum],
+    ) -> Result<()> {
+        let number = |element: &mut T| cast_slice::<_, u32>(std::slice::from_mut(element))[0] as usize;
+        self.for_each_scalar(indices, |own, to, _| totals[own] = array[to].start())?;
+        self.for_each_scalar(indices, |own, to, _| cast_slice_mut(&mut array[to..=to])[0] = own as u32)?;
+        self.for_each_scalar(indices, |_, to, from| {
+            let total = &mut totals[number(&mut array[to])];
+            *total = T::add(*total, updates[from]);
+        })?;
+        self.for_each_scalar(indices, |own, to, _| {
+            if number(&mut array[to]) == own {
+                array[to] = T::value(totals[own]);
+            }
+        })
+    }
+
+    /// Visits each real part of each update, with its number, its target's offset and its own offset.
+    fn for_each_scalar(&self, indices: Span, mut visit: impl FnMut(usize, usize, usize)) -> Result<()> {
+        let (parts, mut numbers) = (self.def.results[0].dtype().parts(), 0..);
+        self.for_each_indexed(indices, &mut |to, from| {
+            for (to, from) in to.offsets().zip(from.offsets()) {
+                (0..parts)
+                    .zip(&mut numbers)
+                    .for_each(|(part, own)| visit(own, to * parts + part, from * parts + part));
+            }
         })
     }
 }

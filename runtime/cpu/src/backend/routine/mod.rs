@@ -1,5 +1,5 @@
 //! Steps that do not fuse: matrix products (`product`, over `factor`, `gemm` and `strong`), gathers and scatters (`indexed`),
-//! dynamic slices (`window`), accumulation (`sums`), and user-written array kernels.
+//! dynamic slices (`window`), accumulation (`sums`), transposing copies (`transpose`), and user-written array kernels.
 
 mod factor;
 mod gemm;
@@ -7,6 +7,7 @@ mod indexed;
 mod product;
 mod strong;
 mod sums;
+mod transpose;
 mod window;
 
 use std::sync::Arc;
@@ -18,6 +19,7 @@ pub(crate) use self::factor::Factor;
 pub(crate) use self::indexed::Indexed;
 pub(crate) use self::product::{Matrices, Product};
 pub(crate) use self::sums::{PlacedParts, PrefixSum};
+pub(crate) use self::transpose::Transpose;
 pub(crate) use self::window::Window;
 use crate::memory::{ArrayId, Span};
 use crate::threads::Workers;
@@ -43,6 +45,8 @@ pub(crate) enum Routine {
     AddParts(PlacedParts),
     /// The terms, in order.
     PrefixSum(PrefixSum),
+    /// The array that it copies.
+    Transpose(Box<Transpose>),
     /// The operands of an array kernel whose op has no `lower!` class, in order.
     Kernel(Arc<Def>),
 }
@@ -68,6 +72,7 @@ impl Routine {
             Self::AddWindow(_) => "add window",
             Self::AddParts(_) => "add parts",
             Self::PrefixSum(_) => "prefix sum",
+            Self::Transpose(_) => "transpose",
             Self::Kernel(_) => "kernel",
         }
     }
@@ -76,10 +81,9 @@ impl Routine {
     pub fn working_bytes(&self, result: &Type) -> usize {
         match self {
             Self::Product(product) => product.working_bytes(),
-            Self::Scatter(indexed) if indexed.may_collide() && result.dtype().kind() != Kind::Integer => {
-                sums::bytes(result.dtype(), result.size())
-            }
+            Self::Scatter(indexed) => indexed.total_bytes(),
             Self::PrefixSum(prefix_sum) => sums::bytes(result.dtype(), prefix_sum.width),
+            Self::Transpose(transpose) => transpose.working_bytes(),
             Self::Kernel(def) => kernel(def).scratch_bytes,
             _ => 0,
         }
@@ -103,6 +107,7 @@ impl Routine {
             Self::AddWindow(window) => window.add(result, read(1), read(2)),
             Self::AddParts(parts) => parts.add((1..reads.len()).map(read), result),
             Self::PrefixSum(prefix_sum) => prefix_sum.run(read(0), result, &mut workers.own().rows)?,
+            Self::Transpose(transpose) => transpose.run(read(0), result, workers)?,
             Self::Kernel(def) => {
                 let Kernel { scratch_bytes, run } = kernel(def);
                 let scratch = workers.own().rows.bytes(*scratch_bytes)?;

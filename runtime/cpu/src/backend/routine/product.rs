@@ -21,6 +21,9 @@ const PACKED_ROWS: usize = 256;
 /// Fewer multiplications than this, counted in single precision, do not pay for waking a thread.
 const SMALLEST_SHARED: usize = 1 << 22;
 
+/// The most rows of a factor for which dot products beat packing.
+const THIN: usize = 16;
+
 /// Strips start at a multiple of this, so that they fill whole vectors.
 const GRAIN: usize = 16;
 /// `gemm` changes its summation order if the result has at most `SMALL_RESULT` elements, or if there are more than
@@ -80,6 +83,14 @@ impl Product {
 
     fn is_packed(&self) -> bool {
         self.factors.iter().any(Factor::is_packed)
+    }
+
+    /// Whether one factor has few rows, and both are contiguous along their many terms. `gemm` would then spend most of
+    /// its time on transposing the other.
+    fn is_thin(&self) -> bool {
+        let [m, n, k] = self.sizes();
+        let is_contiguous = |factor: &Factor| !factor.is_packed() && factor.terms.is_contiguous();
+        m.min(n) <= THIN && k >= 4 * THIN && self.factors.iter().all(is_contiguous)
     }
 
     /// How many terms one call of `gemm` adds.
@@ -177,7 +188,10 @@ impl Product {
                 self.factors[0].block::<T>(arrays[0], index, [&rows, &terms], left),
                 self.factors[1].block::<T>(arrays[1], index, [&columns, &terms], right),
             ];
-            gemm::multiply::<T>(&factors[0], &factors[1], &target);
+            match self.is_thin() {
+                true => gemm::multiply_by_dots::<T>(&factors, &target, SMALL_RESULT),
+                false => gemm::multiply::<T>(&factors[0], &factors[1], &target),
+            }
             strong::repair::<T>(&factors, self.is_strong, &target)?;
             if step == k {
                 return Ok(());

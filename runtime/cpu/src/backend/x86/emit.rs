@@ -105,14 +105,19 @@ impl<'a> Emitter<'a> {
     /// Emits the function for a row, and returns its entry point.
     pub fn function(&mut self, Row { groups, full, rest }: Row) -> Entry {
         let entry = Entry::begin(self.asm);
-        let [row, group, after_groups, after_rest, slow_group, slow_rest] =
-            [(); 6].map(|()| self.asm.label());
+        let [row, group, after_groups, after_rest, after_rows, slow_group, slow_rest, zero_row] =
+            [(); 8].map(|()| self.asm.label());
+        let zero_row_test = (!self.is_scalar).then(|| self.translator.zero_row_test()).flatten();
         CALLEE_SAVED.into_iter().for_each(|register| x64!(self.asm; Push_r64(register)));
         x64!(self.asm; Mov_r64_rm64(FRAME, RDI); Mov_r64_rm64(COUNTERS[0], RSI));
         self.asm.address(CONSTANTS, self.constants);
         self.frame.load_pointers(self.asm);
         if !self.is_scalar {
             self.asm.place(row);
+            if let Some(test) = &zero_row_test {
+                self.exits.slow = zero_row;
+                self.block(test);
+            }
             self.block(&self.translator.row_edge(false));
         }
         if groups > 0 {
@@ -136,10 +141,18 @@ impl<'a> Emitter<'a> {
             self.frame.advance(self.asm, distances);
             x64!(self.asm; Dec_rm64(COUNTERS[0]));
             self.asm.branch(Code::Jne_rel32_64, row);
+            self.asm.place(after_rows);
             x64!(self.asm; VEX_Vzeroupper());
         }
         CALLEE_SAVED.into_iter().rev().for_each(|register| x64!(self.asm; Pop_r64(register)));
         x64!(self.asm; Retnq());
+        if zero_row_test.is_some() {
+            self.asm.place(zero_row);
+            self.frame.advance(self.asm, self.streams.iter().map(|stream| stride(stream, 1)));
+            x64!(self.asm; Dec_rm64(COUNTERS[0]));
+            self.asm.branch(Code::Jne_rel32_64, row);
+            self.asm.branch(Code::Jmp_rel32_64, after_rows);
+        }
         if let Some(slow) = full.slow {
             self.asm.place(slow_group);
             self.block(&slow);

@@ -5,11 +5,11 @@ use std::cell::RefCell;
 use std::ops::Range;
 
 use primula_ir::prelude::*;
-use primula_ir::{Binary, Instr, MATH_COST, Math, Program, Reg, Speculation, Unary};
+use primula_ir::{Binary, Instr, MATH_COST, Math, Program, Reduction, Reg, Speculation, Unary};
 
 use super::block::{Block, Constants, Location, OpKind, Value, VecOp, WIDTH};
 use super::calls::EXCHANGE_WORDS;
-use super::floats::UNORDERED;
+use super::floats::{EQUAL, UNORDERED};
 use super::insn::Insn::*;
 use super::lanes::Lanes;
 use super::peephole::Peephole;
@@ -20,6 +20,9 @@ use crate::backend::body::{Load, Loop};
 use crate::backend::simd::ScalarMath;
 
 pub(super) type Ops = IdVec<Value, VecOp>;
+
+/// How many inputs are tried as a factor of a whole row.
+const MOST_FACTORS: usize = 4;
 
 /// How one output of the program is written.
 enum Writer {
@@ -168,6 +171,29 @@ impl<'a> Translator<'a> {
         let translator =
             Self { body, guarded, speculative, constants, accumulators, loads, writers, hints, is_batched };
         Some((translator, streams.list))
+    }
+
+    /// Code that exits if the row would add only zeros to its totals, because a factor that the whole row shares is zero.
+    ///
+    /// Most rows of the gradient of a minimum are like that.
+    pub fn zero_row_test(&self) -> Option<Ops> {
+        let Loop { program, sinks, loads, .. } = self.body;
+        sinks
+            .iter()
+            .all(|sink| sink.fold.is_some_and(|fold| fold.reduction == Reduction::Sum))
+            .then_some(())?;
+        let shared = program.instrs.values().filter_map(|&(instr, dtype)| {
+            let Instr::Input(input) = instr else { return None };
+            let (load, access) = (&loads[input as usize], self.loads[input as usize]?);
+            (access.step == 0 && load.port.is_some() && !load.layout.is_uniform())
+                .then_some((input, access, dtype))
+        });
+        let (_, access, dtype) =
+            shared.take(MOST_FACTORS).find(|&(input, ..)| program.vanishes_with(input))?;
+        let block = Block::new(&self.constants, false);
+        let factor = access.load(&block, WIDTH / dtype.size(), dtype);
+        block.push(OpKind::Exit, &[factor.compare(EQUAL, factor.splat(0)).part(0)]);
+        Some(block.finish())
     }
 
     /// The code for the start of a row, or for its end.

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use primula_ir::prelude::*;
-use primula_ir::{Instr, Region};
+use primula_ir::{Feed, Instr, Region};
 
 use crate::backend::{Loop, Port};
 use crate::lower::{Dataflow, Origin};
@@ -69,13 +69,11 @@ pub(crate) fn call(
     let (control, counts) = (region.control, [input_types.len(), region.feeds.len(), outputs.len()]);
     let expected = [reads.len(), reads.len(), writes.len()];
     invariant!(counts == expected, "a {control} has the wrong number of arrays");
-    let operands =
-        input_types.iter().zip(&region.feeds).map(|(ty, feed)| feed.operand_type(ty.clone(), control));
-    let results = outputs.iter().zip(region.sources()).map(|((_, ty), source)| match control.extent() {
-        Some(extent) if source.is_none() => ty.stacked(extent),
-        _ => ty.clone(),
-    });
-    for (&array, ty) in reads.iter().chain(writes).zip(operands.chain(results)) {
+    let operands = input_types.iter().zip(&region.feeds).map(|(ty, &feed)| (ty, feed == Feed::Sliced));
+    let results = outputs.iter().zip(region.sources()).map(|((_, ty), source)| (ty, source.is_none()));
+    for (&array, (ty, is_stacked)) in reads.iter().chain(writes).zip(operands.chain(results)) {
+        let is_whole = is_stacked && !matches!(flow.arrays[array].origin, Origin::Stack);
+        let ty = control.extent().filter(|_| is_whole).map_or(ty.clone(), |extent| ty.stacked(extent));
         invariant!(flow.arrays[array].ty.bytes() == ty.bytes(), "a {control} takes {array} for {ty}");
     }
     for (operand, result) in region.carries() {

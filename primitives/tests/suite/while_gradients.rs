@@ -1,0 +1,110 @@
+//! Reverse mode through a `while_loop`, which has the derivatives of the same steps in a `scan`.
+
+use primula::prelude::*;
+
+use crate::support::*;
+
+type Step = fn(Var, Var, Var) -> Var;
+
+/// Each takes the state, the weights and the number of the step.
+const STEPS: [Step; 6] = [
+    |x, w, _| (x * w).sin() + 0.1 * x,
+    |x, w, i| x + 0.1 * w.take(i % 20, 0) * x.roll(1, 0).tanh(),
+    |x, w, i| {
+        cond((i % 3).eq(0), || index_add(x, i % 20, w.take(i % 7, 0).sin() * x.at(0), 0), || x.cos() * w)
+    },
+    |x, w, i| for_range(0, i % 3, x, |_, x| (x * w).sin() + w.at(1)),
+    |x, w, _| scan(x, 0..2, |x, _| (checkpoint(|| (x * w).sin()), ())).0,
+    |x, w, _| (x.matmul(w.expand_dims(1) * w) / 20).tanh(),
+];
+
+/// They are small, so that no step magnifies rounding errors much.
+fn weights() -> Tensor {
+    Tensor::from_iter((0..20).map(|at| 0.7 * f64::from(at * at + 1).sin()))
+}
+
+fn by_while(step: Step, count: Var, w: Var) -> Var {
+    for_range(0, count, w.cos(), |i, x| step(x, w, i)).powi(2).sum()
+}
+
+fn by_scan(step: Step, count: usize, w: Var) -> Var {
+    scan(w.cos(), 0..count, |x, i| (step(x, w, i), ())).0.powi(2).sum()
+}
+
+#[test]
+fn every_order_and_mode_agrees_with_a_scan() {
+    let w = weights();
+    let derivatives = |w: Var, loss: &dyn Fn(Var) -> Var| {
+        let along = |w: Var| (grad(w, loss) * w.sin()).sum();
+        [grad(w, loss), jvp(w, w.cos(), |w| grad(w, loss)).1, grad(w, along), grad(w, |w| jvp(w, w, loss).1)]
+    };
+    for step in STEPS {
+        let ours = trace([w.ty(), Type::i32([])], |[w, count]| derivatives(w, &|w| by_while(step, count, w)))
+            .unwrap();
+        let tape = ours.compile().unwrap();
+        assert!(tape.to_string().contains(" then tape("));
+        run(&ours, &[&w, &Tensor::scalar(4)]);
+        for count in [0, 1, 45] {
+            let want = graph_at([&w], |[w]| derivatives(w, &|w| by_scan(step, count, w))).interpret(&[&w]);
+            assert_close(&tape.run(&[&w, &Tensor::scalar(count as i32)]).unwrap(), &want.unwrap());
+        }
+    }
+}
+
+#[test]
+fn a_third_derivative_by_reverse_mode_is_right() {
+    let power = |x: Var| for_range(0, 5, x, |_, y| y * x);
+    assert_eq!(derivatives(power, 2.0, 3), [192.0, 480.0, 960.0]);
+}
+
+#[test]
+fn each_example_of_a_batch_takes_its_own_steps() {
+    let (w, counts) = (weights(), Tensor::from([3, 0, 7, 1]));
+    for step in STEPS {
+        let want = graph_at([&w], |[w]| {
+            let each = stack([3, 0, 7, 1].map(|count| grad(w, |w| by_scan(step, count, w))), 0);
+            (each, each.reduce_sum([0]))
+        });
+        let got = graph_at([&w, &counts], |[w, counts]| {
+            let each = vmap(counts, 0, |count| grad(w, |w| by_while(step, count, w)));
+            (each, grad(w, |w| vmap(counts, 0, |count| by_while(step, count, w)).sum()))
+        });
+        assert_close(&got.compile().unwrap().run(&[&w, &counts]).unwrap(), &want.interpret(&[&w]).unwrap());
+    }
+}
+
+#[test]
+fn the_residuals_grow_with_the_steps_and_not_with_the_bound() -> Result<()> {
+    let shrink = |x: Var| bounded_while_loop(1 << 40, x, |y| y.gt(1), |y| y.sqrt() * y.sqrt() / 2);
+    let slope = compile(Type::f64([]), |x| grad(x, shrink))?;
+    assert!(slope.tape().peak_memory() < 1 << 14);
+    for halvings in [2, 900, 10] {
+        let got = slope.run(Tensor::scalar(1.5 * 2_f64.powi(halvings)))?.item::<f64>()?;
+        approx::assert_relative_eq!(got, 2_f64.powi(-halvings - 1), max_relative = 1e-12, epsilon = 0.0);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_gradient_that_is_summed_over_many_steps_does_not_drift() -> Result<()> {
+    let total = |w: Var| for_range(0, 300_000, w * 0, |_, sum| sum + 0.1 * w);
+    let slope = compile(Type::f32([]), |w| grad(w, total))?.run(Tensor::scalar(1.0_f32))?.item::<f32>()?;
+    approx::assert_relative_eq!(slope, 30_000.0, max_relative = 2e-6);
+    Ok(())
+}
+
+#[test]
+fn an_error_names_the_step_after_the_stacks_have_grown() -> Result<()> {
+    let x = wave(&Type::f64([1000]));
+    let slope = compile(&x, |x| grad(x, |x| for_range(0, 2000, 1.0, |i, y| (y * x.take(i, 0)).sin())))?;
+    assert_fails(slope.run(&x), &["step 1000 of a while_loop", "index 1000 is out of range"]);
+    Ok(())
+}
+
+#[test]
+fn eager_code_differentiates_a_call_with_a_loop() -> Result<()> {
+    let (halve, x) = (jit(|x: Var| while_loop(x, |y| y.gt(1), |y| y / 2).powi(2)), Eager::leaf(6.0));
+    halve.call(&x).backward()?;
+    assert_eq!(x.grad()?, 0.1875.into());
+    Ok(())
+}

@@ -1,0 +1,121 @@
+//! Turns the sweeps of a bounded `while_loop` into scans, for emitted code and foreign runtimes, whose arrays cannot grow.
+//!
+//! Each scan has as many steps as the bound, and a step does nothing once the condition is false.
+
+use primula_ir::ssa::Sweep;
+
+use crate::graph::{Builder, Control, Feed, Graph, Region, Values, is_free_to_rematerialize};
+use crate::prelude::*;
+
+impl Graph {
+    /// The same function with no sweeps, in its regions either.
+    pub(crate) fn without_sweeps(&self) -> Result<Self> {
+        if !self.has_regions() {
+            return Ok(self.clone());
+        }
+        let mut builder = Builder::new(self.roles);
+        let inputs = Vec::from_iter(self.input_types().into_iter().map(|ty| builder.input(ty)));
+        let outputs = self.walk(&inputs, |node, operands| {
+            let builder = builder.visit(node);
+            let Some(region) = node.region() else { return Ok(builder.push(&node.def, operands.into())) };
+            let region =
+                region.with_graphs(region.graphs.iter().map(Self::without_sweeps).collect::<Result<_>>()?);
+            match region.last_sweep() {
+                0 => Ok(builder.region(region, operands.into())),
+                _ => push_scans(builder, &region, operands).map_err(|error| node.site.blame(error)),
+            }
+        });
+        Ok(builder.finish(&outputs?))
+    }
+}
+
+/// The graph of scans that a transposed `while_loop` stands for.
+pub(crate) fn as_scans(region: &Region) -> Result<Graph> {
+    let mut builder = Builder::new(region.graphs[0].roles);
+    let inputs = Vec::from_iter(region.graphs[0].input_types().into_iter().map(|ty| builder.input(ty)));
+    let results = push_scans(&mut builder, region, &inputs)?;
+    Ok(builder.finish(&results))
+}
+
+fn push_scans(builder: &mut Builder, region: &Region, operands: &[ValueId]) -> Result<Values> {
+    let Control::While { bound: Some(length) } = region.control else {
+        let cause =
+            "the residuals of a `while_loop` or a `for_range` grow with its steps, which only a tape allows";
+        bail!(ErrorKind::NoDerivative => "{cause}; reverse mode needs a bound here, so use `bounded_while_loop` or `scan`")
+    };
+    let (mut results, mut stacks) =
+        (Values::from_elem(ValueId::default(), region.result_count()), FxHashMap::default());
+    let mut conditions = None;
+    for sweep in region.sweeps(is_free_to_rematerialize)? {
+        let feeds = conditions.map(|_| Feed::Sliced).into_iter().chain(sweep.feeds.iter().copied()).collect();
+        let scan = Region {
+            control: sweep.scan(length),
+            graphs: vec![guarded_step(&region.graphs[0], &sweep)],
+            feeds,
+        };
+        scan.result_types()
+            .iter()
+            .try_for_each(|ty| ty.check_size().map_err(|error| error.within("the residuals of a loop")))?;
+        let own =
+            sweep.operands.iter().map(|&at| operands[at]).chain(sweep.reads.iter().map(|read| stacks[read]));
+        let mut outputs = builder.region(scan, conditions.into_iter().chain(own).collect());
+        if sweep.number == 0 {
+            let (carries, rest) = outputs.split_at_mut(sweep.results.len());
+            check_bound(builder, region.control, carries.iter_mut().chain(rest.last_mut()).collect());
+            conditions = outputs.pop();
+        }
+        let mut outputs = outputs.into_iter();
+        sweep.results.iter().zip(outputs.by_ref()).for_each(|(&result, output)| results[result] = output);
+        stacks.extend(sweep.saves.into_iter().zip(outputs));
+    }
+    Ok(results)
+}
+
+/// The step of a sweep's scan. The first sweep also gives its condition, and each later one takes that first.
+fn guarded_step(step: &Graph, sweep: &Sweep) -> Graph {
+    let [inputs, outputs] = sweep.ends(step);
+    let (work, skipped) = (step.cut(&inputs, &outputs), usize::from(sweep.number > 0));
+    let types = [vec![Type::bool([]); skipped], work.input_types()].concat();
+    let taken = Builder::graph(step.roles, types.clone(), |builder, inputs| {
+        builder.inline(&work, &inputs[skipped..]).into()
+    });
+    let idle = Builder::graph(step.roles, types.clone(), |builder, inputs| {
+        let carries = inputs[skipped..]
+            .iter()
+            .zip(&sweep.feeds)
+            .filter_map(|(&input, feed)| feed.carry().map(|_| input));
+        carries
+            .chain(
+                sweep.saves.iter().map(|&saved| builder.splat(Literal::ZERO, step.nodes.ty(saved).clone())),
+            )
+            .collect()
+    });
+    let branch =
+        Region { control: Control::Cond, graphs: vec![taken, idle], feeds: vec![Feed::Fixed; types.len()] };
+    Builder::graph(step.roles, types, |builder, inputs| {
+        builder
+            .region(branch, inputs.into())
+            .into_iter()
+            .chain((sweep.number == 0).then_some(inputs[0]))
+            .collect()
+    })
+}
+
+/// Makes these results of the first sweep fail where the `while_loop` would exceed its bound. The first is its last
+/// condition. Later sweeps read the stacked conditions, so they fail too.
+fn check_bound(builder: &mut Builder, control: Control, gated: Vec<&mut ValueId>) {
+    // A loop with the same bound and an identity step fails exactly if the last condition holds.
+    let idle = Builder::graph(builder.roles, vec![Type::bool([])], |_, inputs| inputs.into());
+    let check = Region { control, graphs: vec![idle], feeds: vec![Feed::Carried(0)] };
+    let mut operands = builder.region(check, smallvec![*gated[0]]);
+    operands.extend(gated.iter().map(|value| **value));
+    let types = Vec::from_iter(operands.iter().map(|&value| builder.nodes.ty(value).clone()));
+    let never = Builder::graph(builder.roles, types.clone(), |builder, _| {
+        types[1..].iter().map(|ty| builder.splat(Literal::ZERO, ty.clone())).collect()
+    });
+    let feeds = vec![Feed::Fixed; types.len()];
+    let always = Builder::graph(builder.roles, types, |_, inputs| inputs[1..].into());
+    let passed =
+        builder.region(Region { control: Control::Cond, graphs: vec![never, always], feeds }, operands);
+    gated.into_iter().zip(passed).for_each(|(value, passed)| *value = passed);
+}
