@@ -71,8 +71,9 @@ const MOST_BLOCKS: usize = 8;
 const SMALLEST_BLOCK: usize = 128;
 
 fn part(x: Var, axis: usize, range: Range<usize>) -> Var {
-    let (mut start, mut stop) = (vec![0; x.rank()], x.shape().to_vec());
-    (start[axis], stop[axis]) = (range.start, range.end);
+    let ranges =
+        (0..x.rank()).map(|own| if own == axis { (range.start, range.end) } else { (0, x.shape()[own]) });
+    let (start, stop): (Vec<_>, Vec<_>) = ranges.unzip();
     slice(x, start, stop, vec![1; x.rank()])
 }
 
