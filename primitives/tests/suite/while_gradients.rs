@@ -108,3 +108,34 @@ fn eager_code_differentiates_a_call_with_a_loop() -> Result<()> {
     assert_eq!(x.grad()?, 0.1875.into());
     Ok(())
 }
+
+fn update(i: Var, buffer: Var) -> Var {
+    store(buffer, i + 1, load(buffer, i).sin())
+}
+
+#[test]
+fn a_short_bounded_loop_inside_another_does_not_save_the_array_that_it_updates() {
+    let slopes = |n: usize, bound: usize| {
+        let inner = |i: Var, x: Var| {
+            bounded_while_loop(bound, (0, x), |(k, _)| k.lt(2), |(k, x)| (k + 1, update(i, x))).1
+        };
+        trace([Type::f64([n])], |[x]| grad(x, |x| scan(x, 0..n, |x, i| (inner(i, x), ())).0.powi(2).sum()))
+            .unwrap()
+    };
+    assert!(peak_memory(&slopes(8000, 3)) < 4 << 20);
+    let x = wave(&Type::f64([40]));
+    assert_close(&run(&slopes(40, 3), &[&x]), &run(&slopes(40, 1000), &[&x]));
+    assert_fails(slopes(40, 1).compile().unwrap().run(&[&x]), &["the condition still holds"]);
+}
+
+#[test]
+fn a_second_reverse_derivative_updates_in_place_too() {
+    let loss = |x: Var| for_range(0, 999, x, update).powi(2).sum();
+    let listing = trace([Type::f64([1000])], |[x]| grad(x, |x| grad(x, loss).sum()))
+        .unwrap()
+        .compile()
+        .unwrap()
+        .to_string();
+    let inner = listing.lines().filter(|line| line.starts_with("    a") && line.contains("= loop 1000 "));
+    assert_eq!(inner.count(), 0, "{listing}");
+}

@@ -139,10 +139,19 @@ struct Pending<'m> {
     sparse: Vec<&'m Node>,
 }
 
+/// Where a module runs.
+#[derive(Clone, Copy, PartialEq)]
+enum Place {
+    Top,
+    /// In a region, and so perhaps many times.
+    Region,
+    /// In a loop with several later sweeps. A total of one must not become an operand of an earlier one's region.
+    Sweeps,
+}
+
 struct Rewriter<'m> {
     analysis: Analysis<'m>,
-    /// Whether the module is the body of a region, and so may run many times.
-    is_nested: bool,
+    place: Place,
     nodes: Nodes,
     /// The counterpart of each value in the new module.
     values: IdVec<ValueId, ValueId>,
@@ -156,10 +165,10 @@ struct Rewriter<'m> {
 }
 
 pub fn accumulate_in_place(module: &Module) -> Module {
-    rewrite(module, false)
+    rewrite(module, Place::Top)
 }
 
-fn rewrite(module: &Module, is_nested: bool) -> Module {
+fn rewrite(module: &Module, place: Place) -> Module {
     let may_be_sparse = |node: &Node| match node.body() {
         Some(Body::Array(Class::Scatter(_) | Class::Overwrite | Class::Place(_))) => true,
         _ => node.region().is_some(),
@@ -181,8 +190,7 @@ fn rewrite(module: &Module, is_nested: bool) -> Module {
         }
     }
     let (nodes, pending, totals) = Default::default();
-    let mut rewriter =
-        Rewriter { analysis, is_nested, nodes, values: module.table([]), roots, pending, totals };
+    let mut rewriter = Rewriter { analysis, place, nodes, values: module.table([]), roots, pending, totals };
     module.nodes.iter().for_each(|node| rewriter.node(node));
     let outputs = Vec::from_iter(module.outputs.iter().map(|&output| rewriter.values[output]));
     Module::new(rewriter.nodes, module.input_count, &outputs)
@@ -232,7 +240,8 @@ impl<'m> Rewriter<'m> {
     fn region(&mut self, node: &Node, region: &Region, operands: &mut Values) -> Region {
         let (mut feeds, mut totals) = (region.feeds.clone(), Vec::new());
         for (index, (result, source)) in node.results().zip(region.sources()).enumerate() {
-            let Some(root) = self.roots[result].filter(|_| self.analysis.terms[result].is_sparse()) else {
+            let takes_total = self.analysis.terms[result].is_sparse() && self.place != Place::Sweeps;
+            let Some(root) = self.roots[result].filter(|_| takes_total) else {
                 continue;
             };
             let holder = self.totals.get(&root.first).and_then(|holder| self.pending.get_mut(holder));
@@ -246,11 +255,8 @@ impl<'m> Rewriter<'m> {
                 (None, _) => {}
             }
         }
-        // A total of a later sweep must not become an operand of an earlier one's region.
-        if region.last_sweep() > 1 {
-            return region.clone();
-        }
-        let graphs = region.graphs.iter().map(|module| rewrite(&with_totals(module, &totals), true));
+        let place = if region.last_sweep() > 1 { Place::Sweeps } else { Place::Region };
+        let graphs = region.graphs.iter().map(|module| rewrite(&with_totals(module, &totals), place));
         Region { control: region.control, graphs: graphs.collect(), feeds }
     }
 
@@ -280,7 +286,7 @@ impl<'m> Rewriter<'m> {
             }
         }
         let is_running_total =
-            self.is_nested && matches!(self.analysis.terms[root.first].dense, Dense::Input(_));
+            self.place != Place::Top && matches!(self.analysis.terms[root.first].dense, Dense::Input(_));
         if pads.len() <= FEW_PADS && !is_running_total {
             for (pad, _) in pads.drain(..) {
                 let operands = pad.map_operands(|operand| self.values[operand]);

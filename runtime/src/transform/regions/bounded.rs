@@ -61,7 +61,13 @@ fn push_scans(builder: &mut Builder, region: &Region, operands: &[ValueId]) -> R
         let mut outputs = builder.region(scan, conditions.into_iter().chain(own).collect());
         if sweep.number == 0 {
             let (carries, rest) = outputs.split_at_mut(sweep.results.len());
-            check_bound(builder, region.control, carries.iter_mut().chain(rest.last_mut()).collect());
+            // Later sweeps read the stacked conditions, so they fail too.
+            check_bound(
+                builder,
+                region.control,
+                carries[0],
+                carries.iter_mut().chain(rest.last_mut()).collect(),
+            );
             conditions = outputs.pop();
         }
         let mut outputs = outputs.into_iter();
@@ -101,13 +107,12 @@ fn guarded_step(step: &Graph, sweep: &Sweep) -> Graph {
     })
 }
 
-/// Makes these results of the first sweep fail where the `while_loop` would exceed its bound. The first is its last
-/// condition. Later sweeps read the stacked conditions, so they fail too.
-fn check_bound(builder: &mut Builder, control: Control, gated: Vec<&mut ValueId>) {
+/// Makes the `gated` results of a scan fail where its `while_loop` would exceed the bound, given its `last` condition.
+pub(super) fn check_bound(builder: &mut Builder, control: Control, last: ValueId, gated: Vec<&mut ValueId>) {
     // A loop with the same bound and an identity step fails exactly if the last condition holds.
     let idle = Builder::graph(builder.roles, vec![Type::bool([])], |_, inputs| inputs.into());
     let check = Region { control, graphs: vec![idle], feeds: vec![Feed::Carried(0)] };
-    let mut operands = builder.region(check, smallvec![*gated[0]]);
+    let mut operands = builder.region(check, smallvec![last]);
     operands.extend(gated.iter().map(|value| **value));
     let types = Vec::from_iter(operands.iter().map(|&value| builder.nodes.ty(value).clone()));
     let never = Builder::graph(builder.roles, types.clone(), |builder, _| {

@@ -4,8 +4,9 @@
 
 use primula_ir::Operation;
 
+use super::bounded::check_bound;
 use super::prune::pruned;
-use crate::graph::{Control, Feed, Graph, Marks, Region, Values, marked};
+use crate::graph::{Builder, Control, Feed, Graph, Marks, Region, Values, marked};
 use crate::prelude::*;
 use crate::trace::{build, declare, graph_of, with_builder, zeros};
 
@@ -39,7 +40,10 @@ fn unzip_step(graph: &Graph, is_linear: &[bool], varies: &[bool]) -> Result<Grap
 
 fn split(region: &Region, operands: &[ValueId], linear: &Marks, varies: &[bool]) -> Result<Values> {
     let varies_in_loop = Vec::from_iter(region.feeds.iter().map(|&feed| feed != Feed::Fixed));
+    let scans = cheaper_scans(region, linear, &varies_in_loop);
+    let needs_check = scans.is_some();
     let [first, second] = match region.control {
+        _ if let Some(scans) = scans => scans,
         // These save no residuals: the linear region recomputes whatever it needs.
         Control::While { .. } => [region.clone(), region.clone()],
         Control::Checkpoint { .. } => {
@@ -53,11 +57,39 @@ fn split(region: &Region, operands: &[ValueId], linear: &Marks, varies: &[bool])
     let (first, second) =
         (pruned(&first, wanted), pruned(&second.without_effects(), linear.results.iter().copied()));
     Ok(with_builder(|builder| {
-        let fixed = first.push(builder, operands);
+        let mut fixed = first.push(builder, operands);
+        if needs_check && let Some(condition) = region.condition().and_then(|result| fixed[result]) {
+            // The linear scan reads the stacked conditions, so it fails too.
+            let present = fixed.iter_mut().enumerate().filter_map(|(at, value)| Some((at, value.as_mut()?)));
+            let gated =
+                present.filter(|(at, value)| *at < count || builder.nodes.ty(**value).dtype() == DType::Bool);
+            let gated = gated.map(|(_, value)| value).collect();
+            check_bound(builder, region.control, condition, gated);
+        }
         let operands = Vec::from_iter(operands.iter().chain(fixed[count..].iter().flatten()).copied());
         let results = second.push(builder, &operands).into_iter().zip(fixed).zip(&linear.results);
         results.filter_map(|((linear, fixed), &is_linear)| if is_linear { linear } else { fixed }).collect()
     }))
+}
+
+/// A bounded `while_loop` as two scans, if their residuals for the whole bound take less memory than its carries.
+///
+/// That is so for a short loop which updates a large array in place. To run it again, an enclosing loop would have to
+/// save that array at each of its own steps.
+fn cheaper_scans(region: &Region, linear: &Marks, varies: &[bool]) -> Option<[Region; 2]> {
+    let Control::While { bound: Some(length) } = region.control else { return None };
+    let bytes = |types: &[Type]| types.iter().map(Type::bytes).fold(0, usize::saturating_add);
+    let (step, carried) = (&region.graphs[0], bytes(&region.result_types()));
+    (region.last_sweep() == 0 && length < carried / 8).then_some(())?;
+    // Each step of the scan does nothing once the condition is false.
+    let (graphs, feeds) = (vec![step.clone(), region.identity_body()], vec![Feed::Fixed; region.feeds.len()]);
+    let guarded = Region { control: Control::Cond, graphs, feeds };
+    let step = Builder::graph(step.roles, step.input_types(), |builder, inputs| {
+        builder.region(guarded, inputs.into())
+    });
+    let scan = Region { control: Control::scan(length), graphs: vec![step], feeds: region.feeds.clone() };
+    let scans = with_residuals(&scan, linear, varies).ok()?;
+    (bytes(&scans[0].result_types()[region.result_count()..]) <= carried).then_some(scans)
 }
 
 /// Two copies of the region: one with its graphs' residuals as extra results, and one with them as extra operands.
