@@ -8,7 +8,7 @@ pub fn odeint(start: Var, #[traced_at(start)] f: TracedFn<Var, Var>) -> Result<V
     jvp!(derive);
     vjp!(|ct| {
         let backwards = |(y, (adjoint, _))| (-f.call(y), f.vjp(y, adjoint));
-        linear_map(|ct| integrate((output, (ct, f.captures().map_leaves(|p| 0 * p))), backwards).1, ct)
+        linear_map(|ct| integrate((output, (ct, f.captures().map_leaves(|p| 0.0 * p))), backwards).1, ct)
     });
     check!(f = |y| a * y.sin(), a = 0.5..1.0, start = |rng| rng.uniform([2], 0.5..2.0), accuracy = 1e-8);
     ensure!(start.dtype() == DType::F64, "it takes f64");

@@ -134,9 +134,8 @@ impl Pool {
         let mut wins = !own.lt(maxima);
         for (at, slide) in slides.iter().enumerate().filter(|(_, slide)| slide.size % slide.stride != 0) {
             let earlier = long(covering[at].low) - indices_along(&domain, phases.len() + at);
-            wins = wins
-                & Var::lift(earlier * long(slide.stride) + indices_along(&domain, phase_axis(at)))
-                    .lt(long(slide.size));
+            wins &= Var::lift(earlier * long(slide.stride) + indices_along(&domain, phase_axis(at)))
+                .lt(long(slide.size));
         }
         let sums =
             reduce_sum(select(wins, shares, Tangent::ZERO), Vec::from_iter(phases.len()..domain.len()));

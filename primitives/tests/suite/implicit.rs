@@ -69,10 +69,10 @@ fn unknowns_may_be_a_structure_and_the_tangent_solver_may_iterate() {
     };
     let implicit = |a: Var| {
         let residual = |x: Pair<Var>| Pair { u: x.u - step(a, &x).u, v: x.v - step(a, &x).v };
-        let zero = Pair { u: 0 * stop_gradient(a), v: Var::from(0.0) };
+        let zero = Pair { u: 0.0 * stop_gradient(a), v: Var::from(0.0) };
         custom_root(residual, zero, relax, relax)
     };
-    let unrolled = |a: Var| (0..40).fold(Pair { u: 0 * a, v: Var::from(0.0) }, |x, _| step(a, &x));
+    let unrolled = |a: Var| (0..40).fold(Pair { u: 0.0 * a, v: Var::from(0.0) }, |x, _| step(a, &x));
     let all = |solve: &dyn Fn(Var) -> Pair<Var>| {
         let loss = |a| Some(solve(a)).map(|x| (x.u * x.v).exp().sum()).unwrap();
         run(&graph_at([&a], |[a]| (loss(a), grad(a, loss), hessian(a, loss))), &[&a])

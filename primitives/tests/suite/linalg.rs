@@ -422,7 +422,8 @@ fn empty_matrices_and_batches_have_values_and_gradients() {
 #[test]
 fn a_hessian_at_repeated_values_is_nan_even_where_the_slopes_are_zero() -> Result<()> {
     let rank_one = Tensor::from([[1.0, 0.0], [0.0, 0.0], [0.0, 0.0]]);
-    let cases: [(Tensor, fn(Var) -> Var); 5] = [
+    type Loss = fn(Var) -> Var;
+    let cases: [(Tensor, Loss); 5] = [
         (diagonal(&[1.0, 1.0]), |a| (svdvals(a) - 1).powi(2).sum()),
         (diagonal(&[1.0, 1.0, 1.0]), |a| eigvalsh(a).ln().powi(2).sum()),
         (diagonal(&[0.0, 0.0]), |a| eigvals(a).powi(2).re().sum()),
@@ -439,8 +440,9 @@ fn a_hessian_at_repeated_values_is_nan_even_where_the_slopes_are_zero() -> Resul
 
 #[test]
 fn a_masked_failure_stays_out_of_second_derivatives() -> Result<()> {
-    let losses: [(f64, fn(Var) -> (Var, Var), f64); 2] =
-        [(-1.0, |a| try_cholesky(a), -1.0 / 32.0), (0.0, |a| try_solve(a, a * 0 + 1), 1.0 / 32.0)];
+    type Attempt = fn(Var) -> (Var, Var);
+    let losses: [(f64, Attempt, f64); 2] =
+        [(-1.0, |a| try_cholesky(a), -1.0 / 32.0), (0.0, |a| try_solve(a, a * 0.0 + 1), 1.0 / 32.0)];
     for (bad, function, want) in losses {
         let loss = |x: Var| {
             let (y, is_fine) = function(x.reshape([2, 1, 1]));
@@ -461,7 +463,7 @@ fn repeated_and_defective_eigenvalues_have_finite_vectors() {
         let a = tabulate(&Type::f64([n, n]), |at| f64::from(u8::from(entry(at / n, at % n))).into());
         assert_identities(&a, |a| {
             let (values, vectors) = eig(a);
-            vec![(a.matmul(vectors), vectors * values), (vectors.norm([0]), a.at(0) * 0 + 1)]
+            vec![(a.matmul(vectors), vectors * values), (vectors.norm([0]), a.at(0) * 0.0 + 1)]
         });
     }
 }

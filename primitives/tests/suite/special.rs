@@ -110,7 +110,7 @@ fn poles_and_ends_have_their_limits() {
     assert_gives(|a| gammainc(a, 2.0), &[(-1.0, nan), (inf, 0.0), (nan, nan)]);
     assert_gives(|a| grad(a, |a| gammainc(a, 0.0).sum()), &[(0.5, 0.0), (40.0, 0.0)]);
     assert_gives(
-        |a| grad(0 * a, |x| gammainc(a, x).sum()),
+        |a| grad(0.0 * a, |x| gammainc(a, x).sum()),
         &[(0.5, inf), (1.0, 1.0), (2.0, 0.0), (40.0, 0.0)],
     );
 }

@@ -87,7 +87,7 @@ fn the_residuals_grow_with_the_steps_and_not_with_the_bound() -> Result<()> {
 
 #[test]
 fn a_gradient_that_is_summed_over_many_steps_does_not_drift() -> Result<()> {
-    let total = |w: Var| for_range(0, 300_000, w * 0, |_, sum| sum + 0.1 * w);
+    let total = |w: Var| for_range(0, 300_000, w * 0.0, |_, sum| sum + 0.1 * w);
     let slope = compile(Type::f32([]), |w| grad(w, total))?.run(Tensor::scalar(1.0_f32))?.item::<f32>()?;
     approx::assert_relative_eq!(slope, 30_000.0, max_relative = 2e-6);
     Ok(())

@@ -162,7 +162,8 @@ fn a_masked_nan_stays_out_of_the_gradient_of_a_filter() {
 
 #[test]
 fn memory_does_not_grow_with_the_area_of_a_window() {
-    let programs: [(&str, fn(&Geometry, Var, Var) -> Var); 5] = [
+    type Program = fn(&Geometry, Var, Var) -> Var;
+    let programs: [(&str, Program); 5] = [
         ("conv", |geometry, x, w| geometry.conv(x, w)),
         ("depthwise", |geometry, x, w| geometry.conv(x, w.at((.., ..1)))),
         ("max_pool", |geometry, x, _| geometry.pools(x)[0]),

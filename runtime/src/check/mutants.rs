@@ -159,8 +159,8 @@ fn damages(op: &Op, args: &[Arg], plain: &Applied) -> impl Iterator<Item = Damag
     let is_float = type_of(plain.values[0]).dtype().is_differentiable();
     let commutes = [Operator::Add, Operator::Mul, Operator::And, Operator::Or].into_iter().any(plays);
     let mut all = Vec::from_iter(is_float.then_some(Damage::Sign));
-    for at in 0..args.len() {
-        let is_number = matches!(args[at], Arg::Literal(x) if x.kind() != Kind::Bool && x.re().is_finite());
+    for (at, arg) in args.iter().enumerate() {
+        let is_number = matches!(arg, Arg::Literal(x) if x.kind() != Kind::Bool && x.re().is_finite());
         all.extend(is_number.then_some(Damage::Constant(at)));
         let has_terms = commutes || plays(Operator::Sub) || plays(Operator::Div);
         all.extend((has_terms && (is_tangent(at) || !is_tangent(1 - at))).then_some(Damage::Term(at)));

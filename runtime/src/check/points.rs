@@ -111,7 +111,8 @@ impl Sampler<'_> {
     /// Ordinary points with zeros, ones and ties put in.
     pub fn specials(&mut self, ordinary: &[Point]) -> Result<Vec<Point>> {
         let Some(first) = ordinary.first() else { return Ok(Vec::new()) };
-        let mut changes: Vec<Box<dyn Fn(usize, usize, C64) -> C64>> = Vec::new();
+        type Change = dyn Fn(usize, usize, C64) -> C64;
+        let mut changes: Vec<Box<Change>> = Vec::new();
         for special in [0.0, 1.0, -1.0].map(Complex::from) {
             changes.push(Box::new(move |_, _, _| special));
             // One element of one operand, then two, and then all.

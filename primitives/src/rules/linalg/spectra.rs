@@ -56,12 +56,12 @@ pub fn svd<T: FieldScalar + Entry>(a: In<T>, u: Out<T>, s: Out<T::Real>, vh: Out
         let apart = off_diagonal_ratio(change - change.hermitian(), s.row() + s.column(), least.column());
         let (mut du, mut dv) = (matmul(u, alike + apart), matmul(v, alike - apart));
         if m > n {
-            du = du + (moved - matmul(u, change)) * inverse;
+            du += (moved - matmul(u, change)) * inverse;
         } else if n > m {
-            dv = dv + (matmul(da.h(), u) - matmul(v, change.h())) * inverse;
+            dv += (matmul(da.h(), u) - matmul(v, change.h())) * inverse;
         }
         if a.dtype().kind() == Kind::Complex {
-            dv = dv - imag(change.diagonal()).row() * inverse * (Complex::I * v);
+            dv -= imag(change.diagonal()).row() * inverse * (Complex::I * v);
         }
         let drift = phase_drift(u, du);
         let (ds, du) = guarded(s, true, real(change.diagonal()), du - drift * u);
