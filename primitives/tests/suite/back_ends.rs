@@ -39,18 +39,41 @@ fn loops_and_scalars_run_as_machine_code_unless_the_tape_is_portable() {
 }
 
 #[test]
-fn a_loop_over_single_elements_runs_as_bytecode() {
+fn a_loop_over_single_elements_runs_as_scalar_statements() {
     let histogram = trace([Type::u32([64]), Type::u32([256])], |[text, counts]| {
         for_range(0, 256, counts, |at, counts| {
             store(counts, load_u8(text, at), load(counts, load_u8(text, at)) + 1)
         })
     });
-    assert!(steps(&histogram.unwrap(), &CompileOptions::new()).contains("in bytecode"));
+    for is_portable in [false, true] {
+        let code = if has_machine_code() && !is_portable { "in machine code" } else { "in bytecode" };
+        let steps = steps(histogram.as_ref().unwrap(), &CompileOptions::new().portable(is_portable));
+        assert!(steps.contains(&format!("scalar statements {code}")), "{steps}");
+    }
 
     let arrays = trace([Type::f64([500])], |[x]| scan(x, 0..9, |x, _| (x.sin(), ())).0).unwrap();
     let [scheduled, .., usual] =
-        every_option().map(|options| steps(&arrays, &options).contains("in bytecode"));
+        every_option().map(|options| steps(&arrays, &options).contains("scalar statements"));
     assert!(scheduled && !usual);
+}
+
+#[test]
+fn a_loop_of_scalars_is_one_piece_of_machine_code() {
+    let xs = wave(&Type::f64([150]));
+    // The carries change places, so none may be stored before all are read.
+    let loss = graph_at([&xs], |[xs]| {
+        let ((a, b, c), ys) =
+            scan((xs.at(0), xs.at(1), xs.at(2)), xs, |(a, b, c), x| ((b, c, (a * x).sin()), a * b));
+        let (_, d) = while_loop((a.abs(), b), |(a, _)| a.lt(90), |(a, d)| (a + 1, d * c + a.sqrt()));
+        ys.sum() + d
+    });
+    for graph in [loss.value_and_grad(&[0]).unwrap(), loss] {
+        run(&graph, &[&xs]);
+        assert_eq!(
+            steps(&graph, &CompileOptions::new()).contains("scan[150] in machine code"),
+            has_machine_code()
+        );
+    }
 }
 
 #[cfg(target_os = "linux")]

@@ -379,7 +379,7 @@ fn regions_nest_deeply_and_then_fail_clearly() {
 }
 
 #[test]
-fn only_a_loop_that_moves_single_elements_becomes_bytecode() {
+fn only_a_loop_that_moves_single_elements_becomes_scalar_statements() {
     let (keys, matrix) = (Tensor::from(vec![3, 1, 3, 9]), wave(&Type::f64([32, 32])));
     let counting = graph_at([&keys], |[keys]| {
         let count = |at, counts| store(counts, load(keys, at), load(counts, load(keys, at)) + 1);
@@ -389,6 +389,6 @@ fn only_a_loop_that_moves_single_elements_becomes_bytecode() {
         scan(take(matrix, 0, 0), 0..9, |state, at| (tanh(matmul(matrix, state) + take(matrix, at, 0)), ())).0
     });
     assert_eq!(run_reals(&counting, &[&keys]), [[0.0, 1.0, 0.0, 2.0, 0.0]]);
-    let is_bytecode = |graph: Graph| graph.compile().unwrap().to_string().contains("bytecode");
-    assert_eq!([counting, mixing].map(is_bytecode), [true, false]);
+    let is_scalar = |graph: Graph| graph.compile().unwrap().to_string().contains("scalar statements");
+    assert_eq!([counting, mixing].map(is_scalar), [true, false]);
 }

@@ -11,15 +11,16 @@ fn cube(x: f64) -> f64 {
     x * x * x
 }
 
-/// Gradients that between them have every kind of step but `gemm` and array kernels.
+/// Gradients that between them have every kind of step but array kernels.
 fn gradients() -> Vec<Graph> {
     let at = Tensor::from(vec![3, 1, 3, 0]);
-    let losses: [&dyn Fn(Var) -> Var; 7] = [
+    let losses: [&dyn Fn(Var) -> Var; 8] = [
         &|x| sum(scan(x, x, |y, row| (checkpoint(|| sin(y * row)), ())).0),
         &|x| capped_loop(9, sum(x), |y| compare(abs(y), 0.1, Comparison::Gt), |y| cube(sin(y))),
         &|x| sum(layer_norm(softmax(x, 1), 1, 1e-5) * reduce_max(x, [0])),
         &|x| sum(cube(pad(transpose(x, [1, 0]), [1, 2], [3, -1], [1, 0]))) * cube(sum(x)),
         &|x| sum(sin(cumsum(take(x, &at, 0), 1)) * sum(matmul(x, reduce_sum(x, [0])))),
+        &|x| sum(sin(matmul(x, transpose(x, [1, 0])) / 99.0)),
         &|x| sum(exp(dynamic_slice(x, Tensor::from(vec![2, 1]), [3, 3]))),
         &|x| sum(x * convert(convert(x * 5.0, DType::I64) % 3, DType::F64)),
     ];

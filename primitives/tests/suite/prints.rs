@@ -27,7 +27,7 @@ fn run_everywhere<O: primula::Tree>(at: f64, function: impl FnOnce(Var) -> O) ->
 }
 
 /// How often `run_everywhere` runs its function.
-const RUNS: usize = 6;
+const RUNS: usize = 7;
 
 #[test]
 fn prints_are_not_dropped_merged_folded_or_reordered() {

@@ -42,7 +42,7 @@ fn a_cheap_branch_in_a_loop_becomes_straight_line_code() {
     };
     assert!(!Problem::new(DType::F64, [&[], &[]], |x| bounce(x, false)).checked().contains("cond("));
     let costly = Problem::new(DType::F64, [&[], &[]], |x| bounce(x, true)).checked();
-    assert!(costly.contains("cond(") || costly.contains("bytecode"), "{costly}");
+    assert!(costly.contains("cond(") || costly.contains("scalar statements"), "{costly}");
 }
 
 #[test]
@@ -247,4 +247,64 @@ fn a_product_is_laid_out_for_all_its_readers() {
     })
     .checked();
     assert!(!listing.contains("3×600"), "{listing}");
+}
+
+#[test]
+fn a_factor_that_all_steps_share_is_packed_before_the_loop() {
+    let steps: [fn(Var, Var) -> Var; 2] = [|h, w| h.matmul(w), |h, w| h.matmul(w.t())];
+    for (step, (dtype, n)) in steps.into_iter().cycle().zip([
+        (DType::F32, 128),
+        (DType::F64, 61),
+        (DType::C64, 48),
+        (DType::C32, 64),
+    ]) {
+        let problem = Problem::new(dtype, [&[n, n], &[3, n]], |[w, h]| {
+            let h = scan(h, 0..4, |h, _| ((step(h, w) / n as f64).tanh(), ())).0;
+            while_loop((h, 0), |(_, i)| i.lt(2), |(h, i)| (step(h, w) / n as f64, i + 1))
+                .0
+                .abs()
+                .powi(2)
+                .sum()
+        });
+        let listing = problem.checked();
+        let loops = Vec::from_iter(
+            listing.lines().filter(|line| line.contains("= scan[") || line.contains("= while_loop")),
+        );
+        assert!(
+            loops.len() == 4
+                && loops.iter().all(|line| line.split("tape(").nth(1).unwrap().contains(&format!(", {n}, "))),
+            "{listing}"
+        );
+    }
+}
+
+#[test]
+fn a_bias_and_an_activation_run_on_each_strip_of_a_product() {
+    let layer = |[x, w, b]: [Var; 3]| (x.matmul(w) + b).relu();
+    let large = trace([Type::f32([30_000, 200]), Type::f32([200, 300]), Type::f32([300])], layer).unwrap();
+    assert!(peak_memory(&large) < 30_000 * 300 * 4 * 5 / 4);
+    for rows in [16, 37] {
+        let problem =
+            Problem::new(DType::F64, [&[rows, 6], &[6, 9], &[9]], |x| layer(x).cumsum(0).sin().sum());
+        problem.checked();
+        assert!(problem.listing(&CompileOptions::new().__miniature()).contains("scan["));
+    }
+}
+
+#[test]
+fn the_readers_of_a_large_gather_take_it_in_strips() {
+    let loss = |[x, w, ids]: [Var; 3]| (x.take(ids, 0) * w).reduce_sum([1]).sin().sum();
+    let large = trace([Type::f32([900, 64]), Type::f32([64]), Type::i32([1 << 18])], loss).unwrap();
+    assert!(peak_memory(&large) < 4 << 20);
+
+    let [x, w] = [Type::f64([9, 4]), Type::f64([4])].map(|ty| wave(&ty));
+    let mut ids = Vec::from_iter((0..40).map(|at| at * at % 9));
+    let graph = graph_at([&x, &w, &ids.clone().into()], loss);
+    run(&graph.value_and_grad(&[0, 1]).unwrap(), &[&x, &w, &ids.clone().into()]);
+    ids[31] = 9;
+    let [in_strips, whole] = [CompileOptions::new().__miniature(), CompileOptions::new()]
+        .map(|options| graph.compile_with(&options).unwrap());
+    assert!(in_strips.to_string().contains("scan["));
+    let failure = |tape: primula::Tape| tape.run(&[&x, &w, &ids.clone().into()]).unwrap_err().to_string();
+    assert_eq!(failure(in_strips), failure(whole));
 }

@@ -44,10 +44,11 @@ pub fn on_one_thread<T: Send>(test: impl FnOnce() -> T + Send) -> T {
 }
 
 /// Both back ends, as they are and as they would treat larger arrays, and the schedule that the emitters print.
-pub fn every_option() -> [CompileOptions; 5] {
+pub fn every_option() -> [CompileOptions; 6] {
     let [native, portable] = [false, true].map(|is_portable| CompileOptions::new().portable(is_portable));
     [
         native.clone().__scheduled(),
+        portable.clone().__scheduled(),
         native.clone().__miniature(),
         portable.clone().__miniature(),
         portable,

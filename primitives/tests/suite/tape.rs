@@ -38,8 +38,10 @@ fn buffers_follow_what_is_live() {
     for (n, options) in back_ends(20, 100) {
         let graph =
             trace([Type::f64([n, n])], |[w]| sum((0..50).fold(w, |h, _| tanh(matmul(h, w))))).unwrap();
-        let peak = graph.compile_with(&options).unwrap().peak_memory();
-        assert_eq!(peak / (8 * n * n), 2, "{peak}");
+        let listing = graph.compile_with(&options).unwrap().to_string();
+        let arena: usize =
+            listing.rsplit("} with ").next().unwrap().split(' ').next().unwrap().parse().unwrap();
+        assert_eq!(arena / (8 * n * n), 2, "{arena}");
     }
 }
 

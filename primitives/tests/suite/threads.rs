@@ -127,3 +127,24 @@ fn threads_share_a_tape_and_no_run_sees_another() {
         }
     });
 }
+
+#[test]
+fn the_independent_steps_of_a_loop_are_shared() {
+    let xs = tabulate(&Type::f64([13, 40]), |at| if at / 40 % 4 == 3 { -1.0 } else { at as f64 }.into());
+    let compile = |step: fn(Var) -> Var| {
+        let graph = graph_at([&xs], |[xs]| scan((), xs, |(), x| ((), step(x).cumsum(0).sin())).1);
+        graph.compile_with(&CompileOptions::new().__miniature()).unwrap()
+    };
+    let tape = compile(|x| x * x);
+    assert!(tape.profile(&[&xs]).unwrap().to_string().contains("with independent steps"));
+    assert_same_bits(&tape, &[&xs]);
+    assert_fails(in_pool(3, || compile(picky).run(&[&xs])), &["step 3 of a scan", "-1 is negative"]);
+
+    let [q, k, v] =
+        [2, 3, 4].map(|scale| tabulate(&Type::f32([64, 2]), |at| f64::sin((scale * at) as f64).into()));
+    let loss = graph_at([&q, &k, &v], |[q, k, v]| attention(q, k, v, false).sin().sum());
+    assert_same_bits(
+        &loss.grad(&[0, 1, 2]).unwrap().compile_with(&CompileOptions::new().__miniature()).unwrap(),
+        &[&q, &k, &v],
+    );
+}

@@ -41,11 +41,11 @@ impl CompileOptions {
         }
     }
 
-    /// Runs the whole graph as bytecode, so that quick tests cover the schedules that the emitters print.
+    /// Runs the whole graph as scalar code, so that quick tests cover the schedules that the emitters print.
     #[doc(hidden)]
     #[must_use]
     pub fn __scheduled(self) -> Self {
-        Self { thresholds: Thresholds { is_all_bytecode: true, ..self.thresholds }, ..self }
+        Self { thresholds: Thresholds { is_all_scalar: true, ..self.thresholds }, ..self }
     }
 }
 
@@ -76,8 +76,8 @@ pub(crate) struct Thresholds {
     pub terms_per_total: usize,
     /// How many ops of bytecode take as long as one small step of a procedure.
     pub ops_per_step: f64,
-    /// Whether the whole graph is bytecode, whatever that costs.
-    pub is_all_bytecode: bool,
+    /// Whether the whole graph is scalar code, whatever that costs.
+    pub is_all_scalar: bool,
 }
 
 impl Default for Thresholds {
@@ -91,7 +91,7 @@ impl Default for Thresholds {
             chunk_work: 1 << 19,
             terms_per_total: 64,
             ops_per_step: 12.0,
-            is_all_bytecode: false,
+            is_all_scalar: false,
         }
     }
 }

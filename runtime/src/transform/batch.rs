@@ -159,7 +159,7 @@ fn batch_call(node: &Node, call: &Call, operands: &[Batched], size: usize) -> Re
             length: size,
             is_reversed: false,
             is_transposed: false,
-            is_vmap: true,
+            purpose: primula_ir::ssa::Purpose::Vmap,
         })?,
     };
     Ok(results.into_iter().map(Batched::mapped).collect())

@@ -143,3 +143,24 @@ impl Ports {
         })
     }
 }
+
+/// How a loop of one position runs as the whole step of a `scan` or a `while_loop`.
+#[cfg_attr(not(target_arch = "x86_64"), expect(dead_code, reason = "only machine code reads it"))]
+pub(crate) struct Repetition {
+    /// One per port.
+    pub motions: Vec<Motion>,
+    /// The port to which a `while_loop` stores its condition.
+    pub condition: Option<usize>,
+}
+
+/// How the memory of a port changes from one step to the next.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Motion {
+    Fixed,
+    /// It moves by this many bytes.
+    Sliced(isize),
+    /// It stays, and has the same memory as the port of the carry's input, if the step reads that.
+    Carried {
+        input: Option<usize>,
+    },
+}

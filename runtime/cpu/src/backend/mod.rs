@@ -1,10 +1,11 @@
 //! Picks a code generator for each `Loop` (`body`): machine code (`x86`) where possible, or else portable SIMD tiles
-//! (`vector`), or the interpreter (`scalar`) for a loop of one position. `routine` runs the steps that are not loops.
+//! (`vector`), or the interpreter (`scalar`) for a loop of one position. `routine` and `product` run the steps that are not loops.
 //!
 //! They share `simd` (math functions), `words` (scalar micro-ops), `total` (accumulators) and `dispatch`.
 
 mod body;
 mod dispatch;
+pub(crate) mod product;
 pub(crate) mod routine;
 pub(crate) mod scalar;
 pub(crate) mod simd;
@@ -18,7 +19,7 @@ use std::ops::Range;
 
 use primula_ir::prelude::*;
 
-pub(crate) use self::body::{Fold, Hint, Load, Loop, Port, Ports, Sink};
+pub(crate) use self::body::{Fold, Hint, Load, Loop, Motion, Port, Ports, Repetition, Sink};
 pub(crate) use self::dispatch::{with_lane_type, with_type};
 use self::scalar::Interpreter;
 use self::simd::Level;
@@ -70,23 +71,6 @@ impl Runner {
             Code::Tiles(tiles) => tiles.run(&self.body, positions, scratch),
             Code::Interpreter(interpreter) => interpreter.run_point(&self.body.program, scratch),
         }
-    }
-
-    /// Reruns a loop of one position until it fails or `continues` is false. Returns `None` unless it is all machine code.
-    ///
-    /// `scratch` holds the ports of the first three runs, in order. Later pointers are extrapolated with period two:
-    /// `p[n] = p[n - 2] + (p[2] - p[0])`. `continues` must return false before a pointer leaves its array.
-    #[inline]
-    pub fn repeat(
-        &self,
-        executable: &Executable,
-        scratch: &mut Scratch,
-        continues: impl FnMut() -> bool,
-    ) -> Option<Result<()>> {
-        let Code::Machine(kernel) = &self.code else { return None };
-        let program = &self.body.program;
-        (program.instrs.len() <= LONGEST_WITH_SLOW_PATH)
-            .then(|| kernel.repeat(executable, program, scratch, continues))
     }
 
     pub fn name(&self) -> &'static str {

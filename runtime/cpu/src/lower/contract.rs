@@ -1,4 +1,4 @@
-//! Lowers a contraction: to scalars if it is tiny, to matrix products where `gemm` pays, and otherwise
+//! Lowers a contraction: to scalars if it is tiny, to matrix products where those pay, and otherwise
 //! to a sum of products.
 
 use primula_ir::prelude::*;
@@ -8,13 +8,18 @@ use super::Lowering;
 use super::dataflow::View;
 use super::formula::Builtin;
 use super::grid::{Cell, Value};
-use crate::backend::routine::{Factor, Matrices, Product, Routine};
+use crate::backend::product::{Factor, Matrices, Product};
+use crate::backend::routine::Routine;
 
-/// Below this many multiplications, a call of `gemm` costs more than the product.
+/// Below this many multiplications, setting up a matrix product costs more than computing it.
 const SMALLEST_PRODUCT: usize = 256;
 
 /// From this many terms, a sum over a window vectorizes well by itself.
 const LONG_WINDOW: usize = 32;
+
+/// A sum over a window of up to this many elements is unrolled, so that it needs no totals in memory. A matrix product adds as
+/// many terms in the precision of its elements.
+const UNROLLED_WINDOW: usize = 256;
 
 /// One operand, with its axes in the order batch, free, contracted.
 struct Side {
@@ -42,7 +47,7 @@ impl Side {
     fn as_factor(&self) -> Factor {
         let [batch, rows, terms] = self.groups().map(|group| group.merged());
         let (rows, terms) = (Layout { start: 0, ..rows }, Layout { start: 0, ..terms });
-        Factor { batch, rows, terms, is_conjugate: self.view.is_conjugate }
+        Factor { batch, groups: [rows, terms], is_conjugate: self.view.is_conjugate }
     }
 }
 
@@ -68,7 +73,7 @@ impl Lowering<'_> {
         if k == 0 {
             return Ok(Value::Whole(View::splat(Literal::ZERO, ty)));
         }
-        // If a factor is a vector, each element is read once, and a loop is as fast as `gemm` and also fuses. A loop
+        // If a factor is a vector, each element is read once, and a loop is as fast as a matrix product and also fuses. A loop
         // also wins for a tiny matrix, whose axes it unrolls.
         let is_small =
             [m, n, k].contains(&1) || m.min(n).max(k) <= 4 || (m * n).saturating_mul(k) < SMALLEST_PRODUCT;
@@ -76,15 +81,16 @@ impl Lowering<'_> {
             return self.sum_of_products(&factors, is_strong, ty);
         }
         for factor in &mut factors {
-            // A copy can be shared and fused, so only a view that repeats elements is left for the product to pack.
-            let (view, is_packed) = (&factor.view, factor.as_factor().is_packed());
-            if view.array().is_none_or(|array| is_packed && view.layout.size() <= self.flow.size(array)) {
+            // A copy can be shared and fused, so a view with short runs is left for the product to pack only if it repeats elements.
+            let (view, is_scattered) = (&factor.view, !factor.as_factor().has_long_runs(ty.dtype()));
+            if view.array().is_none_or(|array| is_scattered && view.layout.size() <= self.flow.size(array)) {
                 factor.view = self.copied(view);
             }
         }
         let whole = Layout::row_major(&Shape::from([ty.size() / (m * n), m, n]));
         let (rows, columns) = (whole.axes[1], whole.axes[2]);
         let product = Product {
+            level: self.level,
             dtype: ty.dtype(),
             is_strong,
             factors: factors.each_ref().map(Side::as_factor),
@@ -124,6 +130,29 @@ impl Lowering<'_> {
         Ok(self.place(&[Placement { from, to: result.map(), domain: result.shape }], &[part], ty))
     }
 
+    /// Adds one elementwise product for each position of the contracted axes, which follow the result's in both factors.
+    fn sum_of_taps(&mut self, factors: &[View; 2], is_strong: [bool; 2], ty: &Type) -> Value {
+        let [multiply, add] = [Builtin::Product { is_strong }, Builtin::Fold(Reduction::Sum)]
+            .map(|op| self.formulas.builtin(op, ty.dtype()));
+        let (kept, summed) =
+            (Vec::from_iter(0..ty.rank()), Vec::from_iter(ty.rank()..factors[0].layout.axes.len()));
+        let (types, mut total) = (std::slice::from_ref(ty), None);
+        for tap in 0..factors[0].layout.select(&summed).size() {
+            let operands = factors.each_ref().map(|view| {
+                Value::Whole(view.with_layout(Layout {
+                    start: view.layout.select(&summed).offset(tap),
+                    ..view.layout.select(&kept)
+                }))
+            });
+            let term = self.apply(multiply, &operands, types).remove(0);
+            total = Some(match total {
+                Some(total) => self.apply(add, &[total, term], types).remove(0),
+                None => term,
+            });
+        }
+        total.expect("a contraction has a term")
+    }
+
     /// Multiplies elementwise over the result's axes and the contracted axes, and then sums over the contracted axes.
     fn sum_of_products(&mut self, factors: &[Side; 2], is_strong: [bool; 2], ty: &Type) -> Result<Value> {
         let [_, _, contracted] = factors[0].groups();
@@ -152,6 +181,9 @@ impl Lowering<'_> {
                 && window < domain[axis].min(LONG_WINDOW)
                 && (1..finest * window).contains(&stride(axis))
         };
+        if contracted.size() <= UNROLLED_WINDOW && ty.rank() > 0 && slides(ty.rank() - 1) {
+            return Ok(self.sum_of_taps(&spread, is_strong, ty));
+        }
         let is_inner = |&axis: &usize| (1..finest).contains(&stride(axis)) || slides(axis);
         let first = (0..ty.rank()).find(is_inner).unwrap_or(ty.rank());
         let order = Vec::from_iter((0..first).chain(summed.iter().copied()).chain(first..ty.rank()));

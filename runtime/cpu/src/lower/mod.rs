@@ -47,7 +47,7 @@ pub(crate) struct Caller<'a> {
     pub inputs: Option<&'a [Rounded]>,
 }
 
-/// Lowers a module. A tiny contraction uses fused multiply-adds if the target has them, as `gemm` does.
+/// Lowers a module. A tiny contraction uses fused multiply-adds if the target has them, as a matrix product does.
 ///
 /// Other products are contracted to FMAs only if the caller says which `inputs` may be rounded products. If the caller
 /// `is_loop`, the scalar code stores each tiny output itself, which is faster than a copy.
@@ -63,6 +63,7 @@ pub(crate) fn lower(module: &Module, caller: &Caller<'_>, target: &Target) -> Re
         module,
         mul_adds,
         stay_vectors: short::stay_vectors(module, &mut formulas, thresholds.unrolled),
+        level: target.level,
         has_fma,
         values: module.table([]),
         singles: module.table([]),
@@ -104,6 +105,7 @@ pub(crate) fn lower(module: &Module, caller: &Caller<'_>, target: &Target) -> Re
 
 struct Lowering<'g> {
     module: &'g Module,
+    level: simd::Level,
     has_fma: bool,
     mul_adds: Option<MulAdds>,
     /// As [`short::stay_vectors`] gives it.

@@ -5,7 +5,8 @@ use primula_ir::{Axis, Layout};
 
 use super::contract::outermost_first;
 use super::dataflow::{Dataflow, Task, TaskId, View, Work};
-use crate::backend::routine::{Matrices, Routine};
+use crate::backend::product::Matrices;
+use crate::backend::routine::Routine;
 
 /// The tasks must be sorted, and stay sorted.
 pub(super) fn redirect_products(flow: &mut Dataflow) {

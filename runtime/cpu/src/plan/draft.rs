@@ -6,7 +6,7 @@ use primula_ir::prelude::*;
 use super::region::shared_operands;
 use super::verify;
 use crate::backend::routine::{Routine, Transpose};
-use crate::backend::scalar::Bytecode;
+use crate::backend::scalar::ScalarRegion;
 use crate::backend::{Loop, Runner, Target};
 use crate::fuse::{Fusion, Group, splice};
 use crate::lower::{Dataflow, Origin, Task, TaskId, View, Work};
@@ -83,9 +83,9 @@ impl<'a> Draft<'a> {
                 let sources = shared_operands(region, arrays);
                 if region.last_sweep() > 0 {
                     Action::Sweeps(Box::new(Sweeps::new(region, arrays, flow, target)?))
-                } else if let Some(code) = Bytecode::new(&def, site, &sources, target.thresholds) {
+                } else if let Some(code) = ScalarRegion::new(&def, site, &sources, target) {
                     (ops, working_bytes.registers) = (code.labels().collect(), code.scratch_bytes());
-                    Action::Bytecode(Box::new(code))
+                    Action::ScalarRegion(Box::new(code))
                 } else {
                     Action::Control(Box::new(Driver::new(region, arrays, inputs.as_deref(), flow, target)?))
                 }
@@ -107,6 +107,8 @@ impl<'a> Draft<'a> {
         let traffic = [&reads, &writes]
             .map(|arrays| distinct(arrays).into_iter().map(bytes).fold(0, usize::saturating_add));
         let step = Step { action, reads, writes, is_copy, clears: Vec::new(), ops, traffic, working_bytes };
+        working_bytes.registers =
+            step.drivers().iter().map(Driver::frame_bytes).fold(working_bytes.registers, usize::max);
         let inner = step.inner_steps().map(|inner| inner.working_bytes);
         Ok(Step { working_bytes: inner.fold(working_bytes, WorkingBytes::max), ..step })
     }

@@ -1,13 +1,13 @@
 //! Compiles a region: a procedure for each of its graphs, and the working memory of the driver that calls them.
 
 use primula_ir::prelude::*;
-use primula_ir::{Body, Class, Module, Node, Region};
+use primula_ir::{Body, Class, Control, Feed, Module, Node, Region};
 
 use super::verify;
-use crate::backend::Target;
+use crate::backend::{Loop, Motion, Repetition, Target};
 use crate::lower::{Caller, Dataflow, Origin, Rounded};
 use crate::memory::{ArrayId, LINE};
-use crate::run::{Driver, LongSum, Procedure, RegionOperand, RegionResult, Sweeps};
+use crate::run::{Driver, LongSum, Procedure, RegionOperand, RegionResult, Step, Sweeps};
 
 /// For each result, the operand that a loop carries to it, or whose array it shares for an in-place update.
 pub(crate) fn shared_operands(region: &Region, [reads, writes]: [&[ArrayId]; 2]) -> Vec<Option<usize>> {
@@ -46,18 +46,65 @@ impl Driver {
         let sums = Vec::from_iter(sums);
         let block_mask =
             sums.iter().fold(usize::MAX, |mask, sum| mask & ((1 << sum.period.trailing_zeros()) - 1));
+        let kernel = procedures[0].as_scalars().filter(|_| region.control.is_loop()).and_then(|runner| {
+            target
+                .assembly
+                .as_mut()?
+                .add_repeated(&runner.body, &repetition(region, &procedures[0], &runner.body))
+        });
+        let chunks = match region.control {
+            Control::Scan { length, .. } if sources.iter().all(Option::is_none) => {
+                let work = procedures[0].steps.iter().map(Step::work).fold(1, usize::saturating_add);
+                (length / target.thresholds.chunk_work.div_ceil(work)).max(1)
+            }
+            _ => 1,
+        };
         let mut results = Vec::new();
         for (result, ((_, ty), operand)) in procedures[0].outputs.iter().zip(sources).enumerate() {
             let is_in_place =
                 |operand| procedures.iter().all(|procedure| procedure.runs_in_place(operand, result));
-            let spare = operand.filter(|&operand| !is_in_place(operand)).map(|_| reserve(ty));
+            let spare =
+                operand.filter(|&operand| kernel.is_none() && !is_in_place(operand)).map(|_| reserve(ty));
             results.push(RegionResult { array: writes[result], bytes: ty.bytes(), operand, spare });
         }
         let ty = Type::bool([end]);
         ty.check_size()?;
         let working = flow.add_array(ty, Origin::Computed);
-        Ok(Self { control: region.control, procedures, working, operands, results, sums, block_mask })
+        Ok(Self {
+            control: region.control,
+            procedures,
+            working,
+            operands,
+            results,
+            sums,
+            block_mask,
+            kernel,
+            chunks,
+        })
     }
+}
+
+/// How the ports of a scalar program move, when it is the whole step of a loop.
+fn repetition(region: &Region, step: &Procedure, body: &Loop) -> Repetition {
+    let (sources, outputs) =
+        (region.sources(), FxHashMap::from_iter(step.computed.iter().map(|&(index, array)| (array, index))));
+    let numbers = FxHashMap::from_iter(body.ports.iter().map(|port| port.array()).zip(0..));
+    let sliced =
+        |ty: &Type| Motion::Sliced(ty.bytes() as isize * if region.control.is_reversed() { -1 } else { 1 });
+    let motions = body.ports.iter().map(|port| match outputs.get(&port.array()) {
+        Some(&output) if let Some(operand) = sources[output] => {
+            Motion::Carried { input: numbers.get(&ArrayId::new(operand)).copied() }
+        }
+        Some(&output) => sliced(&step.outputs[output].1),
+        None if region.feeds.get(port.array().index()) == Some(&Feed::Sliced) => {
+            sliced(&step.input_types[port.array().index()])
+        }
+        None => Motion::Fixed,
+    });
+    let condition = region
+        .condition()
+        .and_then(|result| body.ports.iter().position(|port| port.array() == step.outputs[result].0));
+    Repetition { motions: motions.collect(), condition }
 }
 
 /// Whether a node is a view that is no smaller than its operand, so that stacking the operand is better.

@@ -41,7 +41,8 @@ fn batched_operands(node: &Node) -> Option<SmallVec<[bool; 4]>> {
     if let Body::Array(Class::Contract(axes)) = &call.body {
         (result.dtype().kind() == Kind::Real && (1..=16).contains(&terms(node, axes).size())).then_some(())?;
     }
-    let axes = operand_axes(node, 0).filter(|axes| is_tiny(result) && axes.contains(&Some(0)))?;
+    let axes = operand_axes(node, 0)
+        .filter(|axes| is_tiny(result) && axes.contains(&Some(0)) && !call.is_indexing())?;
     let is_batched = |(axis, ty): (&Option<usize>, &Type)| match axis {
         Some(axis) => (*axis == 0 && is_tiny(ty)).then_some(true),
         None => Some(false),

@@ -3,7 +3,7 @@
 //! The axes of a node are those of its result, followed by those that it sums over.
 
 use primula_ir::prelude::*;
-use primula_ir::{Body, Class, Node, Operation, Reduction, Values};
+use primula_ir::{Body, Class, IndexMap, Indexing, Node, Operation, Reduction, Values};
 
 use super::builder::{Builder, with_extents};
 
@@ -22,16 +22,10 @@ pub(super) fn operand_axes(node: &Node, axis: usize) -> Option<OperandAxes> {
                 |ty: &Type| (axis + ty.rank()).checked_sub(shape.rank()).filter(|&own| ty.shape()[own] > 1);
             call.operands.iter().map(own).collect()
         }
-        Body::Array(Class::View(map)) => {
-            let mut followers =
-                map.0.iter().enumerate().filter(|(_, own)| own.axis == Some(axis) && own.step != 0);
-            match (followers.next(), followers.next()) {
-                (None, _) => smallvec![None],
-                (Some((own, map)), None) if map.step == 1 && first()[own] == shape[axis] => {
-                    smallvec![Some(own)]
-                }
-                _ => return None,
-            }
+        Body::Array(Class::View(map)) => smallvec![follower(map, first(), axis, shape[axis])?],
+        Body::Array(Class::Gather(Indexing { array, indices, .. })) => {
+            let maps = [array, indices].into_iter().zip(&call.operands);
+            maps.map(|(map, ty)| follower(map, ty.shape(), axis, shape[axis])).collect::<Option<_>>()?
         }
         Body::Array(Class::Reshape) => {
             let place = |shape: &Shape, axis: usize| (shape[..axis].iter().product::<usize>(), shape[axis]);
@@ -48,6 +42,16 @@ pub(super) fn operand_axes(node: &Node, axis: usize) -> Option<OperandAxes> {
         }
         _ => return None,
     })
+}
+
+/// The axis of an operand that a map takes whole along an axis of this extent, or `Some(None)` if the map ignores that axis.
+fn follower(map: &IndexMap, operand: &Shape, axis: usize, extent: usize) -> Option<Option<usize>> {
+    let mut followers = map.0.iter().enumerate().filter(|(_, own)| own.axis == Some(axis) && own.step != 0);
+    match (followers.next(), followers.next()) {
+        (None, _) => Some(None),
+        (Some((own, map)), None) if map.step == 1 && operand[own] == extent => Some(Some(own)),
+        _ => None,
+    }
 }
 
 /// The axis of a node that an axis of one of its operands follows.
@@ -78,6 +82,10 @@ pub(super) fn copy_narrowed(
     match (&node.def.operation, node.body()) {
         (Operation::Splat(value), _) => smallvec![builder.splat(*value, types.remove(0))],
         (_, Some(Body::Map(program))) => builder.call_like(node, Body::Map(program.clone()), operands, types),
+        (_, Some(Body::Array(Class::Gather(indexing)))) => {
+            let class = Class::Gather(Indexing { domain: types[0].shape().clone(), ..indexing.clone() });
+            builder.part_of(node, Body::Array(class), operands, types)
+        }
         (_, Some(Body::Array(class))) => builder.call_like(node, Body::Array(class.clone()), operands, types),
         _ => unreachable!("no axis of any other node can be followed"),
     }

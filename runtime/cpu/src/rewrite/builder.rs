@@ -5,7 +5,7 @@ use std::ops::Range;
 use primula_ir::prelude::*;
 use primula_ir::{
     Binary, Body, Call, Class, Def, IndexMap, Instr, Module, Node, Nodes, Operation, Placement,
-    ProgramBuilder, Reg, Region, Site, Values,
+    ProgramBuilder, Reduction, Reg, Region, Site, Values,
 };
 
 #[derive(Default)]
@@ -74,6 +74,23 @@ impl Builder {
             .collect()
     }
 
+    /// A call that does a part of the work of `whole`, and whose errors read as those of `whole` would.
+    pub fn part_of(
+        &mut self,
+        whole: &Node,
+        body: Body,
+        operands: Values,
+        results: SmallVec<[Type; 1]>,
+    ) -> Values {
+        let Call { name, params, operands: types, strong, .. } = whole.call().expect("only a call has parts");
+        let call =
+            Call { name, params: params.clone(), operands: types.clone(), strong: strong.clone(), body };
+        self.nodes
+            .push(Def::new(Operation::Call(Box::new(call)), results), operands, whole.site)
+            .results()
+            .collect()
+    }
+
     fn call(&mut self, name: &'static str, body: Body, operands: &[ValueId], result: Type) -> ValueId {
         let types = operands.iter().map(|&operand| self.ty(operand)).collect();
         let call = Call { name, params: Vec::new(), operands: types, strong: SmallVec::new(), body };
@@ -110,6 +127,16 @@ impl Builder {
             return term;
         }
         self.map("add", &[total, term], |x| Instr::Binary(Binary::Add, x[0], x[1]))
+    }
+
+    /// Sums over the first axis.
+    pub fn total(&mut self, x: ValueId) -> ValueId {
+        self.call(
+            "reduce_sum",
+            Body::Array(Class::Reduce(Reduction::Sum, vec![0])),
+            &[x],
+            self.ty(x).unstacked(),
+        )
     }
 
     pub fn select(&mut self, condition: ValueId, a: ValueId, b: ValueId) -> ValueId {

@@ -21,12 +21,14 @@ const FEWEST_STRIPS: [usize; 2] = [3, 32];
 
 pub(super) struct Group {
     /// The axis of each wide node and each exit, keyed by its first result.
-    axes: FxHashMap<ValueId, usize>,
+    pub axes: FxHashMap<ValueId, usize>,
+    /// The wide nodes among those.
+    pub wide: FxHashSet<ValueId>,
     /// The extent of that axis, and how much of it a strip has.
     pub extent: usize,
     pub strip: usize,
-    /// The size of the product that the group starts from.
-    bytes: usize,
+    /// The size of the value that the group starts from.
+    pub bytes: usize,
 }
 
 /// When a value is computed.
@@ -73,16 +75,22 @@ impl Groups {
     /// Returns `None` if there are no groups.
     pub fn new(module: &Module, thresholds: Thresholds) -> Option<Self> {
         module.steps().find_map(|node| cheap_terms(node, thresholds))?;
-        let all = Self::timed(module, Finder::new(module, thresholds).groups());
+        Self::paying(module, Finder::new(module, thresholds).groups(), |group, phases| {
+            FEWEST_STRIPS
+                .get(phases.wrapping_sub(1))
+                .is_some_and(|&fewest| group.bytes / thresholds.strip_bytes >= fewest)
+        })
+    }
+
+    /// Keeps the groups that pay, given their number of phases. Returns `None` if none does.
+    pub fn paying(module: &Module, list: Vec<Group>, pays: impl Fn(&Group, usize) -> bool) -> Option<Self> {
+        let all = Self::timed(module, list);
         let mut phases = vec![FxHashSet::default(); all.list.len()];
         for timing in all.timings.values().filter(|timing| timing.is_exit) {
             phases[timing.within?.0].insert(timing.phase);
         }
-        let pays = |(group, phases): &(Group, FxHashSet<usize>)| {
-            let fewest = FEWEST_STRIPS.get(phases.len().wrapping_sub(1));
-            fewest.is_some_and(|&fewest| group.bytes / thresholds.strip_bytes >= fewest)
-        };
-        let list = Vec::from_iter(all.list.into_iter().zip(phases).filter(pays).map(|(group, _)| group));
+        let list = all.list.into_iter().zip(phases).filter(|(group, phases)| pays(group, phases.len()));
+        let list = Vec::from_iter(list.map(|(group, _)| group));
         (!list.is_empty()).then(|| Self::timed(module, list))
     }
 
@@ -112,7 +120,7 @@ impl Groups {
                 (earliest((group, axis))? == latest.phase).then_some((group, axis))
             };
             let member = members.get(&node.first).copied();
-            let is_exit = member.is_some() && !keeps_size(module, node, &|value| is_wide[value]);
+            let is_exit = member.is_some_and(|(group, _)| !list[group].wide.contains(&node.first));
             let timing = match member.or_else(between) {
                 Some(within) => {
                     Timing { phase: earliest(within).unwrap_or(0), within: Some(within), is_exit }
@@ -125,6 +133,14 @@ impl Groups {
         }
         Self { list, timings, is_wide }
     }
+}
+
+/// How much of an axis a strip of this array has, unless there would be only one strip.
+pub(super) fn strip_extent(ty: &Type, axis: usize, least: usize, thresholds: Thresholds) -> Option<usize> {
+    let extent = ty.shape()[axis];
+    let wanted = (thresholds.strip_bytes / (ty.bytes() / extent)).max(least);
+    let strip = (wanted..wanted + wanted / 2).find(|&strip| extent.is_multiple_of(strip)).unwrap_or(wanted);
+    (extent / strip >= 2).then_some(strip)
 }
 
 /// Whether no wide operand of a node is at least twice as large as its result.
@@ -198,14 +214,10 @@ impl<'m> Finder<'m> {
     fn along(&self, product: &'m Node, axis: usize) -> Option<Group> {
         let (ty, terms) = (&product.def.results[0], cheap_terms(product, self.thresholds)?);
         let extent = ty.shape()[axis];
-        // Each strip of rows reads the other factor again. It also keeps `gemm` on one path, and so keeps its bits.
+        // Each strip of rows reads the other factor again. It also keeps the product on one method, and so keeps its bits.
         let is_batch = axis < contraction(product)?.batch[0].len();
         let least = if is_batch { 1 } else { self.thresholds.unrolled.max(2 * terms) };
-        let wanted = (self.thresholds.strip_bytes / (ty.bytes() / extent)).max(least);
-        let strip =
-            (wanted..wanted + wanted / 2).find(|&strip| extent.is_multiple_of(strip)).unwrap_or(wanted);
-        (extent / strip >= 2).then_some(())?;
-
+        let strip = strip_extent(ty, axis, least, self.thresholds)?;
         let (mut pending, mut axes) = (vec![(product, axis)], FxHashMap::default());
         while let Some((node, axis)) = pending.pop() {
             if let Some(known) = axes.insert(node.first, axis) {
@@ -221,6 +233,14 @@ impl<'m> Finder<'m> {
                 pending.push((reader, axis_of(reader, at, axis)?));
             }
         }
-        Some(Group { axes, extent, strip, bytes: ty.bytes() })
+        let is_wide =
+            |first: &ValueId| self.module.nodes.owner(*first).results().any(|result| self.is_wide[result]);
+        Some(Group {
+            wide: axes.keys().copied().filter(is_wide).collect(),
+            axes,
+            extent,
+            strip,
+            bytes: ty.bytes(),
+        })
     }
 }

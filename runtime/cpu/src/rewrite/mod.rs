@@ -1,14 +1,17 @@
 //! Rewrites of a module that suit a processor with caches, before it is lowered.
 //!
-//! [`branches`] turns a cheap `cond` into selects. [`products`] merges sums of matrix products into one product, over a
-//! batch or over the steps of a loop. [`across`] vectorizes tiny arrays across their batch. [`strips`] computes a large product and its readers a few rows at a time, for the
-//! [`groups`] of values that allow it, whose [`axes`] it follows. They all add nodes through a [`builder`].
+//! [`branches`] turns a cheap `cond` into selects. [`products`] merges sums of matrix products into one product, over a batch or over the
+//! steps of a loop, and [`panels`] packs a factor that those steps share. [`across`] vectorizes tiny arrays across their batch.
+//! [`strips`] computes a large value and its readers a few rows at a time, for the [`groups`] and the [`epilogues`] that allow it, whose
+//! [`axes`] it follows. They all add nodes through a [`builder`].
 
 mod across;
 mod axes;
 mod branches;
 mod builder;
+mod epilogues;
 mod groups;
+mod panels;
 mod products;
 mod strips;
 
@@ -16,11 +19,14 @@ use primula_ir::prelude::*;
 use primula_ir::{Control, Module, Region, Values};
 
 use self::builder::Builder;
+use self::groups::Groups;
 use crate::options::Thresholds;
 
 pub(crate) struct Rewriter {
     pub thresholds: Thresholds,
     pub has_fma: bool,
+    /// The size of a line of a packed factor.
+    pub panel_bytes: usize,
     /// Whether some value is now computed in two places, which must give the same bits.
     pub recomputes: bool,
 }
@@ -29,7 +35,11 @@ impl Rewriter {
     /// `is_transposed` says whether the module runs within the backward pass of a loop.
     pub fn module(&mut self, module: &Module, is_transposed: bool) -> Module {
         let module = self.nodes(module, is_transposed);
-        self.in_strips(self.across_batches(module))
+        let module = self.in_strips(self.across_batches(module));
+        match Groups::of_epilogues(&module, self.thresholds) {
+            Some(groups) => self.strip_mined(&module, &groups),
+            None => module,
+        }
     }
 
     /// Applies the rewrites that replace one node.
@@ -67,7 +77,7 @@ impl Rewriter {
         let region = region
             .with_graphs(region.graphs.iter().map(|graph| rewrite(self, graph, is_transposed)).collect());
         branches::as_selects(builder, &region, &operands, is_transposed, self.thresholds)
-            .or_else(|| products::sum_over_steps(builder, &region, &operands, self.thresholds))
-            .unwrap_or_else(|| builder.region(region, operands))
+            .or_else(|| self.sum_over_steps(builder, &region, &operands))
+            .unwrap_or_else(|| self.with_panels(builder, region, operands))
     }
 }

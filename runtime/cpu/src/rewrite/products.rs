@@ -10,6 +10,7 @@ use primula_ir::{
     Unary, Values, marked,
 };
 
+use super::Rewriter;
 use super::builder::Builder;
 use crate::options::Thresholds;
 
@@ -62,7 +63,7 @@ fn passes_terms(node: &Node) -> bool {
 }
 
 /// The value that a factor is a view of, and the views from there on.
-fn origin(step: &Module, mut factor: ValueId) -> (ValueId, Vec<&Node>) {
+pub(super) fn origin(step: &Module, mut factor: ValueId) -> (ValueId, Vec<&Node>) {
     let mut views = Vec::new();
     loop {
         let node = step.nodes.owner(factor);
@@ -143,64 +144,69 @@ fn without_missing(builder: &mut Builder, node: &Node, values: &mut IdVec<ValueI
     node.results().zip(results).for_each(|(value, result)| values[value] = Some(result));
 }
 
-/// Replaces a transposed scan that accumulates products by one that stacks their factors, and one product for each.
-pub(super) fn sum_over_steps(
-    builder: &mut Builder,
-    region: &Region,
-    operands: &[ValueId],
-    thresholds: Thresholds,
-) -> Option<Values> {
-    let Control::Scan { length: length @ 2.., is_transposed: true, .. } = region.control else { return None };
-    let (step, terms) = (&region.graphs[0], Terms::new(region, length, thresholds));
-    (!terms.products.is_empty()).then_some(())?;
+impl Rewriter {
+    /// Replaces a transposed scan that accumulates products by one that stacks their factors, and one product for each.
+    pub(super) fn sum_over_steps(
+        &self,
+        builder: &mut Builder,
+        region: &Region,
+        operands: &[ValueId],
+    ) -> Option<Values> {
+        let Control::Scan { length: length @ 2.., is_transposed: true, .. } = region.control else {
+            return None;
+        };
+        let (step, terms) = (&region.graphs[0], Terms::new(region, length, self.thresholds));
+        (!terms.products.is_empty()).then_some(())?;
 
-    let mut inner = Builder::default();
-    let mut values = step.table(inner.inputs(step.input_types()).into_iter().map(Some));
-    for node in step.steps().filter(|node| !terms.products.contains(&node.first)) {
-        without_missing(&mut inner, node, &mut values);
-    }
-    let outputs =
-        Vec::from_iter(step.outputs.iter().chain(&terms.saved).filter_map(|&output| values[output]));
-    let shorter = region.with_graphs(vec![inner.finish(&outputs)]);
-    let idle =
-        Vec::from_iter(region.carries().filter(|&(operand, result)| outputs[result].index() == operand));
-    let mut results = builder.region(shorter, operands.into());
-    idle.into_iter().for_each(|(operand, result)| results[result] = operands[operand]);
-    let stacks = FxHashMap::from_iter(terms.saved.iter().copied().zip(results.drain(step.outputs.len()..)));
-
-    let mut late = step.table([]);
-    for node in step.steps().filter(|node| terms.results[node.first].is_some()) {
-        if terms.products.contains(&node.first) {
-            let factors = node.map_operands(|factor| {
-                let (origin, views) = origin(step, factor);
-                let stack = stacks.get(&origin).copied().unwrap_or_else(|| {
-                    let (operand, ty) = (operands[origin.index()], step.nodes.ty(origin));
-                    match region.feeds[origin.index()] {
-                        Feed::Sliced => operand,
-                        _ => {
-                            let map = IndexMap::following((1..=ty.rank()).map(Some));
-                            builder.view(operand, map, ty.stacked(length).shape().clone())
-                        }
-                    }
-                });
-                views.into_iter().fold(stack, |stack, view| view_of_each(builder, stack, view, length))
-            });
-            let Contraction { contract, batch } = contraction(node)?;
-            let later = |axes: &Vec<usize>| Vec::from_iter(axes.iter().map(|axis| axis + 1));
-            let axes = Contraction {
-                contract: contract.each_ref().map(|axes| [vec![0], later(axes)].concat()),
-                batch: batch.each_ref().map(later),
-            };
-            let body = Body::Array(Class::Contract(axes));
-            late[node.first] = Some(builder.call_like(node, body, factors, node.def.results.clone())[0]);
-        } else if passes_terms(node) {
-            without_missing(builder, node, &mut late);
+        let mut inner = Builder::default();
+        let mut values = step.table(inner.inputs(step.input_types()).into_iter().map(Some));
+        for node in step.steps().filter(|node| !terms.products.contains(&node.first)) {
+            without_missing(&mut inner, node, &mut values);
         }
+        let outputs =
+            Vec::from_iter(step.outputs.iter().chain(&terms.saved).filter_map(|&output| values[output]));
+        let shorter = region.with_graphs(vec![inner.finish(&outputs)]);
+        let idle =
+            Vec::from_iter(region.carries().filter(|&(operand, result)| outputs[result].index() == operand));
+        let mut results = self.with_panels(builder, shorter, operands.into());
+        idle.into_iter().for_each(|(operand, result)| results[result] = operands[operand]);
+        let stacks =
+            FxHashMap::from_iter(terms.saved.iter().copied().zip(results.drain(step.outputs.len()..)));
+
+        let mut late = step.table([]);
+        for node in step.steps().filter(|node| terms.results[node.first].is_some()) {
+            if terms.products.contains(&node.first) {
+                let factors = node.map_operands(|factor| {
+                    let (origin, views) = origin(step, factor);
+                    let stack = stacks.get(&origin).copied().unwrap_or_else(|| {
+                        let (operand, ty) = (operands[origin.index()], step.nodes.ty(origin));
+                        match region.feeds[origin.index()] {
+                            Feed::Sliced => operand,
+                            _ => {
+                                let map = IndexMap::following((1..=ty.rank()).map(Some));
+                                builder.view(operand, map, ty.stacked(length).shape().clone())
+                            }
+                        }
+                    });
+                    views.into_iter().fold(stack, |stack, view| view_of_each(builder, stack, view, length))
+                });
+                let Contraction { contract, batch } = contraction(node)?;
+                let later = |axes: &Vec<usize>| Vec::from_iter(axes.iter().map(|axis| axis + 1));
+                let axes = Contraction {
+                    contract: contract.each_ref().map(|axes| [vec![0], later(axes)].concat()),
+                    batch: batch.each_ref().map(later),
+                };
+                let body = Body::Array(Class::Contract(axes));
+                late[node.first] = Some(builder.call_like(node, body, factors, node.def.results.clone())[0]);
+            } else if passes_terms(node) {
+                without_missing(builder, node, &mut late);
+            }
+        }
+        for (result, term) in terms.roots.iter().filter_map(|&root| terms.results[root].zip(late[root])) {
+            results[result] = builder.add(results[result], term);
+        }
+        Some(results)
     }
-    for (result, term) in terms.roots.iter().filter_map(|&root| terms.results[root].zip(late[root])) {
-        results[result] = builder.add(results[result], term);
-    }
-    Some(results)
 }
 
 /// Applies a view to each slice of a stack.

@@ -2,10 +2,12 @@
 //!
 //! The strips stay in the cache, so attention takes memory in proportion to its length. An exit that sums over the axis
 //! is an accumulator of the scan, and any other is stacked. The scan's step is cut again if it is still large.
+//! Strips that share no accumulator are independent, so threads can share them.
 
 use std::collections::BTreeMap;
 
 use primula_ir::prelude::*;
+use primula_ir::ssa::Purpose;
 use primula_ir::{Body, Class, Control, Feed, Module, Node, Operation, Region, Values};
 
 use super::Rewriter;
@@ -28,8 +30,16 @@ struct Phase<'m> {
 
 impl Rewriter {
     pub(super) fn in_strips(&mut self, module: Module) -> Module {
-        let Some(groups) = Groups::new(&module, self.thresholds) else { return module };
-        self.recomputes = true;
+        match Groups::new(&module, self.thresholds) {
+            Some(groups) => {
+                self.recomputes = true;
+                self.strip_mined(&module, &groups)
+            }
+            None => module,
+        }
+    }
+
+    pub(super) fn strip_mined(&mut self, module: &Module, groups: &Groups) -> Module {
         // A phase's scans come after the nodes that are ready for it.
         let mut order = BTreeMap::<_, Vec<_>>::new();
         for node in module.steps().filter(|node| node.results().all(|result| !groups.is_wide[result])) {
@@ -40,7 +50,8 @@ impl Rewriter {
                 .or_default()
                 .push(node);
         }
-        let (mut builder, sources) = (Builder::default(), source_sizes(&module));
+        let (mut builder, sources) = (Builder::default(), source_sizes(module));
+        let mut started = FxHashSet::default();
         let mut values = module.table(builder.inputs(module.input_types()));
         for ((phase, group), nodes) in order {
             let Some(group) = group else {
@@ -51,13 +62,66 @@ impl Rewriter {
                 continue;
             };
             builder.site = nodes[0].site;
-            Phase::new(&module, &groups, &sources, (phase, group), &nodes, self.thresholds.strip_bytes).add(
-                self,
-                &mut builder,
-                &mut values,
-            );
+            let phase =
+                Phase::new(module, groups, &sources, (phase, group), &nodes, self.thresholds.strip_bytes);
+            self.recomputes |= !started.insert(group) || phase.borrows_arithmetic();
+            phase.add(self, &mut builder, &mut values);
         }
         builder.finish(&Vec::from_iter(module.outputs.iter().map(|&output| values[output])))
+    }
+}
+
+/// The most shares that the strips of a sum are cut into.
+const MOST_SHARES: usize = 8;
+
+/// The accumulators of a transposed scan do not drift.
+fn scan_of(step: Module, length: usize, feeds: Vec<Feed>) -> Region {
+    let control = Control::Scan { length, is_reversed: false, is_transposed: true, purpose: Purpose::Strips };
+    Region { control, graphs: vec![step], feeds }
+}
+
+impl Rewriter {
+    /// Adds a scan over strips, whose accumulators are its last operands. If it has any, it becomes a scan over independent
+    /// shares, which each have their own.
+    fn in_shares(
+        &mut self,
+        builder: &mut Builder,
+        step: Module,
+        length: usize,
+        feeds: Vec<Feed>,
+        operands: Values,
+    ) -> Values {
+        let (step, read) = (self.in_strips(step), feeds.iter().filter(|feed| feed.carry().is_none()).count());
+        let Some(shares) = (2..=MOST_SHARES.min(length / 2))
+            .rfind(|&shares| read < feeds.len() && length.is_multiple_of(shares))
+        else {
+            return self.with_panels(builder, scan_of(step, length, feeds), operands);
+        };
+        let (mut inner, mut outer, mut own) = (Builder::default(), Values::new(), Values::new());
+        for (&operand, &feed) in operands.iter().zip(&feeds) {
+            let ty = builder.ty(operand);
+            match feed {
+                Feed::Sliced => outer
+                    .push(builder.reshape(operand, with_extents(ty.shape(), 0, &[shares, length / shares]))),
+                Feed::Fixed => outer.push(operand),
+                _ => {}
+            }
+            own.push(match feed.carry() {
+                Some(_) => inner.splat(Literal::ZERO, ty),
+                None => inner.input(feed.input_type(&builder.ty(outer[outer.len() - 1]))),
+            });
+        }
+        let share = scan_of(step, length / shares, feeds.clone());
+        let (sources, results) = (share.sources(), self.with_panels(&mut inner, share, own));
+        let stacks = builder.region(scan_of(inner.finish(&results), shares, feeds[..read].to_vec()), outer);
+        let results = stacks.into_iter().zip(sources).map(|(stack, source)| match source {
+            Some(first) => {
+                let total = builder.total(stack);
+                builder.add(operands[first], total)
+            }
+            None => builder.reshape(stack, with_extents(builder.ty(stack).unstacked().shape(), 0, &[length])),
+        });
+        results.collect()
     }
 }
 
@@ -108,6 +172,16 @@ impl<'m> Phase<'m> {
             pending.extend(node.operands.iter().copied().zip(axes.into_iter().flatten()));
         }
         Self { module, group, exits, parts }
+    }
+
+    /// Whether a step computes floats from outside its group, which may be computed there too.
+    fn borrows_arithmetic(&self) -> bool {
+        let mut others =
+            self.parts.values().flatten().filter(|node| !self.group.axes.contains_key(&node.first));
+        others.any(|node| {
+            matches!(node.body(), Some(Body::Map(_)))
+                && node.def.results.iter().any(|ty| ty.dtype().is_differentiable())
+        })
     }
 
     fn is_summed(&self, &(exit, axis): &(ValueId, usize)) -> bool {
@@ -168,12 +242,8 @@ impl<'m> Phase<'m> {
                 operands.push(pieces[result].pop().unwrap_or_else(|| builder.splat(Literal::ZERO, ty)));
                 feeds.push(Feed::Carried(result));
             }
-            // The accumulators of a transposed scan do not drift.
-            let control = Control::Scan { length, is_reversed: false, is_transposed: true, is_vmap: false };
-            let region = Region { control, graphs: vec![rewriter.in_strips(self.step(strip))], feeds };
-            for ((exit, pieces), result) in
-                self.exits.iter().zip(&mut pieces).zip(builder.region(region, operands))
-            {
+            let results = rewriter.in_shares(builder, self.step(strip), length, feeds, operands);
+            for ((exit, pieces), result) in self.exits.iter().zip(&mut pieces).zip(results) {
                 pieces.push(if self.is_summed(exit) {
                     result
                 } else {

@@ -5,13 +5,16 @@
 //! procedure, so regions that run at different times share memory.
 
 use std::ops::Range;
+use std::time::Instant;
 
 use primula_ir::prelude::*;
 use primula_ir::{Control, Feed};
 
 use super::long_sum::LongSum;
 use super::procedure::{Bindings, Procedure, Resources};
+use crate::backend::x86::RepeatedKernel;
 use crate::memory::{ArrayId, Span};
+use crate::threads::ProcedureMemory;
 
 pub(crate) struct Driver {
     pub control: Control,
@@ -23,6 +26,10 @@ pub(crate) struct Driver {
     pub sums: Vec<LongSum>,
     /// A block of a long sum can end only when the iteration count has none of these bits set.
     pub block_mask: usize,
+    /// The whole loop as machine code, if its step is one scalar program. That updates every carry in place.
+    pub kernel: Option<RepeatedKernel>,
+    /// The most chunks that threads may share. This is 1 unless the steps are independent.
+    pub chunks: usize,
 }
 
 pub(crate) struct RegionOperand {
@@ -58,6 +65,15 @@ impl Driver {
         resources: &mut Resources<'_>,
     ) -> Result<()> {
         let branch = match self.control {
+            _ if self.chunks > 1 && resources.timings.is_none() && resources.workers.threads() > 1 => {
+                return LoopRun {
+                    driver: self,
+                    control: self.control,
+                    arrays,
+                    max_steps: self.control.max_trips(),
+                }
+                .share(resources);
+            }
             Control::Scan { .. } | Control::While { .. } => {
                 let (control, (steps, outcome)) =
                     (self.control, self.repeat(self.control, arrays, &mut nested[0], resources));
@@ -94,6 +110,19 @@ impl Driver {
         LoopRun { driver: self, control, arrays, max_steps: control.max_trips() }.run(bindings, resources)
     }
 
+    pub fn frame_bytes(&self) -> usize {
+        self.kernel.as_ref().map_or(0, RepeatedKernel::frame_bytes)
+    }
+
+    /// How the loop runs, for a profile.
+    pub fn manner(&self) -> &'static str {
+        match (self.chunks > 1, self.kernel.is_some()) {
+            (true, _) => " with independent steps",
+            (_, true) => " in machine code",
+            _ => "",
+        }
+    }
+
     /// Whether this is a `while_loop` whose results ask for another step.
     pub(super) fn continues(&self, arrays: &IdVec<ArrayId, Span>) -> bool {
         let Some(&RegionOperand { feed: Feed::Carried(result), .. }) = self.operands.first() else {
@@ -105,24 +134,12 @@ impl Driver {
 
 impl LoopRun<'_> {
     fn run(&self, bindings: &mut Bindings, resources: &mut Resources<'_>) -> (usize, Result<()>) {
-        let (Driver { procedures, results, sums, working, .. }, arrays) = (self.driver, self.arrays);
+        let (Driver { results, sums, working, .. }, arrays) = (self.driver, self.arrays);
         let carries = || results.iter().filter_map(|result| Some((result, self.first(result)?)));
         carries().for_each(|(result, first)| self.carry(0, result).copy_from(arrays[first]));
         sums.iter().for_each(|sum| sum.total(arrays[*working]).clear());
 
-        let (mut steps, mut outcome) = (0, Ok(()));
-        while outcome.is_ok() && self.continues(steps) {
-            if steps == 1
-                && resources.timings.is_none()
-                && let Some(finished) = self.run_fast_path(&mut steps, bindings, resources)
-            {
-                outcome = finished;
-                continue;
-            }
-            self.set_inputs(steps, bindings);
-            outcome = procedures[0].call(bindings, resources, |output| self.target(steps, output));
-            self.count_step(&mut steps, outcome.is_ok());
-        }
+        let (steps, outcome) = self.run_steps(0..self.max_steps, bindings, resources);
         if outcome.is_err() {
             return (steps, outcome);
         }
@@ -133,13 +150,71 @@ impl LoopRun<'_> {
         (steps, Ok(()))
     }
 
-    /// Counts an iteration. If the iteration `has_written` its outputs, this may end a block of each long sum.
-    #[inline(always)]
-    fn count_step(&self, steps: &mut usize, has_written: bool) {
-        *steps += 1;
-        if *steps & self.driver.block_mask == 0 && has_written {
-            self.end_block(*steps);
+    /// Returns the number of the next step, which is the one after a step that fails.
+    fn run_steps(
+        &self,
+        steps: Range<usize>,
+        bindings: &mut Bindings,
+        resources: &mut Resources<'_>,
+    ) -> (usize, Result<()>) {
+        let (Driver { procedures, kernel, block_mask, .. }, mut step) = (self.driver, steps.start);
+        let (procedure, mut outcome) = (&procedures[0], Ok(()));
+        let kernel = kernel.as_ref().zip(procedure.as_scalars()).filter(|_| !steps.is_empty());
+        let start = (kernel.is_some() && resources.timings.is_some()).then(Instant::now);
+        if let Some((_, runner)) = kernel {
+            // Binding the last step checks that every slice is in bounds.
+            for step in [steps.end - 1, 0] {
+                self.set_inputs(step, bindings);
+                procedure
+                    .computed
+                    .iter()
+                    .for_each(|&(output, array)| bindings.arrays[array] = self.target(step, output));
+            }
+            let ports = &mut resources.workers.own().scratch.ports;
+            ports.clear();
+            ports.extend(runner.body.ports.iter().map(|port| bindings.arrays[port.array()]));
         }
+        while outcome.is_ok() && step < steps.end && self.continues(step) {
+            if let Some((kernel, runner)) = kernel {
+                let block = step..steps.end.min((step | block_mask).saturating_add(1));
+                let (taken, own) = kernel.run(
+                    resources.executable,
+                    &runner.body.program,
+                    block,
+                    &mut resources.workers.own().scratch,
+                );
+                (step, outcome) = (step + taken, own.map_err(|error| procedure.steps[0].blame(error)));
+            } else {
+                self.set_inputs(step, bindings);
+                outcome = procedure.call(bindings, resources, |output| self.target(step, output));
+                step += 1;
+            }
+            if step & block_mask == 0 && outcome.is_ok() {
+                self.end_block(step);
+            }
+        }
+        if let Some((timings, start)) = resources.timings.as_mut().zip(start) {
+            let (total, runs) = timings.entry(&procedure.steps[0]).or_default();
+            (*total, *runs) = (*total + start.elapsed(), *runs + step - steps.start);
+        }
+        (step, outcome)
+    }
+
+    /// Runs independent steps on several threads, each with its own memory for the procedure.
+    fn share(&self, resources: &mut Resources<'_>) -> Result<()> {
+        let (procedure, executable, threads) =
+            (&self.driver.procedures[0], resources.executable, resources.workers.threads());
+        let chunks = self.driver.chunks.min(4 * threads);
+        let first = |chunk: usize| self.max_steps / chunks * chunk + chunk.min(self.max_steps % chunks);
+        resources.workers.for_each_chunk(chunks, |chunk, worker| {
+            let ProcedureMemory { arena, shared, workers } = &mut **worker.procedure.get_or_insert_default();
+            workers.is_alone = chunks >= threads;
+            let mut bindings = procedure.bind(arena.span(procedure.arena_bytes)?);
+            let mut resources = Resources { executable, shared, workers, timings: None };
+            let (next, outcome) =
+                self.run_steps(first(chunk)..first(chunk + 1), &mut bindings, &mut resources);
+            outcome.map_err(|error| self.control.blame(self.control.index(next - 1), error))
+        })
     }
 
     #[cold]
@@ -150,33 +225,9 @@ impl LoopRun<'_> {
         }
     }
 
-    /// Runs all the iterations after the first in one tight loop, if the body is a single call of machine code.
-    ///
-    /// After the first iteration, each array's address advances by a constant every two iterations.
-    fn run_fast_path(
-        &self,
-        steps: &mut usize,
-        bindings: &mut Bindings,
-        resources: &mut Resources<'_>,
-    ) -> Option<Result<()>> {
-        let (procedure, scratch) = (&self.driver.procedures[0], &mut resources.workers.own().scratch);
-        let runner = procedure.as_scalars().filter(|_| self.max_steps > 3)?;
-        scratch.ports.clear();
-        for step in 1..4 {
-            self.set_inputs(step, bindings);
-            procedure.set_outputs(bindings, |output| Ok(self.target(step, output))).ok()?;
-            scratch.ports.extend(runner.body.ports.iter().map(|port| bindings.arrays[port.array()]));
-        }
-        runner.repeat(resources.executable, scratch, || {
-            self.count_step(steps, true);
-            self.continues(*steps)
-        })
-    }
-
     #[inline]
     fn continues(&self, steps: usize) -> bool {
-        steps < self.max_steps
-            && (!self.control.has_predicate() || is_true(self.input(steps, &self.driver.operands[0])))
+        !self.control.has_predicate() || is_true(self.input(steps, &self.driver.operands[0]))
     }
 
     #[inline]

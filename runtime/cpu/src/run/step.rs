@@ -8,7 +8,7 @@ use super::control::Driver;
 use super::procedure::{Bindings, Resources};
 use super::sweeps::Sweeps;
 use crate::backend::routine::Routine;
-use crate::backend::scalar::Bytecode;
+use crate::backend::scalar::ScalarRegion;
 use crate::backend::{Port, Runner};
 use crate::memory::{ArrayId, Span, WorkingBytes};
 use crate::nest::{Context, Nest};
@@ -35,7 +35,7 @@ pub(crate) enum Action {
     Routine(Routine),
     Control(Box<Driver>),
     Sweeps(Box<Sweeps>),
-    Bytecode(Box<Bytecode>),
+    ScalarRegion(Box<ScalarRegion>),
 }
 
 /// The items without duplicates, in order of first occurrence.
@@ -67,6 +67,25 @@ impl Step {
         self.drivers().iter().flat_map(|driver| &driver.procedures).flat_map(|procedure| &procedure.steps)
     }
 
+    /// The estimated run time, in `f32` additions.
+    pub fn work(&self) -> usize {
+        /// A vector has this many lanes, and a step costs about this many scalar instructions to start.
+        const LANES: usize = 16;
+        let own = match &self.action {
+            Action::Nest(nest) => {
+                nest.passes.iter().map(|pass| pass.runner.body.work()).fold(0, usize::saturating_add)
+            }
+            Action::Scalars(runner) => LANES * runner.body.work(),
+            Action::Routine(routine) => routine.work(self.traffic),
+            Action::ScalarRegion(code) => LANES * code.len(),
+            Action::Control(_) | Action::Sweeps(_) => {
+                let turns = self.drivers()[0].control.extent().unwrap_or(1);
+                self.inner_steps().map(Self::work).fold(0, usize::saturating_add).saturating_mul(turns)
+            }
+        };
+        own.saturating_add(LANES * LANES)
+    }
+
     #[inline]
     pub fn run(
         &self,
@@ -89,8 +108,8 @@ impl Step {
             Action::Routine(routine) => routine.run(arrays, &self.reads, &self.writes, workers),
             Action::Control(driver) => driver.run(arrays, nested, resources),
             Action::Sweeps(sweeps) => sweeps.run(arrays, nested, resources),
-            Action::Bytecode(code) => {
-                code.run(arrays, [&self.reads, &self.writes], &mut workers.own().scratch)
+            Action::ScalarRegion(code) => {
+                code.run(arrays, [&self.reads, &self.writes], executable, &mut workers.own().scratch)
             }
         };
         outcome.map_err(|error| self.blame(error))
@@ -98,7 +117,7 @@ impl Step {
 
     /// Gives an error the source location of the node that has failed, if only one of the step's nodes can.
     #[cold]
-    fn blame(&self, error: Error) -> Error {
+    pub(super) fn blame(&self, error: Error) -> Error {
         match self.ops.iter().filter(|label| label.can_fail).map(|label| label.site).all_equal_value() {
             Ok(site) => site.blame(error),
             Err(_) => error,

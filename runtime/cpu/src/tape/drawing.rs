@@ -27,7 +27,8 @@ impl Tape {
             }
         };
         for step in &main.steps {
-            let is_fused = matches!(step.action, Action::Nest(_) | Action::Scalars(_) | Action::Bytecode(_));
+            let is_fused =
+                matches!(step.action, Action::Nest(_) | Action::Scalars(_) | Action::ScalarRegion(_));
             let look = if is_fused { BoxStyle::Fused } else { BoxStyle::Plain };
             let id = picture.add(describe(step).replace(": ", ":\n"), look, None);
             step.reads.iter().for_each(|&array| connect(&mut picture, &writers, array, id));

@@ -63,8 +63,15 @@ impl fmt::Display for Step {
                     Vec::from_iter(sweeps.drivers.iter().map(|driver| driver.procedures[0].to_string()));
                 write!(f, "{}({}) {}", sweeps.control, list(&self.reads), procedures.join(" then "))
             }
-            Action::Bytecode(code) => {
-                write!(f, "{}({}) in {} ops of bytecode", code.control, list(&self.reads), code.len())
+            Action::ScalarRegion(code) => {
+                write!(
+                    f,
+                    "{}({}) as {} scalar statements in {}",
+                    code.control,
+                    list(&self.reads),
+                    code.len(),
+                    code.name()
+                )
             }
             Action::Scalars(runner) => write!(f, "scalars {}", runner.body),
             Action::Nest(nest) => {
@@ -119,9 +126,11 @@ pub(crate) fn describe(step: &Step) -> String {
             format!("gemm of {m}×{k} by {k}×{n}{times}: {}", ops(&step.ops))
         }
         Action::Routine(routine) => format!("{}: {}", routine.name(), ops(&step.ops)),
-        Action::Control(driver) => format!("{}{}", driver.control, inner()),
+        Action::Control(driver) => format!("{}{}{}", driver.control, driver.manner(), inner()),
         Action::Sweeps(sweeps) => format!("{} in {} sweeps{}", sweeps.control, sweeps.drivers.len(), inner()),
-        Action::Bytecode(code) => format!("{} in bytecode: {}", code.control, ops(&step.ops)),
+        Action::ScalarRegion(code) => {
+            format!("{} as scalar statements in {}: {}", code.control, code.name(), ops(&step.ops))
+        }
         Action::Scalars(runner) => format!("scalars in {}: {}", runner.name(), ops(&step.ops)),
         Action::Nest(nest) => {
             let loops = nest.passes.iter().map(|pass| {

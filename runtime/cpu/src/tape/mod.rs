@@ -11,9 +11,9 @@ use primula_ir::prelude::*;
 pub use self::profile::{Profile, StepProfile};
 use self::workspace::Pool;
 pub use self::workspace::TapeExt;
-use crate::backend::Target;
 use crate::backend::simd::{Level, has_fma};
 use crate::backend::x86::{Assembly, Executable};
+use crate::backend::{Target, product};
 use crate::lower::{Caller, Rounded};
 use crate::options::{CompileOptions, Usage};
 use crate::rewrite::Rewriter;
@@ -52,8 +52,13 @@ pub fn compile(module: &Module, options: &CompileOptions, usage: Usage) -> Resul
     let (thresholds, level) = (options.thresholds, Level::new());
     let mut target =
         Target { level, thresholds, assembly: Assembly::new(level).filter(|_| !options.is_portable) };
-    let mut rewriter = Rewriter { thresholds, has_fma: has_fma(level), recomputes: false };
-    let is_wrapped = thresholds.is_all_bytecode && !module.outputs.is_empty();
+    let mut rewriter = Rewriter {
+        thresholds,
+        has_fma: has_fma(level),
+        panel_bytes: product::widths(level)[1],
+        recomputes: false,
+    };
+    let is_wrapped = thresholds.is_all_scalar && !module.outputs.is_empty();
     let whole = if is_wrapped { module.wrapped() } else { rewriter.module(module, false) };
     let inputs =
         (!usage.is_reproducible && !rewriter.recomputes).then(|| vec![Rounded::No; module.input_count]);
@@ -79,7 +84,7 @@ impl Tape {
     }
 
     /// The most bytes that a run on one thread holds: its outputs, and the working memory that the tape
-    /// keeps between runs. `gemm` and authors' kernels may allocate more for themselves.
+    /// keeps between runs. Authors' kernels may allocate more for themselves.
     pub fn peak_memory(&self) -> usize {
         self.main.outputs.iter().map(|(_, ty)| ty.bytes()).fold(self.working_memory(), usize::saturating_add)
     }

@@ -112,7 +112,7 @@ impl StepProfile {
                 Action::Scalars(_) => "scalars",
                 Action::Routine(routine) => routine.name(),
                 Action::Control(_) | Action::Sweeps(_) => "control",
-                Action::Bytecode(_) => "bytecode",
+                Action::ScalarRegion(_) => "scalar control",
             },
             steps: steps.collect(),
             bytes_read: step.traffic[0],

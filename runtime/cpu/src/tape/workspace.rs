@@ -33,7 +33,7 @@ pub(super) struct Workspace {
 impl Tape {
     /// Computes the outputs from tensors of exactly the types that were traced.
     ///
-    /// After the first run, a run on one thread allocates only its outputs, unless `gemm` or a kernel allocates.
+    /// After the first run, a run on one thread allocates only its outputs, unless a kernel allocates.
     pub fn run(&self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
         let outputs = self.run_around(inputs, None, |_, run| run());
         outputs

@@ -1,8 +1,9 @@
-//! Tests of what the public API cannot reach: each code generator on each instruction set (`accuracy`, `micro_ops`), and
+//! Tests of what the public API cannot reach: each code generator on each instruction set (`accuracy`, `micro_ops`, `products`), and
 //! broken tapes (`verify`).
 
 mod accuracy;
 mod micro_ops;
+mod products;
 mod verify;
 
 use primula_ir::prelude::*;

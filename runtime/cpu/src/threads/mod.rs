@@ -9,6 +9,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, PoisonError};
 
+use primula_ir::Run;
 use primula_ir::prelude::*;
 
 use self::crew::with_help;
@@ -20,8 +21,19 @@ pub(crate) struct Worker {
     /// The rows that pass between the loops of a nest, or a routine's totals.
     pub rows: Buffer,
     pub scratch: Scratch,
+    /// The runs of the block that a matrix product is packing.
+    pub runs: Vec<Run>,
     /// The memory for the residuals of a `while_loop` that is not in use.
     pub stacks: Vec<Vec<u64>>,
+    pub procedure: Option<Box<ProcedureMemory>>,
+}
+
+/// What a thread needs to run whole steps of a loop beside other threads.
+#[derive(Default)]
+pub(crate) struct ProcedureMemory {
+    pub arena: Buffer,
+    pub shared: Buffer,
+    pub workers: Workers,
 }
 
 /// One worker for each thread that has taken part.
@@ -30,6 +42,10 @@ pub(crate) struct Workers {
     /// The caller's.
     own: Worker,
     helpers: Vec<Worker>,
+    /// Whether an outer loop already keeps every thread busy.
+    pub is_alone: bool,
+    /// Whether the latest product with a large factor in place took its tiles in reverse.
+    pub is_returning: bool,
 }
 
 type RunChunk<'a> = &'a (dyn Fn(usize, &mut Worker) -> Result<()> + Sync);
@@ -39,6 +55,11 @@ impl Workers {
         &mut self.own
     }
 
+    /// How many threads may share a step. Asking starts the global pool.
+    pub fn threads(&self) -> usize {
+        if self.is_alone { 1 } else { rayon::current_num_threads() }
+    }
+
     /// Runs every chunk, or returns the error of the lowest-numbered chunk that fails.
     pub fn for_each_chunk(
         &mut self,
@@ -46,7 +67,7 @@ impl Workers {
         run: impl Fn(usize, &mut Worker) -> Result<()> + Sync,
     ) -> Result<()> {
         // A single chunk does not query the thread count, since that would start the global pool.
-        let threads = if chunks > 1 { rayon::current_num_threads().min(chunks) } else { 1 };
+        let threads = if chunks > 1 { self.threads().min(chunks) } else { 1 };
         if threads == 1 {
             return (0..chunks).try_for_each(|chunk| run(chunk, self.own()));
         }

@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 pub use self::listing::write_listing;
 pub use self::nodes::{Node, Nodes, ValueId, Values};
-pub use self::region::{Control, Feed, FeedExt, Region, marked};
+pub use self::region::{Control, Feed, FeedExt, Purpose, Region, marked};
 pub use self::site::{Label, Site};
 pub use self::sums::{Accumulations, BLOCK, Chain};
 pub use self::sweeps::Sweep;

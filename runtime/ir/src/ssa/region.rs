@@ -20,9 +20,8 @@ pub enum Control {
     /// Runs the first graph if operand 0 is true, and the second otherwise.
     Cond,
     /// Runs `length` times. An output that is not carried is stacked along a new first axis. Back ends compensate the
-    /// [accumulators](Region::long_sums) of a transposed scan. It `is_vmap` if it stands for the `vmap` of an op that has
-    /// no batching rule.
-    Scan { length: usize, is_reversed: bool, is_transposed: bool, is_vmap: bool },
+    /// [accumulators](Region::long_sums) of a transposed scan.
+    Scan { length: usize, is_reversed: bool, is_transposed: bool, purpose: Purpose },
     /// Runs while operand 0 is true. That operand and every output are carried. The loop fails if the condition is
     /// still true after `bound` turns. Its transpose has further [sweeps](super::Sweep).
     While { bound: Option<usize> },
@@ -32,6 +31,17 @@ pub enum Control {
     /// A `vmap`, as a scan with no carry. It is batched only when compiling, since differentiation still needs the
     /// rules of its composites.
     Map { size: usize },
+}
+
+/// What a scan stands for, which decides how an error names its steps.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Purpose {
+    /// A loop of the program.
+    Loop,
+    /// The `vmap` of an op that has no batching rule.
+    Vmap,
+    /// Array ops that a back end runs in strips.
+    Strips,
 }
 
 /// How an operand of a loop reaches each run of its graph.
@@ -52,7 +62,7 @@ pub enum Feed {
 impl Control {
     /// The scan that a user writes.
     pub fn scan(length: usize) -> Self {
-        Self::Scan { length, is_reversed: false, is_transposed: false, is_vmap: false }
+        Self::Scan { length, is_reversed: false, is_transposed: false, purpose: Purpose::Loop }
     }
 
     pub fn has_predicate(self) -> bool {
@@ -94,14 +104,19 @@ impl Control {
     /// Names one turn of a loop.
     pub fn turn(self, index: usize) -> String {
         match self {
-            Self::Scan { is_vmap: true, .. } | Self::Map { .. } => format!("example {index} of a vmap"),
+            Self::Scan { purpose: Purpose::Vmap, .. } | Self::Map { .. } => {
+                format!("example {index} of a vmap")
+            }
             _ => format!("step {index} of a {}", self.name()),
         }
     }
 
     /// Prefixes an error with the step of the loop in which it arose.
     pub fn blame(self, step: usize, error: Error) -> Error {
-        error.within(self.turn(step))
+        match self {
+            Self::Scan { purpose: Purpose::Strips, .. } => error,
+            _ => error.within(self.turn(step)),
+        }
     }
 
     /// The error of a loop whose condition still holds after its last turn.

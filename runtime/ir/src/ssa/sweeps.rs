@@ -9,7 +9,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Control, Feed, Node, Region};
+use super::{Control, Feed, Node, Purpose, Region};
 use crate::prelude::*;
 
 /// One sweep, as a loop of its own that stacks values for later sweeps.
@@ -32,7 +32,7 @@ impl Sweep {
             length,
             is_reversed: self.number % 2 == 1,
             is_transposed: self.number > 0,
-            is_vmap: false,
+            purpose: Purpose::Loop,
         }
     }
 

@@ -35,8 +35,8 @@ fn transposed(region: &Region, operands: &[LinearArg], seeds: &[Option<ValueId>]
     let is_linear = region.dependents(operands.iter().map(|&operand| operand == LinearArg::Linear)).operands;
     ensure!(!(region.control.has_predicate() && is_linear[0]), "it is not linear in its condition");
     let control = match region.control {
-        Control::Scan { length, is_reversed, is_vmap, .. } => {
-            Control::Scan { length, is_reversed: !is_reversed, is_transposed: true, is_vmap }
+        Control::Scan { length, is_reversed, purpose, .. } => {
+            Control::Scan { length, is_reversed: !is_reversed, is_transposed: true, purpose }
         }
         Control::Checkpoint { .. } => Control::Checkpoint { is_sealed: true },
         same @ (Control::Cond | Control::Map { .. } | Control::While { .. }) => same,

@@ -1,11 +1,7 @@
-//! Steps that do not fuse: matrix products (`product`, over `factor`, `gemm` and `strong`), gathers and scatters (`indexed`),
+//! Steps that do not fuse: matrix [products](super::product), gathers and scatters (`indexed`),
 //! dynamic slices (`window`), accumulation (`sums`), transposing copies (`transpose`), and user-written array kernels.
 
-mod factor;
-mod gemm;
 mod indexed;
-mod product;
-mod strong;
 mod sums;
 mod transpose;
 mod window;
@@ -15,12 +11,11 @@ use std::sync::Arc;
 use primula_ir::prelude::*;
 use primula_ir::{Body, Def, Kernel};
 
-pub(crate) use self::factor::Factor;
 pub(crate) use self::indexed::Indexed;
-pub(crate) use self::product::{Matrices, Product};
 pub(crate) use self::sums::{PlacedParts, PrefixSum};
 pub(crate) use self::transpose::Transpose;
 pub(crate) use self::window::Window;
+use super::product::Product;
 use crate::memory::{ArrayId, Span};
 use crate::threads::Workers;
 
@@ -85,6 +80,18 @@ impl Routine {
             Self::PrefixSum(prefix_sum) => sums::bytes(result.dtype(), prefix_sum.width),
             Self::Transpose(transpose) => transpose.working_bytes(),
             Self::Kernel(def) => kernel(def).scratch_bytes,
+            _ => 0,
+        }
+    }
+
+    /// The estimated run time in `f32` additions, given the bytes that the routine reads and writes.
+    pub fn work(&self, [read, written]: [usize; 2]) -> usize {
+        match self {
+            Self::Product(product) => product.multiplications() / 4,
+            Self::Kernel(_) => read.saturating_add(written).saturating_mul(8),
+            Self::Gather(_) | Self::Window(_) | Self::PrefixSum(_) | Self::Transpose(_) => {
+                written.saturating_mul(2)
+            }
             _ => 0,
         }
     }

@@ -1,4 +1,4 @@
-//! Estimates whether bytecode or procedures run a loop faster. Both costs are in ops of bytecode.
+//! Estimates whether scalar code or procedures run a loop faster. All costs are in ops of bytecode.
 
 use primula_ir::loops::{Schedule, Statement};
 use primula_ir::prelude::*;
@@ -10,12 +10,15 @@ use crate::options::Thresholds;
 /// The assumed trip count of a loop whose count is unknown.
 const GUESSED_TURNS: f64 = 8.0;
 
-/// The cost of a math function, or of a micro-op that has no dedicated function.
-const SLOW_OP: f64 = 12.0;
+/// What a plain statement costs, and a math function, and a micro-op that has no dedicated function.
+type Costs = [f64; 3];
 
-/// The highest bytecode cost that still beats procedures, or `None` if the region is not a candidate.
+pub(super) const BYTECODE: Costs = [1.0, 12.0, 12.0];
+pub(super) const MACHINE_CODE: Costs = [0.25, 6.0, 2.0];
+
+/// The highest cost of scalar code that still beats procedures, or `None` if the region is not a candidate.
 pub(super) fn budget(region: &Region, thresholds: Thresholds) -> Option<f64> {
-    if thresholds.is_all_bytecode {
+    if thresholds.is_all_scalar {
         return Some(f64::INFINITY);
     }
     let is_cut = |node: &Node| is_indexing(node) || node.region().is_some();
@@ -52,21 +55,22 @@ fn guess(bound: Option<usize>) -> f64 {
     bound.map_or(GUESSED_TURNS, |bound| GUESSED_TURNS.min(bound as f64))
 }
 
-pub(super) fn cost(schedule: &Schedule, block: &[Statement]) -> f64 {
+pub(super) fn cost(schedule: &Schedule, block: &[Statement], costs @ [plain, math, other]: Costs) -> f64 {
     let program = &schedule.program;
     let each = block.iter().map(|statement| match statement {
         Statement::Let(reg) => match program.instrs[*reg] {
-            (Instr::Input(_) | Instr::Select(..), _) => 1.0,
-            (Instr::Unary(Unary::Math(_), _) | Instr::Binary(Binary::Pow, ..), _) => SLOW_OP,
+            (Instr::Input(_) | Instr::Select(..), _) => plain,
+            (Instr::Unary(Unary::Math(_), _) | Instr::Binary(Binary::Pow, ..), _) => math,
             (instr, to) => {
-                words::function(instr, program.dtype(instr.operands()[0]), to).map_or(SLOW_OP, |_| 1.0)
+                words::function(instr, program.dtype(instr.operands()[0]), to).map_or(other, |_| plain)
             }
         },
         Statement::Loop(repeated) => {
             let known = repeated.turns.filter(|_| repeated.condition.is_none());
-            known.map_or(guess(repeated.turns), |turns| turns as f64) * (1.0 + cost(schedule, &repeated.body))
+            known.map_or(guess(repeated.turns), |turns| turns as f64)
+                * (plain + cost(schedule, &repeated.body, costs))
         }
-        _ => 1.0 + statement.blocks().iter().map(|arm| cost(schedule, arm)).sum::<f64>(),
+        _ => plain + statement.blocks().iter().map(|arm| cost(schedule, arm, costs)).sum::<f64>(),
     });
     each.sum()
 }

@@ -1,8 +1,8 @@
-//! Runs a whole control-flow loop as bytecode, where that beats a procedure. `choice` compares the costs, `assemble`
-//! translates the loop's schedule, and `interpreter` runs the result.
+//! Runs a whole control-flow loop as scalar code, where that beats a procedure. `choice` compares the costs. The loop's schedule becomes
+//! machine code, or else `assemble` translates it to bytecode for the `interpreter`.
 //!
-//! Bytecode wins for a decoder or a search, which loads, stores and branches on single elements. Each such access would
-//! be one step of a procedure, which costs about ten bytecode ops.
+//! Scalar code wins for a decoder or a search, which loads, stores and branches on single elements. Each such access would
+//! be one step of a procedure, which costs about ten ops of bytecode.
 
 mod assemble;
 mod choice;
@@ -16,30 +16,31 @@ use primula_ir::prelude::*;
 use primula_ir::{Control, Def, Label, Module, Reg, Site};
 
 pub(crate) use self::interpreter::Interpreter;
+use super::Target;
+use super::x86::{Executable, ScheduleKernel};
 use crate::memory::{ArrayId, Scratch, Span};
-use crate::options::Thresholds;
 
-pub(crate) struct Bytecode {
+pub(crate) struct ScalarRegion {
     pub control: Control,
     schedule: Schedule,
-    interpreter: Interpreter,
-    /// For each local array of the schedule, its byte range in scratch memory, after the interpreter's words.
+    code: ScalarCode,
+    /// For each local array of the schedule, its byte range in scratch memory, after the code's own words.
     locals: IdVec<loops::ArrayId, Range<usize>>,
     /// Pairs `(operand, result)`: the operand is copied to the result, and then updated in place there.
     carries: Vec<(usize, usize)>,
     bytes: usize,
 }
 
-impl Bytecode {
+enum ScalarCode {
+    Machine(ScheduleKernel),
+    Bytecode(Interpreter),
+}
+
+impl ScalarRegion {
     /// The code for a region, unless procedures would be faster or it has an opaque kernel.
-    pub fn new(
-        def: &Arc<Def>,
-        site: Site,
-        sources: &[Option<usize>],
-        thresholds: Thresholds,
-    ) -> Option<Self> {
+    pub fn new(def: &Arc<Def>, site: Site, sources: &[Option<usize>], target: &mut Target) -> Option<Self> {
         let region = def.region()?;
-        let budget = choice::budget(region, thresholds)?;
+        let budget = choice::budget(region, target.thresholds)?;
         let types = region.graphs[0].input_types().into_iter().zip(&region.feeds);
         let types = Vec::from_iter(types.map(|(ty, feed)| feed.operand_type(ty, region.control)));
 
@@ -47,12 +48,18 @@ impl Bytecode {
         let destinations =
             sources.iter().map(|source| source.map_or(Destination::Memory, Destination::Input));
         let schedule = Schedule::new(&module, &Vec::from_iter(destinations), None).ok()?;
-        if choice::cost(&schedule, &schedule.body) > budget {
-            return None;
-        }
-
-        let interpreter = Interpreter::of_schedule(&schedule);
-        let mut bytes = interpreter.register_bytes();
+        let pays = |costs| choice::cost(&schedule, &schedule.body, costs) <= budget;
+        let assembly = target.assembly.as_mut().filter(|_| pays(choice::MACHINE_CODE));
+        let code = match assembly.and_then(|assembly| assembly.add_schedule(&schedule)) {
+            Some(kernel) => ScalarCode::Machine(kernel),
+            None => {
+                ScalarCode::Bytecode(pays(choice::BYTECODE).then(|| Interpreter::of_schedule(&schedule))?)
+            }
+        };
+        let mut bytes = match &code {
+            ScalarCode::Machine(kernel) => kernel.frame_bytes(),
+            ScalarCode::Bytecode(interpreter) => interpreter.register_bytes(),
+        };
         let locals = schedule.arrays.values().map(|array| {
             let start = bytes;
             let length =
@@ -62,18 +69,25 @@ impl Bytecode {
         });
         let locals = locals.collect();
         let carries = (0..).zip(sources).filter_map(|(result, &operand)| Some((operand?, result))).collect();
-        Some(Self { control: region.control, schedule, interpreter, locals, carries, bytes })
+        Some(Self { control: region.control, schedule, code, locals, carries, bytes })
+    }
+
+    pub fn name(&self) -> &'static str {
+        match self.code {
+            ScalarCode::Machine(_) => "machine code",
+            ScalarCode::Bytecode(_) => "bytecode",
+        }
     }
 
     pub fn len(&self) -> usize {
-        self.interpreter.ops.len()
+        self.schedule.statements().count()
     }
 
     pub fn scratch_bytes(&self) -> usize {
         self.bytes
     }
 
-    /// The nodes that were compiled into this bytecode.
+    /// The nodes that were compiled into this code.
     pub fn labels(&self) -> impl Iterator<Item = Label> {
         self.schedule.facts.values().filter_map(|facts| facts.label)
     }
@@ -82,6 +96,7 @@ impl Bytecode {
         &self,
         arrays: &IdVec<ArrayId, Span>,
         [reads, writes]: [&[ArrayId]; 2],
+        executable: &Executable,
         scratch: &mut Scratch,
     ) -> Result<()> {
         let Scratch { ports, registers, literals } = scratch;
@@ -97,15 +112,26 @@ impl Bytecode {
             arrays[writes[result]].copy_from(ports[operand]);
             ports[operand] = arrays[writes[result]];
         }
-        let failed = self.interpreter.run(&self.schedule.program, memory, ports, literals)?;
-        failed.map_or(Ok(()), |check| Err(self.failure(check, memory.slice(0..self.interpreter.words.len()))))
+        let (failed, first_word) = match &self.code {
+            ScalarCode::Machine(kernel) => {
+                (kernel.run(executable, &self.schedule, memory, ports, literals)?, kernel.first_word())
+            }
+            ScalarCode::Bytecode(interpreter) => {
+                (interpreter.run(&self.schedule.program, memory, ports, literals)?, 0)
+            }
+        };
+        let words = first_word..first_word + self.schedule.program.instrs.len();
+        failed.map_or(Ok(()), |check| Err(self.failure(check, memory.slice(words))))
     }
 
     #[cold]
     fn failure(&self, check: usize, words: &[u64]) -> Error {
         let check = self.schedule.checks().nth(check).expect("checks are numbered in order");
         let subject = |index: Reg| {
-            let value = Literal::from_word(words[index.index()], self.schedule.program.dtype(index));
+            let program = &self.schedule.program;
+            let value = program
+                .value(index)
+                .unwrap_or(Literal::from_word(words[index.index()], program.dtype(index)));
             format!("index {value} is")
         };
         check.loops.iter().rfold(check.site.blame(check.error(subject)), |error, &(control, counter)| {

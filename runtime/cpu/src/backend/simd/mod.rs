@@ -54,6 +54,42 @@ macro_rules! with_simd {
 }
 pub(crate) use with_simd;
 
+/// Like [`with_simd!`], but also for AVX-512. It is for the few loops that only arithmetic limits.
+macro_rules! with_widest_simd {
+    ($level:expr, $simd:ident => $body:expr) => {
+        match $level {
+            #[cfg(target_arch = "x86_64")]
+            level if let Some($simd) = level.as_avx512() => fearless_simd::Simd::vectorize(
+                $simd,
+                #[inline(always)]
+                || $body,
+            ),
+            level => $crate::backend::simd::with_simd!(level, $simd => $body),
+        }
+    };
+}
+
+pub(crate) use with_widest_simd;
+
+/// Asks for a cache line, which need not exist. Processors other than x86-64 are left to their own prefetchers.
+#[inline(always)]
+pub(crate) fn prefetch(simd: impl fearless_simd::Simd, address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    {
+        fearless_simd::kernel!(
+            #[inline(always)]
+            fn fetch(_sse2: Sse2, address: *const u8) {
+                std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+            }
+        );
+        if let Some(sse2) = simd.level().as_sse2() {
+            fetch(sse2, address);
+        }
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = (simd, address);
+}
+
 /// Evaluates `$body` with `$f` bound to the vector form of a [`Math`](primula_ir::Math) function.
 macro_rules! with_function {
     ($function:expr, $f:ident => $body:expr) => {

@@ -3,15 +3,20 @@
 use std::ops::Range;
 
 use primula_ir::Program;
+use primula_ir::loops::Schedule;
 use primula_ir::prelude::*;
 
-use super::body::Loop;
+use super::body::{Loop, Repetition};
 use super::simd::Level;
-use crate::memory::Scratch;
+use crate::memory::{Literals, Scratch, Span};
 
 pub(crate) enum Assembly {}
 
 pub(crate) enum Kernel {}
+
+pub(crate) enum RepeatedKernel {}
+
+pub(crate) enum ScheduleKernel {}
 
 #[derive(Default)]
 pub(crate) struct Executable(());
@@ -25,27 +30,56 @@ impl Assembly {
         match *self {}
     }
 
+    pub fn add_repeated(&mut self, _: &Loop, _: &Repetition) -> Option<RepeatedKernel> {
+        match *self {}
+    }
+
+    pub fn add_schedule(&mut self, _: &Schedule) -> Option<ScheduleKernel> {
+        match *self {}
+    }
+
     pub fn finish(self) -> std::io::Result<Executable> {
         match self {}
     }
 }
 
 impl Kernel {
-    pub fn repeat(
-        &self,
-        _: &Executable,
-        _: &Program,
-        _: &mut Scratch,
-        _: impl FnMut() -> bool,
-    ) -> Result<()> {
-        match *self {}
-    }
-
     pub fn frame_bytes(&self) -> usize {
         match *self {}
     }
 
     pub fn run(&self, _: &Executable, _: &Loop, _: Range<usize>, _: &mut Scratch) -> Result<()> {
+        match *self {}
+    }
+}
+
+impl RepeatedKernel {
+    pub fn frame_bytes(&self) -> usize {
+        match *self {}
+    }
+
+    pub fn run(&self, _: &Executable, _: &Program, _: Range<usize>, _: &mut Scratch) -> (usize, Result<()>) {
+        match *self {}
+    }
+}
+
+impl ScheduleKernel {
+    pub fn frame_bytes(&self) -> usize {
+        match *self {}
+    }
+
+    pub fn first_word(&self) -> usize {
+        match *self {}
+    }
+
+    pub fn run(
+        &self,
+        _: &Executable,
+        _: &Schedule,
+        _: Span,
+        _: &[Span],
+        _: &mut Literals,
+    ) -> Result<Option<usize>> {
         match *self {}
     }
 }

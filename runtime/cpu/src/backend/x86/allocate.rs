@@ -3,15 +3,15 @@
 //! When no register is free, the value with the furthest next use is evicted. It spills to the frame unless it can be
 //! rematerialized. Loads are folded into memory operands where the instruction allows.
 
-use iced_x86::Code;
-use iced_x86::Register::{ESI, RDI, RDX};
+use iced_x86::Register::{self, EAX, ESI, RAX, RCX, RDI, RDX};
+use iced_x86::{Code, Instruction};
 use primula_ir::prelude::*;
 
 use super::assembler::{Assembler, CodeLabel, memory, x64};
 use super::block::{Location, OpKind, Value, VecOp, WIDTH};
 use super::calls;
-use super::frame::{FRAME, Frame, TEMPORARY, constant};
-use super::insn::{Insn, gather, ymm};
+use super::frame::{ARRAY, FRAME, Frame, OFFSET, TEMPORARY, constant};
+use super::insn::{Insn, Rm, gather, xmm, ymm};
 use super::translate::Ops;
 
 const NEVER: u32 = u32::MAX;
@@ -155,6 +155,38 @@ impl Allocator<'_> {
                 );
                 return;
             }
+            (OpKind::Divide { is_remainder }, &[a, b]) => {
+                let (a, b) = (xmm(self.in_register(a)), xmm(self.in_register(b)));
+                x64!(self.asm; VEX_Vmovq_rm64_xmm(RAX, a); VEX_Vmovq_rm64_xmm(RCX, b); Cqo(); Idiv_rm64(RCX));
+                self.finish_integer(op, if is_remainder { RDX } else { RAX })
+            }
+            (OpKind::Truncate, &[x]) => {
+                let x = xmm(self.in_register(x));
+                x64!(self.asm; VEX_Vcvttsd2si_r64_xmmm64(RAX, x));
+                self.finish_integer(op, RAX)
+            }
+            (OpKind::Term { factor, is_first }, &[index]) => {
+                self.read_integer(op, index);
+                if factor != 1 {
+                    self.asm.push(Instruction::with3(Code::Imul_r64_rm64_imm32, RAX, RAX, factor));
+                }
+                let code = if is_first { Code::Mov_r64_rm64 } else { Code::Add_r64_rm64 };
+                return self.asm.push(Instruction::with2(code, OFFSET, RAX));
+            }
+            (OpKind::Locate { pointer, constant, length, has_terms }, _) => {
+                match (has_terms, constant) {
+                    (false, _) => x64!(self.asm; Mov_rm64_imm32(OFFSET, constant)),
+                    (true, 0) => {}
+                    (true, _) => x64!(self.asm; Add_rm64_imm32(OFFSET, constant)),
+                }
+                x64!(self.asm; Mov_r64_rm64(ARRAY, memory(FRAME, pointer)); Cmp_rm64_imm32(OFFSET, length));
+                return self.asm.branch(Code::Jae_rel32_64, self.exits.slow);
+            }
+            (OpKind::Unless(label), &[condition]) => {
+                self.read_integer(op, condition);
+                x64!(self.asm; Test_rm32_r32(EAX, EAX));
+                return self.asm.branch(Code::Je_rel32_64, label);
+            }
             _ => unreachable!("no op has other operands"),
         };
         self.assign(value, target);
@@ -167,6 +199,24 @@ impl Allocator<'_> {
         let target = self.claim();
         self.emit(insn, target, first, last, extra);
         self.free_slots.extend(slots.into_iter().flatten());
+        target
+    }
+
+    /// Moves the lowest four bytes of an op's only operand to `EAX`.
+    fn read_integer(&mut self, op: &VecOp, value: Value) {
+        match self.frame.resolve(self.asm, self.source(value).1) {
+            Rm::Register(register) => x64!(self.asm; VEX_Vmovd_rm32_xmm(EAX, xmm(register))),
+            Rm::Memory(operand) => x64!(self.asm; Mov_r32_rm32(EAX, operand)),
+        }
+        self.release(op);
+    }
+
+    /// Moves the result of an op from a general register.
+    fn finish_integer(&mut self, op: &VecOp, result: Register) -> u8 {
+        self.frame.borrowed = None;
+        self.release(op);
+        let target = self.claim();
+        x64!(self.asm; VEX_Vmovq_xmm_rm64(xmm(target), result));
         target
     }
 

@@ -5,6 +5,7 @@ use std::cell::RefCell;
 use primula_ir::prelude::*;
 use primula_ir::{Reg, Table, define_id};
 
+use super::assembler::CodeLabel;
 use super::insn::Insn;
 
 define_id! {
@@ -29,8 +30,10 @@ pub(super) enum Location {
     Accumulator(u32),
     /// A vector register, which only the allocator assigns.
     Register(u8),
-    /// A spill slot, as an offset in the frame.
+    /// A spill slot, or a word of a schedule, as an offset in the frame.
     Slot(i32),
+    /// The element of this size that the latest [`OpKind::Locate`] found.
+    Element(u8),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -55,6 +58,16 @@ pub(super) enum OpKind {
     Call(u32),
     /// Calls `calls::evaluate` on an instruction whose operands are in the exchange area. Only in a scalar kernel.
     Evaluate(Reg),
+    /// The quotient or the remainder of two `i64`, which must not trap. Only in a scalar kernel.
+    Divide { is_remainder: bool },
+    /// Converts an `f64` to an `i64`, and gives `i64::MIN` if it does not fit. Only in a scalar kernel.
+    Truncate,
+    /// Adds a multiple of an index to the offset of an element. This and the next two are only in a schedule.
+    Term { factor: i32, is_first: bool },
+    /// Completes that offset, in the array whose pointer is in a slot. It takes the side exit unless it is below `length`.
+    Locate { pointer: i32, constant: i32, length: i32, has_terms: bool },
+    /// Jumps if a bool is false.
+    Unless(CodeLabel),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -89,7 +102,8 @@ impl VecOp {
     }
 
     pub fn has_effect(&self) -> bool {
-        matches!(self.kind, OpKind::Write(..) | OpKind::Exit | OpKind::Evaluate(_))
+        use OpKind::*;
+        matches!(self.kind, Write(..) | Exit | Evaluate(_) | Term { .. } | Locate { .. } | Unless(_))
     }
 }
 
@@ -115,6 +129,15 @@ impl<'a> Block<'a> {
 
     pub fn compute(&self, insn: Insn, operands: &[Value], immediate: u8) -> Value {
         self.push(OpKind::Compute(insn, immediate), operands)
+    }
+
+    /// The same value, which no longer changes with the memory that it was fetched from.
+    pub fn detached(&self, value: Value) -> Value {
+        let is_fetched = matches!(
+            self.ops.borrow()[value].kind,
+            OpKind::Fetch(_, Location::Stream(..) | Location::Accumulator(_))
+        );
+        if is_fetched { self.compute(Insn::vmovups, &[value], 0) } else { value }
     }
 
     pub fn number(&self, words: [u64; 4]) -> u32 {

@@ -13,12 +13,12 @@ use super::block::{OpKind, WIDTH};
 use super::calls;
 use super::enter::Entry;
 use super::frame::{CONSTANTS, COUNTERS, FRAME, Frame, TEMPORARY};
-use super::insn::ymm;
+use super::insn::{Rm, ymm};
 use super::streams::Stream;
 use super::translate::{Assumption, Ops, Translator};
 use crate::backend::LONGEST_WITH_SLOW_PATH;
 
-/// The last entry is not callee-saved. It is pushed only to keep the stack aligned for calls.
+/// The last entry is not callee-saved. Its slot keeps the stack aligned for calls, and holds the function's result.
 const CALLEE_SAVED: [Register; 7] = [RBX, RBP, R12, R13, R14, R15, TEMPORARY];
 /// Excludes `TEMPORARY`.
 const CALLER_SAVED: [Register; 8] = [RCX, RDX, RSI, RDI, R8, R9, R10, R11];
@@ -102,15 +102,46 @@ impl<'a> Emitter<'a> {
         Some(Row { groups, full, rest: blocks(columns % self.group, Assumption::NoNan)? })
     }
 
+    /// Emits a function that runs a scalar program once for each row, and returns how many rows it has left. It stops early if the carry
+    /// of the port `condition` becomes false.
+    pub fn repeated(&mut self, Row { rest, .. }: Row, condition: Option<usize>) -> Entry {
+        let ([step, slow, after_step, end], left) = ([(); 4].map(|()| self.asm.label()), memory(RSP, 0));
+        let entry = enter(self.asm, self.constants);
+        x64!(self.asm; Mov_rm64_r64(left, RSI));
+        self.frame.load_pointers(self.asm);
+        self.block(&self.translator.first_carries());
+        self.asm.place(step);
+        self.exits.slow = slow;
+        self.block(&rest.fast);
+        self.asm.place(after_step);
+        self.frame.advance(self.asm, self.streams.iter().map(|stream| stride(stream, 1)));
+        x64!(self.asm; Dec_rm64(left));
+        if let Some(carry) = condition.and_then(|port| self.translator.carry(port)) {
+            self.asm.branch(Code::Je_rel32_64, end);
+            self.frame.borrowed = None;
+            let Rm::Memory(carry) = self.frame.resolve(self.asm, carry) else {
+                unreachable!("a stream is in memory")
+            };
+            x64!(self.asm; Cmp_rm8_imm8(carry, 0));
+        }
+        self.asm.branch(Code::Jne_rel32_64, step);
+        self.asm.place(end);
+        leave(self.asm);
+        if let Some(ops) = rest.slow {
+            self.asm.place(slow);
+            self.block(&ops);
+            self.asm.branch(Code::Jmp_rel32_64, after_step);
+        }
+        entry
+    }
+
     /// Emits the function for a row, and returns its entry point.
     pub fn function(&mut self, Row { groups, full, rest }: Row) -> Entry {
-        let entry = Entry::begin(self.asm);
+        let entry = enter(self.asm, self.constants);
         let [row, group, after_groups, after_rest, after_rows, slow_group, slow_rest, zero_row] =
             [(); 8].map(|()| self.asm.label());
         let zero_row_test = (!self.is_scalar).then(|| self.translator.zero_row_test()).flatten();
-        CALLEE_SAVED.into_iter().for_each(|register| x64!(self.asm; Push_r64(register)));
-        x64!(self.asm; Mov_r64_rm64(FRAME, RDI); Mov_r64_rm64(COUNTERS[0], RSI));
-        self.asm.address(CONSTANTS, self.constants);
+        x64!(self.asm; Mov_r64_rm64(COUNTERS[0], RSI));
         self.frame.load_pointers(self.asm);
         if !self.is_scalar {
             self.asm.place(row);
@@ -144,8 +175,7 @@ impl<'a> Emitter<'a> {
             self.asm.place(after_rows);
             x64!(self.asm; VEX_Vzeroupper());
         }
-        CALLEE_SAVED.into_iter().rev().for_each(|register| x64!(self.asm; Pop_r64(register)));
-        x64!(self.asm; Retnq());
+        leave(self.asm);
         if zero_row_test.is_some() {
             self.asm.place(zero_row);
             self.frame.advance(self.asm, self.streams.iter().map(|stream| stride(stream, 1)));
@@ -219,6 +249,21 @@ impl<'a> Emitter<'a> {
         CALLER_SAVED.into_iter().rev().for_each(|register| x64!(asm; Pop_r64(register)));
         x64!(asm; Retnq());
     }
+}
+
+/// Starts a function whose first argument is its frame.
+pub(super) fn enter(asm: &mut Assembler, constants: CodeLabel) -> Entry {
+    let entry = Entry::begin(asm);
+    CALLEE_SAVED.into_iter().for_each(|register| x64!(asm; Push_r64(register)));
+    x64!(asm; Mov_r64_rm64(FRAME, RDI));
+    asm.address(CONSTANTS, constants);
+    entry
+}
+
+/// Returns the word on top of the stack.
+pub(super) fn leave(asm: &mut Assembler) {
+    CALLEE_SAVED.into_iter().rev().for_each(|register| x64!(asm; Pop_r64(register)));
+    x64!(asm; Retnq());
 }
 
 /// A stream's stride along an axis, counted from the innermost.

@@ -29,17 +29,17 @@ impl Entry {
     }
 }
 
-/// Calls a kernel function in its tape's code. The frame must already hold the streams' pointers.
+/// Calls a kernel function in its tape's code. The frame must already hold its pointers. Only some functions have a meaningful result.
 #[inline(always)]
-pub(super) fn call(executable: &Executable, entry: Entry, frame: &mut [usize], rows: usize) {
+pub(super) fn call(executable: &Executable, entry: Entry, frame: &mut [usize], rows: usize) -> usize {
     let pages = executable.0.as_ref().filter(|pages| entry.0 < pages.len());
     let pages = pages.expect("a kernel is in the code of its tape");
     // SAFETY: the entry is that of a function with this signature, for a processor with AVX2 and FMA. It touches
     // its frame, and the elements at the positions that it is asked for. `verify` found those to lie in their
-    // arrays, and the plan's invariant covers the rest.
+    // arrays, a schedule checks its own offsets, and the plan's invariant covers the rest.
     unsafe {
-        let function: unsafe extern "sysv64" fn(*mut usize, usize) =
+        let function: unsafe extern "sysv64" fn(*mut usize, usize) -> usize =
             std::mem::transmute(pages.start().add(entry.0));
-        function(frame.as_mut_ptr(), rows);
+        function(frame.as_mut_ptr(), rows)
     }
 }

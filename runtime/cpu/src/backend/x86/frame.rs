@@ -19,10 +19,13 @@ pub(super) const CONSTANTS: Register = RBX;
 pub(super) const FRAME: Register = RBP;
 /// How many rows are left, and how many groups of this row.
 pub(super) const COUNTERS: [Register; 2] = [R12, R13];
+/// The array and the offset of the element that a schedule is about to access.
+pub(super) const ARRAY: Register = RDX;
+pub(super) const OFFSET: Register = RCX;
 const POINTERS: &[Register] = &[RCX, RDX, RSI, RDI, R8, R9, R10, R11, R14, R15];
 /// A scalar kernel makes calls, so its pointers need callee-saved registers. It has no loops, so `COUNTERS` are free.
 const SCALAR_POINTERS: &[Register] = &[R14, R15, R13, R12];
-const MOST_PINNED: u32 = 5;
+pub(super) const MOST_PINNED: u32 = 5;
 
 pub(super) struct Frame {
     /// The register of each stream that has one.
@@ -54,6 +57,7 @@ impl Frame {
         Rm::Memory(match location {
             Location::Register(register) => return Rm::Register(register),
             Location::Slot(offset) => memory(FRAME, offset),
+            Location::Element(size) => MemoryOperand::with_base_index_scale(ARRAY, OFFSET, size.into()),
             Location::Constant(number) => constant(number),
             Location::Pointer(stream) => pointer(stream as usize),
             Location::Exchange(word) => self.exchange(8 * word as usize),

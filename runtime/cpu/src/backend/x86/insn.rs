@@ -125,7 +125,7 @@ pub(super) fn ymm(number: u8) -> Register {
     Register::YMM0 + u32::from(number)
 }
 
-fn xmm(number: u8) -> Register {
+pub(super) fn xmm(number: u8) -> Register {
     Register::XMM0 + u32::from(number)
 }
 

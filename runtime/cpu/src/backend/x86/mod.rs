@@ -2,7 +2,8 @@
 //!
 //! [`translate`] turns a lane program into SSA [`block`]s of vector instructions ([`insn`]), using [`select`] and
 //! [`peephole`] for micro-ops, [`streams`] for memory and [`reduce`] for reductions. Its values are [`lanes`] and
-//! [`floats`]. [`allocate`] assigns registers and feeds the [`assembler`], and [`emit`] wraps the blocks in loops. A
+//! [`floats`]. [`allocate`] assigns registers and feeds the [`assembler`], and [`emit`] wraps the blocks in loops.
+//! [`schedule`] does the same for scalar code with branches and loops of its own. A
 //! tape's kernels share one [`Executable`] ([`pages`], [`enter`]). At run time they use a [`frame`] and [`calls`].
 
 mod allocate;
@@ -18,6 +19,7 @@ mod lanes;
 mod pages;
 mod peephole;
 mod reduce;
+mod schedule;
 mod select;
 mod streams;
 mod translate;
@@ -35,10 +37,11 @@ use self::calls::Callback;
 use self::emit::Emitter;
 pub(crate) use self::enter::Executable;
 use self::enter::{Entry, call};
+pub(crate) use self::schedule::ScheduleKernel;
 use self::streams::Stream;
 use self::translate::Translator;
 use super::LONGEST_WITH_SLOW_PATH;
-use super::body::Loop;
+use super::body::{Loop, Motion, Repetition};
 use super::scalar::Interpreter;
 use super::simd::Level;
 use crate::memory::Scratch;
@@ -48,6 +51,14 @@ const LONGEST_PROGRAM: usize = 1 << 24;
 
 /// The kernels of a tape that is being compiled.
 pub(crate) struct Assembly(Assembler);
+
+/// A scalar program that is the whole step of a loop, with that loop around it.
+pub(crate) struct RepeatedKernel {
+    /// The first stride of each is its motion from step to step.
+    streams: Vec<Stream>,
+    entry: Entry,
+    frame_bytes: usize,
+}
 
 pub(crate) struct Kernel {
     streams: Vec<Stream>,
@@ -72,7 +83,7 @@ impl Assembly {
         let (&inner, outer) = shape.split_last()?;
         let block = block.min(body.length);
         let columns = if outer.is_empty() { [block, body.length % block] } else { [inner, 0] };
-        let (translator, streams) = Translator::new(body, &shape, columns[0])?;
+        let (translator, streams) = Translator::new(body, &shape, columns[0], &[])?;
         let mut emitter = Emitter::new(&mut self.0, translator, &streams);
         let [full, short] = [emitter.translate(columns[0])?, emitter.translate(columns[1])?];
 
@@ -87,6 +98,27 @@ impl Assembly {
             frame_bytes,
             interpreter: OnceLock::new(),
         })
+    }
+
+    /// Compiles a loop of one position, to run many times over.
+    pub fn add_repeated(
+        &mut self,
+        body: &Loop,
+        Repetition { motions, condition }: &Repetition,
+    ) -> Option<RepeatedKernel> {
+        (body.length == 1 && body.program.instrs.len() <= LONGEST_WITH_SLOW_PATH).then_some(())?;
+        let (translator, mut streams) = Translator::new(body, &[1].into(), 1, motions)?;
+        for stream in &mut streams {
+            let distance = if let Some(Motion::Sliced(bytes)) = stream.port.map(|port| motions[port]) {
+                bytes
+            } else {
+                0
+            };
+            stream.strides = smallvec![distance, 0];
+        }
+        let mut emitter = Emitter::new(&mut self.0, translator, &streams);
+        let entry = emitter.repeated(emitter.translate(1)?, *condition);
+        Some(RepeatedKernel { frame_bytes: emitter.finish(), streams, entry })
     }
 
     pub fn finish(self) -> io::Result<Executable> {
@@ -152,40 +184,38 @@ impl Kernel {
         }
         Ok(())
     }
+}
 
-    /// See [`Runner::repeat`](super::Runner::repeat). `continues` is also called after a run that fails.
+impl RepeatedKernel {
+    pub fn frame_bytes(&self) -> usize {
+        self.frame_bytes
+    }
+
+    /// Runs at least the first of these steps, and returns how many it ran, with one that failed.
+    ///
+    /// `scratch` holds the ports of step 0, whose arrays must reach to the last step.
     #[inline]
-    pub fn repeat(
+    pub fn run(
         &self,
         executable: &Executable,
         program: &Program,
-        Scratch { ports, registers, literals }: &mut Scratch,
-        mut continues: impl FnMut() -> bool,
-    ) -> Result<()> {
-        assert!(self.length == 1 && program.instrs.len() <= LONGEST_WITH_SLOW_PATH);
-        let count = self.streams.len();
-        let words: &mut [usize] =
-            bytemuck::cast_slice_mut(registers.bytes(self.frame_bytes + 3 * 8 * count)?);
-        let (frame, pointers) = words.split_at_mut(self.frame_bytes / 8);
-        let streams = (0..3).flat_map(|run| self.streams.iter().map(move |stream| (run, stream)));
-        for (pointer, (run, stream)) in pointers.iter_mut().zip(streams) {
-            *pointer = stream.pointer(&ports[run * ports.len() / 3..], 0);
-        }
-        let (mut now, rest) = pointers.split_at_mut(count);
-        let (mut next, distances) = rest.split_at_mut(count);
-        distances.iter_mut().zip(&*now).for_each(|(third, first)| *third = third.wrapping_sub(*first));
-
+        steps: Range<usize>,
+        scratch: &mut Scratch,
+    ) -> (usize, Result<()>) {
+        let Scratch { ports, registers, literals } = scratch;
+        let frame: &mut [usize] = match registers.bytes(self.frame_bytes) {
+            Ok(bytes) => bytemuck::cast_slice_mut(bytes),
+            Err(error) => return (1, Err(error)),
+        };
         let mut callback = Callback { program, literals, error: None };
-        loop {
-            frame[0] = std::ptr::from_mut(&mut callback).expose_provenance();
-            for ((slot, pointer), distance) in frame[1..].iter_mut().zip(&mut *now).zip(&*distances) {
-                *slot = std::mem::replace(pointer, pointer.wrapping_add(*distance));
-            }
-            call(executable, self.functions[0].1, frame, 1);
-            if !continues() || callback.error.is_some() {
-                return callback.error.map_or(Ok(()), Err);
-            }
-            (now, next) = (next, now);
+        frame[0] = std::ptr::from_mut(&mut callback).expose_provenance();
+        for (pointer, stream) in frame[1..].iter_mut().zip(&self.streams) {
+            *pointer = stream.pointer(ports, (steps.start as isize).wrapping_mul(stream.strides[0]));
         }
+        assert!(!steps.is_empty());
+        // The code does not notice that a scalar kernel has failed.
+        let count = if program.calls.is_empty() { steps.len() } else { 1 };
+        let left = call(executable, self.entry, frame, count);
+        (count - left, callback.error.map_or(Ok(()), Err))
     }
 }

@@ -121,6 +121,14 @@ fn binary_integer<'a>(op: Binary, a: Lanes<'a>, b: Lanes<'a>, dtype: DType) -> O
             high.binary(vpaddq, a.binary(vpmuludq, b))
         }
         (Binary::Mul, _) => a.binary(vpmulld, b),
+        (Binary::Div | Binary::Rem, _) if a.block.is_scalar => {
+            let [a, b] = [convert(a, dtype, DType::I64)?, convert(b, dtype, DType::I64)?];
+            let is = |x: Lanes<'a>, value: i64| x.binary(vpcmpeqq, x.splat(value.cast_unsigned()));
+            // Both divisions that would trap are defined to give what a divisor of 1 does.
+            let divisor = b.unless(is(b, 0) | (is(b, -1) & is(a, i64::MIN)), b.splat(1));
+            let kind = OpKind::Divide { is_remainder: op == Binary::Rem };
+            convert(a.map(|_, a| divisor.block.push(kind, &[a, divisor.part(0)])), DType::I64, dtype)?
+        }
         (Binary::Min, DType::I32) => a.binary(vpminsd, b),
         (Binary::Max, DType::I32) => a.binary(vpmaxsd, b),
         (Binary::Min, DType::U32) => a.binary(vpminud, b),
@@ -185,6 +193,12 @@ pub(super) fn convert(x: Lanes<'_>, from: DType, to: DType) -> Option<Lanes<'_>>
             let high = Floats::<false>(x.unary(vpsrlq, 32).xor((power(84) + power(63)).to_bits()));
             let low = Floats(x.and(u32::MAX.into()) | x.float(power(52)));
             (high - (power(84) + power(63) + power(52)) + low).0
+        }
+        (F32, I64) if x.block.is_scalar => convert(convert(x, from, F64)?, F64, to)?,
+        (F64, I64) if x.block.is_scalar => {
+            let truncated = x.map(|_, value| x.block.push(OpKind::Truncate, &[value]));
+            let limited = truncated.unless(x.float(power(63)).compare(AT_MOST, x), x.splat(i64::MAX as u64));
+            limited.unless(x.compare(UNORDERED, x), x.splat(0))
         }
         (F64, I32) => {
             let limited = Floats::<false>(x).at_most(i32::MAX.into()).at_least(i32::MIN.into());

@@ -10,13 +10,14 @@ use primula_ir::{Binary, Instr, MATH_COST, Math, Program, Reduction, Reg, Specul
 use super::block::{Block, Constants, Location, OpKind, Value, VecOp, WIDTH};
 use super::calls::EXCHANGE_WORDS;
 use super::floats::{EQUAL, UNORDERED};
+use super::frame::MOST_PINNED;
 use super::insn::Insn::*;
 use super::lanes::Lanes;
 use super::peephole::Peephole;
 use super::reduce::Reducer;
 use super::select::select;
 use super::streams::{Access, Stream, Streams, mask_of_bytes};
-use crate::backend::body::{Load, Loop};
+use crate::backend::body::{Load, Loop, Motion};
 use crate::backend::simd::ScalarMath;
 
 pub(super) type Ops = IdVec<Value, VecOp>;
@@ -27,6 +28,8 @@ const MOST_FACTORS: usize = 4;
 /// How one output of the program is written.
 enum Writer {
     Store(Access),
+    /// A store over an input of the next run, which waits until this run has read all its inputs and cannot exit.
+    Carry(Access),
     /// An interleaved store of contiguous complex elements, given the real part's access. It also takes the next
     /// output.
     Pair(Access),
@@ -56,7 +59,7 @@ pub(super) enum Assumption {
 
 /// Work that the batches of a block defer to its end.
 struct Pending<'a> {
-    /// For each writer, the terms that are still to be accumulated.
+    /// For each writer, the terms that are still to be accumulated, or the carry that is still to be stored.
     terms: Vec<Option<Lanes<'a>>>,
     /// A mask of the lanes in which a checked register was NaN.
     nans: Option<Value>,
@@ -72,6 +75,8 @@ pub(super) struct Translator<'a> {
     /// Each writer, with the index of the output that it takes.
     writers: Vec<(usize, Writer)>,
     hints: Vec<(Access, usize)>,
+    /// The carries that also stay in accumulators, each as its input and its output. There are none if a call would clobber them.
+    pinned: Vec<(u32, usize)>,
     /// Whether a group is long and is computed in batches of two registers. A compensated sum then updates its
     /// accumulator less often, which matters in a cheap loop.
     pub is_batched: bool,
@@ -91,7 +96,7 @@ impl<'a> Variant<'a> {
                 // A store can be repeated after a side exit, but a fold cannot, so it waits for the last exit.
                 Writer::Reduce(reducer) if !reducer.defers() => (reg.max(last_exit.unwrap_or(reg)), true),
                 // A value is stored as soon as it is known, which frees its registers.
-                Writer::Store(_) | Writer::Reduce(_) => (reg, false),
+                Writer::Store(_) | Writer::Carry(_) | Writer::Reduce(_) => (reg, false),
             }
         });
         let mut order = Vec::from_iter(ready.zip(0..));
@@ -121,8 +126,15 @@ impl<'a> Pending<'a> {
 }
 
 impl<'a> Translator<'a> {
-    /// Prepares for rows of at most `columns` positions. Returns `None` if an access or a call is unsupported.
-    pub fn new(body: &'a Loop, shape: &Shape, columns: usize) -> Option<(Self, Vec<Stream>)> {
+    /// Prepares for rows of at most `columns` positions. A [repeated](super::RepeatedKernel) kernel has `motions`.
+    ///
+    /// Returns `None` if an access or a call is unsupported.
+    pub fn new(
+        body: &'a Loop,
+        shape: &Shape,
+        columns: usize,
+        motions: &[Motion],
+    ) -> Option<(Self, Vec<Stream>)> {
         let (program, mut streams) = (&body.program, Streams::default());
         if program.calls.iter().any(|call| call.args.len().max(call.results.len()) > EXCHANGE_WORDS) {
             return None;
@@ -135,11 +147,24 @@ impl<'a> Translator<'a> {
             }
         }
         let (mut writers, mut accumulators) = (Vec::new(), 0);
+        let mut pinned = Vec::new();
         let mut sinks = body.typed_sinks().enumerate();
         while let Some((output, (sink, dtype))) = sinks.next() {
             let mut access = |port, size| streams.add(Some(port), &sink.layout, size, shape);
             let Some(fold) = sink.fold else {
                 let access = access(sink.port, dtype.size())?;
+                if let Some(&Motion::Carried { input }) = motions.get(sink.port) {
+                    let is_input = |load: &Load| {
+                        input.is_some() && load.port == input && load.layout.start == sink.layout.start
+                    };
+                    let read = (dtype != DType::Bool && pinned.len() < MOST_PINNED as usize)
+                        .then(|| body.loads.iter().position(is_input));
+                    if let Some(index) = read.flatten().filter(|&index| loads[index].is_some()) {
+                        pinned.push((index as u32, output));
+                    }
+                    writers.push((output, Writer::Carry(access)));
+                    continue;
+                }
                 let is_dense_pair = sink.is_paired && access.step == 2 * dtype.size() as i32;
                 let is_paired = is_dense_pair && sinks.next().is_some();
                 writers.push((output, if is_paired { Writer::Pair(access) } else { Writer::Store(access) }));
@@ -168,8 +193,23 @@ impl<'a> Translator<'a> {
             Variant::new(Cow::Owned(program), is_checked, &writers)
         });
         let constants = RefCell::default();
-        let translator =
-            Self { body, guarded, speculative, constants, accumulators, loads, writers, hints, is_batched };
+        let mut translator = Self {
+            body,
+            guarded,
+            speculative,
+            constants,
+            accumulators,
+            loads,
+            writers,
+            hints,
+            is_batched,
+            pinned,
+        };
+        let is_call = |op: &VecOp| matches!(op.kind, OpKind::Call(_) | OpKind::Evaluate(_));
+        if !translator.pinned.is_empty() && translator.group(1, Assumption::Nothing)?.values().any(is_call) {
+            translator.pinned.clear();
+        }
+        translator.accumulators += translator.pinned.len() as u32;
         Some((translator, streams.list))
     }
 
@@ -196,6 +236,25 @@ impl<'a> Translator<'a> {
         Some(block.finish())
     }
 
+    /// The code that loads the carries that stay in accumulators.
+    pub fn first_carries(&self) -> Ops {
+        let (block, Loop { program, .. }) = (Block::new(&self.constants, true), self.body);
+        for (at, &(input, output)) in (0..).zip(&self.pinned) {
+            let access = self.loads[input as usize].expect("only a carry that is read has an accumulator");
+            let first = access.load(&block, 1, program.dtype(program.outputs[output]));
+            block.push(OpKind::Write(store_128, Location::Accumulator(at), 0), &[first.part(0)]);
+        }
+        block.finish()
+    }
+
+    /// Where a scalar kernel stores to a port.
+    pub fn carry(&self, port: usize) -> Option<Location> {
+        self.writers.iter().find_map(|(output, writer)| match writer {
+            Writer::Carry(access) if self.body.sinks[*output].port == port => Some(access.at(0)),
+            _ => None,
+        })
+    }
+
     /// The code for the start of a row, or for its end.
     pub fn row_edge(&self, is_end: bool) -> Ops {
         let block = Block::new(&self.constants, false);
@@ -203,7 +262,7 @@ impl<'a> Translator<'a> {
             match writer {
                 Writer::Reduce(reducer) if is_end => reducer.finish_row(&block),
                 Writer::Reduce(reducer) => reducer.start_row(&block),
-                Writer::Store(_) | Writer::Pair(..) => {}
+                Writer::Store(_) | Writer::Carry(_) | Writer::Pair(..) => {}
             }
         }
         block.finish()
@@ -222,9 +281,19 @@ impl<'a> Translator<'a> {
             self.batch(&block, variant, first..count.min(first + batch), &mut pending)?;
         }
         pending.exit_on_nan(&block);
-        for ((_, writer), terms) in self.writers.iter().zip(pending.terms) {
-            if let (Writer::Reduce(reducer), Some(terms)) = (writer, terms) {
-                reducer.accumulate(terms);
+        for ((output, writer), terms) in self.writers.iter().zip(pending.terms) {
+            match (writer, terms) {
+                (Writer::Reduce(reducer), Some(terms)) => reducer.accumulate(terms),
+                (Writer::Carry(access), Some(next)) => {
+                    access.store(next, variant.program.dtype(variant.program.outputs[*output]));
+                    if let Some(at) = self.pinned.iter().position(|(_, own)| own == output) {
+                        block.push(
+                            OpKind::Write(store_128, Location::Accumulator(at as u32), 0),
+                            &[next.part(0)],
+                        );
+                    }
+                }
+                _ => {}
             }
         }
         Some(block.finish())
@@ -243,10 +312,13 @@ impl<'a> Translator<'a> {
         for (reg, &(instr, dtype)) in program.instrs.iter().filter(|&(reg, _)| uses[reg] > 0) {
             let get = |reg: Reg| known[reg].expect("operands come first");
             let lanes = match instr {
-                Instr::Const(value) if dtype == DType::Bool => {
-                    Lanes::filled(block, count, 4, value.to_word(dtype).wrapping_neg())
+                Instr::Const(value) => constant(block, count, value, dtype),
+                Instr::Input(index)
+                    if let Some(at) = self.pinned.iter().position(|&(input, _)| input == index) =>
+                {
+                    let value = block.push(OpKind::Fetch(vmovups, Location::Accumulator(at as u32)), &[]);
+                    Lanes::new(block, 1, dtype.size(), &[value])
                 }
-                Instr::Const(value) => Lanes::filled(block, count, dtype.size(), value.to_word(dtype)),
                 Instr::Input(index) => {
                     let access = self.loads[index as usize]?.skip(positions.start);
                     match &self.body.loads[index as usize] {
@@ -277,6 +349,9 @@ impl<'a> Translator<'a> {
                 let value = program.outputs[*output];
                 match writer {
                     Writer::Store(access) => access.skip(positions.start).store(lanes, dtype),
+                    Writer::Carry(_) => {
+                        pending.terms[index] = Some(lanes.map(|_, value| block.detached(value)))
+                    }
                     Writer::Pair(access) => {
                         let parts = [value, program.outputs[output + 1]].map(get);
                         access.skip(positions.start).store_pair(parts, dtype);
@@ -315,13 +390,23 @@ impl<'a> Translator<'a> {
     }
 }
 
+pub(super) fn constant<'a>(block: &'a Block<'a>, count: usize, value: Literal, dtype: DType) -> Lanes<'a> {
+    let word = value.to_word(dtype);
+    Lanes::filled(
+        block,
+        count,
+        dtype.size().max(4),
+        if dtype == DType::Bool { word.wrapping_neg() } else { word },
+    )
+}
+
 /// Calls a math function out of line. For one lane, that is smaller and faster than inlining it.
-fn call(function: Math, x: Lanes<'_>) -> Lanes<'_> {
+pub(super) fn call(function: Math, x: Lanes<'_>) -> Lanes<'_> {
     let address = x.pick(f32::math(function) as usize, f64::math(function) as usize);
     x.map(|_, value| x.block.push(OpKind::Call(x.block.number([address as u64; 4])), &[value]))
 }
 
-fn evaluate<'a>(
+pub(super) fn evaluate<'a>(
     block: &'a Block<'a>,
     program: &Program,
     reg: Reg,

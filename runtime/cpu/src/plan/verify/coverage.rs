@@ -114,7 +114,7 @@ pub(super) fn writes_before_reads(flow: &Dataflow, procedure: &Procedure, owners
                 (0..parts).for_each(|part| coverage.write(array, &layout.part(part, parts)));
             }
             // These steps write whole arrays in order, or update an array that they also read.
-            Action::Routine(_) | Action::Control(_) | Action::Sweeps(_) | Action::Bytecode(_) => {
+            Action::Routine(_) | Action::Control(_) | Action::Sweeps(_) | Action::ScalarRegion(_) => {
                 coverage.read(step.reads.iter().copied())?;
                 step.writes.iter().for_each(|&array| coverage.fill(array));
             }
