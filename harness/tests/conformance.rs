@@ -88,6 +88,42 @@ mod wgsl {
     }
 }
 
+#[cfg(feature = "xla")]
+mod xla {
+    use super::{emitted_code_passes, run_text_via, square};
+
+    #[test]
+    fn passes_every_op() {
+        emitted_code_passes("xla", "ops", 592, 0);
+    }
+
+    #[test]
+    fn passes_every_program() {
+        emitted_code_passes("xla", "programs", 120, 0);
+    }
+
+    #[test]
+    fn passes_the_corners_and_the_tails_that_need_no_subnormal() {
+        for (name, passed, skipped) in [("corners", 70, 0), ("tails", 168, 6), ("complex", 51, 1)] {
+            emitted_code_passes("xla", name, passed, skipped);
+        }
+    }
+
+    #[test]
+    fn passes_the_library_but_for_its_opaque_kernels() {
+        for (name, count, _) in &super::LIBRARY[1..] {
+            let opaque = if *name == "library/linalg" { 151 } else { 0 };
+            emitted_code_passes("xla", name, count - opaque, opaque);
+        }
+    }
+
+    #[test]
+    fn a_name_excuses_no_large_error() {
+        let case = square().replace("square", "silu/value/f64").replace("[12]", "[12.001]");
+        assert!(run_text_via("xla", &case).ends_with("0 passed, 1 failed, 0 skipped\n"));
+    }
+}
+
 #[test]
 fn the_tape_passes_every_case() {
     passes_every_case("tape");

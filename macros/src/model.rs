@@ -161,6 +161,7 @@ pub struct Blocks {
     pub prepare: Option<Block<Definitions>>,
     pub shape: Option<Block<Expr>>,
     pub lower: Option<Block<Expr>>,
+    pub stablehlo: Option<Block<Expr>>,
     pub batch: Option<Block<ExprClosure>>,
     pub check: Option<Block<Check>>,
 }

@@ -113,7 +113,16 @@ fn other_blocks(op: &Op, errors: &mut Errors) {
             format!("an array kernel needs the types of its outputs\nhelp: {help}"),
         );
     }
-    let keywords = op.blocks.shape.iter().chain(&op.blocks.lower).map(|block| &block.keyword);
+    if let (Some(_), Some(block)) = (&op.blocks.lower, &op.blocks.stablehlo) {
+        errors.add(&block.keyword, "`lower!` already says what this op is in StableHLO; remove this");
+    }
+    let keywords = op
+        .blocks
+        .shape
+        .iter()
+        .chain(&op.blocks.lower)
+        .chain(&op.blocks.stablehlo)
+        .map(|block| &block.keyword);
     for keyword in keywords.chain(op.blocks.batch.iter().map(|block| &block.keyword)).filter(|_| !is_array) {
         errors.add(keyword, format!("`{keyword}!` is derived for this form; remove it"));
     }

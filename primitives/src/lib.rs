@@ -37,6 +37,7 @@
 //! | branch and loop | [`cond`], [`scan`], [`while_loop`], [`for_range`] and [`checkpoint`] |
 //! | run it | [`Tape`] and [`Tensor`], or [`jit`] |
 //! | turn it into Rust or WGSL source | [`Graph::to_rust`], [`Graph::to_wgsl`] and [`Interface`] |
+//! | run it on XLA, on a GPU or on several machines | `xla`, [`Graph::to_stablehlo`] and [`mod@stablehlo`] |
 //! | run each op at once, and call `backward` | [`Eager`] |
 //! | use the rules with your own tensors | [`foreign`] |
 //! | look at a value, or find where a NaN came from | [`debug_print`], [`debug_gradient`] and [`find_nans`] |
@@ -44,7 +45,7 @@
 //! | list ops and their rules | [`PrimitiveOpKind`] and [`primitive_set!`] |
 //!
 //! The features `linalg` and `fft` add the ops of linear algebra and the Fourier transforms.
-//! The features `ndarray` and `nalgebra` add conversions of a [`Tensor`], `approx` its comparisons, and `argmin` a module.
+//! The features `ndarray` and `nalgebra` add conversions of a [`Tensor`], `approx` its comparisons, and `argmin`, `safetensors` and `xla` a module each.
 
 #![forbid(unsafe_code)]
 
@@ -59,6 +60,8 @@ mod range;
 mod rules;
 mod set;
 mod subscripts;
+#[cfg(feature = "xla")]
+pub mod xla;
 
 /// Makes a struct a [`Tree`](trait@Tree) and a [`Structure`], so that it goes wherever a tuple of values does.
 ///
@@ -94,12 +97,15 @@ pub use primula_runtime::{
     DType, Element, Error, ErrorKind, Field, FieldScalar, Form, Graph, In, Integer, IntegerScalar, Interface,
     Jit, Kind, Lane, Mask, Number, OpSet, Operand, Operands, Ordered, OrderedScalar, Out, Parameters,
     Picture, Primitive, Profile, Real, RealScalar, ResidualSpec, Result, Rng, Rule, Scalar, Shape, Shared,
-    SimplifyOptions, Source, SparseDerivative, Sparsity, StepProfile, Structure, Tangent, Tape, Tensor,
-    TraceInputs, Traceable, TracedFn, Tree, TreeOperand, Type, Typed, Value, Var, Vars, bail,
+    SimplifyOptions, Source, SparseDerivative, Sparsity, Split, StepProfile, Structure, Tangent, Tape,
+    Tensor, TraceInputs, Traceable, TracedFn, Tree, TreeOperand, Type, Typed, Value, Var, Vars, bail,
     bounded_while_loop, check_graph, check_op, checkpoint, cond, debug_gradient, debug_print, ensure,
-    find_nans, foreign, grad, hessian, jacfwd, jacrev, jvp, lower, no_grad, scan, value_and_grad,
+    find_nans, foreign, grad, hessian, jacfwd, jacrev, jvp, lower, no_grad, scan, stablehlo, value_and_grad,
     value_and_grad_with_aux, vjp, vmap, while_loop,
 };
+
+#[cfg(feature = "safetensors")]
+pub use primula_runtime::safetensors;
 
 pub use crate::implicit::{custom_linear_solve, custom_root, linear_map};
 pub use crate::methods::Methods;

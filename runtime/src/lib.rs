@@ -60,11 +60,16 @@ pub mod foreign;
 mod graph;
 mod lane;
 mod prelude;
+#[cfg(feature = "safetensors")]
+pub mod safetensors;
+pub mod stablehlo;
 mod trace;
 mod transform;
+#[cfg(feature = "xla")]
+pub mod xla;
 
 pub use primula_cpu::{CompileOptions, Profile, StepProfile, Tape};
-pub use primula_emit::{Interface, Source};
+pub use primula_emit::{Interface, Source, Split};
 pub use primula_ir::picture::Picture;
 pub use primula_ir::{
     AnyScalar, Complex, DType, Error, ErrorKind, FieldScalar, IntegerScalar, Kind, OrderedScalar, RealScalar,

@@ -73,7 +73,7 @@ impl Expansion<'_> {
         });
         let (this, args, generics) = (local("_op"), local("_args"), &op.kernel.sig.generics);
         let (finish, bounds) = (quote!(::core::result::Result::Ok), &generics.where_clause);
-        let code = self.code(self.typed_inputs(), TokenStream::new(), &body, &finish, &block.attributes);
+        let code = self.code(self.all_inputs(), TokenStream::new(), &body, &finish, &block.attributes);
         Some(quote! {
             fn __primula_prepare #generics(#this: &#hidden::Op, #args: &#hidden::Inputs<'_, #krate::Type>)
                 -> #krate::Result<#hidden::Preparation> #bounds
@@ -103,7 +103,7 @@ impl Expansion<'_> {
         let count = op.signature.outputs.len() + op.signature.saved_slots(false).count();
         match &op.blocks.shape {
             Some(block) => {
-                self.type_block(block, quote!(#hidden::Results::<#krate::Type, #count>::into_results))
+                self.input_block(block, quote!(#hidden::Results::<#krate::Type, #count>::into_results))
             }
             None => quote!(|_, _| ::core::result::Result::Ok(::std::vec::Vec::new())),
         }
@@ -111,7 +111,15 @@ impl Expansion<'_> {
 
     pub(super) fn lower(&self) -> Option<TokenStream> {
         let block = self.op.blocks.lower.as_ref()?;
-        Some(self.type_block(block, quote!(::core::result::Result::Ok)))
+        Some(self.input_block(block, quote!(::core::result::Result::Ok)))
+    }
+
+    /// It sees each input as a value, and gives the saved outputs too.
+    pub(super) fn stablehlo(&self) -> Option<TokenStream> {
+        let Self { op, krate, hidden, .. } = self;
+        let block = op.blocks.stablehlo.as_ref().filter(|_| self.is_valid)?;
+        let count = op.signature.outputs.len() + op.signature.saved_slots(false).count();
+        Some(self.input_block(block, quote!(#hidden::Results::<#krate::Var, #count>::into_results)))
     }
 
     /// It sees each input as a value. Its axes are an array, unless their number varies.
@@ -137,16 +145,16 @@ impl Expansion<'_> {
         inputs.collect()
     }
 
-    /// Each input by its name, saved ones too, as a `Type`.
-    fn typed_inputs(&self) -> Vec<(&Ident, TokenStream)> {
+    /// Each input by its name, saved ones too.
+    fn all_inputs(&self) -> Vec<(&Ident, TokenStream)> {
         let (args, saved) = (local("_args"), self.op.signature.saved.iter().filter(|saved| saved.is_input));
         let saved = saved.map(|Saved { slot, position, .. }| (&slot.name, quote!(#args.one(#position))));
         self.inputs(&args.to_token_stream()).into_iter().chain(saved).collect()
     }
 
-    /// A block that sees each input as a `Type`.
-    fn type_block(&self, block: &Block<Expr>, finish: TokenStream) -> TokenStream {
-        self.closure(self.typed_inputs(), TokenStream::new(), &block.content, &finish, &block.attributes)
+    /// A block that sees every input, as a `Type` or as a value.
+    fn input_block(&self, block: &Block<Expr>, finish: TokenStream) -> TokenStream {
+        self.closure(self.all_inputs(), TokenStream::new(), &block.content, &finish, &block.attributes)
     }
 
     /// A derivative block. What it may not read is bound to a type that holds no value.

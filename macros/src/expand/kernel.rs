@@ -103,7 +103,7 @@ impl Expansion<'_> {
     fn blocks_mention(&self, name: &Ident) -> bool {
         let blocks = &self.op.blocks;
         self.op.closures().any(|(closure, _)| mentions(closure, name))
-            || blocks.shape.iter().any(|block| mentions(&block.content, name))
+            || blocks.shape.iter().chain(&blocks.stablehlo).any(|block| mentions(&block.content, name))
             || blocks
                 .save
                 .iter()
@@ -215,6 +215,7 @@ impl Expansion<'_> {
                     }
                 });
                 let (shape, class, batch) = (self.shape(), optional(self.lower()), optional(self.batch()));
+                let stablehlo = optional(self.stablehlo());
                 let prepare = optional(op.blocks.prepare.as_ref().filter(|_| self.is_valid).map(|_| {
                     let call = self.dispatch(
                         Vec::new(),
@@ -227,6 +228,7 @@ impl Expansion<'_> {
                         run: |#this, #types, #args| #call,
                         shape: #shape,
                         class: #class,
+                        stablehlo: #stablehlo,
                         prepare: #prepare,
                         batch: #batch,
                     }

@@ -39,7 +39,7 @@ pub fn take(kernel: &mut ItemFn, signature: &Signature, errors: &mut Errors) -> 
 }
 
 pub fn is_block(call: &Macro) -> bool {
-    ["jvp", "vjp", "transpose", "shape", "lower", "batch", "check", "save", "prepare"]
+    ["jvp", "vjp", "transpose", "shape", "lower", "stablehlo", "batch", "check", "save", "prepare"]
         .iter()
         .any(|name| call.path.is_ident(name))
 }
@@ -61,6 +61,7 @@ fn take_block(statement: &Stmt, signature: &Signature, blocks: &mut Blocks, erro
         "jvp" => set_once(&mut blocks.jvp, head, jvp(call)),
         "shape" => set_once(&mut blocks.shape, head, call.parse_body()),
         "lower" => set_once(&mut blocks.lower, head, call.parse_body()),
+        "stablehlo" => set_once(&mut blocks.stablehlo, head, call.parse_body()),
         "check" => set_once(&mut blocks.check, head, call.parse_body_with(check)),
         "transpose" => transpose(call, signature).map(|content| blocks.transposes.push(head.with(content))),
         "vjp" => set_once(&mut blocks.vjp, head, vjp(call)),

@@ -6,8 +6,8 @@ use primula_kernels::fft::{self as planned, ComplexToReal, Plans, RealToComplex}
 
 use super::lines::map_lines;
 use super::positions::{indices_along, long};
-use crate::ErrorKind;
 use crate::prelude::*;
+use crate::{ErrorKind, stablehlo};
 
 /// A plan is made while tracing, and takes time and memory in proportion to its length.
 const LONGEST: usize = 1 << 28;
@@ -25,6 +25,7 @@ pub fn fft<T: RealScalar + Plans>(
     prepare!(plan = T::complex(x.shape()[axis], false), work = plan.get_immutable_scratch_len());
     transpose!(|ct| ifft(ct, axis) * x.shape()[axis] as f64);
     batch!(|_| (fft(x, axis + 1), 0));
+    stablehlo!(exported("FFT", x, axis, x.shape()[axis]));
     map_lines(x, &mut y, axis, &mut |x, y| plan.process_immutable_with_scratch(x, y, work));
 }
 
@@ -41,6 +42,7 @@ pub fn ifft<T: RealScalar + Plans>(
     prepare!(plan = T::complex(x.shape()[axis], true), work = plan.get_immutable_scratch_len());
     transpose!(|ct| fft(ct, axis) * (x.shape()[axis] as f64).recip());
     batch!(|_| (ifft(x, axis + 1), 0));
+    stablehlo!(exported("IFFT", x, axis, x.shape()[axis]));
     let scale: T = (plan.len() as f64).recip().cast();
     map_lines(x, &mut y, axis, &mut |x, y| {
         plan.process_immutable_with_scratch(x, y, work);
@@ -68,6 +70,7 @@ pub fn rfft<T: RealScalar + Plans>(
         irfft(ct * select(is_own_conjugate(&ct.shape(), axis, n), n as f64, n as f64 / 2.0), n, axis)
     });
     batch!(|_| (rfft(x, axis + 1), 0));
+    stablehlo!(exported("RFFT", x, axis, x.shape()[axis]));
     map_lines(x, &mut y, axis, &mut |x, y| {
         line.copy_from_slice(x);
         plan.process_with_scratch(line, y, work).expect("the lengths are those of the plan");
@@ -98,6 +101,12 @@ pub fn irfft<T: RealScalar + Plans>(
         pad(terms * weights, vec![0; x.rank()], missing, vec![0; x.rank()])
     });
     batch!(|_| (irfft(x, n, axis + 1), 0));
+    stablehlo!({
+        let mut missing = vec![0; x.rank()];
+        missing[axis] = (n / 2 + 1) as isize - x.shape()[axis] as isize;
+        let terms = pad(x, vec![0; x.rank()], missing, vec![0; x.rank()]);
+        exported("IRFFT", select(is_own_conjugate(&terms.shape(), axis, n), terms.re(), terms), axis, n)
+    });
     check!(n = [1, 4, 7]);
     let scale: T = (n as f64).recip().cast();
     map_lines(x, &mut y, axis, &mut |x, y| {
@@ -141,6 +150,26 @@ pub fn irfftn(x: Var, #[param] n: usize, #[param] axes: Vec<usize>) -> Result<Va
     transpose!(x);
     let (last, others) = last_and_others(x, &axes)?;
     Ok(irfft(others.iter().fold(x, |x, &axis| ifft(x, axis)), n, last))
+}
+
+/// StableHLO's transform of this kind and length, which runs along the last axis.
+fn exported(kind: &str, x: Var, axis: usize, n: usize) -> Result<Var> {
+    let mut order = Vec::from_iter(0..x.rank());
+    order.swap(axis, x.rank() - 1);
+    let lines = transpose(x, &order[..]);
+    let (dtype, extent) = match kind {
+        "RFFT" => (x.dtype().complex(), n / 2 + 1),
+        "IRFFT" => (x.dtype().real(), n),
+        _ => (x.dtype(), n),
+    };
+    let details = format!("{{fft_type = #stablehlo<fft_type {kind}>, fft_length = array<i64: {n}>}}");
+    let [y] = stablehlo::op(
+        "stablehlo.fft",
+        &[lines],
+        &details,
+        [Type::new(dtype, lines.shape().with_extent(x.rank() - 1, extent)?)],
+    )?;
+    Ok(transpose(y, order))
 }
 
 fn length(n: usize) -> Result<usize> {

@@ -1,8 +1,9 @@
 //! Sorting and searching. NaN counts as the largest value, and equal values keep their order.
 
 use super::lines::map_lines;
-use super::positions::long;
+use super::positions::{long, slice_along};
 use crate::prelude::*;
+use crate::stablehlo::{self, tensor_type};
 
 /// The elements in rising order along an axis, with NaN last. Ties keep their order, and so their own slopes.
 #[primitive]
@@ -61,6 +62,7 @@ fn first_in_order<T: OrderedScalar>(
     prepare!(pairs = 2 * x.shape()[axis].min(x.shape().size()));
     jvp!(zero);
     batch!(|_| (first_in_order(x, k, axis + 1, is_falling), 0));
+    stablehlo!(exported_order(x, axis, is_falling).map(|order| slice_along(order, axis, 0..k, 1)));
     let pairs = pairs.as_chunks_mut().0;
     map_lines(x, &mut indices, axis, &mut |line, indices| {
         for ((pair, &element), index) in pairs.iter_mut().zip(line).zip(0..) {
@@ -68,6 +70,22 @@ fn first_in_order<T: OrderedScalar>(
         }
         least(pairs, indices);
     });
+}
+
+/// StableHLO's stable sort of the indices. Its total order of floats would tell the signs of zero and of NaN apart.
+fn exported_order(x: Var, axis: usize, is_falling: bool) -> Result<Var> {
+    let (keys, order) = match x.dtype().kind() {
+        Kind::Real => (select(x.ne(x), f64::NAN, select(x.eq(0), 0, x)), ", TOTALORDER"),
+        _ => (x, ""),
+    };
+    let (key, direction) = (tensor_type(&x.ty().with_shape([])), if is_falling { "GT" } else { "LT" });
+    let details = format!(
+        "({{ ^bb0(%a: {key}, %b: {key}, %i: tensor<i64>, %j: tensor<i64>): \
+         %precedes = stablehlo.compare {direction}, %a, %b{order} : ({key}, {key}) -> tensor<i1> \
+         stablehlo.return %precedes : tensor<i1> }}) {{dimension = {axis} : i64, is_stable = true}}"
+    );
+    let indices = Var::lift(iota(DType::I64, x.shape(), axis));
+    Ok(stablehlo::op("stablehlo.sort", &[keys, indices], &details, [keys.ty(), indices.ty()])?[1])
 }
 
 /// An integer that has the element's order. With it, one instance of the sort serves every type.

@@ -1,7 +1,9 @@
 //! What the suites share.
 
+use std::fmt::Display;
+
+use primula::CompileOptions;
 use primula::prelude::*;
-use primula::{CompileOptions, Tape};
 
 pub fn vector(elements: &[f64]) -> Tensor {
     elements.to_vec().into()
@@ -71,29 +73,34 @@ pub fn peak_memory(graph: &Graph) -> usize {
 }
 
 /// Runs a graph on tapes with every option, and checks that the reference interpreter agrees to within a
-/// multiple of each output's largest element. Returns the default tape's outputs.
+/// multiple of each output's largest element. With the feature `xla` it runs there too. Returns the default tape's outputs.
 #[track_caller]
 pub fn run_within(graph: &Graph, inputs: &[&Tensor], tolerance: impl Fn(DType) -> f64) -> Vec<Tensor> {
     let (expected, mut outputs) = (graph.interpret(inputs).unwrap(), Vec::new());
     for options in every_option() {
-        outputs = compare_tape(graph, &graph.compile_with(&options).unwrap(), inputs, &expected, &tolerance);
+        let tape = graph.compile_with(&options).unwrap();
+        outputs = tape.run(inputs).unwrap();
+        compare_outputs(graph, &tape, &outputs, &expected, &tolerance);
+    }
+    #[cfg(feature = "xla")]
+    if let Some((source, outputs)) = crate::xla::run_if_exported(graph, inputs) {
+        compare_outputs(graph, &source, &outputs, &expected, &tolerance);
     }
     outputs
 }
 
 #[track_caller]
-fn compare_tape(
+fn compare_outputs(
     graph: &Graph,
-    tape: &Tape,
-    inputs: &[&Tensor],
+    code: &dyn Display,
+    outputs: &[Tensor],
     expected: &[Tensor],
     tolerance: impl Fn(DType) -> f64,
-) -> Vec<Tensor> {
-    let outputs = tape.run(inputs).unwrap();
+) {
     assert_eq!(Vec::from_iter(outputs.iter().map(Tensor::ty)), graph.output_types());
     for (index, (got, want)) in outputs.iter().zip(expected).enumerate() {
         if !got.dtype().is_differentiable() {
-            assert_eq!(got, want, "output {index} of {graph}\n{tape}");
+            assert_eq!(got, want, "output {index} of {graph}\n{code}");
             continue;
         }
         let (dtype, got, want) = (got.dtype(), complexes(got), complexes(want));
@@ -102,10 +109,9 @@ fn compare_tape(
             let agrees = got == want
                 || got.is_nan() && want.is_nan()
                 || (got - want).norm() <= tolerance(dtype) * scale;
-            assert!(agrees, "element {at} of output {index} is {got}, not {want}, in {graph}\n{tape}");
+            assert!(agrees, "element {at} of output {index} is {got}, not {want}, in {graph}\n{code}");
         }
     }
-    outputs
 }
 
 #[track_caller]

@@ -2,10 +2,12 @@
 
 use std::fmt::Display;
 
-/// How code from `Graph::to_rust` or `Graph::to_wgsl` is called.
+use crate::Split;
+
+/// How code from `Graph::to_rust`, `Graph::to_wgsl` or `Graph::to_stablehlo` is called.
 ///
 /// A name has ASCII letters, digits and `_`, starts with a letter, and is not a reserved word of the target. Any other
-/// name is an error when the code is emitted.
+/// name is an error when the code is emitted. StableHLO takes any text for a name, has no buffers and no workspace, and is always fallible.
 ///
 /// ```
 /// # use primula::Interface;
@@ -21,6 +23,8 @@ pub struct Interface {
     pub(crate) buffers: Vec<(String, Buffer)>,
     pub(crate) workspace: Option<String>,
     pub(crate) is_fallible: bool,
+    pub(crate) devices: usize,
+    pub(crate) split: Split,
 }
 
 #[derive(Clone, Debug)]
@@ -39,6 +43,8 @@ impl Interface {
             buffers: Vec::new(),
             workspace: None,
             is_fallible: false,
+            devices: 1,
+            split: Split::new(),
         }
     }
 
@@ -93,6 +99,11 @@ impl Interface {
     /// Without this, it is an error to emit a graph whose indices are not known to be in range.
     pub fn fallible(self, is_fallible: bool) -> Self {
         Self { is_fallible, ..self }
+    }
+
+    /// Spreads StableHLO over this many devices, which may be on several machines. XLA adds the communication between them.
+    pub fn split(self, devices: usize, split: &Split) -> Self {
+        Self { devices, split: split.clone(), ..self }
     }
 }
 

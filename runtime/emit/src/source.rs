@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::Deref;
 
-/// Source code from `Graph::to_rust`, `Graph::to_wgsl` or a related method. It dereferences to a `str`.
+/// Source code from `Graph::to_rust`, `Graph::to_wgsl`, `Graph::to_stablehlo` or a related method. It dereferences to a `str`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Source {
     pub(crate) text: String,

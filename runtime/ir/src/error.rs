@@ -45,9 +45,9 @@ pub enum ErrorKind {
     NoDerivative,
     /// The op set or the foreign runtime lacks an op that is needed.
     MissingOp,
-    /// The target language has no such element type.
+    /// The target language or the file format has no such element type.
     UnsupportedType,
-    /// A kernel of ordinary Rust cannot be emitted as source code.
+    /// A kernel of ordinary Rust cannot be emitted as source code or as StableHLO.
     OpaqueKernel,
     /// A size or a depth of nesting is past a documented limit.
     TooLarge,
@@ -59,6 +59,10 @@ pub enum ErrorKind {
     WrongDerivative,
     /// A check found that reverse mode disagrees with forward mode.
     WrongTranspose,
+    /// A file cannot be read or written, or is not in the format that it should have.
+    File,
+    /// XLA's plugin is missing or unfit, or XLA refused a module or failed to run it.
+    Xla,
     /// Primula broke one of its own invariants, which is a bug in Primula.
     Internal,
 }

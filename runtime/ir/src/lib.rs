@@ -42,8 +42,8 @@ pub use crate::lane::{
 };
 pub use crate::layout::{Axis, Layout, Run};
 pub use crate::module::{
-    AxisMap, Body, Call, Class, Contraction, Def, IndexMap, Indexing, Kernel, Module, Node, Nodes, Placement,
-    Reduction, Region, Sliding, call_text,
+    AxisMap, Body, Call, Class, Contraction, Def, Export, IndexMap, Indexing, Kernel, Module, Node, Nodes,
+    Placement, Reduction, Region, Sliding, call_text,
 };
 pub use crate::passes::{Footprint, accumulate_in_place, readers_first};
 pub use crate::ssa::{BLOCK, Chain, Control, Feed, Label, Operation, Site, Values, marked};

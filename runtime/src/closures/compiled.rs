@@ -99,7 +99,7 @@ fn compiled(graph: Graph, options: &CompileOptions) -> Result<Arc<Function>> {
 
 /// Traces a closure on a structure like `inputs`, whose leaves have these types. Also returns the structure of the
 /// outputs if the closure returned, which it may do even after an error.
-pub(super) fn trace_structure<S: OpSet, L, I: Structure<L>, O, R>(
+pub(crate) fn trace_structure<S: OpSet, L, I: Structure<L>, O, R>(
     inputs: &I,
     types: Vec<Type>,
     function: impl FnOnce(I::With<Var>) -> O,

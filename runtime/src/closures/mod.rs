@@ -19,6 +19,8 @@ mod value;
 use std::panic::Location;
 
 pub use self::compiled::{Compiled, Parameters, Typed, compile};
+#[cfg(feature = "xla")]
+pub(crate) use self::compiled::{HasType, trace_structure};
 pub use self::control::{bounded_while_loop, checkpoint, cond, scan, while_loop};
 pub use self::jit_cache::{Jit, jit};
 pub use self::packed::{Packer, TracedLeaf, TreeOperand};

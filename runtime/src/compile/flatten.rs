@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use primula_ir::{self as ir, Module, Operation, accumulate_in_place};
 
-use crate::declare::{Storage, Unread};
+use crate::declare::{Roles, Storage, Unread};
 use crate::graph::{Body, Call, Control, Def, Graph};
 use crate::prelude::*;
+use crate::stablehlo::exporter;
 use crate::transform::RegionMap;
 
 /// Inlines composites, folds constants, replaces each op by its body, and runs the passes that every back end needs.
@@ -15,8 +16,13 @@ pub fn flatten(graph: &Graph) -> Result<Module> {
     flatten_with(graph, Ok)
 }
 
+/// [`flatten`] for a target whose arrays cannot grow.
+pub(crate) fn flatten_for_export(graph: &Graph) -> Result<Module> {
+    flatten_with(graph, |graph| graph.without_sweeps())
+}
+
 /// [`flatten`], with a last pass over the inlined graph.
-pub(super) fn flatten_with(graph: &Graph, pass: fn(Graph) -> Result<Graph>) -> Result<Module> {
+fn flatten_with(graph: &Graph, pass: fn(Graph) -> Result<Graph>) -> Result<Module> {
     let (count, inlined) = (graph.outputs.len(), graph.inlined());
     let ordered = if inlined.has_effects() { inlined.sequenced(false) } else { inlined };
     let module = accumulate_in_place(&close(&pass(ordered)?, &mut FxHashMap::default())?);
@@ -46,7 +52,8 @@ fn close(graph: &Graph, closed: &mut Closed) -> Result<Module> {
         if let Some(known) = closed.get(&key) {
             return Ok(known.clone());
         }
-        let operation = operation(&node.def, unread, closed).map_err(|error| node.site.blame(error))?;
+        let operation =
+            operation(&node.def, unread, graph.roles, closed).map_err(|error| node.site.blame(error))?;
         let def = ir::Def::new(operation, node.def.results.clone());
         closed.insert(key, def.clone());
         Ok(def)
@@ -54,7 +61,12 @@ fn close(graph: &Graph, closed: &mut Closed) -> Result<Module> {
     Ok(Module { nodes: Arc::new(nodes), input_count: graph.input_count, outputs: graph.outputs.clone() })
 }
 
-fn operation(def: &Arc<Def>, unread: Unread, closed: &mut Closed) -> Result<Operation<Module>> {
+fn operation(
+    def: &Arc<Def>,
+    unread: Unread,
+    roles: &'static Roles,
+    closed: &mut Closed,
+) -> Result<Operation<Module>> {
     Ok(match &def.operation {
         Operation::Input => Operation::Input,
         Operation::Splat(value) => Operation::Splat(*value),
@@ -76,12 +88,12 @@ fn operation(def: &Arc<Def>, unread: Unread, closed: &mut Closed) -> Result<Oper
                 .chain(def.meta.has_effect.then(|| Type::bool([0])))
                 .collect(),
             strong: call.strong_operands().into(),
-            body: body(def, call, unread)?,
+            body: body(def, call, unread, roles)?,
         })),
     })
 }
 
-fn body(def: &Arc<Def>, call: &Call, unread: Unread) -> Result<ir::Body> {
+fn body(def: &Arc<Def>, call: &Call, unread: Unread, roles: &'static Roles) -> Result<ir::Body> {
     Ok(match &call.body {
         Body::Composite(_) => unreachable!("composites were inlined"),
         Body::Linearized(linearized) => {
@@ -90,12 +102,12 @@ fn body(def: &Arc<Def>, call: &Call, unread: Unread) -> Result<ir::Body> {
         Body::Elementwise(program) => ir::Body::Map(program.clone()),
         Body::Array { class: Some(class), .. } => ir::Body::Array(class.clone()),
         Body::Array { class: None, run } => {
-            let (def, kernel) = (def.clone(), run.clone());
+            let (export, def, kernel) = (exporter(def, roles), def.clone(), run.clone());
             let call = move |inputs: &[&[u8]], outputs: &mut [&mut [u8]], scratch: &mut [u8]| {
                 let outputs = outputs.iter_mut().map(|bytes| Storage::Bytes(bytes)).zip(&def.results);
                 kernel.call(def.call().expect("it is a call"), inputs, outputs, unread, scratch)
             };
-            ir::Body::Kernel(ir::Kernel { scratch_bytes: run.scratch_bytes(), run: Box::new(call) })
+            ir::Body::Kernel(ir::Kernel { scratch_bytes: run.scratch_bytes(), run: Box::new(call), export })
         }
     })
 }

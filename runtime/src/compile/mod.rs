@@ -9,16 +9,17 @@ mod once;
 pub(crate) mod signatures;
 
 use primula_cpu::{CompileOptions, Tape, TapeExt, Usage};
-use primula_emit::{Interface, Source, WgslForm, to_rust, to_wgsl};
+use primula_emit::{Interface, Source, StableHlo, WgslForm, to_rust, to_stablehlo, to_wgsl};
 use primula_ir::Module;
 
 pub(crate) use self::cache::Cache;
 pub use self::flatten::flatten;
+pub(crate) use self::flatten::flatten_for_export;
 pub(crate) use self::function::{Flags, Function, Reverse, Settings};
 pub(crate) use self::once::Once;
 use crate::debug::check_results;
 use crate::graph::Graph;
-use crate::lane::formulas::{for_rust, for_wgsl};
+use crate::lane::formulas::{for_rust, for_wgsl, for_xla};
 use crate::prelude::*;
 
 impl Graph {
@@ -45,8 +46,7 @@ impl Graph {
     }
 
     fn emit<T>(&self, context: &str, back_end: impl FnOnce(&Module) -> Result<T>) -> Result<T> {
-        let module = flatten::flatten_with(self, |graph| graph.without_sweeps());
-        module.and_then(|module| back_end(&module)).map_err(|error| error.within(context))
+        flatten_for_export(self).and_then(|module| back_end(&module)).map_err(|error| error.within(context))
     }
 
     /// The source of a Rust function that computes this graph. It has no dependencies, and never allocates or panics.
@@ -99,5 +99,27 @@ impl Graph {
     /// decides how many values there are. A workgroup takes 64 of them, and workgroups may span two dimensions.
     pub fn to_wgsl_kernel(&self, interface: impl Into<Interface>) -> Result<Source> {
         self.emit("to_wgsl_kernel", |module| to_wgsl(module, &interface.into(), for_wgsl, WgslForm::Kernel))
+    }
+
+    /// A module of StableHLO whose function `main` computes this graph, for XLA and other compilers.
+    ///
+    /// Its last result is a status of two `i64`s. The first is 0 on success. Otherwise the other results mean nothing: the first counts
+    /// from 1 into the messages of the module's attribute `primula.failures`, and the second is the index at fault.
+    ///
+    /// Pass the module's name, or an [`Interface`]. It is an error if an op has a kernel of ordinary Rust and no
+    /// [`stablehlo!`](crate::stablehlo) block, or if the graph has the gradient of a loop with no bound.
+    ///
+    /// ```
+    /// # use primula::prelude::*;
+    /// let slope = trace([Type::f32([3])], |[x]| x.sin().sum())?.grad(&[0])?;
+    /// assert!(slope.to_stablehlo("slope")?.contains("stablehlo.cosine %0 : tensor<3xf32>"));
+    /// # Ok::<(), primula::Error>(())
+    /// ```
+    pub fn to_stablehlo(&self, interface: impl Into<Interface>) -> Result<Source> {
+        Ok(self.export("to_stablehlo", &interface.into())?.source)
+    }
+
+    pub(crate) fn export(&self, context: &str, interface: &Interface) -> Result<StableHlo> {
+        self.emit(context, |module| to_stablehlo(module, interface, for_xla))
     }
 }

@@ -219,7 +219,7 @@ pub enum SlotType {
 /// A `shape!` or `lower!` block, which receives the types of a call's inputs.
 type TypeBlock<T> = fn(&Op, Inputs<'_, Type>) -> Result<T>;
 
-/// A composite's body or a `save!` block, which receives a call's inputs.
+/// A composite's body, or a `save!` or `stablehlo!` block, which receives a call's inputs.
 type ValueBlock = fn(&Op, Inputs<'_, Var>) -> Result<Vec<Var>>;
 
 /// A `prepare!` block, which receives the type arguments and the types of a call's inputs.
@@ -247,6 +247,8 @@ pub enum Kernel {
         shape: TypeBlock<Vec<Type>>,
         /// The `lower!` block.
         class: Option<TypeBlock<Class>>,
+        /// The `stablehlo!` block.
+        stablehlo: Option<ValueBlock>,
         /// The `prepare!` block.
         prepare: Option<PrepareBlock>,
         /// The `batch!` block.

@@ -27,6 +27,8 @@ pub enum Mode {
     Rust,
     /// Emitted WGSL, validated by naga and Tint, and run by wgpu; needs the feature `wgsl`
     Wgsl,
+    /// StableHLO, run by the PJRT plugin that PRIMULA_PJRT_PLUGIN names; needs the feature `xla`
+    Xla,
 }
 
 pub enum Verdict {
@@ -64,6 +66,13 @@ pub fn checker<'a>(mode: Mode, cases: impl Iterator<Item = &'a Case>) -> anyhow:
         }
         #[cfg(not(feature = "wgsl"))]
         Mode::Wgsl => anyhow::bail!("this build cannot run WGSL; pass `--features wgsl` to cargo"),
+        #[cfg(feature = "xla")]
+        Mode::Xla => {
+            let client = primula::xla::Client::new()?;
+            Box::new(move |case| crate::xla::check(case, &client))
+        }
+        #[cfg(not(feature = "xla"))]
+        Mode::Xla => anyhow::bail!("this build cannot run StableHLO; pass `--features xla` to cargo"),
     })
 }
 

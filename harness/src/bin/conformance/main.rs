@@ -10,6 +10,8 @@ mod tensor;
 mod way;
 #[cfg(feature = "wgsl")]
 mod wgsl;
+#[cfg(feature = "xla")]
+mod xla;
 
 use std::fs;
 use std::io::{self, Write};
@@ -65,7 +67,7 @@ fn main() -> anyhow::Result<ExitCode> {
             }
         }
     }
-    let may_skip = matches!(options.via, Mode::Rust | Mode::Wgsl);
+    let may_skip = matches!(options.via, Mode::Rust | Mode::Wgsl | Mode::Xla);
     let skips = if may_skip { format!(", {skipped} skipped") } else { String::new() };
     writeln!(out, "{passed} passed, {failed} failed{skips}")?;
     Ok(if failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })

@@ -1,10 +1,12 @@
 //! The Cholesky, LU and QR factorizations.
 
 use super::batches::{Entry, definite, each, each_mut, fault, order, per_matrix, sides};
+use super::exported;
 use super::matrices::Matrices;
 use super::solvers::substitution;
 use crate::prelude::*;
 use crate::rules::triangles::is_diagonal;
+use crate::stablehlo::require;
 
 /// The lower triangular `l` for which `l·lᴴ` is the Hermitian part of `a`. It is an error unless that is positive definite.
 #[primitive(residuals = output(0))]
@@ -12,6 +14,11 @@ pub fn cholesky<T: FieldScalar + Entry>(a: In<T>, l: Out<T>) -> Result<()> {
     shape!(order(a.shape()).map(|_| a.clone()));
     jvp!(|da| cholesky_tangent(output, da));
     batch!(|_| (cholesky(a), 0));
+    stablehlo!(exported::cholesky(a).and_then(|(l, is_definite)| require(
+        is_definite,
+        "the matrix is not positive definite",
+        l
+    )));
     check!(a = definite);
     let n = order(a.shape())?;
     let failed = each(&a, 2).zip(each_mut(&mut l, 2)).position(|(a, l)| !T::cholesky(a, l, n));
@@ -24,6 +31,10 @@ pub fn try_cholesky<T: FieldScalar + Entry>(a: In<T>, l: Out<T>, is_definite: Ou
     shape!(order(a.shape()).map(|_| (a.clone(), per_matrix(&a, DType::Bool, &[]))));
     jvp!(|da| cholesky_tangent(output.0, da));
     batch!(|_| (try_cholesky(a), 0));
+    stablehlo!(
+        exported::cholesky(a)
+            .map(|(l, is_definite)| (select(is_definite.column().column(), l, f64::NAN), is_definite))
+    );
     check!(a = definite);
     let n = order(a.shape())?;
     is_definite.fill(true);

@@ -4,6 +4,7 @@
 
 mod batches;
 mod determinants;
+mod exported;
 mod factorizations;
 mod functions;
 mod gaps;

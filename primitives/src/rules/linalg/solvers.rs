@@ -3,6 +3,7 @@
 use primula_kernels::linalg::Triangle;
 
 use super::batches::{Entry, definite, each, each_mut, fault, invertible, order, right_side};
+use super::exported;
 use super::factorizations::lu_factor;
 use super::matrices::{Matrices, identity_like};
 use super::system::{System, solution};
@@ -101,6 +102,7 @@ pub fn substitution<T: FieldScalar + Entry>(
         System::new(a, b)?.solved(|a, b| substitution(a, b, is_lower, is_unit, is_adjoint, is_strict)),
         0
     ));
+    stablehlo!(exported::substitution(a, b, is_lower, is_unit, is_adjoint, is_strict));
     check!(a = definite, b = right_side, is_strict = [true]);
     if is_strict && !is_unit {
         ensure_pivots(&a)?;

@@ -4,6 +4,8 @@ use std::borrow::Borrow;
 use std::fmt;
 use std::sync::Arc;
 
+use bytemuck::cast_slice_mut;
+
 use super::{AnyScalar, Data, Stored, with_elements, with_scalar};
 use crate::prelude::*;
 
@@ -164,6 +166,26 @@ where
     #[inline(always)]
     fn unfilled(ty: &Type) -> Self {
         Self { data: Arc::new(with_scalar!(ty.dtype(), T => T::wrap(Vec::new()))), ty: ty.clone() }
+    }
+
+    /// A tensor whose bytes `fill` writes, in the processor's own order. Any byte but 0 is a true bool.
+    fn from_bytes(ty: &Type, fill: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<Self> {
+        let mut tensor = Self::zeros(ty)?;
+        match tensor.data_mut() {
+            Data::Bool(elements) => {
+                let mut bytes = vec![0; elements.len()];
+                fill(&mut bytes)?;
+                elements.iter_mut().zip(bytes).for_each(|(element, byte)| *element = byte != 0);
+            }
+            Data::I32(elements) => fill(cast_slice_mut(elements))?,
+            Data::I64(elements) => fill(cast_slice_mut(elements))?,
+            Data::U32(elements) => fill(cast_slice_mut(elements))?,
+            Data::F32(elements) => fill(cast_slice_mut(elements))?,
+            Data::F64(elements) => fill(cast_slice_mut(elements))?,
+            Data::C32(elements) => fill(cast_slice_mut(elements))?,
+            Data::C64(elements) => fill(cast_slice_mut(elements))?,
+        }
+        Ok(tensor)
     }
 
     fn repeating<T: AnyScalar>(shape: Shape, element: impl FnMut() -> T) -> Self {

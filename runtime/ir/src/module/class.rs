@@ -224,7 +224,8 @@ pub struct Sliding {
 
 impl Sliding {
     /// The stride and the dilation, with 0 for one that a result of this shape never takes, and that may be huge.
-    pub(crate) fn steps(self, result: &Shape) -> [usize; 2] {
+    #[doc(hidden)]
+    pub fn steps(self, result: &Shape) -> [usize; 2] {
         [(self.stride, self.axis), (self.dilation, result.rank() - 1)]
             .map(|(step, axis)| if result[axis] > 1 { step } else { 0 })
     }

@@ -57,6 +57,18 @@ pub enum Body {
 pub struct Kernel {
     pub scratch_bytes: usize,
     pub run: Box<KernelFn>,
+    /// Builds the kernel's StableHLO form, if it has one.
+    pub export: Option<Box<dyn Fn() -> Result<Export> + Send + Sync>>,
+}
+
+/// What a kernel is in StableHLO. Only a form may contain the other two.
+pub enum Export {
+    /// A module with the kernel's operands and results.
+    Form(Module),
+    /// One operation of MLIR, with the text of its regions and attributes.
+    Operation { name: String, details: String },
+    /// Gives its second operand, and fails with this message unless all of the first is true.
+    Requirement(String),
 }
 
 /// Takes the bytes of each operand, of each result and of the scratch memory. The last two start as zeros.

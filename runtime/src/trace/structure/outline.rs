@@ -143,6 +143,25 @@ impl Outline {
         self.paths().filter(|path| path.last() == Some(&Step::Leaf)).map(name).collect()
     }
 
+    /// The names of the leaves with a dot between any two steps, and with no quotes around a key that is text.
+    #[cfg(feature = "safetensors")]
+    pub fn dotted_names(&self) -> Vec<String> {
+        let part = |step: &Step| match step {
+            Step::Field(field) => Some(field.to_string()),
+            Step::Index(index) => Some(index.to_string()),
+            Step::Key(DynSetting(key)) => {
+                let any: &dyn Any = &**key;
+                let text = any.downcast_ref::<String>().map(String::as_str).or(any.downcast_ref().copied());
+                Some(text.map_or_else(|| format!("{key:?}"), String::from))
+            }
+            Step::Inside | Step::Leaf | Step::Empty | Step::Setting(..) => None,
+        };
+        self.paths()
+            .filter(|path| path.last() == Some(&Step::Leaf))
+            .map(|path| path.iter().rev().filter_map(part).join("."))
+            .collect()
+    }
+
     /// Checks that a structure has this outline. The error names the first difference.
     pub fn check<L>(&self, structure: &(impl Structure<L> + ?Sized)) -> Result<()> {
         let given = Self::of(structure);

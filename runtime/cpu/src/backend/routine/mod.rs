@@ -116,7 +116,7 @@ impl Routine {
             Self::PrefixSum(prefix_sum) => prefix_sum.run(read(0), result, &mut workers.own().rows)?,
             Self::Transpose(transpose) => transpose.run(read(0), result, workers)?,
             Self::Kernel(def) => {
-                let Kernel { scratch_bytes, run } = kernel(def);
+                let Kernel { scratch_bytes, run, .. } = kernel(def);
                 let scratch = workers.own().rows.bytes(*scratch_bytes)?;
                 if !scratch.is_empty() {
                     scratch.fill(0);
