@@ -62,3 +62,7 @@ struct Debugging;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/library.md")]
 struct Library;
+
+#[cfg(all(doctest, feature = "xla"))]
+#[doc = include_str!("../../docs/xla.md")]
+struct Xla;

@@ -114,3 +114,11 @@ fn the_eight_schools_have_their_known_posterior() {
     );
     assert!((0.8..1.0).contains(&found[4]), "{found:?}");
 }
+
+#[cfg(feature = "xla")]
+#[test]
+fn the_losses_agree_on_the_tape_on_devices_and_in_two_processes() {
+    let python = std::env::var("PYTHON").expect("PYTHON names one that has jax and safetensors");
+    let output = run(env!("CARGO_BIN_EXE_devices"), &["--python", &python]).unwrap();
+    assert_eq!(output.matches("the loss falls from 0.05366 to 0.0014").count(), 4, "{output}");
+}

@@ -111,32 +111,17 @@ fn in_two_processes(python: &Path, all: Before<Tensor>, first: &Batch<Tensor>) -
         compile(like, step)?.graph().to_stablehlo(interface.split(2, &Split::new().input("batch", 0)))?;
 
     let folder = tempfile::tempdir()?;
-    std::fs::write(folder.path().join("step.mlir"), module)?;
-    safetensors::save(folder.path().join("before.safetensors"), all)?;
-    let coordinator = TcpListener::bind("127.0.0.1:0")?.local_addr()?.to_string();
+    let [step, inputs, outputs] =
+        ["step.mlir", "before.safetensors", "after.safetensors"].map(|name| folder.path().join(name));
+    std::fs::write(&step, module)?;
+    safetensors::save(&inputs, all)?;
+    let coordinator = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
+    let options = format!("--steps {STEPS} --coordinator {coordinator} --address 127.0.0.1 --processes 2");
     let launch = |process: &str| {
-        Command::new(std::path::absolute(python)?)
+        Command::new(python)
             .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/launch.py"))
-            .args([
-                "step.mlir",
-                "--inputs",
-                "before.safetensors",
-                "--outputs",
-                "after.safetensors",
-                "--steps",
-                &STEPS.to_string(),
-            ])
-            .args([
-                "--coordinator",
-                &coordinator,
-                "--address",
-                "127.0.0.1",
-                "--processes",
-                "2",
-                "--process",
-                process,
-            ])
-            .current_dir(folder.path())
+            .args([&step, Path::new("--inputs"), &inputs, Path::new("--outputs"), &outputs])
+            .args(options.split(' ').chain(["--process", process]))
             .env("JAX_PLATFORMS", "cpu")
             .stdout(std::io::stderr())
             .spawn()
@@ -148,7 +133,7 @@ fn in_two_processes(python: &Path, all: Before<Tensor>, first: &Batch<Tensor>) -
             "the launcher failed"
         );
     }
-    Ok(safetensors::load(folder.path().join("after.safetensors"), after)?.loss.into_vec()?)
+    Ok(safetensors::load(outputs, after)?.loss.into_vec()?)
 }
 
 fn main() -> anyhow::Result<()> {
