@@ -5,8 +5,10 @@ input that has one more axis in front gives a slice to each step, and every othe
 """
 
 import argparse
+import os
 import sys
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +39,13 @@ class Port:
     name: str
     shape: tuple[int, ...]
     dtype: str
-    sharding: Any
+    axis: int | None
+
+    @cached_property
+    def sharding(self) -> Any:
+        """Where the parts of the array lie. The processes must have connected."""
+        spec = PartitionSpec(*("devices" if axis == self.axis else None for axis in range(len(self.shape))))
+        return NamedSharding(Mesh(jax.devices(), ["devices"]), spec)
 
     def put(self, array: Any) -> Any:
         """Copies the parts of an array that this process holds to its devices."""
@@ -45,31 +53,31 @@ class Port:
 
 
 class Program:
-    """A module that is compiled for the devices of all the processes."""
+    """A module, which is compiled for the devices of all the processes when it is first called."""
 
     def __init__(self, text: str) -> None:
-        devices = jax.devices()
-        mesh = Mesh(devices, ["devices"])
-
         def port(tensor: Any, attributes: Any) -> Port:
             axis = attributes["primula.axis"].value if "primula.axis" in attributes else None
-            spec = PartitionSpec(*("devices" if own == axis else None for own in range(tensor.rank)))
-            name, dtype = attributes["primula.name"].value, ELEMENTS[str(tensor.element_type)]
-            return Port(name, tuple(tensor.shape), dtype, NamedSharding(mesh, spec))
+            return Port(attributes["primula.name"].value, tuple(tensor.shape), ELEMENTS[str(tensor.element_type)], axis)
 
+        self.text = text
         with make_ir_context():
             module = ir.Module.parse(text).operation
             main = ir.SymbolTable(module)["main"]
             self.inputs = list(map(port, main.type.inputs, main.arg_attrs if main.type.inputs else []))
             self.outputs = list(map(port, main.type.results, main.result_attrs))
             self.failures = [message.value for message in module.attributes["primula.failures"]]
-            count = module.attributes["mhlo.num_partitions"].value
+            self.partitions = module.attributes["mhlo.num_partitions"].value
+
+    @cached_property
+    def executable(self) -> Any:
+        devices, count = jax.devices(), self.partitions
         if count != len(devices):
             raise LaunchError(f"the module is split over {count} devices, but the processes have {len(devices)}")
         options = backend.get_compile_options(1, count, np.array([[device.id for device in devices]]))
         options.executable_build_options.use_spmd_partitioning = count > 1
         options.executable_build_options.use_shardy_partitioner = count > 1
-        self.executable = backend.get_backend().compile_and_load(text, devices, options)
+        return backend.get_backend().compile_and_load(self.text, devices, options)
 
     def __call__(self, arrays: list[Any]) -> list[Any]:
         """Takes an array on the devices for each input, and gives one for each output."""
@@ -93,9 +101,9 @@ def connect(coordinator: str, address: str, processes: int, process: int) -> Non
     backend.register_backend_factory("cpu", lambda: xla_bridge.make_cpu_client(collectives), fail_quietly=False)
 
 
-def run(program: Program, tensors: dict[str, Any], steps: int) -> dict[str, Any]:
-    """Runs the steps, and returns the outputs on the host."""
-    state, carried = {}, {port.name for port in program.outputs[:-1]}
+def check_inputs(program: Program, tensors: dict[str, Any], steps: int) -> None:
+    """Fails unless there is a fitting tensor for each input."""
+    carried = {port.name for port in program.outputs[:-1]}
     for port in program.inputs:
         if port.name not in tensors:
             raise LaunchError(f"the inputs lack `{port.name}`")
@@ -104,8 +112,14 @@ def run(program: Program, tensors: dict[str, Any], steps: int) -> dict[str, Any]
         if tensor.dtype != port.dtype or tensor.shape not in shapes:
             wanted = " or ".join(f"{port.dtype}{list(shape)}" for shape in shapes)
             raise LaunchError(f"`{port.name}` must be {wanted}, not {tensor.dtype}{list(tensor.shape)}")
-        if tensor.shape == port.shape:
-            state[port.name] = port.put(tensor)
+
+
+def run(program: Program, tensors: dict[str, Any], steps: int) -> dict[str, Any]:
+    """Runs the steps, and returns the outputs on the host."""
+    # A wrong number of devices is reported by compiling, and must be before any array is split over them.
+    _ = program.executable
+    state = {p.name: p.put(tensors[p.name]) for p in program.inputs if tensors[p.name].shape == p.shape}
+    carried = {port.name for port in program.outputs[:-1]}
     history: dict[str, list[Any]] = {name: [] for name in sorted(carried - state.keys())}
     for step in range(steps):
         arrays = [state[p.name] if p.name in state else p.put(tensors[p.name][step]) for p in program.inputs]
@@ -132,12 +146,15 @@ def main() -> None:
     if options.steps < 1 or not 0 <= options.process < options.processes:
         parser.error("--steps must be at least 1, and --process between 0 and --processes")
     try:
-        text, tensors = options.module.read_text(encoding="utf-8-sig"), load_file(options.inputs)
+        program, tensors = Program(options.module.read_text(encoding="utf-8-sig")), load_file(options.inputs)
+        check_inputs(program, tensors, options.steps)
+        if options.process == 0 and not os.access(options.outputs.absolute().parent, os.W_OK):
+            raise LaunchError(f"the folder of `{options.outputs}` is missing, or cannot be written to")
         connect(options.coordinator, options.address, options.processes, options.process)
-        outputs = run(Program(text), tensors, options.steps)
+        outputs = run(program, tensors, options.steps)
         if options.process == 0:
             save_file(outputs, options.outputs)
-    except (LaunchError, OSError, UnicodeError, SafetensorError, ir.MLIRError) as error:
+    except (LaunchError, OSError, UnicodeError, SafetensorError, ir.MLIRError, jax.errors.JaxRuntimeError) as error:
         sys.exit(f"error: {error}")
 
 

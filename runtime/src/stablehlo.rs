@@ -24,6 +24,7 @@
 //! # Ok::<(), primula::Error>(())
 //! ```
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
 pub use primula_emit::tensor_type;
@@ -32,14 +33,14 @@ use primula_macros::primitive;
 
 use crate::compile::flatten_for_export;
 use crate::declare::{In, Inputs, Kernel, Op, Out, Primitive, Roles};
-use crate::graph::{ArrayKernel, Body, Call, Def};
+use crate::graph::{ArrayKernel, Body, Call, Def, Graph, Values};
 use crate::prelude::*;
 use crate::trace::{Var, build, declare, run_block, type_of, with_builder};
 
 /// One operation of MLIR, such as `stablehlo.sort` or `chlo.zeta`, with results of these types.
 ///
 /// `details` is what stands between the operands and the types in MLIR's generic form: any regions in parentheses, and then any
-/// attributes in braces. It is code, and is printed as it is. The names of values in it must start with a letter.
+/// attributes in braces, as in `{dimensions = array<i64: 0>}`. It is code, and is printed as it is. The names of values in it must start with a letter.
 pub fn op<const N: usize>(
     name: &str,
     operands: &[Var],
@@ -51,10 +52,13 @@ pub fn op<const N: usize>(
     Ok(std::array::from_fn(|index| Var::new(values[index])))
 }
 
-/// Gives `value`, and makes the module fail with this message unless all the bools of `holds` are true.
+/// Gives `value`, and makes the module fail with this message unless all the bools of `holds` are true. The block's outputs must
+/// depend on the result.
 pub fn require(holds: Var, message: &str, value: Var) -> Result<Var> {
     let (condition, ty) = (type_of(holds.value()?), type_of(value.value()?));
     ensure!(condition.dtype() == DType::Bool, "`require` takes bools, not {condition}");
+    REQUIRED
+        .with_borrow_mut(|messages| messages.iter_mut().for_each(|messages| messages.push(message.into())));
     Ok(Var::new(push(Op::new(StablehloRequire { message: message.into() }), &[holds, value], &[ty])?[0]))
 }
 
@@ -78,14 +82,14 @@ fn stablehlo_require(_x: In<bool>, _y: Out<bool>, #[param] message: String) {
     check!(skip);
 }
 
-fn push(op: Op, operands: &[Var], results: &[Type]) -> Result<crate::graph::Values> {
+fn push(op: Op, operands: &[Var], results: &[Type]) -> Result<Values> {
     ensure!(
-        IS_IN_FORM.get(),
+        REQUIRED.with_borrow(Option::is_some),
         "`stablehlo::op` and `stablehlo::require` can only be called in a `stablehlo!` block"
     );
     ensure!(!results.is_empty(), "an operation needs a result");
     results.iter().try_for_each(Type::check_size)?;
-    let values = operands.iter().map(|operand| operand.value()).collect::<Result<crate::graph::Values>>()?;
+    let values = operands.iter().map(|operand| operand.value()).collect::<Result<Values>>()?;
     let run = ArrayKernel {
         function: |_, _, _| bail!("only XLA can run it"),
         type_args: SmallVec::new(),
@@ -101,7 +105,21 @@ fn push(op: Op, operands: &[Var], results: &[Type]) -> Result<crate::graph::Valu
 }
 
 thread_local! {
-    static IS_IN_FORM: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
+    /// While a `stablehlo!` block runs, the message of each requirement so far.
+    static REQUIRED: RefCell<Option<Vec<String>>> = const { RefCell::new(None) };
+}
+
+/// Whether a requirement is still in a graph. One whose result nothing reads has been dropped.
+fn has_requirement(graph: &Graph, message: &str) -> bool {
+    graph.steps().any(|node| match node.call() {
+        Some(Call { body: Body::Composite(body), .. }) => has_requirement(body, message),
+        Some(Call { op, .. }) => {
+            op.rule() == StablehloRequire::RULE && op.get::<StablehloRequire>().message == message
+        }
+        None => node
+            .region()
+            .is_some_and(|region| region.graphs.iter().any(|graph| has_requirement(graph, message))),
+    })
 }
 
 /// Builds the StableHLO form of a call of an array kernel, if it has one.
@@ -123,7 +141,7 @@ pub(crate) fn exporter(
         return None;
     };
     Some(Box::new(move || {
-        let _outer = scopeguard::guard(IS_IN_FORM.replace(true), |outer| IS_IN_FORM.set(outer));
+        let _outer = scopeguard::guard(REQUIRED.replace(Some(Vec::new())), |outer| REQUIRED.set(outer));
         let graph = build(roles, || {
             let inputs = Vec::from_iter(declare(operands.clone()).into_iter().map(Var::new));
             run_block("`stablehlo!`", || block(&op, Inputs::new(&op, &inputs)))?
@@ -131,6 +149,11 @@ pub(crate) fn exporter(
                 .map(Var::value)
                 .collect()
         })?;
+        if let Some(message) =
+            REQUIRED.take().into_iter().flatten().find(|message| !has_requirement(&graph, message))
+        {
+            bail!("its `stablehlo!` does not use the result of the `require` for {message:?}");
+        }
         let given = graph.output_types();
         ensure!(
             given == results,

@@ -22,6 +22,7 @@ fn misstated(x: In<f32>, y: Out<f32>, #[param] fault: u8) {
         0 => x.sum(),
         1 => misstated(x, fault),
         2 => stablehlo::require(x, "it is no bool", x)?,
+        3 => stablehlo::require(x.gt(0), "it is negative", x).map(|_| x)?,
         _ => panic!("no form"),
     });
     y.copy_from_slice(&x);
@@ -86,6 +87,7 @@ fn a_wrong_form_is_an_error() {
         "gives (f32[]), but its `shape!` gives (f32[2])",
         "call it again",
         "takes bools",
+        "does not use the result of the `require` for \"it is negative\"",
         "panicked: no form",
     ]) {
         assert_fails(
@@ -114,10 +116,30 @@ fn a_split_must_fit() {
         &["`batch.x` is f32[6, 3]", "6 of its axis 0 do not divide among 4 devices"],
     );
     assert_fails(export(3, Split::new().input("batch", 1)), &["`batch.y` is f32[6], which has no axis 1"]);
-    assert_fails(export(2, Split::new().input("bat", 0)), &["no input `bat`", "`batch.x`, `batch.y`"]);
+    assert_fails(export(2, Split::new().input("bat", 0)), &["no input `bat`", r#""batch.x", "batch.y""#]);
     assert_fails(export(0, Split::new()), &["0 devices"]);
     assert_fails(
         graph.to_stablehlo(Interface::new("f").inputs(["x"])),
         &["names 1 input, but the graph has 2"],
     );
+}
+
+#[test]
+fn an_output_that_replaces_an_input_must_be_like_it() {
+    let graph = trace([Type::f32([4, 4]), Type::f32([4])], |[w, x]| (w + x, w.sum())).unwrap();
+    let export = |inputs: [&str; 2], outputs: [&str; 2], split| {
+        graph.to_stablehlo(Interface::new("f").inputs(inputs).outputs(outputs).split(2, &split))
+    };
+    let by_rows = || Split::new().input("w", 0);
+    assert_eq!(export(["w", "x"], ["w", "loss"], by_rows()).unwrap().matches("primula.axis = 0").count(), 2);
+    assert_fails(export(["w", "x"], ["w", "loss"], by_rows().output("w", 1)), &["output `w`", "split alike"]);
+    assert_fails(
+        export(["w", "x"], ["w", "loss"], Split::new().output("w", 0)),
+        &["output `w`", "split alike"],
+    );
+    assert_fails(
+        export(["w", "x"], ["loss", "w"], Split::new()),
+        &["output `w`", "must be f32[4, 4], not f32[]"],
+    );
+    assert_fails(export(["w", "w"], ["a", "b"], Split::new()), &["two inputs have the name `w`"]);
 }

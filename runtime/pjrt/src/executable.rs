@@ -58,8 +58,7 @@ impl Executable {
         };
         // SAFETY: the program and the options outlive the call. The other calls take what it made, which `compiled` owns.
         unsafe {
-            let loaded =
-                plugin.call(arguments).map_err(|error| error.within("XLA refuses the module"))?.loaded;
+            let loaded = plugin.call(arguments).map_err(|error| refusal(error, module))?.loaded;
             let mut compiled = Self { client: client.clone(), handle: loaded, outputs: 0 };
             let devices = plugin.call(abi::LoadedDevices { loaded, ..Default::default() })?.devices;
             ensure!(devices.items() == client.devices, ErrorKind::Xla => "XLA has placed the module on other devices than the client's");
@@ -111,4 +110,15 @@ impl Drop for Executable {
         // SAFETY: this owns the handle, and every run has ended.
         _ = unsafe { self.client.plugin.call(abi::LoadedDestroy { loaded: self.handle }) };
     }
+}
+
+/// XLA's parser names a line of the module, as in `-:9:33: error`. That line has the op and the user's own line.
+fn refusal(error: Error, module: &str) -> Error {
+    const SHOWN: usize = 400;
+    let number =
+        error.to_string().split("-:").nth(1).and_then(|rest| rest.split(':').next()?.parse::<usize>().ok());
+    let line = number.and_then(|number| module.lines().nth(number.checked_sub(1)?));
+    let error = error.within("XLA refuses the module");
+    line.into_iter()
+        .fold(error, |error, line| error.with("line", String::from_iter(line.trim().chars().take(SHOWN))))
 }

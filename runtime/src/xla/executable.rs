@@ -39,7 +39,7 @@ impl Transfer for Array {
         ensure!(Arc::ptr_eq(client, &self.client), "{} is an array of another client", port.subject("input"));
         ensure!(
             self.axis == port.axis || client.devices() == 1,
-            "{} was compiled as {}, but the array is {}",
+            "{} was compiled as {}, but the array is {}; `upload_split` and `Split::output` give split arrays",
             port.subject("input"),
             placement(port.axis),
             placement(self.axis)

@@ -49,6 +49,10 @@ impl Value {
         if let Origin::Splat(value) = self.origin { Some(value) } else { None }
     }
 
+    pub fn number(&self) -> Option<usize> {
+        if let Origin::Named(number) = self.origin { Some(number) } else { None }
+    }
+
     pub fn shape(&self) -> &Shape {
         self.ty.shape()
     }
@@ -77,6 +81,8 @@ pub(super) struct Builder {
     pub location: String,
     pub functions: Functions,
     pub formulas: Formulas,
+    /// The numbers of the values that are real products, which a compiler may fuse with a sum.
+    pub products: FxHashSet<usize>,
     pub status: Status,
     pub failures: Failures,
     /// The kernels whose StableHLO forms are being printed, outermost first.
@@ -85,7 +91,7 @@ pub(super) struct Builder {
 
 impl Builder {
     pub fn new(formulas: Formulas) -> Self {
-        let (block, location, functions, failures, kernels) = Default::default();
+        let (block, location, functions, products, failures, kernels) = Default::default();
         Self {
             block,
             depth: 2,
@@ -93,6 +99,7 @@ impl Builder {
             location,
             functions,
             formulas,
+            products,
             status: Status::success(),
             failures,
             kernels,

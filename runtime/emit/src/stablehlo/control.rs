@@ -7,6 +7,9 @@ use primula_ir::{Call, Control, Feed, Module, Node, Region, Site};
 use super::builder::{Builder, Origin, Value};
 use super::status::{Failure, Status};
 
+/// An accumulator of up to this many elements is compensated even if each step adds to only a few of them.
+const LARGEST_SPARSE: usize = 1 << 12;
+
 fn any_node(modules: &[Module], test: fn(&Node) -> bool) -> bool {
     modules
         .iter()
@@ -110,7 +113,7 @@ impl Builder {
             region
                 .long_sums()
                 .into_iter()
-                .filter(|(_, chain)| is_dense(step, chain))
+                .filter(|(_, chain)| types[chain.output].size() <= LARGEST_SPARSE || is_dense(step, chain))
                 .map(|(_, chain)| chain.output),
         );
         let turn = types.len();

@@ -52,7 +52,14 @@ impl Builder {
                 },
                 _ => self.micro_op(instr, &values, types[0].with_dtype(dtype)),
             };
-            values.push(if is_fenced(program, instr, dtype) { self.fence(&value) } else { value });
+            let value = if is_fenced(program, instr, dtype) { self.fence(&value) } else { value };
+            let is_product = match instr {
+                Instr::Binary(Binary::Mul, ..) => dtype.kind() == Kind::Real,
+                Instr::Unary(Unary::Neg, a) => self.is_product(&values[a]),
+                _ => false,
+            };
+            self.products.extend(value.number().filter(|_| is_product));
+            values.push(value);
         }
         let mut outputs = program.outputs.iter().map(|&output| &values[output]);
         let results =
@@ -86,6 +93,16 @@ impl Builder {
                 let is_zero = self.compare("EQ", x, &x.filled(0.0));
                 self.select(&is_zero, &x.filled(0.0), x)
             }
+            Instr::Binary(op @ (Binary::Add | Binary::Sub), a, b)
+                if self.is_product(&values[a]) && self.is_product(&values[b]) =>
+            {
+                // Equal products must cancel, so a select keeps either from fusing with the sum.
+                let [a, b] = [&values[a], &values[b]].map(|product| {
+                    let is_nan = self.compare("NE", product, product);
+                    self.select(&is_nan, &product.filled(f64::NAN), product)
+                });
+                self.apply(binary(op, dtype), &[&a, &b])
+            }
             Instr::Binary(op, a, b) => self.apply(binary(op, dtype), &[&values[a], &values[b]]),
             Instr::Compare(op, a, b) => {
                 let direction = match op {
@@ -109,6 +126,10 @@ impl Builder {
             Instr::Lookup(table, index) => self.lookup(table, &values[index]),
             Instr::Input(_) | Instr::Result { .. } => unreachable!("the caller has dealt with it"),
         }
+    }
+
+    fn is_product(&self, x: &Value) -> bool {
+        x.number().is_some_and(|number| self.products.contains(&number))
     }
 
     /// A gather clamps its indices, as a lookup does.

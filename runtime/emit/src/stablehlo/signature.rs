@@ -1,12 +1,15 @@
 //! The names of a module's inputs and outputs, and how each is split over the devices.
 
+use itertools::Itertools;
 use primula_ir::Module;
 use primula_ir::prelude::*;
 
+use super::StableHlo;
 use super::syntax::{quoted, tensor_type};
 use crate::Interface;
 
-/// Which inputs and outputs are split over the devices, and along which axis. Every device holds all of any other.
+/// Which inputs and outputs are split over the devices, and along which axis. An output with the name and the type of an input is split as
+/// that is. Every device holds all of any other array.
 ///
 /// A name is that of a leaf, such as `layers[0].weight`, or of a structure, such as `layers`, which stands for all its leaves. The
 /// members of a tuple are `0`, `1` and so on, and the empty name is the whole. If several names cover a leaf, the last one counts.
@@ -82,10 +85,42 @@ impl Port {
 pub(super) fn ports(module: &Module, interface: &Interface) -> Result<[Vec<Port>; 2]> {
     let Interface { inputs, outputs, devices, split, .. } = interface;
     ensure!((1..=i32::MAX as usize).contains(devices), "a module cannot run on {devices} devices");
-    Ok([
-        side("input", 'x', inputs.as_deref(), module.input_types(), &split.inputs, *devices)?,
-        side("output", 'y', outputs.as_deref(), module.output_types(), &split.outputs, *devices)?,
-    ])
+    let inputs = side("input", 'x', inputs.as_deref(), module.input_types(), &split.inputs, *devices)?;
+    let mut outputs =
+        side("output", 'y', outputs.as_deref(), module.output_types(), &split.outputs, *devices)?;
+    let by_name = FxHashMap::from_iter(inputs.iter().map(|input| ((&input.name, &input.ty), input.axis)));
+    for output in &mut outputs {
+        output.axis = output.axis.or(by_name.get(&(&output.name, &output.ty)).copied().flatten());
+    }
+    Ok([inputs, outputs])
+}
+
+impl StableHlo {
+    /// Checks that a caller can tell the arrays apart by their names, and pass an output back as the input of its name.
+    pub fn check_names(&self) -> Result<()> {
+        for (noun, ports) in [("inputs", &self.inputs), ("outputs", &self.outputs)] {
+            if let Some(name) = ports.iter().map(|port| &port.name).duplicates().next() {
+                bail!("two {noun} have the name `{name}`");
+            }
+        }
+        let inputs = FxHashMap::from_iter(self.inputs.iter().map(|input| (&input.name, input)));
+        for (input, output) in
+            self.outputs.iter().filter_map(|output| Some((inputs.get(&output.name)?, output)))
+        {
+            let subject = output.subject("output");
+            ensure!(
+                input.ty == output.ty,
+                "{subject} replaces the input of that name, so it must be {}, not {}",
+                input.ty,
+                output.ty
+            );
+            ensure!(
+                input.axis == output.axis,
+                "{subject} replaces the input of that name, so both must be split alike"
+            );
+        }
+        Ok(())
+    }
 }
 
 fn side(
@@ -115,7 +150,7 @@ fn side(
         ensure!(
             ports.iter().any(is_covered),
             "there is no {noun} `{name}` to split; the {noun}s are {}",
-            list(ports.iter().map(|port| format!("`{}`", port.name)))
+            list(ports.iter().map(|port| format!("{:?}", port.name)))
         );
         ports.iter_mut().filter(|port| is_covered(port)).for_each(|port| port.axis = Some(*axis));
     }

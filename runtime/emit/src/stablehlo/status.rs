@@ -75,7 +75,7 @@ impl Failure {
                         .iter()
                         .zip(batch.strides())
                         .map(|(extent, stride)| index as usize / stride % extent);
-                    format!(", at [{}] of the batch", list(position))
+                    format!(", at index [{}]", list(position))
                 });
                 call(def).blame(
                     Error::new(message.clone() + &place.unwrap_or_default()).with_kind(ErrorKind::Kernel),
