@@ -93,7 +93,7 @@ fn an_objective_has_a_gradient_and_a_hessian_over_all_its_leaves() -> anyhow::Re
     let objective = Objective::new(&start, |(x, y)| x.at(0) * x.at(1) * y * y)?;
     let point = objective.start();
     assert_eq!((objective.cost(&point)?, objective.gradient(&point)?), (18.0, vec![18.0, 9.0, 12.0]));
-    assert_eq!(objective.hessian(&point)?, [[0.0, 9.0, 12.0], [9.0, 0.0, 6.0], [12.0, 6.0, 4.0]]);
+    assert_eq!(objective.hessian(&point)?.0, [[0.0, 9.0, 12.0], [9.0, 0.0, 6.0], [12.0, 6.0, 4.0]]);
     assert_eq!(objective.unflatten(&point)?, start);
     assert!(objective.unflatten(&[1.0]).is_err() && objective.cost(&vec![1.0]).is_err());
     let error = Objective::new(&(Tensor::scalar(1),), |(n,)| n * 1.0).unwrap_err();
@@ -102,6 +102,30 @@ fn an_objective_has_a_gradient_and_a_hessian_over_all_its_leaves() -> anyhow::Re
 }
 
 /// `scripts/printed_cases.py` has NumPy print the same arrays.
+#[test]
+fn the_solvers_that_invert_a_hessian_take_an_objective() -> anyhow::Result<()> {
+    use argmin::core::{Executor, State};
+    use argmin::solver::newton::{Newton, NewtonCG};
+    use argmin::solver::trustregion::{Dogleg, Steihaug, TrustRegion};
+
+    let bowl = Objective::new(&Tensor::from([0.0, 0.0]), |x| (x - Tensor::from([1.0, -0.5])).cosh().sum())?;
+    macro_rules! solve {
+        ($($solver:expr),*) => {$(
+            let run = Executor::new(bowl.clone(), $solver).configure(|state| state.param(bowl.start()).max_iters(6)).run()?;
+            let found = bowl.unflatten(run.state().get_param().unwrap())?;
+            approx::assert_relative_eq!(found, Tensor::from([1.0, -0.5]), epsilon = 1e-5);
+        )*};
+    }
+    let search = argmin::solver::linesearch::MoreThuenteLineSearch::new();
+    solve!(
+        Newton::<f64>::new(),
+        TrustRegion::new(Dogleg::new()),
+        TrustRegion::new(Steihaug::new()),
+        NewtonCG::new(search)
+    );
+    Ok(())
+}
+
 #[test]
 fn tensors_print_as_numpy_does() {
     #[derive(serde::Deserialize)]

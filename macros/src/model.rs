@@ -63,10 +63,21 @@ pub struct Signature {
     pub prepared: Vec<Param>,
     pub scratch: Vec<Param>,
     pub params: Vec<Param>,
+    pub axes: Vec<AxisParam>,
     /// The kernel's arguments in the order written.
     pub order: Vec<Argument>,
     /// The parameter that gives the type parameter which no input uses.
     pub selector: Option<usize>,
+}
+
+/// A parameter that is marked `#[axis]`, which callers may count from the end.
+pub struct AxisParam {
+    pub param: usize,
+    /// The operand whose axis it is.
+    pub operand: usize,
+    pub is_list: bool,
+    /// Whether it counts among the operand's axes and one more.
+    pub is_new: bool,
 }
 
 pub struct TypeParam {

@@ -105,6 +105,12 @@ fn transposes(op: &Op, errors: &mut Errors) {
 }
 
 fn other_blocks(op: &Op, errors: &mut Errors) {
+    if let Some(axis) = op.signature.axes.first().filter(|_| op.signature.is_packed()) {
+        errors.add(
+            &op.signature.params[axis.param].name,
+            "an op that takes a function or a structure has no `#[axis]`; write `#[param]`",
+        );
+    }
     let is_array = op.signature.form == Form::Array;
     if is_array && op.blocks.shape.is_none() {
         let help = "add `shape!(…)`, which sees each input as a `Type` and gives a `Type` per output";

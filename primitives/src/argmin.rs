@@ -4,6 +4,8 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use argmin::core::{CostFunction, Error as SolverError, Gradient, Hessian};
+use argmin_math::{ArgminDot, ArgminInv};
+use nalgebra::DMatrix;
 
 use crate::Parameters;
 use crate::prelude::*;
@@ -108,17 +110,43 @@ impl<P> Gradient for Objective<P> {
 
 impl<P> Hessian for Objective<P> {
     type Param = Vec<f64>;
-    type Hessian = Vec<Vec<f64>>;
+    type Hessian = Matrix;
 
-    fn hessian(&self, point: &Vec<f64>) -> Result<Vec<Vec<f64>>, SolverError> {
+    fn hessian(&self, point: &Vec<f64>) -> Result<Matrix, SolverError> {
         let tape = self.tapes.hessian.get_or_init(|| self.tapes.graph.hessian(&[0])?.compile());
         let entries = numbers_of(tape.as_ref().map_err(Clone::clone)?, point)?;
-        Ok(entries.chunks(point.len().max(1)).map(<[f64]>::to_vec).collect())
+        Ok(Matrix(entries.chunks(point.len().max(1)).map(<[f64]>::to_vec).collect()))
     }
 }
 
 impl<P: fmt::Debug> fmt::Debug for Objective<P> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Objective").field("start", &self.start).finish_non_exhaustive()
+    }
+}
+
+/// The rows of a Hessian. Unlike a plain `Vec` of them, it has the inverse that `Newton` and `Dogleg` need.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Matrix(pub Vec<Vec<f64>>);
+
+impl std::ops::Deref for Matrix {
+    type Target = Vec<Vec<f64>>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl ArgminDot<Vec<f64>, Vec<f64>> for Matrix {
+    fn dot(&self, vector: &Vec<f64>) -> Vec<f64> {
+        self.0.dot(vector)
+    }
+}
+
+impl ArgminInv<Self> for Matrix {
+    fn inv(&self) -> Result<Self, SolverError> {
+        let inverse = DMatrix::from_fn(self.len(), self.len(), |row, column| self[row][column]).try_inverse();
+        let inverse = inverse.ok_or_else(|| crate::Error::new("the Hessian is singular"))?;
+        Ok(Self(inverse.row_iter().map(|row| row.iter().copied().collect()).collect()))
     }
 }

@@ -56,6 +56,8 @@ extern crate self as primula;
 pub mod argmin;
 mod implicit;
 mod methods;
+pub mod optim;
+mod parameters;
 mod range;
 mod rules;
 mod set;
@@ -63,9 +65,11 @@ mod subscripts;
 #[cfg(feature = "xla")]
 pub mod xla;
 
-/// Makes a struct a [`Tree`](trait@Tree) and a [`Structure`], so that it goes wherever a tuple of values does.
+/// Makes a struct or an enum a [`Tree`](trait@Tree) and a [`Structure`], so that it goes wherever a tuple of values does.
 ///
-/// The struct is `Clone`, and has one type parameter, for its leaves. Each field is a leaf, or a structure of them.
+/// The type is `Clone`, and has a type parameter for its leaves. Each field is a leaf, or a structure of them. Further type parameters
+/// stand for whole structures, as in `struct Residual<T, Layer> { gain: T, inner: Layer }`. An enum's variant is fixed while tracing, as a
+/// setting is.
 ///
 /// ```
 /// # use primula::prelude::*;
@@ -93,10 +97,10 @@ pub use primula_macros::primitive;
 #[doc = include_str!("primitive_set.md")]
 pub use primula_macros::primitive_set;
 pub use primula_runtime::{
-    AnyScalar, BackwardOptions, BatchAxes, Bits, Comparable, CompileOptions, Compiled, Complex, Constant,
-    DType, Element, Error, ErrorKind, Field, FieldScalar, Form, Graph, In, Integer, IntegerScalar, Interface,
-    Jit, Kind, Lane, Mask, Number, OpSet, Operand, Operands, Ordered, OrderedScalar, Out, Parameters,
-    Picture, Primitive, Profile, Real, RealScalar, ResidualSpec, Result, Rng, Rule, Scalar, Shape, Shared,
+    AnyScalar, Axes, Axis, BackwardOptions, BatchAxes, Bits, Comparable, CompileOptions, Compiled, Complex,
+    Constant, DType, Element, Error, ErrorKind, Field, FieldScalar, Form, Graph, In, Integer, IntegerScalar,
+    Interface, Jit, Kind, Lane, Mask, Number, OpSet, Operand, Operands, Ordered, OrderedScalar, Out, Picture,
+    Primitive, Profile, Real, RealScalar, ResidualSpec, Result, Rng, Rule, Scalar, Shape, Shared,
     SimplifyOptions, Source, SparseDerivative, Sparsity, Split, StepProfile, Structure, Tangent, Tape,
     Tensor, TraceInputs, Traceable, TracedFn, Tree, TreeOperand, Type, Typed, Value, Var, Vars, bail,
     bounded_while_loop, check_graph, check_op, checkpoint, cond, debug_gradient, debug_print, ensure,
@@ -109,8 +113,10 @@ pub use primula_runtime::safetensors;
 
 pub use crate::implicit::{custom_linear_solve, custom_root, linear_map};
 pub use crate::methods::Methods;
+pub use crate::parameters::Parameters;
 pub use crate::range::for_range;
 pub use crate::rules::Comparison;
+pub use crate::rules::with_length;
 pub use crate::set::{PrimitiveOpKind, ops, prelude};
 pub use crate::subscripts::Subscripts;
 
@@ -216,5 +222,5 @@ where
 pub mod __private {
     pub use primula_runtime::__private::*;
 
-    pub use crate::PrimitiveOpKind as DefaultSet;
+    pub use crate::{Methods, PrimitiveOpKind as DefaultSet};
 }

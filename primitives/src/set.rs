@@ -54,7 +54,7 @@ macro_rules! standard_set {
         /// The standard ops: the function and the type of each.
         pub mod ops {
             $(#[cfg $condition] pub use crate::rules::{$($Op, $function,)* $($($Helper, $helper,)*)?};)*
-            pub use crate::rules::{random_key, split, split_into};
+            pub use crate::rules::{masked_select, nonzero, random_key, split, split_into, truncate, unique};
         }
 
         /// What it takes to declare and use ops, and the functions of the standard ops.
@@ -64,11 +64,11 @@ macro_rules! standard_set {
         pub mod prelude {
             $(#[cfg $condition] #[doc(no_inline)] pub use crate::ops::{$($function),*};)*
             #[doc(no_inline)]
-            pub use crate::ops::{random_key, split, split_into};
+            pub use crate::ops::{masked_select, nonzero, random_key, split, split_into, truncate, unique};
             #[doc(no_inline)]
             pub use crate::{
-                AnyScalar, Bits, Comparable, Comparison, Complex, DType, Eager, Element, Field, FieldScalar, Graph, In,
-                Integer, IntegerScalar, Kind, Lane, Mask, Methods, Number, Ordered, OrderedScalar, Out, Parameters,
+                AnyScalar, Bits, Comparable, Comparison, Compiled, Complex, DType, Eager, Element, Field, FieldScalar, Graph, In,
+                Integer, IntegerScalar, Jit, Kind, Lane, Mask, Methods, Number, Ordered, OrderedScalar, Out, Parameters,
                 Primitive, Real, RealScalar, Result, Scalar, Shape, Shared, Structure, Tangent, Tape, Tensor, Traceable,
                 TracedFn, Tree, Type, Value, Var, Vars, bail, bounded_while_loop, checkpoint, compile, cond,
                 custom_linear_solve, custom_root, debug_gradient, debug_print, ensure, find_nans, for_range, grad,
@@ -98,8 +98,8 @@ standard_set! {
     }
     "Exponentials and powers" (true) {
         #[role(exp)] Exp exp, #[role(exp2)] Exp2 exp2, #[role(expm1)] Expm1 expm1, #[role(log)] Log log,
-        #[role(log2)] Log2 log2, Log10 log10, #[role(log1p)] Log1p log1p, Xlogy xlogy, Logaddexp logaddexp,
-        #[role(sqrt)] Sqrt sqrt, Rsqrt rsqrt, Cbrt cbrt, #[role(hypot)] Hypot hypot, #[role(pow)] Pow pow,
+        #[role(log2)] Log2 log2, #[role(log10)] Log10 log10, #[role(log1p)] Log1p log1p, Xlogy xlogy, Logaddexp logaddexp,
+        #[role(sqrt)] Sqrt sqrt, Rsqrt rsqrt, #[role(cbrt)] Cbrt cbrt, #[role(hypot)] Hypot hypot, #[role(pow)] Pow pow,
     }
     "Circular and hyperbolic functions" (true) {
         #[role(sin)] Sin sin, #[role(cos)] Cos cos, #[role(tan)] Tan tan, #[role(asin)] Asin asin,
@@ -112,7 +112,7 @@ standard_set! {
         Lgamma lgamma, Digamma digamma, Polygamma polygamma, Gammainc gammainc, I0e i0e, I1e i1e,
     }
     "Shapes and views" (true) {
-        #[role(iota)] Iota iota, #[role(reshape)] Reshape reshape, ExpandDims expand_dims, Transpose transpose,
+        #[role(iota)] Iota iota, #[role(reshape)] Reshape reshape, ExpandDims expand_dims, Transpose transpose, SwapAxes swap_axes,
         #[role(broadcast)] BroadcastInDim broadcast_in_dim, #[role(slice)] Slice slice, Reverse reverse, Pad pad,
         #[role(concatenate)] Concatenate concatenate, Stack stack, Roll roll,
         Eye eye, ExtractDiag extract_diag, EmbedDiag embed_diag, Tril tril, Triu triu,

@@ -91,8 +91,9 @@ impl fmt::Debug for Subscript {
     }
 }
 
+/// The op behind [`Methods::at`].
 #[primitive]
-pub(crate) fn at(x: Var, #[param] subscripts: Vec<Subscript>) -> Result<Var> {
+pub fn at(x: Var, #[param] subscripts: Vec<Subscript>) -> Result<Var> {
     transpose!(x);
     check!(subscripts = [(-1).__subscripts(), (1..).__subscripts(), (.., 0).__subscripts()]);
     let shape = x.shape();

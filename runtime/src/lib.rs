@@ -59,6 +59,7 @@ mod eager;
 pub mod foreign;
 mod graph;
 mod lane;
+mod misuse;
 mod prelude;
 #[cfg(feature = "safetensors")]
 pub mod safetensors;
@@ -79,9 +80,9 @@ pub use primula_ir::{
 pub use crate::autograd::BackwardOptions;
 pub use crate::check::{check_graph, check_op};
 pub use crate::closures::{
-    BatchAxes, Compiled, Jit, Parameters, TracedFn, TreeOperand, Typed, Value, bounded_while_loop,
-    checkpoint, compile, cond, grad, hessian, jacfwd, jacrev, jit, jvp, scan, value_and_grad,
-    value_and_grad_with_aux, vjp, vmap, while_loop,
+    BatchAxes, Compiled, Jit, TracedFn, TreeOperand, Typed, Value, bounded_while_loop, checkpoint, compile,
+    cond, grad, hessian, jacfwd, jacrev, jit, jvp, scan, value_and_grad, value_and_grad_with_aux, vjp, vmap,
+    while_loop,
 };
 pub use crate::debug::{debug_gradient, debug_print, find_nans};
 pub use crate::declare::{Form, In, OpSet, Out, Primitive, ResidualSpec, Rng, Rule, Shared};
@@ -93,7 +94,7 @@ pub use crate::lane::{
 pub use crate::trace::scope::no_grad;
 pub use crate::trace::structure::Structure;
 pub use crate::trace::{
-    Constant, GraphBuilder, Operand, Operands, Tangent, TraceInputs, Tree, Var, Vars, trace,
+    Axes, Axis, Constant, GraphBuilder, Operand, Operands, Tangent, TraceInputs, Tree, Var, Vars, trace,
 };
 pub use crate::transform::SimplifyOptions;
 pub use crate::transform::sparsity::{SparseDerivative, Sparsity};
@@ -132,6 +133,9 @@ pub mod lower {
 pub mod __private {
     pub use primula_macros::primitive;
 
+    /// The rules of an op import this. `primula` replaces it by the standard ops' methods.
+    pub trait Methods {}
+
     #[cfg(feature = "mutants")]
     pub use crate::check::mutants;
     pub use crate::closures::{Packer, TracedLeaf};
@@ -143,9 +147,10 @@ pub mod __private {
         TangentUse, Transpose, debug, default_params,
     };
     pub use crate::lane::{LaneArgs, precedes};
-    pub use crate::trace::structure::Path;
+    pub use crate::trace::structure::{Path, Setting};
     pub use crate::trace::{
-        Accepts, BatchArgs, Batched, Fixed, InputNotInResiduals, Linear, LinearInSave, LinearInTranspose,
-        Many, OneLinear, OutputInTranspose, OutputNotInResiduals, Rejected, RuleArgs, Sole, Tangents, call,
+        Accepts, AxisCounter, BatchArgs, Batched, Fixed, InputNotInResiduals, Linear, LinearInSave,
+        LinearInTranspose, Many, OneLinear, OutputInTranspose, OutputNotInResiduals, Rejected, RuleArgs,
+        Shaped, Sole, Tangents, call, call_with_axes,
     };
 }

@@ -144,7 +144,7 @@ fn no_literal_of_wgsl_is_above_the_largest_float() -> Result<()> {
         trace([Type::f32([17])], |[x]| x.sum().maximum(f64::from(f32::MIN)))?.to_wgsl_kernel("total")?;
     let words = source.split(|c: char| !c.is_ascii_alphanumeric() && c != '.');
     let literals = words.filter_map(|word| word.trim_end_matches('f').parse::<f64>().ok());
-    assert_eq!(literals.fold(0.0, f64::max), f32::MAX.into());
+    assert_eq!(literals.fold(0.0, f64::max), f64::from(f32::MAX));
     primula_examples::targets::check_with_tint(&source).unwrap();
     Ok(())
 }

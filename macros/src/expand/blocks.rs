@@ -272,9 +272,7 @@ impl Expansion<'_> {
         let mut body = body.clone();
         FinishReturns(finish).visit_expr_mut(&mut body);
         let result = quote_spanned!(value.span()=> #finish(#value));
-        let code = quote!({
-            #(#bindings)*
-            #prelude
+        let code = quote!({ #(#bindings)* #prelude
             let #value = #body;
             #result
         });

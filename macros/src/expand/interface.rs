@@ -7,7 +7,7 @@ use syn::ext::IdentExt;
 
 use super::{Expansion, local};
 use crate::lints::{self, Raiser};
-use crate::model::{Argument, Op, Param};
+use crate::model::{Argument, AxisParam, Op, Param};
 use crate::parse::last_segment;
 
 /// Whether callers pass `impl Into` for this parameter.
@@ -106,7 +106,13 @@ impl Expansion<'_> {
         let Self { op: Op { signature, .. }, name, krate, hidden, .. } = self;
         let generics: Vec<_> =
             (0..signature.inputs.len()).map(|index| format_ident!("Input{index}")).collect();
+        let as_axis = |param: usize| signature.axes.iter().find(|axis| axis.param == param);
         let arguments = signature.order.iter().filter_map(|argument| match *argument {
+            Argument::Param(index) if let Some(axis) = as_axis(index) => {
+                let (name, bound) =
+                    (&signature.params[index].name, if axis.is_list { quote!(Axes) } else { quote!(Axis) });
+                Some(quote!(#name: impl #krate::#bound))
+            }
             Argument::Input(index) => {
                 let (name, ty) = (&signature.inputs[index].name, &generics[index]);
                 Some(quote!(#name: #ty))
@@ -120,7 +126,21 @@ impl Expansion<'_> {
                 (false, name) => (quote!(#ty), quote!(#name)),
             })
             .unzip();
-        let fields = signature.params.iter().map(field);
+        let counter = local("counter");
+        let fields = signature.params.iter().enumerate().map(|(index, param @ Param { name, .. })| {
+            match as_axis(index) {
+                Some(&AxisParam { operand, is_list, is_new, .. }) => {
+                    let (method, added) =
+                        (if is_list { quote!(many) } else { quote!(one) }, usize::from(is_new));
+                    quote!(#name: #counter.#method(#name, #operand, #added))
+                }
+                None => field(param),
+            }
+        });
+        let call = match signature.axes.is_empty() {
+            true => quote!(#hidden::call(#name { #(#fields),* }, (#(#values,)*))),
+            false => quote!(#hidden::call_with_axes(|#counter| #name { #(#fields),* }, (#(#values,)*))),
+        };
         let results: Vec<_> =
             (0..signature.outputs.len()).map(|index| local(&format!("result{index}"))).collect();
         let result_types = results.iter().map(|_| quote!(OpOutput));
@@ -133,7 +153,7 @@ impl Expansion<'_> {
             where
                 (#(#types,)*): #krate::Operands<#name, Output = OpOutput>,
             {
-                let [#(#results),*] = #hidden::call(#name { #(#fields),* }, (#(#values,)*));
+                let [#(#results),*] = #call;
                 #result
             }
         }

@@ -122,6 +122,9 @@ impl<'a> Expansion<'a> {
                 impl #hidden::Declared for #name {}
 
                 #impls
+                // Rules may call the standard ops as methods, whatever their module imports. The function makes that a use.
+                use #hidden::Methods as __PrimulaMethods;
+                const fn _primula_methods<__Value: __PrimulaMethods>(_: &__Value) {}
                 #(#items)*
                 #kernel_function
                 #prepare_function

@@ -1,9 +1,11 @@
 //! The attributes that say what an argument is.
 
-use syn::{Attribute, Error, Expr, Result};
+use syn::{Attribute, Error, Expr, Ident, Meta, Result};
 
 pub enum Mark {
     Param,
+    /// The input whose axis it is, unless that is the first, and whether it is a new one.
+    Axis(Option<Ident>, bool),
     Index,
     NoDerivative,
     Saved,
@@ -15,6 +17,7 @@ pub enum Mark {
 fn mark(attribute: &Attribute) -> Option<Result<Mark>> {
     Some(Ok(match attribute.path().get_ident()?.to_string().as_str() {
         "param" => Mark::Param,
+        "axis" => return Some(axis(attribute)),
         "index" => Mark::Index,
         "no_derivative" => Mark::NoDerivative,
         "saved" => Mark::Saved,
@@ -31,6 +34,21 @@ fn mark(attribute: &Attribute) -> Option<Result<Mark>> {
     }))
 }
 
+fn axis(attribute: &Attribute) -> Result<Mark> {
+    let (mut input, mut is_new) = (None, false);
+    if !matches!(attribute.meta, Meta::Path(_)) {
+        attribute.parse_nested_meta(|option| {
+            match () {
+                () if option.path.is_ident("new") => is_new = true,
+                () if option.path.is_ident("of") => input = Some(option.value()?.parse()?),
+                () => return Err(option.error("write `#[axis]`, `#[axis(new)]` or `#[axis(of = input)]`")),
+            }
+            Ok(())
+        })?;
+    }
+    Ok(Mark::Axis(input, is_new))
+}
+
 /// Removes the mark of an argument, and returns it with its attribute.
 pub fn take(attributes: &mut Vec<Attribute>) -> Result<Option<(Mark, Attribute)>> {
     let mut marks =
@@ -42,7 +60,7 @@ pub fn take(attributes: &mut Vec<Attribute>) -> Result<Option<(Mark, Attribute)>
 }
 
 pub fn is_param(attribute: &Attribute) -> bool {
-    matches!(mark(attribute), Some(Ok(Mark::Param)))
+    matches!(mark(attribute), Some(Ok(Mark::Param | Mark::Axis(..))))
 }
 
 /// Whether the attribute marks an argument that callers do not pass.

@@ -9,7 +9,9 @@ use syn::{
 use super::marks::{self, Mark};
 use super::packed;
 use crate::model::DType::{self, Bool, C32, C64, F32, F64, I32, I64, U32};
-use crate::model::{Argument, Form, MOST_SLOTS, Packed, Param, Saved, Signature, Slot, SlotType, TypeParam};
+use crate::model::{
+    Argument, AxisParam, Form, MOST_SLOTS, Packed, Param, Saved, Signature, Slot, SlotType, TypeParam,
+};
 
 /// The lane bound and the array bound that name each set of element types.
 const BOUNDS: &[(&str, &str, &[DType])] = &[
@@ -106,6 +108,7 @@ pub fn parse(function: &mut syn::Signature) -> Result<Signature> {
         prepared,
         scratch,
         params,
+        axes: Vec::new(),
         order,
         selector,
     };
@@ -202,6 +205,7 @@ impl Signature {
         };
         let argument = match mark {
             Mark::Param => return self.add_param(name, ty),
+            Mark::Axis(input, is_new) => return self.add_axis(name, ty, input.as_ref(), is_new),
             Mark::Saved => return self.add_saved(name, &ty, referent(true)),
             Mark::Prepared | Mark::Scratch if self.form != Form::Array => {
                 return error(attribute, "only an array kernel, with `In` and `Out`, takes this mark");
@@ -242,6 +246,24 @@ impl Signature {
             (_, None) => return error(attribute, "`#[no_derivative]` marks an input"),
         }
         Ok(argument)
+    }
+
+    fn add_axis(&mut self, name: Ident, ty: Type, input: Option<&Ident>, is_new: bool) -> Result<Argument> {
+        let is_list = last_segment(&ty).is_some_and(|last| last.ident == "Vec");
+        if !is_list && !is_named(&ty, "usize") {
+            return error(ty, "an `#[axis]` is a `usize` or a `Vec<usize>`");
+        }
+        let position = self.inputs.iter().position(|slot| input.is_none_or(|name| slot.name == *name));
+        let Some(operand) =
+            position.filter(|&position| self.inputs[..position].iter().all(|slot| !slot.many))
+        else {
+            return error(
+                input.unwrap_or(&name),
+                "an `#[axis]` comes after the input whose axis it is, and no slice of inputs comes before that",
+            );
+        };
+        self.axes.push(AxisParam { param: self.params.len(), operand, is_list, is_new });
+        self.add_param(name, ty)
     }
 
     fn add_param(&mut self, name: Ident, ty: Type) -> Result<Argument> {

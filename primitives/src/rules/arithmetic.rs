@@ -80,7 +80,7 @@ pub fn abs<T: Number>(x: T) -> T::Real {
 pub fn sign<T: Number>(x: T) -> T {
     // A complex sign only turns: by the part of dx across x, over |x|.
     jvp!(|dx| match x.dtype().kind() {
-        Kind::Complex => imag(dx * conj(output)) * (Complex::I * output / nonzero(abs(x))),
+        Kind::Complex => imag(dx * conj(output)) * (Complex::I * output / or_one(abs(x))),
         _ => Tangent::ZERO,
     });
     let (re, im) = (x.re(), x.im());
@@ -135,7 +135,7 @@ pub fn clamp(x: Var, low: Var, high: Var) -> Var {
 }
 
 /// `x`, with 1 in place of 0: a safe divisor or argument of `log` where the other factor is 0.
-pub(super) fn nonzero(x: Var) -> Var {
+pub(super) fn or_one(x: Var) -> Var {
     select(compare(x, 0, Eq), 1, x)
 }
 

@@ -2,21 +2,31 @@
 
 use self::part::Part;
 use super::positions::slice_along;
-use crate::Operands;
 use crate::prelude::*;
+use crate::{Axis, Operands};
 
 /// Joins arrays of one shape along a new axis at this position.
 #[primitive]
-pub fn stack(parts: &[Var], #[param] axis: usize) -> Result<Var> {
+pub fn stack(parts: &[Var], #[axis(new)] axis: usize) -> Result<Var> {
     transpose!(parts);
     let other = parts.iter().position(|part| part.shape() != parts[0].shape());
     ensure!(other.is_none(), "part {} differs in shape from part 0", other.unwrap_or(0));
     Ok(concatenate(Vec::from_iter(parts.iter().map(|part| expand_dims(part, axis))), axis))
 }
 
+/// With two axes exchanged. `swap_axes(x, -1, -2)` transposes each matrix of a batch.
+#[primitive]
+pub fn swap_axes(x: Var, #[axis] axis_a: usize, #[axis] axis_b: usize) -> Result<Var> {
+    transpose!(x);
+    x.shape().extent(axis_a.max(axis_b))?;
+    let mut order = Vec::from_iter(0..x.rank());
+    order.swap(axis_a, axis_b);
+    Ok(transpose(x, order))
+}
+
 /// Moves each element `shift` places up an axis. Those that pass one end come in at the other.
 #[primitive]
-pub fn roll(x: Var, #[param] shift: isize, #[param] axis: usize) -> Result<Var> {
+pub fn roll(x: Var, #[param] shift: isize, #[axis] axis: usize) -> Result<Var> {
     transpose!(x);
     let extent = x.shape().extent(axis)?;
     let cut = extent - shift.rem_euclid(extent.max(1) as isize) as usize;
@@ -33,7 +43,7 @@ pub fn roll(x: Var, #[param] shift: isize, #[param] axis: usize) -> Result<Var> 
 /// ```
 #[must_use]
 #[track_caller]
-pub fn split<const N: usize, X: Clone, Y>(x: X, axis: usize) -> [Y; N]
+pub fn split<const N: usize, X: Clone, Y>(x: X, axis: impl Axis) -> [Y; N]
 where
     (X,): Operands<part::Split, Output = Y>,
 {
@@ -44,7 +54,7 @@ where
 /// Cuts an axis into parts of these extents. It is an error if they do not add up to its own.
 #[must_use]
 #[track_caller]
-pub fn split_into<X: Clone, Y>(x: X, extents: &[usize], axis: usize) -> Vec<Y>
+pub fn split_into<X: Clone, Y>(x: X, extents: &[usize], axis: impl Axis) -> Vec<Y>
 where
     (X,): Operands<part::Split, Output = Y>,
 {
@@ -57,7 +67,7 @@ where
 }
 
 #[track_caller]
-fn split_by<X: Clone, Y>(x: X, parts: impl Iterator<Item = Part>, axis: usize) -> Vec<Y>
+fn split_by<X: Clone, Y>(x: X, parts: impl Iterator<Item = Part>, axis: impl Axis) -> Vec<Y>
 where
     (X,): Operands<part::Split, Output = Y>,
 {
@@ -83,7 +93,7 @@ mod part {
     }
 
     #[primitive]
-    pub fn split(x: Var, #[param] part: Part, #[param] axis: usize) -> Result<Var> {
+    pub fn split(x: Var, #[param] part: Part, #[axis] axis: usize) -> Result<Var> {
         transpose!(x);
         check!(part = [Part::Equal { index: 1, count: 2 }, Part::Range { range: 1..2, total: 3 }]);
         let extent = x.shape().extent(axis)?;

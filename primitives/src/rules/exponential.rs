@@ -1,8 +1,8 @@
 //! Exponentials, logarithms, roots and powers. Complex functions take their principal branch.
 
-use std::f64::consts::{LN_2, LOG2_E, LOG10_2, LOG10_E};
+use std::f64::consts::{LN_2, LOG2_E, LOG10_E};
 
-use super::arithmetic::{magnifier, nonzero, normal_range};
+use super::arithmetic::{magnifier, normal_range, or_one};
 use super::complex::{self, by_kind};
 use crate::Comparison::{Eq, Ne};
 use crate::prelude::*;
@@ -47,17 +47,7 @@ pub fn log2<T: Field>(x: T) -> T {
 #[primitive(residuals = input(0))]
 pub fn log10<T: Field>(x: T) -> T {
     jvp!(|dx| dx * (LOG10_E / x));
-    by_kind(x, real_log10, |z| z.ln().scale(LOG10_E))
-}
-
-/// Splits off a power of two, whose logarithm is exact in a short leading part and a small rest.
-fn real_log10<T: Real>(x: T) -> T {
-    const LEADING: f64 = 1233.0 / 4096.0;
-    const REST: f64 = 4.605_038_981_195_214e-6;
-    const _: () = assert!(LEADING + REST == LOG10_2);
-    let most = -T::MIN_POSITIVE.log2();
-    let exponent = x.log2().round_ties_even().max(-most).min(most);
-    exponent * LEADING + (x * (-exponent).exp2()).ln().mul_add(LOG10_E, exponent * REST)
+    by_kind(x, Real::log10, |z| z.ln().scale(LOG10_E))
 }
 
 /// `x·ln y`, which is 0 where `x` is, even at `y = 0`. So is the slope by `y` there.
@@ -108,10 +98,7 @@ pub fn rsqrt<T: Field>(x: T) -> T {
 #[primitive(residuals = output(0))]
 pub fn cbrt<T: Real>(x: T) -> T {
     jvp!(|dx| dx / (3 * output * output));
-    // One step of Newton's method removes the error of the logarithm.
-    let guess = (x.abs().log2() / 3).exp2().copysign(x);
-    let root = guess - (guess - x / (guess * guess)) / 3;
-    T::select(root.is_nan(), x, root)
+    x.cbrt()
 }
 
 /// `√(a² + b²)`, without overflow. The slopes at the origin are 0.
@@ -120,7 +107,7 @@ pub fn hypot<T: Real>(a: T, b: T) -> T {
     // The slopes do not depend on the scale, so it is moved to where the length is a normal number.
     jvp!(|da, db| {
         let scale = select(output.lt(f64::INFINITY), magnifier(output), 0.5);
-        let length = nonzero(hypot(a * scale, b * scale));
+        let length = or_one(hypot(a * scale, b * scale));
         da * (a * scale / length) + db * (b * scale / length)
     });
     a.hypot(b)
@@ -138,7 +125,7 @@ pub fn pow<T: Field>(x: T, y: T) -> T {
         }
         // The power of a subnormal may overflow where the slope does not.
         let is_tiny = x.ne(0) & x.abs().lt(normal_range(x.dtype()).0) & y.abs().lt(0.5);
-        dx * select(is_tiny, y * output / x, slope) + dy * (output * log(nonzero(x)))
+        dx * select(is_tiny, y * output / x, slope) + dy * (output * log(or_one(x)))
     });
     x.powf(y)
 }

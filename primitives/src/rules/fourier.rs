@@ -17,7 +17,7 @@ const LONGEST: usize = 1 << 28;
 pub fn fft<T: RealScalar + Plans>(
     x: In<T::Complex>,
     y: Out<T::Complex>,
-    #[param] axis: usize,
+    #[axis] axis: usize,
     #[prepared] plan: &Arc<dyn planned::Fft<T>>,
     #[scratch] work: &mut [T::Complex],
 ) {
@@ -34,7 +34,7 @@ pub fn fft<T: RealScalar + Plans>(
 pub fn ifft<T: RealScalar + Plans>(
     x: In<T::Complex>,
     y: Out<T::Complex>,
-    #[param] axis: usize,
+    #[axis] axis: usize,
     #[prepared] plan: &Arc<dyn planned::Fft<T>>,
     #[scratch] work: &mut [T::Complex],
 ) {
@@ -55,7 +55,7 @@ pub fn ifft<T: RealScalar + Plans>(
 pub fn rfft<T: RealScalar + Plans>(
     x: In<T>,
     y: Out<T::Complex>,
-    #[param] axis: usize,
+    #[axis] axis: usize,
     #[prepared] plan: &Arc<dyn RealToComplex<T>>,
     #[scratch] line: &mut [T],
     #[scratch] work: &mut [T::Complex],
@@ -84,7 +84,7 @@ pub fn irfft<T: RealScalar + Plans>(
     x: In<T::Complex>,
     y: Out<T>,
     #[param] n: usize,
-    #[param] axis: usize,
+    #[axis] axis: usize,
     #[prepared] plan: &Arc<dyn ComplexToReal<T>>,
     #[scratch] line: &mut [T::Complex],
     #[scratch] work: &mut [T::Complex],
@@ -122,7 +122,7 @@ pub fn irfft<T: RealScalar + Plans>(
 
 /// [`fft()`] along each of these axes.
 #[primitive]
-pub fn fftn(x: Var, #[param] axes: Vec<usize>) -> Result<Var> {
+pub fn fftn(x: Var, #[axis] axes: Vec<usize>) -> Result<Var> {
     transpose!(x);
     let (last, others) = last_and_others(x, &axes)?;
     Ok(others.iter().fold(fft(x, last), |x, &axis| fft(x, axis)))
@@ -130,7 +130,7 @@ pub fn fftn(x: Var, #[param] axes: Vec<usize>) -> Result<Var> {
 
 /// [`ifft()`] along each of these axes.
 #[primitive]
-pub fn ifftn(x: Var, #[param] axes: Vec<usize>) -> Result<Var> {
+pub fn ifftn(x: Var, #[axis] axes: Vec<usize>) -> Result<Var> {
     transpose!(x);
     let (last, others) = last_and_others(x, &axes)?;
     Ok(others.iter().fold(ifft(x, last), |x, &axis| ifft(x, axis)))
@@ -138,7 +138,7 @@ pub fn ifftn(x: Var, #[param] axes: Vec<usize>) -> Result<Var> {
 
 /// [`rfft()`] along the last of these axes, and then [`fft()`] along the others.
 #[primitive]
-pub fn rfftn(x: Var, #[param] axes: Vec<usize>) -> Result<Var> {
+pub fn rfftn(x: Var, #[axis] axes: Vec<usize>) -> Result<Var> {
     transpose!(x);
     let (last, others) = last_and_others(x, &axes)?;
     Ok(others.iter().fold(rfft(x, last), |x, &axis| fft(x, axis)))
@@ -146,7 +146,7 @@ pub fn rfftn(x: Var, #[param] axes: Vec<usize>) -> Result<Var> {
 
 /// The inverse of [`rfftn()`], with `n` numbers along the last of these axes.
 #[primitive]
-pub fn irfftn(x: Var, #[param] n: usize, #[param] axes: Vec<usize>) -> Result<Var> {
+pub fn irfftn(x: Var, #[param] n: usize, #[axis] axes: Vec<usize>) -> Result<Var> {
     transpose!(x);
     let (last, others) = last_and_others(x, &axes)?;
     Ok(irfft(others.iter().fold(x, |x, &axis| ifft(x, axis)), n, last))
@@ -154,9 +154,7 @@ pub fn irfftn(x: Var, #[param] n: usize, #[param] axes: Vec<usize>) -> Result<Va
 
 /// StableHLO's transform of this kind and length, which runs along the last axis.
 fn exported(kind: &str, x: Var, axis: usize, n: usize) -> Result<Var> {
-    let mut order = Vec::from_iter(0..x.rank());
-    order.swap(axis, x.rank() - 1);
-    let lines = transpose(x, &order[..]);
+    let lines = swap_axes(x, axis, -1);
     let (dtype, extent) = match kind {
         "RFFT" => (x.dtype().complex(), n / 2 + 1),
         "IRFFT" => (x.dtype().real(), n),
@@ -169,7 +167,7 @@ fn exported(kind: &str, x: Var, axis: usize, n: usize) -> Result<Var> {
         &details,
         [Type::new(dtype, lines.shape().with_extent(x.rank() - 1, extent)?)],
     )?;
-    Ok(transpose(y, order))
+    Ok(swap_axes(y, axis, -1))
 }
 
 fn length(n: usize) -> Result<usize> {

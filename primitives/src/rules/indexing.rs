@@ -17,7 +17,7 @@ pub fn take<T: AnyScalar, I: IntegerScalar>(
     x: In<T>,
     indices: In<I>,
     y: Out<T>,
-    #[param] axis: usize,
+    #[axis] axis: usize,
 ) -> Result<()> {
     shape!(x.with_shape(taken(x.shape(), indices.shape(), axis)?));
     lower!(Class::Gather(by_slice(x.shape(), indices.shape(), axis)?));
@@ -44,7 +44,7 @@ pub fn index_add<T: Scalar, I: IntegerScalar>(
     indices: In<I>,
     updates: In<T>,
     y: Out<T>,
-    #[param] axis: usize,
+    #[axis] axis: usize,
 ) -> Result<()> {
     shape!(updated(&x, &updates, &taken(x.shape(), indices.shape(), axis)?));
     lower!(Class::Scatter(by_slice(x.shape(), indices.shape(), axis)?));
@@ -78,7 +78,7 @@ pub fn gather<T: AnyScalar, I: IntegerScalar>(
     x: In<T>,
     indices: In<I>,
     y: Out<T>,
-    #[param] axis: usize,
+    #[axis] axis: usize,
 ) -> Result<()> {
     shape!(x.with_shape(gathered(&x, &indices, axis)?));
     lower!(Class::Gather(by_element(x.shape(), indices.shape(), gathered(&x, &indices, axis)?, axis)));
@@ -109,7 +109,7 @@ pub fn scatter_add<T: Scalar, I: IntegerScalar>(
     indices: In<I>,
     updates: In<T>,
     y: Out<T>,
-    #[param] axis: usize,
+    #[axis] axis: usize,
 ) -> Result<()> {
     shape!({
         let room = x.shape().with_extent(axis, extent_of(&indices, &x, axis)?)?;

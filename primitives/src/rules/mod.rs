@@ -17,6 +17,7 @@ mod exponential;
 mod fourier;
 mod indexing;
 mod integers;
+mod lengths;
 #[cfg(feature = "linalg")]
 mod linalg;
 mod lines;
@@ -55,6 +56,7 @@ pub use exponential::*;
 pub use fourier::*;
 pub use indexing::*;
 pub use integers::*;
+pub use lengths::*;
 #[cfg(feature = "linalg")]
 pub use linalg::*;
 pub use logic::*;

@@ -79,10 +79,9 @@ fn part(x: Var, axis: usize, range: Range<usize>) -> Var {
 
 /// Attention without the scale. If it is causal, the first query sees the keys up to `latest`.
 fn attend(q: Var, k: Var, v: Var, latest: Option<Tensor>) -> Var {
-    let swapped = (0..k.rank() - 2).chain([k.rank() - 1, k.rank() - 2]);
-    let mut scores = matmul(q, transpose(k, Vec::from_iter(swapped)));
+    let mut scores = matmul(q, swap_axes(k, -1, -2));
     if let Some(latest) = latest {
-        let positions = |x: Var| Var::lift(iota(DType::I64, [x.shape()[x.rank() - 2]], 0));
+        let positions = |x: Var| iota(DType::I64, [x.shape()[x.rank() - 2]], 0);
         scores = select(positions(k).le(positions(q).expand_dims(1) + latest), scores, f64::NEG_INFINITY);
     }
     matmul(softmax(scores, scores.rank().saturating_sub(1)), v)

@@ -1,6 +1,6 @@
 //! Softmax and norms, of real elements along one axis.
 
-use super::arithmetic::{magnifier, nonzero, normal_range};
+use super::arithmetic::{magnifier, normal_range, or_one};
 use super::reductions::{restore, restore_tangent};
 use crate::Comparison::{Eq, Gt, Lt};
 use crate::prelude::*;
@@ -10,15 +10,15 @@ const USUAL_EPS: f64 = 1e-30;
 
 /// `eˣ / Σ eˣ`. An entry of −∞ has weight 0, even if all are, and makes no NaN in a derivative.
 #[primitive(residuals = output(0))]
-pub fn softmax(x: Var, #[param] axis: usize) -> Result<Var> {
+pub fn softmax(x: Var, #[axis] axis: usize) -> Result<Var> {
     jvp!(|dx| unmasked(output * deviation(dx, output, axis)?, output));
     let weights = exp(x - restore(peak(x, axis)?, x, &[axis])?);
-    Ok(weights * restore(recip(nonzero(reduce_sum(weights, [axis]))), x, &[axis])?)
+    Ok(weights * restore(recip(or_one(reduce_sum(weights, [axis]))), x, &[axis])?)
 }
 
 /// `x − logsumexp(x)`. An entry of −∞ stays so.
 #[primitive(residuals = output(0))]
-pub fn log_softmax(x: Var, #[param] axis: usize) -> Result<Var> {
+pub fn log_softmax(x: Var, #[axis] axis: usize) -> Result<Var> {
     jvp!(|dx| deviation(dx, exp(output), axis)?);
     let shifted = x - restore(peak(x, axis)?, x, &[axis])?;
     // The logarithm is below 0 only if every entry is −∞, where subtracting it would give NaN.
@@ -27,7 +27,7 @@ pub fn log_softmax(x: Var, #[param] axis: usize) -> Result<Var> {
 
 /// `ln Σ eˣ`, which is −∞ for no entries, or if all are −∞. The slopes are the weights of [`softmax()`].
 #[primitive(residuals = input(0))]
-pub fn logsumexp(x: Var, #[param] axis: usize) -> Result<Var> {
+pub fn logsumexp(x: Var, #[axis] axis: usize) -> Result<Var> {
     // Not `exp(x − output)`, which cancels where `x` is large.
     jvp!(|dx| {
         let weights = softmax(x, axis);
@@ -39,11 +39,11 @@ pub fn logsumexp(x: Var, #[param] axis: usize) -> Result<Var> {
 
 /// `√(mean(x²) + eps)`, without overflow or underflow. The slopes where it is 0 are 0.
 #[primitive(residuals = input(0) | output(0))]
-pub fn root_mean_square(x: Var, #[param] axis: usize, #[param] eps: f64) -> Result<Var> {
+pub fn root_mean_square(x: Var, #[axis] axis: usize, #[param] eps: f64) -> Result<Var> {
     jvp!(|dx| {
         let x = magnified(x, axis, eps)?;
         let size = if eps > 0.0 { output } else { root_mean_square(x, axis, eps) };
-        mean(dx * (x / restore(nonzero(size), x, &[axis])?), [axis])
+        mean(dx * (x / restore(or_one(size), x, &[axis])?), [axis])
     });
     scaled_root_mean_square(x, x, axis, eps)
 }
@@ -59,7 +59,7 @@ fn scaled_root_mean_square(x: Var, like: Var, axis: usize, eps: f64) -> Result<V
 
 /// `x / √(mean(x²) + eps)`.
 #[primitive(residuals = input(0) | output(0))]
-pub fn rms_norm(x: Var, #[param] axis: usize, #[param] eps: f64) -> Result<Var> {
+pub fn rms_norm(x: Var, #[axis] axis: usize, #[param] eps: f64) -> Result<Var> {
     // The tangent is (dx − y·mean(y·dx)) / r, which cancels for an entry that dominates. So the multiple
     // of y that matches that entry is split from dx, and its image is known: y·eps / r³.
     jvp!(|dx| {
@@ -76,17 +76,17 @@ pub fn rms_norm(x: Var, #[param] axis: usize, #[param] eps: f64) -> Result<Var> 
 
 /// `√(variance + eps)`, where the variance divides by the extent. The slopes where it is 0 are 0.
 #[primitive(residuals = input(0))]
-pub fn standard_deviation(x: Var, #[param] axis: usize, #[param] eps: f64) -> Result<Var> {
+pub fn standard_deviation(x: Var, #[axis] axis: usize, #[param] eps: f64) -> Result<Var> {
     jvp!(|dx| {
         let (centred, size) = half_centred(magnified(x, axis, eps)?, axis, eps)?;
-        mean(dx * (centred / restore(nonzero(size), x, &[axis])?), [axis])
+        mean(dx * (centred / restore(or_one(size), x, &[axis])?), [axis])
     });
     Ok(2 * half_centred(x, axis, eps)?.1)
 }
 
 /// `(x − mean) / √(variance + eps)`, where the variance divides by the extent.
 #[primitive(residuals = input(0) | output(0))]
-pub fn layer_norm(x: Var, #[param] axis: usize, #[param] eps: f64) -> Result<Var> {
+pub fn layer_norm(x: Var, #[axis] axis: usize, #[param] eps: f64) -> Result<Var> {
     jvp!(|dx| {
         let size = restore(standard_deviation(x, axis, eps), x, &[axis])?;
         let rest = dx - average(dx, axis)? - output * average(output * dx, axis)?;

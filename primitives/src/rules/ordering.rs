@@ -7,13 +7,13 @@ use crate::stablehlo::{self, tensor_type};
 
 /// The elements in rising order along an axis, with NaN last. Ties keep their order, and so their own slopes.
 #[primitive]
-pub fn sort(x: Var, #[param] axis: usize) -> Var {
+pub fn sort(x: Var, #[axis] axis: usize) -> Var {
     gather(x, argsort(x, axis), axis)
 }
 
 /// The `i64` indices that [`sort()`] takes its elements from.
 #[primitive]
-pub fn argsort(x: Var, #[param] axis: usize) -> Result<Var> {
+pub fn argsort(x: Var, #[axis] axis: usize) -> Result<Var> {
     jvp!(zero);
     Ok(first_in_order(x, x.shape().extent(axis)?, axis, false))
 }
@@ -21,7 +21,7 @@ pub fn argsort(x: Var, #[param] axis: usize) -> Result<Var> {
 /// The `k` largest elements along an axis in falling order, and their `i64` indices. NaN is the largest, and the first of
 /// a tie comes first.
 #[primitive(residuals = output(1))]
-pub fn top_k(x: Var, #[param] k: usize, #[param] axis: usize) -> (Var, Var) {
+pub fn top_k(x: Var, #[param] k: usize, #[axis] axis: usize) -> (Var, Var) {
     jvp!(|dx| (gather(dx, output.1, axis), Tangent::ZERO));
     let indices = first_in_order(x, k, axis, true);
     (gather(x, indices, axis), indices)

@@ -82,7 +82,7 @@ impl Padding {
 
 /// Joins arrays along an axis. Their other extents must agree.
 #[primitive]
-pub fn concatenate<T: AnyScalar>(parts: &[In<T>], y: Out<T>, #[param] axis: usize) {
+pub fn concatenate<T: AnyScalar>(parts: &[In<T>], y: Out<T>, #[axis] axis: usize) {
     shape!({
         let [first, ..] = parts else { bail!("there is nothing to join") };
         let mut total = 0_usize;

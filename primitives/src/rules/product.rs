@@ -7,7 +7,7 @@ use crate::prelude::*;
 /// The product over these axes, which is 1 for none. No partial product overflows. The derivatives are the true ones
 /// at zeros, and the slopes also where the product itself overflows or underflows.
 #[primitive(residuals = input(0))]
-pub fn reduce_prod(x: Var, #[param] axes: Vec<usize>) -> Result<Var> {
+pub fn reduce_prod(x: Var, #[axis] axes: Vec<usize>) -> Result<Var> {
     jvp!(|dx| {
         let (order, shape) = as_table(&x.ty(), &axes)?;
         let others = products_of_others(reshape(transpose(x, &order[..]), shape));

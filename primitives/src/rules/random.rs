@@ -90,7 +90,7 @@ pub fn random_bernoulli(#[index] key: Var, p: Var, #[param] shape: Shape) -> Res
 
 /// An `i64` index along an axis for each other position, with the probabilities `softmax(logits, axis)`.
 #[primitive]
-pub fn random_categorical(#[index] key: Var, logits: Var, #[param] axis: usize) -> Result<Var> {
+pub fn random_categorical(#[index] key: Var, logits: Var, #[axis(of = logits)] axis: usize) -> Result<Var> {
     jvp!(zero);
     check!(key = some_key);
     let uniform = random_uniform(key, real_only(logits)?.dtype(), logits.shape());

@@ -10,7 +10,7 @@ use crate::prelude::*;
 
 /// The sum over these axes. A long sum does not drift, and the sum of nothing is 0.
 #[primitive]
-pub fn reduce_sum<T: Scalar>(x: In<T>, y: Out<T>, #[param] axes: Vec<usize>) {
+pub fn reduce_sum<T: Scalar>(x: In<T>, y: Out<T>, #[axis] axes: Vec<usize>) {
     shape!(reduced(&x, &axes));
     lower!(Class::Reduce(Reduction::Sum, axes));
     transpose!(|ct| restore_tangent(ct, &x.shape(), &axes)?);
@@ -29,14 +29,14 @@ pub fn sum(x: Var) -> Var {
 
 /// The sum of `x·x` over these axes.
 #[primitive(residuals = input(0))]
-pub fn reduce_sum_squares(x: Var, #[param] axes: Vec<usize>) -> Var {
+pub fn reduce_sum_squares(x: Var, #[axis] axes: Vec<usize>) -> Var {
     jvp!(|dx| 2 * reduce_sum(dx * x, axes));
     reduce_sum(x * x, axes)
 }
 
 /// The mean over these axes, of real or complex elements. The mean of nothing is NaN.
 #[primitive]
-pub fn mean(x: Var, #[param] axes: Vec<usize>) -> Result<Var> {
+pub fn mean(x: Var, #[axis] axes: Vec<usize>) -> Result<Var> {
     transpose!(|ct| restore_tangent(ct / terms(&x.shape(), &axes)?, &x.shape(), &axes)?);
     ensure!(x.dtype().is_differentiable(), "it is not defined on {}; convert to a float first", x.dtype());
     let n = terms(&x.shape(), &axes)?;
@@ -53,7 +53,7 @@ pub fn mean(x: Var, #[param] axes: Vec<usize>) -> Result<Var> {
 /// The largest element over these axes, or NaN if there is one. Ties split the slope evenly, and
 /// with a NaN every element ties.
 #[primitive(residuals = input(0) | output(0))]
-pub fn reduce_max<T: OrderedScalar>(x: In<T>, y: Out<T>, #[param] axes: Vec<usize>) {
+pub fn reduce_max<T: OrderedScalar>(x: In<T>, y: Out<T>, #[axis] axes: Vec<usize>) {
     shape!(reduced_from_some(&x, &axes));
     lower!(Class::Reduce(Reduction::Max, axes));
     jvp!(|dx| mean_where(!compare(x, restore(output, x, &axes)?, Lt), dx, &axes));
@@ -64,7 +64,7 @@ pub fn reduce_max<T: OrderedScalar>(x: In<T>, y: Out<T>, #[param] axes: Vec<usiz
 /// The smallest element over these axes, or NaN if there is one. Ties split the slope evenly, and
 /// with a NaN every element ties.
 #[primitive(residuals = input(0) | output(0))]
-pub fn reduce_min<T: OrderedScalar>(x: In<T>, y: Out<T>, #[param] axes: Vec<usize>) {
+pub fn reduce_min<T: OrderedScalar>(x: In<T>, y: Out<T>, #[axis] axes: Vec<usize>) {
     shape!(reduced_from_some(&x, &axes));
     lower!(Class::Reduce(Reduction::Min, axes));
     jvp!(|dx| mean_where(!compare(x, restore(output, x, &axes)?, Gt), dx, &axes));
@@ -74,21 +74,21 @@ pub fn reduce_min<T: OrderedScalar>(x: In<T>, y: Out<T>, #[param] axes: Vec<usiz
 
 /// The index of the first largest element along an axis, or of the first NaN, as `i64`.
 #[primitive]
-pub fn argmax(x: Var, #[param] axis: usize) -> Result<Var> {
+pub fn argmax(x: Var, #[axis] axis: usize) -> Result<Var> {
     jvp!(zero);
     first_index(x, reduce_max(x, [axis]), axis)
 }
 
 /// The index of the first smallest element along an axis, or of the first NaN, as `i64`.
 #[primitive]
-pub fn argmin(x: Var, #[param] axis: usize) -> Result<Var> {
+pub fn argmin(x: Var, #[axis] axis: usize) -> Result<Var> {
     jvp!(zero);
     first_index(x, reduce_min(x, [axis]), axis)
 }
 
 /// The running sum along an axis. Single precision is added in double.
 #[primitive]
-pub fn cumsum<T: Scalar>(x: In<T>, y: Out<T>, #[param] axis: usize) {
+pub fn cumsum<T: Scalar>(x: In<T>, y: Out<T>, #[axis] axis: usize) {
     shape!(x.shape().extent(axis).map(|_| x.clone()));
     lower!(Class::PrefixSum(axis));
     transpose!(|ct| reverse(cumsum(reverse(ct, [axis]), axis), [axis]));

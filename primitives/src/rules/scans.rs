@@ -1,6 +1,6 @@
 //! Running products, maxima and sums of exponentials, as parallel prefix scans. Their work is linear in the length.
 
-use super::arithmetic::{nonzero, normal_range};
+use super::arithmetic::{normal_range, or_one};
 use super::normalization::real_only;
 use super::positions::slice_along;
 use super::product::scaled;
@@ -8,7 +8,7 @@ use crate::prelude::*;
 
 /// The running product along an axis. No partial product overflows, and the derivatives are the true ones at zeros.
 #[primitive]
-pub fn cumprod(x: Var, #[param] axis: usize) -> Result<Var> {
+pub fn cumprod(x: Var, #[axis] axis: usize) -> Result<Var> {
     ensure!(x.dtype() != DType::Bool, "it is not defined on bool");
     let products = |x| Ok(prefixes([x], axis, &|[a], [b]| [a * b])?[0]);
     if !x.dtype().is_differentiable() || x.shape().extent(axis)? < 2 {
@@ -23,7 +23,7 @@ pub fn cumprod(x: Var, #[param] axis: usize) -> Result<Var> {
 
 /// The running maximum along an axis, which is NaN from the first NaN on. Ties split the slope evenly.
 #[primitive(residuals = input(0) | output(0))]
-pub fn cummax(x: Var, #[param] axis: usize) -> Result<Var> {
+pub fn cummax(x: Var, #[axis] axis: usize) -> Result<Var> {
     jvp!(|dx| {
         let (stays, is_tied) = (convert(output.eq(previous(output, 0.0, axis)), x.dtype()), !x.lt(output));
         linear_recurrence(stays, select(is_tied, dx, Tangent::ZERO), axis)
@@ -35,21 +35,21 @@ pub fn cummax(x: Var, #[param] axis: usize) -> Result<Var> {
 
 /// The running [`logsumexp()`] along an axis.
 #[primitive(residuals = input(0))]
-pub fn cumlogsumexp(x: Var, #[param] axis: usize) -> Result<Var> {
+pub fn cumlogsumexp(x: Var, #[axis] axis: usize) -> Result<Var> {
     // The weights come from the running maximum, since `x − output` cancels where `x` is large.
     jvp!(|dx| {
         let most = normal_range(x.dtype()).1;
         let peaks = clamp(cummax(stop_gradient(x), axis), -most, most);
         let (decay, weights) = (exp(previous(peaks, -most, axis) - peaks), exp(x - peaks));
         linear_recurrence(decay, strong_mul(weights, dx), axis)
-            / nonzero(linear_recurrence(decay, weights, axis))
+            / or_one(linear_recurrence(decay, weights, axis))
     });
     Ok(prefixes([real_only(x)?], axis, &|[a], [b]| [logaddexp(a, b)])?[0])
 }
 
 /// The `y` with `y[i] = a[i]·y[i − 1] + b[i]` along an axis, from `y[0] = b[0]`. A factor of 0 forgets even an infinity.
 #[primitive(residuals = input(0) | output(0))]
-pub fn linear_recurrence(a: Var, b: Var, #[param] axis: usize) -> Result<Var> {
+pub fn linear_recurrence(a: Var, b: Var, #[axis] axis: usize) -> Result<Var> {
     jvp!(|da, db| linear_recurrence(a, db + da * previous(output, 0.0, axis), axis));
     transpose!(b, |ct| {
         let factors = previous(reverse(conj(a), [axis]), 0.0, axis);

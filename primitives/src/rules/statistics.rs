@@ -1,15 +1,15 @@
 //! Lengths and spreads over some axes, which leave the result.
 
-use super::arithmetic::nonzero;
+use super::arithmetic::or_one;
 use super::reductions::{restore, terms};
 use crate::prelude::*;
 
 /// `√Σ |x|²` over these axes, without overflow or underflow. The slopes where it is 0 are 0.
 #[primitive(residuals = input(0))]
-pub fn norm(x: Var, #[param] axes: Vec<usize>) -> Result<Var> {
+pub fn norm(x: Var, #[axis] axes: Vec<usize>) -> Result<Var> {
     jvp!(|dx| {
         let scaled = x * restore(scale(x, &axes)?, x, &axes)?;
-        let length = nonzero(sqrt(sum_of_squares(scaled, &axes)));
+        let length = or_one(sqrt(sum_of_squares(scaled, &axes)));
         reduce_sum(real(dx * conj(scaled / restore(length, x, &axes)?)), axes)
     });
     let scale = scale(x, &axes)?;
@@ -18,7 +18,7 @@ pub fn norm(x: Var, #[param] axes: Vec<usize>) -> Result<Var> {
 
 /// The root of [`var()`], without overflow or underflow. The slopes where it is 0 are 0.
 #[primitive]
-pub fn std(x: Var, #[param] axes: Vec<usize>, #[param] ddof: usize) -> Result<Var> {
+pub fn std(x: Var, #[axis] axes: Vec<usize>, #[param] ddof: usize) -> Result<Var> {
     let (deviations, divisor) = centred(x, &axes, ddof)?;
     Ok(norm(deviations, axes) / divisor.sqrt())
 }

@@ -7,7 +7,7 @@ use crate::prelude::*;
 
 /// The diagonal of two axes, `axis_a < axis_b`. It stays on `axis_a`, with the smaller of their extents.
 #[primitive]
-pub fn extract_diag<T: AnyScalar>(x: In<T>, y: Out<T>, #[param] axis_a: usize, #[param] axis_b: usize) {
+pub fn extract_diag<T: AnyScalar>(x: In<T>, y: Out<T>, #[axis] axis_a: usize, #[axis] axis_b: usize) {
     shape!({
         let others = x.shape().other_axes(&[axis_b])?;
         ensure!(axis_a < axis_b, "`axis_a` must come before `axis_b`");

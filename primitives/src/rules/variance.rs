@@ -5,7 +5,7 @@ use crate::{Result, primitive};
 
 /// `Σ |x − mean|² / (n − ddof)` over these axes. `ddof` is 0 for a population and 1 for a sample.
 #[primitive]
-pub fn var(x: crate::Var, #[param] axes: Vec<usize>, #[param] ddof: usize) -> Result<crate::Var> {
+pub fn var(x: crate::Var, #[axis] axes: Vec<usize>, #[param] ddof: usize) -> Result<crate::Var> {
     let (deviations, divisor) = centred(x, &axes, ddof)?;
     Ok(sum_of_squares(deviations, &axes) / divisor)
 }

@@ -32,7 +32,7 @@ pub fn reshape<T: AnyScalar>(x: In<T>, y: Out<T>, #[param] shape: Shape) {
 
 /// With a new axis of extent 1 at this position, along which it then broadcasts.
 #[primitive]
-pub fn expand_dims(x: Var, #[param] axis: usize) -> Result<Var> {
+pub fn expand_dims(x: Var, #[axis(new)] axis: usize) -> Result<Var> {
     transpose!(|ct| reshape(ct, x.shape()));
     let mut extents = x.shape().to_vec();
     ensure!(axis <= extents.len(), "a new axis can be at most number {}", extents.len());
@@ -42,7 +42,7 @@ pub fn expand_dims(x: Var, #[param] axis: usize) -> Result<Var> {
 
 /// Reorders the axes: axis `i` of the result is axis `perm[i]` of `x`.
 #[primitive]
-pub fn transpose<T: AnyScalar>(x: In<T>, y: Out<T>, #[param] perm: Vec<usize>) {
+pub fn transpose<T: AnyScalar>(x: In<T>, y: Out<T>, #[axis] perm: Vec<usize>) {
     shape!({
         x.shape().other_axes(per_axis(&x, "perm", &perm)?)?;
         x.with_shape(Shape::from_iter(perm.iter().map(|&axis| x.shape()[axis])))
@@ -126,7 +126,7 @@ pub fn slice<T: AnyScalar>(
 
 /// Reverses the order of the elements along these axes.
 #[primitive]
-pub fn reverse<T: AnyScalar>(x: In<T>, y: Out<T>, #[param] axes: Vec<usize>) {
+pub fn reverse<T: AnyScalar>(x: In<T>, y: Out<T>, #[axis] axes: Vec<usize>) {
     shape!(x.shape().other_axes(&axes).map(|_| x.clone()));
     lower!(Class::View(IndexMap::strided(x.shape().iter().enumerate().map(|(axis, extent)| {
         if axes.contains(&axis) { (extent.saturating_sub(1), -1) } else { (0, 1) }

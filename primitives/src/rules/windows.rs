@@ -12,7 +12,7 @@ use crate::prelude::*;
 pub fn windows<T: AnyScalar>(
     x: In<T>,
     y: Out<T>,
-    #[param] axis: usize,
+    #[axis] axis: usize,
     #[param] size: usize,
     #[param] stride: usize,
     #[param] dilation: usize,

@@ -137,6 +137,7 @@ impl Wild {
             RmsNorm => rms_norm(a, self.size(), self.float()),
             LayerNorm => layer_norm(a, self.size(), self.float()),
             Polygamma => polygamma(a, self.size() as u8),
+            SwapAxes => swap_axes(a, self.size(), self.size()),
             Stack => stack(self.list(2, |this| this.one_of(&[a, a, b])), self.size()),
             Roll => roll(a, self.signed(), self.size()),
             Eye => Var::lift(eye(self.dtype(), self.size())),
@@ -177,7 +178,8 @@ impl Wild {
             4 => bounded_while_loop(self.size(), a, |a| a.sum().lt(0), |a| self.call(kind, [a, b, c])),
             5 => {
                 let axes = self.list(2, |this| Some(this.size()).filter(|_| this.0.random()));
-                vmap((a, b), &axes, |(a, b)| self.call(kind, [a, b, c]))
+                let this = std::cell::RefCell::new(self);
+                vmap((a, b), &axes, |(a, b)| this.borrow_mut().call(kind, [a, b, c]))
             }
             6 => grad(a, |a| self.call(kind, [a, b, c]).sum()),
             _ => self.call(kind, values),

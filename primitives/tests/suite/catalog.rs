@@ -114,6 +114,7 @@ pub fn samples() -> Vec<Sample> {
         reshape: [x [2, 3]] (x, [3, 2]);
         expand_dims: [x [2, 3]] (x, 1);
         transpose: [x [2, 3, 4]] (x, [2, 0, 1]);
+        swap_axes: [x [2, 3, 4]] (x, 0, 2);
         broadcast_in_dim: [x [3, 1, 2]] (x, [2, 2, 4, 3], [3, 1, 0]);
         slice: [x [3, 6]] (x, [1, 0], [3, 5], [1, 2]);
         reverse: [x [2, 3]] (x, [1]);

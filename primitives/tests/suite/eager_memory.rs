@@ -113,8 +113,8 @@ fn the_cache_of_kernels_is_bounded() {
                 |n| assert_eq!(reshape(Eager::from(vector(&[])), [n, 0]).tensor().unwrap().shape()[0], n);
             measure(|| lengths.for_each(each)).bytes_current
         };
-        let (filled, more) = (run(1..2100), run(2100..2600));
-        assert!(more < filled / 50, "{filled} bytes, and then {more}");
+        let (filled, more) = (run(1..6000), run(6000..7500));
+        assert!(filled < 64 << 20 && more < filled / 50, "{filled} bytes, and then {more}");
     });
 }
 

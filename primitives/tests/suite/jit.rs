@@ -88,3 +88,43 @@ fn settings_of_zero_and_minus_zero_are_two_signatures() {
         assert_eq!(found, f64::from(y).atan2(-1.0).into());
     }
 }
+
+#[test]
+fn a_full_cache_misses_in_proportion() -> Result<()> {
+    let misses = |lengths: usize| {
+        let double = jit(|x: Var| x * 2).with_cache_size(40);
+        (0..10 * lengths)
+            .for_each(|call| drop(double.clone().run(Tensor::from(vec![1.0; call % lengths])).unwrap()));
+        double.compilations() - lengths
+    };
+    assert_eq!(misses(40), 0);
+    assert!((1..100).contains(&misses(44)), "{} of 396", misses(44));
+    Ok(())
+}
+
+#[test]
+fn a_cache_counts_the_constants_of_each_trace_but_not_those_of_its_closure() -> Result<()> {
+    let large = || Tensor::from_iter((0..1 << 17).map(f64::from));
+    let (held, lengths) = (large(), || (0..60).map(|call| Tensor::from(vec![0; call % 20])));
+    let sharing = jit(move |at: Var| take(&held, at, 0)).with_cache_bytes(4 << 20);
+    let copying = jit(move |at: Var| take(large(), at, 0)).with_cache_bytes(4 << 20);
+    lengths().try_for_each(|at| sharing.run(&at).and(copying.run(&at)).map(drop))?;
+    assert!(sharing.compilations() <= 22 && copying.compilations() > 40, "{sharing:?} {copying:?}");
+    Ok(())
+}
+
+#[test]
+fn the_tapes_of_a_cache_share_their_working_memory() {
+    crate::support::on_one_thread(|| {
+        let step = jit(|x: Var| x.matmul(x.t()).matmul(x.matmul(x.t())).sum());
+        let run = |rows: usize| {
+            assert_eq!(
+                step.run(Tensor::from(vec![[1.0_f32; 2]; rows])).unwrap(),
+                (4.0 * (rows as f32).powi(3)).into()
+            )
+        };
+        let one = allocation_counter::measure(|| run(256)).bytes_current;
+        let others = allocation_counter::measure(|| (240..256).for_each(run)).bytes_current;
+        assert!(others < 2 * one, "{one} bytes for one, and {others} for sixteen more");
+    });
+}

@@ -372,7 +372,7 @@ fn a_matrix_that_is_not_finite_gives_nan_at_once() -> Result<()> {
 #[test]
 fn the_scale_of_a_matrix_does_not_matter() {
     for (dtype, scale) in
-        [(DType::F64, 1e200), (DType::F64, 1e-200), (DType::C64, 1e200), (DType::C64, 1e-200)]
+        [(DType::F64, 1e200_f64), (DType::F64, 1e-200), (DType::C64, 1e200), (DType::C64, 1e-200)]
     {
         for n in [3, 6, 10] {
             assert_identities(&generic(dtype, [n, n]), |a| {

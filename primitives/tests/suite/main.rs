@@ -1,6 +1,7 @@
 //! Tests through the public API. They are one program, so that they link once.
 
 mod architecture;
+mod axes;
 mod back_ends;
 mod bad_use;
 mod batching;
@@ -9,7 +10,10 @@ mod control_flow;
 mod conventions;
 mod declarations;
 mod eager;
+mod eager_control;
 mod eager_memory;
+mod eager_shapes;
+mod eager_views;
 mod einsum;
 mod error_kinds;
 mod errors;
@@ -25,6 +29,8 @@ mod jit;
 mod jobs;
 mod lane_kernels;
 mod large;
+mod lending;
+mod lengths;
 mod linalg;
 mod long_graphs;
 mod loop_gradients;
@@ -32,6 +38,7 @@ mod memory;
 mod mutation;
 mod nans;
 mod op_reference;
+mod optimisers;
 mod ordering;
 mod prints;
 mod profiles;

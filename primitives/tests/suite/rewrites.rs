@@ -308,3 +308,32 @@ fn the_readers_of_a_large_gather_take_it_in_strips() {
     let failure = |tape: primula::Tape| tape.run(&[&x, &w, &ids.clone().into()]).unwrap_err().to_string();
     assert_eq!(failure(in_strips), failure(whole));
 }
+
+#[test]
+fn a_large_matrix_meets_a_vector_in_bands() -> Result<()> {
+    for (rows, columns) in [(16, 9), (17, 33), (71, 40), (40, 2)] {
+        let types = [Type::f64([rows, columns]), Type::f64([columns]), Type::f64([1, rows])];
+        let inputs = types.each_ref().map(crate::support::wave);
+        let products: [fn([Var; 3]) -> Var; 4] = [
+            |[w, x, _]| w.matmul(x),
+            |[w, _, y]| y.matmul(w).tanh(),
+            |[w, x, _]| x.reverse([0]).matmul(w.t()),
+            |[w, _, y]| w.reverse([0]).t().matmul(y.at(0)),
+        ];
+        for product in products {
+            let graph = trace(types.clone(), product)?;
+            let expected = graph.interpret(&inputs.each_ref())?;
+            for options in crate::support::every_option() {
+                let found = graph.compile_with(&options)?.run(&inputs.each_ref())?;
+                approx::assert_abs_diff_eq!(found[0], expected[0], epsilon = 1e-11);
+            }
+        }
+    }
+    for product in [|w: Var, x: Var| w.matmul(x), |w: Var, x: Var| x.matmul(w)] {
+        let listing = trace([Type::f32([1024, 1024]), Type::f32([1024])], |[w, x]| product(w, x))?
+            .compile()?
+            .to_string();
+        assert_eq!(listing.matches("<- a0").count(), 8, "{listing}");
+    }
+    Ok(())
+}

@@ -377,3 +377,65 @@ fn transforms_and_loops_name_the_leaf_at_fault() {
     fails(|_, bad| scan((), bad, |(), model| ((), model.r#in)).1, "array `in` of `xs` is f64[]");
     fails(|_, bad| vmap(bad, 0, loss), "input `in` is f64[], which has no axis 0");
 }
+
+#[derive(Clone, Debug, PartialEq, Tree)]
+enum Block<T> {
+    Chain(Box<Block<T>>, Box<Block<T>>),
+    Scale(T),
+    Power {
+        gain: T,
+        #[tree(setting)]
+        exponent: i32,
+    },
+    Identity,
+}
+
+#[derive(Clone, Debug, PartialEq, Tree)]
+struct Residual<T, Inner, Label: std::fmt::Display> {
+    gate: T,
+    inner: Inner,
+    #[tree(setting)]
+    label: Label,
+}
+
+impl Block<Var> {
+    fn apply(&self, x: Var) -> Var {
+        match self {
+            Self::Chain(first, second) => second.apply(first.apply(x)),
+            Self::Scale(gain) => gain * x,
+            Self::Power { gain, exponent } => gain * x.powi(*exponent),
+            Self::Identity => x,
+        }
+    }
+}
+
+#[test]
+fn enums_and_generic_layers_are_structures() -> Result<()> {
+    let chain = |scale: f64, gain: f64| {
+        Block::Chain(
+            Block::Scale(Tensor::scalar(scale)).into(),
+            Block::Power { gain: Tensor::scalar(gain), exponent: 2 }.into(),
+        )
+    };
+    let layer = |gate: f64, inner| Residual { gate: Tensor::scalar(gate), inner, label: 'a' };
+    let slopes = jit(|layer: Residual<Var, Block<Var>, char>| {
+        grad(layer, |layer| layer.gate * layer.inner.apply(3.0.into()))
+    });
+    assert_eq!(slopes.run(layer(2.0, chain(1.0, 5.0)))?, layer(45.0, chain(180.0, 18.0)));
+    assert_eq!(slopes.run(layer(2.0, Block::Identity))?, layer(3.0, Block::Identity));
+    assert_eq!(layer(0.0, chain(0.0, 0.0)).leaf_names(), ["gate", "inner.0", "inner.1.gain"]);
+    let (a, b) = (layer(0.0, Block::Identity), layer(0.0, Block::Scale(Tensor::scalar(0.0))));
+    assert_fails(
+        a.zip_leaves(&b, |_, _| ()),
+        &["expected the variant `Identity` of `inner`, but got the variant `Scale` of `inner`"],
+    );
+    Ok(())
+}
+
+#[test]
+fn any_number_of_structures_zip() -> Result<()> {
+    let (a, b, c) = (vec![1.0, 2.0], vec![3.0, 4.0], vec![Type::f32([5]), Type::f32([6])]);
+    assert_eq!(a.zip_leaves((&b, (&c, &a)), |a, (b, (c, d))| a + b * c.shape()[0] as f64 + d)?, [17.0, 28.0]);
+    assert_fails(a.zip_leaves((&b, &vec![1.0]), |_, _| ()), &["structures differ"]);
+    Ok(())
+}

@@ -82,6 +82,14 @@ pub fn run_within(graph: &Graph, inputs: &[&Tensor], tolerance: impl Fn(DType) -
         outputs = tape.run(inputs).unwrap();
         compare_outputs(graph, &tape, &outputs, &expected, &tolerance);
     }
+    for options in [CompileOptions::new(), CompileOptions::new().__miniature()] {
+        // These inputs are shared with nobody, so they lend their memory.
+        let owned = Vec::from_iter(inputs.iter().map(|input| input.convert(input.dtype()).unwrap()));
+        let compiled = compile(inputs, |inputs| graph.call(inputs))
+            .and_then(|compiled| compiled.with_options(&options))
+            .unwrap();
+        compare_outputs(graph, compiled.tape(), &compiled.run(owned).unwrap(), &expected, &tolerance);
+    }
     #[cfg(feature = "xla")]
     if let Some((source, outputs)) = crate::xla::run_if_exported(graph, inputs) {
         compare_outputs(graph, &source, &outputs, &expected, &tolerance);

@@ -28,4 +28,4 @@ mod tests;
 mod threads;
 
 pub use crate::options::{CompileOptions, Usage};
-pub use crate::tape::{Profile, StepProfile, Tape, TapeExt, compile};
+pub use crate::tape::{Profile, StepProfile, Tape, TapeExt, Workspaces, compile};

@@ -1,5 +1,11 @@
 //! Compile options, and the size thresholds at which the compiler changes strategy.
 
+use std::sync::Arc;
+
+use primula_ir::Layout;
+
+use crate::tape::Workspaces;
+
 /// Options for `Graph::compile_with`. The defaults are those of `Graph::compile`.
 #[derive(Clone, Debug, Default)]
 pub struct CompileOptions {
@@ -31,6 +37,8 @@ impl CompileOptions {
                 large: 2,
                 block_bytes: 64,
                 strip_bytes: 16,
+                banded_bytes: 1,
+                lent_bytes: 1,
                 speculated: 0,
                 chunk_work: 64,
                 terms_per_total: 1,
@@ -50,10 +58,14 @@ impl CompileOptions {
 }
 
 /// What the front end knows of how a tape will be used.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 pub struct Usage {
-    /// The tape is one of thousands in a cache, so it must not keep much memory between runs.
-    pub is_frugal: bool,
+    /// The working memory that the tape shares with the others of a cache.
+    pub workspaces: Option<Arc<Workspaces>>,
+    /// Whether a run may own inputs, which then lend their memory to the outputs.
+    pub lends: bool,
+    /// For each of the first inputs, where its elements lie if that is not row-major order. Its least offset must be 0.
+    pub layouts: Vec<Option<Layout>>,
     /// Other code recomputes the tape's values and must get the same bits, so products are not contracted to FMAs.
     pub is_reproducible: bool,
 }
@@ -68,6 +80,10 @@ pub(crate) struct Thresholds {
     pub block_bytes: usize,
     /// The size of a strip of a large product, which its readers take while it is in the cache.
     pub strip_bytes: usize,
+    /// The smallest matrix that meets a vector in bands. Its rows must have a 1,024th of that.
+    pub banded_bytes: usize,
+    /// The smallest input that lends its memory. Pairing it with an output takes about as long as allocating that.
+    pub lent_bytes: usize,
     /// The most work, in additions, at which running both arms of a branch beats branching.
     pub speculated: usize,
     /// The least work, in additions of one element, that is handed to another thread.
@@ -87,6 +103,8 @@ impl Default for Thresholds {
             large: 2048,
             block_bytes: 64 << 10,
             strip_bytes: 512 << 10,
+            banded_bytes: 1 << 20,
+            lent_bytes: 1 << 10,
             speculated: 256,
             chunk_work: 1 << 19,
             terms_per_total: 64,

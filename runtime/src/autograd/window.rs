@@ -8,7 +8,7 @@ use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
 use super::{Executor, Outputs};
-use crate::compile::{Cache, Function, Settings};
+use crate::compile::{Cache, Function, Limits, Settings};
 use crate::graph::{Builder, Graph, marked};
 use crate::prelude::*;
 
@@ -45,7 +45,7 @@ type Key = (Vec<usize>, Vec<WindowArg>, Vec<bool>);
 type Fused = Arc<(Function, Vec<Arc<Function>>)>;
 
 thread_local! {
-    static FUSED: Cache<Key, Fused> = Cache::new(CACHED);
+    static FUSED: Cache<Key, Fused> = Cache::new(Limits::entries(CACHED));
 }
 
 impl<A> Cotangent<A> {
@@ -146,7 +146,7 @@ impl<'a, E: Executor> Window<'a, E> {
         let key = (addresses, args.clone(), is_wanted.clone());
         let fuse = || {
             let graph = compose(&functions, &args, &is_wanted);
-            Ok(Arc::new((Function::new(graph, None, Settings::frugal()), functions)))
+            Ok(Arc::new((Function::new(graph, None, Settings::eager()), functions)))
         };
         let fused = FUSED.with(|cache| cache.get_or_make(key, fuse))?;
         let mut cells = cells.into_iter().flatten();

@@ -5,7 +5,6 @@ use std::marker::PhantomData;
 use std::panic::Location;
 use std::sync::Arc;
 
-use itertools::izip;
 use primula_cpu::{CompileOptions, Profile, Tape};
 
 use crate::compile::Function;
@@ -13,7 +12,7 @@ use crate::declare::OpSet;
 use crate::graph::Graph;
 use crate::prelude::*;
 use crate::trace::structure::{Outline, Structure, refilled};
-use crate::trace::{Tree, Var, Vars, trace_for};
+use crate::trace::{Tree, Var, trace_for};
 
 /// A [`Type`], or a [`Tensor`] that stands for its type.
 pub trait Typed: HasType {}
@@ -35,34 +34,6 @@ impl HasType for Tensor {
     fn type_of(&self) -> Type {
         self.ty()
     }
-}
-
-/// Any owned [`Structure`] of tensors, with the bounds that code needs to be generic over a model.
-///
-/// ```
-/// # use primula::prelude::*;
-/// fn descend<P: Parameters>(start: P, loss: impl FnOnce(P::Traced) -> Var) -> Result<P> {
-///     let step = compile(&start, |p| p.zip_leaves(&grad(&p, loss), |x, slope| x - 0.25 * slope))?;
-///     (0..2).try_fold(start, |p, _| step.run(&p))
-/// }
-///
-/// let end = descend((Tensor::scalar(4.0), Tensor::scalar(1.0)), |(x, y)| x * x + y)?;
-/// assert_eq!(end, (1.0.into(), 0.5.into()));
-/// # Ok::<(), primula::Error>(())
-/// ```
-pub trait Parameters:
-    Clone + Structure<Tensor, With<Tensor> = Self> + Structure<Tensor, With<Var> = <Self as Parameters>::Traced>
-{
-    /// The same structure inside a trace.
-    type Traced: Vars + Structure<Var, With<Tensor> = Self>;
-}
-
-impl<P, T> Parameters for P
-where
-    P: Clone + Structure<Tensor, With<Tensor> = P> + Structure<Tensor, With<Var> = T>,
-    T: Vars + Structure<Var, With<Tensor> = P>,
-{
-    type Traced = T;
 }
 
 /// A function from one [`Structure`] of tensors to another, for inputs of fixed types. It comes from `compile`.
@@ -92,7 +63,7 @@ pub fn compile<S: OpSet, L: Typed, I: Structure<L>, O: Tree<Vars: Structure<Var,
 }
 
 fn compiled(graph: Graph, options: &CompileOptions) -> Result<Arc<Function>> {
-    let function = Function::of_user(graph, options);
+    let function = Function::of_user(graph, options, &Arc::default());
     function.standalone_tape()?;
     Ok(function)
 }
@@ -126,18 +97,22 @@ pub(crate) fn blank<L, T: Structure<L>>(structure: &T) -> T::With<Tensor> {
 impl<I: Structure<Tensor>, O: Structure<Tensor, With<Tensor> = O>> Compiled<I, O> {
     /// Computes the outputs. Any part of the inputs may be a reference. If a leaf's type differs from the compiled
     /// type, the error names that leaf.
+    ///
+    /// A tensor that is passed by value and has no clone lends its memory to an output of its size, so state is updated in place. A
+    /// call that fails has still consumed it. No other tensor is ever written to.
     pub fn run(&self, inputs: impl Structure<Tensor, With<Tensor> = I>) -> Result<O> {
         self.outline.check(&inputs)?;
-        let tensors = inputs.leaves();
-        let results = self.tape().run(&Vec::from_iter(&tensors)).or_else(|error| {
-            for (name, ty, tensor) in izip!(self.input_names(), self.graph().input_types(), &tensors) {
+        let (tensors, graph) = (inputs.leaves(), self.graph());
+        drop(inputs);
+        for (tensor, input) in tensors.iter().zip(graph.inputs()) {
+            let ty = graph.nodes.ty(input);
+            if !tensor.has_type(ty) {
+                let name = self.input_names().swap_remove(input.index());
                 let name = if name.is_empty() { "the input".into() } else { format!("the input `{name}`") };
-                let found = tensor.ty();
-                ensure!(tensor.has_type(&ty), "{name} was compiled for {ty}, but the tensor is {found}");
+                bail!("{name} was compiled for {ty}, but the tensor is {}", tensor.ty());
             }
-            Err(error)
-        });
-        Ok(refilled(&self.outputs, results?))
+        }
+        Ok(refilled(&self.outputs, self.function.run(tensors)?))
     }
 
     /// Runs the function for about a fifth of a second, and times each step of its tape.

@@ -1,7 +1,7 @@
 //! Branches, loops and checkpoints.
 
 use super::carry::{conformed, record_loop};
-use super::{Closure, attempt, failed_like, inline, record, types};
+use super::{Closure, Value, attempt, failed_like, inline, record, types};
 use crate::graph::{Control, Feed, Graph, Region, Values, Wire};
 use crate::prelude::*;
 use crate::trace::structure::{Outline, label, refilled};
@@ -13,7 +13,7 @@ const DEEPEST: usize = 48;
 /// Runs one of two closures, chosen by a `bool[]` that is known only at run time.
 ///
 /// Both must give the same types. The branch that is not taken does not run, and cannot put a NaN in a gradient. Under
-/// `vmap` with a batched predicate, that holds for each example.
+/// `vmap` with a batched predicate, that holds for each example. With an eager predicate, it is Rust's own `if`.
 ///
 /// ```
 /// # use primula::prelude::*;
@@ -23,12 +23,20 @@ const DEEPEST: usize = 48;
 /// ```
 #[must_use]
 #[track_caller]
-pub fn cond<T: Tree, F: Tree<Vars = T::Vars>>(
-    predicate: impl Tree<Vars = Var>,
+pub fn cond<V: Value, T: Tree<V>, F: Tree<V, Vars = T::Vars>>(
+    predicate: impl Tree<V, Vars = V>,
     if_true: impl FnOnce() -> T,
     if_false: impl FnOnce() -> F,
 ) -> T::Vars {
-    let predicate = predicate.into_vars();
+    V::__cond(predicate.into_vars(), || if_true().__try_into_vars(), || if_false().__try_into_vars())
+}
+
+#[track_caller]
+pub(super) fn traced_cond<O: Vars>(
+    predicate: Var,
+    if_true: impl FnOnce() -> Result<O>,
+    if_false: impl FnOnce() -> Result<O>,
+) -> O {
     attempt("cond", tree::failed, || {
         let predicate = checked("the predicate", predicate)?;
         let branches = [record(&(), Vec::new(), |()| if_true())?, record(&(), Vec::new(), |()| if_false())?];
@@ -75,6 +83,8 @@ fn unify_branches<O: Vars>([first, second]: &[Closure<O>; 2]) -> Result<(O, Vec<
 /// other results. For a loop with no data, pass `0..n`. The body is traced and compiled once, however long the
 /// loop is; a literal in `init` may have it traced again, to find its type.
 ///
+/// If every leaf of `init` and `xs` is eager, `step` runs at once for each slice.
+///
 /// ```
 /// # use primula::prelude::*;
 /// let running = compile(Type::i32([3]), |xs| scan(1, xs, |product, x| (product * x, product)))?;
@@ -83,24 +93,32 @@ fn unify_branches<O: Vars>([first, second]: &[Closure<O>; 2]) -> Result<(O, Vec<
 /// ```
 #[must_use]
 #[track_caller]
-pub fn scan<C: Tree, X: Tree, Y: Vars, R: Tree<Vars = (C::Vars, Y)>>(
+pub fn scan<V: Value, C: Tree<V>, X: Tree<V>, Y: Vars<V>, R: Tree<V, Vars = (C::Vars, Y)>>(
     init: C,
     xs: X,
     mut step: impl FnMut(C::Vars, X::Vars) -> R,
 ) -> (C::Vars, Y) {
-    let (init, xs) = (init.into_vars(), xs.into_vars());
-    let failed = || (failed_like(&init), tree::failed());
+    V::__scan(init.into_vars(), xs.into_vars(), |carry, x| step(carry, x).__try_into_vars())
+}
+
+#[track_caller]
+pub(super) fn traced_scan<C: Vars, X: Vars, Y: Vars>(
+    init: &C,
+    xs: &X,
+    mut step: impl FnMut(C, X) -> Result<(C, Y)>,
+) -> (C, Y) {
+    let failed = || (failed_like(init), tree::failed());
     attempt("scan", failed, || {
-        let sliced = tree::values(&xs)?;
-        let length = common_length(&xs, &types(&sliced))?;
+        let sliced = tree::values(xs)?;
+        let length = common_length(xs, &types(&sliced))?;
         let slices = Vec::from_iter(types(&sliced).iter().map(Type::unstacked));
-        let (start, body) = record_loop(&init, &xs, &slices, |carry, x| step(carry, x).into_vars())?;
+        let (start, body) = record_loop(init, xs, &slices, |carry, x| step(carry, x).into_vars())?;
         let wires = sliced.into_iter().map(|x| (x, Feed::Sliced));
         run_loop(Control::scan(length), wires, &start, body)
     })
 }
 
-fn common_length(xs: &impl Vars, types: &[Type]) -> Result<usize> {
+pub(crate) fn common_length<V>(xs: &impl Vars<V>, types: &[Type]) -> Result<usize> {
     let mut lengths = types.iter().enumerate().map(|(position, ty)| match ty.shape().first() {
         Some(&length) => Ok((position, length)),
         None => bail!("array {} of `xs` is {ty}, which has no axis to scan", label(xs, position)),
@@ -206,9 +224,12 @@ pub fn checkpoint<O: Tree>(body: impl FnOnce() -> O) -> O::Vars {
 
 fn checked(noun: &str, predicate: Var) -> Result<ValueId> {
     let value = predicate.value()?;
-    let ty = type_of(value);
-    ensure!(ty == Type::bool([]), "{noun} must be bool[], not {ty}; `select` chooses element by element");
-    Ok(value)
+    check_is_predicate(noun, &type_of(value)).map(|()| value)
+}
+
+pub(crate) fn check_is_predicate(noun: &str, ty: &Type) -> Result<()> {
+    ensure!(*ty == Type::bool([]), "{noun} must be bool[], not {ty}; `select` chooses element by element");
+    Ok(())
 }
 
 fn run_loop<C: Vars, Y: Vars>(

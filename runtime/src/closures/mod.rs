@@ -18,13 +18,15 @@ mod value;
 
 use std::panic::Location;
 
-pub use self::compiled::{Compiled, Parameters, Typed, compile};
+pub use self::compiled::{Compiled, Typed, compile};
 #[cfg(feature = "xla")]
 pub(crate) use self::compiled::{HasType, trace_structure};
 pub use self::control::{bounded_while_loop, checkpoint, cond, scan, while_loop};
+pub(crate) use self::control::{check_is_predicate, common_length};
 pub use self::jit_cache::{Jit, jit};
 pub use self::packed::{Packer, TracedLeaf, TreeOperand};
 pub use self::traced_fn::TracedFn;
+pub(crate) use self::transforms::batch_size;
 pub use self::transforms::{BatchAxes, hessian, jacfwd, jacrev, vmap};
 pub(crate) use self::value::{Callable, Engine, ValueOperators, folds};
 pub use self::value::{Value, grad, jvp, value_and_grad, value_and_grad_with_aux, vjp};

@@ -36,6 +36,30 @@ impl Engine for Var {
         })
     }
 
+    fn __known(&self) -> Option<Result<Tensor>> {
+        None
+    }
+
+    fn __cond<O: Vars>(
+        predicate: Self,
+        if_true: impl FnOnce() -> Result<O>,
+        if_false: impl FnOnce() -> Result<O>,
+    ) -> O {
+        super::control::traced_cond(predicate, if_true, if_false)
+    }
+
+    fn __scan<C: Vars, X: Vars, Y: Vars>(init: C, xs: X, step: impl FnMut(C, X) -> Result<(C, Y)>) -> (C, Y) {
+        super::control::traced_scan(&init, &xs, step)
+    }
+
+    fn __vmap<X: Vars, O: Vars>(
+        inputs: X,
+        axes: &[Option<usize>],
+        f: impl FnOnce(X) -> Result<O> + Clone,
+    ) -> O {
+        super::transforms::traced_vmap(&inputs, axes, f)
+    }
+
     fn jvp<X: Vars, O: Vars>(x: X, tangent: X, f: impl FnOnce(X) -> Result<O>) -> (O, O) {
         defer(tree::failed, || {
             let ClosureAt { graph, inputs, wrt, outputs } = record_at("jvp", &x, f)?;

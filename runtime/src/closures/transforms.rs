@@ -1,6 +1,6 @@
 //! Jacobians and batching of a closure, inside a trace.
 
-use super::{Closure, ClosureAt, defer, inline, record, record_at, types};
+use super::{Closure, ClosureAt, Value, defer, inline, record, record_at, types};
 use crate::graph::Graph;
 use crate::prelude::*;
 use crate::trace::structure::{Structure, label};
@@ -76,6 +76,8 @@ lists! {
 /// `axes` says which axis of each leaf of `inputs` runs over the examples. All the examples share the outer values that
 /// the closure uses.
 ///
+/// With eager inputs, a clone of the closure runs for each example in turn.
+///
 /// ```
 /// # use primula::prelude::*;
 /// let columns = Tensor::from([[1, 2], [3, 4]]);
@@ -85,14 +87,27 @@ lists! {
 /// ```
 #[must_use]
 #[track_caller]
-pub fn vmap<X: Tree, O: Tree>(inputs: X, axes: impl BatchAxes, f: impl FnOnce(X::Vars) -> O) -> O::Vars {
-    let like = inputs.into_vars();
-    let axes = &axes.for_leaves(like.leaves().len());
+pub fn vmap<V: Value, X: Tree<V>, O: Tree<V>>(
+    inputs: X,
+    axes: impl BatchAxes,
+    f: impl FnOnce(X::Vars) -> O + Clone,
+) -> O::Vars {
+    let inputs = inputs.into_vars();
+    let axes = axes.for_leaves(inputs.leaves().len());
+    V::__vmap(inputs, &axes, |example| f(example).__try_into_vars())
+}
+
+#[track_caller]
+pub(super) fn traced_vmap<X: Vars, O: Vars>(
+    like: &X,
+    axes: &[Option<usize>],
+    f: impl FnOnce(X) -> Result<O>,
+) -> O {
     defer(tree::failed, || {
-        let (size, values) = batch_first(&like, axes).map_err(|error| error.within("vmap"))?;
+        let (size, values) = batch_first(like, axes).map_err(|error| error.within("vmap"))?;
         let example = |(ty, axis): (Type, &Option<_>)| if axis.is_some() { ty.unstacked() } else { ty };
         let examples = types(&values).into_iter().zip(axes).map(example);
-        let Closure { graph, captured, outputs } = record(&like, examples.collect(), f)?;
+        let Closure { graph, captured, outputs } = record(like, examples.collect(), f)?;
         let axes =
             Vec::from_iter(axes.iter().map(|axis| axis.and(Some(0))).chain(captured.iter().map(|_| None)));
         Ok(tree::refilled(&outputs, &mut inline(&graph.vmap(size, &axes)?, &[&values, &captured])))
@@ -101,11 +116,21 @@ pub fn vmap<X: Tree, O: Tree>(inputs: X, axes: impl BatchAxes, f: impl FnOnce(X:
 
 /// The batch size, and the leaves with their batch axes moved first.
 fn batch_first(inputs: &impl Vars, axes: &[Option<usize>]) -> Result<(usize, Vec<ValueId>)> {
-    let mut values = tree::values(inputs)?;
+    let values = tree::values(inputs)?;
+    let size = batch_size(inputs, &types(&values), axes)?;
+    let moved = values
+        .into_iter()
+        .zip(axes)
+        .map(|(value, axis)| axis.map_or(Ok(value), |axis| move_axis(value, axis, 0)));
+    Ok((size, moved.collect::<Result<_>>()?))
+}
+
+/// The number of examples, on which the leaves of these types must agree.
+pub(crate) fn batch_size<V>(inputs: &impl Vars<V>, types: &[Type], axes: &[Option<usize>]) -> Result<usize> {
     let given = axes.len();
-    ensure!(given == values.len(), "`axes` has length {given}, for {}", count(values.len(), "input"));
+    ensure!(given == types.len(), "`axes` has length {given}, for {}", count(types.len(), "input"));
     let mut first = None;
-    for (position, ((ty, value), axis)) in types(&values).into_iter().zip(&mut values).zip(axes).enumerate() {
+    for (position, (ty, axis)) in types.iter().zip(axes).enumerate() {
         let Some(axis) = *axis else { continue };
         let which = label(inputs, position);
         ensure!(axis < ty.rank(), "input {which} is {ty}, which has no axis {axis}");
@@ -116,8 +141,7 @@ fn batch_first(inputs: &impl Vars, axes: &[Option<usize>]) -> Result<(usize, Vec
             label(inputs, other),
             ty.shape()[axis]
         );
-        *value = move_axis(*value, axis, 0)?;
     }
     let Some((_, size)) = first else { bail!("no input is mapped, so the batch size is unknown") };
-    Ok((size, values))
+    Ok(size)
 }

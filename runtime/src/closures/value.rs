@@ -12,7 +12,7 @@ use crate::graph::Graph;
 use crate::lane::{Assignments, Bitwise, Implies, Operators};
 use crate::prelude::*;
 use crate::trace::structure::Structure;
-use crate::trace::{Constant, Fixed, Join, Leaf, Mode, Operand, Tree, Vars};
+use crate::trace::{Constant, Fixed, Join, Leaf, Mode, Operand, Shaped, Tree, Vars};
 
 /// The operators whose right operand is a `V`, a borrowed one, or a constant, and which give a `V`.
 pub trait ValueOperators<V>:
@@ -31,6 +31,7 @@ pub trait ValueOperators<V>:
     + Bitwise<V, V>
     + for<'a> Bitwise<&'a V, V>
     + Bitwise<i32, V>
+    + Bitwise<Constant, V>
 {
 }
 
@@ -52,6 +53,7 @@ pub trait Value:
     + fmt::Debug
     + 'static
     + Operand<Mode = Self, Linearity = Fixed>
+    + Shaped
     + Mode
     + Vars<Self>
     + Leaf
@@ -116,11 +118,39 @@ impl Callable<'_> {
     }
 }
 
-/// How a kind of value calls a graph, and differentiates a closure.
+/// How a kind of value calls a graph, and runs or differentiates a closure.
 pub trait Engine: Leaf {
     #[doc(hidden)]
     #[track_caller]
     fn call(inputs: &[Self], callee: Callable<'_>) -> Vec<Self>;
+
+    /// The elements, unless they are known only at run time.
+    #[doc(hidden)]
+    fn __known(&self) -> Option<Result<Tensor>>;
+
+    #[doc(hidden)]
+    #[track_caller]
+    fn __cond<O: Vars<Self>>(
+        predicate: Self,
+        if_true: impl FnOnce() -> Result<O>,
+        if_false: impl FnOnce() -> Result<O>,
+    ) -> O;
+
+    #[doc(hidden)]
+    #[track_caller]
+    fn __scan<C: Vars<Self>, X: Vars<Self>, Y: Vars<Self>>(
+        init: C,
+        xs: X,
+        step: impl FnMut(C, X) -> Result<(C, Y)>,
+    ) -> (C, Y);
+
+    #[doc(hidden)]
+    #[track_caller]
+    fn __vmap<X: Vars<Self>, O: Vars<Self>>(
+        inputs: X,
+        axes: &[Option<usize>],
+        f: impl FnOnce(X) -> Result<O> + Clone,
+    ) -> O;
 
     #[doc(hidden)]
     #[track_caller]

@@ -1,14 +1,17 @@
 //! A callable graph, whose tapes and derivatives are each built on first use.
 
 use std::borrow::Cow;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, LazyLock};
 
-use primula_cpu::{CompileOptions, Tape, Usage};
-use primula_ir::Class;
+use primula_cpu::{CompileOptions, Tape, TapeExt, Usage, Workspaces};
+use primula_ir::{Class, Layout};
 
-use super::cache::Cache;
+use super::cache::{Cache, Limits};
 use super::once::Once;
-use super::signatures;
+use super::padded::Padded;
+use super::{flatten, signatures};
+use crate::debug::finds_nans;
 use crate::declare::{Form, Op, Operator, Roles, Rule};
 use crate::graph::{Body, Graph, marked};
 use crate::prelude::*;
@@ -23,19 +26,29 @@ const VARIANTS: usize = 8;
 /// From this many elements on, the memory traffic that fusion saves soon repays the compile time.
 const LARGE: usize = 1 << 16;
 
+/// After this many runs on a padded tape, the copies have taken about as long as compiling does.
+const PADDED_RUNS: usize = 16;
+
+/// The most working memory that eager ops keep, for each one that runs at a time.
+const EAGER_WORKSPACE: usize = 8 << 20;
+
 /// How a function and its derivatives are compiled.
 #[derive(Clone, Default)]
 pub(crate) struct Settings {
     pub compile: CompileOptions,
+    /// Whether the function is a step of eager code, and so may be fused with its neighbours.
+    pub is_eager: bool,
     /// As in [`Usage`].
-    pub is_frugal: bool,
+    pub workspaces: Option<Arc<Workspaces>>,
     /// The op that the function is or differentiates, if it is one op.
     pub name: Option<&'static str>,
 }
 
 impl Settings {
-    pub fn frugal() -> Self {
-        Self { is_frugal: true, ..Self::default() }
+    pub fn eager() -> Self {
+        static WORKSPACES: LazyLock<Arc<Workspaces>> =
+            LazyLock::new(|| Arc::new(Workspaces::up_to(EAGER_WORKSPACE)));
+        Self { is_eager: true, workspaces: Some(WORKSPACES.clone()), ..Self::default() }
     }
 }
 
@@ -46,6 +59,11 @@ pub struct Function {
     pub(crate) options: Settings,
     tape: Once<Result<Tape>>,
     standalone_tape: Once<Result<Tape>>,
+    padded: Once<Option<Padded>>,
+    /// How many more runs may be padded.
+    padded_runs: AtomicUsize,
+    /// The tapes that read some operands through views.
+    strided_tapes: Cache<Vec<Option<Layout>>, Tape>,
     jvps: Cache<Flags, Arc<Forward>>,
     /// Indexed by the bitmask of active inputs, if there are few inputs. This is faster than `reverses`.
     few_reverses: [Once<Arc<Reverse>>; VARIANTS],
@@ -88,31 +106,82 @@ pub(crate) struct Reverse {
 
 impl Function {
     pub(crate) fn new(graph: Graph, op: Option<Op>, options: Settings) -> Self {
-        let (tape, standalone_tape, few_reverses) = Default::default();
-        let (jvps, reverses) = (Cache::new(VARIANTS), Cache::new(VARIANTS));
+        let (tape, standalone_tape, padded, few_reverses) = Default::default();
+        let (jvps, reverses) = (Cache::new(Limits::entries(VARIANTS)), Cache::new(Limits::entries(VARIANTS)));
         let is_large = |value| graph.nodes.ty(value).size() >= LARGE;
         let is_large = graph.inputs().chain(graph.outputs.iter().copied()).any(is_large);
-        let is_worth_fusing = options.is_frugal && is_large && !graph.may_fail() && is_cheap(&graph);
-        Self { graph, op, options, tape, standalone_tape, jvps, few_reverses, reverses, is_worth_fusing }
+        let is_worth_fusing = options.is_eager && is_large && !graph.may_fail() && is_cheap(&graph);
+        Self {
+            graph,
+            op,
+            padded,
+            padded_runs: AtomicUsize::new(if options.is_eager { PADDED_RUNS } else { 0 }),
+            options,
+            tape,
+            standalone_tape,
+            strided_tapes: Cache::new(Limits::entries(VARIANTS)),
+            jvps,
+            few_reverses,
+            reverses,
+            is_worth_fusing,
+        }
     }
 
     /// The function behind `compile` or `jit`.
-    pub(crate) fn of_user(graph: Graph, options: &CompileOptions) -> Arc<Self> {
-        Arc::new(Self::new(graph, None, Settings { compile: options.clone(), ..Settings::default() }))
+    pub(crate) fn of_user(graph: Graph, options: &CompileOptions, workspaces: &Arc<Workspaces>) -> Arc<Self> {
+        Arc::new(Self::new(
+            graph,
+            None,
+            Settings {
+                compile: options.clone(),
+                workspaces: Some(workspaces.clone()),
+                ..Settings::default()
+            },
+        ))
     }
 
     /// The tape for a run that no backward pass follows, which is free to fuse multiply-adds.
     pub(crate) fn standalone_tape(&self) -> Result<&Tape> {
-        let tape = self.standalone_tape.get_or_init(|| self.graph.compile_with(&self.options.compile));
+        let usage = || Usage { workspaces: self.options.workspaces.clone(), lends: true, ..Usage::default() };
+        let tape =
+            self.standalone_tape.get_or_init(|| self.graph.compile_checked(&self.options.compile, usage()));
         tape.as_ref().map_err(Clone::clone)
+    }
+
+    /// Runs that tape. An input that nothing shares may become an output, unless `find_nans` may need it afterwards.
+    pub(crate) fn run(&self, inputs: Vec<Tensor>) -> Result<Vec<Tensor>> {
+        let tape = self.standalone_tape()?;
+        if finds_nans() { tape.run(&Vec::from_iter(&inputs)) } else { tape.run_owned(inputs) }
     }
 
     #[inline]
     pub(crate) fn tape(&self) -> Result<&Tape> {
+        self.tape.get_or_init(|| self.compile(Vec::new())).as_ref().map_err(Clone::clone)
+    }
+
+    /// Like [`tape`](Self::tape), for inputs with these layouts.
+    pub(crate) fn strided_tape(&self, layouts: Vec<Option<Layout>>) -> Result<Tape> {
+        self.strided_tapes.get_or_make(layouts.clone(), || self.compile(layouts))
+    }
+
+    /// A tape of another shape for this run, unless the function has run often enough to repay its own.
+    #[inline]
+    pub(crate) fn padded(&self) -> Option<&Padded> {
+        self.padded_runs.try_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(1)).ok()?;
+        let compile =
+            |module: &_| primula_cpu::compile(module, &self.options.compile, &self.usage(Vec::new()));
+        self.padded.get_or_init(|| Padded::new(&flatten(&self.graph).ok()?, compile)).as_ref()
+    }
+
+    fn compile(&self, layouts: Vec<Option<Layout>>) -> Result<Tape> {
+        self.graph.compile_for(&self.options.compile, self.usage(layouts))
+    }
+
+    /// Counts a compilation for eager calls, and says how its tape is used.
+    fn usage(&self, layouts: Vec<Option<Layout>>) -> Usage {
+        signatures::count_compilation();
         // A backward pass recomputes the values that the call did not save, and must get the same bits.
-        let usage = Usage { is_frugal: self.options.is_frugal, is_reproducible: true };
-        let tape = self.tape.get_or_init(|| self.graph.compile_for(&self.options.compile, usage));
-        tape.as_ref().map_err(Clone::clone)
+        Usage { workspaces: self.options.workspaces.clone(), layouts, is_reproducible: true, lends: false }
     }
 
     pub(crate) fn jvp(&self, is_active: Flags) -> Result<Arc<Forward>> {
@@ -180,7 +249,7 @@ impl Reverse {
             stages,
             options: options.clone(),
             whole: Once::default(),
-            partial: Cache::new(VARIANTS),
+            partial: Cache::new(Limits::entries(VARIANTS)),
             sums: marked(graph.input_types(), is_active).map(|ty| (ty, Once::default())).collect(),
             roles: graph.roles,
         }

@@ -1,18 +1,23 @@
 //! Compiles a graph for each back end. [`flatten`](mod@flatten) lowers a `Graph` to the `Module` that they all take.
 //! For eager calls and `jit`, a [`function`] holds a graph with its lazily compiled tapes and derivatives, which it
-//! stores in a [`once`] cell or a [`cache`]. [`signatures`] finds the function for a call.
+//! stores in a [`once`] cell or a [`cache`]. [`size`] estimates its bytes for that. [`signatures`] finds the function for a call,
+//! whose first runs may be [`padded`].
 
 mod cache;
 mod flatten;
 mod function;
 mod once;
+mod padded;
 pub(crate) mod signatures;
+mod size;
+
+use std::sync::Arc;
 
 use primula_cpu::{CompileOptions, Tape, TapeExt, Usage};
 use primula_emit::{Interface, Source, StableHlo, WgslForm, to_rust, to_stablehlo, to_wgsl};
 use primula_ir::Module;
 
-pub(crate) use self::cache::Cache;
+pub(crate) use self::cache::{Cache, Limits};
 pub use self::flatten::flatten;
 pub(crate) use self::flatten::flatten_for_export;
 pub(crate) use self::function::{Flags, Function, Reverse, Settings};
@@ -33,15 +38,20 @@ impl Graph {
 
     /// [`compile`](Self::compile) with other options than the default.
     pub fn compile_with(&self, options: &CompileOptions) -> Result<Tape> {
-        let (mut tape, graph) = (self.compile_for(options, Usage::default())?, self.clone());
-        tape.set_check(Box::new(move |inputs, outputs| check_results(&graph, inputs, outputs)));
+        self.compile_checked(options, Usage::default())
+    }
+
+    /// A tape that users run themselves, whose results `find_nans` sees.
+    pub(crate) fn compile_checked(&self, options: &CompileOptions, usage: Usage) -> Result<Tape> {
+        let (mut tape, graph) = (self.compile_for(options, usage)?, self.clone());
+        tape.set_check(Arc::new(move |inputs, outputs| check_results(&graph, inputs, outputs)));
         Ok(tape)
     }
 
     pub(crate) fn compile_for(&self, options: &CompileOptions, usage: Usage) -> Result<Tape> {
         // The two runs of a value are different graphs, which would otherwise fuse different multiply-adds.
         let usage = Usage { is_reproducible: usage.is_reproducible || self.recomputes(), ..usage };
-        let tape = flatten(self).and_then(|module| primula_cpu::compile(&module, options, usage));
+        let tape = flatten(self).and_then(|module| primula_cpu::compile(&module, options, &usage));
         tape.map_err(|error| error.within("compile"))
     }
 
@@ -116,7 +126,9 @@ impl Graph {
     /// # Ok::<(), primula::Error>(())
     /// ```
     pub fn to_stablehlo(&self, interface: impl Into<Interface>) -> Result<Source> {
-        Ok(self.export("to_stablehlo", &interface.into())?.source)
+        let module = self.export("to_stablehlo", &interface.into())?;
+        module.check_names().map_err(|error| error.within("to_stablehlo"))?;
+        Ok(module.source)
     }
 
     pub(crate) fn export(&self, context: &str, interface: &Interface) -> Result<StableHlo> {

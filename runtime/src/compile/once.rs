@@ -30,6 +30,11 @@ impl<T> Once<T> {
         self.value.get().unwrap_or_else(|| self.init(make))
     }
 
+    /// The value, which must have been initialized.
+    pub fn get(&self) -> &T {
+        self.value.get().expect("it has been initialized")
+    }
+
     #[cold]
     fn init(&self, make: impl FnOnce() -> T) -> &T {
         let own = thread::current().id();

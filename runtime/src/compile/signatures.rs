@@ -1,22 +1,21 @@
 //! Finds the [`Function`] for a call of an op or a graph. The caches are thread-local, so threads never contend.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use lru::LruCache;
 use rustc_hash::FxBuildHasher;
 
-use super::cache::{Cache, bounded};
+use super::cache::{Cache, Entries, Limits};
 use super::{Function, Settings};
 use crate::declare::{Given, Op, Operator, Roles, Signature};
 use crate::graph::Graph;
 use crate::prelude::*;
 use crate::trace::{Arg, Target, Var, apply, build, declare};
 
-const OPS: usize = 2048;
-const GRAPHS: usize = 32;
+const OPS: Limits = Limits::bytes(64 << 20);
+const GRAPHS: Limits = Limits { entries: 32, bytes: 64 << 20 };
 
 /// An operand's part of a cache key. A literal's value is left out, so that a new value does not recompile the op.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -39,9 +38,19 @@ pub(crate) struct OpInstance {
 
 thread_local! {
     /// Keyed by the hash of the roles, the target and the operands.
-    static INSTANCES: RefCell<LruCache<u64, Rc<OpInstance>, FxBuildHasher>> = RefCell::new(bounded(OPS));
+    static INSTANCES: RefCell<Entries<u64, Rc<OpInstance>>> = RefCell::new(Entries::new(OPS));
     /// Keyed by the addresses of the graph's nodes and outputs. The function holds both, so they cannot be reused.
     static FUNCTIONS: Cache<(usize, usize), Arc<Function>> = Cache::new(GRAPHS);
+    static COMPILATIONS: Cell<usize> = const { Cell::new(0) };
+}
+
+pub(super) fn count_compilation() {
+    COMPILATIONS.set(COMPILATIONS.get() + 1);
+}
+
+/// How many tapes this thread has compiled for eager calls.
+pub(crate) fn compilations() -> usize {
+    COMPILATIONS.get()
 }
 
 impl<T> OperandKey<T> {
@@ -74,7 +83,8 @@ pub(crate) fn op<'a>(
         return Ok(found);
     }
     let made = Rc::new(instantiate(roles, target, &Vec::from_iter(operands))?);
-    let _evicted = INSTANCES.with_borrow_mut(|cache| cache.push(state.finish(), made.clone()));
+    let bytes = made.function.graph.cached_bytes(&mut |_| true);
+    let _evicted = INSTANCES.with_borrow_mut(|cache| cache.insert(state.finish(), made.clone(), bytes));
     Ok(made)
 }
 
@@ -86,8 +96,14 @@ pub(crate) fn sum(roles: &'static Roles, ty: &Type) -> Result<Arc<Function>> {
 
 pub(crate) fn graph(graph: &Graph) -> Result<Arc<Function>> {
     let key = (Arc::as_ptr(&graph.nodes).addr(), Arc::as_ptr(&graph.outputs).addr());
-    let make = || Ok(Arc::new(Function::new(graph.clone(), None, Settings::default())));
-    FUNCTIONS.with(|cache| cache.get_or_make(key, make))
+    // The caller's own graph holds the constants too.
+    let make = || {
+        Ok((
+            Arc::new(Function::new(graph.clone(), None, Settings::default())),
+            graph.cached_bytes(&mut |_| false),
+        ))
+    };
+    FUNCTIONS.with(|cache| cache.get_or_weigh(key, make))
 }
 
 #[cold]
@@ -122,7 +138,7 @@ fn instantiate(roles: &'static Roles, target: &Target, operands: &[OperandKey<&T
     let function = Arc::new(Function::new(
         graph,
         Some(op.clone()),
-        Settings { name: Some(op.rule().name()), ..Settings::frugal() },
+        Settings { name: Some(op.rule().name()), ..Settings::eager() },
     ));
     Ok(OpInstance { function, op, is_weak, target: target.clone(), operands })
 }

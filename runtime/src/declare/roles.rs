@@ -93,7 +93,7 @@ macro_rules! roles {
 roles! {
     add Add, sub Sub, mul Mul, div Div, rem Rem, neg Neg, and And, or Or, xor Xor, not Not, shl Shl, shr Shr,
     strong_mul StrongMul, strong_div StrongDiv, recip Recip, eq Eq, select Select, stop_gradient StopGradient,
-    abs Abs, sqrt Sqrt, exp Exp, exp2 Exp2, expm1 Expm1, log Log, log2 Log2, log1p Log1p, pow Pow, sin Sin, cos Cos,
+    abs Abs, sqrt Sqrt, exp Exp, exp2 Exp2, expm1 Expm1, log Log, log2 Log2, log10 Log10, cbrt Cbrt, log1p Log1p, pow Pow, sin Sin, cos Cos,
     tan Tan, asin Asin, acos Acos, atan Atan, atan2 Atan2, hypot Hypot, sinh Sinh, cosh Cosh, tanh Tanh,
     asinh Asinh, acosh Acosh, atanh Atanh, erf Erf, erfc Erfc, floor Floor, ceil Ceil, round Round, minimum Minimum,
     maximum Maximum, real Real, imag Imag, conj Conj, clz Clz, mul_hi MulHi;

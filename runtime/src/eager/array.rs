@@ -4,12 +4,14 @@
 //! while saving residuals. A backward pass also runs on the arrays below. So lower layers differentiate the higher
 //! ones, there is no perturbation confusion between derivatives, and no history can refer to itself.
 
+use std::borrow::Cow;
 use std::panic::Location;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use primula_cpu::TapeExt;
 use primula_ir::Site;
 
+use super::view::{View, layout_of, rearranged, run_through};
 use crate::autograd::{self, Executor, Outputs};
 use crate::compile::{Flags, Function, signatures};
 use crate::debug::{Sourced, finds_nans};
@@ -25,6 +27,7 @@ pub(super) type Link = autograd::Link<Array, GradSlot>;
 #[derive(Clone)]
 pub enum Array {
     Plain(Tensor),
+    View(Arc<View>),
     /// The result of a call inside `find_nans`.
     Sourced(Sourced),
     Layered(Arc<Layer>),
@@ -62,30 +65,53 @@ impl Array {
         }
     }
 
+    /// The tensor that holds the elements, and for a view perhaps others.
     #[inline]
-    pub(super) fn tensor(&self) -> &Tensor {
+    pub(super) fn source(&self) -> &Tensor {
         let mut array = self;
         loop {
             match array {
                 Self::Plain(tensor) => return tensor,
+                Self::View(view) => return &view.source,
                 Self::Sourced(sourced) => return sourced.tensor(),
                 Self::Layered(layer) => array = &layer.below,
             }
         }
     }
 
+    #[inline]
+    pub(super) fn view(&self) -> Option<&View> {
+        if let Self::View(view) = self.bottom() { Some(view) } else { None }
+    }
+
+    #[inline]
+    pub(super) fn ty(&self) -> &Type {
+        self.view().map_or_else(|| self.source().type_ref(), |view| &view.ty)
+    }
+
+    /// The elements in row-major order, which for a view are a copy.
+    #[inline]
+    pub(super) fn tensor(&self) -> Result<Cow<'_, Tensor>> {
+        if let Self::View(view) = self.bottom() {
+            view.tensor().map(Cow::Owned)
+        } else {
+            Ok(Cow::Borrowed(self.source()))
+        }
+    }
+
     /// The array below every layer.
+    #[inline]
     pub(super) fn bottom(&self) -> &Self {
         self.split(0).0
     }
 
-    /// The tensor, or an error if it was computed inside `find_nans` and has a NaN. `noun` names it in that error.
+    /// Fails if the array was computed inside `find_nans` and has a NaN. `noun` names it in that error.
     #[inline]
-    pub(super) fn checked(&self, noun: &str) -> Result<&Tensor> {
+    pub(super) fn checked(&self, noun: &str) -> Result<&Self> {
         if let Self::Sourced(sourced) = self.bottom() {
             sourced.check(noun)?;
         }
-        Ok(self.tensor())
+        Ok(self)
     }
 
     /// The tier of the highest layer.
@@ -165,7 +191,7 @@ impl Dispatcher {
 
     pub fn add(&mut self, total: Option<&Array>, term: Array) -> Result<Array> {
         let Some(total) = total else { return Ok(term) };
-        Ok(self.results(&*signatures::sum(self.roles, term.tensor().type_ref())?, &[total, &term])?.remove(0))
+        Ok(self.results(&*signatures::sum(self.roles, term.ty())?, &[total, &term])?.remove(0))
     }
 
     /// Runs a function on arrays with no layer that counts, and notes where each result comes from.
@@ -176,10 +202,11 @@ impl Dispatcher {
         operands: &[&Array],
         result: &mut dyn FnMut(Array),
     ) -> Result<()> {
-        let inputs = Vec::from_iter(operands.iter().map(|operand| match operand.bottom() {
-            Array::Sourced(sourced) => sourced.clone(),
-            plain => Sourced::new(plain.tensor().clone()),
-        }));
+        let inputs = operands.iter().map(|operand| match operand.bottom() {
+            Array::Sourced(sourced) => Ok(sourced.clone()),
+            plain => Ok(Sourced::new(plain.tensor()?.into_owned())),
+        });
+        let inputs = inputs.collect::<Result<Vec<_>>>()?;
         let site =
             self.location.map_or(Site::UNKNOWN, |at| Site::new(function.options.name.unwrap_or("call"), at));
         let mut outputs = 0..;
@@ -244,7 +271,7 @@ impl Executor for Dispatcher {
     }
 
     fn type_of(&self, array: &Array) -> Type {
-        array.tensor().ty()
+        array.ty().clone()
     }
 
     fn array(&mut self, tensor: Tensor) -> Result<Array> {
@@ -257,8 +284,25 @@ impl Executor for Dispatcher {
             if self.finds_nans {
                 return self.run_with_sources(function, operands, result);
             }
+            if let Some(array) = rearranged(&function.graph, operands) {
+                result(array);
+                return Ok(());
+            }
+            if let Some(padded) = function.padded()
+                && operands.iter().all(|operand| padded.takes(&layout_of(operand)))
+            {
+                let parts =
+                    Vec::from_iter(operands.iter().map(|operand| (operand.source(), layout_of(operand))));
+                let tensors = padded.run(&parts, &function.graph.output_types())?;
+                tensors.into_iter().map(Array::Plain).for_each(result);
+                return Ok(());
+            }
+            if operands.iter().any(|operand| operand.view().is_some()) {
+                return run_through(function, operands)
+                    .map(|tensors| tensors.into_iter().map(Array::Plain).for_each(result));
+            }
             let mut tensors = SmallVec::<[_; 4]>::new();
-            operands.iter().for_each(|operand| tensors.push(operand.tensor()));
+            operands.iter().for_each(|operand| tensors.push(operand.source()));
             return function.tape()?.run_each(&tensors, |tensor| result(Array::Plain(tensor)));
         };
         let (mut below, mut marks) = (SmallVec::<[_; 4]>::new(), SmallVec::<[_; 4]>::new());
@@ -279,7 +323,7 @@ impl Executor for Dispatcher {
         // Compare and swap. The lock is not held while adding, since a thread that waits in rayon may steal another
         // backward pass.
         let address =
-            |held: &Option<Array>| held.as_ref().map(|array| std::ptr::from_ref(array.tensor().data()));
+            |held: &Option<Array>| held.as_ref().map(|array| std::ptr::from_ref(array.source().data()));
         loop {
             let earlier = slot.lock().clone();
             let total = self.add(earlier.as_ref(), gradient.clone())?;

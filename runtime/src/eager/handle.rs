@@ -69,7 +69,7 @@ impl Computed for Handle {
     fn ty(&self) -> Type {
         match (&self.state, self.array()) {
             (State::Failed(failure), _) => failure.1.clone(),
-            (_, array) => array.map_or_else(|_| Type::f64([]), |array| array.tensor().ty()),
+            (_, array) => array.map_or_else(|_| Type::f64([]), |array| array.ty().clone()),
         }
     }
 
@@ -84,7 +84,7 @@ impl Computed for Handle {
             "this eager value requires a gradient, which a trace would lose; `detach` it, or make it an input and \
              `call` the graph on it"
         );
-        Ok(array.tensor().clone())
+        Ok(array.tensor()?.into_owned())
     }
 }
 
@@ -136,8 +136,8 @@ fn run_op(
     }
     let shapes = arrays.iter().zip(args).map(|(array, arg)| match array {
         None => OperandKey::Literal(arg.literal().map_or(Kind::Bool, Literal::kind)),
-        Some(array) if arg.is_weak() => OperandKey::Weak(array.tensor().type_ref()),
-        Some(array) => OperandKey::Typed(array.tensor().type_ref()),
+        Some(array) if arg.is_weak() => OperandKey::Weak(array.ty()),
+        Some(array) => OperandKey::Typed(array.ty()),
     });
     let instance = signatures::op(roles, &callee.target, shapes)?;
 
@@ -171,7 +171,7 @@ pub(super) fn fitted<D: Display>(
             let convert = signatures::op(dispatcher.roles, &target, [OperandKey::Typed(&own)].into_iter())?;
             array = dispatcher.results(&convert.function, &[&array])?.remove(0);
         }
-        ty.check_is(noun, label(position), array.tensor().type_ref()).map(|()| array)
+        ty.check_is(noun, label(position), array.ty()).map(|()| array)
     });
     arrays.collect()
 }

@@ -1,13 +1,17 @@
 //! Eager mode: each op runs at once, on a tape that was compiled for its signature.
 //!
 //! An [`Eager`] is a [`handle`] on an [`array`](mod@array), which has a layer for each derivative that tracks it.
-//! [`operands`] makes it an operand of ops, and [`transforms`] differentiates closures on it.
+//! Its elements are a tensor or a [`view`] of one. [`operands`] makes it an operand of ops, [`transforms`] differentiates closures on
+//! it, and [`control`] branches and loops.
 
 mod array;
+mod control;
 mod handle;
 mod operands;
 mod transforms;
+mod view;
 
+use std::borrow::Cow;
 use std::fmt;
 use std::marker::PhantomData;
 use std::panic::Location;
@@ -53,12 +57,12 @@ impl<S: OpSet> Eager<S> {
 
     /// The elements, or the error of the first op that failed while computing them.
     pub fn tensor(&self) -> Result<Tensor> {
-        self.handle.array()?.checked("the value").cloned()
+        self.handle.array()?.checked("the value")?.tensor().map(Cow::into_owned)
     }
 
     /// The only element, as [`Tensor::item`] gives it.
     pub fn item<T: AnyScalar>(&self) -> Result<T> {
-        self.handle.array()?.checked("the value")?.item()
+        self.handle.array()?.checked("the value")?.tensor()?.item()
     }
 
     /// The element type and shape. After an op has failed, they are only a guess.
@@ -146,6 +150,11 @@ impl<S: OpSet> Eager<S> {
         Ok(())
     }
 
+    /// How many tapes this thread has compiled for eager calls. If that keeps growing, the program keeps meeting new shapes.
+    pub fn compilations() -> usize {
+        crate::compile::signatures::compilations()
+    }
+
     fn as_leaf(&self, name: &str) -> Result<(&Mutex<Array>, Link)> {
         match (&self.handle.state, self.handle.array()?.split(0).1.and_then(Mark::link)) {
             (State::Leaf(shared), Some(link)) => Ok((shared, link.clone())),
@@ -165,7 +174,7 @@ impl<S: OpSet> Eager<S> {
         let Some(array) = self.with_slot(name, read)? else {
             bail!("{name}: no backward pass has reached this leaf since it was made or reset")
         };
-        Ok(array.tensor().clone())
+        Ok(array.tensor()?.into_owned())
     }
 
     /// Converts any operand that is not traced.

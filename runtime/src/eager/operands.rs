@@ -6,7 +6,7 @@ use std::panic::Location;
 use num_complex::Complex;
 
 use super::handle::{self, Handle};
-use super::{Eager, transforms};
+use super::{Eager, control, transforms};
 use crate::closures::{Callable, Engine, Value, ValueOperators, folds};
 use crate::compile::signatures;
 use crate::declare::{OpSet, Operator};
@@ -14,7 +14,8 @@ use crate::prelude::*;
 use crate::trace::operators::*;
 use crate::trace::structure::leaf;
 use crate::trace::{
-    Arg, Args, Callee, Computed, Constant, Fixed, Join, Leaf, Mode, Operand, Operands, Tree, Var, Vars, tree,
+    Arg, Args, Callee, Computed, Constant, Fixed, Join, Leaf, Mode, Operand, Operands, Shaped, Tree, Var,
+    Vars, tree,
 };
 
 impl<S: OpSet> Operand for Eager<S> {
@@ -26,6 +27,8 @@ impl<S: OpSet> Operand for Eager<S> {
         args.push(Arg::Eager(&self.handle));
     }
 }
+
+impl<S: OpSet> Shaped for Eager<S> {}
 
 impl<S: OpSet> Mode for Eager<S> {
     fn apply<const N: usize>(callee: &Callee, args: &[Arg]) -> [Self; N] {
@@ -112,6 +115,46 @@ impl<S: OpSet> Engine for Eager<S> {
                 let error = inputs.iter().try_for_each(Handle::check).err().unwrap_or(error);
                 vec![Self::blamed("call", error); callee.output_count()]
             }
+        }
+    }
+
+    fn __known(&self) -> Option<Result<Tensor>> {
+        Some(self.tensor())
+    }
+
+    fn __cond<O: Vars<Self>>(
+        predicate: Self,
+        if_true: impl FnOnce() -> Result<O>,
+        if_false: impl FnOnce() -> Result<O>,
+    ) -> O {
+        match control::cond(&predicate, if_true, if_false) {
+            Ok(results) => results,
+            Err(error) => failed_like(None, &Self::blamed("cond", error)),
+        }
+    }
+
+    fn __scan<C: Vars<Self>, X: Vars<Self>, Y: Vars<Self>>(
+        init: C,
+        xs: X,
+        step: impl FnMut(C, X) -> Result<(C, Y)>,
+    ) -> (C, Y) {
+        match control::scan(&init, &xs, step) {
+            Ok(results) => results,
+            Err(error) => {
+                let failed = Self::blamed("scan", error);
+                (failed_like(Some(init), &failed), failed_like(None, &failed))
+            }
+        }
+    }
+
+    fn __vmap<X: Vars<Self>, O: Vars<Self>>(
+        inputs: X,
+        axes: &[Option<usize>],
+        f: impl FnOnce(X) -> Result<O> + Clone,
+    ) -> O {
+        match control::vmap(&inputs, axes, f) {
+            Ok(results) => results,
+            Err(error) => failed_like(None, &Self::blamed("vmap", error)),
         }
     }
 

@@ -31,7 +31,7 @@ fn arrays<S: OpSet>(values: &impl Vars<Eager<S>>) -> Result<Vec<Array>> {
 }
 
 fn types(arrays: &[Array]) -> Vec<Type> {
-    arrays.iter().map(|array| array.tensor().ty()).collect()
+    arrays.iter().map(|array| array.ty().clone()).collect()
 }
 
 /// The same structure with new leaves. Each new leaf is weakly typed if the leaf that it replaces is.
@@ -58,7 +58,7 @@ fn fitted_to<S: OpSet, T: Vars<Eager<S>>>(
 }
 
 fn zeros(like: &Array) -> Result<Array> {
-    Tensor::zeros(like.tensor().type_ref()).map(Array::Plain)
+    Tensor::zeros(like.ty()).map(Array::Plain)
 }
 
 #[track_caller]

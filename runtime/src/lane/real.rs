@@ -1,6 +1,6 @@
 //! Real functions that are recorded as formulas over the basic ones, so that no back end needs them.
 
-use std::f64::consts::{FRAC_PI_2, LN_2, PI};
+use std::f64::consts::{FRAC_PI_2, LN_2, LOG10_2, LOG10_E, PI};
 
 use super::{Number, Real};
 use crate::prelude::*;
@@ -104,4 +104,21 @@ pub fn atanh<T: Real>(x: T) -> T {
     let a = x.abs();
     let twice = a + a;
     T::select(a.gt(1.0), f64::NAN, 0.5 * twice.mul_add(a / (1.0 - a), twice).ln_1p()).copysign(x)
+}
+
+/// Splits off a power of two, whose logarithm is exact in a short leading part and a small rest.
+pub fn log10<T: Real>(x: T) -> T {
+    const LEADING: f64 = 1233.0 / 4096.0;
+    const REST: f64 = 4.605_038_981_195_214e-6;
+    const _: () = assert!(LEADING + REST == LOG10_2);
+    let most = -T::MIN_POSITIVE.log2();
+    let exponent = x.log2().round_ties_even().max(-most).min(most);
+    exponent * LEADING + (x * (-exponent).exp2()).ln().mul_add(LOG10_E, exponent * REST)
+}
+
+pub fn cbrt<T: Real>(x: T) -> T {
+    // One step of Newton's method removes the error of the logarithm.
+    let guess = (x.abs().log2() / 3).exp2().copysign(x);
+    let root = guess - (guess - x / (guess * guess)) / 3;
+    T::select(root.is_nan(), x, root)
 }

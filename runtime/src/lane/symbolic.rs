@@ -380,6 +380,8 @@ macro_rules! reals {
                 atan(self) as Atan = self.unary(Unary::Math(Math::Atan));
                 erf(self) as Erf = self.unary(Unary::Math(Math::Erf));
                 erfc(self) as Erfc = self.unary(Unary::Math(Math::Erfc));
+                log10(self) as Log10 = real::log10(self);
+                cbrt(self) as Cbrt = real::cbrt(self);
                 asin(self) as Asin = real::asin(self);
                 acos(self) as Acos = real::acos(self);
                 sinh(self) as Sinh = real::sinh(self);

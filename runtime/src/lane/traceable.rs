@@ -17,8 +17,8 @@ use crate::trace::{Arg, Callee, Target, Var, apply, deferring, roles};
 ///
 /// Literals are floats, as in `2.0 * x`. Its methods are named as on `f64` and in a lane kernel:
 ///
-/// - `abs`, `recip`, `sqrt`, `powi`, `powf`, `hypot`, `floor`, `ceil` and `round_ties_even`;
-/// - `exp`, `exp2`, `exp_m1`, `ln`, `log2`, `ln_1p`, `erf` and `erfc`;
+/// - `abs`, `recip`, `sqrt`, `cbrt`, `mul_add`, `powi`, `powf`, `hypot`, `floor`, `ceil` and `round_ties_even`;
+/// - `exp`, `exp2`, `exp_m1`, `ln`, `log2`, `log10`, `ln_1p`, `erf` and `erfc`;
 /// - `sin`, `cos`, `tan`, `sinh`, `cosh`, `tanh`, their inverses, and `atan2`;
 /// - `min` and `max`, which keep a NaN where `f64`'s own drop it;
 /// - `lt`, `le`, `gt` and `ge`, which give a `T::Condition` for `&`, `|`, `!` and `T::select`.
@@ -85,6 +85,10 @@ macro_rules! traceable {
             /// `yes` if the condition holds, and otherwise `no`. Both are computed.
             #[track_caller]
             fn select(condition: Self::Condition, yes: impl Into<Self>, no: impl Into<Self>) -> Self;
+            /// `self * a + b`. A traced value may round twice.
+            #[must_use]
+            #[track_caller]
+            fn mul_add(self, a: impl Into<Self>, b: impl Into<Self>) -> Self;
             /// An integer power.
             #[must_use]
             #[track_caller]
@@ -113,6 +117,10 @@ macro_rules! traceable {
                 f64::powi(self, n)
             }
 
+            fn mul_add(self, a: impl Into<Self>, b: impl Into<Self>) -> Self {
+                f64::mul_add(self, a.into(), b.into())
+            }
+
             $(fn $name(self $(, $other: impl Into<Self>)?) -> Self {
                 $plain(self $(, $other.into())?)
             })*
@@ -131,6 +139,10 @@ macro_rules! traceable {
 
             fn powi(self, n: i32) -> Self {
                 call(|roles| roles.integer_pow((n,)), &[self])
+            }
+
+            fn mul_add(self, a: impl Into<Self>, b: impl Into<Self>) -> Self {
+                self * a.into() + b.into()
             }
 
             $(fn $name(self $(, $other: impl Into<Self>)?) -> Self {
@@ -154,6 +166,10 @@ macro_rules! traceable {
                 Number::powi(self, n)
             }
 
+            fn mul_add(self, a: impl Into<Self>, b: impl Into<Self>) -> Self {
+                Real::mul_add(self, a, b)
+            }
+
             $(fn $name(self $(, $other: impl Into<Self>)?) -> Self {
                 $Trait::$name(self $(, $other)?)
             })*
@@ -170,7 +186,8 @@ traceable! {
     Number::abs() Abs f64::abs, Field::recip() Recip f64::recip, Field::sqrt() Sqrt f64::sqrt,
     Real::floor() Floor f64::floor, Real::ceil() Ceil f64::ceil, Real::round_ties_even() Round f64::round_ties_even,
     Field::exp() Exp f64::exp, Real::exp2() Exp2 f64::exp2, Field::exp_m1() Expm1 f64::exp_m1,
-    Field::ln() Log f64::ln, Real::log2() Log2 f64::log2, Field::ln_1p() Log1p f64::ln_1p,
+    Field::ln() Log f64::ln, Real::log2() Log2 f64::log2,
+        Real::log10() Log10 f64::log10, Real::cbrt() Cbrt f64::cbrt, Field::ln_1p() Log1p f64::ln_1p,
     Field::powf(exponent) Pow f64::powf,
     Field::sin() Sin f64::sin, Field::cos() Cos f64::cos, Real::tan() Tan f64::tan,
     Real::asin() Asin f64::asin, Real::acos() Acos f64::acos, Real::atan() Atan f64::atan,

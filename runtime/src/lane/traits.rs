@@ -208,6 +208,10 @@ pub trait Real: Field<Part = Self> + Comparable {
     fn exp2(self) -> Self;
     /// The logarithm to base 2.
     fn log2(self) -> Self;
+    /// The logarithm to base 10, which is a whole number at a power of ten.
+    fn log10(self) -> Self;
+    /// The cube root.
+    fn cbrt(self) -> Self;
     /// The tangent.
     fn tan(self) -> Self;
     /// The inverse sine.

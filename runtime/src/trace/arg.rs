@@ -75,6 +75,19 @@ impl<'a> Arg<'a> {
         }
     }
 
+    /// The type, unless the operand is the result of a failed call.
+    pub(super) fn known_type(&self) -> Option<Type> {
+        match self {
+            Self::Var(var) | Self::Tangent(Tangent { var: Some(var), .. }) => var.known_type(),
+            Self::Tangent(_) => Some(Type::f64([])),
+            Self::Literal(literal) => Some(Type::new(literal.kind().default_dtype(), [])),
+            Self::Tensor(tensor) => Some(tensor.ty()),
+            Self::Constant(constant) => constant.ty().ok(),
+            Self::Eager(handle) => Some(handle.ty()),
+            Self::Lane(_, dtype) => Some(Type::new(*dtype, [])),
+        }
+    }
+
     /// This operand as a value of the innermost graph.
     pub(super) fn to_value(&self) -> Result<ValueId> {
         let splat = |x: Literal| with_builder(|b| b.splat(x, Type::new(x.kind().default_dtype(), [])));
@@ -94,18 +107,11 @@ impl<'a> Arg<'a> {
 
 impl fmt::Display for Arg<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let ty = match self {
-            Self::Var(var) | Self::Tangent(Tangent { var: Some(var), .. }) => var.known_type(),
-            Self::Tangent(_) => return f.write_str("Tangent::ZERO"),
-            Self::Literal(literal) => return write!(f, "{literal}"),
-            Self::Tensor(tensor) => Some(tensor.ty()),
-            Self::Constant(constant) => constant.ty().ok(),
-            Self::Eager(handle) => Some(handle.ty()),
-            Self::Lane(_, dtype) => Some(Type::new(*dtype, [])),
-        };
-        match ty {
-            Some(ty) => write!(f, "{ty}"),
-            None => f.write_str("?"),
+        match (self, self.known_type()) {
+            (Self::Tangent(Tangent { var: None, .. }), _) => f.write_str("Tangent::ZERO"),
+            (Self::Literal(literal), _) => write!(f, "{literal}"),
+            (_, Some(ty)) => write!(f, "{ty}"),
+            (_, None) => f.write_str("?"),
         }
     }
 }

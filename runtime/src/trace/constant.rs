@@ -9,7 +9,7 @@ use crate::graph::Graph;
 use crate::prelude::*;
 
 /// The result of an op that has no traced or eager operand, such as `iota`. It can be used in a trace or eagerly, as an
-/// operand or through [`Value::lift`](crate::Value::lift).
+/// operand or as the receiver of a method. Where its type must be that of a value, [`Value::lift`](crate::Value::lift) converts it.
 ///
 /// A constant holds its computation instead of its data, so it still fuses with the ops that use it. If the op failed,
 /// the constant carries the error, and the trace that uses it returns that error.
@@ -57,6 +57,11 @@ impl Constant {
             _ = call.tensors.set(evaluate()?);
         }
         Ok(call.tensors.wait()[self.index].clone())
+    }
+
+    /// An operand that fails any call with this error.
+    pub(super) fn failed(error: Error) -> Self {
+        Self { call: Err(error), index: 0, literal: None, is_weak: false }
     }
 
     pub(super) fn check(&self) -> Result<()> {

@@ -5,7 +5,7 @@
 //! accepts an undeclared residual.
 //!
 //! A call passes through these files in order. `operand`, `operand_list` and `operators` check it at compile time
-//! (`rejected` stands in for an op that did not compile), `arg` erases the operands' types, `apply` promotes them,
+//! (`rejected` stands in for an op that did not compile), `axes` counts its axes from the start, `arg` erases the operands' types, `apply` promotes them,
 //! `saved` adds those that callers do not pass, `instantiate` specialises the op, and the node goes to the innermost
 //! graph on the stack in `frame`. The engine adds its own nodes through `append`, and
 //! `caller` finds the line to blame.
@@ -17,6 +17,7 @@
 mod append;
 mod apply;
 mod arg;
+mod axes;
 mod batch_args;
 mod caller;
 mod constant;
@@ -50,6 +51,7 @@ pub(crate) use append::{
 pub(crate) use apply::{Applied, Callee, Target, apply, apply_linear, apply_to_values, apply_with};
 pub use arg::Arg;
 pub(crate) use arg::{Args, Computed};
+pub use axes::{Axes, Axis, AxisCounter, call_with_axes};
 pub use batch_args::{BatchArgs, Batched};
 pub(crate) use caller::called_from;
 pub use constant::Constant;
@@ -59,7 +61,9 @@ pub(crate) use frame::{
 };
 pub use inputs::TraceInputs;
 pub(crate) use operand::call_target;
-pub use operand::{Accepts, Fixed, Join, Linear, Linearity, Mode, OneLinear, Operand, Operands, Sole, call};
+pub use operand::{
+    Accepts, Fixed, Join, Linear, Linearity, Mode, OneLinear, Operand, Operands, Shaped, Sole, call,
+};
 pub use operand_list::Many;
 pub use rejected::Rejected;
 pub(crate) use rule_args::run_rule_block;

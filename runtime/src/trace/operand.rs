@@ -153,8 +153,8 @@ pub(super) use nested;
 /// Only Primula implements this trait.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not an operand of an op",
-    note = "an op takes a `Var`, an `Eager`, a `Tensor`, or a literal of type `f64`, `i32`, `bool` or `Complex<f64>`",
-    note = "for another number, write `n as f64`, which takes the type that it meets, or `Tensor::scalar(n)`"
+    note = "an op takes a `Var`, an `Eager`, a `Tensor`, or a number of type `f32`, `f64`, `i32`, `i64`, `u32`, `usize`, `bool` or `Complex<f64>`",
+    note = "a number takes the type that it meets; to fix its type, write `Tensor::scalar(n)`"
 )]
 pub trait Operand {
     #[doc(hidden)]
@@ -179,16 +179,54 @@ macro_rules! operands {
     )*};
 }
 
-// A second float or integer type here would leave the type of `2.0` or `2` undecided at a method call.
 operands! {
     Var: Var, Fixed, Arg::Var;
     Tangent: Var, Linear, Arg::Tangent;
     Constant: Constant, Fixed, Arg::Constant;
     Tensor: Constant, Fixed, Arg::Tensor;
-    f64: Constant, Fixed, |x| Arg::Literal(Literal::Real(x));
-    i32: Constant, Fixed, |x| Arg::Literal(Literal::Integer(x.into()));
     bool: Constant, Fixed, |x| Arg::Literal(Literal::Bool(x));
     Complex<f64>: Constant, Fixed, |z| Arg::Literal(Literal::Complex(z));
+}
+
+/// A plain number. The wrapper tells the compiler that no reference is one.
+pub struct Plain<T>(T);
+
+pub trait IntoLiteral {
+    fn into_literal(self) -> Literal;
+}
+
+macro_rules! numbers {
+    ($($Type:ty, |$x:ident| $literal:expr;)*) => {$(
+        impl IntoLiteral for Plain<$Type> {
+            fn into_literal(self) -> Literal {
+                let Self($x) = self;
+                $literal
+            }
+        }
+    )*};
+}
+
+numbers! {
+    f32, |x| Literal::Real(x.into());
+    f64, |x| Literal::Real(x);
+    i32, |n| Literal::Integer(n.into());
+    i64, |n| Literal::Integer(n);
+    u32, |n| Literal::Integer(n.into());
+    usize, |n| i64::try_from(n).map_or(Literal::Real(n as f64), Literal::Integer);
+}
+
+// With one impl for all of them, the type of `x * 2.0` is known before that of `2.0` is, as a method call on it needs.
+#[diagnostic::do_not_recommend]
+impl<T: Copy> Operand for T
+where
+    Plain<T>: IntoLiteral,
+{
+    type Mode = Constant;
+    type Linearity = Fixed;
+
+    fn push_to<'s>(&'s self, args: &mut Args<'s>) {
+        args.push(Arg::Literal(Plain(*self).into_literal()));
+    }
 }
 
 impl<T: Operand> Operand for &T {
@@ -252,3 +290,16 @@ pub fn call<P: Primitive, A: Operands<P>, const N: usize>(primitive: P, operands
 pub(crate) fn call_target<M: Mode, const N: usize>(target: Target, args: &Args) -> [M; N] {
     M::apply(&Callee::here(target), args)
 }
+
+/// A value, a tangent or a constant: anything that has the standard ops as methods.
+pub trait Shaped: Operand + Clone {
+    /// The extents. After a failure they are only a guess.
+    #[doc(hidden)]
+    fn __shape(&self) -> Shape {
+        Arg::of(self).known_type().map(|ty| ty.shape().clone()).unwrap_or_default()
+    }
+}
+
+impl Shaped for Var {}
+impl Shaped for Tangent {}
+impl Shaped for Constant {}

@@ -19,7 +19,7 @@ use crate::prelude::*;
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a value, or a structure of values",
     note = "use a `Var`, a `Tensor` or a literal, or a tuple, an array, a `Vec` or a `#[derive(Tree)]` struct of them",
-    note = "eagerly, every leaf is an `Eager`; for control flow, use Rust's own, or `call` a traced graph",
+    note = "eagerly, every leaf is an `Eager`; in place of `while_loop` or `for_range`, use Rust's own loops",
     note = "in a rule, `linear_map` applies a linear closure, with any loops, to a `Tangent`"
 )]
 pub trait Tree<V = Var> {
@@ -161,6 +161,13 @@ impl Results<Var, 1> for Var {
 impl Results<Var, 1> for Vec<Var> {
     fn into_results(self) -> Result<Self> {
         Ok(self)
+    }
+}
+
+impl From<Constant> for Var {
+    /// The constant as a value of the current trace.
+    fn from(constant: Constant) -> Self {
+        constant.into_vars()
     }
 }
 

@@ -81,7 +81,7 @@ fn apply<V: Value>(step: &Step, values: &[V]) -> Result<V, Stop> {
         broadcast_in_dim: (x; shape: Vec<usize>, dims: Vec<usize>);
         slice: (x; start: Vec<usize>, stop: Vec<usize>, step: Vec<usize>);
         pad: (x; low: Vec<isize>, high: Vec<isize>, interior: Vec<usize>);
-        extract_diag, embed_diag: (x; axis_a: usize, axis_b: usize);
+        extract_diag, embed_diag, swap_axes: (x; axis_a: usize, axis_b: usize);
         take, gather: (x, indices; axis: usize);
         index_add, scatter_add: (x, indices, updates; axis: usize);
         dynamic_slice: (x, start; sizes: Vec<usize>);
@@ -125,8 +125,8 @@ fn apply<V: Value>(step: &Step, values: &[V]) -> Result<V, Stop> {
 /// The ops whose arguments are not written as Rust takes them.
 fn irregular<V: Value>(op: &str, args: &[&V], params: &mut Params) -> Result<V, Stop> {
     Ok(match op {
-        "concatenate" => concatenate(args, params.get("axis")?),
-        "stack" => stack(args, params.get("axis")?),
+        "concatenate" => concatenate(args, params.get::<usize>("axis")?),
+        "stack" => stack(args, params.get::<usize>("axis")?),
         "random_bits" | "random_uniform" | "random_normal" => {
             let ([key], shape) = (exactly(args)?, params.get::<Vec<usize>>("shape")?);
             params.0.entry("dtype").or_insert(if op == "random_bits" { "u32" } else { "f32" }.into());
@@ -160,7 +160,7 @@ fn irregular<V: Value>(op: &str, args: &[&V], params: &mut Params) -> Result<V, 
         }
         "iota" => {
             let [] = exactly(args)?;
-            V::lift(iota(params.dtype()?, params.get::<Vec<usize>>("shape")?, params.get("axis")?))
+            V::lift(iota(params.dtype()?, params.get::<Vec<usize>>("shape")?, params.get::<usize>("axis")?))
         }
         _ => return Err(Stop::Malformed("this program cannot call it".into())),
     })

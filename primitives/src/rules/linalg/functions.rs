@@ -5,7 +5,7 @@ use super::gaps::{gaps, largest, resolution};
 use super::matrices::{Matrices, epsilon, magnitude};
 use super::system::columns;
 use crate::prelude::*;
-use crate::rules::arithmetic::nonzero;
+use crate::rules::arithmetic::or_one;
 
 /// The pseudo-inverse. A singular value counts as 0 up to `10·max(m, n)·ε` of the largest, as in JAX. The derivatives are
 /// those at a constant rank.
@@ -56,7 +56,7 @@ pub fn expm<T: FieldScalar + Entry>(a: In<T>, y: Out<T>) -> Result<()> {
 #[primitive(residuals = inputs)]
 pub fn expm_frechet(a: Var, e: Var) -> Result<Var> {
     jvp!(|da, de| {
-        let (n, size) = (order(&a.shape())?, nonzero(magnitude(e)));
+        let (n, size) = (order(&a.shape())?, or_one(magnitude(e)));
         let change = expm_frechet(doubled(a, e / size), da.quadrant(0, 0) + da.quadrant(1, 1));
         expm_frechet(a, de) + strong_mul(select(magnitude(e).eq(0), 0, size), change.block(0..n, n..2 * n))
     });
@@ -65,7 +65,7 @@ pub fn expm_frechet(a: Var, e: Var) -> Result<Var> {
     let n = order(&a.shape())?;
     ensure!(a.shape() == e.shape(), "`e` must have the shape of `a`");
     // The size of `e` must not add to the number of squarings.
-    Ok(strong_mul(magnitude(e), expm(doubled(a, e / nonzero(magnitude(e)))).block(0..n, n..2 * n)))
+    Ok(strong_mul(magnitude(e), expm(doubled(a, e / or_one(magnitude(e)))).block(0..n, n..2 * n)))
 }
 
 fn doubled(a: Var, e: Var) -> Var {

@@ -27,8 +27,7 @@ macro_rules! matrices {
     ($($Type:ty),*) => {$(
         impl Matrices for $Type {
             fn h(self) -> Self {
-                let rows = self.rank() - 2;
-                conj(transpose(self, Vec::from_iter((0..rows).chain([rows + 1, rows]))))
+                conj(swap_axes(self, -1, -2))
             }
 
             fn hermitian(self) -> Self {

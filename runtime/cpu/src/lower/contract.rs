@@ -5,6 +5,7 @@ use primula_ir::prelude::*;
 use primula_ir::{Contraction, IndexMap, Layout, Placement, Reduction};
 
 use super::Lowering;
+use super::bands::MatrixVector;
 use super::dataflow::View;
 use super::formula::Builtin;
 use super::grid::{Cell, Value};
@@ -44,6 +45,14 @@ impl Side {
             .map(|axes| layout.select(&Vec::from_iter(axes)))
     }
 
+    /// The product of this factor and `other`, if they are one matrix and one vector.
+    fn times_vector(&self, other: &Self) -> Option<MatrixVector> {
+        let ([batch, free, terms], [_, single, along]) = (self.groups(), other.groups());
+        (batch.size() == 1 && single.size() == 1 && free.size() > 1 && terms.size() > 1).then_some(())?;
+        let axes = [free.as_single_axis()?, terms.as_single_axis()?];
+        MatrixVector::new(&self.view, axes, &other.view, along.as_single_axis()?)
+    }
+
     fn as_factor(&self) -> Factor {
         let [batch, rows, terms] = self.groups().map(|group| group.merged());
         let (rows, terms) = (Layout { start: 0, ..rows }, Layout { start: 0, ..terms });
@@ -72,6 +81,14 @@ impl Lowering<'_> {
             factors.each_ref().map(|factor| factor.groups().map(|group| group.size()));
         if k == 0 {
             return Ok(Value::Whole(View::splat(Literal::ZERO, ty)));
+        }
+        if self.may_band
+            && let Some(product) = (0..2).find_map(|side| factors[side].times_vector(&factors[1 - side]))
+            && let Some(vector) = self.in_bands(&product)
+        {
+            let view = self.joined(&vector);
+            let layout = view.layout.reshaped(ty.shape());
+            return Ok(Value::Whole(view.with_layout(layout.expect("a vector splits into any shape"))));
         }
         // If a factor is a vector, each element is read once, and a loop is as fast as a matrix product and also fuses. A loop
         // also wins for a tiny matrix, whose axes it unrolls.

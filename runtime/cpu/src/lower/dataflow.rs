@@ -28,6 +28,8 @@ pub(crate) struct Dataflow {
     pub outputs: Vec<ArrayId>,
     /// Arrays whose writers must run for their errors, even if nothing reads an element.
     pub checked: Vec<ArrayId>,
+    /// Whether an input may lie in the memory of an output.
+    pub lends: bool,
 }
 
 pub(crate) struct Array {

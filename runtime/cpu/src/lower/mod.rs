@@ -2,10 +2,11 @@
 //!
 //! Values are materialized as late as possible. A view only changes strides. A pad is a [`grid`] of views, which
 //! [`pieces`] processes cell by cell. A [`short`] array may be a list of scalars ([`unroll`], [`stages`]). [`tasks`] emits the
-//! remaining maps, reductions and copies, while [`contract`] and [`indexed`] emit routines. [`formula`] interns the
+//! remaining maps, reductions and copies, while [`contract`] and [`indexed`] emit routines. [`bands`] streams a large matrix. [`formula`] interns the
 //! lane programs, [`mul_add`] chooses the FMAs beforehand, and [`redirect`] removes copies of matrix products
 //! afterwards.
 
+mod bands;
 mod contract;
 mod dataflow;
 mod formula;
@@ -45,6 +46,9 @@ pub(crate) struct Caller<'a> {
     pub is_loop: bool,
     /// Which inputs may be rounded products, as for [`lower()`].
     pub inputs: Option<&'a [Rounded]>,
+    /// As in [`Usage`](crate::Usage).
+    pub layouts: &'a [Option<Layout>],
+    pub lends: bool,
 }
 
 /// Lowers a module. A tiny contraction uses fused multiply-adds if the target has them, as a matrix product does.
@@ -61,6 +65,7 @@ pub(crate) fn lower(module: &Module, caller: &Caller<'_>, target: &Target) -> Re
         caller.inputs.filter(|_| has_fma).map(|inputs| mul_add::find(module, inputs, &mut formulas));
     let mut lowering = Lowering {
         module,
+        may_band: caller.inputs.is_some() && !module.steps().any(is_product_of_tangent),
         mul_adds,
         stay_vectors: short::stay_vectors(module, &mut formulas, thresholds.unrolled),
         level: target.level,
@@ -68,7 +73,7 @@ pub(crate) fn lower(module: &Module, caller: &Caller<'_>, target: &Target) -> Re
         values: module.table([]),
         singles: module.table([]),
         thresholds,
-        flow: Dataflow::default(),
+        flow: Dataflow { lends: caller.lends, ..Dataflow::default() },
         info: IdVec::default(),
         formulas,
         scalars: Scalars::default(),
@@ -77,7 +82,14 @@ pub(crate) fn lower(module: &Module, caller: &Caller<'_>, target: &Target) -> Re
         ops: SmallVec::new(),
     };
     for (index, (input, ty)) in module.inputs().zip(module.input_types()).enumerate() {
-        lowering.values[input] = Some(Box::new(Value::Whole(lowering.declare(&ty, Origin::Input(index)))));
+        let view = match caller.layouts.get(index) {
+            Some(Some(layout)) => {
+                let memory = ty.with_shape([layout.offset_range().end as usize]);
+                lowering.declare(&memory, Origin::Input(index)).with_layout(layout.clone())
+            }
+            _ => lowering.declare(&ty, Origin::Input(index)),
+        };
+        lowering.values[input] = Some(Box::new(Value::Whole(view)));
     }
     for node in module.steps() {
         lowering.node(node)?;
@@ -103,11 +115,18 @@ pub(crate) fn lower(module: &Module, caller: &Caller<'_>, target: &Target) -> Re
     Ok(flow)
 }
 
+fn is_product_of_tangent(node: &Node) -> bool {
+    node.call()
+        .is_some_and(|call| matches!(call.body, Body::Array(Class::Contract(_))) && !call.strong.is_empty())
+}
+
 struct Lowering<'g> {
     module: &'g Module,
     level: simd::Level,
     has_fma: bool,
     mul_adds: Option<MulAdds>,
+    /// Not if a value must keep its bits, or if a derivative reads the matrix too: one fused pass over it then saves more.
+    may_band: bool,
     /// As [`short::stay_vectors`] gives it.
     stay_vectors: Vec<bool>,
     values: IdVec<ValueId, Option<Box<Value>>>,

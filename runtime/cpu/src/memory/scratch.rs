@@ -70,6 +70,7 @@ impl Buffer {
 
     #[cold]
     fn grow(&mut self, words: usize) -> Result<()> {
+        self.0 = Vec::new();
         let Ok(larger) = bytemuck::try_zeroed_vec(words) else {
             bail!(ErrorKind::OutOfMemory => "cannot allocate {} bytes of working memory", words.saturating_mul(8))
         };

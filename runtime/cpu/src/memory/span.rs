@@ -5,7 +5,7 @@
 //! lowering, [`plan`](crate::plan) and [`nest`](crate::nest) establish, and [`verify`](crate::plan::verify) checks:
 //!
 //! - A span is used only while the run that made it borrows its memory.
-//! - Inputs and constants are never written, and an element is written before it is read.
+//! - Constants and borrowed inputs are never written, and an element is written before it is read.
 //! - No element is written while another thread, or another slice, can reach it.
 
 #![expect(unsafe_code, reason = "steps share arrays in ways that slices cannot express")]
@@ -148,6 +148,12 @@ impl Span {
         let target = self.pointer::<T>(first..first.wrapping_add(values.len()));
         // SAFETY: the elements are inside and aligned. By the plan's invariant nothing else reaches them.
         unsafe { target.copy_from_nonoverlapping(values.as_ptr(), values.len()) }
+    }
+
+    /// Whether both are one array, which is not empty.
+    #[inline]
+    pub fn is_same(self, other: Self) -> bool {
+        self.origin == other.origin && self.start < self.end && other.start < other.end
     }
 
     /// Copies another array of the same size into this one. Does nothing if both are the same array.

@@ -6,7 +6,7 @@
 //!
 //! To build a nest, [`order`] interchanges and tiles axes, [`overlap`] merges flat loops, [`cut`] sizes the blocks and
 //! chunks, [`places`] assigns memory, and [`hints`] adds prefetches. [`run`] executes it, with [`totals`] and
-//! [`partials`].
+//! [`partials`]. [`sharing`] lets it overwrite an input.
 
 mod cut;
 mod hints;
@@ -15,6 +15,7 @@ mod overlap;
 mod partials;
 mod places;
 mod run;
+mod sharing;
 mod totals;
 
 use primula_ir::prelude::*;
@@ -22,6 +23,7 @@ use primula_ir::prelude::*;
 use self::cut::Cut;
 pub(crate) use self::places::Place;
 pub(crate) use self::run::Context;
+use self::sharing::Sharing;
 use self::totals::Totals;
 use crate::backend::simd::Level;
 use crate::backend::{Loop, Port, Runner, Target};
@@ -38,6 +40,7 @@ pub(crate) struct Nest {
     across_rows: Vec<Totals>,
     /// Each array of partial sums, with the totals into which it is flushed after each block.
     partials: Vec<(Place, Place)>,
+    sharing: Sharing,
     level: Level,
 }
 
@@ -75,7 +78,9 @@ impl Nest {
         let mut shared = Vec::from_iter(ports().copied().filter(|port| is_total(port) && !in_block(port)));
         let total_count = shared.iter().map(|&port| flow.extent(port).0).sum();
         let mut cut = Cut::new(&loops, &row_lengths, total_count, target.thresholds);
-        let (needs_blocks, totals) = (loops.len() > 1 || ports().any(in_block), shared.len());
+        let sharing = Sharing::new(flow, &loops, rows, &row_lengths);
+        let (needs_blocks, totals) =
+            (loops.len() > 1 || ports().any(in_block) || !sharing.is_empty(), shared.len());
         if target.assembly.is_some() && partials::BLOCK_ROWS.contains(&cut.block_rows) {
             for (body, &row_length) in loops.iter_mut().zip(&row_lengths) {
                 shared.extend(partials::add(body, row_length));
@@ -112,7 +117,16 @@ impl Nest {
             let runner = Runner::new(body, cut.block_rows * row_length, target);
             passes.push(Pass { runner, row_length, places, within_rows });
         }
-        Ok(Self { passes, cut, block_bytes, chunk_bytes, across_rows, partials, level: target.level })
+        Ok(Self {
+            passes,
+            cut,
+            block_bytes,
+            chunk_bytes,
+            across_rows,
+            partials,
+            sharing,
+            level: target.level,
+        })
     }
 
     /// The arrays of which only a block is ever in memory.

@@ -47,14 +47,25 @@ impl Nest {
     fn run_chunk(&self, index: usize, context: Context<'_>, chunk: Span, worker: &mut Worker) -> Result<()> {
         let Cut { rows, block_rows, chunk_rows } = self.cut;
         let (first, end) = (index * chunk_rows, rows.min((index + 1) * chunk_rows));
+        let (overwritten, block_bytes) = self.overwritten(context.arrays);
         let mut block =
-            BlockMemory { context, rows: first..first, own: worker.rows.span(self.block_bytes)?, chunk };
+            BlockMemory { context, rows: first..first, own: worker.rows.span(block_bytes)?, chunk };
         for totals in &self.across_rows {
             totals.start(0..totals.count, block.spans(totals));
         }
         self.partials.iter().for_each(|&(partials, _)| block.span(partials).clear());
         while block.rows.end < end {
             block.rows = block.rows.end..end.min(block.rows.end + block_rows);
+            for &(input, place) in &overwritten {
+                let (copy, bytes) = (block.span(place), block.span(place).bytes());
+                copy.write::<u8>(bytes.start, context.arrays[input].slice(bytes));
+            }
+            let or_copy = |place: Place| {
+                let copy = overwritten
+                    .iter()
+                    .find(|&&(input, _)| matches!(place, Place::Array(array) if array == input));
+                copy.map_or(place, |&(_, copy)| copy)
+            };
             for Pass { runner, row_length, places, within_rows } in &self.passes {
                 let Range { start, end } = block.scaled(*row_length);
                 if start >= runner.body.length {
@@ -64,7 +75,7 @@ impl Nest {
                     totals.start(block.scaled(totals.count), block.spans(totals));
                 }
                 worker.scratch.ports.clear();
-                worker.scratch.ports.extend(places.iter().map(|&place| block.span(place)));
+                worker.scratch.ports.extend(places.iter().map(|&place| block.span(or_copy(place))));
                 runner.run(start..end.min(runner.body.length), context.executable, &mut worker.scratch)?;
                 for totals in within_rows {
                     totals.finish(block.scaled(totals.count), block.spans(totals));

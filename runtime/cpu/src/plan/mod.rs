@@ -33,7 +33,9 @@ impl Procedure {
         };
         let (computed, copied) = flow.outputs.iter().copied().enumerate().partition(is_computed);
         let outputs = flow.outputs.iter().copied().zip(module.output_types()).collect();
-        let (input_types, aliases) = (module.input_types(), aliases.into_iter().collect());
+        let input_types =
+            flow.arrays.values().take(module.input_count).map(|input| input.ty.clone()).collect();
+        let aliases = aliases.into_iter().collect();
         let procedure = Self { input_types, outputs, steps, homes, arena_bytes, computed, copied, aliases };
         verify::procedure(&flow, &procedure)?;
         Ok(procedure)

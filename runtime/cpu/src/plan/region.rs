@@ -27,7 +27,8 @@ impl Driver {
         let sources = shared_operands(region, [reads, writes]);
         let in_place =
             Vec::from_iter((0..).zip(&sources).filter_map(|(result, &operand)| Some((operand?, result))));
-        let caller = Caller { in_place: &in_place, is_loop: region.control.is_loop(), inputs };
+        let caller =
+            Caller { in_place: &in_place, is_loop: region.control.is_loop(), inputs, ..Caller::default() };
         let procedures = region.graphs.iter().map(|module| Procedure::new(module, &caller, target));
         let procedures = procedures.collect::<Result<Vec<_>>>()?;
         procedures.iter().try_for_each(|procedure| verify::call(flow, region, [reads, writes], procedure))?;
@@ -70,7 +71,9 @@ impl Driver {
         let ty = Type::bool([end]);
         ty.check_size()?;
         let working = flow.add_array(ty, Origin::Computed);
+        let lends = flow.lends && kernel.is_none() && matches!(region.control, Control::Scan { .. });
         Ok(Self {
+            lends,
             control: region.control,
             procedures,
             working,

@@ -13,7 +13,7 @@ use primula_ir::{Control, Feed};
 use super::long_sum::LongSum;
 use super::procedure::{Bindings, Procedure, Resources};
 use crate::backend::x86::RepeatedKernel;
-use crate::memory::{ArrayId, Span};
+use crate::memory::{ArrayId, Buffer, LINE, Span};
 use crate::threads::ProcedureMemory;
 
 pub(crate) struct Driver {
@@ -30,6 +30,8 @@ pub(crate) struct Driver {
     pub kernel: Option<RepeatedKernel>,
     /// The most chunks that threads may share. This is 1 unless the steps are independent.
     pub chunks: usize,
+    /// Whether a sliced operand may lie in the memory of a stacked result. Each step then reads a copy of its slice.
+    pub lends: bool,
 }
 
 pub(crate) struct RegionOperand {
@@ -110,6 +112,20 @@ impl Driver {
         LoopRun { driver: self, control, arrays, max_steps: control.max_trips() }.run(bindings, resources)
     }
 
+    /// The operands that may lie in the memory of this result.
+    pub fn sharers(&self, written: ArrayId) -> Vec<ArrayId> {
+        let is_stacked = self.lends
+            && self.results.iter().any(|result| result.array == written && result.operand.is_none());
+        let is_sliced = |array: &ArrayId| {
+            self.operands.iter().all(|operand| operand.array != *array || operand.feed == Feed::Sliced)
+        };
+        self.operands
+            .iter()
+            .map(|operand| operand.array)
+            .filter(|array| is_stacked && is_sliced(array))
+            .collect()
+    }
+
     pub fn frame_bytes(&self) -> usize {
         self.kernel.as_ref().map_or(0, RepeatedKernel::frame_bytes)
     }
@@ -174,6 +190,7 @@ impl LoopRun<'_> {
             ports.clear();
             ports.extend(runner.body.ports.iter().map(|port| bindings.arrays[port.array()]));
         }
+        let (overwritten, mut copies) = (self.overwritten(), Buffer::default());
         while outcome.is_ok() && step < steps.end && self.continues(step) {
             if let Some((kernel, runner)) = kernel {
                 let block = step..steps.end.min((step | block_mask).saturating_add(1));
@@ -186,7 +203,8 @@ impl LoopRun<'_> {
                 (step, outcome) = (step + taken, own.map_err(|error| procedure.steps[0].blame(error)));
             } else {
                 self.set_inputs(step, bindings);
-                outcome = procedure.call(bindings, resources, |output| self.target(step, output));
+                outcome = set_aside(&overwritten, bindings, &mut copies)
+                    .and_then(|()| procedure.call(bindings, resources, |output| self.target(step, output)));
                 step += 1;
             }
             if step & block_mask == 0 && outcome.is_ok() {
@@ -198,6 +216,22 @@ impl LoopRun<'_> {
             (*total, *runs) = (*total + start.elapsed(), *runs + step - steps.start);
         }
         (step, outcome)
+    }
+
+    /// The sliced operands that lie in the memory of a result, with the size of a slice.
+    #[inline]
+    fn overwritten(&self) -> Vec<(ArrayId, usize)> {
+        let Driver { operands, results, lends: true, .. } = self.driver else { return Vec::new() };
+        let is_overwritten = |operand: &RegionOperand| {
+            operand.feed == Feed::Sliced
+                && results.iter().any(|result| self.arrays[result.array].is_same(self.arrays[operand.array]))
+        };
+        operands
+            .iter()
+            .enumerate()
+            .filter(|(_, operand)| is_overwritten(operand))
+            .map(|(at, operand)| (ArrayId::new(at), operand.bytes))
+            .collect()
     }
 
     /// Runs independent steps on several threads, each with its own memory for the procedure.
@@ -279,6 +313,21 @@ impl LoopRun<'_> {
             result => self.slice(step, result.array, result.bytes),
         }
     }
+}
+
+/// Replaces some inputs of a step by copies.
+#[inline]
+fn set_aside(inputs: &[(ArrayId, usize)], bindings: &mut Bindings, copies: &mut Buffer) -> Result<()> {
+    if !inputs.is_empty() {
+        let (memory, mut offset) =
+            (copies.span(inputs.iter().map(|(_, bytes)| bytes.next_multiple_of(LINE)).sum())?, 0);
+        for &(input, bytes) in inputs {
+            let copy = memory.part(offset, 0..bytes);
+            copy.copy_from(std::mem::replace(&mut bindings.arrays[input], copy));
+            offset += bytes.next_multiple_of(LINE);
+        }
+    }
+    Ok(())
 }
 
 #[inline]

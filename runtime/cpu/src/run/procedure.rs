@@ -84,6 +84,19 @@ impl Procedure {
         self.steps.iter().map(|step| step.working_bytes).fold(WorkingBytes::default(), WorkingBytes::max)
     }
 
+    /// The bytes that a run on one thread needs, apart from its inputs and outputs.
+    pub fn working_memory(&self) -> usize {
+        self.working_bytes().total().saturating_add(self.arena_bytes)
+    }
+
+    /// Each input that is updated in place, with the array of the output that must therefore start as that input.
+    pub fn updated_inputs(&self) -> impl Iterator<Item = (usize, ArrayId)> {
+        self.aliases
+            .iter()
+            .map(|&(alias, array)| (alias.index(), array))
+            .filter(|&(alias, _)| alias < self.input_types.len())
+    }
+
     pub fn bind(&self, arena: Span) -> Bindings {
         let arrays = self.homes.values().map(|home| match home {
             Home::Constant(tensor) => Span::of(tensor.data()),

@@ -54,6 +54,16 @@ impl Step {
             .chain(self.drivers().iter().map(|driver| driver.working))
     }
 
+    /// The arrays that may lie in the memory of `written`, although the step reads them.
+    pub fn sharers(&self, written: ArrayId) -> Vec<ArrayId> {
+        match &self.action {
+            _ if self.clears.contains(&written) || self.reads.contains(&written) => Vec::new(),
+            Action::Nest(nest) => nest.sharers(written),
+            Action::Control(driver) => driver.sharers(written),
+            _ => Vec::new(),
+        }
+    }
+
     pub fn drivers(&self) -> &[Driver] {
         match &self.action {
             Action::Control(driver) => std::slice::from_ref(driver),

@@ -1,16 +1,23 @@
-//! The public API of a tape. [`workspace`] runs it, [`profile`] times it, and [`listing`] and [`drawing`] show it.
+//! The public API of a tape. [`call`] runs it in a [`workspace`], and [`lending`] lets its outputs take the memory of its inputs.
+//! [`profile`] times it, and [`listing`] and [`drawing`] show it.
 
+mod call;
 mod drawing;
+mod lending;
 mod listing;
 mod profile;
 mod workspace;
 
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+
 use primula_ir::Module;
 use primula_ir::prelude::*;
 
+pub use self::call::TapeExt;
+use self::lending::Lending;
 pub use self::profile::{Profile, StepProfile};
-use self::workspace::Pool;
-pub use self::workspace::TapeExt;
+pub use self::workspace::Workspaces;
 use crate::backend::simd::{Level, has_fma};
 use crate::backend::x86::{Assembly, Executable};
 use crate::backend::{Target, product};
@@ -19,13 +26,13 @@ use crate::options::{CompileOptions, Usage};
 use crate::rewrite::Rewriter;
 use crate::run::Procedure;
 
-/// The most working memory that a frugal tape keeps.
-const FRUGAL_BYTES: usize = 32 << 10;
+/// A tape keeps up to this much working memory for itself, even if it could share. Sharing takes a moment at each change of tape.
+const PRIVATE_BYTES: usize = 4 << 10;
 
 /// A graph compiled for this processor.
 ///
 /// Any number of threads may run a tape at once. It keeps its working memory between runs, one set for each concurrent
-/// run. It prints as a listing of its loops.
+/// run. Clones share that and the code. It prints as a listing of its loops.
 ///
 /// A large step is shared among the threads of the caller's `rayon` pool, and gives the same bits
 /// however many there are.
@@ -36,19 +43,25 @@ const FRUGAL_BYTES: usize = 32 << 10;
 /// assert_eq!(tape.run(&[&[1.0_f32, 2.0].into()])?, [[2.0_f32, 3.0].into(), 3.0_f32.into()]);
 /// # Ok::<(), primula::Error>(())
 /// ```
+#[derive(Clone)]
 pub struct Tape {
-    main: Procedure,
-    executable: Executable,
-    pool: Pool,
-    keeps_memory: bool,
-    check: Option<Box<Check>>,
+    /// Unique in the process, apart from clones.
+    id: u64,
+    main: Arc<Procedure>,
+    executable: Arc<Executable>,
+    workspaces: Arc<Workspaces>,
+    lending: OnceLock<Arc<Lending>>,
+    least_lent_bytes: usize,
+    check: Option<Arc<Check>>,
 }
 
 /// Sees the inputs and the outputs of each `run` and `run_into`, and may turn the run into an error.
 type Check = dyn Fn(&[&Tensor], &[Tensor]) -> Result<()> + Send + Sync;
 
 /// Compiles a module for this processor.
-pub fn compile(module: &Module, options: &CompileOptions, usage: Usage) -> Result<Tape> {
+pub fn compile(module: &Module, options: &CompileOptions, usage: &Usage) -> Result<Tape> {
+    static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+
     let (thresholds, level) = (options.thresholds, Level::new());
     let mut target =
         Target { level, thresholds, assembly: Assembly::new(level).filter(|_| !options.is_portable) };
@@ -62,14 +75,32 @@ pub fn compile(module: &Module, options: &CompileOptions, usage: Usage) -> Resul
     let whole = if is_wrapped { module.wrapped() } else { rewriter.module(module, false) };
     let inputs =
         (!usage.is_reproducible && !rewriter.recomputes).then(|| vec![Rounded::No; module.input_count]);
-    let caller = Caller { inputs: inputs.as_deref(), ..Caller::default() };
+    let updates = if usage.lends { whole.updated_inputs() } else { Vec::new() };
+    let caller = Caller {
+        in_place: &updates,
+        inputs: inputs.as_deref(),
+        layouts: &usage.layouts,
+        lends: usage.lends,
+        is_loop: false,
+    };
     let main = Procedure::new(&whole, &caller, &mut target)?;
     let Ok(executable) = target.assembly.map_or_else(|| Ok(Executable::default()), Assembly::finish) else {
         // The system refuses executable memory.
         return compile(module, &options.clone().portable(true), usage);
     };
-    let tape = Tape { main, executable, pool: Pool::default(), keeps_memory: true, check: None };
-    Ok(Tape { keeps_memory: !usage.is_frugal || tape.working_memory() <= FRUGAL_BYTES, ..tape })
+    let workspaces =
+        usage.workspaces.clone().filter(|_| main.working_memory() > PRIVATE_BYTES).unwrap_or_default();
+    let (id, main, executable) =
+        (NEXT_ID.fetch_add(1, Ordering::Relaxed), Arc::new(main), Arc::new(executable));
+    Ok(Tape {
+        id,
+        main,
+        executable,
+        workspaces,
+        lending: OnceLock::new(),
+        least_lent_bytes: thresholds.lent_bytes,
+        check: None,
+    })
 }
 
 impl Tape {
@@ -86,10 +117,10 @@ impl Tape {
     /// The most bytes that a run on one thread holds: its outputs, and the working memory that the tape
     /// keeps between runs. Authors' kernels may allocate more for themselves.
     pub fn peak_memory(&self) -> usize {
-        self.main.outputs.iter().map(|(_, ty)| ty.bytes()).fold(self.working_memory(), usize::saturating_add)
-    }
-
-    fn working_memory(&self) -> usize {
-        self.main.working_bytes().total().saturating_add(self.main.arena_bytes)
+        self.main
+            .outputs
+            .iter()
+            .map(|(_, ty)| ty.bytes())
+            .fold(self.main.working_memory(), usize::saturating_add)
     }
 }

@@ -61,10 +61,11 @@ impl Data {
         data.map_err(|()| out_of_memory(ty))
     }
 
-    /// Reserves capacity in an empty vector for an array of type `ty`.
+    /// Makes sure that the vector has the capacity for an array of type `ty`.
     #[inline]
     pub fn reserve(&mut self, ty: &Type) -> Result<()> {
-        with_elements!(self, elements => elements.try_reserve_exact(ty.size())).map_err(|_| out_of_memory(ty))
+        with_elements!(self, elements => elements.try_reserve_exact(ty.size().saturating_sub(elements.len())))
+            .map_err(|_| out_of_memory(ty))
     }
 
     #[inline]

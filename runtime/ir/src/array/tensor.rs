@@ -207,9 +207,24 @@ where
     /// The slice at an index of the first axis.
     fn row(&self, index: usize) -> Self {
         let ty = self.ty.unstacked();
-        let elements = index * ty.size()..(index + 1) * ty.size();
-        let data = with_scalar!(self.dtype(), T => T::wrap(self.data.slice::<T>()[elements].to_vec()));
-        Self::from_data(ty, data)
+        self.part(index * ty.size(), &ty)
+    }
+
+    /// The elements from offset `first` on, as many as this type has. All of them are shared, and fewer are copied.
+    fn part(&self, first: usize, ty: &Type) -> Self {
+        if ty.size() == self.ty.size() {
+            return self.reshaped(ty);
+        }
+        Self::from_data(
+            ty.clone(),
+            with_scalar!(self.dtype(), T => T::wrap(self.data.slice::<T>()[first..][..ty.size()].to_vec())),
+        )
+    }
+
+    /// Whether no other tensor has the same elements.
+    #[inline]
+    fn is_unshared(&self) -> bool {
+        Arc::strong_count(&self.data) == 1
     }
 
     /// Sets the slice at an index of the first axis.

@@ -41,6 +41,16 @@ fn lineages(module: &Module) -> Vec<Option<Lineage>> {
     module.outputs.iter().map(|&output| known[output]).collect()
 }
 
+impl Module {
+    /// Each input from which an output derives by updates, with that output.
+    pub fn updated_inputs(&self) -> Vec<(usize, usize)> {
+        let updated = |(lineage, output): (Option<Lineage>, usize)| {
+            Some((lineage.filter(|own| own.is_updated)?.input, output))
+        };
+        lineages(self).into_iter().zip(0..).filter_map(updated).collect()
+    }
+}
+
 impl Region {
     /// For each result, the operand that a loop carries to it, or that some arm of a branch updates or passes through.
     pub fn lineages(&self) -> Vec<Option<Lineage>> {

@@ -1,16 +1,18 @@
 //! [`Structure`], which walks nested tuples, lists and structs whose leaves have one type (pytrees, in JAX). `outline`
-//! records and compares the nesting itself.
+//! records and compares the nesting itself, and `zip` pairs the leaves of several structures.
 
 mod outline;
+mod zip;
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Debug, Display};
 
 pub(crate) use self::outline::Outline;
-pub use self::outline::Path;
+pub use self::outline::{Path, Setting};
+use self::zip::Zipped;
 use crate::prelude::*;
 
-/// A leaf of type `L`, or a tuple, array, `Vec`, `Option`, `Box`, `BTreeMap` or `#[derive(Tree)]` struct of structures.
+/// A leaf of type `L`, or a tuple, array, `Vec`, `Option`, `Box`, `BTreeMap` or `#[derive(Tree)]` type of structures.
 ///
 /// A leaf is a [`Tensor`], a [`Type`], an `f64`, or a traced or eager value. Leaves are in the order of their fields
 /// or keys. Only the derive implements this trait outside Primula.
@@ -50,15 +52,16 @@ pub trait Structure<L> {
         outcome.map(|()| refilled(self, mapped))
     }
 
-    /// Applies a function to each leaf and its counterpart in `other`. It is an error if the structures differ, as in
+    /// Applies a function to each leaf and its counterpart in another structure. It is an error if the structures differ, as in
     /// the length of a `Vec`.
-    fn zip_leaves<M: Clone, U>(
+    ///
+    /// For several others, pass a tuple: `a.zip_leaves((&b, &c), |a, (b, c)| a + b * c)`.
+    fn zip_leaves<M, U>(
         &self,
-        other: &impl Structure<M>,
+        others: impl Zipped<M>,
         mut f: impl FnMut(&L, &M) -> U,
     ) -> Result<Self::With<U>> {
-        Outline::of(self).check(other).map_err(|error| error.within("zip_leaves"))?;
-        let mut others = other.leaves().into_iter();
+        let mut others = others.__leaves_like(self).map_err(|error| error.within("zip_leaves"))?.into_iter();
         Ok(self.map_leaves(|leaf| f(leaf, &others.next().expect("the outlines are equal"))))
     }
 

@@ -26,6 +26,8 @@ enum Step {
     Key(DynSetting),
     /// Enters a `Some`. This step does not appear in a leaf's name.
     Inside,
+    /// Enters a variant of an enum. Nor does this one.
+    Variant(&'static str),
     Leaf,
     Empty,
     /// A setting, with its `Debug` text if that contains −0. A −0 equals 0, yet a function can tell them apart.
@@ -42,6 +44,13 @@ impl<'a> Path<'a> {
     /// Extends the path into a field.
     pub fn field(&'a self, name: &'static str) -> Self {
         self.then(Step::Field(name))
+    }
+
+    /// Extends the path into a variant, which is recorded even if it has no fields.
+    pub fn variant(&'a self, name: &'static str) -> Self {
+        let path = self.then(Step::Variant(name));
+        path.end_if(true);
+        path
     }
 
     pub(super) fn index(&'a self, index: usize) -> Self {
@@ -154,7 +163,7 @@ impl Outline {
                 let text = any.downcast_ref::<String>().map(String::as_str).or(any.downcast_ref().copied());
                 Some(text.map_or_else(|| format!("{key:?}"), String::from))
             }
-            Step::Inside | Step::Leaf | Step::Empty | Step::Setting(..) => None,
+            Step::Inside | Step::Variant(_) | Step::Leaf | Step::Empty | Step::Setting(..) => None,
         };
         self.paths()
             .filter(|path| path.last() == Some(&Step::Leaf))
@@ -180,7 +189,7 @@ fn name(path: &[Step]) -> String {
             Step::Field(field) => write!(name, "{}{field}", if name.is_empty() { "" } else { "." }),
             Step::Index(index) => write!(name, "[{index}]"),
             Step::Key(key) => write!(name, "[{:?}]", key.0),
-            Step::Inside | Step::Leaf | Step::Empty | Step::Setting(..) => Ok(()),
+            Step::Inside | Step::Variant(_) | Step::Leaf | Step::Empty | Step::Setting(..) => Ok(()),
         };
         name
     })
@@ -189,6 +198,12 @@ fn name(path: &[Step]) -> String {
 fn describe(path: Option<&[Step]>) -> String {
     match path {
         None => "no more".into(),
+        Some(path @ [Step::Variant(variant), .., Step::Empty]) if name(path).is_empty() => {
+            format!("the variant `{variant}`")
+        }
+        Some(path @ [Step::Variant(variant), .., Step::Empty]) => {
+            format!("the variant `{variant}` of `{}`", name(path))
+        }
         Some(path @ [.., Step::Leaf]) if name(path).is_empty() => "a single leaf".into(),
         Some(path) if name(path).is_empty() => "nothing".into(),
         Some(path @ [.., Step::Empty]) => format!("an empty `{}`", name(path)),

@@ -95,9 +95,8 @@ fn fold_all<T: Copy, A: Copy>(
     combine: impl Fn(A, A) -> A,
 ) -> A {
     let (blocks, rest) = lanes.as_chunks::<CHAINS>();
-    let total = rest.iter().fold(identity, |total, &lane| combine(total, widen(lane)));
     if blocks.is_empty() {
-        return total;
+        return rest.iter().fold(identity, |total, &lane| combine(total, widen(lane)));
     }
     let mut partial = [identity; CHAINS];
     for block in blocks {
@@ -105,5 +104,7 @@ fn fold_all<T: Copy, A: Copy>(
             partial[lane] = combine(partial[lane], widen(block[lane]));
         }
     }
-    partial.into_iter().fold(total, combine)
+    // The rest is a block with zeros at its end, so padding changes no sum.
+    partial.iter_mut().zip(rest).for_each(|(total, &lane)| *total = combine(*total, widen(lane)));
+    partial.into_iter().fold(identity, combine)
 }

@@ -219,8 +219,9 @@ impl Reducer {
     }
 }
 
+/// It splits at powers of two, so further registers of zeros would change no sum.
 fn pairwise<'a>(registers: &[Lanes<'a>], combine: &dyn Fn(Lanes<'a>, Lanes<'a>) -> Lanes<'a>) -> Lanes<'a> {
-    match registers.split_at(registers.len() / 2) {
+    match registers.split_at(registers.len().next_power_of_two() / 2) {
         ([], only) => only[0],
         (first, second) => combine(pairwise(first, combine), pairwise(second, combine)),
     }

@@ -1,0 +1,103 @@
+//! Axes as callers give them. A negative one counts from the end, and an op only ever sees it counted from the start.
+
+use std::panic::Location;
+
+use super::{Arg, Constant, Operands, Target, call_target};
+use crate::declare::{Op, Primitive};
+use crate::prelude::*;
+
+/// An axis: a `usize`, or an `i32` or `isize` that may be negative. −1 is the last.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not an axis",
+    note = "write a `usize`, or a negative number to count from the end"
+)]
+pub trait Axis: Copy {
+    #[doc(hidden)]
+    fn __signed(self) -> i128;
+}
+
+/// A list of axes: an array, a slice or a `Vec` of `usize`, or an array of `i32`, whose negative axes count from the end.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a list of axes",
+    note = "write an array, such as `[0]` or `[0, -1]`, or a `Vec<usize>`"
+)]
+pub trait Axes {
+    #[doc(hidden)]
+    fn __signed(&self) -> Vec<i128>;
+}
+
+macro_rules! axes {
+    ($($Integer:ty),*; $([$($generics:tt)*] $List:ty),*; $($length:literal)*) => {
+        $(impl Axis for $Integer {
+            fn __signed(self) -> i128 {
+                self as i128
+            }
+        })*
+        axes!(@lists $([$($generics)*] $List,)* $([] [i32; $length],)*);
+    };
+    (@lists $([$($generics:tt)*] $List:ty,)*) => {$(
+        impl<$($generics)*> Axes for $List {
+            fn __signed(&self) -> Vec<i128> {
+                self.iter().map(|axis| axis.__signed()).collect()
+            }
+        }
+    )*};
+}
+
+// An empty array has only one impl, so that `[]` needs no type.
+axes!(usize, i32, isize; [] Vec<usize>, [] [usize], [] Shape, [const N: usize] [usize; N]; 1 2 3 4 5 6 7 8 9 10 11 12);
+
+impl<A: Axes + ?Sized> Axes for &A {
+    fn __signed(&self) -> Vec<i128> {
+        A::__signed(self)
+    }
+}
+
+/// Counts the axes of one call from the start, and keeps the first error.
+pub struct AxisCounter<'a> {
+    args: &'a [Arg<'a>],
+    error: Option<Error>,
+}
+
+impl AxisCounter<'_> {
+    /// An axis of an operand, after `added` new axes have joined its own.
+    pub fn one(&mut self, axis: impl Axis, operand: usize, added: usize) -> usize {
+        self.count(axis.__signed(), operand, added)
+    }
+
+    /// A list of such axes.
+    pub fn many(&mut self, axes: impl Axes, operand: usize, added: usize) -> Vec<usize> {
+        axes.__signed().into_iter().map(|axis| self.count(axis, operand, added)).collect()
+    }
+
+    fn count(&mut self, axis: i128, operand: usize, added: usize) -> usize {
+        // An operand that has failed has no rank, and the call reports its error.
+        let ty = || self.args.get(operand).filter(|arg| arg.check().is_ok())?.known_type();
+        let Some(ty) = (axis < 0).then(ty).flatten() else { return axis.max(0) as usize };
+        usize::try_from(axis + (ty.rank() + added) as i128).unwrap_or_else(|_| {
+            self.error.get_or_insert(Error::new(format_args!(
+                "axis {axis} is out of range for shape {}",
+                ty.shape()
+            )));
+            0
+        })
+    }
+}
+
+/// The body of the function of an op that has an `#[axis]`.
+#[track_caller]
+pub fn call_with_axes<P: Primitive, A: Operands<P>, const N: usize>(
+    primitive: impl FnOnce(&mut AxisCounter<'_>) -> P,
+    operands: A,
+) -> [A::Output; N] {
+    let args = operands.to_args();
+    let mut counter = AxisCounter { args: &args, error: None };
+    let target = Target::Op(Op::new(primitive(&mut counter)));
+    match counter.error {
+        None => call_target(target, &args),
+        Some(error) => {
+            let error = error.within(P::RULE.name()).at(super::caller::in_users_code(Location::caller()));
+            call_target(target, &smallvec![Arg::Constant(Constant::failed(error))])
+        }
+    }
+}
