@@ -122,3 +122,27 @@ fn the_losses_agree_on_the_tape_on_devices_and_in_two_processes() {
     let output = run(env!("CARGO_BIN_EXE_devices"), &["--python", &python]).unwrap();
     assert_eq!(output.matches("the loss falls from 0.05366 to 0.0014").count(), 4, "{output}");
 }
+
+/// The losses are those of `harness/peers/gpt2_torch.py` on the same text, with PyTorch 2.13.0.
+#[cfg(feature = "gpt2")]
+#[test]
+fn distilgpt2_trains_as_in_pytorch_and_generates_from_what_it_saved() {
+    let weights =
+        std::env::var("DISTILGPT2").expect("DISTILGPT2 names model.safetensors of distilbert/distilgpt2");
+    let (program, folder) = (env!("CARGO_BIN_EXE_gpt2"), tempfile::tempdir().unwrap());
+    let (text, saved) =
+        (concat!(env!("CARGO_MANIFEST_DIR"), "/../LICENSE-APACHE"), folder.path().join("tuned"));
+    let saved = saved.to_str().unwrap();
+    let output =
+        run(program, &[&weights, "--text", text, "--steps", "5", "--save", saved, "--tokens", "8"]).unwrap();
+    let losses = output.split("loss ").skip(1).map(|rest| rest.split(' ').next().unwrap().parse().unwrap());
+    let losses: Vec<f64> = losses.collect();
+    approx::assert_relative_eq!(losses[0], 2.26016, max_relative = 3e-5);
+    // Adam divides each slope by its size, which magnifies the rounding of the smallest.
+    approx::assert_relative_eq!(losses[1..], [3.49258, 3.32935, 3.15177, 2.91473][..], max_relative = 5e-4);
+
+    let sentence = "The gradient of a function is the gradient of a function that is defined\n";
+    assert!(output.contains(sentence), "{output}");
+    let eagerly = run(program, &[saved, "--eager", "--tokens", "8"]).unwrap();
+    assert!(eagerly.starts_with(sentence), "{eagerly}");
+}
