@@ -56,6 +56,21 @@ fn zeros_like<P: Parameters>(model: &P) -> Result<P> {
     model.try_map_leaves(|weight| Tensor::zeros(weight.ty()))
 }
 
+/// Without this, a gradient of another shape or precision would broadcast, and silently change the model's.
+fn check_slopes<V: Value, M: Vars<V>>(model: &M, slopes: &M) -> Result<()> {
+    model.zip_leaves(slopes, |_, _| ())?;
+    for ((name, weight), slope) in model.leaf_names().into_iter().zip(model.leaves()).zip(slopes.leaves()) {
+        let (own, other) = (weight.ty(), slope.ty());
+        if own != other || !own.dtype().is_differentiable() {
+            // The type of a value that has failed is only a guess.
+            [weight, slope].iter().filter_map(V::__known).try_for_each(|tensor| tensor.map(drop))?;
+            ensure!(own == other, "step: the weight `{name}` is {own}, but its gradient is {other}");
+            bail!("step: the weight `{name}` is {own}, and only reals and complex numbers have gradients");
+        }
+    }
+    Ok(())
+}
+
 /// A scalar in the precision of a weight, which it would otherwise promote.
 fn like<V: Value>(weight: &V, scalar: &V) -> V {
     scalar.convert(weight.dtype().real())
@@ -71,6 +86,7 @@ impl<P: Parameters> Sgd<P> {
 impl<M: Vars<V>, V: Value> Sgd<M, V> {
     /// The optimiser and the model after one step.
     pub fn step(self, model: &M, slopes: &M) -> Result<(Self, M)> {
+        check_slopes(model, slopes)?;
         let velocity =
             self.velocity.zip_leaves(slopes, |velocity, slope| velocity * self.momentum + slope)?;
         let model =
@@ -98,6 +114,7 @@ impl<P: Parameters> AdamW<P> {
 impl<M: Vars<V>, V: Value> AdamW<M, V> {
     /// The optimiser and the model after one step.
     pub fn step(self, model: &M, slopes: &M) -> Result<(Self, M)> {
+        check_slopes(model, slopes)?;
         let ((first, second), steps) = (self.betas, &self.steps + 1);
         let means = self.means.zip_leaves(slopes, |mean, slope| mean * first + slope * (1.0 - first))?;
         let squares = self.squares.zip_leaves(slopes, |square, slope| {

@@ -31,13 +31,18 @@ pub fn with_length<V: Value>(
     bound: usize,
     compute: impl FnOnce(usize) -> V,
 ) -> (V, V) {
-    let count = checked_count(count.into_vars(), bound);
-    let length = match count.__known().map(|count| count?.item::<i64>()) {
-        None => bound,
-        Some(Ok(length)) => length as usize,
-        Some(Err(_)) => return (count.clone(), count),
-    };
-    with_padding(compute(length), count, axis, length)
+    match length_for(count.into_vars(), bound) {
+        (count, Some(length)) => with_padding(compute(length), count, axis, length),
+        (failed, None) => (failed.clone(), failed),
+    }
+}
+
+/// The checked count, and the length of the result unless the count holds an error.
+#[track_caller]
+fn length_for<V: Value>(count: V, bound: usize) -> (V, Option<usize>) {
+    let count = checked_count(count, bound);
+    let length = count.__known().map_or(Some(bound), |count| Some(count.ok()?.item::<i64>().ok()? as usize));
+    (count, length)
 }
 
 /// The first `count` elements along an axis, as in cutting an SVD to its rank. `bound` is at most the extent, which `None` stands for.
@@ -78,12 +83,12 @@ pub fn masked_select<V: Value>(
     bound: impl Into<Option<usize>>,
 ) -> (V, V) {
     let (x, mask) = (x.into_vars(), mask.into_vars());
-    with_length(
-        mask.ne(false).convert(DType::I64).sum(),
-        0,
-        bound.into().unwrap_or(mask.shape().size()),
-        |length| selected(&x, &mask, length),
-    )
+    let count = mask.ne(false).convert(DType::I64).sum();
+    // With no closure, an error in the mask has the caller's line.
+    match length_for(count, bound.into().unwrap_or(mask.shape().size())) {
+        (count, Some(length)) => with_padding(selected(x, mask, length), count, 0, length),
+        (failed, None) => (failed.clone(), failed),
+    }
 }
 
 /// The distinct elements in rising order, and their number. All NaNs count as one, which comes last. The first of equal elements gets

@@ -57,7 +57,7 @@ pub fn linear_recurrence(a: Var, b: Var, #[axis] axis: usize) -> Result<Var> {
     });
     ensure!(
         a.ty() == b.ty() && a.dtype().is_differentiable(),
-        "`a` and `b` must have one real or complex type"
+        "`a` and `b` must have one real or complex type and one shape"
     );
     Ok(prefixes([a, b], axis, &|[a, b], [c, d]| [c * a, strong_mul(c, b) + d])?[1])
 }

@@ -24,6 +24,7 @@ fn a_negative_axis_counts_from_the_end() -> Result<()> {
         (stack([&x, &x], -4), stack([&x, &x], 0)),
         (concatenate([&x, &x], -2), concatenate([&x, &x], 1)),
         (random_categorical(&key, &x, -1), random_categorical(&key, &x, 2)),
+        (embed_diag(&x, -1, -1), embed_diag(&x, 2, 3)),
         (half, x.at((.., .., 2..))),
         (pair_sums(&x, -2), pair_sums(&x, 1)),
         (x.keeping([0, -1], |x, axes| x.var(axes, 1)), x.var([0, 2], 1).reshape([1, 3, 1])),
@@ -33,6 +34,7 @@ fn a_negative_axis_counts_from_the_end() -> Result<()> {
     }
     assert_fails(x.softmax(-4).tensor(), &["softmax: axis -4 is out of range for shape [2, 3, 4]", file!()]);
     assert_fails(trace([x.ty()], |[x]| x.reduce_sum([-1, -5])), &["axis -5 is out of range", file!()]);
+    assert_fails(pair_sums(&x, 3).tensor(), &["pair_sums(f64[2, 3, 4], axis=3): axis 3 is out of range"]);
     assert_fails(x.reduce_sum([2, -1]).tensor(), &["axis 2 is repeated"]);
     assert_fails(x.at(9).softmax(-7).tensor(), &["9 is out of range"]);
     Ok(())

@@ -30,6 +30,9 @@ fn a_misuse_is_an_error_in_the_result() {
     assert_fails(cond(x.gt(0), || x.clone(), || -&x).tensor(), &["cond", "must be bool[], not bool[2]"]);
     assert_fails(vmap((&x, x.at(..1)), 0, |(a, b)| a + b).tensor(), &["vmap", "batch sizes differ"]);
     assert_fails(scan(&x, x.sum(), |c, _| (c, ())).0.tensor(), &["scan", "no axis to scan"]);
-    assert_fails(scan(&x, &x, |c, _| (concatenate([&c, &c], 0), c)).1.tensor(), &["concatenate"]);
+    assert_fails(
+        scan(&x, &x, |c, _| (concatenate([&c, &c], 0), c)).1.tensor(),
+        &["one slice gives f64[2] and another f64[4]"],
+    );
     assert_fails(vmap(&x, 0, |x| x.at(3)).tensor(), &["more subscripts than axes"]);
 }

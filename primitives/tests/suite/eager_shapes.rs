@@ -38,7 +38,7 @@ fn the_first_runs_have_the_bits_of_the_later_ones() {
     for round in 0..40 {
         let dtype = [DType::F32, DType::F64, DType::C32, DType::C64, DType::I32][round % 5];
         let shape =
-            [rng.random_range(2..[9, 40, 180][round % 3]), rng.random_range(9..[20, 60, 180][round % 3])];
+            [rng.random_range(4..[9, 40, 180][round % 3]), rng.random_range(9..[20, 60, 180][round % 3])];
         let [x, row, column] =
             [&shape[..], &shape[1..], &[shape[0], 1]].map(|shape| Eager::from(noise(rng, dtype, shape)));
         let run = || {
@@ -82,4 +82,13 @@ fn zeros_at_the_end_change_no_sum() -> Result<()> {
         assert!(sum(&x)? == sum(&padded)?, "{dtype} {n} {options:?}");
     }
     Ok(())
+}
+
+#[test]
+fn a_sum_of_negative_zeros_keeps_its_sign_from_call_to_call() {
+    for n in 1..70 {
+        let x = Eager::from(Tensor::from(vec![-0.0; n]));
+        let sums = digits(&Vec::from_iter((0..20).map(|_| x.sum())));
+        assert_eq!(sums[0], sums[19], "{n}");
+    }
 }

@@ -16,7 +16,7 @@ fn view<V: Value>(x: V, choice: u32) -> V {
         3 => x.swap_axes(0, -1).at(..shape[last].div_ceil(2)),
         4 => x.reshape([shape[0], shape.size() / shape[0]]),
         5 => broadcast_in_dim(&x, [&[2], &shape[..]].concat(), Vec::from_iter(1..=x.rank())),
-        6 => windows(x.stop_gradient() * 0 + x, last, shape[last].min(2), 2, 1),
+        6 => windows(x.stop_gradient() * 0.0 + x, last, shape[last].min(2), 2, 1),
         _ => x.expand_dims(1),
     }
 }

@@ -48,7 +48,7 @@ fn each_kind_of_step_overwrites_its_input() -> Result<()> {
 #[test]
 fn a_shared_tensor_is_never_written() -> Result<()> {
     let x = wave(&Type::f32([1000]));
-    let step = jit(|(a, b): (Var, Var)| (dynamic_update_slice(a, b.at(..3) * 0, Tensor::from([5])), b * 2));
+    let step = jit(|(a, b): (Var, Var)| (dynamic_update_slice(a, b.at(..3) * 0.0, Tensor::from([5])), b * 2));
     let (held, expected) = (copy(&x), step.run((&x, &x))?);
     assert_eq!(step.run((held.clone(), &held))?, expected);
     assert_eq!(step.run((held.reshape([1000])?, copy(&x)))?, expected);

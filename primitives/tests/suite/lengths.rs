@@ -95,3 +95,14 @@ fn exceeding_the_bound_is_an_error() -> Result<()> {
     assert_fails(masked_select(&x, eager([true]), None).0.tensor(), &["shape of the first axes"]);
     Ok(())
 }
+
+#[test]
+fn an_error_names_the_callers_line_and_the_cause() {
+    let x = eager([[1.0, 2.0], [3.0, 4.0]]);
+    assert_fails(
+        masked_select(&x, eager([true]), None).0.tensor(),
+        &["the shape of the first axes", file!()],
+    );
+    let rows = vmap(x, 0, |row| masked_select(&row, row.gt(1), 2).0);
+    assert_fails(rows.tensor(), &["vmap", "one slice gives f64[1] and another f64[2]"]);
+}

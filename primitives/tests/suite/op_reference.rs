@@ -18,7 +18,9 @@ This page is generated from the rule table by `UPDATE=1 cargo test -p primula op
 - *Keeps* is the residual mask. A composite that differentiates its body declares all its inputs.
 - *Linear in* lists where a rule may pass a tangent. Inputs in parentheses are linear together.
 - The helpers that end some families serve other ops. They are in `primula::ops`, but not in the prelude.
-- `split`, `split_into` and `random_key` are plain functions, which [the library's page](library.md) shows.
+- `split`, `split_into` and `random_key` are plain functions, which [the library's page](library.md) shows. So are those
+  [whose lengths depend on data](using.md#lengths-that-depend-on-data).
+- A parameter called `axis` or `axes` may be negative in a call, except in `iota` and `dot_general`.
 ";
 
 const COLUMNS: &str =

@@ -45,3 +45,19 @@ fn sgd_keeps_its_momentum_and_takes_a_new_rate() -> Result<()> {
     );
     Ok(())
 }
+
+#[test]
+fn a_gradient_must_have_the_type_of_its_weight() -> Result<()> {
+    let (floats, integers) = (vec![Tensor::from([1.0_f32, 2.0])], vec![Tensor::from([1, 2])]);
+    for (model, slope, words) in [
+        (&floats, Tensor::scalar(1.0_f32), "is f32[2], but its gradient is f32[]"),
+        (&floats, Tensor::from([1.0, 2.0]), "is f32[2], but its gradient is f64[2]"),
+        (&integers, Tensor::from([1, 2]), "only reals and complex numbers"),
+    ] {
+        let all = (Sgd::new(model, 0.1, 0.9)?, AdamW::new(model, 0.1)?, model, vec![slope]);
+        let (sgd, adam, model, slopes) = all.map_leaves(|tensor| Eager::from(tensor));
+        crate::support::assert_fails(sgd.step(&model, &slopes).map(drop), &[words]);
+        crate::support::assert_fails(adam.step(&model, &slopes).map(drop), &[words]);
+    }
+    Ok(())
+}

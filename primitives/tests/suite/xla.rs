@@ -171,7 +171,7 @@ fn what_fails_on_a_tape_fails_here() {
         (|x, n| cond(n.gt(0), || x.take(n, 0), || x.at(0)), "index 7 is"),
         (|x, n| for_range(0, n, 0.0, |i, sum| sum + x.take(i, 0).sum()), "index 2 is"),
         (
-            |x, n| scan(0.0, stack([n * 0, n, n + 1], 0), |sum, i| (sum + x.take(i, 0).sum(), ())).0,
+            |x, n| scan(0.0, stack([n.minimum(0), n, n + 1], 0), |sum, i| (sum + x.take(i, 0).sum(), ())).0,
             "index 7 is",
         ),
         // The clamped index would give a loop that never ends.

@@ -15,8 +15,8 @@ use primula_ir::{
 use super::{Cache, Limits};
 use crate::prelude::*;
 
-/// A shorter array has few shapes, and compiles to scalar code. For a longer one, copying takes about as long as compiling.
-const SIZES: std::ops::RangeInclusive<usize> = 17..=1 << 15;
+/// A shorter array has few shapes, and its sum may be unrolled. For a longer one, copying takes about as long as compiling.
+const SIZES: std::ops::RangeInclusive<usize> = 33..=1 << 15;
 /// Each doubling of the length has this many tapes, so the padding is at most a quarter.
 const PER_OCTAVE: usize = 4;
 

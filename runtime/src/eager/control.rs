@@ -77,8 +77,15 @@ fn each<S: OpSet, X: Vars<Eager<S>>, O: Vars<Eager<S>>>(
         return results[0].try_map_leaves(|leaf| Tensor::zeros(leaf.ty().stacked(0)).map(Eager::from));
     }
     let (outline, mut columns) = (Outline::of(&results[0]), vec![Vec::new(); results[0].leaves().len()]);
+    let first = types(&results[0])?;
     for result in &results {
         outline.check(result).map_err(|error| error.within("its results change"))?;
+        for (before, after) in first.iter().zip(types(result)?) {
+            ensure!(
+                *before == after,
+                "one slice gives {before} and another {after}, so they cannot be stacked"
+            );
+        }
         columns.iter_mut().zip(result.leaves()).for_each(|(column, leaf)| column.push(leaf));
     }
     Ok(refilled(&results[0], columns.into_iter().map(|column| ops.stack(&column)).collect()))

@@ -57,6 +57,8 @@ impl<A: Axes + ?Sized> Axes for &A {
 pub struct AxisCounter<'a> {
     args: &'a [Arg<'a>],
     error: Option<Error>,
+    /// Whether a negative axis was out of range, so that the op does not hold what the caller wrote.
+    has_negative: bool,
 }
 
 impl AxisCounter<'_> {
@@ -72,15 +74,15 @@ impl AxisCounter<'_> {
 
     fn count(&mut self, axis: i128, operand: usize, added: usize) -> usize {
         // An operand that has failed has no rank, and the call reports its error.
-        let ty = || self.args.get(operand).filter(|arg| arg.check().is_ok())?.known_type();
-        let Some(ty) = (axis < 0).then(ty).flatten() else { return axis.max(0) as usize };
-        usize::try_from(axis + (ty.rank() + added) as i128).unwrap_or_else(|_| {
-            self.error.get_or_insert(Error::new(format_args!(
-                "axis {axis} is out of range for shape {}",
-                ty.shape()
-            )));
-            0
-        })
+        let operand = self.args.get(operand).filter(|arg| arg.check().is_ok());
+        let Some(ty) = operand.and_then(Arg::known_type) else { return axis.max(0) as usize };
+        let rank = (ty.rank() + added) as i128;
+        if (-rank..rank).contains(&axis) {
+            return axis.rem_euclid(rank) as usize;
+        }
+        let error = Error::new(format_args!("axis {axis} is out of range for shape {}", ty.shape()));
+        (self.error, self.has_negative) = (self.error.take().or(Some(error)), self.has_negative || axis < 0);
+        axis.max(0) as usize
     }
 }
 
@@ -91,13 +93,10 @@ pub fn call_with_axes<P: Primitive, A: Operands<P>, const N: usize>(
     operands: A,
 ) -> [A::Output; N] {
     let args = operands.to_args();
-    let mut counter = AxisCounter { args: &args, error: None };
-    let target = Target::Op(Op::new(primitive(&mut counter)));
-    match counter.error {
-        None => call_target(target, &args),
-        Some(error) => {
-            let error = error.within(P::RULE.name()).at(super::caller::in_users_code(Location::caller()));
-            call_target(target, &smallvec![Arg::Constant(Constant::failed(error))])
-        }
-    }
+    let mut counter = AxisCounter { args: &args, error: None, has_negative: false };
+    let op = Op::new(primitive(&mut counter));
+    let Some(error) = counter.error else { return call_target(Target::Op(op), &args) };
+    let call = if counter.has_negative { P::RULE.name().into() } else { op.call(&args) };
+    let error = error.within(call).at(super::caller::in_users_code(Location::caller()));
+    call_target(Target::Op(op), &smallvec![Arg::Constant(Constant::failed(error))])
 }

@@ -30,7 +30,7 @@ pub fn substitution(
     );
     let [x] = stablehlo::op("stablehlo.triangular_solve", &[a, b], &details, [b.ty()])?;
     let by_rows = || by_rows(if is_adjoint { a.h() } else { a }, b, is_lower != is_adjoint, is_unit);
-    let x = cond(all((x - x).eq(0), x.rank()), || x, by_rows);
+    let x = cond(all(x.abs().lt(f64::INFINITY), x.rank()), || x, by_rows);
     if is_strict && !is_unit {
         stablehlo::require(all(a.diagonal().ne(0), 1), "the matrix is singular", x)
     } else {

@@ -239,6 +239,7 @@ unsafe fn multiply_tile<T: Real, S: Simd, const M: usize, const N: usize>(simd: 
             let [a, b] = [sign::<T, S>(simd, conjugates[0]), sign::<T, S>(simd, conjugates[1])];
             let signs = [sign::<T, S>(simd, false).interleave(b).0, (-a * b).interleave(a).0];
             for row in 0..M / 2 {
+                #[expect(clippy::needless_range_loop, reason = "it reads two rows and writes a third")]
                 for at in 0..N {
                     let (even, odd) = totals[2 * row + 1][at].deinterleave(totals[2 * row + 1][at]);
                     totals[row][at] =
@@ -321,7 +322,7 @@ fn dot_products<T: Real, S: Simd, const N: usize>(
                         + (column + at) as isize * result.axes[1].stride;
                     let (target, mut sum) = (result.start.wrapping_add_signed(offset), sums[own][at]);
                     for term in terms / lanes * lanes..terms {
-                        sum = sum + lefts[own][term] * rights[at][term];
+                        sum += lefts[own][term] * rights[at][term];
                     }
                     result
                         .array
