@@ -313,7 +313,7 @@ fn the_readers_of_a_large_gather_take_it_in_strips() {
 fn a_large_matrix_meets_a_vector_in_bands() -> Result<()> {
     for (rows, columns) in [(16, 9), (17, 33), (71, 40), (40, 2)] {
         let types = [Type::f64([rows, columns]), Type::f64([columns]), Type::f64([1, rows])];
-        let inputs = types.each_ref().map(crate::support::wave);
+        let inputs = types.each_ref().map(wave);
         let products: [fn([Var; 3]) -> Var; 4] = [
             |[w, x, _]| w.matmul(x),
             |[w, _, y]| y.matmul(w).tanh(),
@@ -323,9 +323,9 @@ fn a_large_matrix_meets_a_vector_in_bands() -> Result<()> {
         for product in products {
             let graph = trace(types.clone(), product)?;
             let expected = graph.interpret(&inputs.each_ref())?;
-            for options in crate::support::every_option() {
+            for options in every_option() {
                 let found = graph.compile_with(&options)?.run(&inputs.each_ref())?;
-                approx::assert_abs_diff_eq!(found[0], expected[0], epsilon = 1e-11);
+                assert_close(&found, &expected);
             }
         }
     }
@@ -335,5 +335,17 @@ fn a_large_matrix_meets_a_vector_in_bands() -> Result<()> {
             .to_string();
         assert_eq!(listing.matches("<- a0").count(), 8, "{listing}");
     }
+    Ok(())
+}
+
+#[test]
+fn strips_divide_their_axis_where_they_can() -> Result<()> {
+    let peak = |n: usize| {
+        let ty = Type::f64([512, n, n]);
+        Ok::<_, primula::Error>(
+            trace([ty], |[a]| grad(a, |a| a.matmul(a).sin().sum()))?.compile()?.peak_memory(),
+        )
+    };
+    assert!(peak(62)? < peak(63)?);
     Ok(())
 }
