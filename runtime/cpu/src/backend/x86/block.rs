@@ -131,7 +131,7 @@ impl<'a> Block<'a> {
         self.push(OpKind::Compute(insn, immediate), operands)
     }
 
-    /// The same value, which no longer changes with the memory that it was fetched from.
+    /// A copy of a value, which a later store to the memory that it was fetched from cannot change.
     pub fn detached(&self, value: Value) -> Value {
         let is_fetched = matches!(
             self.ops.borrow()[value].kind,
