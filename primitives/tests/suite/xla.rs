@@ -152,6 +152,30 @@ fn a_large_product_has_strong_zeros() {
 }
 
 #[test]
+fn a_large_complex_product_keeps_an_infinity_beside_a_strong_zero() {
+    let infinite = Complex::new(f64::INFINITY, 0.0);
+    let a = tabulate(&Type::c64([30, 20]), |at| if at == 0 || at == 20 { infinite } else { 1.0.into() });
+    let seed = tabulate(&Type::c64([30, 40]), |at| if at < 40 { 0.0.into() } else { Complex::new(1.0, 1.0) });
+    let b = Tensor::zeros(Type::c64([20, 40])).unwrap();
+    let pullback = graph_at([&a, &b], |[a, b]| a.matmul(b)).vjp(&[1]).unwrap();
+    let slope = on_xla(&pullback, &[&a, &b, &seed]).unwrap().pop().unwrap();
+    let slope = slope.as_slice::<Complex<f64>>().unwrap();
+    assert_eq!(slope[..40], [Complex::new(f64::INFINITY, f64::INFINITY); 40]);
+    assert_eq!(slope[40..], [Complex::new(29.0, 29.0); 760]);
+}
+
+#[test]
+fn the_gradient_of_a_large_table_that_a_loop_indexes_does_not_drift() {
+    let (table, terms) = (Tensor::from(vec![1.0_f32; 20_000]), Tensor::from(vec![0.1_f32; 100_003]));
+    let graph = graph_at([&table, &terms], |[table, xs]| {
+        scan(table.at(1), xs, |sum, x| (sum + table.take(x.convert(DType::I32), 0) * x, ())).0
+    });
+    let slope = reals(&on_xla(&graph.grad(&[0]).unwrap(), &[&table, &terms]).unwrap()[0]);
+    assert!((slope[0] / 10_000.3 - 1.0).abs() < 1e-6, "{}", slope[0]);
+    assert_eq!(slope[1..3], [1.0, 0.0]);
+}
+
+#[test]
 fn long_sums_do_not_drift() {
     let (weight, terms) = (Tensor::from([1.0_f32, 2.0]), Tensor::from(vec![0.1_f32; 1 << 20]));
     let total = graph_at([&weight, &terms], |[w, xs]| scan(0.0, xs, |sum, x| (sum + (w * x).sum(), ())).0);

@@ -18,6 +18,7 @@ const MOST_SLIDES: usize = 3;
 const PRECISION: &str = "precision_config = [#stablehlo<precision HIGHEST>, #stablehlo<precision HIGHEST>]";
 
 /// A bilinear function of two arrays.
+#[derive(Clone)]
 struct Product<'a> {
     axes: &'a Contraction,
     ty: &'a Type,
@@ -195,62 +196,63 @@ impl Builder {
         let has_nan = self.reduce("or", &is_nan, &Vec::from_iter(0..plain.ty.rank()), Literal::ZERO);
         let regions = [true, false].map(|has_nan| {
             let arm = |this: &mut Self, _| {
-                Ok(vec![if has_nan {
-                    this.corrected(product, strong, factors, &plain)
-                } else {
-                    plain.clone()
-                }])
+                Ok(vec![if has_nan { this.corrected(product, strong, factors) } else { plain.clone() }])
             };
             self.region(&[], arm).expect("a product cannot fail")
         });
         self.op("if", [&has_nan], &format!("({})", list(regions)), plain.ty)
     }
 
-    /// The sum of the terms that have no strong zero for a factor. Products of indicators count those that are not finite, and those
-    /// that are infinities of either sign, so no array is larger than the factors or the result.
-    fn corrected(
-        &mut self,
-        product: &Product<'_>,
-        strong: &[usize],
-        factors: &[Value; 2],
-        plain: &Value,
-    ) -> Value {
-        let dtype = plain.ty.dtype();
-        let [a, b] = [0, 1].map(|side| {
+    /// The sum of the terms that have no strong zero for a factor. A complex one is four real ones.
+    fn corrected(&mut self, product: &Product<'_>, strong: &[usize], factors: &[Value; 2]) -> Value {
+        let real = product.ty.dtype().real();
+        let live = [0, 1].map(|side| {
             let x = &factors[side];
-            let (zeros, ones) = (x.filled(0.0), x.filled(1.0));
+            if !strong.contains(&side) {
+                return Value::zeros(&x.ty.with_dtype(real)).filled(1.0);
+            }
+            let is_nonzero = self.compare("NE", x, &x.filled(0.0));
+            self.convert(&is_nonzero, real)
+        });
+        if product.ty.dtype() == real {
+            return self.live_terms(product, [&factors[0], &factors[1]], &live);
+        }
+        let [a, b] = factors
+            .each_ref()
+            .map(|z| ["real", "imag"].map(|part| self.op(part, [z], "", z.ty.with_dtype(real))));
+        let of_parts = Product { ty: &product.ty.with_dtype(real), ..product.clone() };
+        let [rr, ii, ri, ir] =
+            [(0, 0), (1, 1), (0, 1), (1, 0)].map(|(i, j)| self.live_terms(&of_parts, [&a[i], &b[j]], &live));
+        let parts = [self.apply("subtract", &[&rr, &ii]), self.apply("add", &[&ri, &ir])];
+        self.op("complex", &parts, "", product.ty.clone())
+    }
+
+    /// The sum of the real terms whose factors are both `live`, which is 1 or 0. Products of indicators count those that are not
+    /// finite, and those that are infinities of either sign, so no array is larger than the factors or the result.
+    fn live_terms(&mut self, product: &Product<'_>, factors: [&Value; 2], live: &[Value; 2]) -> Value {
+        let [a, b] = [0, 1].map(|side| {
+            let (x, zeros) = (factors[side], factors[side].filled(0.0));
             let difference = self.apply("subtract", &[x, x]);
-            let (is_finite, is_nonzero) =
-                (self.compare("EQ", &difference, &zeros), self.compare("NE", x, &zeros));
-            let live = if strong.contains(&side) { self.select(&is_nonzero, &ones, &zeros) } else { ones };
-            let is_nan = self.compare("NE", x, x);
+            let (is_finite, is_nan) = (self.compare("EQ", &difference, &zeros), self.compare("NE", x, x));
             let sign = self.apply("sign", &[x]);
             let sign = self.select(&is_nan, &zeros, &sign);
-            [x.clone(), live, sign].map(|whole| Parts {
+            [x.clone(), live[side].clone(), sign].map(|whole| Parts {
                 finite: self.select(&is_finite, &whole, &zeros),
                 other: self.select(&is_finite, &zeros, &whole),
                 whole,
             })
         });
         let finite = self.product(product, &[a[0].finite.clone(), b[0].finite.clone()]);
-        let mut not_finite = |a: &Parts, b: &Parts| {
-            let halves = [[&a.other, &b.whole], [&a.finite, &b.other]]
+        let [count, signed] = [1, 2].map(|at| {
+            let halves = [[&a[at].other, &b[at].whole], [&a[at].finite, &b[at].other]]
                 .map(|pair| self.product(product, &pair.map(Value::clone)));
             let sum = self.apply("add", &[&halves[0], &halves[1]]);
-            let real = self.convert(&sum, dtype.real());
-            self.apply("round_nearest_even", &[&real])
-        };
-        let (count, signed) =
-            (not_finite(&a[1], &b[1]), (dtype.kind() == Kind::Real).then(|| not_finite(&a[2], &b[2])));
-        let mut special = plain.clone();
-        if let Some(signed) = signed {
-            let (size, infinity) = (
-                self.apply("abs", &[&signed]),
-                self.apply("multiply", &[&signed, &signed.filled(f64::INFINITY)]),
-            );
-            let have_one_sign = self.compare("EQ", &size, &count);
-            special = self.select(&have_one_sign, &infinity, plain);
-        }
+            self.apply("round_nearest_even", &[&sum])
+        });
+        let size = self.apply("abs", &[&signed]);
+        let have_one_sign = self.compare("EQ", &size, &count);
+        let infinity = self.apply("multiply", &[&signed, &signed.filled(f64::INFINITY)]);
+        let special = self.select(&have_one_sign, &infinity, &signed.filled(f64::NAN));
         let are_finite = self.compare("EQ", &count, &count.filled(0.0));
         self.select(&are_finite, &finite, &special)
     }

@@ -8,6 +8,7 @@ mod builder;
 mod contract;
 mod control;
 mod indexing;
+mod loops;
 mod maps;
 mod nodes;
 mod signature;
