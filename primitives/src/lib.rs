@@ -104,8 +104,8 @@ pub use primula_runtime::{
     SimplifyOptions, Source, SparseDerivative, Sparsity, Split, StepProfile, Structure, Tangent, Tape,
     Tensor, TraceInputs, Traceable, TracedFn, Tree, TreeOperand, Type, Typed, Value, Var, Vars, bail,
     bounded_while_loop, check_graph, check_op, checkpoint, cond, debug_gradient, debug_print, ensure,
-    find_nans, foreign, grad, hessian, jacfwd, jacrev, jvp, lower, no_grad, scan, stablehlo, value_and_grad,
-    value_and_grad_with_aux, vjp, vmap, while_loop,
+    find_nans, foreign, grad, hessian, in_parallel, jacfwd, jacrev, jvp, lower, no_grad, scan, stablehlo,
+    value_and_grad, value_and_grad_with_aux, vjp, vmap, while_loop,
 };
 
 #[cfg(feature = "safetensors")]

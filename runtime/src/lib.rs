@@ -69,7 +69,7 @@ mod transform;
 #[cfg(feature = "xla")]
 pub mod xla;
 
-pub use primula_cpu::{CompileOptions, Profile, StepProfile, Tape};
+pub use primula_cpu::{CompileOptions, Profile, StepProfile, Tape, in_parallel};
 pub use primula_emit::{Interface, Source, Split};
 pub use primula_ir::picture::Picture;
 pub use primula_ir::{

@@ -83,7 +83,7 @@ fn square_factorizations_give_their_matrix_back() {
 #[test]
 fn rectangular_factorizations_give_their_matrix_back() {
     for dtype in [DType::F64, DType::C64] {
-        for [m, n] in [[1, 4], [2, 3], [4, 2], [4, 4], [5, 3], [12, 20], [70, 50]] {
+        for [m, n] in [[1, 4], [2, 3], [4, 2], [4, 4], [5, 3], [12, 20], [70, 50], [48, 100]] {
             let full = generic(dtype, [m, n]);
             let repeating = take(Eager::from(&full), Tensor::from_iter((0..n as i32).map(|j| j / 2)), 1)
                 .tensor()
@@ -118,9 +118,86 @@ fn sparse_matrices_with_many_equal_singular_values_keep_their_digits() {
         let a = tabulate(&Type::f64([n, n]), |at| f64::from(u8::from(is_one(at))).into());
         assert_identities(&a, |a| {
             let ((u, s, vh), one) = (svd(a), Var::lift(eye(DType::F64, n)));
-            vec![((u * s).matmul(vh), a), (u.t().matmul(u), one), (vh.matmul(vh.t()), one)]
+            let (w, v) = eigh(a + a.t());
+            vec![
+                ((u * s).matmul(vh), a),
+                (u.t().matmul(u), one),
+                (vh.matmul(vh.t()), one),
+                ((v * w).matmul(v.t()), a + a.t()),
+                (v.t().matmul(v), one),
+            ]
         });
     }
+}
+
+/// A bidiagonal matrix reaches divide and conquer as it is, so each of these takes its own way through the deflation.
+#[test]
+fn clustered_and_graded_singular_values_keep_their_digits() -> Result<()> {
+    const N: usize = 64;
+    let kinds: [fn(f64, f64, bool) -> f64; 9] = [
+        |_, _, _| 1.0,
+        |_, noise, _| noise.round(),
+        |_, noise, _| 1e-20_f64.powf(noise),
+        |_, noise, _| 1e-320_f64.powf(noise),
+        |row, _, _| 0.5_f64.powf(row),
+        |_, noise, is_above| if is_above { 1e-14 * noise } else { 1.0 + 1e-14 * noise },
+        |_, noise, is_above| if is_above { 1e-7 * noise } else { (3.0 * noise).floor() },
+        |_, _, is_above| if is_above { 1.0 } else { 1e-9 },
+        |row, _, is_above| if is_above { 1.0 } else { (row % 21.0 - 10.0).abs() },
+    ];
+    let errors = compile(Type::f64([N, N]), |a| {
+        let ((u, s, vh), one) = (svd(a), Var::lift(eye(DType::F64, N)));
+        let errors = [((u * s).matmul(vh) - a) / s.at(0), u.t().matmul(u) - one, vh.matmul(vh.t()) - one];
+        (stack(errors, 0).abs().reduce_max([0, 1, 2]), (s.at(1..) - s.at(..N - 1)).reduce_max([0]))
+    })?;
+    for (kind, entry) in kinds.into_iter().enumerate() {
+        // A square matrix is decomposed as its transpose.
+        let a = tabulate(&Type::f64([N, N]), |at| {
+            let (noise, offset) = (((at * at) as f64).sin().abs(), (at / N).wrapping_sub(at % N));
+            if offset < 2 { entry((at / N) as f64, noise, offset == 1) } else { 0.0 }.into()
+        });
+        let (error, rise) = errors.run(&a)?;
+        assert!(
+            error.item::<f64>()? < 64.0 * f64::EPSILON && rise.item::<f64>()? <= 0.0,
+            "{kind}: {error}, {rise}"
+        );
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "slow unless optimised"]
+fn a_large_cholesky_factor_has_its_derivatives_by_bands() {
+    for (dtype, n) in [(DType::F64, 500), (DType::C64, 250)] {
+        assert_identities(&generic(dtype, [2, n, n]), |x| {
+            let h = |a: Var| swap_axes(a, -1, -2).conj();
+            let (a, da) = (x.matmul(h(x)) / n + eye(dtype, n), x + h(x));
+            let ((l, dl), slope) = (jvp(a, da, cholesky), vjp(a, x, cholesky).1);
+            let pairing = |a: Var, b: Var| (a * b).sum().re() / n;
+            vec![
+                (dl.matmul(h(l)) + l.matmul(h(dl)), da),
+                (dl.tril(0), dl),
+                (pairing(slope.conj(), da), pairing(x.conj(), dl)),
+            ]
+        });
+    }
+}
+
+#[test]
+#[ignore = "slow unless optimised"]
+fn threads_change_neither_a_result_nor_the_matrix_that_an_error_names() -> Result<()> {
+    let (a, batch) = (generic(DType::F64, [250, 250]), generic(DType::F64, [40, 20, 20]));
+    let results =
+        compile((&a, &batch), |(a, batch)| (svd(a), solve(a, a.t()), eigh(batch), qr(batch), inv(batch)))?;
+    let signs = Tensor::from_iter((0..40).map(|at| if at >= 17 { -1.0 } else { 1.0 }));
+    let failure = compile(&signs, |signs| cholesky(signs.reshape([40, 1, 1]) * eye(DType::F64, 20)))?;
+    let [one, four] = [1, 4].map(|threads| {
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
+        pool.install(|| (results.run((&a, &batch)).unwrap(), failure.run(&signs).unwrap_err().to_string()))
+    });
+    assert!(one == four);
+    assert!(four.1.contains("matrix [17] of the batch"), "{}", four.1);
+    Ok(())
 }
 
 /// Small integers give every kind of tie and of lost rank.

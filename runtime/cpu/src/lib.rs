@@ -29,3 +29,4 @@ mod threads;
 
 pub use crate::options::{CompileOptions, Usage};
 pub use crate::tape::{Profile, StepProfile, Tape, TapeExt, Workspaces, compile};
+pub use crate::threads::in_parallel;

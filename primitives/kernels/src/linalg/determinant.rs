@@ -3,6 +3,7 @@
 use super::Triangle;
 use super::entry::{Entry, Wide, shifted};
 use super::lu::swaps;
+use super::threads::alone;
 use super::triangular::substitute;
 
 /// A product that cannot overflow or underflow: a mantissa times a power of two.
@@ -86,7 +87,7 @@ pub fn cofactors<T: Entry>(lu: &[T], order: &[i64], cofactors: &mut [T]) {
             cofactors[j * n + i] = T::narrow(scale.times(adjugate[i * n + j]).value().conj());
         }
     }
-    substitute(lu, cofactors, n, Triangle { is_lower: true, is_unit: true, is_adjoint: true }, false);
+    substitute(lu, cofactors, n, Triangle { is_lower: true, is_unit: true, is_adjoint: true }, false, alone);
     cofactors.iter_mut().for_each(|x| *x = x.conjugate());
     for (i, j) in swaps(order) {
         (0..n).for_each(|column| cofactors.swap(i * n + column, j * n + column));

@@ -7,6 +7,7 @@ use faer::{Mat, MatMut, Par};
 use super::cholesky::hermitian;
 use super::entry::{Entry, Wide, normalizer};
 use super::jacobi::{self, TINY};
+use super::threads::alone;
 use super::vectors::{standardize, undefined};
 use super::workspace::with_stack;
 use super::{NoConvergence, singular};
@@ -96,7 +97,7 @@ fn repair(matrix: &Mat<Wide>, values: &[Wide], v: &mut [Wide]) -> Result<(), NoC
         let shift = |at: usize| if at / n == at % n { values[k] } else { Wide::ZERO };
         let shifted = Vec::from_iter((0..n * n).map(|at| matrix[(at / n, at % n)] - shift(at)));
         let (mut s, mut u, mut vh) = (vec![0.0; n], shifted.clone(), shifted.clone());
-        singular::svd(&shifted, n, &mut s, Some([&mut u, &mut vh]))?;
+        singular::svd(&shifted, n, &mut s, Some([&mut u, &mut vh]), alone)?;
         let first_null = s.partition_point(|&s| s > tolerance).min(n - 1);
         let equal = (0..n).filter(|&j| (values[j] - values[k]).norm() <= tolerance);
         for (count, j) in equal.enumerate() {

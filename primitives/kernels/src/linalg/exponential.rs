@@ -8,6 +8,7 @@ use faer::{Accum, MatMut, MatRef, Par};
 
 use super::entry::Entry;
 use super::lu;
+use super::threads::alone;
 
 /// Up to this norm, the approximant's backward error is below the rounding of `f64`.
 const THRESHOLD: f64 = 5.371_920_351_148_152;
@@ -62,7 +63,7 @@ fn exponential<T: Entry>(a: &[T], n: usize) -> Vec<T> {
         even.iter().zip(&odd).map(|(&v, &u)| (u + u, v - u)).unzip();
     let (mut factors, mut order, mut result) = (even, vec![0; n], odd);
     lu::factor(&denominator, &mut factors, &mut order);
-    lu::solve(&factors, &order, &numerator, &mut result, false);
+    lu::solve(&factors, &order, &numerator, &mut result, false, alone);
     squared(result, n, count)
 }
 

@@ -4,6 +4,7 @@ use faer::linalg::lu::partial_pivoting::factor::{lu_in_place, lu_in_place_scratc
 use faer::{Mat, MatMut, MatRef, Par};
 
 use super::entry::Entry;
+use super::threads::Threads;
 use super::triangular::{substitute, with_strong_zeros};
 use super::workspace::with_stack;
 use super::{SMALL, Triangle};
@@ -60,7 +61,7 @@ fn blocked<T: Entry>(a: MatRef<'_, T>, lu: &mut [T], order: &mut [i64]) -> bool 
     lu.iter().all(|x| x.is_finite())
 }
 
-pub fn solve<T: Entry>(lu: &[T], order: &[i64], b: &[T], x: &mut [T], is_adjoint: bool) {
+pub fn solve<T: Entry>(lu: &[T], order: &[i64], b: &[T], x: &mut [T], is_adjoint: bool, threads: Threads) {
     let (n, width) = (order.len(), b.len() / order.len());
     with_strong_zeros(x, |x, skips_zeros| {
         if is_adjoint {
@@ -71,7 +72,7 @@ pub fn solve<T: Entry>(lu: &[T], order: &[i64], b: &[T], x: &mut [T], is_adjoint
             }
         }
         for is_lower in [!is_adjoint, is_adjoint] {
-            substitute(lu, x, n, Triangle { is_lower, is_unit: is_lower, is_adjoint }, skips_zeros);
+            substitute(lu, x, n, Triangle { is_lower, is_unit: is_lower, is_adjoint }, skips_zeros, threads);
         }
         if is_adjoint {
             for (i, j) in swaps(order) {

@@ -1,6 +1,6 @@
 //! Kernels on one dense matrix, which is a row-major slice that is not empty. Every output starts as zeros.
 //!
-//! faer does the work on one thread. Small matrices take plain loops instead, which need no setup and no allocation.
+//! faer does most of the work. Small matrices take plain loops instead, which need no setup and no allocation.
 //!
 //! Before an iteration, a matrix is scaled by a power of two, so that no square overflows. One with an entry that is not
 //! finite gives NaN at once.
@@ -21,6 +21,7 @@ macro_rules! unrolled {
     };
 }
 
+mod bidiagonal;
 mod cholesky;
 mod determinant;
 mod eigen;
@@ -29,7 +30,9 @@ mod exponential;
 mod jacobi;
 mod lu;
 mod qr;
+mod secular;
 mod singular;
+mod threads;
 mod triangular;
 mod vectors;
 mod workspace;
@@ -37,6 +40,7 @@ mod workspace;
 use num_complex::Complex;
 
 pub use self::determinant::Determinant;
+pub use self::threads::{SHARED_WORK, Threads};
 
 /// The largest order for which the plain loops of a factorization or a solve beat a call of faer.
 const SMALL: usize = 8;
@@ -96,14 +100,14 @@ dense!({
     fn cholesky(a: &[Self], l: &mut [Self], n: usize) -> bool = cholesky::factor;
 
     /// Solves with a triangle of `a`. A zero stays zero beside an infinity or a NaN, as in the reference BLAS.
-    fn solve_triangle(a: &[Self], b: &[Self], x: &mut [Self], n: usize, triangle: Triangle)
+    fn solve_triangle(a: &[Self], b: &[Self], x: &mut [Self], n: usize, triangle: Triangle, threads: Threads)
         = triangular::solve;
 
     /// Factors with partial pivoting. `order` gets the row of `a` that each row of `lu` comes from.
     fn lu(a: &[Self], lu: &mut [Self], order: &mut [i64]) = lu::factor;
 
     /// Solves with a factored matrix, or with its conjugate transpose.
-    fn solve_lu(lu: &[Self], order: &[i64], b: &[Self], x: &mut [Self], is_adjoint: bool)
+    fn solve_lu(lu: &[Self], order: &[i64], b: &[Self], x: &mut [Self], is_adjoint: bool, threads: Threads)
         = lu::solve;
 
     /// The determinant of a factored matrix, as a mantissa and a power of two.
@@ -120,7 +124,7 @@ dense!({
         = eigen::eigh;
 
     /// The falling singular values of a matrix with this many rows, and its thin `u` and `vh`.
-    fn svd(a: &[Self], rows: usize, values: &mut [Self::Part], vectors: Option<[&mut [Self]; 2]>)
+    fn svd(a: &[Self], rows: usize, values: &mut [Self::Part], vectors: Option<[&mut [Self]; 2]>, threads: Threads)
         -> Result<(), NoConvergence> = singular::svd;
 
     /// The eigenvalues of a general matrix, by their real and then their imaginary parts, and its right eigenvectors.

@@ -1,18 +1,20 @@
 //! The singular value decomposition.
 
 use faer::diag::Diag;
+use faer::linalg::qr::no_pivoting::factor::recommended_block_size;
+use faer::linalg::svd::bidiag::{bidiag_in_place, bidiag_in_place_scratch};
 use faer::linalg::svd::{self, ComputeSvdVectors, SvdParams};
-use faer::linalg::{temp_mat_scratch, temp_mat_zeroed};
-use faer::mat::AsMatMut;
-use faer::{Auto, Mat, MatMut, MatRef, Par};
+use faer::{Auto, Conj, Mat, MatMut, MatRef, Par};
 
-use super::NoConvergence;
 use super::entry::{Entry, normalizer};
 use super::jacobi::{self, TINY};
+use super::qr::{reflect, triangulate};
+use super::threads::{Threads, both};
 use super::vectors::{scramble_null_vectors, standardize, undefined};
 use super::workspace::with_stack;
+use super::{NoConvergence, bidiagonal};
 
-/// The order from which faer divides and conquers, where its QR iteration is slower.
+/// The order from which divide and conquer beats faer's QR iteration.
 const DIVIDED: usize = 48;
 
 pub fn svd<T: Entry, R: Entry>(
@@ -20,6 +22,7 @@ pub fn svd<T: Entry, R: Entry>(
     rows: usize,
     values: &mut [R],
     mut vectors: Option<[&mut [T]; 2]>,
+    threads: Threads,
 ) -> Result<(), NoConvergence> {
     let Some(scale) = normalizer(a) else {
         undefined(values, vectors.into_iter().flatten());
@@ -30,7 +33,7 @@ pub fn svd<T: Entry, R: Entry>(
     if sides[0].max(sides[1]) <= TINY {
         jacobi::svd(a, sides, scale, values, borrowed)?;
     } else {
-        blocked(a, sides, scale, values, borrowed)?;
+        blocked(a, sides, scale, values, borrowed, threads)?;
     }
     values.iter_mut().for_each(|value| *value = value.times(scale.recip()));
     if let Some([u, vh]) = vectors {
@@ -44,62 +47,95 @@ pub fn svd<T: Entry, R: Entry>(
     Ok(())
 }
 
-/// Decomposes the transpose of `scale·a`, which is the same memory by columns.
-///
-/// faer's divide and conquer loses most digits on some sparse matrices with many equal values. So its result is probed,
-/// and the QR iteration takes over if that fails. Values alone always come from the QR iteration.
+/// Decomposes `scale·a`, or its transpose if that is the taller one.
 fn blocked<T: Entry, R: Entry>(
     a: &[T],
     [rows, columns]: [usize; 2],
     scale: f64,
     values: &mut [R],
     vectors: Option<[&mut [T]; 2]>,
+    threads: Threads,
 ) -> Result<(), NoConvergence> {
-    let (size, mut diagonal) = (values.len(), Diag::<T>::zeros(values.len()));
-    let wanted = if vectors.is_some() { ComputeSvdVectors::Thin } else { ComputeSvdVectors::No };
-    let mut vectors = vectors.map(|[u, vh]| {
-        (
-            MatMut::from_column_major_slice_mut(vh, columns, size),
-            MatMut::from_row_major_slice_mut(u, rows, size),
-        )
-    });
-    let mut attempt = |recursion_threshold: usize| {
-        let params = SvdParams { recursion_threshold, ..Auto::<T>::auto() }.into();
-        let request = svd::svd_scratch::<T>(columns, rows, wanted, wanted, Par::Seq, params);
-        with_stack(request.and(temp_mat_scratch::<T>(columns, rows)), |stack| {
-            let (mut matrix, stack) = temp_mat_zeroed::<T, _, _>(columns, rows, stack);
-            let mut matrix = matrix.as_mat_mut();
-            for (column, row) in matrix.as_mut().col_iter_mut().zip(a.chunks(columns)) {
-                column.iter_mut().zip(row).for_each(|(x, a)| *x = a.times(scale));
-            }
-            let (u, v) = vectors.as_mut().map(|(u, v)| (u.as_mut(), v.as_mut())).unzip();
-            let outcome = svd::svd(matrix.as_ref(), diagonal.as_mut(), u, v, Par::Seq, stack, params);
-            let divided = vectors.as_ref().filter(|_| size >= recursion_threshold);
-            outcome.is_ok()
-                && divided
-                    .is_none_or(|(u, v)| is_accurate(matrix.as_ref(), u.as_ref(), &diagonal, v.as_ref()))
-        })
-    };
-    if !(wanted == ComputeSvdVectors::Thin && size >= DIVIDED && attempt(DIVIDED) || attempt(usize::MAX)) {
-        return Err(NoConvergence);
+    let (size, is_tall) = (values.len(), rows > columns);
+    let (height, mut tall) = (rows.max(columns), Mat::zeros(rows.max(columns), size));
+    let lines = if is_tall { tall.as_mut() } else { tall.as_mut().transpose_mut() };
+    for (line, row) in lines.row_iter_mut().zip(a.chunks(columns)) {
+        line.iter_mut().zip(row).for_each(|(x, a)| *x = a.times(scale));
     }
-    (0..size).for_each(|k| values[k] = R::of(diagonal[k].size()));
-    if let Some((_, v)) = vectors.filter(|_| !T::IS_REAL) {
-        v.row_iter_mut().for_each(|row| row.iter_mut().for_each(|x| *x = x.conjugate()));
+    let mut found = vectors.is_some().then(|| [Mat::zeros(height, size), Mat::zeros(size, size)]);
+    let singular = match &mut found {
+        Some([u, v]) if size >= DIVIDED => divided(tall, u.as_mut(), v.as_mut(), threads),
+        found => iterated(tall.as_ref(), found.as_mut())?,
+    };
+    values.iter_mut().zip(singular).for_each(|(value, singular)| *value = R::of(singular));
+    if let Some(([u, vh], [left, right])) = vectors.zip(found) {
+        let u = MatMut::from_row_major_slice_mut(u, rows, size);
+        let v = MatMut::from_column_major_slice_mut(vh, columns, size);
+        let (mut of_left, mut of_right) = if is_tall { (u, v) } else { (v, u) };
+        of_left.copy_from(left);
+        of_right.copy_from(right.conjugate());
     }
     Ok(())
 }
 
-/// Whether `a·v = u·s` and the factors are orthonormal, to rounding, along one direction that has no pattern.
-fn is_accurate<T: Entry>(a: MatRef<'_, T>, u: MatRef<'_, T>, s: &Diag<T>, v: MatRef<'_, T>) -> bool {
-    let size = u.ncols();
-    let x = Mat::from_fn(size, 1, |k, _| T::of(((k * k) as f64 + 1.0).sin()));
-    let (left, right) = (u * &x, v * &x);
-    let tolerance = 2.0 * (a.nrows() + a.ncols()) as f64 * T::EPSILON;
-    let agree = |got: Mat<T>, want: &Mat<T>, scale: f64| {
-        (0..got.nrows()).all(|i| (got[(i, 0)] - want[(i, 0)]).size() <= tolerance * scale)
-    };
-    agree(a * &right, &(u * Mat::from_fn(size, 1, |k, _| s[k] * x[(k, 0)])), s[0].size())
-        && agree(u.adjoint() * left, &x, 1.0)
-        && agree(v.adjoint() * right, &x, 1.0)
+/// faer's QR iteration.
+fn iterated<T: Entry>(
+    a: MatRef<'_, T>,
+    vectors: Option<&mut [Mat<T>; 2]>,
+) -> Result<Vec<f64>, NoConvergence> {
+    let wanted = if vectors.is_some() { ComputeSvdVectors::Thin } else { ComputeSvdVectors::No };
+    let params = SvdParams { recursion_threshold: usize::MAX, ..Auto::<T>::auto() }.into();
+    let (mut values, (u, v)) =
+        (Diag::zeros(a.ncols()), vectors.map(|[u, v]| (u.as_mut(), v.as_mut())).unzip());
+    with_stack(svd::svd_scratch::<T>(a.nrows(), a.ncols(), wanted, wanted, Par::Seq, params), |stack| {
+        svd::svd(a, values.as_mut(), u, v, Par::Seq, stack, params).map_err(|_| NoConvergence)
+    })?;
+    Ok(values.column_vector().iter().map(|value| value.size()).collect())
+}
+
+/// Reflects a tall matrix to a bidiagonal one, and divides and conquers that. `u` and `v` start as zeros.
+fn divided<T: Entry>(
+    mut a: Mat<T>,
+    mut u: MatMut<'_, T>,
+    mut v: MatMut<'_, T>,
+    threads: Threads,
+) -> Vec<f64> {
+    let (rows, n) = a.shape();
+    if rows >= 2 * n {
+        let factors = triangulate(a.as_mut());
+        let r = Mat::from_fn(n, n, |i, j| if i <= j { a[(i, j)] } else { T::zero() });
+        let values = divided(r, u.as_mut().get_mut(..n, ..), v, threads);
+        reflect(a.as_ref(), factors.as_ref(), Conj::No, u);
+        return values;
+    }
+    let [mut left, mut right] =
+        [n, n - 1].map(|count| Mat::zeros(recommended_block_size::<T>(rows, n), count));
+    with_stack(bidiag_in_place_scratch::<T>(rows, n, Par::Seq, Default::default()), |stack| {
+        bidiag_in_place(a.as_mut(), left.as_mut(), right.as_mut(), Par::Seq, stack, Default::default());
+    });
+
+    // These phases of the rows and of the columns leave the moduli of the entries.
+    let (mut of_rows, mut of_columns) = (Vec::new(), vec![T::one()]);
+    let above = |i: usize| if i + 1 < n { a[(i, i + 1)] } else { T::zero() };
+    for i in 0..n {
+        of_rows.push((a[(i, i)].direction() * of_columns[i]).direction());
+        of_columns.push((of_rows[i] * above(i).direction().conjugate()).direction());
+    }
+    let (mut values, above): (Vec<_>, Vec<_>) =
+        (0..n).map(|i| (a[(i, i)].modulus(), above(i).modulus())).unzip();
+    let real = bidiagonal::decompose(&mut values, &above, threads);
+    let mut order = Vec::from_iter(0..n);
+    order.sort_unstable_by(|&i, &j| values[j].total_cmp(&values[i]));
+    for (vectors, real, phases) in [(u.as_mut(), &real[0], &of_rows), (v.as_mut(), &real[1], &of_columns)] {
+        for (column, &j) in vectors.col_iter_mut().zip(&order) {
+            let entries = real.col_as_slice(j)[..n].iter().zip(phases);
+            column.iter_mut().zip(entries).for_each(|(x, (&real, phase))| *x = phase.times(real));
+        }
+    }
+    let sides = [
+        (a.as_ref(), left, Conj::No, u),
+        (a.get(..n - 1, 1..).transpose(), right, Conj::Yes, v.get_mut(1.., ..)),
+    ];
+    both(threads, rows * n * n, sides, |(basis, factors, conj, x)| reflect(basis, factors.as_ref(), conj, x));
+    order.into_iter().map(|j| values[j]).collect()
 }

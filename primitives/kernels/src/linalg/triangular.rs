@@ -4,12 +4,16 @@ use faer::linalg::triangular_solve as blocked;
 use faer::{Conj, MatMut, MatRef, Par};
 
 use super::entry::Entry;
+use super::threads::{Threads, both};
 use super::{SMALL, Triangle};
 
-pub fn solve<T: Entry>(a: &[T], b: &[T], x: &mut [T], n: usize, triangle: Triangle) {
+/// The fewest columns of a right-hand side that a thread solves for.
+const NARROWEST: usize = 96;
+
+pub fn solve<T: Entry>(a: &[T], b: &[T], x: &mut [T], n: usize, triangle: Triangle, threads: Threads) {
     with_strong_zeros(x, |x, skips_zeros| {
         x.copy_from_slice(b);
-        substitute(a, x, n, triangle, skips_zeros);
+        substitute(a, x, n, triangle, skips_zeros, threads);
     });
 }
 
@@ -22,22 +26,38 @@ pub fn with_strong_zeros<T: Entry>(x: &mut [T], solve: impl Fn(&mut [T], bool)) 
 }
 
 /// Solves in place, for a right-hand side of `n` rows.
-pub fn substitute<T: Entry>(a: &[T], x: &mut [T], n: usize, triangle: Triangle, skips_zeros: bool) {
-    let (Triangle { is_unit, is_adjoint, .. }, width) = (triangle, x.len() / n);
-    let is_forward = triangle.is_lower != is_adjoint;
+pub fn substitute<T: Entry>(
+    a: &[T],
+    x: &mut [T],
+    n: usize,
+    triangle: Triangle,
+    skips_zeros: bool,
+    threads: Threads,
+) {
+    let width = x.len() / n;
     if n > SMALL && !skips_zeros {
         let (a, x) = (MatRef::from_row_major_slice(a, n, n), MatMut::from_row_major_slice_mut(x, n, width));
-        let (a, conj) = if is_adjoint { (a.transpose(), Conj::Yes) } else { (a, Conj::No) };
-        return match (is_forward, is_unit) {
-            (true, false) => blocked::solve_lower_triangular_in_place_with_conj(a, conj, x, Par::Seq),
-            (true, true) => blocked::solve_unit_lower_triangular_in_place_with_conj(a, conj, x, Par::Seq),
-            (false, false) => blocked::solve_upper_triangular_in_place_with_conj(a, conj, x, Par::Seq),
-            (false, true) => blocked::solve_unit_upper_triangular_in_place_with_conj(a, conj, x, Par::Seq),
-        };
+        return by_halves(a, x, triangle, threads);
     }
     match skips_zeros {
         false => unrolled!(n => plain(&a[..n * n], x, [n, width], triangle, false)),
         true => plain(a, x, [n, width], triangle, true),
+    }
+}
+
+fn by_halves<T: Entry>(a: MatRef<'_, T>, x: MatMut<'_, T>, triangle: Triangle, threads: Threads) {
+    let (n, width) = x.shape();
+    if width >= 2 * NARROWEST {
+        let halves = x.split_at_col_mut((width / 2).next_multiple_of(16));
+        return both(threads, n * n * width / 2, halves.into(), |x| by_halves(a, x, triangle, threads));
+    }
+    let Triangle { is_lower, is_unit, is_adjoint } = triangle;
+    let (a, conj) = if is_adjoint { (a.transpose(), Conj::Yes) } else { (a, Conj::No) };
+    match (is_lower != is_adjoint, is_unit) {
+        (true, false) => blocked::solve_lower_triangular_in_place_with_conj(a, conj, x, Par::Seq),
+        (true, true) => blocked::solve_unit_lower_triangular_in_place_with_conj(a, conj, x, Par::Seq),
+        (false, false) => blocked::solve_upper_triangular_in_place_with_conj(a, conj, x, Par::Seq),
+        (false, true) => blocked::solve_unit_upper_triangular_in_place_with_conj(a, conj, x, Par::Seq),
     }
 }
 

@@ -1,11 +1,12 @@
 //! The shapes of batches of matrices, and the loops over them.
 
 use std::slice::{Chunks, ChunksMut};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use primula_kernels::linalg::Dense;
+use primula_kernels::linalg::{Dense, SHARED_WORK};
 
 use crate::prelude::*;
-use crate::{Constant, Error, Rng};
+use crate::{Constant, Error, Rng, in_parallel};
 
 /// An element type that has the matrix kernels.
 pub trait Entry:
@@ -47,6 +48,42 @@ pub fn each<'a, T>(x: &'a In<T>, axes: usize) -> Chunks<'a, T> {
 pub fn each_mut<'a, T>(x: &'a mut Out<T>, axes: usize) -> ChunksMut<'a, T> {
     let size = size(x.shape(), axes);
     x.chunks_mut(size)
+}
+
+/// The threads of the caller's pool, for the kernel of one large matrix.
+pub fn pool(jobs: [&mut (dyn FnMut() + Send); 2]) {
+    in_parallel(jobs, |job| job());
+}
+
+/// Runs a kernel on the operands of each matrix in a batch of this shape. Returns the first position at which it gives false.
+#[inline]
+pub fn first_failure<I: Iterator + Send>(
+    shape: &Shape,
+    mut operands: I,
+    kernel: impl Fn(I::Item) -> bool + Sync,
+) -> Option<usize> {
+    /// A matrix of fewer elements is done sooner than threads can agree who takes it.
+    const LEAST_SHARED: usize = 100;
+    let size = size(shape, 2);
+    if size < LEAST_SHARED || shape.size().saturating_mul(size.isqrt()) < SHARED_WORK / 16 {
+        return operands.position(|operands| !kernel(operands));
+    }
+    let first = AtomicUsize::new(usize::MAX);
+    in_parallel(operands.enumerate(), |(index, operands)| {
+        if index < first.load(Relaxed) && !kernel(operands) {
+            first.fetch_min(index, Relaxed);
+        }
+    });
+    Some(first.into_inner()).filter(|&index| index < usize::MAX)
+}
+
+/// [`first_failure`] for a kernel that cannot fail.
+#[inline]
+pub fn for_each<I: Iterator + Send>(shape: &Shape, operands: I, kernel: impl Fn(I::Item) + Sync) {
+    first_failure(shape, operands, |operands| {
+        kernel(operands);
+        true
+    });
 }
 
 /// The error for matrix number `index` of a batch of this shape.

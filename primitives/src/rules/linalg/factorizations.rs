@@ -1,6 +1,8 @@
 //! The Cholesky, LU and QR factorizations.
 
-use super::batches::{Entry, definite, each, each_mut, fault, order, per_matrix, sides};
+use super::batches::{
+    Entry, definite, each, each_mut, fault, first_failure, for_each, order, per_matrix, sides,
+};
 use super::exported;
 use super::matrices::Matrices;
 use super::solvers::substitution;
@@ -21,7 +23,8 @@ pub fn cholesky<T: FieldScalar + Entry>(a: In<T>, l: Out<T>) -> Result<()> {
     )));
     check!(a = definite);
     let n = order(a.shape())?;
-    let failed = each(&a, 2).zip(each_mut(&mut l, 2)).position(|(a, l)| !T::cholesky(a, l, n));
+    let failed =
+        first_failure(a.shape(), each(&a, 2).zip(each_mut(&mut l, 2)), |(a, l)| T::cholesky(a, l, n));
     failed.map_or(Ok(()), |index| Err(fault(a.shape(), index, "is not positive definite")))
 }
 
@@ -38,18 +41,37 @@ pub fn try_cholesky<T: FieldScalar + Entry>(a: In<T>, l: Out<T>, is_definite: Ou
     check!(a = definite);
     let n = order(a.shape())?;
     is_definite.fill(true);
-    for ((a, l), is_definite) in each(&a, 2).zip(each_mut(&mut l, 2)).zip(is_definite.iter_mut()) {
-        *is_definite = T::cholesky(a, l, n);
-        if !*is_definite {
-            l.fill(f64::NAN.cast());
-        }
-    }
+    for_each(
+        a.shape(),
+        each(&a, 2).zip(each_mut(&mut l, 2)).zip(is_definite.iter_mut()),
+        |((a, l), is_definite)| {
+            *is_definite = T::cholesky(a, l, n);
+            if !*is_definite {
+                l.fill(f64::NAN.cast());
+            }
+        },
+    );
     Ok(())
 }
 
+/// `l·Φ(l⁻¹·da·l⁻ᴴ)`, where `Φ` keeps the lower half. A large matrix goes by bands of rows, which skips most of the zeros.
 fn cholesky_tangent(l: Var, da: Tangent) -> Tangent {
-    let divided = |x: Tangent| substitution(l, x, true, false, false, false);
-    matmul(l, divided(divided(da.hermitian()).h()).lower_half())
+    let (n, axis) = (l.shape()[l.rank() - 1], l.rank() - 2);
+    let divided = |x: Tangent| {
+        let rows = x.shape()[axis];
+        substitution(l.block(0..rows, 0..rows), x, true, false, false, false)
+    };
+    let (once, height) = (divided(da.hermitian()), n.div_ceil((n / 120).clamp(1, 4)).next_multiple_of(16));
+    if height >= n {
+        return matmul(l, divided(once.h()).lower_half());
+    }
+    let bands = (0..n).step_by(height).map(|start| {
+        let (rows, end) = (start..n.min(start + height), n.min(start + height));
+        let band = divided(once.block(rows.clone(), 0..end).h()).h();
+        let half = 0.5 * (tril(band, start as i32) + tril(band, start as i32 - 1));
+        matmul(l.block(start..n, rows), half).bordered([start, 0], [0, n - end])
+    });
+    bands.reduce(|sum, band| sum + band).expect("the matrix is not empty")
 }
 
 /// `(rows, l, u)` for which `l·u` is `a` with its rows taken in the order of the `i64` indices `rows`. The factors are
@@ -89,9 +111,8 @@ pub fn lu_factor<T: FieldScalar + Entry>(a: In<T>, factors: Out<T>, rows: Out<i6
     batch!(|_| (lu_factor(a), 0));
     // A matrix with no columns still has its rows in order.
     each_mut(&mut rows, 1).for_each(|rows| rows.iter_mut().zip(0..).for_each(|(row, index)| *row = index));
-    for ((a, factors), rows) in each(&a, 2).zip(each_mut(&mut factors, 2)).zip(each_mut(&mut rows, 1)) {
-        T::lu(a, factors, rows);
-    }
+    let matrices = each(&a, 2).zip(each_mut(&mut factors, 2)).zip(each_mut(&mut rows, 1));
+    for_each(a.shape(), matrices, |((a, factors), rows)| T::lu(a, factors, rows));
     Ok(())
 }
 
@@ -113,8 +134,7 @@ pub fn qr<T: FieldScalar + Entry>(a: In<T>, q: Out<T>, r: Out<T>) -> Result<()> 
     });
     batch!(|_| (qr(a), 0));
     let ([m, _], has_q) = (sides(a.shape())?, q.is_read());
-    for ((a, q), r) in each(&a, 2).zip(each_mut(&mut q, 2)).zip(each_mut(&mut r, 2)) {
-        T::qr(a, m, has_q.then_some(q), r);
-    }
+    let matrices = each(&a, 2).zip(each_mut(&mut q, 2)).zip(each_mut(&mut r, 2));
+    for_each(a.shape(), matrices, |((a, q), r)| T::qr(a, m, has_q.then_some(q), r));
     Ok(())
 }

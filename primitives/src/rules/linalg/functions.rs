@@ -1,6 +1,6 @@
 //! Functions of a matrix. Their rules do not pass through eigenvectors, so they hold at repeated values too.
 
-use super::batches::{Entry, definite, each, each_mut, order, right_side, sides};
+use super::batches::{Entry, definite, each, each_mut, for_each, order, right_side, sides};
 use super::gaps::{gaps, largest, resolution};
 use super::matrices::{Matrices, epsilon, magnitude};
 use super::system::columns;
@@ -48,7 +48,7 @@ pub fn expm<T: FieldScalar + Entry>(a: In<T>, y: Out<T>) -> Result<()> {
     batch!(|_| (expm(a), 0));
     check!(a = definite);
     let n = order(a.shape())?;
-    each(&a, 2).zip(each_mut(&mut y, 2)).for_each(|(a, y)| T::expm(a, y, n));
+    for_each(a.shape(), each(&a, 2).zip(each_mut(&mut y, 2)), |(a, y)| T::expm(a, y, n));
     Ok(())
 }
 

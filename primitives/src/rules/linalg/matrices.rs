@@ -15,8 +15,10 @@ pub trait Matrices: Sized {
     /// The sum of the elements of each matrix.
     fn total(self) -> Self;
     fn block(self, rows: Range<usize>, columns: Range<usize>) -> Self;
+    /// With this many rows and columns of zeros before it and after it.
+    fn bordered(self, before: [usize; 2], after: [usize; 2]) -> Self;
     /// As one block of a square matrix of twice the order, which is zero elsewhere.
-    fn quadrant(self, row: isize, column: isize) -> Self;
+    fn quadrant(self, row: usize, column: usize) -> Self;
     /// Vectors as matrices of one row, so that they scale columns.
     fn row(self) -> Self;
     /// Vectors as matrices of one column, so that they scale rows.
@@ -52,10 +54,14 @@ macro_rules! matrices {
                 slice(self, start, [batch, &[rows.end, columns.end]].concat(), vec![1; self.rank()])
             }
 
-            fn quadrant(self, row: isize, column: isize) -> Self {
-                let (batch, n) = (vec![0; self.rank() - 2], self.shape()[self.rank() - 1] as isize);
-                let blocks = |rows: isize, columns: isize| [&batch[..], &[rows * n, columns * n]].concat();
-                pad(self, blocks(row, column), blocks(1 - row, 1 - column), vec![0; self.rank()])
+            fn bordered(self, before: [usize; 2], after: [usize; 2]) -> Self {
+                let widths = |own: [usize; 2]| [&vec![0; self.rank() - 2][..], &own.map(|width| width as isize)].concat();
+                pad(self, widths(before), widths(after), vec![0; self.rank()])
+            }
+
+            fn quadrant(self, row: usize, column: usize) -> Self {
+                let n = self.shape()[self.rank() - 1];
+                self.bordered([row * n, column * n], [(1 - row) * n, (1 - column) * n])
             }
 
             fn row(self) -> Self {

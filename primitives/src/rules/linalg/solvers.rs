@@ -2,7 +2,7 @@
 
 use primula_kernels::linalg::Triangle;
 
-use super::batches::{Entry, definite, each, each_mut, fault, invertible, order, right_side};
+use super::batches::{Entry, definite, each, each_mut, fault, for_each, invertible, order, pool, right_side};
 use super::exported;
 use super::factorizations::lu_factor;
 use super::matrices::{Matrices, identity_like};
@@ -74,9 +74,8 @@ pub fn lu_solve<T: FieldScalar + Entry>(
     if is_strict {
         ensure_pivots(&lu)?;
     }
-    for ((lu, rows), (b, x)) in each(&lu, 2).zip(each(&rows, 1)).zip(each(&b, 2).zip(each_mut(&mut x, 2))) {
-        T::solve_lu(lu, rows, b, x, is_adjoint);
-    }
+    let systems = each(&lu, 2).zip(each(&rows, 1)).zip(each(&b, 2).zip(each_mut(&mut x, 2)));
+    for_each(b.shape(), systems, |((lu, rows), (b, x))| T::solve_lu(lu, rows, b, x, is_adjoint, pool));
     Ok(())
 }
 
@@ -108,9 +107,9 @@ pub fn substitution<T: FieldScalar + Entry>(
         ensure_pivots(&a)?;
     }
     let n = order(a.shape())?;
-    for (a, (b, x)) in each(&a, 2).zip(each(&b, 2).zip(each_mut(&mut x, 2))) {
-        T::solve_triangle(a, b, x, n, Triangle { is_lower, is_unit, is_adjoint });
-    }
+    for_each(b.shape(), each(&a, 2).zip(each(&b, 2).zip(each_mut(&mut x, 2))), |(a, (b, x))| {
+        T::solve_triangle(a, b, x, n, Triangle { is_lower, is_unit, is_adjoint }, pool);
+    });
     Ok(())
 }
 

@@ -5,7 +5,7 @@
 
 use primula_kernels::linalg::NoConvergence;
 
-use super::batches::{Entry, definite, each, each_mut, fault, order, per_matrix, sides};
+use super::batches::{Entry, definite, each, each_mut, fault, first_failure, order, per_matrix, pool, sides};
 use super::gaps::{gaps, guarded, off_diagonal_ratio, phase_drift, resolution, resolved_inverse};
 use super::matrices::{Matrices, epsilon, identity_like};
 use super::solvers::lu_solve;
@@ -25,10 +25,9 @@ pub fn eigh<T: FieldScalar + Entry>(a: In<T>, values: Out<T::Real>, vectors: Out
     batch!(|_| (eigh(a), 0));
     let has_vectors = vectors.is_read();
     let matrices = each(&a, 2).zip(each_mut(&mut values, 1)).zip(each_mut(&mut vectors, 2));
-    converged(
-        a.shape(),
-        matrices.map(|((a, values), vectors)| T::eigh(a, values, has_vectors.then_some(vectors))),
-    )
+    converged(a.shape(), matrices, |((a, values), vectors)| {
+        T::eigh(a, values, has_vectors.then_some(vectors))
+    })
 }
 
 /// The values of [`eigh()`] alone.
@@ -71,7 +70,7 @@ pub fn svd<T: FieldScalar + Entry>(a: In<T>, u: Out<T>, s: Out<T::Real>, vh: Out
     batch!(|_| (svd(a), 0));
     let ([m, _], has_vectors) = (sides(a.shape())?, u.is_read() || vh.is_read());
     let matrices = each(&a, 2).zip(each_mut(&mut s, 1)).zip(each_mut(&mut u, 2).zip(each_mut(&mut vh, 2)));
-    converged(a.shape(), matrices.map(|((a, s), (u, vh))| T::svd(a, m, s, has_vectors.then_some([u, vh]))))
+    converged(a.shape(), matrices, |((a, s), (u, vh))| T::svd(a, m, s, has_vectors.then_some([u, vh]), pool))
 }
 
 /// The singular values of [`svd()`] alone.
@@ -108,10 +107,7 @@ pub fn eig<T: FieldScalar + Entry>(
     check!(a = definite, unreached = 1);
     let has_vectors = vectors.is_read();
     let matrices = each(&a, 2).zip(each_mut(&mut values, 1)).zip(each_mut(&mut vectors, 2));
-    converged(
-        a.shape(),
-        matrices.map(|((a, values), vectors)| T::eig(a, values, has_vectors.then_some(vectors))),
-    )
+    converged(a.shape(), matrices, |((a, values), vectors)| T::eig(a, values, has_vectors.then_some(vectors)))
 }
 
 /// The values of [`eig()`] alone.
@@ -120,7 +116,11 @@ pub fn eigvals(a: Var) -> Var {
     eig(a).0
 }
 
-fn converged(shape: &Shape, mut outcomes: impl Iterator<Item = Result<(), NoConvergence>>) -> Result<()> {
-    let failed = outcomes.position(|outcome| outcome.is_err());
+fn converged<I: Iterator + Send>(
+    shape: &Shape,
+    matrices: I,
+    iterate: impl Fn(I::Item) -> Result<(), NoConvergence> + Sync,
+) -> Result<()> {
+    let failed = first_failure(shape, matrices, |matrix| iterate(matrix).is_ok());
     failed.map_or(Ok(()), |index| Err(fault(shape, index, "defeats the iteration, which does not converge")))
 }

@@ -107,3 +107,46 @@ impl Workers {
         outcome.into_inner().unwrap_or_else(PoisonError::into_inner)
     }
 }
+
+/// Runs `work` on each part, in no fixed order, on this thread and on those of its rayon pool that are free.
+///
+/// This is how an array kernel uses several cores. With rayon's own iterators, a thread that waits may run any other job of
+/// its pool, which would then see the open trace and the `no_grad` of the kernel's caller. Cut the parts without regard
+/// to the number of threads, and the results will not depend on it.
+///
+/// ```
+/// use primula::prelude::*;
+///
+/// /// Reverses each row of a matrix.
+/// #[primitive]
+/// fn mirror<T: Scalar>(x: In<T>, y: Out<T>) {
+///     shape!({
+///         ensure!(x.rank() == 2, "it takes a matrix");
+///         x.clone()
+///     });
+///     transpose!(|ct| mirror(ct));
+///     let width = x.shape()[1].max(1);
+///     primula::in_parallel(x.chunks(width).zip(y.chunks_mut(width)), |(x, y)| {
+///         y.copy_from_slice(x);
+///         y.reverse();
+///     });
+/// }
+///
+/// primula::check_op::<Mirror>()?;
+/// # Ok::<(), primula::Error>(())
+/// ```
+pub fn in_parallel<I: IntoIterator<IntoIter: Send>>(parts: I, work: impl Fn(I::Item) + Sync) {
+    let parts = parts.into_iter();
+    let most = parts.size_hint().1.unwrap_or(usize::MAX);
+    let parts = Mutex::new(parts.fuse());
+    let next = || parts.lock().unwrap_or_else(PoisonError::into_inner).next();
+    on_threads(most, &|| std::iter::from_fn(next).for_each(&work));
+}
+
+/// Runs a job on this thread, and on others that are free, up to `most` in all.
+fn on_threads(most: usize, job: &(dyn Fn() + Sync)) {
+    match if most > 1 { rayon::current_num_threads().min(most) } else { 1 } {
+        1 => job(),
+        threads => with_help(threads - 1, job, job),
+    }
+}
