@@ -5,8 +5,6 @@ use std::fmt;
 use std::panic::{AssertUnwindSafe, Location, RefUnwindSafe, UnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use itertools::Itertools;
-
 /// A `Result` whose error is Primula's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -218,7 +216,18 @@ fn panic_message(payload: &(dyn Any + Send)) -> &str {
 
 /// Prints items with commas between them.
 pub fn list<T: fmt::Display>(items: impl IntoIterator<Item = T>) -> String {
-    items.into_iter().format(", ").to_string()
+    // This is called with hundreds of iterator types, and `Itertools::format` is slow to compile.
+    fn append(text: &mut Option<String>, item: &dyn fmt::Display) {
+        match text {
+            Some(text) => _ = fmt::Write::write_fmt(text, format_args!(", {item}")),
+            None => *text = Some(item.to_string()),
+        }
+    }
+    let mut text = None;
+    for item in items {
+        append(&mut text, &item);
+    }
+    text.unwrap_or_default()
 }
 
 /// Prints "1 input" or "2 inputs".

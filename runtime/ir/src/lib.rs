@@ -25,6 +25,7 @@ mod module;
 mod passes;
 pub mod picture;
 pub mod prelude;
+mod sorting;
 pub mod ssa;
 
 pub use num_complex::Complex;

@@ -11,5 +11,6 @@ pub use crate::array::{
 };
 pub use crate::error::{Error, ErrorExt as _, ErrorKind, Result, count, list};
 pub use crate::ids::{Id, IdVec};
+pub use crate::sorting::{argsort, sort_by_number};
 pub use crate::ssa::{FeedExt as _, Ssa, ValueId};
 pub use crate::{bail, ensure};

@@ -1,6 +1,5 @@
 //! Chooses the calls at which an op is checked: their element types, shapes and parameters.
 
-use std::collections::BTreeSet;
 use std::iter::repeat_n;
 
 use itertools::Itertools;
@@ -120,7 +119,9 @@ impl Subject {
         for (param, dtypes) in params.iter().enumerate() {
             foci.extend(dtypes.iter().map(|&dtype| Focus { param, dtype }));
         }
-        foci.sort_by_key(|focus| (focus.dtype.real() != DType::F64, focus.dtype != DType::F64));
+        sort_by_number(&mut foci, |focus| {
+            usize::from(focus.dtype.real() != DType::F64) + usize::from(focus.dtype != DType::F64)
+        });
         if foci.is_empty() { vec![Focus { param: 0, dtype: DType::F64 }] } else { foci }
     }
 
@@ -144,7 +145,7 @@ impl Subject {
     /// parameters, and if `is_thorough`, each kind of shapes that the op accepts.
     pub fn cases(&self, focus: Focus, is_thorough: bool, rng: &mut Rng) -> (Vec<Case>, Option<Error>) {
         let mut search =
-            Search { subject: self, focus, tried: BTreeSet::new(), cases: Vec::new(), rejection: None };
+            Search { subject: self, focus, tried: FxHashSet::default(), cases: Vec::new(), rejection: None };
         let mut combinations = self.combinations(rng);
         let ranks: &[usize] = if self.rule.is_elementwise() { &[0] } else { &[2, 3, 1, 0, 4] };
         let mut failures = 0;
@@ -231,7 +232,7 @@ impl Subject {
 struct Search<'a> {
     subject: &'a Subject,
     focus: Focus,
-    tried: BTreeSet<(Vec<usize>, Vec<Vec<usize>>)>,
+    tried: FxHashSet<(Vec<usize>, Vec<Vec<usize>>)>,
     cases: Vec<Case>,
     rejection: Option<Error>,
 }

@@ -197,7 +197,7 @@ impl<'a, 'b> Search<'a, 'b> {
         let changes = stops.windows(2).filter(|pair| pair[0].1.sides != pair[1].1.sides);
         // The borders nearest to 1 are the likeliest to be meant.
         let mut brackets = Vec::from_iter(changes.map(|pair| [pair[0].0, pair[1].0]));
-        brackets.sort_by_key(|[low, high]| (low * high).abs().ln().abs() as u32);
+        sort_by_number(&mut brackets, |[low, high]| (low * high).abs().ln().abs() as usize);
         if brackets.is_empty() && self.lacks(branch) {
             let closest = (0..stops.len()).min_by(|&a, &b| stops[a].1.margin.total_cmp(&stops[b].1.margin));
             let Some(at) = closest.filter(|&at| stops[at].1.margin.is_finite()) else { return Ok(()) };

@@ -89,9 +89,12 @@ fn defer<R>(failed: impl FnOnce() -> R, call: impl FnOnce() -> Result<R>) -> R {
 /// Like [`defer`], but also prefixes the error with `name`, and gives new nodes the caller's source location.
 #[track_caller]
 fn attempt<R>(name: &'static str, failed: impl FnOnce() -> R, call: impl FnOnce() -> Result<R>) -> R {
+    fn locate(name: &'static str, caller: &'static Location<'static>) {
+        with_builder(|builder| builder.locate(name, caller));
+    }
     let caller = Location::caller();
     defer(failed, || {
-        with_builder(|builder| builder.locate(name, caller));
+        locate(name, caller);
         call().map_err(|error| error.within(name))
     })
 }

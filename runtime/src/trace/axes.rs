@@ -2,7 +2,8 @@
 
 use std::panic::Location;
 
-use super::{Arg, Constant, Operands, Target, call_target};
+use super::operand::Mode;
+use super::{Arg, Args, Constant, Operands, Target, call_target};
 use crate::declare::{Op, Primitive};
 use crate::prelude::*;
 
@@ -95,8 +96,17 @@ pub fn call_with_axes<P: Primitive, A: Operands<P>, const N: usize>(
     let args = operands.to_args();
     let mut counter = AxisCounter { args: &args, error: None, has_negative: false };
     let op = Op::new(primitive(&mut counter));
-    let Some(error) = counter.error else { return call_target(Target::Op(op), &args) };
-    let call = if counter.has_negative { P::RULE.name().into() } else { op.call(&args) };
-    let error = error.within(call).at(super::caller::in_users_code(Location::caller()));
-    call_target(Target::Op(op), &smallvec![Arg::Constant(Constant::failed(error))])
+    counter.finish(op, &args)
+}
+
+impl AxisCounter<'_> {
+    /// The part of [`call_with_axes`] that is not compiled again for each op.
+    #[inline(never)]
+    #[track_caller]
+    fn finish<M: Mode, const N: usize>(self, op: Op, args: &Args) -> [M; N] {
+        let Some(error) = self.error else { return call_target(Target::Op(op), args) };
+        let call = if self.has_negative { op.rule().name().into() } else { op.call(args) };
+        let error = error.within(call).at(super::caller::in_users_code(Location::caller()));
+        call_target(Target::Op(op), &smallvec![Arg::Constant(Constant::failed(error))])
+    }
 }

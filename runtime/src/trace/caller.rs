@@ -13,9 +13,22 @@ thread_local! {
 
 /// Runs a function that takes a closure, on behalf of this line.
 pub(crate) fn called_from<T>(caller: Line, function: impl FnOnce() -> T) -> T {
-    let _restore =
-        scopeguard::guard(ENCLOSING.replace(Some(in_users_code(caller))), |before| ENCLOSING.set(before));
+    let _restore = Restore::entering(caller);
     function()
+}
+
+struct Restore(Option<Line>);
+
+impl Restore {
+    fn entering(caller: Line) -> Self {
+        Self(ENCLOSING.replace(Some(in_users_code(caller))))
+    }
+}
+
+impl Drop for Restore {
+    fn drop(&mut self) {
+        ENCLOSING.set(self.0);
+    }
 }
 
 #[inline]

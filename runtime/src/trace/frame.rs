@@ -5,7 +5,7 @@ use std::mem::replace;
 use std::panic::{AssertUnwindSafe, Location, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use primula_ir::catch_panic;
+use primula_ir::{Site, catch_panic};
 
 use super::constant::InlinedConstants;
 use super::var::STALE;
@@ -56,17 +56,17 @@ thread_local! {
     static FRAMES: RefCell<Vec<Frame>> = const { RefCell::new(Vec::new()) };
 }
 
+// A closure inside a generic function is compiled again for each caller. So the generic functions here only call their
+// argument, and leave the frames to functions that are not generic.
+
 /// Builds the graph whose outputs `body` returns.
 pub(crate) fn build(roles: &'static Roles, body: impl FnOnce() -> Result<Vec<ValueId>>) -> Result<Graph> {
-    let frame = OpenFrame::new(roles)?;
-    Ok(frame.finish(&body()?).0)
+    OpenFrame::new(roles)?.graph(body())
 }
 
 /// Like [`build`], but `body` may capture values of the current frame. Also returns the captured values.
 pub(crate) fn build_nested(body: impl FnOnce() -> Result<Vec<ValueId>>) -> Result<(Graph, Vec<ValueId>)> {
-    let frame = OpenFrame::new(roles())?;
-    with_frame(|frame| frame.captures = Some(Captures::default()));
-    Ok(frame.finish(&body()?))
+    OpenFrame::nested()?.closure(body())
 }
 
 /// A guard that keeps the frame with this id on the stack.
@@ -84,6 +84,20 @@ impl OpenFrame {
         let frame = Frame { id, builder, constants, error: None, captures: None, draft: None };
         FRAMES.with_borrow_mut(|frames| frames.push(frame));
         Ok(Self(id))
+    }
+
+    fn nested() -> Result<Self> {
+        let frame = Self::new(roles())?;
+        with_frame(|frame| frame.captures = Some(Captures::default()));
+        Ok(frame)
+    }
+
+    fn closure(self, outputs: Result<Vec<ValueId>>) -> Result<(Graph, Vec<ValueId>)> {
+        Ok(self.finish(&outputs?))
+    }
+
+    fn graph(self, outputs: Result<Vec<ValueId>>) -> Result<Graph> {
+        Ok(self.closure(outputs)?.0)
     }
 
     pub fn check_is_innermost(&self) -> Result<()> {
@@ -124,14 +138,20 @@ impl Drop for OpenFrame {
 /// Runs user code, and takes the first error that an op recorded in the current frame. Closes any builder that the code
 /// leaves open.
 fn run_and_take_error<T>(code: impl FnOnce() -> T) -> (T, Option<Error>) {
-    let id = with_frame(|frame| frame.id);
-    let outcome = code();
-    let error = FRAMES.with_borrow_mut(|frames| {
+    let id = innermost();
+    (code(), take_error(id))
+}
+
+fn innermost() -> u64 {
+    with_frame(|frame| frame.id)
+}
+
+fn take_error(id: u64) -> Option<Error> {
+    FRAMES.with_borrow_mut(|frames| {
         let index = frames.iter().rposition(|frame| frame.id == id)?;
         frames.truncate(index + 1);
         frames[index].error.take()
-    });
-    (outcome, error)
+    })
 }
 
 fn with_frame<R>(f: impl FnOnce(&mut Frame) -> R) -> R {
@@ -150,12 +170,18 @@ pub(crate) fn with_builder<R>(f: impl FnOnce(&mut Builder) -> R) -> R {
 /// Runs the expansion of a rule or a composite with the source site pinned. Every node added gets the current site,
 /// marked as a derivative if `is_derivative`.
 pub(crate) fn expanding<T>(is_derivative: bool, expand: impl FnOnce() -> T) -> T {
-    let before = with_builder(|builder| {
-        let site = if is_derivative { builder.site.derivative() } else { builder.site };
-        (replace(&mut builder.site, site), replace(&mut builder.is_pinned, true))
-    });
+    fn pin(is_derivative: bool) -> (Site, bool) {
+        with_builder(|builder| {
+            let site = if is_derivative { builder.site.derivative() } else { builder.site };
+            (replace(&mut builder.site, site), replace(&mut builder.is_pinned, true))
+        })
+    }
+    fn restore(before: (Site, bool)) {
+        with_builder(|builder| (builder.site, builder.is_pinned) = before);
+    }
+    let before = pin(is_derivative);
     let outcome = expand();
-    with_builder(|builder| (builder.site, builder.is_pinned) = before);
+    restore(before);
     outcome
 }
 
@@ -187,11 +213,13 @@ pub(crate) fn run_block<T>(what: &str, block: impl FnOnce() -> Result<T>) -> Res
 /// Returns `None` if the call fails. Skips the call and returns `None` if the frame has already failed, or outside a
 /// trace, where the operands can only be stale.
 pub(crate) fn deferring<T>(call: impl FnOnce() -> Result<T>) -> Option<T> {
-    let healthy = FRAMES.with_borrow(|frames| frames.last().is_some_and(|frame| frame.error.is_none()));
-    let keep = |error| {
-        FRAMES.with_borrow_mut(|frames| frames.last_mut().map(|frame| _ = frame.error.get_or_insert(error)))
-    };
-    healthy.then(call)?.map_err(keep).ok()
+    fn is_healthy() -> bool {
+        FRAMES.with_borrow(|frames| frames.last().is_some_and(|frame| frame.error.is_none()))
+    }
+    fn keep(error: Error) {
+        FRAMES.with_borrow_mut(|frames| frames.last_mut().map(|frame| _ = frame.error.get_or_insert(error)));
+    }
+    is_healthy().then(call)?.map_err(keep).ok()
 }
 
 /// Applies `f` to the guess flag of the draft that encloses the innermost frame, if there is one.
@@ -207,16 +235,20 @@ fn with_draft<R>(f: impl FnOnce(&mut bool) -> R) -> Option<R> {
 ///
 /// Inside another draft, guesses are charged to the outer draft.
 pub(crate) fn draft<T>(trace: impl FnOnce() -> T) -> (T, bool) {
-    if with_draft(|_| ()).is_some() {
-        return (trace(), false);
+    fn begin() -> Option<u64> {
+        with_draft(|_| ()).is_none().then(|| {
+            with_frame(|frame| {
+                frame.draft = Some(false);
+                frame.id
+            })
+        })
     }
-    let id = with_frame(|frame| {
-        frame.draft = Some(false);
-        frame.id
-    });
-    let end = || with_frame_by_id(id, |frame| frame.draft.take()).flatten();
-    let _on_panic = scopeguard::guard_on_unwind((), |()| _ = end());
-    (trace(), end() == Some(true))
+    fn end(id: u64) -> bool {
+        with_frame_by_id(id, |frame| frame.draft.take()) == Some(Some(true))
+    }
+    let Some(id) = begin() else { return (trace(), false) };
+    let _on_panic = scopeguard::guard_on_unwind(id, |id| _ = end(id));
+    (trace(), end(id))
 }
 
 /// Returns whether a [`draft`] is in progress, and if so marks it as containing a guess.
@@ -245,7 +277,7 @@ pub(crate) fn refuse(message: &str) {
 impl Var {
     /// The handle of a value in the innermost frame.
     pub(crate) fn new(value: ValueId) -> Self {
-        Self::from_parts(with_frame(|frame| frame.id), value)
+        Self::from_parts(innermost(), value)
     }
 
     /// Resolves the handle in the innermost frame. A value of an outer frame is captured through every frame in

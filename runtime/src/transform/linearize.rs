@@ -41,7 +41,7 @@ pub(super) fn linearize(graph: &Graph, wrt: &[usize], wanted: &[bool]) -> Result
     let read = linear_nodes.flat_map(|node| &node.operands).chain(output_tangents).copied();
     // A splat is free to rematerialize, so it is never a residual.
     let mut residuals: Vec<_> = read.filter(|&v| !linear[v] && both.nodes.splat(v).is_none()).collect();
-    residuals.sort_unstable();
+    sort_by_number(&mut residuals, |value| value.index());
     residuals.dedup();
 
     let primal = both.cut_with_effects(primals, &[outputs, &residuals].concat());

@@ -214,6 +214,6 @@ impl Lowering<'_> {
 
 /// Sorts axes by decreasing stride. The key is a `usize`, so that the crate's small sorts share one instantiation.
 pub(super) fn outermost_first(layout: &Layout, mut axes: Vec<usize>) -> Vec<usize> {
-    axes.sort_by_cached_key(|&axis| usize::MAX - layout.axes[axis].stride.unsigned_abs());
+    sort_by_number(&mut axes, |&axis| usize::MAX - layout.axes[axis].stride.unsigned_abs());
     axes
 }

@@ -35,7 +35,7 @@ impl Lowering<'_> {
 
         let mut cuts = Cuts::none(shape);
         let mut finest_last = Vec::from_iter(operands.iter().zip(&mut stretched));
-        finest_last.sort_by_cached_key(|(_, stretched)| stretched.cuts().count());
+        sort_by_number(&mut finest_last, |(_, stretched)| stretched.cuts().count());
         for (operand, stretched) in finest_last {
             let mut finer = cuts.clone();
             stretched.cuts().0.into_iter().enumerate().for_each(|(axis, own)| finer.add(axis, own));

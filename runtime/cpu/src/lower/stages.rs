@@ -130,7 +130,7 @@ impl Scalars {
             let body = Box::new(Loop { length: 1, ports: ports.list, ..body });
             let (mut reads, mut writes) = (Vec::from_iter(body.reads()), Vec::from_iter(body.writes()));
             for arrays in [&mut reads, &mut writes] {
-                arrays.sort_by_cached_key(|array| array.index());
+                sort_by_number(arrays, |array| array.index());
                 arrays.dedup();
             }
             let reads = reads.into_iter().map(|array| flow.view(array)).collect();

@@ -51,7 +51,7 @@ fn shifts(a: &Loop, b: &Loop) -> Vec<isize> {
         theirs.iter().filter(move |other| other.0 == port).map(move |other| other.1 as isize - start as isize)
     });
     let mut shifts = Vec::from_iter(meetings.filter(|shift| shift.unsigned_abs() <= FARTHEST).chain([0]));
-    shifts.sort_by_cached_key(|&shift| 2 * shift.unsigned_abs() + usize::from(shift > 0));
+    sort_by_number(&mut shifts, |&shift| 2 * shift.unsigned_abs() + usize::from(shift > 0));
     shifts.dedup();
     shifts
 }

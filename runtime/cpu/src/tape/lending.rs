@@ -65,10 +65,10 @@ impl Lending {
             Some(Borrower { step: step?, output, beside: beside.collect() })
         };
         let mut borrowers = Vec::from_iter(starts.into_iter().zip(0..).filter_map(borrower));
-        borrowers.sort_by_key(|borrower| borrower.step);
+        sort_by_number(&mut borrowers, |borrower| borrower.step);
         let mut lenders =
             Vec::from_iter(ends.iter().zip(0..).filter_map(|(&end, input)| Some((end?, input))));
-        lenders.sort_unstable();
+        sort_by_number(&mut lenders, |&(end, _)| end);
         Self { updates, lenders, borrowers }
     }
 }

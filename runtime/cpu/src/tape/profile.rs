@@ -89,7 +89,7 @@ impl Tape {
             .values_mut()
             .for_each(|(time, runs)| *time = time.saturating_sub(clock.mul_f64(*runs as f64)));
         let steps = self.main.steps.iter().zip(times).map(|(step, mut samples)| {
-            samples.sort_by_cached_key(nanoseconds);
+            sort_by_number(&mut samples, nanoseconds);
             StepProfile::new(step, samples[samples.len() / 2], 1, &timings)
         });
         Ok(Profile { steps: steps.collect(), peak_memory: self.peak_memory() })
@@ -137,7 +137,7 @@ impl Profile {
                 None => kinds.push((step.kind, own)),
             }
         }
-        kinds.sort_by_cached_key(|(_, time)| usize::MAX - nanoseconds(time));
+        sort_by_number(&mut kinds, |(_, time)| usize::MAX - nanoseconds(time));
         kinds
     }
 
@@ -182,7 +182,7 @@ impl fmt::Display for Profile {
         writeln!(f, "{:>9} {:>6} {:>9} {:>9} {:>9}  step", "time", "share", "reads", "writes", "working")?;
         let share = |time: Duration| 100.0 * time.div_duration_f64(total.max(Duration::from_nanos(1)));
         let mut times = Vec::from_iter(self.all_steps().map(|(_, step)| step.time));
-        times.sort_by_cached_key(nanoseconds);
+        sort_by_number(&mut times, nanoseconds);
         let hidden = times.len().saturating_sub(MOST_SHOWN);
         for (depth, step) in self.all_steps().filter(|(_, step)| step.time >= times[hidden]).take(MOST_SHOWN)
         {

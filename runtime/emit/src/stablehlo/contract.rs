@@ -116,8 +116,8 @@ impl Builder {
         let (kept, summed, strides, dilations): (Vec<_>, Vec<_>, Vec<_>, Vec<_>) =
             (slides.iter().zip(rank..))
                 .map(|(sliding, within)| {
-                    let mut pair = [(own[sliding.axis], sliding.stride), (own[within], sliding.dilation)];
-                    pair.sort_unstable();
+                    let (a, b) = ((own[sliding.axis], sliding.stride), (own[within], sliding.dilation));
+                    let pair = [a.min(b), a.max(b)];
                     let [(kept, stride), (summed, dilation)] =
                         pair.map(|(axis, step)| (axis, if domain[axis] > 1 { step } else { 1 }));
                     (kept, summed, stride, dilation)

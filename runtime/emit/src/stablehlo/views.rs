@@ -45,7 +45,8 @@ impl Reach {
 
 /// The axes of the domain that a map follows, in rising order.
 pub(super) fn followed(map: &IndexMap, domain: &Shape) -> Vec<usize> {
-    Reach::all(map, domain).iter().filter_map(|reach| reach.axis).sorted().dedup().collect()
+    let reaches = Reach::all(map, domain);
+    (0..domain.rank()).filter(|&axis| reaches.iter().any(|reach| reach.axis == Some(axis))).collect()
 }
 
 pub(super) fn extents(shape: &[usize], axes: &[usize]) -> Shape {
@@ -63,7 +64,7 @@ struct Moving {
 impl Moving {
     fn new(reaches: &[Reach]) -> Self {
         let moving = Vec::from_iter(reaches.iter().filter(|reach| reach.axis.is_some()));
-        let order = Vec::from_iter((0..moving.len()).sorted_by_key(|&at| moving[at].axis));
+        let order = argsort(moving.iter().flat_map(|reach| reach.axis).collect());
         let groups = order.chunk_by(|&a, &b| moving[a].axis == moving[b].axis).map(|group| {
             let (extent, rank) = (moving[group[0]].count, group.len() as u32);
             (extent.pow(rank), (0..rank).map(|power| extent.pow(power)).sum::<usize>())
@@ -186,7 +187,7 @@ impl Builder {
             x = self.pad(&x, steps.into_iter().zip(sizes.iter()).map(|(step, &size)| (0, step, size)));
             let counts = Vec::from_iter(shape.iter().copied().filter(|&extent| extent > 1));
             x = self.reshape(&x, &extents(&counts, &order));
-            x = self.transpose(&x, &Vec::from_iter((0..order.len()).sorted_by_key(|&at| order[at])));
+            x = self.transpose(&x, &argsort(order.clone()));
         }
         x = self.reshape(&x, &shape);
         (self.reverse(&x, &reaches), reaches)
@@ -210,11 +211,11 @@ impl Builder {
             _ => {}
         }
         let separates = |&axis: &usize| {
-            let sorted = parts.iter().map(|(_, reaches)| reaches[axis]).sorted_by_key(|reach| reach.first);
-            sorted.tuple_windows().all(|(before, after)| before.end() <= after.first)
+            let order = argsort(parts.iter().map(|(_, reaches)| reaches[axis].first).collect());
+            order.windows(2).all(|pair| parts[pair[0]].1[axis].end() <= parts[pair[1]].1[axis].first)
         };
         let axis = (0..ty.rank()).find(separates).expect("the class was checked");
-        parts.sort_by_key(|(_, reaches)| reaches[axis].first);
+        sort_by_number(&mut parts, |(_, reaches)| reaches[axis].first);
         let borders = [0]
             .into_iter()
             .chain(parts[1..].iter().map(|(_, reaches)| reaches[axis].first))

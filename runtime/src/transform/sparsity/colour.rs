@@ -48,7 +48,7 @@ impl Colouring {
 pub(super) fn dense_rows(pattern: &Sparsity) -> Vec<bool> {
     let (rows, columns) = pattern.shape();
     let mut order = Vec::from_iter(0..rows);
-    order.sort_by_key(|&row| std::cmp::Reverse(pattern.row(row).len()));
+    sort_by_number(&mut order, |&row| usize::MAX - pattern.row(row).len());
     let (mut counts, mut fullest) = (vec![0_usize; columns], 0);
     let passes = (0..=rows).map(|taken| {
         let next = order.get(taken).map_or(&[][..], |&row| pattern.row(row));

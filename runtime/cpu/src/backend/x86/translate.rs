@@ -100,7 +100,7 @@ impl<'a> Variant<'a> {
             }
         });
         let mut order = Vec::from_iter(ready.zip(0..));
-        order.sort_unstable();
+        sort_by_number(&mut order, |&((reg, is_late), _)| 2 * reg.index() + usize::from(is_late));
         let schedule = order.into_iter().map(|((reg, _), writer)| (reg, writer)).collect();
         Self { peephole: Peephole::new(&program, &uses), program, uses, is_checked, schedule }
     }
