@@ -349,3 +349,12 @@ fn strips_divide_their_axis_where_they_can() -> Result<()> {
     assert!(peak(62)? < peak(63)?);
     Ok(())
 }
+
+#[test]
+fn a_product_with_one_term_stays_in_the_loop_of_its_readers() -> Result<()> {
+    let ty = Type::f64([1 << 21]);
+    let loss = trace([ty.clone(), ty.clone()], |[x, w]| einsum([x * x.erf(), w], "i,i->"))?;
+    let tape = loss.value_and_grad(&[0])?.compile()?;
+    assert!(tape.peak_memory() < 9 << 21, "{tape}");
+    Ok(())
+}

@@ -19,8 +19,10 @@ fn source(node: &Node, thresholds: Thresholds) -> Option<Group> {
     let (fewest, least) = match call.body {
         Body::Array(Class::Gather(_)) => (FEWEST_STRIPS[0], 1),
         // The strips of a factor are stored, which for the windows of a convolution could take far more memory than the result.
+        // A product with one term is a map, which fuses with its readers anyway.
         Body::Array(Class::Contract(ref axes))
-            if call.operands.iter().all(|factor| factor.size() <= ty.size()) =>
+            if axes.contract[0].iter().any(|&axis| call.operands[0].shape()[axis] > 1)
+                && call.operands.iter().all(|factor| factor.size() <= ty.size()) =>
         {
             (FEWEST_STRIPS[1], if axes.batch[0].is_empty() { 4 * thresholds.unrolled } else { 1 })
         }
@@ -83,6 +85,17 @@ impl Groups {
                 nodes().filter(|node| !is_wide(node)).flat_map(|node| &node.def.results).map(Type::bytes);
             let computes = nodes()
                 .any(|node| matches!(node.body(), Some(Body::Map(_) | Body::Array(Class::Reduce(..)))));
+            // A map that only the group reads would have fused with it, and is now stored too.
+            let mut unfused = FxHashSet::default();
+            for node in nodes().filter(|node| matches!(node.body(), Some(Body::Map(_)))) {
+                unfused.extend(node.operands.iter().copied().filter(|&operand| {
+                    let owner = module.nodes.owner(operand);
+                    uses[operand] == 1
+                        && matches!(owner.body(), Some(Body::Map(_)))
+                        && !group.axes.contains_key(&owner.first)
+                }));
+            }
+            let stored = stored.chain(unfused.into_iter().map(|value| module.nodes.ty(value).bytes()));
             // Without strips, the source and one result are stored, and whatever else is cheap is rematerialized.
             let pays = computes && stored.fold(0, usize::saturating_add) / 2 <= group.bytes;
             group.wide = nodes().filter(is_wide).map(|node| node.first).collect();

@@ -37,6 +37,14 @@ pub(super) fn scale<V: Vector>(x: V, n: V) -> V {
     x * first * second
 }
 
+/// `e^r·2^n`, for an `n` within the limit. At the lower limit, which every masked score reaches, it scales 0 instead, since
+/// a product that underflows takes Intel's processors about a hundred cycles.
+#[inline(always)]
+fn assembled<V: Vector>(r: V, n: V) -> V {
+    let is_lowest = n.lt(1.0 / V::EPSILON + 2.0 * V::BIAS - exponent_limit::<V>() + 1.0);
+    scale((excess(r) + 1.0).unless(is_lowest, 0.0), n)
+}
+
 #[inline(always)]
 pub(super) fn clamp<V: Vector>(x: V) -> V {
     let limit = exponent_limit::<V>() * LN_2;
@@ -52,7 +60,7 @@ pub fn exp<V: Vector>(x: V) -> V {
         return excess(r).mul_add(power, power);
     }
     let (n, r) = reduce(clamp(x));
-    scale(excess(r) + 1.0, n)
+    assembled(r, n)
 }
 
 #[inline(always)]
@@ -60,7 +68,7 @@ pub fn exp2<V: Vector>(x: V) -> V {
     let x = x.at_most(exponent_limit::<V>()).at_least(-exponent_limit::<V>());
     let shift = 1.0 / V::EPSILON + 2.0 * V::BIAS;
     let n = x + shift;
-    scale(excess((x - (n - shift)) * LN_2) + 1.0, n)
+    assembled((x - (n - shift)) * LN_2, n)
 }
 
 /// `e^x − 1`, where `e^x` is far from overflow and underflow.
