@@ -358,3 +358,42 @@ fn a_product_with_one_term_stays_in_the_loop_of_its_readers() -> Result<()> {
     assert!(tape.peak_memory() < 9 << 21, "{tape}");
     Ok(())
 }
+
+#[test]
+fn a_scan_reads_its_rows_from_the_middle_of_an_array() -> Result<()> {
+    let programs: [fn(Var) -> Var; 4] = [
+        |xs| scan(xs.at(0), xs.at(2..9), |sum, x| (0.3 * sum * x + 1, sum)).1,
+        |xs| scan(xs.at(0), (xs.at(1..), xs.at(..10)), |sum, (x, before)| (sum + x * before, ())).0,
+        |xs| scan(xs.sum(), xs.at(3), |sum, x| (sum * 0.5 + x, sum)).1,
+        |xs| scan(xs.sum(), xs.at(3), |sum, x| (cond(x.re().gt(0), || sum.sin(), || sum + x), sum)).1,
+    ];
+    for (program, dtype) in
+        programs.into_iter().flat_map(|program| [(program, DType::F64), (program, DType::C64)])
+    {
+        let xs = wave(&Type::new(dtype, [11, 20]));
+        run(&graph_at([&xs], |[xs]| (program(xs), grad(xs, |xs| program(xs).sum().re()))), &[&xs]);
+    }
+    let large = trace([Type::f64([1000, 1000])], |[xs]| {
+        programs[1](xs.at(989..)).sum() + scan(0.0, xs.at(1..), |sum, x| (sum + x.sum(), ())).0
+    })?;
+    assert!(large.compile()?.peak_memory() < 50_000);
+    Ok(())
+}
+
+#[test]
+fn what_only_the_strips_read_is_computed_in_them() -> Result<()> {
+    let loss =
+        |[x, w, ids, y]: [Var; 4]| ((x.take(ids, 0) * w.take(ids, 0) - y.exp()).matmul(w.at(0))).sin().sum();
+    let types = |n: usize, width: usize| {
+        [Type::f64([9, width]), Type::f64([9, width]), Type::i32([n]), Type::f64([n, width])]
+    };
+    assert!(trace(types(100_003, 32), loss)?.compile()?.peak_memory() < 4 << 20);
+
+    let mut inputs = types(43, 4).map(|ty| wave(&ty));
+    inputs[2] = Tensor::from_iter((0..43).map(|at| at * at % 9));
+    let graph = trace(types(43, 4), loss)?;
+    assert!(graph.compile_with(&CompileOptions::new().__miniature())?.to_string().contains("scan["));
+    run(&graph, &inputs.each_ref());
+    run(&graph.value_and_grad(&[0, 1, 3])?, &inputs.each_ref());
+    Ok(())
+}

@@ -91,9 +91,11 @@ impl Lowering<'_> {
             return Ok(Value::Whole(view.with_layout(layout.expect("a vector splits into any shape"))));
         }
         // If a factor is a vector, each element is read once, and a loop is as fast as a matrix product and also fuses. A loop
-        // also wins for a tiny matrix, whose axes it unrolls.
-        let is_small =
-            [m, n, k].contains(&1) || m.min(n).max(k) <= 4 || (m * n).saturating_mul(k) < SMALLEST_PRODUCT;
+        // also wins for a tiny factor or result, whose axes it unrolls.
+        let is_small = [m, n, k].contains(&1)
+            || m.min(n).max(k) <= 4
+            || m.max(n) <= 4
+            || (m * n).saturating_mul(k) < SMALLEST_PRODUCT;
         if is_small || !ty.dtype().is_differentiable() {
             return self.sum_of_products(&factors, is_strong, ty);
         }

@@ -21,7 +21,7 @@ mod tasks;
 mod unroll;
 
 use primula_ir::prelude::*;
-use primula_ir::{Body, Class, IndexMap, Label, Layout, Module, Node, Operation, Region};
+use primula_ir::{Body, Class, Feed, IndexMap, Label, Layout, Module, Node, Operation, Region};
 
 pub(crate) use self::dataflow::{Base, Dataflow, Origin, Task, TaskId, View, Work};
 use self::formula::{Formulas, Pattern};
@@ -221,8 +221,8 @@ impl Lowering<'_> {
         Ok(())
     }
 
-    /// Adds the task of a region or a kernel, which takes each operand as a row-major array. A result of a region may
-    /// be an update of an operand, and the results of a kernel start as zeros.
+    /// Adds the task of a region or a kernel, which takes each operand in row-major order. Only the rows that a scan
+    /// slices may be part of a larger array. A result of a region may be an update of an operand, and the results of a kernel start as zeros.
     ///
     /// A large updated operand is copied, and the task updates the copy in place. Planning drops the copy if the
     /// original is dead by then.
@@ -244,8 +244,13 @@ impl Lowering<'_> {
                 }
             });
         }
-        let reads = reads.into_iter().zip(&operands);
-        let reads = reads.map(|(copy, operand)| copy.unwrap_or_else(|| self.row_major(operand))).collect();
+        let scan = node.region().filter(|region| region.last_sweep() == 0);
+        let reads = reads.into_iter().zip(&operands).enumerate().map(|(at, (copy, operand))| match copy {
+            Some(copy) => copy,
+            None if scan.is_some_and(|scan| scan.feeds[at] == Feed::Sliced) => self.contiguous(operand),
+            None => self.row_major(operand),
+        });
+        let reads = reads.collect();
         self.push(work, reads, results.iter().filter_map(View::array).collect());
         // An empty result has no readers, but the task must still run because it may fail.
         let empty = results.iter().filter(|view| view.layout.size() == 0);

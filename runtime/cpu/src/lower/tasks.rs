@@ -141,6 +141,14 @@ impl Lowering<'_> {
         self.copied(&view)
     }
 
+    /// A value in row-major order, which may be part of a larger array.
+    pub(super) fn contiguous(&mut self, value: &Value) -> View {
+        let view = self.joined(value);
+        let is_stored = view.array().is_some_and(|array| self.flow.arrays[array].ty.dtype() == view.dtype);
+        let is_in_order = view.layout.size() > 0 && view.layout.is_contiguous() && !view.is_conjugate;
+        if is_stored && is_in_order { view } else { self.copied(&view) }
+    }
+
     /// An equal view that is backed by an array and is not conjugated. `view` must not be empty.
     pub(super) fn in_memory(&mut self, view: &View) -> View {
         if view.array().is_some() && !view.is_conjugate { view.clone() } else { self.packed(view) }

@@ -1,5 +1,7 @@
 //! Turns each group of tasks into a step, and chooses its code.
 
+use std::ops::Range;
+
 use primula_ir::Site;
 use primula_ir::prelude::*;
 
@@ -42,6 +44,16 @@ fn as_transpose(flow: &Dataflow, task: TaskId, target: &Target) -> Option<Transp
     Transpose::new(from.dtype, [from.layout.clone(), to.clone()])
 }
 
+/// For each operand of a region, the bytes that it takes up, unless it is all of its array.
+fn parts(flow: &Dataflow, task: TaskId) -> Vec<Option<Range<usize>>> {
+    let part = |view: &View| {
+        let (start, size) = (view.layout.start, view.dtype.size());
+        let is_part = view.array().is_some_and(|array| view.layout.size() < flow.size(array));
+        is_part.then(|| start * size..(start + view.layout.size()) * size)
+    };
+    flow.tasks[task].reads.iter().map(part).collect()
+}
+
 impl<'a> Draft<'a> {
     fn new(flow: &Dataflow, group: &'a Group, is_stored: &IdVec<ArrayId, bool>) -> Self {
         let first = &flow.tasks[group.loops[0][0]];
@@ -80,14 +92,21 @@ impl<'a> Draft<'a> {
                 let (def, inputs) = (def.clone(), inputs.take());
                 let (region, arrays) = (def.region().expect("it is a region"), [&reads[..], &writes]);
                 let site = ops.first().map_or(Site::UNKNOWN, |label| label.site);
-                let sources = shared_operands(region, arrays);
+                let (sources, parts) = (shared_operands(region, arrays), parts(flow, first));
                 if region.last_sweep() > 0 {
                     Action::Sweeps(Box::new(Sweeps::new(region, arrays, flow, target)?))
-                } else if let Some(code) = ScalarRegion::new(&def, site, &sources, target) {
+                } else if let Some(code) = ScalarRegion::new(&def, site, &sources, &parts, target) {
                     (ops, working_bytes.registers) = (code.labels().collect(), code.scratch_bytes());
                     Action::ScalarRegion(Box::new(code))
                 } else {
-                    Action::Control(Box::new(Driver::new(region, arrays, inputs.as_deref(), flow, target)?))
+                    Action::Control(Box::new(Driver::new(
+                        region,
+                        arrays,
+                        &parts,
+                        inputs.as_deref(),
+                        flow,
+                        target,
+                    )?))
                 }
             }
             Work::Map(_) | Work::Send(..) => {

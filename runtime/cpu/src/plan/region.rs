@@ -1,5 +1,7 @@
 //! Compiles a region: a procedure for each of its graphs, and the working memory of the driver that calls them.
 
+use std::ops::Range;
+
 use primula_ir::prelude::*;
 use primula_ir::{Body, Class, Control, Feed, Module, Node, Region};
 
@@ -20,6 +22,7 @@ impl Driver {
     pub fn new(
         region: &Region,
         [reads, writes]: [&[ArrayId]; 2],
+        parts: &[Option<Range<usize>>],
         inputs: Option<&[Rounded]>,
         flow: &mut Dataflow,
         target: &mut Target,
@@ -31,10 +34,16 @@ impl Driver {
             Caller { in_place: &in_place, is_loop: region.control.is_loop(), inputs, ..Caller::default() };
         let procedures = region.graphs.iter().map(|module| Procedure::new(module, &caller, target));
         let procedures = procedures.collect::<Result<Vec<_>>>()?;
-        procedures.iter().try_for_each(|procedure| verify::call(flow, region, [reads, writes], procedure))?;
-        let operands = reads.iter().zip(&region.feeds).zip(&procedures[0].input_types);
-        let operands =
-            operands.map(|((&array, &feed), ty)| RegionOperand { array, feed, bytes: ty.bytes() }).collect();
+        procedures
+            .iter()
+            .try_for_each(|procedure| verify::call(flow, region, [reads, writes], parts, procedure))?;
+        let operands = (0..reads.len()).map(|at| RegionOperand {
+            array: reads[at],
+            start: parts.get(at).and_then(|part| Some(part.as_ref()?.start)),
+            feed: region.feeds[at],
+            bytes: procedures[0].input_types[at].bytes(),
+        });
+        let operands = operands.collect();
         let mut end = procedures.iter().map(|procedure| procedure.arena_bytes).max().unwrap_or(0);
         let mut reserve = |ty: &Type| {
             let start = end.min(isize::MAX as usize).next_multiple_of(LINE);
@@ -149,7 +158,7 @@ impl Sweeps {
                 stacks.push((array, ty.bytes()));
                 own_writes.push(array);
             }
-            drivers.push(Driver::new(&own, [&own_reads, &own_writes], None, flow, target)?);
+            drivers.push(Driver::new(&own, [&own_reads, &own_writes], &[], None, flow, target)?);
         }
         let carries = region.carries().map(|(operand, result)| [reads[operand], writes[result]]).collect();
         Ok(Self { control: region.control, sweeps, drivers, carries, stacks })

@@ -14,6 +14,7 @@ use super::axes::operand_axes;
 use super::builder::{Builder, with_extents};
 
 const LANES: usize = 32;
+const VECTOR_BYTES: usize = 32;
 /// The most elements of one example.
 const LARGEST: usize = 160;
 /// The extents that are too long to be unrolled already, and too short for a loop.
@@ -58,7 +59,12 @@ fn gains(node: &Node, fewest: usize) -> bool {
     let is_short = match &call.body {
         Body::Array(Class::Contract(axes)) if !axes.batch[0].is_empty() => {
             let extents = node.def.results[0].shape()[1..].iter().copied().chain([terms(node, axes).size()]);
-            extents.max().is_some_and(|longest| SHORT.contains(&longest))
+            // Shorter extents are unrolled, but the rows of the result may still fill no vector.
+            let (longest, ty) = (extents.max().unwrap_or(0), &node.def.results[0]);
+            let row =
+                ty.shape()[1..].iter().rfind(|&&extent| extent > 1).filter(|_| terms(node, axes).size() > 1);
+            SHORT.contains(&longest)
+                || longest < *SHORT.start() && row.is_some_and(|row| row * ty.dtype().size() < VECTOR_BYTES)
         }
         Body::Array(Class::Reduce(_, axes)) => {
             let shape = call.operands[0].shape();

@@ -13,16 +13,27 @@ use crate::options::Thresholds;
 /// The fewest strips that pay for a gather, and for a product, whose arithmetic hides more of its traffic.
 const FEWEST_STRIPS: [usize; 2] = [4, 16];
 
+/// Whether a node runs in a loop, which fuses with its neighbours. A product does if it has one term, or if a factor is a vector.
+pub(super) fn is_looped(node: &Node) -> bool {
+    match node.call().map(|call| (call, &call.body)) {
+        Some((call, Body::Array(Class::Contract(axes)))) => {
+            let size =
+                |axes: &[usize]| axes.iter().map(|&axis| call.operands[0].shape()[axis]).product::<usize>();
+            let (batch, terms) = (size(&axes.batch[0]), size(&axes.contract[0]));
+            terms == 1 || call.operands.iter().any(|factor| factor.size() == batch * terms)
+        }
+        other => matches!(other, Some((_, Body::Map(_) | Body::Array(Class::Reduce(..))))),
+    }
+}
+
 /// The group of just this node, along its first long axis.
 fn source(node: &Node, thresholds: Thresholds) -> Option<Group> {
     let (call, ty) = (node.call()?, node.def.results.first()?);
     let (fewest, least) = match call.body {
         Body::Array(Class::Gather(_)) => (FEWEST_STRIPS[0], 1),
         // The strips of a factor are stored, which for the windows of a convolution could take far more memory than the result.
-        // A product with one term is a map, which fuses with its readers anyway.
         Body::Array(Class::Contract(ref axes))
-            if axes.contract[0].iter().any(|&axis| call.operands[0].shape()[axis] > 1)
-                && call.operands.iter().all(|factor| factor.size() <= ty.size()) =>
+            if !is_looped(node) && call.operands.iter().all(|factor| factor.size() <= ty.size()) =>
         {
             (FEWEST_STRIPS[1], if axes.batch[0].is_empty() { 4 * thresholds.unrolled } else { 1 })
         }
@@ -50,8 +61,7 @@ impl Groups {
         for node in module.steps() {
             let mut group = node.operands.iter().filter_map(|&operand| latest[operand]).max();
             let follows = || {
-                matches!(node.body()?, Body::Map(_) | Body::Array(Class::Reduce(..) | Class::Reshape))
-                    .then_some(())?;
+                (is_looped(node) || matches!(node.body()?, Body::Array(Class::Reshape))).then_some(())?;
                 let is_own = |operand: ValueId| group.is_some() && latest[operand] == group;
                 let at = node.operands.iter().position(|&operand| is_own(operand))?;
                 let axis = axis_of(node, at, axes[node.operands[at]]?)?;
@@ -83,19 +93,7 @@ impl Groups {
             };
             let stored =
                 nodes().filter(|node| !is_wide(node)).flat_map(|node| &node.def.results).map(Type::bytes);
-            let computes = nodes()
-                .any(|node| matches!(node.body(), Some(Body::Map(_) | Body::Array(Class::Reduce(..)))));
-            // A map that only the group reads would have fused with it, and is now stored too.
-            let mut unfused = FxHashSet::default();
-            for node in nodes().filter(|node| matches!(node.body(), Some(Body::Map(_)))) {
-                unfused.extend(node.operands.iter().copied().filter(|&operand| {
-                    let owner = module.nodes.owner(operand);
-                    uses[operand] == 1
-                        && matches!(owner.body(), Some(Body::Map(_)))
-                        && !group.axes.contains_key(&owner.first)
-                }));
-            }
-            let stored = stored.chain(unfused.into_iter().map(|value| module.nodes.ty(value).bytes()));
+            let computes = nodes().any(is_looped);
             // Without strips, the source and one result are stored, and whatever else is cheap is rematerialized.
             let pays = computes && stored.fold(0, usize::saturating_add) / 2 <= group.bytes;
             group.wide = nodes().filter(is_wide).map(|node| node.first).collect();

@@ -139,7 +139,7 @@ impl Groups {
 pub(super) fn strip_extent(ty: &Type, axis: usize, least: usize, thresholds: Thresholds) -> Option<usize> {
     let extent = ty.shape()[axis];
     let wanted = (thresholds.strip_bytes / (ty.bytes() / extent)).max(least);
-    // A remainder makes the scan copy its operands and its results, which costs more than shorter strips do.
+    // A remainder takes a second scan and a copy of the results, which costs more than shorter strips do.
     let mut choices = (wanted..wanted + wanted / 2).chain((least.max(wanted.div_ceil(3))..wanted).rev());
     let strip = choices.find(|&strip| extent.is_multiple_of(strip)).unwrap_or(wanted);
     (extent / strip >= 2).then_some(strip)

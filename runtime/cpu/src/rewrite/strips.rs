@@ -13,6 +13,7 @@ use primula_ir::{Body, Class, Control, Feed, Module, Node, Operation, Region, Va
 use super::Rewriter;
 use super::axes::{copy_narrowed, narrowed, operand_axes};
 use super::builder::{Builder, with_extents};
+use super::epilogues::is_looped;
 use super::groups::{Group, Groups};
 
 /// A value as a step needs it: a strip along an axis, or all of it.
@@ -50,7 +51,7 @@ impl Rewriter {
                 .or_default()
                 .push(node);
         }
-        let (mut builder, sources) = (Builder::default(), source_sizes(module));
+        let (mut builder, sources, uses) = (Builder::default(), source_sizes(module), module.use_counts());
         let mut started = FxHashSet::default();
         let mut values = module.table(builder.inputs(module.input_types()));
         for ((phase, group), nodes) in order {
@@ -62,8 +63,15 @@ impl Rewriter {
                 continue;
             };
             builder.site = nodes[0].site;
-            let phase =
-                Phase::new(module, groups, &sources, (phase, group), &nodes, self.thresholds.strip_bytes);
+            let phase = Phase::new(
+                module,
+                groups,
+                &sources,
+                &uses,
+                (phase, group),
+                &nodes,
+                self.thresholds.strip_bytes,
+            );
             self.recomputes |= !started.insert(group) || phase.borrows_arithmetic();
             phase.add(self, &mut builder, &mut values);
         }
@@ -145,6 +153,7 @@ impl<'m> Phase<'m> {
         module: &'m Module,
         groups: &'m Groups,
         sources: &IdVec<ValueId, usize>,
+        uses: &IdVec<ValueId, u32>,
         (phase, number): (usize, usize),
         exits: &[&Node],
         strip_bytes: usize,
@@ -165,9 +174,15 @@ impl<'m> Phase<'m> {
                 || matches!(node.body(), Some(Body::Array(Class::View(_))));
             // An expansion that every strip shares is computed once, unless it is so large that it needs strips too.
             let is_expanded = sources[value] < size && (axis.is_some() || size > strip_bytes);
+            // A large loop or gather that only this step reads would otherwise be stored for it.
+            let is_prologue = axis.is_some()
+                && uses[value] == 1
+                && node.def.results.len() == 1
+                && module.nodes.ty(value).bytes() > strip_bytes
+                && (is_looped(node) || matches!(node.body(), Some(Body::Array(Class::Gather(_)))));
             let axes = axis
                 .map_or_else(|| Some(smallvec![None; node.operands.len()]), |axis| operand_axes(node, axis));
-            let axes = axes.filter(|_| is_own || !timing.is_exit && (is_free || is_expanded));
+            let axes = axes.filter(|_| is_own || !timing.is_exit && (is_free || is_expanded || is_prologue));
             parts.insert(part, axes.is_some().then_some(node));
             pending.extend(node.operands.iter().copied().zip(axes.into_iter().flatten()));
         }
@@ -178,10 +193,7 @@ impl<'m> Phase<'m> {
     fn borrows_arithmetic(&self) -> bool {
         let mut others =
             self.parts.values().flatten().filter(|node| !self.group.axes.contains_key(&node.first));
-        others.any(|node| {
-            matches!(node.body(), Some(Body::Map(_)))
-                && node.def.results.iter().any(|ty| ty.dtype().is_differentiable())
-        })
+        others.any(|node| is_looped(node) && node.def.results.iter().any(|ty| ty.dtype().is_differentiable()))
     }
 
     fn is_summed(&self, &(exit, axis): &(ValueId, usize)) -> bool {

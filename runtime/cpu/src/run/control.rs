@@ -36,6 +36,8 @@ pub(crate) struct Driver {
 
 pub(crate) struct RegionOperand {
     pub array: ArrayId,
+    /// The first byte of a sliced operand that is only part of its array.
+    pub start: Option<usize>,
     pub feed: Feed,
     /// The size of the procedure input that this operand feeds.
     pub bytes: usize,
@@ -117,7 +119,9 @@ impl Driver {
         let is_stacked = self.lends
             && self.results.iter().any(|result| result.array == written && result.operand.is_none());
         let is_sliced = |array: &ArrayId| {
-            self.operands.iter().all(|operand| operand.array != *array || operand.feed == Feed::Sliced)
+            self.operands.iter().all(|operand| {
+                operand.array != *array || operand.feed == Feed::Sliced && operand.start.is_none()
+            })
         };
         self.operands
             .iter()
@@ -265,8 +269,8 @@ impl LoopRun<'_> {
     }
 
     #[inline]
-    fn slice(&self, step: usize, array: ArrayId, bytes: usize) -> Span {
-        self.arrays[array].part(self.control.index(step) * bytes, 0..bytes)
+    fn slice(&self, step: usize, array: ArrayId, start: usize, bytes: usize) -> Span {
+        self.arrays[array].part(start + self.control.index(step) * bytes, 0..bytes)
     }
 
     /// The array that holds the initial value of a carry.
@@ -295,7 +299,7 @@ impl LoopRun<'_> {
     #[inline]
     fn input(&self, step: usize, operand: &RegionOperand) -> Span {
         match operand.feed {
-            Feed::Sliced => self.slice(step, operand.array, operand.bytes),
+            Feed::Sliced => self.slice(step, operand.array, operand.start.unwrap_or(0), operand.bytes),
             Feed::Carried(result) => self.carry(step, &self.driver.results[result]),
             _ => self.arrays[operand.array],
         }
@@ -310,7 +314,7 @@ impl LoopRun<'_> {
     fn target(&self, step: usize, output: usize) -> Span {
         match &self.driver.results[output] {
             result if result.operand.is_some() => self.carry(step + 1, result),
-            result => self.slice(step, result.array, result.bytes),
+            result => self.slice(step, result.array, 0, result.bytes),
         }
     }
 }

@@ -136,12 +136,20 @@ fn a_region_on_the_wrong_arrays_is_refused() {
     let scan = |feed, writes: &[ArrayId]| {
         let control = Control::scan(2);
         let region = Region { control, graphs: vec![module.clone()], feeds: vec![feed] };
-        verify::call(&flow(), &region, [&[a(0)], writes], &procedure)
+        verify::call(&flow(), &region, [&[a(0)], writes], &[], &procedure)
     };
     scan(Feed::Carried(0), &[a(1)]).unwrap();
     assert_broken(scan(Feed::Carried(0), &[]), "wrong number");
     assert_broken(scan(Feed::Sliced, &[a(1)]), "takes a0 for f64[2, 8]");
     assert_broken(scan(Feed::Fixed, &[a(1)]), "takes a1 for f64[2, 8]");
+
+    let on_part = |part| {
+        let region =
+            Region { control: Control::scan(1), graphs: vec![module.clone()], feeds: vec![Feed::Sliced] };
+        verify::call(&flow(), &region, [&[a(0)], &[a(1)]], &[Some(part)], &procedure)
+    };
+    on_part(0..64).unwrap();
+    assert_broken(on_part(8..72), "takes a0 for f64[1, 8]");
 }
 
 #[test]

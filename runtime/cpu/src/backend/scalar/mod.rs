@@ -28,6 +28,8 @@ pub(crate) struct ScalarRegion {
     locals: IdVec<loops::ArrayId, Range<usize>>,
     /// Pairs `(operand, result)`: the operand is copied to the result, and then updated in place there.
     carries: Vec<(usize, usize)>,
+    /// The bytes of each operand that is only part of its array.
+    parts: Vec<Option<Range<usize>>>,
     bytes: usize,
 }
 
@@ -38,7 +40,13 @@ enum ScalarCode {
 
 impl ScalarRegion {
     /// The code for a region, unless procedures would be faster or it has an opaque kernel.
-    pub fn new(def: &Arc<Def>, site: Site, sources: &[Option<usize>], target: &mut Target) -> Option<Self> {
+    pub fn new(
+        def: &Arc<Def>,
+        site: Site,
+        sources: &[Option<usize>],
+        parts: &[Option<Range<usize>>],
+        target: &mut Target,
+    ) -> Option<Self> {
         let region = def.region()?;
         let budget = choice::budget(region, target.thresholds)?;
         let types = region.graphs[0].input_types().into_iter().zip(&region.feeds);
@@ -69,7 +77,7 @@ impl ScalarRegion {
         });
         let locals = locals.collect();
         let carries = (0..).zip(sources).filter_map(|(result, &operand)| Some((operand?, result))).collect();
-        Some(Self { control: region.control, schedule, code, locals, carries, bytes })
+        Some(Self { control: region.control, schedule, code, locals, carries, parts: parts.to_vec(), bytes })
     }
 
     pub fn name(&self) -> &'static str {
@@ -103,6 +111,9 @@ impl ScalarRegion {
         let memory = registers.span(self.bytes)?;
         ports.clear();
         ports.extend(self.schedule.arrays.iter().map(|(id, array)| match &array.home {
+            Home::Input(operand) if let Some(part) = &self.parts[*operand] => {
+                arrays[reads[*operand]].part(part.start, 0..part.len())
+            }
             Home::Input(operand) => arrays[reads[*operand]],
             Home::Output(result) => arrays[writes[*result]],
             Home::Constant(tensor) => Span::of(tensor.data()),

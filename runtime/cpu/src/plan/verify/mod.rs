@@ -64,6 +64,7 @@ pub(crate) fn call(
     flow: &Dataflow,
     region: &Region,
     [reads, writes]: [&[ArrayId]; 2],
+    parts: &[Option<Range<usize>>],
     Procedure { input_types, outputs, .. }: &Procedure,
 ) -> Result<()> {
     let (control, counts) = (region.control, [input_types.len(), region.feeds.len(), outputs.len()]);
@@ -71,10 +72,16 @@ pub(crate) fn call(
     invariant!(counts == expected, "a {control} has the wrong number of arrays");
     let operands = input_types.iter().zip(&region.feeds).map(|(ty, &feed)| (ty, feed == Feed::Sliced));
     let results = outputs.iter().zip(region.sources()).map(|((_, ty), source)| (ty, source.is_none()));
-    for (&array, (ty, is_stacked)) in reads.iter().chain(writes).zip(operands.chain(results)) {
+    for (at, (&array, (ty, is_stacked))) in
+        reads.iter().chain(writes).zip(operands.chain(results)).enumerate()
+    {
         let is_whole = is_stacked && !matches!(flow.arrays[array].origin, Origin::Stack);
         let ty = control.extent().filter(|_| is_whole).map_or(ty.clone(), |extent| ty.stacked(extent));
-        invariant!(flow.arrays[array].ty.bytes() == ty.bytes(), "a {control} takes {array} for {ty}");
+        let fits = match (parts.get(at).cloned().flatten(), flow.arrays[array].ty.bytes()) {
+            (Some(part), bytes) => is_stacked && part.len() == ty.bytes() && part.end <= bytes,
+            (None, bytes) => bytes == ty.bytes(),
+        };
+        invariant!(fits, "a {control} takes {array} for {ty}");
     }
     for (operand, result) in region.carries() {
         let is_kept = input_types[operand].bytes() == outputs[result].1.bytes();
