@@ -27,7 +27,9 @@ fn factor(rng: &mut Pcg64, extents: [usize; 2], panel: usize) -> (Factor, usize)
         true => vec![extent / inner, inner],
         false => vec![extent],
     };
-    let groups = [split(extents[0], if extents[0] > panel { panel } else { 3 }), split(extents[1], 20)];
+    // Some blocks lie within one long run of terms, and others cross two.
+    let run = if extents[1] > 1000 { 600 } else { 20 };
+    let groups = [split(extents[0], if extents[0] > panel { panel } else { 3 }), split(extents[1], run)];
     let mut axes = Vec::from_iter(groups.concat().into_iter().map(|extent| Axis { extent, stride: 0 }));
     let (mut order, mut start, mut size) = (Vec::from_iter(0..axes.len()), 0, 1);
     order.shuffle(rng);
@@ -59,6 +61,7 @@ fn a_product_agrees_with_a_plain_sum() {
             [few, 1100, 40],
             [200, some, 60],
             [3, 5, 9000],
+            [few + 16, 19, 1200],
             [1600, 9, 7],
         ];
         let [m, n, k] = *shapes.choose(&mut rng).unwrap();

@@ -207,8 +207,7 @@ impl Blocking {
         let (left_room, rest) = cast_slice_mut::<_, T>(&mut room[..left_bytes + right_bytes + staging_bytes])
             .split_at_mut(left_bytes / size_of::<T>());
         let (right_room, staging) = rest.split_at_mut(right_bytes / size_of::<T>());
-        let (is_dots, is_in_place) = (self.method == Method::Dots, !self.packs[0]);
-        let height = if is_in_place { m } else { HEIGHT };
+        let is_dots = self.method == Method::Dots;
         let conjugates = (parts == 2).then_some([left.factor.is_conjugate, right.factor.is_conjugate]);
         // Equal blocks leave no short last one, which would pay for a pass over the result with few terms.
         let depth = if k <= self.depth { k } else { k.div_ceil(k.div_ceil(self.depth)).next_multiple_of(16) };
@@ -227,7 +226,8 @@ impl Blocking {
                     None if is_dots => packer.lines(&right, TERMS, right_room),
                     None => packer.panels(&right, right_room, staging),
                 };
-            let mut row = 0;
+            let is_in_place = !self.packs[0] || left.is_dense();
+            let (mut row, height) = (0, if is_in_place { m } else { HEIGHT });
             while row < m {
                 let (own, result) = (left.part(ROWS, row, height), result.part(0, row, height).reals(parts));
                 row += own.extent(ROWS);

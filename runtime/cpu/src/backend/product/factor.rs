@@ -10,7 +10,7 @@ use primula_ir::prelude::*;
 use primula_ir::{Axis, Layout, Run};
 
 use super::microkernel::{self, Real, Strided};
-use crate::backend::simd::{Level, with_simd};
+use crate::backend::simd::{Level, with_widest_simd};
 use crate::memory::{LINE, Span};
 
 pub(super) const ROWS: usize = 0;
@@ -109,7 +109,16 @@ impl Block<'_> {
         self.start.wrapping_add(own(ROWS)).wrapping_add(own(TERMS))
     }
 
-    /// The rows, the terms and their parts, where they lie. The factor must be plain.
+    /// Whether one stride describes its rows, and each is contiguous. That may hold for a block of a factor that is not dense.
+    pub fn is_dense(&self) -> bool {
+        let is_one_run = |group: usize| {
+            let extent = self.factor.innermost(group).extent;
+            self.ranges[group].start % extent + self.extent(group) <= extent
+        };
+        self.factor.innermost(TERMS).stride == 1 && is_one_run(ROWS) && is_one_run(TERMS)
+    }
+
+    /// The rows, the terms and their parts, where they lie. The factor must be plain, or the block dense.
     pub fn in_place(&self, parts: usize) -> Strided {
         let axis = |group| Axis {
             extent: self.extent(group),
@@ -217,7 +226,7 @@ impl Packer<'_> {
         for line in (0..block.extent(1 - along)).step_by(TOGETHER) {
             let mut firsts = [0; TOGETHER];
             let count = firsts.iter_mut().zip(&mut starts).map(|(first, start)| *first = start).count();
-            with_simd!(self.level, simd => {
+            with_widest_simd!(self.level, simd => {
                 _ = simd;
                 for run in &*self.runs {
                     copy_run(source, &firsts[..count], run, parts, &mut room[line * pitch + run.lanes.start * parts..], pitch);
@@ -231,19 +240,19 @@ impl Packer<'_> {
 #[inline(always)]
 fn copy_run<T: Copy>(source: &[T], firsts: &[usize], run: &Run, parts: usize, room: &mut [T], pitch: usize) {
     let (length, stride) = (run.lanes.len() * parts, run.stride);
+    let starts = firsts.iter().map(|first| first.wrapping_add(run.start.wrapping_mul(parts))).enumerate();
     macro_rules! each {
         (|$start:ident, $to:ident| $copy:expr) => {
-            for (line, first) in firsts.iter().enumerate() {
-                let ($start, $to) =
-                    (first.wrapping_add(run.start.wrapping_mul(parts)), &mut room[line * pitch..][..length]);
+            for (line, $start) in starts {
+                let $to = &mut room[line * pitch..][..length];
                 $copy
             }
         };
     }
     match (stride, parts, length) {
-        (1, _, 16..) => each!(|start, to| copy_chunks::<T, 16, 1>(&source[start..], to)),
-        (1, _, 4..) => each!(|start, to| copy_chunks::<T, 4, 1>(&source[start..], to)),
-        (2, 1, 8..) => each!(|start, to| copy_chunks::<T, 8, 2>(&source[start..], to)),
+        (1, _, 16..) => copy_chunks::<T, 16, 1>(source, starts, length, room, pitch),
+        (1, _, 4..) => copy_chunks::<T, 4, 1>(source, starts, length, room, pitch),
+        (2, 1, 8..) => copy_chunks::<T, 8, 2>(source, starts, length, room, pitch),
         (_, 1, _) => each!(|start, to| for (to, at) in to.iter_mut().zip(0..) {
             *to = source[start.wrapping_add_signed(at * stride)];
         }),
@@ -255,12 +264,19 @@ fn copy_run<T: Copy>(source: &[T], firsts: &[usize], run: &Run, parts: usize, ro
 
 /// Copies `N` elements at a time. The last chunk may overlap the one before it. Runs are too short to pay for a call of `memcpy`.
 #[inline(always)]
-fn copy_chunks<T: Copy, const N: usize, const STRIDE: usize>(source: &[T], to: &mut [T]) {
-    let source = &source[..(to.len() - 1) * STRIDE + 1];
-    for chunk in 0..to.len().div_ceil(N) {
-        let first = (chunk * N).min(to.len() - N);
-        let from = &source[first * STRIDE..][..(N - 1) * STRIDE + 1];
-        let chunk: [T; N] = std::array::from_fn(|at| from[at * STRIDE]);
-        to[first..][..N].copy_from_slice(&chunk);
+fn copy_chunks<T: Copy, const N: usize, const STRIDE: usize>(
+    source: &[T],
+    starts: impl Iterator<Item = (usize, usize)> + Clone,
+    length: usize,
+    room: &mut [T],
+    pitch: usize,
+) {
+    for chunk in 0..length.div_ceil(N) {
+        let first = (chunk * N).min(length - N);
+        for (line, start) in starts.clone() {
+            let from = &source[start + first * STRIDE..][..(N - 1) * STRIDE + 1];
+            let chunk: [T; N] = std::array::from_fn(|at| from[at * STRIDE]);
+            room[line * pitch + first..][..N].copy_from_slice(&chunk);
+        }
     }
 }

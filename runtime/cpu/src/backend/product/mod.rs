@@ -87,7 +87,8 @@ impl Product {
 
     fn oriented(&self) -> Oriented<'_> {
         let (sizes @ [m, n, k], level, dtype) = (self.sizes(), self.level, self.dtype);
-        let is_dots = m.min(n) <= THIN
+        let is_thin = m.min(n) <= THIN || m.max(n) <= 2 * THIN && k >= 32 * THIN;
+        let is_dots = is_thin
             && k >= 4 * THIN
             && dtype.parts() == 1
             && self.factors.iter().all(|factor| factor.run_length(TERMS) >= THIN);
