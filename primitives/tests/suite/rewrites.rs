@@ -159,6 +159,21 @@ fn tiny_matrices_and_short_rows_are_vectorized_across_their_batch() {
 }
 
 #[test]
+fn short_reductions_across_a_batch_need_no_totals() {
+    let loss = |[a, w]: [Var; 2]| {
+        let weights = a.softmax(2) * a.keeping([1], Methods::reduce_min);
+        dot_general(weights, w, [(0, 0), (1, 1), (2, 2)], []) + weights.reduce_max([2, 1]).sin().sum()
+    };
+    for (dtype, n) in [(DType::F32, 512), (DType::F64, 523)] {
+        let listing = Problem::new(dtype, [&[n, 3, 5], &[n, 3, 5]], loss).checked();
+        assert!(listing.contains("32×15") && !listing.contains("<- max"), "{listing}");
+    }
+    let a = tabulate(&Type::f32([512, 7]), |at| if at == 10 { f64::NAN } else { at as f64 }.into());
+    let peaks = run_reals(&graph_at([&a], |[a]| a.reduce_max([1])), &[&a]).remove(0);
+    assert!(peaks[0] == 6.0 && peaks[1].is_nan() && peaks[2] == 20.0);
+}
+
+#[test]
 fn a_masked_infinity_stays_out_of_the_gradient_of_tiny_products() {
     let a = tabulate(&Type::f64([512, 5, 5]), |at| if at == 7 { f64::INFINITY } else { 1.0 }.into());
     let graph = graph_at([&a], |[a]| grad(a, |a| a.matmul(a).at(1..).sum()));
@@ -365,7 +380,7 @@ fn a_scan_reads_its_rows_from_the_middle_of_an_array() -> Result<()> {
         |xs| scan(xs.at(0), xs.at(2..9), |sum, x| (0.3 * sum * x + 1, sum)).1,
         |xs| scan(xs.at(0), (xs.at(1..), xs.at(..10)), |sum, (x, before)| (sum + x * before, ())).0,
         |xs| scan(xs.sum(), xs.at(3), |sum, x| (sum * 0.5 + x, sum)).1,
-        |xs| scan(xs.sum(), xs.at(3), |sum, x| (cond(x.re().gt(0), || sum.sin(), || sum + x), sum)).1,
+        |xs| scan(xs.sum(), xs.at(3), |sum, x| (cond(x.re().gt(0), || (0.1 * sum).sin(), || sum + x), sum)).1,
     ];
     for (program, dtype) in
         programs.into_iter().flat_map(|program| [(program, DType::F64), (program, DType::C64)])

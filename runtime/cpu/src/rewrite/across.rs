@@ -3,10 +3,12 @@
 //! A loop over rows of six elements fills no vector. So an array of shape `[n, rest…]` is copied to the shape
 //! `[n / LANES, rest…, LANES]`, and the work that follows stays in that form. A nest fuses the copies with that work.
 
+use std::collections::VecDeque;
+
 use primula_ir::prelude::*;
 use primula_ir::{
     AxisMap, Binary, Body, Class, Contraction, IndexMap, Instr, Module, Node, Operation, ProgramBuilder,
-    Values,
+    Reduction, Values,
 };
 
 use super::Rewriter;
@@ -17,6 +19,8 @@ const LANES: usize = 32;
 const VECTOR_BYTES: usize = 32;
 /// The most elements of one example.
 const LARGEST: usize = 160;
+/// The most terms of a sum that is unrolled.
+const MOST_TERMS: usize = 16;
 /// The extents that are too long to be unrolled already, and too short for a loop.
 const SHORT: std::ops::RangeInclusive<usize> = 5..=12;
 
@@ -34,13 +38,21 @@ fn terms(node: &Node, axes: &Contraction) -> Shape {
     axes.contract[0].iter().filter_map(|&axis| Some(left?[axis])).collect()
 }
 
+/// The extents that a real reduction runs over, if it is short enough to unroll.
+fn few_terms(node: &Node, axes: &[usize]) -> Option<Shape> {
+    let ty = &node.call()?.operands[0];
+    let terms: Shape = axes.iter().map(|&axis| ty.shape()[axis]).collect();
+    (ty.dtype().kind() == Kind::Real && (1..=MOST_TERMS).contains(&terms.size())).then_some(terms)
+}
+
 /// If the node can run with its first axis across the lanes, which operands have that axis.
 fn batched_operands(node: &Node) -> Option<SmallVec<[bool; 4]>> {
     let (call, result) = (node.call()?, &node.def.results[0]);
     let batch = *result.shape().first().filter(|&&batch| batch > 1)?;
     let is_tiny = |ty: &Type| (1..=LARGEST).contains(&(ty.size() / batch));
     if let Body::Array(Class::Contract(axes)) = &call.body {
-        (result.dtype().kind() == Kind::Real && (1..=16).contains(&terms(node, axes).size())).then_some(())?;
+        (result.dtype().kind() == Kind::Real && (1..=MOST_TERMS).contains(&terms(node, axes).size()))
+            .then_some(())?;
     }
     let axes = operand_axes(node, 0)
         .filter(|axes| is_tiny(result) && axes.contains(&Some(0)) && !call.is_indexing())?;
@@ -75,12 +87,35 @@ fn gains(node: &Node, fewest: usize) -> bool {
     is_short && batched_operands(node).is_some()
 }
 
+/// If the node reduces over the batch, and no lane is padding, the class that does so for operands across the lanes.
+fn over_lanes_too(node: &Node) -> Option<Class> {
+    let call = node.call()?;
+    let with_lanes = |side: usize, axes: &[usize]| {
+        let shape = call.operands[side].shape();
+        (axes.contains(&0) && shape[0].is_multiple_of(LANES)).then(|| [axes, &[shape.rank()]].concat())
+    };
+    match &call.body {
+        Body::Array(Class::Reduce(reduction, axes)) => Some(Class::Reduce(*reduction, with_lanes(0, axes)?)),
+        Body::Array(Class::Contract(axes))
+            if node.def.results[0].rank() == 0 && axes.contract[0] == axes.contract[1] =>
+        {
+            let contract = [with_lanes(0, &axes.contract[0])?, with_lanes(1, &axes.contract[1])?];
+            Some(Class::Contract(Contraction { contract, ..axes.clone() }))
+        }
+        _ => None,
+    }
+}
+
 fn across_shape(shape: &[usize]) -> Shape {
     [&[shape[0].div_ceil(LANES)], &shape[1..], &[LANES]].concat().into()
 }
 
 fn following(axis: usize) -> AxisMap {
     AxisMap { start: 0, step: 1, axis: Some(axis) }
+}
+
+fn fixed(index: usize) -> AxisMap {
+    AxisMap { start: index, step: 0, axis: None }
 }
 
 impl Rewriter {
@@ -146,14 +181,13 @@ impl Across<'_> {
     }
 
     fn other(&mut self, node: &Node) -> Values {
-        if let Some(Body::Array(Class::Reduce(reduction, axes))) = node.body()
-            && let (Some(across), None) = (self.across[node.operands[0]], self.plain[node.operands[0]])
-            && let shape = self.module.nodes.ty(node.operands[0]).shape()
-            && axes.contains(&0)
-            && shape[0].is_multiple_of(LANES)
+        let is_only_across =
+            |&operand: &ValueId| self.across[operand].is_some() && self.plain[operand].is_none();
+        if node.operands.iter().any(is_only_across)
+            && let Some(class) = over_lanes_too(node)
         {
-            let body = Body::Array(Class::Reduce(*reduction, [&axes[..], &[shape.rank()]].concat()));
-            return self.builder.call_like(node, body, smallvec![across], node.def.results.clone());
+            let operands = node.map_operands(|operand| self.across(operand));
+            return self.builder.call_like(node, Body::Array(class), operands, node.def.results.clone());
         }
         let operands = node.map_operands(|operand| self.plain(operand));
         self.builder.copy(node, operands)
@@ -178,15 +212,57 @@ impl Across<'_> {
             Some(Body::Array(Class::View(map))) => {
                 Body::Array(Class::View(IndexMap([&map.0[..], &[lanes]].concat())))
             }
-            Some(Body::Array(Class::Contract(axes))) => self.unrolled(node, axes, batched, &mut operands),
+            Some(Body::Array(Class::Contract(axes))) => {
+                self.unrolled_product(node, axes, batched, &mut operands)
+            }
+            Some(&Body::Array(Class::Reduce(reduction, ref axes)))
+                if let Some(terms) = few_terms(node, axes) =>
+            {
+                self.unrolled_reduction(node, reduction, axes, &terms, &mut operands)
+            }
             Some(Body::Array(class)) => Body::Array(class.clone()),
             _ => unreachable!("no axis of any other node can be followed"),
         };
         self.builder.call_like(node, body, operands, types)
     }
 
+    /// A reduction as a map of one view for each term, which take the place of its `operands`. That needs no totals in memory.
+    fn unrolled_reduction(
+        &mut self,
+        node: &Node,
+        reduction: Reduction,
+        axes: &[usize],
+        terms: &Shape,
+        operands: &mut Values,
+    ) -> Body {
+        let (ty, whole, strides) = (&node.def.results[0], operands.remove(0), terms.strides());
+        let (mut program, mut regs) = (ProgramBuilder::default(), VecDeque::new());
+        for term in 0..terms.size() {
+            let mut kept = 0..;
+            let map =
+                (0..=ty.rank() + axes.len()).map(|axis| match axes.iter().position(|&own| own == axis) {
+                    Some(at) => fixed(term / strides[at] % terms[at]),
+                    None => following(kept.next().expect("the range has no end")),
+                });
+            operands.push(self.builder.view(whole, IndexMap(map.collect()), across_shape(ty.shape())));
+            regs.push_back(program.push(Instr::Input(term as u32), ty.dtype()));
+        }
+        // Combining them in pairs rounds less often in a row.
+        while let [a, b, ..] = *regs.make_contiguous() {
+            regs.drain(..2);
+            regs.push_back(program.push(Instr::Binary(reduction.into(), a, b), ty.dtype()));
+        }
+        Body::Map(program.finish(regs.into()))
+    }
+
     /// A contraction as a map of two views for each term, which take the place of its `operands`.
-    fn unrolled(&mut self, node: &Node, axes: &Contraction, batched: &[bool], operands: &mut Values) -> Body {
+    fn unrolled_product(
+        &mut self,
+        node: &Node,
+        axes: &Contraction,
+        batched: &[bool],
+        operands: &mut Values,
+    ) -> Body {
         let (call, ty) = (node.call().expect("a contraction is a call"), &node.def.results[0]);
         let ((_, dims), terms, dtype) = (axes.spread(&call.operands, ty), terms(node, axes), ty.dtype());
         let (factors, strides) = (std::mem::take(operands), terms.strides());
@@ -194,7 +270,7 @@ impl Across<'_> {
         for term in 0..terms.size() {
             let pair = [0, 1].map(|side| {
                 let own = dims[side].iter().map(|&dim| match dim.checked_sub(ty.rank()) {
-                    Some(at) => AxisMap { start: term / strides[at] % terms[at], step: 0, axis: None },
+                    Some(at) => fixed(term / strides[at] % terms[at]),
                     None => following(dim),
                 });
                 let map = IndexMap(own.chain(batched[side].then(|| following(ty.rank()))).collect());
