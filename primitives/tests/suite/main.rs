@@ -56,6 +56,7 @@ mod simplify;
 mod sparsity;
 mod special;
 mod stablehlo;
+mod strides;
 mod strong_zeros;
 mod structures;
 mod support;

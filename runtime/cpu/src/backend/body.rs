@@ -49,8 +49,6 @@ pub(crate) struct Sink {
     /// Adjacent axes are merged where possible.
     pub layout: Layout,
     pub fold: Option<Fold>,
-    /// Whether the sink stores one part of a complex array. The imaginary part's sink follows the real part's.
-    pub is_paired: bool,
 }
 
 /// A prefetch hint, which a code generator may ignore. The addresses may lie outside the array.

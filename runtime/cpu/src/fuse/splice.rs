@@ -119,9 +119,9 @@ impl Splicer {
     }
 
     fn store(&mut self, parts: &[Reg], array: ArrayId, to: &Layout) {
-        let (port, is_paired) = (self.ports.number(Port::Array(array)), parts.len() == 2);
+        let port = self.ports.number(Port::Array(array));
         let layouts = (0..parts.len()).map(|part| to.merged().part(part, parts.len()));
-        self.sinks.extend(layouts.map(|layout| Sink { port, layout, fold: None, is_paired }));
+        self.sinks.extend(layouts.map(|layout| Sink { port, layout, fold: None }));
         self.outputs.extend(parts);
     }
 
@@ -130,7 +130,7 @@ impl Splicer {
             let port = self.ports.number(Port::Totals(array, part));
             let errors = keeps_errors.then(|| self.ports.number(Port::Errors(array, part)));
             let fold = Some(Fold { reduction, errors, partials: None });
-            self.sinks.push(Sink { port, layout: to.merged(), fold, is_paired: false });
+            self.sinks.push(Sink { port, layout: to.merged(), fold });
         }
         self.outputs.extend(parts);
     }

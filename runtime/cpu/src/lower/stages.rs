@@ -27,7 +27,7 @@ impl Stage {
 
     fn store(&mut self, reg: Reg, ScalarSlot(array, offset): ScalarSlot) {
         let port = self.ports.number(Port::Array(array));
-        self.body.sinks.push(Sink { port, layout: Layout::point(offset), fold: None, is_paired: false });
+        self.body.sinks.push(Sink { port, layout: Layout::point(offset), fold: None });
         self.body.program.outputs.push(reg);
     }
 }

@@ -62,8 +62,14 @@ impl Nest {
         is_private: impl Fn(ArrayId) -> bool,
         target: &mut Target,
     ) -> Result<Self> {
-        if loops.len() == 1 || rows.is_none() {
-            loops.iter_mut().for_each(order::improve);
+        let dependent_rows = rows.filter(|_| loops.len() > 1);
+        for body in &mut loops {
+            match dependent_rows {
+                None => order::improve(body, body.length),
+                // A sum in a nest keeps its order, and with it its last bits.
+                Some(_) if body.sinks.iter().any(|sink| sink.fold.is_some()) => {}
+                Some(rows) => order::improve(body, body.length / rows),
+            }
         }
         if rows.is_none() {
             loops = overlap::merge(loops);

@@ -87,7 +87,6 @@ fn join(parts: &[(&Loop, Range<usize>)]) -> Loop {
             port: number(sink.port),
             layout: cut(&sink.layout),
             fold: sink.fold.map(|fold| Fold { errors: fold.errors.map(&mut number), ..fold }),
-            is_paired: sink.is_paired,
         }));
     }
     let (length, program) = (parts[0].1.len(), builder.finish(outputs));

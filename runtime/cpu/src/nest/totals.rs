@@ -63,15 +63,26 @@ impl Totals {
 
     #[inline]
     pub fn finish(&self, range: Range<usize>, (totals, errors, result): Spans) {
-        let places = range.clone().map(|at| at * self.parts + self.part);
         if let Some(errors) = errors {
+            let places = range.clone().map(|at| at * self.parts + self.part);
             return range
                 .zip(places)
                 .for_each(|(at, to)| result.set(to, Compensated(totals.get(at), errors.get(at)).value()));
         }
+        let results = range.start * self.parts + self.part..range.end * self.parts;
         with_lane_type!(self.dtype, T => match self.is_real() {
-            true => totals.slice::<f64>(range).iter().zip(places).for_each(|(total, to)| result.set::<T>(to, total.as_())),
-            false => totals.slice::<i64>(range).iter().zip(places).for_each(|(total, to)| result.set::<T>(to, total.as_())),
+            true => narrow::<f64, T>(totals.slice(range), result.slice_mut(results), self.parts),
+            false => narrow::<i64, T>(totals.slice(range), result.slice_mut(results), self.parts),
         });
+    }
+}
+
+/// Converts the totals to every `step`th result.
+fn narrow<W: AsPrimitive<T>, T: Copy + 'static>(totals: &[W], results: &mut [T], step: usize) {
+    let store = |(result, total): (&mut T, &W)| *result = total.as_();
+    // The compiler vectorizes only the first of these.
+    match step {
+        1 => results.iter_mut().zip(totals).for_each(store),
+        _ => results.iter_mut().step_by(step).zip(totals).for_each(store),
     }
 }

@@ -44,7 +44,7 @@ fn run(program: &Program, inputs: &[Tensor], backend: Backend) -> Tensor {
         program: program.clone(),
         ports: vec![Port::Array(ArrayId::default()); inputs.len() + 1],
         loads: (0..inputs.len()).map(load).collect(),
-        sinks: vec![Sink { port: inputs.len(), layout, fold: None, is_paired: false }],
+        sinks: vec![Sink { port: inputs.len(), layout, fold: None }],
         ..Loop::default()
     };
     let level = if backend.is_native { Level::new() } else { Level::baseline() };

@@ -50,7 +50,7 @@ fn copying(from: usize, to: usize) -> Loop {
         program: builder.finish(vec![value]),
         ports: vec![Port::Array(a(from)), Port::Array(a(to))],
         loads: vec![Load { port: Some(0), layout: layout.clone(), is_paired: false }],
-        sinks: vec![Sink { port: 1, layout, fold: None, is_paired: false }],
+        sinks: vec![Sink { port: 1, layout, fold: None }],
         ..Loop::default()
     }
 }

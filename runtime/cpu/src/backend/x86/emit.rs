@@ -14,6 +14,7 @@ use super::calls;
 use super::enter::Entry;
 use super::frame::{CONSTANTS, COUNTERS, FRAME, Frame, TEMPORARY};
 use super::insn::{Rm, ymm};
+use super::reduce::Reducer;
 use super::streams::Stream;
 use super::translate::{Assumption, Ops, Translator};
 use crate::backend::LONGEST_WITH_SLOW_PATH;
@@ -144,14 +145,20 @@ impl<'a> Emitter<'a> {
         x64!(self.asm; Mov_r64_rm64(COUNTERS[0], RSI));
         self.frame.load_pointers(self.asm);
         if !self.is_scalar {
+            self.block(&self.translator.edge(Reducer::start, true));
             self.asm.place(row);
             if let Some(test) = &zero_row_test {
                 self.exits.slow = zero_row;
                 self.block(test);
             }
-            self.block(&self.translator.row_edge(false));
+            self.block(&self.translator.edge(Reducer::start, false));
         }
-        if groups > 0 {
+        // A short row needs no loop, unless it has a slow path to count in.
+        let is_straight = groups == 1 && full.slow.is_none();
+        if is_straight {
+            self.block(&full.fast);
+            self.skip_group();
+        } else if groups > 0 {
             x64!(self.asm; Mov_r64_imm64(COUNTERS[1], groups as u64));
             self.asm.place(group);
             self.exits.slow = slow_group;
@@ -164,7 +171,7 @@ impl<'a> Emitter<'a> {
         self.block(&rest.fast);
         self.asm.place(after_rest);
         if !self.is_scalar {
-            self.block(&self.translator.row_edge(true));
+            self.block(&self.translator.edge(Reducer::finish, false));
             let (streams, lanes) = (self.streams, self.group as isize);
             let distances = streams.iter().map(|stream| {
                 stride(stream, 1).wrapping_sub(stride(stream, 0).wrapping_mul(groups as isize * lanes))
@@ -173,6 +180,7 @@ impl<'a> Emitter<'a> {
             x64!(self.asm; Dec_rm64(COUNTERS[0]));
             self.asm.branch(Code::Jne_rel32_64, row);
             self.asm.place(after_rows);
+            self.block(&self.translator.edge(Reducer::finish, true));
             x64!(self.asm; VEX_Vzeroupper());
         }
         leave(self.asm);
@@ -204,10 +212,14 @@ impl<'a> Emitter<'a> {
         entry
     }
 
-    /// Moves past a full group, and sets the zero flag if that was the last.
-    fn next_group(&mut self) {
+    fn skip_group(&mut self) {
         let distances = self.streams.iter().map(|stream| self.group as isize * stride(stream, 0));
         self.frame.advance(self.asm, distances);
+    }
+
+    /// Moves past a full group, and sets the zero flag if that was the last.
+    fn next_group(&mut self) {
+        self.skip_group();
         x64!(self.asm; Dec_rm64(COUNTERS[1]));
     }
 

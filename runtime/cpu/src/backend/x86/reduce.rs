@@ -1,8 +1,8 @@
 //! Generates the code of a reduction.
 //!
 //! If the innermost axis is kept, each lane has its own total in memory. Otherwise a group's registers are combined
-//! pairwise and folded into an accumulator, which is reduced horizontally into one total after each row. Only a long
-//! row needs an accumulator that is wider than its terms.
+//! pairwise and folded into an accumulator, which is reduced horizontally into one total after each row, or
+//! after all the rows that share that total. Only a long sum needs an accumulator that is wider than its terms.
 
 use primula_ir::prelude::*;
 use primula_ir::{Binary, Reduction};
@@ -25,6 +25,8 @@ pub(super) struct Reducer {
     pub errors: Option<Access>,
     /// Partial sums of the terms' own type, which are updated instead of the totals.
     pub partials: Option<Access>,
+    /// Whether all the rows of a call have one total, so that the accumulator is reduced only after the last of them.
+    pub spans_rows: bool,
     /// The length of a row.
     pub columns: usize,
     /// The index of this reduction's first accumulator, if it has any.
@@ -49,7 +51,8 @@ impl Reducer {
 
     /// The type in an accumulator.
     fn accumulated(&self) -> DType {
-        let is_short = self.dtype == DType::F32 && self.columns <= LONGEST_NARROW_SUM;
+        // The rows of a call depend on the loop's nest, and a narrow sum over them would show that in its result.
+        let is_short = self.dtype == DType::F32 && self.columns <= LONGEST_NARROW_SUM && !self.spans_rows;
         if is_short || self.is_real_extreme() { self.dtype } else { self.wide() }
     }
 
@@ -110,7 +113,7 @@ impl Reducer {
         self.totals.store(totals, self.wide());
     }
 
-    pub fn start_row<'a>(&self, block: &'a Block<'a>) {
+    pub fn start<'a>(&self, block: &'a Block<'a>) {
         if self.accumulators() > 0 {
             let size = self.accumulated().size();
             let totals = Lanes::filled(block, WIDTH / size, size, self.identity(self.accumulated()));
@@ -203,7 +206,7 @@ impl Reducer {
         pairwise(&registers, &|a, b| a.binary(insn, b)).binary(insn, self.read(terms.block).0) | is_nan
     }
 
-    pub fn finish_row<'a>(&self, block: &'a Block<'a>) {
+    pub fn finish<'a>(&self, block: &'a Block<'a>) {
         if self.accumulators() > 0 {
             let swaps = [(vpermpd, 0b01_00_11_10), (vpermilpd, 0b0101)];
             let mut sums = self.read(block);

@@ -99,6 +99,13 @@ impl Access {
             if self.step == dtype.size() as i32 && end - first == WIDTH / size {
                 return fetch(all, first);
             }
+            if self.step == 2 * size as i32 && dtype.size() == size && end - first == WIDTH / size {
+                // The second load starts one element early, so that it ends at the last lane.
+                let upper = Self { offset: self.offset - size as i32, ..self }.at(first + WIDTH / size / 2);
+                let pair = [fetch(all, first), block.push(OpKind::Fetch(all, upper), &[])];
+                let picks = if size == 4 { 0b11_01_10_00 } else { 0b11_10_01_00 };
+                return block.compute(vpermpd, &[block.compute(vshufps, &pair, picks)], 0b11_01_10_00);
+            }
             let others = (first + 1..end).filter(|_| self.step != 0);
             others.fold(fetch(one, first), |gathered, lane| {
                 let bits = if size == 4 { 1 << (lane - first) } else { 3 << (2 * (lane - first)) };
@@ -120,7 +127,7 @@ impl Access {
         mixed.alternate(count, dtype.size(), picks[part])
     }
 
-    /// Interleaves and stores contiguous complex elements. `self` is the access of the real part.
+    /// Interleaves two values and stores them contiguously. `self` is the access of the first.
     pub fn store_pair(self, parts: [Lanes<'_>; 2], dtype: DType) {
         let [re, im] = parts.map(|lanes| lanes.unary(vpermpd, 0b11_01_10_00));
         let halves = re.pick([vunpcklps, vunpckhps], [vunpcklpd, vunpckhpd]).map(|insn| re.binary(insn, im));

@@ -17,7 +17,7 @@ use super::peephole::Peephole;
 use super::reduce::Reducer;
 use super::select::select;
 use super::streams::{Access, Stream, Streams, mask_of_bytes};
-use crate::backend::body::{Load, Loop, Motion};
+use crate::backend::body::{Load, Loop, Motion, Sink};
 use crate::backend::simd::ScalarMath;
 
 pub(super) type Ops = IdVec<Value, VecOp>;
@@ -30,8 +30,7 @@ enum Writer {
     Store(Access),
     /// A store over an input of the next run, which waits until this run has read all its inputs and cannot exit.
     Carry(Access),
-    /// An interleaved store of contiguous complex elements, given the real part's access. It also takes the next
-    /// output.
+    /// A store of this output and the next one, which alternate in memory as the parts of complex elements do.
     Pair(Access),
     Reduce(Reducer),
 }
@@ -148,7 +147,7 @@ impl<'a> Translator<'a> {
         }
         let (mut writers, mut accumulators) = (Vec::new(), 0);
         let mut pinned = Vec::new();
-        let mut sinks = body.typed_sinks().enumerate();
+        let mut sinks = body.typed_sinks().enumerate().peekable();
         while let Some((output, (sink, dtype))) = sinks.next() {
             let mut access = |port, size| streams.add(Some(port), &sink.layout, size, shape);
             let Some(fold) = sink.fold else {
@@ -165,16 +164,30 @@ impl<'a> Translator<'a> {
                     writers.push((output, Writer::Carry(access)));
                     continue;
                 }
-                let is_dense_pair = sink.is_paired && access.step == 2 * dtype.size() as i32;
-                let is_paired = is_dense_pair && sinks.next().is_some();
+                let interleaves = |(_, (next, _)): &(usize, (&Sink, DType))| {
+                    (next.port, next.layout.start, &next.layout.axes)
+                        == (sink.port, sink.layout.start + 1, &sink.layout.axes)
+                };
+                let is_paired = access.step == 2 * dtype.size() as i32
+                    && dtype != DType::Bool
+                    && sinks.next_if(interleaves).is_some();
                 writers.push((output, if is_paired { Writer::Pair(access) } else { Writer::Store(access) }));
                 continue;
             };
             let partials = fold.partials.and_then(|port| access(port, 4));
             let totals = partials.or_else(|| access(sink.port, 8))?;
             let (reduction, errors) = (fold.reduction, fold.errors.and_then(|port| access(port, 8)));
-            let reducer =
-                Reducer { reduction, dtype, totals, errors, partials, columns, accumulator: accumulators };
+            let spans_rows = streams.list[totals.stream as usize].strides.ends_with(&[0, 0]);
+            let reducer = Reducer {
+                reduction,
+                dtype,
+                totals,
+                errors,
+                partials,
+                spans_rows,
+                columns,
+                accumulator: accumulators,
+            };
             accumulators += reducer.accumulators();
             writers.push((output, Writer::Reduce(reducer)));
         }
@@ -255,14 +268,14 @@ impl<'a> Translator<'a> {
         })
     }
 
-    /// The code for the start of a row, or for its end.
-    pub fn row_edge(&self, is_end: bool) -> Ops {
+    /// The code that starts or finishes the accumulators of one row, or else those that span all the rows of a call.
+    pub fn edge(&self, edge: for<'b> fn(&Reducer, &'b Block<'b>), spans_rows: bool) -> Ops {
         let block = Block::new(&self.constants, false);
         for (_, writer) in &self.writers {
-            match writer {
-                Writer::Reduce(reducer) if is_end => reducer.finish_row(&block),
-                Writer::Reduce(reducer) => reducer.start_row(&block),
-                Writer::Store(_) | Writer::Carry(_) | Writer::Pair(..) => {}
+            if let Writer::Reduce(reducer) = writer
+                && reducer.spans_rows == spans_rows
+            {
+                edge(reducer, &block);
             }
         }
         block.finish()
