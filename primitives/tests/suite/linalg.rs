@@ -563,3 +563,48 @@ fn a_tiny_determinant_has_its_second_derivative() -> Result<()> {
     approx::assert_relative_eq!(got, 3e-36, max_relative = 1e-5, epsilon = 0.0);
     Ok(())
 }
+
+#[test]
+fn a_tall_matrix_keeps_the_small_differences_between_its_columns() -> Result<()> {
+    for (dtype, shape, offset) in
+        [(DType::F32, [400, 20], 1e3), (DType::F32, [9000, 3], 100.0), (DType::C32, [2100, 5], 300.0)]
+    {
+        let a = (Eager::from(generic(dtype, shape)) + offset).tensor()?;
+        let errors = compile(&a, |a| {
+            let ((q, r), (u, s, vh), exact) = (qr(a), svd(a), svdvals(a.convert(DType::C64)));
+            let error = |product: Var| ((product - a).norm([0, 1]) / a.norm([0, 1])).convert(DType::F64);
+            let of_values = ((svdvals(a) - exact) / exact).norm([0]);
+            [error(q.matmul(r)), error((u * s).matmul(vh)), of_values]
+        })?;
+        for (error, bound) in errors.run(&a)?.iter().zip([3e-6, 3e-6, 1e-3]) {
+            assert!(error.item::<f64>()? < bound, "{error} for {shape:?}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn least_squares_on_many_rows_finds_the_true_rank() -> Result<()> {
+    // An intercept, two dummies whose sum it is, and a feature on a small scale.
+    let entry =
+        |at: &[usize]| [1.0, (at[0] % 2) as f32, (1 - at[0] % 2) as f32, 0.005 * (at[0] as f32).sin()][at[1]];
+    let a = Tensor::from_fn([40_000, 4], entry)?;
+    let fit = compile(&a, |a| lstsq(a, a.matmul(Tensor::from([0.0_f32, 3.0, 0.0, 50.0]))))?.run(&a)?;
+    approx::assert_relative_eq!(reals(&fit)[..], [1.0, 2.0, -1.0, 50.0][..], max_relative = 1e-4);
+    Ok(())
+}
+
+#[test]
+fn eigenvalues_that_span_the_range_of_floats_converge() -> Result<()> {
+    let entry = |at: &[usize]| {
+        if at[0].abs_diff(at[1]) > 1 { 0.0 } else { 0.5_f32.powi(118 - (at[0] + at[1]) as i32) }
+    };
+    let a = Tensor::from_fn([60, 60], entry)?;
+    let sums = compile(&a, |a| [eigvalsh(a).sum(), eigh(a).0.powi(2).sum()])?.run(&a)?;
+    approx::assert_relative_eq!(
+        sums.map(|sum| reals(&sum)[0])[..],
+        [4.0 / 3.0, 1.6][..],
+        max_relative = 1e-4
+    );
+    Ok(())
+}

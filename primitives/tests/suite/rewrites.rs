@@ -174,6 +174,22 @@ fn short_reductions_across_a_batch_need_no_totals() {
 }
 
 #[test]
+fn a_broadcast_is_computed_across_the_batch_from_its_small_operands() {
+    let loss = |[a, b]: [Var; 2]| (a.expand_dims(3) + b.expand_dims(1)).sin().logsumexp(2).powi(2).sum();
+    for (dtype, n) in [(DType::F32, 512), (DType::F64, 523)] {
+        let listing = Problem::new(dtype, [&[n, 3, 5], &[n, 5, 7]], loss).checked();
+        assert!(listing.contains("32×35") && !listing.contains("32×105"), "{listing}");
+    }
+}
+
+#[test]
+fn a_cheap_step_on_a_short_vector_is_straight_line_code() {
+    let smooth = |[h, xs]: [Var; 2]| scan(h, xs, |h, x| (0.5 * h + x, ())).0.sum();
+    let steps = |width: usize| Problem::new(DType::F64, [&[width], &[9, width]], smooth).checked();
+    assert!(!steps(20).contains("    loop 20 ") && steps(70).contains("    loop 70 "), "{}", steps(20));
+}
+
+#[test]
 fn a_masked_infinity_stays_out_of_the_gradient_of_tiny_products() {
     let a = tabulate(&Type::f64([512, 5, 5]), |at| if at == 7 { f64::INFINITY } else { 1.0 }.into());
     let graph = graph_at([&a], |[a]| grad(a, |a| a.matmul(a).at(1..).sum()));

@@ -41,16 +41,28 @@ fn blocked_eigh<T: Entry, R: Entry>(
     vectors: Option<&mut [T]>,
 ) -> Result<(), NoConvergence> {
     let n = values.len();
-    let matrix = Mat::from_fn(n, n, |i, j| hermitian(a, n, i, j).times(scale));
+    let mut matrix = Mat::from_fn(n, n, |i, j| hermitian(a, n, i, j).times(scale));
     let (mut diagonal, mut v) = (Diag::<T>::zeros(n), vectors.is_some().then(|| Mat::zeros(n, n)));
     let request =
         evd::self_adjoint_evd_scratch::<T>(n, eigenvectors(v.is_some()), Par::Seq, Default::default());
-    with_stack(request, |stack| {
-        let v = v.as_mut().map(Mat::as_mut);
-        evd::self_adjoint_evd(matrix.as_ref(), diagonal.as_mut(), v, Par::Seq, stack, Default::default())
-    })
-    .map_err(|_| NoConvergence)?;
-    (0..n).for_each(|k| values[k] = R::of(diagonal[k].widen().re));
+    let mut iterate = |matrix: &Mat<T>| {
+        let (diagonal, v) = (diagonal.as_mut(), v.as_mut().map(Mat::as_mut));
+        with_stack(request, |stack| {
+            evd::self_adjoint_evd(matrix.as_ref(), diagonal, v, Par::Seq, stack, Default::default())
+        })
+    };
+    // The iteration can stall on values whose squares underflow. A shift leaves none, but rounds them to multiples of the norm's last digit.
+    let underflows = |size: f64| size > 0.0 && size * size < T::LEAST_NORMAL;
+    let has_tiny_column = matrix
+        .col_iter()
+        .any(|column| underflows(column.iter().fold(0.0, |largest, x| x.size().max(largest))));
+    let mut shift = 0.0;
+    if has_tiny_column || iterate(&matrix).is_err() {
+        shift = 2.0 * a.iter().map(|x| x.times(scale).square()).sum::<f64>().sqrt();
+        (0..n).for_each(|k| matrix[(k, k)] += T::of(shift));
+        iterate(&matrix).map_err(|_| NoConvergence)?;
+    }
+    (0..n).for_each(|k| values[k] = R::of(diagonal[k].widen().re - shift));
     if let Some((vectors, v)) = vectors.zip(v) {
         MatMut::from_row_major_slice_mut(vectors, n, n).copy_from(&v);
     }

@@ -12,6 +12,7 @@ pub type Wide = Complex<f64>;
 /// A real or complex element.
 pub trait Entry: ComplexField + Copy + NumAssign + Neg<Output = Self> {
     const EPSILON: f64;
+    const LEAST_NORMAL: f64;
 
     fn widen(self) -> Wide;
     /// A real type keeps the real part.
@@ -59,6 +60,7 @@ macro_rules! entries {
     ($($Real:ty),*) => {$(
         impl Entry for $Real {
             const EPSILON: f64 = <$Real>::EPSILON as f64;
+            const LEAST_NORMAL: f64 = <$Real>::MIN_POSITIVE as f64;
 
             fn widen(self) -> Wide {
                 f64::from(self).into()
@@ -83,6 +85,7 @@ macro_rules! entries {
 
         impl Entry for Complex<$Real> {
             const EPSILON: f64 = <$Real>::EPSILON as f64;
+            const LEAST_NORMAL: f64 = <$Real>::MIN_POSITIVE as f64;
 
             fn widen(self) -> Wide {
                 Wide::new(self.re.into(), self.im.into())

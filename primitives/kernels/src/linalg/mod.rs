@@ -30,6 +30,7 @@ mod exponential;
 mod jacobi;
 mod lu;
 mod qr;
+mod reflections;
 mod secular;
 mod singular;
 mod threads;

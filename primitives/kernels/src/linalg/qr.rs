@@ -1,15 +1,10 @@
 //! The QR factorization, by Householder reflections.
 
-use faer::linalg::householder::{
-    apply_block_householder_sequence_on_the_left_in_place_scratch as reflect_scratch,
-    apply_block_householder_sequence_on_the_left_in_place_with_conj as reflect_in_place,
-};
-use faer::linalg::qr::no_pivoting::factor::{qr_in_place, qr_in_place_scratch, recommended_block_size};
-use faer::{Conj, Mat, MatMut, MatRef, Par};
+use faer::{Mat, MatMut};
 
 use super::SMALL;
 use super::entry::{Entry, normalizer};
-use super::workspace::with_stack;
+use super::reflections::Factored;
 
 pub fn factor<T: Entry>(a: &[T], rows: usize, q: Option<&mut [T]>, r: &mut [T]) {
     let columns = a.len() / rows;
@@ -60,35 +55,16 @@ fn plain<T: Entry>(a: &[T], [rows, columns]: [usize; 2], scale: f64, q: Option<&
 
 fn blocked<T: Entry>(a: &[T], [rows, columns]: [usize; 2], scale: f64, q: Option<&mut [T]>, r: &mut [T]) {
     let size = rows.min(columns);
-    let mut packed = Mat::from_fn(rows, columns, |i, j| a[i * columns + j].times(scale));
-    let factors = triangulate(packed.as_mut());
+    let factored = Factored::new(Mat::from_fn(rows, columns, |i, j| a[i * columns + j].times(scale)));
 
-    let turn = |k: usize| packed[(k, k)].direction();
+    let turn = |k: usize| factored.triangle(k, k).direction();
     for (i, row) in r.chunks_exact_mut(columns).enumerate() {
         let back = turn(i).conjugate();
-        (i + 1..columns).for_each(|j| row[j] = (back * packed[(i, j)]).times(scale.recip()));
-        row[i] = T::of(packed[(i, i)].modulus() / scale);
+        (i + 1..columns).for_each(|j| row[j] = (back * factored.triangle(i, j)).times(scale.recip()));
+        row[i] = T::of(factored.triangle(i, i).modulus() / scale);
     }
     let Some(q) = q else { return };
     let mut vectors = Mat::from_fn(rows, size, |i, j| if i == j { turn(j) } else { T::zero() });
-    reflect(packed.get(.., ..size), factors.as_ref(), Conj::No, vectors.as_mut());
+    factored.expand(vectors.as_mut());
     MatMut::from_row_major_slice_mut(q, rows, size).copy_from(&vectors);
-}
-
-/// Leaves `r` on and above the diagonal, and the vectors of the reflections below it. Returns their factors.
-pub fn triangulate<T: Entry>(a: MatMut<'_, T>) -> Mat<T> {
-    let (rows, columns) = a.shape();
-    let block = recommended_block_size::<T>(rows, columns);
-    let mut factors = Mat::zeros(block, rows.min(columns));
-    with_stack(qr_in_place_scratch::<T>(rows, columns, block, Par::Seq, Default::default()), |stack| {
-        qr_in_place(a, factors.as_mut(), Par::Seq, stack, Default::default())
-    });
-    factors
-}
-
-/// Multiplies `x` from the left by the reflections whose vectors lie below the diagonal of `basis`.
-pub fn reflect<T: Entry>(basis: MatRef<'_, T>, factors: MatRef<'_, T>, conj: Conj, x: MatMut<'_, T>) {
-    with_stack(reflect_scratch::<T>(x.nrows(), factors.nrows(), x.ncols()), |stack| {
-        reflect_in_place(basis, factors, conj, x, Par::Seq, stack);
-    });
 }

@@ -8,7 +8,7 @@ use faer::{Auto, Conj, Mat, MatMut, MatRef, Par};
 
 use super::entry::{Entry, normalizer};
 use super::jacobi::{self, TINY};
-use super::qr::{reflect, triangulate};
+use super::reflections::{Factored, reflect};
 use super::threads::{Threads, both};
 use super::vectors::{scramble_null_vectors, standardize, undefined};
 use super::workspace::with_stack;
@@ -63,10 +63,7 @@ fn blocked<T: Entry, R: Entry>(
         line.iter_mut().zip(row).for_each(|(x, a)| *x = a.times(scale));
     }
     let mut found = vectors.is_some().then(|| [Mat::zeros(height, size), Mat::zeros(size, size)]);
-    let singular = match &mut found {
-        Some([u, v]) if size >= DIVIDED => divided(tall, u.as_mut(), v.as_mut(), threads),
-        found => iterated(tall.as_ref(), found.as_mut())?,
-    };
+    let singular = decompose(tall, found.as_mut().map(|both| both.each_mut().map(Mat::as_mut)), threads)?;
     values.iter_mut().zip(singular).for_each(|(value, singular)| *value = R::of(singular));
     if let Some(([u, vh], [left, right])) = vectors.zip(found) {
         let u = MatMut::from_row_major_slice_mut(u, rows, size);
@@ -78,22 +75,46 @@ fn blocked<T: Entry, R: Entry>(
     Ok(())
 }
 
-/// faer's QR iteration.
+/// The singular values of a matrix that is not wide. The vectors start as zeros.
+fn decompose<T: Entry>(
+    a: Mat<T>,
+    mut vectors: Option<[MatMut<'_, T>; 2]>,
+    threads: Threads,
+) -> Result<Vec<f64>, NoConvergence> {
+    let (rows, n) = a.shape();
+    if rows < 2 * n {
+        return match vectors {
+            Some([u, v]) if n >= DIVIDED => Ok(divided(a, u, v, threads)),
+            vectors => iterated(a.as_ref(), vectors),
+        };
+    }
+    let factored = Factored::new(a);
+    let r = Mat::from_fn(n, n, |i, j| factored.triangle(i, j));
+    let values =
+        decompose(r, vectors.as_mut().map(|[u, v]| [u.as_mut().get_mut(..n, ..), v.as_mut()]), threads)?;
+    if let Some([u, _]) = vectors {
+        factored.expand(u);
+    }
+    Ok(values)
+}
+
+/// faer's QR iteration, without the QR factorization that it would begin with.
 fn iterated<T: Entry>(
     a: MatRef<'_, T>,
-    vectors: Option<&mut [Mat<T>; 2]>,
+    vectors: Option<[MatMut<'_, T>; 2]>,
 ) -> Result<Vec<f64>, NoConvergence> {
     let wanted = if vectors.is_some() { ComputeSvdVectors::Thin } else { ComputeSvdVectors::No };
-    let params = SvdParams { recursion_threshold: usize::MAX, ..Auto::<T>::auto() }.into();
-    let (mut values, (u, v)) =
-        (Diag::zeros(a.ncols()), vectors.map(|[u, v]| (u.as_mut(), v.as_mut())).unzip());
+    let params =
+        SvdParams { recursion_threshold: usize::MAX, qr_ratio_threshold: f64::INFINITY, ..Auto::<T>::auto() }
+            .into();
+    let (mut values, (u, v)) = (Diag::zeros(a.ncols()), vectors.map(|[u, v]| (u, v)).unzip());
     with_stack(svd::svd_scratch::<T>(a.nrows(), a.ncols(), wanted, wanted, Par::Seq, params), |stack| {
         svd::svd(a, values.as_mut(), u, v, Par::Seq, stack, params).map_err(|_| NoConvergence)
     })?;
     Ok(values.column_vector().iter().map(|value| value.size()).collect())
 }
 
-/// Reflects a tall matrix to a bidiagonal one, and divides and conquers that. `u` and `v` start as zeros.
+/// Reflects a tall matrix to a bidiagonal one, and divides and conquers that.
 fn divided<T: Entry>(
     mut a: Mat<T>,
     mut u: MatMut<'_, T>,
@@ -101,13 +122,6 @@ fn divided<T: Entry>(
     threads: Threads,
 ) -> Vec<f64> {
     let (rows, n) = a.shape();
-    if rows >= 2 * n {
-        let factors = triangulate(a.as_mut());
-        let r = Mat::from_fn(n, n, |i, j| if i <= j { a[(i, j)] } else { T::zero() });
-        let values = divided(r, u.as_mut().get_mut(..n, ..), v, threads);
-        reflect(a.as_ref(), factors.as_ref(), Conj::No, u);
-        return values;
-    }
     let [mut left, mut right] =
         [n, n - 1].map(|count| Mat::zeros(recommended_block_size::<T>(rows, n), count));
     with_stack(bidiag_in_place_scratch::<T>(rows, n, Par::Seq, Default::default()), |stack| {

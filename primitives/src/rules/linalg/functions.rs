@@ -7,7 +7,7 @@ use super::system::columns;
 use crate::prelude::*;
 use crate::rules::arithmetic::or_one;
 
-/// The pseudo-inverse. A singular value counts as 0 up to `10·max(m, n)·ε` of the largest, as in JAX. The derivatives are
+/// The pseudo-inverse. A singular value counts as 0 up to `10·min(max(m, n), 100)·ε` of the largest. The derivatives are
 /// those at a constant rank.
 #[primitive(residuals = input(0) | output(0))]
 pub fn pinv(a: Var) -> Result<Var> {
@@ -16,7 +16,8 @@ pub fn pinv(a: Var) -> Result<Var> {
         if m < n { pinv_tangent(a.h(), output.h(), da.h()).h() } else { pinv_tangent(a, output, da) }
     });
     let ([m, n], (u, s, vh)) = (sides(&a.shape())?, svd(a));
-    let is_zero = s.le(10.0 * m.max(n) as f64 * epsilon(s.dtype()) * largest(s));
+    // JAX's cutoff keeps growing with the size, until in single precision it takes every value of a million rows for 0.
+    let is_zero = s.le(10.0 * m.max(n).min(100) as f64 * epsilon(s.dtype()) * largest(s));
     Ok(matmul(vh.h() * select(is_zero, 0, recip(s)).row(), u.h()))
 }
 

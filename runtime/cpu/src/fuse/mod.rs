@@ -27,6 +27,8 @@ use crate::options::Thresholds;
 const MOST_HELD: usize = 10;
 /// The most readers with which a task tries to merge.
 const MOST_TRIES: usize = 8;
+/// A shorter run fills no vector.
+const SHORT_RUN: usize = 8;
 /// A row of more elements would not stay in the cache.
 const LONGEST_ROW: usize = 1 << 16;
 
@@ -129,7 +131,12 @@ impl Fuser<'_> {
                 }
             }
         }
-        self.join_siblings(|length| length, accepts);
+        // To share a load is not worth cutting one loop's long runs as short as the other's.
+        let large = self.large;
+        self.join_siblings(|length| length, &|link, a, b| {
+            let shortens = a.run != b.run && a.run.min(b.run) < SHORT_RUN && a.length >= large;
+            accepts(link, a, b).filter(|_| !shortens)
+        });
     }
 
     fn form_nests(&mut self) {

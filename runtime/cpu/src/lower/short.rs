@@ -41,7 +41,8 @@ pub(super) fn stay_vectors(module: &Module, formulas: &mut Formulas, unrolled: u
 }
 
 /// The size up to which the step of a loop unrolls its arrays. That is four times the usual limit if the step is mostly
-/// products of small matrices, each of which would otherwise start a loop whose rows fill no vector.
+/// products of small matrices, each of which would otherwise start a loop whose rows fill no vector, or if it does less than
+/// starting one loop would.
 pub(super) fn unrolled_in_step(module: &Module, formulas: &mut Formulas, usual: usize) -> usize {
     let (mut work, mut loops) = (0_usize, 0);
     for (node, call) in module.steps().filter_map(|node| Some((node, node.call()?))) {
@@ -59,5 +60,5 @@ pub(super) fn unrolled_in_step(module: &Module, formulas: &mut Formulas, usual: 
             }
         }
     }
-    if loops > 0 && work <= 2 * LOOP_COST * loops { 4 * usual } else { usual }
+    if (1..=LOOP_COST * (2 * loops).max(1)).contains(&work) { 4 * usual } else { usual }
 }

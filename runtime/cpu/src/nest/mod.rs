@@ -62,15 +62,8 @@ impl Nest {
         is_private: impl Fn(ArrayId) -> bool,
         target: &mut Target,
     ) -> Result<Self> {
-        let dependent_rows = rows.filter(|_| loops.len() > 1);
-        for body in &mut loops {
-            match dependent_rows {
-                None => order::improve(body, body.length),
-                // A sum in a nest keeps its order, and with it its last bits.
-                Some(_) if body.sinks.iter().any(|sink| sink.fold.is_some()) => {}
-                Some(rows) => order::improve(body, body.length / rows),
-            }
-        }
+        let fixed_rows = rows.filter(|_| loops.len() > 1).unwrap_or(1);
+        loops.iter_mut().for_each(|body| order::improve(body, body.length / fixed_rows));
         if rows.is_none() {
             loops = overlap::merge(loops);
         }

@@ -13,7 +13,9 @@ use crate::backend::Loop;
 const SHORTEST: usize = 8;
 const TILE: usize = 32;
 const VECTOR_BYTES: usize = 32;
-/// What it costs to start a run of the innermost axis, in loads.
+/// The totals in a vector.
+const WIDE_LANES: usize = VECTOR_BYTES / size_of::<f64>();
+/// What it costs to start a run of the innermost axis, or to reduce its lanes to a total, in loads.
 const RUN_COST: f64 = 6.0;
 
 /// The accesses of a loop on their common shape.
@@ -57,12 +59,8 @@ impl Accesses<'_> {
         // Along the innermost axis, a reduction must have either a single total or contiguous totals.
         let suits_totals = |axis: usize| self.totals.iter().all(|to| matches!(to.axes[axis].stride, 0 | 1));
         let is_possible = |&axis: &usize| axis == last || self.shape[axis] >= SHORTEST && suits_totals(axis);
-        let cost = |axis: usize| match self.totals[..] {
-            // Another order must gain more than the estimate's error.
-            [] => self.position_cost(axis) * if axis == last { 0.75 } else { 1.0 },
-            // The order decides a sum's last bits, so it does not depend on the arithmetic that is fused with the sum.
-            _ => self.scattered(axis).count() as f64,
-        };
+        // Another order must gain more than the estimate's error.
+        let cost = |axis: usize| self.position_cost(axis) * if axis == last { 0.75 } else { 1.0 };
         let costs = self.movable.iter().copied().filter(is_possible).map(|axis| (axis, cost(axis)));
         costs.min_by(|a, b| a.1.total_cmp(&b.1)).map(|(axis, _)| axis)
     }
@@ -75,7 +73,7 @@ impl Accesses<'_> {
         });
         // One call of a kernel covers two axes, so two short ones would leave it little to do.
         let extent = self.shape[across.or(others.clone().next())?];
-        let is_brief = self.totals.is_empty() && extent < SHORTEST && extent * self.shape[inner] < 4 * TILE;
+        let is_brief = extent < SHORTEST && extent * self.shape[inner] < 4 * TILE;
         others.find(|&axis| is_brief && self.shape[axis] >= SHORTEST).or(across)
     }
 
@@ -93,7 +91,11 @@ impl Accesses<'_> {
             _ => 2.0 * extent as f64,
         });
         let arithmetic = extent.div_ceil(lanes) as f64 * self.body.program.cost() as f64 / 2.0;
-        (accesses.sum::<f64>() + arithmetic + RUN_COST) / extent as f64
+        let totals = self.totals.iter().map(|to| match to.axes[axis].stride {
+            0 => RUN_COST,
+            _ => 3.0 * (extent / WIDE_LANES + extent % WIDE_LANES) as f64,
+        });
+        (accesses.chain(totals).sum::<f64>() + arithmetic + RUN_COST) / extent as f64
     }
 }
 

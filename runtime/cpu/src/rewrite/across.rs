@@ -79,12 +79,33 @@ fn gains(node: &Node, fewest: usize) -> bool {
                 || longest < *SHORT.start() && row.is_some_and(|row| row * ty.dtype().size() < VECTOR_BYTES)
         }
         Body::Array(Class::Reduce(_, axes)) => {
-            let shape = call.operands[0].shape();
-            axes.iter().any(|&axis| axis + 1 == shape.rank() && SHORT.contains(&shape[axis]))
+            let (ty, Some(&last)) = (&call.operands[0], axes.iter().max()) else { return false };
+            match ty.shape()[last + 1..].iter().product::<usize>() {
+                1 => SHORT.contains(&ty.shape()[last]),
+                row => row <= *SHORT.end() && !(row * ty.dtype().size()).is_multiple_of(VECTOR_BYTES),
+            }
         }
         _ => false,
     };
     is_short && batched_operands(node).is_some()
+}
+
+/// For each value, whether its node starts to run across the lanes. That is a node that gains, or else the broadcasts
+/// that lead to it, whose smaller operands are cheaper to copy.
+fn starts(module: &Module, fewest: usize) -> IdVec<ValueId, bool> {
+    let (mut is_spread, mut starts) = (module.nodes.table(false), module.nodes.table(false));
+    for node in module.steps().filter(|node| matches!(node.body(), Some(Body::Map(_) | Body::Array(Class::View(_))))) {
+        let is_smaller = |&operand: &ValueId| module.nodes.ty(operand).size() < node.def.results[0].size();
+        let spreads = node.operands.iter().all(is_smaller) || node.operands.iter().any(|&operand| is_spread[operand]);
+        is_spread[node.first] = spreads && batched_operands(node).is_some();
+    }
+    for node in module.steps().rev().filter(|node| !node.def.results.is_empty()) {
+        starts[node.first] |= gains(node, fewest);
+        if starts[node.first] {
+            node.operands.iter().for_each(|&operand| starts[operand] |= is_spread[operand]);
+        }
+    }
+    starts
 }
 
 /// If the node reduces over the batch, and no lane is padding, the class that does so for operands across the lanes.
@@ -124,7 +145,7 @@ impl Rewriter {
         if !module.steps().any(|node| gains(node, fewest)) {
             return module;
         }
-        let mut builder = Builder::default();
+        let (mut builder, starts) = (Builder::default(), starts(&module, fewest));
         let plain = module.table(builder.inputs(module.input_types()).into_iter().map(Some));
         let mut pass =
             Across { module: &module, has_fma: self.has_fma, builder, plain, across: module.table([]) };
@@ -132,7 +153,7 @@ impl Rewriter {
             pass.builder.site = node.site;
             // A value that was computed across the lanes draws its readers along.
             let is_drawn = node.operands.iter().any(|&operand| pass.across[operand].is_some());
-            let batched = (is_drawn || gains(node, fewest)).then(|| batched_operands(node)).flatten();
+            let batched = (is_drawn || node.results().any(|result| starts[result])).then(|| batched_operands(node)).flatten();
             let (results, is_across) = match batched {
                 Some(batched) => (pass.node(node, &batched), true),
                 None => (pass.other(node), false),

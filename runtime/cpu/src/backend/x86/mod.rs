@@ -171,15 +171,22 @@ impl Kernel {
         else {
             unreachable!("a block is whole rows")
         };
+        let mut index = SmallVec::<[usize; 6]>::from_elem(0, self.outer.len());
+        index.iter_mut().zip(&self.outer).rev().fold(row, |rest, (own, extent)| {
+            let (rest, remainder) = rest.div_rem(extent);
+            *own = remainder;
+            rest
+        });
+        let index = &mut index[..];
         while row < end {
-            let rows = (end - row).min(extent - row % extent);
-            run(entry, rows, &|strides| {
-                let axes = self.outer.iter().zip(strides).skip(1).rev();
-                let (offset, first) = axes.fold((0, row), |(offset, rest), (extent, stride)| {
-                    (offset + (rest % extent) as isize * stride, rest / extent)
-                });
-                offset + first as isize * strides[0]
-            });
+            let (last, outer) = index.split_last().expect("the loop has an outer axis");
+            let rows = (end - row).min(extent - last);
+            let next = outer.iter().zip(&self.outer).rposition(|(own, extent)| own + 1 < *extent);
+            run(entry, rows, &|strides| index.iter().zip(strides).map(|(&own, stride)| own as isize * stride).sum());
+            if let Some(axis) = next {
+                index[axis] += 1;
+                index[axis + 1..].fill(0);
+            }
             row += rows;
         }
         Ok(())
