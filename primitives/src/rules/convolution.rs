@@ -1,6 +1,6 @@
 //! Convolution, as a contraction with sliding windows.
 
-use super::windows::{Slide, extents, pad_last, patches};
+use super::windows::{Slide, are_few, extents, pad_last, patches};
 use crate::prelude::*;
 
 /// Cross-correlates `x`, of shape `[batch, in, space…]`, with `w`, of shape `[out, in / groups, window…]`, which gives
@@ -19,12 +19,9 @@ pub fn conv(
         if x.shape().size() == 0 {
             return x.zero_tangent();
         }
-        by_phases(
-            ct,
-            conj(w),
-            &Slide::all(&x.shape(), &w.shape()[2..], &stride, &padding, &dilation)?,
-            groups,
-        )
+        let slides = Slide::all(&x.shape(), &w.shape()[2..], &stride, &padding, &dilation)?;
+        let adjoint = if are_few(&slides, |slide| Phases::new(slide).taps) { by_windows } else { by_phases };
+        adjoint(ct, conj(w), &slides, groups)
     });
     transpose!(w);
     check!(
@@ -55,6 +52,33 @@ pub fn conv(
     let product = dot_general(filters, windows, Vec::from_iter(summed), [(0, 1)]);
     let in_order = transpose(product, Vec::from_iter([2, 0, 1].into_iter().chain(3..n + 3)));
     Ok(reshape(in_order, extents(&[batch, outputs], &slides, |slide| [slide.count])))
+}
+
+/// The adjoint of a convolution by its input, if there are few windows. It convolves the filters with the cotangent.
+fn by_windows(ct: Tangent, w: Var, slides: &[Slide], groups: usize) -> Tangent {
+    let (n, batch, outputs, width) = (slides.len(), ct.shape()[0], w.shape()[0] / groups, w.shape()[1]);
+    let swapped = |first: [usize; 3]| Vec::from_iter(first.into_iter().chain(3..n + 3));
+    let margins = slides.iter().map(|slide| {
+        let (reach, low) = (((slide.count - 1) * slide.stride) as isize, slide.low as isize);
+        [reach - low, low + slide.extent as isize - slide.span() as isize, slide.dilation as isize - 1]
+    });
+    let images = pad_last(swap_axes(w, 0, 1), n + 2, margins);
+
+    let counts = |leading: &[usize]| extents(leading, slides, |slide| [slide.count]);
+    let ct = reshape(reverse(ct, Vec::from_iter(2..n + 2)), counts(&[batch, groups, outputs]));
+    let filters = reshape(transpose(ct, swapped([1, 0, 2])), counts(&[groups * batch, outputs]));
+    let sums = conv(
+        images,
+        filters,
+        vec![1; n],
+        vec![(0, 0); n],
+        extents(&[], slides, |slide| [slide.stride]),
+        groups,
+    );
+
+    let spaces = |leading: &[usize]| extents(leading, slides, |slide| [slide.extent]);
+    let sums = transpose(reshape(sums, spaces(&[width, groups, batch])), swapped([2, 1, 0]));
+    reshape(sums, spaces(&[batch, groups * width]))
 }
 
 /// One axis of the adjoint. Position `stride·row + phase` of the padded input meets the taps `stride·k + phase` of the

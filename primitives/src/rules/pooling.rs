@@ -2,7 +2,7 @@
 
 use super::normalization::real_only;
 use super::positions::{indices_along, long};
-use super::windows::{Slide, extents, pad_last, patches};
+use super::windows::{Slide, are_few, extents, pad_last, patches};
 use crate::prelude::*;
 
 /// The largest element of each window over the last `size.len()` axes, or NaN if it has one. `padding` is the number of
@@ -23,7 +23,9 @@ pub fn max_pool(
     // The transpose of the forward rule would store a cotangent for each element of each window.
     vjp!(|ct| {
         let pool = Pool::new(x, &size, &stride, &padding)?;
-        pool.collect(output, ct / pool.ties(output))
+        let is_global = are_few(&pool.slides, |slide| slide.size.div_ceil(slide.stride));
+        let collect = if is_global { Pool::collect_from_all } else { Pool::collect };
+        collect(&pool, output, ct / pool.ties(output))
     });
     check!(
         size = [[2, 3], [1, 2]],
@@ -101,6 +103,22 @@ impl Pool {
 
     fn ties(&self, maxima: Var) -> Var {
         reduce_sum(convert(self.is_largest(maxima), maxima.dtype()), self.axes())
+    }
+
+    /// Like [`collect`](Self::collect), but it pairs each element with every window.
+    fn collect_from_all(&self, maxima: Var, shares: Tangent) -> Tangent {
+        let (Self { x, leading, slides }, rank) = (self, self.x.rank());
+        let domain = extents(&x.shape(), slides, |slide| [slide.count]);
+        let kept = Vec::from_iter((0..leading.len()).chain(rank..domain.len()));
+        let own = broadcast_in_dim(*x, &domain[..], Vec::from_iter(0..rank));
+        let mut wins = !own.lt(broadcast_in_dim(maxima, &domain[..], &kept[..]));
+        for (at, slide) in slides.iter().enumerate() {
+            let first = indices_along(&domain, rank + at) * long(slide.stride) - long(slide.low);
+            let within = Var::lift(indices_along(&domain, leading.len() + at) - first);
+            wins &= within.ge(0) & within.lt(long(slide.size));
+        }
+        let shares = broadcast_in_dim(shares, &domain[..], kept);
+        reduce_sum(select(wins, shares, Tangent::ZERO), Vec::from_iter(rank..domain.len()))
     }
 
     /// Gives each element the shares of the windows in which it is the largest. Position `stride·row + phase` of the

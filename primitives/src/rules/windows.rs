@@ -106,6 +106,11 @@ impl Slide {
     }
 }
 
+/// Whether an adjoint does far less by pairing each element with every window, than with the `nearby` ones on each axis.
+pub(super) fn are_few(slides: &[Slide], nearby: impl Fn(&Slide) -> usize) -> bool {
+    slides.iter().map(|slide| nearby(slide) as f64 / slide.count as f64).product::<f64>() >= 2.0
+}
+
 /// Pads the last axes of an array of this rank, each by an amount before, after and between its elements.
 pub(super) fn pad_last<X>(x: X, rank: usize, amounts: impl ExactSizeIterator<Item = [isize; 3]>) -> X
 where

@@ -143,6 +143,27 @@ fn random_pools_agree_with_their_definition_at_ties_too() {
 }
 
 #[test]
+fn the_gradient_of_a_few_large_windows_takes_no_windows_of_their_size() {
+    for (size, stride, padding) in [(24, 24, 0), (24, 1, 0), (22, 1, 0), (21, 2, 1)] {
+        let geometry = Geometry::square(size, stride, padding);
+        let (x, w) = (wave(&Type::f64([2, 4, 24, 24])), wave(&Type::f64([6, 2, size, size])));
+        let [ours, defined] = [
+            (Geometry::conv as fn(&_, _, _) -> _, Geometry::pools as fn(&_, _) -> _),
+            (Geometry::defined_conv, Geometry::defined_pools),
+        ]
+        .map(|(conv, pools)| graph_at([&x, &w], |[x, w]| (conv(&geometry, x, w), pools(&geometry, x))));
+        assert_close(
+            &with_cotangents(&ours, &[&x, &w], on_tape),
+            &with_cotangents(&defined, &[&x, &w], on_tape),
+        );
+
+        let listing = ours.vjp(&[0]).unwrap().compile().unwrap().to_string();
+        let lengths = listing.split("loop ").filter_map(|rest| rest.split(' ').next()?.parse::<usize>().ok());
+        assert!(lengths.max().is_some_and(|longest| longest <= 20 * x.shape().size()), "{listing}");
+    }
+}
+
+#[test]
 fn the_gradient_of_windows_along_any_axis_adds_their_overlaps() {
     for (axis, stride, dilation) in [(2, 1, 1), (2, 2, 1), (2, 1, 2), (2, 2, 2), (1, 1, 1), (0, 2, 3)] {
         for dtype in [DType::F32, DType::C64] {
