@@ -34,7 +34,7 @@ fn as_table(x: &Type, axes: &[usize]) -> Result<(Vec<usize>, [usize; 2])> {
 /// The product of each column as one row. For floats that is near 1, and there is a power of two to multiply it by.
 fn tree(mut table: Var) -> (Var, Option<Var>) {
     let (mut rows, columns, counter) = (table.shape()[0], table.shape()[1], counter(table));
-    let (mut odd_rows, mut exponents) = (Vec::new(), Vec::new());
+    let (mut odd_rows, mut exponents, mut errors) = (Vec::new(), Vec::new(), Vec::new());
     while rows > 0 {
         // Each level is brought near 1 by powers of two, which rounds nothing.
         if table.dtype().is_differentiable() {
@@ -45,10 +45,28 @@ fn tree(mut table: Var) -> (Var, Option<Var>) {
         let part = |start, stop| slice(table, [start, 0], [stop, columns], [1, 1]);
         odd_rows.extend((rows % 2 == 1).then(|| part(rows - 1, rows)));
         rows /= 2;
-        table = part(0, rows) * part(rows, 2 * rows);
+        let (a, b) = (part(0, rows), part(rows, 2 * rows));
+        errors.extend(drifts(a, rows).then(|| reduce_sum(rounding_error(a, b), [0])));
+        table = a * b;
     }
     let ones = || Var::lift(broadcast_in_dim(constant(table.dtype(), 1.0), [1, columns], []));
-    (odd_rows.into_iter().reduce(mul).unwrap_or_else(ones), exponents.into_iter().reduce(add))
+    let correction = errors.into_iter().reduce(add).map(exp);
+    let product = odd_rows.into_iter().chain(correction).reduce(mul).unwrap_or_else(ones);
+    (product, exponents.into_iter().reduce(add))
+}
+
+/// Whether this many products need their errors corrected. Those of factors near 1 mostly round down, so their errors add up.
+pub(super) fn drifts(x: Var, count: usize) -> bool {
+    x.dtype() == DType::F32 && count >= 512
+}
+
+/// The relative error of `a * b` in single precision, by Dekker's exact product, or 0 where that has none.
+pub(super) fn rounding_error(a: Var, b: Var) -> Var {
+    let [a, b] = [a, b].map(stop_gradient);
+    let [a_high, b_high] = [a, b].map(|x| bitcast(bitcast(x, DType::I32) & -4096, DType::F32));
+    let (a_low, b_low) = (a - a_high, b - b_high);
+    let error = (a_high * b_high - a * b + a_high * b_low + a_low * b_high + a_low * b_low) / (a * b);
+    select(abs(error).lt(1e-6), error, 0)
 }
 
 /// For each factor, the product of the others in its column. It is the slope of the tree, with the powers of two kept apart.

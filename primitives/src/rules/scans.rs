@@ -3,7 +3,7 @@
 use super::arithmetic::{normal_range, or_one};
 use super::normalization::real_only;
 use super::positions::slice_along;
-use super::product::scaled;
+use super::product::{drifts, rounding_error, scaled};
 use crate::prelude::*;
 
 /// The running product along an axis. No partial product overflows, and the derivatives are the true ones at zeros.
@@ -18,7 +18,14 @@ pub fn cumprod(x: Var, #[axis] axis: usize) -> Result<Var> {
     let size = log2(abs(stop_gradient(x)));
     let exponents = round(cumsum(select(abs(size).lt(f64::INFINITY), size, 0), axis));
     let steps = previous(exponents, 0.0, axis) - exponents;
-    Ok(scaled(products(scaled(x, steps))?, exponents))
+    let factors = scaled(x, steps);
+    if !drifts(x, x.shape()[axis]) {
+        return Ok(scaled(products(factors)?, exponents));
+    }
+    let none = Var::lift(broadcast_in_dim(constant(x.dtype(), 0.0), x.shape(), []));
+    let [products, errors] =
+        prefixes([factors, none], axis, &|[a, c], [b, d]| [a * b, c + d + rounding_error(a, b)])?;
+    Ok(scaled(products * exp(errors), exponents))
 }
 
 /// The running maximum along an axis, which is NaN from the first NaN on. Ties split the slope evenly.

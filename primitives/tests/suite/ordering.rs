@@ -86,3 +86,17 @@ fn a_search_counts_the_elements_below() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn long_products_of_factors_near_one_do_not_drift() -> Result<()> {
+    let x = Tensor::from_fn([60_000], |at| 1.0 + 1e-4 * ((at[0] * at[0]) as f64).sin() as f32)?;
+    let exact = reals(&x).iter().product::<f64>();
+    let results = compile(&x, |x| {
+        let (product, slopes) = value_and_grad(x, |x| reduce_prod(x, [0]));
+        [product, slopes.at(7) * x.at(7), cumprod(x, 0).at(-1)]
+    })?;
+    for result in results.run(&x)? {
+        approx::assert_relative_eq!(reals(&result)[0], exact, max_relative = 2e-5);
+    }
+    Ok(())
+}
