@@ -608,3 +608,21 @@ fn eigenvalues_that_span_the_range_of_floats_converge() -> Result<()> {
     );
     Ok(())
 }
+
+#[test]
+fn single_precision_resolves_close_and_small_values() -> Result<()> {
+    // These singular values are about 200 ε apart.
+    let tall =
+        Tensor::from_fn([4000, 2], |at| if at[0] % 2 == at[1] { 1.0 + 2.5e-5 * at[1] as f32 } else { 0.0 })?;
+    let slopes = compile(&tall, |a| grad(a, |a| svd(a).2.at((0, 0)) * svd(a).2.at((0, 1))))?.run(&tall)?;
+    approx::assert_relative_eq!(reals(&slopes)[1], 10.0, max_relative = 0.02);
+
+    let factor = Eager::from(generic(DType::F64, [150, 300])) / (iota(DType::F64, [150, 1], 0) + 1).powi(2);
+    let graded = factor.matmul(factor.t()).convert(DType::F32).tensor()?;
+    let error = compile(&graded, |a| {
+        let ((values, vectors), exact) = (eigh(a), eigvalsh(a.convert(DType::F64)));
+        (((values - exact) / exact).abs().reduce_max([0]), vectors)
+    })?;
+    assert!(error.run(&graded)?.0.item::<f64>()? < 1e-4);
+    Ok(())
+}

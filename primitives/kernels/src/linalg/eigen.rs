@@ -4,8 +4,7 @@ use faer::diag::Diag;
 use faer::linalg::evd::{self, ComputeEigenvectors};
 use faer::{Mat, MatMut, Par};
 
-use super::cholesky::hermitian;
-use super::entry::{Entry, Wide, normalizer};
+use super::entry::{Entry, Wide, convert, normalizer};
 use super::jacobi::{self, TINY};
 use super::threads::alone;
 use super::vectors::{standardize, undefined};
@@ -41,35 +40,41 @@ fn blocked_eigh<T: Entry, R: Entry>(
     vectors: Option<&mut [T]>,
 ) -> Result<(), NoConvergence> {
     let n = values.len();
-    let mut matrix = Mat::from_fn(n, n, |i, j| hermitian(a, n, i, j).times(scale));
-    let (mut diagonal, mut v) = (Diag::<T>::zeros(n), vectors.is_some().then(|| Mat::zeros(n, n)));
-    let request =
-        evd::self_adjoint_evd_scratch::<T>(n, eigenvectors(v.is_some()), Par::Seq, Default::default());
-    let mut iterate = |matrix: &Mat<T>| {
+    let mut matrix = Mat::from_fn(n, n, |i, j| {
+        let entry = |at: usize| a[at].cast::<T::Double>().times(0.5 * scale);
+        entry(i * n + j) + entry(j * n + i).conjugate()
+    });
+    let (mut diagonal, mut v) = (Diag::<T::Double>::zeros(n), vectors.is_some().then(|| Mat::zeros(n, n)));
+    let request = evd::self_adjoint_evd_scratch::<T::Double>(
+        n,
+        eigenvectors(v.is_some()),
+        Par::Seq,
+        Default::default(),
+    );
+    let mut iterate = |matrix: &Mat<T::Double>| {
         let (diagonal, v) = (diagonal.as_mut(), v.as_mut().map(Mat::as_mut));
         with_stack(request, |stack| {
             evd::self_adjoint_evd(matrix.as_ref(), diagonal, v, Par::Seq, stack, Default::default())
         })
     };
     // The iteration can stall on values whose squares underflow. A shift leaves none, but rounds them to multiples of the norm's last digit.
-    let underflows = |size: f64| size > 0.0 && size * size < T::LEAST_NORMAL;
+    let underflows = |size: f64| size > 0.0 && size * size < f64::MIN_POSITIVE;
     let has_tiny_column = matrix
         .col_iter()
         .any(|column| underflows(column.iter().fold(0.0, |largest, x| x.size().max(largest))));
     let mut shift = 0.0;
     if has_tiny_column || iterate(&matrix).is_err() {
         shift = 2.0 * a.iter().map(|x| x.times(scale).square()).sum::<f64>().sqrt();
-        (0..n).for_each(|k| matrix[(k, k)] += T::of(shift));
+        (0..n).for_each(|k| matrix[(k, k)] += T::Double::of(shift));
         iterate(&matrix).map_err(|_| NoConvergence)?;
     }
     (0..n).for_each(|k| values[k] = R::of(diagonal[k].widen().re - shift));
     if let Some((vectors, v)) = vectors.zip(v) {
-        MatMut::from_row_major_slice_mut(vectors, n, n).copy_from(&v);
+        convert(v.as_ref(), MatMut::from_row_major_slice_mut(vectors, n, n));
     }
     Ok(())
 }
 
-/// It works in double precision for every type, which halves the code to compile.
 pub fn eig<T: Entry, C: Entry>(
     a: &[T],
     values: &mut [C],

@@ -3,6 +3,7 @@
 use std::ops::Neg;
 
 use faer::traits::ComplexField;
+use faer::{MatMut, MatRef, unzip, zip};
 use num_complex::Complex;
 use num_traits::NumAssign;
 
@@ -11,8 +12,10 @@ pub type Wide = Complex<f64>;
 
 /// A real or complex element.
 pub trait Entry: ComplexField + Copy + NumAssign + Neg<Output = Self> {
+    /// The type of the same kind in double precision.
+    type Double: Entry;
+
     const EPSILON: f64;
-    const LEAST_NORMAL: f64;
 
     fn widen(self) -> Wide;
     /// A real type keeps the real part.
@@ -25,6 +28,10 @@ pub trait Entry: ComplexField + Copy + NumAssign + Neg<Output = Self> {
 
     fn of(real: f64) -> Self {
         Self::narrow(real.into())
+    }
+
+    fn cast<U: Entry>(self) -> U {
+        U::narrow(self.widen())
     }
 
     fn nan() -> Self {
@@ -59,8 +66,9 @@ pub trait Entry: ComplexField + Copy + NumAssign + Neg<Output = Self> {
 macro_rules! entries {
     ($($Real:ty),*) => {$(
         impl Entry for $Real {
+            type Double = f64;
+
             const EPSILON: f64 = <$Real>::EPSILON as f64;
-            const LEAST_NORMAL: f64 = <$Real>::MIN_POSITIVE as f64;
 
             fn widen(self) -> Wide {
                 f64::from(self).into()
@@ -84,8 +92,9 @@ macro_rules! entries {
         }
 
         impl Entry for Complex<$Real> {
+            type Double = Wide;
+
             const EPSILON: f64 = <$Real>::EPSILON as f64;
-            const LEAST_NORMAL: f64 = <$Real>::MIN_POSITIVE as f64;
 
             fn widen(self) -> Wide {
                 Wide::new(self.re.into(), self.im.into())
@@ -123,4 +132,9 @@ pub fn shifted(z: Wide, exponent: i64) -> Wide {
 pub fn normalizer<T: Entry>(a: &[T]) -> Option<f64> {
     let largest = a.iter().try_fold(0.0, |largest: f64, x| x.is_finite().then(|| largest.max(x.size())))?;
     Some(libm::scalbn(1.0, -libm::frexp(largest).1.clamp(-1022, 1022)))
+}
+
+/// Copies a matrix into one of another precision.
+pub fn convert<T: Entry, U: Entry>(from: MatRef<'_, T>, to: MatMut<'_, U>) {
+    zip!(to, from).for_each(|unzip!(to, from)| *to = from.cast());
 }

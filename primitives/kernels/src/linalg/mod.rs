@@ -3,7 +3,7 @@
 //! faer does most of the work. Small matrices take plain loops instead, which need no setup and no allocation.
 //!
 //! Before an iteration, a matrix is scaled by a power of two, so that no square overflows. One with an entry that is not
-//! finite gives NaN at once.
+//! finite gives NaN at once. Past the plain loops, iterations run in double precision for every type.
 
 /// Evaluates `$body` with `$n` as a constant if it is 2, 3 or 4, so that the loops of an inlined kernel unroll.
 macro_rules! unrolled {

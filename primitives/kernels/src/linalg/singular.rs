@@ -6,7 +6,7 @@ use faer::linalg::svd::bidiag::{bidiag_in_place, bidiag_in_place_scratch};
 use faer::linalg::svd::{self, ComputeSvdVectors, SvdParams};
 use faer::{Auto, Conj, Mat, MatMut, MatRef, Par};
 
-use super::entry::{Entry, normalizer};
+use super::entry::{Entry, convert, normalizer};
 use super::jacobi::{self, TINY};
 use super::reflections::{Factored, reflect};
 use super::threads::{Threads, both};
@@ -57,20 +57,21 @@ fn blocked<T: Entry, R: Entry>(
     threads: Threads,
 ) -> Result<(), NoConvergence> {
     let (size, is_tall) = (values.len(), rows > columns);
-    let (height, mut tall) = (rows.max(columns), Mat::zeros(rows.max(columns), size));
+    let (height, mut tall) = (rows.max(columns), Mat::<T::Double>::zeros(rows.max(columns), size));
     let lines = if is_tall { tall.as_mut() } else { tall.as_mut().transpose_mut() };
     for (line, row) in lines.row_iter_mut().zip(a.chunks(columns)) {
-        line.iter_mut().zip(row).for_each(|(x, a)| *x = a.times(scale));
+        line.iter_mut().zip(row).for_each(|(x, a)| *x = a.cast::<T::Double>().times(scale));
     }
     let mut found = vectors.is_some().then(|| [Mat::zeros(height, size), Mat::zeros(size, size)]);
     let singular = decompose(tall, found.as_mut().map(|both| both.each_mut().map(Mat::as_mut)), threads)?;
     values.iter_mut().zip(singular).for_each(|(value, singular)| *value = R::of(singular));
-    if let Some(([u, vh], [left, right])) = vectors.zip(found) {
+    if let Some(([u, vh], [left, mut right])) = vectors.zip(found) {
         let u = MatMut::from_row_major_slice_mut(u, rows, size);
         let v = MatMut::from_column_major_slice_mut(vh, columns, size);
-        let (mut of_left, mut of_right) = if is_tall { (u, v) } else { (v, u) };
-        of_left.copy_from(left);
-        of_right.copy_from(right.conjugate());
+        let (of_left, of_right) = if is_tall { (u, v) } else { (v, u) };
+        right.col_iter_mut().flat_map(|column| column.iter_mut()).for_each(|x| *x = x.conjugate());
+        convert(left.as_ref(), of_left);
+        convert(right.as_ref(), of_right);
     }
     Ok(())
 }

@@ -16,6 +16,8 @@ pub fn largest(values: Var) -> Var {
 
 /// The distance within which rounding cannot tell two values of a matrix of this order apart.
 pub fn resolution(values: Var, order: usize) -> Var {
+    // A larger matrix of single precision is decomposed in double, so only its own rounding counts.
+    let order = if values.dtype().real() == DType::F32 { order.min(16) } else { order };
     8.0 * (order as f64).sqrt() * epsilon(values.dtype()) * largest(values)
 }
 
