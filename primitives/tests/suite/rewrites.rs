@@ -186,7 +186,11 @@ fn a_broadcast_is_computed_across_the_batch_from_its_small_operands() {
 fn a_cheap_step_on_a_short_vector_is_straight_line_code() {
     let smooth = |[h, xs]: [Var; 2]| scan(h, xs, |h, x| (0.5 * h + x, ())).0.sum();
     let steps = |width: usize| Problem::new(DType::F64, [&[width], &[9, width]], smooth).checked();
-    assert!(!steps(20).contains("    loop 20 ") && steps(70).contains("    loop 70 "), "{}", steps(20));
+    assert!(
+        steps(20).contains("    a2 = scalars") && steps(70).contains("    a2 = loop 70"),
+        "{}",
+        steps(70)
+    );
 }
 
 #[test]

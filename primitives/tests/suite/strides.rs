@@ -92,9 +92,9 @@ fn one_total_takes_many_rows_with_gaps_between_them() {
 
 #[test]
 fn a_long_sum_does_not_join_a_loop_of_short_runs_that_it_does_not_need() {
-    let (x, w) = (wave(&Type::f32([100, 3, 2, 3, 2])), wave(&Type::f32([100, 2, 2, 3, 3])));
-    let graph = graph_at([&x, &w], |[x, w]| (w.transpose([0, 3, 1, 4, 2]) * x, w.powi(2).sum()));
+    let x = wave(&Type::f32([100, 6, 6]));
+    let graph = graph_at([&x], |[x]| (2 * x.transpose([0, 2, 1]), x.powi(2).sum()));
     let listing = listing(&graph);
     assert!(listing.matches("loop 3600").count() == 2, "{listing}");
-    run_within(&graph, &[&x, &w], tolerance);
+    run_within(&graph, &[&x], tolerance);
 }

@@ -94,9 +94,12 @@ fn gains(node: &Node, fewest: usize) -> bool {
 /// that lead to it, whose smaller operands are cheaper to copy.
 fn starts(module: &Module, fewest: usize) -> IdVec<ValueId, bool> {
     let (mut is_spread, mut starts) = (module.nodes.table(false), module.nodes.table(false));
-    for node in module.steps().filter(|node| matches!(node.body(), Some(Body::Map(_) | Body::Array(Class::View(_))))) {
+    for node in
+        module.steps().filter(|node| matches!(node.body(), Some(Body::Map(_) | Body::Array(Class::View(_)))))
+    {
         let is_smaller = |&operand: &ValueId| module.nodes.ty(operand).size() < node.def.results[0].size();
-        let spreads = node.operands.iter().all(is_smaller) || node.operands.iter().any(|&operand| is_spread[operand]);
+        let spreads =
+            node.operands.iter().all(is_smaller) || node.operands.iter().any(|&operand| is_spread[operand]);
         is_spread[node.first] = spreads && batched_operands(node).is_some();
     }
     for node in module.steps().rev().filter(|node| !node.def.results.is_empty()) {
@@ -153,7 +156,9 @@ impl Rewriter {
             pass.builder.site = node.site;
             // A value that was computed across the lanes draws its readers along.
             let is_drawn = node.operands.iter().any(|&operand| pass.across[operand].is_some());
-            let batched = (is_drawn || node.results().any(|result| starts[result])).then(|| batched_operands(node)).flatten();
+            let batched = (is_drawn || node.results().any(|result| starts[result]))
+                .then(|| batched_operands(node))
+                .flatten();
             let (results, is_across) = match batched {
                 Some(batched) => (pass.node(node, &batched), true),
                 None => (pass.other(node), false),

@@ -182,7 +182,9 @@ impl Kernel {
             let (last, outer) = index.split_last().expect("the loop has an outer axis");
             let rows = (end - row).min(extent - last);
             let next = outer.iter().zip(&self.outer).rposition(|(own, extent)| own + 1 < *extent);
-            run(entry, rows, &|strides| index.iter().zip(strides).map(|(&own, stride)| own as isize * stride).sum());
+            run(entry, rows, &|strides| {
+                index.iter().zip(strides).map(|(&own, stride)| own as isize * stride).sum()
+            });
             if let Some(axis) = next {
                 index[axis] += 1;
                 index[axis + 1..].fill(0);
