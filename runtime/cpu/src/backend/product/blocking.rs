@@ -66,7 +66,7 @@ impl Target {
 enum Method {
     /// The result's columns must be contiguous.
     Panels,
-    /// Likewise, but the right factor is read where it lies, as far as it fills vectors.
+    /// Likewise, but the right factor is read where it lies, as far as its panels are a vector wide.
     Unpacked,
     /// The product must be real, and its right factor the thinner one.
     Dots,
@@ -118,7 +118,7 @@ impl Blocking {
         [left, right]: [&Factor; 2],
     ) -> Self {
         #[cfg(target_arch = "x86_64")]
-        if let Some(narrower) = level.as_avx2().filter(|_| n * dtype.size() <= 32) {
+        if let Some(narrower) = level.as_avx2().filter(|_| n * dtype.size() < 64) {
             level = Level::Avx2(narrower);
         }
         let stride = |factor: &Factor| factor.innermost(TERMS).stride.unsigned_abs() * dtype.size();
@@ -217,7 +217,7 @@ impl Blocking {
             let right = right.part(ROWS, column, self.next_width(n - column)).part(TERMS, term, depth);
             let (left, width) = (left.part(TERMS, term, depth), right.extent(ROWS));
             next = if term + depth < k { [column, term + depth] } else { [column + width, 0] };
-            let is_readable = self.method == Method::Unpacked && (width * size) & (self.widths[0] - 1) == 0;
+            let is_readable = self.method == Method::Unpacked && width * size >= self.widths[0];
             let result = result.part(1, column, width);
             let right =
                 match is_readable.then(|| right.as_panels(width.min(self.panel_width), parts)).flatten() {

@@ -89,6 +89,8 @@ struct Tile<T> {
     step: isize,
     panel: *const T,
     terms: Axis,
+    /// Where the last vector of a row starts. It overlaps the one before it if the row is ragged.
+    last: usize,
     result: *mut T,
     pitch: isize,
     ending: Ending,
@@ -108,7 +110,7 @@ fn for_each_tile<T: Real, S: Simd>(simd: S, [left, panels, result]: &[Strided; 3
     let (columns, lanes) = (result.axes[1].extent * result.axes[2].extent, T::Vector::<S>::LEN);
     let (shift, widest) =
         (usize::from(ending.conjugates.is_some()), lanes * if is_roomy::<S>() { 4 } else { 2 });
-    assert!(width.stride == 1 && width.extent % lanes == 0 && width.extent <= widest.min(WIDEST));
+    assert!(width.stride == 1 && (lanes..=widest.min(WIDEST)).contains(&width.extent));
     assert!(parts == Axis { extent: 1 << shift, stride: 1 } && left_terms.extent == terms.extent);
     assert!(
         result.axes[2] == parts
@@ -136,19 +138,20 @@ fn for_each_tile<T: Real, S: Simd>(simd: S, [left, panels, result]: &[Strided; 3
                 step: left_terms.stride,
                 panel: firsts[1].wrapping_offset(panel as isize * count.stride),
                 terms,
+                last: length.saturating_sub(lanes),
                 result: target,
                 pitch,
                 ending,
             };
-            let is_ragged = length % lanes != 0;
-            if is_ragged {
+            let is_narrow = length < lanes;
+            if is_narrow {
                 tile.result = spare.get_or_insert_with(|| [T::zero(); ROWS * WIDEST]).as_mut_ptr();
                 tile.pitch = WIDEST as isize;
             }
-            // SAFETY: the assertions hold the three operands to one shape, and `first` holds each to its array. A tile whose last
-            // vector would pass the end of a row is written to `spare`. By the plan's invariant nothing else reaches the result.
+            // SAFETY: the assertions hold the three operands to one shape, and `first` holds each to its array. A tile that is
+            // narrower than a vector is written to `spare`. By the plan's invariant nothing else reaches the result.
             unsafe {
-                if is_ragged && ending.is_added {
+                if is_narrow && ending.is_added {
                     copy_rows((target, pitch), (tile.result, tile.pitch), [height, length]);
                 }
                 match length.div_ceil(lanes) {
@@ -157,7 +160,7 @@ fn for_each_tile<T: Real, S: Simd>(simd: S, [left, panels, result]: &[Strided; 3
                     2 => of_any_height::<T, S, 2>(simd, &tile),
                     _ => of_any_height::<T, S, 1>(simd, &tile),
                 }
-                if is_ragged {
+                if is_narrow {
                     copy_rows((tile.result, tile.pitch), (target, pitch), [height, length]);
                 }
             }
@@ -177,7 +180,7 @@ unsafe fn copy_rows<T>(from: (*mut T, isize), to: (*mut T, isize), [rows, column
 }
 
 /// # Safety
-/// The tile's panel and result must have `N` vectors in each row.
+/// Each row of the tile's panel and result must have `N` vectors, of which the last starts at `last`.
 #[inline(always)]
 unsafe fn of_any_height<T: Real, S: Simd, const N: usize>(simd: S, tile: &Tile<T>) {
     // SAFETY: the caller has promised it.
@@ -201,12 +204,13 @@ unsafe fn load<T: Real, S: Simd>(simd: S, first: *const T) -> T::Vector<S> {
 /// Adds each element's terms in order, so its bits do not depend on how the result is cut into tiles.
 ///
 /// # Safety
-/// The tile must have `M` rows or one fewer, and its panel and result must have `N` vectors in each row.
+/// The tile must have `M` rows or one fewer, and be as [`of_any_height`] requires.
 #[inline(always)]
 unsafe fn multiply_tile<T: Real, S: Simd, const M: usize, const N: usize>(simd: S, tile: &Tile<T>) {
-    let &Tile { mut left, mut panel, offsets, terms, result, pitch, ending, .. } = tile;
+    let &Tile { mut left, mut panel, offsets, terms, last, result, pitch, ending, .. } = tile;
     let (lanes, zero) = (T::Vector::<S>::LEN, T::Vector::<S>::splat(simd, T::zero()));
     let (mut totals, mut right) = ([[zero; N]; M], [zero; N]);
+    let start = |at: usize| if at + 1 == N { last } else { at * lanes };
     let height = tile.height >> usize::from(ending.conjugates.is_some());
     if terms.extent >= LONG {
         for row in 0..height as isize {
@@ -219,7 +223,7 @@ unsafe fn multiply_tile<T: Real, S: Simd, const M: usize, const N: usize>(simd: 
     unsafe {
         for _ in 0..terms.extent {
             for (at, right) in right.iter_mut().enumerate() {
-                *right = load(simd, panel.add(at * lanes));
+                *right = load(simd, panel.add(start(at)));
                 if (at * lanes * size_of::<T>()).is_multiple_of(LINE) {
                     prefetch(
                         simd,
@@ -247,12 +251,17 @@ unsafe fn multiply_tile<T: Real, S: Simd, const M: usize, const N: usize>(simd: 
                 }
             }
         }
-        for (row, totals) in totals.iter().enumerate() {
+        for (row, totals) in totals.iter_mut().enumerate() {
             if row < height {
-                for (at, &total) in totals.iter().enumerate() {
-                    let target = result.offset(row as isize * pitch).add(at * lanes);
-                    *target.cast() =
-                        if ending.is_added { load(simd, target) + total } else { total }.to_array();
+                let first = result.offset(row as isize * pitch);
+                // The vectors may overlap, so all are read before one is written.
+                if ending.is_added {
+                    for (at, total) in totals.iter_mut().enumerate() {
+                        *total = load(simd, first.add(start(at))) + *total;
+                    }
+                }
+                for (at, total) in totals.iter().enumerate() {
+                    *first.add(start(at)).cast() = total.to_array();
                 }
             }
         }
