@@ -14,6 +14,9 @@ use super::control::{any_node, can_fail, types_of};
 /// The most elements of a sparse accumulator that are compensated per step, on average.
 const ELEMENTS_PER_STEP: usize = 1 << 12;
 
+/// Prints one turn of a loop, from its state to the next.
+type Turn<'a> = &'a dyn Fn(&mut Builder, Vec<Value>) -> Result<Vec<Value>>;
+
 /// Whether every addition to an accumulator covers all of it.
 fn is_dense(step: &Module, chain: &Chain) -> bool {
     let is_update = |node: &Node| node.call().is_some_and(Call::is_update);
@@ -83,7 +86,7 @@ impl Builder {
         end: &Value,
         region: &Region,
         state: Vec<Value>,
-        body: &dyn Fn(&mut Self, Vec<Value>) -> Result<Vec<Value>>,
+        body: Turn<'_>,
     ) -> Result<Vec<Value>> {
         let (turn, can_fail) = (region.graphs[0].outputs.len(), can_fail(region));
         let state = self.with_status(state, can_fail);
