@@ -25,7 +25,7 @@ use self::scalar::Interpreter;
 use self::simd::Level;
 pub(crate) use self::total::{Compensated, Total};
 use self::vector::TileLoop;
-use self::x86::{Assembly, Executable};
+use self::x86::Assembly;
 use crate::memory::Scratch;
 use crate::options::Thresholds;
 
@@ -65,9 +65,9 @@ impl Runner {
     }
 
     #[inline]
-    pub fn run(&self, positions: Range<usize>, executable: &Executable, scratch: &mut Scratch) -> Result<()> {
+    pub fn run(&self, positions: Range<usize>, scratch: &mut Scratch) -> Result<()> {
         match &self.code {
-            Code::Machine(kernel) => kernel.run(executable, &self.body, positions, scratch),
+            Code::Machine(kernel) => kernel.run(&self.body, positions, scratch),
             Code::Tiles(tiles) => tiles.run(&self.body, positions, scratch),
             Code::Interpreter(interpreter) => interpreter.run_point(&self.body.program, scratch),
         }

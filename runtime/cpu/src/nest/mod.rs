@@ -22,7 +22,6 @@ use primula_ir::prelude::*;
 
 use self::cut::Cut;
 pub(crate) use self::places::Place;
-pub(crate) use self::run::Context;
 use self::sharing::Sharing;
 use self::totals::Totals;
 use crate::backend::simd::Level;

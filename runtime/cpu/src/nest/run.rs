@@ -8,32 +8,24 @@ use super::cut::Cut;
 use super::places::Place;
 use super::totals::{Spans, Totals};
 use super::{Nest, Pass, partials};
-use crate::backend::x86::Executable;
 use crate::memory::{ArrayId, Span};
 use crate::threads::{Worker, Workers};
 
-/// The arrays and the code that all threads of a run share.
-#[derive(Clone, Copy)]
-pub(crate) struct Context<'a> {
-    pub arrays: &'a IdVec<ArrayId, Span>,
-    pub executable: &'a Executable,
-}
-
 /// The memory of one block.
 struct BlockMemory<'a> {
-    context: Context<'a>,
+    arrays: &'a IdVec<ArrayId, Span>,
     rows: Range<usize>,
     own: Span,
     chunk: Span,
 }
 
 impl Nest {
-    pub fn run(&self, context: Context<'_>, shared: Span, workers: &mut Workers) -> Result<()> {
+    pub fn run(&self, arrays: &IdVec<ArrayId, Span>, shared: Span, workers: &mut Workers) -> Result<()> {
         let chunk = |index: usize| shared.part(index * self.chunk_bytes, 0..self.chunk_bytes);
         workers.for_each_chunk(self.cut.chunks(), |index, worker| {
-            self.run_chunk(index, context, chunk(index), worker)
+            self.run_chunk(index, arrays, chunk(index), worker)
         })?;
-        let memory = |index| BlockMemory { context, rows: 0..0, own: Span::EMPTY, chunk: chunk(index) };
+        let memory = |index| BlockMemory { arrays, rows: 0..0, own: Span::EMPTY, chunk: chunk(index) };
         for totals in &self.across_rows {
             let first = memory(0).spans(totals);
             for index in 1..self.cut.chunks() {
@@ -44,12 +36,18 @@ impl Nest {
         Ok(())
     }
 
-    fn run_chunk(&self, index: usize, context: Context<'_>, chunk: Span, worker: &mut Worker) -> Result<()> {
+    fn run_chunk(
+        &self,
+        index: usize,
+        arrays: &IdVec<ArrayId, Span>,
+        chunk: Span,
+        worker: &mut Worker,
+    ) -> Result<()> {
         let Cut { rows, block_rows, chunk_rows } = self.cut;
         let (first, end) = (index * chunk_rows, rows.min((index + 1) * chunk_rows));
-        let (overwritten, block_bytes) = self.overwritten(context.arrays);
+        let (overwritten, block_bytes) = self.overwritten(arrays);
         let mut block =
-            BlockMemory { context, rows: first..first, own: worker.rows.span(block_bytes)?, chunk };
+            BlockMemory { arrays, rows: first..first, own: worker.rows.span(block_bytes)?, chunk };
         for totals in &self.across_rows {
             totals.start(0..totals.count, block.spans(totals));
         }
@@ -58,7 +56,7 @@ impl Nest {
             block.rows = block.rows.end..end.min(block.rows.end + block_rows);
             for &(input, place) in &overwritten {
                 let (copy, bytes) = (block.span(place), block.span(place).bytes());
-                copy.write::<u8>(bytes.start, context.arrays[input].slice(bytes));
+                copy.write::<u8>(bytes.start, arrays[input].slice(bytes));
             }
             let or_copy = |place: Place| {
                 let copy = overwritten
@@ -76,7 +74,7 @@ impl Nest {
                 }
                 worker.scratch.ports.clear();
                 worker.scratch.ports.extend(places.iter().map(|&place| block.span(or_copy(place))));
-                runner.run(start..end.min(runner.body.length), context.executable, &mut worker.scratch)?;
+                runner.run(start..end.min(runner.body.length), &mut worker.scratch)?;
                 for totals in within_rows {
                     totals.finish(block.scaled(totals.count), block.spans(totals));
                 }
@@ -98,7 +96,7 @@ impl BlockMemory<'_> {
     #[inline]
     fn span(&self, place: Place) -> Span {
         match place {
-            Place::Array(array) => self.context.arrays[array],
+            Place::Array(array) => self.arrays[array],
             Place::Block { offset, row_bytes } => self.own.part(offset, self.scaled(row_bytes)),
             Place::Chunk { offset, bytes } => self.chunk.part(offset, 0..bytes),
         }

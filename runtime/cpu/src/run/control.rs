@@ -198,12 +198,8 @@ impl LoopRun<'_> {
         while outcome.is_ok() && step < steps.end && self.continues(step) {
             if let Some((kernel, runner)) = kernel {
                 let block = step..steps.end.min((step | block_mask).saturating_add(1));
-                let (taken, own) = kernel.run(
-                    resources.executable,
-                    &runner.body.program,
-                    block,
-                    &mut resources.workers.own().scratch,
-                );
+                let (taken, own) =
+                    kernel.run(&runner.body.program, block, &mut resources.workers.own().scratch);
                 (step, outcome) = (step + taken, own.map_err(|error| procedure.steps[0].blame(error)));
             } else {
                 self.set_inputs(step, bindings);
@@ -240,15 +236,14 @@ impl LoopRun<'_> {
 
     /// Runs independent steps on several threads, each with its own memory for the procedure.
     fn share(&self, resources: &mut Resources<'_>) -> Result<()> {
-        let (procedure, executable, threads) =
-            (&self.driver.procedures[0], resources.executable, resources.workers.threads());
+        let (procedure, threads) = (&self.driver.procedures[0], resources.workers.threads());
         let chunks = self.driver.chunks.min(4 * threads);
         let first = |chunk: usize| self.max_steps / chunks * chunk + chunk.min(self.max_steps % chunks);
         resources.workers.for_each_chunk(chunks, |chunk, worker| {
             let ProcedureMemory { arena, shared, workers } = &mut **worker.procedure.get_or_insert_default();
             workers.is_alone = chunks >= threads;
             let mut bindings = procedure.bind(arena.span(procedure.arena_bytes)?);
-            let mut resources = Resources { executable, shared, workers, timings: None };
+            let mut resources = Resources { shared, workers, timings: None };
             let (next, outcome) =
                 self.run_steps(first(chunk)..first(chunk + 1), &mut bindings, &mut resources);
             outcome.map_err(|error| self.control.blame(self.control.index(next - 1), error))

@@ -7,7 +7,6 @@ use primula_ir::prelude::*;
 
 use super::step::{Action, Step};
 use crate::backend::Runner;
-use crate::backend::x86::Executable;
 use crate::memory::{ArrayId, Buffer, Span, WorkingBytes};
 use crate::threads::Workers;
 
@@ -33,9 +32,8 @@ pub(crate) struct Bindings {
     nested: Vec<Vec<Bindings>>,
 }
 
-/// The code and the working memory that the steps of a run use, one step at a time.
+/// The working memory that the steps of a run use, one step at a time.
 pub(crate) struct Resources<'a> {
-    pub executable: &'a Executable,
     pub shared: &'a mut Buffer,
     pub workers: &'a mut Workers,
     /// Where the steps inside regions are timed, if they are.

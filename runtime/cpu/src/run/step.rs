@@ -11,7 +11,7 @@ use crate::backend::routine::Routine;
 use crate::backend::scalar::ScalarRegion;
 use crate::backend::{Port, Runner};
 use crate::memory::{ArrayId, Span, WorkingBytes};
-use crate::nest::{Context, Nest};
+use crate::nest::Nest;
 
 pub(crate) struct Step {
     pub action: Action,
@@ -103,23 +103,21 @@ impl Step {
         nested: &mut [Bindings],
         resources: &mut Resources<'_>,
     ) -> Result<()> {
-        let Resources { executable, shared, workers, .. } = resources;
+        let Resources { shared, workers, .. } = resources;
         self.clears.iter().for_each(|&array| arrays[array].clear());
         let outcome = match &self.action {
-            Action::Nest(nest) => {
-                nest.run(Context { arrays, executable }, shared.span(self.working_bytes.shared)?, workers)
-            }
+            Action::Nest(nest) => nest.run(arrays, shared.span(self.working_bytes.shared)?, workers),
             Action::Scalars(runner) => {
                 let scratch = &mut workers.own().scratch;
                 scratch.ports.clear();
                 scratch.ports.extend(runner.body.ports.iter().map(|&port| arrays[Port::array(port)]));
-                runner.run(0..1, executable, scratch)
+                runner.run(0..1, scratch)
             }
             Action::Routine(routine) => routine.run(arrays, &self.reads, &self.writes, workers),
             Action::Control(driver) => driver.run(arrays, nested, resources),
             Action::Sweeps(sweeps) => sweeps.run(arrays, nested, resources),
             Action::ScalarRegion(code) => {
-                code.run(arrays, [&self.reads, &self.writes], executable, &mut workers.own().scratch)
+                code.run(arrays, [&self.reads, &self.writes], &mut workers.own().scratch)
             }
         };
         outcome.map_err(|error| self.blame(error))

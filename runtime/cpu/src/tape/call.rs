@@ -198,7 +198,7 @@ pub impl Tape {
                 unreachable!("there is no arena, and only an alias has no home")
             }
         }));
-        let outcome = runner.run(0..1, &self.executable, &mut scratch);
+        let outcome = runner.run(0..1, &mut scratch);
         SCRATCH.set(Some(scratch));
         outcome?;
         for (mut data, (_, ty)) in results.into_iter().zip(outputs) {

@@ -19,7 +19,7 @@ use self::lending::Lending;
 pub use self::profile::{Profile, StepProfile};
 pub use self::workspace::Workspaces;
 use crate::backend::simd::{Level, has_fma};
-use crate::backend::x86::{Assembly, Executable};
+use crate::backend::x86::Assembly;
 use crate::backend::{Target, product};
 use crate::lower::{Caller, Rounded};
 use crate::options::{CompileOptions, Usage};
@@ -48,7 +48,6 @@ pub struct Tape {
     /// Unique in the process, apart from clones.
     id: u64,
     main: Arc<Procedure>,
-    executable: Arc<Executable>,
     workspaces: Arc<Workspaces>,
     lending: OnceLock<Arc<Lending>>,
     least_lent_bytes: usize,
@@ -84,18 +83,15 @@ pub fn compile(module: &Module, options: &CompileOptions, usage: &Usage) -> Resu
         is_loop: false,
     };
     let main = Procedure::new(&whole, &caller, &mut target)?;
-    let Ok(executable) = target.assembly.map_or_else(|| Ok(Executable::default()), Assembly::finish) else {
+    if target.assembly.is_some_and(|assembly| assembly.finish().is_err()) {
         // The system refuses executable memory.
         return compile(module, &options.clone().portable(true), usage);
-    };
+    }
     let workspaces =
         usage.workspaces.clone().filter(|_| main.working_memory() > PRIVATE_BYTES).unwrap_or_default();
-    let (id, main, executable) =
-        (NEXT_ID.fetch_add(1, Ordering::Relaxed), Arc::new(main), Arc::new(executable));
     Ok(Tape {
-        id,
-        main,
-        executable,
+        id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+        main: Arc::new(main),
         workspaces,
         lending: OnceLock::new(),
         least_lent_bytes: thresholds.lent_bytes,

@@ -55,8 +55,7 @@ impl Tape {
             Some((id, bindings)) if *id == self.id => bindings,
             _ => &mut bound.insert((self.id, self.main.bind(arena.span(self.main.arena_bytes)?))).1,
         };
-        let outcome =
-            run(bindings, &mut Resources { executable: &self.executable, shared, workers, timings });
+        let outcome = run(bindings, &mut Resources { shared, workers, timings });
         if is_kept {
             idle().push(workspace);
         }

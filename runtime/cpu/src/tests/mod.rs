@@ -10,7 +10,7 @@ use primula_ir::prelude::*;
 use primula_ir::{Data, Layout, Program};
 
 use crate::backend::simd::Level;
-use crate::backend::x86::{Assembly, Executable};
+use crate::backend::x86::Assembly;
 use crate::backend::{Load, Loop, Port, Runner, Sink, Target};
 use crate::memory::{ArrayId, Scratch, Span};
 
@@ -51,7 +51,7 @@ fn run(program: &Program, inputs: &[Tensor], backend: Backend) -> Tensor {
     let assembly = Assembly::new(level).filter(|_| !backend.is_portable);
     let mut target = Target { level, thresholds: Default::default(), assembly };
     let runner = Runner::new(body, length, &mut target);
-    let executable = target.assembly.map_or_else(Executable::default, |assembly| assembly.finish().unwrap());
+    target.assembly.map_or(Ok(()), Assembly::finish).unwrap();
 
     let (mut result, mut scratch) = (Data::zeros(&ty).unwrap(), Scratch::default());
     let output = (Span::of_output(&mut result, ty.size()), ty.dtype().size());
@@ -61,7 +61,7 @@ fn run(program: &Program, inputs: &[Tensor], backend: Backend) -> Tensor {
     for start in (0..ty.size()).step_by(length) {
         scratch.ports =
             arrays.iter().map(|&(span, size)| span.part(start * size, 0..length * size)).collect();
-        runner.run(0..length, &executable, &mut scratch).unwrap();
+        runner.run(0..length, &mut scratch).unwrap();
     }
     Tensor::from_data(ty, result)
 }

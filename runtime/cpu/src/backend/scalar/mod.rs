@@ -17,7 +17,7 @@ use primula_ir::{Control, Def, Label, Module, Reg, Site};
 
 pub(crate) use self::interpreter::Interpreter;
 use super::Target;
-use super::x86::{Executable, ScheduleKernel};
+use super::x86::ScheduleKernel;
 use crate::memory::{ArrayId, Scratch, Span};
 
 pub(crate) struct ScalarRegion {
@@ -104,7 +104,6 @@ impl ScalarRegion {
         &self,
         arrays: &IdVec<ArrayId, Span>,
         [reads, writes]: [&[ArrayId]; 2],
-        executable: &Executable,
         scratch: &mut Scratch,
     ) -> Result<()> {
         let Scratch { ports, registers, literals } = scratch;
@@ -125,7 +124,7 @@ impl ScalarRegion {
         }
         let (failed, first_word) = match &self.code {
             ScalarCode::Machine(kernel) => {
-                (kernel.run(executable, &self.schedule, memory, ports, literals)?, kernel.first_word())
+                (kernel.run(&self.schedule, memory, ports, literals)?, kernel.first_word())
             }
             ScalarCode::Bytecode(interpreter) => {
                 (interpreter.run(&self.schedule.program, memory, ports, literals)?, 0)

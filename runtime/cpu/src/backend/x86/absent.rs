@@ -18,9 +18,6 @@ pub(crate) enum RepeatedKernel {}
 
 pub(crate) enum ScheduleKernel {}
 
-#[derive(Default)]
-pub(crate) struct Executable(());
-
 impl Assembly {
     pub fn new(_: Level) -> Option<Self> {
         None
@@ -38,7 +35,7 @@ impl Assembly {
         match *self {}
     }
 
-    pub fn finish(self) -> std::io::Result<Executable> {
+    pub fn finish(self) -> std::io::Result<()> {
         match self {}
     }
 }
@@ -48,7 +45,7 @@ impl Kernel {
         match *self {}
     }
 
-    pub fn run(&self, _: &Executable, _: &Loop, _: Range<usize>, _: &mut Scratch) -> Result<()> {
+    pub fn run(&self, _: &Loop, _: Range<usize>, _: &mut Scratch) -> Result<()> {
         match *self {}
     }
 }
@@ -58,7 +55,7 @@ impl RepeatedKernel {
         match *self {}
     }
 
-    pub fn run(&self, _: &Executable, _: &Program, _: Range<usize>, _: &mut Scratch) -> (usize, Result<()>) {
+    pub fn run(&self, _: &Program, _: Range<usize>, _: &mut Scratch) -> (usize, Result<()>) {
         match *self {}
     }
 }
@@ -72,14 +69,7 @@ impl ScheduleKernel {
         match *self {}
     }
 
-    pub fn run(
-        &self,
-        _: &Executable,
-        _: &Schedule,
-        _: Span,
-        _: &[Span],
-        _: &mut Literals,
-    ) -> Result<Option<usize>> {
+    pub fn run(&self, _: &Schedule, _: Span, _: &[Span], _: &mut Literals) -> Result<Option<usize>> {
         match *self {}
     }
 }

@@ -1,7 +1,7 @@
 //! Wraps the blocks of a loop in a function whose arguments are a frame and a row count.
 //!
-//! The row length is fixed in the code, so a row is a counted loop over full groups of lanes, followed by straight-line
-//! code for the remainder. Both speculate that no strong-zero guard fires, and a full group also takes the fast paths
+//! A row is a counted loop over full groups of lanes, followed by straight-line code for the remainder, whose length is
+//! fixed. Both speculate that no strong-zero guard fires, and a full group also takes the fast paths
 //! of math functions. When a speculation fails, a side exit reruns the block in its slow path.
 
 use iced_x86::Code;
@@ -11,11 +11,11 @@ use super::allocate::{Exits, assemble};
 use super::assembler::{Assembler, CodeLabel, memory, x64};
 use super::block::{OpKind, WIDTH};
 use super::calls;
+use super::descriptor::{Descriptor, Number, Row};
 use super::enter::Entry;
 use super::frame::{CONSTANTS, COUNTERS, FRAME, Frame, TEMPORARY};
 use super::insn::{Rm, ymm};
 use super::reduce::Reducer;
-use super::streams::Stream;
 use super::translate::{Assumption, Ops, Translator};
 use crate::backend::LONGEST_WITH_SLOW_PATH;
 
@@ -27,12 +27,10 @@ const CALLER_SAVED: [Register; 8] = [RCX, RDX, RSI, RDI, R8, R9, R10, R11];
 pub(super) struct Emitter<'a> {
     asm: &'a mut Assembler,
     translator: Translator<'a>,
-    streams: &'a [Stream],
+    row: &'a Row,
     frame: Frame,
     is_scalar: bool,
     has_slow_path: bool,
-    /// The lanes of a full group.
-    group: usize,
     constants: CodeLabel,
     exits: Exits,
     has_rare: bool,
@@ -50,44 +48,27 @@ struct Group {
     slow: Option<Ops>,
 }
 
-/// The blocks of one function.
-pub(super) struct Row {
-    groups: usize,
-    full: Group,
-    rest: Group,
-}
-
 impl<'a> Emitter<'a> {
-    pub fn new(asm: &'a mut Assembler, translator: Translator<'a>, streams: &'a [Stream]) -> Self {
-        let (body, is_scalar) = (translator.body, translator.body.length == 1);
-        let frame = Frame::new(streams, translator.accumulators, is_scalar);
-        // Four independent chains hide the latency of a math function. A long body has enough parallelism with fewer,
-        // and must still fit the micro-op cache.
-        let registers = || match body.program.cost() {
-            _ if translator.is_batched => 8,
-            ..=600 => 4,
-            601..=2400 => 2,
-            _ => 1,
-        };
-        let group = if is_scalar { usize::MAX } else { registers() * WIDTH / body.width() };
+    pub fn new(asm: &'a mut Assembler, translator: Translator<'a>, row: &'a Row) -> Self {
+        let (streams, is_scalar) = (&translator.descriptor.streams, translator.descriptor.is_scalar);
+        let frame = Frame::new(streams, row.parameter_count, translator.accumulators(), is_scalar);
         let (constants, exits) = (asm.label(), Exits { rare: asm.label(), slow: asm.label() });
         Self {
             asm,
+            has_slow_path: !is_scalar || translator.program().instrs.len() <= LONGEST_WITH_SLOW_PATH,
             translator,
-            streams,
+            row,
             frame_bytes: frame.spills,
             frame,
             is_scalar,
-            has_slow_path: !is_scalar || body.program.instrs.len() <= LONGEST_WITH_SLOW_PATH,
-            group,
             constants,
             exits,
             has_rare: false,
         }
     }
 
-    /// Builds the blocks of a row. Emits nothing yet, since the loop may turn out to have an unsupported micro-op.
-    pub fn translate(&self, columns: usize) -> Option<Row> {
+    /// Builds the blocks of a full group and of the remainder. Emits nothing yet, since the loop may turn out to have an unsupported micro-op.
+    fn translate(&self) -> Option<[Group; 2]> {
         let blocks = |lanes, assumption| {
             if lanes == 0 {
                 return Some(Group::default());
@@ -98,14 +79,15 @@ impl<'a> Emitter<'a> {
                 if has_exits { Some(self.translator.group(lanes, Assumption::Nothing)?) } else { None };
             Some(Group { fast, slow })
         };
-        let groups = columns / self.group;
-        let full = blocks(self.group * groups.min(1), Assumption::Ordinary)?;
-        Some(Row { groups, full, rest: blocks(columns % self.group, Assumption::NoNan)? })
+        let lanes =
+            if self.row.groups == Number::Immediate(0) { 0 } else { self.translator.descriptor.group };
+        Some([blocks(lanes, Assumption::Ordinary)?, blocks(self.row.rest, Assumption::NoNan)?])
     }
 
     /// Emits a function that runs a scalar program once for each row, and returns how many rows it has left. It stops early if the carry
-    /// of the port `condition` becomes false.
-    pub fn repeated(&mut self, Row { rest, .. }: Row, condition: Option<usize>) -> Entry {
+    /// that is the output `condition` becomes false.
+    pub fn repeated(&mut self, condition: Option<usize>) -> Option<Entry> {
+        let [_, rest] = self.translate()?;
         let ([step, slow, after_step, end], left) = ([(); 4].map(|()| self.asm.label()), memory(RSP, 0));
         let entry = enter(self.asm, self.constants);
         x64!(self.asm; Mov_rm64_r64(left, RSI));
@@ -115,9 +97,9 @@ impl<'a> Emitter<'a> {
         self.exits.slow = slow;
         self.block(&rest.fast);
         self.asm.place(after_step);
-        self.frame.advance(self.asm, self.streams.iter().map(|stream| stride(stream, 1)));
+        self.frame.advance(self.asm, self.row.to_next.iter().copied());
         x64!(self.asm; Dec_rm64(left));
-        if let Some(carry) = condition.and_then(|port| self.translator.carry(port)) {
+        if let Some(carry) = condition.and_then(|output| self.translator.carry(output)) {
             self.asm.branch(Code::Je_rel32_64, end);
             self.frame.borrowed = None;
             let Rm::Memory(carry) = self.frame.resolve(self.asm, carry) else {
@@ -133,15 +115,16 @@ impl<'a> Emitter<'a> {
             self.block(&ops);
             self.asm.branch(Code::Jmp_rel32_64, after_step);
         }
-        entry
+        Some(entry)
     }
 
     /// Emits the function for a row, and returns its entry point.
-    pub fn function(&mut self, Row { groups, full, rest }: Row) -> Entry {
+    pub fn function(&mut self) -> Option<Entry> {
+        let ([full, rest], groups) = (self.translate()?, self.row.groups);
         let entry = enter(self.asm, self.constants);
         let [row, group, after_groups, after_rest, after_rows, slow_group, slow_rest, zero_row] =
             [(); 8].map(|()| self.asm.label());
-        let zero_row_test = (!self.is_scalar).then(|| self.translator.zero_row_test()).flatten();
+        let zero_row_test = self.translator.zero_row_test();
         x64!(self.asm; Mov_r64_rm64(COUNTERS[0], RSI));
         self.frame.load_pointers(self.asm);
         if !self.is_scalar {
@@ -154,12 +137,17 @@ impl<'a> Emitter<'a> {
             self.block(&self.translator.edge(Reducer::start, false));
         }
         // A short row needs no loop, unless it has a slow path to count in.
-        let is_straight = groups == 1 && full.slow.is_none();
+        let is_straight = groups == Number::Immediate(1) && full.slow.is_none();
         if is_straight {
             self.block(&full.fast);
             self.skip_group();
-        } else if groups > 0 {
-            x64!(self.asm; Mov_r64_imm64(COUNTERS[1], groups as u64));
+        } else if groups != Number::Immediate(0) {
+            match groups {
+                Number::Immediate(count) => x64!(self.asm; Mov_rm64_imm32(COUNTERS[1], count)),
+                Number::Parameter(index) => {
+                    x64!(self.asm; Mov_r64_rm64(COUNTERS[1], self.frame.parameter(index)))
+                }
+            }
             self.asm.place(group);
             self.exits.slow = slow_group;
             self.block(&full.fast);
@@ -172,11 +160,7 @@ impl<'a> Emitter<'a> {
         self.asm.place(after_rest);
         if !self.is_scalar {
             self.block(&self.translator.edge(Reducer::finish, false));
-            let (streams, lanes) = (self.streams, self.group as isize);
-            let distances = streams.iter().map(|stream| {
-                stride(stream, 1).wrapping_sub(stride(stream, 0).wrapping_mul(groups as isize * lanes))
-            });
-            self.frame.advance(self.asm, distances);
+            self.frame.advance(self.asm, self.row.to_next.iter().copied());
             x64!(self.asm; Dec_rm64(COUNTERS[0]));
             self.asm.branch(Code::Jne_rel32_64, row);
             self.asm.place(after_rows);
@@ -186,7 +170,7 @@ impl<'a> Emitter<'a> {
         leave(self.asm);
         if zero_row_test.is_some() {
             self.asm.place(zero_row);
-            self.frame.advance(self.asm, self.streams.iter().map(|stream| stride(stream, 1)));
+            self.frame.advance(self.asm, self.row.to_skip.iter().copied());
             x64!(self.asm; Dec_rm64(COUNTERS[0]));
             self.asm.branch(Code::Jne_rel32_64, row);
             self.asm.branch(Code::Jmp_rel32_64, after_rows);
@@ -209,11 +193,12 @@ impl<'a> Emitter<'a> {
             x64!(self.asm; Mov_rm64_imm32(memory(FRAME, 0), 0));
             self.asm.branch(Code::Jmp_rel32_64, after_rest);
         }
-        entry
+        Some(entry)
     }
 
     fn skip_group(&mut self) {
-        let distances = self.streams.iter().map(|stream| self.group as isize * stride(stream, 0));
+        let Descriptor { streams, group, .. } = self.translator.descriptor;
+        let distances = streams.iter().map(|&(_, step)| Number::Immediate(*group as i32 * step as i32));
         self.frame.advance(self.asm, distances);
     }
 
@@ -229,7 +214,7 @@ impl<'a> Emitter<'a> {
         self.frame_bytes = self.frame_bytes.max(frame_bytes);
     }
 
-    /// Emits the helper code that all row functions share, and returns the size of their frame.
+    /// Emits the helper code and the constants of the function, and returns the size of its frame.
     pub fn finish(mut self) -> usize {
         if self.has_rare {
             self.call_rare();
@@ -276,9 +261,4 @@ pub(super) fn enter(asm: &mut Assembler, constants: CodeLabel) -> Entry {
 pub(super) fn leave(asm: &mut Assembler) {
     CALLEE_SAVED.into_iter().rev().for_each(|register| x64!(asm; Pop_r64(register)));
     x64!(asm; Retnq());
-}
-
-/// A stream's stride along an axis, counted from the innermost.
-fn stride(stream: &Stream, back: usize) -> isize {
-    stream.strides.iter().nth_back(back).copied().unwrap_or(0)
 }

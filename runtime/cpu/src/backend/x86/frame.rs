@@ -1,7 +1,7 @@
 //! What a kernel keeps in its general registers, and in the frame that its caller gives it.
 //!
 //! The frame is in scratch memory, so a program of any length needs little stack. It holds the address of the caller's
-//! [`Callback`](super::calls::Callback), the streams' pointers, the exchange area for calls into Rust, the accumulators
+//! [`Callback`](super::calls::Callback), the streams' pointers, the parameters, the exchange area for calls into Rust, the accumulators
 //! that have no register, and then the spill slots.
 
 use iced_x86::MemoryOperand;
@@ -10,8 +10,8 @@ use iced_x86::Register::{self, R8, R9, R10, R11, R12, R13, R14, R15, RAX, RBP, R
 use super::assembler::{Assembler, memory, x64};
 use super::block::{Location, WIDTH};
 use super::calls::EXCHANGE_WORDS;
+use super::descriptor::Number;
 use super::insn::Rm;
-use super::streams::Stream;
 
 /// The scratch register, which also holds any pointer that has no register of its own.
 pub(super) const TEMPORARY: Register = RAX;
@@ -41,10 +41,12 @@ pub(super) struct Frame {
 }
 
 impl Frame {
-    pub fn new(streams: &[Stream], accumulators: u32, is_scalar: bool) -> Self {
+    /// `streams` are as in a [`Descriptor`](super::descriptor::Descriptor).
+    pub fn new(streams: &[(bool, isize)], parameters: usize, accumulators: u32, is_scalar: bool) -> Self {
         let mut free = if is_scalar { SCALAR_POINTERS } else { POINTERS }.iter().copied();
-        let registers = streams.iter().map(|stream| stream.port.and_then(|_| free.next())).collect();
-        let exchange = (8 * (1 + streams.len())).next_multiple_of(WIDTH);
+        let registers =
+            streams.iter().map(|&(has_array, _)| has_array.then(|| free.next()).flatten()).collect();
+        let exchange = (8 * (1 + streams.len() + parameters)).next_multiple_of(WIDTH);
         let after = exchange + 8 * EXCHANGE_WORDS;
         let (pinned, spills) = (accumulators.min(MOST_PINNED) as u8, after + WIDTH * accumulators as usize);
         let (exchange, accumulators) = (exchange as i32, after as i32);
@@ -87,18 +89,22 @@ impl Frame {
         }
     }
 
+    pub fn parameter(&self, index: u32) -> MemoryOperand {
+        pointer(self.registers.len() + index as usize)
+    }
+
     /// Moves each stream by its distance.
-    pub fn advance(&self, asm: &mut Assembler, distances: impl Iterator<Item = isize>) {
+    pub fn advance(&self, asm: &mut Assembler, distances: impl IntoIterator<Item = Number>) {
         for (stream, (&register, distance)) in self.registers.iter().zip(distances).enumerate() {
-            match (register, i32::try_from(distance)) {
-                (_, Ok(0)) => {}
-                (Some(register), Ok(distance)) => x64!(asm; Add_rm64_imm32(register, distance)),
-                (None, Ok(distance)) => x64!(asm; Add_rm64_imm32(pointer(stream), distance)),
-                (Some(register), _) => {
-                    x64!(asm; Mov_r64_imm64(TEMPORARY, distance as i64); Add_rm64_r64(register, TEMPORARY))
+            match (register, distance) {
+                (_, Number::Immediate(0)) => {}
+                (Some(register), Number::Immediate(bytes)) => x64!(asm; Add_rm64_imm32(register, bytes)),
+                (None, Number::Immediate(bytes)) => x64!(asm; Add_rm64_imm32(pointer(stream), bytes)),
+                (Some(register), Number::Parameter(index)) => {
+                    x64!(asm; Add_r64_rm64(register, self.parameter(index)))
                 }
-                _ => {
-                    x64!(asm; Mov_r64_imm64(TEMPORARY, distance as i64); Add_rm64_r64(pointer(stream), TEMPORARY))
+                (None, Number::Parameter(index)) => {
+                    x64!(asm; Mov_r64_rm64(TEMPORARY, self.parameter(index)); Add_rm64_r64(pointer(stream), TEMPORARY))
                 }
             }
         }

@@ -1,15 +1,17 @@
 //! Machine code for loops, on x86-64 with AVX2 and FMA.
 //!
-//! [`translate`] turns a lane program into SSA [`block`]s of vector instructions ([`insn`]), using [`select`] and
+//! A loop is first reduced to its program and a [`descriptor`], by which [`reuse`] may find code for it. Otherwise
+//! [`translate`] turns the program into SSA [`block`]s of vector instructions ([`insn`]), using [`select`] and
 //! [`peephole`] for micro-ops, [`streams`] for memory and [`reduce`] for reductions. Its values are [`lanes`] and
 //! [`floats`]. [`allocate`] assigns registers and feeds the [`assembler`], and [`emit`] wraps the blocks in loops.
-//! [`schedule`] does the same for scalar code with branches and loops of its own. A
-//! tape's kernels share one [`Executable`] ([`pages`], [`enter`]). At run time they use a [`frame`] and [`calls`].
+//! [`schedule`] does the same for scalar code with branches and loops of its own. The
+//! new kernels of a tape share one [`Executable`] ([`pages`], [`enter`]). At run time they use a [`frame`] and [`calls`].
 
 mod allocate;
 mod assembler;
 mod block;
 mod calls;
+mod descriptor;
 mod emit;
 mod enter;
 mod floats;
@@ -19,6 +21,7 @@ mod lanes;
 mod pages;
 mod peephole;
 mod reduce;
+mod reuse;
 mod schedule;
 mod select;
 mod streams;
@@ -26,7 +29,7 @@ mod translate;
 
 use std::io;
 use std::ops::Range;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use num_integer::Integer;
 use primula_ir::Program;
@@ -34,9 +37,10 @@ use primula_ir::prelude::*;
 
 use self::assembler::Assembler;
 use self::calls::Callback;
+use self::descriptor::{Descriptor, Parameters, Row};
 use self::emit::Emitter;
-pub(crate) use self::enter::Executable;
-use self::enter::{Entry, call};
+use self::enter::{Entry, Executable, Function};
+use self::reuse::{Functions, Key};
 pub(crate) use self::schedule::ScheduleKernel;
 use self::streams::Stream;
 use self::translate::Translator;
@@ -50,14 +54,17 @@ use crate::memory::Scratch;
 const LONGEST_PROGRAM: usize = 1 << 24;
 
 /// The kernels of a tape that is being compiled.
-pub(crate) struct Assembly(Assembler);
+pub(crate) struct Assembly {
+    assembler: Assembler,
+    executable: Arc<Executable>,
+    functions: Functions,
+}
 
 /// A scalar program that is the whole step of a loop, with that loop around it.
 pub(crate) struct RepeatedKernel {
     /// The first stride of each is its motion from step to step.
     streams: Vec<Stream>,
-    entry: Entry,
-    frame_bytes: usize,
+    step: RowFunction,
 }
 
 pub(crate) struct Kernel {
@@ -65,16 +72,25 @@ pub(crate) struct Kernel {
     length: usize,
     /// The extents of all the axes but the innermost.
     outer: Vec<usize>,
-    /// The entry points, each with its row length. In a 1-D loop, the second handles a shorter last block, if any.
-    functions: [(usize, Entry); 2],
+    full: RowFunction,
+    /// For the last block of a 1-D loop, if that is shorter.
+    short: Option<RowFunction>,
     frame_bytes: usize,
     /// The slow path of a long scalar program, once a run has needed it.
     interpreter: OnceLock<Interpreter>,
 }
 
+/// A function, with its parameters for rows of one length.
+struct RowFunction {
+    function: Function,
+    parameters: Parameters,
+    columns: usize,
+}
+
 impl Assembly {
     pub fn new(level: Level) -> Option<Self> {
-        level.as_avx2().map(|_| Self(Assembler::new()))
+        let (executable, functions) = Default::default();
+        level.as_avx2().map(|_| Self { assembler: Assembler::new(), executable, functions })
     }
 
     /// Compiles a kernel for blocks of `block` positions. Returns `None` if the loop needs something unsupported.
@@ -83,21 +99,21 @@ impl Assembly {
         let (&inner, outer) = shape.split_last()?;
         let block = block.min(body.length);
         let columns = if outer.is_empty() { [block, body.length % block] } else { [inner, 0] };
-        let (translator, streams) = Translator::new(body, &shape, columns[0], &[])?;
-        let mut emitter = Emitter::new(&mut self.0, translator, &streams);
-        let [full, short] = [emitter.translate(columns[0])?, emitter.translate(columns[1])?];
-
-        let first = (columns[0], emitter.function(full));
-        let functions = [first, if columns[1] > 0 { (columns[1], emitter.function(short)) } else { first }];
-        let frame_bytes = emitter.finish();
-        Some(Kernel {
-            streams,
-            length: body.length,
-            outer: outer.into(),
-            functions,
-            frame_bytes,
-            interpreter: OnceLock::new(),
-        })
+        let (descriptor, streams) = Descriptor::new(body, &shape, columns[0], &[])?;
+        let mut for_rows = |columns| {
+            let (row, parameters) = descriptor.row(columns, &streams);
+            Some(RowFunction {
+                function: self.function(&body.program, &descriptor, &row)?,
+                parameters,
+                columns,
+            })
+        };
+        let (full, short) =
+            (for_rows(columns[0])?, if columns[1] > 0 { Some(for_rows(columns[1])?) } else { None });
+        let frame_bytes =
+            full.function.frame_bytes.max(short.as_ref().map_or(0, |short| short.function.frame_bytes));
+        let (length, outer, interpreter) = (body.length, outer.into(), OnceLock::new());
+        Some(Kernel { streams, length, outer, full, short, frame_bytes, interpreter })
     }
 
     /// Compiles a loop of one position, to run many times over.
@@ -107,7 +123,7 @@ impl Assembly {
         Repetition { motions, condition }: &Repetition,
     ) -> Option<RepeatedKernel> {
         (body.length == 1 && body.program.instrs.len() <= LONGEST_WITH_SLOW_PATH).then_some(())?;
-        let (translator, mut streams) = Translator::new(body, &[1].into(), 1, motions)?;
+        let (descriptor, mut streams) = Descriptor::new(body, &[1].into(), 1, motions)?;
         for stream in &mut streams {
             let distance = if let Some(Motion::Sliced(bytes)) = stream.port.map(|port| motions[port]) {
                 bytes
@@ -116,13 +132,47 @@ impl Assembly {
             };
             stream.strides = smallvec![distance, 0];
         }
-        let mut emitter = Emitter::new(&mut self.0, translator, &streams);
-        let entry = emitter.repeated(emitter.translate(1)?, *condition);
-        Some(RepeatedKernel { frame_bytes: emitter.finish(), streams, entry })
+        let (row, parameters) = descriptor.row(1, &streams);
+        let condition = body.sinks.iter().position(|sink| Some(sink.port) == *condition);
+        let function = self.emit(&body.program, &descriptor, &row, |emitter| emitter.repeated(condition))?;
+        Some(RepeatedKernel { streams, step: RowFunction { function, parameters, columns: 1 } })
     }
 
-    pub fn finish(self) -> io::Result<Executable> {
-        Executable::new(self.0)
+    /// Makes the code executable. No kernel may run before that.
+    pub fn finish(self) -> io::Result<()> {
+        self.executable.load(self.assembler)?;
+        self.functions.publish(&self.executable);
+        Ok(())
+    }
+
+    fn function(&mut self, program: &Program, descriptor: &Descriptor, row: &Row) -> Option<Function> {
+        let key = Key::new(program, descriptor, row);
+        key.as_ref().and_then(|key| self.functions.find(key)).or_else(|| {
+            let function = self.emit(program, descriptor, row, |emitter| emitter.function())?;
+            key.into_iter().for_each(|key| self.functions.insert(key, function.clone()));
+            Some(function)
+        })
+    }
+
+    fn emit(
+        &mut self,
+        program: &Program,
+        descriptor: &Descriptor,
+        row: &Row,
+        body: impl FnOnce(&mut Emitter<'_>) -> Option<Entry>,
+    ) -> Option<Function> {
+        let mut emitter = Emitter::new(&mut self.assembler, Translator::new(program, descriptor)?, row);
+        let entry = body(&mut emitter)?;
+        Some(Function::new(&self.executable, entry, emitter.finish()))
+    }
+}
+
+impl RowFunction {
+    /// Fills in the part of the frame that stays the same from call to call.
+    #[inline(always)]
+    fn prepare(&self, frame: &mut [usize], callback: &mut Callback<'_>, streams: &[Stream]) {
+        frame[0] = std::ptr::from_mut(callback).expose_provenance();
+        frame[1 + streams.len()..].iter_mut().zip(&self.parameters).for_each(|(word, &value)| *word = value);
     }
 }
 
@@ -131,31 +181,26 @@ impl Kernel {
         self.frame_bytes
     }
 
-    /// `executable` and `body` must be this kernel's tape and loop.
+    /// `body` must be this kernel's loop.
     #[inline]
-    pub fn run(
-        &self,
-        executable: &Executable,
-        body: &Loop,
-        positions: Range<usize>,
-        scratch: &mut Scratch,
-    ) -> Result<()> {
+    pub fn run(&self, body: &Loop, positions: Range<usize>, scratch: &mut Scratch) -> Result<()> {
         let Scratch { ports, registers, literals } = scratch;
         let frame: &mut [usize] = bytemuck::cast_slice_mut(registers.bytes(self.frame_bytes)?);
         let mut callback = Callback { program: &body.program, literals, error: None };
-        frame[0] = std::ptr::from_mut(&mut callback).expose_provenance();
-        let mut run = |entry: Entry, rows: usize, offset: &dyn Fn(&[isize]) -> isize| {
+        let rows = self.short.as_ref().filter(|short| short.columns == positions.len()).unwrap_or(&self.full);
+        let (function, columns) = (&rows.function, rows.columns);
+        rows.prepare(frame, &mut callback, &self.streams);
+        let mut run = |rows: usize, offset: &dyn Fn(&[isize]) -> isize| {
             for (pointer, stream) in frame[1..].iter_mut().zip(&self.streams) {
                 *pointer = stream.pointer(ports, offset(&stream.strides));
             }
-            call(executable, entry, frame, rows);
+            function.call(frame, rows);
         };
 
         assert!(positions.start < positions.end && positions.end <= self.length);
         let Some(&extent) = self.outer.last() else {
-            let (columns, entry) = self.functions[usize::from(positions.len() != self.functions[0].0)];
             assert_eq!(columns, positions.len());
-            run(entry, 1, &|strides| positions.start as isize * strides[0]);
+            run(1, &|strides| positions.start as isize * strides[0]);
             callback.error.map_or(Ok(()), Err)?;
             if frame[0] == 0 {
                 return self
@@ -165,7 +210,6 @@ impl Kernel {
             }
             return Ok(());
         };
-        let (columns, entry) = self.functions[0];
         let [(mut row, 0), (end, 0)] =
             [positions.start, positions.end].map(|position| position.div_rem(&columns))
         else {
@@ -182,9 +226,7 @@ impl Kernel {
             let (last, outer) = index.split_last().expect("the loop has an outer axis");
             let rows = (end - row).min(extent - last);
             let next = outer.iter().zip(&self.outer).rposition(|(own, extent)| own + 1 < *extent);
-            run(entry, rows, &|strides| {
-                index.iter().zip(strides).map(|(&own, stride)| own as isize * stride).sum()
-            });
+            run(rows, &|strides| index.iter().zip(strides).map(|(&own, stride)| own as isize * stride).sum());
             if let Some(axis) = next {
                 index[axis] += 1;
                 index[axis + 1..].fill(0);
@@ -197,34 +239,28 @@ impl Kernel {
 
 impl RepeatedKernel {
     pub fn frame_bytes(&self) -> usize {
-        self.frame_bytes
+        self.step.function.frame_bytes
     }
 
     /// Runs at least the first of these steps, and returns how many it ran, with one that failed.
     ///
     /// `scratch` holds the ports of step 0, whose arrays must reach to the last step.
     #[inline]
-    pub fn run(
-        &self,
-        executable: &Executable,
-        program: &Program,
-        steps: Range<usize>,
-        scratch: &mut Scratch,
-    ) -> (usize, Result<()>) {
+    pub fn run(&self, program: &Program, steps: Range<usize>, scratch: &mut Scratch) -> (usize, Result<()>) {
         let Scratch { ports, registers, literals } = scratch;
-        let frame: &mut [usize] = match registers.bytes(self.frame_bytes) {
+        let frame: &mut [usize] = match registers.bytes(self.frame_bytes()) {
             Ok(bytes) => bytemuck::cast_slice_mut(bytes),
             Err(error) => return (1, Err(error)),
         };
         let mut callback = Callback { program, literals, error: None };
-        frame[0] = std::ptr::from_mut(&mut callback).expose_provenance();
+        self.step.prepare(frame, &mut callback, &self.streams);
         for (pointer, stream) in frame[1..].iter_mut().zip(&self.streams) {
             *pointer = stream.pointer(ports, (steps.start as isize).wrapping_mul(stream.strides[0]));
         }
         assert!(!steps.is_empty());
         // The code does not notice that a scalar kernel has failed.
         let count = if program.calls.is_empty() { steps.len() } else { 1 };
-        let left = call(executable, self.entry, frame, count);
+        let left = self.step.function.call(frame, count);
         (count - left, callback.error.map_or(Ok(()), Err))
     }
 }

@@ -16,8 +16,9 @@ use super::select::{binary, convert};
 use super::streams::Access;
 
 /// The longest `f32` row that is summed without widening. Each lane of the accumulator then rounds 32 times.
-const LONGEST_NARROW_SUM: usize = 1 << 10;
+pub(super) const LONGEST_NARROW_SUM: usize = 1 << 10;
 
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct Reducer {
     pub reduction: Reduction,
     pub dtype: DType,
@@ -27,8 +28,8 @@ pub(super) struct Reducer {
     pub partials: Option<Access>,
     /// Whether all the rows of a call have one total, so that the accumulator is reduced only after the last of them.
     pub spans_rows: bool,
-    /// The length of a row.
-    pub columns: usize,
+    /// Whether a row has at most [`LONGEST_NARROW_SUM`] terms.
+    pub is_short: bool,
     /// The index of this reduction's first accumulator, if it has any.
     pub accumulator: u32,
 }
@@ -52,8 +53,8 @@ impl Reducer {
     /// The type in an accumulator.
     fn accumulated(&self) -> DType {
         // The rows of a call depend on the loop's nest, and a narrow sum over them would show that in its result.
-        let is_short = self.dtype == DType::F32 && self.columns <= LONGEST_NARROW_SUM && !self.spans_rows;
-        if is_short || self.is_real_extreme() { self.dtype } else { self.wide() }
+        let is_narrow = self.dtype == DType::F32 && self.is_short && !self.spans_rows;
+        if is_narrow || self.is_real_extreme() { self.dtype } else { self.wide() }
     }
 
     fn identity(&self, dtype: DType) -> u64 {

@@ -16,14 +16,14 @@ use super::assembler::{Assembler, CodeLabel, memory, x64};
 use super::block::{Block, Constants, Location, OpKind};
 use super::calls::Callback;
 use super::emit::{enter, leave};
-use super::enter::{Entry, call};
+use super::enter::Function;
 use super::frame::{FRAME, Frame};
 use super::insn::Insn::*;
 use super::lanes::Lanes;
 use super::select::select;
 use super::streams::mask_of_bytes;
 use super::translate::{self, Ops};
-use super::{Assembly, Executable, LONGEST_PROGRAM};
+use super::{Assembly, LONGEST_PROGRAM};
 use crate::memory::{Literals, Span};
 
 /// What the code returns. A failed check gives its number plus `FIRST_CHECK`.
@@ -32,11 +32,10 @@ const OUT_OF_BOUNDS: i32 = 1;
 const FIRST_CHECK: i32 = 2;
 
 pub(crate) struct ScheduleKernel {
-    entry: Entry,
+    function: Function,
     /// The offsets in the frame of the words, and of the arrays' pointers.
     words: usize,
     pointers: usize,
-    frame_bytes: usize,
 }
 
 /// The code before it is assembled. An `i32` is the slot of a word.
@@ -103,10 +102,10 @@ fn find_escapes(schedule: &Schedule, statements: &[Statement], escapes: &mut IdV
 impl Assembly {
     /// Returns `None` if the schedule needs something unsupported.
     pub fn add_schedule(&mut self, schedule: &Schedule) -> Option<ScheduleKernel> {
-        let (asm, count) = (&mut self.0, schedule.program.instrs.len() + schedule.variables.len());
+        let (asm, count) = (&mut self.assembler, schedule.program.instrs.len() + schedule.variables.len());
         (count + schedule.arrays.len() <= LONGEST_PROGRAM).then_some(())?;
         let (mut frame, constants, mut escapes) =
-            (Frame::new(&[], 0, true), RefCell::default(), schedule.program.instrs.table(false));
+            (Frame::new(&[], 0, 0, true), RefCell::default(), schedule.program.instrs.table(false));
         let (words, pointers) = (frame.spills, frame.spills + 8 * count);
         frame.spills = pointers + 8 * schedule.arrays.len();
         find_escapes(schedule, &schedule.body, &mut escapes);
@@ -155,7 +154,11 @@ impl Assembly {
         asm.align();
         asm.place(table);
         asm.data(bytemuck::cast_slice(&constants.borrow().entries));
-        Some(ScheduleKernel { entry, words, pointers, frame_bytes })
+        Some(ScheduleKernel {
+            function: Function::new(&self.executable, entry, frame_bytes),
+            words,
+            pointers,
+        })
     }
 }
 
@@ -305,7 +308,7 @@ impl<'b> Known<'b> {
 
 impl ScheduleKernel {
     pub fn frame_bytes(&self) -> usize {
-        self.frame_bytes
+        self.function.frame_bytes
     }
 
     /// Where the words start in the frame.
@@ -316,13 +319,12 @@ impl ScheduleKernel {
     /// Uses the start of `memory` as its frame. If a check fails, it stops and returns the number of that check.
     pub fn run(
         &self,
-        executable: &Executable,
         schedule: &Schedule,
         memory: Span,
         ports: &[Span],
         literals: &mut Literals,
     ) -> Result<Option<usize>> {
-        let frame = memory.slice_mut::<usize>(0..self.frame_bytes / 8);
+        let frame = memory.slice_mut::<usize>(0..self.frame_bytes() / 8);
         let mut callback = Callback { program: &schedule.program, literals, error: None };
         frame[0] = std::ptr::from_mut(&mut callback).expose_provenance();
         assert_eq!(ports.len(), schedule.arrays.len());
@@ -331,7 +333,7 @@ impl ScheduleKernel {
         {
             *pointer = port.pointer::<u8>(0..array.length * array.dtype.size()).expose_provenance();
         }
-        let outcome = call(executable, self.entry, frame, 1);
+        let outcome = self.function.call(frame, 1);
         ensure!(outcome != OUT_OF_BOUNDS as usize, ErrorKind::Internal => "internal error: a loop left its array");
         Ok(outcome.checked_sub(FIRST_CHECK as usize))
     }

@@ -24,6 +24,11 @@ pub(super) struct Stream {
 }
 
 impl Stream {
+    /// The stride along an axis, counted from the innermost.
+    pub fn stride(&self, back: usize) -> isize {
+        self.strides.iter().nth_back(back).copied().unwrap_or(0)
+    }
+
     /// The stream's address at `distance` from its start.
     #[inline]
     pub fn pointer(&self, ports: &[Span], distance: isize) -> usize {
@@ -39,7 +44,7 @@ pub(super) struct Streams {
 }
 
 /// Where the lanes of one load or sink lie.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Access {
     pub stream: u32,
     offset: i32,

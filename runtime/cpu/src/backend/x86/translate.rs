@@ -5,35 +5,20 @@ use std::cell::RefCell;
 use std::ops::Range;
 
 use primula_ir::prelude::*;
-use primula_ir::{Binary, Instr, MATH_COST, Math, Program, Reduction, Reg, Speculation, Unary};
+use primula_ir::{Binary, Instr, Math, Program, Reg, Speculation, Unary};
 
 use super::block::{Block, Constants, Location, OpKind, Value, VecOp, WIDTH};
-use super::calls::EXCHANGE_WORDS;
+use super::descriptor::{Descriptor, Reader, Writer};
 use super::floats::{EQUAL, UNORDERED};
-use super::frame::MOST_PINNED;
 use super::insn::Insn::*;
 use super::lanes::Lanes;
 use super::peephole::Peephole;
 use super::reduce::Reducer;
 use super::select::select;
-use super::streams::{Access, Stream, Streams, mask_of_bytes};
-use crate::backend::body::{Load, Loop, Motion, Sink};
+use super::streams::mask_of_bytes;
 use crate::backend::simd::ScalarMath;
 
 pub(super) type Ops = IdVec<Value, VecOp>;
-
-/// How many inputs are tried as a factor of a whole row.
-const MOST_FACTORS: usize = 4;
-
-/// How one output of the program is written.
-enum Writer {
-    Store(Access),
-    /// A store over an input of the next run, which waits until this run has read all its inputs and cannot exit.
-    Carry(Access),
-    /// A store of this output and the next one, which alternate in memory as the parts of complex elements do.
-    Pair(Access),
-    Reduce(Reducer),
-}
 
 /// The loop's program, or the same without its guards.
 struct Variant<'a> {
@@ -65,20 +50,12 @@ struct Pending<'a> {
 }
 
 pub(super) struct Translator<'a> {
-    pub body: &'a Loop,
+    pub descriptor: &'a Descriptor,
     guarded: Variant<'a>,
     speculative: Option<Variant<'a>>,
     pub constants: RefCell<Constants>,
-    pub accumulators: u32,
-    loads: Vec<Option<Access>>,
-    /// Each writer, with the index of the output that it takes.
-    writers: Vec<(usize, Writer)>,
-    hints: Vec<(Access, usize)>,
-    /// The carries that also stay in accumulators, each as its input and its output. There are none if a call would clobber them.
-    pinned: Vec<(u32, usize)>,
-    /// Whether a group is long and is computed in batches of two registers. A compensated sum then updates its
-    /// accumulator less often, which matters in a cheap loop.
-    pub is_batched: bool,
+    /// The descriptor's carries, or none if a call would clobber their accumulators.
+    pinned: &'a [(u32, usize)],
 }
 
 impl<'a> Variant<'a> {
@@ -125,124 +102,33 @@ impl<'a> Pending<'a> {
 }
 
 impl<'a> Translator<'a> {
-    /// Prepares for rows of at most `columns` positions. A [repeated](super::RepeatedKernel) kernel has `motions`.
-    ///
-    /// Returns `None` if an access or a call is unsupported.
-    pub fn new(
-        body: &'a Loop,
-        shape: &Shape,
-        columns: usize,
-        motions: &[Motion],
-    ) -> Option<(Self, Vec<Stream>)> {
-        let (program, mut streams) = (&body.program, Streams::default());
-        if program.calls.iter().any(|call| call.args.len().max(call.results.len()) > EXCHANGE_WORDS) {
-            return None;
-        }
-        let (uses, mut loads) = (program.uses(), vec![None; body.loads.len()]);
-        for (_, &(instr, dtype)) in program.instrs.iter().filter(|&(reg, _)| uses[reg] > 0) {
-            if let Instr::Input(index) = instr {
-                let load = &body.loads[index as usize];
-                loads[index as usize] = Some(streams.add(load.port, &load.layout, dtype.size(), shape)?);
-            }
-        }
-        let (mut writers, mut accumulators) = (Vec::new(), 0);
-        let mut pinned = Vec::new();
-        let mut sinks = body.typed_sinks().enumerate().peekable();
-        while let Some((output, (sink, dtype))) = sinks.next() {
-            let mut access = |port, size| streams.add(Some(port), &sink.layout, size, shape);
-            let Some(fold) = sink.fold else {
-                let access = access(sink.port, dtype.size())?;
-                if let Some(&Motion::Carried { input }) = motions.get(sink.port) {
-                    let is_input = |load: &Load| {
-                        input.is_some() && load.port == input && load.layout.start == sink.layout.start
-                    };
-                    let read = (dtype != DType::Bool && pinned.len() < MOST_PINNED as usize)
-                        .then(|| body.loads.iter().position(is_input));
-                    if let Some(index) = read.flatten().filter(|&index| loads[index].is_some()) {
-                        pinned.push((index as u32, output));
-                    }
-                    writers.push((output, Writer::Carry(access)));
-                    continue;
-                }
-                let interleaves = |(_, (next, _)): &(usize, (&Sink, DType))| {
-                    (next.port, next.layout.start, &next.layout.axes)
-                        == (sink.port, sink.layout.start + 1, &sink.layout.axes)
-                };
-                let is_paired = access.step == 2 * dtype.size() as i32
-                    && dtype != DType::Bool
-                    && sinks.next_if(interleaves).is_some();
-                writers.push((output, if is_paired { Writer::Pair(access) } else { Writer::Store(access) }));
-                continue;
-            };
-            let partials = fold.partials.and_then(|port| access(port, 4));
-            let totals = partials.or_else(|| access(sink.port, 8))?;
-            let (reduction, errors) = (fold.reduction, fold.errors.and_then(|port| access(port, 8)));
-            let spans_rows = streams.list[totals.stream as usize].strides.ends_with(&[0, 0]);
-            let reducer = Reducer {
-                reduction,
-                dtype,
-                totals,
-                errors,
-                partials,
-                spans_rows,
-                columns,
-                accumulator: accumulators,
-            };
-            accumulators += reducer.accumulators();
-            writers.push((output, Writer::Reduce(reducer)));
-        }
-        let hints = body.hints.iter().filter_map(|hint| {
-            Some((streams.add(Some(hint.port), &hint.layout, hint.size, shape)?, hint.parity))
-        });
-        let hints = hints.collect();
-        let mut reducers = writers.iter().filter_map(|(_, writer)| {
-            if let Writer::Reduce(reducer) = writer { Some(reducer) } else { None }
-        });
-        let is_batched = program.cost() < MATH_COST
-            && reducers.clone().all(|reducer| reducer.accumulators() > 0)
-            && reducers.any(|reducer| reducer.errors.is_some());
-        let guarded = Variant::new(Cow::Borrowed(program), program.instrs.table(false), &writers);
+    /// Returns `None` if a repeated program has an unsupported micro-op.
+    pub fn new(program: &'a Program, descriptor: &'a Descriptor) -> Option<Self> {
+        let writers = &descriptor.writers;
+        let guarded = Variant::new(Cow::Borrowed(program), program.instrs.table(false), writers);
         let speculative = program.speculated().map(|Speculation { program, is_checked }| {
-            Variant::new(Cow::Owned(program), is_checked, &writers)
+            Variant::new(Cow::Owned(program), is_checked, writers)
         });
-        let constants = RefCell::default();
-        let mut translator = Self {
-            body,
-            guarded,
-            speculative,
-            constants,
-            accumulators,
-            loads,
-            writers,
-            hints,
-            is_batched,
-            pinned,
-        };
+        let (constants, pinned) = (RefCell::default(), &descriptor.carries[..]);
+        let mut translator = Self { descriptor, guarded, speculative, constants, pinned };
         let is_call = |op: &VecOp| matches!(op.kind, OpKind::Call(_) | OpKind::Evaluate(_));
-        if !translator.pinned.is_empty() && translator.group(1, Assumption::Nothing)?.values().any(is_call) {
-            translator.pinned.clear();
+        if !pinned.is_empty() && translator.group(1, Assumption::Nothing)?.values().any(is_call) {
+            translator.pinned = &[];
         }
-        translator.accumulators += translator.pinned.len() as u32;
-        Some((translator, streams.list))
+        Some(translator)
     }
 
-    /// Code that exits if the row would add only zeros to its totals, because a factor that the whole row shares is zero.
-    ///
-    /// Most rows of the gradient of a minimum are like that.
+    pub fn program(&self) -> &Program {
+        &self.guarded.program
+    }
+
+    pub fn accumulators(&self) -> u32 {
+        self.descriptor.accumulators + self.pinned.len() as u32
+    }
+
+    /// Code that exits if the row would add only zeros to its totals.
     pub fn zero_row_test(&self) -> Option<Ops> {
-        let Loop { program, sinks, loads, .. } = self.body;
-        sinks
-            .iter()
-            .all(|sink| sink.fold.is_some_and(|fold| fold.reduction == Reduction::Sum))
-            .then_some(())?;
-        let shared = program.instrs.values().filter_map(|&(instr, dtype)| {
-            let Instr::Input(input) = instr else { return None };
-            let (load, access) = (&loads[input as usize], self.loads[input as usize]?);
-            (access.step == 0 && load.port.is_some() && !load.layout.is_uniform())
-                .then_some((input, access, dtype))
-        });
-        let (_, access, dtype) =
-            shared.take(MOST_FACTORS).find(|&(input, ..)| program.vanishes_with(input))?;
+        let (access, dtype) = self.descriptor.row_factor?;
         let block = Block::new(&self.constants, false);
         let factor = access.load(&block, WIDTH / dtype.size(), dtype);
         block.push(OpKind::Exit, &[factor.compare(EQUAL, factor.splat(0)).part(0)]);
@@ -251,19 +137,20 @@ impl<'a> Translator<'a> {
 
     /// The code that loads the carries that stay in accumulators.
     pub fn first_carries(&self) -> Ops {
-        let (block, Loop { program, .. }) = (Block::new(&self.constants, true), self.body);
-        for (at, &(input, output)) in (0..).zip(&self.pinned) {
-            let access = self.loads[input as usize].expect("only a carry that is read has an accumulator");
+        let (block, program) = (Block::new(&self.constants, true), self.program());
+        for (at, &(input, output)) in (0..).zip(self.pinned) {
+            let (_, access) = self.descriptor.readers[input as usize]
+                .expect("only a carry that is read has an accumulator");
             let first = access.load(&block, 1, program.dtype(program.outputs[output]));
             block.push(OpKind::Write(store_128, Location::Accumulator(at), 0), &[first.part(0)]);
         }
         block.finish()
     }
 
-    /// Where a scalar kernel stores to a port.
-    pub fn carry(&self, port: usize) -> Option<Location> {
-        self.writers.iter().find_map(|(output, writer)| match writer {
-            Writer::Carry(access) if self.body.sinks[*output].port == port => Some(access.at(0)),
+    /// Where a scalar kernel stores an output that is a carry.
+    pub fn carry(&self, output: usize) -> Option<Location> {
+        self.descriptor.writers.iter().find_map(|(own, writer)| match writer {
+            Writer::Carry(access) if *own == output => Some(access.at(0)),
             _ => None,
         })
     }
@@ -271,7 +158,7 @@ impl<'a> Translator<'a> {
     /// The code that starts or finishes the accumulators of one row, or else those that span all the rows of a call.
     pub fn edge(&self, edge: for<'b> fn(&Reducer, &'b Block<'b>), spans_rows: bool) -> Ops {
         let block = Block::new(&self.constants, false);
-        for (_, writer) in &self.writers {
+        for (_, writer) in &self.descriptor.writers {
             if let Writer::Reduce(reducer) = writer
                 && reducer.spans_rows == spans_rows
             {
@@ -283,18 +170,18 @@ impl<'a> Translator<'a> {
 
     /// The code for `count` consecutive positions.
     pub fn group(&self, count: usize, assumption: Assumption) -> Option<Ops> {
-        let mut block = Block::new(&self.constants, self.body.length == 1);
+        let mut block = Block::new(&self.constants, self.descriptor.is_scalar);
         block.has_fast_paths = assumption == Assumption::Ordinary;
         let variant =
             self.speculative.as_ref().filter(|_| assumption >= Assumption::NoNan).unwrap_or(&self.guarded);
-        self.hints.iter().for_each(|&(access, parity)| access.prefetch(&block, count, parity));
-        let batch = if self.is_batched { 2 * WIDTH / self.body.width() } else { count };
-        let mut pending = Pending { terms: vec![None; self.writers.len()], nans: None };
+        self.descriptor.hints.iter().for_each(|&(access, parity)| access.prefetch(&block, count, parity));
+        let batch = self.descriptor.batch.unwrap_or(count);
+        let mut pending = Pending { terms: vec![None; self.descriptor.writers.len()], nans: None };
         for first in (0..count).step_by(batch) {
             self.batch(&block, variant, first..count.min(first + batch), &mut pending)?;
         }
         pending.exit_on_nan(&block);
-        for ((output, writer), terms) in self.writers.iter().zip(pending.terms) {
+        for ((output, writer), terms) in self.descriptor.writers.iter().zip(pending.terms) {
             match (writer, terms) {
                 (Writer::Reduce(reducer), Some(terms)) => reducer.accumulate(terms),
                 (Writer::Carry(access), Some(next)) => {
@@ -333,13 +220,12 @@ impl<'a> Translator<'a> {
                     Lanes::new(block, 1, dtype.size(), &[value])
                 }
                 Instr::Input(index) => {
-                    let access = self.loads[index as usize]?.skip(positions.start);
-                    match &self.body.loads[index as usize] {
-                        Load { port: None, .. } => access.offsets(block, count, dtype.size()),
-                        Load { is_paired: true, layout, .. } => {
-                            access.load_part(block, count, dtype, layout.start % 2)
-                        }
-                        _ => access.load(block, count, dtype),
+                    let (reader, access) = self.descriptor.readers[index as usize]?;
+                    let access = access.skip(positions.start);
+                    match reader {
+                        Reader::Load => access.load(block, count, dtype),
+                        Reader::Part(part) => access.load_part(block, count, dtype, part),
+                        Reader::Offsets => access.offsets(block, count, dtype.size()),
                     }
                 }
                 Instr::Unary(Unary::Math(function), a) if block.is_scalar => call(function, get(a)),
@@ -358,7 +244,7 @@ impl<'a> Translator<'a> {
             let get = |other: Reg| if other == reg { lanes } else { get(other) };
             let mut is_unchecked = is_checked[reg];
             while let Some(&(_, index)) = schedule.next_if(|&&(ready, _)| ready == reg) {
-                let (output, writer) = &self.writers[index];
+                let (output, writer) = &self.descriptor.writers[index];
                 let value = program.outputs[*output];
                 match writer {
                     Writer::Store(access) => access.skip(positions.start).store(lanes, dtype),
