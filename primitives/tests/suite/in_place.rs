@@ -129,3 +129,18 @@ fn a_sparse_gradient_from_inner_loops_does_not_drift() {
         approx::assert_relative_eq!(slopes[0].as_slice::<f32>().unwrap()[0], 12_500.0, max_relative = 5e-6);
     }
 }
+
+#[test]
+fn a_loop_of_the_users_does_not_start_from_a_later_term() -> Result<()> {
+    let inputs = [Tensor::from(vec![1.0_f32; 64]), Tensor::scalar(5e-8_f32)];
+    let graph = graph_at(inputs.each_ref(), |[large, tiny]| {
+        let zeros = broadcast_in_dim(Var::lift(Tensor::scalar(0.0_f32)), [64], []);
+        large + scan(zeros, 0..2000, |sum, i| (sum + index_add(zeros, i % 2, tiny, 0), ())).0
+    });
+    approx::assert_relative_eq!(
+        reals(&graph.compile()?.run(&inputs.each_ref())?[0])[0],
+        1.00005,
+        epsilon = 1e-6
+    );
+    Ok(())
+}

@@ -432,3 +432,41 @@ fn what_only_the_strips_read_is_computed_in_them() -> Result<()> {
     run(&graph.value_and_grad(&[0, 1, 3])?, &inputs.each_ref());
     Ok(())
 }
+
+#[test]
+fn a_branch_that_copies_a_large_array_runs_only_if_it_is_taken() -> Result<()> {
+    let graph = trace([Type::f32([300, 300]), Type::f32([])], |[big, x]| {
+        cond(x.gt(5), || big.t().reshape([90_000]).at(7), || x)
+    })?;
+    let listing = graph.compile()?.to_string();
+    assert!(listing.contains("cond(") || listing.contains("scalar statements"), "{listing}");
+    Ok(())
+}
+
+#[test]
+fn strips_store_neither_windows_nor_a_square_mask() -> Result<()> {
+    let frames = trace([Type::f32([1_000_000]), Type::i32([4096]), Type::f32([512])], |[x, starts, w]| {
+        (windows(x, 0, 512, 1, 1).take(starts, 0) * w).reduce_sum([1])
+    })?;
+    let masked = |n: usize| {
+        move |[q, k, v]: [Var; 3]| {
+            let [row, column] = [0, 1].map(|axis| Var::lift(iota(DType::I32, [n, n], axis)));
+            select(column.le(row), q.matmul(k.t()), f64::NEG_INFINITY).softmax(1).matmul(v).sin().sum()
+        }
+    };
+    for graph in [frames, trace([(); 3].map(|()| Type::f32([16_384, 16])), masked(16_384))?] {
+        assert!(peak_memory(&graph) < 32 << 20, "{} bytes for {graph}", peak_memory(&graph));
+    }
+    Problem::new(DType::F64, [&[37, 2][..]; 3], masked(37)).checked();
+    Ok(())
+}
+
+#[test]
+fn a_table_that_all_strips_share_is_computed_once() -> Result<()> {
+    let graph = trace([Type::f32([4096]), Type::f32([256]), Type::i32([65_536])], |[places, rates, ids]| {
+        ((places.expand_dims(1) * rates).sin().take(ids, 0) * rates).reduce_sum([1])
+    })?;
+    let listing = graph.compile()?.to_string();
+    assert!(listing.find("= sin").is_some_and(|sine| Some(sine) < listing.find("scan")), "{listing}");
+    Ok(())
+}

@@ -120,3 +120,48 @@ fn a_checkpoint_folds_its_constants_in_both_passes() {
     let outputs = graph.compile().unwrap().run(&[&x]).unwrap();
     assert_eq!(outputs[1], outputs[2]);
 }
+
+#[test]
+fn a_branch_that_adds_to_a_carry_is_recomputed_in_its_own_order() {
+    let inputs = [1.0, 0.0, 0.1, 0.2].map(Tensor::scalar);
+    // Each step adds `w` to `y`, so the value and the slope both count the steps.
+    let graph = graph_at(inputs.each_ref(), |[w, t, a, b]| {
+        while_loop((t, w), |(t, _)| t.lt(6), |(t, y)| (cond(t.lt(100), || t + a + b, || t), y + w)).1
+    });
+    assert_eq!(run_reals(&graph.value_and_grad(&[0]).unwrap(), &inputs.each_ref()), [[21.0], [21.0]]);
+}
+
+#[test]
+fn a_loop_that_stops_on_a_sum_takes_as_many_steps_backwards() -> Result<()> {
+    let x = Tensor::from_iter((0..512 * 7).map(|at| 0.5 + 0.4 * (at as f32).sin())).reshape([512, 7])?;
+    let w = Tensor::scalar(1.0_f32);
+    // The map is chaotic, so the last bit of a sum soon decides where it stops.
+    let graph = graph_at([&w, &x], |[w, x]| {
+        let step = |(i, x, y): (Var, Var, Var)| {
+            let z = 0.93 * x + 0.01 * x.reduce_sum([1]).expand_dims(1);
+            (i + 1, 3.99 * z * (1 - z), y + w)
+        };
+        while_loop((0, x, w), |(i, x, _)| i.lt(300) | (i.lt(5000) & x.at((0, 0)).lt(0.97)), step).2
+    });
+    let outputs = graph.value_and_grad(&[0])?.compile()?.run(&[&w, &x])?;
+    assert_eq!(outputs[0], outputs[1]);
+    Ok(())
+}
+
+#[test]
+fn a_maximum_in_strips_finds_its_winners_again() -> Result<()> {
+    let (rows, columns) = (4608, 1024);
+    let inputs =
+        [&[columns][..], &[rows, 8], &[8, columns], &[columns, 4]].map(|shape| wave(&Type::f32(shape)));
+    let graph = graph_at(inputs.each_ref(), |[bias, x, c, p]| {
+        let scores = x.matmul(c);
+        let shift = scores.tanh().matmul(p).powi(2).reduce_sum([1]);
+        (scores + bias + shift.expand_dims(1)).reduce_max([1]).sum().ln()
+    });
+    let tape = graph.value_and_grad(&[0])?.compile()?;
+    let outputs = tape.run(&inputs.each_ref())?;
+    let winners = reals(&outputs[1]).iter().sum::<f64>() * reals(&outputs[0])[0].exp();
+    assert!(tape.peak_memory() < rows * columns, "the scores are computed in strips");
+    approx::assert_relative_eq!(winners, rows as f64, max_relative = 1e-4);
+    Ok(())
+}

@@ -90,3 +90,12 @@ pub(super) fn copy_narrowed(
         _ => unreachable!("no axis of any other node can be followed"),
     }
 }
+
+/// Turns an iota of several axes into the broadcast of a vector, so that each of its axes can be followed.
+pub(super) fn broadcast_iota(builder: &mut Builder, node: &Node) -> Option<Values> {
+    let (&Body::Array(Class::Iota(axis)), [ty]) = (node.body()?, &node.def.results[..]) else { return None };
+    (ty.size() > ty.shape()[axis]).then_some(())?;
+    let line = smallvec![ty.with_shape([ty.shape()[axis]])];
+    let line = builder.call_like(node, Body::Array(Class::Iota(0)), Values::new(), line)[0];
+    Some(smallvec![builder.view(line, IndexMap::following([Some(axis)]), ty.shape().clone())])
+}

@@ -15,7 +15,9 @@ fn cost(node: &Node) -> Option<usize> {
     let result = &node.def.results[0];
     match &call.body {
         Body::Map(program) if program.calls.is_empty() => program.cost().checked_mul(result.size()),
-        Body::Array(Class::View(_) | Class::Reshape | Class::Iota(_) | Class::Place(_)) => Some(0),
+        Body::Array(Class::View(_) | Class::Iota(_)) => Some(0),
+        // These may copy.
+        Body::Array(Class::Reshape | Class::Place(_)) => Some(result.size()),
         Body::Array(Class::Reduce(..)) => Some(call.operands[0].size()),
         Body::Array(Class::Contract(axes)) => axes
             .spread(&call.operands, result)
@@ -26,11 +28,12 @@ fn cost(node: &Node) -> Option<usize> {
     }
 }
 
+/// `sums` lists the operands that are running totals of gradients.
 pub(super) fn as_selects(
     builder: &mut Builder,
     region: &Region,
     operands: &[ValueId],
-    is_transposed: bool,
+    sums: &[usize],
     thresholds: Thresholds,
 ) -> Option<Values> {
     (region.control == Control::Cond).then_some(())?;
@@ -41,14 +44,9 @@ pub(super) fn as_selects(
 
     // A gradient that the arms only add to must stay a plain sum, so that its loop still compensates it.
     let (mut inputs, mut totals) = (operands.to_vec(), vec![None; types.len()]);
-    for (at, input) in inputs.iter_mut().enumerate().filter(|_| is_transposed) {
-        if builder.ty(*input).dtype().is_differentiable()
-            && let Some((result, _)) = region.accumulates(at)
-            && totals[result].is_none()
-        {
-            totals[result] =
-                Some(std::mem::replace(input, builder.splat(Literal::ZERO, types[result].clone())));
-        }
+    for (at, (result, _)) in sums.iter().filter_map(|&at| Some((at, region.accumulates(at)?))) {
+        let zeros = builder.splat(Literal::ZERO, types[result].clone());
+        totals[result].get_or_insert_with(|| std::mem::replace(&mut inputs[at], zeros));
     }
     let [taken, other] = [0, 1].map(|arm| builder.inline(&region.graphs[arm], &inputs));
     let results = taken.into_iter().zip(other).zip(totals).map(|((taken, other), total)| {

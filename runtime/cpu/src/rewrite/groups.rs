@@ -8,7 +8,7 @@
 //! phase computes the wide values that it needs again.
 
 use primula_ir::prelude::*;
-use primula_ir::{Body, Class, Module, Node};
+use primula_ir::{Body, Class, Module, Node, Reduction};
 
 use super::axes::{axis_of, operand_axes};
 use super::products::contraction;
@@ -123,6 +123,9 @@ impl Groups {
             let is_exit = member.is_some_and(|(group, _)| !list[group].wide.contains(&node.first));
             let timing = match member.or_else(between) {
                 Some(within) => {
+                    // A sum that ran again whole could be added in another order, so its strips are kept.
+                    let is_sum = matches!(node.body(), Some(Body::Array(Class::Reduce(Reduction::Sum, _))));
+                    let is_exit = is_exit || member.is_none() && is_sum;
                     Timing { phase: earliest(within).unwrap_or(0), within: Some(within), is_exit }
                 }
                 None => whole,

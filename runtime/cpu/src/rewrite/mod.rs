@@ -16,8 +16,10 @@ mod products;
 mod strips;
 
 use primula_ir::prelude::*;
-use primula_ir::{Control, Module, Region, Values};
+use primula_ir::ssa::Accumulations;
+use primula_ir::{Module, Region, Values};
 
+use self::axes::broadcast_iota;
 use self::builder::Builder;
 use self::groups::Groups;
 use crate::options::Thresholds;
@@ -32,9 +34,10 @@ pub(crate) struct Rewriter {
 }
 
 impl Rewriter {
-    /// `is_transposed` says whether the module runs within the backward pass of a loop.
-    pub fn module(&mut self, module: &Module, is_transposed: bool) -> Module {
-        let module = self.nodes(module, is_transposed);
+    /// `sums` lists the inputs that are running totals of a transposed loop's gradients. No other sum may be reordered, since a
+    /// backward pass also computes primal values again.
+    pub fn module(&mut self, module: &Module, sums: &[usize]) -> Module {
+        let module = self.nodes(module, sums);
         let module = self.in_strips(self.across_batches(module));
         match Groups::of_epilogues(&module, self.thresholds) {
             Some(groups) => self.strip_mined(&module, &groups),
@@ -43,18 +46,25 @@ impl Rewriter {
     }
 
     /// Applies the rewrites that replace one node.
-    fn nodes(&mut self, module: &Module, is_transposed: bool) -> Module {
+    fn nodes(&mut self, module: &Module, sums: &[usize]) -> Module {
         if module.steps().all(|node| node.region().is_none() && products::contraction(node).is_none()) {
             return module.clone();
         }
         let (mut builder, uses) = (Builder::default(), module.use_counts());
         let mut values = module.table(builder.inputs(module.input_types()));
+        let accumulations = (!sums.is_empty()).then(|| Accumulations::new(module));
+        let chains = sums.iter().filter_map(|&input| accumulations.as_ref()?.chain(input));
+        let additions = FxHashMap::from_iter(chains.flat_map(|chain| chain.additions));
         for node in module.steps() {
             builder.site = node.site;
             let operands = node.map_operands(|operand| values[operand]);
             let results = match node.region() {
-                Some(region) => self.region(&mut builder, region, operands, is_transposed),
+                Some(region) => {
+                    let sums = node.results().filter_map(|result| additions.get(&result).copied());
+                    self.region(&mut builder, region, operands, sums.collect())
+                }
                 None => products::sum_over_batch(&mut builder, node, &operands, &uses)
+                    .or_else(|| broadcast_iota(&mut builder, node))
                     .unwrap_or_else(|| builder.copy(node, operands)),
             };
             node.results().zip(results).for_each(|(value, result)| values[value] = result);
@@ -67,16 +77,14 @@ impl Rewriter {
         builder: &mut Builder,
         region: &Region,
         operands: Values,
-        is_transposed: bool,
+        mut sums: Vec<usize>,
     ) -> Values {
-        let is_swept = region.last_sweep() > 0;
-        let is_transposed =
-            is_transposed || is_swept || matches!(region.control, Control::Scan { is_transposed: true, .. });
+        sums.extend(region.long_sums().into_iter().map(|(operand, _)| operand));
         // One scan over strips could tie the work of two sweeps together.
-        let rewrite = if is_swept { Self::nodes } else { Self::module };
-        let region = region
-            .with_graphs(region.graphs.iter().map(|graph| rewrite(self, graph, is_transposed)).collect());
-        branches::as_selects(builder, &region, &operands, is_transposed, self.thresholds)
+        let rewrite = if region.last_sweep() > 0 { Self::nodes } else { Self::module };
+        let region =
+            region.with_graphs(region.graphs.iter().map(|graph| rewrite(self, graph, &sums)).collect());
+        branches::as_selects(builder, &region, &operands, &sums, self.thresholds)
             .or_else(|| self.sum_over_steps(builder, &region, &operands))
             .unwrap_or_else(|| self.with_panels(builder, region, operands))
     }

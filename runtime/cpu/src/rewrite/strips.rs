@@ -159,6 +159,9 @@ impl<'m> Phase<'m> {
         strip_bytes: usize,
     ) -> Self {
         let group = &groups.list[number];
+        let strip_size = group.bytes / group.extent * group.strip / size_of::<f32>();
+        let exit = |first: &ValueId| Some(groups.timings[*first]).filter(|timing| timing.is_exit);
+        let is_only_phase = group.axes.keys().filter_map(exit).all(|exit| exit.phase == phase);
         let exits = exits.iter().flat_map(|exit| exit.results());
         let exits = Vec::from_iter(exits.filter_map(|exit| Some((exit, groups.timings[exit].within?.1))));
         let (mut pending, mut parts) =
@@ -171,15 +174,21 @@ impl<'m> Phase<'m> {
                 (module.nodes.owner(value), module.nodes.ty(value).size(), groups.timings[value]);
             let is_own = groups.is_wide[value] || timing.within.is_some() && timing.phase == phase;
             let is_free = matches!(node.def.operation, Operation::Splat(_))
-                || matches!(node.body(), Some(Body::Array(Class::View(_))));
-            // An expansion that every strip shares is computed once, unless it is so large that it needs strips too.
-            let is_expanded = sources[value] < size && (axis.is_some() || size > strip_bytes);
-            // A large loop or gather that only this step reads would otherwise be stored for it.
+                || matches!(node.body(), Some(Body::Array(Class::View(_) | Class::Sliding(_))));
+            // An expansion that every strip shares is computed once, unless it is so large that it needs strips too,
+            // and each strip is larger still.
+            let is_expanded =
+                sources[value] < size && (axis.is_some() || (strip_bytes + 1..=strip_size).contains(&size));
+            // A large loop or gather that only this step reads would otherwise be stored for it. Only a map or a gather
+            // is sure to have the same bits in each phase.
             let is_prologue = axis.is_some()
                 && uses[value] == 1
                 && node.def.results.len() == 1
                 && module.nodes.ty(value).bytes() > strip_bytes
-                && (is_looped(node) || matches!(node.body(), Some(Body::Array(Class::Gather(_)))));
+                && match node.body() {
+                    Some(Body::Map(_) | Body::Array(Class::Gather(_))) => true,
+                    _ => is_only_phase && is_looped(node),
+                };
             let axes = axis
                 .map_or_else(|| Some(smallvec![None; node.operands.len()]), |axis| operand_axes(node, axis));
             let axes = axes.filter(|_| is_own || !timing.is_exit && (is_free || is_expanded || is_prologue));

@@ -71,7 +71,7 @@ pub fn compile(module: &Module, options: &CompileOptions, usage: &Usage) -> Resu
         recomputes: false,
     };
     let is_wrapped = thresholds.is_all_scalar && !module.outputs.is_empty();
-    let whole = if is_wrapped { module.wrapped() } else { rewriter.module(module, false) };
+    let whole = if is_wrapped { module.wrapped() } else { rewriter.module(module, &[]) };
     let inputs =
         (!usage.is_reproducible && !rewriter.recomputes).then(|| vec![Rounded::No; module.input_count]);
     let updates = if usage.lends { whole.updated_inputs() } else { Vec::new() };

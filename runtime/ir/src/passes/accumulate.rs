@@ -116,14 +116,14 @@ impl<'m> Analysis<'m> {
 }
 
 /// The terms of each result of a region. A branch's result is sparse if it is in every arm. A loop's result is sparse
-/// if it is a carry that starts as zeros and gets only sparse terms.
+/// if it is a gradient that starts as zeros and gets only sparse terms. A user's own carry is added in the order that they wrote.
 fn of_region(region: &Region, is_zero: impl Fn(usize) -> bool) -> Vec<Terms> {
     let arms = Vec::from_iter(region.graphs.iter().map(Analysis::new));
     let terms = region.sources().into_iter().enumerate().map(|(result, source)| {
         let each = arms.iter().map(|arm| arm.of(arm.module.outputs[result]));
         let terms = each.reduce(Terms::plus)?;
         let expected = if region.control.is_loop() {
-            Dense::Input(source.filter(|&operand| is_zero(operand))?)
+            Dense::Input(source.filter(|&operand| is_zero(operand) && region.is_transposed_carry(operand))?)
         } else {
             Dense::None
         };

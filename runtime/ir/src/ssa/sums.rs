@@ -84,16 +84,20 @@ impl<G: Ssa> Region<G> {
             .then_some((output, repeats.saturating_mul(self.control.max_trips())))
     }
 
+    /// Whether a carry belongs to a backward pass.
+    pub fn is_transposed_carry(&self, operand: usize) -> bool {
+        matches!(self.control, Control::Scan { is_transposed: true, .. })
+            || matches!(self.feeds[operand], Feed::Swept { .. })
+    }
+
     /// The accumulators of a transposed loop that get more than [`BLOCK`] terms, each with the position of its operand.
     pub fn long_sums(&self) -> Vec<(usize, Chain)> {
-        let is_scan = matches!(self.control, Control::Scan { is_transposed: true, .. });
-        if !is_scan && self.last_sweep() == 0 {
+        let mut transposed =
+            self.carries().filter(|&(operand, _)| self.is_transposed_carry(operand)).peekable();
+        if transposed.peek().is_none() {
             return Vec::new();
         }
         let (accumulations, length) = (Accumulations::new(&self.graphs[0]), self.control.max_trips());
-        let transposed = self
-            .carries()
-            .filter(|&(operand, _)| is_scan || matches!(self.feeds[operand], Feed::Swept { .. }));
         let sums = transposed.filter_map(|(operand, result)| {
             let chain = accumulations.chain(operand)?;
             let ty = self.graphs[0].parts().0.ty(ValueId::new(operand));

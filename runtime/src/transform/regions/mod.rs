@@ -5,6 +5,7 @@
 
 mod batch;
 mod bounded;
+mod counted;
 mod forward;
 mod prune;
 mod transpose;

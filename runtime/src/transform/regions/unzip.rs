@@ -5,6 +5,7 @@
 use primula_ir::Operation;
 
 use super::bounded::check_bound;
+use super::counted::{may_stop_elsewhere, with_step_count};
 use super::prune::pruned;
 use crate::graph::{Builder, Control, Feed, Graph, Marks, Region, Values, marked};
 use crate::prelude::*;
@@ -42,9 +43,17 @@ fn split(region: &Region, operands: &[ValueId], linear: &Marks, varies: &[bool])
     let varies_in_loop = Vec::from_iter(region.feeds.iter().map(|&feed| feed != Feed::Fixed));
     let scans = cheaper_scans(region, linear, &varies_in_loop);
     let needs_check = scans.is_some();
+    let mut operands = operands.to_vec();
     let [first, second] = match region.control {
         _ if let Some(scans) = scans => scans,
         // These save no residuals: the linear region recomputes whatever it needs.
+        Control::While { .. }
+            if may_stop_elsewhere(region)
+                && let Ok(counted) = with_step_count(region) =>
+        {
+            operands.push(zeros(&Type::i64([])));
+            counted
+        }
         Control::While { .. } => [region.clone(), region.clone()],
         Control::Checkpoint { .. } => {
             [region.clone(), Region { control: Control::Checkpoint { is_sealed: true }, ..region.clone() }]
@@ -54,10 +63,10 @@ fn split(region: &Region, operands: &[ValueId], linear: &Marks, varies: &[bool])
     };
     let count = region.result_count();
     let wanted = (0..first.result_count()).map(|result| result >= count || !linear.results[result]);
-    let (first, second) =
-        (pruned(&first, wanted), pruned(&second.without_effects(), linear.results.iter().copied()));
+    let is_linear = (0..second.result_count()).map(|result| result < count && linear.results[result]);
+    let (first, second) = (pruned(&first, wanted), pruned(&second.without_effects(), is_linear));
     Ok(with_builder(|builder| {
-        let mut fixed = first.push(builder, operands);
+        let mut fixed = first.push(builder, &operands);
         if needs_check && let Some(condition) = region.condition().and_then(|result| fixed[result]) {
             // The linear scan reads the stacked conditions, so it fails too.
             let present = fixed.iter_mut().enumerate().filter_map(|(at, value)| Some((at, value.as_mut()?)));
@@ -66,7 +75,7 @@ fn split(region: &Region, operands: &[ValueId], linear: &Marks, varies: &[bool])
             let gated = gated.map(|(_, value)| value).collect();
             check_bound(builder, region.control, condition, gated);
         }
-        let operands = Vec::from_iter(operands.iter().chain(fixed[count..].iter().flatten()).copied());
+        operands.splice(region.feeds.len().., fixed[count..].iter().flatten().copied());
         let results = second.push(builder, &operands).into_iter().zip(fixed).zip(&linear.results);
         results.filter_map(|((linear, fixed), &is_linear)| if is_linear { linear } else { fixed }).collect()
     }))
