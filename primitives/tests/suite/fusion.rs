@@ -260,3 +260,14 @@ fn single_precision_sums_of_rows_and_of_columns_do_not_drift() {
         }
     }
 }
+
+#[test]
+fn the_code_of_many_overlapping_sums_grows_as_their_number() {
+    let lines = |lags: usize| {
+        let graph = trace([Type::f32([200_000])], |[x]| {
+            Vec::from_iter((1..=lags).map(|lag| (x.at(..200_000 - 2 * lag) * x.at(2 * lag..)).sum()))
+        });
+        graph.unwrap().compile().unwrap().to_string().lines().count()
+    };
+    assert!(lines(160) < 5 * lines(40));
+}

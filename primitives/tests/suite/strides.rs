@@ -98,3 +98,23 @@ fn a_long_sum_does_not_join_a_loop_of_short_runs_that_it_does_not_need() {
     assert!(listing.matches("loop 3600").count() == 2, "{listing}");
     run_within(&graph, &[&x], tolerance);
 }
+
+#[test]
+fn tapes_that_share_code_keep_their_own_extents() -> Result<()> {
+    // Rows whose lengths differ by whole groups of lanes run the same functions.
+    let cases = (1..8).map(|step| {
+        let inputs = [wave(&Type::f32([3 + step, 5 + 64 * step])), wave(&Type::f32([5 + 64 * step]))];
+        let graph = trace(inputs.each_ref().map(Tensor::ty), |[x, w]| {
+            (x * w).softmax(1).at((.., 2..)).reduce_max([1]).sum()
+        })?;
+        let graph = graph.value_and_grad(&[0, 1])?;
+        Ok((graph.compile()?, graph.interpret(&inputs.each_ref())?, inputs))
+    });
+    // The first tape, which assembled the code, is dropped before the others run.
+    for (tape, expected, inputs) in cases.collect::<Result<Vec<_>>>()? {
+        for (got, expected) in tape.run(&inputs.each_ref())?.iter().zip(&expected) {
+            approx::assert_relative_eq!(got, expected, epsilon = 1e-6);
+        }
+    }
+    Ok(())
+}

@@ -150,10 +150,10 @@ impl Span {
         unsafe { target.copy_from_nonoverlapping(values.as_ptr(), values.len()) }
     }
 
-    /// Whether both are one array, which is not empty.
+    /// Two arrays have the same address only if they are one. An empty array has none.
     #[inline]
-    pub fn is_same(self, other: Self) -> bool {
-        self.origin == other.origin && self.start < self.end && other.start < other.end
+    fn identity(self) -> Option<usize> {
+        (self.start < self.end).then(|| self.origin.addr())
     }
 
     /// Copies another array of the same size into this one. Does nothing if both are the same array.
@@ -178,4 +178,12 @@ pub(crate) fn complete(data: &mut Data, ty: &Type) {
         // SAFETY: an array's writers set every element, or start from zeros. They store a bool as 0 or 1.
         unsafe { elements.set_len(ty.size()) }
     });
+}
+
+/// A test for whether an array is one of these.
+#[inline]
+pub(crate) fn is_among(arrays: impl Iterator<Item = Span>) -> impl Fn(Span) -> bool {
+    let mut addresses = SmallVec::<[_; 8]>::from_iter(arrays.filter_map(Span::identity));
+    addresses.sort_unstable();
+    move |array| array.identity().is_some_and(|address| addresses.binary_search(&address).is_ok())
 }

@@ -13,13 +13,18 @@ use crate::backend::{Fold, Load, Loop, Ports, Sink};
 const FARTHEST: usize = 16;
 /// The shortest peeled loop. A loop of one position would be straight-line code, which cannot reduce.
 const SHORTEST: usize = 2;
+/// The most loops that become one. Each merge peels off a copy of all the earlier ones.
+const MOST_MERGED: usize = 8;
 
 /// The loops must be independent of each other.
 pub(super) fn merge(loops: Vec<Loop>) -> Vec<Loop> {
     let (mut merged, mut ends) = (Vec::<Loop>::new(), Vec::new());
+    let mut count = 0;
     for body in loops {
-        let Some(last) = merged.pop_if(|last| can_merge(last, &body)) else {
+        count += 1;
+        let Some(last) = merged.pop_if(|last| count <= MOST_MERGED && can_merge(last, &body)) else {
             merged.push(body);
+            count = 1;
             continue;
         };
         let choices = shifts(&last, &body).into_iter().map(|shift| overlap(&last, &body, shift));

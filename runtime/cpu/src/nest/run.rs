@@ -59,10 +59,10 @@ impl Nest {
                 copy.write::<u8>(bytes.start, arrays[input].slice(bytes));
             }
             let or_copy = |place: Place| {
-                let copy = overwritten
-                    .iter()
-                    .find(|&&(input, _)| matches!(place, Place::Array(array) if array == input));
-                copy.map_or(place, |&(_, copy)| copy)
+                let Place::Array(array) = place else { return place };
+                overwritten
+                    .binary_search_by_key(&array, |&(input, _)| input)
+                    .map_or(place, |at| overwritten[at].1)
             };
             for Pass { runner, row_length, places, within_rows } in &self.passes {
                 let Range { start, end } = block.scaled(*row_length);

@@ -7,13 +7,13 @@ use super::Nest;
 use super::places::{Place, by_rows};
 use crate::backend::{Loop, Port};
 use crate::lower::{Dataflow, Origin};
-use crate::memory::{ArrayId, LINE, Span};
+use crate::memory::{ArrayId, LINE, Span, is_among};
 
-/// The inputs and the written arrays of which each row of the nest touches only its own row, with the bytes of a row.
+/// The inputs and the written arrays of which each row of the nest touches only its own row. Each input has the bytes of a row.
 #[derive(Default)]
 pub(super) struct Sharing {
     inputs: Vec<(ArrayId, usize)>,
-    written: Vec<(ArrayId, usize)>,
+    written: Vec<ArrayId>,
 }
 
 impl Sharing {
@@ -27,14 +27,14 @@ impl Sharing {
         let with_row = |array: ArrayId| {
             is_by_rows[&Port::Array(array)].then(|| (array, flow.arrays[array].ty.bytes() / rows))
         };
-        let written = Vec::from_iter(loops.iter().flat_map(Loop::writes).filter_map(with_row));
+        let (written, row_sizes): (_, FxHashSet<_>) =
+            loops.iter().flat_map(Loop::writes).filter_map(with_row).unzip();
         let inputs = loops
             .iter()
             .flat_map(Loop::reads)
             .filter(|&array| matches!(flow.arrays[array].origin, Origin::Input(_)));
-        let mut inputs = Vec::from_iter(
-            inputs.filter_map(with_row).filter(|(_, row)| written.iter().any(|(_, other)| other == row)),
-        );
+        let mut inputs =
+            Vec::from_iter(inputs.filter_map(with_row).filter(|(_, row)| row_sizes.contains(row)));
         inputs.sort_unstable();
         inputs.dedup();
         Self { inputs, written }
@@ -45,14 +45,13 @@ impl Sharing {
     }
 }
 
-/// The inputs that a run overwrites, each with the place of its copy.
+/// The inputs that a run overwrites, in order, each with the place of its copy.
 pub(super) type Overwritten = SmallVec<[(ArrayId, Place); 4]>;
 
 impl Nest {
-    /// The inputs that may lie in the memory of this array.
-    pub fn sharers(&self, array: ArrayId) -> Vec<ArrayId> {
-        let Sharing { inputs, written } = &self.sharing;
-        inputs.iter().filter(|&&(_, row)| written.contains(&(array, row))).map(|&(input, _)| input).collect()
+    /// The inputs that may lie in the memory of a written array of their size, and those arrays.
+    pub fn sharers(&self) -> [Vec<ArrayId>; 2] {
+        [self.sharing.inputs.iter().map(|&(input, _)| input).collect(), self.sharing.written.clone()]
     }
 
     /// Also returns the bytes that a block needs with those copies.
@@ -60,10 +59,11 @@ impl Nest {
     pub(super) fn overwritten(&self, arrays: &IdVec<ArrayId, Span>) -> (Overwritten, usize) {
         let (Sharing { inputs, written }, mut overwritten, mut end) =
             (&self.sharing, Overwritten::new(), self.block_bytes);
-        for &(input, row_bytes) in inputs
-            .iter()
-            .filter(|(input, _)| written.iter().any(|(array, _)| arrays[*array].is_same(arrays[*input])))
-        {
+        if inputs.is_empty() {
+            return (overwritten, end);
+        }
+        let is_written = is_among(written.iter().map(|&array| arrays[array]));
+        for &(input, row_bytes) in inputs.iter().filter(|&&(input, _)| is_written(arrays[input])) {
             let offset = end.next_multiple_of(LINE);
             overwritten.push((input, Place::Block { offset, row_bytes }));
             end = offset + row_bytes * self.cut.block_rows + LINE;

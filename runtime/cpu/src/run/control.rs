@@ -13,7 +13,7 @@ use primula_ir::{Control, Feed};
 use super::long_sum::LongSum;
 use super::procedure::{Bindings, Procedure, Resources};
 use crate::backend::x86::RepeatedKernel;
-use crate::memory::{ArrayId, Buffer, LINE, Span};
+use crate::memory::{ArrayId, Buffer, LINE, Span, is_among};
 use crate::threads::ProcedureMemory;
 
 pub(crate) struct Driver {
@@ -114,20 +114,13 @@ impl Driver {
         LoopRun { driver: self, control, arrays, max_steps: control.max_trips() }.run(bindings, resources)
     }
 
-    /// The operands that may lie in the memory of this result.
-    pub fn sharers(&self, written: ArrayId) -> Vec<ArrayId> {
-        let is_stacked = self.lends
-            && self.results.iter().any(|result| result.array == written && result.operand.is_none());
-        let is_sliced = |array: &ArrayId| {
-            self.operands.iter().all(|operand| {
-                operand.array != *array || operand.feed == Feed::Sliced && operand.start.is_none()
-            })
-        };
-        self.operands
-            .iter()
-            .map(|operand| operand.array)
-            .filter(|array| is_stacked && is_sliced(array))
-            .collect()
+    /// The operands that may lie in the memory of a result of their size, and those results.
+    pub fn sharers(&self) -> [Vec<ArrayId>; 2] {
+        let is_whole = |operand: &&RegionOperand| operand.feed != Feed::Sliced || operand.start.is_some();
+        let whole = FxHashSet::from_iter(self.operands.iter().filter(is_whole).map(|operand| operand.array));
+        let sliced = self.operands.iter().map(|operand| operand.array).filter(|array| !whole.contains(array));
+        let stacked = self.results.iter().filter(|result| self.lends && result.operand.is_none());
+        [sliced.collect(), stacked.map(|result| result.array).collect()]
     }
 
     pub fn frame_bytes(&self) -> usize {
@@ -222,10 +215,9 @@ impl LoopRun<'_> {
     #[inline]
     fn overwritten(&self) -> Vec<(ArrayId, usize)> {
         let Driver { operands, results, lends: true, .. } = self.driver else { return Vec::new() };
-        let is_overwritten = |operand: &RegionOperand| {
-            operand.feed == Feed::Sliced
-                && results.iter().any(|result| self.arrays[result.array].is_same(self.arrays[operand.array]))
-        };
+        let is_written = is_among(results.iter().map(|result| self.arrays[result.array]));
+        let is_overwritten =
+            |operand: &RegionOperand| operand.feed == Feed::Sliced && is_written(self.arrays[operand.array]);
         operands
             .iter()
             .enumerate()

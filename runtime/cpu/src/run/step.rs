@@ -54,14 +54,16 @@ impl Step {
             .chain(self.drivers().iter().map(|driver| driver.working))
     }
 
-    /// The arrays that may lie in the memory of `written`, although the step reads them.
-    pub fn sharers(&self, written: ArrayId) -> Vec<ArrayId> {
-        match &self.action {
-            _ if self.clears.contains(&written) || self.reads.contains(&written) => Vec::new(),
-            Action::Nest(nest) => nest.sharers(written),
-            Action::Control(driver) => driver.sharers(written),
-            _ => Vec::new(),
-        }
+    /// The arrays that the step reads and that may lie in the memory of one that it writes, if their sizes are equal, and those written arrays.
+    pub fn sharers(&self) -> [Vec<ArrayId>; 2] {
+        let [read, mut written] = match &self.action {
+            Action::Nest(nest) => nest.sharers(),
+            Action::Control(driver) => driver.sharers(),
+            _ => Default::default(),
+        };
+        let updated = FxHashSet::from_iter(self.clears.iter().chain(&self.reads));
+        written.retain(|array| !updated.contains(array));
+        [read, written]
     }
 
     pub fn drivers(&self) -> &[Driver] {

@@ -11,7 +11,7 @@ use primula_ir::prelude::*;
 use super::Tape;
 use super::call::Loan;
 use crate::memory::ArrayId;
-use crate::run::{Home, Procedure, Step};
+use crate::run::{Home, Procedure};
 
 /// What the plan says about lending.
 pub(super) struct Lending {
@@ -19,6 +19,8 @@ pub(super) struct Lending {
     updates: Vec<(usize, usize)>,
     /// The other inputs that can lend, each after the number of steps that need it, in that order.
     lenders: Vec<(usize, usize)>,
+    /// Those of them that can already lend during their last step, each with that step, from the last input to the first.
+    early_lenders: Vec<(usize, usize)>,
     /// The other outputs, in the order in which they are first written.
     borrowers: Vec<Borrower>,
 }
@@ -26,8 +28,8 @@ pub(super) struct Lending {
 struct Borrower {
     step: usize,
     output: usize,
-    /// The inputs that can lend during that step.
-    beside: SmallVec<[usize; 4]>,
+    /// Whether it can overwrite an input that its own step reads.
+    is_early: bool,
 }
 
 impl Lending {
@@ -55,21 +57,26 @@ impl Lending {
             .filter(|(array, _)| array.index() < input_count)
             .for_each(|(array, _)| ends[array.index()] = None);
 
+        let (mut early_lenders, mut early_borrowers) = (Vec::new(), FxHashSet::default());
+        for (step, [read, written]) in main.steps.iter().map(|step| step.sharers()).enumerate() {
+            let last_read =
+                read.into_iter().map(Id::index).filter(|&input| ends.get(input) == Some(&Some(step + 1)));
+            early_lenders.extend(last_read.rev().map(|input| (step, input)));
+            early_borrowers.extend(written.into_iter().map(|array| (step, array)));
+        }
         let borrower = |(step, output): (Option<usize>, usize)| {
-            let (own, (array, _)): (&Step, _) = (&main.steps[step?], &main.outputs[output]);
-            let beside = own
-                .sharers(*array)
-                .into_iter()
-                .map(Id::index)
-                .filter(|&input| ends.get(input) == Some(&step.map(|step| step + 1)));
-            Some(Borrower { step: step?, output, beside: beside.collect() })
+            Some(Borrower {
+                step: step?,
+                output,
+                is_early: early_borrowers.contains(&(step?, main.outputs[output].0)),
+            })
         };
         let mut borrowers = Vec::from_iter(starts.into_iter().zip(0..).filter_map(borrower));
         sort_by_number(&mut borrowers, |borrower| borrower.step);
         let mut lenders =
             Vec::from_iter(ends.iter().zip(0..).filter_map(|(&end, input)| Some((end?, input))));
         sort_by_number(&mut lenders, |&(end, _)| end);
-        Self { updates, lenders, borrowers }
+        Self { updates, lenders, early_lenders, borrowers }
     }
 }
 
@@ -81,7 +88,7 @@ impl Tape {
         if !inputs.iter().any(can_lend) {
             return Vec::new();
         }
-        let Lending { updates, lenders, borrowers } =
+        let Lending { updates, lenders, early_lenders, borrowers } =
             &**self.lending.get_or_init(|| Arc::new(Lending::new(&self.main)));
         let (mut loans, placeholder, kind) =
             (Vec::new(), Tensor::scalar(false), |ty: &Type| (ty.dtype(), ty.size()));
@@ -97,16 +104,18 @@ impl Tape {
         };
         updates.iter().for_each(|&(input, output)| _ = lend(input, output));
         let (mut lenders, mut free) = (lenders.iter().peekable(), FxHashMap::<_, Vec<usize>>::default());
-        for &Borrower { step, output, ref beside } in borrowers {
+        let mut early = FxHashMap::<_, Vec<usize>>::default();
+        for &(step, input) in early_lenders {
+            early.entry((step, kind(&self.main.input_types[input]))).or_default().push(input);
+        }
+        for &Borrower { step, output, is_early } in borrowers {
             while let Some(&(_, input)) = lenders.next_if(|&&(end, _)| end <= step) {
                 free.entry(kind(&self.main.input_types[input])).or_default().push(input);
             }
-            let earlier = free.entry(kind(&self.main.outputs[output].1)).or_default();
-            _ = beside
-                .iter()
-                .copied()
-                .chain(std::iter::from_fn(|| earlier.pop()))
-                .any(|input| lend(input, output));
+            let wanted = kind(&self.main.outputs[output].1);
+            let pools = [early.get_mut(&(step, wanted)).filter(|_| is_early), free.get_mut(&wanted)];
+            let mut offers = pools.into_iter().flatten().flat_map(|pool| std::iter::from_fn(|| pool.pop()));
+            _ = offers.any(|input| lend(input, output));
         }
         loans
     }
