@@ -102,7 +102,10 @@ fn structures<'a>(input: &'a DeriveInput, variants: &[Variant<'_>]) -> Result<Ve
         ));
     }
     for field in fields() {
-        let advice = match (field.is_setting, names.iter().find(|name| mentions(field.ty, name))) {
+        let advice = match (
+            field.is_setting,
+            names.iter().find(|name| mentions(field.ty, name) || field.holds_self()),
+        ) {
             (true, Some(leaf)) => {
                 format!("a setting cannot hold leaves of type `{leaf}`; remove `#[tree(setting)]`")
             }
@@ -117,6 +120,12 @@ fn structures<'a>(input: &'a DeriveInput, variants: &[Variant<'_>]) -> Result<Ve
         return Err(Error::new_spanned(field.ty, advice));
     }
     Ok(names)
+}
+
+impl Field<'_> {
+    fn holds_self(&self) -> bool {
+        mentions(self.ty, &Ident::new("Self", Span::call_site()))
+    }
 }
 
 impl Variant<'_> {
@@ -175,18 +184,20 @@ fn derive(input: &DeriveInput) -> Result<TokenStream> {
         let pattern = pattern(variant);
         quote!(#pattern => #converted,)
     });
-    let is_recursive = |variant: &&Variant<'_>| {
-        variant
-            .fields
-            .iter()
-            .any(|field| mentions(field.ty, &name) || field.ty.to_token_stream().to_string().contains("Self"))
-    };
-    let Some(simplest) = variants.iter().min_by_key(is_recursive) else {
+    if variants.is_empty() {
         return Err(Error::new_spanned(&name, "a `Tree` needs a variant"));
-    };
-    let filled = simplest.literal(&name, |field, span| match field.is_setting {
-        true => quote_spanned!(span=> ::core::default::Default::default()),
-        false => quote_spanned!(span=> #krate::Vars::<__Leaf>::__filled(#depth, #filler)),
+    }
+    // A placeholder holds its error in its leaves, so a variant that surely has one comes first.
+    let mut simplest_first = Vec::from_iter(&variants);
+    simplest_first.sort_by_key(|Variant { fields, .. }| {
+        let is_recursive = |field: &Field<'_>| mentions(field.ty, &name) || field.holds_self();
+        (fields.iter().all(|field| field.is_setting), fields.iter().any(is_recursive))
+    });
+    let fillings = simplest_first.into_iter().map(|variant| {
+        variant.literal(&name, |field, span| match field.is_setting {
+            true => quote_spanned!(span=> ::core::default::Default::default()),
+            false => quote_spanned!(span=> #krate::Vars::<__Leaf>::__filled(#depth, #filler)?),
+        })
     });
 
     // The parameters of an impl, where each structure has this trait, and the type with each structure replaced.
@@ -243,8 +254,8 @@ fn derive(input: &DeriveInput) -> Result<TokenStream> {
 
         #[automatically_derived]
         impl #as_vars #krate::Vars<__Leaf> for #own #bounds {
-            fn __filled(#depth: ::core::primitive::usize, #filler: &__Leaf) -> Self {
-                #filled
+            fn __filled(#depth: ::core::primitive::usize, #filler: &__Leaf) -> ::core::option::Option<Self> {
+                ::core::option::Option::None #(.or_else(|| ::core::option::Option::Some(#fillings)))*
             }
         }
     })

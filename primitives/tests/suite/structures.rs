@@ -439,3 +439,30 @@ fn any_number_of_structures_zip() -> Result<()> {
     assert_fails(a.zip_leaves((&b, &vec![1.0]), |_, _| ()), &["structures differ"]);
     Ok(())
 }
+
+#[test]
+fn a_recursive_enum_passes_through_a_loop_whatever_its_first_variant() -> Result<()> {
+    #[derive(Clone, Debug, PartialEq, Tree)]
+    struct SelfAttention<T>(T);
+    #[derive(Clone, Debug, PartialEq, Tree)]
+    enum Block<T> {
+        Residual(Box<Self>),
+        Identity,
+        Attention(SelfAttention<T>),
+    }
+    #[derive(Clone, Debug, PartialEq, Tree)]
+    enum Rose<T> {
+        Scaled(T, Box<Self>),
+        Branches(Vec<Self>),
+    }
+    let one = || Tensor::scalar(1.0);
+    let block = Block::Residual(Box::new(Block::Attention(SelfAttention(one()))));
+    let model = (block, Rose::Scaled(one(), Box::new(Rose::Branches(Vec::new()))));
+    assert_eq!(compile(&model, |model| scan(model, 0..2, |model, _| (model, ())).0)?.run(&model)?, model);
+
+    let (block, rose) = model.map_leaves(|tensor| Eager::from(tensor));
+    let (block, rose) = cond(Eager::from(one()), || (&block, &rose), || (&block, &rose));
+    assert_fails(block.try_map_leaves(Eager::tensor), &["must be bool[]"]);
+    assert_fails(rose.try_map_leaves(Eager::tensor), &["must be bool[]"]);
+    Ok(())
+}

@@ -49,13 +49,12 @@ struct Closure<O> {
 
 /// Traces a closure on a structure like `like`, whose leaves have these types.
 fn record<I: Vars, O: Tree>(like: &I, types: Vec<Type>, f: impl FnOnce(I) -> O) -> Result<Closure<O::Vars>> {
-    let mut outputs = tree::failed();
+    let mut outputs = None;
     let (graph, captured) = build_nested(|| {
         let inputs = tree::refilled(like, &mut declare(types).into_iter());
-        outputs = run_closure(|| f(inputs).into_vars())?;
-        tree::values(&outputs)
+        tree::values(outputs.insert(run_closure(|| f(inputs).into_vars())?))
     })?;
-    Ok(Closure { graph, captured, outputs })
+    Ok(Closure { graph, captured, outputs: outputs.unwrap_or_else(tree::failed) })
 }
 
 /// A closure traced at the point where it is to be differentiated.

@@ -36,6 +36,10 @@ impl Engine for Var {
         })
     }
 
+    fn __check(&self) -> Result<()> {
+        self.value().map(drop)
+    }
+
     fn __known(&self) -> Option<Result<Tensor>> {
         None
     }

@@ -124,6 +124,10 @@ pub trait Engine: Leaf {
     #[track_caller]
     fn call(inputs: &[Self], callee: Callable<'_>) -> Vec<Self>;
 
+    /// The error of a value that has failed, whose type is only a guess.
+    #[doc(hidden)]
+    fn __check(&self) -> Result<()>;
+
     /// The elements, unless they are known only at run time.
     #[doc(hidden)]
     fn __known(&self) -> Option<Result<Tensor>>;

@@ -72,8 +72,8 @@ impl<S: OpSet> Tree<Self> for Eager<S> {
 }
 
 impl<S: OpSet> Vars<Self> for Eager<S> {
-    fn __filled(_: usize, leaf: &Self) -> Self {
-        leaf.clone()
+    fn __filled(_: usize, leaf: &Self) -> Option<Self> {
+        Some(leaf.clone())
     }
 }
 
@@ -116,6 +116,10 @@ impl<S: OpSet> Engine for Eager<S> {
                 vec![Self::blamed("call", error); callee.output_count()]
             }
         }
+    }
+
+    fn __check(&self) -> Result<()> {
+        self.handle.check()
     }
 
     fn __known(&self) -> Option<Result<Tensor>> {

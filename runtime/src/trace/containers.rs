@@ -40,7 +40,7 @@ trees! {
 macro_rules! fillings {
     ($([$($generics:tt)*] $Type:ty, |$depth:pat_param, $leaf:pat_param| $filled:expr;)*) => {$(
         impl<V, $($generics)*> Vars<V> for $Type {
-            fn __filled($depth: usize, $leaf: &V) -> Self {
+            fn __filled($depth: usize, $leaf: &V) -> Option<Self> {
                 $filled
             }
         }
@@ -48,20 +48,22 @@ macro_rules! fillings {
 }
 
 fillings! {
-    [] (), |_, _| ();
-    [T: Vars<V>] Box<T>, |depth, leaf| Box::new(T::__filled(depth, leaf));
-    [T: Vars<V>] Option<T>, |depth, leaf| Some(T::__filled(depth.checked_sub(1)?, leaf));
-    [T: Vars<V>] Vec<T>, |depth, leaf| Vec::from_iter(Option::__filled(depth, leaf));
-    [T: Vars<V>, const N: usize] [T; N], |depth, leaf| std::array::from_fn(|_| T::__filled(depth, leaf));
+    [] (), |_, _| Some(());
+    [T: Vars<V>] Box<T>, |depth, leaf| Option::__filled(depth, leaf)?.map(Box::new);
+    [T: Vars<V>] Option<T>, |depth, leaf| Some(depth.checked_sub(1).and_then(|depth| T::__filled(depth, leaf)));
+    [T: Vars<V>] Vec<T>, |depth, leaf| Option::__filled(depth, leaf).map(Vec::from_iter);
+    [T: Vars<V>, const N: usize] [T; N], |depth, leaf| {
+        (0..N).map(|_| T::__filled(depth, leaf)).collect::<Option<Vec<_>>>()?.try_into().ok()
+    };
     [K: Clone + Debug + Default + Ord + Send + Sync + 'static, T: Vars<V>] BTreeMap<K, T>, |depth, leaf| {
-        BTreeMap::from_iter(Option::__filled(depth, leaf).map(|member| (K::default(), member)))
+        Some(BTreeMap::from_iter(Option::__filled(depth, leaf)?.map(|member| (K::default(), member))))
     };
 }
 
 macro_rules! tuples {
     ($count:literal $($A:ident $a:ident)*) => {
         trees!([$($A: Tree<V>),*] ($($A,)*) => ($($A::Vars,)*), |($($a,)*)| Ok(($($a.__try_into_vars()?,)*)););
-        fillings!([$($A: Vars<V>),*] ($($A,)*), |depth, leaf| ($($A::__filled(depth, leaf),)*););
+        fillings!([$($A: Vars<V>),*] ($($A,)*), |depth, leaf| Some(($($A::__filled(depth, leaf)?,)*)););
     };
 }
 

@@ -42,14 +42,14 @@ pub trait Tree<V = Var> {
 /// A [`Tree`] all of whose leaves are of type `V`.
 pub trait Vars<V = Var>: Tree<V, Vars = Self> + Structure<V, With<V> = Self> + Clone {
     /// Builds a structure with `leaf` at every leaf and one member in each container. `depth` limits the nesting, since
-    /// a struct may be recursive.
+    /// a struct may be recursive. It gives `None` if the structure has no value that is so shallow.
     #[doc(hidden)]
-    fn __filled(depth: usize, leaf: &V) -> Self;
+    fn __filled(depth: usize, leaf: &V) -> Option<Self>;
 }
 
 /// A placeholder structure to return after an error, when the real outline is not known.
 pub(crate) fn filled<V, T: Vars<V>>(leaf: &V) -> T {
-    T::__filled(6, leaf)
+    (6..).find_map(|depth| T::__filled(depth, leaf)).expect("a structure has a value of some depth")
 }
 
 /// A value that can be a placeholder for an error.
@@ -95,8 +95,8 @@ impl Tree for Var {
 }
 
 impl Vars for Var {
-    fn __filled(_: usize, leaf: &Self) -> Self {
-        *leaf
+    fn __filled(_: usize, leaf: &Self) -> Option<Self> {
+        Some(*leaf)
     }
 }
 
