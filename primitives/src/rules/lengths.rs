@@ -55,7 +55,10 @@ pub fn truncate<V: Value>(
     bound: impl Into<Option<usize>>,
 ) -> V {
     let (x, signed) = (x.into_vars(), axis.__signed());
-    let extent = x.shape().get(signed.rem_euclid(x.rank().max(1) as i128) as usize).copied().unwrap_or(0);
+    let position = usize::try_from(if signed < 0 { signed + x.rank() as i128 } else { signed }).ok();
+    // With no extent, any count must pass, so that the error of `x` or of the axis is the one that is reported.
+    let extent =
+        x.__check().ok().and(position).and_then(|at| x.shape().get(at).copied()).unwrap_or(i32::MAX as usize);
     with_length(count, axis, bound.into().unwrap_or(extent), |_| x).0
 }
 

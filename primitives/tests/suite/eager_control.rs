@@ -32,7 +32,36 @@ fn a_misuse_is_an_error_in_the_result() {
     assert_fails(scan(&x, x.sum(), |c, _| (c, ())).0.tensor(), &["scan", "no axis to scan"]);
     assert_fails(
         scan(&x, &x, |c, _| (concatenate([&c, &c], 0), c)).1.tensor(),
-        &["one slice gives f64[2] and another f64[4]"],
+        &["carry 0 changes its type: it starts as f64[2], but a step gives f64[4]"],
+    );
+    assert_fails(
+        vmap(&x, 0, |y| cond(y.gt(1), || x.clone(), || &y)).tensor(),
+        &["one slice gives f64[] and another f64[2]"],
     );
     assert_fails(vmap(&x, 0, |x| x.at(3)).tensor(), &["more subscripts than axes"]);
+}
+
+#[test]
+fn a_literal_takes_the_type_that_it_meets_in_both_modes() -> Result<()> {
+    fn program<V: Value>(xs: V) -> Vec<V> {
+        let sums = scan(V::lift(0.0), &xs, |total, x| (&total + x, total));
+        let reset = scan(xs.sum(), &xs, |total, _| (V::lift(1), total));
+        (sums, reset, vmap(&xs, 0, |x| cond(x.gt(0), || x.sqrt(), || V::lift(0.0)))).leaves()
+    }
+    let xs = Tensor::from([-1.0_f32, 4.0, 9.0]);
+    assert_eq!(program(Eager::from(&xs)).try_map_leaves(Eager::tensor)?, compile(&xs, program)?.run(&xs)?);
+    Ok(())
+}
+
+#[test]
+fn an_empty_batch_keeps_its_types_its_errors_and_its_history() -> Result<()> {
+    let (xs, w) = (Eager::leaf(Tensor::zeros(Type::f64([0, 3]))?), Eager::leaf(wave(&Type::f64([3, 2]))));
+    assert_fails(vmap(&xs, 0, |x| x + w.at(0)).tensor(), &["add(f64[3], f64[2])"]);
+
+    let labels = Eager::from(Tensor::zeros(Type::i32([0]))?);
+    assert_eq!(vmap(&labels, 0, |label| w.take(label - 1, 0).sin()).tensor()?.ty(), Type::f64([0, 2]));
+
+    vmap(&xs, 0, |x| x.ln().matmul(&w)).sum().backward()?;
+    assert_eq!((xs.grad()?.ty(), w.grad()?), (xs.ty(), Tensor::zeros(w.ty())?));
+    Ok(())
 }

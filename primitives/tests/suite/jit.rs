@@ -128,3 +128,10 @@ fn the_tapes_of_a_cache_share_their_working_memory() {
         assert!(others < 2 * one, "{one} bytes for one, and {others} for sixteen more");
     });
 }
+
+#[test]
+fn a_failed_input_is_not_traced() {
+    let scaled = jit(|x: Var| x / x.shape()[1]);
+    let failed = Eager::from(vector(&[1.0, 2.0, 3.0])).reshape([2, 2]);
+    assert_fails(scaled.call::<Eager>(&failed).tensor(), &["reshape"]);
+}

@@ -106,3 +106,11 @@ fn an_error_names_the_callers_line_and_the_cause() {
     let rows = vmap(x, 0, |row| masked_select(&row, row.gt(1), 2).0);
     assert_fails(rows.tensor(), &["vmap", "one slice gives f64[1] and another f64[2]"]);
 }
+
+#[test]
+fn truncating_reports_the_first_error() {
+    let (x, three) = (eager([[1, 2, 3], [4, 5, 6]]), eager(3));
+    assert_fails(truncate(x.reshape([7]), &three, 0, None).tensor(), &["reshape"]);
+    assert_fails(truncate(&x, &three, 2, None).tensor(), &["axis 2 is out of range"]);
+    assert_fails(truncate(&x, &three, -4, None).tensor(), &["axis -4 is out of range"]);
+}

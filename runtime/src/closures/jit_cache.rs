@@ -156,6 +156,9 @@ impl<I, O: Structure<Tensor, With<Tensor> = O>> Jit<I, O> {
     {
         let inputs = inputs.into_vars();
         let values = inputs.leaves();
+        if let Err(error) = values.iter().try_for_each(V::__check) {
+            return tree::filled(&V::call(&values, Callable::Failed(&error))[0]);
+        }
         let entry = self.entry(&inputs, values.iter().map(V::ty).collect());
         let Specialization { function, outputs } = entry.get();
         let results = V::call(&values, function.as_ref().map_or_else(Callable::Failed, Callable::Function));

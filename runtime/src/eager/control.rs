@@ -8,7 +8,7 @@ use super::{Eager, handle};
 use crate::closures::{batch_size, check_is_predicate, common_length};
 use crate::declare::{Op, OpSet};
 use crate::prelude::*;
-use crate::trace::structure::{Outline, refilled};
+use crate::trace::structure::{Outline, label, refilled};
 use crate::trace::{Arg, Callee, Computed, Target, Vars};
 
 /// The most arrays that one op joins, so that a long stack compiles few signatures.
@@ -34,7 +34,7 @@ pub(super) fn scan<S: OpSet, C: Vars<Eager<S>>, X: Vars<Eager<S>>, Y: Vars<Eager
     let ys = each(xs, &vec![Some(0); xs.leaves().len()], length, |x| {
         let (next, y) = step(carry.clone(), x)?;
         outline.check(&next).map_err(|error| error.within("the next carry"))?;
-        carry = next;
+        carry = conformed(&next, &carry)?;
         Ok(y)
     })?;
     Ok((if length == 0 { init.clone() } else { carry }, ys))
@@ -47,6 +47,23 @@ pub(super) fn vmap<S: OpSet, X: Vars<Eager<S>>, O: Vars<Eager<S>>>(
     f: impl FnOnce(X) -> Result<O> + Clone,
 ) -> Result<O> {
     each(inputs, axes, batch_size(inputs, &types(inputs)?, axes)?, |example| f.clone()(example))
+}
+
+/// The next carry, with each literal in the type of the carry before it. Only a carry that was a literal may change its type.
+#[track_caller]
+fn conformed<S: OpSet, C: Vars<Eager<S>>>(next: &C, before: &C) -> Result<C> {
+    let ops = Arranger(Location::caller());
+    let leaves = next.leaves().into_iter().zip(before.leaves()).enumerate().map(|(position, (leaf, old))| {
+        let leaf = ops.adapted(leaf, &old);
+        let (ty, next_type) = (ops.adapted(old, &leaf).ty(), leaf.ty());
+        ensure!(
+            ty == next_type || leaf.handle.check().is_err(),
+            "carry {} changes its type: it starts as {ty}, but a step gives {next_type}",
+            label(before, position)
+        );
+        Ok(leaf)
+    });
+    Ok(refilled(next, leaves.collect::<Result<_>>()?))
 }
 
 fn types<S: OpSet>(values: &impl Vars<Eager<S>>) -> Result<Vec<Type>> {
@@ -63,6 +80,9 @@ fn each<S: OpSet, X: Vars<Eager<S>>, O: Vars<Eager<S>>>(
 ) -> Result<O> {
     let ops = Arranger(Location::caller());
     let slices = inputs.leaves().into_iter().zip(axes).map(|(leaf, axis)| match *axis {
+        Some(axis) if count == 0 && leaf.requires_grad() => {
+            Ok(vec![ops.apply(S::roles().sum((vec![axis],)), &[leaf])])
+        }
         Some(axis) if count == 0 => {
             Ok(vec![Tensor::zeros(leaf.ty().with_shape(without(&leaf.shape(), axis)))?.into()])
         }
@@ -74,21 +94,15 @@ fn each<S: OpSet, X: Vars<Eager<S>>, O: Vars<Eager<S>>>(
         .map(|index| f(refilled(inputs, slices.iter().map(|all| all[index].clone()).collect())));
     let results = results.collect::<Result<Vec<_>>>()?;
     if count == 0 {
-        return results[0].try_map_leaves(|leaf| Tensor::zeros(leaf.ty().stacked(0)).map(Eager::from));
+        return results[0].try_map_leaves(|leaf| ops.stack_of_none(leaf));
     }
     let (outline, mut columns) = (Outline::of(&results[0]), vec![Vec::new(); results[0].leaves().len()]);
-    let first = types(&results[0])?;
     for result in &results {
         outline.check(result).map_err(|error| error.within("its results change"))?;
-        for (before, after) in first.iter().zip(types(result)?) {
-            ensure!(
-                *before == after,
-                "one slice gives {before} and another {after}, so they cannot be stacked"
-            );
-        }
+        types(result)?;
         columns.iter_mut().zip(result.leaves()).for_each(|(column, leaf)| column.push(leaf));
     }
-    Ok(refilled(&results[0], columns.into_iter().map(|column| ops.stack(&column)).collect()))
+    Ok(refilled(&results[0], columns.iter().map(|column| ops.stack(column)).collect::<Result<_>>()?))
 }
 
 fn without(shape: &Shape, axis: usize) -> Shape {
@@ -125,7 +139,39 @@ impl Arranger {
             .collect()
     }
 
-    fn stack<S: OpSet>(&self, rows: &[Eager<S>]) -> Eager<S> {
+    /// Converts a literal to the element type of `like`, if that can hold it.
+    fn adapted<S: OpSet>(&self, x: Eager<S>, like: &Eager<S>) -> Eager<S> {
+        let (own, dtype) = (x.dtype(), like.dtype());
+        if !x.handle.is_weak || own.kind() > dtype.kind() {
+            return x;
+        }
+        let converted = if own == dtype { x } else { self.apply(S::roles().convert((dtype,)), &[x]) };
+        Eager::wrap(handle::Handle { is_weak: like.handle.is_weak, ..converted.handle })
+    }
+
+    /// An empty stack of rows like this one. It keeps the row's history, and any error that its made-up zeros did not cause.
+    fn stack_of_none<S: OpSet>(&self, row: &Eager<S>) -> Result<Eager<S>> {
+        let ty = row.ty().stacked(0);
+        match row.handle.check() {
+            Err(error) if !matches!(error.kind(), ErrorKind::IndexOutOfRange | ErrorKind::Kernel) => {
+                Err(error)
+            }
+            Ok(()) if row.requires_grad() => Ok(self.apply(
+                S::roles().broadcast((ty.shape().clone(), (1..ty.rank()).collect())),
+                std::slice::from_ref(row),
+            )),
+            _ => Tensor::zeros(ty).map(Eager::from),
+        }
+    }
+
+    /// A row that is a literal takes the type of the others.
+    fn stack<S: OpSet>(&self, rows: &[Eager<S>]) -> Result<Eager<S>> {
+        let like =
+            rows.iter().max_by_key(|row| (!row.handle.is_weak, row.dtype().kind())).unwrap_or(&rows[0]);
+        let rows = Vec::from_iter(rows.iter().map(|row| self.adapted(row.clone(), like)));
+        if let Some((first, other)) = rows.iter().map(Eager::ty).tuple_windows().find(|(a, b)| a != b) {
+            bail!("one slice gives {first} and another {other}, so they cannot be stacked");
+        }
         let lifted = |row: &Eager<S>| {
             self.apply(S::roles().reshape((row.ty().stacked(1).shape().clone(),)), std::slice::from_ref(row))
         };
@@ -136,6 +182,6 @@ impl Arranger {
                 .map(|parts| self.apply(S::roles().concatenate((0,)), parts))
                 .collect();
         }
-        parts.remove(0)
+        Ok(parts.remove(0))
     }
 }

@@ -113,12 +113,33 @@ pub(super) fn apply<const N: usize>(roles: &'static Roles, callee: &Callee, args
             results.map(|array| Handle { state: State::Fixed(array.expect("the op has N outputs")), is_weak })
         }
         Err(error) => {
-            let type_of = |arg: &Arg| if let Arg::Eager(handle) = arg { Some(handle.ty()) } else { None };
-            let likely =
-                args.iter().filter_map(type_of).rev().max_by_key(Type::rank).unwrap_or_else(|| Type::f64([]));
-            let failed = Handle::failed(callee.location.into_iter().fold(error, Error::or_at), likely);
-            std::array::from_fn(|_| failed.clone())
+            let (error, types) =
+                (callee.location.into_iter().fold(error, Error::or_at), likely_types(roles, callee, args));
+            std::array::from_fn(|at| Handle::failed(error.clone(), types[at % types.len()].clone()))
         }
+    }
+}
+
+/// The types of the results of an op that has failed. They are exact unless the operands' types were the cause.
+#[cold]
+fn likely_types(roles: &'static Roles, callee: &Callee, args: &[Arg]) -> Vec<Type> {
+    let types = Vec::from_iter(
+        args.iter().map(|arg| if let Arg::Eager(handle) = arg { handle.ty() } else { Handle::of(arg).ty() }),
+    );
+    let keys = types.iter().zip(args).map(|(ty, arg)| key(arg, Some(ty).filter(|_| arg.literal().is_none())));
+    signatures::op(roles, &callee.target, keys).map_or_else(
+        |_| vec![types.iter().rev().max_by_key(|ty| ty.rank()).cloned().unwrap_or_else(|| Type::f64([]))],
+        |instance| instance.function.graph.output_types(),
+    )
+}
+
+/// A literal has no type yet.
+#[inline]
+fn key<'a>(arg: &Arg, ty: Option<&'a Type>) -> OperandKey<&'a Type> {
+    match ty {
+        None => OperandKey::Literal(arg.literal().map_or(Kind::Bool, Literal::kind)),
+        Some(ty) if arg.is_weak() => OperandKey::Weak(ty),
+        Some(ty) => OperandKey::Typed(ty),
     }
 }
 
@@ -134,11 +155,7 @@ fn run_op(
     for arg in args {
         arrays.push(if arg.literal().is_some() { None } else { Some(array_of(arg)?) });
     }
-    let shapes = arrays.iter().zip(args).map(|(array, arg)| match array {
-        None => OperandKey::Literal(arg.literal().map_or(Kind::Bool, Literal::kind)),
-        Some(array) if arg.is_weak() => OperandKey::Weak(array.ty()),
-        Some(array) => OperandKey::Typed(array.ty()),
-    });
+    let shapes = arrays.iter().zip(args).map(|(array, arg)| key(arg, array.as_ref().map(|array| array.ty())));
     let instance = signatures::op(roles, &callee.target, shapes)?;
 
     let (graph, mut operands) = (&instance.function.graph, SmallVec::<[&Array; 4]>::new());
