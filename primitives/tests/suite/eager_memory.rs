@@ -129,3 +129,13 @@ fn a_million_ops_run_backward_and_drop_on_a_small_stack() {
     };
     std::thread::Builder::new().stack_size(2 << 20).spawn(test).unwrap().join().unwrap();
 }
+
+#[test]
+fn a_graph_that_was_called_and_dropped_frees_its_constants() {
+    let x = Eager::from(Tensor::scalar(2.0));
+    let call = |_| {
+        let graph = trace([x.ty()], |[x]| (x * ones()).sum()).unwrap();
+        assert_eq!(graph.call(&x)[0].item::<f64>().unwrap(), 2.0 * 128.0 * 128.0);
+    };
+    assert!(on_one_thread(|| arrays(measure(|| (0..20).for_each(call)).bytes_current)) <= 2);
+}

@@ -57,6 +57,13 @@ impl<K: Hash + Eq + Clone, V> Entries<K, V> {
         self.by_age.iter().map(|(key, _)| key)
     }
 
+    /// Returns the entries that it has removed, which the caller drops once it has released the cache.
+    pub fn remove_if(&mut self, is_stale: impl Fn(&V) -> bool) -> Vec<V> {
+        let stale = self.by_age.iter().filter(|(_, (value, _))| is_stale(value)).map(|(key, _)| key.clone());
+        let removed = Vec::from_iter(stale).into_iter().filter_map(|key| self.by_age.pop(&key));
+        removed.inspect(|(_, bytes)| self.bytes -= bytes).map(|(value, _)| value).collect()
+    }
+
     /// Adds or replaces an entry. Returns those that have made room, which the caller drops once it has released the cache.
     pub fn insert(&mut self, key: K, value: V, bytes: usize) -> Vec<V> {
         // An entry that is replaced keeps its turn, if it is the next to go.

@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use rustc_hash::FxBuildHasher;
 
@@ -36,11 +36,19 @@ pub(crate) struct OpInstance {
     operands: Vec<OperandKey<Type>>,
 }
 
+/// The function of a caller's graph.
+#[derive(Clone)]
+struct Called {
+    function: Arc<Function>,
+    /// The outputs of that graph, which are gone once the caller has dropped it.
+    outputs: Weak<[ValueId]>,
+}
+
 thread_local! {
     /// Keyed by the hash of the roles, the target and the operands.
     static INSTANCES: RefCell<Entries<u64, Rc<OpInstance>>> = RefCell::new(Entries::new(OPS));
-    /// Keyed by the addresses of the graph's nodes and outputs. The function holds both, so they cannot be reused.
-    static FUNCTIONS: Cache<(usize, usize), Arc<Function>> = Cache::new(GRAPHS);
+    /// Keyed by the addresses of the graph's nodes and outputs. The entry holds both, so they cannot be reused.
+    static FUNCTIONS: Cache<(usize, usize), Called> = Cache::new(GRAPHS);
     static COMPILATIONS: Cell<usize> = const { Cell::new(0) };
 }
 
@@ -96,14 +104,19 @@ pub(crate) fn sum(roles: &'static Roles, ty: &Type) -> Result<Arc<Function>> {
 
 pub(crate) fn graph(graph: &Graph) -> Result<Arc<Function>> {
     let key = (Arc::as_ptr(&graph.nodes).addr(), Arc::as_ptr(&graph.outputs).addr());
-    // The caller's own graph holds the constants too.
-    let make = || {
-        Ok((
-            Arc::new(Function::new(graph.clone(), None, Settings::default())),
-            graph.cached_bytes(&mut |_| false),
-        ))
-    };
-    FUNCTIONS.with(|cache| cache.get_or_weigh(key, make))
+    FUNCTIONS.with(|cache| {
+        let make = || {
+            // Constants weigh nothing while the caller's own graph holds them, so no entry may outlast that graph for long.
+            let _dropped = cache.entries().remove_if(|called| called.outputs.strong_count() == 0);
+            let copy = Graph { outputs: graph.outputs[..].into(), ..graph.clone() };
+            let function = Arc::new(Function::new(copy, None, Settings::default()));
+            Ok((
+                Called { function, outputs: Arc::downgrade(&graph.outputs) },
+                graph.cached_bytes(&mut |_| false),
+            ))
+        };
+        Ok(cache.get_or_weigh(key, make)?.function)
+    })
 }
 
 #[cold]
