@@ -39,7 +39,7 @@ pub struct AdamW<M, T = Tensor> {
     pub steps: T,
     /// The moving averages of the gradients.
     pub means: M,
-    /// The moving averages of their squared magnitudes.
+    /// The moving averages of their squares. The two parts of a complex number are squared apart.
     pub squares: M,
     /// How much of each of those is kept at each step. They start as 0.9 and 0.999.
     #[tree(setting)]
@@ -56,19 +56,32 @@ fn zeros_like<P: Parameters>(model: &P) -> Result<P> {
     model.try_map_leaves(|weight| Tensor::zeros(weight.ty()))
 }
 
-/// Without this, a gradient of another shape or precision would broadcast, and silently change the model's.
-fn check_slopes<V: Value, M: Vars<V>>(model: &M, slopes: &M) -> Result<()> {
-    model.zip_leaves(slopes, |_, _| ())?;
-    for ((name, weight), slope) in model.leaf_names().into_iter().zip(model.leaves()).zip(slopes.leaves()) {
-        let (own, other) = (weight.ty(), slope.ty());
+/// The leaves of `other`, with the settings of the model, which may have changed since the optimiser was made.
+///
+/// A leaf of another shape or precision would broadcast, and silently change the model's, so it is an error.
+fn matched<V: Value, M: Vars<V>>(model: &M, noun: &str, other: &M) -> Result<M> {
+    let (names, leaves) = (model.leaf_names(), other.leaves());
+    if names != other.leaf_names() {
+        model.zip_leaves(other, |_, _| ())?;
+    }
+    for ((name, weight), leaf) in names.into_iter().zip(model.leaves()).zip(&leaves) {
+        let (own, other) = (weight.ty(), leaf.ty());
         if own != other || !own.dtype().is_differentiable() {
-            // The type of a value that has failed is only a guess.
-            [weight, slope].iter().filter_map(V::__known).try_for_each(|tensor| tensor.map(drop))?;
-            ensure!(own == other, "step: the weight `{name}` is {own}, but its gradient is {other}");
+            weight.__check().and(leaf.__check())?;
+            ensure!(own == other, "step: the weight `{name}` is {own}, but its {noun} is {other}");
             bail!("step: the weight `{name}` is {own}, and only reals and complex numbers have gradients");
         }
     }
-    Ok(())
+    let mut leaves = leaves.into_iter();
+    Ok(model.map_leaves(|_| leaves.next().expect("equal names are as many")))
+}
+
+/// Applies a real function to two reals, or to each part of two complex numbers.
+fn by_parts<V: Value>(a: &V, b: &V, f: impl Fn(&V, &V) -> V) -> V {
+    if a.dtype() == a.dtype().real() {
+        return f(a, b);
+    }
+    f(&a.re(), &b.re()) + f(&a.im(), &b.im()) * V::lift(Tensor::scalar(Complex::<f32>::I))
 }
 
 /// A scalar in the precision of a weight, which it would otherwise promote.
@@ -86,9 +99,9 @@ impl<P: Parameters> Sgd<P> {
 impl<M: Vars<V>, V: Value> Sgd<M, V> {
     /// The optimiser and the model after one step.
     pub fn step(self, model: &M, slopes: &M) -> Result<(Self, M)> {
-        check_slopes(model, slopes)?;
-        let velocity =
-            self.velocity.zip_leaves(slopes, |velocity, slope| velocity * self.momentum + slope)?;
+        let slopes = &matched(model, "gradient", slopes)?;
+        let velocity = matched(model, "velocity", &self.velocity)?
+            .zip_leaves(slopes, |velocity, slope| velocity * self.momentum + slope)?;
         let model =
             model.zip_leaves(&velocity, |weight, velocity| weight - like(weight, &self.rate) * velocity)?;
         Ok((Self { velocity, ..self }, model))
@@ -114,18 +127,22 @@ impl<P: Parameters> AdamW<P> {
 impl<M: Vars<V>, V: Value> AdamW<M, V> {
     /// The optimiser and the model after one step.
     pub fn step(self, model: &M, slopes: &M) -> Result<(Self, M)> {
-        check_slopes(model, slopes)?;
+        let slopes = &matched(model, "gradient", slopes)?;
         let ((first, second), steps) = (self.betas, &self.steps + 1);
-        let means = self.means.zip_leaves(slopes, |mean, slope| mean * first + slope * (1.0 - first))?;
-        let squares = self.squares.zip_leaves(slopes, |square, slope| {
-            square * second + (slope * slope.conj()).re() * (1.0 - second)
+        let means = matched(model, "mean", &self.means)?
+            .zip_leaves(slopes, |mean, slope| mean * first + slope * (1.0 - first))?;
+        let squares = matched(model, "mean square", &self.squares)?.zip_leaves(slopes, |square, slope| {
+            square * second + by_parts(slope, slope, |a, b| a * b) * (1.0 - second)
         })?;
         // The averages start from zero, and these undo that bias.
         let (length, scale) = (&self.rate / (1.0 - pow(first, &steps)), rsqrt(1.0 - pow(second, &steps)));
         let kept = 1.0 - &self.rate * self.weight_decay;
         let model = model.zip_leaves((&means, &squares), |weight, (mean, square)| {
+            let (length, scale) = (like(weight, &length), like(weight, &scale));
             weight * like(weight, &kept)
-                - like(weight, &length) * mean / (square.re().sqrt() * like(weight, &scale) + self.epsilon)
+                - by_parts(mean, square, |mean, square| {
+                    &length * mean / (square.sqrt() * &scale + self.epsilon)
+                })
         })?;
         Ok((Self { steps, means, squares, ..self }, model))
     }

@@ -3,7 +3,7 @@
 use primula::optim::{AdamW, Sgd};
 use primula::prelude::*;
 
-use crate::support::{assert_close, reals};
+use crate::support::{assert_close, assert_fails, reals};
 
 fn slopes<V: Value, M: Vars<V>>(model: &M) -> M {
     grad(model, |model| model.leaves().iter().map(|x| x.abs().powi(4).sum()).sum::<V>())
@@ -56,8 +56,42 @@ fn a_gradient_must_have_the_type_of_its_weight() -> Result<()> {
     ] {
         let all = (Sgd::new(model, 0.1, 0.9)?, AdamW::new(model, 0.1)?, model, vec![slope]);
         let (sgd, adam, model, slopes) = all.map_leaves(|tensor| Eager::from(tensor));
-        crate::support::assert_fails(sgd.step(&model, &slopes).map(drop), &[words]);
-        crate::support::assert_fails(adam.step(&model, &slopes).map(drop), &[words]);
+        assert_fails(sgd.step(&model, &slopes).map(drop), &[words]);
+        assert_fails(adam.step(&model, &slopes).map(drop), &[words]);
     }
+    Ok(())
+}
+
+#[test]
+fn the_state_must_have_the_type_of_its_weight() -> Result<()> {
+    let (old, model) = (Tensor::from([1.0, 2.0]), Tensor::from([1.0_f32, 2.0]));
+    let all = (Sgd::new(&old, 0.1, 0.9)?, AdamW::new(&old, 0.1)?, model);
+    let (sgd, adam, model) = all.map_leaves(|tensor| Eager::from(tensor));
+    assert_fails(sgd.step(&model, &model).map(drop), &["is f32[2], but its velocity is f64[2]"]);
+    assert_fails(adam.step(&model, &model).map(drop), &["is f32[2], but its mean is f64[2]"]);
+    Ok(())
+}
+
+#[test]
+fn a_setting_of_the_model_may_change_between_steps() -> Result<()> {
+    #[derive(Clone, Debug, PartialEq, Tree)]
+    struct Dropout<T>(T, #[tree(setting)] f64);
+    let optimiser = Sgd::new(&Dropout(Tensor::scalar(1.0), 0.1), 0.125, 0.5)?;
+    let state = (optimiser, Dropout(Tensor::scalar(1.0), 0.2));
+    let step = compile(&state, |(optimiser, model)| optimiser.step(&model, &slopes(&model)))?;
+    assert_eq!(step.run(state)?.1, Dropout(Tensor::scalar(0.5), 0.2));
+    Ok(())
+}
+
+#[test]
+fn adamw_treats_a_complex_weight_as_two_reals() -> Result<()> {
+    let model = (Tensor::scalar(Complex::new(3.0, -4.0)), Tensor::from([3.0, -4.0]));
+    let mut state = (AdamW::new(&model, 0.1)?, model);
+    let step = compile(&state, |(optimiser, model)| optimiser.step(&model, &model))?;
+    for _ in 0..3 {
+        state = step.run(state)?;
+    }
+    let parts = reals(&state.1.1);
+    assert_close(&[state.1.0], &[Tensor::scalar(Complex::new(parts[0], parts[1]))]);
     Ok(())
 }
