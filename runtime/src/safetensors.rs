@@ -23,6 +23,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
+use std::io;
 use std::path::Path;
 
 use half::{bf16, f16};
@@ -71,8 +72,17 @@ pub fn save(path: impl AsRef<Path>, tensors: impl Structure<Tensor>) -> Result<(
 }
 
 fn replace(path: &Path, tensors: Vec<(String, TensorView<'_>)>) -> Result<(), SafeTensorError> {
+    // A rename would replace a file that may not be written.
+    File::options()
+        .write(true)
+        .open(path)
+        .map(drop)
+        .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })?;
     // A link stays a link, and the file keeps its permissions. Creating a draft shows what those of a new file would be.
-    let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+    let mut path = std::path::absolute(path)?;
+    while let Ok(target) = fs::read_link(&path) {
+        path = path.with_file_name(target);
+    }
     let draft = tempfile::Builder::new()
         .make_in(path.parent().unwrap_or(&path), |draft| File::create_new(draft))?
         .into_temp_path();

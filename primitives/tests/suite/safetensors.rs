@@ -154,3 +154,24 @@ fn saving_again_keeps_a_link_and_the_permissions() -> Result<()> {
     );
     Ok(())
 }
+
+#[test]
+#[cfg(unix)]
+fn a_link_may_name_a_file_that_does_not_exist_yet() -> Result<()> {
+    let (folder, path) = new_path();
+    let (link, circle) = (folder.path().join("latest"), folder.path().join("circle"));
+    std::os::unix::fs::symlink(path.file_name().unwrap(), &link).unwrap();
+    std::os::unix::fs::symlink(&circle, &circle).unwrap();
+    save(&link, model())?;
+    assert_eq!(load(&path, model())?, model());
+    assert_fails(save(&circle, model()), &["cannot save"]);
+    Ok(())
+}
+
+#[test]
+fn a_key_of_any_kind_of_text_is_stored_without_quotes() -> Result<()> {
+    let (_folder, path) = new_path();
+    save(&path, BTreeMap::from([(std::sync::Arc::<str>::from("weight"), Tensor::scalar(1))]))?;
+    assert_eq!(load(&path, BTreeMap::from([("weight", Type::i32([]))]))?["weight"], 1.into());
+    Ok(())
+}

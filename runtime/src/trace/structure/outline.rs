@@ -159,8 +159,17 @@ impl Outline {
             Step::Field(field) => Some(field.to_string()),
             Step::Index(index) => Some(index.to_string()),
             Step::Key(DynSetting(key)) => {
-                let any: &dyn Any = &**key;
-                let text = any.downcast_ref::<String>().map(String::as_str).or(any.downcast_ref().copied());
+                fn text<T: AsRef<str> + 'static>(key: &dyn Any) -> Option<&str> {
+                    key.downcast_ref::<T>().map(T::as_ref)
+                }
+                let kinds = [
+                    text::<String>,
+                    text::<&str>,
+                    text::<Box<str>>,
+                    text::<Arc<str>>,
+                    text::<std::borrow::Cow<'_, str>>,
+                ];
+                let text = kinds.into_iter().find_map(|text| text(&**key));
                 Some(text.map_or_else(|| format!("{key:?}"), String::from))
             }
             Step::Inside | Step::Variant(_) | Step::Leaf | Step::Empty | Step::Setting(..) => None,
