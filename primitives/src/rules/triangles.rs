@@ -29,9 +29,9 @@ pub fn extract_diag<T: AnyScalar>(x: In<T>, y: Out<T>, #[axis] axis_a: usize, #[
     });
 }
 
-/// Zeros with a new axis at `axis_b > axis_a`, and `x` on the diagonal of the two.
+/// Zeros with a new axis at `axis_b > axis_a`, and `x` on the diagonal of the two. Both are axes of the result.
 #[primitive]
-pub fn embed_diag<T: AnyScalar>(x: In<T>, y: Out<T>, #[axis] axis_a: usize, #[axis(new)] axis_b: usize) {
+pub fn embed_diag<T: AnyScalar>(x: In<T>, y: Out<T>, #[axis(new)] axis_a: usize, #[axis(new)] axis_b: usize) {
     shape!({
         x.shape().extent(axis_a)?;
         ensure!(axis_a < axis_b, "`axis_a` must come before `axis_b`");
