@@ -37,7 +37,10 @@ impl Cut {
         for (body, &row_length) in loops.iter().zip(row_lengths) {
             rows = rows.max(body.length.div_ceil(row_length));
             work = work.saturating_add(body.work());
-            row_bytes = row_bytes.max(row_length.saturating_mul(body.width()));
+            // A loop over broadcast operands, as over all pairs, touches fewer elements than it has positions.
+            let touched = body.accesses().map(|(_, layout)| layout.distinct_size()).max().unwrap_or(0);
+            let touched = touched.div_ceil(body.length.div_ceil(row_length));
+            row_bytes = row_bytes.max(touched.saturating_mul(body.width()));
             longest = longest.max(body.length);
         }
         // Clearing and combining the totals of the chunks must stay a small part of the work.

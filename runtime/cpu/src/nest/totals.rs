@@ -48,12 +48,14 @@ impl Totals {
         }
 
         match errors.zip(their_errors) {
-            Some((errors, theirs)) => range.for_each(|at| {
-                let sum = Compensated(totals.get(at), errors.get(at))
-                    .plus(Compensated(others.get(at), theirs.get(at)));
-                totals.set(at, sum.0);
-                errors.set(at, sum.1);
-            }),
+            Some((errors, theirs)) => {
+                let ours = totals.slice_mut(range.clone()).iter_mut().zip(errors.slice_mut(range.clone()));
+                let theirs = others.slice(range.clone()).iter().zip(theirs.slice(range));
+                for ((total, error), (&other, &their_error)) in ours.zip(theirs) {
+                    Compensated(*total, *error) =
+                        Compensated(*total, *error).plus(Compensated(other, their_error));
+                }
+            }
             None if self.is_real() => {
                 merge::<f64>(self.reduction, totals.slice_mut(range.clone()), others.slice(range))
             }

@@ -209,14 +209,28 @@ impl Program {
     pub fn cost(&self) -> usize {
         let speculation = self.speculated();
         let program = speculation.as_ref().map_or(self, |speculation| &speculation.program);
-        let cost = |reg: Reg| match program.instrs[reg].0 {
+        program.uses().iter().filter(|&(_, &uses)| uses > 0).map(|(reg, _)| program.cost_of(reg)).sum()
+    }
+
+    /// The cost of the longest chain of instructions that depend on each other.
+    pub fn critical_path(&self) -> usize {
+        let mut ready = self.instrs.table(0);
+        for reg in self.instrs.ids() {
+            let mut start = 0;
+            self.for_each_operand(reg, |operand| start = start.max(ready[operand]));
+            ready[reg] = start + self.cost_of(reg);
+        }
+        self.outputs.iter().map(|&output| ready[output]).max().unwrap_or(0)
+    }
+
+    fn cost_of(&self, reg: Reg) -> usize {
+        match self.instrs[reg].0 {
             Instr::Input(_) | Instr::Const(_) => 0,
             Instr::Unary(Unary::Math(_), _) => MATH_COST,
             Instr::Binary(Binary::Pow | Binary::Rem, ..) | Instr::Result { .. } => 4 * MATH_COST,
             Instr::Binary(Binary::Div, ..) | Instr::Unary(Unary::Sqrt, _) | Instr::Lookup(..) => 8,
             _ => 1,
-        };
-        program.uses().iter().filter(|&(_, &uses)| uses > 0).map(|(reg, _)| cost(reg)).sum()
+        }
     }
 
     /// Whether the program just adds its two operands of this type. A complex operand is two inputs.

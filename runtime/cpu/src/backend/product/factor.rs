@@ -10,7 +10,7 @@ use primula_ir::prelude::*;
 use primula_ir::{Axis, Layout, Run};
 
 use super::microkernel::{self, Real, Strided};
-use crate::backend::simd::{Level, with_widest_simd};
+use crate::backend::simd::{Level, prefetch, with_widest_simd};
 use crate::memory::{LINE, Span};
 
 pub(super) const ROWS: usize = 0;
@@ -223,12 +223,24 @@ impl Packer<'_> {
         let mut starts = lines
             .flat_map(|run| run.offsets())
             .map(|start| block.start.wrapping_add(start).wrapping_mul(parts));
-        for line in (0..block.extent(1 - along)).step_by(TOGETHER) {
+        let mut next = || {
             let mut firsts = [0; TOGETHER];
             let count = firsts.iter_mut().zip(&mut starts).map(|(first, start)| *first = start).count();
+            (firsts, count)
+        };
+        let (mut ahead, is_plain) = (next(), block.factor.is_plain());
+        for line in (0..block.extent(1 - along)).step_by(TOGETHER) {
+            let (firsts, count) = std::mem::replace(&mut ahead, next());
             with_widest_simd!(self.level, simd => {
-                _ = simd;
                 for run in &*self.runs {
+                    // The lines of a plain matrix are far apart, and too short for the processor's own prefetcher.
+                    let prefetched = if is_plain && run.stride == 1 { run.lanes.len() * parts } else { 0 };
+                    for at in (0..prefetched).step_by(LINE / size_of::<T>()) {
+                        let start = source.as_ptr().wrapping_add(run.start.wrapping_mul(parts)).wrapping_add(at);
+                        for &first in &ahead.0[..ahead.1] {
+                            prefetch(simd, start.wrapping_add(first).cast());
+                        }
+                    }
                     copy_run(source, &firsts[..count], run, parts, &mut room[line * pitch + run.lanes.start * parts..], pitch);
                 }
             });

@@ -46,7 +46,7 @@ pub(super) struct Descriptor {
 /// How one input of the program is read.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Reader {
-    Load,
+    Load(DType),
     /// A load of the real (0) or imaginary (1) parts of complex elements.
     Part(usize),
     /// No load: the value is the offset.
@@ -75,6 +75,10 @@ pub(super) struct Row {
     pub to_next: Vec<Number>,
     /// How far each stream moves over a row that is skipped. It is empty if no row can be.
     pub to_skip: Vec<Number>,
+    /// The inputs that are the same in every row, and stay in registers, each with the accumulator of its first lanes.
+    pub hoisted: Vec<(u32, u32)>,
+    /// All the accumulators, with those.
+    pub accumulators: u32,
     pub parameter_count: usize,
 }
 
@@ -109,7 +113,7 @@ impl Descriptor {
                 let reader = match port {
                     None => Reader::Offsets,
                     Some(_) if *is_paired => Reader::Part(layout.start % 2),
-                    Some(_) => Reader::Load,
+                    Some(_) => Reader::Load(dtype),
                 };
                 readers[index as usize] = Some((reader, streams.add(*port, layout, dtype.size(), shape)?));
             }
@@ -198,10 +202,22 @@ impl Descriptor {
         };
         let to_next = distances(count * self.group);
         let to_skip = if self.row_factor.is_some() { distances(0) } else { Vec::new() };
-        (
-            Row { groups, rest: columns % self.group, to_next, to_skip, parameter_count: parameters.len() },
-            parameters,
-        )
+        let (mut hoisted, mut accumulators) = (Vec::new(), self.accumulators);
+        // Only a row that is one block reads the same lanes each time. A row that may be skipped reads too little to gain.
+        for (input, reader) in
+            (0..).zip(&self.readers).filter(|_| columns <= self.group && self.row_factor.is_none())
+        {
+            if let Some((Reader::Load(dtype), access)) = *reader
+                && matches!(streams[access.stream as usize].strides[..], [.., 0, lane] if lane != 0)
+                && dtype != DType::Bool
+                && self.batch.is_none()
+                && let end @ ..=MOST_PINNED = accumulators + (columns * dtype.size()).div_ceil(WIDTH) as u32
+            {
+                hoisted.push((input, std::mem::replace(&mut accumulators, end)));
+            }
+        }
+        let (rest, parameter_count) = (columns % self.group, parameters.len());
+        (Row { groups, rest, to_next, to_skip, hoisted, accumulators, parameter_count }, parameters)
     }
 }
 
@@ -217,6 +233,7 @@ fn group_and_batch(body: &Loop, writers: &[(usize, Writer)]) -> (usize, Option<u
     // and must still fit the micro-op cache.
     let registers = match cost {
         _ if is_batched => 8,
+        400..=600 if cost >= 3 * body.program.critical_path() => 3,
         ..=600 => 4,
         601..=2400 => 2,
         _ => 1,

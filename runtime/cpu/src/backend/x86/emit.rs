@@ -49,7 +49,8 @@ struct Group {
 }
 
 impl<'a> Emitter<'a> {
-    pub fn new(asm: &'a mut Assembler, translator: Translator<'a>, row: &'a Row) -> Self {
+    pub fn new(asm: &'a mut Assembler, translator: Translator<'a>) -> Self {
+        let row = translator.row;
         let (streams, is_scalar) = (&translator.descriptor.streams, translator.descriptor.is_scalar);
         let frame = Frame::new(streams, row.parameter_count, translator.accumulators(), is_scalar);
         let (constants, exits) = (asm.label(), Exits { rare: asm.label(), slow: asm.label() });
@@ -122,18 +123,20 @@ impl<'a> Emitter<'a> {
     pub fn function(&mut self) -> Option<Entry> {
         let ([full, rest], groups) = (self.translate()?, self.row.groups);
         let entry = enter(self.asm, self.constants);
-        let [row, group, after_groups, after_rest, after_rows, slow_group, slow_rest, zero_row] =
-            [(); 8].map(|()| self.asm.label());
+        let [row, group, after_groups, after_rest, after_rows, slow_group, slow_rest, zero_row, after_test] =
+            [(); 9].map(|()| self.asm.label());
         let zero_row_test = self.translator.zero_row_test();
         x64!(self.asm; Mov_r64_rm64(COUNTERS[0], RSI));
         self.frame.load_pointers(self.asm);
         if !self.is_scalar {
             self.block(&self.translator.edge(Reducer::start, true));
+            self.block(&self.translator.hoisted());
             self.asm.place(row);
             if let Some(test) = &zero_row_test {
                 self.exits.slow = zero_row;
                 self.block(test);
             }
+            self.asm.place(after_test);
             self.block(&self.translator.edge(Reducer::start, false));
         }
         // A short row needs no loop, unless it has a slow path to count in.
@@ -168,12 +171,15 @@ impl<'a> Emitter<'a> {
             x64!(self.asm; VEX_Vzeroupper());
         }
         leave(self.asm);
-        if zero_row_test.is_some() {
+        if let Some(test) = &zero_row_test {
+            // A second copy of the test makes a run of skipped rows a loop with one jump.
             self.asm.place(zero_row);
             self.frame.advance(self.asm, self.row.to_skip.iter().copied());
             x64!(self.asm; Dec_rm64(COUNTERS[0]));
-            self.asm.branch(Code::Jne_rel32_64, row);
-            self.asm.branch(Code::Jmp_rel32_64, after_rows);
+            self.asm.branch(Code::Je_rel32_64, after_rows);
+            self.exits.slow = zero_row;
+            self.block(test);
+            self.asm.branch(Code::Jmp_rel32_64, after_test);
         }
         if let Some(slow) = full.slow {
             self.asm.place(slow_group);

@@ -161,7 +161,7 @@ impl Assembly {
         row: &Row,
         body: impl FnOnce(&mut Emitter<'_>) -> Option<Entry>,
     ) -> Option<Function> {
-        let mut emitter = Emitter::new(&mut self.assembler, Translator::new(program, descriptor)?, row);
+        let mut emitter = Emitter::new(&mut self.assembler, Translator::new(program, descriptor, row)?);
         let entry = body(&mut emitter)?;
         Some(Function::new(&self.executable, entry, emitter.finish()))
     }

@@ -209,7 +209,7 @@ impl Reducer {
 
     pub fn finish<'a>(&self, block: &'a Block<'a>) {
         if self.accumulators() > 0 {
-            let swaps = [(vpermpd, 0b01_00_11_10), (vpermilpd, 0b0101)];
+            let swaps = [(upper_half, 0), (vpermilpd, 0b0101)];
             let mut sums = self.read(block);
             if self.accumulated() != self.wide() {
                 sums.0 = self.fold_parts(self.widen(sums.0), self.wide());

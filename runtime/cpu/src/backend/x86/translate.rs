@@ -8,7 +8,7 @@ use primula_ir::prelude::*;
 use primula_ir::{Binary, Instr, Math, Program, Reg, Speculation, Unary};
 
 use super::block::{Block, Constants, Location, OpKind, Value, VecOp, WIDTH};
-use super::descriptor::{Descriptor, Reader, Writer};
+use super::descriptor::{Descriptor, Reader, Row, Writer};
 use super::floats::{EQUAL, UNORDERED};
 use super::insn::Insn::*;
 use super::lanes::Lanes;
@@ -51,6 +51,7 @@ struct Pending<'a> {
 
 pub(super) struct Translator<'a> {
     pub descriptor: &'a Descriptor,
+    pub row: &'a Row,
     guarded: Variant<'a>,
     speculative: Option<Variant<'a>>,
     pub constants: RefCell<Constants>,
@@ -103,14 +104,14 @@ impl<'a> Pending<'a> {
 
 impl<'a> Translator<'a> {
     /// Returns `None` if a repeated program has an unsupported micro-op.
-    pub fn new(program: &'a Program, descriptor: &'a Descriptor) -> Option<Self> {
+    pub fn new(program: &'a Program, descriptor: &'a Descriptor, row: &'a Row) -> Option<Self> {
         let writers = &descriptor.writers;
         let guarded = Variant::new(Cow::Borrowed(program), program.instrs.table(false), writers);
         let speculative = program.speculated().map(|Speculation { program, is_checked }| {
             Variant::new(Cow::Owned(program), is_checked, writers)
         });
         let (constants, pinned) = (RefCell::default(), &descriptor.carries[..]);
-        let mut translator = Self { descriptor, guarded, speculative, constants, pinned };
+        let mut translator = Self { descriptor, row, guarded, speculative, constants, pinned };
         let is_call = |op: &VecOp| matches!(op.kind, OpKind::Call(_) | OpKind::Evaluate(_));
         if !pinned.is_empty() && translator.group(1, Assumption::Nothing)?.values().any(is_call) {
             translator.pinned = &[];
@@ -123,7 +124,7 @@ impl<'a> Translator<'a> {
     }
 
     pub fn accumulators(&self) -> u32 {
-        self.descriptor.accumulators + self.pinned.len() as u32
+        self.row.accumulators + self.pinned.len() as u32
     }
 
     /// Code that exits if the row would add only zeros to its totals.
@@ -143,6 +144,20 @@ impl<'a> Translator<'a> {
                 .expect("only a carry that is read has an accumulator");
             let first = access.load(&block, 1, program.dtype(program.outputs[output]));
             block.push(OpKind::Write(store_128, Location::Accumulator(at), 0), &[first.part(0)]);
+        }
+        block.finish()
+    }
+
+    /// The code that loads the inputs that are the same in every row.
+    pub fn hoisted(&self) -> Ops {
+        let block = Block::new(&self.constants, false);
+        let columns = if self.row.rest > 0 { self.row.rest } else { self.descriptor.group };
+        for &(input, first) in &self.row.hoisted {
+            if let Some((Reader::Load(dtype), access)) = self.descriptor.readers[input as usize] {
+                for (at, part) in (first..).zip(access.load(&block, columns, dtype).parts()) {
+                    block.push(OpKind::Write(store_256, Location::Accumulator(at), 0), &[part]);
+                }
+            }
         }
         block.finish()
     }
@@ -219,11 +234,19 @@ impl<'a> Translator<'a> {
                     let value = block.push(OpKind::Fetch(vmovups, Location::Accumulator(at as u32)), &[]);
                     Lanes::new(block, 1, dtype.size(), &[value])
                 }
+                Instr::Input(index)
+                    if let Some(&(_, first)) =
+                        self.row.hoisted.iter().find(|&&(input, _)| input == index) =>
+                {
+                    Lanes::from_fn(block, count, dtype.size(), |part| {
+                        block.push(OpKind::Fetch(vmovups, Location::Accumulator(first + part as u32)), &[])
+                    })
+                }
                 Instr::Input(index) => {
                     let (reader, access) = self.descriptor.readers[index as usize]?;
                     let access = access.skip(positions.start);
                     match reader {
-                        Reader::Load => access.load(block, count, dtype),
+                        Reader::Load(_) => access.load(block, count, dtype),
                         Reader::Part(part) => access.load_part(block, count, dtype, part),
                         Reader::Offsets => access.offsets(block, count, dtype.size()),
                     }
