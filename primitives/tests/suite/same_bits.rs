@@ -165,3 +165,34 @@ fn a_maximum_in_strips_finds_its_winners_again() -> Result<()> {
     approx::assert_relative_eq!(winners, rows as f64, max_relative = 1e-4);
     Ok(())
 }
+
+/// A scalar function of a scalar, with sums of arrays inside.
+#[primitive]
+fn field(t: Var) -> Var {
+    check!(skip);
+    let [i, j] = [0, 1].map(|axis| Var::lift(iota(DType::F32, [512, 7], axis)));
+    (i + 0.37 * j + t).sin().reduce_sum([1]).sin().sum()
+}
+
+#[test]
+fn so_does_each_example_of_a_batch_and_a_loop_whose_sum_is_in_a_composite() -> Result<()> {
+    let steps = |w: Var, x: Var, mix: fn(Var) -> Var| {
+        let step = |(i, x, y): (Var, Var, Var)| (i + 1, 3.99 * mix(x) * (1 - mix(x)), y + w);
+        while_loop(
+            (0, x, w),
+            |(i, x, _)| i.lt(300) | (i.lt(5000) & x.reshape([x.shape().size()]).at(0).lt(0.97)),
+            step,
+        )
+        .2
+    };
+    let x = Tensor::from_iter((0..512 * 7).map(|at| 0.5 + 0.4 * (at as f32).sin())).reshape([512, 7])?;
+    let (w, s) = (Tensor::scalar(1.0_f32), Tensor::scalar(0.3_f32));
+    let batched =
+        graph_at([&w, &x], |[w, x]| vmap(x, 0, |x| steps(w, x, |x| 0.93 * x + 0.01 * x.sum())).sum());
+    let hidden = graph_at([&w, &s], |[w, s]| steps(w, s, |s| 0.97 * s + 0.015 + 0.01 * field(s).sin()));
+    for (graph, start) in [(batched, &x), (hidden, &s)] {
+        let outputs = graph.value_and_grad(&[0])?.compile()?.run(&[&w, start])?;
+        assert_eq!(outputs[0], outputs[1]);
+    }
+    Ok(())
+}

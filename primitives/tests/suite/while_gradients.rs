@@ -139,3 +139,31 @@ fn a_second_reverse_derivative_updates_in_place_too() {
     let inner = listing.lines().filter(|line| line.starts_with("    a") && line.contains("= loop 1000 "));
     assert_eq!(inner.count(), 0, "{listing}");
 }
+
+#[test]
+fn the_gradient_of_a_bounded_loop_that_stops_on_a_norm_can_be_emitted() -> Result<()> {
+    let graph = trace([Type::f32([3])], |[x]| {
+        bounded_while_loop(20, x, |x| (x * x).sum().gt(1), |x| x.sin() + x / 4).sum()
+    })?;
+    assert!(
+        graph
+            .grad(&[0])?
+            .to_wgsl(&primula::Interface::new("slopes").fallible(true))?
+            .to_string()
+            .contains("fn slopes")
+    );
+    Ok(())
+}
+
+#[test]
+fn the_gradients_of_examples_that_take_different_steps_do_not_drift() -> Result<()> {
+    let total = |w: Var, count: Var| 0.1 * for_range(0, count, w * 0.0, |_, sum| sum + w);
+    let (w, counts) = (Tensor::scalar(1.0_f32), Tensor::from([30_000, 100_000]));
+    let slopes = compile((&w, &counts), |(w, counts)| vmap(counts, 0, |count| grad(w, |w| total(w, count))))?;
+    approx::assert_relative_eq!(
+        slopes.run((&w, &counts))?,
+        Tensor::from([3000.0_f32, 10_000.0]),
+        max_relative = 1e-5
+    );
+    Ok(())
+}

@@ -3,6 +3,8 @@
 //! A naive sum of two million `f32` terms is 1.5% off, so each back end compensates accumulators in its own way.
 //! Writing the compensation into the graph would hide that a step is linear and that most terms are sparse.
 
+use std::cell::RefCell;
+
 use super::{Control, Feed, Node, Region};
 use crate::prelude::*;
 
@@ -37,6 +39,8 @@ enum Reader<'g, G: Ssa> {
 pub struct Accumulations<'g, G: Ssa> {
     graph: &'g G,
     readers: IdVec<ValueId, Reader<'g, G>>,
+    /// The same for the graphs of each region that a chain has reached, keyed by its first result.
+    inner: RefCell<FxHashMap<ValueId, Vec<Self>>>,
 }
 
 impl<'g, G: Ssa> Accumulations<'g, G> {
@@ -48,7 +52,7 @@ impl<'g, G: Ssa> Accumulations<'g, G> {
         for (&value, reader) in operands.chain(graph.parts().2.iter().zip((0..).map(Reader::Output))) {
             readers[value] = if matches!(readers[value], Reader::Nothing) { reader } else { Reader::Several };
         }
-        Self { graph, readers }
+        Self { graph, readers, inner: RefCell::default() }
     }
 
     /// The chain that starts at an input, if the graph only adds to that input.
@@ -61,7 +65,13 @@ impl<'g, G: Ssa> Accumulations<'g, G> {
                 Reader::Nothing | Reader::Several => return None,
             };
             let (result, inner) = match node.region() {
-                Some(region) => region.accumulates(operand)?,
+                Some(region) => {
+                    let mut inner = self.inner.borrow_mut();
+                    let graphs = inner
+                        .entry(node.first)
+                        .or_insert_with(|| region.graphs.iter().map(Self::new).collect());
+                    region.accumulates_through(graphs, operand)?
+                }
                 None => (node.def.results.len() == 1 && self.graph.adds_to(node.call()?, operand))
                     .then_some((0, 1))?,
             };
@@ -75,8 +85,11 @@ impl<G: Ssa> Region<G> {
     /// If the region only adds to an operand, returns the result that holds the total, and the most times that any one
     /// addition runs.
     pub fn accumulates(&self, operand: usize) -> Option<(usize, usize)> {
-        let chains = self.graphs.iter().map(|graph| Accumulations::new(graph).chain(operand));
-        let chains = chains.collect::<Option<Vec<_>>>()?;
+        self.accumulates_through(&Vec::from_iter(self.graphs.iter().map(Accumulations::new)), operand)
+    }
+
+    fn accumulates_through(&self, graphs: &[Accumulations<'_, G>], operand: usize) -> Option<(usize, usize)> {
+        let chains = graphs.iter().map(|graph| graph.chain(operand)).collect::<Option<Vec<_>>>()?;
         let (output, repeats) = (chains[0].output, chains.iter().map(|chain| chain.repeats).max()?);
         let is_repeated = self.control.extent().is_some() || self.control.is_loop();
         let feed = if is_repeated { Feed::Carried(output) } else { Feed::Fixed };

@@ -94,7 +94,12 @@ fn divergent_loop(region: &Region, wires: &[Wire], mapped: &Marks, size: usize) 
     let predicate = region.condition().expect("a `while_loop` has a condition");
     let wires = [&[(any(wires[0].0)?, Feed::Carried(count))], wires].concat();
     let graph = graph_for(&wires, |inputs| {
-        let (mask, inputs) = (inputs[1], tagged(&inputs[1..], mapped));
+        let (mask, before, mut inputs) = (inputs[1], &inputs[1..], tagged(&inputs[1..], mapped));
+        // A gradient that is summed over the steps must stay a plain sum, so that back ends still compensate it.
+        let sums = FxHashSet::from_iter(region.long_sums().into_iter().map(|(operand, _)| operand));
+        for operand in (0..inputs.len()).filter(|operand| sums.contains(operand)) {
+            inputs[operand].value = zeros(&type_of(before[operand]));
+        }
         // Finished examples can safely run a step that cannot fail. Strong zeros keep it out of their gradients.
         let is_harmless = region.control == Control::While { bound: None } && !step.may_fail();
         let next = if is_harmless {
@@ -104,8 +109,15 @@ fn divergent_loop(region: &Region, wires: &[Wire], mapped: &Marks, size: usize) 
         };
         let carried = region.sources().into_iter().flatten();
         let carries = izip!(carried, &*step.outputs, next).map(|(operand, output, next)| {
-            let before = inputs[operand].value;
-            if output.index() == operand { Ok(before) } else { choose(mask, next, before) }
+            if output.index() == operand {
+                return Ok(before[operand]);
+            }
+            let chosen = choose(mask, next, inputs[operand].value)?;
+            if sums.contains(&operand) {
+                apply_to_values(Operator::Add, &[before[operand], chosen])
+            } else {
+                Ok(chosen)
+            }
         });
         let mut carries = carries.collect::<Result<Vec<_>>>()?;
         carries.push(any(carries[predicate])?);

@@ -5,41 +5,82 @@
 
 use super::prune::pruned;
 use crate::declare::Operator;
-use crate::graph::{Feed, Graph, Region};
+use crate::graph::{Body, Feed, Graph, Region};
 use crate::prelude::*;
-use crate::trace::{apply_to_values, graph_of, roles, with_builder};
+use crate::trace::{apply_to_values, convert, graph_of, roles, with_builder};
 
 /// Whether the condition depends on an array of floats. Integers and scalars have the same bits in both runs.
 pub(super) fn may_stop_elsewhere(region: &Region) -> bool {
     let condition = (0..region.result_count()).map(|result| Some(result) == region.condition());
-    region.last_sweep() == 0 && has_float_arrays(&pruned(region, condition).region.graphs[0])
+    region.last_sweep() == 0
+        && has_float_arrays(&pruned(region, condition).region.graphs[0], &mut FxHashSet::default())
 }
 
-fn has_float_arrays(graph: &Graph) -> bool {
-    graph.nodes.iter().any(|node| {
-        node.def.results.iter().any(|ty| ty.size() > 1 && ty.dtype().is_differentiable())
-            || node.region().is_some_and(|region| region.graphs.iter().any(has_float_arrays))
-    })
+fn has_float_arrays(graph: &Graph, seen: &mut FxHashSet<*const Graph>) -> bool {
+    let is_float_array = |ty: &Type| ty.size() > 1 && ty.dtype().is_differentiable();
+    seen.insert(graph)
+        && graph.nodes.iter().any(|node| {
+            let inner = match node.call().map(|call| &call.body) {
+                Some(Body::Composite(body)) => std::slice::from_ref(body),
+                _ => node.region().map_or(&[][..], |region| &region.graphs),
+            };
+            node.def.results.iter().any(is_float_array)
+                || inner.iter().any(|graph| has_float_arrays(graph, seen))
+        })
 }
 
-/// Two copies of the loop with one more carry. The first adds its steps to that, and the second counts it down and stops at 0.
+/// Whether `value` is false wherever the input `carry` is, as the mask of the examples that a batched loop still runs is.
+fn stays_false(step: &Graph, carry: ValueId, value: ValueId) -> bool {
+    let mut pending = vec![value];
+    let mut seen = FxHashSet::default();
+    while let Some(value) = pending.pop() {
+        let node = step.nodes.owner(value);
+        match node
+            .call()
+            .filter(|call| step.roles.plays(&call.op, Operator::Select))
+            .map(|_| &node.operands[..])
+        {
+            _ if value == carry || !seen.insert(value) => {}
+            Some(&[predicate, _, otherwise]) if predicate == carry => pending.push(otherwise),
+            Some(&[_, a, b]) => pending.extend([a, b]),
+            _ => return false,
+        }
+    }
+    true
+}
+
+/// Two copies of the loop, each with a counter for the condition and for each mask of examples. The first copy counts the steps
+/// that leave it true, and the second counts down to find it again. Also gives the counters' types.
 ///
-/// It fails if the op set cannot add and compare.
-pub(super) fn with_step_count(region: &Region) -> Result<[Region; 2]> {
+/// It fails if the op set cannot add, convert and compare.
+pub(super) fn with_step_counts(region: &Region) -> Result<([Region; 2], Vec<Type>)> {
     let (step, add, less) = (&region.graphs[0], roles().operator(Operator::Add)?, roles().less((false,))?);
-    let number = |value| with_builder(|builder| builder.splat(Literal::Integer(value), Type::i64([])));
-    let counting = |change: i64, condition: Option<usize>| {
-        let step = graph_of([step.input_types(), vec![Type::i64([])]].concat(), |inputs| {
-            let (inputs, count) = inputs.split_at(step.input_count);
+    let flags = region.carries().filter(|&(operand, result)| {
+        let (carry, next) = (ValueId::new(operand), step.outputs[result]);
+        operand == 0
+            || step.nodes.ty(carry).dtype() == DType::Bool && next != carry && stays_false(step, carry, next)
+    });
+    let flags = Vec::from_iter(flags.map(|(_, result)| result));
+    // WGSL has no `i64`.
+    let dtype = if i32::try_from(region.control.max_trips()).is_ok() { DType::I32 } else { DType::I64 };
+    let types = Vec::from_iter(flags.iter().map(|&flag| step.nodes.ty(step.outputs[flag]).with_dtype(dtype)));
+    let number = |value| with_builder(|builder| builder.splat(Literal::Integer(value), Type::new(dtype, [])));
+    let counting = |is_first: bool| {
+        let step = graph_of([step.input_types(), types.clone()].concat(), |inputs| {
+            let (inputs, counts) = inputs.split_at(step.input_count);
             let mut outputs = with_builder(|builder| builder.inline(step, inputs));
-            let count = apply_to_values(add.clone(), &[count[0], number(change)])?;
-            if let Some(condition) = condition {
-                outputs[condition] = apply_to_values(less.clone(), &[number(0), count])?;
+            for (&flag, &count) in flags.iter().zip(counts) {
+                let change = if is_first { convert(outputs[flag], dtype)? } else { number(-1) };
+                outputs.push(apply_to_values(add.clone(), &[count, change])?);
+                if !is_first {
+                    outputs[flag] = apply_to_values(less.clone(), &[number(0), count])?;
+                }
             }
-            Ok([outputs, vec![count]].concat())
+            Ok(outputs)
         })?;
-        let feeds = [&region.feeds[..], &[Feed::Carried(region.result_count())]].concat();
+        let counters = (region.result_count()..).take(flags.len()).map(Feed::Carried);
+        let feeds = region.feeds.iter().copied().chain(counters).collect();
         Ok::<_, Error>(Region { control: region.control, graphs: vec![step], feeds })
     };
-    Ok([counting(1, None)?, counting(-1, region.condition())?])
+    Ok(([counting(true)?, counting(false)?], types))
 }

@@ -5,7 +5,7 @@
 use primula_ir::Operation;
 
 use super::bounded::check_bound;
-use super::counted::{may_stop_elsewhere, with_step_count};
+use super::counted::{may_stop_elsewhere, with_step_counts};
 use super::prune::pruned;
 use crate::graph::{Builder, Control, Feed, Graph, Marks, Region, Values, marked};
 use crate::prelude::*;
@@ -49,9 +49,9 @@ fn split(region: &Region, operands: &[ValueId], linear: &Marks, varies: &[bool])
         // These save no residuals: the linear region recomputes whatever it needs.
         Control::While { .. }
             if may_stop_elsewhere(region)
-                && let Ok(counted) = with_step_count(region) =>
+                && let Ok((counted, types)) = with_step_counts(region) =>
         {
-            operands.push(zeros(&Type::i64([])));
+            operands.extend(types.iter().map(zeros));
             counted
         }
         Control::While { .. } => [region.clone(), region.clone()],
