@@ -395,11 +395,12 @@ impl Op {
         is_derived && self.closures().next().is_none() && self.signature.saved.is_empty()
     }
 
-    /// Whether the closure of `jvp!` has `_` for the tangent of this input.
+    /// Whether the closure of `jvp!` has `_` for the tangent of this input, and no `vjp!` may give it a cotangent.
     pub fn ignores_tangent(&self, input: usize) -> bool {
         let Some(Block { content: JvpRule::Closure(closure), .. }) = &self.blocks.jvp else { return false };
         let mut patterns = closure.inputs.iter().zip(self.signature.differentiable(&self.signature.inputs));
-        patterns.any(|(pattern, index)| index == input && matches!(pattern, Pat::Wild(_)))
+        self.blocks.vjp.is_none()
+            && patterns.any(|(pattern, index)| index == input && matches!(pattern, Pat::Wild(_)))
     }
 
     /// The value that `check!` gives for a name.

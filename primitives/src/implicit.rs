@@ -92,9 +92,10 @@ pub fn linear_solve<X: Vars>(
         a = -0.9..0.9,
         no_adjoint = [None],
     );
-    same_types("`matvec`", &matvec.call(&b), &b)?;
-    same_types("`adjoint_solve`", &adjoint_solve.call(&b), &b)?;
-    same_types("`solve`", &solve.call(&b), &b)
+    keeps_types("`matvec`", &matvec, &b)?;
+    keeps_types("`adjoint_solve`", &adjoint_solve, &b)?;
+    keeps_types("`solve`", &solve, &b)?;
+    Ok(solve.call(&b))
 }
 
 /// An `x` at which `f(x)` is zero, found by any solver and differentiated implicitly, to any order.
@@ -134,9 +135,9 @@ pub fn custom_root<X: Vars, F: Tree<Vars = X>, S: Tree<Vars = X>, T: Tree<Vars =
             Err(cause) => cause,
         };
         let (f, is_used) = (TracedFn::new(&x, &f)?, Cell::new(false));
-        let adjoint = |v| {
+        let adjoint = |v: X| {
             is_used.set(true);
-            f.vjp(&x, v).0
+            vjp::<Var, X, Var, X>(x.clone(), v, |x| f.call(x)).1
         };
         let solution = tangent_solve(&adjoint, y).into_vars();
         ensure!(is_used.get(), "`tangent_solve` does not call its `g`, and has no adjoint: {cause}");
@@ -181,14 +182,18 @@ fn root<X: Vars>(
         a = 0.5..4.0,
         no_adjoint = [None],
     );
-    same_types("`f`", &f.call(&guess), &guess)?;
-    same_types("`solve`", &solve.call(&guess), &guess)
+    keeps_types("`f`", &f, &guess)?;
+    keeps_types("`solve`", &solve, &guess)?;
+    Ok(solve.call(&guess))
 }
 
-/// The result of a function, which must have the types of its argument.
-fn same_types<X: Vars>(function: &str, result: &X, argument: &X) -> Result<X> {
-    for (given, wanted) in result.leaves().iter().zip(argument.leaves()) {
-        ensure!(given.ty() == wanted.ty(), "{function} gives {} for {}", given.ty(), wanted.ty());
-    }
-    Ok(result.clone())
+/// Checks that a function gives the types of its argument. The call is in a trace of its own, so a print in it does not run.
+fn keeps_types<X: Vars>(name: &str, function: &TracedFn<X, X>, argument: &X) -> Result<()> {
+    let check = |argument: X| {
+        for (given, wanted) in function.call(&argument).leaves().iter().zip(argument.leaves()) {
+            ensure!(given.ty() == wanted.ty(), "{name} gives {} for {}", given.ty(), wanted.ty());
+        }
+        Ok(())
+    };
+    TracedFn::new(argument, check).map(drop)
 }

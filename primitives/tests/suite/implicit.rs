@@ -136,3 +136,33 @@ fn an_op_with_both_rules_uses_each_for_its_mode() -> Result<()> {
     assert_eq!(x.grad()?, 3.0.into());
     Ok(())
 }
+
+#[primitive(residuals = inputs)]
+fn power(#[no_derivative] order: f64, x: f64) -> f64 {
+    jvp!(|dx| dx * (order * power(order - 1, x)));
+    check!(skip);
+    x.powf(order)
+}
+
+#[test]
+fn an_iterative_tangent_solver_does_not_differentiate_by_what_is_captured() -> Result<()> {
+    let solve = |g: &dyn Fn(Var) -> Var, y: Var| iterate(&|v| g(v) / 12.5, y / 12.5);
+    let inputs = (Tensor::scalar(8.0), Tensor::scalar(3.0));
+    let slope =
+        compile(&inputs, |(a, order)| grad(a, |a| custom_root(|x| power(order, x) - a, 1.0, newton, solve)))?;
+    approx::assert_relative_eq!(slope.run(&inputs)?.item::<f64>()?, 1.0 / 12.0, max_relative = 1e-10);
+    Ok(())
+}
+
+#[primitive]
+fn passes_back_more(x: Var, t: Var) -> Var {
+    jvp!(|dx, _| dx);
+    vjp!(|ct| (ct, 5 * ct));
+    check!(skip);
+    x + 0 * t
+}
+
+#[test]
+fn a_tangent_that_forward_mode_ignores_still_gets_its_cotangent() {
+    assert_eq!(derivatives(|t| passes_back_more(1.0, t), 1.0, 1), [5.0]);
+}

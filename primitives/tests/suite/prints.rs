@@ -114,3 +114,33 @@ fn eager_values_print_at_once_and_a_jit_prints_once_for_each_call() {
         debug_gradient("y", square.call(&x)).powi(2).sum().backward()
     });
 }
+
+#[primitive(residuals = input(0))]
+fn loud_square(x: Var) -> Var {
+    jvp!(|dx| dx * (2 * x));
+    check!(skip);
+    while_loop((0, x), |(i, _)| i.lt(1), |(i, x)| (debug_print("x", x), (i + 1, x * x)).1).1
+}
+
+#[test]
+fn a_backward_pass_does_not_repeat_a_print_in_a_composite() {
+    assert_prints(&["x = 2.0", "x = 2.0", "x = 4.0"].repeat(RUNS), || {
+        run_everywhere(2.0, |x| {
+            (
+                grad(x, |x| checkpoint(|| loud_square(x).sin())),
+                grad(x, |x| for_range(0, 2, x, |_, y| loud_square(y))),
+            )
+        })
+    });
+}
+
+#[test]
+fn a_solver_prints_when_it_solves() {
+    let solve = |a: Var| {
+        let solver = |name| move |_: &dyn Fn(Var) -> Var, b: Var| (debug_print(name, b), b / a).1;
+        custom_linear_solve(|x| a * x, a + 1, solver("forward"), solver("adjoint"))
+    };
+    assert_prints(&["forward = 3.0", "forward = 3.0", "adjoint = 1.0"].repeat(RUNS), || {
+        run_everywhere(2.0, |a| (solve(a), grad(a, solve)))
+    });
+}

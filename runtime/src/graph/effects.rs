@@ -3,13 +3,39 @@
 //! Passes keep them in place. Back ends know only data flow, so before a graph reaches one, each effect is made to read
 //! a token from the effect before it.
 
-use super::{Builder, Control, Feed, Graph, Nodes, Values};
+use std::sync::{Arc, OnceLock};
+
+use primula_ir::Operation;
+
+use super::{Body, Builder, Call, Control, Def, Feed, Graph, Nodes, Strong, Values};
 use crate::prelude::*;
 
 /// The outputs, followed by a result of each effect.
 pub(super) fn with_effects(nodes: &Nodes, outputs: &[ValueId]) -> Vec<ValueId> {
     let effects = nodes.iter().filter(|node| node.def.meta.has_effect).map(|node| node.first);
     outputs.iter().copied().chain(effects).collect()
+}
+
+/// A composite without its prints. Any other definition stays as it is.
+fn silent(def: &Arc<Def>) -> Arc<Def> {
+    match &def.operation {
+        Operation::Call(call)
+            if def.meta.has_effect
+                && let Body::Composite(body) = &call.body =>
+        {
+            let strong = call.strong.as_ref().map(|Strong { operands, plain, .. }| Strong {
+                operands: operands.clone(),
+                plain: silent(plain),
+                expansions: OnceLock::new(),
+            });
+            let body = Body::Composite(body.without_effects());
+            Def::of_call(
+                Call { op: call.op.clone(), operands: call.operands.clone(), body, strong },
+                def.results.clone(),
+            )
+        }
+        _ => def.clone(),
+    }
 }
 
 impl Builder {
@@ -24,13 +50,20 @@ impl Graph {
         self.steps().any(|node| node.def.meta.has_effect)
     }
 
-    /// Like [`cut`](Self::cut), but keeps every effect. `inputs` must be enough to compute their operands.
+    /// Like [`cut`](Self::cut), but keeps every effect that does not depend on an input which is left out.
     pub(crate) fn cut_with_effects(&self, inputs: &[ValueId], outputs: &[ValueId]) -> Self {
-        let graph = self.cut(inputs, &with_effects(&self.nodes, outputs));
+        let mut roots = with_effects(&self.nodes, outputs);
+        if roots.len() > outputs.len() {
+            let given = FxHashSet::from_iter(inputs);
+            let is_lacking = self.downstream(self.inputs().map(|input| !given.contains(&input)), |_| false);
+            let effects = roots.split_off(outputs.len());
+            roots.extend(effects.into_iter().filter(|&effect| !is_lacking[effect]));
+        }
+        let graph = self.cut(inputs, &roots);
         Self { outputs: graph.outputs[..outputs.len()].into(), ..graph }
     }
 
-    /// The same graph with no print in it or in its regions.
+    /// The same graph with no print in it, in its regions or in its composites.
     pub(super) fn without_effects(&self) -> Self {
         if !self.has_effects() {
             return self.clone();
@@ -39,7 +72,7 @@ impl Graph {
             let outputs = self.walk(inputs, |node, operands| {
                 Ok(match node.region() {
                     Some(region) => builder.visit(node).region(region.without_effects(), operands.into()),
-                    None => builder.visit(node).push(&node.def, operands.into()),
+                    None => builder.visit(node).push(&silent(&node.def), operands.into()),
                 })
             });
             outputs.unwrap_or_default().into()
