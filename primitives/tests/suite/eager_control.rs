@@ -65,3 +65,14 @@ fn an_empty_batch_keeps_its_types_its_errors_and_its_history() -> Result<()> {
     assert_eq!((xs.grad()?.ty(), w.grad()?), (xs.ty(), Tensor::zeros(w.ty())?));
     Ok(())
 }
+
+#[test]
+fn a_first_step_does_not_run_in_the_type_of_a_literal() -> Result<()> {
+    fn halves<V: Value>(xs: V) -> (V, V) {
+        scan(V::lift(1), &xs, |total, x| (&total / 2 + x, total / 2))
+    }
+    for xs in [vec![1.5_f32, 5.0], vec![1.5], Vec::new()].map(Tensor::from) {
+        assert_eq!(halves(Eager::from(&xs)).try_map_leaves(Eager::tensor)?, compile(&xs, halves)?.run(&xs)?);
+    }
+    Ok(())
+}

@@ -80,10 +80,9 @@ fn unify_branches<O: Vars>([first, second]: &[Closure<O>; 2]) -> Result<(O, Vec<
 /// Folds `step` over the first axis of `xs`, and gives the last carry and the stack of the steps' other results.
 ///
 /// `step` takes the carry and a slice of each of `xs`, and gives the next carry, of the same types, and any
-/// other results. For a loop with no data, pass `0..n`. The body is traced and compiled once, however long the
-/// loop is; a literal in `init` may have it traced again, to find its type.
-///
-/// If every leaf of `init` and `xs` is eager, `step` runs at once for each slice.
+/// other results. For a traced loop with no data, pass `0..n`. The body is traced and compiled once, however long the
+/// loop is. If every leaf of `init` and `xs` is eager, `step` instead runs at once for each slice. In both modes, a literal in `init`
+/// may have `step` called again, once that has shown its type.
 ///
 /// ```
 /// # use primula::prelude::*;

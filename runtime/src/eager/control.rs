@@ -30,14 +30,24 @@ pub(super) fn scan<S: OpSet, C: Vars<Eager<S>>, X: Vars<Eager<S>>, Y: Vars<Eager
     xs: &X,
     mut step: impl FnMut(C, X) -> Result<(C, Y)>,
 ) -> Result<(C, Y)> {
-    let (length, outline, mut carry) = (common_length(xs, &types(xs)?)?, Outline::of(init), init.clone());
+    let (length, outline, ops) =
+        (common_length(xs, &types(xs)?)?, Outline::of(init), Arranger(Location::caller()));
+    let mut carry = init.clone();
     let ys = each(xs, &vec![Some(0); xs.leaves().len()], length, |x| {
-        let (next, y) = step(carry.clone(), x)?;
-        outline.check(&next).map_err(|error| error.within("the next carry"))?;
-        carry = conformed(&next, &carry)?;
-        Ok(y)
+        loop {
+            let (next, y) = step(carry.clone(), x.clone())?;
+            outline.check(&next).map_err(|error| error.within("the next carry"))?;
+            let next = conformed(&ops, &next, &carry)?;
+            let mut pairs = carry.leaves().into_iter().zip(next.leaves());
+            if pairs.all(|(old, new)| old.dtype() == new.dtype() || new.handle.check().is_err()) {
+                carry = if length == 0 { carry.clone() } else { next };
+                return Ok(y);
+            }
+            // The step ran on a literal of another type, so it may have divided integers. It runs again, as it is traced again.
+            carry = carry.zip_leaves(&next, |old, new| ops.adapted(old.clone(), new))?;
+        }
     })?;
-    Ok((if length == 0 { init.clone() } else { carry }, ys))
+    Ok((carry, ys))
 }
 
 #[track_caller]
@@ -50,9 +60,7 @@ pub(super) fn vmap<S: OpSet, X: Vars<Eager<S>>, O: Vars<Eager<S>>>(
 }
 
 /// The next carry, with each literal in the type of the carry before it. Only a carry that was a literal may change its type.
-#[track_caller]
-fn conformed<S: OpSet, C: Vars<Eager<S>>>(next: &C, before: &C) -> Result<C> {
-    let ops = Arranger(Location::caller());
+fn conformed<S: OpSet, C: Vars<Eager<S>>>(ops: &Arranger, next: &C, before: &C) -> Result<C> {
     let leaves = next.leaves().into_iter().zip(before.leaves()).enumerate().map(|(position, (leaf, old))| {
         let leaf = ops.adapted(leaf, &old);
         let (ty, next_type) = (ops.adapted(old, &leaf).ty(), leaf.ty());
@@ -142,7 +150,7 @@ impl Arranger {
     /// Converts a literal to the element type of `like`, if that can hold it.
     fn adapted<S: OpSet>(&self, x: Eager<S>, like: &Eager<S>) -> Eager<S> {
         let (own, dtype) = (x.dtype(), like.dtype());
-        if !x.handle.is_weak || own.kind() > dtype.kind() {
+        if !x.handle.is_weak || like.handle.check().is_err() || own.kind() > dtype.kind() {
             return x;
         }
         let converted = if own == dtype { x } else { self.apply(S::roles().convert((dtype,)), &[x]) };
