@@ -626,3 +626,87 @@ fn single_precision_resolves_close_and_small_values() -> Result<()> {
     assert!(error.run(&graded)?.0.item::<f64>()? < 1e-4);
     Ok(())
 }
+
+#[test]
+fn the_companion_matrix_gives_the_roots_of_a_polynomial_in_any_unit() -> Result<()> {
+    for unit in [1e-3, 1.0, 1e3] {
+        let roots = Vec::from_iter((1..=8).map(|k| f64::from(k) * unit));
+        let times = |c: Vec<f64>, root: &f64| {
+            Vec::from_iter(
+                [&c[..], &[0.0]].concat().iter().zip([&[0.0], &c[..]].concat()).map(|(a, b)| a - root * b),
+            )
+        };
+        let coefficients = roots.iter().fold(vec![1.0], times);
+        let entry = |at: usize| if at < 8 { -coefficients[at + 1] } else { f64::from(at / 8 == at % 8 + 1) };
+        let a = Eager::from(Tensor::from_iter((0..64).map(entry)).reshape([8, 8])?);
+        let (w, v) = eig(&a);
+        approx::assert_relative_eq!(w.re().tensor()?, vector(&roots), epsilon = 0.0, max_relative = 1e-9);
+        // Each vector holds the powers of its root.
+        approx::assert_relative_eq!(
+            (v.at(6) / v.at(7)).re().tensor()?,
+            vector(&roots),
+            epsilon = 0.0,
+            max_relative = 1e-8
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn matrices_that_stall_the_qr_iteration_have_their_eigenvalues() {
+    for power in 16..=30 {
+        let e = 10_f64.powf(-0.5 * f64::from(power));
+        let a = Tensor::from([
+            [0.0, 1.0, 0.0, 0.0],
+            [-1.0, 0.0, e, 0.0],
+            [0.0, -e, 0.0, 1.0],
+            [0.0, 0.0, -1.0, 0.0],
+        ]);
+        assert_identities(&a, |a| {
+            let (w, v) = eig(a);
+            vec![(matmul(a, v), v * w), (w.abs().sum(), Var::lift(4.0))]
+        });
+    }
+}
+
+#[test]
+fn close_eigenvalues_whose_vectors_overflow_have_small_residuals() {
+    let n = 60;
+    let chain =
+        |at: usize| if at / n == at % n { 1e-9 * (at / n) as f64 } else { f64::from(at % n == at / n + 1) };
+    assert_identities(&Tensor::from_iter((0..n * n).map(chain)).reshape([n, n]).unwrap(), |a| {
+        let (w, v) = eig(a);
+        vec![(matmul(a, v), v * w), (v.norm([0]).mean(), Var::lift(1.0))]
+    });
+}
+
+#[test]
+fn the_exponential_has_its_third_derivative_where_the_cotangent_is_zero() {
+    let slopes = derivatives(|t| 0.5 * (expm(t.reshape([1, 1])) - 1).powi(2).sum(), 0.0, 3);
+    approx::assert_relative_eq!(slopes[2], 3.0, max_relative = 1e-12);
+}
+
+#[test]
+fn the_exponential_of_a_matrix_whose_norm_overflows_is_not_the_identity() -> Result<()> {
+    let a = Eager::from(Tensor::from([[-1e308, -1e308], [0.0, -1e308]]));
+    assert_eq!(expm(a).tensor()?, Tensor::zeros(Type::f64([2, 2]))?);
+    Ok(())
+}
+
+#[test]
+fn the_slopes_of_least_squares_hold_at_any_scale() -> Result<()> {
+    for scale in [1e-200, 1e200] {
+        let (a, b) = (Tensor::from([[scale], [2.0 * scale]]), vector(&[scale, 0.0]));
+        let slopes = compile((&a, &b), |(a, b)| scale * grad(a, |a| lstsq(a, b).sum()))?.run((&a, &b))?;
+        assert_close(&[slopes], &[[[0.12], [-0.16]].into()]);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_status_is_that_of_the_precision_that_solves() -> Result<()> {
+    let (x, is_solved) =
+        try_solve(Eager::from(Tensor::from([[7.0_f32, 7.0], [13.0, 13.0]])), vector(&[1.0, 0.0]));
+    assert_eq!(is_solved.item::<bool>()?, reals(&x.tensor()?).iter().all(|x| x.is_finite()));
+    Ok(())
+}

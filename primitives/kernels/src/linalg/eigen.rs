@@ -1,17 +1,16 @@
-//! Eigenvalues and eigenvectors.
+//! The eigenvalues and eigenvectors of a Hermitian matrix.
 
 use faer::diag::Diag;
 use faer::linalg::evd::{self, ComputeEigenvectors};
 use faer::{Mat, MatMut, Par};
 
-use super::entry::{Entry, Wide, convert, normalizer};
+use super::NoConvergence;
+use super::entry::{Entry, convert, normalizer};
 use super::jacobi::{self, TINY};
-use super::threads::alone;
 use super::vectors::{standardize, undefined};
 use super::workspace::with_stack;
-use super::{NoConvergence, singular};
 
-fn eigenvectors(are_wanted: bool) -> ComputeEigenvectors {
+pub(super) fn eigenvectors(are_wanted: bool) -> ComputeEigenvectors {
     if are_wanted { ComputeEigenvectors::Yes } else { ComputeEigenvectors::No }
 }
 
@@ -73,113 +72,4 @@ fn blocked_eigh<T: Entry, R: Entry>(
         convert(v.as_ref(), MatMut::from_row_major_slice_mut(vectors, n, n));
     }
     Ok(())
-}
-
-pub fn eig<T: Entry, C: Entry>(
-    a: &[T],
-    values: &mut [C],
-    vectors: Option<&mut [C]>,
-) -> Result<(), NoConvergence> {
-    let Some(scale) = normalizer(a) else {
-        undefined(values, vectors);
-        return Ok(());
-    };
-    let n = values.len();
-    let matrix = Mat::from_fn(n, n, |i, j| a[i * n + j].widen() * scale);
-    let (found, v) = if T::IS_REAL { real_eig } else { complex_eig }(&matrix, vectors.is_some())?;
-    let mut order = Vec::from_iter(0..n);
-    order.sort_by(|&i, &j| found[i].re.total_cmp(&found[j].re).then(found[i].im.total_cmp(&found[j].im)));
-    values.iter_mut().zip(&order).for_each(|(value, &k)| *value = C::narrow(found[k] / scale));
-    if let Some((vectors, v)) = vectors.zip(v) {
-        let mut v = Vec::from_iter((0..n * n).map(|at| v[(at / n, order[at % n])]));
-        normalize_columns(&mut v, n);
-        repair(&matrix, &Vec::from_iter(order.iter().map(|&k| found[k])), &mut v)?;
-        standardize(values, &mut v, &mut []);
-        normalize_columns(&mut v, n);
-        vectors.iter_mut().zip(v).for_each(|(x, v)| *x = C::narrow(v));
-    }
-    Ok(())
-}
-
-/// Replaces the vectors of each value that has one which is not finite, by null vectors of the shifted matrix.
-///
-/// faer's back substitution may divide by zero or overflow at a repeated value. A defective value has fewer null vectors
-/// than columns, and gets its last one again.
-fn repair(matrix: &Mat<Wide>, values: &[Wide], v: &mut [Wide]) -> Result<(), NoConvergence> {
-    let (n, tolerance) = (values.len(), 8.0 * values.len() as f64 * f64::EPSILON);
-    for k in 0..n {
-        if (0..n).all(|i| v[i * n + k].is_finite()) && (0..n).any(|i| v[i * n + k] != Wide::ZERO) {
-            continue;
-        }
-        let shift = |at: usize| if at / n == at % n { values[k] } else { Wide::ZERO };
-        let shifted = Vec::from_iter((0..n * n).map(|at| matrix[(at / n, at % n)] - shift(at)));
-        let (mut s, mut u, mut vh) = (vec![0.0; n], shifted.clone(), shifted.clone());
-        singular::svd(&shifted, n, &mut s, Some([&mut u, &mut vh]), alone)?;
-        let first_null = s.partition_point(|&s| s > tolerance).min(n - 1);
-        let equal = (0..n).filter(|&j| (values[j] - values[k]).norm() <= tolerance);
-        for (count, j) in equal.enumerate() {
-            let row = (n - 1 - count).max(first_null);
-            (0..n).for_each(|i| v[i * n + j] = vh[row * n + i].conj());
-        }
-    }
-    Ok(())
-}
-
-fn normalize_columns(v: &mut [Wide], n: usize) {
-    for column in MatMut::from_row_major_slice_mut(v, n, n).col_iter_mut() {
-        let length = column.norm_l2();
-        column.iter_mut().for_each(|x| *x /= length);
-    }
-}
-
-type Eigenpairs = Result<(Vec<Wide>, Option<Mat<Wide>>), NoConvergence>;
-
-fn complex_eig(matrix: &Mat<Wide>, has_vectors: bool) -> Eigenpairs {
-    let (n, left) = (matrix.nrows(), ComputeEigenvectors::No);
-    let (mut values, mut v) = (Diag::zeros(n), has_vectors.then(|| Mat::zeros(n, n)));
-    with_stack(
-        evd::evd_scratch::<Wide>(n, left, eigenvectors(has_vectors), Par::Seq, Default::default()),
-        |stack| {
-            let v = v.as_mut().map(Mat::as_mut);
-            evd::evd_cplx(matrix.as_ref(), values.as_mut(), None, v, Par::Seq, stack, Default::default())
-        },
-    )
-    .map_err(|_| NoConvergence)?;
-    Ok(((0..n).map(|k| values[k]).collect(), v))
-}
-
-/// Real arithmetic keeps real eigenvalues real, and conjugate pairs exact.
-fn real_eig(matrix: &Mat<Wide>, has_vectors: bool) -> Eigenpairs {
-    let (n, left) = (matrix.nrows(), ComputeEigenvectors::No);
-    let matrix = Mat::from_fn(n, n, |i, j| matrix[(i, j)].re);
-    let (mut re, mut im, mut v) = (Diag::zeros(n), Diag::zeros(n), has_vectors.then(|| Mat::zeros(n, n)));
-    with_stack(
-        evd::evd_scratch::<f64>(n, left, eigenvectors(has_vectors), Par::Seq, Default::default()),
-        |stack| {
-            let v = v.as_mut().map(Mat::as_mut);
-            evd::evd_real(
-                matrix.as_ref(),
-                re.as_mut(),
-                im.as_mut(),
-                None,
-                v,
-                Par::Seq,
-                stack,
-                Default::default(),
-            )
-        },
-    )
-    .map_err(|_| NoConvergence)?;
-
-    // Two columns hold the real and the imaginary part of the first vector of a conjugate pair.
-    let mut is_second = vec![false; n];
-    (1..n).for_each(|k| is_second[k] = im[k - 1] != 0.0 && !is_second[k - 1]);
-    let unpacked = |v: Mat<f64>| {
-        Mat::from_fn(n, n, |i, j| match () {
-            _ if is_second[j] => Wide::new(v[(i, j - 1)], -v[(i, j)]),
-            _ if im[j] != 0.0 => Wide::new(v[(i, j)], v[(i, j + 1)]),
-            _ => v[(i, j)].into(),
-        })
-    };
-    Ok(((0..n).map(|k| Wide::new(re[k], im[k])).collect(), v.map(unpacked)))
 }

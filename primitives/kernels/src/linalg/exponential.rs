@@ -30,8 +30,11 @@ fn squarings(norm: f64) -> i32 {
 }
 
 fn exponential<T: Entry>(a: &[T], n: usize) -> Vec<T> {
-    let scaled =
-        |a: &[T], exponent: i32| Vec::from_iter(a.iter().map(|x| x.times(libm::scalbn(1.0, exponent))));
+    // One factor could underflow.
+    let scaled = |a: &[T], exponent: i32| {
+        let [first, second] = [exponent / 2, exponent - exponent / 2].map(|half| libm::scalbn(1.0, half));
+        Vec::from_iter(a.iter().map(|x| x.times(first).times(second)))
+    };
     let most = squarings(norm(a, n));
     let a = scaled(a, -most);
     let a2 = product(&a, &a, n);

@@ -27,6 +27,8 @@ mod determinant;
 mod eigen;
 mod entry;
 mod exponential;
+mod general;
+mod inverse_iteration;
 mod jacobi;
 mod lu;
 mod qr;
@@ -130,7 +132,7 @@ dense!({
 
     /// The eigenvalues of a general matrix, by their real and then their imaginary parts, and its right eigenvectors.
     fn eig(a: &[Self], values: &mut [Complex<Self::Part>], vectors: Option<&mut [Complex<Self::Part>]>)
-        -> Result<(), NoConvergence> = eigen::eig;
+        -> Result<(), NoConvergence> = general::eig;
 
     /// The matrix exponential.
     fn expm(a: &[Self], result: &mut [Self], n: usize) = exponential::expm;

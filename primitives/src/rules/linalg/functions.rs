@@ -23,9 +23,12 @@ pub fn pinv(a: Var) -> Result<Var> {
 
 /// The formula of Golub and Pereyra (1973), for a tall matrix. No product in it is larger than the matrix.
 fn pinv_tangent(a: Var, p: Var, da: Tangent) -> Tangent {
-    let outside = da.h() - matmul(matmul(da.h(), a), p);
-    let within = matmul(da.h(), p.h());
-    matmul(matmul(p, p.h()), outside) + matmul(within - matmul(matmul(p, a), within) - matmul(p, da), p)
+    // The square of `p` may leave the range of floats where the slope does not.
+    let size = or_one(magnitude(p));
+    let (unit, within) = (p / size, matmul(da.h(), p.h()));
+    let outside = da.h() - matmul(matmul(da.h(), a * size), unit);
+    matmul(matmul(unit, unit.h()), outside * size) * size
+        + matmul(within - matmul(matmul(p, a), within) - matmul(p, da), p)
 }
 
 /// The shortest `x` that minimizes `|a·x − b|`, with the rank and the derivatives of [`pinv()`]. `b` is as for [`solve()`].
@@ -59,7 +62,9 @@ pub fn expm_frechet(a: Var, e: Var) -> Result<Var> {
     jvp!(|da, de| {
         let (n, size) = (order(&a.shape())?, or_one(magnitude(e)));
         let change = expm_frechet(doubled(a, e / size), da.quadrant(0, 0) + da.quadrant(1, 1));
-        expm_frechet(a, de) + strong_mul(select(magnitude(e).eq(0), 0, size), change.block(0..n, n..2 * n))
+        // A zero `e` overrides an overflow. Elsewhere its term is 0 anyway, and must keep its own derivative.
+        let is_overridden = magnitude(e).eq(0) & !magnitude(expm(a)).lt(f64::INFINITY);
+        expm_frechet(a, de) + strong_mul(select(is_overridden, 0, size), change.block(0..n, n..2 * n))
     });
     transpose!(e, |ct| expm_frechet(a.h(), ct));
     check!(a = definite, e = definite);

@@ -25,10 +25,11 @@ pub fn solve(a: Var, b: Var) -> Result<Var> {
 pub fn try_solve(a: Var, b: Var) -> Result<(Var, Var)> {
     check!(a = invertible, b = right_side);
     let system = System::new(a, b)?;
-    let pivots = abs(lu_factor(system.a).0.diagonal());
+    let x = lu_solve(system.a, system.b, false, false);
+    let pivots = abs(lu_factor(convert(system.a, x.dtype())).0.diagonal());
     let faults = convert(!(pivots.gt(0) & pivots.lt(f64::INFINITY)), DType::I32);
     let is_solved = reduce_sum(faults, [pivots.rank() - 1]).eq(0);
-    let x = select(is_solved.column().column(), lu_solve(system.a, system.b, false, false), f64::NAN);
+    let x = select(is_solved.column().column(), x, f64::NAN);
     Ok((system.restore(x), reshape(is_solved, &a.shape()[..a.rank() - 2])))
 }
 
