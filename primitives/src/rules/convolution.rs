@@ -20,6 +20,7 @@ pub fn conv(
             return x.zero_tangent();
         }
         let slides = Slide::all(&x.shape(), &w.shape()[2..], &stride, &padding, &dilation)?;
+        let (ct, slides) = without_dilated_strides(ct, slides);
         let adjoint = if are_few(&slides, |slide| Phases::new(slide).taps) { by_windows } else { by_phases };
         adjoint(ct, conj(w), &slides, groups)
     });
@@ -29,7 +30,7 @@ pub fn conv(
         w = |rng| rng.uniform([4, 1, 3, 2], -1.0..1.0),
         stride = [[1, 3], [2, 1]],
         padding = [[(0, 0), (0, 0)], [(3, 0), (1, 2)]],
-        dilation = [[1, 1], [2, 2]],
+        dilation = [[1, 1], [2, 2], [1, 3]],
         groups = [2],
     );
     let (shape, filters) = (x.shape(), w.shape());
@@ -52,6 +53,16 @@ pub fn conv(
     let product = dot_general(filters, windows, Vec::from_iter(summed), [(0, 1)]);
     let in_order = transpose(product, Vec::from_iter([2, 0, 1].into_iter().chain(3..n + 3)));
     Ok(reshape(in_order, extents(&[batch, outputs], &slides, |slide| [slide.count])))
+}
+
+/// Where the dilation exceeds the stride, puts zeros for the windows that the stride skips. Filling the gaps between the taps would cost more.
+fn without_dilated_strides(ct: Tangent, mut slides: Vec<Slide>) -> (Tangent, Vec<Slide>) {
+    let margins = Vec::from_iter(slides.iter_mut().map(|slide| {
+        let stride = if slide.dilation > slide.stride { std::mem::replace(&mut slide.stride, 1) } else { 1 };
+        slide.count = (slide.count - 1) * stride + 1;
+        [0, 0, stride as isize - 1]
+    }));
+    (pad_last(ct, slides.len() + 2, margins.into_iter()), slides)
 }
 
 /// The adjoint of a convolution by its input, if there are few windows. It convolves the filters with the cotangent.

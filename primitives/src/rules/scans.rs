@@ -66,7 +66,9 @@ pub fn linear_recurrence(a: Var, b: Var, #[axis] axis: usize) -> Result<Var> {
         a.ty() == b.ty() && a.dtype().is_differentiable(),
         "`a` and `b` must have one real or complex type and one shape"
     );
-    Ok(prefixes([a, b], axis, &|[a, b], [c, d]| [c * a, strong_mul(c, b) + d])?[1])
+    // The product of a stretch of factors may overflow, where the recurrence only multiplies a zero by each of them.
+    let times = |c: Var, x: Var| select(x.eq(0) & abs(c).eq(f64::INFINITY), 0, strong_mul(c, x));
+    Ok(prefixes([a, b], axis, &|[a, b], [c, d]| [times(c, a), times(c, b) + d])?[1])
 }
 
 /// The element before each one along an axis, and `first` for the first.

@@ -1,6 +1,5 @@
 //! Lengths and spreads over some axes, which leave the result.
 
-use super::arithmetic::or_one;
 use super::reductions::{restore, terms};
 use crate::prelude::*;
 
@@ -9,8 +8,8 @@ use crate::prelude::*;
 pub fn norm(x: Var, #[axis] axes: Vec<usize>) -> Result<Var> {
     jvp!(|dx| {
         let scaled = x * restore(scale(x, &axes)?, x, &axes)?;
-        let length = or_one(sqrt(sum_of_squares(scaled, &axes)));
-        reduce_sum(real(dx * conj(scaled / restore(length, x, &axes)?)), axes)
+        let length = restore(sqrt(sum_of_squares(scaled, &axes)), x, &axes)?;
+        reduce_sum(real(dx * conj(select(length.eq(0), 0, scaled / length))), axes)
     });
     let scale = scale(x, &axes)?;
     Ok(sqrt(sum_of_squares(x * restore(scale, x, &axes)?, &axes)) / scale)

@@ -100,3 +100,13 @@ fn long_products_of_factors_near_one_do_not_drift() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_recurrence_forgets_an_overflow_at_a_zero() -> Result<()> {
+    let last = |a: Vec<f32>, b: Vec<f32>| {
+        primula::ops::linear_recurrence(Eager::from(Tensor::from(a)), Tensor::from(b), 0).at(-1).item::<f32>()
+    };
+    assert_eq!(last([vec![2.0; 511], vec![0.0]].concat(), vec![1.0; 512])?, 1.0);
+    assert_eq!(last(vec![2.0; 512], [vec![0.0; 508], vec![1.0; 4]].concat())?, 15.0);
+    Ok(())
+}

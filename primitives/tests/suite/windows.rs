@@ -213,3 +213,13 @@ fn a_window_that_does_not_fit_is_an_error() {
     assert_fails(avg_pool(&x, [2], [1, 1], [(0, 0)]).tensor(), &["avg_pool", "`stride` has length 2"]);
     assert_fails(conv(&x, &x, [1], [(0, 0)], [1], 2).tensor(), &["conv", "1 filters do not form 2 groups"]);
 }
+
+#[test]
+fn the_gradient_of_a_strided_filter_does_not_grow_with_its_dilation() -> Result<()> {
+    let graph = trace([Type::f32([1, 16, 8192]), Type::f32([16, 16, 3])], |[x, w]| {
+        grad(x, |x| conv(x, w, [2], [(0, 0)], [2048], 1).sin().sum())
+    })?;
+    // A filter with its gaps filled would take 4 MiB.
+    assert!(peak_memory(&graph) < 3 << 20, "{}", peak_memory(&graph));
+    Ok(())
+}
