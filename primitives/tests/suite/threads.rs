@@ -67,7 +67,7 @@ fn visit(x: f64) -> f64 {
     check!(skip);
     let mut visitors = VISITORS.lock().unwrap();
     visitors.push(thread::current().id());
-    let is_alone = visitors.iter().all(|&visitor| visitor == visitors[0]);
+    let is_alone = visitors.len() < 500 && visitors.iter().all(|&visitor| visitor == visitors[0]);
     drop(visitors);
     thread::sleep(Duration::from_millis(if is_alone { 20 } else { 0 }));
     x
@@ -75,12 +75,15 @@ fn visit(x: f64) -> f64 {
 
 #[test]
 fn a_large_step_runs_in_the_pool_of_its_caller() {
-    let x = wave(&Type::f64([500]));
-    let tape = graph_at([&x], |[x]| visit(x)).compile_with(&CompileOptions::new().__miniature()).unwrap();
+    let x = wave(&Type::f64([300]));
+    let map = graph_at([&x], |[x]| visit(x)).compile_with(&CompileOptions::new().__miniature());
+    let all_pairs = graph_at([&x], |[x]| visit(x.expand_dims(1) - x).reduce_sum([1])).compile();
     let pool = rayon::ThreadPoolBuilder::new().num_threads(2).build().unwrap();
-    pool.install(|| tape.run(&[&x])).unwrap();
     let members = HashSet::<_>::from_iter(pool.broadcast(|_| thread::current().id()));
-    assert_eq!(HashSet::from_iter(VISITORS.lock().unwrap().drain(..)), members);
+    for tape in [map, all_pairs] {
+        pool.install(|| tape.unwrap().run(&[&x])).unwrap();
+        assert_eq!(HashSet::from_iter(VISITORS.lock().unwrap().drain(..)), members);
+    }
 }
 
 #[primitive]

@@ -190,9 +190,10 @@ impl Kernel {
         let rows = self.short.as_ref().filter(|short| short.columns == positions.len()).unwrap_or(&self.full);
         let (function, columns) = (&rows.function, rows.columns);
         rows.prepare(frame, &mut callback, &self.streams);
-        let mut run = |rows: usize, offset: &dyn Fn(&[isize]) -> isize| {
+        let mut run = |rows: usize, index: &[usize]| {
             for (pointer, stream) in frame[1..].iter_mut().zip(&self.streams) {
-                *pointer = stream.pointer(ports, offset(&stream.strides));
+                let offset = index.iter().zip(&stream.strides).map(|(&own, stride)| own as isize * stride);
+                *pointer = stream.pointer(ports, offset.sum());
             }
             function.call(frame, rows);
         };
@@ -200,7 +201,7 @@ impl Kernel {
         assert!(positions.start < positions.end && positions.end <= self.length);
         let Some(&extent) = self.outer.last() else {
             assert_eq!(columns, positions.len());
-            run(1, &|strides| positions.start as isize * strides[0]);
+            run(1, &[positions.start]);
             callback.error.map_or(Ok(()), Err)?;
             if frame[0] == 0 {
                 return self
@@ -226,7 +227,7 @@ impl Kernel {
             let (last, outer) = index.split_last().expect("the loop has an outer axis");
             let rows = (end - row).min(extent - last);
             let next = outer.iter().zip(&self.outer).rposition(|(own, extent)| own + 1 < *extent);
-            run(rows, &|strides| index.iter().zip(strides).map(|(&own, stride)| own as isize * stride).sum());
+            run(rows, index);
             if let Some(axis) = next {
                 index[axis] += 1;
                 index[axis + 1..].fill(0);
