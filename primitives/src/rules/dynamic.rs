@@ -5,6 +5,9 @@ use super::positions::{for_each_position, indices_along, long, offset, per_axis}
 use crate::lower::Class;
 use crate::prelude::*;
 
+/// A batch of updates runs one by one, in place, if each array is this many times as large as its update, and as this number.
+const SPARSE_RATIO: usize = 16;
+
 /// The window of these sizes that begins at `start`, a vector with an index per axis. The start is
 /// clamped so that the window fits.
 #[primitive(residuals = input(1))]
@@ -61,6 +64,10 @@ pub fn dynamic_update_slice<T: AnyScalar, I: IntegerScalar>(
             return (dynamic_update_slice(spread(x, axes[0], n), spread(update, axes[1], n), start), 0);
         } else if sizes.size() == 0 {
             return (spread(x, axes[0], n), 0);
+        } else if shape.size() / SPARSE_RATIO >= sizes.size().max(SPARSE_RATIO) {
+            let places = concatenate((iota(start.dtype(), [n, 1], 0), start), 1);
+            let write = |x, (update, place)| (dynamic_update_slice(x, expand_dims(update, 0), place), ());
+            return (scan(spread(x, axes[0], n), (spread(update, axes[1], n), places), write).0, 0);
         }
         // Each element takes the nearest one of the update, if that is at its own place.
         let firsts = window_starts(start, &shape, &sizes).into_iter().enumerate();

@@ -144,3 +144,63 @@ fn a_loop_of_the_users_does_not_start_from_a_later_term() -> Result<()> {
     );
     Ok(())
 }
+
+#[test]
+fn examples_that_write_at_their_own_places_do_so_in_place() -> Result<()> {
+    let keys = Tensor::from_iter((0..3 * 20).map(|at| at * 37 % 310 - 5)).reshape([3, 20])?;
+    let (table, rows) = (wave(&Type::f64([300, 2])), wave(&Type::f64([20, 2, 2])));
+    let written = |table: Var, rows: Var, keys: Var| {
+        let write = |table, (row, at): (Var, Var)| (dynamic_update_slice(table, row, stack([at, at], 0)), ());
+        scan(table, (rows, keys), write).0.sin()
+    };
+    let inputs = [&table, &rows, &keys];
+    let batched =
+        graph_at(inputs, |[table, rows, keys]| vmap(keys, 0, |keys| written(table, rows, keys)).sum());
+    let apart = graph_at(inputs, |[table, rows, keys]| {
+        (0..3).map(|at| written(table, rows, keys.at(at)).sum()).sum::<Var>()
+    });
+    assert_close(
+        &run(&batched.value_and_grad(&[0, 1])?, &inputs),
+        &apart.value_and_grad(&[0, 1])?.interpret(&inputs)?,
+    );
+    let listing = batched.compile()?.to_string();
+    assert!(!listing.contains("select"), "{listing}");
+    Ok(())
+}
+
+#[test]
+fn emitted_code_reads_and_writes_wide_rows_in_place() -> Result<()> {
+    let inputs = [wave(&Type::f64([SIZE])), Tensor::from([0, 3, 900])];
+    let graph = graph_at(inputs.each_ref(), |[table, keys]| {
+        let step = |table, at: Var| {
+            let row = dynamic_slice(table, at.reshape([1]), [8]);
+            (dynamic_update_slice(table, 0.5 * row + 1, at.reshape([1]) + 3), ())
+        };
+        scan(table, keys, step).0
+    });
+    run(&graph, &inputs.each_ref());
+    let source = graph.to_rust(primula::Interface::new("f"))?.to_string();
+    let mut nested = source.lines().filter(|line| line.starts_with("        "));
+    assert!(!nested.any(|line| line.contains(&format!("..{SIZE}"))), "{source}");
+    Ok(())
+}
+
+#[primitive(residuals = inputs)]
+fn neighbours(table: Var, #[index] at: Var) -> Var {
+    jvp!(|dtable| take(dtable, at, 0) * take(table, at + 1, 0) + take(dtable, at + 1, 0) * take(table, at, 0));
+    check!(skip);
+    take(table, at, 0) * take(table, at + 1, 0)
+}
+
+#[test]
+fn a_batch_of_lookups_with_a_rule_shares_one_gradient() -> Result<()> {
+    for shape in [&[500][..], &[500, 3]] {
+        let (table, keys) = (wave(&Type::f64(shape)), Tensor::from_iter((0..400).map(|at| at * at % 499)));
+        let graph =
+            graph_at([&table, &keys], |[table, keys]| vmap(keys, 0, |at| neighbours(table, at)).sum())
+                .grad(&[0])?;
+        run(&graph, &[&table, &keys]);
+        assert!(peak_memory(&graph) < 200 << 10, "{}", graph.compile()?);
+    }
+    Ok(())
+}

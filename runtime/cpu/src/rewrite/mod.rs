@@ -1,7 +1,8 @@
 //! Rewrites of a module that suit a processor with caches, before it is lowered.
 //!
 //! [`branches`] turns a cheap `cond` into selects. [`products`] merges sums of matrix products into one product, over a batch or over the
-//! steps of a loop, and [`panels`] packs a factor that those steps share. [`across`] vectorizes tiny arrays across their batch.
+//! steps of a loop, and [`panels`] packs a factor that those steps share. [`scatters`] merges sums of scatters.
+//! [`across`] vectorizes tiny arrays across their batch.
 //! [`strips`] computes a large value and its readers a few rows at a time, for the [`groups`] and the [`epilogues`] that allow it, whose
 //! [`axes`] it follows. They all add nodes through a [`builder`].
 
@@ -13,11 +14,12 @@ mod epilogues;
 mod groups;
 mod panels;
 mod products;
+mod scatters;
 mod strips;
 
 use primula_ir::prelude::*;
 use primula_ir::ssa::Accumulations;
-use primula_ir::{Module, Region, Values};
+use primula_ir::{Module, Node, Region, Values};
 
 use self::axes::broadcast_iota;
 use self::builder::Builder;
@@ -47,7 +49,12 @@ impl Rewriter {
 
     /// Applies the rewrites that replace one node.
     fn nodes(&mut self, module: &Module, sums: &[usize]) -> Module {
-        if module.steps().all(|node| node.region().is_none() && products::contraction(node).is_none()) {
+        let may_change = |node: &Node| {
+            node.region().is_some()
+                || products::contraction(node).is_some()
+                || scatters::indexing(node).is_some()
+        };
+        if !module.steps().any(may_change) {
             return module.clone();
         }
         let (mut builder, uses) = (Builder::default(), module.use_counts());
@@ -64,6 +71,7 @@ impl Rewriter {
                     self.region(&mut builder, region, operands, sums.collect())
                 }
                 None => products::sum_over_batch(&mut builder, node, &operands, &uses)
+                    .or_else(|| scatters::sum_over_batch(&mut builder, module, node, &values, &uses))
                     .or_else(|| broadcast_iota(&mut builder, node))
                     .unwrap_or_else(|| builder.copy(node, operands)),
             };

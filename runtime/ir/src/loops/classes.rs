@@ -51,7 +51,10 @@ impl Lowering {
             Class::Window => {
                 let [array, start] = exactly(operands);
                 let start = self.start(&start, array.ty.shape(), ty.shape());
-                array.view(IndexMap::identity(ty.rank()), start, ty.shape())
+                // A view would keep its array from being updated in place, so a small window is copied.
+                let is_copied = array.is_writable() && ty.size() <= array.ty.size() / 4;
+                let window = array.view(IndexMap::identity(ty.rank()), start, ty.shape());
+                if is_copied { self.deferred(window) } else { window }
             }
             Class::Overwrite => self.overwrite(exactly(operands), Update::Replace),
             Class::PrefixSum(axis) => self.running_sum(&operands[0], *axis),

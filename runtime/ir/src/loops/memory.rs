@@ -85,10 +85,13 @@ impl Value {
         self.slot().content.replace(Content::Element(parts));
     }
 
+    pub fn is_writable(&self) -> bool {
+        matches!(&self.recipe, Recipe::Stored(slot) if !matches!(slot.access, Access::ReadOnly))
+    }
+
     /// Whether the value is a writable array that nothing else reads.
     pub fn is_owned(&self) -> bool {
-        matches!(&self.recipe, Recipe::Stored(slot)
-            if Rc::strong_count(slot) == 1 && !matches!(slot.access, Access::ReadOnly))
+        self.is_writable() && matches!(&self.recipe, Recipe::Stored(slot) if Rc::strong_count(slot) == 1)
     }
 
     /// Lends an owned array to a body, which may then update it in place.
