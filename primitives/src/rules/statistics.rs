@@ -19,11 +19,17 @@ pub fn norm(x: Var, #[axis] axes: Vec<usize>) -> Result<Var> {
 #[primitive]
 pub fn std(x: Var, #[axis] axes: Vec<usize>, #[param] ddof: usize) -> Result<Var> {
     let (deviations, divisor) = centred(x, &axes, ddof)?;
-    Ok(norm(deviations, axes) / divisor.sqrt())
+    // The norm may overflow where the result does not, so huge deviations shrink first.
+    let shrink = clamp(scale(deviations, &axes)?, 2_f64.powi(-32), 1);
+    Ok(norm(deviations * restore(shrink, x, &axes)?, axes) / divisor.sqrt() / shrink)
 }
 
-pub(super) fn sum_of_squares(x: Var, axes: &[usize]) -> Var {
-    reduce_sum(if x.dtype().kind() == Kind::Complex { real(x * conj(x)) } else { x * x }, axes)
+pub(super) fn squares(x: Var) -> Var {
+    if x.dtype().kind() == Kind::Complex { real(x * conj(x)) } else { x * x }
+}
+
+fn sum_of_squares(x: Var, axes: &[usize]) -> Var {
+    reduce_sum(squares(x), axes)
 }
 
 /// The deviations from the mean, and the degrees of freedom that they have left.

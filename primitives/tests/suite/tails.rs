@@ -95,3 +95,11 @@ fn a_mean_of_the_largest_numbers_is_finite() {
     }
     assert_values(|x| x.mean(), &[f32::INFINITY, 1.0], &[f64::INFINITY]);
 }
+
+#[test]
+fn a_spread_overflows_only_where_its_result_does() -> Result<()> {
+    let signs = |size: f32| Eager::from(Tensor::from([size, -size].repeat(2000)));
+    approx::assert_relative_eq!(signs(1e37).std([0], 0).item::<f32>()?, 1e37, max_relative = 1e-6);
+    approx::assert_relative_eq!(signs(1e18).var([0], 0).item::<f32>()?, 1e36, max_relative = 1e-6);
+    Ok(())
+}
