@@ -39,7 +39,11 @@ pub(super) fn scan<S: OpSet, C: Vars<Eager<S>>, X: Vars<Eager<S>>, Y: Vars<Eager
             outline.check(&next).map_err(|error| error.within("the next carry"))?;
             let next = conformed(&ops, &next, &carry)?;
             let mut pairs = carry.leaves().into_iter().zip(next.leaves());
-            if pairs.all(|(old, new)| old.dtype() == new.dtype() || new.handle.check().is_err()) {
+            // A real literal of another precision does no harm, if a later step shows the types of the results.
+            let is_alike = |old: DType, new: DType| {
+                old == new || length > 1 && [old.kind(), new.kind()] == [Kind::Real; 2]
+            };
+            if pairs.all(|(old, new)| is_alike(old.dtype(), new.dtype()) || new.handle.check().is_err()) {
                 carry = if length == 0 { carry.clone() } else { next };
                 return Ok(y);
             }
