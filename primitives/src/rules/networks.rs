@@ -36,7 +36,8 @@ pub fn cross_entropy(logits: Var, #[index] labels: Var) -> Result<Var> {
 }
 
 /// `softmax(q·kᵀ / √d)·v` on the last two axes, which are the position and the `d` features. The other axes broadcast. If
-/// it is causal, a query sees no later key, and the last query is at the position of the last key.
+/// it is causal, a query sees no later key, and the last query is at the position of the last key. That suits a cache, while PyTorch and JAX
+/// align the first ones.
 #[primitive]
 pub fn attention(q: Var, k: Var, v: Var, #[param] is_causal: bool) -> Result<Var> {
     let (&[.., queries, width], &[.., keys, features], &[.., values, _]) =
