@@ -159,7 +159,7 @@ fn passes_back_more(x: Var, t: Var) -> Var {
     jvp!(|dx, _| dx);
     vjp!(|ct| (ct, 5 * ct));
     check!(skip);
-    x + 0 * t
+    x + 0.0 * t
 }
 
 #[test]

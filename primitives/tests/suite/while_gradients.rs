@@ -148,7 +148,7 @@ fn the_gradient_of_a_bounded_loop_that_stops_on_a_norm_can_be_emitted() -> Resul
     assert!(
         graph
             .grad(&[0])?
-            .to_wgsl(&primula::Interface::new("slopes").fallible(true))?
+            .to_wgsl(primula::Interface::new("slopes").fallible(true))?
             .to_string()
             .contains("fn slopes")
     );
