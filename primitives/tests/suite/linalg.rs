@@ -640,11 +640,11 @@ fn the_companion_matrix_gives_the_roots_of_a_polynomial_in_any_unit() -> Result<
         let entry = |at: usize| if at < 8 { -coefficients[at + 1] } else { f64::from(at / 8 == at % 8 + 1) };
         let a = Eager::from(Tensor::from_iter((0..64).map(entry)).reshape([8, 8])?);
         let (w, v) = eig(&a);
-        approx::assert_relative_eq!(w.re().tensor()?, vector(&roots), epsilon = 0.0, max_relative = 1e-9);
+        approx::assert_relative_eq!(reals(&w.tensor()?)[..], roots[..], epsilon = 0.0, max_relative = 1e-9);
         // Each vector holds the powers of its root.
         approx::assert_relative_eq!(
-            (v.at(6) / v.at(7)).re().tensor()?,
-            vector(&roots),
+            reals(&(v.at(6) / v.at(7)).tensor()?)[..],
+            roots[..],
             epsilon = 0.0,
             max_relative = 1e-8
         );

@@ -113,7 +113,7 @@ fn tapes_that_share_code_keep_their_own_extents() -> Result<()> {
     // The first tape, which assembled the code, is dropped before the others run.
     for (tape, expected, inputs) in cases.collect::<Result<Vec<_>>>()? {
         for (got, expected) in tape.run(&inputs.each_ref())?.iter().zip(&expected) {
-            approx::assert_relative_eq!(got, expected, epsilon = 1e-6);
+            approx::assert_relative_eq!(reals(got)[..], reals(expected)[..], epsilon = 1e-6);
         }
     }
     Ok(())

@@ -161,8 +161,8 @@ fn the_gradients_of_examples_that_take_different_steps_do_not_drift() -> Result<
     let (w, counts) = (Tensor::scalar(1.0_f32), Tensor::from([30_000, 100_000]));
     let slopes = compile((&w, &counts), |(w, counts)| vmap(counts, 0, |count| grad(w, |w| total(w, count))))?;
     approx::assert_relative_eq!(
-        slopes.run((&w, &counts))?,
-        Tensor::from([3000.0_f32, 10_000.0]),
+        reals(&slopes.run((&w, &counts))?)[..],
+        [3000.0, 10_000.0][..],
         max_relative = 1e-5
     );
     Ok(())
