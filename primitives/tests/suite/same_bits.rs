@@ -132,23 +132,6 @@ fn a_branch_that_adds_to_a_carry_is_recomputed_in_its_own_order() {
 }
 
 #[test]
-fn a_loop_that_stops_on_a_sum_takes_as_many_steps_backwards() -> Result<()> {
-    let x = Tensor::from_iter((0..512 * 7).map(|at| 0.5 + 0.4 * (at as f32).sin())).reshape([512, 7])?;
-    let w = Tensor::scalar(1.0_f32);
-    // The map is chaotic, so the last bit of a sum soon decides where it stops.
-    let graph = graph_at([&w, &x], |[w, x]| {
-        let step = |(i, x, y): (Var, Var, Var)| {
-            let z = 0.93 * x + 0.01 * x.reduce_sum([1]).expand_dims(1);
-            (i + 1, 3.99 * z * (1 - z), y + w)
-        };
-        while_loop((0, x, w), |(i, x, _)| i.lt(300) | (i.lt(5000) & x.at((0, 0)).lt(0.97)), step).2
-    });
-    let outputs = graph.value_and_grad(&[0])?.compile()?.run(&[&w, &x])?;
-    assert_eq!(outputs[0], outputs[1]);
-    Ok(())
-}
-
-#[test]
 fn a_maximum_in_strips_finds_its_winners_again() -> Result<()> {
     let (rows, columns) = (4608, 1024);
     let inputs =
@@ -174,25 +157,33 @@ fn field(t: Var) -> Var {
     (i + 0.37 * j + t).sin().reduce_sum([1]).sin().sum()
 }
 
+/// `w` times the steps of a chaotic map of `mix(x)`. The last bit of a sum in `mix` soon decides where it stops.
+fn chaotic_steps(w: Var, x: Var, mix: fn(Var) -> Var) -> Var {
+    let first = |x: Var| x.reshape([x.shape().size()]).at(0);
+    let step = |(i, x, y): (Var, Var, Var)| (i + 1, 3.99 * mix(x) * (1 - mix(x)), y + w);
+    while_loop((0, x, w), |(i, x, _)| i.lt(300) | (i.lt(5000) & first(x).lt(0.97)), step).2
+}
+
 #[test]
-fn so_does_each_example_of_a_batch_and_a_loop_whose_sum_is_in_a_composite() -> Result<()> {
-    let steps = |w: Var, x: Var, mix: fn(Var) -> Var| {
-        let step = |(i, x, y): (Var, Var, Var)| (i + 1, 3.99 * mix(x) * (1 - mix(x)), y + w);
-        while_loop(
-            (0, x, w),
-            |(i, x, _)| i.lt(300) | (i.lt(5000) & x.reshape([x.shape().size()]).at(0).lt(0.97)),
-            step,
-        )
-        .2
-    };
+fn a_loop_that_stops_on_a_sum_takes_as_many_steps_backwards() -> Result<()> {
+    fn by_rows(w: Var, x: Var) -> Var {
+        chaotic_steps(w, x, |x| 0.93 * x + 0.01 * x.reduce_sum([1]).expand_dims(1))
+    }
+    let programs: [fn(Var, Var) -> Var; 5] = [
+        by_rows,
+        |w, x| cond(w.gt(0), || by_rows(w, x), || w),
+        |w, x| scan(0.0 * w, 0..2, |total, i| (total + by_rows(w, x - 0.01 * i.convert(DType::F32)), ())).0,
+        |w, x| vmap(x, 0, |x| chaotic_steps(w, x, |x| 0.93 * x + 0.01 * x.sum())).sum(),
+        |w, _| chaotic_steps(w, 0.3 * stop_gradient(w), |s| 0.97 * s + 0.015 + 0.01 * field(s).sin()),
+    ];
     let x = Tensor::from_iter((0..512 * 7).map(|at| 0.5 + 0.4 * (at as f32).sin())).reshape([512, 7])?;
-    let (w, s) = (Tensor::scalar(1.0_f32), Tensor::scalar(0.3_f32));
-    let batched =
-        graph_at([&w, &x], |[w, x]| vmap(x, 0, |x| steps(w, x, |x| 0.93 * x + 0.01 * x.sum())).sum());
-    let hidden = graph_at([&w, &s], |[w, s]| steps(w, s, |s| 0.97 * s + 0.015 + 0.01 * field(s).sin()));
-    for (graph, start) in [(batched, &x), (hidden, &s)] {
-        let outputs = graph.value_and_grad(&[0])?.compile()?.run(&[&w, start])?;
-        assert_eq!(outputs[0], outputs[1]);
+    let w = Tensor::scalar(1.0_f32);
+    for program in programs {
+        let graph = graph_at([&w, &x], |[w, x]| program(w, x));
+        let traced = graph.value_and_grad(&[0])?.compile()?.run(&[&w, &x])?;
+        assert_eq!(traced[0], traced[1]);
+        let (value, slope) = value_and_grad(Eager::from(&w), |w| graph.call((w, Eager::from(&x))).remove(0));
+        assert_eq!(value.tensor()?, slope.tensor()?);
     }
     Ok(())
 }

@@ -110,7 +110,7 @@ fn tapes_that_share_code_keep_their_own_extents() -> Result<()> {
         let graph = graph.value_and_grad(&[0, 1])?;
         Ok((graph.compile()?, graph.interpret(&inputs.each_ref())?, inputs))
     });
-    // The first tape, which assembled the code, is dropped before the others run.
+    // The first tape assembled the code, and is dropped before the others run.
     for (tape, expected, inputs) in cases.collect::<Result<Vec<_>>>()? {
         for (got, expected) in tape.run(&inputs.each_ref())?.iter().zip(&expected) {
             approx::assert_relative_eq!(reals(got)[..], reals(expected)[..], epsilon = 1e-6);

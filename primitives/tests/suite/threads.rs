@@ -151,3 +151,15 @@ fn the_independent_steps_of_a_loop_are_shared() {
         &[&q, &k, &v],
     );
 }
+
+#[test]
+fn jobs_that_compile_and_drop_tapes_share_their_code_safely() {
+    use rayon::prelude::*;
+    let job = |job: usize| {
+        let columns = 5 + 64 * (2 + job % 7);
+        let x = tabulate(&Type::f32([3, columns]), |at| ((at / columns) as f64).into());
+        let tape = graph_at([&x], |[x]| (x * x + 1).reduce_sum([1])).compile().unwrap();
+        assert_eq!(reals(&tape.run(&[&x]).unwrap()[0]), [1.0, 2.0, 5.0].map(|term| term * columns as f64));
+    };
+    in_pool(4, || (0..200).into_par_iter().for_each(job));
+}
