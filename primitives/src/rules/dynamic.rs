@@ -5,7 +5,8 @@ use super::positions::{for_each_position, indices_along, long, offset, per_axis}
 use crate::lower::Class;
 use crate::prelude::*;
 
-/// A batch of updates runs one by one, in place, if each array is this many times as large as its update, and as this number.
+/// A batch of updates runs one by one, in place, if each array is this many times as large as its update. A smaller update counts
+/// as this many elements, for the overhead of a step.
 const SPARSE_RATIO: usize = 16;
 
 /// The window of these sizes that begins at `start`, a vector with an index per axis. The start is

@@ -48,6 +48,7 @@ impl Cut {
             ..FEWEST_CHUNKS => 1,
             chunks => chunks.min(longest / totals.max(1) / thresholds.terms_per_total).clamp(1, MOST_CHUNKS),
         };
+        // A chunk is whole blocks, so a block of twice its rows or more would leave too few chunks.
         let most_rows = if chunks > 1 { 2 * rows.div_ceil(chunks) - 1 } else { usize::MAX };
         let cached = 1 << (thresholds.block_bytes / row_bytes).clamp(1, most_rows).ilog2();
         let chunk_rows = rows.div_ceil(chunks).next_multiple_of(cached).min(rows);

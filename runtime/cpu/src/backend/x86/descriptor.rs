@@ -77,7 +77,7 @@ pub(super) struct Row {
     pub to_skip: Vec<Number>,
     /// The inputs that are the same in every row, and stay in registers, each with the accumulator of its first lanes.
     pub hoisted: Vec<(u32, u32)>,
-    /// All the accumulators, with those.
+    /// The number of accumulators, for the reductions and the hoisted inputs together.
     pub accumulators: u32,
     pub parameter_count: usize,
 }
@@ -202,25 +202,32 @@ impl Descriptor {
         };
         let to_next = distances(count * self.group);
         let to_skip = if self.row_factor.is_some() { distances(0) } else { Vec::new() };
+        let (hoisted, accumulators) = self.hoisted(columns, streams);
+        let (rest, parameter_count) = (columns % self.group, parameters.len());
+        (Row { groups, rest, to_next, to_skip, hoisted, accumulators, parameter_count }, parameters)
+    }
+
+    /// Gives the free accumulators to inputs that are the same in every row. Returns the fields of [`Row`] that say so.
+    fn hoisted(&self, columns: usize, streams: &[Stream]) -> (Vec<(u32, u32)>, u32) {
         let (mut hoisted, mut accumulators) = (Vec::new(), self.accumulators);
-        // Only a row that is one block reads the same lanes each time. A row that may be skipped reads too little to gain.
-        for (input, reader) in
-            (0..).zip(&self.readers).filter(|_| columns <= self.group && self.row_factor.is_none())
-        {
+        // The row must be one piece of straight-line code. Rows that are mostly skipped load too little to gain.
+        if columns > self.group || self.batch.is_some() || self.row_factor.is_some() {
+            return (hoisted, accumulators);
+        }
+        for (input, reader) in (0..).zip(&self.readers) {
             if let Some((Reader::Load(dtype), access)) = *reader
                 && matches!(streams[access.stream as usize].strides[..], [.., 0, lane] if lane != 0)
                 && dtype != DType::Bool
-                && self.batch.is_none()
                 && let end @ ..=MOST_PINNED = accumulators + (columns * dtype.size()).div_ceil(WIDTH) as u32
             {
                 hoisted.push((input, std::mem::replace(&mut accumulators, end)));
             }
         }
-        let (rest, parameter_count) = (columns % self.group, parameters.len());
-        (Row { groups, rest, to_next, to_skip, hoisted, accumulators, parameter_count }, parameters)
+        (hoisted, accumulators)
     }
 }
 
+/// The fields of [`Descriptor`] with those names.
 fn group_and_batch(body: &Loop, writers: &[(usize, Writer)]) -> (usize, Option<usize>) {
     let (cost, lanes) = (body.program.cost(), WIDTH / body.width());
     let mut reducers = writers
@@ -230,7 +237,7 @@ fn group_and_batch(body: &Loop, writers: &[(usize, Writer)]) -> (usize, Option<u
         && reducers.clone().all(|reducer| reducer.accumulators() > 0)
         && reducers.any(|reducer| reducer.errors.is_some());
     // Four independent chains hide the latency of a math function. A long body has enough parallelism with fewer,
-    // and must still fit the micro-op cache.
+    // and must still fit the micro-op cache. A body that has several chains of its own needs fewer sooner.
     let registers = match cost {
         _ if is_batched => 8,
         400..=600 if cost >= 3 * body.program.critical_path() => 3,
@@ -241,7 +248,7 @@ fn group_and_batch(body: &Loop, writers: &[(usize, Writer)]) -> (usize, Option<u
     (registers * lanes, is_batched.then_some(2 * lanes))
 }
 
-/// Most rows of the gradient of a minimum have such a factor, which is zero.
+/// Finds [`Descriptor::row_factor`]. In the gradient of a minimum, it is zero for every row but the winner's.
 fn row_factor(body: &Loop, readers: &[Option<(Reader, Access)>]) -> Option<(Access, DType)> {
     let is_sum = |sink: &Sink| sink.fold.is_some_and(|fold| fold.reduction == Reduction::Sum);
     (body.length > 1 && body.sinks.iter().all(is_sum)).then_some(())?;

@@ -11,7 +11,7 @@ use super::allocate::{Exits, assemble};
 use super::assembler::{Assembler, CodeLabel, memory, x64};
 use super::block::{OpKind, WIDTH};
 use super::calls;
-use super::descriptor::{Descriptor, Number, Row};
+use super::descriptor::{Descriptor, Number};
 use super::enter::Entry;
 use super::frame::{CONSTANTS, COUNTERS, FRAME, Frame, TEMPORARY};
 use super::insn::{Rm, ymm};
@@ -27,7 +27,6 @@ const CALLER_SAVED: [Register; 8] = [RCX, RDX, RSI, RDI, R8, R9, R10, R11];
 pub(super) struct Emitter<'a> {
     asm: &'a mut Assembler,
     translator: Translator<'a>,
-    row: &'a Row,
     frame: Frame,
     is_scalar: bool,
     has_slow_path: bool,
@@ -50,15 +49,13 @@ struct Group {
 
 impl<'a> Emitter<'a> {
     pub fn new(asm: &'a mut Assembler, translator: Translator<'a>) -> Self {
-        let row = translator.row;
         let (streams, is_scalar) = (&translator.descriptor.streams, translator.descriptor.is_scalar);
-        let frame = Frame::new(streams, row.parameter_count, translator.accumulators(), is_scalar);
+        let frame = Frame::new(streams, translator.row.parameter_count, translator.accumulators(), is_scalar);
         let (constants, exits) = (asm.label(), Exits { rare: asm.label(), slow: asm.label() });
         Self {
             asm,
             has_slow_path: !is_scalar || translator.program().instrs.len() <= LONGEST_WITH_SLOW_PATH,
             translator,
-            row,
             frame_bytes: frame.spills,
             frame,
             is_scalar,
@@ -80,9 +77,12 @@ impl<'a> Emitter<'a> {
                 if has_exits { Some(self.translator.group(lanes, Assumption::Nothing)?) } else { None };
             Some(Group { fast, slow })
         };
-        let lanes =
-            if self.row.groups == Number::Immediate(0) { 0 } else { self.translator.descriptor.group };
-        Some([blocks(lanes, Assumption::Ordinary)?, blocks(self.row.rest, Assumption::NoNan)?])
+        let lanes = if self.translator.row.groups == Number::Immediate(0) {
+            0
+        } else {
+            self.translator.descriptor.group
+        };
+        Some([blocks(lanes, Assumption::Ordinary)?, blocks(self.translator.row.rest, Assumption::NoNan)?])
     }
 
     /// Emits a function that runs a scalar program once for each row, and returns how many rows it has left. It stops early if the carry
@@ -98,7 +98,7 @@ impl<'a> Emitter<'a> {
         self.exits.slow = slow;
         self.block(&rest.fast);
         self.asm.place(after_step);
-        self.frame.advance(self.asm, self.row.to_next.iter().copied());
+        self.frame.advance(self.asm, self.translator.row.to_next.iter().copied());
         x64!(self.asm; Dec_rm64(left));
         if let Some(carry) = condition.and_then(|output| self.translator.carry(output)) {
             self.asm.branch(Code::Je_rel32_64, end);
@@ -121,7 +121,7 @@ impl<'a> Emitter<'a> {
 
     /// Emits the function for a row, and returns its entry point.
     pub fn function(&mut self) -> Option<Entry> {
-        let ([full, rest], groups) = (self.translate()?, self.row.groups);
+        let ([full, rest], groups) = (self.translate()?, self.translator.row.groups);
         let entry = enter(self.asm, self.constants);
         let [row, group, after_groups, after_rest, after_rows, slow_group, slow_rest, zero_row, after_test] =
             [(); 9].map(|()| self.asm.label());
@@ -163,7 +163,7 @@ impl<'a> Emitter<'a> {
         self.asm.place(after_rest);
         if !self.is_scalar {
             self.block(&self.translator.edge(Reducer::finish, false));
-            self.frame.advance(self.asm, self.row.to_next.iter().copied());
+            self.frame.advance(self.asm, self.translator.row.to_next.iter().copied());
             x64!(self.asm; Dec_rm64(COUNTERS[0]));
             self.asm.branch(Code::Jne_rel32_64, row);
             self.asm.place(after_rows);
@@ -174,7 +174,7 @@ impl<'a> Emitter<'a> {
         if let Some(test) = &zero_row_test {
             // A second copy of the test makes a run of skipped rows a loop with one jump.
             self.asm.place(zero_row);
-            self.frame.advance(self.asm, self.row.to_skip.iter().copied());
+            self.frame.advance(self.asm, self.translator.row.to_skip.iter().copied());
             x64!(self.asm; Dec_rm64(COUNTERS[0]));
             self.asm.branch(Code::Je_rel32_64, after_rows);
             self.exits.slow = zero_row;

@@ -65,7 +65,7 @@ impl Functions {
         let mut registry = registry();
         if registry.len() + self.0.len() > registry.capacity() {
             registry.retain(|_, function| function.is_alive());
-            // With room for as many again, the next sweep is as far away as it is long.
+            // Leaving room for twice the live entries keeps the cost of these sweeps constant for each insertion.
             let live = registry.len();
             registry.shrink_to(2 * live);
             registry.reserve(live);
