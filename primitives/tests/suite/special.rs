@@ -116,6 +116,32 @@ fn poles_and_ends_have_their_limits() {
 }
 
 #[test]
+fn polygamma_of_a_negative_number_overflows_only_where_its_result_does() -> Result<()> {
+    for (dtype, orders) in [(DType::F32, [26, 27, 28, 40]), (DType::F64, [148, 149, 150, 255])] {
+        let x = Tensor::from([-0.5, -0.499, -20.5, -3.25, -0.01]).convert(dtype)?;
+        for n in orders {
+            let got = reals(&polygamma(Eager::from(&x), n).tensor()?);
+            for (x, got) in reals(&x).into_iter().zip(got) {
+                // At an even order and a half-integer, the terms of the negative poles cancel as many of the others.
+                let first = if n % 2 == 0 && x.fract() == -0.5 { 1.0 - x } else { x };
+                let term = |k: i32| {
+                    let base = -(first + f64::from(k)).recip();
+                    (1..=n).fold(base / 1e9, |term, order| term * (base * f64::from(order)))
+                };
+                let want = reals(&Tensor::scalar(1e9 * (0..400).map(term).sum::<f64>()).convert(dtype)?)[0];
+                let both_overflow = got == want || want.is_nan() && got.is_infinite();
+                assert!(
+                    both_overflow || (got / want - 1.0).abs() < 1e-4,
+                    "{got} is not {want} at {x}, order {n}"
+                );
+            }
+        }
+    }
+    assert_gives(|x| polygamma(x, 200), &[(-0.01, f64::INFINITY), (-0.99, f64::NEG_INFINITY)]);
+    Ok(())
+}
+
+#[test]
 fn log10_of_a_power_of_ten_is_whole() {
     let power = |k: i32| (format!("1e{k}").parse().unwrap(), f64::from(k));
     assert_gives(log10, &Vec::from_iter((-37..=38).map(power)));

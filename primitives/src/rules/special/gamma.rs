@@ -82,7 +82,9 @@ pub fn polygamma<T: Real>(x: T, #[param] n: u8) -> T {
     }
     let (is_reflected, sign) = (x.lt(0), if n.is_multiple_of(2) { -1.0 } else { 1.0 });
     let total = scaled_zeta(T::select(is_reflected, 1 - x, x), n.into());
-    T::select(is_reflected, -total - PI * cot_pi_derivative(cot_pi(x), n.into()), sign * total)
+    // This has the term of the nearest pole, so it decides if both parts overflow.
+    let poles = -PI * cot_pi_derivative(cot_pi(x), n.into());
+    T::select(is_reflected, T::select(poles.abs().eq(f64::INFINITY), poles, poles - total), sign * total)
 }
 
 /// `sin πr`, for `|r| ≤ ½`.
@@ -97,14 +99,21 @@ fn cot_pi<T: Real>(x: T) -> T {
 
 /// The `n`th derivative of `cot πx`. It is an even or an odd polynomial in that, whose terms have one sign.
 fn cot_pi_derivative<T: Real>(cot: T, n: usize) -> T {
-    let differentiated = |c: Vec<f64>, _| {
+    // The coefficients can overflow where the result does not, so a power of two is kept apart from them.
+    let (mut c, mut exponent) = (vec![0.0, 1.0], 0);
+    for _ in 0..n {
         let slope = |power: usize| c.get(power + 1).map_or(0.0, |c| c * (power + 1) as f64);
-        Vec::from_iter(
-            (0..=c.len()).map(|power| -PI * (slope(power) + power.checked_sub(2).map_or(0.0, slope))),
-        )
-    };
-    let terms = (0..n).fold(vec![0.0, 1.0], differentiated).into_iter().skip((n + 1) % 2).step_by(2);
-    horner(cot * cot, &Vec::from_iter(terms)) * if n.is_multiple_of(2) { cot } else { T::from(1) }
+        c = (0..=c.len())
+            .map(|power| -PI * (slope(power) + power.checked_sub(2).map_or(0.0, slope)))
+            .collect();
+        let lowest = (c[0] + c[1]).abs().log2().floor() as i32;
+        c.iter_mut().for_each(|c| *c /= 2_f64.powi(lowest));
+        exponent += lowest;
+    }
+    let most = by_precision(T::DTYPE, f32::MAX.into(), f64::MAX);
+    let terms = Vec::from_iter(c.iter().skip((n + 1) % 2).step_by(2).map(|c| c.clamp(-most, most)));
+    let [half, rest] = [exponent / 2, exponent - exponent / 2].map(|part| 2_f64.powi(part).min(most));
+    horner(cot * cot, &terms) * if n.is_multiple_of(2) { cot } else { T::from(1) } * half * rest
 }
 
 /// `n!·Σ (x + k)^−(n+1)` over `k ≥ 0`: the first terms one by one, and the rest by Euler and Maclaurin's formula.
