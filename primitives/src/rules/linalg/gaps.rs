@@ -37,6 +37,17 @@ pub fn gaps(values: Var) -> Var {
     values.row() - values.column()
 }
 
+/// For each pair of a general matrix's eigenvalues, whether their gap is a hundred times their errors. The diagonal is true.
+///
+/// The errors are first-order bounds from the residuals, entry by entry. So they do not depend on how the matrix is scaled.
+pub fn are_apart(a: Var, values: Var, right: Var, left: Var) -> Var {
+    let [a, values, right, left] = [a, values, right, left].map(stop_gradient);
+    let rounding = epsilon(a.dtype()) * matmul(abs(a), abs(right));
+    let residuals = abs(matmul(a, right) - right * values.row()) + rounding;
+    let (errors, n) = (reduce_sum(abs(left) * residuals.h(), [a.rank() - 1]), a.shape()[a.rank() - 1]);
+    abs(gaps(values)).gt(100 * (errors.row() + errors.column())) | is_diagonal(n, n)
+}
+
 /// The multiple of each column to subtract from its tangent, so that the column's largest entry stays real.
 pub fn phase_drift(vectors: Var, change: Tangent) -> Tangent {
     if vectors.dtype().kind() != Kind::Complex || vectors.shape().size() == 0 {

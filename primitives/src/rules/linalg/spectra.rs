@@ -6,7 +6,7 @@
 use primula_kernels::linalg::NoConvergence;
 
 use super::batches::{Entry, definite, each, each_mut, fault, first_failure, order, per_matrix, pool, sides};
-use super::gaps::{gaps, guarded, off_diagonal_ratio, phase_drift, resolution, resolved_inverse};
+use super::gaps::{are_apart, gaps, guarded, off_diagonal_ratio, phase_drift, resolution, resolved_inverse};
 use super::matrices::{Matrices, epsilon, identity_like};
 use super::solvers::lu_solve;
 use crate::prelude::*;
@@ -81,7 +81,7 @@ pub fn svdvals(a: Var) -> Var {
 
 /// The complex eigenvalues of a general matrix, ordered by their real and then their imaginary parts, and its right
 /// eigenvectors as columns. A derivative is NaN through the vectors of a repeated value, and through a defective value.
-#[primitive(residuals = output(0) | output(1))]
+#[primitive(residuals = input(0) | output(0) | output(1))]
 pub fn eig<T: FieldScalar + Entry>(
     a: In<T>,
     values: Out<T::Complex>,
@@ -97,9 +97,13 @@ pub fn eig<T: FieldScalar + Entry>(
         // Rounding splits a defective value into values whose condition numbers are past this limit.
         let condition = norm(stop_gradient(left), [rows + 1]);
         let limit = (0.1 / f64::EPSILON.sqrt()).min(0.01 / epsilon(a.dtype()));
-        let change = matmul(select(condition.lt(limit).column(), left, f64::NAN), matmul(da, v));
+        // Bad scaling alone gives such numbers too, but leaves the values far apart for their errors.
+        let is_apart = are_apart(a, w, v, left);
+        let is_simple = reduce_sum(convert(!is_apart, DType::I32), [rows + 1]).eq(0);
+        let change =
+            matmul(select((condition.lt(limit) | is_simple).column(), left, f64::NAN), matmul(da, v));
         let least = resolution(w, n).column() * maximum(condition.row(), condition.column());
-        let dv = matmul(v, off_diagonal_ratio(change, gaps(w), least));
+        let dv = matmul(v, off_diagonal_ratio(change, gaps(w), select(is_apart, 0, least)));
         let growth = real(reduce_sum(dv * conj(v), [rows])).row();
         guarded(w, false, change.diagonal(), dv - (growth + phase_drift(v, dv)) * v)
     });

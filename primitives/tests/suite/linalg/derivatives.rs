@@ -150,6 +150,33 @@ fn a_defective_eigenvalue_has_no_finite_gradient() {
             assert!(reals(&got).iter().all(|x| x.is_nan()), "{got}");
         }
     }
+    let companion = [[0.0, 1.0, 0.0], [0.0, 0.0, 1.0], [1.0, -3.0, 3.0]];
+    for a in [
+        companion,
+        [[0.0; 3], [1.0, 0.0, 0.0], [0.0, 1.0, 0.0]],
+        [[5.0, -3.0, 2.0], [15.0, -9.0, 6.0], [10.0, -6.0, 4.0]],
+    ] {
+        for got in gradients(&a.into(), &[1.0, 2.0, 3.0].into(), |a| eigvals(a).re()) {
+            assert!(reals(&got).iter().any(|x| x.is_nan()), "{got} at {a:?}");
+        }
+    }
+}
+
+#[test]
+fn a_badly_scaled_matrix_with_simple_eigenvalues_has_their_gradient() -> Result<()> {
+    for (dtype, frequency) in [(DType::F32, 1e6), (DType::F32, 1e9), (DType::F64, 1e8), (DType::F64, 1e30)] {
+        let a = Tensor::from([[0.0, 1.0], [-frequency * frequency, 0.0]]).convert(dtype)?;
+        // The second eigenvalue is `i·√(−a₀₁·a₁₀)`, and that over `a₀₁` is the ratio of its vector's entries.
+        let functions: [(fn(Var) -> Var, f64); 2] =
+            [(|a| eigvals(a).im(), 1.0), (|a| (eig(a).1.at(1) / eig(a).1.at(0)).im(), -1.0)];
+        for (function, sign) in functions {
+            for got in gradients(&a, &Tensor::from([0.0, 1.0]).convert(dtype)?, function) {
+                approx::assert_relative_eq!(reals(&got)[1], sign * frequency / 2.0, max_relative = 1e-4);
+                approx::assert_relative_eq!(reals(&got)[2] * frequency, -0.5, max_relative = 1e-4);
+            }
+        }
+    }
+    Ok(())
 }
 
 #[test]
