@@ -1,7 +1,9 @@
-//! Tests of what the public API cannot reach: each code generator on each instruction set (`accuracy`, `micro_ops`, `products`), and
+//! Tests of what the public API cannot reach: each code generator on each instruction set (`accuracy`, `arms`, `micro_ops`, `products`), and
 //! broken tapes (`verify`).
 
 mod accuracy;
+#[cfg(target_arch = "x86_64")]
+mod arms;
 mod micro_ops;
 mod products;
 mod verify;

@@ -223,7 +223,8 @@ impl Program {
         self.outputs.iter().map(|&output| ready[output]).max().unwrap_or(0)
     }
 
-    fn cost_of(&self, reg: Reg) -> usize {
+    /// The cost of one instruction.
+    pub fn cost_of(&self, reg: Reg) -> usize {
         match self.instrs[reg].0 {
             Instr::Input(_) | Instr::Const(_) => 0,
             Instr::Unary(Unary::Math(_), _) => MATH_COST,

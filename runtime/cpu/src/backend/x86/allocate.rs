@@ -36,6 +36,14 @@ pub(super) struct Exits {
     pub slow: CodeLabel,
 }
 
+/// The state at a [`OpKind::Skip`], which the skipped code must restore.
+struct Skipped {
+    first: Value,
+    end: CodeLabel,
+    /// The value in each register, and whether it had a spill slot.
+    held: [Option<(Value, bool)>; 16],
+}
+
 struct Allocator<'a> {
     asm: &'a mut Assembler,
     frame: &'a mut Frame,
@@ -48,6 +56,7 @@ struct Allocator<'a> {
     usable: u16,
     free: u16,
     free_slots: Vec<i32>,
+    skipped: Vec<Skipped>,
     frame_bytes: usize,
     /// The index of the current op, and the next use of each of its operands.
     now: u32,
@@ -86,6 +95,7 @@ pub(super) fn assemble(
         usable,
         free: usable,
         free_slots: Vec::new(),
+        skipped: Vec::new(),
         frame_bytes,
         now: 0,
         after: [0; 3],
@@ -143,6 +153,8 @@ impl Allocator<'_> {
                 self.asm.branch(Code::Jne_rel32_64, self.exits.slow);
                 return self.release(op);
             }
+            (OpKind::Skip, &[mask]) => return self.skip(value, op, mask),
+            (OpKind::Join, _) => return self.join(),
             (OpKind::Call(address), &[x]) => self.call(op, address, x),
             (OpKind::Evaluate(reg), _) => {
                 self.spill_for_call(|_| true);
@@ -200,6 +212,42 @@ impl Allocator<'_> {
         self.emit(insn, target, first, last, extra);
         self.free_slots.extend(slots.into_iter().flatten());
         target
+    }
+
+    fn skip(&mut self, first: Value, op: &VecOp, mask: Value) {
+        let (mask, end) = (ymm(self.in_register(mask)), self.asm.label());
+        x64!(self.asm; VEX_Vtestps_ymm_ymmm256(mask, mask));
+        self.asm.branch(Code::Je_rel32_64, end);
+        self.release(op);
+        let held =
+            std::array::from_fn(|at| self.owner(at).map(|value| (value, self.states[value].slot.is_some())));
+        self.skipped.push(Skipped { first, end, held });
+    }
+
+    /// Puts each older value back where the jump leaves it.
+    fn join(&mut self) {
+        let Skipped { first, end, held } = self.skipped.pop().expect("a join has a skip");
+        let held = held.map(|held| held.filter(|&(value, _)| self.states[value].next != NEVER));
+        for (register, held) in held.into_iter().enumerate() {
+            let Some(value) = self.owner(register) else { continue };
+            if held.map_or(value < first, |(owner, _)| owner != value) {
+                self.evict(value);
+            }
+        }
+        for (register, held) in (0..).zip(held) {
+            let Some((value, had_slot)) = held else { continue };
+            if !self.is_held(value) {
+                self.load(register, value);
+                self.assign(value, register);
+            }
+            self.free_slots.extend(self.states[value].slot.take_if(|_| !had_slot));
+        }
+        self.asm.place(end);
+        self.frame.borrowed = None;
+    }
+
+    fn owner(&self, register: usize) -> Option<Value> {
+        ((self.usable & !self.free) >> register & 1 == 1).then_some(self.owners[register])
     }
 
     /// Moves the lowest four bytes of an op's only operand to `EAX`.
@@ -326,7 +374,13 @@ impl Allocator<'_> {
         }
     }
 
+    /// A register that holds `value`, and must not be clobbered.
     fn in_register(&mut self, value: Value) -> u8 {
+        if let (Insn::vmovups, Location::Accumulator(number)) = self.source(value)
+            && let Some(register) = self.frame.pinned_register(number)
+        {
+            return register;
+        }
         self.states[value].register.unwrap_or_else(|| {
             let register = self.claim();
             self.load(register, value);
@@ -381,10 +435,9 @@ impl Allocator<'_> {
 
     /// Evicts values before a call, which clobbers every vector register.
     fn spill_for_call(&mut self, must_leave: impl Fn(Value) -> bool) {
-        let held = self.usable & !self.free;
-        for register in (0..16).filter(|register| held >> register & 1 == 1) {
-            if must_leave(self.owners[register]) {
-                self.evict(self.owners[register]);
+        for register in 0..16 {
+            if let Some(value) = self.owner(register).filter(|&value| must_leave(value)) {
+                self.evict(value);
             }
         }
         self.frame.borrowed = None;

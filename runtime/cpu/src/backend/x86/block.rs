@@ -47,25 +47,44 @@ pub(super) enum OpKind {
     /// An instruction with an immediate. The operands of a blend end with its mask.
     Compute(Insn, u8),
     /// `a·b + c`. `is_negated` applies to the product and to `c`.
-    Fused { is_single: bool, is_negated: [bool; 2] },
+    Fused {
+        is_single: bool,
+        is_negated: [bool; 2],
+    },
     /// Loads entries of a table. It takes `i32` indices that are in range, a mask of ones, and the destination.
     Gather(Table),
     /// A side exit: jumps to the block's slow path if any lane of the mask operand is set.
     Exit,
+    /// Jumps to the matching `Join` if no lane of the mask operand is set. The values between them are then garbage.
+    Skip,
+    Join,
     /// Takes a result, a mask and an argument. Replaces the masked lanes of the result by `function(argument)`.
-    Rare { is_single: bool, function: usize },
+    Rare {
+        is_single: bool,
+        function: usize,
+    },
     /// Calls a function of one float, whose address is a constant. Only in a scalar kernel.
     Call(u32),
     /// Calls `calls::evaluate` on an instruction whose operands are in the exchange area. Only in a scalar kernel.
     Evaluate(Reg),
     /// The quotient or the remainder of two `i64`, which must not trap. Only in a scalar kernel.
-    Divide { is_remainder: bool },
+    Divide {
+        is_remainder: bool,
+    },
     /// Converts an `f64` to an `i64`, and gives `i64::MIN` if it does not fit. Only in a scalar kernel.
     Truncate,
     /// Adds a multiple of an index to the offset of an element. This and the next two are only in a schedule.
-    Term { factor: i32, is_first: bool },
+    Term {
+        factor: i32,
+        is_first: bool,
+    },
     /// Completes that offset, in the array whose pointer is in a slot. It takes the side exit unless it is below `length`.
-    Locate { pointer: i32, constant: i32, length: i32, has_terms: bool },
+    Locate {
+        pointer: i32,
+        constant: i32,
+        length: i32,
+        has_terms: bool,
+    },
     /// Jumps if a bool is false.
     Unless(CodeLabel),
 }
@@ -103,7 +122,10 @@ impl VecOp {
 
     pub fn has_effect(&self) -> bool {
         use OpKind::*;
-        matches!(self.kind, Write(..) | Exit | Evaluate(_) | Term { .. } | Locate { .. } | Unless(_))
+        matches!(
+            self.kind,
+            Write(..) | Exit | Skip | Join | Evaluate(_) | Term { .. } | Locate { .. } | Unless(_)
+        )
     }
 }
 
@@ -125,6 +147,15 @@ impl<'a> Block<'a> {
             }
             _ => add(),
         }
+    }
+
+    /// Ends the code that the op `skip` may jump over. No later op may reuse a value from there.
+    pub fn join(&self, skip: Value) {
+        let mut known = self.known.borrow_mut();
+        for op in self.ops.borrow().values().skip(skip.index()) {
+            known.remove(op);
+        }
+        self.push(OpKind::Join, &[]);
     }
 
     pub fn compute(&self, insn: Insn, operands: &[Value], immediate: u8) -> Value {

@@ -133,8 +133,7 @@ impl<'a, const S: bool> Vector for Floats<'a, S> {
     fn is_clear(mask: Lanes<'a>) -> bool {
         let block = mask.block;
         if block.has_fast_paths {
-            let any = mask.parts().reduce(|a, b| block.compute(vorps, &[a, b], 0));
-            block.push(OpKind::Exit, any.as_slice());
+            block.push(OpKind::Exit, &[mask.any(true)]);
         }
         block.has_fast_paths
     }

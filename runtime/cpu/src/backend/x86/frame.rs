@@ -63,8 +63,8 @@ impl Frame {
             Location::Constant(number) => constant(number),
             Location::Pointer(stream) => pointer(stream as usize),
             Location::Exchange(word) => self.exchange(8 * word as usize),
-            Location::Accumulator(number) if number < self.pinned.into() => {
-                return Rm::Register(15 - number as u8);
+            Location::Accumulator(number) if let Some(register) = self.pinned_register(number) => {
+                return Rm::Register(register);
             }
             Location::Accumulator(number) => memory(FRAME, self.accumulators + number as i32 * WIDTH as i32),
             Location::Stream(stream, offset) => {
@@ -75,6 +75,11 @@ impl Frame {
                 memory(register.unwrap_or(TEMPORARY), offset)
             }
         })
+    }
+
+    /// The vector register of an accumulator, if it has one.
+    pub fn pinned_register(&self, number: u32) -> Option<u8> {
+        (number < self.pinned.into()).then(|| 15 - number as u8)
     }
 
     pub fn exchange(&self, byte: usize) -> MemoryOperand {

@@ -153,6 +153,13 @@ impl<'a> Lanes<'a> {
         }
     }
 
+    /// One register that has a lane set if any lane of this mask is `value`.
+    pub fn any(self, value: bool) -> Value {
+        let insn = if value { vorps } else { vandps };
+        let merged = self.registers().into_iter().reduce(|a, b| a.binary(insn, b)).expect("a mask has lanes");
+        if value { merged } else { !merged }.part(0)
+    }
+
     /// Converts this mask to lanes of `size` bytes.
     #[inline(never)]
     pub fn mask_of(self, size: usize) -> Self {

@@ -2,12 +2,13 @@
 //!
 //! A loop is first reduced to its program and a [`descriptor`], by which [`reuse`] may find code for it. Otherwise
 //! [`translate`] turns the program into SSA [`block`]s of vector instructions ([`insn`]), using [`select`] and
-//! [`peephole`] for micro-ops, [`streams`] for memory and [`reduce`] for reductions. Its values are [`lanes`] and
+//! [`peephole`] for micro-ops, [`arms`] for costly selects, [`streams`] for memory and [`reduce`] for reductions. Its values are [`lanes`] and
 //! [`floats`]. [`allocate`] assigns registers and feeds the [`assembler`], and [`emit`] wraps the blocks in loops.
 //! [`schedule`] does the same for scalar code with branches and loops of its own. The
 //! new kernels of a tape share one [`Executable`] ([`pages`], [`enter`]). At run time they use a [`frame`] and [`calls`].
 
 mod allocate;
+pub(crate) mod arms;
 mod assembler;
 mod block;
 mod calls;

@@ -12,12 +12,12 @@ use super::select::binary;
 pub(super) struct Peephole {
     /// The factors of each single-use product by a power of two, which is exact unless it overflows or is subnormal.
     exact: FxHashMap<Reg, [Reg; 2]>,
-    /// Maps `x·c`, for a constant `c`, to an earlier `x·(−c)`.
+    /// Maps `x·c`, for a constant `c`, to an earlier `x·(−c)` in the same arm.
     opposites: FxHashMap<Reg, Reg>,
 }
 
 impl Peephole {
-    pub fn new(program: &Program, uses: &IdVec<Reg, u32>) -> Self {
+    pub fn new(program: &Program, uses: &IdVec<Reg, u32>, arm_of: &IdVec<Reg, Option<usize>>) -> Self {
         let (mut peephole, mut products) = (Self::default(), FxHashMap::default());
         for (reg, &(instr, dtype)) in program.instrs.iter().filter(|&(reg, _)| uses[reg] > 0) {
             let (Instr::Binary(Binary::Mul, a, b), Kind::Real) = (instr, dtype.kind()) else { continue };
@@ -26,10 +26,10 @@ impl Peephole {
             if uses[reg] == 1 && Literal::Real(value).is_power_of_two() {
                 peephole.exact.insert(reg, [x, factor]);
             } else {
-                if let Some(&opposite) = products.get(&(x, (-value).to_bits())) {
+                if let Some(&opposite) = products.get(&(x, (-value).to_bits(), arm_of[reg])) {
                     peephole.opposites.insert(reg, opposite);
                 }
-                products.insert((x, value.to_bits()), reg);
+                products.insert((x, value.to_bits(), arm_of[reg]), reg);
             }
         }
         peephole

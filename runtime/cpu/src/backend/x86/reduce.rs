@@ -207,19 +207,27 @@ impl Reducer {
         pairwise(&registers, &|a, b| a.binary(insn, b)).binary(insn, self.read(terms.block).0) | is_nan
     }
 
+    /// Does what [`start`](Self::start), [`accumulate`](Self::accumulate) and [`finish`](Self::finish) do for a row of one register.
+    pub fn add_row(&self, terms: Lanes<'_>) {
+        self.add_across(terms, self.dtype, self.errors.map(|_| terms.splat(0)));
+    }
+
     pub fn finish<'a>(&self, block: &'a Block<'a>) {
         if self.accumulators() > 0 {
-            let swaps = [(upper_half, 0), (vpermilpd, 0b0101)];
-            let mut sums = self.read(block);
-            if self.accumulated() != self.wide() {
-                sums.0 = self.fold_parts(self.widen(sums.0), self.wide());
-            }
-            let (totals, errors) = swaps.into_iter().fold(sums, |sums, (insn, order)| {
-                self.fold(sums, (sums.0.unary(insn, order), sums.1.map(|errors| errors.unary(insn, order))))
-            });
-            let first = |lanes: Lanes<'a>| Lanes::new(block, 1, 8, &[lanes.part(0)]);
-            self.update((first(totals), errors.map(first)));
+            let (totals, errors) = self.read(block);
+            self.add_across(totals, self.accumulated(), errors);
         }
+    }
+
+    /// Folds all the lanes of a register into one total in memory.
+    fn add_across<'a>(&self, lanes: Lanes<'a>, dtype: DType, errors: Option<Lanes<'a>>) {
+        let wide = if dtype == self.wide() { lanes } else { self.fold_parts(self.widen(lanes), self.wide()) };
+        let swaps = [(upper_half, 0), (vpermilpd, 0b0101)];
+        let (totals, errors) = swaps.into_iter().fold((wide, errors), |sums, (insn, order)| {
+            self.fold(sums, (sums.0.unary(insn, order), sums.1.map(|errors| errors.unary(insn, order))))
+        });
+        let first = |lanes: Lanes<'a>| Lanes::new(lanes.block, 1, 8, &[lanes.part(0)]);
+        self.update((first(totals), errors.map(first)));
     }
 }
 

@@ -7,8 +7,9 @@ use std::ops::Range;
 use primula_ir::prelude::*;
 use primula_ir::{Binary, Instr, Math, Program, Reg, Speculation, Unary};
 
+use super::arms::{Arms, Item};
 use super::block::{Block, Constants, Location, OpKind, Value, VecOp, WIDTH};
-use super::descriptor::{Descriptor, Reader, Row, Writer};
+use super::descriptor::{Descriptor, Number, Reader, Row, Writer};
 use super::floats::{EQUAL, UNORDERED};
 use super::insn::Insn::*;
 use super::lanes::Lanes;
@@ -29,6 +30,7 @@ struct Variant<'a> {
     /// The index of each writer, sorted by the register after which it runs.
     schedule: Vec<(Reg, usize)>,
     peephole: Peephole,
+    items: Vec<Item>,
 }
 
 /// What a block speculates on. If the speculation fails, the block exits to one that assumes `Nothing`.
@@ -60,13 +62,14 @@ pub(super) struct Translator<'a> {
 }
 
 impl<'a> Variant<'a> {
-    fn new(program: Cow<'a, Program>, is_checked: IdVec<Reg, bool>, writers: &[(usize, Writer)]) -> Self {
-        let uses = program.uses();
+    fn new(program: Cow<'a, Program>, is_checked: IdVec<Reg, bool>, descriptor: &Descriptor) -> Self {
+        let checked = program.instrs.ids().filter(|&reg| is_checked[reg]);
+        let (uses, arms) = (program.uses(), Arms::new(&program, checked, !descriptor.is_scalar));
         let is_math =
             |instr| matches!(instr, Instr::Unary(Unary::Math(_), _) | Instr::Binary(Binary::Pow, ..));
         let may_exit = |&reg: &Reg| is_checked[reg] || uses[reg] > 0 && is_math(program.instrs[reg].0);
-        let last_exit = program.instrs.ids().rfind(may_exit);
-        let ready = writers.iter().map(|&(output, ref writer)| {
+        let last_exit = program.instrs.ids().filter(may_exit).map(|reg| arms.outside(reg)).max();
+        let ready = descriptor.writers.iter().map(|&(output, ref writer)| {
             let reg = program.outputs[output];
             match writer {
                 Writer::Pair(_) => (reg.max(program.outputs[output + 1]), false),
@@ -79,7 +82,14 @@ impl<'a> Variant<'a> {
         let mut order = Vec::from_iter(ready.zip(0..));
         sort_by_number(&mut order, |&((reg, is_late), _)| 2 * reg.index() + usize::from(is_late));
         let schedule = order.into_iter().map(|((reg, _), writer)| (reg, writer)).collect();
-        Self { peephole: Peephole::new(&program, &uses), program, uses, is_checked, schedule }
+        Self {
+            peephole: Peephole::new(&program, &uses, &arms.arm_of),
+            items: arms.items,
+            program,
+            uses,
+            is_checked,
+            schedule,
+        }
     }
 }
 
@@ -105,10 +115,9 @@ impl<'a> Pending<'a> {
 impl<'a> Translator<'a> {
     /// Returns `None` if a repeated program has an unsupported micro-op.
     pub fn new(program: &'a Program, descriptor: &'a Descriptor, row: &'a Row) -> Option<Self> {
-        let writers = &descriptor.writers;
-        let guarded = Variant::new(Cow::Borrowed(program), program.instrs.table(false), writers);
+        let guarded = Variant::new(Cow::Borrowed(program), program.instrs.table(false), descriptor);
         let speculative = program.speculated().map(|Speculation { program, is_checked }| {
-            Variant::new(Cow::Owned(program), is_checked, writers)
+            Variant::new(Cow::Owned(program), is_checked, descriptor)
         });
         let (constants, pinned) = (RefCell::default(), &descriptor.carries[..]);
         let mut translator = Self { descriptor, row, guarded, speculative, constants, pinned };
@@ -176,11 +185,19 @@ impl<'a> Translator<'a> {
         for (_, writer) in &self.descriptor.writers {
             if let Writer::Reduce(reducer) = writer
                 && reducer.spans_rows == spans_rows
+                && !self.ends_in_block(reducer)
             {
                 edge(reducer, &block);
             }
         }
         block.finish()
+    }
+
+    /// Whether one block has all the terms of a total, which then needs no accumulator.
+    fn ends_in_block(&self, reducer: &Reducer) -> bool {
+        let is_one_block =
+            matches!((self.row.groups, self.row.rest), (Number::Immediate(1), 0) | (Number::Immediate(0), _));
+        is_one_block && reducer.defers() && !reducer.spans_rows && !self.descriptor.is_scalar
     }
 
     /// The code for `count` consecutive positions.
@@ -198,6 +215,9 @@ impl<'a> Translator<'a> {
         pending.exit_on_nan(&block);
         for ((output, writer), terms) in self.descriptor.writers.iter().zip(pending.terms) {
             match (writer, terms) {
+                (Writer::Reduce(reducer), Some(terms)) if self.ends_in_block(reducer) => {
+                    reducer.add_row(terms)
+                }
                 (Writer::Reduce(reducer), Some(terms)) => reducer.accumulate(terms),
                 (Writer::Carry(access), Some(next)) => {
                     access.store(next, variant.program.dtype(variant.program.outputs[*output]));
@@ -221,11 +241,24 @@ impl<'a> Translator<'a> {
         positions: Range<usize>,
         pending: &mut Pending<'b>,
     ) -> Option<()> {
-        let (Variant { program, uses, is_checked, schedule, peephole }, count) = (variant, positions.len());
+        let (Variant { program, uses, is_checked, schedule, peephole, items }, count) =
+            (variant, positions.len());
         let (mut schedule, mut latest_call) = (schedule.iter().peekable(), None);
-        let mut known = program.instrs.table(None);
-        for (reg, &(instr, dtype)) in program.instrs.iter().filter(|&(reg, _)| uses[reg] > 0) {
+        let (mut known, mut skips) = (program.instrs.table(None::<Lanes<'b>>), Vec::new());
+        for &item in items {
             let get = |reg: Reg| known[reg].expect("operands come first");
+            let reg = match item {
+                Item::Instr(reg) => reg,
+                Item::Enter { condition, taken } => {
+                    skips.push(block.push(OpKind::Skip, &[get(condition).any(taken)]));
+                    continue;
+                }
+                Item::Leave => {
+                    block.join(skips.pop().expect("the arm was entered"));
+                    continue;
+                }
+            };
+            let (instr, dtype) = program.instrs[reg];
             let lanes = match instr {
                 Instr::Const(value) => constant(block, count, value, dtype),
                 Instr::Input(index)
