@@ -120,7 +120,7 @@ standard_set! {
     "Indexing and buffers" (true) {
         #[role(take)] Take take, IndexAdd index_add, Gather gather, ScatterAdd scatter_add, DynamicSlice dynamic_slice,
         DynamicUpdateSlice dynamic_update_slice, Load load, Store store, LoadU8 load_u8, LoadI8 load_i8, StoreU8 store_u8,
-    }
+    } helpers { DynamicAddSlice dynamic_add_slice }
     "Reductions" (true) {
         #[role(sum)] ReduceSum reduce_sum, Sum sum, ReduceSumSquares reduce_sum_squares, Mean mean,
         ReduceProd reduce_prod, ReduceMax reduce_max, ReduceMin reduce_min, #[role(argmax)] Argmax argmax,
@@ -129,9 +129,9 @@ standard_set! {
     "Order and scans" (true) {
         Sort sort, Argsort argsort, TopK top_k, Searchsorted searchsorted,
         Cumsum cumsum, Cumprod cumprod, Cummax cummax, Cumlogsumexp cumlogsumexp,
-    } helpers { LinearRecurrence linear_recurrence }
+    } helpers { LinearRecurrence linear_recurrence, ScaledRecurrence scaled_recurrence }
     "Contractions" (true) { DotGeneral dot_general, Matmul matmul, Einsum einsum }
-    "Windows" (true) { Windows windows, Conv conv, MaxPool max_pool, AvgPool avg_pool }
+    "Windows" (true) { Windows windows, Conv conv, MaxPool max_pool, AvgPool avg_pool } helpers { StrongConv strong_conv }
     "Neural networks" (true) {
         Relu relu, Sigmoid sigmoid, Softplus softplus, Silu silu, Gelu gelu, GeluTanh gelu_tanh,
         Softmax softmax, LogSoftmax log_softmax, Logsumexp logsumexp, RootMeanSquare root_mean_square, RmsNorm rms_norm,

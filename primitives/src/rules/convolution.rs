@@ -55,6 +55,32 @@ pub fn conv(
     Ok(reshape(in_order, extents(&[batch, outputs], &slides, |slide| [slide.count])))
 }
 
+/// [`conv()`] without padding, in which a zero of either operand outweighs an infinity or a NaN. The adjoint of a
+/// convolution fills out its filters with zeros, which must keep an infinite cotangent within its own window.
+#[primitive]
+pub fn strong_conv(
+    x: Var,
+    w: Var,
+    #[param] stride: Vec<usize>,
+    #[param] dilation: Vec<usize>,
+    #[param] groups: usize,
+) -> Result<Var> {
+    transpose!(x);
+    transpose!(w);
+    check!(
+        x = |rng| rng.uniform([2, 2, 5], -1.0..1.0),
+        w = |rng| rng.uniform([4, 1, 2], -1.0..1.0),
+        stride = [[1], [2]],
+        dilation = [[2]],
+        groups = [2],
+    );
+    let dtype = x.dtype().promote(w.dtype());
+    ensure!(dtype.is_differentiable(), "it is not defined on {dtype}");
+    let (x, w, padding) = (convert(x, dtype), convert(w, dtype), vec![(0, 0); stride.len()]);
+    // A linear map is its own derivative, and the zeros of a tangent are strong.
+    Ok(jvp(x, x, |x| jvp(w, w, |w| conv(x, w, stride, padding, dilation, groups)).1).1)
+}
+
 /// Where the dilation exceeds the stride, puts zeros for the windows that the stride skips. Filling the gaps between the taps would cost more.
 fn without_dilated_strides(ct: Tangent, mut slides: Vec<Slide>) -> (Tangent, Vec<Slide>) {
     let margins = Vec::from_iter(slides.iter_mut().map(|slide| {
@@ -78,14 +104,7 @@ fn by_windows(ct: Tangent, w: Var, slides: &[Slide], groups: usize) -> Tangent {
     let counts = |leading: &[usize]| extents(leading, slides, |slide| [slide.count]);
     let ct = reshape(reverse(ct, Vec::from_iter(2..n + 2)), counts(&[batch, groups, outputs]));
     let filters = reshape(transpose(ct, swapped([1, 0, 2])), counts(&[groups * batch, outputs]));
-    let sums = conv(
-        images,
-        filters,
-        vec![1; n],
-        vec![(0, 0); n],
-        extents(&[], slides, |slide| [slide.stride]),
-        groups,
-    );
+    let sums = strong_conv(images, filters, vec![1; n], extents(&[], slides, |slide| [slide.stride]), groups);
 
     let spaces = |leading: &[usize]| extents(leading, slides, |slide| [slide.extent]);
     let sums = transpose(reshape(sums, spaces(&[width, groups, batch])), swapped([2, 1, 0]));
@@ -142,7 +161,7 @@ fn by_phases(ct: Tangent, w: Var, slides: &[Slide], groups: usize) -> Tangent {
         [reach - first, first + axis.rows as isize - axis.slide.count as isize, 0]
     });
     let dilation = extents(&[], &axes, |axis| [axis.dilation]);
-    let sums = conv(pad_last(ct, n + 2, margins), w, vec![1; n], vec![(0, 0); n], dilation, groups);
+    let sums = strong_conv(pad_last(ct, n + 2, margins), w, vec![1; n], dilation, groups);
 
     let leading = [batch, groups * width];
     let sums =

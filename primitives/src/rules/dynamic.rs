@@ -1,7 +1,8 @@
-//! Ops that read or write a block whose start is known only at run time. Each is the other's adjoint.
+//! Ops that read or write a block whose start is known only at run time.
 
 use super::batching::{example, examples, lifted, preceded, spread, spread_to};
 use super::positions::{for_each_position, indices_along, long, offset, per_axis};
+use super::total::Total;
 use crate::lower::Class;
 use crate::prelude::*;
 
@@ -20,25 +21,44 @@ pub fn dynamic_slice<T: AnyScalar, I: IntegerScalar>(
 ) {
     shape!(check_window(&x, &start, per_axis(&x, "sizes", &sizes)?).map(|()| x.with_shape(&sizes)));
     lower!(Class::Window);
-    transpose!(|ct| dynamic_update_slice(x.zero_tangent(), ct, start));
+    transpose!(|ct| dynamic_add_slice(x.zero_tangent(), ct, start));
     batch!(|axes| {
         if axes[1].is_none() {
             return (dynamic_slice(x, pad(start, [1], [0], [0]), preceded(x.shape()[0], &sizes)), 0);
         }
         let (shape, n) = (example(x, axes[0]), start.shape()[0]);
-        let firsts = window_starts(start, &shape, &sizes).into_iter().enumerate();
-        (
-            pick(
-                lifted(x, axes[0]),
-                firsts.map(|(axis, first)| first + indices_along(&sizes, axis)),
-                n,
-                &sizes,
-            ),
-            0,
-        )
+        (pick(lifted(x, axes[0]), window_indices(start, &shape, &sizes), n, &sizes), 0)
     });
     check!(start = |rng| rng.integers([2], -1..3), sizes = [[2, 2]]);
     for_each_in_window(x.shape(), &start, &sizes, &mut |part, whole| y[part] = x[whole]);
+}
+
+/// `x` with `update` added to the window that [`dynamic_slice()`] would read. It is the adjoint of that op.
+#[primitive(residuals = input(2))]
+pub fn dynamic_add_slice<T: Scalar, I: IntegerScalar>(x: In<T>, update: In<T>, start: In<I>, y: Out<T>) {
+    shape!(updated(&x, &update, &start));
+    lower!(Class::AddWindow);
+    transpose!((x, update), |ct| (ct, dynamic_slice(ct, start, update.shape())));
+    batch!(|axes| {
+        let (n, shape, sizes) =
+            (examples(&[x, update, start], &axes), example(x, axes[0]), example(update, axes[1]));
+        let (x, update) = (spread(x, axes[0], n), spread(update, axes[1], n));
+        if axes[2].is_none() {
+            return (dynamic_add_slice(x, update, pad(start, [1], [0], [0])), 0);
+        }
+        let Some(offsets) = offsets(window_indices(start, &shape, &sizes), &shape, n, &sizes) else {
+            return (x + update, 0);
+        };
+        let sums = scatter_add(reshape(x, [n, shape.size()]), offsets, reshape(update, offsets.shape()), 1);
+        (reshape(sums, x.shape()), 0)
+    });
+    check!(start = |rng| rng.integers([2], -1..3));
+    y.copy_from_slice(&x);
+    for_each_in_window(x.shape(), &start, update.shape(), &mut |part, whole| {
+        let mut total = Total::new(x[whole]);
+        total.add(update[part]);
+        y[whole] = total.value();
+    });
 }
 
 /// `x` with `update` in place of the window that [`dynamic_slice()`] would read.
@@ -49,10 +69,7 @@ pub fn dynamic_update_slice<T: AnyScalar, I: IntegerScalar>(
     start: In<I>,
     y: Out<T>,
 ) {
-    shape!({
-        ensure!(update.rank() == x.rank(), "`update` has rank {}, not {}", update.rank(), x.rank());
-        check_window(&x, &start, update.shape()).map(|()| x.clone())
-    });
+    shape!(updated(&x, &update, &start));
     lower!(Class::Overwrite);
     transpose!((x, update), |ct| {
         (dynamic_update_slice(ct, update.zero_tangent(), start), dynamic_slice(ct, start, update.shape()))
@@ -99,15 +116,29 @@ fn window_starts(start: Var, shape: &Shape, sizes: &Shape) -> Vec<Var> {
     firsts.collect()
 }
 
+/// For each axis, the index of each element of each example's window.
+fn window_indices(start: Var, shape: &Shape, sizes: &Shape) -> impl Iterator<Item = Var> {
+    let firsts = window_starts(start, shape, sizes).into_iter().enumerate();
+    firsts.map(|(axis, first)| first + indices_along(sizes, axis))
+}
+
+/// A row for each of `n` examples, with an offset into an array of shape `whole` for each position of `part`. There are none
+/// for a scalar.
+fn offsets(indices: impl Iterator<Item = Var>, whole: &Shape, n: usize, part: &Shape) -> Option<Var> {
+    let offsets = indices.zip(whole.strides()).map(|(index, stride)| index * long(stride)).reduce(add)?;
+    Some(reshape(spread_to(offsets, Some(0), n, part), [n, part.size()]))
+}
+
 /// For each of `n` examples and each position of a shape, the element of `x` that has an index on each axis.
 fn pick(x: Var, indices: impl Iterator<Item = Var>, n: usize, shape: &Shape) -> Var {
     let own = example(x, Some(0));
-    let Some(offsets) = indices.zip(own.strides()).map(|(index, stride)| index * long(stride)).reduce(add)
-    else {
-        return broadcast_in_dim(x, [n], [0]);
-    };
-    let offsets = reshape(spread_to(offsets, Some(0), n, shape), [n, shape.size()]);
+    let Some(offsets) = offsets(indices, &own, n, shape) else { return broadcast_in_dim(x, [n], [0]) };
     reshape(gather(reshape(x, [x.shape()[0], own.size()]), offsets, 1), preceded(n, shape))
+}
+
+fn updated(x: &Type, update: &Type, start: &Type) -> Result<Type> {
+    ensure!(update.rank() == x.rank(), "`update` has rank {}, not {}", update.rank(), x.rank());
+    check_window(x, start, update.shape()).map(|()| x.clone())
 }
 
 fn check_window(x: &Type, start: &Type, sizes: &[usize]) -> Result<()> {

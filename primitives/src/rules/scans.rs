@@ -3,29 +3,44 @@
 use super::arithmetic::{normal_range, or_one};
 use super::normalization::real_only;
 use super::positions::slice_along;
-use super::product::{drifts, rounding_error, scaled};
+use super::product::{counter, drifts, rounding_error, scaled};
+use crate::Rng;
 use crate::prelude::*;
 
-/// The running product along an axis. No partial product overflows, and the derivatives are the true ones at zeros.
-#[primitive]
+/// The running product along an axis. No partial product overflows, in the slopes either, and the derivatives are the true
+/// ones at zeros.
+#[primitive(residuals = input(0))]
 pub fn cumprod(x: Var, #[axis] axis: usize) -> Result<Var> {
+    jvp!(|dx| {
+        let (factors, steps, exponents) = normalized(x, axis);
+        let earlier = previous(running_products(factors, axis)?, 1.0, axis);
+        let [steps, exponents] = [steps, exponents].map(|powers| convert(powers, counter(x.shape()[axis])));
+        scaled_recurrence(factors, strong_mul(earlier, dx), steps, exponents, axis)
+    });
     ensure!(x.dtype() != DType::Bool, "it is not defined on bool");
-    let products = |x| Ok(prefixes([x], axis, &|[a], [b]| [a * b])?[0]);
     if !x.dtype().is_differentiable() || x.shape().extent(axis)? < 2 {
-        return products(x);
+        return running_products(x, axis);
     }
-    // Powers of two bring each running product near 1, and with it the product of any stretch of factors.
+    let (factors, _, exponents) = normalized(x, axis);
+    Ok(scaled(running_products(factors, axis)?, exponents))
+}
+
+/// Factors whose running products are near 1, as is then the product of any stretch of them. Also gives the power of two
+/// that has scaled each factor, and the one that restores each running product.
+fn normalized(x: Var, axis: usize) -> (Var, Var, Var) {
     let size = log2(abs(stop_gradient(x)));
-    let exponents = round(cumsum(select(abs(size).lt(f64::INFINITY), size, 0), axis));
+    let exponents = floor(cumsum(select(abs(size).lt(f64::INFINITY), size, 0), axis));
     let steps = previous(exponents, 0.0, axis) - exponents;
-    let factors = scaled(x, steps);
-    if !drifts(x, x.shape()[axis]) {
-        return Ok(scaled(products(factors)?, exponents));
+    (scaled(x, steps), steps, exponents)
+}
+
+fn running_products(x: Var, axis: usize) -> Result<Var> {
+    if !drifts(x, x.shape().extent(axis)?) {
+        return Ok(prefixes([x], axis, &|[a], [b]| [a * b])?[0]);
     }
-    let none = Var::lift(broadcast_in_dim(constant(x.dtype(), 0.0), x.shape(), []));
     let [products, errors] =
-        prefixes([factors, none], axis, &|[a, c], [b, d]| [a * b, c + d + rounding_error(a, b)])?;
-    Ok(scaled(products * exp(errors), exponents))
+        prefixes([x, zeros_like(x)], axis, &|[a, c], [b, d]| [a * b, c + d + rounding_error(a, b)])?;
+    Ok(products * exp(errors))
 }
 
 /// The running maximum along an axis, which is NaN from the first NaN on. Ties split the slope evenly.
@@ -58,17 +73,73 @@ pub fn cumlogsumexp(x: Var, #[axis] axis: usize) -> Result<Var> {
 #[primitive(residuals = input(0) | output(0))]
 pub fn linear_recurrence(a: Var, b: Var, #[axis] axis: usize) -> Result<Var> {
     jvp!(|da, db| linear_recurrence(a, db + da * previous(output, 0.0, axis), axis));
-    transpose!(b, |ct| {
-        let factors = previous(reverse(conj(a), [axis]), 0.0, axis);
-        reverse(linear_recurrence(factors, reverse(ct, [axis]), axis), [axis])
-    });
+    transpose!(b, |ct| reverse(linear_recurrence(backwards(a, axis), reverse(ct, [axis]), axis), [axis]));
     ensure!(
         a.ty() == b.ty() && a.dtype().is_differentiable(),
         "`a` and `b` must have one real or complex type and one shape"
     );
     // The product of a stretch of factors may overflow, where the recurrence only multiplies a zero by each of them.
     let times = |c: Var, x: Var| select(x.eq(0) & abs(c).eq(f64::INFINITY), 0, strong_mul(c, x));
-    Ok(prefixes([a, b], axis, &|[a, b], [c, d]| [times(c, a), times(c, b) + d])?[1])
+    if !drifts(a, a.shape().extent(axis)?) {
+        return Ok(prefixes([a, b], axis, &|[a, b], [c, d]| [times(c, a), times(c, b) + d])?[1]);
+    }
+    let corrected = |[a, b, first]: [Var; 3], [c, d, second]: [Var; 3]| {
+        [times(c, a), times(c, b) * exp(second) + d, first + second + rounding_error(a, c)]
+    };
+    Ok(prefixes([a, b, zeros_like(a)], axis, &corrected)?[1])
+}
+
+/// `2ᵠ·y`, where `y` is the [`linear_recurrence()`] of `a` and `2ᵖ·b`. If the products of `a` are of ordinary size, nothing
+/// overflows or underflows before the result does.
+#[primitive(residuals = input(0) | input(2) | input(3) | output(0))]
+pub fn scaled_recurrence(
+    a: Var,
+    b: Var,
+    #[index] p: Var,
+    #[index] q: Var,
+    #[axis] axis: usize,
+) -> Result<Var> {
+    jvp!(|da, db| {
+        let change = da * previous(output, 0.0, axis);
+        scaled_recurrence(a, db, p, q, axis) + scaled_recurrence(a, change, -previous(q, 0.0, axis), q, axis)
+    });
+    transpose!(b, |ct| {
+        let [p, q] = [p, q].map(|powers| reverse(powers, [axis]));
+        reverse(scaled_recurrence(backwards(a, axis), reverse(ct, [axis]), q, p, axis), [axis])
+    });
+    check!(a = factors, b = factors, p = powers, q = powers, unreached = 1);
+    ensure!(
+        a.ty() == b.ty() && a.dtype().is_differentiable() && p.shape() == a.shape() && q.shape() == a.shape(),
+        "`a` and `b` must have one real or complex type, and all operands one shape"
+    );
+    /// The exponent of an infinity or a NaN. That of 0 is its negative.
+    const BEYOND: f64 = 1e30;
+    let [p, q] = [p, q].map(|powers| convert(powers, a.dtype().real()));
+    let size = round(log2(abs(b)));
+    let sizes = select(size.lt(BEYOND), maximum(size, -BEYOND), BEYOND) + p;
+
+    // Each `y` is kept relative to the largest term that reaches it. A factor of 0 lets no earlier one through.
+    let gates = select(a.eq(0), f64::NEG_INFINITY, zeros_like(sizes));
+    let [_, largest] = prefixes([gates, sizes], axis, &|[a, b], [c, d]| [a + c, maximum(b + c, d)])?;
+    let factors = scaled(a, minimum(previous(largest, 0.0, axis) - largest, 0));
+    Ok(scaled(linear_recurrence(factors, scaled(b, p - largest), axis), largest + q))
+}
+
+fn factors(rng: &mut Rng) -> Tensor {
+    rng.uniform([5, 2], -2.0..2.0)
+}
+
+fn powers(rng: &mut Rng) -> Tensor {
+    rng.integers([5, 2], -3..4)
+}
+
+/// The factors of the adjoint of a recurrence, which runs along the reversed axis.
+fn backwards(a: Var, axis: usize) -> Var {
+    previous(reverse(conj(a), [axis]), 0.0, axis)
+}
+
+fn zeros_like(x: Var) -> Var {
+    Var::lift(broadcast_in_dim(constant(x.dtype(), 0.0), x.shape(), []))
 }
 
 /// The element before each one along an axis, and `first` for the first.

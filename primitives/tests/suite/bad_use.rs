@@ -3,8 +3,8 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use primula::ops::{
-    cofactors, expm_frechet, guard_curvature, guard_ties, linear_recurrence, lu_factor, lu_solve,
-    standard_deviation, substitution,
+    cofactors, dynamic_add_slice, expm_frechet, guard_curvature, guard_ties, linear_recurrence, lu_factor,
+    lu_solve, scaled_recurrence, standard_deviation, strong_conv, substitution,
 };
 use primula::prelude::*;
 use primula::{Interface, PrimitiveOpKind};
@@ -102,7 +102,7 @@ impl Wild {
             Searchsorted searchsorted CrossEntropy cross_entropy RandomFoldIn random_fold_in Solve solve
             TrySolve try_solve Lstsq lstsq ExpmFrechet expm_frechet;
             Clamp clamp Select select DynamicUpdateSlice dynamic_update_slice Store store StoreU8 store_u8
-            GuardTies guard_ties GuardCurvature guard_curvature;
+            GuardTies guard_ties GuardCurvature guard_curvature DynamicAddSlice dynamic_add_slice;
             Argmax argmax Argmin argmin Cumsum cumsum Softmax softmax LogSoftmax log_softmax Logsumexp logsumexp
             ExpandDims expand_dims Sort sort Argsort argsort Cumprod cumprod Cummax cummax Cumlogsumexp cumlogsumexp
             Fft fft Ifft ifft Rfft rfft;
@@ -145,6 +145,8 @@ impl Wild {
             Std => std(a, self.list(1, Self::size), self.size()),
             TopK => top_k(a, self.size(), self.size()).0,
             LinearRecurrence => linear_recurrence(a, b, self.size()),
+            ScaledRecurrence => scaled_recurrence(a, self.one_of(&[a, b]), c, c, self.size()),
+            StrongConv => strong_conv(a, b, self.list(1, Self::size), self.list(1, Self::size), self.size()),
             Windows => windows(a, self.size(), self.size(), self.size(), self.size()),
             Conv => conv(a, b, self.list(1, Self::size), pairs(self), self.list(1, Self::size), self.size()),
             MaxPool => max_pool(a, self.list(1, Self::size), self.list(1, Self::size), pairs(self)),

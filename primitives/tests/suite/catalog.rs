@@ -2,8 +2,8 @@
 
 use primula::PrimitiveOpKind;
 use primula::ops::{
-    cofactors, expm_frechet, guard_curvature, guard_ties, linear_recurrence, lu_factor, lu_solve,
-    standard_deviation, substitution,
+    cofactors, dynamic_add_slice, expm_frechet, guard_curvature, guard_ties, linear_recurrence, lu_factor,
+    lu_solve, scaled_recurrence, standard_deviation, strong_conv, substitution,
 };
 use primula::prelude::*;
 
@@ -147,6 +147,9 @@ pub fn samples() -> Vec<Sample> {
         irfftn: [x [2, 3]] (x, 4, [0, 1]);
         searchsorted: [sorted [5], x [2, 2]] (sorted, x);
         linear_recurrence: [a [5, 2], b [5, 2]] (a, b, 0);
+        scaled_recurrence: [a [3], b [3]] (a, b, indices([3], &[2, -1, 0]), indices([3], &[1, 0, -3]), 0);
+        dynamic_add_slice: [x [3, 4], update [2, 2]] (x, update, indices([2], &[1, 5]));
+        strong_conv: [x [2, 4, 5], w [2, 2, 3]] (x, w, [2], [1], 2);
         windows: [x [2, 7]] (x, 1, 3, 1, 2);
         conv: [x [2, 4, 5], w [2, 2, 3]] (x, w, [2], [(1, 0)], [1], 2);
         max_pool, avg_pool: [x [2, 5]] (x, [3], [2], [(1, 1)]);

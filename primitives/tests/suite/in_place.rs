@@ -44,7 +44,9 @@ fn assert_in_place(graph: &Graph, inputs: &[&Tensor]) {
         assert_eq!(tape.run(inputs).unwrap(), expected, "{tape}");
         let listing = tape.to_string();
         let mut inner_steps = listing.lines().filter(|line| line.starts_with("    "));
-        assert!(!inner_steps.any(|line| line.contains(&format!("loop {SIZE}"))), "{listing}");
+        let is_whole =
+            |line: &str| [SIZE, 2 * SIZE].iter().any(|size| line.contains(&format!("loop {size}")));
+        assert!(!inner_steps.any(is_whole), "{listing}");
     }
     let source = graph.to_rust(primula::Interface::new("f").fallible(true)).unwrap();
     let mut inner_lines = source.lines().filter(|line| line.starts_with("        "));
@@ -61,6 +63,20 @@ fn the_gradient_of_a_lookup_is_added_in_place_through_any_region() {
             });
             assert_in_place(&loss.grad(&[0]).unwrap(), &[&table, &keys]);
         }
+    }
+}
+
+#[test]
+fn each_example_adds_the_gradient_of_its_lookups_in_place() {
+    let table = Tensor::from_iter((0..SIZE).map(|at| at as f64));
+    let keys = Tensor::from([[4_i64, 0, 9, 1, 4], [3, 3, 70, 0, 1]]);
+    for read in &READS[..3] {
+        let graph = graph_at([&table, &keys], |[table, keys]| {
+            vmap(keys, 0, |keys| {
+                grad(table, |table| scan(0.0, keys, |total, key| (total + read(table, key), ())).0)
+            })
+        });
+        assert_in_place(&graph, &[&table, &keys]);
     }
 }
 

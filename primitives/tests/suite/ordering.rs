@@ -1,6 +1,9 @@
 //! Sorting, searching and scans, against plain loops and at their ties.
 
 use primula::prelude::*;
+use rand::SeedableRng;
+use rand::seq::IndexedRandom;
+use rand_pcg::Pcg64;
 
 use crate::support::*;
 
@@ -34,6 +37,41 @@ fn a_running_product_overflows_only_where_its_result_does() -> Result<()> {
     assert_eq!(last([vec![0.0], vec![10.0; 2000]].concat())?, 0.0);
     assert_eq!(last(vec![10.0; 2000])?, f64::INFINITY);
     Ok(())
+}
+
+#[test]
+fn the_slopes_of_a_running_product_hold_where_it_leaves_the_range() -> Result<()> {
+    let (mut rng, ty) = (Pcg64::seed_from_u64(1), Type::f32([6]));
+    let both = compile((&ty, &ty), |(x, seed)| {
+        [vjp(x, seed, |x| cumprod(x, 0)).1, jvp(x, seed, |x| cumprod(x, 0)).1]
+    })?;
+    let factors = [0.0, 1e-42, 1e-30, 1e-20, 1e-3, 0.7, 1.0, 1e10, 1e30, 3e38_f32];
+    for _ in 0..2000 {
+        let [x, seed] = [&factors[..], &[0.0, 0.0, 1e-3, 1.0]]
+            .map(|choices| Tensor::from_iter((0..6).map(|_| *choices.choose(&mut rng).unwrap())));
+        let (got, x, seed) = (both.run((&x, &seed))?.map(|got| reals(&got)), reals(&x), reals(&seed));
+        // Double precision has room for these products.
+        let slope = |i: usize, j: usize| (0..=i).filter(|&k| k != j).map(|k| x[k]).product::<f64>();
+        for at in 0..6 {
+            let reverse: f64 = (at..6).map(|i| seed[i] * slope(i, at)).sum();
+            let forward: f64 = (0..=at).map(|j| seed[j] * slope(at, j)).sum();
+            for (got, want) in [(got[0][at], reverse), (got[1][at], forward)] {
+                let is_right = got == f64::from(want as f32) || (got - want).abs() < 1e-5 * want + 1e-40;
+                assert!(is_right, "element {at} is {got}, not {want}, at {x:?} for {seed:?}");
+            }
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_running_product_has_its_second_derivatives_at_zeros_and_ignores_an_unread_nan() {
+    let x = vector(&[2.0, 0.0, 3.0, 0.0, f64::NAN]);
+    let last = |x: Var| cumprod(x, 0).at(3);
+    let mut want = [0.0; 25];
+    (want[5 + 3], want[15 + 1]) = (6.0, 6.0);
+    let got = run_reals(&graph_at([&x], |[x]| (grad(x, last), hessian(x, last))), &[&x]);
+    assert_eq!(got, [&[0.0; 5][..], &want]);
 }
 
 #[test]
@@ -93,7 +131,8 @@ fn long_products_of_factors_near_one_do_not_drift() -> Result<()> {
     let exact = reals(&x).iter().product::<f64>();
     let results = compile(&x, |x| {
         let (product, slopes) = value_and_grad(x, |x| reduce_prod(x, [0]));
-        [product, slopes.at(7) * x.at(7), cumprod(x, 0).at(-1)]
+        let (last, running_slopes) = value_and_grad(x, |x| cumprod(x, 0).at(-1));
+        [product, slopes.at(7) * x.at(7), last, running_slopes.at(7) * x.at(7)]
     })?;
     for result in results.run(&x)? {
         approx::assert_relative_eq!(reals(&result)[0], exact, max_relative = 2e-5);

@@ -182,6 +182,28 @@ fn a_masked_nan_stays_out_of_the_gradient_of_a_filter() {
 }
 
 #[test]
+fn an_infinite_cotangent_stays_within_its_window() {
+    let mut rng = Pcg64::seed_from_u64(3);
+    let random = (0..12).map(|_| Geometry::random(&mut rng, 3));
+    let chosen = [(Geometry::square(3, 2, 1), vec![40, 40]), (Geometry::square(9, 1, 0), vec![10, 10])];
+    for (geometry, extents) in random.chain(chosen) {
+        let x = wave(&Type::f64([&[2, 4], &extents[..]].concat()));
+        let w = wave(&Type::f64([&[4, 4], &geometry.size[..]].concat()));
+        let graph = graph_at([&x, &w], |[x, w]| {
+            [Geometry::conv, Geometry::defined_conv].map(|f| {
+                let slopes = grad(x, |x| {
+                    let y = f(&geometry, x, w.abs() + 1);
+                    (f64::INFINITY * y.reshape([y.shape().size()]).at(-1)).sum()
+                });
+                stack([slopes.eq(0), slopes.eq(f64::INFINITY)], 0)
+            })
+        });
+        let got = run(&graph, &[&x, &w]);
+        assert_eq!(got[0], got[1], "{geometry:?}");
+    }
+}
+
+#[test]
 fn memory_does_not_grow_with_the_area_of_a_window() {
     type Program = fn(&Geometry, Var, Var) -> Var;
     let programs: [(&str, Program); 5] = [

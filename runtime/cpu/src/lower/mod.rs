@@ -207,10 +207,6 @@ impl Lowering<'_> {
                 Body::Array(class) => {
                     smallvec![self.class(node, class).map_err(|error| node.site.blame(call.blame(error)))?]
                 }
-                Body::AddWindow => {
-                    let operands = self.operands(&node.operands);
-                    smallvec![self.update_window(Routine::AddWindow, &operands, &types[0])]
-                }
                 Body::AddParts(places) => {
                     let operands = self.operands(&node.operands);
                     smallvec![self.add_parts(places, &operands, &types[0])]
@@ -316,6 +312,8 @@ impl Lowering<'_> {
             Class::Scatter(indexing) => self.scatter(node, indexing, &operands),
             Class::Window => self.window(&operands, ty),
             Class::Overwrite => self.overwrite(&operands, ty),
+            Class::AddWindow if operands[1].shape().size() == 0 => operands[0].clone(),
+            Class::AddWindow => self.update_window(Routine::AddWindow, &operands, ty),
             Class::PrefixSum(axis) => self.prefix_sum(*axis, &operands[0], ty),
         })
     }

@@ -47,7 +47,6 @@ impl Builder {
                 self.map(call.name, program, &operands, types).map_err(|error| call.blame(error))?
             }
             Body::Array(class) => vec![self.class(node, call, class, &operands)],
-            Body::AddWindow => vec![self.add_window(&operands[0], &operands[1], &operands[2])],
             Body::AddParts(places) => {
                 let parts = places.iter().zip(&operands[1..]);
                 vec![
@@ -96,6 +95,7 @@ impl Builder {
                 let start = self.start(&operands[2], ty.shape(), operands[1].shape());
                 self.overwrite(&operands[0], &operands[1], &start)
             }
+            Class::AddWindow => self.add_window(&operands[0], &operands[1], &operands[2]),
             Class::PrefixSum(axis) => self.prefix_sum(&operands[0], *axis),
         }
     }

@@ -10,7 +10,7 @@ use crate::lane::Binary;
 use crate::module::{Class, Contraction, Def, IndexMap, Placement, Reduction};
 use crate::prelude::*;
 
-pub(super) fn exactly<const N: usize>(operands: Vec<Value>) -> [Value; N] {
+fn exactly<const N: usize>(operands: Vec<Value>) -> [Value; N] {
     operands.try_into().ok().expect("the class says how many operands there are")
 }
 
@@ -25,7 +25,7 @@ impl Lowering {
         let ty = &def.results[0];
         match class {
             Class::View(_) | Class::Sliding(_) | Class::Reshape => {}
-            Class::Contract(_) | Class::Scatter(_) | Class::Overwrite => {}
+            Class::Contract(_) | Class::Scatter(_) | Class::Overwrite | Class::AddWindow => {}
             _ => operands.iter().for_each(|operand| self.force(operand)),
         }
         match class {
@@ -57,6 +57,7 @@ impl Lowering {
                 if is_copied { self.deferred(window) } else { window }
             }
             Class::Overwrite => self.overwrite(exactly(operands), Update::Replace),
+            Class::AddWindow => self.overwrite(exactly(operands), Update::Add(errors)),
             Class::PrefixSum(axis) => self.running_sum(&operands[0], *axis),
         }
     }

@@ -3,9 +3,7 @@
 use itertools::Itertools;
 
 use super::builder::Builder;
-use super::classes::exactly;
 use super::fuse::PendingLoop;
-use super::indexing::Update;
 use super::memory::Pool;
 use super::value::{Recipe, UNROLLED, Value};
 use super::{Array, Destination, Formulas, Home, LONGEST, Outcome, Schedule};
@@ -212,7 +210,6 @@ impl Lowering {
             }
             (Body::Map(_), _) => return Ok(self.elementwise(node, operands)),
             (Body::Array(class), _) => self.class(def, class, operands, errors),
-            (Body::AddWindow, _) => self.overwrite(exactly(operands), Update::Add(errors)),
             (Body::AddParts(places), _) => self.add_parts(operands.remove(0), places, &operands, errors),
         }])
     }

@@ -31,6 +31,8 @@ pub enum Class {
     Window,
     /// Takes an array, an update and a start, and replaces that window by the update.
     Overwrite,
+    /// Takes an array, an update and a start, and adds the update to that window.
+    AddWindow,
     /// The running sum along an axis.
     PrefixSum(usize),
 }
@@ -50,6 +52,7 @@ impl Class {
             Self::Scatter(_) => "scatter",
             Self::Window => "window",
             Self::Overwrite => "overwrite",
+            Self::AddWindow => "add_window",
             Self::PrefixSum(_) => "prefix_sum",
         }
     }
@@ -93,7 +96,9 @@ impl Class {
                 x == result && indexing.fits(x, indices) && reaches_domain
             }
             (Self::Window, [x, start]) => is_window(x, result, start),
-            (Self::Overwrite, [x, update, start]) => x == result && is_window(x, update, start),
+            (Self::Overwrite | Self::AddWindow, [x, update, start]) => {
+                x == result && is_window(x, update, start)
+            }
             (Self::PrefixSum(axis), [x]) => x == result && *axis < shape.rank(),
             _ => bail!("the class takes another number of operands"),
         };

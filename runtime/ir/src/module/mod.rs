@@ -46,8 +46,6 @@ pub enum Body {
     /// Runs a lane program at each position. Operands broadcast to the shape of the results.
     Map(Program),
     Array(Class),
-    /// Takes an array, an update and a start, and adds the update to the window there.
-    AddWindow,
     /// Takes an array and parts, and adds each part at its place. The places may overlap.
     AddParts(Vec<Placement>),
     Kernel(Kernel),
@@ -85,7 +83,7 @@ impl Ssa for Module {
     fn adds_to(&self, call: &Call, operand: usize) -> bool {
         call.is_sum()
             || operand == 0
-                && matches!(call.body, Body::Array(Class::Scatter(_)) | Body::AddWindow | Body::AddParts(_))
+                && matches!(call.body, Body::Array(Class::Scatter(_) | Class::AddWindow) | Body::AddParts(_))
     }
 }
 
@@ -152,7 +150,7 @@ impl Call {
     pub fn is_update(&self) -> bool {
         matches!(
             self.body,
-            Body::Array(Class::Overwrite | Class::Scatter(_)) | Body::AddWindow | Body::AddParts(_)
+            Body::Array(Class::Overwrite | Class::Scatter(_) | Class::AddWindow) | Body::AddParts(_)
         )
     }
 
@@ -160,8 +158,9 @@ impl Call {
     pub fn is_indexing(&self) -> bool {
         matches!(
             self.body,
-            Body::Array(Class::Overwrite | Class::Scatter(_) | Class::Window | Class::Gather(_))
-                | Body::AddWindow
+            Body::Array(
+                Class::Overwrite | Class::Scatter(_) | Class::AddWindow | Class::Window | Class::Gather(_)
+            )
         )
     }
 
@@ -198,7 +197,6 @@ impl Display for Module {
             let kind = match &call.body {
                 Body::Map(_) => "map",
                 Body::Array(class) => class.name(),
-                Body::AddWindow => "add_window",
                 Body::AddParts(_) => "add_parts",
                 Body::Kernel(_) => "kernel",
             };

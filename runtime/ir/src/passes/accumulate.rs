@@ -41,7 +41,7 @@ struct Analysis<'m> {
 
 /// The kind of a node whose result is mostly zeros.
 enum Sparse<'m> {
-    /// A scatter or an overwrite whose first operand has no dense term.
+    /// A scatter or an update of a window whose first operand has no dense term.
     Update,
     Pad(&'m Placement),
 }
@@ -96,7 +96,9 @@ impl<'m> Analysis<'m> {
     fn sparse(&self, node: &'m Node) -> Option<Sparse<'m>> {
         let (call, size) = (node.call()?, node.def.results[0].size());
         match &call.body {
-            Body::Array(Class::Scatter(_)) if self.of(node.operands[0]).dense == Dense::None => {
+            Body::Array(Class::Scatter(_) | Class::AddWindow)
+                if self.of(node.operands[0]).dense == Dense::None =>
+            {
                 Some(Sparse::Update)
             }
             Body::Array(Class::Overwrite)
@@ -170,7 +172,7 @@ pub fn accumulate_in_place(module: &Module) -> Module {
 
 fn rewrite(module: &Module, place: Place) -> Module {
     let may_be_sparse = |node: &Node| match node.body() {
-        Some(Body::Array(Class::Scatter(_) | Class::Overwrite | Class::Place(_))) => true,
+        Some(Body::Array(Class::Scatter(_) | Class::AddWindow | Class::Overwrite | Class::Place(_))) => true,
         _ => node.region().is_some(),
     };
     if !module.steps().any(may_be_sparse) {
@@ -304,7 +306,8 @@ impl<'m> Rewriter<'m> {
             total = self.update(first, Some(Body::AddParts(places)), total, &parts);
         }
         for node in updates {
-            let body = matches!(node.body(), Some(Body::Array(Class::Overwrite))).then_some(Body::AddWindow);
+            let body = matches!(node.body(), Some(Body::Array(Class::Overwrite)))
+                .then_some(Body::Array(Class::AddWindow));
             total = self.update(node, body, total, &node.operands[1..]);
         }
         total

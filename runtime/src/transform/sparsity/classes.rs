@@ -142,6 +142,11 @@ impl Transfer<'_> {
                 let (named, unknown) = self.window(result.shape(), self.operands[1].as_constant());
                 self.read(named, &unknown)?;
             }
+            Class::AddWindow => {
+                let (named, unknown) = self.window(types[1].shape(), self.operands[2].as_constant());
+                self.write(1, named.into_iter().zip(0..), &unknown)?;
+                self.pass(0, in_order());
+            }
             Class::Overwrite => {
                 let (named, unknown) = self.window(types[1].shape(), self.operands[2].as_constant());
                 let mut is_kept = vec![true; result.size()];
