@@ -42,6 +42,7 @@ fn span(lengths: &[usize], index: usize) -> Range<usize> {
 
 impl Op {
     /// The range of a call's `total` operands that belongs to one declared input. At most one input is a slice.
+    #[inline]
     pub(crate) fn operands_of(&self, input: usize, total: usize) -> Range<usize> {
         if let Some(packing) = &self.packing {
             return span(&packing.inputs, input);

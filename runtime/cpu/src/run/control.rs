@@ -255,7 +255,7 @@ impl LoopRun<'_> {
         !self.control.has_predicate() || is_true(self.input(steps, &self.driver.operands[0]))
     }
 
-    #[inline]
+    #[inline(always)]
     fn slice(&self, step: usize, array: ArrayId, start: usize, bytes: usize) -> Span {
         self.arrays[array].part(start + self.control.index(step) * bytes, 0..bytes)
     }
@@ -267,7 +267,7 @@ impl LoopRun<'_> {
     }
 
     /// The buffer that holds a carry after `steps` iterations. After `max_steps`, this is always the result.
-    #[inline]
+    #[inline(always)]
     fn carry(&self, steps: usize, result: &RegionResult) -> Span {
         match &result.spare {
             Some(_)
@@ -283,7 +283,7 @@ impl LoopRun<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn input(&self, step: usize, operand: &RegionOperand) -> Span {
         match operand.feed {
             Feed::Sliced => self.slice(step, operand.array, operand.start.unwrap_or(0), operand.bytes),
@@ -297,7 +297,7 @@ impl LoopRun<'_> {
         bindings.set_inputs(self.driver.operands.iter().map(|operand| self.input(step, operand)));
     }
 
-    #[inline]
+    #[inline(always)]
     fn target(&self, step: usize, output: usize) -> Span {
         match &self.driver.results[output] {
             result if result.operand.is_some() => self.carry(step + 1, result),

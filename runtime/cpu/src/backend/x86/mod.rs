@@ -191,18 +191,13 @@ impl Kernel {
         let rows = self.short.as_ref().filter(|short| short.columns == positions.len()).unwrap_or(&self.full);
         let (function, columns) = (&rows.function, rows.columns);
         rows.prepare(frame, &mut callback, &self.streams);
-        let mut run = |rows: usize, index: &[usize]| {
-            for (pointer, stream) in frame[1..].iter_mut().zip(&self.streams) {
-                let offset = index.iter().zip(&stream.strides).map(|(&own, stride)| own as isize * stride);
-                *pointer = stream.pointer(ports, offset.sum());
-            }
-            function.call(frame, rows);
-        };
-
         assert!(positions.start < positions.end && positions.end <= self.length);
         let Some(&extent) = self.outer.last() else {
             assert_eq!(columns, positions.len());
-            run(1, &[positions.start]);
+            for (pointer, stream) in frame[1..].iter_mut().zip(&self.streams) {
+                *pointer = stream.pointer(ports, positions.start as isize * stream.strides[0]);
+            }
+            function.call(frame, 1);
             callback.error.map_or(Ok(()), Err)?;
             if frame[0] == 0 {
                 return self
@@ -228,7 +223,11 @@ impl Kernel {
             let (last, outer) = index.split_last().expect("the loop has an outer axis");
             let rows = (end - row).min(extent - last);
             let next = outer.iter().zip(&self.outer).rposition(|(own, extent)| own + 1 < *extent);
-            run(rows, index);
+            for (pointer, stream) in frame[1..].iter_mut().zip(&self.streams) {
+                let offset = index.iter().zip(&stream.strides).map(|(&own, stride)| own as isize * stride);
+                *pointer = stream.pointer(ports, offset.sum());
+            }
+            function.call(frame, rows);
             if let Some(axis) = next {
                 index[axis] += 1;
                 index[axis + 1..].fill(0);
