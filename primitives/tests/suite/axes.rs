@@ -81,3 +81,20 @@ fn traceable_functions_agree_on_numbers_and_values() -> Result<()> {
     );
     Ok(())
 }
+
+#[test]
+fn the_axis_of_a_batch_may_count_from_the_end_of_each_leaf() -> Result<()> {
+    fn scaled<V: Value>(table: V, factors: V, axis: i32) -> V {
+        vmap((table, factors), axis, |(column, factor): (V, V)| column.sum() * factor)
+    }
+    let (table, factors) = (Tensor::from([[1, 2, 3], [4, 5, 6]]), Tensor::from([1, 10, 100]));
+    let traced = |axis| {
+        compile((&table, &factors), |(table, factors)| scaled(table, factors, axis))?.run((&table, &factors))
+    };
+    let eager = |axis| scaled(Eager::from(&table), Eager::from(&factors), axis).tensor();
+    for way in [&traced as &dyn Fn(i32) -> Result<Tensor>, &eager] {
+        assert_eq!(way(-1)?, [5, 70, 900].into());
+        assert_fails(way(-2), &["vmap", "i32[3]", "no axis -2"]);
+    }
+    Ok(())
+}

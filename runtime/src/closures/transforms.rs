@@ -1,5 +1,7 @@
 //! Jacobians and batching of a closure, inside a trace.
 
+use std::panic::Location;
+
 use super::{Closure, ClosureAt, Value, defer, inline, record, record_at, types};
 use crate::graph::Graph;
 use crate::prelude::*;
@@ -40,27 +42,39 @@ fn matrix<O: Tree<Vars = Var>>(
     })
 }
 
-/// The axes of a [`vmap`]: one number for all the leaves, or a list with an entry for each. An entry of `None` marks a
-/// leaf that the examples share.
+/// The axes of a [`vmap`]: one number for all the leaves, or a list with an entry for each. The one number may be negative, and
+/// then counts from the end of each leaf. An entry of `None` marks a leaf that the examples share.
 pub trait BatchAxes: EachLeaf {}
 
 impl<T: EachLeaf> BatchAxes for T {}
 
 pub trait EachLeaf {
-    fn for_leaves(self, count: usize) -> Vec<Option<usize>>;
+    fn for_leaves<V: Value>(self, leaves: &[V]) -> Result<Vec<Option<usize>>>;
 }
 
 impl EachLeaf for usize {
-    fn for_leaves(self, count: usize) -> Vec<Option<usize>> {
-        vec![Some(self); count]
+    fn for_leaves<V: Value>(self, leaves: &[V]) -> Result<Vec<Option<usize>>> {
+        Ok(vec![Some(self); leaves.len()])
+    }
+}
+
+impl EachLeaf for i32 {
+    fn for_leaves<V: Value>(self, leaves: &[V]) -> Result<Vec<Option<usize>>> {
+        let counted = |leaf: &V| {
+            leaf.__check()?;
+            let axis = if self < 0 { leaf.rank() } else { 0 }.checked_add_signed(self as isize);
+            ensure!(axis.is_some(), "vmap: an input is {}, which has no axis {self}", leaf.ty());
+            Ok(axis)
+        };
+        leaves.iter().map(counted).collect()
     }
 }
 
 macro_rules! lists {
     ($([$($generics:tt)*] $List:ty),*) => {$(
         impl<$($generics)*> EachLeaf for $List {
-            fn for_leaves(self, _: usize) -> Vec<Option<usize>> {
-                self[..].to_vec()
+            fn for_leaves<V: Value>(self, _: &[V]) -> Result<Vec<Option<usize>>> {
+                Ok(self[..].to_vec())
             }
         }
     )*};
@@ -93,8 +107,10 @@ pub fn vmap<V: Value, X: Tree<V>, O: Tree<V>>(
     f: impl FnOnce(X::Vars) -> O + Clone,
 ) -> O::Vars {
     let inputs = inputs.into_vars();
-    let axes = axes.for_leaves(inputs.leaves().len());
-    V::__vmap(inputs, &axes, |example| f(example).__try_into_vars())
+    match axes.for_leaves(&inputs.leaves()) {
+        Ok(axes) => V::__vmap(inputs, &axes, |example| f(example).__try_into_vars()),
+        Err(error) => tree::filled(&V::from_error(error.or_at(Location::caller()))),
+    }
 }
 
 #[track_caller]
