@@ -4,7 +4,7 @@ use std::num::NonZero;
 use std::ops::Range;
 
 use super::batching::{example, examples, lifted, spread, spread_to};
-use super::positions::{for_each_position, offset, stretched, summed_to};
+use super::positions::{check_broadcasts, for_each_position, offset, stretched, summed_to};
 use super::total::Total;
 use crate::ErrorKind;
 use crate::lower::{Class, IndexMap, Indexing};
@@ -175,11 +175,7 @@ fn extent_of(indices: &Type, x: &Type, axis: usize) -> Result<usize> {
 }
 
 fn updated(x: &Type, updates: &Type, shape: &Shape) -> Result<Type> {
-    ensure!(
-        updates.shape().broadcast(shape).is_ok_and(|both| both == *shape),
-        "`updates` does not broadcast to {shape}"
-    );
-    Ok(x.clone())
+    check_broadcasts("updates", updates.shape(), shape).map(|()| x.clone())
 }
 
 fn checked<I: IntegerScalar>(indices: &[I], shape: &Shape, axis: usize) -> Result<Vec<usize>> {

@@ -1,8 +1,7 @@
 //! Classes, their loss, and attention.
 
-use std::ops::Range;
-
 use super::normalization::{log_total, peak, unmasked};
+use super::positions::slice_along;
 use super::reductions::restore;
 use crate::prelude::*;
 
@@ -55,9 +54,9 @@ pub fn attention(q: Var, k: Var, v: Var, #[param] is_causal: bool) -> Result<Var
     let size = queries.div_ceil(MOST_BLOCKS).max(1).next_multiple_of(SMALLEST_BLOCK);
     let blocks = Vec::from_iter((0..queries.max(1)).step_by(size).map(|first| {
         let end = queries.min(first + size);
-        let seen = |x: Var| part(x, rows(x), 0..(end + keys).saturating_sub(queries));
+        let seen = |x: Var| slice_along(x, rows(x), 0..(end + keys).saturating_sub(queries), 1);
         attend(
-            part(q, rows(q), first..end),
+            slice_along(q, rows(q), first..end, 1),
             seen(k),
             seen(v),
             Some(Tensor::scalar((first + keys) as i64 - queries as i64)),
@@ -70,13 +69,6 @@ pub fn attention(q: Var, k: Var, v: Var, #[param] is_causal: bool) -> Result<Var
 /// More blocks would skip little more, and each is compiled on its own.
 const MOST_BLOCKS: usize = 8;
 const SMALLEST_BLOCK: usize = 128;
-
-fn part(x: Var, axis: usize, range: Range<usize>) -> Var {
-    let ranges =
-        (0..x.rank()).map(|own| if own == axis { (range.start, range.end) } else { (0, x.shape()[own]) });
-    let (start, stop): (Vec<_>, Vec<_>) = ranges.unzip();
-    slice(x, start, stop, vec![1; x.rank()])
-}
 
 /// Attention without the scale. If it is causal, the first query sees the keys up to `latest`.
 fn attend(q: Var, k: Var, v: Var, latest: Option<Tensor>) -> Var {

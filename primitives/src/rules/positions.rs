@@ -77,6 +77,15 @@ pub fn slice_along(x: Var, axis: usize, range: Range<usize>, step: usize) -> Var
     slice(x, start, stop, steps)
 }
 
+/// An error unless the operand with this name and shape broadcasts to `target`.
+pub fn check_broadcasts(name: &str, shape: &Shape, target: &Shape) -> Result<()> {
+    ensure!(
+        shape.broadcast(target).is_ok_and(|both| both == *target),
+        "`{name}` does not broadcast to {target}"
+    );
+    Ok(())
+}
+
 /// The indices along one axis of a shape, which broadcast against it.
 pub fn indices_along(shape: &[usize], axis: usize) -> Constant {
     iota(DType::I64, preceded(shape[axis], &vec![1; shape.len() - 1 - axis]), 0)

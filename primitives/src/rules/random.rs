@@ -7,6 +7,7 @@ use std::f64::consts::SQRT_2;
 
 use super::arithmetic::normal_range;
 use super::normalization::real_only;
+use super::positions::check_broadcasts;
 use crate::prelude::*;
 use crate::{Constant, Rng};
 
@@ -84,7 +85,7 @@ pub fn random_normal(#[index] key: Var, #[param] dtype: DType, #[param] shape: S
 pub fn random_bernoulli(#[index] key: Var, p: Var, #[param] shape: Shape) -> Result<Var> {
     jvp!(zero);
     check!(key = some_key);
-    ensure!(p.shape().broadcast(&shape).is_ok_and(|both| both == shape), "`p` does not broadcast to {shape}");
+    check_broadcasts("p", &p.shape(), &shape)?;
     Ok(random_uniform(key, real_only(p)?.dtype(), shape).lt(p))
 }
 

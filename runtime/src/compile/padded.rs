@@ -115,7 +115,7 @@ impl Flat {
                 node.operands.iter().map(|&operand| values[operand]).collect::<Option<Vec<_>>>()?;
             let (work, results) = match (&node.def.operation, node.body()) {
                 (Operation::Input, _) if first.size() == 1 => (Work::Input, vec![scalar(first)]),
-                (Operation::Input, _) if broadcasts(first.shape(), shape) => {
+                (Operation::Input, _) if first.shape().broadcasts_to(shape) => {
                     (Work::Input, vec![vector(first)])
                 }
                 (Operation::Splat(value), _) if reduction.is_none() => {
@@ -180,9 +180,4 @@ impl Flat {
         let input_count = self.nodes.iter().take_while(|node| node.work == Work::Input).count();
         Module { nodes: Arc::new(nodes), input_count, outputs: self.outputs[..].into() }
     }
-}
-
-fn broadcasts(from: &Shape, to: &Shape) -> bool {
-    from.rank() <= to.rank()
-        && from.iter().rev().zip(to.iter().rev()).all(|(&own, &full)| own == 1 || own == full)
 }
