@@ -21,7 +21,7 @@ pub fn dynamic_slice<T: AnyScalar, I: IntegerScalar>(
 ) {
     shape!(check_window(&x, &start, per_axis(&x, "sizes", &sizes)?).map(|()| x.with_shape(&sizes)));
     lower!(Class::Window);
-    transpose!(|ct| dynamic_add_slice(x.zero_tangent(), ct, start));
+    transpose!(|ct| if sizes == x.shape() { ct } else { dynamic_add_slice(x.zero_tangent(), ct, start) });
     batch!(|axes| {
         if axes[1].is_none() {
             return (dynamic_slice(x, pad(start, [1], [0], [0]), preceded(x.shape()[0], &sizes)), 0);
@@ -122,8 +122,8 @@ fn window_indices(start: Var, shape: &Shape, sizes: &Shape) -> impl Iterator<Ite
     firsts.map(|(axis, first)| first + indices_along(sizes, axis))
 }
 
-/// A row for each of `n` examples, with an offset into an array of shape `whole` for each position of `part`. There are none
-/// for a scalar.
+/// A row for each of `n` examples, with an offset into an array of shape `whole` for each position of `part`. It is `None`
+/// at rank 0.
 fn offsets(indices: impl Iterator<Item = Var>, whole: &Shape, n: usize, part: &Shape) -> Option<Var> {
     let offsets = indices.zip(whole.strides()).map(|(index, stride)| index * long(stride)).reduce(add)?;
     Some(reshape(spread_to(offsets, Some(0), n, part), [n, part.size()]))

@@ -70,7 +70,9 @@ fn the_gradient_of_a_lookup_is_added_in_place_through_any_region() {
 fn each_example_adds_the_gradient_of_its_lookups_in_place() {
     let table = Tensor::from_iter((0..SIZE).map(|at| at as f64));
     let keys = Tensor::from([[4_i64, 0, 9, 1, 4], [3, 3, 70, 0, 1]]);
-    for read in &READS[..3] {
+    let patch = |table: Var, at: Var| dynamic_slice(table, stack([at, at], 0), [2, 3]).powi(2).sum();
+    for (position, read) in READS[..3].iter().copied().chain([patch as _]).enumerate() {
+        let table = if position < 3 { table.clone() } else { table.clone().reshape([64, 64]).unwrap() };
         let graph = graph_at([&table, &keys], |[table, keys]| {
             vmap(keys, 0, |keys| {
                 grad(table, |table| scan(0.0, keys, |total, key| (total + read(table, key), ())).0)
@@ -143,6 +145,25 @@ fn a_sparse_gradient_from_inner_loops_does_not_drift() {
     for options in [CompileOptions::new().__miniature(), CompileOptions::new().__scheduled()] {
         let slopes = loss.grad(&[0]).unwrap().compile_with(&options).unwrap().run(&[&table]).unwrap();
         approx::assert_relative_eq!(slopes[0].as_slice::<f32>().unwrap()[0], 12_500.0, max_relative = 5e-6);
+    }
+}
+
+#[test]
+fn the_gradient_of_each_examples_patches_does_not_drift() {
+    let (image, corners) = (Tensor::zeros(Type::f32([3, 3])).unwrap(), Tensor::from([[0, 0], [1, 1]]));
+    let graph = graph_at([&image, &corners], |[image, corners]| {
+        vmap(corners, 0, |corner| {
+            let step = |image: Var, total: Var, at: Var| {
+                total + 0.1 * dynamic_slice(image, corner + at.lt(0), [2, 2]).sum()
+            };
+            grad(image, |image| scan(image.sum() * 0, 0..100_000, |total, at| (step(image, total, at), ())).0)
+        })
+    });
+    for options in
+        [CompileOptions::new(), CompileOptions::new().__scheduled(), CompileOptions::new().__miniature()]
+    {
+        let slopes = reals(&graph.compile_with(&options).unwrap().run(&[&image, &corners]).unwrap()[0]);
+        approx::assert_relative_eq!([slopes[0], slopes[17]][..], [1e4; 2][..], max_relative = 1e-5);
     }
 }
 

@@ -97,7 +97,8 @@ impl Terms {
             let chain = accumulations.chain(operand).filter(|chain| chain.output == result);
             for (sum, total) in chain.into_iter().flat_map(|chain| chain.additions) {
                 let node = step.nodes.owner(sum);
-                if node.is_sum() && uses[node.operands[1 - total]] == 1 {
+                let is_alike = step.nodes.ty(sum) == step.nodes.ty(step.outputs[result]);
+                if is_alike && node.is_sum() && uses[node.operands[1 - total]] == 1 {
                     roots.push(node.operands[1 - total]);
                     results[node.operands[1 - total]] = Some(result);
                 }

@@ -149,7 +149,7 @@ impl Lowering {
         for (input, errors) in sums {
             let chain = accumulations.as_ref().and_then(|found| found.chain(*input));
             for (result, operand) in chain.expect("it is an accumulator").additions {
-                additions.insert(result, (operand, errors.clone()));
+                additions.insert(result, (operand, errors.clone().reshaped(module.nodes.ty(result).clone())));
             }
         }
         for node in in_update_order(module) {

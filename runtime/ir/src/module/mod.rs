@@ -83,7 +83,10 @@ impl Ssa for Module {
     fn adds_to(&self, call: &Call, operand: usize) -> bool {
         call.is_sum()
             || operand == 0
-                && matches!(call.body, Body::Array(Class::Scatter(_) | Class::AddWindow) | Body::AddParts(_))
+                && matches!(
+                    call.body,
+                    Body::Array(Class::Scatter(_) | Class::AddWindow | Class::Reshape) | Body::AddParts(_)
+                )
     }
 }
 

@@ -44,6 +44,8 @@ enum Sparse<'m> {
     /// A scatter or an update of a window whose first operand has no dense term.
     Update,
     Pad(&'m Placement),
+    /// A reshape of a scatter into zeros.
+    Reshape,
 }
 
 impl Terms {
@@ -105,6 +107,12 @@ impl<'m> Analysis<'m> {
                 if is_zero(self.module, node.operands[0]) && (1..size).contains(&call.operands[1].size()) =>
             {
                 Some(Sparse::Update)
+            }
+            Body::Array(Class::Reshape) => {
+                let source = self.module.nodes.owner(node.operands[0]);
+                let is_scatter = matches!(source.body(), Some(Body::Array(Class::Scatter(_))));
+                (is_scatter && self.of(source.first).is_sparse() && is_zero(self.module, source.operands[0]))
+                    .then_some(Sparse::Reshape)
             }
             Body::Array(Class::Place(parts))
                 if let [part] = &parts[..]
@@ -185,7 +193,7 @@ fn rewrite(module: &Module, place: Place) -> Module {
             roots[node.first].get_or_insert(node);
         }
         // An update is a sum too, whose first operand is a term.
-        let is_update = matches!(analysis.sparse(node), Some(Sparse::Update));
+        let is_update = matches!(analysis.sparse(node), Some(Sparse::Update | Sparse::Reshape));
         let count = if is_sum { 2 } else { usize::from(is_update) };
         for &term in node.operands[..count].iter().filter(|&&term| analysis.uses[term] == 1) {
             roots[term] = roots[node.first];
@@ -208,6 +216,7 @@ impl<'m> Rewriter<'m> {
                 sum.sparse.push(node);
                 sum
             }
+            Some(Sparse::Reshape) => self.take(node.operands[0]),
             None if node.is_sum() => {
                 let [a, b] = [0, 1].map(|side| self.take(node.operands[side]));
                 let [mut longer, shorter] =
@@ -308,9 +317,26 @@ impl<'m> Rewriter<'m> {
         for node in updates {
             let body = matches!(node.body(), Some(Body::Array(Class::Overwrite)))
                 .then_some(Body::Array(Class::AddWindow));
+            total = self.reshaped(total, node);
             total = self.update(node, body, total, &node.operands[1..]);
         }
-        total
+        self.reshaped(total, root)
+    }
+
+    /// A value in the shape of the result of `like`.
+    fn reshaped(&mut self, value: ValueId, like: &Node) -> ValueId {
+        let (operands, results) = (smallvec![self.nodes.ty(value).clone()], like.def.results.clone());
+        if *self.nodes.ty(value) == results[0] {
+            return value;
+        }
+        let call = Call {
+            name: "reshape",
+            params: Vec::new(),
+            operands,
+            strong: smallvec![],
+            body: Body::Array(Class::Reshape),
+        };
+        self.nodes.push(Def::new(Operation::Call(Box::new(call)), results), smallvec![value], like.site).first
     }
 
     /// Emits a copy of the node `like` that updates `total`. If `body` is given, it replaces the node's own.

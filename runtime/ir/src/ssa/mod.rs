@@ -32,7 +32,7 @@ pub trait Ssa: Sized {
     /// The nodes, the number of leading values that are inputs, and the outputs.
     fn parts(&self) -> (&Nodes<Self>, usize, &[ValueId]);
 
-    /// Whether the call's result is this operand plus terms that do not depend on it. The two have the same type.
+    /// Whether the call's result is this operand plus terms that do not depend on it. The two differ at most by a reshape.
     fn adds_to(&self, call: &Self::Call, operand: usize) -> bool;
 
     fn inputs(&self) -> impl Iterator<Item = ValueId> + use<Self> {
