@@ -1,6 +1,6 @@
 //! The shapes of batches of matrices, and the loops over them.
 
-use std::slice::{Chunks, ChunksMut};
+use std::iter::from_fn;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use primula_kernels::linalg::{Dense, SHARED_WORK};
@@ -17,6 +17,7 @@ pub trait Entry:
 impl<T: Dense<Part: RealScalar> + FieldScalar<Real = T::Part, Complex = Complex<T::Part>>> Entry for T {}
 
 /// The rows and the columns of each matrix.
+#[inline]
 pub fn sides(shape: &[usize]) -> Result<[usize; 2]> {
     let [.., rows, columns] = *shape else {
         bail!("`a` must have at least two axes, for its rows and its columns")
@@ -25,6 +26,7 @@ pub fn sides(shape: &[usize]) -> Result<[usize; 2]> {
 }
 
 /// The order of each matrix, which must be square.
+#[inline]
 pub fn order(shape: &[usize]) -> Result<usize> {
     let [rows, columns] = sides(shape)?;
     ensure!(rows == columns, "`a` must be square, but has {rows} rows and {columns} columns");
@@ -36,18 +38,22 @@ pub fn per_matrix(a: &Type, dtype: DType, shape: &[usize]) -> Type {
     Type::new(dtype, [&a.shape()[..a.rank() - 2], shape].concat())
 }
 
+#[inline(always)]
 fn size(shape: &[usize], axes: usize) -> usize {
     shape[shape.len() - axes..].iter().product::<usize>().max(1)
 }
 
 /// The arrays that the last `axes` axes form. There are none if they are empty.
-pub fn each<'a, T>(x: &'a In<T>, axes: usize) -> Chunks<'a, T> {
-    x.chunks(size(x.shape(), axes))
+///
+/// It does not use `chunks`, whose `zip` divides to count them. That would show in the time of one tiny matrix.
+pub fn each<'a, T>(x: &'a In<T>, axes: usize) -> impl Iterator<Item = &'a [T]> {
+    let (size, mut rest) = (size(x.shape(), axes), &x[..]);
+    from_fn(move || rest.split_off(..size))
 }
 
-pub fn each_mut<'a, T>(x: &'a mut Out<T>, axes: usize) -> ChunksMut<'a, T> {
-    let size = size(x.shape(), axes);
-    x.chunks_mut(size)
+pub fn each_mut<'a, T>(x: &'a mut Out<T>, axes: usize) -> impl Iterator<Item = &'a mut [T]> {
+    let (size, mut rest) = (size(x.shape(), axes), &mut x[..]);
+    from_fn(move || rest.split_off_mut(..size))
 }
 
 /// The threads of the caller's pool, for the kernel of one large matrix.
