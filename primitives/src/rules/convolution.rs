@@ -55,7 +55,7 @@ pub fn conv(
     Ok(reshape(in_order, extents(&[batch, outputs], &slides, |slide| [slide.count])))
 }
 
-/// [`conv()`] without padding, in which a zero of either operand outweighs an infinity or a NaN. The adjoint of a
+/// [`conv()`] without padding, in which a zero of either operand times an infinity or a NaN is 0. The adjoint of a
 /// convolution fills out its filters with zeros, which must keep an infinite cotangent within its own window.
 #[primitive]
 pub fn strong_conv(
@@ -77,7 +77,7 @@ pub fn strong_conv(
     let dtype = x.dtype().promote(w.dtype());
     ensure!(dtype.is_differentiable(), "it is not defined on {dtype}");
     let (x, w, padding) = (convert(x, dtype), convert(w, dtype), vec![(0, 0); stride.len()]);
-    // A linear map is its own derivative, and the zeros of a tangent are strong.
+    // The derivative of this product is the product of the tangents. Taking it only marks both operands' zeros as strong.
     Ok(jvp(x, x, |x| jvp(w, w, |w| conv(x, w, stride, padding, dilation, groups)).1).1)
 }
 

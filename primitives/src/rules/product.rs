@@ -33,7 +33,7 @@ fn as_table(x: &Type, axes: &[usize]) -> Result<(Vec<usize>, [usize; 2])> {
 
 /// The product of each column as one row. For floats that is near 1, and there is a power of two to multiply it by.
 fn tree(mut table: Var) -> (Var, Option<Var>) {
-    let (mut rows, columns, counter) = (table.shape()[0], table.shape()[1], counter(table.shape()[0]));
+    let (mut rows, columns, counter) = (table.shape()[0], table.shape()[1], counter(table, 0));
     let (mut odd_rows, mut exponents, mut errors) = (Vec::new(), Vec::new(), Vec::new());
     while rows > 0 {
         // Each level is brought near 1 by powers of two, which rounds nothing.
@@ -72,14 +72,14 @@ pub(super) fn rounding_error(a: Var, b: Var) -> Var {
 /// For each factor, the product of the others in its column. It is the slope of the tree, with the powers of two kept apart.
 fn products_of_others(table: Var) -> Var {
     let own = exponent(table);
-    let (mantissas, own) = (table * exp2(-own), convert(own, counter(table.shape()[0])));
+    let (mantissas, own) = (table * exp2(-own), convert(own, counter(table, 0)));
     let Some(rest) = tree(mantissas).1 else { return table };
     scaled(conj(grad(mantissas, |mantissas| real(sum(tree(mantissas).0)))), reduce_sum(own, [0]) + rest - own)
 }
 
-/// The type in which this many exponents are summed. It has 32 bits where they must fit, since WGSL has no more.
-pub(super) fn counter(count: usize) -> DType {
-    if count < 1 << 19 { DType::I32 } else { DType::I64 }
+/// The type in which exponents are summed along an axis. It has 32 bits where they must fit, since WGSL has no more.
+pub(super) fn counter(x: Var, axis: usize) -> DType {
+    if x.shape()[axis] < (1 << 29) / largest_exponent(x.dtype()) as usize { DType::I32 } else { DType::I64 }
 }
 
 /// `x` times a power of two. Two finite factors reach every result, and leave 0 as it is.
@@ -95,7 +95,7 @@ fn largest_exponent(dtype: DType) -> i32 {
 }
 
 /// The nearest `log₂ |x|` whose power of two is normal either way up, or 0 for zeros, infinities and NaN.
-fn exponent(x: Var) -> Var {
+pub(super) fn exponent(x: Var) -> Var {
     let (exponent, limit) = (round(log2(abs(stop_gradient(x)))), largest_exponent(x.dtype()));
     select(compare(abs(exponent), f64::INFINITY, Lt), clamp(exponent, -limit, limit), 0)
 }

@@ -3,7 +3,7 @@
 use super::arithmetic::{normal_range, or_one};
 use super::normalization::real_only;
 use super::positions::slice_along;
-use super::product::{counter, drifts, rounding_error, scaled};
+use super::product::{counter, drifts, exponent, rounding_error, scaled};
 use crate::Rng;
 use crate::prelude::*;
 
@@ -14,7 +14,7 @@ pub fn cumprod(x: Var, #[axis] axis: usize) -> Result<Var> {
     jvp!(|dx| {
         let (factors, steps, exponents) = normalized(x, axis);
         let earlier = previous(running_products(factors, axis)?, 1.0, axis);
-        let [steps, exponents] = [steps, exponents].map(|powers| convert(powers, counter(x.shape()[axis])));
+        let [steps, exponents] = [steps, exponents].map(|powers| convert(powers, counter(x, axis)));
         scaled_recurrence(factors, strong_mul(earlier, dx), steps, exponents, axis)
     });
     ensure!(x.dtype() != DType::Bool, "it is not defined on bool");
@@ -25,8 +25,8 @@ pub fn cumprod(x: Var, #[axis] axis: usize) -> Result<Var> {
     Ok(scaled(running_products(factors, axis)?, exponents))
 }
 
-/// Factors whose running products are near 1, as is then the product of any stretch of them. Also gives the power of two
-/// that has scaled each factor, and the one that restores each running product.
+/// Returns `(factors, steps, exponents)`. The factors are `x·2^steps`, and any run of them has a product near 1. The running
+/// products of `x` are theirs times `2^exponents`.
 fn normalized(x: Var, axis: usize) -> (Var, Var, Var) {
     let size = log2(abs(stop_gradient(x)));
     let exponents = floor(cumsum(select(abs(size).lt(f64::INFINITY), size, 0), axis));
@@ -89,7 +89,7 @@ pub fn linear_recurrence(a: Var, b: Var, #[axis] axis: usize) -> Result<Var> {
     Ok(prefixes([a, b, zeros_like(a)], axis, &corrected)?[1])
 }
 
-/// `2ᵠ·y`, where `y` is the [`linear_recurrence()`] of `a` and `2ᵖ·b`. If the products of `a` are of ordinary size, nothing
+/// `y·2^q`, where `y` is the [`linear_recurrence()`] of `a` and `b·2^p`. If the running products of `a` are near 1, nothing
 /// overflows or underflows before the result does.
 #[primitive(residuals = input(0) | input(2) | input(3) | output(0))]
 pub fn scaled_recurrence(
@@ -100,26 +100,29 @@ pub fn scaled_recurrence(
     #[axis] axis: usize,
 ) -> Result<Var> {
     jvp!(|da, db| {
-        let change = da * previous(output, 0.0, axis);
-        scaled_recurrence(a, db, p, q, axis) + scaled_recurrence(a, change, -previous(q, 0.0, axis), q, axis)
+        let (earlier, counter) = (previous(output, 0.0, axis), q.dtype().promote(DType::I32));
+        let powers = convert(exponent(earlier), counter) - previous(q, 0.0, axis);
+        let change = da * (earlier * exp2(-exponent(earlier)));
+        scaled_recurrence(a, db, p, q, axis) + scaled_recurrence(a, change, powers, q, axis)
     });
     transpose!(b, |ct| {
         let [p, q] = [p, q].map(|powers| reverse(powers, [axis]));
         reverse(scaled_recurrence(backwards(a, axis), reverse(ct, [axis]), q, p, axis), [axis])
     });
-    check!(a = factors, b = factors, p = powers, q = powers, unreached = 1);
+    check!(a = factors, b = factors, p = powers, q = powers, unreached = 2);
     ensure!(
         a.ty() == b.ty() && a.dtype().is_differentiable() && p.shape() == a.shape() && q.shape() == a.shape(),
         "`a` and `b` must have one real or complex type, and all operands one shape"
     );
-    /// The exponent of an infinity or a NaN. That of 0 is its negative.
-    const BEYOND: f64 = 1e30;
+    // These stand in for infinite exponents, which WGSL lacks. Each outweighs a sum of those before it.
+    let [unbounded_factor, unbounded_term, zero_factor] = [60, 90, 100].map(|power| 2_f64.powi(power));
     let [p, q] = [p, q].map(|powers| convert(powers, a.dtype().real()));
-    let size = round(log2(abs(b)));
-    let sizes = select(size.lt(BEYOND), maximum(size, -BEYOND), BEYOND) + p;
+    let size = select(abs(b).lt(f64::INFINITY), round(log2(or_one(abs(b)))), unbounded_term);
+    let sizes = select(b.eq(0), -unbounded_term, size) + p;
 
-    // Each `y` is kept relative to the largest term that reaches it. A factor of 0 lets no earlier one through.
-    let gates = select(a.eq(0), f64::NEG_INFINITY, zeros_like(sizes));
+    // Each `y` is kept relative to the largest term that reaches it. No term gets past a factor of 0.
+    let gates = select(abs(a).lt(f64::INFINITY), zeros_like(sizes), unbounded_factor);
+    let gates = select(a.eq(0), -zero_factor, gates);
     let [_, largest] = prefixes([gates, sizes], axis, &|[a, b], [c, d]| [a + c, maximum(b + c, d)])?;
     let factors = scaled(a, minimum(previous(largest, 0.0, axis) - largest, 0));
     Ok(scaled(linear_recurrence(factors, scaled(b, p - largest), axis), largest + q))

@@ -72,6 +72,12 @@ fn a_running_product_has_its_second_derivatives_at_zeros_and_ignores_an_unread_n
     (want[5 + 3], want[15 + 1]) = (6.0, 6.0);
     let got = run_reals(&graph_at([&x], |[x]| (grad(x, last), hessian(x, last))), &[&x]);
     assert_eq!(got, [&[0.0; 5][..], &want]);
+
+    for x in [[1e20_f32, 1e-20], [1e-25, 1e25]].map(Tensor::from) {
+        let got = run_reals(&graph_at([&x], |[x]| hessian(x, |x| cumprod(x, 0).at(1))), &[&x]);
+        approx::assert_relative_eq!(got[0][..], [0.0, 1.0, 1.0, 0.0][..], max_relative = 1e-6);
+    }
+    assert!(slopes(&[1.0, 1e-300, 1e-300, f64::NAN], &[1.0; 4], |x| cumprod(x, 0))[0].is_nan());
 }
 
 #[test]

@@ -37,7 +37,7 @@ pub fn gaps(values: Var) -> Var {
     values.row() - values.column()
 }
 
-/// For each pair of a general matrix's eigenvalues, whether their gap is a hundred times their errors. The diagonal is true.
+/// For each pair of a general matrix's eigenvalues, whether their gap exceeds a hundred times their errors. The diagonal is true.
 ///
 /// The errors are first-order bounds from the residuals, entry by entry. So they do not depend on how the matrix is scaled.
 pub fn are_apart(a: Var, values: Var, right: Var, left: Var) -> Var {

@@ -97,7 +97,7 @@ pub fn eig<T: FieldScalar + Entry>(
         // Rounding splits a defective value into values whose condition numbers are past this limit.
         let condition = norm(stop_gradient(left), [rows + 1]);
         let limit = (0.1 / f64::EPSILON.sqrt()).min(0.01 / epsilon(a.dtype()));
-        // Bad scaling alone gives such numbers too, but leaves the values far apart for their errors.
+        // Bad scaling alone gives such numbers too, but leaves the values far apart compared with their errors.
         let is_apart = are_apart(a, w, v, left);
         let is_simple = reduce_sum(convert(!is_apart, DType::I32), [rows + 1]).eq(0);
         let change =

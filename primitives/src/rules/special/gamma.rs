@@ -82,7 +82,7 @@ pub fn polygamma<T: Real>(x: T, #[param] n: u8) -> T {
     }
     let (is_reflected, sign) = (x.lt(0), if n.is_multiple_of(2) { -1.0 } else { 1.0 });
     let total = scaled_zeta(T::select(is_reflected, 1 - x, x), n.into());
-    // This has the term of the nearest pole, so it decides if both parts overflow.
+    // If both parts overflow, this one is the larger, since it has the term of the nearest pole.
     let poles = -PI * cot_pi_derivative(cot_pi(x), n.into());
     T::select(is_reflected, T::select(poles.abs().eq(f64::INFINITY), poles, poles - total), sign * total)
 }

@@ -224,7 +224,7 @@ impl Allocator<'_> {
         self.skipped.push(Skipped { first, end, held });
     }
 
-    /// Puts each older value back where the jump leaves it.
+    /// Restores the registers to their state at the skip, so that both paths agree.
     fn join(&mut self) {
         let Skipped { first, end, held } = self.skipped.pop().expect("a join has a skip");
         let held = held.map(|held| held.filter(|&(value, _)| self.states[value].next != NEVER));

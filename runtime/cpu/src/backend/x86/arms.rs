@@ -103,7 +103,7 @@ impl Arms {
         }
     }
 
-    /// The first register that is always computed, and that does not come before `reg` in the code.
+    /// The outermost select in whose arm `reg` lies, or `reg` itself if it is always computed.
     pub fn outside(&self, mut reg: Reg) -> Reg {
         while let Some((select, _)) = self.arm_of[reg].and_then(|arm| self.arms[arm].reader) {
             reg = select;
