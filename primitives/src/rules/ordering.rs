@@ -63,12 +63,18 @@ fn first_in_order<T: OrderedScalar>(
     jvp!(zero);
     batch!(|_| (first_in_order(x, k, axis + 1, is_falling), 0));
     stablehlo!(exported_order(x, axis, is_falling).map(|order| slice_along(order, axis, 0..k, 1)));
-    let pairs = pairs.as_chunks_mut().0;
+    let is_packed = size_of::<T>() == 4 && x.shape()[axis] <= 1 << SPARE_BITS;
     map_lines(x, &mut indices, axis, &mut |line, indices| {
-        for ((pair, &element), index) in pairs.iter_mut().zip(line).zip(0..) {
-            *pair = [if is_falling { !key(element) } else { key(element) }, index];
+        let keys = line.iter().map(|&element| if is_falling { !key(element) } else { key(element) }).zip(0..);
+        if is_packed {
+            let words = &mut pairs[..line.len()];
+            words.iter_mut().zip(keys).for_each(|(word, (key, index))| *word = key & !INDEX_MASK | index);
+            least_words(words, indices);
+        } else {
+            let pairs = pairs.as_chunks_mut().0;
+            pairs.iter_mut().zip(keys).for_each(|(pair, both)| *pair = both.into());
+            least_pairs(pairs, indices);
         }
-        least(pairs, indices);
     });
 }
 
@@ -88,28 +94,39 @@ fn exported_order(x: Var, axis: usize, is_falling: bool) -> Result<Var> {
     Ok(stablehlo::op("stablehlo.sort", &[keys, indices], &details, [keys.ty(), indices.ty()])?[1])
 }
 
-/// An integer that has the element's order. With it, one instance of the sort serves every type.
+/// The key of a 32-bit element does not need this many low bits, so they can hold its index.
+const SPARE_BITS: u32 = 29;
+const INDEX_MASK: i64 = (1 << SPARE_BITS) - 1;
+
+/// An integer that has the element's order. With it, two instances of the sort serve every type.
 fn key<T: OrderedScalar>(element: T) -> i64 {
     if T::DTYPE.kind() == Kind::Integer {
-        return element.cast();
+        return element.cast::<i64>() << if size_of::<T>() == 4 { SPARE_BITS } else { 0 };
     }
     let real: f64 = element.cast();
-    let size = real.abs().to_bits().cast_signed();
-    if real.is_nan() {
-        i64::MAX
-    } else if real < 0.0 {
-        -size
-    } else {
-        size
-    }
+    // This negates the size of a negative number with no branch, which random signs would mispredict.
+    let (size, sign) = (real.abs().to_bits().cast_signed(), real.to_bits().cast_signed() >> 63);
+    if real.is_nan() { i64::MAX } else { (size ^ sign) - sign }
 }
 
-/// Takes pairs of a key and an index, and writes the indices of the least pairs in order.
-fn least(pairs: &mut [[i64; 2]], indices: &mut [i64]) {
-    let rank = |&[key, index]: &[i64; 2]| i128::from(key) << 64 | i128::from(index);
-    if indices.len() < pairs.len() {
-        pairs.select_nth_unstable_by_key(indices.len(), rank);
+fn least_words(words: &mut [i64], indices: &mut [i64]) {
+    least(words, indices, |&word| word, |word| word & INDEX_MASK);
+}
+
+fn least_pairs(pairs: &mut [[i64; 2]], indices: &mut [i64]) {
+    least(pairs, indices, |&[key, index]| i128::from(key) << 64 | i128::from(index), |[_, index]| index);
+}
+
+/// Writes the indices of the least items in order.
+fn least<I: Copy, R: Ord>(
+    items: &mut [I],
+    indices: &mut [i64],
+    rank: impl Fn(&I) -> R,
+    index: impl Fn(I) -> i64,
+) {
+    if indices.len() < items.len() {
+        items.select_nth_unstable_by_key(indices.len(), &rank);
     }
-    pairs[..indices.len()].sort_unstable_by_key(rank);
-    indices.iter_mut().zip(pairs).for_each(|(index, pair)| *index = pair[1]);
+    items[..indices.len()].sort_unstable_by_key(rank);
+    indices.iter_mut().zip(items).for_each(|(target, item)| *target = index(*item));
 }

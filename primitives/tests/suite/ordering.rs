@@ -122,6 +122,23 @@ fn top_k_takes_nan_first_and_keeps_ties_in_order() -> Result<()> {
 }
 
 #[test]
+fn narrow_elements_sort_as_wide_ones_do() -> Result<()> {
+    let next = 1.0_f32.next_up();
+    let reals = [f32::NAN, next, f32::INFINITY, 1.0, 0.0, -1e-45, -0.0, 1e-45, -next, -1.0, f32::MIN, next];
+    for x in [reals.into(), [i32::MAX, 0, i32::MIN, -1, 1, 0].into(), Tensor::from([u32::MAX, 1, 0, 1 << 31])]
+    {
+        let orders = |x: Tensor| {
+            Ok::<_, primula::Error>([
+                argsort(Eager::from(&x), 0).tensor()?,
+                top_k(Eager::from(x), 3, 0).1.tensor()?,
+            ])
+        };
+        assert_eq!(orders(x.clone())?, orders(x.convert(DType::F64)?)?);
+    }
+    Ok(())
+}
+
+#[test]
 fn a_search_counts_the_elements_below() -> Result<()> {
     let (all, x) = ([1.0, 2.0, 2.0, 2.0, 5.0, 7.0, f64::NAN], [0.0, 1.0, 2.0, 3.0, 7.0, 9.0, f64::NAN]);
     for n in 0..=all.len() {

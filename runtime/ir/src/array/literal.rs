@@ -68,6 +68,7 @@ impl Literal {
     }
 
     /// Converts to the value that `dtype` would store. Integers wrap, and floats saturate.
+    #[inline]
     pub fn cast(self, dtype: DType) -> Self {
         let single = |x: f64| widen(narrow(x));
         match (dtype, self) {
@@ -81,7 +82,8 @@ impl Literal {
             (DType::F32, Self::Integer(x)) => Self::Real((x as f32).into()),
             (DType::F32, _) => Self::Real(single(self.re())),
             (DType::F64, _) => Self::Real(self.re()),
-            (DType::C32, _) => Self::Complex(Complex::new(self.cast(DType::F32).re(), single(self.im()))),
+            (DType::C32, Self::Integer(x)) => Self::Complex(f64::from(x as f32).into()),
+            (DType::C32, _) => Self::Complex(Complex::new(single(self.re()), single(self.im()))),
             (DType::C64, _) => Self::Complex(Complex::new(self.re(), self.im())),
         }
     }
