@@ -150,7 +150,6 @@ impl LoopRun<'_> {
         let (Driver { results, sums, working, .. }, arrays) = (self.driver, self.arrays);
         let carries = || results.iter().filter_map(|result| Some((result, self.first(result)?)));
         carries().for_each(|(result, first)| self.carry(0, result).copy_from(arrays[first]));
-        sums.iter().for_each(|sum| sum.total(arrays[*working]).clear());
 
         let (steps, outcome) = self.run_steps(0..self.max_steps, bindings, resources);
         if outcome.is_err() {
@@ -158,8 +157,9 @@ impl LoopRun<'_> {
         }
 
         carries().for_each(|(result, _)| arrays[result.array].copy_from(self.carry(steps, result)));
-        sums.iter()
-            .for_each(|sum| sum.accumulate(arrays[results[sum.result].array], sum.total(arrays[*working])));
+        for sum in sums.iter().filter(|sum| steps >= sum.period) {
+            sum.accumulate(arrays[results[sum.result].array], sum.total(arrays[*working]));
+        }
         (steps, Ok(()))
     }
 
@@ -246,7 +246,12 @@ impl LoopRun<'_> {
     fn end_block(&self, steps: usize) {
         for sum in self.driver.sums.iter().filter(|sum| steps.is_multiple_of(sum.period)) {
             let carry = self.carry(steps, &self.driver.results[sum.result]);
-            sum.accumulate(sum.total(self.arrays[self.driver.working]), carry);
+            let total = sum.total(self.arrays[self.driver.working]);
+            // A loop that ends within its first block never touches the total, which may be far larger than its work.
+            if steps == sum.period {
+                total.clear();
+            }
+            sum.accumulate(total, carry);
         }
     }
 
