@@ -35,5 +35,5 @@ pub fn spread(x: Var, axis: Option<usize>, n: usize) -> Var {
 
 /// An input with a batch axis, along which it broadcasts if it is shared.
 pub fn lifted(x: Var, axis: Option<usize>) -> Var {
-    if axis.is_some() { x } else { spread(x, None, 1) }
+    if axis.is_some() { x } else { reshape(x, preceded(1, &x.shape())) }
 }

@@ -79,7 +79,63 @@ fn each_example_adds_the_gradient_of_its_lookups_in_place() {
             })
         });
         assert_in_place(&graph, &[&table, &keys]);
+        let shared = graph_at([&table, &keys], |[table, keys]| {
+            vmap(keys, 0, |keys| scan(0.0, keys, |total, key| (total + read(table, key), ())).0).sum()
+        });
+        assert_in_place(&shared.grad(&[0]).unwrap(), &[&table, &keys]);
     }
+}
+
+#[test]
+fn examples_that_take_their_own_branches_and_steps_update_in_place() -> Result<()> {
+    fn bumped(table: Var, key: Var) -> Var {
+        store(table, key, 0.5 * load(table, key + 1).powi(2))
+    }
+    let programs: [fn(Var, Var) -> (Var, Var); 3] = [
+        |table, keys| {
+            let step = |(table, count): (Var, Var), key: Var| {
+                ((cond(key.gt(2), || bumped(table, key), || table), count + 1), ())
+            };
+            scan((table, 0.0), keys, step).0
+        },
+        |table, keys| {
+            let step = |(table, key): (Var, Var)| (bumped(table, key), key - 1);
+            (while_loop((table, keys.at(0)), |(_, key)| key.gt(0), step).0, Var::from(1.0))
+        },
+        |table, keys| {
+            (
+                table,
+                scan(0.0, keys, |total, key| (total + cond(key.gt(2), || take(table, key, 0), || 1.0), ())).0,
+            )
+        },
+    ];
+    let tables = Tensor::from_fn([2, SIZE], |at| ((at[0] + at[1]) % 5) as f64)?;
+    let keys = Tensor::from([[4_i64, 0, 9, 1, 3], [3, 2, 70, 0, 1]]);
+    let inputs = [&tables, &keys];
+    for program in programs {
+        let loss = |(table, keys)| {
+            let (table, factor) = program(table, keys);
+            table.sum() * factor
+        };
+        let [batched, apart] = [
+            graph_at(inputs, |[tables, keys]| vmap((tables, keys), 0, loss).sum()),
+            graph_at(inputs, |[tables, keys]| {
+                (0..2).map(|at| loss((tables.at(at), keys.at(at)))).sum::<Var>()
+            }),
+        ];
+        let inside = graph_at(inputs, |[tables, keys]| {
+            vmap((tables, keys), 0, |(table, keys)| grad(table, |table| loss((table, keys))))
+        });
+        assert_eq!(run(&batched, &inputs), apart.interpret(&inputs)?);
+        for graph in [batched.grad(&[0])?, inside] {
+            assert_eq!(run(&graph, &inputs), apart.grad(&[0])?.interpret(&inputs)?);
+            let listing = graph.compile()?.to_string();
+            let mut in_steps = listing.lines().filter(|line| line.starts_with("    "));
+            assert!(!in_steps.any(|line| line.contains(&format!("loop {}", 2 * SIZE))), "{listing}");
+            assert!(!graph.to_string().contains("argmax"), "{graph}");
+        }
+    }
+    Ok(())
 }
 
 #[test]
@@ -146,6 +202,19 @@ fn a_sparse_gradient_from_inner_loops_does_not_drift() {
         let slopes = loss.grad(&[0]).unwrap().compile_with(&options).unwrap().run(&[&table]).unwrap();
         approx::assert_relative_eq!(slopes[0].as_slice::<f32>().unwrap()[0], 12_500.0, max_relative = 5e-6);
     }
+}
+
+#[test]
+fn an_inner_loop_adds_all_its_terms_whether_or_not_it_fills_a_block() -> Result<()> {
+    let (table, counts) = (Tensor::from(vec![1.0; SIZE]), Tensor::from([200, 0, 3, 64, 63, 1, 65, 128]));
+    let loss = graph_at([&table, &counts], |[table, counts]| {
+        let step = |(total, at): (Var, Var)| (total + load(table, at), at - 1);
+        scan(0.0, counts, |total, count| (while_loop((total, count), |(_, at)| at.gt(0), step).0, ())).0
+    });
+    let reaching =
+        |at: usize| reals(&counts).iter().filter(|&&count| at > 0 && count >= at as f64).count() as f64;
+    assert_eq!(run(&loss.grad(&[0])?, &[&table, &counts]), [(0..SIZE).map(reaching).collect()]);
+    Ok(())
 }
 
 #[test]

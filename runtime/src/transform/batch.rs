@@ -155,12 +155,7 @@ fn batch_call(node: &Node, call: &Call, operands: &[Batched], size: usize) -> Re
             let guarded = results.into_iter().zip(values.into_iter().flatten());
             return Ok(guarded.map(|(result, value)| Batched { value, ..result }).collect());
         }
-        (Body::Array { .. }, _) => one_at_a_time(Control::Scan {
-            length: size,
-            is_reversed: false,
-            is_transposed: false,
-            purpose: primula_ir::ssa::Purpose::Vmap,
-        })?,
+        (Body::Array { .. }, _) => one_at_a_time(Control::over_examples(size))?,
     };
     Ok(results.into_iter().map(Batched::mapped).collect())
 }

@@ -57,6 +57,12 @@ impl Class {
         }
     }
 
+    /// Whether it reads or writes its first operand at positions that are known only at run time.
+    #[doc(hidden)]
+    pub fn is_indexing(&self) -> bool {
+        matches!(self, Self::Gather(_) | Self::Scatter(_) | Self::Window | Self::Overwrite | Self::AddWindow)
+    }
+
     /// Checks the class against the types of a call, so that the call reads in bounds and writes all of its result.
     ///
     /// The tape relies on this check, and does not clear a result first.

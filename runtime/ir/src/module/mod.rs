@@ -157,14 +157,8 @@ impl Call {
         )
     }
 
-    /// Whether the call reads or writes its first operand at positions that are known only at run time.
     pub fn is_indexing(&self) -> bool {
-        matches!(
-            self.body,
-            Body::Array(
-                Class::Overwrite | Class::Scatter(_) | Class::AddWindow | Class::Window | Class::Gather(_)
-            )
-        )
+        matches!(&self.body, Body::Array(class) if class.is_indexing())
     }
 
     fn can_fail(&self) -> bool {

@@ -44,7 +44,7 @@ enum Sparse<'m> {
     /// A scatter or an update of a window whose first operand has no dense term.
     Update,
     Pad(&'m Placement),
-    /// A reshape of a scatter into zeros.
+    /// A scatter into zeros, after one or more reshapes.
     Reshape,
 }
 
@@ -110,9 +110,11 @@ impl<'m> Analysis<'m> {
             }
             Body::Array(Class::Reshape) => {
                 let source = self.module.nodes.owner(node.operands[0]);
-                let is_scatter = matches!(source.body(), Some(Body::Array(Class::Scatter(_))));
-                (is_scatter && self.of(source.first).is_sparse() && is_zero(self.module, source.operands[0]))
-                    .then_some(Sparse::Reshape)
+                let is_scattered = match source.body()? {
+                    Body::Array(Class::Scatter(_)) => is_zero(self.module, source.operands[0]),
+                    body => matches!(body, Body::Array(Class::Reshape)),
+                };
+                (is_scattered && self.of(source.first).is_sparse()).then_some(Sparse::Reshape)
             }
             Body::Array(Class::Place(parts))
                 if let [part] = &parts[..]

@@ -38,7 +38,7 @@ pub enum Control {
 pub enum Purpose {
     /// A loop of the program.
     Loop,
-    /// The `vmap` of an op that has no batching rule.
+    /// The `vmap` of an op that has no batching rule, or of a loop that is faster on one example at a time.
     Vmap,
     /// Array ops that a back end runs in strips.
     Strips,
@@ -63,6 +63,11 @@ impl Control {
     /// The scan that a user writes.
     pub fn scan(length: usize) -> Self {
         Self::Scan { length, is_reversed: false, is_transposed: false, purpose: Purpose::Loop }
+    }
+
+    /// The scan that stands for a `vmap`.
+    pub fn over_examples(length: usize) -> Self {
+        Self::Scan { length, is_reversed: false, is_transposed: false, purpose: Purpose::Vmap }
     }
 
     pub fn has_predicate(self) -> bool {

@@ -6,6 +6,7 @@
 
 use itertools::izip;
 
+use super::serial;
 use crate::declare::Operator;
 use crate::graph::{Body, Call, Control, Feed, Graph, Marks, Region, Wire};
 use crate::prelude::*;
@@ -38,6 +39,9 @@ pub(in crate::transform) fn batch(
     size: usize,
 ) -> Result<Vec<Batched>> {
     let mapped = region.dependents(operands.iter().map(|operand| operand.is_mapped));
+    if serial::is_better(region, &mapped) {
+        return serial::batch(region, operands, &mapped, size);
+    }
     let spread_if =
         |batched: Batched, is_mapped| if is_mapped { batched.spread(size) } else { Ok(batched.value) };
     let wires = izip!(operands, &region.feeds, &mapped.operands).map(|(&operand, &feed, &is_mapped)| {

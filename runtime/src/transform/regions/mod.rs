@@ -1,13 +1,14 @@
 //! Transforms of regions (branches, loops and checkpoints). Each transforms the region's graphs and rewires them.
 //! [`batch`](mod@batch), [`forward`] and [`transpose`] serve the passes of those names. [`unzip`](mod@unzip) separates
 //! primal from linear results before a graph is cut or transposed, and [`prune`] removes dead results.
-//! [`bounded`] turns a transposed `while_loop` into scans.
+//! [`bounded`] turns a transposed `while_loop` into scans, and [`serial`] runs a loop on one example at a time if batching would not pay.
 
 mod batch;
 mod bounded;
 mod counted;
 mod forward;
 mod prune;
+mod serial;
 mod transpose;
 mod unzip;
 
