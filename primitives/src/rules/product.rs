@@ -31,15 +31,16 @@ fn as_table(x: &Type, axes: &[usize]) -> Result<(Vec<usize>, [usize; 2])> {
     Ok(([axes, &x.shape().other_axes(axes)?].concat(), [terms(x.shape(), axes)? as usize, columns]))
 }
 
-/// The product of each column as one row. For floats that is near 1, and there is a power of two to multiply it by.
+/// The product of each column as one row. For floats that is far from overflow and underflow, and there is a power of two to multiply it by.
 fn tree(mut table: Var) -> (Var, Option<Var>) {
     let (mut rows, columns, counter) = (table.shape()[0], table.shape()[1], counter(table, 0));
+    let levels = levels(table);
     let (mut odd_rows, mut exponents, mut errors) = (Vec::new(), Vec::new(), Vec::new());
     while rows > 0 {
-        // Each level is brought near 1 by powers of two, which rounds nothing.
+        // Each level is scaled by powers of two, which rounds nothing.
         if table.dtype().is_differentiable() {
-            let exponent = exponent(table);
-            table *= exp2(-exponent);
+            let exponent;
+            (table, exponent) = moderated(table, levels);
             exponents.push(reduce_sum(convert(exponent, counter), [0]));
         }
         let part = |start, stop| slice(table, [start, 0], [stop, columns], [1, 1]);
@@ -71,8 +72,8 @@ pub(super) fn rounding_error(a: Var, b: Var) -> Var {
 
 /// For each factor, the product of the others in its column. It is the slope of the tree, with the powers of two kept apart.
 fn products_of_others(table: Var) -> Var {
-    let own = exponent(table);
-    let (mantissas, own) = (table * exp2(-own), convert(own, counter(table, 0)));
+    let (mantissas, own) = moderated(table, levels(table));
+    let own = convert(own, counter(table, 0));
     let Some(rest) = tree(mantissas).1 else { return table };
     scaled(conj(grad(mantissas, |mantissas| real(sum(tree(mantissas).0)))), reduce_sum(own, [0]) + rest - own)
 }
@@ -87,7 +88,20 @@ pub(super) fn scaled(x: Var, exponent: Var) -> Var {
     let limit = 2 * largest_exponent(x.dtype());
     let total = convert(clamp(exponent, -limit, limit), x.dtype().real());
     let half = floor(total / 2);
-    x * exp2(half) * exp2(total - half)
+    select(exponent.eq(0), x, x * exp2(half) * exp2(total - half))
+}
+
+/// Returns `(mantissas, exponents)` of the factors of a tree. A factor is left as it is if the products of all the levels cannot
+/// leave the range of floats. Where all are, a loop skips the logarithms and the powers.
+fn moderated(x: Var, levels: u32) -> (Var, Var) {
+    let (bound, size) =
+        (2_f64.powi(largest_exponent(x.dtype()) / (2 * levels as i32 + 6)), abs(stop_gradient(x)));
+    let exponent = select(size.lt(bound) & size.gt(1.0 / bound) | size.eq(0), 0, exponent(x));
+    (x * select(exponent.eq(0), 1, exp2(-exponent)), exponent)
+}
+
+fn levels(table: Var) -> u32 {
+    table.shape()[0].max(1).ilog2() + 1
 }
 
 fn largest_exponent(dtype: DType) -> i32 {
