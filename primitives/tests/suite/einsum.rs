@@ -58,3 +58,16 @@ fn a_bad_spec_is_refused() {
         assert_fails(traced(spec, &[&[2, 3], &[2, 3]]), &["einsum", cause]);
     }
 }
+
+#[test]
+fn a_batch_of_vector_products_reads_its_matrices_in_order() -> Result<()> {
+    for dtype in [DType::F32, DType::C64] {
+        let [matrices, vectors] = [&[24, 20, 40][..], &[40, 20]].map(|shape| wave(&Type::new(dtype, shape)));
+        let inputs = [&matrices, &vectors];
+        let graph = graph_at(inputs, |[m, v]| dot_general(m.conj(), v.conj(), [(1, 1)], [(2, 0)]));
+        run(&graph, &inputs);
+        let listing = graph.compile()?.to_string();
+        assert!(dtype != DType::F32 || listing.contains("<- a0\n"), "{listing}");
+    }
+    Ok(())
+}

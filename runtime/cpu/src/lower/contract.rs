@@ -22,6 +22,9 @@ const LONG_WINDOW: usize = 32;
 /// many terms in the precision of its elements.
 const UNROLLED_WINDOW: usize = 256;
 
+/// An array that is read or added to this many times may be transposed at no great cost.
+const REUSED: usize = 8;
+
 /// One operand, with its axes in the order batch, free, contracted.
 struct Side {
     view: View,
@@ -187,9 +190,42 @@ impl Lowering<'_> {
             return Ok(Value::Whole(self.contract_unrolled(&spread, is_strong, contracted.size(), ty)));
         }
 
-        // The loop follows the larger factor through memory, with the result's axes still in their order.
-        let larger =
-            &spread[usize::from(factors[1].view.layout.size() > factors[0].view.layout.size())].layout;
+        let side = usize::from(factors[1].view.layout.size() > factors[0].view.layout.size());
+        let (larger, terms) = (&spread[side].layout, contracted.size());
+        let mut kept = Vec::from_iter(0..ty.rank());
+        let is_contiguous = |&axis: &usize| larger.axes[axis].stride == 1 && domain[axis] >= LONG_WINDOW;
+        let is_strided = |last: usize| domain[last] > 1 && larger.axes[last].stride.unsigned_abs() > 2;
+        let Some(inner) =
+            kept.iter().copied().find(is_contiguous).filter(|_| terms >= REUSED && is_strided(ty.rank() - 1))
+        else {
+            return Ok(self.sum_in_order(spread, side, is_strong, ty));
+        };
+        // The result is computed transposed, so that the larger factor is read in order. So is a copy of the other, if that is small.
+        kept[inner..].rotate_left(1);
+        let order = Vec::from_iter(kept.iter().copied().chain(summed));
+        let mut spread = spread.map(|view| view.with_layout(view.layout.select(&order)));
+        let other = spread[1 - side].with_layout(spread[1 - side].layout.distinct());
+        if other.layout.axes[ty.rank() - 1].stride.unsigned_abs() > 1
+            && other.layout.size() <= domain.size() / REUSED
+        {
+            let terms_first = Vec::from_iter((ty.rank()..domain.rank()).chain(0..ty.rank()));
+            let copy = self.copied(&other.with_layout(other.layout.select(&terms_first)));
+            let back = Vec::from_iter(
+                (domain.rank() - ty.rank()..domain.rank()).chain(0..domain.rank() - ty.rank()),
+            );
+            spread[1 - side] =
+                copy.with_layout(copy.layout.select(&back).broadcast(&spread[side].layout.shape()));
+        }
+        let transposed = ty.with_shape(Shape::from_iter(kept.iter().map(|&axis| domain[axis])));
+        let sums = self.sum_in_order(spread, side, is_strong, &transposed);
+        Ok(sums.through(&IndexMap::following(kept.into_iter().map(Some)), ty.shape()))
+    }
+
+    /// Sums the products of two factors that have the result's axes and then the contracted ones. The loop follows factor
+    /// `side` through memory, with the result's axes still in their order.
+    fn sum_in_order(&mut self, spread: [View; 2], side: usize, is_strong: [bool; 2], ty: &Type) -> Value {
+        let (larger, domain) = (&spread[side].layout, spread[side].layout.shape());
+        let (summed, terms) = (ty.rank()..domain.rank(), domain[ty.rank()..].iter().product::<usize>());
         let stride = |axis: usize| larger.axes[axis].stride.unsigned_abs();
         let summed = outermost_first(larger, summed.collect());
         let finest = summed.iter().map(|&axis| stride(axis)).filter(|&stride| stride > 0).min().unwrap_or(0);
@@ -200,8 +236,8 @@ impl Lowering<'_> {
                 && window < domain[axis].min(LONG_WINDOW)
                 && (1..finest * window).contains(&stride(axis))
         };
-        if contracted.size() <= UNROLLED_WINDOW && ty.rank() > 0 && slides(ty.rank() - 1) {
-            return Ok(self.sum_of_taps(&spread, is_strong, ty));
+        if terms <= UNROLLED_WINDOW && ty.rank() > 0 && slides(ty.rank() - 1) {
+            return self.sum_of_taps(&spread, is_strong, ty);
         }
         let is_inner = |&axis: &usize| (1..finest).contains(&stride(axis)) || slides(axis);
         let first = (0..ty.rank()).find(is_inner).unwrap_or(ty.rank());
@@ -210,7 +246,7 @@ impl Lowering<'_> {
         let operands = spread.map(|view| Value::Whole(view.with_layout(view.layout.select(&order))));
         let formula = self.formulas.builtin(Builtin::Product { is_strong }, ty.dtype());
         let products = self.apply(formula, &operands, &[ty.with_shape(operands[0].shape())]);
-        Ok(self.reduce(Reduction::Sum, &products[0], &Vec::from_iter(first..first + summed.len()), ty))
+        self.reduce(Reduction::Sum, &products[0], &Vec::from_iter(first..first + summed.len()), ty)
     }
 }
 
