@@ -108,3 +108,33 @@ fn no_page_is_writable_and_executable() {
         "{maps}"
     );
 }
+
+#[test]
+fn a_scatter_of_rows_has_totals_only_where_updates_meet() {
+    let keys = Tensor::from_iter((0..300).map(|at| at * at % 499));
+    for dtype in [DType::F32, DType::F64, DType::C32, DType::C64] {
+        let shapes = [
+            ([500, 24], [300, 24], 0),
+            ([500, 24], [300, 1], 0),
+            ([3, 5000], [3, 300], 1),
+            ([5000, 1], [300, 1], 0),
+        ];
+        for (shape, rows, axis) in shapes {
+            let [table, updates] = [shape, rows].map(|shape| wave(&Type::new(dtype, shape)));
+            let inputs = [&table, &keys, &updates];
+            let graph = graph_at(inputs, |[table, keys, updates]| index_add(table, keys, updates, axis));
+            run(&graph, &inputs);
+            assert!(
+                peak_memory(&graph) < 2 * peak_memory(&graph_at([&table], |[table]| -table)),
+                "{}",
+                graph.compile().unwrap()
+            );
+        }
+    }
+    // Each of these terms is below the rounding of the first.
+    let (table, keys) = (Tensor::from(vec![1e8_f32; 1000]), Tensor::from([[7; 8], [9; 8], [7; 8]]));
+    let spread =
+        |[table, keys]: [Var; 2]| index_add(table, broadcast_in_dim(keys.at((.., 0)), [3, 8], [0]), 1.0, 0);
+    let got = run_reals(&graph_at([&table, &keys], spread), &[&table, &keys]).remove(0);
+    assert_eq!(got[6..10], [1e8, 1e8 + 16.0, 1e8, 1e8 + 8.0]);
+}

@@ -10,7 +10,7 @@ use super::dataflow::{Base, Origin, View, Work};
 use super::formula::Builtin;
 use super::grid::Value;
 use super::{Lowering, Views};
-use crate::backend::routine::{Indexed, PlacedParts, PrefixSum, Routine, Window};
+use crate::backend::routine::{Indexed, PlacedParts, PrefixSum, Routine, Scatter, Window};
 
 impl Lowering<'_> {
     pub(super) fn gather(&mut self, node: &Node, indexing: &Indexing, operands: &[Value]) -> Value {
@@ -28,7 +28,10 @@ impl Lowering<'_> {
         let [indices, updates] = [1, 2].map(|index| self.readable(&operands[index]));
         let layouts =
             [&Layout::row_major(ty.shape()), &indices.layout, &updates.layout.broadcast(&indexing.domain)];
-        let routine = Routine::Scatter(Box::new(indexed(node, indexing, layouts)));
+        let routine = Routine::Scatter(Box::new(Scatter {
+            indexed: indexed(node, indexing, layouts),
+            level: self.level,
+        }));
         self.update(&operands[0], ty, routine, &[indices, updates])
     }
 

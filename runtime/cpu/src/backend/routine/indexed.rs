@@ -1,14 +1,13 @@
-//! Gathers and scatters.
+//! Checks and follows the indices of a gather or a [scatter](super::scatter), and runs gathers.
 
 use std::sync::Arc;
 
-use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use bytemuck::Pod;
 use primula_ir::prelude::*;
 use primula_ir::{Axis, Def, Layout, Run};
 
-use super::sums::{self, Summed, fold_run, with_summed};
 use super::with_bytes_of;
-use crate::memory::{Buffer, Span};
+use crate::memory::Span;
 
 /// How many indices of single elements are checked before those elements are visited.
 const BATCH: usize = 64;
@@ -21,13 +20,13 @@ enum Named<'a> {
 
 #[derive(Clone)]
 pub(crate) struct Indexed {
-    def: Arc<Def>,
+    pub(super) def: Arc<Def>,
     index_type: DType,
     /// The number of the indexed axis, and its extent and stride.
     axis: usize,
     along: Axis,
     /// Three layouts of the same shape: the array at index 0, the indices, and the result or the updates.
-    layouts: [Layout; 3],
+    pub(super) layouts: [Layout; 3],
 }
 
 impl Indexed {
@@ -36,32 +35,11 @@ impl Indexed {
         Self { def, index_type, axis, along, layouts: Layout::merged_together(layouts) }
     }
 
-    /// Whether two positions can address the same element.
-    fn may_collide(&self) -> bool {
-        self.layouts[0].distinct_size() < self.layouts[0].size()
-    }
-
-    /// Whether a scatter has a total for each update, and not for each element of the array.
-    fn is_sparse(&self) -> bool {
-        self.layouts[0].size() < (self.def.results[0].size() / 4).min(1 << 31)
-    }
-
-    /// The size of the wide totals that a scatter needs. An integer is its own total.
-    pub fn total_bytes(&self) -> usize {
-        let ty = &self.def.results[0];
-        let count = if self.is_sparse() { self.layouts[0].size() } else { ty.size() };
-        if self.may_collide() && ty.dtype().kind() != Kind::Integer {
-            sums::bytes(ty.dtype(), count)
-        } else {
-            0
-        }
-    }
-
     /// Checks the indices, and visits each run of indexed elements with the matching run of the result or updates.
     ///
     /// A run is often one element, so `visit` is slow unless it is inlined.
-    #[inline]
-    fn for_each_run(&self, indices: Span, mut visit: impl FnMut(Run, Run)) -> Result<()> {
+    #[inline(always)]
+    pub(super) fn for_each_run(&self, indices: Span, mut visit: impl FnMut(Run, Run)) -> Result<()> {
         self.for_each_named(
             indices,
             #[inline(always)]
@@ -79,7 +57,7 @@ impl Indexed {
         )
     }
 
-    #[inline]
+    #[inline(always)]
     fn for_each_named(&self, indices: Span, mut visit: impl FnMut(Named<'_>, Run)) -> Result<()> {
         let mut offsets = [0; BATCH];
         Layout::for_each_run(
@@ -148,7 +126,7 @@ impl Indexed {
 
     /// [`for_each_run`](Self::for_each_run) as one loop that all its callers share.
     #[inline(never)]
-    fn for_each_indexed(&self, indices: Span, visit: &mut dyn FnMut(Run, Run)) -> Result<()> {
+    pub(super) fn for_each_indexed(&self, indices: Span, visit: &mut dyn FnMut(Run, Run)) -> Result<()> {
         self.for_each_run(indices, visit)
     }
 
@@ -176,70 +154,6 @@ impl Indexed {
                 }
             },
         )
-    }
-
-    pub fn scatter(&self, array: Span, indices: Span, updates: Span, buffer: &mut Buffer) -> Result<()> {
-        with_summed!(self.def.results[0].dtype().real(), T => self.add::<T>(array, indices, updates, buffer))
-    }
-
-    fn add<T: Summed>(&self, array: Span, indices: Span, updates: Span, buffer: &mut Buffer) -> Result<()> {
-        let ty = &self.def.results[0];
-        let (parts, elements, updates) = (ty.dtype().parts(), array.all_mut::<T>(), updates.all::<T>());
-        if size_of::<T::Sum>() == size_of::<T>() || !self.may_collide() {
-            return self.for_each_run(
-                indices,
-                #[inline(always)]
-                |to, from| fold_run((elements, &to), (updates, &from), parts, T::plus),
-            );
-        }
-        // Many updates may hit one element, so they are added in a wide total, as in a reduction.
-        let totals: &mut [T::Sum] = cast_slice_mut(buffer.bytes(self.total_bytes())?);
-        if self.is_sparse() {
-            return self.add_sparse(elements, indices, updates, totals);
-        }
-        totals.iter_mut().zip(&*elements).for_each(|(total, first)| *total = first.start());
-        self.for_each_run(
-            indices,
-            #[inline(always)]
-            |to, from| fold_run((totals, &to), (updates, &from), parts, T::add),
-        )?;
-        elements.iter_mut().zip(&*totals).for_each(|(element, &total)| *element = T::value(total));
-        Ok(())
-    }
-
-    /// The updates of one element share the total of the last of them. Until that is stored, the element holds the number
-    /// of the total in its first four bytes.
-    fn add_sparse<T: Summed>(
-        &self,
-        array: &mut [T],
-        indices: Span,
-        updates: &[T],
-        totals: &mut [T::Sum],
-    ) -> Result<()> {
-        let number = |element: &mut T| cast_slice::<_, u32>(std::slice::from_mut(element))[0] as usize;
-        self.for_each_scalar(indices, |own, to, _| totals[own] = array[to].start())?;
-        self.for_each_scalar(indices, |own, to, _| cast_slice_mut(&mut array[to..=to])[0] = own as u32)?;
-        self.for_each_scalar(indices, |_, to, from| {
-            let total = &mut totals[number(&mut array[to])];
-            *total = T::add(*total, updates[from]);
-        })?;
-        self.for_each_scalar(indices, |own, to, _| {
-            if number(&mut array[to]) == own {
-                array[to] = T::value(totals[own]);
-            }
-        })
-    }
-
-    /// Visits each real part of each update, with its number, its target's offset and its own offset.
-    fn for_each_scalar(&self, indices: Span, mut visit: impl FnMut(usize, usize, usize)) -> Result<()> {
-        let (parts, mut numbers) = (self.def.results[0].dtype().parts(), 0..);
-        self.for_each_indexed(indices, &mut |to, from| {
-            for (to, from) in to.offsets().zip(from.offsets()) {
-                (0..parts)
-                    .zip(&mut numbers)
-                    .for_each(|(part, own)| visit(own, to * parts + part, from * parts + part));
-            }
-        })
     }
 }
 

@@ -1,7 +1,8 @@
-//! Steps that do not fuse: matrix [products](super::product), gathers and scatters (`indexed`),
+//! Steps that do not fuse: matrix [products](super::product), gathers (`indexed`), scatters (`scatter`),
 //! dynamic slices (`window`), accumulation (`sums`), transposing copies (`transpose`), and user-written array kernels.
 
 mod indexed;
+mod scatter;
 mod sums;
 mod transpose;
 mod window;
@@ -12,6 +13,7 @@ use primula_ir::prelude::*;
 use primula_ir::{Body, Def, Kernel};
 
 pub(crate) use self::indexed::Indexed;
+pub(crate) use self::scatter::Scatter;
 pub(crate) use self::sums::{PlacedParts, PrefixSum};
 pub(crate) use self::transpose::Transpose;
 pub(crate) use self::window::Window;
@@ -27,7 +29,7 @@ pub(crate) enum Routine {
     /// The array and the indices.
     Gather(Box<Indexed>),
     /// The array that it updates, the indices and the updates.
-    Scatter(Box<Indexed>),
+    Scatter(Box<Scatter>),
     /// The indices of an empty gather or scatter, which must still be bounds-checked.
     CheckIndices(Box<Indexed>),
     /// The array and the start.
@@ -76,7 +78,7 @@ impl Routine {
     pub fn working_bytes(&self, result: &Type) -> usize {
         match self {
             Self::Product(product) => product.working_bytes(),
-            Self::Scatter(indexed) => indexed.total_bytes(),
+            Self::Scatter(scatter) => scatter.working_bytes(),
             Self::PrefixSum(prefix_sum) => sums::bytes(result.dtype(), prefix_sum.width),
             Self::Transpose(transpose) => transpose.working_bytes(),
             Self::Kernel(def) => kernel(def).scratch_bytes,
@@ -107,7 +109,7 @@ impl Routine {
         match self {
             Self::Product(product) => product.run([read(0), read(1)], result, workers)?,
             Self::Gather(indexed) => indexed.gather(read(0), read(1), result)?,
-            Self::Scatter(indexed) => indexed.scatter(result, read(1), read(2), &mut workers.own().rows)?,
+            Self::Scatter(scatter) => scatter.run(result, read(1), read(2), &mut workers.own().rows)?,
             Self::CheckIndices(indexed) => indexed.check(read(0))?,
             Self::Window(window) => window.read(read(0), read(1), result),
             Self::Overwrite(window) => window.write(result, read(1), read(2)),
