@@ -31,7 +31,7 @@ fn as_table(x: &Type, axes: &[usize]) -> Result<(Vec<usize>, [usize; 2])> {
     Ok(([axes, &x.shape().other_axes(axes)?].concat(), [terms(x.shape(), axes)? as usize, columns]))
 }
 
-/// The product of each column as one row. For floats that is far from overflow and underflow, and there is a power of two to multiply it by.
+/// The product of each column as one row. A product of floats is a mantissa of safe size, with the exponent of a power of two.
 fn tree(mut table: Var) -> (Var, Option<Var>) {
     let (mut rows, columns, counter) = (table.shape()[0], table.shape()[1], counter(table, 0));
     let levels = levels(table);
@@ -40,7 +40,7 @@ fn tree(mut table: Var) -> (Var, Option<Var>) {
         // Each level is scaled by powers of two, which rounds nothing.
         if table.dtype().is_differentiable() {
             let exponent;
-            (table, exponent) = moderated(table, levels);
+            (table, exponent) = split_where(is_extreme(table, levels), table);
             exponents.push(reduce_sum(convert(exponent, counter), [0]));
         }
         let part = |start, stop| slice(table, [start, 0], [stop, columns], [1, 1]);
@@ -72,7 +72,9 @@ pub(super) fn rounding_error(a: Var, b: Var) -> Var {
 
 /// For each factor, the product of the others in its column. It is the slope of the tree, with the powers of two kept apart.
 fn products_of_others(table: Var) -> Var {
-    let (mantissas, own) = moderated(table, levels(table));
+    // The tangent of a scaled factor is extreme too, so the others in its column must be near 1.
+    let extremes = reduce_sum(convert(is_extreme(table, levels(table)), DType::I32), [0]);
+    let (mantissas, own) = split_where(extremes.gt(0), table);
     let own = convert(own, counter(table, 0));
     let Some(rest) = tree(mantissas).1 else { return table };
     scaled(conj(grad(mantissas, |mantissas| real(sum(tree(mantissas).0)))), reduce_sum(own, [0]) + rest - own)
@@ -91,17 +93,22 @@ pub(super) fn scaled(x: Var, exponent: Var) -> Var {
     select(exponent.eq(0), x, x * exp2(half) * exp2(total - half))
 }
 
-/// Returns `(mantissas, exponents)` of the factors of a tree. A factor is left as it is if the products of all the levels cannot
-/// leave the range of floats. Where all are, a loop skips the logarithms and the powers.
-fn moderated(x: Var, levels: u32) -> (Var, Var) {
+/// Marks the factors of a tree that are far from 1. A product of one other factor from each level uses at most half of the
+/// range of exponents.
+fn is_extreme(x: Var, levels: u32) -> Var {
     let (bound, size) =
         (2_f64.powi(largest_exponent(x.dtype()) / (2 * levels as i32 + 6)), abs(stop_gradient(x)));
-    let exponent = select(size.lt(bound) & size.gt(1.0 / bound) | size.eq(0), 0, exponent(x));
-    (x * select(exponent.eq(0), 1, exp2(-exponent)), exponent)
+    size.gt(bound) | size.lt(1.0 / bound) & size.gt(0)
 }
 
 fn levels(table: Var) -> u32 {
     table.shape()[0].max(1).ilog2() + 1
+}
+
+/// Splits the marked factors into `(mantissas, exponents)`, and leaves the others. A loop over only others skips the logarithms.
+fn split_where(is_marked: Var, x: Var) -> (Var, Var) {
+    let exponent = select(is_marked, exponent(x), 0);
+    (x * select(is_marked, exp2(-exponent), 1), exponent)
 }
 
 fn largest_exponent(dtype: DType) -> i32 {

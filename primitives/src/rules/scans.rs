@@ -114,7 +114,7 @@ pub fn scaled_recurrence(
         a.ty() == b.ty() && a.dtype().is_differentiable() && p.shape() == a.shape() && q.shape() == a.shape(),
         "`a` and `b` must have one real or complex type, and all operands one shape"
     );
-    // These stand in for infinite exponents, which WGSL lacks. Each outweighs a sum of those before it.
+    // These stand in for infinite exponents, which WGSL lacks. Each of the three exceeds any sum of the smaller ones.
     let [unbounded_factor, unbounded_term, zero_factor] = [60, 90, 100].map(|power| 2_f64.powi(power));
     let [p, q] = [p, q].map(|powers| convert(powers, a.dtype().real()));
     let size = select(abs(b).lt(f64::INFINITY), round(log2(or_one(abs(b)))), unbounded_term);
@@ -124,6 +124,7 @@ pub fn scaled_recurrence(
     let gates = select(abs(a).lt(f64::INFINITY), zeros_like(sizes), unbounded_factor);
     let gates = select(a.eq(0), -zero_factor, gates);
     let [_, largest] = prefixes([gates, sizes], axis, &|[a, b], [c, d]| [a + c, maximum(b + c, d)])?;
+    let largest = minimum(largest, unbounded_factor);
     let factors = scaled(a, minimum(previous(largest, 0.0, axis) - largest, 0));
     Ok(scaled(linear_recurrence(factors, scaled(b, p - largest), axis), largest + q))
 }

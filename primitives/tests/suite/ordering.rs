@@ -77,7 +77,15 @@ fn a_running_product_has_its_second_derivatives_at_zeros_and_ignores_an_unread_n
         let got = run_reals(&graph_at([&x], |[x]| hessian(x, |x| cumprod(x, 0).at(1))), &[&x]);
         approx::assert_relative_eq!(got[0][..], [0.0, 1.0, 1.0, 0.0][..], max_relative = 1e-6);
     }
+    assert!(slopes(&[1.0, 1.0, f64::NAN], &[f64::INFINITY, 0.0, 1.0], |x| cumprod(x, 0))[0].is_nan());
     assert!(slopes(&[1.0, 1e-300, 1e-300, f64::NAN], &[1.0; 4], |x| cumprod(x, 0))[0].is_nan());
+}
+
+#[test]
+fn a_product_with_one_tiny_factor_has_its_second_derivatives() {
+    let x = Tensor::from([1e-36_f32, 4000.0, 4000.0]);
+    let got = run_reals(&graph_at([&x], |[x]| hessian(x, |x| reduce_prod(x, [0]))), &[&x]).remove(0);
+    assert_eq!([got[1], got[2], got[3], got[6]], [4000.0; 4]);
 }
 
 #[test]
