@@ -17,9 +17,16 @@ const OP_COST: usize = 16;
 pub(super) fn is_better(region: &Region, mapped: &Marks) -> bool {
     let copied = if region.control.is_loop() && !region.has_effects() { copied(region, mapped) } else { 0 };
     copied > OP_COST && {
-        let (step, mut is_indexing) = (region.graphs[0].inlined(), false);
-        cost(&step, &mut is_indexing) < copied && is_indexing
+        let step = region.graphs[0].inlined();
+        is_indexing(&step) && cost(&step, &mapped.operands) < copied
     }
+}
+
+fn is_indexing(graph: &Graph) -> bool {
+    graph.steps().any(|node| match node.call().map(|call| &call.body) {
+        Some(Body::Array { class: Some(class), .. }) => class.is_indexing(),
+        _ => node.region().is_some_and(|region| region.graphs.iter().any(is_indexing)),
+    })
 }
 
 /// The elements of the largest array that a divergent predicate would copy, in this region or in one inside it.
@@ -45,25 +52,24 @@ fn copied_within(graph: &Graph, is_mapped: &[bool]) -> usize {
     sizes.max().unwrap_or(0)
 }
 
-/// What one example loses by running alone: the overhead of each op, and reading the factors that a batch could share.
-fn cost(graph: &Graph, is_indexing: &mut bool) -> usize {
-    let costs = graph.steps().map(|node| match (node.region(), node.call()) {
-        (Some(region), _) => {
-            let once =
-                region.graphs.iter().map(|graph| cost(graph, is_indexing)).fold(0, usize::saturating_add);
-            once.saturating_mul(region.control.extent().unwrap_or(1))
+/// The extra work, in elements, of running a graph on one example: the overhead of each op, and what a batch would do only once.
+fn cost(graph: &Graph, is_mapped: &[bool]) -> usize {
+    let is_mapped = graph.dependents(is_mapped.iter().copied());
+    let costs = graph.steps().map(|node| {
+        let marks = node.operands.iter().map(|&operand| is_mapped[operand]);
+        if let Some(region) = node.region() {
+            let marks = region.dependents(marks).operands;
+            let once = region.graphs.iter().map(|graph| cost(graph, &marks)).fold(0, usize::saturating_add);
+            return once.saturating_mul(region.control.extent().unwrap_or(1));
         }
-        (_, Some(call)) => match &call.body {
-            Body::Array { class: Some(Class::Contract(_)), .. } => {
-                OP_COST + call.operands.iter().map(Type::size).sum::<usize>()
-            }
-            Body::Array { class: Some(class), .. } => {
-                *is_indexing |= class.is_indexing();
-                OP_COST
-            }
-            _ => OP_COST,
-        },
-        _ => 0,
+        let Some(call) = node.call() else { return 0 };
+        let shared = match &call.body {
+            Body::Array { class: Some(class), .. } if class.is_indexing() => 0,
+            Body::Array { class: Some(Class::Contract(_)), .. } => call.operands.iter().map(Type::size).sum(),
+            _ if is_mapped[node.first] => 0,
+            _ => call.operands.iter().chain(&node.def.results).map(Type::size).sum(),
+        };
+        OP_COST + shared
     });
     costs.fold(0, usize::saturating_add)
 }
