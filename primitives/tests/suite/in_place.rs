@@ -70,7 +70,10 @@ fn the_gradient_of_a_lookup_is_added_in_place_through_any_region() {
 fn each_example_adds_the_gradient_of_its_lookups_in_place() {
     let table = Tensor::from_iter((0..SIZE).map(|at| at as f64));
     let keys = Tensor::from([[4_i64, 0, 9, 1, 4], [3, 3, 70, 0, 1]]);
-    let patch = |table: Var, at: Var| dynamic_slice(table, stack([at, at], 0), [2, 3]).powi(2).sum();
+    let patch = |table: Var, at: Var| {
+        let [first, second] = [at, at + 1].map(|at| dynamic_slice(table, stack([at, at], 0), [2, 3]));
+        (first * second).sum()
+    };
     for (position, read) in READS[..3].iter().copied().chain([patch as _]).enumerate() {
         let table = if position < 3 { table.clone() } else { table.clone().reshape([64, 64]).unwrap() };
         let graph = graph_at([&table, &keys], |[table, keys]| {
@@ -214,6 +217,34 @@ fn an_inner_loop_adds_all_its_terms_whether_or_not_it_fills_a_block() -> Result<
     let reaching =
         |at: usize| reals(&counts).iter().filter(|&&count| at > 0 && count >= at as f64).count() as f64;
     assert_eq!(run(&loss.grad(&[0])?, &[&table, &counts]), [(0..SIZE).map(reaching).collect()]);
+    Ok(())
+}
+
+#[test]
+fn a_gradient_from_short_inner_while_loops_does_not_drift() -> Result<()> {
+    let table = Tensor::from(vec![1.0_f32; 40]);
+    let loss = graph_at([&table], |[table]| {
+        let step = |(total, at): (Var, Var)| (total + 0.1 * load(table, minimum(at, 0)), at - 1);
+        scan(0.0, 0..100_000, |total, at| (while_loop((total, at % 2 + 1), |(_, at)| at.gt(0), step).0, ())).0
+    });
+    let slopes = loss.grad(&[0])?.compile()?.run(&[&table])?;
+    approx::assert_relative_eq!(reals(&slopes[0])[0], 15_000.0, max_relative = 5e-6);
+    Ok(())
+}
+
+#[test]
+fn a_total_may_change_its_shape_inside_a_branch() -> Result<()> {
+    let (x, steps) = (wave(&Type::f64([2, 3])), wave(&Type::f64([100])));
+    let loss = graph_at([&x, &steps], |[x, steps]| {
+        let step = |x: Var, h: Var| {
+            let (flat, term) =
+                cond(h.gt(0), || (x.reshape([6]), (h * x).sum()), || (x.reshape([6]), x.sum()));
+            (flat.reshape([2, 3]), term)
+        };
+        let (x, terms) = scan(x, steps, step);
+        x.sum() + terms.sum()
+    });
+    run(&loss.grad(&[0])?, &[&x, &steps]);
     Ok(())
 }
 

@@ -45,8 +45,10 @@ pub(super) fn as_selects(
     // A gradient that the arms only add to must stay a plain sum, so that its loop still compensates it.
     let (mut inputs, mut totals) = (operands.to_vec(), vec![None; types.len()]);
     for (at, (result, _)) in sums.iter().filter_map(|&at| Some((at, region.accumulates(at)?))) {
-        let zeros = builder.splat(Literal::ZERO, types[result].clone());
-        totals[result].get_or_insert_with(|| std::mem::replace(&mut inputs[at], zeros));
+        let zeros = builder.splat(Literal::ZERO, region.graphs[0].nodes.ty(ValueId::new(at)).clone());
+        totals[result].get_or_insert_with(|| {
+            builder.reshape(std::mem::replace(&mut inputs[at], zeros), types[result].shape().clone())
+        });
     }
     let [taken, other] = [0, 1].map(|arm| builder.inline(&region.graphs[arm], &inputs));
     let results = taken.into_iter().zip(other).zip(totals).map(|((taken, other), total)| {

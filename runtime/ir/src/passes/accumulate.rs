@@ -21,6 +21,8 @@ const FEW_PADS: usize = 4;
 struct Terms {
     dense: Dense,
     has_sparse: bool,
+    /// Whether a term is a pad or the result of a region, which can only be added to a total of its own shape.
+    needs_shape: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -44,7 +46,7 @@ enum Sparse<'m> {
     /// A scatter or an update of a window whose first operand has no dense term.
     Update,
     Pad(&'m Placement),
-    /// A scatter into zeros, after one or more reshapes.
+    /// A reshape of a sum of such updates.
     Reshape,
 }
 
@@ -58,7 +60,11 @@ impl Terms {
             (Dense::None, only) | (only, Dense::None) => only,
             _ => Dense::Other,
         };
-        Self { dense, has_sparse: self.has_sparse || other.has_sparse }
+        Self {
+            dense,
+            has_sparse: self.has_sparse || other.has_sparse,
+            needs_shape: self.needs_shape || other.needs_shape,
+        }
     }
 }
 
@@ -68,13 +74,16 @@ fn is_zero(module: &Module, value: ValueId) -> bool {
 
 impl<'m> Analysis<'m> {
     fn new(module: &'m Module) -> Self {
-        let inputs = (0..).map(|input| Terms { dense: Dense::Input(input), has_sparse: false });
+        let inputs = (0..).map(|input| Terms { dense: Dense::Input(input), ..Terms::default() });
         let mut this = Self { module, uses: module.use_counts(), terms: module.table(inputs) };
         for node in module.steps() {
             let terms = match node.region() {
                 Some(region) => of_region(region, |at| is_zero(module, node.operands[at])),
                 _ if node.is_sum() => vec![this.of(node.operands[0]).plus(this.of(node.operands[1]))],
-                _ if this.sparse(node).is_some() => vec![Terms { dense: Dense::None, has_sparse: true }],
+                _ if let Some(kind) = this.sparse(node) => {
+                    let needs_shape = matches!(kind, Sparse::Pad(_)) || this.of(node.operands[0]).needs_shape;
+                    vec![Terms { dense: Dense::None, has_sparse: true, needs_shape }]
+                }
                 _ => continue,
             };
             for (result, terms) in node.results().zip(terms) {
@@ -89,7 +98,7 @@ impl<'m> Analysis<'m> {
     /// The terms of a value as its reader sees them. A value with several readers must be materialized, so it is dense.
     fn of(&self, value: ValueId) -> Terms {
         match self.uses[value] {
-            _ if is_zero(self.module, value) => Terms { dense: Dense::None, has_sparse: false },
+            _ if is_zero(self.module, value) => Terms { dense: Dense::None, ..Terms::default() },
             1 => self.terms[value],
             _ => Terms::default(),
         }
@@ -109,12 +118,8 @@ impl<'m> Analysis<'m> {
                 Some(Sparse::Update)
             }
             Body::Array(Class::Reshape) => {
-                let source = self.module.nodes.owner(node.operands[0]);
-                let is_scattered = match source.body()? {
-                    Body::Array(Class::Scatter(_)) => is_zero(self.module, source.operands[0]),
-                    body => matches!(body, Body::Array(Class::Reshape)),
-                };
-                (is_scattered && self.of(source.first).is_sparse()).then_some(Sparse::Reshape)
+                let terms = self.of(node.operands[0]);
+                (terms.is_sparse() && !terms.needs_shape).then_some(Sparse::Reshape)
             }
             Body::Array(Class::Place(parts))
                 if let [part] = &parts[..]
@@ -139,7 +144,7 @@ fn of_region(region: &Region, is_zero: impl Fn(usize) -> bool) -> Vec<Terms> {
         } else {
             Dense::None
         };
-        (terms.dense == expected).then_some(Terms { dense: Dense::None, ..terms })
+        (terms.dense == expected).then_some(Terms { dense: Dense::None, needs_shape: true, ..terms })
     });
     terms.map(Option::unwrap_or_default).collect()
 }

@@ -15,7 +15,7 @@ pub const BLOCK: usize = 64;
 pub struct Chain {
     pub output: usize,
     /// The result of each addition, with the position of the operand that is the running total. A region counts as one
-    /// addition.
+    /// addition, and so does a reshape of the total.
     pub additions: Vec<(ValueId, usize)>,
     /// The most times that inner loops repeat any one addition.
     pub repeats: usize,
@@ -92,8 +92,13 @@ impl<G: Ssa> Region<G> {
         let chains = graphs.iter().map(|graph| graph.chain(operand)).collect::<Option<Vec<_>>>()?;
         let (output, repeats) = (chains[0].output, chains.iter().map(|chain| chain.repeats).max()?);
         let is_repeated = self.control.extent().is_some() || self.control.is_loop();
-        let feed = if is_repeated { Feed::Carried(output) } else { Feed::Fixed };
-        (self.feeds[operand] == feed && chains.iter().all(|chain| chain.output == output))
+        let feed = self.feeds[operand];
+        let is_fed = if is_repeated {
+            feed.carry().is_some_and(|(result, _)| result == output)
+        } else {
+            feed == Feed::Fixed
+        };
+        (is_fed && chains.iter().all(|chain| chain.output == output))
             .then_some((output, repeats.saturating_mul(self.control.max_trips())))
     }
 
