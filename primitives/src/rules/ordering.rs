@@ -98,7 +98,7 @@ fn exported_order(x: Var, axis: usize, is_falling: bool) -> Result<Var> {
 const SPARE_BITS: u32 = 29;
 const INDEX_MASK: i64 = (1 << SPARE_BITS) - 1;
 
-/// An integer that has the element's order. With it, two instances of the sort serve every type.
+/// An integer that has the element's order. With it, the sort need not be compiled for each element type.
 fn key<T: OrderedScalar>(element: T) -> i64 {
     if T::DTYPE.kind() == Kind::Integer {
         return element.cast::<i64>() << if size_of::<T>() == 4 { SPARE_BITS } else { 0 };

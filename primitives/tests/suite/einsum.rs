@@ -67,7 +67,7 @@ fn a_batch_of_vector_products_reads_its_matrices_in_order() -> Result<()> {
         let graph = graph_at(inputs, |[m, v]| dot_general(m.conj(), v.conj(), [(1, 1)], [(2, 0)]));
         run(&graph, &inputs);
         let listing = graph.compile()?.to_string();
-        assert!(dtype != DType::F32 || listing.contains("<- a0\n"), "{listing}");
+        assert!(dtype != DType::F32 || listing.contains("<- a0[0; 24×800, 40×1]"), "{listing}");
     }
     Ok(())
 }

@@ -22,7 +22,7 @@ const LONG_WINDOW: usize = 32;
 /// many terms in the precision of its elements.
 const UNROLLED_WINDOW: usize = 256;
 
-/// An array that is read or added to this many times may be transposed at no great cost.
+/// Transposing an array is cheap beside a loop that visits each of its elements this many times.
 const REUSED: usize = 8;
 
 /// One operand, with its axes in the order batch, free, contracted.
@@ -200,7 +200,7 @@ impl Lowering<'_> {
         else {
             return Ok(self.sum_in_order(spread, side, is_strong, ty));
         };
-        // The result is computed transposed, so that the larger factor is read in order. So is a copy of the other, if that is small.
+        // The result is computed transposed, so that the larger factor is read in order. A small other factor is copied to that order.
         kept[inner..].rotate_left(1);
         let order = Vec::from_iter(kept.iter().copied().chain(summed));
         let mut spread = spread.map(|view| view.with_layout(view.layout.select(&order)));

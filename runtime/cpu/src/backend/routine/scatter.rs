@@ -1,6 +1,7 @@
-//! Scatters. Many updates may meet in one element, so they are added in a wide total, as in a reduction.
+//! Scatters. Many updates may hit one element, so they are added in a wide total, as in a reduction.
 //!
-//! If the updates outnumber the array's elements, each element has a total. Otherwise only the runs in which updates meet have one.
+//! A *run* is the updates that share one index, such as a row of an embedding. Either each element of the array has a total, or only
+//! the targets that several runs hit, whichever takes less memory.
 
 use bytemuck::{Pod, Zeroable, cast_slice_mut};
 use primula_ir::Run;
@@ -30,7 +31,7 @@ struct Update {
     saved: u32,
     /// The last update with the same target.
     last: u32,
-    /// In that last update, the number of the target's totals from 1, or 0 while it has none.
+    /// In that last update, the slot of the target's totals, counted from 1. It is 0 until the target has one.
     totals: usize,
 }
 
@@ -55,7 +56,7 @@ impl Scatter {
             .then_some(bytes)
     }
 
-    /// An integer is its own total.
+    /// The scratch memory for the totals. Integers add exactly, and need none.
     pub fn working_bytes(&self) -> usize {
         let ty = &self.indexed.def.results[0];
         match self.may_collide() && ty.dtype().kind() != Kind::Integer {
@@ -110,7 +111,7 @@ impl Scatter {
         Ok(())
     }
 
-    /// Fills in the records. It finds the updates that meet by marking their targets, in an array that has `words` for each element.
+    /// Fills in the records. To find the runs that hit one target, it briefly writes their numbers there. An element is `words` long.
     fn list(&self, array: &mut [u32], words: usize, indices: Span, records: &mut [Update]) -> Result<()> {
         let mut unfilled = records.iter_mut();
         self.indexed.for_each_indexed(indices, &mut |to, from| {
@@ -135,7 +136,7 @@ impl Scatter {
         let [stride, _, step] =
             self.indexed.layouts.each_ref().map(|layout| layout.axes[layout.axes.len() - 1].stride);
         let run = |start, stride| Run { lanes: 0..length, start, stride };
-        // The lanes of a run with no stride meet each other.
+        // If the target has a stride of 0, all the lanes of a run hit one element.
         let (is_spread, prefetched) =
             (stride != 0 || length == 1, if stride == 1 { (length * parts).min(256) } else { 1 });
         with_simd!(self.level, simd => for number in 0..records.len() {
