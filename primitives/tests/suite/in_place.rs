@@ -94,7 +94,8 @@ fn examples_that_take_their_own_branches_and_steps_update_in_place() -> Result<(
     fn bumped(table: Var, key: Var) -> Var {
         store(table, key, 0.5 * load(table, key + 1).powi(2))
     }
-    let programs: [fn(Var, Var) -> (Var, Var); 3] = [
+    type Program = fn(Var, Var) -> (Var, Var);
+    let programs: [Program; 3] = [
         |table, keys| {
             let step = |(table, count): (Var, Var), key: Var| {
                 ((cond(key.gt(2), || bumped(table, key), || table), count + 1), ())
@@ -256,7 +257,7 @@ fn the_gradient_of_each_examples_patches_does_not_drift() {
             let step = |image: Var, total: Var, at: Var| {
                 total + 0.1 * dynamic_slice(image, corner + at.lt(0), [2, 2]).sum()
             };
-            grad(image, |image| scan(image.sum() * 0, 0..100_000, |total, at| (step(image, total, at), ())).0)
+            grad(image, |image| scan(0.0, 0..100_000, |total, at| (step(image, total, at), ())).0)
         })
     });
     for options in

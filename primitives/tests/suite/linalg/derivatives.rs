@@ -167,9 +167,9 @@ fn a_badly_scaled_matrix_with_simple_eigenvalues_has_their_gradient() -> Result<
     for (dtype, frequency) in [(DType::F32, 1e6), (DType::F32, 1e9), (DType::F64, 1e8), (DType::F64, 1e30)] {
         let a = Tensor::from([[0.0, 1.0], [-frequency * frequency, 0.0]]).convert(dtype)?;
         // The second eigenvalue is `i·√(−a₀₁·a₁₀)`, and that over `a₀₁` is the ratio of its vector's entries.
-        let functions: [(fn(Var) -> Var, f64); 2] =
-            [(|a| eigvals(a).im(), 1.0), (|a| (eig(a).1.at(1) / eig(a).1.at(0)).im(), -1.0)];
-        for (function, sign) in functions {
+        let functions: [fn(Var) -> Var; 2] =
+            [|a| eigvals(a).im(), |a| (eig(a).1.at(1) / eig(a).1.at(0)).im()];
+        for (function, sign) in functions.into_iter().zip([1.0, -1.0]) {
             for got in gradients(&a, &Tensor::from([0.0, 1.0]).convert(dtype)?, function) {
                 approx::assert_relative_eq!(reals(&got)[1], sign * frequency / 2.0, max_relative = 1e-4);
                 approx::assert_relative_eq!(reals(&got)[2] * frequency, -0.5, max_relative = 1e-4);
