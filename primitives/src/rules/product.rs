@@ -93,8 +93,8 @@ pub(super) fn scaled(x: Var, exponent: Var) -> Var {
     select(exponent.eq(0), x, x * exp2(half) * exp2(total - half))
 }
 
-/// Marks the factors of a tree that are far from 1. A product of one other factor from each level uses at most half of the
-/// range of exponents.
+/// Marks the factors that are far from 1. The bound is such that unmarked factors, one from each level of the tree, have a
+/// product within half of the range of exponents.
 fn is_extreme(x: Var, levels: u32) -> Var {
     let (bound, size) =
         (2_f64.powi(largest_exponent(x.dtype()) / (2 * levels as i32 + 6)), abs(stop_gradient(x)));
@@ -105,7 +105,7 @@ fn levels(table: Var) -> u32 {
     table.shape()[0].max(1).ilog2() + 1
 }
 
-/// Splits the marked factors into `(mantissas, exponents)`, and leaves the others. A loop over only others skips the logarithms.
+/// Returns `(mantissas, exponents)`. An unmarked factor is its own mantissa, so a loop skips the logarithms where none is marked.
 fn split_where(is_marked: Var, x: Var) -> (Var, Var) {
     let exponent = select(is_marked, exponent(x), 0);
     (x * select(is_marked, exp2(-exponent), 1), exponent)

@@ -46,7 +46,7 @@ enum Sparse<'m> {
     /// A scatter or an update of a window whose first operand has no dense term.
     Update,
     Pad(&'m Placement),
-    /// A reshape of a sum of such updates.
+    /// A reshape of a sum whose terms are all updates.
     Reshape,
 }
 

@@ -6,7 +6,7 @@
 use primula_ir::prelude::*;
 use primula_ir::{Instr, Program, Reg};
 
-/// A cheaper arm takes no longer than the test for it.
+/// The least cost, in additions, at which an arm is worth a test and a jump.
 const LEAST_COST: usize = 16;
 /// Selects that are nested deeper belong to the arm around them.
 const DEEPEST: usize = 16;
