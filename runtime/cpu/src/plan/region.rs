@@ -6,6 +6,7 @@ use primula_ir::prelude::*;
 use primula_ir::{Body, Class, Control, Feed, Module, Node, Region};
 
 use super::verify;
+use crate::backend::scalar::ScalarRegion;
 use crate::backend::{Loop, Motion, Repetition, Target};
 use crate::lower::{Caller, Dataflow, Origin, Rounded};
 use crate::memory::{ArrayId, LINE};
@@ -139,7 +140,8 @@ impl Sweeps {
         for sweep in &sweeps {
             let [inputs, outputs] = sweep.ends(step);
             let (nodes, outputs) = step.nodes.cut(&inputs, &outputs);
-            let graphs = vec![Module { nodes: nodes.into(), input_count: inputs.len(), outputs }];
+            let part = Module { nodes: nodes.into(), input_count: inputs.len(), outputs };
+            let graphs = vec![ScalarRegion::wrap_step(part, target)];
             // A driver is compiled for the most steps, and told the real number when it runs.
             let control =
                 if sweep.number == 0 { region.control } else { sweep.scan(region.control.max_trips()) };
