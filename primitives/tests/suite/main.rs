@@ -37,6 +37,7 @@ mod loop_gradients;
 mod memory;
 mod mutation;
 mod nans;
+mod nested_loops;
 mod op_reference;
 mod optimisers;
 mod ordering;

@@ -96,7 +96,7 @@ roles! {
     abs Abs, sqrt Sqrt, exp Exp, exp2 Exp2, expm1 Expm1, log Log, log2 Log2, log10 Log10, cbrt Cbrt, log1p Log1p, pow Pow, sin Sin, cos Cos,
     tan Tan, asin Asin, acos Acos, atan Atan, atan2 Atan2, hypot Hypot, sinh Sinh, cosh Cosh, tanh Tanh,
     asinh Asinh, acosh Acosh, atanh Atanh, erf Erf, erfc Erfc, floor Floor, ceil Ceil, round Round, minimum Minimum,
-    maximum Maximum, real Real, imag Imag, conj Conj, clz Clz, mul_hi MulHi;
+    maximum Maximum, real Real, imag Imag, conj Conj, clz Clz, mul_hi MulHi, update_slice UpdateSlice;
     broadcast (Shape, Vec<usize>), sum (Vec<usize>,), convert (DType,), iota (DType, Shape, usize),
     reshape (Shape,), slice (Vec<usize>, Vec<usize>, Vec<usize>), concatenate (usize,), take (usize,),
     argmax (usize,), integer_pow (i32,), bitcast (DType,), less (bool,)

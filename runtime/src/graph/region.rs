@@ -26,6 +26,11 @@ pub(crate) impl Region {
         })
     }
 
+    /// For each operand, whether its input changes from step to step.
+    fn varying(&self) -> Vec<bool> {
+        self.feeds.iter().map(|&feed| feed != Feed::Fixed).collect()
+    }
+
     fn has_effects(&self) -> bool {
         self.graphs.iter().any(Graph::has_effects)
     }

@@ -31,7 +31,7 @@ pub(super) fn linearize(graph: &Graph, wrt: &[usize], wanted: &[bool]) -> Result
     // Hoist loop invariants first, so that they are differentiated once and not in every step.
     let graph = &if graph.has_regions() { graph.simplify() } else { graph.clone() };
     let is_linear = [vec![false; graph.input_count], vec![true; wrt.len()]].concat();
-    let both = unzip(&jvp(graph, wrt, wanted, Rules::Deferred)?, &is_linear)?;
+    let both = unzip(&jvp(graph, wrt, wanted, Rules::Deferred)?, &is_linear, None)?;
     let inputs: Vec<ValueId> = both.inputs().collect();
     let (primals, tangents) = inputs.split_at(graph.input_count);
     let (outputs, output_tangents) = both.outputs.split_at(graph.outputs.len());

@@ -59,17 +59,18 @@ pub(super) fn transpose(graph: &Graph, wrt: &[usize]) -> Result<Graph> {
 
 /// Inlines the transpose of `graph` into the graph being built, and returns a cotangent per input.
 pub(super) fn pull_back(graph: &Graph, inputs: &[LinearArg], seeds: &[Option<ValueId>]) -> Result<Tangents> {
-    Ok(pull_back_with_outputs(graph, inputs, seeds)?.0)
+    Ok(pull_back_with_outputs(graph, inputs, seeds, None)?.0)
 }
 
-/// [`pull_back`], which also returns each output that does not depend on the linear inputs.
+/// [`pull_back`], which also returns each output that does not depend on the linear inputs. `varies` is as in [`regions::unzip`].
 pub(super) fn pull_back_with_outputs(
     graph: &Graph,
     inputs: &[LinearArg],
     seeds: &[Option<ValueId>],
+    varies: Option<&[bool]>,
 ) -> Result<(Tangents, Vec<Option<ValueId>>)> {
     let is_linear = Vec::from_iter(inputs.iter().map(|&input| input == LinearArg::Linear));
-    let graph = &regions::unzip(graph, &is_linear)?;
+    let graph = &regions::unzip(graph, &is_linear, varies)?;
     let mut values = graph.table(inputs.iter().copied());
     let mut linear_nodes = Vec::new();
     for node in graph.steps() {

@@ -107,12 +107,16 @@ fn guarded_step(step: &Graph, sweep: &Sweep) -> Graph {
     })
 }
 
+/// Fails with the error of a loop that has reached its bound if `is_over` is true. Otherwise it gives false.
+pub(super) fn fail_if(builder: &mut Builder, control: Control, is_over: ValueId) -> ValueId {
+    let idle = Builder::graph(builder.roles, vec![Type::bool([])], |_, inputs| inputs.into());
+    builder.region(Region { control, graphs: vec![idle], feeds: vec![Feed::Carried(0)] }, smallvec![is_over])
+        [0]
+}
+
 /// Makes the `gated` results of a scan fail where its `while_loop` would exceed the bound, given its `last` condition.
 pub(super) fn check_bound(builder: &mut Builder, control: Control, last: ValueId, gated: Vec<&mut ValueId>) {
-    // A loop with the same bound and an identity step fails exactly if the last condition holds.
-    let idle = Builder::graph(builder.roles, vec![Type::bool([])], |_, inputs| inputs.into());
-    let check = Region { control, graphs: vec![idle], feeds: vec![Feed::Carried(0)] };
-    let mut operands = builder.region(check, smallvec![last]);
+    let mut operands: Values = smallvec![fail_if(builder, control, last)];
     operands.extend(gated.iter().map(|value| **value));
     let types = Vec::from_iter(operands.iter().map(|&value| builder.nodes.ty(value).clone()));
     let never = Builder::graph(builder.roles, types.clone(), |builder, _| {

@@ -3,29 +3,47 @@
 //! A back end may add the terms of a reduction in one order in the first run and in another in the second. A condition that reads
 //! such a sum could then end them at different steps, and the gradient would be that of another value.
 
+use primula_ir::{Class, Reduction};
+
 use super::prune::pruned;
 use crate::declare::Operator;
 use crate::graph::{Body, Feed, Graph, Region};
 use crate::prelude::*;
 use crate::trace::{apply_to_values, convert, graph_of, roles, with_builder};
 
-/// Whether the condition depends on an array of floats. Integers and scalars have the same bits in both runs.
+/// Whether the condition depends on arithmetic on arrays of floats. Integers, scalars and copies have the same bits in both runs.
 pub(super) fn may_stop_elsewhere(region: &Region) -> bool {
     let condition = (0..region.result_count()).map(|result| Some(result) == region.condition());
     region.last_sweep() == 0
-        && has_float_arrays(&pruned(region, condition).region.graphs[0], &mut FxHashSet::default())
+        && has_array_arithmetic(&pruned(region, condition).region.graphs[0], &mut FxHashSet::default())
 }
 
-fn has_float_arrays(graph: &Graph, seen: &mut FxHashSet<*const Graph>) -> bool {
+fn has_array_arithmetic(graph: &Graph, seen: &mut FxHashSet<*const Graph>) -> bool {
     let is_float_array = |ty: &Type| ty.size() > 1 && ty.dtype().is_differentiable();
     seen.insert(graph)
-        && graph.nodes.iter().any(|node| {
-            let inner = match node.call().map(|call| &call.body) {
-                Some(Body::Composite(body)) => std::slice::from_ref(body),
-                _ => node.region().map_or(&[][..], |region| &region.graphs),
+        && graph.steps().any(|node| {
+            let Some(call) = node.call() else {
+                return node
+                    .region()
+                    .iter()
+                    .flat_map(|own| &own.graphs)
+                    .any(|own| has_array_arithmetic(own, seen));
             };
-            node.def.results.iter().any(is_float_array)
-                || inner.iter().any(|graph| has_float_arrays(graph, seen))
+            match &call.body {
+                Body::Composite(body) => has_array_arithmetic(body, seen),
+                Body::Array { class: Some(Class::Scatter(indexing)), .. } => {
+                    is_float_array(&call.operands[0].with_shape(&indexing.domain))
+                }
+                Body::Array { class: Some(class), .. }
+                    if !matches!(
+                        class,
+                        Class::Reduce(Reduction::Sum, _) | Class::Contract(_) | Class::PrefixSum(_)
+                    ) =>
+                {
+                    false
+                }
+                _ => call.operands.iter().chain(&node.def.results).any(is_float_array),
+            }
         })
 }
 

@@ -1,11 +1,14 @@
 //! Transforms of regions (branches, loops and checkpoints). Each transforms the region's graphs and rewires them.
 //! [`batch`](mod@batch), [`forward`] and [`transpose`] serve the passes of those names. [`unzip`](mod@unzip) separates
 //! primal from linear results before a graph is cut or transposed, and [`prune`] removes dead results.
+//! [`coalesce`] merges a nest of loops that would save a large array at each step, as [`footprint`] estimates.
 //! [`bounded`] turns a transposed `while_loop` into scans, and [`serial`] runs a loop on one example at a time if batching would not pay.
 
 mod batch;
 mod bounded;
+mod coalesce;
 mod counted;
+mod footprint;
 mod forward;
 mod prune;
 mod serial;

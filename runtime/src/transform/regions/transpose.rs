@@ -84,6 +84,7 @@ fn transposed(region: &Region, operands: &[LinearArg], seeds: &[Option<ValueId>]
     }
 
     let (wires, kinds): (Vec<_>, Vec<_>) = inputs.into_iter().unzip();
+    let varies = control.is_loop().then(|| region.varying());
     let mut is_reached = vec![false; types.len()];
     let graphs = region.graphs.iter().map(|graph| {
         graph_for(&wires, |inputs| {
@@ -96,7 +97,8 @@ fn transposed(region: &Region, operands: &[LinearArg], seeds: &[Option<ValueId>]
                     InputKind::Sum(at) => totals[at] = Some(input),
                 }
             }
-            let (terms, outputs) = transpose::pull_back_with_outputs(graph, &operands, &seeds)?;
+            let (terms, outputs) =
+                transpose::pull_back_with_outputs(graph, &operands, &seeds, varies.as_deref())?;
             for (at, term) in terms.into_iter().enumerate().filter_map(|(at, term)| Some((at, term?))) {
                 is_reached[at] = true;
                 accumulate(&mut totals[at], term)?;

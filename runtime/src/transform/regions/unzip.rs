@@ -5,22 +5,25 @@
 use primula_ir::Operation;
 
 use super::bounded::check_bound;
+use super::coalesce::coalesced;
 use super::counted::{may_stop_elsewhere, with_step_counts};
+use super::footprint::{Loops, RATIO, bytes, input_behind, saved_bytes, work};
 use super::prune::pruned;
 use crate::graph::{Builder, Control, Feed, Graph, Marks, Region, Values, marked};
 use crate::prelude::*;
 use crate::trace::{build, declare, graph_of, with_builder, zeros};
 
-pub(in crate::transform) fn unzip(graph: &Graph, is_linear: &[bool]) -> Result<Graph> {
-    unzip_step(graph, is_linear, &vec![true; is_linear.len()])
-}
-
-/// `varies` marks the inputs that change between steps of the enclosing loop. Invariants are not saved for each step.
-fn unzip_step(graph: &Graph, is_linear: &[bool], varies: &[bool]) -> Result<Graph> {
+/// If the graph is inside a loop, `varies` marks the inputs that change between its steps. Invariants are not saved for each step.
+pub(in crate::transform) fn unzip(
+    graph: &Graph,
+    is_linear: &[bool],
+    varies: Option<&[bool]>,
+) -> Result<Graph> {
     if !graph.has_regions() {
         return Ok(graph.clone());
     }
-    let [linear, varies] = [is_linear, varies].map(|inputs| graph.dependents(inputs.iter().copied()));
+    let dependents = |inputs: &[bool]| graph.dependents(inputs.iter().copied());
+    let (linear, varies) = (dependents(is_linear), varies.map(dependents));
     build(graph.roles, || {
         graph.walk(&declare(graph.input_types()), |node, operands| {
             with_builder(|builder| _ = builder.visit(node));
@@ -29,8 +32,9 @@ fn unzip_step(graph: &Graph, is_linear: &[bool], varies: &[bool]) -> Result<Grap
                 Some(region)
                     if is_linear().any(|mark| mark) && node.results().any(|result| !linear[result]) =>
                 {
-                    let varies = Vec::from_iter(node.operands.iter().map(|&operand| varies[operand]));
-                    split(region, operands, &region.dependents(is_linear()), &varies)
+                    let varies =
+                        varies.as_ref().map(|all| Vec::from_iter(node.operands.iter().map(|&at| all[at])));
+                    split(region, operands, &region.dependents(is_linear()), varies.as_deref())
                         .map_err(|error| error.within(format_args!("the residuals of {}", region.control)))
                 }
                 _ => Ok(with_builder(|builder| builder.push(&node.def, operands.into()))),
@@ -39,9 +43,16 @@ fn unzip_step(graph: &Graph, is_linear: &[bool], varies: &[bool]) -> Result<Grap
     })
 }
 
-fn split(region: &Region, operands: &[ValueId], linear: &Marks, varies: &[bool]) -> Result<Values> {
-    let varies_in_loop = Vec::from_iter(region.feeds.iter().map(|&feed| feed != Feed::Fixed));
-    let scans = cheaper_scans(region, linear, &varies_in_loop);
+fn split(region: &Region, operands: &[ValueId], linear: &Marks, varies: Option<&[bool]>) -> Result<Values> {
+    let merged = |second: Vec<Option<ValueId>>, first: Vec<Option<ValueId>>| {
+        let results = second.into_iter().zip(first).zip(&linear.results);
+        results.filter_map(|((linear, fixed), &is_linear)| if is_linear { linear } else { fixed }).collect()
+    };
+    if let Some(second) = coalesced(region, operands, linear) {
+        let first = pruned(region, linear.results.iter().map(|is_linear| !is_linear));
+        return Ok(merged(second, with_builder(|builder| first.push(builder, operands))));
+    }
+    let scans = cheaper_scans(region, linear);
     let needs_check = scans.is_some();
     let mut operands = operands.to_vec();
     let [first, second] = match region.control {
@@ -55,11 +66,17 @@ fn split(region: &Region, operands: &[ValueId], linear: &Marks, varies: &[bool])
             counted
         }
         Control::While { .. } => [region.clone(), region.clone()],
+        Control::Checkpoint { .. } if saves_tables(region, linear, varies) => {
+            let body = unzip(&region.graphs[0], &linear.operands, varies)?;
+            return Ok(with_builder(|builder| builder.inline(&body, &operands)).into());
+        }
         Control::Checkpoint { .. } => {
             [region.clone(), Region { control: Control::Checkpoint { is_sealed: true }, ..region.clone() }]
         }
         Control::Cond => with_residuals(region, linear, varies)?,
-        Control::Scan { .. } | Control::Map { .. } => with_residuals(region, linear, &varies_in_loop)?,
+        Control::Scan { .. } | Control::Map { .. } => {
+            with_residuals(region, linear, Some(&region.varying()))?
+        }
     };
     let count = region.result_count();
     let wanted = (0..first.result_count()).map(|result| result >= count || !linear.results[result]);
@@ -76,18 +93,26 @@ fn split(region: &Region, operands: &[ValueId], linear: &Marks, varies: &[bool])
             check_bound(builder, region.control, condition, gated);
         }
         operands.splice(region.feeds.len().., fixed[count..].iter().flatten().copied());
-        let results = second.push(builder, &operands).into_iter().zip(fixed).zip(&linear.results);
-        results.filter_map(|((linear, fixed), &is_linear)| if is_linear { linear } else { fixed }).collect()
+        merged(second.push(builder, &operands), fixed)
     }))
+}
+
+/// Whether running a checkpoint again would take far more memory than its residuals, because it needs a copy of a table that changes.
+fn saves_tables(region: &Region, linear: &Marks, varies: Option<&[bool]>) -> bool {
+    let (body, mut changes) = (&region.graphs[0], varies.map_or(vec![false; region.feeds.len()], Vec::from));
+    (0..region.result_count())
+        .filter_map(|result| input_behind(body, result))
+        .for_each(|at| changes[at] = true);
+    let saved = saved_bytes(region, linear, &changes);
+    saved > 0 && saved / RATIO >= work(body, Loops::Closed)
 }
 
 /// A bounded `while_loop` as two scans, if their residuals for the whole bound take less memory than its carries.
 ///
 /// That is so for a short loop which updates a large array in place. To run it again, an enclosing loop would have to
 /// save that array at each of its own steps.
-fn cheaper_scans(region: &Region, linear: &Marks, varies: &[bool]) -> Option<[Region; 2]> {
+pub(super) fn cheaper_scans(region: &Region, linear: &Marks) -> Option<[Region; 2]> {
     let Control::While { bound: Some(length) } = region.control else { return None };
-    let bytes = |types: &[Type]| types.iter().map(Type::bytes).fold(0, usize::saturating_add);
     let (step, carried) = (&region.graphs[0], bytes(&region.result_types()));
     (region.last_sweep() == 0 && length < carried / 8).then_some(())?;
     // Each step of the scan does nothing once the condition is false.
@@ -97,13 +122,13 @@ fn cheaper_scans(region: &Region, linear: &Marks, varies: &[bool]) -> Option<[Re
         builder.region(guarded, inputs.into())
     });
     let scan = Region { control: Control::scan(length), graphs: vec![step], feeds: region.feeds.clone() };
-    let scans = with_residuals(&scan, linear, varies).ok()?;
+    let scans = with_residuals(&scan, linear, Some(&region.varying())).ok()?;
     (bytes(&scans[0].result_types()[region.result_count()..]) <= carried).then_some(scans)
 }
 
 /// Two copies of the region: one with its graphs' residuals as extra results, and one with them as extra operands.
-fn with_residuals(region: &Region, linear: &Marks, varies: &[bool]) -> Result<[Region; 2]> {
-    let graphs = region.graphs.iter().map(|graph| unzip_step(graph, &linear.operands, varies));
+fn with_residuals(region: &Region, linear: &Marks, varies: Option<&[bool]>) -> Result<[Region; 2]> {
+    let graphs = region.graphs.iter().map(|graph| unzip(graph, &linear.operands, varies));
     let graphs = graphs.collect::<Result<Vec<_>>>()?;
     let residuals = Vec::from_iter(graphs.iter().map(|graph| residuals(region, graph, linear, varies)));
     let per_graph = || graphs.iter().zip(&residuals);
@@ -134,8 +159,8 @@ fn with_residuals(region: &Region, linear: &Marks, varies: &[bool]) -> Result<[R
 }
 
 /// The values of `graph` to save for its linear part. A loop invariant is recomputed instead of saved.
-fn residuals(region: &Region, graph: &Graph, linear: &Marks, varies: &[bool]) -> Vec<ValueId> {
-    let varies = graph.dependents(varies.iter().copied());
+fn residuals(region: &Region, graph: &Graph, linear: &Marks, varies: Option<&[bool]>) -> Vec<ValueId> {
+    let varies = graph.dependents((0..graph.input_count).map(|at| varies.is_none_or(|varies| varies[at])));
     let is_available = |value: ValueId| match graph.nodes.owner(value).def.operation {
         Operation::Input => !matches!(region.feeds[value.index()], Feed::Carried(_)),
         _ => !varies[value],

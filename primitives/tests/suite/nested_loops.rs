@@ -1,0 +1,216 @@
+//! Reverse mode through nested loops and checkpoints that update a large table, which it must not copy at each step.
+
+use primula::prelude::*;
+use rand::{RngExt, SeedableRng};
+use rand_pcg::Pcg64;
+
+use crate::support::*;
+
+const SIZE: usize = 1 << 13;
+
+/// Two tables, a scalar and a position.
+type State = (Var, Var, Var, Var);
+
+#[derive(Debug)]
+enum Statement {
+    Overwrite,
+    Add,
+    Read,
+    ReadAsMatrix,
+    Checkpoint(Vec<Statement>),
+    Cond(Vec<Statement>, Vec<Statement>),
+    Scan(Vec<Statement>),
+    While(Option<usize>, Vec<Statement>),
+}
+
+fn random_block(rng: &mut Pcg64, depth: usize) -> Vec<Statement> {
+    let count = rng.random_range(1..3);
+    let statements = (0..count).map(|_| match rng.random_range(0..if depth == 0 { 4 } else { 10 }) {
+        0 => Statement::Overwrite,
+        1 => Statement::Add,
+        2 => Statement::Read,
+        3 => Statement::ReadAsMatrix,
+        4 => Statement::Checkpoint(random_block(rng, depth - 1)),
+        5 => Statement::Cond(random_block(rng, depth - 1), random_block(rng, depth - 1)),
+        6 => Statement::Scan(random_block(rng, depth - 1)),
+        _ => Statement::While(
+            [None, None, Some(2), Some(500)][rng.random_range(0..4)],
+            random_block(rng, depth - 1),
+        ),
+    });
+    statements.collect()
+}
+
+fn overwrite(table: Var, at: Var, value: Var) -> Var {
+    dynamic_update_slice(table, value.reshape([1]), at.reshape([1]))
+}
+
+fn execute(block: &[Statement], state: State) -> State {
+    block.iter().fold(state, |state, statement| {
+        let (a, b, s, at) = state;
+        let next = (at * 3 + 1) % 7;
+        match statement {
+            Statement::Overwrite => (overwrite(a, next, (a.take(at, 0) + s).sin()), b, s, next),
+            Statement::Add => (a, index_add(b, next, (b.take(at, 0) * a.take(next, 0)).sin(), 0), s, next),
+            Statement::Read => (a, b, (a.take(at, 0) * s).sin() + b.take(next, 0), next),
+            Statement::ReadAsMatrix => (a, b, (a.reshape([SIZE / 2, 2]).take(at, 0).at(1) + s).cos(), next),
+            Statement::Checkpoint(body) => checkpoint(|| execute(body, state)),
+            Statement::Cond(yes, no) => cond((at % 2).eq(0), || execute(yes, state), || execute(no, state)),
+            Statement::Scan(body) => {
+                let (state, seen) = scan(state, stack([s, s.cos()], 0), |(a, b, s, at), x| {
+                    let state = execute(body, (a, b, (s + x).sin(), at));
+                    (state, state.2)
+                });
+                (state.0, state.1, seen.at(0) * seen.at(1), state.3)
+            }
+            Statement::While(bound, body) => {
+                let condition = |(_, k): (State, Var)| k.lt(at % 3);
+                let step =
+                    |((a, b, own, at), k): (State, Var)| (execute(body, (a, b, (own + s).sin(), at)), k + 1);
+                match bound {
+                    Some(bound) => bounded_while_loop(*bound, (state, at * 0), condition, step).0,
+                    None => while_loop((state, at * 0), condition, step).0,
+                }
+            }
+        }
+    })
+}
+
+/// The results of a first run, and how many tables would fill the most memory that it takes.
+fn run_counting(graph: &Graph, x: &Tensor) -> (Vec<Tensor>, usize) {
+    let (tape, mut results) = (graph.compile().unwrap(), Vec::new());
+    let counted = on_one_thread(|| allocation_counter::measure(|| results = tape.run(&[x]).unwrap()));
+    (results, counted.bytes_max as usize / (8 * SIZE))
+}
+
+#[test]
+fn random_nests_have_the_gradient_that_forward_mode_finds() {
+    let (x, mut in_place) = (wave(&Type::f64([SIZE])), 0);
+    for seed in 0..40 {
+        let mut rng = Pcg64::seed_from_u64(seed);
+        let inner = Statement::While(
+            None,
+            [Statement::Overwrite].into_iter().chain(random_block(&mut rng, 1)).collect(),
+        );
+        let mut body = random_block(&mut rng, 2);
+        body.insert(rng.random_range(0..=body.len()), inner);
+        let loss = |x: Var| {
+            let first = (x, x.cos(), x.at(3), Var::lift(2));
+            let (a, b, s, _) = match seed % 2 {
+                0 => for_range(0, 100, first, |_, state| execute(&body, state)),
+                _ => scan(first, 0..100, |state, _| (execute(&body, state), ())).0,
+            };
+            slice(a * b, [0], [16], [1]).sum() + s
+        };
+        let slopes = graph_at([&x], |[x]| (grad(x, loss) * x.sin()).sum());
+        let want = graph_at([&x], |[x]| jvp(x, x.sin(), loss).1).compile().unwrap().run(&[&x]).unwrap();
+        let (got, tables) = run_counting(&slopes, &x);
+        assert_close(&got, &want);
+        if seed < 2 {
+            run(&slopes, &[&x]);
+        }
+        in_place += usize::from(tables < 100);
+    }
+    // In the other nests, a step does enough work to repay a copy.
+    assert!(in_place >= 30, "{in_place}");
+}
+
+/// Each element of the lower triangle of a table comes from two earlier ones. `rows` runs a step for each row.
+fn triangle(x: Var, rows: impl FnOnce(Var, &dyn Fn(Var, Var) -> Var) -> Var) -> Var {
+    let cell = |at: Var, table: Var| {
+        overwrite(table, at, (table.take(at - 1, 0) * table.take(at - 64, 0)).sin() + 0.5)
+    };
+    rows(x, &|i, table| for_range(1, i, table, |j, table| cell(i * 64 + j, table))).powi(2).sum()
+}
+
+#[test]
+fn every_order_and_mode_agrees_with_the_unrolled_outer_loop() {
+    let x = wave(&Type::f64([SIZE]));
+    let derivatives = |loss: &dyn Fn(Var) -> Var| {
+        graph_at([&x], |[x]| {
+            let batch = stack([x, x.cos()], 0);
+            let second = [jvp(x, x.cos(), |x| grad(x, loss)).1, grad(x, |x| (grad(x, loss) * x.sin()).sum())];
+            (second, vmap(batch, 0, |x| grad(x, loss)), grad(batch, |batch| vmap(batch, 0, loss).sum()))
+        })
+    };
+    let results = |loss: &dyn Fn(Var) -> Var| derivatives(loss).compile().unwrap().run(&[&x]).unwrap();
+    let want = results(&|x| triangle(x, |x, row| (1..6).fold(x, |table, i| row(Var::lift(i), table))));
+    let losses: [fn(Var) -> Var; 2] = [
+        |x| triangle(x, |x, row| for_range(1, 6, x, row)),
+        |x| triangle(x, |x, row| scan(x, 1..6, |table, i| (row(i, table), ())).0),
+    ];
+    for loss in losses {
+        assert!(graph_at([&x], |[x]| grad(x, loss)).to_string().contains("checkpoint"));
+        assert_close(&results(&loss), &want);
+    }
+}
+
+#[test]
+fn neither_an_inner_loop_nor_a_checkpoint_saves_the_table() {
+    let steps: [fn(Var, Var) -> Var; 5] = [
+        |i, x| checkpoint(|| for_range(0, i % 3, x, |j, x| overwrite(x, i + j, x.take(i, 0).sin()))),
+        |i, x| for_range(0, i % 3, x, |j, x| overwrite(x, i + j, x.take(i, 0).sin())),
+        |i, x| overwrite(x, i, for_range(0, i % 3, x.at(0), |j, s| (s * x.take(j, 0)).sin())),
+        |i, x| checkpoint(|| overwrite(x, i + 1, x.take(i, 0).sin())),
+        |i, x| overwrite(x, i + 1, checkpoint(|| x.take(i, 0).sin())),
+    ];
+    for step in steps {
+        let loss = |x: Var| scan(x, 0..SIZE, |x, i| (step(i, x), ())).0.powi(2).sum();
+        let x = wave(&Type::f64([SIZE]));
+        let tables = run_counting(&graph_at([&x], |[x]| grad(x, loss)), &x).1;
+        assert!(tables < 100, "{tables}");
+    }
+}
+
+#[test]
+fn a_bounded_nest_fails_at_its_bound_and_can_be_emitted() -> Result<()> {
+    let slopes = trace([Type::f32([SIZE]), Type::i32([])], |[x, count]| {
+        let inner = |i: Var, x: Var| {
+            let step = |(k, x): (Var, Var)| (k + 1, overwrite(x, i + 1, x.take(i, 0).sin()));
+            bounded_while_loop(100, (0, x), |(k, _)| k.lt(count), step).1
+        };
+        grad(x, |x| scan(x, 0..3, |x, i| (inner(i, x), ())).0.sum())
+    })?;
+    let (x, tape) = (wave(&Type::f32([SIZE])), slopes.compile()?);
+    let first = reals(&x)[0];
+    let want = 1.0 + first.cos() * (1.0 + first.sin().cos() * (1.0 + first.sin().sin().cos()));
+    approx::assert_relative_eq!(
+        reals(&tape.run(&[&x, &Tensor::scalar(100)])?[0])[0],
+        want,
+        max_relative = 1e-5
+    );
+    assert_fails(tape.run(&[&x, &Tensor::scalar(101)]), &["the condition still holds at the bound of 100"]);
+    assert!(
+        slopes.to_rust(primula::Interface::new("slopes").fallible(true))?.to_string().contains("fn slopes")
+    );
+    Ok(())
+}
+
+#[test]
+fn the_gradient_of_a_value_that_a_long_inner_loop_reads_does_not_drift() -> Result<()> {
+    let loss = |x: Var| {
+        let outer = |(x, total): (Var, Var), i: Var| {
+            let w = x.take(i, 0) * 2.0;
+            let step = |_, (x, total): (Var, Var)| (overwrite(x, i + 9, x.take(i + 9, 0).sin()), total + w);
+            (for_range(0, 200_000, (x, total), step), ())
+        };
+        let (x, total) = scan((x, x.at(5)), 0..2, outer).0;
+        0.1 * total + x.at(9)
+    };
+    let x = wave(&Type::f32([SIZE]));
+    let slopes = graph_at([&x], |[x]| grad(x, loss));
+    assert!(slopes.to_string().contains("checkpoint"));
+    approx::assert_relative_eq!(reals(&slopes.compile()?.run(&[&x])?[0])[1], 40_000.0, max_relative = 1e-5);
+    Ok(())
+}
+
+#[test]
+fn long_inner_loops_do_not_keep_all_their_residuals() {
+    let sweep = |x: Var| for_range(0, 20_000, x, |j, x| overwrite(x, j % 5, x.take(j % 7, 0).sin()));
+    let memory = |sweeps: i32| {
+        let x = wave(&Type::f64([SIZE]));
+        run_counting(&graph_at([&x], |[x]| grad(x, |x| for_range(0, sweeps, x, |_, x| sweep(x)).sum())), &x).1
+    };
+    // A stack grows by half, and holds its old memory meanwhile.
+    assert!(memory(20) <= memory(2) + 3 * 20);
+}

@@ -1,0 +1,96 @@
+//! Loop coalescing: turns a nest of loops into one loop over all their steps, for its backward pass.
+//!
+//! A backward pass runs an inner `while_loop` again, so the outer loop saves its operands at each step. If one is a large table that the
+//! outer loop carries, that costs the table's size for each step. A coalesced nest keeps the table in place, and copies it only
+//! after enough work to repay that.
+//!
+//! [`lower`] turns the nest into basic blocks over variables, and [`dispatch`] builds the loop that runs those blocks.
+
+mod blocks;
+mod dispatch;
+mod lower;
+
+use itertools::izip;
+
+use self::lower::Opened;
+use super::footprint::{Loops, RATIO, SHORT_BOUND, TABLE_BYTES, bytes, can_open, saved_bytes, work};
+use super::prune::{Pruned, pruned};
+use super::unzip::cheaper_scans;
+use crate::graph::{Control, Feed, Graph, Marks, Region, marked};
+use crate::prelude::*;
+use crate::trace::{graph_of, type_of, with_builder};
+use crate::transform::scattered;
+
+/// Adds the coalesced form of a loop to the trace, and gives at least its linear results.
+///
+/// It gives `None` if the loop would save little, or if its op set lacks a role that the blocks need.
+pub(super) fn coalesced(
+    region: &Region,
+    operands: &[ValueId],
+    linear: &Marks,
+) -> Option<Vec<Option<ValueId>>> {
+    let step = &region.graphs[0];
+    let has_table = region.carries().any(|(operand, _)| is_table(step.nodes.ty(ValueId::new(operand))));
+    (region.control.is_loop() && can_open(region) && step.has_regions() && has_table).then_some(())?;
+
+    let Pruned { region, kept } = pruned(&region.without_effects(), linear.results.iter().copied());
+    let operands = Vec::from_iter(marked(operands.iter().copied(), &kept.operands));
+    let linear = region.dependents(marked(linear.operands.iter().copied(), &kept.operands));
+    let opened = regions_to_open(&region, &linear);
+    (!opened.is_empty()).then_some(())?;
+
+    let graph = graph_of(operands.iter().copied().map(type_of).collect(), |inputs| {
+        dispatch::push(&lower::lower(&region, &linear, &opened), inputs)
+    });
+    let graph = graph.ok()?;
+    let results = with_builder(|builder| builder.inline(&graph, &operands));
+    Some(scattered(results, &kept.results).collect())
+}
+
+fn is_table(ty: &Type) -> bool {
+    ty.bytes() >= TABLE_BYTES
+}
+
+/// The inner loops whose operands outweigh the work of the outer step, and the regions around them.
+fn regions_to_open(region: &Region, linear: &Marks) -> Opened {
+    let (step, mut opened) = (&region.graphs[0], Opened::default());
+    let types = step.input_types();
+    let sliced = izip!(&types, &region.feeds).filter(|(_, feed)| **feed == Feed::Sliced).map(|(ty, _)| ty);
+    let least = work(step, Loops::Open).saturating_add(bytes(sliced)).saturating_mul(RATIO).max(TABLE_BYTES);
+    let varies = Vec::from_iter(region.feeds.iter().map(|feed| feed.carry().is_some()));
+    open_within(step, &linear.operands, &varies, least, &mut opened);
+    opened
+}
+
+/// Returns whether the graph has a region to open.
+fn open_within(
+    graph: &Graph,
+    is_linear: &[bool],
+    varies: &[bool],
+    least: usize,
+    opened: &mut Opened,
+) -> bool {
+    let [is_linear, varies] = [is_linear, varies].map(|inputs| graph.dependents(inputs.iter().copied()));
+    let mut has_any = false;
+    for node in graph.steps().filter(|node| node.operands.iter().any(|&operand| is_linear[operand])) {
+        let Some(region) = node.region().filter(|region| can_open(region)) else { continue };
+        let [is_linear, varies] =
+            [&is_linear, &varies].map(|marks| node.operands.iter().map(|&at| marks[at]));
+        let (linear, varies) = (region.dependents(is_linear), Vec::from_iter(varies));
+        let within = region.dependents(varies.iter().copied()).operands;
+        let mut is_opened = false;
+        for graph in &region.graphs {
+            is_opened |= open_within(graph, &linear.operands, &within, least, opened);
+        }
+        let is_costly = || {
+            let is_short = region.control.max_trips() <= SHORT_BOUND;
+            saved_bytes(region, &linear, &varies) >= least
+                && !(is_short && cheaper_scans(region, &linear).is_some())
+        };
+        if is_opened || matches!(region.control, Control::While { .. }) && is_costly() {
+            opened.insert(node);
+            has_any = true;
+        }
+    }
+    has_any
+}
