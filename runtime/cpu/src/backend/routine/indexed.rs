@@ -1,4 +1,6 @@
 //! Checks and follows the indices of a gather or a [scatter](super::scatter), and runs gathers.
+//!
+//! A *run* is the elements that share one index, such as a row of an embedding. It may be a single element.
 
 use std::sync::Arc;
 
@@ -9,14 +11,11 @@ use primula_ir::{Axis, Def, Layout, Run};
 use super::with_bytes_of;
 use crate::memory::Span;
 
-/// How many indices of single elements are checked before those elements are visited.
+/// How many indices are checked before their runs are visited.
 const BATCH: usize = 64;
 
-/// The elements of the array that one index names, or that each have their own.
-enum Named<'a> {
-    Run(Run),
-    Singles(&'a [usize]),
-}
+/// Where a run starts in the array, and in the result or the updates.
+pub(super) type Starts = [usize; 2];
 
 #[derive(Clone)]
 pub(crate) struct Indexed {
@@ -25,85 +24,75 @@ pub(crate) struct Indexed {
     /// The number of the indexed axis, and its extent and stride.
     axis: usize,
     along: Axis,
-    /// Three layouts of the same shape: the array at index 0, the indices, and the result or the updates.
-    pub(super) layouts: [Layout; 3],
+    /// Three layouts with a position for each run: the array at index 0, the indices, and the result or the updates.
+    layouts: [Layout; 3],
+    /// The length of a run, and its stride in the array and in the result or the updates.
+    pub(super) length: usize,
+    pub(super) strides: [isize; 2],
+    /// Whether two positions can address the same element.
+    pub(super) may_collide: bool,
 }
 
 impl Indexed {
+    /// The layouts have a position for each element.
     pub fn new(def: Arc<Def>, axis: usize, along: Axis, layouts: [Layout; 3]) -> Self {
         let index_type = def.call().expect("only a call has a class").operands[1].dtype();
-        Self { def, index_type, axis, along, layouts: Layout::merged_together(layouts) }
+        let may_collide = layouts[0].distinct_size() < layouts[0].size();
+        let mut layouts = Layout::merged_together(layouts);
+        let (mut length, mut strides) = (1, [0; 2]);
+        if layouts[1].axes.last().is_some_and(|axis| axis.stride == 0) {
+            let [array, _, other] =
+                layouts.each_mut().map(|layout| layout.axes.pop().expect("they have one shape"));
+            (length, strides) = (array.extent, [array.stride, other.stride]);
+        }
+        for layout in layouts.iter_mut().filter(|layout| layout.axes.is_empty()) {
+            layout.axes.push(Axis { extent: 1, stride: 0 });
+        }
+        Self { def, index_type, axis, along, layouts, length, strides, may_collide }
     }
 
-    /// Checks the indices, and visits each run of indexed elements with the matching run of the result or updates.
-    ///
-    /// A run is often one element, so `visit` is slow unless it is inlined.
-    #[inline(always)]
-    pub(super) fn for_each_run(&self, indices: Span, mut visit: impl FnMut(Run, Run)) -> Result<()> {
-        self.for_each_named(
-            indices,
-            #[inline(always)]
-            |named, other| match named {
-                Named::Run(run) => visit(run, other),
-                // With a stride of 1, `visit` would be inlined with its loop for contiguous elements.
-                Named::Singles(offsets) => {
-                    let single = |start| Run { lanes: 0..1, start, stride: 0 };
-                    offsets
-                        .iter()
-                        .zip(other.offsets())
-                        .for_each(|(&own, other)| visit(single(own), single(other)));
-                }
-            },
-        )
+    pub(super) fn run_count(&self) -> usize {
+        self.layouts[0].size()
     }
 
     #[inline(always)]
-    fn for_each_named(&self, indices: Span, mut visit: impl FnMut(Named<'_>, Run)) -> Result<()> {
-        let mut offsets = [0; BATCH];
+    pub(super) fn runs(&self, starts: Starts) -> [Run; 2] {
+        [0, 1].map(|side| Run { lanes: 0..self.length, start: starts[side], stride: self.strides[side] })
+    }
+
+    /// Checks the indices, and visits the runs in order, a batch at a time. The loops that visit them are then short and tight.
+    pub(super) fn for_each_batch(&self, indices: Span, visit: &mut dyn FnMut(&[Starts])) -> Result<()> {
+        match self.index_type {
+            DType::I32 => self.resolve::<i32>(indices.all(), visit),
+            DType::U32 => self.resolve::<u32>(indices.all(), visit),
+            _ => self.resolve::<i64>(indices.all(), visit),
+        }
+    }
+
+    fn resolve<I: Copy + Into<i64>>(&self, indices: &[I], visit: &mut dyn FnMut(&[Starts])) -> Result<()> {
+        let (mut batch, mut count) = ([[0; 2]; BATCH], 0);
         Layout::for_each_run(
             &self.layouts,
             #[inline(always)]
             |[array, listed, other]| {
-                if listed.stride == 0 {
-                    let index = match self.index_type {
-                        DType::I32 => indices.get::<i32>(listed.start).into(),
-                        DType::U32 => indices.get::<u32>(listed.start).into(),
-                        _ => indices.get(listed.start),
-                    };
-                    visit(Named::Run(Run { start: self.offset(array.start, index)?, ..array }), other);
-                    return Ok(());
+                let (mut at, mut left) = ([array.start, listed.start, other.start], array.lanes.len());
+                while left > 0 {
+                    let taken = left.min(BATCH - count);
+                    for starts in &mut batch[count..][..taken] {
+                        *starts = [self.offset(at[0], indices[at[1]].into())?, at[2]];
+                        at[0] = at[0].wrapping_add_signed(array.stride);
+                        at[1] = at[1].wrapping_add_signed(listed.stride);
+                        at[2] = at[2].wrapping_add_signed(other.stride);
+                    }
+                    (left, count) = (left - taken, (count + taken) % BATCH);
+                    if count == 0 {
+                        visit(&batch);
+                    }
                 }
-                for first in (0..array.lanes.len()).step_by(BATCH) {
-                    let lanes = 0..BATCH.min(array.lanes.len() - first);
-                    let part = |run: &Run| Run {
-                        lanes: lanes.clone(),
-                        start: run.start.wrapping_add_signed(first as isize * run.stride),
-                        stride: run.stride,
-                    };
-                    let (runs, offsets) = ([part(&array), part(&listed)], &mut offsets[lanes.clone()]);
-                    match self.index_type {
-                        DType::I32 => self.resolve::<i32>(indices.all(), runs, offsets),
-                        DType::U32 => self.resolve::<u32>(indices.all(), runs, offsets),
-                        _ => self.resolve::<i64>(indices.all(), runs, offsets),
-                    }?;
-                    visit(Named::Singles(offsets), part(&other));
-                }
-                Ok(())
+                Ok::<_, Error>(())
             },
-        )
-    }
-
-    /// Writes the offsets that a run of indices names. Every element type shares this loop.
-    #[inline(never)]
-    fn resolve<I: Copy + Into<i64>>(
-        &self,
-        indices: &[I],
-        [array, listed]: [Run; 2],
-        offsets: &mut [usize],
-    ) -> Result<()> {
-        for ((offset, base), at) in offsets.iter_mut().zip(array.offsets()).zip(listed.offsets()) {
-            *offset = self.offset(base, indices[at].into())?;
-        }
+        )?;
+        visit(&batch[..count]);
         Ok(())
     }
 
@@ -124,36 +113,29 @@ impl Indexed {
             .out_of_range(format_args!("index {index} is"), self.axis)
     }
 
-    /// [`for_each_run`](Self::for_each_run) as one loop that all its callers share.
-    #[inline(never)]
-    pub(super) fn for_each_indexed(&self, indices: Span, visit: &mut dyn FnMut(Run, Run)) -> Result<()> {
-        self.for_each_run(indices, visit)
-    }
-
     pub fn check(&self, indices: Span) -> Result<()> {
-        self.for_each_indexed(indices, &mut |_, _| ())
+        self.for_each_batch(indices, &mut |_| ())
     }
 
     pub fn gather(&self, array: Span, indices: Span, result: Span) -> Result<()> {
-        with_bytes_of!(self.def.results[0].dtype(), T => self.read::<T>(array, indices, result))
+        let read = with_bytes_of!(self.def.results[0].dtype(), T => Self::read::<T> as fn(&_, _, &_, _));
+        self.for_each_batch(indices, &mut |batch| read(self, array, batch, result))
     }
 
-    fn read<T: Pod>(&self, array: Span, indices: Span, result: Span) -> Result<()> {
-        let (elements, mut found) = (array.all::<T>(), [T::zeroed(); BATCH]);
-        self.for_each_named(
-            indices,
-            #[inline(always)]
-            |named, to| match named {
-                Named::Run(from) => copy::<T>((array, from), (result, to)),
-                Named::Singles(offsets) if to.stride == 1 => {
-                    found.iter_mut().zip(offsets).for_each(|(found, &offset)| *found = elements[offset]);
-                    result.write(to.start, &found[..offsets.len()]);
-                }
-                Named::Singles(offsets) => {
-                    offsets.iter().zip(to.offsets()).for_each(|(&from, to)| result.set(to, elements[from]));
-                }
-            },
-        )
+    /// The result is in the order of the runs.
+    fn read<T: Pod>(&self, array: Span, batch: &[Starts], result: Span) {
+        let (elements, Some(&[_, first])) = (array.all::<T>(), batch.first()) else { return };
+        if self.length == 1 {
+            let mut found = [T::zeroed(); BATCH];
+            found.iter_mut().zip(batch).for_each(|(found, &[from, _])| *found = elements[from]);
+            return result.write(first, &found[..batch.len()]);
+        }
+        if self.strides == [1; 2] {
+            return batch.iter().for_each(|&[from, to]| result.write(to, &elements[from..][..self.length]));
+        }
+        for [from, to] in batch.iter().map(|&starts| self.runs(starts)) {
+            copy::<T>((array, from), (result, to));
+        }
     }
 }
 

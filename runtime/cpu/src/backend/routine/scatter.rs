@@ -1,13 +1,12 @@
 //! Scatters. Many updates may hit one element, so they are added in a wide total, as in a reduction.
 //!
-//! A *run* is the updates that share one index, such as a row of an embedding. Either each element of the array has a total, or only
-//! the targets that several runs hit, whichever takes less memory.
+//! Either each element of the array has a total, or only the targets that several [runs](super::indexed) hit, whichever takes less memory.
 
 use bytemuck::{Pod, Zeroable, cast_slice_mut};
 use primula_ir::Run;
 use primula_ir::prelude::*;
 
-use super::Indexed;
+use super::indexed::{Indexed, Starts};
 use super::sums::{self, Summed, fold_run, with_summed};
 use crate::backend::simd::{Level, prefetch, with_simd};
 use crate::memory::{Buffer, LINE, Span};
@@ -36,21 +35,10 @@ struct Update {
 }
 
 impl Scatter {
-    /// Whether two positions can address the same element.
-    fn may_collide(&self) -> bool {
-        self.indexed.layouts[0].distinct_size() < self.indexed.layouts[0].size()
-    }
-
-    /// The number of runs of updates, and the length of one.
-    fn runs(&self) -> [usize; 2] {
-        let [array, indices, _] = &self.indexed.layouts;
-        let length = indices.axes.last().filter(|axis| axis.stride == 0).map_or(1, |axis| axis.extent);
-        [array.size() / length, length]
-    }
-
     /// The bytes of the updates' records and of their totals, if those take less than a total for each element.
     fn sparse_bytes(&self) -> Option<[usize; 2]> {
-        let (ty, [count, length]) = (&self.indexed.def.results[0], self.runs());
+        let (ty, [count, length]) =
+            (&self.indexed.def.results[0], [self.indexed.run_count(), self.indexed.length]);
         let bytes = [count.saturating_mul(size_of::<Update>()), sums::bytes(ty.dtype(), count * length / 2)];
         (bytes[0].saturating_add(bytes[1]) < sums::bytes(ty.dtype(), ty.size()) && count < 1 << 31)
             .then_some(bytes)
@@ -59,7 +47,7 @@ impl Scatter {
     /// The scratch memory for the totals. Integers add exactly, and need none.
     pub fn working_bytes(&self) -> usize {
         let ty = &self.indexed.def.results[0];
-        match self.may_collide() && ty.dtype().kind() != Kind::Integer {
+        match self.indexed.may_collide && ty.dtype().kind() != Kind::Integer {
             true => self.sparse_bytes().map_or(sums::bytes(ty.dtype(), ty.size()), |[a, b]| a + b),
             false => 0,
         }
@@ -83,12 +71,25 @@ impl Scatter {
     }
 
     fn add_directly<T: Summed>(&self, array: &mut [T], indices: Span, updates: &[T]) -> Result<()> {
+        self.indexed.for_each_batch(indices, &mut |batch| self.fold(array, updates, batch, T::plus))
+    }
+
+    #[inline(always)]
+    fn fold<A: Copy, T: Copy>(
+        &self,
+        totals: &mut [A],
+        updates: &[T],
+        batch: &[Starts],
+        fold: impl Fn(A, T) -> A,
+    ) {
         let parts = self.parts();
-        self.indexed.for_each_run(
-            indices,
-            #[inline(always)]
-            |to, from| fold_run((array, &to), (updates, &from), parts, T::plus),
-        )
+        if self.indexed.length * parts == 1 {
+            return batch.iter().for_each(|&[to, from]| totals[to] = fold(totals[to], updates[from]));
+        }
+        for &starts in batch {
+            let [to, from] = self.indexed.runs(starts);
+            fold_run((totals, &to), (updates, &from), parts, &fold);
+        }
     }
 
     fn add<T: Summed>(&self, array: &mut [T], indices: Span, updates: &[T], memory: &mut [u8]) -> Result<()> {
@@ -102,11 +103,9 @@ impl Scatter {
         }
         let totals: &mut [T::Sum] = cast_slice_mut(memory);
         totals.iter_mut().zip(&*array).for_each(|(total, first)| *total = first.start());
-        with_simd!(self.level, _simd => self.indexed.for_each_run(
-            indices,
-            #[inline(always)]
-            |to, from| fold_run((totals, &to), (updates, &from), parts, T::add),
-        ))?;
+        self.indexed.for_each_batch(indices, &mut |batch| {
+            with_simd!(self.level, _simd => self.fold(totals, updates, batch, T::add));
+        })?;
         array.iter_mut().zip(&*totals).for_each(|(element, &total)| *element = T::value(total));
         Ok(())
     }
@@ -114,9 +113,10 @@ impl Scatter {
     /// Fills in the records. To find the runs that hit one target, it briefly writes their numbers there. An element is `words` long.
     fn list(&self, array: &mut [u32], words: usize, indices: Span, records: &mut [Update]) -> Result<()> {
         let mut unfilled = records.iter_mut();
-        self.indexed.for_each_indexed(indices, &mut |to, from| {
-            *unfilled.next().expect("each run has a record") =
-                Update { to: to.start, from: from.start, ..Update::zeroed() };
+        self.indexed.for_each_batch(indices, &mut |batch| {
+            for (&[to, from], record) in batch.iter().zip(&mut unfilled) {
+                *record = Update { to, from, ..Update::zeroed() };
+            }
         })?;
         records.iter_mut().for_each(|update| update.saved = array[update.to * words]);
         records.iter().zip(0..).for_each(|(update, number)| array[update.to * words] = number);
@@ -132,9 +132,8 @@ impl Scatter {
         records: &mut [Update],
         totals: &mut [T::Sum],
     ) {
-        let ([_, length], parts, mut used) = (self.runs(), self.parts(), 0);
-        let [stride, _, step] =
-            self.indexed.layouts.each_ref().map(|layout| layout.axes[layout.axes.len() - 1].stride);
+        let (&Indexed { length, strides: [stride, step], .. }, parts, mut used) =
+            (&self.indexed, self.parts(), 0);
         let run = |start, stride| Run { lanes: 0..length, start, stride };
         // If the target has a stride of 0, all the lanes of a run hit one element.
         let (is_spread, prefetched) =
