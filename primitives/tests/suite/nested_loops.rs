@@ -140,7 +140,7 @@ fn every_order_and_mode_agrees_with_the_unrolled_outer_loop() {
         |x| triangle(x, |x, row| scan(x, 1..6, |table, i| (row(i, table), ())).0),
     ];
     for loss in losses {
-        assert!(graph_at([&x], |[x]| grad(x, loss)).to_string().contains("checkpoint"));
+        assert!(graph_at([&x], |[x]| grad(x, loss)).to_string().contains("Eq"));
         assert_close(&results(&loss), &want);
     }
 }
@@ -169,11 +169,11 @@ fn a_bounded_nest_fails_at_its_bound_and_can_be_emitted() -> Result<()> {
             let step = |(k, x): (Var, Var)| (k + 1, overwrite(x, i + 1, x.take(i, 0).sin()));
             bounded_while_loop(100, (0, x), |(k, _)| k.lt(count), step).1
         };
-        grad(x, |x| scan(x, 0..3, |x, i| (inner(i, x), ())).0.sum())
+        grad(x, |x| scan(x, 0..5, |x, i| (inner(i, x), ())).0.sum())
     })?;
     let (x, tape) = (wave(&Type::f32([SIZE])), slopes.compile()?);
-    let first = reals(&x)[0];
-    let want = 1.0 + first.cos() * (1.0 + first.sin().cos() * (1.0 + first.sin().sin().cos()));
+    let chain = std::iter::successors(Some(reals(&x)[0]), |x| Some(x.sin())).take(5).collect::<Vec<_>>();
+    let want = chain.iter().rfold(1.0, |later, x| 1.0 + x.cos() * later);
     approx::assert_relative_eq!(
         reals(&tape.run(&[&x, &Tensor::scalar(100)])?[0])[0],
         want,
@@ -194,23 +194,81 @@ fn the_gradient_of_a_value_that_a_long_inner_loop_reads_does_not_drift() -> Resu
             let step = |_, (x, total): (Var, Var)| (overwrite(x, i + 9, x.take(i + 9, 0).sin()), total + w);
             (for_range(0, 200_000, (x, total), step), ())
         };
-        let (x, total) = scan((x, x.at(5)), 0..2, outer).0;
+        let (x, total) = scan((x, x.at(5)), 0..5, outer).0;
         0.1 * total + x.at(9)
     };
     let x = wave(&Type::f32([SIZE]));
     let slopes = graph_at([&x], |[x]| grad(x, loss));
-    assert!(slopes.to_string().contains("checkpoint"));
+    assert!(slopes.to_string().contains("Eq"));
     approx::assert_relative_eq!(reals(&slopes.compile()?.run(&[&x])?[0])[1], 40_000.0, max_relative = 1e-5);
     Ok(())
 }
 
 #[test]
-fn long_inner_loops_do_not_keep_all_their_residuals() {
-    let sweep = |x: Var| for_range(0, 20_000, x, |j, x| overwrite(x, j % 5, x.take(j % 7, 0).sin()));
-    let memory = |sweeps: i32| {
-        let x = wave(&Type::f64([SIZE]));
-        run_counting(&graph_at([&x], |[x]| grad(x, |x| for_range(0, sweeps, x, |_, x| sweep(x)).sum())), &x).1
+fn nor_does_that_of_a_table_which_it_only_reads() -> Result<()> {
+    let read = |x: Var| for_range(0, 200_000, x.at(1), |j, total| total + x.take(j % 2 + 10, 0) * x.at(20));
+    let x = Tensor::from(vec![0.3_f32; SIZE]);
+    let loss = |x: Var| for_range(0, 2, x, |_, x| overwrite(x, Var::lift(1), read(x))).at(1);
+    let slopes = graph_at([&x], |[x]| grad(x, loss)).compile()?.run(&[&x])?;
+    approx::assert_relative_eq!(reals(&slopes[0])[10], 60_000.0, max_relative = 1e-5);
+    Ok(())
+}
+
+fn cell(i: Var, x: Var) -> Var {
+    overwrite(x, i % 5, x.take(i % 7, 0).sin())
+}
+
+#[test]
+fn memory_follows_the_sum_of_the_loops_lengths_and_not_their_product() {
+    let x = wave(&Type::f64([SIZE]));
+    let sweep = |x: Var| (0..2).fold(x, |x, _| for_range(0, 2000, x, cell));
+    let loss = |x: Var| for_range(0, 20, x, |_, x| checkpoint(|| for_range(0, 20, x, |_, x| sweep(x)))).sum();
+    let tables = run_counting(&graph_at([&x], |[x]| grad(x, loss)), &x).1;
+    assert!(tables < 20 * 20, "{tables}");
+}
+
+#[test]
+fn emitted_code_keeps_one_table_for_each_outer_step_at_most() -> Result<()> {
+    let inner = |i: Var, x: Var| {
+        let w = x.take(i, 0);
+        let step = |(k, x): (Var, Var)| (k + 1, overwrite(x, k % 5, w * x.take(k % 7, 0)));
+        bounded_while_loop(100_000, (0, x), |(k, _)| k.lt(i), step).1
     };
-    // A stack grows by half, and holds its old memory meanwhile.
-    assert!(memory(20) <= memory(2) + 3 * 20);
+    let loss = |x: Var| scan(x, 0..5000, |x, i| (inner(convert(i, DType::I32), x), ())).0.sum();
+    let slopes = trace([Type::f32([SIZE])], |[x]| grad(x, loss))?;
+    assert!(slopes.to_string().contains("while_loop[at most 5000]"));
+    assert!(
+        slopes.to_wgsl(primula::Interface::new("slopes").fallible(true))?.to_string().contains("fn slopes")
+    );
+    Ok(())
+}
+
+/// The identity, with a slope of zero.
+#[primitive(residuals = none)]
+fn hold<T: RealScalar>(x: In<T>, y: Out<T>) {
+    shape!(x.clone());
+    lower!(primula::lower::Class::Reshape);
+    jvp!(zero);
+    check!(skip);
+    y.copy_from_slice(&x);
+}
+
+#[test]
+fn a_reshaped_constant_and_a_reshape_with_its_own_rule_keep_their_derivatives() {
+    let step = |i: Var, x: Var| {
+        let cell = |j: Var, x: Var| overwrite(x, j + 1, hold(x.take(j, 0)) * x.take(j, 0));
+        let (rows, n) = ([x.shape()[0] / 4, 4], x.shape()[0]);
+        let ones = || Var::lift(broadcast_in_dim(constant(DType::F64, 1.0), rows, []));
+        cond(i.ne(1), || for_range(0, i % 3, x, cell).reshape(rows), ones).reshape([n])
+    };
+    let loss = |x: Var| {
+        slice(for_range(0, 5, x, |i, own| step(i, overwrite(own, i % 1, x.at(3)))), [0], [8], [1]).sum()
+    };
+    let [small, large] = [64, SIZE].map(|n| {
+        let x = Tensor::from_iter((0..n).map(|at| 1.0 / (at + 2) as f64));
+        let slopes = |x: Var| slice(grad(x, loss), [0], [8], [1]);
+        let both = graph_at([&x], |[x]| (slopes(x), slice(grad(x, |x| slopes(x).sum()), [0], [8], [1])));
+        both.compile().unwrap().run(&[&x]).unwrap()
+    });
+    assert_close(&large, &small);
 }

@@ -103,6 +103,10 @@ roles! {
 }
 
 impl Roles {
+    pub(crate) fn is_reshape(&self, op: &Op) -> bool {
+        self.reshape.as_ref().is_some_and(|role| role.rule == op.rule())
+    }
+
     fn make<Params>(&self, role: &Option<RoleOp<Params>>, name: &str, params: Params) -> Result<Op> {
         let Some(role) = role else {
             bail!(ErrorKind::MissingOp => "the set `{}` has no op for this: mark one with `#[role({name})]`", self.set)

@@ -117,7 +117,9 @@ impl<'g> Node<'g> {
                     Control::Scan { length, is_reversed, .. } => {
                         Operation::Scan { step, feeds, length, is_reversed }
                     }
-                    Control::While { .. } if region.last_sweep() > 0 => Operation::Graph(as_scans(region)?),
+                    Control::While { .. } if region.last_sweep() > 0 => {
+                        Operation::Graph(as_scans(region, self.node.site)?)
+                    }
                     Control::While { bound } => Operation::While { step, feeds, bound },
                     Control::Checkpoint { .. } => Operation::Graph(step.clone()),
                     Control::Map { .. } => Operation::Graph(region.batched()?),

@@ -84,7 +84,8 @@ const MOST_SHARES: usize = 8;
 
 /// The accumulators of a transposed scan do not drift.
 fn scan_of(step: Module, length: usize, feeds: Vec<Feed>) -> Region {
-    let control = Control::Scan { length, is_reversed: false, is_transposed: true, purpose: Purpose::Strips };
+    let control =
+        Control::Scan { length, is_reversed: false, is_transposed: true, purpose: Purpose::Internal };
     Region { control, graphs: vec![step], feeds }
 }
 

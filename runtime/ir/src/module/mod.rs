@@ -106,7 +106,7 @@ impl Module {
         Self::new(nodes, input_count, &outputs)
     }
 
-    /// The same function, wrapped in one checkpoint. That is not sealed, unlike each that flattening leaves.
+    /// The same function, wrapped in an unsealed checkpoint. Flattening inlines those, so a back end knows it for a wrapper.
     pub fn wrapped(&self) -> Self {
         let (control, feeds) =
             (Control::Checkpoint { is_sealed: false }, vec![Feed::Fixed; self.input_count]);

@@ -40,8 +40,8 @@ pub enum Purpose {
     Loop,
     /// The `vmap` of an op that has no batching rule, or of a loop that is faster on one example at a time.
     Vmap,
-    /// Array ops that a back end runs in strips.
-    Strips,
+    /// Work that a pass has cut into steps, such as the strips of an array op. No error names them.
+    Internal,
 }
 
 /// How an operand of a loop reaches each run of its graph.
@@ -119,7 +119,7 @@ impl Control {
     /// Prefixes an error with the step of the loop in which it arose.
     pub fn blame(self, step: usize, error: Error) -> Error {
         match self {
-            Self::Scan { purpose: Purpose::Strips, .. } => error,
+            Self::Scan { purpose: Purpose::Internal, .. } => error,
             _ => error.within(self.turn(step)),
         }
     }

@@ -2,6 +2,7 @@
 //!
 //! Each scan has as many steps as the bound, and a step does nothing once the condition is false.
 
+use primula_ir::Site;
 use primula_ir::ssa::Sweep;
 
 use crate::graph::{Builder, Control, Feed, Graph, Region, Values, is_free_to_rematerialize};
@@ -18,20 +19,23 @@ impl Graph {
         let outputs = self.walk(&inputs, |node, operands| {
             let builder = builder.visit(node);
             let Some(region) = node.region() else { return Ok(builder.push(&node.def, operands.into())) };
-            let region =
-                region.with_graphs(region.graphs.iter().map(Self::without_sweeps).collect::<Result<_>>()?);
-            match region.last_sweep() {
-                0 => Ok(builder.region(region, operands.into())),
-                _ => push_scans(builder, &region, operands).map_err(|error| node.site.blame(error)),
+            if region.last_sweep() == 0 {
+                let graphs = region.graphs.iter().map(Self::without_sweeps).collect::<Result<_>>()?;
+                return Ok(builder.region(region.with_graphs(graphs), operands.into()));
             }
+            // An inner loop is split last. Otherwise the outer one would stack its residuals, and not only its operands.
+            let scans =
+                as_scans(region, node.site).map_err(|error| node.site.blame(error))?.without_sweeps()?;
+            Ok(builder.inline(&scans, operands).into())
         });
         Ok(builder.finish(&outputs?))
     }
 }
 
 /// The graph of scans that a transposed `while_loop` stands for.
-pub(crate) fn as_scans(region: &Region) -> Result<Graph> {
+pub(crate) fn as_scans(region: &Region, site: Site) -> Result<Graph> {
     let mut builder = Builder::new(region.graphs[0].roles);
+    builder.site = site;
     let inputs = Vec::from_iter(region.graphs[0].input_types().into_iter().map(|ty| builder.input(ty)));
     let results = push_scans(&mut builder, region, &inputs)?;
     Ok(builder.finish(&results))

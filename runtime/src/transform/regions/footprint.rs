@@ -22,7 +22,7 @@ pub(super) fn bytes<'t>(types: impl IntoIterator<Item = &'t Type>) -> usize {
     total(types.into_iter().map(Type::bytes))
 }
 
-/// How [`work`] counts any other `while_loop`.
+/// How [`work`] counts a `while_loop` that has no short bound.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Loops {
     /// As one step.

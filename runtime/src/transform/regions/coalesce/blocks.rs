@@ -8,11 +8,9 @@ use crate::transform::regions::footprint::total;
 
 /// The variable that holds the label of the next block.
 pub(super) const COUNTER: usize = 0;
-/// The variable that holds how many more steps the round takes before it may end.
-pub(super) const FUEL: usize = 1;
 
 pub(super) struct Program<'g> {
-    /// After those two come the operands of the nest.
+    /// The first is [`COUNTER`], and the operands of the nest come next.
     pub variables: Vec<Variable>,
     /// The first item is the entry block, and the last one the exit block.
     pub items: Vec<Item<'g>>,

@@ -1,32 +1,26 @@
-//! Builds the `while_loop` that runs basic blocks. Each of its steps passes through all the blocks in order, and a `cond` runs
-//! each one if the program counter names it.
+//! Builds the loop that runs basic blocks. A *pass* goes through the blocks in order, and a `cond` runs each one if the
+//! program counter names it.
 //!
-//! A step saves residuals for every block, whether that runs or not. So an inner loop that is light beside the rest gets
-//! several passes in each step, and those residuals stay within a few times the work that is done.
-//!
-//! The steps are grouped into checkpointed rounds, so that long inner loops need not keep all their residuals at once. A round ends
-//! once it has done enough work to repay a copy of the tables, at the next step of a loop that has inner loops.
+//! The loop works in *rounds*. A round makes enough passes to repay a copy of the tables, and then finishes the current step of the
+//! outer loop with ordinary inner loops. So short inner loops cost no copy, and long ones keep their own residuals and compensated sums.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::blocks::{Block, COUNTER, FUEL, Item, Place, Program, Storage};
-use super::lower::int32;
+use primula_ir::ssa::Purpose;
+
+use super::blocks::{Block, COUNTER, Item, Place, Program, Storage};
+use super::lower::address;
 use crate::declare::Operator;
 use crate::graph::{Control, Feed};
 use crate::prelude::*;
-use crate::trace::{
-    apply_to_values, convert, graph_for, push_region, reshape, roles, type_of, with_builder, zeros,
-};
+use crate::trace::{apply_to_values, convert, graph_for, push_region, reshape, type_of, with_builder, zeros};
 use crate::transform::regions::counted::may_stop_elsewhere;
 use crate::transform::regions::footprint::{bytes, total};
 
-/// A light nest gets several passes in each step too, up to this much work. A back end runs them as one piece of code.
-const STEP_WORK: usize = 32 << 10;
+/// The passes of a round do this many times as much work as its copies of the tables.
+const ROUND_WORK: usize = 2;
 /// Fewer passes than this do not repay a scan.
 const FEWEST_PASSES: usize = 4;
-
-/// A round does this many times as much work as a copy of its carries.
-const ROUND_WORK: usize = 8;
 
 /// The value of each variable, in the graph that is being traced.
 type State = BTreeMap<usize, ValueId>;
@@ -52,74 +46,58 @@ pub(super) fn push(program: &Program<'_>, operands: &[ValueId]) -> Result<Vec<Va
         unreachable!("the outermost region is a loop")
     };
     let dispatcher = Dispatcher::new(program);
-    let mut state = State::from_iter((FUEL + 1..).zip(operands.iter().copied()));
+    let mut state = State::from_iter((COUNTER + 1..).zip(operands.iter().copied()));
     dispatcher.run(entry, &mut state)?;
 
-    let passes = passes(STEP_WORK, body);
-    let mut variables = dispatcher.variables(body);
-    variables.written.insert(FUEL);
+    // A round copies its carries once, and once more for each inner loop.
+    let variables = dispatcher.variables(body);
     let carried = bytes(variables.written.iter().map(|&at| &program.variables[at].ty));
-    let fuel = (carried.saturating_mul(ROUND_WORK) / (passes * work(body))).clamp(1, i32::MAX as usize);
-    let most_steps = |bound| most_passes(body, bound).map(|most| most.div_ceil(passes));
-    let rounds = most_steps(*bound).map(|steps| steps.div_ceil(fuel));
-    let steps = most_steps(Some(1)).map(|rest| rest.saturating_add(fuel));
+    let copies = 1 + body.iter().filter(|item| matches!(item, Item::Loop { .. })).count();
+    let needed = most_passes(body, *bound);
+    let passes =
+        (carried.saturating_mul(copies * ROUND_WORK) / work(body)).min(needed.unwrap_or(usize::MAX)).max(1);
+    // Each round makes all its passes, and finishes at least one outer step.
+    let rounds = needed.zip(*bound).map(|(needed, steps)| needed.div_ceil(passes).min(steps));
 
     let is_running = |state: &State| apply_to_values(Operator::Not, &[is_at(exit, state)?]);
-    let stays_in_round = |state: &State| {
-        let mut is_busy = is_running(state)?;
-        for block in pauses(body) {
-            let is_elsewhere = apply_to_values(Operator::Not, &[is_at(block, state)?])?;
-            let may_run = apply_to_values(Operator::Or, &[is_elsewhere, has_fuel(state)?])?;
-            is_busy = apply_to_values(Operator::And, &[is_busy, may_run])?;
-        }
-        Ok(is_busy)
-    };
-    let step = |state: &mut State| {
-        dispatcher.repeat(body, passes, state)?;
-        let used = convert(has_fuel(state)?, DType::I32)?;
-        state.insert(FUEL, apply_to_values(Operator::Sub, &[state[&FUEL], used])?);
-        Ok(())
-    };
     let round = |state: &mut State| {
-        state.insert(FUEL, int32(fuel));
-        dispatcher.repeat_while(steps, &variables, state, &stays_in_round, &step)
+        dispatcher.repeat(body, passes, state)?;
+        dispatcher.finish_step(body, state)
     };
-    // A sealed checkpoint is never opened, so no later pass merges the rounds again.
-    let sealed = |state: &mut State| {
-        dispatcher.region(Control::Checkpoint { is_sealed: true }, None, &variables, state, &[&round])
-    };
-    dispatcher.repeat_while(rounds, &variables, &mut state, &is_running, &sealed)?;
+    dispatcher.region(
+        Control::While { bound: rounds },
+        Some(&is_running),
+        &variables,
+        &mut state,
+        &[&round],
+    )?;
+    let is_exact = with_builder(|builder| {
+        builder.nodes.owner(state[&COUNTER]).region().is_some_and(|region| !may_stop_elsewhere(region))
+    });
+    ensure!(is_exact, "a second run of the nest could take other steps than the first");
     program.results.iter().map(|result| dispatcher.read(result, &state)).collect()
 }
 
-fn has_fuel(state: &State) -> Result<ValueId> {
-    apply_to_values(roles().less((false,))?, &[int32(0), state[&FUEL]])
-}
-
-/// The block before which a round may end, if this body of a loop has inner loops.
-fn pause<'p, 'g>(body: &'p [Item<'g>]) -> Option<&'p Block<'g>> {
-    body[0].blocks().next().filter(|_| body.iter().any(|item| matches!(item, Item::Loop { .. })))
-}
-
-fn pauses<'p, 'g>(body: &'p [Item<'g>]) -> Vec<&'p Block<'g>> {
-    let inner = body.iter().flat_map(|item| match item {
-        Item::Loop { body, .. } => pauses(body),
-        Item::Block(_) => Vec::new(),
-    });
-    inner.chain(pause(body)).collect()
-}
-
 fn is_at(block: &Block<'_>, state: &State) -> Result<ValueId> {
-    apply_to_values(Operator::Eq, &[state[&COUNTER], int32(block.label)])
+    apply_to_values(Operator::Eq, &[state[&COUNTER], address(block.label)])
+}
+
+fn is_within(item: &Item<'_>, state: &State) -> Result<ValueId> {
+    let mut tests = item.blocks().map(|block| is_at(block, state));
+    let first = tests.next().expect("a loop has a block")?;
+    tests.try_fold(first, |any, test| apply_to_values(Operator::Or, &[any, test?]))
 }
 
 fn work(items: &[Item<'_>]) -> usize {
     total(items.iter().map(Item::work))
 }
 
-/// How many passes through a loop's body do about this much work.
-fn passes(budget: usize, body: &[Item<'_>]) -> usize {
-    Some(budget / work(body)).filter(|&passes| passes >= FEWEST_PASSES).unwrap_or(1)
+/// How many passes an inner loop gets within each pass through the `outer` body.
+///
+/// A pass saves residuals for every block, whether that runs or not. A light inner loop therefore gets several passes, which keeps
+/// those residuals within a few times the work that is done.
+fn inner_passes(outer: &[Item<'_>], body: &[Item<'_>]) -> usize {
+    Some(work(outer) / work(body)).filter(|&passes| passes >= FEWEST_PASSES).unwrap_or(1)
 }
 
 /// The most passes through its body that a loop needs to finish, if it and its inner loops are bounded.
@@ -127,13 +105,17 @@ fn most_passes(body: &[Item<'_>], bound: Option<usize>) -> Option<usize> {
     let mut each = 1_usize;
     for item in body {
         if let Item::Loop { body: inner, bound } = item {
-            each = each.saturating_add(most_passes(inner, *bound)? / passes(work(body), inner));
+            each = each.saturating_add(most_passes(inner, *bound)? / inner_passes(body, inner));
         }
     }
     Some(each.saturating_mul(bound?))
 }
 
 fn conformed(value: ValueId, ty: &Type) -> Result<ValueId> {
+    // A zero tangent must stay a constant, or it would not count as linear.
+    if let Some(literal) = with_builder(|builder| builder.nodes.splat(value)) {
+        return Ok(with_builder(|builder| builder.splat(literal, ty.clone())));
+    }
     let value = convert(value, ty.dtype())?;
     if type_of(value) == *ty { Ok(value) } else { reshape(value, ty.shape().clone()) }
 }
@@ -186,7 +168,7 @@ impl<'p, 'g> Dispatcher<'p, 'g> {
         let written =
             BTreeSet::from_iter(statements().flat_map(|own| &own.writes).copied().filter(is_shared));
         let read = statements().flat_map(|own| &own.reads).map(|place| place.variable).filter(is_shared);
-        Variables { all: read.chain(written.iter().copied()).chain([FUEL]).collect(), written }
+        Variables { all: read.chain(written.iter().copied()).collect(), written }
     }
 
     /// Adds a region with a graph for each of the `changes`. A `test` gives its predicate.
@@ -219,50 +201,43 @@ impl<'p, 'g> Dispatcher<'p, 'g> {
         Ok(())
     }
 
-    fn repeat_while(
-        &self,
-        bound: Option<usize>,
-        variables: &Variables,
-        state: &mut State,
-        test: Test<'_>,
-        step: Change<'_>,
-    ) -> Result<()> {
-        self.region(Control::While { bound }, Some(test), variables, state, &[step])?;
-        let is_exact = with_builder(|builder| {
-            builder.nodes.owner(state[&COUNTER]).region().is_some_and(|region| !may_stop_elsewhere(region))
-        });
-        ensure!(is_exact, "a second run of the nest could take other steps than the first");
-        Ok(())
+    fn run_if_due(&self, item: &Item<'_>, block: &Block<'_>, state: &mut State) -> Result<()> {
+        let arms: [Change<'_>; 2] = [&|state| self.run(block, state), &|_| Ok(())];
+        let variables = self.variables(std::slice::from_ref(item));
+        self.region(Control::Cond, Some(&|state| is_at(block, state)), &variables, state, &arms)
     }
 
     /// Makes a number of passes through the body of a loop.
-    fn repeat(&self, body: &[Item<'_>], count: usize, state: &mut State) -> Result<()> {
-        if count == 1 {
-            return self.pass(body, state);
+    fn repeat(&self, body: &[Item<'_>], length: usize, state: &mut State) -> Result<()> {
+        let pass = |state: &mut State| {
+            body.iter().try_for_each(|item| match item {
+                Item::Loop { body: inner, .. } => self.repeat(inner, inner_passes(body, inner), state),
+                Item::Block(block) => self.run_if_due(item, block, state),
+            })
+        };
+        let control =
+            Control::Scan { length, is_reversed: false, is_transposed: false, purpose: Purpose::Internal };
+        if length == 1 {
+            pass(state)
+        } else {
+            self.region(control, None, &self.variables(body), state, &[&pass])
         }
-        self.region(
-            Control::scan(count),
-            None,
-            &self.variables(body),
-            state,
-            &[&|state| self.pass(body, state)],
-        )
     }
 
-    fn pass(&self, items: &[Item<'_>], state: &mut State) -> Result<()> {
-        items.iter().try_for_each(|item| match item {
-            Item::Loop { body, .. } => self.repeat(body, passes(work(items), body), state),
-            Item::Block(block) => {
-                let is_due = |state: &State| match pause(items) {
-                    Some(pause) if pause.label == block.label => {
-                        apply_to_values(Operator::And, &[is_at(block, state)?, has_fuel(state)?])
-                    }
-                    _ => is_at(block, state),
-                };
-                let variables = self.variables(std::slice::from_ref(item));
-                let arms: [Change<'_>; 2] = [&|state| self.run(block, state), &|_| Ok(())];
-                self.region(Control::Cond, Some(&is_due), &variables, state, &arms)
+    /// Makes one pass in which each inner loop runs to its end.
+    fn finish_step(&self, body: &[Item<'_>], state: &mut State) -> Result<()> {
+        body.iter().try_for_each(|item| match item {
+            &Item::Loop { ref body, bound } => {
+                let (control, test) = (Control::While { bound }, |state: &State| is_within(item, state));
+                self.region(
+                    control,
+                    Some(&test),
+                    &self.variables(body),
+                    state,
+                    &[&|state| self.finish_step(body, state)],
+                )
             }
+            Item::Block(block) => self.run_if_due(item, block, state),
         })
     }
 }

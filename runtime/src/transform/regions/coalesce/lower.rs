@@ -1,21 +1,24 @@
 //! Lowers a nest of regions to basic blocks. Each value gets a variable, and the versions of a table share one.
 
 use itertools::izip;
-use primula_ir::{Class, Operation};
+use primula_ir::Operation;
 
-use super::blocks::{Block, COUNTER, FUEL, Item, Place, Program, Statement, Storage, Variable};
+use super::blocks::{Block, COUNTER, Item, Place, Program, Statement, Storage, Variable};
 use super::is_table;
 use crate::declare::Operator;
-use crate::graph::{Body, Control, Feed, Graph, Marks, Node, Region};
+use crate::graph::{Control, Feed, Graph, Marks, Node, Region};
 use crate::prelude::*;
 use crate::trace::{apply_to_values, reshape, roles, with_builder, zeros};
 use crate::transform::regions::bounded::fail_if;
-use crate::transform::regions::footprint::{Loops, node_work, origin, work};
+use crate::transform::regions::footprint::{Loops, bytes, node_work, origin, work};
 
 /// The work of a block's guard and jump.
 const BLOCK_WORK: usize = 64;
 /// A sum of this many terms stays accurate in single precision.
 const SHORT_SUM: usize = 1 << 10;
+
+/// With smaller carries than this, a round makes so few passes that its sums stay accurate too.
+const LONG_ROUND_BYTES: usize = 256 << 10;
 
 /// The regions that become blocks. Any other is a statement.
 pub(super) type Opened = FxHashSet<*const Node>;
@@ -29,12 +32,17 @@ struct Lowering<'g> {
     items: Vec<Item<'g>>,
     block: Block<'g>,
     labels: usize,
+    /// Whether sums may be widened. A small bounded nest may be emitted as WGSL, which has no `f64`.
+    widens: bool,
 }
 
 pub(super) fn lower<'g>(region: &'g Region, linear: &Marks, opened: &'g Opened) -> Program<'g> {
     let block = Block { label: 0, statements: Vec::new(), work: 0 };
-    let mut lowering = Lowering { opened, variables: Vec::new(), items: Vec::new(), block, labels: 0 };
-    (COUNTER..=FUEL).for_each(|_| _ = lowering.fresh(Type::i32([]), false));
+    let widens =
+        most_steps(region) == usize::MAX || bytes(&region.graphs[0].output_types()) >= LONG_ROUND_BYTES;
+    let mut lowering =
+        Lowering { widens, opened, variables: Vec::new(), items: Vec::new(), block, labels: 0 };
+    lowering.fresh(Type::i32([]), false);
     let operands = izip!(region.graphs[0].input_types(), &region.feeds, &linear.operands);
     let operands = operands.map(|(ty, feed, &is_linear)| match feed.carry() {
         Some(_) => lowering.fresh(ty, is_linear),
@@ -47,8 +55,9 @@ pub(super) fn lower<'g>(region: &'g Region, linear: &Marks, opened: &'g Opened) 
     Program { variables, items, results }
 }
 
-pub(super) fn int32(value: usize) -> ValueId {
-    integer(value, &Type::i32([]))
+/// The value of the program counter at a label.
+pub(super) fn address(label: usize) -> ValueId {
+    integer(label, &Type::i32([]))
 }
 
 fn integer(value: usize, ty: &Type) -> ValueId {
@@ -102,6 +111,12 @@ impl<'g> Lowering<'g> {
     fn copy(&mut self, moves: impl IntoIterator<Item = (usize, Place)>) {
         let (writes, reads): (Vec<_>, Vec<_>) =
             moves.into_iter().filter(|(to, from)| *to != from.variable).unzip();
+        for (&to, from) in writes.iter().zip(&reads) {
+            if !matches!(self.variables[from.variable].storage, Storage::Assigned { home, .. } if home == to)
+            {
+                self.block.work = self.block.work.saturating_add(from.ty.bytes());
+            }
+        }
         self.assign(writes, reads, |values| Ok(values.to_vec()));
     }
 
@@ -126,7 +141,7 @@ impl<'g> Lowering<'g> {
     fn jump(&mut self, test: &Place, [yes, no]: [usize; 2], next: usize) {
         self.end_block(
             [test],
-            move |[test]| apply_to_values(Operator::Select, &[test, int32(yes), int32(no)]),
+            move |[test]| apply_to_values(Operator::Select, &[test, address(yes), address(no)]),
             next,
         );
     }
@@ -180,7 +195,7 @@ impl<'g> Lowering<'g> {
             Operation::Splat(_) | Operation::Constant(_) => {
                 return types.map(|ty| self.declare(ty, Storage::Constant(node.def.clone()))).collect();
             }
-            Operation::Call(call) if matches!(call.body, Body::Array { class: Some(Class::Reshape), .. }) => {
+            Operation::Call(call) if roles().is_reshape(&call.op) => {
                 return types.map(|ty| Place { ty, ..operands[0] }).collect();
             }
             _ => {}
@@ -233,7 +248,7 @@ impl<'g> Lowering<'g> {
                     .extend(outputs.map(|(output, &is_linear)| self.joined(output, is_linear, &mut taken)));
             }
             self.copy(results.iter().map(|result| result.variable).zip(outputs));
-            self.end_block([], move |[]| Ok(int32(join)), next);
+            self.end_block([], move |[]| Ok(address(join)), next);
         }
         results
     }
@@ -303,11 +318,14 @@ impl<'g> Lowering<'g> {
     }
 
     /// Gives each carry of a loop a variable of its own, and adds the other operands to those that are `live`.
+    ///
+    /// In a pass, the cotangent of a variable is a carry, which no back end compensates. So a variable that a long loop reads at
+    /// every step moves to double precision, unless converting it would cost more than a step.
     fn enter(&mut self, region: &Region, inputs: &mut [Place], linear: &Marks, live: &mut Live) {
-        let (is_long, step_work) = (most_steps(region) > SHORT_SUM, work(&region.graphs[0], Loops::Open));
+        let (is_long, step_work) =
+            (self.widens && most_steps(region) > SHORT_SUM, work(&region.graphs[0], Loops::Open));
         let mut moves = Vec::new();
         for (input, feed, &is_linear) in izip!(&mut *inputs, &region.feeds, &linear.operands) {
-            // No back end compensates the cotangent of a variable that the loop reads at every step, so it gets double precision.
             let is_assigned = matches!(self.variables[input.variable].storage, Storage::Assigned { .. });
             let is_summed = *feed == Feed::Fixed && is_linear && is_assigned && is_long;
             let wide = input.ty.dtype().promote(DType::F64);

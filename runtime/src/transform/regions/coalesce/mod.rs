@@ -21,6 +21,9 @@ use crate::prelude::*;
 use crate::trace::{graph_of, type_of, with_builder};
 use crate::transform::scattered;
 
+/// A shorter outer loop makes no more copies of its tables than one round does.
+const FEWEST_STEPS: usize = 5;
+
 /// Adds the coalesced form of a loop to the trace, and gives at least its linear results.
 ///
 /// It gives `None` if the loop would save little, or if its op set lacks a role that the blocks need.
@@ -31,7 +34,8 @@ pub(super) fn coalesced(
 ) -> Option<Vec<Option<ValueId>>> {
     let step = &region.graphs[0];
     let has_table = region.carries().any(|(operand, _)| is_table(step.nodes.ty(ValueId::new(operand))));
-    (region.control.is_loop() && can_open(region) && step.has_regions() && has_table).then_some(())?;
+    (region.control.max_trips() >= FEWEST_STEPS && can_open(region) && step.has_regions() && has_table)
+        .then_some(())?;
 
     let Pruned { region, kept } = pruned(&region.without_effects(), linear.results.iter().copied());
     let operands = Vec::from_iter(marked(operands.iter().copied(), &kept.operands));
