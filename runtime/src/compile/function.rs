@@ -10,7 +10,7 @@ use primula_ir::{Class, Layout};
 use super::cache::{Cache, Limits};
 use super::once::Once;
 use super::padded::Padded;
-use super::{flatten, signatures};
+use super::signatures;
 use crate::debug::finds_nans;
 use crate::declare::{Form, Op, Operator, Roles, Rule};
 use crate::graph::{Body, Graph, marked};
@@ -168,9 +168,9 @@ impl Function {
     #[inline]
     pub(crate) fn padded(&self) -> Option<&Padded> {
         self.padded_runs.try_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(1)).ok()?;
-        let compile =
-            |module: &_| primula_cpu::compile(module, &self.options.compile, &self.usage(Vec::new()));
-        self.padded.get_or_init(|| Padded::new(&flatten(&self.graph).ok()?, compile)).as_ref()
+        let usage = || Usage { lends: true, ..self.usage(Vec::new()) };
+        let compile = |module: &_| primula_cpu::compile(module, &self.options.compile, &usage());
+        self.padded.get_or_init(|| Padded::new(&self.graph, compile)).as_ref()
     }
 
     fn compile(&self, layouts: Vec<Option<Layout>>) -> Result<Tape> {

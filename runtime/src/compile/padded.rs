@@ -12,7 +12,8 @@ use primula_ir::{
     with_scalar,
 };
 
-use super::{Cache, Limits};
+use super::{Cache, Limits, flatten};
+use crate::graph::{self, Graph};
 use crate::prelude::*;
 
 /// A shorter array has few shapes, and its sum may be unrolled. For a longer one, copying takes about as long as compiling.
@@ -57,8 +58,9 @@ pub(crate) struct Padded {
 }
 
 impl Padded {
-    /// `None` if the module depends on its shape. `compile` is called only if no tape has the length yet.
-    pub fn new(module: &Module, compile: impl FnOnce(&Module) -> Result<Tape>) -> Option<Self> {
+    /// `None` if the graph depends on its shape. `compile` is called only if no tape has the length yet.
+    pub fn new(graph: &Graph, compile: impl FnOnce(&Module) -> Result<Tape>) -> Option<Self> {
+        let module = &may_be_flat(graph).then(|| flatten(graph))?.ok()?;
         let calls = Vec::from_iter(module.nodes.iter().filter(|node| node.call().is_some()));
         let (shape, reduction) = match calls[..] {
             [only] if let Some(Body::Array(Class::Reduce(reduction, _))) = only.body() => {
@@ -80,9 +82,11 @@ impl Padded {
 
     /// Each operand is a layout in a tensor. The results get these types.
     pub fn run(&self, operands: &[(&Tensor, Layout)], results: &[Type]) -> Result<Vec<Tensor>> {
-        let inputs = Vec::from_iter(operands.iter().map(|(source, layout)| self.padded(source, layout)));
-        let outputs = self.tape.run_parts(&Vec::from_iter(inputs.iter().map(|input| (input, 0))))?;
-        Ok(outputs.iter().zip(results).map(|(output, ty)| output.part(0, ty)).collect())
+        // A padded copy lends its memory to a result, so a run allocates little more than it would on its own tape.
+        let outputs = self
+            .tape
+            .run_owned(operands.iter().map(|(source, layout)| self.padded(source, layout)).collect())?;
+        Ok(outputs.into_iter().zip(results).map(|(output, ty)| output.truncated(ty)).collect())
     }
 
     fn padded(&self, source: &Tensor, layout: &Layout) -> Tensor {
@@ -103,6 +107,16 @@ impl Padded {
         });
         Tensor::from_data(Type::new(source.dtype(), [self.length]), data)
     }
+}
+
+/// A quick test, which spares most other graphs from being flattened twice.
+fn may_be_flat(graph: &Graph) -> bool {
+    graph.steps().all(|node| match node.call().map(|call| &call.body) {
+        Some(graph::Body::Composite(body)) => may_be_flat(body),
+        Some(graph::Body::Array { class: Some(Class::Reduce(..)), .. }) => node.def.results[0].size() == 1,
+        Some(graph::Body::Array { class, .. }) => matches!(class, Some(Class::View(_) | Class::Reshape)),
+        _ => node.region().is_none(),
+    })
 }
 
 impl Flat {
