@@ -88,7 +88,7 @@ standard_set! {
         #[role(strong_mul)] StrongMul strong_mul, #[role(strong_div)] StrongDiv strong_div,
     }
     "Element types" (true) {
-        Constant constant, #[role(convert)] Convert convert, #[role(stop_gradient)] StopGradient stop_gradient,
+        Constant constant, Full full, #[role(convert)] Convert convert, #[role(stop_gradient)] StopGradient stop_gradient,
         #[role(conj)] Conj conj, #[role(real)] Real real, #[role(imag)] Imag imag,
     }
     "Logic and bits" (true) {

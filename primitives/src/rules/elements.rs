@@ -9,6 +9,14 @@ pub fn constant<T: Element>(#[param] dtype: DType, #[param] value: f64) -> T {
     T::from(value)
 }
 
+/// An array of this type and shape, with one value in every element.
+#[primitive]
+pub fn full(#[param] dtype: DType, #[param] shape: Shape, #[param] value: f64) -> Var {
+    jvp!(zero);
+    check!(shape = [[2, 3]], value = [1.0]);
+    Var::lift(broadcast_in_dim(constant(dtype, value), shape, []))
+}
+
 /// Converts to an element type. A float truncates and saturates to an integer, with NaN as 0, and a
 /// complex number gives its real part.
 #[primitive]

@@ -53,8 +53,7 @@ pub fn avg_pool(
     ensure!(x.dtype().is_differentiable(), "it is not defined on {}; convert to a float first", x.dtype());
     let Pool { leading, slides, .. } = Pool::new(x, &size, &stride, &padding)?;
     let images = reshape(x, extents(&[leading.iter().product(), 1], &slides, |slide| [slide.extent]));
-    let ones =
-        broadcast_in_dim(constant(x.dtype(), 1.0), extents(&[1, 1], &slides, |slide| [slide.size]), []);
+    let ones = full(x.dtype(), extents(&[1, 1], &slides, |slide| [slide.size]), 1.0);
     let sums = conv(images, ones, stride, padding, vec![1; size.len()], 1);
     let area = size.iter().map(|&n| n as f64).product::<f64>();
     Ok(reshape(sums, extents(&leading, &slides, |slide| [slide.count])) / area)

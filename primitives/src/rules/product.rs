@@ -50,7 +50,7 @@ fn tree(mut table: Var) -> (Var, Option<Var>) {
         errors.extend(drifts(a, rows).then(|| reduce_sum(rounding_error(a, b), [0])));
         table = a * b;
     }
-    let ones = || Var::lift(broadcast_in_dim(constant(table.dtype(), 1.0), [1, columns], []));
+    let ones = || Var::lift(full(table.dtype(), [1, columns], 1.0));
     let correction = errors.into_iter().reduce(add).map(exp);
     let product = odd_rows.into_iter().chain(correction).reduce(mul).unwrap_or_else(ones);
     (product, exponents.into_iter().reduce(add))

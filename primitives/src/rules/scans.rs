@@ -143,14 +143,13 @@ fn backwards(a: Var, axis: usize) -> Var {
 }
 
 fn zeros_like(x: Var) -> Var {
-    Var::lift(broadcast_in_dim(constant(x.dtype(), 0.0), x.shape(), []))
+    Var::lift(full(x.dtype(), x.shape(), 0.0))
 }
 
 /// The element before each one along an axis, and `first` for the first.
 fn previous(x: Var, first: f64, axis: usize) -> Var {
     let extent = x.shape()[axis];
-    let head =
-        broadcast_in_dim(constant(x.dtype(), first), slice_along(x, axis, 0..extent.min(1), 1).shape(), []);
+    let head = full(x.dtype(), slice_along(x, axis, 0..extent.min(1), 1).shape(), first);
     concatenate((head, slice_along(x, axis, 0..extent.saturating_sub(1), 1)), axis)
 }
 

@@ -140,6 +140,7 @@ impl Wild {
             SwapAxes => swap_axes(a, self.size(), self.size()),
             Stack => stack(self.list(2, |this| this.one_of(&[a, a, b])), self.size()),
             Roll => roll(a, self.signed(), self.size()),
+            Full => Var::lift(full(self.dtype(), sizes(self), 1.0)),
             Eye => Var::lift(eye(self.dtype(), self.size())),
             Var => var(a, self.list(1, Self::size), self.size()),
             Std => std(a, self.list(1, Self::size), self.size()),

@@ -182,6 +182,7 @@ pub fn samples() -> Vec<Sample> {
     let nullary = |op, call| Sample { op, shapes: Vec::new(), call };
     samples.push(nullary(PrimitiveOpKind::Constant, |_, dtype| Ok(Var::lift(constant(dtype, 1.0)))));
     samples.push(nullary(PrimitiveOpKind::Iota, |_, dtype| Ok(Var::lift(iota(dtype, [2, 3], 1)))));
+    samples.push(nullary(PrimitiveOpKind::Full, |_, dtype| Ok(Var::lift(full(dtype, [2, 3], 1.0)))));
     samples.push(nullary(PrimitiveOpKind::Eye, |_, dtype| Ok(Var::lift(eye(dtype, 3)))));
     samples.push(nullary(PrimitiveOpKind::RandomBits, |_, dtype| {
         Ok(Var::lift(random_bits(random_key(1), dtype, [3])))

@@ -258,7 +258,7 @@ fn a_reshaped_constant_and_a_reshape_with_its_own_rule_keep_their_derivatives() 
     let step = |i: Var, x: Var| {
         let cell = |j: Var, x: Var| overwrite(x, j + 1, hold(x.take(j, 0)) * x.take(j, 0));
         let (rows, n) = ([x.shape()[0] / 4, 4], x.shape()[0]);
-        let ones = || Var::lift(broadcast_in_dim(constant(DType::F64, 1.0), rows, []));
+        let ones = || Var::lift(full(DType::F64, rows, 1.0));
         cond(i.ne(1), || for_range(0, i % 3, x, cell).reshape(rows), ones).reshape([n])
     };
     let loss = |x: Var| {

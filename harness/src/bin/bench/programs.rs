@@ -6,7 +6,7 @@ use crate::losses::{dense, weighted_sum};
 
 pub fn lstm(inputs: &[Var]) -> Var {
     let (recurrent, xs) = (inputs[2], inputs[3]);
-    let zeros = broadcast_in_dim(constant(DType::F32, 0.0), [xs.shape()[1], recurrent.shape()[0]], []);
+    let zeros = full(DType::F32, [xs.shape()[1], recurrent.shape()[0]], 0.0);
     let (_, states) = scan((&zeros, &zeros), dense(&xs, inputs), |(h, c), projected| {
         let [i, f, g, o] = split(projected + h.matmul(recurrent), 1);
         let c = f.sigmoid() * c + i.sigmoid() * g.tanh();

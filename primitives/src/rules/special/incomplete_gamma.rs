@@ -20,7 +20,7 @@ const LARGE: f64 = 12.0;
 pub fn gammainc(a: Var, x: Var) -> Result<Var> {
     jvp!(|da, dx| {
         let [a, x] = promoted(a, x)?;
-        let ones = broadcast_in_dim(constant(a.dtype(), 1.0), a.shape(), []);
+        let ones = full(a.dtype(), a.shape(), 1.0);
         let by_shape = jvp(a, Var::lift(ones), |a| distribution(a, x)).1;
         let small = exp(xlogy(a - 1, x) - x - lgamma(a));
         let density = select(a.lt(LARGE), small, strong_div(Expansion::new(a, x).leading * a, x));
