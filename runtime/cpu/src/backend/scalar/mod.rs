@@ -11,7 +11,6 @@ mod interpreter;
 use std::ops::Range;
 use std::sync::Arc;
 
-use itertools::Itertools;
 use primula_ir::loops::{self, Destination, Home, Schedule};
 use primula_ir::prelude::*;
 use primula_ir::{Control, Def, Label, Module, Reg, Site};
@@ -59,10 +58,10 @@ impl ScalarRegion {
     /// Wraps the step of a loop that needs a driver in a region of its own, if scalar code runs that step faster.
     pub fn wrap_step(step: Module, target: &Target) -> Module {
         let (wrapped, mut sources) = (step.wrapped(), vec![None; step.outputs.len()]);
-        step.updated_inputs()
-            .into_iter()
-            .unique_by(|pair| pair.0)
-            .for_each(|(input, at)| sources[at] = Some(input));
+        let mut updated = FxHashSet::default();
+        for (input, output) in step.updated_inputs() {
+            sources[output] = updated.insert(input).then_some(input);
+        }
         let costs = if target.assembly.is_some() { choice::MACHINE_CODE } else { choice::BYTECODE };
         let found = wrapped.steps().next().and_then(|node| scheduled(&node.def, node.site, &sources, target));
         let pays =
