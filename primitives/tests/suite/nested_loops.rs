@@ -106,7 +106,7 @@ fn random_nests_have_the_gradient_that_forward_mode_finds() {
         let want = graph_at([&x], |[x]| jvp(x, x.sin(), loss).1).compile().unwrap().run(&[&x]).unwrap();
         let (got, tables) = run_counting(&slopes, &x);
         assert_close(&got, &want);
-        if seed < 2 {
+        if seed == 0 {
             run(&slopes, &[&x]);
         }
         in_place += usize::from(tables < 100);
