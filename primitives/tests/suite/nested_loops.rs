@@ -197,7 +197,8 @@ fn the_gradient_of_a_value_that_a_long_inner_loop_reads_does_not_drift() -> Resu
         let (x, total) = scan((x, x.at(5)), 0..5, outer).0;
         0.1 * total + x.at(9)
     };
-    let x = wave(&Type::f32([SIZE]));
+    // The larger the table, the more steps run before it is copied.
+    let x = wave(&Type::f32([1 << 20]));
     let slopes = graph_at([&x], |[x]| grad(x, loss));
     assert!(slopes.to_string().contains("Eq"));
     approx::assert_relative_eq!(reals(&slopes.compile()?.run(&[&x])?[0])[1], 40_000.0, max_relative = 1e-5);
@@ -228,7 +229,7 @@ fn memory_follows_the_sum_of_the_loops_lengths_and_not_their_product() {
 }
 
 #[test]
-fn emitted_code_keeps_one_table_for_each_outer_step_at_most() -> Result<()> {
+fn emitted_code_has_at_most_one_round_for_each_outer_step() -> Result<()> {
     let inner = |i: Var, x: Var| {
         let w = x.take(i, 0);
         let step = |(k, x): (Var, Var)| (k + 1, overwrite(x, k % 5, w * x.take(k % 7, 0)));

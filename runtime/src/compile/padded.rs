@@ -82,7 +82,7 @@ impl Padded {
 
     /// Each operand is a layout in a tensor. The results get these types.
     pub fn run(&self, operands: &[(&Tensor, Layout)], results: &[Type]) -> Result<Vec<Tensor>> {
-        // A padded copy lends its memory to a result, so a run allocates little more than it would on its own tape.
+        // A padded copy can lend its memory to a result of the same type, which then needs none of its own.
         let outputs = self
             .tape
             .run_owned(operands.iter().map(|(source, layout)| self.padded(source, layout)).collect())?;

@@ -106,7 +106,7 @@ impl Module {
         Self::new(nodes, input_count, &outputs)
     }
 
-    /// The same function, wrapped in an unsealed checkpoint. Flattening inlines those, so a back end knows it for a wrapper.
+    /// The same function, wrapped in an unsealed checkpoint. Flattening has inlined every other, so a back end can recognize this one.
     pub fn wrapped(&self) -> Self {
         let (control, feeds) =
             (Control::Checkpoint { is_sealed: false }, vec![Feed::Fixed; self.input_count]);

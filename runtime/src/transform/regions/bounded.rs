@@ -23,7 +23,7 @@ impl Graph {
                 let graphs = region.graphs.iter().map(Self::without_sweeps).collect::<Result<_>>()?;
                 return Ok(builder.region(region.with_graphs(graphs), operands.into()));
             }
-            // An inner loop is split last. Otherwise the outer one would stack its residuals, and not only its operands.
+            // The outer loop is split first, so that it stacks an inner loop's operands and not that loop's residuals.
             let scans =
                 as_scans(region, node.site).map_err(|error| node.site.blame(error))?.without_sweeps()?;
             Ok(builder.inline(&scans, operands).into())

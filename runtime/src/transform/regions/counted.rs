@@ -11,7 +11,7 @@ use crate::graph::{Body, Feed, Graph, Region};
 use crate::prelude::*;
 use crate::trace::{apply_to_values, convert, graph_of, roles, with_builder};
 
-/// Whether the condition depends on arithmetic on arrays of floats. Integers, scalars and copies have the same bits in both runs.
+/// Whether the condition depends on arithmetic on arrays of floats, or on a compensated sum. Integers, scalars and copies have the same bits in both runs.
 pub(super) fn may_stop_elsewhere(region: &Region) -> bool {
     let condition = (0..region.result_count()).map(|result| Some(result) == region.condition());
     region.last_sweep() == 0
@@ -23,11 +23,10 @@ fn has_array_arithmetic(graph: &Graph, seen: &mut FxHashSet<*const Graph>) -> bo
     seen.insert(graph)
         && graph.steps().any(|node| {
             let Some(call) = node.call() else {
-                return node
-                    .region()
-                    .iter()
-                    .flat_map(|own| &own.graphs)
-                    .any(|own| has_array_arithmetic(own, seen));
+                return node.region().is_some_and(|region| {
+                    !region.long_sums().is_empty()
+                        || region.graphs.iter().any(|own| has_array_arithmetic(own, seen))
+                });
             };
             match &call.body {
                 Body::Composite(body) => has_array_arithmetic(body, seen),

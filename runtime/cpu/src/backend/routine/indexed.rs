@@ -1,6 +1,6 @@
 //! Checks and follows the indices of a gather or a [scatter](super::scatter), and runs gathers.
 //!
-//! A *run* is the elements that share one index, such as a row of an embedding. It may be a single element.
+//! A *run* is a series of consecutive elements that use one entry of the indices, such as a row of an embedding. It may be a single element.
 
 use std::sync::Arc;
 
@@ -122,7 +122,7 @@ impl Indexed {
         self.for_each_batch(indices, &mut |batch| read(self, array, batch, result))
     }
 
-    /// The result is in the order of the runs.
+    /// The result must be contiguous, in the order of the runs.
     fn read<T: Pod>(&self, array: Span, batch: &[Starts], result: Span) {
         let (elements, Some(&[_, first])) = (array.all::<T>(), batch.first()) else { return };
         if self.length == 1 {

@@ -32,7 +32,7 @@ pub(super) enum Storage {
     Assigned { home: usize, is_linear: bool },
 }
 
-/// A variable, read as a type that has as many elements.
+/// A variable, read in any shape that has as many elements.
 #[derive(Clone)]
 pub(super) struct Place {
     pub variable: usize,

@@ -13,7 +13,7 @@ use super::lower::address;
 use crate::declare::Operator;
 use crate::graph::{Control, Feed};
 use crate::prelude::*;
-use crate::trace::{apply_to_values, convert, graph_for, push_region, reshape, type_of, with_builder, zeros};
+use crate::trace::{apply_to_values, graph_for, push_region, reshape, type_of, with_builder, zeros};
 use crate::transform::regions::counted::may_stop_elsewhere;
 use crate::transform::regions::footprint::{bytes, total};
 
@@ -116,7 +116,6 @@ fn conformed(value: ValueId, ty: &Type) -> Result<ValueId> {
     if let Some(literal) = with_builder(|builder| builder.nodes.splat(value)) {
         return Ok(with_builder(|builder| builder.splat(literal, ty.clone())));
     }
-    let value = convert(value, ty.dtype())?;
     if type_of(value) == *ty { Ok(value) } else { reshape(value, ty.shape().clone()) }
 }
 

@@ -10,15 +10,12 @@ use crate::graph::{Control, Feed, Graph, Marks, Node, Region};
 use crate::prelude::*;
 use crate::trace::{apply_to_values, reshape, roles, with_builder, zeros};
 use crate::transform::regions::bounded::fail_if;
-use crate::transform::regions::footprint::{Loops, bytes, node_work, origin, work};
+use crate::transform::regions::footprint::{Loops, node_work, origin, work};
 
 /// The work of a block's guard and jump.
 const BLOCK_WORK: usize = 64;
-/// A sum of this many terms stays accurate in single precision.
-const SHORT_SUM: usize = 1 << 10;
-
-/// With smaller carries than this, a round makes so few passes that its sums stay accurate too.
-const LONG_ROUND_BYTES: usize = 256 << 10;
+/// A sum of this many terms stays accurate in single precision. It is a power of two.
+const SHORT_SUM: usize = 1 << 8;
 
 /// The regions that become blocks. Any other is a statement.
 pub(super) type Opened = FxHashSet<*const Node>;
@@ -32,16 +29,11 @@ struct Lowering<'g> {
     items: Vec<Item<'g>>,
     block: Block<'g>,
     labels: usize,
-    /// Whether sums may be widened. A small bounded nest may be emitted as WGSL, which has no `f64`.
-    widens: bool,
 }
 
 pub(super) fn lower<'g>(region: &'g Region, linear: &Marks, opened: &'g Opened) -> Program<'g> {
     let block = Block { label: 0, statements: Vec::new(), work: 0 };
-    let widens =
-        most_steps(region) == usize::MAX || bytes(&region.graphs[0].output_types()) >= LONG_ROUND_BYTES;
-    let mut lowering =
-        Lowering { widens, opened, variables: Vec::new(), items: Vec::new(), block, labels: 0 };
+    let mut lowering = Lowering { opened, variables: Vec::new(), items: Vec::new(), block, labels: 0 };
     lowering.fresh(Type::i32([]), false);
     let operands = izip!(region.graphs[0].input_types(), &region.feeds, &linear.operands);
     let operands = operands.map(|(ty, feed, &is_linear)| match feed.carry() {
@@ -62,12 +54,6 @@ pub(super) fn address(label: usize) -> ValueId {
 
 fn integer(value: usize, ty: &Type) -> ValueId {
     with_builder(|builder| builder.splat(Literal::Integer(value as i64), ty.clone()))
-}
-
-/// The most times that any step inside a region runs.
-fn most_steps(region: &Region) -> usize {
-    let inner = region.graphs.iter().flat_map(Graph::steps).filter_map(Node::region).map(most_steps);
-    inner.max().unwrap_or(1).saturating_mul(region.control.max_trips())
 }
 
 impl<'g> Lowering<'g> {
@@ -296,6 +282,16 @@ impl<'g> Lowering<'g> {
             self.block.work += slice.ty.bytes();
             inputs[at] = slice;
         }
+        if control.max_trips() > SHORT_SUM {
+            let step_work = work(step, Loops::Open);
+            for (input, feed, &is_linear) in izip!(&mut inputs, &region.feeds, &linear.operands) {
+                let is_assigned = matches!(self.variables[input.variable].storage, Storage::Assigned { .. });
+                if *feed == Feed::Fixed && is_linear && is_assigned && input.ty.bytes() <= step_work {
+                    *input = self.in_blocks(input, &count);
+                    live.insert(input.variable);
+                }
+            }
+        }
         let outputs = self.graph(step, inputs, &linear.operands, &live);
         let mut carries = Vec::new();
         for (result, output, source) in izip!(&results, outputs, region.sources()) {
@@ -318,31 +314,30 @@ impl<'g> Lowering<'g> {
     }
 
     /// Gives each carry of a loop a variable of its own, and adds the other operands to those that are `live`.
-    ///
-    /// In a pass, the cotangent of a variable is a carry, which no back end compensates. So a variable that a long loop reads at
-    /// every step moves to double precision, unless converting it would cost more than a step.
     fn enter(&mut self, region: &Region, inputs: &mut [Place], linear: &Marks, live: &mut Live) {
-        let (is_long, step_work) =
-            (self.widens && most_steps(region) > SHORT_SUM, work(&region.graphs[0], Loops::Open));
-        let mut moves = Vec::new();
-        for (input, feed, &is_linear) in izip!(&mut *inputs, &region.feeds, &linear.operands) {
-            let is_assigned = matches!(self.variables[input.variable].storage, Storage::Assigned { .. });
-            let is_summed = *feed == Feed::Fixed && is_linear && is_assigned && is_long;
-            let wide = input.ty.dtype().promote(DType::F64);
-            if is_summed && self.variables[input.variable].ty.dtype() != wide && input.ty.bytes() <= step_work
-            {
-                let variable = self.fresh(input.ty.with_dtype(wide), true).variable;
-                moves.push((variable, input.clone()));
-                input.variable = variable;
-            }
-            live.extend(feed.carry().is_none().then_some(input.variable));
-        }
-        let mut taken = live.clone();
+        let others = izip!(&*inputs, &region.feeds).filter(|(_, feed)| feed.carry().is_none());
+        live.extend(others.map(|(input, _)| input.variable));
+        let (mut taken, mut moves) = (live.clone(), Vec::new());
         for (operand, _) in region.carries() {
             let carry = self.joined(&inputs[operand], linear.operands[operand], &mut taken);
             moves.push((carry.variable, std::mem::replace(&mut inputs[operand], carry)));
         }
         self.copy(moves);
+    }
+
+    /// A copy of a tangent that a loop reads at every step, which is renewed after each block of steps.
+    ///
+    /// The cotangent of a variable is a carry, which no back end compensates. That of the copy collects one block at a time, so the sum does not drift.
+    fn in_blocks(&mut self, tangent: &Place, count: &Place) -> Place {
+        let (copy, ty) = (self.fresh(tangent.ty.clone(), true), count.ty.clone());
+        self.compute(&copy, [count, tangent, &copy], move |[count, tangent, copy]| {
+            let within = apply_to_values(Operator::And, &[count, integer(SHORT_SUM - 1, &ty)])?;
+            apply_to_values(
+                Operator::Select,
+                &[apply_to_values(Operator::Eq, &[within, zeros(&ty)])?, tangent, copy],
+            )
+        });
+        copy
     }
 
     /// Writes the output of a step to its row of a stacked result.

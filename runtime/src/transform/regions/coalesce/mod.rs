@@ -21,7 +21,7 @@ use crate::prelude::*;
 use crate::trace::{graph_of, type_of, with_builder};
 use crate::transform::scattered;
 
-/// A shorter outer loop makes no more copies of its tables than one round does.
+/// An outer loop with fewer steps than this copies its tables no more often than one round would.
 const FEWEST_STEPS: usize = 5;
 
 /// Adds the coalesced form of a loop to the trace, and gives at least its linear results.
