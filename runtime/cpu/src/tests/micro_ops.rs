@@ -19,10 +19,15 @@ fn edge_cases(dtype: DType) -> Vec<Literal> {
 }
 
 fn check(inputs: &[DType], result: DType, instr: impl Fn(&[Reg]) -> Instr) {
+    check_with(inputs, result, |_, regs| instr(regs));
+}
+
+fn check_with(inputs: &[DType], result: DType, instr: impl Fn(&mut ProgramBuilder, &[Reg]) -> Instr) {
     let mut builder = ProgramBuilder::default();
     let regs =
         Vec::from_iter((0..).zip(inputs).map(|(index, &dtype)| builder.push(Instr::Input(index), dtype)));
-    let output = builder.push(instr(&regs), result);
+    let instr = instr(&mut builder, &regs);
+    let output = builder.push(instr, result);
     let program = builder.finish(vec![output]);
 
     let (length, mut period) = (inputs.iter().map(|&dtype| edge_cases(dtype).len()).product(), 1);
@@ -60,6 +65,20 @@ fn arithmetic_and_bit_operations() {
         };
         unary.iter().for_each(|&op| check(&[dtype], dtype, |r| Instr::Unary(op, r[0])));
         binary.iter().for_each(|&op| check(&[dtype; 2], dtype, |r| Instr::Binary(op, r[0], r[1])));
+    }
+}
+
+#[test]
+fn integers_divided_by_constants() {
+    for dtype in [DType::I32, DType::U32, DType::I64] {
+        for (op, divisor) in [1, 2, 3, 256, 1 << 30, 1 << 31, -4]
+            .into_iter()
+            .flat_map(|by| [(Binary::Div, by), (Binary::Rem, by)])
+        {
+            check_with(&[dtype], dtype, |builder, r| {
+                Instr::Binary(op, r[0], builder.constant(Literal::Integer(divisor), dtype))
+            });
+        }
     }
 }
 

@@ -106,10 +106,9 @@ impl Module {
         Self::new(nodes, input_count, &outputs)
     }
 
-    /// The same function, wrapped in an unsealed checkpoint. Flattening has inlined every other, so a back end can recognize this one.
+    /// The same function, wrapped in one sealed checkpoint.
     pub fn wrapped(&self) -> Self {
-        let (control, feeds) =
-            (Control::Checkpoint { is_sealed: false }, vec![Feed::Fixed; self.input_count]);
+        let (control, feeds) = (Control::Checkpoint { is_sealed: true }, vec![Feed::Fixed; self.input_count]);
         let region = Region { control, graphs: vec![self.clone()], feeds };
         Self::of_node(region.into_def(), self.input_types(), Site::UNKNOWN)
     }

@@ -22,9 +22,7 @@ pub(super) fn budget(region: &Region, thresholds: Thresholds) -> Option<f64> {
         return Some(f64::INFINITY);
     }
     let is_cut = |node: &Node| is_indexing(node) || node.region().is_some();
-    // An unsealed checkpoint is the wrapped step of a sweep.
-    let is_step = region.control.is_loop() || region.control == Control::Checkpoint { is_sealed: false };
-    let is_candidate = is_step && region.graphs[0].steps().any(is_cut);
+    let is_candidate = region.control.is_loop() && region.graphs[0].steps().any(is_cut);
     is_candidate.then(|| thresholds.ops_per_step * steps_of(region))
 }
 

@@ -38,37 +38,7 @@ enum ScalarCode {
     Bytecode(Interpreter),
 }
 
-/// The schedule of a region that is a candidate, and the highest cost at which it beats procedures.
-fn scheduled(
-    def: &Arc<Def>,
-    site: Site,
-    sources: &[Option<usize>],
-    target: &Target,
-) -> Option<(Schedule, f64)> {
-    let region = def.region()?;
-    let budget = choice::budget(region, target.thresholds)?;
-    let types = region.graphs[0].input_types().into_iter().zip(&region.feeds);
-    let types = Vec::from_iter(types.map(|(ty, feed)| feed.operand_type(ty, region.control)));
-    let module = Module::of_node(def.clone(), types, site);
-    let destinations = sources.iter().map(|source| source.map_or(Destination::Memory, Destination::Input));
-    Some((Schedule::new(&module, &Vec::from_iter(destinations), None).ok()?, budget))
-}
-
 impl ScalarRegion {
-    /// Wraps the step of a loop that needs a driver in a region of its own, if scalar code runs that step faster.
-    pub fn wrap_step(step: Module, target: &Target) -> Module {
-        let (wrapped, mut sources) = (step.wrapped(), vec![None; step.outputs.len()]);
-        let mut updated = FxHashSet::default();
-        for (input, output) in step.updated_inputs() {
-            sources[output] = updated.insert(input).then_some(input);
-        }
-        let costs = if target.assembly.is_some() { choice::MACHINE_CODE } else { choice::BYTECODE };
-        let found = wrapped.steps().next().and_then(|node| scheduled(&node.def, node.site, &sources, target));
-        let pays =
-            found.is_some_and(|(schedule, budget)| choice::cost(&schedule, &schedule.body, costs) <= budget);
-        if pays { wrapped } else { step }
-    }
-
     /// The code for a region, unless procedures would be faster or it has an opaque kernel.
     pub fn new(
         def: &Arc<Def>,
@@ -77,7 +47,15 @@ impl ScalarRegion {
         parts: &[Option<Range<usize>>],
         target: &mut Target,
     ) -> Option<Self> {
-        let (region, (schedule, budget)) = (def.region()?, scheduled(def, site, sources, target)?);
+        let region = def.region()?;
+        let budget = choice::budget(region, target.thresholds)?;
+        let types = region.graphs[0].input_types().into_iter().zip(&region.feeds);
+        let types = Vec::from_iter(types.map(|(ty, feed)| feed.operand_type(ty, region.control)));
+
+        let module = Module::of_node(def.clone(), types, site);
+        let destinations =
+            sources.iter().map(|source| source.map_or(Destination::Memory, Destination::Input));
+        let schedule = Schedule::new(&module, &Vec::from_iter(destinations), None).ok()?;
         let pays = |costs| choice::cost(&schedule, &schedule.body, costs) <= budget;
         let assembly = target.assembly.as_mut().filter(|_| pays(choice::MACHINE_CODE));
         let code = match assembly.and_then(|assembly| assembly.add_schedule(&schedule)) {

@@ -121,6 +121,34 @@ fn binary_integer<'a>(op: Binary, a: Lanes<'a>, b: Lanes<'a>, dtype: DType) -> O
             high.binary(vpaddq, a.binary(vpmuludq, b))
         }
         (Binary::Mul, _) => a.binary(vpmulld, b),
+        (Binary::Div | Binary::Rem, _)
+            if let Some(power) = b.constant().filter(|&bits| bits.is_power_of_two() && bits < 1 << 31) =>
+        {
+            let shift = |x, count: u32| binary_integer(Binary::Shr, x, a.splat(count.into()), dtype);
+            // A quotient rounds towards zero, so a negative dividend is first raised by almost the divisor.
+            let raised = match dtype {
+                DType::U32 => a,
+                _ => binary_integer(Binary::Add, a, greater(a.splat(0), a, dtype).and(power - 1), dtype)?,
+            };
+            match op {
+                Binary::Div => shift(raised, power.ilog2())?,
+                _ => binary_integer(
+                    Binary::Sub,
+                    a,
+                    raised.and(a.pick(u32::MAX.into(), u64::MAX) & !(power - 1)),
+                    dtype,
+                )?,
+            }
+        }
+        (Binary::Div | Binary::Rem, DType::I32) if !a.block.is_scalar => {
+            let is = |x: Lanes<'a>, value: i32| x.binary(vpcmpeqd, x.splat(value.cast_unsigned().into()));
+            let divisor = b.unless(is(b, 0) | (is(b, -1) & is(a, i32::MIN)), b.splat(1));
+            // Rounding to double precision never takes such a quotient past an integer.
+            let exact = Floats::<false>(convert(a, dtype, DType::F64)?)
+                / Floats(convert(divisor, dtype, DType::F64)?);
+            let quotient = exact.0.narrowed(vcvttpd2dq);
+            if op == Binary::Div { quotient } else { a.binary(vpsubd, quotient.binary(vpmulld, divisor)) }
+        }
         (Binary::Div | Binary::Rem, _) if a.block.is_scalar => {
             let [a, b] = [convert(a, dtype, DType::I64)?, convert(b, dtype, DType::I64)?];
             let is = |x: Lanes<'a>, value: i64| x.binary(vpcmpeqq, x.splat(value.cast_unsigned()));
