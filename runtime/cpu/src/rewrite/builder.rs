@@ -121,6 +121,17 @@ impl Builder {
         self.call(name, Body::Map(program.finish(outputs)), operands, ty)
     }
 
+    /// Converts between two real types, or two complex ones.
+    pub fn convert(&mut self, x: ValueId, dtype: DType) -> ValueId {
+        let (mut program, ty) = (ProgramBuilder::default(), self.ty(x));
+        let parts = (0..dtype.parts() as u32).map(|part| {
+            let input = program.push(Instr::Input(part), ty.dtype().real());
+            program.push(Instr::Convert(input), dtype.real())
+        });
+        let parts = parts.collect();
+        self.call("convert", Body::Map(program.finish(parts)), &[x], ty.with_dtype(dtype))
+    }
+
     /// Adds two arrays of one type, unless the first is all zeros.
     pub fn add(&mut self, total: ValueId, term: ValueId) -> ValueId {
         if self.nodes.splat(total).is_some_and(Literal::is_zero) {

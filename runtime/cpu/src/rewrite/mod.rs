@@ -2,7 +2,7 @@
 //!
 //! [`branches`] turns a cheap `cond` into selects. [`products`] merges sums of matrix products into one product, over a batch or over the
 //! steps of a loop, and [`panels`] packs a factor that those steps share. [`scatters`] merges sums of scatters.
-//! [`across`] vectorizes tiny arrays across their batch.
+//! [`widen`] keeps a long sparse gradient in double precision. [`across`] vectorizes tiny arrays across their batch.
 //! [`strips`] computes a large value and its readers a few rows at a time, for the [`groups`] and the [`epilogues`] that allow it, whose
 //! [`axes`] it follows. They all add nodes through a [`builder`].
 
@@ -16,6 +16,7 @@ mod panels;
 mod products;
 mod scatters;
 mod strips;
+mod widen;
 
 use primula_ir::prelude::*;
 use primula_ir::ssa::Accumulations;
@@ -84,9 +85,19 @@ impl Rewriter {
         &mut self,
         builder: &mut Builder,
         region: &Region,
-        operands: Values,
+        mut operands: Values,
         mut sums: Vec<usize>,
     ) -> Values {
+        let (totals, results): (Vec<_>, Vec<_>) = widen::accumulators(region).into_iter().unzip();
+        if !totals.is_empty() {
+            for &at in &totals {
+                operands[at] = builder.convert(operands[at], widen::wide(&builder.ty(operands[at])).dtype());
+            }
+            let mut outputs = self.region(builder, &widen::region(region, &totals), operands, sums);
+            let types = region.result_types();
+            results.into_iter().for_each(|at| outputs[at] = builder.convert(outputs[at], types[at].dtype()));
+            return outputs;
+        }
         sums.extend(region.long_sums().into_iter().map(|(operand, _)| operand));
         // One scan over strips could tie the work of two sweeps together.
         let rewrite = if region.last_sweep() > 0 { Self::nodes } else { Self::module };

@@ -8,12 +8,15 @@ use std::ops::Range;
 use bytemuck::Pod;
 use num_traits::Float;
 use primula_ir::prelude::*;
+use primula_ir::ssa::ELEMENTS_PER_TERM;
 use primula_ir::{BLOCK, Chain};
 
 use crate::memory::Span;
 
 /// The most elements that are flushed per iteration, on average, since an iteration may touch only one element.
 const ELEMENTS_PER_STEP: usize = 1024;
+/// The assumed number of terms in an iteration whose inner loops have no bound.
+const GUESSED_TERMS: usize = 8;
 
 pub(crate) struct LongSum {
     pub result: usize,
@@ -35,8 +38,13 @@ impl LongSum {
     ) -> Option<Self> {
         // Up to eight additions in one iteration count as one, so that a cheap loop flushes its totals less often.
         let unit = 1 << (BLOCK / sum.repeats.max(sum.terms() / 8)).max(1).ilog2();
-        let period = (ty.size() / ELEMENTS_PER_STEP).max(1).next_multiple_of(unit);
         let dtype = ty.dtype().real();
+        let flushed = match sum.terms() {
+            _ if !sum.is_sparse || dtype != DType::F64 => ELEMENTS_PER_STEP,
+            usize::MAX => ELEMENTS_PER_TERM * GUESSED_TERMS,
+            terms => ELEMENTS_PER_TERM.saturating_mul(terms).min(ELEMENTS_PER_STEP),
+        };
+        let period = (ty.size() / flushed).max(1).next_multiple_of(unit);
         (period < steps).then(|| Self { result: sum.output, total: reserve(ty), dtype, period })
     }
 

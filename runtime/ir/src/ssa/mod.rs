@@ -18,7 +18,7 @@ pub use self::listing::write_listing;
 pub use self::nodes::{Node, Nodes, ValueId, Values};
 pub use self::region::{Control, Feed, FeedExt, Purpose, Region, marked};
 pub use self::site::{Label, Site};
-pub use self::sums::{Accumulations, BLOCK, Chain};
+pub use self::sums::{Accumulations, BLOCK, Chain, ELEMENTS_PER_TERM};
 pub use self::sweeps::Sweep;
 use crate::prelude::*;
 

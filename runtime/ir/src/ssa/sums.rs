@@ -11,6 +11,10 @@ use crate::prelude::*;
 /// How many terms may be added to an accumulator without compensation.
 pub const BLOCK: usize = 64;
 
+/// Compensation takes a pass over the whole accumulator. A sparse sum in double precision, which drifts far more slowly, gets
+/// that pass only once it has a term for each of this many elements.
+pub const ELEMENTS_PER_TERM: usize = 4;
+
 /// The additions that lead from an input to an output, where nothing else reads the running total.
 pub struct Chain {
     pub output: usize,
@@ -19,6 +23,8 @@ pub struct Chain {
     pub additions: Vec<(ValueId, usize)>,
     /// The most times that inner loops repeat any one addition.
     pub repeats: usize,
+    /// Whether each addition reaches only some elements, as a scatter does.
+    pub is_sparse: bool,
 }
 
 impl Chain {
@@ -57,25 +63,31 @@ impl<'g, G: Ssa> Accumulations<'g, G> {
 
     /// The chain that starts at an input, if the graph only adds to that input.
     pub fn chain(&self, input: usize) -> Option<Chain> {
-        let (mut total, mut additions, mut repeats) = (ValueId::new(input), Vec::new(), 1);
+        let (mut total, mut additions, mut repeats, mut is_sparse) =
+            (ValueId::new(input), Vec::new(), 1, true);
         loop {
             let (node, operand) = match self.readers[total] {
-                Reader::Output(output) => return Some(Chain { output, additions, repeats }),
+                Reader::Output(output) => return Some(Chain { output, additions, repeats, is_sparse }),
                 Reader::Node(node, operand) => (node, operand),
                 Reader::Nothing | Reader::Several => return None,
             };
-            let (result, inner) = match node.region() {
+            let result = match node.region() {
                 Some(region) => {
                     let mut inner = self.inner.borrow_mut();
                     let graphs = inner
                         .entry(node.first)
                         .or_insert_with(|| region.graphs.iter().map(Self::new).collect());
-                    region.accumulates_through(graphs, operand)?
+                    let own = region.accumulates_through(graphs, operand)?;
+                    (repeats, is_sparse) = (repeats.max(own.repeats), is_sparse && own.is_sparse);
+                    own.output
                 }
-                None => (node.def.results.len() == 1 && self.graph.adds_to(node.call()?, operand))
-                    .then_some((0, 1))?,
+                None => {
+                    // Only a dense addition may have the total as its second operand.
+                    is_sparse &= !self.graph.adds_to(node.call()?, 1);
+                    (node.def.results.len() == 1 && self.graph.adds_to(node.call()?, operand)).then_some(0)?
+                }
             };
-            (total, repeats) = (node.results().nth(result)?, repeats.max(inner));
+            total = node.results().nth(result)?;
             additions.push((total, operand));
         }
     }
@@ -86,9 +98,11 @@ impl<G: Ssa> Region<G> {
     /// addition runs.
     pub fn accumulates(&self, operand: usize) -> Option<(usize, usize)> {
         self.accumulates_through(&Vec::from_iter(self.graphs.iter().map(Accumulations::new)), operand)
+            .map(|own| (own.output, own.repeats))
     }
 
-    fn accumulates_through(&self, graphs: &[Accumulations<'_, G>], operand: usize) -> Option<(usize, usize)> {
+    /// The chain through the whole region, without its additions.
+    fn accumulates_through(&self, graphs: &[Accumulations<'_, G>], operand: usize) -> Option<Chain> {
         let chains = graphs.iter().map(|graph| graph.chain(operand)).collect::<Option<Vec<_>>>()?;
         let (output, repeats) = (chains[0].output, chains.iter().map(|chain| chain.repeats).max()?);
         let is_repeated = self.control.extent().is_some() || self.control.is_loop();
@@ -98,8 +112,12 @@ impl<G: Ssa> Region<G> {
         } else {
             feed == Feed::Fixed
         };
-        (is_fed && chains.iter().all(|chain| chain.output == output))
-            .then_some((output, repeats.saturating_mul(self.control.max_trips())))
+        (is_fed && chains.iter().all(|chain| chain.output == output)).then(|| Chain {
+            output,
+            additions: Vec::new(),
+            repeats: repeats.saturating_mul(self.control.max_trips()),
+            is_sparse: chains.iter().all(|chain| chain.is_sparse),
+        })
     }
 
     /// Whether a carry belongs to a backward pass.
@@ -108,7 +126,7 @@ impl<G: Ssa> Region<G> {
             || matches!(self.feeds[operand], Feed::Swept { .. })
     }
 
-    /// The accumulators of a transposed loop that get more than [`BLOCK`] terms, each with the position of its operand.
+    /// The accumulators of a transposed loop that get enough terms to need compensation, each with the position of its operand.
     pub fn long_sums(&self) -> Vec<(usize, Chain)> {
         let mut transposed =
             self.carries().filter(|&(operand, _)| self.is_transposed_carry(operand)).peekable();
@@ -119,7 +137,9 @@ impl<G: Ssa> Region<G> {
         let sums = transposed.filter_map(|(operand, result)| {
             let chain = accumulations.chain(operand)?;
             let ty = self.graphs[0].parts().0.ty(ValueId::new(operand));
-            let is_long = length.saturating_mul(chain.terms()) > BLOCK;
+            let is_wide_and_sparse = chain.is_sparse && ty.dtype().real() == DType::F64;
+            let plain = if is_wide_and_sparse { BLOCK.max(ty.size() / ELEMENTS_PER_TERM) } else { BLOCK };
+            let is_long = length.saturating_mul(chain.terms()) > plain;
             (chain.output == result && is_long && ty.dtype().is_differentiable()).then_some((operand, chain))
         });
         sums.collect()
