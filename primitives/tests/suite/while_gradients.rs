@@ -167,3 +167,66 @@ fn the_gradients_of_examples_that_take_different_steps_do_not_drift() -> Result<
     );
     Ok(())
 }
+
+#[test]
+fn steps_that_run_in_blocks_keep_their_count_and_their_bound() -> Result<()> {
+    let x = wave(&Type::f64([200]));
+    for bound in [96, 100, 97] {
+        let slopes = trace([x.ty(), Type::i32([])], |[x, count]| {
+            grad(x, |x| {
+                let step = |(i, y): (Var, Var)| (i + 1, y + x.take(i, 0).powi(2));
+                bounded_while_loop(bound, (0, 0.0), |(i, _)| i.lt(count), step).1
+            })
+        })?;
+        let tape = slopes.compile()?;
+        assert_eq!(tape.to_string().contains("scan["), bound != 97, "{tape}");
+        assert!(!tape.to_string().contains(", 200]"), "a term of the gradient is stacked: {tape}");
+        for count in [0, 1, 31, 32, 33, bound] {
+            let want = reals(&x)
+                .into_iter()
+                .zip(0..)
+                .map(|(x, at)| if at < count { 2.0 * x } else { 0.0 })
+                .collect();
+            assert_close(&tape.run(&[&x, &Tensor::scalar(count as i32)])?, &[want]);
+        }
+        assert_fails(
+            tape.run(&[&x, &Tensor::scalar(bound as i32 + 1)]),
+            &[&format!("the bound of {bound} steps")],
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn the_gradient_of_one_element_of_a_large_table_does_not_drift() -> Result<()> {
+    let losses: [fn(Var) -> Var; 3] = [
+        |x| for_range(0, 300_000, x.at(0), |i, total| total + 0.1 * x.take(i % 2 + 7, 0)),
+        |x| scan(x.at(0), 0..300_000, |total, i| (total + 0.1 * x.take(i % 2 + 7, 0), ())).0,
+        |x| {
+            for_range(0, 300, x.at(0), |_, total| {
+                for_range(0, 1000, total, |i, total| total + 0.1 * x.take(i % 2 + 7, 0))
+            })
+        },
+    ];
+    for loss in losses {
+        let x = wave(&Type::f32([1 << 18]));
+        let tape = graph_at([&x], |[x]| grad(x, loss)).compile()?;
+        assert!(tape.to_string().contains("f64 = input"), "the sum is kept in double precision: {tape}");
+        approx::assert_relative_eq!(reals(&tape.run(&[&x])?[0])[7], 15_000.0, max_relative = 1e-6);
+    }
+    Ok(())
+}
+
+#[test]
+fn an_inner_loop_adds_to_the_gradient_of_a_table_in_place() {
+    let row =
+        |x: Var, i: Var, total: Var| for_range(0, i, total, |j, total| (total * x.take(i + j, 0)).sin());
+    let loss = |x: Var| for_range(0, 9, x.at(0), |i, total| row(x, i, total));
+    let graph = trace([Type::f64([5000])], |[x]| grad(x, loss)).unwrap();
+    run(&graph, &[&wave(&Type::f64([5000]))]);
+    let listing = graph.compile().unwrap().to_string();
+    assert!(
+        !listing.lines().any(|line| line.starts_with("    ") && line.contains("= loop 5000 ")),
+        "{listing}"
+    );
+}

@@ -23,6 +23,8 @@ struct Report {
     message: String,
     location: Option<&'static Location<'static>>,
     source: Option<Arc<dyn std::error::Error + Send + Sync>>,
+    /// The failing step within a block of a loop's steps, and the length of a block, until that loop has named the step.
+    block: Option<(usize, usize)>,
 }
 
 /// The category of an [`Error`].
@@ -74,7 +76,14 @@ impl Error {
     #[cold]
     fn formatted(message: fmt::Arguments<'_>) -> Self {
         let (kind, message) = (ErrorKind::InvalidArgument, message.to_string());
-        Self(Arc::new(Report { kind, contexts: Vec::new(), message, location: None, source: None }))
+        Self(Arc::new(Report {
+            kind,
+            contexts: Vec::new(),
+            message,
+            location: None,
+            source: None,
+            block: None,
+        }))
     }
 
     /// Wraps another error, with the same message, and keeps it as the [`source`](std::error::Error::source).
@@ -140,6 +149,16 @@ pub impl Error {
     /// Adds a context, which is printed in front of the message.
     fn within(self, context: impl fmt::Display) -> Self {
         self.push_context(format_args!("{context}"))
+    }
+
+    fn in_block(self, step: usize, length: usize) -> Self {
+        self.changed(|report| report.block = Some((step, length)))
+    }
+
+    /// Adds the `name` of a loop's step. If the error arose in a block, `step` is the number of that block.
+    fn at_step(self, step: usize, name: impl FnOnce(usize) -> String) -> Self {
+        let step = self.0.block.map_or(step, |(within, length)| step * length + within);
+        self.changed(|report| report.block = None).within(name(step))
     }
 
     /// Like `within`, but does nothing if `context` is already the outermost one.

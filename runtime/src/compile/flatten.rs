@@ -13,7 +13,7 @@ use crate::transform::RegionMap;
 
 /// Inlines composites, folds constants, replaces each op by its body, and runs the passes that every back end needs.
 pub fn flatten(graph: &Graph) -> Result<Module> {
-    flatten_with(graph, Ok)
+    flatten_with(graph, |graph| graph.in_blocks())
 }
 
 /// [`flatten`] for a target whose arrays cannot grow.

@@ -3,10 +3,10 @@
 use std::ops::Range;
 
 use primula_ir::prelude::*;
+use primula_ir::ssa::Purpose;
 use primula_ir::{Body, Class, Control, Feed, Module, Node, Region};
 
 use super::verify;
-use crate::backend::scalar::ScalarRegion;
 use crate::backend::{Loop, Motion, Repetition, Target};
 use crate::lower::{Caller, Dataflow, Origin, Rounded};
 use crate::memory::{ArrayId, LINE};
@@ -140,11 +140,13 @@ impl Sweeps {
         for sweep in &sweeps {
             let [inputs, outputs] = sweep.ends(step);
             let (nodes, outputs) = step.nodes.cut(&inputs, &outputs);
-            let part = Module { nodes: nodes.into(), input_count: inputs.len(), outputs };
-            let graphs = vec![ScalarRegion::wrap_step(part, target)];
+            let graphs = vec![Module { nodes: nodes.into(), input_count: inputs.len(), outputs }];
             // A driver is compiled for the most steps, and told the real number when it runs.
-            let control =
-                if sweep.number == 0 { region.control } else { sweep.scan(region.control.max_trips()) };
+            let control = if sweep.number == 0 {
+                region.control
+            } else {
+                sweep.scan(region.control.max_trips(), Purpose::Loop)
+            };
             let own = Region { control, graphs, feeds: sweep.feeds.clone() };
             let operands = sweep
                 .operands
@@ -163,6 +165,11 @@ impl Sweeps {
             drivers.push(Driver::new(&own, [&own_reads, &own_writes], &[], None, flow, target)?);
         }
         let carries = region.carries().map(|(operand, result)| [reads[operand], writes[result]]).collect();
-        Ok(Self { control: region.control, sweeps, drivers, carries, stacks })
+        let block = step.steps().find_map(|node| match node.region()?.control {
+            Control::Scan { length, purpose: Purpose::Block, .. } => Some(length),
+            _ => None,
+        });
+        let most_turns = region.control.max_trips() / block.unwrap_or(1);
+        Ok(Self { control: region.control, most_turns, sweeps, drivers, carries, stacks })
     }
 }

@@ -5,7 +5,7 @@
 
 use primula_ir::Control;
 use primula_ir::prelude::*;
-use primula_ir::ssa::Sweep;
+use primula_ir::ssa::{Purpose, Sweep};
 
 use super::control::Driver;
 use super::procedure::{Bindings, Resources};
@@ -16,6 +16,8 @@ const FIRST_BYTES: usize = 4 << 10;
 
 pub(crate) struct Sweeps {
     pub control: Control,
+    /// The bound on the turns of a driver, each of which is a step of the loop or a block of steps.
+    pub most_turns: usize,
     pub sweeps: Vec<Sweep>,
     /// One for each sweep. Each carry is updated in the array of its result.
     pub drivers: Vec<Driver>,
@@ -52,8 +54,7 @@ impl Sweeps {
         let step_bytes = self.stacks.iter().map(|&(_, bytes)| bytes).fold(1, usize::saturating_add);
         let mut steps = 0;
         while self.drivers[0].continues(arrays) {
-            let room =
-                (steps / 2).max(FIRST_BYTES.div_ceil(step_bytes)).min(self.control.max_trips() - steps);
+            let room = (steps / 2).max(FIRST_BYTES.div_ceil(step_bytes)).min(self.most_turns - steps);
             if room == 0 {
                 return Err(self.control.unfinished());
             }
@@ -69,8 +70,9 @@ impl Sweeps {
         }
         self.bind(memory, arrays, 0, steps)?;
         for ((sweep, driver), bindings) in self.sweeps.iter().zip(&self.drivers).zip(nested).skip(1) {
-            let (taken, outcome) = driver.repeat(sweep.scan(steps), arrays, bindings, resources);
-            outcome.map_err(|error| self.control.blame(sweep.scan(steps).index(taken - 1), error))?;
+            let scan = sweep.scan(steps, Purpose::Loop);
+            let (taken, outcome) = driver.repeat(scan, arrays, bindings, resources);
+            outcome.map_err(|error| self.control.blame(scan.index(taken - 1), error))?;
         }
         Ok(())
     }

@@ -78,7 +78,7 @@ impl<'m> Analysis<'m> {
         let mut this = Self { module, uses: module.use_counts(), terms: module.table(inputs) };
         for node in module.steps() {
             let terms = match node.region() {
-                Some(region) => of_region(region, |at| is_zero(module, node.operands[at])),
+                Some(region) => of_region(region, |at| this.of(node.operands[at])),
                 _ if node.is_sum() => vec![this.of(node.operands[0]).plus(this.of(node.operands[1]))],
                 _ if let Some(kind) = this.sparse(node) => {
                     let needs_shape = matches!(kind, Sparse::Pad(_)) || this.of(node.operands[0]).needs_shape;
@@ -134,17 +134,32 @@ impl<'m> Analysis<'m> {
 
 /// The terms of each result of a region. A branch's result is sparse if it is in every arm. A loop's result is sparse
 /// if it is a gradient that starts as zeros and gets only sparse terms. A user's own carry is added in the order that they wrote.
-fn of_region(region: &Region, is_zero: impl Fn(usize) -> bool) -> Vec<Terms> {
+///
+/// If the region only adds sparse terms to an operand whose dense term is an input, the result has that dense term too.
+fn of_region(region: &Region, of_operand: impl Fn(usize) -> Terms) -> Vec<Terms> {
     let arms = Vec::from_iter(region.graphs.iter().map(Analysis::new));
     let terms = region.sources().into_iter().enumerate().map(|(result, source)| {
-        let each = arms.iter().map(|arm| arm.of(arm.module.outputs[result]));
-        let terms = each.reduce(Terms::plus)?;
-        let expected = if region.control.is_loop() {
-            Dense::Input(source.filter(|&operand| is_zero(operand) && region.is_transposed_carry(operand))?)
-        } else {
-            Dense::None
+        let each = Vec::from_iter(arms.iter().map(|arm| arm.of(arm.module.outputs[result])));
+        let (inner, has_sparse) = (each[0].dense, each.iter().any(|terms| terms.has_sparse));
+        each.iter().all(|terms| terms.dense == inner).then_some(())?;
+        let dense = match inner {
+            Dense::None if !region.control.is_loop() => Dense::None,
+            Dense::Input(at)
+                if !region.control.is_loop() || source == Some(at) && region.is_transposed_carry(at) =>
+            {
+                match of_operand(at) {
+                    Terms { dense: Dense::None, has_sparse: false, .. } if region.control.is_loop() => {
+                        Dense::None
+                    }
+                    before @ Terms { dense: Dense::Input(_), .. } => {
+                        return Some(Terms { has_sparse: has_sparse || before.has_sparse, ..before });
+                    }
+                    _ => return None,
+                }
+            }
+            _ => return None,
         };
-        (terms.dense == expected).then_some(Terms { dense: Dense::None, needs_shape: true, ..terms })
+        Some(Terms { dense, has_sparse, needs_shape: true })
     });
     terms.map(Option::unwrap_or_default).collect()
 }

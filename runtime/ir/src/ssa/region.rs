@@ -42,6 +42,8 @@ pub enum Purpose {
     Vmap,
     /// Work that a pass has cut into steps, such as the strips of an array op. No error names them.
     Internal,
+    /// Several steps of the `while_loop` around it.
+    Block,
 }
 
 /// How an operand of a loop reaches each run of its graph.
@@ -120,7 +122,8 @@ impl Control {
     pub fn blame(self, step: usize, error: Error) -> Error {
         match self {
             Self::Scan { purpose: Purpose::Internal, .. } => error,
-            _ => error.within(self.turn(step)),
+            Self::Scan { purpose: Purpose::Block, length, .. } => error.in_block(step, length),
+            _ => error.at_step(step, |step| self.turn(step)),
         }
     }
 

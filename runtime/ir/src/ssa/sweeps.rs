@@ -27,13 +27,8 @@ pub struct Sweep {
 
 impl Sweep {
     /// The scan that a later sweep is, once the number of steps is known.
-    pub fn scan(&self, length: usize) -> Control {
-        Control::Scan {
-            length,
-            is_reversed: self.number % 2 == 1,
-            is_transposed: self.number > 0,
-            purpose: Purpose::Loop,
-        }
+    pub fn scan(&self, length: usize, purpose: Purpose) -> Control {
+        Control::Scan { length, is_reversed: self.number % 2 == 1, is_transposed: self.number > 0, purpose }
     }
 
     /// The values at which to cut the sweep's own graph out of the step: its inputs, and its outputs.

@@ -3,7 +3,7 @@
 //! Each scan has as many steps as the bound, and a step does nothing once the condition is false.
 
 use primula_ir::Site;
-use primula_ir::ssa::Sweep;
+use primula_ir::ssa::{Purpose, Sweep};
 
 use crate::graph::{Builder, Control, Feed, Graph, Region, Values, is_free_to_rematerialize};
 use crate::prelude::*;
@@ -34,26 +34,33 @@ impl Graph {
 
 /// The graph of scans that a transposed `while_loop` stands for.
 pub(crate) fn as_scans(region: &Region, site: Site) -> Result<Graph> {
-    let mut builder = Builder::new(region.graphs[0].roles);
-    builder.site = site;
-    let inputs = Vec::from_iter(region.graphs[0].input_types().into_iter().map(|ty| builder.input(ty)));
-    let results = push_scans(&mut builder, region, &inputs)?;
-    Ok(builder.finish(&results))
-}
-
-fn push_scans(builder: &mut Builder, region: &Region, operands: &[ValueId]) -> Result<Values> {
     let Control::While { bound: Some(length) } = region.control else {
         let cause =
             "the residuals of a `while_loop` or a `for_range` grow with its steps, which only a tape allows";
         bail!(ErrorKind::NoDerivative => "{cause}; reverse mode needs a bound here, so use `bounded_while_loop` or `scan`")
     };
+    let mut builder = Builder::new(region.graphs[0].roles);
+    builder.site = site;
+    let inputs = Vec::from_iter(region.graphs[0].input_types().into_iter().map(|ty| builder.input(ty)));
+    let results = push_scans(&mut builder, region, &inputs, length, Purpose::Loop)?;
+    Ok(builder.finish(&results))
+}
+
+/// Adds a scan of this `length` for each sweep. Unless they are only a block of the steps, they fail if the condition still holds.
+pub(super) fn push_scans(
+    builder: &mut Builder,
+    region: &Region,
+    operands: &[ValueId],
+    length: usize,
+    purpose: Purpose,
+) -> Result<Values> {
     let (mut results, mut stacks) =
         (Values::from_elem(ValueId::default(), region.result_count()), FxHashMap::default());
     let mut conditions = None;
     for sweep in region.sweeps(is_free_to_rematerialize)? {
         let feeds = conditions.map(|_| Feed::Sliced).into_iter().chain(sweep.feeds.iter().copied()).collect();
         let scan = Region {
-            control: sweep.scan(length),
+            control: sweep.scan(length, purpose),
             graphs: vec![guarded_step(&region.graphs[0], &sweep)],
             feeds,
         };
@@ -63,7 +70,9 @@ fn push_scans(builder: &mut Builder, region: &Region, operands: &[ValueId]) -> R
         let own =
             sweep.operands.iter().map(|&at| operands[at]).chain(sweep.reads.iter().map(|read| stacks[read]));
         let mut outputs = builder.region(scan, conditions.into_iter().chain(own).collect());
-        if sweep.number == 0 {
+        if sweep.number == 0 && purpose == Purpose::Block {
+            conditions = outputs.pop();
+        } else if sweep.number == 0 {
             let (carries, rest) = outputs.split_at_mut(sweep.results.len());
             // Later sweeps read the stacked conditions, so they fail too.
             check_bound(

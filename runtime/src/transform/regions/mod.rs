@@ -2,7 +2,8 @@
 //! [`batch`](mod@batch), [`forward`] and [`transpose`] serve the passes of those names. [`unzip`](mod@unzip) separates
 //! primal from linear results before a graph is cut or transposed, and [`prune`] removes dead results.
 //! [`coalesce`] merges a nest of loops that would save a large array at each step, as [`footprint`] estimates.
-//! [`bounded`] turns a transposed `while_loop` into scans, and [`serial`] runs a loop on one example at a time if batching would not pay.
+//! [`bounded`] turns a transposed `while_loop` into scans, and [`unroll`] groups its steps into blocks.
+//! [`serial`] runs a loop on one example at a time if batching would not pay.
 
 mod batch;
 mod bounded;
@@ -13,6 +14,7 @@ mod forward;
 mod prune;
 mod serial;
 mod transpose;
+mod unroll;
 mod unzip;
 
 pub(crate) use self::batch::RegionMap;

@@ -42,7 +42,8 @@ pub(super) fn simplify(builder: &mut Builder, region: &Region, operands: &[Value
 /// Simplifies the region's graphs for these operands: duplicate operands share one input, and splats are inlined.
 ///
 /// A carry that no step changes is read from an extra fixed operand. Returns the region, its operands, and the
-/// (operand, result) pair of each such carry.
+/// (operand, result) pair of each such carry. A carry of a later sweep stays, or else the first sweep would compute and stack its
+/// dense products.
 fn specialize(
     outer: &Builder,
     region: &Region,
@@ -51,6 +52,7 @@ fn specialize(
 ) -> (Region, Values, Vec<(usize, usize)>) {
     let is_unchanged = |&(operand, result): &(usize, usize)| {
         region.graphs[0].outputs[result].index() == operand
+            && matches!(region.feeds[operand], Feed::Carried(_))
             && !(operand == 0 && region.control.has_predicate())
     };
     let unchanged = Vec::from_iter(region.carries().filter(is_unchanged));

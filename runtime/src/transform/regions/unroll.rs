@@ -1,0 +1,69 @@
+//! Groups the steps of a light transposed `while_loop` into blocks, for the tape.
+//!
+//! The tape drives each sweep from outside, which costs more than a step that only indexes and branches. Each sweep of a block is a
+//! scan of fixed length, which runs as one piece of code.
+
+use primula_ir::ssa::Purpose;
+
+use super::bounded::push_scans;
+use super::footprint::{Loops, work};
+use super::prune::pruned;
+use crate::graph::{Body, Builder, Control, Graph, Region};
+use crate::prelude::*;
+
+/// The lengths of a block. The steps after the last one cost a branch each.
+const LENGTHS: std::ops::RangeInclusive<usize> = 4..=32;
+/// The most bytes that a light step reads and writes.
+const MOST_WORK: usize = 4 << 10;
+
+impl Graph {
+    /// The same function, with blocks of steps in its light loops. Its composites must have been inlined.
+    pub(crate) fn in_blocks(&self) -> Result<Self> {
+        if !self.recomputes() {
+            return Ok(self.clone());
+        }
+        let mut builder = Builder::new(self.roles);
+        let inputs = Vec::from_iter(self.input_types().into_iter().map(|ty| builder.input(ty)));
+        let outputs = self.walk(&inputs, |node, operands| {
+            let builder = builder.visit(node);
+            let Some(region) = node.region() else { return Ok(builder.push(&node.def, operands.into())) };
+            let graphs = match block_length(region) {
+                Some(length) => {
+                    let mut inner = Builder::new(self.roles);
+                    let inputs =
+                        Vec::from_iter(region.graphs[0].input_types().into_iter().map(|ty| inner.input(ty)));
+                    let results = push_scans(inner.visit(node), region, &inputs, length, Purpose::Block)?;
+                    vec![inner.finish(&results)]
+                }
+                None => region.graphs.iter().map(Self::in_blocks).collect::<Result<_>>()?,
+            };
+            Ok(builder.region(region.with_graphs(graphs), operands.into()))
+        });
+        Ok(builder.finish(&outputs?))
+    }
+}
+
+/// A length that divides the bound, if the loop gains from blocks.
+fn block_length(region: &Region) -> Option<usize> {
+    let Control::While { bound } = region.control else { return None };
+    let step = &region.graphs[0];
+    // A step of straight scalar code already runs in a loop of machine code.
+    let is_cut = step.steps().any(|node| match node.call().map(|call| &call.body) {
+        Some(Body::Array { class, .. }) => class.as_ref().is_some_and(|class| class.is_indexing()),
+        _ => node.region().is_some(),
+    });
+    (region.last_sweep() > 0 && is_cut && is_plain(step)).then_some(())?;
+    // The later sweeps add to whole arrays until flattening makes that sparse, so only the first shows the work.
+    let is_primal =
+        region.sources().into_iter().flatten().map(|at| matches!(region.feeds[at].carry(), Some((_, 0))));
+    (work(&pruned(region, is_primal).region.graphs[0], Loops::Open) <= MOST_WORK).then_some(())?;
+    LENGTHS.rev().find(|&length| bound.is_none_or(|bound| bound.is_multiple_of(length)))
+}
+
+/// Whether scalar code can hold the whole graph.
+fn is_plain(graph: &Graph) -> bool {
+    graph.steps().all(|node| match node.region() {
+        Some(region) => region.last_sweep() == 0 && region.graphs.iter().all(is_plain),
+        None => !matches!(node.call().map(|call| &call.body), Some(Body::Array { class: None, .. })),
+    })
+}
