@@ -203,7 +203,7 @@ fn repeat<C: Vars, P: Tree<Vars = Var>, R: Tree<Vars = C>>(
 }
 
 /// Returns the result of `body`. A derivative saves only the values that `body` captures, and recomputes the rest in
-/// the backward pass.
+/// the backward pass. If that would copy a large array for little work, it saves the residuals instead.
 ///
 /// ```
 /// # use primula::prelude::*;
