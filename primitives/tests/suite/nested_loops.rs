@@ -68,8 +68,8 @@ fn execute(block: &[Statement], state: State) -> State {
                 let step =
                     |((a, b, own, at), k): (State, Var)| (execute(body, (a, b, (own + s).sin(), at)), k + 1);
                 match bound {
-                    Some(bound) => bounded_while_loop(*bound, (state, at * 0), condition, step).0,
-                    None => while_loop((state, at * 0), condition, step).0,
+                    Some(bound) => bounded_while_loop(*bound, (state, Var::lift(0)), condition, step).0,
+                    None => while_loop((state, Var::lift(0)), condition, step).0,
                 }
             }
         }
@@ -263,7 +263,8 @@ fn a_reshaped_constant_and_a_reshape_with_its_own_rule_keep_their_derivatives() 
         cond(i.ne(1), || for_range(0, i % 3, x, cell).reshape(rows), ones).reshape([n])
     };
     let loss = |x: Var| {
-        slice(for_range(0, 5, x, |i, own| step(i, overwrite(own, i % 1, x.at(3)))), [0], [8], [1]).sum()
+        slice(for_range(0, 5, x, |i, own| step(i, overwrite(own, Var::lift(0), x.at(3)))), [0], [8], [1])
+            .sum()
     };
     let [small, large] = [64, SIZE].map(|n| {
         let x = Tensor::from_iter((0..n).map(|at| 1.0 / (at + 2) as f64));

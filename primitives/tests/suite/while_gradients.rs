@@ -230,3 +230,34 @@ fn an_inner_loop_adds_to_the_gradient_of_a_table_in_place() {
         "{listing}"
     );
 }
+
+#[test]
+fn no_step_pays_for_a_large_array_that_it_only_indexes() {
+    let losses: [fn(Var) -> Var; 2] = [
+        |x| for_range(0, 50, x.cos(), |i, y| index_add(y, i, x.take(i, 0), 0)).powi(2).sum(),
+        |x| {
+            let dot = |i: Var, x: Var| for_range(0, 3, 0.0, |j, total| total + 0.5 * x.take(i + j, 0));
+            scan(x, 0..4, |x, i| (store(x, i, dot(i, x)), ())).0.powi(2).sum()
+        },
+    ];
+    for loss in losses {
+        let x = wave(&Type::f32([5000]));
+        let graph = graph_at([&x], |[x]| grad(x, loss));
+        run(&graph, &[&x]);
+        let listing = graph.compile().unwrap().to_string();
+        let is_pass = |line: &str| line.starts_with("    ") && line.contains("= loop 5000 ");
+        assert!(!listing.lines().any(is_pass), "{listing}");
+    }
+}
+
+#[test]
+fn steps_on_whole_arrays_do_not_run_in_blocks() -> Result<()> {
+    let steps: [fn(Var, Var, Var) -> Var; 2] =
+        [|i, x, y| y + (x * x.take(i, 0)).sin(), |i, x, y| y * stop_gradient(x).take(i, 0)];
+    for step in steps {
+        let slopes =
+            compile(Type::f32([5000]), |x| grad(x, |x| for_range(0, 2, x, |i, y| step(i, x, y)).sum()))?;
+        assert!(!slopes.tape().to_string().contains("scan["));
+    }
+    Ok(())
+}

@@ -52,7 +52,7 @@ impl Driver {
             start..end
         };
         let sums = region.long_sums().into_iter().filter_map(|(_, sum)| {
-            LongSum::new(&sum, &procedures[0].outputs[sum.output].1, region.control.max_trips(), &mut reserve)
+            LongSum::new(&sum, &procedures[0].outputs[sum.output].1, region, &mut reserve)
         });
         let sums = Vec::from_iter(sums);
         let block_mask =
@@ -165,11 +165,13 @@ impl Sweeps {
             drivers.push(Driver::new(&own, [&own_reads, &own_writes], &[], None, flow, target)?);
         }
         let carries = region.carries().map(|(operand, result)| [reads[operand], writes[result]]).collect();
-        let block = step.steps().find_map(|node| match node.region()?.control {
-            Control::Scan { length, purpose: Purpose::Block, .. } => Some(length),
-            _ => None,
-        });
-        let most_turns = region.control.max_trips() / block.unwrap_or(1);
-        Ok(Self { control: region.control, most_turns, sweeps, drivers, carries, stacks })
+        Ok(Self {
+            control: region.control,
+            steps_per_turn: region.steps_per_turn(),
+            sweeps,
+            drivers,
+            carries,
+            stacks,
+        })
     }
 }

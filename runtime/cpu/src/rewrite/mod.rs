@@ -34,6 +34,8 @@ pub(crate) struct Rewriter {
     pub panel_bytes: usize,
     /// Whether some value is now computed in two places, which must give the same bits.
     pub recomputes: bool,
+    /// Whether the module that is being rewritten runs inside a loop.
+    pub is_in_loop: bool,
 }
 
 impl Rewriter {
@@ -88,7 +90,8 @@ impl Rewriter {
         mut operands: Values,
         mut sums: Vec<usize>,
     ) -> Values {
-        let (totals, results): (Vec<_>, Vec<_>) = widen::accumulators(region).into_iter().unzip();
+        let (totals, results): (Vec<_>, Vec<_>) =
+            widen::accumulators(region, self.is_in_loop).into_iter().unzip();
         if !totals.is_empty() {
             for &at in &totals {
                 operands[at] = builder.convert(operands[at], widen::wide(&builder.ty(operands[at])).dtype());
@@ -101,8 +104,11 @@ impl Rewriter {
         sums.extend(region.long_sums().into_iter().map(|(operand, _)| operand));
         // One scan over strips could tie the work of two sweeps together.
         let rewrite = if region.last_sweep() > 0 { Self::nodes } else { Self::module };
+        let was_in_loop = self.is_in_loop;
+        self.is_in_loop |= region.control.is_loop();
         let region =
             region.with_graphs(region.graphs.iter().map(|graph| rewrite(self, graph, &sums)).collect());
+        self.is_in_loop = was_in_loop;
         branches::as_selects(builder, &region, &operands, &sums, self.thresholds)
             .or_else(|| self.sum_over_steps(builder, &region, &operands))
             .unwrap_or_else(|| self.with_panels(builder, region, operands))

@@ -3,7 +3,7 @@
 //! In single precision it would need compensation every few steps, which is a pass over the whole array for a few new terms.
 
 use primula_ir::prelude::*;
-use primula_ir::ssa::Accumulations;
+use primula_ir::ssa::{Accumulations, ELEMENTS_PER_TERM};
 use primula_ir::{Body, Class, Module, Region, Values};
 
 use super::builder::Builder;
@@ -12,14 +12,17 @@ use super::builder::Builder;
 const LEAST: usize = 1 << 10;
 
 /// The operands of a loop that are worth widening, each with its result.
-pub(super) fn accumulators(region: &Region) -> Vec<(usize, usize)> {
+///
+/// Inside another loop, the conversions are repeated at each outer step. Only a scan is then sure to have enough terms to repay them.
+pub(super) fn accumulators(region: &Region, is_in_loop: bool) -> Vec<(usize, usize)> {
     let sums = region.long_sums().into_iter().filter(|(operand, sum)| {
         let ty = region.graphs[0].nodes.ty(ValueId::new(*operand));
-        let terms = region.control.max_trips().saturating_mul(sum.terms());
-        sum.is_sparse
-            && ty.dtype().real() == DType::F32
-            && ty.size() >= LEAST
-            && terms >= LEAST.max(ty.size() / LEAST)
+        let terms = (region.control.max_trips() / region.steps_per_turn()).saturating_mul(sum.terms());
+        let pays = match is_in_loop {
+            true => region.control.extent().is_some_and(|length| length >= ty.size() / ELEMENTS_PER_TERM),
+            false => terms >= ty.size() / LEAST,
+        };
+        sum.is_sparse && ty.dtype().real() == DType::F32 && ty.size().min(terms) >= LEAST && pays
     });
     sums.map(|(operand, sum)| (operand, sum.output)).collect()
 }
@@ -60,7 +63,11 @@ fn module(module: &Module, inputs: &[usize]) -> Module {
                     Body::AddParts(places) => Body::AddParts(places.clone()),
                     _ => unreachable!("no other call is a sparse addition"),
                 };
-                builder.call_like(node, body, operands, smallvec![ty])
+                match body {
+                    // Its errors must name the types that the user knows.
+                    Body::Array(Class::Scatter(_)) => builder.part_of(node, body, operands, smallvec![ty]),
+                    _ => builder.call_like(node, body, operands, smallvec![ty]),
+                }
             }
             _ => builder.copy(node, operands),
         };

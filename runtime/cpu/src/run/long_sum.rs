@@ -9,7 +9,7 @@ use bytemuck::Pod;
 use num_traits::Float;
 use primula_ir::prelude::*;
 use primula_ir::ssa::ELEMENTS_PER_TERM;
-use primula_ir::{BLOCK, Chain};
+use primula_ir::{BLOCK, Chain, Region};
 
 use crate::memory::Span;
 
@@ -28,24 +28,29 @@ pub(crate) struct LongSum {
 }
 
 impl LongSum {
-    /// Returns `None` if a loop of `steps` iterations fits in one block. `reserve` allocates working memory for an
+    /// Returns `None` if the loop fits in one block. `reserve` allocates working memory for an
     /// array.
     pub fn new(
         sum: &Chain,
         ty: &Type,
-        steps: usize,
+        region: &Region,
         reserve: impl FnOnce(&Type) -> Range<usize>,
     ) -> Option<Self> {
         // Up to eight additions in one iteration count as one, so that a cheap loop flushes its totals less often.
         let unit = 1 << (BLOCK / sum.repeats.max(sum.terms() / 8)).max(1).ilog2();
         let dtype = ty.dtype().real();
         let flushed = match sum.terms() {
-            _ if !sum.is_sparse || dtype != DType::F64 => ELEMENTS_PER_STEP,
+            _ if !sum.is_sparse || dtype != DType::F64 => ELEMENTS_PER_STEP * region.steps_per_turn(),
             usize::MAX => ELEMENTS_PER_TERM * GUESSED_TERMS,
             terms => ELEMENTS_PER_TERM.saturating_mul(terms).min(ELEMENTS_PER_STEP),
         };
         let period = (ty.size() / flushed).max(1).next_multiple_of(unit);
-        (period < steps).then(|| Self { result: sum.output, total: reserve(ty), dtype, period })
+        (period < region.control.max_trips()).then(|| Self {
+            result: sum.output,
+            total: reserve(ty),
+            dtype,
+            period,
+        })
     }
 
     pub fn total(&self, working: Span) -> Span {

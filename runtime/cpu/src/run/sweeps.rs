@@ -16,8 +16,8 @@ const FIRST_BYTES: usize = 4 << 10;
 
 pub(crate) struct Sweeps {
     pub control: Control,
-    /// The bound on the turns of a driver, each of which is a step of the loop or a block of steps.
-    pub most_turns: usize,
+    /// The drivers count turns, each of which is a step of the loop or a block of steps.
+    pub steps_per_turn: usize,
     pub sweeps: Vec<Sweep>,
     /// One for each sweep. Each carry is updated in the array of its result.
     pub drivers: Vec<Driver>,
@@ -54,7 +54,9 @@ impl Sweeps {
         let step_bytes = self.stacks.iter().map(|&(_, bytes)| bytes).fold(1, usize::saturating_add);
         let mut steps = 0;
         while self.drivers[0].continues(arrays) {
-            let room = (steps / 2).max(FIRST_BYTES.div_ceil(step_bytes)).min(self.most_turns - steps);
+            let room = (steps / 2)
+                .max(FIRST_BYTES.div_ceil(step_bytes))
+                .min(self.control.max_trips() / self.steps_per_turn - steps);
             if room == 0 {
                 return Err(self.control.unfinished());
             }
@@ -89,7 +91,7 @@ impl Sweeps {
             let missing = bytes.saturating_mul(end).div_ceil(8).saturating_sub(words.len());
             ensure!(
                 words.try_reserve_exact(missing).is_ok(),
-                ErrorKind::OutOfMemory => "while_loop: cannot allocate the residuals of {end} steps"
+                ErrorKind::OutOfMemory => "while_loop: cannot allocate the residuals of {} steps", end * self.steps_per_turn
             );
             words.resize(words.len() + missing, 0);
             arrays[array] =

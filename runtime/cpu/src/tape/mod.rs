@@ -69,6 +69,7 @@ pub fn compile(module: &Module, options: &CompileOptions, usage: &Usage) -> Resu
         has_fma: has_fma(level),
         panel_bytes: product::widths(level)[1],
         recomputes: false,
+        is_in_loop: false,
     };
     let is_wrapped = thresholds.is_all_scalar && !module.outputs.is_empty();
     let whole = if is_wrapped { module.wrapped() } else { rewriter.module(module, &[]) };

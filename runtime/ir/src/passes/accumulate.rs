@@ -135,7 +135,7 @@ impl<'m> Analysis<'m> {
 /// The terms of each result of a region. A branch's result is sparse if it is in every arm. A loop's result is sparse
 /// if it is a gradient that starts as zeros and gets only sparse terms. A user's own carry is added in the order that they wrote.
 ///
-/// If the region only adds sparse terms to an operand whose dense term is an input, the result has that dense term too.
+/// If a region only adds sparse terms to an operand, and that operand is an input plus sparse terms, then so is the result.
 fn of_region(region: &Region, of_operand: impl Fn(usize) -> Terms) -> Vec<Terms> {
     let arms = Vec::from_iter(region.graphs.iter().map(Analysis::new));
     let terms = region.sources().into_iter().enumerate().map(|(result, source)| {

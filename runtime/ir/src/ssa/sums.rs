@@ -5,14 +5,14 @@
 
 use std::cell::RefCell;
 
-use super::{Control, Feed, Node, Region};
+use super::{Control, Feed, Node, Purpose, Region};
 use crate::prelude::*;
 
 /// How many terms may be added to an accumulator without compensation.
 pub const BLOCK: usize = 64;
 
 /// Compensation takes a pass over the whole accumulator. A sparse sum in double precision, which drifts far more slowly, gets
-/// that pass only once it has a term for each of this many elements.
+/// that pass once in `size / ELEMENTS_PER_TERM` terms.
 pub const ELEMENTS_PER_TERM: usize = 4;
 
 /// The additions that lead from an input to an output, where nothing else reads the running total.
@@ -82,7 +82,7 @@ impl<'g, G: Ssa> Accumulations<'g, G> {
                     own.output
                 }
                 None => {
-                    // Only a dense addition may have the total as its second operand.
+                    // Only a dense `add` accepts the total as operand 1, so that test identifies one.
                     is_sparse &= !self.graph.adds_to(node.call()?, 1);
                     (node.def.results.len() == 1 && self.graph.adds_to(node.call()?, operand)).then_some(0)?
                 }
@@ -139,7 +139,10 @@ impl<G: Ssa> Region<G> {
             let ty = self.graphs[0].parts().0.ty(ValueId::new(operand));
             let is_wide_and_sparse = chain.is_sparse && ty.dtype().real() == DType::F64;
             let plain = if is_wide_and_sparse { BLOCK.max(ty.size() / ELEMENTS_PER_TERM) } else { BLOCK };
-            let is_long = length.saturating_mul(chain.terms()) > plain;
+            // The loop around a block compensates for it, with fewer passes over a large array.
+            let is_covered =
+                chain.is_sparse && matches!(self.control, Control::Scan { purpose: Purpose::Block, .. });
+            let is_long = length.saturating_mul(chain.terms()) > plain && !is_covered;
             (chain.output == result && is_long && ty.dtype().is_differentiable()).then_some((operand, chain))
         });
         sums.collect()

@@ -46,6 +46,15 @@ impl<G: Ssa> Region<G> {
         self.feeds.iter().filter_map(|feed| Some(feed.carry()?.1)).max().unwrap_or(0)
     }
 
+    /// How many steps of a loop one run of its graph takes. That is more than one if they are grouped into blocks.
+    pub fn steps_per_turn(&self) -> usize {
+        let length = self.graphs[0].steps().find_map(|node| match node.region()?.control {
+            Control::Scan { length, purpose: Purpose::Block, .. } => Some(length),
+            _ => None,
+        });
+        length.unwrap_or(1)
+    }
+
     /// The sweeps that have any work, in order. A node that `is_free` is computed again and not stacked.
     pub fn sweeps(&self, is_free: fn(&Node<G>) -> bool) -> Result<Vec<Sweep>> {
         let (step, (nodes, input_count, outputs)) = (&self.graphs[0], self.graphs[0].parts());

@@ -46,7 +46,7 @@ pub(crate) fn as_scans(region: &Region, site: Site) -> Result<Graph> {
     Ok(builder.finish(&results))
 }
 
-/// Adds a scan of this `length` for each sweep. Unless they are only a block of the steps, they fail if the condition still holds.
+/// Adds a scan of `length` steps for each sweep. Except in a block, the scans fail if the condition still holds after them.
 pub(super) fn push_scans(
     builder: &mut Builder,
     region: &Region,
@@ -57,7 +57,10 @@ pub(super) fn push_scans(
     let (mut results, mut stacks) =
         (Values::from_elem(ValueId::default(), region.result_count()), FxHashMap::default());
     let mut conditions = None;
-    for sweep in region.sweeps(is_free_to_rematerialize)? {
+    for mut sweep in region.sweeps(is_free_to_rematerialize)? {
+        for (operand, result) in fix_unchanged(&region.graphs[0], &mut sweep) {
+            results[result] = operands[operand];
+        }
         let feeds = conditions.map(|_| Feed::Sliced).into_iter().chain(sweep.feeds.iter().copied()).collect();
         let scan = Region {
             control: sweep.scan(length, purpose),
@@ -88,6 +91,23 @@ pub(super) fn push_scans(
         stacks.extend(sweep.saves.into_iter().zip(outputs));
     }
     Ok(results)
+}
+
+/// Makes each cotangent that no step changes a fixed operand, so that it is not copied. Gives its operand and its result.
+fn fix_unchanged(step: &Graph, sweep: &mut Sweep) -> Vec<(usize, usize)> {
+    let (mut unchanged, mut carried) = (Vec::new(), Vec::new());
+    for (&operand, feed) in sweep.operands.iter().zip(&mut sweep.feeds) {
+        let Some(result) = feed.carry().map(|(place, _)| sweep.results[place]) else { continue };
+        if sweep.number > 0 && step.outputs[result].index() == operand {
+            *feed = Feed::Fixed;
+            unchanged.push((operand, result));
+        } else {
+            *feed = Feed::Carried(carried.len());
+            carried.push(result);
+        }
+    }
+    sweep.results = carried;
+    unchanged
 }
 
 /// The step of a sweep's scan. The first sweep also gives its condition, and each later one takes that first.

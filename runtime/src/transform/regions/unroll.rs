@@ -3,18 +3,18 @@
 //! The tape drives each sweep from outside, which costs more than a step that only indexes and branches. Each sweep of a block is a
 //! scan of fixed length, which runs as one piece of code.
 
+use primula_ir::Class;
 use primula_ir::ssa::Purpose;
 
 use super::bounded::push_scans;
-use super::footprint::{Loops, work};
-use super::prune::pruned;
+use super::footprint::{Loops, bytes, node_work, total};
 use crate::graph::{Body, Builder, Control, Graph, Region};
 use crate::prelude::*;
 
-/// The lengths of a block. The steps after the last one cost a branch each.
+/// The lengths that a block may have. Once the loop ends, each remaining step of its block costs a branch and zeroed residuals.
 const LENGTHS: std::ops::RangeInclusive<usize> = 4..=32;
 /// The most bytes that a light step reads and writes.
-const MOST_WORK: usize = 4 << 10;
+const MOST_WORK: usize = 8 << 10;
 
 impl Graph {
     /// The same function, with blocks of steps in its light loops. Its composites must have been inlined.
@@ -52,18 +52,30 @@ fn block_length(region: &Region) -> Option<usize> {
         Some(Body::Array { class, .. }) => class.as_ref().is_some_and(|class| class.is_indexing()),
         _ => node.region().is_some(),
     });
-    (region.last_sweep() > 0 && is_cut && is_plain(step)).then_some(())?;
-    // The later sweeps add to whole arrays until flattening makes that sparse, so only the first shows the work.
-    let is_primal =
-        region.sources().into_iter().flatten().map(|at| matches!(region.feeds[at].carry(), Some((_, 0))));
-    (work(&pruned(region, is_primal).region.graphs[0], Loops::Open) <= MOST_WORK).then_some(())?;
+    (region.last_sweep() > 0 && is_cut && sparse_work(step)? <= MOST_WORK).then_some(())?;
     LENGTHS.rev().find(|&length| bound.is_none_or(|bound| bound.is_multiple_of(length)))
 }
 
-/// Whether scalar code can hold the whole graph.
-fn is_plain(graph: &Graph) -> bool {
-    graph.steps().all(|node| match node.region() {
-        Some(region) => region.last_sweep() == 0 && region.graphs.iter().all(is_plain),
-        None => !matches!(node.call().map(|call| &call.body), Some(Body::Array { class: None, .. })),
-    })
+/// The work of a graph once its sparse terms are added in place, or `None` if scalar code cannot hold it.
+fn sparse_work(graph: &Graph) -> Option<usize> {
+    let each = graph.steps().map(|node| {
+        if let Some(region) = node.region() {
+            (region.last_sweep() == 0).then_some(())?;
+            let once = total(region.graphs.iter().map(sparse_work).collect::<Option<Vec<_>>>()?);
+            return Some(once.saturating_mul(region.control.extent().unwrap_or(1)));
+        }
+        let Some(call) = node.call() else { return Some(0) };
+        // If the term of a sum is dense, the node that computes it shows that.
+        let adds_term = graph.adds_to(call, 0)
+            && node.operands.iter().any(|operand| operand.index() >= graph.input_count);
+        match &call.body {
+            Body::Array { class: None, .. } => None,
+            Body::Array { class: Some(Class::Place(_)), .. } if node.operands.len() == 1 => {
+                Some(bytes(&call.operands))
+            }
+            _ if adds_term => Some(0),
+            _ => Some(node_work(node, Loops::Open)),
+        }
+    });
+    Some(total(each.collect::<Option<Vec<_>>>()?))
 }

@@ -42,8 +42,8 @@ pub(super) fn simplify(builder: &mut Builder, region: &Region, operands: &[Value
 /// Simplifies the region's graphs for these operands: duplicate operands share one input, and splats are inlined.
 ///
 /// A carry that no step changes is read from an extra fixed operand. Returns the region, its operands, and the
-/// (operand, result) pair of each such carry. A carry of a later sweep stays, or else the first sweep would compute and stack its
-/// dense products.
+/// (operand, result) pair of each such carry. A carry of a later sweep stays a carry. If it were fixed, the terms that are computed from it
+/// would move to the first sweep and be stacked.
 fn specialize(
     outer: &Builder,
     region: &Region,

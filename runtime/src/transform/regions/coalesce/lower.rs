@@ -14,7 +14,7 @@ use crate::transform::regions::footprint::{Loops, node_work, origin, work};
 
 /// The work of a block's guard and jump.
 const BLOCK_WORK: usize = 64;
-/// A sum of this many terms stays accurate in single precision. It is a power of two.
+/// A sum of this many terms stays accurate in single precision.
 const SHORT_SUM: usize = 1 << 8;
 
 /// The regions that become blocks. Any other is a statement.
@@ -54,6 +54,12 @@ pub(super) fn address(label: usize) -> ValueId {
 
 fn integer(value: usize, ty: &Type) -> ValueId {
     with_builder(|builder| builder.splat(Literal::Integer(value as i64), ty.clone()))
+}
+
+/// The most times that any inner step runs in one step of a region.
+fn most_inner_steps(region: &Region) -> usize {
+    let inner = region.graphs.iter().flat_map(Graph::steps).filter_map(Node::region);
+    inner.map(|own| most_inner_steps(own).saturating_mul(own.control.max_trips())).fold(1, usize::max)
 }
 
 impl<'g> Lowering<'g> {
@@ -282,12 +288,13 @@ impl<'g> Lowering<'g> {
             self.block.work += slice.ty.bytes();
             inputs[at] = slice;
         }
-        if control.max_trips() > SHORT_SUM {
+        if most_inner_steps(region).saturating_mul(control.max_trips()) > SHORT_SUM {
+            let block = 1 << (SHORT_SUM / most_inner_steps(region)).max(1).ilog2();
             let step_work = work(step, Loops::Open);
             for (input, feed, &is_linear) in izip!(&mut inputs, &region.feeds, &linear.operands) {
                 let is_assigned = matches!(self.variables[input.variable].storage, Storage::Assigned { .. });
                 if *feed == Feed::Fixed && is_linear && is_assigned && input.ty.bytes() <= step_work {
-                    *input = self.in_blocks(input, &count);
+                    *input = self.in_blocks(input, &count, block);
                     live.insert(input.variable);
                 }
             }
@@ -325,13 +332,13 @@ impl<'g> Lowering<'g> {
         self.copy(moves);
     }
 
-    /// A copy of a tangent that a loop reads at every step, which is renewed after each block of steps.
+    /// A copy of a tangent that a loop reads at every step, which is renewed after each `block` of steps, a power of two.
     ///
     /// The cotangent of a variable is a carry, which no back end compensates. That of the copy collects one block at a time, so the sum does not drift.
-    fn in_blocks(&mut self, tangent: &Place, count: &Place) -> Place {
+    fn in_blocks(&mut self, tangent: &Place, count: &Place, block: usize) -> Place {
         let (copy, ty) = (self.fresh(tangent.ty.clone(), true), count.ty.clone());
         self.compute(&copy, [count, tangent, &copy], move |[count, tangent, copy]| {
-            let within = apply_to_values(Operator::And, &[count, integer(SHORT_SUM - 1, &ty)])?;
+            let within = apply_to_values(Operator::And, &[count, integer(block - 1, &ty)])?;
             apply_to_values(
                 Operator::Select,
                 &[apply_to_values(Operator::Eq, &[within, zeros(&ty)])?, tangent, copy],
