@@ -14,21 +14,17 @@ impl Graph {
         if !self.has_regions() {
             return Ok(self.clone());
         }
-        let mut builder = Builder::new(self.roles);
-        let inputs = Vec::from_iter(self.input_types().into_iter().map(|ty| builder.input(ty)));
-        let outputs = self.walk(&inputs, |node, operands| {
-            let builder = builder.visit(node);
-            let Some(region) = node.region() else { return Ok(builder.push(&node.def, operands.into())) };
+        self.with_regions_replaced(|builder, region, operands| {
             if region.last_sweep() == 0 {
                 let graphs = region.graphs.iter().map(Self::without_sweeps).collect::<Result<_>>()?;
                 return Ok(builder.region(region.with_graphs(graphs), operands.into()));
             }
             // The outer loop is split first, so that it stacks an inner loop's operands and not that loop's residuals.
-            let scans =
-                as_scans(region, node.site).map_err(|error| node.site.blame(error))?.without_sweeps()?;
+            let scans = as_scans(region, builder.site)
+                .map_err(|error| builder.site.blame(error))?
+                .without_sweeps()?;
             Ok(builder.inline(&scans, operands).into())
-        });
-        Ok(builder.finish(&outputs?))
+        })
     }
 }
 
@@ -39,15 +35,19 @@ pub(crate) fn as_scans(region: &Region, site: Site) -> Result<Graph> {
             "the residuals of a `while_loop` or a `for_range` grow with its steps, which only a tape allows";
         bail!(ErrorKind::NoDerivative => "{cause}; reverse mode needs a bound here, so use `bounded_while_loop` or `scan`")
     };
+    scans(region, site, length, Purpose::Loop)
+}
+
+/// A graph with a scan of `length` steps for each sweep. Except in a block, the scans fail if the condition still holds after them.
+pub(super) fn scans(region: &Region, site: Site, length: usize, purpose: Purpose) -> Result<Graph> {
     let mut builder = Builder::new(region.graphs[0].roles);
     builder.site = site;
     let inputs = Vec::from_iter(region.graphs[0].input_types().into_iter().map(|ty| builder.input(ty)));
-    let results = push_scans(&mut builder, region, &inputs, length, Purpose::Loop)?;
+    let results = push_scans(&mut builder, region, &inputs, length, purpose)?;
     Ok(builder.finish(&results))
 }
 
-/// Adds a scan of `length` steps for each sweep. Except in a block, the scans fail if the condition still holds after them.
-pub(super) fn push_scans(
+fn push_scans(
     builder: &mut Builder,
     region: &Region,
     operands: &[ValueId],

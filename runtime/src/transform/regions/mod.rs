@@ -23,3 +23,21 @@ pub(crate) use self::bounded::as_scans;
 pub(super) use self::forward::push_forward;
 pub(super) use self::transpose::pull_back;
 pub(super) use self::unzip::unzip;
+use crate::graph::{Builder, Graph, Region, Values};
+use crate::prelude::*;
+
+impl Graph {
+    /// A copy in which `replace` adds the nodes that stand for each region, given its operands.
+    fn with_regions_replaced(
+        &self,
+        replace: fn(&mut Builder, &Region, &[ValueId]) -> Result<Values>,
+    ) -> Result<Self> {
+        let mut builder = Builder::new(self.roles);
+        let inputs = Vec::from_iter(self.input_types().into_iter().map(|ty| builder.input(ty)));
+        let outputs = self.walk(&inputs, |node, operands| match node.region() {
+            Some(region) => replace(builder.visit(node), region, operands),
+            None => Ok(builder.visit(node).push(&node.def, operands.into())),
+        });
+        Ok(builder.finish(&outputs?))
+    }
+}

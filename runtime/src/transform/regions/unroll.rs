@@ -6,9 +6,9 @@
 use primula_ir::Class;
 use primula_ir::ssa::Purpose;
 
-use super::bounded::push_scans;
+use super::bounded::scans;
 use super::footprint::{Loops, bytes, node_work, total};
-use crate::graph::{Body, Builder, Control, Graph, Region};
+use crate::graph::{Body, Control, Graph, Region};
 use crate::prelude::*;
 
 /// The lengths that a block may have. Once the loop ends, each remaining step of its block costs a branch and zeroed residuals.
@@ -22,24 +22,13 @@ impl Graph {
         if !self.recomputes() {
             return Ok(self.clone());
         }
-        let mut builder = Builder::new(self.roles);
-        let inputs = Vec::from_iter(self.input_types().into_iter().map(|ty| builder.input(ty)));
-        let outputs = self.walk(&inputs, |node, operands| {
-            let builder = builder.visit(node);
-            let Some(region) = node.region() else { return Ok(builder.push(&node.def, operands.into())) };
+        self.with_regions_replaced(|builder, region, operands| {
             let graphs = match block_length(region) {
-                Some(length) => {
-                    let mut inner = Builder::new(self.roles);
-                    let inputs =
-                        Vec::from_iter(region.graphs[0].input_types().into_iter().map(|ty| inner.input(ty)));
-                    let results = push_scans(inner.visit(node), region, &inputs, length, Purpose::Block)?;
-                    vec![inner.finish(&results)]
-                }
+                Some(length) => vec![scans(region, builder.site, length, Purpose::Block)?],
                 None => region.graphs.iter().map(Self::in_blocks).collect::<Result<_>>()?,
             };
             Ok(builder.region(region.with_graphs(graphs), operands.into()))
-        });
-        Ok(builder.finish(&outputs?))
+        })
     }
 }
 
