@@ -15,7 +15,7 @@ const ROLES: &str = "add, sub, mul, div, rem, neg, and, or, xor, not, shl, shr, 
     strong_div, recip, eq, select, stop_gradient, iota, reshape, slice, concatenate, take, argmax, abs, sqrt, \
     exp, exp2, expm1, log, log2, log10, cbrt, log1p, pow, sin, cos, tan, asin, acos, atan, atan2, hypot, sinh, cosh, tanh, \
     asinh, acosh, atanh, erf, erfc, floor, ceil, round, minimum, maximum, real, imag, conj, clz, mul_hi, \
-    integer_pow, bitcast, less, update_slice";
+    integer_pow, bitcast, less, update_slice, dynamic_slice";
 
 struct Set {
     attributes: Vec<Attribute>,

@@ -1,4 +1,6 @@
-//! The counted loop. It needs a comparison, which the engine has no role for.
+//! The counted loop, whose bounds are promoted as the operands of the standard ops are.
+
+use primula_runtime::__private::{counted_loop, first_counter, known_steps};
 
 use crate::Comparison::Lt;
 use crate::Tree;
@@ -6,8 +8,8 @@ use crate::prelude::*;
 
 /// Applies `step` to a carry, with each integer from `start` up to but without `end`.
 ///
-/// The bounds may be known only at run time, and the counter has the type in which they meet. It is a [`while_loop`].
-/// If they are known when tracing, [`scan`] over `0..n` has a faster reverse mode.
+/// The counter has the type in which the bounds meet. If both are literals, less than 2³¹ apart, the loop is a [`scan`]. Otherwise
+/// it is a [`while_loop`], so they may be known only at run time.
 ///
 /// ```
 /// # use primula::prelude::*;
@@ -23,9 +25,13 @@ pub fn for_range<C: Tree, R: Tree<Vars = C::Vars>>(
     init: C,
     mut step: impl FnMut(Var, C::Vars) -> R,
 ) -> C::Vars {
-    let end = end.into_vars();
-    let first = first(start.into_vars(), end).into_vars();
-    while_loop((init, first), |(_, i)| compare(i, end, Lt), |(carry, i)| (step(i, carry), i + 1)).0
+    let (start, end) = (start.into_vars(), end.into_vars());
+    let first = first(start, end).into_vars();
+    let (init, mut step) = ((init, first).into_vars(), |(carry, i)| (step(i, carry), i + 1).into_vars());
+    match known_steps(start, end, first.dtype()) {
+        Some(length) => counted_loop(length, &init, &mut step).0,
+        None => while_loop(init, |(_, i)| compare(i, end, Lt), &mut step).0,
+    }
 }
 
 #[track_caller]
@@ -33,5 +39,5 @@ fn first(start: Var, end: Var) -> Result<Var> {
     let first = select(true, start, end);
     let is_integer = first.rank() == 0 && first.dtype().kind() == Kind::Integer;
     ensure!(is_integer, "for_range: the bounds must be integer scalars, not {} and {}", start.ty(), end.ty());
-    Ok(first)
+    first_counter(start, first)
 }

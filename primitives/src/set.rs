@@ -118,8 +118,9 @@ standard_set! {
         Eye eye, ExtractDiag extract_diag, EmbedDiag embed_diag, Tril tril, Triu triu,
     }
     "Indexing and buffers" (true) {
-        #[role(take)] Take take, IndexAdd index_add, Gather gather, ScatterAdd scatter_add, DynamicSlice dynamic_slice,
-        #[role(update_slice)] DynamicUpdateSlice dynamic_update_slice, Load load, Store store, LoadU8 load_u8, LoadI8 load_i8, StoreU8 store_u8,
+        #[role(take)] Take take, IndexAdd index_add, Gather gather, ScatterAdd scatter_add,
+        #[role(dynamic_slice)] DynamicSlice dynamic_slice, #[role(update_slice)] DynamicUpdateSlice dynamic_update_slice,
+        Load load, Store store, LoadU8 load_u8, LoadI8 load_i8, StoreU8 store_u8,
     } helpers { DynamicAddSlice dynamic_add_slice }
     "Reductions" (true) {
         #[role(sum)] ReduceSum reduce_sum, Sum sum, ReduceSumSquares reduce_sum_squares, Mean mean,

@@ -138,7 +138,7 @@ pub mod __private {
 
     #[cfg(feature = "mutants")]
     pub use crate::check::mutants;
-    pub use crate::closures::{Packer, TracedLeaf};
+    pub use crate::closures::{Packer, TracedLeaf, counted_loop, first_counter, known_steps};
     pub use crate::compile::flatten;
     pub use crate::declare::{
         Adjoint, ArrayArgs, ByBits, ByEq, Declaration, Declared, Distribution, Drawn, FloatParam, FromParams,

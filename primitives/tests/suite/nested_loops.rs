@@ -97,7 +97,7 @@ fn random_nests_have_the_gradient_that_forward_mode_finds() {
         let loss = |x: Var| {
             let first = (x, x.cos(), x.at(3), Var::lift(2));
             let (a, b, s, _) = match seed % 2 {
-                0 => for_range(0, 100, first, |_, state| execute(&body, state)),
+                0 => while_range(0, 100, first, |_, state| execute(&body, state)),
                 _ => scan(first, 0..100, |state, _| (execute(&body, state), ())).0,
             };
             slice(a * b, [0], [16], [1]).sum() + s
@@ -135,8 +135,9 @@ fn every_order_and_mode_agrees_with_the_unrolled_outer_loop() {
     };
     let results = |loss: &dyn Fn(Var) -> Var| derivatives(loss).compile().unwrap().run(&[&x]).unwrap();
     let want = results(&|x| triangle(x, |x, row| (1..6).fold(x, |table, i| row(Var::lift(i), table))));
-    let losses: [fn(Var) -> Var; 2] = [
+    let losses: [fn(Var) -> Var; 3] = [
         |x| triangle(x, |x, row| for_range(1, 6, x, row)),
+        |x| triangle(x, |x, row| while_range(1, 6, x, row)),
         |x| triangle(x, |x, row| scan(x, 1..6, |table, i| (row(i, table), ())).0),
     ];
     for loss in losses {
@@ -147,18 +148,35 @@ fn every_order_and_mode_agrees_with_the_unrolled_outer_loop() {
 
 #[test]
 fn neither_an_inner_loop_nor_a_checkpoint_saves_the_table() {
-    let steps: [fn(Var, Var) -> Var; 5] = [
+    let steps: [fn(Var, Var) -> Var; 7] = [
+        |i, x| {
+            let goes_on = |(v, _): (Var, Var)| (v * v).sum().gt(0.3);
+            let halve = |(v, x): (Var, Var)| (v / 2, overwrite(x, i + 1, (v.at(0) * x.take(i, 0)).sin()));
+            while_loop((dynamic_slice(x, i.reshape([1]), [3]), x), goes_on, halve).1
+        },
+        |i, x| {
+            let is_large = dynamic_slice(x, i.reshape([1]), [3]).sum().gt(0);
+            cond(is_large, || for_range(0, i % 3, x, |j, x| overwrite(x, i + j, x.take(i, 0).sin())), || x)
+        },
         |i, x| checkpoint(|| for_range(0, i % 3, x, |j, x| overwrite(x, i + j, x.take(i, 0).sin()))),
         |i, x| for_range(0, i % 3, x, |j, x| overwrite(x, i + j, x.take(i, 0).sin())),
         |i, x| overwrite(x, i, for_range(0, i % 3, x.at(0), |j, s| (s * x.take(j, 0)).sin())),
         |i, x| checkpoint(|| overwrite(x, i + 1, x.take(i, 0).sin())),
         |i, x| overwrite(x, i + 1, checkpoint(|| x.take(i, 0).sin())),
     ];
-    for step in steps {
-        let loss = |x: Var| scan(x, 0..SIZE, |x, i| (step(i, x), ())).0.powi(2).sum();
+    for (step, is_scan) in steps.into_iter().flat_map(|step| [(step, true), (step, false)]) {
+        let loss = |x: Var| match is_scan {
+            true => scan(x, 0..SIZE, |x, i| (step(i, x), ())).0.powi(2).sum(),
+            false => while_range(0, SIZE as i32, x, step).powi(2).sum(),
+        };
         let x = wave(&Type::f64([SIZE]));
-        let tables = run_counting(&graph_at([&x], |[x]| grad(x, loss)), &x).1;
-        assert!(tables < 100, "{tables}");
+        let (got, tables) = run_counting(&graph_at([&x], |[x]| (grad(x, loss) * x.sin()).sum()), &x);
+        // The stacks of a `while_loop` move as they grow.
+        assert!(tables < if is_scan { 100 } else { 200 }, "{tables}");
+        assert_close(
+            &got,
+            &graph_at([&x], |[x]| jvp(x, x.sin(), loss).1).compile().unwrap().run(&[&x]).unwrap(),
+        );
     }
 }
 
@@ -192,7 +210,7 @@ fn the_gradient_of_a_value_that_a_long_inner_loop_reads_does_not_drift() -> Resu
         let outer = |(x, total): (Var, Var), i: Var| {
             let w = x.take(i, 0) * 2.0;
             let step = |_, (x, total): (Var, Var)| (overwrite(x, i + 9, x.take(i + 9, 0).sin()), total + w);
-            (for_range(0, 200_000, (x, total), step), ())
+            (while_range(0, 200_000, (x, total), step), ())
         };
         let (x, total) = scan((x, x.at(5)), 0..5, outer).0;
         0.1 * total + x.at(9)
@@ -207,9 +225,9 @@ fn the_gradient_of_a_value_that_a_long_inner_loop_reads_does_not_drift() -> Resu
 
 #[test]
 fn nor_does_that_of_a_table_which_it_only_reads() -> Result<()> {
-    let read = |x: Var| for_range(0, 200_000, x.at(1), |j, total| total + x.take(j % 2 + 10, 0) * x.at(20));
+    let read = |x: Var| while_range(0, 200_000, x.at(1), |j, total| total + x.take(j % 2 + 10, 0) * x.at(20));
     let x = Tensor::from(vec![0.3_f32; SIZE]);
-    let loss = |x: Var| for_range(0, 2, x, |_, x| overwrite(x, Var::lift(1), read(x))).at(1);
+    let loss = |x: Var| while_range(0, 2, x, |_, x| overwrite(x, Var::lift(1), read(x))).at(1);
     let slopes = graph_at([&x], |[x]| grad(x, loss)).compile()?.run(&[&x])?;
     approx::assert_relative_eq!(reals(&slopes[0])[10], 60_000.0, max_relative = 1e-5);
     Ok(())
@@ -222,8 +240,9 @@ fn cell(i: Var, x: Var) -> Var {
 #[test]
 fn memory_follows_the_sum_of_the_loops_lengths_and_not_their_product() {
     let x = wave(&Type::f64([SIZE]));
-    let sweep = |x: Var| (0..2).fold(x, |x, _| for_range(0, 2000, x, cell));
-    let loss = |x: Var| for_range(0, 20, x, |_, x| checkpoint(|| for_range(0, 20, x, |_, x| sweep(x)))).sum();
+    let sweep = |x: Var| (0..2).fold(x, |x, _| while_range(0, 2000, x, cell));
+    let loss =
+        |x: Var| while_range(0, 20, x, |_, x| checkpoint(|| while_range(0, 20, x, |_, x| sweep(x)))).sum();
     let tables = run_counting(&graph_at([&x], |[x]| grad(x, loss)), &x).1;
     assert!(tables < 20 * 20, "{tables}");
 }
@@ -263,7 +282,7 @@ fn a_reshaped_constant_and_a_reshape_with_its_own_rule_keep_their_derivatives() 
         cond(i.ne(1), || for_range(0, i % 3, x, cell).reshape(rows), ones).reshape([n])
     };
     let loss = |x: Var| {
-        slice(for_range(0, 5, x, |i, own| step(i, overwrite(own, Var::lift(0), x.at(3)))), [0], [8], [1])
+        slice(while_range(0, 5, x, |i, own| step(i, overwrite(own, Var::lift(0), x.at(3)))), [0], [8], [1])
             .sum()
     };
     let [small, large] = [64, SIZE].map(|n| {
@@ -273,4 +292,20 @@ fn a_reshaped_constant_and_a_reshape_with_its_own_rule_keep_their_derivatives() 
         both.compile().unwrap().run(&[&x]).unwrap()
     });
     assert_close(&large, &small);
+}
+
+#[test]
+fn a_table_that_only_ends_an_inner_loop_is_not_saved() {
+    let x = wave(&Type::f64([SIZE]));
+    let loss = |x: Var| {
+        let step = |(table, y): (Var, Var), i: Var| {
+            let table = overwrite(table, i % 3, i.convert(DType::F64).sin());
+            let goes_on = |(j, _): (Var, Var)| table.take(j, 0).gt(0);
+            ((table, while_loop((0, y), goes_on, |(j, y)| (j + 1, y + 1e-3 * y.sin())).1), ())
+        };
+        scan((stop_gradient(x), x.at(..2)), 0..2000, step).0.1.sum()
+    };
+    let (got, tables) = run_counting(&graph_at([&x], |[x]| (grad(x, loss) * x.sin()).sum()), &x);
+    assert!(tables < 20, "{tables}");
+    assert_close(&got, &graph_at([&x], |[x]| jvp(x, x.sin(), loss).1).compile().unwrap().run(&[&x]).unwrap());
 }

@@ -128,7 +128,7 @@ fn a_backward_pass_does_not_repeat_a_print_in_a_composite() {
         run_everywhere(2.0, |x| {
             (
                 grad(x, |x| checkpoint(|| loud_square(x).sin())),
-                grad(x, |x| for_range(0, 2, x, |_, y| loud_square(y))),
+                grad(x, |x| while_range(0, 2, x, |_, y| loud_square(y))),
             )
         })
     });

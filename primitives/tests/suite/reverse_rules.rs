@@ -151,3 +151,12 @@ fn a_tape_still_computes_equal_calls_once() {
     let twice = trace([Type::f64([9])], |[x]| cube(x) + cube(x)).unwrap();
     assert_eq!((twice.op_count(), twice.compile().unwrap().to_string().matches("cube").count()), (3, 1));
 }
+
+#[test]
+fn a_reverse_rule_sees_each_example_of_a_carry_that_they_start_alike() {
+    let (w, counts) = (Tensor::scalar(1.0), Tensor::from([1, 2, 2]));
+    let graph = graph_at([&w, &counts], |[w, counts]| {
+        grad(w, |w| vmap(counts, 0, |count| for_range(0, count, w, |_, c| 2 * clip_gradient(c))).sum())
+    });
+    assert_eq!(run(&graph, &[&w, &counts]), [Tensor::scalar(3.0)]);
+}

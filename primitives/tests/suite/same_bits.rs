@@ -159,18 +159,36 @@ fn field(t: Var) -> Var {
 
 /// `w` times the steps of a chaotic map of `mix(x)`. The last bit of a sum in `mix` soon decides where it stops.
 fn chaotic_steps(w: Var, x: Var, mix: fn(Var) -> Var) -> Var {
+    chaotic_terms(w, x, mix, |_| w)
+}
+
+/// `w` and a term for each such step.
+fn chaotic_terms(w: Var, x: Var, mix: fn(Var) -> Var, term: impl Fn(Var) -> Var) -> Var {
     let first = |x: Var| x.reshape([x.shape().size()]).at(0);
-    let step = |(i, x, y): (Var, Var, Var)| (i + 1, 3.99 * mix(x) * (1 - mix(x)), y + w);
+    let step = |(i, x, y): (Var, Var, Var)| (i + 1, 3.99 * mix(x) * (1 - mix(x)), y + term(i));
     while_loop((0, x, w), |(i, x, _)| i.lt(300) | (i.lt(5000) & first(x).lt(0.97)), step).2
 }
 
 #[test]
 fn a_loop_that_stops_on_a_sum_takes_as_many_steps_backwards() -> Result<()> {
-    fn by_rows(w: Var, x: Var) -> Var {
-        chaotic_steps(w, x, |x| 0.93 * x + 0.01 * x.reduce_sum([1]).expand_dims(1))
+    fn mix_rows(x: Var) -> Var {
+        0.93 * x + 0.01 * x.reduce_sum([1]).expand_dims(1)
     }
-    let programs: [fn(Var, Var) -> Var; 5] = [
+    fn by_rows(w: Var, x: Var) -> Var {
+        chaotic_steps(w, x, mix_rows)
+    }
+    /// The inner loop reads a table of ones that the outer one updates, so the nest is coalesced.
+    fn with_table(w: Var, x: Var) -> Var {
+        let step = |(total, table): (Var, Var), i: Var| {
+            let x = x - 0.01 * i.convert(DType::F32);
+            let own = chaotic_terms(w, x, mix_rows, |at| w * load(table, at));
+            ((total + own, store(table, i, 1.0)), ())
+        };
+        scan((0.0 * w, Var::lift(full(DType::F32, [1 << 22], 1.0))), 0..5, step).0.0
+    }
+    let programs: [fn(Var, Var) -> Var; 6] = [
         by_rows,
+        with_table,
         |w, x| cond(w.gt(0), || by_rows(w, x), || w),
         |w, x| scan(0.0 * w, 0..2, |total, i| (total + by_rows(w, x - 0.01 * i.convert(DType::F32)), ())).0,
         |w, x| vmap(x, 0, |x| chaotic_steps(w, x, |x| 0.93 * x + 0.01 * x.sum())).sum(),
@@ -185,5 +203,6 @@ fn a_loop_that_stops_on_a_sum_takes_as_many_steps_backwards() -> Result<()> {
         let (value, slope) = value_and_grad(Eager::from(&w), |w| graph.call((w, Eager::from(&x))).remove(0));
         assert_eq!(value.tensor()?, slope.tensor()?);
     }
+    assert!(graph_at([&w, &x], |[w, x]| grad(w, |w| with_table(w, x))).to_string().contains("Eq"));
     Ok(())
 }

@@ -201,3 +201,13 @@ pub fn capped_loop<C: primula::Vars + primula::Tree<Vars = C>>(
     let condition = |(steps, carry): (Var, C)| steps.lt(cap as i32) & goes_on(carry);
     bounded_while_loop(cap, (0, init), condition, |(steps, carry)| (steps + 1, step(carry))).1
 }
+
+/// A `for_range` that is a `while_loop` even though its bounds are literals.
+pub fn while_range<C: primula::Tree, R: primula::Tree<Vars = C::Vars>>(
+    start: i32,
+    end: i32,
+    init: C,
+    step: impl FnMut(Var, C::Vars) -> R,
+) -> C::Vars {
+    for_range(start, Var::lift(end) + 0, init, step)
+}

@@ -53,7 +53,7 @@ fn every_order_and_mode_agrees_with_a_scan() {
 
 #[test]
 fn a_third_derivative_by_reverse_mode_is_right() {
-    let power = |x: Var| for_range(0, 5, x, |_, y| y * x);
+    let power = |x: Var| while_range(0, 5, x, |_, y| y * x);
     assert_eq!(derivatives(power, 2.0, 3), [192.0, 480.0, 960.0]);
 }
 
@@ -87,7 +87,7 @@ fn the_residuals_grow_with_the_steps_and_not_with_the_bound() -> Result<()> {
 
 #[test]
 fn a_gradient_that_is_summed_over_many_steps_does_not_drift() -> Result<()> {
-    let total = |w: Var| for_range(0, 300_000, w * 0.0, |_, sum| sum + 0.1 * w);
+    let total = |w: Var| while_range(0, 300_000, w * 0.0, |_, sum| sum + 0.1 * w);
     let slope = compile(Type::f32([]), |w| grad(w, total))?.run(Tensor::scalar(1.0_f32))?.item::<f32>()?;
     approx::assert_relative_eq!(slope, 30_000.0, max_relative = 2e-6);
     Ok(())
@@ -96,7 +96,7 @@ fn a_gradient_that_is_summed_over_many_steps_does_not_drift() -> Result<()> {
 #[test]
 fn an_error_names_the_step_after_the_stacks_have_grown() -> Result<()> {
     let x = wave(&Type::f64([1000]));
-    let slope = compile(&x, |x| grad(x, |x| for_range(0, 2000, 1.0, |i, y| (y * x.take(i, 0)).sin())))?;
+    let slope = compile(&x, |x| grad(x, |x| while_range(0, 2000, 1.0, |i, y| (y * x.take(i, 0)).sin())))?;
     assert_fails(slope.run(&x), &["step 1000 of a while_loop", "index 1000 is out of range"]);
     Ok(())
 }
@@ -130,7 +130,7 @@ fn a_short_bounded_loop_inside_another_does_not_save_the_array_that_it_updates()
 
 #[test]
 fn a_second_reverse_derivative_updates_in_place_too() {
-    let loss = |x: Var| for_range(0, 999, x, update).powi(2).sum();
+    let loss = |x: Var| while_range(0, 999, x, update).powi(2).sum();
     let listing = trace([Type::f64([1000])], |[x]| grad(x, |x| grad(x, loss).sum()))
         .unwrap()
         .compile()
@@ -200,11 +200,11 @@ fn steps_that_run_in_blocks_keep_their_count_and_their_bound() -> Result<()> {
 #[test]
 fn the_gradient_of_one_element_of_a_large_table_does_not_drift() -> Result<()> {
     let losses: [fn(Var) -> Var; 3] = [
-        |x| for_range(0, 300_000, x.at(0), |i, total| total + 0.1 * x.take(i % 2 + 7, 0)),
+        |x| while_range(0, 300_000, x.at(0), |i, total| total + 0.1 * x.take(i % 2 + 7, 0)),
         |x| scan(x.at(0), 0..300_000, |total, i| (total + 0.1 * x.take(i % 2 + 7, 0), ())).0,
         |x| {
-            for_range(0, 300, x.at(0), |_, total| {
-                for_range(0, 1000, total, |i, total| total + 0.1 * x.take(i % 2 + 7, 0))
+            while_range(0, 300, x.at(0), |_, total| {
+                while_range(0, 1000, total, |i, total| total + 0.1 * x.take(i % 2 + 7, 0))
             })
         },
     ];
@@ -221,7 +221,7 @@ fn the_gradient_of_one_element_of_a_large_table_does_not_drift() -> Result<()> {
 fn an_inner_loop_adds_to_the_gradient_of_a_table_in_place() {
     let row =
         |x: Var, i: Var, total: Var| for_range(0, i, total, |j, total| (total * x.take(i + j, 0)).sin());
-    let loss = |x: Var| for_range(0, 9, x.at(0), |i, total| row(x, i, total));
+    let loss = |x: Var| while_range(0, 9, x.at(0), |i, total| row(x, i, total));
     let graph = trace([Type::f64([5000])], |[x]| grad(x, loss)).unwrap();
     run(&graph, &[&wave(&Type::f64([5000]))]);
     let listing = graph.compile().unwrap().to_string();
@@ -234,9 +234,9 @@ fn an_inner_loop_adds_to_the_gradient_of_a_table_in_place() {
 #[test]
 fn no_step_pays_for_a_large_array_that_it_only_indexes() {
     let losses: [fn(Var) -> Var; 2] = [
-        |x| for_range(0, 50, x.cos(), |i, y| index_add(y, i, x.take(i, 0), 0)).powi(2).sum(),
+        |x| while_range(0, 50, x.cos(), |i, y| index_add(y, i, x.take(i, 0), 0)).powi(2).sum(),
         |x| {
-            let dot = |i: Var, x: Var| for_range(0, 3, 0.0, |j, total| total + 0.5 * x.take(i + j, 0));
+            let dot = |i: Var, x: Var| while_range(0, 3, 0.0, |j, total| total + 0.5 * x.take(i + j, 0));
             scan(x, 0..4, |x, i| (store(x, i, dot(i, x)), ())).0.powi(2).sum()
         },
     ];
@@ -256,7 +256,7 @@ fn steps_on_whole_arrays_do_not_run_in_blocks() -> Result<()> {
         [|i, x, y| y + (x * x.take(i, 0)).sin(), |i, x, y| y * stop_gradient(x).take(i, 0)];
     for step in steps {
         let slopes =
-            compile(Type::f32([5000]), |x| grad(x, |x| for_range(0, 2, x, |i, y| step(i, x, y)).sum()))?;
+            compile(Type::f32([5000]), |x| grad(x, |x| while_range(0, 2, x, |i, y| step(i, x, y)).sum()))?;
         assert!(!slopes.tape().to_string().contains("scan["));
     }
     Ok(())

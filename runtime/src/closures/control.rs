@@ -1,11 +1,13 @@
 //! Branches, loops and checkpoints.
 
+use primula_ir::ssa::Purpose;
+
 use super::carry::{conformed, record_loop};
 use super::{Closure, Value, attempt, failed_like, inline, record, types};
 use crate::graph::{Control, Feed, Graph, Region, Values, Wire};
 use crate::prelude::*;
 use crate::trace::structure::{Outline, label, refilled};
-use crate::trace::{Tree, Var, Vars, convert, graph_of, push_region, tree, type_of};
+use crate::trace::{Tree, Var, Vars, convert, graph_of, push_region, tree, type_of, with_builder};
 
 /// The limit on nesting. Every pass recurses over nested regions, and some passes add a level or two.
 const DEEPEST: usize = 48;
@@ -198,7 +200,36 @@ fn repeat<C: Vars, P: Tree<Vars = Var>, R: Tree<Vars = C>>(
         let wire = (first, Feed::Carried(body.graph.outputs.len() - 1));
         let last = body.graph.output_types().pop().filter(|ty| *ty == Type::bool([]));
         ensure!(last.is_some(), "the condition must be bool[] at every step");
-        Ok(run_loop(Control::While { bound }, [wire].into_iter(), &start, body)?.0)
+        Ok(run_loop(Control::while_loop(bound), [wire].into_iter(), &start, body)?.0)
+    })
+}
+
+/// `start` in the type of `like`, whose value it does not depend on.
+pub fn first_counter(start: Var, like: Var) -> Result<Var> {
+    Ok(Var::new(convert(start.value()?, like.dtype())?).weak_if(like.is_weak))
+}
+
+/// How many integers of this type lie from `start` up to `end`, if both are literals that it can hold, and the count fits in an `i32`.
+pub fn known_steps(start: Var, end: Var, dtype: DType) -> Option<usize> {
+    let [start, end] = [start, end].map(|bound| {
+        let value = bound.value().ok()?;
+        match with_builder(|builder| builder.nodes.splat(value))? {
+            literal @ Literal::Integer(number) => literal.check_fits(dtype).ok().map(|()| number),
+            _ => None,
+        }
+    });
+    i32::try_from(end?.checked_sub(start?)?.max(0)).ok().map(|steps| steps as usize)
+}
+
+/// Builds a `for_range` of [known steps](known_steps).
+#[track_caller]
+pub fn counted_loop<C: Vars>(length: usize, init: &C, mut step: impl FnMut(C) -> C) -> C {
+    let failed = || failed_like(init);
+    attempt("for_range", failed, || {
+        let (start, body) = record_loop(init, &(), &[], |carry, ()| (step(carry), ()))?;
+        let control =
+            Control::Scan { length, is_reversed: false, is_transposed: false, purpose: Purpose::Range };
+        Ok(run_loop(control, std::iter::empty(), &start, body)?.0)
     })
 }
 

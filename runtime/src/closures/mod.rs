@@ -21,7 +21,9 @@ use std::panic::Location;
 pub use self::compiled::{Compiled, Typed, compile};
 #[cfg(feature = "xla")]
 pub(crate) use self::compiled::{HasType, trace_structure};
-pub use self::control::{bounded_while_loop, checkpoint, cond, scan, while_loop};
+pub use self::control::{
+    bounded_while_loop, checkpoint, cond, counted_loop, first_counter, known_steps, scan, while_loop,
+};
 pub(crate) use self::control::{check_is_predicate, common_length};
 pub use self::jit_cache::{Jit, jit};
 pub use self::packed::{Packer, TracedLeaf, TreeOperand};
@@ -54,7 +56,7 @@ fn record<I: Vars, O: Tree>(like: &I, types: Vec<Type>, f: impl FnOnce(I) -> O) 
         let inputs = tree::refilled(like, &mut declare(types).into_iter());
         tree::values(outputs.insert(run_closure(|| f(inputs).into_vars())?))
     })?;
-    Ok(Closure { graph, captured, outputs: outputs.unwrap_or_else(tree::failed) })
+    Ok(Closure { graph: graph.with_flat_reads(), captured, outputs: outputs.unwrap_or_else(tree::failed) })
 }
 
 /// A closure traced at the point where it is to be differentiated.

@@ -99,12 +99,16 @@ roles! {
     maximum Maximum, real Real, imag Imag, conj Conj, clz Clz, mul_hi MulHi, update_slice UpdateSlice;
     broadcast (Shape, Vec<usize>), sum (Vec<usize>,), convert (DType,), iota (DType, Shape, usize),
     reshape (Shape,), slice (Vec<usize>, Vec<usize>, Vec<usize>), concatenate (usize,), take (usize,),
-    argmax (usize,), integer_pow (i32,), bitcast (DType,), less (bool,)
+    argmax (usize,), integer_pow (i32,), bitcast (DType,), less (bool,), dynamic_slice (Shape,)
 }
 
 impl Roles {
     pub(crate) fn is_reshape(&self, op: &Op) -> bool {
         self.reshape.as_ref().is_some_and(|role| role.rule == op.rule())
+    }
+
+    pub(crate) fn is_take(&self, op: &Op) -> bool {
+        self.take.as_ref().is_some_and(|role| role.rule == op.rule())
     }
 
     fn make<Params>(&self, role: &Option<RoleOp<Params>>, name: &str, params: Params) -> Result<Op> {

@@ -152,7 +152,7 @@ impl<R: Runtime + ?Sized> Evaluator<'_, R> {
             let last = carries[result].take().expect("a sum is carried");
             carries[result] = Some(blocks.total(last, |a, b| self.add(a, b))?);
         }
-        if let Control::While { bound: Some(_) } = control
+        if let Control::While { bound: Some(_), .. } = control
             && let Some(last) = region.condition().and_then(|result| carries[result].as_ref())
             && self.runtime.is_true(last).map_err(|error| error.within(control.name()))?
         {

@@ -120,7 +120,7 @@ impl<'g> Node<'g> {
                     Control::While { .. } if region.last_sweep() > 0 => {
                         Operation::Graph(as_scans(region, self.node.site)?)
                     }
-                    Control::While { bound } => Operation::While { step, feeds, bound },
+                    Control::While { bound, .. } => Operation::While { step, feeds, bound },
                     Control::Checkpoint { .. } => Operation::Graph(step.clone()),
                     Control::Map { .. } => Operation::Graph(region.batched()?),
                 }

@@ -27,7 +27,7 @@ impl Graph {
     pub(crate) fn has_growing_residuals(&self) -> bool {
         self.steps().any(|node| match (node.region(), node.call().map(|call| &call.body)) {
             (Some(region), _) => {
-                region.control == Control::While { bound: None } && region.last_sweep() > 0
+                region.control.is_unbounded() && region.last_sweep() > 0
                     || region.graphs.iter().any(Self::has_growing_residuals)
             }
             (_, Some(Body::Composite(body))) => body.has_growing_residuals(),
@@ -72,10 +72,17 @@ impl Graph {
 
     /// Whether the graph could fail or loop forever on some input.
     pub(crate) fn may_fail(&self) -> bool {
-        self.steps().any(|node| match &node.def.operation {
+        self.steps().any(Node::may_fail)
+    }
+}
+
+#[easy_ext::ext(NodeExt)]
+pub(crate) impl Node {
+    fn may_fail(&self) -> bool {
+        match &self.def.operation {
             Operation::Input | Operation::Splat(_) | Operation::Constant(_) => false,
             Operation::Region(region) => {
-                matches!(region.control, Control::While { .. }) || region.graphs.iter().any(Self::may_fail)
+                matches!(region.control, Control::While { .. }) || region.graphs.iter().any(Graph::may_fail)
             }
             Operation::Call(call) => match &call.body {
                 Body::Elementwise(program) => !program.calls.is_empty(),
@@ -85,7 +92,7 @@ impl Graph {
                     matches!(class, None | Some(Class::Gather(_) | Class::Scatter(_)))
                 }
             },
-        })
+        }
     }
 }
 

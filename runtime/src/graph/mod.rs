@@ -21,7 +21,7 @@ use std::sync::Arc;
 
 use primula_ir::ssa;
 
-pub(crate) use self::analysis::is_free_to_rematerialize;
+pub(crate) use self::analysis::{NodeExt, is_free_to_rematerialize};
 pub(crate) use self::builder::Builder;
 pub(crate) use self::flow::{Fixpoint, Fixpoints, Need, RegionFlow, add_marks};
 use self::node::Identity;

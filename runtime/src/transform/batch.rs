@@ -9,6 +9,19 @@ use crate::trace::{
     push_region, reuse_saved, run_block, type_of, with_builder, zeros,
 };
 
+#[derive(Clone, Copy)]
+pub(super) struct Batch {
+    pub size: usize,
+    /// Whether a loop may run on one example after another. That copies each example's arrays once.
+    pub may_serialize: bool,
+}
+
+impl Batch {
+    pub fn of(size: usize) -> Self {
+        Self { size, may_serialize: true }
+    }
+}
+
 #[derive(Clone, Copy, Default)]
 pub(super) struct Batched {
     pub value: ValueId,
@@ -77,7 +90,7 @@ fn vmap(graph: &Graph, size: usize, axes: &[Option<usize>]) -> Result<Graph> {
     let types = types.collect::<Result<Vec<_>>>()?;
     build(graph.roles, || {
         let inputs = declare(types).into_iter().zip(axes).map(|(input, &axis)| batch_first(input, axis));
-        map(graph, &inputs.collect::<Result<Vec<_>>>()?, size)
+        map(graph, &inputs.collect::<Result<Vec<_>>>()?, Batch::of(size))
     })
 }
 
@@ -92,24 +105,25 @@ fn batch_first(value: ValueId, axis: Option<usize>) -> Result<Batched> {
 }
 
 /// Inlines the batched form of `graph` into the graph being built. Every output gets a leading batch axis.
-pub(super) fn map(graph: &Graph, inputs: &[Batched], size: usize) -> Result<Vec<ValueId>> {
-    if size == 0 {
+pub(super) fn map(graph: &Graph, inputs: &[Batched], whole: Batch) -> Result<Vec<ValueId>> {
+    if whole.size == 0 {
         return Ok(graph.output_types().iter().map(|ty| zeros(&ty.stacked(0))).collect());
     }
-    batch(graph, inputs, size)?.into_iter().map(|output| output.spread(size)).collect()
+    batch(graph, inputs, whole)?.into_iter().map(|output| output.spread(whole.size)).collect()
 }
 
 /// Like [`map`], but shared outputs stay shared. The batch must not be empty.
-pub(super) fn batch(graph: &Graph, inputs: &[Batched], size: usize) -> Result<Vec<Batched>> {
+pub(super) fn batch(graph: &Graph, inputs: &[Batched], whole: Batch) -> Result<Vec<Batched>> {
     graph.walk(inputs, |node, operands| {
         with_builder(|builder| _ = builder.visit(node));
         let is_mapped = operands.iter().any(|operand| operand.is_mapped);
         match (node.call(), node.region()) {
             (Some(call), _) if is_mapped => {
                 with_builder(|builder| builder.site = builder.site.batched());
-                expanding(false, || batch_call(node, call, operands, size)).map_err(|error| call.blame(error))
+                expanding(false, || batch_call(node, call, operands, whole))
+                    .map_err(|error| call.blame(error))
             }
-            (_, Some(region)) if is_mapped => regions::batch(region, operands, size),
+            (_, Some(region)) if is_mapped => regions::batch(region, operands, whole),
             _ => {
                 let operands = operands.iter().map(|operand| operand.value).collect();
                 let results = with_builder(|builder| builder.push(&node.def, operands));
@@ -119,8 +133,8 @@ pub(super) fn batch(graph: &Graph, inputs: &[Batched], size: usize) -> Result<Ve
     })
 }
 
-fn batch_call(node: &Node, call: &Call, operands: &[Batched], size: usize) -> Result<Vec<Batched>> {
-    let (rule, types) = (call.op.rule(), &node.def.results);
+fn batch_call(node: &Node, call: &Call, operands: &[Batched], whole: Batch) -> Result<Vec<Batched>> {
+    let (rule, types, size) = (call.op.rule(), &node.def.results, whole.size);
     let one_at_a_time = |control| {
         let feed = |operand: &Batched| if operand.is_mapped { Feed::Sliced } else { Feed::Fixed };
         let wires = Vec::from_iter(operands.iter().map(|operand| (operand.value, feed(operand))));
@@ -134,7 +148,7 @@ fn batch_call(node: &Node, call: &Call, operands: &[Batched], size: usize) -> Re
             let operands = operands.iter().map(|operand| operand.aligned(types[0].rank()));
             apply_linear(call.op.clone(), &operands.collect::<Result<Values>>()?, call.strong_operands())?
         }
-        (Body::Composite(body), _) if !rule.has_own_derivative() => return batch(body, operands, size),
+        (Body::Composite(body), _) if !rule.has_own_derivative() => return batch(body, operands, whole),
         (Body::Composite(_) | Body::Linearized(_), _) => one_at_a_time(Control::Map { size })?,
         (Body::Array { .. }, Kernel::Array { batch: Some(block), .. }) => {
             let axes = Vec::from_iter(operands.iter().map(|operand| operand.is_mapped.then_some(0)));

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::batch::{Batched, map};
+use super::batch::{Batch, Batched, map};
 use super::check_wrt;
 use crate::declare::Operator;
 use crate::graph::Graph;
@@ -132,7 +132,7 @@ pub(crate) fn products(
         reshape(seed, ty.stacked(count).shape()).map(Batched::mapped)
     });
     let inputs = primals.iter().map(|&primal| Ok(Batched::shared(primal))).chain(seeds);
-    let products = map(derived, &inputs.collect::<Result<Vec<_>>>()?, count)?;
+    let products = map(derived, &inputs.collect::<Result<Vec<_>>>()?, Batch::of(count))?;
     let products = products.into_iter().zip(derived.output_types());
     products.map(|(product, ty)| reshape(product, [count, ty.size()])).collect()
 }

@@ -29,7 +29,7 @@ impl Graph {
 /// Only the `wanted` outputs get a tangent.
 pub(super) fn linearize(graph: &Graph, wrt: &[usize], wanted: &[bool]) -> Result<(Graph, Graph)> {
     // Hoist loop invariants first, so that they are differentiated once and not in every step.
-    let graph = &if graph.has_regions() { graph.simplify() } else { graph.clone() };
+    let graph = &if graph.has_regions() { graph.rebatched(wrt)?.simplify() } else { graph.clone() };
     let is_linear = [vec![false; graph.input_count], vec![true; wrt.len()]].concat();
     let both = unzip(&jvp(graph, wrt, wanted, Rules::Deferred)?, &is_linear, None)?;
     let inputs: Vec<ValueId> = both.inputs().collect();

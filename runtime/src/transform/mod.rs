@@ -5,10 +5,11 @@
 //! a linear part, followed by the transpose. [`pullback`] stages reverse mode for eager calls. [`batch`] calls the ops'
 //! batching rules, a [`jacobian`] is a batch of derivatives, and [`sparsity`] shrinks that batch. Each pass handles
 //! loops and branches through [`regions`]. [`simplify`] rewrites a graph, and [`interpret`] evaluates one.
-//! [`micro_ops`] gives an op's test a derivative that uses no rule.
+//! [`flat_reads`] merges two reads of a table into one, and [`micro_ops`] gives an op's test a derivative that uses no rule.
 
 mod batch;
 mod drawing;
+mod flat_reads;
 pub(crate) mod forward;
 pub(crate) mod interpret;
 pub(crate) mod jacobian;

@@ -61,12 +61,8 @@ impl Sweeps {
                 return Err(self.control.unfinished());
             }
             self.bind(memory, arrays, steps, steps + room)?;
-            let (taken, outcome) = self.drivers[0].repeat(
-                Control::While { bound: Some(room) },
-                arrays,
-                &mut nested[0],
-                resources,
-            );
+            let (taken, outcome) =
+                self.drivers[0].repeat(Control::while_loop(Some(room)), arrays, &mut nested[0], resources);
             steps += taken;
             outcome.map_err(|error| self.control.blame(steps - 1, error))?;
         }

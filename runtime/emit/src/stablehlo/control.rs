@@ -44,7 +44,7 @@ impl Builder {
             Control::Cond => self.branch(region, &operands, types),
             Control::Scan { .. } | Control::While { .. } => {
                 let results = self.repeat(region, &operands, types)?;
-                if let (Control::While { bound: Some(_) }, Some(condition)) =
+                if let (Control::While { bound: Some(_), .. }, Some(condition)) =
                     (region.control, region.condition())
                 {
                     self.fail_if(

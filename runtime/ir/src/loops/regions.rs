@@ -33,7 +33,7 @@ impl Lowering {
             Control::Checkpoint { .. } => return self.body(&region.graphs[0], operands, sums),
             Control::Cond => return self.branch(region, operands, types, sums),
             Control::Scan { length, .. } => Some(length),
-            Control::While { bound } => bound,
+            Control::While { bound, .. } => bound,
         };
         ensure!(
             turns.is_none_or(|turns| turns <= LONGEST),

@@ -135,7 +135,7 @@ impl Node {
         let (op, can_fail) = match &self.def.operation {
             Operation::Call(call) => (call.name, call.can_fail()),
             Operation::Region(region) => {
-                (region.control.name(), matches!(region.control, Control::While { bound: Some(_) }))
+                (region.control.name(), matches!(region.control, Control::While { bound: Some(_), .. }))
             }
             Operation::Input | Operation::Splat(_) | Operation::Constant(_) => return None,
         };

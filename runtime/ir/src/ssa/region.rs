@@ -23,8 +23,9 @@ pub enum Control {
     /// [accumulators](Region::long_sums) of a transposed scan.
     Scan { length: usize, is_reversed: bool, is_transposed: bool, purpose: Purpose },
     /// Runs while operand 0 is true. That operand and every output are carried. The loop fails if the condition is
-    /// still true after `bound` turns. Its transpose has further [sweeps](super::Sweep).
-    While { bound: Option<usize> },
+    /// still true after `bound` turns. Its transpose has further [sweeps](super::Sweep). A loop that `is_coalesced` runs the steps of
+    /// a whole nest, so no error names its turns, and nothing but its own condition may end it.
+    While { bound: Option<usize>, is_coalesced: bool },
     /// Runs once. Its derivative saves only the operands, and rematerializes the rest in a copy of the region. The copy
     /// is sealed: it is never inlined, so CSE cannot merge it with the first run.
     Checkpoint { is_sealed: bool },
@@ -33,11 +34,13 @@ pub enum Control {
     Map { size: usize },
 }
 
-/// What a scan stands for, which decides how an error names its steps.
+/// What a scan stands for. It decides how an error names the steps, and which passes may rewrite them.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Purpose {
     /// A loop of the program.
     Loop,
+    /// A `for_range` whose bounds are literals. Inside another loop, its backward pass may run it again.
+    Range,
     /// The `vmap` of an op that has no batching rule, or of a loop that is faster on one example at a time.
     Vmap,
     /// Work that a pass has cut into steps, such as the strips of an array op. No error names them.
@@ -67,6 +70,15 @@ impl Control {
         Self::Scan { length, is_reversed: false, is_transposed: false, purpose: Purpose::Loop }
     }
 
+    /// The `while_loop` that a user writes.
+    pub fn while_loop(bound: Option<usize>) -> Self {
+        Self::While { bound, is_coalesced: false }
+    }
+
+    pub fn is_unbounded(self) -> bool {
+        matches!(self, Self::While { bound: None, .. })
+    }
+
     /// The scan that stands for a `vmap`.
     pub fn over_examples(length: usize) -> Self {
         Self::Scan { length, is_reversed: false, is_transposed: false, purpose: Purpose::Vmap }
@@ -89,7 +101,7 @@ impl Control {
     pub fn max_trips(self) -> usize {
         match self {
             Self::Scan { length: turns, .. } | Self::Map { size: turns } => turns,
-            Self::While { bound } => bound.unwrap_or(usize::MAX),
+            Self::While { bound, .. } => bound.unwrap_or(usize::MAX),
             Self::Cond | Self::Checkpoint { .. } => 1,
         }
     }
@@ -121,7 +133,7 @@ impl Control {
     /// Prefixes an error with the step of the loop in which it arose.
     pub fn blame(self, step: usize, error: Error) -> Error {
         match self {
-            Self::Scan { purpose: Purpose::Internal, .. } => error,
+            Self::Scan { purpose: Purpose::Internal, .. } | Self::While { is_coalesced: true, .. } => error,
             Self::Scan { purpose: Purpose::Block, length, .. } => error.in_block(step, length),
             _ => error.at_step(step, |step| self.turn(step)),
         }
@@ -138,6 +150,7 @@ impl Control {
     pub fn name(self) -> &'static str {
         match self {
             Self::Cond => "cond",
+            Self::Scan { purpose: Purpose::Range, .. } => "for_range",
             Self::Scan { .. } => "scan",
             Self::While { .. } => "while_loop",
             Self::Checkpoint { .. } => "checkpoint",
@@ -152,7 +165,7 @@ impl fmt::Display for Control {
         match *self {
             Self::Scan { length, is_reversed: true, .. } => write!(f, "[{length}, reversed]"),
             Self::Scan { length: extent, .. } | Self::Map { size: extent } => write!(f, "[{extent}]"),
-            Self::While { bound: Some(bound) } => write!(f, "[at most {bound}]"),
+            Self::While { bound: Some(bound), .. } => write!(f, "[at most {bound}]"),
             Self::Checkpoint { is_sealed: true } => f.write_str("[recomputed]"),
             _ => Ok(()),
         }
@@ -217,6 +230,11 @@ impl<G: Ssa> Region<G> {
     /// The same region around other graphs of the same signature.
     pub fn with_graphs<H>(&self, graphs: Vec<H>) -> Region<H> {
         Region { control: self.control, graphs, feeds: self.feeds.clone() }
+    }
+
+    pub fn operand_types(&self) -> Vec<Type> {
+        let inputs = self.graphs[0].input_types().into_iter().zip(&self.feeds);
+        inputs.map(|(ty, feed)| feed.operand_type(ty, self.control)).collect()
     }
 
     pub fn result_count(&self) -> usize {

@@ -30,9 +30,8 @@ impl Graph {
 
 /// The graph of scans that a transposed `while_loop` stands for.
 pub(crate) fn as_scans(region: &Region, site: Site) -> Result<Graph> {
-    let Control::While { bound: Some(length) } = region.control else {
-        let cause =
-            "the residuals of a `while_loop` or a `for_range` grow with its steps, which only a tape allows";
+    let Control::While { bound: Some(length), .. } = region.control else {
+        let cause = "the residuals of a `while_loop`, or of a `for_range` with a traced bound, grow with its steps, which only a tape allows";
         bail!(ErrorKind::NoDerivative => "{cause}; reverse mode needs a bound here, so use `bounded_while_loop` or `scan`")
     };
     scans(region, site, length, Purpose::Loop)

@@ -4,7 +4,7 @@
 use primula_ir::{Class, Operation};
 
 use super::prune::pruned;
-use crate::graph::{Body, Control, Graph, Marks, Node, Region};
+use crate::graph::{Body, Call, Control, Graph, Marks, Node, Region};
 use crate::prelude::*;
 
 /// An array is worth keeping in place if it is this many times as large as the work around it.
@@ -52,18 +52,32 @@ pub(super) fn node_work(node: &Node, loops: Loops) -> usize {
             }
             _ => bytes(&call.operands).saturating_add(results),
         },
-        Operation::Region(region) => {
-            let loops = if can_open(region) { loops } else { Loops::Closed };
-            let once = total(region.graphs.iter().map(|graph| work(graph, loops)));
-            match region.control {
-                Control::While { .. } if region.control.max_trips() > SHORT_BOUND => match loops {
-                    Loops::Open => once,
-                    Loops::Closed => once.saturating_add(bytes(&region.graphs[0].input_types())),
-                },
-                control => once.saturating_mul(control.max_trips()),
-            }
-        }
+        Operation::Region(region) => region_work(region, loops),
         _ => 0,
+    }
+}
+
+pub(super) fn region_work(region: &Region, loops: Loops) -> usize {
+    let loops = if can_open(region) { loops } else { Loops::Closed };
+    let once = total(region.graphs.iter().map(|graph| work(graph, loops)));
+    match region.control {
+        Control::While { .. } if region.control.max_trips() > SHORT_BOUND => match loops {
+            Loops::Open => once,
+            Loops::Closed => once.saturating_add(bytes(&region.graphs[0].input_types())),
+        },
+        control => once.saturating_mul(control.max_trips()),
+    }
+}
+
+/// The work of a call once sparse terms are added in place.
+pub(super) fn sparse_work(graph: &Graph, node: &Node, call: &Call) -> usize {
+    // If the term of a sum is dense, the node that computes it shows that.
+    let adds_term =
+        graph.adds_to(call, 0) && node.operands.iter().any(|operand| operand.index() >= graph.input_count);
+    match &call.body {
+        Body::Array { class: Some(Class::Place(_)), .. } if node.operands.len() == 1 => bytes(&call.operands),
+        _ if adds_term => 0,
+        _ => node_work(node, Loops::Open),
     }
 }
 
@@ -86,7 +100,7 @@ pub(super) fn saved_bytes(region: &Region, linear: &Marks, counted: &[bool]) -> 
 }
 
 /// The operand that a result of a node updates, reshapes or passes on, if that is a table.
-pub(super) fn origin(node: &Node, result: usize) -> Option<usize> {
+pub(in crate::transform) fn origin(node: &Node, result: usize) -> Option<usize> {
     (node.def.results[result].bytes() >= TABLE_BYTES).then_some(())?;
     match (node.region(), node.call().map(|call| &call.body)) {
         (Some(region), _) if region.control.is_loop() => region.sources()[result],

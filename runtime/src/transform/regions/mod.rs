@@ -3,15 +3,21 @@
 //! primal from linear results before a graph is cut or transposed, and [`prune`] removes dead results.
 //! [`coalesce`] merges a nest of loops that would save a large array at each step, as [`footprint`] estimates.
 //! [`bounded`] turns a transposed `while_loop` into scans, and [`unroll`] groups its steps into blocks.
-//! [`serial`] runs a loop on one example at a time if batching would not pay.
+//! If a predicate differs between examples, [`divergent`] runs the region under a mask, with the help of [`predicate`], [`safe_rules`] and [`join`], or
+//! [`serial`] runs it on one example at a time, which [`rebatch`] may undo.
 
 mod batch;
 mod bounded;
 mod coalesce;
 mod counted;
+mod divergent;
 mod footprint;
 mod forward;
+mod join;
+mod predicate;
 mod prune;
+mod rebatch;
+mod safe_rules;
 mod serial;
 mod transpose;
 mod unroll;
@@ -20,6 +26,7 @@ mod unzip;
 pub(crate) use self::batch::RegionMap;
 pub(super) use self::batch::batch;
 pub(crate) use self::bounded::as_scans;
+pub(super) use self::footprint::origin;
 pub(super) use self::forward::push_forward;
 pub(super) use self::transpose::pull_back;
 pub(super) use self::unzip::unzip;

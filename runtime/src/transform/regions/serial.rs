@@ -1,20 +1,27 @@
-//! Runs a loop on one example after another, where batching it would copy a large array at each step.
-//!
-//! If a predicate differs between examples, a batched branch or loop selects between whole arrays. A step that only
-//! reads or updates a few of their elements would then cost the arrays' size.
+//! Runs a loop on one example after another, if its predicate differs between examples and its step only reads or updates a few elements of
+//! large arrays. Such a step runs as scalar code, and an example takes only its own steps.
 
 use primula_ir::Class;
 
-use crate::graph::{Body, Control, Feed, Graph, Marks, Region, RegionExt, RegionFlow, marked};
+use super::divergent::is_indexing;
+use super::footprint::{sparse_work, total};
+use crate::declare::Operator;
+use crate::graph::{Body, Call, Control, Feed, Graph, Marks, Node, Region, RegionExt, RegionFlow, marked};
 use crate::prelude::*;
-use crate::trace::{apply_to_values, graph_for, push_region, roles, type_of};
-use crate::transform::batch::Batched;
+use crate::trace::{apply_to_values, graph_for, graph_of, push_region, roles, type_of};
+use crate::transform::batch::{self, Batch, Batched};
 
 /// An op on one example takes about as long as selecting this many elements.
 const OP_COST: usize = 16;
+/// A step whose ops read and write this many bytes each is faster on a whole batch.
+const WIDE_OP: usize = 96;
+/// Selecting between this many bytes of each example costs little, whatever else a step does.
+const SMALL_BYTES: usize = 512;
+/// A smaller batch does not fill a vector.
+const FEWEST_EXAMPLES: usize = 4;
 
-/// Whether the region is a loop that indexes arrays, and costs less for each example than the copies of its batched form.
-pub(super) fn is_better(region: &Region, mapped: &Marks) -> bool {
+/// Whether the region is a loop that indexes arrays, and costs less for each example than selecting between those arrays.
+pub(super) fn is_cheaper_than_copies(region: &Region, mapped: &Marks) -> bool {
     let copied = if region.control.is_loop() && !region.has_effects() { copied(region, mapped) } else { 0 };
     copied > OP_COST && {
         let step = region.graphs[0].inlined();
@@ -22,11 +29,32 @@ pub(super) fn is_better(region: &Region, mapped: &Marks) -> bool {
     }
 }
 
-fn is_indexing(graph: &Graph) -> bool {
-    graph.steps().any(|node| match node.call().map(|call| &call.body) {
-        Some(Body::Array { class: Some(class), .. }) => class.is_indexing(),
-        _ => node.region().is_some_and(|region| region.graphs.iter().any(is_indexing)),
-    })
+/// Whether the graph of one example works on arrays more than on scalars, so that a batch fills vectors better.
+fn is_wide(example: &Graph, size: usize) -> bool {
+    let works = each_call(&example.inlined(), &sparse_work);
+    size >= FEWEST_EXAMPLES && total(works.iter().copied()) / WIDE_OP >= works.len()
+}
+
+/// The batched graph with no serial loop, unless that selects between arrays that are larger than what any op of an example touches.
+pub(super) fn batched_in_place(example: &Graph, operands: &[Batched], size: usize) -> Option<Graph> {
+    let batched = graph_of(operands.iter().map(|operand| type_of(operand.value)).collect(), |inputs| {
+        let inputs = operands.iter().zip(inputs).map(|(&operand, &value)| Batched { value, ..operand });
+        batch::map(example, &Vec::from_iter(inputs), Batch { size, may_serialize: false })
+    });
+    let selected = |graph: &Graph, node: &Node, call: &Call| {
+        if graph.roles.plays(&call.op, Operator::Select) { node.def.results[0].bytes() } else { 0 }
+    };
+    let widest = each_call(&example.inlined(), &sparse_work).into_iter().fold(SMALL_BYTES, usize::max);
+    batched
+        .ok()
+        .filter(|graph| each_call(&graph.inlined(), &selected).iter().all(|bytes| bytes / size <= widest))
+}
+
+/// A measure of each call in a graph and in its regions.
+fn each_call(graph: &Graph, measure: &dyn Fn(&Graph, &Node, &Call) -> usize) -> Vec<usize> {
+    let own = graph.steps().filter_map(|node| Some(measure(graph, node, node.call()?)));
+    let nested = graph.steps().filter_map(Node::region).flat_map(|region| &region.graphs);
+    own.chain(nested.flat_map(|graph| each_call(graph, measure))).collect()
 }
 
 /// The elements of the largest array that a divergent predicate would copy, in this region or in one inside it.
@@ -74,19 +102,22 @@ fn cost(graph: &Graph, is_mapped: &[bool]) -> usize {
     costs.fold(0, usize::saturating_add)
 }
 
-/// The batched region, as a scan over the examples.
+/// The batched region, as a scan over the examples. It is `None` if the region is wide, and can be batched in place instead.
 pub(super) fn batch(
     region: &Region,
     operands: &[Batched],
     mapped: &Marks,
     size: usize,
-) -> Result<Vec<Batched>> {
+) -> Result<Option<Vec<Batched>>> {
     let feed = |operand: &Batched| if operand.is_mapped { Feed::Sliced } else { Feed::Fixed };
     let wires = Vec::from_iter(operands.iter().map(|operand| (operand.value, feed(operand))));
     let example = graph_for(&wires, |inputs| {
         let wires = Vec::from_iter(inputs.iter().copied().zip(region.feeds.iter().copied()));
         Ok(push_region(region.control, region.graphs.clone(), &wires)?.to_vec())
     })?;
+    if is_wide(&example, size) && batched_in_place(&example, operands, size).is_some() {
+        return Ok(None);
+    }
     let stacks = push_region(Control::over_examples(size), vec![example], &wires)?;
     let results = stacks.into_iter().zip(&mapped.results).map(|(stack, &is_mapped)| {
         if is_mapped {
@@ -98,5 +129,5 @@ pub(super) fn batch(
         apply_to_values(roles().reshape((ty.shape().clone(),))?, &[apply_to_values(first, &[stack])?])
             .map(Batched::shared)
     });
-    results.collect()
+    results.collect::<Result<_>>().map(Some)
 }

@@ -3,11 +3,10 @@
 //! The tape drives each sweep from outside, which costs more than a step that only indexes and branches. Each sweep of a block is a
 //! scan of fixed length, which runs as one piece of code.
 
-use primula_ir::Class;
 use primula_ir::ssa::Purpose;
 
 use super::bounded::scans;
-use super::footprint::{Loops, bytes, node_work, total};
+use super::footprint::{sparse_work, total};
 use crate::graph::{Body, Control, Graph, Region};
 use crate::prelude::*;
 
@@ -34,37 +33,27 @@ impl Graph {
 
 /// A length that divides the bound, if the loop gains from blocks.
 fn block_length(region: &Region) -> Option<usize> {
-    let Control::While { bound } = region.control else { return None };
+    let Control::While { bound, .. } = region.control else { return None };
     let step = &region.graphs[0];
     // A step of straight scalar code already runs in a loop of machine code.
     let is_cut = step.steps().any(|node| match node.call().map(|call| &call.body) {
         Some(Body::Array { class, .. }) => class.as_ref().is_some_and(|class| class.is_indexing()),
         _ => node.region().is_some(),
     });
-    (region.last_sweep() > 0 && is_cut && sparse_work(step)? <= MOST_WORK).then_some(())?;
+    (region.last_sweep() > 0 && is_cut && scalar_work(step)? <= MOST_WORK).then_some(())?;
     LENGTHS.rev().find(|&length| bound.is_none_or(|bound| bound.is_multiple_of(length)))
 }
 
 /// The work of a graph once its sparse terms are added in place, or `None` if scalar code cannot hold it.
-fn sparse_work(graph: &Graph) -> Option<usize> {
+fn scalar_work(graph: &Graph) -> Option<usize> {
     let each = graph.steps().map(|node| {
         if let Some(region) = node.region() {
             (region.last_sweep() == 0).then_some(())?;
-            let once = total(region.graphs.iter().map(sparse_work).collect::<Option<Vec<_>>>()?);
+            let once = total(region.graphs.iter().map(scalar_work).collect::<Option<Vec<_>>>()?);
             return Some(once.saturating_mul(region.control.extent().unwrap_or(1)));
         }
         let Some(call) = node.call() else { return Some(0) };
-        // If the term of a sum is dense, the node that computes it shows that.
-        let adds_term = graph.adds_to(call, 0)
-            && node.operands.iter().any(|operand| operand.index() >= graph.input_count);
-        match &call.body {
-            Body::Array { class: None, .. } => None,
-            Body::Array { class: Some(Class::Place(_)), .. } if node.operands.len() == 1 => {
-                Some(bytes(&call.operands))
-            }
-            _ if adds_term => Some(0),
-            _ => Some(node_work(node, Loops::Open)),
-        }
+        (!matches!(call.body, Body::Array { class: None, .. })).then(|| sparse_work(graph, node, call))
     });
     Some(total(each.collect::<Option<Vec<_>>>()?))
 }

@@ -28,7 +28,7 @@ pub(super) fn simplify(builder: &mut Builder, region: &Region, operands: &[Value
     let operands = &operands[..];
     let has_steps = matches!(
         region.control,
-        Control::Scan { length: 1.., .. } | Control::While { bound: None | Some(1..) }
+        Control::Scan { length: 1.., .. } | Control::While { bound: None | Some(1..), .. }
     );
     let mut results = if has_steps && goal != Goal::Tidy {
         hoist(builder, region, operands)

@@ -2,6 +2,7 @@
 
 use primula_ir::loops::{Schedule, Statement};
 use primula_ir::prelude::*;
+use primula_ir::ssa::Purpose;
 use primula_ir::{Binary, Control, Instr, Module, Node, Region, Unary};
 
 use crate::backend::words;
@@ -9,6 +10,9 @@ use crate::options::Thresholds;
 
 /// The assumed trip count of a loop whose count is unknown.
 const GUESSED_TURNS: f64 = 8.0;
+
+/// Most steps of a block are idle if its loop is short. Scalar code passes them far faster than procedures do.
+const BLOCK_FAVOUR: f64 = 3.0;
 
 /// What a plain statement costs, and a math function, and a micro-op that has no dedicated function.
 type Costs = [f64; 3];
@@ -23,14 +27,16 @@ pub(super) fn budget(region: &Region, thresholds: Thresholds) -> Option<f64> {
     }
     let is_cut = |node: &Node| is_indexing(node) || node.region().is_some();
     let is_candidate = region.control.is_loop() && region.graphs[0].steps().any(is_cut);
-    is_candidate.then(|| thresholds.ops_per_step * steps_of(region))
+    let is_block = matches!(region.control, Control::Scan { purpose: Purpose::Block, .. });
+    is_candidate
+        .then(|| thresholds.ops_per_step * steps_of(region) * if is_block { BLOCK_FAVOUR } else { 1.0 })
 }
 
 /// The estimated number of procedure steps that a region executes.
 fn steps_of(region: &Region) -> f64 {
     let turns = match region.control {
         Control::Scan { length, .. } => length as f64,
-        Control::While { bound } => guess(bound),
+        Control::While { bound, .. } => guess(bound),
         _ => 1.0,
     };
     2.0 + turns * region.graphs.iter().map(steps).sum::<f64>()

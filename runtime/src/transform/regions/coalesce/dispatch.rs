@@ -14,7 +14,6 @@ use crate::declare::Operator;
 use crate::graph::{Control, Feed};
 use crate::prelude::*;
 use crate::trace::{apply_to_values, graph_for, push_region, reshape, type_of, with_builder, zeros};
-use crate::transform::regions::counted::may_stop_elsewhere;
 use crate::transform::regions::footprint::{bytes, total};
 
 /// The passes of a round do this many times as much work as its copies of the tables.
@@ -65,16 +64,12 @@ pub(super) fn push(program: &Program<'_>, operands: &[ValueId]) -> Result<Vec<Va
         dispatcher.finish_step(body, state)
     };
     dispatcher.region(
-        Control::While { bound: rounds },
+        Control::While { bound: rounds, is_coalesced: true },
         Some(&is_running),
         &variables,
         &mut state,
         &[&round],
     )?;
-    let is_exact = with_builder(|builder| {
-        builder.nodes.owner(state[&COUNTER]).region().is_some_and(|region| !may_stop_elsewhere(region))
-    });
-    ensure!(is_exact, "a second run of the nest could take other steps than the first");
     program.results.iter().map(|result| dispatcher.read(result, &state)).collect()
 }
 
@@ -227,7 +222,8 @@ impl<'p, 'g> Dispatcher<'p, 'g> {
     fn finish_step(&self, body: &[Item<'_>], state: &mut State) -> Result<()> {
         body.iter().try_for_each(|item| match item {
             &Item::Loop { ref body, bound } => {
-                let (control, test) = (Control::While { bound }, |state: &State| is_within(item, state));
+                let (control, test) =
+                    (Control::While { bound, is_coalesced: true }, |state: &State| is_within(item, state));
                 self.region(
                     control,
                     Some(&test),

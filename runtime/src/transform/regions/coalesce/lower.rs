@@ -314,7 +314,7 @@ impl<'g> Lowering<'g> {
         let test = self.continues(control, predicate.as_ref(), &count);
         self.jump(&test, [body, exit], exit);
 
-        let bound = (control != Control::While { bound: None }).then(|| control.max_trips());
+        let bound = (!control.is_unbounded()).then(|| control.max_trips());
         let body = std::mem::replace(&mut self.items, outer);
         self.items.push(Item::Loop { body, bound });
         results
@@ -360,7 +360,7 @@ impl<'g> Lowering<'g> {
 
     /// Whether a loop takes another step after `count` steps. The block fails if a `while_loop` would exceed its bound.
     fn continues(&mut self, control: Control, predicate: Option<&Place>, count: &Place) -> Place {
-        if let (Control::While { bound: None }, Some(predicate)) = (control, predicate) {
+        if let (Control::While { bound: None, .. }, Some(predicate)) = (control, predicate) {
             return predicate.clone();
         }
         let (test, ty) = (self.fresh(Type::bool([]), false), count.ty.clone());
