@@ -23,7 +23,7 @@ pub(crate) fn flatten_for_export(graph: &Graph) -> Result<Module> {
 
 /// [`flatten`], with a last pass over the inlined graph.
 fn flatten_with(graph: &Graph, pass: fn(Graph) -> Result<Graph>) -> Result<Module> {
-    let (count, inlined) = (graph.outputs.len(), graph.rebatched(&[])?.inlined());
+    let (count, inlined) = (graph.outputs.len(), graph.rebatched(&[])?.inlined().with_late_terms()?);
     let ordered = if inlined.has_effects() { inlined.sequenced(false) } else { inlined };
     let module = accumulate_in_place(&close(&pass(ordered)?, &mut FxHashMap::default())?);
     // The last token is no output. A tape runs a step with an empty result even if nothing reads that.

@@ -25,8 +25,14 @@ pub(crate) fn drop_copies(flow: &Dataflow, steps: &mut Vec<Step>, carries: &[(us
     let carries = carries.iter().filter(|&&(_, output)| firsts[&flow.outputs[output]] == output);
     let ends =
         FxHashMap::from_iter(carries.map(|&(input, output)| (ArrayId::new(input), flow.outputs[output])));
-    let copies_carry = |step: &Step| step.is_copy && ends.contains_key(&step.reads[0]);
-    // Schedule the other readers of a carry before its copy, so that the carry is dead at the update.
+    let mut versions = FxHashSet::from_iter(ends.keys().copied());
+    for step in steps.iter().filter(|step| step.is_copy) {
+        if versions.contains(&step.reads[0]) {
+            versions.extend(&step.writes);
+        }
+    }
+    let copies_carry = |step: &Step| step.is_copy && versions.contains(&step.reads[0]);
+    // Schedule the other readers of each version of a carry before its copy, so that it is dead at the update.
     if steps.iter().any(copies_carry) {
         let numbers = |arrays: &[ArrayId]| distinct(arrays).into_iter().map(Id::index).collect();
         let work = steps.iter().map(|step| Footprint {

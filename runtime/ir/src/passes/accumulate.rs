@@ -171,19 +171,12 @@ struct Pending<'m> {
     sparse: Vec<&'m Node>,
 }
 
-/// Where a module runs.
-#[derive(Clone, Copy, PartialEq)]
-enum Place {
-    Top,
-    /// In a region, and so perhaps many times.
-    Region,
-    /// In a loop with several later sweeps. A total of one must not become an operand of an earlier one's region.
-    Sweeps,
-}
-
 struct Rewriter<'m> {
     analysis: Analysis<'m>,
-    place: Place,
+    /// Whether the module is a graph of a region, and so may run many times.
+    is_nested: bool,
+    /// The [first sweep](Region::first_sweeps) of each value, if the module is the step of a loop with several later ones.
+    sweeps: Option<IdVec<ValueId, Option<usize>>>,
     nodes: Nodes,
     /// The counterpart of each value in the new module.
     values: IdVec<ValueId, ValueId>,
@@ -197,10 +190,10 @@ struct Rewriter<'m> {
 }
 
 pub fn accumulate_in_place(module: &Module) -> Module {
-    rewrite(module, Place::Top)
+    rewrite(module, None)
 }
 
-fn rewrite(module: &Module, place: Place) -> Module {
+fn rewrite(module: &Module, within: Option<&Region>) -> Module {
     let may_be_sparse = |node: &Node| match node.body() {
         Some(Body::Array(Class::Scatter(_) | Class::AddWindow | Class::Overwrite | Class::Place(_))) => true,
         _ => node.region().is_some(),
@@ -222,7 +215,17 @@ fn rewrite(module: &Module, place: Place) -> Module {
         }
     }
     let (nodes, pending, totals) = Default::default();
-    let mut rewriter = Rewriter { analysis, place, nodes, values: module.table([]), roots, pending, totals };
+    let sweeps = within.filter(|region| region.last_sweep() > 1).map(Region::first_sweeps);
+    let mut rewriter = Rewriter {
+        analysis,
+        is_nested: within.is_some(),
+        sweeps,
+        nodes,
+        values: module.table([]),
+        roots,
+        pending,
+        totals,
+    };
     module.nodes.iter().for_each(|node| rewriter.node(node));
     let outputs = Vec::from_iter(module.outputs.iter().map(|&output| rewriter.values[output]));
     Module::new(rewriter.nodes, module.input_count, &outputs)
@@ -273,8 +276,12 @@ impl<'m> Rewriter<'m> {
     fn region(&mut self, node: &Node, region: &Region, operands: &mut Values) -> Region {
         let (mut feeds, mut totals) = (region.feeds.clone(), Vec::new());
         for (index, (result, source)) in node.results().zip(region.sources()).enumerate() {
-            let takes_total = self.analysis.terms[result].is_sparse() && self.place != Place::Sweeps;
-            let Some(root) = self.roots[result].filter(|_| takes_total) else {
+            // The total of one sweep must not become an operand of an earlier one's region.
+            let takes_total = |root: &&Node| {
+                self.analysis.terms[result].is_sparse()
+                    && self.sweeps.as_ref().is_none_or(|of| of[result] == of[root.first])
+            };
+            let Some(root) = self.roots[result].filter(takes_total) else {
                 continue;
             };
             let holder = self.totals.get(&root.first).and_then(|holder| self.pending.get_mut(holder));
@@ -288,8 +295,7 @@ impl<'m> Rewriter<'m> {
                 (None, _) => {}
             }
         }
-        let place = if region.last_sweep() > 1 { Place::Sweeps } else { Place::Region };
-        let graphs = region.graphs.iter().map(|module| rewrite(&with_totals(module, &totals), place));
+        let graphs = region.graphs.iter().map(|module| rewrite(&with_totals(module, &totals), Some(region)));
         Region { control: region.control, graphs: graphs.collect(), feeds }
     }
 
@@ -319,7 +325,7 @@ impl<'m> Rewriter<'m> {
             }
         }
         let is_running_total =
-            self.place != Place::Top && matches!(self.analysis.terms[root.first].dense, Dense::Input(_));
+            self.is_nested && matches!(self.analysis.terms[root.first].dense, Dense::Input(_));
         if pads.len() <= FEW_PADS && !is_running_total {
             for (pad, _) in pads.drain(..) {
                 let operands = pad.map_operands(|operand| self.values[operand]);

@@ -58,7 +58,9 @@ impl Region {
         let lineage = |(result, source): (usize, Option<usize>)| {
             let found = arms.iter().filter_map(|arm| arm[result]).max_by_key(|lineage| lineage.is_updated);
             if !self.control.is_loop() {
-                return found;
+                // To compute the array anew in one arm is to update all of it. The other arm then need not copy it.
+                let is_replaced = arms.iter().any(|arm| arm[result].is_none());
+                return found.map(|own| Lineage { is_updated: own.is_updated || is_replaced, ..own });
             }
             let is_updated = found.is_some_and(|own| Some(own.input) == source && own.is_updated);
             source.map(|input| Lineage { input, is_updated })

@@ -55,16 +55,21 @@ impl<G: Ssa> Region<G> {
         length.unwrap_or(1)
     }
 
-    /// The sweeps that have any work, in order. A node that `is_free` is computed again and not stacked.
-    pub fn sweeps(&self, is_free: fn(&Node<G>) -> bool) -> Result<Vec<Sweep>> {
-        let (step, (nodes, input_count, outputs)) = (&self.graphs[0], self.graphs[0].parts());
-        // The first sweep that knows each value, or `None` if the value is the same at every step.
+    /// The first sweep that knows each value of the step, or `None` if the value is the same at every step.
+    pub fn first_sweeps(&self) -> IdVec<ValueId, Option<usize>> {
+        let step = &self.graphs[0];
         let mut known = step.table(self.feeds.iter().map(|feed| Some(feed.carry()?.1)));
         for node in step.steps() {
             let sweep = node.operands.iter().filter_map(|&operand| known[operand]).max();
             node.results().for_each(|result| known[result] = sweep);
         }
+        known
+    }
 
+    /// The sweeps that have any work, in order. A node that `is_free` is computed again and not stacked.
+    pub fn sweeps(&self, is_free: fn(&Node<G>) -> bool) -> Result<Vec<Sweep>> {
+        let (nodes, input_count, outputs) = self.graphs[0].parts();
+        let known = self.first_sweeps();
         let (mut saves, mut sweeps) = (vec![BTreeSet::new(); self.last_sweep() + 1], Vec::new());
         while let Some(own_saves) = saves.pop() {
             let number = saves.len();

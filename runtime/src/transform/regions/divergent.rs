@@ -70,10 +70,7 @@ pub(super) fn is_indexing(graph: &Graph) -> bool {
 pub(super) fn cond(region: &Region, wires: &[Wire], mapped: &Marks, batch: Batch) -> Result<Vec<ValueId>> {
     let (mut operands, predicate) = (Vec::from_iter(wires.iter().map(|wire| wire.0)), wires[0].0);
     let arms = [0, 1].map(|arm| Masked::new(&region.graphs[arm], region.control, &mapped.operands));
-    let joins = match arms.iter().any(|arm| arm.predicated.is_some()) {
-        true => joins(region, [&arms[0].idle, &arms[1].idle], &operands, &mapped.operands),
-        false => vec![Join::Select; region.result_count()],
-    };
+    let joins = joins(region, [&arms[0].idle, &arms[1].idle], &operands, &mapped.operands);
     let if_true = arm(&arms[0], predicate, &tagged(&operands, mapped), &joins, batch)?;
     Join::advance(&joins, &mut operands, &if_true);
     let others = apply_to_values(Operator::Not, &[predicate])?;
@@ -91,21 +88,29 @@ fn arm(
     joins: &[Join],
     batch: Batch,
 ) -> Result<Vec<ValueId>> {
-    let graph = masked.graph;
-    if is_trivial(graph) {
-        return batch::map(graph, operands, batch);
+    // An arm that replaces a chained table must keep it for the other examples.
+    let is_kept = |idle: Option<Idle>, table: usize| matches!(idle, Some(Idle::Input(at)) if operands[at].value == operands[table].value);
+    let replaced = izip!(joins, &masked.idle).map(|(&join, &idle)| match join {
+        Join::Chain(at) if !is_kept(idle, at) => Some(at),
+        _ => None,
+    });
+    let replaced = Vec::from_iter(replaced);
+    if is_trivial(masked.graph) && replaced.iter().all(Option::is_none) {
+        return batch::map(masked.graph, operands, batch);
     }
     let values = [any(mask)?, mask].into_iter().chain(operands.iter().map(|operand| operand.value));
     let wires = Vec::from_iter(values.map(|value| (value, Feed::Fixed)));
     let taken = graph_for(&wires, |inputs| {
         let own = izip!(operands, &inputs[2..]).map(|(&operand, &value)| Batched { value, ..operand });
-        masked
-            .run(inputs[1], &Vec::from_iter(own), batch)?
-            .into_iter()
-            .map(|own| own.spread(batch.size))
-            .collect()
+        let outputs = izip!(masked.run(inputs[1], &Vec::from_iter(own), batch)?, &replaced).map(
+            |(output, replaced)| {
+                let output = output.spread(batch.size)?;
+                replaced.map_or(Ok(output), |at| choose(inputs[1], output, inputs[2 + at]))
+            },
+        );
+        outputs.collect()
     })?;
-    let skipped = graph_for(&wires, |inputs| Ok(Join::skipped(joins, &masked.idle, &inputs[2..], &taken)))?;
+    let skipped = graph_for(&wires, |inputs| Ok(Join::skipped(joins, &inputs[2..], &taken)))?;
     Ok(push_region(Control::Cond, vec![taken, skipped], &wires)?.to_vec())
 }
 

@@ -14,6 +14,10 @@ pub(super) const TABLE_BYTES: usize = 1 << 10;
 /// A `while_loop` with at most this bound counts as taking all its steps.
 pub(super) const SHORT_BOUND: usize = 64;
 
+pub(super) fn is_table(ty: &Type) -> bool {
+    ty.bytes() >= TABLE_BYTES
+}
+
 pub(super) fn total(counts: impl IntoIterator<Item = usize>) -> usize {
     counts.into_iter().fold(0, usize::saturating_add)
 }
@@ -79,6 +83,13 @@ pub(super) fn sparse_work(graph: &Graph, node: &Node, call: &Call) -> usize {
         _ if adds_term => 0,
         _ => node_work(node, Loops::Open),
     }
+}
+
+/// A measure of each call in a graph and in its regions.
+pub(super) fn each_call(graph: &Graph, measure: &dyn Fn(&Graph, &Node, &Call) -> usize) -> Vec<usize> {
+    let own = graph.steps().filter_map(|node| Some(measure(graph, node, node.call()?)));
+    let nested = graph.steps().filter_map(Node::region).flat_map(|region| &region.graphs);
+    own.chain(nested.flat_map(|graph| each_call(graph, measure))).collect()
 }
 
 /// Whether the steps of a region can become steps of an enclosing loop.

@@ -11,8 +11,8 @@ use crate::trace::{apply_to_values, zeros};
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Join {
     Select,
-    /// Both arms update this table, so the second starts from what the first one left.
-    Chain(ValueId),
+    /// An arm updates this operand or passes it on. Each arm leaves it as it is for the other's examples, and the second starts from what the first left.
+    Chain(usize),
     /// Both arms give a sparse array, which is zero for the examples that do not take them.
     Add,
 }
@@ -27,13 +27,10 @@ pub(super) fn joins(
     let (types, mut chained) = (region.operand_types(), FxHashSet::default());
     let joins = izip!(idle[0], idle[1], region.result_types()).map(|(a, b, ty)| match (*a, *b) {
         _ if !is_table(&ty) => Join::Select,
-        (Some(Idle::Input(a)), Some(Idle::Input(b)))
-            if operands[a] == operands[b]
-                && is_mapped[a]
-                && types[a] == ty
-                && chained.insert(operands[a]) =>
+        (Some(Idle::Input(at)), _) | (_, Some(Idle::Input(at)))
+            if is_mapped[at] && types[at] == ty && chained.insert(operands[at]) =>
         {
-            Join::Chain(operands[a])
+            Join::Chain(at)
         }
         (Some(Idle::Zero), Some(Idle::Zero)) if ty.dtype().is_differentiable() => Join::Add,
         _ => Join::Select,
@@ -52,20 +49,17 @@ impl Join {
 
     /// Replaces each chained table among the operands by the first arm's result.
     pub fn advance(joins: &[Self], operands: &mut [ValueId], results: &[ValueId]) {
-        for operand in operands {
-            *operand = joins
-                .iter()
-                .position(|&join| join == Self::Chain(*operand))
-                .map_or(*operand, |at| results[at]);
-        }
+        let chained = joins.iter().zip(results).filter_map(|(join, &result)| match *join {
+            Self::Chain(at) => Some((operands[at], result)),
+            _ => None,
+        });
+        let chained = FxHashMap::from_iter(chained);
+        operands.iter_mut().for_each(|operand| *operand = *chained.get(operand).unwrap_or(operand));
     }
 
     /// The outputs of an arm that is skipped, in place of those that it gives if `taken`.
-    pub fn skipped(joins: &[Self], idle: &[Option<Idle>], inputs: &[ValueId], taken: &Graph) -> Vec<ValueId> {
-        let outputs = izip!(joins, idle, taken.output_types()).map(|(join, idle, ty)| match (join, idle) {
-            (Self::Chain(_), &Some(Idle::Input(at))) => inputs[at],
-            _ => zeros(&ty),
-        });
-        outputs.collect()
+    pub fn skipped(joins: &[Self], inputs: &[ValueId], taken: &Graph) -> Vec<ValueId> {
+        let outputs = izip!(joins, taken.output_types());
+        outputs.map(|(&join, ty)| if let Self::Chain(at) = join { inputs[at] } else { zeros(&ty) }).collect()
     }
 }

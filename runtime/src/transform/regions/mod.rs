@@ -2,7 +2,7 @@
 //! [`batch`](mod@batch), [`forward`] and [`transpose`] serve the passes of those names. [`unzip`](mod@unzip) separates
 //! primal from linear results before a graph is cut or transposed, and [`prune`] removes dead results.
 //! [`coalesce`] merges a nest of loops that would save a large array at each step, as [`footprint`] estimates.
-//! [`bounded`] turns a transposed `while_loop` into scans, and [`unroll`] groups its steps into blocks.
+//! [`bounded`] turns a transposed `while_loop` into scans, [`unroll`] groups its steps into blocks, and [`late_terms`] keeps large arrays off its stacks.
 //! If a predicate differs between examples, [`divergent`] runs the region under a mask, with the help of [`predicate`], [`safe_rules`] and [`join`], or
 //! [`serial`] runs it on one example at a time, which [`rebatch`] may undo.
 
@@ -14,6 +14,7 @@ mod divergent;
 mod footprint;
 mod forward;
 mod join;
+mod late_terms;
 mod predicate;
 mod prune;
 mod rebatch;

@@ -232,8 +232,7 @@ impl Rewriter<'_> {
             let taken = graph_for(&wires, |inputs| {
                 Ok(with_builder(|builder| builder.inline(&region.graphs[arm], &inputs[1..])))
             })?;
-            let skipped =
-                graph_for(&wires, |inputs| Ok(Join::skipped(&joins, &idle[arm], &inputs[1..], &taken)))?;
+            let skipped = graph_for(&wires, |inputs| Ok(Join::skipped(&joins, &inputs[1..], &taken)))?;
             push_region(Control::Cond, vec![taken, skipped], &wires)
         };
         let if_true = arm(0, predicate, &values)?;
@@ -242,9 +241,7 @@ impl Rewriter<'_> {
         let results = izip!(&joins, if_true, if_false).map(|(&join, a, b)| {
             let idle = match join {
                 Join::Select => None,
-                Join::Chain(table) => {
-                    operands.iter().find(|operand| operand.id == table).and_then(|own| own.idle)
-                }
+                Join::Chain(at) => operands[at].idle,
                 Join::Add => Some(Idle::Zero),
             };
             Ok(Value {

@@ -4,7 +4,7 @@
 use primula_ir::Class;
 
 use super::divergent::is_indexing;
-use super::footprint::{sparse_work, total};
+use super::footprint::{each_call, sparse_work, total};
 use crate::declare::Operator;
 use crate::graph::{Body, Call, Control, Feed, Graph, Marks, Node, Region, RegionExt, RegionFlow, marked};
 use crate::prelude::*;
@@ -48,13 +48,6 @@ pub(super) fn batched_in_place(example: &Graph, operands: &[Batched], size: usiz
     batched
         .ok()
         .filter(|graph| each_call(&graph.inlined(), &selected).iter().all(|bytes| bytes / size <= widest))
-}
-
-/// A measure of each call in a graph and in its regions.
-fn each_call(graph: &Graph, measure: &dyn Fn(&Graph, &Node, &Call) -> usize) -> Vec<usize> {
-    let own = graph.steps().filter_map(|node| Some(measure(graph, node, node.call()?)));
-    let nested = graph.steps().filter_map(Node::region).flat_map(|region| &region.graphs);
-    own.chain(nested.flat_map(|graph| each_call(graph, measure))).collect()
 }
 
 /// The elements of the largest array that a divergent predicate would copy, in this region or in one inside it.

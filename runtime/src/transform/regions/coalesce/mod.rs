@@ -15,7 +15,9 @@ use itertools::izip;
 
 use self::lower::Opened;
 use super::counted::{may_decide_otherwise, with_decisions, zero_counts};
-use super::footprint::{Loops, RATIO, SHORT_BOUND, TABLE_BYTES, bytes, can_open, saved_bytes, work};
+use super::footprint::{
+    Loops, RATIO, SHORT_BOUND, TABLE_BYTES, bytes, can_open, is_table, saved_bytes, work,
+};
 use super::prune::{Pruned, pruned};
 use super::unzip::{cheaper_scans, split};
 use crate::graph::{Control, Feed, Graph, Marks, Region, marked};
@@ -78,10 +80,6 @@ impl Nest {
         let opened = regions_to_open(&pruned.region, &linear);
         Self { pruned, linear, opened }
     }
-}
-
-fn is_table(ty: &Type) -> bool {
-    ty.bytes() >= TABLE_BYTES
 }
 
 /// The inner loops whose operands outweigh the work of the outer step, and the regions around them.
