@@ -342,3 +342,82 @@ fn a_batch_of_lookups_with_a_rule_shares_one_gradient() -> Result<()> {
     }
     Ok(())
 }
+
+/// A table to read, a table that the loop carries, a scalar and the number of the step.
+type Step = fn(Var, Var, Var, Var) -> (Var, Var);
+
+fn written(table: Var, at: Var, value: Var) -> Var {
+    dynamic_update_slice(table, value.reshape([1]), at.reshape([1]))
+}
+
+const STEPS: [Step; 5] = [
+    |x, t, s, i| (index_add(t, i, t.at(3).sin() * s, 0), (s + x.at(5) * x.take(i, 0)).cos()),
+    |x, t, s, i| {
+        let t = written(t, i + 1, s);
+        (t, (dynamic_slice(t, i.reshape([1]), [30]).softmax(0).at(1) + x.take(i, 0)).cos())
+    },
+    |x, t, s, i| (t, for_range(0, i % 4, s, |k, s| (s + x.take(k, 0) * x.take(i, 0)).sin())),
+    |x, t, s, i| {
+        let each = |k: Var| cond((i + k).lt(8), || x.take(i + k, 0).powi(2) * s.cos(), || 0.0);
+        (t, vmap(Var::lift(iota(DType::I32, [4], 0)), 0, each).sum())
+    },
+    |x, t, s, i| (index_add(t, i, s.sin(), 0), (s * x.take(i, 0)).cos()),
+];
+
+/// The steps inside loops that write a whole table.
+fn passes_in_steps(tape: &primula::Tape) -> Vec<String> {
+    let listing = tape.to_string();
+    let is_long = |line: &str| {
+        let length =
+            line.split_once("= loop ").and_then(|(_, rest)| rest.split(' ').next()?.parse::<usize>().ok());
+        line.starts_with("    ") && length.is_some_and(|length| length > SIZE / 2)
+    };
+    listing.lines().filter(|line| is_long(line)).map(String::from).collect()
+}
+
+#[test]
+fn no_derivative_of_the_first_two_orders_passes_over_a_table_at_each_step() -> Result<()> {
+    let x = wave(&Type::f64([SIZE]));
+    for (step, is_counted) in STEPS.into_iter().flat_map(|step| [(step, true), (step, false)]) {
+        let loss = |x: Var| {
+            let (first, step) = ((x.cos(), x.at(1)), |i, (t, s)| step(x, t, s, i));
+            let (t, s) =
+                if is_counted { for_range(0, 9, first, step) } else { while_range(0, 9, first, step) };
+            t.powi(2).sum() + s
+        };
+        let [forward, reverse] = [
+            graph_at([&x], |[x]| jvp(x, x.sin(), |x| grad(x, loss)).1),
+            graph_at([&x], |[x]| grad(x, |y| (grad(y, loss) * x.sin()).sum())),
+        ];
+        for graph in [&graph_at([&x], |[x]| grad(x, loss)), &forward, &reverse] {
+            let tape = graph.compile()?;
+            assert!(passes_in_steps(&tape).is_empty(), "{:?} in {tape}", passes_in_steps(&tape));
+            assert!(!tape.to_string().contains(&format!(", {SIZE}]")), "a table is stacked in {tape}");
+        }
+        assert_close(&run(&reverse, &[&x]), &forward.interpret(&[&x])?);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_branch_that_would_rescale_a_carry_does_not_copy_it_otherwise() -> Result<()> {
+    let (x, limits) = (wave(&Type::f64([4, SIZE])), vector(&[0.5, 2.0, -2.0, 0.9]));
+    let recur = |(x, limit): (Var, Var)| {
+        for_range(1, 9, x, |i, t| {
+            let y = t.take(i - 1, 0).sin();
+            let t = written(t, i, y);
+            cond(y.gt(limit), || t / 2, || t)
+        })
+    };
+    let apart = graph_at([&x, &limits], |[x, limits]| {
+        stack([0, 1, 2, 3].map(|at| recur((x.at(at), limits.at(at)))), 0)
+    });
+    let batched = graph_at([&x, &limits], |[x, limits]| vmap((x, limits), 0, recur));
+    assert_eq!(run(&batched, &[&x, &limits]), run(&apart, &[&x, &limits]));
+    for graph in [apart, batched] {
+        // Only the arm itself, which is indented further, passes over the table.
+        let passes = passes_in_steps(&graph.compile()?);
+        assert!(passes.iter().all(|line| !line.starts_with("    a")), "{passes:?}");
+    }
+    Ok(())
+}

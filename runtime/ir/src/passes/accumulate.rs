@@ -324,8 +324,12 @@ impl<'m> Rewriter<'m> {
                 _ => updates.push(node),
             }
         }
-        let is_running_total =
-            self.is_nested && matches!(self.analysis.terms[root.first].dense, Dense::Input(_));
+        // In a region, a total that is in memory anyway is likely to be a carry, which can be updated in place.
+        let is_stored = |total: ValueId| match self.nodes.owner(total).call() {
+            Some(call) => call.is_update() || matches!(call.body, Body::Array(Class::Reshape)),
+            None => true,
+        };
+        let is_running_total = self.is_nested && dense.is_some_and(is_stored);
         if pads.len() <= FEW_PADS && !is_running_total {
             for (pad, _) in pads.drain(..) {
                 let operands = pad.map_operands(|operand| self.values[operand]);
