@@ -252,3 +252,40 @@ fn a_loop_that_would_copy_a_table_for_a_kernel_stays_serial() -> Result<()> {
     assert!(!graph.to_string().contains("f64[8, 9000] = select"), "{graph}");
     Ok(())
 }
+
+/// Its slope needs a lookup, which can fail, only if the parameter says so.
+#[primitive(residuals = input(0))]
+fn doubled(x: Var, #[param] is_tabulated: bool) -> Var {
+    jvp!(|dx| if is_tabulated {
+        dx * take(Tensor::from([5.0, 6.0]), convert(x, DType::I32), 0)
+    } else {
+        2 * dx
+    });
+    check!(skip);
+    2 * x
+}
+
+#[test]
+fn a_rule_is_safe_or_not_for_each_value_of_its_parameters() {
+    let (tables, xs) = (Tensor::from_fn([2, 64], |_| 1.0).unwrap(), vector(&[1.5, 1e9]));
+    let graph = graph_at([&tables, &xs], |[tables, xs]| {
+        let both = |x: Var| doubled(x, false) + doubled(x, true);
+        let each = |(table, x): (Var, Var)| {
+            cond(x.lt(3), || both(x) * table.take(convert(x, DType::I32), 0), || 0.0)
+        };
+        grad(xs, |xs| vmap((tables, xs), 0, each).sum())
+    });
+    assert_eq!(run(&graph, &[&tables, &xs]), [vector(&[8.0, 0.0])]);
+}
+
+#[test]
+fn an_update_that_nothing_reads_does_not_run_for_the_other_arm() {
+    let (tables, ats) = (Tensor::from_fn([2, 64], |at| at[1] as f64).unwrap(), Tensor::from([900, 2]));
+    let graph = graph_at([&tables, &ats], |[tables, ats]| {
+        let (_, reads) = vmap((tables, ats), 0, |(table, at)| {
+            cond(at.gt(3), || (index_add(table, at, 1.0, 0), table.at(7)), || (table, table.take(at, 0)))
+        });
+        reads
+    });
+    assert_eq!(graph.compile().unwrap().run(&[&tables, &ats]).unwrap(), [vector(&[7.0, 2.0])]);
+}

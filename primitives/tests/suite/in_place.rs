@@ -421,3 +421,18 @@ fn a_branch_that_would_rescale_a_carry_does_not_copy_it_otherwise() -> Result<()
     }
     Ok(())
 }
+
+#[test]
+fn a_loop_that_fills_a_buffer_stacks_no_product_of_its_gradient() -> Result<()> {
+    const WIDTH: usize = 48;
+    let inputs = [wave(&Type::f64([WIDTH, WIDTH])), wave(&Type::f64([400, WIDTH]))];
+    let graph = graph_at(inputs.each_ref(), |[w, xs]| {
+        let fill = |w: Var| while_range(0, 400, xs.cos(), |t, y| index_add(y, t, xs.take(t, 0).matmul(w), 0));
+        grad(w, |w| fill(w).sin().sum())
+    });
+    run(&graph, &inputs.each_ref());
+    let tape = graph.compile()?;
+    let counted = on_one_thread(|| allocation_counter::measure(|| _ = tape.run(&inputs.each_ref()).unwrap()));
+    assert!(counted.bytes_max < (100 * WIDTH * WIDTH * 8) as u64, "{counted:?} in {tape}");
+    Ok(())
+}

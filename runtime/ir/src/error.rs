@@ -155,10 +155,14 @@ pub impl Error {
         self.changed(|report| report.block = Some((step, length)))
     }
 
+    fn out_of_block(self) -> Self {
+        self.changed(|report| report.block = None)
+    }
+
     /// Adds the `name` of a loop's step. If the error arose in a block, `step` is the number of that block.
     fn at_step(self, step: usize, name: impl FnOnce(usize) -> String) -> Self {
         let step = self.0.block.map_or(step, |(within, length)| step * length + within);
-        self.changed(|report| report.block = None).within(name(step))
+        self.out_of_block().within(name(step))
     }
 
     /// Like `within`, but does nothing if `context` is already the outermost one.

@@ -93,6 +93,7 @@ impl Driver {
             // An arm that cannot update an array in place reads a copy of it.
             if let (Some(operand), Some(spare)) = (result.operand, &result.spare)
                 && !self.procedures[branch].runs_in_place(operand, index)
+                && self.procedures[branch].reads(operand)
             {
                 let copy = arrays[self.working].part(spare.start, 0..spare.len());
                 copy.copy_from(arrays[result.array]);

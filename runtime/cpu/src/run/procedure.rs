@@ -71,6 +71,12 @@ impl Procedure {
             || self.outputs[output].0 == input && is_only_output()
     }
 
+    pub fn reads(&self, input: usize) -> bool {
+        let mut arrays =
+            self.steps.iter().flat_map(Step::arrays).chain(self.outputs.iter().map(|output| output.0));
+        arrays.any(|array| array.index() == input)
+    }
+
     /// The procedure's straight-line scalar code, if that is all that the procedure does.
     pub fn as_scalars(&self) -> Option<&Runner> {
         let [Step { action: Action::Scalars(runner), clears, .. }] = &self.steps[..] else { return None };

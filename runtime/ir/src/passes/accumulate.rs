@@ -5,6 +5,7 @@
 //! the same for windows and small pads. If a branch, a loop or a checkpoint returns such an array, the total is passed
 //! into that region. Results change only in that sums are reordered and lose their zero terms.
 
+use super::SHORT;
 use crate::module::{Body, Call, Class, Def, Module, Node, Nodes, Placement, Region};
 use crate::prelude::*;
 use crate::ssa::{Feed, Operation, Site, Values};
@@ -329,7 +330,11 @@ impl<'m> Rewriter<'m> {
             Some(call) => call.is_update() || matches!(call.body, Body::Array(Class::Reshape)),
             None => true,
         };
-        let is_running_total = self.is_nested && dense.is_some_and(is_stored);
+        let is_running_total = self.is_nested
+            && match root.def.results[0].size() {
+                ..=SHORT => matches!(self.analysis.terms[root.first].dense, Dense::Input(_)),
+                _ => dense.is_some_and(is_stored),
+            };
         if pads.len() <= FEW_PADS && !is_running_total {
             for (pad, _) in pads.drain(..) {
                 let operands = pad.map_operands(|operand| self.values[operand]);

@@ -10,3 +10,6 @@ mod updates;
 pub use self::accumulate::accumulate_in_place;
 pub use self::order::{Footprint, readers_first};
 pub use self::updates::indexed_values;
+
+/// An array of at most this many elements is cheaper to compute anew, in a fused loop, than to update in memory.
+const SHORT: usize = 64;

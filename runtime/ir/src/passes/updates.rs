@@ -1,5 +1,6 @@
 //! Finds the arrays that a region indexes or updates, so that they can stay in place while it runs.
 
+use super::SHORT;
 use crate::module::{Body, Call, Class, Module, Region};
 use crate::prelude::*;
 
@@ -54,12 +55,13 @@ impl Module {
 impl Region {
     /// For each result, the operand that a loop carries to it, or that some arm of a branch updates or passes through.
     pub fn lineages(&self) -> Vec<Option<Lineage>> {
-        let arms = Vec::from_iter(self.graphs.iter().map(lineages));
+        let (arms, types) = (Vec::from_iter(self.graphs.iter().map(lineages)), self.result_types());
         let lineage = |(result, source): (usize, Option<usize>)| {
             let found = arms.iter().filter_map(|arm| arm[result]).max_by_key(|lineage| lineage.is_updated);
             if !self.control.is_loop() {
                 // To compute the array anew in one arm is to update all of it. The other arm then need not copy it.
-                let is_replaced = arms.iter().any(|arm| arm[result].is_none());
+                let is_replaced =
+                    types[result].size() > SHORT && arms.iter().any(|arm| arm[result].is_none());
                 return found.map(|own| Lineage { is_updated: own.is_updated || is_replaced, ..own });
             }
             let is_updated = found.is_some_and(|own| Some(own.input) == source && own.is_updated);

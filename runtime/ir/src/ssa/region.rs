@@ -24,7 +24,7 @@ pub enum Control {
     Scan { length: usize, is_reversed: bool, is_transposed: bool, purpose: Purpose },
     /// Runs while operand 0 is true. That operand and every output are carried. The loop fails if the condition is
     /// still true after `bound` turns. Its transpose has further [sweeps](super::Sweep). A loop that `is_coalesced` runs the steps of
-    /// a whole nest, so no error names its turns, and nothing but its own condition may end it.
+    /// a whole nest. No error names its turns, and no pass may end it by a count, which could stop it within a step of the nest.
     While { bound: Option<usize>, is_coalesced: bool },
     /// Runs once. Its derivative saves only the operands, and rematerializes the rest in a copy of the region. The copy
     /// is sealed: it is never inlined, so CSE cannot merge it with the first run.
@@ -39,7 +39,7 @@ pub enum Control {
 pub enum Purpose {
     /// A loop of the program.
     Loop,
-    /// A `for_range` whose bounds are literals. Inside another loop, its backward pass may run it again.
+    /// A `for_range` whose bounds are literals. Its backward pass may run it again, if its residuals would take much memory.
     Range,
     /// The `vmap` of an op that has no batching rule, or of a loop that is faster on one example at a time.
     Vmap,
@@ -133,7 +133,9 @@ impl Control {
     /// Prefixes an error with the step of the loop in which it arose.
     pub fn blame(self, step: usize, error: Error) -> Error {
         match self {
-            Self::Scan { purpose: Purpose::Internal, .. } | Self::While { is_coalesced: true, .. } => error,
+            Self::Scan { purpose: Purpose::Internal, .. } | Self::While { is_coalesced: true, .. } => {
+                error.out_of_block()
+            }
             Self::Scan { purpose: Purpose::Block, length, .. } => error.in_block(step, length),
             _ => error.at_step(step, |step| self.turn(step)),
         }

@@ -24,7 +24,7 @@ pub(crate) impl Region {
             };
         }
         let axes = Vec::from_iter(self.feeds.iter().map(|&feed| (feed == Feed::Sliced).then_some(0)));
-        example.vmap(self.control.extent().unwrap_or(0), &axes)
+        example.prune().vmap(self.control.extent().unwrap_or(0), &axes)
     }
 }
 

@@ -90,6 +90,11 @@ fn flags(region: &Region) -> impl Iterator<Item = (usize, usize)> {
     })
 }
 
+/// The narrowest type that counts a loop's steps. WGSL has no `i64`.
+pub(super) fn counter_type(control: Control) -> DType {
+    if i32::try_from(control.max_trips()).is_ok() { DType::I32 } else { DType::I64 }
+}
+
 /// Two copies of the loop, each with a counter for each of its [`flags`]. The first copy counts the steps
 /// that leave the flag true, and the second counts down to find it again.
 ///
@@ -97,8 +102,7 @@ fn flags(region: &Region) -> impl Iterator<Item = (usize, usize)> {
 pub(super) fn with_step_counts(region: &Region) -> Result<[Region; 2]> {
     let (step, add, less) = (&region.graphs[0], roles().operator(Operator::Add)?, roles().less((false,))?);
     let flags = Vec::from_iter(flags(region).map(|(_, result)| result));
-    // WGSL has no `i64`.
-    let dtype = if i32::try_from(region.control.max_trips()).is_ok() { DType::I32 } else { DType::I64 };
+    let dtype = counter_type(region.control);
     let types = Vec::from_iter(flags.iter().map(|&flag| step.nodes.ty(step.outputs[flag]).with_dtype(dtype)));
     let number = |value| with_builder(|builder| builder.splat(Literal::Integer(value), Type::new(dtype, [])));
     let counting = |is_first: bool| {

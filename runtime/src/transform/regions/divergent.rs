@@ -8,7 +8,7 @@ use itertools::izip;
 
 use super::batch::tagged;
 use super::join::{Join, joins};
-use super::predicate::{Idle, is_table, is_trivial, open_body, predicated, trivially_idle};
+use super::predicate::{Idle, is_trivial, is_worth_masking, open_body, predicated, trivially_idle};
 use crate::declare::Operator;
 use crate::graph::{Body, Control, Feed, Graph, Marks, Region, Wire, marked};
 use crate::prelude::*;
@@ -26,8 +26,9 @@ struct Masked<'g> {
 impl<'g> Masked<'g> {
     fn new(graph: &'g Graph, control: Control, is_mapped: &[bool]) -> Self {
         let is_harmless = control.is_unbounded() && !graph.may_fail();
-        let has_table =
-            marked(graph.input_types(), is_mapped).chain(graph.output_types()).any(|ty| is_table(&ty));
+        let has_table = marked(graph.input_types(), is_mapped)
+            .chain(graph.output_types())
+            .any(|ty| is_worth_masking(&ty));
         if (is_harmless || has_table && is_indexing(graph))
             && let Ok((predicated, idle)) = predicated(graph, is_mapped)
         {
@@ -90,10 +91,8 @@ fn arm(
 ) -> Result<Vec<ValueId>> {
     // An arm that replaces a chained table must keep it for the other examples.
     let is_kept = |idle: Option<Idle>, table: usize| matches!(idle, Some(Idle::Input(at)) if operands[at].value == operands[table].value);
-    let replaced = izip!(joins, &masked.idle).map(|(&join, &idle)| match join {
-        Join::Chain(at) if !is_kept(idle, at) => Some(at),
-        _ => None,
-    });
+    let replaced =
+        izip!(joins, &masked.idle).map(|(join, &idle)| join.table().filter(|&at| !is_kept(idle, at)));
     let replaced = Vec::from_iter(replaced);
     if is_trivial(masked.graph) && replaced.iter().all(Option::is_none) {
         return batch::map(masked.graph, operands, batch);

@@ -101,8 +101,8 @@ pub(super) fn can_open(region: &Region) -> bool {
 /// The bytes of those `counted` operands that the linear results of a region need if it runs again.
 pub(super) fn saved_bytes(region: &Region, linear: &Marks, counted: &[bool]) -> usize {
     let types = region.graphs[0].input_types();
-    let is_table = |&at: &usize| counted[at] && !linear.operands[at] && types[at].bytes() >= TABLE_BYTES;
-    let tables = Vec::from_iter((0..types.len()).filter(is_table));
+    let is_saved = |&at: &usize| counted[at] && !linear.operands[at] && is_table(&types[at]);
+    let tables = Vec::from_iter((0..types.len()).filter(is_saved));
     if tables.is_empty() {
         return 0;
     }
@@ -112,7 +112,7 @@ pub(super) fn saved_bytes(region: &Region, linear: &Marks, counted: &[bool]) -> 
 
 /// The operand that a result of a node updates, reshapes or passes on, if that is a table.
 pub(in crate::transform) fn origin(node: &Node, result: usize) -> Option<usize> {
-    (node.def.results[result].bytes() >= TABLE_BYTES).then_some(())?;
+    is_table(&node.def.results[result]).then_some(())?;
     match (node.region(), node.call().map(|call| &call.body)) {
         (Some(region), _) if region.control.is_loop() => region.sources()[result],
         (Some(region), _) if region.control.extent().is_none() => {

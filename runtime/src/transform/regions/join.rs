@@ -2,7 +2,7 @@
 
 use itertools::izip;
 
-use super::predicate::{Idle, is_table};
+use super::predicate::{Idle, is_worth_masking, trivially_idle};
 use crate::declare::Operator;
 use crate::graph::{Graph, Region};
 use crate::prelude::*;
@@ -13,6 +13,8 @@ pub(super) enum Join {
     Select,
     /// An arm updates this operand or passes it on. Each arm leaves it as it is for the other's examples, and the second starts from what the first left.
     Chain(usize),
+    /// The first arm leaves this operand as it is for the other's examples, and the second only passes it on. So the second need not wait for the first.
+    First(usize),
     /// Both arms give a sparse array, which is zero for the examples that do not take them.
     Add,
 }
@@ -25,12 +27,17 @@ pub(super) fn joins(
     is_mapped: &[bool],
 ) -> Vec<Join> {
     let (types, mut chained) = (region.operand_types(), FxHashSet::default());
-    let joins = izip!(idle[0], idle[1], region.result_types()).map(|(a, b, ty)| match (*a, *b) {
-        _ if !is_table(&ty) => Join::Select,
+    let passed_on = trivially_idle(&region.graphs[1]);
+    let each = izip!(idle[0], idle[1], passed_on, region.result_types());
+    let joins = each.map(|(a, b, passed_on, ty)| match (*a, *b) {
+        _ if !is_worth_masking(&ty) => Join::Select,
         (Some(Idle::Input(at)), _) | (_, Some(Idle::Input(at)))
             if is_mapped[at] && types[at] == ty && chained.insert(operands[at]) =>
         {
-            Join::Chain(at)
+            match passed_on {
+                Some(Idle::Input(own)) if operands[own] == operands[at] => Join::First(at),
+                _ => Join::Chain(at),
+            }
         }
         (Some(Idle::Zero), Some(Idle::Zero)) if ty.dtype().is_differentiable() => Join::Add,
         _ => Join::Select,
@@ -39,10 +46,16 @@ pub(super) fn joins(
 }
 
 impl Join {
+    /// The operand that each arm leaves as it is for the other's examples.
+    pub fn table(self) -> Option<usize> {
+        if let Self::Chain(at) | Self::First(at) = self { Some(at) } else { None }
+    }
+
     pub fn of(self, a: ValueId, b: ValueId, select: impl FnOnce() -> Result<ValueId>) -> Result<ValueId> {
         match self {
             Self::Select => select(),
             Self::Chain(_) => Ok(b),
+            Self::First(_) => Ok(a),
             Self::Add => apply_to_values(Operator::Add, &[a, b]),
         }
     }
@@ -60,6 +73,6 @@ impl Join {
     /// The outputs of an arm that is skipped, in place of those that it gives if `taken`.
     pub fn skipped(joins: &[Self], inputs: &[ValueId], taken: &Graph) -> Vec<ValueId> {
         let outputs = izip!(joins, taken.output_types());
-        outputs.map(|(&join, ty)| if let Self::Chain(at) = join { inputs[at] } else { zeros(&ty) }).collect()
+        outputs.map(|(join, ty)| join.table().map_or_else(|| zeros(&ty), |at| inputs[at])).collect()
     }
 }

@@ -3,6 +3,7 @@
 //! A cotangent that no step changes becomes a fixed operand. And where one sweep computes a sparse term of a sum that belongs to a later one,
 //! as in a second reverse derivative, the term moves to that later sweep, so that only its indices and values are stacked.
 
+use itertools::Itertools;
 use primula_ir::Class;
 
 use super::footprint::{RATIO, each_call, is_table, sparse_work};
@@ -63,66 +64,82 @@ fn unchanged(region: &Region) -> Vec<(usize, usize)> {
     carries.collect()
 }
 
-/// Adds the loop, with a carry for each later sweep that is always true. A branch on that carry belongs to its sweep.
+/// Adds the loop. Each unchanged cotangent gets a fixed twin, which the step reads in its place. Each later sweep gets a flag, which is
+/// a carry that is always true. A branch on that flag belongs to its sweep, and so does whatever is computed from its results.
 fn push(builder: &mut Builder, mut region: Region, operands: &[ValueId]) -> Values {
     let (unchanged, count, mut operands) =
         (unchanged(&region), region.result_count(), Values::from(operands));
-    let step = region.graphs[0].clone();
-    let mut sources = Vec::from_iter(0..step.input_count);
+    let (graph, sweeps) = (region.graphs[0].clone(), region.first_sweeps());
+    let mut twins = FxHashMap::default();
     for &(operand, _) in &unchanged {
-        sources[operand] = operands.len();
+        twins.insert(ValueId::new(operand), operands.len());
         operands.push(operands[operand]);
         region.feeds.push(Feed::Fixed);
     }
-    let first_flag = operands.len();
+    let step = Step { graph, sweeps, twins, first_flag: operands.len() };
     for sweep in 1..=region.last_sweep() {
         operands.push(builder.splat(Literal::Bool(true), Type::bool([])));
         region.feeds.push(Feed::of_carry(count + sweep - 1, sweep));
     }
     let types = Vec::from_iter(operands.iter().map(|&operand| builder.nodes.ty(operand).clone()));
-    region.graphs[0] = Builder::graph(step.roles, types.clone(), |builder, inputs| {
-        let mut outputs = builder.inline(&step, &Vec::from_iter(sources.iter().map(|&at| inputs[at])));
+    region.graphs[0] = Builder::graph(step.graph.roles, types, |builder, inputs| {
+        let mut outputs = step.rebuild(builder, inputs);
         unchanged.iter().for_each(|&(operand, result)| outputs[result] = inputs[operand]);
-        outputs.into_iter().chain(inputs[first_flag..].iter().copied()).collect()
+        outputs.into_iter().chain(inputs[step.first_flag..].iter().copied()).collect()
     });
-    let step = Step { graph: &region.graphs[0], sweeps: region.first_sweeps() };
-    let graphs = vec![Builder::graph(step.graph.roles, types, |builder, inputs| {
-        step.rebuild(builder, inputs, first_flag)
-    })];
-    let mut results = builder.region(region.with_graphs(graphs), operands.clone());
+    let mut results = builder.region(region, operands.clone());
     unchanged.into_iter().for_each(|(operand, result)| results[result] = operands[operand]);
     results[..count].into()
 }
 
-struct Step<'g> {
-    graph: &'g Graph,
+struct Step {
+    graph: Graph,
     sweeps: IdVec<ValueId, Option<usize>>,
+    /// The position of each unchanged cotangent's twin among the new inputs.
+    twins: FxHashMap<ValueId, usize>,
+    first_flag: usize,
 }
 
-impl Step<'_> {
-    fn rebuild(&self, builder: &mut Builder, inputs: &[ValueId], first_flag: usize) -> Values {
-        let mut values = self.graph.table(inputs.iter().copied());
+impl Step {
+    fn rebuild(&self, builder: &mut Builder, inputs: &[ValueId]) -> Values {
+        let sources = (0..self.graph.input_count).map(|at| *self.twins.get(&ValueId::new(at)).unwrap_or(&at));
+        let mut values = self.graph.table(sources.map(|at| inputs[at]));
         for node in self.graph.steps() {
             builder.visit(node);
-            let operands =
-                node.operands.iter().map(|&operand| match (self.sweeps[operand], self.sweeps[node.first]) {
-                    (Some(earlier), Some(sweep))
-                        if earlier < sweep
-                            && let Some(parts) = self.parts(operand) =>
-                    {
-                        let operands = [inputs[first_flag + sweep - 1]]
-                            .into_iter()
-                            .chain(parts.iter().map(|&part| values[part]));
-                        builder.region(self.branch(&parts, operand), operands.collect())[0]
-                    }
-                    _ => values[operand],
-                });
-            let operands = operands.collect();
-            node.results()
-                .zip(builder.push(&node.def, operands))
-                .for_each(|(value, result)| values[value] = result);
+            let Some(sweep) = self.sweeps[node.first].filter(|&sweep| sweep > 0) else {
+                let results = builder.push(&node.def, node.map_operands(|operand| values[operand]));
+                node.results().zip(results).for_each(|(value, result)| values[value] = result);
+                continue;
+            };
+            let flag = inputs[self.first_flag + sweep - 1];
+            let operands = node.operands.iter().map(|&operand| match self.own_sweep(operand) {
+                Some(earlier)
+                    if earlier < sweep
+                        && let Some(parts) = self.parts(operand) =>
+                {
+                    let body = self.graph.cut(&parts, &[operand]);
+                    branch(builder, flag, &body, parts.iter().map(|&part| values[part]))[0]
+                }
+                _ => values[operand],
+            });
+            let operands = Values::from_iter(operands);
+            let results = if node.operands.iter().any(|&operand| self.own_sweep(operand) == Some(sweep)) {
+                builder.push(&node.def, operands)
+            } else {
+                // Only a twin held the node in its sweep. An earlier sweep would stack its results, and all that is computed from them.
+                let parts = node.operands.iter().copied().zip(operands).unique();
+                let (parts, operands): (Vec<_>, Vec<_>) =
+                    parts.filter(|&(part, _)| self.graph.nodes.splat(part).is_none()).unzip();
+                branch(builder, flag, &self.graph.cut(&parts, &Vec::from_iter(node.results())), operands)
+            };
+            node.results().zip(results).for_each(|(value, result)| values[value] = result);
         }
         self.graph.outputs.iter().map(|&output| values[output]).collect()
+    }
+
+    /// The first sweep that knows a value, or `None` if every sweep has it without a stack.
+    fn own_sweep(&self, value: ValueId) -> Option<usize> {
+        self.sweeps[value].filter(|_| !self.twins.contains_key(&value))
     }
 
     /// The values that a large term is computed from, if that takes little work and none of them is a large array to stack.
@@ -133,7 +150,7 @@ impl Step<'_> {
             if nodes.splat(value).is_some() || !seen.insert(value) {
                 continue;
             }
-            if self.sweeps[value].is_none() || nodes.ty(value).bytes() <= ty.bytes() / RATIO {
+            if self.own_sweep(value).is_none() || nodes.ty(value).bytes() <= ty.bytes() / RATIO {
                 parts.push(value);
                 continue;
             }
@@ -153,18 +170,23 @@ impl Step<'_> {
         }
         Some(parts)
     }
+}
 
-    /// A `cond` whose first arm computes a term from its parts.
-    fn branch(&self, parts: &[ValueId], term: ValueId) -> Region {
-        let (roles, body) = (self.graph.roles, self.graph.cut(parts, &[term]));
-        let types = [vec![Type::bool([])], body.input_types()].concat();
-        let feeds = vec![Feed::Fixed; types.len()];
-        let taken = Builder::graph(roles, types.clone(), |builder, inputs| {
-            builder.inline(&body, &inputs[1..]).into()
-        });
-        let never = Builder::graph(roles, types, |builder, _| {
-            smallvec![builder.splat(Literal::ZERO, self.graph.nodes.ty(term).clone())]
-        });
-        Region { control: Control::Cond, graphs: vec![taken, never], feeds }
-    }
+/// Adds a `cond` on a sweep's flag, whose first arm is `body`.
+fn branch(
+    builder: &mut Builder,
+    flag: ValueId,
+    body: &Graph,
+    operands: impl IntoIterator<Item = ValueId>,
+) -> Values {
+    let types = [vec![Type::bool([])], body.input_types()].concat();
+    let feeds = vec![Feed::Fixed; types.len()];
+    let taken = Builder::graph(body.roles, types.clone(), |builder, inputs| {
+        builder.inline(body, &inputs[1..]).into()
+    });
+    let never = Builder::graph(body.roles, types, |builder, _| {
+        body.output_types().into_iter().map(|ty| builder.splat(Literal::ZERO, ty)).collect()
+    });
+    let region = Region { control: Control::Cond, graphs: vec![taken, never], feeds };
+    builder.region(region, [flag].into_iter().chain(operands).collect())
 }

@@ -16,8 +16,8 @@ use crate::trace::{
     apply_to_values, expanding, graph_for, graph_of, push_region, roles, type_of, with_builder, zeros,
 };
 
-/// A smaller array costs less to select than to update under a mask.
-const TABLE_SIZE: usize = 64;
+/// An array of fewer elements costs less to select than to update under a mask.
+const FEWEST_MASKED: usize = 64;
 
 /// What a value is known to equal for an inactive example.
 #[derive(Clone, Copy, PartialEq)]
@@ -70,8 +70,8 @@ pub(super) fn is_trivial(graph: &Graph) -> bool {
     graph.op_count() == 0 && !graph.has_regions()
 }
 
-pub(super) fn is_table(ty: &Type) -> bool {
-    ty.size() >= TABLE_SIZE
+pub(super) fn is_worth_masking(ty: &Type) -> bool {
+    ty.size() >= FEWEST_MASKED
 }
 
 /// The body of a composite that a transform may inline.
@@ -141,8 +141,10 @@ impl Rewriter<'_> {
         }
         // An op with a rule of its own may change the derivative even of the elements that it passes on.
         let is_plain = matches!(call.op.rule().0.jvp, Jvp::Derived);
-        let table =
-            operands.first().and_then(|first| first.idle).filter(|_| is_plain && is_table(&call.operands[0]));
+        let table = operands
+            .first()
+            .and_then(|first| first.idle)
+            .filter(|_| is_plain && is_worth_masking(&call.operands[0]));
         let idle = match (class, table) {
             (_, None) => None,
             (Some(Class::Reshape), _) => table,
@@ -241,7 +243,7 @@ impl Rewriter<'_> {
         let results = izip!(&joins, if_true, if_false).map(|(&join, a, b)| {
             let idle = match join {
                 Join::Select => None,
-                Join::Chain(at) => operands[at].idle,
+                Join::Chain(at) | Join::First(at) => operands[at].idle,
                 Join::Add => Some(Idle::Zero),
             };
             Ok(Value {

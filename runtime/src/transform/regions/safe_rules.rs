@@ -2,14 +2,18 @@
 
 use std::cell::RefCell;
 
-use crate::declare::Rule;
+use crate::declare::{Op, Rule};
 use crate::graph::{Body, Builder, Call, Graph, Node, NodeExt};
 use crate::prelude::*;
 use crate::trace::roles;
 
-/// Whether each op's derivatives are safe, by its rule and the type of its result. An op counts as safe while its own rules are examined.
 #[derive(Default)]
-pub(super) struct SafeRules(RefCell<FxHashMap<(*const Rule, DType), bool>>);
+pub(super) struct SafeRules {
+    /// Whether the derivatives of an op are safe, on operands of these types.
+    known: RefCell<FxHashMap<(Op, Vec<Type>), bool>>,
+    /// The rules that are being examined. They count as safe meanwhile, since a derivative may call its own rule with ever new parameters.
+    open: RefCell<FxHashSet<*const Rule>>,
+}
 
 impl SafeRules {
     /// A `vjp!` is never safe, since it need not keep a zero cotangent zero.
@@ -27,25 +31,25 @@ impl SafeRules {
     }
 
     fn covers_derivative(&self, node: &Node, call: &Call) -> bool {
-        let key = (std::ptr::from_ref(call.op.rule()), node.def.results[0].dtype());
-        if let Some(&known) = self.0.borrow().get(&key) {
+        let (key, rule) = ((call.op.clone(), call.operands.to_vec()), std::ptr::from_ref(call.op.rule()));
+        if let Some(&known) = self.known.borrow().get(&key) {
             return known;
         }
-        self.0.borrow_mut().insert(key, true);
-        let graph = Builder::graph(roles(), call.operands.to_vec(), |builder, inputs| {
-            builder.push(&node.def, inputs.into())
-        });
-        let wrt = Vec::from_iter(
-            (0..call.operands.len()).filter(|&at| call.operands[at].dtype().is_differentiable()),
-        );
-        // If there is no derivative, none will run.
-        let is_safe = graph.vjp(&wrt).ok().is_none_or(|derivative| self.covers_all(&derivative));
+        let wrt = Vec::from_iter((0..key.1.len()).filter(|&at| key.1[at].dtype().is_differentiable()));
+        if wrt.is_empty() || !self.open.borrow_mut().insert(rule) {
+            return true;
+        }
+        let graph =
+            Builder::graph(roles(), key.1.clone(), |builder, inputs| builder.push(&node.def, inputs.into()));
+        // If this derivative does not exist, one by fewer operands still may.
+        let is_safe = graph.vjp(&wrt).is_ok_and(|derivative| self.covers_all(&derivative));
+        self.open.borrow_mut().remove(&rule);
+        let mut known = self.known.borrow_mut();
         if !is_safe {
             // Other ops may have passed only because this one counted as safe.
-            let mut known = self.0.borrow_mut();
             known.retain(|_, is_safe| !*is_safe);
-            known.insert(key, false);
         }
+        known.insert(key, is_safe);
         is_safe
     }
 }

@@ -3,6 +3,7 @@
 use itertools::izip;
 use primula_ir::Operation;
 
+use super::super::counted::counter_type;
 use super::blocks::{Block, COUNTER, Item, Place, Program, Statement, Storage, Variable};
 use super::is_table;
 use crate::declare::Operator;
@@ -254,8 +255,7 @@ impl<'g> Lowering<'g> {
     ) -> Vec<Place> {
         let (step, control) = (&region.graphs[0], region.control);
         self.enter(region, &mut inputs, linear, &mut live);
-        // WGSL has no `i64`.
-        let dtype = if i32::try_from(control.max_trips()).is_ok() { DType::I32 } else { DType::I64 };
+        let dtype = counter_type(control);
         let ty = Type::new(dtype, []);
         let [count, index] = [(); 2].map(|()| self.fresh(ty.clone(), false));
         self.compute(&count, [], move |[]| Ok(zeros(&Type::new(dtype, []))));

@@ -1,5 +1,5 @@
-//! Moves each read of a table ahead of any inner loop that it does not depend on. If it stayed behind a loop that updates the
-//! table, the blocks would have to keep a copy for it.
+//! Orders a step so that each read of a table comes before the inner loops that it does not depend on. If such a loop updates the
+//! table, a later read of the old version would need a copy.
 
 use super::is_table;
 use crate::graph::{Builder, Graph, Region};
