@@ -53,6 +53,7 @@ mod random_transforms;
 mod reverse_rules;
 mod rewrites;
 mod right_rules;
+mod row_lengths;
 mod safetensors;
 mod same_bits;
 mod saved;

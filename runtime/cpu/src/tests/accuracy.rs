@@ -11,6 +11,7 @@ use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64;
 
 use super::{backends, is_same, run};
+use crate::backend::simd::{Level, has_fma};
 
 const MOST_ULPS: f64 = 4.0;
 
@@ -81,7 +82,7 @@ fn check(
     for backend in backends() {
         let results = run(program, &inputs, backend);
         // All native code generators must agree bit for bit, since one may recompute a value that another computed.
-        for row in (0..wanted.len()).filter(|_| backend.is_native) {
+        for row in (0..wanted.len()).filter(|_| has_fma(backend.level) == has_fma(Level::new())) {
             let (got, first) = (results.data().get(row), native.data().get(row));
             assert!(is_same(got, first), "{backend:?} differs at {:?}", point(row));
         }

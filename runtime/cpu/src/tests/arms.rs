@@ -48,8 +48,10 @@ fn random_piecewise_functions_agree_with_the_evaluator() {
         // The first input rises, so most groups of lanes agree on every condition.
         let columns = [|at: f64| at / 40.0 - 9.0, f64::sin]
             .map(|element| Tensor::from_iter((0..723).map(|at| element(at.into()))).convert(dtype).unwrap());
-        let (results, mut evaluator) = (run(&program, &columns, backends()[0]), Evaluator::new(&program));
-        for row in 0..723 {
+        let results =
+            Vec::from_iter(backends().into_iter().take(2).map(|backend| run(&program, &columns, backend)));
+        let mut evaluator = Evaluator::new(&program);
+        for (row, results) in (0..723).flat_map(|row| results.iter().map(move |results| (row, results))) {
             let operands = columns.each_ref().map(|column| column.data().get(row));
             let (got, want) = (results.data().get(row), evaluator.run(&operands).unwrap().next().unwrap());
             assert!(is_same(got, want), "{program}of {operands:?}: {got}, not {want}");

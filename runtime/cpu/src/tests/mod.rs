@@ -18,16 +18,27 @@ use crate::memory::{ArrayId, Scratch, Span};
 
 #[derive(Clone, Copy, Debug)]
 struct Backend {
-    /// Whether to use this processor's instruction set instead of the baseline.
-    is_native: bool,
+    level: Level,
     is_portable: bool,
     /// Whether to run a loop of one position per element instead of one long loop.
     is_scalar: bool,
 }
 
-fn backends() -> [Backend; 5] {
-    [(true, false, false), (true, true, false), (false, true, false), (true, false, true), (true, true, true)]
-        .map(|(is_native, is_portable, is_scalar)| Backend { is_native, is_portable, is_scalar })
+/// Each instruction set that this processor has.
+fn levels() -> Vec<Level> {
+    let mut levels = vec![Level::baseline(), Level::new()];
+    #[cfg(target_arch = "x86_64")]
+    levels.extend(Level::new().as_avx512().and(Level::new().as_avx2()).map(Level::Avx2));
+    levels
+}
+
+fn backends() -> Vec<Backend> {
+    let [vector, scalar] =
+        [false, true].map(|is_scalar| Backend { level: Level::new(), is_portable: false, is_scalar });
+    let portable = [Backend { level: Level::baseline(), ..vector }, vector, scalar];
+    let portable = portable.map(|backend| Backend { is_portable: true, ..backend });
+    let native = levels().into_iter().skip(1).map(|level| Backend { level, ..vector });
+    native.chain([scalar]).chain(portable).collect()
 }
 
 /// Equality under which any two NaNs are equal.
@@ -49,7 +60,7 @@ fn run(program: &Program, inputs: &[Tensor], backend: Backend) -> Tensor {
         sinks: vec![Sink { port: inputs.len(), layout, fold: None }],
         ..Loop::default()
     };
-    let level = if backend.is_native { Level::new() } else { Level::baseline() };
+    let level = backend.level;
     let assembly = Assembly::new(level).filter(|_| !backend.is_portable);
     let mut target = Target { level, thresholds: Default::default(), assembly };
     let runner = Runner::new(body, length, &mut target);

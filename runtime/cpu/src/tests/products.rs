@@ -6,17 +6,10 @@ use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64;
 
+use super::levels;
 use crate::backend::product::{Factor, Matrices, Product, widths};
-use crate::backend::simd::Level;
 use crate::memory::Span;
 use crate::threads::Workers;
-
-fn levels() -> Vec<Level> {
-    let mut levels = vec![Level::baseline(), Level::new()];
-    #[cfg(target_arch = "x86_64")]
-    levels.extend(Level::new().as_avx2().map(Level::Avx2));
-    levels
-}
 
 /// A factor whose axes lie in a random order, some with gaps and some reversed, and the size of its array.
 fn factor(rng: &mut Pcg64, extents: [usize; 2], panel: usize) -> (Factor, usize) {

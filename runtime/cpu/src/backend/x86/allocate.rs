@@ -8,11 +8,12 @@ use iced_x86::{Code, Instruction};
 use primula_ir::prelude::*;
 
 use super::assembler::{Assembler, CodeLabel, memory, x64};
-use super::block::{Location, OpKind, Value, VecOp, WIDTH};
+use super::block::{Location, OpKind, Value, VecOp};
 use super::calls;
-use super::frame::{ARRAY, FRAME, Frame, OFFSET, TEMPORARY, constant};
-use super::insn::{Insn, Rm, gather, xmm, ymm};
+use super::frame::{ARRAY, FRAME, Frame, OFFSET, TEMPORARY};
+use super::insn::{Insn, Rm, gather, test};
 use super::translate::Ops;
+use super::width::{MOST_REGISTERS, Width, xmm};
 
 const NEVER: u32 = u32::MAX;
 /// A value in memory that is used again within this many ops is loaded into a spare register instead of folded.
@@ -41,20 +42,19 @@ struct Skipped {
     first: Value,
     end: CodeLabel,
     /// The value in each register, and whether it had a spill slot.
-    held: [Option<(Value, bool)>; 16],
+    held: [Option<(Value, bool)>; MOST_REGISTERS],
 }
 
 struct Allocator<'a> {
     asm: &'a mut Assembler,
     frame: &'a mut Frame,
     ops: &'a Ops,
-    is_scalar: bool,
     exits: Exits,
     states: IdVec<Value, State>,
-    owners: [Value; 16],
+    owners: [Value; MOST_REGISTERS],
     /// A bit for each register that may be used, and for each that is free.
-    usable: u16,
-    free: u16,
+    usable: u32,
+    free: u32,
     free_slots: Vec<i32>,
     skipped: Vec<Skipped>,
     frame_bytes: usize,
@@ -64,13 +64,7 @@ struct Allocator<'a> {
 }
 
 /// Assembles a block, and returns the frame size that it needs.
-pub(super) fn assemble(
-    asm: &mut Assembler,
-    frame: &mut Frame,
-    ops: &Ops,
-    is_scalar: bool,
-    exits: Exits,
-) -> usize {
+pub(super) fn assemble(asm: &mut Assembler, frame: &mut Frame, ops: &Ops, exits: Exits) -> usize {
     let mut states = ops.table(State { register: None, slot: None, next: NEVER });
     let mut live = Vec::with_capacity(ops.len());
     for (value, op) in ops.iter().rev() {
@@ -83,12 +77,11 @@ pub(super) fn assemble(
         }
     }
     frame.borrowed = None;
-    let (usable, frame_bytes) = (u16::MAX >> frame.pinned, frame.spills);
+    let (usable, frame_bytes) = (u32::MAX >> (32 - frame.width.registers() + frame.pinned), frame.spills);
     let mut allocator = Allocator {
         asm,
         frame,
         ops,
-        is_scalar,
         exits,
         states,
         owners: Default::default(),
@@ -125,6 +118,10 @@ impl Allocator<'_> {
                 let (first, last) = (self.in_register(a), self.anywhere(op, b, insn));
                 self.finish(op, insn, first, last, immediate)
             }
+            (OpKind::Compute(..), &[a, b, mask]) if self.frame.width == Width::Avx512 => {
+                self.blend(op, a, b, mask)
+            }
+            (OpKind::Permute, &[indices, a, b]) => self.in_place(op, Insn::vpermi2ps, [indices, a, b], 0),
             (OpKind::Compute(insn, _), &[a, b, mask]) => {
                 let (first, mask) = (self.in_register(a), self.in_register(mask));
                 let last = self.anywhere(op, b, insn);
@@ -142,14 +139,14 @@ impl Allocator<'_> {
             }
             (OpKind::Gather(table), &[indices, mask, target]) => {
                 let registers = [indices, mask, target].map(|value| self.in_register(value));
-                gather(self.asm, self.is_scalar, table, registers);
+                gather(self.asm, self.frame.width, table, registers);
                 self.frame.borrowed = None;
                 self.release(op);
                 registers[2]
             }
             (OpKind::Exit, &[mask]) => {
-                let mask = ymm(self.in_register(mask));
-                x64!(self.asm; VEX_Vtestps_ymm_ymmm256(mask, mask));
+                let mask = self.in_register(mask);
+                test(self.asm, self.frame.width, mask);
                 self.asm.branch(Code::Jne_rel32_64, self.exits.slow);
                 return self.release(op);
             }
@@ -215,8 +212,8 @@ impl Allocator<'_> {
     }
 
     fn skip(&mut self, first: Value, op: &VecOp, mask: Value) {
-        let (mask, end) = (ymm(self.in_register(mask)), self.asm.label());
-        x64!(self.asm; VEX_Vtestps_ymm_ymmm256(mask, mask));
+        let (mask, end) = (self.in_register(mask), self.asm.label());
+        test(self.asm, self.frame.width, mask);
         self.asm.branch(Code::Je_rel32_64, end);
         self.release(op);
         let held =
@@ -286,9 +283,30 @@ impl Allocator<'_> {
         if !self.is_held(first) && self.is_held(last) {
             (first, last, insn) = (last, first, if insn == form_213 { form_132 } else { insn });
         }
+        self.in_place(op, insn, [clobbered, first, last], 0)
+    }
+
+    /// Emits a blend as a bitwise function of three operands. Each order of them has its own truth table.
+    fn blend(&mut self, op: &VecOp, a: Value, b: Value, mask: Value) -> u8 {
+        let orders = [([a, mask, b], 0xb8), ([b, mask, a], 0xe2), ([mask, a, b], 0xac)];
+        let cost = |&([clobbered, ..], _): &([Value; 3], u8)| {
+            if self.is_held(clobbered) { 2 * u8::from(self.next_after(op, clobbered) != NEVER) } else { 1 }
+        };
+        let (operands, table) = orders.into_iter().min_by_key(cost).unwrap_or(orders[0]);
+        self.in_place(op, Insn::vpternlogd, operands, table)
+    }
+
+    /// Emits an instruction whose result replaces its first operand.
+    fn in_place(
+        &mut self,
+        op: &VecOp,
+        insn: Insn,
+        [clobbered, first, last]: [Value; 3],
+        immediate: u8,
+    ) -> u8 {
         let (first, last) = (self.in_register(first), self.anywhere(op, last, insn));
         let target = self.overwritable(op, clobbered);
-        self.emit(insn, target, first, last, 0);
+        self.emit(insn, target, first, last, immediate);
         self.release(op);
         target
     }
@@ -304,15 +322,16 @@ impl Allocator<'_> {
     }
 
     fn rare(&mut self, is_single: bool, function: usize, registers: [u8; 3]) {
-        let done = self.asm.label();
-        x64!(self.asm; VEX_Vtestps_ymm_ymmm256(ymm(registers[1]), ymm(registers[1])));
+        let (done, width) = (self.asm.label(), self.frame.width);
+        test(self.asm, width, registers[1]);
         self.asm.branch(Code::Je_rel32_64, done);
-        for (index, register) in registers.into_iter().enumerate() {
-            x64!(self.asm; VEX_Vmovups_ymmm256_ymm(self.frame.exchange(index * WIDTH), ymm(register)));
+        for (word, register) in (0..).step_by(width.bytes() / 8).zip(registers) {
+            self.emit(Insn::store_whole, 0, register, Location::Exchange(word), 0);
         }
         x64!(self.asm; Mov_r64_imm64(TEMPORARY, function as u64); Pushq_imm8(i32::from(is_single)));
         self.asm.branch(Code::Call_rel32_64, self.exits.rare);
-        x64!(self.asm; Pop_r64(TEMPORARY); VEX_Vmovups_ymm_ymmm256(ymm(registers[0]), self.frame.exchange(0)));
+        x64!(self.asm; Pop_r64(TEMPORARY));
+        self.emit(Insn::vmovups, registers[0], 0, Location::Exchange(0), 0);
         self.asm.place(done);
         self.frame.borrowed = None;
     }
@@ -325,14 +344,14 @@ impl Allocator<'_> {
             self.emit(insn, 0, 0, source, 0);
         }
         self.release(op);
-        x64!(self.asm; Call_rm64(constant(address)));
+        x64!(self.asm; Call_rm64(self.frame.constant(address)));
         self.frame.borrowed = None;
         0
     }
 
     fn emit(&mut self, insn: Insn, target: u8, first: u8, last: Location, extra: u8) {
         let last = self.frame.resolve(self.asm, last);
-        insn.assemble(self.asm, self.is_scalar, target, first, last, extra);
+        insn.assemble(self.asm, self.frame.width, target, first, last, extra);
     }
 
     fn is_held(&self, value: Value) -> bool {
@@ -349,7 +368,7 @@ impl Allocator<'_> {
             (State { register: Some(register), .. }, _) => (Insn::vmovups, Location::Register(register)),
             (_, OpKind::Fetch(insn, location)) => (insn, location),
             (State { slot, .. }, _) => {
-                let insn = if self.is_scalar { Insn::load_64 } else { Insn::vmovups };
+                let insn = if self.frame.width.is_scalar() { Insn::load_64 } else { Insn::vmovups };
                 (insn, Location::Slot(slot.expect("a live value is somewhere")))
             }
         }
@@ -422,8 +441,11 @@ impl Allocator<'_> {
         let Some(register) = self.states[value].register.take() else { return };
         self.free |= 1 << register;
         if !self.is_saved(value) {
-            let (insn, size) =
-                if self.is_scalar { (Insn::store_low_64, 8) } else { (Insn::store_256, WIDTH) };
+            let (insn, size) = if self.frame.width.is_scalar() {
+                (Insn::store_low_64, 8)
+            } else {
+                (Insn::store_whole, self.frame.width.bytes())
+            };
             let slot = self.free_slots.pop().unwrap_or_else(|| {
                 self.frame_bytes += size;
                 (self.frame_bytes - size) as i32

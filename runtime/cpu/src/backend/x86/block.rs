@@ -6,15 +6,17 @@ use primula_ir::prelude::*;
 use primula_ir::{Reg, Table, define_id};
 
 use super::assembler::CodeLabel;
+use super::evex::prefixes;
 use super::insn::Insn;
+use super::width::Width;
 
 define_id! {
     /// The contents of one vector register.
     Value, "v"
 }
 
-/// The bytes of a vector register.
-pub(super) const WIDTH: usize = 32;
+/// The contents of a constant. A narrower register takes the first words.
+pub(super) type Words = [u64; 8];
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Location {
@@ -51,6 +53,8 @@ pub(super) enum OpKind {
         is_single: bool,
         is_negated: [bool; 2],
     },
+    /// Takes indices and two registers, and picks 4-byte words from both. Only for AVX-512.
+    Permute,
     /// Loads entries of a table. It takes `i32` indices that are in range, a mask of ones, and the destination.
     Gather(Table),
     /// A side exit: jumps to the block's slow path if any lane of the mask operand is set.
@@ -97,15 +101,14 @@ pub(super) struct VecOp {
 }
 
 /// The constants of a kernel, which its blocks share.
-#[derive(Default)]
 pub(super) struct Constants {
-    pub entries: Vec<[u64; 4]>,
-    numbers: FxHashMap<[u64; 4], u32>,
+    width: Width,
+    entries: Vec<Words>,
+    numbers: FxHashMap<Words, u32>,
 }
 
 pub(super) struct Block<'a> {
-    /// Whether only the lowest lane of each value means anything.
-    pub is_scalar: bool,
+    pub width: Width,
     /// Whether math functions take their fast paths, with a side exit for arguments outside those paths' ranges.
     pub has_fast_paths: bool,
     constants: &'a RefCell<Constants>,
@@ -113,6 +116,18 @@ pub(super) struct Block<'a> {
     known: RefCell<FxHashMap<VecOp, Value>>,
     /// The registers of all [`Lanes`](super::lanes::Lanes), each of which is a range of this list.
     pub parts: RefCell<Vec<Value>>,
+}
+
+impl Constants {
+    pub fn new(width: Width) -> RefCell<Self> {
+        let entries = Vec::from_iter((width == Width::Avx512).then(prefixes));
+        RefCell::new(Self { width, entries, numbers: FxHashMap::default() })
+    }
+
+    /// The entries as a kernel reads them.
+    pub fn bytes(&self) -> impl Iterator<Item = &[u8]> {
+        self.entries.iter().map(|words| &bytemuck::bytes_of(words)[..self.width.bytes()])
+    }
 }
 
 impl VecOp {
@@ -130,9 +145,9 @@ impl VecOp {
 }
 
 impl<'a> Block<'a> {
-    pub fn new(constants: &'a RefCell<Constants>, is_scalar: bool) -> Self {
+    pub fn new(constants: &'a RefCell<Constants>) -> Self {
         let (ops, known, parts) = Default::default();
-        Self { is_scalar, has_fast_paths: false, constants, ops, known, parts }
+        Self { width: constants.borrow().width, has_fast_paths: false, constants, ops, known, parts }
     }
 
     pub fn push(&self, kind: OpKind, operands: &[Value]) -> Value {
@@ -141,10 +156,12 @@ impl<'a> Block<'a> {
         let add = || self.ops.borrow_mut().push(op);
         match kind {
             // Skip CSE: a scalar program inlines few math functions, so it has few new common subexpressions.
-            OpKind::Compute(..) | OpKind::Fused { .. } if self.is_scalar => add(),
-            OpKind::Fetch(..) | OpKind::Compute(..) | OpKind::Fused { .. } | OpKind::Exit => {
-                *self.known.borrow_mut().entry(op).or_insert_with(add)
-            }
+            OpKind::Compute(..) | OpKind::Fused { .. } if self.width.is_scalar() => add(),
+            OpKind::Fetch(..)
+            | OpKind::Compute(..)
+            | OpKind::Fused { .. }
+            | OpKind::Permute
+            | OpKind::Exit => *self.known.borrow_mut().entry(op).or_insert_with(add),
             _ => add(),
         }
     }
@@ -162,6 +179,22 @@ impl<'a> Block<'a> {
         self.push(OpKind::Compute(insn, immediate), operands)
     }
 
+    /// The register whose `n`th 4-byte word is word `index(n)` of `a` followed by `b`.
+    pub fn permute(&self, a: Value, b: Value, index: impl Fn(usize) -> usize) -> Value {
+        let indices = bytemuck::cast(std::array::from_fn::<_, 16, _>(|word| index(word) as u32));
+        self.push(OpKind::Permute, &[self.constant(indices), a, b])
+    }
+
+    /// The first bytes of `value`, and the rest of `other`.
+    pub fn prefix(&self, value: Value, bytes: usize, other: Value) -> Value {
+        match self.width {
+            Width::Avx512 => {
+                self.permute(value, other, |word| if 4 * word < bytes { word } else { 16 + word })
+            }
+            _ => self.compute(Insn::vblendps, &[value, other], 0xff << (bytes / 4)),
+        }
+    }
+
     /// A copy of a value, which a later store to the memory that it was fetched from cannot change.
     pub fn detached(&self, value: Value) -> Value {
         let is_fetched = matches!(
@@ -171,15 +204,15 @@ impl<'a> Block<'a> {
         if is_fetched { self.compute(Insn::vmovups, &[value], 0) } else { value }
     }
 
-    pub fn number(&self, words: [u64; 4]) -> u32 {
-        let Constants { entries, numbers } = &mut *self.constants.borrow_mut();
+    pub fn number(&self, words: Words) -> u32 {
+        let Constants { entries, numbers, .. } = &mut *self.constants.borrow_mut();
         *numbers.entry(words).or_insert_with(|| {
             entries.push(words);
             entries.len() as u32 - 1
         })
     }
 
-    pub fn constant(&self, words: [u64; 4]) -> Value {
+    pub fn constant(&self, words: Words) -> Value {
         self.push(OpKind::Fetch(Insn::vmovups, Location::Constant(self.number(words))), &[])
     }
 

@@ -4,7 +4,6 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use primula_ir::prelude::*;
 use primula_ir::{Instr, Program, Reg};
 
-use super::block::WIDTH;
 use crate::backend::words;
 use crate::memory::Literals;
 
@@ -42,18 +41,21 @@ pub(super) extern "sysv64" fn evaluate(
     }
 }
 
-/// The results, the mask and the arguments, as emitted code stores them in the exchange area.
-type RareVectors = [[u64; WIDTH / 8]; 3];
-
-/// Replaces the results in the lanes of a mask by a function of the arguments.
+/// Replaces the results in the lanes of a mask by a function of the arguments. The exchange area holds the results, the mask
+/// and the arguments, in registers of `N` words.
 #[expect(improper_ctypes_definitions, reason = "emitted code only passes the function on")]
-pub(super) extern "sysv64" fn rare(vectors: &mut RareVectors, function: fn(f64) -> f64, is_single: bool) {
-    fn replace<T: Pod + PartialEq>([results, mask, arguments]: &mut RareVectors, function: impl Fn(T) -> T) {
+pub(super) extern "sysv64" fn rare<const N: usize>(
+    vectors: &mut [[u64; N]; 3],
+    function: fn(f64) -> f64,
+    is_single: bool,
+) {
+    fn replace<T: Pod + PartialEq>([results, mask, arguments]: [&mut [u64]; 3], function: impl Fn(T) -> T) {
         let lanes = cast_slice_mut::<_, T>(results).iter_mut().zip(cast_slice::<_, T>(mask));
         for ((result, chosen), &x) in lanes.zip(cast_slice(arguments)) {
             *result = if *chosen == T::zeroed() { *result } else { function(x) };
         }
     }
 
+    let vectors = vectors.each_mut().map(|words| &mut words[..]);
     if is_single { replace(vectors, |x: f32| function(x.into()) as f32) } else { replace(vectors, function) }
 }

@@ -6,11 +6,10 @@
 use primula_ir::prelude::*;
 use primula_ir::{Instr, MATH_COST, Reduction};
 
-use super::block::WIDTH;
 use super::calls::EXCHANGE_WORDS;
-use super::frame::MOST_PINNED;
 use super::reduce::{LONGEST_NARROW_SUM, Reducer};
 use super::streams::{Access, Stream, Streams};
+use super::width::Width;
 use crate::backend::body::{Load, Loop, Motion, Sink};
 
 /// How many inputs are tried as a factor of a whole row.
@@ -20,8 +19,7 @@ const LONGEST_IMMEDIATE: usize = 256;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct Descriptor {
-    /// Whether the loop has one position.
-    pub is_scalar: bool,
+    pub width: Width,
     /// The lanes of a full group.
     pub group: usize,
     /// The lanes of a batch, if a group is long and is computed two registers at a time. A compensated sum then updates its
@@ -101,6 +99,7 @@ impl Descriptor {
         shape: &Shape,
         columns: usize,
         motions: &[Motion],
+        widest: Width,
     ) -> Option<(Self, Vec<Stream>)> {
         let (program, mut streams) = (&body.program, Streams::default());
         if program.calls.iter().any(|call| call.args.len().max(call.results.len()) > EXCHANGE_WORDS) {
@@ -128,7 +127,7 @@ impl Descriptor {
                     let is_input = |load: &Load| {
                         input.is_some() && load.port == input && load.layout.start == sink.layout.start
                     };
-                    let read = (dtype != DType::Bool && carries.len() < MOST_PINNED as usize)
+                    let read = (dtype != DType::Bool && carries.len() < Width::Scalar.most_pinned() as usize)
                         .then(|| body.loads.iter().position(is_input));
                     if let Some(index) = read.flatten().filter(|&index| readers[index].is_some()) {
                         carries.push((index as u32, output));
@@ -165,10 +164,21 @@ impl Descriptor {
         let hints = Vec::from_iter(body.hints.iter().filter_map(|hint| {
             Some((streams.add(Some(hint.port), &hint.layout, hint.size, shape)?, hint.parity))
         }));
-        let is_scalar = body.length == 1;
-        let (group, batch) = if is_scalar { (usize::MAX, None) } else { group_and_batch(body, &writers) };
+        let width = match widest {
+            _ if body.length == 1 => Width::Scalar,
+            Width::Avx512
+                if fills_wide(columns * body.width(), shape)
+                    && streams.fit_wide()
+                    && fits_wide(body, &readers, &writers) =>
+            {
+                widest
+            }
+            _ => Width::Avx2,
+        };
+        let (group, batch) =
+            if width.is_scalar() { (usize::MAX, None) } else { group_and_batch(body, &writers, width) };
         let descriptor = Self {
-            is_scalar,
+            width,
             group,
             batch,
             streams: streams.list.iter().map(|stream| (stream.port.is_some(), stream.stride(0))).collect(),
@@ -218,7 +228,8 @@ impl Descriptor {
             if let Some((Reader::Load(dtype), access)) = *reader
                 && matches!(streams[access.stream as usize].strides[..], [.., 0, lane] if lane != 0)
                 && dtype != DType::Bool
-                && let end @ ..=MOST_PINNED = accumulators + (columns * dtype.size()).div_ceil(WIDTH) as u32
+                && let end = accumulators + (columns * dtype.size()).div_ceil(self.width.bytes()) as u32
+                && end <= self.width.most_pinned()
             {
                 hoisted.push((input, std::mem::replace(&mut accumulators, end)));
             }
@@ -227,9 +238,33 @@ impl Descriptor {
     }
 }
 
+/// Whether rows of this many bytes gain from AVX-512. A masked store at the end of a short row stalls the loads of the next one.
+fn fills_wide(bytes: usize, shape: &Shape) -> bool {
+    let wide = Width::Avx512.bytes();
+    bytes > Width::Avx2.bytes() && (shape.len() == 1 || bytes.is_multiple_of(wide) || bytes >= 2 * wide)
+}
+
+/// Whether AVX-512 has a quick form of every access. A loop that gathers its lanes one by one would gain little anyway.
+fn fits_wide(body: &Loop, readers: &[Option<(Reader, Access)>], writers: &[(usize, Writer)]) -> bool {
+    let program = &body.program;
+    let loads = program.instrs.values().all(|&(instr, dtype)| match instr {
+        Instr::Input(input) => readers[input as usize]
+            .is_none_or(|(reader, access)| reader == Reader::Offsets || access.loads_wide(dtype)),
+        _ => true,
+    });
+    loads
+        && writers.iter().all(|(output, writer)| match writer {
+            Writer::Store(access) | Writer::Carry(access) => {
+                access.stores_wide(program.dtype(program.outputs[*output]))
+            }
+            Writer::Pair(_) => true,
+            Writer::Reduce(reducer) => reducer.fits_wide(),
+        })
+}
+
 /// The fields of [`Descriptor`] with those names.
-fn group_and_batch(body: &Loop, writers: &[(usize, Writer)]) -> (usize, Option<usize>) {
-    let (cost, lanes) = (body.program.cost(), WIDTH / body.width());
+fn group_and_batch(body: &Loop, writers: &[(usize, Writer)], width: Width) -> (usize, Option<usize>) {
+    let (cost, lanes) = (body.program.cost(), width.bytes() / body.width());
     let mut reducers = writers
         .iter()
         .filter_map(|(_, writer)| if let Writer::Reduce(reducer) = writer { Some(reducer) } else { None });

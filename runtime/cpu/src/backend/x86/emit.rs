@@ -9,14 +9,15 @@ use iced_x86::Register::{self, R8, R9, R10, R11, R12, R13, R14, R15, RBP, RBX, R
 
 use super::allocate::{Exits, assemble};
 use super::assembler::{Assembler, CodeLabel, memory, x64};
-use super::block::{OpKind, WIDTH};
+use super::block::OpKind;
 use super::calls;
 use super::descriptor::{Descriptor, Number};
 use super::enter::Entry;
 use super::frame::{CONSTANTS, COUNTERS, FRAME, Frame, TEMPORARY};
-use super::insn::{Rm, ymm};
+use super::insn::{Insn, Rm};
 use super::reduce::Reducer;
 use super::translate::{Assumption, Ops, Translator};
+use super::width::Width;
 use crate::backend::LONGEST_WITH_SLOW_PATH;
 
 /// The last entry is not callee-saved. Its slot keeps the stack aligned for calls, and holds the function's result.
@@ -28,7 +29,6 @@ pub(super) struct Emitter<'a> {
     asm: &'a mut Assembler,
     translator: Translator<'a>,
     frame: Frame,
-    is_scalar: bool,
     has_slow_path: bool,
     constants: CodeLabel,
     exits: Exits,
@@ -49,16 +49,15 @@ struct Group {
 
 impl<'a> Emitter<'a> {
     pub fn new(asm: &'a mut Assembler, translator: Translator<'a>) -> Self {
-        let (streams, is_scalar) = (&translator.descriptor.streams, translator.descriptor.is_scalar);
-        let frame = Frame::new(streams, translator.row.parameter_count, translator.accumulators(), is_scalar);
+        let (streams, width) = (&translator.descriptor.streams, translator.descriptor.width);
+        let frame = Frame::new(streams, translator.row.parameter_count, translator.accumulators(), width);
         let (constants, exits) = (asm.label(), Exits { rare: asm.label(), slow: asm.label() });
         Self {
             asm,
-            has_slow_path: !is_scalar || translator.program().instrs.len() <= LONGEST_WITH_SLOW_PATH,
+            has_slow_path: !width.is_scalar() || translator.program().instrs.len() <= LONGEST_WITH_SLOW_PATH,
             translator,
             frame_bytes: frame.spills,
             frame,
-            is_scalar,
             constants,
             exits,
             has_rare: false,
@@ -128,7 +127,7 @@ impl<'a> Emitter<'a> {
         let zero_row_test = self.translator.zero_row_test();
         x64!(self.asm; Mov_r64_rm64(COUNTERS[0], RSI));
         self.frame.load_pointers(self.asm);
-        if !self.is_scalar {
+        if !self.frame.width.is_scalar() {
             self.block(&self.translator.edge(Reducer::start, true));
             self.block(&self.translator.hoisted());
             self.asm.place(row);
@@ -161,7 +160,7 @@ impl<'a> Emitter<'a> {
         self.exits.slow = slow_rest;
         self.block(&rest.fast);
         self.asm.place(after_rest);
-        if !self.is_scalar {
+        if !self.frame.width.is_scalar() {
             self.block(&self.translator.edge(Reducer::finish, false));
             self.frame.advance(self.asm, self.translator.row.to_next.iter().copied());
             x64!(self.asm; Dec_rm64(COUNTERS[0]));
@@ -216,7 +215,7 @@ impl<'a> Emitter<'a> {
 
     fn block(&mut self, ops: &Ops) {
         self.has_rare |= ops.values().any(|op| matches!(op.kind, OpKind::Rare { .. }));
-        let frame_bytes = assemble(self.asm, &mut self.frame, ops, self.is_scalar, self.exits);
+        let frame_bytes = assemble(self.asm, &mut self.frame, ops, self.exits);
         self.frame_bytes = self.frame_bytes.max(frame_bytes);
     }
 
@@ -227,28 +226,37 @@ impl<'a> Emitter<'a> {
         }
         self.asm.align();
         self.asm.place(self.constants);
-        self.asm.data(bytemuck::cast_slice(&self.translator.constants.borrow().entries));
+        self.translator.constants.borrow().bytes().for_each(|entry| self.asm.data(entry));
         self.frame_bytes
     }
 
     /// Emits a trampoline that calls `calls::rare` on the exchange area and preserves every register but `TEMPORARY`,
     /// which holds the scalar function. The word above the return address says whether the lanes are `f32`.
     fn call_rare(&mut self) {
-        let (asm, vector) = (&mut *self.asm, |number: u8| memory(RSP, i32::from(number) * WIDTH as i32));
+        let (width, rare) = match self.frame.width {
+            Width::Avx512 => (Width::Avx512, calls::rare::<8> as *const ()),
+            _ => (Width::Avx2, calls::rare::<4> as *const ()),
+        };
+        let (asm, offset) = (&mut *self.asm, |number: u8| i32::from(number) * width.bytes() as i32);
+        let move_all = |asm: &mut Assembler, insn: Insn| {
+            for number in 0..width.registers() {
+                insn.assemble(asm, width, number, number, Rm::Memory(memory(RSP, offset(number))), 0);
+            }
+        };
         asm.place(self.exits.rare);
         CALLER_SAVED.into_iter().for_each(|register| x64!(asm; Push_r64(register)));
         let is_single = memory(RSP, 8 * (CALLER_SAVED.len() as i32 + 1));
-        x64!(asm; Mov_r64_rm64(RDX, is_single); Sub_rm64_imm32(RSP, 16 * WIDTH as i32));
-        (0..16).for_each(|number| x64!(asm; VEX_Vmovups_ymmm256_ymm(vector(number), ymm(number))));
+        x64!(asm; Mov_r64_rm64(RDX, is_single); Sub_rm64_imm32(RSP, offset(width.registers())));
+        move_all(asm, Insn::store_whole);
         x64!(asm;
             Lea_r64_m(RDI, self.frame.exchange(0));
             Mov_r64_rm64(RSI, TEMPORARY);
             VEX_Vzeroupper();
-            Mov_r64_imm64(TEMPORARY, calls::rare as *const () as u64);
+            Mov_r64_imm64(TEMPORARY, rare as u64);
             Call_rm64(TEMPORARY);
         );
-        (0..16).for_each(|number| x64!(asm; VEX_Vmovups_ymm_ymmm256(ymm(number), vector(number))));
-        x64!(asm; Add_rm64_imm32(RSP, 16 * WIDTH as i32));
+        move_all(asm, Insn::vmovups);
+        x64!(asm; Add_rm64_imm32(RSP, offset(width.registers())));
         CALLER_SAVED.into_iter().rev().for_each(|register| x64!(asm; Pop_r64(register)));
         x64!(asm; Retnq());
     }

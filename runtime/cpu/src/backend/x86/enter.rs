@@ -63,7 +63,7 @@ impl Function {
     pub fn call(&self, frame: &mut [usize], rows: usize) -> usize {
         let pages = self.executable.0.get().filter(|pages| self.entry.0 < pages.len());
         let pages = pages.expect("a function runs only after its code is loaded");
-        // SAFETY: the entry is that of a function with this signature, for a processor with AVX2 and FMA. It touches
+        // SAFETY: the entry is that of a function with this signature, for this processor. It touches
         // its frame, and the elements at the positions that it is asked for. `verify` found those to lie in their
         // arrays, a schedule checks its own offsets, and the plan's invariant covers the rest.
         unsafe {

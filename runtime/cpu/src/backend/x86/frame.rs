@@ -8,10 +8,11 @@ use iced_x86::MemoryOperand;
 use iced_x86::Register::{self, R8, R9, R10, R11, R12, R13, R14, R15, RAX, RBP, RBX, RCX, RDI, RDX, RSI};
 
 use super::assembler::{Assembler, memory, x64};
-use super::block::{Location, WIDTH};
+use super::block::Location;
 use super::calls::EXCHANGE_WORDS;
 use super::descriptor::Number;
 use super::insn::Rm;
+use super::width::Width;
 
 /// The scratch register, which also holds any pointer that has no register of its own.
 pub(super) const TEMPORARY: Register = RAX;
@@ -25,9 +26,9 @@ pub(super) const OFFSET: Register = RCX;
 const POINTERS: &[Register] = &[RCX, RDX, RSI, RDI, R8, R9, R10, R11, R14, R15];
 /// A scalar kernel makes calls, so its pointers need callee-saved registers. It has no loops, so `COUNTERS` are free.
 const SCALAR_POINTERS: &[Register] = &[R14, R15, R13, R12];
-pub(super) const MOST_PINNED: u32 = 5;
 
 pub(super) struct Frame {
+    pub width: Width,
     /// The register of each stream that has one.
     registers: Vec<Option<Register>>,
     exchange: i32,
@@ -42,15 +43,16 @@ pub(super) struct Frame {
 
 impl Frame {
     /// `streams` are as in a [`Descriptor`](super::descriptor::Descriptor).
-    pub fn new(streams: &[(bool, isize)], parameters: usize, accumulators: u32, is_scalar: bool) -> Self {
-        let mut free = if is_scalar { SCALAR_POINTERS } else { POINTERS }.iter().copied();
+    pub fn new(streams: &[(bool, isize)], parameters: usize, accumulators: u32, width: Width) -> Self {
+        let mut free = if width.is_scalar() { SCALAR_POINTERS } else { POINTERS }.iter().copied();
         let registers =
             streams.iter().map(|&(has_array, _)| has_array.then(|| free.next()).flatten()).collect();
-        let exchange = (8 * (1 + streams.len() + parameters)).next_multiple_of(WIDTH);
+        let exchange = (8 * (1 + streams.len() + parameters)).next_multiple_of(width.bytes());
         let after = exchange + 8 * EXCHANGE_WORDS;
-        let (pinned, spills) = (accumulators.min(MOST_PINNED) as u8, after + WIDTH * accumulators as usize);
+        let (pinned, spills) =
+            (accumulators.min(width.most_pinned()) as u8, after + width.bytes() * accumulators as usize);
         let (exchange, accumulators) = (exchange as i32, after as i32);
-        Self { registers, exchange, accumulators, pinned, spills, borrowed: None }
+        Self { width, registers, exchange, accumulators, pinned, spills, borrowed: None }
     }
 
     /// The operand that addresses a location. It may use `TEMPORARY`, so it is valid only until the next call.
@@ -60,13 +62,15 @@ impl Frame {
             Location::Register(register) => return Rm::Register(register),
             Location::Slot(offset) => memory(FRAME, offset),
             Location::Element(size) => MemoryOperand::with_base_index_scale(ARRAY, OFFSET, size.into()),
-            Location::Constant(number) => constant(number),
+            Location::Constant(number) => self.constant(number),
             Location::Pointer(stream) => pointer(stream as usize),
             Location::Exchange(word) => self.exchange(8 * word as usize),
             Location::Accumulator(number) if let Some(register) = self.pinned_register(number) => {
                 return Rm::Register(register);
             }
-            Location::Accumulator(number) => memory(FRAME, self.accumulators + number as i32 * WIDTH as i32),
+            Location::Accumulator(number) => {
+                memory(FRAME, self.accumulators + number as i32 * self.width.bytes() as i32)
+            }
             Location::Stream(stream, offset) => {
                 let register = self.registers[stream as usize];
                 if register.is_none() && self.borrowed.replace(stream) != Some(stream) {
@@ -79,7 +83,11 @@ impl Frame {
 
     /// The vector register of an accumulator, if it has one.
     pub fn pinned_register(&self, number: u32) -> Option<u8> {
-        (number < self.pinned.into()).then(|| 15 - number as u8)
+        (number < self.pinned.into()).then(|| self.width.registers() - 1 - number as u8)
+    }
+
+    pub fn constant(&self, number: u32) -> MemoryOperand {
+        memory(CONSTANTS, number as i32 * self.width.bytes() as i32)
     }
 
     pub fn exchange(&self, byte: usize) -> MemoryOperand {
@@ -118,8 +126,4 @@ impl Frame {
 
 fn pointer(stream: usize) -> MemoryOperand {
     memory(FRAME, 8 * (1 + stream as i32))
-}
-
-pub(super) fn constant(number: u32) -> MemoryOperand {
-    memory(CONSTANTS, number as i32 * WIDTH as i32)
 }

@@ -1,15 +1,17 @@
 //! The vector instructions that kernels use, and how each is assembled.
 //!
 //! A scalar kernel uses the same instructions on the lowest lane: their scalar forms where they have
-//! one, and else their 128-bit forms.
+//! one, and else their 128-bit forms. [`evex`] has the forms for AVX-512.
 
-use iced_x86::{Code, Instruction, MemoryOperand, Register};
+use iced_x86::{Code, Instruction, MemoryOperand};
 
 use primula_ir::Table;
 use primula_ir::prelude::*;
 
 use super::assembler::{Assembler, x64};
+use super::evex;
 use super::frame::TEMPORARY;
+use super::width::{Width, xmm, ymm};
 
 /// The operand that may be a register or memory.
 #[derive(Clone, Copy)]
@@ -22,7 +24,6 @@ pub(super) enum Rm {
 enum Form {
     Unary,
     UnaryWithImmediate,
-    Shift,
     Binary,
     BinaryWithImmediate,
     Blend,
@@ -48,7 +49,14 @@ macro_rules! instructions {
     ) => {
         #[derive(Clone, Copy, PartialEq, Eq, Hash)]
         #[expect(non_camel_case_types, reason = "these are mnemonics")]
-        pub(super) enum Insn { $($($packed,)*)* $($($plain,)*)* $($name,)* }
+        pub(super) enum Insn {
+            $($($packed,)*)* $($($plain,)*)* $($name,)*
+            /// Loads `count` adjacent elements of `size` bytes, a bool to a lane of 4. This and the rest are only for AVX-512.
+            load_first { size: u8, count: u8 },
+            store_first { size: u8, count: u8 },
+            vpermi2ps,
+            vpternlogd,
+        }
 
         impl Insn {
             pub fn has_scalar_form(self) -> bool {
@@ -62,6 +70,7 @@ macro_rules! instructions {
                     $($((Self::$plain, false) => (Code::[<VEX_ $plain:camel _ $plain_wide>], Form::$plain_form),)*)*
                     $($((Self::$plain, true) => (Code::[<VEX_ $plain:camel _ $plain_narrow>], Form::$plain_form),)*)*
                     $((Self::$name, _) => (Code::$code, Form::$fixed_form),)*
+                    _ => unreachable!("AVX2 lacks this instruction"),
                 })
             }
         }
@@ -93,7 +102,7 @@ instructions! {
         Blend ymm_ymm_ymmm256_ymm xmm_xmm_xmmm128_xmm: vblendvps vblendvpd;
         Unary ymm_ymmm256 xmm_xmmm128: vmovups vsqrtps vsqrtpd vcvtdq2ps vpabsd;
         UnaryWithImmediate ymm_ymmm256_imm8 xmm_xmmm128_imm8: vroundps vroundpd;
-        Shift ymm_ymm_imm8 xmm_xmm_imm8: vpslld vpsllq vpsrld vpsrlq;
+        UnaryWithImmediate ymm_ymm_imm8 xmm_xmm_imm8: vpslld vpsllq vpsrld vpsrlq;
         Widen ymm_xmmm128 xmm_xmmm64: vcvtps2pd vcvtdq2pd vpmovsxdq vpmovzxdq;
         Widen ymm_xmmm8 xmm_xmmm8: vpbroadcastb;
         Narrow xmm_ymmm256 xmm_xmmm128: vcvtpd2ps vcvttpd2dq;
@@ -101,7 +110,7 @@ instructions! {
     fixed {
         vblendps: BinaryWithImmediate VEX_Vblendps_ymm_ymm_ymmm256_imm8;
         vshufps: BinaryWithImmediate VEX_Vshufps_ymm_ymm_ymmm256_imm8;
-        vperm2f128: BinaryWithImmediate VEX_Vperm2f128_ymm_ymm_ymmm256_imm8;
+        lower_halves: BinaryWithImmediate VEX_Vperm2f128_ymm_ymm_ymmm256_imm8;
         vpermpd: UnaryWithImmediate VEX_Vpermpd_ymm_ymmm256_imm8;
         vpermilpd: UnaryWithImmediate VEX_Vpermilpd_ymm_ymmm256_imm8;
         vbroadcastss: Widen VEX_Vbroadcastss_ymm_m32;
@@ -116,60 +125,73 @@ instructions! {
         store_low_64: Store VEX_Vmovsd_m64_xmm;
         store_high_64: Store VEX_Vmovhps_m64_xmm;
         store_128: Store VEX_Vmovups_xmmm128_xmm;
-        store_256: StoreWhole VEX_Vmovups_ymmm256_ymm;
+        store_whole: StoreWhole VEX_Vmovups_ymmm256_ymm;
         prefetch: Prefetch Prefetcht1_m8;
     }
 }
 
-pub(super) fn ymm(number: u8) -> Register {
-    Register::YMM0 + u32::from(number)
+/// Builds an instruction in which one operand is an [`Rm`]. A register there is of this class.
+macro_rules! with_last {
+    ($code:ident, $last:ident, $class:ident, $with:ident($($before:expr),*; $($after:expr),*)) => {
+        match $last {
+            Rm::Register(last) => Instruction::$with($code, $($before,)* $class(last), $($after),*),
+            Rm::Memory(last) => Instruction::$with($code, $($before,)* last, $($after),*),
+        }
+    };
 }
+pub(super) use with_last;
 
-pub(super) fn xmm(number: u8) -> Register {
-    Register::XMM0 + u32::from(number)
+/// Sets the zero flag if no lane of a mask is set.
+pub(super) fn test(asm: &mut Assembler, width: Width, mask: u8) {
+    match width {
+        Width::Avx512 => evex::test(asm, mask),
+        _ => x64!(asm; VEX_Vtestps_ymm_ymmm256(ymm(mask), ymm(mask))),
+    }
 }
 
 /// Assembles a gather from a table, whose address goes in `TEMPORARY`. The three registers must differ.
-pub(super) fn gather(asm: &mut Assembler, is_scalar: bool, table: Table, [indices, mask, target]: [u8; 3]) {
-    let (entries, full) = (table.entries(), if is_scalar { xmm } else { ymm });
+pub(super) fn gather(asm: &mut Assembler, width: Width, table: Table, [indices, mask, target]: [u8; 3]) {
+    let (entries, is_scalar) = (table.entries(), width.is_scalar());
+    x64!(asm; Mov_r64_imm64(TEMPORARY, entries.data().bytes().as_ptr().expose_provenance() as u64));
+    if width == Width::Avx512 {
+        return evex::gather(asm, table, [indices, mask, target]);
+    }
+    let full = if is_scalar { xmm } else { ymm };
     let (code, indices) = match (entries.dtype().size(), is_scalar) {
         (4, false) => (Code::VEX_Vpgatherdd_ymm_vm32y_ymm, ymm(indices)),
         (4, true) => (Code::VEX_Vpgatherdd_xmm_vm32x_xmm, xmm(indices)),
         (_, false) => (Code::VEX_Vpgatherdq_ymm_vm32x_ymm, xmm(indices)),
         (_, true) => (Code::VEX_Vpgatherdq_xmm_vm32x_xmm, xmm(indices)),
     };
-    x64!(asm; Mov_r64_imm64(TEMPORARY, entries.data().bytes().as_ptr().expose_provenance() as u64));
     let source = MemoryOperand::with_base_index_scale(TEMPORARY, indices, entries.dtype().size() as u32);
     asm.push(Instruction::with3(code, full(target), source, full(mask)));
 }
 
 impl Insn {
     /// Each form takes the operands that it needs. `extra` is an immediate, or the register of a blend's mask.
-    pub fn assemble(self, asm: &mut Assembler, is_scalar: bool, target: u8, first: u8, last: Rm, extra: u8) {
-        let ((code, form), full) = (self.encoding(is_scalar), if is_scalar { xmm } else { ymm });
-        macro_rules! with_last {
-            ($class:ident, $with:ident($($before:expr),*; $($after:expr),*)) => {
-                match last {
-                    Rm::Register(last) => Instruction::$with(code, $($before,)* $class(last), $($after),*),
-                    Rm::Memory(last) => Instruction::$with(code, $($before,)* last, $($after),*),
-                }
-            };
+    pub fn assemble(self, asm: &mut Assembler, width: Width, target: u8, first: u8, last: Rm, extra: u8) {
+        if width == Width::Avx512 {
+            return evex::assemble(self, asm, target, first, last, extra);
         }
+        let ((code, form), full) =
+            (self.encoding(width.is_scalar()), if width.is_scalar() { xmm } else { ymm });
         let immediate = u32::from(extra);
         asm.push(match form {
-            Form::Unary => with_last!(full, with2(full(target);)),
-            Form::UnaryWithImmediate | Form::Shift => with_last!(full, with3(full(target); immediate)),
-            Form::Binary => with_last!(full, with3(full(target), full(first);)),
-            Form::BinaryWithImmediate => with_last!(full, with4(full(target), full(first); immediate)),
-            Form::Blend => with_last!(full, with4(full(target), full(first); full(extra))),
-            Form::Widen => with_last!(xmm, with2(full(target);)),
-            Form::Narrow => with_last!(full, with2(xmm(target);)),
-            Form::UpperHalf => with_last!(ymm, with3(xmm(target); 1_u32)),
-            Form::Load => with_last!(xmm, with2(xmm(target);)),
-            Form::Store => with_last!(xmm, with2(; xmm(first))),
-            Form::StoreElement => with_last!(xmm, with3(; xmm(first), immediate)),
-            Form::StoreWhole => with_last!(ymm, with2(; ymm(first))),
-            Form::Prefetch => with_last!(xmm, with1(;)),
+            Form::Unary => with_last!(code, last, full, with2(full(target);)),
+            Form::UnaryWithImmediate => with_last!(code, last, full, with3(full(target); immediate)),
+            Form::Binary => with_last!(code, last, full, with3(full(target), full(first);)),
+            Form::BinaryWithImmediate => {
+                with_last!(code, last, full, with4(full(target), full(first); immediate))
+            }
+            Form::Blend => with_last!(code, last, full, with4(full(target), full(first); full(extra))),
+            Form::Widen => with_last!(code, last, xmm, with2(full(target);)),
+            Form::Narrow => with_last!(code, last, full, with2(xmm(target);)),
+            Form::UpperHalf => with_last!(code, last, ymm, with3(xmm(target); 1_u32)),
+            Form::Load => with_last!(code, last, xmm, with2(xmm(target);)),
+            Form::Store => with_last!(code, last, xmm, with2(; xmm(first))),
+            Form::StoreElement => with_last!(code, last, xmm, with3(; xmm(first), immediate)),
+            Form::StoreWhole => with_last!(code, last, ymm, with2(; ymm(first))),
+            Form::Prefetch => with_last!(code, last, xmm, with1(;)),
         });
     }
 
@@ -182,7 +204,8 @@ impl Insn {
     }
 
     pub fn takes_memory(self) -> bool {
-        !matches!(self.encoding(false).1, Form::Shift | Form::UpperHalf)
+        use Insn::*;
+        !matches!(self, vpslld | vpsllq | vpsrld | vpsrlq | upper_half)
     }
 
     /// The forms 132, 213 and 231 of a fused multiply-add, with the product or the term negated.

@@ -5,8 +5,9 @@
 //!
 //! The math functions call these methods hundreds of times, so they are not inlined, and a value is a small handle.
 
-use super::block::{Block, OpKind, Value, WIDTH};
+use super::block::{Block, OpKind, Value};
 use super::insn::Insn::{self, *};
+use super::width::Width;
 
 const MOST_PARTS: usize = 8;
 
@@ -40,7 +41,7 @@ impl<'a> Lanes<'a> {
         mut part: impl FnMut(usize) -> Value,
     ) -> Self {
         let mut parts = [Value::default(); MOST_PARTS];
-        let parts = &mut parts[..(count * size).div_ceil(WIDTH)];
+        let parts = &mut parts[..(count * size).div_ceil(block.width.bytes())];
         for (index, slot) in parts.iter_mut().enumerate() {
             *slot = part(index);
         }
@@ -49,7 +50,7 @@ impl<'a> Lanes<'a> {
 
     #[inline(never)]
     pub fn filled(block: &'a Block<'a>, count: usize, size: usize, bits: u64) -> Self {
-        let constant = block.constant([repeated(bits, size); 4]);
+        let constant = block.constant([repeated(bits, size); 8]);
         Self::from_fn(block, count, size, |_| constant)
     }
 
@@ -63,24 +64,29 @@ impl<'a> Lanes<'a> {
         self.size.into()
     }
 
+    /// The lanes of one register.
+    pub fn per_part(self) -> usize {
+        self.block.width.bytes() / self.size()
+    }
+
     pub fn parts(self) -> impl ExactSizeIterator<Item = Value> {
-        (0..(self.count() * self.size()).div_ceil(WIDTH)).map(move |index| self.part(index))
+        (0..self.count().div_ceil(self.per_part())).map(move |index| self.part(index))
     }
 
     #[inline]
     pub fn part(self, index: usize) -> Value {
-        debug_assert!(index * WIDTH < self.count() * self.size());
+        debug_assert!(index * self.per_part() < self.count());
         self.block.parts.borrow()[self.first as usize + index]
     }
 
     /// The number of valid lanes in register `part`.
     pub fn count_in(&self, part: usize) -> usize {
-        (self.count() - part * WIDTH / self.size()).min(WIDTH / self.size())
+        (self.count() - part * self.per_part()).min(self.per_part())
     }
 
     /// Each register as a value of its own, including its garbage lanes.
     pub fn registers(self) -> Vec<Self> {
-        self.parts().map(|part| Self::new(self.block, WIDTH / self.size(), self.size(), &[part])).collect()
+        self.parts().map(|part| Self::new(self.block, self.per_part(), self.size(), &[part])).collect()
     }
 
     pub fn splat(self, bits: u64) -> Self {
@@ -182,15 +188,18 @@ impl<'a> Lanes<'a> {
     /// Narrows to 4-byte lanes. `insn` converts a whole register to a half.
     pub fn narrowed(self, insn: Insn) -> Self {
         let halves = self.unary(insn, 0);
+        let lower = if self.block.width == Width::Avx512 { 0b01_00_01_00 } else { 0x20 };
         Self::from_fn(self.block, self.count(), 4, |index| match halves.parts().len() - 2 * index {
             1 => halves.part(2 * index),
-            _ => self.block.compute(vperm2f128, &[halves.part(2 * index), halves.part(2 * index + 1)], 0x20),
+            _ => {
+                self.block.compute(lower_halves, &[halves.part(2 * index), halves.part(2 * index + 1)], lower)
+            }
         })
     }
 
     /// The lower 4 bytes of each lane.
     pub fn truncated(self) -> Self {
-        if self.block.is_scalar {
+        if self.block.width.is_scalar() {
             Self { size: 4, ..self }
         } else {
             self.alternate(self.count(), 4, 0b10_00_10_00)
@@ -202,6 +211,10 @@ impl<'a> Lanes<'a> {
     pub fn alternate(self, count: usize, size: usize, picks: u8) -> Self {
         Self::from_fn(self.block, count, size, |index| {
             let pair = [2 * index, 2 * index + 1].map(|part| self.part(part.min(self.parts().len() - 1)));
+            if self.block.width == Width::Avx512 {
+                let source = |word: usize| word / 2 * 4 + usize::from(picks >> (word % 2 * 2) & 3);
+                return self.block.permute(pair[0], pair[1], source);
+            }
             self.block.compute(vpermpd, &[self.block.compute(vshufps, &pair, picks)], 0b11_01_10_00)
         })
     }

@@ -1,7 +1,7 @@
-//! Machine code for loops, on x86-64 with AVX2 and FMA.
+//! Machine code for loops, on x86-64 with AVX2 and FMA. A loop takes the [`width`] of AVX-512 where that is faster.
 //!
 //! A loop is first reduced to its program and a [`descriptor`], by which [`reuse`] may find code for it. Otherwise
-//! [`translate`] turns the program into SSA [`block`]s of vector instructions ([`insn`]), using [`select`] and
+//! [`translate`] turns the program into SSA [`block`]s of vector instructions ([`insn`], [`evex`]), using [`select`] and
 //! [`peephole`] for micro-ops, [`arms`] for costly selects, [`streams`] for memory and [`reduce`] for reductions. Its values are [`lanes`] and
 //! [`floats`]. [`allocate`] assigns registers and feeds the [`assembler`], and [`emit`] wraps the blocks in loops.
 //! [`schedule`] does the same for scalar code with branches and loops of its own. The
@@ -15,6 +15,7 @@ mod calls;
 mod descriptor;
 mod emit;
 mod enter;
+mod evex;
 mod floats;
 mod frame;
 mod insn;
@@ -27,6 +28,7 @@ mod schedule;
 mod select;
 mod streams;
 mod translate;
+mod width;
 
 use std::io;
 use std::ops::Range;
@@ -45,6 +47,7 @@ use self::reuse::{Functions, Key};
 pub(crate) use self::schedule::ScheduleKernel;
 use self::streams::Stream;
 use self::translate::Translator;
+use self::width::Width;
 use super::LONGEST_WITH_SLOW_PATH;
 use super::body::{Loop, Motion, Repetition};
 use super::scalar::Interpreter;
@@ -59,6 +62,7 @@ pub(crate) struct Assembly {
     assembler: Assembler,
     executable: Arc<Executable>,
     functions: Functions,
+    widest: Width,
 }
 
 /// A scalar program that is the whole step of a loop, with that loop around it.
@@ -91,7 +95,8 @@ struct RowFunction {
 impl Assembly {
     pub fn new(level: Level) -> Option<Self> {
         let (executable, functions) = Default::default();
-        level.as_avx2().map(|_| Self { assembler: Assembler::new(), executable, functions })
+        let widest = if level.as_avx512().is_some() { Width::Avx512 } else { Width::Avx2 };
+        level.as_avx2().map(|_| Self { assembler: Assembler::new(), executable, functions, widest })
     }
 
     /// Compiles a kernel for blocks of `block` positions. Returns `None` if the loop needs something unsupported.
@@ -100,7 +105,7 @@ impl Assembly {
         let (&inner, outer) = shape.split_last()?;
         let block = block.min(body.length);
         let columns = if outer.is_empty() { [block, body.length % block] } else { [inner, 0] };
-        let (descriptor, streams) = Descriptor::new(body, &shape, columns[0], &[])?;
+        let (descriptor, streams) = Descriptor::new(body, &shape, columns[0], &[], self.widest)?;
         let mut for_rows = |columns| {
             let (row, parameters) = descriptor.row(columns, &streams);
             Some(RowFunction {
@@ -124,7 +129,7 @@ impl Assembly {
         Repetition { motions, condition }: &Repetition,
     ) -> Option<RepeatedKernel> {
         (body.length == 1 && body.program.instrs.len() <= LONGEST_WITH_SLOW_PATH).then_some(())?;
-        let (descriptor, mut streams) = Descriptor::new(body, &[1].into(), 1, motions)?;
+        let (descriptor, mut streams) = Descriptor::new(body, &[1].into(), 1, motions, Width::Scalar)?;
         for stream in &mut streams {
             let distance = if let Some(Motion::Sliced(bytes)) = stream.port.map(|port| motions[port]) {
                 bytes

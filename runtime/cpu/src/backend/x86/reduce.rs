@@ -7,15 +7,16 @@
 use primula_ir::prelude::*;
 use primula_ir::{Binary, Reduction};
 
-use super::block::{Block, Location, OpKind, WIDTH};
+use super::block::{Block, Location, OpKind};
 use super::floats::{Floats, UNORDERED};
 use super::insn::Insn::*;
 use super::lanes::Lanes;
 use super::peephole::{negated, negation_of};
 use super::select::{binary, convert};
 use super::streams::Access;
+use super::width::Width;
 
-/// The longest `f32` row that is summed without widening. Each lane of the accumulator then rounds 32 times.
+/// The longest `f32` row that is summed without widening. Each lane of the accumulator then rounds at most 32 times.
 pub(super) const LONGEST_NARROW_SUM: usize = 1 << 10;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -40,6 +41,12 @@ type Sums<'a> = (Lanes<'a>, Option<Lanes<'a>>);
 impl Reducer {
     pub fn accumulators(&self) -> u32 {
         if self.totals.step == 0 { 1 + u32::from(self.errors.is_some()) } else { 0 }
+    }
+
+    /// Whether AVX-512 can update the totals.
+    pub fn fits_wide(&self) -> bool {
+        self.totals.step == 0
+            || self.totals.stores_wide(if self.partials.is_some() { self.dtype } else { self.wide() })
     }
 
     fn wide(&self) -> DType {
@@ -92,14 +99,14 @@ impl Reducer {
         let size = self.accumulated().size();
         let read = |number| {
             let value = block.push(OpKind::Read(vmovups, Location::Accumulator(number)), &[]);
-            Lanes::new(block, WIDTH / size, size, &[value])
+            Lanes::new(block, block.width.bytes() / size, size, &[value])
         };
         (read(self.accumulator), self.errors.map(|_| read(self.accumulator + 1)))
     }
 
     fn write(&self, (totals, errors): Sums<'_>) {
         for (number, lanes) in (self.accumulator..).zip([Some(totals), errors].into_iter().flatten()) {
-            lanes.block.push(OpKind::Write(store_256, Location::Accumulator(number), 0), &[lanes.part(0)]);
+            lanes.block.push(OpKind::Write(store_whole, Location::Accumulator(number), 0), &[lanes.part(0)]);
         }
     }
 
@@ -117,7 +124,8 @@ impl Reducer {
     pub fn start<'a>(&self, block: &'a Block<'a>) {
         if self.accumulators() > 0 {
             let size = self.accumulated().size();
-            let totals = Lanes::filled(block, WIDTH / size, size, self.identity(self.accumulated()));
+            let totals =
+                Lanes::filled(block, block.width.bytes() / size, size, self.identity(self.accumulated()));
             self.write((totals, self.errors.map(|_| totals)));
         }
     }
@@ -144,12 +152,13 @@ impl Reducer {
         {
             return self.add(plain).map(negated);
         }
-        let clean = terms.map(|part, value| match terms.count_in(part) * terms.size() {
-            WIDTH => value,
-            bytes => {
-                let identity = terms.splat(self.identity(self.dtype)).part(0);
-                terms.block.compute(vblendps, &[value, identity], 0xff << (bytes / 4))
-            }
+        let clean = terms.map(|part, value| match terms.count_in(part) {
+            count if count == terms.per_part() => value,
+            count => terms.block.prefix(
+                value,
+                count * terms.size(),
+                terms.splat(self.identity(self.dtype)).part(0),
+            ),
         });
         if self.is_real_extreme() {
             self.write((self.extreme(clean), None));
@@ -164,10 +173,10 @@ impl Reducer {
     }
 
     /// Whether [`add_products`](Self::add_products) applies to `count` lanes.
-    pub fn takes_products(&self, count: usize) -> bool {
+    pub fn takes_products(&self, count: usize, width: Width) -> bool {
         (self.reduction, self.dtype.kind()) == (Reduction::Sum, Kind::Real)
             && self.accumulators() > 0
-            && (count * self.dtype.size()).is_multiple_of(WIDTH)
+            && (count * self.dtype.size()).is_multiple_of(width.bytes())
     }
 
     pub fn add_products<'a>(&self, a: Lanes<'a>, b: Lanes<'a>) -> Lanes<'a> {
@@ -222,8 +231,9 @@ impl Reducer {
     /// Folds all the lanes of a register into one total in memory.
     fn add_across<'a>(&self, lanes: Lanes<'a>, dtype: DType, errors: Option<Lanes<'a>>) {
         let wide = if dtype == self.wide() { lanes } else { self.fold_parts(self.widen(lanes), self.wide()) };
-        let swaps = [(upper_half, 0), (vpermilpd, 0b0101)];
-        let (totals, errors) = swaps.into_iter().fold((wide, errors), |sums, (insn, order)| {
+        let quarters = (lanes.block.width == Width::Avx512).then_some((vpermpd, 0b01_00_11_10));
+        let swaps = [(upper_half, 0)].into_iter().chain(quarters).chain([(vpermilpd, 0b0101)]);
+        let (totals, errors) = swaps.fold((wide, errors), |sums, (insn, order)| {
             self.fold(sums, (sums.0.unary(insn, order), sums.1.map(|errors| errors.unary(insn, order))))
         });
         let first = |lanes: Lanes<'a>| Lanes::new(lanes.block, 1, 8, &[lanes.part(0)]);

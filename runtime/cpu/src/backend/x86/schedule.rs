@@ -23,6 +23,7 @@ use super::lanes::Lanes;
 use super::select::select;
 use super::streams::mask_of_bytes;
 use super::translate::{self, Ops};
+use super::width::Width;
 use super::{Assembly, LONGEST_PROGRAM};
 use crate::memory::{Literals, Span};
 
@@ -104,8 +105,11 @@ impl Assembly {
     pub fn add_schedule(&mut self, schedule: &Schedule) -> Option<ScheduleKernel> {
         let (asm, count) = (&mut self.assembler, schedule.program.instrs.len() + schedule.variables.len());
         (count + schedule.arrays.len() <= LONGEST_PROGRAM).then_some(())?;
-        let (mut frame, constants, mut escapes) =
-            (Frame::new(&[], 0, 0, true), RefCell::default(), schedule.program.instrs.table(false));
+        let (mut frame, constants, mut escapes) = (
+            Frame::new(&[], 0, 0, Width::Scalar),
+            Constants::new(Width::Scalar),
+            schedule.program.instrs.table(false),
+        );
         let (words, pointers) = (frame.spills, frame.spills + 8 * count);
         frame.spills = pointers + 8 * schedule.arrays.len();
         find_escapes(schedule, &schedule.body, &mut escapes);
@@ -128,7 +132,7 @@ impl Assembly {
             match piece {
                 Piece::Block(ops) => {
                     let exits = Exits { rare: out_of_bounds, slow: out_of_bounds };
-                    frame_bytes = frame_bytes.max(assemble(asm, &mut frame, &ops, true, exits));
+                    frame_bytes = frame_bytes.max(assemble(asm, &mut frame, &ops, exits));
                 }
                 Piece::Label(label) => asm.place(label),
                 Piece::Jump(label) => asm.branch(Code::Jmp_rel32_64, label),
@@ -153,7 +157,7 @@ impl Assembly {
         leave(asm);
         asm.align();
         asm.place(table);
-        asm.data(bytemuck::cast_slice(&constants.borrow().entries));
+        constants.borrow().bytes().for_each(|entry| asm.data(entry));
         Some(ScheduleKernel {
             function: Function::new(&self.executable, entry, frame_bytes),
             words,
@@ -173,7 +177,7 @@ impl Translator<'_> {
 
     fn statements(&mut self, statements: &[Statement]) -> Option<()> {
         for run in runs(statements) {
-            let (block, [skip, end]) = (Block::new(self.constants, true), [(); 2].map(|()| self.asm.label()));
+            let (block, [skip, end]) = (Block::new(self.constants), [(); 2].map(|()| self.asm.label()));
             let known = Known { block: &block, values: RefCell::default() };
             run.iter().try_for_each(|statement| self.straight(statement, &known, skip))?;
             drop(known);

@@ -37,7 +37,7 @@ fn lookup(table: Table, index: Lanes<'_>) -> Lanes<'_> {
     let (block, size) = (index.block, table.entries().dtype().size());
     let index = index.binary(vpmaxsd, index.splat(0)).binary(vpminsd, index.splat(table.last() as u64));
     // A gather clobbers its mask and its destination, so each is a load that no other op shares.
-    let fresh = |word| block.push(OpKind::Read(vmovups, Location::Constant(block.number([word; 4]))), &[]);
+    let fresh = |word| block.push(OpKind::Read(vmovups, Location::Constant(block.number([word; 8]))), &[]);
     Lanes::from_fn(block, index.count(), size, |part| {
         let indices = match (size, part % 2) {
             (4, _) => index.part(part),
@@ -140,7 +140,7 @@ fn binary_integer<'a>(op: Binary, a: Lanes<'a>, b: Lanes<'a>, dtype: DType) -> O
                 )?,
             }
         }
-        (Binary::Div | Binary::Rem, DType::I32) if !a.block.is_scalar => {
+        (Binary::Div | Binary::Rem, DType::I32) if !a.block.width.is_scalar() => {
             let is = |x: Lanes<'a>, value: i32| x.binary(vpcmpeqd, x.splat(value.cast_unsigned().into()));
             let divisor = b.unless(is(b, 0) | (is(b, -1) & is(a, i32::MIN)), b.splat(1));
             // Rounding to double precision never takes such a quotient past an integer.
@@ -149,7 +149,7 @@ fn binary_integer<'a>(op: Binary, a: Lanes<'a>, b: Lanes<'a>, dtype: DType) -> O
             let quotient = exact.0.narrowed(vcvttpd2dq);
             if op == Binary::Div { quotient } else { a.binary(vpsubd, quotient.binary(vpmulld, divisor)) }
         }
-        (Binary::Div | Binary::Rem, _) if a.block.is_scalar => {
+        (Binary::Div | Binary::Rem, _) if a.block.width.is_scalar() => {
             let [a, b] = [convert(a, dtype, DType::I64)?, convert(b, dtype, DType::I64)?];
             let is = |x: Lanes<'a>, value: i64| x.binary(vpcmpeqq, x.splat(value.cast_unsigned()));
             // Both divisions that would trap are defined to give what a divisor of 1 does.
@@ -222,8 +222,8 @@ pub(super) fn convert(x: Lanes<'_>, from: DType, to: DType) -> Option<Lanes<'_>>
             let low = Floats(x.and(u32::MAX.into()) | x.float(power(52)));
             (high - (power(84) + power(63) + power(52)) + low).0
         }
-        (F32, I64) if x.block.is_scalar => convert(convert(x, from, F64)?, F64, to)?,
-        (F64, I64) if x.block.is_scalar => {
+        (F32, I64) if x.block.width.is_scalar() => convert(convert(x, from, F64)?, F64, to)?,
+        (F64, I64) if x.block.width.is_scalar() => {
             let truncated = x.map(|_, value| x.block.push(OpKind::Truncate, &[value]));
             let limited = truncated.unless(x.float(power(63)).compare(AT_MOST, x), x.splat(i64::MAX as u64));
             limited.unless(x.compare(UNORDERED, x), x.splat(0))

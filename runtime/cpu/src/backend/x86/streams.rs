@@ -3,15 +3,18 @@
 use primula_ir::Layout;
 use primula_ir::prelude::*;
 
-use super::block::{Block, Location, OpKind, Value, WIDTH};
+use super::block::{Block, Location, OpKind, Value};
 use super::insn::Insn::*;
 use super::lanes::Lanes;
+use super::width::Width;
 use crate::memory::{LINE, Span};
 
 /// Accesses whose starts differ only in this many low bits share a pointer. Together with `LONGEST_STEP`, this keeps
 /// every displacement within 32 bits.
 const NEAR_BITS: u32 = 24;
 const LONGEST_STEP: usize = 1 << 24;
+/// An AVX-512 group has twice as many lanes.
+const LONGEST_WIDE_STEP: usize = LONGEST_STEP / 2;
 
 type Strides = SmallVec<[isize; 2]>;
 
@@ -53,6 +56,10 @@ pub(super) struct Access {
 }
 
 impl Streams {
+    pub fn fit_wide(&self) -> bool {
+        self.list.iter().all(|stream| stream.stride(0).unsigned_abs() <= LONGEST_WIDE_STEP)
+    }
+
     /// The access to elements of `size` bytes at `layout`, on the kernel's `shape`. Reuses a nearby stream if possible.
     pub fn add(
         &mut self,
@@ -91,8 +98,9 @@ impl Access {
     /// Loads `count` lanes, and reads no memory beyond them.
     pub fn load<'a>(self, block: &'a Block<'a>, count: usize, dtype: DType) -> Lanes<'a> {
         let size = dtype.size().max(4);
+        let (full, is_wide) = (block.width.bytes() / size, block.width == Width::Avx512);
         let fetch = |insn, lane| block.push(OpKind::Fetch(insn, self.at(lane)), &[]);
-        let (one, all) = match (dtype.size(), block.is_scalar) {
+        let (one, all) = match (dtype.size(), block.width.is_scalar()) {
             (1, _) => (vpbroadcastb, vpmovzxbd),
             (4, true) => (load_32, vmovups),
             (_, true) => (load_64, vmovups),
@@ -100,13 +108,16 @@ impl Access {
             (_, false) => (vbroadcastsd, vmovups),
         };
         let lanes = Lanes::from_fn(block, count, size, |part| {
-            let (first, end) = (part * WIDTH / size, count.min((part + 1) * WIDTH / size));
-            if self.step == dtype.size() as i32 && end - first == WIDTH / size {
+            let (first, end) = (part * full, count.min((part + 1) * full));
+            if self.step == dtype.size() as i32 && end - first == full {
                 return fetch(all, first);
             }
-            if self.step == 2 * size as i32 && dtype.size() == size && end - first == WIDTH / size {
+            if is_wide && self.step != 0 && end - first > 1 {
+                return self.skip(first).load_wide(block, end - first, dtype);
+            }
+            if self.step == 2 * size as i32 && dtype.size() == size && end - first == full {
                 // The second load starts one element early, so that it ends at the last lane.
-                let upper = Self { offset: self.offset - size as i32, ..self }.at(first + WIDTH / size / 2);
+                let upper = Self { offset: self.offset - size as i32, ..self }.at(first + full / 2);
                 let pair = [fetch(all, first), block.push(OpKind::Fetch(all, upper), &[])];
                 let picks = if size == 4 { 0b11_01_10_00 } else { 0b11_10_01_00 };
                 return block.compute(vpermpd, &[block.compute(vshufps, &pair, picks)], 0b11_01_10_00);
@@ -118,6 +129,27 @@ impl Access {
             })
         });
         if dtype == DType::Bool { mask_of_bytes(lanes) } else { lanes }
+    }
+
+    /// Whether AVX-512 can load this: one element, adjacent ones, or every other one.
+    pub fn loads_wide(self, dtype: DType) -> bool {
+        self.stores_wide(dtype)
+            || self.step == 0
+            || self.step == 2 * dtype.size() as i32 && dtype != DType::Bool
+    }
+
+    pub fn stores_wide(self, dtype: DType) -> bool {
+        self.step == dtype.size() as i32
+    }
+
+    /// Loads one AVX-512 register, of adjacent elements that do not fill it, or of every other element.
+    fn load_wide<'a>(self, block: &'a Block<'a>, count: usize, dtype: DType) -> Value {
+        if self.stores_wide(dtype) {
+            let insn = load_first { size: dtype.size() as u8, count: count as u8 };
+            return block.push(OpKind::Fetch(insn, self.at(0)), &[]);
+        }
+        let mixed = Self { step: self.step / 2, ..self }.load(block, 2 * count - 1, dtype);
+        mixed.alternate(count, dtype.size(), mixed.pick(0b10_00_10_00, 0b01_00_01_00)).part(0)
     }
 
     /// Loads the real (`part` 0) or imaginary (`part` 1) parts of complex elements.
@@ -134,10 +166,22 @@ impl Access {
 
     /// Interleaves two values and stores them contiguously. `self` is the access of the first.
     pub fn store_pair(self, parts: [Lanes<'_>; 2], dtype: DType) {
-        let [re, im] = parts.map(|lanes| lanes.unary(vpermpd, 0b11_01_10_00));
-        let halves = re.pick([vunpcklps, vunpckhps], [vunpcklpd, vunpckhpd]).map(|insn| re.binary(insn, im));
-        let mixed =
-            Lanes::from_fn(re.block, 2 * re.count(), re.size(), |index| halves[index % 2].part(index / 2));
+        let ([re, im], block) = (parts, parts[0].block);
+        let mixed = if block.width == Width::Avx512 {
+            let words = re.size() / 4;
+            Lanes::from_fn(block, 2 * re.count(), re.size(), |index| {
+                let source = |word: usize| {
+                    let element = word / words;
+                    16 * (element % 2) + 8 * (index % 2) + element / 2 * words + word % words
+                };
+                block.permute(re.part(index / 2), im.part(index / 2), source)
+            })
+        } else {
+            let [re, im] = parts.map(|lanes| lanes.unary(vpermpd, 0b11_01_10_00));
+            let halves =
+                re.pick([vunpcklps, vunpckhps], [vunpcklpd, vunpckhpd]).map(|insn| re.binary(insn, im));
+            Lanes::from_fn(block, 2 * re.count(), re.size(), |index| halves[index % 2].part(index / 2))
+        };
         Self { step: self.step / 2, ..self }.store(mixed, dtype);
     }
 
@@ -153,9 +197,10 @@ impl Access {
         let (spread, add) = if size == 4 { (vbroadcastss, vpaddd) } else { (vbroadcastsd, vpaddq) };
         let first = block.push(OpKind::Fetch(spread, Location::Pointer(self.stream)), &[]);
         Lanes::from_fn(block, count, size, |part| {
-            let offset = |lane: usize| self.offset + (part * WIDTH / size + lane) as i32 * self.step;
+            let offset =
+                |lane: usize| self.offset + (part * block.width.bytes() / size + lane) as i32 * self.step;
             let words = match size {
-                4 => bytemuck::cast(std::array::from_fn::<_, 8, _>(offset)),
+                4 => bytemuck::cast(std::array::from_fn::<_, 16, _>(offset)),
                 _ => std::array::from_fn(|lane| i64::from(offset(lane)).cast_unsigned()),
             };
             block.compute(add, &[first, block.constant(words)], 0)
@@ -169,16 +214,26 @@ impl Access {
         let write = |insn, lane, value: Value, immediate| {
             block.push(OpKind::Write(insn, self.at(lane), immediate), &[value]);
         };
-        let (is_dense, half) = (self.step == size as i32, WIDTH / 2 / lanes.size());
+        let (is_dense, half) = (self.step == size as i32, lanes.per_part() / 2);
         for (part, whole) in lanes.parts().enumerate() {
             let (first, count) = (2 * half * part, lanes.count_in(part));
+            if block.width == Width::Avx512 {
+                let insn = match (size, count) {
+                    (4, 1) => store_low_32,
+                    (8, 1) => store_low_64,
+                    (4, 16) | (8, 8) => store_whole,
+                    _ => store_first { size: size as u8, count: count as u8 },
+                };
+                write(insn, first, whole, 0);
+                continue;
+            }
             let upper = || block.compute(upper_half, &[whole], 0);
             if is_dense && count == 2 * half && size == 1 {
                 let words = block.compute(vpackssdw, &[whole, upper()], 0);
                 write(store_low_64, first, block.compute(vpacksswb, &[words, words], 0), 0);
                 continue;
             } else if is_dense && count == 2 * half {
-                write(store_256, first, whole, 0);
+                write(store_whole, first, whole, 0);
                 continue;
             }
             for skipped in (0..count).step_by(half) {

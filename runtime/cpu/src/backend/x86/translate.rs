@@ -8,7 +8,7 @@ use primula_ir::prelude::*;
 use primula_ir::{Binary, Instr, Math, Program, Reg, Speculation, Unary};
 
 use super::arms::{Arms, Item};
-use super::block::{Block, Constants, Location, OpKind, Value, VecOp, WIDTH};
+use super::block::{Block, Constants, Location, OpKind, Value, VecOp};
 use super::descriptor::{Descriptor, Number, Reader, Row, Writer};
 use super::floats::{EQUAL, UNORDERED};
 use super::insn::Insn::*;
@@ -64,7 +64,7 @@ pub(super) struct Translator<'a> {
 impl<'a> Variant<'a> {
     fn new(program: Cow<'a, Program>, is_checked: IdVec<Reg, bool>, descriptor: &Descriptor) -> Self {
         let checked = program.instrs.ids().filter(|&reg| is_checked[reg]);
-        let (uses, arms) = (program.uses(), Arms::new(&program, checked, !descriptor.is_scalar));
+        let (uses, arms) = (program.uses(), Arms::new(&program, checked, !descriptor.width.is_scalar()));
         let is_math =
             |instr| matches!(instr, Instr::Unary(Unary::Math(_), _) | Instr::Binary(Binary::Pow, ..));
         let may_exit = |&reg: &Reg| is_checked[reg] || uses[reg] > 0 && is_math(program.instrs[reg].0);
@@ -105,8 +105,8 @@ impl<'a> Pending<'a> {
 
     fn exit_on_nan(&mut self, block: &Block<'_>) {
         let Some(mut nans) = self.nans.take() else { return };
-        if block.is_scalar {
-            nans = block.compute(vandps, &[nans, block.constant([u32::MAX.into(), 0, 0, 0])], 0);
+        if block.width.is_scalar() {
+            nans = block.compute(vandps, &[nans, block.constant([u32::MAX.into(), 0, 0, 0, 0, 0, 0, 0])], 0);
         }
         block.push(OpKind::Exit, &[nans]);
     }
@@ -119,7 +119,7 @@ impl<'a> Translator<'a> {
         let speculative = program.speculated().map(|Speculation { program, is_checked }| {
             Variant::new(Cow::Owned(program), is_checked, descriptor)
         });
-        let (constants, pinned) = (RefCell::default(), &descriptor.carries[..]);
+        let (constants, pinned) = (Constants::new(descriptor.width), &descriptor.carries[..]);
         let mut translator = Self { descriptor, row, guarded, speculative, constants, pinned };
         let is_call = |op: &VecOp| matches!(op.kind, OpKind::Call(_) | OpKind::Evaluate(_));
         if !pinned.is_empty() && translator.group(1, Assumption::Nothing)?.values().any(is_call) {
@@ -139,15 +139,15 @@ impl<'a> Translator<'a> {
     /// Code that exits if the row would add only zeros to its totals.
     pub fn zero_row_test(&self) -> Option<Ops> {
         let (access, dtype) = self.descriptor.row_factor?;
-        let block = Block::new(&self.constants, false);
-        let factor = access.load(&block, WIDTH / dtype.size(), dtype);
+        let block = Block::new(&self.constants);
+        let factor = access.load(&block, block.width.bytes() / dtype.size(), dtype);
         block.push(OpKind::Exit, &[factor.compare(EQUAL, factor.splat(0)).part(0)]);
         Some(block.finish())
     }
 
     /// The code that loads the carries that stay in accumulators.
     pub fn first_carries(&self) -> Ops {
-        let (block, program) = (Block::new(&self.constants, true), self.program());
+        let (block, program) = (Block::new(&self.constants), self.program());
         for (at, &(input, output)) in (0..).zip(self.pinned) {
             let (_, access) = self.descriptor.readers[input as usize]
                 .expect("only a carry that is read has an accumulator");
@@ -159,12 +159,12 @@ impl<'a> Translator<'a> {
 
     /// The code that loads the inputs that are the same in every row.
     pub fn hoisted(&self) -> Ops {
-        let block = Block::new(&self.constants, false);
+        let block = Block::new(&self.constants);
         let columns = if self.row.rest > 0 { self.row.rest } else { self.descriptor.group };
         for &(input, first) in &self.row.hoisted {
             if let Some((Reader::Load(dtype), access)) = self.descriptor.readers[input as usize] {
                 for (at, part) in (first..).zip(access.load(&block, columns, dtype).parts()) {
-                    block.push(OpKind::Write(store_256, Location::Accumulator(at), 0), &[part]);
+                    block.push(OpKind::Write(store_whole, Location::Accumulator(at), 0), &[part]);
                 }
             }
         }
@@ -181,7 +181,7 @@ impl<'a> Translator<'a> {
 
     /// The code that starts or finishes the accumulators of one row, or else those that span all the rows of a call.
     pub fn edge(&self, edge: for<'b> fn(&Reducer, &'b Block<'b>), spans_rows: bool) -> Ops {
-        let block = Block::new(&self.constants, false);
+        let block = Block::new(&self.constants);
         for (_, writer) in &self.descriptor.writers {
             if let Writer::Reduce(reducer) = writer
                 && reducer.spans_rows == spans_rows
@@ -197,12 +197,12 @@ impl<'a> Translator<'a> {
     fn ends_in_block(&self, reducer: &Reducer) -> bool {
         let is_one_block =
             matches!((self.row.groups, self.row.rest), (Number::Immediate(1), 0) | (Number::Immediate(0), _));
-        is_one_block && reducer.defers() && !reducer.spans_rows && !self.descriptor.is_scalar
+        is_one_block && reducer.defers() && !reducer.spans_rows && !self.descriptor.width.is_scalar()
     }
 
     /// The code for `count` consecutive positions.
     pub fn group(&self, count: usize, assumption: Assumption) -> Option<Ops> {
-        let mut block = Block::new(&self.constants, self.descriptor.is_scalar);
+        let mut block = Block::new(&self.constants);
         block.has_fast_paths = assumption == Assumption::Ordinary;
         let variant =
             self.speculative.as_ref().filter(|_| assumption >= Assumption::NoNan).unwrap_or(&self.guarded);
@@ -284,7 +284,7 @@ impl<'a> Translator<'a> {
                         Reader::Offsets => access.offsets(block, count, dtype.size()),
                     }
                 }
-                Instr::Unary(Unary::Math(function), a) if block.is_scalar => call(function, get(a)),
+                Instr::Unary(Unary::Math(function), a) if block.width.is_scalar() => call(function, get(a)),
                 Instr::Result { call, index } if latest_call.replace(call) == Some(call) => {
                     read_exchange(block, index, dtype)
                 }
@@ -294,7 +294,8 @@ impl<'a> Translator<'a> {
                     }
                     let selected =
                         peephole.find(reg, instr, dtype, get).or_else(|| select(program, reg, get));
-                    selected.or_else(|| block.is_scalar.then(|| evaluate(block, program, reg, get)))?
+                    selected
+                        .or_else(|| block.width.is_scalar().then(|| evaluate(block, program, reg, get)))?
                 }
             };
             let get = |other: Reg| if other == reg { lanes } else { get(other) };
@@ -320,7 +321,7 @@ impl<'a> Translator<'a> {
                         }
                         let terms = match program.instrs[value].0 {
                             Instr::Binary(Binary::Mul, a, b)
-                                if uses[value] == 1 && reducer.takes_products(count) =>
+                                if uses[value] == 1 && reducer.takes_products(count, block.width) =>
                             {
                                 Some(reducer.add_products(get(a), get(b)))
                             }
@@ -358,7 +359,7 @@ pub(super) fn constant<'a>(block: &'a Block<'a>, count: usize, value: Literal, d
 /// Calls a math function out of line. For one lane, that is smaller and faster than inlining it.
 pub(super) fn call(function: Math, x: Lanes<'_>) -> Lanes<'_> {
     let address = x.pick(f32::math(function) as usize, f64::math(function) as usize);
-    x.map(|_, value| x.block.push(OpKind::Call(x.block.number([address as u64; 4])), &[value]))
+    x.map(|_, value| x.block.push(OpKind::Call(x.block.number([address as u64; 8])), &[value]))
 }
 
 pub(super) fn evaluate<'a>(
