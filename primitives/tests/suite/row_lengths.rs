@@ -6,7 +6,7 @@ use crate::support::*;
 
 /// The lengths on either side of each multiple of a vector, and a few between.
 fn lengths() -> impl Iterator<Item = usize> {
-    (5..20).chain([23, 24, 25, 31, 32, 33, 39, 47, 48, 49, 63, 64, 65, 71, 127, 128, 129, 141])
+    (5..20).chain([23, 24, 25, 31, 32, 33, 39, 47, 48, 49, 63, 64, 65, 71, 127, 128, 129, 132, 141, 264, 271])
 }
 
 fn check(dtypes: &[DType], function: fn(Var, Var) -> Vec<Var>) {
@@ -28,12 +28,15 @@ fn check(dtypes: &[DType], function: fn(Var, Var) -> Vec<Var>) {
 
 #[test]
 fn maps_and_reductions() {
-    check(&[DType::F32, DType::F64, DType::I32, DType::I64], |x, row| {
+    let dtypes = [DType::F32, DType::F64, DType::I32, DType::I64];
+    check(&dtypes, |x, row| {
         let y = select(x.gt(row), x * row, x + 1);
         let reductions =
             [0, 1].map(|axis| [y.reduce_sum([axis]), y.reduce_max([axis]), (x * row).reduce_min([axis])]);
-        [vec![y, y.sum(), (x * row).reduce_sum([1])], reductions.concat()].concat()
+        [vec![y, y.sum()], reductions.concat()].concat()
     });
+    // Without extremes or sums of columns, shorter rows take the widest vectors.
+    check(&dtypes, |x, row| vec![x - row, (x - row).sum(), (x * row).reduce_sum([1])]);
 }
 
 #[test]

@@ -167,7 +167,7 @@ impl Descriptor {
         let width = match widest {
             _ if body.length == 1 => Width::Scalar,
             Width::Avx512
-                if fills_wide(columns * body.width(), shape)
+                if gains_from_wide(body, shape, columns, &writers)
                     && streams.fit_wide()
                     && fits_wide(body, &readers, &writers) =>
             {
@@ -238,10 +238,14 @@ impl Descriptor {
     }
 }
 
-/// Whether rows of this many bytes gain from AVX-512. A masked store at the end of a short row stalls the loads of the next one.
-fn fills_wide(bytes: usize, shape: &Shape) -> bool {
-    let wide = Width::Avx512.bytes();
-    bytes > Width::Avx2.bytes() && (shape.len() == 1 || bytes.is_multiple_of(wide) || bytes >= 2 * wide)
+/// Whether a loop is faster in AVX-512. What a row does once, at its end, takes longer there, and a short row of cheap work cannot repay that.
+fn gains_from_wide(body: &Loop, shape: &Shape, columns: usize, writers: &[(usize, Writer)]) -> bool {
+    let least = |(_, writer): &(usize, Writer)| match writer {
+        _ if shape.len() == 1 || body.program.cost() >= MATH_COST => Width::Avx2.bytes() + 1,
+        Writer::Reduce(reducer) => reducer.least_wide_row(),
+        _ => 2 * Width::Avx512.bytes(),
+    };
+    writers.iter().all(|writer| columns * body.width() >= least(writer))
 }
 
 /// Whether AVX-512 has a quick form of every access. A loop that gathers its lanes one by one would gain little anyway.

@@ -142,8 +142,20 @@ fn mask_first(asm: &mut Assembler, count: u8) {
     x64!(asm; VEX_Kmovw_kr_km16(K1, memory(CONSTANTS, 2 * i32::from(count))));
 }
 
-/// The other lanes get the first element, so that they take no slow path that the valid lanes do not.
+/// The load and the store of a quarter or a half of a register, which need no mask.
+fn unmasked(size: u8, count: u8) -> Option<[Code; 2]> {
+    match (size, size * count) {
+        (4 | 8, 16) => Some([Code::EVEX_Vbroadcastf32x4_zmm_k1z_m128, Code::EVEX_Vmovups_xmmm128_k1z_xmm]),
+        (4 | 8, 32) => Some([Code::EVEX_Vbroadcastf64x4_zmm_k1z_m256, Code::EVEX_Vmovups_ymmm256_k1z_ymm]),
+        _ => None,
+    }
+}
+
+/// The other lanes repeat valid ones, so that they take no slow path that the valid lanes do not.
 fn load_first(asm: &mut Assembler, size: u8, count: u8, target: u8, from: MemoryOperand) {
+    if let Some([code, _]) = unmasked(size, count) {
+        return asm.push(Instruction::with2(code, zmm(target), from));
+    }
     let (spread, code) = match size {
         1 => (Insn::vpbroadcastb, Code::EVEX_Vpmovzxbd_zmm_k1z_xmmm128),
         4 => (Insn::vbroadcastss, Code::EVEX_Vmovups_zmm_k1z_zmmm512),
@@ -155,6 +167,13 @@ fn load_first(asm: &mut Assembler, size: u8, count: u8, target: u8, from: Memory
 }
 
 fn store_first(asm: &mut Assembler, size: u8, count: u8, source: u8, to: MemoryOperand) {
+    if let Some([_, code]) = unmasked(size, count) {
+        return asm.push(Instruction::with2(
+            code,
+            to,
+            if size * count == 16 { xmm(source) } else { ymm(source) },
+        ));
+    }
     let code = match size {
         1 => Code::EVEX_Vpmovdb_xmmm128_k1z_zmm,
         4 => Code::EVEX_Vmovups_zmmm512_k1z_zmm,

@@ -49,6 +49,16 @@ impl Reducer {
             || self.totals.stores_wide(if self.partials.is_some() { self.dtype } else { self.wide() })
     }
 
+    /// A cheap loop gains from AVX-512 if its rows have at least this many bytes. A total that a masked store has written is slow to load
+    /// again, and each step across the lanes of an extreme has a comparison, which goes through a mask register.
+    pub fn least_wide_row(&self) -> usize {
+        match self.accumulators() {
+            0 => 256,
+            _ if self.is_real_extreme() && !self.spans_rows => 1024,
+            _ => 128,
+        }
+    }
+
     fn wide(&self) -> DType {
         if self.dtype.kind() == Kind::Real { DType::F64 } else { DType::I64 }
     }
