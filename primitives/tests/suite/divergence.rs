@@ -44,7 +44,7 @@ fn random_block(rng: &mut Pcg64, depth: usize) -> Vec<Statement> {
 }
 
 fn set_row(table: Var, at: Var, row: Var) -> Var {
-    dynamic_update_slice(table, row.expand_dims(0), stack([at, at * 0], 0))
+    dynamic_update_slice(table, row.expand_dims(0), stack([at, Var::lift(0)], 0))
 }
 
 fn execute(block: &[Statement], w: Var, state: State) -> State {
@@ -276,6 +276,30 @@ fn a_rule_is_safe_or_not_for_each_value_of_its_parameters() {
         grad(xs, |xs| vmap((tables, xs), 0, each).sum())
     });
     assert_eq!(run(&graph, &[&tables, &xs]), [vector(&[8.0, 0.0])]);
+}
+
+/// A derivative of `x³ / 6`. Only the third needs a lookup.
+#[primitive(residuals = input(0))]
+fn cubic(x: Var, #[param] order: u32) -> Var {
+    jvp!(|dx| match order {
+        2 => dx * take(Tensor::from([1.0, 1.0]), convert(x, DType::I32), 0),
+        _ => dx * cubic(x, order + 1),
+    });
+    check!(skip);
+    [x * x * x / 6, x * x / 2, x][order as usize]
+}
+
+#[test]
+fn a_rule_is_not_safe_if_it_calls_itself_with_unsafe_parameters() {
+    let (tables, xs) = (Tensor::from_fn([2, 64], |_| 1.0).unwrap(), vector(&[1.5, 1e9]));
+    let graph = graph_at([&tables, &xs], |[tables, xs]| {
+        let each = |(table, x): (Var, Var)| {
+            cond(x.lt(3), || cubic(x, 0) * table.take(convert(x, DType::I32), 0), || 0.0)
+        };
+        let total = |xs: Var| vmap((tables, xs), 0, each).sum();
+        grad(xs, |xs| grad(xs, |xs| grad(xs, total).sum()).sum())
+    });
+    assert_eq!(run(&graph, &[&tables, &xs]), [vector(&[1.0, 0.0])]);
 }
 
 #[test]
