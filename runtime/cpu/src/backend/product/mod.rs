@@ -32,8 +32,11 @@ const TALLEST: usize = 1536;
 /// The most columns of a tile that has totals.
 const WIDEST: usize = 256;
 
-/// Fewer multiplications than this, counted in single precision, do not pay for waking a thread.
-const SMALLEST_SHARED: usize = 1 << 22;
+/// Less work than this many multiplications in single precision does not pay for waking a thread.
+const SMALLEST_SHARED: usize = 1 << 21;
+
+/// Packing or storing a byte takes about as long as this many multiplications in single precision.
+const PER_BYTE: usize = 2;
 
 /// A batch of strided matrices in one array.
 #[derive(Clone)]
@@ -85,6 +88,13 @@ impl Product {
         self.sizes().into_iter().chain([self.result.batch.size()]).fold(each, usize::saturating_mul)
     }
 
+    /// Whether it pays for several threads. Small and thin matrices spend most of their time on moving elements.
+    fn is_shared(&self) -> bool {
+        let ([m, n, k], count) = (self.sizes(), self.result.batch.size());
+        let bytes = ((m * n + m * k + n * k) * self.dtype.size()).saturating_mul(count);
+        self.multiplications().saturating_add(bytes.saturating_mul(PER_BYTE)) >= SMALLEST_SHARED
+    }
+
     fn oriented(&self) -> Oriented<'_> {
         let (sizes @ [m, n, k], level, dtype) = (self.sizes(), self.level, self.dtype);
         let is_thin = m.min(n) <= THIN || m.max(n) <= 2 * THIN && k >= 32 * THIN;
@@ -113,7 +123,7 @@ impl Product {
 
     pub fn run(&self, factors: [Span; 2], result: Span, workers: &mut Workers) -> Result<()> {
         let (oriented, count) = (self.oriented(), self.result.batch.size());
-        let threads = if self.multiplications() >= SMALLEST_SHARED { workers.threads() } else { 1 };
+        let threads = if self.is_shared() { workers.threads() } else { 1 };
         let ([m, n, _], streamed) = (oriented.sizes, oriented.blocking.streamed_width(oriented.sizes));
         let is_whole = threads == 1 && streamed.is_none() && !oriented.has_totals() && m <= TALLEST;
         let [height, width] = match streamed {
