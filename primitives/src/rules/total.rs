@@ -31,7 +31,8 @@ impl<T: Scalar> Total<T> {
     pub fn value(&self) -> T {
         match T::DTYPE.kind() {
             Kind::Integer => self.integer,
-            _ if self.error.is_finite() => (self.float + self.error).cast(),
+            // Adding an error of 0 would turn −0 into 0.
+            _ if self.error.is_finite() => (self.float - (Complex::<f64>::ZERO - self.error)).cast(),
             _ => self.float.cast(),
         }
     }

@@ -61,9 +61,9 @@ impl Compensated {
         Self(sum, self.1 + other.1 + ((self.0 - (sum - added)) + (other.0 - added)))
     }
 
-    /// After an overflow the error is NaN, and the sum alone is right.
+    /// After an overflow the error is NaN, and the sum alone is right. Adding an error of 0 would turn −0 into 0, so its negative is subtracted.
     #[inline(always)]
     pub fn value(self) -> f64 {
-        if self.1.is_finite() { self.0 + self.1 } else { self.0 }
+        if self.1.is_finite() { self.0 - (0.0 - self.1) } else { self.0 }
     }
 }
