@@ -57,6 +57,7 @@ mod row_lengths;
 mod safetensors;
 mod same_bits;
 mod saved;
+mod selected_updates;
 mod simplify;
 mod sparsity;
 mod special;

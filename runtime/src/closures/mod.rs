@@ -56,7 +56,8 @@ fn record<I: Vars, O: Tree>(like: &I, types: Vec<Type>, f: impl FnOnce(I) -> O) 
         let inputs = tree::refilled(like, &mut declare(types).into_iter());
         tree::values(outputs.insert(run_closure(|| f(inputs).into_vars())?))
     })?;
-    Ok(Closure { graph: graph.with_flat_reads(), captured, outputs: outputs.unwrap_or_else(tree::failed) })
+    let graph = graph.with_flat_reads().with_masked_updates();
+    Ok(Closure { graph, captured, outputs: outputs.unwrap_or_else(tree::failed) })
 }
 
 /// A closure traced at the point where it is to be differentiated.

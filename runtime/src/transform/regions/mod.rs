@@ -4,7 +4,7 @@
 //! [`coalesce`] merges a nest of loops that would save a large array at each step, as [`footprint`] estimates.
 //! [`bounded`] turns a transposed `while_loop` into scans, [`unroll`] groups its steps into blocks, and [`late_terms`] keeps large arrays off its stacks.
 //! If a predicate differs between examples, [`divergent`] runs the region under a mask, with the help of [`predicate`], [`safe_rules`] and [`join`], or
-//! [`serial`] runs it on one example at a time, which [`rebatch`] may undo.
+//! [`serial`] runs it on one example at a time, which [`rebatch`] may undo. [`selected_updates`] uses the same masks for a `select` of a whole table.
 
 mod batch;
 mod bounded;
@@ -19,6 +19,7 @@ mod predicate;
 mod prune;
 mod rebatch;
 mod safe_rules;
+mod selected_updates;
 mod serial;
 mod transpose;
 mod unroll;

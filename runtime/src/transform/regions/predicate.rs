@@ -5,7 +5,7 @@
 //! its gradient. So a batch needs no copy of a large array to protect it.
 
 use itertools::izip;
-use primula_ir::{Class, Complex};
+use primula_ir::{Class, Complex, Operation};
 
 use super::join::{Join, joins};
 use super::safe_rules::SafeRules;
@@ -57,6 +57,20 @@ fn predicated_with(graph: &Graph, is_own: &[bool], safe: &SafeRules) -> Result<(
     Ok((graph, idle))
 }
 
+/// Repeats a node of the current trace with `table` as the operand `at`, so that it gives `table` back unless `active`. That is `None` if the node is no plain update.
+pub(super) fn masked_update(
+    node: &Node,
+    at: usize,
+    table: ValueId,
+    active: ValueId,
+    safe: &SafeRules,
+) -> Result<Option<ValueId>> {
+    let mut operands = Vec::from_iter(node.operands.iter().map(|&id| Value { id, ..Value::default() }));
+    operands[at] = Value { id: table, idle: Some(Idle::Input(at)), is_own: true };
+    let result = Rewriter { active, safe }.node(node, &operands)?[0];
+    Ok((result.idle == Some(Idle::Input(at))).then_some(result.id))
+}
+
 /// The outputs that are inputs or zeros.
 pub(super) fn trivially_idle(graph: &Graph) -> Vec<Option<Idle>> {
     let idle = graph.outputs.iter().map(|&output| match output.index() {
@@ -95,25 +109,27 @@ struct Rewriter<'s> {
 
 impl Rewriter<'_> {
     fn graph(self, graph: &Graph, inputs: &[Value]) -> Result<Vec<Value>> {
-        graph.walk(inputs, |node, operands| {
-            with_builder(|builder| _ = builder.visit(node));
-            let is_own = operands.iter().any(|operand| operand.is_own);
-            let (results, idle) = match (node.call(), node.region()) {
-                (Some(call), _) if is_own => match open_body(call) {
-                    Some(body) => return expanding(false, || self.graph(body, operands)),
-                    None => self.call(node, call, operands)?,
-                },
-                (_, Some(region)) if is_own => return self.region(region, operands),
-                _ => {
-                    let is_zero = graph.nodes.splat(node.first).is_some_and(Literal::is_zero);
-                    (
-                        with_builder(|builder| builder.push(&node.def, ids(operands))),
-                        is_zero.then_some(Idle::Zero),
-                    )
-                }
-            };
-            Ok(results.into_iter().map(|id| Value { id, idle, is_own }).collect())
-        })
+        graph.walk(inputs, |node, operands| self.node(node, operands))
+    }
+
+    fn node(self, node: &Node, operands: &[Value]) -> Result<Vec<Value>> {
+        with_builder(|builder| _ = builder.visit(node));
+        let is_own = operands.iter().any(|operand| operand.is_own);
+        let (results, idle) = match (node.call(), node.region()) {
+            (Some(call), _) if is_own => match open_body(call) {
+                Some(body) => return expanding(false, || self.graph(body, operands)),
+                None => self.call(node, call, operands)?,
+            },
+            (_, Some(region)) if is_own => return self.region(region, operands),
+            _ => {
+                let is_zero = matches!(node.def.operation, Operation::Splat(splat) if splat.is_zero());
+                (
+                    with_builder(|builder| builder.push(&node.def, ids(operands))),
+                    is_zero.then_some(Idle::Zero),
+                )
+            }
+        };
+        Ok(results.into_iter().map(|id| Value { id, idle, is_own }).collect())
     }
 
     fn select(self, value: ValueId, otherwise: ValueId) -> Result<ValueId> {
