@@ -1,7 +1,7 @@
 //! Caches that are bounded by their entries' bytes and by their number.
 
 use std::hash::Hash;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use lru::LruCache;
 use rustc_hash::FxBuildHasher;
@@ -87,15 +87,20 @@ impl<K: Hash + Eq + Clone, V> Entries<K, V> {
 }
 
 /// A cache that threads can share.
-pub(crate) struct Cache<K, V>(Mutex<Entries<K, V>>);
+pub(crate) struct Cache<K, V> {
+    limits: Limits,
+    /// Most of a function's caches are never used.
+    entries: OnceLock<Box<Mutex<Entries<K, V>>>>,
+}
 
 impl<K: Hash + Eq + Clone, V: Clone> Cache<K, V> {
     pub fn new(limits: Limits) -> Self {
-        Self(Mutex::new(Entries::new(limits)))
+        Self { limits, entries: OnceLock::new() }
     }
 
     pub fn entries(&self) -> MutexGuard<'_, Entries<K, V>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        let entries = self.entries.get_or_init(|| Box::new(Mutex::new(Entries::new(self.limits))));
+        entries.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Looks up `key`, or inserts the result of `make`. That runs unlocked: it may use the cache, and two threads may race.

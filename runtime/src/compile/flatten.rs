@@ -3,7 +3,7 @@
 use std::cell::LazyCell;
 use std::sync::Arc;
 
-use primula_ir::{self as ir, Module, Operation, accumulate_in_place};
+use primula_ir::{self as ir, Module, Operation, Program, accumulate_in_place};
 
 use crate::declare::{Roles, Storage, Unread};
 use crate::graph::{Body, Call, Control, Def, Graph};
@@ -99,7 +99,7 @@ fn body(def: &Arc<Def>, call: &Call, unread: Unread, roles: &'static Roles) -> R
         Body::Linearized(linearized) => {
             return Err(call.blame(linearized.forward().expect_err("it was inlined unless this fails")));
         }
-        Body::Elementwise(program) => ir::Body::Map(program.clone()),
+        Body::Elementwise(program) => ir::Body::Map(Program::clone(program)),
         Body::Array { class: Some(class), .. } => ir::Body::Array(class.clone()),
         Body::Array { class: None, run } => {
             let (export, def, kernel) = (exporter(def, roles), def.clone(), run.clone());

@@ -22,6 +22,7 @@ pub use self::flatten::flatten;
 pub(crate) use self::flatten::flatten_for_export;
 pub(crate) use self::function::{Flags, Function, Reverse, Settings};
 pub(crate) use self::once::Once;
+pub(crate) use self::size::program_bytes;
 use crate::debug::check_results;
 use crate::graph::Graph;
 use crate::lane::formulas::{for_rust, for_wgsl, for_xla};

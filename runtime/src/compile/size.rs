@@ -1,6 +1,6 @@
 //! Estimates the memory that a cached function holds.
 
-use primula_ir::Operation;
+use primula_ir::{Instr, Operation, Program};
 
 use crate::graph::{Body, Graph};
 use crate::prelude::*;
@@ -8,6 +8,11 @@ use crate::prelude::*;
 /// About what a function and its tape take, and what each of its nodes adds.
 const FUNCTION_BYTES: usize = 12 << 10;
 const NODE_BYTES: usize = 1 << 10;
+
+/// About what a lane program takes, with its entry in a cache.
+pub(crate) fn program_bytes(program: &Program) -> usize {
+    NODE_BYTES / 2 + program.instrs.len() * size_of::<(Instr, DType)>()
+}
 
 impl Graph {
     /// The bytes of the graph and its compiled forms. A constant counts only if `is_own` holds for it.

@@ -14,11 +14,16 @@ use super::{Packing, Primitive, Rule};
 /// A primitive's parameters behind a trait object that can still be compared.
 pub trait Erased: Any + Send + Sync {
     fn equals(&self, other: &dyn Any) -> bool;
+    fn needs_drop(&self) -> bool;
 }
 
 impl<P: Any + Eq + Send + Sync> Erased for P {
     fn equals(&self, other: &dyn Any) -> bool {
         other.downcast_ref() == Some(self)
+    }
+
+    fn needs_drop(&self) -> bool {
+        std::mem::needs_drop::<P>()
     }
 }
 
@@ -73,6 +78,11 @@ impl Op {
 
     pub(crate) fn rule(&self) -> &'static Rule {
         self.rule
+    }
+
+    /// Whether the parameters hold more than plain numbers.
+    pub(crate) fn owns_memory(&self) -> bool {
+        self.packing.is_some() || Erased::needs_drop(&*self.params)
     }
 
     /// Prints each parameter as `name=value`. A long value is truncated without being formatted in full.

@@ -13,7 +13,7 @@ pub(crate) enum Given {
 /// The types for which an op is instantiated.
 pub(crate) struct Signature {
     /// One per type parameter.
-    pub type_args: SmallVec<[DType; 2]>,
+    pub type_args: SmallVec<[DType; 8]>,
     /// The type that each operand is converted to.
     pub operands: SmallVec<[DType; 4]>,
     /// Whether the results are weakly typed, because only literals determined their types.
@@ -23,7 +23,9 @@ pub(crate) struct Signature {
 impl Signature {
     pub fn resolve(op: &Op, given: &[Given]) -> Result<Self> {
         let rule = op.rule();
-        let slots = || op.slots(given.len()).zip(given.iter().copied());
+        let mut pairs = SmallVec::<[_; 4]>::new();
+        op.slots(given.len()).zip(given).for_each(|(slot, &given)| pairs.push((slot, given)));
+        let slots = || pairs.iter().copied();
 
         // The common type of all the operands, if the op is elementwise, takes only integers, and allows that type.
         let integer_type = |allowed: &[DType]| {
@@ -32,7 +34,7 @@ impl Signature {
             (rule.is_elementwise() && is_integer_op && allowed.contains(&dtype)).then_some(dtype)
         };
 
-        let mut type_args = SmallVec::<[DType; 2]>::new();
+        let mut type_args = SmallVec::new();
         let mut is_set_by_literals = true;
         for (param, allowed) in rule.0.type_params.iter().enumerate() {
             let mut constraints = slots().filter_map(|(slot, given)| match (slot.ty, given) {
@@ -67,7 +69,7 @@ impl Signature {
         let is_weak =
             is_set_by_literals && rule.0.selector.is_none() && rule.0.outputs.iter().all(is_generic);
 
-        let operands = slots().map(|(slot, operand)| {
+        let wanted = |slot: &Slot, operand: Given| {
             if slot.ty == SlotType::Index {
                 let dtype = operand.dtype();
                 ensure!(dtype.kind() == Kind::Integer, "`{}` must be an integer, not {dtype}", slot.name);
@@ -87,8 +89,10 @@ impl Signature {
             };
             ensure!(fits, "`{}` must be {wanted}, not {}", slot.name, operand.dtype());
             Ok(wanted)
-        });
-        Ok(Self { operands: operands.collect::<Result<_>>()?, type_args, is_weak })
+        };
+        let mut operands = SmallVec::new();
+        slots().try_for_each(|(slot, operand)| wanted(slot, operand).map(|dtype| operands.push(dtype)))?;
+        Ok(Self { operands, type_args, is_weak })
     }
 }
 

@@ -23,10 +23,12 @@ fn silent(def: &Arc<Def>) -> Arc<Def> {
             if def.meta.has_effect
                 && let Body::Composite(body) = &call.body =>
         {
-            let strong = call.strong.as_ref().map(|Strong { operands, plain, .. }| Strong {
-                operands: operands.clone(),
-                plain: silent(plain),
-                expansions: OnceLock::new(),
+            let strong = call.strong.as_deref().map(|Strong { operands, plain, .. }| {
+                Box::new(Strong {
+                    operands: operands.clone(),
+                    plain: silent(plain),
+                    expansions: OnceLock::new(),
+                })
             });
             let body = Body::Composite(body.without_effects());
             Def::of_call(

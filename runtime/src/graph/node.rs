@@ -33,7 +33,7 @@ pub struct Call {
     pub(crate) operands: SmallVec<[Type; 2]>,
     pub(crate) body: Body,
     /// `Some` if the call scales a tangent, and so must preserve that tangent's zeros.
-    pub(crate) strong: Option<Strong>,
+    pub(crate) strong: Option<Box<Strong>>,
 }
 
 /// The strong-zero data of a guarded call. An elementwise program or a composite's body already contains the guards.
@@ -49,7 +49,7 @@ pub(crate) struct Strong {
 
 pub(crate) enum Body {
     /// The lane and scalar forms. Operands broadcast to the shape of the results.
-    Elementwise(Program),
+    Elementwise(Arc<Program>),
     Composite(Graph),
     /// The derivative of an op that has a `vjp!`, instead of the op itself.
     Linearized(Linearized),
@@ -63,7 +63,7 @@ pub(crate) enum Body {
 #[derive(Clone)]
 pub(crate) struct ArrayKernel {
     pub function: fn(&Op, &[DType], &mut ArrayArgs<'_>) -> Result<()>,
-    pub type_args: SmallVec<[DType; 2]>,
+    pub type_args: SmallVec<[DType; 8]>,
     pub preparation: Option<Arc<Preparation>>,
 }
 

@@ -3,12 +3,14 @@
 //! Derivative rules do not handle this themselves. A call that takes a tangent is still the same op, but its definition
 //! is a guarded variant of the plain one. So listings and op counts match the formula, and a set needs no extra ops.
 
+use std::iter::repeat_n;
 use std::sync::{Arc, OnceLock};
 
 use itertools::Itertools;
-use primula_ir::Class;
+use primula_ir::{Class, Program};
 
 use super::{Body, Builder, Call, Def, Graph, Nodes, Strong, Values};
+use crate::compile::{Cache, Limits, program_bytes};
 use crate::declare::{Operator, Roles};
 use crate::prelude::*;
 
@@ -18,6 +20,14 @@ pub(crate) type Positions = SmallVec<[usize; 2]>;
 /// Caches `[original, guarded]` definitions by the original's address and the tangent positions. Holding the original
 /// keeps its address from being reused.
 pub(super) type GuardedCalls = FxHashMap<(usize, Positions), [Arc<Def>; 2]>;
+
+/// A program's address, its inputs that are a tangent, and whether that is complex.
+type GuardKey = (usize, SmallVec<[u32; 4]>, bool);
+
+thread_local! {
+    /// Each guarded program, after the original, which is held so that its address is not reused.
+    static PROGRAMS: Cache<GuardKey, (Arc<Program>, Option<Arc<Program>>)> = Cache::new(Limits::bytes(1 << 20));
+}
 
 impl Builder {
     /// Adds a call in which the operands at these positions are tangents.
@@ -101,12 +111,12 @@ fn guarded(def: &Arc<Def>, tangents: &[usize]) -> Option<Arc<Def>> {
             for group in &groups {
                 // A complex operand is two inputs of the program.
                 let owners =
-                    call.operands.iter().enumerate().flat_map(|(at, ty)| vec![at; ty.dtype().parts()]);
+                    call.operands.iter().enumerate().flat_map(|(at, ty)| repeat_n(at, ty.dtype().parts()));
                 let inputs =
                     (0..).zip(owners).filter(|(_, owner)| group.contains(owner)).map(|(input, _)| input);
                 let is_complex = group.iter().any(|&at| call.operands[at].dtype().kind() == Kind::Complex);
-                let latest = guarded.as_ref().unwrap_or(program);
-                guarded = latest.guarded(&Vec::from_iter(inputs), is_complex).or(guarded);
+                guarded = guarded_program(guarded.as_ref().unwrap_or(program), inputs.collect(), is_complex)
+                    .or(guarded);
             }
             Body::Elementwise(guarded?)
         }
@@ -130,7 +140,22 @@ fn guarded(def: &Arc<Def>, tangents: &[usize]) -> Option<Arc<Def>> {
     operands.sort_unstable();
     operands.dedup();
     let plain = call.strong.as_ref().map_or(def, |strong| &strong.plain).clone();
-    let strong = Some(Strong { operands, plain, expansions: OnceLock::new() });
+    let strong = Some(Box::new(Strong { operands, plain, expansions: OnceLock::new() }));
     let call = Call { op: call.op.clone(), operands: call.operands.clone(), body, strong };
     Some(Def::of_call(call, def.results.clone()))
+}
+
+/// As [`Program::guarded`]. A program that calls a kernel is not cached, since that would keep the op's parameters alive.
+fn guarded_program(
+    program: &Arc<Program>,
+    tangent: SmallVec<[u32; 4]>,
+    is_complex: bool,
+) -> Option<Arc<Program>> {
+    let guard = || program.guarded(&tangent, is_complex).map(Arc::new);
+    if !program.calls.is_empty() {
+        return guard();
+    }
+    let make = || Ok(((program.clone(), guard()), 2 * program_bytes(program)));
+    let key = (Arc::as_ptr(program).addr(), tangent.clone(), is_complex);
+    PROGRAMS.with(|programs| programs.get_or_weigh(key, make)).ok()?.1
 }

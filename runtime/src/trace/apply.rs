@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::caller::in_users_code;
 use super::instantiate::instantiate;
 use super::saved::append_saved;
-use super::{Arg, Tangent, Var, broadcast, convert, roles, type_of, with_builder, zeros};
+use super::{Arg, Tangent, Var, broadcast, convert, roles, with_builder, zeros};
 use crate::declare::{Given, Jvp, Op, Operator, Signature, SlotType};
 use crate::graph::{Body, Builder, Def, Positions, Values};
 use crate::prelude::*;
@@ -155,7 +155,11 @@ fn apply_op(op: &Op, args: &[Arg], is_whole: bool) -> Result<Applied> {
     let def = match with_builder(|builder| builder.find_call(op, &operands)) {
         Some(def) => def,
         None => {
-            let def = instantiate(op, operands.iter().copied().map(type_of).collect(), type_args)?;
+            let mut types = SmallVec::new();
+            with_builder(|builder| {
+                operands.iter().for_each(|&value| types.push(builder.nodes.ty(value).clone()))
+            });
+            let def = instantiate(op, types, type_args)?;
             with_builder(|builder| builder.remember_call(&def));
             def
         }
@@ -191,30 +195,31 @@ fn promote(op: &Op, args: &[Arg]) -> Result<(Values, Signature)> {
         Value(ValueId, DType),
     }
 
-    let supplied = args.iter().enumerate().map(|(position, arg)| match arg.literal() {
-        Some(literal) => Ok(Supplied::Literal(literal)),
-        None => {
-            let value = arg.to_value().map_err(|error| error.within(format_args!("operand {position}")))?;
-            Ok(Supplied::Value(value, with_builder(|builder| builder.nodes.ty(value).dtype())))
+    // Pushing is several times faster than collecting.
+    let (mut supplied, mut given) = (SmallVec::<[_; 4]>::new(), SmallVec::<[_; 4]>::new());
+    for (position, arg) in args.iter().enumerate() {
+        if let Some(literal) = arg.literal() {
+            supplied.push(Supplied::Literal(literal));
+            given.push(Given::Literal(literal.kind()));
+            continue;
         }
-    });
-    let supplied = supplied.collect::<Result<SmallVec<[_; 4]>>>()?;
-    let given = supplied.iter().zip(args).map(|(operand, arg)| match operand {
-        Supplied::Literal(literal) => Given::Literal(literal.kind()),
-        Supplied::Value(_, dtype) if arg.is_weak() => Given::Literal(dtype.kind()),
-        Supplied::Value(_, dtype) => Given::Typed(*dtype),
-    });
-    let signature = Signature::resolve(op, &given.collect::<SmallVec<[_; 4]>>())?;
-
-    let values = supplied.iter().zip(&signature.operands).map(|(operand, &wanted)| match *operand {
-        Supplied::Literal(literal) => {
-            literal.check_fits(wanted)?;
-            Ok(with_builder(|builder| builder.splat(literal, Type::new(wanted, []))))
-        }
-        Supplied::Value(value, dtype) if dtype == wanted => Ok(value),
-        Supplied::Value(value, _) => convert(value, wanted),
-    });
-    Ok((values.collect::<Result<_>>()?, signature))
+        let value = arg.to_value().map_err(|error| error.within(format_args!("operand {position}")))?;
+        let dtype = with_builder(|builder| builder.nodes.ty(value).dtype());
+        supplied.push(Supplied::Value(value, dtype));
+        given.push(if arg.is_weak() { Given::Literal(dtype.kind()) } else { Given::Typed(dtype) });
+    }
+    let (signature, mut values) = (Signature::resolve(op, &given)?, Values::new());
+    for (operand, &wanted) in supplied.iter().zip(&signature.operands) {
+        values.push(match *operand {
+            Supplied::Literal(literal) => {
+                literal.check_fits(wanted)?;
+                with_builder(|builder| builder.splat(literal, Type::new(wanted, [])))
+            }
+            Supplied::Value(value, dtype) if dtype == wanted => value,
+            Supplied::Value(value, _) => convert(value, wanted)?,
+        });
+    }
+    Ok((values, signature))
 }
 
 /// The result of a sum or a difference of tangents, if one of them is a symbolic zero.

@@ -5,31 +5,53 @@ use std::sync::Arc;
 use primula_ir::{Class, Instr, Program, ProgramBuilder, ScalarCall, catch_panic};
 
 use super::scope::unscoped;
-use super::{Var, broadcast, graph_of, run_block};
+use super::{Var, broadcast, graph_of, roles, run_block};
+use crate::compile::{Cache, Limits, program_bytes};
 use crate::declare::{Given, Inputs, Kernel, Op, Preparation, ScalarArgs, Signature, Slot, SlotType};
 use crate::graph::{ArrayKernel, Body, Call, Def, Graph, Types};
 use crate::lane;
 use crate::prelude::*;
 
-pub(super) fn instantiate(
-    op: &Op,
-    operands: SmallVec<[Type; 2]>,
-    type_args: SmallVec<[DType; 2]>,
-) -> Result<Arc<Def>> {
+type DTypes = SmallVec<[DType; 8]>;
+
+thread_local! {
+    /// The program of each lane kernel, which does not depend on shapes. The key has the address of the roles, and the element types of
+    /// the operands and of the type parameters. An op that owns memory is left out, since this would keep that alive.
+    static PROGRAMS: Cache<(Op, usize, DTypes, DTypes), Arc<Program>> = Cache::new(Limits::bytes(1 << 20));
+}
+
+pub(super) fn instantiate(op: &Op, operands: SmallVec<[Type; 2]>, type_args: DTypes) -> Result<Arc<Def>> {
     let rule = op.rule();
-    let dtypes: Vec<DType> = rule.0.outputs.iter().filter_map(|slot| slot.dtype(&type_args)).collect();
+    let mut dtypes = DTypes::new();
+    rule.0.outputs.iter().filter_map(|slot| slot.dtype(&type_args)).for_each(|dtype| dtypes.push(dtype));
     let elementwise = |program| -> Result<(Body, Types)> {
-        let shape = operands.iter().try_fold(Shape::default(), |shape, ty| shape.broadcast(ty.shape()))?;
-        Ok((Body::Elementwise(program), dtypes.iter().map(|&dtype| Type::new(dtype, &shape)).collect()))
+        let (mut shape, mut results) = (Shape::default(), Types::new());
+        for ty in &operands {
+            if shape != *ty.shape() {
+                shape = shape.broadcast(ty.shape())?;
+            }
+        }
+        dtypes.iter().for_each(|&dtype| results.push(Type::new(dtype, &shape)));
+        Ok((Body::Elementwise(program), results))
     };
     let (body, results) = match rule.0.kernel {
         Kernel::Lane(kernel) => {
-            let inputs: Vec<_> = operands.iter().map(Type::dtype).collect();
-            let program = lane::record(&inputs, &|args| kernel(op, &type_args, args))?;
-            program.check_results(&dtypes)?;
-            elementwise(program)?
+            let mut inputs = DTypes::new();
+            operands.iter().for_each(|ty| inputs.push(ty.dtype()));
+            let record = || {
+                let program = lane::record(&inputs, &|args| kernel(op, &type_args, args))?;
+                program.check_results(&dtypes)?;
+                let bytes = program_bytes(&program);
+                Ok((Arc::new(program), bytes))
+            };
+            let [operand_key, type_key] = [&inputs, &type_args].map(|dtypes| DTypes::from_slice(dtypes));
+            let key = || (op.clone(), std::ptr::from_ref(roles()).addr(), operand_key, type_key);
+            elementwise(match op.owns_memory() {
+                true => record()?.0,
+                false => PROGRAMS.with(|programs| programs.get_or_weigh(key(), record))?,
+            })?
         }
-        Kernel::Scalar(kernel) => elementwise(scalar_program(op, kernel, &operands, &dtypes))?,
+        Kernel::Scalar(kernel) => elementwise(Arc::new(scalar_program(op, kernel, &operands, &dtypes)))?,
         Kernel::Composite(kernel) => {
             let graph = graph_of(operands.to_vec(), |inputs| {
                 let inputs = Vec::from_iter(inputs.iter().copied().map(Var::new));

@@ -32,7 +32,7 @@ pub(super) fn push(
         .iter()
         .zip(tangents)
         .flat_map(|(ty, tangent)| vec![tangent.is_some(); ty.dtype().parts()]);
-    let body = Body::Elementwise(derivative(program, &Vec::from_iter(parts))?);
+    let body = Body::Elementwise(derivative(program, &Vec::from_iter(parts))?.into());
     let given = Values::from_iter(operands.iter().chain(tangents.iter().flatten()).copied());
     let call = Call {
         op: call.op.clone(),

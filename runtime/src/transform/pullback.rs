@@ -23,6 +23,8 @@ pub(crate) struct Stages {
     is_read: Vec<bool>,
     /// It has a tangent for each output that has no error.
     linear: Graph,
+    /// The transpose of `linear`.
+    adjoint: Graph,
     /// For each output, why it has no derivative, if it has none.
     errors: Vec<Option<Error>>,
 }
@@ -37,12 +39,12 @@ impl Stages {
     /// Given an op's residual `mask`, saves only inputs and the outputs in the mask. Without a mask, also saves any
     /// value that costs more to recompute than to load.
     pub fn new(graph: &Graph, wrt: &[usize], mask: Option<ResidualSpec>) -> Result<Self> {
-        let ((primal, linear, is_read), errors) = where_possible(graph, |wanted| {
+        let ((primal, linear, adjoint), errors) = where_possible(graph, |wanted| {
             let (primal, linear) = linearize(graph, wrt, wanted)?;
-            let residuals = linear.input_count - wrt.len();
-            let is_read = adjoint(&linear, residuals)?.used_inputs()[..residuals].to_vec();
-            Ok((primal, linear, is_read))
+            let adjoint = adjoint(&linear, linear.input_count - wrt.len())?;
+            Ok((primal, linear, adjoint))
         })?;
+        let is_read = adjoint.used_inputs()[..linear.input_count - wrt.len()].to_vec();
         let (outputs, residuals) = primal.outputs.split_at(graph.outputs.len());
         let read = Vec::from_iter(marked(residuals.iter().copied(), &is_read));
 
@@ -75,6 +77,7 @@ impl Stages {
             first: (results.len() > outputs.len()).then(|| primal.with_outputs(&results)),
             is_read,
             linear,
+            adjoint,
             errors,
         })
     }
@@ -86,7 +89,11 @@ impl Stages {
         let is_seeded = &Vec::from_iter(is_seeded.map(|(&is_seeded, _)| is_seeded));
         let linear =
             self.linear.with_outputs(&Vec::from_iter(marked(self.linear.outputs.to_vec(), is_seeded)));
-        let adjoint = adjoint(&linear, self.is_read.len())?;
+        let adjoint = if is_seeded.contains(&false) {
+            adjoint(&linear, self.is_read.len())?
+        } else {
+            self.adjoint.clone()
+        };
         let types = [self.replay.input_types(), linear.output_types()].concat();
         let both = Builder::graph(linear.roles, types, |builder, inputs| {
             let (kept, seeds) = inputs.split_at(self.replay.input_count);

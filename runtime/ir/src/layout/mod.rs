@@ -20,21 +20,34 @@ pub struct Axis {
 }
 
 /// Maps each position of a domain to the offset `start + Σ position[i]·stride[i]`.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(PartialEq, Eq, Hash)]
 pub struct Layout {
     pub start: usize,
     pub axes: SmallVec<[Axis; 4]>,
 }
 
+// The derived impl would clone the axes one by one.
+impl Clone for Layout {
+    #[inline]
+    fn clone(&self) -> Self {
+        Self { start: self.start, axes: SmallVec::from_slice(&self.axes) }
+    }
+}
+
 impl Layout {
     pub fn row_major(shape: &Shape) -> Self {
-        let axis = |(&extent, stride): (&usize, usize)| Axis { extent, stride: stride as isize };
-        Self { start: 0, axes: shape.iter().zip(shape.strides()).map(axis).collect() }
+        let (mut layout, mut stride) = (Self::uniform(shape), 1_usize);
+        for axis in layout.axes.iter_mut().rev() {
+            (axis.stride, stride) = (stride as isize, stride.saturating_mul(axis.extent));
+        }
+        layout
     }
 
     /// The layout that maps every position to offset 0.
     pub fn uniform(shape: &Shape) -> Self {
-        Self { start: 0, axes: shape.iter().map(|&extent| Axis { extent, stride: 0 }).collect() }
+        let mut axes = SmallVec::new();
+        shape.iter().for_each(|&extent| axes.push(Axis { extent, stride: 0 }));
+        Self { start: 0, axes }
     }
 
     pub fn shape(&self) -> Shape {
