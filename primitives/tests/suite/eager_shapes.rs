@@ -1,94 +1,173 @@
-//! An eager op on a new shape borrows the code of other shapes, and gives the bits that its own code gives.
+//! An eager op on a new shape takes its tape from a template, and computes what a tape of its own would.
 
-use primula::CompileOptions;
 use primula::prelude::*;
+use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64;
 
+use crate::support::{complexes, on_one_thread, reals};
+
 fn noise(rng: &mut Pcg64, dtype: DType, shape: &[usize]) -> Tensor {
-    let numbers = (0..shape.iter().product()).map(|_: usize| rng.random_range(-30.0..30.0));
+    let numbers = (0..shape.iter().product()).map(|_: usize| rng.random_range(-2.0..2.0));
     Tensor::from_iter(numbers).reshape(shape).unwrap().convert(dtype).unwrap()
 }
 
-/// Every digit, and the sign of a zero.
-fn digits(values: &[Eager]) -> Vec<String> {
-    let text = |tensor: Tensor| {
-        format!("{} {:?}", tensor.ty(), tensor.convert(DType::C64).unwrap().as_slice::<Complex<f64>>())
+/// The first `LINEAR` programs take any numbers.
+const LINEAR: usize = 13;
+const PROGRAMS: usize = 29;
+
+/// `x` is `[b, m, n]`, and `w` is `[n, m]`.
+fn program<V: Value>(index: usize, x: &V, w: &V) -> V {
+    let [b, m, n] = x.shape()[..] else { unreachable!() };
+    match index {
+        0 => x * w.t() - w.at((.., 0)),
+        1 => x.sum(),
+        2 => reduce_sum(x, [0, 2]),
+        3 => reduce_sum(x, [1]),
+        4 => matmul(x, w),
+        5 => matmul(x.swap_axes(1, 2), x),
+        6 => matmul(x, w.at((.., 0))),
+        7 => einsum([x.clone(), w.clone()], "bmn,nm->mb"),
+        8 => x.swap_axes(0, 2) * 3,
+        9 => x.at((.., .., ..n.div_ceil(2))) + x.at((.., .., n / 2..)),
+        10 => reshape(x.swap_axes(1, 2), [b * n, m]) + reduce_sum(w, [0]),
+        11 => reduce_sum(broadcast_in_dim(w, [b, n, m], [1, 2]), [1]),
+        12 => dot_with_copies(x.at((0, 0)), w.at((0, 0))),
+        13 => x.mean() + var(x, [2], 0),
+        14 => softmax(x, 2),
+        15 => log_softmax(x, 1),
+        16 => logsumexp(x, 0),
+        17 => layer_norm(x, 2, 1e-2),
+        18 => rms_norm(x.swap_axes(1, 2), 2, 1e-2),
+        19 => reduce_max(x, [1]) + reduce_min(w, [1]),
+        20 => gelu(x) * sigmoid(w.t()),
+        21 => convert(argmax(x, 2), x.dtype()) * w.at(0),
+        22 => norm(x, [1, 2]),
+        23 => attention(x, x * 0.5, x.sin(), true),
+        24 => tril(x, 1) * triu(w.t(), -1),
+        25 => by_parity(x),
+        26 => reduce_sum_squares(x, [0]),
+        27 => mean(x, [0, 1]),
+        _ => root_mean_square(x, 1, 1e-2),
+    }
+}
+
+/// No load of this product moves along its terms.
+#[primitive]
+fn dot_with_copies(like: Var, x: Var) -> Var {
+    check!(skip);
+    let copies = broadcast_in_dim(x, like.shape(), []);
+    matmul(copies, copies)
+}
+
+/// An author may do anything with the extents.
+#[primitive]
+fn by_parity(x: Var) -> Var {
+    check!(skip);
+    let n = x.shape()[2];
+    if n.is_multiple_of(2) { x * (n / 2) } else { x.sin() + n.min(50) }
+}
+
+fn with_gradients<V: Value>(index: usize, x: &V, w: &V) -> Vec<V> {
+    let mut results = vec![program(index, x, w)];
+    if x.dtype().is_differentiable() {
+        let loss = |[x, w]: [V; 2]| real(program(index, &x, &w) * 0.25).sin().sum() + real(w).sum();
+        results.extend(grad([x.clone(), w.clone()], loss));
+    }
+    results
+}
+
+/// Fixed and varying extents, the stand-ins themselves with their neighbours and multiples, and extents that divide others.
+fn extent(rng: &mut Pcg64, most: usize) -> usize {
+    let special =
+        [1, 2, 3, 7, 32, 33, 40, 47, 53, 59, 61, 62, 64, 66, 80, 96, 122, 127, 251, 255, 257, 1023, 1952];
+    let extent = if rng.random_bool(0.5) { *special.choose(rng).unwrap() } else { rng.random_range(1..300) };
+    if extent <= most { extent } else { rng.random_range(1..=most) }
+}
+
+fn agree_with_tapes_of_their_own(seeds: std::ops::Range<usize>, most_elements: usize) {
+    for seed in seeds {
+        let (rng, index) = (&mut Pcg64::seed_from_u64(seed as u64), seed % PROGRAMS);
+        let dtypes = [DType::F32, DType::F64, DType::C64, DType::I32];
+        let dtype = *dtypes[..if index < LINEAR { 4 } else { 2 }].choose(rng).unwrap();
+        let n = extent(rng, most_elements / 2);
+        let m =
+            if rng.random_bool(0.15) && n * n <= most_elements { n } else { extent(rng, most_elements / n) };
+        let b = extent(rng, most_elements / (m * n));
+        let inputs = [noise(rng, dtype, &[b, m, n]), noise(rng, dtype, &[n, m])];
+        let tape = compile(&inputs, |[x, w]| with_gradients(index, &x, &w)).unwrap();
+        let [x, w] = inputs.each_ref().map(Eager::from);
+        for (got, want) in with_gradients(index, &x, &w).iter().zip(tape.run(&inputs).unwrap()) {
+            let context = format!("seed {seed}: program {index} on {}", x.ty());
+            let got = got.tensor().unwrap_or_else(|error| panic!("{context}: {error}"));
+            assert_eq!(got.ty(), want.ty(), "{context}");
+            let (got, want) = (complexes(&got), complexes(&want));
+            let scale = want.iter().map(|z| z.norm()).fold(1.0, f64::max);
+            let tolerance = if dtype == DType::F32 { 2e-4 } else { 1e-11 } * scale;
+            assert!(got.iter().zip(&want).all(|(a, b)| (a - b).norm() <= tolerance), "{context}");
+        }
+    }
+}
+
+#[test]
+fn ops_on_any_shape_agree_with_tapes_of_their_own() {
+    agree_with_tapes_of_their_own(0..6 * PROGRAMS, 6000);
+}
+
+#[test]
+#[ignore = "slow"]
+fn ops_on_larger_shapes_agree_with_tapes_of_their_own() {
+    agree_with_tapes_of_their_own(1000..1000 + 30 * PROGRAMS, 300_000);
+}
+
+#[test]
+fn new_lengths_compile_nothing() -> Result<()> {
+    let w = Eager::leaf(Tensor::from_fn([32, 32], |at| (at[0] as f64 - at[1] as f64) / 99.0)?);
+    let step = |n: usize| {
+        let x = Eager::from(Tensor::from_fn([n, 32], |at| (at[0] + at[1]) as f64 / 99.0)?);
+        let h = layer_norm(matmul(&x, &w) + w.at(0), 1, 1e-5).tanh();
+        matmul(softmax(dot_general(&h, &h, [(1, 1)], []), 1), &x).powi(2).mean().backward()
     };
-    values.iter().map(|value| text(value.tensor().unwrap())).collect()
-}
-
-#[test]
-fn new_lengths_compile_almost_nothing() -> Result<()> {
-    let (before, bias) = (Eager::compilations(), Eager::from(Tensor::from([1.0, 2.0, 3.0])));
-    for n in 400..600 {
-        let x = Eager::from(Tensor::zeros(Type::f64([n, 3]))?);
-        let slopes = grad(&x, |x| ((x + &bias) * 2).sum());
-        assert_eq!(((x.tanh() + &bias).t() * 2).sum().item::<f64>()?, 12.0 * n as f64);
-        assert_eq!(slopes.at((0, 0)).item::<f64>()?, 2.0);
-    }
-    let compiled = Eager::compilations() - before;
-    assert!((1..=250).contains(&compiled), "{compiled}");
+    // These meet each template, and each op on the fixed shapes.
+    (161..164).try_for_each(step)?;
+    let before = Eager::compilations();
+    (164..192).try_for_each(step)?;
+    assert_eq!(Eager::compilations(), before);
     Ok(())
 }
 
 #[test]
-fn the_first_runs_have_the_bits_of_the_later_ones() {
+fn a_constant_follows_the_extent_that_it_comes_from() -> Result<()> {
+    for n in 30..140 {
+        let x = Eager::from(Tensor::from_iter((0..n).map(f64::from)));
+        assert_eq!(x.mean().item::<f64>()?, f64::from(n - 1) / 2.0);
+        assert_eq!(argmax(&x, 0).item::<i64>()?, i64::from(n - 1));
+        assert_eq!(reals(&grad(&x, |x| x.mean()).tensor()?), vec![1.0 / f64::from(n); n as usize]);
+    }
+    Ok(())
+}
+
+#[test]
+fn bits_depend_neither_on_earlier_calls_nor_on_threads() {
     let rng = &mut Pcg64::seed_from_u64(0);
-    for round in 0..40 {
-        let dtype = [DType::F32, DType::F64, DType::C32, DType::C64, DType::I32][round % 5];
-        let shape =
-            [rng.random_range(4..[9, 40, 180][round % 3]), rng.random_range(9..[20, 60, 180][round % 3])];
-        let [x, row, column] =
-            [&shape[..], &shape[1..], &[shape[0], 1]].map(|shape| Eager::from(noise(rng, dtype, shape)));
-        let run = || {
-            let mut results = vec![
-                x.sum(),
-                x.t().sum(),
-                &x * &row - &column,
-                x.t() * 3,
-                x.at(1..).abs().reduce_max([0, 1]),
-            ];
-            if dtype.is_differentiable() {
-                results.extend([
-                    x.exp(),
-                    &x / &column,
-                    x.sigmoid(),
-                    grad(&x, |x| (x.sin() * &row).abs().sum()),
-                ]);
-            }
-            results
-        };
-        let first = digits(&run());
-        let before = Eager::compilations();
-        (0..16).for_each(|_| drop(run()));
-        assert!(Eager::compilations() > before, "an op that keeps running gets its own tape");
-        assert!(first == digits(&run()), "{dtype} {shape:?}");
-    }
+    let inputs = [[3, 70, 45], [2, 700, 333], [3, 41, 77]]
+        .map(|[b, m, n]| [noise(rng, DType::F32, &[b, m, n]), noise(rng, DType::F32, &[n, m])]);
+    let run = |[x, w]: &[Tensor; 2]| {
+        let results =
+            [1, 3, 14, 17].into_iter().flat_map(|index| with_gradients(index, &x.into(), &w.into()));
+        Vec::from_iter(results.map(|value: Eager| value.tensor().unwrap()))
+    };
+    let first = inputs.each_ref().map(run);
+    assert!(inputs.iter().zip(&first).rev().all(|(inputs, first)| on_one_thread(|| run(inputs)) == *first));
+    assert!(inputs.each_ref().map(run) == first);
 }
 
 #[test]
-fn zeros_at_the_end_change_no_sum() -> Result<()> {
-    let rng = &mut Pcg64::seed_from_u64(1);
-    for round in 0..240 {
-        let (dtype, n) = (
-            [DType::F32, DType::F64, DType::C64][round % 3],
-            17 + rng.random_range(0..1_usize << (round % 15)),
-        );
-        let x = noise(rng, dtype, &[n]);
-        let padded = pad(Eager::from(&x), [0], [(n.next_power_of_two() - n) as isize], [0]).tensor()?;
-        let options = CompileOptions::new().portable(round % 2 == 0);
-        let sum = |x: &Tensor| trace([x.ty()], |[x]| x.sum())?.compile_with(&options)?.run(&[x]);
-        assert!(sum(&x)? == sum(&padded)?, "{dtype} {n} {options:?}");
-    }
+fn an_op_that_ran_without_a_gradient_can_still_give_one() -> Result<()> {
+    let x = Eager::leaf(Tensor::from_iter((0..45).map(f64::from)));
+    let plain = no_grad(|| logsumexp(&x, 0)).tensor()?;
+    let tracked = logsumexp(&x, 0);
+    tracked.backward()?;
+    assert_eq!((tracked.tensor()?, x.grad()?), (plain, softmax(x.detach(), 0).tensor()?));
     Ok(())
-}
-
-#[test]
-fn a_sum_of_negative_zeros_keeps_its_sign_from_call_to_call() {
-    for n in 1..70 {
-        let x = Eager::from(Tensor::from(vec![-0.0; n]));
-        let sums = digits(&Vec::from_iter((0..20).map(|_| x.sum())));
-        assert_eq!(sums[0], sums[19], "{n}");
-    }
 }

@@ -75,6 +75,6 @@ fn rows_of_one_array_share_their_readers_code() -> Result<()> {
     x.at(0).exp().tensor()?;
     let before = Eager::compilations();
     assert!(before > 0 && (1..40).all(|row| x.at(row).exp().tensor().is_ok()));
-    assert_eq!(Eager::compilations(), before + 1, "the first rows are padded, and the others share one tape");
+    assert_eq!(Eager::compilations(), before);
     Ok(())
 }

@@ -9,7 +9,8 @@
 //! 5. `plan` drives the last three, assigns memory and verifies the result.
 //! 6. `run` executes the steps, and `backend` supplies the code of each loop.
 //!
-//! `tape` is the public API on top of these stages. `memory` and `threads` serve all of them.
+//! `tape` is the public API on top of these stages. `memory` and `threads` serve all of them, and `resize` adapts a finished
+//! plan to other extents.
 
 #![deny(unsafe_code)]
 
@@ -20,6 +21,7 @@ mod memory;
 mod nest;
 mod options;
 mod plan;
+mod resize;
 mod rewrite;
 mod run;
 mod tape;
@@ -28,5 +30,5 @@ mod tests;
 mod threads;
 
 pub use crate::options::{CompileOptions, Usage};
-pub use crate::tape::{Profile, StepProfile, Tape, TapeExt, Workspaces, compile};
+pub use crate::tape::{Profile, StepProfile, Tape, TapeExt, Template, Workspaces, compile};
 pub use crate::threads::in_parallel;

@@ -1,7 +1,6 @@
 //! A callable graph, whose tapes and derivatives are each built on first use.
 
 use std::borrow::Cow;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock};
 
 use primula_cpu::{CompileOptions, Tape, TapeExt, Usage, Workspaces};
@@ -9,8 +8,7 @@ use primula_ir::{Class, Layout};
 
 use super::cache::{Cache, Limits};
 use super::once::Once;
-use super::padded::Padded;
-use super::signatures;
+use super::{signatures, templates};
 use crate::debug::finds_nans;
 use crate::declare::{Form, Op, Operator, Roles, Rule};
 use crate::graph::{Body, Graph, marked};
@@ -25,9 +23,6 @@ pub(crate) type Flags = SmallVec<[bool; 16]>;
 const VARIANTS: usize = 8;
 /// From this many elements on, the memory traffic that fusion saves soon repays the compile time.
 const LARGE: usize = 1 << 16;
-
-/// After this many runs on a padded tape, the copies have taken about as long as compiling does.
-const PADDED_RUNS: usize = 16;
 
 /// The most working memory that eager ops keep, for each one that runs at a time.
 const EAGER_WORKSPACE: usize = 8 << 20;
@@ -50,6 +45,12 @@ impl Settings {
             LazyLock::new(|| Arc::new(Workspaces::up_to(EAGER_WORKSPACE)));
         Self { is_eager: true, workspaces: Some(WORKSPACES.clone()), ..Self::default() }
     }
+
+    /// How an eager call uses its tape, for operands with these layouts.
+    pub(super) fn usage(&self, layouts: Vec<Option<Layout>>) -> Usage {
+        // A backward pass recomputes the values that the call did not save, and must get the same bits.
+        Usage { workspaces: self.workspaces.clone(), layouts, is_reproducible: true, lends: false }
+    }
 }
 
 pub struct Function {
@@ -59,9 +60,6 @@ pub struct Function {
     pub(crate) options: Settings,
     tape: Once<Result<Tape>>,
     standalone_tape: Once<Result<Tape>>,
-    padded: Once<Option<Padded>>,
-    /// How many more runs may be padded.
-    padded_runs: AtomicUsize,
     /// The tapes that read some operands through views.
     strided_tapes: Cache<Vec<Option<Layout>>, Tape>,
     jvps: Cache<Flags, Arc<Forward>>,
@@ -106,7 +104,7 @@ pub(crate) struct Reverse {
 
 impl Function {
     pub(crate) fn new(graph: Graph, op: Option<Op>, options: Settings) -> Self {
-        let (tape, standalone_tape, padded, few_reverses) = Default::default();
+        let (tape, standalone_tape, few_reverses) = Default::default();
         let (jvps, reverses) = (Cache::new(Limits::entries(VARIANTS)), Cache::new(Limits::entries(VARIANTS)));
         let is_large = |value| graph.nodes.ty(value).size() >= LARGE;
         let is_large = graph.inputs().chain(graph.outputs.iter().copied()).any(is_large);
@@ -114,8 +112,6 @@ impl Function {
         Self {
             graph,
             op,
-            padded,
-            padded_runs: AtomicUsize::new(if options.is_eager { PADDED_RUNS } else { 0 }),
             options,
             tape,
             standalone_tape,
@@ -125,6 +121,15 @@ impl Function {
             reverses,
             is_worth_fusing,
         }
+    }
+
+    /// The function of one eager call of an op.
+    pub(super) fn of_op(graph: Graph, op: &Op) -> Arc<Self> {
+        Arc::new(Self::new(
+            graph,
+            Some(op.clone()),
+            Settings { name: Some(op.rule().name()), ..Settings::eager() },
+        ))
     }
 
     /// The function behind `compile` or `jit`.
@@ -164,24 +169,12 @@ impl Function {
         self.strided_tapes.get_or_make(layouts.clone(), || self.compile(layouts))
     }
 
-    /// A tape of another shape for this run, unless the function has run often enough to repay its own.
-    #[inline]
-    pub(crate) fn padded(&self) -> Option<&Padded> {
-        self.padded_runs.try_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(1)).ok()?;
-        let usage = || Usage { lends: true, ..self.usage(Vec::new()) };
-        let compile = |module: &_| primula_cpu::compile(module, &self.options.compile, &usage());
-        self.padded.get_or_init(|| Padded::new(&self.graph, compile)).as_ref()
-    }
-
     fn compile(&self, layouts: Vec<Option<Layout>>) -> Result<Tape> {
-        self.graph.compile_for(&self.options.compile, self.usage(layouts))
-    }
-
-    /// Counts a compilation for eager calls, and says how its tape is used.
-    fn usage(&self, layouts: Vec<Option<Layout>>) -> Usage {
-        signatures::count_compilation();
-        // A backward pass recomputes the values that the call did not save, and must get the same bits.
-        Usage { workspaces: self.options.workspaces.clone(), layouts, is_reproducible: true, lends: false }
+        let usage = self.options.usage(layouts);
+        self.options.is_eager.then(|| templates::tape(&self.graph, &usage)).flatten().unwrap_or_else(|| {
+            signatures::count_compilation();
+            self.graph.compile_for(&self.options.compile, usage)
+        })
     }
 
     pub(crate) fn jvp(&self, is_active: Flags) -> Result<Arc<Forward>> {

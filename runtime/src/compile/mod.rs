@@ -1,15 +1,16 @@
 //! Compiles a graph for each back end. [`flatten`](mod@flatten) lowers a `Graph` to the `Module` that they all take.
 //! For eager calls and `jit`, a [`function`] holds a graph with its lazily compiled tapes and derivatives, which it
-//! stores in a [`once`] cell or a [`cache`]. [`size`] estimates its bytes for that. [`signatures`] finds the function for a call,
-//! whose first runs may be [`padded`].
+//! stores in a [`once`] cell or a [`cache`]. [`size`] estimates its bytes for that. [`signatures`] finds the function for a call.
+//! On a new shape, the [`outline`] of an eager op finds its tape among the [`templates`].
 
 mod cache;
 mod flatten;
 mod function;
 mod once;
-mod padded;
+mod outline;
 pub(crate) mod signatures;
 mod size;
+mod templates;
 
 use std::sync::Arc;
 

@@ -1,14 +1,15 @@
 //! Finds the [`Function`] for a call of an op or a graph. The caches are thread-local, so threads never contend.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::rc::Rc;
 use std::sync::{Arc, Weak};
 
+use primula_cpu::Tape;
 use rustc_hash::FxBuildHasher;
 
 use super::cache::{Cache, Entries, Limits};
-use super::{Function, Settings};
+use super::{Function, Settings, templates};
 use crate::declare::{Given, Op, Operator, Roles, Signature};
 use crate::graph::Graph;
 use crate::prelude::*;
@@ -26,12 +27,17 @@ pub(crate) enum OperandKey<T> {
     Literal(Kind),
 }
 
-/// An op instantiated for one signature.
+/// An op instantiated for one signature. Its function takes each literal as a scalar of the type that the op expects.
 pub(crate) struct OpInstance {
-    pub function: Arc<Function>,
     pub op: Op,
+    /// The element type of each input of the function.
+    pub dtypes: SmallVec<[DType; 8]>,
     /// Whether literals alone set the types of its results.
     pub is_weak: bool,
+    /// The function's tape, if a template gave it for a call that needed nothing else. The graph, which is larger, was then dropped.
+    pub tape: Option<Tape>,
+    function: OnceCell<Arc<Function>>,
+    roles: &'static Roles,
     target: Target,
     operands: Vec<OperandKey<Type>>,
 }
@@ -71,18 +77,32 @@ impl<T> OperandKey<T> {
     }
 }
 
-/// Finds or creates the instance of an op. Its function takes each literal as a scalar of the type that the op expects.
+impl OpInstance {
+    /// Traces the op again, if only its tape was kept.
+    #[inline]
+    pub fn function(&self) -> Result<&Arc<Function>> {
+        if let Some(function) = self.function.get() {
+            return Ok(function);
+        }
+        let (graph, _) = traced(self.roles, &self.op, &self.operands)?;
+        Ok(self.function.get_or_init(|| Function::of_op(graph, &self.op)))
+    }
+}
+
+/// Finds or creates the instance of an op. For a new one, `needs_only_tape` says whether this call will do nothing with its graph
+/// but run it.
 #[inline]
 pub(crate) fn op<'a>(
     roles: &'static Roles,
     target: &Target,
     operands: impl Iterator<Item = OperandKey<&'a Type>> + Clone,
+    needs_only_tape: impl Fn(&Graph) -> bool,
 ) -> Result<Rc<OpInstance>> {
     let mut state = FxBuildHasher.build_hasher();
     (std::ptr::from_ref(roles), target).hash(&mut state);
     operands.clone().for_each(|operand| operand.hash(&mut state));
     let fits = |found: &Rc<OpInstance>| {
-        std::ptr::eq(found.function.graph.roles, roles)
+        std::ptr::eq(found.roles, roles)
             && found.target == *target
             && found.operands.len() == operands.clone().count()
             && found.operands.iter().zip(operands.clone()).all(|(own, other)| own.map(|ty| ty) == other)
@@ -90,16 +110,16 @@ pub(crate) fn op<'a>(
     if let Some(found) = INSTANCES.with_borrow_mut(|cache| cache.get(&state.finish()).cloned()).filter(fits) {
         return Ok(found);
     }
-    let made = Rc::new(instantiate(roles, target, &Vec::from_iter(operands))?);
-    let bytes = made.function.graph.cached_bytes(&mut |_| true);
+    let operands = operands.map(|operand| operand.map(|&ty| ty.clone())).collect();
+    let (made, bytes) = instantiate(roles, target, operands, &needs_only_tape)?;
     let _evicted = INSTANCES.with_borrow_mut(|cache| cache.insert(state.finish(), made.clone(), bytes));
     Ok(made)
 }
 
 /// The function that adds two arrays of type `ty`.
 pub(crate) fn sum(roles: &'static Roles, ty: &Type) -> Result<Arc<Function>> {
-    let add = op(roles, &Target::Operator(Operator::Add), std::iter::repeat_n(OperandKey::Typed(ty), 2))?;
-    Ok(add.function.clone())
+    let operands = std::iter::repeat_n(OperandKey::Typed(ty), 2);
+    op(roles, &Target::Operator(Operator::Add), operands, |_| false)?.function().cloned()
 }
 
 pub(crate) fn graph(graph: &Graph) -> Result<Arc<Function>> {
@@ -119,20 +139,38 @@ pub(crate) fn graph(graph: &Graph) -> Result<Arc<Function>> {
     })
 }
 
+/// Also returns the bytes that the instance may come to hold.
 #[cold]
-fn instantiate(roles: &'static Roles, target: &Target, operands: &[OperandKey<&Type>]) -> Result<OpInstance> {
+fn instantiate(
+    roles: &'static Roles,
+    target: &Target,
+    operands: Vec<OperandKey<Type>>,
+    needs_only_tape: &dyn Fn(&Graph) -> bool,
+) -> Result<(Rc<OpInstance>, usize)> {
     let op = match target {
         Target::Op(op) => op.clone(),
         Target::Operator(operator) => roles.operator(*operator)?,
     };
-    let operands = Vec::from_iter(operands.iter().map(|operand| operand.map(|&ty| ty.clone())));
+    let (graph, is_weak) = traced(roles, &op, &operands)?;
+    let dtypes = graph.inputs().map(|input| graph.nodes.ty(input).dtype()).collect();
+    let (bytes, usage) = (graph.cached_bytes(&mut |_| true), Settings::eager().usage(Vec::new()));
+    let tape = needs_only_tape(&graph).then(|| templates::tape(&graph, &usage)).flatten().transpose()?;
+    let function = if tape.is_some() { OnceCell::new() } else { Function::of_op(graph, &op).into() };
+    Ok((
+        Rc::new(OpInstance { op, dtypes, is_weak, tape, function, roles, target: target.clone(), operands }),
+        bytes,
+    ))
+}
+
+/// The graph of one call, and whether its results are weakly typed.
+fn traced(roles: &'static Roles, op: &Op, operands: &[OperandKey<Type>]) -> Result<(Graph, bool)> {
     let given = Vec::from_iter(operands.iter().map(|operand| match operand {
         OperandKey::Typed(ty) => Given::Typed(ty.dtype()),
         OperandKey::Weak(ty) => Given::Literal(ty.dtype().kind()),
         OperandKey::Literal(kind) => Given::Literal(*kind),
     }));
     // If this fails, so does the call below, with its operands in the message.
-    let wanted = Signature::resolve(&op, &given).ok().map(|signature| signature.operands);
+    let wanted = Signature::resolve(op, &given).ok().map(|signature| signature.operands);
     let mut is_weak = false;
     let graph = build(roles, || {
         let args = operands.iter().enumerate().map(|(position, operand)| {
@@ -148,10 +186,5 @@ fn instantiate(roles: &'static Roles, target: &Target, operands: &[OperandKey<&T
         is_weak = applied.is_weak;
         Ok(applied.values.to_vec())
     })?;
-    let function = Arc::new(Function::new(
-        graph,
-        Some(op.clone()),
-        Settings { name: Some(op.rule().name()), ..Settings::eager() },
-    ));
-    Ok(OpInstance { function, op, is_weak, target: target.clone(), operands })
+    Ok((graph, is_weak))
 }

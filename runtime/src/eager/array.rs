@@ -8,10 +8,10 @@ use std::borrow::Cow;
 use std::panic::Location;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use primula_cpu::TapeExt;
+use primula_cpu::{Tape, TapeExt};
 use primula_ir::Site;
 
-use super::view::{View, layout_of, rearranged, run_through};
+use super::view::{View, rearranged, run_through};
 use crate::autograd::{self, Executor, Outputs};
 use crate::compile::{Flags, Function, signatures};
 use crate::debug::{Sourced, finds_nans};
@@ -168,6 +168,14 @@ impl Mark {
     }
 }
 
+/// Runs a tape on arrays that are no views, and ignores their layers.
+#[inline]
+pub(super) fn run_plainly(tape: &Tape, operands: &[&Array], result: &mut dyn FnMut(Array)) -> Result<()> {
+    let mut tensors = SmallVec::<[_; 4]>::new();
+    operands.iter().for_each(|operand| tensors.push(operand.source()));
+    tape.run_each(&tensors, |tensor| result(Array::Plain(tensor)))
+}
+
 /// The eager executor. It dispatches a call through each layer of the operands, and then runs a tape.
 pub(super) struct Dispatcher {
     pub roles: &'static Roles,
@@ -181,6 +189,12 @@ impl Dispatcher {
     #[inline]
     pub fn new(roles: &'static Roles, location: Option<&'static Location<'static>>) -> Self {
         Self { roles, floor: floor(), finds_nans: finds_nans(), location }
+    }
+
+    /// Whether a call needs only the tensor of this operand.
+    #[inline]
+    pub fn is_plain(&self, array: &Array) -> bool {
+        !self.finds_nans && array.level() < Some(self.floor) && array.view().is_none()
     }
 
     pub fn results(&mut self, function: &Function, operands: &[&Array]) -> Result<Outputs<Array>> {
@@ -288,22 +302,11 @@ impl Executor for Dispatcher {
                 result(array);
                 return Ok(());
             }
-            if let Some(padded) = function.padded()
-                && operands.iter().all(|operand| padded.takes(&layout_of(operand)))
-            {
-                let parts =
-                    Vec::from_iter(operands.iter().map(|operand| (operand.source(), layout_of(operand))));
-                let tensors = padded.run(&parts, &function.graph.output_types())?;
-                tensors.into_iter().map(Array::Plain).for_each(result);
-                return Ok(());
-            }
             if operands.iter().any(|operand| operand.view().is_some()) {
                 return run_through(function, operands)
                     .map(|tensors| tensors.into_iter().map(Array::Plain).for_each(result));
             }
-            let mut tensors = SmallVec::<[_; 4]>::new();
-            operands.iter().for_each(|operand| tensors.push(operand.source()));
-            return function.tape()?.run_each(&tensors, |tensor| result(Array::Plain(tensor)));
+            return run_plainly(function.tape()?, operands, result);
         };
         let (mut below, mut marks) = (SmallVec::<[_; 4]>::new(), SmallVec::<[_; 4]>::new());
         for (array, mark) in operands.iter().map(|operand| operand.split(tier.level)) {

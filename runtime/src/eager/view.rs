@@ -39,7 +39,7 @@ impl View {
 }
 
 /// Where the elements of an array lie in its source.
-pub(super) fn layout_of(array: &Array) -> Layout {
+fn layout_of(array: &Array) -> Layout {
     array.view().map_or_else(|| Layout::row_major(array.source().shape()), |view| view.layout.clone())
 }
 
@@ -62,6 +62,12 @@ pub(super) fn rearranged(graph: &Graph, operands: &[&Array]) -> Option<Array> {
             }),
         )),
     })
+}
+
+/// Whether a graph is [`rearranged`] for an operand that is no view.
+pub(super) fn only_rearranges(graph: &Graph) -> bool {
+    let first = || Layout::row_major(graph.nodes.ty(ValueId::new(0)).shape());
+    graph.input_count == 1 && layout_after(graph, &first).is_some()
 }
 
 /// Follows a graph that is a chain of views from its input, whose layout `first` gives.

@@ -63,9 +63,11 @@ impl<R: GradientSlots> Recorder<R> {
             rule.signature,
             count(types.len(), "operand")
         );
-        signatures::op((rule.roles)(), &Target::Op(Op::new(op)), types.iter().map(OperandKey::Typed))
-            .and_then(|instance| self.record(&instance.function, operands, caller))
-            .map_err(|error| error.or_at(caller))
+        signatures::op((rule.roles)(), &Target::Op(Op::new(op)), types.iter().map(OperandKey::Typed), |_| {
+            false
+        })
+        .and_then(|instance| self.record(instance.function()?, operands, caller))
+        .map_err(|error| error.or_at(caller))
     }
 
     /// Runs a graph as one node of the history. The node saves the inputs, outputs and costly values (such as matrix

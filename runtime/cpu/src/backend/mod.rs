@@ -28,6 +28,7 @@ use self::vector::TileLoop;
 use self::x86::Assembly;
 use crate::memory::Scratch;
 use crate::options::Thresholds;
+use crate::resize::Resize;
 
 /// A longer scalar program has no slow path in machine code, since that would triple its compile time. Its side exit
 /// clears the first word of the frame and returns, and the interpreter reruns the program.
@@ -56,10 +57,24 @@ enum Code {
 impl Runner {
     /// Compiles a loop. Each run must start at a multiple of `block` and cover `block` positions, or all that remain.
     pub fn new(body: Loop, block: usize, target: &mut Target) -> Self {
-        let code = match target.assembly.as_mut().and_then(|assembly| assembly.add(&body, block)) {
+        let kernel = target.assembly.as_mut().and_then(|assembly| assembly.add(&body, block));
+        Self::with_kernel(body, block, kernel, target.level)
+    }
+
+    /// The same kind of code for `body`, which is this loop resized.
+    pub fn resized(&self, body: Loop, block: usize, resize: &Resize<'_>, target: &mut Target) -> Self {
+        let kernel = match (&self.code, &mut target.assembly) {
+            (Code::Machine(kernel), Some(assembly)) => assembly.add_resized(kernel, &body, block, resize),
+            _ => None,
+        };
+        Self::with_kernel(body, block, kernel, target.level)
+    }
+
+    fn with_kernel(body: Loop, block: usize, kernel: Option<x86::Kernel>, level: Level) -> Self {
+        let code = match kernel {
             Some(kernel) => Code::Machine(kernel),
             None if body.length == 1 => Code::Interpreter(Interpreter::of_point(&body)),
-            None => Code::Tiles(TileLoop::new(&body, block, target.level)),
+            None => Code::Tiles(TileLoop::new(&body, block, level)),
         };
         Self { body, code }
     }

@@ -11,6 +11,7 @@ use super::formula::Builtin;
 use super::grid::{Cell, Value};
 use crate::backend::product::{Factor, Matrices, Product};
 use crate::backend::routine::Routine;
+use crate::options::Thresholds;
 
 /// Below this many multiplications, setting up a matrix product costs more than computing it.
 const SMALLEST_PRODUCT: usize = 256;
@@ -24,6 +25,11 @@ const UNROLLED_WINDOW: usize = 256;
 
 /// Transposing an array is cheap beside a loop that visits each of its elements this many times.
 const REUSED: usize = 8;
+
+/// Whether a contraction becomes scalar code, given the terms in each of its sums and the type of its result.
+pub(crate) fn unrolls_contraction(terms: usize, ty: &Type, Thresholds { unrolled, .. }: Thresholds) -> bool {
+    ty.size() <= unrolled && terms.saturating_mul(ty.size()) <= 8 * unrolled
+}
 
 /// One operand, with its axes in the order batch, free, contracted.
 struct Side {
@@ -186,7 +192,7 @@ impl Lowering<'_> {
                 let map = IndexMap::following((0..batch).chain(free).chain(summed.clone()).map(Some));
                 factor.view.with_layout(factor.view.layout.through(&map, &domain))
             });
-        if domain.size() <= 8 * self.thresholds.unrolled && ty.size() <= self.thresholds.unrolled {
+        if unrolls_contraction(contracted.size(), ty, self.thresholds) {
             return Ok(Value::Whole(self.contract_unrolled(&spread, is_strong, contracted.size(), ty)));
         }
 

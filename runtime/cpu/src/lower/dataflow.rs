@@ -9,6 +9,7 @@ use super::Rounded;
 use crate::backend::routine::Routine;
 use crate::backend::{Loop, Port};
 use crate::memory::ArrayId;
+use crate::run::distinct;
 
 define_id! {
     /// A task. After lowering, tasks are numbered in topological order.
@@ -39,6 +40,7 @@ pub(crate) struct Array {
     pub writers: SmallVec<[TaskId; 1]>,
 }
 
+#[derive(Clone)]
 pub(crate) enum Origin {
     Input(usize),
     Constant(Tensor),
@@ -135,6 +137,12 @@ impl Dataflow {
             Port::Totals(..) | Port::Errors(..) => (ty.size(), 8),
             Port::Partials(..) => (ty.size(), 4),
         }
+    }
+
+    /// The bytes of the arrays that a step reads, and of those that it writes.
+    pub fn traffic(&self, arrays: [&[ArrayId]; 2]) -> [usize; 2] {
+        let bytes = |array: ArrayId| self.arrays[array].ty.bytes();
+        arrays.map(|arrays| distinct(arrays).into_iter().map(bytes).fold(0, usize::saturating_add))
     }
 
     /// A row-major view of a whole array.

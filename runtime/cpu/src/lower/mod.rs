@@ -23,7 +23,8 @@ mod unroll;
 use primula_ir::prelude::*;
 use primula_ir::{Body, Class, Feed, IndexMap, Label, Layout, Module, Node, Operation, Region};
 
-pub(crate) use self::dataflow::{Base, Dataflow, Origin, Task, TaskId, View, Work};
+pub(crate) use self::contract::unrolls_contraction;
+pub(crate) use self::dataflow::{Array, Base, Dataflow, Origin, Task, TaskId, View, Work};
 use self::formula::{Formulas, Pattern};
 use self::grid::Value;
 use self::mul_add::MulAdds;
@@ -84,8 +85,7 @@ pub(crate) fn lower(module: &Module, caller: &Caller<'_>, target: &Target) -> Re
     for (index, (input, ty)) in module.inputs().zip(module.input_types()).enumerate() {
         let view = match caller.layouts.get(index) {
             Some(Some(layout)) => {
-                let memory = ty.with_shape([layout.offset_range().end as usize]);
-                lowering.declare(&memory, Origin::Input(index)).with_layout(layout.clone())
+                lowering.declare(&input_type(&ty, layout), Origin::Input(index)).with_layout(layout.clone())
             }
             _ => lowering.declare(&ty, Origin::Input(index)),
         };
@@ -113,6 +113,11 @@ pub(crate) fn lower(module: &Module, caller: &Caller<'_>, target: &Target) -> Re
     flow.sort();
     redirect::redirect_products(&mut flow);
     Ok(flow)
+}
+
+/// The type of the memory behind an input that has this layout.
+pub(crate) fn input_type(ty: &Type, layout: &Layout) -> Type {
+    ty.with_shape([layout.offset_range().end as usize])
 }
 
 fn is_product_of_tangent(node: &Node) -> bool {

@@ -6,7 +6,7 @@
 //!
 //! To build a nest, [`order`] interchanges and tiles axes, [`overlap`] merges flat loops, [`cut`] sizes the blocks and
 //! chunks, [`places`] assigns memory, and [`hints`] adds prefetches. [`run`] executes it, with [`totals`] and
-//! [`partials`]. [`sharing`] lets it overwrite an input.
+//! [`partials`]. [`sharing`] lets it overwrite an input, and [`resize`] adapts it to other extents.
 
 mod cut;
 mod hints;
@@ -14,6 +14,7 @@ mod order;
 mod overlap;
 mod partials;
 mod places;
+mod resize;
 mod run;
 mod sharing;
 mod totals;

@@ -122,9 +122,7 @@ impl<'a> Draft<'a> {
                 Action::Nest(Box::new(nest))
             }
         };
-        let (ops, bytes) = (distinct(&ops), |array: ArrayId| flow.arrays[array].ty.bytes());
-        let traffic = [&reads, &writes]
-            .map(|arrays| distinct(arrays).into_iter().map(bytes).fold(0, usize::saturating_add));
+        let (ops, traffic) = (distinct(&ops), flow.traffic([&reads, &writes]));
         let step = Step { action, reads, writes, is_copy, clears: Vec::new(), ops, traffic, working_bytes };
         working_bytes.registers =
             step.drivers().iter().map(Driver::frame_bytes).fold(working_bytes.registers, usize::max);

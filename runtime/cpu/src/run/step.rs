@@ -40,6 +40,14 @@ pub(crate) enum Action {
 
 /// The items without duplicates, in order of first occurrence.
 pub(crate) fn distinct<T: Eq + std::hash::Hash + Copy>(items: &[T]) -> Vec<T> {
+    /// Searching this many items is faster than hashing them.
+    const FEW: usize = 16;
+    if items.len() <= FEW {
+        return (0..items.len())
+            .filter(|&at| !items[..at].contains(&items[at]))
+            .map(|at| items[at])
+            .collect();
+    }
     let mut seen = FxHashSet::default();
     items.iter().copied().filter(|&item| seen.insert(item)).collect()
 }

@@ -1,11 +1,12 @@
 //! The public API of a tape. [`call`] runs it in a [`workspace`], and [`lending`] lets its outputs take the memory of its inputs.
-//! [`profile`] times it, and [`listing`] and [`drawing`] show it.
+//! [`profile`] times it, and [`listing`] and [`drawing`] show it. A [`template`] gives the tapes of many shapes.
 
 mod call;
 mod drawing;
 mod lending;
 mod listing;
 mod profile;
+mod template;
 mod workspace;
 
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -17,11 +18,12 @@ use primula_ir::prelude::*;
 pub use self::call::TapeExt;
 use self::lending::Lending;
 pub use self::profile::{Profile, StepProfile};
+pub use self::template::Template;
 pub use self::workspace::Workspaces;
 use crate::backend::simd::{Level, has_fma};
 use crate::backend::x86::Assembly;
 use crate::backend::{Target, product};
-use crate::lower::{Caller, Rounded};
+use crate::lower::{Caller, Dataflow, Rounded};
 use crate::options::{CompileOptions, Usage};
 use crate::rewrite::Rewriter;
 use crate::run::Procedure;
@@ -59,11 +61,28 @@ type Check = dyn Fn(&[&Tensor], &[Tensor]) -> Result<()> + Send + Sync;
 
 /// Compiles a module for this processor.
 pub fn compile(module: &Module, options: &CompileOptions, usage: &Usage) -> Result<Tape> {
-    static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+    let main = assembled(options, |target| {
+        let (whole, recomputes) = rewritten(module, target);
+        Ok(planned(&whole, recomputes, usage, target)?.0)
+    })?;
+    Ok(Tape::new(main, options, usage))
+}
 
+/// Runs `plan`, and makes the machine code that it has added executable.
+fn assembled<T>(options: &CompileOptions, plan: impl Fn(&mut Target) -> Result<T>) -> Result<T> {
     let (thresholds, level) = (options.thresholds, Level::new());
     let mut target =
         Target { level, thresholds, assembly: Assembly::new(level).filter(|_| !options.is_portable) };
+    let outcome = plan(&mut target)?;
+    match target.assembly.map(Assembly::finish) {
+        // The system refuses executable memory.
+        Some(Err(_)) => plan(&mut Target { level, thresholds, assembly: None }),
+        _ => Ok(outcome),
+    }
+}
+
+/// The module to lower, and whether it now computes some value in two places.
+fn rewritten(module: &Module, &Target { level, thresholds, .. }: &Target) -> (Module, bool) {
     let mut rewriter = Rewriter {
         thresholds,
         has_fma: has_fma(level),
@@ -72,10 +91,17 @@ pub fn compile(module: &Module, options: &CompileOptions, usage: &Usage) -> Resu
         is_in_loop: false,
     };
     let is_wrapped = thresholds.is_all_scalar && !module.outputs.is_empty();
-    let whole = if is_wrapped { module.wrapped() } else { rewriter.module(module, &[]) };
-    let inputs =
-        (!usage.is_reproducible && !rewriter.recomputes).then(|| vec![Rounded::No; module.input_count]);
-    let updates = if usage.lends { whole.updated_inputs() } else { Vec::new() };
+    (if is_wrapped { module.wrapped() } else { rewriter.module(module, &[]) }, rewriter.recomputes)
+}
+
+fn planned(
+    module: &Module,
+    recomputes: bool,
+    usage: &Usage,
+    target: &mut Target,
+) -> Result<(Procedure, Dataflow)> {
+    let inputs = (!usage.is_reproducible && !recomputes).then(|| vec![Rounded::No; module.input_count]);
+    let updates = if usage.lends { module.updated_inputs() } else { Vec::new() };
     let caller = Caller {
         in_place: &updates,
         inputs: inputs.as_deref(),
@@ -83,24 +109,24 @@ pub fn compile(module: &Module, options: &CompileOptions, usage: &Usage) -> Resu
         lends: usage.lends,
         is_loop: false,
     };
-    let main = Procedure::new(&whole, &caller, &mut target)?;
-    if target.assembly.is_some_and(|assembly| assembly.finish().is_err()) {
-        // The system refuses executable memory.
-        return compile(module, &options.clone().portable(true), usage);
-    }
-    let workspaces =
-        usage.workspaces.clone().filter(|_| main.working_memory() > PRIVATE_BYTES).unwrap_or_default();
-    Ok(Tape {
-        id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
-        main: Arc::new(main),
-        workspaces,
-        lending: OnceLock::new(),
-        least_lent_bytes: thresholds.lent_bytes,
-        check: None,
-    })
+    Procedure::with_flow(module, &caller, target)
 }
 
 impl Tape {
+    fn new(main: Procedure, options: &CompileOptions, usage: &Usage) -> Self {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        let workspaces =
+            usage.workspaces.clone().filter(|_| main.working_memory() > PRIVATE_BYTES).unwrap_or_default();
+        Self {
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+            main: Arc::new(main),
+            workspaces,
+            lending: OnceLock::new(),
+            least_lent_bytes: options.thresholds.lent_bytes,
+            check: None,
+        }
+    }
+
     /// The types of the inputs.
     pub fn input_types(&self) -> Vec<Type> {
         self.main.input_types.clone()

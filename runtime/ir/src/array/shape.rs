@@ -103,6 +103,13 @@ impl Shape {
 #[easy_ext::ext(ShapeExt)]
 #[doc(hidden)]
 pub impl Shape {
+    #[inline]
+    fn mapped(&self, mut f: impl FnMut(usize) -> usize) -> Self {
+        let mut shape = self.clone();
+        shape.0.iter_mut().for_each(|extent| *extent = f(*extent));
+        shape
+    }
+
     fn broadcasts_to(&self, target: &Self) -> bool {
         self.broadcast(target).is_ok_and(|shape| shape == *target)
     }
@@ -125,7 +132,7 @@ impl FromIterator<usize> for Shape {
 
 impl From<&[usize]> for Shape {
     fn from(extents: &[usize]) -> Self {
-        Self(extents.into())
+        Self(SmallVec::from_slice(extents))
     }
 }
 

@@ -221,12 +221,6 @@ where
         )
     }
 
-    /// The first elements, as many as this type has. They keep their memory unless another tensor shares it.
-    fn truncated(mut self, ty: &Type) -> Self {
-        crate::with_elements!(self.data_mut(), elements => elements.truncate(ty.size()));
-        Self { ty: ty.clone(), data: self.data }
-    }
-
     /// Whether no other tensor has the same elements.
     #[inline]
     fn is_unshared(&self) -> bool {

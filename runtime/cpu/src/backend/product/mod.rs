@@ -21,6 +21,7 @@ use self::factor::{Block, TERMS};
 pub(crate) use self::microkernel::widths;
 use crate::backend::simd::Level;
 use crate::memory::{LINE, Span};
+use crate::resize::Resize;
 use crate::threads::{Worker, Workers};
 
 /// A longer sum is cut into stretches of this many terms. In single precision, their results are added in `f64`.
@@ -80,6 +81,20 @@ impl Product {
     /// `[m, n, k]`.
     pub fn sizes(&self) -> [usize; 3] {
         [self.result.rows.extent, self.result.columns.extent, self.factors[0].groups[TERMS].size()]
+    }
+
+    pub fn resized(&self, resize: &Resize<'_>) -> Self {
+        let factors = self.factors.each_ref().map(|factor| Factor {
+            batch: resize.layout(&factor.batch),
+            groups: factor.groups.each_ref().map(|group| resize.layout(group)),
+            ..*factor
+        });
+        let [rows, columns] = [self.result.rows, self.result.columns].map(|axis| resize.axis(axis));
+        Self {
+            factors,
+            result: Matrices { batch: resize.layout(&self.result.batch), rows, columns },
+            ..*self
+        }
     }
 
     /// The multiplications of the whole batch, counted in single precision.

@@ -10,6 +10,7 @@ use primula_ir::{Axis, Layout};
 
 use super::with_bytes_of;
 use crate::memory::{LINE, Span};
+use crate::resize::Resize;
 use crate::threads::{Worker, Workers};
 
 /// The rows of the source in a panel, and its columns.
@@ -45,6 +46,16 @@ impl Transpose {
             batches: layouts.map(|layout| layout.select(&others).merged()),
             rows,
         })
+    }
+
+    /// Where the source and the destination start.
+    pub fn starts(&self) -> [usize; 2] {
+        self.batches.each_ref().map(|batch| batch.start)
+    }
+
+    pub fn resized(&self, resize: &Resize<'_>) -> Self {
+        let batches = self.batches.each_ref().map(|batch| resize.layout(batch));
+        Self { batches, rows: self.rows.map(|axis| resize.axis(axis)), ..*self }
     }
 
     pub fn working_bytes(&self) -> usize {

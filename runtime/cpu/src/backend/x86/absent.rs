@@ -9,6 +9,7 @@ use primula_ir::prelude::*;
 use super::body::{Loop, Repetition};
 use super::simd::Level;
 use crate::memory::{Literals, Scratch, Span};
+use crate::resize::Resize;
 
 pub(crate) enum Assembly {}
 
@@ -24,6 +25,10 @@ impl Assembly {
     }
 
     pub fn add(&mut self, _: &Loop, _: usize) -> Option<Kernel> {
+        match *self {}
+    }
+
+    pub fn add_resized(&mut self, _: &Kernel, _: &Loop, _: usize, _: &Resize<'_>) -> Option<Kernel> {
         match *self {}
     }
 

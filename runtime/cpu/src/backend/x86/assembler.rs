@@ -1,5 +1,7 @@
 //! Collects encoded instructions, and resolves the labels among them.
 
+use std::cell::LazyCell;
+
 use iced_x86::{Code, Encoder, IcedError, Instruction, MemoryOperand, Register};
 use primula_ir::define_id;
 use primula_ir::prelude::*;
@@ -10,7 +12,8 @@ define_id! {
 }
 
 pub(super) struct Assembler {
-    encoder: Encoder,
+    /// A tape that reuses all its code never needs one.
+    encoder: LazyCell<Encoder>,
     offset: usize,
     labels: IdVec<CodeLabel, usize>,
     /// Fixups: the end offset of each instruction whose last four bytes are the displacement to a label.
@@ -34,7 +37,12 @@ pub(super) fn memory(base: Register, offset: i32) -> MemoryOperand {
 
 impl Assembler {
     pub fn new() -> Self {
-        Self { encoder: Encoder::new(64), offset: 0, labels: IdVec::default(), references: Vec::new() }
+        Self {
+            encoder: LazyCell::new(|| Encoder::new(64)),
+            offset: 0,
+            labels: IdVec::default(),
+            references: Vec::new(),
+        }
     }
 
     #[inline]
@@ -77,7 +85,7 @@ impl Assembler {
 
     /// Applies the fixups and returns the code, or `None` if a displacement overflows 32 bits.
     pub fn finish(mut self) -> Option<Vec<u8>> {
-        let mut code = self.encoder.take_buffer();
+        let mut code = LazyCell::get_mut(&mut self.encoder).map(Encoder::take_buffer).unwrap_or_default();
         for (end, label) in self.references {
             let distance = i32::try_from(self.labels[label] as i128 - end as i128).ok()?;
             code[end - 4..end].copy_from_slice(&distance.to_le_bytes());

@@ -43,7 +43,7 @@ use self::calls::Callback;
 use self::descriptor::{Descriptor, Parameters, Row};
 use self::emit::Emitter;
 use self::enter::{Entry, Executable, Function};
-use self::reuse::{Functions, Key};
+use self::reuse::{Functions, Key, Recipe};
 pub(crate) use self::schedule::ScheduleKernel;
 use self::streams::Stream;
 use self::translate::Translator;
@@ -53,6 +53,7 @@ use super::body::{Loop, Motion, Repetition};
 use super::scalar::Interpreter;
 use super::simd::Level;
 use crate::memory::Scratch;
+use crate::resize::Resize;
 
 /// Displacements into a longer program's frame or constants might not fit 32 bits.
 const LONGEST_PROGRAM: usize = 1 << 24;
@@ -73,6 +74,7 @@ pub(crate) struct RepeatedKernel {
 }
 
 pub(crate) struct Kernel {
+    recipe: Arc<Recipe>,
     streams: Vec<Stream>,
     length: usize,
     /// The extents of all the axes but the innermost.
@@ -82,7 +84,7 @@ pub(crate) struct Kernel {
     short: Option<RowFunction>,
     frame_bytes: usize,
     /// The slow path of a long scalar program, once a run has needed it.
-    interpreter: OnceLock<Interpreter>,
+    interpreter: OnceLock<Box<Interpreter>>,
 }
 
 /// A function, with its parameters for rows of one length.
@@ -102,24 +104,51 @@ impl Assembly {
     /// Compiles a kernel for blocks of `block` positions. Returns `None` if the loop needs something unsupported.
     pub fn add(&mut self, body: &Loop, block: usize) -> Option<Kernel> {
         let shape = body.shape().filter(|_| body.program.instrs.len() <= LONGEST_PROGRAM)?;
-        let (&inner, outer) = shape.split_last()?;
-        let block = block.min(body.length);
-        let columns = if outer.is_empty() { [block, body.length % block] } else { [inner, 0] };
-        let (descriptor, streams) = Descriptor::new(body, &shape, columns[0], &[], self.widest)?;
+        let (descriptor, streams) =
+            Descriptor::new(body, &shape, columns(&shape, block)[0], &[], self.widest)?;
+        self.kernel(body, block, &shape, Arc::new(Recipe::new(&body.program, descriptor)), streams)
+    }
+
+    /// The kernel for `body`, which is the loop of `kernel` resized. No start, and no stride between lanes, may have changed.
+    pub fn add_resized(
+        &mut self,
+        kernel: &Kernel,
+        body: &Loop,
+        block: usize,
+        resize: &Resize<'_>,
+    ) -> Option<Kernel> {
+        let inner = kernel.length / kernel.outer.iter().product::<usize>();
+        let shape = kernel.outer.iter().chain([&inner]).map(|&extent| resize.number(extent)).collect();
+        let streams = kernel.streams.iter().map(|stream| {
+            let mut strides = SmallVec::from_slice(&stream.strides);
+            strides.iter_mut().for_each(|stride| *stride = resize.stride(*stride));
+            Stream { strides, ..*stream }
+        });
+        self.kernel(body, block, &shape, kernel.recipe.clone(), streams.collect())
+    }
+
+    fn kernel(
+        &mut self,
+        body: &Loop,
+        block: usize,
+        shape: &Shape,
+        recipe: Arc<Recipe>,
+        streams: Vec<Stream>,
+    ) -> Option<Kernel> {
         let mut for_rows = |columns| {
-            let (row, parameters) = descriptor.row(columns, &streams);
+            let (row, parameters) = recipe.descriptor.row(columns, &streams);
             Some(RowFunction {
-                function: self.function(&body.program, &descriptor, &row)?,
+                function: self.function(&body.program, (recipe.clone(), row))?,
                 parameters,
                 columns,
             })
         };
-        let (full, short) =
-            (for_rows(columns[0])?, if columns[1] > 0 { Some(for_rows(columns[1])?) } else { None });
+        let [full, short] = columns(shape, block);
+        let (full, short) = (for_rows(full)?, if short > 0 { Some(for_rows(short)?) } else { None });
         let frame_bytes =
             full.function.frame_bytes.max(short.as_ref().map_or(0, |short| short.function.frame_bytes));
-        let (length, outer, interpreter) = (body.length, outer.into(), OnceLock::new());
-        Some(Kernel { streams, length, outer, full, short, frame_bytes, interpreter })
+        let (length, outer, interpreter) = (body.length, shape[..shape.rank() - 1].into(), OnceLock::new());
+        Some(Kernel { recipe, streams, length, outer, full, short, frame_bytes, interpreter })
     }
 
     /// Compiles a loop of one position, to run many times over.
@@ -151,11 +180,10 @@ impl Assembly {
         Ok(())
     }
 
-    fn function(&mut self, program: &Program, descriptor: &Descriptor, row: &Row) -> Option<Function> {
-        let key = Key::new(program, descriptor, row);
-        key.as_ref().and_then(|key| self.functions.find(key)).or_else(|| {
-            let function = self.emit(program, descriptor, row, |emitter| emitter.function())?;
-            key.into_iter().for_each(|key| self.functions.insert(key, function.clone()));
+    fn function(&mut self, program: &Program, key: Key) -> Option<Function> {
+        self.functions.find(&key).or_else(|| {
+            let function = self.emit(program, &key.0.descriptor, &key.1, |emitter| emitter.function())?;
+            self.functions.insert(key, function.clone());
             Some(function)
         })
     }
@@ -170,6 +198,14 @@ impl Assembly {
         let mut emitter = Emitter::new(&mut self.assembler, Translator::new(program, descriptor, row)?);
         let entry = body(&mut emitter)?;
         Some(Function::new(&self.executable, entry, emitter.finish()))
+    }
+}
+
+/// The length of a row of a kernel, and that of the last block of a 1-D loop if it is shorter, or else 0.
+fn columns(shape: &Shape, block: usize) -> [usize; 2] {
+    match shape[..] {
+        [length] => [block.min(length), length % block.min(length)],
+        _ => [shape[shape.rank() - 1], 0],
     }
 }
 
@@ -207,7 +243,7 @@ impl Kernel {
             if frame[0] == 0 {
                 return self
                     .interpreter
-                    .get_or_init(|| Interpreter::of_point(body))
+                    .get_or_init(|| Box::new(Interpreter::of_point(body)))
                     .run_point(&body.program, scratch);
             }
             return Ok(());

@@ -2,10 +2,12 @@
 //!
 //! The registry does not own the code, which lives as long as some tape runs it.
 
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError, Weak};
 
 use primula_ir::prelude::*;
 use primula_ir::{Instr, Program, Reg};
+use rustc_hash::FxBuildHasher;
 
 use super::descriptor::{Descriptor, Row};
 use super::enter::{Executable, Function};
@@ -16,12 +18,15 @@ const LONGEST_PROGRAM: usize = 1 << 10;
 const MOST_BYTES: usize = 256 << 10;
 
 /// All that a function's code depends on.
-#[derive(PartialEq, Eq, Hash)]
-pub(super) struct Key {
-    instrs: Vec<(Instr, DType)>,
-    outputs: Vec<Reg>,
-    descriptor: Descriptor,
-    row: Row,
+pub(super) type Key = (Arc<Recipe>, Row);
+
+/// What the functions of a loop have in common, whatever the length of their rows.
+#[derive(PartialEq, Eq)]
+pub(super) struct Recipe {
+    hash: u64,
+    /// The instructions and the outputs, or `None` if the code is not to be shared.
+    program: Option<(Vec<(Instr, DType)>, Vec<Reg>)>,
+    pub descriptor: Descriptor,
 }
 
 /// The functions of the tape that is being compiled.
@@ -35,15 +40,17 @@ fn registry() -> MutexGuard<'static, Registry> {
     REGISTRY.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-impl Key {
-    /// `None` if the code is not to be shared.
-    pub fn new(program: &Program, descriptor: &Descriptor, row: &Row) -> Option<Self> {
-        (program.calls.is_empty() && program.instrs.len() <= LONGEST_PROGRAM).then(|| Self {
-            instrs: program.instrs.values().copied().collect(),
-            outputs: program.outputs.clone(),
-            descriptor: descriptor.clone(),
-            row: row.clone(),
-        })
+impl Recipe {
+    pub fn new(program: &Program, descriptor: Descriptor) -> Self {
+        let program = (program.calls.is_empty() && program.instrs.len() <= LONGEST_PROGRAM)
+            .then(|| (program.instrs.values().copied().collect(), program.outputs.clone()));
+        Self { hash: FxBuildHasher.hash_one((&program, &descriptor)), program, descriptor }
+    }
+}
+
+impl Hash for Recipe {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(self.hash);
     }
 }
 
@@ -54,7 +61,9 @@ impl Functions {
     }
 
     pub fn insert(&mut self, key: Key, function: Function) {
-        self.0.insert(key, function);
+        if key.0.program.is_some() {
+            self.0.insert(key, function);
+        }
     }
 
     /// Offers the functions to later tapes, once `executable` holds their code.
