@@ -20,6 +20,11 @@ thread_local! {
     static PROGRAMS: Cache<(Op, usize, DTypes, DTypes), Arc<Program>> = Cache::new(Limits::bytes(1 << 20));
 }
 
+/// Makes a user's new trace record each kernel itself, so that its graph does not depend on the traces before it.
+pub(super) fn forget_programs() {
+    PROGRAMS.with(|programs| programs.entries().remove_if(|_| true));
+}
+
 pub(super) fn instantiate(op: &Op, operands: SmallVec<[Type; 2]>, type_args: DTypes) -> Result<Arc<Def>> {
     let rule = op.rule();
     let mut dtypes = DTypes::new();

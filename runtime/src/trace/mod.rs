@@ -96,6 +96,7 @@ pub(crate) fn trace_for<S: OpSet, I: TraceInputs, O: Tree>(
     inputs: I,
     function: impl FnOnce(I::Vars) -> O,
 ) -> Result<Graph> {
+    instantiate::forget_programs();
     let graph = build(S::roles(), || {
         let vars = inputs::declare_inputs(inputs)?;
         called_from(caller, || outputs_of(|| function(vars)))

@@ -23,6 +23,7 @@ pub struct GraphBuilder<S> {
 impl<S: OpSet> GraphBuilder<S> {
     /// Starts a graph that has no inputs yet.
     pub fn new() -> Self {
+        super::instantiate::forget_programs();
         Self { frame: OpenFrame::new(S::roles()), set: PhantomData }
     }
 
