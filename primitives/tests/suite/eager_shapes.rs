@@ -5,7 +5,7 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64;
 
-use crate::support::{complexes, on_one_thread, reals};
+use crate::support::{assert_fails, complexes, on_one_thread, reals};
 
 fn noise(rng: &mut Pcg64, dtype: DType, shape: &[usize]) -> Tensor {
     let numbers = (0..shape.iter().product()).map(|_: usize| rng.random_range(-2.0..2.0));
@@ -14,7 +14,11 @@ fn noise(rng: &mut Pcg64, dtype: DType, shape: &[usize]) -> Tensor {
 
 /// The first `LINEAR` programs take any numbers.
 const LINEAR: usize = 13;
-const PROGRAMS: usize = 29;
+const PROGRAMS: usize = 34;
+
+fn indices(shape: &[usize], extent: usize) -> Tensor {
+    Tensor::from_fn(shape, |at| (at.iter().fold(3, |sum, at| 7 * sum + at * at) % extent) as i64).unwrap()
+}
 
 /// `x` is `[b, m, n]`, and `w` is `[n, m]`.
 fn program<V: Value>(index: usize, x: &V, w: &V) -> V {
@@ -48,6 +52,11 @@ fn program<V: Value>(index: usize, x: &V, w: &V) -> V {
         25 => by_parity(x),
         26 => reduce_sum_squares(x, [0]),
         27 => mean(x, [0, 1]),
+        28 => cross_entropy(x, indices(&[b, m], n)),
+        29 => take(w, indices(&[b, m], n), 0),
+        30 => take(x.swap_axes(0, 1), indices(&[n], m), 0),
+        31 => gather(x, indices(&[b, b.min(m), n], m), 1),
+        32 => index_add(w, indices(&[b], n), x.at((.., .., 0)), 0),
         _ => root_mean_square(x, 1, 1e-2),
     }
 }
@@ -93,7 +102,8 @@ fn agree_with_tapes_of_their_own(seeds: std::ops::Range<usize>, most_elements: u
         let n = extent(rng, most_elements / 2);
         let m =
             if rng.random_bool(0.15) && n * n <= most_elements { n } else { extent(rng, most_elements / n) };
-        let b = extent(rng, most_elements / (m * n));
+        // Some programs have an array of `[b, m, m]` or `[b, n, n]`.
+        let b = extent(rng, (most_elements / (m * n)).min(8 * most_elements / m.max(n).pow(2)).max(1));
         let inputs = [noise(rng, dtype, &[b, m, n]), noise(rng, dtype, &[n, m])];
         let tape = compile(&inputs, |[x, w]| with_gradients(index, &x, &w)).unwrap();
         let [x, w] = inputs.each_ref().map(Eager::from);
@@ -115,24 +125,73 @@ fn ops_on_any_shape_agree_with_tapes_of_their_own() {
 }
 
 #[test]
-#[ignore = "slow"]
+#[ignore = "slow unless optimised"]
 fn ops_on_larger_shapes_agree_with_tapes_of_their_own() {
-    agree_with_tapes_of_their_own(1000..1000 + 30 * PROGRAMS, 300_000);
+    agree_with_tapes_of_their_own(1000..1000 + 20 * PROGRAMS, 300_000);
 }
 
 #[test]
 fn new_lengths_compile_nothing() -> Result<()> {
     let w = Eager::leaf(Tensor::from_fn([32, 32], |at| (at[0] as f64 - at[1] as f64) / 99.0)?);
     let step = |n: usize| {
-        let x = Eager::from(Tensor::from_fn([n, 32], |at| (at[0] + at[1]) as f64 / 99.0)?);
+        let x = take(&w, indices(&[n], 32), 0);
         let h = layer_norm(matmul(&x, &w) + w.at(0), 1, 1e-5).tanh();
-        matmul(softmax(dot_general(&h, &h, [(1, 1)], []), 1), &x).powi(2).mean().backward()
+        let logits = matmul(softmax(dot_general(&h, &h, [(1, 1)], []), 1), &x);
+        cross_entropy(logits, indices(&[n], 32)).mean().backward()
     };
     // These meet each template, and each op on the fixed shapes.
     (161..164).try_for_each(step)?;
     let before = Eager::compilations();
     (164..192).try_for_each(step)?;
     assert_eq!(Eager::compilations(), before);
+    Ok(())
+}
+
+#[test]
+fn an_index_is_checked_against_the_real_extent() {
+    for n in 33..62 {
+        let (table, at) = (Eager::from(Tensor::from(vec![0.5; n])), Tensor::from(vec![n as i64; n + 70]));
+        let call = format!("take(f64[{n}], i64[{}], axis=0)", n + 70);
+        assert_fails(
+            take(table, at, 0).tensor(),
+            &[&call, &format!("index {n} is"), &format!("of extent {n}")],
+        );
+    }
+}
+
+#[test]
+fn an_error_has_the_same_line_with_and_without_a_template() {
+    let line = |n: usize| {
+        let logits = Eager::from(Tensor::zeros(Type::f64([n, 32])).unwrap());
+        cross_entropy(logits, Tensor::from(vec![32; n])).tensor().unwrap_err().location().copied()
+    };
+    assert_eq!(line(45), line(64));
+    assert_eq!(line(45).unwrap().file(), file!());
+}
+
+#[test]
+fn a_sum_over_windows_has_as_many_terms_as_its_extents_say() -> Result<()> {
+    let ones = Eager::from(Tensor::from(vec![1.0; 1026]));
+    for copies in 30..90 {
+        let terms = broadcast_in_dim(windows(&ones, 0, 3, 1, 1), [1024, copies, 3], [0, 2]);
+        let sums = dot_general(&terms, &terms, [(1, 1), (2, 2)], [(0, 0)]);
+        assert_eq!(reals(&sums.tensor()?), vec![3.0 * copies as f64; 1024]);
+    }
+    Ok(())
+}
+
+#[test]
+fn an_infinity_that_no_result_reads_changes_no_derivative() -> Result<()> {
+    for n in [32, 45, 100] {
+        let mut numbers = vec![1.0; n * n];
+        numbers[0] = f64::INFINITY;
+        let (x, w) = (Eager::from(Tensor::new([n, n], numbers)?), Tensor::from(vec![1.0; n]));
+        let rest = |w: Eager| matmul(&x, w.exp()).at(1..).sum();
+        let (w, slope) = (Eager::from(w), (n - 1) as f64 * 1_f64.exp());
+        approx::assert_relative_eq!(grad(&w, rest).tensor()?, vec![slope; n].into(), max_relative = 1e-12);
+        let (_, change) = jvp(&w, &w, rest);
+        approx::assert_relative_eq!(change.item::<f64>()?, n as f64 * slope, max_relative = 1e-12);
+    }
     Ok(())
 }
 

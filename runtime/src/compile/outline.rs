@@ -7,10 +7,11 @@ use std::hash::{Hash, Hasher};
 use std::sync::{Arc, OnceLock};
 
 use primula_ir::{
-    self as ir, Axis, Class, Contraction, IndexMap, Layout, Module, Operation, Program, Reduction, Site,
+    self as ir, Axis, Class, Contraction, IndexMap, Indexing, Layout, Module, Operation, Program, Reduction,
+    Site, accumulate_in_place,
 };
 
-use crate::graph::{Body, Graph, Types, Values};
+use crate::graph::{Body, Call, Graph, Types, Values};
 use crate::prelude::*;
 
 /// An extent of at most this, or a multiple of it, is taken to be fixed by the model, and loops are unrolled and tiled for it.
@@ -21,6 +22,8 @@ const MOST_VARYING: usize = 4;
 const LEAST_OCTAVE: u32 = 6;
 
 type Axes = SmallVec<[usize; 4]>;
+/// The axis of a domain that each axis of an array follows, from its start and in steps of one.
+type Followed = SmallVec<[Option<usize>; 4]>;
 
 /// A graph with its composites inlined, and with stand-ins for its varying extents.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
@@ -55,13 +58,25 @@ enum Work {
     /// A splat of one of the particular constants.
     Constant(usize),
     Map(Lanes),
-    /// The axis of the result that each axis of the operand follows.
-    View(SmallVec<[Option<usize>; 4]>),
+    View(Followed),
     Reshape,
     Iota(usize),
     Reduce(Reduction, Axes),
     /// The contracted axes of each operand, their batch axes, and the operands that have strong zeros.
     Contract(Box<[Axes; 5]>),
+    Indexed(Box<Indexed>),
+}
+
+/// A gather or a scatter.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Indexed {
+    /// The name and the parameters of the op, for errors.
+    op: (&'static str, Vec<String>),
+    is_scatter: bool,
+    domain: Shape,
+    /// The maps of the array and of the indices.
+    maps: [Followed; 2],
+    axis: usize,
 }
 
 /// A lane program that calls no kernel, and so can be compared.
@@ -117,7 +132,7 @@ struct Outliner {
 }
 
 impl Outline {
-    /// `None` if no extent varies, or if the graph has more than maps, reductions, products and views of whole arrays.
+    /// `None` if no extent varies, or if the graph has more than maps, reductions, products, lookups and views of whole arrays.
     pub fn new(graph: &Graph, layouts: &[Option<Layout>]) -> Option<(Self, Particulars)> {
         let mut ends = graph.inputs().chain(graph.outputs.iter().copied());
         ends.any(|value| graph.nodes.ty(value).shape().iter().copied().any(varies)).then_some(())?;
@@ -159,11 +174,8 @@ impl Outline {
             let push = || Values::from_iter(nodes.push(def, operands.clone(), Site::UNKNOWN).results());
             values.extend_from_slice(known.entry((work, operands.clone(), results)).or_insert_with(push));
         }
-        Ok(Module::new(
-            nodes,
-            input_count,
-            &Vec::from_iter(self.outputs.iter().map(|output| values[output.index()])),
-        ))
+        let outputs = Vec::from_iter(self.outputs.iter().map(|output| values[output.index()]));
+        Ok(accumulate_in_place(&Module::new(nodes, input_count, &outputs)))
     }
 }
 
@@ -185,7 +197,7 @@ impl Outliner {
                     Body::Elementwise(program) if program.calls.is_empty() => {
                         Work::Map(Lanes(program.clone()))
                     }
-                    Body::Array { class: Some(class), .. } => Work::of_class(class, call.strong_operands())?,
+                    Body::Array { class: Some(class), .. } => self.work(call, class)?,
                     _ => return None,
                 },
                 _ => return None,
@@ -200,15 +212,44 @@ impl Outliner {
     fn push(&mut self, work: Work, operands: Values, types: &[Type]) -> Option<ValueId> {
         let (first, mut results) = (ValueId::new(self.value_count), Types::new());
         for ty in types {
-            let mut extents = Axes::from_slice(ty.shape());
-            for extent in &mut extents {
-                *extent = self.extent(*extent)?;
-            }
-            results.push(ty.with_shape(&extents[..]));
+            results.push(ty.with_shape(self.shape(ty.shape())?));
         }
         self.value_count += types.len();
         self.steps.push(Step { work, operands, results });
         Some(first)
+    }
+
+    fn work(&mut self, call: &Call, class: &Class) -> Option<Work> {
+        let followed = |IndexMap(axes): &IndexMap| {
+            axes.iter()
+                .map(|own| ((own.start, own.step) == (0, 1)).then_some(own.axis))
+                .collect::<Option<_>>()
+        };
+        Some(match class {
+            Class::View(map) => Work::View(followed(map)?),
+            Class::Reshape => Work::Reshape,
+            Class::Iota(axis) => Work::Iota(*axis),
+            Class::Reduce(reduction, axes) => Work::Reduce(*reduction, Axes::from_slice(axes)),
+            Class::Contract(Contraction { contract: [a, b], batch: [c, d] }) => {
+                Work::Contract(Box::new([a, b, c, d, call.strong_operands()].map(Axes::from_slice)))
+            }
+            Class::Gather(indexing) | Class::Scatter(indexing) => Work::Indexed(Box::new(Indexed {
+                op: (call.op.rule().name(), call.op.params()),
+                is_scatter: matches!(class, Class::Scatter(_)),
+                domain: self.shape(&indexing.domain)?,
+                maps: [followed(&indexing.array)?, followed(&indexing.indices)?],
+                axis: indexing.axis,
+            })),
+            _ => return None,
+        })
+    }
+
+    fn shape(&mut self, shape: &Shape) -> Option<Shape> {
+        let mut extents = Axes::from_slice(shape);
+        for extent in &mut extents {
+            *extent = self.extent(*extent)?;
+        }
+        Some(extents[..].into())
     }
 
     fn extent(&mut self, extent: usize) -> Option<usize> {
@@ -258,23 +299,8 @@ impl Outliner {
 }
 
 impl Work {
-    fn of_class(class: &Class, strong: &[usize]) -> Option<Self> {
-        Some(match class {
-            Class::View(map) if map.0.iter().all(|axis| (axis.start, axis.step) == (0, 1)) => {
-                Self::View(map.0.iter().map(|own| own.axis).collect())
-            }
-            Class::Reshape => Self::Reshape,
-            Class::Iota(axis) => Self::Iota(*axis),
-            Class::Reduce(reduction, axes) => Self::Reduce(*reduction, Axes::from_slice(axes)),
-            Class::Contract(Contraction { contract: [a, b], batch: [c, d] }) => {
-                Self::Contract(Box::new([a, b, c, d, strong].map(Axes::from_slice)))
-            }
-            _ => return None,
-        })
-    }
-
     fn operation(&self, operands: SmallVec<[Type; 2]>, results: &[Type]) -> Result<Operation<Module>> {
-        let mut strong = SmallVec::new();
+        let (mut name, mut params, mut strong) = ("template", Vec::new(), SmallVec::new());
         let body = match self {
             Self::Input => return Ok(Operation::Input),
             Self::Splat(value) => return Ok(Operation::Splat(*value)),
@@ -289,17 +315,19 @@ impl Work {
                 strong.extend(tangents);
                 ir::Body::Array(Class::Contract(Contraction { contract: [a, b], batch: [c, d] }))
             }
+            Self::Indexed(indexed) => {
+                let Indexed { op, is_scatter, domain, maps, axis } = Indexed::clone(indexed);
+                let [array, indices] = maps.map(IndexMap::following);
+                results[0].with_shape(&domain).check_size()?;
+                (name, params) = op;
+                let class = if is_scatter { Class::Scatter } else { Class::Gather };
+                ir::Body::Array(class(Indexing { domain, array, indices, axis }))
+            }
         };
         results.iter().try_for_each(Type::check_size)?;
         if let ir::Body::Array(class) = &body {
             class.check(&operands, &results[0])?;
         }
-        Ok(Operation::Call(Box::new(ir::Call {
-            name: "template",
-            params: Vec::new(),
-            operands,
-            strong,
-            body,
-        })))
+        Ok(Operation::Call(Box::new(ir::Call { name, params, operands, strong, body })))
     }
 }

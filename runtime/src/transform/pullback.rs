@@ -87,15 +87,13 @@ impl Stages {
         marked(&self.errors, is_seeded).flatten().next().map_or(Ok(()), |error| Err(error.clone()))?;
         let is_seeded = is_seeded.iter().zip(&self.errors).filter(|(_, error)| error.is_none());
         let is_seeded = &Vec::from_iter(is_seeded.map(|(&is_seeded, _)| is_seeded));
-        let linear =
-            self.linear.with_outputs(&Vec::from_iter(marked(self.linear.outputs.to_vec(), is_seeded)));
-        let adjoint = if is_seeded.contains(&false) {
-            adjoint(&linear, self.is_read.len())?
-        } else {
-            self.adjoint.clone()
+        let seeded = Vec::from_iter(marked(self.linear.outputs.iter().copied(), is_seeded));
+        let adjoint = match seeded.len() == is_seeded.len() {
+            true => self.adjoint.clone(),
+            false => adjoint(&self.linear.with_outputs(&seeded), self.is_read.len())?,
         };
-        let types = [self.replay.input_types(), linear.output_types()].concat();
-        let both = Builder::graph(linear.roles, types, |builder, inputs| {
+        let types = [&self.replay.input_types(), &adjoint.input_types()[self.is_read.len()..]].concat();
+        let both = Builder::graph(adjoint.roles, types, |builder, inputs| {
             let (kept, seeds) = inputs.split_at(self.replay.input_count);
             let read = scattered(self.replay.inline_tidily(builder, kept), &self.is_read);
             let residuals = read

@@ -11,7 +11,6 @@ use super::formula::Builtin;
 use super::grid::{Cell, Value};
 use crate::backend::product::{Factor, Matrices, Product};
 use crate::backend::routine::Routine;
-use crate::options::Thresholds;
 
 /// Below this many multiplications, setting up a matrix product costs more than computing it.
 const SMALLEST_PRODUCT: usize = 256;
@@ -25,11 +24,6 @@ const UNROLLED_WINDOW: usize = 256;
 
 /// Transposing an array is cheap beside a loop that visits each of its elements this many times.
 const REUSED: usize = 8;
-
-/// Whether a contraction becomes scalar code, given the terms in each of its sums and the type of its result.
-pub(crate) fn unrolls_contraction(terms: usize, ty: &Type, Thresholds { unrolled, .. }: Thresholds) -> bool {
-    ty.size() <= unrolled && terms.saturating_mul(ty.size()) <= 8 * unrolled
-}
 
 /// One operand, with its axes in the order batch, free, contracted.
 struct Side {
@@ -192,7 +186,8 @@ impl Lowering<'_> {
                 let map = IndexMap::following((0..batch).chain(free).chain(summed.clone()).map(Some));
                 factor.view.with_layout(factor.view.layout.through(&map, &domain))
             });
-        if unrolls_contraction(contracted.size(), ty, self.thresholds) {
+        if domain.size() <= 8 * self.thresholds.unrolled && ty.size() <= self.thresholds.unrolled {
+            self.flow.unrolled_terms = self.flow.unrolled_terms.max(contracted.size());
             return Ok(Value::Whole(self.contract_unrolled(&spread, is_strong, contracted.size(), ty)));
         }
 
@@ -243,6 +238,7 @@ impl Lowering<'_> {
                 && (1..finest * window).contains(&stride(axis))
         };
         if terms <= UNROLLED_WINDOW && ty.rank() > 0 && slides(ty.rank() - 1) {
+            self.flow.unrolled_terms = self.flow.unrolled_terms.max(terms);
             return self.sum_of_taps(&spread, is_strong, ty);
         }
         let is_inner = |&axis: &usize| (1..finest).contains(&stride(axis)) || slides(axis);

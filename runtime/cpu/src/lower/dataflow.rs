@@ -31,6 +31,8 @@ pub(crate) struct Dataflow {
     pub checked: Vec<ArrayId>,
     /// Whether an input may lie in the memory of an output.
     pub lends: bool,
+    /// The most terms of a contraction that became straight-line code. Nothing else is unrolled along an extent of over 32.
+    pub unrolled_terms: usize,
 }
 
 pub(crate) struct Array {

@@ -23,7 +23,6 @@ mod unroll;
 use primula_ir::prelude::*;
 use primula_ir::{Body, Class, Feed, IndexMap, Label, Layout, Module, Node, Operation, Region};
 
-pub(crate) use self::contract::unrolls_contraction;
 pub(crate) use self::dataflow::{Array, Base, Dataflow, Origin, Task, TaskId, View, Work};
 use self::formula::{Formulas, Pattern};
 use self::grid::Value;

@@ -2,39 +2,46 @@
 
 use itertools::Itertools;
 use primula_ir::prelude::*;
-use primula_ir::{Body, Class, Layout, Module, Node, Operation};
+use primula_ir::{Body, Class, IndexMap, Layout, Module, Node, Operation};
 
 use super::in_place::Aliases;
 use super::verify;
-use crate::backend::routine::Routine;
 use crate::backend::{Loop, Target};
-use crate::lower::{Dataflow, unrolls_contraction};
+use crate::lower::Dataflow;
 use crate::memory::WorkingBytes;
-use crate::options::Thresholds;
 use crate::resize::Resize;
 use crate::run::{Action, Procedure, Step};
 
-/// A greater start may depend on a stand-in.
-const FARTHEST_START: usize = 32;
+/// A greater start, or a greater number of unrolled terms, may depend on a stand-in.
+const LARGEST_FIXED: usize = 32;
 /// Machine code has the stride between lanes built in. With a greater one, a loop is also tiled by the divisors of its extents.
 const WIDEST_STEP: usize = 8;
 
-/// Whether every node takes its operands whole, so that lowering only multiplies extents, and never adds them or counts along them.
-pub(crate) fn takes_whole_arrays(module: &Module, thresholds: Thresholds) -> bool {
+/// Whether every node takes its operands whole, so that lowering only multiplies extents, and never adds them.
+pub(crate) fn takes_whole_arrays(module: &Module) -> bool {
+    let is_plain = |IndexMap(axes): &IndexMap| {
+        axes.iter().all(|own| (own.start, own.step) == (0, 1))
+            && axes.iter().filter_map(|own| own.axis).all_unique()
+    };
+    // A scatter at indices that rise evenly becomes a reduction, whose strides are sums.
+    let has_iota = module.steps().any(|node| matches!(node.body(), Some(Body::Array(Class::Iota(_)))));
     let is_whole = |node: &Node| match node.body() {
         None => matches!(node.def.operation, Operation::Splat(_)),
         Some(Body::Map(program)) => program.calls.is_empty(),
         Some(Body::Array(Class::View(map))) => {
             let (from, to) = (module.nodes.ty(node.operands[0]).shape(), node.def.results[0].shape());
-            map.0.iter().zip(from.iter()).all(|(own, &extent)| {
-                (own.start, own.step) == (0, 1) && extent == own.axis.map_or(1, |axis| to[axis])
-            }) && map.0.iter().filter_map(|own| own.axis).all_unique()
+            is_plain(map)
+                && map
+                    .0
+                    .iter()
+                    .zip(from.iter())
+                    .all(|(own, &extent)| extent == own.axis.map_or(1, |axis| to[axis]))
         }
-        Some(Body::Array(Class::Contract(axes))) => {
-            let (left, ty) = (module.nodes.ty(node.operands[0]).shape(), &node.def.results[0]);
-            !unrolls_contraction(axes.contract[0].iter().map(|&axis| left[axis]).product(), ty, thresholds)
+        Some(Body::Array(Class::Scatter(_))) if has_iota => false,
+        Some(Body::Array(Class::Gather(indexing) | Class::Scatter(indexing))) => {
+            is_plain(&indexing.array) && is_plain(&indexing.indices)
         }
-        Some(Body::Array(Class::Reshape | Class::Iota(_) | Class::Reduce(..))) => true,
+        Some(Body::Array(Class::Reshape | Class::Iota(_) | Class::Reduce(..) | Class::Contract(_))) => true,
         Some(_) => false,
     };
     module.steps().all(is_whole) && module.nodes.iter().all(|node| node.def.results[0].size() > 0)
@@ -42,9 +49,9 @@ pub(crate) fn takes_whole_arrays(module: &Module, thresholds: Thresholds) -> boo
 
 impl Procedure {
     /// Whether the procedure of a module that [`takes_whole_arrays`] can be [resized](Self::resized).
-    pub fn is_resizable(&self) -> bool {
+    pub fn is_resizable(&self, flow: &Dataflow) -> bool {
         let is_near = |layout: &Layout| {
-            layout.start <= FARTHEST_START
+            layout.start <= LARGEST_FIXED
                 && layout.axes.last().is_none_or(|lanes| lanes.stride.unsigned_abs() <= WIDEST_STEP)
         };
         let stays_near = |body: &Loop| {
@@ -56,14 +63,10 @@ impl Procedure {
                 stays_near(&pass.runner.body) && pass.runner.body.length == pass.row_length * nest.cut.rows
             }),
             Action::Scalars(runner) => stays_near(&runner.body),
-            Action::Routine(Routine::Product(product)) => {
-                let batches = product.factors.iter().map(|factor| &factor.batch);
-                batches.chain([&product.result.batch]).all(|batch| batch.start <= FARTHEST_START)
-            }
-            Action::Routine(Routine::Transpose(transpose)) => transpose.starts() == [0, 0],
+            Action::Routine(routine) => routine.farthest_start().is_some_and(|start| start <= LARGEST_FIXED),
             _ => false,
         };
-        self.aliases.is_empty() && self.steps.iter().all(is_resizable)
+        flow.unrolled_terms <= LARGEST_FIXED && self.aliases.is_empty() && self.steps.iter().all(is_resizable)
     }
 
     /// The same steps on the arrays of `flow`, which have the real extents. The result is verified as any other procedure is.
@@ -77,10 +80,6 @@ impl Procedure {
         let mut steps = Vec::with_capacity(self.steps.len());
         for step in &self.steps {
             let mut working_bytes = WorkingBytes::default();
-            let mut routine = |routine: Routine| {
-                working_bytes.rows = routine.working_bytes(&flow.arrays[step.writes[0]].ty);
-                Action::Routine(routine)
-            };
             let action = match &step.action {
                 Action::Nest(nest) => {
                     let nest = nest.resized(resize, target);
@@ -94,11 +93,10 @@ impl Procedure {
                     working_bytes.registers = runner.scratch_bytes();
                     Action::Scalars(Box::new(runner))
                 }
-                Action::Routine(Routine::Product(own)) => {
-                    routine(Routine::Product(own.resized(resize).into()))
-                }
-                Action::Routine(Routine::Transpose(own)) => {
-                    routine(Routine::Transpose(own.resized(resize).into()))
+                Action::Routine(routine) => {
+                    let routine = routine.resized(resize);
+                    working_bytes.rows = routine.working_bytes(&flow.arrays[step.writes[0]].ty);
+                    Action::Routine(routine)
                 }
                 _ => unreachable!("the procedure is resizable"),
             };

@@ -26,13 +26,12 @@ impl Template {
         assert!(usage.is_reproducible && !usage.lends);
         assembled(&CompileOptions::new(), |target| {
             let (whole, recomputes) = rewritten(module, target);
-            if !takes_whole_arrays(&whole, target.thresholds) {
+            if !takes_whole_arrays(&whole) {
                 return Ok(None);
             }
-            let (main, Dataflow { arrays, outputs, .. }) = planned(&whole, recomputes, usage, target)?;
-            Ok(main
-                .is_resizable()
-                .then(|| Self { main, flow: Dataflow { arrays, outputs, ..Dataflow::default() } }))
+            let (main, flow) = planned(&whole, recomputes, usage, target)?;
+            let (is_resizable, Dataflow { arrays, outputs, .. }) = (main.is_resizable(&flow), flow);
+            Ok(is_resizable.then(|| Self { main, flow: Dataflow { arrays, outputs, ..Dataflow::default() } }))
         })
     }
 

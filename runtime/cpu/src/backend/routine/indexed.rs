@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 use primula_ir::prelude::*;
-use primula_ir::{Axis, Def, Layout, Run};
+use primula_ir::{Axis, Body, Call, Def, Layout, Operation, Run};
 
 use super::with_bytes_of;
 use crate::memory::Span;
+use crate::resize::Resize;
 
 /// How many indices are checked before their runs are visited.
 const BATCH: usize = 64;
@@ -49,6 +50,32 @@ impl Indexed {
             layout.axes.push(Axis { extent: 1, stride: 0 });
         }
         Self { def, index_type, axis, along, layouts, length, strides, may_collide }
+    }
+
+    pub fn starts(&self) -> [usize; 3] {
+        self.layouts.each_ref().map(|layout| layout.start)
+    }
+
+    /// The call gets the real types, which its errors name.
+    pub fn resized(&self, resize: &Resize<'_>) -> Self {
+        let Some(call @ Call { body: Body::Array(class), .. }) = self.def.call() else {
+            unreachable!("only a call has a class")
+        };
+        let call = Call {
+            name: call.name,
+            params: call.params.clone(),
+            operands: call.operands.iter().map(|ty| resize.ty(ty)).collect(),
+            strong: call.strong.clone(),
+            body: Body::Array(class.clone()),
+        };
+        Self {
+            def: Def::new(Operation::Call(Box::new(call)), smallvec![resize.ty(&self.def.results[0])]),
+            along: resize.axis(self.along),
+            layouts: self.layouts.each_ref().map(|layout| resize.layout(layout)),
+            length: resize.number(self.length),
+            strides: self.strides.map(|stride| resize.stride(stride)),
+            ..*self
+        }
     }
 
     pub(super) fn run_count(&self) -> usize {

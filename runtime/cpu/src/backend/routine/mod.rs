@@ -19,6 +19,7 @@ pub(crate) use self::transpose::Transpose;
 pub(crate) use self::window::Window;
 use super::product::Product;
 use crate::memory::{ArrayId, Span};
+use crate::resize::Resize;
 use crate::threads::Workers;
 
 /// The comment on each variant lists the arrays that it reads, in order.
@@ -71,6 +72,32 @@ impl Routine {
             Self::PrefixSum(_) => "prefix sum",
             Self::Transpose(_) => "transpose",
             Self::Kernel(_) => "kernel",
+        }
+    }
+
+    /// The greatest start of its layouts, or `None` if it cannot be [resized](Self::resized).
+    pub fn farthest_start(&self) -> Option<usize> {
+        match self {
+            Self::Product(product) => {
+                let batches = product.factors.iter().map(|factor| &factor.batch);
+                batches.chain([&product.result.batch]).map(|batch| batch.start).max()
+            }
+            Self::Gather(indexed) => indexed.starts().into_iter().max(),
+            Self::Scatter(scatter) => scatter.indexed.starts().into_iter().max(),
+            Self::Transpose(transpose) => transpose.starts().into_iter().max(),
+            _ => None,
+        }
+    }
+
+    pub fn resized(&self, resize: &Resize<'_>) -> Self {
+        match self {
+            Self::Product(product) => Self::Product(product.resized(resize).into()),
+            Self::Gather(indexed) => Self::Gather(indexed.resized(resize).into()),
+            Self::Scatter(scatter) => {
+                Self::Scatter(Box::new(Scatter { indexed: scatter.indexed.resized(resize), ..**scatter }))
+            }
+            Self::Transpose(transpose) => Self::Transpose(transpose.resized(resize).into()),
+            _ => unreachable!("only a routine with a farthest start is resized"),
         }
     }
 
