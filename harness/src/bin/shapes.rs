@@ -51,6 +51,8 @@ fn times((_, op): Op) -> Result<[f64; 3]> {
 }
 
 fn main() -> anyhow::Result<()> {
+    // The first op of a process also sets up the assembler.
+    matrix(COLUMNS)?.sin().tensor()?;
     for op in OPS {
         // Each thread has its own caches, so no op gains from an earlier one.
         let times = std::thread::spawn(move || times(op)).join();

@@ -30,12 +30,8 @@ pub(crate) fn takes_whole_arrays(module: &Module) -> bool {
         Some(Body::Map(program)) => program.calls.is_empty(),
         Some(Body::Array(Class::View(map))) => {
             let (from, to) = (module.nodes.ty(node.operands[0]).shape(), node.def.results[0].shape());
-            is_plain(map)
-                && map
-                    .0
-                    .iter()
-                    .zip(from.iter())
-                    .all(|(own, &extent)| extent == own.axis.map_or(1, |axis| to[axis]))
+            let extents = map.0.iter().map(|own| own.axis.map_or(1, |axis| to[axis]));
+            is_plain(map) && extents.eq(from.iter().copied())
         }
         Some(Body::Array(Class::Scatter(_))) if has_iota => false,
         Some(Body::Array(Class::Gather(indexing) | Class::Scatter(indexing))) => {
