@@ -20,12 +20,15 @@ const MOST_BYTES: usize = 256 << 10;
 /// All that a function's code depends on.
 pub(super) type Key = (Arc<Recipe>, Row);
 
+/// The instructions of a program, and its outputs.
+type Listing = (Vec<(Instr, DType)>, Vec<Reg>);
+
 /// What the functions of a loop have in common, whatever the length of their rows.
 #[derive(PartialEq, Eq)]
 pub(super) struct Recipe {
     hash: u64,
-    /// The instructions and the outputs, or `None` if the code is not to be shared.
-    program: Option<(Vec<(Instr, DType)>, Vec<Reg>)>,
+    /// `None` if the code is not to be shared.
+    program: Option<Listing>,
     pub descriptor: Descriptor,
 }
 
