@@ -150,7 +150,7 @@ impl<S: OpSet> Eager<S> {
         Ok(())
     }
 
-    /// How many tapes this thread has compiled for eager calls. A tape that it adapts from an earlier plan does not count.
+    /// How many tapes this thread has compiled for eager calls. A tape that it adapts from a template does not count.
     pub fn compilations() -> usize {
         crate::compile::signatures::compilations()
     }
