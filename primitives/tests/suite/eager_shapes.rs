@@ -5,7 +5,7 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64;
 
-use crate::support::{assert_fails, complexes, on_one_thread, reals};
+use crate::support::{assert_close, assert_fails, complexes, on_one_thread, reals};
 
 fn noise(rng: &mut Pcg64, dtype: DType, shape: &[usize]) -> Tensor {
     let numbers = (0..shape.iter().product()).map(|_: usize| rng.random_range(-2.0..2.0));
@@ -188,7 +188,7 @@ fn an_infinity_that_no_result_reads_changes_no_derivative() -> Result<()> {
         let (x, w) = (Eager::from(Tensor::new([n, n], numbers)?), Tensor::from(vec![1.0; n]));
         let rest = |w: Eager| matmul(&x, w.exp()).at(1..).sum();
         let (w, slope) = (Eager::from(w), (n - 1) as f64 * 1_f64.exp());
-        approx::assert_relative_eq!(grad(&w, rest).tensor()?, vec![slope; n].into(), max_relative = 1e-12);
+        assert_close(&[grad(&w, rest).tensor()?], &[vec![slope; n].into()]);
         let (_, change) = jvp(&w, &w, rest);
         approx::assert_relative_eq!(change.item::<f64>()?, n as f64 * slope, max_relative = 1e-12);
     }
