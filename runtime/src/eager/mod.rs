@@ -1,4 +1,4 @@
-//! Eager mode: each op runs at once, on a tape that was compiled for its signature.
+//! Eager mode: each op runs at once, on a tape that was made for its signature.
 //!
 //! An [`Eager`] is a [`handle`] on an [`array`](mod@array), which has a layer for each derivative that tracks it.
 //! Its elements are a tensor or a [`view`] of one. [`operands`] makes it an operand of ops, [`transforms`] differentiates closures on
