@@ -305,6 +305,9 @@ impl Lowering<'_> {
                 let layout = line.through(&IndexMap::following([Some(*axis)]), shape);
                 Value::Whole(View::new(Base::Count, ty.dtype(), layout))
             }
+            Class::Place(placements) if let Some(value) = self.copy_parts(node, placements, &operands) => {
+                value
+            }
             Class::Place(placements) => self.place(placements, &operands, ty),
             Class::Reduce(reduction, axes) => self.reduce(*reduction, &operands[0], axes, ty),
             Class::Contract(contraction) => {

@@ -4,17 +4,21 @@
 //! cells in the same way, which unrolls it.
 
 use primula_ir::prelude::*;
-use primula_ir::{Layout, Placement, Reduction};
+use primula_ir::{Layout, Node, Placement, Reduction};
 
-use super::dataflow::{FormulaId, Origin, View};
+use super::dataflow::{FormulaId, Origin, View, Work};
 use super::formula::Builtin;
 use super::grid::{Cuts, MOST_CELLS, Value, cells, side_by_side};
 use super::tasks::totals_layout;
 use super::{Lowering, Values, Views};
+use crate::backend::routine::{PlacedParts, Routine};
 use crate::memory::ArrayId;
+use crate::options::Thresholds;
 
 /// The longest axis that is unrolled.
 const SHORT: usize = 4;
+/// From this size on, a run takes longer to copy than to start.
+const LONG_RUN_BYTES: usize = 256;
 
 /// The trailing axes that make up the shortest innermost run of any of the layouts, if that cannot fill a vector.
 fn short_tail<'a>(shape: &Shape, layouts: impl IntoIterator<Item = &'a Layout>) -> Vec<usize> {
@@ -122,6 +126,35 @@ impl Lowering<'_> {
         let whole = Layout::row_major(ty.shape());
         let cells = parts.iter().flat_map(|(to, part)| cells(part, &whole.through(to, &part.shape())));
         Value::Whole(self.assemble(cells.collect(), ty, origin))
+    }
+
+    /// Copies parts of inputs run by run, if the module only returns the result.
+    ///
+    /// Such a copy has nothing to fuse with. If its runs are long, and one thread is enough, a loop of its own is no faster.
+    pub(super) fn copy_parts(
+        &mut self,
+        node: &Node,
+        places: &[Placement],
+        operands: &[Value],
+    ) -> Option<Value> {
+        let (ty, Thresholds { unrolled, chunk_work, .. }) = (&node.def.results[0], self.thresholds);
+        (self.module.outputs[..] == [node.first] && ty.size() > unrolled && ty.bytes() < 2 * chunk_work)
+            .then_some(())?;
+        let (whole, mut reads, mut layouts) = (Layout::row_major(ty.shape()), Views::new(), Vec::new());
+        let parts = places.iter().zip(operands).filter(|(place, _)| place.domain.size() > 0);
+        for (Placement { domain, from, to }, operand) in parts {
+            let view = operand.view().filter(|view| !view.is_conjugate)?;
+            matches!(self.flow.arrays[view.array()?].origin, Origin::Input(_)).then_some(())?;
+            let view = view.with_layout(view.layout.through(from, domain));
+            layouts.push(Layout::merged_together([view.layout.clone(), whole.through(to, domain)]));
+            reads.push(view);
+        }
+        let is_filled = reads.iter().map(|view| view.layout.size()).sum::<usize>() == ty.size();
+        let routine = PlacedParts { dtype: ty.dtype(), layouts };
+        (1..=ty.bytes() / LONG_RUN_BYTES).contains(&routine.runs()).then_some(())?;
+        let result = self.declare(ty, if is_filled { Origin::Computed } else { Origin::Zeros });
+        self.push(Work::Routine(Routine::CopyParts(routine)), reads, result.array().into_iter().collect());
+        Some(Value::Whole(result))
     }
 
     /// A value as a single view. A grid is first copied to one array, at most once.

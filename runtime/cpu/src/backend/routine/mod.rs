@@ -1,7 +1,8 @@
 //! Steps that do not fuse: matrix [products](super::product), gathers (`indexed`), scatters (`scatter`),
-//! dynamic slices (`window`), accumulation (`sums`), transposing copies (`transpose`), and user-written array kernels.
+//! dynamic slices (`window`), placements (`parts`), prefix sums (`sums`), transposing copies (`transpose`), and user-written array kernels.
 
 mod indexed;
+mod parts;
 mod scatter;
 mod sums;
 mod transpose;
@@ -13,8 +14,9 @@ use primula_ir::prelude::*;
 use primula_ir::{Body, Def, Kernel};
 
 pub(crate) use self::indexed::Indexed;
+pub(crate) use self::parts::PlacedParts;
 pub(crate) use self::scatter::Scatter;
-pub(crate) use self::sums::{PlacedParts, PrefixSum};
+pub(crate) use self::sums::PrefixSum;
 pub(crate) use self::transpose::Transpose;
 pub(crate) use self::window::Window;
 use super::product::Product;
@@ -39,6 +41,8 @@ pub(crate) enum Routine {
     Overwrite(Box<Window>),
     /// The array that it adds to, the start and the update.
     AddWindow(Box<Window>),
+    /// Each part.
+    CopyParts(PlacedParts),
     /// The array that it updates, and each part.
     AddParts(PlacedParts),
     /// The terms, in order.
@@ -68,6 +72,7 @@ impl Routine {
             Self::Window(_) => "window",
             Self::Overwrite(_) => "overwrite",
             Self::AddWindow(_) => "add window",
+            Self::CopyParts(_) => "copy parts",
             Self::AddParts(_) => "add parts",
             Self::PrefixSum(_) => "prefix sum",
             Self::Transpose(_) => "transpose",
@@ -118,9 +123,11 @@ impl Routine {
         match self {
             Self::Product(product) => product.multiplications() / 4,
             Self::Kernel(_) => read.saturating_add(written).saturating_mul(8),
-            Self::Gather(_) | Self::Window(_) | Self::PrefixSum(_) | Self::Transpose(_) => {
-                written.saturating_mul(2)
-            }
+            Self::Gather(_)
+            | Self::Window(_)
+            | Self::CopyParts(_)
+            | Self::PrefixSum(_)
+            | Self::Transpose(_) => written.saturating_mul(2),
             _ => 0,
         }
     }
@@ -141,6 +148,7 @@ impl Routine {
             Self::Window(window) => window.read(read(0), read(1), result),
             Self::Overwrite(window) => window.write(result, read(1), read(2)),
             Self::AddWindow(window) => window.add(result, read(1), read(2)),
+            Self::CopyParts(parts) => parts.copy((0..reads.len()).map(read), result),
             Self::AddParts(parts) => parts.add((1..reads.len()).map(read), result),
             Self::PrefixSum(prefix_sum) => prefix_sum.run(read(0), result, &mut workers.own().rows)?,
             Self::Transpose(transpose) => transpose.run(read(0), result, workers)?,

@@ -1,10 +1,9 @@
-//! Accumulating routines: adding slices into an array in place, and prefix sums along an axis.
+//! Accumulators for the routines that add, and prefix sums along an axis.
 
 use bytemuck::{Pod, Zeroable, cast_slice_mut};
+use primula_ir::Run;
 use primula_ir::prelude::*;
-use primula_ir::{Layout, Run};
 
-use super::window;
 use crate::backend::total::Compensated;
 use crate::memory::{Buffer, Span};
 
@@ -85,22 +84,6 @@ pub(super) fn fold_run<A: Copy, T: Copy>(
         fold(to * parts, from * parts);
         if parts == 2 {
             fold(2 * to + 1, 2 * from + 1);
-        }
-    }
-}
-
-/// Adds parts to an array in place.
-#[derive(Clone)]
-pub(crate) struct PlacedParts {
-    pub dtype: DType,
-    /// For each part, two layouts of the same shape: in the part's own array, and in the destination.
-    pub layouts: Vec<[Layout; 2]>,
-}
-
-impl PlacedParts {
-    pub fn add(&self, parts: impl Iterator<Item = Span>, whole: Span) {
-        for (part, layouts) in parts.zip(&self.layouts) {
-            window::add(self.dtype, layouts, 0, part, whole);
         }
     }
 }

@@ -52,8 +52,7 @@ impl Window {
     }
 
     pub fn write(&self, array: Span, start: Span, update: Span) {
-        let (layouts, shift) = (&self.layouts, self.shift(start));
-        with_bytes_of!(self.dtype, T => for_each_run(layouts, shift, |from, to| copy::<T>((update, from), (array, to))));
+        write(self.dtype, &self.layouts, self.shift(start), update, array);
     }
 
     pub fn add(&self, array: Span, start: Span, update: Span) {
@@ -70,7 +69,12 @@ fn for_each_run(layouts: &[Layout; 2], shift: isize, mut visit: impl FnMut(Run, 
     });
 }
 
-/// Adds `update`, at the first layout, to the window of `array` at the second.
+/// Copies `update`, at the first layout, to the window of `array` at the second.
+pub(super) fn write(dtype: DType, layouts: &[Layout; 2], shift: isize, update: Span, array: Span) {
+    with_bytes_of!(dtype, T => for_each_run(layouts, shift, |from, to| copy::<T>((update, from), (array, to))));
+}
+
+/// Likewise, but adds.
 pub(super) fn add(dtype: DType, layouts: &[Layout; 2], shift: isize, update: Span, array: Span) {
     with_summed!(dtype.real(), T => for_each_run(layouts, shift, |from, to| {
         fold_run::<T, T>((array.all_mut(), &to), (update.all(), &from), dtype.parts(), T::plus);

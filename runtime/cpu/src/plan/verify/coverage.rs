@@ -70,6 +70,17 @@ impl Coverage<'_> {
         }
     }
 
+    /// Checks and records the store of a routine, whose layout counts a complex element as one.
+    fn write_elements(&mut self, array: ArrayId, layout: &Layout) -> Result<()> {
+        let (ty, reach) = (&self.flow.arrays[array].ty, layout.offset_range());
+        invariant!(reach.start >= 0 && reach.end <= ty.size() as i128, "a routine leaves {array}");
+        // Threads take tiles of a product.
+        invariant!(layout.is_injective(), "a routine may store an element of {array} twice");
+        let parts = ty.dtype().parts();
+        (0..parts).for_each(|part| self.write(array, &layout.part(part, parts)));
+        Ok(())
+    }
+
     fn read(&self, mut arrays: impl Iterator<Item = ArrayId>) -> Result<()> {
         arrays.try_for_each(|array| {
             invariant!(self.is_whole(array), "{array} is read before all of it is written");
@@ -104,14 +115,12 @@ pub(super) fn writes_before_reads(flow: &Dataflow, procedure: &Procedure, owners
             Action::Nest(nest) => nest.passes.iter().try_for_each(|pass| coverage.run(&pass.runner.body))?,
             Action::Scalars(runner) => coverage.run(&runner.body)?,
             Action::Routine(Routine::Product(product)) => {
-                let (array, layout) = (step.writes[0], product.result.layout());
-                let (ty, reach) = (&flow.arrays[array].ty, layout.offset_range());
-                invariant!(reach.start >= 0 && reach.end <= ty.size() as i128, "a product leaves {array}");
-                // Threads take tiles of the result.
-                invariant!(layout.is_injective(), "a product may store an element of {array} twice");
                 coverage.read(step.reads.iter().copied())?;
-                let parts = ty.dtype().parts();
-                (0..parts).for_each(|part| coverage.write(array, &layout.part(part, parts)));
+                coverage.write_elements(step.writes[0], &product.result.layout())?;
+            }
+            Action::Routine(Routine::CopyParts(parts)) => {
+                coverage.read(step.reads.iter().copied())?;
+                parts.layouts.iter().try_for_each(|[_, to]| coverage.write_elements(step.writes[0], to))?;
             }
             // These steps write whole arrays in order, or update an array that they also read.
             Action::Routine(_) | Action::Control(_) | Action::Sweeps(_) | Action::ScalarRegion(_) => {
