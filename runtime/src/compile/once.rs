@@ -14,13 +14,20 @@ const WORKER_TIMEOUT: Duration = Duration::from_secs(1);
 /// value is computed a second time, and the first result to finish is kept.
 pub(crate) struct Once<T> {
     value: OnceLock<T>,
-    owner: Mutex<Option<ThreadId>>,
+    turn: Mutex<Turn>,
     is_free: Condvar,
+}
+
+#[derive(Default)]
+struct Turn {
+    owner: Option<ThreadId>,
+    /// Whether another thread has ever waited. Waking nobody still takes a system call.
+    is_contended: bool,
 }
 
 impl<T> Default for Once<T> {
     fn default() -> Self {
-        Self { value: OnceLock::new(), owner: Mutex::new(None), is_free: Condvar::new() }
+        Self { value: OnceLock::new(), turn: Mutex::default(), is_free: Condvar::new() }
     }
 }
 
@@ -38,16 +45,23 @@ impl<T> Once<T> {
     #[cold]
     fn init(&self, make: impl FnOnce() -> T) -> &T {
         let own = thread::current().id();
-        let lock = || self.owner.lock().unwrap_or_else(PoisonError::into_inner);
-        let is_taken = |owner: &mut Option<ThreadId>| owner.is_some_and(|owner| owner != own);
+        let lock = || self.turn.lock().unwrap_or_else(PoisonError::into_inner);
+        let is_taken = |turn: &mut Turn| {
+            let is_taken = turn.owner.is_some_and(|owner| owner != own);
+            turn.is_contended |= is_taken;
+            is_taken
+        };
         let timeout = if rayon::current_thread_index().is_some() { WORKER_TIMEOUT } else { Duration::MAX };
         let waited = self.is_free.wait_timeout_while(lock(), timeout, is_taken);
-        let (mut owner, _) = waited.unwrap_or_else(PoisonError::into_inner);
-        owner.get_or_insert(own);
-        drop(owner);
+        let (mut turn, _) = waited.unwrap_or_else(PoisonError::into_inner);
+        turn.owner.get_or_insert(own);
+        drop(turn);
         let _release = scopeguard::guard((), |()| {
-            *lock() = None;
-            self.is_free.notify_all();
+            let mut turn = lock();
+            turn.owner = None;
+            if turn.is_contended {
+                self.is_free.notify_all();
+            }
         });
         self.value.get().unwrap_or_else(|| {
             let value = make();
