@@ -22,6 +22,7 @@ pub struct Options {
     pub krate: Path,
     pub set: Option<Path>,
     pub residuals: Option<Residuals>,
+    pub is_shape_polymorphic: bool,
 }
 
 pub struct Residuals {

@@ -63,7 +63,7 @@ pub fn expand(input: TokenStream) -> TokenStream {
     for attribute in take(&mut set.attributes, "primitive") {
         let Some(list) = errors.keep(attribute.meta.require_list()) else { continue };
         let options = parse::options(list.tokens.clone(), &mut errors);
-        if options.set.is_some() || options.residuals.is_some() {
+        if options.set.is_some() || options.residuals.is_some() || options.is_shape_polymorphic {
             errors.add(list, "a set takes only `crate = …`");
         }
         krate = options.krate;

@@ -96,7 +96,7 @@ pub trait Methods: Shaped {
     where
         (Self,): Operands<ops::Transpose, Output = Self>,
     {
-        transpose(self.clone(), Vec::from_iter((0..self.__shape().rank()).rev()))
+        transpose(self.clone(), Vec::from_iter((0..self.__rank()).rev()))
     }
 
     /// The mean of all the elements.
@@ -106,7 +106,7 @@ pub trait Methods: Shaped {
     where
         (Self,): Operands<ops::Mean, Output = Self>,
     {
-        mean(self.clone(), Vec::from_iter(0..self.__shape().rank()))
+        mean(self.clone(), Vec::from_iter(0..self.__rank()))
     }
 
     /// Applies a reduction along some axes, and keeps each of them with an extent of 1, so that the result broadcasts against this.

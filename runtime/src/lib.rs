@@ -144,7 +144,7 @@ pub mod __private {
         Adjoint, ArrayArgs, ByBits, ByEq, Declaration, Declared, Distribution, Drawn, FloatParam, FromParams,
         Inputs, IntoDistribution, Jvp, Kernel, KernelResult, Listed, Make, NoOps as DefaultSet, Op, Param,
         Params, Preparation, Printable, Results, RoleOp, Roles, Sampled, Samples, ScalarArgs, Slot, SlotType,
-        TangentUse, Transpose, debug, default_params,
+        TangentUse, Transpose, debug, default_params, map_shape,
     };
     pub use crate::lane::{LaneArgs, precedes};
     pub use crate::trace::structure::{Path, Setting};

@@ -70,6 +70,7 @@ impl<'a> Expansion<'a> {
         let text = op.kernel.sig.ident.unraw().to_string();
         let (call, doc) = (self.signature_text(), self.doc_text());
         let (test, samples) = (self.test(), self.samples());
+        let shape_polymorphism = optional(op.options.is_shape_polymorphic.then(|| self.with_shapes()));
         let type_params = signature.type_params.iter().map(|param| {
             let dtypes = param.dtypes.iter().map(|&dtype| self.dtype(dtype));
             quote!(&[#(#dtypes),*])
@@ -139,6 +140,7 @@ impl<'a> Expansion<'a> {
                     params: |#this| __primula_params(#this.get::<#name>()),
                     selector: #selector,
                     residuals: #name::RESIDUALS,
+                    shape_polymorphism: #shape_polymorphism,
                     kernel: #kernel,
                     jvp: #jvp,
                     vjp: #vjp,

@@ -56,6 +56,17 @@ impl Expansion<'_> {
         }
     }
 
+    /// A closure that gives the op with other values for the parameters that are shapes.
+    pub(super) fn with_shapes(&self) -> TokenStream {
+        let Self { op, name, hidden, .. } = self;
+        let (this, map) = (local("_op"), local("_map"));
+        let fields = op.signature.params.iter().enumerate().map(|(index, Param { name, .. })| {
+            let (value, copy) = (self.param_value(index), local("copy"));
+            quote!(#name: { let mut #copy = #value; #hidden::map_shape(&mut #copy, #map)?; #copy })
+        });
+        quote!(|#this, #map| ::core::option::Option::Some(#hidden::Op::new(#name { #(#fields),* })))
+    }
+
     /// `Eq` and `Hash` over the parameters, with floats by their bits.
     fn equality(&self) -> TokenStream {
         let Self { op, name, hidden, .. } = self;

@@ -14,7 +14,7 @@ pub fn default_crate() -> Path {
 }
 
 pub fn options(tokens: TokenStream, errors: &mut Errors) -> Options {
-    let (mut krate, mut set, mut residuals) = (None, None, None);
+    let (mut krate, mut set, mut residuals, mut is_shape_polymorphic) = (None, None, None, false);
     let parser = syn::meta::parser(|meta| {
         let key = meta.path.require_ident()?.clone();
         let is_repeated = match key.to_string().as_str() {
@@ -23,16 +23,16 @@ pub fn options(tokens: TokenStream, errors: &mut Errors) -> Options {
             "residuals" => {
                 residuals.replace(Residuals { keyword: key.clone(), terms: terms(meta.value()?)? }).is_some()
             }
+            "shape_polymorphic" => std::mem::replace(&mut is_shape_polymorphic, true),
             _ => {
-                return Err(
-                    meta.error(format!("unknown option `{key}`; write `residuals`, `set` or `crate`"))
-                );
+                let known = "`residuals`, `shape_polymorphic`, `set` or `crate`";
+                return Err(meta.error(format!("unknown option `{key}`; write {known}")));
             }
         };
         if is_repeated { Err(Error::new_spanned(&key, format!("`{key}` is given twice"))) } else { Ok(()) }
     });
     errors.keep(parser.parse2(tokens));
-    Options { krate: krate.unwrap_or_else(default_crate), set, residuals }
+    Options { krate: krate.unwrap_or_else(default_crate), set, residuals, is_shape_polymorphic }
 }
 
 pub fn path(meta: &ParseNestedMeta<'_>) -> Result<Path> {

@@ -15,7 +15,7 @@ pub fn stack(parts: &[Var], #[axis(new)] axis: usize) -> Result<Var> {
 }
 
 /// With two axes exchanged. `swap_axes(x, -1, -2)` transposes each matrix of a batch.
-#[primitive]
+#[primitive(shape_polymorphic)]
 pub fn swap_axes(x: Var, #[axis] axis_a: usize, #[axis] axis_b: usize) -> Result<Var> {
     transpose!(x);
     x.shape().extent(axis_a.max(axis_b))?;

@@ -8,7 +8,7 @@ use crate::prelude::*;
 
 /// Sums products over the pairs of axes in `contract`, keeping the pairs in `batch` in step. A pair is
 /// an axis of `a` and one of `b`. The result has the batch axes, then the other axes of `a`, then of `b`.
-#[primitive(residuals = inputs)]
+#[primitive(residuals = inputs, shape_polymorphic)]
 pub fn dot_general<T: Scalar>(
     a: In<T>,
     b: In<T>,
@@ -76,7 +76,7 @@ pub fn dot_general<T: Scalar>(
 
 /// The matrix product, as in NumPy: leading axes are a batch and broadcast, and a vector's missing axis
 /// is left out of the result.
-#[primitive]
+#[primitive(shape_polymorphic)]
 pub fn matmul(a: Var, b: Var) -> Result<Var> {
     transpose!(a);
     transpose!(b);

@@ -12,7 +12,7 @@ use crate::prelude::*;
 
 /// The slices of `x` at `indices` along an axis, which the axes of `indices` replace. An index out of
 /// range, or negative, is an error.
-#[primitive(residuals = input(1))]
+#[primitive(residuals = input(1), shape_polymorphic)]
 pub fn take<T: AnyScalar, I: IntegerScalar>(
     x: In<T>,
     indices: In<I>,
@@ -38,7 +38,7 @@ pub fn take<T: AnyScalar, I: IntegerScalar>(
 
 /// `x` with `updates`, which broadcast, added to the slices that [`take()`] would read. Repeated indices
 /// accumulate.
-#[primitive(residuals = input(1))]
+#[primitive(residuals = input(1), shape_polymorphic)]
 pub fn index_add<T: Scalar, I: IntegerScalar>(
     x: In<T>,
     indices: In<I>,
@@ -73,7 +73,7 @@ pub fn index_add<T: Scalar, I: IntegerScalar>(
 
 /// At each position of `indices`, the element of `x` with that index along an axis. Their other axes
 /// broadcast. An index out of range, or negative, is an error.
-#[primitive(residuals = input(1))]
+#[primitive(residuals = input(1), shape_polymorphic)]
 pub fn gather<T: AnyScalar, I: IntegerScalar>(
     x: In<T>,
     indices: In<I>,

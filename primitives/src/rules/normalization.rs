@@ -1,7 +1,7 @@
 //! Softmax and norms, of real elements along one axis.
 
 use super::arithmetic::{magnifier, normal_range, or_one};
-use super::reductions::{restore, restore_tangent};
+use super::reductions::{half_over, restore, restore_tangent};
 use crate::Comparison::{Eq, Gt, Lt};
 use crate::prelude::*;
 
@@ -9,7 +9,7 @@ use crate::prelude::*;
 const USUAL_EPS: f64 = 1e-30;
 
 /// `eˣ / Σ eˣ`. An entry of −∞ has weight 0, even if all are, and makes no NaN in a derivative.
-#[primitive(residuals = output(0))]
+#[primitive(residuals = output(0), shape_polymorphic)]
 pub fn softmax(x: Var, #[axis] axis: usize) -> Result<Var> {
     jvp!(|dx| unmasked(output * deviation(dx, output, axis)?, output));
     let weights = exp(x - restore(peak(x, axis)?, x, &[axis])?);
@@ -17,7 +17,7 @@ pub fn softmax(x: Var, #[axis] axis: usize) -> Result<Var> {
 }
 
 /// `x − logsumexp(x)`. An entry of −∞ stays so.
-#[primitive(residuals = output(0))]
+#[primitive(residuals = output(0), shape_polymorphic)]
 pub fn log_softmax(x: Var, #[axis] axis: usize) -> Result<Var> {
     jvp!(|dx| deviation(dx, exp(output), axis)?);
     let shifted = x - restore(peak(x, axis)?, x, &[axis])?;
@@ -26,7 +26,7 @@ pub fn log_softmax(x: Var, #[axis] axis: usize) -> Result<Var> {
 }
 
 /// `ln Σ eˣ`, which is −∞ for no entries, or if all are −∞. The slopes are the weights of [`softmax()`].
-#[primitive(residuals = input(0))]
+#[primitive(residuals = input(0), shape_polymorphic)]
 pub fn logsumexp(x: Var, #[axis] axis: usize) -> Result<Var> {
     // Not `exp(x − output)`, which cancels where `x` is large.
     jvp!(|dx| {
@@ -38,7 +38,7 @@ pub fn logsumexp(x: Var, #[axis] axis: usize) -> Result<Var> {
 }
 
 /// `√(mean(x²) + eps)`, without overflow or underflow. The slopes where it is 0 are 0.
-#[primitive(residuals = input(0) | output(0))]
+#[primitive(residuals = input(0) | output(0), shape_polymorphic)]
 pub fn root_mean_square(x: Var, #[axis] axis: usize, #[param] eps: f64) -> Result<Var> {
     jvp!(|dx| {
         let x = magnified(x, axis, eps)?;
@@ -58,7 +58,7 @@ fn scaled_root_mean_square(x: Var, like: Var, axis: usize, eps: f64) -> Result<V
 }
 
 /// `x / √(mean(x²) + eps)`.
-#[primitive(residuals = input(0) | output(0))]
+#[primitive(residuals = input(0) | output(0), shape_polymorphic)]
 pub fn rms_norm(x: Var, #[axis] axis: usize, #[param] eps: f64) -> Result<Var> {
     // The tangent is (dx − y·mean(y·dx)) / r, which cancels for an entry that dominates. So the multiple
     // of y that matches that entry is split from dx, and its image is known: y·eps / r³.
@@ -75,7 +75,7 @@ pub fn rms_norm(x: Var, #[axis] axis: usize, #[param] eps: f64) -> Result<Var> {
 }
 
 /// `√(variance + eps)`, where the variance divides by the extent. The slopes where it is 0 are 0.
-#[primitive(residuals = input(0))]
+#[primitive(residuals = input(0), shape_polymorphic)]
 pub fn standard_deviation(x: Var, #[axis] axis: usize, #[param] eps: f64) -> Result<Var> {
     jvp!(|dx| {
         let (centred, size) = half_centred(magnified(x, axis, eps)?, axis, eps)?;
@@ -85,7 +85,7 @@ pub fn standard_deviation(x: Var, #[axis] axis: usize, #[param] eps: f64) -> Res
 }
 
 /// `(x − mean) / √(variance + eps)`, where the variance divides by the extent.
-#[primitive(residuals = input(0) | output(0))]
+#[primitive(residuals = input(0) | output(0), shape_polymorphic)]
 pub fn layer_norm(x: Var, #[axis] axis: usize, #[param] eps: f64) -> Result<Var> {
     jvp!(|dx| {
         let size = restore(standard_deviation(x, axis, eps), x, &[axis])?;
@@ -109,7 +109,7 @@ fn half_centred(x: Var, axis: usize, eps: f64) -> Result<(Var, Var)> {
     // The first mean is rounded at the size of `x`, which may dwarf the spread. The second removes that error, which is
     // negligible if the spread is so large that the second sum overflows.
     let count = x.shape().extent(axis)? as f64;
-    let rough = reduce_sum(real_only(x)? * (0.5 / count), [axis]);
+    let rough = reduce_sum(real_only(x)? * half_over(count, x.dtype())?, [axis]);
     let near = 0.5 * x - restore(stop_gradient(rough), x, &[axis])?;
     let total = reduce_sum(near, [axis]);
     let centred = near - restore(select(total.abs().lt(f64::INFINITY), total / count, 0), x, &[axis])?;

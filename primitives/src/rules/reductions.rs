@@ -2,14 +2,14 @@
 
 use super::arithmetic::normal_range;
 use super::batching::shifted;
-use super::positions::{for_each_position, offset};
+use super::positions::{for_each_position, long, offset};
 use super::total::Total;
 use crate::Comparison::{Eq, Gt, Lt, Ne};
 use crate::lower::{Class, Reduction};
 use crate::prelude::*;
 
 /// The sum over these axes. A long sum does not drift, and the sum of nothing is 0.
-#[primitive]
+#[primitive(shape_polymorphic)]
 pub fn reduce_sum<T: Scalar>(x: In<T>, y: Out<T>, #[axis] axes: Vec<usize>) {
     shape!(reduced(&x, &axes));
     lower!(Class::Reduce(Reduction::Sum, axes));
@@ -21,7 +21,7 @@ pub fn reduce_sum<T: Scalar>(x: In<T>, y: Out<T>, #[axis] axes: Vec<usize>) {
 }
 
 /// The sum of every element.
-#[primitive]
+#[primitive(shape_polymorphic)]
 pub fn sum(x: Var) -> Var {
     transpose!(|ct| broadcast_in_dim(ct, x.shape(), []));
     reduce_sum(x, Vec::from_iter(0..x.rank()))
@@ -35,14 +35,14 @@ pub fn reduce_sum_squares(x: Var, #[axis] axes: Vec<usize>) -> Var {
 }
 
 /// The mean over these axes, of real or complex elements. The mean of nothing is NaN.
-#[primitive]
+#[primitive(shape_polymorphic)]
 pub fn mean(x: Var, #[axis] axes: Vec<usize>) -> Result<Var> {
     transpose!(|ct| restore_tangent(ct / terms(&x.shape(), &axes)?, &x.shape(), &axes)?);
     ensure!(x.dtype().is_differentiable(), "it is not defined on {}; convert to a float first", x.dtype());
     let n = terms(&x.shape(), &axes)?;
     // Dividing last is exact more often. Dividing first serves where the sum overflows.
     let plain = reduce_sum(x, &axes[..]) / n;
-    let (mut half, most) = (reduce_sum(x * (0.5 / n), axes), normal_range(x.dtype()).1 / 2.0);
+    let (mut half, most) = (reduce_sum(x * half_over(n, x.dtype())?, axes), normal_range(x.dtype()).1 / 2.0);
     if x.dtype().kind() == Kind::Real {
         // Rounding may take the mean of finite numbers past the largest one.
         half = select(half.abs().lt(f64::INFINITY), clamp(half, -most, most), half);
@@ -52,7 +52,7 @@ pub fn mean(x: Var, #[axis] axes: Vec<usize>) -> Result<Var> {
 
 /// The largest element over these axes, or NaN if there is one. Ties split the slope evenly, and
 /// with a NaN every element ties.
-#[primitive(residuals = input(0) | output(0))]
+#[primitive(residuals = input(0) | output(0), shape_polymorphic)]
 pub fn reduce_max<T: OrderedScalar>(x: In<T>, y: Out<T>, #[axis] axes: Vec<usize>) {
     shape!(reduced_from_some(&x, &axes));
     lower!(Class::Reduce(Reduction::Max, axes));
@@ -63,7 +63,7 @@ pub fn reduce_max<T: OrderedScalar>(x: In<T>, y: Out<T>, #[axis] axes: Vec<usize
 
 /// The smallest element over these axes, or NaN if there is one. Ties split the slope evenly, and
 /// with a NaN every element ties.
-#[primitive(residuals = input(0) | output(0))]
+#[primitive(residuals = input(0) | output(0), shape_polymorphic)]
 pub fn reduce_min<T: OrderedScalar>(x: In<T>, y: Out<T>, #[axis] axes: Vec<usize>) {
     shape!(reduced_from_some(&x, &axes));
     lower!(Class::Reduce(Reduction::Min, axes));
@@ -73,14 +73,14 @@ pub fn reduce_min<T: OrderedScalar>(x: In<T>, y: Out<T>, #[axis] axes: Vec<usize
 }
 
 /// The index of the first largest element along an axis, or of the first NaN, as `i64`.
-#[primitive]
+#[primitive(shape_polymorphic)]
 pub fn argmax(x: Var, #[axis] axis: usize) -> Result<Var> {
     jvp!(zero);
     first_index(x, reduce_max(x, [axis]), axis)
 }
 
 /// The index of the first smallest element along an axis, or of the first NaN, as `i64`.
-#[primitive]
+#[primitive(shape_polymorphic)]
 pub fn argmin(x: Var, #[axis] axis: usize) -> Result<Var> {
     jvp!(zero);
     first_index(x, reduce_min(x, [axis]), axis)
@@ -120,6 +120,11 @@ pub(super) fn terms(shape: &Shape, axes: &[usize]) -> Result<f64> {
     Ok(axes.iter().map(|&axis| shape[axis] as f64).product())
 }
 
+/// `0.5 / count` in the precision of `dtype`. The graph divides, so that its constant is the count, which follows the extents.
+pub(super) fn half_over(count: f64, dtype: DType) -> Result<Var> {
+    Ok(0.5 / Var::lift(Tensor::scalar(count).convert(dtype.real())?))
+}
+
 /// Broadcasts a reduction of `x` back to the shape of `x`.
 pub(super) fn restore(reduction: Var, x: Var, axes: &[usize]) -> Result<Var> {
     Ok(broadcast_in_dim(reduction, x.shape(), x.shape().other_axes(axes)?))
@@ -136,7 +141,7 @@ fn mean_where(is_chosen: Var, dx: Tangent, axes: &[usize]) -> Tangent {
 
 fn first_index(x: Var, extreme: Var, axis: usize) -> Result<Var> {
     let is_match = compare(x, restore(extreme, x, &[axis])?, Eq) | compare(x, x, Ne);
-    let last = Tensor::scalar(x.shape()[axis] as i64 - 1);
+    let last = Var::lift(long(x.shape()[axis])) - 1;
     Ok(reduce_min(select(is_match, iota(DType::I64, x.shape(), axis), last), [axis]))
 }
 

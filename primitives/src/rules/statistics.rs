@@ -4,7 +4,7 @@ use super::reductions::{restore, terms};
 use crate::prelude::*;
 
 /// `√Σ |x|²` over these axes, without overflow or underflow. The slopes where it is 0 are 0.
-#[primitive(residuals = input(0))]
+#[primitive(residuals = input(0), shape_polymorphic)]
 pub fn norm(x: Var, #[axis] axes: Vec<usize>) -> Result<Var> {
     jvp!(|dx| {
         let scaled = x * restore(scale(x, &axes)?, x, &axes)?;
@@ -16,7 +16,7 @@ pub fn norm(x: Var, #[axis] axes: Vec<usize>) -> Result<Var> {
 }
 
 /// The root of [`var()`], without overflow or underflow. The slopes where it is 0 are 0.
-#[primitive]
+#[primitive(shape_polymorphic)]
 pub fn std(x: Var, #[axis] axes: Vec<usize>, #[param] ddof: usize) -> Result<Var> {
     let (deviations, divisor) = centred(x, &axes, ddof)?;
     // The norm may overflow where the result does not, so huge deviations shrink first.

@@ -53,14 +53,14 @@ pub fn embed_diag<T: AnyScalar>(x: In<T>, y: Out<T>, #[axis(new)] axis_a: usize,
 }
 
 /// On the last two axes, keeps the elements with `column − row ≤ k`, and zeros the rest.
-#[primitive]
+#[primitive(shape_polymorphic)]
 pub fn tril(x: Var, #[param] k: i32) -> Result<Var> {
     transpose!(|ct| tril(ct, k));
     triangle(x, Le, k)
 }
 
 /// On the last two axes, keeps the elements with `column − row ≥ k`, and zeros the rest.
-#[primitive]
+#[primitive(shape_polymorphic)]
 pub fn triu(x: Var, #[param] k: i32) -> Result<Var> {
     transpose!(|ct| triu(ct, k));
     triangle(x, Ge, k)

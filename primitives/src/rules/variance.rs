@@ -5,7 +5,7 @@ use crate::ops::mean;
 use crate::{Result, primitive};
 
 /// `Σ |x − mean|² / (n − ddof)` over these axes. `ddof` is 0 for a population and 1 for a sample.
-#[primitive]
+#[primitive(shape_polymorphic)]
 pub fn var(x: crate::Var, #[axis] axes: Vec<usize>, #[param] ddof: usize) -> Result<crate::Var> {
     let (deviations, divisor) = centred(x, &axes, ddof)?;
     // A mean does not overflow where the sum would.

@@ -6,7 +6,7 @@ use crate::lower::{Class, IndexMap};
 use crate::prelude::*;
 
 /// Each element is its own index along `axis`.
-#[primitive]
+#[primitive(shape_polymorphic)]
 pub fn iota<T: Scalar>(y: Out<T>, #[param] dtype: DType, #[param] shape: Shape, #[param] axis: usize) {
     shape!(shape.extent(axis).map(|_| Type::new(dtype, &shape)));
     lower!(Class::Iota(axis));
@@ -14,7 +14,7 @@ pub fn iota<T: Scalar>(y: Out<T>, #[param] dtype: DType, #[param] shape: Shape, 
 }
 
 /// The same elements in row-major order, under another shape.
-#[primitive]
+#[primitive(shape_polymorphic)]
 pub fn reshape<T: AnyScalar>(x: In<T>, y: Out<T>, #[param] shape: Shape) {
     shape!({
         ensure!(
@@ -31,7 +31,7 @@ pub fn reshape<T: AnyScalar>(x: In<T>, y: Out<T>, #[param] shape: Shape) {
 }
 
 /// With a new axis of extent 1 at this position, along which it then broadcasts.
-#[primitive]
+#[primitive(shape_polymorphic)]
 pub fn expand_dims(x: Var, #[axis(new)] axis: usize) -> Result<Var> {
     transpose!(|ct| reshape(ct, x.shape()));
     let mut extents = x.shape().to_vec();
@@ -41,7 +41,7 @@ pub fn expand_dims(x: Var, #[axis(new)] axis: usize) -> Result<Var> {
 }
 
 /// Reorders the axes: axis `i` of the result is axis `perm[i]` of `x`.
-#[primitive]
+#[primitive(shape_polymorphic)]
 pub fn transpose<T: AnyScalar>(x: In<T>, y: Out<T>, #[axis] perm: Vec<usize>) {
     shape!({
         x.shape().other_axes(per_axis(&x, "perm", &perm)?)?;
@@ -55,7 +55,7 @@ pub fn transpose<T: AnyScalar>(x: In<T>, y: Out<T>, #[axis] perm: Vec<usize>) {
 }
 
 /// Stretches `x` to `shape`. Its axis `i` becomes axis `dims[i]`, whose extent it has unless its own is 1.
-#[primitive]
+#[primitive(shape_polymorphic)]
 pub fn broadcast_in_dim<T: AnyScalar>(x: In<T>, y: Out<T>, #[param] shape: Shape, #[param] dims: Vec<usize>) {
     shape!({
         shape.other_axes(per_axis(&x, "dims", &dims)?)?;

@@ -14,7 +14,7 @@ fn noise(rng: &mut Pcg64, dtype: DType, shape: &[usize]) -> Tensor {
 
 /// The first `LINEAR` programs take any numbers.
 const LINEAR: usize = 13;
-const PROGRAMS: usize = 34;
+const PROGRAMS: usize = 41;
 
 fn indices(shape: &[usize], extent: usize) -> Tensor {
     Tensor::from_fn(shape, |at| (at.iter().fold(3, |sum, at| 7 * sum + at * at) % extent) as i64).unwrap()
@@ -57,6 +57,13 @@ fn program<V: Value>(index: usize, x: &V, w: &V) -> V {
         30 => take(x.swap_axes(0, 1), indices(&[n], m), 0),
         31 => gather(x, indices(&[b, b.min(m), n], m), 1),
         32 => index_add(w, indices(&[b], n), x.at((.., .., 0)), 0),
+        33 => attention(x.at((.., ..1)), x, x.cos(), true) * attention(x, x.sin(), x, false),
+        34 => concatenate([x.sin(), x.at((.., 1..)), x.clone()], 1),
+        35 => concatenate([x, x, x], 2) * pad(x, [0, 0, n as isize], [0, 0, n as isize], [0; 3]),
+        36 => reshape(x, [b, m, 1, n]).swap_axes(1, 3).tanh() + std(x, [0, 1, 2], 0),
+        37 => grad(x, |x| layer_norm(&x, 2, 1e-2).softmax(1).powi(2).mean()),
+        38 => jvp(x, &x.cos(), |x| rms_norm(x, 1, 1e-2).logsumexp(2)).1,
+        39 => mean(slope_by_length(x.tanh()), [2]),
         _ => root_mean_square(x, 1, 1e-2),
     }
 }
@@ -77,6 +84,14 @@ fn by_parity(x: Var) -> Var {
     if n.is_multiple_of(2) { x * (n / 2) } else { x.sin() + n.min(50) }
 }
 
+/// Only its rule reads an extent.
+#[primitive]
+fn slope_by_length<T: Real>(x: T) -> T {
+    check!(skip);
+    jvp!(|dx| dx * (dx.shape().size() % 3));
+    x
+}
+
 fn with_gradients<V: Value>(index: usize, x: &V, w: &V) -> Vec<V> {
     let mut results = vec![program(index, x, w)];
     if x.dtype().is_differentiable() {
@@ -88,8 +103,9 @@ fn with_gradients<V: Value>(index: usize, x: &V, w: &V) -> Vec<V> {
 
 /// Fixed and varying extents, the stand-ins themselves with their neighbours and multiples, and extents that divide others.
 fn extent(rng: &mut Pcg64, most: usize) -> usize {
-    let special =
-        [1, 2, 3, 7, 32, 33, 40, 47, 53, 59, 61, 62, 64, 66, 80, 96, 122, 127, 251, 255, 257, 1023, 1952];
+    let special = [
+        1, 2, 3, 7, 32, 33, 40, 47, 53, 59, 61, 62, 64, 66, 80, 96, 122, 127, 160, 251, 255, 257, 1023, 1952,
+    ];
     let extent = if rng.random_bool(0.5) { *special.choose(rng).unwrap() } else { rng.random_range(1..300) };
     if extent <= most { extent } else { rng.random_range(1..=most) }
 }
@@ -228,5 +244,25 @@ fn an_op_that_ran_without_a_gradient_can_still_give_one() -> Result<()> {
     let tracked = logsumexp(&x, 0);
     tracked.backward()?;
     assert_eq!((tracked.tensor()?, x.grad()?), (plain, softmax(x.detach(), 0).tensor()?));
+    Ok(())
+}
+
+#[test]
+fn parts_are_joined_and_padded_run_by_run() -> Result<()> {
+    let rng = &mut Pcg64::seed_from_u64(0);
+    for dtype in [DType::Bool, DType::F32, DType::C64] {
+        let inputs = [noise(rng, dtype, &[3, 5, 300]), noise(rng, dtype, &[3, 1, 300])];
+        let programs: [fn([Var; 2]) -> Var; 3] = [
+            |[a, b]| concatenate([a, b.at((.., ..0)), b, a], 1),
+            |[a, _]| pad(a, [1, -2, 3], [0, 1, -7], [1, 0, 0]),
+            |[a, b]| concatenate([reverse(a, [0]), b], 1),
+        ];
+        for program in programs {
+            let graph = trace(inputs.each_ref().map(Tensor::ty), program)?;
+            let tape = graph.compile()?;
+            assert!(tape.to_string().contains("copy parts"), "{tape}");
+            assert_eq!(tape.run(&inputs.each_ref())?, graph.interpret(&inputs.each_ref())?);
+        }
+    }
     Ok(())
 }

@@ -13,6 +13,7 @@ mod divergence;
 mod eager;
 mod eager_control;
 mod eager_memory;
+mod eager_models;
 mod eager_shapes;
 mod eager_views;
 mod einsum;

@@ -30,5 +30,6 @@ mod tests;
 mod threads;
 
 pub use crate::options::{CompileOptions, Usage};
+pub use crate::resize::Resize;
 pub use crate::tape::{Profile, StepProfile, Tape, TapeExt, Template, Workspaces, compile};
 pub use crate::threads::in_parallel;

@@ -92,6 +92,8 @@ pub(crate) struct Thresholds {
     pub terms_per_total: usize,
     /// How many ops of bytecode take as long as one small step of a procedure.
     pub ops_per_step: f64,
+    /// The farthest apart that the copies of a broadcast may lie, in elements, for their axis to be unrolled.
+    pub unrolled_stride: usize,
     /// Whether the whole graph is scalar code, whatever that costs.
     pub is_all_scalar: bool,
 }
@@ -109,6 +111,7 @@ impl Default for Thresholds {
             chunk_work: 1 << 19,
             terms_per_total: 64,
             ops_per_step: 12.0,
+            unrolled_stride: usize::MAX,
             is_all_scalar: false,
         }
     }

@@ -9,7 +9,7 @@ use primula_ir::{Axis, Layout};
 use crate::backend::{Hint, Load, Loop, Sink};
 
 /// Each stand-in with its real extent, which is no greater.
-pub(crate) struct Resize<'a>(pub &'a [[usize; 2]]);
+pub struct Resize<'a>(pub &'a [[usize; 2]]);
 
 impl Resize<'_> {
     /// Resizes a product of extents.
@@ -23,26 +23,37 @@ impl Resize<'_> {
         rest * factor
     }
 
-    pub fn stride(&self, stride: isize) -> isize {
+    /// Whether a number has no stand-in for a factor.
+    pub fn keeps(&self, number: usize) -> bool {
+        number == 0 || self.0.iter().all(|&[stand_in, _]| !number.is_multiple_of(stand_in))
+    }
+
+    pub(crate) fn stride(&self, stride: isize) -> isize {
         self.number(stride.unsigned_abs()).cast_signed() * stride.signum()
     }
 
-    pub fn axis(&self, Axis { extent, stride }: Axis) -> Axis {
+    pub(crate) fn axis(&self, Axis { extent, stride }: Axis) -> Axis {
         Axis { extent: self.number(extent), stride: self.stride(stride) }
     }
 
     /// The start stays as it is.
-    pub fn layout(&self, layout: &Layout) -> Layout {
+    pub(crate) fn layout(&self, layout: &Layout) -> Layout {
         let mut layout = layout.clone();
         layout.axes.iter_mut().for_each(|axis| *axis = self.axis(*axis));
         layout
     }
 
-    pub fn ty(&self, ty: &Type) -> Type {
-        ty.with_shape(ty.shape().mapped(|extent| self.number(extent)))
+    /// Resizes each extent.
+    pub fn shape(&self, shape: &Shape) -> Shape {
+        shape.mapped(|extent| self.number(extent))
     }
 
-    pub fn body(&self, body: &Loop) -> Loop {
+    /// Resizes the shape.
+    pub fn ty(&self, ty: &Type) -> Type {
+        ty.with_shape(self.shape(ty.shape()))
+    }
+
+    pub(crate) fn body(&self, body: &Loop) -> Loop {
         Loop {
             length: self.number(body.length),
             program: body.program.clone(),

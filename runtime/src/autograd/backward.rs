@@ -191,21 +191,22 @@ impl<E: Executor> Pass<'_, E> {
         let Some(Saved { residuals, parents }) = saved else {
             bail!(
                 "an earlier backward pass has freed {}; run that one with `keep_graph(true)`, or compute the value again",
-                reverse.name
+                reverse.name()
             )
         };
         let pullback = reverse.pullback(cotangents.iter().map(Option::is_some))?;
         let mut terms = self.window.call(&pullback.function, &residuals, &cotangents)?.into_iter();
         drop(residuals);
         drop(cotangents);
-        for (active, (parent, &is_given)) in parents.into_iter().zip(&pullback.is_given).enumerate() {
+        for ((parent, &is_given), find_sum) in parents.into_iter().zip(&pullback.is_given).zip(reverse.sums())
+        {
             let key = (parent.node.order, parent.result);
             let (total, additions) = pending_entry(&mut self.pending, parent);
             match is_given.then(|| terms.next()).flatten() {
                 None => {}
                 term if total.is_none() => *total = term,
                 term => {
-                    let add = reverse.sum(active)?;
+                    let add = find_sum()?;
                     *additions += 1;
                     if *additions > BLOCK {
                         let long = self.long_sums.entry(key).or_insert_with(|| PairwiseSum {

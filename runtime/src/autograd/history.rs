@@ -114,8 +114,9 @@ pub(crate) fn record<'a, E: Executor<Array: 'a, Slot: 'a>>(
         return executor.run(function, operands, &mut |result| output(result, None));
     }
     let (reverse, mut results) = (function.reverse(&is_active)?, Outputs::new());
-    executor.run(reverse.first.as_ref().unwrap_or(function), operands, &mut |result| results.push(result))?;
-    for &position in reverse.kept() {
+    executor
+        .run(reverse.first.as_deref().unwrap_or(function), operands, &mut |result| results.push(result))?;
+    for &position in &reverse.kept {
         let value = operands.get(position).copied().unwrap_or_else(|| &results[position - operands.len()]);
         saved.residuals.push(value.clone());
     }

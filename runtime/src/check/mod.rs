@@ -4,7 +4,7 @@
 //! points on each side of the [`branches`]. [`derivative`] checks a graph at one point. Its [`verdict`] weighs a rule
 //! against the kernel's own derivative and a finite [`difference`], and allows for [`rounding`]. In `f32`, the [`twin`]
 //! in `f64` may stand in. [`linearity`] checks a `transpose!`, and [`tape`] and [`batching`] hold the other ways of
-//! running an op to its kernel. [`numbers`] has their shared arithmetic.
+//! running an op to its kernel. [`polymorphism`] checks that declaration. [`numbers`] has their shared arithmetic.
 
 mod batching;
 mod branches;
@@ -17,6 +17,7 @@ pub mod mutants;
 mod numbers;
 mod op_test;
 mod points;
+mod polymorphism;
 mod rounding;
 mod search;
 mod tape;
@@ -36,7 +37,7 @@ use crate::prelude::*;
 /// It holds the rule to the derivative of the kernel within rounding, or to finite differences within 1e-7 where the
 /// kernel is ordinary Rust. It holds reverse mode to forward mode, and does both again for the second derivative. It
 /// checks that each `transpose!` is of a linear map and is its adjoint, that the kernel fits what `shape!` accepts, and
-/// that the tape and `vmap` agree with the kernel.
+/// that the tape and `vmap` agree with the kernel. An op that is declared `shape_polymorphic` must treat the extents from 33 to 127 alike.
 ///
 /// Samples are seeded. They cover each element type, each combination of parameters, ranks up to 4, long vectors,
 /// broadcasting, several magnitudes, 0, ±1, ties, and both sides of each comparison. Those at a kink or outside the

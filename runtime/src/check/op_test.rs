@@ -13,7 +13,7 @@ use super::numbers::show_all;
 use super::points::{Point, Purpose, Sampler};
 use super::search::Search;
 use super::verdict::Evidence;
-use super::{batching, inherited_accuracy, tape, twin};
+use super::{batching, inherited_accuracy, polymorphism, tape, twin};
 use crate::declare::{Form, Jvp, Kernel, Rng, Rule};
 use crate::prelude::*;
 
@@ -141,6 +141,9 @@ impl OpTest<'_> {
         }
         if is_thorough || has_batch && effort.is_widest {
             batching::check(&case.graph, &inputs)?;
+        }
+        if is_thorough {
+            polymorphism::check(subject, case)?;
         }
         Ok(true)
     }

@@ -128,7 +128,7 @@ impl<I: Structure<Tensor>, O: Structure<Tensor, With<Tensor> = O>> Compiled<I, O
 
     /// The function of the leaves, in their order, for further transforms or for emitting.
     pub fn graph(&self) -> &Graph {
-        &self.function.graph
+        self.function.prototype()
     }
 
     /// The compiled form of [`graph`](Self::graph).
@@ -149,6 +149,6 @@ impl<I: Structure<Tensor>, O: Structure<Tensor, With<Tensor> = O>> Compiled<I, O
 
 impl<I, O> fmt::Debug for Compiled<I, O> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Compiled").field(&self.function.graph).finish()
+        f.debug_tuple("Compiled").field(self.function.prototype()).finish()
     }
 }

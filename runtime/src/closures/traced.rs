@@ -28,7 +28,7 @@ impl Engine for Var {
         attempt("call", failed, || {
             let graph = match callee {
                 Callable::Graph(graph) => graph,
-                Callable::Function(function) => &function.graph,
+                Callable::Function(function) => function.graph()?,
                 Callable::Failed(error) => return Err(error.clone()),
             };
             let inputs = fitted("input", &inputs.to_vec(), &graph.input_types())?;

@@ -112,7 +112,7 @@ impl Callable<'_> {
     pub(crate) fn output_count(self) -> usize {
         match self {
             Self::Graph(graph) => graph.outputs.len(),
-            Self::Function(function) => function.graph.outputs.len(),
+            Self::Function(function) => function.prototype().outputs.len(),
             Self::Failed(_) => 1,
         }
     }

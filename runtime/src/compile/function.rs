@@ -1,26 +1,25 @@
 //! A callable graph, whose tapes and derivatives are each built on first use.
 
-use std::borrow::Cow;
 use std::sync::{Arc, LazyLock};
 
 use primula_cpu::{CompileOptions, Tape, TapeExt, Usage, Workspaces};
 use primula_ir::{Class, Layout};
 
 use super::cache::{Cache, Limits};
+use super::derivatives::{Forward, Reverse};
+use super::model::Modelled;
 use super::once::Once;
 use super::{signatures, templates};
 use crate::debug::finds_nans;
-use crate::declare::{Form, Op, Operator, Roles, Rule};
-use crate::graph::{Body, Graph, marked};
+use crate::declare::Op;
+use crate::graph::{Body, Graph};
 use crate::prelude::*;
-use crate::transform::forward::{Rules, jvp};
-use crate::transform::{PrunedDerivative, Stages, where_possible};
 
 /// A flag for each input, or for each output.
 pub(crate) type Flags = SmallVec<[bool; 16]>;
 
 /// How many derivatives are cached, each for one set of active inputs or of seeded outputs.
-const VARIANTS: usize = 8;
+pub(super) const VARIANTS: usize = 8;
 /// From this many elements on, the memory traffic that fusion saves soon repays the compile time.
 const LARGE: usize = 1 << 16;
 
@@ -47,16 +46,22 @@ impl Settings {
     }
 
     /// How an eager call uses its tape, for operands with these layouts.
-    pub(super) fn usage(&self, layouts: Vec<Option<Layout>>) -> Usage {
+    fn usage(&self, layouts: Vec<Option<Layout>>) -> Usage {
         // A backward pass recomputes the values that the call did not save, and must get the same bits.
         Usage { workspaces: self.workspaces.clone(), layouts, is_reproducible: true, lends: false }
     }
 }
 
 pub struct Function {
-    pub(crate) graph: Graph,
+    source: Source,
     /// The op, if the graph is one call of it.
-    op: Option<Op>,
+    pub(super) op: Option<Op>,
+    /// Whether literals alone set the types of that op's results.
+    pub(crate) is_weak: bool,
+    /// Whether its graph is known to depend on no extent in particular.
+    pub(super) is_polymorphic: bool,
+    /// Whether the function is cheap and its arrays are large, so that it is bound by memory bandwidth.
+    pub(crate) is_worth_fusing: bool,
     pub(crate) options: Settings,
     tape: Once<Result<Tape>>,
     standalone_tape: Once<Result<Tape>>,
@@ -64,79 +69,58 @@ pub struct Function {
     strided_tapes: Cache<Vec<Option<Layout>>, Tape>,
     jvps: Cache<Flags, Arc<Forward>>,
     /// Indexed by the bitmask of active inputs, if there are few inputs. This is faster than `reverses`.
-    few_reverses: [Once<Arc<Reverse>>; VARIANTS],
+    few_reverses: [Once<Result<Arc<Reverse>>>; VARIANTS],
     reverses: Cache<Flags, Arc<Reverse>>,
-    /// Whether the function is cheap and its arrays are large, so that it is bound by memory bandwidth.
-    pub(crate) is_worth_fusing: bool,
 }
 
-/// A derivative that omits its symbolic zero tangents or cotangents. `is_given` marks the ones that it returns.
-pub(crate) struct Derivative {
-    pub function: Arc<Function>,
-    pub is_given: Vec<bool>,
-}
-
-/// Forward mode for one set of active inputs.
-pub(crate) struct Forward {
-    /// Takes the inputs, then the active inputs' tangents. Gives the outputs, then the tangents that are not zero.
-    pub function: Function,
-    /// For each output, whether its tangent is given, or why it has none.
-    pub tangents: Vec<Result<bool>>,
-}
-
-/// Reverse mode for one set of active inputs.
-pub(crate) struct Reverse {
-    /// A replacement for the function that also returns the intermediate values to save, if there are any.
-    pub first: Option<Function>,
-    /// For each output, whether gradients flow back through it.
-    pub is_tracked: Flags,
-    /// The op's call, for errors.
-    pub name: String,
-    /// An error is reported only by the backward pass, since the caller may want just the values.
-    stages: Result<Stages>,
-    options: Settings,
-    whole: Once<Result<Arc<Derivative>>>,
-    partial: Cache<Flags, Arc<Derivative>>,
-    /// For each active input, its type and the function that adds two cotangents of that type.
-    sums: Vec<(Type, Once<Result<Arc<Function>>>)>,
-    roles: &'static Roles,
+enum Source {
+    Traced(Graph),
+    Modelled(Arc<Modelled>),
 }
 
 impl Function {
-    pub(crate) fn new(graph: Graph, op: Option<Op>, options: Settings) -> Self {
+    pub(crate) fn new(graph: Graph, options: Settings) -> Self {
+        let is_worth_fusing =
+            options.is_eager && has_large_ends(&graph, Type::size) && !graph.may_fail() && is_cheap(&graph);
+        Self { is_worth_fusing, ..Self::of(Source::Traced(graph), options) }
+    }
+
+    fn of(source: Source, options: Settings) -> Self {
         let (tape, standalone_tape, few_reverses) = Default::default();
-        let (jvps, reverses) = (Cache::new(Limits::entries(VARIANTS)), Cache::new(Limits::entries(VARIANTS)));
-        let is_large = |value| graph.nodes.ty(value).size() >= LARGE;
-        let is_large = graph.inputs().chain(graph.outputs.iter().copied()).any(is_large);
-        let is_worth_fusing = options.is_eager && is_large && !graph.may_fail() && is_cheap(&graph);
         Self {
-            graph,
-            op,
+            source,
+            op: None,
+            is_weak: false,
+            is_polymorphic: false,
+            is_worth_fusing: false,
             options,
             tape,
             standalone_tape,
             strided_tapes: Cache::new(Limits::entries(VARIANTS)),
-            jvps,
+            jvps: Cache::new(Limits::entries(VARIANTS)),
             few_reverses,
-            reverses,
-            is_worth_fusing,
+            reverses: Cache::new(Limits::entries(VARIANTS)),
         }
     }
 
-    /// The function of one eager call of an op.
-    pub(super) fn of_op(graph: Graph, op: &Op) -> Arc<Self> {
-        Arc::new(Self::new(
-            graph,
-            Some(op.clone()),
-            Settings { name: Some(op.rule().name()), ..Settings::eager() },
-        ))
+    /// A step of eager code, or a derivative of any function.
+    pub(super) fn traced(graph: Graph, options: Settings, is_polymorphic: bool) -> Self {
+        Self { is_polymorphic, ..Self::new(graph, options) }
+    }
+
+    pub(super) fn of_model(modelled: Modelled) -> Self {
+        let sample = modelled.sample();
+        let is_worth_fusing =
+            sample.is_worth_fusing && has_large_ends(sample.prototype(), |ty| modelled.resized(ty).size());
+        let (op, is_weak, options) = (sample.op.clone(), sample.is_weak, sample.options.clone());
+        let source = Source::Modelled(Arc::new(modelled));
+        Self { op, is_weak, is_polymorphic: true, is_worth_fusing, ..Self::of(source, options) }
     }
 
     /// The function behind `compile` or `jit`.
     pub(crate) fn of_user(graph: Graph, options: &CompileOptions, workspaces: &Arc<Workspaces>) -> Arc<Self> {
         Arc::new(Self::new(
             graph,
-            None,
             Settings {
                 compile: options.clone(),
                 workspaces: Some(workspaces.clone()),
@@ -145,12 +129,50 @@ impl Function {
         ))
     }
 
+    pub(super) fn modelled(&self) -> Option<&Arc<Modelled>> {
+        if let Source::Modelled(modelled) = &self.source { Some(modelled) } else { None }
+    }
+
+    /// Whether a trace gives what the model does, if the function has one.
+    pub(crate) fn follows_model(&self) -> bool {
+        self.modelled().is_none_or(|modelled| modelled.agrees_with_trace())
+    }
+
+    /// A modelled function is traced for this.
+    pub(crate) fn graph(&self) -> Result<&Graph> {
+        match &self.source {
+            Source::Traced(graph) => Ok(graph),
+            Source::Modelled(modelled) => modelled.traced()?.graph(),
+        }
+    }
+
+    /// The graph, except that for a modelled function its extents are stand-ins.
+    #[inline]
+    pub(crate) fn prototype(&self) -> &Graph {
+        match &self.source {
+            Source::Traced(graph) => graph,
+            Source::Modelled(modelled) => modelled.sample().prototype(),
+        }
+    }
+
+    /// A type of the prototype, with its real extents.
+    pub(crate) fn resized(&self, ty: &Type) -> Type {
+        self.modelled().map_or_else(|| ty.clone(), |modelled| modelled.resized(ty))
+    }
+
+    /// The bytes that the function may come to hold.
+    pub(super) fn cached_bytes(&self) -> usize {
+        match &self.source {
+            Source::Traced(graph) => graph.cached_bytes(&mut |_| true),
+            Source::Modelled(modelled) => modelled.cached_bytes(),
+        }
+    }
+
     /// The tape for a run that no backward pass follows, which is free to fuse multiply-adds.
     pub(crate) fn standalone_tape(&self) -> Result<&Tape> {
         let usage = || Usage { workspaces: self.options.workspaces.clone(), lends: true, ..Usage::default() };
-        let tape =
-            self.standalone_tape.get_or_init(|| self.graph.compile_checked(&self.options.compile, usage()));
-        tape.as_ref().map_err(Clone::clone)
+        let compile = || self.graph()?.compile_checked(&self.options.compile, usage());
+        self.standalone_tape.get_or_init(compile).as_ref().map_err(Clone::clone)
     }
 
     /// Runs that tape. An input that nothing shares may become an output, unless `find_nans` may need it afterwards.
@@ -171,37 +193,35 @@ impl Function {
 
     fn compile(&self, layouts: Vec<Option<Layout>>) -> Result<Tape> {
         let usage = self.options.usage(layouts);
-        self.options.is_eager.then(|| templates::tape(&self.graph, &usage)).flatten().unwrap_or_else(|| {
+        let adapted = match &self.source {
+            Source::Modelled(modelled) => modelled.tape(&usage),
+            Source::Traced(graph) if self.options.is_eager => templates::graph_tape(graph, &usage),
+            Source::Traced(_) => None,
+        };
+        adapted.unwrap_or_else(|| {
             signatures::count_compilation();
-            self.graph.compile_for(&self.options.compile, usage)
+            self.graph()?.compile_for(&self.options.compile, usage)
         })
     }
 
     pub(crate) fn jvp(&self, is_active: Flags) -> Result<Arc<Forward>> {
-        self.jvps.get_or_make(is_active.clone(), || {
-            let (graph, wrt) = (&self.graph, Vec::from_iter(marked(0.., &is_active)));
-            let derive = |wanted: &[bool]| {
-                jvp(graph, &wrt, wanted, Rules::Forward).map_err(|error| error.within("jvp"))
-            };
-            let (both, errors) = where_possible(graph, derive)?;
-            let both = PrunedDerivative::new(&both, graph.input_count, graph.outputs.len());
-            let mut is_given = both.is_given.into_iter();
-            let tangents =
-                errors.into_iter().map(|error| error.map_or_else(|| Ok(is_given.next() == Some(true)), Err));
-            let function = Self::new(both.graph, None, self.options.clone());
-            Ok(Arc::new(Forward { function, tangents: tangents.collect() }))
-        })
+        self.jvps.get_or_make(is_active.clone(), || Forward::of(self, is_active))
     }
 
     #[inline]
     pub(crate) fn reverse(&self, is_active: &Flags) -> Result<Arc<Reverse>> {
-        let make = || Arc::new(Reverse::new(self, is_active));
+        let make = || Reverse::of(self, is_active);
         if is_active.len() > VARIANTS.ilog2() as usize {
-            return self.reverses.get_or_make(is_active.clone(), || Ok(make()));
+            return self.reverses.get_or_make(is_active.clone(), make);
         }
         let bits = is_active.iter().fold(0, |bits, &is_active| bits << 1 | usize::from(is_active));
-        Ok(self.few_reverses[bits].get_or_init(make).clone())
+        self.few_reverses[bits].get_or_init(make).clone()
     }
+}
+
+/// Whether an input or an output has many elements.
+fn has_large_ends(graph: &Graph, size: impl Fn(&Type) -> usize) -> bool {
+    graph.inputs().chain(graph.outputs.iter().copied()).any(|value| size(graph.nodes.ty(value)) >= LARGE)
 }
 
 /// Whether the graph has no matrix product and no control flow.
@@ -211,69 +231,4 @@ fn is_cheap(graph: &Graph) -> bool {
         Some(Body::Array { class: Some(Class::Contract(axes)), .. }) => axes.contract[0].is_empty(),
         _ => node.region().is_none(),
     })
-}
-
-impl Derivative {
-    fn new(PrunedDerivative { graph, is_given }: PrunedDerivative, options: &Settings) -> Arc<Self> {
-        Arc::new(Self { function: Arc::new(Function::new(graph, None, options.clone())), is_given })
-    }
-}
-
-impl Reverse {
-    fn new(Function { graph, op, options, .. }: &Function, is_active: &[bool]) -> Self {
-        let wrt = Vec::from_iter(marked(0.., is_active));
-        // A mask cannot name a saved value, or a costly one inside a composite that differentiates its body.
-        let has_only_ends = |rule: &&Rule| {
-            rule.saved_counts() == [0, 0] && (rule.form() != Form::Composite || rule.has_own_derivative())
-        };
-        let stages = Stages::new(
-            graph,
-            &wrt,
-            op.as_ref().map(Op::rule).filter(has_only_ends).map(Rule::residual_spec),
-        );
-        // Other ops with a zero derivative pass zeros back, but `stop_gradient` also releases the earlier history.
-        let is_stopped = op.as_ref().is_some_and(|op| graph.roles.plays(op, Operator::StopGradient));
-        let first = stages.as_ref().ok().and_then(|stages| stages.first.clone());
-        let is_tracked = |ty: &Type| ty.dtype().is_differentiable() && !is_stopped;
-        Self {
-            first: first.map(|first| Function::new(first, None, options.clone())),
-            is_tracked: graph.output_types().iter().map(is_tracked).collect(),
-            name: op.as_ref().map_or_else(|| "a graph".into(), |op| op.call(graph.input_types())),
-            stages,
-            options: options.clone(),
-            whole: Once::default(),
-            partial: Cache::new(Limits::entries(VARIANTS)),
-            sums: marked(graph.input_types(), is_active).map(|ty| (ty, Once::default())).collect(),
-            roles: graph.roles,
-        }
-    }
-
-    /// The values to save, as positions among the operands followed by the results.
-    pub fn kept(&self) -> &[usize] {
-        self.stages.as_ref().map_or(&[], |stages| &stages.kept)
-    }
-
-    /// The pullback for these seeded outputs. It takes the saved values, then the cotangents that are present.
-    #[inline]
-    pub fn pullback(
-        &self,
-        is_seeded: impl Iterator<Item = bool> + Clone,
-    ) -> Result<Cow<'_, Arc<Derivative>>> {
-        let make = || {
-            let is_seeded = Flags::from_iter(is_seeded.clone());
-            let second = self.stages.as_ref().map_err(Clone::clone)?.second(&is_seeded);
-            Ok(Derivative::new(second?, &self.options))
-        };
-        match is_seeded.clone().eq(self.is_tracked.iter().copied()) {
-            true => self.whole.get_or_init(make).as_ref().map(Cow::Borrowed).map_err(Clone::clone),
-            false => self.partial.get_or_make(is_seeded.clone().collect(), make).map(Cow::Owned),
-        }
-    }
-
-    /// The function that adds two cotangents of an active input.
-    #[inline]
-    pub fn sum(&self, active: usize) -> Result<&Arc<Function>> {
-        let (ty, sum) = &self.sums[active];
-        sum.get_or_init(|| signatures::sum(self.roles, ty)).as_ref().map_err(Clone::clone)
-    }
 }

@@ -1,11 +1,16 @@
 //! Compiles a graph for each back end. [`flatten`](mod@flatten) lowers a `Graph` to the `Module` that they all take.
-//! For eager calls and `jit`, a [`function`] holds a graph with its lazily compiled tapes and derivatives, which it
-//! stores in a [`once`] cell or a [`cache`]. [`size`] estimates its bytes for that. [`signatures`] finds the function for a call.
-//! On a new shape, the [`outline`] of an eager op finds its tape among the [`templates`].
+//! For eager calls and `jit`, a [`function`] holds a graph with its lazily compiled tapes and [`derivatives`], which it
+//! stores in a [`once`] cell or a [`cache`]. [`size`] estimates its bytes for that. [`signatures`] finds the function for a call, and
+//! [`fusion`] that for several. On a new shape, an eager op has an [`outline`] without its varying [`extents`], which finds its tape
+//! among the [`templates`]. A [`model`] gives that outline with no trace.
 
 mod cache;
+mod derivatives;
+mod extents;
 mod flatten;
 mod function;
+mod fusion;
+mod model;
 mod once;
 mod outline;
 pub(crate) mod signatures;
@@ -19,9 +24,11 @@ use primula_emit::{Interface, Source, StableHlo, WgslForm, to_rust, to_stablehlo
 use primula_ir::Module;
 
 pub(crate) use self::cache::{Cache, Limits};
+pub(crate) use self::derivatives::Reverse;
 pub use self::flatten::flatten;
 pub(crate) use self::flatten::flatten_for_export;
-pub(crate) use self::function::{Flags, Function, Reverse, Settings};
+pub(crate) use self::function::{Flags, Function, Settings};
+pub(crate) use self::fusion::{Wire, Wiring};
 pub(crate) use self::once::Once;
 pub(crate) use self::size::program_bytes;
 use crate::debug::check_results;

@@ -1,45 +1,37 @@
-//! Describes a graph without its varying extents, so that the graphs of one op on many shapes have one [`Outline`].
-//!
-//! Each such extent is replaced by a *stand-in*: a prime of the same magnitude. A constant that may have been computed from an extent
-//! becomes an input. The op itself is still traced for each shape, so an author may do anything with its extents.
+//! Describes an eager op's graph without its varying [extents](super::extents), so that the graphs of one op on many shapes have one
+//! [`Outline`]. A constant that may have been computed from an extent becomes an input.
 
-use std::hash::{Hash, Hasher};
-use std::sync::{Arc, OnceLock};
+use std::hash::{BuildHasher, Hash, Hasher};
+use std::sync::Arc;
 
 use primula_ir::{
-    self as ir, Axis, Class, Contraction, IndexMap, Indexing, Layout, Module, Operation, Program, Reduction,
-    Site, accumulate_in_place,
+    self as ir, Class, Contraction, IndexMap, Indexing, Module, Operation, Program, Reduction, Site,
+    accumulate_in_place,
 };
+use rustc_hash::FxBuildHasher;
 
+use super::extents::{Extents, varies};
+use super::size::function_bytes;
 use crate::graph::{Body, Call, Graph, Types, Values};
 use crate::prelude::*;
-
-/// An extent of at most this, or a multiple of it, is taken to be fixed by the model, and loops are unrolled and tiled for it.
-const ROUND: usize = 32;
-/// The most extents that vary in one graph.
-const MOST_VARYING: usize = 4;
-/// The stand-ins for the smallest extents are just below 2 to this power.
-const LEAST_OCTAVE: u32 = 6;
 
 type Axes = SmallVec<[usize; 4]>;
 /// The axis of a domain that each axis of an array follows, from its start and in steps of one.
 type Followed = SmallVec<[Option<usize>; 4]>;
 
 /// A graph with its composites inlined, and with stand-ins for its varying extents.
-#[derive(Clone, Default, PartialEq, Eq, Hash)]
+#[derive(PartialEq, Eq)]
 pub(super) struct Outline {
+    hash: u64,
     /// The inputs come first.
     steps: Vec<Step>,
     outputs: Values,
-    /// As in [`Usage`](primula_cpu::Usage).
-    pub layouts: Vec<Option<Layout>>,
 }
 
 /// What an outline leaves out.
-#[derive(Default)]
+#[derive(PartialEq)]
 pub(super) struct Particulars {
-    /// Each stand-in, with the extent that it stands for.
-    pub extents: SmallVec<[[usize; 2]; MOST_VARYING]>,
+    pub extents: Extents,
     /// The scalars for the inputs that follow the graph's own.
     pub constants: SmallVec<[(Literal, DType); 4]>,
 }
@@ -98,23 +90,10 @@ impl Hash for Lanes {
     }
 }
 
-fn varies(extent: usize) -> bool {
-    extent > ROUND && !extent.is_multiple_of(ROUND)
-}
-
-/// The least stand-in for the varying extent with this index that is no less than `extent`.
-///
-/// The candidates are the greatest primes below each power of two, so they fall on the same side of the compiler's thresholds as most of
-/// the extents that they stand for.
-fn stand_in(extent: usize, index: usize) -> Option<usize> {
-    static PRIMES: [OnceLock<[usize; MOST_VARYING]>; 32] = [const { OnceLock::new() }; 32];
-    let is_prime = |&n: &usize| (2..=n.isqrt()).all(|divisor| !n.is_multiple_of(divisor));
-    let candidates =
-        PRIMES.iter().enumerate().skip(extent.ilog2().max(LEAST_OCTAVE) as usize).map(|(octave, cell)| {
-            let mut primes = (0..1 << octave).rev().filter(is_prime);
-            cell.get_or_init(|| std::array::from_fn(|_| primes.next().unwrap_or_default()))
-        });
-    candidates.map_while(|primes| primes.get(index).copied()).find(|&prime| prime >= extent)
+impl Hash for Outline {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(self.hash);
+    }
 }
 
 /// Whether a constant is one that the compiler may simplify, and that no varying extent is likely to give.
@@ -122,34 +101,42 @@ fn is_plain(value: Literal) -> bool {
     [value.re(), value.im()].iter().all(|&x| x == 0.0 || !x.is_finite() || Literal::Real(x).is_power_of_two())
 }
 
-#[derive(Default)]
 struct Outliner {
     steps: Vec<Step>,
     value_count: usize,
     particulars: Particulars,
-    /// The extents and strides that stay as they are, and that are large enough to have a stand-in for a factor.
+    /// The extents that stay as they are.
     fixed: SmallVec<[usize; 8]>,
 }
 
 impl Outline {
-    /// `None` if no extent varies, or if the graph has more than maps, reductions, products, lookups and views of whole arrays.
-    pub fn new(graph: &Graph, layouts: &[Option<Layout>]) -> Option<(Self, Particulars)> {
-        let mut ends = graph.inputs().chain(graph.outputs.iter().copied());
-        ends.any(|value| graph.nodes.ty(value).shape().iter().copied().any(varies)).then_some(())?;
-        let mut outliner =
-            Outliner { steps: Vec::with_capacity(4 * graph.nodes.iter().len()), ..Outliner::default() };
+    /// `extents` has the stand-ins that are already chosen.
+    ///
+    /// `None` if the graph has more than maps, reductions, products, lookups and views of whole arrays.
+    pub fn new(graph: &Graph, extents: Extents) -> Option<(Self, Particulars)> {
+        let mut outliner = Outliner {
+            steps: Vec::with_capacity(4 * graph.nodes.iter().len()),
+            value_count: 0,
+            particulars: Particulars { extents, constants: SmallVec::new() },
+            fixed: SmallVec::new(),
+        };
         let mut inputs = Values::new();
         for input in graph.nodes.iter().take(graph.input_count) {
             inputs.push(outliner.push(Work::Input, Values::new(), &input.def.results)?);
         }
         let outputs = outliner.inline(graph, &inputs)?;
-        let layouts = layouts
-            .iter()
-            .map(|layout| layout.as_ref().map_or(Some(None), |own| outliner.layout(own).map(Some)));
-        let layouts = layouts.collect::<Option<_>>()?;
         let Outliner { steps, particulars, fixed, .. } = outliner;
-        let is_distinct = |&[prime, _]: &[usize; 2]| fixed.iter().all(|number| !number.is_multiple_of(prime));
-        particulars.extents.iter().all(is_distinct).then_some((Self { steps, outputs, layouts }, particulars))
+        fixed.iter().all(|&extent| particulars.extents.resize().keeps(extent)).then_some(())?;
+        Some((Self { hash: FxBuildHasher.hash_one((&steps, &outputs)), steps, outputs }, particulars))
+    }
+
+    pub fn input_shape(&self, index: usize) -> &Shape {
+        self.steps[index].results[0].shape()
+    }
+
+    /// About what a function of this outline takes.
+    pub fn bytes(&self) -> usize {
+        function_bytes(self.steps.len())
     }
 
     /// The module for the stand-ins. It is an error if the extents were related, as by a reshape, and the stand-ins are not.
@@ -245,30 +232,12 @@ impl Outliner {
     }
 
     fn shape(&mut self, shape: &Shape) -> Option<Shape> {
-        let mut extents = Axes::from_slice(shape);
-        for extent in &mut extents {
-            *extent = self.extent(*extent)?;
+        for &extent in shape.iter().filter(|&&extent| !varies(extent)) {
+            if !self.fixed.contains(&extent) {
+                self.fixed.push(extent);
+            }
         }
-        Some(extents[..].into())
-    }
-
-    fn extent(&mut self, extent: usize) -> Option<usize> {
-        if !varies(extent) {
-            return Some(self.fixed(extent));
-        }
-        let extents = &mut self.particulars.extents;
-        extents
-            .iter()
-            .find(|&&[_, own]| own == extent)
-            .map(|&[prime, _]| prime)
-            .or_else(|| stand_in(extent, extents.len()).inspect(|&prime| extents.push([prime, extent])))
-    }
-
-    fn fixed(&mut self, number: usize) -> usize {
-        if number > ROUND && !self.fixed.contains(&number) {
-            self.fixed.push(number);
-        }
-        number
+        self.particulars.extents.outlined(shape)
     }
 
     fn constant(&mut self, constant: (Literal, DType)) -> usize {
@@ -277,24 +246,6 @@ impl Outliner {
             constants.push(constant);
             constants.len() - 1
         })
-    }
-
-    /// A stride that steps over a whole other axis follows that axis's stand-in. Any other stays as it is.
-    fn layout(&mut self, layout: &Layout) -> Option<Layout> {
-        let (mut outlined, mut order) = (layout.clone(), Axes::from_iter(0..layout.axes.len()));
-        order.sort_unstable_by_key(|&axis| layout.axes[axis].stride);
-        for &axis in &order {
-            let Axis { extent, stride } = layout.axes[axis];
-            let is_inner =
-                |own: &Axis| own.extent > 1 && own.stride > 0 && own.stride * own.extent as isize == stride;
-            let stride = match layout.axes.iter().position(is_inner).map(|inner| outlined.axes[inner]) {
-                _ if extent == 1 => 0,
-                Some(inner) => inner.stride.checked_mul(inner.extent as isize)?,
-                None => self.fixed(stride.try_into().ok()?) as isize,
-            };
-            outlined.axes[axis] = Axis { extent: self.extent(extent)?, stride };
-        }
-        Some(outlined)
     }
 }
 

@@ -1,19 +1,18 @@
 //! Finds the [`Function`] for a call of an op or a graph. The caches are thread-local, so threads never contend.
 
-use std::cell::{Cell, OnceCell, RefCell};
+use std::cell::{Cell, RefCell};
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::rc::Rc;
 use std::sync::{Arc, Weak};
 
-use primula_cpu::Tape;
 use rustc_hash::FxBuildHasher;
 
 use super::cache::{Cache, Entries, Limits};
-use super::{Function, Settings, templates};
+use super::{Function, Settings, model};
 use crate::declare::{Given, Op, Operator, Roles, Signature};
 use crate::graph::Graph;
 use crate::prelude::*;
-use crate::trace::{Arg, Target, Var, apply, build, declare};
+use crate::trace::{Arg, Target, Var, apply, build, declare, is_polymorphic};
 
 const OPS: Limits = Limits::bytes(64 << 20);
 const GRAPHS: Limits = Limits { entries: 32, bytes: 64 << 20 };
@@ -27,19 +26,22 @@ pub(crate) enum OperandKey<T> {
     Literal(Kind),
 }
 
-/// An op instantiated for one signature. Its function takes each literal as a scalar of the type that the op expects.
-pub(crate) struct OpInstance {
+/// An op with the signature of one call.
+#[derive(Clone)]
+pub(crate) struct OpCall {
     pub op: Op,
+    roles: &'static Roles,
+    operands: SmallVec<[OperandKey<Type>; 2]>,
+}
+
+/// An op instantiated for one signature.
+pub(crate) struct OpInstance {
+    pub call: Arc<OpCall>,
+    /// It takes each literal as a scalar of the type that the op expects.
+    pub function: Arc<Function>,
     /// The element type of each input of the function.
     pub dtypes: SmallVec<[DType; 8]>,
-    /// Whether literals alone set the types of its results.
-    pub is_weak: bool,
-    /// The function's tape, if a template gave it for a call that needed nothing else. The graph, which is larger, was then dropped.
-    pub tape: Option<Tape>,
-    function: OnceCell<Arc<Function>>,
-    roles: &'static Roles,
     target: Target,
-    operands: Vec<OperandKey<Type>>,
 }
 
 /// The function of a caller's graph.
@@ -77,41 +79,42 @@ impl<T> OperandKey<T> {
     }
 }
 
-impl OpInstance {
-    /// Traces the op again, if only its tape was kept.
-    #[inline]
-    pub fn function(&self) -> Result<&Arc<Function>> {
-        if let Some(function) = self.function.get() {
-            return Ok(function);
-        }
-        let (graph, _) = traced(self.roles, &self.op, &self.operands)?;
-        Ok(self.function.get_or_init(|| Function::of_op(graph, &self.op)))
+impl PartialEq for OpCall {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self.roles, other.roles) && self.op == other.op && self.operands == other.operands
     }
 }
 
-/// Finds or creates the instance of an op. For a new one, `needs_only_tape` says whether this call will do nothing with its graph
-/// but run it.
+impl Eq for OpCall {}
+
+impl Hash for OpCall {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (&self.op, &self.operands).hash(state);
+    }
+}
+
+/// Finds or creates the instance of an op.
 #[inline]
 pub(crate) fn op<'a>(
     roles: &'static Roles,
     target: &Target,
     operands: impl Iterator<Item = OperandKey<&'a Type>> + Clone,
-    needs_only_tape: impl Fn(&Graph) -> bool,
 ) -> Result<Rc<OpInstance>> {
     let mut state = FxBuildHasher.build_hasher();
     (std::ptr::from_ref(roles), target).hash(&mut state);
     operands.clone().for_each(|operand| operand.hash(&mut state));
     let fits = |found: &Rc<OpInstance>| {
-        std::ptr::eq(found.roles, roles)
+        std::ptr::eq(found.call.roles, roles)
             && found.target == *target
-            && found.operands.len() == operands.clone().count()
-            && found.operands.iter().zip(operands.clone()).all(|(own, other)| own.map(|ty| ty) == other)
+            && found.call.operands.len() == operands.clone().count()
+            && found.call.operands.iter().zip(operands.clone()).all(|(own, other)| own.map(|ty| ty) == other)
     };
     if let Some(found) = INSTANCES.with_borrow_mut(|cache| cache.get(&state.finish()).cloned()).filter(fits) {
         return Ok(found);
     }
     let operands = operands.map(|operand| operand.map(|&ty| ty.clone())).collect();
-    let (made, bytes) = instantiate(roles, target, operands, &needs_only_tape)?;
+    let made = instantiate(roles, target, operands)?;
+    let bytes = made.function.cached_bytes();
     let _evicted = INSTANCES.with_borrow_mut(|cache| cache.insert(state.finish(), made.clone(), bytes));
     Ok(made)
 }
@@ -119,7 +122,7 @@ pub(crate) fn op<'a>(
 /// The function that adds two arrays of type `ty`.
 pub(crate) fn sum(roles: &'static Roles, ty: &Type) -> Result<Arc<Function>> {
     let operands = std::iter::repeat_n(OperandKey::Typed(ty), 2);
-    op(roles, &Target::Operator(Operator::Add), operands, |_| false)?.function().cloned()
+    Ok(op(roles, &Target::Operator(Operator::Add), operands)?.function.clone())
 }
 
 pub(crate) fn graph(graph: &Graph) -> Result<Arc<Function>> {
@@ -129,7 +132,7 @@ pub(crate) fn graph(graph: &Graph) -> Result<Arc<Function>> {
             // Constants weigh nothing while the caller's own graph holds them, so no entry may outlast that graph for long.
             let _dropped = cache.entries().remove_if(|called| called.outputs.strong_count() == 0);
             let copy = Graph { outputs: graph.outputs[..].into(), ..graph.clone() };
-            let function = Arc::new(Function::new(copy, None, Settings::default()));
+            let function = Arc::new(Function::new(copy, Settings::default()));
             Ok((
                 Called { function, outputs: Arc::downgrade(&graph.outputs) },
                 graph.cached_bytes(&mut |_| false),
@@ -139,31 +142,51 @@ pub(crate) fn graph(graph: &Graph) -> Result<Arc<Function>> {
     })
 }
 
-/// Also returns the bytes that the instance may come to hold.
 #[cold]
 fn instantiate(
     roles: &'static Roles,
     target: &Target,
-    operands: Vec<OperandKey<Type>>,
-    needs_only_tape: &dyn Fn(&Graph) -> bool,
-) -> Result<(Rc<OpInstance>, usize)> {
+    operands: SmallVec<[OperandKey<Type>; 2]>,
+) -> Result<Rc<OpInstance>> {
     let op = match target {
         Target::Op(op) => op.clone(),
         Target::Operator(operator) => roles.operator(*operator)?,
     };
-    let (graph, is_weak) = traced(roles, &op, &operands)?;
+    let call = Arc::new(OpCall { op, roles, operands });
+    let function = model::of_op(&call)?;
+    let graph = function.prototype();
     let dtypes = graph.inputs().map(|input| graph.nodes.ty(input).dtype()).collect();
-    let (bytes, usage) = (graph.cached_bytes(&mut |_| true), Settings::eager().usage(Vec::new()));
-    let tape = needs_only_tape(&graph).then(|| templates::tape(&graph, &usage)).flatten().transpose()?;
-    let function = if tape.is_some() { OnceCell::new() } else { Function::of_op(graph, &op).into() };
-    Ok((
-        Rc::new(OpInstance { op, dtypes, is_weak, tape, function, roles, target: target.clone(), operands }),
-        bytes,
-    ))
+    Ok(Rc::new(OpInstance { call, function, dtypes, target: target.clone() }))
+}
+
+impl OpCall {
+    /// The same call with other shapes for its operands, and for the parameters of an op that is shape-polymorphic.
+    pub(super) fn with_shapes(&self, mut other: impl FnMut(&Shape) -> Option<Shape>) -> Option<Self> {
+        let mut call = self.clone();
+        for operand in &mut call.operands {
+            if let OperandKey::Typed(ty) | OperandKey::Weak(ty) = operand {
+                *ty = ty.with_shape(other(ty.shape())?);
+            }
+        }
+        if let Some(with_shapes) = self.op.rule().0.shape_polymorphism.filter(|_| self.op.packing.is_none()) {
+            call.op = with_shapes(&self.op, &mut other)?;
+        }
+        Some(call)
+    }
+
+    /// Traces the call.
+    pub(super) fn function(&self) -> Result<Arc<Function>> {
+        let (outcome, is_polymorphic) = is_polymorphic(|| traced(self));
+        let (graph, is_weak) = outcome?;
+        let options = Settings { name: Some(self.op.rule().name()), ..Settings::eager() };
+        let mut function = Function::traced(graph, options, is_polymorphic);
+        (function.op, function.is_weak) = (Some(self.op.clone()), is_weak);
+        Ok(Arc::new(function))
+    }
 }
 
 /// The graph of one call, and whether its results are weakly typed.
-fn traced(roles: &'static Roles, op: &Op, operands: &[OperandKey<Type>]) -> Result<(Graph, bool)> {
+fn traced(OpCall { op, roles, operands }: &OpCall) -> Result<(Graph, bool)> {
     let given = Vec::from_iter(operands.iter().map(|operand| match operand {
         OperandKey::Typed(ty) => Given::Typed(ty.dtype()),
         OperandKey::Weak(ty) => Given::Literal(ty.dtype().kind()),

@@ -14,6 +14,11 @@ pub(crate) fn program_bytes(program: &Program) -> usize {
     NODE_BYTES / 2 + program.instrs.len() * size_of::<(Instr, DType)>()
 }
 
+/// About what a function of this many nodes takes.
+pub(super) fn function_bytes(nodes: usize) -> usize {
+    FUNCTION_BYTES + nodes * NODE_BYTES
+}
+
 impl Graph {
     /// The bytes of the graph and its compiled forms. A constant counts only if `is_own` holds for it.
     pub(crate) fn cached_bytes(&self, is_own: &mut dyn FnMut(&Tensor) -> bool) -> usize {

@@ -28,7 +28,7 @@ pub(crate) use kernel::{Storage, Unread};
 use op::Erase;
 pub use op::Op;
 pub(crate) use operands::Packing;
-pub use param::{ByBits, ByEq, FloatParam, Param, Params, debug};
+pub use param::{ByBits, ByEq, FloatParam, Param, Params, ShapeMap, debug, map_shape};
 pub use prepare::Preparation;
 pub use residuals::ResidualSpec;
 pub use rng::Rng;

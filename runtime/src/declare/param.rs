@@ -2,11 +2,13 @@
 //!
 //! `(&Param(&value)).key()` picks between the two by method resolution, which tries [`ByEq`] first.
 
+use std::any::Any;
 use std::fmt;
 use std::hash::Hash;
 use std::sync::Arc;
 
 use num_complex::Complex;
+use primula_ir::Shape;
 
 /// The name and value of each parameter of an op.
 pub type Params<'a> = Vec<(&'static str, &'a dyn fmt::Debug)>;
@@ -17,6 +19,17 @@ pub fn debug(f: &mut fmt::Formatter<'_>, name: &str, params: Params<'_>) -> fmt:
         .into_iter()
         .fold(&mut f.debug_struct(name), |fields, (name, value)| fields.field(name, value))
         .finish()
+}
+
+/// Gives another shape for each, or fails.
+pub type ShapeMap<'a> = &'a mut dyn FnMut(&Shape) -> Option<Shape>;
+
+/// Replaces a parameter if it is a shape.
+pub fn map_shape(param: &mut dyn Any, map: ShapeMap<'_>) -> Option<()> {
+    if let Some(shape) = param.downcast_mut() {
+        *shape = map(shape)?;
+    }
+    Some(())
 }
 
 /// Wraps a parameter so that method resolution can choose its comparison key.

@@ -4,7 +4,7 @@ use std::fmt;
 
 use primula_ir::Class;
 
-use super::{ArrayArgs, Inputs, Op, Params, Preparation, ResidualSpec, Roles, Samples, ScalarArgs};
+use super::{ArrayArgs, Inputs, Op, Params, Preparation, ResidualSpec, Roles, Samples, ScalarArgs, ShapeMap};
 use crate::lane::LaneArgs;
 use crate::prelude::*;
 use crate::trace::{BatchArgs, RuleArgs, Tangent, Var};
@@ -149,6 +149,8 @@ pub struct Declaration {
     pub selector: Option<fn(&Op) -> DType>,
     /// The residual mask.
     pub residuals: ResidualSpec,
+    /// `Some` if its author has declared that no block singles out an extent. It replaces each parameter that is a shape.
+    pub shape_polymorphism: Option<fn(&Op, ShapeMap<'_>) -> Option<Op>>,
     /// The function's body.
     pub kernel: Kernel,
     /// The forward rule.

@@ -8,7 +8,7 @@ use std::borrow::Cow;
 use std::panic::Location;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use primula_cpu::{Tape, TapeExt};
+use primula_cpu::TapeExt;
 use primula_ir::Site;
 
 use super::view::{View, rearranged, run_through};
@@ -168,14 +168,6 @@ impl Mark {
     }
 }
 
-/// Runs a tape on arrays that are no views, and ignores their layers.
-#[inline]
-pub(super) fn run_plainly(tape: &Tape, operands: &[&Array], result: &mut dyn FnMut(Array)) -> Result<()> {
-    let mut tensors = SmallVec::<[_; 4]>::new();
-    operands.iter().for_each(|operand| tensors.push(operand.source()));
-    tape.run_each(&tensors, |tensor| result(Array::Plain(tensor)))
-}
-
 /// The eager executor. It dispatches a call through each layer of the operands, and then runs a tape.
 pub(super) struct Dispatcher {
     pub roles: &'static Roles,
@@ -189,12 +181,6 @@ impl Dispatcher {
     #[inline]
     pub fn new(roles: &'static Roles, location: Option<&'static Location<'static>>) -> Self {
         Self { roles, floor: floor(), finds_nans: finds_nans(), location }
-    }
-
-    /// Whether a call needs only the tensor of this operand.
-    #[inline]
-    pub fn is_plain(&self, array: &Array) -> bool {
-        !self.finds_nans && array.level() < Some(self.floor) && array.view().is_none()
     }
 
     pub fn results(&mut self, function: &Function, operands: &[&Array]) -> Result<Outputs<Array>> {
@@ -223,10 +209,10 @@ impl Dispatcher {
         let inputs = inputs.collect::<Result<Vec<_>>>()?;
         let site =
             self.location.map_or(Site::UNKNOWN, |at| Site::new(function.options.name.unwrap_or("call"), at));
-        let mut outputs = 0..;
+        let (graph, mut outputs) = (function.graph()?, 0..);
         function.tape()?.run_each(&Vec::from_iter(inputs.iter().map(Sourced::tensor)), |tensor| {
             let output = outputs.next().unwrap_or_default();
-            result(Array::Sourced(Sourced::of_call(&function.graph, site, &inputs, output, tensor)));
+            result(Array::Sourced(Sourced::of_call(graph, site, &inputs, output, tensor)));
         })
     }
 
@@ -239,9 +225,9 @@ impl Dispatcher {
         result: &mut dyn FnMut(Array),
     ) -> Result<()> {
         let (mut operands, mut is_active) = (SmallVec::<[_; 4]>::from_slice(primals), Flags::new());
-        for (input, mark) in function.graph.inputs().zip(marks) {
+        for (input, mark) in function.prototype().inputs().zip(marks) {
             let tangent = mark.map_or(Ok(None), Mark::tangent).or_else(|error| {
-                let (graph, fixpoints) = (&function.graph, &mut Fixpoints::default());
+                let (graph, fixpoints) = (function.prototype(), &mut Fixpoints::default());
                 let is_read =
                     graph.needed(Need::Tangents, &vec![true; graph.outputs.len()], fixpoints)[input];
                 if is_read { Err(error) } else { Ok(None) }
@@ -298,7 +284,7 @@ impl Executor for Dispatcher {
             if self.finds_nans {
                 return self.run_with_sources(function, operands, result);
             }
-            if let Some(array) = rearranged(&function.graph, operands) {
+            if let Some(array) = rearranged(function, operands) {
                 result(array);
                 return Ok(());
             }
@@ -306,7 +292,9 @@ impl Executor for Dispatcher {
                 return run_through(function, operands)
                     .map(|tensors| tensors.into_iter().map(Array::Plain).for_each(result));
             }
-            return run_plainly(function.tape()?, operands, result);
+            let mut tensors = SmallVec::<[_; 4]>::new();
+            operands.iter().for_each(|operand| tensors.push(operand.source()));
+            return function.tape()?.run_each(&tensors, |tensor| result(Array::Plain(tensor)));
         };
         let (mut below, mut marks) = (SmallVec::<[_; 4]>::new(), SmallVec::<[_; 4]>::new());
         for (array, mark) in operands.iter().map(|operand| operand.split(tier.level)) {

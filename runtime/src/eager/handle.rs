@@ -6,8 +6,7 @@ use std::fmt::Display;
 use std::panic::Location;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use super::array::{Array, Dispatcher, run_plainly};
-use super::view::only_rearranges;
+use super::array::{Array, Dispatcher};
 use crate::autograd::Executor;
 use crate::compile::Function;
 use crate::compile::signatures::{self, OperandKey};
@@ -128,8 +127,8 @@ fn likely_types(roles: &'static Roles, callee: &Callee, args: &[Arg]) -> Vec<Typ
         args.iter().map(|arg| if let Arg::Eager(handle) = arg { handle.ty() } else { Handle::of(arg).ty() }),
     );
     let keys = types.iter().zip(args).map(|(ty, arg)| key(arg, Some(ty).filter(|_| arg.literal().is_none())));
-    let exact = signatures::op(roles, &callee.target, keys, |_| false)
-        .and_then(|instance| Ok(instance.function()?.graph.output_types()));
+    let exact = signatures::op(roles, &callee.target, keys)
+        .and_then(|instance| Ok(instance.function.graph()?.output_types()));
     exact.unwrap_or_else(|_| {
         vec![types.iter().rev().max_by_key(|ty| ty.rank()).cloned().unwrap_or_else(|| Type::f64([]))]
     })
@@ -158,24 +157,18 @@ fn run_op(
         arrays.push(if arg.literal().is_some() { None } else { Some(array_of(arg)?) });
     }
     let shapes = arrays.iter().zip(args).map(|(array, arg)| key(arg, array.as_ref().map(|array| array.ty())));
-    let mut dispatcher = Dispatcher::new(roles, callee.location);
-    let is_plain = arrays.iter().flatten().all(|array| dispatcher.is_plain(array));
-    let instance =
-        signatures::op(roles, &callee.target, shapes, |graph| is_plain && !only_rearranges(graph))?;
+    let instance = signatures::op(roles, &callee.target, shapes)?;
 
     let mut operands = SmallVec::<[&Array; 4]>::new();
     for ((array, arg), &dtype) in arrays.iter_mut().zip(args).zip(&instance.dtypes) {
         if let Some(literal) = arg.literal() {
-            literal.check_fits(dtype).map_err(|error| error.within(instance.op.call(args)))?;
+            literal.check_fits(dtype).map_err(|error| error.within(instance.call.op.call(args)))?;
             *array = Some(Cow::Owned(Array::Plain(Tensor::of_literal(literal, dtype))));
         }
         array.iter().for_each(|array| operands.push(array));
     }
-    match &instance.tape {
-        Some(tape) if is_plain => run_plainly(tape, &operands, result)?,
-        _ => dispatcher.run(instance.function()?, &operands, result)?,
-    }
-    Ok(instance.is_weak)
+    Dispatcher::new(roles, callee.location).run(&instance.function, &operands, result)?;
+    Ok(instance.function.is_weak)
 }
 
 /// The arrays of `given`, which must have these types. A weakly typed value is converted if the type can hold it.
@@ -192,9 +185,8 @@ pub(super) fn fitted<D: Display>(
         let (mut array, own) = (handle.array()?.into_owned(), handle.ty());
         if handle.is_weak && own.dtype() != ty.dtype() && own.dtype().kind() <= ty.dtype().kind() {
             let target = Target::Op(dispatcher.roles.convert((ty.dtype(),))?);
-            let convert =
-                signatures::op(dispatcher.roles, &target, [OperandKey::Typed(&own)].into_iter(), |_| false)?;
-            array = dispatcher.results(convert.function()?, &[&array])?.remove(0);
+            let convert = signatures::op(dispatcher.roles, &target, [OperandKey::Typed(&own)].into_iter())?;
+            array = dispatcher.results(&convert.function, &[&array])?.remove(0);
         }
         ty.check_is(noun, label(position), array.ty()).map(|()| array)
     });
@@ -204,7 +196,7 @@ pub(super) fn fitted<D: Display>(
 /// Runs a graph as one call.
 #[track_caller]
 pub(super) fn call(roles: &'static Roles, function: &Function, inputs: &[Handle]) -> Vec<Handle> {
-    let (graph, caller) = (&function.graph, Location::caller());
+    let (graph, caller) = (function.prototype(), Location::caller());
     let dispatcher = &mut Dispatcher::new(roles, Some(caller));
     let mut results = Vec::new();
     let mut push = |array| results.push(Handle::new(Ok(array)));

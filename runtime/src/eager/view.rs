@@ -31,7 +31,7 @@ impl View {
     pub(super) fn tensor(self: &Arc<Self>) -> Result<Tensor> {
         let identity = || {
             let graph = Builder::graph(&Roles::NONE, vec![self.ty.clone()], |_, inputs| inputs.into());
-            Ok(Arc::new(Function::new(graph, None, Settings::eager())))
+            Ok(Arc::new(Function::new(graph, Settings::eager())))
         };
         let copy = COPIES.with(|copies| copies.get_or_make(self.ty.clone(), identity))?;
         Ok(run_through(&copy, &[&Array::View(self.clone())])?.remove(0))
@@ -45,10 +45,11 @@ fn layout_of(array: &Array) -> Layout {
 
 /// The result of a function that only rearranges its operand, or `None` for any other.
 #[inline]
-pub(super) fn rearranged(graph: &Graph, operands: &[&Array]) -> Option<Array> {
+pub(super) fn rearranged(function: &Function, operands: &[&Array]) -> Option<Array> {
+    let graph = function.prototype();
     let ([operand], &[output]) = (operands, &*graph.outputs) else { return None };
-    let (source, ty) = (operand.source(), graph.nodes.ty(output));
-    let layout = layout_after(graph, &|| layout_of(operand))?;
+    let layout = layout_after(function, graph, &|| layout_of(operand))?;
+    let (source, ty) = (operand.source(), &function.resized(graph.nodes.ty(output)));
     Some(match ty.size() {
         size if layout.is_contiguous() && (size == source.shape().size() || size < SMALLEST) => {
             Array::Plain(source.part(layout.start, ty))
@@ -64,14 +65,8 @@ pub(super) fn rearranged(graph: &Graph, operands: &[&Array]) -> Option<Array> {
     })
 }
 
-/// Whether a graph is [`rearranged`] for an operand that is no view.
-pub(super) fn only_rearranges(graph: &Graph) -> bool {
-    let first = || Layout::row_major(graph.nodes.ty(ValueId::new(0)).shape());
-    graph.input_count == 1 && layout_after(graph, &first).is_some()
-}
-
-/// Follows a graph that is a chain of views from its input, whose layout `first` gives.
-fn layout_after(graph: &Graph, first: &dyn Fn() -> Layout) -> Option<Layout> {
+/// Follows a graph in the function's prototype that is a chain of views from its input, whose layout `first` gives.
+fn layout_after(function: &Function, graph: &Graph, first: &dyn Fn() -> Layout) -> Option<Layout> {
     let (mut latest, mut layout) = (ValueId::new(0), None);
     for node in graph.steps() {
         let (call, [result]) =
@@ -82,13 +77,17 @@ fn layout_after(graph: &Graph, first: &dyn Fn() -> Layout) -> Option<Layout> {
         let before = || layout.clone().unwrap_or_else(first);
         let after = match &call.body {
             _ if result.size() == 0 => return None,
-            Body::Composite(body) => layout_after(body, &before)?,
+            Body::Composite(body) => layout_after(function, body, &before)?,
             Body::Elementwise(program) if call.operands[0] == *result && program.is_identity() => before(),
-            Body::Array { class: Some(Class::View(map)), .. } => before().through(map, result.shape()),
-            Body::Array { class: Some(Class::Sliding(sliding)), .. } => {
-                before().sliding(*sliding, result.shape())
+            Body::Array { class: Some(Class::View(map)), .. } => {
+                before().through(map, function.resized(result).shape())
             }
-            Body::Array { class: Some(Class::Reshape), .. } => before().reshaped(result.shape())?,
+            Body::Array { class: Some(Class::Sliding(sliding)), .. } => {
+                before().sliding(*sliding, function.resized(result).shape())
+            }
+            Body::Array { class: Some(Class::Reshape), .. } => {
+                before().reshaped(function.resized(result).shape())?
+            }
             _ => return None,
         };
         (latest, layout) = (node.first, Some(after));

@@ -63,11 +63,9 @@ impl<R: GradientSlots> Recorder<R> {
             rule.signature,
             count(types.len(), "operand")
         );
-        signatures::op((rule.roles)(), &Target::Op(Op::new(op)), types.iter().map(OperandKey::Typed), |_| {
-            false
-        })
-        .and_then(|instance| self.record(instance.function()?, operands, caller))
-        .map_err(|error| error.or_at(caller))
+        signatures::op((rule.roles)(), &Target::Op(Op::new(op)), types.iter().map(OperandKey::Typed))
+            .and_then(|instance| self.record(&instance.function, operands, caller))
+            .map_err(|error| error.or_at(caller))
     }
 
     /// Runs a graph as one node of the history. The node saves the inputs, outputs and costly values (such as matrix
@@ -166,8 +164,9 @@ impl<R: GradientSlots> Executor for Adapter<R> {
         operands: &[&R::Tensor],
         result: &mut dyn FnMut(R::Tensor),
     ) -> Result<()> {
-        let results = self.0.run(&function.graph, operands)?;
-        check_results(&self.0, &results, &function.graph.output_types())?;
+        let graph = function.graph()?;
+        let results = self.0.run(graph, operands)?;
+        check_results(&self.0, &results, &graph.output_types())?;
         results.into_iter().for_each(result);
         Ok(())
     }

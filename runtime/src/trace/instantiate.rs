@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use primula_ir::{Class, Instr, Program, ProgramBuilder, ScalarCall, catch_panic};
 
+use super::polymorphism::note_read;
 use super::scope::unscoped;
-use super::{Var, broadcast, graph_of, roles, run_block};
+use super::{Var, broadcast, enter_block, graph_of, roles, run_block};
 use crate::compile::{Cache, Limits, program_bytes};
 use crate::declare::{Given, Inputs, Kernel, Op, Preparation, ScalarArgs, Signature, Slot, SlotType};
 use crate::graph::{ArrayKernel, Body, Call, Def, Graph, Types};
@@ -26,7 +27,7 @@ pub(super) fn forget_programs() {
 }
 
 pub(super) fn instantiate(op: &Op, operands: SmallVec<[Type; 2]>, type_args: DTypes) -> Result<Arc<Def>> {
-    let rule = op.rule();
+    let (rule, _block) = (op.rule(), enter_block(op));
     let mut dtypes = DTypes::new();
     rule.0.outputs.iter().filter_map(|slot| slot.dtype(&type_args)).for_each(|dtype| dtypes.push(dtype));
     let elementwise = |program| -> Result<(Body, Types)> {
@@ -69,6 +70,7 @@ pub(super) fn instantiate(op: &Op, operands: SmallVec<[Type; 2]>, type_args: DTy
             (Body::Composite(graph), results)
         }
         Kernel::Array { run, shape, class, prepare, .. } => {
+            note_read();
             let results = catch_panic("`shape!`", || shape(op, Inputs::new(op, &operands)))?;
             for ((ty, &dtype), slot) in results.iter().zip(&dtypes).zip(rule.0.outputs) {
                 ty.check_size()?;

@@ -12,7 +12,7 @@
 //!
 //! The handles are in `var`, `tangent` and `constant`. Closures take and return them in the containers of `inputs`,
 //! `tree`, `containers` and `structure`, and rule blocks receive them through `rule_args` and `batch_args`. `stepwise`
-//! traces without a closure, and `scope` tracks the derivative levels of eager mode.
+//! traces without a closure, `scope` tracks the derivative levels of eager mode, and `polymorphism` notes which blocks read extents.
 
 mod append;
 mod apply;
@@ -28,6 +28,7 @@ mod instantiate;
 mod operand;
 mod operand_list;
 pub(crate) mod operators;
+mod polymorphism;
 mod rejected;
 mod rule_args;
 mod saved;
@@ -65,6 +66,7 @@ pub use operand::{
     Accepts, Fixed, Join, Linear, Linearity, Mode, OneLinear, Operand, Operands, Shaped, Sole, call,
 };
 pub use operand_list::Many;
+pub(crate) use polymorphism::{enter_block, is_polymorphic};
 pub use rejected::Rejected;
 pub(crate) use rule_args::run_rule_block;
 pub use rule_args::{

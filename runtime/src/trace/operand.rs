@@ -296,7 +296,14 @@ pub trait Shaped: Operand + Clone {
     /// The extents. After a failure they are only a guess.
     #[doc(hidden)]
     fn __shape(&self) -> Shape {
+        super::polymorphism::note_read();
         Arg::of(self).known_type().map(|ty| ty.shape().clone()).unwrap_or_default()
+    }
+
+    /// The number of axes, likewise.
+    #[doc(hidden)]
+    fn __rank(&self) -> usize {
+        Arg::of(self).known_type().map_or(0, |ty| ty.rank())
     }
 }
 

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use super::operand::{Known, Plays};
 use super::var::metadata;
-use super::{Args, Fixed, Operand, Tangent, Var, reuse_saved, run_block};
+use super::{Args, Fixed, Operand, Tangent, Var, enter_block, reuse_saved, run_block};
 use crate::declare::{Inputs, RuleBlock};
 use crate::graph::{Call, marked};
 use crate::prelude::*;
@@ -22,6 +22,10 @@ impl<Why> Unreadable<Why> {
     /// The element type and shape.
     pub fn ty(&self) -> Type {
         self.0.ty()
+    }
+
+    fn unwatched_type(&self) -> Type {
+        self.0.unwatched_type()
     }
 
     metadata!();
@@ -117,13 +121,14 @@ pub(crate) fn run_rule_block(
     let run = || block(&call.op, &RuleArgs { call, output_types, values: &values, tangents });
     #[cfg(feature = "mutants")]
     let run = || crate::check::mutants::in_rule(&call.op, run);
+    let _block = enter_block(&call.op);
     run_block(name, run)
 }
 
 impl Inputs<'_, Var> {
     /// The metadata of an input.
     pub fn unreadable<Why>(&self, index: usize) -> Unreadable<Why> {
-        Unreadable::new(&self.one(index).ty())
+        Unreadable::new(&self.one(index).unwatched_type())
     }
 }
 

@@ -3,7 +3,7 @@
 //! A derivative may be cut from the graph that computed them, so CSE alone would not keep a rule from computing them
 //! again. Each rule block therefore first tells its builder what the call's saved inputs were computed from.
 
-use super::{Var, expanding, graph_of, run_block, type_of, with_builder};
+use super::{Var, enter_block, expanding, graph_of, run_block, type_of, with_builder};
 use crate::declare::{Inputs, Op};
 use crate::graph::{Call, Graph, Values, marked};
 use crate::prelude::*;
@@ -13,6 +13,7 @@ fn recipe(op: &Op, types: Vec<Type>) -> Result<Option<(Graph, Vec<bool>)>> {
     let Some(block) = op.rule().0.save else { return Ok(None) };
     let graph = graph_of(types, |inputs| {
         let inputs = Vec::from_iter(inputs.iter().copied().map(Var::new));
+        let _block = enter_block(op);
         run_block("`save!`", || block(op, Inputs::new(op, &inputs)))?.into_iter().map(Var::value).collect()
     })?;
     let is_read = graph.used_inputs();

@@ -30,6 +30,10 @@ impl Tangent {
         self.var.map_or_else(|| Type::f64([]), |var| var.ty())
     }
 
+    pub(super) fn unwatched_type(&self) -> Type {
+        self.var.map_or_else(|| Type::f64([]), |var| var.unwatched_type())
+    }
+
     metadata!();
 
     /// Whether this is a symbolic zero, as the cotangent of a result that nothing reads is.

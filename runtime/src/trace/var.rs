@@ -4,6 +4,7 @@ use std::fmt;
 use std::marker::PhantomData;
 
 use super::frame;
+use super::polymorphism::note_read;
 use crate::prelude::*;
 
 pub(super) const STALE: &str =
@@ -23,13 +24,13 @@ pub struct Var {
     not_send: PhantomData<*const ()>,
 }
 
-/// Adds the methods that follow from `ty()`.
+/// Adds the methods that follow from `ty()`, and from `unwatched_type()` if they give no extent.
 macro_rules! metadata {
     () => {
         /// The element type.
         #[track_caller]
         pub fn dtype(&self) -> $crate::DType {
-            self.ty().dtype()
+            self.unwatched_type().dtype()
         }
 
         /// The extents.
@@ -41,13 +42,13 @@ macro_rules! metadata {
         /// The number of axes.
         #[track_caller]
         pub fn rank(&self) -> usize {
-            self.ty().rank()
+            self.unwatched_type().rank()
         }
 
         /// A symbolic zero of the same type, for a rule that needs one with a shape.
         #[track_caller]
         pub fn zero_tangent(&self) -> $crate::Tangent {
-            $crate::Tangent::zero_of(self.ty())
+            $crate::Tangent::zero_of(self.unwatched_type())
         }
     };
 }
@@ -77,6 +78,13 @@ impl Var {
     /// `f64[]` and fails the current trace.
     #[track_caller]
     pub fn ty(&self) -> Type {
+        note_read();
+        self.unwatched_type()
+    }
+
+    /// The type, for a caller that shows no extent to an author's block.
+    #[track_caller]
+    pub(super) fn unwatched_type(&self) -> Type {
         let Some(ty) = self.known_type() else {
             frame::refuse(STALE);
             return Type::f64([]);
@@ -89,6 +97,7 @@ impl Var {
 
 impl fmt::Debug for Var {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        note_read();
         match self.known_type() {
             Some(ty) => write!(f, "Var({ty})"),
             None => f.write_str(

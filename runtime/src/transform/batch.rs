@@ -5,8 +5,8 @@ use crate::declare::{Inputs, Kernel};
 use crate::graph::{Body, Call, Control, Feed, Graph, Node, Values};
 use crate::prelude::*;
 use crate::trace::{
-    BatchArgs, Var, apply_linear, broadcast, build, declare, expanding, graph_of, move_axis, place_axes,
-    push_region, reuse_saved, run_block, type_of, with_builder, zeros,
+    BatchArgs, Var, apply_linear, broadcast, build, declare, enter_block, expanding, graph_of, move_axis,
+    place_axes, push_region, reuse_saved, run_block, type_of, with_builder, zeros,
 };
 
 #[derive(Clone, Copy)]
@@ -160,6 +160,7 @@ fn batch_call(node: &Node, call: &Call, operands: &[Batched], whole: Batch) -> R
                     arguments.iter().zip(&axes).map(|(&value, axis)| value.filter(|_| axis.is_none()));
                 reuse_saved(call, &Vec::from_iter(shared))?;
                 let given = run_block("`batch!`", || {
+                    let _block = enter_block(&call.op);
                     let inputs = Vec::from_iter(arguments.iter().flatten().copied().map(Var::new));
                     block(&call.op, &BatchArgs { inputs: Inputs::new(&call.op, &inputs), axes: &axes })
                 })?;

@@ -1,5 +1,7 @@
 //! A fused loop, as every code generator reads it.
 
+use std::sync::Arc;
+
 use primula_ir::prelude::*;
 use primula_ir::{Label, Layout, Program, Reduction};
 
@@ -9,7 +11,8 @@ use crate::memory::ArrayId;
 #[derive(Clone, Default)]
 pub(crate) struct Loop {
     pub length: usize,
-    pub program: Program,
+    /// The tapes of a template share it.
+    pub program: Arc<Program>,
     pub ports: Vec<Port>,
     /// One per input of the program.
     pub loads: Vec<Load>,

@@ -74,7 +74,7 @@ pub(crate) fn splice(flow: &Dataflow, own: &[TaskId], is_stored: &IdVec<ArrayId,
     let Splicer { builder, ports, loads, sinks, outputs, .. } = splicer;
     let program = builder.finish(outputs);
     let ops = needed.iter().flat_map(|&task| &flow.tasks[task].ops).copied().collect();
-    Some(Loop { length, program, ports: ports.list, loads, sinks, hints: Vec::new(), ops })
+    Some(Loop { length, program: program.into(), ports: ports.list, loads, sinks, hints: Vec::new(), ops })
 }
 
 impl Splicer {

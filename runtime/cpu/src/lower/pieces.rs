@@ -56,7 +56,8 @@ impl Lowering<'_> {
             let is_map = view.array().is_some_and(|array| self.flow.map_of(array).is_some());
             if is_map && view.layout.distinct_size() * SHORT >= shape.size() {
                 let broadcast = (0..shape.rank()).filter(|&axis| view.layout.axes[axis].stride == 0);
-                cuts.unroll(broadcast.filter(varies));
+                let is_near = |&axis: &usize| shape.strides()[axis] <= self.thresholds.unrolled_stride;
+                cuts.unroll(broadcast.filter(varies).filter(is_near));
             }
         }
 

@@ -11,7 +11,9 @@ use crate::memory::ArrayId;
 /// The scalar code of one depth.
 #[derive(Default)]
 struct Stage {
-    body: Loop,
+    program: Program,
+    loads: Vec<Load>,
+    sinks: Vec<Sink>,
     ports: Ports,
     /// This stage's registers for loads, constants and values that another stage computes.
     borrowed: FxHashMap<Reg, Reg>,
@@ -21,14 +23,14 @@ struct Stage {
 impl Stage {
     fn load(&mut self, ScalarSlot(array, offset): ScalarSlot, dtype: DType) -> Reg {
         let port = Some(self.ports.number(Port::Array(array)));
-        self.body.loads.push(Load { port, layout: Layout::point(offset), is_paired: false });
-        self.body.program.instrs.push((Instr::Input(self.body.loads.len() as u32 - 1), dtype))
+        self.loads.push(Load { port, layout: Layout::point(offset), is_paired: false });
+        self.program.instrs.push((Instr::Input(self.loads.len() as u32 - 1), dtype))
     }
 
     fn store(&mut self, reg: Reg, ScalarSlot(array, offset): ScalarSlot) {
         let port = self.ports.number(Port::Array(array));
-        self.body.sinks.push(Sink { port, layout: Layout::point(offset), fold: None });
-        self.body.program.outputs.push(reg);
+        self.sinks.push(Sink { port, layout: Layout::point(offset), fold: None });
+        self.program.outputs.push(reg);
     }
 }
 
@@ -68,7 +70,7 @@ impl StageSplitter<'_> {
                 });
                 self.stages[depth].load(ScalarSlot(spill, 0), dtype)
             }
-            _ => self.stages[depth].body.program.instrs.push((instr, dtype)),
+            _ => self.stages[depth].program.instrs.push((instr, dtype)),
         };
         self.stages[depth].borrowed.insert(reg, own);
         own
@@ -87,15 +89,14 @@ impl StageSplitter<'_> {
             }
             _ => Some(instr.map(|operand| self.at(operand, depth))),
         };
-        self.homes[reg] =
-            (depth, instr.map(|instr| self.stages[depth].body.program.instrs.push((instr, dtype))));
+        self.homes[reg] = (depth, instr.map(|instr| self.stages[depth].program.instrs.push((instr, dtype))));
     }
 
     fn call(&mut self, call: usize, depth: usize) -> u32 {
         self.calls[call].unwrap_or_else(|| {
             let original = &self.program.calls[call];
             let args = original.args.iter().map(|&arg| self.at(arg, depth)).collect();
-            let calls = &mut self.stages[depth].body.program.calls;
+            let calls = &mut self.stages[depth].program.calls;
             calls.push(ScalarCall { args, ..original.clone() });
             *self.calls[call].insert(calls.len() as u32 - 1)
         })
@@ -125,9 +126,17 @@ impl Scalars {
                 stage.ops.push(op);
             }
         }
-        for Stage { body, ports, ops, .. } in stages.into_iter().filter(|stage| !stage.body.sinks.is_empty())
+        for Stage { program, loads, sinks, ports, ops, .. } in
+            stages.into_iter().filter(|stage| !stage.sinks.is_empty())
         {
-            let body = Box::new(Loop { length: 1, ports: ports.list, ..body });
+            let body = Box::new(Loop {
+                length: 1,
+                program: program.into(),
+                ports: ports.list,
+                loads,
+                sinks,
+                ..Loop::default()
+            });
             let (mut reads, mut writes) = (Vec::from_iter(body.reads()), Vec::from_iter(body.writes()));
             for arrays in [&mut reads, &mut writes] {
                 sort_by_number(arrays, |array| array.index());

@@ -96,5 +96,5 @@ fn join(parts: &[(&Loop, Range<usize>)]) -> Loop {
     }
     let (length, program) = (parts[0].1.len(), builder.finish(outputs));
     let ops = parts.iter().flat_map(|(body, _)| &body.ops).copied().collect();
-    Loop { length, program, ports: ports.list, loads, sinks, hints: Vec::new(), ops }
+    Loop { length, program: program.into(), ports: ports.list, loads, sinks, hints: Vec::new(), ops }
 }

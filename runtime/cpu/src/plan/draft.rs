@@ -82,7 +82,7 @@ impl<'a> Draft<'a> {
                 verify::body(flow, &body)?;
                 let runner = Runner::new(body, 1, target);
                 working_bytes.registers = runner.scratch_bytes();
-                Action::Scalars(Box::new(runner))
+                Action::Scalars(runner.into())
             }
             Work::Routine(routine) => {
                 working_bytes.rows = routine.working_bytes(&flow.arrays[writes[0]].ty);

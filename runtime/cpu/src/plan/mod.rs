@@ -16,7 +16,7 @@ use primula_ir::Module;
 use primula_ir::prelude::*;
 
 use self::in_place::Aliases;
-pub(crate) use self::resize::takes_whole_arrays;
+pub(crate) use self::resize::{LARGEST_FIXED, takes_whole_arrays};
 use crate::backend::Target;
 use crate::fuse;
 use crate::lower::{self, Caller, Dataflow};

@@ -13,9 +13,11 @@ use crate::resize::Resize;
 use crate::run::{Action, Procedure, Step};
 
 /// A greater start, or a greater number of unrolled terms, may depend on a stand-in.
-const LARGEST_FIXED: usize = 32;
-/// Machine code has the stride between lanes built in. With a greater one, a loop is also tiled by the divisors of its extents.
+pub(crate) const LARGEST_FIXED: usize = 32;
+/// With a greater stride between lanes, a loop is tiled by the divisors of its extents, and a stand-in has none.
 const WIDEST_STEP: usize = 8;
+/// A loop of at most this many positions stays in the cache without tiles.
+const LONGEST_UNTILED: usize = 1 << 16;
 
 /// Whether every node takes its operands whole, so that lowering only multiplies extents, and never adds them.
 pub(crate) fn takes_whole_arrays(module: &Module) -> bool {
@@ -45,12 +47,14 @@ pub(crate) fn takes_whole_arrays(module: &Module) -> bool {
 
 impl Procedure {
     /// Whether the procedure of a module that [`takes_whole_arrays`] can be [resized](Self::resized).
-    pub fn is_resizable(&self, flow: &Dataflow) -> bool {
-        let is_near = |layout: &Layout| {
-            layout.start <= LARGEST_FIXED
-                && layout.axes.last().is_none_or(|lanes| lanes.stride.unsigned_abs() <= WIDEST_STEP)
-        };
+    pub fn is_resizable(&self, flow: &Dataflow, resize: &Resize<'_>) -> bool {
         let stays_near = |body: &Loop| {
+            // Machine code has the stride between lanes built in.
+            let is_kept = |step| step <= WIDEST_STEP || body.length <= LONGEST_UNTILED && resize.keeps(step);
+            let is_near = |layout: &Layout| {
+                layout.start <= LARGEST_FIXED
+                    && layout.axes.last().is_none_or(|lanes| is_kept(lanes.stride.unsigned_abs()))
+            };
             body.loads.iter().all(|load| is_near(&load.layout))
                 && body.sinks.iter().all(|sink| is_near(&sink.layout))
         };
@@ -84,10 +88,9 @@ impl Procedure {
                     Action::Nest(Box::new(nest))
                 }
                 Action::Scalars(runner) => {
-                    let runner = runner.resized(resize.body(&runner.body), 1, resize, target);
                     verify::body(flow, &runner.body)?;
                     working_bytes.registers = runner.scratch_bytes();
-                    Action::Scalars(Box::new(runner))
+                    Action::Scalars(runner.clone())
                 }
                 Action::Routine(routine) => {
                     let routine = routine.resized(resize);

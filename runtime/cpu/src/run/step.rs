@@ -1,5 +1,7 @@
 //! A step of a procedure: a nest of fused loops, straight-line scalar code, a routine or a region.
 
+use std::sync::Arc;
+
 use itertools::Itertools;
 use primula_ir::Label;
 use primula_ir::prelude::*;
@@ -31,7 +33,8 @@ pub(crate) struct Step {
 
 pub(crate) enum Action {
     Nest(Box<Nest>),
-    Scalars(Box<Runner>),
+    /// It has no extents, so the tapes of a template share it.
+    Scalars(Arc<Runner>),
     Routine(Routine),
     Control(Box<Driver>),
     Sweeps(Box<Sweeps>),

@@ -5,8 +5,8 @@ use primula_ir::prelude::*;
 
 use super::{Tape, assembled, planned, rewritten};
 use crate::lower::{Array, Dataflow, Origin, input_type};
-use crate::options::{CompileOptions, Usage};
-use crate::plan::takes_whole_arrays;
+use crate::options::{CompileOptions, Thresholds, Usage};
+use crate::plan::{LARGEST_FIXED, takes_whole_arrays};
 use crate::resize::Resize;
 use crate::run::Procedure;
 
@@ -21,16 +21,18 @@ pub struct Template {
 }
 
 impl Template {
-    /// `None` if the plan would depend on the values of the extents. `usage` must be reproducible, and lend nothing.
-    pub fn new(module: &Module, usage: &Usage) -> Result<Option<Self>> {
+    /// `None` if the plan would depend on the values of the stand-ins, which are those of `resize`. `usage` must be reproducible, and lend nothing.
+    pub fn new(module: &Module, resize: &Resize<'_>, usage: &Usage) -> Result<Option<Self>> {
         assert!(usage.is_reproducible && !usage.lends);
-        assembled(&CompileOptions::new(), |target| {
+        // A copy that lies farther off would start at a multiple of a stand-in.
+        let thresholds = Thresholds { unrolled_stride: LARGEST_FIXED, ..Thresholds::default() };
+        assembled(&CompileOptions { thresholds, ..CompileOptions::new() }, |target| {
             let (whole, recomputes) = rewritten(module, target);
             if !takes_whole_arrays(&whole) {
                 return Ok(None);
             }
             let (main, flow) = planned(&whole, recomputes, usage, target)?;
-            let (is_resizable, Dataflow { arrays, outputs, .. }) = (main.is_resizable(&flow), flow);
+            let (is_resizable, Dataflow { arrays, outputs, .. }) = (main.is_resizable(&flow, resize), flow);
             Ok(is_resizable.then(|| Self { main, flow: Dataflow { arrays, outputs, ..Dataflow::default() } }))
         })
     }
@@ -38,8 +40,8 @@ impl Template {
     /// The tape in which each stand-in has become its extent, which must be no greater. `constants` replace the last inputs.
     ///
     /// The layouts of `usage` must be the template's, with the same replacements.
-    pub fn tape(&self, extents: &[[usize; 2]], constants: &[Tensor], usage: &Usage) -> Result<Tape> {
-        let (resize, input_count) = (Resize(extents), self.main.input_types.len() - constants.len());
+    pub fn tape(&self, resize: &Resize<'_>, constants: &[Tensor], usage: &Usage) -> Result<Tape> {
+        let input_count = self.main.input_types.len() - constants.len();
         let arrays = self.flow.arrays.values().map(|Array { ty, origin, .. }| {
             let (ty, origin) = match *origin {
                 Origin::Input(index) if index >= input_count => {
@@ -55,7 +57,7 @@ impl Template {
         let flow =
             Dataflow { arrays: arrays.collect(), outputs: self.flow.outputs.clone(), ..Dataflow::default() };
         let options = CompileOptions::new();
-        let main = assembled(&options, |target| self.main.resized(&flow, input_count, &resize, target))?;
+        let main = assembled(&options, |target| self.main.resized(&flow, input_count, resize, target))?;
         Ok(Tape::new(main, &options, usage))
     }
 }

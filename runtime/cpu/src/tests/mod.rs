@@ -54,7 +54,7 @@ fn run(program: &Program, inputs: &[Tensor], backend: Backend) -> Tensor {
     let load = |port| Load { port: Some(port), layout: layout.clone(), is_paired: false };
     let body = Loop {
         length,
-        program: program.clone(),
+        program: program.clone().into(),
         ports: vec![Port::Array(ArrayId::default()); inputs.len() + 1],
         loads: (0..inputs.len()).map(load).collect(),
         sinks: vec![Sink { port: inputs.len(), layout, fold: None }],

@@ -47,7 +47,7 @@ fn copying(from: usize, to: usize) -> Loop {
     let value = builder.push(Instr::Input(0), DType::F64);
     Loop {
         length: 8,
-        program: builder.finish(vec![value]),
+        program: builder.finish(vec![value]).into(),
         ports: vec![Port::Array(a(from)), Port::Array(a(to))],
         loads: vec![Load { port: Some(0), layout: layout.clone(), is_paired: false }],
         sinks: vec![Sink { port: 1, layout, fold: None }],
@@ -69,7 +69,9 @@ fn a_broken_loop_is_refused() {
     assert_broken(copy(|body, _| body.sinks[0].port = 0), "writes a0");
     assert_broken(copy(|body, _| body.sinks[0].layout.axes[0].stride = 0), "an element of a1 twice");
 
-    let ill_typed = |instr, dtype| copy(|body, _| _ = body.program.instrs.push((instr, dtype)));
+    let ill_typed = |instr, dtype| {
+        copy(|body, _| _ = std::sync::Arc::make_mut(&mut body.program).instrs.push((instr, dtype)))
+    };
     assert_broken(ill_typed(Instr::Unary(Unary::Not, Reg::new(0)), DType::Bool), "cannot give bool");
     assert_broken(ill_typed(Instr::Bitcast(Reg::new(0)), DType::F32), "cannot give f32");
     assert_broken(ill_typed(Instr::Convert(Reg::new(1)), DType::F64), "cannot give f64");

@@ -76,7 +76,7 @@ struct TileAllocator<'a> {
 
 /// The code for a loop's own program, or for a speculation on it.
 pub fn allocate(body: &Loop, speculation: Option<&Speculation>, block: usize) -> TileCode {
-    let program = speculation.map_or(&body.program, |speculation| &speculation.program);
+    let program = speculation.map_or(&*body.program, |speculation| &speculation.program);
     let mut uses = program.uses();
     let is_checked = |reg: Reg| speculation.is_some_and(|speculation| speculation.is_checked[reg]);
     program.instrs.ids().filter(|&reg| is_checked(reg)).for_each(|reg| uses[reg] += 1);
