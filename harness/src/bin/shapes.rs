@@ -11,7 +11,7 @@ const COLUMNS: usize = 32;
 
 type Op = (&'static str, fn(&Eager, &Eager) -> Eager);
 
-const OPS: [Op; 12] = [
+const OPS: [Op; 15] = [
     ("exp", |x, _| x.exp()),
     ("bias", |x, w| x + w.at(0)),
     ("sum", |x, _| x.sum()),
@@ -21,6 +21,9 @@ const OPS: [Op; 12] = [
     ("softmax", |x, _| x.softmax(1)),
     ("layer_norm", |x, _| layer_norm(x, 1, 1e-5)),
     ("concatenate", |x, w| concatenate([x, w], 0)),
+    ("attention of one query", |x, w| attention(w.at(..1), x, x, true)),
+    ("pad", |x, _| pad(x, [1, 1], [1, 1], [0, 0])),
+    ("causal attention", |x, _| attention(x, x, x, true)),
     ("cumsum", |x, _| x.cumsum(0)),
     ("gradient of tanh and sum", |x, _| grad(x, |x| x.tanh().sum())),
     ("gradient of softmax and sum", |x, _| grad(x, |x| x.softmax(1).sum())),

@@ -10,7 +10,7 @@ pub fn constant<T: Element>(#[param] dtype: DType, #[param] value: f64) -> T {
 }
 
 /// An array of this type and shape, with one value in every element.
-#[primitive]
+#[primitive(shape_polymorphic)]
 pub fn full(#[param] dtype: DType, #[param] shape: Shape, #[param] value: f64) -> Var {
     jvp!(zero);
     check!(shape = [[2, 3]], value = [1.0]);

@@ -6,11 +6,16 @@ use super::reductions::restore;
 use crate::prelude::*;
 
 /// With a new last axis of `classes` elements, which is 1 at each index and 0 elsewhere. An index out of range is an error.
-#[primitive(shape_polymorphic)]
+#[primitive]
 pub fn one_hot(#[index] indices: Var, #[param] dtype: DType, #[param] classes: usize) -> Var {
     jvp!(zero);
+    convert(is_class(indices, classes), dtype)
+}
+
+/// The marks of [`one_hot()`]. A shape-polymorphic op may call this with an extent, which it could not pass as a parameter.
+fn is_class(indices: Var, classes: usize) -> Var {
     let all = iota(indices.dtype(), [classes], 0);
-    convert(expand_dims(take(&all, indices, 0), indices.rank()).eq(&all), dtype)
+    expand_dims(take(&all, indices, 0), indices.rank()).eq(&all)
 }
 
 /// For each example, minus the [`log_softmax()`] of its label. The last axis of `logits` has the classes, and `labels`
@@ -21,7 +26,7 @@ pub fn cross_entropy(logits: Var, #[index] labels: Var) -> Result<Var> {
     jvp!(|dlogits| {
         let axis = labels.rank();
         let own = restore(expm1(-output), logits, &[axis])?;
-        let slopes = select(one_hot(labels, DType::Bool, logits.shape()[axis]), own, softmax(logits, axis));
+        let slopes = select(is_class(labels, logits.shape()[axis]), own, softmax(logits, axis));
         reduce_sum(unmasked(dlogits, slopes) * slopes, [axis])
     });
     let (shape, axis) = (logits.shape(), labels.rank());

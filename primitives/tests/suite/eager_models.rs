@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use primula::prelude::*;
 use primula::{check_op, find_nans};
 
-use crate::support::{assert_fails, reals};
+use crate::support::{assert_close, assert_fails, reals};
 
 thread_local! {
     /// The argument of each call of [`note`].
@@ -134,15 +134,54 @@ fn errors_name_the_real_extents() -> Result<()> {
     Ok(())
 }
 
+/// For 100 elements, its two quotients are one value.
+#[primitive(shape_polymorphic)]
+fn quotients(x: Var, w: Var) -> (Var, Var) {
+    ((x / x.shape().size()).sin().sum() + w.sin().sum(), (x / 100).sin().sum())
+}
+
+/// Likewise, although it reads no shape.
+#[primitive]
+fn slopes(x: Var, w: Var) -> (Var, Var) {
+    let (of_mean, of_sum) = (vjp(x, x.sum(), |x| x.mean()).1, vjp(x, x.sum() / 100, |x| x.sum()).1);
+    (of_mean.sin() + w.sum().sin(), of_sum.sin())
+}
+
+#[primitive]
+fn product_of_quotients(x: Var, w: Var) -> Var {
+    let (a, b) = quotients(x, w);
+    a.sin() * b.cos() * x
+}
+
 #[test]
-fn one_of_two_results_has_its_own_gradient() {
-    #[primitive]
-    fn sin_and_cos(x: Var) -> (Var, Var) {
-        (x.sin(), x.cos())
+fn a_count_may_equal_another_constant() -> Result<()> {
+    fn derivatives<V: Value>([x, w]: [V; 2]) -> Vec<V> {
+        let losses: [fn([V; 2]) -> V; 4] = [
+            |[x, w]| quotients(x, w).0,
+            |[x, w]| slopes(x, w).0.sum(),
+            |[x, w]| product_of_quotients(x, w).sum(),
+            |[x, w]| grad(&x, |x| product_of_quotients(x, &w).sum()).sin().sum(),
+        ];
+        let inputs = [x, w];
+        let both = |loss| {
+            let (slopes, changes) = jvp(inputs.clone(), inputs.clone(), |inputs| grad(inputs, loss));
+            [grad(inputs.clone(), loss), slopes, changes].concat()
+        };
+        losses.into_iter().flat_map(both).collect()
     }
-    for n in 70..73 {
-        approx::assert_relative_eq!(first(&grad(ones(n), |x| sin_and_cos(x).1.sum())), -1_f64.sin());
+    for n in [99, 100, 101] {
+        let inputs = [0.2, 0.7].map(|value| Tensor::from(vec![value; n]));
+        let expected = compile(&inputs, derivatives)?.run(&inputs)?;
+        let eager = || {
+            derivatives(inputs.each_ref().map(Eager::from))
+                .iter()
+                .map(Eager::tensor)
+                .collect::<Result<Vec<_>>>()
+        };
+        assert_close(&eager()?, &expected);
+        assert_close(&find_nans(eager)?, &expected);
     }
+    Ok(())
 }
 
 #[test]
@@ -164,6 +203,12 @@ fn a_false_declaration_fails_its_check() {
         x.sin()
     }
 
-    let checks = [check_op::<OddOneOut>(), check_op::<RefusesWide>(), check_op::<OddRule>()];
+    #[primitive(shape_polymorphic)]
+    fn odd_vectors(x: Var) -> Var {
+        if x.rank() == 1 && x.shape()[0] % 3 == 0 { x.sin() } else { x.cos() }
+    }
+
+    let checks =
+        [check_op::<OddVectors>(), check_op::<OddOneOut>(), check_op::<RefusesWide>(), check_op::<OddRule>()];
     checks.into_iter().for_each(|outcome| assert_fails(outcome, &["is declared `shape_polymorphic`"]));
 }

@@ -40,6 +40,8 @@ struct OpTest<'a> {
     is_resolved: BTreeMap<usize, bool>,
     /// For each parameter, which of its values have given a usable sample.
     is_used: Vec<Vec<bool>>,
+    /// The ranks of the operands in each case whose shape polymorphism has been checked.
+    ranks: FxHashSet<Vec<usize>>,
     /// Why the latest sample was left out.
     rejection: Option<Error>,
 }
@@ -54,10 +56,10 @@ struct Effort {
 
 pub fn run(rule: &'static Rule) -> Result<()> {
     let subject = &Subject::new(rule)?;
-    let (required, is_resolved, rejection) = Default::default();
+    let (required, is_resolved, ranks, rejection) = Default::default();
     let is_used = subject.samples.params.iter().map(|param| vec![false; param.count]).collect();
     let mut test =
-        OpTest { subject, rng: Rng::new(), required, searches: 0, is_resolved, is_used, rejection };
+        OpTest { subject, rng: Rng::new(), required, searches: 0, is_resolved, is_used, ranks, rejection };
     let (mut has_sample, mut has_double) = (false, false);
     for focus in subject.foci() {
         let is_widest = focus.dtype.real() == DType::F64 || !has_double;
@@ -142,7 +144,8 @@ impl OpTest<'_> {
         if is_thorough || has_batch && effort.is_widest {
             batching::check(&case.graph, &inputs)?;
         }
-        if is_thorough {
+        let ranks = || case.graph.input_types().iter().map(Type::rank).collect();
+        if subject.rule.0.shape_polymorphism.is_some() && (self.ranks.insert(ranks()) || is_thorough) {
             polymorphism::check(subject, case)?;
         }
         Ok(true)

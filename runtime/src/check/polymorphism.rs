@@ -14,10 +14,7 @@ const EXTENTS: Range<usize> = 33..128;
 
 /// Replaces each extent of the case, other than 1, by each of [`EXTENTS`]. Equal extents stay equal.
 pub fn check(subject: &Subject, case: &Case) -> Result<()> {
-    let (Some(with_shapes), Make::Op(make)) = (subject.rule.0.shape_polymorphism, &subject.samples.make)
-    else {
-        return Ok(());
-    };
+    let Make::Op(make) = &subject.samples.make else { return Ok(()) };
     // The second half meets the models that the first has made, also for shapes that the op refuses.
     for step in 0..2 * EXTENTS.len() {
         // Each extent moves at its own pace, so that each is now the greater and now the less.
@@ -26,7 +23,7 @@ pub fn check(subject: &Subject, case: &Case) -> Result<()> {
         let types =
             case.graph.input_types().into_iter().map(|ty| Some(ty.with_shape(stretched(ty.shape())?)));
         if let Some((types, op)) =
-            types.collect::<Option<Vec<_>>>().zip(with_shapes(&make(&case.choices), &mut stretched))
+            types.collect::<Option<Vec<_>>>().zip(make(&case.choices).with_shapes(&mut stretched))
         {
             ensure!(
                 follows_models(&op, &types),
@@ -43,13 +40,19 @@ pub fn check(subject: &Subject, case: &Case) -> Result<()> {
 fn follows_models(op: &Op, types: &[Type]) -> bool {
     let (roles, operands) = ((op.rule().0.roles)(), types.iter().map(OperandKey::Typed));
     let Ok(instance) = signatures::op(roles, &Target::Op(op.clone()), operands) else { return true };
-    let function = &instance.function;
+    let Ok(traced) = instance.call.function() else { return false };
     let is_active = Flags::from_iter(types.iter().map(|ty| ty.dtype().is_differentiable()));
-    let reverse_follows = |function: &Function| {
+    let jvp = |function: &Function| Some(function.jvp(is_active.clone()).ok()?.function.clone());
+    let reverse = |function: &Function| {
         let reverse = function.reverse(&is_active).ok()?;
-        Some(reverse.pullback(reverse.is_tracked.iter().copied()).ok()?.function.follows_model())
+        let pullback = reverse.pullback(reverse.is_tracked.iter().copied()).ok()?.function.clone();
+        Some((reverse.kept.clone(), pullback))
     };
-    function.follows_model()
-        && function.jvp(is_active.clone()).ok().is_none_or(|forward| forward.function.follows_model())
-        && reverse_follows(function) != Some(false)
+    let function = &instance.function;
+    function.agrees_with(&traced)
+        && jvp(function).is_none_or(|own| jvp(&traced).is_some_and(|other| own.agrees_with(&other)))
+        // Pullbacks that take different values cannot be compared.
+        && reverse(function).is_none_or(|(kept, own)| {
+            reverse(&traced).is_some_and(|(others, other)| kept != others || own.agrees_with(&other))
+        })
 }

@@ -17,6 +17,15 @@ impl Value for Var {
         Var::ty(self)
     }
 
+    // Unlike the default methods, these two do not count as reading the extents.
+    fn dtype(&self) -> DType {
+        Var::dtype(self)
+    }
+
+    fn rank(&self) -> usize {
+        Var::rank(self)
+    }
+
     fn lift(constant: impl Operand<Mode = Constant, Linearity = Fixed>) -> Self {
         tree::joined(&Arg::of(&constant))
     }

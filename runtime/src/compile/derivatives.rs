@@ -40,16 +40,14 @@ pub(crate) struct Reverse {
     is_active: Flags,
     /// For each input, its type and the function that adds two cotangents of that type.
     inputs: Vec<(Type, Once<Result<Arc<Function>>>)>,
-    source: Source,
-    whole: Once<Result<Arc<Derivative>>>,
-    partial: Cache<Flags, Arc<Derivative>>,
+    pullbacks: Pullbacks,
     roles: &'static Roles,
 }
 
-/// Where the pullbacks come from.
-enum Source {
+enum Pullbacks {
     Traced(Box<Traced>),
-    Modelled(Arc<Modelled>),
+    /// At most one output is tracked, so there is no other.
+    Modelled(Arc<Derivative>),
 }
 
 struct Traced {
@@ -57,18 +55,20 @@ struct Traced {
     stages: Result<Stages>,
     options: Settings,
     is_polymorphic: bool,
+    whole: Once<Result<Arc<Derivative>>>,
+    partial: Cache<Flags, Arc<Derivative>>,
 }
 
 /// A derivative of a modelled function, if that has a model too.
-fn modelled(derivation: Derivation, parent: &Arc<Modelled>) -> Option<Arc<Function>> {
-    model::derived(derivation, [parent]).ok().filter(|function| function.modelled().is_some())
+fn modelled(derivation: Derivation, parent: &Modelled) -> Option<Arc<Function>> {
+    model::derived(derivation, &[parent]).ok().filter(|function| function.modelled().is_some())
 }
 
 impl Forward {
     pub(super) fn of(function: &Function, is_active: Flags) -> Result<Arc<Self>> {
         if let Some(parent) = function.modelled() {
             let Some(function) = modelled(Derivation::Jvp(is_active.clone()), parent) else {
-                return parent.traced()?.jvp(is_active);
+                return parent.resized()?.jvp(is_active);
             };
             return Ok(Arc::new(Self {
                 function,
@@ -96,17 +96,24 @@ impl Reverse {
         let Some(parent) = function.modelled() else {
             return Ok(Arc::new(Self::traced(function, is_active)));
         };
-        let Some(pullback) = modelled(Derivation::Pullback(is_active.clone()), parent) else {
-            return parent.traced()?.reverse(is_active);
+        match Self::modelled(function, parent, is_active) {
+            Some(reverse) => Ok(Arc::new(reverse)),
+            None => parent.resized()?.reverse(is_active),
+        }
+    }
+
+    /// Both stages need a model, since one that is derived for the real extents may save other values.
+    fn modelled(function: &Function, parent: &Modelled, is_active: &Flags) -> Option<Self> {
+        (Self::tracked(function).iter().filter(|&&is_tracked| is_tracked).count() <= 1).then_some(())?;
+        let pullback = modelled(Derivation::Pullback(is_active.clone()), parent)?;
+        let sample = parent.sample().reverse(is_active).ok()?;
+        let first = match sample.first {
+            Some(_) => Some(modelled(Derivation::First(is_active.clone()), parent)?),
+            None => None,
         };
-        let sample = parent.sample().reverse(is_active)?;
-        let first =
-            sample.first.as_ref().map(|_| model::derived(Derivation::First(is_active.clone()), [parent]));
-        let source = Source::Modelled(parent.clone());
-        let reverse = Self::new(function, is_active, first.transpose()?, &sample.kept, source);
-        let is_given = sample.pullback(sample.is_tracked.iter().copied())?.is_given.clone();
-        _ = reverse.whole.get_or_init(|| Ok(Arc::new(Derivative { function: pullback, is_given })));
-        Ok(Arc::new(reverse))
+        let is_given = sample.pullback(sample.is_tracked.iter().copied()).ok()?.is_given.clone();
+        let pullbacks = Pullbacks::Modelled(Arc::new(Derivative { function: pullback, is_given }));
+        Some(Self::new(function, is_active, first, &sample.kept, pullbacks))
     }
 
     fn traced(function: &Function, is_active: &Flags) -> Self {
@@ -120,8 +127,10 @@ impl Reverse {
         let first = stages.as_ref().ok().and_then(|stages| stages.first.clone());
         let first = first.map(|first| Arc::new(Function::traced(first, options.clone(), is_polymorphic)));
         let kept = stages.as_ref().map(|stages| stages.kept.clone()).unwrap_or_default();
-        let source = Source::Traced(Box::new(Traced { stages, options, is_polymorphic }));
-        Self::new(function, is_active, first, &kept, source)
+        let (whole, partial) = (Once::default(), Cache::new(Limits::entries(VARIANTS)));
+        let pullbacks =
+            Pullbacks::Traced(Box::new(Traced { stages, options, is_polymorphic, whole, partial }));
+        Self::new(function, is_active, first, &kept, pullbacks)
     }
 
     fn new(
@@ -129,26 +138,31 @@ impl Reverse {
         is_active: &Flags,
         first: Option<Arc<Function>>,
         kept: &[usize],
-        source: Source,
+        pullbacks: Pullbacks,
     ) -> Self {
-        let (graph, op) = (function.prototype(), function.op.clone());
-        // Other ops with a zero derivative pass zeros back, but `stop_gradient` also releases the earlier history.
-        let is_stopped = op.as_ref().is_some_and(|op| graph.roles.plays(op, Operator::StopGradient));
-        let is_tracked =
-            |&output: &ValueId| graph.nodes.ty(output).dtype().is_differentiable() && !is_stopped;
+        let graph = function.prototype();
         let input = |input| (function.resized(graph.nodes.ty(input)), Once::default());
         Self {
             first,
             kept: kept.into(),
-            is_tracked: graph.outputs.iter().map(is_tracked).collect(),
-            op,
+            is_tracked: Self::tracked(function),
+            op: function.op.clone(),
             is_active: is_active.clone(),
             inputs: graph.inputs().map(input).collect(),
-            source,
-            whole: Once::default(),
-            partial: Cache::new(Limits::entries(VARIANTS)),
+            pullbacks,
             roles: graph.roles,
         }
+    }
+
+    fn tracked(function: &Function) -> Flags {
+        let graph = function.prototype();
+        // Other ops with a zero derivative pass zeros back, but `stop_gradient` also releases the earlier history.
+        let is_stopped = function.op.as_ref().is_some_and(|op| graph.roles.plays(op, Operator::StopGradient));
+        graph
+            .outputs
+            .iter()
+            .map(|&output| graph.nodes.ty(output).dtype().is_differentiable() && !is_stopped)
+            .collect()
     }
 
     /// The op's call, for errors.
@@ -162,26 +176,15 @@ impl Reverse {
         &self,
         is_seeded: impl Iterator<Item = bool> + Clone,
     ) -> Result<Cow<'_, Arc<Derivative>>> {
-        let make = || self.new_pullback(&Flags::from_iter(is_seeded.clone()));
-        match is_seeded.clone().eq(self.is_tracked.iter().copied()) {
-            true => self.whole.get_or_init(make).as_ref().map(Cow::Borrowed).map_err(Clone::clone),
-            false => self.partial.get_or_make(is_seeded.clone().collect(), make).map(Cow::Owned),
-        }
-    }
-
-    fn new_pullback(&self, is_seeded: &[bool]) -> Result<Arc<Derivative>> {
-        let traced = match &self.source {
-            Source::Traced(traced) => traced,
-            Source::Modelled(parent) => {
-                return parent.traced()?.reverse(&self.is_active)?.new_pullback(is_seeded);
-            }
+        let traced = match &self.pullbacks {
+            Pullbacks::Traced(traced) => traced,
+            Pullbacks::Modelled(only) => return Ok(Cow::Borrowed(only)),
         };
-        let (second, is_polymorphic) =
-            is_polymorphic(|| traced.stages.as_ref().map_err(Clone::clone)?.second(is_seeded));
-        let PrunedDerivative { graph, is_given } = second?;
-        let function =
-            Function::traced(graph, traced.options.clone(), traced.is_polymorphic && is_polymorphic);
-        Ok(Arc::new(Derivative { function: Arc::new(function), is_given }))
+        let make = || traced.pullback(&Flags::from_iter(is_seeded.clone()));
+        match is_seeded.clone().eq(self.is_tracked.iter().copied()) {
+            true => traced.whole.get_or_init(make).as_ref().map(Cow::Borrowed).map_err(Clone::clone),
+            false => traced.partial.get_or_make(is_seeded.clone().collect(), make).map(Cow::Owned),
+        }
     }
 
     /// For each active input, a way to get the function that adds two of its cotangents.
@@ -190,5 +193,15 @@ impl Reverse {
         marked(&self.inputs, &self.is_active).map(|(ty, sum)| {
             || sum.get_or_init(|| signatures::sum(self.roles, ty)).as_ref().map_err(Clone::clone)
         })
+    }
+}
+
+impl Traced {
+    fn pullback(&self, is_seeded: &[bool]) -> Result<Arc<Derivative>> {
+        let (second, is_polymorphic) =
+            is_polymorphic(|| self.stages.as_ref().map_err(Clone::clone)?.second(is_seeded));
+        let PrunedDerivative { graph, is_given } = second?;
+        let function = Function::traced(graph, self.options.clone(), self.is_polymorphic && is_polymorphic);
+        Ok(Arc::new(Derivative { function: Arc::new(function), is_given }))
     }
 }

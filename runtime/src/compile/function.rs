@@ -75,7 +75,7 @@ pub struct Function {
 
 enum Source {
     Traced(Graph),
-    Modelled(Arc<Modelled>),
+    Modelled(Modelled),
 }
 
 impl Function {
@@ -103,7 +103,6 @@ impl Function {
         }
     }
 
-    /// A step of eager code, or a derivative of any function.
     pub(super) fn traced(graph: Graph, options: Settings, is_polymorphic: bool) -> Self {
         Self { is_polymorphic, ..Self::new(graph, options) }
     }
@@ -111,10 +110,21 @@ impl Function {
     pub(super) fn of_model(modelled: Modelled) -> Self {
         let sample = modelled.sample();
         let is_worth_fusing =
-            sample.is_worth_fusing && has_large_ends(sample.prototype(), |ty| modelled.resized(ty).size());
+            sample.is_worth_fusing && has_large_ends(sample.prototype(), |ty| modelled.ty(ty).size());
         let (op, is_weak, options) = (sample.op.clone(), sample.is_weak, sample.options.clone());
-        let source = Source::Modelled(Arc::new(modelled));
-        Self { op, is_weak, is_polymorphic: true, is_worth_fusing, ..Self::of(source, options) }
+        Self {
+            op,
+            is_weak,
+            is_polymorphic: true,
+            is_worth_fusing,
+            ..Self::of(Source::Modelled(modelled), options)
+        }
+    }
+
+    /// The same function for other extents, which `graph` has.
+    pub(super) fn with_graph(&self, graph: Graph) -> Self {
+        let function = Self::traced(graph, self.options.clone(), self.is_polymorphic);
+        Self { op: self.op.clone(), is_weak: self.is_weak, ..function }
     }
 
     /// The function behind `compile` or `jit`.
@@ -129,20 +139,20 @@ impl Function {
         ))
     }
 
-    pub(super) fn modelled(&self) -> Option<&Arc<Modelled>> {
+    pub(super) fn modelled(&self) -> Option<&Modelled> {
         if let Source::Modelled(modelled) = &self.source { Some(modelled) } else { None }
     }
 
-    /// Whether a trace gives what the model does, if the function has one.
-    pub(crate) fn follows_model(&self) -> bool {
-        self.modelled().is_none_or(|modelled| modelled.agrees_with_trace())
+    /// Whether this function's model, if it has one, gives what a trace of the same function has.
+    pub(crate) fn agrees_with(&self, traced: &Self) -> bool {
+        self.modelled().is_none_or(|modelled| modelled.agrees_with(traced.prototype()))
     }
 
-    /// A modelled function is traced for this.
+    /// That of a modelled function is made on first use.
     pub(crate) fn graph(&self) -> Result<&Graph> {
         match &self.source {
             Source::Traced(graph) => Ok(graph),
-            Source::Modelled(modelled) => modelled.traced()?.graph(),
+            Source::Modelled(modelled) => modelled.resized()?.graph(),
         }
     }
 
@@ -157,7 +167,7 @@ impl Function {
 
     /// A type of the prototype, with its real extents.
     pub(crate) fn resized(&self, ty: &Type) -> Type {
-        self.modelled().map_or_else(|| ty.clone(), |modelled| modelled.resized(ty))
+        self.modelled().map_or_else(|| ty.clone(), |modelled| modelled.ty(ty))
     }
 
     /// The bytes that the function may come to hold.

@@ -40,7 +40,7 @@ impl Wiring {
             (functions.iter().map(|own| Arc::as_ptr(own).addr()).collect(), Arc::new(self));
         let fuse = || {
             let fused = match functions.iter().map(|own| own.modelled()).collect::<Option<Vec<_>>>() {
-                Some(parents) => model::derived(Derivation::Fusion(wiring.clone()), parents),
+                Some(parents) => model::derived(Derivation::Fusion(wiring.clone()), &parents),
                 None => wiring.composed(&functions),
             };
             Ok((fused?, functions.into()))

@@ -2,7 +2,7 @@
 //! For eager calls and `jit`, a [`function`] holds a graph with its lazily compiled tapes and [`derivatives`], which it
 //! stores in a [`once`] cell or a [`cache`]. [`size`] estimates its bytes for that. [`signatures`] finds the function for a call, and
 //! [`fusion`] that for several. On a new shape, an eager op has an [`outline`] without its varying [`extents`], which finds its tape
-//! among the [`templates`]. A [`model`] gives that outline with no trace.
+//! among the [`templates`]. A [`model`] gives that outline with no trace, and [`resize`] the graph if it is needed.
 
 mod cache;
 mod derivatives;
@@ -13,6 +13,7 @@ mod fusion;
 mod model;
 mod once;
 mod outline;
+mod resize;
 pub(crate) mod signatures;
 mod size;
 mod templates;

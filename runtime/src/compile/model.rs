@@ -2,18 +2,18 @@
 //!
 //! A function whose trace [`is_polymorphic`](crate::trace::is_polymorphic) is traced twice more, for the greatest and the least extents
 //! that have the same stand-ins. If both give one outline, that is the *model* of every shape between them. A [`Modelled`] function
-//! has only a model and its extents, and is traced after all if someone needs its graph.
+//! has only a model and its extents, and gets a graph only if someone needs that.
 
 use std::sync::Arc;
 
-use num_traits::Float;
 use primula_cpu::{Tape, Usage};
 
 use super::extents::Extents;
 use super::fusion::Wiring;
 use super::outline::{Outline, Particulars};
 use super::signatures::OpCall;
-use super::{Cache, Flags, Function, Limits, Once, templates};
+use super::{Cache, Flags, Function, Limits, Once, resize, templates};
+use crate::graph::Graph;
 use crate::prelude::*;
 
 /// About what an entry of the cache takes without its models.
@@ -24,15 +24,14 @@ pub(super) struct Model {
     /// The function for the stand-ins themselves, and that for the least extents.
     samples: [Arc<Function>; 2],
     outline: Arc<Outline>,
-    /// The outline's constants for the stand-ins. Each is marked if it is a multiple of some of them, as a count of elements is.
-    constants: Vec<(Literal, DType, bool)>,
+    /// The constants of the outline, with their value in each sample.
+    constants: Vec<([Literal; 2], DType)>,
 }
 
 pub(super) struct Modelled {
     model: Arc<Model>,
     extents: Extents,
-    origin: Origin,
-    traced: Once<Result<Arc<Function>>>,
+    resized: Once<Result<Arc<Function>>>,
 }
 
 /// Makes a function from one or more others, which are its parents.
@@ -48,9 +47,9 @@ pub(super) enum Derivation {
 }
 
 /// How to trace a function.
-enum Origin {
-    Op(Arc<OpCall>),
-    Derived(Derivation, SmallVec<[Arc<Modelled>; 1]>),
+enum Origin<'a> {
+    Op(&'a OpCall),
+    Derived(Derivation, &'a [&'a Modelled]),
 }
 
 /// An origin without its extents.
@@ -69,46 +68,38 @@ thread_local! {
 }
 
 /// The function of an eager call.
-pub(super) fn of_op(call: &Arc<OpCall>) -> Result<Arc<Function>> {
+pub(super) fn of_op(call: &OpCall) -> Result<Arc<Function>> {
     let mut extents = Extents::default();
     match call.with_shapes(|shape| extents.outlined(shape)) {
-        Some(outlined) => find(Key::Op(outlined), Origin::Op(call.clone()), extents),
+        Some(outlined) => find(Key::Op(outlined), &Origin::Op(call), extents),
         None => call.function(),
     }
 }
 
 /// A function of these parents.
-pub(super) fn derived<'a>(
-    derivation: Derivation,
-    parents: impl IntoIterator<Item = &'a Arc<Modelled>>,
-) -> Result<Arc<Function>> {
-    let parents = SmallVec::<[_; 1]>::from_iter(parents.into_iter().cloned());
+pub(super) fn derived(derivation: Derivation, parents: &[&Modelled]) -> Result<Arc<Function>> {
     let addresses = parents.iter().map(|parent| Arc::as_ptr(&parent.model).addr()).collect();
     let (key, extents) = (Key::Derived(derivation.clone(), addresses), parents[0].extents.clone());
     let are_alike = parents.iter().all(|parent| parent.extents == extents);
     let origin = Origin::Derived(derivation, parents);
-    if are_alike { find(key, origin, extents) } else { origin.traced() }
+    if are_alike { find(key, &origin, extents) } else { origin.traced() }
 }
 
-fn find(key: Key, origin: Origin, extents: Extents) -> Result<Arc<Function>> {
+fn find(key: Key, origin: &Origin, extents: Extents) -> Result<Arc<Function>> {
     let Some(ends) = extents.ends().filter(|_| extents.len() > 0) else { return origin.traced() };
-    let known = MODELS.with(|models| models.entries().get(&key).map(|(model, _)| model.clone()));
-    let traced = Once::default();
-    let model = match known {
-        Some(model) => model,
+    let model = match MODELS.with(|models| models.entries().get(&key).map(|(model, _)| model.clone())) {
+        Some(Some(model)) => model,
+        Some(None) => return origin.traced(),
         None => {
             // The real extents come first, so that an op that may single them out never sees any others.
-            let function = traced.get_or_init(|| origin.traced()).clone()?;
-            if !function.is_polymorphic {
+            let function = origin.traced()?;
+            let Some(model) = function.is_polymorphic.then(|| remember(key, origin, ends)).flatten() else {
                 return Ok(function);
-            }
-            remember(key, &origin, ends)
+            };
+            model
         }
     };
-    match model {
-        Some(model) => Ok(Arc::new(Function::of_model(Modelled { model, extents, origin, traced }))),
-        None => traced.get_or_init(|| origin.traced()).clone(),
-    }
+    Ok(Arc::new(Function::of_model(Modelled { model, extents, resized: Once::default() })))
 }
 
 #[cold]
@@ -121,13 +112,6 @@ fn remember(key: Key, origin: &Origin, ends: [Extents; 2]) -> Option<Arc<Model>>
     model
 }
 
-/// Resizes the stand-ins that a constant has for factors.
-fn resized((value, dtype): (Literal, DType), extents: &Extents) -> (Literal, DType) {
-    let (mantissa, exponent, sign) = value.re().integer_decode();
-    let size = extents.resize().number(mantissa as usize) as f64 * 2_f64.powi(exponent.into());
-    (Literal::Real(f64::from(sign) * size).cast(dtype), dtype)
-}
-
 impl Model {
     fn new(origin: &Origin, ends: [Extents; 2]) -> Option<Self> {
         let sample = |end: usize| {
@@ -137,12 +121,24 @@ impl Model {
             (particulars.extents == ends[end]).then_some((function, outline, particulars.constants))
         };
         let ((greatest, outline, constants), (least, other, others)) = (sample(0)?, sample(1)?);
-        (outline == other).then_some(())?;
-        let constants = constants.into_iter().zip(others).map(|(own, other)| {
-            (own == other || resized(own, &ends[1]) == other).then_some((own.0, own.1, own != other))
-        });
-        let constants = constants.collect::<Option<_>>()?;
-        Some(Self { samples: [greatest, least], outline: Arc::new(outline), constants })
+        let pairs = constants.iter().zip(&others);
+        let constants = pairs.map(|(&(own, dtype), &(other, _))| ([own, other], dtype)).collect();
+        let model = Self { samples: [greatest, least], outline: Arc::new(outline), constants };
+        // The second sample must follow from the first as every other shape will.
+        let follows = *model.outline == other
+            && model.particulars(&ends[1]).constants == others
+            && model.graph(&ends[1]).is_ok_and(|graph| graph.is_same(model.samples[1].prototype()));
+        follows.then_some(model)
+    }
+
+    fn particulars(&self, extents: &Extents) -> Particulars {
+        let constants =
+            self.constants.iter().map(|&(ends, dtype)| (resize::constant(ends, dtype, extents), dtype));
+        Particulars { extents: extents.clone(), constants: constants.collect() }
+    }
+
+    fn graph(&self, extents: &Extents) -> Result<Graph> {
+        resize::graph(self.samples.each_ref().map(|sample| sample.prototype()), extents)
     }
 }
 
@@ -153,13 +149,14 @@ impl Modelled {
     }
 
     /// A type of the sample, with the real extents.
-    pub fn resized(&self, ty: &Type) -> Type {
+    pub fn ty(&self, ty: &Type) -> Type {
         self.extents.resize().ty(ty)
     }
 
-    /// The function for the real extents.
-    pub fn traced(&self) -> Result<&Arc<Function>> {
-        self.traced.get_or_init(|| self.origin.traced()).as_ref().map_err(Clone::clone)
+    /// The same function with a graph of its own.
+    pub fn resized(&self) -> Result<&Arc<Function>> {
+        let make = || Ok(Arc::new(self.sample().with_graph(self.model.graph(&self.extents)?)));
+        self.resized.get_or_init(make).as_ref().map_err(Clone::clone)
     }
 
     pub fn cached_bytes(&self) -> usize {
@@ -168,24 +165,19 @@ impl Modelled {
 
     /// `None` if the function must be compiled for its own shapes.
     pub fn tape(&self, usage: &Usage) -> Option<Result<Tape>> {
-        templates::tape(self.model.outline.clone(), &self.particulars(), usage)
+        templates::tape(self.model.outline.clone(), &self.model.particulars(&self.extents), usage)
     }
 
-    pub fn agrees_with_trace(&self) -> bool {
-        let traced = self.traced().ok().and_then(|own| Outline::new(own.prototype(), self.extents.clone()));
-        traced.is_some_and(|(outline, own)| outline == *self.model.outline && own == self.particulars())
-    }
-
-    fn particulars(&self) -> Particulars {
-        let constants = self.model.constants.iter().map(|&(value, dtype, varies)| {
-            if varies { resized((value, dtype), &self.extents) } else { (value, dtype) }
-        });
-        Particulars { extents: self.extents.clone(), constants: constants.collect() }
+    /// Whether a graph for the real extents computes what the model does.
+    pub fn agrees_with(&self, graph: &Graph) -> bool {
+        let expected = self.model.outline.fingerprint(&self.model.particulars(&self.extents));
+        Outline::new(graph, self.extents.clone())
+            .is_some_and(|(outline, own)| outline.fingerprint(&own) == expected)
     }
 }
 
-impl Origin {
-    fn parents(&self) -> &[Arc<Modelled>] {
+impl Origin<'_> {
+    fn parents(&self) -> &[&Modelled] {
         if let Self::Derived(_, parents) = self { parents } else { &[] }
     }
 
@@ -193,7 +185,7 @@ impl Origin {
         match self {
             Self::Op(call) => call.function(),
             Self::Derived(derivation, parents) => {
-                let parents = parents.iter().map(|parent| parent.traced().cloned());
+                let parents = parents.iter().map(|parent| parent.resized().cloned());
                 derivation.of(&parents.collect::<Result<Vec<_>>>()?)
             }
         }

@@ -1,7 +1,7 @@
 //! Describes an eager op's graph without its varying [extents](super::extents), so that the graphs of one op on many shapes have one
 //! [`Outline`]. A constant that may have been computed from an extent becomes an input.
 
-use std::hash::{BuildHasher, Hash, Hasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use primula_ir::{
@@ -29,7 +29,6 @@ pub(super) struct Outline {
 }
 
 /// What an outline leaves out.
-#[derive(PartialEq)]
 pub(super) struct Particulars {
     pub extents: Extents,
     /// The scalars for the inputs that follow the graph's own.
@@ -132,6 +131,21 @@ impl Outline {
 
     pub fn input_shape(&self, index: usize) -> &Shape {
         self.steps[index].results[0].shape()
+    }
+
+    /// A hash of the outputs as formulas in the inputs, which does not depend on whether equal steps have been merged.
+    pub fn fingerprint(&self, particulars: &Particulars) -> u64 {
+        let (hasher, mut values) = (BuildHasherDefault::<DefaultHasher>::new(), Vec::new());
+        let hashes = |values: &[u64], ids: &Values| Vec::from_iter(ids.iter().map(|id| values[id.index()]));
+        for (position, Step { work, operands, results }) in self.steps.iter().enumerate() {
+            let own = match work {
+                Work::Input => hasher.hash_one(position),
+                Work::Constant(index) => hasher.hash_one(Work::Splat(particulars.constants[*index].0)),
+                _ => hasher.hash_one((work, hashes(&values, operands))),
+            };
+            values.extend(results.iter().enumerate().map(|result| hasher.hash_one((own, result))));
+        }
+        hasher.hash_one(hashes(&values, &self.outputs))
     }
 
     /// About what a function of this outline takes.

@@ -36,7 +36,7 @@ pub(crate) struct OpCall {
 
 /// An op instantiated for one signature.
 pub(crate) struct OpInstance {
-    pub call: Arc<OpCall>,
+    pub call: OpCall,
     /// It takes each literal as a scalar of the type that the op expects.
     pub function: Arc<Function>,
     /// The element type of each input of the function.
@@ -152,7 +152,7 @@ fn instantiate(
         Target::Op(op) => op.clone(),
         Target::Operator(operator) => roles.operator(*operator)?,
     };
-    let call = Arc::new(OpCall { op, roles, operands });
+    let call = OpCall { op, roles, operands };
     let function = model::of_op(&call)?;
     let graph = function.prototype();
     let dtypes = graph.inputs().map(|input| graph.nodes.ty(input).dtype()).collect();
@@ -168,14 +168,11 @@ impl OpCall {
                 *ty = ty.with_shape(other(ty.shape())?);
             }
         }
-        if let Some(with_shapes) = self.op.rule().0.shape_polymorphism.filter(|_| self.op.packing.is_none()) {
-            call.op = with_shapes(&self.op, &mut other)?;
-        }
-        Some(call)
+        Some(Self { op: self.op.with_shapes(&mut other)?, ..call })
     }
 
     /// Traces the call.
-    pub(super) fn function(&self) -> Result<Arc<Function>> {
+    pub fn function(&self) -> Result<Arc<Function>> {
         let (outcome, is_polymorphic) = is_polymorphic(|| traced(self));
         let (graph, is_weak) = outcome?;
         let options = Settings { name: Some(self.op.rule().name()), ..Settings::eager() };

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use primula_ir::call_text;
 use rustc_hash::FxBuildHasher;
 
-use super::{Packing, Primitive, Rule};
+use super::{Packing, Primitive, Rule, ShapeMap};
 
 /// A primitive's parameters behind a trait object that can still be compared.
 pub trait Erased: Any + Send + Sync {
@@ -78,6 +78,14 @@ impl Op {
 
     pub(crate) fn rule(&self) -> &'static Rule {
         self.rule
+    }
+
+    /// The op with other values for the parameters that are shapes, if it is shape-polymorphic. Any other stays as it is.
+    pub(crate) fn with_shapes(&self, other: ShapeMap<'_>) -> Option<Self> {
+        match self.rule.0.shape_polymorphism {
+            Some(with_shapes) if self.packing.is_none() => with_shapes(self, other),
+            _ => Some(self.clone()),
+        }
     }
 
     /// Whether the parameters hold more than plain numbers.
