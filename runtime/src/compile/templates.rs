@@ -48,6 +48,7 @@ pub(super) fn tape(outline: Arc<Outline>, particulars: &Particulars, usage: &Usa
     };
     let key = (outline.clone(), layouts.clone());
     let template = TEMPLATES.with(|templates| templates.get_or_weigh(key, make)).ok()??;
+    template.suits(&extents.resize()).then_some(())?;
     let constants = constants.iter().map(|&(value, dtype)| Tensor::of_literal(value, dtype));
     Some(template.tape(&extents.resize(), &SmallVec::<[_; 4]>::from_iter(constants), usage))
 }

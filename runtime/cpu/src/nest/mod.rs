@@ -22,6 +22,7 @@ mod totals;
 use primula_ir::prelude::*;
 
 use self::cut::Cut;
+pub(crate) use self::order::has_tiles;
 pub(crate) use self::places::Place;
 use self::sharing::Sharing;
 use self::totals::Totals;

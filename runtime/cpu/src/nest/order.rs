@@ -103,6 +103,11 @@ fn is_near(layout: &Layout, axis: usize) -> bool {
     layout.axes[axis].stride.unsigned_abs() <= 2
 }
 
+/// Whether an axis of this extent can be cut into tiles.
+pub(crate) fn has_tiles(extent: usize) -> bool {
+    tile(extent) < extent
+}
+
 /// The extent of a tile of an axis. A short axis stays in the cache as it is.
 fn tile(extent: usize) -> usize {
     let tile = extent.gcd(&TILE);

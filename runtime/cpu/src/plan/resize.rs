@@ -9,6 +9,7 @@ use super::verify;
 use crate::backend::{Loop, Target};
 use crate::lower::Dataflow;
 use crate::memory::WorkingBytes;
+use crate::nest::Pass;
 use crate::resize::Resize;
 use crate::run::{Action, Procedure, Step};
 
@@ -16,8 +17,6 @@ use crate::run::{Action, Procedure, Step};
 pub(crate) const LARGEST_FIXED: usize = 32;
 /// With a greater stride between lanes, a loop is tiled by the divisors of its extents, and a stand-in has none.
 const WIDEST_STEP: usize = 8;
-/// A loop of at most this many positions stays in the cache without tiles.
-const LONGEST_UNTILED: usize = 1 << 16;
 
 /// Whether every node takes its operands whole, so that lowering only multiplies extents, and never adds them.
 pub(crate) fn takes_whole_arrays(module: &Module) -> bool {
@@ -45,19 +44,28 @@ pub(crate) fn takes_whole_arrays(module: &Module) -> bool {
     module.steps().all(is_whole) && module.nodes.iter().all(|node| node.def.results[0].size() > 0)
 }
 
+fn layouts(body: &Loop) -> impl Iterator<Item = &Layout> {
+    body.loads.iter().map(|load| &load.layout).chain(body.sinks.iter().map(|sink| &sink.layout))
+}
+
+fn lane_step(layout: &Layout) -> usize {
+    layout.axes.last().map_or(0, |lanes| lanes.stride.unsigned_abs())
+}
+
 impl Procedure {
+    /// Whether some loop would be tiled if its extents had divisors.
+    pub fn lacks_tiles(&self) -> bool {
+        let is_wide = |pass: &Pass| layouts(&pass.runner.body).any(|layout| lane_step(layout) > WIDEST_STEP);
+        self.steps
+            .iter()
+            .any(|step| matches!(&step.action, Action::Nest(nest) if nest.passes.iter().any(is_wide)))
+    }
+
     /// Whether the procedure of a module that [`takes_whole_arrays`] can be [resized](Self::resized).
     pub fn is_resizable(&self, flow: &Dataflow, resize: &Resize<'_>) -> bool {
-        let stays_near = |body: &Loop| {
-            // Machine code has the stride between lanes built in.
-            let is_kept = |step| step <= WIDEST_STEP || body.length <= LONGEST_UNTILED && resize.keeps(step);
-            let is_near = |layout: &Layout| {
-                layout.start <= LARGEST_FIXED
-                    && layout.axes.last().is_none_or(|lanes| is_kept(lanes.stride.unsigned_abs()))
-            };
-            body.loads.iter().all(|load| is_near(&load.layout))
-                && body.sinks.iter().all(|sink| is_near(&sink.layout))
-        };
+        // Machine code has the stride between lanes built in.
+        let is_near = |layout: &Layout| layout.start <= LARGEST_FIXED && resize.keeps(lane_step(layout));
+        let stays_near = |body: &Loop| layouts(body).all(is_near);
         let is_resizable = |step: &Step| match &step.action {
             Action::Nest(nest) => nest.passes.iter().all(|pass| {
                 stays_near(&pass.runner.body) && pass.runner.body.length == pass.row_length * nest.cut.rows

@@ -5,6 +5,7 @@ use primula_ir::prelude::*;
 
 use super::{Tape, assembled, planned, rewritten};
 use crate::lower::{Array, Dataflow, Origin, input_type};
+use crate::nest::has_tiles;
 use crate::options::{CompileOptions, Thresholds, Usage};
 use crate::plan::{LARGEST_FIXED, takes_whole_arrays};
 use crate::resize::Resize;
@@ -35,6 +36,11 @@ impl Template {
             let (is_resizable, Dataflow { arrays, outputs, .. }) = (main.is_resizable(&flow, resize), flow);
             Ok(is_resizable.then(|| Self { main, flow: Dataflow { arrays, outputs, ..Dataflow::default() } }))
         })
+    }
+
+    /// Whether its tape for these extents is about as fast as one that is planned for them.
+    pub fn suits(&self, Resize(extents): &Resize<'_>) -> bool {
+        !(extents.iter().any(|&[_, extent]| has_tiles(extent)) && self.main.lacks_tiles())
     }
 
     /// The tape in which each stand-in has become its extent, which must be no greater. `constants` replace the last inputs.
