@@ -62,6 +62,8 @@ pub struct Function {
     pub(super) is_polymorphic: bool,
     /// Whether the function is cheap and its arrays are large, so that it is bound by memory bandwidth.
     pub(crate) is_worth_fusing: bool,
+    /// Whether it only passes its input through views, and so may need no tape.
+    pub(crate) only_rearranges: bool,
     pub(crate) options: Settings,
     tape: Once<Result<Tape>>,
     standalone_tape: Once<Result<Tape>>,
@@ -82,7 +84,8 @@ impl Function {
     pub(crate) fn new(graph: Graph, options: Settings) -> Self {
         let is_worth_fusing =
             options.is_eager && has_large_ends(&graph, Type::size) && !graph.may_fail() && is_cheap(&graph);
-        Self { is_worth_fusing, ..Self::of(Source::Traced(graph), options) }
+        let only_rearranges = graph.input_count == 1 && has_only_views(&graph);
+        Self { is_worth_fusing, only_rearranges, ..Self::of(Source::Traced(graph), options) }
     }
 
     fn of(source: Source, options: Settings) -> Self {
@@ -93,6 +96,7 @@ impl Function {
             is_weak: false,
             is_polymorphic: false,
             is_worth_fusing: false,
+            only_rearranges: false,
             options,
             tape,
             standalone_tape,
@@ -111,10 +115,12 @@ impl Function {
         let sample = modelled.sample();
         let is_worth_fusing =
             sample.is_worth_fusing && has_large_ends(sample.prototype(), |ty| modelled.ty(ty).size());
-        let (op, is_weak, options) = (sample.op.clone(), sample.is_weak, sample.options.clone());
+        let (op, options) = (sample.op.clone(), sample.options.clone());
+        let &Self { is_weak, only_rearranges, .. } = sample;
         Self {
             op,
             is_weak,
+            only_rearranges,
             is_polymorphic: true,
             is_worth_fusing,
             ..Self::of(Source::Modelled(modelled), options)
@@ -240,5 +246,16 @@ fn is_cheap(graph: &Graph) -> bool {
         Some(Body::Composite(body)) => is_cheap(body),
         Some(Body::Array { class: Some(Class::Contract(axes)), .. }) => axes.contract[0].is_empty(),
         _ => node.region().is_none(),
+    })
+}
+
+fn has_only_views(graph: &Graph) -> bool {
+    graph.steps().all(|node| match node.call().map(|call| &call.body) {
+        Some(Body::Composite(body)) => has_only_views(body),
+        Some(Body::Elementwise(program)) => program.is_identity(),
+        Some(Body::Array { class, .. }) => {
+            matches!(class, Some(Class::View(_) | Class::Sliding(_) | Class::Reshape))
+        }
+        _ => false,
     })
 }

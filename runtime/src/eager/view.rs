@@ -46,7 +46,7 @@ fn layout_of(array: &Array) -> Layout {
 /// The result of a function that only rearranges its operand, or `None` for any other.
 #[inline]
 pub(super) fn rearranged(function: &Function, operands: &[&Array]) -> Option<Array> {
-    let graph = function.prototype();
+    let graph = function.only_rearranges.then(|| function.prototype())?;
     let ([operand], &[output]) = (operands, &*graph.outputs) else { return None };
     let layout = layout_after(function, graph, &|| layout_of(operand))?;
     let (source, ty) = (operand.source(), &function.resized(graph.nodes.ty(output)));
