@@ -24,6 +24,7 @@ fn first(x: &Eager) -> f64 {
     reals(&x.tensor().unwrap())[0]
 }
 
+/// The square of each element of a vector.
 #[primitive(residuals = input(0))]
 fn blind_square(x: Var) -> Var {
     check!(skip);
@@ -32,7 +33,7 @@ fn blind_square(x: Var) -> Var {
         2 * x * dx
     });
     note(x.rank());
-    x * x + 0 * x.mean()
+    x * x.t()
 }
 
 #[primitive(shape_polymorphic)]
@@ -205,7 +206,7 @@ fn a_false_declaration_fails_its_check() {
 
     #[primitive(shape_polymorphic)]
     fn odd_vectors(x: Var) -> Var {
-        if x.rank() == 1 && x.shape()[0] % 3 == 0 { x.sin() } else { x.cos() }
+        if x.rank() == 1 && x.shape()[0].is_multiple_of(3) { x.sin() } else { x.cos() }
     }
 
     let checks =
