@@ -49,7 +49,7 @@ use crate::prelude::*;
 /// # Ok::<(), primula::Error>(())
 /// ```
 pub fn check_op<P: Primitive>() -> Result<()> {
-    op_test::run(P::RULE).map_err(|mut error| {
+    op_test::run(P::RULE, P::RULE.0.shape_polymorphism.is_some()).map_err(|mut error| {
         if error.kind() == ErrorKind::WrongDerivative && matches!(P::RULE.0.jvp, Jvp::Reverse) {
             error = error.with("note", "the rule to mend is the `vjp!`, which gives both modes");
         }

@@ -82,7 +82,8 @@ pub fn mutate(rule: &'static Rule) -> Result<Vec<(Mutant, Fate)>> {
         };
         let fate = match derivatives(rule, &mut is_same) {
             Ok(true) => Fate::Equivalent,
-            _ if op_test::run(rule).is_err() => Fate::Caught,
+            // A model from an earlier mutant would disagree with any later one.
+            _ if op_test::run(rule, false).is_err() => Fate::Caught,
             _ => Fate::Escaped,
         };
         Ok((mutant, fate))

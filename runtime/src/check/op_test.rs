@@ -40,6 +40,7 @@ struct OpTest<'a> {
     is_resolved: BTreeMap<usize, bool>,
     /// For each parameter, which of its values have given a usable sample.
     is_used: Vec<Vec<bool>>,
+    checks_polymorphism: bool,
     /// The ranks of the operands in each case whose shape polymorphism has been checked.
     ranks: FxHashSet<Vec<usize>>,
     /// Why the latest sample was left out.
@@ -54,12 +55,22 @@ struct Effort {
     is_early: bool,
 }
 
-pub fn run(rule: &'static Rule) -> Result<()> {
+/// `checks_polymorphism` says whether to check that declaration, which goes through the thread's eager caches.
+pub fn run(rule: &'static Rule, checks_polymorphism: bool) -> Result<()> {
     let subject = &Subject::new(rule)?;
     let (required, is_resolved, ranks, rejection) = Default::default();
     let is_used = subject.samples.params.iter().map(|param| vec![false; param.count]).collect();
-    let mut test =
-        OpTest { subject, rng: Rng::new(), required, searches: 0, is_resolved, is_used, ranks, rejection };
+    let mut test = OpTest {
+        subject,
+        rng: Rng::new(),
+        required,
+        searches: 0,
+        is_resolved,
+        is_used,
+        checks_polymorphism,
+        ranks,
+        rejection,
+    };
     let (mut has_sample, mut has_double) = (false, false);
     for focus in subject.foci() {
         let is_widest = focus.dtype.real() == DType::F64 || !has_double;
@@ -145,7 +156,7 @@ impl OpTest<'_> {
             batching::check(&case.graph, &inputs)?;
         }
         let ranks = || case.graph.input_types().iter().map(Type::rank).collect();
-        if subject.rule.0.shape_polymorphism.is_some() && (self.ranks.insert(ranks()) || is_thorough) {
+        if self.checks_polymorphism && (self.ranks.insert(ranks()) || is_thorough) {
             polymorphism::check(subject, case)?;
         }
         Ok(true)
