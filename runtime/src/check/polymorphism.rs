@@ -15,9 +15,9 @@ const EXTENTS: Range<usize> = 33..128;
 /// Replaces each extent of the case, other than 1, by each of [`EXTENTS`]. Equal extents stay equal.
 pub fn check(subject: &Subject, case: &Case) -> Result<()> {
     let Make::Op(make) = &subject.samples.make else { return Ok(()) };
-    // The second half meets the models that the first has made, also for shapes that the op refuses.
+    // Each shape is tried twice. A shape that the op refuses can only meet a model once another shape has made one.
     for step in 0..2 * EXTENTS.len() {
-        // Each extent moves at its own pace, so that each is now the greater and now the less.
+        // Different extents step through the range with different strides, so that a test of `m < n` goes both ways.
         let extent = |own: usize| EXTENTS.start + (step << (own % 8)) % EXTENTS.len();
         let mut stretched = |shape: &Shape| Some(shape.mapped(|own| if own > 1 { extent(own) } else { own }));
         let types =

@@ -154,7 +154,7 @@ impl Function {
         self.modelled().is_none_or(|modelled| modelled.agrees_with(traced.prototype()))
     }
 
-    /// That of a modelled function is made on first use.
+    /// The graph with its real extents. A modelled function makes it on first use.
     pub(crate) fn graph(&self) -> Result<&Graph> {
         match &self.source {
             Source::Traced(graph) => Ok(graph),

@@ -1,4 +1,4 @@
-//! Spares an eager op on a new shape its trace, and its derivatives theirs.
+//! Lets an eager op and its derivatives run on a new shape without being traced again.
 //!
 //! A function whose trace [`is_polymorphic`](crate::trace::is_polymorphic) is traced twice more, for the greatest and the least extents
 //! that have the same stand-ins. If both give one outline, that is the *model* of every shape between them. A [`Modelled`] function
@@ -37,7 +37,7 @@ pub(super) struct Modelled {
 /// Makes a function from one or more others, which are its parents.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) enum Derivation {
-    /// Each of the first three is for these active inputs.
+    /// Forward mode. Here and below, the flags mark the active inputs.
     Jvp(Flags),
     /// The first stage of reverse mode, which must differ from the function.
     First(Flags),

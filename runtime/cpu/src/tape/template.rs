@@ -25,7 +25,7 @@ impl Template {
     /// `None` if the plan would depend on the values of the stand-ins, which are those of `resize`. `usage` must be reproducible, and lend nothing.
     pub fn new(module: &Module, resize: &Resize<'_>, usage: &Usage) -> Result<Option<Self>> {
         assert!(usage.is_reproducible && !usage.lends);
-        // A copy that lies farther off would start at a multiple of a stand-in.
+        // Unrolling a broadcast axis with a greater stride would give starts that depend on a stand-in, which cannot be resized.
         let thresholds = Thresholds { unrolled_stride: LARGEST_FIXED, ..Thresholds::default() };
         assembled(&CompileOptions { thresholds, ..CompileOptions::new() }, |target| {
             let (whole, recomputes) = rewritten(module, target);
